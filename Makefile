@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint bench
+
+install: .venv/installed
+
+# torch goes in first, at the tested release, so that no other package picks a different one.
+.venv/installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/peers-installed: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	touch $@
+
+demo: install
+	$(BIN)/paperdesk demo
+
+test: install
+	$(BIN)/pytest --numprocesses 2
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/basedpyright
+
+bench: .venv/peers-installed
+	$(BIN)/python -m benchmarks

@@ -1,0 +1,23 @@
+"""Errors that the user can fix, and the wording they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Bad input. The message names the place, the value and the fix; the command line exits with 2."""
+
+
+def suggest(typed: str, choices: Iterable[str]) -> str:
+    """The fix for a mistyped name: the nearest choice, or else a list of them."""
+    spellings = {choice.lower(): choice for choice in choices}
+    if nearest := get_close_matches(typed.lower(), spellings, n=1):
+        return f"Did you mean {spellings[nearest[0]]!r}?"
+    return f"Choose from {listing(sorted(spellings.values()))}." if spellings else "There are none."
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Names joined for a message, cut short when there are many."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest

@@ -1,0 +1,1 @@
+"""Reading datasets and the tables that users save or type."""

@@ -1,0 +1,1 @@
+"""Training: the DQN family, replay memory and model files."""

@@ -1,0 +1,1 @@
+"""Bar panels, point-in-time views, calendars and corporate actions."""

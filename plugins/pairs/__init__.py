@@ -1,0 +1,1 @@
+"""A DQN that trades the spread between two cointegrated stocks."""

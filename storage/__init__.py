@@ -1,0 +1,1 @@
+"""The ledger in SQLite, and the models that accounts trade."""
