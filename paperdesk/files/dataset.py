@@ -1,0 +1,144 @@
+"""A dataset folder, a price file or a folder of price files, read into memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from paperdesk.errors import InputError, suggest
+
+from .cells import PARQUET_SUFFIXES, TEXT_SUFFIXES
+from .prices import PriceFile, read_prices
+from .symbols import canonical_symbol
+from .tables import Schema, read_table
+
+SCHEMAS = {
+    "actions": Schema(
+        {"symbol": "text", "date": "date"}, {"dividend": "number", "split": "number", "pay_date": "date"}
+    ),
+    "series": Schema({"series": "text", "date": "date", "value": "number", "known_at": "time"}),
+    "securities": Schema(
+        {"symbol": "text"},
+        {
+            "name": "text",
+            "industry": "text",
+            "listed": "date",
+            "delisted": "date",
+            "merged_into": "text",
+            "merge_ratio": "number",
+            "step": "number",
+            "min_notional": "number",
+        },
+    ),
+    "members": Schema({"index": "text", "symbol": "text"}, {"joined": "date", "left": "date"}),
+}
+NOT_PRICES = {*SCHEMAS, "news", "readme", "license"}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Typed tables. Bars come in any order, may repeat, and have not been judged."""
+
+    bars: pd.DataFrame
+    times: np.ndarray | None = None  # Of the whole dataset, so that choosing symbols keeps its calendar.
+    actions: pd.DataFrame | None = None
+    series: pd.DataFrame | None = None
+    securities: pd.DataFrame | None = None
+    members: pd.DataFrame | None = None
+    skipped: tuple[str, ...] = ()
+
+
+def read_dataset(
+    path: Path, market: str, symbols: Sequence[str] | None = None, universe: str | None = None
+) -> Dataset:
+    """The bars of `symbols`, of everything that was ever in the index `universe`, or else of all symbols."""
+    if symbols and universe:
+        raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
+    price_paths, table_paths = _find_files(path)
+    members_path = table_paths.pop("members", None)
+    members = _read_members(path, members_path, universe, market) if universe else None
+    named = list(dict.fromkeys(canonical_symbol(symbol, market) for symbol in symbols or []))
+    wanted = set(members["symbol"]) if members is not None else set(named) or None
+
+    files = _read_price_files(path, price_paths, market, wanted)
+    available = {symbol for file in files for symbol in file.symbols}
+    for symbol in named:
+        if symbol not in available:
+            raise InputError(f"{path} has no bars for {symbol!r}. {suggest(symbol, available)}")
+    chosen = named or sorted(available & (wanted or available))
+    if not chosen:
+        raise InputError(f"{path} has no bars for any member of {universe!r}. Choose another universe.")
+
+    frames = [file.bars.assign(symbol=file.bars["symbol"].cat.set_categories(chosen)) for file in files]
+    return Dataset(
+        bars=pd.concat(frames, ignore_index=True),
+        times=np.unique(np.concatenate([file.times for file in files])),
+        members=members,
+        skipped=tuple(row for file in files for row in file.skipped),
+        **{name: _read_side_table(table, name, market) for name, table in table_paths.items()},
+    )
+
+
+def _find_files(path: Path) -> tuple[list[Path], dict[str, Path]]:
+    """The price files, and the file of each other table."""
+    try:
+        if not path.is_dir():
+            return [path], {}
+        files = sorted(
+            file
+            for file in path.iterdir()
+            if file.suffix.lower() in PARQUET_SUFFIXES + TEXT_SUFFIXES
+            and not file.name.startswith((".", "~"))
+        )
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened ({error.strerror}). Check the path.") from None
+    tables: dict[str, Path] = {}
+    for file in files:
+        name = file.stem.lower()
+        if name in (*SCHEMAS, "bars") and tables.setdefault(name, file) != file:
+            raise InputError(f"{path} has both {tables[name].name} and {file.name}. Remove one of them.")
+    if "bars" in tables:
+        return [tables.pop("bars")], tables
+    if prices := [file for file in files if file.stem.lower() not in NOT_PRICES]:
+        return prices, tables
+    raise InputError(f"{path} holds no prices. Name a folder with bars.parquet, bars.csv or price files.")
+
+
+def _read_price_files(path: Path, paths: list[Path], market: str, wanted: set[str] | None) -> list[PriceFile]:
+    files = [prices for file in paths if (prices := read_prices(file, market, wanted)).symbols]
+    if not files:
+        raise InputError(f"{path} has a header but no bars. Save or download it again, with its rows.")
+    examples = {file.daily: file.path.name for file in files}
+    if len(examples) > 1:
+        raise InputError(
+            f"{path} mixes daily bars ({examples[True]}) with intraday bars ({examples[False]}). "
+            "Keep each interval in a folder of its own."
+        )
+    return files
+
+
+def _read_side_table(path: Path, name: str, market: str) -> pd.DataFrame:
+    table = read_table(path, SCHEMAS[name])
+    if name == "actions" and "dividend" not in table and "split" not in table:
+        raise InputError(f"{path} has no column for dividend or split. Add or rename one.")
+    for column in table.columns.intersection(["symbol", "merged_into"]):
+        table[column] = table[column].map(lambda symbol: canonical_symbol(symbol, market)).astype("str")
+    return table
+
+
+def _read_members(dataset: Path, path: Path | None, universe: str, market: str) -> pd.DataFrame:
+    if path is None:
+        raise InputError(
+            f"{dataset} has no members table, so the universe {universe!r} is unknown. "
+            "Add members.csv (index, symbol, joined, left) to the dataset's folder, or name symbols instead."
+        )
+    members = _read_side_table(path, "members", market)
+    # Taking an absent column for an empty one would put later members into earlier universes.
+    if absent := [column for column in ("joined", "left") if column not in members]:
+        raise InputError(f"{path} has no column for {', '.join(absent)}. Add it; its cells may be empty.")
+    rows = members.loc[members["index"].str.upper() == universe.strip().upper()]
+    if rows.empty:
+        raise InputError(f"{path} has no index {universe!r}. {suggest(universe, members['index'])}")
+    return rows

@@ -1,0 +1,109 @@
+"""Reading dates and times, keeping both the wall clock as written and its offset from UTC."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from paperdesk.errors import InputError
+
+from .cells import Cells
+from .days import likely_orders, read_day
+from .values import arrow_of, as_text, distinct
+
+NO_TIME = np.datetime64("NaT", "s")
+NO_OFFSET = np.timedelta64("NaT", "s")
+DAY_AND_CLOCK = r"(?i)^(?P<day>.*?)(?:[ T_,]+(?P<clock>\d\d?:\d\d.*|\d\d? ?[AP]M|\d{6}Z?)|[ ]?(?:Z|UTC))?$"
+CLOCK = re.compile(
+    r"(?P<hour>\d\d?)(?::?(?P<minute>[0-5]\d)(?::?(?P<second>[0-5]\d)(?:[.,]\d+)?)?)?\s*(?P<half>[AP]M)?\s*"
+    r"(?P<zone>(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?)"
+)
+COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(?:([0-2]\d)([0-5]\d)([0-5]\d)?(?:000)?|\.0)$"
+SPREADSHEET_EPOCH = 25_569  # The number of 1970-01-01 in a spreadsheet.
+
+
+@dataclass(frozen=True)
+class Moments:
+    """A column's distinct moments. `codes` gives each row's position among them."""
+
+    codes: np.ndarray
+    written: np.ndarray  # NaT where blank or unreadable
+    offsets: np.ndarray  # NaT where no zone is given
+
+    @property
+    def dates(self) -> np.ndarray:
+        return self.written.astype("M8[D]").astype("M8[s]")
+
+    @property
+    def utc(self) -> np.ndarray:
+        return np.where(np.isnat(self.offsets), self.written, self.written - self.offsets)
+
+
+def read_moments(cells: Cells, name: str) -> Moments:
+    codes, values = distinct(cells.frame[name])
+    stored = arrow_of(values).type
+    if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
+        written, offsets = _stored_moments(values)
+    else:
+        written, offsets = _parse_moments(as_text(values), cells, name, codes)
+    return Moments(codes, written, offsets)
+
+
+def _stored_moments(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    stored = arrow_of(values)
+    utc = stored.to_numpy().astype("M8[s]")
+    if not getattr(stored.type, "tz", None):
+        return utc, np.full(len(utc), NO_OFFSET)
+    written = arrow_of(values.dt.tz_localize(None)).to_numpy().astype("M8[s]")
+    return written, written - utc
+
+
+def _parse_moments(text: pd.Series, cells: Cells, name: str, codes: np.ndarray) -> tuple[np.ndarray, ...]:
+    with suppress(pa.ArrowInvalid):  # Most files hold plain ISO dates, which need none of the rest.
+        return _stored_moments(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s"))))
+    numeric = text.str.replace(COMPACT, r"\1 \2:\3:\4", regex=True).str.rstrip(": ")
+    counted, offsets = _counted_moments(numeric)
+    parts = numeric.where(np.isnat(counted), "").astype(pd.ArrowDtype(pa.string())).str.extract(DAY_AND_CLOCK)
+    day_codes, days = pd.factorize(parts["day"].fillna(""))
+    clock_codes, clocks = pd.factorize(parts["clock"].fillna(""))
+    order, *rivals = likely_orders(days)
+    for position, day in enumerate(days if rivals else []):
+        one, other = read_day(day, order), read_day(day, rivals[0])
+        if one and other and one != other:
+            line = cells.frame.index[np.argmax(day_codes[codes] == position)]
+            raise InputError(
+                f"{cells.quote(name, line)} could be {one} or {other}, and the other rows do not settle "
+                "which. Write the dates as YYYY-MM-DD."
+            )
+    midnights = np.array([read_day(day, order) for day in days], "M8[s]")[day_codes]
+    clock, zone = np.array([_read_clock(clock) for clock in clocks], "m8[s]")[clock_codes].T
+    spelled = np.isnat(counted)
+    return np.where(spelled, midnights + clock, counted), np.where(spelled, zone, offsets)
+
+
+def _counted_moments(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Seconds, or thousandths and finer, since 1970 UTC; or a spreadsheet's count of days."""
+    digits = text.where(text.str.fullmatch(r"[0-9]+(?:\.[0-9]+)?"))
+    count = arrow_of(digits).cast(pa.float64()).to_numpy()
+    seconds = np.full(len(count), np.nan)
+    for unit in (1, 1e3, 1e6, 1e9):
+        seconds = np.where((count >= 1e8 * unit) & (count < 4.2e9 * unit), np.floor(count / unit), seconds)
+    offsets = np.where(np.isnan(seconds), NO_OFFSET, np.timedelta64(0, "s"))
+    serial = (count >= SPREADSHEET_EPOCH) & (count < 60_000)
+    seconds = np.where(serial, np.round((count - SPREADSHEET_EPOCH) * 86_400), seconds)
+    return seconds.astype("M8[s]"), offsets
+
+
+def _read_clock(text: str) -> tuple[int | None, int | None]:
+    """Seconds since midnight, and seconds ahead of UTC if a zone is given."""
+    match = CLOCK.fullmatch(text.upper() or "0")
+    if not match or (hour := int(match["hour"])) > (12 if match["half"] else 23):
+        return None, None
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"] == "PM")
+    ahead = 3600 * int(match["hours"] or 0) + 60 * int(match["minutes"] or 0)
+    zone = (-ahead if match["sign"] == "-" else ahead) if match["zone"] else None
+    return 3600 * hour + 60 * int(match["minute"] or 0) + int(match["second"] or 0), zone

@@ -1,0 +1,118 @@
+"""One Parquet or text file as a typed frame."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from paperdesk.errors import InputError, listing
+
+from .cells import SURPLUS, Cells, read_cells
+from .moments import read_moments
+from .values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_text
+
+Kind = Literal["text", "number", "date", "time", "flag"]
+
+FIXES: dict[Kind, str] = {
+    "text": "is empty. Fill it in, or remove the row.",
+    "number": "is not a number. Write it like 1234.5.",
+    "date": "is not a date. Write it like 2024-01-31.",
+    "time": "is not a date or time. Write it like 2024-01-31 or 2024-01-31 14:30:00+00:00.",
+    "flag": "is not a yes or no. Write 1 or 0.",
+}
+SURPLUS_FIX = "lies beyond the header's last column. Remove it, or quote the value that holds a separator."
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a table must and may have. Required text, dates and times may not be empty."""
+
+    required: dict[str, Kind]
+    optional: dict[str, Kind] = field(default_factory=dict)
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return self.required | self.optional
+
+
+def read_table(path: Path, schema: Schema) -> pd.DataFrame:
+    """The schema's columns, indexed by line number (row number for Parquet). Any bad value is an error."""
+    cells = open_table(path, schema)
+    if (shifted := shifted_rows(cells)).any():
+        raise InputError(f"{cells.quote(SURPLUS, cells.frame.index[shifted][0])} {SURPLUS_FIX}")
+    kinds: dict[str, Kind] = {name: kind for name, kind in schema.kinds.items() if name in cells.frame}
+    table = read_columns(cells, kinds)
+    for name, kind in kinds.items():
+        missing = cells.frame[name].loc[table[name] == "" if kind == "text" else table[name].isna()]
+        if name in schema.optional or kind in ("number", "flag"):
+            missing = missing.loc[~is_blank(missing)]
+        if len(missing):
+            raise InputError(f"{cells.quote(name, missing.index[0])} {FIXES[kind]}")
+    return table
+
+
+def open_table(path: Path, schema: Schema) -> Cells:
+    """The file's cells, once it is known to have the required columns."""
+    timing = schema.kinds.keys() & {"date", "time"}
+    cells = read_cells(path, [*schema.kinds, *({"date", "time"} - timing if timing else [])])
+    if len(timing) == 1:
+        cells = replace(cells, frame=_merge_timing(cells.frame, *timing))
+    if absent := [name for name in schema.required if name not in cells.frame]:
+        raise missing_columns(cells.path, absent, cells.header)
+    return cells
+
+
+def missing_columns(path: Path, absent: list[str], header: list[str]) -> InputError:
+    names = ", ".join("date or time" if name == "time" else name for name in absent)
+    return InputError(
+        f"{path} has no column for {names}; its header reads: {listing(name[:30] for name in header)}. "
+        "Add or rename columns, so that one header line names them all."
+    )
+
+
+def read_columns(cells: Cells, kinds: dict[str, Kind]) -> pd.DataFrame:
+    """Typed columns, with NaN or NaT for whatever is blank or unreadable."""
+    mark = decimal_mark(cells, [name for name, kind in kinds.items() if kind == "number"])
+    columns = {name: _read_column(cells, name, kind, mark) for name, kind in kinds.items()}
+    return pd.DataFrame(columns, index=cells.frame.index, copy=False)
+
+
+def shifted_rows(cells: Cells) -> np.ndarray:
+    """Rows with more values than the header has names, so that none of them can be trusted."""
+    if SURPLUS not in cells.frame:
+        return np.zeros(len(cells.frame), bool)
+    return cells.frame[SURPLUS].ne("").to_numpy()
+
+
+def _read_column(cells: Cells, name: str, kind: Kind, mark: str) -> np.ndarray | pd.Series:
+    match kind:
+        case "text":
+            return read_text(cells.frame[name])
+        case "number":
+            return read_numbers(cells.frame[name], mark)
+        case "flag":
+            return read_flags(cells.frame[name])
+        case "date" | "time":
+            moments = read_moments(cells, name)
+            return (moments.dates if kind == "date" else moments.utc)[moments.codes]
+
+
+def _merge_timing(frame: pd.DataFrame, wanted: str) -> pd.DataFrame:
+    """Lets `date` and `time` stand in for each other, and joins a date to a time of day."""
+    if wanted not in frame:
+        return frame.rename(columns={"date": wanted, "time": wanted})
+    if wanted == "date" or "date" not in frame:
+        return frame
+    clock = as_text(frame["time"])
+    if clock.str.fullmatch(r"(?i)\d{0,6}|\d\d?(?::\d\d.*| ?[ap]m)").mean() <= 0.5:
+        return frame  # The time column holds whole moments.
+    # Spreadsheets turn 093000 into 93000, and 0930 into 930.
+    padded = clock.str.zfill(6 if clock.str.fullmatch(r"\d{5,6}").any() else 4)
+    spelled = padded.str.replace(r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3", regex=True).str.rstrip(":")
+    day = as_text(frame["date"])
+    joined = (
+        day.str.replace(r"[ T]\d\d?:.*", "", regex=True) + " " + spelled.where(clock.str.isdigit(), clock)
+    )
+    return frame.assign(time=joined.where(clock != "", day))
