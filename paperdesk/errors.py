@@ -1,7 +1,10 @@
 """Errors that the user can fix, and the wording they share."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
+from traceback import extract_tb
 
 
 class InputError(Exception):
@@ -21,3 +24,18 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
+
+
+def blame(error: BaseException) -> str:
+    """An error in a plugin's code, with the line of that code from which it came."""
+    if isinstance(error, InputError):
+        return str(error)
+    frames = extract_tb(error.__traceback__)
+    library = str(Path(__file__).parent)
+    own = [
+        frame
+        for frame in frames
+        if not frame.filename.startswith((library, sys.prefix, sys.base_prefix, "<"))
+    ]
+    place = f" (at {Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{place}"

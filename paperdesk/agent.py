@@ -1,0 +1,96 @@
+"""The contract that every agent keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import model_validator
+
+from .broker.terms import Risk
+from .errors import suggest
+from .strict import Strict
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from .decisions import Decision
+    from .learning.model import Model
+    from .learning.training import Training
+    from .market.panel import Panel
+    from .market.venues import Market
+    from .market.view import MarketView
+    from .step import AccountView
+
+
+class Agent:
+    """Looks at closed bars and its account, and answers with a decision."""
+
+    class Params(Strict):
+        """Set with `--set` or an account's `params`."""
+
+        presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+        preset: str = "default"
+
+        @model_validator(mode="before")
+        @classmethod
+        def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+            known, name = {"default": {}, **cls.presets}, str(given.get("preset", "default"))
+            if name not in known:
+                raise ValueError(f"unknown preset {name!r}. {suggest(name, known)}")
+            return {**known[name], **given}
+
+    def __init__(self, params: Any = None) -> None:
+        self.params: Any = params or self.Params()
+        # All that the agent remembers between bars: JSON values and numpy arrays. It survives a restart.
+        self.state: dict[str, Any] = {}
+
+    @property
+    def history(self) -> int:
+        """How many bars the agent looks back, the newest included. The daemon keeps no more."""
+        return 256
+
+    @property
+    def series(self) -> tuple[str, ...]:
+        """The macro and index series that the agent reads."""
+        return ()
+
+    @property
+    def risk(self) -> Risk:
+        """Limits for the broker to enforce, beside the account's own."""
+        return Risk()
+
+    def check(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        """Raise InputError if the agent cannot trade these."""
+
+    def features(self, panel: Panel) -> Mapping[str, np.ndarray]:
+        """Arrays with a row for each bar, computed for a whole span at once to make replay fast.
+
+        A row may depend only on the `history` bars that end with it. Replay spot-checks this.
+        """
+        return {}
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision | None:
+        raise NotImplementedError(f"{type(self).__name__} needs a method decide(self, market, account).")
+
+
+class LearningAgent(Agent):
+    """An agent that trades with a trained model."""
+
+    class Params(Agent.Params):
+        # The settings that may differ from those that the model was trained with.
+        free: ClassVar[tuple[str, ...]] = ("seed",)
+        seed: int | None = None  # trade one of the model's seeds, instead of all of them together
+
+    def __init__(self, params: Any, model: Model) -> None:
+        super().__init__(params)
+        self.model = model
+
+    @classmethod
+    def training_series(cls, params: Any) -> tuple[str, ...]:
+        """The series that `train` needs in its panel."""
+        return ()
+
+    @classmethod
+    def train(cls, params: Any, training: Training) -> Model:
+        raise NotImplementedError(f"{cls.__name__} needs a class method train(cls, params, training).")

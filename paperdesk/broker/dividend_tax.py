@@ -1,0 +1,58 @@
+"""The A-share dividend tax: due on sale, oldest shares first, at a rate set by how long they were held."""
+
+from ..market.bars import MONTH, YEAR
+from .codes import Event
+from .money import half_up, plus, post
+from .records import Book, Record, compiled
+
+
+@compiled
+def add_lot(book: Book, slot: int, quantity: float) -> None:
+    position, lots, today = book.positions[slot], book.lots[slot], book.account.date
+    if not len(lots):
+        return
+    while position.lots > 1 and today > lots[1].date + YEAR:
+        lots[1].quantity += lots[0].quantity
+        _drop_oldest(book, slot)
+    if not position.lots or lots[position.lots - 1].date != today:
+        lot = lots[position.lots]
+        lot.quantity, lot.dividends, lot.date = 0.0, 0.0, today
+        position.lots += 1
+    lots[position.lots - 1].quantity += quantity
+
+
+@compiled
+def dividend_tax(book: Book, slot: int, sold: float, rates: Record) -> float:
+    tax = 0.0
+    for index in range(book.positions[slot].lots):
+        if sold <= 0:
+            break
+        lot = book.lots[slot, index]
+        age = book.account.date - lot.date
+        rate = rates.dividend_tax_month if age <= MONTH else rates.dividend_tax_year if age <= YEAR else 0.0
+        tax += rate * lot.dividends * min(sold / lot.quantity, 1.0)
+        sold -= lot.quantity
+    return half_up(tax, book.account.scale)
+
+
+@compiled
+def sell_lots(book: Book, slot: int, sold: float, rates: Record) -> None:
+    account, position, lots = book.account, book.positions[slot], book.lots[slot]
+    tax = dividend_tax(book, slot, sold, rates)
+    if tax:
+        account.taxes = plus(account.taxes, tax, account.scale)
+        post(book, position, Event.DIVIDEND_TAX, 0.0, 0.0, -tax)
+    while position.lots and sold > lots[0].quantity - 1e-6:
+        sold -= lots[0].quantity
+        _drop_oldest(book, slot)
+    if position.lots and sold > 0:
+        lots[0].dividends *= 1 - sold / lots[0].quantity
+        lots[0].quantity -= sold
+
+
+@compiled
+def _drop_oldest(book: Book, slot: int) -> None:
+    position, lots = book.positions[slot], book.lots[slot]
+    position.lots -= 1
+    for index in range(position.lots):
+        lots[index] = lots[index + 1]

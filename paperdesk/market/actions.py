@@ -1,0 +1,85 @@
+"""Corporate actions: those that the data lists, and those that only show in its adjustment factors."""
+
+import numpy as np
+import pandas as pd
+from numba import njit
+
+from ..errors import InputError
+
+
+def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, actions: pd.DataFrame) -> None:
+    """Put each listed action on the first bar on or after its ex-date."""
+    actions = actions.drop_duplicates().reindex(columns=["symbol", "date", "dividend", "split", "pay_date"])
+    # Vendors write 0 for "no split".
+    splits = actions["split"].fillna(0).replace(0, 1).to_numpy(float)
+    dividends = actions["dividend"].fillna(0).to_numpy(float)
+    if (wrong := (splits < 0) | (dividends < 0) | ~np.isfinite(splits + dividends)).any():
+        action = actions[wrong].iloc[0]
+        raise InputError(
+            f"actions, {action['symbol']} on {action['date']:%Y-%m-%d}: dividend {action['dividend']}, "
+            f"split {action['split']}. Give cash per share and new shares per old one, neither below zero."
+        )
+    days = day_numbers(actions["date"])
+    pay_days = day_numbers(pd.to_datetime(actions["pay_date"]).fillna(actions["date"]))
+    rows, columns = clock["day"].searchsorted(days), symbols.get_indexer(actions["symbol"])
+    inside = (columns >= 0) & (days >= clock["day"][0]) & (rows < len(clock))
+    cells = rows[inside], columns[inside]
+    np.multiply.at(bars["split"], cells, splits[inside])
+    np.add.at(bars["dividend"], cells, dividends[inside])
+    bars["pay_day"][cells] = pay_days[inside]
+
+
+def day_numbers(dates: pd.Series) -> np.ndarray:
+    return dates.to_numpy("datetime64[D]").view("i8")
+
+
+ADJ_FACTOR, ADJ_CLOSE, PRE_CLOSE = range(3)
+ADJUSTMENTS = {"adj_factor": ADJ_FACTOR, "adj_close": ADJ_CLOSE, "pre_close": PRE_CLOSE}
+
+# Vendors compute adjusted closes in single precision, however many decimals they print.
+_VENDOR_NOISE = 1e-5
+
+
+@njit(cache=True)
+def infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> None:
+    """Turn each real step in an adjustment column into a split, unless a listed action explains it."""
+    symbols = bars.shape[1]
+    last_close, last_value = np.full(symbols, np.nan), np.full(symbols, np.nan)
+    # The finest unit seen so far: 22.978 may be a four-decimal figure that ends in zero.
+    close_unit, value_unit = np.full(symbols, 0.01), np.full(symbols, 0.01)
+    explained = np.zeros(symbols, np.bool_)
+    for t in range(len(bars)):
+        for n in range(symbols):
+            bar, value = bars[t, n], values[t, n]
+            explained[n] |= bar.split != 1 or bar.dividend != 0
+            if not bar.close > 0 or (kind != PRE_CLOSE and not value > 0):
+                continue
+            if kind == ADJ_FACTOR:
+                step, error = value / last_value[n], 0.0
+            elif kind == PRE_CLOSE:
+                step, error = last_close[n] / value if value > 0 else 1.0, 1e-6
+            else:
+                close_unit[n], value_unit[n] = _unit(bar.close, close_unit[n]), _unit(value, value_unit[n])
+                step = (value / bar.close) / (last_value[n] / last_close[n])
+                error = _VENDOR_NOISE + value_unit[n] / 2 * (1 / value + 1 / last_value[n])
+                error += close_unit[n] / 2 * (1 / bar.close + 1 / last_close[n])
+            if abs(step - 1) > error and not explained[n]:
+                bar.split, bar.implied = _plain_ratio(step, error), True
+            last_close[n], last_value[n], explained[n] = bar.close, value, False
+
+
+@njit
+def _unit(price: float, unit: float) -> float:
+    while unit > 1e-8 and abs(price / unit - np.rint(price / unit)) > 1e-4:
+        unit /= 10
+    return unit
+
+
+@njit
+def _plain_ratio(step: float, error: float) -> float:
+    """A 2-for-1 split read from rounded prices as 1.99997 must still double the shares."""
+    for whole in range(1, 5):
+        for ratio in (np.rint(step * whole) / whole, whole / max(np.rint(whole / step), 1.0)):
+            if abs(ratio / step - 1) <= error:
+                return ratio
+    return step

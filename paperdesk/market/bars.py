@@ -1,0 +1,86 @@
+"""The record kept for one symbol at one time, and the part of it that follows from earlier bars."""
+
+import numpy as np
+import pandas as pd
+from numba import njit
+
+from .times import DAY
+from .venues import VENUES, Market
+
+_BAR_FIELDS = {
+    # As traded. A missing or defective price is NaN.
+    "open": np.nan,
+    "high": np.nan,
+    "low": np.nan,
+    "close": np.nan,
+    "volume": np.nan,
+    "amount": np.nan,
+    "limit_up": np.nan,  # the data's own price limits
+    "limit_down": np.nan,
+    # Corporate actions that take effect before this bar opens.
+    "split": 1.0,
+    "dividend": 0.0,
+    # Set by `link`.
+    "reference": np.nan,  # the previous session's close, after today's actions
+    "mark": np.nan,  # the last good close, after the actions since
+    "factor": 1.0,  # price × factor is comparable over time
+    "pay_day": np.int32(0),  # when the dividend becomes cash
+    "is_st": np.int8(-1),  # -1 where the data does not say
+    "fell": np.int8(0),  # FELL_TODAY and FELL_YESTERDAY, as of this bar's open
+    "implied": np.False_,  # the split was read from an adjustment factor
+    "member": np.True_,  # in the account's universe that day
+}
+BAR = np.dtype([(name, np.asarray(blank).dtype) for name, blank in _BAR_FIELDS.items()], align=True)
+BAR_FIELDS = tuple(_BAR_FIELDS)
+_BLANK = np.array([tuple(_BAR_FIELDS.values())], BAR)
+
+# `date` is months since 1970 × 32 + the day of the month, so "a month later" is one addition.
+CLOCK = np.dtype([("time", "i8"), ("day", "i4"), ("date", "i4")], align=True)
+MONTH, YEAR = 32, 12 * 32
+
+FELL_YESTERDAY, FELL_TODAY = 1, 2
+SHORT_SALE_TRIGGER = 0.9 + 1e-12  # SEC Rule 201: a fall of 10% from the previous close
+
+
+def blank_bars(times: int, symbols: int) -> np.ndarray:
+    return _BLANK.repeat(times * symbols).reshape(times, symbols)
+
+
+def clock_of(labels: np.ndarray, market: Market, interval: int) -> np.ndarray:
+    """Each label with the session that it belongs to."""
+    local = labels
+    if interval != DAY:
+        zoned = pd.to_datetime(labels, unit="s", utc=True).tz_convert(VENUES[market].zone)
+        local = zoned.tz_localize(None).as_unit("s").asi8
+    days = (local // DAY).astype("datetime64[D]")
+    months = days.astype("datetime64[M]")
+    clock = np.empty(len(labels), CLOCK)
+    clock["time"], clock["day"] = labels, days.view("i8")
+    clock["date"] = months.view("i8") * MONTH + (days - months).view("i8")
+    return clock
+
+
+@njit(cache=True)
+def link(bars: np.ndarray, clock: np.ndarray, start: int) -> None:
+    """Derive rows from `start` on, each from the row before alone.
+
+    The daemon links one new row at a time and replay links them all at once, with the same bits.
+    """
+    for t in range(start, len(bars)):
+        new_day = t == 0 or clock[t].day != clock[t - 1].day
+        for column in range(bars.shape[1]):
+            bar = bars[t, column]
+            carried, fell = np.nan, 0
+            if t:
+                previous = bars[t - 1, column]
+                carried = (previous.mark - bar.dividend) / bar.split
+                bar.factor = previous.factor * (previous.mark / carried if carried > 0 else 1.0)
+                fell = previous.fell | FELL_TODAY * (previous.low <= previous.reference * SHORT_SALE_TRIGGER)
+                if new_day:
+                    fell = FELL_YESTERDAY if fell & FELL_TODAY else 0
+                else:
+                    bar.reference = previous.reference
+            if new_day and not bar.reference > 0:
+                bar.reference = carried
+            bar.mark = bar.close if bar.close > 0 else carried
+            bar.fell = fell

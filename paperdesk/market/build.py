@@ -1,0 +1,192 @@
+"""From a dataset's long tables to a panel, setting defective rows aside."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numba import njit
+
+from ..errors import InputError
+from ..files.dataset import Dataset, read_dataset
+from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
+from .bars import blank_bars, clock_of, link
+from .calendar import FIRST_DAY, LAST_DAY, calendar_of
+from .panel import Panel, Security
+from .series import as_known
+from .times import DAY, day_number, label_text
+from .venues import Market
+
+MOST_CELLS = 50_000_000  # times × symbols; a cell takes 112 bytes
+
+_BAD_PRICE, _INCONSISTENT, _REPEATED = 1, 2, 3
+_FAULTS = {
+    _BAD_PRICE: "a price is missing, zero or negative",
+    _INCONSISTENT: "the open or close lies outside low..high",
+    _REPEATED: "the bar is repeated, and its last row is used",
+}
+_OPTIONAL_COLUMNS = {
+    "amount": "amount",
+    "pre_close": "reference",
+    "limit_up": "limit_up",
+    "limit_down": "limit_down",
+}
+
+
+def load_panel(
+    path: Path | str,
+    market: Market,
+    symbols: Sequence[str] | None = None,
+    universe: str | None = None,
+    series: Sequence[str] = (),
+) -> Panel:
+    """Read a dataset, one price file or a folder of them."""
+    return build_panel(read_dataset(Path(path), market, symbols, universe), market, series)
+
+
+def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = ()) -> Panel:
+    table = dataset.bars
+    if table.empty:
+        raise InputError("The data has no bars. Give rows with a date or time, open, high, low and close.")
+    names = table["symbol"].astype("category")
+    symbols, columns = names.cat.categories, names.cat.codes.to_numpy(np.int64)
+    clock, interval, rows = _timeline(
+        table["time"].to_numpy("datetime64[s]").view("i8"), dataset.times, market
+    )
+    if len(clock) * len(symbols) > MOST_CELLS:
+        raise InputError(
+            f"{len(clock):,} times × {len(symbols):,} symbols is past the limit of {MOST_CELLS:,} bars. "
+            "Choose fewer symbols with --symbols or --universe."
+        )
+
+    bars = blank_bars(len(clock), len(symbols))
+    volume = table["volume"].to_numpy(float) if "volume" in table else np.zeros(len(table))
+    if not volume.any():  # a column of zeros says that the vendor has no volume
+        volume = np.full(len(table), np.nan)
+    prices = [table[name].to_numpy(float) for name in ("open", "high", "low", "close")]
+    faults = _place_bars(
+        bars, rows, columns, tuple(np.array(values) for values in (*prices, volume)), market == "cn"
+    )
+    for name, field in _OPTIONAL_COLUMNS.items():
+        if name in table:
+            bars[field][rows, columns] = table[name]
+    if "is_st" in table:
+        bars["is_st"][rows, columns] = table["is_st"].fillna(-1)
+
+    if dataset.actions is not None:
+        place_actions(bars, clock, symbols, dataset.actions)
+    adjustment = next((name for name in ADJUSTMENTS if name in table), None)
+    if adjustment and (adjustment != "pre_close" or interval == DAY):
+        values = np.full(bars.shape, np.nan)
+        values[rows, columns] = table[adjustment]
+        infer_splits(bars, values, ADJUSTMENTS[adjustment])
+    link(bars, clock, 0)
+    _refuse_impossible_dividends(bars, clock, symbols, interval)
+
+    securities = _securities(dataset.securities, symbols)
+    _mark_members(bars, clock["day"], securities, dataset.members)
+    closes = calendar_of(market).closes(clock["time"], interval) if series else clock["time"]
+    known = {name: as_known(dataset.series, name, closes) for name in series}
+    defects = [
+        f"{symbols[columns[i]]} {label_text(clock['time'][rows[i]], interval)}: {_FAULTS[faults[i]]}"
+        for i in np.flatnonzero(faults)
+    ]
+    return Panel(market, interval, securities, clock, bars, known, (*dataset.skipped, *defects))
+
+
+def _timeline(
+    times: np.ndarray, all_times: np.ndarray | None, market: Market
+) -> tuple[np.ndarray, int, np.ndarray]:
+    """The clock, the interval and each bar's row.
+
+    Other symbols' times count too, so that a day on which all chosen symbols are suspended is still a day.
+    """
+    labels = np.sort(pd.unique(times)) if all_times is None else all_times.astype("datetime64[s]").view("i8")
+    labels = labels[labels >= times.min()]
+    if labels[0] < (FIRST_DAY + 1) * DAY or labels[-1] >= (LAST_DAY - 366) * DAY:
+        first, last = labels[[0, -1]].astype("datetime64[s]")
+        raise InputError(f"The bars run from {first} to {last}. Correct those that lie outside 1900 to 2099.")
+    rows = labels.searchsorted(times)
+    if not (labels % DAY).any():
+        return clock_of(labels, market, DAY), DAY, rows
+    gaps, counts = np.unique(np.diff(labels), return_counts=True)
+    interval = int(gaps[counts.argmax()]) if len(gaps) else DAY
+    if interval <= DAY // 2:
+        return clock_of(labels, market, interval), interval, rows
+    # Daily bars that are stamped with a time of day.
+    days, day_rows = np.unique(clock_of(labels, market, 1)["day"], return_inverse=True)
+    return clock_of(days.astype("i8") * DAY, market, DAY), DAY, day_rows[rows]
+
+
+@njit(cache=True)
+def _place_bars(
+    bars: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    values: tuple[np.ndarray, ...],
+    idle_is_absent: bool,
+) -> np.ndarray:
+    """Copy the sound prices in, and return each row's fault."""
+    opens, highs, lows, closes, volumes = values
+    faults = np.zeros(len(rows), np.int8)
+    seen = np.zeros(bars.shape, np.bool_)
+    for i in range(len(rows) - 1, -1, -1):
+        open_, high, low, close = opens[i], highs[i], lows[i], closes[i]
+        bar = bars[rows[i], columns[i]]
+        if seen[rows[i], columns[i]]:
+            faults[i] = _REPEATED
+        elif not (open_ > 0 and high > 0 and low > 0 and close > 0 and open_ + high + low + close < np.inf):
+            faults[i] = _BAD_PRICE
+        elif not low <= close <= high:
+            faults[i] = _INCONSISTENT
+        elif not (idle_is_absent and volumes[i] == 0):
+            bar.close, bar.volume = close, volumes[i]
+            if low <= open_ <= high:
+                bar.open, bar.high, bar.low = open_, high, low
+            else:
+                faults[i] = _INCONSISTENT
+        seen[rows[i], columns[i]] = True
+    return faults
+
+
+def _refuse_impossible_dividends(
+    bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, interval: int
+) -> None:
+    for row, column in np.argwhere(bars["dividend"][1:] >= bars["mark"][:-1])[:1]:
+        raise InputError(
+            f"actions, {symbols[column]} on {label_text(clock['time'][row + 1], interval)}: the dividend "
+            f"{bars['dividend'][row + 1, column]:g} is more than the share's price. Give it as cash per share."
+        )
+
+
+def _securities(table: pd.DataFrame | None, symbols: pd.Index) -> tuple[Security, ...]:
+    facts = {}
+    for row in (
+        [] if table is None else table.filter([field.name for field in fields(Security)]).to_dict("records")
+    ):
+        facts[row["symbol"]] = {
+            name: day_number(value.date()) if isinstance(value, pd.Timestamp) else value
+            for name, value in row.items()
+            if pd.notna(value) and value != ""
+        }
+    return tuple(Security(**facts.get(symbol, {"symbol": symbol})) for symbol in symbols)
+
+
+def _mark_members(
+    bars: np.ndarray, days: np.ndarray, securities: Sequence[Security], members: pd.DataFrame | None
+) -> None:
+    """A symbol is in the universe from its first price until it is delisted, and while its index has it."""
+    inside = bars["mark"] > 0
+    for column, security in enumerate(securities):
+        if security.delisted is not None:
+            inside[days.searchsorted(security.delisted) :, column] = False
+    if members is not None:
+        columns = pd.Index([security.symbol for security in securities]).get_indexer(members["symbol"])
+        joined = days.searchsorted(day_numbers(members["joined"].fillna(pd.Timestamp("1900-01-01"))))
+        left = days.searchsorted(day_numbers(members["left"].fillna(pd.Timestamp("2200-01-01"))))
+        in_index = np.zeros_like(inside)
+        for column, start, stop in zip(columns, joined, left, strict=True):
+            in_index[start:stop, column] |= column >= 0
+        inside &= in_index
+    bars["member"] = inside

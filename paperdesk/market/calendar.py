@@ -1,0 +1,110 @@
+"""When each market trades, and so when each bar closes."""
+
+from datetime import date
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from .times import DAY, HOUR, MINUTE, day_number
+from .venues import VENUES, Market
+
+FIRST_DAY, LAST_DAY = day_number(date(1900, 1, 1)), day_number(date(2100, 12, 31))
+
+# Trading periods on the market's own clock.
+_HOURS: dict[Market, list[tuple[int, int]]] = {
+    "us": [(9 * HOUR + 30 * MINUTE, 16 * HOUR)],
+    "cn": [(9 * HOUR + 30 * MINUTE, 11 * HOUR + 30 * MINUTE), (13 * HOUR, 15 * HOUR)],
+    "crypto": [(0, DAY)],
+}
+
+# From the State Council's schedule; exchange-calendars ends with 2026.
+_SHANGHAI_2027 = ((1, 1), (2, 5), (2, 8), (2, 9), (2, 10), (2, 11), (2, 12), (4, 5), (5, 3), (5, 4), (5, 5),
+                  (6, 9), (9, 15), (10, 1), (10, 4), (10, 5), (10, 6), (10, 7))  # fmt: skip
+
+
+class Calendar:
+    """A market's sessions. Past the last year with known holidays, every weekday counts as one."""
+
+    def __init__(self, market: Market, extra_holidays: tuple[date, ...] = ()) -> None:
+        holidays, early_closes = _exceptions(market)
+        holidays = [*holidays, *extra_holidays]
+        self.last_known_year = max(day.year for day in holidays) if market == "cn" else 2100
+
+        days = np.arange(FIRST_DAY, LAST_DAY + 1)
+        week = "1111111" if market == "crypto" else "1111100"
+        trades = np.is_busday(days.astype("datetime64[D]"), week, np.array(holidays, "datetime64[D]"))
+        self.sessions = days[trades]
+
+        # Clocks change at night, so the offset at noon holds for the whole session.
+        noons = pd.to_datetime(days * DAY + 12 * HOUR, unit="s").tz_localize(VENUES[market].zone)
+        midnights = noons.as_unit("s").asi8 - 12 * HOUR
+        periods = midnights[:, None, None] + np.array(_HOURS[market])
+        for day, close in early_closes.items():
+            periods[day - FIRST_DAY, -1, 1] = midnights[day - FIRST_DAY] + close
+        self._day_closes = periods[:, -1, 1].copy()
+        self._session_closes = self._day_closes[trades]
+        self._opens, self._ends = periods[trades].reshape(-1, 2).T.copy()
+
+    def is_session(self, day: date) -> bool:
+        return day_number(day) in self.sessions
+
+    def sessions_later(self, day: int, count: int) -> int:
+        """The session that comes `count` sessions after the first one on or after `day`."""
+        return int(self.sessions[self.sessions.searchsorted(day) + count])
+
+    def closes(self, labels: np.ndarray, interval: int) -> np.ndarray:
+        """When the bars with these labels close. Bars outside the known sessions get the usual hours."""
+        if interval == DAY:
+            return self._day_closes[labels // DAY - FIRST_DAY]
+        ends = self._ends[self._ends.searchsorted(labels, "right")]
+        return np.minimum(labels + interval, ends)
+
+    def next_open(self, time: float) -> float:
+        """The first moment from `time` on at which the market trades."""
+        return max(time, int(self._opens[self._ends.searchsorted(int(time), "right")]))
+
+    def next_close(self, time: float, interval: int) -> int:
+        """When the first bar after `time` closes."""
+        time = int(time)
+        if interval == DAY:
+            return int(self._session_closes[self._session_closes.searchsorted(time, "right")])
+        period = self._ends.searchsorted(time, "right")
+        opened = int(self._opens[period])
+        finished = max(time - opened, 0) // interval
+        return min(opened + (finished + 1) * interval, int(self._ends[period]))
+
+    def labels(self, first_day: int, last_day: int, interval: int) -> np.ndarray:
+        """The labels of all bars in the sessions of these days."""
+        days = self.sessions[
+            self.sessions.searchsorted(first_day) : self.sessions.searchsorted(last_day, "right")
+        ]
+        if interval == DAY or not len(days):
+            return days * DAY
+        bounds = self._day_closes[[days[0] - 1 - FIRST_DAY, days[-1] - FIRST_DAY]]
+        periods = range(*self._ends.searchsorted(bounds, "right"))
+        return np.concatenate([np.arange(self._opens[i], self._ends[i], interval) for i in periods])
+
+
+@cache
+def calendar_of(market: Market, extra_holidays: tuple[date, ...] = ()) -> Calendar:
+    return Calendar(market, extra_holidays)
+
+
+@cache
+def _exceptions(market: Market) -> tuple[list[date], dict[int, int]]:
+    """The holidays, and the closing time of each short day."""
+    if market == "crypto":
+        return [], {}
+    if market == "cn":
+        from exchange_calendars.exchange_calendar_xshg import XSHGExchangeCalendar
+
+        known = [day.date() for day in pd.DatetimeIndex(XSHGExchangeCalendar.precomputed_holidays())]
+        return known + [date(2027, *day) for day in _SHANGHAI_2027], {}
+
+    from exchange_calendars.exchange_calendar_xnys import XNYSExchangeCalendar
+
+    exchange = XNYSExchangeCalendar(pd.Timestamp("1970-01-01"), pd.Timestamp("2060-12-31"))
+    closed = pd.bdate_range(exchange.first_session, exchange.last_session).difference(exchange.sessions)
+    short = exchange.closes[exchange.early_closes].dt.tz_convert(VENUES[market].zone)
+    return list(closed.date), {day_number(at.date()): at.hour * HOUR + at.minute * MINUTE for at in short}

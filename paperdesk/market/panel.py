@@ -1,0 +1,96 @@
+"""Bars laid out as time × symbol."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import cached_property
+from hashlib import sha256
+
+import numpy as np
+
+from ..errors import InputError, suggest
+from ..files.symbols import canonical_symbol
+from .bars import BAR_FIELDS
+from .times import day_number, label_text
+from .venues import Market
+
+
+@dataclass(frozen=True)
+class Security:
+    """What is known of a symbol apart from its bars. Dates are day numbers."""
+
+    symbol: str
+    industry: str | None = None
+    listed: int | None = None
+    delisted: int | None = None
+    merged_into: str | None = None
+    merge_ratio: float | None = None
+    step: float | None = None
+    min_notional: float | None = None
+
+
+@dataclass(frozen=True)
+class Panel:
+    market: Market
+    interval: int
+    securities: tuple[Security, ...]
+    clock: np.ndarray  # a CLOCK record for each row
+    bars: np.ndarray  # a BAR record for each row and symbol
+    series: Mapping[str, np.ndarray] = field(default_factory=dict)  # as known at each row's close
+    defects: tuple[str, ...] = ()  # the rows that were set aside, each named with its fault
+
+    def __len__(self) -> int:
+        return len(self.clock)
+
+    def __getitem__(self, rows: slice) -> "Panel":
+        series = {name: values[rows] for name, values in self.series.items()}
+        return Panel(self.market, self.interval, self.securities, self.clock[rows], self.bars[rows], series)
+
+    @cached_property
+    def symbols(self) -> tuple[str, ...]:
+        return tuple(security.symbol for security in self.securities)
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {symbol: column for column, symbol in enumerate(self.symbols)}
+
+    def column(self, symbol: str) -> int:
+        column = self._columns.get(symbol)
+        if column is None:
+            column = self._columns.get(canonical_symbol(symbol, self.market))
+        if column is None:
+            raise InputError(f"{symbol!r} is not among the symbols. {suggest(symbol, self.symbols)}")
+        return column
+
+    def only(self, symbols: Sequence[str]) -> "Panel":
+        columns = [self.column(symbol) for symbol in symbols]
+        securities = tuple(self.securities[column] for column in columns)
+        return replace(self, securities=securities, bars=self.bars.take(columns, axis=1))
+
+    def label(self, row: int) -> str:
+        return label_text(int(self.clock["time"][row]), self.interval)
+
+    def rows(self, first: date | None = None, last: date | None = None) -> range:
+        """The rows of the sessions from `first` to `last` inclusive, which must not be none."""
+        days = self.clock["day"]
+        start = int(days.searchsorted(day_number(first))) if first else 0
+        stop = int(days.searchsorted(day_number(last), "right")) if last else len(self)
+        if start >= stop or np.isnan(self.bars["close"][start:stop]).all():
+            raise InputError(
+                f"There are no bars from {first or 'the start'} to {last or 'the end'}. The data runs from "
+                f"{self.label(0)} to {self.label(-1)}: choose --from and --to within that, in that order."
+            )
+        return range(start, stop)
+
+    def adjusted(self, price: str = "mark") -> np.ndarray:
+        """Prices that are comparable over time. Only their ratios mean anything.
+
+        `mark` is the last good close, so it has no gaps once a symbol has traded.
+        """
+        return self.bars[price] * self.bars["factor"]
+
+    def fingerprint(self) -> str:
+        digest = sha256(repr((self.market, self.symbols)).encode() + self.clock["time"].tobytes())
+        for values in (*(self.bars[name] for name in BAR_FIELDS), *self.series.values()):
+            digest.update(values.tobytes())
+        return digest.hexdigest()[:16]

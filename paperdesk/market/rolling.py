@@ -1,0 +1,50 @@
+"""Rolling statistics that depend on nothing outside their window.
+
+A running sum is faster, but its last bits depend on where it began, and the daemon begins later than replay.
+"""
+
+import numpy as np
+from numba import njit
+
+
+def rolling_mean(values: np.ndarray, window: int) -> np.ndarray:
+    """Down each column; NaN until a window is full, and while it holds a NaN."""
+    return _moments(values, window, False)
+
+
+def rolling_deviation(values: np.ndarray, window: int) -> np.ndarray:
+    """The sample standard deviation, otherwise like `rolling_mean`."""
+    return _moments(values, window, True)
+
+
+def rolling_zscore(values: np.ndarray, window: int) -> np.ndarray:
+    """Deviations from the window's mean; zero where the window is flat."""
+    mean, deviation = rolling_mean(values, window), rolling_deviation(values, window)
+    return (values - mean) / np.where(deviation <= 1e-12 * np.abs(mean), np.inf, deviation)
+
+
+def _moments(values: np.ndarray, window: int, deviation: bool) -> np.ndarray:
+    flat = np.array(values, float, order="C").ravel()
+    return _slide(flat, len(flat) // max(len(values), 1), window, deviation).reshape(values.shape)
+
+
+@njit(cache=True)
+def _slide(flat: np.ndarray, width: int, window: int, deviation: bool) -> np.ndarray:
+    """Works through the flattened panel in blocks, which vectorises for one symbol as well as for many."""
+    result = np.full(len(flat), np.nan)
+    for start in range((window - 1) * width, len(flat), 1024):
+        size = min(1024, len(flat) - start)
+        mean, squares = np.zeros(size), np.zeros(size)
+        for lag in range(window):
+            earlier = flat[start - lag * width :]
+            for i in range(size):
+                mean[i] += earlier[i]
+        for i in range(size):
+            mean[i] /= window
+        for lag in range(window if deviation else 0):
+            earlier = flat[start - lag * width :]
+            for i in range(size):
+                squares[i] += (earlier[i] - mean[i]) ** 2
+        for i in range(size):
+            result[start + i] = np.sqrt(squares[i] / (window - 1)) if deviation else mean[i]
+    return result

@@ -1,0 +1,31 @@
+"""Macro and index series, read as they were known at the time."""
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError, suggest
+from .times import DAY
+
+# A series that has missed about four releases has ended, and its last value is no longer current.
+_MISSED_RELEASES = 4
+_SHELF_LIFE = 15 * DAY, 400 * DAY
+
+
+def as_known(table: pd.DataFrame | None, name: str, times: np.ndarray) -> np.ndarray:
+    """The newest value released by each of `times`; NaN before the first release and when it is stale."""
+    names = [] if table is None else list(table["series"].unique())
+    if table is None or name not in names:
+        fix = suggest(name, names) if names else "Add a series file with series, date, value and known_at."
+        raise InputError(f"The agent reads the series {name!r}, which the data lacks. {fix}")
+    releases = table[table["series"] == name].dropna().sort_values(["known_at", "date"], kind="stable")
+    # A late revision of an old month does not replace a newer month.
+    releases = releases[releases["date"] == releases["date"].cummax()]
+    if releases.empty:
+        return np.full(len(times), np.nan)
+    known_at = releases["known_at"].to_numpy("datetime64[s]").view("i8")
+    dates = releases["date"].to_numpy("datetime64[s]").view("i8")
+    periods = np.unique(dates)
+    gaps = np.diff(periods, prepend=periods[0] - _SHELF_LIFE[1])[periods.searchsorted(dates)]
+    expires = known_at + np.clip(_MISSED_RELEASES * gaps, *_SHELF_LIFE)
+    newest = known_at.searchsorted(times, "right") - 1
+    return np.where((newest >= 0) & (times <= expires[newest]), releases["value"].to_numpy()[newest], np.nan)

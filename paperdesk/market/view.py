@@ -1,0 +1,99 @@
+"""What an agent may know of the market at one bar's close."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+import numpy as np
+
+from .panel import Panel
+from .times import moment
+
+
+class MarketView:
+    """The last `history` bars, oldest first, with NaN where there was no bar.
+
+    Prices are adjusted for the splits and dividends known so far, so the newest equal the traded ones.
+    Each window is a fresh copy: the rest of the panel cannot be reached through it.
+    """
+
+    __slots__ = ("_features", "_history", "_panel", "_row", "symbols")
+
+    def __init__(self, panel: Panel, history: int, features: Mapping[str, np.ndarray], row: int = 0) -> None:
+        self.symbols = panel.symbols
+        self._panel, self._history, self._features, self._row = panel, history, features, row
+
+    @property
+    def label(self) -> int:
+        """The newest bar's label, in seconds since 1970."""
+        return int(self._panel.clock[self._row]["time"])
+
+    @property
+    def time(self) -> datetime:
+        """The newest bar's label: its date if it is daily, or else its open in UTC."""
+        return moment(self.label)
+
+    @property
+    def open(self) -> np.ndarray:
+        return self._prices("open")
+
+    @property
+    def high(self) -> np.ndarray:
+        return self._prices("high")
+
+    @property
+    def low(self) -> np.ndarray:
+        return self._prices("low")
+
+    @property
+    def close(self) -> np.ndarray:
+        return self._prices("close")
+
+    @property
+    def last_close(self) -> np.ndarray:
+        """Like `close`, but a symbol without a bar keeps the close before."""
+        return self._prices("mark")
+
+    @property
+    def volume(self) -> np.ndarray:
+        """As traded, without adjustment."""
+        return self._padded(self._panel.bars[self._window]["volume"].copy())
+
+    @property
+    def members(self) -> np.ndarray:
+        """Whether each symbol is in today's universe."""
+        return self._panel.bars[self._row]["member"].copy()
+
+    @property
+    def universe(self) -> list[str]:
+        return [self.symbols[column] for column in np.flatnonzero(self.members)]
+
+    def column(self, symbol: str) -> int:
+        return self._panel.column(symbol)
+
+    def series(self, name: str) -> np.ndarray:
+        """One of the agent's `series`, as it was known at each bar's close."""
+        return self._padded(self._panel.series[name][self._window].copy())
+
+    def feature(self, name: str) -> np.ndarray:
+        """This bar's row of one of the agent's `features`."""
+        values = self._features[name]
+        return values[self._row] if values.ndim == 1 else values[self._row].copy()
+
+    def largest(self, scores: np.ndarray, count: int) -> list[str]:
+        """The members with the highest scores, best first. A symbol without a score is left out."""
+        ranked = np.flatnonzero(self.members & np.isfinite(scores))
+        best = ranked[np.argsort(-scores[ranked], kind="stable")[:count]]
+        return [self.symbols[column] for column in best.tolist()]
+
+    @property
+    def _window(self) -> slice:
+        return slice(max(self._row + 1 - self._history, 0), self._row + 1)
+
+    def _prices(self, field: str) -> np.ndarray:
+        bars = self._panel.bars[self._window]
+        factors = bars["factor"]
+        return self._padded(bars[field] * (factors / factors[-1]))
+
+    def _padded(self, values: np.ndarray) -> np.ndarray:
+        missing = self._history - len(values)
+        return np.concatenate([np.full((missing, *values.shape[1:]), np.nan), values]) if missing else values

@@ -1,0 +1,100 @@
+"""Run an agent over history, in memory."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pandas as pd
+
+from .agent import Agent
+from .broker.codes import Event, Reason, spoken
+from .broker.terms import Terms
+from .errors import InputError
+from .market.panel import Panel
+from .research.performance import Performance
+from .step import Trader
+
+
+@dataclass(frozen=True)
+class Replay:
+    panel: Panel  # the replayed span, without its warm-up
+    currency: str
+    initial_cash: float
+    performance: Performance
+    positions: dict[str, float]
+    curve: np.ndarray
+    journal: np.ndarray  # ENTRY records, whose rows are the panel's
+
+    @property
+    def equity(self) -> pd.Series:
+        return pd.Series(self.curve, pd.Index(self._times(slice(None)), name="time"), name="equity")
+
+    @property
+    def orders(self) -> pd.DataFrame:
+        """Every fill, cut and refusal."""
+        trades = self.journal[self.journal["event"] == Event.TRADE]
+        words = np.array([spoken(reason) for reason in Reason])
+        return pd.DataFrame(
+            {
+                "time": self._times(trades["row"]),
+                "symbol": np.array(self.panel.symbols)[trades["column"]],
+                **{name: trades[name] for name in ("wanted", "quantity", "price", "fee")},
+                **{name: words[trades[name]] for name in ("reason", "cause")},
+            }
+        )
+
+    @property
+    def fills(self) -> pd.DataFrame:
+        orders = self.orders
+        return orders.loc[orders["quantity"] != 0, ["time", "symbol", "quantity", "price", "fee"]]
+
+    def _times(self, rows: slice | np.ndarray) -> np.ndarray:
+        return self.panel.clock["time"][rows].astype("datetime64[s]")
+
+
+def replay(
+    agent: Agent,
+    panel: Panel,
+    terms: Terms | None = None,
+    first: date | None = None,
+    last: date | None = None,
+) -> Replay:
+    """Step through the sessions from `first` to `last`. Earlier bars serve as warm-up."""
+    rows = panel.rows(first, last)
+    agent.check(panel.market, panel.interval, panel.symbols)
+    warm_up = min(rows.start, max(agent.history - 1, 1))
+    panel = panel[rows.start - warm_up : rows.stop]
+    trader = Trader(agent, panel, terms or Terms())
+    trader.move_to(panel, warm_up)
+    _spot_check_features(trader, panel, warm_up)
+
+    step = trader.step
+    for _ in rows:
+        step()
+
+    broker = trader.settle()
+    journal = broker.take_journal()
+    journal["row"] -= warm_up
+    return Replay(
+        panel[warm_up:],
+        broker.currency.name,
+        broker.initial_cash,
+        Performance.of(broker.accounts[0], broker.initial_cash, panel.market),
+        trader.account.positions,
+        broker.curves[0, warm_up:],
+        journal,
+    )
+
+
+def _spot_check_features(trader: Trader, panel: Panel, first_row: int) -> None:
+    """Features see the whole span, so make sure at a few bars that the trailing window gives the same."""
+    agent, features = trader.agent, trader.market._features
+    for row in np.unique(np.linspace(first_row, len(panel) - 1, 8, dtype=int)) if features else ():
+        trailing = agent.features(panel[max(row + 1 - agent.history, 0) : row + 1])
+        for name, values in features.items():
+            if not np.allclose(values[row], trailing[name][-1], rtol=1e-9, atol=1e-12, equal_nan=True):
+                raise InputError(
+                    f"The feature {name!r} of {type(agent).__name__} on {panel.label(row)} changes when only the "
+                    f"last {agent.history} bars are given, so it reads the future or looks back further. "
+                    "Compute it from earlier rows only, or raise the agent's `history`."
+                )

@@ -1,0 +1,53 @@
+"""An account's figures, from the running totals that the broker keeps. Replay and `status` share them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ..market.venues import VENUES, Market
+
+
+@dataclass(frozen=True)
+class Performance:
+    equity: float
+    cash: float
+    total_return: float
+    annual_return: float  # compounded over trading days
+    sharpe: float  # of daily returns, with no risk-free rate; zero if they do not vary
+    drawdown: float
+    max_drawdown: float
+    turnover: float  # value traded a year, as a multiple of equity
+    fills: int
+    fees: float
+    slippage: float
+    borrow: float
+    taxes: float
+    dividends: float
+
+    @classmethod
+    def of(cls, books: Mapping[str, Any] | Any, initial_cash: float, market: Market) -> Self:
+        """`books` has the fields of the broker's account record."""
+        equity, days_a_year = float(books["equity"]), VENUES[market].days_a_year
+        today = equity / books["day_start_equity"] - 1 if books["day_start_equity"] > 0 else 0.0
+        days = int(books["days"]) + 1
+        mean = (books["return_sum"] + today) / days
+        variance = (books["return_squares"] + today**2 - days * mean**2) / max(days - 1, 1)
+        growth = equity / initial_cash
+        return cls(
+            equity=equity,
+            total_return=growth - 1,
+            annual_return=math.expm1(min(math.log(growth) * days_a_year / days, 700)) if growth > 0 else -1.0,
+            sharpe=float(mean / math.sqrt(variance / days_a_year)) if variance > 1e-24 else 0.0,
+            drawdown=float(1 - equity / books["peak"]),
+            turnover=float(books["turnover"]) * days_a_year / days,
+            fills=int(books["fills"]),
+            **{
+                name: float(books[name])
+                for name in ("cash", "max_drawdown", "fees", "slippage", "borrow", "taxes", "dividends")
+            },
+        )
+
+    @property
+    def costs(self) -> float:
+        return self.fees + self.slippage + self.borrow + self.taxes

@@ -1,0 +1,40 @@
+"""Settings that reject what they do not know, and say how to fix it."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from .errors import InputError, suggest
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+        return given
+
+
+def validated(kind: type[Settings], given: Mapping[str, Any], place: str) -> Settings:
+    """Build settings from what a user typed at `place`."""
+    try:
+        return kind(**given)
+    except ValidationError as error:
+        raise InputError(_explain(error, place)) from None
+
+
+def _explain(error: ValidationError, place: str) -> str:
+    fault = error.errors()[0]
+    key = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))
+    if fault["type"] == "missing":
+        return f"{place}: {key} is missing. Add it."
+    if fault["type"] == "value_error":
+        return f"{place}: {key + ': ' if key else ''}{fault['msg'].removeprefix('Value error, ')}"
+    return f"{place}: {key} = {fault['input']!r}. {fault['msg'].replace('Input', 'It', 1)}."

@@ -1,0 +1,29 @@
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from paperdesk import AccountView, Agent, Decision, MarketView, Wait, Weights
+
+_BETWEEN_REBALANCES = Wait("it is not a rebalancing bar")
+
+
+class Momentum(Agent):
+    """Hold the symbols that gained most, in equal parts."""
+
+    class Params(Agent.Params):
+        window: int = Field(20, ge=1, le=10_000)
+        top: PositiveInt = 10
+        every: PositiveInt = 20  # bars between rebalances
+
+    @property
+    def history(self) -> int:
+        return self.params.window + 1
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision:
+        if account.age < self.state.get("due", 0):
+            return _BETWEEN_REBALANCES
+        close = market.last_close
+        gain = np.round(close[-1] / close[0] - 1, 12)
+        if not (strongest := market.largest(gain, self.params.top)):
+            return Wait(f"it needs {self.history} bars of history")
+        self.state["due"] = account.age + self.params.every
+        return Weights.equal(strongest, "hold the strongest", because={"gain": gain})

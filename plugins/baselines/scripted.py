@@ -1,0 +1,64 @@
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Panel, Wait
+from paperdesk.broker.codes import Request
+from paperdesk.errors import suggest
+from paperdesk.files.symbols import canonical_symbol
+from paperdesk.files.tables import Schema, read_table
+from paperdesk.market.times import DAY, label_text
+from paperdesk.market.venues import Market
+
+_SCRIPT = Schema({"time": "time", "symbol": "text"}, {"quantity": "number", "weight": "number"})
+_DAILY_SCRIPT = Schema({"time": "date", "symbol": "text"}, _SCRIPT.optional)
+_NOTHING = Wait("the script has nothing for this bar")
+
+
+class Scripted(Agent):
+    """Play the user's own signals, each placed at the close of the bar with its label."""
+
+    class Params(Agent.Params):
+        file: Path  # time, symbol, and quantity (a signed order) or weight (a target)
+
+    @property
+    def history(self) -> int:
+        return 1
+
+    def check(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        table = read_table(self.params.file, _DAILY_SCRIPT if interval == DAY else _SCRIPT)
+        if "quantity" not in table and "weight" not in table:
+            raise InputError(f"{self.params.file} has no column for quantity or weight. Add one of them.")
+        table = table.reindex(columns=["time", "symbol", "quantity", "weight"])
+        table["time"] = table["time"].to_numpy("datetime64[s]").view("i8")
+        self._lines = pd.Series(table.index, table["time"])
+        self._requests: dict[int, dict[str, tuple[Request, float]]] = defaultdict(dict)
+        for line, label, typed, quantity, weight in table.itertuples():
+            place, symbol = f"{self.params.file} line {line}", canonical_symbol(typed, market)
+            if symbol not in symbols:
+                raise InputError(f"{place}: the data has no symbol {typed!r}. {suggest(typed, symbols)}")
+            if np.isnan(quantity) == np.isnan(weight):
+                raise InputError(f"{place} needs a quantity or a weight, and not both.")
+            request = (Request.WEIGHT, weight) if np.isnan(quantity) else (Request.ORDER, quantity)
+            earlier = self._requests[label].get(symbol)
+            if earlier and Request.WEIGHT in (earlier[0], request[0]):
+                raise InputError(
+                    f"{place}: {symbol} has another row at this time. Keep one weight for each bar."
+                )
+            self._requests[label][symbol] = (Request.ORDER, earlier[1] + quantity) if earlier else request
+
+    def features(self, panel: Panel) -> dict[str, np.ndarray]:
+        labels = panel.clock["time"]
+        inside = self._lines[(self._lines.index > labels[0]) & (self._lines.index < labels[-1])]
+        for label, line in inside[~inside.index.isin(labels)].head(1).items():
+            raise InputError(
+                f"{self.params.file} line {line}: no bar has the label {label_text(label, panel.interval)}. "
+                f"Use a bar's date or its open in UTC, such as {panel.label(labels.searchsorted(label))}."
+            )
+        return {}
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision:
+        requests = self._requests.get(market.label)
+        return Decision(requests, "the script says so") if requests else _NOTHING

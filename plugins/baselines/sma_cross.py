@@ -1,0 +1,43 @@
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from paperdesk import AccountView, Agent, Decision, MarketView, Panel, Wait, Weights
+from paperdesk.market.rolling import rolling_mean
+
+_NO_CROSS = Wait("the averages have not crossed")
+
+
+class SmaCross(Agent):
+    """Hold each symbol, in an equal part, while its fast average is above its slow one."""
+
+    class Params(Agent.Params):
+        fast: int = Field(10, ge=1)
+        slow: int = Field(30, le=10_000)
+
+        @model_validator(mode="after")
+        def _fast_is_shorter(self) -> Self:
+            if self.fast >= self.slow:
+                raise ValueError(f"fast = {self.fast} must be less than slow = {self.slow}.")
+            return self
+
+    @property
+    def history(self) -> int:
+        return self.params.slow + 1
+
+    def features(self, panel: Panel) -> dict[str, np.ndarray]:
+        close, members = panel.adjusted(), panel.bars["member"]
+        lead = np.round(rolling_mean(close, self.params.fast) / rolling_mean(close, self.params.slow) - 1, 12)
+        part = ((lead > 0) & members) / members.sum(axis=1, keepdims=True).clip(1)
+        crossed = np.diff(part > 0, axis=0, prepend=False)
+        return {"fast over slow": lead, "part": part, "crossed": crossed, "any crossed": crossed.any(axis=1)}
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision:
+        if self.state and not market.feature("any crossed"):
+            return _NO_CROSS
+        parts = market.feature("part")
+        changed = market.feature("crossed") if self.state else parts
+        self.state["started"] = True
+        weights = {market.symbols[column]: float(parts[column]) for column in changed.nonzero()[0].tolist()}
+        return Weights(weights, "follow the averages", keep_others=True) if weights else _NO_CROSS
