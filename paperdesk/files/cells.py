@@ -3,9 +3,10 @@
 import csv
 import io
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 import charset_normalizer
 import numpy as np
@@ -22,6 +23,7 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "gb18030", "cp1252"]
 SEPARATORS = ",;\t| "
 HEADER_WITHIN = 50
+TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # Stands among a text file's columns for whatever a row holds beyond the header's last column.
 SURPLUS = "surplus value"
 
@@ -34,14 +36,16 @@ class Cells:
     frame: pd.DataFrame
     header: list[str]
     separator: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)  # For a column that stands in for another.
 
-    def place(self, line: object) -> str:
-        return f"{self.path} {'line' if self.separator else 'row'} {line}"
+    def column(self, name: str) -> pd.Series:
+        return cast(pd.Series, self.frame[name])
 
     def quote(self, name: str, line: object) -> str:
         """A cell as messages name it: bars.csv line 7: date 'foo'."""
         value = self.frame.at[line, name]
-        return f"{self.place(line)}: {name} {'' if value is pd.NA else str(value)[:60]!r}"
+        place = f"{self.path} {'line' if self.separator else 'row'} {line}"
+        return f"{place}: {self.labels.get(name, name)} {'' if value is pd.NA else str(value)[:60]!r}"
 
 
 def read_cells(path: Path, wanted: Collection[str]) -> Cells:
@@ -59,9 +63,11 @@ def read_cells(path: Path, wanted: Collection[str]) -> Cells:
 
 
 def _read_parquet(path: Path, wanted: Collection[str]) -> Cells:
-    header = pq.read_schema(path).names
+    schema = pq.read_schema(path)
+    header = schema.names
     headings = {name: header[at] for name, at in find_columns(header, wanted, str(path)).items()}
-    repetitive = [headings["symbol"]] if "symbol" in headings else None
+    # As a dictionary, text costs one string per symbol rather than one per row.
+    repetitive = [column.name for column in schema if column.type in TEXT_TYPES]
     with pq.ParquetFile(path, read_dictionary=repetitive) as file:
         table = file.read(list(headings.values()))
     columns = {name: pd.arrays.ArrowExtensionArray(table[heading]) for name, heading in headings.items()}
@@ -72,16 +78,17 @@ def _read_text(path: Path, wanted: Collection[str]) -> Cells:
     text = str(charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1).best() or "\0")
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as CSV, or as Parquet named *.parquet.")
-    lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
-    top = list(islice(lines, HEADER_WITHIN))
+    lines = io.BytesIO(text.replace("\r\n", "\n").replace("\r", "\n").encode())
+    del text  # A big file is held as few times as possible.
+    top = [line.decode() for line in islice(lines, HEADER_WITHIN)]
     if not "".join(top).strip():
         raise InputError(f"{path} is empty. Save it again, with a header and rows.")
     header_line, separator, header = _find_header(top, wanted)
     positions = find_columns(header, wanted, f"{path} line {header_line}") | {SURPLUS: len(header)}
     # A header of our own, one column wider, catches rows that a stray separator has shifted.
     wider = separator.join(map(str, range(len(header) + 1))) + "\n"
-    body = "".join([wider, *top[header_line:], lines.read()]).encode()
-    del text, lines
+    body = "".join([wider, *top[header_line:]]).encode() + lines.read()
+    lines.close()
     try:
         rows = pd.read_csv(
             io.BytesIO(body),

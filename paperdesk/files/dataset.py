@@ -74,7 +74,7 @@ def read_dataset(
     frames = [file.bars.assign(symbol=file.bars["symbol"].cat.set_categories(chosen)) for file in files]
     return Dataset(
         bars=pd.concat(frames, ignore_index=True),
-        times=np.unique(np.concatenate([file.times for file in files])),
+        times=np.sort(pd.unique(np.concatenate([file.times for file in files]))),
         members=members,
         skipped=tuple(row for file in files for row in file.skipped),
         **{name: _read_side_table(table, name, market) for name, table in table_paths.items()},

@@ -16,12 +16,12 @@ from .values import arrow_of, as_text, distinct
 
 NO_TIME = np.datetime64("NaT", "s")
 NO_OFFSET = np.timedelta64("NaT", "s")
-DAY_AND_CLOCK = r"(?i)^(?P<day>.*?)(?:[ T_,]+(?P<clock>\d\d?:\d\d.*|\d\d? ?[AP]M|\d{6}Z?)|[ ]?(?:Z|UTC))?$"
+DAY_AND_CLOCK = r"(?i)^(?P<day>.*?)(?:(?:T|[ _,]+)(?P<clock>\d\d?:\d\d.*|\d\d? ?[AP]M|\d{6}Z?)| ?(?:Z|UTC))?$"
 CLOCK = re.compile(
     r"(?P<hour>\d\d?)(?::?(?P<minute>[0-5]\d)(?::?(?P<second>[0-5]\d)(?:[.,]\d+)?)?)?\s*(?P<half>[AP]M)?\s*"
     r"(?P<zone>(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?)"
 )
-COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(?:([0-2]\d)([0-5]\d)([0-5]\d)?(?:000)?|\.0)$"
+COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(?:([0-2]\d)([0-5]\d)([0-5]\d)?(?:000)?|\.0+)$"
 SPREADSHEET_EPOCH = 25_569  # The number of 1970-01-01 in a spreadsheet.
 
 
@@ -43,12 +43,14 @@ class Moments:
 
 
 def read_moments(cells: Cells, name: str) -> Moments:
-    codes, values = distinct(cells.frame[name])
+    codes, values = distinct(cells.column(name))
     stored = arrow_of(values).type
     if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
         written, offsets = _stored_moments(values)
     else:
-        written, offsets = _parse_moments(as_text(values), cells, name, codes)
+        # Arrow would write a large float with an exponent, like an epoch that a spreadsheet has rounded.
+        text = values.map("{:f}".format, "ignore").astype("str") if pa.types.is_floating(stored) else values
+        written, offsets = _parse_moments(as_text(text).fillna(""), cells, name, codes)
     return Moments(codes, written, offsets)
 
 

@@ -1,6 +1,5 @@
 """One price file as bars, dropping the rows that cannot be placed in time."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from .cells import SURPLUS, Cells
 from .moments import Moments, read_moments
 from .symbols import canonical_symbol
 from .tables import FIXES, SURPLUS_FIX, Kind, Schema, open_table, read_columns, shifted_rows
-from .values import distinct, is_blank, read_text
+from .values import decimal_mark, distinct, is_blank, read_text
 
 BARS = Schema(
     required={"time": "time", "open": "number", "high": "number", "low": "number", "close": "number"},
@@ -43,7 +42,7 @@ class PriceFile:
     skipped: list[str]
 
 
-def read_prices(path: Path, market: str, chosen: Collection[str] | None) -> PriceFile:
+def read_prices(path: Path, market: str, chosen: set[str] | None) -> PriceFile:
     cells = open_table(path, BARS)
     symbols = _read_symbols(cells, market)
     moments = read_moments(cells, "time")
@@ -55,7 +54,7 @@ def read_prices(path: Path, market: str, chosen: Collection[str] | None) -> Pric
 
     kept = usable if chosen is None else usable & symbols.categories.isin(chosen)[symbols.codes]
     rows = slice(None) if kept.all() else kept
-    bars = _read_values(replace(cells, frame=cells.frame.loc[rows]))
+    bars = _read_values(replace(cells, frame=cells.frame.loc[rows]), decimal_mark(cells, BARS.numbers))
     bars.insert(0, "symbol", symbols[rows])
     bars.insert(1, "time", times[moments.codes[rows]])
     if "symbol" not in cells.frame:
@@ -66,7 +65,7 @@ def read_prices(path: Path, market: str, chosen: Collection[str] | None) -> Pric
 
 def _read_symbols(cells: Cells, market: str) -> pd.Categorical:
     if "symbol" in cells.frame:
-        codes, spellings = distinct(cells.frame["symbol"])
+        codes, spellings = distinct(cells.column("symbol"))
         names = list(read_text(spellings))
     else:
         codes, names = np.zeros(len(cells.frame), np.int8), [cells.path.stem]
@@ -86,17 +85,17 @@ def _usable_rows(cells: Cells, symbols: pd.Categorical, moments: Moments) -> tup
         _refuse_if_most(cells, name, lines, fix)
         skipped = {line: cells.quote(name, line) for line in lines} | skipped
     usable = ~np.logical_or.reduce([faulty for _, faulty, _ in faults])
-    return usable, [skipped[line].removeprefix(f"{cells.path.parent}/") for line in sorted(skipped)]
+    return usable, [skipped[line].replace(str(cells.path), cells.path.name, 1) for line in sorted(skipped)]
 
 
-def _read_values(cells: Cells) -> pd.DataFrame:
+def _read_values(cells: Cells, mark: str) -> pd.DataFrame:
     kinds: dict[str, Kind] = {
         name: kind for name, kind in BARS.kinds.items() if name in cells.frame and kind in ("number", "flag")
     }
-    bars = read_columns(cells, kinds)
+    bars = read_columns(cells, kinds, mark)
     for name, kind in kinds.items():
-        if (missing := bars[name].isna()).mean() > 0.5:
-            written = cells.frame[name].loc[missing]
+        if 2 * (missing := np.isnan(bars[name].to_numpy())).sum() > len(bars):
+            written = cells.column(name).loc[missing]
             _refuse_if_most(cells, name, written.index[~is_blank(written)], FIXES[kind])
     return bars
 
@@ -111,7 +110,7 @@ def _refuse_several_symbols(path: Path, bars: pd.DataFrame) -> None:
     """An unrecognised symbol column would otherwise blend many stocks into one."""
     if bars["time"].is_unique:
         return
-    closes_at_each_time = bars.groupby("time")["close"].nunique()
+    closes_at_each_time = np.asarray(bars.groupby("time")["close"].nunique())
     if len(closes_at_each_time) > 1 and (closes_at_each_time > 1).mean() > 0.5:
         raise InputError(
             f"{path} has several closes for most of its times, and no symbol column. "

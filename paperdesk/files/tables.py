@@ -36,6 +36,10 @@ class Schema:
     def kinds(self) -> dict[str, Kind]:
         return self.required | self.optional
 
+    @property
+    def numbers(self) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind == "number"]
+
 
 def read_table(path: Path, schema: Schema) -> pd.DataFrame:
     """The schema's columns, indexed by line number (row number for Parquet). Any bad value is an error."""
@@ -43,9 +47,9 @@ def read_table(path: Path, schema: Schema) -> pd.DataFrame:
     if (shifted := shifted_rows(cells)).any():
         raise InputError(f"{cells.quote(SURPLUS, cells.frame.index[shifted][0])} {SURPLUS_FIX}")
     kinds: dict[str, Kind] = {name: kind for name, kind in schema.kinds.items() if name in cells.frame}
-    table = read_columns(cells, kinds)
+    table = read_columns(cells, kinds, decimal_mark(cells, schema.numbers))
     for name, kind in kinds.items():
-        missing = cells.frame[name].loc[table[name] == "" if kind == "text" else table[name].isna()]
+        missing = cells.column(name).loc[table[name] == "" if kind == "text" else table[name].isna()]
         if name in schema.optional or kind in ("number", "flag"):
             missing = missing.loc[~is_blank(missing)]
         if len(missing):
@@ -58,23 +62,18 @@ def open_table(path: Path, schema: Schema) -> Cells:
     timing = schema.kinds.keys() & {"date", "time"}
     cells = read_cells(path, [*schema.kinds, *({"date", "time"} - timing if timing else [])])
     if len(timing) == 1:
-        cells = replace(cells, frame=_merge_timing(cells.frame, *timing))
+        cells = _merge_timing(cells, *timing)
     if absent := [name for name in schema.required if name not in cells.frame]:
-        raise missing_columns(cells.path, absent, cells.header)
+        names = ", ".join("date or time" if name == "time" else name for name in absent)
+        raise InputError(
+            f"{path} has no column for {names}; its header reads: {listing(h[:30] for h in cells.header)}. "
+            "Add or rename columns, so that one header line names them all."
+        )
     return cells
 
 
-def missing_columns(path: Path, absent: list[str], header: list[str]) -> InputError:
-    names = ", ".join("date or time" if name == "time" else name for name in absent)
-    return InputError(
-        f"{path} has no column for {names}; its header reads: {listing(name[:30] for name in header)}. "
-        "Add or rename columns, so that one header line names them all."
-    )
-
-
-def read_columns(cells: Cells, kinds: dict[str, Kind]) -> pd.DataFrame:
+def read_columns(cells: Cells, kinds: dict[str, Kind], mark: str) -> pd.DataFrame:
     """Typed columns, with NaN or NaT for whatever is blank or unreadable."""
-    mark = decimal_mark(cells, [name for name, kind in kinds.items() if kind == "number"])
     columns = {name: _read_column(cells, name, kind, mark) for name, kind in kinds.items()}
     return pd.DataFrame(columns, index=cells.frame.index, copy=False)
 
@@ -83,36 +82,37 @@ def shifted_rows(cells: Cells) -> np.ndarray:
     """Rows with more values than the header has names, so that none of them can be trusted."""
     if SURPLUS not in cells.frame:
         return np.zeros(len(cells.frame), bool)
-    return cells.frame[SURPLUS].ne("").to_numpy()
+    return cells.column(SURPLUS).ne("").to_numpy()
 
 
 def _read_column(cells: Cells, name: str, kind: Kind, mark: str) -> np.ndarray | pd.Series:
     match kind:
         case "text":
-            return read_text(cells.frame[name])
+            return read_text(cells.column(name))
         case "number":
-            return read_numbers(cells.frame[name], mark)
+            return read_numbers(cells.column(name), mark)
         case "flag":
-            return read_flags(cells.frame[name])
+            return read_flags(cells.column(name))
         case "date" | "time":
             moments = read_moments(cells, name)
             return (moments.dates if kind == "date" else moments.utc)[moments.codes]
 
 
-def _merge_timing(frame: pd.DataFrame, wanted: str) -> pd.DataFrame:
+def _merge_timing(cells: Cells, wanted: str) -> Cells:
     """Lets `date` and `time` stand in for each other, and joins a date to a time of day."""
+    frame, other = cells.frame, "date" if wanted == "time" else "time"
     if wanted not in frame:
-        return frame.rename(columns={"date": wanted, "time": wanted})
+        return replace(cells, frame=frame.rename(columns={other: wanted}), labels={wanted: other})
     if wanted == "date" or "date" not in frame:
-        return frame
-    clock = as_text(frame["time"])
+        return cells
+    clock = as_text(cells.column("time"))
     if clock.str.fullmatch(r"(?i)\d{0,6}|\d\d?(?::\d\d.*| ?[ap]m)").mean() <= 0.5:
-        return frame  # The time column holds whole moments.
+        return cells  # The time column holds whole moments.
     # Spreadsheets turn 093000 into 93000, and 0930 into 930.
     padded = clock.str.zfill(6 if clock.str.fullmatch(r"\d{5,6}").any() else 4)
     spelled = padded.str.replace(r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3", regex=True).str.rstrip(":")
-    day = as_text(frame["date"])
+    day = as_text(cells.column("date"))
     joined = (
         day.str.replace(r"[ T]\d\d?:.*", "", regex=True) + " " + spelled.where(clock.str.isdigit(), clock)
     )
-    return frame.assign(time=joined.where(clock != "", day))
+    return replace(cells, frame=frame.assign(time=joined.where(clock != "", day)))

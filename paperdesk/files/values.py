@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import is_numeric_dtype
 
 from paperdesk.errors import InputError
 
@@ -15,9 +16,9 @@ BLANKS = ["", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "nat", "null"
 FLAGS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y", "是"], 1.0) | dict.fromkeys(
     ["0", "0.0", "0,0", "false", "f", "no", "n", "否"], 0.0
 )
-CURRENCY = r"(?i)US\$|[$€£¥￥元]|USDT?|CNY|RMB|EUR"
+CURRENCY = r"(?i)US\$|[$€£¥元]|USDT?|CNY|RMB|EUR"
 # Spaces and apostrophes never mark decimals, so they can go before the decimal mark is known.
-PLAIN_GROUPING = "[ \u00a0\u202f\u2009'’](\\d{3})"
+PLAIN_GROUPING = r"[ '’](\d{3})"
 EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
 
@@ -42,6 +43,10 @@ def is_blank(column: pd.Series) -> np.ndarray:
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """Each row's position among the column's distinct values, and those, so each is read only once."""
+    if column.empty:
+        return np.zeros(0, np.int32), as_text(column)
+    if pa.types.is_nested(arrow_of(column).type):
+        column = as_text(column)
     encoded = arrow_of(column).dictionary_encode(null_encoding="encode").combine_chunks()
     values = pa.concat_arrays([encoded.dictionary, pa.nulls(1, encoded.dictionary.type)])
     codes = encoded.indices.cast(pa.int32()).fill_null(len(values) - 1).to_numpy()
@@ -75,8 +80,8 @@ def read_numbers(column: pd.Series, mark: str) -> np.ndarray:
 
 def decimal_mark(cells: Cells, names: Iterable[str]) -> str:
     """Whether the file's decimals follow "." or ",", going by the numbers that can be read only one way."""
-    texts = {name: cells.frame[name] for name in names if _holds_text(cells.frame[name])}
-    texts = {name: as_text(column) for name, column in texts.items()}
+    columns = {name: cells.column(name) for name in names if name in cells.frame}
+    texts = {name: as_text(column) for name, column in columns.items() if not is_numeric_dtype(column)}
     has_commas = any(text.str.contains(",", regex=False).any() for text in texts.values())
     if not has_commas and cells.separator != ";":
         return "."
@@ -97,16 +102,13 @@ def decimal_mark(cells: Cells, names: Iterable[str]) -> str:
     return "."
 
 
-def _holds_text(column: pd.Series) -> bool:
-    return not pd.api.types.is_numeric_dtype(column.dtype)
-
-
 def _parse_numbers(text: pd.Series, mark: str) -> np.ndarray:
     if mark == ".":
         with suppress(pa.ArrowInvalid):  # Most files are clean, and this is ten times quicker.
             return _floats(text.where(text != ""))
-    percent = text.str.endswith("%")
-    bare = _bare(text).str.removesuffix("%").str.rstrip()
+    bare = _bare(text)
+    percent = bare.str.endswith("%")
+    bare = bare.str.removesuffix("%").str.rstrip()
     readable = bare.where(bare.str.fullmatch(_number(mark)))
     plain = readable.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
     # Shifting the exponent keeps 0.7% exactly 0.007, which dividing would not.
@@ -119,6 +121,8 @@ def _floats(text: pd.Series) -> np.ndarray:
 
 def _bare(text: pd.Series) -> pd.Series:
     """Without currency signs and grouping spaces, and with a plain minus for (5) and −5."""
+    if not text.str.isascii().all():
+        text = text.str.normalize("NFKC")  # Full-width digits and the many kinds of space.
     text = text.str.replace(CURRENCY, "", regex=True).str.replace(PLAIN_GROUPING, r"\1", regex=True)
     return text.str.strip().str.replace(r"^\( *(.*?) *\)$|^[-−–] *(.*)$|^(.*\d)-$", r"-\1\2\3", regex=True)
 
