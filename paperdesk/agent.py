@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import model_validator
 
 from .broker.terms import Risk
-from .errors import suggest
+from .errors import InputError, suggest
+from .market.times import interval_name
 from .strict import Strict
 
 if TYPE_CHECKING:
@@ -60,8 +61,8 @@ class Agent:
         """Limits for the broker to enforce, beside the account's own."""
         return Risk()
 
-    def check(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
-        """Raise InputError if the agent cannot trade these."""
+    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        """Called once before the first bar. Raise InputError if the agent cannot trade these."""
 
     def features(self, panel: Panel) -> Mapping[str, np.ndarray]:
         """Arrays with a row for each bar, computed for a whole span at once to make replay fast.
@@ -85,6 +86,14 @@ class LearningAgent(Agent):
     def __init__(self, params: Any, model: Model) -> None:
         super().__init__(params)
         self.model = model
+
+    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        manifest = self.model.manifest
+        if (manifest.market, manifest.interval) != (market, interval_name(interval)):
+            raise InputError(
+                f"The model was trained on {manifest.interval} {manifest.market} bars, not on "
+                f"{interval_name(interval)} {market} ones. Train a model on these."
+            )
 
     @classmethod
     def training_series(cls, params: Any) -> tuple[str, ...]:

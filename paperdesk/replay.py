@@ -61,7 +61,7 @@ def replay(
 ) -> Replay:
     """Step through the sessions from `first` to `last`. Earlier bars serve as warm-up."""
     rows = panel.rows(first, last)
-    agent.check(panel.market, panel.interval, panel.symbols)
+    agent.prepare(panel.market, panel.interval, panel.symbols)
     warm_up = min(rows.start, max(agent.history - 1, 1))
     panel = panel[rows.start - warm_up : rows.stop]
     trader = Trader(agent, panel, terms or Terms())

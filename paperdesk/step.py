@@ -23,7 +23,7 @@ class Trader:
 
     def __init__(self, agent: Agent, panel: Panel, terms: Terms) -> None:
         self.agent = agent
-        self.broker = Broker(panel, terms.model_copy(update={"risk": terms.risk & agent.risk}))
+        self.broker = Broker(panel, terms.with_risk(agent.risk))
         self.account = AccountView(self)
         self.market = MarketView(panel, agent.history, {})
         self._unsettled = 0

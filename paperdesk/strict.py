@@ -1,7 +1,8 @@
 """Settings that reject what they do not know, and say how to fix it."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -20,6 +21,11 @@ class Strict(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
         return given
+
+    def relative_to(self, folder: Path) -> Self:
+        """The same settings, with each path read from `folder`."""
+        paths = {name: folder / value.expanduser() for name, value in self if isinstance(value, Path)}
+        return self.model_copy(update=paths)
 
 
 def validated(kind: type[Settings], given: Mapping[str, Any], place: str) -> Settings:

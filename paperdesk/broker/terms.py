@@ -43,6 +43,9 @@ class Terms(Strict):
     rates: dict[str, _Table] = Field(default_factory=dict)
     risk: Risk = Field(default_factory=Risk)
 
+    def with_risk(self, risk: Risk) -> "Terms":
+        return self.model_copy(update={"risk": self.risk & risk})
+
     def dated_rates(self, market: Market) -> dict[str, Dated]:
         """The market's tables, with the user's own taking over from their first date."""
         tables = {name: table if self.costs == "market" else {} for name, table in COSTS[market].items()}

@@ -19,7 +19,7 @@ class DistancePairs(Agent):
     def history(self) -> int:
         return self.params.formation + self.params.trading
 
-    def check(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         require_shorts(market, "ggr")
         if len(symbols) < 2:
             raise InputError(f"ggr trades pairs, but has only {symbols[0]}. Give it two symbols or more.")

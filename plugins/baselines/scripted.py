@@ -27,7 +27,7 @@ class Scripted(Agent):
     def history(self) -> int:
         return 1
 
-    def check(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         table = read_table(self.params.file, _DAILY_SCRIPT if interval == DAY else _SCRIPT)
         if "quantity" not in table and "weight" not in table:
             raise InputError(f"{self.params.file} has no column for quantity or weight. Add one of them.")

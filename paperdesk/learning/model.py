@@ -1,0 +1,83 @@
+"""A model is a folder: safetensors weights and a JSON manifest. Loading one runs no code."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import date
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.numpy
+
+from ..atomic import write_atomically
+from ..errors import InputError
+from ..market.venues import Market
+from ..strict import Strict, validated
+
+FORMAT = 1
+MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
+
+
+class Manifest(Strict):
+    format: int = FORMAT
+    agent: str
+    params: dict[str, Any]
+    features: list[str]
+    market: Market
+    interval: str
+    fingerprint: str  # of the bars and series that training could see
+    first: date
+    last: date
+    validate_from: date | None
+    seeds: list[int]
+    steps: int
+    metrics: dict[str, list[float]]  # a value for each seed
+    facts: dict[str, Any]  # whatever else the agent learned
+
+
+@dataclass(frozen=True)
+class Model:
+    manifest: Manifest
+    tensors: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def digest(self) -> str:
+        return sha256(self.manifest.model_dump_json().encode() + self._weights).hexdigest()[:12]
+
+    @property
+    def _weights(self) -> bytes:
+        return safetensors.numpy.save(
+            {name: np.ascontiguousarray(array) for name, array in self.tensors.items()}
+        )
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        weights = self._weights
+        manifest = self.manifest.model_dump(mode="json") | {"weights_sha256": sha256(weights).hexdigest()}
+        write_atomically(folder / WEIGHTS, weights)
+        write_atomically(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        fix = "Give a folder that `paperdesk train --out` wrote, or train again."
+        try:
+            fields, weights = json.loads((folder / MANIFEST).read_bytes()), (folder / WEIGHTS).read_bytes()
+        except OSError as error:
+            raise InputError(f"{error.filename} cannot be read ({error.strerror}). {fix}") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{folder / MANIFEST} is damaged ({error}). {fix}") from None
+        if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
+            raise InputError(f"{folder / MANIFEST} is not a model's manifest. {fix}")
+        if fields["format"] > FORMAT:
+            raise InputError(
+                f"{folder} has model format {fields['format']}, and this release reads up to {FORMAT}. "
+                "Upgrade paperdesk."
+            )
+        try:
+            if fields.pop("weights_sha256", None) != sha256(weights).hexdigest():
+                raise ValueError("it does not match the manifest's checksum")
+            tensors = safetensors.numpy.load(weights)
+        except (ValueError, KeyError, safetensors.SafetensorError) as error:
+            raise InputError(f"{folder / WEIGHTS} is damaged ({error}). {fix}") from None
+        return cls(validated(Manifest, fields, str(folder / MANIFEST)), tensors)

@@ -1,0 +1,76 @@
+"""Networks for several seeds at once. Every input and parameter has the seed as its first dimension."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError
+
+
+class StackedLinear(nn.Module):
+    """One linear layer for each seed, in one batched product. Each starts as it would alone."""
+
+    def __init__(self, inputs: int, outputs: int, generators: Sequence[torch.Generator]) -> None:
+        super().__init__()
+        draws = torch.stack(
+            [torch.rand(inputs + 1, outputs, generator=generator) for generator in generators]
+        )
+        start = (2 * draws - 1) / inputs**0.5
+        self.weight, self.bias = nn.Parameter(start[:, 1:].clone()), nn.Parameter(start[:, :1].clone())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, inputs, self.weight)
+
+
+class Perceptron(nn.Module):
+    def __init__(self, widths: Sequence[int], generators: Sequence[torch.Generator]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(StackedLinear(*sizes, generators) for sizes in pairwise(widths))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        for layer in self.layers:
+            inputs = layer.forward(inputs).relu_()
+        return inputs
+
+
+class QNetwork(nn.Module):
+    """Any body that gives `width` features, under a plain or a dueling head."""
+
+    def __init__(
+        self, body: nn.Module, width: int, actions: int, dueling: bool, generators: Sequence[torch.Generator]
+    ) -> None:
+        super().__init__()
+        self.body, self.actions, self.dueling = body, actions, dueling
+        self.head = StackedLinear(width, actions + dueling, generators)
+
+    def forward(self, states: Tensor) -> Tensor:
+        outputs = self.head.forward(self.body.forward(states))
+        if not self.dueling:
+            return outputs
+        value, advantages = outputs.split([1, self.actions], dim=-1)
+        return value + advantages - advantages.mean(-1, keepdim=True)
+
+
+def generators_for(seeds: Sequence[int]) -> list[torch.Generator]:
+    return [torch.Generator().manual_seed(seed) for seed in seeds]
+
+
+def flatten(network: nn.Module) -> Tensor:
+    """Move the parameters into one seeds × size tensor, so that one operation updates or copies them all."""
+    parameters = list(network.parameters())
+    flat = torch.cat([parameter.detach().flatten(1) for parameter in parameters], dim=1)
+    parts = flat.split([parameter[0].numel() for parameter in parameters], dim=1)
+    for parameter, part in zip(parameters, parts, strict=True):
+        parameter.data = part.view(parameter.shape)
+    return flat
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=name).cpu().to(name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(f"--device {name}: torch finds no such device here. Use auto or cpu.") from None

@@ -1,0 +1,80 @@
+"""What a learning agent is given to train with."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from ..broker.terms import Terms
+from ..errors import InputError
+from ..market.panel import Panel
+from ..market.times import day_date, day_number, interval_name
+from .model import Manifest, Model
+
+Progress = Callable[[int, int, str], None]  # steps done, the most there will be, and a remark
+
+
+@dataclass(frozen=True)
+class Training:
+    agent: str
+    panel: Panel  # ends with the span, so later data cannot matter
+    first_row: int  # earlier rows are warm-up
+    validate_from: date | None = None
+    terms: Terms = field(default_factory=Terms)
+    seeds: Sequence[int] = (0,)
+    device: str = "auto"
+    deadline: float = math.inf  # on time.monotonic()
+    folder: Path | None = None  # for the checkpoint and the training curves
+    progress: Progress = lambda done, most, remark: None
+
+    def split(self, validation_share: float) -> tuple[range, range]:
+        """The rows to learn from, and the later ones to validate on. They part between two sessions."""
+        days, end = self.panel.clock["day"], len(self.panel)
+        if self.validate_from:
+            border = int(days.searchsorted(day_number(self.validate_from)))
+            if not self.first_row < border < end:
+                raise InputError(
+                    f"--validate-from {self.validate_from} lies outside the span. Choose a date after "
+                    f"{self._date(self.first_row)} and up to {self._date(-1)}."
+                )
+        else:
+            border = end - int((end - self.first_row) * validation_share)
+            border = int(days.searchsorted(days[border])) if border < end else end
+        return range(self.first_row, border), range(border, end)
+
+    def identity(self, params: BaseModel) -> dict[str, Any]:
+        """What must be the same for a checkpoint to be resumed. More steps may be asked for."""
+        return {
+            "agent": self.agent,
+            "data": self.panel.fingerprint(),
+            "span": [self.first_row, str(self.validate_from)],
+            "terms": self.terms.model_dump(mode="json"),
+            "seeds": list(self.seeds),
+            "params": params.model_dump(mode="json", exclude={"rounds", "steps"}),
+        }
+
+    def model(
+        self, params: BaseModel, validation: range, tensors: dict[str, np.ndarray], **learned: Any
+    ) -> Model:
+        """`learned` gives the manifest's `features`, `steps`, `metrics` and `facts`."""
+        manifest = Manifest(
+            agent=self.agent,
+            params=params.model_dump(mode="json"),
+            market=self.panel.market,
+            interval=interval_name(self.panel.interval),
+            fingerprint=self.panel.fingerprint(),
+            first=self._date(self.first_row),
+            last=self._date(-1),
+            validate_from=self._date(validation.start) if validation else None,
+            seeds=list(self.seeds),
+            **learned,
+        )
+        return Model(manifest, tensors)
+
+    def _date(self, row: int) -> date:
+        return day_date(self.panel.clock["day"][row])

@@ -1,0 +1,137 @@
+"""Huang (2021): a DQN opens, holds and closes a cointegrated pair, with no fixed thresholds."""
+
+import numpy as np
+
+from paperdesk import (
+    AccountView,
+    Decision,
+    InputError,
+    LearningAgent,
+    MarketView,
+    Panel,
+    Positions,
+    Risk,
+    Wait,
+)
+from paperdesk.broker.codes import Request, spoken
+from paperdesk.learning.model import Model
+from paperdesk.learning.policy import Policy
+from paperdesk.learning.training import Training
+from paperdesk.market.venues import Market, require_shorts
+
+from .environment import rewards_of
+from .network import build_network
+from .params import PairsParams
+from .rules import RISK, Action, Override, Rules, act, observe
+from .spread import Pair, history_of, input_names, track
+
+
+class Pairs(LearningAgent):
+    Params = PairsParams
+    params: PairsParams
+
+    @classmethod
+    def training_series(cls, params: PairsParams) -> tuple[str, ...]:
+        return params.macro
+
+    @classmethod
+    def train(cls, params: PairsParams, training: Training) -> Model:
+        from .train import train_pairs  # statsmodels is slow to import, and trading does without it
+
+        return train_pairs(params, training)
+
+    @property
+    def history(self) -> int:
+        return history_of(self.params)
+
+    @property
+    def series(self) -> tuple[str, ...]:
+        return self.params.macro
+
+    @property
+    def risk(self) -> Risk:
+        return RISK
+
+    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        require_shorts(market, "pairs")
+        super().prepare(market, interval, symbols)
+        self._pair = self._pair_among(symbols)
+        self._rules, self._inputs = Rules.of(self.params), input_names(self.params)
+        if self._pair:
+            network = build_network(self.params, self.model.manifest.seeds)
+            self._policy = Policy(network, self.model, self.params.seed)
+
+    def features(self, panel: Panel) -> dict[str, np.ndarray]:
+        return {"_track": track(self._pair, panel, self.params)} if self._pair else {}
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision:
+        pair = self._pair
+        legs = [pair.a, pair.b] if pair else []
+        if strays := [symbol for symbol in account.positions if symbol not in legs]:
+            return Positions(dict.fromkeys(strays, 0), "close what this model does not cover")
+        if pair is None:
+            return Wait("no pair passed selection, so it stays flat")
+        now, columns = market.feature("_track")[None], [market.column(symbol) for symbol in legs]
+        if np.isnan(now).any():
+            return Wait(f"it needs {self.history} unbroken bars of prices and series")
+
+        held, equity = account.quantities[None, columns], np.array([account.equity])
+        state = observe(self._rules, now, held, equity, account.initial_cash)[0]
+        if self.params.learn_daily:
+            self._learn(state, equity)
+        q_values = self._policy.q_values(state)
+        action = Action(q_values.argmax())
+
+        cooling = np.array([self.state.get("cooling", 0)])
+        requests, amounts = np.zeros((1, 2), np.int8), np.zeros((1, 2))
+        books = held, account.entry_prices[None, columns], equity, cooling
+        override = act(
+            self._rules, np.array([action]), now, np.array([pair.hedge]), *books, requests, amounts
+        )
+        self.state["cooling"] = int(cooling[0])
+        if self.params.learn_daily:
+            self.state["last"] = {"state": state.tolist(), "action": int(action), "equity": account.equity}
+
+        because = {
+            "inputs": dict(zip(self._inputs, state.tolist(), strict=True)),
+            "Q-values": dict(zip(map(str.lower, Action.__members__), q_values.tolist(), strict=True)),
+        }
+        note = f"{spoken(action)} {pair}"
+        if override != Override.NONE:
+            note = f"stop {pair} ({spoken(override)}), where the network chose {spoken(action)}"
+        if not requests.any() or not (amounts.any() or held.any()):
+            return Wait(f"{note}, which leaves the position as it is", because)
+        wanted = zip(legs, map(Request, requests[0]), amounts[0].tolist(), strict=True)
+        return Decision(
+            {symbol: (request, amount) for symbol, request, amount in wanted}, note, because, together=True
+        )
+
+    def _learn(self, state: np.ndarray, equity: np.ndarray) -> None:
+        """From the last bar's action and what has come of it."""
+        transition = None
+        if last := self.state.get("last"):
+            unit = np.array(self.model.manifest.facts["reward_unit"])
+            reward = rewards_of(self.params, np.array([last["equity"]]), equity, unit)[0]
+            transition = {
+                "states": last["state"],
+                "actions": last["action"],
+                "rewards": reward,
+                "following": state,
+            }
+        self._policy.learn(self.params, self.state, transition, len(state))
+
+    def _pair_among(self, symbols: tuple[str, ...]) -> Pair | None:
+        """The model's own pair, or else the only two symbols on offer."""
+        facts = self.model.manifest.facts
+        if not facts["pair"]:
+            return None
+        pair = Pair(**facts["pair"])
+        if {pair.a, pair.b} <= set(symbols):
+            return pair
+        if len(symbols) == 2 and set(symbols) <= set(facts["symbols"]):
+            legs = [facts["symbols"].index(symbol) for symbol in symbols]
+            return Pair.fitted(symbols[0], symbols[1], self.model.tensors["covariance"][np.ix_(legs, legs)])
+        raise InputError(
+            f"The model trades {pair}, which is not among the symbols. Add {pair.a} and {pair.b}, "
+            "or train a model on these symbols."
+        )

@@ -1,0 +1,72 @@
+"""The pairs agent's settings."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from paperdesk import LearningAgent
+from paperdesk.learning.settings import DQNSettings
+
+
+class PairsParams(LearningAgent.Params, DQNSettings):
+    # Choosing the pair.
+    selection: Literal["strict", "paper"] = "strict"
+    min_correlation: float = Field(0.8, ge=-1, le=1)
+    max_p: float = Field(0.05, gt=0, le=1)
+    validation_share: float = Field(0.2, ge=0, lt=1)
+    pool: int = Field(8, ge=1, le=64)  # how many of the best pairs the network learns from
+    mirror: bool = True  # also learn from each pair with its legs swapped
+
+    # What the network sees.
+    inputs: Literal["spread", "paper"] = "spread"
+    windows: tuple[Annotated[int, Field(ge=3, le=5_000)], ...] = Field((20, 60, 200), min_length=1)
+    macro: tuple[str, ...] = ()
+    see_position: bool = True
+
+    # How it trades.
+    sizing: Literal["hedge", "shares"] = "hedge"
+    gross: float = Field(1.0, gt=0, le=2)  # both legs' value over equity, with `hedge`
+    shares: PositiveInt = 100  # of each leg for each action, with `shares`
+    stop_loss: PositiveFloat | None = 0.05  # the open loss, over equity, at which both legs close
+    cool_off: NonNegativeInt = 10  # bars without a new trade after a stop-loss or a break
+    break_at: PositiveFloat | None = (
+        4.0  # training deviations from the spread's mean at which the pair is broken
+    )
+    learn_daily: bool = False
+
+    # How it learns.
+    hidden: tuple[Annotated[int, Field(ge=1, le=1_024)], ...] = Field((16, 16), min_length=1, max_length=8)
+    accounts: int = Field(16, ge=1, le=1_024)  # for each seed
+    episode: PositiveInt | None = 250  # bars; without it, each round is one pass over the training span
+    double: bool = True
+    dueling: bool = True
+    batch: int = Field(128, ge=1, le=8_192)
+    epsilon: float = Field(0.3, ge=0, le=1)
+
+    free: ClassVar[tuple[str, ...]] = ("seed", "learn_daily", "gross", "stop_loss", "cool_off", "break_at")
+    presets: ClassVar[Any] = {
+        "paper": {
+            "selection": "paper",
+            "min_correlation": 0.95,
+            "validation_share": 0.0,
+            "pool": 1,
+            "mirror": False,
+            "inputs": "paper",
+            "windows": (200,),
+            "macro": ("SP500", "VIX", "US_FED_FUNDS"),
+            "see_position": False,
+            "sizing": "shares",
+            "stop_loss": None,
+            "break_at": None,
+            "accounts": 1,
+            "episode": None,
+            "double": False,
+            "dueling": False,
+            "optimiser": "sgd",
+            "learning_rate": 0.01,
+            "batch": 32,
+            "memory": 2_000,
+            "epsilon": 0.1,
+            "rounds": 10,
+        }
+    }

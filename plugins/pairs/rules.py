@@ -1,0 +1,124 @@
+"""From books to the network's state, and from its action to requests. Training and trading share these."""
+
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+import numpy as np
+from numba import njit
+
+from paperdesk import Risk
+from paperdesk.broker.codes import Request
+
+from .params import PairsParams
+from .spread import PRICE_A, PRICE_B, STRETCH
+
+RISK = Risk(gross_exposure=2)
+
+
+class Action(IntEnum):
+    BUY = 0  # buy A and sell B
+    SELL = 1
+    HOLD = 2
+    STOP = 3  # close both legs
+
+
+class Override(IntEnum):
+    """Why the network's action was replaced by a stop."""
+
+    NONE = 0
+    STOP_LOSS = 1
+    BROKEN_PAIR = 2
+    COOLING_OFF = 3
+    LONE_LEG = 4
+
+
+class Rules(NamedTuple):
+    """The parameters that the compiled functions need."""
+
+    shares: float  # zero to size by the hedge ratio
+    gross: float
+    stop_loss: float
+    break_at: float
+    cool_off: int
+    see_value: bool
+    see_position: bool
+
+    @classmethod
+    def of(cls, params: PairsParams) -> Self:
+        return cls(
+            float(params.shares if params.sizing == "shares" else 0),
+            params.gross,
+            params.stop_loss or np.inf,
+            params.break_at or np.inf,
+            params.cool_off,
+            params.inputs == "paper",
+            params.see_position,
+        )
+
+
+@njit(cache=True)
+def observe(
+    rules: Rules, tracks: np.ndarray, held: np.ndarray, equity: np.ndarray, capital: float
+) -> np.ndarray:
+    """Each account's state, from its row of its pair's track and its books."""
+    inputs = tracks.shape[1] + PRICE_A
+    states = np.empty((len(tracks), inputs + rules.see_value + rules.see_position))
+    for n in range(len(tracks)):
+        for k in range(inputs):
+            states[n, k] = tracks[n, k]
+        if rules.see_value:
+            states[n, inputs] = equity[n] / capital
+        if rules.see_position:
+            states[n, -1] = held[n, 0] * tracks[n, PRICE_A] / capital if rules.shares else np.sign(held[n, 0])
+    return states
+
+
+@njit(cache=True)
+def act(
+    rules: Rules,
+    actions: np.ndarray,
+    tracks: np.ndarray,
+    hedges: np.ndarray,
+    held: np.ndarray,
+    entries: np.ndarray,
+    equity: np.ndarray,
+    cooling: np.ndarray,
+    requests: np.ndarray,
+    amounts: np.ndarray,
+) -> Override:
+    """Write each account's requests for both legs, and count down `cooling`. Returns the last one's override."""
+    override = Override.NONE
+    for n, action in enumerate(actions):
+        a, b, price_a, price_b = held[n, 0], held[n, 1], tracks[n, PRICE_A], tracks[n, PRICE_B]
+        profit = a * (price_a - entries[n, 0]) + b * (price_b - entries[n, 1])
+        override = Override.NONE
+        if abs(tracks[n, STRETCH]) > rules.break_at:
+            override, cooling[n] = Override.BROKEN_PAIR, rules.cool_off
+        elif (a or b) and profit <= -rules.stop_loss * equity[n]:
+            override, cooling[n] = Override.STOP_LOSS, rules.cool_off
+        elif cooling[n]:
+            override, cooling[n] = Override.COOLING_OFF, cooling[n] - 1
+        elif (a or b) and a * b >= 0:
+            override = Override.LONE_LEG
+
+        side = 1 if action == Action.BUY else -1 if action == Action.SELL else 0
+        # Adjustments scale holdings, so the last step back to flat may be a few shares over `shares`.
+        last_step = side * a < 0 and (not rules.shares or abs(a) < 1.5 * rules.shares)
+        if override != Override.NONE or action == Action.STOP or last_step:
+            request, size_a, size_b = Request.POSITION, 0.0, 0.0
+        elif side and rules.shares:
+            request, size_a, size_b = Request.ORDER, rules.shares, rules.shares
+        elif side and not a:
+            value = rules.gross * max(equity[n], 0.0) / (1 + hedges[n])
+            request, size_a, size_b = (
+                Request.ORDER,
+                np.floor(value / price_a),
+                np.floor(value * hedges[n] / price_b),
+            )
+            if not (size_a and size_b):
+                continue
+        else:
+            continue
+        requests[n, 0], amounts[n, 0] = request, side * size_a
+        requests[n, 1], amounts[n, 1] = request, -side * size_b
+    return override
