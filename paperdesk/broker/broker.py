@@ -63,7 +63,10 @@ class Broker:
         self.positions[which] = self._flat[self.positions["column"][which] if columns is None else columns]
 
     def move_to(self, panel: Panel, row: int) -> None:
-        """Go on in a panel of the same symbols, where `row` is every account's next bar."""
+        """Go on in a panel of the same symbols, where `row` is every account's next bar.
+
+        An account that holds something reads its last closes from the row before, so keep that row.
+        """
         self.panel = panel
         self.accounts["row"] = row - 1
         if 0 < self.curves.shape[1] < len(panel):
@@ -73,11 +76,10 @@ class Broker:
         """Take every account through its next bars: actions, fills at the open, marks, risk limits."""
         panel, accounts = self.panel, self.accounts
         while True:
-            steps = accounts["steps"][0]
             arrays = accounts, self.positions, self.lots, self._journals, self.curves
-            if engine.advance(panel.bars, panel.clock, self._eras, *arrays, count):
+            count = engine.advance(panel.bars, panel.clock, self._eras, *arrays, count)
+            if not count:
                 return
-            count -= int(accounts["steps"][0] - steps)
             self._journals = np.concatenate([self._journals, self._journals], axis=1, dtype=ENTRY)
 
     def place(
@@ -89,6 +91,10 @@ class Broker:
     ) -> None:
         """Queue (slot, request, amount) for the next open, each replacing what stood for its symbol."""
         positions, books = self.positions[account], self.accounts[account]
+        if books["together"] and not together:
+            # Legs that still wait stay tied, or one of them could fill alone.
+            requests = list(requests)
+            together = bool(np.delete(positions["request"], [slot for slot, _, _ in requests]).any())
         books["together"], books["unlevered"] = together, unlevered
         for slot, request, amount in requests:
             position = positions[slot]
@@ -99,6 +105,7 @@ class Broker:
         positions = self.positions[account]
         positions["request"] = (positions["quantity"] != 0) * Request.WEIGHT
         positions["amount"] = positions["refused"] = 0
+        self.accounts["together"][account] = False
 
     def halt(self, reason: Reason, account: int = 0) -> None:
         """Close every position from the next open on, and refuse the agent until `resume`."""

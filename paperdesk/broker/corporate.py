@@ -1,27 +1,28 @@
 """What dividends, splits, mergers and delistings do to a position."""
 
-import numpy as np
-
 from .codes import Event, Request
 from .dividend_tax import add_lot, sell_lots
-from .money import half_up, plus, post, post_borrow_fee, tidy, whole_steps
-from .records import CN, CRYPTO, Book, Record, compiled
+from .money import carried_price, half_up, move, plus, post, post_borrow_fee, tidy, whole_steps
+from .records import CN, CRYPTO, Book, Record, Records, compiled
 
 
 @compiled
-def apply_actions(book: Book, slot: int, row: np.ndarray, before: np.ndarray, rates: Record) -> None:
-    account, position = book.account, book.positions[slot]
+def apply_actions(book: Book, slot: int, row: Records, before: Records) -> None:
+    position = book.positions[slot]
     bar = row[position.column]
-    price = (before[position.column].mark - bar.dividend) / bar.split
+    _collect_dividend(book, position)  # first, or a new dividend would put off one that is due
     if bar.dividend and position.quantity:
         _earn_dividend(book, slot, bar)
     if bar.split != 1:
-        _split(book, slot, bar, price)
-    if position.receivable and account.day >= position.pay_day:
+        _split(book, slot, bar, carried_price(position.column, row, before))
+    _collect_dividend(book, position)
+
+
+@compiled
+def _collect_dividend(book: Book, position: Record) -> None:
+    if position.receivable and book.account.day >= position.pay_day:
         post(book, position, Event.DIVIDEND, 0.0, 0.0, position.receivable)
         position.receivable, position.pay_day = 0.0, 0
-    if position.quantity and account.day >= position.delisted:
-        _delist(book, slot, before, price, rates)
 
 
 @compiled
@@ -41,17 +42,19 @@ def _earn_dividend(book: Book, slot: int, bar: Record) -> None:
 def _split(book: Book, slot: int, bar: Record, price: float) -> None:
     account, position = book.account, book.positions[slot]
     if position.request in (Request.ORDER, Request.POSITION):
-        position.amount = _shares(account, position.amount * bar.split)
+        # A request for less than a share is kept, to be refused along with its other legs.
+        scaled = position.amount * bar.split
+        position.amount = _shares(account, scaled) or scaled
     held = position.quantity
     if not held:
         return
-    position.quantity = _shares(account, held * bar.split)
+    due = tidy(held * bar.split)
+    position.quantity = _shares(account, due)
     position.entry = position.entry / bar.split if position.quantity else 0.0
     # The fraction of a listed A-share bonus is lost; any other is paid in cash.
-    fraction = 0.0 if account.market == CN and not bar.implied else held * bar.split - position.quantity
-    post(
-        book, position, Event.SPLIT, position.quantity - held, price, half_up(fraction * price, account.scale)
-    )
+    fraction = 0.0 if account.market == CN and not bar.implied else tidy(due - position.quantity)
+    cash = half_up(fraction * price, account.scale)
+    post(book, position, Event.SPLIT, tidy(position.quantity - held), price, cash)
     position.lots = position.lots if position.quantity else 0
     for index in range(position.lots):
         book.lots[slot, index].quantity *= position.quantity / held
@@ -63,30 +66,36 @@ def _shares(account: Record, quantity: float) -> float:
 
 
 @compiled
-def _delist(book: Book, slot: int, before: np.ndarray, price: float, rates: Record) -> None:
+def delist(book: Book, slot: int, row: Records, before: Records, rates: Record) -> None:
+    """Convert a position or pay it out. A waiting request stays, to be refused along with its other legs."""
     account, position = book.account, book.positions[slot]
-    held, entry = position.quantity, position.entry
-    position.quantity, position.entry, position.request, position.amount = 0.0, 0.0, Request.NONE, 0.0
+    held, price = position.quantity, carried_price(position.column, row, before)
     sell_lots(book, slot, abs(held), rates)
     post_borrow_fee(book, position)
-    for heir_slot, heir in enumerate(book.positions):
-        if heir.column == position.successor and account.day < heir.delisted and before[heir.column].mark > 0:
-            due = held * position.merge_ratio
-            shares, heir_price = _shares(account, due), before[heir.column].mark
-            post(
-                book,
-                position,
-                Event.MERGER,
-                -held,
-                price,
-                half_up((due - shares) * heir_price, account.scale),
-            )
-            post(book, heir, Event.MERGER, shares, heir_price, 0.0)
-            cost = heir.quantity * heir.entry + shares * entry / position.merge_ratio
-            heir.quantity = tidy(heir.quantity + shares)
-            heir.entry = abs(cost / heir.quantity) if heir.quantity else 0.0
-            if shares:
-                add_lot(book, heir_slot, shares)
-            return
-    price *= 1 - account.haircut if held > 0 else 1.0
-    post(book, position, Event.DELISTING, -held, price, half_up(held * price, account.scale))
+    heir_slot = _heir_slot(book, position, before)
+    if heir_slot >= 0:
+        _merge(book, position, heir_slot, price, carried_price(position.successor, row, before))
+    else:
+        price *= 1 - account.haircut if held > 0 else 1.0
+        post(book, position, Event.DELISTING, -held, price, half_up(held * price, account.scale))
+    position.quantity, position.entry = 0.0, 0.0
+
+
+@compiled
+def _heir_slot(book: Book, position: Record, before: Records) -> int:
+    for slot, heir in enumerate(book.positions):
+        if heir.column == position.successor and book.account.day < heir.delisted:
+            return slot if before[heir.column].mark > 0 else -1
+    return -1
+
+
+@compiled
+def _merge(book: Book, position: Record, heir_slot: int, price: float, heir_price: float) -> None:
+    account, heir = book.account, book.positions[heir_slot]
+    due = tidy(position.quantity * position.merge_ratio)
+    shares = _shares(account, due)
+    cash = half_up(tidy(due - shares) * heir_price, account.scale)
+    post(book, position, Event.MERGER, -position.quantity, price, cash)
+    post(book, heir, Event.MERGER, shares, heir_price, 0.0)
+    if move(heir, shares, position.entry / position.merge_ratio):
+        add_lot(book, heir_slot, shares)

@@ -9,28 +9,33 @@ from numba import njit
 
 from ..market import bars as bar_layout
 from ..market.bars import MONTH
-from .corporate import apply_actions
+from .corporate import apply_actions, delist
 from .fills import fill_requests
 from .money import post_borrow_fee
-from .records import MOST_ENTRIES_A_POSITION, Book, Record, compiled
+from .records import MOST_ENTRIES_A_POSITION, NO_COUNTS, Book, Record, Records, compiled
 from .risk import mark_and_check
 
 
 @compiled
-def _step(book: Book, bars: np.ndarray, now: Record, rates: Record) -> None:
+def _step(book: Book, bars: Records, now: Record, rates: Record) -> None:
     account = book.account
     row, before = bars[account.row], bars[max(account.row - 1, 0)]
     if account.steps and now.day != account.day:
         _pass_night(book, before, now, rates)
     account.day, account.date = now.day, now.date
 
-    waiting = False
+    waiting = leaving = False
     for slot, position in enumerate(book.positions):
         if position.quantity or position.request or position.receivable:
             bar = row[position.column]
-            if bar.dividend or bar.split != 1 or position.receivable or now.day >= position.delisted:
-                apply_actions(book, slot, row, before, rates)
+            if bar.dividend or bar.split != 1 or position.receivable:
+                apply_actions(book, slot, row, before)
+            leaving |= position.quantity != 0 and now.day >= position.delisted
         waiting |= position.request != 0 or position.forced != 0
+    if leaving:  # after all actions, so that an heir's own never apply to the shares that a merger brings
+        for slot, position in enumerate(book.positions):
+            if position.quantity and now.day >= position.delisted:
+                delist(book, slot, row, before, rates)
     if waiting:
         fill_requests(book, row, before, rates)
     mark_and_check(book, row, rates)
@@ -38,7 +43,7 @@ def _step(book: Book, bars: np.ndarray, now: Record, rates: Record) -> None:
 
 
 @compiled
-def _pass_night(book: Book, before: np.ndarray, now: Record, rates: Record) -> None:
+def _pass_night(book: Book, before: Records, now: Record, rates: Record) -> None:
     account = book.account
     if account.steps > 1:  # the opening bar alone is no day of trading
         gain = account.equity / account.day_start_equity - 1 if account.day_start_equity > 0 else 0.0
@@ -51,12 +56,12 @@ def _pass_night(book: Book, before: np.ndarray, now: Record, rates: Record) -> N
         if position.quantity < 0:
             value = -position.quantity * before[position.column].mark
             position.accrued_borrow += value * rates.borrow * (now.day - account.day) / 360
-            if now.date // MONTH != account.date // MONTH:
-                post_borrow_fee(book, position)
+        if position.accrued_borrow and now.date // MONTH != account.date // MONTH:
+            post_borrow_fee(book, position)
 
 
 @compiled
-def _rates_on(eras: np.ndarray, day: int) -> Record:
+def _rates_on(eras: Records, day: int) -> Record:
     first, past = 0, len(eras)
     while past - first > 1:
         middle = (first + past) // 2
@@ -64,26 +69,26 @@ def _rates_on(eras: np.ndarray, day: int) -> Record:
     return eras[first]
 
 
-def _compile(sources: str) -> Callable[..., bool]:
-    @njit(cache=True, _nrt=False)
+def _compile(sources: str) -> Callable[..., int]:
+    @njit(cache=True, **NO_COUNTS)
     def advance(
-        bars: np.ndarray,
-        clock: np.ndarray,
-        eras: np.ndarray,
-        accounts: np.ndarray,
+        bars: Records,
+        clock: Records,
+        eras: Records,
+        accounts: Records,
         positions: np.ndarray,
         lots: np.ndarray,
         journals: np.ndarray,
         curves: np.ndarray,
         count: int,
-    ) -> bool:
-        """Take every account through `count` more bars, or stop early, returning False, at a full journal."""
+    ) -> int:
+        """Take every account through `count` more bars, or until a journal is full. Return the rest."""
         _ = sources
         room = journals.shape[1] - MOST_ENTRIES_A_POSITION * positions.shape[1]
-        for _step_number in range(count):
+        for done in range(count):
             for index in range(len(accounts) if journals.shape[1] else 0):
                 if accounts[index].entries > room:
-                    return False
+                    return count - done
             for index, account in enumerate(accounts):
                 if account.row + 1 < len(bars):
                     account.row += 1
@@ -92,7 +97,7 @@ def _compile(sources: str) -> Callable[..., bool]:
                     _step(book, bars, now, _rates_on(eras, now.day))
                     if curves.shape[1]:
                         curves[index, account.row] = account.equity
-        return True
+        return 0
 
     return advance
 

@@ -4,13 +4,13 @@ import numpy as np
 
 from .codes import Reason, Request
 from .dividend_tax import add_lot, dividend_tax, sell_lots
-from .money import fees, fill_price, plus, post_borrow_fee, post_trade, proceeds, tidy
+from .money import carried_price, fees, fill_price, move, plus, post_borrow_fee, post_trade, proceeds, tidy
 from .permits import in_lots, permit, weekday_number
-from .records import CRYPTO, US, Book, Record, compiled
+from .records import CRYPTO, US, Book, Record, Records, compiled
 
 
 @compiled
-def fill_requests(book: Book, row: np.ndarray, before: np.ndarray, rates: Record) -> None:
+def fill_requests(book: Book, row: Records, before: Records, rates: Record) -> None:
     """Plan every trade, sales and covers first, and then make them."""
     account, positions = book.account, book.positions
     equity, gross = account.cash, 0.0
@@ -34,22 +34,24 @@ def fill_requests(book: Book, row: np.ndarray, before: np.ndarray, rates: Record
 
 
 @compiled
-def _open_value(position: Record, row: np.ndarray, before: np.ndarray) -> float:
+def _open_value(position: Record, row: Records, before: Records) -> float:
     """The open, or the last close if there is none. This bar's close is still to come."""
     bar = row[position.column]
     if bar.open > 0 and not bar.volume <= 0:
         return bar.open
-    return (before[position.column].mark - bar.dividend) / bar.split
+    return carried_price(position.column, row, before)
 
 
 @compiled
 def _want(book: Book, position: Record, price: float, rates: Record, equity: float) -> bool:
-    """Set `wanted`. Return True if the agent was refused, as it is while the broker is closing or has halted."""
+    """Set `wanted`. Return True if the agent was refused, because the broker is closing or has halted."""
     account, refused = book.account, False
     position.planned = 0.0
     position.wanted = _requested(account, position, price, rates, equity) if position.request else 0.0
     if position.forced or account.halted:
-        if position.wanted:
+        # To ask for the closing that is under way is no conflict, and must not strand the other legs.
+        closes = position.forced != 0 and abs(position.quantity + position.wanted) < min(position.step, 1.0)
+        if position.wanted and not closes:
             position.cut, refused = position.forced or account.halted, True
             post_trade(book, position, 0.0, 0.0, 0.0)
         position.request, position.wanted = Request.NONE, -position.quantity if position.forced else 0.0
@@ -62,7 +64,7 @@ def _want(book: Book, position: Record, price: float, rates: Record, equity: flo
 def _requested(account: Record, position: Record, price: float, rates: Record, equity: float) -> float:
     held = position.quantity
     if position.request == Request.ORDER:
-        return position.amount
+        return tidy(position.amount)
     if position.request == Request.POSITION:
         return tidy(position.amount - held)
     if not price > 0:
@@ -77,7 +79,7 @@ def _requested(account: Record, position: Record, price: float, rates: Record, e
 
 
 @compiled
-def _plan(book: Book, row: np.ndarray, rates: Record, equity: float, gross: float) -> None:
+def _plan(book: Book, row: Records, rates: Record, equity: float, gross: float) -> None:
     account, cash = book.account, book.account.cash
     share = _share_of_all_legs(book, row) if account.together else 1.0
     for reducing in (True, False):
@@ -99,7 +101,7 @@ def _plan(book: Book, row: np.ndarray, rates: Record, equity: float, gross: floa
 
 
 @compiled
-def _share_of_all_legs(book: Book, row: np.ndarray) -> float:
+def _share_of_all_legs(book: Book, row: Records) -> float:
     """The volume cap shrinks every leg alike, so that a large pair trades in slices."""
     share = 1.0
     for position in book.positions:
@@ -110,7 +112,7 @@ def _share_of_all_legs(book: Book, row: np.ndarray) -> float:
 
 
 @compiled
-def _hold_legs_together(positions: np.ndarray, refused: bool) -> None:
+def _hold_legs_together(positions: Records, refused: bool) -> None:
     """If one leg cannot fill, none does. If that leg's request lapses, the others lapse with it."""
     failed = lapses = refused
     for position in positions:
@@ -141,7 +143,7 @@ def _settle(book: Book, slot: int, bar: Record, rates: Record, equity: float) ->
 
 @compiled
 def _lapses(position: Record) -> bool:
-    """An order lives for one bar. A target ends when it is as near as lots, the market or a risk limit allow."""
+    """An order lives for one bar. A target ends as near as lots, the market or a risk limit allow."""
     reached = position.cut in (Reason.NONE, Reason.LOT_SIZE, Reason.MIN_NOTIONAL)
     barred = position.cut in (Reason.NO_SHORTING, Reason.DELISTED, Reason.POSITION_CAP, Reason.GROSS_EXPOSURE)
     return position.request == Request.ORDER or reached or barred
@@ -166,18 +168,13 @@ def _trade(book: Book, slot: int, bar: Record, rates: Record, equity: float) -> 
     account.turnover += abs(quantity) * price / equity if equity > 0 else 0.0
 
     received = tidy(quantity * (1 - rates.taker)) if account.market == CRYPTO and quantity > 0 else quantity
-    closed = min(abs(held), abs(received)) if held * quantity < 0 else 0.0
-    opened = abs(received) - closed
-    position.quantity = tidy(held + received)
-    if closed:
-        sell_lots(book, slot, closed, rates)
+    opened = move(position, received, price)
+    if held * quantity < 0:
+        sell_lots(book, slot, abs(quantity) - opened, rates)
         post_borrow_fee(book, position)
         if account.market == US and position.fresh:
             account.day_trade_3, account.day_trade_2 = account.day_trade_2, account.day_trade_1
             account.day_trade_1, position.fresh = weekday_number(account.day), 0.0
     if opened:
         add_lot(book, slot, opened)
-        position.entry += (price - position.entry) * opened / abs(position.quantity)
         position.fresh += opened
-    if not position.quantity:
-        position.entry = 0.0

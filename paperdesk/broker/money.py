@@ -6,15 +6,20 @@ Amounts are floats that always hold a whole number of the currency's smallest un
 import numpy as np
 
 from .codes import Event, Reason
-from .records import CRYPTO, Book, Record, compiled
+from .records import CRYPTO, Book, Record, Records, compiled
 
 # A decimal tie such as 0.105 can arrive a few bits short.
 _HAIR = 4e-15
+# At eight decimals a hair of a large amount is whole units, which would be money from nowhere.
+_THICKEST_HAIR = 1e-3
 
 
 @compiled
 def half_up(amount: float, scale: float) -> float:
-    return np.copysign(np.floor(abs(amount) * scale * (1 + _HAIR) + 0.5), amount) / scale + 0.0
+    units = abs(amount) * scale
+    whole = np.floor(units)
+    whole += units - whole >= 0.5 - min(units * _HAIR, _THICKEST_HAIR)
+    return np.copysign(whole, amount) / scale + 0.0
 
 
 @compiled
@@ -36,8 +41,15 @@ def tidy(quantity: float) -> float:
 
 @compiled
 def whole_steps(quantity: float, step: float) -> float:
-    """Rounded toward zero."""
-    return tidy(np.trunc(tidy(quantity) / step * (1 + _HAIR)) * step)
+    """Rounded toward zero. A hair of billions of coins is several steps, and must not be sold short."""
+    size = tidy(abs(quantity))
+    return np.copysign(min(tidy(np.trunc(size / step * (1 + _HAIR)) * step), size), quantity) + 0.0
+
+
+@compiled
+def carried_price(column: int, row: Records, before: Records) -> float:
+    """The last close, after this bar's corporate actions."""
+    return (before[column].mark - row[column].dividend) / row[column].split
 
 
 @compiled
@@ -63,6 +75,19 @@ def proceeds(account: Record, quantity: float, price: float, fee: float) -> floa
     """What a fill adds to cash. A crypto purchase pays its fee in the coin instead."""
     in_kind = account.market == CRYPTO and quantity > 0
     return plus(half_up(-quantity * price, account.scale), 0.0 if in_kind else -fee, account.scale)
+
+
+@compiled
+def move(position: Record, quantity: float, price: float) -> float:
+    """Change a position and its average cost. Return how much of the change opens or adds."""
+    held = position.quantity
+    position.quantity = tidy(held + quantity)
+    opened = abs(quantity) if held * quantity >= 0 else max(abs(quantity) - abs(held), 0.0)
+    if not position.quantity:
+        position.entry = 0.0
+    elif opened:
+        position.entry += (price - position.entry) * opened / abs(position.quantity)
+    return opened
 
 
 @compiled

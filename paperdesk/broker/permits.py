@@ -40,7 +40,8 @@ def permit(
     if account.market == US:
         if wanted < 0 and (bar.fell or bar.open <= bar.reference * SHORT_SALE_TRIGGER):
             _limit(position, closing, Reason.SHORT_RESTRICTION)
-        if equity < rates.day_trading_equity and weekday_number(account.day) - account.day_trade_3 < 5:
+        frequent = weekday_number(account.day) - account.day_trade_3 < 5
+        if frequent and max(equity, 0.0) < rates.day_trading_equity:
             _limit(position, closing, Reason.DAY_TRADING)
     kept = (abs(held) - closing) * bar.open
     _limit(position, closing + _room(account.position_cap, equity, kept) / price, Reason.POSITION_CAP)

@@ -1,6 +1,7 @@
 """The arrays that the compiled broker works on."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numba import njit
@@ -8,9 +9,18 @@ from numba import njit
 from .rates import RATE_NAMES
 
 # Nothing in the broker allocates, so it needs no reference counts, which would cost more than the work.
-compiled = njit(_nrt=False, error_model="numpy")
+NO_COUNTS: dict[str, Any] = {"_nrt": False}
+compiled = njit(error_model="numpy", **NO_COUNTS)
 
 Record = Any  # one element of a structured array, with its fields as attributes
+
+
+class Records(Protocol):
+    """A structured array as compiled code sees it."""
+
+    def __getitem__(self, index: Any, /) -> Record: ...
+    def __iter__(self) -> Iterator[Record]: ...
+    def __len__(self) -> int: ...
 
 
 def _record(*groups: dict[str, str]) -> np.dtype:
@@ -115,6 +125,6 @@ class Book(NamedTuple):
     """One account's share of the arrays."""
 
     account: Record
-    positions: np.ndarray
-    lots: np.ndarray
-    journal: np.ndarray
+    positions: Records
+    lots: Records
+    journal: Records

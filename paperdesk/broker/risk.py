@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from .codes import Event, Reason, Request
+from .codes import Event, Reason
 from .money import half_up, post
-from .records import US, Book, Record, compiled
+from .permits import in_lots
+from .records import US, Book, Record, Records, compiled
 
 _HAIR = 1e-12  # a limit that is met exactly is breached
 
 
 @compiled
-def mark_and_check(book: Book, row: np.ndarray, rates: Record) -> None:
+def mark_and_check(book: Book, row: Records, rates: Record) -> None:
     account = book.account
     equity, maintenance = account.cash, 0.0
     for position in book.positions:
@@ -21,9 +22,9 @@ def mark_and_check(book: Book, row: np.ndarray, rates: Record) -> None:
             maintenance += _maintenance(position.quantity, price, rates)
             gain = (price / position.entry - 1) * np.sign(position.quantity) if position.entry > 0 else 0.0
             if gain <= _HAIR - account.stop_loss:
-                _force(position, price, Reason.STOP_LOSS)
+                _force(account, position, price, Reason.STOP_LOSS)
             elif gain >= account.take_profit - _HAIR:
-                _force(position, price, Reason.TAKE_PROFIT)
+                _force(account, position, price, Reason.TAKE_PROFIT)
 
     equity = account.equity = half_up(equity, account.scale)
     account.peak, account.halt_peak = max(account.peak, equity), max(account.halt_peak, equity)
@@ -34,7 +35,7 @@ def mark_and_check(book: Book, row: np.ndarray, rates: Record) -> None:
     called = account.market == US and equity < maintenance
     if account.halted or called:
         for position in book.positions:
-            _force(position, row[position.column].mark, account.halted or Reason.MARGIN_CALL.value)
+            _force(account, position, row[position.column].mark, account.halted or Reason.MARGIN_CALL.value)
 
 
 @compiled
@@ -46,9 +47,11 @@ def _maintenance(quantity: float, price: float, rates: Record) -> float:
 
 
 @compiled
-def _force(position: Record, price: float, reason: int) -> None:
-    """Close at the next open. Dust is left alone: it cannot be sold, and would block the symbol for good."""
-    size = abs(position.quantity)
-    if not position.forced and size >= min(position.step, 1.0) and size * price >= position.min_notional:
+def _force(account: Record, position: Record, price: float, reason: int) -> None:
+    """Close at the next open. A waiting request stays, to be refused then along with its other legs."""
+    if position.forced or not position.quantity:
+        return
+    # Dust is left alone: it cannot be sold, and would block the symbol for good.
+    size = in_lots(account, position, -position.quantity)
+    if size and size * price >= position.min_notional:
         position.forced, position.refused = reason, Reason.NONE
-        position.request, position.amount = Request.NONE, 0.0
