@@ -49,3 +49,15 @@ def hire(
                 f"Train again to change it; without that you can set {listing(kind.Params.free)}."
             )
     return kind(params, model)
+
+
+def learner_of(
+    name: str, given: Mapping[str, Any], folder: Path = Path(), place: str = "--set"
+) -> tuple[str, type[LearningAgent], Any]:
+    """What training needs: the agent's name for the manifest, its class and its parameters."""
+    kind = agent_class(name, folder)
+    if not issubclass(kind, LearningAgent):
+        raise InputError(
+            f"{name} learns nothing, so there is nothing to train. Use `paperdesk replay {name}`."
+        )
+    return short_name(name), kind, validated(kind.Params, given, place).relative_to(folder)

@@ -1,5 +1,6 @@
 """Run an agent over history, in memory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 
@@ -66,7 +67,7 @@ def replay(
     panel = panel[rows.start - warm_up : rows.stop]
     trader = Trader(agent, panel, terms or Terms())
     trader.move_to(panel, warm_up)
-    _spot_check_features(trader, panel, warm_up)
+    _spot_check(agent, trader.study(), panel, warm_up)
 
     step = trader.step
     for _ in rows:
@@ -86,9 +87,8 @@ def replay(
     )
 
 
-def _spot_check_features(trader: Trader, panel: Panel, first_row: int) -> None:
+def _spot_check(agent: Agent, features: Mapping[str, np.ndarray], panel: Panel, first_row: int) -> None:
     """Features see the whole span, so make sure at a few bars that the trailing window gives the same."""
-    agent, features = trader.agent, trader.market._features
     for row in np.unique(np.linspace(first_row, len(panel) - 1, 8, dtype=int)) if features else ():
         trailing = agent.features(panel[max(row + 1 - agent.history, 0) : row + 1])
         for name, values in features.items():

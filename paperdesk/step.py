@@ -1,5 +1,7 @@
 """The one step that replay and the daemon both take."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from .agent import Agent
@@ -25,18 +27,27 @@ class Trader:
         self.agent = agent
         self.broker = Broker(panel, terms.with_risk(agent.risk))
         self.account = AccountView(self)
-        self.market = MarketView(panel, agent.history, {})
+        self._history = agent.history
+        self.market = MarketView(panel, self._history, {})
         self._unsettled = 0
 
     def move_to(self, panel: Panel, row: int) -> None:
         """Go on in a panel of the same symbols, where `row` is the next bar."""
-        self.settle()
-        self.broker.move_to(panel, row)
-        self.market = MarketView(panel, self.agent.history, self.agent.features(panel), row - 1)
+        self.settle().move_to(panel, row)
+        self.market = MarketView(panel, self._history, {}, row - 1)
 
-    def step(self) -> Decision | None:
+    def study(self) -> Mapping[str, np.ndarray]:
+        """Let the agent compute its features for this panel."""
+        self.market._features = self.agent.features(self.broker.panel)
+        return self.market._features
+
+    def skip(self) -> None:
+        """A step in which the agent is not asked."""
         self.market._row += 1
         self._unsettled += 1
+
+    def step(self) -> Decision | None:
+        self.skip()
         decision = self.agent.decide(self.market, self.account)
         if decision is not None and (decision.requests or decision.closes_others):
             self._queue(decision)

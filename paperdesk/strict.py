@@ -17,7 +17,8 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, Mapping) else ():
+        closed = isinstance(given, Mapping) and cls.model_config.get("extra") == "forbid"
+        for key in given if closed else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
         return given

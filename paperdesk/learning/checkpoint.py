@@ -11,6 +11,7 @@ from ..atomic import write_atomically
 from ..errors import InputError
 
 CHECKPOINT = "checkpoint.safetensors"
+OTHER_FOLDER = "Choose another --out, or pass --overwrite to start again."
 
 
 def save_checkpoint(folder: Path, identity: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -21,7 +22,7 @@ def save_checkpoint(folder: Path, identity: dict[str, Any], arrays: dict[str, np
 
 def load_checkpoint(folder: Path, identity: dict[str, Any]) -> dict[str, np.ndarray] | None:
     """The folder's checkpoint, if it has one. One from another training is refused, not overwritten."""
-    path, fix = folder / CHECKPOINT, "Choose another --out, or pass --overwrite to start again."
+    path = folder / CHECKPOINT
     if not path.exists():
         return None
     try:
@@ -29,7 +30,7 @@ def load_checkpoint(folder: Path, identity: dict[str, Any]) -> dict[str, np.ndar
             theirs = json.loads(file.metadata()["identity"])
         arrays = safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({error}). {fix}") from None
+        raise InputError(f"{path} is damaged ({error}). {OTHER_FOLDER}") from None
     if differences := [name for name, value in identity.items() if theirs.get(name) != value]:
-        raise InputError(f"{folder} holds a training with other {' and '.join(differences)}. {fix}")
+        raise InputError(f"{folder} holds a training with other {' and '.join(differences)}. {OTHER_FOLDER}")
     return arrays

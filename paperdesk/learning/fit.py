@@ -62,7 +62,7 @@ def fit(
         torch.set_num_threads(1)  # threads cost a small network more than they give
     standing = _Standing(learner.weights.numpy(force=True))
     identity = training.identity(settings) if training.folder else {}
-    if training.folder and (arrays := load_checkpoint(training.folder, identity)):
+    if training.folder and training.resumes and (arrays := load_checkpoint(training.folder, identity)):
         learner.restore(arrays)
         standing.restore(arrays)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -14,7 +14,13 @@ from ..broker.terms import Terms
 from ..errors import InputError
 from ..market.panel import Panel
 from ..market.times import day_date, day_number, interval_name
-from .model import Manifest, Model
+from .checkpoint import OTHER_FOLDER, load_checkpoint, save_checkpoint
+from .model import MANIFEST, Manifest, Model
+
+if TYPE_CHECKING:
+    from ..agent import LearningAgent
+
+DEFAULT_SEEDS = 5
 
 Progress = Callable[[int, int, str], None]  # steps done, the most there will be, and a remark
 
@@ -31,6 +37,7 @@ class Training:
     deadline: float = math.inf  # on time.monotonic()
     folder: Path | None = None  # for the checkpoint and the training curves
     progress: Progress = lambda done, most, remark: None
+    resumes: bool = True  # from a checkpoint in `folder`; otherwise what is there is replaced
 
     def split(self, validation_share: float) -> tuple[range, range]:
         """The rows to learn from, and the later ones to validate on. They part between two sessions."""
@@ -78,3 +85,15 @@ class Training:
 
     def _date(self, row: int) -> date:
         return day_date(self.panel.clock["day"][row])
+
+
+def train_into(folder: Path, kind: "type[LearningAgent]", params: BaseModel, training: Training) -> Model:
+    """Train and save. A model from another training is replaced only if this one does not resume."""
+    identity = training.identity(params)
+    if training.resumes and load_checkpoint(folder, identity) is None and (folder / MANIFEST).exists():
+        raise InputError(f"{folder} already holds a model. {OTHER_FOLDER}")
+    model = kind.train(params, training)
+    if not model.manifest.steps:  # nothing was learned, so nothing has replaced an older checkpoint
+        save_checkpoint(folder, identity, {})
+    model.save(folder)
+    return model

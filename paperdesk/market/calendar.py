@@ -9,7 +9,7 @@ import pandas as pd
 from .times import DAY, HOUR, MINUTE, day_number
 from .venues import VENUES, Market
 
-FIRST_DAY, LAST_DAY = day_number(date(1900, 1, 1)), day_number(date(2100, 12, 31))
+FIRST_DAY, LAST_DAY = day_number(date(1899, 12, 31)), day_number(date(2100, 12, 31))
 
 # Trading periods on the market's own clock.
 _HOURS: dict[Market, list[tuple[int, int]]] = {
@@ -27,9 +27,11 @@ class Calendar:
     """A market's sessions. Past the last year with known holidays, every weekday counts as one."""
 
     def __init__(self, market: Market, extra_holidays: tuple[date, ...] = ()) -> None:
+        self._hours = _HOURS[market]
         holidays, early_closes = _exceptions(market)
         holidays = [*holidays, *extra_holidays]
-        self.last_known_year = max(day.year for day in holidays) if market == "cn" else 2100
+        last_known_year = max(day.year for day in holidays) if holidays and market != "crypto" else 2100
+        self.known_until = day_number(date(last_known_year + 1, 1, 1)) * DAY
 
         days = np.arange(FIRST_DAY, LAST_DAY + 1)
         week = "1111111" if market == "crypto" else "1111100"
@@ -39,10 +41,11 @@ class Calendar:
         # Clocks change at night, so the offset at noon holds for the whole session.
         noons = pd.to_datetime(days * DAY + 12 * HOUR, unit="s").tz_localize(VENUES[market].zone)
         midnights = noons.as_unit("s").asi8 - 12 * HOUR
-        periods = midnights[:, None, None] + np.array(_HOURS[market])
+        periods = midnights[:, None, None] + np.array(self._hours)
         for day, close in early_closes.items():
             periods[day - FIRST_DAY, -1, 1] = midnights[day - FIRST_DAY] + close
         self._day_closes = periods[:, -1, 1].copy()
+        self._day_opens = periods[:, 0, 0].copy()
         self._session_closes = self._day_closes[trades]
         self._opens, self._ends = periods[trades].reshape(-1, 2).T.copy()
 
@@ -59,6 +62,15 @@ class Calendar:
             return self._day_closes[labels // DAY - FIRST_DAY]
         ends = self._ends[self._ends.searchsorted(labels, "right")]
         return np.minimum(labels + interval, ends)
+
+    def opens(self, label: int, interval: int) -> int:
+        return int(self._day_opens[label // DAY - FIRST_DAY]) if interval == DAY else label
+
+    def back(self, time: float, bars: int, interval: int) -> int:
+        """A time that lies at least this many bars before `time`."""
+        a_day = sum(-(-(end - start) // interval) for start, end in self._hours) if interval < DAY else 1
+        sessions = -(-bars * 11 // (a_day * 10)) + 2  # some are half days
+        return int(self._session_closes[max(self._session_closes.searchsorted(int(time)) - sessions, 0)])
 
     def next_open(self, time: float) -> float:
         """The first moment from `time` on at which the market trades."""

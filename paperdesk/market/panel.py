@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError, suggest
 from ..files.symbols import canonical_symbol
-from .bars import BAR_FIELDS
+from .bars import BAR_FIELDS, blank_bars, link
 from .times import day_number, label_text
 from .venues import Market
 
@@ -67,6 +67,24 @@ class Panel:
         securities = tuple(self.securities[column] for column in columns)
         return replace(self, securities=securities, bars=self.bars.take(columns, axis=1))
 
+    def aligned(self, securities: tuple[Security, ...]) -> "Panel":
+        """With exactly these symbols. One that this panel lacks has no bars."""
+        if securities == self.securities:
+            return self
+        bars = blank_bars(len(self), len(securities))
+        bars["member"] = False
+        for column, security in enumerate(securities):
+            if security.symbol in self._columns:
+                bars[:, column] = self.bars[:, self._columns[security.symbol]]
+        return replace(self, securities=securities, bars=bars)
+
+    def extended(self, later: "Panel") -> "Panel":
+        """With the rows of `later` after its own, their marks and factors following on from them."""
+        clock, bars = _joined(self.clock, later.clock), _joined(self.bars, later.bars)
+        link(bars, clock, len(self) or len(clock))
+        series = {name: np.concatenate([values, later.series[name]]) for name, values in self.series.items()}
+        return Panel(self.market, self.interval, self.securities, clock, bars, series)
+
     def label(self, row: int) -> str:
         return label_text(int(self.clock["time"][row]), self.interval)
 
@@ -94,3 +112,8 @@ class Panel:
         for values in (*(self.bars[name] for name in BAR_FIELDS), *self.series.values()):
             digest.update(values.tobytes())
         return digest.hexdigest()[:16]
+
+
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """As bytes, since numpy would copy records one field at a time."""
+    return np.concatenate([first.view(np.uint8), second.view(np.uint8)]).view(first.dtype)

@@ -79,6 +79,10 @@ class MarketView:
         values = self._features[name]
         return values[self._row] if values.ndim == 1 else values[self._row].copy()
 
+    def features(self) -> dict[str, np.ndarray]:
+        """This bar's row of each feature whose name does not begin with an underscore."""
+        return {name: self.feature(name) for name in self._features if not name.startswith("_")}
+
     def largest(self, scores: np.ndarray, count: int) -> list[str]:
         """The members with the highest scores, best first. A symbol without a score is left out."""
         ranked = np.flatnonzero(self.members & np.isfinite(scores))

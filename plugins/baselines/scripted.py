@@ -12,7 +12,9 @@ from paperdesk.files.tables import Schema, read_table
 from paperdesk.market.times import DAY, label_text
 from paperdesk.market.venues import Market
 
-_SCRIPT = Schema({"time": "time", "symbol": "text"}, {"quantity": "number", "weight": "number"})
+_SCRIPT = Schema(
+    {"time": "time", "symbol": "text"}, {"quantity": "number", "weight": "number", "side": "text"}
+)
 _DAILY_SCRIPT = Schema({"time": "date", "symbol": "text"}, _SCRIPT.optional)
 _NOTHING = Wait("the script has nothing for this bar")
 
@@ -31,6 +33,10 @@ class Scripted(Agent):
         table = read_table(self.params.file, _DAILY_SCRIPT if interval == DAY else _SCRIPT)
         if "quantity" not in table and "weight" not in table:
             raise InputError(f"{self.params.file} has no column for quantity or weight. Add one of them.")
+        if "side" in table:
+            raise InputError(
+                f"{self.params.file} has a column for the side. Remove it, and write sales as negative quantities."
+            )
         table = table.reindex(columns=["time", "symbol", "quantity", "weight"])
         table["time"] = table["time"].to_numpy("datetime64[s]").view("i8")
         self._lines = pd.Series(table.index, table["time"])

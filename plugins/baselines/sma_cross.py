@@ -31,13 +31,13 @@ class SmaCross(Agent):
         lead = np.round(rolling_mean(close, self.params.fast) / rolling_mean(close, self.params.slow) - 1, 12)
         part = ((lead > 0) & members) / members.sum(axis=1, keepdims=True).clip(1)
         crossed = np.diff(part > 0, axis=0, prepend=False)
-        return {"fast over slow": lead, "part": part, "crossed": crossed, "any crossed": crossed.any(axis=1)}
+        return {"fast over slow": lead, "_part": part, "_crossed": crossed, "_any": crossed.any(axis=1)}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        if self.state and not market.feature("any crossed"):
+        if self.state and not market.feature("_any"):
             return _NO_CROSS
-        parts = market.feature("part")
-        changed = market.feature("crossed") if self.state else parts
+        parts = market.feature("_part")
+        changed = market.feature("_crossed") if self.state else parts
         self.state["started"] = True
         weights = {market.symbols[column]: float(parts[column]) for column in changed.nonzero()[0].tolist()}
         return Weights(weights, "follow the averages", keep_others=True) if weights else _NO_CROSS

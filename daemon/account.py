@@ -1,0 +1,169 @@
+"""One account's job: step through every bar that has closed, one transaction each."""
+
+import math
+from collections.abc import Sequence
+
+from sqlmodel import col, select
+
+from paperdesk.broker.codes import Reason
+from paperdesk.errors import InputError
+from paperdesk.market.times import HOUR
+
+from ..storage.tables import Account, Command, Setting, Step
+from .guard import AgentFault
+from .recruiter import Hired, Recruiter
+from .seat import Seat
+from .services import Services
+
+_BARS_AT_ONCE = 512  # while catching up, features are computed for this many together
+
+
+class AccountJob:
+    """All that it keeps in memory comes from the ledger, and is read again after any failure."""
+
+    def __init__(
+        self, services: Services, account_id: int, feeds: Sequence[str], end: float = math.inf
+    ) -> None:
+        self._services, self._ledger, self._id, self._end = services, services.ledger, account_id, end
+        self.recruiter = Recruiter(services, feeds)
+        self.reload()
+
+    def reload(self) -> None:
+        with self._ledger.session() as session:
+            self.account = session.get_one(Account, self._id)
+            steps = select(Step).where(Step.account_id == self._id)
+            last = session.exec(steps.order_by(col(Step.bar).desc()).limit(1)).first()
+            settings = session.exec(
+                select(Setting).where(Setting.account_id == self._id).order_by(col(Setting.id))
+            )
+            # The one in force comes first: missed bars are stepped with the settings and model of their time.
+            self._settings = [setting for setting in settings if not last or setting.id >= last.setting_id]
+        self.closed_at: float = last.closed_at if last else self.account.started_at
+        self._hired: Hired | None = None
+        self._seat: Seat | None = None
+
+    def work(self, now: float, commands: list[Command]) -> float:
+        """Step what has closed by `now`. Returns when the next bar closes, or infinity if that is unknown."""
+        while not self._services.stop.is_set():
+            try:
+                due = self._advance(now, commands)
+            except (AgentFault, InputError) as error:
+                if self._hired is None and len(self._settings) > 1:
+                    self._next_settings()  # these no longer load, so their successor begins early
+                elif isinstance(error, AgentFault):
+                    self._halt(str(error))
+                else:
+                    self._wait_for(str(error), "error")
+                    return math.inf
+            else:
+                if due is not None:
+                    return due
+        return now
+
+    def _advance(self, now: float, commands: list[Command]) -> float | None:
+        """Step some of the closed bars. Once there are none, returns when the next one closes."""
+        self._hired = self._hired or self.recruiter.hire(self.account, self._settings[0], self.closed_at, now)
+        if self._hired is None:
+            self._wait_for("its first model is being trained", "info")
+            return math.inf if self._services.is_live else None  # a rehearsal's clock waits
+        source = self._hired.source
+        source.cover(self.closed_at, now)
+        self._wait_for(None, "info")
+        first, stop = source.closing_after(self.closed_at), source.closing_after(min(now, self._end))
+        if first >= stop:
+            due = source.next_close(self.closed_at, self._services.is_live)
+            return due if due <= self._end else math.inf
+
+        if len(self._settings) > 1:
+            stop = min(stop, source.closing_after(self._settings[1].since))
+        if first >= stop:
+            self._next_settings()
+        elif self._seat and self._seat.offered != source.panel.securities:
+            self._hired = self._seat = None
+        else:
+            self._step_through(self._hired, range(first, min(stop, first + _BARS_AT_ONCE)), commands)
+        return None
+
+    def _step_through(self, hired: Hired, rows: range, commands: list[Command]) -> None:
+        panel, calendar = hired.source.panel, hired.source.calendar
+        if self._seat is None:
+            now = self._services.clock.now()
+            self._seat = Seat(self._ledger, self._id, hired.engagement, hired.agent, panel[: rows.start], now)
+        seat = self._seat
+        seat.receive(panel[rows.start : rows.stop])
+        for row in rows:
+            label, closed_at = panel.clock[row].item()[0], hired.source.closes.item(row)
+            while commands and commands[0].given_at <= (
+                calendar.opens(label, panel.interval) if commands[0].action == "flatten" else closed_at - 1
+            ):
+                self._obey(seat, commands.pop(0), label, closed_at)
+                if self._seat is None:
+                    return
+            self._step(seat, hired, label, closed_at)
+            if self._services.stop.is_set():
+                return
+
+    def _step(self, seat: Seat, hired: Hired, label: int, closed_at: int) -> None:
+        services, account, calendar = self._services, self.account, hired.source.calendar
+        # The benchmark goes first, so that compiling the broker never counts against the agent's time.
+        seat.benchmark.step()
+        benchmark = seat.benchmark.account.equity
+        if account.fault or account.paused:
+            seat.trader.skip()
+            note, detail = (
+                "the agent was not asked, as it had failed" if account.fault else "it was paused",
+                None,
+            )
+        else:
+            note, detail = services.guard.call(seat.ask, hired.engagement.settings.timeout)
+
+        now, interval, books = services.clock.now(), hired.source.want.interval, seat.trader.account
+        caught_up = now > calendar.next_open(closed_at) + min(interval, HOUR)
+        step = self._id, label, closed_at, int(now), caught_up, self._settings[0].id, books.equity, books.cash
+        with self._ledger.transaction():
+            self._ledger.insert(Step, [(*step, benchmark, note, detail)])
+            entries = seat.save_step(int(now), calendar.next_close(closed_at, interval))
+        self.closed_at = closed_at
+        for entry in entries:
+            services.log_entry(account.name, entry, interval)
+
+    def _obey(self, seat: Seat, command: Command, label: int, next_close: int) -> None:
+        """`flatten` fills at the first open after it was given; the others take effect at the first close."""
+        resumes, had_failed = command.action == "resume", bool(self.account.fault)
+        if command.action == "flatten":
+            seat.trader.settle().halt(Reason.FLATTEN)
+        elif resumes:
+            seat.trader.settle().resume()
+        with self._ledger.transaction():
+            seat.save_books(next_close)
+            self._ledger.execute("UPDATE command SET applied_before = ? WHERE id = ?", label, command.id)
+            if command.action != "flatten":
+                self._change(paused=not resumes, fault=None if resumes else self.account.fault)
+            self._services.notice(self.account.name, "info", f"{command.action} took effect")
+        if resumes and had_failed:
+            self._hired = self._seat = None
+
+    def _next_settings(self) -> None:
+        del self._settings[0]
+        self._hired = self._seat = None
+        self._change(fault=None)  # new settings are a new chance
+
+    def _halt(self, fault: str) -> None:
+        """The step is dropped, and taken again without the agent. Positions and risk limits stay."""
+        self._hired = self._seat = None
+        with self._ledger.transaction():
+            self._change(fault=fault)
+            self._services.notice(self.account.name, "error", f"halted, as the agent failed: {fault}")
+
+    def _wait_for(self, cause: str | None, level: str) -> None:
+        if cause != self.account.waiting_for:
+            with self._ledger.transaction():
+                self._change(waiting_for=cause)
+                self._services.notice(
+                    self.account.name, level, f"waiting: {cause}" if cause else "ready to trade"
+                )
+
+    def _change(self, **fields: object) -> None:
+        assignments = ", ".join(f"{name} = ?" for name in fields)
+        self._ledger.execute(f"UPDATE account SET {assignments} WHERE id = ?", *fields.values(), self._id)
+        self.account.sqlmodel_update(fields)

@@ -1,0 +1,41 @@
+"""The `paperdesk` command. Exit 0 is success, 1 a failed check, and 2 bad input."""
+
+import sys
+from typing import NoReturn
+
+from typer import Typer
+
+from paperdesk.errors import InputError
+
+from .commands import look, run, study
+
+app = Typer(
+    help="Paper trading for learning agents. No real order is ever sent.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+for commands in (run.app, study.app, look.app):
+    app.add_typer(commands)
+app.add_typer(study.data_app, name="data", rich_help_panel=study.STUDY)
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        _refuse(str(error))
+    except OSError as error:
+        _refuse(
+            f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space."
+        )
+
+
+def _refuse(message: str) -> NoReturn:
+    from .views.style import console, plain
+
+    console(stderr=True).print(
+        plain("Error: ", "bold red") + plain(message, "not bold default"), soft_wrap=True
+    )
+    sys.exit(2)

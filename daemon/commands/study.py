@@ -1,0 +1,198 @@
+"""Working on history: replay, training, and a look at the data."""
+
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from paperdesk.errors import InputError
+
+from .options import AsJson, First, Last, parse_assignments, parse_date, parse_duration, parse_span
+
+if TYPE_CHECKING:
+    from paperdesk.broker.terms import Terms
+
+app = Typer()
+data_app = Typer(help="Inspect market data.", no_args_is_help=True)
+STUDY = "Study history"
+
+
+class MarketName(StrEnum):
+    us = "us"
+    cn = "cn"
+    crypto = "crypto"
+
+
+class Costs(StrEnum):
+    market = "market"
+    none = "none"
+
+
+AgentName = Annotated[str, Argument(metavar="AGENT", help="An installed agent, or file.py:Class.")]
+Data = Annotated[Path, Option(help="A dataset, one price file or a folder of them.")]
+InMarket = Annotated[MarketName, Option(case_sensitive=False, help="Whose rules apply.")]
+Symbols = Annotated[str | None, Option(metavar="A,B", help="Only these symbols.  [default: all]")]
+Universe = Annotated[str | None, Option(metavar="INDEX", help="An index's members as of each day.")]
+Cash = Annotated[float | None, Option(help="The opening cash.  [default: by currency]")]
+WithCosts = Annotated[
+    Costs, Option(case_sensitive=False, help="`none` drops fees, taxes, borrow and slippage.")
+]
+Slippage = Annotated[float | None, Option(metavar="BPS", help="In basis points.  [default: by market]")]
+Params = Annotated[list[str] | None, Option("--set", metavar="K=V", help="A parameter of the agent.")]
+MoreTerms = Annotated[
+    list[str] | None, Option("--term", metavar="K=V", help="A term, such as risk.stop_loss=0.1.")
+]
+
+
+def _terms(cash: float | None, costs: Costs, slippage: float | None, more: list[str] | None) -> "Terms":
+    from paperdesk.broker.terms import Terms
+    from paperdesk.strict import validated
+
+    given = {"cash": cash, "costs": costs.value, "slippage": slippage} | parse_assignments(more, "--term")
+    return validated(Terms, given, "The command line")
+
+
+def _symbols(text: str | None) -> list[str]:
+    return [symbol for symbol in (text or "").replace(",", " ").split() if symbol]
+
+
+def _folder(out: Path) -> None:
+    """Fail before the work, not after it."""
+    existing = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"--out {out}: {existing} is a file. Name a folder.")
+
+
+@app.command(rich_help_panel=STUDY)
+def replay(
+    agent: AgentName,
+    data: Data,
+    market: InMarket,
+    symbols: Symbols = None,
+    universe: Universe = None,
+    first: First = None,
+    last: Last = None,
+    model: Annotated[Path | None, Option(metavar="DIR", help="What `train` wrote.")] = None,
+    cash: Cash = None,
+    costs: WithCosts = Costs.market,
+    slippage: Slippage = None,
+    params: Params = None,
+    more_terms: MoreTerms = None,
+    benchmark: Annotated[
+        str | None, Option(metavar="SYMBOL", help="Hold this to compare.  [default: all]")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Write equity.csv, fills.csv and report.html.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run an agent over history, beside buy-and-hold. Bars before --from are its warm-up."""
+    span, given = parse_span(first, last), parse_assignments(params, "--set")
+    terms = _terms(cash, costs, slippage, more_terms)
+    if out:
+        _folder(out)
+
+    from paperdesk.hiring import hire
+    from paperdesk.learning.model import Model
+    from paperdesk.market.build import load_panel
+    from paperdesk.research.trial import run_trial
+
+    from ...plugins.baselines.hold import Hold
+    from ..views.results import render_trial
+    from ..views.style import console, print_json
+
+    hired = hire(agent, given, Model.load(model) if model else None)
+    panel = load_panel(data, market.value, _symbols(symbols), universe, hired.series)
+    held = load_panel(data, market.value, [benchmark]) if benchmark else panel
+    trial = run_trial(agent, hired, panel, Hold(), held, terms, *span)
+    if out:
+        from paperdesk.research.report import write_report
+
+        write_report(trial, out)
+    print_json(trial.summary()) if as_json else console().print(render_trial(trial, out))
+
+
+@app.command(rich_help_panel=STUDY)
+def train(
+    agent: AgentName,
+    data: Data,
+    market: InMarket,
+    out: Annotated[Path, Option(metavar="DIR", help="The model's folder. A checkpoint there is resumed.")],
+    symbols: Symbols = None,
+    universe: Universe = None,
+    first: First = None,
+    last: Last = None,
+    validate_from: Annotated[
+        str | None, Option(metavar="DATE", help="[default: the span's last part]")
+    ] = None,
+    seed: Annotated[int, Option(min=0, max=2**31, help="The first seed.")] = 0,
+    seeds: Annotated[
+        int | None, Option(min=1, max=256, help="How many seeds train together.  [default: 5]")
+    ] = None,
+    budget: Annotated[str | None, Option(metavar="90s", help="End within about this long.")] = None,
+    device: Annotated[str, Option(help="cpu or cuda; auto takes CUDA where there is one.")] = "auto",
+    cash: Cash = None,
+    costs: WithCosts = Costs.market,
+    slippage: Slippage = None,
+    params: Params = None,
+    more_terms: MoreTerms = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Start again, replacing the folder's model.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train a learning agent on the span, validating on its last part."""
+    deadline = time.monotonic() + parse_duration(budget)
+    span, terms = parse_span(first, last), _terms(cash, costs, slippage, more_terms)
+    _folder(out)
+
+    from paperdesk.hiring import learner_of
+    from paperdesk.learning.training import DEFAULT_SEEDS, Training, train_into
+    from paperdesk.market.build import load_panel
+
+    from ..views.results import render_model, training_progress
+    from ..views.style import console, print_json
+
+    name, kind, settings = learner_of(agent, parse_assignments(params, "--set"))
+    panel = load_panel(data, market.value, _symbols(symbols), universe, kind.training_series(settings))
+    rows = panel.rows(*span)
+    with training_progress() as progress:
+        training = Training(
+            name,
+            panel[: rows.stop],
+            rows.start,
+            parse_date(validate_from, "--validate-from"),
+            terms,
+            range(seed, seed + (seeds or DEFAULT_SEEDS)),
+            device,
+            deadline,
+            out,
+            progress,
+            resumes=not overwrite,
+        )
+        model = train_into(out, kind, settings, training)
+    summary: dict[str, Any] = {
+        "out": str(out),
+        "model": model.digest,
+        **model.manifest.model_dump(mode="json"),
+    }
+    print_json(summary) if as_json else console().print(render_model(model, out, panel.defects))
+
+
+@data_app.command()
+def show(
+    path: Annotated[Path, Argument(help="A dataset, one price file or a folder of them.")],
+    market: InMarket,
+    symbols: Symbols = None,
+    as_json: AsJson = False,
+) -> None:
+    """What a file or dataset holds, and which of its rows are defective."""
+    from paperdesk.market.build import load_panel
+
+    from ..views.dataset import describe_panel, render_description
+    from ..views.style import console, print_json
+
+    description = describe_panel(load_panel(path, market.value, _symbols(symbols)))
+    print_json(description) if as_json else console().print(render_description(description))

@@ -1,0 +1,89 @@
+"""`demo`: the real daemon rehearses half a year of simulated markets, under the live status screen."""
+
+import io
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, wait
+from datetime import date
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from ..storage.reader import reading
+from .logs import configure_logs
+from .scheduler import stopped_by_signals
+from .settings import Config
+from .views.status import render_status, status_report
+from .views.style import bar_label, console, print_json
+from .views.why import render_why, why_report
+
+_FIRST, _LAST = date(2024, 1, 2), date(2024, 6, 28)
+_BANNER = "SIMULATED MARKETS. The prices are made up, with patterns planted for the agents to find. No result here says anything about a real market."
+_CONFIG = """
+[feeds.twins]
+plugin = "simulated"
+pattern = "pairs"
+
+[feeds.trends]
+plugin = "simulated"
+pattern = "trends"
+half_life = 20
+
+[accounts]
+pairs = { agent = "pairs", feed = "twins", market = "us" }
+ggr = { agent = "ggr", feed = "twins", market = "us" }
+random = { agent = "random", feed = "twins", market = "us" }
+momentum = { agent = "momentum", feed = "trends", market = "cn", params = { top = 2, every = 5 } }
+sma-cross = { agent = "sma-cross", feed = "trends", market = "crypto", interval = "4h", params = { fast = 30, slow = 120 } }
+"""
+
+
+def run_demo(seconds: float, as_json: bool) -> None:
+    screen = console(stderr=as_json)
+    screen.print(Text(_BANNER, "bold yellow"), "")
+    configure_logs(io.StringIO())
+    with tempfile.TemporaryDirectory(prefix="paperdesk-demo-") as folder, stopped_by_signals() as stop:
+        path = Path(folder) / "config.toml"
+        path.write_text(_CONFIG)
+        config = Config(path, environment=False)
+        with (
+            Live(Text("Starting the daemon…"), console=screen, auto_refresh=False) as live,
+            ThreadPoolExecutor() as pool,
+        ):
+            live.refresh()
+            from .desk import run_desk
+            from .roster import Span
+
+            speed = (_LAST - _FIRST).total_seconds() / seconds if seconds else None
+            desk = pool.submit(run_desk, config, stop, Span(_FIRST, _LAST), speed)
+            while wait([desk], timeout=0.25).not_done:
+                if (report := status_report(config.state_dir))["accounts"]:
+                    live.update(render_status(report), refresh=True)
+            desk.result()
+            report = status_report(config.state_dir)
+            live.update(render_status(report), refresh=True)
+        screen.print(_epilogue(config))
+    if as_json:
+        print_json(report | {"simulated": True})
+
+
+def _epilogue(config: Config) -> RenderableType:
+    with reading(config.state_dir) as ledger:
+        explained = []
+        for entry in ledger.trades(ledger.accounts("pairs"), filled_only=True, most=1):
+            decision = ledger.step(ledger.accounts("pairs")[0], entry.bar - 1)
+            at = bar_label(decision.bar, "1d") if decision else None
+            explained = [
+                Text(f"$ paperdesk why pairs --at {at}", "dim"),
+                render_why(why_report(ledger, "pairs", at)),
+                Text(),
+            ]
+    return Group(
+        Text(),
+        *explained,
+        Text(
+            "Those markets were simulated. For a desk of your own, start from config.example.toml.",
+            "bold yellow",
+        ),
+    )

@@ -1,0 +1,49 @@
+"""An account under one version of its settings: its agent, and the data that it needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from paperdesk.agent import Agent, LearningAgent
+from paperdesk.feed import Want
+from paperdesk.files.symbols import canonical_symbol
+from paperdesk.hiring import agent_class, hire
+from paperdesk.learning.model import Model
+from paperdesk.market.panel import Panel
+from paperdesk.market.times import parse_interval
+
+from .settings import AccountSettings
+
+
+@dataclass(frozen=True)
+class Engagement:
+    settings: AccountSettings
+    folder: Path  # the config's
+    model: Model | None
+
+    @property
+    def interval(self) -> int:
+        return parse_interval(self.settings.interval)
+
+    @property
+    def benchmark(self) -> str | None:
+        return self.settings.benchmark and canonical_symbol(self.settings.benchmark, self.settings.market)
+
+    @property
+    def awaits_model(self) -> bool:
+        return self.model is None and issubclass(agent_class(self.settings.agent, self.folder), LearningAgent)
+
+    def hire(self) -> Agent:
+        return hire(self.settings.agent, self.settings.params, self.model, self.folder, "params")
+
+    def want(self, series: tuple[str, ...], held: Sequence[str] = ()) -> Want:
+        """Symbols that are still held need prices, even if the settings have dropped them."""
+        settings, chosen = self.settings, self.settings.chosen_symbols
+        symbols = [*chosen, *filter(None, [self.benchmark]), *held] if chosen else []
+        return Want(settings.market, self.interval, tuple(dict.fromkeys(symbols)), settings.universe, series)
+
+    def prepare(self, agent: Agent, panel: Panel) -> None:
+        agent.prepare(self.settings.market, self.interval, self.own_symbols(panel))
+
+    def own_symbols(self, panel: Panel) -> tuple[str, ...]:
+        return self.settings.chosen_symbols or panel.symbols

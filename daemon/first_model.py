@@ -1,0 +1,78 @@
+"""Training an account's first model in a process of its own, so that trading neither waits nor dies with it."""
+
+import multiprocessing
+import os
+import signal
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from filelock import FileLock
+
+from paperdesk.errors import InputError, blame
+from paperdesk.hiring import learner_of
+from paperdesk.learning.model import Model
+from paperdesk.learning.training import DEFAULT_SEEDS, Training
+from paperdesk.market.times import DAY
+
+from .engagement import Engagement
+from .settings import Config
+from .source import Sources
+
+_DAILY_DAYS, _INTRADAY_DAYS = 6 * 365, 120
+_WARM_UP_BARS = 512
+
+
+class FirstModel:
+    """Learns from the bars that closed by `until`."""
+
+    def __init__(self, engagement: Engagement, config: Config, until: float, folder: Path) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._folder = folder
+        self._failures, failures = context.Pipe(duplex=False)
+        self._process = context.Process(
+            target=_train, args=(engagement, config, until, folder, failures), daemon=True
+        )
+        self._process.start()
+        failures.close()
+
+    def result(self, wait: float) -> Model | None:
+        """The model, or None while it is still being trained."""
+        if not self._failures.poll(wait):
+            return None
+        try:
+            failure = self._failures.recv_bytes().decode()
+        except EOFError:
+            failure = "Its process was killed, perhaps for lack of memory."
+        self._process.join()
+        if failure:
+            raise InputError(f"Training the first model failed. {failure}")
+        return Model.load(self._folder)
+
+    def cancel(self) -> None:
+        self._process.terminate()
+        self._process.join()
+
+
+def _train(engagement: Engagement, config: Config, until: float, folder: Path, failures: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the daemon's to handle
+    os.nice(10)
+    settings, failure = engagement.settings, ""
+    try:
+        name, kind, params = learner_of(settings.agent, settings.params, engagement.folder, "params")
+        source = Sources(config).of(settings.feed, engagement.want(kind.training_series(params)))
+        start = until - DAY * (
+            settings.train_days or (_DAILY_DAYS if engagement.interval == DAY else _INTRADAY_DAYS)
+        )
+        source.cover(source.calendar.back(start, _WARM_UP_BARS, engagement.interval), until)
+        panel = source.panel.only(engagement.own_symbols(source.panel))[: source.closing_after(until)]
+        if (first_row := source.closing_after(start)) >= len(panel):
+            raise InputError(
+                "The feed has no bars from before the account's start. Give `model`, or start later."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "training.lock"):  # a killed daemon's trainer may still be at work
+            training = Training(name, panel, first_row, terms=settings, seeds=range(DEFAULT_SEEDS))
+            kind.train(params, training).save(folder)
+    except Exception as error:
+        failure = blame(error)
+    failures.send_bytes(failure.encode())

@@ -1,0 +1,134 @@
+"""The config file, with overrides from PAPERDESK_ variables."""
+
+import tomllib
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from paperdesk.broker.terms import Terms
+from paperdesk.errors import InputError, suggest
+from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.times import interval_name, parse_interval
+from paperdesk.market.venues import Market
+from paperdesk.strict import Strict, validated
+
+
+def _interval(text: str) -> str:
+    try:
+        return interval_name(parse_interval(text))
+    except InputError as error:
+        raise ValueError(str(error)) from None
+
+
+def _names(given: Any) -> Any:
+    """A list, or names with commas between them. A-share codes are often typed as numbers."""
+    if isinstance(given, str):
+        return [name.strip() for name in given.split(",") if name.strip()]
+    return [str(name) for name in given] if isinstance(given, list) else given
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+AnyCase = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
+
+
+class AccountSettings(Terms):
+    agent: str
+    feed: Annotated[Names, Field(min_length=1)]  # in order of fallback
+    market: Annotated[Market, AnyCase]
+    interval: Annotated[str, AfterValidator(_interval)] = "1d"
+    symbols: Names = ()
+    universe: str | None = None
+    benchmark: str | None = None  # a symbol to hold, instead of all of the account's in equal parts
+    model: Path | None = None
+    params: dict[str, Any] = Field(default_factory=dict)
+    timeout: PositiveFloat = 60.0  # seconds that the agent may take for one bar
+    train_days: PositiveInt | None = (
+        None  # of history for a first model; six years, or 120 days of intraday bars
+    )
+
+    @model_validator(mode="after")
+    def _one_choice_of_symbols(self) -> Self:
+        if self.symbols and self.universe:
+            raise ValueError("it has both symbols and a universe. Keep one of them.")
+        return self
+
+    @property
+    def chosen_symbols(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(canonical_symbol(symbol, self.market) for symbol in self.symbols))
+
+
+class FeedSettings(Strict):
+    """The plugin checks the other keys."""
+
+    model_config = ConfigDict(extra="allow")
+    plugin: str
+
+
+class Settings(Strict):
+    state_dir: Path = Path("state")
+    holidays: dict[Market, tuple[date, ...]] = Field(default_factory=dict)  # beyond those that are built in
+    feeds: dict[str, FeedSettings] = Field(default_factory=dict)
+    accounts: dict[Annotated[str, Field(min_length=1, max_length=64)], AccountSettings] = Field(
+        default_factory=dict
+    )
+
+    @model_validator(mode="after")
+    def _feeds_exist(self) -> Self:
+        for name, account in self.accounts.items():
+            for feed in set(account.feed) - set(self.feeds):
+                raise ValueError(
+                    f"accounts.{name}.feed: there is no [feeds.{feed}]. {suggest(feed, self.feeds)}"
+                )
+        return self
+
+
+class _Overridden(Settings, BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="PAPERDESK_", env_nested_delimiter="__")
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+class Config:
+    """Settings with the file that they came from, against whose folder paths are read."""
+
+    def __init__(self, path: Path, environment: bool = True) -> None:
+        try:
+            given = tomllib.loads(path.read_text("utf-8-sig"))
+            self.settings: Settings = validated(_Overridden if environment else Settings, given, str(path))
+        except OSError as error:
+            raise InputError(
+                f"{path} cannot be read ({error.strerror}). Name a config with --config; "
+                "config.example.toml is one to start from."
+            ) from None
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(
+                f'{path} is not valid TOML: {error}. Text needs quotes, as in agent = "hold".'
+            ) from None
+        except SettingsError as error:
+            raise InputError(
+                f"A PAPERDESK_ variable cannot be read: {error}. Write tables and lists as JSON."
+            ) from None
+        self.path, self.folder = path, path.absolute().parent
+        self.state_dir = self.folder / self.settings.state_dir.expanduser()

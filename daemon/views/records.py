@@ -1,0 +1,171 @@
+"""`positions`, `orders`, `fills` and `log`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from paperdesk.broker.codes import Reason, Request, spoken
+from paperdesk.market.times import moment
+
+from ...storage.reader import Reader
+from ...storage.tables import Account, Entry
+from .style import bar_label, gain, money, plain, price, quantity, short_label, table
+
+Records = list[dict[str, Any]]
+
+
+def positions(ledger: Reader, name: str | None) -> Records:
+    return [
+        {
+            "account": account.name,
+            "symbol": held.symbol,
+            "quantity": held.quantity,
+            "cost": held.entry,
+            "price": mark,
+            "value": held.quantity * mark,
+            "weight": held.quantity * mark / standing.step.equity
+            if standing.step and standing.step.equity
+            else 0.0,
+            "gain": (mark / held.entry - 1) * (1 if held.quantity > 0 else -1) if held.entry > 0 else 0.0,
+        }
+        for account in ledger.accounts(name)
+        for standing in [ledger.standing(account)]
+        for held, mark in standing.positions
+        if held.quantity
+    ]
+
+
+def render_positions(records: Records) -> RenderableType:
+    rows = (
+        [r["account"], r["symbol"], quantity(r["quantity"]), price(r["cost"]), price(r["price"]),
+         money(r["value"]), f"{r['weight']:.1%}", gain(r["gain"])]
+        for r in records
+    )  # fmt: skip
+    columns = ["Quantity", "Cost", "Price", "Value", "Weight", "Gain"]
+    return table(["Account", "Symbol"], columns, rows) if records else Text("Nothing is held.")
+
+
+def trade(entry: Entry, account: Account) -> dict[str, Any]:
+    return {
+        "account": account.name,
+        "time": bar_label(entry.bar, account.interval),
+        **{
+            key: getattr(entry, key)
+            for key in ("symbol", "wanted", "quantity", "price", "fee", "reason", "cause")
+        },
+    }
+
+
+def fills(ledger: Reader, name: str | None, most: int | None, filled_only: bool = True) -> Records:
+    accounts = {account.id: account for account in ledger.accounts(name)}
+    entries = ledger.trades(list(accounts.values()), filled_only, most)
+    return [trade(entry, accounts[entry.account_id]) for entry in entries]
+
+
+def render_fills(records: Records) -> RenderableType:
+    rows = (
+        [r["account"], short_label(r["time"]), r["symbol"], quantity(r["quantity"], True), price(r["price"]), money(r["fee"])]
+        for r in records
+    )  # fmt: skip
+    return (
+        table(["Account", "Bar", "Symbol"], ["Quantity", "Price", "Fee"], rows)
+        if records
+        else Text("No fills.")
+    )
+
+
+def orders(ledger: Reader, name: str | None, most: int | None) -> dict[str, Records]:
+    waiting = [
+        {
+            "account": account.name,
+            "symbol": held.symbol,
+            "request": spoken(Request(held.request)) or "position",
+            "amount": held.amount,
+            "reason": spoken(Reason(held.refused)),
+            "cause": spoken(Reason(held.forced)),
+        }
+        for account in ledger.accounts(name)
+        for held, _ in ledger.standing(account).positions
+        if held.request or held.forced
+    ]
+    return {"waiting": waiting, "past": fills(ledger, name, most, filled_only=False)}
+
+
+def render_orders(report: dict[str, Records]) -> RenderableType:
+    past = (
+        [r["account"], short_label(r["time"]), r["symbol"], quantity(r["wanted"], True), quantity(r["quantity"], True), outcome(r)]
+        for r in report["past"]
+    )  # fmt: skip
+    waiting = (
+        [r["account"], r["symbol"], request_text(r["request"], r["amount"]),
+         "; ".join(filter(None, [r["cause"], r["reason"] and f"held up by {r['reason']}"]))]
+        for r in report["waiting"]
+    )  # fmt: skip
+    return Group(
+        table(["Account", "Bar", "Symbol"], ["Wanted", "Filled"], past, "Outcome")
+        if report["past"]
+        else "No orders yet.",
+        Text(),
+        table(["Waiting in", "Symbol", "Request"], [], waiting, "Remark")
+        if report["waiting"]
+        else "Nothing is waiting.",
+    )
+
+
+def request_text(request: str, amount: float) -> str:
+    if request == "order":
+        return f"{'buy' if amount > 0 else 'sell'} {quantity(abs(amount))}"
+    if not amount:
+        return "close"
+    return f"hold {amount:.2%} of equity" if request == "weight" else f"hold {quantity(amount)}"
+
+
+def outcome(trade: dict[str, Any]) -> str:
+    result = (
+        f"{'cut' if trade['quantity'] else 'refused'}: {trade['reason']}" if trade["reason"] else "filled"
+    )
+    return f"{result} ({trade['cause']})" if trade["cause"] else result
+
+
+def event_text(entry: Entry) -> str:
+    shares = f" {quantity(entry.quantity, True)} shares" if entry.quantity else ""
+    cash = f" cash {'+' if entry.cash > 0 else ''}{money(entry.cash)}" if entry.cash else ""
+    return (
+        "drawdown halt"
+        if entry.event == "halt"
+        else f"{entry.symbol} {entry.event}:{shares}{cash}".rstrip(":")
+    )
+
+
+def log(ledger: Reader, name: str | None, most: int | None) -> Records:
+    accounts: Sequence[Account] = ledger.accounts(name)
+    names = {account.id: account.name for account in accounts}
+    lines = [
+        (notice.at, notice.account, notice.level, notice.message) for notice in ledger.notices(name, most)
+    ]
+    for entry, closed_at in reversed(ledger.other_entries(accounts, most)):
+        lines.append((closed_at, names[entry.account_id], "info", event_text(entry)))
+    return [
+        {
+            "time": moment(at).isoformat(timespec="seconds"),
+            "account": account,
+            "level": level,
+            "message": message,
+        }
+        for at, account, level, message in sorted(lines, key=lambda line: line[0])[-(most or 0) :]
+    ]
+
+
+def render_log(records: Records) -> RenderableType:
+    colours = {"error": "red", "warning": "yellow"}
+    rows = (
+        [
+            r["time"][:16].replace("T", " "),
+            r["account"] or "",
+            plain(r["message"], colours.get(r["level"], "")),
+        ]
+        for r in records
+    )
+    return table([], ["Time (UTC)", "Account"], rows, "Event")

@@ -1,0 +1,127 @@
+"""The results of `replay` and `train`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+from rich.console import Group, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from paperdesk.learning import training
+from paperdesk.learning.model import Model
+from paperdesk.research.thinning import extremes
+from paperdesk.research.trial import Trial, describe_defects
+
+from .style import console, plain, table
+
+_PLOT_HEIGHT, _WIDEST_PLOT = 16, 110
+
+
+def render_trial(trial: Trial, out: Path | None) -> RenderableType:
+    written = [f"Wrote equity.csv, fills.csv and report.html to {out}."] if out else []
+    return Group(
+        plain(trial.title, "bold"),
+        _plot(trial),
+        table([""], [trial.agent, trial.benchmark_name], trial.figures()),
+        Text(),
+        *map(plain, trial.remarks() + written),
+    )
+
+
+def _plot(trial: Trial) -> Text:
+    import plotext
+
+    width, panel = min(console().width, _WIDEST_PLOT), trial.result.panel
+    plotext.terminal.limit(False, False)
+    figure = plotext.figure.clear().theme("colorless").plot_size(width, _PLOT_HEIGHT)
+    legend = Text("  ")
+    for name, run, symbol, colour in (
+        (trial.benchmark_name, trial.benchmark, "·", "white"),
+        (trial.agent, trial.result, "braille", "cyan"),
+    ):
+        # By bar and not by time, so that nights and weekends take no room.
+        points = extremes(run.curve, 4 * width)
+        rows = panel.clock["time"].searchsorted(run.panel.clock["time"][points])
+        marker = plotext.marker(symbol, plotext.pixel(colour))
+        figure.draw(
+            figure.signal(
+                rows.tolist(), (100 * (run.curve[points] / run.initial_cash - 1)).tolist(), marker=marker
+            ).lines()
+        )
+        legend += plain(f"  {'⠒⠒' if symbol == 'braille' else '··'} {name}", colour)
+    ticks = np.unique(np.linspace(0, len(panel) - 1, 4, dtype=int)).tolist()
+    figure.ruler("x").ticks(ticks, [panel.label(row)[:10] for row in ticks])
+    return (
+        Text.from_ansi(figure.build().string().rstrip(), no_wrap=True)
+        + Text("\n  Return in %")
+        + legend
+        + Text("\n")
+    )
+
+
+@contextmanager
+def training_progress() -> Iterator[training.Progress]:
+    """A bar on a terminal, or else a line at each fifth of the way."""
+    errors = console(stderr=True)
+    columns = (
+        TextColumn("Training"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        "{task.description}",
+    )
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task, fifths = bar.add_task("preparing", total=None), 0
+
+        def report(done: int, most: int, remark: str) -> None:
+            nonlocal fifths
+            bar.update(task, completed=done, total=most, description=remark)
+            if not errors.is_terminal and done * 5 // most > fifths:
+                fifths = done * 5 // most
+                errors.print(plain(f"Training: step {done:,} of at most {most:,}  {remark}"))
+
+        yield report
+
+
+def render_model(model: Model, out: Path, defects: tuple[str, ...]) -> RenderableType:
+    manifest = model.manifest
+    validated = f", validating from {manifest.validate_from}" if manifest.validate_from else ""
+    parts: list[RenderableType] = [
+        plain(
+            f"{manifest.agent}, {manifest.first} to {manifest.last}{validated}: {manifest.steps:,} steps",
+            "bold",
+        ),
+        plain(manifest.facts.get("summary", "")),
+    ]
+    if candidates := manifest.facts.get("candidates"):
+        first, *figures, last = (name.capitalize() for name in candidates[0])
+        parts += [
+            Text(),
+            table([first], figures, (list(candidate.values()) for candidate in candidates), last),
+        ]
+    if manifest.metrics:
+        rows = (
+            [name, *(_metric(name, figure) for figure in (mean(values), min(values), max(values)))]
+            for name, values in manifest.metrics.items()
+        )
+        parts += [Text(), table([f"Over {len(manifest.seeds)} seeds"], ["Mean", "Lowest", "Highest"], rows)]
+        parts += [
+            Text(),
+            Text("These figures helped to choose the model, so they flatter it. Replay later dates."),
+        ]
+    return Group(
+        *parts, *map(plain, describe_defects(defects)), plain(f"Saved the model {model.digest} to {out}.")
+    )
+
+
+def _metric(name: str, figure: float) -> str:
+    return (
+        f"{figure:+.2%}"
+        if name.endswith("return")
+        else f"{figure:,.0f}"
+        if name.endswith("fills")
+        else f"{figure:.2f}"
+    )

@@ -1,0 +1,149 @@
+"""`status`: every account in 80 columns."""
+
+from collections import defaultdict
+from dataclasses import asdict
+from datetime import date
+from pathlib import Path
+from typing import Any, cast
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from paperdesk.broker.codes import Reason, spoken
+from paperdesk.market.times import DAY, HOUR, MINUTE, day_number, moment, parse_interval
+from paperdesk.market.venues import Market
+from paperdesk.research.performance import Performance
+
+from ...storage.lock import daemon_is_up
+from ...storage.reader import Standing, has_ledger, reading
+from .style import age, bar_label, gain, money, plain, table, when
+
+
+def status_report(state_dir: Path) -> dict[str, Any]:
+    report: dict[str, Any] = {
+        "running": daemon_is_up(state_dir),
+        "rehearsal": None,
+        "time": None,
+        "accounts": {},
+    }
+    if not has_ledger(state_dir):
+        return report
+    with reading(state_dir) as ledger:
+        now, desk = ledger.now(), ledger.desk
+        return report | {
+            "rehearsal": {"from": desk.rehearsal_from, "to": desk.rehearsal_to}
+            if desk.rehearsal_from
+            else None,
+            "time": moment(now).isoformat(timespec="seconds"),
+            "accounts": {
+                account.name: _account(ledger.standing(account), now, not desk.rehearsal_from)
+                for account in ledger.accounts()
+            },
+        }
+
+
+def _account(standing: Standing, now: float, is_live: bool) -> dict[str, Any]:
+    account, step, books, setting = standing.account, standing.step, standing.books, standing.setting
+    cash = account.initial_cash
+    opening = defaultdict(int, cash=cash, equity=cash, peak=cash, day_start_equity=cash)
+    totals = books.totals if books else opening
+    state, why = _state(standing, Reason(totals["halted"]), now if is_live else None)
+    trained_until = (
+        (day_number(date.fromisoformat(setting.model_last)) + 1) * DAY if setting.model_last else None
+    )
+    return {
+        "agent": account.agent,
+        "market": account.market,
+        "interval": account.interval,
+        "currency": account.currency,
+        "state": state,
+        "why": why,
+        **asdict(Performance.of(totals, cash, cast(Market, account.market))),
+        "positions": {held.symbol: held.quantity for held, _ in standing.positions if held.quantity},
+        "benchmark": setting.config["benchmark"] or "hold",
+        "benchmark_return": step.benchmark / cash - 1 if step else 0.0,
+        "last_bar": step and bar_label(step.bar, account.interval),
+        "data_age": step and now - step.closed_at,
+        "model": setting.model,
+        "model_age": trained_until and now - trained_until,
+        "in_sample": bool(
+            trained_until and trained_until > account.started_at + DAY and setting.since <= account.started_at
+        ),
+        "next_action": _next_action(standing, state, now),
+    }
+
+
+def _state(standing: Standing, halted: Reason, now: float | None) -> tuple[str, str | None]:
+    account, books = standing.account, standing.books
+    resume = f"`paperdesk resume {account.name}`"
+    if not account.configured:
+        return "retired", "It is no longer in the config."
+    if account.fault:
+        return (
+            "halted",
+            f"The agent failed: {account.fault.rstrip('.')}. Fix that, restart, and run {resume}.",
+        )
+    if halted:
+        return "halted", f"It holds nothing new after a {spoken(halted)}, until you run {resume}."
+    if account.waiting_for:
+        return "waiting", f"{account.waiting_for[0].upper()}{account.waiting_for[1:].rstrip('.')}."
+    if account.paused:
+        return "paused", f"The agent is not asked until you run {resume}."
+    patience = min(parse_interval(account.interval), HOUR) + MINUTE
+    if books and now and now > books.next_close + patience:
+        return "stale", f"The bar that closed at {when(books.next_close)} UTC has not been seen."
+    return "trading", None
+
+
+def _next_action(standing: Standing, state: str, now: float) -> str:
+    if standing.commands:
+        return standing.commands[0].action
+    if waiting := sum(bool(held.request or held.forced) for held, _ in standing.positions):
+        return f"fill {waiting} at open"
+    if state != "trading":
+        return state
+    if standing.books is None:
+        return "await 1st bar"
+    return f"decide in {age(standing.books.next_close - now)}"
+
+
+def render_status(report: dict[str, Any]) -> RenderableType:
+    rehearsal, accounts = report["rehearsal"], report["accounts"]
+    heading = Text("paperdesk  ", "bold")
+    heading.append(
+        "running" if report["running"] else "not running", "green" if report["running"] else "yellow"
+    )
+    if not accounts:
+        return Group(heading, Text("No account has been opened yet. Start the daemon with `paperdesk run`."))
+    kind = f"rehearsal to {rehearsal['to']}" if rehearsal else "live"
+    heading.append(f"  {kind}  {report['time'][:16].replace('T', ' ')} UTC", "not bold")
+
+    columns = ["Equity", "Return", "Bench", "Drawdn", "Data", "Model"]
+    figures = table(["Account"], columns, map(_row, accounts.items()), last="Next")
+    notes = [
+        plain(f"{name}: {account['why']}", "red" if account["state"] == "halted" else "yellow")
+        for name, account in accounts.items()
+        if account["why"]
+    ]
+    notes += [
+        plain(f"{name}: Its model was trained on some of these dates, so the result is in-sample.", "yellow")
+        for name, account in accounts.items()
+        if account["in_sample"]
+    ]
+    return Group(heading, Text(), figures, *([Text(), *notes] if notes else []))
+
+
+def _row(named: tuple[str, dict[str, Any]]) -> list[object]:
+    name, account = named
+    equity = f"{account['equity']:,.0f}" if abs(account["equity"]) >= 10_000 else money(account["equity"])
+    label = plain(name)
+    label.truncate(12, overflow="ellipsis")
+    return [
+        label,
+        f"{equity} {account['currency']}",
+        gain(account["total_return"]),
+        gain(account["benchmark_return"]),
+        f"{account['drawdown']:.1%}",
+        *("-" if account[key] is None else age(account[key]) for key in ("data_age", "model_age")),
+        plain(account["next_action"], "" if account["state"] == "trading" else "yellow"),
+    ]

@@ -1,0 +1,119 @@
+"""`why`: one bar's decision, and what came of it."""
+
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from paperdesk.errors import InputError
+from paperdesk.market.times import DAY, midnight, parse_interval, parse_moment
+
+from ...storage.reader import Reader
+from ...storage.tables import Account, Setting
+from .records import event_text, outcome, request_text, trade
+from .style import bar_label, money, plain, price, quantity, short_label, table
+
+_MOST_VALUES = 24
+
+
+def why_report(ledger: Reader, name: str, at: str | None) -> dict[str, Any]:
+    (account,) = ledger.accounts(name)
+    step = ledger.step(account, _last_label(at, account) if at else None)
+    if step is None:
+        cause = account.fault or account.waiting_for or "no bar has closed since it was opened"
+        raise InputError(
+            f"{name} had made no decision by {at}. Choose a later --at, or leave it out."
+            if ledger.step(account)
+            else f"{name} has made no decision yet: {cause.rstrip('.')}. `paperdesk status` shows what it waits for."
+        )
+    following, detail, entries = ledger.step_after(step), step.detail or {}, ledger.entries_at(step)
+    later_entries = ledger.entries_at(following) if following else []
+    return {
+        "account": name,
+        "agent": account.agent,
+        "model": ledger.session.get_one(Setting, step.setting_id).model,
+        "time": bar_label(step.bar, account.interval),
+        "caught_up": step.caught_up,
+        "equity": step.equity,
+        "cash": step.cash,
+        "currency": account.currency,
+        "events": [event_text(entry) for entry in entries if entry.event != "trade"],
+        "at_this_open": [trade(entry, account) for entry in entries if entry.event == "trade"],
+        "note": step.note,
+        "because": detail.get("because", {}),
+        "requests": detail.get("requests", {}),
+        "closes_others": detail.get("closes_others", False),
+        "together": detail.get("together", False),
+        "next_bar": following and bar_label(following.bar, account.interval),
+        "at_next_open": [trade(entry, account) for entry in later_entries if entry.event == "trade"],
+    }
+
+
+def _last_label(at: str, account: Account) -> int:
+    """A bare date means that day's last bar."""
+    typed = parse_moment(at, "--at")
+    if ":" in at or parse_interval(account.interval) == DAY:
+        return int(typed.timestamp())
+    return midnight(typed.date(), account.market) + DAY - 1  # pyright: ignore[reportArgumentType]
+
+
+def render_why(report: dict[str, Any]) -> RenderableType:
+    model = f", model {report['model']}" if report["model"] else ""
+    late = " (caught up after downtime)" if report["caught_up"] else ""
+    parts: list[RenderableType] = [
+        plain(
+            f"{report['account']} ({report['agent']}{model}) on the bar {short_label(report['time'])}{late}",
+            "bold",
+        ),
+        plain(
+            f"Equity {money(report['equity'])} {report['currency']}, of which cash {money(report['cash'])}"
+        ),
+    ]
+
+    def section(title: str, *content: RenderableType) -> None:
+        parts.extend([Text(), Text(title, "bold"), Padding.indent(Group(*content), 2)])
+
+    if report["events"] or report["at_this_open"]:
+        section("Earlier in this bar", *map(plain, report["events"]), *_trades(report["at_this_open"]))
+    asked = [plain(f"{symbol}: {request_text(*request)}") for symbol, request in report["requests"].items()]
+    asked += [Text("close every other position")] * report["closes_others"]
+    asked += [Text("all of these, or none")] * (report["together"] and len(report["requests"]) > 1)
+    section(
+        "Decision at its close" if asked else "No new request at its close", plain(report["note"]), *asked
+    )
+    if report["because"]:
+        section("Because", _reasons(report["because"]))
+    if report["at_next_open"]:
+        section(f"At the next open, {short_label(report['next_bar'])}", *_trades(report["at_next_open"]))
+    elif asked:
+        met = "Nothing to trade: each target was already met, to the nearest lot, or still held up."
+        section("At the next open", Text(met if report["next_bar"] else "It has not been seen yet."))
+    return Group(*parts)
+
+
+def _trades(trades: list[dict[str, Any]]) -> list[Table]:
+    rows = (
+        [r["symbol"], quantity(r["wanted"], True), quantity(r["quantity"], True), price(r["price"]), money(r["fee"]), outcome(r)]
+        for r in trades
+    )  # fmt: skip
+    return [table(["Symbol"], ["Wanted", "Permitted", "Price", "Fees"], rows, "Outcome")] if trades else []
+
+
+def _reasons(because: dict[str, Any]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for name, value in because.items():
+        grid.add_row(plain(name), plain(_value(value)))
+    return grid
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict | list):
+        items = (
+            [f"{key} {_value(item)}" for key, item in value.items()]
+            if isinstance(value, dict)
+            else [*map(_value, value)]
+        )
+        return ", ".join(items[:_MOST_VALUES]) + (", …" if len(items) > _MOST_VALUES else "")
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

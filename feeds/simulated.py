@@ -1,0 +1,96 @@
+"""Made-up markets with a known pattern. A bar is the same whenever, and with whatever span, it is asked for."""
+
+from datetime import date
+from typing import Literal
+from zlib import crc32
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, NonNegativeInt
+from scipy.signal import lfilter
+
+from paperdesk import InputError
+from paperdesk.feed import Feed, Want
+from paperdesk.files.dataset import Dataset
+from paperdesk.market.bars import clock_of
+from paperdesk.market.calendar import calendar_of
+from paperdesk.market.times import DAY, day_number
+
+_FIRST_DAY, _LAST_DAY = day_number(date(1990, 1, 1)), day_number(date(2098, 12, 31))
+_AHEAD = 30  # days beyond the span, which saves the daemon from asking for every bar
+_LEASH = 1_000  # the half-life in days of a pull toward the first price, so that decades later it is still sensible
+_FIRST_PRICE = 50.0
+_DAILY_VOLUME = 5_000_000
+_SYMBOLS = {
+    "us": ("SIMA", "SIMB", "SIMC", "SIMD"),
+    "cn": ("600001.SH", "600002.SH", "000001.SZ", "300001.SZ"),
+    "crypto": ("SIMA/USDT", "SIMB/USDT"),
+}
+
+
+class SimulatedFeed(Feed):
+    class Params(Feed.Params):
+        seed: NonNegativeInt = 0
+        # noise: independent walks. pairs: one shared walk, and spreads that revert. trends: drifts that last.
+        pattern: Literal["noise", "pairs", "trends"] = "noise"
+        volatility: float = Field(0.012, gt=0, le=0.05)  # daily
+        half_life: float = Field(10, ge=1)  # days, of a spread or a drift
+
+    def fetch(self, want: Want, start: int, end: int) -> Dataset:
+        if want.universe:
+            raise InputError(f"The simulated feed has no index {want.universe!r}. Name any symbols instead.")
+        calendar = calendar_of(want.market)
+        first, last = max(start // DAY - 1, _FIRST_DAY + 7), min(end // DAY + _AHEAD, _LAST_DAY)
+        sessions = calendar.labels(_FIRST_DAY, last, DAY) // DAY
+        labels = calendar.labels(first, last, want.interval)
+        days = clock_of(labels, want.market, want.interval)["day"]
+        symbols = want.symbols or _SYMBOLS[want.market]
+        frames = [
+            self._bars(symbol, sessions, days, 6 if want.market == "crypto" else 2) for symbol in symbols
+        ]
+        bars = pd.concat(frames, ignore_index=True).assign(
+            symbol=pd.Categorical(np.repeat(symbols, len(labels)), symbols),
+            time=np.tile(labels, len(symbols)).astype("datetime64[s]"),
+        )
+        return Dataset(bars)
+
+    def _bars(self, symbol: str, sessions: np.ndarray, days: np.ndarray, decimals: int) -> pd.DataFrame:
+        """A Brownian bridge joins each session's close to the one before."""
+        closes, name = self._log_closes(symbol, len(sessions)), crc32(symbol.encode())
+        parts = [np.empty((5, 0))]
+        for day, count in zip(*np.unique(days, return_counts=True), strict=True):
+            session, generator = (
+                sessions.searchsorted(day),
+                np.random.default_rng([self.params.seed, name, 0, day]),
+            )
+            moves, above, below, busy = generator.standard_normal((4, count))
+            size = self.params.volatility / count**0.5
+            moves = (moves - moves.mean()) * size + (closes[session] - closes[session - 1]) / count
+            close = closes[session - 1] + moves.cumsum()
+            open_ = close - moves
+            high = np.maximum(open_, close) + abs(above) * size / 2
+            low = np.minimum(open_, close) - abs(below) * size / 2
+            parts.append(np.stack([open_, high, low, close, busy / 3 + np.log(_DAILY_VOLUME / count)]))
+        *prices, volume = np.exp(np.concatenate(parts, axis=1))
+        rounded = (_FIRST_PRICE * np.array(prices)).round(decimals)
+        return pd.DataFrame(rounded.T, columns=["open", "high", "low", "close"]).assign(volume=volume.round())
+
+    def _log_closes(self, symbol: str, count: int) -> np.ndarray:
+        def shocks(name: str, purpose: int) -> np.ndarray:
+            generator = np.random.default_rng([self.params.seed, crc32(name.encode()), purpose])
+            return self.params.volatility * generator.standard_normal(count)
+
+        half_life = self.params.half_life
+        if self.params.pattern == "pairs":
+            return _fading(shocks("", 1), _LEASH) + _fading(shocks(symbol, 1) / 2, half_life)
+        drift = (
+            _fading(shocks(symbol, 2), half_life) * 0.2 / half_life**0.5
+            if self.params.pattern == "trends"
+            else 0
+        )
+        return _fading(shocks(symbol, 1) + drift, _LEASH)
+
+
+def _fading(shocks: np.ndarray, half_life: float) -> np.ndarray:
+    """The running sum of shocks that each fade."""
+    return np.asarray(lfilter([1], [1, -(0.5 ** (1 / half_life))], shocks))

@@ -1,0 +1,1 @@
+"""Getting data from services that throttle, revise, ban and hang."""

@@ -1,0 +1,67 @@
+"""The contract for feeds that ask a service over the network. A feed implements the parts that it has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import Field
+
+from ..errors import InputError
+from ..feed import Feed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..files.dataset import Dataset
+    from ..market.venues import Market
+
+
+class Unavailable(Exception):
+    """The service failed in a way that may pass. What will not pass is an InputError."""
+
+
+class Throttled(Unavailable):
+    """The service asks to be left alone, so trying again at once would make it worse."""
+
+
+class RemoteFeed(Feed):
+    """Answers one small question at a time. Storing, topping up and fallback are done for it.
+
+    Times are seconds since 1970. Each method may raise Unavailable or InputError.
+    """
+
+    class Params(Feed.Params):
+        timeout: float = Field(10, gt=0, le=300)  # seconds, for each request
+        pause: float = Field(0.5, ge=0)  # the least seconds between two requests
+
+    markets: ClassVar[tuple[Market, ...]] = ()
+    # Each interval that the service has, with how many seconds back it reaches, or None for no limit.
+    intervals: Mapping[int, int | None] = {}
+    series_names: ClassVar[tuple[str, ...]] = ()
+    probe_symbols: ClassVar[Mapping[Market, str]] = {}  # sure to exist, for `doctor`
+
+    def __init__(self, params: Any = None, cache: Path | None = None) -> None:
+        """Makes no request. `cache` is a folder for the client's own files."""
+        super().__init__(params)
+        self.cache = cache
+
+    def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
+        """The raw bars labelled from `start` to `end`, with their actions and what is known of the security.
+
+        Volume is in shares or coins. There may be none, and the newest may be unfinished: the caller drops it.
+        """
+        raise InputError(f"{type(self).__name__} has no bars. Use it for `news` or `series` only.")
+
+    def series(self, name: str, start: int, end: int) -> pd.DataFrame:
+        """One of `series_names`, as series, date, value and known_at."""
+        raise NotImplementedError
+
+    def news(self, market: Market, symbols: Sequence[str]) -> pd.DataFrame:
+        """The newest items, as symbol, time, headline and body."""
+        raise InputError(f"{type(self).__name__} has no news. Name another feed for `news`.")
+
+    def members(self, index: str) -> list[str]:
+        """The index's members today."""
+        raise InputError(f"{type(self).__name__} knows no index, so not {index!r}. Name symbols instead.")

@@ -1,0 +1,84 @@
+"""Opening the SQLite file in a state folder, and keeping its schema current."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Engine, NullPool, create_engine, event, exc
+
+from paperdesk.errors import InputError
+
+from .tables import REVISION
+
+DATABASE = "desk.sqlite"
+_BUSY_SECONDS = 30
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Transactions are explicit, and a commit survives a power cut."""
+    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;")
+    return connection
+
+
+def engine_for(path: Path, writes: bool) -> Engine:
+    engine = create_engine("sqlite://", creator=lambda: connect(path), poolclass=NullPool)
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A plain BEGIN that reads and then writes fails at once if another writer came between.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine
+
+
+def revision_of(path: Path) -> str | None:
+    """The schema's revision, or None if there is no ledger yet."""
+    if not path.exists():
+        return None
+    with clear_errors(path), engine_for(path, writes=False).connect() as connection:
+        tables = set(connection.exec_driver_sql("SELECT name FROM sqlite_master").scalars())
+        if not tables:
+            return None
+        if "alembic_version" not in tables:
+            raise InputError(f"{path} is not a paperdesk ledger. Move it away, or choose another state_dir.")
+        revision: Any = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    if revision > REVISION:
+        raise InputError(
+            f"{path} has format {revision}, and this release reads up to {REVISION}. Upgrade paperdesk."
+        )
+    return revision
+
+
+def migrate(path: Path) -> None:
+    """Create the ledger or bring it up to date, in one transaction."""
+    if revision_of(path) == REVISION:
+        return
+    from alembic import command
+    from alembic.config import Config
+
+    with clear_errors(path):
+        setup = connect(path)
+        setup.execute("PRAGMA journal_mode = WAL")
+        setup.close()
+        with engine_for(path, writes=True).begin() as connection:
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", "paperdesk.storage:migrations")
+            command.upgrade(config, "head")
+
+
+@contextmanager
+def clear_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.DatabaseError, exc.DatabaseError) as error:
+        cause = getattr(error, "orig", error)
+        if isinstance(cause, sqlite3.OperationalError):
+            fix = "Check the folder's permissions and free space, and that no other program holds it."
+            raise InputError(f"{path} cannot be used ({cause}). {fix}") from None
+        if type(cause) is sqlite3.DatabaseError:
+            fix = "Restore it from a backup, or choose another state_dir to start afresh."
+            raise InputError(f"{path} is damaged ({cause}). {fix}") from None
+        raise

@@ -1,0 +1,60 @@
+"""Writing the ledger. Rare writes go through SQLModel; a step's go straight to SQLite, several times faster."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import exc
+from sqlmodel import Session, SQLModel
+
+from .database import DATABASE, connect, engine_for, migrate
+from .tables import Notice
+
+Row = Sequence[Any]  # plain Python values, in the order of the table's columns
+
+
+class Ledger:
+    FAILURES = sqlite3.OperationalError, exc.OperationalError  # a full disk, or a lock held too long
+
+    def __init__(self, state_dir: Path) -> None:
+        self.path = state_dir / DATABASE
+        migrate(self.path)
+        self._engine = engine_for(self.path, writes=True)
+        self._connection = connect(self.path)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        with Session(self._engine, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Everything written inside is committed together, or not at all."""
+        self._connection.execute("BEGIN IMMEDIATE")
+        with self._connection:
+            yield
+
+    def insert(self, table: type[SQLModel], rows: Iterable[Row], on_conflict: str = "ABORT") -> None:
+        """`on_conflict` is SQLite's: ABORT, IGNORE or REPLACE."""
+        self._connection.executemany(_insertion(table, on_conflict), rows)
+
+    def execute(self, statement: str, *values: Any) -> list[Any]:
+        return self._connection.execute(statement, values).fetchall()
+
+    def notice(self, at: float, account: str | None, level: str, message: str) -> None:
+        self.insert(Notice, [(None, at, account, level, message)])
+
+
+@cache
+def _insertion(table: type[SQLModel], on_conflict: str) -> str:
+    names, marks = (
+        ", ".join(f'"{name}"' for name in table.model_fields),
+        ", ".join("?" * len(table.model_fields)),
+    )
+    return f"INSERT OR {on_conflict} INTO {table.__tablename__} ({names}) VALUES ({marks})"

@@ -1,0 +1,1 @@
+"""The ledger's schema, one alembic revision at a time."""

@@ -1,0 +1,131 @@
+"""Reading the ledger, whether or not the daemon is up. Needs neither numpy nor pandas."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import ColumnElement
+from sqlmodel import Session, and_, col, or_, select
+
+from paperdesk.errors import InputError, suggest
+
+from .database import DATABASE, clear_errors, engine_for, revision_of
+from .tables import REVISION, Account, Bar, Books, Command, Desk, Entry, Notice, Position, Setting, Step
+
+
+@dataclass(frozen=True)
+class Standing:
+    """An account as of its newest step."""
+
+    account: Account
+    setting: Setting
+    step: Step | None
+    books: Books | None
+    positions: Sequence[tuple[Position, float]]  # each with its last price
+    commands: Sequence[Command]  # given, but not yet in effect
+
+
+class Reader:
+    """Everything read through one reader comes from the same moment."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.desk = session.get(Desk, 1) or Desk()
+
+    def accounts(self, name: str | None = None) -> Sequence[Account]:
+        accounts = self.session.exec(select(Account).order_by(col(Account.id))).all()
+        if name is None:
+            return accounts
+        if named := [account for account in accounts if account.name == name]:
+            return named
+        raise InputError(
+            f"There is no account {name!r}. {suggest(name, (account.name for account in accounts))}"
+        )
+
+    def now(self) -> float:
+        """The desk's time. A rehearsal's clock stands at its newest decision."""
+        if not self.desk.rehearsal_from:
+            return time.time()
+        times = [
+            step.decided_at if (step := self.step(account)) else account.started_at
+            for account in self.accounts()
+        ]
+        return max(times, default=0)
+
+    def step(self, account: Account, until: int | None = None) -> Step | None:
+        """The newest step, or the newest whose bar is labelled `until` or earlier."""
+        steps = select(Step).where(Step.account_id == account.id)
+        steps = steps if until is None else steps.where(Step.bar <= until)
+        return self.session.exec(steps.order_by(col(Step.bar).desc()).limit(1)).first()
+
+    def step_after(self, step: Step) -> Step | None:
+        later = select(Step).where(Step.account_id == step.account_id, Step.bar > step.bar)
+        return self.session.exec(later.order_by(col(Step.bar)).limit(1)).first()
+
+    def standing(self, account: Account) -> Standing:
+        session, step = self.session, self.step(account)
+        settings = select(Setting).where(Setting.account_id == account.id).order_by(col(Setting.id).desc())
+        priced = and_(
+            Bar.account_id == account.id, Bar.bar == (step.bar if step else 0), Bar.symbol == Position.symbol
+        )
+        own = Position.account_id == account.id, col(Position.is_benchmark).is_(False)
+        positions = select(Position, Bar.mark).join(Bar, priced, isouter=True).where(*own)
+        commands = select(Command).where(
+            Command.account_id == account.id, col(Command.applied_before).is_(None)
+        )
+        return Standing(
+            account,
+            session.exec(settings.limit(1)).one(),
+            step,
+            session.get(Books, (account.id, False)),
+            [(position, mark or 0.0) for position, mark in session.exec(positions)],
+            session.exec(commands.order_by(col(Command.id))).all(),
+        )
+
+    def entries_at(self, step: Step) -> Sequence[Entry]:
+        entries = select(Entry).where(Entry.account_id == step.account_id, Entry.bar == step.bar)
+        return self.session.exec(entries.order_by(col(Entry.id))).all()
+
+    def trades(self, accounts: Sequence[Account], filled_only: bool, most: int | None) -> list[Entry]:
+        """The newest fills, with the refusals unless `filled_only`, oldest first."""
+        entries = select(Entry).where(_among(accounts), Entry.event == "trade")
+        entries = entries.where(Entry.quantity != 0) if filled_only else entries
+        return list(self.session.exec(entries.order_by(col(Entry.id).desc()).limit(most)))[::-1]
+
+    def notices(self, name: str | None, most: int | None) -> list[Notice]:
+        notices = select(Notice)
+        notices = (
+            notices.where(or_(Notice.account == name, col(Notice.account).is_(None))) if name else notices
+        )
+        return list(self.session.exec(notices.order_by(col(Notice.id).desc()).limit(most)))[::-1]
+
+    def other_entries(self, accounts: Sequence[Account], most: int | None) -> Sequence[tuple[Entry, int]]:
+        """The newest dividends, splits and charges, each with its bar's close."""
+        stepped = and_(Step.account_id == Entry.account_id, Step.bar == Entry.bar)
+        entries = select(Entry, Step.closed_at).join(Step, stepped)
+        entries = entries.where(_among(accounts), col(Entry.event).not_in(["trade", "halt"]))
+        return self.session.exec(entries.order_by(col(Entry.id).desc()).limit(most)).all()
+
+
+def _among(accounts: Sequence[Account]) -> ColumnElement[bool]:
+    return col(Entry.account_id).in_([account.id for account in accounts])
+
+
+def has_ledger(state_dir: Path) -> bool:
+    return revision_of(state_dir / DATABASE) is not None
+
+
+@contextmanager
+def reading(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
+    path = state_dir / DATABASE
+    if (revision := revision_of(path)) != REVISION:
+        state = f"has the older format {revision}" if revision else "does not exist yet"
+        raise InputError(f"The ledger {path} {state}. Start the daemon with `paperdesk run` first.")
+    with (
+        clear_errors(path),
+        Session(engine_for(path, writes), expire_on_commit=False) as session,
+        session.begin(),
+    ):
+        yield Reader(session)

@@ -1,0 +1,170 @@
+"""The ledger's tables. Times are seconds since 1970 in UTC, and `bar` is a bar's label."""
+
+from typing import Any
+
+from sqlalchemy import JSON, Index
+from sqlmodel import Field, SQLModel
+
+REVISION = "0001"  # the newest migration
+
+# Rows are read by their key, so storing them in key order saves an index.
+_CLUSTERED: Any = {"sqlite_with_rowid": False}
+
+
+def _account(primary_key: bool = True) -> Any:
+    return Field(foreign_key="account.id", primary_key=primary_key)
+
+
+class Desk(SQLModel, table=True):
+    """One row, which says what the folder is for."""
+
+    id: int = Field(1, primary_key=True)
+    rehearsal_from: str | None = None  # a date; none for a live desk
+    rehearsal_to: str | None = None
+
+
+class Account(SQLModel, table=True):
+    id: int = Field(default=None, primary_key=True)
+    name: str = Field(unique=True)
+    agent: str
+    market: str
+    interval: str
+    currency: str
+    initial_cash: float
+    started_at: float  # it trades only on bars that close later
+    configured: bool = True  # the config still had it at the last start
+    paused: bool = False
+    fault: str | None = None  # why the agent is no longer asked
+    waiting_for: str | None = None  # what holds the account up for now
+
+
+class Setting(SQLModel, table=True):
+    """An account's settings, for the bars that close after `since`."""
+
+    id: int = Field(default=None, primary_key=True)
+    account_id: int = _account(primary_key=False)
+    since: float
+    config: dict[str, Any] = Field(sa_type=JSON)
+    model: str | None = None  # its digest, which names its folder under models/
+    model_last: str | None = None  # the last date that it was trained on
+
+
+class Bar(SQLModel, table=True):
+    """A bar as the account saw it, never changed afterwards. The fields are those of a panel's record."""
+
+    __table_args__ = _CLUSTERED
+    account_id: int = _account()
+    bar: int = Field(primary_key=True)
+    symbol: str = Field(primary_key=True)
+    received_at: int
+    open: float | None
+    high: float | None
+    low: float | None
+    close: float | None
+    volume: float | None
+    amount: float | None
+    limit_up: float | None
+    limit_down: float | None
+    split: float
+    dividend: float
+    reference: float | None
+    mark: float
+    factor: float
+    pay_day: int
+    is_st: int
+    fell: int
+    implied: bool
+    member: bool
+
+
+class Reading(SQLModel, table=True):
+    """A series' value as it was known at a bar's close."""
+
+    __table_args__ = _CLUSTERED
+    account_id: int = _account()
+    bar: int = Field(primary_key=True)
+    series: str = Field(primary_key=True)
+    value: float | None
+
+
+class Step(SQLModel, table=True):
+    __table_args__ = _CLUSTERED
+    account_id: int = _account()
+    bar: int = Field(primary_key=True)
+    closed_at: int
+    decided_at: int
+    caught_up: bool  # decided after the open at which it would fill
+    setting_id: int = Field(foreign_key="setting.id")
+    equity: float
+    cash: float
+    benchmark: float
+    note: str
+    detail: dict[str, Any] | None = Field(sa_type=JSON)  # the requests, and the reasons for them
+
+
+class Books(SQLModel, table=True):
+    """The newest state of an account, or of the benchmark that runs beside it."""
+
+    __table_args__ = _CLUSTERED
+    account_id: int = _account()
+    is_benchmark: bool = Field(primary_key=True)
+    next_close: int
+    totals: dict[str, Any] = Field(sa_type=JSON)  # the broker's account record
+    agent_state: dict[str, Any] = Field(sa_type=JSON)
+    agent_arrays: bytes | None  # safetensors
+
+
+class Position(SQLModel, table=True):
+    """The broker's position record, wherever it is not all zero."""
+
+    __table_args__ = _CLUSTERED
+    account_id: int = _account()
+    is_benchmark: bool = Field(primary_key=True)
+    symbol: str = Field(primary_key=True)
+    quantity: float
+    amount: float
+    receivable: float
+    entry: float
+    fresh: float
+    accrued_borrow: float
+    pay_day: int
+    request: int
+    forced: int
+    refused: int
+    tax_lots: list[Any] = Field(sa_type=JSON)
+
+
+class Entry(SQLModel, table=True):
+    """A line of the broker's journal: a fill, a refusal, a dividend, a split or a charge."""
+
+    __table_args__ = (Index("entry_by_bar", "account_id", "bar"),)
+    id: int = Field(default=None, primary_key=True)
+    account_id: int = _account(primary_key=False)
+    bar: int
+    symbol: str
+    event: str
+    reason: str
+    cause: str
+    wanted: float
+    quantity: float
+    price: float
+    fee: float
+    cash: float
+
+
+class Command(SQLModel, table=True):
+    id: int = Field(default=None, primary_key=True)
+    account_id: int = _account(primary_key=False)
+    action: str
+    given_at: float
+    applied_before: int | None = Field(None, index=True)  # a bar
+
+
+class Notice(SQLModel, table=True):
+    """A line of the desk's log."""
+
+    id: int = Field(default=None, primary_key=True)
+    at: float
+    account: str | None
+    level: str
+    message: str
