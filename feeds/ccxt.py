@@ -1,0 +1,134 @@
+"""Spot candles from any exchange that ccxt knows."""
+
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from paperdesk.errors import InputError, suggest
+from paperdesk.fetching.remote import RemoteFeed, Throttled, Unavailable
+from paperdesk.files.dataset import Dataset
+from paperdesk.market.times import DAY, interval_name
+from paperdesk.market.venues import Market
+
+from .frames import OHLCV, bar_table, reachable
+from .service import Service
+
+_PAGE_SIZES = {"binance": 1000, "binanceus": 1000, "okx": 300, "kraken": 720, "coinbase": 300}
+_SAFE_PAGE_SIZE = 100  # a larger page than the exchange allows would skip candles after an empty one
+_BARS_KEPT = {"kraken": 720}
+
+
+class _Exchange(Service):
+    def judge(self, url: str, reply: Any) -> None:
+        super().judge(url, reply)
+        # ccxt would read a web page as no markets or no candles, and drop rows without a time.
+        try:
+            answer = reply.json()
+        except ValueError:
+            raise Unavailable(f"{self.name} sent something other than JSON (HTTP {reply.status_code}).") from None
+        if isinstance(answer, list) and any(isinstance(row, list) and None in row[:1] for row in answer):
+            raise Unavailable(f"{self.name} sent candles without values.")
+
+
+class CcxtFeed(RemoteFeed):
+    class Params(RemoteFeed.Params):
+        exchange: str = "binance"
+
+    markets = ("crypto",)
+    probe_symbols: ClassVar = {"crypto": "BTC/USDT"}
+
+    def __init__(self, params: Any = None, cache: Path | None = None) -> None:
+        super().__init__(params, cache)
+        self._name: str = self.params.exchange.strip().lower()
+        self._service = _Exchange(self._name, self.params)
+        self._markets_day: int | None = None
+
+    @property
+    def intervals(self) -> dict[int, int | None]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        kept = _BARS_KEPT.get(self._name)
+        return {interval: kept and kept * interval for interval in self._timeframes}
+
+    def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
+        start, end, notes = reachable(self._name, self.intervals, interval, start, end)
+        pair = self._pair(symbol)
+        if pair["active"] is False:
+            notes += (f"{self._name} no longer trades {symbol}, so no new bars will come.",)
+        rows = pd.DataFrame(self._candles(symbol, interval, start, end), columns=["time", *OHLCV])
+        rows["time"] = rows["time"].to_numpy("i8").astype("datetime64[ms]")
+        facts = {"step": pair["precision"]["amount"], "min_notional": pair["limits"]["cost"]["min"]}
+        return Dataset(
+            bar_table(rows, market, symbol, interval, start, end),
+            securities=pd.DataFrame({"symbol": [symbol]}).join(pd.DataFrame([facts], dtype=float)),
+            skipped=notes,
+        )
+
+    @cached_property
+    def _client(self) -> Any:
+        import ccxt
+
+        if self._name not in ccxt.exchanges:
+            raise InputError(f"ccxt has no exchange {self._name!r}. {suggest(self._name, ccxt.exchanges)}")
+        spot_only = {"fetchMarkets": {"types": ["spot"]}}
+        client = getattr(ccxt, self._name)({"options": spot_only, "requests_trust_env": True})
+        if not (client.has.get("spot") and client.has.get("fetchOHLCV") and client.timeframes):
+            raise InputError(f"{self._name} has no spot candles. Choose another exchange, such as binance.")
+        return client
+
+    @cached_property
+    def _timeframes(self) -> dict[int, str]:
+        lengths = {name: self._client.parse_timeframe(name) for name in self._client.timeframes}
+        return {seconds: name for name, seconds in lengths.items() if DAY % seconds == 0}
+
+    def _pair(self, symbol: str) -> dict[str, Any]:
+        today = int(time.time()) // DAY
+        if self._markets_day != today:
+            self._ask(self._load_markets)
+            self._markets_day = today
+        pairs = {name: pair for name, pair in self._client.markets.items() if pair["spot"]}
+        if symbol not in pairs:
+            raise InputError(f"{self._name} has no spot pair {symbol!r}. {suggest(symbol, pairs)}")
+        return pairs[symbol]
+
+    def _load_markets(self) -> None:
+        if not self._client.load_markets(reload=True):
+            raise Unavailable(f"{self._name} sent an empty list of markets.")
+
+    def _candles(self, symbol: str, interval: int, start: int, end: int) -> list[list[float]]:
+        candles, cursor = [], -(-start // interval) * interval
+        while cursor <= end:
+            size = min(_PAGE_SIZES.get(self._name, _SAFE_PAGE_SIZE), (end - cursor) // interval + 1)
+            page = self._ask(partial(self._page, symbol, interval, cursor, size))
+            candles += page
+            # Neither a short page nor an empty one is the end: some exchanges answer for a fixed window.
+            newest = max((candle[0] // 1000 for candle in page), default=cursor + (size - 1) * interval)
+            cursor = max(newest, cursor) + interval
+        if candles and all(candle[0] % (interval * 1000) for candle in candles):
+            raise InputError(
+                f"{self._name}'s {interval_name(interval)} candles are not aligned with midnight UTC. "
+                "Use a shorter interval or another exchange."
+            )
+        return candles
+
+    def _page(self, symbol: str, interval: int, since: int, size: int) -> list[list[float]]:
+        page = self._client.fetch_ohlcv(symbol, self._timeframes[interval], since * 1000, size)
+        if any(None in candle[:5] for candle in page):
+            raise Unavailable(f"{self._name} sent candles without values.")
+        return [candle[:6] for candle in page]
+
+    def _ask(self, question: Callable[[], Any]) -> Any:
+        """Some exchanges give their refusal in the body of an ordinary reply."""
+        from ccxt.base.errors import BadSymbol, DDoSProtection, RateLimitExceeded
+
+        def translated() -> Any:
+            try:
+                return question()
+            except (DDoSProtection, RateLimitExceeded):
+                raise Throttled(f"{self._name} is refusing requests for now.") from None
+            except BadSymbol:
+                raise InputError(f"{self._name} no longer knows the pair. Remove it from the symbols.") from None
+
+        return self._service.ask(translated)

@@ -1,0 +1,54 @@
+"""Coarser bars from finer ones, on the calendar's grid."""
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from ..market.calendar import calendar_of
+from ..market.times import DAY, interval_name
+from ..market.venues import Market
+
+# Any other column keeps its last known value.
+_MERGES = {"open": "first", "high": "max", "low": "min", "pre_close": "first"}
+_SUMS = ["volume", "amount"]
+
+
+def coarser(bars: pd.DataFrame, market: Market, fine: int, coarse: int) -> pd.DataFrame:
+    """One symbol's bars at a longer interval.
+
+    The first and last are only as whole as the bars given: start at a coarse label, and drop the unfinished.
+    """
+    if coarse % fine:
+        raise InputError(
+            f"{interval_name(coarse)} bars cannot be built from {interval_name(fine)} bars. "
+            f"Use a multiple of {interval_name(fine)}."
+        )
+    bars = on_grid(bars, market, fine)
+    times = seconds_of(bars["time"])
+    labels = _grid(times, market, coarse)
+    return merged(bars.assign(time=labels[labels.searchsorted(times, "right") - 1].astype("datetime64[s]")))
+
+
+def merged(bars: pd.DataFrame) -> pd.DataFrame:
+    """Rows in time order that share a label, as one bar each."""
+    groups = bars.groupby("time")
+    whole = groups.agg({name: _MERGES.get(name, "last") for name in bars.columns.drop("time")})
+    sums = list(bars.columns.intersection(_SUMS))
+    whole[sums] = groups[sums].sum(min_count=1)  # unknown is not zero
+    return whole.reset_index().filter(bars.columns)
+
+
+def on_grid(bars: pd.DataFrame, market: Market, interval: int) -> pd.DataFrame:
+    """The bars that the calendar has a label for, in order, with the last row of a repeated one."""
+    times = seconds_of(bars["time"])
+    labelled = bars.loc[np.isin(times, _grid(times, market, interval))]
+    return labelled.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
+
+
+def seconds_of(times: pd.Series | pd.Index) -> np.ndarray:
+    return times.to_numpy("datetime64[s]").view("i8")
+
+
+def _grid(times: np.ndarray, market: Market, interval: int) -> np.ndarray:
+    # Each market's session lies within one day of UTC.
+    return calendar_of(market).labels(times.min() // DAY, times.max() // DAY, interval) if len(times) else times

@@ -1,0 +1,60 @@
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import stamina
+
+from paperdesk.fetching.gate import ATTEMPTS
+
+from .standins import StandIns
+
+REPLIES = Path(__file__).parents[3] / "shared" / "data" / "replies"
+
+
+def at(text):
+    """Seconds since 1970, of a time in UTC."""
+    return int(pd.Timestamp(text).timestamp())
+
+
+def quick(kind, cache=None, **params):
+    return kind(kind.Params(**{"pause": 0, "timeout": 5} | params), cache)
+
+
+def rows(bars):
+    """To compare with a list of `Bar`."""
+    values = bars[["open", "high", "low", "close", "volume"]].itertuples(index=False)
+    return [(int(label.timestamp()), *row) for label, row in zip(bars["time"], values, strict=True)]
+
+
+def recorded(name):
+    if not (REPLIES / name).exists():
+        pytest.skip(f"the recorded reply {name} is not in ../shared/data/replies")
+    return (REPLIES / name).read_text()
+
+
+@pytest.fixture(autouse=True)
+def retries_without_waiting():
+    with stamina.set_testing(True, attempts=ATTEMPTS, cap=True):
+        yield
+
+
+@pytest.fixture
+def web(capfd, recwarn):
+    with StandIns() as stand_ins:
+        yield stand_ins
+    assert capfd.readouterr() == ("", ""), "a client library printed something"
+    hidden = (DeprecationWarning, PendingDeprecationWarning, ResourceWarning)
+    assert not [str(each.message) for each in recwarn if not issubclass(each.category, hidden)]
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    """Moves the wall clock, which keeps running from there."""
+    real = time.time
+
+    def move(text):
+        shift = at(text) - real()
+        monkeypatch.setattr(time, "time", lambda: real() + shift)
+
+    return move

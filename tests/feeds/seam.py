@@ -1,0 +1,58 @@
+"""Sends every request of this process to the stand-ins. It is also the subprocesses' `sitecustomize`."""
+
+import json
+import os
+import re
+import socket
+from functools import cache
+from urllib.parse import unquote, urlsplit
+
+ADDRESS = "PAPERDESK_STANDINS"
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class PlainDecoder:
+    """Stands for the V8 script that unpacks Sina's daily bars, which the stand-in sends as quoted JSON."""
+
+    def eval(self, script):
+        pass
+
+    def call(self, function, text):
+        return json.loads(unquote(text))
+
+
+@cache
+def install():
+    """For good, since the feeds wrap the same methods. With no stand-ins running, a request is refused."""
+    import curl_cffi.requests
+    import py_mini_racer
+    import requests
+
+    _redirect(requests.Session)
+    _redirect(curl_cffi.requests.Session)
+    py_mini_racer.MiniRacer = PlainDecoder
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(LOOPBACK)
+    look_up = socket.getaddrinfo
+
+    def only_loopback(host, *rest, **options):
+        """For a library that takes another road, such as urllib."""
+        if host not in (None, *LOOPBACK):
+            raise OSError(f"A test tried to reach {host}.")
+        return look_up(host, *rest, **options)
+
+    socket.getaddrinfo = only_loopback
+
+
+def _redirect(session_class):
+    plain = session_class.request
+
+    def request(session, method, url, *rest, **options):
+        if urlsplit(url).hostname not in LOOPBACK:
+            url = f"http://{os.environ[ADDRESS]}/{re.sub(r'^[a-z]+://([^/@]*@)?', '', url)}"
+        return plain(session, method, url, *rest, **options)
+
+    session_class.request = request
+
+
+if __name__ == "sitecustomize":
+    install()

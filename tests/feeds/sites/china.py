@@ -1,0 +1,178 @@
+import io
+import json
+import re
+import time
+from urllib.parse import parse_qsl, quote
+
+import pandas as pd
+
+from paperdesk.market.times import DAY, HOUR, moment
+
+NO_ROWS = {"result": None, "success": False, "code": 9201}
+
+
+def _day(label):
+    return f"{moment(label):%Y-%m-%d}"
+
+
+def _beijing(seconds):
+    return f"{moment(seconds + 8 * HOUR):%Y-%m-%d %H:%M:%S}"
+
+
+def _amount(bar):
+    return round(bar.volume * (bar.high + bar.low) / 2)
+
+
+def _symbol(prefixed):
+    return f"{prefixed[2:]}.{prefixed[:2].upper()}"
+
+
+def _kline(stamp, bar, fields):
+    values = [stamp, bar.open, bar.close, bar.high, bar.low, round(bar.volume / 100), _amount(bar), 0, 0, 0, 0]
+    return ",".join(map(str, values[:fields]))
+
+
+def eastmoney(web, request):
+    query = request.query
+    if request.path.endswith("clist/get"):
+        names = ["f2", "f3", *(f"x{i}" for i in range(8)), "f12", *(f"y{i}" for i in range(19))]
+        rows = [dict.fromkeys(names, 1) | {"f12": symbol[:6]} for symbol in [*web.st, "600001.SH"]]
+        return {"data": {"total": len(rows), "diff": rows}}
+    if request.path.endswith("jsonp"):
+        code = json.loads(query["param"])["keyword"]
+        items = [
+            {"date": at and _beijing(at), "mediaName": "报", "code": "1", "title": headline, "content": body}
+            for symbol, news in web.news.items()
+            for at, headline, body in news
+            if symbol[:6] == code
+        ]
+        return f"{query['cb']}({json.dumps({'result': {'cmsArticleWebOld': items}})})"
+    market, code = query["secid"].split(".")
+    symbol = f"{code}.{'SH' if market == '1' else 'BJ' if code[0] in '489' else 'SZ'}"
+    if symbol not in web.symbols():
+        return {"rc": 100, "data": None}
+    if request.path.endswith("trends2/get"):
+        return {"data": {"trends": list(_trends(web.bars_of(symbol, 60)))}}
+    fields = min(len(query["fields2"].split(",")), 11)
+    if query["klt"] == "101":
+        days = [bar for bar in web.bars_of(symbol, DAY) if query["beg"] <= f"{moment(bar.time):%Y%m%d}" <= query["end"]]
+        return {"data": {"klines": [_kline(_day(bar.time), bar, fields) for bar in days]}}
+    interval = int(query["klt"]) * 60
+    lines = [_kline(_beijing(bar.time + interval)[:16], bar, fields) for bar in web.bars_of(symbol, interval)]
+    return {"data": {"klines": lines}}
+
+
+def _trends(bars):
+    """The opening auction has a row of its own, and earlier days have no opens."""
+    for bar in bars:
+        rows = [(bar.time + 60, bar)]
+        if _beijing(bar.time).endswith("09:30:00"):
+            auction = bar._replace(high=bar.open, low=bar.open, close=bar.open, volume=100)
+            rows = [(bar.time, auction), (bar.time + 60, bar._replace(open=bar.close, volume=bar.volume - 100))]
+        for stamp, row in rows:
+            is_today = bar.time // DAY == time.time() // DAY
+            yield _kline(_beijing(stamp)[:16], row if is_today else row._replace(open=0), 8)
+
+
+def datacenter(web, request):
+    report, macro = request.query["reportName"], web.macro
+    if report == "RPT_SHAREBONUS_DET":
+        code = re.search(r"\d{6}", request.query["filter"])[0]
+        cash, splits = (
+            {s[:6]: days for s, days in table.items()}.get(code, {}) for table in (web.dividends, web.splits)
+        )
+        rows = [
+            {
+                "EX_DIVIDEND_DATE": f"{_day(day)} 00:00:00",
+                "PRETAX_BONUS_RMB": cash[day] * 10 if day in cash else None,
+                "BONUS_IT_RATIO": (splits[day] - 1) * 10 if day in splits else None,
+                "ASSIGN_PROGRESS": "实施分配",
+            }
+            for day in {*cash, *splits}
+        ]
+    elif report == "RPTA_WEB_RATE":
+        lpr, loan = macro.get("LPR", {}), macro.get("LOAN", {})
+        rows = [
+            {"TRADE_DATE": _day(day), "LPR1Y": lpr.get(day), "LPR5Y": 0, "RATE_1": loan.get(day), "RATE_2": 0}
+            for day in {*lpr, *loan}
+        ]
+    elif report == "RPT_CUSTOM_SUSPEND_DATA_INTERFACE":
+        rows = [[symbol[:6], "名", "2000-01-04 09:30:00", None, "连续停牌", *[None] * 7] for symbol in web.suspended]
+    elif report == "RPT_ECONOMY_CPI":
+        rows = [[_day(day), _month(day), value, *[0] * 11] for day, value in macro.get("CPI", {}).items()]
+    else:
+        m1, m2 = macro.get("M1", {}), macro.get("M2", {})
+        rows = [[_day(day), _month(day), 0, m2.get(day), 0, 0, m1.get(day), 0, 0, 0, 0] for day in {*m1, *m2}]
+    rows = [row if isinstance(row, dict) else dict(enumerate(row)) for row in rows]  # akshare goes by position
+    return {"result": {"pages": 1, "data": rows}} if rows else NO_ROWS
+
+
+def _month(day):
+    return f"{moment(day).year}年{moment(day).month:02}月份"
+
+
+def sina(web, request):
+    symbol = _symbol(request.query.get("symbol") or request.path.split("/")[3])
+    known = symbol in web.symbols()
+    if request.path.endswith("getKLineData"):
+        interval = int(request.query["scale"]) * 60
+        bars = web.bars_of(symbol, interval)[-int(request.query["datalen"]) :]
+        rows = [{"day": _beijing(bar.time + interval)} | _sina_fields(bar, str) for bar in bars]
+        return f"/*<script>location.href='//sina.com';</script>*/\n=({json.dumps(rows if known else None)});"
+    if not known:
+        return 404, "<html>Not found</html>"
+    if request.path.endswith("hfq.js"):
+        steps = [{"d": _day(day), "f": str(factor)} for day, factor in sorted(web.factors.get(symbol, {}).items())]
+        return f"var x={json.dumps({'data': [*steps[::-1], {'d': '1900-01-01', 'f': '1.0'}]})}\n/* checksum */"
+    days = web.bars_of(symbol, DAY)
+    if request.path.endswith("klc_kl.js"):
+        return f'var x="{quote(json.dumps([{"date": _day(bar.time)} | _sina_fields(bar, float) for bar in days]))}";'
+    # A change in the share count on each day up to a week after the last bar: akshare makes bars of them.
+    changes = range(days[0].time, days[-1].time + 7 * DAY, DAY)
+    return f"var x=({json.dumps([{'date': _day(day), 'amount': 1000 + day // DAY} for day in changes])});"
+
+
+def _sina_fields(bar, kind):
+    values = bar._asdict() | {"amount": _amount(bar)}
+    return {name: kind(value) for name, value in values.items() if name != "time"}
+
+
+def tencent(web, request):
+    if request.path.endswith("weekTrends"):
+        days = web.bars_of(_symbol(request.query["code"]), DAY)
+        return "x=" + json.dumps({"data": [[_day(bar.time)] for bar in days[:1]]})
+    prefixed, _, first, last, *_ = request.query["param"].split(",")
+    unit = 1 if prefixed.startswith("sh688") else 100
+    rows = [
+        [
+            _day(bar.time),
+            bar.open,
+            bar.close,
+            bar.high,
+            bar.low,
+            round(bar.volume / unit),
+            {},
+            0,
+            round(_amount(bar) / 1e4, 2),
+        ]
+        for bar in web.bars_of(_symbol(prefixed), DAY)
+        if first <= _day(bar.time) <= last
+    ]
+    return "x=" + json.dumps({"data": {prefixed: {"day": rows}}})
+
+
+def csindex(web, request):
+    code, sheet = re.search(r"(\d+)cons", request.path)[1], io.BytesIO()
+    rows = [["20260101", code, "名", "name", int(symbol[:6]), "名", "name", "所", "X"] for symbol in web.members[code]]
+    pd.DataFrame(rows).to_excel(sheet, index=False)
+    return sheet.getvalue()
+
+
+def safe(web, request):
+    form = dict(parse_qsl(request.body))
+    rows = "".join(
+        f"<tr><td>{_day(day)}</td><td>{rate * 100}</td></tr>"
+        for day, rate in web.macro.get("USDCNY", {}).items()
+        if form["startDate"] <= _day(day) <= form["endDate"]
+    )
+    return f"<html><table><tr><th>日期</th><th>美元</th></tr>{rows}</table></html>"
