@@ -21,9 +21,7 @@ _BARS_AT_ONCE = 512  # while catching up, features are computed for this many to
 class AccountJob:
     """All that it keeps in memory comes from the ledger, and is read again after any failure."""
 
-    def __init__(
-        self, services: Services, account_id: int, feeds: Sequence[str], end: float = math.inf
-    ) -> None:
+    def __init__(self, services: Services, account_id: int, feeds: Sequence[str], end: float = math.inf) -> None:
         self._services, self._ledger, self._id, self._end = services, services.ledger, account_id, end
         self.recruiter = Recruiter(services, feeds)
         self.reload()
@@ -33,9 +31,7 @@ class AccountJob:
             self.account = session.get_one(Account, self._id)
             steps = select(Step).where(Step.account_id == self._id)
             last = session.exec(steps.order_by(col(Step.bar).desc()).limit(1)).first()
-            settings = session.exec(
-                select(Setting).where(Setting.account_id == self._id).order_by(col(Setting.id))
-            )
+            settings = session.exec(select(Setting).where(Setting.account_id == self._id).order_by(col(Setting.id)))
             # The one in force comes first: missed bars are stepped with the settings and model of their time.
             self._settings = [setting for setting in settings if not last or setting.id >= last.setting_id]
         self.closed_at: float = last.closed_at if last else self.account.started_at
@@ -159,9 +155,7 @@ class AccountJob:
         if cause != self.account.waiting_for:
             with self._ledger.transaction():
                 self._change(waiting_for=cause)
-                self._services.notice(
-                    self.account.name, level, f"waiting: {cause}" if cause else "ready to trade"
-                )
+                self._services.notice(self.account.name, level, f"waiting: {cause}" if cause else "ready to trade")
 
     def _change(self, **fields: object) -> None:
         assignments = ", ".join(f"{name} = ?" for name in fields)

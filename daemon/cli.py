@@ -27,15 +27,11 @@ def main() -> None:
     except InputError as error:
         _refuse(str(error))
     except OSError as error:
-        _refuse(
-            f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space."
-        )
+        _refuse(f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space.")
 
 
 def _refuse(message: str) -> NoReturn:
     from .views.style import console, plain
 
-    console(stderr=True).print(
-        plain("Error: ", "bold red") + plain(message, "not bold default"), soft_wrap=True
-    )
+    console(stderr=True).print(plain("Error: ", "bold red") + plain(message, "not bold default"), soft_wrap=True)
     sys.exit(2)

@@ -19,7 +19,10 @@ from .views.style import bar_label, console, print_json
 from .views.why import render_why, why_report
 
 _FIRST, _LAST = date(2024, 1, 2), date(2024, 6, 28)
-_BANNER = "SIMULATED MARKETS. The prices are made up, with patterns planted for the agents to find. No result here says anything about a real market."
+_BANNER = (
+    "SIMULATED MARKETS. The prices are made up, with patterns planted for the agents to find. "
+    "No result here says anything about a real market."
+)
 _CONFIG = """
 [feeds.twins]
 plugin = "simulated"
@@ -35,7 +38,7 @@ pairs = { agent = "pairs", feed = "twins", market = "us" }
 ggr = { agent = "ggr", feed = "twins", market = "us" }
 random = { agent = "random", feed = "twins", market = "us" }
 momentum = { agent = "momentum", feed = "trends", market = "cn", params = { top = 2, every = 5 } }
-sma-cross = { agent = "sma-cross", feed = "trends", market = "crypto", interval = "4h", params = { fast = 30, slow = 120 } }
+sma-cross = { agent = "sma-cross", feed = "trends", market = "crypto", interval = "4h", params.slow = 120 }
 """
 
 

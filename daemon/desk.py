@@ -11,7 +11,7 @@ from paperdesk.market.times import DAY, moment
 
 from ..storage.database import DATABASE, clear_errors
 from ..storage.ledger import Ledger
-from ..storage.lock import already_running, daemon_is_up, sole_daemon
+from ..storage.lock import sole_daemon
 from ..storage.registry import Registry
 from ..storage.tables import Account, Command, Step
 from .account import AccountJob
@@ -32,8 +32,6 @@ def run_desk(
     clock: Clock | None = None,
 ) -> bool:
     """Run until `stop` is set, or the rehearsal of `span` is over. Returns False if an account could not finish it."""
-    if daemon_is_up(config.state_dir):
-        raise already_running(config.state_dir)
     clock = clock or RealClock()
     with ExitStack() as stack:
         guard, sources = stack.enter_context(closing(Guard())), Sources(config)
@@ -61,9 +59,7 @@ class Desk:
             claim(session, services.config, span)
             refuse_falsified_history(session, services.config, applicants)
             session.exec(update(Account).values(configured=False))
-            enrolled = [
-                enrol(session, services.registry, applicant, services.clock.now()) for applicant in applicants
-            ]
+            enrolled = [enrol(session, services.registry, applicant, services.clock.now()) for applicant in applicants]
 
         self.jobs: dict[int, AccountJob] = {}
         self._calendars = {applicant.account.market: applicant.source.calendar for applicant in applicants}
@@ -95,13 +91,9 @@ class Desk:
 
     def _waiting_commands(self) -> dict[int, list[Command]]:
         commands = defaultdict(list)
-        waiting = (
-            "SELECT id, account_id, action, given_at FROM command WHERE applied_before IS NULL ORDER BY id"
-        )
+        waiting = "SELECT id, account_id, action, given_at FROM command WHERE applied_before IS NULL ORDER BY id"
         for number, account_id, action, given_at in self._services.ledger.execute(waiting):
-            commands[account_id].append(
-                Command(id=number, account_id=account_id, action=action, given_at=given_at)
-            )
+            commands[account_id].append(Command(id=number, account_id=account_id, action=action, given_at=given_at))
         return commands
 
     def _warn_of_unknown_holidays(self, now: float) -> None:

@@ -29,8 +29,7 @@ def describe(decision: Decision | None, market: MarketView) -> tuple[str, str | 
 
     detail: dict[str, Any] = {
         "requests": {
-            symbol: [spoken(request), float(amount)]
-            for symbol, (request, amount) in decision.requests.items()
+            symbol: [spoken(request), float(amount)] for symbol, (request, amount) in decision.requests.items()
         },
         "closes_others": decision.closes_others,
         "together": decision.together,

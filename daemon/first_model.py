@@ -29,9 +29,7 @@ class FirstModel:
         context = multiprocessing.get_context("spawn")
         self._folder = folder
         self._failures, failures = context.Pipe(duplex=False)
-        self._process = context.Process(
-            target=_train, args=(engagement, config, until, folder, failures), daemon=True
-        )
+        self._process = context.Process(target=_train, args=(engagement, config, until, folder, failures), daemon=True)
         self._process.start()
         failures.close()
 
@@ -60,15 +58,11 @@ def _train(engagement: Engagement, config: Config, until: float, folder: Path, f
     try:
         name, kind, params = learner_of(settings.agent, settings.params, engagement.folder, "params")
         source = Sources(config).of(settings.feed, engagement.want(kind.training_series(params)))
-        start = until - DAY * (
-            settings.train_days or (_DAILY_DAYS if engagement.interval == DAY else _INTRADAY_DAYS)
-        )
+        start = until - DAY * (settings.train_days or (_DAILY_DAYS if engagement.interval == DAY else _INTRADAY_DAYS))
         source.cover(source.calendar.back(start, _WARM_UP_BARS, engagement.interval), until)
         panel = source.panel.only(engagement.own_symbols(source.panel))[: source.closing_after(until)]
         if (first_row := source.closing_after(start)) >= len(panel):
-            raise InputError(
-                "The feed has no bars from before the account's start. Give `model`, or start later."
-            )
+            raise InputError("The feed has no bars from before the account's start. Give `model`, or start later.")
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "training.lock"):  # a killed daemon's trainer may still be at work
             training = Training(name, panel, first_row, terms=settings, seeds=range(DEFAULT_SEEDS))

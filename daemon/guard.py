@@ -38,9 +38,7 @@ class Guard:
     def _start(self) -> None:
         self._calls: SimpleQueue[Callable[[], Any] | None] = SimpleQueue()
         self._answers: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-        self._thread = threading.Thread(
-            target=_serve, args=(self._calls, self._answers), name="agent", daemon=True
-        )
+        self._thread = threading.Thread(target=_serve, args=(self._calls, self._answers), name="agent", daemon=True)
         self._thread.start()
 
     def _abandon(self) -> None:

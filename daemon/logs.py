@@ -1,7 +1,6 @@
-"""The process's own log, on standard error."""
+"""The process's own log."""
 
 import logging
-import sys
 from typing import TextIO
 
 import structlog
@@ -10,8 +9,7 @@ from structlog.typing import EventDict, WrappedLogger
 from .views.style import plain
 
 
-def configure_logs(file: TextIO | None = None) -> None:
-    file = file or sys.stderr
+def configure_logs(file: TextIO) -> None:
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,

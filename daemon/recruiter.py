@@ -38,15 +38,11 @@ class Recruiter:
         """None while the first model is being trained."""
         services, guard = self._services, self._services.guard
         model = services.registry.get(setting.model) if setting.model else None
-        settings = AccountSettings(**setting.config | {"feed": self._feeds})
+        settings = AccountSettings.model_validate(setting.config | {"feed": self._feeds})
         engagement = Engagement(settings, services.config.folder, model)
         try:
             if guard.call(lambda: engagement.awaits_model, HIRING_SECONDS):
-                return (
-                    self.hire(account, setting, closed_at, now)
-                    if self._train(engagement, setting, now)
-                    else None
-                )
+                return self.hire(account, setting, closed_at, now) if self._train(engagement, setting, now) else None
             agent = guard.call(engagement.hire, HIRING_SECONDS)
             series, history = guard.call(lambda: (agent.series, agent.history), HIRING_SECONDS)
         except AgentFault:
@@ -86,7 +82,5 @@ class Recruiter:
             session.merge(setting)
         shutil.rmtree(folder, ignore_errors=True)
         summary = model.manifest.facts.get("summary", "")
-        services.notice(
-            None, "info", f"trained the model {setting.model} up to {setting.model_last}. {summary}"
-        )
+        services.notice(None, "info", f"trained the model {setting.model} up to {setting.model_last}. {summary}")
         return True

@@ -98,11 +98,7 @@ def claim(session: Session, config: Config, span: Span | None) -> None:
     desk, first = session.get(Desk, 1), str(span.first) if span else None
     if desk and desk.rehearsal_from != first:
         holds = f"a rehearsal from {desk.rehearsal_from}" if desk.rehearsal_from else "a live desk"
-        way = (
-            f"Give --from {desk.rehearsal_from} to go on with it, or choose"
-            if desk.rehearsal_from
-            else "Choose"
-        )
+        way = f"Give --from {desk.rehearsal_from} to go on with it, or choose" if desk.rehearsal_from else "Choose"
         raise InputError(
             f"{config.state_dir} holds {holds}. {way} another state_dir, for example by setting "
             "PAPERDESK_STATE_DIR=other."
@@ -124,10 +120,7 @@ def refuse_falsified_history(session: Session, config: Config, applicants: list[
 
 def enrol(session: Session, registry: Registry, applicant: Applicant, now: float) -> tuple[int, str | None]:
     """Open the account or record its new settings. Returns its id, and what changed."""
-    account = (
-        session.exec(select(Account).where(Account.name == applicant.account.name)).first()
-        or applicant.account
-    )
+    account = session.exec(select(Account).where(Account.name == applicant.account.name)).first() or applicant.account
     account.configured = True
     session.add(account)
     session.flush()

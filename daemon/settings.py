@@ -53,9 +53,7 @@ class AccountSettings(Terms):
     model: Path | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     timeout: PositiveFloat = 60.0  # seconds that the agent may take for one bar
-    train_days: PositiveInt | None = (
-        None  # of history for a first model; six years, or 120 days of intraday bars
-    )
+    train_days: PositiveInt | None = None  # of history for a first model; six years, or 120 days of intraday bars
 
     @model_validator(mode="after")
     def _one_choice_of_symbols(self) -> Self:
@@ -79,17 +77,13 @@ class Settings(Strict):
     state_dir: Path = Path("state")
     holidays: dict[Market, tuple[date, ...]] = Field(default_factory=dict)  # beyond those that are built in
     feeds: dict[str, FeedSettings] = Field(default_factory=dict)
-    accounts: dict[Annotated[str, Field(min_length=1, max_length=64)], AccountSettings] = Field(
-        default_factory=dict
-    )
+    accounts: dict[Annotated[str, Field(min_length=1, max_length=64)], AccountSettings] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _feeds_exist(self) -> Self:
         for name, account in self.accounts.items():
             for feed in set(account.feed) - set(self.feeds):
-                raise ValueError(
-                    f"accounts.{name}.feed: there is no [feeds.{feed}]. {suggest(feed, self.feeds)}"
-                )
+                raise ValueError(f"accounts.{name}.feed: there is no [feeds.{feed}]. {suggest(feed, self.feeds)}")
         return self
 
 
@@ -123,9 +117,7 @@ class Config:
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
         except tomllib.TOMLDecodeError as error:
-            raise InputError(
-                f'{path} is not valid TOML: {error}. Text needs quotes, as in agent = "hold".'
-            ) from None
+            raise InputError(f'{path} is not valid TOML: {error}. Text needs quotes, as in agent = "hold".') from None
         except SettingsError as error:
             raise InputError(
                 f"A PAPERDESK_ variable cannot be read: {error}. Write tables and lists as JSON."

@@ -41,11 +41,7 @@ class Source:
         """When the first bar after `time` closes: by the data if it is there, or else by the calendar."""
         if (row := self.closing_after(time)) < len(self.closes):
             return self.closes.item(row)
-        return (
-            self.calendar.next_close(max(time, self._asked_at), self.want.interval)
-            if expect_more
-            else math.inf
-        )
+        return self.calendar.next_close(max(time, self._asked_at), self.want.interval) if expect_more else math.inf
 
     def _fetch(self, start: float, now: float) -> None:
         self._asked_at = now

@@ -15,7 +15,5 @@ class FilesFeed(Feed):
 
     def version(self) -> object:
         path: Path = self.params.path
-        stats = [
-            file.stat() for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.exists()
-        ]
+        stats = [file.stat() for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.exists()]
         return [(stat.st_mtime_ns, stat.st_size) for stat in stats]

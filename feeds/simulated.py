@@ -45,9 +45,7 @@ class SimulatedFeed(Feed):
         labels = calendar.labels(first, last, want.interval)
         days = clock_of(labels, want.market, want.interval)["day"]
         symbols = want.symbols or _SYMBOLS[want.market]
-        frames = [
-            self._bars(symbol, sessions, days, 6 if want.market == "crypto" else 2) for symbol in symbols
-        ]
+        frames = [self._bars(symbol, sessions, days, 6 if want.market == "crypto" else 2) for symbol in symbols]
         bars = pd.concat(frames, ignore_index=True).assign(
             symbol=pd.Categorical(np.repeat(symbols, len(labels)), symbols),
             time=np.tile(labels, len(symbols)).astype("datetime64[s]"),
@@ -83,11 +81,7 @@ class SimulatedFeed(Feed):
         half_life = self.params.half_life
         if self.params.pattern == "pairs":
             return _fading(shocks("", 1), _LEASH) + _fading(shocks(symbol, 1) / 2, half_life)
-        drift = (
-            _fading(shocks(symbol, 2), half_life) * 0.2 / half_life**0.5
-            if self.params.pattern == "trends"
-            else 0
-        )
+        drift = _fading(shocks(symbol, 2), half_life) * 0.2 / half_life**0.5 if self.params.pattern == "trends" else 0
         return _fading(shocks(symbol, 1) + drift, _LEASH)
 
 

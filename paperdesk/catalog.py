@@ -14,9 +14,7 @@ from .errors import InputError, blame, suggest
 Plugin = TypeVar("Plugin")
 
 
-def find_plugin(
-    kind: Literal["agent", "feed"], name: str, base: type[Plugin], folder: Path = Path()
-) -> type[Plugin]:
+def find_plugin(kind: Literal["agent", "feed"], name: str, base: type[Plugin], folder: Path = Path()) -> type[Plugin]:
     """The class that `name` stands for. A file is looked for in `folder`."""
     file, _, class_name = name.rpartition(":")
     if file.endswith(".py"):

@@ -32,10 +32,6 @@ def blame(error: BaseException) -> str:
         return str(error)
     frames = extract_tb(error.__traceback__)
     library = str(Path(__file__).parent)
-    own = [
-        frame
-        for frame in frames
-        if not frame.filename.startswith((library, sys.prefix, sys.base_prefix, "<"))
-    ]
+    own = [frame for frame in frames if not frame.filename.startswith((library, sys.prefix, sys.base_prefix, "<"))]
     place = f" (at {Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"

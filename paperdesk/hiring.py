@@ -31,15 +31,11 @@ def hire(
     kind = agent_class(name, folder)
     if model and model.manifest.agent != short_name(name):
         owner = model.manifest.agent
-        raise InputError(
-            f"The model belongs to the agent {owner!r}, not {name!r}. Use it with {owner}, or drop it."
-        )
+        raise InputError(f"The model belongs to the agent {owner!r}, not {name!r}. Use it with {owner}, or drop it.")
     if not issubclass(kind, LearningAgent):
         return kind(validated(kind.Params, given, place).relative_to(folder))
     if model is None:
-        raise InputError(
-            f"{name} needs a trained model. Make one with `paperdesk train {name}`, and give --model."
-        )
+        raise InputError(f"{name} needs a trained model. Make one with `paperdesk train {name}`, and give --model.")
     trained = validated(kind.Params, model.manifest.params, "The model's manifest")
     params = validated(kind.Params, {**model.manifest.params, **given}, place)
     for key, value in params:
@@ -57,7 +53,5 @@ def learner_of(
     """What training needs: the agent's name for the manifest, its class and its parameters."""
     kind = agent_class(name, folder)
     if not issubclass(kind, LearningAgent):
-        raise InputError(
-            f"{name} learns nothing, so there is nothing to train. Use `paperdesk replay {name}`."
-        )
+        raise InputError(f"{name} learns nothing, so there is nothing to train. Use `paperdesk replay {name}`.")
     return short_name(name), kind, validated(kind.Params, given, place).relative_to(folder)

@@ -14,8 +14,8 @@ from paperdesk.step import Trader
 from .ledger import Ledger, Row
 from .tables import Books, Entry, Position
 
-_account_state = itemgetter(*map(list(ACCOUNT.fields or ()).index, ACCOUNT_STATE))
-_position_state = itemgetter(*map(list(POSITION.fields or ()).index, POSITION_STATE))
+_account_state = itemgetter(*(n for n, name in enumerate(ACCOUNT.names or ()) if name in ACCOUNT_STATE))
+_position_state = itemgetter(*(n for n, name in enumerate(POSITION.names or ()) if name in POSITION_STATE))
 
 _WHOSE = "WHERE account_id = ? AND is_benchmark = ?"
 
@@ -25,18 +25,14 @@ PackedState = tuple[str, bytes | None]
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    raise TypeError(
-        f"a {type(value).__name__} cannot be stored. Use numbers, text, lists, dicts or numpy arrays"
-    )
+    raise TypeError(f"a {type(value).__name__} cannot be stored. Use numbers, text, lists, dicts or numpy arrays")
 
 
 to_json = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
 
 
 def pack_state(state: dict[str, Any]) -> PackedState:
-    arrays = {
-        name: np.ascontiguousarray(value) for name, value in state.items() if isinstance(value, np.ndarray)
-    }
+    arrays = {name: np.ascontiguousarray(value) for name, value in state.items() if isinstance(value, np.ndarray)}
     values = {name: value for name, value in state.items() if name not in arrays}
     return to_json(values), safetensors.numpy.save(arrays) if arrays else None
 
@@ -44,10 +40,7 @@ def pack_state(state: dict[str, Any]) -> PackedState:
 def held_symbols(ledger: Ledger, account_id: int) -> tuple[list[str], list[str]]:
     """Those with a position, a request or a dividend due: the account's own, and its benchmark's."""
     own, benchmark = (
-        [
-            symbol
-            for (symbol,) in ledger.execute(f"SELECT symbol FROM position {_WHOSE}", account_id, is_benchmark)
-        ]
+        [symbol for (symbol,) in ledger.execute(f"SELECT symbol FROM position {_WHOSE}", account_id, is_benchmark)]
         for is_benchmark in (False, True)
     )
     return own, benchmark
@@ -103,11 +96,7 @@ class Bookkeeper:
         for totals, values, arrays in stored:
             for name, value in json.loads(totals).items():
                 broker.accounts[name] = value
-            copies = (
-                {name: array.copy() for name, array in safetensors.numpy.load(arrays).items()}
-                if arrays
-                else {}
-            )
+            copies = {name: array.copy() for name, array in safetensors.numpy.load(arrays).items()} if arrays else {}
             self._trader.agent.state = json.loads(values) | copies
         fields = ", ".join(POSITION_STATE)
         for symbol, lots, *state in ledger.execute(

@@ -46,9 +46,7 @@ def revision_of(path: Path) -> str | None:
             raise InputError(f"{path} is not a paperdesk ledger. Move it away, or choose another state_dir.")
         revision: Any = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     if revision > REVISION:
-        raise InputError(
-            f"{path} has format {revision}, and this release reads up to {REVISION}. Upgrade paperdesk."
-        )
+        raise InputError(f"{path} has format {revision}, and this release reads up to {REVISION}. Upgrade paperdesk.")
     return revision
 
 

@@ -49,15 +49,11 @@ def recorded_inputs(ledger: Ledger, account_id: int, like: Panel, count: int) ->
         rows = {label: row for row, label in enumerate(labels.tolist())}
         columns = {symbol: column for column, symbol in enumerate(like.symbols)}
         where = "WHERE account_id = ? AND bar >= ?", account_id, newest[-1][0]
-        stored = ledger.execute(
-            f"SELECT bar, symbol, {', '.join(BAR_FIELDS)} FROM bar {where[0]}", *where[1:]
-        )
+        stored = ledger.execute(f"SELECT bar, symbol, {', '.join(BAR_FIELDS)} FROM bar {where[0]}", *where[1:])
         stored = [bar for bar in stored if bar[1] in columns]
         cells = [rows[bar[0]] for bar in stored], [columns[bar[1]] for bar in stored]
         bars[cells] = np.array([bar[2:] for bar in stored], BAR)
-        for label, name, value in ledger.execute(
-            f"SELECT bar, series, value FROM reading {where[0]}", *where[1:]
-        ):
+        for label, name, value in ledger.execute(f"SELECT bar, series, value FROM reading {where[0]}", *where[1:]):
             if name in series and label in rows:
                 series[name][rows[label]] = value
         link(bars, clock, 1)  # changes nothing, unless older bars were added later

@@ -1,11 +1,11 @@
 """Writing the ledger. Rare writes go through SQLModel; a step's go straight to SQLite, several times faster."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import exc
 from sqlmodel import Session, SQLModel
@@ -42,7 +42,7 @@ class Ledger:
 
     def insert(self, table: type[SQLModel], rows: Iterable[Row], on_conflict: str = "ABORT") -> None:
         """`on_conflict` is SQLite's: ABORT, IGNORE or REPLACE."""
-        self._connection.executemany(_insertion(table, on_conflict), rows)
+        self._connection.executemany(_insertion(cast(Hashable, table), on_conflict), rows)
 
     def execute(self, statement: str, *values: Any) -> list[Any]:
         return self._connection.execute(statement, values).fetchall()
@@ -52,9 +52,6 @@ class Ledger:
 
 
 @cache
-def _insertion(table: type[SQLModel], on_conflict: str) -> str:
-    names, marks = (
-        ", ".join(f'"{name}"' for name in table.model_fields),
-        ", ".join("?" * len(table.model_fields)),
-    )
+def _insertion(table: Any, on_conflict: str) -> str:
+    names, marks = ", ".join(f'"{name}"' for name in table.model_fields), ", ".join("?" * len(table.model_fields))
     return f"INSERT OR {on_conflict} INTO {table.__tablename__} ({names}) VALUES ({marks})"

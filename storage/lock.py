@@ -36,6 +36,4 @@ def daemon_is_up(state_dir: Path) -> bool:
 
 
 def already_running(state_dir: Path) -> InputError:
-    return InputError(
-        f"Another daemon is running on {state_dir}. Stop it first, or choose another state_dir."
-    )
+    return InputError(f"Another daemon is running on {state_dir}. Stop it first, or choose another state_dir.")

@@ -40,18 +40,13 @@ class Reader:
             return accounts
         if named := [account for account in accounts if account.name == name]:
             return named
-        raise InputError(
-            f"There is no account {name!r}. {suggest(name, (account.name for account in accounts))}"
-        )
+        raise InputError(f"There is no account {name!r}. {suggest(name, (account.name for account in accounts))}")
 
     def now(self) -> float:
         """The desk's time. A rehearsal's clock stands at its newest decision."""
         if not self.desk.rehearsal_from:
             return time.time()
-        times = [
-            step.decided_at if (step := self.step(account)) else account.started_at
-            for account in self.accounts()
-        ]
+        times = [step.decided_at if (step := self.step(account)) else account.started_at for account in self.accounts()]
         return max(times, default=0)
 
     def step(self, account: Account, until: int | None = None) -> Step | None:
@@ -67,14 +62,10 @@ class Reader:
     def standing(self, account: Account) -> Standing:
         session, step = self.session, self.step(account)
         settings = select(Setting).where(Setting.account_id == account.id).order_by(col(Setting.id).desc())
-        priced = and_(
-            Bar.account_id == account.id, Bar.bar == (step.bar if step else 0), Bar.symbol == Position.symbol
-        )
+        priced = and_(Bar.account_id == account.id, Bar.bar == (step.bar if step else 0), Bar.symbol == Position.symbol)
         own = Position.account_id == account.id, col(Position.is_benchmark).is_(False)
         positions = select(Position, Bar.mark).join(Bar, priced, isouter=True).where(*own)
-        commands = select(Command).where(
-            Command.account_id == account.id, col(Command.applied_before).is_(None)
-        )
+        commands = select(Command).where(Command.account_id == account.id, col(Command.applied_before).is_(None))
         return Standing(
             account,
             session.exec(settings.limit(1)).one(),
@@ -96,9 +87,7 @@ class Reader:
 
     def notices(self, name: str | None, most: int | None) -> list[Notice]:
         notices = select(Notice)
-        notices = (
-            notices.where(or_(Notice.account == name, col(Notice.account).is_(None))) if name else notices
-        )
+        notices = notices.where(or_(Notice.account == name, col(Notice.account).is_(None))) if name else notices
         return list(self.session.exec(notices.order_by(col(Notice.id).desc()).limit(most)))[::-1]
 
     def other_entries(self, accounts: Sequence[Account], most: int | None) -> Sequence[tuple[Entry, int]]:

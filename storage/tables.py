@@ -18,7 +18,7 @@ def _account(primary_key: bool = True) -> Any:
 class Desk(SQLModel, table=True):
     """One row, which says what the folder is for."""
 
-    id: int = Field(1, primary_key=True)
+    id: int = Field(default=1, primary_key=True)
     rehearsal_from: str | None = None  # a date; none for a live desk
     rehearsal_to: str | None = None
 
@@ -157,7 +157,7 @@ class Command(SQLModel, table=True):
     account_id: int = _account(primary_key=False)
     action: str
     given_at: float
-    applied_before: int | None = Field(None, index=True)  # a bar
+    applied_before: int | None = Field(default=None, index=True)  # a bar
 
 
 class Notice(SQLModel, table=True):

@@ -14,9 +14,7 @@ app = Typer()
 LOOK, STEER = "Look at the desk", "Steer an account"
 Most = Annotated[
     int | None,
-    Option(
-        "--last", "-n", min=0, help="How many of the newest; 0 for all.  [default: 30, or all with --json]"
-    ),
+    Option("--last", "-n", min=0, help="How many of the newest; 0 for all.  [default: 30, or all with --json]"),
 ]
 
 
@@ -26,9 +24,7 @@ def _state_dir(config: Path) -> Path:
     return Config(config).state_dir
 
 
-def _show(
-    config: Path, as_json: bool, read: Callable[..., Any], render: Callable[[Any], Any], *arguments: Any
-) -> None:
+def _show(config: Path, as_json: bool, read: Callable[..., Any], render: Callable[[Any], Any], *arguments: Any) -> None:
     from ...storage.reader import reading
     from ..views.style import console, print_json
 
@@ -70,9 +66,7 @@ def status(
 
 
 @app.command(rich_help_panel=LOOK)
-def positions(
-    account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False
-) -> None:
+def positions(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """What is held."""
     from ..views import records
 

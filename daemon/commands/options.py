@@ -46,17 +46,11 @@ def parse_assignments(assignments: Sequence[str] | None, option: str) -> dict[st
         for table in tables:
             place = place.setdefault(table, {})
             if not isinstance(place, dict):
-                raise InputError(
-                    f"{option} {assignment!r}: {table} already has a value. Give only one of the two."
-                )
+                raise InputError(f"{option} {assignment!r}: {table} already has a value. Give only one of the two.")
         try:
-            place[name] = (
-                json.loads(text) if text[:1] in ("[", "{") else None if text.lower() == "none" else text
-            )
+            place[name] = json.loads(text) if text[:1] in ("[", "{") else None if text.lower() == "none" else text
         except (ValueError, RecursionError):
-            raise InputError(
-                f'{option} {assignment!r} is not a list. Write it like [20,60] or ["A","B"].'
-            ) from None
+            raise InputError(f'{option} {assignment!r} is not a list. Write it like [20,60] or ["A","B"].') from None
     return parsed
 
 

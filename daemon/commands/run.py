@@ -1,5 +1,6 @@
 """Running the daemon."""
 
+import sys
 from typing import Annotated
 
 from typer import Exit, Option, Typer
@@ -40,12 +41,15 @@ def run(
     if speed is not None and not (start and 0 < speed < float("inf")):
         raise InputError(f"--speed {speed:g} must be above zero, and goes only with --from and --to.")
 
+    from ...storage.lock import already_running, daemon_is_up
     from ..logs import configure_logs
     from ..scheduler import stopped_by_signals
     from ..settings import Config
 
     loaded = Config(config)
-    configure_logs()
+    if daemon_is_up(loaded.state_dir):
+        raise already_running(loaded.state_dir)
+    configure_logs(sys.stderr)
     with stopped_by_signals() as stop:
         from ..desk import run_desk
         from ..roster import Span

@@ -36,14 +36,10 @@ InMarket = Annotated[MarketName, Option(case_sensitive=False, help="Whose rules 
 Symbols = Annotated[str | None, Option(metavar="A,B", help="Only these symbols.  [default: all]")]
 Universe = Annotated[str | None, Option(metavar="INDEX", help="An index's members as of each day.")]
 Cash = Annotated[float | None, Option(help="The opening cash.  [default: by currency]")]
-WithCosts = Annotated[
-    Costs, Option(case_sensitive=False, help="`none` drops fees, taxes, borrow and slippage.")
-]
+WithCosts = Annotated[Costs, Option(case_sensitive=False, help="`none` drops fees, taxes, borrow and slippage.")]
 Slippage = Annotated[float | None, Option(metavar="BPS", help="In basis points.  [default: by market]")]
 Params = Annotated[list[str] | None, Option("--set", metavar="K=V", help="A parameter of the agent.")]
-MoreTerms = Annotated[
-    list[str] | None, Option("--term", metavar="K=V", help="A term, such as risk.stop_loss=0.1.")
-]
+MoreTerms = Annotated[list[str] | None, Option("--term", metavar="K=V", help="A term, such as risk.stop_loss=0.1.")]
 
 
 def _terms(cash: float | None, costs: Costs, slippage: float | None, more: list[str] | None) -> "Terms":
@@ -80,12 +76,8 @@ def replay(
     slippage: Slippage = None,
     params: Params = None,
     more_terms: MoreTerms = None,
-    benchmark: Annotated[
-        str | None, Option(metavar="SYMBOL", help="Hold this to compare.  [default: all]")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Write equity.csv, fills.csv and report.html.")
-    ] = None,
+    benchmark: Annotated[str | None, Option(metavar="SYMBOL", help="Hold this to compare.  [default: all]")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write equity.csv, fills.csv and report.html.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run an agent over history, beside buy-and-hold. Bars before --from are its warm-up."""
@@ -124,13 +116,9 @@ def train(
     universe: Universe = None,
     first: First = None,
     last: Last = None,
-    validate_from: Annotated[
-        str | None, Option(metavar="DATE", help="[default: the span's last part]")
-    ] = None,
+    validate_from: Annotated[str | None, Option(metavar="DATE", help="[default: the span's last part]")] = None,
     seed: Annotated[int, Option(min=0, max=2**31, help="The first seed.")] = 0,
-    seeds: Annotated[
-        int | None, Option(min=1, max=256, help="How many seeds train together.  [default: 5]")
-    ] = None,
+    seeds: Annotated[int | None, Option(min=1, max=256, help="How many seeds train together.  [default: 5]")] = None,
     budget: Annotated[str | None, Option(metavar="90s", help="End within about this long.")] = None,
     device: Annotated[str, Option(help="cpu or cuda; auto takes CUDA where there is one.")] = "auto",
     cash: Cash = None,
@@ -138,9 +126,7 @@ def train(
     slippage: Slippage = None,
     params: Params = None,
     more_terms: MoreTerms = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Start again, replacing the folder's model.")
-    ] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Start again, replacing the folder's model.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a learning agent on the span, validating on its last part."""

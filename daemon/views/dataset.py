@@ -50,9 +50,7 @@ def render_description(data: dict[str, Any]) -> RenderableType:
     defects = data["defects"]
     more = [f"… and {len(defects) - _MOST_DEFECTS:,} more; --json lists all"] * (len(defects) > _MOST_DEFECTS)
     return Group(
-        plain(
-            f"{data['rows']:,} bars of {data['interval']}, with {data['actions']:,} corporate actions", "bold"
-        ),
+        plain(f"{data['rows']:,} bars of {data['interval']}, with {data['actions']:,} corporate actions", "bold"),
         plain(f"Symbols ({len(data['symbols']):,}): {listing(data['symbols'])}"),
         Text(),
         table(["Symbol", "First and last"], ["Open", "High", "Low", "Close", "Volume"], rows),

@@ -25,9 +25,7 @@ def positions(ledger: Reader, name: str | None) -> Records:
             "cost": held.entry,
             "price": mark,
             "value": held.quantity * mark,
-            "weight": held.quantity * mark / standing.step.equity
-            if standing.step and standing.step.equity
-            else 0.0,
+            "weight": held.quantity * mark / standing.step.equity if standing.step and standing.step.equity else 0.0,
             "gain": (mark / held.entry - 1) * (1 if held.quantity > 0 else -1) if held.entry > 0 else 0.0,
         }
         for account in ledger.accounts(name)
@@ -38,23 +36,23 @@ def positions(ledger: Reader, name: str | None) -> Records:
 
 
 def render_positions(records: Records) -> RenderableType:
-    rows = (
-        [r["account"], r["symbol"], quantity(r["quantity"]), price(r["cost"]), price(r["price"]),
-         money(r["value"]), f"{r['weight']:.1%}", gain(r["gain"])]
-        for r in records
-    )  # fmt: skip
-    columns = ["Quantity", "Cost", "Price", "Value", "Weight", "Gain"]
-    return table(["Account", "Symbol"], columns, rows) if records else Text("Nothing is held.")
+    columns = {
+        "Quantity": quantity,
+        "Cost": price,
+        "Price": price,
+        "Value": money,
+        "Weight": "{:.1%}".format,
+        "Gain": gain,
+    }
+    rows = ([r["account"], r["symbol"], *(shown(r[name.lower()]) for name, shown in columns.items())] for r in records)
+    return table(["Account", "Symbol"], list(columns), rows) if records else Text("Nothing is held.")
 
 
 def trade(entry: Entry, account: Account) -> dict[str, Any]:
     return {
         "account": account.name,
         "time": bar_label(entry.bar, account.interval),
-        **{
-            key: getattr(entry, key)
-            for key in ("symbol", "wanted", "quantity", "price", "fee", "reason", "cause")
-        },
+        **{key: getattr(entry, key) for key in ("symbol", "wanted", "quantity", "price", "fee", "reason", "cause")},
     }
 
 
@@ -65,15 +63,17 @@ def fills(ledger: Reader, name: str | None, most: int | None, filled_only: bool 
 
 
 def render_fills(records: Records) -> RenderableType:
-    rows = (
-        [r["account"], short_label(r["time"]), r["symbol"], quantity(r["quantity"], True), price(r["price"]), money(r["fee"])]
-        for r in records
-    )  # fmt: skip
-    return (
-        table(["Account", "Bar", "Symbol"], ["Quantity", "Price", "Fee"], rows)
-        if records
-        else Text("No fills.")
-    )
+    rows = ([*_place(r), quantity(r["quantity"], True), price(r["price"]), money(r["fee"])] for r in records)
+    return table(["Account", "Bar", "Symbol"], ["Quantity", "Price", "Fee"], rows) if records else Text("No fills.")
+
+
+def _place(trade: dict[str, Any]) -> list[str]:
+    return [trade["account"], short_label(trade["time"]), trade["symbol"]]
+
+
+def sizes(trade: dict[str, Any]) -> list[str]:
+    """What was wanted, and what was permitted."""
+    return [quantity(trade["wanted"], True), quantity(trade["quantity"], True)]
 
 
 def orders(ledger: Reader, name: str | None, most: int | None) -> dict[str, Records]:
@@ -94,15 +94,10 @@ def orders(ledger: Reader, name: str | None, most: int | None) -> dict[str, Reco
 
 
 def render_orders(report: dict[str, Records]) -> RenderableType:
-    past = (
-        [r["account"], short_label(r["time"]), r["symbol"], quantity(r["wanted"], True), quantity(r["quantity"], True), outcome(r)]
-        for r in report["past"]
-    )  # fmt: skip
+    past = ([*_place(r), *sizes(r), outcome(r)] for r in report["past"])
     waiting = (
-        [r["account"], r["symbol"], request_text(r["request"], r["amount"]),
-         "; ".join(filter(None, [r["cause"], r["reason"] and f"held up by {r['reason']}"]))]
-        for r in report["waiting"]
-    )  # fmt: skip
+        [r["account"], r["symbol"], request_text(r["request"], r["amount"]), _remark(r)] for r in report["waiting"]
+    )
     return Group(
         table(["Account", "Bar", "Symbol"], ["Wanted", "Filled"], past, "Outcome")
         if report["past"]
@@ -114,6 +109,10 @@ def render_orders(report: dict[str, Records]) -> RenderableType:
     )
 
 
+def _remark(waiting: dict[str, Any]) -> str:
+    return "; ".join(filter(None, [waiting["cause"], waiting["reason"] and f"held up by {waiting['reason']}"]))
+
+
 def request_text(request: str, amount: float) -> str:
     if request == "order":
         return f"{'buy' if amount > 0 else 'sell'} {quantity(abs(amount))}"
@@ -123,28 +122,20 @@ def request_text(request: str, amount: float) -> str:
 
 
 def outcome(trade: dict[str, Any]) -> str:
-    result = (
-        f"{'cut' if trade['quantity'] else 'refused'}: {trade['reason']}" if trade["reason"] else "filled"
-    )
+    result = f"{'cut' if trade['quantity'] else 'refused'}: {trade['reason']}" if trade["reason"] else "filled"
     return f"{result} ({trade['cause']})" if trade["cause"] else result
 
 
 def event_text(entry: Entry) -> str:
     shares = f" {quantity(entry.quantity, True)} shares" if entry.quantity else ""
     cash = f" cash {'+' if entry.cash > 0 else ''}{money(entry.cash)}" if entry.cash else ""
-    return (
-        "drawdown halt"
-        if entry.event == "halt"
-        else f"{entry.symbol} {entry.event}:{shares}{cash}".rstrip(":")
-    )
+    return "drawdown halt" if entry.event == "halt" else f"{entry.symbol} {entry.event}:{shares}{cash}".rstrip(":")
 
 
 def log(ledger: Reader, name: str | None, most: int | None) -> Records:
     accounts: Sequence[Account] = ledger.accounts(name)
     names = {account.id: account.name for account in accounts}
-    lines = [
-        (notice.at, notice.account, notice.level, notice.message) for notice in ledger.notices(name, most)
-    ]
+    lines = [(notice.at, notice.account, notice.level, notice.message) for notice in ledger.notices(name, most)]
     for entry, closed_at in reversed(ledger.other_entries(accounts, most)):
         lines.append((closed_at, names[entry.account_id], "info", event_text(entry)))
     return [

@@ -55,10 +55,7 @@ def _plot(trial: Trial) -> Text:
     ticks = np.unique(np.linspace(0, len(panel) - 1, 4, dtype=int)).tolist()
     figure.ruler("x").ticks(ticks, [panel.label(row)[:10] for row in ticks])
     return (
-        Text.from_ansi(figure.build().string().rstrip(), no_wrap=True)
-        + Text("\n  Return in %")
-        + legend
-        + Text("\n")
+        Text.from_ansi(figure.build().string().rstrip(), no_wrap=True) + Text("\n  Return in %") + legend + Text("\n")
     )
 
 
@@ -112,16 +109,10 @@ def render_model(model: Model, out: Path, defects: tuple[str, ...]) -> Renderabl
             Text(),
             Text("These figures helped to choose the model, so they flatter it. Replay later dates."),
         ]
-    return Group(
-        *parts, *map(plain, describe_defects(defects)), plain(f"Saved the model {model.digest} to {out}.")
-    )
+    return Group(*parts, *map(plain, describe_defects(defects)), plain(f"Saved the model {model.digest} to {out}."))
 
 
 def _metric(name: str, figure: float) -> str:
     return (
-        f"{figure:+.2%}"
-        if name.endswith("return")
-        else f"{figure:,.0f}"
-        if name.endswith("fills")
-        else f"{figure:.2f}"
+        f"{figure:+.2%}" if name.endswith("return") else f"{figure:,.0f}" if name.endswith("fills") else f"{figure:.2f}"
     )

@@ -16,7 +16,7 @@ from paperdesk.research.performance import Performance
 
 from ...storage.lock import daemon_is_up
 from ...storage.reader import Standing, has_ledger, reading
-from .style import age, bar_label, gain, money, plain, table, when
+from .style import age, bar_label, brief, gain, plain, table, when
 
 
 def status_report(state_dir: Path) -> dict[str, Any]:
@@ -31,9 +31,7 @@ def status_report(state_dir: Path) -> dict[str, Any]:
     with reading(state_dir) as ledger:
         now, desk = ledger.now(), ledger.desk
         return report | {
-            "rehearsal": {"from": desk.rehearsal_from, "to": desk.rehearsal_to}
-            if desk.rehearsal_from
-            else None,
+            "rehearsal": {"from": desk.rehearsal_from, "to": desk.rehearsal_to} if desk.rehearsal_from else None,
             "time": moment(now).isoformat(timespec="seconds"),
             "accounts": {
                 account.name: _account(ledger.standing(account), now, not desk.rehearsal_from)
@@ -48,9 +46,7 @@ def _account(standing: Standing, now: float, is_live: bool) -> dict[str, Any]:
     opening = defaultdict(int, cash=cash, equity=cash, peak=cash, day_start_equity=cash)
     totals = books.totals if books else opening
     state, why = _state(standing, Reason(totals["halted"]), now if is_live else None)
-    trained_until = (
-        (day_number(date.fromisoformat(setting.model_last)) + 1) * DAY if setting.model_last else None
-    )
+    trained_until = (day_number(date.fromisoformat(setting.model_last)) + 1) * DAY if setting.model_last else None
     return {
         "agent": account.agent,
         "market": account.market,
@@ -110,9 +106,7 @@ def _next_action(standing: Standing, state: str, now: float) -> str:
 def render_status(report: dict[str, Any]) -> RenderableType:
     rehearsal, accounts = report["rehearsal"], report["accounts"]
     heading = Text("paperdesk  ", "bold")
-    heading.append(
-        "running" if report["running"] else "not running", "green" if report["running"] else "yellow"
-    )
+    heading.append("running" if report["running"] else "not running", "green" if report["running"] else "yellow")
     if not accounts:
         return Group(heading, Text("No account has been opened yet. Start the daemon with `paperdesk run`."))
     kind = f"rehearsal to {rehearsal['to']}" if rehearsal else "live"
@@ -135,12 +129,11 @@ def render_status(report: dict[str, Any]) -> RenderableType:
 
 def _row(named: tuple[str, dict[str, Any]]) -> list[object]:
     name, account = named
-    equity = f"{account['equity']:,.0f}" if abs(account["equity"]) >= 10_000 else money(account["equity"])
     label = plain(name)
     label.truncate(12, overflow="ellipsis")
     return [
         label,
-        f"{equity} {account['currency']}",
+        f"{brief(account['equity'])} {account['currency']}",
         gain(account["total_return"]),
         gain(account["benchmark_return"]),
         f"{account['drawdown']:.1%}",

@@ -24,13 +24,9 @@ def plain(text: object, style: str = "") -> Text:
     return Text(_CONTROLS.sub(lambda control: ascii(control[0])[1:-1], str(text)), style)
 
 
-def table(
-    left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[object]], last: str = ""
-) -> Table:
+def table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[object]], last: str = "") -> Table:
     """Words to the left, figures to the right, and then perhaps one column of remarks."""
-    made = Table(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold"
-    )
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
     for name in left:
         made.add_column(plain(name), overflow="fold")
     for name in right:
@@ -44,13 +40,16 @@ def table(
 
 def money(amount: float) -> str:
     """Two decimals, or more for a few coins."""
-    return (
-        f"{amount:,.2f}"
-        if abs(amount) >= 100 or round(amount, 2) == amount
-        else f"{amount:.4g}"
-        if abs(amount) < 1
-        else f"{amount:.4f}"
-    )
+    if abs(amount) >= 100 or round(amount, 2) == amount:
+        return f"{amount:,.2f}"
+    return f"{amount:.4f}" if abs(amount) >= 0.01 else quantity(amount)
+
+
+def brief(amount: float) -> str:
+    """Money in at most nine characters."""
+    if abs(amount) >= 1e7:
+        return f"{amount / 1e6:,.2f}M" if abs(amount) < 1e9 else f"{amount / 1e9:,.3f}B"
+    return f"{amount:,.0f}" if abs(amount) >= 10_000 else money(amount)
 
 
 def quantity(amount: float, signed: bool = False) -> str:

@@ -1,7 +1,8 @@
 """`why`: one bar's decision, and what came of it."""
 
-from typing import Any
+from typing import Any, cast
 
+from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -9,11 +10,12 @@ from rich.text import Text
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import DAY, midnight, parse_interval, parse_moment
+from paperdesk.market.venues import Market
 
 from ...storage.reader import Reader
 from ...storage.tables import Account, Setting
-from .records import event_text, outcome, request_text, trade
-from .style import bar_label, money, plain, price, quantity, short_label, table
+from .records import event_text, outcome, request_text, sizes, trade
+from .style import bar_label, money, plain, price, short_label, table
 
 _MOST_VALUES = 24
 
@@ -56,7 +58,7 @@ def _last_label(at: str, account: Account) -> int:
     typed = parse_moment(at, "--at")
     if ":" in at or parse_interval(account.interval) == DAY:
         return int(typed.timestamp())
-    return midnight(typed.date(), account.market) + DAY - 1  # pyright: ignore[reportArgumentType]
+    return midnight(typed.date(), cast(Market, account.market)) + DAY - 1
 
 
 def render_why(report: dict[str, Any]) -> RenderableType:
@@ -67,9 +69,7 @@ def render_why(report: dict[str, Any]) -> RenderableType:
             f"{report['account']} ({report['agent']}{model}) on the bar {short_label(report['time'])}{late}",
             "bold",
         ),
-        plain(
-            f"Equity {money(report['equity'])} {report['currency']}, of which cash {money(report['cash'])}"
-        ),
+        plain(f"Equity {money(report['equity'])} {report['currency']}, of which cash {money(report['cash'])}"),
     ]
 
     def section(title: str, *content: RenderableType) -> None:
@@ -80,9 +80,7 @@ def render_why(report: dict[str, Any]) -> RenderableType:
     asked = [plain(f"{symbol}: {request_text(*request)}") for symbol, request in report["requests"].items()]
     asked += [Text("close every other position")] * report["closes_others"]
     asked += [Text("all of these, or none")] * (report["together"] and len(report["requests"]) > 1)
-    section(
-        "Decision at its close" if asked else "No new request at its close", plain(report["note"]), *asked
-    )
+    section("Decision at its close" if asked else "No new request at its close", plain(report["note"]), *asked)
     if report["because"]:
         section("Because", _reasons(report["because"]))
     if report["at_next_open"]:
@@ -94,26 +92,21 @@ def render_why(report: dict[str, Any]) -> RenderableType:
 
 
 def _trades(trades: list[dict[str, Any]]) -> list[Table]:
-    rows = (
-        [r["symbol"], quantity(r["wanted"], True), quantity(r["quantity"], True), price(r["price"]), money(r["fee"]), outcome(r)]
-        for r in trades
-    )  # fmt: skip
+    rows = ([r["symbol"], *sizes(r), price(r["price"]), money(r["fee"]), outcome(r)] for r in trades)
     return [table(["Symbol"], ["Wanted", "Permitted", "Price", "Fees"], rows, "Outcome")] if trades else []
 
 
 def _reasons(because: dict[str, Any]) -> Table:
     grid = Table.grid(padding=(0, 2))
     for name, value in because.items():
-        grid.add_row(plain(name), plain(_value(value)))
+        # Columns wrap between values, never inside one.
+        grid.add_row(plain(name), Columns(map(plain, _values(value)), padding=(0, 3)))
     return grid
 
 
-def _value(value: Any) -> str:
-    if isinstance(value, dict | list):
-        items = (
-            [f"{key} {_value(item)}" for key, item in value.items()]
-            if isinstance(value, dict)
-            else [*map(_value, value)]
-        )
-        return ", ".join(items[:_MOST_VALUES]) + (", …" if len(items) > _MOST_VALUES else "")
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+def _values(value: Any) -> list[str]:
+    if not isinstance(value, dict | list):
+        return [f"{value:.4g}" if isinstance(value, float) else str(value)]
+    named = value.items() if isinstance(value, dict) else [("", item) for item in value]
+    texts = [f"{name} {', '.join(_values(item))}".strip() for name, item in named]
+    return texts[:_MOST_VALUES] + ["…"] * (len(texts) > _MOST_VALUES)

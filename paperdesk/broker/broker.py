@@ -35,9 +35,7 @@ class Broker:
     `recorded` keeps a journal of every entry and an equity curve, which training does without.
     """
 
-    def __init__(
-        self, panel: Panel, terms: Terms, columns: np.ndarray | None = None, recorded: bool = True
-    ) -> None:
+    def __init__(self, panel: Panel, terms: Terms, columns: np.ndarray | None = None, recorded: bool = True) -> None:
         columns = np.arange(len(panel.symbols))[None] if columns is None else columns
         count, slots = columns.shape
         self.panel = panel
@@ -54,9 +52,7 @@ class Broker:
         self.curves = np.zeros((count, max(len(panel), 1) if recorded else 0))
         self._journals = np.zeros((count, 64 + 2 * MOST_ENTRIES_A_POSITION * slots if recorded else 0), ENTRY)
 
-    def restart(
-        self, which: np.ndarray | slice, rows: np.ndarray | int, columns: np.ndarray | None = None
-    ) -> None:
+    def restart(self, which: np.ndarray | slice, rows: np.ndarray | int, columns: np.ndarray | None = None) -> None:
         """Reopen accounts with their first cash. Their next bar is the one in `rows`."""
         self.accounts[which] = self._opening[0]
         self.accounts["row"][which] = np.subtract(rows, 1)

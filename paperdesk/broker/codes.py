@@ -19,6 +19,7 @@ class Event(IntEnum):
     DELISTING = 5
     MERGER = 6
     HALT = 7
+    ADJUSTMENT = 8  # a split or dividend that the data shows only as a step in its adjustment factor
 
 
 class Reason(IntEnum):

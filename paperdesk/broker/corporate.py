@@ -1,9 +1,10 @@
 """What dividends, splits, mergers and delistings do to a position."""
 
+from ..market.bars import Record, Records
 from .codes import Event, Request
 from .dividend_tax import add_lot, sell_lots
 from .money import carried_price, half_up, move, plus, post, post_borrow_fee, tidy, whole_steps
-from .records import CN, CRYPTO, Book, Record, Records, compiled
+from .records import CN, CRYPTO, Book, compiled
 
 
 @compiled
@@ -54,7 +55,8 @@ def _split(book: Book, slot: int, bar: Record, price: float) -> None:
     # The fraction of a listed A-share bonus is lost; any other is paid in cash.
     fraction = 0.0 if account.market == CN and not bar.implied else tidy(due - position.quantity)
     cash = half_up(fraction * price, account.scale)
-    post(book, position, Event.SPLIT, tidy(position.quantity - held), price, cash)
+    event = Event.ADJUSTMENT if bar.implied else Event.SPLIT
+    post(book, position, event, tidy(position.quantity - held), price, cash)
     position.lots = position.lots if position.quantity else 0
     for index in range(position.lots):
         book.lots[slot, index].quantity *= position.quantity / held

@@ -8,11 +8,11 @@ import numpy as np
 from numba import njit
 
 from ..market import bars as bar_layout
-from ..market.bars import MONTH
+from ..market.bars import MONTH, Record, Records
 from .corporate import apply_actions, delist
 from .fills import fill_requests
 from .money import post_borrow_fee
-from .records import MOST_ENTRIES_A_POSITION, NO_COUNTS, Book, Record, Records, compiled
+from .records import MOST_ENTRIES_A_POSITION, NO_COUNTS, Book, compiled
 from .risk import mark_and_check
 
 

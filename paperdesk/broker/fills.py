@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from ..market.bars import Record, Records
 from .codes import Reason, Request
 from .dividend_tax import add_lot, dividend_tax, sell_lots
 from .money import carried_price, fees, fill_price, move, plus, post_borrow_fee, post_trade, proceeds, tidy
 from .permits import in_lots, permit, weekday_number
-from .records import CRYPTO, US, Book, Record, Records, compiled
+from .records import CRYPTO, US, Book, compiled
 
 
 @compiled

@@ -5,8 +5,9 @@ Amounts are floats that always hold a whole number of the currency's smallest un
 
 import numpy as np
 
+from ..market.bars import Record, Records
 from .codes import Event, Reason
-from .records import CRYPTO, Book, Record, Records, compiled
+from .records import CRYPTO, Book, compiled
 
 # A decimal tie such as 0.105 can arrive a few bits short.
 _HAIR = 4e-15

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..market.bars import SHORT_SALE_TRIGGER
+from ..market.bars import SHORT_SALE_TRIGGER, Record
 from .codes import Reason
 from .money import fees, fill_price, half_up, proceeds, tidy, whole_steps
-from .records import BEIJING, CHINEXT, CN, STAR, US, Record, compiled
+from .records import BEIJING, CHINEXT, CN, STAR, US, compiled
 
 _TICK = 100.0  # A-share prices per yuan
 _SAME_PRICE = 1e-7
@@ -45,9 +45,7 @@ def permit(
             _limit(position, closing, Reason.DAY_TRADING)
     kept = (abs(held) - closing) * bar.open
     _limit(position, closing + _room(account.position_cap, equity, kept) / price, Reason.POSITION_CAP)
-    _limit(
-        position, closing + _room(account.gross_exposure, equity, gross_left) / price, Reason.GROSS_EXPOSURE
-    )
+    _limit(position, closing + _room(account.gross_exposure, equity, gross_left) / price, Reason.GROSS_EXPOSURE)
     _limit(position, most_volume, Reason.VOLUME)
     if account.market == US:
         _limit(position, closing + _room(1 / rates.initial_margin, equity, gross_left) / price, Reason.MARGIN)

@@ -1,26 +1,16 @@
 """The arrays that the compiled broker works on."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
+from ..market.bars import Record, Records
 from .rates import RATE_NAMES
 
 # Nothing in the broker allocates, so it needs no reference counts, which would cost more than the work.
 NO_COUNTS: dict[str, Any] = {"_nrt": False}
 compiled = njit(error_model="numpy", **NO_COUNTS)
-
-Record = Any  # one element of a structured array, with its fields as attributes
-
-
-class Records(Protocol):
-    """A structured array as compiled code sees it."""
-
-    def __getitem__(self, index: Any, /) -> Record: ...
-    def __iter__(self) -> Iterator[Record]: ...
-    def __len__(self) -> int: ...
 
 
 def _record(*groups: dict[str, str]) -> np.dtype:

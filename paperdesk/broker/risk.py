@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from ..market.bars import Record, Records
 from .codes import Event, Reason
 from .money import half_up, post
 from .permits import in_lots
-from .records import US, Book, Record, Records, compiled
+from .records import US, Book, compiled
 
 _HAIR = 1e-12  # a limit that is met exactly is breached
 

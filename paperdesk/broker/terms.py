@@ -54,7 +54,5 @@ class Terms(Strict):
             if name not in tables:
                 raise InputError(f"The {market} market has no rate {name!r}. {suggest(name, tables)}")
             own = {day.isoformat(): rate for day, rate in given.items()}
-            tables[name] = {
-                day: rate for day, rate in tables[name].items() if day < min(own, default="9")
-            } | own
+            tables[name] = {day: rate for day, rate in tables[name].items() if day < min(own, default="9")} | own
         return tables

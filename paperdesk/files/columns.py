@@ -38,8 +38,7 @@ OTHER_NAMES = {
 MISLEADING_LAYOUTS = {
     ("tscode", "vol"): "tushare counts vol in lots and amount in thousands. "
     "Multiply them by 100 and 1,000, and rename vol to volume.",
-    ("tickvol", "vol"): "MetaTrader's VOL is often all zeros. "
-    "Keep one of TICKVOL and VOL, and rename it to volume.",
+    ("tickvol", "vol"): "MetaTrader's VOL is often all zeros. Keep one of TICKVOL and VOL, and rename it to volume.",
 }
 
 

@@ -50,9 +50,7 @@ class Dataset:
     skipped: tuple[str, ...] = ()
 
 
-def read_dataset(
-    path: Path, market: str, symbols: Sequence[str] | None = None, universe: str | None = None
-) -> Dataset:
+def read_dataset(path: Path, market: str, symbols: Sequence[str] | None = None, universe: str | None = None) -> Dataset:
     """The bars of `symbols`, of everything that was ever in the index `universe`, or else of all symbols."""
     if symbols and universe:
         raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
@@ -89,8 +87,7 @@ def _find_files(path: Path) -> tuple[list[Path], dict[str, Path]]:
         files = sorted(
             file
             for file in path.iterdir()
-            if file.suffix.lower() in PARQUET_SUFFIXES + TEXT_SUFFIXES
-            and not file.name.startswith((".", "~"))
+            if file.suffix.lower() in PARQUET_SUFFIXES + TEXT_SUFFIXES and not file.name.startswith((".", "~"))
         )
     except OSError as error:
         raise InputError(f"{path} cannot be opened ({error.strerror}). Check the path.") from None

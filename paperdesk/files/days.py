@@ -36,8 +36,7 @@ def likely_orders(texts: Iterable[str]) -> list[str]:
     spans = {order: max(found) - min(found) for order, found in days.items() if found}
     # 24/01/15 fits year-first and day-first alike, but a wrong order scatters the days over the years.
     if "ymd" in spans and any(
-        spans[order] <= spans["ymd"] and len(days[order]) >= len(days["ymd"])
-        for order in spans.keys() - {"ymd"}
+        spans[order] <= spans["ymd"] and len(days[order]) >= len(days["ymd"]) for order in spans.keys() - {"ymd"}
     ):
         del days["ymd"]
     best = max(days, key=lambda order: len(days[order]))

@@ -112,7 +112,5 @@ def _merge_timing(cells: Cells, wanted: str) -> Cells:
     padded = clock.str.zfill(6 if clock.str.fullmatch(r"\d{5,6}").any() else 4)
     spelled = padded.str.replace(r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3", regex=True).str.rstrip(":")
     day = as_text(cells.column("date"))
-    joined = (
-        day.str.replace(r"[ T]\d\d?:.*", "", regex=True) + " " + spelled.where(clock.str.isdigit(), clock)
-    )
+    joined = day.str.replace(r"[ T]\d\d?:.*", "", regex=True) + " " + spelled.where(clock.str.isdigit(), clock)
     return replace(cells, frame=frame.assign(time=joined.where(clock != "", day)))

@@ -87,8 +87,7 @@ def decimal_mark(cells: Cells, names: Iterable[str]) -> str:
         return "."
     texts = {name: _bare(text.head(10_000)).str.rstrip("%") for name, text in texts.items()}
     lead = sum(
-        text.str.fullmatch(_number(".")).sum() - text.str.fullmatch(_number(",")).sum()
-        for text in texts.values()
+        text.str.fullmatch(_number(".")).sum() - text.str.fullmatch(_number(",")).sum() for text in texts.values()
     )
     if lead or cells.separator == ",":
         return "," if lead < 0 else "."

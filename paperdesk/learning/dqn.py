@@ -17,17 +17,13 @@ _FIRST_BETA = 0.4
 class DQN:
     """Seeds share tensors and nothing else: each learns exactly as it would alone."""
 
-    def __init__(
-        self, network: QNetwork, state_size: int, settings: DQNSettings, device: torch.device
-    ) -> None:
+    def __init__(self, network: QNetwork, state_size: int, settings: DQNSettings, device: torch.device) -> None:
         self.settings, self.device = settings, device
         self.online = network.to(device)
         self.target = deepcopy(self.online).requires_grad_(False)
         self.weights, self.target_weights = flatten(self.online), flatten(self.target)
         self.updates = 0
-        self.memory = Memory(
-            len(self.weights), settings.memory, state_size, settings.batch, settings.prioritised
-        )
+        self.memory = Memory(len(self.weights), settings.memory, state_size, settings.batch, settings.prioritised)
 
         self._parameters = list(self.online.parameters())
         self._moments = torch.zeros((2, *self.weights.shape), device=device)
@@ -46,9 +42,7 @@ class DQN:
     def update(self, draws: np.ndarray) -> np.ndarray:
         """One gradient step on the squared error, with a batch chosen by uniform `draws`. Returns the errors."""
         settings = self.settings
-        self.memory.sample(
-            draws, _FIRST_BETA + (1 - _FIRST_BETA) * min(self.updates / settings.beta_steps, 1)
-        )
+        self.memory.sample(draws, _FIRST_BETA + (1 - _FIRST_BETA) * min(self.updates / settings.beta_steps, 1))
         if self._batch is not self._sampled[0]:
             self._batch.copy_(self._sampled[0])
             self._importance.copy_(self._sampled[1])

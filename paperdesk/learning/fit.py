@@ -82,9 +82,7 @@ def fit(
             break
         curves = _play_round(learner, environment, training.seeds, len(standing.curves))
         if not learner.weights.isfinite().all():
-            raise InputError(
-                f"Training diverged at learning_rate = {settings.learning_rate}. Set a lower one."
-            )
+            raise InputError(f"Training diverged at learning_rate = {settings.learning_rate}. Set a lower one.")
         standing.record(curves, learner, validate(learner) if validate else None, settings.patience)
         remark = f"validation {standing.best_scores.mean():+.2f}" if validate else ""
         training.progress(len(standing.curves) * environment.length, rounds * environment.length, remark)
@@ -122,9 +120,7 @@ def _play_round(learner: DQN, environment: Environment, seeds: Sequence[int], nu
     errors_seen = np.full((*draws.shape, 1), np.nan, np.float32)
 
     for index, step in enumerate(range(number * length, (number + 1) * length)):
-        falling = (
-            1 - step / settings.epsilon_steps * (1 - settings.epsilon) if settings.epsilon_steps else 0.0
-        )
+        falling = 1 - step / settings.epsilon_steps * (1 - settings.epsilon) if settings.epsilon_steps else 0.0
         epsilon = 1.0 if step < settings.warm_up else max(falling, settings.epsilon)
         actions = _explore(learner.q_values(states), chances[index], epsilon, curves[index])
         following, rewards, ended = environment.step(actions)
@@ -175,6 +171,4 @@ class _Standing:
     def table(self, seeds: Sequence[int]) -> str:
         curves = np.concatenate(self.curves)
         index = pd.MultiIndex.from_product([range(1, len(curves) + 1), seeds], names=["step", "seed"])
-        return pd.DataFrame(curves.reshape(len(index), -1), index, list(_CURVE_NAMES)).to_csv(
-            float_format="%.5g"
-        )
+        return pd.DataFrame(curves.reshape(len(index), -1), index, list(_CURVE_NAMES)).to_csv(float_format="%.5g")

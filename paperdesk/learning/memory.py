@@ -106,7 +106,7 @@ def _reprioritise(trees: np.ndarray, drawn: np.ndarray, errors: np.ndarray) -> N
     for seed, n in np.ndindex(drawn.shape):
         priority = (abs(errors[seed, n, 0]) + _PRIORITY_FLOOR) ** _PRIORITY_EXPONENT
         trees[seed, 0] = max(trees[seed, 0], priority)
-        _set_priority(trees[seed], drawn[seed, n], priority)
+        _set_priority(trees[seed], int(drawn[seed, n]), priority)
 
 
 @njit

@@ -47,9 +47,7 @@ class Model:
 
     @property
     def _weights(self) -> bytes:
-        return safetensors.numpy.save(
-            {name: np.ascontiguousarray(array) for name, array in self.tensors.items()}
-        )
+        return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in self.tensors.items()})
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -14,9 +14,7 @@ class StackedLinear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, generators: Sequence[torch.Generator]) -> None:
         super().__init__()
-        draws = torch.stack(
-            [torch.rand(inputs + 1, outputs, generator=generator) for generator in generators]
-        )
+        draws = torch.stack([torch.rand(inputs + 1, outputs, generator=generator) for generator in generators])
         start = (2 * draws - 1) / inputs**0.5
         self.weight, self.bias = nn.Parameter(start[:, 1:].clone()), nn.Parameter(start[:, :1].clone())
 

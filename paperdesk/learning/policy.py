@@ -22,14 +22,10 @@ class Policy:
     def __init__(self, network: QNetwork, model: Model, seed: int | None) -> None:
         self._seeds = model.manifest.seeds
         if seed is not None and seed not in self._seeds:
-            raise InputError(
-                f"seed = {seed}: the model was trained with {listing(self._seeds)}. Choose one of them."
-            )
+            raise InputError(f"seed = {seed}: the model was trained with {listing(self._seeds)}. Choose one of them.")
         self._voters = slice(None) if seed is None else [self._seeds.index(seed)]
         try:
-            network.load_state_dict(
-                {name: torch.tensor(model.tensors[name]) for name in network.state_dict()}
-            )
+            network.load_state_dict({name: torch.tensor(model.tensors[name]) for name in network.state_dict()})
         except (KeyError, RuntimeError):
             raise InputError("The model's weights do not fit its manifest. Train it again.") from None
         self._trained = network
@@ -48,9 +44,7 @@ class Policy:
         """Remember a transition and update once. All that was learned lives in `saved`, the agent's state."""
         if self._learner is None:
             self._learner = DQN(self._trained, size, settings, torch.device("cpu"))
-            if kept := {
-                key.removeprefix(_PREFIX): array for key, array in saved.items() if key.startswith(_PREFIX)
-            }:
+            if kept := {key.removeprefix(_PREFIX): array for key, array in saved.items() if key.startswith(_PREFIX)}:
                 self._learner.restore(kept)
         learner = self._learner
         if transition:

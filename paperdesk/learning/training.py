@@ -65,9 +65,7 @@ class Training:
             "params": params.model_dump(mode="json", exclude={"rounds", "steps"}),
         }
 
-    def model(
-        self, params: BaseModel, validation: range, tensors: dict[str, np.ndarray], **learned: Any
-    ) -> Model:
+    def model(self, params: BaseModel, validation: range, tensors: dict[str, np.ndarray], **learned: Any) -> Model:
         """`learned` gives the manifest's `features`, `steps`, `metrics` and `facts`."""
         manifest = Manifest(
             agent=self.agent,

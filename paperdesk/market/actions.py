@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from numba import njit
+from numpy.typing import ArrayLike
 
 from ..errors import InputError
 
@@ -21,7 +22,7 @@ def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, action
         )
     days = day_numbers(actions["date"])
     pay_days = day_numbers(pd.to_datetime(actions["pay_date"]).fillna(actions["date"]))
-    rows, columns = clock["day"].searchsorted(days), symbols.get_indexer(actions["symbol"])
+    rows, columns = clock["day"].searchsorted(days), symbols.get_indexer(actions["symbol"].to_numpy())
     inside = (columns >= 0) & (days >= clock["day"][0]) & (rows < len(clock))
     cells = rows[inside], columns[inside]
     np.multiply.at(bars["split"], cells, splits[inside])
@@ -29,8 +30,8 @@ def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, action
     bars["pay_day"][cells] = pay_days[inside]
 
 
-def day_numbers(dates: pd.Series) -> np.ndarray:
-    return dates.to_numpy("datetime64[D]").view("i8")
+def day_numbers(dates: ArrayLike) -> np.ndarray:
+    return np.asarray(dates, "datetime64[D]").view("i8")
 
 
 ADJ_FACTOR, ADJ_CLOSE, PRE_CLOSE = range(3)

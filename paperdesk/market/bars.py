@@ -1,11 +1,25 @@
 """The record kept for one symbol at one time, and the part of it that follows from earlier bars."""
 
+from collections.abc import Iterator
+from typing import Any, Protocol
+
 import numpy as np
 import pandas as pd
 from numba import njit
 
 from .times import DAY
 from .venues import VENUES, Market
+
+Record = Any  # one element of a structured array, with its fields as attributes
+
+
+class Records(Protocol):
+    """A structured array as compiled code sees it."""
+
+    def __getitem__(self, index: Any, /) -> Record: ...
+    def __iter__(self) -> Iterator[Record]: ...
+    def __len__(self) -> int: ...
+
 
 _BAR_FIELDS = {
     # As traded. A missing or defective price is NaN.

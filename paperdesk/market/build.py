@@ -11,7 +11,7 @@ from numba import njit
 from ..errors import InputError
 from ..files.dataset import Dataset, read_dataset
 from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
-from .bars import blank_bars, clock_of, link
+from .bars import Record, blank_bars, clock_of, link
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of
 from .panel import Panel, Security
 from .series import as_known
@@ -51,9 +51,7 @@ def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = ()) ->
         raise InputError("The data has no bars. Give rows with a date or time, open, high, low and close.")
     names = table["symbol"].astype("category")
     symbols, columns = names.cat.categories, names.cat.codes.to_numpy(np.int64)
-    clock, interval, rows = _timeline(
-        table["time"].to_numpy("datetime64[s]").view("i8"), dataset.times, market
-    )
+    clock, interval, rows = _timeline(table["time"].to_numpy("datetime64[s]").view("i8"), dataset.times, market)
     if len(clock) * len(symbols) > MOST_CELLS:
         raise InputError(
             f"{len(clock):,} times × {len(symbols):,} symbols is past the limit of {MOST_CELLS:,} bars. "
@@ -65,9 +63,7 @@ def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = ()) ->
     if not volume.any():  # a column of zeros says that the vendor has no volume
         volume = np.full(len(table), np.nan)
     prices = [table[name].to_numpy(float) for name in ("open", "high", "low", "close")]
-    faults = _place_bars(
-        bars, rows, columns, tuple(np.array(values) for values in (*prices, volume)), market == "cn"
-    )
+    faults = _place_bars(bars, rows, columns, tuple(np.array(values) for values in (*prices, volume)), market == "cn")
     for name, field in _OPTIONAL_COLUMNS.items():
         if name in table:
             bars[field][rows, columns] = table[name]
@@ -89,15 +85,13 @@ def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = ()) ->
     closes = calendar_of(market).closes(clock["time"], interval) if series else clock["time"]
     known = {name: as_known(dataset.series, name, closes) for name in series}
     defects = [
-        f"{symbols[columns[i]]} {label_text(clock['time'][rows[i]], interval)}: {_FAULTS[faults[i]]}"
+        f"{symbols[columns[i]]} {label_text(clock['time'].item(rows[i]), interval)}: {_FAULTS[faults[i]]}"
         for i in np.flatnonzero(faults)
     ]
     return Panel(market, interval, securities, clock, bars, known, (*dataset.skipped, *defects))
 
 
-def _timeline(
-    times: np.ndarray, all_times: np.ndarray | None, market: Market
-) -> tuple[np.ndarray, int, np.ndarray]:
+def _timeline(times: np.ndarray, all_times: np.ndarray | None, market: Market) -> tuple[np.ndarray, int, np.ndarray]:
     """The clock, the interval and each bar's row.
 
     Other symbols' times count too, so that a day on which all chosen symbols are suspended is still a day.
@@ -133,7 +127,7 @@ def _place_bars(
     seen = np.zeros(bars.shape, np.bool_)
     for i in range(len(rows) - 1, -1, -1):
         open_, high, low, close = opens[i], highs[i], lows[i], closes[i]
-        bar = bars[rows[i], columns[i]]
+        bar: Record = bars[rows[i], columns[i]]
         if seen[rows[i], columns[i]]:
             faults[i] = _REPEATED
         elif not (open_ > 0 and high > 0 and low > 0 and close > 0 and open_ + high + low + close < np.inf):
@@ -150,21 +144,17 @@ def _place_bars(
     return faults
 
 
-def _refuse_impossible_dividends(
-    bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, interval: int
-) -> None:
+def _refuse_impossible_dividends(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, interval: int) -> None:
     for row, column in np.argwhere(bars["dividend"][1:] >= bars["mark"][:-1])[:1]:
         raise InputError(
-            f"actions, {symbols[column]} on {label_text(clock['time'][row + 1], interval)}: the dividend "
+            f"actions, {symbols[column]} on {label_text(clock['time'].item(row + 1), interval)}: the dividend "
             f"{bars['dividend'][row + 1, column]:g} is more than the share's price. Give it as cash per share."
         )
 
 
 def _securities(table: pd.DataFrame | None, symbols: pd.Index) -> tuple[Security, ...]:
     facts = {}
-    for row in (
-        [] if table is None else table.filter([field.name for field in fields(Security)]).to_dict("records")
-    ):
+    for row in [] if table is None else table.filter([field.name for field in fields(Security)]).to_dict("records"):
         facts[row["symbol"]] = {
             name: day_number(value.date()) if isinstance(value, pd.Timestamp) else value
             for name, value in row.items()
@@ -182,7 +172,7 @@ def _mark_members(
         if security.delisted is not None:
             inside[days.searchsorted(security.delisted) :, column] = False
     if members is not None:
-        columns = pd.Index([security.symbol for security in securities]).get_indexer(members["symbol"])
+        columns = pd.Index([security.symbol for security in securities]).get_indexer(members["symbol"].to_numpy())
         joined = days.searchsorted(day_numbers(members["joined"].fillna(pd.Timestamp("1900-01-01"))))
         left = days.searchsorted(day_numbers(members["left"].fillna(pd.Timestamp("2200-01-01"))))
         in_index = np.zeros_like(inside)

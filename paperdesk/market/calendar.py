@@ -49,9 +49,6 @@ class Calendar:
         self._session_closes = self._day_closes[trades]
         self._opens, self._ends = periods[trades].reshape(-1, 2).T.copy()
 
-    def is_session(self, day: date) -> bool:
-        return day_number(day) in self.sessions
-
     def sessions_later(self, day: int, count: int) -> int:
         """The session that comes `count` sessions after the first one on or after `day`."""
         return int(self.sessions[self.sessions.searchsorted(day) + count])
@@ -88,9 +85,7 @@ class Calendar:
 
     def labels(self, first_day: int, last_day: int, interval: int) -> np.ndarray:
         """The labels of all bars in the sessions of these days."""
-        days = self.sessions[
-            self.sessions.searchsorted(first_day) : self.sessions.searchsorted(last_day, "right")
-        ]
+        days = self.sessions[self.sessions.searchsorted(first_day) : self.sessions.searchsorted(last_day, "right")]
         if interval == DAY or not len(days):
             return days * DAY
         bounds = self._day_closes[[days[0] - 1 - FIRST_DAY, days[-1] - FIRST_DAY]]
@@ -116,7 +111,7 @@ def _exceptions(market: Market) -> tuple[list[date], dict[int, int]]:
 
     from exchange_calendars.exchange_calendar_xnys import XNYSExchangeCalendar
 
-    exchange = XNYSExchangeCalendar(pd.Timestamp("1970-01-01"), pd.Timestamp("2060-12-31"))
+    exchange = XNYSExchangeCalendar(*pd.to_datetime(["1970-01-01", "2060-12-31"]))
     closed = pd.bdate_range(exchange.first_session, exchange.last_session).difference(exchange.sessions)
-    short = exchange.closes[exchange.early_closes].dt.tz_convert(VENUES[market].zone)
-    return list(closed.date), {day_number(at.date()): at.hour * HOUR + at.minute * MINUTE for at in short}
+    short = [close.tz_convert(VENUES[market].zone) for close in exchange.closes.loc[exchange.early_closes]]
+    return [day.date() for day in closed], {day_number(at.date()): at.hour * HOUR + at.minute * MINUTE for at in short}

@@ -17,9 +17,9 @@ def as_known(table: pd.DataFrame | None, name: str, times: np.ndarray) -> np.nda
     if table is None or name not in names:
         fix = suggest(name, names) if names else "Add a series file with series, date, value and known_at."
         raise InputError(f"The agent reads the series {name!r}, which the data lacks. {fix}")
-    releases = table[table["series"] == name].dropna().sort_values(["known_at", "date"], kind="stable")
+    releases = table.loc[table["series"] == name].dropna().sort_values(["known_at", "date"], kind="stable")
     # A late revision of an old month does not replace a newer month.
-    releases = releases[releases["date"] == releases["date"].cummax()]
+    releases = releases.loc[releases["date"] == releases["date"].cummax()]
     if releases.empty:
         return np.full(len(times), np.nan)
     known_at = releases["known_at"].to_numpy("datetime64[s]").view("i8")

@@ -19,9 +19,7 @@ def parse_interval(text: str) -> int:
     match = re.fullmatch(r"([1-9]\d{0,4}) ?(d|h|m|min|s)", text.strip().lower())
     seconds = int(match[1]) * _UNITS[match[2][0]] if match else 0
     if not seconds or DAY % seconds:
-        raise InputError(
-            f"{text!r} is not an interval. Use one that divides a day, such as 1m, 30m, 1h or 1d."
-        )
+        raise InputError(f"{text!r} is not an interval. Use one that divides a day, such as 1m, 30m, 1h or 1d.")
     return seconds
 
 

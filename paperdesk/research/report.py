@@ -25,9 +25,7 @@ th:first-child, td:first-child { text-align: left; padding-left: 0 }
 def write_report(trial: Trial, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     result = trial.result
-    equity, fills = (
-        _labelled(table, result.panel.interval) for table in (result.equity.reset_index(), result.fills)
-    )
+    equity, fills = (_labelled(table, result.panel.interval) for table in (result.equity.reset_index(), result.fills))
     equity.to_csv(folder / "equity.csv", index=False)
     # A spreadsheet would run a symbol that begins like a formula.
     symbols = fills["symbol"].astype(str).str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
@@ -70,6 +68,4 @@ def _chart(trial: Trial) -> go.Figure:
     chart.update_yaxes(title=f"Equity ({escape(trial.result.currency)})", row=1)
     chart.update_yaxes(title="Drawdown", tickformat=".1%", row=2)
     margin, legend = {"l": 0, "r": 0, "t": 40, "b": 0}, {"orientation": "h", "y": 1.06}
-    return chart.update_layout(
-        template="plotly_white", height=560, margin=margin, legend=legend, hovermode="x"
-    )
+    return chart.update_layout(template="plotly_white", height=560, margin=margin, legend=legend, hovermode="x")

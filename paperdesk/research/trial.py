@@ -35,13 +35,11 @@ class Trial:
     def refusals(self) -> dict[str, int]:
         """How many orders were cut or refused, by reason."""
         reasons = self.result.orders["reason"]
-        return {str(reason): int(count) for reason, count in reasons[reasons != ""].value_counts().items()}
+        return {str(reason): int(count) for reason, count in reasons.loc[reasons != ""].value_counts().items()}
 
     def figures(self) -> list[tuple[str, str, str]]:
         """Each figure's name, with the agent's value and the benchmark's."""
-        amount = (
-            f"{{:,.{6 if self.result.panel.market == 'crypto' and self.result.initial_cash < 1_000 else 2}f}}"
-        )
+        amount = f"{{:,.{6 if self.result.panel.market == 'crypto' and self.result.initial_cash < 1_000 else 2}f}}"
         formats = {
             f"Equity ({self.result.currency})": ("equity", amount),
             "Return": ("total_return", "{:+,.2%}"),
@@ -62,10 +60,7 @@ class Trial:
                 rows.append(
                     (
                         name,
-                        *(
-                            pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}"
-                            for value in (own, held)
-                        ),
+                        *(pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}" for value in (own, held)),
                     )
                 )
         return rows
@@ -81,9 +76,7 @@ class Trial:
                 f"{max(returns):+.2%}, and their Sharpe ratios from {min(sharpes):.2f} to {max(sharpes):.2f}."
             )
         if refusals := self.refusals:
-            remarks.append(
-                f"Cut or refused: {', '.join(f'{reason} {count:,}' for reason, count in refusals.items())}."
-            )
+            remarks.append(f"Cut or refused: {', '.join(f'{reason} {count:,}' for reason, count in refusals.items())}.")
         return remarks + describe_defects(self.defects)
 
     def summary(self) -> dict[str, Any]:

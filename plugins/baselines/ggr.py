@@ -22,7 +22,7 @@ class DistancePairs(Agent):
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         require_shorts(market, "ggr")
         if len(symbols) < 2:
-            raise InputError(f"ggr trades pairs, but has only {symbols[0]}. Give it two symbols or more.")
+            raise InputError("ggr trades pairs, but has only one symbol. Give it two or more.")
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         formed = self.state.get("formed")
@@ -30,9 +30,7 @@ class DistancePairs(Agent):
         if formed is None or ended:
             self.state = self._form(market, account.age)
         pairs = self.state.get("pairs", [])
-        close = market.last_close[
-            -self.params.formation - (account.age - self.state.get("formed", account.age)) :
-        ]
+        close = market.last_close[-self.params.formation - (account.age - self.state.get("formed", account.age)) :]
 
         gaps, moved = {}, set()
         for pair in pairs:
@@ -47,11 +45,7 @@ class DistancePairs(Agent):
 
         because = {"gap in deviations": gaps}
         if not (moved or ended):
-            idle = (
-                "no gap has opened or closed"
-                if pairs
-                else f"it needs {self.params.formation} bars of history"
-            )
+            idle = "no gap has opened or closed" if pairs else f"it needs {self.params.formation} bars of history"
             return Wait(idle, because)
         weights = dict.fromkeys(sorted(moved), 0.0)
         for pair in pairs:
@@ -67,9 +61,7 @@ class DistancePairs(Agent):
         paths = (close[:, columns] / close[0, columns]).T
         firsts, seconds = np.triu_indices(len(columns), 1)
         distances = np.round(pdist(paths, "sqeuclidean"), 12) if len(columns) > 1 else np.empty(0)
-        closest = [index for index in distances.argsort(kind="stable") if distances[index] > 0][
-            : self.params.top
-        ]
+        closest = [index for index in distances.argsort(kind="stable") if distances[index] > 0][: self.params.top]
         pairs = [
             {
                 "legs": [market.symbols[columns[a]], market.symbols[columns[b]]],

@@ -2,7 +2,6 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Panel, Wait
 from paperdesk.broker.codes import Request
@@ -12,9 +11,7 @@ from paperdesk.files.tables import Schema, read_table
 from paperdesk.market.times import DAY, label_text
 from paperdesk.market.venues import Market
 
-_SCRIPT = Schema(
-    {"time": "time", "symbol": "text"}, {"quantity": "number", "weight": "number", "side": "text"}
-)
+_SCRIPT = Schema({"time": "time", "symbol": "text"}, {"quantity": "number", "weight": "number", "side": "text"})
 _DAILY_SCRIPT = Schema({"time": "date", "symbol": "text"}, _SCRIPT.optional)
 _NOTHING = Wait("the script has nothing for this bar")
 
@@ -39,7 +36,7 @@ class Scripted(Agent):
             )
         table = table.reindex(columns=["time", "symbol", "quantity", "weight"])
         table["time"] = table["time"].to_numpy("datetime64[s]").view("i8")
-        self._lines = pd.Series(table.index, table["time"])
+        self._labels, self._lines = table["time"].to_numpy(), table.index
         self._requests: dict[int, dict[str, tuple[Request, float]]] = defaultdict(dict)
         for line, label, typed, quantity, weight in table.itertuples():
             place, symbol = f"{self.params.file} line {line}", canonical_symbol(typed, market)
@@ -50,18 +47,16 @@ class Scripted(Agent):
             request = (Request.WEIGHT, weight) if np.isnan(quantity) else (Request.ORDER, quantity)
             earlier = self._requests[label].get(symbol)
             if earlier and Request.WEIGHT in (earlier[0], request[0]):
-                raise InputError(
-                    f"{place}: {symbol} has another row at this time. Keep one weight for each bar."
-                )
+                raise InputError(f"{place}: {symbol} has another row at this time. Keep one weight for each bar.")
             self._requests[label][symbol] = (Request.ORDER, earlier[1] + quantity) if earlier else request
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        labels = panel.clock["time"]
-        inside = self._lines[(self._lines.index > labels[0]) & (self._lines.index < labels[-1])]
-        for label, line in inside[~inside.index.isin(labels)].head(1).items():
+        labels, wanted = panel.clock["time"], self._labels
+        for index in np.flatnonzero((wanted > labels[0]) & (wanted < labels[-1]) & ~np.isin(wanted, labels))[:1]:
+            line, label = self._lines[index], wanted.item(index)
             raise InputError(
                 f"{self.params.file} line {line}: no bar has the label {label_text(label, panel.interval)}. "
-                f"Use a bar's date or its open in UTC, such as {panel.label(labels.searchsorted(label))}."
+                f"Use a bar's date or its open in UTC, such as {panel.label(int(labels.searchsorted(label)))}."
             )
         return {}
 

@@ -85,9 +85,7 @@ class Pairs(LearningAgent):
         cooling = np.array([self.state.get("cooling", 0)])
         requests, amounts = np.zeros((1, 2), np.int8), np.zeros((1, 2))
         books = held, account.entry_prices[None, columns], equity, cooling
-        override = act(
-            self._rules, np.array([action]), now, np.array([pair.hedge]), *books, requests, amounts
-        )
+        override = act(self._rules, np.array([action]), now, np.array([pair.hedge]), *books, requests, amounts)
         self.state["cooling"] = int(cooling[0])
         if self.params.learn_daily:
             self.state["last"] = {"state": state.tolist(), "action": int(action), "equity": account.equity}
@@ -102,9 +100,7 @@ class Pairs(LearningAgent):
         if not requests.any() or not (amounts.any() or held.any()):
             return Wait(f"{note}, which leaves the position as it is", because)
         wanted = zip(legs, map(Request, requests[0]), amounts[0].tolist(), strict=True)
-        return Decision(
-            {symbol: (request, amount) for symbol, request, amount in wanted}, note, because, together=True
-        )
+        return Decision({symbol: (request, amount) for symbol, request, amount in wanted}, note, because, together=True)
 
     def _learn(self, state: np.ndarray, equity: np.ndarray) -> None:
         """From the last bar's action and what has come of it."""

@@ -43,18 +43,14 @@ class PairsEnvironment:
         self.length = min(episode or len(rows), len(rows) - 1)
         self._params, self._rules, self._rows, self._shape = params, Rules.of(params), rows, shape
 
-        panel = panel.only(list(dict.fromkeys(symbol for pair in pairs for symbol in (pair.a, pair.b))))[
-            : rows.stop
-        ]
+        panel = panel.only(list(dict.fromkeys(symbol for pair in pairs for symbol in (pair.a, pair.b))))[: rows.stop]
         turns = np.tile(np.arange(shape[1]) % len(pairs), shape[0])
         self._tracks = np.concatenate([track(pair, panel, params) for pair in pairs])
         self._track_starts = turns * len(panel)
         self._hedges = np.array([pair.hedge for pair in pairs])[turns]
         self._units = np.array([reward_unit(pair, panel[rows.start :], params) for pair in pairs])[turns]
         self._cooling = np.zeros(len(turns), np.int64)
-        self._never_ended = np.zeros(
-            shape, bool
-        )  # an episode is cut short, and its last state still has a value
+        self._never_ended = np.zeros(shape, bool)  # an episode is cut short, and its last state still has a value
 
         columns = np.array([[panel.column(pair.a), panel.column(pair.b)] for pair in pairs])[turns]
         self.broker = Broker(panel, terms.with_risk(RISK), columns, recorded=False)
@@ -64,9 +60,7 @@ class PairsEnvironment:
         self._requests = positions["request"], positions["amount"]
 
     def reset(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
-        starts = [
-            generator.integers(len(self._rows) - self.length, size=self._shape[1]) for generator in generators
-        ]
+        starts = [generator.integers(len(self._rows) - self.length, size=self._shape[1]) for generator in generators]
         self.broker.restart(slice(None), self._rows.start + np.concatenate(starts))
         self.broker.accounts["together"] = True
         self._cooling[:] = 0

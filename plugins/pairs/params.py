@@ -14,12 +14,12 @@ class PairsParams(LearningAgent.Params, DQNSettings):
     min_correlation: float = Field(0.8, ge=-1, le=1)
     max_p: float = Field(0.05, gt=0, le=1)
     validation_share: float = Field(0.2, ge=0, lt=1)
-    pool: int = Field(8, ge=1, le=64)  # how many of the best pairs the network learns from
+    pool: int = Field(16, ge=1, le=64)  # how many of the best pairs the network learns from
     mirror: bool = True  # also learn from each pair with its legs swapped
 
     # What the network sees.
     inputs: Literal["spread", "paper"] = "spread"
-    windows: tuple[Annotated[int, Field(ge=3, le=5_000)], ...] = Field((20, 60, 200), min_length=1)
+    windows: tuple[Annotated[int, Field(ge=3, le=5_000)], ...] = Field((5, 200), min_length=1)
     macro: tuple[str, ...] = ()
     see_position: bool = True
 
@@ -29,19 +29,19 @@ class PairsParams(LearningAgent.Params, DQNSettings):
     shares: PositiveInt = 100  # of each leg for each action, with `shares`
     stop_loss: PositiveFloat | None = 0.05  # the open loss, over equity, at which both legs close
     cool_off: NonNegativeInt = 10  # bars without a new trade after a stop-loss or a break
-    break_at: PositiveFloat | None = (
-        4.0  # training deviations from the spread's mean at which the pair is broken
-    )
+    break_at: PositiveFloat | None = 4.0  # training deviations from the spread's mean at which the pair is broken
     learn_daily: bool = False
 
     # How it learns.
     hidden: tuple[Annotated[int, Field(ge=1, le=1_024)], ...] = Field((16, 16), min_length=1, max_length=8)
-    accounts: int = Field(16, ge=1, le=1_024)  # for each seed
+    accounts: int = Field(32, ge=1, le=1_024)  # for each seed
     episode: PositiveInt | None = 250  # bars; without it, each round is one pass over the training span
     double: bool = True
     dueling: bool = True
-    batch: int = Field(128, ge=1, le=8_192)
-    epsilon: float = Field(0.3, ge=0, le=1)
+    batch: int = Field(256, ge=1, le=8_192)
+    discount: float = Field(0.5, ge=0, lt=1)
+    epsilon: float = Field(0.5, ge=0, le=1)
+    rounds: PositiveInt = 24
 
     free: ClassVar[tuple[str, ...]] = ("seed", "learn_daily", "gross", "stop_loss", "cool_off", "break_at")
     presets: ClassVar[Any] = {
@@ -64,6 +64,7 @@ class PairsParams(LearningAgent.Params, DQNSettings):
             "dueling": False,
             "optimiser": "sgd",
             "learning_rate": 0.01,
+            "discount": 0.9,
             "batch": 32,
             "memory": 2_000,
             "epsilon": 0.1,

@@ -57,9 +57,7 @@ class Rules(NamedTuple):
 
 
 @njit(cache=True)
-def observe(
-    rules: Rules, tracks: np.ndarray, held: np.ndarray, equity: np.ndarray, capital: float
-) -> np.ndarray:
+def observe(rules: Rules, tracks: np.ndarray, held: np.ndarray, equity: np.ndarray, capital: float) -> np.ndarray:
     """Each account's state, from its row of its pair's track and its books."""
     inputs = tracks.shape[1] + PRICE_A
     states = np.empty((len(tracks), inputs + rules.see_value + rules.see_position))
@@ -103,22 +101,19 @@ def act(
 
         side = 1 if action == Action.BUY else -1 if action == Action.SELL else 0
         # Adjustments scale holdings, so the last step back to flat may be a few shares over `shares`.
-        last_step = side * a < 0 and (not rules.shares or abs(a) < 1.5 * rules.shares)
+        last_step = side * a < 0 and abs(a) < 1.5 * rules.shares
         if override != Override.NONE or action == Action.STOP or last_step:
-            request, size_a, size_b = Request.POSITION, 0.0, 0.0
+            request, order_a, order_b = Request.POSITION, 0.0, 0.0
         elif side and rules.shares:
-            request, size_a, size_b = Request.ORDER, rules.shares, rules.shares
-        elif side and not a:
+            request, order_a, order_b = Request.ORDER, side * rules.shares, -side * rules.shares
+        elif side and side * a <= 0:
             value = rules.gross * max(equity[n], 0.0) / (1 + hedges[n])
-            request, size_a, size_b = (
-                Request.ORDER,
-                np.floor(value / price_a),
-                np.floor(value * hedges[n] / price_b),
-            )
+            size_a, size_b = np.floor(value / price_a), np.floor(value * hedges[n] / price_b)
             if not (size_a and size_b):
                 continue
+            request, order_a, order_b = Request.ORDER, side * size_a - a, -side * size_b - b
         else:
             continue
-        requests[n, 0], amounts[n, 0] = request, side * size_a
-        requests[n, 1], amounts[n, 1] = request, -side * size_b
+        requests[n, 0], amounts[n, 0] = request, order_a
+        requests[n, 1], amounts[n, 1] = request, order_b
     return override

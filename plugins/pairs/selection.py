@@ -41,9 +41,7 @@ def select(panel: Panel, fit: range, validation: range, params: PairsParams) -> 
     """With two symbols the pair is forced, and its tests are only reported."""
     sample = panel[fit.start : fit.stop : -(-len(fit) // _MOST_POINTS)]
     priced = np.isfinite(sample.adjusted()).all(axis=0) & (np.ptp(sample.adjusted(), axis=0) > 0)
-    symbols = [
-        symbol for symbol, ok in zip(panel.symbols, priced & sample.bars["member"][-1], strict=True) if ok
-    ]
+    symbols = [symbol for symbol, ok in zip(panel.symbols, priced & sample.bars["member"][-1], strict=True) if ok]
     if len(symbols) < 2:
         raise InputError(
             f"Fewer than two symbols have moving prices from {panel.label(fit.start)} on. "
@@ -68,9 +66,7 @@ def select(panel: Panel, fit: range, validation: range, params: PairsParams) -> 
     @cache
     def wanders(column: int) -> bool:
         with warnings.catch_warnings(action="ignore"):
-            level, change = (
-                adfuller(values, **lags)[1] for values in (prices[:, column], np.diff(prices[:, column]))
-            )
+            level, change = (adfuller(values, **lags)[1] for values in (prices[:, column], np.diff(prices[:, column])))
         return level >= _UNIT_ROOT_P > change
 
     def judge(index: int) -> Candidate:
@@ -88,9 +84,7 @@ def select(panel: Panel, fit: range, validation: range, params: PairsParams) -> 
             rejection = "drifted apart in validation"
         else:
             rejection = ""
-        return Candidate(
-            pair, *(float(values[index]) for values in (correlations, p_values, corrected)), rejection
-        )
+        return Candidate(pair, correlations.item(index), p_values.item(index), corrected.item(index), rejection)
 
     candidates = [judge(index) for index in sorted(tested, key=p_values.__getitem__)]
     chosen = next((candidate.pair for candidate in candidates if forced or not candidate.rejection), None)
@@ -99,9 +93,5 @@ def select(panel: Panel, fit: range, validation: range, params: PairsParams) -> 
 
 def _holds(pair: Pair, panel: Panel, fit: range, validation: range, params: PairsParams) -> bool:
     spread = pair.log_spread(panel)
-    later = (
-        spread[validation.start : validation.stop] - spread[fit.start : fit.stop].mean()
-    ) / pair.deviation
-    return np.sqrt(np.mean(later**2)) <= _CONFIRMED_WITHIN and np.abs(later).max() <= (
-        params.break_at or np.inf
-    )
+    later = (spread[validation.start : validation.stop] - spread[fit.start : fit.stop].mean()) / pair.deviation
+    return np.sqrt(np.mean(later**2)) <= _CONFIRMED_WITHIN and np.abs(later).max() <= (params.break_at or np.inf)

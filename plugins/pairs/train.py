@@ -36,9 +36,7 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
         return training.model(params, validation, {}, features=features, steps=0, metrics={}, facts=facts)
 
     pair, seeds = selection.chosen, len(training.seeds)
-    others = [
-        other.pair for other in selection.candidates if other.p_value < params.max_p and other.pair != pair
-    ]
+    others = [other.pair for other in selection.candidates if other.p_value < params.max_p and other.pair != pair]
     pool = [pair, *others][: params.pool]
     # A symbol that listed just before the span has no inputs until its windows are full.
     ready = np.all([np.isfinite(track(member, panel, params)).all(axis=1) for member in pool], axis=0)
@@ -46,9 +44,7 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
     _require_bars(rows, params)
     pool += [member.mirrored for member in pool] if params.mirror else []
 
-    def environment(
-        pairs: list[Pair], rows: range, accounts: int, episode: int | None = None
-    ) -> PairsEnvironment:
+    def environment(pairs: list[Pair], rows: range, accounts: int, episode: int | None = None) -> PairsEnvironment:
         return PairsEnvironment(panel, pairs, rows, params, training.terms, (seeds, accounts), episode)
 
     unseen = environment(pool, validation, len(pool)) if validation else None
@@ -81,7 +77,7 @@ def _require_bars(rows: range, params: PairsParams) -> None:
         raise InputError(
             f"pairs has {len(rows)} bars to learn from and needs {_FEWEST_BARS}, each with {history_of(params)} "
             "unbroken bars of prices and series up to it. Give a longer span, or shorter windows with "
-            "--set windows=[20,60]."
+            "--set windows=[5,60]."
         )
 
 

@@ -37,9 +37,7 @@ class Desk:
             }
             for row in zip(*prices.values(), strict=True)
         ]
-        times = (
-            pd.bdate_range(when, periods=len(rows)) if isinstance(when, str | date) else pd.to_datetime(when)
-        )
+        times = pd.bdate_range(when, periods=len(rows)) if isinstance(when, str | date) else pd.to_datetime(when)
         dated = {times[row].date(): action for row, action in (actions or {}).items()}
         self.panel = panel_of(market, list(prices), times, rows, dated, listings)
         self.broker = Broker(self.panel, Terms(**{"cash": 100_000, "slippage": 0} | terms))

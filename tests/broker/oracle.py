@@ -325,9 +325,7 @@ class Oracle:
         cash = ZERO if self.market == "cn" else self._money((scaled - kept) * holding.mark)
         self._book("split", holding, quantity=kept - holding.quantity, price=holding.mark, cash=cash)
         growth = kept / holding.quantity
-        holding.lots = [
-            Lot(lot.bought, lot.quantity * growth, lot.dividends / growth) for lot in holding.lots if kept
-        ]
+        holding.lots = [Lot(lot.bought, lot.quantity * growth, lot.dividends / growth) for lot in holding.lots if kept]
         holding.quantity, holding.cost = kept, holding.cost / ratio
 
     def _is_delisted(self, holding):
@@ -346,9 +344,7 @@ class Oracle:
             self._move(heir, shares, holding.cost / ratio)
         else:
             price = holding.mark * (1 - self.haircut if quantity > 0 else 1)
-            self._book(
-                "delisting", holding, quantity=-quantity, price=price, cash=self._money(quantity * price)
-            )
+            self._book("delisting", holding, quantity=-quantity, price=price, cash=self._money(quantity * price))
         holding.quantity = ZERO
 
     def _move(self, holding, quantity, price):
@@ -653,9 +649,7 @@ class Oracle:
         for holding in held:
             if holding.forced:
                 continue
-            gain = (
-                (holding.mark / holding.cost - 1) * holding.quantity.compare(ZERO) if holding.cost > 0 else 0
-            )
+            gain = (holding.mark / holding.cost - 1) * holding.quantity.compare(ZERO) if holding.cost > 0 else 0
             if stop and gain <= -stop:
                 self._force(holding, "stop loss")
             elif take and gain >= take:

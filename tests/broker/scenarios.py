@@ -48,15 +48,11 @@ class Scenario:
         self.days = sorted({moment.date() for moment in self.times})
         self.listings = {symbol: self._listing(symbol) for symbol in self.symbols}
         self.cash = random.choice([300, 2_000] if market == "crypto" else [3_000, 20_000, 100_000, 5_000_000])
-        self.risk = {
-            name: random.choice(limits) for name, limits in RISK_LIMITS.items() if self._chance(0.15)
-        }
+        self.risk = {name: random.choice(limits) for name, limits in RISK_LIMITS.items() if self._chance(0.15)}
         self.costs, self.slippage = self._chance(0.9), random.choice([None, None, 0, 12.5])
         self.volume_cap, self.haircut = random.choice([0.25, 0.25, 0.1]), random.choice([0, 0.3])
 
-        self.has_volume, self.has_st, self.has_pre_close, self.has_limits = map(
-            self._chance, (0.9, 0.5, 0.4, 0.1)
-        )
+        self.has_volume, self.has_st, self.has_pre_close, self.has_limits = map(self._chance, (0.9, 0.5, 0.4, 0.1))
         self.bars, self.actions, self.prices = [{} for _ in self.times], {}, [{} for _ in self.times]
         for symbol in self.symbols:
             self._walk(symbol)
@@ -99,9 +95,7 @@ class Scenario:
         }
         flags = self._chance(0.2), kind == "weight" and self._chance(0.5)
         request = Request[kind.upper()]
-        broker.place(
-            [(self.symbols.index(name), request, amount) for name, amount in amounts.items()], *flags
-        )
+        broker.place([(self.symbols.index(name), request, amount) for name, amount in amounts.items()], *flags)
         oracle.place(amounts, kind, *flags)
 
     def _chance(self, probability):
@@ -115,9 +109,7 @@ class Scenario:
             return -held if kind == "order" else 0
         if kind == "weight":
             return round(share, 5)
-        return round(
-            share * self.cash / price, 6 if self.market == "crypto" else random.choice([0, 0, -2, 1])
-        )
+        return round(share * self.cash / price, 6 if self.market == "crypto" else random.choice([0, 0, -2, 1]))
 
     def _times(self, length):
         """Daily or intraday bars around a change of rules. Some skip weeks, so that holdings grow old."""
@@ -164,9 +156,7 @@ class Scenario:
             if self.market == "cn":
                 bar = bar._replace(is_st=is_st, pre_close=reference if self.has_pre_close else None)
                 if self.has_limits:
-                    bar = bar._replace(
-                        limit_up=in_cents(reference, 1.05), limit_down=in_cents(reference, 0.8)
-                    )
+                    bar = bar._replace(limit_up=in_cents(reference, 1.05), limit_down=in_cents(reference, 0.8))
             if row and self._chance(0.05):
                 flaws = {"open": 0}, {"close": -1}, {"close": bar.high + 1}, {"open": bar.high + 1}
                 bar = bar._replace(**random.choice([*flaws, *[{"volume": 0}] * 3 * self.has_volume]))
@@ -194,6 +184,4 @@ class Scenario:
             if self._chance(0.6):
                 return Bar(open_, open_, open_, open_, volume)
         close = in_cents(open_, random.gauss(1, 0.02))
-        return Bar(
-            open_, max(open_, close), in_cents(min(open_, close), random.choice([1, 0.99])), close, volume
-        )
+        return Bar(open_, max(open_, close), in_cents(min(open_, close), random.choice([1, 0.99])), close, volume)

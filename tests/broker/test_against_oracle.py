@@ -51,8 +51,7 @@ def compare(market, seed):
         journal.append(entries)
 
         assert told(entries, scenario.symbols) == [
-            (e.event, e.symbol, float(e.quantity), float(e.fee), float(e.cash), e.reason, e.cause)
-            for e in expected
+            (e.event, e.symbol, float(e.quantity), float(e.fee), float(e.cash), e.reason, e.cause) for e in expected
         ], where
         assert np.allclose(entries["price"], [float(entry.price) for entry in expected], 1e-13, 0), where
         assert (account["cash"], account["equity"]) == (float(oracle.cash), float(oracle.equity)), where

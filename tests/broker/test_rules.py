@@ -73,9 +73,7 @@ class TestPriceLimits:
         fills = [desk.order(None, 200) for _ in range(7)]
         assert fills == [[(200, "")]] * free_sessions + [LOCKED] * (7 - free_sessions)
 
-    @pytest.mark.parametrize(
-        ("listed", "outcome"), [(date(2014, 1, 17), LOCKED), (date(2012, 3, 6), [(100, "")])]
-    )
+    @pytest.mark.parametrize(("listed", "outcome"), [(date(2014, 1, 17), LOCKED), (date(2012, 3, 6), [(100, "")])])
     def test_a_first_day_was_capped_at_44_percent_from_2014(self, listed, outcome):
         prices = {SHENZHEN: [10, 10], MAIN: [None, at(14.40, pre_close=10)]}
         desk = Desk("cn", prices, listed - pd.offsets.BDay(), listings={MAIN: Listing(listed)})
@@ -328,9 +326,7 @@ class TestDelistings:
     @pytest.mark.parametrize(("held", "haircut", "paid"), [(100, 0, 800), (100, 0.3, 560), (-100, 0.3, -800)])
     def test_a_vanished_stock_waits_for_its_date_and_is_paid_at_its_last_close(self, held, haircut, paid):
         prices = {"A": [10, moving(10, 8), None, None], "B": [1] * 4}
-        desk = Desk(
-            "us", prices, listings={"A": Listing(delisted=date(2024, 3, 7))}, delisting_haircut=haircut
-        )
+        desk = Desk("us", prices, listings={"A": Listing(delisted=date(2024, 3, 7))}, delisting_haircut=haircut)
         desk.order(held)
         desk.wait()
         assert desk.held == [held, 0]
@@ -460,9 +456,7 @@ class TestRiskLimits:
         assert desk.order(held) == [(0, cause), (-held, cause)]
 
     def test_a_dividend_or_split_trips_no_stop(self):
-        desk = Desk(
-            "us", {"A": [100, 100, 40, 40]}, actions={2: {"A": Action(20, 2)}}, risk=Risk(stop_loss=0.1)
-        )
+        desk = Desk("us", {"A": [100, 100, 40, 40]}, actions={2: {"A": Action(20, 2)}}, risk=Risk(stop_loss=0.1))
         desk.order(10)
         assert desk.wait(2) == []
 

@@ -69,9 +69,7 @@ def test_index_is_the_line_number(read):
     assert read(CLEAN.replace("\n", "\n\n")).index.tolist() == [3, 5]
 
 
-@pytest.mark.parametrize(
-    "header", ["time,symbol,weight", "time,symbol,weight\n", "date,time,symbol,weight\n"]
-)
+@pytest.mark.parametrize("header", ["time,symbol,weight", "time,symbol,weight\n", "date,time,symbol,weight\n"])
 def test_header_only(read, header):
     table = read(header)
     assert table.empty
@@ -106,9 +104,7 @@ def test_time_spellings(column, text):
 
 @pytest.mark.parametrize("clock", ["09:30", "9:30:00 AM", "930", "093000"])
 def test_separate_date_and_time(read, clock):
-    assert read(f"date,time,symbol\n20240115,{clock},A\n")["time"].tolist() == [
-        pd.Timestamp("2024-01-15 09:30")
-    ]
+    assert read(f"date,time,symbol\n20240115,{clock},A\n")["time"].tolist() == [pd.Timestamp("2024-01-15 09:30")]
 
 
 @pytest.mark.parametrize(

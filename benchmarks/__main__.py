@@ -1,0 +1,14 @@
+"""Runs each benchmark in a process of its own, on one thread. Exits with 1 if a goal is missed."""
+
+import os
+import subprocess
+import sys
+
+NAMES = ["replay", "broker", "dqn", "status", "memory"]
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
+
+runs = [
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], env=os.environ | ONE_THREAD, check=False)
+    for name in sys.argv[1:] or NAMES
+]
+sys.exit(any(run.returncode for run in runs))

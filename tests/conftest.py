@@ -1,0 +1,56 @@
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import structlog
+from paperdesk.daemon.cli import main
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture
+def real_data():
+    if not SHARED.is_dir():
+        pytest.skip("the real market data is not beside this checkout")
+    return SHARED
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    def refused(self, *words):
+        """Exit 2, with one line that has all of these words."""
+        assert self.code == 2, self
+        assert not self.out
+        (line,) = [line for line in self.err.splitlines() if line.startswith("Error: ")]
+        assert all(word in line for word in words), line
+        return True
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs `paperdesk` in this process, in an empty folder and a terminal of 80 columns."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    for name in [name for name in os.environ if name.startswith("PAPERDESK_") or name == "FORCE_COLOR"]:
+        monkeypatch.delenv(name)
+
+    def run(command, *more):
+        monkeypatch.setattr(sys, "argv", ["paperdesk", *command.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return Outcome(exit_.value.code or 0, *capsys.readouterr())
+
+    yield run
+    structlog.reset_defaults()

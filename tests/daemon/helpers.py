@@ -1,0 +1,70 @@
+"""Configs, and a live desk on a clock that a test moves."""
+
+import io
+import sqlite3
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+from paperdesk.daemon.desk import run_desk
+from paperdesk.daemon.logs import configure_logs
+from paperdesk.daemon.settings import Config
+
+
+def configure(data="data", extra="", **accounts):
+    """Write config.toml here. Each account is the inside of a TOML table, on the feed `history`."""
+    tables = "".join(f'accounts.{name} = {{ feed = "history", {keys} }}\n' for name, keys in accounts.items())
+    Path("config.toml").write_text(f'feeds.history = {{ plugin = "files", path = "{data}" }}\n{tables}{extra}')
+
+
+def save(bars, **tables):
+    Path("data").mkdir(exist_ok=True)
+    for name, table in {"bars": bars, **tables}.items():
+        table.to_parquet(f"data/{name}.parquet")
+
+
+def query(statement, *values, state="state"):
+    with closing(sqlite3.connect(f"{state}/desk.sqlite", timeout=30)) as connection:
+        return connection.execute(statement, values).fetchall()
+
+
+def whole_record(state="state"):
+    """All that the accounts did, apart from when they did it."""
+    tables = {
+        "step": "account_id, bar, equity, cash, benchmark, note, detail, caught_up",
+        "entry": "account_id, bar, symbol, event, reason, cause, wanted, quantity, price, fee, cash",
+        "position": "*",
+        "books": "*",
+    }
+    return {name: sorted(query(f"SELECT {columns} FROM {name}", state=state)) for name, columns in tables.items()}
+
+
+class ScriptedClock:
+    """Wakes at each of these UTC times in turn, calling any functions between them, and then stops the desk."""
+
+    def __init__(self, *script):
+        self.stop = threading.Event()
+        self._script = list(script)
+        self._now = pd.Timestamp(script[0], tz="UTC").timestamp()
+
+    def now(self):
+        return self._now
+
+    def alarm(self, due):
+        while self._script and callable(self._script[0]):
+            self._script.pop(0)()
+        if not self._script:
+            self.stop.set()
+        return time.time()
+
+    def wake(self):
+        if self._script:
+            self._now = pd.Timestamp(self._script.pop(0), tz="UTC").timestamp()
+
+
+def run_live(*script):
+    clock = ScriptedClock(*script)
+    configure_logs(io.StringIO())
+    run_desk(Config(Path("config.toml")), clock.stop, clock=clock)

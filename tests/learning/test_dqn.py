@@ -1,0 +1,132 @@
+import time
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+
+from paperdesk import InputError
+from paperdesk.learning.dqn import DQN
+from paperdesk.learning.fit import fit
+from paperdesk.learning.memory import Memory
+from paperdesk.learning.networks import Perceptron, QNetwork, choose_device, generators_for
+from paperdesk.learning.settings import DQNSettings
+from paperdesk.learning.training import Training
+from tests.markets import panel_of
+
+VARIANTS = [{}, {"double": True}, {"dueling": True}, {"prioritised": True}]
+
+
+def network(seeds, settings, inputs=2, actions=2):
+    generators = generators_for(seeds)
+    return QNetwork(Perceptron([inputs, 16], generators), 16, actions, settings.dueling, generators)
+
+
+class TwoRooms:
+    """Action 1 changes rooms and action 0 stays. Staying in room 1 pays 1."""
+
+    state_size, length = 2, 100
+
+    def reset(self, generators):
+        self.rooms = np.array([generator.integers(2, size=4) for generator in generators])
+        return np.eye(2, dtype=np.float32)[self.rooms]
+
+    def step(self, actions):
+        rewards, self.rooms = self.rooms * (1.0 - actions), self.rooms ^ actions
+        return np.eye(2, dtype=np.float32)[self.rooms], rewards, np.zeros(actions.shape, bool)
+
+
+def train(seeds=(0,), validate=None, options=None, **settings):
+    settings = DQNSettings(**{"discount": 0.5, "epsilon": 0.5, "warm_up": 20, "target_every": 50} | settings)
+    training = Training("rooms", panel_of({"A": [1, 2]}), 0, seeds=seeds, **options or {})
+    return fit(network(seeds, settings), TwoRooms(), settings, training, validate)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_it_finds_the_known_q_values(variant):
+    learner = train(rounds=10, learning_rate=0.01, **variant).learner
+    assert learner.q_values(np.eye(2, dtype=np.float32)[None])[0] == pytest.approx(
+        np.array([[0.5, 1], [2, 0.5]]), abs=0.05
+    )
+
+
+@pytest.mark.parametrize("optimiser", ["adam", "sgd"])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_updates_equal_a_textbook_implementation(variant, optimiser):
+    settings = DQNSettings(optimiser=optimiser, clip_norm=0.5, target_every=3, batch=8, learning_rate=0.01, **variant)
+    start, generator = network([3], settings, 5, 3), np.random.default_rng(0)
+    online, target = deepcopy(start), deepcopy(start)
+    learner = DQN(start, 5, settings, torch.device("cpu"))
+    states, following = generator.normal(size=(2, 1, 40, 5)).astype(np.float32)
+    ended = generator.random((1, 40)) < 0.3
+    learner.memory.add(states, generator.integers(3, size=(1, 40)), generator.normal(size=(1, 40)), following, ended)
+    descent = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[optimiser](online.parameters(), 0.01)
+
+    for update in range(1, 8):
+        learner.update(generator.random((1, 8)))
+        before, after, action, reward, goes_on = torch.tensor(learner.memory.batch).split([5, 5, 1, 1, 1], -1)
+        best = (online if settings.double else target)(after).argmax(-1, keepdim=True)
+        goal = (reward + 0.9 * goes_on * target(after).gather(-1, best)).detach()
+        descent.zero_grad()
+        (
+            torch.tensor(learner.memory.weights) * (online(before).gather(-1, action.long()) - goal) ** 2
+        ).mean().backward()
+        torch.nn.utils.clip_grad_norm_(online.parameters(), 0.5)
+        descent.step()
+        target = deepcopy(online) if update % 3 == 0 else target
+    torch.testing.assert_close(dict(learner.online.state_dict()), dict(online.state_dict()))
+
+
+def test_priorities_set_the_odds_and_the_weights_undo_them():
+    memory, zeros = Memory(1, 3, 1, 3_000, prioritised=True), np.zeros((1, 3))
+    states = np.arange(3, dtype=np.float32).reshape(1, 3, 1)
+    memory.add(states, zeros.astype(int), zeros, states, zeros.astype(bool))
+    draws = np.random.default_rng(0).random((1, 3_000))
+    memory.sample(draws, 1.0)
+    memory.reprioritise(np.float32([1, 2, 4])[memory.batch[..., :1].astype(int)])
+    memory.sample(draws, 1.0)
+    drawn, odds = memory.batch[0, :, 0].astype(int), np.array([1, 2, 4]) ** 0.6
+    assert np.bincount(drawn) / 3_000 == pytest.approx(odds / odds.sum(), abs=0.002)
+    assert memory.weights[0, :, 0] == pytest.approx(1 / odds[drawn], rel=1e-4)
+
+
+def test_a_seed_learns_the_same_alone_and_among_others():
+    together, alone = (train(seeds, rounds=3, prioritised=True).learner.weights for seeds in ([4, 5, 6], [5]))
+    torch.testing.assert_close(together[1], alone[0], rtol=1e-4, atol=1e-5)
+    assert not torch.allclose(together[0], together[1])
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_resumed_run_has_the_bits_of_an_unbroken_one(variant, tmp_path):
+    done = []
+    options = {"folder": tmp_path, "progress": lambda steps, most, remark: done.append(steps)}
+    train([1, 2], options=options, steps=200, memory=500, **variant)
+    resumed = train([1, 2], options=options, steps=500, memory=500, **variant)
+    assert done == [100, 200, 300, 400, 500]
+    assert torch.equal(resumed.learner.weights, train([1, 2], steps=500, memory=500, **variant).learner.weights)
+    assert len((tmp_path / "training.csv").read_text().splitlines()) == 1 + 500 * 2
+    with pytest.raises(InputError, match="other params"):
+        train([1, 2], options=options, steps=500, memory=501, **variant)
+
+
+def test_each_seed_keeps_its_best_round_and_stops_without_a_better_one():
+    scores = iter([[1, 0], [0, 1], [0, 2], [9, 0], [9, 0], [9, 9]])
+    seen = []
+
+    def validate(learner):
+        seen.append(learner.weights.clone())
+        return np.array(next(scores), float)
+
+    fitted = train([0, 1], validate, patience=2)
+    assert fitted.steps == 500
+    assert torch.equal(fitted.learner.weights, torch.stack([seen[0][0], seen[2][1]]))
+
+
+def test_a_spent_budget_ends_training_after_one_round():
+    fitted = train(options={"deadline": time.monotonic()})
+    assert (fitted.steps, fitted.ending) == (100, "the budget ran out")
+
+
+def test_a_missing_device_is_refused():
+    with pytest.raises(InputError, match="--device cuda:99"):
+        choose_device("cuda:99")

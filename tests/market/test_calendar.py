@@ -1,0 +1,60 @@
+from datetime import date
+
+import exchange_calendars
+import numpy as np
+import pandas as pd
+import pytest
+
+from paperdesk.market.calendar import calendar_of
+from paperdesk.market.times import DAY, HOUR, MINUTE, day_number
+
+
+def at(text):
+    return int(pd.Timestamp(text, tz="UTC").timestamp())
+
+
+@pytest.mark.parametrize(("market", "exchange"), [("us", "XNYS"), ("cn", "XSHG")])
+def test_sessions_and_closes_are_the_exchanges(market, exchange):
+    theirs = exchange_calendars.get_calendar(exchange, start="2006-01-01", end="2026-12-31")
+    labels = calendar_of(market).labels(day_number(date(2006, 1, 1)), day_number(date(2026, 12, 31)), DAY)
+    assert labels.tolist() == theirs.sessions.as_unit("s").asi8.tolist()
+    assert calendar_of(market).closes(labels, DAY).tolist() == [close.timestamp() for close in theirs.closes]
+
+
+def test_shanghai_goes_on_past_the_library():
+    shanghai = calendar_of("cn")
+    assert len(shanghai.labels(day_number(date(2027, 1, 1)), day_number(date(2027, 12, 31)), DAY)) == 243
+    assert shanghai.next_close(at("2027-01-01"), DAY) == at("2027-01-04 07:00")
+    assert shanghai.next_close(at("2027-02-08"), DAY) == at("2027-02-15 07:00")
+    assert shanghai.known_until == at("2028-01-01")
+    with_new_year = calendar_of("cn", (date(2028, 1, 3),))
+    assert with_new_year.next_close(at("2028-01-01"), DAY) == at("2028-01-04 07:00")
+
+
+def test_no_day_is_skipped_when_the_clocks_change():
+    friday = calendar_of("us").next_close(at("2027-03-12"), DAY)
+    assert (friday, calendar_of("us").next_close(friday, DAY)) == (at("2027-03-12 21:00"), at("2027-03-15 20:00"))
+
+
+@pytest.mark.parametrize(
+    ("market", "day", "interval", "count", "last_close"),
+    [
+        ("us", date(2027, 11, 26), MINUTE, 210, "2027-11-26 18:00"),
+        ("us", date(2027, 11, 29), HOUR, 7, "2027-11-29 21:00"),
+        ("cn", date(2027, 1, 4), MINUTE, 240, "2027-01-04 07:00"),
+        ("crypto", date(2027, 1, 2), 30 * MINUTE, 48, "2027-01-03 00:00"),
+    ],
+)
+def test_a_sessions_bars_close_one_after_another(market, day, interval, count, last_close):
+    calendar = calendar_of(market)
+    closes = calendar.closes(calendar.labels(day_number(day), day_number(day), interval), interval)
+    assert (len(closes), closes[-1]) == (count, at(last_close))
+    assert [calendar.next_close(close, interval) for close in closes[:-1]] == closes[1:].tolist()
+
+
+@pytest.mark.parametrize("market", ["us", "cn", "crypto"])
+@pytest.mark.parametrize("interval", [MINUTE, HOUR, DAY])
+def test_looking_back_reaches_far_enough(market, interval):
+    calendar, now = calendar_of(market), at("2024-12-27 15:00")
+    closes = calendar.closes(calendar.labels(day_number(date(2021, 1, 1)), now // DAY, interval), interval)
+    assert 500 <= np.count_nonzero((closes > calendar.back(now, 500, interval)) & (closes <= now)) < 8_000
