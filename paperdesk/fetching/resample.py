@@ -1,5 +1,7 @@
 """Coarser bars from finer ones, on the calendar's grid."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -45,7 +47,8 @@ def on_grid(bars: pd.DataFrame, market: Market, interval: int) -> pd.DataFrame:
     return labelled.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
 
 
-def seconds_of(times: pd.Series | pd.Index) -> np.ndarray:
+def seconds_of(times: Any) -> np.ndarray:
+    """A column or index of times, as seconds since 1970."""
     return times.to_numpy("datetime64[s]").view("i8")
 
 

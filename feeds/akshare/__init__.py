@@ -1,0 +1,1 @@
+"""A-shares, from the sites that akshare reads."""

@@ -1,0 +1,97 @@
+"""China's index and macro series, each with the time from which it was known."""
+
+import io
+import time
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from paperdesk.errors import InputError, suggest
+from paperdesk.fetching.gate import Blocked
+from paperdesk.fetching.remote import Unavailable
+from paperdesk.fetching.resample import seconds_of
+from paperdesk.market.calendar import calendar_of
+from paperdesk.market.times import DAY, moment
+
+from ..frames import series_table
+from ..service import Service
+from .client import BEIJING, DailyAnswers, library
+from .quotes import Quotes
+
+_INDEXES = {"SSE_COMPOSITE": "sh000001", "CSI300": "sh000300", "CSI500": "sh000905", "CSI1000": "sh000852"}
+# akshare's function, and the column.
+_MONTHLY = {
+    "CN_M1_YOY": ("macro_china_money_supply", "货币(M1)-同比增长"),
+    "CN_M2_YOY": ("macro_china_money_supply", "货币和准货币(M2)-同比增长"),
+    "CN_CPI_YOY": ("macro_china_cpi", "全国-同比增长"),
+}
+_RATES = {"CN_LOAN_RATE_1Y": "RATE_1", "CN_LPR_1Y": "LPR1Y"}
+NAMES = (*_INDEXES, *_MONTHLY, "USDCNY", *_RATES)
+
+_PARITY = "https://www.safe.gov.cn/AppStructured/hlw/RMBQuery.do"
+_FIRST_PARITY_YEAR = 1994
+# What precedes the span tells the value at its start, and how often a new one is due.
+_INDEX_LEAD, _MONTHLY_LEAD = 20 * DAY, 125 * DAY
+
+
+class Series:
+    def __init__(self, params: Any, quotes: Quotes) -> None:
+        self._quotes, self._answers = quotes, DailyAnswers()
+        self._eastmoney, self._safe = Service("Eastmoney's data centre", params), Service("SAFE", params)
+
+    def named(self, name: str, start: int, end: int) -> pd.DataFrame:
+        if name in _INDEXES:
+            return _known_at_close(name, self._closes(_INDEXES[name], start - _INDEX_LEAD, end), end)
+        if name in _RATES:  # not kept for the day: the rate may come out after the morning's request
+            table = self._eastmoney.ask(library().macro_china_lpr)
+            return _known_at_close(name, table.set_index("TRADE_DATE")[_RATES[name]], end)
+        if name in _MONTHLY:
+            function, column = _MONTHLY[name]
+            table = self._answers.get(function, partial(self._eastmoney.ask, getattr(library(), function)))
+            return _known_next_month(
+                name, table[column].set_axis(pd.to_datetime(table["月份"], format="%Y年%m月份")), end
+            )
+        if name == "USDCNY":
+            return _known_next_month(name, self._monthly_parity(start - _MONTHLY_LEAD, end), end)
+        raise InputError(f"akshare has no series {name!r}. {suggest(name, NAMES)}")
+
+    def _closes(self, index: str, start: int, end: int) -> pd.Series:
+        span = [f"{moment(edge):%Y%m%d}" for edge in (start, min(end, time.time()))]
+
+        def read(function: Any) -> pd.Series:
+            table = function(index, *span)
+            return pd.Series(dtype=float) if table.empty else table.set_index("date")["close"].round(2)
+
+        try:
+            return self._quotes.eastmoney.ask(partial(read, library().stock_zh_index_daily_em))
+        except (Unavailable, Blocked):
+            return self._quotes.tencent.ask(partial(read, library().stock_zh_index_daily_tx))
+
+    def _monthly_parity(self, start: int, end: int) -> pd.Series:
+        last = moment(min(end, time.time() - 31 * DAY)).year  # a new year has no finished month to ask for
+        years = range(min(max(moment(start).year, _FIRST_PARITY_YEAR), last), last + 1)
+        rates = pd.concat([self._answers.get(year, partial(self._parity, year)) for year in years])
+        return rates.resample("MS").mean().round(4)
+
+    def _parity(self, year: int) -> pd.Series:
+        """Not through akshare, which downloads a spreadsheet by a road that has no time-out."""
+
+        def read(reply: Any) -> pd.Series:
+            table = pd.read_html(io.StringIO(reply.content.decode(errors="replace")), flavor="lxml")[-1]
+            return pd.Series(table["美元"].to_numpy(float) / 100, pd.DatetimeIndex(table["日期"]))  # for 100 dollars
+
+        last = min(f"{year}-12-31", f"{moment(time.time()):%Y-%m-%d}")
+        form = {"startDate": f"{year}-01-01", "endDate": last, "queryYN": "true"}
+        return self._safe.fetch(_PARITY, read, "POST", data=form)
+
+
+def _known_at_close(name: str, values: pd.Series, end: int) -> pd.DataFrame:
+    dates = seconds_of(pd.to_datetime(values.index))
+    return series_table(name, dates, values, calendar_of("cn").closes(dates, DAY), end)
+
+
+def _known_next_month(name: str, values: pd.Series, end: int) -> pd.DataFrame:
+    """The source gives no release dates. By the 26th of the next month a figure has always been out."""
+    released = seconds_of(pd.DatetimeIndex(values.index) + pd.offsets.MonthBegin()) + 25 * DAY - BEIJING
+    return series_table(name, seconds_of(values.index), values, released, end)

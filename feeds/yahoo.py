@@ -1,0 +1,183 @@
+"""US bars, actions, news and series from Yahoo Finance, with Yahoo's split adjustment undone."""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from paperdesk.errors import InputError, suggest
+from paperdesk.fetching.remote import RemoteFeed, Unavailable
+from paperdesk.fetching.resample import seconds_of
+from paperdesk.files.dataset import Dataset
+from paperdesk.market.calendar import calendar_of
+from paperdesk.market.times import DAY, HOUR, MINUTE, interval_name
+from paperdesk.market.venues import Market
+
+from .frames import (
+    OHLCV,
+    action_table,
+    bar_table,
+    labels_between,
+    news_table,
+    no_bars,
+    plain_text,
+    reachable,
+    series_table,
+)
+from .service import Service
+from .unsplit import raw_days, raw_intraday
+
+# The ticker, and how long after the stock market's close its value is final.
+_SERIES = {"SP500": ("^GSPC", 0), "VIX": ("^VIX", 15 * MINUTE), "US_FED_FUNDS": ("^IRX", 0)}
+_COLUMNS = {name.title(): name for name in OHLCV} | {"Dividends": "dividend", "Stock Splits": "split"}
+_LEAD = 10 * DAY  # enough to hold the close before a split
+_ACTIONS_KEPT = 15 * MINUTE
+_HANDSHAKE = re.compile(r"//fc\.yahoo\.com|getcrumb|consent", re.IGNORECASE)
+_HANDSHAKE_SECONDS = 2
+
+
+class _Yahoo(Service):
+    """yfinance does without a cookie when it gets none, so the handshake may fail, but must do so soon."""
+
+    def judge(self, url: str, reply: Any) -> None:
+        if not _HANDSHAKE.search(url):
+            super().judge(url, reply)
+
+    def send(self, url: str, request: Callable[[float], Any]) -> Any:
+        most = _HANDSHAKE_SECONDS if _HANDSHAKE.search(url) else self.timeout
+        return super().send(url, lambda timeout: request(min(timeout, most)))
+
+
+class YahooFeed(RemoteFeed):
+    markets = ("us",)
+    # A day less than Yahoo's limits, which it measures to the second.
+    intervals = (
+        {MINUTE: 29 * DAY} | {count * MINUTE: 59 * DAY for count in (2, 5, 15, 30)} | {HOUR: 729 * DAY, DAY: None}
+    )
+    series_names = tuple(_SERIES)
+    probe_symbols: ClassVar = {"us": "SPY"}
+
+    def __init__(self, params: Any = None, cache: Path | None = None) -> None:
+        super().__init__(params, cache)
+        self._service = _Yahoo("Yahoo", self.params)
+        self._recent_days: dict[str, tuple[int, pd.DataFrame]] = {}
+
+    def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
+        start, end, notes = reachable("Yahoo", self.intervals, interval, start, end)
+        if interval == DAY:
+            rows = days = self._days(symbol, start)
+        else:
+            days = self._days_behind_intraday(symbol, start)
+            rows = raw_intraday(self._intraday(symbol, interval, start, end), days)
+        return Dataset(
+            bar_table(rows.filter(["time", *OHLCV]), market, symbol, interval, start, end),
+            actions=action_table(days.rename(columns={"time": "date"}), symbol, start, end),
+            skipped=notes,
+        )
+
+    def series(self, name: str, start: int, end: int) -> pd.DataFrame:
+        if name not in _SERIES:
+            raise InputError(f"Yahoo has no series {name!r}. {suggest(name, _SERIES)}")
+        (ticker, delay), start = _SERIES[name], start - _LEAD
+        rows = self._history(ticker, DAY, start, int(time.time()) + MINUTE)
+        days = bar_table(rows, "us", ticker, DAY, start, end)
+        dates = seconds_of(days["time"])
+        known_at = calendar_of("us").closes(dates, DAY) + delay
+        return series_table(name, dates, days["close"].round(3), known_at, end)
+
+    def news(self, market: Market, symbols: Sequence[str]) -> pd.DataFrame:
+        return news_table(
+            (symbol, story["pubDate"], plain_text(story["title"]), plain_text(story["summary"]))
+            for symbol in symbols
+            for story in self._service.ask(partial(self._stories, symbol))
+        )
+
+    @cached_property
+    def _library(self) -> Any:
+        import yfinance
+
+        yfinance.config.debug.hide_exceptions = False
+        logging.getLogger("yfinance").disabled = True  # it prints URLs and guesses at causes
+        if self.cache:
+            yfinance.set_tz_cache_location(str(self.cache))
+        return yfinance
+
+    def _ticker(self, symbol: str) -> Any:
+        """A new one each time, since it keeps its answers. Yahoo writes the share class BRK.B as BRK-B."""
+        return self._library.Ticker(re.sub(r"\.([ABC])$", r"-\1", symbol))
+
+    def _days(self, symbol: str, start: int) -> pd.DataFrame:
+        """Up to today whatever the span's end, since every later split has changed the prices."""
+        return raw_days(symbol, self._history(symbol, DAY, start - _LEAD, int(time.time()) + MINUTE))
+
+    def _days_behind_intraday(self, symbol: str, start: int) -> pd.DataFrame:
+        """No split can have changed today's bars, so a poll for only those need not ask each minute."""
+        now = int(time.time())
+        period, days = self._recent_days.get(symbol, (None, None))
+        if days is None or period != now // _ACTIONS_KEPT or start // DAY < now // DAY:
+            days = self._days(symbol, start)
+            self._recent_days[symbol] = now // _ACTIONS_KEPT, days
+        return days
+
+    def _intraday(self, symbol: str, interval: int, start: int, end: int) -> pd.DataFrame:
+        labels, pages = labels_between("us", interval, start, end), []
+        while len(labels):
+            page, labels = np.split(labels, [labels.searchsorted(labels[0] + _page_span(interval))])
+            pages.append(self._history(symbol, interval, int(page[0]), int(page[-1]) + interval))
+        return pd.concat(pages, ignore_index=True) if pages else no_bars()
+
+    def _history(self, symbol: str, interval: int, start: int, before: int) -> pd.DataFrame:
+        return self._service.ask(lambda: self._chart(symbol, interval, start, before))
+
+    def _chart(self, symbol: str, interval: int, start: int, before: int) -> pd.DataFrame:
+        # Else a failure is replayed, and so are prices from before a split.
+        self._library.data.YfData.cache_get.cache_clear()
+        span = {"interval": interval_name(interval), "start": start, "end": before}
+        try:
+            rows = self._ticker(symbol).history(**span, auto_adjust=False)
+        except self._library.exceptions.YFTickerMissingError:
+            rows = None  # for a weekend, an unknown symbol and a fault alike, which only the reply tells apart
+        reply = [reply for reply in self._service.replies if "/chart/" in reply.url][-1]
+        _check_chart(symbol, interval, reply.status_code, reply.json()["chart"])
+        if rows is None or rows.empty:
+            return no_bars("dividend", "split")
+        times = rows.index.tz_localize(None) if interval == DAY else rows.index.tz_convert(None)
+        rows = rows.rename(columns=_COLUMNS).filter(_COLUMNS.values()).astype(float)
+        return rows.assign(time=times).sort_index().reset_index(drop=True)
+
+    def _stories(self, symbol: str) -> list[dict[str, Any]]:
+        stories = [story["content"] for story in self._ticker(symbol).get_news(count=20)]
+        if not self._service.replies[-1].json().get("data"):  # yfinance would call it no news
+            raise Unavailable("Yahoo answered a request for news with an error.")
+        return stories
+
+
+def _page_span(interval: int) -> int:
+    return 7 * DAY if interval == MINUTE else 730 * DAY
+
+
+def _check_chart(symbol: str, interval: int, status: int, chart: dict[str, Any]) -> None:
+    if status == 404:
+        raise InputError(f"Yahoo does not know {symbol!r}. Check its spelling, or remove it if it is delisted.")
+    if status == 422:
+        raise InputError(
+            f"Yahoo has no {interval_name(interval)} bars of {symbol} for that span. "
+            "Ask for a later span or a longer interval."
+        )
+    if chart["error"]:
+        if "Data doesn't exist" not in chart["error"]["description"]:  # which it says of the time before a listing
+            raise Unavailable(f"Yahoo answered a request for {symbol} with an error (HTTP {status}).")
+        return
+    result = chart["result"][0]
+    if result["meta"]["currency"] not in ("USD", None):
+        raise InputError(f"{symbol} is not quoted in dollars on Yahoo. Use the symbol of a US listing.")
+    # A minute without trades has no prices, but a run of days always has some.
+    closes = result["indicators"]["quote"][0].get("close", [])
+    if interval == DAY and len(closes) > 1 and not any(closes):
+        raise Unavailable(f"Yahoo sent rows without prices for {symbol}.")

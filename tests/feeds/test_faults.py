@@ -1,0 +1,98 @@
+"""Every feed meets every fault in the same way."""
+
+import threading
+import time
+import traceback
+from functools import partial
+
+import pytest
+import stamina
+from paperdesk.feeds.akshare.feed import AkshareFeed
+from paperdesk.feeds.ccxt import CcxtFeed
+from paperdesk.feeds.rss import RssFeed
+from paperdesk.feeds.yahoo import YahooFeed
+
+from paperdesk.errors import InputError
+from paperdesk.fetching.remote import Throttled, Unavailable
+from paperdesk.market.times import DAY
+
+from .conftest import at, quick
+from .standins import wave
+
+MONDAY = at("2024-03-04")
+FEEDS = ["yahoo", "akshare", "ccxt", "rss"]
+URL = "https://me:hunter2@news.invalid/hunter2?token=hunter2"
+
+
+@pytest.fixture
+def question(web, tmp_path):
+    def of(name, **params):
+        """Gives one row when all is well."""
+        if name == "rss":
+            web.rss = [(MONDAY, "ACME rises", "")]
+            return partial(quick(RssFeed, urls=[URL], **params).news, "us", ["ACME"])
+        kind = {"yahoo": YahooFeed, "akshare": AkshareFeed, "ccxt": CcxtFeed}[name]
+        ((market, symbol),) = kind.probe_symbols.items()
+        web.bars[symbol, DAY], feed = [wave(MONDAY, DAY)], quick(kind, tmp_path, **params)
+        return lambda: feed.bars(market, symbol, DAY, MONDAY, MONDAY).bars
+
+    return of
+
+
+def failure(ask, kind):
+    with pytest.raises(kind) as caught:
+        ask()
+    printed = "".join(traceback.format_exception(caught.value))
+    assert not [secret for secret in ("hunter2", "words of the reply", "://") if secret in printed]
+    return caught.value
+
+
+@pytest.mark.parametrize("name", FEEDS)
+@pytest.mark.parametrize(
+    ("fault", "cause"), [(500, "HTTP 500"), ("html", "HTTP 200"), ("drop", "dropped"), ("cut", "dropped")]
+)
+def test_a_passing_fault_is_not_remembered(web, question, name, fault, cause):
+    ask, web.faults[name] = question(name), fault
+    assert cause in str(failure(ask, Unavailable))
+    web.faults.clear()
+    assert len(ask()) == 1
+
+
+@pytest.mark.parametrize("name", FEEDS)
+@pytest.mark.parametrize(("status", "kind"), [(429, Unavailable), (418, Unavailable), (451, InputError)])
+def test_a_refusal_is_not_asked_again(web, question, name, status, kind):
+    ask, web.faults[name] = question(name), status
+    error = failure(ask, kind)
+    assert f"HTTP {status}" in str(error)
+    assert isinstance(error, Throttled) == (status != 451 and name != "akshare")  # which sums up three sources
+    made = web.requests[name]
+    assert "tried again at" in str(failure(ask, kind))
+    assert web.requests[name] == made <= 3
+
+
+@pytest.mark.parametrize("name", FEEDS)
+@pytest.mark.parametrize("fault", ["hang", "drip"])
+def test_a_hang_ends(web, question, name, fault):
+    question(name)()  # the imports
+    ask, web.faults[name], began = question(name, timeout=0.06), fault, time.monotonic()
+    assert "did not answer within 0.06 s" in str(failure(ask, Unavailable))
+    assert time.monotonic() - began < 5
+    for thread in threading.enumerate():
+        if thread.name.startswith("request to"):
+            thread.join(2)
+            assert not thread.is_alive()
+
+
+def test_requests_within_one_call_are_paced(web, question):
+    question("ccxt")()
+    ask, began = question("ccxt", pause=0.3), time.monotonic()
+    ask()
+    assert time.monotonic() - began >= 0.3
+
+
+def test_real_retries_are_soon_over_and_silent(web, question):
+    ask, web.faults["rss"], began = question("rss"), 500, time.monotonic()
+    with stamina.set_testing(False):
+        failure(ask, Unavailable)
+    assert web.requests["rss"] == 3
+    assert 0.75 <= time.monotonic() - began < 4
