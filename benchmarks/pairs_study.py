@@ -47,5 +47,5 @@ for symbols in PAIRS.values():
             trained(f"{preset}, {variant}", symbols, f"--set preset={preset} {switches}")
 row("`ggr`", "closest", ["ggr"])
 row("`ggr`", "PNW/SCG", [f"ggr {PAIRS['PNW/SCG']}"])
-row("`random`", "PNW, SCG", [f"random {PAIRS['PNW/SCG']} --set seed={seed}" for seed in range(5)])
+row("`random`", "PNW/SCG", [f"random {PAIRS['PNW/SCG']} --set pair_shares=100 --set seed={seed}" for seed in range(5)])
 row("`hold`", "SPY", ["hold --symbols SPY"])

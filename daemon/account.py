@@ -1,7 +1,6 @@
 """One account's job: step through every bar that has closed, one transaction each."""
 
 import math
-from collections.abc import Sequence
 
 from sqlmodel import col, select
 
@@ -14,6 +13,8 @@ from .guard import AgentFault
 from .recruiter import Hired, Recruiter
 from .seat import Seat
 from .services import Services
+from .settings import AccountSettings
+from .source import Pending
 
 _BARS_AT_ONCE = 512  # while catching up, features are computed for this many together
 
@@ -21,10 +22,11 @@ _BARS_AT_ONCE = 512  # while catching up, features are computed for this many to
 class AccountJob:
     """All that it keeps in memory comes from the ledger, and is read again after any failure."""
 
-    def __init__(self, services: Services, account_id: int, feeds: Sequence[str], end: float = math.inf) -> None:
+    def __init__(self, services: Services, account_id: int, current: AccountSettings, end: float = math.inf) -> None:
         self._services, self._ledger, self._id, self._end = services, services.ledger, account_id, end
-        self.recruiter = Recruiter(services, feeds)
+        self.recruiter = Recruiter(services, current)
         self.reload()
+        self.name = self.account.name  # a reset renames the account in the ledger
 
     def reload(self) -> None:
         with self._ledger.session() as session:
@@ -43,13 +45,18 @@ class AccountJob:
         while not self._services.stop.is_set():
             try:
                 due = self._advance(now, commands)
+            except Pending as pending:
+                self._wait_for(str(pending), troubled=False)
+                if self._services.is_live:  # a rehearsal's clock waits instead
+                    return math.inf
+                self._services.progressed()
             except (AgentFault, InputError) as error:
                 if self._hired is None and len(self._settings) > 1:
                     self._next_settings()  # these no longer load, so their successor begins early
                 elif isinstance(error, AgentFault):
                     self._halt(str(error))
                 else:
-                    self._wait_for(str(error), "error")
+                    self._wait_for(str(error), troubled=True)
                     return math.inf
             else:
                 if due is not None:
@@ -59,15 +66,13 @@ class AccountJob:
     def _advance(self, now: float, commands: list[Command]) -> float | None:
         """Step some of the closed bars. Once there are none, returns when the next one closes."""
         self._hired = self._hired or self.recruiter.hire(self.account, self._settings[0], self.closed_at, now)
-        if self._hired is None:
-            self._wait_for("its first model is being trained", "info")
-            return math.inf if self._services.is_live else None  # a rehearsal's clock waits
-        source = self._hired.source
+        source, is_live = self._hired.source, self._services.is_live
         source.cover(self.closed_at, now)
-        self._wait_for(None, "info")
         first, stop = source.closing_after(self.closed_at), source.closing_after(min(now, self._end))
         if first >= stop:
-            due = source.next_close(self.closed_at, self._services.is_live)
+            due = source.next_close(self.closed_at, is_live)
+            trouble = source.trouble(due, now)
+            self._wait_for(trouble, troubled=bool(trouble))
             return due if due <= self._end else math.inf
 
         if len(self._settings) > 1:
@@ -96,6 +101,7 @@ class AccountJob:
                 if self._seat is None:
                     return
             self._step(seat, hired, label, closed_at)
+            self._services.progressed()
             if self._services.stop.is_set():
                 return
 
@@ -135,7 +141,7 @@ class AccountJob:
             self._ledger.execute("UPDATE command SET applied_before = ? WHERE id = ?", label, command.id)
             if command.action != "flatten":
                 self._change(paused=not resumes, fault=None if resumes else self.account.fault)
-            self._services.notice(self.account.name, "info", f"{command.action} took effect")
+            self._services.notice(self.name, "info", f"{command.action} took effect", alert=resumes and had_failed)
         if resumes and had_failed:
             self._hired = self._seat = None
 
@@ -147,15 +153,22 @@ class AccountJob:
     def _halt(self, fault: str) -> None:
         """The step is dropped, and taken again without the agent. Positions and risk limits stay."""
         self._hired = self._seat = None
+        fault = self._services.redact(fault)
         with self._ledger.transaction():
             self._change(fault=fault)
-            self._services.notice(self.account.name, "error", f"halted, as the agent failed: {fault}")
+            self._services.notice(self.name, "error", f"halted, as the agent failed: {fault}", alert=True)
 
-    def _wait_for(self, cause: str | None, level: str) -> None:
-        if cause != self.account.waiting_for:
-            with self._ledger.transaction():
-                self._change(waiting_for=cause)
-                self._services.notice(self.account.name, level, f"waiting: {cause}" if cause else "ready to trade")
+    def _wait_for(self, cause: str | None, troubled: bool) -> None:
+        """A trouble is told once when it begins and once when it ends, however its wording changes between."""
+        account, cause = self.account, cause and self._services.redact(cause)
+        if cause == account.waiting_for:
+            return
+        was_troubled = account.troubled
+        with self._ledger.transaction():
+            self._change(waiting_for=cause, troubled=troubled)
+            if not (troubled and was_troubled):
+                message = f"waiting: {cause}" if cause else "recovered" if was_troubled else "ready to trade"
+                self._services.notice(self.name, "error" if troubled else "info", message, troubled or was_troubled)
 
     def _change(self, **fields: object) -> None:
         assignments = ", ".join(f"{name} = ?" for name in fields)

@@ -7,7 +7,7 @@ from typer import Typer
 
 from paperdesk.errors import InputError
 
-from .commands import look, run, study
+from .commands import data, look, operate, run, steer, study
 
 app = Typer(
     help="Paper trading for learning agents. No real order is ever sent.",
@@ -16,9 +16,10 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for commands in (run.app, study.app, look.app):
+for commands in (run.app, study.app, look.app, steer.app, operate.app):
     app.add_typer(commands)
-app.add_typer(study.data_app, name="data", rich_help_panel=study.STUDY)
+app.add_typer(data.app, name="data", rich_help_panel=study.STUDY)
+app.add_typer(steer.accounts_app, name="accounts", rich_help_panel=steer.STEER)
 
 
 def main() -> None:

@@ -56,7 +56,7 @@ def run_demo(seconds: float, as_json: bool) -> None:
         ):
             live.refresh()
             from .desk import run_desk
-            from .roster import Span
+            from .vetting import Span
 
             speed = (_LAST - _FIRST).total_seconds() / seconds if seconds else None
             desk = pool.submit(run_desk, config, stop, Span(_FIRST, _LAST), speed)

@@ -3,25 +3,29 @@
 import math
 import threading
 from collections import defaultdict
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
-from sqlmodel import func, select, update
+from sqlmodel import col, update
 
-from paperdesk.market.times import DAY, moment
+from paperdesk.secrets import Redactor
 
 from ..storage.database import DATABASE, clear_errors
 from ..storage.ledger import Ledger
 from ..storage.lock import sole_daemon
 from ..storage.registry import Registry
-from ..storage.tables import Account, Command, Step
+from ..storage.tables import Account, Command
 from .account import AccountJob
 from .clock import Clock, RealClock, RehearsalClock
 from .guard import Guard
-from .roster import Applicant, Span, claim, enrol, refuse_falsified_history, vet
+from .housekeeping import Housekeeping
+from .notifier import Notifier
+from .roster import claim, enrol, refuse_falsified_history, rehearsed_until
 from .scheduler import run_until_done
-from .services import Services, log
+from .services import Services
 from .settings import Config
-from .source import Sources
+from .supplies import Sources
+from .systemd import Systemd
+from .vetting import Applicant, Span, vet
 
 
 def run_desk(
@@ -32,62 +36,101 @@ def run_desk(
     clock: Clock | None = None,
 ) -> bool:
     """Run until `stop` is set, or the rehearsal of `span` is over. Returns False if an account could not finish it."""
-    clock = clock or RealClock()
+    clock, systemd = clock or RealClock(), Systemd()
     with ExitStack() as stack:
-        guard, sources = stack.enter_context(closing(Guard())), Sources(config)
+        guard, sources = stack.enter_context(closing(Guard())), Sources(config, span and span.end("us"))
+        notifier = stack.enter_context(closing(Notifier(config.settings.notify)))
         applicants = vet(config, sources, guard, span, clock.now())
         stack.enter_context(sole_daemon(config.state_dir))
         stack.enter_context(clear_errors(config.state_dir / DATABASE))
         ledger = stack.enter_context(closing(Ledger(config.state_dir)))
         if span:
-            clock = RehearsalClock(_rehearsed_until(ledger, applicants), speed)
-        services = Services(config, ledger, Registry(config.state_dir), sources, guard, clock, not span, stop)
-        desk = Desk(services, applicants, span)
-        for job in desk.jobs.values():
-            stack.callback(job.recruiter.close)
+            clock = RehearsalClock(rehearsed_until(ledger, applicants), speed)
+        registry, redact = Registry(config.state_dir), Redactor(config.settings)
+        services = Services(config, ledger, registry, sources, guard, clock, not span, stop, notifier, systemd, redact)
+        desk = stack.enter_context(closing(Desk(services, applicants, span)))
 
         services.notice(None, "info", f"rehearsing {span.first} to {span.last}" if span else "started")
+        systemd.tell("READY=1")
         finished = run_until_done(desk.work, clock, stop)
-        services.notice(None, "info", "the rehearsal is complete" if finished else "stopped")
-        return not (finished and any(job.account.waiting_for for job in desk.jobs.values()))
+        systemd.tell("STOPPING=1")
+        with suppress(*ledger.FAILURES):  # a full disk is no reason to fail at stopping
+            services.notice(None, "info", "the rehearsal is complete" if finished else "stopped")
+        return not (finished and any(job.account.troubled for job in desk.jobs.values()))
 
 
 class Desk:
     def __init__(self, services: Services, applicants: list[Applicant], span: Span | None) -> None:
-        self._services, self._stale, self._warned = services, False, set()
+        self._services, self._span = services, span
+        self._applicants = {applicant.name: applicant for applicant in applicants}
+        self._housekeeping, self._ledger_fails = Housekeeping(services), False
+        self.jobs: dict[int, AccountJob] = {}
+        self._due: dict[int, float] = {}
         with services.ledger.session() as session:
             claim(session, services.config, span)
             refuse_falsified_history(session, services.config, applicants)
-            session.exec(update(Account).values(configured=False))
-            enrolled = [enrol(session, services.registry, applicant, services.clock.now()) for applicant in applicants]
+            session.exec(update(Account).where(col(Account.name).not_in(self._applicants)).values(configured=False))
+        for applicant in applicants:
+            self._open(applicant)
 
-        self.jobs: dict[int, AccountJob] = {}
-        self._calendars = {applicant.account.market: applicant.source.calendar for applicant in applicants}
-        for applicant, (account_id, change) in zip(applicants, enrolled, strict=True):
-            settings = applicant.engagement.settings
-            end = span.end(settings.market) if span else math.inf
-            self.jobs[account_id] = AccountJob(services, account_id, settings.feed, end)
-            if change:
-                services.notice(applicant.account.name, "info", change)
+    def close(self) -> None:
+        self._services.stop.set()
+        for job in self.jobs.values():
+            job.recruiter.close()
+        for gatherer in self._services.sources.gatherers.values():
+            gatherer.join()
 
     def work(self) -> float | None:
         """Step every account as far as the clock allows. Returns when to come back; None ends a rehearsal."""
         services, now = self._services, self._services.clock.now()
         try:
-            for job in self.jobs.values() if self._stale else ():
-                job.reload()
-            self._stale = False
-            self._warn_of_unknown_holidays(now)
-            commands = self._waiting_commands()
-            due = min(job.work(now, commands[account_id]) for account_id, job in self.jobs.items())
+            self._work(now)
         except services.ledger.FAILURES as error:
             if not services.is_live:
                 raise
-            log.error("the ledger cannot be written; trying again", cause=str(error))
-            self._stale, due = True, math.inf
-        if services.is_live:
-            return due if due > now else math.inf  # a late bar is asked for again when the clock next wakes
+            if not self._ledger_fails:
+                services.announce(None, "error", f"the ledger cannot be written, so trading waits: {error}", True)
+            self._ledger_fails = True
+        services.progressed()
+        if services.is_live:  # a late bar is looked for again when the clock next wakes
+            return min((due for due in self._due.values() if due > now), default=math.inf)
+        due = min(self._due.values(), default=math.inf)
         return None if due == math.inf else due
+
+    def _work(self, now: float) -> None:
+        services = self._services
+        if self._ledger_fails:
+            for job in self.jobs.values():
+                job.reload()
+        self._retire_archived()
+        commands = self._waiting_commands()
+        for account_id, job in self.jobs.items():
+            if not now < self._due[account_id] < math.inf:
+                self._due[account_id] = job.work(now, commands[account_id])
+        self._housekeeping.work(now)
+        if self._ledger_fails:
+            services.notice(None, "info", "the ledger can be written again", alert=True)
+            self._ledger_fails = False
+
+    def _open(self, applicant: Applicant) -> None:
+        services, settings = self._services, applicant.engagement.settings
+        now = services.clock.now()
+        with services.ledger.session() as session:
+            start = self._span.start(settings.market) if self._span else now
+            account, change = enrol(session, services.registry, applicant, start, now)
+        if account.archived_at is None:
+            end = self._span.end(settings.market) if self._span else math.inf
+            self.jobs[account.id], self._due[account.id] = AccountJob(services, account.id, settings, end), -math.inf
+        if change:
+            services.notice(account.name, "info", change)
+
+    def _retire_archived(self) -> None:
+        """An account that was reset has given up its name, so a new one opens under it."""
+        for (account_id,) in self._services.ledger.execute("SELECT id FROM account WHERE archived_at IS NOT NULL"):
+            if job := self.jobs.get(account_id):
+                job.recruiter.close()
+                self._open(self._applicants[job.name])
+                del self.jobs[account_id], self._due[account_id]
 
     def _waiting_commands(self) -> dict[int, list[Command]]:
         commands = defaultdict(list)
@@ -95,21 +138,3 @@ class Desk:
         for number, account_id, action, given_at in self._services.ledger.execute(waiting):
             commands[account_id].append(Command(id=number, account_id=account_id, action=action, given_at=given_at))
         return commands
-
-    def _warn_of_unknown_holidays(self, now: float) -> None:
-        for market, calendar in self._calendars.items():
-            if now > calendar.known_until - 30 * DAY and market not in self._warned:
-                self._warned.add(market)
-                self._services.notice(
-                    None,
-                    "warning",
-                    f"The {market} holidays are known only up to {moment(calendar.known_until - 1):%Y-%m-%d}; "
-                    f"after that every weekday counts as a session. List the new ones in holidays.{market}.",
-                )
-
-
-def _rehearsed_until(ledger: Ledger, applicants: list[Applicant]) -> float:
-    """Where the clock stood. An account that is new, or was a step behind, catches up from there."""
-    with ledger.session() as session:
-        decided_at = session.exec(select(func.max(Step.decided_at))).one()
-    return decided_at or min(applicant.account.started_at for applicant in applicants)

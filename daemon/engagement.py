@@ -42,8 +42,5 @@ class Engagement:
         symbols = [*chosen, *filter(None, [self.benchmark]), *held] if chosen else []
         return Want(settings.market, self.interval, tuple(dict.fromkeys(symbols)), settings.universe, series)
 
-    def prepare(self, agent: Agent, panel: Panel) -> None:
-        agent.prepare(self.settings.market, self.interval, self.own_symbols(panel))
-
     def own_symbols(self, panel: Panel) -> tuple[str, ...]:
         return self.settings.chosen_symbols or panel.symbols

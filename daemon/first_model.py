@@ -3,33 +3,47 @@
 import multiprocessing
 import os
 import signal
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from filelock import FileLock
 
 from paperdesk.errors import InputError, blame
+from paperdesk.feed import Want
 from paperdesk.hiring import learner_of
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import DEFAULT_SEEDS, Training
+from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY
 
 from .engagement import Engagement
-from .settings import Config
-from .source import Sources
+from .source import Source
 
 _DAILY_DAYS, _INTRADAY_DAYS = 6 * 365, 120
 _WARM_UP_BARS = 512
 
 
-class FirstModel:
-    """Learns from the bars that closed by `until`."""
+def training_bars(engagement: Engagement, source_of: Callable[[Want], Source], until: float) -> tuple[Panel, int]:
+    """The bars that closed by `until`, and the first row after their warm-up."""
+    settings = engagement.settings
+    _, kind, params = learner_of(settings.agent, settings.params, engagement.folder, "params")
+    source = source_of(engagement.want(kind.training_series(params)))
+    start = until - DAY * (settings.train_days or (_DAILY_DAYS if engagement.interval == DAY else _INTRADAY_DAYS))
+    source.cover(source.calendar.back(start, _WARM_UP_BARS, engagement.interval), until)
+    panel = source.panel[: source.closing_after(until)].only(engagement.own_symbols(source.panel))
+    if (first_row := source.closing_after(start)) >= len(panel):
+        raise InputError("The feed has no bars to train on from before the start. Give `model`, or start later.")
+    return panel, first_row
 
-    def __init__(self, engagement: Engagement, config: Config, until: float, folder: Path) -> None:
+
+class FirstModel:
+    def __init__(self, engagement: Engagement, panel: Panel, first_row: int, folder: Path) -> None:
         context = multiprocessing.get_context("spawn")
         self._folder = folder
         self._failures, failures = context.Pipe(duplex=False)
-        self._process = context.Process(target=_train, args=(engagement, config, until, folder, failures), daemon=True)
+        arguments = engagement, panel, first_row, folder, failures
+        self._process = context.Process(target=_train, args=arguments, daemon=True)
         self._process.start()
         failures.close()
 
@@ -51,18 +65,12 @@ class FirstModel:
         self._process.join()
 
 
-def _train(engagement: Engagement, config: Config, until: float, folder: Path, failures: Connection) -> None:
+def _train(engagement: Engagement, panel: Panel, first_row: int, folder: Path, failures: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the daemon's to handle
     os.nice(10)
     settings, failure = engagement.settings, ""
     try:
         name, kind, params = learner_of(settings.agent, settings.params, engagement.folder, "params")
-        source = Sources(config).of(settings.feed, engagement.want(kind.training_series(params)))
-        start = until - DAY * (settings.train_days or (_DAILY_DAYS if engagement.interval == DAY else _INTRADAY_DAYS))
-        source.cover(source.calendar.back(start, _WARM_UP_BARS, engagement.interval), until)
-        panel = source.panel.only(engagement.own_symbols(source.panel))[: source.closing_after(until)]
-        if (first_row := source.closing_after(start)) >= len(panel):
-            raise InputError("The feed has no bars from before the account's start. Give `model`, or start later.")
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "training.lock"):  # a killed daemon's trainer may still be at work
             training = Training(name, panel, first_row, terms=settings, seeds=range(DEFAULT_SEEDS))

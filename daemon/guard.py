@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from paperdesk.errors import blame
 
 Result = TypeVar("Result")
+HIRING_SECONDS = 120.0  # imports are slow, so hiring an agent is not held to its account's own timeout
 
 
 class AgentFault(Exception):

@@ -1,22 +1,27 @@
-"""The process's own log."""
+"""The process's own log: for a person at a terminal, or for the journal."""
 
 import logging
+import os
 from typing import TextIO
 
 import structlog
-from structlog.typing import EventDict, WrappedLogger
+from structlog.typing import EventDict, Processor, WrappedLogger
 
 from .views.style import plain
 
+_PRIORITIES = {"error": 3, "warning": 4, "info": 6}
+_logfmt = structlog.processors.LogfmtRenderer(key_order=["event"])
+
 
 def configure_logs(file: TextIO) -> None:
+    terminal: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("%Y-%m-%d %H:%M:%S", utc=True),
+        structlog.dev.ConsoleRenderer(colors=file.isatty(), sort_keys=False, pad_event_to=0),
+    ]
+    to_journal = "JOURNAL_STREAM" in os.environ and not file.isatty()
     structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("%Y-%m-%d %H:%M:%S", utc=True),
-            _defuse,
-            structlog.dev.ConsoleRenderer(colors=file.isatty(), sort_keys=False, pad_event_to=0),
-        ],
+        processors=[_defuse, *([_for_journal] if to_journal else terminal)],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=structlog.WriteLoggerFactory(file),
     )
@@ -25,3 +30,8 @@ def configure_logs(file: TextIO) -> None:
 def _defuse(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
     """Symbols and error messages must not steer the terminal or forge a line."""
     return {key: plain(value).plain if isinstance(value, str) else value for key, value in event.items()}
+
+
+def _for_journal(logger: WrappedLogger, method: str, event: EventDict) -> str:
+    """The journal adds the time itself, and reads a line's priority from its start."""
+    return f"<{_PRIORITIES[method]}>{_logfmt(logger, method, event)}"

@@ -1,96 +1,19 @@
-"""From the config's accounts to the ledger's. Everything is checked before anything is written."""
+"""From the config's accounts to the ledger's."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from dataclasses import replace
+from typing import Any
 
 from sqlmodel import Session, col, select
 
 from paperdesk.errors import InputError
-from paperdesk.hiring import learner_of
 from paperdesk.learning.model import Model
-from paperdesk.market.times import midnight
-from paperdesk.market.venues import Market, currency_of
+from paperdesk.secrets import without_secrets
 
+from ..storage.ledger import Ledger
 from ..storage.registry import Registry
 from ..storage.tables import Account, Desk, Setting
-from .engagement import Engagement
-from .guard import AgentFault, Guard
-from .recruiter import HIRING_SECONDS
 from .settings import Config
-from .source import Source, Sources
-
-
-@dataclass(frozen=True)
-class Span:
-    """The sessions that a rehearsal covers."""
-
-    first: date
-    last: date
-
-    def start(self, market: Market) -> int:
-        return midnight(self.first, market)
-
-    def end(self, market: Market) -> int:
-        return midnight(self.last + timedelta(days=1), market)
-
-
-@dataclass(frozen=True)
-class Applicant:
-    """An account of the config that has passed its checks."""
-
-    account: Account
-    engagement: Engagement
-    source: Source
-
-
-def vet(config: Config, sources: Sources, guard: Guard, span: Span | None, now: float) -> list[Applicant]:
-    if not config.settings.accounts:
-        raise InputError(f"{config.path} has no accounts. Add a table such as [accounts.first].")
-    applicants = []
-    for name, settings in config.settings.accounts.items():
-        with _at(config, name):
-            settings.dated_rates(settings.market)
-            model = Model.load(config.folder / settings.model.expanduser()) if settings.model else None
-            engagement = Engagement(settings, config.folder, model)
-            start = span.start(settings.market) if span else now
-            source = _trial(engagement, sources, guard, start)
-            if span:
-                source.cover(start, start)
-                source.panel.rows(span.first, span.last)
-            currency = currency_of(settings.market, source.panel.symbols)
-            if engagement.benchmark:
-                source.panel.column(engagement.benchmark)
-        account = Account(
-            name=name,
-            agent=settings.agent,
-            market=settings.market,
-            interval=settings.interval,
-            currency=currency.name,
-            initial_cash=round(settings.cash or currency.default_cash, currency.decimals),
-            started_at=start,
-        )
-        applicants.append(Applicant(account, engagement, source))
-    return applicants
-
-
-def _trial(engagement: Engagement, sources: Sources, guard: Guard, start: float) -> Source:
-    """Hire the agent and read its data. A mistake in the config is refused; a faulty agent only halts later."""
-    settings, agent, series, history = engagement.settings, None, (), 1
-    with _only_input_errors():
-        if guard.call(lambda: engagement.awaits_model, HIRING_SECONDS):
-            _, kind, params = learner_of(settings.agent, settings.params, engagement.folder, "params")
-            series = kind.training_series(params)
-        else:
-            hired = agent = guard.call(engagement.hire, HIRING_SECONDS)
-            series, history = guard.call(lambda: (hired.series, hired.history), HIRING_SECONDS)
-    source = sources.of(settings.feed, engagement.want(series))
-    source.cover(source.calendar.back(start, history, engagement.interval), start)
-    with _only_input_errors():
-        if agent:
-            guard.call(lambda: engagement.prepare(agent, source.panel), HIRING_SECONDS)
-    return source
+from .vetting import Applicant, Span
 
 
 def claim(session: Session, config: Config, span: Span | None) -> None:
@@ -106,21 +29,43 @@ def claim(session: Session, config: Config, span: Span | None) -> None:
     session.merge(Desk(rehearsal_from=first, rehearsal_to=str(span.last) if span else None))
 
 
+def rehearsed_until(ledger: Ledger, applicants: list[Applicant]) -> float:
+    """The time of the account that is furthest behind, so that none has to catch up."""
+    newest = "SELECT closed_at FROM step WHERE account_id = (SELECT id FROM account WHERE name = ?) ORDER BY bar DESC"
+    return min((ledger.execute(f"{newest} LIMIT 1", each.name) or [[each.start]])[0][0] for each in applicants)
+
+
 def refuse_falsified_history(session: Session, config: Config, applicants: list[Applicant]) -> None:
-    known = {account.name: account for account in session.exec(select(Account))}
-    for new in (applicant.account for applicant in applicants if applicant.account.name in known):
-        for field in ("agent", "market", "interval", "currency", "initial_cash"):
-            if (was := getattr(known[new.name], field)) != getattr(new, field):
+    known = {account.name: account for account in session.exec(select(Account)) if account.archived_at is None}
+    for applicant in (applicant for applicant in applicants if applicant.name in known):
+        for field, value in _fixed_facts(applicant).items():
+            if (was := getattr(known[applicant.name], field)) != value:
                 raise InputError(
-                    f"{config.path}: accounts.{new.name}: its {field.replace('_', ' ')} was {was}, and changing "
-                    f"it to {getattr(new, field)} would falsify its history. Put it back, or give the account "
-                    "a new name to start afresh; the old record stays."
+                    f"{config.path}: accounts.{applicant.name}: its {field.replace('_', ' ')} was {was}, and "
+                    f"changing it to {value} would falsify its history. Put it back, or start afresh with "
+                    f"`paperdesk accounts reset {applicant.name}` or a new name; the old record stays."
                 )
 
 
-def enrol(session: Session, registry: Registry, applicant: Applicant, now: float) -> tuple[int, str | None]:
-    """Open the account or record its new settings. Returns its id, and what changed."""
-    account = session.exec(select(Account).where(Account.name == applicant.account.name)).first() or applicant.account
+def _fixed_facts(applicant: Applicant) -> dict[str, Any]:
+    settings, currency = applicant.engagement.settings, applicant.currency
+    return {
+        "agent": settings.agent,
+        "market": settings.market,
+        "interval": settings.interval,
+        "currency": currency.name,
+        "initial_cash": round(settings.cash or currency.default_cash, currency.decimals),
+    }
+
+
+def enrol(
+    session: Session, registry: Registry, applicant: Applicant, start: float, now: float
+) -> tuple[Account, str | None]:
+    """Open the account at `start`, or record its new settings. Also returns what changed."""
+    account = session.exec(select(Account).where(Account.name == applicant.name)).first()
+    account = account or Account(name=applicant.name, started_at=start, **_fixed_facts(applicant))
+    if account.archived_at is not None:
+        return account, None
     account.configured = True
     session.add(account)
     session.flush()
@@ -128,9 +73,9 @@ def enrol(session: Session, registry: Registry, applicant: Applicant, now: float
     last = session.exec(settings.order_by(col(Setting.id).desc()).limit(1)).first()
 
     model = applicant.engagement.model or _own_model(last, registry, applicant)
-    config, digest = applicant.engagement.settings.model_dump(mode="json"), model and model.digest
+    config, digest = without_secrets(applicant.engagement.settings.model_dump(mode="json")), model and model.digest
     if last and (last.config, last.model) == (config, digest):
-        return account.id, None
+        return account, None
     session.add(
         Setting(
             account_id=account.id,
@@ -141,9 +86,9 @@ def enrol(session: Session, registry: Registry, applicant: Applicant, now: float
         )
     )
     if last is None:
-        return account.id, f"opened with {account.initial_cash:,g} {account.currency}"
+        return account, f"opened with {account.initial_cash:,.12g} {account.currency}"
     changed = [key for key in config if config[key] != last.config.get(key) and key != "model"]
-    return account.id, f"settings changed: {', '.join(changed + ['model'] * (digest != last.model))}"
+    return account, f"settings changed: {', '.join(changed + ['model'] * (digest != last.model)) or 'model path'}"
 
 
 def _own_model(last: Setting | None, registry: Registry, applicant: Applicant) -> Model | None:
@@ -152,24 +97,9 @@ def _own_model(last: Setting | None, registry: Registry, applicant: Applicant) -
         return None
     engagement = replace(applicant.engagement, model=registry.get(last.model))
     try:
-        engagement.prepare(engagement.hire(), applicant.source.panel)
+        agent = engagement.hire()
+        if applicant.symbols:
+            agent.prepare(engagement.settings.market, engagement.interval, applicant.symbols)
     except InputError:
         return None
     return engagement.model
-
-
-@contextmanager
-def _at(config: Config, name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{config.path}: accounts.{name}: {error}") from None
-
-
-@contextmanager
-def _only_input_errors() -> Iterator[None]:
-    try:
-        yield
-    except AgentFault as fault:
-        if isinstance(fault.__cause__, InputError):
-            raise fault.__cause__ from None

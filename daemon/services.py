@@ -6,13 +6,16 @@ from dataclasses import dataclass
 import structlog
 
 from paperdesk.market.times import label_text
+from paperdesk.secrets import Redactor
 
 from ..storage.ledger import Ledger, Row
 from ..storage.registry import Registry
 from .clock import Clock
 from .guard import Guard
+from .notifier import Notifier
 from .settings import Config
-from .source import Sources
+from .supplies import Sources
+from .systemd import Systemd
 
 log = structlog.get_logger()
 
@@ -27,30 +30,38 @@ class Services:
     clock: Clock
     is_live: bool
     stop: threading.Event
+    notifier: Notifier
+    systemd: Systemd
+    redact: Redactor
 
-    def notice(self, account: str | None, level: str, message: str) -> None:
-        """To the ledger for `paperdesk log`, and to the process's own log."""
+    def notice(self, account: str | None, level: str, message: str, alert: bool = False) -> None:
+        """To the ledger for `paperdesk log`, to the process's own log, and with `alert` to the user."""
+        message = self.redact(message)
         self.ledger.notice(self.clock.now(), account, level, message)
+        self.announce(account, level, message, alert)
+
+    def announce(self, account: str | None, level: str, message: str, alert: bool) -> None:
         getattr(log, level)(message, **{"account": account} if account else {})
+        if alert and self.is_live:
+            self.notifier.send(f"paperdesk: {account}" if account else "paperdesk", message)
+
+    def progressed(self) -> None:
+        """The watchdog is fed from the work itself, so systemd restarts a daemon in which any of it hangs."""
+        if self.systemd.is_hungry() and not any(gatherer.is_stuck for gatherer in self.sources.gatherers.values()):
+            self.systemd.feed_watchdog()
 
     def log_entry(self, account: str, entry: Row, interval: int) -> None:
         _, _, bar, symbol, event, reason, cause, _, quantity, price, fee, cash = entry
         if event == "halt":
-            self.notice(account, "warning", "halted, as the drawdown limit was reached")
-            return
-        figures = {
-            "quantity": quantity,
-            "price": round(price, 8),
-            "fee": fee,
-            "cash": cash,
-            "cut": reason,
-            "for": cause,
-        }
-        # A rehearsal's thousands of fills would bury the few lines that matter.
-        (log.info if self.is_live else log.debug)(
-            event,
-            account=account,
-            bar=label_text(bar, interval),
-            symbol=symbol,
-            **{name: figure for name, figure in figures.items() if figure},
-        )
+            self.notice(account, "warning", "halted, as the drawdown limit was reached", alert=True)
+        elif self.is_live:  # a rehearsal's thousands of fills would bury the few lines that matter
+            figures = {
+                "quantity": quantity,
+                "price": round(price, 8),
+                "fee": fee,
+                "cash": cash,
+                "cut": reason,
+                "for": cause,
+            }
+            shown = {name: figure for name, figure in figures.items() if figure}
+            log.info(event, account=account, bar=label_text(bar, interval), symbol=symbol, **shown)

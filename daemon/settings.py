@@ -1,7 +1,7 @@
 """The config file, with overrides from PAPERDESK_ variables."""
 
 import tomllib
-from datetime import date
+from datetime import date, time
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -10,8 +10,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    SecretStr,
     model_validator,
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
@@ -45,6 +47,8 @@ AnyCase = BeforeValidator(lambda given: given.strip().lower() if isinstance(give
 class AccountSettings(Terms):
     agent: str
     feed: Annotated[Names, Field(min_length=1)]  # in order of fallback
+    series: Names = ()  # the feeds for macro series, if not those for bars
+    news: Names = ()  # the feeds whose news is recorded
     market: Annotated[Market, AnyCase]
     interval: Annotated[str, AfterValidator(_interval)] = "1d"
     symbols: Names = ()
@@ -71,19 +75,29 @@ class FeedSettings(Strict):
 
     model_config = ConfigDict(extra="allow")
     plugin: str
+    settle: NonNegativeFloat | None = None  # seconds after its close at which a bar is final
+    patience: NonNegativeFloat | None = None  # seconds after its close for which a missing bar is waited for
+
+
+class NotifySettings(Strict):
+    urls: Annotated[
+        tuple[SecretStr, ...], BeforeValidator(lambda urls: urls.split() if isinstance(urls, str) else urls)
+    ] = ()  # apprise's
+    digest_at: time | None = time(22)  # UTC
 
 
 class Settings(Strict):
     state_dir: Path = Path("state")
     holidays: dict[Market, tuple[date, ...]] = Field(default_factory=dict)  # beyond those that are built in
+    notify: NotifySettings = Field(default_factory=NotifySettings)
     feeds: dict[str, FeedSettings] = Field(default_factory=dict)
     accounts: dict[Annotated[str, Field(min_length=1, max_length=64)], AccountSettings] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _feeds_exist(self) -> Self:
         for name, account in self.accounts.items():
-            for feed in set(account.feed) - set(self.feeds):
-                raise ValueError(f"accounts.{name}.feed: there is no [feeds.{feed}]. {suggest(feed, self.feeds)}")
+            for feed in {*account.feed, *account.series, *account.news} - set(self.feeds):
+                raise ValueError(f"accounts.{name}: there is no [feeds.{feed}]. {suggest(feed, self.feeds)}")
         return self
 
 

@@ -1,37 +1,58 @@
-"""What the feeds last said about one want, shared by the accounts that have it."""
+"""The bars for one want, in memory, shared by the accounts that have it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
-from paperdesk.catalog import find_plugin
-from paperdesk.errors import InputError, blame
-from paperdesk.feed import Feed, Want
+from paperdesk.feed import Want
+from paperdesk.files.dataset import Dataset
 from paperdesk.market.build import build_panel
-from paperdesk.market.calendar import Calendar, calendar_of
+from paperdesk.market.calendar import Calendar
 from paperdesk.market.panel import Panel
-from paperdesk.market.times import DAY, interval_name
-from paperdesk.strict import validated
+from paperdesk.market.times import DAY
 
-from .settings import Config
+from .views.style import when
 
-_OVERLAP = 14 * DAY  # an adjustment shows only beside the bar before it
+_OVERLAP_BARS = 10  # an adjustment shows only beside the bar before it
+
+
+class Pending(Exception):
+    """Nothing is wrong, but what is needed is not there yet."""
+
+
+class Supply(Protocol):
+    """Where a source's bars come from. Neither method waits for a network, except in a rehearsal."""
+
+    patience: float  # after this many seconds, a missing bar is late
+
+    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
+        """The bars from `start` on. With `again`, None if they are what was returned last time."""
+        ...
+
+    def trouble(self) -> str | None:
+        """What keeps new bars from coming."""
+        ...
 
 
 class Source:
-    def __init__(self, feeds: Mapping[str, Feed], want: Want, calendar: Calendar) -> None:
-        self.feeds, self.want, self.calendar = feeds, want, calendar
+    def __init__(self, supply: Supply, want: Want, calendar: Calendar) -> None:
+        self.supply, self.want, self.calendar = supply, want, calendar
         self.panel: Panel
         self.closes = np.empty(0, np.int64)
         self._start, self._asked_at = math.inf, -math.inf
-        self._version: object | None = None
 
     def cover(self, start: float, now: float) -> None:
-        """Have the bars from `start` on, asking the feeds only if they may have something to add."""
+        """Have the bars that close after `start`, asking only if there may be something to add."""
         exhausted = not len(self.closes) or self.closes[-1] <= start
-        if start < self._start or (exhausted and now > self._asked_at):
-            self._fetch(start, now)
+        if start >= self._start and not (exhausted and now != self._asked_at):
+            return
+        want = self.want
+        dataset = self.supply.fetch(self.calendar.back(start, _OVERLAP_BARS, want.interval), now, start >= self._start)
+        if dataset:
+            self.panel = build_panel(dataset, want.market, want.series, want.interval)
+            self.closes, self._start = self.calendar.closes(self.panel.clock["time"], want.interval), start
+        self._asked_at = now
 
     def closing_after(self, time: float) -> int:
         """The first row that closes after `time`."""
@@ -41,53 +62,11 @@ class Source:
         """When the first bar after `time` closes: by the data if it is there, or else by the calendar."""
         if (row := self.closing_after(time)) < len(self.closes):
             return self.closes.item(row)
-        return self.calendar.next_close(max(time, self._asked_at), self.want.interval) if expect_more else math.inf
+        return self.calendar.next_close(time, self.want.interval) if expect_more else math.inf
 
-    def _fetch(self, start: float, now: float) -> None:
-        self._asked_at = now
-        failures = []
-        for name, feed in self.feeds.items():
-            try:
-                version = feed.version()
-                if version is None or (name, version) != self._version:
-                    self._take(feed, int(start - _OVERLAP), int(now))
-                    self._version = (name, version)
-                self._start = start if version is None else -math.inf
-                return
-            except Exception as error:
-                failures.append(f"feeds.{name}: {blame(error)}")
-        raise InputError(" ".join(failures))
-
-    def _take(self, feed: Feed, start: int, end: int) -> None:
-        want = self.want
-        panel = build_panel(feed.fetch(want, start, end), want.market, want.series)
-        if panel.interval != want.interval and len(panel) > 1:
-            raise InputError(
-                f"Its bars are {interval_name(panel.interval)}, not {interval_name(want.interval)}. "
-                "Set the account's interval to match."
-            )
-        self.panel, self.closes = panel, self.calendar.closes(panel.clock["time"], want.interval)
-
-
-class Sources:
-    """The config's feeds, and a source for each want."""
-
-    def __init__(self, config: Config) -> None:
-        self._holidays = config.settings.holidays
-        self._feeds: dict[str, Feed] = {}
-        self._sources: dict[tuple[Sequence[str], Want], Source] = {}
-        for name, settings in config.settings.feeds.items():
-            place = f"{config.path}: feeds.{name}"
-            try:
-                kind = find_plugin("feed", settings.plugin, Feed, config.folder)
-            except InputError as error:
-                raise InputError(f"{place}: {error}") from None
-            self._feeds[name] = kind(
-                validated(kind.Params, settings.model_extra or {}, place).relative_to(config.folder)
-            )
-
-    def of(self, feeds: tuple[str, ...], want: Want) -> Source:
-        if (feeds, want) not in self._sources:
-            calendar = calendar_of(want.market, self._holidays.get(want.market, ()))
-            self._sources[feeds, want] = Source({name: self._feeds[name] for name in feeds}, want, calendar)
-        return self._sources[feeds, want]
+    def trouble(self, due: float, now: float) -> str | None:
+        """Why the bar that closes at `due` is late, if it is. A hiccup that passes in time is no trouble."""
+        # Twice over, since a bar with a missing symbol is only stepped once the patience has run out.
+        if now <= due + 2 * self.supply.patience + min(self.want.interval, DAY // 24):
+            return None
+        return f"the bar that closed at {when(due)} UTC has not come. {self.supply.trouble() or ''}".strip()

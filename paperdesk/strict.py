@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from .errors import InputError, suggest
+from .secrets import HIDDEN, is_secret
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -44,4 +45,5 @@ def _explain(error: ValidationError, place: str) -> str:
         return f"{place}: {key} is missing. Add it."
     if fault["type"] == "value_error":
         return f"{place}: {key + ': ' if key else ''}{fault['msg'].removeprefix('Value error, ')}"
-    return f"{place}: {key} = {fault['input']!r}. {fault['msg'].replace('Input', 'It', 1)}."
+    value = HIDDEN if any(is_secret(str(part)) for part in fault["loc"]) else repr(fault["input"])
+    return f"{place}: {key} = {value}. {fault['msg'].replace('Input', 'It', 1)}."

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,13 @@ def migrate(path: Path) -> None:
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", "paperdesk.storage:migrations")
             command.upgrade(config, "head")
+
+
+def check_integrity(path: Path) -> None:
+    with clear_errors(path), closing(connect(path)) as connection:
+        (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict)
 
 
 @contextmanager

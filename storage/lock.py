@@ -14,6 +14,7 @@ _LOCK = "daemon.lock"
 @contextmanager
 def sole_daemon(state_dir: Path) -> Iterator[None]:
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    state_dir.chmod(0o700)
     lock = FileLock(state_dir / _LOCK)
     try:
         lock.acquire(timeout=0.5)  # `status` takes it for an instant

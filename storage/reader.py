@@ -34,10 +34,10 @@ class Reader:
         self.session = session
         self.desk = session.get(Desk, 1) or Desk()
 
-    def accounts(self, name: str | None = None) -> Sequence[Account]:
+    def accounts(self, name: str | None = None, with_archived: bool = False) -> Sequence[Account]:
         accounts = self.session.exec(select(Account).order_by(col(Account.id))).all()
         if name is None:
-            return accounts
+            return [account for account in accounts if with_archived or account.archived_at is None]
         if named := [account for account in accounts if account.name == name]:
             return named
         raise InputError(f"There is no account {name!r}. {suggest(name, (account.name for account in accounts))}")

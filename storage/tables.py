@@ -36,6 +36,8 @@ class Account(SQLModel, table=True):
     paused: bool = False
     fault: str | None = None  # why the agent is no longer asked
     waiting_for: str | None = None  # what holds the account up for now
+    troubled: bool = False  # and whether that is a failure
+    archived_at: float | None = None
 
 
 class Setting(SQLModel, table=True):

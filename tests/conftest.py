@@ -8,6 +8,8 @@ import pytest
 import structlog
 from paperdesk.daemon.cli import main
 
+from tests.feeds.standins import StandIns
+
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
@@ -16,6 +18,14 @@ def real_data():
     if not SHARED.is_dir():
         pytest.skip("the real market data is not beside this checkout")
     return SHARED
+
+
+@pytest.fixture
+def web(monkeypatch, tmp_path_factory):
+    """Loopback stand-ins for every service, which all requests then go to."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    with StandIns() as stand_ins:
+        yield stand_ins
 
 
 @dataclass

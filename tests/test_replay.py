@@ -60,6 +60,12 @@ def test_ggr_opens_at_two_deviations_and_closes_when_prices_cross():
     ]  # fmt: skip
 
 
+def test_random_as_a_pair_stays_hedged():
+    result = replay(hire("random", {"pair_shares": 10}), panel_of(walks(0, 300)))
+    assert result.positions["A"] == -result.positions["B"]
+    assert result.performance.fills == pytest.approx(2 * 300 * 2 / 3, rel=0.15)
+
+
 @pytest.mark.parametrize(("name", "params"), BASELINES)
 def test_changing_the_future_changes_nothing_before_it(name, params):
     closes, other = walks(0, 150, "ABCD"), walks(1, 150, "ABCD")

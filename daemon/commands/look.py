@@ -1,4 +1,4 @@
-"""Looking at the desk and steering it, whether or not the daemon is up."""
+"""Looking at the desk, whether or not the daemon is up."""
 
 import time
 from collections.abc import Callable
@@ -8,27 +8,21 @@ from typing import Annotated, Any
 
 from typer import Option, Typer
 
-from .options import DEFAULT_CONFIG, AnyAccount, AsJson, ConfigFile, OneAccount
+from .options import DEFAULT_CONFIG, AnyAccount, AsJson, ConfigFile, OneAccount, state_dir_of
 
 app = Typer()
-LOOK, STEER = "Look at the desk", "Steer an account"
+LOOK = "Look at the desk"
 Most = Annotated[
     int | None,
     Option("--last", "-n", min=0, help="How many of the newest; 0 for all.  [default: 30, or all with --json]"),
 ]
 
 
-def _state_dir(config: Path) -> Path:
-    from ..settings import Config
-
-    return Config(config).state_dir
-
-
 def _show(config: Path, as_json: bool, read: Callable[..., Any], render: Callable[[Any], Any], *arguments: Any) -> None:
     from ...storage.reader import reading
     from ..views.style import console, print_json
 
-    with reading(_state_dir(config)) as ledger:
+    with reading(state_dir_of(config)) as ledger:
         report = read(ledger, *arguments)
     print_json(report) if as_json else console().print(render(report))
 
@@ -41,14 +35,15 @@ def _limit(most: int | None, as_json: bool) -> int | None:
 def status(
     config: ConfigFile = DEFAULT_CONFIG,
     watch: Annotated[bool, Option("--watch", "-w", help="Keep the screen current, until Ctrl-C.")] = False,
+    archived: Annotated[bool, Option("--all", help="Include archived accounts.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Each account's equity against its benchmark, and what it does next."""
     from ..views.status import render_status, status_report
     from ..views.style import console, print_json
 
-    state_dir = _state_dir(config)
-    report = status_report(state_dir)
+    state_dir = state_dir_of(config)
+    report = status_report(state_dir, archived)
     if as_json:
         print_json(report)
     elif not watch:
@@ -62,7 +57,7 @@ def status(
         ):
             while True:
                 time.sleep(1)
-                live.update(render_status(status_report(state_dir)), refresh=True)
+                live.update(render_status(status_report(state_dir, archived)), refresh=True)
 
 
 @app.command(rich_help_panel=LOOK)
@@ -125,32 +120,3 @@ def why(
     from ..views.why import render_why, why_report
 
     _show(config, as_json, why_report, render_why, account, at)
-
-
-def _command(config: Path, name: str, action: str, effect: str) -> None:
-    from ...storage.reader import reading
-    from ...storage.tables import Command
-    from ..views.style import console, plain
-
-    with reading(_state_dir(config), writes=True) as ledger:
-        (account,) = ledger.accounts(name)
-        ledger.session.add(Command(account_id=account.id, action=action, given_at=ledger.now()))
-    console().print(plain(f"Recorded. {name} {effect}."))
-
-
-@app.command(rich_help_panel=STEER)
-def pause(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Stop asking the agent. Positions and risk limits stay."""
-    _command(config, account, "pause", "decides nothing from the next close on")
-
-
-@app.command(rich_help_panel=STEER)
-def resume(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Go on after a pause, a flatten, a drawdown halt or a failure of the agent."""
-    _command(config, account, "resume", "decides again from the next close on")
-
-
-@app.command(rich_help_panel=STEER)
-def flatten(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Close every position, and stay flat until `resume`."""
-    _command(config, account, "flatten", "closes its positions at the next open")

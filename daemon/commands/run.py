@@ -1,5 +1,6 @@
 """Running the daemon."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -50,9 +51,10 @@ def run(
     if daemon_is_up(loaded.state_dir):
         raise already_running(loaded.state_dir)
     configure_logs(sys.stderr)
+    os.umask(0o077)
     with stopped_by_signals() as stop:
         from ..desk import run_desk
-        from ..roster import Span
+        from ..vetting import Span
         from ..views.status import render_status, status_report
         from ..views.style import console, print_json
 

@@ -1,4 +1,4 @@
-"""Working on history: replay, training, and a look at the data."""
+"""Working on history: replay and training."""
 
 import time
 from enum import StrEnum
@@ -7,22 +7,26 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from paperdesk.errors import InputError
-
-from .options import AsJson, First, Last, parse_assignments, parse_date, parse_duration, parse_span
+from .options import (
+    AsJson,
+    First,
+    InMarket,
+    Last,
+    Symbols,
+    Universe,
+    parse_assignments,
+    parse_date,
+    parse_duration,
+    parse_span,
+    parse_symbols,
+    require_folder,
+)
 
 if TYPE_CHECKING:
     from paperdesk.broker.terms import Terms
 
 app = Typer()
-data_app = Typer(help="Inspect market data.", no_args_is_help=True)
 STUDY = "Study history"
-
-
-class MarketName(StrEnum):
-    us = "us"
-    cn = "cn"
-    crypto = "crypto"
 
 
 class Costs(StrEnum):
@@ -32,9 +36,6 @@ class Costs(StrEnum):
 
 AgentName = Annotated[str, Argument(metavar="AGENT", help="An installed agent, or file.py:Class.")]
 Data = Annotated[Path, Option(help="A dataset, one price file or a folder of them.")]
-InMarket = Annotated[MarketName, Option(case_sensitive=False, help="Whose rules apply.")]
-Symbols = Annotated[str | None, Option(metavar="A,B", help="Only these symbols.  [default: all]")]
-Universe = Annotated[str | None, Option(metavar="INDEX", help="An index's members as of each day.")]
 Cash = Annotated[float | None, Option(help="The opening cash.  [default: by currency]")]
 WithCosts = Annotated[Costs, Option(case_sensitive=False, help="`none` drops fees, taxes, borrow and slippage.")]
 Slippage = Annotated[float | None, Option(metavar="BPS", help="In basis points.  [default: by market]")]
@@ -48,17 +49,6 @@ def _terms(cash: float | None, costs: Costs, slippage: float | None, more: list[
 
     given = {"cash": cash, "costs": costs.value, "slippage": slippage} | parse_assignments(more, "--term")
     return validated(Terms, given, "The command line")
-
-
-def _symbols(text: str | None) -> list[str]:
-    return [symbol for symbol in (text or "").replace(",", " ").split() if symbol]
-
-
-def _folder(out: Path) -> None:
-    """Fail before the work, not after it."""
-    existing = next(path for path in (out, *out.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise InputError(f"--out {out}: {existing} is a file. Name a folder.")
 
 
 @app.command(rich_help_panel=STUDY)
@@ -80,11 +70,11 @@ def replay(
     out: Annotated[Path | None, Option(metavar="DIR", help="Write equity.csv, fills.csv and report.html.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run an agent over history, beside buy-and-hold. Bars before --from are its warm-up."""
-    span, given = parse_span(first, last), parse_assignments(params, "--set")
+    """Run an agent over history, beside buy-and-hold. Bars before --from, which may be a time, are its warm-up."""
+    span, given = parse_span(first, last, times=True), parse_assignments(params, "--set")
     terms = _terms(cash, costs, slippage, more_terms)
     if out:
-        _folder(out)
+        require_folder(out)
 
     from paperdesk.hiring import hire
     from paperdesk.learning.model import Model
@@ -96,7 +86,7 @@ def replay(
     from ..views.style import console, print_json
 
     hired = hire(agent, given, Model.load(model) if model else None)
-    panel = load_panel(data, market.value, _symbols(symbols), universe, hired.series)
+    panel = load_panel(data, market.value, parse_symbols(symbols), universe, hired.series)
     held = load_panel(data, market.value, [benchmark]) if benchmark else panel
     trial = run_trial(agent, hired, panel, Hold(), held, terms, *span)
     if out:
@@ -131,20 +121,21 @@ def train(
 ) -> None:
     """Train a learning agent on the span, validating on its last part."""
     deadline = time.monotonic() + parse_duration(budget)
-    span, terms = parse_span(first, last), _terms(cash, costs, slippage, more_terms)
-    _folder(out)
+    span, terms = parse_span(first, last, times=True), _terms(cash, costs, slippage, more_terms)
+    require_folder(out)
 
     from paperdesk.hiring import learner_of
     from paperdesk.learning.training import DEFAULT_SEEDS, Training, train_into
     from paperdesk.market.build import load_panel
 
-    from ..views.results import render_model, training_progress
+    from ..views.progress import progress_bar
+    from ..views.results import render_model
     from ..views.style import console, print_json
 
     name, kind, settings = learner_of(agent, parse_assignments(params, "--set"))
-    panel = load_panel(data, market.value, _symbols(symbols), universe, kind.training_series(settings))
+    panel = load_panel(data, market.value, parse_symbols(symbols), universe, kind.training_series(settings))
     rows = panel.rows(*span)
-    with training_progress() as progress:
+    with progress_bar("Training") as progress:
         training = Training(
             name,
             panel[: rows.stop],
@@ -165,20 +156,3 @@ def train(
         **model.manifest.model_dump(mode="json"),
     }
     print_json(summary) if as_json else console().print(render_model(model, out, panel.defects))
-
-
-@data_app.command()
-def show(
-    path: Annotated[Path, Argument(help="A dataset, one price file or a folder of them.")],
-    market: InMarket,
-    symbols: Symbols = None,
-    as_json: AsJson = False,
-) -> None:
-    """What a file or dataset holds, and which of its rows are defective."""
-    from paperdesk.market.build import load_panel
-
-    from ..views.dataset import describe_panel, render_description
-    from ..views.style import console, print_json
-
-    description = describe_panel(load_panel(path, market.value, _symbols(symbols)))
-    print_json(description) if as_json else console().print(render_description(description))

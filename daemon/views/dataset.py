@@ -1,4 +1,4 @@
-"""`data show`."""
+"""`data show` and `data fetch`."""
 
 from typing import Any
 
@@ -57,4 +57,12 @@ def render_description(data: dict[str, Any]) -> RenderableType:
         Text(),
         Text(f"Defective rows: {len(defects):,}", "bold"),
         *(plain(f"  {defect}") for defect in defects[:_MOST_DEFECTS] + more),
+    )
+
+
+def render_download(summary: dict[str, Any]) -> RenderableType:
+    return Group(
+        plain(f"Added {summary['added']:,} bars of {summary['interval']} to {summary['out']}.", "bold"),
+        plain(f"It now has {listing(summary['symbols'])}, up to {short_label(summary['last'])}."),
+        *(plain(note, "yellow") for note in summary["notes"]),
     )

@@ -1,16 +1,12 @@
 """The results of `replay` and `train`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import mean
 
 import numpy as np
 from rich.console import Group, RenderableType
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from paperdesk.learning import training
 from paperdesk.learning.model import Model
 from paperdesk.research.thinning import extremes
 from paperdesk.research.trial import Trial, describe_defects
@@ -57,30 +53,6 @@ def _plot(trial: Trial) -> Text:
     return (
         Text.from_ansi(figure.build().string().rstrip(), no_wrap=True) + Text("\n  Return in %") + legend + Text("\n")
     )
-
-
-@contextmanager
-def training_progress() -> Iterator[training.Progress]:
-    """A bar on a terminal, or else a line at each fifth of the way."""
-    errors = console(stderr=True)
-    columns = (
-        TextColumn("Training"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        "{task.description}",
-    )
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task, fifths = bar.add_task("preparing", total=None), 0
-
-        def report(done: int, most: int, remark: str) -> None:
-            nonlocal fifths
-            bar.update(task, completed=done, total=most, description=remark)
-            if not errors.is_terminal and done * 5 // most > fifths:
-                fifths = done * 5 // most
-                errors.print(plain(f"Training: step {done:,} of at most {most:,}  {remark}"))
-
-        yield report
 
 
 def render_model(model: Model, out: Path, defects: tuple[str, ...]) -> RenderableType:

@@ -10,16 +10,16 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from paperdesk.broker.codes import Reason, spoken
-from paperdesk.market.times import DAY, HOUR, MINUTE, day_number, moment, parse_interval
+from paperdesk.market.times import DAY, MINUTE, day_number, moment
 from paperdesk.market.venues import Market
 from paperdesk.research.performance import Performance
 
 from ...storage.lock import daemon_is_up
 from ...storage.reader import Standing, has_ledger, reading
-from .style import age, bar_label, brief, gain, plain, table, when
+from .style import age, bar_label, brief, gain, money, plain, table, when
 
 
-def status_report(state_dir: Path) -> dict[str, Any]:
+def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any]:
     report: dict[str, Any] = {
         "running": daemon_is_up(state_dir),
         "rehearsal": None,
@@ -34,18 +34,18 @@ def status_report(state_dir: Path) -> dict[str, Any]:
             "rehearsal": {"from": desk.rehearsal_from, "to": desk.rehearsal_to} if desk.rehearsal_from else None,
             "time": moment(now).isoformat(timespec="seconds"),
             "accounts": {
-                account.name: _account(ledger.standing(account), now, not desk.rehearsal_from)
-                for account in ledger.accounts()
+                account.name: _account(ledger.standing(account), now, not (desk.rehearsal_from or report["running"]))
+                for account in ledger.accounts(with_archived=with_archived)
             },
         }
 
 
-def _account(standing: Standing, now: float, is_live: bool) -> dict[str, Any]:
+def _account(standing: Standing, now: float, is_down: bool) -> dict[str, Any]:
     account, step, books, setting = standing.account, standing.step, standing.books, standing.setting
     cash = account.initial_cash
     opening = defaultdict(int, cash=cash, equity=cash, peak=cash, day_start_equity=cash)
     totals = books.totals if books else opening
-    state, why = _state(standing, Reason(totals["halted"]), now if is_live else None)
+    state, why = _state(standing, Reason(totals["halted"]), now if is_down else None)
     trained_until = (day_number(date.fromisoformat(setting.model_last)) + 1) * DAY if setting.model_last else None
     return {
         "agent": account.agent,
@@ -72,6 +72,8 @@ def _account(standing: Standing, now: float, is_live: bool) -> dict[str, Any]:
 def _state(standing: Standing, halted: Reason, now: float | None) -> tuple[str, str | None]:
     account, books = standing.account, standing.books
     resume = f"`paperdesk resume {account.name}`"
+    if account.archived_at is not None:
+        return "archived", None
     if not account.configured:
         return "retired", "It is no longer in the config."
     if account.fault:
@@ -82,12 +84,15 @@ def _state(standing: Standing, halted: Reason, now: float | None) -> tuple[str, 
     if halted:
         return "halted", f"It holds nothing new after a {spoken(halted)}, until you run {resume}."
     if account.waiting_for:
-        return "waiting", f"{account.waiting_for[0].upper()}{account.waiting_for[1:].rstrip('.')}."
+        return (
+            "stale" if account.troubled else "waiting",
+            f"{account.waiting_for[0].upper()}{account.waiting_for[1:].rstrip('.')}.",
+        )
     if account.paused:
         return "paused", f"The agent is not asked until you run {resume}."
-    patience = min(parse_interval(account.interval), HOUR) + MINUTE
-    if books and now and now > books.next_close + patience:
-        return "stale", f"The bar that closed at {when(books.next_close)} UTC has not been seen."
+    # A running daemon says this itself, with the cause.
+    if books and now and now > books.next_close + MINUTE:
+        return "stale", f"The daemon is down, and has not seen the bar that closed at {when(books.next_close)} UTC."
     return "trading", None
 
 
@@ -100,7 +105,8 @@ def _next_action(standing: Standing, state: str, now: float) -> str:
         return state
     if standing.books is None:
         return "await 1st bar"
-    return f"decide in {age(standing.books.next_close - now)}"
+    wait = standing.books.next_close - now
+    return f"decide in {age(wait)}" if wait > 0 else "await bar"
 
 
 def render_status(report: dict[str, Any]) -> RenderableType:
@@ -115,7 +121,7 @@ def render_status(report: dict[str, Any]) -> RenderableType:
     columns = ["Equity", "Return", "Bench", "Drawdn", "Data", "Model"]
     figures = table(["Account"], columns, map(_row, accounts.items()), last="Next")
     notes = [
-        plain(f"{name}: {account['why']}", "red" if account["state"] == "halted" else "yellow")
+        plain(f"{name}: {account['why']}", "red" if account["state"] in ("halted", "stale") else "yellow")
         for name, account in accounts.items()
         if account["why"]
     ]
@@ -140,3 +146,12 @@ def _row(named: tuple[str, dict[str, Any]]) -> list[object]:
         *("-" if account[key] is None else age(account[key]) for key in ("data_age", "model_age")),
         plain(account["next_action"], "" if account["state"] == "trading" else "yellow"),
     ]
+
+
+def digest_text(report: dict[str, Any]) -> str:
+    return "\n".join(
+        f"{name}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%} against "
+        f"{account['benchmark_return']:+.2%}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. "
+        f"{account['why'] or ''}".strip()
+        for name, account in report["accounts"].items()
+    )

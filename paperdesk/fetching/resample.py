@@ -1,11 +1,14 @@
 """Coarser bars from finer ones, on the calendar's grid."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..files.dataset import Dataset
+from ..market.bars import interval_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name
 from ..market.venues import Market
@@ -29,6 +32,23 @@ def coarser(bars: pd.DataFrame, market: Market, fine: int, coarse: int) -> pd.Da
     times = seconds_of(bars["time"])
     labels = _grid(times, market, coarse)
     return merged(bars.assign(time=labels[labels.searchsorted(times, "right") - 1].astype("datetime64[s]")))
+
+
+def at_interval(dataset: Dataset, market: Market, interval: int) -> Dataset:
+    """The dataset with bars of this interval, built from its own if those are finer."""
+    times = np.unique(seconds_of(dataset.bars["time"])) if dataset.times is None else dataset.times.view("i8")
+    own = interval_of(times)
+    if own == interval or len(times) < 2:
+        return dataset
+    if own > interval:
+        raise InputError(
+            f"Its bars are {interval_name(own)}, not {interval_name(interval)}. Set the interval to match."
+        )
+    bars = pd.concat(coarser(rows, market, own, interval) for _, rows in dataset.bars.groupby("symbol"))
+    # A file that ends in the middle of a coarse bar has only a part of it.
+    calendar = calendar_of(market)
+    whole = calendar.closes(seconds_of(bars["time"]), interval) <= calendar.closes(times[-1:], own)
+    return replace(dataset, bars=bars.loc[whole].astype({"symbol": dataset.bars["symbol"].dtype}), times=None)
 
 
 def merged(bars: pd.DataFrame) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import pandas as pd
 from paperdesk.errors import InputError, suggest
 
 from .cells import PARQUET_SUFFIXES, TEXT_SUFFIXES
+from .fetched import read_fetched, read_index
 from .prices import PriceFile, read_prices
 from .symbols import canonical_symbol
 from .tables import Schema, read_table
@@ -50,8 +51,13 @@ class Dataset:
     skipped: tuple[str, ...] = ()
 
 
-def read_dataset(path: Path, market: str, symbols: Sequence[str] | None = None, universe: str | None = None) -> Dataset:
-    """The bars of `symbols`, of everything that was ever in the index `universe`, or else of all symbols."""
+def read_dataset(
+    path: Path, market: str, symbols: Sequence[str] | None = None, universe: str | None = None, since: int | None = None
+) -> Dataset:
+    """The bars of `symbols`, of everything that was ever in the index `universe`, or else of all symbols.
+
+    Of a dataset that a feed filled, bars before the time `since` may be left out.
+    """
     if symbols and universe:
         raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
     price_paths, table_paths = _find_files(path)
@@ -60,7 +66,12 @@ def read_dataset(path: Path, market: str, symbols: Sequence[str] | None = None, 
     named = list(dict.fromkeys(canonical_symbol(symbol, market) for symbol in symbols or []))
     wanted = set(members["symbol"]) if members is not None else set(named) or None
 
-    files = _read_price_files(path, price_paths, market, wanted)
+    index = read_index(path)
+    files = (
+        [read_fetched(path, index, market, wanted, since)]
+        if index
+        else _read_price_files(path, price_paths, market, wanted)
+    )
     available = {symbol for file in files for symbol in file.symbols}
     for symbol in named:
         if symbol not in available:

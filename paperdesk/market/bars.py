@@ -60,6 +60,15 @@ def blank_bars(times: int, symbols: int) -> np.ndarray:
     return _BLANK.repeat(times * symbols).reshape(times, symbols)
 
 
+def interval_of(labels: np.ndarray) -> int:
+    """The usual gap between these sorted labels, and a day at most."""
+    if len(labels) < 2 or not (labels % DAY).any():
+        return DAY
+    gaps, counts = np.unique(np.diff(labels), return_counts=True)
+    usual = int(gaps[counts.argmax()])
+    return usual if usual <= DAY // 2 else DAY
+
+
 def clock_of(labels: np.ndarray, market: Market, interval: int) -> np.ndarray:
     """Each label with the session that it belongs to."""
     local = labels

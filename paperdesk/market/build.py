@@ -11,7 +11,7 @@ from numba import njit
 from ..errors import InputError
 from ..files.dataset import Dataset, read_dataset
 from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
-from .bars import Record, blank_bars, clock_of, link
+from .bars import Record, blank_bars, clock_of, interval_of, link
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of
 from .panel import Panel, Security
 from .series import as_known
@@ -45,13 +45,16 @@ def load_panel(
     return build_panel(read_dataset(Path(path), market, symbols, universe), market, series)
 
 
-def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = ()) -> Panel:
+def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = (), interval: int | None = None) -> Panel:
+    """`interval` saves guessing it from the bars' times."""
     table = dataset.bars
     if table.empty:
         raise InputError("The data has no bars. Give rows with a date or time, open, high, low and close.")
     names = table["symbol"].astype("category")
     symbols, columns = names.cat.categories, names.cat.codes.to_numpy(np.int64)
-    clock, interval, rows = _timeline(table["time"].to_numpy("datetime64[s]").view("i8"), dataset.times, market)
+    clock, interval, rows = _timeline(
+        table["time"].to_numpy("datetime64[s]").view("i8"), dataset.times, market, interval
+    )
     if len(clock) * len(symbols) > MOST_CELLS:
         raise InputError(
             f"{len(clock):,} times × {len(symbols):,} symbols is past the limit of {MOST_CELLS:,} bars. "
@@ -91,7 +94,9 @@ def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = ()) ->
     return Panel(market, interval, securities, clock, bars, known, (*dataset.skipped, *defects))
 
 
-def _timeline(times: np.ndarray, all_times: np.ndarray | None, market: Market) -> tuple[np.ndarray, int, np.ndarray]:
+def _timeline(
+    times: np.ndarray, all_times: np.ndarray | None, market: Market, interval: int | None
+) -> tuple[np.ndarray, int, np.ndarray]:
     """The clock, the interval and each bar's row.
 
     Other symbols' times count too, so that a day on which all chosen symbols are suspended is still a day.
@@ -102,11 +107,8 @@ def _timeline(times: np.ndarray, all_times: np.ndarray | None, market: Market) -
         first, last = labels[[0, -1]].astype("datetime64[s]")
         raise InputError(f"The bars run from {first} to {last}. Correct those that lie outside 1900 to 2099.")
     rows = labels.searchsorted(times)
-    if not (labels % DAY).any():
-        return clock_of(labels, market, DAY), DAY, rows
-    gaps, counts = np.unique(np.diff(labels), return_counts=True)
-    interval = int(gaps[counts.argmax()]) if len(gaps) else DAY
-    if interval <= DAY // 2:
+    interval = interval or interval_of(labels)
+    if interval < DAY or not (labels % DAY).any():
         return clock_of(labels, market, interval), interval, rows
     # Daily bars that are stamped with a time of day.
     days, day_rows = np.unique(clock_of(labels, market, 1)["day"], return_inverse=True)

@@ -83,6 +83,22 @@ class Calendar:
         finished = max(time - opened, 0) // interval
         return min(opened + (finished + 1) * interval, int(self._ends[period]))
 
+    def last_close(self, time: float, interval: int) -> int:
+        """When the newest bar that is finished at `time` closed."""
+        time = int(time)
+        if interval == DAY:
+            return int(self._session_closes[self._session_closes.searchsorted(time, "right") - 1])
+        period = self._opens.searchsorted(time, "right") - 1
+        opened, ended = int(self._opens[period]), int(self._ends[period])
+        if time < min(opened + interval, ended):
+            return int(self._ends[period - 1])
+        return ended if time >= ended else time - (time - opened) % interval
+
+    def label_before(self, time: int, bars: int, interval: int) -> int:
+        """The label that is `bars` before `time`, counting from 1."""
+        labels = self.labels(self.back(time, bars, interval) // DAY - 1, time // DAY, interval)
+        return int(labels[labels < time][-bars])
+
     def labels(self, first_day: int, last_day: int, interval: int) -> np.ndarray:
         """The labels of all bars in the sessions of these days."""
         days = self.sessions[self.sessions.searchsorted(first_day) : self.sessions.searchsorted(last_day, "right")]

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, datetime
 from functools import cached_property
 from hashlib import sha256
+from typing import Literal
 
 import numpy as np
 
@@ -89,10 +90,14 @@ class Panel:
         return label_text(int(self.clock["time"][row]), self.interval)
 
     def rows(self, first: date | None = None, last: date | None = None) -> range:
-        """The rows of the sessions from `first` to `last` inclusive, which must not be none."""
-        days = self.clock["day"]
-        start = int(days.searchsorted(day_number(first))) if first else 0
-        stop = int(days.searchsorted(day_number(last), "right")) if last else len(self)
+        """The rows from `first` to `last` inclusive, which must not be none. A date is a session, a time a label."""
+
+        def find(when: date, side: Literal["left", "right"]) -> int:
+            if isinstance(when, datetime):
+                return int(self.clock["time"].searchsorted(when.timestamp(), side))
+            return int(self.clock["day"].searchsorted(day_number(when), side))
+
+        start, stop = find(first, "left") if first else 0, find(last, "right") if last else len(self)
         if start >= stop or np.isnan(self.bars["close"][start:stop]).all():
             raise InputError(
                 f"There are no bars from {first or 'the start'} to {last or 'the end'}. The data runs from "

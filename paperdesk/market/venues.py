@@ -53,7 +53,7 @@ def currency_of(market: Market, symbols: Sequence[str]) -> Currency:
             f"One account holds one currency, but the symbols are quoted in several ({mix}). "
             "Choose symbols with the same quote."
         )
-    (quote,) = by_quote
+    (quote,) = by_quote or ["USDT"]
     return _CRYPTO_QUOTES.get(quote, Currency(quote, 8, 100_000))
 
 

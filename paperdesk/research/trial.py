@@ -8,7 +8,7 @@ from ..agent import Agent, LearningAgent
 from ..broker.terms import Risk, Terms
 from ..errors import InputError, blame, listing
 from ..market.panel import Panel
-from ..market.times import day_date
+from ..market.times import day_date, moment
 from ..replay import Replay, replay
 from .performance import Performance
 
@@ -121,13 +121,13 @@ def run_trial(
         raise
     except Exception as error:
         raise InputError(f"The agent {name} failed: {blame(error)}. Fix it, and replay again.") from error
-    first, last = (day_date(day) for day in result.panel.clock["day"][[0, -1]])
+    first, last = map(moment, result.panel.clock["time"][[0, -1]])
     benchmark = replay(holder, held, terms.model_copy(update={"risk": Risk()}), first, last)
 
     seeds, in_sample = {}, False
     if isinstance(agent, LearningAgent):
         manifest = agent.model.manifest
-        in_sample = first <= manifest.last and manifest.first <= last
+        in_sample = first.date() <= manifest.last and manifest.first <= last.date()
         if agent.params.seed is None and len(manifest.seeds) > 1 and agent.model.tensors:
             for seed in manifest.seeds:
                 alone = type(agent)(agent.params.model_copy(update={"seed": seed}), agent.model)

@@ -1,24 +1,37 @@
 import numpy as np
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from paperdesk import AccountView, Agent, Decision, MarketView, Wait, Weights
+from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Orders, Wait, Weights
+from paperdesk.market.venues import Market, require_shorts
 
 
 class CoinFlip(Agent):
-    """On each bar, buy, sell or hold each symbol at random. It never shorts."""
+    """On each bar, buy, sell or hold each symbol at random. It shorts only as a pair."""
 
     class Params(Agent.Params):
         seed: NonNegativeInt = 0
         activity: float = Field(2 / 3, gt=0, le=1)  # the chance that a symbol is bought or sold
+        pair_shares: PositiveInt | None = None  # instead, trade two symbols against each other in these steps
 
     @property
     def history(self) -> int:
         return 1
 
+    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        if self.params.pair_shares:
+            require_shorts(market, "random with pair_shares")
+            if len(symbols) != 2:
+                raise InputError(f"pair_shares needs two symbols, and there are {len(symbols)}. Name two.")
+
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         # Seeded by the bar, so that a restart draws the same.
         universe, activity = market.universe, self.params.activity
         draws = np.random.default_rng([self.params.seed, account.age]).random(len(universe))
+        if self.params.pair_shares:
+            if len(universe) != 2 or draws[0] >= activity:
+                return Wait("it drew hold")
+            shares = self.params.pair_shares * (1 if draws[0] < activity / 2 else -1)
+            return Orders({universe[0]: shares, universe[1]: -shares}, "a random draw", together=True)
         weights = {
             symbol: 1 / len(universe) if draw < activity / 2 else 0.0
             for symbol, draw in zip(universe, draws, strict=True)

@@ -12,6 +12,8 @@ from paperdesk.daemon.desk import run_desk
 from paperdesk.daemon.logs import configure_logs
 from paperdesk.daemon.settings import Config
 
+BOOKS = ("equity", "cash", "positions", "fills", "fees", "borrow", "taxes", "total_return", "sharpe", "max_drawdown")
+
 
 def configure(data="data", extra="", **accounts):
     """Write config.toml here. Each account is the inside of a TOML table, on the feed `history`."""
@@ -26,7 +28,7 @@ def save(bars, **tables):
 
 
 def query(statement, *values, state="state"):
-    with closing(sqlite3.connect(f"{state}/desk.sqlite", timeout=30)) as connection:
+    with closing(sqlite3.connect(f"{state}/desk.sqlite", timeout=30, isolation_level=None)) as connection:
         return connection.execute(statement, values).fetchall()
 
 
@@ -39,6 +41,15 @@ def whole_record(state="state"):
         "books": "*",
     }
     return {name: sorted(query(f"SELECT {columns} FROM {name}", state=state)) for name, columns in tables.items()}
+
+
+def assert_same_books(cli, name, replay):
+    live, replayed = cli("status --json").json["accounts"][name], cli(f"replay {replay} --json --out out").json
+    assert replayed["fills"] > 0
+    assert {key: live[key] for key in BOOKS} == {key: replayed[key] for key in BOOKS}
+    assert live["benchmark_return"] == replayed["benchmark"]["total_return"]
+    steps = query("SELECT equity FROM step JOIN account ON id = account_id WHERE name = ? ORDER BY bar", name)
+    assert [equity for (equity,) in steps] == pd.read_csv("out/equity.csv")["equity"].tolist()
 
 
 class ScriptedClock:

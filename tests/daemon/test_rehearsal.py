@@ -9,21 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.daemon.helpers import configure, query, save, whole_record
+from tests.daemon.helpers import assert_same_books, configure, query, save, whole_record
 from tests.markets import bars_of, reverting_pair, walks
 
 SPAN = "--from 2016-06-01 --to 2016-11-30"
-BOOKS = ("equity", "cash", "positions", "fills", "fees", "borrow", "taxes", "total_return", "sharpe", "max_drawdown")
 PAPERDESK = [sys.executable, "-m", "paperdesk.daemon"]
-
-
-def assert_same_books(cli, name, replay):
-    live, replayed = cli("status --json").json["accounts"][name], cli(f"replay {replay} --json --out out").json
-    assert replayed["fills"] > 0
-    assert {key: live[key] for key in BOOKS} == {key: replayed[key] for key in BOOKS}
-    assert live["benchmark_return"] == replayed["benchmark"]["total_return"]
-    steps = query("SELECT equity FROM step JOIN account ON id = account_id WHERE name = ? ORDER BY bar", name)
-    assert [equity for (equity,) in steps] == pd.read_csv("out/equity.csv")["equity"].tolist()
 
 
 def eventful(symbols):

@@ -7,8 +7,6 @@ import stamina
 
 from paperdesk.fetching.gate import ATTEMPTS
 
-from .standins import StandIns
-
 REPLIES = Path(__file__).parents[3] / "shared" / "data" / "replies"
 
 
@@ -40,9 +38,8 @@ def retries_without_waiting():
 
 
 @pytest.fixture
-def web(capfd, recwarn):
-    with StandIns() as stand_ins:
-        yield stand_ins
+def web(web, capfd, recwarn):
+    yield web
     assert capfd.readouterr() == ("", ""), "a client library printed something"
     hidden = (DeprecationWarning, PendingDeprecationWarning, ResourceWarning)
     assert not [str(each.message) for each in recwarn if not issubclass(each.category, hidden)]

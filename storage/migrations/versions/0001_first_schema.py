@@ -21,6 +21,8 @@ def upgrade() -> None:
         sa.Column("paused", sa.Boolean, nullable=False),
         sa.Column("fault", sa.String),
         sa.Column("waiting_for", sa.String),
+        sa.Column("troubled", sa.Boolean, nullable=False),
+        sa.Column("archived_at", sa.Float),
     )
     op.create_table(
         "desk",

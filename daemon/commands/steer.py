@@ -1,0 +1,81 @@
+"""Steering an account. A running daemon needs no restart, and a stopped one obeys when it starts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from typer import Typer
+
+from paperdesk.errors import InputError
+from paperdesk.market.times import moment
+
+from .options import DEFAULT_CONFIG, ConfigFile, OneAccount, state_dir_of
+
+if TYPE_CHECKING:
+    from ...storage.reader import Reader
+    from ...storage.tables import Account
+
+app = Typer()
+accounts_app = Typer(help="Start an account afresh, or put it away. Its record stays.", no_args_is_help=True)
+STEER = "Steer an account"
+
+
+@contextmanager
+def _changing(config: Path, name: str) -> Iterator[tuple["Reader", "Account"]]:
+    from ...storage.reader import reading
+
+    with reading(state_dir_of(config), writes=True) as ledger:
+        (account,) = ledger.accounts(name)
+        yield ledger, account
+
+
+def _say(message: str) -> None:
+    from ..views.style import console, plain
+
+    console().print(plain(message))
+
+
+def _command(config: Path, name: str, action: str, effect: str) -> None:
+    from ...storage.tables import Command
+
+    with _changing(config, name) as (ledger, account):
+        if account.archived_at is not None:
+            raise InputError(f"{name} is archived. Start it afresh with `paperdesk accounts reset {name}`.")
+        ledger.session.add(Command(account_id=account.id, action=action, given_at=ledger.now()))
+    _say(f"Recorded. {name} {effect}.")
+
+
+@app.command(rich_help_panel=STEER)
+def pause(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Stop asking the agent. Positions and risk limits stay."""
+    _command(config, account, "pause", "decides nothing from the next close on")
+
+
+@app.command(rich_help_panel=STEER)
+def resume(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Go on after a pause, a flatten, a drawdown halt or a failure of the agent."""
+    _command(config, account, "resume", "decides again from the next close on")
+
+
+@app.command(rich_help_panel=STEER)
+def flatten(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Close every position, and stay flat until `resume`."""
+    _command(config, account, "flatten", "closes its positions at the next open")
+
+
+@accounts_app.command()
+def reset(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Archive the account under another name, and open a new one from the config."""
+    with _changing(config, account) as (ledger, old):
+        old.archived_at = old.archived_at or ledger.now()
+        old.name = kept = f"{account}@{moment(old.archived_at):%Y-%m-%d}.{old.id}"
+    _say(f"The old record is kept as {kept}. The daemon opens {account} afresh, now or at its next start.")
+
+
+@accounts_app.command()
+def archive(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Stop the account for good, as it stands. `status --all` still shows it."""
+    with _changing(config, account) as (ledger, old):
+        old.archived_at = old.archived_at or ledger.now()
+    _say(f"Archived {account}. You can remove it from the config.")

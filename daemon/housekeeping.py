@@ -1,0 +1,60 @@
+"""What the desk does between steps: gathering data, warnings, and the daily digest."""
+
+from paperdesk.market.calendar import calendar_of
+from paperdesk.market.times import DAY, HOUR, MINUTE, moment
+from paperdesk.market.venues import Market
+
+from .services import Services
+from .views.status import digest_text, status_report
+
+_DIGEST = "sent the daily digest"
+
+
+class Housekeeping:
+    def __init__(self, services: Services) -> None:
+        self._services, settings = services, services.config.settings
+        markets: set[Market] = {account.market for account in settings.accounts.values()}
+        self._known_until: dict[Market, int] = {
+            market: calendar_of(market, settings.holidays.get(market, ())).known_until for market in markets
+        }
+        self._side_troubles: dict[tuple[str, str], bool] = {}
+        sent = services.ledger.execute("SELECT max(at) FROM notice WHERE message = ?", _DIGEST)[0][0]
+        self._digest_sent_at: float = sent or services.clock.now()
+
+    def work(self, now: float) -> None:
+        self._warn_of_unknown_holidays(now)
+        if self._services.is_live:
+            self._gather()
+            self._send_digest(now)
+
+    def _gather(self) -> None:
+        services = self._services
+        for store, gatherer in services.sources.gatherers.items():
+            gatherer.start(services.clock.now, services.stop)
+            for kind, trouble in list(gatherer.side_troubles.items()):
+                if bool(trouble) != self._side_troubles.get((store, kind), False):
+                    outcome = f"cannot be fetched: {trouble}" if trouble else "can be fetched again"
+                    services.notice(None, "warning" if trouble else "info", f"{kind} for {store} {outcome}", alert=True)
+                    self._side_troubles[store, kind] = bool(trouble)
+
+    def _warn_of_unknown_holidays(self, now: float) -> None:
+        expiring: list[Market] = [market for market, until in self._known_until.items() if now > until - 30 * DAY]
+        for market in expiring:
+            last = moment(self._known_until.pop(market) - 1)
+            self._services.notice(
+                None,
+                "warning",
+                f"The {market} holidays are known only up to {last:%Y-%m-%d}; after that every weekday counts as "
+                f"a session. List the new ones in holidays.{market}.",
+                alert=True,
+            )
+
+    def _send_digest(self, now: float) -> None:
+        services, at = self._services, self._services.config.settings.notify.digest_at
+        if at is None or not services.notifier:
+            return
+        offset = at.hour * HOUR + at.minute * MINUTE
+        if (now - offset) // DAY > (self._digest_sent_at - offset) // DAY:
+            services.notice(None, "info", _DIGEST)
+            services.notifier.send("paperdesk: daily digest", digest_text(status_report(services.config.state_dir)))
+            self._digest_sent_at = now

@@ -1,0 +1,95 @@
+"""Checking the config's accounts before anything is written, and without asking any service."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from paperdesk.errors import InputError
+from paperdesk.hiring import learner_of
+from paperdesk.learning.model import Model
+from paperdesk.market.times import midnight
+from paperdesk.market.venues import Currency, Market, currency_of
+
+from .engagement import Engagement
+from .guard import HIRING_SECONDS, AgentFault, Guard
+from .settings import Config
+from .supplies import Sources
+
+
+@dataclass(frozen=True)
+class Span:
+    """The sessions that a rehearsal covers."""
+
+    first: date
+    last: date
+
+    def start(self, market: Market) -> int:
+        return midnight(self.first, market)
+
+    def end(self, market: Market) -> int:
+        return midnight(self.last + timedelta(days=1), market)
+
+
+@dataclass(frozen=True)
+class Applicant:
+    """An account of the config that has passed its checks."""
+
+    name: str
+    engagement: Engagement
+    symbols: tuple[str, ...]  # none where only a service can tell
+    currency: Currency
+    start: float
+
+
+def vet(config: Config, sources: Sources, guard: Guard, span: Span | None, now: float) -> list[Applicant]:
+    if not config.settings.accounts:
+        raise InputError(f"{config.path} has no accounts. Add a table such as [accounts.first].")
+    applicants = []
+    for name in config.settings.accounts:
+        try:
+            applicants.append(vet_account(config, name, sources, guard, span, now))
+        except InputError as error:
+            raise InputError(f"{config.path}: accounts.{name}: {error}") from None
+    return applicants
+
+
+def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span: Span | None, now: float) -> Applicant:
+    """A mistake in the config is refused. A faulty agent passes, and halts its own account later."""
+    settings = config.settings.accounts[name]
+    settings.dated_rates(settings.market)
+    model = Model.load(config.folder / settings.model.expanduser()) if settings.model else None
+    engagement, agent, series, history = Engagement(settings, config.folder, model), None, (), 1
+    with _only_input_errors():
+        if guard.call(lambda: engagement.awaits_model, HIRING_SECONDS):
+            _, kind, params = learner_of(settings.agent, settings.params, config.folder, "params")
+            series = kind.training_series(params)
+        else:
+            hired = agent = guard.call(engagement.hire, HIRING_SECONDS)
+            series, history = guard.call(lambda: (hired.series, hired.history), HIRING_SECONDS)
+
+    want, symbols = engagement.want(series), settings.chosen_symbols
+    start = span.start(settings.market) if span else now
+    sources.suppliers_of(settings).check(want)
+    if sources.is_direct(settings):
+        source = sources.of(settings, want)
+        source.cover(source.calendar.back(start, history, want.interval), start)
+        symbols = symbols or source.panel.symbols
+        if span:
+            source.cover(start, start)
+            source.panel.rows(span.first, span.last)
+        if engagement.benchmark:
+            source.panel.column(engagement.benchmark)
+    with _only_input_errors():
+        if agent and symbols:
+            guard.call(lambda: agent.prepare(settings.market, want.interval, symbols), HIRING_SECONDS)
+    return Applicant(name, engagement, symbols, currency_of(settings.market, want.symbols or symbols), start)
+
+
+@contextmanager
+def _only_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except AgentFault as fault:
+        if isinstance(fault.__cause__, InputError):
+            raise fault.__cause__ from None

@@ -1,0 +1,117 @@
+"""Building or topping up a dataset in one go."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..errors import InputError, listing
+from ..feed import Want
+from ..files.fetched import read_index
+from ..files.symbols import canonical_symbol
+from ..market.times import DAY, day_number, interval_name, label_text, midnight, parse_interval
+from ..market.venues import Market
+from .collector import Collector, Suppliers
+from .remote import Unavailable
+from .store import Store
+from .supplier import Supplier
+
+_DAILY_DAYS, _INTRADAY_DAYS = 10 * 365, 30
+_LOCK = ".fetch.lock"
+
+
+@dataclass(frozen=True)
+class Order:
+    """What is left out is taken from the dataset, if there is one already."""
+
+    market: Market
+    interval: str | None = None
+    symbols: Sequence[str] = ()
+    universe: str | None = None
+    series: Sequence[str] = ()
+    news: bool = False
+    first: date | None = None
+    last: date | None = None
+    repair: bool = False
+
+
+def download(
+    folder: Path, feeds: Sequence[Supplier], order: Order, progress: Callable[[int, int, str], None]
+) -> dict[str, Any]:
+    """Returns a summary. What has come is kept even if the rest fails."""
+    index = read_index(folder)
+    if index is None and folder.is_dir() and any(not file.name.startswith(".") for file in folder.iterdir()):
+        raise InputError(f"{folder} holds files that `data fetch` did not write. Name a new or empty folder.")
+    store = Store(folder, order.market, parse_interval(order.interval or (index["interval"] if index else "1d")))
+    if store.used_until:
+        raise InputError(f"{folder} is a desk's own record, which its daemon tops up. Name another folder.")
+    want = _want(store, order)
+    suppliers = Suppliers(tuple(feeds), tuple(feeds), tuple(feeds) if order.news else ())
+    suppliers.check(want)
+    end = midnight(order.last + timedelta(days=1), order.market) if order.last else math.inf
+    collector = Collector(store, want, suppliers, _start(store, feeds, want, order, min(end, time.time())), end)
+
+    def report(done: int, total: int, symbol: str) -> bool:
+        progress(done, total, symbol)
+        return True
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / _LOCK, timeout=0):
+            if order.repair:
+                store.forget(collector.symbols)
+            outcome = collector.collect(time.time, report)
+            if collector.trouble is None:
+                collector.collect_news(time.time())
+    except Timeout:
+        raise InputError(f"Another `data fetch` is filling {folder}. Wait for it to finish.") from None
+    except Unavailable as error:
+        raise InputError(f"The bars are complete, but no news came. {error} Try again later.") from None
+
+    failure = collector.trouble or next(
+        (outcome.failures[name] for name in want.series if name in outcome.failures), None
+    )
+    if failure:
+        failed = f" Not fetched: {listing(outcome.failures)}." if len(outcome.failures) > 1 else ""
+        again = "" if isinstance(failure, InputError) else " What came is kept: run the command again to resume."
+        raise InputError(f"{failure}{failed}{again}")
+    lasts = {symbol: span.last for symbol, span in store.spans.items() if span.last}
+    if not lasts:
+        raise InputError("The feeds have no bars in this span. Check the symbols and dates.")
+    return {
+        "out": str(folder),
+        "interval": interval_name(store.interval),
+        "added": outcome.added,
+        "symbols": list(lasts),
+        "last": label_text(max(lasts.values()), store.interval),
+        "notes": [*sorted(outcome.notes), *(f"{name}: {error}" for name, error in outcome.failures.items())],
+    }
+
+
+def _want(store: Store, order: Order) -> Want:
+    if order.symbols and order.universe:
+        raise InputError("Both --symbols and --universe were given. Give only one of them.")
+    symbols = [canonical_symbol(symbol, order.market) for symbol in order.symbols]
+    symbols = symbols or ([] if order.universe else [symbol for symbol, span in store.spans.items() if span.last])
+    series = dict.fromkeys([*(name.upper() for name in order.series), *store.series_spans])
+    return Want(order.market, store.interval, tuple(dict.fromkeys(symbols)), order.universe, tuple(series))
+
+
+def _start(store: Store, feeds: Sequence[Supplier], want: Want, order: Order, end: float) -> float:
+    oldest = min(feed.oldest(want, time.time()) for feed in feeds)
+    stored = min((span.start for span in store.spans.values()), default=math.inf)
+    usual = end - DAY * (_DAILY_DAYS if want.interval == DAY else _INTRADAY_DAYS)
+    start = day_number(order.first) * DAY if order.first else stored if store.spans else max(usual, oldest)
+    if end < oldest or start < min(oldest - DAY, stored):
+        raise InputError(
+            f"{listing(feed.name for feed in feeds)} keeps {interval_name(want.interval)} bars only from "
+            f"{label_text(int(oldest), DAY)} on. Choose a later --from and --to, a longer interval or another feed."
+        )
+    if start > end:
+        raise InputError(f"--from {order.first} lies in the future. Choose an earlier date.")
+    return start

@@ -1,0 +1,101 @@
+"""The tables beside a store's bars. Each row keeps the time at which it arrived.
+
+What arrives too late for a decision that it concerns is dated after that decision, so that replay agrees.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..atomic import write_atomically
+from ..market.times import DAY, moment
+from .resample import seconds_of
+
+Decided = tuple[int, int]  # the span in which decisions may have been made without a row that is new now
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, table.to_parquet(index=False, compression="zstd"))
+
+
+class SideTables:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def add_actions(self, actions: pd.DataFrame, decided: Decided, received_at: int) -> None:
+        actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date"])
+        actions = actions.astype({"pay_date": "datetime64[s]"}).assign(vendor_day=actions["date"])
+        days = seconds_of(actions["date"])
+        late = (days >= decided[0]) & (days <= decided[1])
+        actions["date"] = np.where(late, (decided[1] // DAY + 1) * DAY, days).astype("datetime64[s]")
+        # One row for each kind, since a vendor may list the dividend days after the split of the same date.
+        dividends = actions.loc[actions["dividend"] > 0].assign(split=1.0, is_split=False)
+        splits = actions.loc[(actions["split"] > 0) & (actions["split"] != 1)].assign(dividend=0.0, is_split=True)
+        self._append(
+            "actions.parquet", pd.concat([dividends, splits]), ["symbol", "vendor_day", "is_split"], received_at
+        )
+
+    def add_series(self, releases: pd.DataFrame, decided: Decided | None, received_at: int) -> None:
+        known_at = seconds_of(releases["known_at"])
+        if decided:
+            known_at = np.where((known_at >= decided[0]) & (known_at <= decided[1]), decided[1] + 1, known_at)
+        releases = releases.assign(known_at=pd.to_datetime(known_at, unit="s", utc=True))
+        self._append("series.parquet", releases, ["series", "date", "value"], received_at)
+
+    def add_news(self, items: pd.DataFrame, received_at: int) -> None:
+        items = items.assign(time=items["time"].dt.tz_localize("UTC"))
+        for month, rows in items.groupby(items["time"].dt.strftime("%Y-%m")):
+            self._append(f"news.parquet/{month}.parquet", rows, ["symbol", "time", "headline"], received_at)
+
+    def add_revisions(self, bars: pd.DataFrame, received_at: int) -> None:
+        """The versions that `bars.parquet` does not have. `newer` tells which came second."""
+        month = np.datetime64(received_at, "s").astype("M8[M]")
+        keys = [*bars.columns[:2], "open", "high", "low", "close", "volume"]
+        self._append(f"revisions.parquet/{month}.parquet", bars, keys, received_at)
+
+    def add_securities(self, facts: pd.DataFrame) -> None:
+        """What is known stays, since a changed lot size would change how the past replays."""
+        path = self._folder / "securities.parquet"
+        old = pd.read_parquet(path).set_index("symbol") if path.exists() else facts.iloc[:0].set_index("symbol")
+        merged = old.combine_first(facts.set_index("symbol"))
+        if merged.count().sum() > old.count().sum():
+            write_table(path, merged.reset_index())
+
+    def members(self, index: str) -> pd.DataFrame:
+        table = self._members()
+        return table.loc[table["index"] == index]
+
+    def add_members(self, index: str, symbols: list[str], day: int) -> None:
+        """Today's list. The first one also stands for the past, of which the sources know nothing."""
+        table, date = self._members(), np.datetime64(day, "D")
+        current = (table["index"] == index) & table["left"].isna()
+        joiners = sorted(set(symbols) - set(table.loc[current, "symbol"]))
+        table.loc[current & ~table["symbol"].isin(symbols), "left"] = date
+        joined = pd.DataFrame(
+            {"index": index, "symbol": joiners, "joined": date if current.to_numpy().any() else None, "left": None}
+        )
+        self.set_members(pd.concat([table, joined.astype(table.dtypes)]))
+
+    def set_members(self, table: pd.DataFrame) -> None:
+        others = self._members()
+        write_table(
+            self._folder / "members.parquet", pd.concat([others.loc[~others["index"].isin(table["index"])], table])
+        )
+
+    def _members(self) -> pd.DataFrame:
+        path = self._folder / "members.parquet"
+        types = {"index": "str", "symbol": "str", "joined": "datetime64[s]", "left": "datetime64[s]"}
+        return (pd.read_parquet(path) if path.exists() else pd.DataFrame(columns=list(types))).astype(types)
+
+    def _append(self, name: str, rows: pd.DataFrame, keys: list[str], received_at: int) -> None:
+        """Rows whose keys are there already keep their first form."""
+        if rows.empty:
+            return
+        path = self._folder / name
+        rows = rows if "received_at" in rows else rows.assign(received_at=moment(received_at))
+        old = pd.read_parquet(path) if path.exists() else rows.iloc[:0]
+        merged = pd.concat([old, rows], ignore_index=True).drop_duplicates(keys)
+        if len(merged) > len(old):
+            write_table(path, merged)

@@ -1,0 +1,183 @@
+"""A dataset that grows. Nothing that a decision has used is ever changed, and nothing is thrown away."""
+
+import json
+import threading
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..atomic import write_atomically
+from ..errors import InputError
+from ..files.dataset import Dataset
+from ..files.fetched import FORMAT, INDEX, VALUES, part_path, part_paths, read_index, read_parts
+from ..market.calendar import calendar_of
+from ..market.times import DAY, interval_name, moment
+from ..market.venues import Market
+from .resample import seconds_of
+from .side_tables import SideTables, write_table
+
+_TRADED = ["open", "high", "low", "close", "volume"]
+_GAPS_WITHIN = 30  # bars; an older gap is taken for a time without trades
+
+
+@dataclass
+class Span:
+    """What has been asked for, and what came."""
+
+    start: int
+    until: int
+    last: int | None = None  # the newest label
+    gap: int | None = None  # the first label that is missing among the newest bars
+    used: int | None = None  # the newest label that a decision may have seen
+
+
+class Store:
+    """Each file is replaced whole, and the index last, so a kill only loses work that is then done again."""
+
+    def __init__(self, folder: Path, market: Market, interval: int) -> None:
+        self.folder, self.interval, self.calendar = folder, interval, calendar_of(market)
+        self.market: Market = market
+        self.lock = threading.RLock()
+        self.version = 0
+        self.tables = SideTables(folder)
+        wanted = {"format": FORMAT, "market": market, "interval": interval_name(interval)}
+        index = read_index(folder) or wanted | {"bars": {}, "series": {}}
+        if (index["market"], index["interval"]) != (market, wanted["interval"]):
+            raise InputError(f"{folder} holds {index['interval']} {index['market']} bars. Choose another folder.")
+        self._heading = wanted
+        self.spans = {symbol: Span(**span) for symbol, span in index["bars"].items()}
+        self.series_spans = {name: Span(**span) for name, span in index["series"].items()}
+
+    def _save_index(self) -> None:
+        spans = {"bars": self.spans, "series": self.series_spans}
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.folder / INDEX, json.dumps(self._heading | spans, default=asdict).encode())
+
+    def close_of(self, label: int) -> int:
+        return int(self.calendar.closes(np.array([label]), self.interval)[0])
+
+    @property
+    def used_until(self) -> int | None:
+        """The close of the newest bar that a decision may have seen."""
+        used = max((span.used for span in self.spans.values() if span.used), default=None)
+        return used and self.close_of(used)
+
+    def forget(self, symbols: list[str]) -> None:
+        """Have all their bars asked for again. Those that are stored stay."""
+        for symbol in symbols:
+            if span := self.spans.get(symbol):
+                span.until, span.last, span.gap = span.start, None, None
+
+    def mark_used(self, symbols: list[str], label: int) -> None:
+        behind = [span for name in symbols if (span := self.spans.get(name)) and (span.used or 0) < label]
+        for span in behind:
+            span.used = label
+        if behind:
+            self._save_index()
+
+    def add_bars(self, symbol: str, answer: Dataset, start: int, until: int, received_at: int) -> int:
+        """Take in one symbol's finished bars for a span that touches what is there. Returns how many were new."""
+        bars = answer.bars.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
+        new = (
+            bars.reindex(columns=VALUES)
+            .astype(float)
+            .set_axis(seconds_of(bars["time"]))
+            .assign(received_at=moment(received_at))
+        )
+        with self.lock:
+            if not self.spans:
+                self._save_index()  # marks the folder as ours before anything else is in it
+            span, old = self.spans.get(symbol) or Span(start, until), self._stored(symbol, new, start, until)
+            actions = np.empty(0, np.int64) if answer.actions is None else seconds_of(answer.actions["date"])
+            if answer.actions is not None:
+                # One that the adjustment factor has already brought into the books must not come twice.
+                factors = old["adj_factor"].dropna()
+                stepped = factors.index.to_numpy()[1:][np.diff(factors) != 0]
+                booked = np.isin(actions // DAY, stepped[stepped <= (span.used or 0)] // DAY)
+                self.tables.add_actions(answer.actions.loc[~booked], (span.start, span.used or 0), received_at)
+            if answer.securities is not None:
+                self.tables.add_securities(answer.securities)
+            if len(new):
+                self._merge(symbol, _on_the_same_scale(new, old, actions), old, span, received_at)
+            self._cover(symbol, span, start, until)
+        return len(new.index.difference(old.index))
+
+    def skip(self, symbol: str, start: int, until: int) -> None:
+        """Note a span for which no feed has bars."""
+        with self.lock:
+            self._cover(symbol, self.spans.get(symbol) or Span(start, until), start, until)
+
+    def add_series(self, name: str, releases: pd.DataFrame, start: int, received_at: int) -> None:
+        with self.lock:
+            known = self.series_spans.get(name)
+            self.tables.add_series(releases, known and (known.start, self.used_until or 0), received_at)
+            self.series_spans[name] = Span(min(start, known.start) if known else start, received_at)
+            self._save_index()
+            self.version += 1
+
+    def _cover(self, symbol: str, span: Span, start: int, until: int) -> None:
+        span.start, span.until = min(span.start, start), max(span.until, until)
+        self.spans[symbol] = span
+        self._save_index()
+        self.version += 1
+
+    def _stored(self, symbol: str, like: pd.DataFrame, start: int, until: int) -> pd.DataFrame:
+        """The whole of each part that the span or `like` touches."""
+        first, last = min(like.index.tolist()[:1] or [start]), max([until, *like.index.tolist()[-1:]])
+        paths = [path for path in part_paths(self.folder, symbol, first) if path <= self._part(symbol, last)]
+        return read_parts(paths).set_index("time").drop(columns="symbol") if paths else like.iloc[:0]
+
+    def _merge(self, symbol: str, new: pd.DataFrame, old: pd.DataFrame, span: Span, received_at: int) -> None:
+        common = new.index.intersection(old.index)
+        same = np.isclose(new.loc[common, _TRADED], old.loc[common, _TRADED], rtol=1e-6, atol=0, equal_nan=True)
+        revised = common[~same.all(axis=1)]
+        frozen, open_to_change = revised[revised <= (span.used or 0)], revised[revised > (span.used or 0)]
+        if len(revised):
+            beside = pd.concat([new.loc[frozen].assign(newer=True), old.loc[open_to_change].assign(newer=False)])
+            self.tables.add_revisions(self._labelled(symbol, beside), received_at)
+        taken = new.drop(common.difference(open_to_change))
+        merged = pd.concat([old.drop(open_to_change), taken]).sort_index()
+
+        months = _months(merged.index, self.interval)
+        for month in np.unique(_months(taken.index, self.interval)):
+            write_table(part_path(self.folder, symbol, month), self._labelled(symbol, merged.loc[months == month]))
+        newest = merged.index.tolist()[-1]
+        if newest >= (span.last or 0):
+            recent = self.calendar.labels(
+                newest // DAY - (45 if self.interval == DAY else 0), newest // DAY, self.interval
+            )
+            recent = recent[(recent <= newest) & (recent > merged.index.min())][-_GAPS_WITHIN:]
+            span.last, span.gap = newest, next(iter(np.setdiff1d(recent, merged.index).tolist()), None)
+
+    def _part(self, symbol: str, label: int) -> Path:
+        return part_path(self.folder, symbol, _months(pd.Index([label]), self.interval)[0])
+
+    def _labelled(self, symbol: str, bars: pd.DataFrame) -> pd.DataFrame:
+        times = pd.to_datetime(bars.index, unit="s", utc=self.interval < DAY)
+        label = {"date" if self.interval == DAY else "time": times}
+        return pd.DataFrame({"symbol": symbol, **label}, bars.index).join(bars)
+
+
+def _months(labels: pd.Index, interval: int) -> np.ndarray:
+    """The name of each label's part."""
+    if interval == DAY:
+        return np.full(len(labels), "")
+    months, which = np.unique(labels.to_numpy().astype("M8[s]").astype("M8[M]"), return_inverse=True)
+    return months.astype(str)[which]
+
+
+def _on_the_same_scale(new: pd.DataFrame, old: pd.DataFrame, action_dates: np.ndarray) -> pd.DataFrame:
+    """A vendor may rescale its whole adjustment column, which must not look like a step where two parts meet."""
+    for name in ("adj_factor", "adj_close"):
+        both = pd.concat([old[name], new[name]], axis=1, join="inner").dropna().sort_index()
+        if len(both) > 1 and name == "adj_factor":
+            (old_before, new_before), (old_last, new_last) = both.to_numpy()[-2:]
+            unexplained = both.index[-1] // DAY not in action_dates // DAY
+            if old_before == old_last and new_before != new_last and unexplained:
+                both = both.iloc[:-1]  # the step came a bar late, so let it show on the next
+        if len(both):
+            stored, fetched = both.to_numpy()[-1]
+            new = new.assign(**{name: new[name] * (stored / fetched)})
+    return new

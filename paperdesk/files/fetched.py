@@ -1,0 +1,86 @@
+"""The layout of a dataset that a feed fills, and reading its bars.
+
+`bars.parquet` is a folder of parts, one for each symbol and, if intraday, each month. A top-up so rewrites
+little, and pandas still reads it as one table.
+"""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
+
+from paperdesk.errors import InputError
+from paperdesk.market.calendar import calendar_of
+from paperdesk.market.times import DAY, parse_interval
+
+from .prices import BARS, PriceFile
+
+FORMAT = 1
+INDEX, PARTS = "dataset.json", "bars.parquet"
+VALUES = [name for name in BARS.kinds if name not in ("symbol", "time")]
+
+
+def read_index(folder: Path) -> dict[str, Any] | None:
+    """What the dataset holds: its format, market, interval and each symbol's span. None for any other path."""
+    if not (folder / INDEX).is_file():
+        return None
+    try:
+        index = json.loads((folder / INDEX).read_bytes())
+        newer = index["format"] > FORMAT
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / INDEX} is damaged ({error}). Restore it, or fetch into a new folder.") from None
+    if newer:
+        raise InputError(f"{folder} has format {index['format']}, and this release reads {FORMAT}. Upgrade paperdesk.")
+    return index
+
+
+def part_path(folder: Path, symbol: str, month: str = "") -> Path:
+    return folder / PARTS / f"of-{quote(symbol, safe='')}@{month or 'all'}.parquet"
+
+
+def part_paths(folder: Path, symbol: str, since: int | None = None) -> list[Path]:
+    """Oldest first. With `since`, from the part before the one that holds that time."""
+    paths = sorted((folder / PARTS).glob(part_path(folder, symbol, "*").name))
+    first = part_path(folder, symbol, str(np.datetime64(since, "s").astype("M8[M]"))) if since else None
+    return paths[max(sum(path < first for path in paths) - 1, 0) :] if first else paths
+
+
+def read_parts(paths: list[Path]) -> pd.DataFrame:
+    """With `time` in seconds."""
+    try:
+        table = pyarrow.dataset.dataset(paths).to_table(use_threads=False)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{paths[0].parent} is damaged ({error}). Fetch into a new folder.") from None
+    bars = table.to_pandas().rename(columns={"date": "time"})
+    return bars.assign(time=bars["time"].to_numpy("datetime64[s]").view("i8"))
+
+
+def read_fetched(
+    folder: Path, index: dict[str, Any], market: str, chosen: Collection[str] | None, since: int | None = None
+) -> PriceFile:
+    """Its times are the calendar's, so that they do not depend on which other symbols it has."""
+    if index["market"] != market:
+        raise InputError(f"{folder} holds {index['market']} bars, not {market} ones. Use that market.")
+    interval, present = (
+        parse_interval(index["interval"]),
+        [name for name, span in index["bars"].items() if span["last"]],
+    )
+    paths = [path for name in present if chosen is None or name in chosen for path in part_paths(folder, name, since)]
+    if not paths:
+        return PriceFile(folder, pd.DataFrame(), present, np.array([], "M8[s]"), interval == DAY, [])
+    bars = read_parts(paths)
+    if since:  # each symbol keeps its bar before, however long it was suspended, to show an adjustment
+        bars = bars.loc[(bars["time"] >= since) | (bars.groupby("symbol")["time"].shift(-1, fill_value=since) >= since)]
+    stored = np.unique(bars["time"].to_numpy())
+    first, last = max(stored.item(0), since or 0), stored.item(-1)
+    labels = calendar_of(index["market"]).labels(first // DAY, last // DAY, interval)
+    times = np.union1d(labels[(labels >= first) & (labels <= last)], stored)
+    bars = bars.drop(columns=["received_at", *(name for name in VALUES[4:] if bars[name].isna().to_numpy().all())])
+    bars = bars.astype({"symbol": "category", "time": "datetime64[s]"})
+    return PriceFile(folder, bars, present, times.astype("M8[s]"), interval == DAY, [])

@@ -1,0 +1,79 @@
+"""The state folder as one file, and back."""
+
+import gzip
+import os
+import sqlite3
+import tarfile
+import tempfile
+import time
+import zlib
+from contextlib import closing
+from pathlib import Path
+
+from paperdesk.errors import InputError
+from paperdesk.market.times import moment
+
+from .database import DATABASE, check_integrity, clear_errors, connect, revision_of
+from .lock import sole_daemon
+
+_FOLDERS = ("models", "data")
+
+
+def back_up(state_dir: Path, file: Path) -> None:
+    database = state_dir / DATABASE
+    if revision_of(database) is None:
+        raise InputError(f"{state_dir} has no ledger yet, so there is nothing to back up. Check --config.")
+    if file.exists():
+        raise InputError(f"{file} exists already. Name a new file.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".backup-", dir=file.parent) as scratch:
+        snapshot, partial = Path(scratch, DATABASE), Path(scratch, "partial")
+        with clear_errors(database), closing(connect(database)) as live, closing(sqlite3.connect(snapshot)) as copy:
+            live.backup(copy)
+        with partial.open("wb") as output:
+            with tarfile.open(fileobj=output, mode="w:gz", compresslevel=3) as archive:
+                archive.add(snapshot, DATABASE)
+                # Files only grow and are replaced whole, so those copied later hold all that earlier ones
+                # mention: the ledger's models, and the bars in each dataset's index.
+                _add(archive, state_dir, "*.json")
+                _add(archive, state_dir, "*.safetensors")
+                _add(archive, state_dir, "*.parquet")
+            output.flush()
+            os.fsync(output.fileno())
+        partial.chmod(0o600)
+        partial.replace(file)
+
+
+def _add(archive: tarfile.TarFile, state_dir: Path, pattern: str) -> None:
+    for path in [path for folder in _FOLDERS for path in (state_dir / folder).rglob(pattern) if path.is_file()]:
+        with path.open("rb") as content:  # measured once it is open, since the name may soon mean a newer file
+            archive.addfile(archive.gettarinfo(arcname=str(path.relative_to(state_dir)), fileobj=content), content)
+
+
+def bring_back(file: Path, state_dir: Path) -> Path | None:
+    """Returns where the state that was there has gone. It is moved only once the backup has proved sound."""
+    if not file.is_file():
+        raise InputError(f"There is no file {file}. Name one that `paperdesk backup` wrote.")
+    with sole_daemon(state_dir), tempfile.TemporaryDirectory(prefix=".restore-", dir=state_dir) as scratch:
+        try:
+            with tarfile.open(file, "r:gz") as archive:
+                archive.extractall(scratch, filter="data")
+                while archive.fileobj.read(1 << 20):  # gzip checks its checksum only at the very end
+                    pass
+            if revision_of(Path(scratch, DATABASE)) is None:
+                raise tarfile.ReadError("it has no ledger")
+        except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"{file} is damaged, or not a backup ({error}). Name another.") from None
+        check_integrity(Path(scratch, DATABASE))
+
+        # The ledger leaves first and comes last, so a kill in between leaves none, and `restore` can run again.
+        names = [DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", *_FOLDERS]
+        present, replaced = [name for name in names if (state_dir / name).exists()], None
+        if present:
+            replaced = Path(tempfile.mkdtemp(prefix=f"replaced-{moment(time.time()):%Y%m%d-%H%M%S}-", dir=state_dir))
+            for name in present:
+                (state_dir / name).rename(replaced / name)
+        for name in (*_FOLDERS, DATABASE):
+            if Path(scratch, name).exists():
+                Path(scratch, name).rename(state_dir / name)
+    return replaced

@@ -1,0 +1,197 @@
+"""init, doctor, backup, restore, accounts, notifications and the watchdog."""
+
+import io
+import json
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from paperdesk.daemon import supplies
+from paperdesk.daemon.systemd import Systemd
+
+from paperdesk.market.calendar import calendar_of
+from paperdesk.market.times import DAY, HOUR
+from tests.daemon.helpers import assert_same_books, configure, query, run_live, save, whole_record
+from tests.feeds.standins import Bar, ticking
+from tests.markets import bars_of, reverting_pair, walks
+
+RUN = "run --from 2016-01-04 --to 2016-01-29"
+RANDOM = 'agent = "random", market = "us"'
+
+
+@pytest.fixture(autouse=True)
+def data(cli):
+    save(bars_of(walks(0, 60), volume=1e6))
+
+
+def results(outcome):
+    return {check["name"]: check["result"] for check in json.loads(outcome.out)["checks"]}
+
+
+def test_from_init_to_a_trading_account_with_no_data_at_hand(cli, web):
+    days = calendar_of("us").labels(18_000, 19_900, DAY).tolist()
+    for symbol, closes in zip(
+        ["AAA", "BBB", "SPY"], [*reverting_pair(0, len(days))[0].values(), [100] * len(days)], strict=True
+    ):
+        web.bars[symbol, DAY] = [Bar(day, *[float(close)] * 4, 1e6) for day, close in zip(days, closes, strict=True)]
+    assert cli("init --symbols aaa,bbb").code == 0
+    assert cli("init").refused("exists already")
+    span = "--from 2024-04-01 --to 2024-06-14"
+    model = cli(f"run {span} --json").json["accounts"]["utilities"]["model"]
+    record = "--data state/data/yahoo-us-1d --market us --symbols AAA,BBB --benchmark SPY"
+    assert_same_books(cli, "utilities", f"pairs {record} --model state/models/{model} {span}")
+    assert cli("data fetch yahoo --market us --out state/data/yahoo-us-1d").refused("a desk's own record")
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ('market = "cn", symbols = ["600519"]', ["only us bars"]),
+        ('market = "us", symbols = ["A"], interval = "5s"', ["no 5s bars"]),
+        ('market = "us"', ["cannot list its symbols"]),
+    ],
+)
+def test_what_a_service_can_never_give_is_refused_without_asking_it(cli, web, keys, words):
+    Path("config.toml").write_text(f'feeds.y.plugin = "yahoo"\naccounts.one = {{ agent = "hold", feed = "y", {keys} }}')
+    assert cli("run").refused("accounts.one", *words)
+    assert (web.urls, Path("state").exists()) == ([], False)
+
+
+class TestDoctor:
+    def test_it_tells_a_working_feed_from_a_blocked_one(self, cli, web):
+        web.bars["BTC/USDT", HOUR], web.faults["binance"] = ticking("crypto", HOUR), 451
+        assert cli("init --market crypto --symbols BTC/USDT").code == 0
+        outcome = cli("doctor --json")
+        assert (outcome.code, results(outcome)["feed binance"], results(outcome)["feed okx"]) == (1, "failed", "ok")
+        web.faults.clear()
+        assert cli("doctor").code == 0
+        assert not Path("state").exists()
+
+    def test_it_finds_a_bad_account_a_damaged_model_and_a_clock_that_went_back(self, cli):
+        configure(one=RANDOM)
+        run_live("2099-01-05 15:00")
+        query("UPDATE setting SET model = 'gone'")
+        configure(one=RANDOM, two=f'{RANDOM}, symbols = ["C"]')
+        found = results(cli("doctor --json"))
+        assert {name for name, result in found.items() if result == "failed"} == {"account two", "clock", "models"}
+        assert found["account one"] == "warning"  # its files end long ago
+
+
+class TestBackup:
+    def test_a_restored_desk_goes_on_as_if_it_had_never_stopped(self, cli):
+        configure(one=RANDOM)
+        assert cli("run --from 2016-01-04 --to 2016-01-15").code == cli("backup copy.tar.gz").code == cli(RUN).code == 0
+        record = whole_record()
+        replaced = cli("restore copy.tar.gz --json").json["replaced"]
+        assert cli("status --json").json["accounts"]["one"]["last_bar"] == "2016-01-15"
+        assert cli(RUN).code == 0
+        assert whole_record() == whole_record(replaced) == record
+        assert cli("backup copy.tar.gz").refused("exists already")
+
+    def test_a_bad_backup_or_a_running_daemon_leaves_the_state_as_it_is(self, cli):
+        configure(one=RANDOM)
+        outcomes = []
+        run_live(
+            "2016-01-04 15:00", "2016-01-04 21:00", lambda: outcomes.extend(map(cli, ["backup a.tgz", "restore a.tgz"]))
+        )
+        assert outcomes[1].refused("Another daemon")
+        Path("cut.tgz").write_bytes(Path("a.tgz").read_bytes()[:-6])
+        with tarfile.open("escaping.tgz", "w:gz") as archive:
+            archive.addfile(tarfile.TarInfo("../../outside"), io.BytesIO())
+        for file in ("cut.tgz", "escaping.tgz", "config.toml"):
+            assert cli(f"restore {file}").refused(file, "damaged, or not a backup")
+        assert query("SELECT count(*) FROM step") == [(1,)]
+        assert not list(Path("state").glob("replaced*")) + list(Path().glob("outside"))
+
+
+class TestAccounts:
+    def test_a_running_daemon_obeys_reset_and_archive(self, cli):
+        configure(one=RANDOM, two=RANDOM)
+        run_live(
+            "2016-01-04 15:00", "2016-01-05 21:00", lambda: [cli("accounts reset one"), cli("accounts archive two")],
+            "2016-01-06 15:00", "2016-01-06 21:00",
+        )  # fmt: skip
+        run_live("2016-01-07 21:00")
+        counted = "SELECT substr(name, 1, 4), count(*) FROM step JOIN account ON id = account_id GROUP BY id"
+        assert query(counted) == [("one@", 2), ("two", 2), ("one", 2)]
+        assert list(cli("status --json").json["accounts"]) == ["one"]
+        assert len(cli("status --all --json").json["accounts"]) == 3
+        assert cli("pause two").refused("archived")
+
+    def test_reset_is_the_way_out_of_a_refused_edit(self, cli):
+        configure(one=RANDOM)
+        assert cli(RUN).code == 0
+        configure(one=f"{RANDOM}, cash = 5000")
+        assert cli(RUN).refused("accounts reset one")
+        assert cli("accounts reset one").code == 0
+        assert cli(RUN, "--json").json["accounts"]["one"]["equity"] < 10_000
+
+
+@pytest.fixture
+def inbox():
+    """An apprise URL on loopback, and the messages that reach it."""
+    messages = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f'notify.urls = ["json://user:hush-hush@127.0.0.1:{server.server_port}"]', messages
+        server.shutdown()
+
+
+def test_the_user_hears_once_of_a_break_once_of_its_end_and_once_a_day(cli, inbox):
+    setting, messages = inbox
+    configure(extra=setting, one='agent = "hold", market = "us"')
+    save(bars_of({"A": [10]}))
+    run_live("2016-01-05 12:00", "2016-01-05 21:30", "2016-01-06 01:00", "2016-01-06 02:00")
+    run_live("2016-01-06 03:00", lambda: save(bars_of({"A": [10, 10]})), "2016-01-06 04:00", "2016-01-06 05:00")
+    assert [(message["title"], message["message"][:24]) for message in messages] == [
+        ("paperdesk: one", "waiting: the bar that cl"),
+        ("paperdesk: daily digest", "one: 100,000.00 USD, +0."),
+        ("paperdesk: one", "recovered"),
+    ]
+    assert results(cli("doctor --notify --json"))["notify"] == "ok"
+    assert "test" in messages[-1]["message"]
+
+
+def test_secrets_reach_neither_the_ledger_nor_any_message(cli):
+    Path("mine.py").write_text(
+        "import paperdesk\n"
+        "class Mine(paperdesk.Agent):\n"
+        "  class Params(paperdesk.Agent.Params):\n"
+        "    api_key: str\n"
+        "  def decide(self, market, account):\n"
+        "    raise ValueError(f'{len(self.params.api_key)}: {self.params.api_key} at https://x.example/?t=also-hush')\n"
+    )
+    configure(one='agent = "mine.py:Mine", market = "us", params.api_key = "hush-hush"')
+    outcome = cli(RUN)
+    assert "9: *** at https://***" in outcome.err
+    assert "hush" not in outcome.out + outcome.err + str([file.read_bytes() for file in Path("state").glob("desk*")])
+    for setting in ('notify.urls = ["nothing-hush"]', "notify.urls = { a = 'hush' }"):
+        configure(extra=setting, one=RANDOM)
+        assert (refusal := cli(RUN)).refused("notify.urls")
+        assert "hush" not in refusal.err
+
+
+def test_the_watchdog_starves_while_a_fetch_is_stuck(cli, monkeypatch):
+    told = []
+    monkeypatch.setenv("WATCHDOG_USEC", "1")
+    monkeypatch.setattr(Systemd, "tell", lambda self, message: told.append(message))
+    configure(one=f'{RANDOM}, series = "history"')
+
+    def stick():
+        monkeypatch.setattr(supplies.Gatherer, "is_stuck", True)
+        told.append("stuck")
+
+    run_live("2016-01-04 15:00", stick, "2016-01-04 15:01", "2016-01-04 15:02")
+    assert told == ["READY=1", "WATCHDOG=1", "stuck", "STOPPING=1"]

@@ -1,0 +1,117 @@
+"""When a bar counts as complete, on a clock that the test sets."""
+
+import errno
+import os
+
+import pandas as pd
+import pytest
+
+from paperdesk import InputError
+from paperdesk.feed import Want
+from paperdesk.fetching.collector import Collector, Suppliers
+from paperdesk.fetching.remote import RemoteFeed, Unavailable
+from paperdesk.fetching.store import Store
+from paperdesk.fetching.supplier import Supplier
+from paperdesk.files.dataset import Dataset
+from paperdesk.market.times import DAY, MINUTE
+
+START = 20_000 * DAY
+
+
+class Exchange(RemoteFeed):
+    """For each symbol, the minutes that it has, or what it raises."""
+
+    markets = ("crypto",)
+
+    def __init__(self, **minutes):
+        super().__init__()
+        self.intervals, self.minutes, self.asked = {MINUTE: None}, minutes, []
+
+    def bars(self, market, symbol, interval, start, end):
+        self.asked.append(symbol)
+        if isinstance(self.minutes[symbol], Exception):
+            raise self.minutes[symbol]
+        labels = [label for minute in self.minutes[symbol] if start <= (label := START + minute * MINUTE) <= end]
+        prices = dict.fromkeys(["open", "high", "low", "close"], 1.0)
+        return Dataset(pd.DataFrame({"symbol": symbol, "time": pd.to_datetime(labels, unit="s"), **prices}))
+
+
+@pytest.fixture
+def collect(tmp_path):
+    """Polls each second up to a time, and returns how many minutes are complete."""
+
+    def over(*feeds):
+        suppliers = tuple(Supplier(f"feed{number}", feed) for number, feed in enumerate(feeds))
+        want = Want("crypto", MINUTE, ("A", "B"))
+        run.collector = Collector(Store(tmp_path, "crypto", MINUTE), want, Suppliers(suppliers, ()), START)
+        run.now = START + 2 * MINUTE + 4
+        return run
+
+    def run(minute, second):
+        while run.now < START + minute * MINUTE + second:
+            run.now += 1
+            if run.collector.is_due(run.now):
+                run.collector.collect(lambda: run.now)
+        return (run.collector.complete_until() - START) / MINUTE
+
+    return over
+
+
+def test_a_late_bar_is_waited_for_until_the_patience_ends(collect):
+    feed = Exchange(A=[0, 1, 2, 3], B=[0, 1])
+    until = collect(feed)
+    assert until(3, 15) == 2
+    feed.minutes["B"] = [0, 1, 2]
+    assert until(3, 25) == 3
+    assert (until(4, 29), until(4, 30)) == (3, 4)
+    assert feed.asked.count("A") == 3
+    assert feed.asked.count("B") <= 9
+
+
+def test_a_source_that_has_gone_quiet_completes_nothing(collect):
+    assert collect(Exchange(A=[0, 1], B=[0, 1]))(20, 0) == 2
+
+
+def test_a_failing_symbol_is_waited_for_however_long_but_a_delisted_one_is_not(collect):
+    feed = Exchange(A=range(9), B=range(9))
+    until = collect(feed)
+    assert until(2, 10) == 2
+    feed.minutes["B"] = Unavailable("It timed out.")
+    assert (until(6, 50), str(until.collector.trouble)) == (2, "feeds.feed0: It timed out.")
+    feed.minutes["B"] = InputError("It is unknown.")
+    assert (until(7, 50), until.collector.trouble) == (7, None)
+
+
+def test_a_refusal_of_everything_is_not_asked_again_soon(collect):
+    feed = Exchange(A=InputError("Blocked."), B=InputError("Blocked."))
+    until = collect(feed)
+    until(30, 0)
+    assert (feed.asked, str(until.collector.trouble)) == (["A", "B"], "feeds.feed0: Blocked.")
+
+
+@pytest.mark.parametrize("first", [Unavailable("Down."), KeyError("a bug"), [0, 1]])
+def test_the_next_feed_stands_in_for_one_that_fails_or_lags(collect, first):
+    assert collect(Exchange(A=first, B=first), Exchange(A=range(9), B=range(9)))(5, 50) == 5
+
+
+def test_a_recent_gap_is_asked_for_again(collect):
+    feed = Exchange(A=[0, *range(2, 30)], B=range(30))
+    until = collect(feed)
+    until(15, 10)
+    feed.minutes["A"] = range(30)
+    until(16, 10)
+    assert len(pd.read_parquet(until.collector.store.folder / "bars.parquet")) == 2 * 16
+
+
+def test_a_full_disk_loses_nothing(collect, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    until = collect(Exchange(A=range(9), B=range(9)))
+    until(2, 10)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert until(5, 10) == 2
+    assert "No space left" in str(until.collector.trouble)
+    assert until(5, 20) == 5
+    assert len(pd.read_parquet(until.collector.store.folder / "bars.parquet")) == 2 * 5

@@ -1,0 +1,101 @@
+"""What a store keeps when answers overlap, differ or come late."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from paperdesk import InputError, load_panel
+from paperdesk.fetching.store import Store
+from paperdesk.files.dataset import Dataset
+from paperdesk.market.times import DAY, HOUR
+from tests.markets import bars_of
+
+MONDAY = int(pd.Timestamp("2016-01-04").timestamp())
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "data", "us", DAY)
+
+
+def give(store, closes, actions=(), received_at=1, **columns):
+    table = pd.DataFrame([("A", *action) for action in actions], columns=["symbol", "date", "dividend", "split"])
+    answer = Dataset(bars_of({"A": closes}, **columns), actions=table.astype({"date": "datetime64[s]"}))
+    return store.add_bars("A", answer, MONDAY, MONDAY + len(closes) * DAY, received_at)
+
+
+def read(store, field, **options):
+    return load_panel(store.folder, "us", **options).bars[field][:, 0].tolist()
+
+
+@pytest.mark.parametrize(("used", "kept", "beside"), [(False, 105, 100), (True, 100, 105)])
+def test_a_bar_that_comes_twice_changes_only_if_no_decision_has_used_it(store, used, kept, beside):
+    give(store, [10], volume=100.0)
+    if used:
+        store.mark_used(["A"], MONDAY)
+    for received_at in (2, 3):
+        assert give(Store(store.folder, "us", DAY), [10], volume=105.0, received_at=received_at) == 0
+    revisions = pd.read_parquet(store.folder / "revisions.parquet")
+    assert (read(store, "volume"), revisions["volume"].tolist()) == ([kept], [beside])
+    assert revisions["received_at"].tolist() == [pd.Timestamp(2 if used else 1, unit="s", tz="UTC")]
+
+
+def test_a_gap_is_noticed_and_filled(store):
+    give(store, [10, np.nan, 12])
+    assert store.spans["A"].gap == MONDAY + DAY
+    assert np.isnan(read(store, "close")[1])
+    assert give(store, [10, 11, 12], received_at=2) == 1
+    assert (read(store, "close"), store.spans["A"].gap) == ([10, 11, 12], None)
+
+
+def test_a_split_that_is_listed_late_takes_effect_once_on_the_next_bar(store):
+    give(store, [10, 5])
+    store.mark_used(["A"], MONDAY + DAY)
+    for closes in ([10, 5, 5], [10, 5, 5, 5]):
+        give(store, closes, [("2016-01-05", 0, 2.0)])
+    assert read(store, "split") == [1, 1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "actions", "splits"),
+    [
+        ([1, 1, 1], [3, 3, 3, 3], [], [1, 1, 1, 1]),  # the vendor rescaled the column
+        ([1, 1, 1], [1, 1, 2, 2], [], [1, 1, 1, 2]),  # the step came a bar late
+        ([1, 1, 2], [1, 1, 2, 2], [("2016-01-06", 0, 2.0)], [1, 1, 2, 1]),  # the step came first, and its action late
+    ],
+)
+def test_an_adjustment_is_counted_exactly_once(store, first, second, actions, splits):
+    give(store, [10, 10, 5], adj_factor=first)
+    store.mark_used(["A"], MONDAY + 2 * DAY)
+    give(store, [10, 10, 5, 5], actions, adj_factor=second)
+    give(store, [10, 10, 5, 5, 5], actions, adj_factor=[*second, second[-1]])
+    assert read(store, "split") == [*splits, 1]
+
+
+def test_a_release_that_comes_late_counts_from_after_the_last_decision(store):
+    def release(*values):
+        days = pd.date_range("2016-01-04", periods=len(values)).as_unit("s")
+        store.add_series("X", pd.DataFrame({"series": "X", "date": days, "value": values, "known_at": days}), MONDAY, 1)
+
+    give(store, [10, 10, 10])
+    release(1.0)
+    store.mark_used(["A"], MONDAY + DAY)
+    release(1.0, 2.0)
+    assert load_panel(store.folder, "us", series=["X"]).series["X"].tolist() == [1, 1, 2]
+
+
+def test_members_are_dated_by_the_lists_seen(store):
+    store.tables.add_members("I", ["A", "B"], MONDAY // DAY)
+    store.tables.add_members("I", ["B", "C"], MONDAY // DAY + 2)
+    members = store.tables.members("I").set_index("symbol")
+    assert members["joined"].dropna().to_dict() == {"C": pd.Timestamp("2016-01-06")}
+    assert members["left"].dropna().to_dict() == {"A": pd.Timestamp("2016-01-06")}
+
+
+def test_intraday_parts_read_as_one_table_and_a_symbol_is_no_path(tmp_path):
+    store, times = Store(tmp_path / "data", "crypto", HOUR), pd.date_range("2016-01-31", periods=48, freq="h")
+    store.add_bars("../A/USDT", Dataset(bars_of({"../A/USDT": np.arange(1, 49)}, times=times)), 0, 1, 1)
+    assert len(list(tmp_path.rglob("*@*.parquet"))) == len(list((store.folder / "bars.parquet").iterdir())) == 2
+    assert pd.read_parquet(store.folder / "bars.parquet")["time"].tolist() == times.tz_localize("UTC").tolist()
+    with pytest.raises(InputError, match="holds 1h crypto bars"):
+        Store(store.folder, "us", DAY)
