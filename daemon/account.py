@@ -50,18 +50,26 @@ class AccountJob:
                 if self._services.is_live:  # a rehearsal's clock waits instead
                     return math.inf
                 self._services.progressed()
-            except (AgentFault, InputError) as error:
-                if self._hired is None and len(self._settings) > 1:
-                    self._next_settings()  # these no longer load, so their successor begins early
-                elif isinstance(error, AgentFault):
-                    self._halt(str(error))
-                else:
+            except AgentFault as fault:
+                self.fail(fault)
+            except InputError as error:
+                if not self._skip_unloadable_settings():
                     self._wait_for(str(error), troubled=True)
                     return math.inf
             else:
                 if due is not None:
                     return due
         return now
+
+    def fail(self, fault: AgentFault) -> None:
+        """The step is dropped, and taken again without the agent. Positions and risk limits stay."""
+        if self._skip_unloadable_settings():
+            return
+        self._hired = self._seat = None
+        cause = self._services.redact(str(fault))
+        with self._ledger.transaction():
+            self._change(fault=cause)
+            self._services.notice(self.name, "error", f"halted, as the agent failed: {cause}", alert=True)
 
     def _advance(self, now: float, commands: list[Command]) -> float | None:
         """Step some of the closed bars. Once there are none, returns when the next one closes."""
@@ -150,13 +158,11 @@ class AccountJob:
         self._hired = self._seat = None
         self._change(fault=None)  # new settings are a new chance
 
-    def _halt(self, fault: str) -> None:
-        """The step is dropped, and taken again without the agent. Positions and risk limits stay."""
-        self._hired = self._seat = None
-        fault = self._services.redact(fault)
-        with self._ledger.transaction():
-            self._change(fault=fault)
-            self._services.notice(self.name, "error", f"halted, as the agent failed: {fault}", alert=True)
+    def _skip_unloadable_settings(self) -> bool:
+        """If older settings no longer load, their successor begins early."""
+        if skips := self._hired is None and len(self._settings) > 1:
+            self._next_settings()
+        return skips
 
     def _wait_for(self, cause: str | None, troubled: bool) -> None:
         """A trouble is told once when it begins and once when it ends, however its wording changes between."""

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from contextlib import ExitStack, closing, suppress
 
 from sqlmodel import col, update
@@ -16,7 +16,7 @@ from ..storage.registry import Registry
 from ..storage.tables import Account, Command
 from .account import AccountJob
 from .clock import Clock, RealClock, RehearsalClock
-from .guard import Guard
+from .guard import AgentFault, Guard
 from .housekeeping import Housekeeping
 from .notifier import Notifier
 from .roster import claim, enrol, refuse_falsified_history, rehearsed_until
@@ -103,14 +103,25 @@ class Desk:
             for job in self.jobs.values():
                 job.reload()
         self._retire_archived()
-        commands = self._waiting_commands()
-        for account_id, job in self.jobs.items():
-            if not now < self._due[account_id] < math.inf:
-                self._due[account_id] = job.work(now, commands[account_id])
+        self._step_accounts(now, self._waiting_commands())
         self._housekeeping.work(now)
         if self._ledger_fails:
             services.notice(None, "info", "the ledger can be written again", alert=True)
             self._ledger_fails = False
+
+    def _step_accounts(self, now: float, commands: dict[int, list[Command]]) -> None:
+        waiting = deque(account_id for account_id, due in self._due.items() if not now < due < math.inf)
+
+        def work_through() -> None:
+            while waiting:
+                self._due[waiting[0]] = self.jobs[waiting[0]].work(now, commands[waiting[0]])
+                waiting.popleft()
+
+        while waiting:
+            try:
+                self._services.guard.supervise(work_through)
+            except AgentFault as hang:
+                self.jobs[waiting[0]].fail(hang)
 
     def _open(self, applicant: Applicant) -> None:
         services, settings = self._services, applicant.engagement.settings

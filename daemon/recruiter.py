@@ -10,11 +10,11 @@ from paperdesk.learning.model import Model
 from paperdesk.market.times import HOUR
 from paperdesk.secrets import with_secrets
 
-from ..storage.books import held_symbols
+from ..storage.books import held_symbols, pack_state
 from ..storage.tables import Account, Setting
 from .engagement import Engagement
 from .first_model import FirstModel, training_bars
-from .guard import HIRING_SECONDS, AgentFault
+from .guard import HIRING_SECONDS
 from .services import Services
 from .settings import AccountSettings
 from .source import Pending, Source
@@ -33,6 +33,7 @@ class Recruiter:
     def __init__(self, services: Services, current: AccountSettings) -> None:
         self._services, self._current = services, current
         self._training: FirstModel | None = None
+        self._unhirable: int | None = None
         self._failure: tuple[int, float, InputError] | None = None
 
     def hire(self, account: Account, setting: Setting, closed_at: float, now: float) -> Hired:
@@ -42,20 +43,19 @@ class Recruiter:
         config = with_secrets(setting.config, current) | {key: current[key] for key in ("feed", "series", "news")}
         model = services.registry.get(setting.model) if setting.model else None
         engagement = Engagement(AccountSettings.model_validate(config), services.config.folder, model)
-        try:
+        if account.fault and self._unhirable == setting.id:
+            agent = Agent()  # a stand-in carries the stored state while the books are kept
+        else:
+            self._unhirable = setting.id  # until the agent's own code has let these lines finish
             if call(lambda: engagement.awaits_model):
                 engagement = replace(engagement, model=self._train(account, engagement, setting, now))
             agent = call(engagement.hire)
-            series, history = call(lambda: (agent.series, agent.history))
-        except AgentFault:
-            if not account.fault:
-                raise
-            # A stand-in carries the stored state while the books are kept.
-            agent, series, history = Agent(), (), 1
+            call(lambda: (agent.series, agent.history, agent.risk, pack_state(agent.state)))
+            self._unhirable = None
 
         held = [symbol for symbols in held_symbols(services.ledger, account.id) for symbol in symbols]
-        source = services.sources.of(engagement.settings, engagement.want(series, held))
-        source.cover(source.calendar.back(closed_at, history, engagement.interval), now)
+        source = services.sources.of(engagement.settings, engagement.want(agent.series, held))
+        source.cover(source.calendar.back(closed_at, agent.history, engagement.interval), now)
         if not account.fault:
             call(lambda: agent.prepare(source.want.market, source.want.interval, engagement.own_symbols(source.panel)))
         return Hired(engagement, agent, source)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from paperdesk.errors import InputError, blame
 from paperdesk.feed import Want
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.build import build_panel
@@ -50,7 +51,11 @@ class Source:
         want = self.want
         dataset = self.supply.fetch(self.calendar.back(start, _OVERLAP_BARS, want.interval), now, start >= self._start)
         if dataset:
-            self.panel = build_panel(dataset, want.market, want.series, want.interval)
+            try:
+                self.panel = build_panel(dataset, want.market, want.series, want.interval)
+            except Exception as error:  # what a feed returns is not to be trusted
+                self._start = math.inf
+                raise InputError(blame(error)) from error
             self.closes, self._start = self.calendar.closes(self.panel.clock["time"], want.interval), start
         self._asked_at = now
 

@@ -17,7 +17,7 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, day_number
 
 _FIRST_DAY, _LAST_DAY = day_number(date(1990, 1, 1)), day_number(date(2098, 12, 31))
-_AHEAD = 30  # days beyond the span, which saves the daemon from asking for every bar
+_AHEAD = 14  # days beyond the span: past any holiday, and so that the daemon need not ask for every bar
 _LEASH = 1_000  # the half-life in days of a pull toward the first price, so that decades later it is still sensible
 _FIRST_PRICE = 50.0
 _DAILY_VOLUME = 5_000_000

@@ -3,7 +3,7 @@
 import sys
 from functools import cache
 from hashlib import sha256
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -28,10 +28,15 @@ def find_plugin(kind: Literal["agent", "feed"], name: str, base: type[Plugin], f
         return classes[class_name]
     if name.endswith(".py"):
         raise InputError(f"{name} does not say which class to use. Write {name}:ClassName.")
-    installed = entry_points(group=f"paperdesk.{kind}s")
+    installed = _installed(kind)
     if name.lower() not in installed.names:
         raise InputError(f"There is no {kind} {name!r}. {suggest(name, installed.names)}")
     return installed[name.lower()].load()
+
+
+@cache
+def _installed(kind: str) -> EntryPoints:
+    return entry_points(group=f"paperdesk.{kind}s")
 
 
 @cache

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from paperdesk.daemon import recruiter, vetting
 from paperdesk.storage import database, reader
 
 from tests.daemon.helpers import configure, query, run_live, save
@@ -116,6 +117,18 @@ def test_a_failing_agent_halts_its_own_account_only(cli, trouble, words):
     assert cli("resume one").code == cli("run --from 2016-01-04 --to 2016-01-13").code == 0
     assert fills(cli)[2:] == [(13, 1)]
     assert cli("why one --json").json["because"] == {"asked": 4}
+
+
+def test_an_agent_that_hangs_while_it_is_built_halts_its_own_account_only(cli, monkeypatch):
+    for module in (recruiter, vetting):
+        monkeypatch.setattr(module, "HIRING_SECONDS", 1)
+    Path("stuck.py").write_text(BUYER + "\n    def __init__(self, params): time.sleep(600)")
+    configure(one=ACCOUNT.replace("buyer", "stuck"), two=ACCOUNT)
+    accounts = cli("run --from 2016-01-04 --to 2016-01-08 --json").json["accounts"]
+    assert [(account["state"], account["last_bar"]) for account in accounts.values()] == [
+        ("halted", "2016-01-08"),
+        ("trading", "2016-01-08"),
+    ]
 
 
 def test_commands_count_from_when_they_were_given(cli, monkeypatch):
