@@ -12,6 +12,7 @@ from contextlib import closing
 from datetime import date
 from pathlib import Path
 
+import numpy as np
 from paperdesk.daemon.desk import run_desk
 from paperdesk.daemon.logs import configure_logs
 from paperdesk.daemon.settings import Config
@@ -118,14 +119,13 @@ def year_of_minutes(scratch: Path) -> None:
                 for (steps,) in ledger.execute("SELECT totals ->> 'steps' FROM books WHERE is_benchmark"):
                     samples.append((steps, *usage(daemon)))
             time.sleep(0.5)
-    total = samples[-1][0]
-    a, b, c, d = (next(sample for sample in samples if sample[0] >= share * total) for share in (0.1, 0.35, 0.7, 0.95))
-    early, late = ((end[1] - start[1]) / (end[0] - start[0]) * 1e6 for start, end in ((a, b), (c, d)))
-    report(
-        "CPU for a step, late in the year over early", f"{late:.0f} against {early:.0f} µs", late / early, 1.15, True
-    )
-    detail = f"{d[2]:.0f} against {b[2]:.0f} MB; the ledger grew by {database.stat().st_size / 1e6:.1f} MB"
-    report("Memory, late in the year over early", detail, d[2] / b[2], 1.05, True)
+    # Medians, since the machine's own speed drifts.
+    steps, seconds, megabytes = np.array(samples[5:-2]).T
+    early, late = map(np.median, np.array_split(np.diff(seconds) / np.diff(steps) * 1e6, 2))
+    report("CPU for a step, second half over first", f"{late:.0f} against {early:.0f} µs", late / early, 1.15, True)
+    first, last = megabytes[[len(megabytes) // 4, -1]]
+    detail = f"{last:.0f} against {first:.0f} MB; the ledger grew by {database.stat().st_size / 1e6:.1f} MB"
+    report("Memory, December over March", detail, last / first, 1.05, True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The `paperdesk` command. Exit 0 is success, 1 a failed check, and 2 bad input."""
 
+import atexit
+import gc
 import sys
 from typing import NoReturn
 
@@ -23,6 +25,9 @@ app.add_typer(steer.accounts_app, name="accounts", rich_help_panel=steer.STEER)
 
 
 def main() -> None:
+    # The libraries make a few hundred thousand lasting objects, which the collector would go over again and again.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except InputError as error:

@@ -29,8 +29,9 @@ class SmaCross(Agent):
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         close, members = panel.adjusted(), panel.bars["member"]
         lead = np.round(rolling_mean(close, self.params.fast) / rolling_mean(close, self.params.slow) - 1, 12)
-        part = ((lead > 0) & members) / members.sum(axis=1, keepdims=True).clip(1)
-        crossed = np.diff(part > 0, axis=0, prepend=False)
+        long = (lead > 0) & members
+        part, crossed = long / np.maximum(members.sum(axis=1, keepdims=True), 1), long.copy()
+        crossed[1:] ^= long[:-1]
         return {"fast over slow": lead, "_part": part, "_crossed": crossed, "_any": crossed.any(axis=1)}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
