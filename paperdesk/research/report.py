@@ -13,6 +13,7 @@ from .thinning import extremes
 from .trial import Trial
 
 _MOST_POINTS, _MOST_FILLS = 4_000, 200
+_OFFLINE = {"displaylogo": False, "showSendToCloud": False}
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1f2933 }
 h1 { font-size: 1.4rem } h2 { font-size: 1.1rem; margin-top: 2rem }
@@ -48,7 +49,7 @@ def _page(trial: Trial, fills: pd.DataFrame) -> str:
 <h1>{escape(trial.title)}</h1>
 {figures.to_html(index=False, border=0)}
 {remarks}
-{_chart(trial).to_html(full_html=False, include_plotlyjs=True, config={"displaylogo": False})}
+{_chart(trial).to_html(full_html=False, include_plotlyjs=True, config=_OFFLINE)}
 <h2>{shown}</h2>
 {listed if len(fills) else "<p>None.</p>"}
 </html>"""

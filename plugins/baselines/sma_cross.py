@@ -32,7 +32,7 @@ class SmaCross(Agent):
         long = (lead > 0) & members
         part, crossed = long / np.maximum(members.sum(axis=1, keepdims=True), 1), long.copy()
         crossed[1:] ^= long[:-1]
-        return {"fast over slow": lead, "_part": part, "_crossed": crossed, "_any": crossed.any(axis=1)}
+        return {"fast over slow": lead, "_part": part, "_crossed": crossed, "_any": crossed.max(axis=1)}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         if self.state and not market.feature("_any"):
