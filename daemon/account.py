@@ -52,7 +52,7 @@ class AccountJob:
                 self._services.progressed()
             except AgentFault as fault:
                 self.fail(fault)
-            except InputError as error:
+            except (InputError, OSError) as error:
                 if not self._skip_unloadable_settings():
                     self._wait_for(str(error), troubled=True)
                     return math.inf
@@ -76,6 +76,8 @@ class AccountJob:
         self._hired = self._hired or self.recruiter.hire(self.account, self._settings[0], self.closed_at, now)
         source, is_live = self._hired.source, self._services.is_live
         source.cover(self.closed_at, now)
+        if self._seat is None and source.next_close(self.closed_at, False) <= now:  # a new seat needs its warm-up
+            source.cover(source.calendar.back(self.closed_at, self._hired.agent.history, source.want.interval), now)
         first, stop = source.closing_after(self.closed_at), source.closing_after(min(now, self._end))
         if first >= stop:
             due = source.next_close(self.closed_at, is_live)
@@ -116,8 +118,7 @@ class AccountJob:
     def _step(self, seat: Seat, hired: Hired, label: int, closed_at: int) -> None:
         services, account, calendar = self._services, self.account, hired.source.calendar
         # The benchmark goes first, so that compiling the broker never counts against the agent's time.
-        seat.benchmark.step()
-        benchmark = seat.benchmark.account.equity
+        benchmark = seat.step_benchmark()
         if account.fault or account.paused:
             seat.trader.skip()
             note, detail = (

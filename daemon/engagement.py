@@ -39,7 +39,7 @@ class Engagement:
     def want(self, series: tuple[str, ...], held: Sequence[str] = ()) -> Want:
         """Symbols that are still held need prices, even if the settings have dropped them."""
         settings, chosen = self.settings, self.settings.chosen_symbols
-        symbols = [*chosen, *filter(None, [self.benchmark]), *held] if chosen else []
+        symbols = [*chosen, *filter(None, [self.benchmark]), *held] if chosen or settings.universe else []
         return Want(settings.market, self.interval, tuple(dict.fromkeys(symbols)), settings.universe, series)
 
     def own_symbols(self, panel: Panel) -> tuple[str, ...]:

@@ -1,5 +1,7 @@
 """What the desk does between steps: gathering data, warnings, and the daily digest."""
 
+import re
+
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import Market
@@ -17,7 +19,7 @@ class Housekeeping:
         self._known_until: dict[Market, int] = {
             market: calendar_of(market, settings.holidays.get(market, ())).known_until for market in markets
         }
-        self._side_troubles: dict[tuple[str, str], bool] = {}
+        self._told: set[tuple[object, str]] = set()
         sent = services.ledger.execute("SELECT max(at) FROM notice WHERE message = ?", _DIGEST)[0][0]
         self._digest_sent_at: float = sent or services.clock.now()
 
@@ -29,13 +31,19 @@ class Housekeeping:
 
     def _gather(self) -> None:
         services = self._services
-        for store, gatherer in services.sources.gatherers.items():
+        for key, gatherer in services.sources.gatherers.items():
             gatherer.start(services.clock.now, services.stop)
-            for kind, trouble in list(gatherer.side_troubles.items()):
-                if bool(trouble) != self._side_troubles.get((store, kind), False):
+            store = gatherer.store.folder.name
+            for kind, trouble in list(gatherer.troubles.items()):
+                if bool(trouble) != ((key, kind) in self._told):
                     outcome = f"cannot be fetched: {trouble}" if trouble else "can be fetched again"
-                    services.notice(None, "warning" if trouble else "info", f"{kind} for {store} {outcome}", alert=True)
-                    self._side_troubles[store, kind] = bool(trouble)
+                    services.notice(None, "warning" if trouble else "info", f"{store}: {kind} {outcome}", alert=True)
+                    self._told ^= {(key, kind)}
+            while gatherer.notes:
+                # The same shortfall is noted for each symbol, with only its time changed.
+                if (gist := (store, re.sub(r"\d", "", note := gatherer.notes.pop()))) not in self._told:
+                    services.notice(None, "warning", f"{store}: {note}", alert=True)
+                    self._told.add(gist)
 
     def _warn_of_unknown_holidays(self, now: float) -> None:
         expiring: list[Market] = [market for market, until in self._known_until.items() if now > until - 30 * DAY]

@@ -10,7 +10,8 @@ from paperdesk.learning.model import Model
 from paperdesk.market.times import HOUR
 from paperdesk.secrets import with_secrets
 
-from ..storage.books import held_symbols, pack_state
+from ..storage.books import held_symbols
+from ..storage.state import pack_state
 from ..storage.tables import Account, Setting
 from .engagement import Engagement
 from .first_model import FirstModel, training_bars

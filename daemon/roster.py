@@ -11,7 +11,7 @@ from paperdesk.secrets import without_secrets
 
 from ..storage.ledger import Ledger
 from ..storage.registry import Registry
-from ..storage.tables import Account, Desk, Setting
+from ..storage.tables import Account, Desk, Setting, Step
 from .settings import Config
 from .vetting import Applicant, Span
 
@@ -26,7 +26,8 @@ def claim(session: Session, config: Config, span: Span | None) -> None:
             f"{config.state_dir} holds {holds}. {way} another state_dir, for example by setting "
             "PAPERDESK_STATE_DIR=other."
         )
-    session.merge(Desk(rehearsal_from=first, rehearsal_to=str(span.last) if span else None))
+    last = span and max(str(span.last), (desk and desk.rehearsal_to) or "")
+    session.merge(Desk(rehearsal_from=first, rehearsal_to=last))
 
 
 def rehearsed_until(ledger: Ledger, applicants: list[Applicant]) -> float:
@@ -36,15 +37,21 @@ def rehearsed_until(ledger: Ledger, applicants: list[Applicant]) -> float:
 
 
 def refuse_falsified_history(session: Session, config: Config, applicants: list[Applicant]) -> None:
+    """An account that has not yet stepped has no history, so it makes way for a new one."""
     known = {account.name: account for account in session.exec(select(Account)) if account.archived_at is None}
     for applicant in (applicant for applicant in applicants if applicant.name in known):
+        account = known[applicant.name]
         for field, value in _fixed_facts(applicant).items():
-            if (was := getattr(known[applicant.name], field)) != value:
-                raise InputError(
-                    f"{config.path}: accounts.{applicant.name}: its {field.replace('_', ' ')} was {was}, and "
-                    f"changing it to {value} would falsify its history. Put it back, or start afresh with "
-                    f"`paperdesk accounts reset {applicant.name}` or a new name; the old record stays."
-                )
+            if getattr(account, field) == value:
+                continue
+            if session.exec(select(Step.bar).where(Step.account_id == account.id).limit(1)).first() is None:
+                account.make_way(account.started_at)
+                break
+            raise InputError(
+                f"{config.path}: accounts.{account.name}: its {field.replace('_', ' ')} was {getattr(account, field)}, "
+                f"and changing it to {value} would falsify its history. Put it back, or start afresh with "
+                f"`paperdesk accounts reset {account.name}` or a new name; the old record stays."
+            )
 
 
 def _fixed_facts(applicant: Applicant) -> dict[str, Any]:
@@ -54,7 +61,7 @@ def _fixed_facts(applicant: Applicant) -> dict[str, Any]:
         "market": settings.market,
         "interval": settings.interval,
         "currency": currency.name,
-        "initial_cash": round(settings.cash or currency.default_cash, currency.decimals),
+        "initial_cash": settings.opening_cash(currency),
     }
 
 

@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 from paperdesk.agent import Agent
-from paperdesk.broker.terms import Risk
+from paperdesk.broker.terms import BENCHMARK_CASH
 from paperdesk.market.panel import Panel, Security
 from paperdesk.step import Trader
 
 from ..plugins.baselines.hold import Hold
-from ..storage.books import Bookkeeper, held_symbols, pack_state
+from ..storage.books import Bookkeeper, held_symbols
 from ..storage.inputs import record_inputs, record_warm_up, recorded_inputs
 from ..storage.ledger import Ledger, Row
+from ..storage.state import pack_state
 from .engagement import Engagement
 from .explain import describe
 
@@ -38,9 +39,9 @@ class Seat:
         terms = engagement.settings
         self.trader = Trader(agent, self._agents_part(self._window), terms)
         holder = Hold(Hold.Params(symbol=engagement.benchmark))
-        self.benchmark = Trader(holder, self._window, terms.model_copy(update={"risk": Risk()}))
+        self._benchmark = Trader(holder, self._window, terms.for_benchmark())
         self._keeper = Bookkeeper(ledger, account_id, False, self.trader)
-        self._benchmark_keeper = Bookkeeper(ledger, account_id, True, self.benchmark)
+        self._benchmark_keeper = Bookkeeper(ledger, account_id, True, self._benchmark)
         self._state = pack_state(agent.state)
         self._studied = False
 
@@ -49,7 +50,12 @@ class Seat:
         past = self._window[max(self._row - self._kept, 0) : self._row]
         self._window, self._row, self._studied = past.extended(self._as_seen(bars)), len(past), False
         self.trader.move_to(self._agents_part(self._window), self._row)
-        self.benchmark.move_to(self._window, self._row)
+        self._benchmark.move_to(self._window, self._row)
+
+    def step_benchmark(self) -> float:
+        """Returns what the account's opening cash would be worth in it."""
+        self._benchmark.step()
+        return self._benchmark.account.equity / BENCHMARK_CASH * self.trader.account.initial_cash
 
     def ask(self) -> tuple[str, str | None]:
         """The step with all of the agent's own code in it. Returns what to record of the decision."""
@@ -67,7 +73,7 @@ class Seat:
         return self.save_books(next_close)
 
     def save_books(self, next_close: int) -> list[Row]:
-        self._benchmark_keeper.save(next_close, pack_state(self.benchmark.agent.state))
+        self._benchmark_keeper.save(next_close, pack_state(self._benchmark.agent.state))
         return self._keeper.save(next_close, self._state)
 
     def _as_seen(self, panel: Panel) -> Panel:

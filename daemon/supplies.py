@@ -1,27 +1,24 @@
 """The config's feeds, read directly if they are local, or through a store that threads keep topped up."""
 
 import math
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
 from paperdesk.errors import InputError, blame
 from paperdesk.feed import Want
-from paperdesk.fetching.collector import Collector, Progress, Suppliers
+from paperdesk.fetching.collector import Collector
 from paperdesk.fetching.resample import at_interval, seconds_of
 from paperdesk.fetching.store import Store
-from paperdesk.fetching.supplier import Supplier, open_feed
+from paperdesk.fetching.supplier import Supplier, Suppliers, open_feed
 from paperdesk.files.dataset import Dataset, read_dataset
 from paperdesk.market.calendar import calendar_of
-from paperdesk.market.times import MINUTE, interval_name
+from paperdesk.market.times import interval_name
 
+from .gatherer import Gatherer
 from .settings import AccountSettings, Config
 from .source import Pending, Source
-
-_GATHER_EVERY = 1.0  # seconds
-_STUCK_AFTER = 20 * MINUTE  # for one symbol; every request has a time-out far below this
 
 
 class DirectSupply:
@@ -57,7 +54,7 @@ class StoredSupply:
     def __init__(self, collector: Collector, until: float | None) -> None:
         self.collector, self._until = collector, until
         self.patience = collector.suppliers.bars[0].patience(collector.want)
-        self._seen: tuple[float, int] | None = None
+        self._read_until: float | None = None
         self._rehearsed_from = math.inf
 
     def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
@@ -70,72 +67,20 @@ class StoredSupply:
                 raise InputError(str(collector.trouble))
             self._rehearsed_from = start
         with store.lock:
-            if again and self._seen and self._seen[1] == store.version:
+            until = collector.complete_until
+            if again and until == self._read_until:
                 return None
-            until = collector.complete_until()
             if not collector.covers(start) or until == -math.inf:
                 raise InputError(trouble) if (trouble := self.trouble()) else Pending("its history is being fetched")
-            unchanged, self._seen = again and self._seen and self._seen[0] == until, (until, store.version)
-            if unchanged:
-                return None
             last = store.calendar.label_before(int(until), 1, want.interval)
             dataset = read_dataset(store.folder, want.market, want.symbols, want.universe, min(start, last))
             store.mark_used(collector.symbols, last)
+            self._read_until = until
         times = dataset.times if dataset.times is None else dataset.times[dataset.times.view("i8") <= last]
         return replace(dataset, bars=dataset.bars.loc[seconds_of(dataset.bars["time"]) <= last], times=times)
 
     def trouble(self) -> str | None:
         return str(self.collector.trouble) if self.collector.trouble else None
-
-
-class Gatherer:
-    """A thread that runs the collectors of one store, so that a slow service holds up no other."""
-
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.collectors: list[Collector] = []
-        self.side_troubles: dict[str, str | None] = {}  # what failed without holding up any bar, by kind
-        self._busy_since: float | None = None
-        self._thread: threading.Thread | None = None
-
-    @property
-    def is_stuck(self) -> bool:
-        return self._busy_since is not None and time.monotonic() - self._busy_since > _STUCK_AFTER
-
-    def start(self, now: Callable[[], float], stop: threading.Event) -> None:
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._run, args=(now, stop), name="gatherer", daemon=True)
-            self._thread.start()
-
-    def join(self) -> None:
-        """A request in flight is given up, but no write to the store is."""
-        if self._thread:
-            self._thread.join(1)
-            if self._thread.is_alive():
-                self.store.lock.acquire()
-
-    def _run(self, now: Callable[[], float], stop: threading.Event) -> None:
-        def progress(*_: object) -> bool:
-            self._busy_since = time.monotonic()
-            return not stop.is_set()
-
-        while not stop.is_set():
-            for collector in list(self.collectors):
-                if collector.start < math.inf and progress():
-                    self._serve(collector, now, progress)
-            self._busy_since = None
-            stop.wait(_GATHER_EVERY)
-
-    def _serve(self, collector: Collector, now: Callable[[], float], progress: Progress) -> None:
-        if collector.is_due(now()):
-            failures = collector.collect(now, progress).failures
-            for name in collector.want.series if collector.trouble is None else ():
-                self.side_troubles[f"the series {name}"] = str(failures[name]) if name in failures else None
-        try:
-            if collector.collect_news(now()):
-                self.side_troubles["news"] = None
-        except Exception as error:  # news must never end the thread that brings the bars
-            self.side_troubles["news"] = str(error)
 
 
 def supplier_of(config: Config, name: str) -> Supplier:
@@ -150,7 +95,8 @@ class Sources:
     def __init__(self, config: Config, rehearsal_end: float | None = None) -> None:
         self._config, self._rehearsal_end = config, rehearsal_end
         self.suppliers = {name: supplier_of(config, name) for name in config.settings.feeds}
-        self.gatherers: dict[str, Gatherer] = {}
+        self.gatherers: dict[tuple[str, Suppliers], Gatherer] = {}
+        self._stores: dict[str, Store] = {}
         self._sources: dict[tuple[Suppliers, Want], Source] = {}
 
     def suppliers_of(self, account: AccountSettings) -> Suppliers:
@@ -171,10 +117,9 @@ class Sources:
 
     def _stored(self, suppliers: Suppliers, want: Want) -> StoredSupply:
         name = f"{quote(suppliers.bars[0].name, safe='')}-{want.market}-{interval_name(want.interval)}"
-        if name not in self.gatherers:
-            self.gatherers[name] = Gatherer(Store(self._config.state_dir / "data" / name, want.market, want.interval))
-        gatherer = self.gatherers[name]
-        same = (other for other in gatherer.collectors if (other.suppliers, other.want) == (suppliers, want))
-        if (collector := next(same, None)) is None:
+        if name not in self._stores:
+            self._stores[name] = Store(self._config.state_dir / "data" / name, want.market, want.interval)
+        gatherer = self.gatherers.setdefault((name, suppliers), Gatherer(self._stores[name]))
+        if (collector := next((other for other in gatherer.collectors if other.want == want), None)) is None:
             gatherer.collectors.append(collector := Collector(gatherer.store, want, suppliers, math.inf))
         return StoredSupply(collector, self._rehearsal_end)

@@ -60,30 +60,42 @@ def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span:
     settings.dated_rates(settings.market)
     model = Model.load(config.folder / settings.model.expanduser()) if settings.model else None
     engagement, agent, series, history = Engagement(settings, config.folder, model), None, (), 1
+    learner = None
     with _only_input_errors():
         if guard.call(lambda: engagement.awaits_model, HIRING_SECONDS):
-            _, kind, params = learner_of(settings.agent, settings.params, config.folder, "params")
-            series = kind.training_series(params)
+            learner = learner_of(settings.agent, settings.params, config.folder, "params")[1:]
+            series = learner[0].training_series(learner[1])
         else:
             hired = agent = guard.call(engagement.hire, HIRING_SECONDS)
             series, history = guard.call(lambda: (hired.series, hired.history), HIRING_SECONDS)
 
-    want, symbols = engagement.want(series), settings.chosen_symbols
+    want, symbols, labels = engagement.want(series), settings.chosen_symbols, None
     start = span.start(settings.market) if span else now
     sources.suppliers_of(settings).check(want)
     if sources.is_direct(settings):
         source = sources.of(settings, want)
         source.cover(source.calendar.back(start, history, want.interval), start)
-        symbols = symbols or source.panel.symbols
+        symbols = engagement.own_symbols(source.panel)
         if span:
             source.cover(start, start)
             source.panel.rows(span.first, span.last)
+            labels = source.panel.clock["time"] if sources.suppliers[settings.feed[0]].feed.version() else None
         if engagement.benchmark:
             source.panel.column(engagement.benchmark)
+
+    def try_agent() -> None:
+        if learner:
+            learner[0].check_training(learner[1], settings.market, symbols)
+        elif agent and symbols:
+            agent.prepare(settings.market, want.interval, symbols)
+            if labels is not None:
+                agent.check_times(labels, want.interval)
+
     with _only_input_errors():
-        if agent and symbols:
-            guard.call(lambda: agent.prepare(settings.market, want.interval, symbols), HIRING_SECONDS)
-    return Applicant(name, engagement, symbols, currency_of(settings.market, want.symbols or symbols), start)
+        guard.call(try_agent, HIRING_SECONDS)
+    currency = currency_of(settings.market, [*want.symbols, *symbols])
+    settings.opening_cash(currency)
+    return Applicant(name, engagement, symbols, currency, start)
 
 
 @contextmanager

@@ -43,7 +43,7 @@ class Agent:
 
     def __init__(self, params: Any = None) -> None:
         self.params: Any = params or self.Params()
-        # All that the agent remembers between bars: JSON values and numpy arrays. It survives a restart.
+        # All that it remembers between bars and across restarts: numbers, text, plain containers and numpy arrays.
         self.state: dict[str, Any] = {}
 
     @property
@@ -63,6 +63,9 @@ class Agent:
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         """Called once before the first bar. Raise InputError if the agent cannot trade these."""
+
+    def check_times(self, labels: np.ndarray, interval: int) -> None:
+        """Called after `prepare` where the data is all there already, with the labels of its bars."""
 
     def features(self, panel: Panel) -> Mapping[str, np.ndarray]:
         """Arrays with a row for each bar, computed for a whole span at once to make replay fast.
@@ -94,6 +97,14 @@ class LearningAgent(Agent):
                 f"The model was trained on {manifest.interval} {manifest.market} bars, not on "
                 f"{interval_name(interval)} {market} ones. Train a model on these."
             )
+
+    def describe(self) -> str:
+        """A sentence on what the model trades, for reports."""
+        return ""
+
+    @classmethod
+    def check_training(cls, params: Any, market: Market, symbols: tuple[str, ...]) -> None:
+        """Raise InputError if no model can be trained on these. The symbols are none if they are not yet known."""
 
     @classmethod
     def training_series(cls, params: Any) -> tuple[str, ...]:

@@ -63,6 +63,7 @@ def replay(
     """Step through the sessions from `first` to `last`. Earlier bars serve as warm-up."""
     rows = panel.rows(first, last)
     agent.prepare(panel.market, panel.interval, panel.symbols)
+    agent.check_times(panel.clock["time"], panel.interval)
     warm_up = min(rows.start, max(agent.history - 1, 1))
     panel = panel[rows.start - warm_up : rows.stop]
     trader = Trader(agent, panel, terms or Terms())

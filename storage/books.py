@@ -4,37 +4,18 @@ import json
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-import safetensors.numpy
-
 from paperdesk.broker.codes import Event, Reason, spoken
 from paperdesk.broker.records import ACCOUNT, ACCOUNT_STATE, POSITION, POSITION_STATE
 from paperdesk.step import Trader
 
 from .ledger import Ledger, Row
+from .state import PackedState, to_json, unpack_state
 from .tables import Books, Entry, Position
 
 _account_state = itemgetter(*(n for n, name in enumerate(ACCOUNT.names or ()) if name in ACCOUNT_STATE))
 _position_state = itemgetter(*(n for n, name in enumerate(POSITION.names or ()) if name in POSITION_STATE))
 
 _WHOSE = "WHERE account_id = ? AND is_benchmark = ?"
-
-PackedState = tuple[str, bytes | None]
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    raise TypeError(f"a {type(value).__name__} cannot be stored. Use numbers, text, lists, dicts or numpy arrays")
-
-
-to_json = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
-
-
-def pack_state(state: dict[str, Any]) -> PackedState:
-    arrays = {name: np.ascontiguousarray(value) for name, value in state.items() if isinstance(value, np.ndarray)}
-    values = {name: value for name, value in state.items() if name not in arrays}
-    return to_json(values), safetensors.numpy.save(arrays) if arrays else None
 
 
 def held_symbols(ledger: Ledger, account_id: int) -> tuple[list[str], list[str]]:
@@ -96,8 +77,7 @@ class Bookkeeper:
         for totals, values, arrays in stored:
             for name, value in json.loads(totals).items():
                 broker.accounts[name] = value
-            copies = {name: array.copy() for name, array in safetensors.numpy.load(arrays).items()} if arrays else {}
-            self._trader.agent.state = json.loads(values) | copies
+            self._trader.agent.state = unpack_state(values, arrays)
         fields = ", ".join(POSITION_STATE)
         for symbol, lots, *state in ledger.execute(
             f"SELECT symbol, tax_lots, {fields} FROM position {_WHOSE}", *self._key

@@ -5,6 +5,8 @@ from typing import Any
 from sqlalchemy import JSON, Index
 from sqlmodel import Field, SQLModel
 
+from paperdesk.market.times import moment
+
 REVISION = "0001"  # the newest migration
 
 # Rows are read by their key, so storing them in key order saves an index.
@@ -38,6 +40,11 @@ class Account(SQLModel, table=True):
     waiting_for: str | None = None  # what holds the account up for now
     troubled: bool = False  # and whether that is a failure
     archived_at: float | None = None
+
+    def make_way(self, now: float) -> None:
+        """Archive it under another name, so that a new account can have this one."""
+        self.archived_at = self.archived_at or now
+        self.name = f"{self.name}@{moment(self.archived_at):%Y-%m-%d}.{self.id}"
 
 
 class Setting(SQLModel, table=True):

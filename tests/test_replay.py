@@ -136,6 +136,7 @@ class TestCommand:
         [
             ("2024-03-04,600518,100,", ["line 2", "600518", "Did you mean '600519.SH'"]),
             ("2024-03-04,600519,100,0.5", ["line 2", "not both"]),
+            ("2042-03-04,600519,100,", ["line 2", "no bar has the label 2042-03-04", "2024-03-07"]),
             ("2024-03-04,600519,many,", ["line 2", "many"]),
         ],
     )
@@ -166,6 +167,17 @@ class TestCommand:
     def test_bad_input_is_refused_and_nothing_is_written(self, cli, tmp_path, arguments, words):
         assert cli(f"replay --data bars.csv --market cn --out out {arguments}").refused(*words)
         assert not (tmp_path / "out").exists()
+
+    def test_the_benchmark_is_fully_invested_where_whole_lots_would_leave_cash(self, cli, tmp_path):
+        bars_of({f"60000{n}": [900, 900, 990] for n in range(5)}).to_parquet(tmp_path / "dear.parquet")
+        result = cli("replay hold --data dear.parquet --market cn --cash 100000 --costs none --json").json
+        assert (result["total_return"], result["benchmark"]["equity"]) == (0, pytest.approx(110_000, abs=1))
+
+    def test_an_agents_prints_stay_out_of_the_json(self, cli, tmp_path):
+        source = "import paperdesk\nclass Mine(paperdesk.Agent):\n  def decide(self, market, account):\n    print(7)\n"
+        (tmp_path / "mine.py").write_text(source)
+        outcome = cli("replay mine.py:Mine --data bars.csv --market cn --json")
+        assert (outcome.json["fills"], outcome.err) == (0, "7\n" * 4)
 
     def test_a_failing_agent_is_named_with_its_line(self, cli, tmp_path):
         source = "import paperdesk\nclass Mine(paperdesk.Agent):\n  def decide(self, market, account):\n    1 / 0\n"

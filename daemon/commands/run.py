@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 from typer import Exit, Option, Typer
@@ -52,7 +53,7 @@ def run(
         raise already_running(loaded.state_dir)
     configure_logs(sys.stderr)
     os.umask(0o077)
-    with stopped_by_signals() as stop:
+    with stopped_by_signals() as stop, redirect_stdout(sys.stderr):  # an agent's prints belong in the log
         from ..desk import run_desk
         from ..vetting import Span
         from ..views.status import render_status, status_report

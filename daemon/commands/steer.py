@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from typer import Typer
 
 from paperdesk.errors import InputError
-from paperdesk.market.times import moment
 
 from .options import DEFAULT_CONFIG, ConfigFile, OneAccount, state_dir_of
 
@@ -68,9 +67,8 @@ def flatten(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
 def reset(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Archive the account under another name, and open a new one from the config."""
     with _changing(config, account) as (ledger, old):
-        old.archived_at = old.archived_at or ledger.now()
-        old.name = kept = f"{account}@{moment(old.archived_at):%Y-%m-%d}.{old.id}"
-    _say(f"The old record is kept as {kept}. The daemon opens {account} afresh, now or at its next start.")
+        old.make_way(ledger.now())
+    _say(f"The old record is kept as {old.name}. The daemon opens {account} afresh, now or at its next start.")
 
 
 @accounts_app.command()

@@ -1,6 +1,8 @@
 """Working on history: replay and training."""
 
+import sys
 import time
+from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -85,10 +87,11 @@ def replay(
     from ..views.results import render_trial
     from ..views.style import console, print_json
 
-    hired = hire(agent, given, Model.load(model) if model else None)
-    panel = load_panel(data, market.value, parse_symbols(symbols), universe, hired.series)
-    held = load_panel(data, market.value, [benchmark]) if benchmark else panel
-    trial = run_trial(agent, hired, panel, Hold(), held, terms, *span)
+    with redirect_stdout(sys.stderr):  # an agent's prints are not part of the report
+        hired = hire(agent, given, Model.load(model) if model else None)
+        panel = load_panel(data, market.value, parse_symbols(symbols), universe, hired.series)
+        held = load_panel(data, market.value, [benchmark]) if benchmark else panel
+        trial = run_trial(agent, hired, panel, Hold(), held, terms, *span)
     if out:
         from paperdesk.research.report import write_report
 
@@ -135,7 +138,7 @@ def train(
     name, kind, settings = learner_of(agent, parse_assignments(params, "--set"))
     panel = load_panel(data, market.value, parse_symbols(symbols), universe, kind.training_series(settings))
     rows = panel.rows(*span)
-    with progress_bar("Training") as progress:
+    with redirect_stdout(sys.stderr), progress_bar("Training") as progress:
         training = Training(
             name,
             panel[: rows.stop],

@@ -40,7 +40,7 @@ class Broker:
         count, slots = columns.shape
         self.panel = panel
         self.currency = currency_of(panel.market, panel.symbols)
-        self.initial_cash = round(terms.cash or self.currency.default_cash, self.currency.decimals)
+        self.initial_cash = terms.opening_cash(self.currency)
         self._eras = _eras(terms.dated_rates(panel.market))
         self._opening = _opening_account(panel, terms, self.initial_cash, self.currency.decimals)
         self._flat = np.zeros(len(panel.symbols), POSITION)

@@ -1,14 +1,17 @@
 """The terms on which an account trades."""
 
+import math
 from datetime import date
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from ..errors import InputError, suggest
-from ..market.venues import Market
+from ..market.venues import Currency, Market
 from ..strict import Strict
 from .rates import ALWAYS, COSTS, LIMITS, Dated
+
+BENCHMARK_CASH = 1e11
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 _Table = Annotated[
@@ -42,6 +45,18 @@ class Terms(Strict):
     delisting_haircut: Annotated[float, Field(ge=0, le=1)] = 0.0
     rates: dict[str, _Table] = Field(default_factory=dict)
     risk: Risk = Field(default_factory=Risk)
+
+    def opening_cash(self, currency: Currency) -> float:
+        if not (cash := round(self.cash or currency.default_cash, currency.decimals)):
+            raise InputError(f"cash = {self.cash} is less than the smallest unit of {currency.name}. Give more.")
+        return cash
+
+    def for_benchmark(self) -> "Terms":
+        """The same costs, for a fund so large that whole lots do not matter, and that is scaled down afterwards.
+
+        At the account's own size, equal parts of many stocks would be less than a lot each, and stay in cash.
+        """
+        return self.model_copy(update={"cash": BENCHMARK_CASH, "volume_cap": math.inf, "risk": Risk()})
 
     def with_risk(self, risk: Risk) -> "Terms":
         return self.model_copy(update={"risk": self.risk & risk})

@@ -1,52 +1,25 @@
-"""Keeping a store topped up for one want: what to ask, when, of whom, and how far the bars are complete."""
+"""Keeping a store topped up for one want: when to ask, and how far the bars are complete."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from ..errors import InputError, blame, listing
 from ..feed import Want
-from ..market.times import DAY, HOUR, MINUTE, label_text
-from .remote import Unavailable
-from .store import Store
-from .supplier import Supplier
+from ..market.times import DAY, HOUR, MINUTE
+from .remote import Throttled, Unavailable
+from .store import SplitSuspected, Store
+from .supplier import Suppliers
+from .top_up import Interrupted, TopUp, answers
 
-Answer = TypeVar("Answer")
 Progress = Callable[[int, int, str], bool]  # symbols done, of how many, and the next; returns whether to go on
 
-_CHUNK_BARS = 20_000  # a kill loses no more than this
-_OVERLAP_BARS = 5  # asked for again, to notice revisions
-_LONGEST_RETRACE = 14 * DAY
 _SERIES_LEAD = 100 * DAY  # a month's figure is dated long before its release
-_RETRY, _RETRY_REFUSED = 5, HOUR
+_RETRY, _RETRY_REFUSED, _RETRY_SUSPECTED = 5, HOUR, 10 * MINUTE
 _SIDE_TABLES_EVERY = 15 * MINUTE
 _NEWS_EVERY = 5 * MINUTE
-
-
-@dataclass(frozen=True)
-class Suppliers:
-    """Each in order of fallback."""
-
-    bars: tuple[Supplier, ...]
-    series: tuple[Supplier, ...]
-    news: tuple[Supplier, ...] = ()
-
-    def check(self, want: Want) -> None:
-        """Refuse, without a request, what can never be had."""
-        for supplier in self.bars:
-            supplier.native_interval(want)
-        if not (want.symbols or want.universe) and any(supplier.remote for supplier in self.bars):
-            raise InputError(f"The feed {self.bars[0].name} cannot list its symbols. Name them, or a universe.")
-        for name in want.series:
-            if not any(supplier.has_series(name) for supplier in self.series):
-                offered = [
-                    known for supplier in self.series if supplier.remote for known in supplier.remote.series_names
-                ]
-                raise InputError(
-                    f"The series {name} is needed, and {listing(supplier.name for supplier in self.series)} has "
-                    f"{listing(offered) or 'none'}. Name another feed for `series`."
-                )
+_FAILURES_ALONE = 3  # while the service answers for others, after which a symbol no longer holds them up
 
 
 @dataclass
@@ -54,7 +27,8 @@ class Round:
     """How one pass over the symbols went."""
 
     began: float = -math.inf
-    failures: dict[str, Exception] = field(default_factory=dict)  # by symbol or series
+    failures: dict[str, Exception] = field(default_factory=dict)  # by symbol
+    incomplete: bool = False  # some symbol still lacks the newest bar
     added: int = 0
     notes: set[str] = field(default_factory=set)
 
@@ -65,73 +39,65 @@ class Collector:
         self.start, self.end = start, end
         self.last_round = Round()
         self.trouble: Exception | None = None  # what keeps new bars from coming
-        self._listed: list[str] = []
-        self._answered_until = -math.inf  # up to here, a bar that has not come will not
-        self._side_tables_at = self._news_at = -math.inf
+        self.side_failures: dict[str, Exception] = {}  # of series and members, which keep their older values
         self._patience, self._settle = suppliers.bars[0].patience(want), suppliers.bars[0].settle(want)
+        self._listed = self._stored_members()
+        self._side_tables_at = self._news_at = self._covered_from = -math.inf
+        self._asked_at: dict[str, float] = {}
+        self._failed_alone: Counter[str] = Counter()
+        self._rounds = 0
+        # The close up to which every symbol has its bars, or is known to have none. It moves between rounds only.
+        self.complete_until = min(self._last_closes(), default=-math.inf)
 
     @property
     def symbols(self) -> list[str]:
         """For a universe, all that were ever in it: one that has left may still be held."""
-        if self.want.universe:
-            return list(dict.fromkeys(self.store.tables.members(self.want.universe)["symbol"]))
-        return list(self.want.symbols) or self._listed
+        return list(dict.fromkeys([*self._listed, *self.want.symbols]))
 
     def covers(self, start: float) -> bool:
-        store, symbols = self.store, self.symbols
-        spans = [*map(store.spans.get, symbols), *map(store.series_spans.get, self.want.series)]
-        return bool(symbols) and all(span and span.start <= start for span in spans)
-
-    def complete_until(self) -> float:
-        """The close up to which every symbol has its bars, or is known to have none."""
-        spans = [span for symbol in self.symbols if (span := self.store.spans.get(symbol))]
-        closes = [self.store.close_of(span.last) for span in spans if span.last]
-        return min(max(min(closes), self._answered_until), max(closes)) if closes else -math.inf
+        spans = [*map(self.store.spans.get, self.symbols), *map(self.store.series_spans.get, self.want.series)]
+        listed = self._listed or (self.want.symbols and not self.want.universe)
+        return bool(listed) and all(span and span.start <= start for span in spans)
 
     def is_due(self, now: float) -> bool:
         last, expected = self.last_round, self._expected(now)
         if self.trouble:
-            return now >= last.began + (_RETRY_REFUSED if isinstance(self.trouble, InputError) else _RETRY)
-        if last.began < expected + self._settle or not self.covers(self.start):
+            return now >= last.began + _pause_after(self.trouble)
+        if last.began < expected + self._settle or self.start < self._covered_from:
             return True
         # A missing bar is asked for less and less often, and once when the patience with it ends.
         again = expected + 2 * max(last.began - expected, 1)
         again = min(again, expected + self._patience) if last.began < expected + self._patience else again
-        return now >= again and any(self._lacks(symbol, expected) for symbol in self.symbols)
+        return last.incomplete and now >= again
 
     def collect(self, now: Callable[[], float], progress: Progress = lambda done, total, symbol: True) -> Round:
         """Ask for all that is missing. Failures are returned, since other symbols may still come."""
-        this, asked = Round(now()), []
-        expected = self._expected(this.began)
+        this, start, trouble = Round(now()), self.start, None
+        top_up = TopUp(self.store, self.want, self.suppliers.bars, start, self._expected(this.began), now)
         try:
-            self._collect_side_tables(this)
-            asked = [symbol for symbol in self.symbols if self._lacks(symbol, expected)]
-            for done, symbol in enumerate(asked):
-                try:
-                    for start, end in self._missing_spans(symbol, expected):
-                        if not progress(done, len(asked), f"{symbol} from {label_text(start, DAY)}"):
-                            return this
-                        self._collect_span(symbol, start, end, now, this)
-                except (InputError, Unavailable) as error:
-                    this.failures[symbol] = error
-            trouble = self._trouble_in(this, asked)
+            self._collect_side_tables(this, start)
+            settled = self._collect_bars(top_up, this, progress)
+            trouble = self._trouble_in(this, int(start))
+            self.store.save()
+            if trouble is None and (closes := self._last_closes()):
+                self.complete_until = max(min(closes), settled, self.complete_until)
+        except Interrupted:
+            return this
         except (InputError, Unavailable) as error:
             trouble = error
         except Exception as error:  # a full disk, or an answer that the store cannot take
             trouble = Unavailable(f"{self.store.folder} cannot be topped up: {blame(error)}.")
-        with self.store.lock:
-            if trouble is None:
-                self._answered_until = self.store.calendar.last_close(this.began - self._patience, self.want.interval)
-            self.last_round, self.trouble = this, trouble
-            self.store.version += 1
+        this.added, this.incomplete = top_up.added, any(map(top_up.lacks, self.symbols))
+        this.notes |= top_up.notes | self.store.take_notes()
+        self.last_round, self.trouble, self._covered_from = this, trouble, start
         return this
 
     def collect_news(self, now: float) -> bool:
         """From every news feed, since each has its own items. Returns whether it was time to; raises if all fail."""
-        if not self.suppliers.news or now < self._news_at + _NEWS_EVERY:
+        if not (self.suppliers.news and self.symbols) or now < self._news_at + _NEWS_EVERY:
             return False
         self._news_at = now
-        for items in _answers(self.suppliers.news, lambda supplier: supplier.news(self.want, self.symbols)):
+        for items in answers(self.suppliers.news, lambda supplier: supplier.news(self.want, self.symbols)):
             with self.store.lock:
                 self.store.tables.add_news(items, int(now))
         return True
@@ -140,112 +106,117 @@ class Collector:
         """The close of the newest bar that should be there."""
         return self.store.calendar.last_close(min(now - self._settle, self.end), self.want.interval)
 
-    def _lacks(self, symbol: str, expected: int) -> bool:
-        span = self.store.spans.get(symbol)
-        return not (span and span.start <= self.start and span.last and self.store.close_of(span.last) >= expected)
+    def _last_closes(self) -> list[int]:
+        labels = {span.last for symbol in self.symbols if (span := self.store.spans.get(symbol)) and span.last}
+        return [self.store.close_of(label) for label in labels]
 
-    def _trouble_in(self, this: Round, asked: list[str]) -> Exception | None:
-        """A refused symbol that had bars before has been delisted, unless all were refused."""
-        failures = [(name, error) for name, error in this.failures.items() if name in asked]
-        for symbol, error in failures:
+    def _collect_bars(self, top_up: TopUp, this: Round, progress: Progress) -> float:
+        """Returns the close up to which a bar that has not come will not.
+
+        That takes the patience to have run out, and the symbol to have been asked after another had that bar.
+        A source that is merely late then costs no bar, even if it recovers in the middle of a round.
+        """
+        given_up = self.store.calendar.last_close(min(this.began - self._patience, self.end), self.want.interval)
+        seen = -math.inf
+        for _ in range(2):
+            seen = max(self._last_closes(), default=-math.inf)
+            wanted = [symbol for symbol in self.symbols if top_up.lacks(symbol) and symbol not in this.failures]
+            if seen >= given_up:  # a symbol that has stopped trading is asked once for each bar
+                waited = given_up + self._patience
+                wanted = [
+                    name for name in wanted if not (top_up.is_silent(name) and self._asked_at.get(name, 0) >= waited)
+                ]
+            self._ask_for(wanted, top_up, this, progress)
+            if min(max(self._last_closes(), default=-math.inf), given_up) <= seen:
+                break
+        return min(seen, given_up)
+
+    def _ask_for(self, symbols: list[str], top_up: TopUp, this: Round, progress: Progress) -> None:
+        failing = self.last_round.failures
+        if symbols and failing:  # take turns, since the first request after a rest decides whether it goes on
+            self._rounds += 1
+            symbols = symbols[self._rounds % len(symbols) :] + symbols[: self._rounds % len(symbols)]
+        sound = [name for name, span in list(self.store.spans.items()) if span.last and name not in failing]
+        for done, symbol in enumerate(symbols):
+            goes_on, others_answer = lambda what, done=done: progress(done, len(symbols), what), False
+            if sound and type(failing.get(symbol)) is Unavailable:
+                # An answer for another symbol shows whose fault it is, and keeps the circuit breaker closed.
+                others_answer = _failure_of(top_up, sound[0], goes_on) is None
+            if error := _failure_of(top_up, symbol, goes_on):
+                this.failures[symbol] = error
+                self._failed_alone[symbol] += others_answer and not isinstance(error, Throttled)
+            else:
+                self._asked_at[symbol] = this.began
+                self._failed_alone.pop(symbol, None)
+
+    def _trouble_in(self, this: Round, start: int) -> Exception | None:
+        """A symbol that alone is refused, or alone keeps failing, has most likely been delisted."""
+        for symbol, error in this.failures.items():
+            alone = isinstance(error, InputError) or self._failed_alone[symbol] >= _FAILURES_ALONE
             known = symbol in self.store.spans and self.store.spans[symbol].last
-            if not isinstance(error, InputError) or len(failures) == len(self.symbols):
+            if not alone or len(this.failures) == len(self.symbols) or (not known and symbol in self.want.symbols):
                 return error
-            if not known and not self.want.universe:
-                return error
-            self.store.skip(symbol, int(self.start), int(self.start))
-        for name in self.want.series:
-            if name in this.failures and name not in self.store.series_spans:
-                return this.failures[name]
+            self.store.skip(symbol, start, start)
+        for name in set(self.want.series) - set(self.store.series_spans):
+            return self.side_failures[name]
         if empty := [symbol for symbol in self.want.symbols if not self.store.spans[symbol].last]:
             return InputError(f"The feeds have no bars for {listing(empty)} in this span. Check the symbols and dates.")
         return None
 
-    def _collect_side_tables(self, this: Round) -> None:
-        want, now = self.want, int(min(this.began, self.end))
-        if this.began < self._side_tables_at + _SIDE_TABLES_EVERY and self.covers(self.start):
-            this.failures = {
-                name: self.last_round.failures[name] for name in want.series if name in self.last_round.failures
-            }
+    def _collect_side_tables(self, this: Round, start: float) -> None:
+        if this.began < self._side_tables_at + _SIDE_TABLES_EVERY and self.covers(start):
             return
-        if not want.symbols:
-            self._collect_members(this, now)
-        for name in want.series:
+        now, failures = int(min(this.began, self.end)), {}
+        if self.want.universe or not self.want.symbols:
             try:
-                self._collect_series(name, now)
+                self._collect_members(this, now)
+            except Unavailable as error:
+                if not self._listed:
+                    raise
+                failures["members"] = error
+        for name in self.want.series:
+            try:
+                self._collect_series(name, start, now)
             except (InputError, Unavailable) as error:
-                this.failures[name] = error
-        self._side_tables_at = this.began
+                failures[name] = error
+        self.side_failures, self._side_tables_at = failures, this.began
 
-    def _collect_series(self, name: str, now: int) -> None:
+    def _collect_series(self, name: str, start: float, now: int) -> None:
         span = self.store.series_spans.get(name)
-        start = int(span.until if span and span.start <= self.start else self.start)
+        since = int(span.until if span and span.start <= start else start)
         having = [supplier for supplier in self.suppliers.series if supplier.has_series(name)]
-        releases = next(_answers(having, lambda supplier: supplier.series(self.want, name, start - _SERIES_LEAD, now)))
-        self.store.add_series(name, releases, start, now)
+        releases = next(answers(having, lambda supplier: supplier.series(self.want, name, since - _SERIES_LEAD, now)))
+        self.store.add_series(name, releases, since, now)
 
     def _collect_members(self, this: Round, now: int) -> None:
         store, universe = self.store, self.want.universe
-        try:
-            members = next(_answers(self.suppliers.bars, lambda supplier: supplier.members(self.want, now)))
-        except Unavailable as error:
-            if not self.symbols:
-                raise
-            this.failures["members"] = error  # yesterday's list will do
-            return
+        members = next(answers(self.suppliers.bars, lambda supplier: supplier.members(self.want, now)))
         with store.lock:
             if not isinstance(members, list):
                 store.tables.set_members(members)
             elif universe:
+                if not self._listed:
+                    this.notes.add(f"Today's members of {universe} stand for its past too, which flatters that past.")
                 store.tables.add_members(universe, members, max(now // DAY, (store.used_until or 0) // DAY + 1))
-                this.notes.add(f"Today's members of {universe} stand for its past too, which flatters that past.")
-            else:
-                self._listed = members
+            self._listed = self._stored_members() if universe else list(members)
 
-    def _collect_span(self, symbol: str, start: int, end: int, now: Callable[[], float], this: Round) -> None:
-        """From the first feed that answers. If that one lacks bars that are overdue, from the next too."""
-        store, want = self.store, self.want
-        suppliers = [supplier for supplier in self.suppliers.bars if supplier.oldest(want, now()) <= end]
-        if not suppliers:
-            store.skip(symbol, start, end)
-            return
-        overdue = store.calendar.last_close(min(now() - self._patience, store.close_of(end)), want.interval)
-        for answer in _answers(suppliers, lambda supplier: supplier.bars(want, symbol, start, end, now())):
-            this.added += store.add_bars(symbol, answer, start, end, int(now()))
-            this.notes.update(answer.skipped)
-            if (last := store.spans[symbol].last) and store.close_of(last) >= overdue:
-                return
-
-    def _missing_spans(self, symbol: str, expected: int) -> Iterator[tuple[int, int]]:
-        """Labels from and to, each span touching what is stored by then. They part at midnight, between sessions."""
-        span, interval = self.store.spans.get(symbol), self.want.interval
-        size, first = max(_CHUNK_BARS * interval // DAY, 1) * DAY, int(self.start) // DAY * DAY
-        resume = first
-        if span:
-            # Daily spans overlap, since an adjustment can only be compared on bars that both sides have.
-            for end in range(span.start, first, -size) if span.start > self.start else ():
-                yield max(end - size, first), end + 7 * DAY * (interval == DAY)
-            recent = span.gap or span.last or span.until
-            resume = max(self.store.calendar.label_before(recent, _OVERLAP_BARS, interval), span.start)
-            if recent < span.until - _LONGEST_RETRACE and interval < DAY:
-                resume = (span.until - _LONGEST_RETRACE) // DAY * DAY
-        last = self.store.calendar.label_before(expected, 1, interval)
-        while resume <= last:
-            border = resume // DAY * DAY + size
-            yield resume, min(border - 1, last)
-            resume = border
+    def _stored_members(self) -> list[str]:
+        return list(self.store.tables.members(self.want.universe)["symbol"]) if self.want.universe else []
 
 
-def _answers(suppliers: Sequence[Supplier], ask: Callable[[Supplier], Answer]) -> Iterator[Answer]:
-    """From each that gives one. If none does, the failure is lasting only if each one's is."""
-    causes, lasting = [], True
-    for supplier in suppliers:
-        try:
-            answer = ask(supplier)
-        except Exception as error:  # a plugin's own bug must not end the collecting
-            causes.append(f"feeds.{supplier.name}: {error if isinstance(error, Unavailable) else blame(error)}")
-            lasting &= isinstance(error, InputError)
-        else:
-            yield answer
-    if len(causes) == len(suppliers):
-        raise (InputError if lasting else Unavailable)(" ".join(causes))
+def _failure_of(top_up: TopUp, symbol: str, goes_on: Callable[[str], bool]) -> Exception | None:
+    try:
+        top_up.fetch(symbol, goes_on)
+    except (InputError, Unavailable) as error:
+        return error
+    return None
+
+
+def _pause_after(trouble: Exception) -> float:
+    return (
+        _RETRY_REFUSED
+        if isinstance(trouble, InputError)
+        else _RETRY_SUSPECTED
+        if isinstance(trouble, SplitSuspected)
+        else _RETRY
+    )

@@ -16,10 +16,10 @@ from ..files.fetched import read_index
 from ..files.symbols import canonical_symbol
 from ..market.times import DAY, day_number, interval_name, label_text, midnight, parse_interval
 from ..market.venues import Market
-from .collector import Collector, Suppliers
+from .collector import Collector
 from .remote import Unavailable
 from .store import Store
-from .supplier import Supplier
+from .supplier import Supplier, Suppliers
 
 _DAILY_DAYS, _INTRADAY_DAYS = 10 * 365, 30
 _LOCK = ".fetch.lock"
@@ -73,9 +73,7 @@ def download(
     except Unavailable as error:
         raise InputError(f"The bars are complete, but no news came. {error} Try again later.") from None
 
-    failure = collector.trouble or next(
-        (outcome.failures[name] for name in want.series if name in outcome.failures), None
-    )
+    failure = collector.trouble or next(iter(collector.side_failures.values()), None)
     if failure:
         failed = f" Not fetched: {listing(outcome.failures)}." if len(outcome.failures) > 1 else ""
         again = "" if isinstance(failure, InputError) else " What came is kept: run the command again to resume."

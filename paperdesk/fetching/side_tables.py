@@ -1,6 +1,6 @@
 """The tables beside a store's bars. Each row keeps the time at which it arrived.
 
-What arrives too late for a decision that it concerns is dated after that decision, so that replay agrees.
+A dividend or a release that arrives too late for a decision is dated after that decision, so that replay agrees.
 """
 
 from pathlib import Path
@@ -11,6 +11,8 @@ import pandas as pd
 from ..atomic import write_atomically
 from ..market.times import DAY, moment
 from .resample import seconds_of
+
+_MOVED_DAYS = 5
 
 Decided = tuple[int, int]  # the span in which decisions may have been made without a row that is new now
 
@@ -24,18 +26,30 @@ class SideTables:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def add_actions(self, actions: pd.DataFrame, decided: Decided, received_at: int) -> None:
+    def add_actions(self, actions: pd.DataFrame, decided: Decided, received_at: int) -> bool:
+        """Returns whether a split came late. It keeps its date: on a later one, it would double shares bought since."""
         actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date"])
         actions = actions.astype({"pay_date": "datetime64[s]"}).assign(vendor_day=actions["date"])
-        days = seconds_of(actions["date"])
-        late = (days >= decided[0]) & (days <= decided[1])
-        actions["date"] = np.where(late, (decided[1] // DAY + 1) * DAY, days).astype("datetime64[s]")
         # One row for each kind, since a vendor may list the dividend days after the split of the same date.
-        dividends = actions.loc[actions["dividend"] > 0].assign(split=1.0, is_split=False)
-        splits = actions.loc[(actions["split"] > 0) & (actions["split"] != 1)].assign(dividend=0.0, is_split=True)
-        self._append(
-            "actions.parquet", pd.concat([dividends, splits]), ["symbol", "vendor_day", "is_split"], received_at
-        )
+        dividends = actions.loc[actions["dividend"] > 0].assign(split=1.0)
+        splits = actions.loc[(actions["split"] > 0) & (actions["split"] != 1)].assign(dividend=0.0)
+        new = self._unknown(pd.concat([dividends, splits], ignore_index=True))
+        days, is_split = seconds_of(new["date"]), (new["split"] != 1).to_numpy()
+        late = (days >= decided[0]) & (days <= decided[1])
+        new["date"] = np.where(late & ~is_split, (decided[1] // DAY + 1) * DAY, days).astype("datetime64[s]")
+        self._append("actions.parquet", new, ["symbol", "vendor_day", "dividend", "split"], received_at)
+        return bool((late & is_split).any())
+
+    def _unknown(self, actions: pd.DataFrame) -> pd.DataFrame:
+        """Less those that are stored, also if the vendor has since corrected the amount or moved the date."""
+        path = self._folder / "actions.parquet"
+        if actions.empty or not path.exists():
+            return actions
+        pairs = actions.reset_index().merge(pd.read_parquet(path), on="symbol", suffixes=("", "_stored"))
+        apart = (pairs["vendor_day"] - pairs["vendor_day_stored"]).abs().dt.days
+        same_kind = (pairs["split"] != 1) == (pairs["split_stored"] != 1)
+        same_size = np.isclose(pairs[["dividend", "split"]], pairs[["dividend_stored", "split_stored"]]).all(axis=1)
+        return actions.drop(pairs.loc[(same_kind & (apart == 0)) | (same_size & (apart <= _MOVED_DAYS)), "index"])
 
     def add_series(self, releases: pd.DataFrame, decided: Decided | None, received_at: int) -> None:
         known_at = seconds_of(releases["known_at"])

@@ -1,8 +1,10 @@
 """A dataset that grows. Nothing that a decision has used is ever changed, and nothing is thrown away."""
 
 import json
+import math
 import threading
-from dataclasses import asdict, dataclass
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +15,20 @@ from ..errors import InputError
 from ..files.dataset import Dataset
 from ..files.fetched import FORMAT, INDEX, VALUES, part_path, part_paths, read_index, read_parts
 from ..market.calendar import calendar_of
-from ..market.times import DAY, interval_name, moment
+from ..market.times import DAY, interval_name, label_text, moment
 from ..market.venues import Market
+from .remote import Unavailable
 from .resample import seconds_of
 from .side_tables import SideTables, write_table
 
 _TRADED = ["open", "high", "low", "close", "volume"]
+_SAVE_EVERY = 2  # seconds, during a round; the index of 1,000 symbols is too large to write for each
+_SPLIT_WITHIN, _SPLIT_WAIT = 0.04, 4 * DAY
 _GAPS_WITHIN = 30  # bars; an older gap is taken for a time without trades
+
+
+class SplitSuspected(Unavailable):
+    """The bars are held back, since a split that came later could no longer be booked."""
 
 
 @dataclass
@@ -40,7 +49,7 @@ class Store:
         self.folder, self.interval, self.calendar = folder, interval, calendar_of(market)
         self.market: Market = market
         self.lock = threading.RLock()
-        self.version = 0
+        self._saved_at, self._notes = -math.inf, set[str]()
         self.tables = SideTables(folder)
         wanted = {"format": FORMAT, "market": market, "interval": interval_name(interval)}
         index = read_index(folder) or wanted | {"bars": {}, "series": {}}
@@ -50,10 +59,17 @@ class Store:
         self.spans = {symbol: Span(**span) for symbol, span in index["bars"].items()}
         self.series_spans = {name: Span(**span) for name, span in index["series"].items()}
 
-    def _save_index(self) -> None:
-        spans = {"bars": self.spans, "series": self.series_spans}
-        self.folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(self.folder / INDEX, json.dumps(self._heading | spans, default=asdict).encode())
+    def save(self) -> None:
+        with self.lock:
+            spans = {"bars": self.spans, "series": self.series_spans}
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(self.folder / INDEX, json.dumps(self._heading | spans, default=vars).encode())
+            self._saved_at = time.monotonic()
+
+    def take_notes(self) -> set[str]:
+        """What the user should hear of, since the last call."""
+        notes, self._notes = self._notes, set()
+        return notes
 
     def close_of(self, label: int) -> int:
         return int(self.calendar.closes(np.array([label]), self.interval)[0])
@@ -71,11 +87,16 @@ class Store:
                 span.until, span.last, span.gap = span.start, None, None
 
     def mark_used(self, symbols: list[str], label: int) -> None:
-        behind = [span for name in symbols if (span := self.spans.get(name)) and (span.used or 0) < label]
-        for span in behind:
-            span.used = label
-        if behind:
-            self._save_index()
+        behind = [(span, span.used) for name in symbols if (span := self.spans.get(name)) and (span.used or 0) < label]
+        try:
+            for span, _ in behind:
+                span.used = label
+            if behind:
+                self.save()
+        except OSError:
+            for span, used in behind:
+                span.used = used
+            raise
 
     def add_bars(self, symbol: str, answer: Dataset, start: int, until: int, received_at: int) -> int:
         """Take in one symbol's finished bars for a span that touches what is there. Returns how many were new."""
@@ -88,15 +109,20 @@ class Store:
         )
         with self.lock:
             if not self.spans:
-                self._save_index()  # marks the folder as ours before anything else is in it
+                self.save()  # marks the folder as ours before anything else is in it
             span, old = self.spans.get(symbol) or Span(start, until), self._stored(symbol, new, start, until)
             actions = np.empty(0, np.int64) if answer.actions is None else seconds_of(answer.actions["date"])
+            if span.used and self.market != "crypto":
+                self._wait_for_split(
+                    symbol, pd.concat([old.tail(1), new.loc[new.index > (span.last or 0)]]), actions, received_at
+                )
             if answer.actions is not None:
                 # One that the adjustment factor has already brought into the books must not come twice.
                 factors = old["adj_factor"].dropna()
                 stepped = factors.index.to_numpy()[1:][np.diff(factors) != 0]
                 booked = np.isin(actions // DAY, stepped[stepped <= (span.used or 0)] // DAY)
-                self.tables.add_actions(answer.actions.loc[~booked], (span.start, span.used or 0), received_at)
+                if self.tables.add_actions(answer.actions.loc[~booked], (span.start, span.used or 0), received_at):
+                    self._notes.add(f"A split of {symbol} was listed too late. Reset the accounts that held it then.")
             if answer.securities is not None:
                 self.tables.add_securities(answer.securities)
             if len(new):
@@ -114,14 +140,24 @@ class Store:
             known = self.series_spans.get(name)
             self.tables.add_series(releases, known and (known.start, self.used_until or 0), received_at)
             self.series_spans[name] = Span(min(start, known.start) if known else start, received_at)
-            self._save_index()
-            self.version += 1
+            self.save()
 
     def _cover(self, symbol: str, span: Span, start: int, until: int) -> None:
         span.start, span.until = min(span.start, start), max(span.until, until)
         self.spans[symbol] = span
-        self._save_index()
-        self.version += 1
+        if time.monotonic() > self._saved_at + _SAVE_EVERY:
+            self.save()
+
+    def _wait_for_split(self, symbol: str, bars: pd.DataFrame, action_dates: np.ndarray, now: int) -> None:
+        """A price that halves overnight is more often a split that the vendor has yet to list than a crash."""
+        jumps = (bars["close"].shift() / bars["open"]).loc[~(bars["adj_factor"].diff().abs() > 0)].dropna()
+        for label, jump in zip(jumps.index.tolist(), np.maximum(jumps, 1 / jumps), strict=True):
+            plain = jump > 1.4 and abs(jump / (1.5 if jump < 1.75 else round(jump)) - 1) < _SPLIT_WITHIN
+            if plain and label // DAY not in action_dates // DAY and now < label + _SPLIT_WAIT:
+                raise SplitSuspected(
+                    f"{symbol} moved by a factor of {jump:.2f} on {label_text(label, DAY)}, with no split listed. "
+                    f"Its bars wait for one until {label_text(label + _SPLIT_WAIT, DAY)}."
+                )
 
     def _stored(self, symbol: str, like: pd.DataFrame, start: int, until: int) -> pd.DataFrame:
         """The whole of each part that the span or `like` touches."""

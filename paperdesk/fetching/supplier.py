@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +122,31 @@ class Supplier:
             dataset = self.feed.fetch(want, start, end)
             self._whole = question, at_interval(dataset, want.market, want.interval) if bars else dataset
         return self._whole[1]
+
+
+@dataclass(frozen=True)
+class Suppliers:
+    """Each in order of fallback."""
+
+    bars: tuple[Supplier, ...]
+    series: tuple[Supplier, ...]
+    news: tuple[Supplier, ...] = ()
+
+    def check(self, want: Want) -> None:
+        """Refuse, without a request, what can never be had."""
+        for supplier in self.bars:
+            supplier.native_interval(want)
+        if not (want.symbols or want.universe) and any(supplier.remote for supplier in self.bars):
+            raise InputError(f"The feed {self.bars[0].name} cannot list its symbols. Name them, or a universe.")
+        for name in want.series:
+            if not any(supplier.has_series(name) for supplier in self.series):
+                offered = [
+                    known for supplier in self.series if supplier.remote for known in supplier.remote.series_names
+                ]
+                raise InputError(
+                    f"The series {name} is needed, and {listing(supplier.name for supplier in self.series)} has "
+                    f"{listing(offered) or 'none'}. Name another feed for `series`."
+                )
 
 
 def _is_stock_day(want: Want) -> bool:

@@ -54,17 +54,15 @@ class Dataset:
 def read_dataset(
     path: Path, market: str, symbols: Sequence[str] | None = None, universe: str | None = None, since: int | None = None
 ) -> Dataset:
-    """The bars of `symbols`, of everything that was ever in the index `universe`, or else of all symbols.
+    """The bars of `symbols`, and of everything that was ever in the index `universe`, or else of all symbols.
 
     Of a dataset that a feed filled, bars before the time `since` may be left out.
     """
-    if symbols and universe:
-        raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
     price_paths, table_paths = _find_files(path)
     members_path = table_paths.pop("members", None)
     members = _read_members(path, members_path, universe, market) if universe else None
     named = list(dict.fromkeys(canonical_symbol(symbol, market) for symbol in symbols or []))
-    wanted = set(members["symbol"]) if members is not None else set(named) or None
+    wanted = {*named, *members["symbol"]} if members is not None else set(named) or None
 
     index = read_index(path)
     files = (
@@ -76,7 +74,7 @@ def read_dataset(
     for symbol in named:
         if symbol not in available:
             raise InputError(f"{path} has no bars for {symbol!r}. {suggest(symbol, available)}")
-    chosen = named or sorted(available & (wanted or available))
+    chosen = named if named and not universe else sorted(available & (wanted or available))
     if not chosen:
         raise InputError(f"{path} has no bars for any member of {universe!r}. Choose another universe.")
 

@@ -87,6 +87,7 @@ class Training:
 
 def train_into(folder: Path, kind: "type[LearningAgent]", params: BaseModel, training: Training) -> Model:
     """Train and save. A model from another training is replaced only if this one does not resume."""
+    kind.check_training(params, training.panel.market, training.panel.symbols)
     identity = training.identity(params)
     if training.resumes and load_checkpoint(folder, identity) is None and (folder / MANIFEST).exists():
         raise InputError(f"{folder} already holds a model. {OTHER_FOLDER}")

@@ -11,10 +11,11 @@ from numba import njit
 from ..errors import InputError
 from ..files.dataset import Dataset, read_dataset
 from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
-from .bars import Record, blank_bars, clock_of, interval_of, link
-from .calendar import FIRST_DAY, LAST_DAY, calendar_of
+from .bars import Record, blank_bars, link
+from .calendar import calendar_of
 from .panel import Panel, Security
 from .series import as_known
+from .timeline import clock_and_rows, timeline
 from .times import DAY, day_number, label_text
 from .venues import Market
 
@@ -42,19 +43,17 @@ def load_panel(
     series: Sequence[str] = (),
 ) -> Panel:
     """Read a dataset, one price file or a folder of them."""
+    if symbols and universe:
+        raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
     return build_panel(read_dataset(Path(path), market, symbols, universe), market, series)
 
 
 def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = (), interval: int | None = None) -> Panel:
     """`interval` saves guessing it from the bars' times."""
-    table = dataset.bars
-    if table.empty:
-        raise InputError("The data has no bars. Give rows with a date or time, open, high, low and close.")
+    table, labels, interval, strays = timeline(dataset, market, interval)
     names = table["symbol"].astype("category")
     symbols, columns = names.cat.categories, names.cat.codes.to_numpy(np.int64)
-    clock, interval, rows = _timeline(
-        table["time"].to_numpy("datetime64[s]").view("i8"), dataset.times, market, interval
-    )
+    clock, rows = clock_and_rows(labels, table["time"].to_numpy("datetime64[s]").view("i8"), market, interval)
     if len(clock) * len(symbols) > MOST_CELLS:
         raise InputError(
             f"{len(clock):,} times × {len(symbols):,} symbols is past the limit of {MOST_CELLS:,} bars. "
@@ -91,28 +90,7 @@ def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = (), in
         f"{symbols[columns[i]]} {label_text(clock['time'].item(rows[i]), interval)}: {_FAULTS[faults[i]]}"
         for i in np.flatnonzero(faults)
     ]
-    return Panel(market, interval, securities, clock, bars, known, (*dataset.skipped, *defects))
-
-
-def _timeline(
-    times: np.ndarray, all_times: np.ndarray | None, market: Market, interval: int | None
-) -> tuple[np.ndarray, int, np.ndarray]:
-    """The clock, the interval and each bar's row.
-
-    Other symbols' times count too, so that a day on which all chosen symbols are suspended is still a day.
-    """
-    labels = np.sort(pd.unique(times)) if all_times is None else all_times.astype("datetime64[s]").view("i8")
-    labels = labels[labels >= times.min()]
-    if labels[0] < (FIRST_DAY + 1) * DAY or labels[-1] >= (LAST_DAY - 366) * DAY:
-        first, last = labels[[0, -1]].astype("datetime64[s]")
-        raise InputError(f"The bars run from {first} to {last}. Correct those that lie outside 1900 to 2099.")
-    rows = labels.searchsorted(times)
-    interval = interval or interval_of(labels)
-    if interval < DAY or not (labels % DAY).any():
-        return clock_of(labels, market, interval), interval, rows
-    # Daily bars that are stamped with a time of day.
-    days, day_rows = np.unique(clock_of(labels, market, 1)["day"], return_inverse=True)
-    return clock_of(days.astype("i8") * DAY, market, DAY), DAY, day_rows[rows]
+    return Panel(market, interval, securities, clock, bars, known, (*dataset.skipped, *strays, *defects))
 
 
 @njit(cache=True)

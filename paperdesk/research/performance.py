@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ..market.venues import VENUES, Market
+
+_AMOUNTS = ("equity", "cash", "fees", "slippage", "borrow", "taxes", "dividends")
 
 
 @dataclass(frozen=True)
@@ -35,19 +37,15 @@ class Performance:
         variance = (books["return_squares"] + today**2 - days * mean**2) / max(days - 1, 1)
         growth = equity / initial_cash
         return cls(
-            equity=equity,
             total_return=growth - 1,
             annual_return=math.expm1(min(math.log(growth) * days_a_year / days, 700)) if growth > 0 else -1.0,
             sharpe=float(mean / math.sqrt(variance / days_a_year)) if variance > 1e-24 else 0.0,
             drawdown=float(1 - equity / books["peak"]),
             turnover=float(books["turnover"]) * days_a_year / days,
             fills=int(books["fills"]),
-            **{
-                name: float(books[name])
-                for name in ("cash", "max_drawdown", "fees", "slippage", "borrow", "taxes", "dividends")
-            },
+            max_drawdown=float(books["max_drawdown"]),
+            **{name: float(books[name]) for name in _AMOUNTS},
         )
 
-    @property
-    def costs(self) -> float:
-        return self.fees + self.slippage + self.borrow + self.taxes
+    def scaled(self, factor: float) -> Self:
+        return replace(self, **{name: getattr(self, name) * factor for name in _AMOUNTS})

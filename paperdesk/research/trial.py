@@ -1,11 +1,11 @@
 """A replay with what is needed to judge it: buy-and-hold, and the spread over the model's seeds."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any
 
 from ..agent import Agent, LearningAgent
-from ..broker.terms import Risk, Terms
+from ..broker.terms import Terms
 from ..errors import InputError, blame, listing
 from ..market.panel import Panel
 from ..market.times import day_date, moment
@@ -23,6 +23,7 @@ class Trial:
     in_sample: bool
     defects: tuple[str, ...]
     costs: str
+    about_model: str
 
     @property
     def title(self) -> str:
@@ -67,6 +68,7 @@ class Trial:
 
     def remarks(self) -> list[str]:
         remarks = ["In-sample: the model was trained on some of these dates."] * self.in_sample
+        remarks += [self.about_model] * bool(self.about_model)
         if self.seeds:
             returns, sharpes = (
                 [getattr(seed, key) for seed in self.seeds.values()] for key in ("total_return", "sharpe")
@@ -119,18 +121,23 @@ def run_trial(
         result = replay(agent, panel, terms, first, last)
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"The agent {name} failed: {blame(error)}. Fix it, and replay again.") from error
     first, last = map(moment, result.panel.clock["time"][[0, -1]])
-    benchmark = replay(holder, held, terms.model_copy(update={"risk": Risk()}), first, last)
+    fund = replay(holder, held, terms.for_benchmark(), first, last)
+    scale = result.initial_cash / fund.initial_cash
+    benchmark = replace(
+        fund, initial_cash=result.initial_cash, performance=fund.performance.scaled(scale), curve=fund.curve * scale
+    )
 
-    seeds, in_sample = {}, False
+    seeds, in_sample, about = {}, False, ""
     if isinstance(agent, LearningAgent):
         manifest = agent.model.manifest
+        about = agent.describe()
         in_sample = first.date() <= manifest.last and manifest.first <= last.date()
         if agent.params.seed is None and len(manifest.seeds) > 1 and agent.model.tensors:
             for seed in manifest.seeds:
                 alone = type(agent)(agent.params.model_copy(update={"seed": seed}), agent.model)
                 seeds[seed] = replay(alone, panel, terms, first, last).performance
     held_name = f"hold {held.symbols[0]}" if len(held.symbols) == 1 else "buy and hold"
-    return Trial(name, result, held_name, benchmark, seeds, in_sample, panel.defects, terms.costs)
+    return Trial(name, result, held_name, benchmark, seeds, in_sample, panel.defects, terms.costs, about)

@@ -1,4 +1,7 @@
-from paperdesk import AccountView, Agent, Decision, MarketView, Wait, Weights
+from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Wait, Weights
+from paperdesk.errors import suggest
+from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.venues import Market
 
 _HOLDING = Wait("it bought once and holds")
 
@@ -12,6 +15,10 @@ class Hold(Agent):
     @property
     def history(self) -> int:
         return 1
+
+    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        if (symbol := self.params.symbol) and canonical_symbol(symbol, market) not in symbols:
+            raise InputError(f"symbol = {symbol!r} is not among the symbols. {suggest(symbol, symbols)}")
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         if self.state:

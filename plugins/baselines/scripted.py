@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 
-from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Panel, Wait
+from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Wait
 from paperdesk.broker.codes import Request
 from paperdesk.errors import suggest
 from paperdesk.files.symbols import canonical_symbol
@@ -50,15 +50,16 @@ class Scripted(Agent):
                 raise InputError(f"{place}: {symbol} has another row at this time. Keep one weight for each bar.")
             self._requests[label][symbol] = (Request.ORDER, earlier[1] + quantity) if earlier else request
 
-    def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        labels, wanted = panel.clock["time"], self._labels
-        for index in np.flatnonzero((wanted > labels[0]) & (wanted < labels[-1]) & ~np.isin(wanted, labels))[:1]:
-            line, label = self._lines[index], wanted.item(index)
+    def check_times(self, labels: np.ndarray, interval: int) -> None:
+        inside = (self._labels >= labels[0]) & (self._labels <= labels[-1])
+        astray = inside & ~np.isin(self._labels, labels) if inside.any() else ~inside
+        for index in np.flatnonzero(astray)[:1]:
+            label = self._labels.item(index)
+            nearest = labels.item(min(labels.searchsorted(label), len(labels) - 1))
             raise InputError(
-                f"{self.params.file} line {line}: no bar has the label {label_text(label, panel.interval)}. "
-                f"Use a bar's date or its open in UTC, such as {panel.label(int(labels.searchsorted(label)))}."
+                f"{self.params.file} line {self._lines[index]}: no bar has the label {label_text(label, interval)}. "
+                f"Use a bar's date or its open in UTC, such as {label_text(nearest, interval)}."
             )
-        return {}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         requests = self._requests.get(market.label)

@@ -14,6 +14,7 @@ from paperdesk import (
     Wait,
 )
 from paperdesk.broker.codes import Request, spoken
+from paperdesk.errors import listing
 from paperdesk.learning.model import Model
 from paperdesk.learning.policy import Policy
 from paperdesk.learning.training import Training
@@ -29,6 +30,12 @@ from .spread import Pair, history_of, input_names, track
 class Pairs(LearningAgent):
     Params = PairsParams
     params: PairsParams
+
+    @classmethod
+    def check_training(cls, params: PairsParams, market: Market, symbols: tuple[str, ...]) -> None:
+        require_shorts(market, "pairs")
+        if len(symbols) == 1:
+            raise InputError(f"pairs has only {listing(symbols)} to choose from. Give it two symbols or more.")
 
     @classmethod
     def training_series(cls, params: PairsParams) -> tuple[str, ...]:
@@ -60,6 +67,14 @@ class Pairs(LearningAgent):
         if self._pair:
             network = build_network(self.params, self.model.manifest.seeds)
             self._policy = Policy(network, self.model, self.params.seed)
+
+    def describe(self) -> str:
+        pair = self._pair
+        return (
+            f"It trades {pair}, with a hedge ratio of {pair.hedge:.2f}."
+            if pair
+            else self.model.manifest.facts["summary"]
+        )
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         return {"_track": track(self._pair, panel, self.params)} if self._pair else {}
@@ -119,6 +134,10 @@ class Pairs(LearningAgent):
     def _pair_among(self, symbols: tuple[str, ...]) -> Pair | None:
         """The model's own pair, or else the only two symbols on offer."""
         facts = self.model.manifest.facts
+        if not facts["pair"] and len(symbols) == 2:
+            raise InputError(
+                f"The model found no pair, so it learned nothing. Train with --symbols {','.join(symbols)}."
+            )
         if not facts["pair"]:
             return None
         pair = Pair(**facts["pair"])

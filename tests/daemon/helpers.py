@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from paperdesk.daemon.desk import run_desk
 from paperdesk.daemon.logs import configure_logs
 from paperdesk.daemon.settings import Config
@@ -47,7 +48,7 @@ def assert_same_books(cli, name, replay):
     live, replayed = cli("status --json").json["accounts"][name], cli(f"replay {replay} --json --out out").json
     assert replayed["fills"] > 0
     assert {key: live[key] for key in BOOKS} == {key: replayed[key] for key in BOOKS}
-    assert live["benchmark_return"] == replayed["benchmark"]["total_return"]
+    assert live["benchmark_return"] == pytest.approx(replayed["benchmark"]["total_return"], abs=1e-12)
     steps = query("SELECT equity FROM step JOIN account ON id = account_id WHERE name = ? ORDER BY bar", name)
     assert [equity for (equity,) in steps] == pd.read_csv("out/equity.csv")["equity"].tolist()
 

@@ -38,6 +38,10 @@ def data(cli):
         (f"{HOLD}, rates.taker = 0.1", ["no rate 'taker'"]),
         (f'{HOLD}, model = "nowhere"', ["nowhere"]),
         ('agent = "pairs", market = "us", params.preset = "papr"', ["Did you mean 'paper'"]),
+        (f'{HOLD}, params.symbol = "Z"', ["'Z'"]),
+        (f"{HOLD}, cash = 0.001", ["smallest unit"]),
+        ('agent = "pairs", market = "cn"', ["sells short"]),
+        ('agent = "pairs", market = "us", symbols = "A"', ["two symbols"]),
         ("agent = hold", ["not valid TOML", "line 2"]),
     ],
 )
@@ -66,6 +70,14 @@ def test_an_edit_that_would_falsify_history_is_refused(cli, keys):
     configure(new=HOLD, one=keys)
     assert cli(RUN).refused("accounts.one", "falsify", "new name")
     assert (whole_record(), query("SELECT * FROM account")) == before
+
+
+def test_an_account_that_has_not_stepped_may_change_in_any_way(cli):
+    configure(one=HOLD)
+    run_live("2016-01-04 15:00")
+    configure(one=f"{HOLD}, cash = 5000")
+    run_live("2016-01-04 16:00")
+    assert [account["cash"] for account in cli("status --json").json["accounts"].values()] == [5_000]
 
 
 def test_a_dropped_symbol_is_still_priced_so_that_it_can_be_sold(cli):

@@ -55,6 +55,15 @@ def test_a_new_account_never_trades_on_earlier_bars_nor_on_unfinished_ones(cli):
     assert fills(cli) == [(5, 1)]
 
 
+def test_a_new_account_has_its_whole_warm_up_though_its_first_bar_comes_later(cli):
+    Path("config.toml").write_text(
+        'feeds.made_up.plugin = "simulated"\n'
+        'accounts.one = { agent = "sma-cross", feed = "made_up", market = "us", symbols = "A", params.slow = 200 }'
+    )
+    run_live("2016-01-04 15:00", "2016-01-04 16:00", "2016-03-01 21:00")
+    assert query("SELECT count(*) FROM bar") == [(200 + query("SELECT count(*) FROM step")[0][0],)]
+
+
 def test_missed_bars_are_caught_up_in_order_with_the_settings_of_their_time(cli):
     run_live("2016-01-04 15:00", "2016-01-04 21:00")
     configure(one=f"{ACCOUNT}, params.size = 5")

@@ -3,11 +3,13 @@
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from paperdesk.storage.state import pack_state, unpack_state
 
 from tests.daemon.helpers import assert_same_books, configure, query, save, whole_record
 from tests.markets import bars_of, reverting_pair, walks
@@ -135,3 +137,20 @@ def test_the_demo_trades_and_says_that_it_is_simulated(cli):
     assert all(account["fills"] and account["state"] == "trading" for account in demo.json["accounts"].values())
     assert demo.json["accounts"]["pairs"]["model"]
     assert not list(Path().iterdir())
+
+
+def test_an_agents_state_comes_back_as_it_was_or_is_refused():
+    state = {"by number": {1: (2.5, {"x"})}, "$": [np.arange(3), {"deep": np.ones((2, 1))}], "plain": [None, True]}
+    assert repr(unpack_state(*pack_state(state))) == repr(state)
+    with pytest.raises(TypeError, match="Counter cannot be stored"):
+        pack_state({"seen": Counter()})
+
+
+def test_a_universe_with_a_benchmark_from_outside_it(cli):
+    members = pd.DataFrame(
+        {"index": "I", "symbol": ["A", "B"], "joined": [None, "2016-08-01"], "left": ["2016-10-03", None]}
+    )
+    save(bars_of(walks(0, 260, "ABC")), members=members)
+    configure(one='agent = "momentum", market = "us", universe = "I", benchmark = "C"')
+    assert cli(f"run {SPAN}").code == 0
+    assert_same_books(cli, "one", f"momentum --data data --market us --universe I --benchmark C {SPAN}")

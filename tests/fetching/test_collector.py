@@ -8,10 +8,10 @@ import pytest
 
 from paperdesk import InputError
 from paperdesk.feed import Want
-from paperdesk.fetching.collector import Collector, Suppliers
-from paperdesk.fetching.remote import RemoteFeed, Unavailable
+from paperdesk.fetching.collector import Collector
+from paperdesk.fetching.remote import RemoteFeed, Throttled, Unavailable
 from paperdesk.fetching.store import Store
-from paperdesk.fetching.supplier import Supplier
+from paperdesk.fetching.supplier import Supplier, Suppliers
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY, MINUTE
 
@@ -52,7 +52,7 @@ def collect(tmp_path):
             run.now += 1
             if run.collector.is_due(run.now):
                 run.collector.collect(lambda: run.now)
-        return (run.collector.complete_until() - START) / MINUTE
+        return (run.collector.complete_until - START) / MINUTE
 
     return over
 
@@ -72,14 +72,53 @@ def test_a_source_that_has_gone_quiet_completes_nothing(collect):
     assert collect(Exchange(A=[0, 1], B=[0, 1]))(20, 0) == 2
 
 
-def test_a_failing_symbol_is_waited_for_however_long_but_a_delisted_one_is_not(collect):
+def test_a_source_that_recovers_in_the_middle_of_a_round_costs_no_bar(collect):
+    feed = Exchange(A=[0, 1], B=[0, 1])
+    until, answer = collect(feed), feed.bars
+    assert until(9, 0) == 2
+
+    def recover_after_a(*question):
+        assert until.collector.complete_until == START + 2 * MINUTE
+        bars = answer(*question)
+        feed.minutes = {"A": range(20), "B": range(20)}
+        return bars
+
+    feed.bars = recover_after_a
+    assert until(9, 6) == 9
+    assert len(pd.read_parquet(until.collector.store.folder / "bars.parquet")) == 2 * 9
+
+
+@pytest.mark.parametrize(
+    ("failure", "complete"), [(Throttled("Slow down."), 2), (Unavailable("HTTP 500."), 6), (InputError("Unknown."), 6)]
+)
+def test_a_symbol_that_alone_keeps_failing_stops_holding_up_the_others(collect, failure, complete):
     feed = Exchange(A=range(9), B=range(9))
     until = collect(feed)
     assert until(2, 10) == 2
-    feed.minutes["B"] = Unavailable("It timed out.")
-    assert (until(6, 50), str(until.collector.trouble)) == (2, "feeds.feed0: It timed out.")
-    feed.minutes["B"] = InputError("It is unknown.")
-    assert (until(7, 50), until.collector.trouble) == (7, None)
+    feed.minutes["B"] = failure
+    assert until(6, 50) == complete
+    assert str(until.collector.last_round.failures["B"]) == f"feeds.feed0: {failure}"
+
+
+def test_an_outage_is_waited_out_however_long(collect):
+    feed = Exchange(A=range(99), B=range(99))
+    until = collect(feed)
+    until(2, 10)
+    feed.minutes = dict.fromkeys("AB", Unavailable("Down."))
+    assert until(50, 0) == 2
+    feed.minutes = dict.fromkeys("AB", range(99))
+    assert until(50, 15) == 50
+
+
+def test_a_symbol_that_has_stopped_costs_one_short_request_a_bar_until_it_is_back(collect):
+    feed = Exchange(A=range(99), B=[0])
+    until = collect(feed)
+    until(40, 50)
+    feed.asked.clear()
+    assert (until(45, 50), feed.asked.count("B")) == (45, 5)
+    feed.minutes["B"] = range(99)
+    until(46, 50)
+    assert len(pd.read_parquet(until.collector.store.folder / "bars.parquet")) == 2 * 46
 
 
 def test_a_refusal_of_everything_is_not_asked_again_soon(collect):

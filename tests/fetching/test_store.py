@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from paperdesk import InputError, load_panel
-from paperdesk.fetching.store import Store
+from paperdesk.fetching.store import SplitSuspected, Store
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY, HOUR
 from tests.markets import bars_of
@@ -21,7 +21,9 @@ def store(tmp_path):
 def give(store, closes, actions=(), received_at=1, **columns):
     table = pd.DataFrame([("A", *action) for action in actions], columns=["symbol", "date", "dividend", "split"])
     answer = Dataset(bars_of({"A": closes}, **columns), actions=table.astype({"date": "datetime64[s]"}))
-    return store.add_bars("A", answer, MONDAY, MONDAY + len(closes) * DAY, received_at)
+    added = store.add_bars("A", answer, MONDAY, MONDAY + len(closes) * DAY, received_at)
+    store.save()
+    return added
 
 
 def read(store, field, **options):
@@ -48,12 +50,29 @@ def test_a_gap_is_noticed_and_filled(store):
     assert (read(store, "close"), store.spans["A"].gap) == ([10, 11, 12], None)
 
 
-def test_a_split_that_is_listed_late_takes_effect_once_on_the_next_bar(store):
+def test_a_price_that_halves_waits_for_its_split_for_a_few_days(store):
+    give(store, [10])
+    store.mark_used(["A"], MONDAY)
+    halved = Dataset(bars_of({"A": [10, 5]}).assign(open=[10, 5.0], high=[10, 5.0]))
+    with pytest.raises(SplitSuspected, match=r"factor of 2\.00 on 2016-01-05"):
+        store.add_bars("A", halved, MONDAY, MONDAY + DAY, MONDAY + 3 * DAY)
+    assert read(store, "close") == [10]
+    assert store.add_bars("A", halved, MONDAY, MONDAY + DAY, MONDAY + 5 * DAY) == 1
+
+
+def test_a_late_dividend_is_paid_on_the_next_bar_but_a_late_split_keeps_its_date(store):
     give(store, [10, 5])
     store.mark_used(["A"], MONDAY + DAY)
     for closes in ([10, 5, 5], [10, 5, 5, 5]):
-        give(store, closes, [("2016-01-05", 0, 2.0)])
-    assert read(store, "split") == [1, 1, 2, 1]
+        give(store, closes, [("2016-01-05", 0.1, 2.0)])
+    assert (read(store, "split"), read(store, "dividend")) == ([1, 2, 1, 1], [0, 0, 0.1, 0])
+    assert "split of A was listed too late" in store.take_notes().pop()
+
+
+def test_a_dividend_whose_date_or_amount_is_corrected_is_paid_once(store):
+    for action in [("2016-01-05", 1.0, 1), ("2016-01-06", 1.0, 1), ("2016-01-05", 1.1, 1)]:
+        give(store, [10, 9, 9], [action])
+    assert read(store, "dividend") == [0, 1, 0]
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,16 @@ def test_defective_rows_are_named_and_no_price_is_invented():
     assert panel.bars["volume"][-1, 0] == 105
 
 
+def test_a_stray_row_adds_no_time_and_refuses_nothing():
+    bars = bars_of({"A": [10, 10, 10]}, "2016-01-07")
+    strays = bars_of({"A": [0, 10]}, times=pd.to_datetime(["2016-01-09", "2216-01-08"]))
+    others = np.array(["2016-01-10", "2016-01-12"], "M8[s]")  # a Sunday and a Tuesday, with other symbols' bars
+    whole = pd.concat([bars, strays])
+    panel = build_panel(Dataset(whole, np.union1d(whole["time"], others)), "us")
+    assert [panel.label(row)[-2:] for row in range(len(panel))] == ["07", "08", "11", "12"]
+    assert [defect[:12] for defect in panel.defects] == ["A 2016-01-09", "A 2216-01-08"]
+
+
 def test_a_dividend_is_no_loss_and_the_newest_price_is_the_traded_one():
     panel = panel_of({"A": [10, 10, 9]}, actions=DIVIDEND)
     assert MarketView(panel, 3, {}, 2).close[:, 0] == pytest.approx([9, 9, 9])
