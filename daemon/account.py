@@ -121,10 +121,7 @@ class AccountJob:
         benchmark = seat.step_benchmark()
         if account.fault or account.paused:
             seat.trader.skip()
-            note, detail = (
-                "the agent was not asked, as it had failed" if account.fault else "it was paused",
-                None,
-            )
+            note, detail = "the agent was not asked, as it had failed" if account.fault else "it was paused", None
         else:
             note, detail = services.guard.call(seat.ask, hired.engagement.settings.timeout)
 

@@ -21,7 +21,7 @@ class Gatherer:
         self.store = store
         self.collectors: list[Collector] = []
         self.troubles: dict[str, str | None] = {}  # what fails without holding up any bar
-        self.notes: list[str] = []
+        self.notes: list[tuple[str, bool]] = []  # each with whether it concerns more than the first history
         self._busy_since: float | None = None
         self._threads: dict[Callable[..., None], threading.Thread] = {}
 
@@ -57,7 +57,8 @@ class Gatherer:
 
         if not (collector.is_due(now()) and progress()):
             return
-        self.notes.extend(collector.collect(now, progress).notes)
+        under_way = collector.complete_until > -math.inf
+        self.notes.extend((note, under_way) for note in collector.collect(now, progress).notes)
         self._busy_since = None
         if collector.trouble is None:
             troubles = {name: str(error) for name, error in collector.side_failures.items()}

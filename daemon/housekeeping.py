@@ -40,9 +40,10 @@ class Housekeeping:
                     services.notice(None, "warning" if trouble else "info", f"{store}: {kind} {outcome}", alert=True)
                     self._told ^= {(key, kind)}
             while gatherer.notes:
+                note, urgent = gatherer.notes.pop()
                 # The same shortfall is noted for each symbol, with only its time changed.
-                if (gist := (store, re.sub(r"\d", "", note := gatherer.notes.pop()))) not in self._told:
-                    services.notice(None, "warning", f"{store}: {note}", alert=True)
+                if (gist := ((store, urgent), re.sub(r"\d", "", note))) not in self._told:
+                    services.notice(None, "warning", f"{store}: {note}", alert=urgent)
                     self._told.add(gist)
 
     def _warn_of_unknown_holidays(self, now: float) -> None:

@@ -54,9 +54,14 @@ class Recruiter:
             call(lambda: (agent.series, agent.history, agent.risk, pack_state(agent.state)))
             self._unhirable = None
 
-        held = [symbol for symbols in held_symbols(services.ledger, account.id) for symbol in symbols]
-        source = services.sources.of(engagement.settings, engagement.want(agent.series, held))
-        source.cover(source.calendar.back(closed_at, agent.history, engagement.interval), now)
+        def source_with(extras: list[str]) -> Source:
+            source = services.sources.of(engagement.settings, engagement.want(agent.series, extras))
+            source.cover(source.calendar.back(closed_at, agent.history, engagement.interval), now)
+            return source
+
+        source = source_with([])
+        if dropped := set().union(*held_symbols(services.ledger, account.id)) - set(source.panel.symbols):
+            source = source_with(sorted(dropped))
         if not account.fault:
             call(lambda: agent.prepare(source.want.market, source.want.interval, engagement.own_symbols(source.panel)))
         return Hired(engagement, agent, source)

@@ -99,6 +99,8 @@ def _state(standing: Standing, halted: Reason, now: float | None) -> tuple[str, 
 def _next_action(standing: Standing, state: str, now: float) -> str:
     if standing.commands:
         return standing.commands[0].action
+    if state in ("archived", "retired", "stale", "waiting"):
+        return state
     if waiting := sum(bool(held.request or held.forced) for held, _ in standing.positions):
         return f"fill {waiting} at open"
     if state != "trading":

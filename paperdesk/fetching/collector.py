@@ -47,7 +47,7 @@ class Collector:
         self._failed_alone: Counter[str] = Counter()
         self._rounds = 0
         # The close up to which every symbol has its bars, or is known to have none. It moves between rounds only.
-        self.complete_until = min(self._last_closes(), default=-math.inf)
+        self.complete_until = min(self._last_closes(), default=-math.inf) if self.covers(math.inf) else -math.inf
 
     @property
     def symbols(self) -> list[str]:

@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -45,8 +46,8 @@ class Span:
 class Store:
     """Each file is replaced whole, and the index last, so a kill only loses work that is then done again."""
 
-    def __init__(self, folder: Path, market: Market, interval: int) -> None:
-        self.folder, self.interval, self.calendar = folder, interval, calendar_of(market)
+    def __init__(self, folder: Path, market: Market, interval: int, holidays: tuple[date, ...] = ()) -> None:
+        self.folder, self.interval, self.calendar = folder, interval, calendar_of(market, holidays)
         self.market: Market = market
         self.lock = threading.RLock()
         self._saved_at, self._notes = -math.inf, set[str]()
@@ -55,7 +56,7 @@ class Store:
         index = read_index(folder) or wanted | {"bars": {}, "series": {}}
         if (index["market"], index["interval"]) != (market, wanted["interval"]):
             raise InputError(f"{folder} holds {index['interval']} {index['market']} bars. Choose another folder.")
-        self._heading = wanted
+        self._heading = wanted | {"holidays": [day.isoformat() for day in holidays]}
         self.spans = {symbol: Span(**span) for symbol, span in index["bars"].items()}
         self.series_spans = {name: Span(**span) for name, span in index["series"].items()}
 

@@ -69,7 +69,9 @@ class TopUp:
 
     def fetch(self, symbol: str, goes_on: Callable[[str], bool]) -> None:
         # For a silent symbol, one short request shows whether the long way back is worth it.
-        if self.is_silent(symbol) and not any(len(answer.bars) for answer in self._ask(symbol, self._recent, self._last)):
+        if self.is_silent(symbol) and not any(
+            len(answer.bars) for answer in self._ask(symbol, self._recent, self._last)
+        ):
             self._store.skip(symbol, self._recent, self._last)
             return
         for start, end in self._missing_spans(symbol):

@@ -6,6 +6,7 @@ little, and pandas still reads it as one table.
 
 import json
 from collections.abc import Collection
+from datetime import date
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -27,7 +28,7 @@ VALUES = [name for name in BARS.kinds if name not in ("symbol", "time")]
 
 
 def read_index(folder: Path) -> dict[str, Any] | None:
-    """What the dataset holds: its format, market, interval and each symbol's span. None for any other path."""
+    """What the dataset holds: its format, market, interval, extra holidays and each symbol's span. Else None."""
     if not (folder / INDEX).is_file():
         return None
     try:
@@ -79,7 +80,8 @@ def read_fetched(
         bars = bars.loc[(bars["time"] >= since) | (bars.groupby("symbol")["time"].shift(-1, fill_value=since) >= since)]
     stored = np.unique(bars["time"].to_numpy())
     first, last = max(stored.item(0), since or 0), stored.item(-1)
-    labels = calendar_of(index["market"]).labels(first // DAY, last // DAY, interval)
+    holidays = tuple(map(date.fromisoformat, index["holidays"]))
+    labels = calendar_of(index["market"], holidays).labels(first // DAY, last // DAY, interval)
     times = np.union1d(labels[(labels >= first) & (labels <= last)], stored)
     bars = bars.drop(columns=["received_at", *(name for name in VALUES[4:] if bars[name].isna().to_numpy().all())])
     bars = bars.astype({"symbol": "category", "time": "datetime64[s]"})

@@ -304,7 +304,7 @@ class TestSplits:
         desk.panel.bars["implied"] = implied
         desk.order(201)
         desk.wait()
-        assert (desk.held, desk.posted(Event.SPLIT)) == ([301], [cash])
+        assert (desk.held, desk.posted(Event.ADJUSTMENT if implied else Event.SPLIT)) == ([301], [cash])
 
     @pytest.mark.parametrize(
         ("ask", "amount", "bought"), [(Desk.order, 10, 40), (Desk.target, 30, 80), (Desk.weigh, 0.1, 40)]

@@ -1,5 +1,7 @@
 """What a store keeps when answers overlap, differ or come late."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,6 +103,12 @@ def test_a_release_that_comes_late_counts_from_after_the_last_decision(store):
     store.mark_used(["A"], MONDAY + DAY)
     release(1.0, 2.0)
     assert load_panel(store.folder, "us", series=["X"]).series["X"].tolist() == [1, 1, 2]
+
+
+def test_a_configured_holiday_is_no_bar_time(tmp_path):
+    store = Store(tmp_path, "us", DAY, (date(2016, 1, 5),))
+    give(store, [10, np.nan, 12])
+    assert (read(store, "close"), store.spans["A"].gap) == ([10, 12], None)
 
 
 def test_members_are_dated_by_the_lists_seen(store):
