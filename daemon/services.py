@@ -38,7 +38,8 @@ class Services:
         """To the ledger for `paperdesk log`, to the process's own log, and with `alert` to the user."""
         message = self.redact(message)
         self.ledger.notice(self.clock.now(), account, level, message)
-        self.announce(account, level, message, alert)
+        # Not before, or a full disk would have it told again at every attempt.
+        self.ledger.after_commit(lambda: self.announce(account, level, message, alert))
 
     def announce(self, account: str | None, level: str, message: str, alert: bool) -> None:
         getattr(log, level)(message, **{"account": account} if account else {})

@@ -1,7 +1,7 @@
 """Writing the ledger. Rare writes go through SQLModel; a step's go straight to SQLite, several times faster."""
 
 import sqlite3
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -24,6 +24,7 @@ class Ledger:
         migrate(self.path)
         self._engine = engine_for(self.path, writes=True)
         self._connection = connect(self.path)
+        self._afterwards: list[Callable[[], None]] = []
 
     def close(self) -> None:
         self._connection.close()
@@ -37,8 +38,15 @@ class Ledger:
     def transaction(self) -> Iterator[None]:
         """Everything written inside is committed together, or not at all."""
         self._connection.execute("BEGIN IMMEDIATE")
+        self._afterwards = []
         with self._connection:
             yield
+        for action in self._afterwards:
+            action()
+
+    def after_commit(self, action: Callable[[], None]) -> None:
+        """Do it now, or once the open transaction is committed. If that fails, it is never done."""
+        self._afterwards.append(action) if self._connection.in_transaction else action()
 
     def insert(self, table: type[SQLModel], rows: Iterable[Row], on_conflict: str = "ABORT") -> None:
         """`on_conflict` is SQLite's: ABORT, IGNORE or REPLACE."""

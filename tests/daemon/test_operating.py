@@ -2,8 +2,10 @@
 
 import io
 import json
+import sqlite3
 import tarfile
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -162,6 +164,34 @@ def test_the_user_hears_once_of_a_break_once_of_its_end_and_once_a_day(cli, inbo
     ]
     assert results(cli("doctor --notify --json"))["notify"] == "ok"
     assert "test" in messages[-1]["message"]
+
+
+def test_a_full_disk_is_told_once_and_trading_goes_on_after_it(cli, inbox, monkeypatch):
+    class Full(sqlite3.Connection):
+        is_full = False
+
+        def __exit__(self, *error):
+            if Full.is_full:
+                self.rollback()
+                raise sqlite3.OperationalError("database or disk is full")
+            return super().__exit__(*error)
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Full))
+    fill, free = (partial(setattr, Full, "is_full", state) for state in (True, False))
+    configure(extra=f"{inbox[0]}\nnotify.digest_at = 14:00:00", one='agent = "hold", market = "us"')
+    save(bars_of({"A": [10]}))
+    late = [f"2016-01-06 0{hour}:00" for hour in range(1, 5)]
+    run_live(
+        "2016-01-05 15:00",
+        fill,
+        *late,
+        lambda: save(bars_of({"A": [10, 10]})),
+        "2016-01-06 05:00",
+        free,
+        "2016-01-06 06:00",
+    )
+    assert [message["message"][:24] for message in inbox[1]] == ["the ledger cannot be wri", "the ledger can be writte"]
+    assert query("SELECT count(*) FROM step") == [(1,)]
 
 
 def test_secrets_reach_neither_the_ledger_nor_any_message(cli):

@@ -2,9 +2,13 @@
 
 import errno
 import os
+import threading
+import time
+from dataclasses import replace
 
 import pandas as pd
 import pytest
+from paperdesk.daemon.gatherer import Gatherer
 
 from paperdesk import InputError
 from paperdesk.feed import Want
@@ -131,6 +135,24 @@ def test_a_refusal_of_everything_is_not_asked_again_soon(collect):
 @pytest.mark.parametrize("first", [Unavailable("Down."), KeyError("a bug"), [0, 1]])
 def test_the_next_feed_stands_in_for_one_that_fails_or_lags(collect, first):
     assert collect(Exchange(A=first, B=first), Exchange(A=range(9), B=range(9)))(5, 50) == 5
+
+
+def test_a_hanging_news_feed_delays_no_bar(collect):
+    stop, wire = threading.Event(), Exchange()
+    wire.news = lambda market, symbols: stop.wait()
+    collector = collect(Exchange(A=range(9), B=range(9))).collector
+    collector.suppliers = replace(collector.suppliers, news=(Supplier("wire", wire),))
+    gatherer, clock = Gatherer(collector.store), [START + 2 * MINUTE + 5]
+    gatherer.collectors.append(collector)
+    gatherer.start(lambda: clock[0], stop)
+    try:
+        for minute in (2, 3):
+            clock[0], deadline = START + minute * MINUTE + 5, time.monotonic() + 60
+            while collector.complete_until < START + minute * MINUTE and time.monotonic() < deadline:
+                time.sleep(0.01)
+    finally:
+        stop.set()
+    assert collector.complete_until == START + 3 * MINUTE
 
 
 def test_a_recent_gap_is_asked_for_again(collect):
