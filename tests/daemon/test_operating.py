@@ -47,6 +47,23 @@ def test_from_init_to_a_trading_account_with_no_data_at_hand(cli, web):
     assert cli("data fetch yahoo --market us --out state/data/yahoo-us-1d").refused("a desk's own record")
 
 
+def test_an_index_whose_members_change_is_followed_and_its_record_replays(cli, web):
+    days = calendar_of("cn").labels(19_600, 19_900, DAY).tolist()
+    for symbol, closes in walks(0, len(days), ["600001.SH", "600002.SH", "600003.SH"]).items():
+        web.bars[symbol, DAY] = [Bar(day, *[float(close)] * 4, 1e6) for day, close in zip(days, closes, strict=True)]
+    account = 'agent = "momentum", feed = "a", market = "cn", universe = "CSI300", params = { every = 2, window = 60 }'
+    Path("config.toml").write_text(f'feeds.a = {{ plugin = "akshare", pause = 0 }}\naccounts.one = {{ {account} }}')
+    for members, last in [
+        (["600001.SH", "600002.SH"], "04-19"),
+        *[(["600002.SH", "600003.SH"], day) for day in ("04-26", "05-31")],
+    ]:
+        web.members["000300"] = members
+        positions = cli(f"run --from 2024-04-01 --to 2024-{last} --json").json["accounts"]["one"]["positions"]
+    assert list(positions) == members
+    record = "--data state/data/a-cn-1d --market cn --universe CSI300 --from 2024-04-01 --to 2024-05-31"
+    assert_same_books(cli, "one", f"momentum {record} --set every=2 --set window=60")
+
+
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
