@@ -15,8 +15,8 @@ from sqlmodel import func, select
 from paperdesk.errors import InputError, blame
 from paperdesk.feed import Want
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.fetching.resample import seconds_of
 from paperdesk.fetching.supplier import Supplier
+from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, MINUTE, moment, parse_interval
 from paperdesk.market.venues import Market

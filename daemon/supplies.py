@@ -10,10 +10,11 @@ from urllib.parse import quote
 from paperdesk.errors import InputError, blame
 from paperdesk.feed import Want
 from paperdesk.fetching.collector import Collector
-from paperdesk.fetching.resample import at_interval, seconds_of
+from paperdesk.fetching.resample import at_interval
 from paperdesk.fetching.store import Store
 from paperdesk.fetching.supplier import Supplier, Suppliers, open_feed
 from paperdesk.files.dataset import Dataset, read_dataset
+from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import interval_name
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.errors import InputError, listing
-from paperdesk.fetching.resample import on_grid, seconds_of
+from paperdesk.fetching.resample import on_grid
+from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, interval_name, label_text
 from paperdesk.market.venues import Market

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.fetching.resample import seconds_of
+from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY
 
 from .frames import PRICES

@@ -13,8 +13,8 @@ import pandas as pd
 
 from paperdesk.errors import InputError, suggest
 from paperdesk.fetching.remote import RemoteFeed, Unavailable
-from paperdesk.fetching.resample import seconds_of
 from paperdesk.files.dataset import Dataset
+from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, interval_name
 from paperdesk.market.venues import Market

@@ -112,9 +112,5 @@ def reading(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
     if (revision := revision_of(path)) != REVISION:
         state = f"has the older format {revision}" if revision else "does not exist yet"
         raise InputError(f"The ledger {path} {state}. Start the daemon with `paperdesk run` first.")
-    with (
-        clear_errors(path),
-        Session(engine_for(path, writes), expire_on_commit=False) as session,
-        session.begin(),
-    ):
+    with clear_errors(path), Session(engine_for(path, writes), expire_on_commit=False) as session, session.begin():
         yield Reader(session)

@@ -51,10 +51,7 @@ def status(
     else:
         from rich.live import Live
 
-        with (
-            suppress(KeyboardInterrupt),
-            Live(render_status(report), console=console(), auto_refresh=False) as live,
-        ):
+        with suppress(KeyboardInterrupt), Live(render_status(report), console=console(), auto_refresh=False) as live:
             while True:
                 time.sleep(1)
                 live.update(render_status(status_report(state_dir, archived)), refresh=True)
@@ -70,10 +67,7 @@ def positions(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, a
 
 @app.command(rich_help_panel=LOOK)
 def orders(
-    account: AnyAccount = None,
-    config: ConfigFile = DEFAULT_CONFIG,
-    most: Most = None,
-    as_json: AsJson = False,
+    account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, most: Most = None, as_json: AsJson = False
 ) -> None:
     """Past orders with the reason for each cut or refusal, and those that wait."""
     from ..views import records
@@ -83,10 +77,7 @@ def orders(
 
 @app.command(rich_help_panel=LOOK)
 def fills(
-    account: AnyAccount = None,
-    config: ConfigFile = DEFAULT_CONFIG,
-    most: Most = None,
-    as_json: AsJson = False,
+    account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, most: Most = None, as_json: AsJson = False
 ) -> None:
     """The trades that were made."""
     from ..views import records
@@ -96,10 +87,7 @@ def fills(
 
 @app.command(rich_help_panel=LOOK)
 def log(
-    account: AnyAccount = None,
-    config: ConfigFile = DEFAULT_CONFIG,
-    most: Most = None,
-    as_json: AsJson = False,
+    account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, most: Most = None, as_json: AsJson = False
 ) -> None:
     """Starts, halts, changed settings, dividends, splits and charges."""
     from ..views import records

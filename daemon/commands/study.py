@@ -153,9 +153,5 @@ def train(
             resumes=not overwrite,
         )
         model = train_into(out, kind, settings, training)
-    summary: dict[str, Any] = {
-        "out": str(out),
-        "model": model.digest,
-        **model.manifest.model_dump(mode="json"),
-    }
+    summary: dict[str, Any] = {"out": str(out), "model": model.digest, **model.manifest.model_dump(mode="json")}
     print_json(summary) if as_json else console().print(render_model(model, out, panel.defects))

@@ -38,12 +38,7 @@ def describe_panel(panel: Panel) -> dict[str, Any]:
 
 def render_description(data: dict[str, Any]) -> RenderableType:
     rows = (
-        [
-            bar["symbol"],
-            short_label(bar["time"]),
-            *(price(bar[name]) for name in _PRICES),
-            quantity(bar["volume"]),
-        ]
+        [bar["symbol"], short_label(bar["time"]), *(price(bar[name]) for name in _PRICES), quantity(bar["volume"])]
         for bar in (data["first"], data["last"])
         if bar
     )

@@ -139,12 +139,7 @@ def log(ledger: Reader, name: str | None, most: int | None) -> Records:
     for entry, closed_at in reversed(ledger.other_entries(accounts, most)):
         lines.append((closed_at, names[entry.account_id], "info", event_text(entry)))
     return [
-        {
-            "time": moment(at).isoformat(timespec="seconds"),
-            "account": account,
-            "level": level,
-            "message": message,
-        }
+        {"time": moment(at).isoformat(timespec="seconds"), "account": account, "level": level, "message": message}
         for at, account, level, message in sorted(lines, key=lambda line: line[0])[-(most or 0) :]
     ]
 
@@ -152,11 +147,7 @@ def log(ledger: Reader, name: str | None, most: int | None) -> Records:
 def render_log(records: Records) -> RenderableType:
     colours = {"error": "red", "warning": "yellow"}
     rows = (
-        [
-            r["time"][:16].replace("T", " "),
-            r["account"] or "",
-            plain(r["message"], colours.get(r["level"], "")),
-        ]
+        [r["time"][:16].replace("T", " "), r["account"] or "", plain(r["message"], colours.get(r["level"], ""))]
         for r in records
     )
     return table([], ["Time (UTC)", "Account"], rows, "Event")

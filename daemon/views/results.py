@@ -59,28 +59,19 @@ def render_model(model: Model, out: Path, defects: tuple[str, ...]) -> Renderabl
     manifest = model.manifest
     validated = f", validating from {manifest.validate_from}" if manifest.validate_from else ""
     parts: list[RenderableType] = [
-        plain(
-            f"{manifest.agent}, {manifest.first} to {manifest.last}{validated}: {manifest.steps:,} steps",
-            "bold",
-        ),
+        plain(f"{manifest.agent}, {manifest.first} to {manifest.last}{validated}: {manifest.steps:,} steps", "bold"),
         plain(manifest.facts.get("summary", "")),
     ]
     if candidates := manifest.facts.get("candidates"):
         first, *figures, last = (name.capitalize() for name in candidates[0])
-        parts += [
-            Text(),
-            table([first], figures, (list(candidate.values()) for candidate in candidates), last),
-        ]
+        parts += [Text(), table([first], figures, (list(candidate.values()) for candidate in candidates), last)]
     if manifest.metrics:
         rows = (
             [name, *(_metric(name, figure) for figure in (mean(values), min(values), max(values)))]
             for name, values in manifest.metrics.items()
         )
         parts += [Text(), table([f"Over {len(manifest.seeds)} seeds"], ["Mean", "Lowest", "Highest"], rows)]
-        parts += [
-            Text(),
-            Text("These figures helped to choose the model, so they flatter it. Replay later dates."),
-        ]
+        parts += [Text(), Text("These figures helped to choose the model, so they flatter it. Replay later dates.")]
     return Group(*parts, *map(plain, describe_defects(defects)), plain(f"Saved the model {model.digest} to {out}."))
 
 

@@ -20,12 +20,7 @@ from .style import age, bar_label, brief, gain, money, plain, table, when
 
 
 def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any]:
-    report: dict[str, Any] = {
-        "running": daemon_is_up(state_dir),
-        "rehearsal": None,
-        "time": None,
-        "accounts": {},
-    }
+    report: dict[str, Any] = {"running": daemon_is_up(state_dir), "rehearsal": None, "time": None, "accounts": {}}
     if not has_ledger(state_dir):
         return report
     with reading(state_dir) as ledger:
@@ -77,10 +72,7 @@ def _state(standing: Standing, halted: Reason, now: float | None) -> tuple[str, 
     if not account.configured:
         return "retired", "It is no longer in the config."
     if account.fault:
-        return (
-            "halted",
-            f"The agent failed: {account.fault.rstrip('.')}. Fix that, restart, and run {resume}.",
-        )
+        return ("halted", f"The agent failed: {account.fault.rstrip('.')}. Fix that, restart, and run {resume}.")
     if halted:
         return "halted", f"It holds nothing new after a {spoken(halted)}, until you run {resume}."
     if account.waiting_for:

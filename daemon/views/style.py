@@ -68,12 +68,7 @@ def gain(fraction: float) -> Text:
 
 
 def age(seconds: float) -> str:
-    units = (
-        (730 * DAY, 365 * DAY, "y"),
-        (2 * DAY, DAY, "d"),
-        (2 * HOUR, HOUR, "h"),
-        (2 * MINUTE, MINUTE, "m"),
-    )
+    units = ((730 * DAY, 365 * DAY, "y"), (2 * DAY, DAY, "d"), (2 * HOUR, HOUR, "h"), (2 * MINUTE, MINUTE, "m"))
     size, unit = next(((size, unit) for least, size, unit in units if seconds >= least), (1, "s"))
     return f"{max(seconds, 0) // size:.0f}{unit}"
 

@@ -65,10 +65,7 @@ def render_why(report: dict[str, Any]) -> RenderableType:
     model = f", model {report['model']}" if report["model"] else ""
     late = " (caught up after downtime)" if report["caught_up"] else ""
     parts: list[RenderableType] = [
-        plain(
-            f"{report['account']} ({report['agent']}{model}) on the bar {short_label(report['time'])}{late}",
-            "bold",
-        ),
+        plain(f"{report['account']} ({report['agent']}{model}) on the bar {short_label(report['time'])}{late}", "bold"),
         plain(f"Equity {money(report['equity'])} {report['currency']}, of which cash {money(report['cash'])}"),
     ]
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.fetching.resample import seconds_of
+from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY
 
 from ..frames import action_table

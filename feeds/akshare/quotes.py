@@ -12,7 +12,8 @@ import pandas as pd
 from paperdesk.errors import InputError
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.fetching.resample import merged, seconds_of
+from paperdesk.fetching.resample import merged
+from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 
 from ..frames import OHLCV, bar_table, labels_between, no_bars

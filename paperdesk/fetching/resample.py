@@ -1,14 +1,13 @@
 """Coarser bars from finer ones, on the calendar's grid."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError
 from ..files.dataset import Dataset
-from ..market.bars import interval_of
+from ..market.bars import interval_of, seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name
 from ..market.venues import Market
@@ -65,11 +64,6 @@ def on_grid(bars: pd.DataFrame, market: Market, interval: int) -> pd.DataFrame:
     times = seconds_of(bars["time"])
     labelled = bars.loc[np.isin(times, _grid(times, market, interval))]
     return labelled.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
-
-
-def seconds_of(times: Any) -> np.ndarray:
-    """A column or index of times, as seconds since 1970."""
-    return times.to_numpy("datetime64[s]").view("i8")
 
 
 def _grid(times: np.ndarray, market: Market, interval: int) -> np.ndarray:

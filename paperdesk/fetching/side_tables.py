@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ..atomic import write_atomically
+from ..market.bars import seconds_of
 from ..market.times import DAY, moment
-from .resample import seconds_of
 
 _MOVED_DAYS = 5
 

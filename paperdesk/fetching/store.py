@@ -15,11 +15,11 @@ from ..atomic import write_atomically
 from ..errors import InputError
 from ..files.dataset import Dataset
 from ..files.fetched import FORMAT, INDEX, VALUES, part_path, part_paths, read_index, read_parts
+from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, label_text, moment
 from ..market.venues import Market
 from .remote import Unavailable
-from .resample import seconds_of
 from .side_tables import SideTables, write_table
 
 _TRADED = ["open", "high", "low", "close", "volume"]

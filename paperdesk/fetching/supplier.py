@@ -14,11 +14,12 @@ from ..catalog import find_plugin
 from ..errors import InputError, listing, suggest
 from ..feed import Feed, Want
 from ..files.dataset import Dataset
+from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, HOUR, MINUTE, interval_name
 from ..strict import validated
 from .remote import RemoteFeed
-from .resample import at_interval, coarser, seconds_of
+from .resample import at_interval, coarser
 
 
 def open_feed(plugin: str, given: Mapping[str, Any], folder: Path, place: str) -> Feed:

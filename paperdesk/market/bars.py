@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 from numba import njit
+from numpy.typing import ArrayLike
 
 from .times import DAY
 from .venues import VENUES, Market
@@ -58,6 +59,11 @@ SHORT_SALE_TRIGGER = 0.9 + 1e-12  # SEC Rule 201: a fall of 10% from the previou
 
 def blank_bars(times: int, symbols: int) -> np.ndarray:
     return _BLANK.repeat(times * symbols).reshape(times, symbols)
+
+
+def seconds_of(times: ArrayLike) -> np.ndarray:
+    """Times without a zone, as seconds since 1970."""
+    return np.asarray(times, "datetime64[s]").view("i8")
 
 
 def interval_of(labels: np.ndarray) -> int:

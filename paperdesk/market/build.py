@@ -11,7 +11,7 @@ from numba import njit
 from ..errors import InputError
 from ..files.dataset import Dataset, read_dataset
 from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
-from .bars import Record, blank_bars, link
+from .bars import Record, blank_bars, link, seconds_of
 from .calendar import calendar_of
 from .panel import Panel, Security
 from .series import as_known
@@ -27,12 +27,7 @@ _FAULTS = {
     _INCONSISTENT: "the open or close lies outside low..high",
     _REPEATED: "the bar is repeated, and its last row is used",
 }
-_OPTIONAL_COLUMNS = {
-    "amount": "amount",
-    "pre_close": "reference",
-    "limit_up": "limit_up",
-    "limit_down": "limit_down",
-}
+_OPTIONAL_COLUMNS = {"amount": "amount", "pre_close": "reference", "limit_up": "limit_up", "limit_down": "limit_down"}
 
 
 def load_panel(
@@ -53,7 +48,7 @@ def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = (), in
     table, labels, interval, strays = timeline(dataset, market, interval)
     names = table["symbol"].astype("category")
     symbols, columns = names.cat.categories, names.cat.codes.to_numpy(np.int64)
-    clock, rows = clock_and_rows(labels, table["time"].to_numpy("datetime64[s]").view("i8"), market, interval)
+    clock, rows = clock_and_rows(labels, seconds_of(table["time"]), market, interval)
     if len(clock) * len(symbols) > MOST_CELLS:
         raise InputError(
             f"{len(clock):,} times × {len(symbols):,} symbols is past the limit of {MOST_CELLS:,} bars. "
@@ -95,11 +90,7 @@ def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = (), in
 
 @njit(cache=True)
 def _place_bars(
-    bars: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    values: tuple[np.ndarray, ...],
-    idle_is_absent: bool,
+    bars: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: tuple[np.ndarray, ...], idle_is_absent: bool
 ) -> np.ndarray:
     """Copy the sound prices in, and return each row's fault."""
     opens, highs, lows, closes, volumes = values

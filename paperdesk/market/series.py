@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, suggest
+from .bars import seconds_of
 from .times import DAY
 
 # A series that has missed about four releases has ended, and its last value is no longer current.
@@ -22,8 +23,8 @@ def as_known(table: pd.DataFrame | None, name: str, times: np.ndarray) -> np.nda
     releases = releases.loc[releases["date"] == releases["date"].cummax()]
     if releases.empty:
         return np.full(len(times), np.nan)
-    known_at = releases["known_at"].to_numpy("datetime64[s]").view("i8")
-    dates = releases["date"].to_numpy("datetime64[s]").view("i8")
+    known_at = seconds_of(releases["known_at"])
+    dates = seconds_of(releases["date"])
     periods = np.unique(dates)
     gaps = np.diff(periods, prepend=periods[0] - _SHELF_LIFE[1])[periods.searchsorted(dates)]
     expires = known_at + np.clip(_MISSED_RELEASES * gaps, *_SHELF_LIFE)

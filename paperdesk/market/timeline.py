@@ -5,7 +5,7 @@ import pandas as pd
 
 from ..errors import InputError
 from ..files.dataset import Dataset
-from .bars import clock_of, interval_of
+from .bars import clock_of, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of
 from .times import DAY
 from .venues import Market
@@ -17,12 +17,12 @@ def timeline(dataset: Dataset, market: Market, interval: int | None) -> tuple[pd
     A time without a price counts only if the market was open: then it is a suspension, and else a stray row.
     """
     table = dataset.bars
-    times = table["time"].to_numpy("datetime64[s]").view("i8")
+    times = seconds_of(table["time"])
     in_range = (times > FIRST_DAY * DAY) & (times < (LAST_DAY - 366) * DAY)
     if not in_range.any():
         raise InputError("The data has no bars. Give rows with a date from 1900 to 2099, open, high, low and close.")
     priced = pd.unique(times[in_range & (table["close"].to_numpy(float) > 0)])
-    labels = np.sort(pd.unique(times)) if dataset.times is None else dataset.times.astype("datetime64[s]").view("i8")
+    labels = np.sort(pd.unique(times)) if dataset.times is None else seconds_of(dataset.times)
     labels = labels[(labels >= times[in_range].min()) & (labels < (LAST_DAY - 366) * DAY)]
     interval = interval or interval_of(labels)
 

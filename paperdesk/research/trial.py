@@ -59,10 +59,7 @@ class Trial:
             own, held = (getattr(run.performance, key) for run in (self.result, self.benchmark))
             if own or held or key not in ("borrow", "taxes"):
                 rows.append(
-                    (
-                        name,
-                        *(pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}" for value in (own, held)),
-                    )
+                    (name, *(pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}" for value in (own, held)))
                 )
         return rows
 

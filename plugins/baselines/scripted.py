@@ -8,6 +8,7 @@ from paperdesk.broker.codes import Request
 from paperdesk.errors import suggest
 from paperdesk.files.symbols import canonical_symbol
 from paperdesk.files.tables import Schema, read_table
+from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY, label_text
 from paperdesk.market.venues import Market
 
@@ -35,7 +36,7 @@ class Scripted(Agent):
                 f"{self.params.file} has a column for the side. Remove it, and write sales as negative quantities."
             )
         table = table.reindex(columns=["time", "symbol", "quantity", "weight"])
-        table["time"] = table["time"].to_numpy("datetime64[s]").view("i8")
+        table["time"] = seconds_of(table["time"])
         self._labels, self._lines = table["time"].to_numpy(), table.index
         self._requests: dict[int, dict[str, tuple[Request, float]]] = defaultdict(dict)
         for line, label, typed, quantity, weight in table.itertuples():

@@ -2,17 +2,7 @@
 
 import numpy as np
 
-from paperdesk import (
-    AccountView,
-    Decision,
-    InputError,
-    LearningAgent,
-    MarketView,
-    Panel,
-    Positions,
-    Risk,
-    Wait,
-)
+from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Positions, Risk, Wait
 from paperdesk.broker.codes import Request, spoken
 from paperdesk.errors import listing
 from paperdesk.learning.model import Model
@@ -123,12 +113,7 @@ class Pairs(LearningAgent):
         if last := self.state.get("last"):
             unit = np.array(self.model.manifest.facts["reward_unit"])
             reward = rewards_of(self.params, np.array([last["equity"]]), equity, unit)[0]
-            transition = {
-                "states": last["state"],
-                "actions": last["action"],
-                "rewards": reward,
-                "following": state,
-            }
+            transition = {"states": last["state"], "actions": last["action"], "rewards": reward, "following": state}
         self._policy.learn(self.params, self.state, transition, len(state))
 
     def _pair_among(self, symbols: tuple[str, ...]) -> Pair | None:

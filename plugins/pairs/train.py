@@ -101,9 +101,4 @@ def _facts(selection: Selection) -> dict[str, Any]:
         }
         for candidate in first[:_CANDIDATES_SHOWN]
     ]
-    return {
-        "pair": None,
-        "symbols": selection.symbols,
-        "considered": selection.considered,
-        "candidates": candidates,
-    }
+    return {"pair": None, "symbols": selection.symbols, "considered": selection.considered, "candidates": candidates}
