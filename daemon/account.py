@@ -77,7 +77,7 @@ class AccountJob:
         source, is_live = self._hired.source, self._services.is_live
         source.cover(self.closed_at, now)
         if self._seat is None and source.next_close(self.closed_at, False) <= now:  # a new seat needs its warm-up
-            source.cover(source.calendar.back(self.closed_at, self._hired.agent.history, source.want.interval), now)
+            source.cover_with_warm_up(self.closed_at, self._hired.agent.history, now)
         first, stop = source.closing_after(self.closed_at), source.closing_after(min(now, self._end))
         if first >= stop:
             due = source.next_close(self.closed_at, is_live)

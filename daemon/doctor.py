@@ -120,7 +120,7 @@ def _bars(supplier: Supplier, want: Want, symbol: str) -> str:
 
 
 def _calendar(config: Config, market: Market) -> str:
-    known_until = calendar_of(market, config.settings.holidays.get(market, ())).known_until
+    known_until = calendar_of(market, config.settings.holidays_of(market)).known_until
     if time.time() > known_until - 60 * DAY:
         raise Caution(
             f"holidays are known only up to {moment(known_until - 1):%Y-%m-%d}. List more in holidays.{market}."

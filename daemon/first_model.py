@@ -30,7 +30,7 @@ def training_bars(engagement: Engagement, source_of: Callable[[Want], Source], u
     _, kind, params = learner_of(settings.agent, settings.params, engagement.folder, "params")
     source = source_of(engagement.want(kind.training_series(params)))
     start = until - DAY * (settings.train_days or (_DAILY_DAYS if engagement.interval == DAY else _INTRADAY_DAYS))
-    source.cover(source.calendar.back(start, _WARM_UP_BARS, engagement.interval), until)
+    source.cover_with_warm_up(start, _WARM_UP_BARS, until)
     panel = source.panel[: source.closing_after(until)].only(engagement.own_symbols(source.panel))
     if (first_row := source.closing_after(start)) >= len(panel):
         raise InputError("The feed has no bars to train on from before the start. Give `model`, or start later.")

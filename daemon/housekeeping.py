@@ -17,7 +17,7 @@ class Housekeeping:
         self._services, settings = services, services.config.settings
         markets: set[Market] = {account.market for account in settings.accounts.values()}
         self._known_until: dict[Market, int] = {
-            market: calendar_of(market, settings.holidays.get(market, ())).known_until for market in markets
+            market: calendar_of(market, settings.holidays_of(market)).known_until for market in markets
         }
         self._told: set[tuple[object, str]] = set()
         sent = services.ledger.execute("SELECT max(at) FROM notice WHERE message = ?", _DIGEST)[0][0]

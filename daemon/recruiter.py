@@ -56,7 +56,7 @@ class Recruiter:
 
         def source_with(extras: list[str]) -> Source:
             source = services.sources.of(engagement.settings, engagement.want(agent.series, extras))
-            source.cover(source.calendar.back(closed_at, agent.history, engagement.interval), now)
+            source.cover_with_warm_up(closed_at, agent.history, now)
             return source
 
         source = source_with([])

@@ -93,6 +93,9 @@ class Settings(Strict):
     feeds: dict[str, FeedSettings] = Field(default_factory=dict)
     accounts: dict[Annotated[str, Field(min_length=1, max_length=64)], AccountSettings] = Field(default_factory=dict)
 
+    def holidays_of(self, market: Market) -> tuple[date, ...]:
+        return self.holidays.get(market, ())
+
     @model_validator(mode="after")
     def _feeds_exist(self) -> Self:
         for name, account in self.accounts.items():

@@ -59,6 +59,9 @@ class Source:
             self.closes, self._start = self.calendar.closes(self.panel.clock["time"], want.interval), start
         self._asked_at = now
 
+    def cover_with_warm_up(self, start: float, bars: int, now: float) -> None:
+        self.cover(self.calendar.back(start, bars, self.want.interval), now)
+
     def closing_after(self, time: float) -> int:
         """The first row that closes after `time`."""
         return int(self.closes.searchsorted(math.floor(time), "right"))

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date
 from urllib.parse import quote
 
 from paperdesk.errors import InputError, blame
@@ -114,17 +113,17 @@ class Sources:
         if shared and key in self._sources:
             return self._sources[key]
         supply = DirectSupply(key[0].bars, want) if self.is_direct(account) else self._stored(*key)
-        source = Source(supply, want, calendar_of(want.market, self._holidays(want)))
+        source = Source(supply, want, calendar_of(want.market, self._config.settings.holidays_of(want.market)))
         return self._sources.setdefault(key, source) if shared else source
-
-    def _holidays(self, want: Want) -> tuple[date, ...]:
-        return self._config.settings.holidays.get(want.market, ())
 
     def _stored(self, suppliers: Suppliers, want: Want) -> StoredSupply:
         name = f"{quote(suppliers.bars[0].name, safe='')}-{want.market}-{interval_name(want.interval)}"
         if name not in self._stores:
             self._stores[name] = Store(
-                self._config.state_dir / "data" / name, want.market, want.interval, self._holidays(want)
+                self._config.state_dir / "data" / name,
+                want.market,
+                want.interval,
+                self._config.settings.holidays_of(want.market),
             )
         gatherer = self.gatherers.setdefault((name, suppliers), Gatherer(self._stores[name]))
         if (collector := next((other for other in gatherer.collectors if other.want == want), None)) is None:

@@ -74,7 +74,7 @@ def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span:
     sources.suppliers_of(settings).check(want)
     if sources.is_direct(settings):
         source = sources.of(settings, want)
-        source.cover(source.calendar.back(start, history, want.interval), start)
+        source.cover_with_warm_up(start, history, start)
         symbols = engagement.own_symbols(source.panel)
         if span:
             source.cover(start, start)

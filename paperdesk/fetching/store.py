@@ -1,4 +1,4 @@
-"""A dataset that grows. Nothing that a decision has used is ever changed, and nothing is thrown away."""
+"""A dataset that grows. Nothing that a decision has used is ever changed, and no version of a bar is lost."""
 
 import json
 import math
@@ -162,8 +162,9 @@ class Store:
 
     def _stored(self, symbol: str, like: pd.DataFrame, start: int, until: int) -> pd.DataFrame:
         """The whole of each part that the span or `like` touches."""
-        first, last = min(like.index.tolist()[:1] or [start]), max([until, *like.index.tolist()[-1:]])
-        paths = [path for path in part_paths(self.folder, symbol, first) if path <= self._part(symbol, last)]
+        labels = like.index.tolist()
+        first, last = (labels[0], max(until, labels[-1])) if labels else (start, until)
+        paths = [path for path in part_paths(self.folder, [symbol], first) if path <= self._part(symbol, last)]
         return read_parts(paths).set_index("time").drop(columns="symbol") if paths else like.iloc[:0]
 
     def _merge(self, symbol: str, new: pd.DataFrame, old: pd.DataFrame, span: Span, received_at: int) -> None:

@@ -5,7 +5,9 @@ little, and pandas still reads it as one table.
 """
 
 import json
-from collections.abc import Collection
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from paperdesk.errors import InputError
+from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, parse_interval
 
@@ -45,11 +48,18 @@ def part_path(folder: Path, symbol: str, month: str = "") -> Path:
     return folder / PARTS / f"of-{quote(symbol, safe='')}@{month or 'all'}.parquet"
 
 
-def part_paths(folder: Path, symbol: str, since: int | None = None) -> list[Path]:
-    """Oldest first. With `since`, from the part before the one that holds that time."""
-    paths = sorted((folder / PARTS).glob(part_path(folder, symbol, "*").name))
-    first = part_path(folder, symbol, str(np.datetime64(since, "s").astype("M8[M]"))) if since else None
-    return paths[max(sum(path < first for path in paths) - 1, 0) :] if first else paths
+def part_paths(folder: Path, symbols: Iterable[str], since: int | None = None) -> list[Path]:
+    """Each symbol's, oldest first. With `since`, from the part before the one that holds that time."""
+    names = defaultdict(list)
+    for name in sorted(path.name for path in (folder / PARTS).glob("*.parquet")):
+        names[name.partition("@")[0]].append(name)
+    month = str(np.datetime64(since, "s").astype("M8[M]")) if since else ""
+    paths = []
+    for symbol in symbols:
+        first = part_path(folder, symbol, month).name
+        own = names[first.partition("@")[0]]
+        paths += [folder / PARTS / name for name in own[max(bisect_left(own, first) - 1, 0) if since else 0 :]]
+    return paths
 
 
 def read_parts(paths: list[Path]) -> pd.DataFrame:
@@ -59,7 +69,7 @@ def read_parts(paths: list[Path]) -> pd.DataFrame:
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{paths[0].parent} is damaged ({error}). Fetch into a new folder.") from None
     bars = table.to_pandas().rename(columns={"date": "time"})
-    return bars.assign(time=bars["time"].to_numpy("datetime64[s]").view("i8"))
+    return bars.assign(time=seconds_of(bars["time"]))
 
 
 def read_fetched(
@@ -68,11 +78,9 @@ def read_fetched(
     """Its times are the calendar's, so that they do not depend on which other symbols it has."""
     if index["market"] != market:
         raise InputError(f"{folder} holds {index['market']} bars, not {market} ones. Use that market.")
-    interval, present = (
-        parse_interval(index["interval"]),
-        [name for name, span in index["bars"].items() if span["last"]],
-    )
-    paths = [path for name in present if chosen is None or name in chosen for path in part_paths(folder, name, since)]
+    interval = parse_interval(index["interval"])
+    present = [name for name, span in index["bars"].items() if span["last"]]
+    paths = part_paths(folder, [name for name in present if chosen is None or name in chosen], since)
     if not paths:
         return PriceFile(folder, pd.DataFrame(), present, np.array([], "M8[s]"), interval == DAY, [])
     bars = read_parts(paths)
