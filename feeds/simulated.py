@@ -32,9 +32,11 @@ class SimulatedFeed(Feed):
     class Params(Feed.Params):
         seed: NonNegativeInt = 0
         # noise: independent walks. pairs: one shared walk, and spreads that revert. trends: drifts that last.
-        pattern: Literal["noise", "pairs", "trends"] = "noise"
+        # drifts: the same within each session, for intraday bars.
+        pattern: Literal["noise", "pairs", "trends", "drifts"] = "noise"
         volatility: float = Field(0.012, gt=0, le=0.05)  # daily
-        half_life: float = Field(10, ge=1)  # days, of a spread or a drift
+        half_life: float = Field(10, ge=1)  # of a spread or a trend in days, and of a drift in bars
+        strength: float = Field(0.2, ge=0, le=5)  # roughly, a trend's or a drift's size over that of the noise
 
     def fetch(self, want: Want, start: int, end: int) -> Dataset:
         if want.universe:
@@ -62,6 +64,8 @@ class SimulatedFeed(Feed):
                 np.random.default_rng([self.params.seed, name, 0, day]),
             )
             moves, above, below, busy = generator.standard_normal((4, count))
+            if self.params.pattern == "drifts":
+                moves += self._drift(generator.standard_normal(2 * count))[count:]  # under way at the open
             size = self.params.volatility / count**0.5
             moves = (moves - moves.mean()) * size + (closes[session] - closes[session - 1]) / count
             close = closes[session - 1] + moves.cumsum()
@@ -81,8 +85,11 @@ class SimulatedFeed(Feed):
         half_life = self.params.half_life
         if self.params.pattern == "pairs":
             return _fading(shocks("", 1), _LEASH) + _fading(shocks(symbol, 1) / 2, half_life)
-        drift = _fading(shocks(symbol, 2), half_life) * 0.2 / half_life**0.5 if self.params.pattern == "trends" else 0
+        drift = self._drift(shocks(symbol, 2)) if self.params.pattern == "trends" else 0
         return _fading(shocks(symbol, 1) + drift, _LEASH)
+
+    def _drift(self, shocks: np.ndarray) -> np.ndarray:
+        return _fading(shocks, self.params.half_life) * self.params.strength / self.params.half_life**0.5
 
 
 def _fading(shocks: np.ndarray, half_life: float) -> np.ndarray:

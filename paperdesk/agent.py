@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import model_validator
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from .market.panel import Panel
     from .market.venues import Market
     from .market.view import MarketView
+    from .replay import Replay
+    from .research.finding import Finding
     from .step import AccountView
 
 
@@ -76,6 +78,10 @@ class Agent:
 
     def decide(self, market: MarketView, account: AccountView) -> Decision | None:
         raise NotImplementedError(f"{type(self).__name__} needs a method decide(self, market, account).")
+
+    def findings(self, replay: Replay) -> Sequence[Finding]:
+        """Remarks and charts of its own for the report on a finished replay."""
+        return ()
 
 
 class LearningAgent(Agent):

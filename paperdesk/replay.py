@@ -25,6 +25,7 @@ class Replay:
     positions: dict[str, float]
     curve: np.ndarray
     journal: np.ndarray  # ENTRY records, whose rows are the panel's
+    features: Mapping[str, np.ndarray]  # the agent's, with a row for each of the panel's
 
     @property
     def equity(self) -> pd.Series:
@@ -68,7 +69,8 @@ def replay(
     panel = panel[rows.start - warm_up : rows.stop]
     trader = Trader(agent, panel, terms or Terms())
     trader.move_to(panel, warm_up)
-    _spot_check(agent, trader.study(), panel, warm_up)
+    features = trader.study()
+    _spot_check(agent, features, panel, warm_up)
 
     step = trader.step
     for _ in rows:
@@ -85,6 +87,7 @@ def replay(
         trader.account.positions,
         broker.curves[0, warm_up:],
         journal,
+        {name: values[warm_up:] for name, values in features.items()},
     )
 
 

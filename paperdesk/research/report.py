@@ -9,11 +9,13 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from ..market.times import DAY
+from .finding import Finding
 from .thinning import extremes
 from .trial import Trial
 
 _MOST_POINTS, _MOST_FILLS = 4_000, 200
 _OFFLINE = {"displaylogo": False, "showSendToCloud": False}
+_MARGIN = {"l": 0, "r": 0, "t": 40, "b": 0}
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1f2933 }
 h1 { font-size: 1.4rem } h2 { font-size: 1.1rem; margin-top: 2rem }
@@ -50,9 +52,18 @@ def _page(trial: Trial, fills: pd.DataFrame) -> str:
 {figures.to_html(index=False, border=0)}
 {remarks}
 {_chart(trial).to_html(full_html=False, include_plotlyjs=True, config=_OFFLINE)}
+{"".join(map(_section, trial.findings))}
 <h2>{shown}</h2>
 {listed if len(fills) else "<p>None.</p>"}
 </html>"""
+
+
+def _section(finding: Finding) -> str:
+    if finding.chart is None:
+        return ""
+    chart = finding.chart().update_layout(template="plotly_white", margin=_MARGIN)
+    drawn = chart.to_html(full_html=False, include_plotlyjs=False, config=_OFFLINE)
+    return f"<h2>{escape(finding.title)}</h2><p>{escape(finding.text)}</p>{drawn}"
 
 
 def _chart(trial: Trial) -> go.Figure:
@@ -68,5 +79,5 @@ def _chart(trial: Trial) -> go.Figure:
             chart.add_trace(line.update(legendgroup=name, showlegend=row == 1), row, 1)
     chart.update_yaxes(title=f"Equity ({escape(trial.result.currency)})", row=1)
     chart.update_yaxes(title="Drawdown", tickformat=".1%", row=2)
-    margin, legend = {"l": 0, "r": 0, "t": 40, "b": 0}, {"orientation": "h", "y": 1.06}
-    return chart.update_layout(template="plotly_white", height=560, margin=margin, legend=legend, hovermode="x")
+    legend = {"orientation": "h", "y": 1.06}
+    return chart.update_layout(template="plotly_white", height=560, margin=_MARGIN, legend=legend, hovermode="x")

@@ -10,6 +10,7 @@ from ..errors import InputError, blame, listing
 from ..market.panel import Panel
 from ..market.times import day_date, moment
 from ..replay import Replay, replay
+from .finding import Finding
 from .performance import Performance
 
 
@@ -24,6 +25,7 @@ class Trial:
     defects: tuple[str, ...]
     costs: str
     about_model: str
+    findings: tuple[Finding, ...]
 
     @property
     def title(self) -> str:
@@ -74,6 +76,7 @@ class Trial:
                 f"The {len(self.seeds)} seeds decide together. Alone, their returns run from {min(returns):+.2%} to "
                 f"{max(returns):+.2%}, and their Sharpe ratios from {min(sharpes):.2f} to {max(sharpes):.2f}."
             )
+        remarks += [finding.text for finding in self.findings if not finding.chart or finding.figures]
         if refusals := self.refusals:
             remarks.append(f"Cut or refused: {', '.join(f'{reason} {count:,}' for reason, count in refusals.items())}.")
         return remarks + describe_defects(self.defects)
@@ -90,6 +93,7 @@ class Trial:
             "refusals": self.refusals,
             "benchmark": {"name": self.benchmark_name, **asdict(self.benchmark.performance)},
             "seeds": {seed: asdict(performance) for seed, performance in self.seeds.items()},
+            "findings": {finding.title: finding.figures for finding in self.findings if finding.figures},
             "in_sample": self.in_sample,
             "defective_rows": len(self.defects),
             "defects": self.defects[:100],
@@ -116,6 +120,7 @@ def run_trial(
     """`holder` is the benchmark's agent, and `held` what it buys."""
     try:
         result = replay(agent, panel, terms, first, last)
+        findings = tuple(agent.findings(result))
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -137,4 +142,4 @@ def run_trial(
                 alone = type(agent)(agent.params.model_copy(update={"seed": seed}), agent.model)
                 seeds[seed] = replay(alone, panel, terms, first, last).performance
     held_name = f"hold {held.symbols[0]}" if len(held.symbols) == 1 else "buy and hold"
-    return Trial(name, result, held_name, benchmark, seeds, in_sample, panel.defects, terms.costs, about)
+    return Trial(name, result, held_name, benchmark, seeds, in_sample, panel.defects, terms.costs, about, findings)
