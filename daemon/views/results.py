@@ -62,6 +62,8 @@ def render_model(model: Model, out: Path, defects: tuple[str, ...]) -> Renderabl
         plain(f"{manifest.agent}, {manifest.first} to {manifest.last}{validated}: {manifest.steps:,} steps", "bold"),
         plain(manifest.facts.get("summary", "")),
     ]
+    if warning := manifest.facts.get("warning"):
+        parts.append(plain(warning, "yellow"))
     if candidates := manifest.facts.get("candidates"):
         first, *figures, last = (name.capitalize() for name in candidates[0])
         parts += [Text(), table([first], figures, (list(candidate.values()) for candidate in candidates), last)]

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from ..atomic import write_atomically
-from ..errors import InputError
+from ..errors import InputError, listing
 
 CHECKPOINT = "checkpoint.safetensors"
 OTHER_FOLDER = "Choose another --out, or pass --overwrite to start again."
@@ -26,11 +26,27 @@ def load_checkpoint(folder: Path, identity: dict[str, Any]) -> dict[str, np.ndar
     if not path.exists():
         return None
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            theirs = json.loads(file.metadata()["identity"])
-        arrays = safetensors.numpy.load_file(path)
+        theirs, arrays = _stored_identity(path), safetensors.numpy.load_file(path)
+        keys = _changed(theirs, identity["params"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error}). {OTHER_FOLDER}") from None
-    if differences := [name for name, value in identity.items() if theirs.get(name) != value]:
+    differences = [name for name in identity.keys() - {"params", "adjustable"} if theirs.get(name) != identity[name]]
+    if differences := sorted(differences) + [f"params ({listing(keys)})"] * bool(keys):
         raise InputError(f"{folder} holds a training with other {' and '.join(differences)}. {OTHER_FOLDER}")
     return arrays
+
+
+def changed_params(folder: Path, identity: dict[str, Any]) -> list[str]:
+    """The adjustable settings that differ from those of the folder's checkpoint."""
+    return _changed(_stored_identity(folder / CHECKPOINT), identity["adjustable"])
+
+
+def _stored_identity(path: Path) -> dict[str, Any]:
+    with safetensors.safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()["identity"])
+
+
+def _changed(stored: dict[str, Any], params: dict[str, Any]) -> list[str]:
+    """A setting that was added since the checkpoint's release is no change."""
+    theirs = stored["params"] | stored.get("adjustable", {})
+    return [name for name, value in params.items() if theirs.get(name, value) != value]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,8 +15,7 @@ class StackedLinear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, generators: Sequence[torch.Generator]) -> None:
         super().__init__()
-        draws = torch.stack([torch.rand(inputs + 1, outputs, generator=generator) for generator in generators])
-        start = (2 * draws - 1) / inputs**0.5
+        start = uniform_start((inputs + 1, outputs), inputs, generators).data
         self.weight, self.bias = nn.Parameter(start[:, 1:].clone()), nn.Parameter(start[:, :1].clone())
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -31,6 +31,21 @@ class Perceptron(nn.Module):
         for layer in self.layers:
             inputs = layer.forward(inputs).relu_()
         return inputs
+
+
+class Dropout(nn.Module):
+    """It acts only where a gradient is taken, and each seed draws from its own generator."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.share = share
+        self.generators: Sequence[np.random.Generator] = ()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not (self.share and inputs.requires_grad):
+            return inputs
+        draws = np.stack([generator.random(inputs.shape[1:], np.float32) for generator in self.generators])
+        return inputs * torch.from_numpy(draws >= self.share).to(inputs.device) / (1 - self.share)
 
 
 class QNetwork(nn.Module):
@@ -49,6 +64,11 @@ class QNetwork(nn.Module):
             return outputs
         value, advantages = outputs.split([1, self.actions], dim=-1)
         return value + advantages - advantages.mean(-1, keepdim=True)
+
+
+def uniform_start(shape: Sequence[int], fan_in: int, generators: Sequence[torch.Generator]) -> nn.Parameter:
+    draws = torch.stack([torch.rand(shape, generator=generator) for generator in generators])
+    return nn.Parameter((2 * draws - 1) / fan_in**0.5)
 
 
 def generators_for(seeds: Sequence[int]) -> list[torch.Generator]:

@@ -1,35 +1,46 @@
 """Trading with a trained Q-network, and going on learning while doing so."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import nn
 
 from ..errors import InputError, listing
 from .dqn import DQN
+from .environment import Environment
 from .model import Model
-from .networks import QNetwork, flatten
+from .networks import flatten
 from .settings import DQNSettings
 
+Network = TypeVar("Network", bound=nn.Module)
 _PREFIX = "learner."
+
+
+def trained_network(build: Callable[[Sequence[int]], Network], model: Model, seed: int | None) -> Network:
+    """The seeds that trade, in float64: float32 sums differ in their last bits by machine and batch size."""
+    voters = _voters(model, seed)
+    return _loaded(build(model.manifest.seeds[voters]), model, voters).double().requires_grad_(False)
+
+
+def require_features(model: Model, names: Sequence[str]) -> None:
+    """`names` are what the agent would give the network."""
+    if (trained := model.manifest.features) != list(names):
+        differing = sorted(set(trained) ^ set(names))
+        raise InputError(
+            f"The model was trained on other features than the agent computes ({listing(differing) or 'their order'}). "
+            "Train it again."
+        )
 
 
 class Policy:
     """Values actions by the mean of the model's seeds, so that no seed has to be picked, or by one of them."""
 
-    def __init__(self, network: QNetwork, model: Model, seed: int | None) -> None:
-        self._seeds = model.manifest.seeds
-        if seed is not None and seed not in self._seeds:
-            raise InputError(f"seed = {seed}: the model was trained with {listing(self._seeds)}. Choose one of them.")
-        self._voters = slice(None) if seed is None else [self._seeds.index(seed)]
-        try:
-            network.load_state_dict({name: torch.tensor(model.tensors[name]) for name in network.state_dict()})
-        except (KeyError, RuntimeError):
-            raise InputError("The model's weights do not fit its manifest. Train it again.") from None
-        self._trained = network
-        # float32 sums differ in their last bits from one machine or batch size to the next.
+    def __init__(self, network: nn.Module, model: Model, seed: int | None) -> None:
+        self._seeds, self._voters = model.manifest.seeds, _voters(model, seed)
+        self._trained = _loaded(network, model, slice(None))
         self._network = deepcopy(network).double().requires_grad_(False)
         self._weights = flatten(self._network)
         self._learner: DQN | None = None
@@ -43,7 +54,9 @@ class Policy:
     ) -> None:
         """Remember a transition and update once. All that was learned lives in `saved`, the agent's state."""
         if self._learner is None:
-            self._learner = DQN(self._trained, size, settings, torch.device("cpu"))
+            live = Environment()
+            live.state_size = size
+            self._learner = DQN(self._trained, live, settings, torch.device("cpu"))
             if kept := {key.removeprefix(_PREFIX): array for key, array in saved.items() if key.startswith(_PREFIX)}:
                 self._learner.restore(kept)
         learner = self._learner
@@ -54,4 +67,19 @@ class Policy:
                 generators = [np.random.default_rng([seed, learner.memory.written]) for seed in self._seeds]
                 learner.update(np.stack([generator.random(settings.batch) for generator in generators]))
             saved.update({_PREFIX + name: array for name, array in learner.snapshot().items()})
-        self._weights.copy_(learner.weights)
+        self._weights.copy_(learner.product_weights)
+
+
+def _voters(model: Model, seed: int | None) -> slice:
+    seeds = model.manifest.seeds
+    if seed is not None and seed not in seeds:
+        raise InputError(f"seed = {seed}: the model was trained with {listing(seeds)}. Choose one of them.")
+    return slice(None) if seed is None else slice(seeds.index(seed), seeds.index(seed) + 1)
+
+
+def _loaded(network: Network, model: Model, seeds: slice) -> Network:
+    try:
+        network.load_state_dict({name: torch.tensor(model.tensors[name][seeds]) for name in network.state_dict()})
+    except (KeyError, IndexError, RuntimeError):
+        raise InputError("The model's weights do not fit its manifest. Train it again.") from None
+    return network

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ..agent import LearningAgent
 
 DEFAULT_SEEDS = 5
+CURVES = "training.csv"
 
 Progress = Callable[[int, int, str], None]  # steps done, the most there will be, and a remark
 
@@ -55,14 +56,17 @@ class Training:
         return range(self.first_row, border), range(border, end)
 
     def identity(self, params: BaseModel) -> dict[str, Any]:
-        """What must be the same for a checkpoint to be resumed. More steps may be asked for."""
+        """What must be the same for a checkpoint to be resumed, and the settings that are `adjustable`."""
+        fixed = params.model_dump(mode="json", exclude={"rounds", "steps"})
+        adjustable = {name: fixed.pop(name) for name in getattr(params, "adjustable", ())}
         return {
             "agent": self.agent,
             "data": self.panel.fingerprint(),
             "span": [self.first_row, str(self.validate_from)],
             "terms": self.terms.model_dump(mode="json"),
             "seeds": list(self.seeds),
-            "params": params.model_dump(mode="json", exclude={"rounds", "steps"}),
+            "params": fixed,
+            "adjustable": adjustable,
         }
 
     def model(self, params: BaseModel, validation: range, tensors: dict[str, np.ndarray], **learned: Any) -> Model:
@@ -83,6 +87,16 @@ class Training:
 
     def _date(self, row: int) -> date:
         return day_date(self.panel.clock["day"][row])
+
+
+def constant_policy_warning(habits: Sequence[str]) -> str:
+    """`habits` says for each seed what it does whatever the market does, or nothing if it reacts."""
+    if not (fixed := [habit for habit in habits if habit]):
+        return ""
+    return (
+        f"Warning: the policy is constant for {len(fixed)} of {len(habits)} seeds: it "
+        f"{' or '.join(dict.fromkeys(fixed))}. It has found no pattern that pays, or needs more training."
+    )
 
 
 def train_into(folder: Path, kind: "type[LearningAgent]", params: BaseModel, training: Training) -> Model:

@@ -10,6 +10,7 @@ from .times import DAY
 # A series that has missed about four releases has ended, and its last value is no longer current.
 _MISSED_RELEASES = 4
 _SHELF_LIFE = 15 * DAY, 400 * DAY
+_STANDS_UNTIL_CHANGED = ("CN_LOAN_RATE_1Y",)  # set by decree, with years between changes
 
 
 def as_known(table: pd.DataFrame | None, name: str, times: np.ndarray) -> np.ndarray:
@@ -27,6 +28,7 @@ def as_known(table: pd.DataFrame | None, name: str, times: np.ndarray) -> np.nda
     dates = seconds_of(releases["date"])
     periods = np.unique(dates)
     gaps = np.diff(periods, prepend=periods[0] - _SHELF_LIFE[1])[periods.searchsorted(dates)]
-    expires = known_at + np.clip(_MISSED_RELEASES * gaps, *_SHELF_LIFE)
+    lives = np.inf if name in _STANDS_UNTIL_CHANGED else np.clip(_MISSED_RELEASES * gaps, *_SHELF_LIFE)
+    expires = known_at + lives
     newest = known_at.searchsorted(times, "right") - 1
     return np.where((newest >= 0) & (times <= expires[newest]), releases["value"].to_numpy()[newest], np.nan)

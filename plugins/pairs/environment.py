@@ -6,6 +6,7 @@ import numpy as np
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
+from paperdesk.learning.environment import Environment
 
 from .params import PairsParams
 from .rules import RISK, Rules, act, observe
@@ -26,7 +27,7 @@ def rewards_of(params: PairsParams, before: np.ndarray, after: np.ndarray, units
     return (after - before) / (np.maximum(before, 1.0) * units)
 
 
-class PairsEnvironment:
+class PairsEnvironment(Environment):
     """Each seed's accounts take the pairs in turn. With `episode`, each begins at a random bar."""
 
     def __init__(
@@ -73,6 +74,9 @@ class PairsEnvironment:
         states = self._next_states()
         rewards = rewards_of(self._params, before, self._equity, self._units)
         return states, rewards.reshape(self._shape), self._never_ended
+
+    def returns(self) -> np.ndarray:
+        return self._equity.reshape(self._shape) / self.broker.initial_cash - 1
 
     def _next_states(self) -> np.ndarray:
         self.broker.advance()

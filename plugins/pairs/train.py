@@ -65,8 +65,7 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
         "reward_unit": reward_unit(pair, panel[rows.start : rows.stop], params),
         "summary": f"Trades {pair}, {how}, hedge ratio {pair.hedge:.2f}. Training ended as {fitted.ending}.",
     }
-    tensors = {name: tensor.numpy(force=True) for name, tensor in fitted.learner.online.state_dict().items()}
-    tensors["covariance"] = selection.covariance
+    tensors = fitted.tensors | {"covariance": selection.covariance}
     return training.model(
         params, validation, tensors, features=features, steps=fitted.steps, metrics=metrics, facts=facts
     )

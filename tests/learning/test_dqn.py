@@ -7,6 +7,7 @@ import torch
 
 from paperdesk import InputError
 from paperdesk.learning.dqn import DQN
+from paperdesk.learning.environment import Environment
 from paperdesk.learning.fit import fit
 from paperdesk.learning.memory import Memory
 from paperdesk.learning.networks import Perceptron, QNetwork, choose_device, generators_for
@@ -22,7 +23,7 @@ def network(seeds, settings, inputs=2, actions=2):
     return QNetwork(Perceptron([inputs, 16], generators), 16, actions, settings.dueling, generators)
 
 
-class TwoRooms:
+class TwoRooms(Environment):
     """Action 1 changes rooms and action 0 stays. Staying in room 1 pays 1."""
 
     state_size, length = 2, 100
@@ -45,7 +46,7 @@ def train(seeds=(0,), validate=None, options=None, **settings):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_it_finds_the_known_q_values(variant):
     learner = train(rounds=10, learning_rate=0.01, **variant).learner
-    assert learner.q_values(np.eye(2, dtype=np.float32)[None])[0] == pytest.approx(
+    assert learner.q_values(learner.product, (np.eye(2, dtype=np.float32)[None],))[0] == pytest.approx(
         np.array([[0.5, 1], [2, 0.5]]), abs=0.05
     )
 
@@ -56,7 +57,9 @@ def test_updates_equal_a_textbook_implementation(variant, optimiser):
     settings = DQNSettings(optimiser=optimiser, clip_norm=0.5, target_every=3, batch=8, learning_rate=0.01, **variant)
     start, generator = network([3], settings, 5, 3), np.random.default_rng(0)
     online, target = deepcopy(start), deepcopy(start)
-    learner = DQN(start, 5, settings, torch.device("cpu"))
+    environment = Environment()
+    environment.state_size = 5
+    learner = DQN(start, environment, settings, torch.device("cpu"))
     states, following = generator.normal(size=(2, 1, 40, 5)).astype(np.float32)
     ended = generator.random((1, 40)) < 0.3
     learner.memory.add(states, generator.integers(3, size=(1, 40)), generator.normal(size=(1, 40)), following, ended)

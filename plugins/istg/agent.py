@@ -1,0 +1,188 @@
+"""Trading with the ISTG network: one stock alone, or a portfolio of the day's best."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from paperdesk import (
+    AccountView,
+    Decision,
+    InputError,
+    LearningAgent,
+    MarketView,
+    Panel,
+    Risk,
+    Terms,
+    Wait,
+)
+from paperdesk.broker.broker import Broker
+from paperdesk.broker.codes import Request
+from paperdesk.errors import listing
+from paperdesk.learning.model import Model
+from paperdesk.learning.policy import require_features, trained_network
+from paperdesk.learning.scaling import rescale
+from paperdesk.learning.training import Training
+from paperdesk.market.stretches import STRETCH_HISTORY, require_volume
+from paperdesk.market.times import DAY, interval_name
+from paperdesk.market.venues import Market
+
+from .alone import Alone, Books
+from .environment import Stocks, Walk
+from .features import ACCOUNT, SERIES, market_features, market_names
+from .network import IstgNetwork
+from .params import IstgParams
+from .portfolio import rebalance
+from .quotes import Quotes
+from .states import BUYS, DEPTH, NO_TRADE, STEPS, network_inputs
+from .train import WARM_UP_DAYS, train_istg
+
+
+class Istg(LearningAgent):
+    Params = IstgParams
+    params: IstgParams
+    _is_portfolio = True
+
+    @classmethod
+    def training_series(cls, params: IstgParams) -> tuple[str, ...]:
+        return SERIES * params.macro
+
+    @classmethod
+    def train(cls, params: IstgParams, training: Training) -> Model:
+        if (interval := training.panel.interval) != DAY:
+            raise InputError(f"istg trades daily bars, not {interval_name(interval)} ones. Use daily bars, or minute.")
+        return train_istg(params, training)
+
+    @property
+    def history(self) -> int:
+        return STRETCH_HISTORY + self.params.span
+
+    @property
+    def series(self) -> tuple[str, ...]:
+        return self.training_series(self.params)
+
+    @property
+    def risk(self) -> Risk:
+        limits = {"stop_loss": self.params.stop_loss, "take_profit": self.params.take_profit}
+        return Risk(**limits) if self._is_portfolio else Risk()
+
+    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        super().prepare(market, interval, symbols)
+        manifest, params = self.model.manifest, self.params
+        self._names = market_names(params, volume="volume" in manifest.features)
+        require_features(self.model, [*ACCOUNT * params.account, *self._names])
+        self._cost, self._unit = manifest.facts["cost"], manifest.facts["reward_unit"]
+        build = partial(IstgNetwork, params, len(manifest.features), self._cost / self._unit)
+        self._network = trained_network(build, self.model, params.seed)
+        self._symbols, self._is_portfolio = symbols, len(symbols) > 1
+
+    def describe(self) -> str:
+        use = "the day's best stocks" if self._is_portfolio else "one stock alone"
+        return f"It trades {use}. {self.model.manifest.facts['warning']}".strip()
+
+    def features(self, panel: Panel) -> dict[str, np.ndarray]:
+        table, span = self._table(panel), self.params.span
+        quotes = Quotes.of(panel, table, self.params)
+        padded = np.concatenate([np.full((span - 1, *table.shape[1:]), np.nan, np.float32), table])
+        recent = np.moveaxis(sliding_window_view(padded, span, axis=0), -1, 1)
+        return {"_recent": recent} | {f"_{name}": values for name, values in quotes._asdict().items()}
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision:
+        recent, quotes = market.feature("_recent"), Quotes(*(market.feature(f"_{name}") for name in Quotes._fields))
+        money = np.array([account.cash]), np.array([account.equity])
+        books = Books(account.initial_cash, *money, account.quantities, account.entry_prices)
+        if self._is_portfolio:
+            return self._rebalance(market, recent, books, quotes)
+        own = [market.column(self._symbols[0])]
+        if strays := [symbol for symbol in account.positions if symbol != self._symbols[0]]:
+            return Decision(dict.fromkeys(strays, (Request.WEIGHT, 0)), "sell what is no longer among the symbols")
+        books = books._replace(quantity=books.quantity[own], entry=books.entry[own])
+        return self._trade_alone(recent[:, own].copy(), books, Quotes(*(values[own] for values in quotes)))
+
+    def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]:
+        """What `decide` does with one stock, for all of them at once. Gives their broker after each bar."""
+        table, params = self._table(panel), self.params.model_copy(update={"horizon": 1})
+        stocks = Stocks(panel, terms, table, Quotes.of(panel, table, params), np.zeros(table.shape[:2]), self._unit)
+        walk = Walk(stocks, params, rows, np.arange(len(panel.symbols)), seeds=1)
+        states = walk.reset([])
+        yield walk.broker
+        for _ in range(walk.length):
+            states, _, _ = walk.step(self._network.vote(walk.inputs(states[0])).argmax(-1))
+            yield walk.broker
+
+    def _table(self, panel: Panel) -> np.ndarray:
+        if "volume" in self._names:
+            require_volume(panel)
+        features = market_features(panel, self._names, self.model.manifest.facts["stocks"])
+        return rescale(features, self.model.tensors["scale"])
+
+    def _trade_alone(self, recent: np.ndarray, books: Books, quotes: Quotes) -> Decision:
+        params, memory = self.params, self.state.setdefault("alone", {})
+        begins, alone = not memory, Alone(params, memory)
+        if begins and params.start_held != "random":
+            alone.begin(slice(None), params.start_held)
+        states = alone.observe(books, quotes, params.span - 1, np.zeros(1))
+        inputs = network_inputs(params, recent, alone.diary, states)
+        (values,) = self._network.vote(inputs)
+        (request,), (amount,) = alone.order(values.argmax()[None], books, quotes)
+        if not (request or quotes.known_days):
+            return self._lacking(recent)
+
+        gains = (values - values[NO_TRADE]) * self._unit
+        because = {
+            "Q over no trade": {f"{STEPS[n]:+.0f}": gains[n] for n in np.flatnonzero(np.isfinite(gains))},
+            "scaled inputs": dict(zip(self.model.manifest.features, inputs[0][0, -1, :, -1].tolist(), strict=True)),
+        }
+        if not request:
+            return Wait("no trade is worth most" if np.isfinite(gains).sum() > 1 else "it cannot trade now", because)
+        steps = int(values.argmax()) - NO_TRADE
+        unit = "lots" if params.sizing == "lots" else "tenths of the position"
+        note = f"{'buy' if steps > 0 else 'sell'} {abs(steps)} {unit}" if steps else "buy the starting holding"
+        return Decision({self._symbols[0]: (Request(request), float(amount))}, note, because, unlevered=True)
+
+    def _rebalance(self, market: MarketView, recent: np.ndarray, books: Books, quotes: Quotes) -> Decision:
+        scores, symbols = self._scores(recent, books, quotes, market.members), market.symbols
+        changes = rebalance(self.params, scores, market.members, books, quotes, self._cost) if books.equity > 0 else {}
+        weights = {symbols[column]: weight for column, weight in changes.items()}
+        # A purchase that did not fill would stand, and fill on some later day.
+        held = {symbols[column] for column in np.flatnonzero(books.quantity)}
+        withdrawn = [symbol for symbol in self.state.get("asked", ()) if symbol in symbols and symbol not in held]
+        self.state["asked"] = [symbol for symbol, weight in weights.items() if weight]
+        weights = dict.fromkeys(withdrawn, 0.0) | weights
+        if not weights and np.isnan(scores).all():
+            return self._lacking(recent)
+
+        best = market.largest(scores, self.params.top)
+        because: dict[str, dict[str, float]] = {
+            "best scores": {symbol: scores[market.column(symbol)] for symbol in best},
+            "others held": {symbol: scores[market.column(symbol)] for symbol in sorted(held.difference(best))},
+        }
+        if not weights:
+            return Wait("nothing is worth a trade", because)
+        for symbol in self.state["asked"][:1]:
+            inputs = recent[-1, market.column(symbol)].tolist()
+            because[f"scaled inputs of {symbol}"] = dict(zip(self._names, inputs, strict=True))
+        requests = {symbol: (Request.WEIGHT, weight) for symbol, weight in weights.items()}
+        return Decision(requests, "hold the stocks with the best scores", because, unlevered=True)
+
+    def _scores(self, recent: np.ndarray, books: Books, quotes: Quotes, members: np.ndarray) -> np.ndarray:
+        """What buying each stock is worth over not trading, as a return, to an account that has only cash."""
+        params, scores = self.params, np.full(len(members), np.nan)
+        columns = np.flatnonzero(members & (quotes.known_days == params.span))
+        if len(columns):
+            cash, nothing = np.full(len(columns), books.capital), np.zeros(len(columns))
+            idle = Alone(params, {}, len(columns))
+            quotes = Quotes(*(values[columns] for values in quotes))
+            states = idle.observe(Books(books.capital, cash, cash, nothing, nothing), quotes, params.span - 1, columns)
+            idle.diary[:] = idle.diary[idle.memory["page"]]
+            states[:, DEPTH], states[:, BUYS] = params.span - 1, NO_TRADE
+            values = self._network.vote(network_inputs(params, recent, idle.diary, states))
+            purchases = values[:, NO_TRADE + 1 :] if params.sizing == "lots" else values[:, -1:]
+            scores[columns] = (purchases.max(axis=1) - values[:, NO_TRADE]) * self._unit
+        return scores
+
+    def _lacking(self, recent: np.ndarray) -> Decision:
+        missing = np.array(self._names)[np.isnan(recent).any(axis=0).all(axis=0)]
+        days = WARM_UP_DAYS + self.params.span - 1
+        return Wait(f"it lacks {listing(missing, 4) or 'stocks'}: it needs {days} days of prices and current series")

@@ -1,0 +1,94 @@
+"""What the network sees of each stock and of the economy, before scaling."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import talib
+
+from paperdesk import Panel
+from paperdesk.market.bars import MONTH
+from paperdesk.market.rolling import rolling_deviation, rolling_mean
+from paperdesk.market.stretches import Prices, each_symbol, earlier, stretches
+
+from .params import IstgParams
+
+ACCOUNT = ("cash", "in shares", "equity", "close over cost", "last filled", "last refused")
+_LABELS = ("stock", "month")
+_QUOTES = ("open", "high", "low", "close", "volume", "value traded", "20-day return")
+_IN_PRICES = ("SMA 5", "SMA 10", "SMA 20", "SMA 60", "MACD", "MACD signal", "MACD histogram", "upper band",
+              "lower band", "ATR")  # fmt: skip
+_INDICATORS = (*_IN_PRICES, "K", "D", "RSI", "CCI", "MFI")
+_CONTEXT = ("5-day return", "60-day return", "volatility", "overnight", "usual value", "recent volume", "volume today")
+_MACRO = ("index return", "index 20-day return", "M1 growth", "M2 growth", "CPI growth", "loan rate", "USD/CNY")
+
+FROM_VOLUME = ("volume", "value traded", "MFI", "usual value", "recent volume", "volume today")
+SERIES = ("SSE_COMPOSITE", "CN_M1_YOY", "CN_M2_YOY", "CN_CPI_YOY", "CN_LOAN_RATE_1Y", "CN_LPR_1Y", "USDCNY")
+_LPR_SINCE = np.datetime64("2019-08-20").astype(int)  # when the prime rate replaced the benchmark rate
+
+
+def market_names(params: IstgParams, volume: bool) -> list[str]:
+    names = (*_LABELS * params.labels, *_QUOTES, *_INDICATORS, *_CONTEXT * params.context, *_MACRO * params.macro)
+    return [name for name in names if volume or name not in FROM_VOLUME]
+
+
+def market_features(panel: Panel, names: Sequence[str], stocks: Sequence[str]) -> np.ndarray:
+    """Days × symbols × names. `stocks` are those of the training, in order, which number the others too."""
+    table = np.empty((len(panel), len(panel.symbols), len(names)), np.float32)
+    daily = {
+        "stock": np.searchsorted(np.array(stocks, str), panel.symbols),
+        "month": panel.clock["date"][:, None] // MONTH % 12 + 1,
+        "volume": np.log1p(np.nan_to_num(panel.bars["volume"]).clip(0)),
+    } | (_macro(panel) if _MACRO[0] in names else {})
+    daily = {name: np.broadcast_to(values, table.shape[:2]) for name, values in daily.items()}
+    for rows, prices in stretches(panel):
+        own = _quotes(prices) | _indicators(prices) | (_context(prices) if _CONTEXT[0] in names else {})
+        columns = [daily[name][rows] if name in daily else own[name][:, rows.start - rows.stop :].T for name in names]
+        table[rows] = np.array(columns, np.float32).transpose(1, 2, 0)
+    return table
+
+
+def _quotes(prices: Prices) -> dict[str, np.ndarray]:
+    before = earlier(prices.close)
+    return {name: getattr(prices, name) / before for name in ("open", "high", "low", "close")} | {
+        "value traded": np.log1p(prices.volume * prices.close),
+        "20-day return": prices.close / earlier(prices.close, 20) - 1,
+    }
+
+
+def _indicators(prices: Prices) -> dict[str, np.ndarray]:
+    values = np.full((len(_INDICATORS), *prices.close.shape), np.nan)
+    for column, (_, high, low, close, volume) in each_symbol(prices):
+        values[:, column] = (
+            *(talib.SMA(close, days) for days in (5, 10, 20, 60)),
+            *talib.MACD(close, 12, 26, 9),
+            *talib.BBANDS(close, 20, 2, 2)[::2],
+            talib.ATR(high, low, close, 14),
+            *talib.STOCH(high, low, close, fastk_period=9, slowk_period=3, slowd_period=3),
+            talib.RSI(close, 14),
+            talib.CCI(high, low, close, 14),
+            talib.MFI(high, low, close, volume, 14),
+        )
+    values[: len(_IN_PRICES)] /= prices.close
+    return dict(zip(_INDICATORS, values, strict=True))
+
+
+def _context(prices: Prices) -> dict[str, np.ndarray]:
+    close, value = prices.close, prices.volume * prices.close
+    week, month, quarter = (np.log1p(rolling_mean(value.T, days).T) for days in (5, 20, 60))
+    values = (
+        close / earlier(close, 5) - 1,
+        close / earlier(close, 59) - 1,  # ready on the same day as SMA 60
+        rolling_deviation((close / earlier(close)).T, 20).T,
+        rolling_mean((prices.open / earlier(close)).T, 20).T - 1,
+        month,
+        week - quarter,
+        np.log1p(value) - month,
+    )
+    return dict(zip(_CONTEXT, values, strict=True))
+
+
+def _macro(panel: Panel) -> dict[str, np.ndarray]:
+    index, m1, m2, cpi, benchmark, prime, dollar = (panel.series[name] for name in SERIES)
+    rate = np.where(panel.clock["day"] < _LPR_SINCE, benchmark, prime)
+    values = index / earlier(index) - 1, index / earlier(index, 20) - 1, m1, m2, cpi, rate, dollar
+    return {name: series[:, None] for name, series in zip(_MACRO, values, strict=True)}

@@ -1,0 +1,115 @@
+"""The ISTG agent's settings."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from paperdesk import LearningAgent
+from paperdesk.broker.terms import Fraction
+from paperdesk.learning.scaling import Scaling
+from paperdesk.learning.settings import DQNSettings
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Width = Annotated[int, Field(ge=1, le=1_024)]
+
+_EV_TQ = {
+    "account": True, "labels": True, "macro": True, "context": False, "scaling": "range",
+    "frames": 4, "days": 20, "channels": (32, 64, 64), "hidden": (512,), "head": "plain",
+    "sizing": "lots", "mask": False,
+    "reward": "value", "reward_unit": 0.01, "hedge": 0, "fee": 0.001, "unfilled_penalty": 0.003, "timing_penalty": 0.01,
+    "horizon": 1, "episode": None, "start_held": 0, "no_ops": 20, "loss_limit": 0.1, "validation_stocks": 64,
+    "top": 10, "breadth": 1, "buffer": 0, "picky": False, "stop_loss": 0.1, "take_profit": 0.3, "skip_st": False,
+    # A step is five transitions, so each count is a fifth of the source's.
+    "accounts": 5, "warm_up": 10_000, "epsilon_steps": 200_000, "target_every": 2_000, "averaging": None,
+    "epsilon": 0.1, "memory": 1_000_000, "batch": 32, "discount": 0.95, "learning_rate": 0.00025, "weight_decay": 0,
+    "double": True, "loss": "squared", "rounds": 120, "patience": 120,
+}  # fmt: skip
+
+
+class IstgParams(LearningAgent.Params, DQNSettings):
+    # What the network sees, beside the quotes and indicators.
+    account: bool = False
+    labels: bool = False  # the stock's number, and the month
+    macro: bool = False
+    context: bool = True  # returns, volatility and volume over more spans than the source's
+    scaling: Scaling = "standard"
+    frames: int = Field(1, ge=1, le=16)
+    days: int = Field(1, ge=1, le=100)  # in a frame
+
+    channels: tuple[Width, Width, Width] | None = None  # of the three convolutions, if there are to be any
+    hidden: tuple[Width, ...] = Field((32,), min_length=1, max_length=8)
+    head: Literal["holding", "plain"] = "holding"
+
+    # An action trades up to ten steps, each a lot or a tenth of the whole position.
+    sizing: Literal["cap", "lots"] = "cap"
+    lot: PositiveInt = 100
+    mask: bool = True  # rule out the actions that cannot fill
+
+    # The next change in the account's value, in its return, or in the value of the traded shares.
+    reward: Literal["return", "value", "trade"] = "return"
+    reward_unit: PositiveFloat | None = None  # as a return; a stock's usual move, unless it is given
+    hedge: Share = 0.8  # how much of the market's part in a move is left out of the reward
+    fee: Share | None = None  # of an order's value, instead of the broker's costs
+    unfilled_penalty: Share = 0.0
+    timing_penalty: Share = 0.0  # for buying before a fall, or selling before a rise
+
+    # Episodes.
+    accounts: int = Field(512, ge=1, le=4_096)  # for each seed
+    horizon: int = Field(5, ge=1, le=60)  # days from one decision to the next, in training
+    episode: PositiveInt | None = 100  # decisions, from a random day; without it, from the stock's first day on
+    start_held: Share | Literal["random"] = "random"
+    no_ops: int = Field(0, ge=0, le=250)  # at most, at an episode's start
+    loss_limit: Fraction | None = None  # ends an episode
+    good_episodes: int = Field(0, ge=0, le=20)  # rounds of random play, whose best quarter seeds the memory
+    demonstrations: Path | None = None  # a `scripted` file that seeds it
+    validation_share: float = Field(0.125, ge=0, lt=1)
+    validation_stocks: PositiveInt = 1_024
+
+    # The portfolio.
+    top: PositiveInt = 10
+    breadth: float = Field(0.2, gt=0, le=1)  # it holds at most this share of the universe
+    buffer: NonNegativeFloat = 0.005  # the lead in score with which a stock replaces one that is held
+    picky: bool = True  # keep cash rather than a stock that the network would not hold alone
+    order_cap: float = Field(0.1, gt=0, le=1)  # a purchase, over the value that the stock traded that day
+    max_rise: PositiveFloat | None = 0.07  # no purchase after a day's rise of more
+    skip_st: bool = True
+    stop_loss: Fraction | None = 0.25
+    take_profit: PositiveFloat | None = 1.0
+
+    batch: int = Field(512, ge=1, le=8_192)
+    discount: float = Field(0.8, ge=0, lt=1)
+    epsilon: float = Field(0.8, ge=0, le=1)
+    averaging: PositiveInt | None = 300
+    weight_decay: NonNegativeFloat = 0.1
+    warm_up: int = Field(20, ge=0)
+    rounds: PositiveInt = 40
+
+    free: ClassVar[tuple[str, ...]] = (
+        "seed", "top", "breadth", "buffer", "picky", "order_cap", "max_rise", "skip_st", "stop_loss", "take_profit",
+    )  # fmt: skip
+    adjustable: ClassVar[tuple[str, ...]] = (
+        *DQNSettings.adjustable, *free, "unfilled_penalty", "timing_penalty", "start_held", "no_ops", "loss_limit",
+    )  # fmt: skip
+    presets: ClassVar[Any] = {
+        "paper": _EV_TQ,
+        "ev_tq": _EV_TQ,
+        "ev_tqh": _EV_TQ | {"start_held": 0.5},
+        "ev_mq": _EV_TQ | {"reward": "trade", "loss": "log-cosh", "known_values": True},
+    }
+    known_values: bool = False  # every action's target comes from the next prices, and not from a target network
+
+    @property
+    def span(self) -> int:
+        """The days that the frames cover together."""
+        return self.days + self.frames - 1
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.horizon > 1 and self.account and self.span > 1:
+            raise ValueError("frames of the account need a decision on every day. Set horizon=1, or account=false.")
+        if self.known_values and (self.sizing, self.reward, self.horizon) != ("lots", "trade", 1):
+            raise ValueError("known_values needs sizing=lots, reward=trade and horizon=1. Use preset=ev_mq.")
+        if self.dueling and self.head == "holding":
+            raise ValueError("the holding head has no dueling form. Set head=plain, or leave out dueling.")
+        return self

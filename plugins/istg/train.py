@@ -1,0 +1,108 @@
+"""Teach one network to trade every stock."""
+
+import numpy as np
+
+from paperdesk import InputError
+from paperdesk.learning.dqn import DQN
+from paperdesk.learning.fit import fit, play_greedily
+from paperdesk.learning.holding import usual_cost
+from paperdesk.learning.model import Model
+from paperdesk.learning.scaling import fit_scale, rescale
+from paperdesk.learning.training import Training, constant_policy_warning
+from paperdesk.market.stretches import has_volume
+from paperdesk.research.performance import Performance
+
+from .environment import Episodes, Stocks, Walk
+from .features import ACCOUNT, market_features, market_names
+from .network import IstgNetwork
+from .params import IstgParams
+from .quotes import Quotes
+from .rewards import hedges_and_unit
+from .seeding import seed_with_good_episodes, seed_with_record
+
+WARM_UP_DAYS = 60
+_FEWEST_DAYS = 60
+_SCALE_SAMPLE = 200_000
+_RARELY = 0.002  # of the days; a policy that buys or sells less often than this does not react to the market
+
+
+def train_istg(params: IstgParams, training: Training) -> Model:
+    span, validation = training.split(params.validation_share)
+    validation = validation if len(validation) > params.horizon + 1 else range(0)
+    stocks, names, scale = prepare_stocks(params, training, span)
+    panel, seeds = stocks.panel, len(training.seeds)
+    cost = usual_cost(panel[: span.stop], training.terms) if params.fee is None else params.fee
+
+    def walk(rows: range, params: IstgParams) -> Walk:
+        listed = np.flatnonzero(stocks.quotes.buyable[rows.start : rows.stop].any(axis=0))
+        chosen = np.random.default_rng(0).permutation(listed)[: params.validation_stocks]
+        return Walk(stocks, params, rows, np.sort(chosen), seeds)
+
+    def prime(learner: DQN) -> None:
+        if params.good_episodes:
+            seed_with_good_episodes(learner.memory, episodes, training.seeds)
+        if params.demonstrations:
+            seed_with_record(learner.memory, episodes, params.demonstrations)
+
+    if not stocks.quotes.buyable[validation.start : validation.stop].any():
+        validation = range(0)
+    episodes, unseen = Episodes(stocks, params, span, seeds), walk(validation, params) if validation else None
+    features = [*ACCOUNT * params.account, *names]
+    network = IstgNetwork(params, len(features), cost / stocks.unit, training.seeds)
+    fitted = fit(network, episodes, params, training, unseen and (lambda dqn: play_greedily(dqn, unseen)), prime)
+
+    daily = walk(validation or span, params.model_copy(update={"horizon": 1}))
+    play_greedily(fitted.learner, daily)
+    summary = f"Learned from {len(panel.symbols):,} stocks. Training ended as {fitted.ending}."
+    facts = {
+        "summary": summary + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
+        "warning": _warning(daily),
+        "stocks": sorted(panel.symbols) if params.labels else [],
+        "cost": cost,
+        "reward_unit": stocks.unit,
+    }
+    metrics = _metrics("validation" if validation else "train", daily)
+    tensors = fitted.tensors | {"scale": scale}
+    return training.model(
+        params, validation, tensors, features=features, steps=fitted.steps, metrics=metrics, facts=facts
+    )
+
+
+def prepare_stocks(params: IstgParams, training: Training, span: range) -> tuple[Stocks, list[str], np.ndarray]:
+    """With the names of the market's features, and their scale."""
+    # A stock that lists after the span must not even shift the others' numbers.
+    panel = training.panel
+    panel = panel.only([panel.symbols[column] for column in np.flatnonzero(panel.bars["mark"][-1] > 0)])
+    names = market_names(params, has_volume(panel))
+    features = market_features(panel, names, sorted(panel.symbols))
+    quotes = Quotes.of(panel, features, params)
+
+    cells = np.argwhere(quotes.buyable[span.start : span.stop])
+    if (days := len(np.unique(cells[:, 0]))) < (needed := _FEWEST_DAYS + params.horizon):
+        gaps = np.isnan(features[span.start : span.stop]).all(axis=1).sum(axis=0)
+        scarce = f"; {names[gaps.argmax()]!r} is missing on {gaps.max():,}" if gaps.max() > WARM_UP_DAYS else ""
+        raise InputError(
+            f"istg has {days} days to learn from and needs {needed}, after {WARM_UP_DAYS} for its indicators{scarce}. "
+            "Give a longer span" + (", or --set macro=false." if scarce and params.macro else ".")
+        )
+    if params.scaling == "standard":
+        cells = cells[:: len(cells) // _SCALE_SAMPLE + 1]
+    scale = fit_scale(features[span.start + cells[:, 0], cells[:, 1]], params.scaling)
+    hedges, unit = hedges_and_unit(panel, span, params)
+    return Stocks(panel, training.terms, rescale(features, scale), quotes, hedges, unit), names, scale
+
+
+def _metrics(name: str, walk: Walk) -> dict[str, list[float]]:
+    """For each seed, the mean over the stocks, each traded alone."""
+    broker = walk.broker
+    results = [Performance.of(books, broker.initial_cash, broker.panel.market) for books in broker.accounts]
+    figures = {"return": "total_return", "Sharpe": "sharpe", "fills": "fills"}
+    each = {label: [getattr(result, key) for result in results] for label, key in figures.items()}
+    each["unfilled orders"] = walk.orders[2].tolist()
+    return {f"{name} {label}": np.reshape(values, walk.shape).mean(axis=1).tolist() for label, values in each.items()}
+
+
+def _warning(walk: Walk) -> str:
+    buys, sales = (counts.reshape(walk.shape).mean(axis=1) / walk.length for counts in walk.orders[:2])
+    habits = np.where(buys < _RARELY, "hardly ever buys", np.where(sales < _RARELY, "buys and then holds", ""))
+    return constant_policy_warning(habits.tolist())
