@@ -1,0 +1,96 @@
+"""Many accounts, each all in one symbol, trading through the broker."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from paperdesk import Panel, Terms
+from paperdesk.broker.broker import Broker
+from paperdesk.broker.codes import Request
+from paperdesk.learning.environment import Environment
+
+from .params import MinuteParams
+from .rules import request_sides, targets_of
+from .session import past_the_bell
+from .windows import Windows
+
+_ROW, _COLUMN, _SIDE, _CASH = range(4)  # float32 holds every row exactly, since training takes under 2**24
+
+
+class MinuteEnvironment(Environment):
+    """`spans` has a column, a first row and an end for each symbol.
+
+    With `episode`, each account begins at a random bar. Without, they cut the spans into parts and take one each.
+    """
+
+    state_size = 4
+
+    def __init__(
+        self,
+        panel: Panel,
+        windows: Windows,
+        spans: np.ndarray,
+        params: MinuteParams,
+        terms: Terms,
+        unit: float,
+        shape: tuple[int, int],
+        episode: int | None = None,
+    ) -> None:
+        self._windows, self._params, self._unit, self._episode = windows, params, unit, episode
+        self._targets, self._rung = targets_of(params, panel.market), past_the_bell(panel, params.bell).astype(int)
+        self._marks = panel.bars["mark"]
+        self._columns, firsts, ends = spans.T
+        self._firsts, steps = firsts, ends - firsts - 1
+        self.length = min(episode or max(-(-steps.sum() // shape[1]), 2), steps.max())
+        if episode:
+            self._choices = (steps - self.length + 1).clip(0)
+        else:
+            self._choices = steps // self.length
+        self.shape = (shape[0], shape[1] if episode else int(self._choices.sum()))
+
+        self.broker = Broker(panel, terms, np.zeros((np.prod(self.shape), 1), int), recorded=False)
+        self._accounts, self._positions = self.broker.accounts, self.broker.positions[:, 0]
+        self.row, self.column, self.equity = self._accounts["row"], self._positions["column"], self._accounts["equity"]
+        self.aims = np.zeros(len(self.row), np.float32)
+
+    def reset(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
+        seeds, accounts = self.shape
+        if self._episode:
+            picks = np.concatenate([generator.integers(self._choices.sum(), size=accounts) for generator in generators])
+        else:
+            picks = np.tile(np.arange(accounts), seeds)
+        span = self._choices.cumsum().searchsorted(picks, "right")
+        offsets = picks - (self._choices.cumsum() - self._choices)[span]
+        starts = self._firsts[span] + offsets * (1 if self._episode else self.length)
+        self.broker.restart(slice(None), starts, self._columns[span, None])
+        self.broker.advance()
+        self.aims[:] = 0
+        return self._observe()
+
+    def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        positions, before, actions = self._positions, self.equity.copy(), actions.ravel()
+        quantities, prices = positions["quantity"], self._marks[self.row, self.column]
+        targets = self._targets[self._rung[self.row], np.sign(quantities).astype(int), actions]
+        asked = request_sides(actions, targets, self.aims, quantities, prices, before, self._params.min_order)
+        positions["request"][asked], positions["amount"][asked] = Request.WEIGHT, targets[asked]
+        self.aims[:] = targets
+        self.broker.advance()
+
+        change = self.equity - before
+        rewards = change if self._params.reward == "value" else change / before / self._unit
+        if (broke := self.equity < self._marks[self.row, self.column] * positions["min_buy"]).any():
+            self.broker.restart(broke, self.row[broke] + 1)
+            self.aims[broke] = 0
+        return self._observe(), rewards.reshape(self.shape), broke.reshape(self.shape)
+
+    def inputs(self, states: np.ndarray) -> tuple[np.ndarray, ...]:
+        rows, columns, sides = (states[..., part].astype(int) for part in (_ROW, _COLUMN, _SIDE))
+        targets = self._targets[self._rung[rows], sides]
+        return self._windows.at(rows, columns), states[..., _SIDE, None], states[..., _CASH, None], targets
+
+    def returns(self) -> np.ndarray:
+        return self.equity.reshape(self.shape) / self.broker.initial_cash - 1
+
+    def _observe(self) -> np.ndarray:
+        parts = self.row, self.column, np.sign(self._positions["quantity"]), self._accounts["cash"] / self.equity
+        return np.stack(parts, axis=1, dtype=np.float32).reshape(*self.shape, -1)

@@ -1,0 +1,63 @@
+"""From an action to a side, and from a side to a request. Training and trading share these."""
+
+from enum import IntEnum
+
+import numpy as np
+from numba import njit
+
+from paperdesk import InputError
+from paperdesk.market.times import DAY, interval_name
+from paperdesk.market.venues import VENUES, Market
+
+from .params import MinuteParams
+
+
+class Action(IntEnum):
+    BUY = 0
+    SELL = 1
+    HOLD = 2
+
+
+def require_intraday(market: Market, interval: int | None = None) -> None:
+    if market == "cn":
+        raise InputError("minute sells what it bought that day, which cn forbids (T+1). Use us or crypto, or istg.")
+    if interval and interval >= DAY:
+        raise InputError(f"minute needs intraday bars, and these are {interval_name(interval)}. Give 1m bars, or istg.")
+
+
+def targets_of(params: MinuteParams, market: Market) -> np.ndarray:
+    """The side after each action, indexed by whether the bell has rung and by the side before (0, 1 or -1).
+
+    Where there is no shorting, a sale goes flat.
+    """
+    sides, short = np.array([0, 1, -1]), -VENUES[market].allows_shorts
+    targets = np.zeros((2, len(sides), len(Action)), np.float32)
+    targets[0, :, Action.BUY], targets[0, :, Action.SELL] = 1, short
+    targets[0, :, Action.HOLD] = sides * (params.hold == "keep")
+    return targets
+
+
+@njit(cache=True)
+def asks(buys_or_sells: bool, target: float, aim: float, value: float, budget: float, least: float) -> bool:
+    """Whether to ask for the side `target`, where `aim` was last asked for and `value` is held."""
+    if target != aim or target != np.sign(value):
+        return True
+    return buys_or_sells and target != 0 and budget - abs(value) >= least
+
+
+@njit(cache=True)
+def request_sides(
+    actions: np.ndarray,
+    targets: np.ndarray,
+    aims: np.ndarray,
+    quantities: np.ndarray,
+    prices: np.ndarray,
+    budgets: np.ndarray,
+    min_order: int,
+) -> np.ndarray:
+    """`asks` for many accounts."""
+    asked = np.empty(len(actions), np.bool_)
+    for n, price in enumerate(prices):
+        trades = actions[n] != Action.HOLD.value
+        asked[n] = asks(trades, targets[n], aims[n], quantities[n] * price, budgets[n], min_order * price)
+    return asked
