@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from paperdesk.errors import InputError
+
 from .options import (
     AsJson,
     First,
@@ -69,6 +71,7 @@ def replay(
     params: Params = None,
     more_terms: MoreTerms = None,
     benchmark: Annotated[str | None, Option(metavar="SYMBOL", help="Hold this to compare.  [default: all]")] = None,
+    each: Annotated[bool, Option("--each", help="Trade each symbol alone, and give the mean and spread.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write equity.csv, fills.csv and report.html.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -77,26 +80,35 @@ def replay(
     terms = _terms(cash, costs, slippage, more_terms)
     if out:
         require_folder(out)
+    if each and benchmark:
+        raise InputError("--each compares each symbol with holding that symbol. Leave out --benchmark.")
 
     from paperdesk.hiring import hire
     from paperdesk.learning.model import Model
     from paperdesk.market.build import load_panel
+    from paperdesk.research.each import Each, run_each
     from paperdesk.research.trial import run_trial
 
     from ...plugins.baselines.hold import Hold
-    from ..views.results import render_trial
+    from ..views.results import render_each, render_trial
     from ..views.style import console, print_json
 
     with redirect_stdout(sys.stderr):  # an agent's prints are not part of the report
         hired = hire(agent, given, Model.load(model) if model else None)
         panel = load_panel(data, market.value, parse_symbols(symbols), universe, hired.series)
         held = load_panel(data, market.value, [benchmark]) if benchmark else panel
-        trial = run_trial(agent, hired, panel, Hold(), held, terms, *span)
+        if each:
+            result = run_each(agent, hired, panel, Hold(), terms, *span)
+        else:
+            result = run_trial(agent, hired, panel, Hold(), held, terms, *span)
     if out:
-        from paperdesk.research.report import write_report
+        from paperdesk.research.report import write_each_report, write_report
 
-        write_report(trial, out)
-    print_json(trial.summary()) if as_json else console().print(render_trial(trial, out))
+        write_each_report(result, out) if isinstance(result, Each) else write_report(result, out)
+    if as_json:
+        print_json(result.summary())
+    else:
+        console().print(render_each(result, out) if isinstance(result, Each) else render_trial(result, out))
 
 
 @app.command(rich_help_panel=STUDY)
@@ -128,7 +140,7 @@ def train(
     require_folder(out)
 
     from paperdesk.hiring import learner_of
-    from paperdesk.learning.training import DEFAULT_SEEDS, Training, train_into
+    from paperdesk.learning.training import CURVES, DEFAULT_SEEDS, Training, train_into
     from paperdesk.market.build import load_panel
 
     from ..views.progress import progress_bar
@@ -153,5 +165,9 @@ def train(
             resumes=not overwrite,
         )
         model = train_into(out, kind, settings, training)
+    if model.manifest.steps and (out / CURVES).exists():
+        from paperdesk.research.report import write_training_report
+
+        write_training_report(model.manifest, out)
     summary: dict[str, Any] = {"out": str(out), "model": model.digest, **model.manifest.model_dump(mode="json")}
     print_json(summary) if as_json else console().print(render_model(model, out, panel.defects))

@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from paperdesk.learning.model import Model
+from paperdesk.research.each import Each
 from paperdesk.research.thinning import extremes
 from paperdesk.research.trial import Trial, describe_defects
 
@@ -21,10 +22,16 @@ def render_trial(trial: Trial, out: Path | None) -> RenderableType:
     return Group(
         plain(trial.title, "bold"),
         _plot(trial),
-        table([""], [trial.agent, trial.benchmark_name], trial.figures()),
+        table([""], trial.columns, trial.figures()),
         Text(),
         *map(plain, trial.remarks() + written),
     )
+
+
+def render_each(each: Each, out: Path | None) -> RenderableType:
+    written = [f"Wrote each.csv and report.html to {out}."] if out else []
+    figures = table([""], [each.agent, "buy and hold"], each.figures())
+    return Group(plain(each.title, "bold"), Text(), figures, Text(), *map(plain, each.remarks() + written))
 
 
 def _plot(trial: Trial) -> Text:

@@ -58,6 +58,10 @@ class Terms(Strict):
         """
         return self.model_copy(update={"cash": BENCHMARK_CASH, "volume_cap": math.inf, "risk": Risk()})
 
+    def without_costs(self) -> "Terms":
+        limits = {name: table for name, table in self.rates.items() if any(name in own for own in LIMITS.values())}
+        return self.model_copy(update={"costs": "none", "slippage": None, "rates": limits})
+
     def with_risk(self, risk: Risk) -> "Terms":
         return self.model_copy(update={"risk": self.risk & risk})
 

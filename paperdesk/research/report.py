@@ -1,4 +1,4 @@
-"""A trial's files: two CSV tables, and an HTML report that needs no network."""
+"""The files that `replay` and `train` write for people to read."""
 
 from html import escape
 from pathlib import Path
@@ -8,21 +8,27 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from ..learning.model import Manifest
+from ..learning.training import CURVES
 from ..market.times import DAY
-from .finding import Finding
+from .each import Each
+from .pages import (
+    BENCHMARK_COLOUR,
+    MOST_POINTS,
+    OWN_COLOUR,
+    drawn,
+    grid,
+    heading,
+    paragraphs,
+    write_page,
+    write_symbols_csv,
+)
 from .thinning import extremes
 from .trial import Trial
 
-_MOST_POINTS, _MOST_FILLS = 4_000, 200
-_OFFLINE = {"displaylogo": False, "showSendToCloud": False}
-_MARGIN = {"l": 0, "r": 0, "t": 40, "b": 0}
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1f2933 }
-h1 { font-size: 1.4rem } h2 { font-size: 1.1rem; margin-top: 2rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem 1rem; text-align: right; border-bottom: 1px solid #e4e7eb }
-th:first-child, td:first-child { text-align: left; padding-left: 0 }
-"""
+_MOST_FILLS, _CURVE_POINTS = 200, 200
+_LEGEND = {"orientation": "h", "y": 1.06}
+_CURVE_TITLES = {"return": "Return in the episode", "reward": "Reward", "max_q": "Mean maximum Q", "loss": "Loss"}
 
 
 def write_report(trial: Trial, folder: Path) -> None:
@@ -30,10 +36,45 @@ def write_report(trial: Trial, folder: Path) -> None:
     result = trial.result
     equity, fills = (_labelled(table, result.panel.interval) for table in (result.equity.reset_index(), result.fills))
     equity.to_csv(folder / "equity.csv", index=False)
-    # A spreadsheet would run a symbol that begins like a formula.
-    symbols = fills["symbol"].astype(str).str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-    fills.assign(symbol=symbols).to_csv(folder / "fills.csv", index=False, float_format="%.15g")
-    (folder / "report.html").write_text(_page(trial, fills), encoding="utf-8")
+    write_symbols_csv(fills, folder / "fills.csv")
+    write_page(
+        folder / "report.html",
+        trial.title,
+        grid(pd.DataFrame(trial.figures(), columns=["", *trial.columns])),
+        paragraphs(trial.remarks()),
+        drawn(_equity_chart(trial)),
+        *(heading(own.title) + paragraphs([own.text]) + drawn(own.chart()) for own in trial.findings if own.chart),
+        heading(f"The last {_MOST_FILLS} of {len(fills):,} fills" if len(fills) > _MOST_FILLS else "Fills"),
+        grid(fills.tail(_MOST_FILLS)) if len(fills) else paragraphs(["None."]),
+    )
+
+
+def write_each_report(each: Each, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    table = each.own.figures.assign(benchmark_return=each.held.figures["total_return"])
+    write_symbols_csv(table.reset_index(), folder / "each.csv")
+    figures = pd.DataFrame(each.figures(), columns=["", each.agent, "buy and hold"])
+    write_page(
+        folder / "report.html", each.title, grid(figures), paragraphs(each.remarks()), drawn(_spread_chart(each))
+    )
+
+
+def write_training_report(manifest: Manifest, folder: Path) -> None:
+    """From the curves in the model's folder, each averaged down to a few hundred points."""
+    curves = pd.read_csv(folder / CURVES).dropna(axis="columns", how="all")
+    names = list(curves.columns.difference(["step", "seed"], sort=False))
+    chart = make_subplots(len(names), 1, shared_xaxes=True, vertical_spacing=0.03)
+    for seed, own in curves.groupby("seed"):
+        means = own.groupby(np.arange(len(own)) * _CURVE_POINTS // len(own)).mean()
+        for row, name in enumerate(names, start=1):
+            line = {"color": OWN_COLOUR, "width": 1}
+            chart.add_scatter(x=means["step"], y=means[name], name=f"seed {seed}", line=line, row=row, col=1)
+            chart.update_yaxes(title=_CURVE_TITLES.get(name, name), tickformat=".1%" * (name == "return"), row=row)
+    chart.update_xaxes(title="Step", row=len(names)).update_layout(height=220 * len(names), showlegend=False)
+    remarks = [manifest.facts.get(key, "") for key in ("summary", "warning")]
+    remarks.append("Each line is one seed. The curves are those of training, exploration included.")
+    title = f"Training {manifest.agent}, {manifest.first} to {manifest.last}"
+    write_page(folder / "training.html", title, paragraphs(remarks), drawn(chart))
 
 
 def _labelled(table: pd.DataFrame, interval: int) -> pd.DataFrame:
@@ -41,43 +82,31 @@ def _labelled(table: pd.DataFrame, interval: int) -> pd.DataFrame:
     return table.assign(time=np.datetime_as_string(times, timezone="naive" if interval == DAY else "UTC"))
 
 
-def _page(trial: Trial, fills: pd.DataFrame) -> str:
-    figures = pd.DataFrame(trial.figures(), columns=["", trial.agent, trial.benchmark_name])
-    remarks = "".join(f"<p>{escape(remark)}</p>" for remark in trial.remarks())
-    shown = f"The last {_MOST_FILLS} of {len(fills):,} fills" if len(fills) > _MOST_FILLS else "Fills"
-    listed = fills.tail(_MOST_FILLS).to_html(index=False, border=0, float_format="{:,.8g}".format)
-    return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><title>{escape(trial.title)}</title><style>{_STYLE}</style>
-<h1>{escape(trial.title)}</h1>
-{figures.to_html(index=False, border=0)}
-{remarks}
-{_chart(trial).to_html(full_html=False, include_plotlyjs=True, config=_OFFLINE)}
-{"".join(map(_section, trial.findings))}
-<h2>{shown}</h2>
-{listed if len(fills) else "<p>None.</p>"}
-</html>"""
-
-
-def _section(finding: Finding) -> str:
-    if finding.chart is None:
-        return ""
-    chart = finding.chart().update_layout(template="plotly_white", margin=_MARGIN)
-    drawn = chart.to_html(full_html=False, include_plotlyjs=False, config=_OFFLINE)
-    return f"<h2>{escape(finding.title)}</h2><p>{escape(finding.text)}</p>{drawn}"
-
-
-def _chart(trial: Trial) -> go.Figure:
+def _equity_chart(trial: Trial) -> go.Figure:
     chart = make_subplots(2, 1, shared_xaxes=True, row_heights=[0.72, 0.28], vertical_spacing=0.05)
     for name, run, colour in (
-        (trial.benchmark_name, trial.benchmark, "#9aa5b1"),
-        (trial.agent, trial.result, "#0b69a3"),
+        (trial.benchmark_name, trial.benchmark, BENCHMARK_COLOUR),
+        (trial.agent, trial.result, OWN_COLOUR),
     ):
         equity = run.equity
         for row, values in enumerate((equity, equity / equity.cummax() - 1), start=1):
-            points = values.iloc[extremes(values.to_numpy(), _MOST_POINTS)]
+            points = values.iloc[extremes(values.to_numpy(), MOST_POINTS)]
             line = go.Scatter(x=points.index, y=points, name=escape(name), mode="lines", line_color=colour)
             chart.add_trace(line.update(legendgroup=name, showlegend=row == 1), row, 1)
     chart.update_yaxes(title=f"Equity ({escape(trial.result.currency)})", row=1)
     chart.update_yaxes(title="Drawdown", tickformat=".1%", row=2)
-    legend = {"orientation": "h", "y": 1.06}
-    return chart.update_layout(template="plotly_white", height=560, margin=_MARGIN, legend=legend, hovermode="x")
+    return chart.update_layout(height=560, legend=_LEGEND, hovermode="x")
+
+
+def _spread_chart(each: Each) -> go.Figure:
+    chart = go.Figure()
+    for name, side, colour in (("buy and hold", each.held, BENCHMARK_COLOUR), (each.agent, each.own, OWN_COLOUR)):
+        rows = extremes(side.returns.mean(axis=1), MOST_POINTS)
+        times = each.panel.clock["time"][rows].astype("datetime64[s]")
+        mean, deviation = side.returns[rows].mean(axis=1), side.returns[rows].std(axis=1)
+        band = np.concatenate([times, times[::-1]]), np.concatenate([mean + deviation, (mean - deviation)[::-1]])
+        look = {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "mode": "none", "hoverinfo": "skip"}
+        chart.add_scatter(x=band[0], y=band[1], showlegend=False, legendgroup=name, **look)
+        chart.add_scatter(x=times, y=mean, name=escape(name), legendgroup=name, mode="lines", line_color=colour)
+    chart.update_yaxes(title="Return: the mean ± the deviation over the symbols", tickformat=".0%")
+    return chart.update_layout(height=480, legend=_LEGEND, hovermode="x")

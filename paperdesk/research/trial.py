@@ -1,10 +1,15 @@
 """A replay with what is needed to judge it: buy-and-hold, and the spread over the model's seeds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any
 
+import numpy as np
+
 from ..agent import Agent, LearningAgent
+from ..broker.codes import Event
 from ..broker.terms import Terms
 from ..errors import InputError, blame, listing
 from ..market.panel import Panel
@@ -13,6 +18,8 @@ from ..replay import Replay, replay
 from .finding import Finding
 from .performance import Performance
 
+IN_SAMPLE = "In-sample: the model was trained on some of these dates."
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -20,6 +27,7 @@ class Trial:
     result: Replay
     benchmark_name: str
     benchmark: Replay
+    cost_free: Replay | None  # of a model that was replayed with costs
     seeds: dict[int, Performance]  # each of the model's seeds alone
     in_sample: bool
     defects: tuple[str, ...]
@@ -40,8 +48,22 @@ class Trial:
         reasons = self.result.orders["reason"]
         return {str(reason): int(count) for reason, count in reasons.loc[reasons != ""].value_counts().items()}
 
-    def figures(self) -> list[tuple[str, str, str]]:
-        """Each figure's name, with the agent's value and the benchmark's."""
+    @property
+    def columns(self) -> list[str]:
+        return [self.agent, *["without costs"] * bool(self.cost_free), self.benchmark_name]
+
+    @property
+    def break_even_bps(self) -> float | None:
+        """The cost of a trade, over its value, that would have eaten the whole gain of the cost-free replay."""
+        run = self.cost_free or (self.result if self.costs == "none" else None)
+        if run is None or not run.performance.fills or run.performance.total_return <= -1:
+            return None
+        trades = run.journal[run.journal["event"] == Event.TRADE]
+        turned_over = np.abs(trades["quantity"] * trades["price"] / run.curve[trades["row"]]).sum()
+        return float(1e4 * np.log1p(run.performance.total_return) / turned_over)
+
+    def figures(self) -> list[list[str]]:
+        """Each figure's name, with its value in each of the `columns`."""
         amount = f"{{:,.{6 if self.result.panel.market == 'crypto' and self.result.initial_cash < 1_000 else 2}f}}"
         formats = {
             f"Equity ({self.result.currency})": ("equity", amount),
@@ -58,15 +80,15 @@ class Trial:
         }
         rows = []
         for name, (key, pattern) in formats.items():
-            own, held = (getattr(run.performance, key) for run in (self.result, self.benchmark))
-            if own or held or key not in ("borrow", "taxes"):
+            values = [getattr(run.performance, key) for run in (self.result, self.cost_free, self.benchmark) if run]
+            if any(values) or key not in ("borrow", "taxes"):
                 rows.append(
-                    (name, *(pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}" for value in (own, held)))
+                    [name, *(pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}" for value in values)]
                 )
         return rows
 
     def remarks(self) -> list[str]:
-        remarks = ["In-sample: the model was trained on some of these dates."] * self.in_sample
+        remarks = [IN_SAMPLE] * self.in_sample
         remarks += [self.about_model] * bool(self.about_model)
         if self.seeds:
             returns, sharpes = (
@@ -75,6 +97,12 @@ class Trial:
             remarks.append(
                 f"The {len(self.seeds)} seeds decide together. Alone, their returns run from {min(returns):+.2%} to "
                 f"{max(returns):+.2%}, and their Sharpe ratios from {min(sharpes):.2f} to {max(sharpes):.2f}."
+            )
+        if (edge := self.break_even_bps) is not None:
+            remarks.append(
+                f"The gain vanishes at a cost of {edge:,.2f} basis points of each trade."
+                if edge > 0
+                else "It loses even without costs."
             )
         remarks += [finding.text for finding in self.findings if not finding.chart or finding.figures]
         if refusals := self.refusals:
@@ -92,6 +120,8 @@ class Trial:
             "positions": self.result.positions,
             "refusals": self.refusals,
             "benchmark": {"name": self.benchmark_name, **asdict(self.benchmark.performance)},
+            "without_costs": self.cost_free and asdict(self.cost_free.performance),
+            "break_even_bps": self.break_even_bps,
             "seeds": {seed: asdict(performance) for seed, performance in self.seeds.items()},
             "findings": {finding.title: finding.figures for finding in self.findings if finding.figures},
             "in_sample": self.in_sample,
@@ -118,13 +148,9 @@ def run_trial(
     last: date | None,
 ) -> Trial:
     """`holder` is the benchmark's agent, and `held` what it buys."""
-    try:
+    with blamed(name):
         result = replay(agent, panel, terms, first, last)
         findings = tuple(agent.findings(result))
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise InputError(f"The agent {name} failed: {blame(error)}. Fix it, and replay again.") from error
     first, last = map(moment, result.panel.clock["time"][[0, -1]])
     fund = replay(holder, held, terms.for_benchmark(), first, last)
     scale = result.initial_cash / fund.initial_cash
@@ -132,14 +158,35 @@ def run_trial(
         fund, initial_cash=result.initial_cash, performance=fund.performance.scaled(scale), curve=fund.curve * scale
     )
 
-    seeds, in_sample, about = {}, False, ""
+    seeds, cost_free, about = {}, None, ""
     if isinstance(agent, LearningAgent):
-        manifest = agent.model.manifest
-        about = agent.describe()
-        in_sample = first.date() <= manifest.last and manifest.first <= last.date()
-        if agent.params.seed is None and len(manifest.seeds) > 1 and agent.model.tensors:
-            for seed in manifest.seeds:
-                alone = type(agent)(agent.params.model_copy(update={"seed": seed}), agent.model)
+        about, kind, model = agent.describe(), type(agent), agent.model
+        if terms.costs == "market" and model.tensors:
+            cost_free = replay(kind(agent.params, model), panel, terms.without_costs(), first, last)
+        if agent.params.seed is None and len(model.manifest.seeds) > 1 and model.tensors:
+            for seed in model.manifest.seeds:
+                alone = kind(agent.params.model_copy(update={"seed": seed}), model)
                 seeds[seed] = replay(alone, panel, terms, first, last).performance
     held_name = f"hold {held.symbols[0]}" if len(held.symbols) == 1 else "buy and hold"
-    return Trial(name, result, held_name, benchmark, seeds, in_sample, panel.defects, terms.costs, about, findings)
+    in_sample = is_in_sample(agent, result.panel)
+    return Trial(
+        name, result, held_name, benchmark, cost_free, seeds, in_sample, panel.defects, terms.costs, about, findings
+    )
+
+
+def is_in_sample(agent: Agent, replayed: Panel) -> bool:
+    first, last = (day_date(day) for day in replayed.clock["day"][[0, -1]])
+    return (
+        isinstance(agent, LearningAgent) and first <= agent.model.manifest.last and agent.model.manifest.first <= last
+    )
+
+
+@contextmanager
+def blamed(agent: str) -> Iterator[None]:
+    """A fault in an agent's own code becomes a message that names its line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"The agent {agent} failed: {blame(error)}. Fix it, and replay again.") from error

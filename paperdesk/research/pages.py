@@ -1,0 +1,51 @@
+"""The parts of the HTML reports, which need no network, and of the CSV files beside them."""
+
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.offline import get_plotlyjs
+
+OWN_COLOUR, BENCHMARK_COLOUR = "#0b69a3", "#9aa5b1"
+MOST_POINTS = 4_000
+
+_OFFLINE = {"displaylogo": False, "showSendToCloud": False}
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1f2933 }
+h1 { font-size: 1.4rem } h2 { font-size: 1.1rem; margin-top: 2rem }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem 1rem; text-align: right; border-bottom: 1px solid #e4e7eb }
+th:first-child, td:first-child { text-align: left; padding-left: 0 }
+"""
+
+
+def write_page(path: Path, title: str, *parts: str) -> None:
+    """The parts are HTML from the functions below."""
+    head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style>'
+    body = "\n".join([f"<script>{get_plotlyjs()}</script>", f"<h1>{escape(title)}</h1>", *parts])
+    path.write_text(f'<!doctype html>\n<html lang="en">{head}\n{body}\n</html>', encoding="utf-8")
+
+
+def heading(text: str) -> str:
+    return f"<h2>{escape(text)}</h2>"
+
+
+def paragraphs(texts: Iterable[str]) -> str:
+    return "".join(f"<p>{escape(text)}</p>" for text in texts if text)
+
+
+def grid(table: pd.DataFrame) -> str:
+    return table.to_html(index=False, border=0, float_format="{:,.8g}".format)
+
+
+def drawn(chart: go.Figure) -> str:
+    chart.update_layout(template="plotly_white", margin={"l": 0, "r": 0, "t": 40, "b": 0})
+    return chart.to_html(full_html=False, include_plotlyjs=False, config=_OFFLINE)
+
+
+def write_symbols_csv(table: pd.DataFrame, path: Path) -> None:
+    """A spreadsheet would run a symbol that begins like a formula."""
+    symbols = table["symbol"].astype(str).str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    table.assign(symbol=symbols).to_csv(path, index=False, float_format="%.15g")
