@@ -59,12 +59,15 @@ class Follower(Agent):
 
     history = 121
 
-    def __init__(self, lasts, band, share):
+    def __init__(self, lasts, band, share, pooled):
         super().__init__()
         self.weights, self.band, self.share = (1 - 1 / lasts) ** np.arange(self.history - 1), band, share
+        self.pooled = pooled
 
     def features(self, panel):
         moves = np.nan_to_num(np.diff(np.log(panel.adjusted()), axis=0, prepend=np.nan))
+        if self.pooled:
+            moves[:] = moves.mean(axis=1, keepdims=True) * len(panel.symbols) ** 0.5
         noise = (0.015 if panel.interval == DAY else 0.0006) * np.linalg.norm(self.weights)
         return {"trend": lfilter(self.weights / noise, [1], moves, axis=0)}
 
@@ -88,5 +91,6 @@ def log_return(agent, panel):
 
 def best_follower(panel, lasts):
     """The rule's settings that earn most on this panel."""
-    grid = product((lasts / 8 + 1, lasts / 4, lasts / 2), (0.1, 0.4, 0.8), (0.2, 1) if panel.market == "cn" else (0,))
+    uses = [(0.2, False), (1, False), (1, True)] if panel.market == "cn" else [(0, False)]
+    grid = [(*rest, *use) for *rest, use in product((lasts / 8 + 1, lasts / 4, lasts / 2), (0.1, 0.4, 0.8), uses)]
     return max(grid, key=lambda settings: log_return(Follower(*settings), panel))

@@ -116,7 +116,7 @@ def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:
     length, generators = environment.length, [np.random.default_rng([seed, number]) for seed in seeds]
     states = environment.reset(generators)
     chances = np.stack([generator.random((length, states.shape[1])) for generator in generators], axis=1)
-    draws = np.stack([generator.random((length, settings.batch)) for generator in generators], axis=1)
+    draws = np.stack([generator.random((length, settings.updates, settings.batch)) for generator in generators], 2)
     for module in learner.online.modules():
         if isinstance(module, Dropout):
             module.generators = generators
@@ -133,9 +133,9 @@ def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:
         learner.memory.add(states, actions, rewards, following, ended)
         states, rewards_seen[index], returns_seen[index] = following, rewards, environment.returns()
         if step >= settings.warm_up and step % settings.update_every == 0:
-            errors_seen[index] = learner.update(draws[index])
+            errors_seen[index] = [learner.update(batch) for batch in draws[index]]
     curves[..., 0], curves[..., 3] = rewards_seen.mean(axis=2), returns_seen.mean(axis=2)
-    curves[..., 2] = np.square(errors_seen).mean(axis=(2, 3))
+    curves[..., 2] = np.square(errors_seen).mean(axis=(1, 3, 4))
     return curves
 
 

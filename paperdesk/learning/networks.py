@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from .wide import WideProduct, is_wide
 
 
 class StackedLinear(nn.Module):
@@ -19,7 +20,10 @@ class StackedLinear(nn.Module):
         self.weight, self.bias = nn.Parameter(start[:, 1:].clone()), nn.Parameter(start[:, :1].clone())
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, inputs, self.weight)
+        weight = self.weight
+        if is_wide(weight):
+            return self.bias + WideProduct.apply(inputs, weight)
+        return torch.baddbmm(self.bias, inputs, weight)
 
 
 class Perceptron(nn.Module):

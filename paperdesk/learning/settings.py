@@ -24,6 +24,7 @@ class DQNSettings(Strict):
     # Instead of copies: the target is the mean of about this many updates, and it is what trades.
     averaging: PositiveInt | None = None
     update_every: PositiveInt = 1  # steps between updates
+    updates: int = Field(1, ge=1, le=1_000)  # made each time; with more accounts, the same ratio costs less
 
     warm_up: NonNegativeInt = 200  # steps of random actions before the first update
     epsilon: float = Field(0.1, ge=0, le=1)  # the chance of a random action, once it has fallen from 1
@@ -37,5 +38,5 @@ class DQNSettings(Strict):
     # What may change when a checkpoint is resumed. The rest gives the network and the memory their meaning.
     adjustable: ClassVar[tuple[str, ...]] = (
         "double", "loss", "learning_rate", "weight_decay", "discount", "clip_norm", "batch", "target_every",
-        "update_every", "warm_up", "epsilon", "epsilon_steps", "beta_steps", "patience",
+        "update_every", "updates", "warm_up", "epsilon", "epsilon_steps", "beta_steps", "patience",
     )  # fmt: skip

@@ -35,8 +35,12 @@ from .network import IstgNetwork
 from .params import IstgParams
 from .portfolio import rebalance
 from .quotes import Quotes
-from .states import BUYS, DEPTH, NO_TRADE, STEPS, network_inputs
+from .rewards import Gauge
+from .scores import scores_of, timed
+from .states import NO_TRADE, STEPS, network_inputs
 from .train import WARM_UP_DAYS, train_istg
+
+_LITTLE_HEDGED = 0.4
 
 
 class Istg(LearningAgent):
@@ -75,6 +79,9 @@ class Istg(LearningAgent):
         self._cost, self._unit = manifest.facts["cost"], manifest.facts["reward_unit"]
         build = partial(IstgNetwork, params, len(manifest.features), self._cost / self._unit)
         self._network = trained_network(build, self.model, params.seed)
+        # A score from which the market was taken out says which stock to hold, and not whether to hold any.
+        absolute = manifest.facts["hedged"] < _LITTLE_HEDGED or manifest.facts["timing"]
+        self._floor = 0.0 if params.picky and absolute else -np.inf
         self._symbols, self._is_portfolio = symbols, len(symbols) > 1
 
     def describe(self) -> str:
@@ -103,7 +110,8 @@ class Istg(LearningAgent):
     def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]:
         """What `decide` does with one stock, for all of them at once. Gives their broker after each bar."""
         table, params = self._table(panel), self.params.model_copy(update={"horizon": 1})
-        stocks = Stocks(panel, terms, table, Quotes.of(panel, table, params), np.zeros(table.shape[:2]), self._unit)
+        gauge = Gauge(self._unit, 0, np.zeros(table.shape[:2]))
+        stocks = Stocks(panel, terms, table, Quotes.of(panel, table, params), gauge)
         walk = Walk(stocks, params, rows, np.arange(len(panel.symbols)), seeds=1)
         states = walk.reset([])
         yield walk.broker
@@ -143,7 +151,7 @@ class Istg(LearningAgent):
 
     def _rebalance(self, market: MarketView, recent: np.ndarray, books: Books, quotes: Quotes) -> Decision:
         scores, symbols = self._scores(recent, books, quotes, market.members), market.symbols
-        changes = rebalance(self.params, scores, market.members, books, quotes, self._cost) if books.equity > 0 else {}
+        changes = rebalance(self.params, scores, market.members, books, quotes, self._cost, self._floor)
         weights = {symbols[column]: weight for column, weight in changes.items()}
         # A purchase that did not fill would stand, and fill on some later day.
         held = {symbols[column] for column in np.flatnonzero(books.quantity)}
@@ -167,20 +175,8 @@ class Istg(LearningAgent):
         return Decision(requests, "hold the stocks with the best scores", because, unlevered=True)
 
     def _scores(self, recent: np.ndarray, books: Books, quotes: Quotes, members: np.ndarray) -> np.ndarray:
-        """What buying each stock is worth over not trading, as a return, to an account that has only cash."""
-        params, scores = self.params, np.full(len(members), np.nan)
-        columns = np.flatnonzero(members & (quotes.known_days == params.span))
-        if len(columns):
-            cash, nothing = np.full(len(columns), books.capital), np.zeros(len(columns))
-            idle = Alone(params, {}, len(columns))
-            quotes = Quotes(*(values[columns] for values in quotes))
-            states = idle.observe(Books(books.capital, cash, cash, nothing, nothing), quotes, params.span - 1, columns)
-            idle.diary[:] = idle.diary[idle.memory["page"]]
-            states[:, DEPTH], states[:, BUYS] = params.span - 1, NO_TRADE
-            values = self._network.vote(network_inputs(params, recent, idle.diary, states))
-            purchases = values[:, NO_TRADE + 1 :] if params.sizing == "lots" else values[:, -1:]
-            scores[columns] = (purchases.max(axis=1) - values[:, NO_TRADE]) * self._unit
-        return scores
+        scores = scores_of(self._network, self.params, recent, quotes, members, books.capital)
+        return timed(scores * self._unit, self.model.manifest.facts["timing"])
 
     def _lacking(self, recent: np.ndarray) -> Decision:
         missing = np.array(self._names)[np.isnan(recent).any(axis=0).all(axis=0)]

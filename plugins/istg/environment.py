@@ -13,7 +13,7 @@ from . import states as at
 from .alone import Alone, Books
 from .params import IstgParams
 from .quotes import Quotes
-from .rewards import Trade
+from .rewards import Gauge, Trade
 from .states import NO_TRADE, STATE_SIZE, STEPS, network_inputs
 
 
@@ -23,8 +23,7 @@ class Stocks:
     terms: Terms
     features: np.ndarray  # scaled
     quotes: Quotes
-    hedges: np.ndarray  # see `hedges_and_unit`
-    unit: float
+    gauge: Gauge
 
 
 class Walk(Environment):
@@ -65,7 +64,7 @@ class Walk(Environment):
 
     def trade(self, actions: np.ndarray) -> np.ndarray:
         """Fill the actions and go on to the next decision. Returns the rewards."""
-        params, books, accounts, stocks = self.params, self.books, self._accounts, self.stocks
+        params, books, accounts, gauge = self.params, self.books, self._accounts, self.stocks.gauge
         requests, amounts = self.alone.order(actions.ravel(), books, self.quotes)
         asks = requests != 0
         self._positions["request"][asks], self._positions["amount"][asks] = requests[asks], amounts[asks]
@@ -81,8 +80,8 @@ class Walk(Environment):
         gain -= trade.deductions(params) + (paid if params.fee is None else 0)
         gain /= np.maximum(before, 1e-9) if params.reward == "return" else books.capital
         held = np.nan_to_num(books.quantity * quotes.close) / np.maximum(books.equity, 1e-9)
-        gain -= held * (stocks.hedges[self.row, self.column] - stocks.hedges[row, self.column])
-        return (gain / stocks.unit).reshape(self.shape)
+        gain -= held * (gauge.market[self.row, self.column] - gauge.market[row, self.column])
+        return (gain / gauge.unit).reshape(self.shape)
 
     def observe(self) -> np.ndarray:
         return self.alone.observe(self.books, self.quotes, self.row, self.column).reshape(*self.shape, -1)
@@ -168,4 +167,4 @@ class Episodes(Walk):
         steps = STEPS.clip(-states[..., at.SELLS, None], states[..., at.BUYS, None])
         steps = steps * (quotes.traded[rows, columns] > 0)
         trade = self._trade_at(rows, columns, steps * lot, np.abs(STEPS - steps) * lot, quotes.close[rows, columns])
-        return (trade.gain() - trade.deductions(self.params)) / self.books.capital / self.stocks.unit
+        return (trade.gain() - trade.deductions(self.params)) / self.books.capital / self.stocks.gauge.unit

@@ -19,11 +19,11 @@ _EV_TQ = {
     "sizing": "lots", "mask": False,
     "reward": "value", "reward_unit": 0.01, "hedge": 0, "fee": 0.001, "unfilled_penalty": 0.003, "timing_penalty": 0.01,
     "horizon": 1, "episode": None, "start_held": 0, "no_ops": 20, "loss_limit": 0.1, "validation_stocks": 64,
-    "top": 10, "breadth": 1, "buffer": 0, "picky": False, "stop_loss": 0.1, "take_profit": 0.3, "skip_st": False,
-    # A step is five transitions, so each count is a fifth of the source's.
-    "accounts": 5, "warm_up": 10_000, "epsilon_steps": 200_000, "target_every": 2_000, "averaging": None,
+    "top": 10, "breadth": 1, "buffer": 0, "picky": False, "skip_st": False,
+    # A step is 40 transitions and 8 updates, which is the source's ratio; its counts are scaled to match.
+    "accounts": 40, "updates": 8, "warm_up": 1_250, "epsilon_steps": 25_000, "target_every": 2_000, "averaging": None,
     "epsilon": 0.1, "memory": 1_000_000, "batch": 32, "discount": 0.95, "learning_rate": 0.00025, "weight_decay": 0,
-    "double": True, "loss": "squared", "rounds": 120, "patience": 120,
+    "double": True, "loss": "squared", "rounds": 15, "patience": 15,
 }  # fmt: skip
 
 
@@ -38,7 +38,7 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     days: int = Field(1, ge=1, le=100)  # in a frame
 
     channels: tuple[Width, Width, Width] | None = None  # of the three convolutions, if there are to be any
-    hidden: tuple[Width, ...] = Field((32,), min_length=1, max_length=8)
+    hidden: tuple[Width, ...] = Field((64, 32), min_length=1, max_length=8)
     head: Literal["holding", "plain"] = "holding"
 
     # An action trades up to ten steps, each a lot or a tenth of the whole position.
@@ -69,21 +69,23 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     # The portfolio.
     top: PositiveInt = 10
     breadth: float = Field(0.2, gt=0, le=1)  # it holds at most this share of the universe
-    buffer: NonNegativeFloat = 0.005  # the lead in score with which a stock replaces one that is held
-    picky: bool = True  # keep cash rather than a stock that the network would not hold alone
+    buffer: NonNegativeFloat = 0.01  # the lead in score with which a stock replaces one that is held
+    picky: bool = True  # keep cash rather than a stock that is not worth its costs, where scores can tell
     order_cap: float = Field(0.1, gt=0, le=1)  # a purchase, over the value that the stock traded that day
     max_rise: PositiveFloat | None = 0.07  # no purchase after a day's rise of more
     skip_st: bool = True
-    stop_loss: Fraction | None = 0.25
-    take_profit: PositiveFloat | None = 1.0
+    stop_loss: Fraction | None = 0.1
+    take_profit: PositiveFloat | None = 0.3
 
+    loss: Literal["squared", "log-cosh"] = "log-cosh"  # a few wild days must not decide the fit
+    learning_rate: PositiveFloat = 0.002
     batch: int = Field(512, ge=1, le=8_192)
     discount: float = Field(0.8, ge=0, lt=1)
     epsilon: float = Field(0.8, ge=0, le=1)
     averaging: PositiveInt | None = 300
     weight_decay: NonNegativeFloat = 0.1
     warm_up: int = Field(20, ge=0)
-    rounds: PositiveInt = 40
+    rounds: PositiveInt = 30
 
     free: ClassVar[tuple[str, ...]] = (
         "seed", "top", "breadth", "buffer", "picky", "order_cap", "max_rise", "skip_st", "stop_loss", "take_profit",

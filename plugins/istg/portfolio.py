@@ -13,11 +13,14 @@ _SURE_PROCEEDS = 0.98  # a sale's costs, and a lower open
 
 
 def rebalance(
-    params: IstgParams, scores: np.ndarray, members: np.ndarray, books: Books, quotes: Quotes, cost: float
+    params: IstgParams, scores: np.ndarray, members: np.ndarray, books: Books, quotes: Quotes, cost: float, floor: float
 ) -> dict[int, float]:
-    """New weights by column, for the positions that must change. A score is the gain from buying, after `cost`."""
+    """New weights by column, for the positions that must change.
+
+    A score is the gain from buying, after `cost`. Cash is kept rather than a stock that is not above `floor`.
+    """
     slots = max(min(params.top, math.ceil(params.breadth * members.sum())), 1)
-    full, equity, held = 1 / slots, books.equity[0], books.quantity > 0
+    full, equity, held = 1 / slots, max(books.equity[0], 1e-9), books.quantity > 0
     weights = np.nan_to_num(books.quantity * quotes.close) / equity
     # Missing data is no reason to sell.
     stuck = held & ((quotes.traded == 0) | (members & np.isnan(scores)))
@@ -25,7 +28,7 @@ def rebalance(
     buyable = quotes.buyable & (largest_order >= np.maximum(quotes.smallest / equity, _SMALLEST_ORDER * full))
 
     # What is held has paid for its purchase, and saves the cost of a sale.
-    worthwhile = scores + 2 * cost * held > (0 if params.picky else -np.inf)
+    worthwhile = scores + 2 * cost * held > floor
     rivals = np.flatnonzero(worthwhile & members & ~stuck & (held | buyable))
     ranked = rivals[np.argsort(-(scores + params.buffer * held)[rivals], kind="stable")]
     chosen = ranked[: max(slots - stuck.sum(), 0)]

@@ -23,8 +23,16 @@ class Trade(NamedTuple):
         return (rate * np.abs(self.filled) + params.unfilled_penalty * self.unfilled) * self.price
 
 
-def hedges_and_unit(panel: Panel, rows: range, params: IstgParams) -> tuple[np.ndarray, float]:
-    """The running sum of the market's part in each stock's returns, and the usual size of what is left.
+class Gauge(NamedTuple):
+    """What rewards are measured against."""
+
+    unit: float  # the usual size of a reward, as a return
+    hedged: float  # the share of the market's moves that is taken out
+    market: np.ndarray  # days × symbols: the running sum of what is taken out
+
+
+def gauge_of(panel: Panel, rows: range, params: IstgParams) -> Gauge:
+    """From the training `rows`.
 
     The market's moves are most of a reward's noise, and say nothing about which stock to hold. A stock's market
     is the other stocks, so where they move on their own, nothing is taken out.
@@ -37,4 +45,4 @@ def hedges_and_unit(panel: Panel, rows: range, params: IstgParams) -> tuple[np.n
     own, market = (values[rows.start : rows.stop][traded[rows.start : rows.stop]] for values in (returns, others))
     share = params.hedge * np.clip(own @ market / max(market @ market, 1e-18), 0, 1)
     unit = params.reward_unit or max(float(np.std(own - share * market)), 1e-6) * params.horizon**0.5
-    return (share * others).cumsum(axis=0), unit
+    return Gauge(unit, float(share), (share * others).cumsum(axis=0))

@@ -1,5 +1,7 @@
 """Teach one network to trade every stock."""
 
+from typing import cast
+
 import numpy as np
 
 from paperdesk import InputError
@@ -17,7 +19,8 @@ from .features import ACCOUNT, market_features, market_names
 from .network import IstgNetwork
 from .params import IstgParams
 from .quotes import Quotes
-from .rewards import hedges_and_unit
+from .rewards import gauge_of
+from .scores import market_timing
 from .seeding import seed_with_good_episodes, seed_with_record
 
 WARM_UP_DAYS = 60
@@ -48,18 +51,22 @@ def train_istg(params: IstgParams, training: Training) -> Model:
         validation = range(0)
     episodes, unseen = Episodes(stocks, params, span, seeds), walk(validation, params) if validation else None
     features = [*ACCOUNT * params.account, *names]
-    network = IstgNetwork(params, len(features), cost / stocks.unit, training.seeds)
+    network = IstgNetwork(params, len(features), cost / stocks.gauge.unit, training.seeds)
     fitted = fit(network, episodes, params, training, unseen and (lambda dqn: play_greedily(dqn, unseen)), prime)
 
     daily = walk(validation or span, params.model_copy(update={"horizon": 1}))
     play_greedily(fitted.learner, daily)
+    trained = cast(IstgNetwork, fitted.learner.product)
+    timing = market_timing(trained, params, stocks, validation) if params.picky else None
     summary = f"Learned from {len(panel.symbols):,} stocks. Training ended as {fitted.ending}."
     facts = {
         "summary": summary + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
         "warning": _warning(daily),
         "stocks": sorted(panel.symbols) if params.labels else [],
+        "timing": timing,
+        "hedged": stocks.gauge.hedged,
         "cost": cost,
-        "reward_unit": stocks.unit,
+        "reward_unit": stocks.gauge.unit,
     }
     metrics = _metrics("validation" if validation else "train", daily)
     tensors = fitted.tensors | {"scale": scale}
@@ -88,8 +95,7 @@ def prepare_stocks(params: IstgParams, training: Training, span: range) -> tuple
     if params.scaling == "standard":
         cells = cells[:: len(cells) // _SCALE_SAMPLE + 1]
     scale = fit_scale(features[span.start + cells[:, 0], cells[:, 1]], params.scaling)
-    hedges, unit = hedges_and_unit(panel, span, params)
-    return Stocks(panel, training.terms, rescale(features, scale), quotes, hedges, unit), names, scale
+    return Stocks(panel, training.terms, rescale(features, scale), quotes, gauge_of(panel, span, params)), names, scale
 
 
 def _metrics(name: str, walk: Walk) -> dict[str, list[float]]:

@@ -1,0 +1,63 @@
+"""How promising each stock is, for a portfolio to choose by."""
+
+from copy import deepcopy
+
+import numpy as np
+from scipy.stats import linregress
+
+from .alone import Alone, Books
+from .environment import Stocks
+from .network import IstgNetwork
+from .params import IstgParams
+from .quotes import Quotes
+from .states import BUYS, DEPTH, NO_TRADE, network_inputs
+
+_FEWEST_PERIODS, _LEAST_T = 10, 3.0
+_LEAST_OWN = 0.05  # keeps the stocks in their order
+
+
+def scores_of(
+    network: IstgNetwork, params: IstgParams, recent: np.ndarray, quotes: Quotes, members: np.ndarray, capital: float
+) -> np.ndarray:
+    """The best purchase's Q over that of no trade, for an account that has only cash."""
+    scores, columns = np.full(len(members), np.nan), np.flatnonzero(members & (quotes.known_days == params.span))
+    if len(columns):
+        cash, nothing, idle = np.full(len(columns), capital), np.zeros(len(columns)), Alone(params, {}, len(columns))
+        quotes = Quotes(*(values[columns] for values in quotes))
+        states = idle.observe(Books(capital, cash, cash, nothing, nothing), quotes, params.span - 1, columns)
+        idle.diary[:] = idle.diary[idle.memory["page"]]
+        states[:, DEPTH], states[:, BUYS] = params.span - 1, NO_TRADE
+        values = network.vote(network_inputs(params, recent, idle.diary, states))
+        purchases = values[:, NO_TRADE + 1 :] if params.sizing == "lots" else values[:, -1:]
+        scores[columns] = purchases.max(axis=1) - values[:, NO_TRADE]
+    return scores
+
+
+def market_timing(network: IstgNetwork, params: IstgParams, stocks: Stocks, rows: range) -> list[float] | None:
+    """A return as a line in a stock's lead over the mean score and in that mean: two slopes and an intercept.
+
+    The network sees one stock at a time, but where all share a trend, their mean says more than any one of them.
+    None, unless these unseen rows show that beyond doubt.
+    """
+    network, panel, unit = deepcopy(network).cpu().double().requires_grad_(False), stocks.panel, stocks.gauge.unit
+    prices, means, leads = panel.adjusted(), [], []
+    for row in range(max(rows.start, params.span), rows.stop - params.horizon):
+        recent, quotes = stocks.features[row + 1 - params.span : row + 1], Quotes(*(day[row] for day in stocks.quotes))
+        scores = scores_of(network, params, recent, quotes, panel.bars["member"][row], 1e6) * unit
+        if (scored := np.isfinite(scores)).any():
+            pairs = np.array([scores, prices[row + params.horizon] / prices[row] - 1])[:, scored]
+            means.append(pairs.mean(axis=1))
+            leads.append(pairs - means[-1][:, None])
+    if len(means) < _FEWEST_PERIODS * params.horizon or not np.ptp(means, axis=0).all():
+        return None
+    slope, intercept, _, _, error = np.array(linregress(*np.transpose(means))).tolist()
+    lead, gain = np.concatenate(leads, axis=1)
+    own = float(np.clip(lead @ gain / max(lead @ lead, 1e-18), _LEAST_OWN, 1))
+    return [own, slope, intercept] if slope > _LEAST_T * error * params.horizon**0.5 else None  # the periods overlap
+
+
+def timed(scores: np.ndarray, timing: list[float] | None) -> np.ndarray:
+    if timing is None or np.isnan(scores).all():
+        return scores
+    (own, slope, intercept), mean = timing, np.nanmean(scores)
+    return own * (scores - mean) + slope * mean + intercept
