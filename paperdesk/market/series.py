@@ -10,7 +10,7 @@ from .times import DAY
 # A series that has missed about four releases has ended, and its last value is no longer current.
 _MISSED_RELEASES = 4
 _SHELF_LIFE = 15 * DAY, 400 * DAY
-_STANDS_UNTIL_CHANGED = ("CN_LOAN_RATE_1Y",)  # set by decree, with years between changes
+_STANDS_UNTIL_CHANGED = ("CN_LOAN_RATE_1Y", "CN_LPR_1Y")  # official rates, announced at uneven times
 
 
 def as_known(table: pd.DataFrame | None, name: str, times: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from .params import IstgParams
 from .quotes import Quotes
 from .states import BUYS, DEPTH, NO_TRADE, network_inputs
 
-_FEWEST_PERIODS, _LEAST_T = 10, 3.0
+_FEWEST_PERIODS, _LEAST_T = 10, 2.0
 _LEAST_OWN = 0.05  # keeps the stocks in their order
 
 
@@ -37,7 +37,7 @@ def market_timing(network: IstgNetwork, params: IstgParams, stocks: Stocks, rows
     """A return as a line in a stock's lead over the mean score and in that mean: two slopes and an intercept.
 
     The network sees one stock at a time, but where all share a trend, their mean says more than any one of them.
-    None, unless these unseen rows show that beyond doubt.
+    None, unless these unseen rows show that significantly.
     """
     network, panel, unit = deepcopy(network).cpu().double().requires_grad_(False), stocks.panel, stocks.gauge.unit
     prices, means, leads = panel.adjusted(), [], []

@@ -1,21 +1,24 @@
+import json
 import time
 from copy import deepcopy
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 
 from paperdesk import InputError
 from paperdesk.learning.dqn import DQN
 from paperdesk.learning.environment import Environment
 from paperdesk.learning.fit import fit
+from paperdesk.learning.layers import LSTM, Convolutions
 from paperdesk.learning.memory import Memory
-from paperdesk.learning.networks import Perceptron, QNetwork, choose_device, generators_for
+from paperdesk.learning.networks import Dropout, Perceptron, QNetwork, StackedLinear, choose_device, generators_for
 from paperdesk.learning.settings import DQNSettings
 from paperdesk.learning.training import Training
 from tests.markets import panel_of
 
-VARIANTS = [{}, {"double": True}, {"dueling": True}, {"prioritised": True}]
+VARIANTS = [{}, {"double": True}, {"dueling": True}, {"prioritised": True}, {"loss": "log-cosh"}]
 
 
 def network(seeds, settings, inputs=2, actions=2):
@@ -71,9 +74,9 @@ def test_updates_equal_a_textbook_implementation(variant, optimiser):
         best = (online if settings.double else target)(after).argmax(-1, keepdim=True)
         goal = (reward + 0.9 * goes_on * target(after).gather(-1, best)).detach()
         descent.zero_grad()
-        (
-            torch.tensor(learner.memory.weights) * (online(before).gather(-1, action.long()) - goal) ** 2
-        ).mean().backward()
+        errors = online(before).gather(-1, action.long()) - goal
+        losses = errors**2 if settings.loss == "squared" else errors.cosh().log()
+        (torch.tensor(learner.memory.weights) * losses).mean().backward()
         torch.nn.utils.clip_grad_norm_(online.parameters(), 0.5)
         descent.step()
         target = deepcopy(online) if update % 3 == 0 else target
@@ -128,6 +131,79 @@ def test_each_seed_keeps_its_best_round_and_stops_without_a_better_one():
 def test_a_spent_budget_ends_training_after_one_round():
     fitted = train(options={"deadline": time.monotonic()})
     assert (fitted.steps, fitted.ending) == (100, "the budget ran out")
+
+
+def test_a_masked_action_is_never_taken_or_counted_on():
+    class NoStaying(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = network([0], DQNSettings())
+
+        def forward(self, states):
+            return self.inner(states) + torch.tensor([-torch.inf, 0])
+
+    training = Training("rooms", panel_of({"A": [1, 2]}), 0)
+    learner = fit(NoStaying(), TwoRooms(), DQNSettings(rounds=8, discount=0.5, target_every=50), training).learner
+    assert set(learner.memory.rows[0, : len(learner.memory), -3]) == {1}
+    assert learner.q_values(learner.product, (np.eye(2, dtype=np.float32)[None],))[0, :, 1] == pytest.approx(
+        0, abs=0.02
+    )
+
+
+def test_with_averaging_the_mean_of_the_updates_is_what_trades():
+    seen = []
+    learner = train(rounds=1, warm_up=99, averaging=5, validate=lambda dqn: np.zeros(1)).learner
+    for _ in range(5):
+        seen.append(learner.weights.clone())
+        mean = learner.product_weights.clone()
+        learner.update(np.random.default_rng(0).random((1, 32)))
+    torch.testing.assert_close(mean, torch.stack(seen).mean(dim=0))
+
+
+def test_a_checkpoint_of_the_first_release_resumes(tmp_path):
+    train(options={"folder": tmp_path}, steps=200)
+    with safetensors.safe_open(path := tmp_path / "checkpoint.safetensors", "numpy") as file:
+        identity, arrays = json.loads(file.metadata()["identity"]), safetensors.numpy.load_file(path)
+    identity["params"] |= identity.pop("adjustable")
+    for added in ("loss", "weight_decay", "averaging", "updates"):
+        del identity["params"][added]
+    del arrays["turns"]
+    safetensors.numpy.save_file(
+        arrays | {"curves": arrays["curves"][..., :3].copy()}, path, {"identity": json.dumps(identity)}
+    )
+    resumed = train(options={"folder": tmp_path}, steps=400)
+    assert torch.equal(resumed.learner.weights, train(steps=400).learner.weights)
+
+
+def test_stacked_layers_equal_torchs_own():
+    generators = generators_for([0, 1])
+    images, windows, rows = torch.randn(2, 3, 20, 37, 4), torch.randn(2, 3, 6, 5), torch.randn(2, 3, 400)
+    convolutions = Convolutions((20, 37, 4), [(5, 8, 4)], generators)
+    lstm, wide = LSTM(5, 7, generators), StackedLinear(400, 300, generators)
+
+    kernel, bias = convolutions.kernels[0][1].permute(0, 3, 1, 2), convolutions.biases[0][1]
+    padded = torch.nn.functional.pad(images[1].permute(0, 3, 1, 2), (4, 4, 2, 2))
+    expected = torch.conv2d(padded, kernel, bias, 4).relu().permute(0, 2, 3, 1)
+    assert expected.shape[1:3] == (5, 10)
+    torch.testing.assert_close(convolutions(images)[1], expected.flatten(1))
+
+    plain = torch.nn.LSTM(5, 7, batch_first=True)
+    plain.load_state_dict(dict(zip(plain.state_dict(), (weights[1] for weights in lstm.weights), strict=True)))
+    torch.testing.assert_close(lstm(windows)[1], plain(windows[1])[0][:, -1])
+
+    leaves = [rows.requires_grad_(), wide.weight, wide.bias]
+    ours, theirs = wide(rows).square().sum(), (rows @ wide.weight + wide.bias).square().sum()
+    torch.testing.assert_close(
+        torch.autograd.grad(ours, leaves), torch.autograd.grad(theirs, leaves), rtol=1e-4, atol=1e-4
+    )
+
+
+def test_dropout_acts_only_while_learning():
+    dropout, ones = Dropout(0.25), torch.ones(1, 100, 100)
+    dropout.generators = [np.random.default_rng(0)]
+    assert dropout(ones).eq(1).all()
+    dropped = dropout(ones.requires_grad_()).detach()
+    assert (dropped.eq(0).float().mean(), dropped.mean()) == pytest.approx((0.25, 1), abs=0.02)
 
 
 def test_a_missing_device_is_refused():

@@ -1,0 +1,192 @@
+"""The minute agent as it is used: trained, replayed and run in the daemon."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import talib
+from paperdesk.plugins.minute.agent import Minute
+from paperdesk.plugins.minute.environment import MinuteEnvironment
+from paperdesk.plugins.minute.windows import Windows, input_names
+
+from paperdesk import Terms, load_panel
+from paperdesk.files.dataset import Dataset
+from paperdesk.learning.model import Model
+from paperdesk.learning.training import Training
+from paperdesk.market.build import build_panel
+from paperdesk.market.calendar import calendar_of
+from paperdesk.market.stretches import STRETCH_HISTORY
+from paperdesk.replay import replay
+from tests.daemon.helpers import assert_same_books, configure, save
+from tests.markets import bars_of, walks
+from tests.planted import Follower, drifts, log_return, planted
+
+DATA = "--data data --market us"
+TRAIN = f"train minute {DATA} --to 2019-11-22 --out model --seeds 2"
+QUICK = "--set accounts=32 --set batch=64 --set rounds=2 --set learning_rate=0.01 --set averaging=20"
+LATER = f"minute {DATA} --from 2019-11-25 --model model"
+# From Monday 2019-11-18, past Thanksgiving and the half day after it.
+MINUTES = pd.to_datetime(calendar_of("us").labels(18_218, 18_232, 60), unit="s")
+
+
+def trained(panel, **params):
+    params = Minute.Params(**{"rounds": 5, "accounts": 64, "batch": 128, "learning_rate": 0.003} | params)
+    return params, Minute.train(params, Training("minute", panel, 0, seeds=[0, 1]))
+
+
+def drifting(symbols=("A",), times=MINUTES):
+    generator = np.random.default_rng(0)
+    moves = generator.normal(size=(len(times), len(symbols))) + drifts(
+        "regimes", generator, len(times), len(symbols), 30
+    )
+    closes = (50 * np.exp(0.0006 * moves.cumsum(axis=0))).round(3)
+    return bars_of(dict(zip(symbols, closes.T, strict=True)), times=times, volume=1e6 + np.arange(len(times)) % 7)
+
+
+def test_it_earns_most_of_what_a_rule_that_knows_the_drifts_earns():
+    params, model = trained(planted("regimes", 0, 40, 1, 25, 0.45, intraday=True))
+    unseen = planted("regimes", 1, 20, 1, 25, 0.45, intraday=True)
+    assert log_return(Minute(params, model), unseen) > 0.8 * log_return(Follower(6, 0.4, 0, False), unseen) > 0.5
+    assert not model.manifest.facts["warning"]
+
+
+def test_on_noise_it_shows_no_skill():
+    params, model = trained(planted("noise", 0, 40, 1, 25, 0, intraday=True))
+    gains = [log_return(Minute(params, model), planted("noise", seed, 5, 1, 25, 0, True)) for seed in range(1, 7)]
+    assert np.mean(gains) <= 2 * np.std(gains) / len(gains) ** 0.5
+
+
+def test_where_costs_eat_the_drifts_it_stays_flat_and_says_so(cli):
+    save(drifting())
+    assert "the policy is constant for 2 of 2 seeds: it stays flat" in cli(f"{TRAIN} {QUICK} --slippage 500").out
+    assert cli(f"replay {LATER} --json").json["fills"] == 0
+
+
+def test_the_papers_windows_are_34_inputs_each_scored_on_its_own():
+    bars, params = drifting(), Minute.Params(preset="paper")
+    names = input_names(params, volume=True)
+    window = Windows(build_panel(Dataset(bars), "us"), names, params).at(np.array([400]), np.array([0]))[0]
+    assert window.shape == (21, 34)
+    close = bars["close"].to_numpy()
+    for name, values in {"close": close, "RSI": talib.RSI(close, 14), "WMA": talib.WMA(close, 10)}.items():
+        own = values[380:401]
+        assert window[:, names.index(name)] == pytest.approx((own - own.mean()) / own.std(), abs=1e-3)
+    assert window[:, -1] * 390 == pytest.approx([*range(380, 390), *range(11)])  # over the night
+
+
+def test_a_halt_gives_a_window_of_zeros_and_no_gap():
+    bars, params = drifting("AB"), Minute.Params(preset="paper")
+    halted = (bars["symbol"] == "A") & bars["time"].between(MINUTES[500], MINUTES[540])
+    windows = Windows(build_panel(Dataset(bars[~halted]), "us"), input_names(params, True), params)
+    assert windows.ready[60:].all()
+    assert not windows.at(np.array([540]), np.array([0]))[0, :, :5].any()
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_real_windows_have_the_same_bits_from_any_trailing_window_and_no_jump_at_a_split(real_data, preset):
+    panel, params = load_panel(real_data / "us-minute", "us", ["AAPL", "GS"]), Minute.Params(preset=preset)
+    (split,) = np.flatnonzero(panel.bars["split"][:, 0] == 4)
+    panel, names = panel[split - 2_000 : split + 2_000], input_names(params, True)
+    whole, both = Windows(panel, names, params), np.array([0, 1])
+    for row in [*range(500, len(panel), 173), 2_000, 2_005]:
+        trailing = Windows(panel[row + 1 - STRETCH_HISTORY : row + 1], names, params)
+        np.testing.assert_array_equal(trailing.at(both * 0 + STRETCH_HISTORY - 1, both), whole.at(both * 0 + row, both))
+    raw = whole.table[whole.ends[2_000, 0] - np.array([1, 0]), names.index("close")]
+    assert abs(raw[1] / raw[0] - 1) < 0.05 if preset == "paper" else abs(raw[1]) < 100
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_the_training_environment_and_the_agent_keep_the_same_books(preset):
+    panel = build_panel(Dataset(drifting()), "us")
+    params, model = trained(panel[:2_000], preset=preset, rounds=2, min_order=1)
+    agent = Minute(params, model)
+    result = replay(agent, panel, first=pd.Timestamp(MINUTES[2_000], tz="UTC"))
+
+    windows = Windows(panel, model.manifest.features, params)
+    if "scale" in model.tensors:
+        centre, width, floor, ceiling = model.tensors["scale"]
+        windows.table[:] = ((windows.table - centre) / width).clip(floor, ceiling)
+    environment = MinuteEnvironment(panel, windows, np.array([[0, 2_000, len(panel)]]), params, Terms(), 1, (1, 1))
+    states = environment.reset([])
+    for _ in range(environment.length):
+        values = agent._network(*map(agent._each_seed, environment.inputs(states[0])))
+        states, _, _ = environment.step(values.numpy().mean(axis=0).argmax(-1))
+    assert result.performance.fills > 20
+    assert (environment.equity[0], environment.broker.accounts["fills"][0]) == (
+        result.performance.equity,
+        result.performance.fills,
+    )
+
+
+def test_it_is_all_in_by_day_and_flat_at_every_bell(cli):
+    save(drifting())
+    assert cli(f"{TRAIN} {QUICK}").code == 0
+    result = cli(f"replay {LATER} --json --out out").json
+    fills = pd.read_csv("out/fills.csv", parse_dates=["time"]).set_index("time")
+    held = fills["quantity"].cumsum()
+    assert held.groupby(held.index.date).last().tolist() == [0] * 5
+    assert f"{fills.loc['2019-11-29'].index[-1]:%H:%M}" == "17:55"  # a half day
+    exposure = (held * fills["price"]).to_numpy() / pd.read_csv("out/equity.csv", index_col="time", parse_dates=True)[
+        "equity"
+    ].reindex(held.index)
+    assert set(exposure.round(1)) == {-1, 0, 1}
+    assert "The LSTM&#x27;s states" in Path("out/report.html").read_text()
+
+    assert result["without_costs"]["total_return"] == cli(f"replay {LATER} --json --costs none").json["total_return"]
+    even = cli(f"replay {LATER} --json --costs none --slippage {result['break_even_bps']}").json
+    assert abs(even["total_return"]) < 0.03 * result["total_return"]
+
+
+@pytest.mark.parametrize("settings", [QUICK, "--set preset=paper --set cells=4 --set rounds=1 --set warm_up=5"])
+def test_the_daemon_keeps_the_books_of_replay_across_a_restart(cli, settings):
+    bars = drifting("AB")
+    save(bars[np.random.default_rng(0).random(len(bars)) > 0.03])
+    assert cli(f"{TRAIN} {settings}").code == 0
+    configure(a='agent = "minute", market = "us", interval = "1m", model = "model"')
+    assert cli("run --from 2019-11-27 --to 2019-11-27").code == cli("run --from 2019-11-27 --to 2019-11-29").code == 0
+    assert_same_books(cli, "a", f"{LATER} --from 2019-11-27 --to 2019-11-29")
+    assert "Q of B" in cli("why a --at 2019-11-27T16:00").out
+
+
+def test_through_a_real_split_the_daemon_keeps_the_books_of_replay(cli, real_data):
+    data = f"--data {real_data}/us-minute --market us --symbols AAPL"
+    train = f"train minute {data} --from 2020-07-01 --to 2020-07-31 --out model --seeds 2 --costs none"
+    assert cli(f"{train} {QUICK} --set bell=none").code == 0
+    account = 'agent = "minute", market = "us", interval = "1m", model = "model", symbols = ["AAPL"]'
+    configure(real_data / "us-minute", a=account)
+    assert cli("run --from 2020-08-28 --to 2020-08-28").code == cli("run --from 2020-08-28 --to 2020-08-31").code == 0
+    assert_same_books(cli, "a", f"minute {data} --model model --from 2020-08-28 --to 2020-08-31")
+
+
+def test_without_shorting_it_is_long_or_flat(cli):
+    save(drifting(["BTC/USDT"], pd.date_range("2019-11-20", periods=6_000, freq="min")))
+    assert cli(f"{TRAIN} {QUICK} --market crypto --costs none").code == 0
+    result = cli(f"replay {LATER} --market crypto --from 2019-11-23 --costs none --json").json
+    assert result["fills"] > 10
+    assert not result["refusals"]
+
+
+def test_later_data_does_not_change_the_model(cli):
+    bars, settings = drifting(), "--set preset=paper --set rounds=1 --set warm_up=5 --overwrite"
+    save(bars)
+    cli(f"{TRAIN} {settings}")
+    before = Model.load(Path("model")).tensors
+    bars.loc[bars["time"] > "2019-11-23", ["open", "high", "low", "close"]] *= 2
+    save(bars)
+    cli(f"{TRAIN} {settings}")
+    np.testing.assert_equal(Model.load(Path("model")).tensors, before)
+
+
+def test_bad_input_is_refused_with_the_fix(cli):
+    save(bars_of(walks(0, 1_100)))
+    assert cli(TRAIN).refused("intraday bars", "1d")
+    save(drifting(["600001.SH"]))
+    assert cli(f"{TRAIN} --market cn").refused("T+1", "us or crypto")
+    save(drifting())
+    assert cli(f"{TRAIN} --to 2019-11-18").refused("bars to learn from", "longer span")
+    assert cli(f"{TRAIN} {QUICK}").code == 0
+    save(drifting().drop(columns="volume"))
+    assert cli(f"replay {LATER}").refused("reads volume")
+    save(drifting(times=MINUTES[::5]))
+    assert cli(f"replay {LATER}").refused("trained on 1m us bars", "5m")
