@@ -1,5 +1,7 @@
 """Timing, made-up prices and the line that each benchmark prints."""
 
+import json
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -10,6 +12,10 @@ import pandas as pd
 
 PAPERDESK = [sys.executable, "-m", "paperdesk.daemon"]
 _missed = []
+
+
+def paperdesk(command: str) -> dict:
+    return json.loads(subprocess.run([*PAPERDESK, *command.split(), "--json"], check=True, capture_output=True).stdout)
 
 
 def best_times(*contestants: Callable[[], Any], repeats: int = 5) -> list[float]:

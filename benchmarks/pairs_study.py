@@ -1,21 +1,15 @@
 """The table in docs/pairs.md: `python -m benchmarks.pairs_study DATASET`, on US utilities with SPY."""
 
-import json
-import subprocess
 import sys
 import tempfile
 from statistics import mean, stdev
 
-from .harness import PAPERDESK
+from .harness import paperdesk
 
 DATA = f"--data {sys.argv[1]} --market us"
 TRAIN, TEST = "--from 2010-01-01 --to 2015-12-31", "--from 2016-01-04 --to 2016-11-30"
 PAIRS = {"selected": "", "PNW/SCG": "--symbols PNW,SCG"}
 SWITCHES = {"DQN": "", "Double": "double", "Prioritised": "prioritised", "Dueling": "dueling"}
-
-
-def paperdesk(command: str) -> dict:
-    return json.loads(subprocess.run([*PAPERDESK, *command.split(), "--json"], check=True, capture_output=True).stdout)
 
 
 def row(name: str, pair: str, replays: list[str]) -> None:

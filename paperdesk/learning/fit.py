@@ -121,7 +121,7 @@ def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:
         if isinstance(module, Dropout):
             module.generators = generators
     curves = np.empty((length, len(seeds), len(CURVE_NAMES)), np.float32)
-    rewards_seen, returns_seen = np.empty((2, *chances.shape), np.float32)
+    rewards_seen, returns_seen = (np.empty(chances.shape, np.float32) for _ in range(2))
     errors_seen = np.full((*draws.shape, 1), np.nan, np.float32)
 
     for index, step in enumerate(range(number * length, (number + 1) * length)):

@@ -58,7 +58,7 @@ class Each:
 
     @property
     def ahead(self) -> int:
-        return int((self.own.figures["total_return"] > self.held.figures["total_return"]).sum())
+        return int((self.own.returns[-1] > self.held.returns[-1]).sum())
 
     def figures(self) -> list[list[str]]:
         """Each figure's name, with its mean and deviation for the agent and for holding."""
@@ -68,8 +68,8 @@ class Each:
         ]
 
     def remarks(self) -> list[str]:
-        returns = self.own.figures["total_return"].sort_values()
-        ends = (f"{returns.iloc[end]:+.1%} ({returns.index[end]})" for end in (0, -1))
+        returns = self.own.returns[-1]
+        ends = (f"{returns[n]:+.1%} ({self.panel.symbols[n]})" for n in (returns.argmin(), returns.argmax()))
         return [IN_SAMPLE] * self.in_sample + [
             "Figures are the mean ± the deviation over the symbols that were in the universe on the first bar.",
             f"It is ahead of holding on {self.ahead:,} of {len(returns):,}. Its returns run from {' to '.join(ends)}.",
@@ -77,8 +77,9 @@ class Each:
 
     def summary(self) -> dict[str, Any]:
         def over_symbols(side: Accounts) -> dict[str, Any]:
-            figures = side.figures[list(FIGURES)]
-            return dict(figures.mean()) | {"deviation": dict(figures.std(ddof=0))}
+            figures = {key: side.figures[key].to_numpy() for key in FIGURES}
+            deviations = {key: values.std() for key, values in figures.items()}
+            return {key: values.mean() for key, values in figures.items()} | {"deviation": deviations}
 
         return {
             "agent": self.agent,

@@ -65,7 +65,7 @@ def write_training_report(manifest: Manifest, folder: Path) -> None:
     names = list(curves.columns.difference(["step", "seed"], sort=False))
     chart = make_subplots(len(names), 1, shared_xaxes=True, vertical_spacing=0.03)
     for seed, own in curves.groupby("seed"):
-        means = own.groupby(np.arange(len(own)) * _CURVE_POINTS // len(own)).mean()
+        means = pd.DataFrame(own.groupby(np.arange(len(own)) * _CURVE_POINTS // len(own)).mean())
         for row, name in enumerate(names, start=1):
             line = {"color": OWN_COLOUR, "width": 1}
             chart.add_scatter(x=means["step"], y=means[name], name=f"seed {seed}", line=line, row=row, col=1)

@@ -141,8 +141,9 @@ class Minute(LearningAgent):
 
     def _values(self, read: torch.Tensor, side: int, cash: float, rung: np.ndarray) -> np.ndarray:
         """The seeds' mean Q-values, for an account on this side."""
-        position = (read.new_full((*read.shape[:2], 1), figure) for figure in (side, cash))
-        return self._network.values(read, *position, self._each_seed(self._targets[rung, side])).numpy().mean(axis=0)
+        sides, cashes = (read.new_full((*read.shape[:2], 1), figure) for figure in (side, cash))
+        targets = self._each_seed(self._targets[rung, side])
+        return self._network.values(read, sides, cashes, targets).numpy().mean(axis=0)
 
     def _each_seed(self, inputs: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(inputs).double().expand(self._network.seeds, *inputs.shape)
