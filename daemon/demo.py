@@ -33,12 +33,33 @@ plugin = "simulated"
 pattern = "trends"
 half_life = 20
 
+[feeds.drifts]
+plugin = "simulated"
+pattern = "drifts"
+half_life = 4
+strength = 1
+
 [accounts]
 pairs = { agent = "pairs", feed = "twins", market = "us" }
 ggr = { agent = "ggr", feed = "twins", market = "us" }
 random = { agent = "random", feed = "twins", market = "us" }
 momentum = { agent = "momentum", feed = "trends", market = "cn", params = { top = 2, every = 5 } }
 sma-cross = { agent = "sma-cross", feed = "trends", market = "crypto", interval = "4h", params.slow = 120 }
+
+[accounts.istg]
+agent = "istg"
+feed = "trends"
+market = "cn"
+symbols = ["600001", "600002", "600003", "600004", "600005", "600006", "600007", "600008", "600009", "600010"]
+params = { rounds = 4, accounts = 128, batch = 128 }
+
+[accounts.minute]
+agent = "minute"
+feed = "drifts"
+market = "us"
+interval = "15m"
+symbols = ["SIMA"]
+params = { rounds = 3, accounts = 32, batch = 64, learning_rate = 0.005 }
 """
 
 

@@ -22,7 +22,6 @@ from paperdesk.broker.codes import Request
 from paperdesk.errors import listing
 from paperdesk.learning.model import Model
 from paperdesk.learning.policy import require_features, trained_network
-from paperdesk.learning.scaling import rescale
 from paperdesk.learning.training import Training
 from paperdesk.market.stretches import STRETCH_HISTORY, require_volume
 from paperdesk.market.times import DAY, interval_name
@@ -36,6 +35,7 @@ from .params import IstgParams
 from .portfolio import rebalance
 from .quotes import Quotes
 from .rewards import Gauge
+from .scaling import rescale
 from .scores import scores_of, timed
 from .states import NO_TRADE, STEPS, network_inputs
 from .train import WARM_UP_DAYS, train_istg

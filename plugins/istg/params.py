@@ -7,8 +7,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from paperdesk import LearningAgent
 from paperdesk.broker.terms import Fraction
-from paperdesk.learning.scaling import Scaling
 from paperdesk.learning.settings import DQNSettings
+
+from .scaling import Scaling
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=1, le=1_024)]

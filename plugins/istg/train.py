@@ -9,7 +9,6 @@ from paperdesk.learning.dqn import DQN
 from paperdesk.learning.fit import fit, play_greedily
 from paperdesk.learning.holding import usual_cost
 from paperdesk.learning.model import Model
-from paperdesk.learning.scaling import fit_scale, rescale
 from paperdesk.learning.training import Training, constant_policy_warning
 from paperdesk.market.stretches import has_volume
 from paperdesk.research.performance import Performance
@@ -20,6 +19,7 @@ from .network import IstgNetwork
 from .params import IstgParams
 from .quotes import Quotes
 from .rewards import gauge_of
+from .scaling import fit_scale, rescale
 from .scores import market_timing
 from .seeding import seed_with_good_episodes, seed_with_record
 

@@ -11,14 +11,13 @@ from paperdesk import AccountView, Decision, LearningAgent, MarketView, Panel, W
 from paperdesk.broker.codes import Request
 from paperdesk.learning.model import Model
 from paperdesk.learning.policy import require_features, trained_network
-from paperdesk.learning.scaling import rescale
 from paperdesk.learning.training import Training
 from paperdesk.market.stretches import STRETCH_HISTORY, require_volume
 from paperdesk.market.venues import Market
 from paperdesk.replay import Replay
 from paperdesk.research.finding import Finding
 
-from .indicators import USUAL_BARS
+from .indicators import WARM_UP_BARS
 from .network import MinuteNetwork
 from .params import MinuteParams
 from .rules import Action, asks, require_intraday, targets_of
@@ -56,7 +55,7 @@ class Minute(LearningAgent):
         require_intraday(market, interval)
         super().prepare(market, interval, symbols)
         params, manifest = self.params, self.model.manifest
-        require_features(self.model, input_names(params, volume="volume" in manifest.features))
+        require_features(self.model, input_names(volume="volume" in manifest.features))
         self._unit = manifest.facts["reward_unit"]
         build = partial(MinuteNetwork, params, len(manifest.features), manifest.facts["cost"] / self._unit)
         self._network = trained_network(build, self.model, params.seed)
@@ -72,10 +71,7 @@ class Minute(LearningAgent):
         names, network = self.model.manifest.features, self._network
         if "volume" in names:
             require_volume(panel)
-        windows = Windows(panel, names, self.params)
-        if "scale" in self.model.tensors:
-            rescale(windows.table, self.model.tensors["scale"])
-
+        windows = Windows(panel, names, self.params.window)
         rung, shape = past_the_bell(panel, self.params.bell).astype(int), panel.bars.shape
         memory = np.full((*shape, network.seeds, self.params.cells), np.nan)
         plan = np.full((*shape, _VALUES + len(_SIDES) * len(Action)), np.nan)
@@ -99,7 +95,7 @@ class Minute(LearningAgent):
             if symbol not in self._symbols or rung or not budget > 0:
                 action, target, reason = Action.HOLD, 0, " outside its hours" if rung else ""
             elif values[0] != values[0]:
-                notes.append(f"{symbol} needs {USUAL_BARS + self.params.window} bars first")
+                notes.append(f"{symbol} needs {WARM_UP_BARS + self.params.window} bars first")
                 continue
             else:
                 if self.params.head == "plain":  # it sees the cash, which the plan could only assume

@@ -3,17 +3,15 @@
 import numpy as np
 import talib
 
-from paperdesk.market.stretches import Prices, earlier
+from paperdesk.market.stretches import Prices
 
-_LEVELS = ("open", "high", "low", "close", "SMA", "EMA", "WMA", "DEMA", "KAMA", "upper band", "lower band", "SAR")
-_DISTANCES = ("MOM", "STDDEV", "ATR", "MACD", "MACD histogram")
-_PERCENTS = ("ROC", "TRIX")
-_OSCILLATORS = ("RSI", "WILLR", "CCI", "ADX", "+DI", "-DI", "AROONOSC", "K", "D", "ULTOSC")
-FROM_VOLUME = ("volume", "MFI", "ADOSC", "OBV")
-NAMES = (*_LEVELS, *_DISTANCES, *_PERCENTS, *_OSCILLATORS, *FROM_VOLUME)
-
-USUAL_BARS = 60  # over which the usual move and volume are taken
-_LEAST_MOVE = 1e-6
+NAMES = (
+    "open", "high", "low", "close", "SMA", "EMA", "WMA", "DEMA", "KAMA", "upper band", "lower band", "SAR", "MOM",
+    "STDDEV", "ATR", "MACD", "MACD histogram", "ROC", "TRIX", "RSI", "WILLR", "CCI", "ADX", "+DI", "-DI", "AROONOSC",
+    "K", "D", "ULTOSC", "volume", "MFI", "ADOSC", "OBV",
+)  # fmt: skip
+FROM_VOLUME = NAMES[-4:]
+WARM_UP_BARS = 33  # MACD's
 
 
 def indicators(prices: Prices) -> dict[str, np.ndarray]:
@@ -40,23 +38,3 @@ def indicators(prices: Prices) -> dict[str, np.ndarray]:
         talib.OBV(close, volume),
     )
     return dict(zip(NAMES, values, strict=True))
-
-
-def over_volatility(raw: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Free of the price's level and of the recent volatility, which becomes an input of its own.
-
-    A window's z-scores lose the size of its move, and an oscillator's level, which are what a drift shows in.
-    """
-    close = raw["close"]
-    move = talib.SMA(np.abs(close / earlier(close) - 1), USUAL_BARS).clip(_LEAST_MOVE)
-    usual_volume = talib.SMA(raw["volume"], USUAL_BARS).clip(1e-9)
-    return raw | {
-        **{name: (raw[name] / close - 1) / move for name in _LEVELS},
-        **{name: raw[name] / close / move for name in _DISTANCES},
-        **{name: raw[name] / move for name in _PERCENTS},
-        "close": (close / earlier(close) - 1) / move,
-        "volume": np.log1p(raw["volume"] / usual_volume),
-        "ADOSC": raw["ADOSC"] / usual_volume,
-        "OBV": (raw["OBV"] - earlier(raw["OBV"], 10)) / usual_volume,
-        "volatility": np.log(move),
-    }

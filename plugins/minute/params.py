@@ -9,10 +9,7 @@ from paperdesk.learning.settings import DQNSettings
 
 
 class MinuteParams(LearningAgent.Params, DQNSettings):
-    # What the network sees: each window as z-scores of its own, or each bar in units of the recent volatility.
-    normalise: Literal["volatility", "window"] = "volatility"
-    window: int = Field(8, ge=2, le=64)
-
+    window: int = Field(12, ge=2, le=64)  # bars
     cells: int = Field(16, ge=1, le=512)
     hidden: int = Field(16, ge=1, le=512)
     dropout: float = Field(0.0, ge=0, lt=1)
@@ -30,22 +27,23 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
     sharpe_of: Literal["bars", "days"] = "bars"  # the returns whose Sharpe ratio chooses the best round
 
     double: bool = True
-    prioritised: bool = False
+    prioritised: bool = True
+    loss: Literal["squared", "log-cosh"] = "log-cosh"  # a few wild minutes must not decide the fit
     batch: int = Field(256, ge=1, le=8_192)
     discount: float = Field(0.9, ge=0, lt=1)
     epsilon: float = Field(0.8, ge=0, le=1)
     averaging: PositiveInt | None = 200
     weight_decay: NonNegativeFloat = 0.1
     warm_up: NonNegativeInt = 20
-    rounds: PositiveInt = 50
+    rounds: PositiveInt = 30
 
     free: ClassVar[tuple[str, ...]] = ("seed", "min_order")
     adjustable: ClassVar[tuple[str, ...]] = (*DQNSettings.adjustable, "dropout", "sharpe_of")
     presets: ClassVar[Any] = {
         "paper": {
-            "normalise": "window", "window": 21, "cells": 35, "hidden": 16, "dropout": 0.2, "head": "plain",
+             "window": 21, "cells": 35, "hidden": 16, "dropout": 0.2, "head": "plain",
             "hold": "keep", "bell": None, "reward": "value", "episode": None, "sharpe_of": "days",
-            "double": True, "prioritised": True, "batch": 64, "discount": 0.95, "learning_rate": 0.001,
+            "loss": "squared", "batch": 64, "discount": 0.95, "learning_rate": 0.001,
             "weight_decay": 0, "averaging": None, "memory": 100_000, "epsilon": 0.1, "rounds": 50, "patience": 6,
             # A step is 32 transitions and one update.
             "accounts": 32, "epsilon_steps": 3_125, "target_every": 32, "beta_steps": 30_000,

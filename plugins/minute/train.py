@@ -9,20 +9,18 @@ from paperdesk.learning.dqn import DQN
 from paperdesk.learning.fit import fit, greedy_rewards
 from paperdesk.learning.holding import usual_cost
 from paperdesk.learning.model import Model
-from paperdesk.learning.scaling import fit_scale, rescale
 from paperdesk.learning.training import Training, constant_policy_warning
 from paperdesk.market.stretches import has_volume
 from paperdesk.market.venues import VENUES
 
 from .environment import MinuteEnvironment
-from .indicators import USUAL_BARS
+from .indicators import WARM_UP_BARS
 from .network import MinuteNetwork
 from .params import MinuteParams
 from .windows import Windows, input_names
 
 _FEWEST_BARS, _MOST_BARS = 300, 2**24
 _VALIDATION_BARS = 390  # in a part, each of which one account takes
-_SCALE_SAMPLE = 200_000
 _ALWAYS = 0.98  # of the bars
 
 
@@ -37,18 +35,13 @@ class _Played(NamedTuple):
 def train_minute(params: MinuteParams, training: Training) -> Model:
     span, validation = training.split(params.validation_share)
     panel, seeds = training.panel, len(training.seeds)
-    names = input_names(params, has_volume(panel))
-    windows = Windows(panel, names, params)
+    names = input_names(has_volume(panel))
+    windows = Windows(panel, names, params.window)
     learning, checking = _spans(windows, span), _spans(windows, validation)
     _require_bars(learning, len(panel), params)
     if not len(checking):
         validation, checking = range(0), learning
 
-    tensors = {}
-    if params.normalise == "volatility":
-        rows = windows.ends[span.start : span.stop][windows.ready[span.start : span.stop]]
-        tensors["scale"] = fit_scale(windows.table[rows[:: len(rows) // _SCALE_SAMPLE + 1]], "standard")
-        rescale(windows.table, tensors["scale"])
     prices = panel[span.start : span.stop].adjusted()
     unit = max(float(np.nanstd(prices[1:] / prices[:-1])), 1e-6)
     cost = usual_cost(panel[: span.stop], training.terms)
@@ -80,8 +73,9 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
         "cost": cost,
         "reward_unit": reward_unit,
     }
-    tensors |= fitted.tensors
-    return training.model(params, validation, tensors, features=names, steps=fitted.steps, metrics=metrics, facts=facts)
+    return training.model(
+        params, validation, fitted.tensors, features=names, steps=fitted.steps, metrics=metrics, facts=facts
+    )
 
 
 def _spans(windows: Windows, rows: range) -> np.ndarray:
@@ -93,7 +87,7 @@ def _spans(windows: Windows, rows: range) -> np.ndarray:
 def _require_bars(spans: np.ndarray, rows: int, params: MinuteParams) -> None:
     if (bars := max((end - first for _, first, end in spans), default=0)) < _FEWEST_BARS:
         raise InputError(
-            f"minute has {bars} bars to learn from and needs {_FEWEST_BARS}, after {USUAL_BARS + params.window} for "
+            f"minute has {bars} bars to learn from and needs {_FEWEST_BARS}, after {WARM_UP_BARS + params.window} for "
             "its indicators and before those that it validates on. Give a longer span."
         )
     if rows > _MOST_BARS:

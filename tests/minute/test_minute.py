@@ -64,9 +64,8 @@ def test_where_costs_eat_the_drifts_it_stays_flat_and_says_so(cli):
 
 
 def test_the_papers_windows_are_34_inputs_each_scored_on_its_own():
-    bars, params = drifting(), Minute.Params(preset="paper")
-    names = input_names(params, volume=True)
-    window = Windows(build_panel(Dataset(bars), "us"), names, params).at(np.array([400]), np.array([0]))[0]
+    bars, names = drifting(), input_names(volume=True)
+    window = Windows(build_panel(Dataset(bars), "us"), names, 21).at(np.array([400]), np.array([0]))[0]
     assert window.shape == (21, 34)
     close = bars["close"].to_numpy()
     for name, values in {"close": close, "RSI": talib.RSI(close, 14), "WMA": talib.WMA(close, 10)}.items():
@@ -76,24 +75,23 @@ def test_the_papers_windows_are_34_inputs_each_scored_on_its_own():
 
 
 def test_a_halt_gives_a_window_of_zeros_and_no_gap():
-    bars, params = drifting("AB"), Minute.Params(preset="paper")
+    bars = drifting("AB")
     halted = (bars["symbol"] == "A") & bars["time"].between(MINUTES[500], MINUTES[540])
-    windows = Windows(build_panel(Dataset(bars[~halted]), "us"), input_names(params, True), params)
+    windows = Windows(build_panel(Dataset(bars[~halted]), "us"), input_names(True), 21)
     assert windows.ready[60:].all()
     assert not windows.at(np.array([540]), np.array([0]))[0, :, :5].any()
 
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
-def test_real_windows_have_the_same_bits_from_any_trailing_window_and_no_jump_at_a_split(real_data, preset):
-    panel, params = load_panel(real_data / "us-minute", "us", ["AAPL", "GS"]), Minute.Params(preset=preset)
+def test_real_windows_have_the_same_bits_from_any_trailing_window_and_no_jump_at_a_split(real_data):
+    panel = load_panel(real_data / "us-minute", "us", ["AAPL", "GS"])
     (split,) = np.flatnonzero(panel.bars["split"][:, 0] == 4)
-    panel, names = panel[split - 2_000 : split + 2_000], input_names(params, True)
-    whole, both = Windows(panel, names, params), np.array([0, 1])
+    panel, names = panel[split - 2_000 : split + 2_000], input_names(True)
+    whole, both = Windows(panel, names, 21), np.array([0, 1])
     for row in [*range(500, len(panel), 173), 2_000, 2_005]:
-        trailing = Windows(panel[row + 1 - STRETCH_HISTORY : row + 1], names, params)
+        trailing = Windows(panel[row + 1 - STRETCH_HISTORY : row + 1], names, 21)
         np.testing.assert_array_equal(trailing.at(both * 0 + STRETCH_HISTORY - 1, both), whole.at(both * 0 + row, both))
     raw = whole.table[whole.ends[2_000, 0] - np.array([1, 0]), names.index("close")]
-    assert abs(raw[1] / raw[0] - 1) < 0.05 if preset == "paper" else abs(raw[1]) < 100
+    assert abs(raw[1] / raw[0] - 1) < 0.05
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -103,10 +101,7 @@ def test_the_training_environment_and_the_agent_keep_the_same_books(preset):
     agent = Minute(params, model)
     result = replay(agent, panel, first=pd.Timestamp(MINUTES[2_000], tz="UTC"))
 
-    windows = Windows(panel, model.manifest.features, params)
-    if "scale" in model.tensors:
-        centre, width, floor, ceiling = model.tensors["scale"]
-        windows.table[:] = ((windows.table - centre) / width).clip(floor, ceiling)
+    windows = Windows(panel, model.manifest.features, params.window)
     environment = MinuteEnvironment(panel, windows, np.array([[0, 2_000, len(panel)]]), params, Terms(), 1, (1, 1))
     states = environment.reset([])
     for _ in range(environment.length):
