@@ -131,6 +131,7 @@ def train(
     slippage: Slippage = None,
     params: Params = None,
     more_terms: MoreTerms = None,
+    adjust: Annotated[bool, Option("--adjust", help="Go on from the checkpoint with new settings.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Start again, replacing the folder's model.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -163,6 +164,7 @@ def train(
             out,
             progress,
             resumes=not overwrite,
+            adjusts=adjust,
         )
         model = train_into(out, kind, settings, training)
     if model.manifest.steps and (out / CURVES).exists():

@@ -2,9 +2,11 @@
 
 from datetime import date
 
+import numpy as np
+
 from ..market.panel import Panel, Security
 from ..market.times import day_number
-from ..market.venues import Currency
+from ..market.venues import Currency, currency_of
 from .records import BEIJING, CHINEXT, INSTRUMENT, MAIN, STAR
 
 _NEVER_BEFORE, _NEVER_AFTER = -(2**30), 2**30
@@ -39,6 +41,17 @@ def instrument(panel: Panel, column: int, currency: Currency) -> tuple[float, ..
         "board": board,
     }
     return tuple(fields[name] for name in INSTRUMENT)
+
+
+def smallest_trades(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+    """At each close: what the smallest purchase costs, and the quantity below which a holding cannot be sold.
+
+    A crypto fee is taken in coins, so most sales leave such dust behind.
+    """
+    currency, prices = currency_of(panel.market, panel.symbols), panel.bars["mark"]
+    rules = np.array([instrument(panel, n, currency) for n in range(len(panel.symbols))], list(INSTRUMENT.items()))
+    purchases = np.maximum(rules["min_buy"] * prices, rules["min_notional"])
+    return purchases, np.fmax(rules["step"].clip(max=1), rules["min_notional"] / prices)
 
 
 def _board(symbol: str) -> int:

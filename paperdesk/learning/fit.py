@@ -21,6 +21,7 @@ from .standing import CURVE_NAMES, Standing
 from .training import CURVES, Training
 
 _CHECKPOINT_SECONDS, _CHECKPOINT_SHARE = 2.0, 0.05  # of the time, at most
+_PASSES_OVER_PRIMER = 8
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ def fit(
             standing.turn()
     elif prime:
         prime(learner)
+        _rehearse(learner, training.seeds)
 
     def save() -> float:
         """Returns when the next checkpoint is due."""
@@ -75,7 +77,7 @@ def fit(
         if (standing.stale >= settings.patience).all():
             ending = "no seed improved on validation any more"
             break
-        if len(standing.curves) > first and began + pace > training.deadline:
+        if len(standing.curves) > first and learner.updates and began + pace > training.deadline:
             ending = "the budget ran out"
             break
         curves = _play_round(learner, training.seeds, len(standing.curves))
@@ -89,6 +91,8 @@ def fit(
         if time.monotonic() > save_at:
             save_at = save()
 
+    if not learner.updates:
+        raise InputError(f"Training ended within its warm_up of {settings.warm_up:,} steps. Set more rounds or steps.")
     save()
     if training.folder:
         write_atomically(training.folder / CURVES, standing.table(training.seeds).to_csv(float_format="%.5g").encode())
@@ -108,6 +112,13 @@ def greedy_rewards(learner: DQN, environment: Environment) -> Iterator[np.ndarra
 def play_greedily(learner: DQN, environment: Environment) -> np.ndarray:
     """Each seed's mean reward over one round without exploration."""
     return np.mean([rewards.mean(axis=1) for rewards in greedy_rewards(learner, environment)], axis=0)
+
+
+def _rehearse(learner: DQN, seeds: Sequence[int]) -> None:
+    """Learn from what the memory was primed with, before the learner's own play crowds it out."""
+    generators, batch = [np.random.default_rng(seed) for seed in seeds], learner.settings.batch
+    for _ in range(math.ceil(_PASSES_OVER_PRIMER * len(learner.memory) / batch)):
+        learner.update(np.stack([generator.random(batch) for generator in generators]))
 
 
 def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..broker.broker import Broker
 from ..broker.codes import Request
 from ..broker.terms import Terms
+from ..errors import InputError
 from ..market.panel import Panel
 from .networks import StackedLinear
 
@@ -45,4 +46,6 @@ def usual_cost(panel: Panel, terms: Terms) -> float:
         turnover, equity = accounts["turnover"].copy(), accounts["equity"].copy()
         broker.advance()
         traded += (accounts["turnover"] - turnover) @ equity
+    if len(columns) and not traded:
+        raise InputError(f"cash = {broker.initial_cash:,g} is too little to buy any of these symbols. Give more.")
     return float((accounts["fees"] + accounts["slippage"]).sum() / traded) if traded else 0.0

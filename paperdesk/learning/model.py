@@ -45,6 +45,11 @@ class Model:
     def digest(self) -> str:
         return sha256(self.manifest.model_dump_json().encode() + self._weights).hexdigest()[:12]
 
+    def facts(self, *names: str) -> list[Any]:
+        if missing := [name for name in names if name not in self.manifest.facts]:
+            raise InputError(f"The model's manifest lacks the fact {missing[0]!r}, so it is damaged. Train it again.")
+        return [self.manifest.facts[name] for name in names]
+
     @property
     def _weights(self) -> bytes:
         return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in self.tensors.items()})

@@ -1,10 +1,12 @@
 """The DQN learner's settings. An agent's parameters inherit them, and change the defaults."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ..strict import Strict
+
+Episode = Annotated[int, Field(ge=1, le=10_000)]  # steps
 
 
 class DQNSettings(Strict):
@@ -15,7 +17,7 @@ class DQNSettings(Strict):
     loss: Literal["squared", "log-cosh"] = "squared"
     optimiser: Literal["adam", "sgd"] = "adam"
     learning_rate: PositiveFloat = 0.001
-    weight_decay: NonNegativeFloat = 0.0
+    weight_decay: float = Field(0, ge=0, le=10)
     discount: float = Field(0.9, ge=0, lt=1)
     clip_norm: PositiveFloat = 10.0
     batch: int = Field(32, ge=1, le=8_192)

@@ -11,10 +11,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..broker.terms import Terms
-from ..errors import InputError
+from ..errors import InputError, listing
 from ..market.panel import Panel
 from ..market.times import day_date, day_number, interval_name
-from .checkpoint import OTHER_FOLDER, load_checkpoint, save_checkpoint
+from .checkpoint import OTHER_FOLDER, changed_params, load_checkpoint, save_checkpoint
 from .model import MANIFEST, Manifest, Model
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Training:
     folder: Path | None = None  # for the checkpoint and the training curves
     progress: Progress = lambda done, most, remark: None
     resumes: bool = True  # from a checkpoint in `folder`; otherwise what is there is replaced
+    adjusts: bool = False  # lets the settings that are `adjustable` differ from the checkpoint's
 
     def split(self, validation_share: float) -> tuple[range, range]:
         """The rows to learn from, and the later ones to validate on. They part between two sessions."""
@@ -102,9 +103,17 @@ def constant_policy_warning(habits: Sequence[str]) -> str:
 def train_into(folder: Path, kind: "type[LearningAgent]", params: BaseModel, training: Training) -> Model:
     """Train and save. A model from another training is replaced only if this one does not resume."""
     kind.check_training(params, training.panel.market, training.panel.symbols)
+    if (seed := getattr(params, "seed", None)) not in (None, *training.seeds):
+        raise InputError(f"--set seed={seed} picks one of a model's seeds to trade. To train, use --seed {seed}.")
     identity = training.identity(params)
-    if training.resumes and load_checkpoint(folder, identity) is None and (folder / MANIFEST).exists():
+    resumed = training.resumes and load_checkpoint(folder, identity) is not None
+    if training.resumes and not resumed and (folder / MANIFEST).exists():
         raise InputError(f"{folder} already holds a model. {OTHER_FOLDER}")
+    if resumed and not training.adjusts and (changed := changed_params(folder, identity)):
+        raise InputError(
+            f"{folder} holds a training with other params ({listing(changed)}). Pass --adjust to go on from it with "
+            "these, choose another --out, or pass --overwrite to start again."
+        )
     model = kind.train(params, training)
     if not model.manifest.steps:  # nothing was learned, so nothing has replaced an older checkpoint
         save_checkpoint(folder, identity, {})

@@ -40,7 +40,7 @@ def stretches(panel: Panel) -> Iterator[tuple[slice, Prices]]:
             link(bars, part.clock, 1)
         factor, mark = bars["factor"].T.copy(), bars["mark"].T
         prices = (np.where(bars[name].T > 0, bars[name].T, mark) * factor for name in ("open", "high", "low", "close"))
-        volume = np.where(bars["close"].T > 0, np.nan_to_num(bars["volume"].T), mark * 0) / factor
+        volume = np.where(bars["close"].T > 0, bars["volume"].T, mark * 0) / factor
         yield slice(start, stop), Prices(*map(np.ascontiguousarray, (*prices, volume)))
 
 

@@ -76,17 +76,23 @@ class Istg(LearningAgent):
         manifest, params = self.model.manifest, self.params
         self._names = market_names(params, volume="volume" in manifest.features)
         require_features(self.model, [*ACCOUNT * params.account, *self._names])
-        self._cost, self._unit = manifest.facts["cost"], manifest.facts["reward_unit"]
+        self._cost, self._unit, hedged, self._timing, self._stocks = self.model.facts(
+            "cost", "reward_unit", "hedged", "timing", "stocks"
+        )
         build = partial(IstgNetwork, params, len(manifest.features), self._cost / self._unit)
         self._network = trained_network(build, self.model, params.seed)
         # A score from which the market was taken out says which stock to hold, and not whether to hold any.
-        absolute = manifest.facts["hedged"] < _LITTLE_HEDGED or manifest.facts["timing"]
+        absolute = hedged < _LITTLE_HEDGED or self._timing
         self._floor = 0.0 if params.picky and absolute else -np.inf
         self._symbols, self._is_portfolio = symbols, len(symbols) > 1
+        self._identity = f"{self.model.digest} {symbols[:1]}"
+        for limit in ("stop_loss", "take_profit") if not self._is_portfolio else ():
+            if (value := getattr(params, limit)) not in (None, manifest.params[limit]):
+                raise InputError(f"{limit} = {value} binds only a portfolio. For one stock, set the term risk.{limit}.")
 
     def describe(self) -> str:
         use = "the day's best stocks" if self._is_portfolio else "one stock alone"
-        return f"It trades {use}. {self.model.manifest.facts['warning']}".strip()
+        return f"It trades {use}. {self.model.manifest.facts.get('warning', '')}".strip()
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         table, span = self._table(panel), self.params.span
@@ -98,11 +104,11 @@ class Istg(LearningAgent):
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         recent, quotes = market.feature("_recent"), Quotes(*(market.feature(f"_{name}") for name in Quotes._fields))
         money = np.array([account.cash]), np.array([account.equity])
-        books = Books(account.initial_cash, *money, account.quantities, account.entry_prices)
+        books = Books(account.initial_cash, *money, account.quantities, account.entry_prices).without_dust(quotes)
         if self._is_portfolio:
             return self._rebalance(market, recent, books, quotes)
         own = [market.column(self._symbols[0])]
-        if strays := [symbol for symbol in account.positions if symbol != self._symbols[0]]:
+        if strays := [market.symbols[column] for column in np.flatnonzero(books.quantity) if column not in own]:
             return Decision(dict.fromkeys(strays, (Request.WEIGHT, 0)), "sell what is no longer among the symbols")
         books = books._replace(quantity=books.quantity[own], entry=books.entry[own])
         return self._trade_alone(recent[:, own].copy(), books, Quotes(*(values[own] for values in quotes)))
@@ -122,12 +128,14 @@ class Istg(LearningAgent):
     def _table(self, panel: Panel) -> np.ndarray:
         if "volume" in self._names:
             require_volume(panel)
-        features = market_features(panel, self._names, self.model.manifest.facts["stocks"])
+        features = market_features(panel, self._names, self._stocks)
         return rescale(features, self.model.tensors["scale"])
 
     def _trade_alone(self, recent: np.ndarray, books: Books, quotes: Quotes) -> Decision:
-        params, memory = self.params, self.state.setdefault("alone", {})
-        begins, alone = not memory, Alone(params, memory)
+        params, begins = self.params, not self.state
+        if self.state.get("of") != self._identity:  # another model's diary has another shape
+            self.state.update(of=self._identity, alone={})
+        alone = Alone(params, self.state["alone"])
         if begins and params.start_held != "random":
             alone.begin(slice(None), params.start_held)
         states = alone.observe(books, quotes, params.span - 1, np.zeros(1))
@@ -151,12 +159,14 @@ class Istg(LearningAgent):
 
     def _rebalance(self, market: MarketView, recent: np.ndarray, books: Books, quotes: Quotes) -> Decision:
         scores, symbols = self._scores(recent, books, quotes, market.members), market.symbols
+        held = {symbols[column] for column in np.flatnonzero(books.quantity)}
+        quotes.buyable[[market.column(symbol) for symbol in self._cooling(held) if symbol in symbols]] = False
         changes = rebalance(self.params, scores, market.members, books, quotes, self._cost, self._floor)
         weights = {symbols[column]: weight for column, weight in changes.items()}
         # A purchase that did not fill would stand, and fill on some later day.
-        held = {symbols[column] for column in np.flatnonzero(books.quantity)}
         withdrawn = [symbol for symbol in self.state.get("asked", ()) if symbol in symbols and symbol not in held]
         self.state["asked"] = [symbol for symbol, weight in weights.items() if weight]
+        self.state["kept"] = sorted(symbol for symbol in held if weights.get(symbol, 1))
         weights = dict.fromkeys(withdrawn, 0.0) | weights
         if not weights and np.isnan(scores).all():
             return self._lacking(recent)
@@ -174,11 +184,19 @@ class Istg(LearningAgent):
         requests = {symbol: (Request.WEIGHT, weight) for symbol, weight in weights.items()}
         return Decision(requests, "hold the stocks with the best scores", because, unlevered=True)
 
+    def _cooling(self, held: set[str]) -> dict[str, int]:
+        """The days for which stocks that the broker has closed stay out. Buying back at once would undo the limit."""
+        closed = {symbol: self.params.cool_off + 1 for symbol in self.state.get("kept", ()) if symbol not in held}
+        left = self.state.get("cooling", {}) | closed
+        self.state["cooling"] = {symbol: days - 1 for symbol, days in left.items() if days > 1}
+        return self.state["cooling"]
+
     def _scores(self, recent: np.ndarray, books: Books, quotes: Quotes, members: np.ndarray) -> np.ndarray:
         scores = scores_of(self._network, self.params, recent, quotes, members, books.capital)
-        return timed(scores * self._unit, self.model.manifest.facts["timing"])
+        return timed(scores * self._unit, self._timing)
 
     def _lacking(self, recent: np.ndarray) -> Decision:
         missing = np.array(self._names)[np.isnan(recent).any(axis=0).all(axis=0)]
         days = WARM_UP_DAYS + self.params.span - 1
-        return Wait(f"it lacks {listing(missing, 4) or 'stocks'}: it needs {days} days of prices and current series")
+        lacks = listing(missing, 4) or "stocks"
+        return Wait(f"it lacks {lacks}: it needs {days} days of prices and volume, and current series")

@@ -27,6 +27,9 @@ class Books(NamedTuple):
     quantity: np.ndarray
     entry: np.ndarray
 
+    def without_dust(self, quotes: Quotes) -> "Books":
+        return self._replace(quantity=np.where(self.quantity < quotes.dust, 0, self.quantity))
+
 
 class Alone:
     """All that it remembers is in `memory`, which it changes in place."""
@@ -54,13 +57,13 @@ class Alone:
         return filled, np.where(short * quotes.close > quotes.smallest / 2, short, 0)
 
     def observe(self, books: Books, quotes: Quotes, rows: np.ndarray | int, columns: np.ndarray) -> np.ndarray:
-        params, memory = self._params, self.memory
+        params, memory, books = self._params, self.memory, books.without_dust(quotes)
         value, step = np.nan_to_num(books.quantity * quotes.close), self._step_value(books, quotes)
         held = value / np.maximum(books.equity, 1e-9)
         page = memory["page"][0] = (memory["page"][0] + 1) % len(self.diary)
         if params.account:
             filled, unfilled = self.outcome(books.quantity, quotes)
-            gain = np.divide(quotes.close, books.entry, out=np.ones(len(held)), where=books.entry > 0)
+            gain = np.divide(quotes.close, books.entry, out=np.ones(len(held)), where=books.quantity * books.entry > 0)
             own = books.cash / books.capital, held, books.equity / books.capital, gain
             own = np.stack([*own, np.nan_to_num(filled * quotes.close) / step, unfilled > 0], axis=1)
             self.diary[page] = ((own - _LOWEST) / (_HIGHEST - _LOWEST)).clip(0, 1)
@@ -78,7 +81,7 @@ class Alone:
 
     def order(self, actions: np.ndarray, books: Books, quotes: Quotes) -> tuple[np.ndarray, np.ndarray]:
         """Each account's request and its amount."""
-        memory, steps = self.memory, actions - NO_TRADE
+        memory, steps, books = self.memory, actions - NO_TRADE, books.without_dust(quotes)
         if self._params.sizing == "lots":
             request, wanted = Request.ORDER, steps * float(self._params.lot)
             amounts = np.maximum(wanted, -books.quantity)  # it never sells short, even where it could

@@ -37,7 +37,7 @@ def market_features(panel: Panel, names: Sequence[str], stocks: Sequence[str]) -
     daily = {
         "stock": np.searchsorted(np.array(stocks, str), panel.symbols),
         "month": panel.clock["date"][:, None] // MONTH % 12 + 1,
-        "volume": np.log1p(np.nan_to_num(panel.bars["volume"]).clip(0)),
+        "volume": np.log1p(np.where(panel.bars["close"] > 0, panel.bars["volume"], 0).clip(0)),
     } | (_macro(panel) if _MACRO[0] in names else {})
     daily = {name: np.broadcast_to(values, table.shape[:2]) for name, values in daily.items()}
     for rows, prices in stretches(panel):

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from paperdesk import LearningAgent
 from paperdesk.broker.terms import Fraction
-from paperdesk.learning.settings import DQNSettings
+from paperdesk.learning.settings import DQNSettings, Episode
 
 from .scaling import Scaling
 
@@ -20,7 +20,7 @@ _EV_TQ = {
     "sizing": "lots", "mask": False,
     "reward": "value", "reward_unit": 0.01, "hedge": 0, "fee": 0.001, "unfilled_penalty": 0.003, "timing_penalty": 0.01,
     "horizon": 1, "episode": None, "start_held": 0, "no_ops": 20, "loss_limit": 0.1, "validation_stocks": 64,
-    "top": 10, "breadth": 1, "buffer": 0, "picky": False, "skip_st": False,
+    "top": 10, "breadth": 1, "position_cap": 0.1, "take_profit": 0.3, "buffer": 0, "picky": False, "skip_st": False,
     # A step is 40 transitions and 8 updates, which is the source's ratio; its counts are scaled to match.
     "accounts": 40, "updates": 8, "warm_up": 1_250, "epsilon_steps": 25_000, "target_every": 2_000, "averaging": None,
     "epsilon": 0.1, "memory": 1_000_000, "batch": 32, "discount": 0.95, "learning_rate": 0.00025, "weight_decay": 0,
@@ -54,11 +54,12 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     fee: Share | None = None  # of an order's value, instead of the broker's costs
     unfilled_penalty: Share = 0.0
     timing_penalty: Share = 0.0  # for buying before a fall, or selling before a rise
+    known_values: bool = False  # every action's target comes from the next prices, not from a target network
 
     # Episodes.
     accounts: int = Field(512, ge=1, le=4_096)  # for each seed
     horizon: int = Field(5, ge=1, le=60)  # days from one decision to the next, in training
-    episode: PositiveInt | None = 100  # decisions, from a random day; without it, from the stock's first day on
+    episode: Episode | None = 100  # decisions, from a random day; without it, from the stock's first day on
     start_held: Share | Literal["random"] = "random"
     no_ops: int = Field(0, ge=0, le=250)  # at most, at an episode's start
     loss_limit: Fraction | None = None  # ends an episode
@@ -70,13 +71,15 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     # The portfolio.
     top: PositiveInt = 10
     breadth: float = Field(0.2, gt=0, le=1)  # it holds at most this share of the universe
+    position_cap: float = Field(1, gt=0, le=1)  # of equity, where an equal part would be more
     buffer: NonNegativeFloat = 0.01  # the lead in score with which a stock replaces one that is held
     picky: bool = True  # keep cash rather than a stock that is not worth its costs, where scores can tell
     order_cap: float = Field(0.1, gt=0, le=1)  # a purchase, over the value that the stock traded that day
     max_rise: PositiveFloat | None = 0.07  # no purchase after a day's rise of more
     skip_st: bool = True
     stop_loss: Fraction | None = 0.1
-    take_profit: PositiveFloat | None = 0.3
+    take_profit: PositiveFloat | None = 1.0
+    cool_off: int = Field(5, ge=0)  # days after either, in which the stock is not bought again
 
     loss: Literal["squared", "log-cosh"] = "log-cosh"  # a few wild days must not decide the fit
     learning_rate: PositiveFloat = 0.002
@@ -84,15 +87,16 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     discount: float = Field(0.8, ge=0, lt=1)
     epsilon: float = Field(0.8, ge=0, le=1)
     averaging: PositiveInt | None = 300
-    weight_decay: NonNegativeFloat = 0.1
+    weight_decay: float = Field(0.1, ge=0, le=10)
     warm_up: int = Field(20, ge=0)
     rounds: PositiveInt = 30
 
     free: ClassVar[tuple[str, ...]] = (
-        "seed", "top", "breadth", "buffer", "picky", "order_cap", "max_rise", "skip_st", "stop_loss", "take_profit",
+        "seed", "top", "breadth", "position_cap", "buffer", "picky", "order_cap", "max_rise", "skip_st", "stop_loss",
+        "take_profit", "cool_off",
     )  # fmt: skip
     adjustable: ClassVar[tuple[str, ...]] = (
-        *DQNSettings.adjustable, *free, "unfilled_penalty", "timing_penalty", "start_held", "no_ops", "loss_limit",
+        *DQNSettings.adjustable, "unfilled_penalty", "timing_penalty", "start_held", "no_ops", "loss_limit",
     )  # fmt: skip
     presets: ClassVar[Any] = {
         "paper": _EV_TQ,
@@ -100,7 +104,6 @@ class IstgParams(LearningAgent.Params, DQNSettings):
         "ev_tqh": _EV_TQ | {"start_held": 0.5},
         "ev_mq": _EV_TQ | {"reward": "trade", "loss": "log-cosh", "known_values": True},
     }
-    known_values: bool = False  # every action's target comes from the next prices, and not from a target network
 
     @property
     def span(self) -> int:

@@ -20,7 +20,7 @@ def rebalance(
     A score is the gain from buying, after `cost`. Cash is kept rather than a stock that is not above `floor`.
     """
     slots = max(min(params.top, math.ceil(params.breadth * members.sum())), 1)
-    full, equity, held = 1 / slots, max(books.equity[0], 1e-9), books.quantity > 0
+    full, equity, held = min(1 / slots, params.position_cap), max(books.equity[0], 1e-9), books.quantity > 0
     weights = np.nan_to_num(books.quantity * quotes.close) / equity
     # Missing data is no reason to sell.
     stuck = held & ((quotes.traded == 0) | (members & np.isnan(scores)))

@@ -5,9 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from paperdesk import Panel
-from paperdesk.broker.instruments import instrument
-from paperdesk.broker.records import INSTRUMENT
-from paperdesk.market.venues import currency_of
+from paperdesk.broker.instruments import smallest_trades
 
 from .params import IstgParams
 
@@ -19,15 +17,15 @@ class Quotes(NamedTuple):
     split: np.ndarray  # new shares for each old one, since the decision before
     traded: np.ndarray  # the day's value; zero in a suspension, and infinite where the data has no volume
     smallest: np.ndarray  # what the smallest purchase costs
+    dust: np.ndarray  # the quantity below which a holding cannot be sold
     buyable: np.ndarray
     known_days: np.ndarray  # in a row, up to the span of the frames, on which no feature was missing
 
     @classmethod
     def of(cls, panel: Panel, features: np.ndarray, params: IstgParams) -> Self:
-        bars, currency = panel.bars, currency_of(panel.market, panel.symbols)
+        bars = panel.bars
         close = bars["mark"].copy()
         traded = np.where(bars["close"] > 0, np.nan_to_num(bars["volume"] * close, nan=np.inf), 0)
-        lots = np.array([instrument(panel, n, currency) for n in range(len(panel.symbols))], list(INSTRUMENT.items()))
 
         rows = np.arange(len(panel), dtype=np.int32)[:, None]
         last_gap = np.maximum.accumulate(np.where(np.isfinite(features.sum(axis=2)), -1, rows))
@@ -38,5 +36,4 @@ class Quotes(NamedTuple):
             buyable &= ~(close > bars["reference"] * (1 + params.max_rise))
         if params.skip_st:
             buyable &= bars["is_st"] != 1
-        smallest = np.maximum(lots["min_buy"] * close, lots["min_notional"])
-        return cls(close, bars["split"].copy(), traded, smallest, buyable, known_days)
+        return cls(close, bars["split"].copy(), traded, *smallest_trades(panel), buyable, known_days)

@@ -1,5 +1,6 @@
 """Trading with the minute network. Each symbol has an equal part of the account."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ import torch
 
 from paperdesk import AccountView, Decision, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.codes import Request
+from paperdesk.broker.instruments import smallest_trades
 from paperdesk.learning.model import Model
 from paperdesk.learning.policy import require_features, trained_network
 from paperdesk.learning.training import Training
@@ -31,7 +33,9 @@ if TYPE_CHECKING:
 _SIDES = ("flat", "long", "short")  # by 0, 1 and -1
 _WINDOWS_AT_ONCE = 1_024  # more would not fit the processor's cache
 _FEWEST_POINTS = 10
-_RUNG, _PRICE, _VALUES = 0, 1, 2  # where they are in a row of the plan
+# A row of the plan: the symbol's share of the account, which is zero when it must be flat; its price and its dust;
+# and the Q-values for each side.
+_SHARE, _PRICE, _DUST, _VALUES = range(4)
 
 
 class Minute(LearningAgent):
@@ -56,15 +60,15 @@ class Minute(LearningAgent):
         super().prepare(market, interval, symbols)
         params, manifest = self.params, self.model.manifest
         require_features(self.model, input_names(volume="volume" in manifest.features))
-        self._unit = manifest.facts["reward_unit"]
-        build = partial(MinuteNetwork, params, len(manifest.features), manifest.facts["cost"] / self._unit)
+        cost, unit = self.model.facts("cost", "reward_unit")
+        build = partial(MinuteNetwork, params, len(manifest.features), cost / unit)
         self._network = trained_network(build, self.model, params.seed)
-        self._symbols, self._targets = set(symbols), targets_of(params, market)
+        self._targets = targets_of(params, market)[0]
         self._sides_after = self._targets.astype(int).tolist()
         self._actions = ["buy", "sell", "hold" if params.hold == "keep" else "flat"]
 
     def describe(self) -> str:
-        return self.model.manifest.facts["warning"]
+        return self.model.manifest.facts.get("warning", "")
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         """The LSTM does not see the position, so it reads the whole span first."""
@@ -72,48 +76,50 @@ class Minute(LearningAgent):
         if "volume" in names:
             require_volume(panel)
         windows = Windows(panel, names, self.params.window)
-        rung, shape = past_the_bell(panel, self.params.bell).astype(int), panel.bars.shape
-        memory = np.full((*shape, network.seeds, self.params.cells), np.nan)
-        plan = np.full((*shape, _VALUES + len(_SIDES) * len(Action)), np.nan)
-        plan[..., _RUNG], plan[..., _PRICE] = rung[:, None], panel.bars["mark"]
-        cells = np.argwhere(windows.ready)
+        members, sees_cash = panel.bars["member"], self.params.head == "plain"
+        shares = members / members.sum(axis=1, keepdims=True).clip(1) * ~past_the_bell(panel, self.params.bell)[:, None]
+        plan = np.full((*members.shape, _VALUES + len(_SIDES) * len(Action)), np.nan)
+        plan[..., _SHARE], plan[..., _PRICE], plan[..., _DUST] = shares, panel.bars["mark"], smallest_trades(panel)[1]
+        memory = np.full((*members.shape, network.seeds * sees_cash, self.params.cells), np.nan)
+        cells = np.argwhere(windows.ready & (shares > 0))
         for start in range(0, len(cells), _WINDOWS_AT_ONCE):
             rows, columns = cells[start : start + _WINDOWS_AT_ONCE].T
             read = network.lstm.forward(self._each_seed(windows.at(rows, columns)))
-            memory[rows, columns] = read.transpose(0, 1)
-            values = [self._values(read, side, 1 - side, rung[rows]) for side in (0, 1, -1)]
-            plan[rows, columns, _VALUES:] = np.concatenate(values, axis=1)
+            plan[rows, columns, _VALUES:] = np.hstack([self._values(read, side, 1 - side) for side in (0, 1, -1)])
+            if sees_cash:
+                memory[rows, columns] = read.transpose(0, 1)
         return {"_plan": plan, "_memory": memory}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        aims, equity = self.state.setdefault("aims", {}), account.equity
-        budget, requests, notes, because = equity / len(self._symbols), {}, [], {}
+        aims, equity, requests, notes, because = self.state.setdefault("aims", {}), account.equity, {}, [], {}
         rows = zip(market.symbols, market.feature("_plan").tolist(), account.quantities.tolist(), strict=True)
         for column, (symbol, plan, quantity) in enumerate(rows):
-            side, rung, value = (quantity > 0) - (quantity < 0), int(plan[_RUNG]), quantity * plan[_PRICE]
+            budget, value = equity * plan[_SHARE], quantity * plan[_PRICE] if abs(quantity) >= plan[_DUST] else 0.0
+            side = (value > 0) - (value < 0)
             values = plan[_VALUES + side % len(_SIDES) * len(Action) :][: len(Action)]
-            if symbol not in self._symbols or rung or not budget > 0:
-                action, target, reason = Action.HOLD, 0, " outside its hours" if rung else ""
-            elif values[0] != values[0]:
-                notes.append(f"{symbol} needs {WARM_UP_BARS + self.params.window} bars first")
+            if not budget > 0:
+                action, target, reason = Action.HOLD, 0, ", outside its hours or its universe"
+            elif math.isnan(values[0]):
+                notes.append(f"{symbol} needs {WARM_UP_BARS + self.params.window} bars of prices and volume first")
                 continue
             else:
                 if self.params.head == "plain":  # it sees the cash, which the plan could only assume
                     read = torch.from_numpy(market.feature("_memory")[column, :, None])
-                    values = self._values(read, side, 1 - value / budget, np.zeros(1, int))[0].tolist()
+                    values = self._values(read, side, 1 - value / budget)[0].tolist()
                 values = [round(worth, 9) for worth in values]
                 action = values.index(max(values))
-                target, reason = self._sides_after[0][side][action], ""
+                target, reason = self._sides_after[side][action], ""
                 because[f"Q of {symbol}"] = dict(zip(self._actions, values, strict=True))
 
-            least = self.params.min_order * plan[_PRICE]
-            if asks(action != Action.HOLD, target, aims.get(symbol, 0), value if quantity else 0.0, budget, least):
-                requests[symbol], aims[symbol] = (Request.WEIGHT, target / len(self._symbols)), target
+            least = (self.params.min_order or math.inf) * plan[_PRICE]
+            if asks(action != Action.HOLD, target, aims.get(symbol, 0), value, budget, least):
+                requests[symbol], aims[symbol] = (Request.WEIGHT, target * plan[_SHARE]), target
             notes.append(f"{'stay' if target == side else 'go'} {_SIDES[target]} in {symbol}{reason}")
         return Decision(requests, "; ".join(notes), because) if requests else Wait("; ".join(notes), because)
 
     def findings(self, replay: Replay) -> Sequence[Finding]:
-        if np.isfinite(replay.features["_plan"][..., _VALUES]).sum() < _FEWEST_POINTS:
+        values = replay.features["_plan"][WARM_UP_BARS + self.params.window :, :, _VALUES]
+        if np.isfinite(values).sum() < _FEWEST_POINTS:
             return []
         text = (
             "Each point is one decision, placed by t-SNE so that like outputs of the LSTM lie together, and "
@@ -124,22 +130,30 @@ class Minute(LearningAgent):
     def _picture(self, replay: Replay) -> "Figure":
         from .picture import draw_states  # scikit-learn is slow to import
 
-        plan, journal, panel = replay.features["_plan"], replay.journal, replay.panel
-        changes = np.zeros(plan.shape[:2])
-        np.add.at(changes, (journal["row"], journal["column"]), journal["quantity"])
-        rows, columns = np.nonzero(np.isfinite(plan[..., _VALUES]))
-        sides = np.sign(changes.cumsum(axis=0).round(6)).astype(int)[rows, columns]
-        values = plan[rows, columns, _VALUES:].reshape(len(rows), len(_SIDES), -1)[np.arange(len(rows)), sides]
-        actions = np.where(plan[rows, columns, _RUNG], Action.HOLD, values.argmax(axis=1))
-        labels = np.datetime_as_string(panel.clock["time"][rows].astype("datetime64[s]"), "m", "UTC")
-        states = replay.features["_memory"][rows, columns].reshape(len(rows), -1)
-        return draw_states(states, actions, self._actions, np.array(panel.symbols)[columns] + " " + labels)
+        plan, panel = replay.features["_plan"], replay.panel
+        windows = Windows(panel, self.model.manifest.features, self.params.window)
+        rows, columns = np.nonzero(np.isfinite(plan[..., _VALUES]) & windows.ready)
 
-    def _values(self, read: torch.Tensor, side: int, cash: float, rung: np.ndarray) -> np.ndarray:
+        def points(which: np.ndarray) -> tuple[np.ndarray, list[str]]:
+            read = self._network.lstm.forward(self._each_seed(windows.at(rows[which], columns[which])))
+            labels = [f"{panel.symbols[columns[n]]} {panel.label(rows[n])}" for n in which]
+            return read.transpose(0, 1).flatten(1).numpy(), labels
+
+        return draw_states(self._actions_of(plan)[rows, columns], self._actions, points)
+
+    def _actions_of(self, plan: np.ndarray) -> np.ndarray:
+        """What an account that follows the plan does at each bar, if all its requests fill."""
+        best = plan[..., _VALUES:].reshape(*plan.shape[:2], len(_SIDES), -1).argmax(axis=-1)
+        actions, sides, symbols = np.zeros(plan.shape[:2], int), np.zeros(plan.shape[1], int), np.arange(plan.shape[1])
+        for row, decides in enumerate(np.isfinite(plan[..., _VALUES])):
+            actions[row] = best[row, symbols, sides]
+            sides = self._targets[sides, actions[row]].astype(int) * decides
+        return actions
+
+    def _values(self, read: torch.Tensor, side: int, cash: float) -> np.ndarray:
         """The seeds' mean Q-values, for an account on this side."""
         sides, cashes = (read.new_full((*read.shape[:2], 1), figure) for figure in (side, cash))
-        targets = self._each_seed(self._targets[rung, side])
-        return self._network.values(read, sides, cashes, targets).numpy().mean(axis=0)
+        return self._network.values(read, sides, cashes, torch.from_numpy(self._targets[side])).numpy().mean(axis=0)
 
     def _each_seed(self, inputs: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(inputs).double().expand(self._network.seeds, *inputs.shape)

@@ -7,6 +7,7 @@ import numpy as np
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.codes import Request
+from paperdesk.broker.instruments import smallest_trades
 from paperdesk.learning.environment import Environment
 
 from .params import MinuteParams
@@ -18,7 +19,7 @@ _ROW, _COLUMN, _SIDE, _CASH = range(4)  # float32 holds every row exactly, since
 
 
 class MinuteEnvironment(Environment):
-    """`spans` has a column, a first row and an end for each symbol.
+    """`spans` has a column, a first row and an end for each run of bars that can be traded.
 
     With `episode`, each account begins at a random bar. Without, they cut the spans into parts and take one each.
     """
@@ -38,14 +39,12 @@ class MinuteEnvironment(Environment):
     ) -> None:
         self._windows, self._params, self._unit, self._episode = windows, params, unit, episode
         self._targets, self._rung = targets_of(params, panel.market), past_the_bell(panel, params.bell).astype(int)
-        self._marks = panel.bars["mark"]
-        self._columns, firsts, ends = spans.T
-        self._firsts, steps = firsts, ends - firsts - 1
-        self.length = min(episode or max(-(-steps.sum() // shape[1]), 2), steps.max())
-        if episode:
-            self._choices = (steps - self.length + 1).clip(0)
-        else:
-            self._choices = steps // self.length
+        self._marks, self._dust = panel.bars["mark"], smallest_trades(panel)[1]
+        self._columns, firsts, self._ends = spans.T
+        steps = self._ends - firsts - 1
+        parts_of_longest = max(round(shape[1] * steps.max() / steps.sum()), 1)
+        self.length = int(min(episode or max(steps.max() // parts_of_longest, 2), steps.max()))
+        self._choices = (steps - self.length + 1).clip(0) if episode else steps // self.length
         self.shape = (shape[0], shape[1] if episode else int(self._choices.sum()))
 
         self.broker = Broker(panel, terms, np.zeros((np.prod(self.shape), 1), int), recorded=False)
@@ -60,8 +59,8 @@ class MinuteEnvironment(Environment):
         else:
             picks = np.tile(np.arange(accounts), seeds)
         span = self._choices.cumsum().searchsorted(picks, "right")
-        offsets = picks - (self._choices.cumsum() - self._choices)[span]
-        starts = self._firsts[span] + offsets * (1 if self._episode else self.length)
+        later = self._choices.cumsum()[span] - picks - 1  # counted from the end, so that the newest bars are played
+        starts = self._ends[span] - 1 - self.length - later * (1 if self._episode else self.length)
         self.broker.restart(slice(None), starts, self._columns[span, None])
         self.broker.advance()
         self.aims[:] = 0
@@ -69,9 +68,9 @@ class MinuteEnvironment(Environment):
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         positions, before, actions = self._positions, self.equity.copy(), actions.ravel()
-        quantities, prices = positions["quantity"], self._marks[self.row, self.column]
+        quantities, prices = self._quantities(), self._marks[self.row, self.column]
         targets = self._targets[self._rung[self.row], np.sign(quantities).astype(int), actions]
-        asked = request_sides(actions, targets, self.aims, quantities, prices, before, self._params.min_order)
+        asked = request_sides(actions, targets, self.aims, quantities, prices, before, self._params.min_order or np.inf)
         positions["request"][asked], positions["amount"][asked] = Request.WEIGHT, targets[asked]
         self.aims[:] = targets
         self.broker.advance()
@@ -91,6 +90,10 @@ class MinuteEnvironment(Environment):
     def returns(self) -> np.ndarray:
         return self.equity.reshape(self.shape) / self.broker.initial_cash - 1
 
+    def _quantities(self) -> np.ndarray:
+        quantities = self._positions["quantity"]
+        return quantities * (np.abs(quantities) >= self._dust[self.row, self.column])
+
     def _observe(self) -> np.ndarray:
-        parts = self.row, self.column, np.sign(self._positions["quantity"]), self._accounts["cash"] / self.equity
+        parts = self.row, self.column, np.sign(self._quantities()), self._accounts["cash"] / self.equity
         return np.stack(parts, axis=1, dtype=np.float32).reshape(*self.shape, -1)

@@ -2,10 +2,10 @@
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from paperdesk import LearningAgent
-from paperdesk.learning.settings import DQNSettings
+from paperdesk.learning.settings import DQNSettings, Episode
 
 
 class MinuteParams(LearningAgent.Params, DQNSettings):
@@ -17,12 +17,12 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
 
     hold: Literal["flat", "keep"] = "flat"  # what the third action does
     bell: NonNegativeInt | None = 5  # minutes before the close from which it is flat; none to hold overnight
-    min_order: PositiveInt = 100  # shares; idle cash that buys fewer stays idle
+    min_order: PositiveInt | None = None  # shares; with it, a repeated trade adds idle cash that covers as many
 
     # The change in the account's value, in units of a bar's usual move or unscaled.
     reward: Literal["return", "value"] = "return"
     accounts: int = Field(128, ge=1, le=4_096)  # for each seed
-    episode: PositiveInt | None = 100  # bars, from a random one; without it, the accounts share one pass
+    episode: Episode | None = 100  # bars, from a random one; without it, the accounts share one pass
     validation_share: float = Field(0.25, ge=0, lt=1)
     sharpe_of: Literal["bars", "days"] = "bars"  # the returns whose Sharpe ratio chooses the best round
 
@@ -33,7 +33,7 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
     discount: float = Field(0.9, ge=0, lt=1)
     epsilon: float = Field(0.8, ge=0, le=1)
     averaging: PositiveInt | None = 200
-    weight_decay: NonNegativeFloat = 0.1
+    weight_decay: float = Field(0.1, ge=0, le=10)
     warm_up: NonNegativeInt = 20
     rounds: PositiveInt = 30
 
@@ -42,7 +42,7 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
     presets: ClassVar[Any] = {
         "paper": {
              "window": 21, "cells": 35, "hidden": 16, "dropout": 0.2, "head": "plain",
-            "hold": "keep", "bell": None, "reward": "value", "episode": None, "sharpe_of": "days",
+            "hold": "keep", "min_order": 100, "bell": None, "reward": "value", "episode": None, "sharpe_of": "days",
             "loss": "squared", "batch": 64, "discount": 0.95, "learning_rate": 0.001,
             "weight_decay": 0, "averaging": None, "memory": 100_000, "epsilon": 0.1, "rounds": 50, "patience": 6,
             # A step is 32 transitions and one update.

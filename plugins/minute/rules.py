@@ -53,7 +53,7 @@ def request_sides(
     quantities: np.ndarray,
     prices: np.ndarray,
     budgets: np.ndarray,
-    min_order: int,
+    min_order: float,
 ) -> np.ndarray:
     """`asks` for many accounts."""
     asked = np.empty(len(actions), np.bool_)

@@ -37,7 +37,7 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
     panel, seeds = training.panel, len(training.seeds)
     names = input_names(has_volume(panel))
     windows = Windows(panel, names, params.window)
-    learning, checking = _spans(windows, span), _spans(windows, validation)
+    learning, checking = (_spans(windows.ready & panel.bars["member"], rows) for rows in (span, validation))
     _require_bars(learning, len(panel), params)
     if not len(checking):
         validation, checking = range(0), learning
@@ -60,7 +60,7 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
     )
 
     played, name = _play(fitted.learner, unseen), "validation" if validation else "train"
-    symbols = len(checking)
+    symbols = len(set(checking[:, 0]))
     metrics = {
         f"{name} return": np.expm1(np.log1p(played.returns).sum(axis=1) / symbols).tolist(),
         f"{name} Sharpe": _sharpe(played, "days", panel).tolist(),
@@ -78,10 +78,11 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
     )
 
 
-def _spans(windows: Windows, rows: range) -> np.ndarray:
-    """The column, first ready row and end of each symbol that has any. Once ready, a symbol stays so."""
-    ready = windows.ready[rows.start : rows.stop].sum(axis=0)
-    return np.array([(n, rows.stop - count, rows.stop) for n, count in enumerate(ready) if count > 2], int)
+def _spans(usable: np.ndarray, rows: range) -> np.ndarray:
+    """The column, first row and end of each run of usable bars."""
+    columns, edges = np.nonzero(np.diff(usable[rows.start : rows.stop].T, prepend=False, append=False))
+    runs = np.stack([columns[::2], edges[::2] + rows.start, edges[1::2] + rows.start], axis=1)
+    return runs[runs[:, 2] - runs[:, 1] > 2]
 
 
 def _require_bars(spans: np.ndarray, rows: int, params: MinuteParams) -> None:

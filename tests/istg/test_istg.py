@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from paperdesk.plugins.istg.agent import Istg
+from paperdesk.storage.state import unpack_state
 
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training
-from tests.daemon.helpers import assert_same_books, configure, save
+from paperdesk.replay import replay
+from tests.daemon.helpers import assert_same_books, configure, query, save
 from tests.markets import bars_of, panel_of, walks
 from tests.planted import Follower, log_return, planted
 
@@ -92,6 +94,40 @@ def test_on_real_stocks_the_daemon_keeps_the_books_of_replay(cli, real_data):
     assert_same_books(cli, "a", f"istg {data} --model model --from 2013-05-02 --to 2013-07-31")
 
 
+def test_an_account_goes_on_with_a_model_of_another_shape(cli, market):
+    assert cli(f"{TRAIN} {QUICK} --out small").code == cli(f"{TRAIN} --set preset=paper {SMALL_PAPER}").code == 0
+    for model, last in (("small", "2017-01-20"), ("model", "2017-02-10")):
+        configure(a=f'agent = "istg", market = "cn", model = "{model}", symbols = ["{STOCKS[0]}"]')
+        assert cli(f"run --from 2017-01-02 --to {last}").code == 0
+    (state,) = [
+        unpack_state(*row) for row in query("SELECT agent_state, agent_arrays FROM books WHERE NOT is_benchmark")
+    ]
+    assert state["alone"]["diary"].shape == (23, 1, 6)
+
+
+def test_a_stock_that_the_broker_closed_stays_out_for_the_cool_off():
+    params, model = trained(planted("regimes", 0, 600, 5, 60, 1), take_profit=0.2)
+    orders = replay(Istg(params, model), planted("regimes", 1, 400, 5, 60, 1)).orders
+    days = [
+        (bought["time"] - closed["time"]).days
+        for _, closed in orders[orders["cause"] == "take profit"].iterrows()
+        for _, bought in orders[(orders["symbol"] == closed["symbol"]) & (orders["quantity"] > 0)].iterrows()
+    ]
+    assert 7 <= min(gap for gap in days if gap >= 0) <= 10
+
+
+def test_crypto_dust_is_no_position_and_a_coin_without_volume_is_not_bought(cli):
+    coins, days = ["A/USDT", "B/USDT", "C/USDT"], pd.date_range("2016-01-01", periods=500)
+    bars = bars_of(walks(0, 500, coins, 0.03), times=days, volume=1e8 + np.arange(500))
+    save(bars.assign(volume=bars["volume"].where(bars["symbol"] != "C/USDT")))
+    assert cli(f"{TRAIN} {QUICK} --market crypto --set learning_rate=0.05").code == 0
+    configure(a='agent = "istg", market = "crypto", model = "model"')
+    assert cli("run --from 2017-01-02 --to 2017-05-01").code == 0
+    assert {symbol for (symbol,) in query("SELECT symbol FROM entry WHERE quantity != 0")} == {"A/USDT", "B/USDT"}
+    ((requests,),) = query("SELECT sum((SELECT count(*) FROM json_each(detail, '$.requests'))) FROM step")
+    assert 4 < requests <= cli("status --json").json["accounts"]["a"]["fills"] + 2
+
+
 def test_ev_hold_buys_a_lot_a_day_until_the_cash_runs_out(cli):
     save(bars_of({STOCKS[0]: [10.0] * 9}))
     result = cli(f"replay ev_hold {DATA} --cash 5500 --costs none --json --out out").json
@@ -115,21 +151,26 @@ def test_a_checkpoint_resumes_with_the_same_bits_and_then_with_new_settings(cli,
     assert cli(train).json["steps"] == 40
     assert cli(f"{train} --set rounds=5").json["model"] == unbroken["model"]
 
-    changed = cli(f"{train} --set learning_rate=0.0001 --set timing_penalty=0").json
+    assert cli(f"{train} --set learning_rate=0.0001").refused("other params (learning_rate)", "--adjust")
+    changed = cli(f"{train} --set learning_rate=0.0001 --set timing_penalty=0 --adjust").json
     assert changed["steps"] == 140
     assert "with new settings from step 100" in changed["facts"]["summary"]
     curves = pd.read_csv("model/training.csv")
     assert len(curves) == 2 * 140
     assert curves[["return", "reward", "max_q"]].notna().all(axis=None)
     assert "Mean maximum Q" in Path("model/training.html").read_text()
-    assert cli(f"{train} --set hidden=[9]").refused("other params (hidden)", "--overwrite")
+    assert cli(f"{train} --set hidden=[9] --adjust").refused("other params (hidden)", "--overwrite")
 
 
 def test_bad_input_is_refused_with_the_fix(cli, market):
     assert cli(f"{TRAIN} --set preset=paper").refused("SSE_COMPOSITE", "series file")
     assert cli(f"{TRAIN} --to 2016-05-01").refused("days to learn from", "longer span")
     assert cli(f"{TRAIN} --set preset=paper --set horizon=5").refused("horizon=1")
+    assert cli(f"{TRAIN} {QUICK} --set warm_up=999").refused("within its warm_up", "more rounds")
+    assert cli(f"{TRAIN} --set seed=7").refused("--seed 7")
+    assert cli(f"{TRAIN} --cash 10").refused("cash = 10", "Give more")
     assert cli(f"{TRAIN} {QUICK}").code == 0
+    assert cli(f"replay {LATER} --symbols {STOCKS[0]} --set stop_loss=0.2").refused("risk.stop_loss")
 
     configure(a='agent = "istg", market = "cn", model = "model"')
     assert cli("run --from 2016-01-11 --to 2016-01-12").code == 0

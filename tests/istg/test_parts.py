@@ -196,7 +196,15 @@ def test_a_record_seeds_the_memory_with_its_own_trades(tmp_path):
 
 def changes(scores, held=(0, 0, 0, 0), floor=0.0, members=(1, 1, 1, 1), params=None, **quotes):
     """Four stocks at 10, for two places in an account of 1,000,000. `held` are weights."""
-    usual = {"close": 10.0, "split": 1.0, "traded": 1e9, "smallest": 1_000.0, "buyable": True, "known_days": 1}
+    usual = {
+        "close": 10.0,
+        "split": 1.0,
+        "traded": 1e9,
+        "smallest": 1_000.0,
+        "dust": 1.0,
+        "buyable": True,
+        "known_days": 1,
+    }
     quotes = Quotes(**{name: np.broadcast_to(value, 4) for name, value in (usual | quotes).items()})
     books = Books(1e6, np.array([1e6 * (1 - sum(held))]), np.array([1e6]), np.array(held) * 1e5, np.full(4, 10.0))
     params = IstgParams(top=2, breadth=1, **params or {})
@@ -210,6 +218,8 @@ def test_the_portfolio_rules():
     assert changes([1, 3, 2, -1], buyable=[True, False, True, True]) == {2: 0.5, 0: 0.5}
     assert changes([1, 3, 2, -1], traded=[1e9, 2e6, 1e9, 1e9]) == {1: 0.2, 2: 0.5}  # a tenth of what it traded
     assert changes([1, 3, 2, -1], smallest=[1e3, 6e5, 1e3, 1e3]) == {2: 0.5, 0: 0.5}  # a lot costs too much
+
+    assert changes([1, 3, 2, -1], params={"position_cap": 0.1}) == {1: 0.1, 2: 0.1}
 
     half = (0.5, 0.5, 0, 0)
     assert changes([1.1, 3, 2, 0], half) == {}

@@ -1,5 +1,6 @@
 """The minute agent as it is used: trained, replayed and run in the daemon."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.stretches import STRETCH_HISTORY
 from paperdesk.replay import replay
-from tests.daemon.helpers import assert_same_books, configure, save
+from tests.daemon.helpers import assert_same_books, configure, query, save
 from tests.markets import bars_of, walks
 from tests.planted import Follower, drifts, log_return, planted
 
@@ -154,12 +155,39 @@ def test_through_a_real_split_the_daemon_keeps_the_books_of_replay(cli, real_dat
     assert_same_books(cli, "a", f"minute {data} --model model --from 2020-08-28 --to 2020-08-31")
 
 
-def test_without_shorting_it_is_long_or_flat(cli):
+def test_without_shorting_it_is_long_or_flat_and_dust_is_flat(cli):
     save(drifting(["BTC/USDT"], pd.date_range("2019-11-20", periods=6_000, freq="min")))
-    assert cli(f"{TRAIN} {QUICK} --market crypto --costs none").code == 0
-    result = cli(f"replay {LATER} --market crypto --from 2019-11-23 --costs none --json").json
-    assert result["fills"] > 10
-    assert not result["refusals"]
+    assert cli(f"{TRAIN} {QUICK} --market crypto").code == 0
+    configure(a='agent = "minute", market = "crypto", interval = "1m", model = "model"')
+    assert cli("run --from 2019-11-24 --to 2019-11-24").code == 0
+    notes = [note.split(" in ")[0] for (note,) in query("SELECT note FROM step ORDER BY bar")]
+    assert set(notes) == {"go long", "stay long", "go flat", "stay flat"}
+    assert all(later.startswith("stay") or later[3:] != earlier[3:] for earlier, later in pairwise(notes))
+
+
+def test_it_trades_only_members_with_volume_and_a_later_listing_changes_nothing(cli):
+    bars, span = drifting("ABC"), f"replay {LATER} --to 2019-11-26 --json"
+    save(bars[bars["symbol"] == "A"])
+    assert cli(f"{TRAIN} {QUICK}").code == 0
+    alone = cli(span).json
+    save(bars[(bars["symbol"] == "A") | (bars["time"] > "2019-11-27")])
+    assert cli(span).json["equity"] == alone["equity"]
+
+    members = pd.DataFrame({"index": "X", "symbol": list("ABC"), "left": pd.NaT})
+    members["joined"] = pd.to_datetime(["2019-01-01", "2019-01-01", "2019-11-27"])
+    save(bars.assign(volume=bars["volume"].where(bars["symbol"] != "B")), members=members)
+    assert cli(f"{span} --universe X --out out").code == 0
+    assert set(pd.read_csv("out/fills.csv")["symbol"]) == {"A"}
+
+
+@pytest.mark.parametrize(("symbols", "accounts"), [(1, 2), (1, 32), (17, 32), (20, 32)])
+def test_a_pass_plays_nearly_every_bar_and_always_the_newest(symbols, accounts):
+    panel, params = planted("noise", 0, 3, symbols, 10, 0, intraday=True), Minute.Params()
+    spans = np.array([(column, 100, len(panel)) for column in range(symbols)])
+    environment = MinuteEnvironment(panel, None, spans, params, Terms(), 1, (1, accounts))
+    starts = environment.reset([])[0, :, 0]
+    assert starts.max() + environment.length == len(panel) - 1
+    assert len(starts) * environment.length > 0.97 * symbols * (len(panel) - 101)
 
 
 def test_later_data_does_not_change_the_model(cli):
