@@ -17,7 +17,7 @@ from ..market.panel import Panel
 from ..market.times import day_date
 from ..replay import replay
 from .performance import Performance
-from .trial import IN_SAMPLE, blamed, is_in_sample
+from .trial import IN_SAMPLE, blamed, is_in_sample, spell
 
 FIGURES = {
     "total_return": ("Return", "{:+,.2%}"),
@@ -135,4 +135,4 @@ def _accounts(panel: Panel, results: list[Performance], returns: np.ndarray) -> 
 
 
 def _spread(values: np.ndarray, pattern: str) -> str:
-    return f"{pattern.format(values.mean())} ± {pattern.format(values.std()).removeprefix('+')}"
+    return f"{spell(values.mean(), pattern)} ± {spell(values.std(), pattern).removeprefix('+')}"

@@ -82,9 +82,7 @@ class Trial:
         for name, (key, pattern) in formats.items():
             values = [getattr(run.performance, key) for run in (self.result, self.cost_free, self.benchmark) if run]
             if any(values) or key not in ("borrow", "taxes"):
-                rows.append(
-                    [name, *(pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}" for value in values)]
-                )
+                rows.append([name, *(spell(value, pattern) for value in values)])
         return rows
 
     def remarks(self) -> list[str]:
@@ -128,6 +126,13 @@ class Trial:
             "defective_rows": len(self.defects),
             "defects": self.defects[:100],
         }
+
+
+def spell(value: float, pattern: str) -> str:
+    """A few good days make an absurd annual return, which must not widen the table."""
+    if "%" in pattern and value >= 1_000:
+        return f"×{value + 1:.3g}"
+    return pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}"
 
 
 def describe_defects(defects: tuple[str, ...]) -> list[str]:
