@@ -15,7 +15,7 @@ from tests.planted import Follower, best_follower, log_return, planted
 
 from .harness import finish, report
 
-BUDGET, FIRST_SEED = 240, 100
+BUDGET, FIRST_SEED = 240, 200
 # The shape, the days to train on, the symbols, the bars that a drift lasts, and its size over the noise.
 MARKETS = {
     "istg": [

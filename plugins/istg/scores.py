@@ -12,7 +12,8 @@ from .params import IstgParams
 from .quotes import Quotes
 from .states import BUYS, DEPTH, NO_TRADE, network_inputs
 
-_FEWEST_PERIODS, _LEAST_T = 10, 2.0
+_FEWEST_PERIODS = 20
+_LEAST_T = 5.0  # high, since the network has learned from most of these periods
 _LEAST_OWN = 0.05  # keeps the stocks in their order
 
 
@@ -37,23 +38,29 @@ def market_timing(network: IstgNetwork, params: IstgParams, stocks: Stocks, rows
     """A return as a line in a stock's lead over the mean score and in that mean: two slopes and an intercept.
 
     The network sees one stock at a time, but where all share a trend, their mean says more than any one of them.
-    None, unless these unseen rows show that significantly.
+    None, unless the rows show that beyond doubt.
     """
     network, panel, unit = deepcopy(network).cpu().double().requires_grad_(False), stocks.panel, stocks.gauge.unit
     prices, means, leads = panel.adjusted(), [], []
-    for row in range(max(rows.start, params.span), rows.stop - params.horizon):
+    for row in range(max(rows.start, params.span), rows.stop - params.horizon, params.horizon):
         recent, quotes = stocks.features[row + 1 - params.span : row + 1], Quotes(*(day[row] for day in stocks.quotes))
         scores = scores_of(network, params, recent, quotes, panel.bars["member"][row], 1e6) * unit
         if (scored := np.isfinite(scores)).any():
             pairs = np.array([scores, prices[row + params.horizon] / prices[row] - 1])[:, scored]
             means.append(pairs.mean(axis=1))
             leads.append(pairs - means[-1][:, None])
-    if len(means) < _FEWEST_PERIODS * params.horizon or not np.ptp(means, axis=0).all():
+    if len(means) < _FEWEST_PERIODS:
         return None
-    slope, intercept, _, _, error = np.array(linregress(*np.transpose(means))).tolist()
-    lead, gain = np.concatenate(leads, axis=1)
-    own = float(np.clip(lead @ gain / max(lead @ lead, 1e-18), _LEAST_OWN, 1))
-    return [own, slope, intercept] if slope > _LEAST_T * error * params.horizon**0.5 else None  # the periods overlap
+    (slope, intercept), (own, _) = _clear_line(*np.transpose(means)), _clear_line(*np.concatenate(leads, axis=1))
+    return [min(own, 1) or _LEAST_OWN, slope, intercept] if slope else None
+
+
+def _clear_line(scores: np.ndarray, returns: np.ndarray) -> tuple[float, float]:
+    """The slope and intercept, or zeros unless it clearly rises."""
+    if not np.ptp(scores):
+        return 0.0, 0.0
+    slope, intercept, _, _, error = np.array(linregress(scores, returns)).tolist()
+    return (slope, intercept) if slope > _LEAST_T * error else (0.0, 0.0)
 
 
 def timed(scores: np.ndarray, timing: list[float] | None) -> np.ndarray:

@@ -57,7 +57,7 @@ def train_istg(params: IstgParams, training: Training) -> Model:
     daily = walk(validation or span, params.model_copy(update={"horizon": 1}))
     play_greedily(fitted.learner, daily)
     trained = cast(IstgNetwork, fitted.learner.product)
-    timing = market_timing(trained, params, stocks, validation) if params.picky else None
+    timing = market_timing(trained, params, stocks, range(span.start, len(panel))) if params.picky else None
     summary = f"Learned from {len(panel.symbols):,} stocks. Training ended as {fitted.ending}."
     facts = {
         "summary": summary + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
