@@ -71,7 +71,7 @@ class Each:
         returns = self.own.returns[-1]
         ends = (f"{returns[n]:+.1%} ({self.panel.symbols[n]})" for n in (returns.argmin(), returns.argmax()))
         return [IN_SAMPLE] * self.in_sample + [
-            "Figures are the mean ± the deviation over the symbols that were in the universe on the first bar.",
+            "Figures are the mean ± the deviation over the symbols that were in the universe on the first bar, and traded.",
             f"It is ahead of holding on {self.ahead:,} of {len(returns):,}. Its returns run from {' to '.join(ends)}.",
         ]
 
@@ -98,7 +98,8 @@ def run_each(
 ) -> Each:
     """`holder` is the benchmark's agent."""
     rows = panel.rows(first, last)
-    members = np.flatnonzero(panel.bars["member"][rows.start])
+    trades = (panel.bars["close"][rows.start : rows.stop] > 0).any(axis=0)
+    members = np.flatnonzero(panel.bars["member"][rows.start] & trades)
     if not len(members):
         raise InputError(f"No symbol is in the universe on {panel.label(rows.start)}. Choose a later --from.")
     warm_up = min(rows.start, max(agent.history - 1, 1))
