@@ -84,7 +84,7 @@ class Minute(LearningAgent):
         cells = np.argwhere(windows.ready & (shares > 0))
         for start in range(0, len(cells), _WINDOWS_AT_ONCE):
             rows, columns = cells[start : start + _WINDOWS_AT_ONCE].T
-            read = network.lstm.forward(self._each_seed(windows.at(rows, columns)))
+            read = network.read(self._each_seed(windows.at(rows, columns)))
             plan[rows, columns, _VALUES:] = np.hstack([self._values(read, side, 1 - side) for side in (0, 1, -1)])
             if sees_cash:
                 memory[rows, columns] = read.transpose(0, 1)

@@ -21,14 +21,19 @@ class MinuteNetwork(nn.Module):
         generators, self.seeds = generators_for(seeds), len(seeds)
         self.lstm, self.dropout = LSTM(inputs, params.cells, generators), Dropout(params.dropout)
         if params.head == "holding":
-            self.dense = Perceptron([params.cells, params.hidden], generators)
+            self.dense = Perceptron([params.cells + inputs, params.hidden], generators)
             self.head = HoldingHead(params.hidden, cost, generators, shorts=True)
         else:
             self.dense = Perceptron([params.cells + len(_SIDES) + 1, params.hidden], generators)
             self.head = QNetwork(nn.Identity(), params.hidden, len(Action), params.dueling, generators)
 
     def forward(self, windows: Tensor, side: Tensor, cash: Tensor, targets: Tensor) -> Tensor:
-        return self.values(self.lstm.forward(windows), side, cash, targets)
+        return self.values(self.read(windows), side, cash, targets)
+
+    def read(self, windows: Tensor) -> Tensor:
+        """The holding head also gets the newest bar itself, from which a faint drift is learned far sooner."""
+        memory = self.lstm.forward(windows)
+        return torch.cat([memory, windows[:, :, -1]], dim=-1) if isinstance(self.head, HoldingHead) else memory
 
     def values(self, memory: Tensor, side: Tensor, cash: Tensor, targets: Tensor) -> Tensor:
         """From the LSTM's output, the side held, cash over equity, and the side after each action."""

@@ -35,7 +35,8 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
     averaging: PositiveInt | None = 200
     weight_decay: float = Field(0.1, ge=0, le=10)
     warm_up: NonNegativeInt = 20
-    rounds: PositiveInt = 30
+    rounds: PositiveInt = 40
+    patience: PositiveInt = 20  # a faint drift takes about ten rounds to beat staying flat
 
     free: ClassVar[tuple[str, ...]] = ("seed", "min_order")
     adjustable: ClassVar[tuple[str, ...]] = (*DQNSettings.adjustable, "dropout", "sharpe_of")
