@@ -1,0 +1,122 @@
+"""From typed text to a formula. Python's grammar reads the text, and nothing in it is ever run."""
+
+import ast
+import math
+import re
+import warnings
+from typing import NoReturn
+
+from ..errors import InputError, suggest
+from .language import FEATURES, OPERATORS, Formula
+
+MOST_CHARACTERS, MOST_DEPTH, MOST_REACH = 2_000, 50, 5_000
+
+_EXAMPLE = "Corr(close, Log(volume), 20)"
+_INFIX = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Div: "Div"}
+_SPELLINGS = {name.lower(): name for name in (*FEATURES, *OPERATORS)}
+_SHOWN = 36  # characters on each side of the caret
+
+
+def parse(text: str) -> Formula:
+    """Besides calls, it takes + - * / and brackets. Names may be in any case."""
+    if len(text) > MOST_CHARACTERS:
+        raise InputError(f"A formula of {len(text):,} characters is past the limit of {MOST_CHARACTERS:,}. Shorten it.")
+    return _Parser(re.sub(r"\s", " ", text).strip()).whole()
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def whole(self) -> Formula:
+        if stray := re.search(r"[^A-Za-z0-9_.,()+\-*/ ]", self._text):
+            self._refuse(stray.start(), f"{stray[0]!r} has no meaning here. Write a formula like {_EXAMPLE}.")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(self._text, mode="eval")
+        except SyntaxError as error:
+            fault = error.msg.split(". ")[0].split(";")[0]
+            self._refuse((error.offset or len(self._text) + 1) - 1, f"{fault}. Write a formula like {_EXAMPLE}.")
+        except (RecursionError, MemoryError):
+            self._refuse_depth(0)
+        return self._series(tree.body, 0)
+
+    def _series(self, node: ast.expr, depth: int) -> Formula:
+        formula = self._formula(node, depth)
+        if not formula.features:
+            self._refuse(node.col_offset, f"{formula} is only a number. Use a feature: {', '.join(FEATURES)}.")
+        return formula
+
+    def _formula(self, node: ast.expr, depth: int) -> Formula:
+        if depth > MOST_DEPTH:
+            self._refuse_depth(node.col_offset)
+        match node:
+            case ast.Constant(value=int() | float() as number) if not isinstance(number, bool):
+                if not math.isfinite(value := float(str(number))):
+                    self._refuse(node.col_offset, "this number is too large. Keep it under 1e308.")
+                return Formula(value)
+            case ast.Name(id=name):
+                return Formula(self._feature(node, name))
+            case ast.UnaryOp(op=ast.UAdd()):
+                return self._formula(node.operand, depth + 1)
+            case ast.UnaryOp(op=ast.USub()):
+                operand = self._formula(node.operand, depth + 1)
+                head = operand.head
+                return Formula("Mul", (Formula(-1.0), operand)) if isinstance(head, str) else Formula(-head)
+            case ast.BinOp(op=sign) if type(sign) in _INFIX:
+                operands = self._formula(node.left, depth + 1), self._formula(node.right, depth + 1)
+                return Formula(_INFIX[type(sign)], operands)
+            case ast.Call(func=ast.Name(id=name), keywords=[]):
+                return self._call(node, name, depth + 1)
+            case _:
+                self._refuse(node.col_offset, "this is not a formula. Use features, numbers, + - * / and operators.")
+
+    def _feature(self, node: ast.expr, typed: str) -> str:
+        name = _SPELLINGS.get(typed.lower(), typed)
+        if name in OPERATORS:
+            self._refuse(node.col_offset, f"{name} is an operator. Write {_usage(name)}.")
+        if name not in FEATURES:
+            self._refuse(node.col_offset, f"there is no feature {typed!r}. {suggest(typed, FEATURES)}")
+        return name
+
+    def _call(self, node: ast.Call, typed: str, depth: int) -> Formula:
+        name = _SPELLINGS.get(typed.lower(), typed)
+        if name not in OPERATORS:
+            self._refuse(node.col_offset, f"there is no operator {typed!r}. {suggest(typed, OPERATORS)}")
+        shape, given = OPERATORS[name], len(node.args)
+        if given != (wanted := shape.operands + shape.windowed):
+            place = node.args[wanted].col_offset if given > wanted else (node.end_col_offset or 1) - 1
+            self._refuse(
+                place, f"{name} takes {wanted} argument{'s' * (wanted > 1)}, not {given}. Write {_usage(name)}."
+            )
+        if not shape.windowed:
+            return Formula(name, tuple(self._formula(operand, depth) for operand in node.args))
+        *operands, last = node.args
+        formula = Formula(name, tuple(self._series(operand, depth) for operand in operands), self._window(last, depth))
+        if formula.reach > MOST_REACH:
+            self._refuse(last.col_offset, f"it looks back over more than {MOST_REACH:,} bars. Use a shorter window.")
+        return formula
+
+    def _window(self, node: ast.expr, depth: int) -> int:
+        size = self._formula(node, depth).head
+        if isinstance(size, str) or not size.is_integer() or not size:
+            self._refuse(node.col_offset, "a window is a whole number of bars, 1 or more. Write one like 20.")
+        if size < 0:
+            self._refuse(node.col_offset, f"a window of {size:g} would look into the future. Did you mean {-size:g}?")
+        return int(size)
+
+    def _refuse_depth(self, place: int) -> NoReturn:
+        self._refuse(place, f"it is nested more than {MOST_DEPTH} deep. Simplify it.")
+
+    def _refuse(self, place: int, fault: str) -> NoReturn:
+        before, after = self._text[:place], self._text[place:]
+        before = "…" * (len(before) > _SHOWN) + before[-_SHOWN:]
+        error = InputError(f"The formula, at character {place + 1}: {fault}")
+        error.add_note(f"  {before}{after[:_SHOWN]}{'…' * (len(after) > _SHOWN)}")
+        error.add_note(f"  {' ' * len(before)}^")
+        raise error from None
+
+
+def _usage(name: str) -> str:
+    shape = OPERATORS[name]
+    return str(Formula(name, (Formula("close"), Formula("volume"))[: shape.operands], 20 * shape.windowed))

@@ -1,0 +1,18 @@
+"""Sharing compiled work between the cores. `NUMBA_NUM_THREADS` limits how many."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from numba import config
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+_settings: Any = config
+THREADS: int = _settings.NUMBA_NUM_THREADS
+_workers = ThreadPoolExecutor(THREADS, "formulas")
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`work` must not call this in turn."""
+    return list(_workers.map(work, items) if THREADS > 1 else map(work, items))
