@@ -9,7 +9,7 @@ from typer import Typer
 
 from paperdesk.errors import InputError
 
-from .commands import data, look, operate, run, steer, study
+from .commands import data, factor, look, operate, run, steer, study
 
 app = Typer(
     help="Paper trading for learning agents. No real order is ever sent.",
@@ -18,7 +18,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for commands in (run.app, study.app, look.app, steer.app, operate.app):
+for commands in (run.app, study.app, factor.app, look.app, steer.app, operate.app):
     app.add_typer(commands)
 app.add_typer(data.app, name="data", rich_help_panel=study.STUDY)
 app.add_typer(steer.accounts_app, name="accounts", rich_help_panel=steer.STEER)
@@ -31,13 +31,14 @@ def main() -> None:
     try:
         app()
     except InputError as error:
-        _refuse(str(error))
+        _refuse(str(error), *getattr(error, "__notes__", ()))
     except OSError as error:
         _refuse(f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space.")
 
 
-def _refuse(message: str) -> NoReturn:
+def _refuse(message: str, *more_lines: str) -> NoReturn:
     from .views.style import console, plain
 
-    console(stderr=True).print(plain("Error: ", "bold red") + plain(message, "not bold default"), soft_wrap=True)
+    for line in (plain("Error: ", "bold red") + plain(message, "not bold default"), *map(plain, more_lines)):
+        console(stderr=True).print(line, soft_wrap=True)
     sys.exit(2)

@@ -60,8 +60,15 @@ def _account(standing: Standing, now: float, is_down: bool) -> dict[str, Any]:
         "in_sample": bool(
             trained_until and trained_until > account.started_at + DAY and setting.since <= account.started_at
         ),
+        "agent_status": _agent_status(books.agent_state if books else {}),
         "next_action": _next_action(standing, state, now),
     }
+
+
+def _agent_status(state: dict[str, Any]) -> dict[str, Any] | None:
+    """An agent may keep a `text` for the screen, with any figures beside it, in `state["status"]`."""
+    status = state.get("status")
+    return status if isinstance(status, dict) and "text" in status else None
 
 
 def _state(standing: Standing, halted: Reason, now: float | None) -> tuple[str, str | None]:
@@ -124,6 +131,7 @@ def render_status(report: dict[str, Any]) -> RenderableType:
         for name, account in accounts.items()
         if account["in_sample"]
     ]
+    notes += [plain(f"{name}: {own['text']}") for name, account in accounts.items() if (own := account["agent_status"])]
     return Group(heading, Text(), figures, *([Text(), *notes] if notes else []))
 
 

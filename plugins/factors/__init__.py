@@ -1,0 +1,1 @@
+"""The factor miner, and the agent that trades its pool."""

@@ -1,0 +1,118 @@
+"""CICC (2024) after AlphaGen: a mined pool of formulas ranks the stocks, and the best are held for a month."""
+
+from collections.abc import Sequence
+from statistics import mean
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from paperdesk import AccountView, Decision, LearningAgent, MarketView, Panel, Wait
+from paperdesk.broker.codes import Request
+from paperdesk.formulas.ranks import FEWEST_STOCKS, Target
+from paperdesk.formulas.universe import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
+from paperdesk.learning.model import Model
+from paperdesk.learning.training import Training
+from paperdesk.market.times import day_date
+from paperdesk.market.venues import Market
+from paperdesk.research.finding import Finding
+
+from .params import FactorsParams
+from .portfolio import plan
+from .ranker import Ranker
+from .train import train_factors
+
+if TYPE_CHECKING:
+    from paperdesk.replay import Replay
+
+_BETWEEN_REBALANCES = Wait("it rebalances at the close of each month's first session")
+_RECENT_MONTHS = 6
+
+
+class Factors(LearningAgent):
+    """It scores only when it rebalances, and from its own window of bars, which the daemon and replay have alike."""
+
+    Params = FactorsParams
+    params: FactorsParams
+
+    @classmethod
+    def check_training(cls, params: FactorsParams, market: Market, symbols: tuple[str, ...]) -> None:
+        if symbols:
+            require_stocks(len(symbols))
+
+    @classmethod
+    def train(cls, params: FactorsParams, training: Training) -> Model:
+        return train_factors(params, training)
+
+    @property
+    def history(self) -> int:
+        return max(self.params.reach, YEAR_OF_BARS) + self.params.horizon + 1
+
+    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        require_daily(interval)
+        super().prepare(market, interval, symbols)
+        require_stocks(len(symbols))
+        self.ranker = Ranker(self.model, self.params)
+
+    def describe(self) -> str:
+        return self.model.manifest.facts["summary"]
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision:
+        month = f"{market.time:%Y-%m}"
+        if self.state.get("month") == month:
+            return _BETWEEN_REBALANCES
+        window = market.panel
+        today, held = np.array([len(window) - 1]), account.quantities
+        ranked = tradable(window, today)[0]
+        if ranked.sum() < FEWEST_STOCKS:
+            return Wait(f"only {ranked.sum()} stocks can be traded, which is too few to rank")
+        self.ranker.require_features(window)
+        rows = np.append(today - self.params.horizon, today)[int(len(window) <= self.params.horizon) :]
+        scores, shares = self.ranker.explained(window, rows)
+        scored = np.isfinite(scores[-1])
+        if scored.sum() < FEWEST_STOCKS:
+            return Wait(f"its formulas need up to {self.params.reach} bars of history")
+        self.state["month"] = month
+        self._follow_up(window, rows, scores)
+
+        # Missing data is no reason to sell.
+        kept = (held != 0) & market.members & (np.isnan(window.bars["close"][-1]) | (ranked & ~scored))
+        quantities = plan(window, scores[-1], held, kept, account.equity, self.params)
+        named = [column for column in np.argsort(-scores[-1], kind="stable") if quantities[column] or held[column]]
+        requests = {market.symbols[column]: (Request.POSITION, quantities.item(column)) for column in named}
+        note = f"hold {np.count_nonzero(quantities[~kept])} of the best among {scored.sum():,} ranked stocks"
+        note += f", and keep {kept.sum()} that cannot be ranked" * bool(kept.any())
+        because = {"score": scores[-1], **dict(zip(map(str, self.ranker.formulas), shares.round(5), strict=True))}
+        return Decision(requests, note, because, unlevered=True)
+
+    def _follow_up(self, window: Panel, rows: np.ndarray, scores: np.ndarray) -> None:
+        """See how the ranking of one horizon ago has turned out, unless the model was trained on that day."""
+        digest, day = self.model.digest, day_date(window.clock["day"][rows[0]])
+        if self.state.get("model") != digest:
+            self.state |= {"model": digest, "forward": {}}
+        if len(rows) > 1 and day > self.model.manifest.last:
+            (ic,) = Target(forward_returns(window, rows[:1], rows[1:])).spearman(scores[:1])
+            self.state["forward"] |= {str(day): round(float(ic), 6)} if np.isfinite(ic) else {}
+        self.state["status"] = self._decay()
+
+    def _decay(self) -> dict[str, Any]:
+        metrics, seeds, ics = self.model.manifest.metrics, self.model.manifest.seeds, self.state.get("forward", {})
+        figures = {
+            span: mean(metrics[name][seeds.index(seed)] for seed in self.ranker.seeds) / 100
+            for span in ("train", "validation")
+            if (name := f"{span} rank IC, %") in metrics
+        }
+        text = f"Rank IC when mined: {', '.join(f'{span} {ic:.1%}' for span, ic in figures.items())}. Forward: "
+        if not ics:
+            return {"text": f"{text}not known yet.", **figures, "months": 0}
+        forward, recent = mean(ics.values()), mean(list(ics.values())[-_RECENT_MONTHS:])
+        text += f"{forward:.1%} in {len(ics)} month{'s' * (len(ics) > 1)}"
+        text += f", {recent:.1%} in the last {_RECENT_MONTHS}" * (len(ics) > _RECENT_MONTHS)
+        return {"text": f"{text}.", **figures, "forward": forward, "recent": recent, "months": len(ics)}
+
+    def findings(self, replay: "Replay") -> Sequence[Finding]:
+        from paperdesk.formulas.charts import forward_chart
+
+        figures, ics = self._decay(), self.state.get("forward", {})
+        mined = {span: figures[span] for span in ("train", "validation") if span in figures}
+        chart = (lambda: forward_chart(ics, mined)) if ics else None
+        return [Finding("Mined and forward IC", figures.pop("text"), figures, chart)]

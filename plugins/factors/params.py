@@ -1,0 +1,70 @@
+"""The factors agent's settings."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from paperdesk import LearningAgent
+from paperdesk.formulas.language import WINDOWS
+from paperdesk.learning.gradients.settings import GradientSettings
+
+
+class FactorsParams(LearningAgent.Params, GradientSettings):
+    # The formulas, and what they should predict.
+    windows: tuple[Annotated[int, Field(ge=1, le=250)], ...] = Field(
+        (1, 3, 5, 10, 20, 40, 60), min_length=1, max_length=32
+    )
+    reach: int = Field(100, ge=1, le=500)  # the most bars that a formula may look back
+    lenient: bool = True  # a window need only be over half full
+    ranked: bool = True  # compare daily ranks of factors and returns, instead of z-scores
+    horizon: int = Field(20, ge=1, le=120)  # bars of forward return
+    stride: int = Field(6, ge=1, le=60)  # bars between the days on which formulas are judged
+    validation_share: float = Field(0.25, ge=0, lt=1)
+    refit: bool = True  # once validated, fit the weights again on the whole span
+
+    # The pool.
+    pool: int = Field(50, ge=1, le=200)
+    steadiness: float = Field(100, ge=0, le=10_000)  # how much a swinging IC counts against a factor
+    swing: int = Field(2, ge=1, le=120)  # bars of the returns by which swings are measured
+    ridge: float = Field(0.05, ge=1e-6, le=100)
+    sparsity: float = Field(0, ge=0, le=0.1)  # the penalty on absolute weights
+    evict: Literal["least useful", "lightest"] = "least useful"
+
+    # The search.
+    search: Literal["random", "genetic", "trpo", "ppo", "a2c", "sac", "trees"] = "random"
+    steps: PositiveInt = 150_000  # tokens written by each seed; a formula has about 13
+    rollout: int = Field(128, ge=2, le=4_096)  # formulas in a round
+    guided: bool = True  # write only what can be finished, and at first use all operators alike
+    reward: Literal["gain", "pool"] = "gain"  # what a formula added to the pool, or the pool's IC after it
+    encoder: Literal["lstm", "gru", "transformer", "linear"] = "lstm"
+    width: int = Field(128, ge=4, le=1_024, multiple_of=4)
+    layers: int = Field(2, ge=1, le=8)
+    batch: PositiveInt = 32  # formulas
+    population: int = Field(1_000, ge=2, le=100_000)  # of the genetic search
+
+    # The portfolio.
+    top: PositiveInt | None = None  # how many stocks to hold; without it, the best tenth
+    buffer: NonNegativeFloat = 0.0  # a holding stays while it ranks within (1 + buffer) × that many
+    smallest: PositiveFloat | None = None  # the least value of a holding; by default 5,000 yuan, or 200 elsewhere
+
+    free: ClassVar[tuple[str, ...]] = ("seed", "top", "buffer", "smallest")
+    adjustable: ClassVar[tuple[str, ...]] = free  # none of them changes what is mined
+    presets: ClassVar[Any] = {
+        "paper": {
+            "windows": WINDOWS,
+            "lenient": False,
+            "ranked": False,
+            "stride": 1,
+            "refit": False,
+            "pool": 20,
+            "steadiness": 0,
+            "ridge": 1e-6,
+            "sparsity": 0.005,
+            "evict": "lightest",
+            "search": "trpo",
+            "steps": 300_000,
+            "guided": False,
+            "reward": "pool",
+            "batch": 8,
+        }
+    }

@@ -1,0 +1,53 @@
+"""The searches that learn: a policy writes each formula, and is rewarded at its end."""
+
+import numpy as np
+import torch
+
+from paperdesk import InputError
+from paperdesk.formulas.grammar import Grammar
+from paperdesk.learning.gradients.on_policy import ON_POLICY
+from paperdesk.learning.gradients.rollout import Rollout, estimate_advantages
+from paperdesk.learning.gradients.sac import DiscreteSAC
+
+from .network import FormulaPolicy
+from .params import FactorsParams
+from .searches import Proposals, RandomSearch
+
+
+class PolicySearch(RandomSearch):
+    def __init__(self, grammar: Grammar, params: FactorsParams, seed: int) -> None:
+        super().__init__(grammar, params, seed)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            self._policy = FormulaPolicy(grammar, params)
+        self._learner = ON_POLICY.get(params.search, DiscreteSAC)(self._policy, params)
+
+    @torch.no_grad()
+    def propose(self, generator: np.random.Generator) -> Proposals:
+        def prefer(tokens: np.ndarray) -> np.ndarray:
+            logits = self._policy.prefer(torch.from_numpy(tokens)).numpy()
+            if not np.isfinite(logits).all():
+                raise InputError(f"Training diverged at learning_rate = {self._params.learning_rate}. Set a lower one.")
+            return logits
+
+        self._drafts = self._grammar.write(self._params.rollout, generator, prefer)
+        return self._drafts.formulas
+
+    def learn(self, proposals: Proposals, rewards: np.ndarray, ics: np.ndarray, generator: np.random.Generator) -> None:
+        tokens, legal, real = map(torch.from_numpy, self._drafts[1:])
+        states = torch.cat([tokens[..., None], legal], dim=-1).to(torch.uint8)
+        ended = ~torch.nn.functional.pad(real[:, 1:], (0, 1))
+        paid = torch.from_numpy(rewards).float()[:, None] * (ended & real)
+        if isinstance(self._learner, DiscreteSAC):
+            self._learner.update(states, tokens, paid, real, generator)
+            return
+        with torch.no_grad():
+            values = self._policy(states)[1]
+        advantages, returns = estimate_advantages(paid, values, ended, self._params.discount, self._params.gae)
+        self._learner.update(Rollout(states, tokens, advantages, returns, real), generator)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return self._learner.snapshot()
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        self._learner.restore(arrays)

@@ -1,0 +1,110 @@
+"""The searches that need no network."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from paperdesk.formulas.grammar import LENGTH, Grammar
+from paperdesk.formulas.language import OPERATORS, Formula
+from paperdesk.formulas.parser import parse
+
+from .params import FactorsParams
+
+Item = TypeVar("Item")
+Proposals = Sequence[Formula | None]  # None was unfinished at the length limit
+
+_TOURNAMENT = 5
+
+
+class RandomSearch:
+    """Draws each token blindly. The other searches extend it."""
+
+    def __init__(self, grammar: Grammar, params: FactorsParams, seed: int) -> None:
+        self._grammar, self._params = grammar, params
+
+    def propose(self, generator: np.random.Generator) -> Proposals:
+        return self._grammar.write(self._params.rollout, generator).formulas
+
+    def learn(self, proposals: Proposals, rewards: np.ndarray, ics: np.ndarray, generator: np.random.Generator) -> None:
+        """From the pool's reward for each of the last proposals, and each one's own IC."""
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        pass
+
+
+class GeneticSearch(RandomSearch):
+    """Genetic programming. The population is the formulas with the largest IC of their own, and begins at random."""
+
+    def __init__(self, grammar: Grammar, params: FactorsParams, seed: int) -> None:
+        super().__init__(grammar, params, seed)
+        self._fitness: dict[Formula, float] = {}  # best first
+
+    def propose(self, generator: np.random.Generator) -> Proposals:
+        fresh, population = super().propose(generator), list(self._fitness)
+        if len(population) < self._params.population:
+            return fresh
+
+        def winner() -> Formula:
+            return population[generator.integers(len(population), size=_TOURNAMENT).min()]
+
+        # A fresh donor makes a mutation, and one from the population a crossover.
+        donors = [formula if formula and generator.random() < 0.5 else winner() for formula in fresh]
+        return [self._child(winner(), donor, generator) for donor in donors]
+
+    def learn(self, proposals: Proposals, rewards: np.ndarray, ics: np.ndarray, generator: np.random.Generator) -> None:
+        self._fitness |= {
+            formula: abs(ic) for formula, ic in zip(proposals, ics.tolist(), strict=True) if formula and ic
+        }
+        self._fitness = dict(sorted(self._fitness.items(), key=lambda pair: -pair[1])[: self._params.population])
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {"fitness": packed({str(formula): fitness for formula, fitness in self._fitness.items()})}
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        self._fitness = {parse(text): fitness for text, fitness in unpacked(arrays["fitness"]).items()}
+
+    def _child(self, parent: Formula, donor: Formula, generator: np.random.Generator) -> Formula:
+        """One of the parent's parts is altered, wrapped in an operator, or replaced by one of the donor's."""
+        for _ in range(10):
+            old, graft = (
+                _pick([part for part in each.parts() if part.features], generator) for each in (parent, donor)
+            )
+            ways = self._altered(old, generator), self._wrapped(old, graft, generator), graft
+            child = _replaced(parent, old, _pick(ways, generator))
+            if child != parent and len(child.tokens) < LENGTH and child.reach <= self._params.reach:
+                return child
+        return donor
+
+    def _altered(self, part: Formula, generator: np.random.Generator) -> Formula:
+        if part.window and generator.random() < 0.5:
+            return part._replace(window=_pick(self._params.windows, generator))
+        alike = [name for name, shape in OPERATORS.items() if shape == OPERATORS.get(str(part.head))]
+        return part._replace(head=_pick(alike or self._grammar.features, generator))
+
+    def _wrapped(self, part: Formula, other: Formula, generator: np.random.Generator) -> Formula:
+        name, shape = _pick(list(OPERATORS.items()), generator)
+        return Formula(name, (part, other)[: shape.operands], _pick(self._params.windows, generator) * shape.windowed)
+
+
+def _pick(items: Sequence[Item], generator: np.random.Generator) -> Item:
+    return items[generator.integers(len(items))]
+
+
+def _replaced(formula: Formula, old: Formula, new: Formula) -> Formula:
+    if formula == old:
+        return new
+    return formula._replace(operands=tuple(_replaced(operand, old, new) for operand in formula.operands))
+
+
+def packed(value: Any) -> np.ndarray:
+    """A checkpoint holds only arrays."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def unpacked(array: np.ndarray) -> Any:
+    return json.loads(array.tobytes())

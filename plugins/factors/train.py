@@ -1,0 +1,160 @@
+"""Mine a pool for each seed, validate it, and join the pools in one model."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from paperdesk import InputError
+from paperdesk.formulas.appraisal import information_ratio
+from paperdesk.formulas.engine import describe_lacking, features_of
+from paperdesk.formulas.language import Formula
+from paperdesk.formulas.universe import require_daily, require_tradable, tradable
+from paperdesk.learning.checkpoint import load_checkpoint, save_checkpoint
+from paperdesk.learning.model import Model
+from paperdesk.learning.training import Training
+
+from .miner import Miner
+from .params import FactorsParams
+from .pool import Pool
+from .sample import FEWEST_DAYS, Sample, judged_rows
+
+_CHECKPOINT_SECONDS = 5.0
+_FORMULAS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class _Mined:
+    """One seed's result."""
+
+    weights: dict[Formula, float]
+    ics: dict[str, np.ndarray]  # daily rank ICs in each span, from before any refit
+    steps: int
+    tried: int
+    tensors: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def train_factors(params: FactorsParams, training: Training) -> Model:
+    """The seeds take turns, each with an equal share of the time that is left."""
+    mine, results = _Mine(params, training), []
+    for seed in training.seeds:
+        now = time.monotonic()
+        deadline = now + (training.deadline - now) / (len(training.seeds) - len(results))
+        results.append((mine.grow_trees if params.search == "trees" else mine.fill_pool)(seed, deadline))
+
+    formulas = list(dict.fromkeys(formula for result in results for formula in result.weights))
+    weights = np.array([[result.weights.get(formula, 0.0) for formula in formulas] for result in results])
+    order = np.argsort(-abs(weights.mean(axis=0)), kind="stable")
+    texts, weights = [str(formulas[index]) for index in order], weights[:, order]
+    facts: dict[str, Any] = {"tried": sum(result.tried for result in results)}
+    facts["summary"] = _summary(params, results, mine.features, len(texts), facts["tried"])
+    if params.search != "trees":
+        heaviest = list(zip(texts, weights.mean(axis=0), strict=True))[:_FORMULAS_SHOWN]
+        facts["candidates"] = [{"weight": f"{weight:+.3f}", "formula": text} for text, weight in heaviest]
+    metrics = {}
+    for span in mine.samples:
+        metrics[f"{span} rank IC, %"] = [100 * float(result.ics[span].mean()) for result in results]
+        metrics[f"{span} ICIR"] = [_ratio(result.ics[span]) for result in results]
+    tensors = {"weights": weights} | {name: array for result in results for name, array in result.tensors.items()}
+    steps = sum(result.steps for result in results)
+    return training.model(params, mine.validation, tensors, features=texts, steps=steps, metrics=metrics, facts=facts)
+
+
+class _Mine:
+    """What the seeds share: the samples and the checkpoint."""
+
+    def __init__(self, params: FactorsParams, training: Training) -> None:
+        self._params, self._training, panel = params, training, training.panel
+        require_daily(panel.interval)
+        span, self.validation = training.split(params.validation_share)
+        whole = range(span.start, len(panel))
+        require_tradable(tradable(panel, np.array(whole)))
+        if len(judged_rows(panel, self.validation, params)) < FEWEST_DAYS:
+            span, self.validation = span if training.validate_from else whole, range(0)
+        if len(judged_rows(panel, span, params)) < FEWEST_DAYS:
+            raise InputError(
+                f"factors has {len(span)} bars to learn from, and needs {params.horizon + FEWEST_DAYS * params.stride} "
+                "with enough stocks to rank. Give a longer span."
+            )
+        spans = {"train": span, "validation": self.validation}
+        self.samples = {name: Sample(panel, rows, params) for name, rows in spans.items() if rows}
+        self._whole = Sample(panel, whole, params) if params.refit and span != whole else None
+        self.features = features_of(panel)
+        self._identity = training.identity(params) if training.folder else {}
+        self._saved = (training.folder and training.resumes and load_checkpoint(training.folder, self._identity)) or {}
+
+    def fill_pool(self, seed: int, deadline: float) -> _Mined:
+        params, prefix = self._params, f"{seed}/"
+        miner = Miner(self.samples["train"], self.features, params, seed)
+        if saved := {
+            name.removeprefix(prefix): array for name, array in self._saved.items() if name.startswith(prefix)
+        }:
+            miner.restore(saved)
+        saved_at, pace = time.monotonic(), 0.0
+        while miner.steps < params.steps and not (miner.pool and time.monotonic() + pace > deadline):
+            began = time.monotonic()
+            miner.play_round()
+            self._report(seed, miner.steps / params.steps, f"{len(miner.tried):,} formulas, IC {miner.pool.ic:.1%}")
+            if began - saved_at > _CHECKPOINT_SECONDS:
+                saved_at = self._save(prefix, miner.snapshot())
+            pace = time.monotonic() - began
+        self._save(prefix, miner.snapshot())
+
+        formulas, weights = miner.pool.formulas, miner.pool.weights
+        if not weights.any():
+            raise InputError("No formula tells these stocks apart. Check that their prices move, or raise `steps`.")
+        ics = self._rank_ics(formulas, lambda inputs: np.tensordot(weights, np.nan_to_num(inputs, copy=False), 1))
+        if self._whole:
+            weights = Pool(params, formulas, self._whole.evidence(formulas)).weights
+        kept = {formula: weight for formula, weight in zip(formulas, weights.tolist(), strict=True) if weight}
+        return _Mined(kept, ics, miner.steps, len(miner.tried))
+
+    def grow_trees(self, seed: int, deadline: float) -> _Mined:
+        from .trees import Forest, grow, tree_inputs
+
+        formulas = tree_inputs(self._params, self.features)
+        halfway = (time.monotonic() + deadline) / 2
+        trees, count = grow(self.samples["train"], formulas, seed, halfway if self._whole else deadline)
+        forest = Forest([trees], len(formulas))
+        ics = self._rank_ics(formulas, lambda inputs: forest.predict(inputs)[0])
+        if self._whole:
+            trees, count = grow(self._whole, formulas, seed, deadline)
+        self._report(seed, 1, f"{count} trees")
+        self._save(f"{seed}/", {})
+        return _Mined(dict.fromkeys(formulas, 1.0), ics, count, 0, {f"trees.{seed}": trees})
+
+    def _rank_ics(self, formulas: list[Formula], score: Callable[[np.ndarray], np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: sample.rank_ics(score(sample.inputs.of(formulas))) for name, sample in self.samples.items()}
+
+    def _report(self, seed: int, share: float, remark: str) -> None:
+        seeds, steps = self._training.seeds, self._params.steps
+        done = int((seeds.index(seed) + min(share, 1)) * steps)
+        self._training.progress(done, len(seeds) * steps, f"seed {seed}: {remark}")
+
+    def _save(self, prefix: str, arrays: dict[str, np.ndarray]) -> float:
+        if self._training.folder:
+            self._saved |= {prefix + name: array for name, array in arrays.items()}
+            save_checkpoint(self._training.folder, self._identity, self._saved)
+        return time.monotonic()
+
+
+def _ratio(ics: np.ndarray) -> float:
+    return float(np.nan_to_num(information_ratio(ics)))
+
+
+def _summary(params: FactorsParams, results: list[_Mined], features: Sequence[str], kept: int, tried: int) -> str:
+    remarks = [f"The {params.search} search tried {tried:,} formulas and kept {kept}."]
+    if params.search == "trees":
+        remarks = [f"Boosted trees on {kept} fixed formulas."]
+    elif min(result.steps for result in results) < params.steps:
+        remarks.append("The budget ran out; train again to go on.")
+    remarks += describe_lacking(features)
+    if "validation" not in results[0].ics:
+        return " ".join([*remarks, "There were too few days to validate on."])
+    ics = np.mean([result.ics["validation"] for result in results], axis=0)
+    # Days within a horizon of each other share their returns, so they count as one.
+    t = _ratio(ics) * (len(ics) * min(params.stride / params.horizon, 1)) ** 0.5
+    verdict = "holds up" if t > 2.5 else "shows no evidence of skill"
+    return " ".join([*remarks, f"It {verdict} in validation: rank IC {ics.mean():.1%}, t = {t:.1f}."])

@@ -1,0 +1,76 @@
+"""The baseline that mines nothing: gradient-boosted trees on fixed formulas."""
+
+import time
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from paperdesk import InputError
+from paperdesk.formulas.language import FEATURES, Formula
+from paperdesk.formulas.parser import parse
+
+from .params import FactorsParams
+from .sample import Sample
+
+try:
+    xgboost: Any = import_module("xgboost")
+except ImportError:
+    raise InputError("search = trees needs XGBoost. Install it with `pip install 'paperdesk[baselines]'`.") from None
+
+_ROUNDS = 300
+_SETTINGS = {"eta": 0.03, "max_depth": 5, "min_child_weight": 100, "subsample": 0.7, "colsample_bytree": 0.5}
+_LAGS, _WINDOWS = 60, (5, 10, 20, 40, 60)
+_SUMMARIES = (
+    "close / Ref(close, {})",
+    "close / Mean(close, {})",
+    "close / Max(high, {})",
+    "Std(close / Ref(close, 1), {})",
+    "Mean(high / low, {})",
+    "Mean(close / open, {})",
+    "volume / Mean(volume, {})",
+    "Std(Log(volume), {})",
+    "Corr(close, volume, {})",
+    "Mean(close * volume, {})",
+)
+
+
+def tree_inputs(params: FactorsParams, features: Sequence[str]) -> list[Formula]:
+    """With `ranked`, the usual summaries of price and volume. Otherwise, as in the source, each of 60 days' bars."""
+    texts = [summary.format(window) for summary in _SUMMARIES for window in _WINDOWS]
+    if not params.ranked:
+        bases = {name: "volume" if name == "volume" else "close" for name in FEATURES}
+        texts = [f"Ref({name}, {lag}) / {base}" for name, base in bases.items() for lag in range(1, _LAGS + 1)]
+    formulas = map(parse, texts)
+    return [formula for formula in formulas if formula.features <= set(features) and formula.reach <= params.reach]
+
+
+def grow(sample: Sample, formulas: Sequence[Formula], seed: int, deadline: float) -> tuple[np.ndarray, int]:
+    """The trees as bytes, which hold no code, and how many there are."""
+    tradable = sample.inputs.tradable
+    examples = xgboost.QuantileDMatrix(sample.inputs.of(formulas)[:, tradable].T, sample.labels[:, 0][tradable])
+    booster = xgboost.Booster(_SETTINGS | {"seed": seed, "base_score": 0}, [examples])
+    for number in range(_ROUNDS):
+        booster.update(examples, number)
+        if time.monotonic() > deadline:
+            break
+    return np.frombuffer(booster.save_raw("ubj"), np.uint8), booster.num_boosted_rounds()
+
+
+class Forest:
+    """Each seed's trees. Inputs have the formulas first."""
+
+    def __init__(self, grown: Sequence[np.ndarray], formulas: int) -> None:
+        self._boosters = [xgboost.Booster(model_file=bytearray(trees)) for trees in grown]
+        if any(booster.num_features() != formulas for booster in self._boosters):
+            raise ValueError("The trees were grown on other formulas.")
+
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        cells = inputs.reshape(len(inputs), -1).T
+        return np.array([booster.inplace_predict(cells).reshape(inputs.shape[1:]) for booster in self._boosters], float)
+
+    def shares(self, inputs: np.ndarray) -> np.ndarray:
+        stocks = xgboost.DMatrix(inputs.T)
+        shares = [booster.predict(stocks, pred_contribs=True, approx_contribs=True) for booster in self._boosters]
+        return np.mean(shares, axis=0, dtype=float)[:, :-1].T
