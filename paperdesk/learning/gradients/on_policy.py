@@ -16,7 +16,7 @@ from torch.nn.utils import parameters_to_vector
 from .learner import Learner
 from .rollout import Rollout
 
-_DAMPING, _CONJUGATE_STEPS = 0.1, 10
+_DAMPING, _CONJUGATE_STEPS, _THINNING = 0.1, 10, 5
 _SHRINK, _MOST_SHRINKS = 0.8, 10
 
 
@@ -90,7 +90,11 @@ class TRPO(OnPolicy):
             gains = (policy.log_prob(rollout.actions) - likelihoods).exp() * rollout.advantages
             return self._objective(rollout, policy, gains), rollout.mean(kl_divergence(before, policy))
 
-        objective, distance = assess()
+        # The curvature takes most of the time, and a fifth of the rows show it well enough.
+        sample = rollout[torch.arange(0, len(rollout), _THINNING if len(rollout) >= _THINNING * 20 else 1)]
+        with torch.no_grad():
+            fixed = self.network(sample.states)[0]
+        objective, distance = assess()[0], sample.mean(kl_divergence(fixed, self.network(sample.states)[0]))
         slopes = torch.autograd.grad(distance, self.parameters, create_graph=True, allow_unused=True)
         actor = [parameter for parameter, slope in zip(self.parameters, slopes, strict=True) if slope is not None]
         distance_slope = torch.cat([slope.flatten() for slope in slopes if slope is not None])
