@@ -1,0 +1,191 @@
+import math
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from paperdesk.plugins.factors.agent import Factors
+from paperdesk.plugins.factors.network import FormulaPolicy
+from paperdesk.plugins.factors.params import FactorsParams
+from paperdesk.plugins.factors.policy_search import PolicySearch
+from paperdesk.plugins.factors.pool import Pool
+from paperdesk.plugins.factors.ranker import Ranker
+from paperdesk.plugins.factors.sample import Sample
+from paperdesk.plugins.factors.searches import GeneticSearch
+from sklearn.linear_model import Lasso
+
+from paperdesk import InputError
+from paperdesk.formulas.grammar import Grammar
+from paperdesk.formulas.judge import Judge
+from paperdesk.formulas.parser import parse
+from paperdesk.formulas.ranks import Target
+from paperdesk.learning.training import Training
+
+from .markets import PLANTED, by_pandas, computed, panel_from, stocks, wide
+
+ENCODERS = ("lstm", "gru", "transformer", "linear")
+SMALL = {"width": 16, "layers": 1, "rollout": 48}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="module")
+def bars():
+    return stocks(0, 900, 80, strength=0.1, gaps=0.005)
+
+
+@pytest.fixture(scope="module")
+def panel(bars):
+    return panel_from(bars)
+
+
+def mined(panel, seeds=(0,), folder=None, deadline=math.inf, **settings):
+    params = FactorsParams(**settings)
+    model = Factors.train(params, Training("factors", panel, 60, seeds=seeds, folder=folder, deadline=deadline))
+    return model, Ranker(model, params)
+
+
+def unseen(panel, ranker):
+    judge = Judge(panel, range(620, len(panel)))
+    return judge, ranker.scores(panel, judge.rows)[0]
+
+
+def test_the_papers_pool_is_a_lasso_on_z_scores(bars, panel):
+    params = FactorsParams(preset="paper", pool=4)
+    texts = [PLANTED, "Std(volume, 30)", "Corr(close, volume, 10)", "Delta(close, 20)", "Mad(volume, 10)", "high / low"]
+    formulas, sample = list(map(parse, texts)), Sample(panel, range(60, 400), params)
+    pool = Pool(params, [], sample.evidence([]))
+    rewards = pool.offer(formulas, sample.evidence(formulas))
+
+    features = wide(bars)
+    traded, close = features["close"].notna(), features["close"].ffill()
+
+    def column(values):
+        values = values.where(traded).iloc[60:380]
+        scores = values.sub(values.mean(axis=1), axis=0).div(values.std(axis=1, ddof=0), axis=0).fillna(0)
+        return scores.div(traded.iloc[60:380].sum(axis=1) ** 0.5, axis=0).to_numpy().ravel() * 80**0.5
+
+    columns, label = {f: column(by_pandas(f, features)) for f in formulas}, column(close.shift(-20) / close - 1)
+
+    def fitted(members):
+        inputs = np.column_stack([columns[member] for member in members])
+        return inputs, Lasso(0.005 / 2, fit_intercept=False, tol=1e-10).fit(inputs, label).coef_
+
+    members = []
+    for formula in formulas:
+        members.append(formula)
+        if len(members) > 4:
+            del members[4 - abs(fitted(members)[1])[::-1].argmin()]
+    assert set(members) == set(pool.formulas) != set(formulas[:4])
+    inputs, weights = fitted(pool.formulas)
+    assert_allclose(pool.weights, weights / (inputs @ weights).std(), atol=1e-3)
+    assert rewards[-1] == pytest.approx(np.corrcoef(inputs @ weights, label)[0, 1], abs=1e-4)
+
+
+def test_a_pool_that_was_updated_equals_one_built_afresh(panel):
+    params = FactorsParams(pool=8)
+    sample = Sample(panel, range(60, 500), params)
+    drafts = Grammar().write(150, np.random.default_rng(0)).formulas
+    formulas, pool = [formula for formula in drafts if formula.reach <= 100], Pool(params, [], sample.evidence([]))
+    for part in (formulas[:50], formulas[50:]):
+        pool.offer(part, sample.evidence(part))
+    evidence = sample.evidence(pool.formulas)
+    system = evidence.values @ evidence.values.T + 100 * evidence.swings @ evidence.swings.T + 0.05 * np.eye(8)
+    assert_allclose(np.corrcoef(pool.weights, np.linalg.solve(system, evidence.ics))[0, 1], 1, atol=1e-8)
+    assert set(pool.formulas) & set(formulas[50:])
+    useless = [parse(f"-2 * {pool.formulas[0]}"), parse("close / close")]
+    assert np.isnan(pool.offer(useless, sample.evidence(useless))).all()
+
+
+@pytest.mark.parametrize("settings", [{"steps": 30_000}, {"search": "trees"}], ids=["default", "trees"])
+def test_it_recovers_a_planted_formula(panel, settings):
+    if "search" in settings:
+        pytest.importorskip("xgboost")
+    model, ranker = mined(panel[:620], **settings)
+    (judge, scores), truth = unseen(panel, ranker), computed(panel, PLANTED, lenient=True)[0, 620:]
+    assert judge.appraise("", scores).headline["rank_ic"] > 0.7 * judge.appraise("", truth).headline["rank_ic"] > 0.15
+    assert Target(truth).spearman(scores).mean() > 0.65
+    assert "holds up" in model.manifest.facts["summary"]
+
+
+def test_it_finds_nothing_that_holds_up_in_noise():
+    noise = panel_from(stocks(1, 900, 80))
+    model, ranker = mined(noise[:620], steps=15_000)
+    judge, scores = unseen(noise, ranker)
+    assert model.manifest.metrics["train rank IC, %"][0] > 12  # it did fit the noise
+    assert abs(judge.appraise("", scores).headline["rank_ic"]) < 0.06
+    assert "no evidence" in model.manifest.facts["summary"]
+
+
+def test_validation_never_reaches_the_search(bars, panel):
+    later = bars["time"] > panel.clock["time"][314].astype("datetime64[s]")
+    changed = panel_from(
+        pd.concat([bars[~later], stocks(9, 900, 80).loc[lambda b: b["time"] > bars["time"][~later].max()]])
+    )
+    first, second = (mined(each[:400], steps=3_000, refit=False)[0] for each in (panel, changed))
+    assert first.manifest.features == second.manifest.features
+    assert (first.tensors["weights"] == second.tensors["weights"]).all()
+    assert first.manifest.metrics["validation ICIR"] != second.manifest.metrics["validation ICIR"]
+
+
+@pytest.mark.parametrize("search", ["random", "genetic", "trpo", "sac"])
+def test_a_run_that_the_budget_cut_resumes_to_the_same_model(panel, tmp_path, search):
+    settings = {"search": search, "steps": 2_000, "pool": 6, "population": 20, "seeds": (3, 4), **SMALL}
+    cut, _ = mined(panel[:300], folder=tmp_path, deadline=0, **settings)
+    resumed, whole = mined(panel[:300], folder=tmp_path, **settings)[0], mined(panel[:300], **settings)[0]
+    assert "budget ran out" in cut.manifest.facts["summary"] and cut.manifest.steps < whole.manifest.steps
+    assert resumed.digest == whole.digest
+
+
+def success_rates(search, rounds, wanted):
+    rates = []
+    for number in range(rounds):
+        generator = np.random.default_rng(number)
+        proposals = search.propose(generator)
+        rewards = np.array([float(wanted(formula)) for formula in proposals])
+        search.learn(proposals, rewards, rewards + 0.01, generator)
+        rates.append(rewards.mean())
+        if rates[-1] > 0.6:
+            break
+    return rates
+
+
+@pytest.mark.parametrize(("search", "encoder"), list(product(("trpo", "ppo", "a2c", "sac"), ENCODERS)))
+def test_every_pairing_learns_what_is_rewarded(search, encoder):
+    params = FactorsParams(search=search, encoder=encoder, learning_rate=0.01, kl_limit=0.05, epochs=2, **SMALL)
+    rates = success_rates(PolicySearch(Grammar(), params, 0), 40, lambda formula: formula.features == {"volume"})
+    assert rates[0] < 0.2 and rates[-1] > 0.6
+
+
+def test_the_genetic_search_breeds_what_is_fit():
+    search = GeneticSearch(Grammar(), FactorsParams(population=40, rollout=48), 0)
+    rates = success_rates(search, 12, lambda formula: formula.features == {"volume"} and formula.reach > 0)
+    assert rates[0] < 0.2 and rates[-1] > 0.6
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_the_policy_that_learns_is_the_one_that_wrote(encoder):
+    grammar = Grammar()
+    policy, drafts = (
+        FormulaPolicy(grammar, FactorsParams(encoder=encoder, **SMALL)),
+        grammar.write(6, np.random.default_rng(0)),
+    )
+    torch.nn.init.normal_(policy.actor[-1].weight)
+    tokens, legal = torch.from_numpy(drafts.tokens), torch.from_numpy(drafts.legal)
+    learned = policy(torch.cat([tokens[..., None], legal], dim=-1))[0].probs
+    for step in (0, 1, 7):
+        logits = policy.prefer(tokens[:, :step]) + torch.from_numpy(grammar.prior)
+        torch.testing.assert_close(learned[:, step], logits.masked_fill(~legal[:, step], -math.inf).softmax(-1))
+
+
+def test_a_damaged_model_is_refused(panel):
+    model, _ = mined(panel[:300], steps=1)
+    for damaged in (replace(model, tensors={}), replace(model, tensors={"weights": model.tensors["weights"] * np.nan})):
+        with pytest.raises(InputError, match="do not fit"):
+            Ranker(damaged, FactorsParams())
