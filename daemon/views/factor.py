@@ -53,7 +53,7 @@ def write_study(study: Study, path: Path) -> None:
     from paperdesk.research.pages import drawn, grid, heading, paragraphs, write_page
 
     def grids(tables: Iterator[Grid]) -> str:
-        return "<br>".join(grid(pd.DataFrame(rows, columns=headings)) for headings, rows in tables)
+        return "".join("<br>" + grid(pd.DataFrame(rows, columns=headings)) for headings, rows in tables)
 
     cut = [f"Only the first {_MOST_CHARTS} have charts."] * (len(study.subjects) > _MOST_CHARTS)
     parts = [grids(_overview(study)), paragraphs([_METHOD, *study.remarks(), *cut])]

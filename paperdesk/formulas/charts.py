@@ -39,8 +39,8 @@ def appraisal_chart(appraisal: "Appraisal", figures: Mapping[str, Any]) -> go.Fi
     )
     for row, heights in enumerate(bars, start=1):
         chart.add_trace(go.Bar(x=[*heights], y=[*heights.values()], marker_color=OWN_COLOUR, showlegend=False), row, 2)
-    chart.update_yaxes(tickformat=".0%", hoverformat=".2%").update_xaxes(type="category", col=2)
-    return chart.update_layout(height=760, legend={"x": 0, "y": 0.62, "bgcolor": "rgba(0,0,0,0)"})
+    chart.update_yaxes(tickformat=".1~%", hoverformat=".2%").update_xaxes(type="category", col=2)
+    return chart.update_layout(height=760, legend={"x": 0, "y": 0.6, "bgcolor": "rgba(0,0,0,0)"})
 
 
 def forward_chart(ics: Mapping[str, float], mined: Mapping[str, float]) -> go.Figure:

@@ -1,8 +1,8 @@
 """Computing formulas over a panel, in float64."""
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from .threads import in_threads
 _STRIP_ROWS = 3_000  # so that an operator's inputs and its result stay in the core's own cache
 _BATCH, _BATCH_CELLS = 32, 16_000_000  # the most formulas and results in a batch
 _MOST_SHARED = 64  # sub-formulas that a thread keeps at once
+
+LRU = OrderedDict[Formula, np.ndarray]  # the part that was used longest ago comes first
 
 
 class Engine:
@@ -46,19 +48,10 @@ class Engine:
         shared = _shared(formulas)
 
         def work(layout: Layout) -> None:
-            def compute(part: Formula) -> np.ndarray:
-                if not isinstance(part.head, str):
-                    return np.full((1, LANES), part.head)
-                if not part.operands:
-                    return self._feature(layout, part.head)
-                operands = [recall(operand) if operand in shared else compute(operand) for operand in part.operands]
-                return apply(part.head, operands, part.window, lenient)
-
-            recall = lru_cache(_MOST_SHARED)(compute)
+            kept: LRU = OrderedDict()
             with np.errstate(all="ignore"):
-                for formula, result in zip(formulas, results, strict=True):
-                    layout.read(recall(formula) if formula in shared else compute(formula), result)
-            recall.cache_clear()  # the two functions refer to each other, so it would outlive them
+                for number, formula in enumerate(formulas):
+                    layout.read(self._compute(formula, layout, lenient, shared, kept), results[number])
 
         in_threads(work, self._layouts)
         return results
@@ -67,6 +60,20 @@ class Engine:
         """`values` in bounded memory, a few formulas at a time. Each batch is written over the one before."""
         for first in range(0, len(formulas), len(self._batch)):
             yield self.values(formulas[first : first + len(self._batch)], lenient, self._batch)
+
+    def _compute(self, part: Formula, layout: Layout, lenient: bool, shared: set[Formula], kept: LRU) -> np.ndarray:
+        if not isinstance(part.head, str):
+            return np.full((1, LANES), part.head)
+        if part in kept:
+            kept.move_to_end(part)
+            return kept[part]
+        operands = [self._compute(operand, layout, lenient, shared, kept) for operand in part.operands]
+        strip = apply(part.head, operands, part.window, lenient) if operands else self._feature(layout, part.head)
+        if part in shared:
+            kept[part] = strip
+            if len(kept) > _MOST_SHARED:
+                kept.popitem(last=False)
+        return strip
 
     def _feature(self, layout: Layout, name: str) -> np.ndarray:
         strip = self._features.get((layout, name))

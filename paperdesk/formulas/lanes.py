@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.core.typeconv import Conversion
+from numba.core.typeconv.castgraph import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_jitable, register_model
 
@@ -23,6 +23,7 @@ Lanes = Any  # exists only in compiled code
 kernel: Any = njit(cache=True, nogil=True, error_model="numpy")
 inlined: Any = register_jitable(forceinline=True, error_model="numpy")
 _intrinsic: Any = intrinsic
+_infer_global: Any = infer_global
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
@@ -53,7 +54,7 @@ def _define(function: Callable[..., Any], arity: int, emit: Callable[..., Any]) 
         def generic(self, operands: tuple[Any, ...], _: Any) -> Any:
             return _lanes(*[_lanes] * arity) if _lanes in operands else None
 
-    infer_global(function)(Typing)
+    _infer_global(function)(Typing)
     lower_builtin(function, *[_lanes] * arity)(lambda context, builder, signature, operands: emit(builder, *operands))
 
 

@@ -68,8 +68,7 @@ class _Parser:
                 return Formula(_INFIX[type(sign)], operands)
             case ast.Call(func=ast.Name(id=name), keywords=[]):
                 return self._call(node, name, depth + 1)
-            case _:
-                self._refuse(node.col_offset, "this is not a formula. Use features, numbers, + - * / and operators.")
+        return self._refuse(node.col_offset, "this is not a formula. Use features, numbers, + - * / and operators.")
 
     def _feature(self, node: ast.expr, typed: str) -> str:
         name = _SPELLINGS.get(typed.lower(), typed)
@@ -99,7 +98,7 @@ class _Parser:
 
     def _window(self, node: ast.expr, depth: int) -> int:
         size = self._formula(node, depth).head
-        if isinstance(size, str) or not size.is_integer() or not size:
+        if isinstance(size, str) or size % 1 or not size:
             self._refuse(node.col_offset, "a window is a whole number of bars, 1 or more. Write one like 20.")
         if size < 0:
             self._refuse(node.col_offset, f"a window of {size:g} would look into the future. Did you mean {-size:g}?")

@@ -2,6 +2,8 @@
 
 Moments are summed about a pivot, which is one of the window's own values. So they stay precise far from zero,
 and a flat window has exactly its value as the mean and zero as the variance.
+
+numba renews these kernels' cache only when sliding.py changes, so touch that file after a change here.
 """
 
 from math import inf, sqrt

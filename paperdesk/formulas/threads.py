@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from numba import config
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _settings: Any = config
 THREADS: int = _settings.NUMBA_NUM_THREADS

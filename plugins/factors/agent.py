@@ -86,7 +86,7 @@ class Factors(LearningAgent):
 
     def _follow_up(self, window: Panel, rows: np.ndarray, scores: np.ndarray) -> None:
         """See how the ranking of one horizon ago has turned out, unless the model was trained on that day."""
-        digest, day = self.model.digest, day_date(window.clock["day"][rows[0]])
+        digest, day = self.model.digest, day_date(window.clock["day"].item(rows[0]))
         if self.state.get("model") != digest:
             self.state |= {"model": digest, "forward": {}}
         if len(rows) > 1 and day > self.model.manifest.last:

@@ -25,6 +25,8 @@ class Inputs:
         """Formulas × rows × symbols, in float32."""
         inputs, done = np.empty((len(formulas), *self.tradable.shape), np.float32), 0
         for values in self._engine.batches(formulas, self._lenient):
-            in_threads(lambda pair: self.standardise(*pair, missing), zip(values, inputs[done:], strict=False))
+            in_threads(
+                lambda pair: self.standardise(pair[0], pair[1], missing), zip(values, inputs[done:], strict=False)
+            )
             done += len(values)
         return inputs

@@ -92,7 +92,7 @@ class GeneticSearch(RandomSearch):
 
 
 def _pick(items: Sequence[Item], generator: np.random.Generator) -> Item:
-    return items[generator.integers(len(items))]
+    return items[int(generator.integers(len(items)))]
 
 
 def _replaced(formula: Formula, old: Formula, new: Formula) -> Formula:

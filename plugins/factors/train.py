@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from paperdesk import InputError
 from paperdesk.formulas.appraisal import information_ratio
@@ -42,7 +43,8 @@ def train_factors(params: FactorsParams, training: Training) -> Model:
     for seed in training.seeds:
         now = time.monotonic()
         deadline = now + (training.deadline - now) / (len(training.seeds) - len(results))
-        results.append((mine.grow_trees if params.search == "trees" else mine.fill_pool)(seed, deadline))
+        with threadpool_limits(1, "blas"):  # its idle threads would spin on the cores that the engine needs
+            results.append((mine.grow_trees if params.search == "trees" else mine.fill_pool)(seed, deadline))
 
     formulas = list(dict.fromkeys(formula for result in results for formula in result.weights))
     weights = np.array([[result.weights.get(formula, 0.0) for formula in formulas] for result in results])

@@ -1,0 +1,153 @@
+"""Evaluating, scoring and mining formulas on 1,000 stocks × 1,000 days, and mining at ten times the stocks."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from paperdesk.plugins.factors.miner import Miner
+from paperdesk.plugins.factors.params import FactorsParams
+from paperdesk.plugins.factors.sample import Sample
+
+from paperdesk import Panel
+from paperdesk.files.dataset import Dataset
+from paperdesk.formulas.engine import Engine
+from paperdesk.formulas.grammar import Grammar
+from paperdesk.formulas.language import FEATURES, Formula
+from paperdesk.formulas.ranks import Target
+from paperdesk.market.build import build_panel
+
+from .factor_peers import with_bottleneck, with_kunquant
+from .harness import PAPERDESK, best_times, finish, random_walks, report
+from .memory import MEASURE
+
+DAYS = STOCKS = 1_000
+REACH = 100
+ODD_WINDOWS = (9, 21, 29, 41, 49)  # in which the lower median is the one that bottleneck computes
+
+
+def made_up(stocks: int) -> pd.DataFrame:
+    bars, generator = random_walks(pd.bdate_range("2010-01-01", periods=DAYS), stocks, 0.02), np.random.default_rng(0)
+    above, below, volume = generator.lognormal([[-5], [-5], [13]], 0.5, (3, len(bars)))
+    bars = bars.assign(high=bars["high"] * (1 + above), low=bars["low"] * (1 - below), volume=volume)
+    return bars.assign(amount=volume * (bars["high"] + bars["low"]) / 2)
+
+
+def agrees(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """The peers' running sums drift, and they treat flat windows and infinities in their own ways."""
+    both = np.isfinite(ours[REACH:] + theirs[REACH:])
+    close = np.isclose(ours[REACH:][both], theirs[REACH:][both], rtol=1e-4, atol=1e-8)
+    return bool(close.mean() > 0.99) if both.any() else bool(np.isnan(ours[REACH:]).mean() > 0.99)
+
+
+def require_agreement(peer: str, matches: Sequence[bool]) -> None:
+    assert np.mean(matches) > 0.95, f"only {sum(matches)} of {len(matches)} formulas agree with {peer}"
+    print(f"{sum(matches)} of {len(matches)} formulas agree with {peer}", flush=True)
+
+
+def evaluate(panel: Panel) -> tuple[np.ndarray, float]:
+    """Returns some formula's values, and bottleneck's seconds for a formula."""
+    drafts = dict.fromkeys(Grammar(windows=ODD_WINDOWS).write(5_000, np.random.default_rng(0)).formulas)
+    formulas = [each for each in drafts if each and 8 <= len(each.tokens) <= 12 and each.reach <= REACH][:200]
+    engine = Engine(panel, range(DAYS), np.ones((DAYS, STOCKS), bool), REACH)
+    fields = engine.values([Formula(name) for name in FEATURES])
+    features = {name: np.ascontiguousarray(values.T) for name, values in zip(FEATURES, fields, strict=True)}
+    no_median = [formula for formula in formulas if "Med" not in str(formula)]
+    compiled = with_kunquant(formulas, features)
+    ours = (engine.values([formula])[0] for formula in formulas)
+    matches = [
+        (agrees(values, with_bottleneck(formula, features).T), agrees(values, compiled(formula)))
+        for formula, values in zip(formulas, ours, strict=True)
+    ]
+    for peer, each in zip(("bottleneck", "KunQuant"), zip(*matches, strict=True), strict=True):
+        require_agreement(peer, each)
+
+    def compare(name: str, some: list[Formula]) -> float:
+        own, bottleneck, kunquant = np.divide(
+            best_times(
+                lambda: sum(1 for _ in engine.batches(some)),
+                lambda: sum(1 for _ in map(with_bottleneck, some, [features] * len(some))),
+                lambda: sum(1 for _ in map(compiled, some)),
+                repeats=2,
+            ),
+            len(some),
+        )
+        detail = f"{own * 1e3:.1f} ms a formula; bottleneck {bottleneck * 1e3:.1f}, KunQuant {kunquant * 1e3:.1f}"
+        report(f"Evaluate {len(some)} formulas, {name}", detail, min(bottleneck, kunquant) / own, 5)
+        return bottleneck
+
+    compare("without Med", no_median)
+    return fields[FEATURES.index("volume")], compare("with Med", formulas)
+
+
+def score(values: np.ndarray) -> float:
+    """Returns numpy's seconds for the IC alone."""
+
+    def standardised(x: np.ndarray) -> np.ndarray:
+        x = x - np.nanmean(x, axis=1, keepdims=True)
+        return np.nan_to_num(x / np.sqrt(np.nansum(x * x, axis=1, keepdims=True)))
+
+    def ranked(x: np.ndarray) -> np.ndarray:
+        ranks = np.empty(x.shape)
+        np.put_along_axis(ranks, x.argsort(axis=1), np.arange(STOCKS), axis=1)
+        return np.where(np.isnan(x), np.nan, ranks)
+
+    returns = np.random.default_rng(1).normal(size=values.shape)
+    target, labels, ranked_labels = Target(returns), standardised(returns), standardised(ranked(returns))
+    contestants = (
+        lambda: (target.pearson(values), target.spearman(values)),
+        lambda: np.vecdot(standardised(values), labels),
+        lambda: np.vecdot(standardised(ranked(values)), ranked_labels),
+    )
+    np.testing.assert_allclose(contestants[0](), (contestants[1](), contestants[2]()), atol=1e-9)
+    own, ic, rank_ic = best_times(*contestants)
+    detail = f"{own * 1e3:.1f} ms; numpy {ic * 1e3:.1f} + {rank_ic * 1e3:.1f}"
+    report("Score a formula: IC and rank IC", detail, (ic + rank_ic) / own, 5)
+    return ic
+
+
+def mine(panel: Panel, peer_seconds: float) -> None:
+    """Against a full pool. Formulas that come again, or look back too far, cost time and do not count."""
+    every_day = {"preset": "paper", "guided": True}
+    for name, settings in {
+        "the default": {},
+        "TRPO and an LSTM, judged on every day": every_day,
+        "PPO and an LSTM, judged on every day": every_day | {"search": "ppo"},
+    }.items():
+        params = FactorsParams(**settings)
+        miner = Miner(Sample(panel, range(DAYS), params), FEATURES, params, 0)
+        while len(miner.pool) < params.pool:
+            miner.play_round()
+        before, began = len(miner.tried), time.perf_counter()
+        for _ in range(4):
+            miner.play_round()
+        seconds = (time.perf_counter() - began) / (len(miner.tried) - before)
+        detail = f"{1 / seconds:.0f} new formulas a second; bottleneck evaluates and scores {1 / peer_seconds:.0f}"
+        report(f"Mine with {name}", detail, peer_seconds / seconds, 2)
+
+
+def scale(folder: Path) -> None:
+    used = []
+    for stocks in (500, 5_000):
+        made_up(stocks).to_parquet(folder / "bars.parquet")
+        options = f"train factors --data bars.parquet --market us --out m{stocks} --seeds 1 --set steps=20000"
+        began = time.perf_counter()
+        peak = subprocess.check_output([sys.executable, "-c", MEASURE, *PAPERDESK, *options.split()], cwd=folder)
+        used.append((time.perf_counter() - began, int(peak) / 1_024))
+    for name, unit, (few, many) in zip(("time", "memory"), ("s", "MB"), zip(*used, strict=True), strict=True):
+        detail = f"{few:,.0f} {unit} for 500 stocks, {many:,.0f} for 5,000"
+        report(f"Mining ten times the stocks: {name}", detail, many / few, 11, at_most=True)
+
+
+if __name__ == "__main__":
+    np.seterr(all="ignore")
+    market = build_panel(Dataset(made_up(STOCKS)), "us")
+    some_values, evaluation = evaluate(market)
+    mine(market, evaluation + score(some_values))
+    with tempfile.TemporaryDirectory() as scratch:
+        scale(Path(scratch))
+    finish()
