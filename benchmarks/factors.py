@@ -136,7 +136,8 @@ def scale(folder: Path) -> None:
         made_up(stocks).to_parquet(folder / "bars.parquet")
         options = f"train factors --data bars.parquet --market us --out m{stocks} --seeds 1 --set steps=20000"
         began = time.perf_counter()
-        peak = subprocess.check_output([sys.executable, "-c", MEASURE, *PAPERDESK, *options.split()], cwd=folder)
+        command = [sys.executable, "-c", MEASURE, *PAPERDESK, *options.split()]
+        peak = subprocess.check_output(command, cwd=folder, stderr=subprocess.PIPE)
         used.append((time.perf_counter() - began, int(peak) / 1_024))
     for name, unit, (few, many) in zip(("time", "memory"), ("s", "MB"), zip(*used, strict=True), strict=True):
         detail = f"{few:,.0f} {unit} for 500 stocks, {many:,.0f} for 5,000"
