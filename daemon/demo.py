@@ -39,6 +39,12 @@ pattern = "drifts"
 half_life = 4
 strength = 1
 
+[feeds.stocks]
+plugin = "simulated"
+pattern = "trends"
+half_life = 40
+strength = 0.4
+
 [accounts]
 pairs = { agent = "pairs", feed = "twins", market = "us" }
 ggr = { agent = "ggr", feed = "twins", market = "us" }
@@ -48,9 +54,9 @@ sma-cross = { agent = "sma-cross", feed = "trends", market = "crypto", interval 
 
 [accounts.istg]
 agent = "istg"
-feed = "trends"
+feed = "stocks"
 market = "cn"
-symbols = ["600001", "600002", "600003", "600004", "600005", "600006", "600007", "600008", "600009", "600010"]
+symbols = STOCKS
 params = { rounds = 4, accounts = 128, batch = 128 }
 
 [accounts.minute]
@@ -60,7 +66,15 @@ market = "us"
 interval = "15m"
 symbols = ["SIMA"]
 params = { rounds = 3, accounts = 32, batch = 64, learning_rate = 0.005 }
-"""
+
+[accounts.factors]
+agent = "factors"
+feed = "stocks"
+market = "cn"
+symbols = STOCKS
+train_days = 730
+params = { steps = 5_000, pool = 10, top = 6 }
+""".replace("STOCKS", str([f"{600_001 + number}.SH" for number in range(30)]))
 
 
 def run_demo(seconds: float, as_json: bool) -> None:

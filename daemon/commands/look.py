@@ -101,10 +101,11 @@ def why(
     at: Annotated[
         str | None, Option(metavar="TIME", help="A bar's date, or its open in UTC.  [default: the newest]")
     ] = None,
+    symbol: Annotated[str | None, Option(help="Give the reasons for this one.")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
 ) -> None:
     """Explain a trade, or the lack of one."""
     from ..views.why import render_why, why_report
 
-    _show(config, as_json, why_report, render_why, account, at)
+    _show(config, as_json, why_report, render_why, account, at, symbol)

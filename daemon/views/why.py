@@ -15,12 +15,13 @@ from paperdesk.market.venues import Market
 from ...storage.reader import Reader
 from ...storage.tables import Account, Setting
 from .records import event_text, outcome, request_text, sizes, trade
+from .shares import narrowed, render_shares
 from .style import bar_label, money, plain, price, short_label, table
 
 _MOST_VALUES = 24
 
 
-def why_report(ledger: Reader, name: str, at: str | None) -> dict[str, Any]:
+def why_report(ledger: Reader, name: str, at: str | None, symbol: str | None = None) -> dict[str, Any]:
     (account,) = ledger.accounts(name)
     step = ledger.step(account, _last_label(at, account) if at else None)
     if step is None:
@@ -32,7 +33,7 @@ def why_report(ledger: Reader, name: str, at: str | None) -> dict[str, Any]:
         )
     following, detail, entries = ledger.step_after(step), step.detail or {}, ledger.entries_at(step)
     later_entries = ledger.entries_at(following) if following else []
-    return {
+    report = {
         "account": name,
         "agent": account.agent,
         "model": ledger.session.get_one(Setting, step.setting_id).model,
@@ -51,6 +52,7 @@ def why_report(ledger: Reader, name: str, at: str | None) -> dict[str, Any]:
         "next_bar": following and bar_label(following.bar, account.interval),
         "at_next_open": [trade(entry, account) for entry in later_entries if entry.event == "trade"],
     }
+    return narrowed(report, symbol, cast(Market, account.market)) if symbol else report
 
 
 def _last_label(at: str, account: Account) -> int:
@@ -79,7 +81,7 @@ def render_why(report: dict[str, Any]) -> RenderableType:
     asked += [Text("all of these, or none")] * (report["together"] and len(report["requests"]) > 1)
     section("Decision at its close" if asked else "No new request at its close", plain(report["note"]), *asked)
     if report["because"]:
-        section("Because", _reasons(report["because"]))
+        section("Because", render_shares(report) or _reasons(report["because"]))
     if report["at_next_open"]:
         section(f"At the next open, {short_label(report['next_bar'])}", *_trades(report["at_next_open"]))
     elif asked:

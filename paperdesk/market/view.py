@@ -1,6 +1,7 @@
 """What an agent may know of the market at one bar's close."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -66,6 +67,14 @@ class MarketView:
     @property
     def universe(self) -> list[str]:
         return [self.symbols[column] for column in np.flatnonzero(self.members)]
+
+    @property
+    def panel(self) -> Panel:
+        """The same bars as traded, with all their fields, and unpadded. It is slow, so it suits rare decisions."""
+        window = self._panel[self._window]
+        known = tuple(replace(each, delisted=None, merged_into=None, merge_ratio=None) for each in window.securities)
+        series = {name: values.copy() for name, values in window.series.items()}
+        return replace(window, securities=known, clock=window.clock.copy(), bars=window.bars.copy(), series=series)
 
     def column(self, symbol: str) -> int:
         return self._panel.column(symbol)
