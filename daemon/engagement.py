@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from paperdesk.agent import Agent, LearningAgent
+from paperdesk.errors import InputError
 from paperdesk.feed import Want
 from paperdesk.files.symbols import canonical_symbol
-from paperdesk.hiring import agent_class, hire
+from paperdesk.hiring import agent_class, hire, learner_of
 from paperdesk.learning.model import Model
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import parse_interval
@@ -34,13 +36,29 @@ class Engagement:
         return self.model is None and issubclass(agent_class(self.settings.agent, self.folder), LearningAgent)
 
     def hire(self) -> Agent:
-        return hire(self.settings.agent, self.settings.params, self.model, self.folder, "params")
+        agent = hire(self.settings.agent, self.settings.params, self.model, self.folder, "params")
+        _refuse_foresight(type(agent), agent.params)
+        return agent
 
-    def want(self, series: tuple[str, ...], held: Sequence[str] = ()) -> Want:
+    def learner(self) -> tuple[str, type[LearningAgent], Any]:
+        """The agent's name for a manifest, its class and its parameters."""
+        name, kind, params = learner_of(self.settings.agent, self.settings.params, self.folder, "params")
+        _refuse_foresight(kind, params)
+        return name, kind, params
+
+    def want(self, series: tuple[str, ...], held: Sequence[str] = (), news: bool = False) -> Want:
         """Symbols that are still held need prices, even if the settings have dropped them."""
         settings, chosen = self.settings, self.settings.chosen_symbols
         symbols = [*chosen, *filter(None, [self.benchmark]), *held] if chosen or settings.universe else []
-        return Want(settings.market, self.interval, tuple(dict.fromkeys(symbols)), settings.universe, series)
+        return Want(settings.market, self.interval, tuple(dict.fromkeys(symbols)), settings.universe, series, news)
 
     def own_symbols(self, panel: Panel) -> tuple[str, ...]:
         return self.settings.chosen_symbols or panel.symbols
+
+
+def _refuse_foresight(kind: type[Agent], params: Any) -> None:
+    if kind.reads_future(params):
+        raise InputError(
+            "With these params or this model the agent reads future prices, as an experiment, so it cannot trade "
+            "here. Use it with `paperdesk replay`, and give the account another."
+        )

@@ -11,7 +11,6 @@ from filelock import FileLock
 
 from paperdesk.errors import InputError, blame
 from paperdesk.feed import Want
-from paperdesk.hiring import learner_of
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import DEFAULT_SEEDS, Training
 from paperdesk.market.panel import Panel
@@ -27,8 +26,8 @@ _WARM_UP_BARS = 512
 def training_bars(engagement: Engagement, source_of: Callable[[Want], Source], until: float) -> tuple[Panel, int]:
     """The bars that closed by `until`, and the first row after their warm-up."""
     settings = engagement.settings
-    _, kind, params = learner_of(settings.agent, settings.params, engagement.folder, "params")
-    source = source_of(engagement.want(kind.training_series(params)))
+    _, kind, params = engagement.learner()
+    source = source_of(engagement.want(kind.training_series(params), news=kind.training_news(params)))
     start = until - DAY * (settings.train_days or (_DAILY_DAYS if engagement.interval == DAY else _INTRADAY_DAYS))
     source.cover_with_warm_up(start, _WARM_UP_BARS, until)
     panel = source.panel[: source.closing_after(until)].only(engagement.own_symbols(source.panel))
@@ -70,7 +69,7 @@ def _train(engagement: Engagement, panel: Panel, first_row: int, folder: Path, f
     os.nice(10)
     settings, failure = engagement.settings, ""
     try:
-        name, kind, params = learner_of(settings.agent, settings.params, engagement.folder, "params")
+        name, kind, params = engagement.learner()
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "training.lock"):  # a killed daemon's trainer may still be at work
             training = Training(name, panel, first_row, terms=settings, seeds=range(DEFAULT_SEEDS))

@@ -38,7 +38,7 @@ class Gatherer:
                     work(collector, now, stop)
                 stop.wait(_LOOK_EVERY)
 
-        for work in [self._bars, self._news] if self.collectors[0].suppliers.news else [self._bars]:
+        for work in [self._bars, self._news] if self.collectors[0].suppliers.wires else [self._bars]:
             if work not in self._threads:
                 self._threads[work] = threading.Thread(target=repeat, args=(work,), name="gatherer", daemon=True)
                 self._threads[work].start()
@@ -65,7 +65,7 @@ class Gatherer:
             if failures := collector.last_round.failures:
                 troubles["some symbols"] = f"{listing(failures)}. {next(iter(failures.values()))}"
             want = collector.want
-            for kind in ("some symbols", "members", *want.series):
+            for kind in ("some symbols", "members", "news", *want.series):
                 self.troubles[f"{kind} for {want.universe or listing(want.symbols, 3)}"] = troubles.get(kind)
 
     def _news(self, collector: Collector, now: Callable[[], float], stop: threading.Event) -> None:

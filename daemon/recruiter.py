@@ -51,11 +51,11 @@ class Recruiter:
             if call(lambda: engagement.awaits_model):
                 engagement = replace(engagement, model=self._train(account, engagement, setting, now))
             agent = call(engagement.hire)
-            call(lambda: (agent.series, agent.history, agent.risk, pack_state(agent.state)))
+            call(lambda: (agent.series, agent.reads_news, agent.history, agent.risk, pack_state(agent.state)))
             self._unhirable = None
 
         def source_with(extras: list[str]) -> Source:
-            source = services.sources.of(engagement.settings, engagement.want(agent.series, extras))
+            source = services.sources.of(engagement.settings, engagement.want(agent.series, extras, agent.reads_news))
             source.cover_with_warm_up(closed_at, agent.history, now)
             return source
 

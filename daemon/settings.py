@@ -48,7 +48,7 @@ class AccountSettings(Terms):
     agent: str
     feed: Annotated[Names, Field(min_length=1)]  # in order of fallback
     series: Names = ()  # the feeds for macro series, if not those for bars
-    news: Names = ()  # the feeds whose news is recorded
+    news: Names = ()  # the feeds for news, if not a local one for bars
     market: Annotated[Market, AnyCase]
     interval: Annotated[str, AfterValidator(_interval)] = "1d"
     symbols: Names = ()

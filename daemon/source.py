@@ -52,7 +52,7 @@ class Source:
         dataset = self.supply.fetch(self.calendar.back(start, _OVERLAP_BARS, want.interval), now, start >= self._start)
         if dataset:
             try:
-                self.panel = build_panel(dataset, want.market, want.series, want.interval)
+                self.panel = build_panel(dataset, want.market, want.series, want.interval, want.news)
             except Exception as error:  # what a feed returns is not to be trusted
                 self._start = math.inf
                 raise InputError(blame(error)) from error

@@ -74,7 +74,7 @@ class StoredSupply:
             if not collector.covers(start) or until == -math.inf:
                 raise InputError(trouble) if (trouble := self.trouble()) else Pending("its history is being fetched")
             last = store.calendar.label_before(int(until), 1, want.interval)
-            dataset = read_dataset(store.folder, want.market, want.symbols, want.universe, min(start, last))
+            dataset = read_dataset(store.folder, want.market, want.symbols, want.universe, min(start, last), want.news)
             store.mark_used(collector.symbols, last)
             self._read_until = until
         times = dataset.times if dataset.times is None else dataset.times[dataset.times.view("i8") <= last]

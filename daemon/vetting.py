@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from paperdesk.errors import InputError
-from paperdesk.hiring import learner_of
 from paperdesk.learning.model import Model
 from paperdesk.market.times import midnight
 from paperdesk.market.venues import Currency, Market, currency_of
@@ -60,16 +59,16 @@ def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span:
     settings.dated_rates(settings.market)
     model = Model.load(config.folder / settings.model.expanduser()) if settings.model else None
     engagement, agent, series, history = Engagement(settings, config.folder, model), None, (), 1
-    learner = None
+    learner, news = None, False
     with _only_input_errors():
         if guard.call(lambda: engagement.awaits_model, HIRING_SECONDS):
-            learner = learner_of(settings.agent, settings.params, config.folder, "params")[1:]
-            series = learner[0].training_series(learner[1])
+            learner = engagement.learner()[1:]
+            series, news = learner[0].training_series(learner[1]), learner[0].training_news(learner[1])
         else:
             hired = agent = guard.call(engagement.hire, HIRING_SECONDS)
-            series, history = guard.call(lambda: (hired.series, hired.history), HIRING_SECONDS)
+            series, news, history = guard.call(lambda: (hired.series, hired.reads_news, hired.history), HIRING_SECONDS)
 
-    want, symbols, labels = engagement.want(series), settings.chosen_symbols, None
+    want, symbols, labels = engagement.want(series, news=news), settings.chosen_symbols, None
     start = span.start(settings.market) if span else now
     sources.suppliers_of(settings).check(want)
     if sources.is_direct(settings):

@@ -11,7 +11,7 @@ class FilesFeed(Feed):
         path: Path
 
     def fetch(self, want: Want, start: int, end: int) -> Dataset:
-        return read_dataset(self.params.path, want.market, want.symbols, want.universe)
+        return read_dataset(self.params.path, want.market, want.symbols, want.universe, news=want.news)
 
     def version(self) -> object:
         path: Path = self.params.path

@@ -85,16 +85,6 @@ def news_table(items: Iterable[tuple[str, Any, str, str]], zone: str = "UTC") ->
     return table.drop_duplicates(["symbol", "time", "headline"]).sort_values("time", ignore_index=True)
 
 
-def plain_text(markup: object) -> str:
-    from bs4 import BeautifulSoup
-
-    page = BeautifulSoup(f"<p>{markup if isinstance(markup, str) else ''}</p>", "html.parser")
-    for block in page.find_all(["p", "br", "div", "li", "td", "h1", "h2", "h3"]):
-        block.insert_before(" ")
-        block.insert_after(" ")
-    return " ".join(page.get_text().split())
-
-
 def _utc(given: Any, zone: str) -> pd.Timestamp | None:
     at = pd.to_datetime(given, errors="coerce")
     if pd.isna(at) or not 1971 <= at.year < 2100:  # 1970 is a publisher's "no date"

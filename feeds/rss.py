@@ -14,9 +14,10 @@ from pydantic import Field, SecretStr, StringConstraints, field_validator
 from paperdesk.errors import InputError
 from paperdesk.fetching.remote import RemoteFeed, Unavailable
 from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.text import plain_text
 from paperdesk.market.venues import Market
 
-from .frames import news_table, plain_text
+from .frames import news_table
 from .mentions import Mention
 from .service import Service
 

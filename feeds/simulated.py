@@ -1,5 +1,6 @@
 """Made-up markets with a known pattern. A bar is the same whenever, and with whatever span, it is asked for."""
 
+from dataclasses import replace
 from datetime import date
 from typing import Literal
 from zlib import crc32
@@ -15,6 +16,8 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import clock_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, day_number
+
+from .headlines import plant_headlines
 
 _FIRST_DAY, _LAST_DAY = day_number(date(1990, 1, 1)), day_number(date(2098, 12, 31))
 _AHEAD = 14  # days beyond the span: past any holiday, and so that the daemon need not ask for every bar
@@ -32,11 +35,12 @@ class SimulatedFeed(Feed):
     class Params(Feed.Params):
         seed: NonNegativeInt = 0
         # noise: independent walks. pairs: one shared walk, and spreads that revert. trends: drifts that last.
-        # drifts: the same within each session, for intraday bars.
-        pattern: Literal["noise", "pairs", "trends", "drifts"] = "noise"
+        # drifts: the same within each session, for intraday bars. news: noise, with headlines that hint at it.
+        pattern: Literal["noise", "pairs", "trends", "drifts", "news"] = "noise"
         volatility: float = Field(0.012, gt=0, le=0.05)  # daily
         half_life: float = Field(10, ge=1)  # of a spread or a trend in days, and of a drift in bars
         strength: float = Field(0.2, ge=0, le=5)  # roughly, a trend's or a drift's size over that of the noise
+        accuracy: float = Field(0.8, ge=0, le=1)  # how often a headline's hint is right
 
     def fetch(self, want: Want, start: int, end: int) -> Dataset:
         if want.universe:
@@ -52,7 +56,14 @@ class SimulatedFeed(Feed):
             symbol=pd.Categorical(np.repeat(symbols, len(labels)), symbols),
             time=np.tile(labels, len(symbols)).astype("datetime64[s]"),
         )
-        return Dataset(bars)
+        return Dataset(bars, news=self._news(want, first, last) if want.news else None)
+
+    def _news(self, want: Want, first_day: int, last_day: int) -> pd.DataFrame | None:
+        if self.params.pattern != "news":
+            return None
+        # A headline falls after the bar before its own, and speaks of the one after.
+        bars = self.fetch(replace(want, news=False), (first_day - _AHEAD) * DAY, last_day * DAY).bars
+        return plant_headlines(bars, want.market, want.interval, self.params.seed, self.params.accuracy)
 
     def _bars(self, symbol: str, sessions: np.ndarray, days: np.ndarray, decimals: int) -> pd.DataFrame:
         """A Brownian bridge joins each session's close to the one before."""

@@ -16,6 +16,7 @@ from paperdesk.fetching.remote import RemoteFeed, Unavailable
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
+from paperdesk.market.text import plain_text
 from paperdesk.market.times import DAY, HOUR, MINUTE, interval_name
 from paperdesk.market.venues import Market
 
@@ -26,7 +27,6 @@ from .frames import (
     labels_between,
     news_table,
     no_bars,
-    plain_text,
     reachable,
     series_table,
 )

@@ -59,6 +59,15 @@ class Agent:
         return ()
 
     @property
+    def reads_news(self) -> bool:
+        return False
+
+    @classmethod
+    def reads_future(cls, params: Any) -> bool:
+        """True for an experiment whose features look ahead on purpose. Replay allows that; the daemon refuses it."""
+        return False
+
+    @property
     def risk(self) -> Risk:
         """Limits for the broker to enforce, beside the account's own."""
         return Risk()
@@ -116,6 +125,11 @@ class LearningAgent(Agent):
     def training_series(cls, params: Any) -> tuple[str, ...]:
         """The series that `train` needs in its panel."""
         return ()
+
+    @classmethod
+    def training_news(cls, params: Any) -> bool:
+        """Whether `train` needs the news in its panel."""
+        return False
 
     @classmethod
     def train(cls, params: Any, training: Training) -> Model:

@@ -21,6 +21,7 @@ class Want:
     symbols: tuple[str, ...] = ()
     universe: str | None = None
     series: tuple[str, ...] = ()
+    news: bool = False
 
 
 class Feed:

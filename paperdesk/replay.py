@@ -63,6 +63,8 @@ def replay(
 ) -> Replay:
     """Step through the sessions from `first` to `last`. Earlier bars serve as warm-up."""
     rows = panel.rows(first, last)
+    if agent.reads_news and panel.news is None:
+        raise InputError(f"{type(agent).__name__} reads news, and the panel has none. Load it with news=True.")
     agent.prepare(panel.market, panel.interval, panel.symbols)
     agent.check_times(panel.clock["time"], panel.interval)
     warm_up = min(rows.start, max(agent.history - 1, 1))
@@ -70,7 +72,8 @@ def replay(
     trader = Trader(agent, panel, terms or Terms())
     trader.move_to(panel, warm_up)
     features = trader.study()
-    _spot_check(agent, features, panel, warm_up)
+    if not agent.reads_future(agent.params):
+        _spot_check(agent, features, panel, warm_up)
 
     step = trader.step
     for _ in rows:

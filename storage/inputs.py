@@ -1,12 +1,16 @@
-"""The bars and series that an account has seen, to the ledger and back."""
+"""The bars, series and news that an account has seen, to the ledger and back."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from paperdesk.market.bars import BAR, BAR_FIELDS, blank_bars, clock_of, link
+from paperdesk.market.news import News, Story
 from paperdesk.market.panel import Panel
 
 from .ledger import Ledger
 from .tables import Bar, Reading
+from .tables import Story as StoredStory
 
 _MARK = BAR_FIELDS.index("mark")
 
@@ -20,23 +24,29 @@ def record_inputs(ledger: Ledger, account_id: int, panel: Panel, row: int, recei
     if panel.series:
         readings = [(account_id, label, name, values.item(row)) for name, values in panel.series.items()]
         ledger.insert(Reading, readings, "IGNORE")
+    if panel.news:
+        stories = [(account_id, label, number, *story) for number, story in enumerate(panel.news.rows[row])]
+        ledger.insert(StoredStory, stories, "IGNORE")
 
 
 def record_warm_up(ledger: Ledger, account_id: int, panel: Panel, received_at: int) -> None:
-    """Add older bars and new symbols to the record, but no bar that the account passed without seeing."""
+    """Add older bars and new symbols to the record, but no bar or news that the account passed without seeing."""
     labels = panel.clock["time"].tolist()
     (oldest,) = ledger.execute("SELECT min(bar) FROM bar WHERE account_id = ?", account_id)[0]
     since = "SELECT DISTINCT bar FROM bar WHERE account_id = ? AND bar >= ?"
     seen = {label for (label,) in ledger.execute(since, account_id, min(labels, default=2**62))}
     stepped = ledger.execute("SELECT 1 FROM step WHERE account_id = ? LIMIT 1", account_id)
+    without_news = replace(panel, news=None)
     with ledger.transaction():
         for row, label in enumerate(labels):
-            if not stepped or oldest is None or label < oldest or label in seen:
+            if label in seen:
+                record_inputs(ledger, account_id, without_news, row, received_at)
+            elif not stepped or oldest is None or label < oldest:
                 record_inputs(ledger, account_id, panel, row, received_at)
 
 
 def recorded_inputs(ledger: Ledger, account_id: int, like: Panel, count: int) -> Panel:
-    """The last `count` recorded rows, for the symbols and series of `like`."""
+    """The last `count` recorded rows, for the symbols, series and news of `like`."""
     newest = ledger.execute(
         "SELECT DISTINCT bar FROM bar WHERE account_id = ? ORDER BY bar DESC LIMIT ?", account_id, count
     )
@@ -57,4 +67,13 @@ def recorded_inputs(ledger: Ledger, account_id: int, like: Panel, count: int) ->
             if name in series and label in rows:
                 series[name][rows[label]] = value
         link(bars, clock, 1)  # changes nothing, unless older bars were added later
-    return Panel(like.market, like.interval, like.securities, clock, bars, series)
+    news = like.news and _recorded_news(ledger, account_id, labels.tolist())
+    return Panel(like.market, like.interval, like.securities, clock, bars, series, news=news)
+
+
+def _recorded_news(ledger: Ledger, account_id: int, labels: list[int]) -> News:
+    rows: dict[int, list[Story]] = {label: [] for label in labels}
+    since = f"SELECT bar, {', '.join(Story._fields)} FROM story WHERE account_id = ? AND bar >= ? ORDER BY bar, number"
+    for label, *story in ledger.execute(since, account_id, min(labels, default=2**62)):
+        rows.get(label, []).append(Story(*story))
+    return News(list(rows.values()))

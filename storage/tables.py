@@ -7,7 +7,7 @@ from sqlmodel import Field, SQLModel
 
 from paperdesk.market.times import moment
 
-REVISION = "0001"  # the newest migration
+REVISION = "0002"  # the newest migration
 
 # Rows are read by their key, so storing them in key order saves an index.
 _CLUSTERED: Any = {"sqlite_with_rowid": False}
@@ -94,6 +94,19 @@ class Reading(SQLModel, table=True):
     bar: int = Field(primary_key=True)
     series: str = Field(primary_key=True)
     value: float | None
+
+
+class Story(SQLModel, table=True):
+    """An item of news as the account read it, under the bar at whose close it was first known."""
+
+    __table_args__ = _CLUSTERED
+    account_id: int = _account()
+    bar: int = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    symbol: str
+    published: int
+    headline: str
+    body: str
 
 
 class Step(SQLModel, table=True):

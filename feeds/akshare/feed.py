@@ -16,10 +16,11 @@ from paperdesk.fetching.remote import RemoteFeed, Unavailable
 from paperdesk.files.dataset import Dataset
 from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.bars import seconds_of
+from paperdesk.market.text import plain_text
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import VENUES, Market
 
-from ..frames import news_table, plain_text, reachable
+from ..frames import news_table, reachable
 from ..service import Service
 from .actions import Actions, report_rows
 from .client import DailyAnswers, beijing_day, json_in_script, library

@@ -1,6 +1,7 @@
 """Keeping a store topped up for one want: when to ask, and how far the bars are complete."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ _SERIES_LEAD = 100 * DAY  # a month's figure is dated long before its release
 _RETRY, _RETRY_REFUSED, _RETRY_SUSPECTED = 5, HOUR, 10 * MINUTE
 _SIDE_TABLES_EVERY = 15 * MINUTE
 _NEWS_EVERY = 5 * MINUTE
+_NEWS_LEAD = 14 * DAY  # an archive may add an item late, and a rewrite is told from the days before it
 _FAILURES_ALONE = 3  # while the service answers for others, after which a symbol no longer holds them up
 
 
@@ -39,10 +41,11 @@ class Collector:
         self.start, self.end = start, end
         self.last_round = Round()
         self.trouble: Exception | None = None  # what keeps new bars from coming
-        self.side_failures: dict[str, Exception] = {}  # of series and members, which keep their older values
+        self.side_failures: dict[str, Exception] = {}  # of series, members and past news, which keep their older values
         self._patience, self._settle = suppliers.bars[0].patience(want), suppliers.bars[0].settle(want)
         self._listed = self._stored_members()
         self._side_tables_at = self._news_at = self._covered_from = -math.inf
+        self._news_from = self._news_until = math.inf
         self._asked_at: dict[str, float] = {}
         self._failed_alone: Counter[str] = Counter()
         self._rounds = 0
@@ -76,6 +79,7 @@ class Collector:
         top_up = TopUp(self.store, self.want, self.suppliers.bars, start, self._expected(this.began), now)
         try:
             self._collect_side_tables(this, start)
+            self._collect_past_news(this, start)
             settled = self._collect_bars(top_up, this, progress)
             trouble = self._trouble_in(this, int(start))
             self.store.save()
@@ -93,13 +97,12 @@ class Collector:
         return this
 
     def collect_news(self, now: float) -> bool:
-        """From every news feed, since each has its own items. Returns whether it was time to; raises if all fail."""
-        if not (self.suppliers.news and self.symbols) or now < self._news_at + _NEWS_EVERY:
+        """From every news service, since each has its own items. Returns whether it was time to; raises if all fail."""
+        if not (self.suppliers.wires and self.symbols) or now < self._news_at + _NEWS_EVERY:
             return False
-        self._news_at = now
-        for items in answers(self.suppliers.news, lambda supplier: supplier.news(self.want, self.symbols)):
-            with self.store.lock:
-                self.store.tables.add_news(items, int(now))
+        self._news_at, began = now, time.monotonic()
+        for items in answers(self.suppliers.wires, lambda supplier: supplier.news(self.want, self.symbols)):
+            self.store.add_news(items, int(now + time.monotonic() - began))
         return True
 
     def _expected(self, now: float) -> int:
@@ -180,6 +183,22 @@ class Collector:
             except (InputError, Unavailable) as error:
                 failures[name] = error
         self.side_failures, self._side_tables_at = failures, this.began
+
+    def _collect_past_news(self, this: Round, start: float) -> None:
+        """Before the bars, so that none is complete without its news."""
+        since, now = int(self._news_until if start >= self._news_from else start), int(min(this.began, self.end))
+        for supplier in self.suppliers.archives(self.want):
+            try:
+                items = supplier.past_news(self.want, since - _NEWS_LEAD, now)
+            except Exception as error:  # trading goes on without
+                self.side_failures["news"] = InputError(f"feeds.{supplier.name}: {blame(error)}")
+                return
+            if items is not None:
+                self.store.add_news(items.loc[items["symbol"].isin(self.symbols)], now)
+            elif self.suppliers.news:
+                this.notes.add(f"The feed {supplier.name} has no news.")
+        self.side_failures.pop("news", None)
+        self._news_from, self._news_until = min(start, self._news_from), now
 
     def _collect_series(self, name: str, start: float, now: int) -> None:
         span = self.store.series_spans.get(name)

@@ -143,6 +143,16 @@ class Store:
             self.series_spans[name] = Span(min(start, known.start) if known else start, received_at)
             self.save()
 
+    def add_news(self, items: pd.DataFrame, received_at: int) -> None:
+        """An item that decisions have gone without counts as received after them, so that replay agrees."""
+        arrivals = seconds_of(items["received_at"]) if "received_at" in items else np.full(len(items), received_at)
+        with self.lock:
+            for symbol in items["symbol"].unique():
+                if (span := self.spans.get(symbol)) and span.used:
+                    missed = (items["symbol"] == symbol).to_numpy() & (arrivals >= span.start)
+                    arrivals = np.where(missed, np.maximum(arrivals, self.close_of(span.used) + 1), arrivals)
+            self.tables.add_news(items.assign(received_at=pd.to_datetime(arrivals, unit="s", utc=True)), received_at)
+
     def _cover(self, symbol: str, span: Span, start: int, until: int) -> None:
         span.start, span.until = min(span.start, start), max(span.until, until)
         self.spans[symbol] = span

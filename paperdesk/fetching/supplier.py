@@ -99,10 +99,20 @@ class Supplier:
         return table.loc[(table["series"] == name) & (seconds_of(table["known_at"]) <= end)]
 
     def news(self, want: Want, symbols: Sequence[str]) -> pd.DataFrame:
-        if self.remote is None:
-            raise InputError("It has no news. Name a yahoo, akshare or rss feed for `news`.")
+        """A service's newest items."""
+        assert self.remote
         with self._turn:
             return self.remote.news(want.market, symbols)
+
+    def past_news(self, want: Want, start: int, end: int) -> pd.DataFrame | None:
+        """A local feed's items, which count as received when they were published unless it knows better."""
+        with self._turn:
+            items = self.feed.fetch(replace(want, series=(), news=True), start, end).news
+        if items is None:
+            return None
+        items = items.assign(received_at=items.filter(["time", "received_at"]).max(axis=1))
+        known = seconds_of(items["received_at"])
+        return items.loc[(known >= start) & (known <= end)]
 
     def members(self, want: Want, now: int) -> pd.DataFrame | list[str]:
         """The history of the index from a dataset, today's list from a service, or else all that a dataset has."""
@@ -132,6 +142,15 @@ class Suppliers:
     bars: tuple[Supplier, ...]
     series: tuple[Supplier, ...]
     news: tuple[Supplier, ...] = ()
+
+    @property
+    def wires(self) -> list[Supplier]:
+        """The news feeds that have only their newest items, and so must be asked all the time."""
+        return [supplier for supplier in self.news if supplier.remote]
+
+    def archives(self, want: Want) -> list[Supplier]:
+        """The news feeds that have a past. Unless others are named, a local feed for bars gives its news too."""
+        return [supplier for supplier in self.news or self.bars[: want.news] if not supplier.remote]
 
     def check(self, want: Want) -> None:
         """Refuse, without a request, what can never be had."""

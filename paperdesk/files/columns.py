@@ -7,9 +7,9 @@ from paperdesk.errors import InputError
 
 # Other names for each column, the best first, in lower case without spaces or punctuation.
 OTHER_NAMES = {
-    "symbol": "ticker tickersymbol tscode code stockcode stock instrument pair asset security sym",
+    "symbol": "ticker tickersymbol tscode code stockcode stock instrument pair asset security sym symbols tickers",
     "date": "tradedate tradingdate tradeday exdate day",
-    "time": "datetime timestamp opentime tradetime ts unix",
+    "time": "datetime timestamp opentime tradetime ts unix published publishedat",
     "open": "openprice opening o",
     "high": "highprice h",
     "low": "lowprice l",
@@ -27,6 +27,8 @@ OTHER_NAMES = {
     "dividend": "dividends cashdividend",
     "split": "splits stocksplits splitratio",
     "pay_date": "paymentdate payabledate",
+    "headline": "title",
+    "body": "summary content",
     "industry": "sector",
     "listed": "listdate ipodate",
     "delisted": "delistdate",

@@ -1,7 +1,7 @@
 """A dataset folder, a price file or a folder of price files, read into memory."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from paperdesk.errors import InputError, suggest
 
 from .cells import PARQUET_SUFFIXES, TEXT_SUFFIXES
 from .fetched import read_fetched, read_index
+from .news import read_news
 from .prices import PriceFile, read_prices
 from .symbols import canonical_symbol
 from .tables import Schema, read_table
@@ -49,17 +50,24 @@ class Dataset:
     securities: pd.DataFrame | None = None
     members: pd.DataFrame | None = None
     skipped: tuple[str, ...] = ()
+    news: pd.DataFrame | None = None  # symbol, time and headline; perhaps body and received_at
+    skipped_news: Mapping[str, int] = field(default_factory=dict)  # how many items, for each cause
 
 
 def read_dataset(
-    path: Path, market: str, symbols: Sequence[str] | None = None, universe: str | None = None, since: int | None = None
+    path: Path,
+    market: str,
+    symbols: Sequence[str] | None = None,
+    universe: str | None = None,
+    since: int | None = None,
+    news: bool = False,
 ) -> Dataset:
     """The bars of `symbols`, and of everything that was ever in the index `universe`, or else of all symbols.
 
-    Of a dataset that a feed filled, bars before the time `since` may be left out.
+    Of a dataset that a feed filled, bars before the time `since` may be left out. News is read only if asked for.
     """
-    price_paths, table_paths = _find_files(path)
-    members_path = table_paths.pop("members", None)
+    price_paths, table_paths = _find_files(path, news)
+    members_path, news_path = table_paths.pop("members", None), table_paths.pop("news", None)
     members = _read_members(path, members_path, universe, market) if universe else None
     named = list(dict.fromkeys(canonical_symbol(symbol, market) for symbol in symbols or []))
     wanted = {*named, *members["symbol"]} if members is not None else set(named) or None
@@ -79,16 +87,19 @@ def read_dataset(
         raise InputError(f"{path} has no bars for any member of {universe!r}. Choose another universe.")
 
     frames = [file.bars.assign(symbol=file.bars["symbol"].cat.set_categories(chosen)) for file in files]
+    items, skipped_news = read_news(news_path, market, available, since) if news_path else (None, {})
     return Dataset(
         bars=pd.concat(frames, ignore_index=True),
         times=np.sort(pd.unique(np.concatenate([file.times for file in files]))),
         members=members,
         skipped=tuple(row for file in files for row in file.skipped),
+        news=items,
+        skipped_news=skipped_news,
         **{name: _read_side_table(table, name, market) for name, table in table_paths.items()},
     )
 
 
-def _find_files(path: Path) -> tuple[list[Path], dict[str, Path]]:
+def _find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
     """The price files, and the file of each other table."""
     try:
         if not path.is_dir():
@@ -103,7 +114,7 @@ def _find_files(path: Path) -> tuple[list[Path], dict[str, Path]]:
     tables: dict[str, Path] = {}
     for file in files:
         name = file.stem.lower()
-        if name in (*SCHEMAS, "bars") and tables.setdefault(name, file) != file:
+        if name in (*SCHEMAS, "bars", *["news"] * news) and tables.setdefault(name, file) != file:
             raise InputError(f"{path} has both {tables[name].name} and {file.name}. Remove one of them.")
     if "bars" in tables:
         return [tables.pop("bars")], tables

@@ -13,6 +13,7 @@ from ..files.dataset import Dataset, read_dataset
 from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
 from .bars import Record, blank_bars, link, seconds_of
 from .calendar import calendar_of
+from .news import place_news
 from .panel import Panel, Security
 from .series import as_known
 from .timeline import clock_and_rows, timeline
@@ -36,14 +37,17 @@ def load_panel(
     symbols: Sequence[str] | None = None,
     universe: str | None = None,
     series: Sequence[str] = (),
+    news: bool = False,
 ) -> Panel:
     """Read a dataset, one price file or a folder of them."""
     if symbols and universe:
         raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
-    return build_panel(read_dataset(Path(path), market, symbols, universe), market, series)
+    return build_panel(read_dataset(Path(path), market, symbols, universe, news=news), market, series, news=news)
 
 
-def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = (), interval: int | None = None) -> Panel:
+def build_panel(
+    dataset: Dataset, market: Market, series: Sequence[str] = (), interval: int | None = None, news: bool = False
+) -> Panel:
     """`interval` saves guessing it from the bars' times."""
     table, labels, interval, strays = timeline(dataset, market, interval)
     names = table["symbol"].astype("category")
@@ -79,13 +83,14 @@ def build_panel(dataset: Dataset, market: Market, series: Sequence[str] = (), in
 
     securities = _securities(dataset.securities, symbols)
     _mark_members(bars, clock["day"], securities, dataset.members)
-    closes = calendar_of(market).closes(clock["time"], interval) if series else clock["time"]
+    closes = calendar_of(market).closes(clock["time"], interval) if series or news else clock["time"]
     known = {name: as_known(dataset.series, name, closes) for name in series}
+    stories = place_news(dataset.news, symbols, closes, interval, dataset.skipped_news) if news else None
     defects = [
         f"{symbols[columns[i]]} {label_text(clock['time'].item(rows[i]), interval)}: {_FAULTS[faults[i]]}"
         for i in np.flatnonzero(faults)
     ]
-    return Panel(market, interval, securities, clock, bars, known, (*dataset.skipped, *strays, *defects))
+    return Panel(market, interval, securities, clock, bars, known, (*dataset.skipped, *strays, *defects), stories)
 
 
 @njit(cache=True)

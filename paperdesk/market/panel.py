@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import InputError, suggest
 from ..files.symbols import canonical_symbol
 from .bars import BAR_FIELDS, blank_bars, link
+from .news import News
 from .times import day_number, label_text
 from .venues import Market
 
@@ -39,13 +40,15 @@ class Panel:
     bars: np.ndarray  # a BAR record for each row and symbol
     series: Mapping[str, np.ndarray] = field(default_factory=dict)  # as known at each row's close
     defects: tuple[str, ...] = ()  # the rows that were set aside, each named with its fault
+    news: News | None = None  # only for an agent that reads it
 
     def __len__(self) -> int:
         return len(self.clock)
 
     def __getitem__(self, rows: slice) -> "Panel":
         series = {name: values[rows] for name, values in self.series.items()}
-        return Panel(self.market, self.interval, self.securities, self.clock[rows], self.bars[rows], series)
+        news = self.news and self.news[rows]
+        return Panel(self.market, self.interval, self.securities, self.clock[rows], self.bars[rows], series, (), news)
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
@@ -84,7 +87,8 @@ class Panel:
         clock, bars = _joined(self.clock, later.clock), _joined(self.bars, later.bars)
         link(bars, clock, len(self) or len(clock))
         series = {name: np.concatenate([values, later.series[name]]) for name, values in self.series.items()}
-        return Panel(self.market, self.interval, self.securities, clock, bars, series)
+        news = self.news and later.news and self.news + later.news
+        return Panel(self.market, self.interval, self.securities, clock, bars, series, (), news)
 
     def label(self, row: int) -> str:
         return label_text(int(self.clock["time"][row]), self.interval)
@@ -116,6 +120,8 @@ class Panel:
         digest = sha256(repr((self.market, self.symbols)).encode() + self.clock["time"].tobytes())
         for values in (*(self.bars[name] for name in BAR_FIELDS), *self.series.values()):
             digest.update(values.tobytes())
+        if self.news:
+            digest.update(repr(self.news.about(self.symbols)).encode())
         return digest.hexdigest()[:16]
 
 

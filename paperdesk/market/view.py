@@ -5,6 +5,7 @@ from datetime import datetime
 
 import numpy as np
 
+from .news import Story
 from .panel import Panel
 from .times import moment
 
@@ -74,10 +75,20 @@ class MarketView:
         """One of the agent's `series`, as it was known at each bar's close."""
         return self._padded(self._panel.series[name][self._window].copy())
 
+    def news(self, bars: int = 1) -> list[Story]:
+        """What became known in the last `bars` of the `history`, oldest first. The agent must set `reads_news`."""
+        news, symbols = self._panel.news, set(self.symbols)
+        rows = news.rows[self._window][-bars:] if news else ()
+        return [story for stories in rows for story in stories if story.symbol in symbols]
+
     def feature(self, name: str) -> np.ndarray:
         """This bar's row of one of the agent's `features`."""
         values = self._features[name]
         return values[self._row] if values.ndim == 1 else values[self._row].copy()
+
+    def recent(self, name: str, bars: int) -> np.ndarray:
+        """Up to this many of a feature's last rows. The `history` must cover all that the oldest depends on."""
+        return self._features[name][self._window][-bars:].copy()
 
     def features(self) -> dict[str, np.ndarray]:
         """This bar's row of each feature whose name does not begin with an underscore."""

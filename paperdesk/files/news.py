@@ -1,0 +1,63 @@
+"""Reading a news table. One bad item never refuses the rest: it is skipped, and counted."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..market.times import DAY
+from .cells import Cells
+from .moments import read_moments
+from .symbols import canonical_symbol
+from .tables import Schema, open_table, shifted_rows
+from .values import as_text
+
+NEWS = Schema({"symbol": "text", "time": "time", "headline": "text"}, {"body": "text", "received_at": "time"})
+_REACH = 35 * DAY  # past the oldest item that can still be delivered, or be repeated by one that is
+_SYMBOL = re.compile(r"[\w.^=/-]+")
+
+
+def read_news(
+    path: Path, market: str, known: Collection[str], since: int | None = None
+) -> tuple[pd.DataFrame, dict[str, int]]:
+    """A row for each item and symbol, and how many were skipped for each cause.
+
+    `path` is a file, or a folder with a part for each month. Parts from long before `since` are not read.
+    """
+    month = str(np.datetime64(since - _REACH, "s").astype("M8[M]")) if since else ""
+    parts = sorted(part for part in path.glob("*.parquet") if part.stem >= month) if path.is_dir() else [path]
+    skipped = Counter[str]()
+    tables = [_items(open_table(part, NEWS), skipped) for part in parts]
+    items = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=list(NEWS.kinds))
+    named = {
+        cell: sorted({canonical_symbol(symbol, market) for symbol in _SYMBOL.findall(cell)})
+        for cell in items["symbol"].unique()
+    }
+    items = items.assign(symbol=[named[cell] for cell in items["symbol"]]).explode("symbol", ignore_index=True)
+    is_known = items["symbol"].isin(list(known))
+    skipped["for a symbol without bars"] += int((~is_known).sum())
+    return items.loc[is_known], dict(+skipped)
+
+
+def _items(cells: Cells, skipped: Counter[str]) -> pd.DataFrame:
+    moments = read_moments(cells, "time")
+    # Taking New York's clock for UTC, or a date for its midnight, would show a headline before it was written.
+    zoneless, dated = np.isnat(moments.offsets), moments.written == moments.dates
+    faults = {
+        "with more cells than the header": shifted_rows(cells),
+        "without a time of day": (np.isnat(moments.written) | (zoneless & dated))[moments.codes],
+        "without a time zone (write one, as in 14:30Z or 22:30+08:00)": zoneless[moments.codes] & bool(cells.separator),
+    }
+    sound = np.ones(len(cells.frame), bool)
+    for cause, faulty in faults.items():
+        skipped[cause] += int((sound & faulty).sum())
+        sound &= ~faulty
+    columns = {name: as_text(cells.column(name)) for name in ("symbol", "headline", "body") if name in cells.frame}
+    items = pd.DataFrame(columns).assign(time=moments.utc[moments.codes])
+    if "received_at" in cells.frame:
+        arrivals = read_moments(cells, "received_at")
+        items["received_at"] = arrivals.utc[arrivals.codes]
+    return items.loc[sound]
