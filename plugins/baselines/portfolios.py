@@ -1,0 +1,99 @@
+"""Classic online portfolio selection. Each is fully invested in the universe, and rebalances on every bar."""
+
+import numpy as np
+from numba import njit
+from pydantic import Field
+
+from paperdesk import AccountView, Agent, Decision, MarketView, Panel, Wait, Weights
+from paperdesk.market.rolling import rolling_mean
+
+
+class ConstantRebalanced(Agent):
+    """CRP (Cover, 1991): back to equal weights."""
+
+    @property
+    def history(self) -> int:
+        return 1
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision:
+        return Weights.equal(market.universe, "back to equal weights")
+
+
+class _Reverting(Agent):
+    """Moves its last weights just far enough for a forecast of their growth to pass a threshold."""
+
+    direction: float  # up for a forecast of the next move, and down for one that will be undone
+    damping = 0.0
+
+    class Params(Agent.Params):
+        window: int = Field(5, ge=2, le=10_000)
+
+    def forecast(self, closes: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def features(self, panel: Panel) -> dict[str, np.ndarray]:
+        # Rounded, so that equal forecasts tie whatever the adjustment's last bits.
+        return {"forecast": np.where(panel.bars["member"], self.forecast(panel.adjusted()).round(12), np.nan)}
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision:
+        last = self.state.get("weights", {})
+        weights = np.array([last.get(symbol, 0.0) for symbol in market.symbols])
+        _update(weights, market.feature("forecast"), self.params.threshold, self.direction, self.damping)
+        chosen = {symbol: weight for symbol, weight in zip(market.symbols, weights.tolist(), strict=True) if weight}
+        if not chosen:
+            return Wait(f"it needs {self.history} bars of history")
+        self.state["weights"] = chosen
+        return Weights(chosen, "lean toward what has fallen")
+
+
+class Olmar(_Reverting):
+    """Li and Hoi (2012): each price will return to its moving average."""
+
+    direction = 1.0
+
+    class Params(_Reverting.Params):
+        threshold: float = Field(10, ge=1)
+
+    @property
+    def history(self) -> int:
+        return self.params.window
+
+    def forecast(self, closes: np.ndarray) -> np.ndarray:
+        return rolling_mean(closes, self.params.window) / closes
+
+
+class Wmamr(_Reverting):
+    """Gao and Zhang (2013): each symbol's mean recent move will be undone."""
+
+    direction, damping = -1.0, 0.001
+
+    class Params(_Reverting.Params):
+        threshold: float = Field(0.5, ge=0)
+
+    @property
+    def history(self) -> int:
+        return self.params.window + 1
+
+    def forecast(self, closes: np.ndarray) -> np.ndarray:
+        return rolling_mean(closes / np.vstack([closes[:1] * np.nan, closes[:-1]]), self.params.window)
+
+
+@njit(cache=True)
+def _update(weights: np.ndarray, forecast: np.ndarray, threshold: float, direction: float, damping: float) -> None:
+    """The passive-aggressive step, among the symbols that have a forecast."""
+    known = np.isfinite(forecast)
+    weights[~known] = 0
+    if known.any():
+        last, growth = _onto_simplex(weights[known]), forecast[known]
+        excess, shortfall = growth - growth.mean(), max(direction * (threshold - (last * growth).sum()), 0.0)
+        spread = (excess * excess).sum() + damping
+        step = direction * shortfall / spread if spread > 1e-24 else 0.0
+        weights[known] = _onto_simplex(last + step * excess)
+
+
+@njit(cache=True)
+def _onto_simplex(point: np.ndarray) -> np.ndarray:
+    """The nearest weights that are long and sum to 1 (Duchi et al., 2008)."""
+    point = point - point.max()  # a long step would otherwise drown the 1 in rounding
+    levels = (np.sort(point)[::-1].cumsum() - 1) / np.arange(1, len(point) + 1)
+    return np.maximum(point - levels.max(), 0.0)
