@@ -16,9 +16,7 @@ from .times import DAY, MINUTE
 LONGEST_TEXT = 2_000  # characters
 MOST_STORIES = 50  # for one symbol in one bar
 _STALE_AFTER, _REWRITTEN_WITHIN, _SYNDICATED_WITHIN = 28 * DAY, 3 * DAY, 15 * MINUTE
-_REWRITE = re.compile(
-    r"(?:(?:UPDATE|WRAPUP|RPT|REFILE|CORRECTED) ?\d* ?[-:] ?|[【\[(]?(?:更新|更正|重发)\d*[】\]):-] ?)+"
-)
+_REWRITE = re.compile(r"(?:[【(]?(?:UPDATE|WRAPUP|RPT|REFILE|CORRECTED|更新|更正|重发) ?\d* ?[-:：)】] ?)+")
 
 
 class Story(NamedTuple):

@@ -1,0 +1,153 @@
+"""Ye et al. (2020): a policy network sets portfolio weights from prices and a prediction of each symbol's move."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
+from paperdesk.broker.codes import Request
+from paperdesk.errors import listing
+from paperdesk.learning.model import Model
+from paperdesk.learning.training import Training
+from paperdesk.market.times import moment
+from paperdesk.market.venues import Market, currency_of
+from paperdesk.replay import Replay
+from paperdesk.research.finding import Finding
+
+from .costs import Costs
+from .findings import describe_news, horizons, judge_signal
+from .network import Eiie
+from .online import OnlineLearner
+from .orders import least_trades, rebalance
+from .params import SarlParams
+from .signals.catalog import trained_signal
+from .signals.encoder import require_extra
+from .tape import Tape
+from .train import train_sarl
+
+MOST_SYMBOLS = 1_000
+_SYMBOLS_SHOWN, _HEADLINES_SHOWN = 20, 10
+
+
+class Sarl(LearningAgent):
+    Params = SarlParams
+    params: SarlParams
+
+    @classmethod
+    def check_training(cls, params: SarlParams, market: Market, symbols: tuple[str, ...]) -> None:
+        currency_of(market, symbols)
+        if len(symbols) > MOST_SYMBOLS:
+            raise InputError(
+                f"sarl weighs up to {MOST_SYMBOLS:,} symbols, not {len(symbols):,}. Choose fewer with --symbols or "
+                "--universe."
+            )
+        if params.signal == "text":
+            require_extra()
+
+    @classmethod
+    def training_news(cls, params: SarlParams) -> bool:
+        return params.signal in ("auto", "news", "text")
+
+    @classmethod
+    def reads_future(cls, params: SarlParams) -> bool:
+        return params.signal == "simulated"
+
+    @classmethod
+    def train(cls, params: SarlParams, training: Training) -> Model:
+        return train_sarl(params, training)
+
+    @property
+    def history(self) -> int:
+        params = self.params
+        return max(params.window, params.news_bars) + (params.online_bars if params.online_steps else 0)
+
+    @property
+    def reads_news(self) -> bool:
+        return self.model.manifest.facts.get("signal") in ("news", "text")
+
+    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        super().prepare(market, interval, symbols)
+        self.check_training(self.params, market, symbols)
+        params, facts, seeds = self.params, self.model.manifest.facts, self.model.manifest.seeds
+        if params.seed is not None and params.seed not in seeds:
+            raise InputError(f"seed = {params.seed}: the model was trained with {listing(seeds)}. Choose one of them.")
+        voters = [number for number, seed in enumerate(seeds) if params.seed in (None, seed)]
+        seeds = [seeds[number] for number in voters]
+        try:
+            self._signal, self._costs = trained_signal(params, self.model), Costs(**facts["costs"])
+            network = Eiie(params, self._signal.width, facts, seeds)
+            tensors = {name: torch.tensor(self.model.tensors[name][voters]) for name in network.state_dict()}
+            network.load_state_dict(tensors)
+        except (KeyError, IndexError, RuntimeError):
+            raise InputError("The model's weights do not fit its manifest. Train it again.") from None
+        self._online = None
+        if params.online_steps:
+            self._online = OnlineLearner(network, params, self._costs, seeds, self.model.digest)
+        # Online, each bar is scored alone. Otherwise a whole span is, in sums whose float32 bits would vary with it.
+        self._network = network if self._online else network.double().requires_grad_(False)
+
+    def describe(self) -> str:
+        if self.reads_future(self.params):
+            return "AN EXPERIMENT: the simulated labels are made from future prices, so nobody could have earned this."
+        return f"Its signal is {self.model.manifest.facts['signal']}."
+
+    def features(self, panel: Panel) -> dict[str, np.ndarray]:
+        window, readings = self.params.window, self._signal.read(panel)
+        tape = Tape.of(panel, window, self._signal.as_input(readings))
+        features = {f"_{name}": values for name, values in tape._asdict().items()} | {
+            "_lean": readings[..., 0],
+            "_price": np.nan_to_num(panel.bars["mark"]),
+            "_least": least_trades(panel, tape.ready, self._costs.least_fee),
+        }
+        if self._online:
+            return features | {"_unseen": panel.clock["time"] > self.model.manifest.facts.get("taught_until", -np.inf)}
+        rows = range(window - 1, window - 1 + len(panel))
+        return features | {"_scores": self._network.score_span(tape.padded(rows.stop), rows).numpy().swapaxes(0, 1)}
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision:
+        if not self._online:
+            scores = torch.from_numpy(market.feature("_scores")[:, None])
+        else:
+            scores = self._online.scores(market, account.age, self.state)
+        quantities, equity, ready = account.quantities, max(account.equity, 1e-9), market.feature("_ready")
+        held = quantities * market.feature("_price") / equity
+        with torch.no_grad():
+            weights = self._network.weights(scores, torch.from_numpy(held), ready).numpy().mean(axis=(0, 1))
+        least = market.feature("_least") / equity
+        targets = rebalance(weights[None, 1:], held[None], least[None], self.params.min_trade)[0]
+
+        asked = {symbol: target for symbol, target in zip(market.symbols, targets.tolist(), strict=True) if target >= 0}
+        requests = {symbol: (Request.WEIGHT, target) for symbol, target in asked.items()}
+        # A target that was held up would stand, and fill long after its reason had gone.
+        for symbol, target in self.state.get("asked", {}).items():
+            if symbol in market.symbols and symbol not in asked:
+                column = market.column(symbol)
+                if abs(held[column] - target) > min(least[column], 0.01):
+                    requests[symbol] = Request.POSITION, float(quantities[column])
+        self.state["asked"] = asked
+
+        because = self._reasons(market, weights)
+        if not requests:
+            waiting = f"no symbol has this bar and {self.params.window - 1} before it"
+            return Wait("no change is worth its cost" if ready.any() else waiting, because)
+        return Decision(requests, "rebalance" if asked else "keep what is held", because, unlevered=True)
+
+    def findings(self, replay: Replay) -> Sequence[Finding]:
+        judged = [judge_signal(replay, self.params.labels)] if self.params.signal != "none" else []
+        return [*judged, *([describe_news(replay)] if self.reads_news else []), horizons(replay)]
+
+    def _reasons(self, market: MarketView, weights: np.ndarray) -> dict[str, Any]:
+        (cash, *shares), leans = weights.round(4).tolist(), market.feature("_lean").tolist()
+        shown = sorted(zip(market.symbols, shares, leans, strict=True), key=lambda each: -each[1])[:_SYMBOLS_SHOWN]
+        because: dict[str, Any] = {
+            "weights": {symbol: share for symbol, share, _ in shown} | {"cash": cash},
+            "signal": {symbol: lean for symbol, _, lean in shown if abs(lean) <= 1},
+        }
+        if self.reads_news and (stories := market.news(self.params.news_bars)):
+            because["headlines"] = [
+                f"{moment(story.published):%m-%d %H:%M} {story.symbol}: {story.headline[:200]}"
+                for story in stories[: -_HEADLINES_SHOWN - 1 : -1]
+            ]
+        return because

@@ -1,0 +1,51 @@
+"""Going on learning while trading, from the newest bars."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from paperdesk import MarketView
+
+from .costs import Costs
+from .learner import PortfolioLearner
+from .network import Eiie
+from .params import SarlParams
+from .tape import Tape
+
+
+class OnlineLearner:
+    """All that it has learned lives in the agent's state, and is dropped when the model or the symbols change."""
+
+    def __init__(self, network: Eiie, params: SarlParams, costs: Costs, seeds: Sequence[int], model: str) -> None:
+        self._network, self._costs, self._seeds, self._model = network, costs, seeds, model
+        self._params = params.model_copy(update={"learning_rate": params.online_rate})
+        self._span = range(params.window - 1, params.window - 1 + params.online_bars)
+        self._learner: PortfolioLearner | None = None
+
+    def scores(self, market: MarketView, age: int, state: dict[str, Any]) -> Tensor:
+        """This bar's, after learning from the bars before it."""
+        length, learner = self._span.stop, self._resumed(market, state)
+        tape = Tape(*(market.recent(f"_{name}", length) for name in Tape._fields)).padded(length)
+        passed = age - state.get("learned at", age)
+        learner.memory = learner.memory[:, np.minimum(np.arange(length) + passed, length - 1)]
+
+        # On bars that the classifier learned from, its signal is too good to be true.
+        unseen = range(length - int(market.recent("_unseen", len(self._span)).sum()), length)
+        if len(unseen) >= min(self._params.batch, len(self._span) // 2) + 2:
+            generators = [np.random.default_rng([seed, abs(market.label)]) for seed in self._seeds]
+            for _ in range(self._params.online_steps):
+                learner.update(tape, unseen, generators)
+        state.update({"learned": learner.snapshot(), "learned at": age})
+        return self._network.score_span(tape, self._span[-1:])
+
+    def _resumed(self, market: MarketView, state: dict[str, Any]) -> PortfolioLearner:
+        if self._learner is None:
+            shape = self._span.stop, len(market.symbols)
+            self._learner = PortfolioLearner(self._network, self._params, self._costs, *shape)
+            subject = [self._model, list(self._seeds), list(market.symbols), self._span.stop]
+            if state.get("learned for") == subject:
+                self._learner.restore(state["learned"])
+            state["learned for"] = subject
+        return self._learner

@@ -1,0 +1,73 @@
+"""The sarl agent's settings."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
+
+from paperdesk import LearningAgent
+
+_Signal = Annotated[
+    Literal["auto", "none", "prices", "news", "text", "simulated"],
+    BeforeValidator(lambda name: "none" if name is None else name),  # as `--set` reads that word
+]
+
+
+class SarlParams(LearningAgent.Params):
+    # The signal. `auto` is `news` where there is enough of it, and otherwise `prices`.
+    signal: _Signal = "auto"
+    embeddings: Path | None = None  # for `news`: a GloVe, word2vec or fastText file
+    encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"  # for `text`: a name or a folder
+    accuracy: float = Field(0.7, ge=0, le=1)  # for `simulated`: the share of labels that are right
+    density: float = Field(0.5, ge=0, le=1)  # and the share of bars that have one
+    news_bars: int = Field(12, ge=1, le=1_000)  # over which news is averaged
+
+    # Its classifier.
+    labels: Literal["fills", "closes"] = "fills"  # the move from the next fill to the one after, or from this close
+    false_words: float = Field(0.1, gt=0, le=1)  # of those that get a learned embedding, the share that may be luck
+    hidden: int = Field(16, ge=1, le=512)  # in the LSTM
+    folds: int = Field(5, ge=1, le=50)
+    classifier_steps: int = Field(300, ge=1, le=100_000)  # at most, in each fold
+    classifier_rate: float = Field(0.002, gt=0, le=1)
+
+    # What the policy sees, and how it learns.
+    inputs: Literal["scaled", "paper"] = "scaled"
+    window: int = Field(31, ge=3, le=256)
+    algorithm: Literal["dpg", "ppo", "reinforce"] = "dpg"
+    learning_rate: float = Field(0.01, gt=0, le=1)
+    batch: int = Field(109, ge=2, le=1_024)  # consecutive bars
+    recency: float = Field(5e-5, gt=0, lt=1)  # of the geometric distance between a batch and the newest bar
+    doubt: NonNegativeFloat = 50.0  # L2 on the layers that read prices, divided by the number of training bars
+    decay: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0, 0, 0)  # more L2, for each of the three
+    commission: float | None = Field(None, ge=0, le=0.1)  # to learn with, instead of the account's own costs
+    steps: PositiveInt = 4_000  # at most
+    check_every: PositiveInt = 250  # steps between validations
+    patience: PositiveInt = 6  # validations without a better return, after which a seed stops
+    validation_share: float = Field(0.1, ge=0, lt=1)
+
+    # How it trades.
+    min_trade: float = Field(0.1, ge=0, le=1)  # the smallest change worth making, as a share of an equal weight
+    online_steps: int = Field(0, ge=0, le=1_000)  # updates after each bar
+    online_bars: int = Field(256, ge=4, le=4_096)  # the newest bars, on which they are made
+    online_rate: float = Field(0.00028, gt=0, le=1)
+
+    free: ClassVar[tuple[str, ...]] = ("seed", "min_trade", "online_steps", "online_bars", "online_rate", "embeddings")
+    presets: ClassVar[Any] = {
+        "paper": {
+            "labels": "closes",
+            "false_words": 1.0,
+            "hidden": 64,
+            "classifier_rate": 0.001,
+            "inputs": "paper",
+            "learning_rate": 0.00028,
+            "doubt": 0.0,
+            "decay": (0.0, 5e-9, 5e-8),
+            "commission": 0.0025,
+            "steps": 80_000,
+            "check_every": 4_000,
+            "patience": 20,
+            "min_trade": 0.0,
+            "online_steps": 85,
+            "online_bars": 1_024,
+        }
+    }

@@ -1,0 +1,31 @@
+"""An LSTM over a symbol's last returns."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from paperdesk import Panel
+
+from ..params import SarlParams
+from ..tape import ready_in, returns_of
+from .contract import Classifier, Examples
+
+_WIDEST_MOVE = 6.0  # in usual moves
+
+
+class PriceClassifier(Classifier):
+    batch = 256
+
+    def __init__(self, params: SarlParams, usual_move: float) -> None:
+        super().__init__(params, params.hidden)
+        self._usual_move = usual_move
+        self.lstm = nn.LSTM(1, params.hidden)
+
+    def examples(self, panel: Panel) -> Examples:
+        returns = (returns_of(panel) / self._usual_move).clip(-_WIDEST_MOVE, _WIDEST_MOVE)
+        rows, columns = np.nonzero(ready_in(panel, self.params.window))
+        lags = np.arange(2 - self.params.window, 1)[:, None]
+        return Examples(rows, columns, lambda numbers: returns[rows[numbers] + lags, columns[numbers]])
+
+    def forward(self, returns: np.ndarray) -> Tensor:
+        return self.lstm(torch.from_numpy(returns[..., None]).to(self.head.weight.dtype))[0][-1]

@@ -1,0 +1,172 @@
+"""Teach the signal, and then the policy on what the signal read out of fold."""
+
+import math
+import time
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from paperdesk import InputError
+from paperdesk.atomic import write_atomically
+from paperdesk.learning.checkpoint import load_checkpoint, save_checkpoint
+from paperdesk.learning.model import Model
+from paperdesk.learning.training import Training
+
+from .costs import Costs
+from .learner import PortfolioLearner
+from .network import Eiie
+from .params import SarlParams
+from .signals.catalog import load_signal, new_signal, signal_tensors
+from .signals.contract import Classifier, accuracy_of
+from .signals.folds import WalkForward
+from .tape import Tape, next_moves, ready_in, usual_move
+from .validation import Rehearsal
+
+_FEWEST_BARS = 60
+_SIGNALS_SHARE = 0.6  # of a budget
+_SOURCES = {
+    "none": "prices alone, as the source's DPM does",
+    "prices": "prices and an LSTM's reading of them",
+    "news": "prices and news",
+    "text": "prices, and news through a pretrained encoder",
+    "simulated": "prices and simulated labels, which know the future",
+}
+
+
+class Checkpoint(dict[str, np.ndarray]):
+    def __init__(self, training: Training, params: SarlParams) -> None:
+        self._folder, self._identity = training.folder, training.identity(params) if training.folder else {}
+        super().__init__((self._folder and training.resumes and load_checkpoint(self._folder, self._identity)) or {})
+
+    def save(self, arrays: dict[str, np.ndarray]) -> None:
+        self.update(arrays)
+        if self._folder:
+            save_checkpoint(self._folder, self._identity, self)
+
+
+def train_sarl(params: SarlParams, training: Training) -> Model:
+    panel, (span, validation) = training.panel, training.split(params.validation_share)
+    span = range(max(span.start, params.window - 1), span.stop)
+    if (usable := int(ready_in(panel, params.window)[span].any(axis=1).sum())) < _FEWEST_BARS:
+        raise InputError(
+            f"sarl has {usable} bars to learn from and needs {_FEWEST_BARS}, each with {params.window} bars of prices "
+            "up to it. Give a longer span, or a shorter window with --set window=10."
+        )
+    past, costs = panel[span.start : span.stop], Costs.of(panel, training.terms)
+    facts: dict[str, Any] = {"costs": costs._asdict(), "usual_move": usual_move(past), "bars": len(past)}
+    signal, words = new_signal(params, past, facts, training.seeds[0])
+    checkpoint, whole = Checkpoint(training, params), True
+    checkpoint.save({})
+    if isinstance(signal, Classifier):
+        readings, whole = _teach(signal, training, span, checkpoint)
+        facts["taught_until"] = int(panel.clock["time"][span[-1]])
+    else:
+        readings = signal.read(panel)
+
+    tape = Tape.of(panel, params.window, signal.as_input(readings))
+    network = Eiie(params, signal.width, facts, training.seeds)
+    learner = PortfolioLearner(network, params, costs, *tape.ready.shape)
+    if params.inputs == "scaled" and params.signal != "none":
+        learner.give_head_start(tape, span)
+    rehearsal = None
+    if len(validation) > 1:
+        rehearsal = Rehearsal(panel, tape, validation, training.terms, params.min_trade, len(training.seeds))
+    # A policy for a signal that was cut short is not worth going on with.
+    steps, ending = _fit(learner, tape, span, rehearsal, params, training, checkpoint if whole else None)
+
+    results = rehearsal.play(network) if rehearsal else []
+    figures = {"return": "total_return", "Sharpe": "sharpe", "fills": "fills"} if results else {}
+    metrics = {f"validation {label}": [getattr(each, key) for each in results] for label, key in figures.items()}
+    moves, parts = next_moves(panel, params.labels), {"out of fold": span, "in validation": validation}
+    facts["accuracy"] = {name: accuracy_of(readings[rows, :, 0], moves[rows]) for name, rows in parts.items()}
+    facts["summary"] = _summary(facts, ending if whole else "the budget ran out, and cut the signal short too")
+    tensors = {name: tensor.numpy() for name, tensor in network.state_dict().items()} | signal_tensors(signal, words)
+    features = ["close", "high", "low", "previous weight", *[f"signal: {facts['signal']}"] * (params.signal != "none")]
+    return training.model(params, validation, tensors, features=features, steps=steps, metrics=metrics, facts=facts)
+
+
+def _teach(classifier: Classifier, training: Training, span: range, checkpoint: Checkpoint) -> tuple[np.ndarray, bool]:
+    """The readings, and whether every fold had the time that it wanted."""
+    walk, folds = WalkForward(classifier, training.panel, span, training.seeds[0]), classifier.params.folds
+    if done := int(checkpoint.get("folds", np.zeros(1)).item()):
+        load_signal(classifier, checkpoint)
+        walk.readings = checkpoint["readings"].astype(float)
+    deadline, whole = time.monotonic() + _SIGNALS_SHARE * (training.deadline - time.monotonic()), True
+    for fold in range(done, folds):
+        training.progress(fold, folds, "the signal")
+        whole &= walk.learn(fold, time.monotonic() + (deadline - time.monotonic()) / (folds - fold))
+        walk.read(fold)
+        if whole:
+            reached = {"folds": np.array([fold + 1]), "readings": walk.readings.astype(np.float32)}
+            checkpoint.save(signal_tensors(classifier, []) | reached)
+    return walk.readings, whole
+
+
+def _fit(
+    learner: PortfolioLearner,
+    tape: Tape,
+    span: range,
+    rehearsal: Rehearsal | None,
+    params: SarlParams,
+    training: Training,
+    checkpoint: Checkpoint | None,
+) -> tuple[int, str]:
+    """Leaves each seed's best weights in the network. Returns the steps taken, and why they ended.
+
+    A round's randomness depends only on its number and the seed, so a resumed run equals an unbroken one.
+    """
+    network, seeds, length = learner.network, training.seeds, min(params.check_every, params.steps)
+    best = {f"best.{name}": tensor.numpy() for name, tensor in deepcopy(network.state_dict()).items()}
+    curves = np.empty((0, len(seeds), 2))  # each round's mean reward, and its return in validation
+    if checkpoint and "curves" in checkpoint:
+        learner.restore(checkpoint)
+        best, curves = {name: checkpoint[name].copy() for name in best}, checkpoint["curves"]
+
+    rounds, ending, steps = math.ceil(params.steps / length), "all steps were done", len(curves) * length
+    for number in range(len(curves), rounds):
+        learning = _still_learning(curves[..., 1], params.patience)
+        if not learning.any():
+            ending = "no seed improved on validation any more"
+            break
+        generators, rewards = [np.random.default_rng([seed, number]) for seed in seeds], []
+        while len(rewards) < length and (not steps + len(rewards) or time.monotonic() < training.deadline):
+            rewards.append(learner.update(tape, span, generators))
+        if len(rewards) < length:
+            ending, checkpoint = "the budget ran out", None
+            if number:
+                break
+        if not np.isfinite(rewards).all():
+            raise InputError(f"Training diverged at learning_rate = {params.learning_rate}. Set a lower one.")
+        returns = [each.total_return for each in rehearsal.play(network)] if rehearsal else [number] * len(seeds)
+        better = learning & (returns > curves[..., 1].max(axis=0, initial=-np.inf))
+        for name, tensor in network.state_dict().items():
+            best[f"best.{name}"][better] = tensor.numpy()[better]
+        record = np.column_stack([np.mean(rewards, axis=0), np.where(learning, returns, -np.inf)])
+        curves, steps = np.concatenate([curves, record[None]]), steps + len(rewards)
+        training.progress(steps, rounds * length, f"validation {np.mean(returns):+.1%}" if rehearsal else "")
+        if checkpoint is not None:
+            checkpoint.save(learner.snapshot() | best | {"curves": curves})
+
+    network.load_state_dict({name: torch.from_numpy(best[f"best.{name}"]) for name in network.state_dict()})
+    if training.folder:
+        index = pd.MultiIndex.from_product([length * np.arange(1, len(curves) + 1), seeds], names=["step", "seed"])
+        table = pd.DataFrame(curves.reshape(-1, 2), index, ["reward", "validation"]).replace(-np.inf, np.nan)
+        write_atomically(training.folder / "training.csv", table.to_csv(float_format="%.5g").encode())
+    return steps, ending
+
+
+def _still_learning(returns: np.ndarray, patience: int) -> np.ndarray:
+    return len(returns) - returns.argmax(axis=0) <= patience if len(returns) else np.ones(returns.shape[1], bool)
+
+
+def _summary(facts: dict[str, Any], ending: str) -> str:
+    hits = [
+        f"{each['accuracy']:.1%} of moves {name} (majority {each['majority']:.1%})"
+        for name, each in facts["accuracy"].items()
+        if each
+    ]
+    judged = f" The signal was right on {', and '.join(hits)}." if hits else ""
+    return f"Reads {_SOURCES[facts['signal']]}.{judged} Training ended as {ending}."

@@ -1,0 +1,37 @@
+"""Each seed trading a span through the broker, all at once."""
+
+import numpy as np
+import torch
+
+from paperdesk import Panel, Terms
+from paperdesk.broker.broker import Broker
+from paperdesk.broker.codes import Request
+from paperdesk.research.performance import Performance
+
+from .costs import Costs
+from .network import Eiie
+from .orders import least_trades, rebalance
+from .tape import Tape
+
+
+class Rehearsal:
+    def __init__(self, panel: Panel, tape: Tape, rows: range, terms: Terms, min_trade: float, seeds: int) -> None:
+        self._tape, self._rows, self._min_trade = tape, rows, min_trade
+        self._prices = np.nan_to_num(panel.bars["mark"])
+        self._least = least_trades(panel, tape.ready, Costs.of(panel, terms).least_fee)
+        self._broker = Broker(panel, terms, np.tile(np.arange(len(panel.symbols)), (seeds, 1)), recorded=False)
+
+    @torch.no_grad()
+    def play(self, network: Eiie) -> list[Performance]:
+        broker, scores = self._broker, network.score_span(self._tape, self._rows)
+        broker.restart(slice(None), self._rows.start)
+        broker.accounts["unlevered"] = True
+        equity, positions = broker.accounts["equity"][:, None], broker.positions
+        quantities, requests, amounts = positions["quantity"], positions["request"], positions["amount"]
+        for row, score in zip(self._rows, scores.split(1, dim=1), strict=True):
+            broker.advance()
+            held = quantities * self._prices[row] / equity
+            wanted = network.weights(score, torch.from_numpy(held[:, None]), self._tape.ready[row]).numpy()
+            targets = rebalance(wanted[:, 0, 1:].copy(), held, self._least[row] / equity, self._min_trade)
+            requests[:], amounts[:] = (targets >= 0) * Request.WEIGHT, np.fmax(targets, 0)
+        return [Performance.of(books, broker.initial_cash, broker.panel.market) for books in broker.accounts]

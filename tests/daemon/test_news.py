@@ -1,0 +1,98 @@
+"""News on its way through stores and the ledger."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from alembic import command
+from paperdesk.storage import database, reader
+from paperdesk.storage.tables import REVISION
+
+from paperdesk import load_panel
+from paperdesk.feed import Want
+from paperdesk.fetching.collector import Collector
+from paperdesk.fetching.store import Store
+from paperdesk.fetching.supplier import Supplier, Suppliers
+from paperdesk.market.times import MINUTE
+from tests.daemon.helpers import assert_same_books, configure, query, run_live, save, whole_record
+from tests.fetching.test_collector import START, Exchange
+from tests.markets import bars_of, walks
+
+READER = """
+from paperdesk import Agent, Positions
+
+class Reader(Agent):
+    reads_news, history = True, 5
+
+    def decide(self, market, account):
+        headlines = [story.headline for story in market.news(5)]
+        return Positions({market.symbols[0]: len(" ".join(headlines))}, because={"headlines": headlines})
+"""
+ACCOUNT = 'agent = "reader.py:Reader", market = "us"'
+
+
+@pytest.fixture(autouse=True)
+def agent_file(cli):
+    Path("reader.py").write_text(READER)
+
+
+def write_news(*lines):
+    Path("data/news.csv").write_text("\n".join(["symbol,time,headline", *lines]))
+
+
+def test_a_restart_sees_the_news_that_was_recorded_and_why_shows_it_as_text(cli):
+    save(bars_of(walks(0, 30), "2015-12-14"))
+    write_news("A,2016-01-04 10:00Z,[red]first\x1b[2J", "A,2016-01-05 10:00Z,second")
+    configure(one=ACCOUNT)
+    run_live("2016-01-04 15:00", "2016-01-05 21:00")
+    write_news("A,2016-01-04 09:00Z,slipped in", "A,2016-01-04 10:00Z,edited", "A,2016-01-06 10:00Z,third")
+    run_live("2016-01-06 21:00")
+    assert cli("why one --json").json["because"]["headlines"] == ["[red]first\x1b[2J", "second", "third"]
+    assert r"[red]first\x1b[2J" in cli("why one").out
+
+
+@pytest.mark.parametrize("source", ['feed = "made_up"', 'feed = "prices", news = "made_up"'])
+def test_a_rehearsal_equals_a_replay_of_fetched_news(cli, source):
+    fetch = "data fetch simulated --market us --symbols A,B --set pattern=news --from 2016-01-01 --to 2016-04-30"
+    assert cli(f"{fetch} --news --out data").code == 0
+    Path("config.toml").write_text(
+        'feeds.prices.plugin = "simulated"\nfeeds.made_up = { plugin = "simulated", pattern = "news" }\n'
+        f'accounts.one = {{ {ACCOUNT}, symbols = "A,B", {source} }}'
+    )
+    for last in ("2016-03-15", "2016-04-29"):
+        assert cli(f"run --from 2016-03-01 --to {last}").code == 0
+    assert_same_books(cli, "one", "reader.py:Reader --data data --market us --from 2016-03-01 --to 2016-04-29")
+
+
+def test_an_item_that_a_decision_missed_is_replayed_after_that_decision():
+    store, wire, exchange = Store(Path("store"), "crypto", MINUTE), Exchange(), Exchange(A=range(9))
+    suppliers = Suppliers((Supplier("bars", exchange),), (), (Supplier("wire", wire),))
+    collector = Collector(store, Want("crypto", MINUTE, ("A",)), suppliers, START)
+    collector.collect(lambda: START + 10 * MINUTE)
+
+    def slow_reply(market, symbols):
+        store.mark_used(["A"], START + 3 * MINUTE)  # the account decides on that bar meanwhile
+        return pd.DataFrame({"symbol": ["A"], "time": pd.to_datetime([START], unit="s"), "headline": "late"})
+
+    wire.news = slow_reply
+    assert collector.collect_news(START + 3 * MINUTE + 50)
+    assert [len(stories) for stories in load_panel("store", "crypto", news=True).news.rows[:6]] == [0, 0, 0, 0, 1, 0]
+
+
+def test_a_ledger_of_the_first_revision_is_migrated_and_goes_on(cli, monkeypatch):
+    save(bars_of(walks(0, 60)))
+    configure(one='agent = "random", market = "us"')
+    upgrade = command.upgrade
+    with monkeypatch.context() as first_release:
+        first_release.setattr(command, "upgrade", lambda config, _: upgrade(config, "0001"))
+        for module in (database, reader):
+            first_release.setattr(module, "REVISION", "0001")
+        assert cli("run --from 2016-01-11 --to 2016-02-10").code == 0
+    assert query("SELECT * FROM alembic_version") == [("0001",)]
+    assert not query("SELECT * FROM sqlite_master WHERE name = 'story'")
+    before = whole_record()
+
+    assert cli("run --from 2016-01-11 --to 2016-02-10").code == 0
+    assert (query("SELECT * FROM alembic_version"), whole_record()) == ([(REVISION,)], before)
+    assert cli("run --from 2016-01-11 --to 2016-03-10").code == 0
+    assert_same_books(cli, "one", "random --data data --market us --from 2016-01-11 --to 2016-03-10")

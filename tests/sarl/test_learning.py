@@ -1,0 +1,109 @@
+"""It finds what was planted, finds nothing in noise, and trains the same way every time."""
+
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+import pytest
+from paperdesk.plugins.sarl import train
+from paperdesk.plugins.sarl.agent import Sarl
+
+from paperdesk import Terms
+from paperdesk.hiring import hire
+from paperdesk.learning.model import Model
+from paperdesk.replay import replay
+from tests.markets import panel_of
+from tests.sarl.planted import KnowsTheWords, log_return, planted, trained, unseen
+from tests.sarl.test_signals import swinging
+
+SHORT = {"folds": 3, "classifier_steps": 75, "steps": 500}
+TINY = {"folds": 2, "classifier_steps": 10, "steps": 30, "check_every": 10, "until": date(2017, 6, 30)}
+
+
+@pytest.mark.parametrize("market", ["us", "cn"])
+def test_it_earns_most_of_what_the_telling_words_are_worth(market):
+    panel = planted(market)
+    worth = log_return(unseen(KnowsTheWords(), panel))
+    assert worth > 1
+    assert log_return(unseen(trained(panel, **SHORT), panel)) > 0.8 * worth
+
+
+def test_shuffled_headlines_give_no_skill():
+    panel = planted(shuffled=True)
+    model = trained(panel, **SHORT)
+    result, crp = unseen(model, panel), unseen(hire("crp", {}), panel)
+    lead = np.diff(np.log(result.curve / crp.curve))
+    assert lead.mean() / lead.std() * len(lead) ** 0.5 < 2
+    assert hire("sarl", {}, model).findings(result)[0].figures["accuracy"] == pytest.approx(0.5, abs=0.035)
+
+
+@pytest.mark.parametrize("algorithm", ["dpg", "ppo", "reinforce"])
+def test_each_algorithm_learns_to_follow_true_labels(algorithm):
+    labels = {"signal": "simulated", "accuracy": 1, "density": 1}
+    model = trained(
+        planted(),
+        algorithm=algorithm,
+        preset="paper",
+        learning_rate=0.03,
+        online_steps=0,
+        steps=100,
+        window=5,
+        **labels,
+    )
+    assert log_return(unseen(model, planted())) > 3
+
+
+def test_dpm_trades_a_pattern_in_prices_unless_it_costs_too_much():
+    panel, settings = panel_of(swinging(0, 1_700)), {"signal": "none", "window": 5, "steps": 400, "doubt": 10}
+    free, dear = (trained(panel, commission=commission, **settings) for commission in (0, 0.03))
+    free, dear = unseen(free, panel), unseen(dear, panel)
+    assert log_return(free) > 1.5
+    assert dear.performance.turnover < free.performance.turnover / 10
+
+
+def test_online_updates_find_a_pattern_that_began_after_training():
+    noise, swings = np.exp(np.random.default_rng(0).normal(0, 0.01, (1_304, 3)).cumsum(axis=0)), swinging(0, 200)
+    panel = panel_of({name: np.append(50 * noise[:, n], swings[name] * noise[-1, n]) for n, name in enumerate(swings)})
+    model = trained(panel, signal="none", window=5, steps=1, doubt=0, batch=32)
+    assert (
+        log_return(unseen(model, panel, online_steps=3, online_bars=64, online_rate=0.01))
+        > log_return(unseen(model, panel)) + 0.4
+    )
+
+
+def test_validation_trades_as_the_agent_does():
+    panel = planted()
+    model = trained(panel, (3, 4), signal="simulated", accuracy=1, density=1, steps=20, window=5)
+    for number, seed in enumerate((3, 4)):
+        span = model.manifest.validate_from, model.manifest.last
+        result = replay(hire("sarl", {"seed": seed}, model), panel, Terms(), *span).performance
+        assert result.total_return == pytest.approx(model.manifest.metrics["validation return"][number], abs=1e-3)
+
+
+def test_a_seed_learns_as_it_would_alone():
+    together, alone = (trained(planted(), seeds, signal="none", steps=5, doubt=1) for seeds in ((0, 1), (1,)))
+    np.testing.assert_allclose(together.tensors["spanning"][1], alone.tensors["spanning"][0], atol=1e-4)
+    assert not np.allclose(*together.tensors["spanning"], atol=1e-2)
+
+
+@pytest.mark.parametrize("ticks", [3, 20, 45])
+def test_a_training_that_its_budget_cut_short_resumes_to_the_same_model(tmp_path, monkeypatch, ticks):
+    whole, clock = trained(planted(), **TINY), iter(range(10_000))
+    with monkeypatch.context() as patched:
+        patched.setattr(train.time, "monotonic", lambda: next(clock))
+        cut = trained(planted(), how={"folder": tmp_path, "deadline": ticks}, **TINY)
+    assert "the budget ran out" in cut.manifest.facts["summary"]
+    assert trained(planted(), how={"folder": tmp_path}, **TINY).digest == whole.digest
+
+
+def test_a_model_whose_weights_do_not_fit_is_refused():
+    model = trained(planted(), signal="none", steps=1)
+    broken = Model(model.manifest, model.tensors | {"spanning": np.zeros((1, 2))})
+    with pytest.raises(train.InputError, match="do not fit"):
+        unseen(broken, planted())
+
+
+def test_it_reads_prices_where_news_is_scarce():
+    panel = planted()
+    thin = replace(panel, news=replace(panel.news, rows=[row * (n % 20 == 0) for n, row in enumerate(panel.news.rows)]))
+    assert [Sarl(Sarl.Params(), trained(each, **TINY)).reads_news for each in (panel, thin)] == [True, False]

@@ -1,0 +1,154 @@
+import gzip
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+from zlib import crc32
+
+import numpy as np
+import pytest
+import torch
+from paperdesk.feeds.headlines import ENGLISH
+from paperdesk.plugins.sarl.params import SarlParams
+from paperdesk.plugins.sarl.signals import encoder
+from paperdesk.plugins.sarl.signals.contract import accuracy_of
+from paperdesk.plugins.sarl.signals.embeddings import read_embeddings
+from paperdesk.plugins.sarl.signals.folds import WalkForward
+from paperdesk.plugins.sarl.signals.prices import PriceClassifier
+from paperdesk.plugins.sarl.signals.simulated import SimulatedLabels
+from scipy.signal import lfilter
+
+from paperdesk import InputError
+from paperdesk.market.text import words_of
+from tests.markets import panel_of, walks
+from tests.sarl.planted import planted, trained, unseen
+
+QUICK = {"folds": 1, "classifier_steps": 75, "steps": 1}
+VECTORS = {"Up": [1.0, 2.0], "up": [9.0, 9.0], "跌": [-0.5, 0.25]}
+LINES = "".join(f"{word} {x} {y}\n" for word, (x, y) in VECTORS.items())
+
+
+def swinging(seed, count=900):
+    """Each move undoes 60% of the one before, so that its sign tells the next one's 70% of the time."""
+    moves = lfilter([1], [1, 0.6], np.random.default_rng(seed).normal(0, 0.01, (3, count)))
+    return dict(zip("ABC", 50 * np.exp(moves.cumsum(axis=1)), strict=True))
+
+
+def readings_of(closes):
+    torch.manual_seed(0)
+    params = SarlParams(window=6, folds=3, classifier_steps=100, classifier_rate=0.02)
+    walk = WalkForward(PriceClassifier(params, 0.01), panel_of(closes), range(5, 605), 0)
+    for fold in range(3):
+        assert walk.learn(fold, np.inf)
+        walk.read(fold)
+    return walk.readings[..., 0]
+
+
+def test_the_lstm_learns_a_pattern_and_no_reading_depends_on_a_later_bar():
+    closes = swinging(0)
+    leans = readings_of(closes)
+    assert np.isnan(leans[:205]).all()
+    assert 0.66 < accuracy_of(leans[:-1], np.diff(list(closes.values())).T)["accuracy"] < 0.74
+    for row in (205, 405):  # a fold's first reading, whose own move comes next
+        changed = readings_of(
+            {name: np.append(values[: row + 1], swinging(1)[name][row + 1 :]) for name, values in closes.items()}
+        )
+        np.testing.assert_array_equal(changed[: row + 1], leans[: row + 1])
+        assert (changed[row + 1] != leans[row + 1]).all()
+
+
+def test_accuracy_leaves_out_flat_moves_and_silence():
+    leans, moves = np.array([0.2, -0.1, 0.3, np.nan, -0.4, 0.1]), np.array([1, 1, 1, -1, 0, -1])
+    assert accuracy_of(leans, moves) == {"accuracy": 0.5, "majority": 0.75, "moves": 4}
+
+
+def test_simulated_labels_have_their_accuracy_and_density():
+    closes = walks(0, 5_000)
+    labels = SimulatedLabels(SarlParams(accuracy=0.7, density=0.2)).read(panel_of(closes))[:-2, :, 0]
+    truth = np.sign(np.diff(list(closes.values())).T[:-1])
+    assert np.isfinite(labels).mean() == pytest.approx(0.2, abs=0.015)
+    assert (labels == truth).sum() / np.isfinite(labels).sum() == pytest.approx(0.7, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("glove.txt", (LINES + ". . . 7 7\n").encode()),
+        ("fasttext.vec.gz", gzip.compress(f"3 2\n{LINES}".replace("\n", " \n").encode())),
+        ("word2vec.bin", b"3 2\n" + b"\n".join(f"{w} ".encode() + np.float32(v).tobytes() for w, v in VECTORS.items())),
+    ],
+    ids=["glove", "fasttext", "word2vec"],
+)
+def test_embedding_files(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    words, vectors = read_embeddings(tmp_path / name, {"up"})
+    assert (words, vectors.tolist()) == (["up", "跌"], [[1, 2], [-0.5, 0.25]])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fault"),
+    [
+        ("empty.txt", b"", "no word vectors"),
+        ("prose.txt", b"up and down\n", "no word vectors"),
+        ("ragged.txt", b"up 1 2\ndown 1\n", "no word vectors"),
+        ("cut.bin", b"2 300\nup 1234", "ends too soon"),
+        ("fasttext.bin", b"\xba\x16\x4f\x2f\x0c\0\0\0", r"fastText's \.vec"),
+        ("plain.gz", b"up 1 2\n", "cannot be read"),
+        ("french.txt", b"hausse 1 2\n", "none of the news' words"),
+    ],
+)
+def test_bad_embedding_files(tmp_path, name, content, fault):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=fault):
+        read_embeddings(tmp_path / name, {"up"})
+
+
+def test_given_vectors_carry_over_to_words_that_training_never_met(tmp_path):
+    lines = [f"{word} {sign} 0.5" for sign, kind in ((1, "up"), (-1, "down")) for word in ENGLISH[kind]]
+    (tmp_path / "glove.txt").write_text("\n".join([*lines, "soars 1 0.5", "sinks -1 0.5"]))
+    model = trained(planted(), embeddings=tmp_path / "glove.txt", **QUICK)
+    (tmp_path / "glove.txt").unlink()
+    panel = planted()[-260:]
+    for word, sign in (("soars", 1), ("sinks", -1)):
+        rows = [[story._replace(headline=f"it {word} a b c d e f") for story in row] for row in panel.news.rows]
+        leans = unseen(model, replace(panel, news=replace(panel.news, rows=rows))).features["_lean"]
+        assert np.nanmin(sign * leans) > 0.2
+
+
+@pytest.fixture
+def text_extra(monkeypatch, tmp_path):
+    """Stands in for sentence-transformers, with a model that adds up a random vector for each word."""
+
+    class Model:
+        encoded, salt = 0, 0
+
+        def __init__(self, name, **options):
+            if name == "absent":
+                raise OSError("no such repository\nand much more")
+
+        def double(self):
+            return self
+
+        def encode(self, texts, **options):
+            Model.encoded += len(texts)
+            return np.array([sum(map(self.vector, words_of(text))) for text in texts]) / 24
+
+        def vector(self, word):
+            return np.random.default_rng([Model.salt, crc32(word.encode())]).normal(size=64)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=Model))
+    yield Model
+    encoder._load.cache_clear()
+
+
+def test_an_encoders_vectors_are_learned_from_and_stored_and_a_changed_one_is_refused(text_extra):
+    model = trained(planted(), signal="text", **QUICK | {"classifier_steps": 200})
+    assert model.manifest.facts["accuracy"]["in validation"]["accuracy"] > 0.57
+    first, text_extra.encoded = unseen(model, planted()[-100:]), 0
+    np.testing.assert_array_equal(unseen(model, planted()[-100:]).features["_lean"], first.features["_lean"])
+    assert text_extra.encoded == 1  # only the sentence by which it is recognised
+    text_extra.salt = 1
+    with pytest.raises(InputError, match="has changed since"):
+        unseen(model, planted())
+    with pytest.raises(InputError, match=r"encoder = 'absent' cannot be loaded \(no such repository\)"):
+        trained(planted(), signal="text", encoder="absent")
