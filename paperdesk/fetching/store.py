@@ -145,6 +145,8 @@ class Store:
 
     def add_news(self, items: pd.DataFrame, received_at: int) -> None:
         """An item that decisions have gone without counts as received after them, so that replay agrees."""
+        if items.empty:
+            return
         arrivals = seconds_of(items["received_at"]) if "received_at" in items else np.full(len(items), received_at)
         with self.lock:
             for symbol in items["symbol"].unique():

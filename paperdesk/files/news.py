@@ -37,7 +37,7 @@ def read_news(
         for cell in items["symbol"].unique()
     }
     items = items.assign(symbol=[named[cell] for cell in items["symbol"]]).explode("symbol", ignore_index=True)
-    is_known = items["symbol"].isin(list(known))
+    is_known = items["symbol"].isin(list(known)).to_numpy()
     skipped["for a symbol without bars"] += int((~is_known).sum())
     return items.loc[is_known], dict(+skipped)
 

@@ -73,7 +73,7 @@ def place_news(
 def _known(items: pd.DataFrame, counts: Counter[str]) -> pd.DataFrame:
     """In the order in which they became known, whatever that of the table."""
     published = seconds_of(items["time"])
-    known = np.maximum(published, seconds_of(items.get("received_at", items["time"])))  # NaT is the least of all
+    known = np.maximum(published, seconds_of(items["received_at" if "received_at" in items else "time"]))
     texts = items.reindex(columns=["symbol", "headline", "body"]).astype("str").fillna("")
     stale = known > published + _STALE_AFTER
     counts["received more than four weeks late"] += int(stale.sum())

@@ -22,7 +22,7 @@ from .tape import DELAY, Tape
 _CONCENTRATION, _LEAST_CONCENTRATION = 50.0, 0.2
 _FIRST_GAINS, _FIRST_CASH_SCORES = (0.3, 1.0, 3.0), (-2.0, 1.0, 3.0, 8.0)
 _CLEARLY = 2.0  # standard errors
-_NO_CLIPPING = 1e9  # a norm over all seeds would tie them together
+_PLAIN = {"clip_norm": 1e9, "normalise": False, "entropy": 0}  # a norm or a mean over all seeds would tie them
 
 
 class PortfolioLearner:
@@ -34,8 +34,8 @@ class PortfolioLearner:
         self._costs = costs if params.commission is None else Costs(params.commission, params.commission)
         # The weights last chosen for each bar, with cash first.
         self.memory = np.full((len(network.cash), bars, symbols + 1), 1 / (symbols + 1), np.float32)
-        settings = GradientSettings(
-            learning_rate=params.learning_rate, clip_norm=_NO_CLIPPING, entropy=0, normalise=False, batch=params.batch
+        settings = GradientSettings.model_validate(
+            _PLAIN | {"learning_rate": params.learning_rate, "batch": params.batch}
         )
         self._explorer = _Explorer(network)
         self._optimiser = ON_POLICY.get(params.algorithm, Learner)(self._explorer, settings)
@@ -57,10 +57,9 @@ class PortfolioLearner:
         if isinstance(self._optimiser, OnPolicy):
             tried = _explore(chosen, generators)
             allowed = tried * pad(torch.from_numpy(ready), (1, 0), value=True)
+            allowed /= allowed.sum(-1, keepdim=True)
             # The policy's own mean is the baseline. It met the same prices, so no critic could do as well.
-            gains = (
-                self._rewards(tape, rows, earlier, allowed / allowed.sum(-1, keepdim=True)) - rewards
-            ).T / network.unit
+            gains = (self._rewards(tape, rows, earlier, allowed) - rewards).T / network.unit
             self._explorer.choose = choose
             rollout = Rollout(torch.arange(size), tried.transpose(0, 1), gains, torch.zeros_like(gains))
             self._optimiser.update(rollout, np.random.default_rng(0))

@@ -47,8 +47,8 @@ class Eiie(nn.Module):
         """Seeds × bars × symbols, but for the previous weights. Each seed's `rows` are consecutive."""
         (seeds, bars), symbols = rows.shape, tape.ready.shape[1]
         pairs = self.cash.new_empty(seeds, 2, 3, self.window - 1, bars * symbols)
-        constants = np.array([self._centre, 1 / self.unit, _WIDEST_MOVE], pairs.numpy().dtype)
-        _lay_out(tape.shapes.reshape(-1, 3), rows[:, 0] * symbols, symbols, *constants, pairs.numpy())
+        centre, gain, limit = np.array([self._centre, 1 / self.unit, _WIDEST_MOVE], pairs.numpy().dtype)
+        _lay_out(tape.shapes.reshape(-1, 3), rows[:, 0] * symbols, symbols, centre, gain, limit, pairs.numpy())
         # With neighbouring bars side by side, both convolutions are plain products.
         filtered = torch.baddbmm(self.filter_bias, self.filters, pairs.view(seeds, 6, -1)).relu_()
         spanned = torch.baddbmm(self.spanning_bias, self.spanning, filtered.view(seeds, -1, bars * symbols)).relu_()

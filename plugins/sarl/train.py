@@ -93,14 +93,14 @@ def _teach(classifier: Classifier, training: Training, span: range, checkpoint: 
     walk, folds = WalkForward(classifier, training.panel, span, training.seeds[0]), classifier.params.folds
     if done := int(checkpoint.get("folds", np.zeros(1)).item()):
         load_signal(classifier, checkpoint)
-        walk.readings = checkpoint["readings"].astype(float)
+        walk.readings = checkpoint["readings"].copy()
     deadline, whole = time.monotonic() + _SIGNALS_SHARE * (training.deadline - time.monotonic()), True
     for fold in range(done, folds):
         training.progress(fold, folds, "the signal")
         whole &= walk.learn(fold, time.monotonic() + (deadline - time.monotonic()) / (folds - fold))
         walk.read(fold)
         if whole:
-            reached = {"folds": np.array([fold + 1]), "readings": walk.readings.astype(np.float32)}
+            reached = {"folds": np.array([fold + 1]), "readings": walk.readings.copy()}
             checkpoint.save(signal_tensors(classifier, []) | reached)
     return walk.readings, whole
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from alembic import command
-from paperdesk.storage import database, reader
+from paperdesk.storage import reader
 from paperdesk.storage.tables import REVISION
 
 from paperdesk import load_panel
@@ -85,8 +85,7 @@ def test_a_ledger_of_the_first_revision_is_migrated_and_goes_on(cli, monkeypatch
     upgrade = command.upgrade
     with monkeypatch.context() as first_release:
         first_release.setattr(command, "upgrade", lambda config, _: upgrade(config, "0001"))
-        for module in (database, reader):
-            first_release.setattr(module, "REVISION", "0001")
+        first_release.setattr(reader, "REVISION", "0001")
         assert cli("run --from 2016-01-11 --to 2016-02-10").code == 0
     assert query("SELECT * FROM alembic_version") == [("0001",)]
     assert not query("SELECT * FROM sqlite_master WHERE name = 'story'")

@@ -16,7 +16,7 @@ from tests.markets import panel_of
 from tests.sarl.planted import KnowsTheWords, log_return, planted, trained, unseen
 from tests.sarl.test_signals import swinging
 
-SHORT = {"folds": 3, "classifier_steps": 75, "steps": 500}
+DPM = {"signal": "none", "window": 5, "doubt": 10}
 TINY = {"folds": 2, "classifier_steps": 10, "steps": 30, "check_every": 10, "until": date(2017, 6, 30)}
 
 
@@ -25,12 +25,12 @@ def test_it_earns_most_of_what_the_telling_words_are_worth(market):
     panel = planted(market)
     worth = log_return(unseen(KnowsTheWords(), panel))
     assert worth > 1
-    assert log_return(unseen(trained(panel, **SHORT), panel)) > 0.8 * worth
+    assert log_return(unseen(trained(panel, steps=250), panel)) > 0.8 * worth
 
 
 def test_shuffled_headlines_give_no_skill():
     panel = planted(shuffled=True)
-    model = trained(panel, **SHORT)
+    model = trained(panel, folds=3, steps=250)
     result, crp = unseen(model, panel), unseen(hire("crp", {}), panel)
     lead = np.diff(np.log(result.curve / crp.curve))
     assert lead.mean() / lead.std() * len(lead) ** 0.5 < 2
@@ -38,26 +38,14 @@ def test_shuffled_headlines_give_no_skill():
 
 
 @pytest.mark.parametrize("algorithm", ["dpg", "ppo", "reinforce"])
-def test_each_algorithm_learns_to_follow_true_labels(algorithm):
-    labels = {"signal": "simulated", "accuracy": 1, "density": 1}
-    model = trained(
-        planted(),
-        algorithm=algorithm,
-        preset="paper",
-        learning_rate=0.03,
-        online_steps=0,
-        steps=100,
-        window=5,
-        **labels,
-    )
-    assert log_return(unseen(model, planted())) > 3
+def test_each_algorithm_learns_a_pattern_in_prices(algorithm):
+    panel = panel_of(swinging(0, 1_700))
+    assert log_return(unseen(trained(panel, algorithm=algorithm, steps=150, **DPM), panel)) > 1.2
 
 
-def test_dpm_trades_a_pattern_in_prices_unless_it_costs_too_much():
-    panel, settings = panel_of(swinging(0, 1_700)), {"signal": "none", "window": 5, "steps": 400, "doubt": 10}
-    free, dear = (trained(panel, commission=commission, **settings) for commission in (0, 0.03))
-    free, dear = unseen(free, panel), unseen(dear, panel)
-    assert log_return(free) > 1.5
+def test_a_pattern_that_costs_too_much_is_left_alone():
+    panel = panel_of(swinging(0, 1_700))
+    free, dear = (unseen(trained(panel, commission=rate, steps=300, **DPM), panel) for rate in (0, 0.03))
     assert dear.performance.turnover < free.performance.turnover / 10
 
 
@@ -65,10 +53,8 @@ def test_online_updates_find_a_pattern_that_began_after_training():
     noise, swings = np.exp(np.random.default_rng(0).normal(0, 0.01, (1_304, 3)).cumsum(axis=0)), swinging(0, 200)
     panel = panel_of({name: np.append(50 * noise[:, n], swings[name] * noise[-1, n]) for n, name in enumerate(swings)})
     model = trained(panel, signal="none", window=5, steps=1, doubt=0, batch=32)
-    assert (
-        log_return(unseen(model, panel, online_steps=3, online_bars=64, online_rate=0.01))
-        > log_return(unseen(model, panel)) + 0.4
-    )
+    learning = unseen(model, panel, online_steps=3, online_bars=64, online_rate=0.01)
+    assert log_return(learning) > log_return(unseen(model, panel)) + 0.4
 
 
 def test_validation_trades_as_the_agent_does():

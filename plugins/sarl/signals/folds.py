@@ -54,7 +54,8 @@ class WalkForward:
             return float(loss_of(classifier.judge(self._examples, held_out)[0], held_out))
 
         classifier.survey(self._examples, taught, self._moves[taught].numpy())
-        learner = Learner(classifier, GradientSettings(learning_rate=classifier.params.classifier_rate, clip_norm=1))
+        settings = GradientSettings.model_validate({"learning_rate": classifier.params.classifier_rate, "clip_norm": 1})
+        learner = Learner(classifier, settings)
         best, least_loss, best_step, finished = deepcopy(classifier.state_dict()), check(), 0, True
         for step in range(1, classifier.params.classifier_steps + 1):
             if not (finished := time.monotonic() < deadline) or step > best_step + _PATIENCE * _CHECK_EVERY:
