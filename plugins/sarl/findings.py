@@ -10,6 +10,7 @@ from .signals.contract import accuracy_of
 from .tape import next_moves
 
 _RISK_FREE = 0.02
+_IDLE = 1e-5  # an account whose days differ by less is in cash, and has no Sharpe ratio
 _HORIZONS = {"1 week": 7, "2 weeks": 14, "1 month": 30, "3 months": 91, "6 months": 182}  # calendar days
 
 
@@ -50,7 +51,7 @@ def horizons(replay: Replay) -> Finding:
     figures = {}
     for name, count in (counts | {"all": len(excess)}).items():
         spread = excess[:count].std(ddof=1) if count > 1 else 0.0
-        sharpe = float(excess[:count].mean() / spread * a_year**0.5) if spread > 1e-12 else 0.0
+        sharpe = float(excess[:count].mean() / spread * a_year**0.5) if spread > _IDLE else 0.0
         figures[name] = {"value": float(values[count]), "sharpe": sharpe}
     listed = "; ".join(f"{name} {each['value']:.3f}, {each['sharpe']:.2f}" for name, each in figures.items())
     return Finding("Horizons", f"Final value, and Sharpe ratio over a risk-free 2%: {listed}.", figures)
