@@ -4,11 +4,11 @@ import os
 import subprocess
 import sys
 
-NAMES = ["replay", "broker", "dqn", "cnn", "batching", "lstm", "factors", "status", "daemon", "memory"]
+NAMES = "replay broker dqn cnn batching lstm factors portfolios sarl status daemon memory"
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
 
 runs = [
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], env=os.environ | ONE_THREAD, check=False)
-    for name in sys.argv[1:] or NAMES
+    for name in sys.argv[1:] or NAMES.split()
 ]
 sys.exit(any(run.returncode for run in runs))

@@ -45,6 +45,10 @@ pattern = "trends"
 half_life = 40
 strength = 0.4
 
+[feeds.headlines]
+plugin = "simulated"
+pattern = "news"
+
 [accounts]
 pairs = { agent = "pairs", feed = "twins", market = "us" }
 ggr = { agent = "ggr", feed = "twins", market = "us" }
@@ -74,6 +78,12 @@ market = "cn"
 symbols = STOCKS
 train_days = 730
 params = { steps = 5_000, pool = 10, top = 6 }
+
+[accounts.sarl]
+agent = "sarl"
+feed = "headlines"
+market = "us"
+params = { folds = 2, classifier_steps = 50, steps = 250, window = 10 }
 """.replace("STOCKS", str([f"{600_001 + number}.SH" for number in range(30)]))
 
 

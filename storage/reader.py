@@ -11,7 +11,7 @@ from sqlmodel import Session, and_, col, or_, select
 
 from paperdesk.errors import InputError, suggest
 
-from .database import DATABASE, clear_errors, engine_for, revision_of
+from .database import DATABASE, clear_errors, engine_for, migrate, revision_of
 from .tables import REVISION, Account, Bar, Books, Command, Desk, Entry, Notice, Position, Setting, Step
 
 
@@ -109,8 +109,9 @@ def has_ledger(state_dir: Path) -> bool:
 @contextmanager
 def reading(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
     path = state_dir / DATABASE
-    if (revision := revision_of(path)) != REVISION:
-        state = f"has the older format {revision}" if revision else "does not exist yet"
-        raise InputError(f"The ledger {path} {state}. Start the daemon with `paperdesk run` first.")
+    if (revision := revision_of(path)) is None:
+        raise InputError(f"The ledger {path} does not exist yet. Start the daemon with `paperdesk run` first.")
+    if revision != REVISION:
+        migrate(path)
     with clear_errors(path), Session(engine_for(path, writes), expire_on_commit=False) as session, session.begin():
         yield Reader(session)

@@ -34,7 +34,7 @@ def show(
     from ..views.dataset import describe_panel, render_description
     from ..views.style import console, print_json
 
-    description = describe_panel(load_panel(path, market.value, parse_symbols(symbols)))
+    description = describe_panel(load_panel(path, market.value, parse_symbols(symbols), news=True))
     print_json(description) if as_json else console().print(render_description(description))
 
 

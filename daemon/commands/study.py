@@ -95,7 +95,7 @@ def replay(
 
     with redirect_stdout(sys.stderr):  # an agent's prints are not part of the report
         hired = hire(agent, given, Model.load(model) if model else None)
-        panel = load_panel(data, market.value, parse_symbols(symbols), universe, hired.series)
+        panel = load_panel(data, market.value, parse_symbols(symbols), universe, hired.series, hired.reads_news)
         held = load_panel(data, market.value, [benchmark]) if benchmark else panel
         if each:
             result = run_each(agent, hired, panel, Hold(), terms, *span)
@@ -149,7 +149,8 @@ def train(
     from ..views.style import console, print_json
 
     name, kind, settings = learner_of(agent, parse_assignments(params, "--set"))
-    panel = load_panel(data, market.value, parse_symbols(symbols), universe, kind.training_series(settings))
+    needs = kind.training_series(settings), kind.training_news(settings)
+    panel = load_panel(data, market.value, parse_symbols(symbols), universe, *needs)
     rows = panel.rows(*span)
     with redirect_stdout(sys.stderr), progress_bar("Training") as progress:
         training = Training(

@@ -33,6 +33,8 @@ def describe_panel(panel: Panel) -> dict[str, Any]:
         "last": bar(cells[-1]) if len(cells) else None,
         "actions": int(((panel.bars["split"] != 1) | (panel.bars["dividend"] != 0)).sum()),
         "defects": list(panel.defects),
+        "news": sum(map(len, panel.news.rows)) if panel.news else 0,
+        "skipped_news": panel.news.skipped if panel.news else {},
     }
 
 
@@ -50,6 +52,8 @@ def render_description(data: dict[str, Any]) -> RenderableType:
         Text(),
         table(["Symbol", "First and last"], ["Open", "High", "Low", "Close", "Volume"], rows),
         Text(),
+        *[Text(f"News: {data['news']:,} stories", "bold")] * bool(data["news"] or data["skipped_news"]),
+        *(plain(f"  skipped {count:,} {cause}") for cause, count in data["skipped_news"].items()),
         Text(f"Defective rows: {len(defects):,}", "bold"),
         *(plain(f"  {defect}") for defect in defects[:_MOST_DEFECTS] + more),
     )
