@@ -1,7 +1,7 @@
 """Run an agent over history, in memory."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -97,7 +97,8 @@ def replay(
 def _spot_check(agent: Agent, features: Mapping[str, np.ndarray], panel: Panel, first_row: int) -> None:
     """Features see the whole span, so make sure at a few bars that the trailing window gives the same."""
     for row in np.unique(np.linspace(first_row, len(panel) - 1, 8, dtype=int)) if features else ():
-        trailing = agent.features(panel[max(row + 1 - agent.history, 0) : row + 1])
+        window = panel[max(row + 1 - agent.history, 0) : row + 1]
+        trailing = agent.features(replace(window, warm_up=len(window) - 1))
         for name, values in features.items():
             if not np.allclose(values[row], trailing[name][-1], rtol=1e-9, atol=1e-12, equal_nan=True):
                 raise InputError(

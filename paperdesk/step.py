@@ -1,6 +1,7 @@
 """The one step that replay and the daemon both take."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Trader:
 
     def study(self) -> Mapping[str, np.ndarray]:
         """Let the agent compute its features for this panel."""
-        self.market._features = self.agent.features(self.broker.panel)
+        self.market._features = self.agent.features(replace(self.broker.panel, warm_up=self.market._row + 1))
         return self.market._features
 
     def skip(self) -> None:

@@ -41,6 +41,7 @@ class Panel:
     series: Mapping[str, np.ndarray] = field(default_factory=dict)  # as known at each row's close
     defects: tuple[str, ...] = ()  # the rows that were set aside, each named with its fault
     news: News | None = None  # only for an agent that reads it
+    warm_up: int = 0  # the first rows, on which the agent will not decide and needs no features
 
     def __len__(self) -> int:
         return len(self.clock)

@@ -28,10 +28,12 @@ class Prices(NamedTuple):
     volume: np.ndarray  # adjusted like the prices, so that their product is the value traded
 
 
-def stretches(panel: Panel) -> Iterator[tuple[slice, Prices]]:
-    """Each stretch's rows, and prices that end with them. They are adjusted to the first bar of the run-up."""
+def stretches(panel: Panel, first: int = 0) -> Iterator[tuple[slice, Prices]]:
+    """The rows of each stretch that reaches `first`, and prices that end with them, adjusted to their first bar."""
     numbers = panel.clock["time"] // (panel.interval * _LONGEST)
     for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(panel)]):
+        if stop <= first:
+            continue
         part = panel[max(start - _RUN_UP, 0) : stop]
         bars = part.bars
         if (bars["factor"] != 1).any():

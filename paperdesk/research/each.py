@@ -71,7 +71,7 @@ class Each:
         returns = self.own.returns[-1]
         ends = (f"{returns[n]:+.1%} ({self.panel.symbols[n]})" for n in (returns.argmin(), returns.argmax()))
         return [IN_SAMPLE] * self.in_sample + [
-            "Figures are the mean ± the deviation over the symbols that were in the universe on the first bar, and traded.",
+            "Figures are the mean ± the deviation over the first bar's universe, less symbols that never traded.",
             f"It is ahead of holding on {self.ahead:,} of {len(returns):,}. Its returns run from {' to '.join(ends)}.",
         ]
 

@@ -128,7 +128,7 @@ class Istg(LearningAgent):
     def _table(self, panel: Panel) -> np.ndarray:
         if "volume" in self._names:
             require_volume(panel)
-        features = market_features(panel, self._names, self._stocks)
+        features = market_features(panel, self._names, self._stocks, panel.warm_up + 1 - self.params.span)
         return rescale(features, self.model.tensors["scale"])
 
     def _trade_alone(self, recent: np.ndarray, books: Books, quotes: Quotes) -> Decision:

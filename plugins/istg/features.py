@@ -31,16 +31,16 @@ def market_names(params: IstgParams, volume: bool) -> list[str]:
     return [name for name in names if volume or name not in FROM_VOLUME]
 
 
-def market_features(panel: Panel, names: Sequence[str], stocks: Sequence[str]) -> np.ndarray:
-    """Days × symbols × names. `stocks` are those of the training, in order, which number the others too."""
-    table = np.empty((len(panel), len(panel.symbols), len(names)), np.float32)
+def market_features(panel: Panel, names: Sequence[str], stocks: Sequence[str], first: int = 0) -> np.ndarray:
+    """Days × symbols × names, from the row `first` on. `stocks` are the training's, which number the others too."""
+    table = np.full((len(panel), len(panel.symbols), len(names)), np.nan, np.float32)
     daily = {
         "stock": np.searchsorted(np.array(stocks, str), panel.symbols),
         "month": panel.clock["date"][:, None] // MONTH % 12 + 1,
         "volume": np.log1p(np.where(panel.bars["close"] > 0, panel.bars["volume"], 0).clip(0)),
     } | (_macro(panel) if _MACRO[0] in names else {})
     daily = {name: np.broadcast_to(values, table.shape[:2]) for name, values in daily.items()}
-    for rows, prices in stretches(panel):
+    for rows, prices in stretches(panel, first):
         own = _quotes(prices) | _indicators(prices) | (_context(prices) if _CONTEXT[0] in names else {})
         columns = [daily[name][rows] if name in daily else own[name][:, rows.start - rows.stop :].T for name in names]
         table[rows] = np.array(columns, np.float32).transpose(1, 2, 0)

@@ -24,7 +24,7 @@ class Windows:
     def __init__(self, panel: Panel, names: Sequence[str], length: int) -> None:
         minutes, parts, size = minutes_since_open(panel) / _SESSION_MINUTES, [], length
         self._length, self.ends = length, np.zeros(panel.bars.shape, np.int64)  # each bar's row of the table
-        for rows, prices in stretches(panel):
+        for rows, prices in stretches(panel, panel.warm_up):
             kept = min(rows.stop - rows.start + length - 1, prices.close.shape[1])
             for column, own in each_symbol(prices):
                 inputs = indicators(own) | {"minute": minutes[: rows.stop]}
@@ -34,6 +34,7 @@ class Windows:
         self.table = np.concatenate([np.full((length, len(names)), np.nan), *parts])
         gaps = np.isnan(self.table).any(axis=1).cumsum()
         self.ready = (self.ends > 0) & (gaps[self.ends] == gaps[self.ends - length])
+        self.ready[: panel.warm_up] = False
 
     def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The windows that end with these bars, which must be `ready`."""
