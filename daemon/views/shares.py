@@ -4,7 +4,7 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from paperdesk.errors import InputError, suggest
+from paperdesk.errors import InputError, listing
 from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.venues import Market
 
@@ -18,7 +18,9 @@ def narrowed(report: dict[str, Any], typed: str, market: Market) -> dict[str, An
     requests = report["requests"]
     symbol = typed if typed in requests else canonical_symbol(typed, market)
     if symbol not in requests:
-        fix = suggest(typed, requests) if requests else "Choose a bar with a trade, with --at."
+        # No likeness is suggested, since a code that differs by a digit is another stock.
+        named = f"A decision keeps reasons only for those that it names: {listing(requests)}."
+        fix = named if requests else "Choose a bar with a trade, with --at."
         raise InputError(f"{report['account']} asked for nothing of {typed!r} on {report['time']}. {fix}")
     because = {
         name: {symbol: value[symbol]} if isinstance(value, dict) and symbol in value else value

@@ -24,7 +24,8 @@ def tradable(panel: Panel, rows: np.ndarray) -> np.ndarray:
 def _seasoned(panel: Panel, rows: np.ndarray) -> np.ndarray:
     """Without a listing date, a stock is new for a year from its first bar, unless the data began with it."""
     listed = np.array([security.listed for security in panel.securities], float)
-    first_rows = (panel.bars["close"] > 0).argmax(axis=0)
+    # A mark outlasts a suspension, so an old stock does not look new in a window that begins during one.
+    first_rows = (panel.bars["mark"] > 0).argmax(axis=0)
     by_bars = (first_rows < _FIRST_WEEK) | (rows[:, None] - first_rows >= YEAR_OF_BARS)
     return np.where(np.isnan(listed), by_bars, panel.clock["day"][rows, None] - listed >= 365)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from paperdesk import AccountView, Decision, LearningAgent, MarketView, Panel, Wait
+from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.codes import Request
 from paperdesk.formulas.ranks import FEWEST_STOCKS, Target
 from paperdesk.formulas.universe import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
@@ -38,6 +38,11 @@ class Factors(LearningAgent):
     def check_training(cls, params: FactorsParams, market: Market, symbols: tuple[str, ...]) -> None:
         if symbols:
             require_stocks(len(symbols))
+        if (longest := max(params.windows)) > params.reach + 1:
+            raise InputError(
+                f"windows: a window of {longest} could never be used, since formulas look back reach = {params.reach} "
+                "bars at most. Raise `reach`, or set shorter `windows`."
+            )
 
     @classmethod
     def train(cls, params: FactorsParams, training: Training) -> Model:
@@ -82,7 +87,8 @@ class Factors(LearningAgent):
         note = f"hold {np.count_nonzero(quantities[~kept])} of the best among {scored.sum():,} ranked stocks"
         note += f", and keep {kept.sum()} that cannot be ranked" * bool(kept.any())
         because = {"score": scores[-1], **dict(zip(map(str, self.ranker.formulas), shares.round(5), strict=True))}
-        return Decision(requests, note, because, unlevered=True)
+        # Every holding is named, so closing the others only withdraws last month's purchases that never filled.
+        return Decision(requests, note, because, closes_others=True, unlevered=True)
 
     def _follow_up(self, window: Panel, rows: np.ndarray, scores: np.ndarray) -> None:
         """See how the ranking of one horizon ago has turned out, unless the model was trained on that day."""

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 
 from paperdesk import LearningAgent
 from paperdesk.formulas.language import WINDOWS
@@ -44,8 +44,8 @@ class FactorsParams(LearningAgent.Params, GradientSettings):
 
     # The portfolio.
     top: PositiveInt | None = None  # how many stocks to hold; without it, the best tenth
-    buffer: NonNegativeFloat = 0.0  # a holding stays while it ranks within (1 + buffer) × that many
-    smallest: PositiveFloat | None = None  # the least value of a holding; by default 5,000 yuan, or 200 elsewhere
+    buffer: float = Field(0.0, ge=0, le=1_000)  # a holding stays while it ranks within (1 + buffer) × that many
+    smallest: float | None = Field(None, ge=1e-8)  # the least value of a holding; by default 5,000 yuan, or 200 dollars
 
     free: ClassVar[tuple[str, ...]] = ("seed", "top", "buffer", "smallest")
     adjustable: ClassVar[tuple[str, ...]] = free  # none of them changes what is mined

@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from paperdesk import InputError
+from paperdesk.errors import listing
 from paperdesk.formulas.appraisal import information_ratio
 from paperdesk.formulas.engine import describe_lacking, features_of
 from paperdesk.formulas.language import Formula
@@ -39,6 +40,11 @@ class _Mined:
 
 def train_factors(params: FactorsParams, training: Training) -> Model:
     """The seeds take turns, each with an equal share of the time that is left."""
+    if params.seed is not None and params.seed not in training.seeds:
+        raise InputError(
+            f"seed = {params.seed} picks which seed trades, and this training has {listing(training.seeds)}. "
+            "Leave it out, or choose the seeds to train with --seed and --seeds."
+        )
     mine, results = _Mine(params, training), []
     for seed in training.seeds:
         now = time.monotonic()
@@ -104,12 +110,10 @@ class _Mine:
             pace = time.monotonic() - began
         self._save(prefix, miner.snapshot())
 
-        formulas, weights = miner.pool.formulas, miner.pool.weights
-        if not weights.any():
-            raise InputError("No formula tells these stocks apart. Check that their prices move, or raise `steps`.")
+        formulas, weights = miner.pool.formulas, self._weights(miner.pool)
         ics = self._rank_ics(formulas, lambda inputs: np.tensordot(weights, np.nan_to_num(inputs, copy=False), 1))
         if self._whole:
-            weights = Pool(params, formulas, self._whole.evidence(formulas)).weights
+            weights = self._weights(Pool(params, formulas, self._whole.evidence(formulas)))
         kept = {formula: weight for formula, weight in zip(formulas, weights.tolist(), strict=True) if weight}
         return _Mined(kept, ics, miner.steps, len(miner.tried))
 
@@ -126,6 +130,13 @@ class _Mine:
         self._report(seed, 1, f"{count} trees")
         self._save(f"{seed}/", {})
         return _Mined(dict.fromkeys(formulas, 1.0), ics, count, 0, {f"trees.{seed}": trees})
+
+    def _weights(self, pool: Pool) -> np.ndarray:
+        weights, sparsity = pool.weights, self._params.sparsity
+        if not weights.any():
+            fix = f"Lower sparsity = {sparsity}" if pool and sparsity else "Check that their prices move"
+            raise InputError(f"No formula tells these stocks apart. {fix}, or raise `steps`.")
+        return weights
 
     def _rank_ics(self, formulas: list[Formula], score: Callable[[np.ndarray], np.ndarray]) -> dict[str, np.ndarray]:
         return {name: sample.rank_ics(score(sample.inputs.of(formulas))) for name, sample in self.samples.items()}

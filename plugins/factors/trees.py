@@ -42,8 +42,10 @@ def tree_inputs(params: FactorsParams, features: Sequence[str]) -> list[Formula]
     if not params.ranked:
         bases = {name: "volume" if name == "volume" else "close" for name in FEATURES}
         texts = [f"Ref({name}, {lag}) / {base}" for name, base in bases.items() for lag in range(1, _LAGS + 1)]
-    formulas = map(parse, texts)
-    return [formula for formula in formulas if formula.features <= set(features) and formula.reach <= params.reach]
+    formulas = [each for each in map(parse, texts) if each.features <= set(features) and each.reach <= params.reach]
+    if not formulas:
+        raise InputError(f"search = trees has no input that fits in reach = {params.reach}. Set it to {_LAGS} or more.")
+    return formulas
 
 
 def grow(sample: Sample, formulas: Sequence[Formula], seed: int, deadline: float) -> tuple[np.ndarray, int]:

@@ -184,6 +184,18 @@ def test_the_policy_that_learns_is_the_one_that_wrote(encoder):
         torch.testing.assert_close(learned[:, step], logits.masked_fill(~legal[:, step], -math.inf).softmax(-1))
 
 
+def test_a_refit_that_leaves_no_weight_is_refused():
+    noise = panel_from(stocks(1, 700, 300))
+    with pytest.raises(InputError, match="Lower sparsity"):
+        mined(noise, seeds=(1,), steps=1, rollout=24, sparsity=0.1, validation_share=0.8)
+
+
+def test_trees_without_inputs_are_refused(panel):
+    pytest.importorskip("xgboost")
+    with pytest.raises(InputError, match="reach = 2"):
+        mined(panel[:300], search="trees", reach=2, windows=[1])
+
+
 def test_a_damaged_model_is_refused(panel):
     model, _ = mined(panel[:300], steps=1)
     for damaged in (replace(model, tensors={}), replace(model, tensors={"weights": model.tensors["weights"] * np.nan})):

@@ -71,10 +71,14 @@ def test_bad_input(cli):
         assert cli(f"{command} {CN} --symbols 600000,600001").refused("Too few stocks", "are 2")
     assert cli(f"train factors {CN} {QUICK} --to 2015-02-10").refused("longer span")
     assert cli(f"factor {CN} close --from 2015-06-25 --json").json[0]["rank_ic"] is None
+    assert cli(f"train factors {CN} {QUICK} --set windows=[5,120]").refused("window of 120", "reach = 100")
+    assert cli(f"train factors {CN} {QUICK} --set seed=9").refused("seed = 9", "--seed")
     trained = cli(f"train factors {CN} {QUICK} --json").json
     assert "no VWAP" in trained["facts"]["summary"] and "vwap" not in "".join(trained["features"])
     assert cli(f"replay factors {CN} --model model --set seed=7").refused("trained with 0, 1")
     assert cli(f"replay factors {CN} --model model --set lenient=false").refused("Train again")
+    for key, value in {"smallest": 1e-320, "buffer": 1e308}.items():
+        assert cli(f"replay factors {CN} --model model --set top=2 --set {key}={value}").refused(f"--set: {key}")
 
 
 def test_st_suspended_locked_and_new_stocks_are_left_out():
@@ -88,6 +92,27 @@ def test_st_suspended_locked_and_new_stocks_are_left_out():
     )
     (ranked,) = tradable(panel_from(bars, securities=listed), np.array([299]))
     assert np.flatnonzero(ranked).tolist() == [0, 6]
+
+
+def test_a_long_suspension_does_not_make_a_stock_new_in_the_agents_window():
+    bars = stocks(0, 400, 6)
+    panel = panel_from(bars[(bars["symbol"] != "600001.SH") | ~bars["time"].between("2015-02-01", "2015-12-01")])
+    assert tradable(panel, np.array([399])).all() and tradable(panel[-271:], np.array([270])).all()
+
+
+def test_a_purchase_that_never_filled_lapses_at_the_next_rebalance(cli):
+    bars = stocks(0, 200, 8)
+    save(bars[(bars["symbol"] != "600001.SH") | ~bars["time"].between("2015-08-04", "2015-09-15")])
+    assert cli(f"train factors {CN} {QUICK} --to 2015-07-31").code == 0
+    replay = f"replay factors {CN} --model model --set top=8 --from 2015-08-03 --json"
+    assert "600001.SH" not in cli(f"{replay} --to 2015-09-30").json["positions"]
+
+
+def test_an_account_in_bitcoin_holds_its_tenth():
+    bars = stocks(0, 2, 50, market="crypto")
+    bars[["open", "high", "low", "close"]] /= 1e4
+    today, nothing = panel_from(bars.assign(symbol=bars["symbol"] + "/BTC"), "crypto"), np.zeros(50)
+    assert np.count_nonzero(plan(today, np.arange(50.0), nothing, nothing > 0, 10, FactorsParams())) == 5
 
 
 def test_a_small_account_holds_whole_lots_and_a_buffer_saves_trades():
@@ -137,6 +162,8 @@ def test_the_daemon_trades_as_replay_does_and_explains_itself(cli, market):
     assert list(why["because"]) == [member["formula"] for member in members]
     assert f"{bought[1]} scored {score:+.3f}" in cli(f"why mined --at 2017-03-01 --symbol {bought[1]}").out
     assert cli("why mined --at 2017-03-02 --symbol X").refused("asked for nothing")
+    unnamed = scores.columns.difference(list(why["requests"]))[0]
+    assert cli(f"why mined --at 2017-03-01 --symbol {unnamed}").refused("only for those that it names", bought[0])
 
     decay = cli("status --json").json["accounts"]["mined"]["agent_status"]
     metrics = json.loads(Path("model/manifest.json").read_text())["metrics"]
