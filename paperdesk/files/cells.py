@@ -27,6 +27,8 @@ TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # Stands among a text file's columns for whatever a row holds beyond the header's last column.
 SURPLUS = "surplus value"
 
+csv.field_size_limit(2**31 - 1)  # One enormous article must not refuse a whole news file.
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -124,9 +126,4 @@ def _find_header(top: list[str], wanted: Collection[str]) -> tuple[int, str, lis
 def _first_lines(body: bytes, separator: str) -> np.ndarray:
     """How far below the header each row starts, when quoted cells hold line breaks."""
     reader = csv.reader(io.StringIO(body.decode()), delimiter=separator, skipinitialspace=True)
-    last_lines = []
-    try:
-        last_lines.extend(reader.line_num for _ in reader)
-    except csv.Error:  # A quote that never closes outgrows the limit on a cell's size.
-        return np.array(last_lines)
-    return np.array(last_lines[:-1])
+    return np.array([reader.line_num for _ in reader][:-1])

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ..market.times import DAY
 from .cells import Cells
 from .moments import read_moments
 from .symbols import canonical_symbol
 from .tables import Schema, open_table, shifted_rows
-from .values import as_text
+from .values import arrow_of, as_text, is_blank
 
 NEWS = Schema({"symbol": "text", "time": "time", "headline": "text"}, {"body": "text", "received_at": "time"})
 _REACH = 35 * DAY  # past the oldest item that can still be delivered, or be repeated by one that is
@@ -43,21 +44,32 @@ def read_news(
 
 
 def _items(cells: Cells, skipped: Counter[str]) -> pd.DataFrame:
-    moments = read_moments(cells, "time")
-    # Taking New York's clock for UTC, or a date for its midnight, would show a headline before it was written.
-    zoneless, dated = np.isnat(moments.offsets), moments.written == moments.dates
+    columns = {name: as_text(cells.column(name)) for name in ("symbol", "headline", "body") if name in cells.frame}
+    published, vague, zoneless = _instants(cells, "time")
+    items = pd.DataFrame(columns).assign(time=published)
     faults = {
         "with more cells than the header": shifted_rows(cells),
-        "without a time of day": (np.isnat(moments.written) | (zoneless & dated))[moments.codes],
-        "without a time zone (write one, as in 14:30Z or 22:30+08:00)": zoneless[moments.codes] & bool(cells.separator),
+        "without a time of day": vague,
+        "without a time zone (write one, as in 14:30Z or 22:30+08:00)": zoneless,
     }
+    if "received_at" in cells.frame:
+        items["received_at"], vague, zoneless = _instants(cells, "received_at")
+        given = ~is_blank(cells.column("received_at"))
+        faults["with a received_at that lacks a time of day or a zone"] = given & (vague | zoneless)
     sound = np.ones(len(cells.frame), bool)
     for cause, faulty in faults.items():
         skipped[cause] += int((sound & faulty).sum())
         sound &= ~faulty
-    columns = {name: as_text(cells.column(name)) for name in ("symbol", "headline", "body") if name in cells.frame}
-    items = pd.DataFrame(columns).assign(time=moments.utc[moments.codes])
-    if "received_at" in cells.frame:
-        arrivals = read_moments(cells, "received_at")
-        items["received_at"] = arrivals.utc[arrivals.codes]
     return items.loc[sound]
+
+
+def _instants(cells: Cells, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's time in UTC, whether it lacks a time of day, and whether it lacks a zone.
+
+    Taking New York's clock for UTC, or a date for its midnight, would show a headline before it was known.
+    """
+    moments = read_moments(cells, name)
+    zoneless = np.isnat(moments.offsets)
+    vague = np.isnat(moments.written) | (zoneless & (moments.written == moments.dates))
+    is_utc = pa.types.is_timestamp(arrow_of(cells.column(name)).type)
+    return moments.utc[moments.codes], vague[moments.codes], zoneless[moments.codes] & (not is_utc)

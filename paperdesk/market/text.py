@@ -1,10 +1,13 @@
 """Text as publishers write it, and the words in it."""
 
+import html
 import re
 import unicodedata
 
 _IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"
 _RUNS = re.compile(rf"([{_IDEOGRAPHS}]+)|([^\W_{_IDEOGRAPHS}]+)")
+# A < or & that begins no markup. The parser would fail on some, and drop the text after others.
+_STRAY = re.compile(r"<(?![/!?]?[A-Za-z][^<>]*>|!--(?s:.*?)-->)|&(?!#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|[A-Za-z]\w+;)")
 
 
 def plain_text(markup: object) -> str:
@@ -12,7 +15,8 @@ def plain_text(markup: object) -> str:
     if "<" in text or "&" in text:
         from bs4 import BeautifulSoup
 
-        page = BeautifulSoup(f"<p>{text}</p>", "html.parser")
+        text = _STRAY.sub(lambda stray: html.escape(stray[0]), text.replace("<![CDATA[", "").replace("]]>", ""))
+        page = BeautifulSoup(f"<p>{text}", "html.parser")
         for block in page.find_all(["p", "br", "div", "li", "td", "h1", "h2", "h3"]):
             block.insert_before(" ")
             block.insert_after(" ")

@@ -9,7 +9,7 @@ from paperdesk.feeds.simulated import SimulatedFeed
 from paperdesk import Agent, InputError, load_panel
 from paperdesk.feed import Want
 from paperdesk.market.build import build_panel
-from paperdesk.market.text import words_of
+from paperdesk.market.text import plain_text, words_of
 from paperdesk.market.times import DAY
 from paperdesk.replay import replay
 from tests.daemon.helpers import save
@@ -107,6 +107,31 @@ def test_parquet_may_list_symbols_and_its_timestamps_are_utc(read):
     pd.DataFrame(items).to_parquet("data/news.parquet")
     assert read() == ([(6, "A", "x"), (6, "B", "x")], {})
     assert len(load_panel("data", "us", news=True).news.rows[2][0].body) == 2_000
+
+
+def test_a_time_of_receipt_needs_its_clock_and_zone_too(read):
+    arrivals = ("2016-01-05 17:00", "2016-01-06", "soon", "2016-01-05 17:00-05:00")
+    lines = (f"A,2016-01-05 10:00Z,item {number},{at}" for number, at in enumerate(arrivals))
+    placed, skipped = read(*lines, header="symbol,time,headline,received_at")
+    assert (placed, list(skipped.values())) == ([(6, "A", "item 3")], [3])
+
+
+def test_text_in_parquet_needs_its_zone(read):
+    items = {"symbol": "A", "time": ["2016-01-05 17:00", "2016-01-05 17:00-05:00"], "headline": ["x", "y"]}
+    pd.DataFrame(items).to_parquet("data/news.parquet")
+    assert read()[0] == [(6, "A", "y")]
+
+
+def test_an_enormous_cell_does_not_refuse_the_file(read):
+    placed, _ = read(f"A,2016-01-05 10:00Z,{'x' * 200_000}", 'A,2016-01-05 11:00Z,"two\nlines"')
+    assert placed == [(5, "A", "two lines")]
+
+
+@pytest.mark.parametrize(
+    "text", ["EPS<estimate at AT&T; S&P;", "a <![ b", "a <!-- b", "a &# b", f"&#{'9' * 5_000};"], ids=range(5)
+)
+def test_what_only_looks_like_markup_is_kept(text):
+    assert plain_text(f"<!-- <i> --><![CDATA[&#65;]]><br/>{text}") == f"A {text}"
 
 
 def test_a_broken_table_troubles_only_those_who_read_it(read):
