@@ -41,6 +41,7 @@ class Span:
     last: int | None = None  # the newest label
     gap: int | None = None  # the first label that is missing among the newest bars
     used: int | None = None  # the newest label that a decision may have seen
+    used_with_news: int | None = None  # and the newest that an agent which reads news may have
 
 
 class Store:
@@ -87,16 +88,19 @@ class Store:
             if span := self.spans.get(symbol):
                 span.until, span.last, span.gap = span.start, None, None
 
-    def mark_used(self, symbols: list[str], label: int) -> None:
-        behind = [(span, span.used) for name in symbols if (span := self.spans.get(name)) and (span.used or 0) < label]
+    def mark_used(self, symbols: list[str], label: int, news: bool = True) -> None:
+        """`news` tells whether the decisions read it. Those that do not are no reason to hold any back."""
+        spans = [self.spans[name] for name in symbols if name in self.spans]
+        marks = [(span, mark, getattr(span, mark)) for span in spans for mark in ("used", *["used_with_news"] * news)]
+        behind = [(span, mark, used) for span, mark, used in marks if (used or 0) < label]
         try:
-            for span, _ in behind:
-                span.used = label
+            for span, mark, _ in behind:
+                setattr(span, mark, label)
             if behind:
                 self.save()
         except OSError:
-            for span, used in behind:
-                span.used = used
+            for span, mark, used in behind:
+                setattr(span, mark, used)
             raise
 
     def add_bars(self, symbol: str, answer: Dataset, start: int, until: int, received_at: int) -> int:
@@ -150,9 +154,9 @@ class Store:
         arrivals = seconds_of(items["received_at"]) if "received_at" in items else np.full(len(items), received_at)
         with self.lock:
             for symbol in items["symbol"].unique():
-                if (span := self.spans.get(symbol)) and span.used:
+                if (span := self.spans.get(symbol)) and (used := span.used_with_news):
                     missed = (items["symbol"] == symbol).to_numpy() & (arrivals >= span.start)
-                    arrivals = np.where(missed, np.maximum(arrivals, self.close_of(span.used) + 1), arrivals)
+                    arrivals = np.where(missed, np.maximum(arrivals, self.close_of(used) + 1), arrivals)
             self.tables.add_news(items.assign(received_at=pd.to_datetime(arrivals, unit="s", utc=True)), received_at)
 
     def _cover(self, symbol: str, span: Span, start: int, until: int) -> None:

@@ -79,6 +79,16 @@ def test_an_item_that_a_decision_missed_is_replayed_after_that_decision():
     assert [len(stories) for stories in load_panel("store", "crypto", news=True).news.rows[:6]] == [0, 0, 0, 0, 1, 0]
 
 
+def test_decisions_that_read_no_news_hold_none_back():
+    store = Store(Path("store"), "crypto", MINUTE)
+    suppliers = Suppliers((Supplier("bars", Exchange(A=range(9))),), ())
+    Collector(store, Want("crypto", MINUTE, ("A",)), suppliers, START).collect(lambda: START + 10 * MINUTE)
+    store.mark_used(["A"], START + 3 * MINUTE, news=False)
+    item = pd.DataFrame({"symbol": ["A"], "time": pd.to_datetime([START], unit="s"), "headline": "archived"})
+    store.add_news(item, START + 30)
+    assert [len(stories) for stories in load_panel("store", "crypto", news=True).news.rows[:6]] == [1, 0, 0, 0, 0, 0]
+
+
 def test_a_ledger_of_the_first_revision_is_migrated_and_goes_on(cli, monkeypatch):
     save(bars_of(walks(0, 60)))
     configure(one='agent = "random", market = "us"')
