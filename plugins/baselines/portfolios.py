@@ -52,7 +52,7 @@ class Olmar(_Reverting):
     direction = 1.0
 
     class Params(_Reverting.Params):
-        threshold: float = Field(10, ge=1)
+        threshold: float = Field(10, ge=1, le=1_000_000)
 
     @property
     def history(self) -> int:

@@ -20,7 +20,7 @@ from .costs import Costs
 from .findings import describe_news, horizons, judge_signal
 from .network import Eiie
 from .online import OnlineLearner
-from .orders import least_trades, rebalance
+from .orders import band_of, least_trades, rebalance
 from .params import SarlParams
 from .signals.catalog import trained_signal
 from .signals.encoder import require_extra
@@ -116,7 +116,7 @@ class Sarl(LearningAgent):
         with torch.no_grad():
             weights = self._network.weights(scores, torch.from_numpy(held), ready).numpy().mean(axis=(0, 1))
         least = market.feature("_least") / equity
-        targets = rebalance(weights[None, 1:], held[None], least[None], self.params.min_trade)[0]
+        targets = rebalance(weights[None, 1:], held[None], least[None], band_of(self.params.min_trade, ready))[0]
 
         asked = {symbol: target for symbol, target in zip(market.symbols, targets.tolist(), strict=True) if target >= 0}
         requests = {symbol: (Request.WEIGHT, target) for symbol, target in asked.items()}

@@ -47,5 +47,8 @@ class OnlineLearner:
             subject = [self._model, list(self._seeds), list(market.symbols), self._span.stop]
             if state.get("learned for") == subject:
                 self._learner.restore(state["learned"])
+            else:  # equal weights for today's members, so that a later listing has no say
+                present = np.append(True, market.members)
+                self._learner.memory[:] = present / present.sum()
             state["learned for"] = subject
         return self._learner

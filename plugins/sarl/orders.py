@@ -20,18 +20,24 @@ def least_trades(panel: Panel, ready: np.ndarray, least_fee: float) -> np.ndarra
     currency, bars = currency_of(panel.market, panel.symbols), panel.bars
     rules = np.array([instrument(panel, n, currency) for n in range(len(panel.symbols))], list(INSTRUMENT.items()))
     least = np.maximum(rules["min_buy"] * bars["mark"], np.maximum(rules["min_notional"], least_fee / _DEAREST_FEE))
-    return np.where(ready | (~bars["member"] & (bars["close"] > 0)), least, np.inf)
+    # What has left the universe goes whatever its fee, and an odd lot of A-shares can be sold.
+    sellable = np.maximum(rules["step"] * bars["mark"] * (panel.market != "cn"), rules["min_notional"])
+    return np.where(ready, least, np.where(~bars["member"] & (bars["close"] > 0), sellable, np.inf))
+
+
+def band_of(min_trade: float, ready: np.ndarray) -> float:
+    """The smallest change of a weight that is worth making. Symbols that have yet to join must have no say in it."""
+    return min_trade / max(int(ready.sum()), 1)
 
 
 @njit(cache=True)
-def rebalance(wanted: np.ndarray, held: np.ndarray, least: np.ndarray, min_trade: float) -> np.ndarray:
+def rebalance(wanted: np.ndarray, held: np.ndarray, least: np.ndarray, band: float) -> np.ndarray:
     """The weights to ask for, or NaN for no trade. The arrays are accounts × symbols, in shares of equity."""
     targets = np.full(held.shape, np.nan)
     for account in range(len(held)):
         now, floor, asked = held[account], least[account] * (1 - 1e-9), targets[account]
         free = floor < np.inf
-        room, band = 1 - now[~free].sum(), min_trade / max(free.sum(), 1)
-        cash, purchases = 1 - now.sum(), 0.0
+        room, cash, purchases = 1 - now[~free].sum(), 1 - now.sum(), 0.0
         for symbol in np.flatnonzero(free):
             target = round(wanted[account, symbol] * room, _DECIMALS)
             target = target if target > floor[symbol] / 2 else 0.0

@@ -26,7 +26,7 @@ class SarlParams(LearningAgent.Params):
     labels: Literal["fills", "closes"] = "fills"  # the move from the next fill to the one after, or from this close
     false_words: float = Field(0.1, gt=0, le=1)  # of those that get a learned embedding, the share that may be luck
     hidden: int = Field(16, ge=1, le=512)  # in the LSTM
-    folds: int = Field(5, ge=1, le=50)
+    folds: int = Field(5, ge=2, le=50)  # the first part of the span has no readings
     classifier_steps: int = Field(300, ge=1, le=100_000)  # at most, in each fold
     classifier_rate: float = Field(0.002, gt=0, le=1)
 

@@ -3,13 +3,14 @@
 import math
 import time
 from copy import deepcopy
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from paperdesk import InputError
+from paperdesk import InputError, Panel
 from paperdesk.atomic import write_atomically
 from paperdesk.learning.checkpoint import load_checkpoint, save_checkpoint
 from paperdesk.learning.model import Model
@@ -55,13 +56,15 @@ def train_sarl(params: SarlParams, training: Training) -> Model:
             f"sarl has {usable} bars to learn from and needs {_FEWEST_BARS}, each with {params.window} bars of prices "
             "up to it. Give a longer span, or a shorter window with --set window=10."
         )
+    # The number of symbols sets the first weights, so one that is listed or joins after the span must not count.
+    panel = panel.only(list(compress(panel.symbols, panel.bars["member"][span.start :].any(axis=0))))
     past, costs = panel[span.start : span.stop], Costs.of(panel, training.terms)
     facts: dict[str, Any] = {"costs": costs._asdict(), "usual_move": usual_move(past), "bars": len(past)}
     signal, words = new_signal(params, past, facts, training.seeds[0])
     checkpoint, whole = Checkpoint(training, params), True
     checkpoint.save({})
     if isinstance(signal, Classifier):
-        readings, whole = _teach(signal, training, span, checkpoint)
+        readings, whole = _teach(signal, panel, span, training, checkpoint)
         facts["taught_until"] = int(panel.clock["time"][span[-1]])
     else:
         readings = signal.read(panel)
@@ -88,9 +91,11 @@ def train_sarl(params: SarlParams, training: Training) -> Model:
     return training.model(params, validation, tensors, features=features, steps=steps, metrics=metrics, facts=facts)
 
 
-def _teach(classifier: Classifier, training: Training, span: range, checkpoint: Checkpoint) -> tuple[np.ndarray, bool]:
+def _teach(
+    classifier: Classifier, panel: Panel, span: range, training: Training, checkpoint: Checkpoint
+) -> tuple[np.ndarray, bool]:
     """The readings, and whether every fold had the time that it wanted."""
-    walk, folds = WalkForward(classifier, training.panel, span, training.seeds[0]), classifier.params.folds
+    walk, folds = WalkForward(classifier, panel, span, training.seeds[0]), classifier.params.folds
     if done := int(checkpoint.get("folds", np.zeros(1)).item()):
         load_signal(classifier, checkpoint)
         walk.readings = checkpoint["readings"].copy()
@@ -118,7 +123,7 @@ def _fit(
 
     A round's randomness depends only on its number and the seed, so a resumed run equals an unbroken one.
     """
-    network, seeds, length = learner.network, training.seeds, min(params.check_every, params.steps)
+    network, seeds, length = learner.network, training.seeds, params.check_every
     best = {f"best.{name}": tensor.numpy() for name, tensor in deepcopy(network.state_dict()).items()}
     curves = np.empty((0, len(seeds), 2))  # each round's mean reward, and its return in validation
     if checkpoint and "curves" in checkpoint:
@@ -132,9 +137,10 @@ def _fit(
             ending = "no seed improved on validation any more"
             break
         generators, rewards = [np.random.default_rng([seed, number]) for seed in seeds], []
-        while len(rewards) < length and (not steps + len(rewards) or time.monotonic() < training.deadline):
+        due = min(length, params.steps - steps)
+        while len(rewards) < due and (not steps + len(rewards) or time.monotonic() < training.deadline):
             rewards.append(learner.update(tape, span, generators))
-        if len(rewards) < length:
+        if len(rewards) < due:
             ending, checkpoint = "the budget ran out", None
             if number:
                 break
@@ -146,13 +152,14 @@ def _fit(
             best[f"best.{name}"][better] = tensor.numpy()[better]
         record = np.column_stack([np.mean(rewards, axis=0), np.where(learning, returns, -np.inf)])
         curves, steps = np.concatenate([curves, record[None]]), steps + len(rewards)
-        training.progress(steps, rounds * length, f"validation {np.mean(returns):+.1%}" if rehearsal else "")
-        if checkpoint is not None:
+        training.progress(steps, params.steps, f"validation {np.mean(returns):+.1%}" if rehearsal else "")
+        if checkpoint is not None and due == length:  # a longer run does a short last round again
             checkpoint.save(learner.snapshot() | best | {"curves": curves})
 
     network.load_state_dict({name: torch.from_numpy(best[f"best.{name}"]) for name in network.state_dict()})
     if training.folder:
-        index = pd.MultiIndex.from_product([length * np.arange(1, len(curves) + 1), seeds], names=["step", "seed"])
+        checks = np.minimum(length * np.arange(1, len(curves) + 1), steps)
+        index = pd.MultiIndex.from_product([checks, seeds], names=["step", "seed"])
         table = pd.DataFrame(curves.reshape(-1, 2), index, ["reward", "validation"]).replace(-np.inf, np.nan)
         write_atomically(training.folder / "training.csv", table.to_csv(float_format="%.5g").encode())
     return steps, ending

@@ -10,7 +10,7 @@ from paperdesk.research.performance import Performance
 
 from .costs import Costs
 from .network import Eiie
-from .orders import least_trades, rebalance
+from .orders import band_of, least_trades, rebalance
 from .tape import Tape
 
 
@@ -30,8 +30,10 @@ class Rehearsal:
         quantities, requests, amounts = positions["quantity"], positions["request"], positions["amount"]
         for row, score in zip(self._rows, scores.split(1, dim=1), strict=True):
             broker.advance()
-            held = quantities * self._prices[row] / equity
-            wanted = network.weights(score, torch.from_numpy(held[:, None]), self._tape.ready[row]).numpy()
-            targets = rebalance(wanted[:, 0, 1:].copy(), held, self._least[row] / equity, self._min_trade)
+            held, ready = quantities * self._prices[row] / equity, self._tape.ready[row]
+            wanted = network.weights(score, torch.from_numpy(held[:, None]), ready).numpy()
+            targets = rebalance(
+                wanted[:, 0, 1:].copy(), held, self._least[row] / equity, band_of(self._min_trade, ready)
+            )
             requests[:], amounts[:] = (targets >= 0) * Request.WEIGHT, np.fmax(targets, 0)
         return [Performance.of(books, broker.initial_cash, broker.panel.market) for books in broker.accounts]

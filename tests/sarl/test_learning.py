@@ -82,6 +82,14 @@ def test_a_training_that_its_budget_cut_short_resumes_to_the_same_model(tmp_path
     assert trained(planted(), how={"folder": tmp_path}, **TINY).digest == whole.digest
 
 
+@pytest.mark.parametrize("steps", [3, 15])
+def test_it_takes_the_steps_asked_for_and_more_go_on_to_the_same_model(tmp_path, steps):
+    panel, settings = panel_of(swinging(0, 200)), DPM | {"check_every": 10, "validation_share": 0}
+    assert trained(panel, how={"folder": tmp_path}, steps=steps, **settings).manifest.steps == steps
+    resumed, whole = (trained(panel, how=how, steps=25, **settings) for how in ({"folder": tmp_path}, None))
+    assert resumed.digest == whole.digest
+
+
 def test_a_model_whose_weights_do_not_fit_is_refused():
     model = trained(planted(), signal="none", steps=1)
     broken = Model(model.manifest, model.tensors | {"spanning": np.zeros((1, 2))})

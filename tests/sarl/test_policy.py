@@ -129,5 +129,5 @@ def test_what_could_not_be_bought_teaches_nothing():
     ],
 )
 def test_only_trades_that_are_worth_it_and_paid_for_are_asked_for(wanted, held, least, asked):
-    targets = rebalance(*(np.array([values], float) for values in (wanted, held, least)), 0.1)[0]
+    targets = rebalance(*(np.array([values], float) for values in (wanted, held, least)), 0.05)[0]
     np.testing.assert_allclose(targets, np.array(asked, float), atol=2e-6)

@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 
 from paperdesk import Terms
+from paperdesk.files.dataset import Dataset
 from paperdesk.hiring import hire
+from paperdesk.market.build import build_panel
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, query, save
 from tests.daemon.test_rehearsal import eventful
@@ -91,6 +93,34 @@ def test_a_purchase_that_a_halt_held_up_is_withdrawn():
     assert (orders["reason"].iloc[0], str(orders["time"].iloc[1].date())) == ("suspension", panel.label(171))
 
 
+def indexed(closes, market, **spells):
+    """A panel whose symbols are members throughout, but for the `joined` and `left` dates given."""
+    members = pd.DataFrame({"symbol": list(closes)})
+    for name in ("joined", "left"):
+        members[name] = pd.to_datetime([spells.get(name, {}).get(symbol) for symbol in closes])
+    return build_panel(Dataset(bars_of(closes), members=members), market)
+
+
+@pytest.mark.parametrize("online_steps", [0, 1])
+def test_symbols_that_join_later_change_neither_the_model_nor_earlier_trades(online_steps):
+    whole = indexed(walks(0, 200, "ABCDEFGH"), "us", joined=dict.fromkeys("CDEFGH", "2017-01-03"))
+    panels = whole, whole.only(["A", "B"])
+    model, other = (trained(panel, until=date(2016, 6, 30), signal="none", steps=5) for panel in panels)
+    np.testing.assert_array_equal(model.tensors["for_previous"], other.tensors["for_previous"])
+    params = {"online_steps": online_steps, "online_bars": 8, "online_rate": 0.01}
+    first, second = (replay(hire("sarl", params, model), panel, Terms(), date(2016, 9, 1)) for panel in panels)
+    pd.testing.assert_frame_equal(first.fills, second.fills)
+
+
+def test_a_stock_that_leaves_the_universe_is_sold_however_small_its_position():
+    closes = {symbol: prices / 5 for symbol, prices in walks(0, 200, ["600001.SH", "600002.SH"]).items()}
+    closes["600001.SH"][150:] *= 0.4
+    panel = indexed(closes, "cn", left={"600001.SH": "2016-08-01"})
+    model = trained(panel, until=date(2016, 6, 30), signal="none", steps=1)
+    result = replay(hire("sarl", {}, model), panel, Terms(cash=10_000), date(2016, 7, 1))
+    assert "600001.SH" in set(result.fills["symbol"]) - set(result.positions)
+
+
 def test_why_and_the_report_show_the_headlines_as_text(cli):
     save(bars_of(walks(0, 300)))
     save_news("AB", 300, HOSTILE)
@@ -147,6 +177,7 @@ def test_bad_input_is_refused_with_the_fix(cli, monkeypatch):
     train += " --symbols A/BTC,B/BTC"
     assert cli(f"{train} --set signal=text").refused("pip install", "[text]")
     assert cli(f"{train} --set signal=news").refused("0 have any", "signal=prices", "1 without a time zone")
+    assert cli(f"{train} --set folds=1").refused("folds", "equal to 2")
     assert cli(f"{train} --to 2016-03-31").refused("needs 60", "longer span")
     assert cli(f"{train} --set signal=none --set steps=1 --seeds 1").code == 0
     assert json.loads(Path("model/manifest.json").read_text())["steps"] == 1

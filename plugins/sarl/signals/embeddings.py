@@ -1,6 +1,7 @@
 """Word vectors from a GloVe, word2vec or fastText file."""
 
 import gzip
+import zlib
 from collections.abc import Collection, Iterator
 from io import BufferedIOBase
 from itertools import chain
@@ -30,7 +31,7 @@ def read_embeddings(path: Path, wanted: Collection[str]) -> tuple[list[str], np.
             raise ValueError("a word has no numbers, or one that is not finite")
     except OSError as error:
         raise InputError(f"embeddings = {path} cannot be read ({error.strerror or error}). {_FIX}") from None
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, zlib.error) as error:
         raise InputError(f"embeddings = {path} holds no word vectors ({str(error)[:80]}). {_FIX}") from None
     if not found.keys() & wanted:
         raise InputError(f"embeddings = {path} has none of the news' words. Give a file in their language, or none.")
