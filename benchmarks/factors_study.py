@@ -1,12 +1,11 @@
 """The table in docs/factors.md: `python -m benchmarks.factors_study DATASETS [PANEL [ROW]]`."""
 
 import json
-import subprocess
 import sys
 import tempfile
 import time
 
-from .harness import PAPERDESK
+from .harness import paperdesk
 
 LATER = "--from 2015-01-05 --validate-from 2019-01-01 --to 2020-12-31", "--from 2021-03-01 --to 2024-03-01"
 SPANS = {
@@ -24,10 +23,6 @@ ROWS = {
     "trees": "--seeds 1 --set search=trees",
     **{search: f"{ONE_SEEDS_TIME} --set search={search}" for search in ("random", "genetic", "ppo", "trpo")},
 }
-
-
-def paperdesk(command: str) -> dict:
-    return json.loads(subprocess.run([*PAPERDESK, *command.split(), "--json"], check=True, capture_output=True).stdout)
 
 
 def row(panel: str, name: str) -> None:

@@ -75,7 +75,7 @@ class StoredSupply:
                 raise InputError(trouble) if (trouble := self.trouble()) else Pending("its history is being fetched")
             last = store.calendar.label_before(int(until), 1, want.interval)
             dataset = read_dataset(store.folder, want.market, want.symbols, want.universe, min(start, last), want.news)
-            store.mark_used(collector.symbols, last)
+            store.mark_used(collector.symbols, last, want.news)
             self._read_until = until
         times = dataset.times if dataset.times is None else dataset.times[dataset.times.view("i8") <= last]
         return replace(dataset, bars=dataset.bars.loc[seconds_of(dataset.bars["time"]) <= last], times=times)
