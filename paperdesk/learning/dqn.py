@@ -92,7 +92,7 @@ class DQN:
 
     def _descend(self, scale: float) -> None:
         settings, gradient = self.settings, self._gradient
-        gradient.mul_((settings.clip_norm / gradient.norm(dim=1, keepdim=True)).clamp_(max=scale))
+        gradient.renorm_(2, 0, settings.clip_norm / scale).mul_(scale)
         if settings.weight_decay:
             self.weights.mul_(1 - settings.learning_rate * settings.weight_decay)
         if settings.optimiser == "sgd":

@@ -71,6 +71,8 @@ def fit(
 
     length, first = environment.length, int(standing.turns[-1])
     rounds = max(math.ceil(settings.steps / length), first + 1) if settings.steps else first + settings.rounds
+    first_update = math.ceil(settings.warm_up / settings.update_every) * settings.update_every
+    rounds = max(rounds, first_update // length + 1)  # an untrained network is no model
     ending, save_at, pace = "all rounds were done", time.monotonic() + _CHECKPOINT_SECONDS, 0.0
     while len(standing.curves) < rounds:
         began = time.monotonic()
@@ -91,8 +93,6 @@ def fit(
         if time.monotonic() > save_at:
             save_at = save()
 
-    if not learner.updates:
-        raise InputError(f"Training ended within its warm_up of {settings.warm_up:,} steps. Set more rounds or steps.")
     save()
     if training.folder:
         write_atomically(training.folder / CURVES, standing.table(training.seeds).to_csv(float_format="%.5g").encode())

@@ -9,7 +9,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from paperdesk import InputError
-from paperdesk.errors import listing
 from paperdesk.formulas.appraisal import information_ratio
 from paperdesk.formulas.engine import describe_lacking, features_of
 from paperdesk.formulas.language import Formula
@@ -40,11 +39,6 @@ class _Mined:
 
 def train_factors(params: FactorsParams, training: Training) -> Model:
     """The seeds take turns, each with an equal share of the time that is left."""
-    if params.seed is not None and params.seed not in training.seeds:
-        raise InputError(
-            f"seed = {params.seed} picks which seed trades, and this training has {listing(training.seeds)}. "
-            "Leave it out, or choose the seeds to train with --seed and --seeds."
-        )
     mine, results = _Mine(params, training), []
     for seed in training.seeds:
         now = time.monotonic()

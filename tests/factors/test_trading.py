@@ -72,7 +72,7 @@ def test_bad_input(cli):
     assert cli(f"train factors {CN} {QUICK} --to 2015-02-10").refused("longer span")
     assert cli(f"factor {CN} close --from 2015-06-25 --json").json[0]["rank_ic"] is None
     assert cli(f"train factors {CN} {QUICK} --set windows=[5,120]").refused("window of 120", "reach = 100")
-    assert cli(f"train factors {CN} {QUICK} --set seed=9").refused("seed = 9", "--seed")
+    assert cli(f"train factors {CN} {QUICK} --set seed=9").refused("seed=9", "--seed")
     trained = cli(f"train factors {CN} {QUICK} --json").json
     assert "no VWAP" in trained["facts"]["summary"] and "vwap" not in "".join(trained["features"])
     assert cli(f"replay factors {CN} --model model --set seed=7").refused("trained with 0, 1")

@@ -166,7 +166,6 @@ def test_bad_input_is_refused_with_the_fix(cli, market):
     assert cli(f"{TRAIN} --set preset=paper").refused("SSE_COMPOSITE", "series file")
     assert cli(f"{TRAIN} --to 2016-05-01").refused("days to learn from", "longer span")
     assert cli(f"{TRAIN} --set preset=paper --set horizon=5").refused("horizon=1")
-    assert cli(f"{TRAIN} {QUICK} --set warm_up=999").refused("within its warm_up", "more rounds")
     assert cli(f"{TRAIN} --set seed=7").refused("--seed 7")
     assert cli(f"{TRAIN} --cash 10").refused("cash = 10", "Give more")
     assert cli(f"{TRAIN} {QUICK}").code == 0

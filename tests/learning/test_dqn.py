@@ -133,6 +133,10 @@ def test_a_spent_budget_ends_training_after_one_round():
     assert (fitted.steps, fitted.ending) == (100, "the budget ran out")
 
 
+def test_neither_rounds_nor_a_budget_end_training_before_its_first_update():
+    assert train(rounds=1, warm_up=250, options={"deadline": time.monotonic()}).learner.updates == 50
+
+
 def test_a_masked_action_is_never_taken_or_counted_on():
     class NoStaying(torch.nn.Module):
         def __init__(self):

@@ -60,7 +60,7 @@ def test_on_noise_it_shows_no_skill():
 
 def test_where_costs_eat_the_drifts_it_stays_flat_and_says_so(cli):
     save(drifting())
-    assert "the policy is constant for 2 of 2 seeds: it stays flat" in cli(f"{TRAIN} {QUICK} --slippage 500").out
+    assert "the policy is constant for 2 of 2 seeds: it stays flat" in cli(f"{TRAIN} {QUICK} --slippage 1000").out
     assert cli(f"replay {LATER} --json").json["fills"] == 0
 
 

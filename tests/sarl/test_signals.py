@@ -22,7 +22,7 @@ from paperdesk.market.text import words_of
 from tests.markets import panel_of, walks
 from tests.sarl.planted import planted, trained, unseen
 
-QUICK = {"folds": 1, "classifier_steps": 75, "steps": 1}
+QUICK = {"folds": 2, "classifier_steps": 75, "steps": 1}
 VECTORS = {"Up": [1.0, 2.0], "up": [9.0, 9.0], "跌": [-0.5, 0.25]}
 LINES = "".join(f"{word} {x} {y}\n" for word, (x, y) in VECTORS.items())
 
