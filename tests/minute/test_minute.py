@@ -58,9 +58,9 @@ def test_on_noise_it_shows_no_skill():
     assert np.mean(gains) <= 2 * np.std(gains) / len(gains) ** 0.5
 
 
-def test_where_costs_eat_the_drifts_it_stays_flat_and_says_so(cli):
-    save(drifting())
-    assert "the policy is constant for 2 of 2 seeds: it stays flat" in cli(f"{TRAIN} {QUICK} --slippage 1000").out
+def test_where_nothing_pays_its_costs_it_stays_flat_and_says_so(cli):
+    save(bars_of(walks(0, len(MINUTES), "A", 0.0006), times=MINUTES, volume=1e6))
+    assert "the policy is constant for 2 of 2 seeds: it stays flat" in cli(f"{TRAIN} {QUICK} --slippage 50").out
     assert cli(f"replay {LATER} --json").json["fills"] == 0
 
 
