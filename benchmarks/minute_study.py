@@ -24,7 +24,7 @@ for preset in sys.argv[3:] or PRESETS:
             f"{result['sharpe']:+.2f}",
             f"{result['fills']:,}",
             f"{result['without_costs']['total_return']:+.1%}",
-            f"{edge:.2f}" if edge and edge > 0 else "none",
+            f"{edge:.2f}" if edge and edge > 0 else "none",  # the cost in basis points at which the gain vanishes
             f"{result['benchmark']['total_return']:+.1%}",
         ]
         print("|", " | ".join([preset, symbol, *cells]), "|", flush=True)
