@@ -136,7 +136,7 @@ class Minute(LearningAgent):
 
         def points(which: np.ndarray) -> tuple[np.ndarray, list[str]]:
             read = self._network.lstm.forward(self._each_seed(windows.at(rows[which], columns[which])))
-            labels = [f"{panel.symbols[columns[n]]} {panel.label(rows[n])}" for n in which]
+            labels = [f"{panel.symbols[columns[n]]} {panel.label(rows.item(n))}" for n in which]
             return read.transpose(0, 1).flatten(1).numpy(), labels
 
         return draw_states(self._actions_of(plan)[rows, columns], self._actions, points)

@@ -57,7 +57,7 @@ def train_sarl(params: SarlParams, training: Training) -> Model:
             "up to it. Give a longer span, or a shorter window with --set window=10."
         )
     # The number of symbols sets the first weights, so one that is listed or joins after the span must not count.
-    panel = panel.only(list(compress(panel.symbols, panel.bars["member"][span.start :].any(axis=0))))
+    panel = panel.only(list(compress(panel.symbols, np.asarray(panel.bars["member"][span.start :].any(axis=0)))))
     past, costs = panel[span.start : span.stop], Costs.of(panel, training.terms)
     facts: dict[str, Any] = {"costs": costs._asdict(), "usual_move": usual_move(past), "bars": len(past)}
     signal, words = new_signal(params, past, facts, training.seeds[0])

@@ -135,7 +135,7 @@ def test_the_demo_trades_and_says_that_it_is_simulated(cli):
     demo = cli("demo --seconds 0 --json")
     assert "SIMULATED MARKETS" in demo.err
     assert all(account["fills"] and account["state"] == "trading" for account in demo.json["accounts"].values())
-    assert demo.json["accounts"]["pairs"]["model"]
+    assert all(demo.json["accounts"][name]["model"] for name in ("istg", "minute", "pairs", "sarl", "factors"))
     assert not list(Path().iterdir())
 
 
