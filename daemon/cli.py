@@ -9,7 +9,7 @@ from typer import Typer
 
 from paperdesk.errors import InputError
 
-from .commands import data, factor, look, operate, run, steer, study
+from .commands import author, data, factor, judge, look, models, operate, report, reproduce, run, steer, study, verify
 
 app = Typer(
     help="Paper trading for learning agents. No real order is ever sent.",
@@ -18,8 +18,8 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for commands in (run.app, study.app, factor.app, look.app, steer.app, operate.app):
-    app.add_typer(commands)
+for commands in (run, study, judge, factor, reproduce, look, report, steer, models, operate, verify, author):
+    app.add_typer(commands.app)
 app.add_typer(data.app, name="data", rich_help_panel=study.STUDY)
 app.add_typer(steer.accounts_app, name="accounts", rich_help_panel=steer.STEER)
 

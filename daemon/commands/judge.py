@@ -1,0 +1,5 @@
+"""Skill or luck: walk-forward evaluation and tuning."""
+
+from typer import Typer
+
+app = Typer()

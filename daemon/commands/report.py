@@ -1,0 +1,5 @@
+"""The report on the desk."""
+
+from typer import Typer
+
+app = Typer()

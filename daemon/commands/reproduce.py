@@ -1,0 +1,5 @@
+"""Running the sources' experiments again."""
+
+from typer import Typer
+
+app = Typer()

@@ -1,0 +1,5 @@
+"""Proving that replay equals live."""
+
+from typer import Typer
+
+app = Typer()
