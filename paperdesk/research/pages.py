@@ -18,6 +18,7 @@ h1 { font-size: 1.4rem } h2 { font-size: 1.1rem; margin-top: 2rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem 1rem; text-align: right; border-bottom: 1px solid #e4e7eb }
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
+.dense { width: 100%; font-size: .85rem } .dense th, .dense td { padding: .2rem .4rem }
 """
 
 
