@@ -8,6 +8,7 @@ from typing import Any
 import structlog
 
 from paperdesk.errors import InputError
+from paperdesk.extras import import_extra
 
 from .settings import NotifySettings
 
@@ -58,12 +59,9 @@ def _notify(service: Any, title: str, body: str) -> bool:
 
 
 def _service(url: str, number: int) -> Any:
-    try:
-        from apprise import Apprise
-    except ImportError:
-        raise InputError('notify.urls needs apprise. Install it with: pip install ".[notify]"') from None
+    apprise = import_extra("apprise", "notify", "notify.urls")
     logging.getLogger("apprise").disabled = True  # it would log the URL
-    service = Apprise()
+    service = apprise.Apprise()
     if not service.add(url):
         raise InputError(f"notify.urls: entry {number} is no URL that apprise knows. Write it like ntfy://topic.")
     return service

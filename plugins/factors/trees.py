@@ -2,22 +2,18 @@
 
 import time
 from collections.abc import Sequence
-from importlib import import_module
-from typing import Any
 
 import numpy as np
 
 from paperdesk import InputError
+from paperdesk.extras import import_extra
 from paperdesk.formulas.language import FEATURES, Formula
 from paperdesk.formulas.parser import parse
 
 from .params import FactorsParams
 from .sample import Sample
 
-try:
-    xgboost: Any = import_module("xgboost")
-except ImportError:
-    raise InputError("search = trees needs XGBoost. Install it with `pip install 'paperdesk[baselines]'`.") from None
+xgboost = import_extra("xgboost", "baselines", "search = trees")
 
 _ROUNDS = 300
 _SETTINGS = {"eta": 0.03, "max_depth": 5, "min_child_weight": 100, "subsample": 0.7, "colsample_bytree": 0.5}

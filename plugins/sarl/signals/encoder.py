@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import cache
 from hashlib import sha256
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -78,12 +77,7 @@ class TextClassifier(Classifier):
 
 
 def require_extra() -> Any:
-    try:
-        return import_module("sentence_transformers")
-    except ImportError:
-        raise InputError(
-            'signal = "text" needs the text extra. Install it with `pip install ".[text]"`, or use signal = "news".'
-        ) from None
+    return import_extra("sentence_transformers", "text", 'signal = "text", unlike "news",')
 
 
 @cache
