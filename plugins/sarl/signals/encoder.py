@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 from torch import Tensor, nn
 
 from paperdesk import InputError, Panel
+from paperdesk.extras import import_extra
 
 from ..params import SarlParams
 from .attention import documents_in
