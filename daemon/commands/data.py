@@ -1,9 +1,15 @@
-"""Inspecting and downloading market data."""
+"""Inspecting, importing and downloading market data."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
+from zoneinfo import available_timezones
 
 from typer import Argument, Option, Typer
+
+from paperdesk.errors import InputError, suggest
+from paperdesk.files.hints import Hints
+from paperdesk.files.limits import LONGEST_SYMBOL
 
 from .options import (
     AsJson,
@@ -18,7 +24,17 @@ from .options import (
     require_folder,
 )
 
-app = Typer(help="Inspect or download market data.", no_args_is_help=True)
+app = Typer(help="Inspect, import or download market data.", no_args_is_help=True)
+
+_reading = partial(Option, rich_help_panel="How to read the files, where they do not show it")
+Symbol = Annotated[str | None, _reading(metavar="NAME", help="The symbol, instead of the file's name.")]
+Columns = Annotated[str | None, _reading(metavar="A,B", help="The columns in their order; - skips one.")]
+Dates = Annotated[Literal["dmy", "mdy", "ymd"] | None, _reading(help="The order in 01/02/03.")]
+Decimal = Annotated[Literal["point", "comma"] | None, _reading(help="What comes before decimals.")]
+Zone = Annotated[str | None, _reading(metavar="NAME", help="Of times without one: Asia/Shanghai.")]
+Label = Annotated[Literal["open", "close"] | None, _reading(help="Which end of a bar its time is.")]
+Volume = Annotated[Literal["shares", "lots", "ticks"] | None, _reading(help="A lot is 100 shares.")]
+Prices = Annotated[Literal["raw", "adjusted"] | None, _reading(help="Adjusted ones take no actions.")]
 
 
 @app.command()
@@ -26,16 +42,60 @@ def show(
     path: Annotated[Path, Argument(help="A dataset, one price file or a folder of them.")],
     market: InMarket,
     symbols: Symbols = None,
+    symbol: Symbol = None,
+    columns: Columns = None,
+    dates: Dates = None,
+    decimal: Decimal = None,
+    zone: Zone = None,
+    label: Label = None,
+    volume: Volume = None,
+    prices: Prices = None,
     as_json: AsJson = False,
 ) -> None:
-    """What a file or dataset holds, and which of its rows are defective."""
-    from paperdesk.market.build import load_panel
+    """What a file or dataset holds, what was assumed in reading it, and which of its rows are defective."""
+    hints = Hints(_symbol(symbol), _names(columns), dates, decimal, _zone(zone), label, volume, prices)
+
+    from paperdesk.files.dataset import read_dataset
+    from paperdesk.market.build import build_panel
 
     from ..views.dataset import describe_panel, render_description
     from ..views.style import console, print_json
 
-    description = describe_panel(load_panel(path, market.value, parse_symbols(symbols), news=True))
+    dataset = read_dataset(path, market.value, parse_symbols(symbols), news=True, hints=hints)
+    description = describe_panel(build_panel(dataset, market.value, news=True), dataset.assumed)
     print_json(description) if as_json else console().print(render_description(description))
+
+
+@app.command("import")
+def import_(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Price files, or folders of them.")],
+    market: InMarket,
+    out: Annotated[Path, Option(metavar="DIR", help="The dataset. One that was imported before is added to.")],
+    replace: Annotated[bool, Option("--replace", help="Where a bar differs from the dataset's, take it.")] = False,
+    symbol: Symbol = None,
+    columns: Columns = None,
+    dates: Dates = None,
+    decimal: Decimal = None,
+    zone: Zone = None,
+    label: Label = None,
+    volume: Volume = None,
+    prices: Prices = None,
+    as_json: AsJson = False,
+) -> None:
+    """Convert price files into a dataset, or add them to one. Importing twice changes nothing."""
+    hints = Hints(_symbol(symbol), _names(columns), dates, decimal, _zone(zone), label, volume, prices)
+    require_folder(out)
+
+    from paperdesk.fetching.importing import import_files
+
+    from ..views.dataset import describe_assumed, render_import
+    from ..views.progress import progress_bar
+    from ..views.style import console, print_json
+
+    with progress_bar("Importing") as progress:
+        summary = import_files(paths, out, market.value, hints, replace, progress)
+    summary["assumed"] = describe_assumed(summary["assumed"])
+    print_json(summary) if as_json else console().print(render_import(summary))
 
 
 @app.command()
@@ -79,3 +139,24 @@ def fetch(
     with progress_bar("Fetching") as progress:
         summary = download(out, suppliers, order, progress)
     print_json(summary) if as_json else console().print(render_download(summary))
+
+
+def _symbol(text: str | None) -> str | None:
+    if text is not None and not (0 < len(text.strip()) <= LONGEST_SYMBOL and text.isprintable()):
+        raise InputError(f"--symbol {text[:40]!r} is no symbol. Give 1 to {LONGEST_SYMBOL} printable characters.")
+    return text
+
+
+def _names(text: str | None) -> tuple[str, ...] | None:
+    return tuple(name.strip() for name in text.split(",")) if text else None
+
+
+def _zone(text: str | None) -> str | None:
+    if text is None:
+        return None
+    # EST and the like are in the list too, but keep no summer time.
+    zones = {name.lower(): name for name in available_timezones() if "/" in name or name == "UTC"}
+    if text.lower() not in zones:
+        nearest = suggest(text, zones.values()) if "/" in text else "Name one like America/New_York, or UTC."
+        raise InputError(f"--zone {text!r} is not a time zone. {nearest}")
+    return zones[text.lower()]

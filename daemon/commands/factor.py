@@ -1,6 +1,8 @@
 """Scoring formulas, or a mined pool."""
 
+from contextlib import nullcontext
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Annotated, cast
 
 from typer import Argument, Option, Typer
@@ -43,6 +45,7 @@ def factor(
     _check_file(out, "--out", ".parquet")
     _check_file(report, "--report", ".html")
 
+    from paperdesk.files.spilled import SpilledColumns
     from paperdesk.formulas.judge import Judge
     from paperdesk.hiring import hire
     from paperdesk.learning.model import Model
@@ -55,14 +58,18 @@ def factor(
 
     agent = cast(Factors, hire("factors", {}, Model.load(model))) if model else None
     panel = load_panel(data, market.value, parse_symbols(symbols), universe)
-    study = Study(Judge(panel, panel.rows(*span), horizon), keeps_values=bool(out))
-    if agent:
-        study.add_model(agent)
-    study.add_formulas(typed, lenient)
-    for path, write in ((out, study.write_values), (report, lambda path: write_study(study, path))):
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write(path)
+    judge = Judge(panel, panel.rows(*span), horizon)
+    for path in filter(None, (out, report)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryFile(dir=out.parent) if out else nullcontext() as scratch:
+        study = Study(judge, scratch and SpilledColumns(scratch))
+        if agent:
+            study.add_model(agent)
+        study.add_formulas(typed, lenient)
+        if out:
+            study.write_values(out)
+    if report:
+        write_study(study, report)
     if as_json:
         for notice in study.notices():
             console(stderr=True).print(plain(notice))

@@ -1,5 +1,7 @@
-"""`data show` and `data fetch`."""
+"""`data show`, `data import` and `data fetch`."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from paperdesk.errors import listing
+from paperdesk.files.hints import Assumed
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import interval_name
 
@@ -16,7 +19,11 @@ _PRICES = ("open", "high", "low", "close")
 _MOST_DEFECTS = 20
 
 
-def describe_panel(panel: Panel) -> dict[str, Any]:
+def describe_assumed(assumed: Mapping[str, Mapping[str, Assumed]]) -> dict[str, Any]:
+    return {file: {hint: each._asdict() for hint, each in own.items()} for file, own in assumed.items()}
+
+
+def describe_panel(panel: Panel, assumed: Mapping[str, Mapping[str, Assumed]]) -> dict[str, Any]:
     priced = np.isfinite(panel.bars["close"])
     cells = np.flatnonzero(priced)
 
@@ -32,6 +39,7 @@ def describe_panel(panel: Panel) -> dict[str, Any]:
         "first": bar(cells[0]) if len(cells) else None,
         "last": bar(cells[-1]) if len(cells) else None,
         "actions": int(((panel.bars["split"] != 1) | (panel.bars["dividend"] != 0)).sum()),
+        "assumed": describe_assumed(assumed),
         "defects": list(panel.defects),
         "news": sum(map(len, panel.news.rows)) if panel.news else 0,
         "skipped_news": panel.news.skipped if panel.news else {},
@@ -40,23 +48,66 @@ def describe_panel(panel: Panel) -> dict[str, Any]:
 
 def render_description(data: dict[str, Any]) -> RenderableType:
     rows = (
-        [bar["symbol"], short_label(bar["time"]), *(price(bar[name]) for name in _PRICES), quantity(bar["volume"])]
+        [bar["symbol"], short_label(bar["time"]), *(price(bar[name]) for name in _PRICES), _volume(bar["volume"])]
         for bar in (data["first"], data["last"])
         if bar
     )
-    defects = data["defects"]
-    more = [f"… and {len(defects) - _MOST_DEFECTS:,} more; --json lists all"] * (len(defects) > _MOST_DEFECTS)
     return Group(
         plain(f"{data['rows']:,} bars of {data['interval']}, with {data['actions']:,} corporate actions", "bold"),
         plain(f"Symbols ({len(data['symbols']):,}): {listing(data['symbols'])}"),
         Text(),
         table(["Symbol", "First and last"], ["Open", "High", "Low", "Close", "Volume"], rows),
         Text(),
+        *_assumptions(data["assumed"]),
         *[Text(f"News: {data['news']:,} stories", "bold")] * bool(data["news"] or data["skipped_news"]),
         *(plain(f"  skipped {count:,} {cause}") for cause, count in data["skipped_news"].items()),
-        Text(f"Defective rows: {len(defects):,}", "bold"),
-        *(plain(f"  {defect}") for defect in defects[:_MOST_DEFECTS] + more),
+        *_defects("Defective rows", data["defects"]),
     )
+
+
+def render_import(summary: dict[str, Any]) -> RenderableType:
+    notes = {
+        "differing": "differ from the dataset's, which stay. --replace would take them.",
+        "replaced": "took the place of others, which are kept in replaced.parquet.",
+    }
+    return Group(
+        plain(f"Added {summary['added']:,} bars of {summary['interval']} to {summary['out']}.", "bold"),
+        plain(f"It now has {summary['rows']:,} bars of {listing(summary['symbols'])}."),
+        *[plain(f"Rows were added to {listing(summary['tables'])}.")] * bool(summary["tables"]),
+        *(plain(f"{summary[key]:,} bars {note}", "yellow") for key, note in notes.items() if summary[key]),
+        Text(),
+        *_assumptions(summary["assumed"]),
+        *_defects("Skipped rows", summary["defects"]),
+    )
+
+
+def _volume(amount: float) -> str:
+    return quantity(round(amount, 2) if amount > 10_000 else amount) if np.isfinite(amount) else "unknown"
+
+
+def _assumptions(assumed: dict[str, Any]) -> list[RenderableType]:
+    """Files that were read alike share a line."""
+    files = defaultdict(list)
+    for file, own in assumed.items():
+        for hint, each in own.items():
+            value = "each its own" if hint == "symbol" and len(assumed) > 1 else each["value"]
+            files[hint if hint == "bars" else f"--{hint}", value, each["because"]].append(file)
+    if not files:
+        return []
+    which = ["Files"] * (len(assumed) > 1)
+    rows = (
+        [*key, *["all" if len(names) == len(assumed) else listing(names, 1)] * len(which)]
+        for key, names in sorted(files.items())
+    )
+    return [table(["Flag", "Assumed", "Because", *which], [], rows), Text()]
+
+
+def _defects(title: str, defects: list[str]) -> list[Text]:
+    more = [f"… and {len(defects) - _MOST_DEFECTS:,} more; --json lists all"] * (len(defects) > _MOST_DEFECTS)
+    return [
+        Text(f"{title}: {len(defects):,}", "bold"),
+        *(plain(f"  {line}") for line in defects[:_MOST_DEFECTS] + more),
+    ]
 
 
 def render_download(summary: dict[str, Any]) -> RenderableType:

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from paperdesk.market.times import DAY, HOUR, MINUTE, label_text, moment, parse_interval
 
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def console(stderr: bool = False) -> Console:
@@ -32,7 +32,7 @@ def table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[obj
     for name in right:
         made.add_column(plain(name), justify="right", no_wrap=True)
     if last:
-        made.add_column(last, overflow="fold")
+        made.add_column(plain(last), overflow="fold")
     for row in rows:
         made.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
     return made

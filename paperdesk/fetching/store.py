@@ -6,6 +6,7 @@ import threading
 import time
 from dataclasses import dataclass
 from datetime import date
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import pandas as pd
 from ..atomic import write_atomically
 from ..errors import InputError
 from ..files.dataset import Dataset
-from ..files.fetched import FORMAT, INDEX, VALUES, part_path, part_paths, read_index, read_parts
+from ..files.fetched import FORMAT, INDEX, VALUES, part_path, read_index, read_parts
 from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, label_text, moment
@@ -131,7 +132,7 @@ class Store:
             if answer.securities is not None:
                 self.tables.add_securities(answer.securities)
             if len(new):
-                self._merge(symbol, _on_the_same_scale(new, old, actions), old, span, received_at)
+                self._merge(symbol, on_the_same_scale(new, old, actions), old, span, received_at)
             self._cover(symbol, span, start, until)
         return len(new.index.difference(old.index))
 
@@ -177,10 +178,14 @@ class Store:
                 )
 
     def _stored(self, symbol: str, like: pd.DataFrame, start: int, until: int) -> pd.DataFrame:
-        """The whole of each part that the span or `like` touches."""
+        """The whole of each part that the span or `like` touches, and of the one before."""
         labels = like.index.tolist()
         first, last = (labels[0], max(until, labels[-1])) if labels else (start, until)
-        paths = [path for path in part_paths(self.folder, [symbol], first) if path <= self._part(symbol, last)]
+        begun = self.spans[symbol].start if symbol in self.spans else start
+        # Asked for by name, since listing the folder for each symbol would take time by the square of their number.
+        touched = self._parts(symbol, first, last)
+        earlier = (path for path in reversed(self._parts(symbol, min(begun, first), first)[:-1]) if path.exists())
+        paths = [*islice(earlier, 1), *filter(Path.exists, touched)]
         return read_parts(paths).set_index("time").drop(columns="symbol") if paths else like.iloc[:0]
 
     def _merge(self, symbol: str, new: pd.DataFrame, old: pd.DataFrame, span: Span, received_at: int) -> None:
@@ -205,8 +210,11 @@ class Store:
             recent = recent[(recent <= newest) & (recent > merged.index.min())][-_GAPS_WITHIN:]
             span.last, span.gap = newest, next(iter(np.setdiff1d(recent, merged.index).tolist()), None)
 
-    def _part(self, symbol: str, label: int) -> Path:
-        return part_path(self.folder, symbol, _months(pd.Index([label]), self.interval)[0])
+    def _parts(self, symbol: str, first: int, last: int) -> list[Path]:
+        """Where the bars with these labels and those between belong."""
+        since, until = np.array([first, last], "M8[s]").astype("M8[M]")
+        months = [""] if self.interval == DAY else np.arange(since, until + 1).astype(str)
+        return [part_path(self.folder, symbol, month) for month in months]
 
     def _labelled(self, symbol: str, bars: pd.DataFrame) -> pd.DataFrame:
         times = pd.to_datetime(bars.index, unit="s", utc=self.interval < DAY)
@@ -222,11 +230,13 @@ def _months(labels: pd.Index, interval: int) -> np.ndarray:
     return months.astype(str)[which]
 
 
-def _on_the_same_scale(new: pd.DataFrame, old: pd.DataFrame, action_dates: np.ndarray) -> pd.DataFrame:
+def on_the_same_scale(new: pd.DataFrame, old: pd.DataFrame, action_dates: np.ndarray | None = None) -> pd.DataFrame:
     """A vendor may rescale its whole adjustment column, which must not look like a step where two parts meet."""
     for name in ("adj_factor", "adj_close"):
         both = pd.concat([old[name], new[name]], axis=1, join="inner").dropna().sort_index()
-        if len(both) > 1 and name == "adj_factor":
+        if name == "adj_close":  # a revised close moves it too, which says nothing of the scale
+            both = both.loc[np.isclose(old["close"].loc[both.index], new["close"].loc[both.index], rtol=1e-6, atol=0)]
+        if action_dates is not None and len(both) > 1 and name == "adj_factor":
             (old_before, new_before), (old_last, new_last) = both.to_numpy()[-2:]
             unexplained = both.index[-1] // DAY not in action_dates // DAY
             if old_before == old_last and new_before != new_last and unexplained:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,17 +13,21 @@ import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from paperdesk.errors import InputError
 
-from .columns import count_known, find_columns
+from . import limits
+from .columns import find_columns
+from .hints import Hints
+from .layout import Layout, find_layout
+from .limits import require_within
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "gb18030", "cp1252"]
-SEPARATORS = ",;\t| "
-HEADER_WITHIN = 50
+HEADER_WITHIN, LONGEST_HEADER = 50, 200_000  # lines, and characters
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # Stands among a text file's columns for whatever a row holds beyond the header's last column.
 SURPLUS = "surplus value"
@@ -37,8 +42,14 @@ class Cells:
     path: Path
     frame: pd.DataFrame
     header: list[str]
-    separator: str | None = None
+    layout: Layout | None = None  # of a text file
+    hints: Hints | None = None  # of a price file
     labels: dict[str, str] = field(default_factory=dict)  # For a column that stands in for another.
+
+    @property
+    def is_stored(self) -> bool:
+        """A dataset's own Parquet bars are in UTC and in shares, so nothing about them is guessed."""
+        return self.layout is None and self.path.stem.lower() == "bars"
 
     def column(self, name: str) -> pd.Series:
         return cast(pd.Series, self.frame[name])
@@ -46,16 +57,17 @@ class Cells:
     def quote(self, name: str, line: object) -> str:
         """A cell as messages name it: bars.csv line 7: date 'foo'."""
         value = self.frame.at[line, name]
-        place = f"{self.path} {'line' if self.separator else 'row'} {line}"
+        value = value.iloc[0] if isinstance(value, pd.Series) else value  # a line may hold several symbols' bars
+        place = f"{self.path} {'line' if self.layout else 'row'} {line}"
         return f"{place}: {self.labels.get(name, name)} {'' if value is pd.NA else str(value)[:60]!r}"
 
 
-def read_cells(path: Path, wanted: Collection[str]) -> Cells:
+def read_cells(path: Path, wanted: Collection[str], hints: Hints | None = None) -> Cells:
     try:
         if path.stat().st_size == 0:
             raise InputError(f"{path} is empty. Save it again, with a header and rows.")
         read = _read_parquet if path.suffix.lower() in PARQUET_SUFFIXES else _read_text
-        return read(path, wanted)
+        return read(path, wanted, hints)
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{path} does not exist. Check the path.") from None
     except (PermissionError, IsADirectoryError) as error:
@@ -64,19 +76,42 @@ def read_cells(path: Path, wanted: Collection[str]) -> Cells:
         raise InputError(f"{path} is damaged ({str(error).strip()}). Save or download it again.") from None
 
 
-def _read_parquet(path: Path, wanted: Collection[str]) -> Cells:
+def _read_parquet(path: Path, wanted: Collection[str], hints: Hints | None) -> Cells:
     schema = pq.read_schema(path)
     header = schema.names
-    headings = {name: header[at] for name, at in find_columns(header, wanted, str(path)).items()}
+    named = hints.columns[: len(header)] if hints and hints.columns else header
+    headings = {name: header[at] for name, at in find_columns(named, wanted, str(path)).items()}
     # As a dictionary, text costs one string per symbol rather than one per row.
     repetitive = [column.name for column in schema if column.type in TEXT_TYPES]
     with pq.ParquetFile(path, read_dictionary=repetitive) as file:
+        _check_unpacked_size(path, file.metadata, headings.values())
         table = file.read(list(headings.values()))
+    table.validate(full=True)
+    require_within(path, sum(map(_text_bytes, table.columns)), limits.MOST_TEXT_BYTES, "bytes of text once unpacked")
     columns = {name: pd.arrays.ArrowExtensionArray(table[heading]) for name, heading in headings.items()}
-    return Cells(path, pd.DataFrame(columns, index=pd.RangeIndex(1, len(table) + 1), copy=False), header)
+    frame = pd.DataFrame(columns, index=pd.RangeIndex(1, len(table) + 1), copy=False)
+    return Cells(path, frame, header, hints=hints)
 
 
-def _read_text(path: Path, wanted: Collection[str]) -> Cells:
+def _check_unpacked_size(path: Path, metadata: pq.FileMetaData, headings: Collection[str]) -> None:
+    """A few kilobytes can unpack to more than any machine has."""
+    require_within(path, metadata.num_rows, limits.MOST_ROWS, "rows")
+    read = [at for at in range(metadata.num_columns) if metadata.schema.column(at).path.split(".")[0] in headings]
+    chunks = [metadata.row_group(group).column(at) for group in range(metadata.num_row_groups) for at in read]
+    size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
+    require_within(path, size, limits.MOST_UNPACKED_BYTES, "bytes once unpacked")
+
+
+def _text_bytes(column: pa.ChunkedArray) -> int:
+    """With each repeat of a dictionary's entry counted."""
+    if not (pa.types.is_dictionary(column.type) and column.type.value_type in TEXT_TYPES):
+        return 0
+    lengths = (pc.call_function("binary_length", [part.dictionary]).take(part.indices) for part in column.chunks)
+    return sum(each.sum().as_py() or 0 for each in lengths)
+
+
+def _read_text(path: Path, wanted: Collection[str], hints: Hints | None) -> Cells:
+    require_within(path, path.stat().st_size, limits.MOST_TEXT_BYTES, "bytes", "Split it, or save it as Parquet.")
     text = str(charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1).best() or "\0")
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as CSV, or as Parquet named *.parquet.")
@@ -85,17 +120,56 @@ def _read_text(path: Path, wanted: Collection[str]) -> Cells:
     top = [line.decode() for line in islice(lines, HEADER_WITHIN)]
     if not "".join(top).strip():
         raise InputError(f"{path} is empty. Save it again, with a header and rows.")
-    header_line, separator, header = _find_header(top, wanted)
-    positions = find_columns(header, wanted, f"{path} line {header_line}") | {SURPLUS: len(header)}
+    layout = find_layout([line[:LONGEST_HEADER] for line in top], wanted, hints)
+    require_within(path, len(layout.header), limits.MOST_COLUMNS, "columns")
+    groups = _positions(layout, wanted, f"{path} line {layout.header_line}")
     # A header of our own, one column wider, catches rows that a stray separator has shifted.
-    wider = separator.join(map(str, range(len(header) + 1))) + "\n"
-    body = "".join([wider, *top[header_line:]]).encode() + lines.read()
+    wider = layout.separator.join(map(str, range(len(layout.header) + 1))) + "\n"
+    body = "".join([wider, *top[layout.lines_above :]]).encode() + lines.read()
     lines.close()
+    rows = _split_rows(
+        path, _without_footer(body, layout), layout, {at for own in groups.values() for at in own.values()}
+    )
+    frames = []
+    for symbol, positions in groups.items():
+        frame = pd.DataFrame({name: rows[str(at)].str.strip() for name, at in positions.items()}, copy=False)
+        # Beside other symbols, one that has no bar at some time leaves its cells empty.
+        telling = [name for name in positions if not symbol or name not in ("date", "time")]
+        filled = np.logical_or.reduce([frame[name].array != "" for name in telling])
+        frame = frame if filled.all() else frame.loc[filled]
+        frames.append(frame.assign(symbol=symbol) if symbol else frame)
+    return Cells(path, pd.concat(frames).fillna("") if len(frames) > 1 else frames[0], layout.header, layout, hints)
+
+
+def _positions(layout: Layout, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:
+    """Of the wanted columns, for each symbol that the header names, or else for none."""
+    groups: dict[str, list[int]] = {}
+    for at in range(1, len(layout.header)):
+        groups.setdefault(layout.symbols[at] if layout.symbols else "", [0]).append(at)
+    return {
+        symbol: {name: own[at] for name, at in find_columns([layout.header[at] for at in own], wanted, place).items()}
+        | {SURPLUS: len(layout.header)}
+        for symbol, own in (groups or {"": [0]}).items()
+    }
+
+
+def _without_footer(body: bytes, layout: Layout) -> bytes:
+    """A last line that is one cell of words, such as the name of the source."""
+    above, _, last = body[-1_000:].rstrip().rpartition(b"\n")
+    is_words = re.fullmatch(rf'[^\d"][^{layout.separator}"]*{re.escape(layout.separator)}*'.encode(), last)
+    return body[: body.rindex(last)] if b"\n" in above and is_words and len(layout.header) > 2 else body
+
+
+def _split_rows(path: Path, body: bytes, layout: Layout, positions: set[int]) -> pd.DataFrame:
+    """Indexed by line."""
+    count = body.count(b"\n", 0, -1)
+    require_within(path, count, limits.MOST_ROWS, "rows")
+    require_within(path, count * len(layout.header), limits.MOST_TEXT_CELLS, "cells")
     try:
         rows = pd.read_csv(
             io.BytesIO(body),
-            sep=separator,
-            usecols=[str(at) for at in set(positions.values())],
+            sep=layout.separator,
+            usecols=[str(at) for at in positions],
             index_col=False,
             dtype="str",
             na_filter=False,
@@ -103,24 +177,10 @@ def _read_text(path: Path, wanted: Collection[str]) -> Cells:
             skip_blank_lines=False,
         )
     except pd.errors.ParserError:
-        line = header_line + _first_lines(body, separator)[-1]
+        line = layout.lines_above + _first_lines(body, layout.separator)[-1]
         raise InputError(f'{path} line {line}: a quote (") is never closed. Close or remove it.') from None
-    one_line_each = body.count(b"\n", 0, -1) == len(rows)
-    offsets = np.arange(1, len(rows) + 1) if one_line_each else _first_lines(body, separator)[: len(rows)]
-    frame = pd.DataFrame({name: rows[str(at)].str.strip() for name, at in positions.items()})
-    frame.index = header_line + offsets
-    return Cells(path, frame.loc[frame.ne("").any(axis=1)], header, separator)
-
-
-def _find_header(top: list[str], wanted: Collection[str]) -> tuple[int, str, list[str]]:
-    """The line and separator that yield the most known column names, and the names."""
-    candidates = [
-        (number, separator, next(csv.reader([line.rstrip()], delimiter=separator, skipinitialspace=True)))
-        for number, line in enumerate(top, 1)
-        for separator in SEPARATORS
-        if line.strip()
-    ]
-    return max(candidates, key=lambda candidate: count_known(candidate[2], wanted))
+    offsets = np.arange(1, count + 1) if count == len(rows) else _first_lines(body, layout.separator)[: len(rows)]
+    return rows.set_axis(layout.lines_above + offsets)
 
 
 def _first_lines(body: bytes, separator: str) -> np.ndarray:

@@ -1,76 +1,79 @@
 """The names that columns go by, and finding them in a header."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from paperdesk.errors import InputError
 
 # Other names for each column, the best first, in lower case without spaces or punctuation.
 OTHER_NAMES = {
-    "symbol": "ticker tickersymbol tscode code stockcode stock instrument pair asset security sym symbols tickers",
-    "date": "tradedate tradingdate tradeday exdate day",
-    "time": "datetime timestamp opentime tradetime ts unix published publishedat",
-    "open": "openprice opening o",
-    "high": "highprice h",
-    "low": "lowprice l",
-    "close": "closeprice closing closelast last c",
-    "volume": "vol v",
-    "amount": "quotevolume money",
-    "pre_close": "prevclose previousclose",
-    "adj_factor": "adjustmentfactor adjustfactor",
+    "symbol": "ticker tickersymbol tscode code stockcode stock instrument pair asset security sym symbols tickers "
+    "股票代码 证券代码 代码",
+    "date": "tradedate tradingdate tradeday exdate day 日期 交易日期 交易日 除权除息日",
+    "time": "datetime timestamp opentime tradetime ts unix unixtimestamp published publishedat 时间 交易时间 发布时间",
+    "open": "openprice opening o 开盘 开盘价",
+    "high": "highprice h 最高 最高价",
+    "low": "lowprice l 最低 最低价",
+    "close": "closeprice closing closelast last c price 收盘 收盘价",
+    "volume": "vol v volumefrom volumelots 成交量 成交量手 总手",
+    "amount": "quotevolume quoteassetvolume volumeto money 成交额 成交金额 成交额千元 成交额万元",
+    "tick_volume": "tickvol",
+    "pre_close": "prevclose previousclose 前收盘 前收盘价 昨收 昨收价",
+    "adj_factor": "adjustmentfactor adjustfactor 复权因子",
     "adj_close": "adjustedclose closeadj",
-    "limit_up": "uplimit highlimit",
-    "limit_down": "downlimit lowlimit",
-    "quantity": "qty shares units size",
-    "weight": "targetweight",
-    "side": "action direction buysell",
+    "is_st": "是否st",
+    "is_trading": "tradestatus 交易状态",
+    "limit_up": "uplimit highlimit 涨停价",
+    "limit_down": "downlimit lowlimit 跌停价",
+    "quantity": "qty shares units size 数量",
+    "weight": "targetweight 权重",
+    "side": "action direction buysell 方向 买卖方向",
     "dividend": "dividends cashdividend",
     "split": "splits stocksplits splitratio",
-    "pay_date": "paymentdate payabledate",
-    "headline": "title",
-    "body": "summary content",
-    "industry": "sector",
-    "listed": "listdate ipodate",
-    "delisted": "delistdate",
-    "joined": "added indate startdate start",
-    "left": "removed outdate enddate end",
+    "pay_date": "paymentdate payabledate 派息日",
+    "headline": "title 标题 新闻标题",
+    "body": "summary content 内容 新闻内容",
+    "name": "名称 股票名称",
+    "industry": "sector 行业",
+    "listed": "listdate ipodate 上市日期",
+    "delisted": "delistdate 退市日期",
+    "joined": "added indate startdate start 纳入日期",
+    "left": "removed outdate enddate end 剔除日期",
 }
-
-# Headings that give away a layout whose familiar names hold something else.
-MISLEADING_LAYOUTS = {
-    ("tscode", "vol"): "tushare counts vol in lots and amount in thousands. "
-    "Multiply them by 100 and 1,000, and rename vol to volume.",
-    ("tickvol", "vol"): "MetaTrader's VOL is often all zeros. Keep one of TICKVOL and VOL, and rename it to volume.",
-}
+_IN_A_COIN = re.compile(r"(?i:volume)[ _]([A-Z0-9]{2,10})")
 
 
 def find_columns(header: Sequence[str], wanted: Collection[str], place: str) -> dict[str, int]:
     """The position in the header of each wanted column that it has."""
-    headings = [_plain(heading) for heading in header]
-    for telltales, fix in MISLEADING_LAYOUTS.items():
-        if "volume" in wanted and set(telltales) <= set(headings):
-            raise InputError(f"{place}: {fix}")
+    headings = [plain_heading(heading) for heading in header]
     found = _best_headings(headings, wanted)
     for name, heading in found.items():
         if headings.count(heading) > 1:
             raise InputError(f"{place}: more than one column is headed {name!r}. Remove or rename the rest.")
-    return {name: headings.index(heading) for name, heading in found.items()}
+    positions = {name: headings.index(heading) for name, heading in found.items()}
+    in_coins = [at for at, heading in enumerate(header) if _IN_A_COIN.fullmatch(heading.strip())]
+    if "volume" in wanted and len(in_coins) == 2:  # "Volume BTC", and then "Volume USDT"
+        return dict(zip(("volume", "amount"), in_coins, strict=True)) | positions
+    return positions
 
 
 def count_known(header: Sequence[str], wanted: Collection[str]) -> int:
     """How many of the wanted columns a line names, which tells the header from a title."""
-    return len(_best_headings([_plain(heading) for heading in header], wanted))
+    return len(_best_headings({plain_heading(heading) for heading in header}, wanted))
 
 
-def _best_headings(headings: Sequence[str], wanted: Collection[str]) -> dict[str, str]:
+def _best_headings(headings: Collection[str], wanted: Collection[str]) -> dict[str, str]:
     return {
         name: heading
         for name in wanted
-        for heading in reversed([_plain(name), *OTHER_NAMES.get(name, "").split()])
+        for heading in reversed([plain_heading(name), *OTHER_NAMES.get(name, "").split()])
         if heading in headings
     }
 
 
-def _plain(heading: str) -> str:
+@lru_cache(1_024)
+def plain_heading(heading: str) -> str:
     # Only notes that leave the values' meaning alone are dropped: "Close ($)", but not "Volume (lots)".
-    return re.sub(r"\((utc|usdt?|cny|rmb|shares)\)|[\W_]", "", heading.lower())
+    return re.sub(r"\((utc|usdt?|cny|rmb|shares|元|股)\)|[\W_]", "", unicodedata.normalize("NFKC", heading).lower())

@@ -1,6 +1,6 @@
 """A dataset folder, a price file or a folder of price files, read into memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from paperdesk.errors import InputError, suggest
 
 from .cells import PARQUET_SUFFIXES, TEXT_SUFFIXES
 from .fetched import read_fetched, read_index
+from .folders import read_price_files
+from .hints import Assumed, Hints
 from .news import read_news
-from .prices import PriceFile, read_prices
 from .symbols import canonical_symbol
 from .tables import Schema, read_table
 
@@ -52,6 +53,7 @@ class Dataset:
     skipped: tuple[str, ...] = ()
     news: pd.DataFrame | None = None  # symbol, time and headline; perhaps body and received_at
     skipped_news: Mapping[str, int] = field(default_factory=dict)  # how many items, for each cause
+    assumed: Mapping[str, Mapping[str, Assumed]] = field(default_factory=dict)  # of each price file, by its name
 
 
 def read_dataset(
@@ -61,12 +63,13 @@ def read_dataset(
     universe: str | None = None,
     since: int | None = None,
     news: bool = False,
+    hints: Hints | None = None,
 ) -> Dataset:
     """The bars of `symbols`, and of everything that was ever in the index `universe`, or else of all symbols.
 
     Of a dataset that a feed filled, bars before the time `since` may be left out. News is read only if asked for.
     """
-    price_paths, table_paths = _find_files(path, news)
+    price_paths, table_paths = find_files(path, news)
     members_path, news_path = table_paths.pop("members", None), table_paths.pop("news", None)
     members = _read_members(path, members_path, universe, market) if universe else None
     named = list(dict.fromkeys(canonical_symbol(symbol, market) for symbol in symbols or []))
@@ -76,7 +79,7 @@ def read_dataset(
     files = (
         [read_fetched(path, index, market, wanted, since)]
         if index
-        else _read_price_files(path, price_paths, market, wanted)
+        else read_price_files(path, price_paths, market, wanted, hints)
     )
     available = {symbol for file in files for symbol in file.symbols}
     for symbol in named:
@@ -87,7 +90,11 @@ def read_dataset(
         raise InputError(f"{path} has no bars for any member of {universe!r}. Choose another universe.")
 
     frames = [file.bars.assign(symbol=file.bars["symbol"].cat.set_categories(chosen)) for file in files]
+    frames = [frame for frame in frames if len(frame)] or frames
     items, skipped_news = read_news(news_path, market, available, since) if news_path else (None, {})
+    tables = {name: read_side_table(table, name, market) for name, table in table_paths.items()}
+    if "actions" in tables:
+        tables["actions"] = unapplied(tables["actions"], {symbol for file in files for symbol in file.adjusted})
     return Dataset(
         bars=pd.concat(frames, ignore_index=True),
         times=np.sort(pd.unique(np.concatenate([file.times for file in files]))),
@@ -95,11 +102,17 @@ def read_dataset(
         skipped=tuple(row for file in files for row in file.skipped),
         news=items,
         skipped_news=skipped_news,
-        **{name: _read_side_table(table, name, market) for name, table in table_paths.items()},
+        assumed={file.path.name: file.assumed for file in files if len(file.bars) and file.assumed},
+        **tables,
     )
 
 
-def _find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
+def unapplied(actions: pd.DataFrame, adjusted: Collection[str]) -> pd.DataFrame:
+    """Adjusted prices hold their actions already, which must not count twice."""
+    return actions.loc[~actions["symbol"].isin(list(adjusted))]
+
+
+def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
     """The price files, and the file of each other table."""
     try:
         if not path.is_dir():
@@ -123,20 +136,7 @@ def _find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
     raise InputError(f"{path} holds no prices. Name a folder with bars.parquet, bars.csv or price files.")
 
 
-def _read_price_files(path: Path, paths: list[Path], market: str, wanted: set[str] | None) -> list[PriceFile]:
-    files = [prices for file in paths if (prices := read_prices(file, market, wanted)).symbols]
-    if not files:
-        raise InputError(f"{path} has a header but no bars. Save or download it again, with its rows.")
-    examples = {file.daily: file.path.name for file in files}
-    if len(examples) > 1:
-        raise InputError(
-            f"{path} mixes daily bars ({examples[True]}) with intraday bars ({examples[False]}). "
-            "Keep each interval in a folder of its own."
-        )
-    return files
-
-
-def _read_side_table(path: Path, name: str, market: str) -> pd.DataFrame:
+def read_side_table(path: Path, name: str, market: str) -> pd.DataFrame:
     table = read_table(path, SCHEMAS[name])
     if name == "actions" and "dividend" not in table and "split" not in table:
         raise InputError(f"{path} has no column for dividend or split. Add or rename one.")
@@ -151,7 +151,7 @@ def _read_members(dataset: Path, path: Path | None, universe: str, market: str) 
             f"{dataset} has no members table, so the universe {universe!r} is unknown. "
             "Add members.csv (index, symbol, joined, left) to the dataset's folder, or name symbols instead."
         )
-    members = _read_side_table(path, "members", market)
+    members = read_side_table(path, "members", market)
     # Taking an absent column for an empty one would put later members into earlier universes.
     if absent := [column for column in ("joined", "left") if column not in members]:
         raise InputError(f"{path} has no column for {', '.join(absent)}. Add it; its cells may be empty.")

@@ -17,17 +17,35 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset
+from pydantic import ConfigDict
 
 from paperdesk.errors import InputError
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, parse_interval
 
+from ..strict import Strict, validated
 from .prices import BARS, PriceFile
 
 FORMAT = 1
 INDEX, PARTS = "dataset.json", "bars.parquet"
 VALUES = [name for name in BARS.kinds if name not in ("symbol", "time")]
+
+
+class _Span(Strict):
+    model_config = ConfigDict(extra="allow")
+    start: int
+    until: int
+    last: int | None
+
+
+class _Index(Strict):
+    model_config = ConfigDict(extra="allow")
+    market: str
+    interval: str
+    holidays: list[date]
+    bars: dict[str, _Span]
+    series: dict[str, _Span]
 
 
 def read_index(folder: Path) -> dict[str, Any] | None:
@@ -37,10 +55,11 @@ def read_index(folder: Path) -> dict[str, Any] | None:
     try:
         index = json.loads((folder / INDEX).read_bytes())
         newer = index["format"] > FORMAT
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{folder / INDEX} is damaged ({error}). Restore it, or fetch into a new folder.") from None
     if newer:
         raise InputError(f"{folder} has format {index['format']}, and this release reads {FORMAT}. Upgrade paperdesk.")
+    validated(_Index, index, f"{folder / INDEX} is damaged")
     return index
 
 

@@ -12,8 +12,10 @@ from paperdesk.errors import InputError
 
 from .cells import Cells
 from .days import likely_orders, read_day
+from .hints import ask_for
 from .values import arrow_of, as_text, distinct
 
+LONGEST_MOMENT = 100  # characters
 NO_TIME = np.datetime64("NaT", "s")
 NO_OFFSET = np.timedelta64("NaT", "s")
 DAY_AND_CLOCK = r"(?i)^(?P<day>.*?)(?:(?:T|[ _,]+)(?P<clock>\d\d?:\d\d.*|\d\d? ?[AP]M|\d{6}Z?)| ?(?:Z|UTC))?$"
@@ -22,6 +24,9 @@ CLOCK = re.compile(
     r"(?P<zone>(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?)"
 )
 COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(?:([0-2]\d)([0-5]\d)([0-5]\d)?(?:000)?|\.0+)$"
+# Only the names with one meaning: CST is both Chicago's and China's, and ET changes with the season.
+ZONE_NAMES = {"EST": "-5", "EDT": "-4", "CDT": "-5", "MST": "-7", "MDT": "-6", "PST": "-8", "PDT": "-7",
+              "CET": "+1", "CEST": "+2", "HKT": "+8", "SGT": "+8", "JST": "+9"}  # fmt: skip
 SPREADSHEET_EPOCH = 25_569  # The number of 1970-01-01 in a spreadsheet.
 
 
@@ -68,17 +73,21 @@ def _parse_moments(text: pd.Series, cells: Cells, name: str, codes: np.ndarray) 
         return _stored_moments(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s"))))
     numeric = text.str.replace(COMPACT, r"\1 \2:\3:\4", regex=True).str.rstrip(": ")
     counted, offsets = _counted_moments(numeric)
-    parts = numeric.where(np.isnat(counted), "").astype(pd.ArrowDtype(pa.string())).str.extract(DAY_AND_CLOCK)
+    parts = (
+        numeric.where(np.isnat(counted) & (numeric.str.len() <= LONGEST_MOMENT), "")
+        .astype(pd.ArrowDtype(pa.string()))
+        .str.extract(DAY_AND_CLOCK)
+    )
     day_codes, days = pd.factorize(parts["day"].fillna(""))
     clock_codes, clocks = pd.factorize(parts["clock"].fillna(""))
-    order, *rivals = likely_orders(days)
+    order, *rivals = [cells.hints.dates] if cells.hints and cells.hints.dates else likely_orders(days)
     for position, day in enumerate(days if rivals else []):
         one, other = read_day(day, order), read_day(day, rivals[0])
         if one and other and one != other:
             line = cells.frame.index[np.argmax(day_codes[codes] == position)]
+            fix = ask_for(f"--dates {order}", rivals[0]) if cells.hints else "Write the dates as YYYY-MM-DD."
             raise InputError(
-                f"{cells.quote(name, line)} could be {one} or {other}, and the other rows do not settle "
-                "which. Write the dates as YYYY-MM-DD."
+                f"{cells.quote(name, line)} could be {one} or {other}, and the other rows do not settle which. {fix}"
             )
     midnights = np.array([read_day(day, order) for day in days], "M8[s]")[day_codes]
     clock, zone = np.array([_read_clock(clock) for clock in clocks], "m8[s]")[clock_codes].T
@@ -101,7 +110,9 @@ def _counted_moments(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 def _read_clock(text: str) -> tuple[int | None, int | None]:
     """Seconds since midnight, and seconds ahead of UTC if a zone is given."""
-    match = CLOCK.fullmatch(text.upper() or "0")
+    match = CLOCK.fullmatch(
+        re.sub(r"\b[A-Z]{3,4}$", lambda name: ZONE_NAMES.get(name[0], name[0]), text.upper()) or "0"
+    )
     if not match or (hour := int(match["hour"])) > (12 if match["half"] else 23):
         return None, None
     if match["half"]:

@@ -34,7 +34,7 @@ def read_news(
     tables = [_items(open_table(part, NEWS), skipped) for part in parts]
     items = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=list(NEWS.kinds))
     named = {
-        cell: sorted({canonical_symbol(symbol, market) for symbol in _SYMBOL.findall(cell)})
+        cell: sorted({canonical_symbol(symbol, market) for symbol in _symbols_in(cell, market, known)})
         for cell in items["symbol"].unique()
     }
     items = items.assign(symbol=[named[cell] for cell in items["symbol"]]).explode("symbol", ignore_index=True)
@@ -43,17 +43,23 @@ def read_news(
     return items.loc[is_known], dict(+skipped)
 
 
+def _symbols_in(cell: str, market: str, known: Collection[str]) -> list[str]:
+    """A cell may list several, unless the whole of it is one."""
+    return [cell] if canonical_symbol(cell, market) in known else _SYMBOL.findall(cell)
+
+
 def _items(cells: Cells, skipped: Counter[str]) -> pd.DataFrame:
     columns = {name: as_text(cells.column(name)) for name in ("symbol", "headline", "body") if name in cells.frame}
-    published, vague, zoneless = _instants(cells, "time")
+    published, unreadable, vague, zoneless = _instants(cells, "time")
     items = pd.DataFrame(columns).assign(time=published)
     faults = {
         "with more cells than the header": shifted_rows(cells),
+        "with an unreadable time or zone (write it like 2024-01-31 22:30+08:00)": unreadable,
         "without a time of day": vague,
         "without a time zone (write one, as in 14:30Z or 22:30+08:00)": zoneless,
     }
     if "received_at" in cells.frame:
-        items["received_at"], vague, zoneless = _instants(cells, "received_at")
+        items["received_at"], _, vague, zoneless = _instants(cells, "received_at")
         given = ~is_blank(cells.column("received_at"))
         faults["with a received_at that lacks a time of day or a zone"] = given & (vague | zoneless)
     sound = np.ones(len(cells.frame), bool)
@@ -63,8 +69,8 @@ def _items(cells: Cells, skipped: Counter[str]) -> pd.DataFrame:
     return items.loc[sound]
 
 
-def _instants(cells: Cells, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's time in UTC, whether it lacks a time of day, and whether it lacks a zone.
+def _instants(cells: Cells, name: str) -> tuple[np.ndarray, ...]:
+    """Each row's time in UTC, and whether it is unreadable, lacks a time of day, or lacks a zone.
 
     Taking New York's clock for UTC, or a date for its midnight, would show a headline before it was known.
     """
@@ -72,4 +78,5 @@ def _instants(cells: Cells, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarr
     zoneless = np.isnat(moments.offsets)
     vague = np.isnat(moments.written) | (zoneless & (moments.written == moments.dates))
     is_utc = pa.types.is_timestamp(arrow_of(cells.column(name)).type)
-    return moments.utc[moments.codes], vague[moments.codes], zoneless[moments.codes] & (not is_utc)
+    unreadable = np.isnat(moments.written)[moments.codes] & ~is_blank(cells.column(name))
+    return moments.utc[moments.codes], unreadable, vague[moments.codes], zoneless[moments.codes] & (not is_utc)

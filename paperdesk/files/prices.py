@@ -1,17 +1,22 @@
 """One price file as bars, dropping the rows that cannot be placed in time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from paperdesk.errors import InputError
+from paperdesk.errors import InputError, listing
 
 from .cells import SURPLUS, Cells
+from .clocks import bar_opens, merge_bars
+from .hints import GIVEN, Assumed, Hints, ask_for
+from .imported import read_heading
+from .limits import LONGEST_SYMBOL, MOST_SYMBOLS, require_within
 from .moments import Moments, read_moments
-from .symbols import canonical_symbol
+from .symbols import canonical_symbol, symbols_in_names
 from .tables import FIXES, SURPLUS_FIX, Kind, Schema, open_table, read_columns, shifted_rows
+from .units import in_shares, settle_adjustment
 from .values import decimal_mark, distinct, is_blank, read_text
 
 BARS = Schema(
@@ -28,6 +33,10 @@ BARS = Schema(
         "limit_down": "number",
     },
 )
+# Some vendors add columns that say how to read the others.
+_CLUES: dict[str, Kind] = {"tick_volume": "number", "adjust_flag": "number", "is_trading": "flag"}
+_PRICE_FILE = Schema(BARS.required, BARS.optional | _CLUES)
+_SYMBOL_FIX = f"is empty, or longer than {LONGEST_SYMBOL} characters. Correct it, or remove the row."
 
 
 @dataclass(frozen=True)
@@ -40,36 +49,65 @@ class PriceFile:
     times: np.ndarray
     daily: bool
     skipped: list[str]
+    assumed: dict[str, Assumed] = field(default_factory=dict)  # by the hint that would change it
+    adjusted: frozenset[str] = frozenset()  # the symbols whose prices are known to hold their actions already
 
 
-def read_prices(path: Path, market: str, chosen: set[str] | None) -> PriceFile:
-    cells = open_table(path, BARS)
-    symbols = _read_symbols(cells, market)
+def read_prices(
+    path: Path, market: str, chosen: set[str] | None, hints: Hints | None = None, named: str | None = None
+) -> PriceFile:
+    """`named` is the symbol that the file's name stands for, among those of its folder."""
+    hints = hints or Hints()
+    cells = open_table(path, _PRICE_FILE, hints)
+    symbols, assumed = _read_symbols(cells, market, hints, named or symbols_in_names([path], market)[0])
     moments = read_moments(cells, "time")
     usable, skipped = _usable_rows(cells, symbols, moments)
     in_use = np.zeros(len(moments.written), bool)
     in_use[moments.codes[usable]] = True
     daily = _is_daily(moments.written[in_use])
-    times = _session_dates(moments, market) if daily else moments.utc
+    times, of_times = (_session_dates(moments, market), {}) if daily else bar_opens(cells, moments, in_use, market)
 
     kept = usable if chosen is None else usable & symbols.categories.isin(chosen)[symbols.codes]
     rows = slice(None) if kept.all() else kept
     bars = _read_values(replace(cells, frame=cells.frame.loc[rows]), decimal_mark(cells, BARS.numbers))
     bars.insert(0, "symbol", symbols[rows])
     bars.insert(1, "time", times[moments.codes[rows]])
+    if "label" in of_times and of_times["label"].value == "close":
+        # The opening auction's own row belongs to the first bar.
+        stamped = bars.assign(stamp=moments.utc[moments.codes[rows]])
+        bars = merge_bars(stamped.drop_duplicates(["symbol", "stamp"], keep="last").sort_values("stamp"))
     if "symbol" not in cells.frame:
         _refuse_several_symbols(path, bars)
+    if cells.layout and cells.layout.is_guessed:
+        assumed["columns"] = _confirm_order(cells, bars)
+    bars, volume = in_shares(cells, bars, market)
+    bars, prices, adjusted = settle_adjustment(cells, bars, market)
+    if cells.is_stored and (heading := read_heading(path)):
+        adjusted |= set(heading.adjusted)
+        prices = Assumed("adjusted", f"{listing(heading.adjusted, 3)}, as imported") if heading.adjusted else prices
     present = symbols.categories[np.bincount(symbols.codes[usable], minlength=len(symbols.categories)) > 0]
-    return PriceFile(path, bars, list(present), times[in_use], daily, skipped)
+    assumed |= of_times | {"volume": volume, "prices": prices}
+    bars = bars.drop(columns=[name for name in _CLUES if name in bars])
+    return PriceFile(path, bars, list(present), times[in_use], daily, skipped, assumed, adjusted)
 
 
-def _read_symbols(cells: Cells, market: str) -> pd.Categorical:
+def _read_symbols(cells: Cells, market: str, hints: Hints, named: str) -> tuple[pd.Categorical, dict[str, Assumed]]:
     if "symbol" in cells.frame:
         codes, spellings = distinct(cells.column("symbol"))
+        require_within(cells.path, len(spellings) - 1, MOST_SYMBOLS, "symbols", "Check its symbol column, or split it.")
         names = list(read_text(spellings))
     else:
-        codes, names = np.zeros(len(cells.frame), np.int8), [cells.path.stem]
-    return pd.Categorical([canonical_symbol(name, market) or None for name in names])[codes]
+        codes, names = np.zeros(len(cells.frame), np.int8), [named]
+    symbols = [canonical_symbol(name, market) if len(name) <= LONGEST_SYMBOL else "" for name in names]
+    assumed = {} if "symbol" in cells.frame else {"symbol": Assumed(symbols[0], "from the file's name")}
+    if hints.symbol:
+        if len(set(symbols) - {""}) > 1:
+            raise InputError(f"{cells.path} has several symbols, so --symbol cannot name it. Leave the flag out.")
+        symbols = [canonical_symbol(hints.symbol, market)] * len(symbols)
+        assumed = {"symbol": Assumed(symbols[0], GIVEN)}
+    elif assumed and not symbols[0]:
+        raise InputError(f"{cells.path} has no symbol column, and its name is no symbol. {ask_for('--symbol')}")
+    return pd.Categorical([symbol or None for symbol in symbols])[codes], assumed
 
 
 def _usable_rows(cells: Cells, symbols: pd.Categorical, moments: Moments) -> tuple[np.ndarray, list[str]]:
@@ -77,7 +115,7 @@ def _usable_rows(cells: Cells, symbols: pd.Categorical, moments: Moments) -> tup
     faults = [
         (SURPLUS, shifted_rows(cells), SURPLUS_FIX),
         ("time", np.isnat(moments.written)[moments.codes], FIXES["time"]),
-        ("symbol", symbols.codes < 0, FIXES["text"]),
+        ("symbol", symbols.codes < 0, _SYMBOL_FIX),
     ]
     skipped: dict[int, str] = {}
     for name, faulty, fix in faults:
@@ -90,7 +128,7 @@ def _usable_rows(cells: Cells, symbols: pd.Categorical, moments: Moments) -> tup
 
 def _read_values(cells: Cells, mark: str) -> pd.DataFrame:
     kinds: dict[str, Kind] = {
-        name: kind for name, kind in BARS.kinds.items() if name in cells.frame and kind in ("number", "flag")
+        name: kind for name, kind in _PRICE_FILE.kinds.items() if name in cells.frame and kind in ("number", "flag")
     }
     bars = read_columns(cells, kinds, mark)
     for name, kind in kinds.items():
@@ -116,6 +154,19 @@ def _refuse_several_symbols(path: Path, bars: pd.DataFrame) -> None:
             f"{path} has several closes for most of its times, and no symbol column. "
             "Head the column that tells them apart 'symbol', or 'time' if it is the time of day."
         )
+
+
+def _confirm_order(cells: Cells, bars: pd.DataFrame) -> Assumed:
+    """Without a header, the usual order of columns must show in the prices."""
+    open_, high, low, close = bars.sort_values("time")[["open", "high", "low", "close"]].to_numpy().T
+    nested = (low <= np.minimum(open_, close)) & (np.maximum(open_, close) <= high)
+    backwards = np.abs(close[1:] - open_[:-1]) < np.abs(open_[1:] - close[:-1])  # a bar opens near the last close
+    if nested.sum() < 0.9 * (close > 0).sum() or (len(bars) > 10 and backwards.mean() > 0.7):
+        raise InputError(
+            f"{cells.path} has no header, and its columns are not time, open, high, low and close. "
+            f"{ask_for('--columns with their names, such as time,low,high,open,close,volume')}"
+        )
+    return Assumed(",".join(name or "-" for name in cells.header).rstrip(",-"), "there is no header")
 
 
 def _is_daily(written: np.ndarray) -> bool:

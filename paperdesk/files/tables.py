@@ -10,6 +10,7 @@ import pandas as pd
 from paperdesk.errors import InputError, listing
 
 from .cells import SURPLUS, Cells, read_cells
+from .hints import Hints, ask_for
 from .moments import read_moments
 from .values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_text
 
@@ -22,6 +23,7 @@ FIXES: dict[Kind, str] = {
     "time": "is not a date or time. Write it like 2024-01-31 or 2024-01-31 14:30:00+00:00.",
     "flag": "is not a yes or no. Write 1 or 0.",
 }
+_ABBREVIATED = ("volume", "amount", "quantity")  # 65.59K is too coarse to be a price
 SURPLUS_FIX = "lies beyond the header's last column. Remove it, or quote the value that holds a separator."
 
 
@@ -57,10 +59,10 @@ def read_table(path: Path, schema: Schema) -> pd.DataFrame:
     return table
 
 
-def open_table(path: Path, schema: Schema) -> Cells:
+def open_table(path: Path, schema: Schema, hints: Hints | None = None) -> Cells:
     """The file's cells, once it is known to have the required columns."""
     timing = schema.kinds.keys() & {"date", "time"}
-    cells = read_cells(path, [*schema.kinds, *({"date", "time"} - timing if timing else [])])
+    cells = read_cells(path, [*schema.kinds, *({"date", "time"} - timing if timing else [])], hints)
     if len(timing) == 1:
         cells = _merge_timing(cells, *timing)
     if absent := [name for name in schema.required if name not in cells.frame]:
@@ -68,6 +70,8 @@ def open_table(path: Path, schema: Schema) -> Cells:
         raise InputError(
             f"{path} has no column for {names}; its header reads: {listing(h[:30] for h in cells.header)}. "
             "Add or rename columns, so that one header line names them all."
+            + f" Or else: {ask_for('--columns date,open,high,low,close,volume in their order')}"
+            * bool(hints)
         )
     return cells
 
@@ -90,7 +94,7 @@ def _read_column(cells: Cells, name: str, kind: Kind, mark: str) -> np.ndarray |
         case "text":
             return read_text(cells.column(name))
         case "number":
-            return read_numbers(cells.column(name), mark)
+            return read_numbers(cells.column(name), mark, name in _ABBREVIATED)
         case "flag":
             return read_flags(cells.column(name))
         case "date" | "time":

@@ -11,6 +11,7 @@ from pandas.api.types import is_numeric_dtype
 from paperdesk.errors import InputError
 
 from .cells import Cells
+from .hints import ask_for
 
 BLANKS = ["", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"]
 FLAGS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y", "是"], 1.0) | dict.fromkeys(
@@ -20,6 +21,7 @@ CURRENCY = r"(?i)US\$|[$€£¥元]|USDT?|CNY|RMB|EUR"
 # Spaces and apostrophes never mark decimals, so they can go before the decimal mark is known.
 PLAIN_GROUPING = r"[ '’](\d{3})"
 EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+POWERS = {"%": "e-2", "K": "e3", "k": "e3", "M": "e6", "B": "e9", "万": "e4", "亿": "e8"}
 
 
 def arrow_of(column: pd.Series) -> pa.ChunkedArray:
@@ -63,7 +65,7 @@ def read_flags(column: pd.Series) -> np.ndarray:
     return as_text(values).str.lower().map(FLAGS).to_numpy(np.float64)[codes]
 
 
-def read_numbers(column: pd.Series, mark: str) -> np.ndarray:
+def read_numbers(column: pd.Series, mark: str, abbreviated: bool = False) -> np.ndarray:
     """float64, with NaN for what is blank, unreadable or infinite."""
     stored = arrow_of(column)
     if stored.type == pa.float32():
@@ -73,45 +75,49 @@ def read_numbers(column: pd.Series, mark: str) -> np.ndarray:
     elif pa.types.is_integer(stored.type) or pa.types.is_floating(stored.type):
         numbers = stored.to_numpy().astype(np.float64)
     else:
-        numbers = _parse_numbers(as_text(column), mark)
+        numbers = _parse_numbers(as_text(column), mark, "".join(POWERS) if abbreviated else "%")
     numbers[np.isinf(numbers)] = np.nan
     return numbers
 
 
 def decimal_mark(cells: Cells, names: Iterable[str]) -> str:
     """Whether the file's decimals follow "." or ",", going by the numbers that can be read only one way."""
+    if cells.hints and cells.hints.decimal:
+        return "," if cells.hints.decimal == "comma" else "."
+    separator = cells.layout and cells.layout.separator
     columns = {name: cells.column(name) for name in names if name in cells.frame}
     texts = {name: as_text(column) for name, column in columns.items() if not is_numeric_dtype(column)}
     has_commas = any(text.str.contains(",", regex=False).any() for text in texts.values())
-    if not has_commas and cells.separator != ";":
+    if not has_commas and separator != ";":
         return "."
     texts = {name: _bare(text.head(10_000)).str.rstrip("%") for name, text in texts.items()}
     lead = sum(
         text.str.fullmatch(_number(".")).sum() - text.str.fullmatch(_number(",")).sum() for text in texts.values()
     )
-    if lead or cells.separator == ",":
+    if lead or separator == ",":
         return "," if lead < 0 else "."
     for name, text in texts.items():
         if (doubtful := text.str.fullmatch(EITHER_MARK)).any():
             whole, rest = (value := text[doubtful].iloc[0])[:-4], value[-3:]
+            fix = ask_for("--decimal point", "comma") if cells.hints else f"Write {whole}{rest} or {whole}.{rest}0."
             raise InputError(
                 f"{cells.quote(name, doubtful.idxmax())} could have decimals or thousands, and no other "
-                f"number settles which. Write {whole}{rest} or {whole}.{rest}0."
+                f"number settles which. {fix}"
             )
     return "."
 
 
-def _parse_numbers(text: pd.Series, mark: str) -> np.ndarray:
+def _parse_numbers(text: pd.Series, mark: str, suffixes: str) -> np.ndarray:
     if mark == ".":
         with suppress(pa.ArrowInvalid):  # Most files are clean, and this is ten times quicker.
             return _floats(text.where(text != ""))
     bare = _bare(text)
-    percent = bare.str.endswith("%")
-    bare = bare.str.removesuffix("%").str.rstrip()
+    powers = bare.str[-1:].map({suffix: POWERS[suffix] for suffix in suffixes}).astype("str")
+    bare = bare.str.replace(f" *[{suffixes}]$", "", regex=True)
     readable = bare.where(bare.str.fullmatch(_number(mark)))
     plain = readable.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
     # Shifting the exponent keeps 0.7% exactly 0.007, which dividing would not.
-    return _floats(plain.mask(percent, plain.where(~plain.str.contains("[eE]")) + "e-2"))
+    return _floats(plain.mask(powers.notna(), plain.where(~plain.str.contains("[eE]")) + powers))
 
 
 def _floats(text: pd.Series) -> np.ndarray:

@@ -73,11 +73,7 @@ def build_panel(
 
     if dataset.actions is not None:
         place_actions(bars, clock, symbols, dataset.actions)
-    adjustment = next((name for name in ADJUSTMENTS if name in table), None)
-    if adjustment and (adjustment != "pre_close" or interval == DAY):
-        values = np.full(bars.shape, np.nan)
-        values[rows, columns] = table[adjustment]
-        infer_splits(bars, values, ADJUSTMENTS[adjustment])
+    _infer_adjustments(bars, table, rows, columns, interval)
     link(bars, clock, 0)
     _refuse_impossible_dividends(bars, clock, symbols, interval)
 
@@ -118,6 +114,20 @@ def _place_bars(
                 faults[i] = _INCONSISTENT
         seen[rows[i], columns[i]] = True
     return faults
+
+
+def _infer_adjustments(
+    bars: np.ndarray, table: pd.DataFrame, rows: np.ndarray, columns: np.ndarray, interval: int
+) -> None:
+    """Each symbol goes by the best column that it has, since a folder's files may come from several vendors."""
+    settled = np.zeros(bars.shape[1], bool)
+    for name, kind in ADJUSTMENTS.items():
+        if name in table and (name != "pre_close" or interval == DAY) and not settled.all():
+            values = np.full(bars.shape, np.nan)
+            values[rows, columns] = table[name]
+            values[:, settled] = np.nan
+            infer_splits(bars, values, kind)
+            settled |= (values > 0).any(axis=0)
 
 
 def _refuse_impossible_dividends(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, interval: int) -> None:

@@ -1,16 +1,22 @@
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Wait
 from paperdesk.broker.codes import Request
-from paperdesk.errors import suggest
+from paperdesk.errors import listing, suggest
 from paperdesk.files.symbols import canonical_symbol
 from paperdesk.files.tables import Schema, read_table
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY, label_text
 from paperdesk.market.venues import Market
+from paperdesk.research.finding import Finding
+
+if TYPE_CHECKING:
+    from paperdesk.replay import Replay
 
 _SCRIPT = Schema({"time": "time", "symbol": "text"}, {"quantity": "number", "weight": "number", "side": "text"})
 _DAILY_SCRIPT = Schema({"time": "date", "symbol": "text"}, _SCRIPT.optional)
@@ -65,3 +71,12 @@ class Scripted(Agent):
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         requests = self._requests.get(market.label)
         return Decision(requests, "the script says so") if requests else _NOTHING
+
+    def findings(self, replay: "Replay") -> Sequence[Finding]:
+        first, last = replay.panel.clock["time"][[0, -1]]
+        lines = self._lines[(self._labels < first) | (self._labels > last)]
+        text = (
+            f"{len(lines):,} of the script's {len(self._lines):,} rows lie outside the replayed bars, and were not "
+            f"played: line{'s' * (len(lines) > 1)} {listing(lines, 5)}."
+        )
+        return [Finding("Script", text, {"rows_not_played": len(lines)})] if len(lines) else []

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from paperdesk.files.spilled import SpilledColumns
 from paperdesk.formulas.appraisal import Appraisal
 from paperdesk.formulas.engine import describe_lacking, features_of, require_features
 from paperdesk.formulas.judge import Judge
@@ -20,11 +20,10 @@ from .agent import Factors
 @dataclass
 class Study:
     judge: Judge
-    keeps_values: bool
+    values: SpilledColumns | None = None  # takes each formula's, for `write_values`
     subjects: list[Appraisal] = field(default_factory=list)  # the model first, if there is one
     members: list[dict[str, Any]] = field(default_factory=list)  # the model's formulas
     _about_model: dict[str, Any] = field(default_factory=dict)
-    _columns: dict[str, np.ndarray] = field(default_factory=dict)
 
     def add_model(self, agent: Factors) -> None:
         judge, panel = self.judge, self.judge.panel
@@ -55,8 +54,8 @@ class Study:
 
     def _add(self, name: str, values: np.ndarray, column: str) -> None:
         self.subjects.append(self.judge.appraise(name, values))
-        if self.keeps_values:
-            self._columns[column] = values[self.judge.traded]
+        if self.values:
+            self.values.add(column, values[self.judge.traded])
 
     @cached_property
     def figures(self) -> list[dict[str, Any]]:
@@ -90,7 +89,6 @@ class Study:
     def write_values(self, path: Path) -> None:
         """A row for each member's bar."""
         days, columns = np.nonzero(self.judge.traded)
-        symbols = np.array(self.judge.panel.symbols, object)[columns]
-        table = pd.DataFrame({"date": self.judge.dates[days], "symbol": symbols, **self._columns}, copy=False)
-        with path.open("wb") as file:
-            table.to_parquet(file, index=False, use_dictionary=["date", "symbol"])
+        keys = {"date": self.judge.dates[days], "symbol": np.array(self.judge.panel.symbols, object)[columns]}
+        if self.values:
+            self.values.write(path, keys)

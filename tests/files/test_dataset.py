@@ -144,7 +144,6 @@ def test_other_symbols_settle_the_decimal_mark(folder):
         ({"a": prices_at("x", "y", "2024-01-02")}, {}, "line 2: date 'x' is not a date.*2 of 3 rows"),
         ({"a": f"date,{PRICES}\n2024-01-02,1,2,1,5K\n"}, {}, "line 2: close '5K' is not a number"),
         ({"a": prices_at("2024-01-02"), "b": prices_at("2024-01-02 09:30")}, {}, "mixes daily bars"),
-        ({"a": f"trade_date,ts_code,{PRICES},vol\n20240102,1.SZ,1,2,1,2,3\n"}, {}, "vol in lots"),
         (
             {"a": prices_at("2024-01-02", "2024-01-03") + "2024-01-02,7,8,7,8\n2024-01-03,7,8,7,8\n"},
             {},

@@ -172,7 +172,7 @@ def test_parquet_types(read):
         ("time,qty\n2024-01-02,1\n", "no column for symbol; its header reads: time, qty"),
         ("time,symbol,Symbol\n2024-01-02,A,B\n", "line 1: more than one column is headed 'symbol'"),
         (CLEAN + "2024-02-30,A,1\n", "line 4: time '2024-02-30' is not a date"),
-        (CLEAN + "2024-02-01 09:30 EST,A,1\n", "line 4: time '2024-02-01 09:30 EST' is not a date"),
+        (CLEAN + "2024-02-01 09:30 CST,A,1\n", "line 4: time '2024-02-01 09:30 CST' is not a date"),
         (CLEAN + ",A,1\n", "line 4: time '' is not a date"),
         (CLEAN + "2024-02-01,,1\n", "line 4: symbol '' is empty"),
         (CLEAN + "2024-02-01,A,ten\n", "line 4: quantity 'ten' is not a number"),

@@ -1,0 +1,123 @@
+"""Whose clock an intraday file is on, and whether it stamps a bar with its open or its close."""
+
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from ..market.bars import interval_of, seconds_of
+from ..market.calendar import FIRST_DAY, LAST_DAY, calendar_of
+from ..market.times import DAY, HOUR, MINUTE
+from ..market.venues import VENUES, Market
+from .cells import Cells
+from .hints import GIVEN, Assumed, Hints, ask_for
+from .moments import Moments
+
+_DAYS_JUDGED = 30  # on each side of the file's middle
+_NEARLY_ALL = 0.95
+_EXTENDED_HOURS = 4 * HOUR, 20 * HOUR  # in New York
+_MERGED_BY = {"open": "first", "high": "max", "low": "min", "pre_close": "first"}
+
+
+def bar_opens(cells: Cells, moments: Moments, in_use: np.ndarray, market: str) -> tuple[np.ndarray, dict[str, Assumed]]:
+    """Each of the moments as its bar's open in UTC, with the zone and the label that were taken."""
+    hints, venue, zoneless = cells.hints or Hints(), cast(Market, market), np.isnat(moments.offsets)
+    if not zoneless[in_use].any():
+        zone = Assumed("as written", "the times have their zone")
+    else:
+        zone = Assumed(hints.zone, GIVEN) if hints.zone else _zone(cells, moments.written[in_use & zoneless], venue)
+    times = moments.utc
+    if zone.value not in ("UTC", "as written"):
+        times = np.where(zoneless, _to_utc(moments.written, zone.value), times)
+    label = Assumed(hints.label, GIVEN) if hints.label else _label(cells, times[in_use], venue)
+    if label.value == "close":
+        times[in_use] = _opens(seconds_of(times[in_use]), venue).astype("M8[s]")
+    return times, {"zone": zone, "label": label}
+
+
+def merge_bars(bars: pd.DataFrame) -> pd.DataFrame:
+    """One bar from all the rows of a symbol and a time, which come in order."""
+    groups = bars.groupby(["symbol", "time"], observed=True, sort=False)
+    names = [name for name in bars.columns if name not in ("symbol", "time", "stamp")]
+    merged = groups.agg({name: _MERGED_BY.get(name, "last") for name in names})
+    sums = {name: groups[name].sum(min_count=1) for name in ("volume", "amount", "tick_volume") if name in names}
+    return merged.assign(**sums).reset_index()
+
+
+def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
+    if market == "crypto" or cells.is_stored:
+        return Assumed("UTC", "the default")
+    clocks = _judged(written)
+    readings = {zone: seconds_of(_to_utc(clocks.astype("M8[s]"), zone)) for zone in ("UTC", VENUES[market].zone)}
+    for zone, times in readings.items():
+        if not len(times) or np.logical_or(*_in_session(times, market)).mean() >= _NEARLY_ALL:
+            return Assumed(zone, "the bars fall in the sessions")
+    for zone, times in readings.items():
+        if market == "us" and _are_extended_hours(times):
+            return Assumed(zone, "the bars fall in the extended hours")
+    if cells.path.stem.lower() == "bars" or len(np.unique(clocks % DAY // HOUR)) > 20:
+        return Assumed("UTC", "the default")
+    raise InputError(
+        f"{cells.quote('time', cells.frame.index[0])} has no zone, and the bars fit the {market} market's hours "
+        f"neither in UTC nor in {VENUES[market].zone}. {ask_for('--zone, such as --zone Europe/London')}"
+    )
+
+
+def _label(cells: Cells, times: np.ndarray, market: Market) -> Assumed:
+    if market != "crypto" and not cells.is_stored and len(judged := _judged(times)):
+        begins, ends = _in_session(judged, market)
+        at_opening, at_closing = (begins & ~ends).sum(), (ends & ~begins).sum()
+        # A row for the opening auction begins one of Shanghai's two periods, even where bars are stamped at their end.
+        if (begins | ends).mean() >= _NEARLY_ALL and at_closing > 1.5 * at_opening:
+            return Assumed("close", "the stamps run up to the sessions' ends")
+    return Assumed("open", "the default")
+
+
+def _judged(times: np.ndarray) -> np.ndarray:
+    seconds = seconds_of(times)
+    seconds = np.sort(seconds[_in_calendar(seconds)])
+    return seconds[np.abs(seconds - seconds[len(seconds) // 2]) < _DAYS_JUDGED * DAY] if len(seconds) else seconds
+
+
+def _in_calendar(seconds: np.ndarray) -> np.ndarray:
+    return (seconds > (FIRST_DAY + 7) * DAY) & (seconds < (LAST_DAY - 366) * DAY)
+
+
+def _in_session(times: np.ndarray, market: Market) -> tuple[np.ndarray, np.ndarray]:
+    """Whether the market is open just after each time, and just before it."""
+    minutes = calendar_of(market).labels(times.min() // DAY - 1, times.max() // DAY + 1, MINUTE) // MINUTE
+    return np.isin(times // MINUTE, minutes), np.isin((times - 1) // MINUTE, minutes)
+
+
+def _are_extended_hours(times: np.ndarray) -> bool:
+    """They must reach past both ends of the session, as a neighbouring zone's regular hours would not."""
+    local = pd.to_datetime(times, unit="s", utc=True).tz_convert(VENUES["us"].zone).tz_localize(None)
+    clocks, (first, last) = seconds_of(local) % DAY, _EXTENDED_HOURS
+    inside = ((clocks >= first) & (clocks <= last)).mean() >= _NEARLY_ALL
+    return bool(inside and clocks.min() < 9.5 * HOUR and clocks.max() >= 16 * HOUR)
+
+
+def _to_utc(written: np.ndarray, zone: str) -> np.ndarray:
+    known = _in_calendar(seconds_of(written))
+    clocks = pd.DatetimeIndex(written[known])
+    utc = written.copy()
+    utc[known] = clocks.tz_localize(zone, np.ones(len(clocks), bool), "shift_forward").tz_convert(None)
+    return utc
+
+
+def _opens(ends: np.ndarray, market: Market) -> np.ndarray:
+    """A period's first and last bars may be short, so bars begin on the calendar's grid where it has one."""
+    ends = ends + (ends % MINUTE == MINUTE - 1)  # 09:59:59 stands for 10:00
+    interval, known = interval_of(np.unique(ends)), _in_calendar(ends)
+    opens = ends - interval
+    if market == "crypto" or not MINUTE <= interval < DAY or not known.any():
+        return opens
+    calendar = calendar_of(market)
+    grid = np.concatenate([calendar.labels(day, day, interval) for day in np.unique(ends[known] // DAY).tolist()])
+    if not len(grid):
+        return opens
+    closes = calendar.closes(grid, interval)
+    own = closes.searchsorted(ends).clip(max=len(grid) - 1)
+    is_auction = np.isin(ends, grid) & (market == "cn")
+    return np.where(closes[own] == ends, grid[own], np.where(is_auction, ends, opens))

@@ -1,0 +1,121 @@
+"""Several price files as one market: one interval, and one history for each symbol."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from ..market.bars import interval_of, seconds_of
+from ..market.times import DAY, interval_name
+from ..market.venues import VENUES, Market
+from .clocks import merge_bars
+from .hints import Assumed, Hints
+from .limits import MOST_SYMBOLS, require_within
+from .prices import PriceFile, read_prices
+from .symbols import symbols_in_names
+
+MERGED = Assumed("merged into days", "most of the files are daily")
+_ENOUGH_TIMES = 20  # to tell a longer interval from a few bars that lie apart
+_SAME_PRICE = 0.002
+
+
+class Pace(NamedTuple):
+    """How far apart a file's bars are."""
+
+    name: str
+    usual: int
+    least: int  # zero where there are too few to tell
+
+    @classmethod
+    def of(cls, file: PriceFile) -> Self:
+        if file.daily:
+            return cls(file.path.name, DAY, DAY)
+        labels = np.unique(seconds_of(file.times))
+        least = int(np.diff(labels).min()) if len(labels) >= _ENOUGH_TIMES else 0
+        return cls(file.path.name, min(interval_of(labels), DAY // 2), least)
+
+
+def each_price_file(
+    paths: Sequence[Path], market: str, wanted: set[str] | None, hints: Hints | None
+) -> Iterator[PriceFile]:
+    require_within(paths[0].parent, len(paths), MOST_SYMBOLS, "price files")
+    for path, named in zip(paths, symbols_in_names(paths, market), strict=True):
+        yield read_prices(path, market, wanted, hints, named)
+
+
+def read_price_files(
+    place: Path, paths: Sequence[Path], market: str, wanted: set[str] | None, hints: Hints | None
+) -> list[PriceFile]:
+    files = [file for file in each_price_file(paths, market, wanted, hints) if file.symbols]
+    if not files:
+        raise InputError(f"{place} has a header but no bars. Save or download it again, with its rows.")
+    if len(files) == 1:
+        return files
+    daily = common_interval(place, [Pace.of(file) for file in files if len(file.bars)]) == DAY
+    files = [file if file.daily == daily else _in_days(file, market) for file in files]
+    sources = defaultdict(list)
+    for file in files:
+        for symbol in file.symbols:
+            sources[symbol].append(file)
+    for symbol, own in sources.items():
+        if len(own) > 1 and (wanted is None or symbol in wanted):
+            _require_one_history(symbol, own)
+    return files
+
+
+def common_interval(place: object, paces: Sequence[Pace]) -> int:
+    """A day if most of the files are daily, and the others are then merged into days."""
+    if not paces or 2 * sum(pace.usual == DAY for pace in paces) > len(paces):
+        return DAY
+    finest, coarsest = min(paces, key=lambda pace: pace.usual), max(paces, key=lambda pace: pace.least)
+    if coarsest.least > finest.usual:
+        kind = "daily" if coarsest.usual == DAY else interval_name(coarsest.usual)
+        raise InputError(
+            f"{place} mixes {kind} bars ({coarsest.name}) with shorter ones ({finest.name}). "
+            "Keep each interval in a folder of its own."
+        )
+    return finest.usual
+
+
+def as_days(bars: pd.DataFrame, market: str) -> pd.DataFrame:
+    bars = bars.drop_duplicates(["symbol", "time"], keep="last").sort_values("time")
+    bars = bars.loc[(bars[["open", "high", "low", "close"]] > 0).all(axis=1) & bars["time"].between("1900", "2100")]
+    local = bars["time"].dt.tz_localize("UTC").dt.tz_convert(VENUES[cast(Market, market)].zone).dt.tz_localize(None)
+    return merge_bars(bars.assign(time=local.dt.normalize()))
+
+
+def disagree(one: pd.Series, other: pd.Series) -> str:
+    """An example, if two series of closes differ at many of the times that they share: more than revisions would."""
+    both = pd.concat([closes.loc[~closes.index.duplicated("last")] for closes in (one, other)], axis=1, join="inner")
+    both = both.dropna()
+    differing = both.loc[~np.isclose(both.iloc[:, 0], both.iloc[:, 1], rtol=_SAME_PRICE, atol=0)]
+    if len(differing) <= max(2, len(both) / 4):
+        return ""
+    time, (first, second) = str(differing.index[0]).removesuffix(" 00:00:00"), differing.iloc[0]
+    return f"{len(differing):,} of {len(both):,} shared closes differ, such as {first:g} and {second:g} on {time}"
+
+
+def _in_days(file: PriceFile, market: str) -> PriceFile:
+    """A file that has none of the wanted symbols only loses its say in the calendar."""
+    if not len(file.bars):
+        return replace(file, times=file.times[:0])
+    bars = as_days(file.bars, market)
+    return replace(file, bars=bars, times=bars["time"].to_numpy(), assumed=file.assumed | {"bars": MERGED})
+
+
+def _require_one_history(symbol: str, files: list[PriceFile]) -> None:
+    """Raw and adjusted prices, taken in turn, would jump at every seam."""
+    closes = {file.path: file.bars.loc[file.bars["symbol"] == symbol].set_index("time")["close"] for file in files}
+    reach = None  # of the files that begin earlier, the one that ends last
+    for path in sorted((path for path in closes if len(closes[path])), key=lambda path: closes[path].index.min()):
+        if reach and (example := disagree(closes[reach], closes[path])):
+            raise InputError(
+                f"{reach} and {path.name} both have {symbol}, but {example}. One may be adjusted. Remove one of them."
+            )
+        if not reach or closes[path].index.max() > closes[reach].index.max():
+            reach = path

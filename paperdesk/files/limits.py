@@ -1,0 +1,16 @@
+"""How much a file may hold. Each limit is checked before the memory for it is taken."""
+
+from ..errors import InputError
+
+MOST_TEXT_BYTES = 2_000_000_000  # of a text file, or of the text in a Parquet file once it is unpacked
+MOST_UNPACKED_BYTES = 8_000_000_000  # of the columns that are read from a Parquet file
+MOST_ROWS = 100_000_000
+MOST_COLUMNS = 10_000
+MOST_TEXT_CELLS = 1_000_000_000  # rows × columns, since short rows are filled up to the header's width
+MOST_SYMBOLS = 100_000
+LONGEST_SYMBOL = 100  # characters
+
+
+def require_within(place: object, count: int, limit: int, things: str, fix: str = "Split it into parts.") -> None:
+    if count > limit:
+        raise InputError(f"{place} has {count:,} {things}, which is past the limit of {limit:,}. {fix}")

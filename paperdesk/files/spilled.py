@@ -1,0 +1,40 @@
+"""A wide table that is computed column by column, but which Parquet takes row by row."""
+
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+_VALUES_AT_ONCE = 10_000_000
+
+
+class SpilledColumns:
+    """They wait in `scratch`, so that memory does not grow with their number."""
+
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        self._columns: dict[str, tuple[int, np.dtype]] = {}
+
+    def add(self, name: str, values: np.ndarray) -> None:
+        self._columns[name] = self._scratch.tell(), values.dtype
+        self._scratch.write(values.tobytes())
+
+    def write(self, path: Path, keys: dict[str, np.ndarray]) -> None:
+        """`keys` are the columns that come first."""
+        count, step = len(next(iter(keys.values()))), max(_VALUES_AT_ONCE // len(self._columns), 1)
+        parts = (self._rows(keys, start, min(step, count - start)) for start in range(0, count, step))
+        first = next(parts)
+        with path.open("wb") as file, pq.ParquetWriter(file, first.schema, use_dictionary=list(keys)) as writer:
+            writer.write_table(first)
+            for part in parts:
+                writer.write_table(part)
+
+    def _rows(self, keys: dict[str, np.ndarray], start: int, count: int) -> pa.Table:
+        columns = {name: values[start : start + count] for name, values in keys.items()}
+        for name, (offset, kind) in self._columns.items():
+            self._scratch.seek(offset + start * kind.itemsize)
+            columns[name] = np.frombuffer(self._scratch.read(count * kind.itemsize), kind)
+        return pa.Table.from_pandas(pd.DataFrame(columns, copy=False), preserve_index=False)

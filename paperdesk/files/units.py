@@ -1,0 +1,137 @@
+"""Whether a file counts shares or lots, and whether its prices are raw or adjusted.
+
+Amount over volume is the average price paid. It lies within low..high only in the right units, and for raw prices.
+"""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from .cells import Cells
+from .columns import plain_heading
+from .hints import GIVEN, Assumed, Hints, ask_for
+
+LOT = 100
+_UNITS = np.array([(1, 1), (LOT, 1), (LOT, 1_000), (LOT, 10_000), (1, 10_000)])  # of volume, and of amount
+# Headings that give the units away, for where the amounts cannot: an index, or prices that were adjusted.
+_TELLTALES = {
+    ("成交量手", "成交额千元"): (LOT, 1_000),
+    ("成交量手", "成交额万元"): (LOT, 10_000),
+    ("成交量手",): (LOT, 1),
+    ("总手",): (LOT, 1),
+    ("volumelots",): (LOT, 1),
+    ("tscode", "vol"): (LOT, 1_000),
+    ("成交量", "振幅", "换手率"): (LOT, 1),
+    ("成交量", "成交金额", "前收盘"): (1, 1),
+}
+_NEWEST = 5  # bars of a symbol, which forward adjustment leaves as they were traded
+_ADJUSTED_TITLE = re.compile(r"[前后]复权")
+_ADJUSTMENTS = ["adj_factor", "adj_close", "pre_close"]
+
+
+def in_shares(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd.DataFrame, Assumed]:
+    """With volume in shares or coins, and amount in the currency itself."""
+    given = cells.hints and cells.hints.volume
+    if given == "ticks":
+        if "tick_volume" not in bars:
+            raise InputError(f"{cells.path} has no column of tick counts. Leave out --volume ticks.")
+        return bars.assign(volume=bars["tick_volume"]), Assumed("ticks", GIVEN)
+    if "volume" not in bars or not (bars["volume"].to_numpy() > 0).any():
+        because = "tick counts are not shares" if "tick_volume" in bars else "the file has none"
+        return bars.drop(columns="volume", errors="ignore"), Assumed("unknown", because)
+    if "is_trading" in bars:
+        bars = bars.assign(volume=bars["volume"].mask(bars["is_trading"] == 0, 0))
+
+    headings = set(map(plain_heading, cells.header))
+    told = next((units for telltales, units in _TELLTALES.items() if headings.issuperset(telltales)), None)
+    if cells.is_stored and not (given or told):
+        return bars, Assumed("shares", "the default")
+    codes, said = bars["symbol"].cat.codes.to_numpy(), LOT if given == "lots" else 1
+    units, proven = _proven_units(bars, codes, _UNITS[_UNITS[:, 0] == said] if given else _UNITS)
+    if given:
+        usual, because = (said, told[1] if told else 1), GIVEN
+    elif proven[codes].all():
+        usual, because = (1, 1), "they fit the amounts"
+    elif told:
+        usual, because = told, "the headings show it"
+    elif market == "cn" and not proven.any() and "成交量" in headings and not any("股)" in h for h in cells.header):
+        raise InputError(
+            f"{cells.path}: 成交量 could count shares or lots of {LOT}, and no amount settles which. "
+            f"{ask_for('--volume shares', 'lots')}"
+        )
+    else:
+        usual, because = (1, 1), "the default"
+    scales = np.where(proven[:, None], units, usual)[codes].T
+    scaled = {
+        name: (bars[name] * scale).round(6).where(scale > 1, bars[name])
+        for name, scale in zip(("volume", "amount"), scales, strict=True)
+        if name in bars and (scale > 1).any()
+    }
+    return bars.assign(**scaled) if scaled else bars, Assumed("lots" if "volume" in scaled else "shares", because)
+
+
+def settle_adjustment(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd.DataFrame, Assumed, frozenset[str]]:
+    """The bars, what their prices are taken for, and the symbols that are known to be adjusted.
+
+    Those lose their adjustment columns, which would count each action a second time.
+    """
+    codes, given = bars["symbol"].cat.codes.to_numpy(), (cells.hints or Hints()).prices
+    adjusted, because = np.zeros(len(bars), bool), "the default"
+    if given:
+        adjusted[:], because = given == "adjusted", GIVEN
+    elif cells.layout and _ADJUSTED_TITLE.search(cells.layout.title):
+        adjusted[:], because = True, "the title says so"
+    elif "adjust_flag" in bars:
+        adjusted, because = bars["adjust_flag"].isin([1, 2]).to_numpy(), "adjustflag says so"
+    elif "amount" in bars and "volume" in bars and market == "cn" and not cells.is_stored:
+        fits, judged = _fits(bars, 1)
+        tally, count = np.bincount(codes, fits), np.bincount(codes, judged)
+        is_stock = np.bincount(codes, fits & _newest(bars, codes, judged)) > 0  # an index never fits
+        adjusted = (is_stock & (count > 4 * _NEWEST) & (tally < 0.7 * count))[codes]
+        because = "older ones do not fit the amounts" if adjusted.any() else "they fit the amounts"
+        because = because if is_stock.any() else "the default"
+    elif market != "crypto" and not bars.columns.isin(_ADJUSTMENTS).any() and _between_cents(bars["close"].to_numpy()):
+        return bars, Assumed("perhaps adjusted", "they are not whole cents"), frozenset()
+    if not adjusted.any():
+        return bars, Assumed("raw", because), frozenset()
+    columns = [name for name in _ADJUSTMENTS if name in bars]
+    cleared = (
+        bars.drop(columns=columns)
+        if adjusted.all()
+        else bars.assign(**bars[columns].mask(pd.Series(adjusted, bars.index), axis=0))
+    )
+    return cleared, Assumed("adjusted", because), frozenset(bars.loc[adjusted, "symbol"].unique())
+
+
+def _proven_units(bars: pd.DataFrame, codes: np.ndarray, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each symbol's best units, and whether most of its newest bars fit them. They differ by board in some sources."""
+    if "amount" not in bars:
+        return np.ones((codes.max() + 1, 2)), np.zeros(codes.max() + 1, bool)
+    newest = _newest(bars, codes, _fits(bars, 1)[1])
+    recent, codes, size = bars.loc[newest], codes[newest], codes.max() + 1
+    votes = np.array([np.bincount(codes, _fits(recent, amount / volume)[0], size) for volume, amount in choices])
+    return choices[votes.argmax(axis=0)], 2 * votes.max(axis=0) > np.bincount(codes, minlength=size)
+
+
+def _fits(bars: pd.DataFrame, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each bar's average price lies within its range, and whether it has one."""
+    amount, volume, low, high = (bars[name].to_numpy() for name in ("amount", "volume", "low", "high"))
+    with np.errstate(all="ignore"):
+        average, judged = scale * amount / volume, (amount > 0) & (volume > 0)
+        return judged & (average >= 0.99 * low) & (average <= 1.01 * high), judged
+
+
+def _newest(bars: pd.DataFrame, codes: np.ndarray, among: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(among)
+    rows = rows[np.lexsort((bars["time"].to_numpy()[rows], codes[rows]))]
+    later = np.append(codes[rows], [-1] * _NEWEST)[_NEWEST:]
+    newest = np.zeros(len(bars), bool)
+    newest[rows[codes[rows] != later]] = True
+    return newest
+
+
+def _between_cents(closes: np.ndarray) -> bool:
+    cents = 100 * closes[:: max(len(closes) // 1_000, 1)].clip(max=1e12)
+    return 2 * (np.abs(cents - cents.round()) > 0.01 + 1e-6 * cents).sum() > len(cents)
