@@ -1,5 +1,37 @@
 """The report on the desk."""
 
-from typer import Typer
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from .look import LOOK
+from .options import DEFAULT_CONFIG, AnyAccount, AsJson, ConfigFile, require_folder, state_dir_of
 
 app = Typer()
+
+
+@app.command(rich_help_panel=LOOK)
+def report(
+    account: AnyAccount = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    out: Annotated[Path, Option(metavar="FILE", help="An .html file, or a folder for it.")] = Path("report.html"),
+    archived: Annotated[bool, Option("--all", help="Include archived accounts.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write the accounts' record as one HTML file, which needs no network."""
+    page = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
+    require_folder(page.parent)
+
+    from ...storage.reader import reading
+    from ..review import Review
+    from ..views.desk_page import write_desk_page
+    from ..views.review import render_review
+    from ..views.style import console, print_json
+
+    with reading(state_dir_of(config)) as ledger:
+        review = Review.of(ledger, account, archived)
+    summary = {"out": str(page), **review.summary()}
+    page.parent.mkdir(parents=True, exist_ok=True)
+    write_desk_page(review, summary, page)
+    print_json(summary) if as_json else console().print(render_review(summary))

@@ -8,13 +8,14 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-OWN_COLOUR, BENCHMARK_COLOUR = "#0b69a3", "#9aa5b1"
+OWN_COLOUR, BENCHMARK_COLOUR, LOSS_COLOUR = "#0b69a3", "#9aa5b1", "#cb6e17"
 MOST_POINTS = 4_000
 
 _OFFLINE = {"displaylogo": False, "showSendToCloud": False}
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1f2933 }
-h1 { font-size: 1.4rem } h2 { font-size: 1.1rem; margin-top: 2rem }
+h1 { font-size: 1.4rem } h2 { font-size: 1.1rem; margin-top: 2rem } h3 { font-size: .95rem; margin: 1.5rem 0 .3rem }
+hr { border: 0; border-top: 2px solid #1f2933; margin-top: 3rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem 1rem; text-align: right; border-bottom: 1px solid #e4e7eb }
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
@@ -29,8 +30,8 @@ def write_page(path: Path, title: str, *parts: str) -> None:
     path.write_text(f'<!doctype html>\n<html lang="en">{head}\n{body}\n</html>', encoding="utf-8")
 
 
-def heading(text: str) -> str:
-    return f"<h2>{escape(text)}</h2>"
+def heading(text: str, level: int = 2) -> str:
+    return f"<h{level}>{escape(text)}</h{level}>"
 
 
 def paragraphs(texts: Iterable[str]) -> str:

@@ -11,6 +11,7 @@ from plotly.subplots import make_subplots
 from ..learning.model import Manifest
 from ..learning.training import CURVES
 from ..market.times import DAY
+from .charts import LEGEND, equity_chart
 from .each import Each
 from .pages import (
     BENCHMARK_COLOUR,
@@ -23,11 +24,12 @@ from .pages import (
     write_page,
     write_symbols_csv,
 )
+from .record import Record
+from .sections import record_sections
 from .thinning import extremes
 from .trial import Trial
 
 _MOST_FILLS, _CURVE_POINTS = 200, 200
-_LEGEND = {"orientation": "h", "y": 1.06}
 _CURVE_TITLES = {"return": "Return in the episode", "reward": "Reward", "max_q": "Mean maximum Q", "loss": "Loss"}
 
 
@@ -43,6 +45,7 @@ def write_report(trial: Trial, folder: Path) -> None:
         grid(pd.DataFrame(trial.figures(), columns=["", *trial.columns])),
         paragraphs(trial.remarks()),
         drawn(_equity_chart(trial)),
+        *record_sections(Record.of(result)),
         *(heading(own.title) + paragraphs([own.text]) + drawn(own.chart()) for own in trial.findings if own.chart),
         heading(f"The last {_MOST_FILLS} of {len(fills):,} fills" if len(fills) > _MOST_FILLS else "Fills"),
         grid(fills.tail(_MOST_FILLS)) if len(fills) else paragraphs(["None."]),
@@ -83,19 +86,8 @@ def _labelled(table: pd.DataFrame, interval: int) -> pd.DataFrame:
 
 
 def _equity_chart(trial: Trial) -> go.Figure:
-    chart = make_subplots(2, 1, shared_xaxes=True, row_heights=[0.72, 0.28], vertical_spacing=0.05)
-    for name, run, colour in (
-        (trial.benchmark_name, trial.benchmark, BENCHMARK_COLOUR),
-        (trial.agent, trial.result, OWN_COLOUR),
-    ):
-        equity = run.equity
-        for row, values in enumerate((equity, equity / equity.cummax() - 1), start=1):
-            points = values.iloc[extremes(values.to_numpy(), MOST_POINTS)]
-            line = go.Scatter(x=points.index, y=points, name=escape(name), mode="lines", line_color=colour)
-            chart.add_trace(line.update(legendgroup=name, showlegend=row == 1), row, 1)
-    chart.update_yaxes(title=f"Equity ({escape(trial.result.currency)})", row=1)
-    chart.update_yaxes(title="Drawdown", tickformat=".1%", row=2)
-    return chart.update_layout(height=560, legend=_LEGEND, hovermode="x")
+    curves = {trial.agent: trial.result.equity, trial.benchmark_name: trial.benchmark.equity}
+    return equity_chart(curves, trial.result.currency)
 
 
 def _spread_chart(each: Each) -> go.Figure:
@@ -109,4 +101,4 @@ def _spread_chart(each: Each) -> go.Figure:
         chart.add_scatter(x=band[0], y=band[1], showlegend=False, legendgroup=name, **look)
         chart.add_scatter(x=times, y=mean, name=escape(name), legendgroup=name, mode="lines", line_color=colour)
     chart.update_yaxes(title="Return: the mean ± the deviation over the symbols", tickformat=".0%")
-    return chart.update_layout(height=480, legend=_LEGEND, hovermode="x")
+    return chart.update_layout(height=480, legend=LEGEND, hovermode="x")

@@ -1,0 +1,54 @@
+"""An account's whole past, from the ledger into tables."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import pandas as pd
+from sqlmodel import col, select
+
+from paperdesk.market.venues import Market, currency_of
+from paperdesk.research.performance import Performance
+from paperdesk.research.record import Record
+
+from .reader import Reader
+from .tables import Account, Books, Setting
+
+_EVER_HELD = "SELECT symbol FROM entry WHERE account_id = :id AND quantity != 0"
+
+
+def steps_of(reader: Reader, account: Account) -> pd.DataFrame:
+    """By the bar's time: its `bar`, `closed_at`, `equity`, `benchmark`, `caught_up` and `setting_id`."""
+    steps = "bar, closed_at, equity, benchmark, caught_up, setting_id FROM step WHERE account_id = :id ORDER BY bar"
+    return _table(reader, account, steps).astype({"caught_up": bool}).set_index("time")
+
+
+def settings_of(reader: Reader, account: Account) -> Sequence[Setting]:
+    return reader.session.exec(select(Setting).where(Setting.account_id == account.id).order_by(col(Setting.id))).all()
+
+
+def record_of(reader: Reader, account: Account, equity: pd.Series) -> Record:
+    """Of an account that has taken a step."""
+    changes = _table(
+        reader,
+        account,
+        "bar, symbol, quantity, price, fee, event = 'trade' AS is_fill FROM entry "
+        "WHERE account_id = :id AND quantity != 0 ORDER BY id",
+    ).astype({"quantity": float, "price": float, "fee": float, "is_fill": bool})
+    bars = _table(
+        reader, account, f"bar, symbol, mark, factor FROM bar WHERE account_id = :id AND symbol IN ({_EVER_HELD})"
+    )
+    marks, factors = (
+        bars.pivot(index="time", columns="symbol", values=name).ffill().reindex(equity.index, method="ffill")
+        for name in ("mark", "factor")
+    )
+    market, cash = cast(Market, account.market), account.initial_cash
+    performance = Performance.of(reader.session.get_one(Books, (account.id, False)).totals, cash, market)
+    currency = currency_of(market, [f"/{account.currency}"])
+    return Record(market, currency, cash, performance, equity, changes, marks, factors)
+
+
+def _table(reader: Reader, account: Account, selection: str) -> pd.DataFrame:
+    """Straight from SQLite, since making an object of each row would take most of a report's time."""
+    connection: Any = reader.session.connection().connection.driver_connection
+    table = pd.read_sql_query(f"SELECT {selection}", connection, params={"id": account.id})
+    return table.assign(time=table["bar"].to_numpy("int64").astype("datetime64[s]"))
