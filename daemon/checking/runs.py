@@ -1,0 +1,99 @@
+"""The ways to take an agent through the same bars, which must all give the same answers."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paperdesk.agent import Agent
+from paperdesk.broker.codes import spoken
+from paperdesk.broker.terms import Terms
+from paperdesk.decisions import Decision
+from paperdesk.hiring import hire, learner_of
+from paperdesk.learning.model import Model
+from paperdesk.learning.training import Training
+from paperdesk.market.panel import Panel
+from paperdesk.step import Trader
+
+from ...storage.state import pack_state, unpack_state
+from ..explain import describe
+
+_TRAINING_SESSIONS = 1_000
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What an agent made of one bar."""
+
+    requests: dict[str, tuple[str, float]]
+    manner: tuple[bool, ...]
+    features: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, decision: Decision | None, features: Mapping[str, np.ndarray], row: int) -> "Answer":
+        decision = decision or Decision({})
+        requests = {symbol: (spoken(kind), float(amount)) for symbol, (kind, amount) in decision.requests.items()}
+        manner = decision.closes_others, decision.together and bool(requests), decision.unlevered and bool(requests)
+        return cls(requests, manner, {name: values[row] for name, values in features.items()})
+
+    @property
+    def trades(self) -> bool:
+        return any(amount for _, amount in self.requests.values())
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """All that it takes to make the agent afresh, also in another process."""
+
+    name: str
+    given: Mapping[str, Any]
+    model: Model | None
+    folder: Path
+
+    def hire(self) -> Agent:
+        return hire(self.name, self.given, self.model, self.folder)
+
+    def trained(self, panel: Panel, stop: int) -> Model:
+        """On the rows before `stop`, as `train --to` would."""
+        name, kind, params = learner_of(self.name, self.given, self.folder)
+        kind.check_training(params, panel.market, panel.symbols)
+        days = panel.clock["day"]
+        first_row = int(days.searchsorted(np.unique(days[: stop + 1])[-_TRAINING_SESSIONS:][0]))
+        return kind.train(params, Training(name, panel[:stop], first_row, seeds=[params.seed or 0], device="cpu"))
+
+    def whole_span(self, panel: Panel, rows: range) -> Iterator[Answer]:
+        """As in a replay: the features of all bars at once."""
+        agent = self._prepared(panel)
+        agent.check_times(panel.clock["time"], panel.interval)
+        warm_up = _warm_up(agent, rows.start)
+        span = panel[rows.start - warm_up : rows.stop]
+        trader = Trader(agent, span, Terms())
+        trader.move_to(span, warm_up)
+        features = trader.study()
+        for row in range(warm_up, len(span)):
+            yield Answer.of(trader.step(), features, row)
+
+    def bar_by_bar(self, panel: Panel, rows: range, restarts: bool = False) -> Iterator[Answer]:
+        """As in the daemon: only the trailing window. With `restarts`, a new agent takes over after each bar."""
+        trader = Trader(self._prepared(panel), panel[: rows.start + 1], Terms())
+        for row in rows:
+            warm_up = _warm_up(trader.agent, row)
+            trader.move_to(panel[row - warm_up : row + 1], warm_up)
+            features, decision = trader.study(), trader.step()
+            yield Answer.of(decision, features, warm_up)
+            if restarts:
+                describe(decision, trader.market)  # the daemon stores the reasons too, and halts if it cannot
+                stored = pack_state(trader.agent.state)
+                trader.agent = self._prepared(panel)
+                trader.agent.state = unpack_state(*stored)
+
+    def _prepared(self, panel: Panel) -> Agent:
+        agent = self.hire()
+        agent.prepare(panel.market, panel.interval, panel.symbols)
+        return agent
+
+
+def _warm_up(agent: Agent, row: int) -> int:
+    return min(row, max(agent.history - 1, 1))
