@@ -14,7 +14,7 @@ class InputError(Exception):
 def suggest(typed: str, choices: Iterable[str]) -> str:
     """The fix for a mistyped name: the nearest choice, or else a list of them."""
     spellings = {choice.lower(): choice for choice in choices}
-    if nearest := get_close_matches(typed.lower(), spellings, n=1):
+    if nearest := get_close_matches(typed[:200].lower(), spellings, n=1):
         return f"Did you mean {spellings[nearest[0]]!r}?"
     return f"Choose from {listing(sorted(spellings.values()))}." if spellings else "There are none."
 

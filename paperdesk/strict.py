@@ -10,6 +10,7 @@ from .errors import InputError, suggest
 from .secrets import HIDDEN, is_secret
 
 Settings = TypeVar("Settings", bound=BaseModel)
+_LONGEST_VALUE = 200  # characters in a message
 
 
 class Strict(BaseModel):
@@ -21,7 +22,7 @@ class Strict(BaseModel):
         closed = isinstance(given, Mapping) and cls.model_config.get("extra") == "forbid"
         for key in given if closed else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+                raise ValueError(f"unknown key {_shown(key)}. {suggest(str(key), cls.model_fields)}")
         return given
 
     def relative_to(self, folder: Path) -> Self:
@@ -38,6 +39,14 @@ def validated(kind: type[Settings], given: Mapping[str, Any], place: str) -> Set
         raise InputError(_explain(error, place)) from None
 
 
+def _shown(value: Any) -> str:
+    try:
+        text = repr(value)
+    except (RecursionError, ValueError):  # nested without end, or a number of thousands of digits
+        return "…"
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+
+
 def _explain(error: ValidationError, place: str) -> str:
     fault = error.errors()[0]
     key = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))
@@ -45,5 +54,5 @@ def _explain(error: ValidationError, place: str) -> str:
         return f"{place}: {key} is missing. Add it."
     if fault["type"] == "value_error":
         return f"{place}: {key + ': ' if key else ''}{fault['msg'].removeprefix('Value error, ')}"
-    value = HIDDEN if any(is_secret(str(part)) for part in fault["loc"]) else repr(fault["input"])
+    value = HIDDEN if any(is_secret(str(part)) for part in fault["loc"]) else _shown(fault["input"])
     return f"{place}: {key} = {value}. {fault['msg'].replace('Input', 'It', 1)}."

@@ -1,6 +1,7 @@
 """A model is a folder: safetensors weights and a JSON manifest. Loading one runs no code."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from datetime import date
 from hashlib import sha256
@@ -12,11 +13,16 @@ import safetensors.numpy
 
 from ..atomic import write_atomically
 from ..errors import InputError
+from ..files.limits import require_within
+from ..market.times import parse_interval
 from ..market.venues import Market
 from ..strict import Strict, validated
 
 FORMAT = 1
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
+MOST_BYTES = {MANIFEST: 20_000_000, WEIGHTS: 4_000_000_000}
+MOST_SEEDS = 256
+_FIX = "Give a folder that `paperdesk train --out` wrote, or train again."
 
 
 class Manifest(Strict):
@@ -63,24 +69,52 @@ class Model:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        fix = "Give a folder that `paperdesk train --out` wrote, or train again."
         try:
-            fields, weights = json.loads((folder / MANIFEST).read_bytes()), (folder / WEIGHTS).read_bytes()
-        except OSError as error:
-            raise InputError(f"{error.filename} cannot be read ({error.strerror}). {fix}") from None
+            fields = json.loads(_read(folder, MANIFEST))
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{folder / MANIFEST} is damaged ({error}). {fix}") from None
+            raise InputError(f"{folder / MANIFEST} is damaged ({error}). {_FIX}") from None
         if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
-            raise InputError(f"{folder / MANIFEST} is not a model's manifest. {fix}")
+            raise InputError(f"{folder / MANIFEST} is not a model's manifest. {_FIX}")
         if fields["format"] > FORMAT:
             raise InputError(
                 f"{folder} has model format {fields['format']}, and this release reads up to {FORMAT}. "
                 "Upgrade paperdesk."
             )
+        weights = _read(folder, WEIGHTS)
         try:
             if fields.pop("weights_sha256", None) != sha256(weights).hexdigest():
                 raise ValueError("it does not match the manifest's checksum")
             tensors = safetensors.numpy.load(weights)
         except (ValueError, KeyError, safetensors.SafetensorError) as error:
-            raise InputError(f"{folder / WEIGHTS} is damaged ({error}). {fix}") from None
-        return cls(validated(Manifest, fields, str(folder / MANIFEST)), tensors)
+            raise InputError(f"{folder / WEIGHTS} is damaged ({error}). {_FIX}") from None
+        manifest = validated(Manifest, fields, str(folder / MANIFEST))
+        if fault := _fault_in(manifest):
+            raise InputError(f"{folder / MANIFEST} is damaged ({fault}). {_FIX}")
+        return cls(manifest, tensors)
+
+
+def _read(folder: Path, name: str) -> bytes:
+    path = folder / name
+    try:
+        size = path.stat().st_size
+        if not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
+            raise InputError(f"{path} is not a plain file of the model's own folder. Copy the file itself there.")
+        require_within(path, size, MOST_BYTES[name], "bytes", _FIX)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). {_FIX}") from None
+
+
+def _fault_in(manifest: Manifest) -> str:
+    # A name such as file.py:Class would have code run, wherever a model's agent is looked up.
+    if not re.fullmatch(r"\w[\w.-]{0,99}", manifest.agent):
+        return f"{manifest.agent[:60]!r} is not the name of an agent"
+    seeds = manifest.seeds
+    if not (0 < len(seeds) == len(set(seeds)) <= MOST_SEEDS and all(0 <= seed < 2**63 for seed in seeds)):
+        return f"it needs 1 to {MOST_SEEDS} different seeds, none of them negative"
+    try:
+        parse_interval(manifest.interval)
+        manifest.model_dump_json()
+    except (InputError, ValueError):
+        return "its interval, or some text or nesting in it, is unreadable"
+    return ""

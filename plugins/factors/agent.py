@@ -5,12 +5,14 @@ from statistics import mean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pydantic import Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.codes import Request
 from paperdesk.formulas.ranks import FEWEST_STOCKS, Target
 from paperdesk.formulas.universe import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
 from paperdesk.learning.model import Model
+from paperdesk.learning.soundness import MISFIT, Facts, require_facts, require_tensors
 from paperdesk.learning.training import Training
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import Market
@@ -26,6 +28,10 @@ if TYPE_CHECKING:
 
 _BETWEEN_REBALANCES = Wait("it rebalances at the close of each month's first session")
 _RECENT_MONTHS = 6
+
+
+class _Facts(Facts):
+    tried: int = Field(0, ge=0, lt=2**63)
 
 
 class Factors(LearningAgent):
@@ -56,10 +62,15 @@ class Factors(LearningAgent):
         require_daily(interval)
         super().prepare(market, interval, symbols)
         require_stocks(len(symbols))
+        manifest = self.model.manifest
+        require_facts(self.model, _Facts)
+        require_tensors(self.model, {"weights": (len(manifest.seeds), len(manifest.features))})
+        if any(len(figures) != len(manifest.seeds) for figures in manifest.metrics.values()):
+            raise InputError(MISFIT)
         self.ranker = Ranker(self.model, self.params)
 
     def describe(self) -> str:
-        return self.model.manifest.facts["summary"]
+        return self.model.manifest.facts.get("summary", "")
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         month = f"{market.time:%Y-%m}"

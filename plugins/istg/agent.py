@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from pydantic import Field
 
 from paperdesk import (
     AccountView,
@@ -20,8 +22,10 @@ from paperdesk import (
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.codes import Request
 from paperdesk.errors import listing
+from paperdesk.files.limits import LONGEST_SYMBOL
 from paperdesk.learning.model import Model
 from paperdesk.learning.policy import require_features, trained_network
+from paperdesk.learning.soundness import MISFIT, Facts, Rate, Scale, require_facts, require_tensors, require_weights
 from paperdesk.learning.training import Training
 from paperdesk.market.stretches import STRETCH_HISTORY, require_volume
 from paperdesk.market.times import DAY, interval_name
@@ -43,9 +47,18 @@ from .train import WARM_UP_DAYS, train_istg
 _LITTLE_HEDGED = 0.4
 
 
+class _Facts(Facts):
+    cost: Rate
+    reward_unit: Scale
+    hedged: float
+    timing: Annotated[list[float], Field(min_length=3, max_length=3)] | None
+    stocks: list[Annotated[str, Field(max_length=LONGEST_SYMBOL)]]
+
+
 class Istg(LearningAgent):
     Params = IstgParams
     params: IstgParams
+    training_files = ("demonstrations",)
     _is_portfolio = True
 
     @classmethod
@@ -76,10 +89,16 @@ class Istg(LearningAgent):
         manifest, params = self.model.manifest, self.params
         self._names = market_names(params, volume="volume" in manifest.features)
         require_features(self.model, [*ACCOUNT * params.account, *self._names])
+        require_facts(self.model, _Facts)
+        require_tensors(self.model, {"scale": (4, len(self._names))}, largest=np.inf)
+        centre, width, *bounds = self.model.tensors["scale"]
+        if not (np.isfinite([centre, *bounds]).all() and (width > 1e-15).all()):
+            raise InputError(MISFIT)
         self._cost, self._unit, hedged, self._timing, self._stocks = self.model.facts(
             "cost", "reward_unit", "hedged", "timing", "stocks"
         )
         build = partial(IstgNetwork, params, len(manifest.features), self._cost / self._unit)
+        require_weights(self.model, build([0]))
         self._network = trained_network(build, self.model, params.seed)
         # A score from which the market was taken out says which stock to hold, and not whether to hold any.
         absolute = hedged < _LITTLE_HEDGED or self._timing
@@ -87,7 +106,7 @@ class Istg(LearningAgent):
         self._symbols, self._is_portfolio = symbols, len(symbols) > 1
         self._identity = f"{self.model.digest} {symbols[:1]}"
         for limit in ("stop_loss", "take_profit") if not self._is_portfolio else ():
-            if (value := getattr(params, limit)) not in (None, manifest.params[limit]):
+            if (value := getattr(params, limit)) not in (None, manifest.params.get(limit, value)):
                 raise InputError(f"{limit} = {value} binds only a portfolio. For one stock, set the term risk.{limit}.")
 
     def describe(self) -> str:

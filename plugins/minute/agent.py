@@ -13,6 +13,7 @@ from paperdesk.broker.codes import Request
 from paperdesk.broker.instruments import smallest_trades
 from paperdesk.learning.model import Model
 from paperdesk.learning.policy import require_features, trained_network
+from paperdesk.learning.soundness import Facts, Rate, Scale, require_facts, require_weights
 from paperdesk.learning.training import Training
 from paperdesk.market.stretches import STRETCH_HISTORY, require_volume
 from paperdesk.market.venues import Market
@@ -38,6 +39,11 @@ _FEWEST_POINTS = 10
 _SHARE, _PRICE, _DUST, _VALUES = range(4)
 
 
+class _Facts(Facts):
+    cost: Rate
+    reward_unit: Scale
+
+
 class Minute(LearningAgent):
     Params = MinuteParams
     params: MinuteParams
@@ -60,8 +66,10 @@ class Minute(LearningAgent):
         super().prepare(market, interval, symbols)
         params, manifest = self.params, self.model.manifest
         require_features(self.model, input_names(volume="volume" in manifest.features))
+        require_facts(self.model, _Facts)
         cost, unit = self.model.facts("cost", "reward_unit")
         build = partial(MinuteNetwork, params, len(manifest.features), cost / unit)
+        require_weights(self.model, build([0]))
         self._network = trained_network(build, self.model, params.seed)
         self._targets = targets_of(params, market)[0]
         self._sides_after = self._targets.astype(int).tolist()

@@ -1,20 +1,40 @@
 """Huang (2021): a DQN opens, holds and closes a cointegrated pair, with no fixed thresholds."""
 
 import numpy as np
+from pydantic import ConfigDict
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Positions, Risk, Wait
 from paperdesk.broker.codes import Request, spoken
 from paperdesk.errors import listing
 from paperdesk.learning.model import Model
-from paperdesk.learning.policy import Policy
+from paperdesk.learning.policy import Policy, require_features
+from paperdesk.learning.soundness import Facts, Scale, require_facts, require_tensors, require_weights
 from paperdesk.learning.training import Training
 from paperdesk.market.venues import Market, require_shorts
+from paperdesk.strict import Strict
 
 from .environment import rewards_of
 from .network import build_network
 from .params import PairsParams
 from .rules import RISK, Action, Override, Rules, act, observe
 from .spread import Pair, history_of, input_names, track
+
+
+class _Pair(Strict):
+    model_config = ConfigDict(strict=True)
+    a: str
+    b: str
+    hedge: Scale
+    deviation: Scale
+
+
+class _Facts(Facts):
+    pair: _Pair | None
+    symbols: list[str]
+
+
+class _TradingFacts(_Facts):
+    reward_unit: Scale
 
 
 class Pairs(LearningAgent):
@@ -52,9 +72,12 @@ class Pairs(LearningAgent):
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         require_shorts(market, "pairs")
         super().prepare(market, interval, symbols)
+        require_facts(self.model, _TradingFacts if self.model.manifest.facts.get("pair") else _Facts)
         self._pair = self._pair_among(symbols)
         self._rules, self._inputs = Rules.of(self.params), input_names(self.params)
         if self._pair:
+            require_features(self.model, self._inputs)
+            require_weights(self.model, build_network(self.params, [0]))
             network = build_network(self.params, self.model.manifest.seeds)
             self._policy = Policy(network, self.model, self.params.seed)
 
@@ -63,7 +86,7 @@ class Pairs(LearningAgent):
         return (
             f"It trades {pair}, with a hedge ratio of {pair.hedge:.2f}."
             if pair
-            else self.model.manifest.facts["summary"]
+            else self.model.manifest.facts.get("summary", "")
         )
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
@@ -126,9 +149,12 @@ class Pairs(LearningAgent):
         if not facts["pair"]:
             return None
         pair = Pair(**facts["pair"])
+        if pair.a == pair.b:
+            raise InputError(f"The model's manifest pairs {pair.a} with itself, so it is damaged. Train it again.")
         if {pair.a, pair.b} <= set(symbols):
             return pair
         if len(symbols) == 2 and set(symbols) <= set(facts["symbols"]):
+            require_tensors(self.model, {"covariance": (len(facts["symbols"]),) * 2}, largest=np.inf)
             legs = [facts["symbols"].index(symbol) for symbol in symbols]
             return Pair.fitted(symbols[0], symbols[1], self.model.tensors["covariance"][np.ix_(legs, legs)])
         raise InputError(

@@ -1,20 +1,23 @@
 """Ye et al. (2020): a policy network sets portfolio weights from prices and a prediction of each symbol's move."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import ConfigDict, Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.codes import Request
 from paperdesk.errors import listing
 from paperdesk.learning.model import Model
+from paperdesk.learning.soundness import Facts, Rate, Scale, require_facts, require_weights
 from paperdesk.learning.training import Training
 from paperdesk.market.times import moment
 from paperdesk.market.venues import Market, currency_of
 from paperdesk.replay import Replay
 from paperdesk.research.finding import Finding
+from paperdesk.strict import Strict
 
 from .costs import Costs
 from .findings import describe_news, horizons, judge_signal
@@ -31,9 +34,26 @@ MOST_SYMBOLS = 1_000
 _SYMBOLS_SHOWN, _HEADLINES_SHOWN = 20, 10
 
 
+class _Costs(Strict):
+    model_config = ConfigDict(strict=True)
+    buying: float = Field(ge=0, lt=1)
+    selling: float = Field(ge=0, lt=1)
+    least_fee: Rate = 0.0
+
+
+class _Facts(Facts):
+    signal: Literal["none", "prices", "news", "text", "simulated"]
+    costs: _Costs
+    usual_move: Scale
+    bars: int = Field(ge=1, lt=2**63)
+    taught_until: int = Field(0, gt=-(2**63), lt=2**63)
+    encoder: str = ""
+
+
 class Sarl(LearningAgent):
     Params = SarlParams
     params: SarlParams
+    training_files, outside_names = ("embeddings",), ("encoder",)
 
     @classmethod
     def check_training(cls, params: SarlParams, market: Market, symbols: tuple[str, ...]) -> None:
@@ -75,13 +95,11 @@ class Sarl(LearningAgent):
             raise InputError(f"seed = {params.seed}: the model was trained with {listing(seeds)}. Choose one of them.")
         voters = [number for number, seed in enumerate(seeds) if params.seed in (None, seed)]
         seeds = [seeds[number] for number in voters]
-        try:
-            self._signal, self._costs = trained_signal(params, self.model), Costs(**facts["costs"])
-            network = Eiie(params, self._signal.width, facts, seeds)
-            tensors = {name: torch.tensor(self.model.tensors[name][voters]) for name in network.state_dict()}
-            network.load_state_dict(tensors)
-        except (KeyError, IndexError, RuntimeError):
-            raise InputError("The model's weights do not fit its manifest. Train it again.") from None
+        require_facts(self.model, _Facts)
+        self._signal, self._costs = trained_signal(params, self.model), Costs(**facts["costs"])
+        require_weights(self.model, Eiie(params, self._signal.width, facts, [0]))
+        network = Eiie(params, self._signal.width, facts, seeds)
+        network.load_state_dict({name: torch.tensor(self.model.tensors[name][voters]) for name in network.state_dict()})
         self._online = None
         if params.online_steps:
             self._online = OnlineLearner(network, params, self._costs, seeds, self.model.digest)

@@ -7,6 +7,7 @@ import torch
 
 from paperdesk import InputError, Panel
 from paperdesk.learning.model import Model
+from paperdesk.learning.soundness import MISFIT, require_tensors
 
 from ..params import SarlParams
 from .attention import NewsClassifier, common_words, documents_in
@@ -17,6 +18,7 @@ from .prices import PriceClassifier
 from .simulated import SimulatedLabels
 
 _ENOUGH_NEWS = 300  # bars of one symbol or another that have some
+_WIDEST_VECTOR = 10_000
 
 
 def new_signal(params: SarlParams, past: Panel, facts: dict[str, Any], seed: int) -> tuple[Signal, list[str]]:
@@ -54,13 +56,24 @@ def load_signal(signal: Signal, tensors: dict[str, np.ndarray]) -> None:
 def trained_signal(params: SarlParams, model: Model) -> Signal:
     """In float64, since float32 sums differ in their last bits from one batch size to the next."""
     facts, tensors = model.manifest.facts, model.tensors
-    words = tensors["words"].tobytes().decode().split(" ") if len(tensors["words"]) else []
-    vectors = tensors["signal.embedding.weight"][1:] if facts["signal"] == "news" else None
+    # Simulated labels read the future, which the reports and the daemon know from the parameter alone.
+    if facts["signal"] not in (("news", "prices") if params.signal == "auto" else (params.signal,)):
+        raise InputError(MISFIT)
+    words, vectors = _vocabulary(tensors) if facts["signal"] == "news" else ([], None)
     signal = _signal(params, facts, words, vectors)
-    if isinstance(signal, TextClassifier) and signal.encoder.identity != facts["encoder"]:
+    if isinstance(signal, TextClassifier) and signal.encoder.identity != facts.get("encoder"):
         raise InputError(f"encoder = {params.encoder!r} has changed since the model was trained. Train it again.")
+    require_tensors(model, {f"signal.{name}": tuple(tensor.shape) for name, tensor in signal.state_dict().items()})
     load_signal(signal, tensors)
     return signal.double()
+
+
+def _vocabulary(tensors: dict[str, np.ndarray]) -> tuple[list[str], np.ndarray]:
+    text = tensors.get("words", np.empty(0)).tobytes().decode(errors="replace")
+    words, table = text.split(" ") if text else [], tensors.get("signal.embedding.weight", np.empty(0))
+    if table.shape[:-1] != (len(words) + 1,) or not 0 < table.shape[1] <= _WIDEST_VECTOR or table.dtype != np.float32:
+        raise InputError(MISFIT)
+    return words, table[1:]
 
 
 def _signal(params: SarlParams, facts: dict[str, Any], words: list[str], vectors: np.ndarray | None) -> Signal:

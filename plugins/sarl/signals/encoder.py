@@ -85,7 +85,9 @@ def require_extra() -> Any:
 def _load(name: str) -> Any:
     library = require_extra()
     try:
-        return library.SentenceTransformer(name, device="cpu", model_kwargs={"use_safetensors": True}).double()
+        return library.SentenceTransformer(
+            name, device="cpu", trust_remote_code=False, model_kwargs={"use_safetensors": True}
+        ).double()
     except Exception as error:  # the hub's client has errors of many kinds
         cause = next(iter(str(error).splitlines()), type(error).__name__)[:200]
         raise InputError(
