@@ -13,8 +13,9 @@ def blocks(page, language):
 
 def test_the_examples_run(cli, monkeypatch):
     shutil.copy(ROOT / "config.example.toml", ".")
-    Path("strongest.py").write_text(blocks("docs/plugins.md", "python")[0])
-    pages = ["docs/data.md", "docs/replay.md", "docs/plugins.md", "docs/running.md"]
+    for file, code in zip(["strongest.py", "ridge.py"], blocks("docs/writing-an-agent.md", "python"), strict=True):
+        Path(file).write_text(code)
+    pages = ["docs/data.md", "docs/replay.md", "docs/writing-an-agent.md", "docs/running.md", "docs/report.md"]
     lines = [line for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
     assert len(lines) >= 10
     for line in lines:
@@ -27,10 +28,13 @@ def test_the_examples_run(cli, monkeypatch):
 
 
 def test_links_lead_to_files_and_headings():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target, heading in re.findall(r"]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / target if target else page
             assert path.exists(), (page, target)
             if heading:
                 headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-                assert heading in [text.lower().replace(" ", "-") for text in headings], (page, heading)
+                assert heading in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
+                    page,
+                    heading,
+                )

@@ -125,8 +125,9 @@ class Examination:
 
 def _elsewhere(work: Callable[..., Any], *arguments: Any) -> Future:
     """In another process, which orders sets in another way, as a restarted daemon does."""
-    hash_seed = str(hash("paperdesk") % 2**31 + 1)
-    return get_reusable_executor(1, env={"PYTHONHASHSEED": hash_seed}).submit(_quietly, work, *arguments)
+    # loky would take a training's memory for a leak, and warn.
+    settings = {"PYTHONHASHSEED": str(hash("paperdesk") % 2**31 + 1), "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+    return get_reusable_executor(1, env=settings).submit(_quietly, work, *arguments)
 
 
 def _quietly(work: Callable[..., Any], *arguments: Any) -> Any:

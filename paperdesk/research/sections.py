@@ -79,7 +79,9 @@ def _trades(record: Record, most: int) -> str:
     shown = theirs.loc[by_symbol.cumcount() % np.ceil(by_symbol["symbol"].transform("size") / (most // 2)) == 0]
     cells = factors.index.get_indexer(shown["time"]), factors.columns.get_indexer(shown["symbol"])
     shown = shown.assign(level=shown["price"] * factors.to_numpy()[cells])
-    remarks = ["Prices are adjusted for later splits and dividends. Point at a fill to see it as traded."]
+    remarks = [
+        "Closes, and fills at the opens, adjusted for later splits and dividends. Point at a fill for its price."
+    ]
     if len(turnover) > len(symbols):
         remarks.append(f"The menu has the {len(symbols)} most traded of {len(turnover):,} symbols.")
     if len(shown) < len(theirs):

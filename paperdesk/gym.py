@@ -1,0 +1,121 @@
+"""The simulator as a Gymnasium environment. It needs the `gym` extra."""
+
+from collections.abc import Callable
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .agent import Agent
+from .broker.terms import Terms
+from .decisions import Weights
+from .errors import InputError
+from .extras import import_extra
+from .market.panel import Panel
+from .market.venues import require_shorts
+from .market.view import MarketView
+from .step import AccountView, Trader
+
+if TYPE_CHECKING:
+    import gymnasium
+else:
+    gymnasium = import_extra("gymnasium", "gym", "paperdesk.gym")
+
+Observer = Callable[[MarketView, AccountView], np.ndarray]
+_LARGEST = float(np.finfo(np.float32).max)
+_RUIN = 1e-6  # of the equity before, so that a wiped-out account's reward is finite
+
+
+def returns_and_weights(market: MarketView, account: AccountView) -> np.ndarray:
+    """Each symbol's log returns in per cent, oldest first, and then each one's share of equity. Unknown ones are 0."""
+    close = market.last_close
+    weights = account.quantities * close[-1] / max(account.equity, _RUIN)
+    return np.nan_to_num(np.append(100 * np.diff(np.log(close), axis=0).T, weights)).astype(np.float32)
+
+
+def decision_of(action: np.ndarray, market: MarketView, shorts: bool = False) -> Weights:
+    """An action is a weight for each symbol. They are scaled down if their sizes add up to more than 1."""
+    weights = np.asarray(action, float)
+    if weights.shape != (len(market.symbols),) or not np.isfinite(weights).all():
+        raise InputError(f"The action is {action}. Give a finite weight for each of the {len(market.symbols)} symbols.")
+    weights = weights.clip(-1 if shorts else 0, 1) * market.members
+    weights /= max(np.abs(weights).sum(), 1)
+    return Weights({symbol: weight for symbol, weight in zip(market.symbols, weights.tolist(), strict=True) if weight})
+
+
+class TradingEnv(gymnasium.Env):
+    """One account on a panel. An action fills at the next open, and its reward is that bar's log return after costs."""
+
+    def __init__(
+        self,
+        panel: Panel,
+        first: date | None = None,
+        last: date | None = None,
+        *,
+        terms: Terms | None = None,
+        history: int = 21,
+        episode: int | None = None,
+        shorts: bool = False,
+        observe: Observer = returns_and_weights,
+    ) -> None:
+        """With `episode`, each has that many steps from a random bar; otherwise it runs from `first` to `last`."""
+        self._panel, self._rows, self._terms = panel, panel.rows(first, last), terms or Terms()
+        self._steps = len(self._rows) - 1 if episode is None else episode
+        if not 0 < self._steps < len(self._rows):
+            raise InputError(
+                f"An episode of {self._steps:,} steps does not fit the span's {len(self._rows):,} bars. "
+                "Give a longer span, or an `episode` from 1 to one less than its bars."
+            )
+        if history < 1:
+            raise InputError(f"history = {history} shows no bar. Give 1 or more.")
+        if shorts:
+            require_shorts(panel.market, "shorts=True")
+        self._onlooker, self._shorts, self._observe = _Onlooker(history), shorts, observe
+        self._begin(self._rows.start)
+        self.action_space = gymnasium.spaces.Box(-1.0 if shorts else 0.0, 1.0, (len(panel.symbols),), np.float32)
+        self.observation_space = gymnasium.spaces.Box(-_LARGEST, _LARGEST, self._observation().shape, np.float32)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._begin(self._rows[int(self.np_random.integers(len(self._rows) - self._steps))])
+        return self._observation(), self._info()
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        trader = self._trader
+        if (before := trader.account.equity) <= 0 or trader.account.age >= self._steps:
+            raise InputError("The episode has ended. Call reset() before the next step.")
+        trader._queue(decision_of(action, trader.market, self._shorts))
+        trader.skip()
+        growth = trader.account.equity / before
+        reward = float(np.log(max(growth, _RUIN)))
+        return self._observation(), reward, growth <= 0, trader.account.age >= self._steps, self._info()
+
+    def _begin(self, row: int) -> None:
+        """At the close of `row`, with all in cash."""
+        warm_up = min(row, self._onlooker.history)
+        span = self._panel[row - warm_up : row + self._steps + 1]
+        self._trader = Trader(self._onlooker, span, self._terms)
+        self._trader.move_to(span, warm_up)
+        self._trader.skip()
+
+    def _observation(self) -> np.ndarray:
+        return np.asarray(self._observe(self._trader.market, self._trader.account), np.float32)
+
+    def _info(self) -> dict[str, Any]:
+        account = self._trader.account
+        return {"time": self._trader.market.time, "equity": account.equity, "cash": account.cash}
+
+
+class _Onlooker(Agent):
+    """The trader's agent, which is never asked: decisions come from outside."""
+
+    def __init__(self, history: int) -> None:
+        super().__init__()
+        self._history = history
+
+    @property
+    def history(self) -> int:
+        return self._history
+
+
+gymnasium.register("paperdesk/Trading-v0", "paperdesk.gym:TradingEnv")
