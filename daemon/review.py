@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import date
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -81,7 +81,7 @@ class AccountReview:
             "caught_up": part(self.caught_up),
             "in_sample": part(self.in_sample),
             "monthly_returns": {f"{month:%Y-%m}": gain for month, gain in months.items()},
-            "mean_exposure": record.exposure().mean().to_dict(),  # pyright: ignore[reportAttributeAccessIssue]
+            "mean_exposure": pd.Series(record.exposure().mean()).to_dict(),
             "changes": [change | {"since": change["since"].isoformat(timespec="seconds")} for change in self.changes()],
         }
 
@@ -118,7 +118,7 @@ class Review:
         closes = {
             name: equity.groupby(equity.index.to_numpy("datetime64[D]")).last() for name, equity in equities.items()
         }
-        return pd.DataFrame(closes).corr(_correlation_of_returns, min_periods=FEWEST_DAYS + 1)  # pyright: ignore
+        return pd.DataFrame(closes).corr(cast(Any, _correlation_of_returns), min_periods=FEWEST_DAYS + 1)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -142,4 +142,4 @@ def _differences(before: Setting, after: Setting) -> list[str]:
 
 def _correlation_of_returns(*equities: np.ndarray) -> float:
     with np.errstate(all="ignore"):  # an account that never moved has none
-        return float(np.corrcoef([equity[1:] / equity[:-1] for equity in equities])[0, 1])
+        return np.corrcoef([equity[1:] / equity[:-1] for equity in equities]).item(1)

@@ -55,9 +55,8 @@ class Examination:
         """Of an agent that trades. Other checks mean nothing unless its decisions repeat."""
         panel, rows, candidate = self.panel, self.rows, self.candidate
         repeated = _elsewhere(_replayed, candidate, panel, rows)
-        retrained = self.trained_on and _elsewhere(
-            candidate.trained, with_other_future(self.trained_on, rows.start - 1), rows.start
-        )
+        rewritten = with_other_future(self.trained_on, rows.start - 1) if self.trained_on else None
+        retrained = _elsewhere(candidate.trained, rewritten, rows.start) if rewritten else None
         trades = sum(answer.trades for answer in self.answers)
         yield Check("decides", "ok", f"It asks for a trade on {trades:,} of {len(rows):,} bars.")
 

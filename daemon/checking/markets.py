@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache, partial
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -55,7 +56,9 @@ def simulated_grounds(
 ) -> list[Ground]:
     """What is not given is tried in turn, each market with many symbols, with a pair, and with one."""
     kinds = dict.fromkeys((market or each, interval or its_interval) for each, its_interval in _KINDS)
-    offers = [(*kind, count) for kind in kinds for count in ([0] if symbols else [12 if kind[1] == DAY else 3, 2, 1])]
+    offers: list[tuple[Any, int, int]] = [
+        (*kind, count) for kind in kinds for count in ([0] if symbols else [12 if kind[1] == DAY else 3, 2, 1])
+    ]
     grounds = []
     for each, its_interval, count in offers:
         names = symbols or [_SPELLINGS[each].format(letter=chr(65 + n), number=n + 1) for n in range(count)]

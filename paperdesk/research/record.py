@@ -65,7 +65,7 @@ class Record:
         pays_in_kind = changes["is_fill"] & (changes["quantity"] > 0) & (self.market == "crypto")
         received = changes["quantity"] - (changes["fee"] / changes["price"]).where(pays_in_kind, 0)
         moves = np.zeros(self.marks.shape)
-        cells = self.marks.index.get_indexer(changes["time"]), self.marks.columns.get_indexer(changes["symbol"])
+        cells = cells_of(changes, self.marks)
         np.add.at(moves, cells, received.to_numpy(float))
         return pd.DataFrame(moves.cumsum(axis=0), self.marks.index, self.marks.columns)
 
@@ -74,3 +74,9 @@ class Record:
         values = self.holdings() * self.marks
         sides = pd.DataFrame({"long": values.clip(lower=0).sum(axis=1), "short": values.clip(upper=0).sum(axis=1)})
         return sides.div(self.equity.where(self.equity > 0), axis=0)
+
+
+def cells_of(entries: pd.DataFrame, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The row and column of each entry's `time` and `symbol`, in a table of bars × symbols."""
+    times, symbols = (pd.Index(entries[name]) for name in ("time", "symbol"))
+    return table.index.get_indexer(times), table.columns.get_indexer(symbols)

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from .charts import LEGEND, line, monthly_returns, monthly_table
 from .pages import BENCHMARK_COLOUR, LOSS_COLOUR, OWN_COLOUR, drawn, grid, heading, paragraphs
-from .record import Record
+from .record import Record, cells_of
 
 _MOST_SYMBOLS = 6
 _PARTS = {"taxes": "Dividend tax", "total": "Profit"}
@@ -71,13 +71,13 @@ def _markers(fills: pd.DataFrame, name: str, shape: str, colour: str) -> go.Scat
 
 def _trades(record: Record, most: int) -> str:
     fills = record.fills
-    turnover = (fills["quantity"] * fills["price"]).abs().groupby(fills["symbol"]).sum()
+    turnover = pd.Series((fills["quantity"] * fills["price"]).abs().groupby(fills["symbol"]).sum())
     symbols = list(turnover.nlargest(_MOST_SYMBOLS).index)
     factors = record.factors[symbols] / record.factors[symbols].iloc[-1]
     theirs = fills.loc[fills["symbol"].isin(symbols)]
     by_symbol = theirs.groupby("symbol")
     shown = theirs.loc[by_symbol.cumcount() % np.ceil(by_symbol["symbol"].transform("size") / (most // 2)) == 0]
-    cells = factors.index.get_indexer(shown["time"]), factors.columns.get_indexer(shown["symbol"])
+    cells = cells_of(shown, factors)
     shown = shown.assign(level=shown["price"] * factors.to_numpy()[cells])
     remarks = [
         "Closes, and fills at the opens, adjusted for later splits and dividends. Point at a fill for its price."
