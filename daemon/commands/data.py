@@ -62,7 +62,7 @@ def show(
     from ..views.style import console, print_json
 
     dataset = read_dataset(path, market.value, parse_symbols(symbols), news=True, hints=hints)
-    description = describe_panel(build_panel(dataset, market.value, news=True), dataset.assumed)
+    description = describe_panel(build_panel(dataset, market.value, news=True), dataset)
     print_json(description) if as_json else console().print(render_description(description))
 
 

@@ -9,8 +9,11 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from paperdesk.errors import listing
+from paperdesk.files.dataset import Dataset
 from paperdesk.files.hints import Assumed
+from paperdesk.market.calendar import calendar_of
 from paperdesk.market.panel import Panel
+from paperdesk.market.series import freshness
 from paperdesk.market.times import interval_name
 
 from .style import plain, price, quantity, short_label, table
@@ -23,7 +26,12 @@ def describe_assumed(assumed: Mapping[str, Mapping[str, Assumed]]) -> dict[str, 
     return {file: {hint: each._asdict() for hint, each in own.items()} for file, own in assumed.items()}
 
 
-def describe_panel(panel: Panel, assumed: Mapping[str, Mapping[str, Assumed]]) -> dict[str, Any]:
+def describe_panel(panel: Panel, dataset: Dataset) -> dict[str, Any]:
+    last_close = (
+        calendar_of(panel.market).closes(panel.clock["time"][-1:], panel.interval).item()
+        if dataset.series is not None
+        else 0
+    )
     priced = np.isfinite(panel.bars["close"])
     cells = np.flatnonzero(priced)
 
@@ -39,7 +47,8 @@ def describe_panel(panel: Panel, assumed: Mapping[str, Mapping[str, Assumed]]) -
         "first": bar(cells[0]) if len(cells) else None,
         "last": bar(cells[-1]) if len(cells) else None,
         "actions": int(((panel.bars["split"] != 1) | (panel.bars["dividend"] != 0)).sum()),
-        "assumed": describe_assumed(assumed),
+        "assumed": describe_assumed(dataset.assumed),
+        "series": freshness(dataset.series, last_close),
         "defects": list(panel.defects),
         "news": sum(map(len, panel.news.rows)) if panel.news else 0,
         "skipped_news": panel.news.skipped if panel.news else {},
@@ -59,6 +68,12 @@ def render_description(data: dict[str, Any]) -> RenderableType:
         table(["Symbol", "First and last"], ["Open", "High", "Low", "Close", "Volume"], rows),
         Text(),
         *_assumptions(data["assumed"]),
+        *[plain(f"Series: {listing(data['series'])}", "bold")] * bool(data["series"]),
+        *(
+            plain(f"  {name} is stale: it ends with {own['newest']}", "yellow")
+            for name, own in data["series"].items()
+            if own["stale"]
+        ),
         *[Text(f"News: {data['news']:,} stories", "bold")] * bool(data["news"] or data["skipped_news"]),
         *(plain(f"  skipped {count:,} {cause}") for cause, count in data["skipped_news"].items()),
         *_defects("Defective rows", data["defects"]),

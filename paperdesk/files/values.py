@@ -56,8 +56,10 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
 
 
 def read_text(column: pd.Series) -> pd.Series:
+    text = as_text(column)
+    text = text if text.str.isascii().all() else text.str.normalize("NFC")  # a Mac writes é as two characters
     # ="000001" and '000001 are how people stop spreadsheets from dropping the zeros.
-    return as_text(column).str.replace(r"""^="(.*)"$|^'(\d+)$""", r"\1\2", regex=True)
+    return text.str.replace(r"""^="(.*)"$|^'(\d+)$""", r"\1\2", regex=True)
 
 
 def read_flags(column: pd.Series) -> np.ndarray:

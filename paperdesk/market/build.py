@@ -11,16 +11,17 @@ from numba import njit
 from ..errors import InputError
 from ..files.dataset import Dataset, read_dataset
 from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
-from .bars import Record, blank_bars, link, seconds_of
-from .calendar import calendar_of
+from .bars import Record, blank_bars, interval_of, link, seconds_of
+from .calendar import FIRST_DAY, LAST_DAY, calendar_of
 from .news import place_news
 from .panel import Panel, Security
 from .series import as_known
 from .timeline import clock_and_rows, timeline
-from .times import DAY, day_number, label_text
+from .times import DAY, day_number, interval_name, label_text
 from .venues import Market
 
 MOST_CELLS = 50_000_000  # times × symbols; a cell takes 112 bytes
+_MOST_STEPS = 200_000_000  # of one interval, from the first bar to the last
 
 _BAD_PRICE, _INCONSISTENT, _REPEATED = 1, 2, 3
 _FAULTS = {
@@ -49,6 +50,7 @@ def build_panel(
     dataset: Dataset, market: Market, series: Sequence[str] = (), interval: int | None = None, news: bool = False
 ) -> Panel:
     """`interval` saves guessing it from the bars' times."""
+    _refuse_endless_span(dataset)
     table, labels, interval, strays = timeline(dataset, market, interval)
     names = table["symbol"].astype("category")
     symbols, columns = names.cat.categories, names.cat.codes.to_numpy(np.int64)
@@ -87,6 +89,18 @@ def build_panel(
         for i in np.flatnonzero(faults)
     ]
     return Panel(market, interval, securities, clock, bars, known, (*dataset.skipped, *strays, *defects), stories)
+
+
+def _refuse_endless_span(dataset: Dataset) -> None:
+    """One mistyped year among bars of a second would have the calendar list billions of times."""
+    labels = np.empty(0, int) if dataset.times is None else seconds_of(dataset.times)
+    labels = labels[(labels > FIRST_DAY * DAY) & (labels < LAST_DAY * DAY)]
+    if len(labels) and (labels[-1] - labels[0]) // (interval := max(interval_of(labels), 1)) > _MOST_STEPS:
+        first, last = (label_text(label, DAY) for label in labels[[0, -1]])
+        raise InputError(
+            f"Bars of {interval_name(interval)} from {first} to {last} are past the limit of {_MOST_STEPS:,} steps. "
+            "Correct the dates that are wrong, or use a longer interval."
+        )
 
 
 @njit(cache=True)

@@ -13,6 +13,18 @@ _SHELF_LIFE = 15 * DAY, 400 * DAY
 _STANDS_UNTIL_CHANGED = ("CN_LOAN_RATE_1Y", "CN_LPR_1Y")  # official rates, announced at uneven times
 
 
+def freshness(table: pd.DataFrame | None, time: int) -> dict[str, dict[str, object]]:
+    """Each series' newest date, and whether it has ended by `time`."""
+    released = [] if table is None else table.loc[seconds_of(table["known_at"]) <= time].dropna().groupby("series")
+    return {
+        str(name): {
+            "newest": f"{own['date'].max():%Y-%m-%d}",
+            "stale": bool(np.isnan(as_known(own, str(name), np.array([time]))[0])),
+        }
+        for name, own in released
+    }
+
+
 def as_known(table: pd.DataFrame | None, name: str, times: np.ndarray) -> np.ndarray:
     """The newest value released by each of `times`; NaN before the first release and when it is stale."""
     names = [] if table is None else list(table["series"].unique())

@@ -93,6 +93,28 @@ def test_an_adjustment_is_counted_exactly_once(store, first, second, actions, sp
     assert read(store, "split") == [*splits, 1]
 
 
+def test_a_revised_close_does_not_rescale_adj_close(store):
+    give(store, [10, 10], adj_close=[10, 10])
+    give(store, [10, 11, 11], adj_close=[10, 11, 11], received_at=2)
+    assert read(store, "split") == [1, 1, 1]
+
+
+def test_a_top_up_lists_no_folder_and_finds_the_part_before_a_long_halt(tmp_path, monkeypatch):
+    def give_hour(day):
+        label, times = int(pd.Timestamp(day).timestamp()), pd.to_datetime([day])
+        return store.add_bars("A", Dataset(bars_of({"A": [10]}, times=times)), label, label, label)
+
+    store = Store(tmp_path, "us", HOUR)
+    give_hour("2016-01-04 14:30")
+    store.mark_used(["A"], MONDAY + DAY)
+    monkeypatch.delattr("pathlib.Path.glob")
+    assert give_hour("2016-01-04 14:30") == 0
+    halved = Dataset(bars_of({"A": [5]}, times=pd.to_datetime(["2016-05-02 13:30"])))
+    may = int(pd.Timestamp("2016-05-02").timestamp())
+    with pytest.raises(SplitSuspected):
+        store.add_bars("A", halved, may, may + DAY, may + DAY)
+
+
 def test_a_release_that_comes_late_counts_from_after_the_last_decision(store):
     def release(*values):
         days = pd.date_range("2016-01-04", periods=len(values)).as_unit("s")

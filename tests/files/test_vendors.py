@@ -1,0 +1,203 @@
+"""Price files as their sources save them: what is read, what is assumed, and what is refused."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from paperdesk import InputError, load_panel
+from paperdesk.files.dataset import read_dataset
+from paperdesk.files.hints import Hints
+from paperdesk.files.symbols import symbols_in_names
+from tests.files.vendors import DAYS, FILES, content
+
+VALUES = ["open", "high", "low", "close", "volume"]
+HEADER = "time,open,high,low,close,volume\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, market="us", name="A.csv", **hints):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        data = read_dataset(tmp_path / name, market, hints=Hints(**hints))
+        return data.bars.sort_values(["symbol", "time"]), {key: each.value for key, each in data.assumed[name].items()}
+
+    return read
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_shape_gives_the_same_bars(read, name):
+    market, symbol, _ = FILES[name]
+    bars, assumed = read(content(name), market, name)
+    assert bars[["symbol", "time", *VALUES]].to_numpy().tolist() == [
+        [symbol, pd.Timestamp(d[0]), *d[1:6]] for d in DAYS
+    ]
+    assert "amount" not in bars or name == "index.csv" or bars["amount"].tolist() == [day[6] for day in DAYS]
+    assert assumed["volume"] == ("lots" if name in ("lots.csv", "thousands.csv") else "shares")
+    assert assumed["prices"] == ("adjusted" if name in ("flagged.csv", "SH#600002.txt") else "raw")
+
+
+def test_they_read_as_one_folder_too(cli):
+    Path("all").mkdir()
+    for name in FILES:
+        Path("all", name).write_bytes(content(name))
+    shown = cli("data show all --market cn --json").json
+    assert (shown["rows"], len(shown["symbols"]), shown["defects"]) == (39, 13, [])
+    assert shown["assumed"]["lots.csv"]["volume"] == {"value": "lots", "because": "they fit the amounts"}
+    assert max(map(len, cli("data show all --market cn").out.splitlines())) <= 80
+
+
+REAL = {
+    "akshare_605001.csv": ("cn", "605001.SH", 1_364, "2020-05-22", 19.37, 23.24, 19.37, 23.24, 398_600),
+    "baostock_sh.600004.csv": ("cn", "600004.SH", 661, "2023-06-06", 13.511, 13.706, 13.423, 13.52, 8_836_692),
+    "tdx_SH600005.txt": ("cn", "600005.SH", 1_217, "2011-01-04", 3.94, 3.99, 3.89, 3.99, 29_886_443),
+    "tushare_600006.csv": ("cn", "600006.SH", 2_399, "2012-04-05", 3.3, 3.4, 3.3, 3.37, 4_231_809),
+    "netease163_399006_first1001lines.csv": ("cn", "399006.SZ", 1_000, "2016-03-04", 1994, 2004, 1895, 1907, 1.522e9),
+    "yahoo_KO.csv": ("us", "KO", 1_258, "2012-09-04", 37.52, 37.59, 37.22, 37.28, 17_293_400),
+    "yfinance_multiheader_NQ.csv": ("us", "NQ=F", 989, "2000-09-18", 3721, 3785.5, 3602, 3653.5, 72_994),
+    "nasdaq_AAPL_HistoricalQuotes.csv": ("us", "AAPL", 20, "2020-04-27", 281.8, 284.54, 279.95, 283.17, 29_271_890),
+    "stooq_aapl_us_d.csv": ("us", "AAPL", 1_000, "2020-03-12", 62.83, 66.29, 60.88, 60.94, 426_143_545),
+    "metatrader_EURUSD_Daily.csv": ("us", "EURUSD", 1_000, "2006-01-02", 1.1849, 1.1869, 1.1801, 1.1821, None),
+    "investing_Bitcoin_Historical_Data.csv": ("crypto", "BITCOIN",
+        1_500, "2020-02-15", 10336, 10370, 9832, 9908, 808_810),
+    "binance_BTCUSDT-1h-2024-10-28.csv": ("crypto", "BTCUSDT",
+        24, "2024-10-28T00:00:00Z", 68022, 68117, 67840, 67860, 555.4),
+    "cryptodatadownload_Binance_BTCUSDT_d.csv": ("crypto", "BTCUSDT",
+        1_000, "2023-06-29", 30077, 30844, 30050, 30447, 36_331),
+}  # fmt: skip
+
+
+def test_the_real_files(cli, real_data):
+    folder = real_data / "vendor-files"
+    for name, (market, symbol, rows, time, *first) in REAL.items():
+        shown = cli(f"data show --market {market} --json", folder / name).json
+        assert (shown["symbols"], shown["rows"], shown["first"]["time"]) == ([symbol], rows, time)
+        assert [shown["first"][key] for key in VALUES] == pytest.approx(first, rel=3e-4)
+    assert cli("data import --market cn --out all --json", folder).json["files"] == 13
+    direct, imported = load_panel(folder, "cn"), load_panel("all", "cn")
+    assert direct.symbols == imported.symbols
+    for field in (*VALUES, "split"):
+        np.testing.assert_array_equal(direct.bars[field], imported.bars[field])
+    # One source's hours, merged, are another's day.
+    day = direct.bars[direct.clock["time"].searchsorted(pd.Timestamp("2024-10-28").timestamp())]
+    merged, whole = (day[at] for at, symbol in enumerate(direct.symbols) if "BTCUSDT" in symbol)
+    assert [merged[field] for field in VALUES] == pytest.approx([whole[field] for field in VALUES])
+
+
+def minutes(*clocks):
+    return HEADER + "".join(f"2024-07-16 {clock},10,11,9,10,100\n" for clock in clocks)
+
+
+@pytest.mark.parametrize(
+    ("market", "written", "hints", "zone", "opens"),
+    [
+        ("us", "13:30 13:31 19:59", {}, "UTC", "13:30 13:31 19:59"),
+        ("us", "09:30 09:31 15:59", {}, "America/New_York", "13:30 13:31 19:59"),
+        ("us", "09:31 09:32 16:00", {}, "America/New_York", "13:30 13:31 19:59"),
+        ("us", "10:30 11:30 12:30 15:30 16:00", {}, "America/New_York", "13:30 14:30 15:30 18:30 19:30"),
+        ("us", "04:00 04:01 12:00 19:59", {}, "America/New_York", "08:00 08:01 16:00 23:59"),
+        ("us", "08:30 08:31 14:59", {"zone": "America/Chicago"}, "America/Chicago", "13:30 13:31 19:59"),
+        ("cn", "09:30 09:31 09:32 11:30 13:01 15:00", {}, "Asia/Shanghai", "01:30 01:31 03:29 05:00 06:59"),
+        ("cn", "10:30 11:30 14:00 15:00", {}, "Asia/Shanghai", "01:30 02:30 05:00 06:00"),
+        ("cn", "09:30 09:31 13:00 14:59", {}, "Asia/Shanghai", "01:30 01:31 05:00 06:59"),
+        ("crypto", "01:59:59 02:59:59", {"label": "close"}, "UTC", "01:00 02:00"),
+    ],
+)
+def test_intraday_times_become_opens_in_utc(read, market, written, hints, zone, opens):
+    bars, assumed = read(minutes(*written.split()), market, **hints)
+    assert (assumed["zone"], " ".join(bars["time"].dt.strftime("%H:%M"))) == (zone, opens)
+    assert bars["volume"].sum() == 100 * len(written.split())
+
+
+BACKWARDS = "".join(f"2024-01-{day},{day + 1},{day + 1},{day},{day},5\n" for day in range(10, 25))
+
+
+@pytest.mark.parametrize(
+    ("text", "market", "flag", "first"),
+    [
+        (HEADER + "01/02/2024,1,2,1,2,3\n", "us", "--dates dmy", {"time": "2024-02-01"}),
+        ("date;open;high;low;close\n2024-01-02;1.500;1.500;1.500;1.500\n", "us", "--decimal comma", {"close": 1_500}),
+        (minutes("08:30", "08:31", "14:59"), "us", "--zone america/chicago", {"time": "2024-07-16T13:30:00Z"}),
+        ("日期,开盘,最高,最低,收盘,成交量\n2024-01-02,1,2,1,2,3\n", "cn", "--volume lots", {"volume": 300}),
+        ("1704153600,1,4,2,3,5\n", "crypto", "--columns time,low,high,open,close,volume", {"open": 2, "low": 1}),
+        (BACKWARDS, "us", "--columns date,close,high,low,open,volume", {"open": 10, "close": 11}),
+        (
+            "Tag,Erst,Hoch,Tief,Ende,Nr\n2024-01-02,1,2,1,2,9\n",
+            "us",
+            "--columns date,open,high,low,close",
+            {"close": 2},
+        ),
+    ],
+)
+def test_a_doubtful_file_is_refused_with_the_flag_that_settles_it(cli, text, market, flag, first):
+    Path("A.csv").write_text(text, encoding="utf-8")
+    assert cli(f"replay hold --data A.csv --market {market}").refused("paperdesk data import", flag.split()[0])
+    assert cli(f"data import A.csv --market {market} --out data {flag}").code == 0
+    assert cli(f"data show data --market {market} --json").json["first"].items() >= first.items()
+
+
+def test_tick_counts_are_volume_only_on_request(read):
+    text = "<DATE>,<OPEN>,<HIGH>,<LOW>,<CLOSE>,<TICKVOL>,<VOL>\n2024.01.02,1,2,1,2,77,0\n"
+    assert "volume" not in read(text)[0]
+    assert read(text, volume="ticks")[0]["volume"].tolist() == [77]
+
+
+def test_each_symbol_has_its_own_unit(read):
+    rows = "600000,2024-01-02,10,10,10,10,5,5000\n688001,2024-01-02,10,10,10,10,500,5000\n"
+    assert read(f"code,date,open,high,low,close,volume,amount\n{rows}", "cn")[0]["volume"].tolist() == [500, 500]
+
+
+def test_a_header_row_may_name_several_symbols(read):
+    fields = ",".join(name for name in ("Close", "High", "Low", "Open") for _ in "AB")
+    text = f"Price,{fields}\nTicker{',A,B' * 4}\nDate{',' * 8}\n2024-01-02,2,,2,,1,,1,\n2024-01-03,3,8,3,8,2,7,2,7\n"
+    assert read(text)[0][["symbol", "open", "close"]].to_numpy().tolist() == [["A", 1, 2], ["A", 2, 3], ["B", 7, 8]]
+
+
+def test_adjusted_prices_take_no_action_a_second_time(tmp_path):
+    """The first 20 days traded at 20, before a split."""
+    days, factor = pd.bdate_range("2024-03-01", periods=30), np.repeat([1, 2], [20, 10])
+    prices = dict.fromkeys(VALUES[:4], 10) | {"volume": 100, "amount": 2_000 / factor, "adj_factor": factor}
+    pd.DataFrame({"date": days, **prices}).to_csv(tmp_path / "600000.csv", index=False)
+    (tmp_path / "actions.csv").write_text(f"symbol,date,split\n600000,{days[20].date()},2\n")
+    assert set(load_panel(tmp_path, "cn").bars["split"].ravel()) == {1}
+    assert len(read_dataset(tmp_path, "cn", hints=Hints(prices="raw")).actions) == 1
+
+
+def test_each_file_of_a_folder_keeps_its_own_kind_of_adjustment(tmp_path):
+    for name, column, values in (("A", "adj_close", (5, 5)), ("B", "pre_close", (10, 5))):
+        rows = f"2024-01-02,10,10,10,10,{values[0]}\n2024-01-03,5,5,5,5,{values[1]}\n"
+        (tmp_path / f"{name}.csv").write_text(f"date,open,high,low,close,{column}\n{rows}")
+    assert load_panel(tmp_path, "us").bars["split"][1].tolist() == [2, 2]
+
+
+def test_files_that_tell_different_histories_are_not_blended(tmp_path):
+    for name, price in (("raw", 40), ("adjusted", 10)):
+        rows = "".join(f"A,2024-01-0{day}{f',{price}' * 4}\n" for day in (2, 3, 4))
+        (tmp_path / f"{name}.csv").write_text(f"symbol,date,open,high,low,close\n{rows}")
+    with pytest.raises(InputError, match="both have A, but 3 of 3 shared closes differ"):
+        load_panel(tmp_path, "us")
+
+
+def test_intraday_intervals_are_not_mixed(tmp_path):
+    for name, step in (("A", 1), ("B", 2)):
+        (tmp_path / f"{name}.csv").write_text(minutes(*(f"14:{minute:02}" for minute in range(0, 60, step))))
+    with pytest.raises(InputError, match=r"mixes 2m bars \(B.csv\)"):
+        load_panel(tmp_path, "us")
+    assert load_panel(tmp_path, "us", ["B"]).symbols == ("B",)
+
+
+@pytest.mark.parametrize(
+    ("market", "names", "symbols"),
+    [
+        ("us", "BRK-B|brk.b|D|DATA|BF_B|aapl.us|KO (1)|F_daily", "BRK-B BRK.B D DATA BF_B AAPL KO F"),
+        ("us", "KO_2023|KO_2024|PEP_2023|PEP_2024", "KO KO PEP PEP"),
+        ("us", "KO_raw|KO_adjusted", "KO_raw KO_adjusted"),
+        ("us", "STOCK_0001|STOCK_2020|STOCK_2021", "STOCK_0001 STOCK_2020 STOCK_2021"),
+        ("cn", "000001|600519_2023|600519_2024|sh000001|daily_000002_qfq",
+         "000001.SZ 600519.SH 600519.SH 000001.SH 000002.SZ"),
+        ("crypto", "Eth_USDT|BTC-USD|SOLUSDT-1h-2024-01|SOLUSDT-1h-2024-02", "ETH/USDT BTC/USD SOLUSDT SOLUSDT"),
+    ],
+)  # fmt: skip
+def test_the_symbol_in_a_files_name(market, names, symbols):
+    assert symbols_in_names([Path(f"{name}.csv") for name in names.split("|")], market) == symbols.split()
