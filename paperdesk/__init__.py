@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .market.build import load_panel
     from .market.panel import Panel
     from .market.view import MarketView
+    from .ranges import Range
     from .step import AccountView
 
 # Imported on first use, so that `paperdesk status` loads neither pandas nor numba.
@@ -24,6 +25,7 @@ _HOMES = {
     "Orders": "decisions",
     "Panel": "market.panel",
     "Positions": "decisions",
+    "Range": "ranges",
     "Risk": "broker.terms",
     "Terms": "broker.terms",
     "Wait": "decisions",
@@ -40,6 +42,7 @@ __all__ = [
     "Orders",
     "Panel",
     "Positions",
+    "Range",
     "Risk",
     "Terms",
     "Wait",

@@ -10,6 +10,7 @@ from pydantic import model_validator
 from .broker.terms import Risk
 from .errors import InputError, suggest
 from .market.times import interval_name
+from .ranges import Ranges
 from .strict import Strict
 
 if TYPE_CHECKING:
@@ -29,10 +30,13 @@ if TYPE_CHECKING:
 class Agent:
     """Looks at closed bars and its account, and answers with a decision."""
 
+    baselines: ClassVar[tuple[str, ...]] = ("sma-cross", "momentum")  # which `evaluate` shows beside buy-and-hold
+
     class Params(Strict):
         """Set with `--set` or an account's `params`."""
 
         presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+        ranges: ClassVar[Ranges] = {}  # what `tune` searches
         preset: str = "default"
 
         @model_validator(mode="before")
@@ -120,6 +124,11 @@ class LearningAgent(Agent):
     @classmethod
     def check_training(cls, params: Any, market: Market, symbols: tuple[str, ...]) -> None:
         """Raise InputError if no model can be trained on these. The symbols are none if they are not yet known."""
+
+    @classmethod
+    def label_bars(cls, params: Any) -> int:
+        """How many bars a label or a reward looks ahead. `evaluate` leaves this gap between training and test."""
+        return 1
 
     @classmethod
     def training_series(cls, params: Any) -> tuple[str, ...]:

@@ -7,15 +7,28 @@ from importlib.metadata import EntryPoints, entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from .errors import InputError, blame, suggest
 
 Plugin = TypeVar("Plugin")
 
+_given: dict[str, Any] = {}
+
+
+def name_of(plugin: str | type) -> str:
+    """A name by which `find_plugin` finds a class that a program holds."""
+    if isinstance(plugin, str):
+        return plugin
+    installed = (point.name for point in _installed("agent") if point.value == f"{plugin.__module__}:{plugin.__name__}")
+    _given[name := next(installed, f"{id(plugin)}:{plugin.__name__}")] = plugin
+    return name
+
 
 def find_plugin(kind: Literal["agent", "feed"], name: str, base: type[Plugin], folder: Path = Path()) -> type[Plugin]:
     """The class that `name` stands for. A file is looked for in `folder`."""
+    if name in _given and issubclass(_given[name], base):
+        return _given[name]
     file, _, class_name = name.rpartition(":")
     if file.endswith(".py"):
         classes = {

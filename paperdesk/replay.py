@@ -60,8 +60,12 @@ def replay(
     terms: Terms | None = None,
     first: date | None = None,
     last: date | None = None,
+    check: bool = True,
 ) -> Replay:
-    """Step through the sessions from `first` to `last`. Earlier bars serve as warm-up."""
+    """Step through the sessions from `first` to `last`. Earlier bars serve as warm-up.
+
+    `check` spot-checks the features, which a further replay of the same agent and span need not.
+    """
     rows = panel.rows(first, last)
     if agent.reads_news and panel.news is None:
         raise InputError(f"{type(agent).__name__} reads news, and the panel has none. Load it with news=True.")
@@ -72,7 +76,7 @@ def replay(
     trader = Trader(agent, panel, terms or Terms())
     trader.move_to(panel, warm_up)
     features = trader.study()
-    if not agent.reads_future(agent.params):
+    if check and not agent.reads_future(agent.params):
         _spot_check(agent, features, panel, warm_up)
 
     step = trader.step

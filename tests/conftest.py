@@ -3,6 +3,7 @@ import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 import structlog
@@ -13,6 +14,13 @@ from tests.feeds.standins import StandIns
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
+@pytest.fixture(autouse=True)
+def own_home(monkeypatch, tmp_path_factory):
+    home = tmp_path_factory.getbasetemp() / f"home-{uuid4().hex}"
+    monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+
+
 @pytest.fixture
 def real_data():
     if not SHARED.is_dir():
@@ -21,9 +29,8 @@ def real_data():
 
 
 @pytest.fixture
-def web(monkeypatch, tmp_path_factory):
+def web():
     """Loopback stand-ins for every service, which all requests then go to."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     with StandIns() as stand_ins:
         yield stand_ins
 

@@ -1,5 +1,200 @@
 """Skill or luck: walk-forward evaluation and tuning."""
 
-from typer import Typer
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option, Typer
+
+from paperdesk.errors import InputError
+from paperdesk.ranges import Range, Ranges
+
+from .options import (
+    AsJson,
+    First,
+    InMarket,
+    Last,
+    Symbols,
+    Universe,
+    parse_assignments,
+    parse_date,
+    parse_span,
+    parse_symbols,
+    require_folder,
+)
+from .study import (
+    STUDY,
+    AgentName,
+    Budget,
+    Cash,
+    Costs,
+    Data,
+    Device,
+    MoreTerms,
+    Params,
+    Seed,
+    Seeds,
+    Slippage,
+    WithCosts,
+    countdown,
+    parse_terms,
+)
 
 app = Typer()
+
+TestFrom = Annotated[str | None, Option(metavar="DATE", help="The first day to test.  [default: by the span]")]
+Folds = Annotated[int | None, Option(min=1, max=100, help="How many times to train.  [default: by the span]")]
+Gap = Annotated[int | None, Option(min=0, metavar="BARS", help="Between training and test.  [default: the agent's]")]
+Jobs = Annotated[int, Option(min=1, max=256, help="How many processes to use.")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
+
+
+@app.command(rich_help_panel=STUDY)
+def evaluate(
+    agent: AgentName,
+    data: Data,
+    market: InMarket,
+    symbols: Symbols = None,
+    universe: Universe = None,
+    first: First = None,
+    last: Last = None,
+    test_from: TestFrom = None,
+    folds: Folds = None,
+    gap: Gap = None,
+    seed: Seed = 0,
+    seeds: Seeds = 5,
+    budget: Budget = None,
+    jobs: Jobs = 1,
+    cluster: Cluster = None,
+    device: Device = "auto",
+    cash: Cash = None,
+    costs: WithCosts = Costs.market,
+    slippage: Slippage = None,
+    params: Params = None,
+    more_terms: MoreTerms = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and returns.csv.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Skill or luck? Walk forward, training afresh in each fold, and give a verdict."""
+    left, span, given = countdown(budget), parse_span(first, last), parse_assignments(params, "--set")
+    options = {
+        "test_from": parse_date(test_from, "--test-from"),
+        "terms": parse_terms(cash, costs, slippage, more_terms),
+    }
+    options |= {"folds": folds, "gap": gap, "seed": seed, "seeds": seeds, "jobs": jobs, "cluster": cluster}
+    if out:
+        require_folder(out)
+
+    from paperdesk import api
+
+    from ..views.style import console, print_json
+    from ..views.verdict import render_evaluation
+
+    history = api.load(data, market.value, parse_symbols(symbols), universe)
+    with _watched("Evaluating") as reports:
+        result = api.evaluate(agent, history, *span, params=given, budget=left(), device=device, **options, **reports)
+    if out:
+        from paperdesk.judging.report import write_evaluation_report
+
+        write_evaluation_report(result, out)
+    print_json(result.summary()) if as_json else console().print(render_evaluation(result, out))
+
+
+@app.command(rich_help_panel=STUDY)
+def tune(
+    agent: AgentName,
+    data: Data,
+    market: InMarket,
+    symbols: Symbols = None,
+    universe: Universe = None,
+    first: First = None,
+    last: Last = None,
+    test_from: TestFrom = None,
+    trials: Annotated[int, Option(min=1, max=10_000, help="How many settings to try.")] = 30,
+    ranges: Annotated[
+        list[str] | None, Option("--range", metavar="K=LOW:HIGH", help="Or K=LOW:HIGH:log, or K=A,B.")
+    ] = None,
+    folds: Folds = None,
+    gap: Gap = None,
+    seed: Seed = 0,
+    seeds: Seeds = 5,
+    budget: Budget = None,
+    jobs: Jobs = 1,
+    cluster: Cluster = None,
+    device: Device = "auto",
+    cash: Cash = None,
+    costs: WithCosts = Costs.market,
+    slippage: Slippage = None,
+    params: Params = None,
+    more_terms: MoreTerms = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A search there is resumed.  [default: in tuning/]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search an agent's parameters, and judge the best on dates that the search never saw."""
+    left, span = countdown(budget), parse_span(first, last)
+    options = {
+        "test_from": parse_date(test_from, "--test-from"),
+        "terms": parse_terms(cash, costs, slippage, more_terms),
+    }
+    options |= {"folds": folds, "gap": gap, "seed": seed, "seeds": seeds, "jobs": jobs, "cluster": cluster}
+    options |= {"params": parse_assignments(params, "--set"), "ranges": _parse_ranges(ranges), "trials": trials}
+    if out:
+        require_folder(out)
+
+    from paperdesk import api
+    from paperdesk.judging.report import write_evaluation_report
+
+    from ..views.style import console, print_json
+    from ..views.verdict import render_evaluation
+
+    history = api.load(data, market.value, parse_symbols(symbols), universe)
+    with _watched("Tuning") as reports:
+        result = api.tune(agent, history, *span, out=out, budget=left(), device=device, **options, **reports)
+    if result.folder:
+        write_evaluation_report(result.evaluation, result.folder, result.remarks(), result.trials)
+    remarks = result.remarks() + [f"Saved its model to {result.model}."] * bool(result.model)
+    print_json(result.summary()) if as_json else console().print(
+        render_evaluation(result.evaluation, result.folder, remarks)
+    )
+
+
+@contextmanager
+def _watched(work: str) -> Iterator[dict[str, Any]]:
+    from ..views.progress import progress_bar, say
+
+    try:
+        with redirect_stdout(sys.stderr), progress_bar(work, estimates=True) as progress:
+            yield {"progress": progress, "say": say}
+    except KeyboardInterrupt:
+        say("Stopped. Finished work is kept, and the same command goes on from it.")
+        raise Exit(130) from None
+
+
+def _parse_ranges(texts: list[str] | None) -> Ranges:
+    ranges: dict[str, Any] = {}
+    for text in texts or ():
+        name, _, values = (part.strip() for part in text.partition("="))
+        try:
+            if ":" in values:
+                low, high, *scale = values.lower().split(":")
+                if scale not in ([], ["log"]):
+                    raise ValueError
+                low, high = (int(end) if end.isdigit() else float(end) for end in (low, high))
+                ranges[name] = Range(low, high, bool(scale))
+            else:
+                ranges[name] = json.loads(values) if values[0] == "[" else list(map(_choice, values.split(",")))
+        except (ValueError, IndexError, RecursionError):
+            raise InputError(
+                f"--range {text!r} is not a range. Write it like window=5:60, rate=0.0001:0.01:log or loss=a,b."
+            ) from None
+    return ranges
+
+
+def _choice(text: str) -> Any:
+    try:
+        return json.loads(text.lower().replace("none", "null"))
+    except ValueError:
+        return text.strip()

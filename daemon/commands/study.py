@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
@@ -45,9 +46,19 @@ WithCosts = Annotated[Costs, Option(case_sensitive=False, help="`none` drops fee
 Slippage = Annotated[float | None, Option(metavar="BPS", help="In basis points.  [default: by market]")]
 Params = Annotated[list[str] | None, Option("--set", metavar="K=V", help="A parameter of the agent.")]
 MoreTerms = Annotated[list[str] | None, Option("--term", metavar="K=V", help="A term, such as risk.stop_loss=0.1.")]
+Seed = Annotated[int, Option(min=0, max=2**31, help="The first seed.")]
+Seeds = Annotated[int, Option(min=1, max=256, help="How many seeds train together.")]
+Budget = Annotated[str | None, Option(metavar="90s", help="End within about this long.")]
+Device = Annotated[str, Option(help="cpu or cuda; auto takes CUDA where there is one.")]
 
 
-def _terms(cash: float | None, costs: Costs, slippage: float | None, more: list[str] | None) -> "Terms":
+def countdown(budget: str | None) -> Callable[[], float]:
+    """The seconds that are left of a budget, which the imports count against too."""
+    deadline = time.monotonic() + parse_duration(budget)
+    return lambda: deadline - time.monotonic()
+
+
+def parse_terms(cash: float | None, costs: Costs, slippage: float | None, more: list[str] | None) -> "Terms":
     from paperdesk.broker.terms import Terms
     from paperdesk.strict import validated
 
@@ -77,30 +88,24 @@ def replay(
 ) -> None:
     """Run an agent over history, beside buy-and-hold. Bars before --from, which may be a time, are its warm-up."""
     span, given = parse_span(first, last, times=True), parse_assignments(params, "--set")
-    terms = _terms(cash, costs, slippage, more_terms)
+    terms = parse_terms(cash, costs, slippage, more_terms)
     if out:
         require_folder(out)
     if each and benchmark:
         raise InputError("--each compares each symbol with holding that symbol. Leave out --benchmark.")
 
-    from paperdesk.hiring import hire
-    from paperdesk.learning.model import Model
-    from paperdesk.market.build import load_panel
-    from paperdesk.research.each import Each, run_each
-    from paperdesk.research.trial import run_trial
+    from paperdesk import api
+    from paperdesk.research.each import Each
 
-    from ...plugins.baselines.hold import Hold
     from ..views.results import render_each, render_trial
     from ..views.style import console, print_json
 
+    history = api.load(data, market.value, parse_symbols(symbols), universe)
     with redirect_stdout(sys.stderr):  # an agent's prints are not part of the report
-        hired = hire(agent, given, Model.load(model) if model else None)
-        panel = load_panel(data, market.value, parse_symbols(symbols), universe, hired.series, hired.reads_news)
-        held = load_panel(data, market.value, [benchmark]) if benchmark else panel
         if each:
-            result = run_each(agent, hired, panel, Hold(), terms, *span)
+            result = api.replay_each(agent, history, *span, model=model, params=given, terms=terms)
         else:
-            result = run_trial(agent, hired, panel, Hold(), held, terms, *span)
+            result = api.replay(agent, history, *span, model=model, params=given, terms=terms, benchmark=benchmark)
     if out:
         from paperdesk.research.report import write_each_report, write_report
 
@@ -122,10 +127,10 @@ def train(
     first: First = None,
     last: Last = None,
     validate_from: Annotated[str | None, Option(metavar="DATE", help="[default: the span's last part]")] = None,
-    seed: Annotated[int, Option(min=0, max=2**31, help="The first seed.")] = 0,
-    seeds: Annotated[int | None, Option(min=1, max=256, help="How many seeds train together.  [default: 5]")] = None,
-    budget: Annotated[str | None, Option(metavar="90s", help="End within about this long.")] = None,
-    device: Annotated[str, Option(help="cpu or cuda; auto takes CUDA where there is one.")] = "auto",
+    seed: Seed = 0,
+    seeds: Seeds = 5,
+    budget: Budget = None,
+    device: Device = "auto",
     cash: Cash = None,
     costs: WithCosts = Costs.market,
     slippage: Slippage = None,
@@ -136,41 +141,20 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a learning agent on the span, validating on its last part."""
-    deadline = time.monotonic() + parse_duration(budget)
-    span, terms = parse_span(first, last, times=True), _terms(cash, costs, slippage, more_terms)
+    left, span = countdown(budget), parse_span(first, last, times=True)
+    options: dict[str, Any] = {"seed": seed, "seeds": seeds, "device": device, "adjust": adjust, "overwrite": overwrite}
+    options |= {"params": parse_assignments(params, "--set"), "terms": parse_terms(cash, costs, slippage, more_terms)}
+    options["validate_from"] = parse_date(validate_from, "--validate-from")
     require_folder(out)
 
-    from paperdesk.hiring import learner_of
-    from paperdesk.learning.training import CURVES, DEFAULT_SEEDS, Training, train_into
-    from paperdesk.market.build import load_panel
+    from paperdesk import api
 
     from ..views.progress import progress_bar
     from ..views.results import render_model
     from ..views.style import console, print_json
 
-    name, kind, settings = learner_of(agent, parse_assignments(params, "--set"))
-    needs = kind.training_series(settings), kind.training_news(settings)
-    panel = load_panel(data, market.value, parse_symbols(symbols), universe, *needs)
-    rows = panel.rows(*span)
+    history = api.load(data, market.value, parse_symbols(symbols), universe)
     with redirect_stdout(sys.stderr), progress_bar("Training") as progress:
-        training = Training(
-            name,
-            panel[: rows.stop],
-            rows.start,
-            parse_date(validate_from, "--validate-from"),
-            terms,
-            range(seed, seed + (seeds or DEFAULT_SEEDS)),
-            device,
-            deadline,
-            out,
-            progress,
-            resumes=not overwrite,
-            adjusts=adjust,
-        )
-        model = train_into(out, kind, settings, training)
-    if model.manifest.steps and (out / CURVES).exists():
-        from paperdesk.research.report import write_training_report
-
-        write_training_report(model.manifest, out)
+        model = api.train(agent, history, *span, out=out, budget=left(), progress=progress, **options)
     summary: dict[str, Any] = {"out": str(out), "model": model.digest, **model.manifest.model_dump(mode="json")}
-    print_json(summary) if as_json else console().print(render_model(model, out, panel.defects))
+    print_json(summary) if as_json else console().print(render_model(model, out, history.defects))

@@ -1,25 +1,55 @@
+"""Showing that long work goes on, and how long it will take."""
+
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from .style import console, plain
+from .style import age, console, plain
+
+_SETTLING_SECONDS = 3.0
+
+
+def say(text: str) -> None:
+    console(stderr=True).print(plain(text))
+
+
+class _Pace:
+    """Timed from the first report, since what comes before it is mostly start-up."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, int] | None = None
+
+    def seconds_left(self, done: int, most: int) -> float | None:
+        now = time.monotonic()
+        began, done_then = self._first = self._first or (now, done)
+        settled = now - began > _SETTLING_SECONDS and done > done_then
+        return (now - began) * (most - done) / (done - done_then) if settled else None
 
 
 @contextmanager
-def progress_bar(work: str) -> Iterator[Callable[[int, int, str], None]]:
-    """Takes what is done, the most there will be, and a remark. Off a terminal, it prints a line at each fifth."""
-    errors = console(stderr=True)
+def progress_bar(work: str, estimates: bool = False) -> Iterator[Callable[[int, int, str], None]]:
+    """Takes what is done, the most there will be, and a remark. Off a terminal, it prints a line at each fifth.
+
+    With `estimates` it shows a share and the time left, instead of a count.
+    """
+    errors, pace = console(stderr=True), _Pace()
     remarks = TextColumn("{task.description}", markup=False)
-    columns = TextColumn(work), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), remarks
+    count = TaskProgressColumn() if estimates else MofNCompleteColumn()
+    columns = TextColumn(work), BarColumn(), count, TimeElapsedColumn(), remarks
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task, fifths = bar.add_task("preparing", total=None), 0
+        task, fifths, estimated = bar.add_task("preparing", total=None), 0, False
 
         def report(done: int, most: int, remark: str) -> None:
-            nonlocal fifths
+            nonlocal fifths, estimated
+            left = pace.seconds_left(done, most) if estimates and done < most else None
+            remark = remark if left is None else f"about {age(left + 1)} left  {remark}"
             bar.update(task, completed=done, total=most, description=plain(remark).plain)
-            if not errors.is_terminal and done * 5 // most > fifths:
-                fifths = done * 5 // most
-                errors.print(plain(f"{work}: {done:,} of at most {most:,}  {remark}"))
+            due = done * 5 // most > fifths or (left is not None and not estimated)
+            if due and not errors.is_terminal and not (estimates and done == most):
+                fifths, estimated = done * 5 // most, estimated or left is not None
+                share = f"{done / most:.0%}" if estimates else f"{done:,} of at most {most:,}"
+                errors.print(plain(f"{work}: {share}  {remark}"))
 
         yield report

@@ -11,7 +11,7 @@ from ..market.venues import currency_of
 from . import engine
 from .codes import Reason, Request
 from .instruments import instrument
-from .rates import ALWAYS, SLIPPAGE_BPS, Dated
+from .rates import ALWAYS, Dated
 from .records import (
     ACCOUNT,
     CN,
@@ -125,8 +125,7 @@ def _opening_account(panel: Panel, terms: Terms, cash: float, decimals: int) -> 
     account = np.zeros(1, ACCOUNT)
     for name in ("cash", "equity", "peak", "halt_peak", "day_start_equity"):
         account[name] = cash
-    usual_slippage = SLIPPAGE_BPS[panel.market] if terms.costs == "market" else 0
-    account["slip"] = (usual_slippage if terms.slippage is None else terms.slippage) / 10_000
+    account["slip"] = terms.slippage_bps(panel.market) / 10_000
     account["row"], account["scale"] = -1, 10**decimals
     account["volume_cap"], account["haircut"] = terms.volume_cap, terms.delisting_haircut
     account["market"] = {"us": US, "cn": CN, "crypto": CRYPTO}[panel.market]

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 from ..errors import InputError, suggest
 from ..market.venues import Currency, Market
 from ..strict import Strict
-from .rates import ALWAYS, COSTS, LIMITS, Dated
+from .rates import ALWAYS, COSTS, LIMITS, SLIPPAGE_BPS, Dated
 
 BENCHMARK_CASH = 1e11
 
@@ -61,6 +61,17 @@ class Terms(Strict):
     def without_costs(self) -> "Terms":
         limits = {name: table for name, table in self.rates.items() if any(name in own for own in LIMITS.values())}
         return self.model_copy(update={"costs": "none", "slippage": None, "rates": limits})
+
+    def with_double_costs(self, market: Market) -> "Terms":
+        """Fees, trading taxes, borrow and slippage."""
+        rates = dict(self.rates)
+        for name, table in self.dated_rates(market).items():
+            if name in COSTS[market] and not name.startswith("dividend_tax"):
+                rates[name] = {date.fromisoformat(day): 2 * rate for day, rate in table.items()}
+        return self.model_copy(update={"rates": rates, "slippage": 2 * self.slippage_bps(market)})
+
+    def slippage_bps(self, market: Market) -> float:
+        return SLIPPAGE_BPS[market] * (self.costs == "market") if self.slippage is None else self.slippage
 
     def with_risk(self, risk: Risk) -> "Terms":
         return self.model_copy(update={"risk": self.risk & risk})

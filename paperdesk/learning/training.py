@@ -26,6 +26,10 @@ CURVES = "training.csv"
 Progress = Callable[[int, int, str], None]  # steps done, the most there will be, and a remark
 
 
+class TooLittleData(InputError):
+    """A longer span would do. `evaluate` leaves out such a fold, or gives the verdict `too little data`."""
+
+
 @dataclass(frozen=True)
 class Training:
     agent: str
@@ -100,11 +104,13 @@ def constant_policy_warning(habits: Sequence[str]) -> str:
     )
 
 
-def train_into(folder: Path, kind: "type[LearningAgent]", params: BaseModel, training: Training) -> Model:
-    """Train and save. A model from another training is replaced only if this one does not resume."""
+def train_into(folder: Path | None, kind: "type[LearningAgent]", params: BaseModel, training: Training) -> Model:
+    """Train, and save if there is a `folder`. Another training's model is replaced only if this does not resume."""
     kind.check_training(params, training.panel.market, training.panel.symbols)
     if (seed := getattr(params, "seed", None)) not in (None, *training.seeds):
         raise InputError(f"--set seed={seed} picks one of a model's seeds to trade. To train, use --seed {seed}.")
+    if folder is None:
+        return kind.train(params, training)
     identity = training.identity(params)
     resumed = training.resumes and load_checkpoint(folder, identity) is not None
     if training.resumes and not resumed and (folder / MANIFEST).exists():

@@ -15,7 +15,7 @@ _DRAWS = 1_000
 def sharpe_interval(returns: pd.Series, a_year: float) -> tuple[float, float]:
     """The 95% interval of the annual Sharpe ratio, by the stationary bootstrap."""
     bootstrap = StationaryBootstrap(_block(len(returns)), returns.to_numpy(), seed=0)
-    ratios = [sharpe_of(draw[0], a_year) for draw, _ in bootstrap.bootstrap(_DRAWS)]
+    ratios = [sharpe_of(np.asarray(draw[0]), a_year) for draw, _ in bootstrap.bootstrap(_DRAWS)]
     low, high = np.quantile(ratios, [0.025, 0.975])
     return float(low), float(high)
 
@@ -47,7 +47,7 @@ def superior_ability(edge: pd.Series, rivals: Sequence[pd.Series] = ()) -> float
     """
     edges = _side_by_side(edge, rivals)
     ratios = np.array([sharpe_of(column) for column in edges.T])
-    if ratios[0] <= 0:
+    if not ratios[0]:
         return 1.0
     families = [edges, edges[:, ratios <= ratios[0]]][: 1 + (ratios > ratios[0]).any()]
     return max(_best_of(family, studentize=True, bound="consistent") for family in families)
@@ -64,7 +64,7 @@ def _best_of(edges: np.ndarray, studentize: bool, bound: str) -> float:
         return 1.0
     test = SPA(np.zeros(len(edges)), -edges, _block(len(edges)), _DRAWS, studentize=studentize, seed=0)
     test.compute()
-    return (float(test.pvalues[bound]) * _DRAWS + 1) / (_DRAWS + 1)
+    return (test.pvalues.to_dict()[bound] * _DRAWS + 1) / (_DRAWS + 1)
 
 
 def _block(periods: int) -> int:

@@ -7,6 +7,7 @@ from datetime import date
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..agent import Agent, LearningAgent
 from ..broker.codes import Event
@@ -34,11 +35,26 @@ class Trial:
     costs: str
     about_model: str
     findings: tuple[Finding, ...]
+    trials: int = 1  # on this data, this one included
+
+    @property
+    def equity(self) -> pd.Series:
+        return self.result.equity
+
+    @property
+    def fills(self) -> pd.DataFrame:
+        return self.result.fills
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row of figures for each of the `columns`."""
+        runs = (self.result, self.cost_free, self.benchmark)
+        return pd.DataFrame([asdict(run.performance) for run in runs if run], pd.Index(self.columns))
 
     @property
     def title(self) -> str:
         panel = self.result.panel
-        symbols = listing(panel.symbols) if len(panel.symbols) <= 3 else f"{len(panel.symbols):,} symbols"
+        symbols = describe_symbols(panel)
         first, last = (day_date(day) for day in panel.clock["day"][[0, -1]])
         return f"{self.agent} on {symbols}, {first} to {last}, {'with' if self.costs == 'market' else 'without'} costs"
 
@@ -102,6 +118,8 @@ class Trial:
                 if edge > 0
                 else "It loses even without costs."
             )
+        if self.trials > 1:
+            remarks.append(f"This is one of {self.trials:,} trials on this data. `evaluate` allows for that.")
         remarks += [finding.text for finding in self.findings if not finding.chart or finding.figures]
         if refusals := self.refusals:
             remarks.append(f"Cut or refused: {', '.join(f'{reason} {count:,}' for reason, count in refusals.items())}.")
@@ -123,6 +141,7 @@ class Trial:
             "seeds": {seed: asdict(performance) for seed, performance in self.seeds.items()},
             "findings": {finding.title: finding.figures for finding in self.findings if finding.figures},
             "in_sample": self.in_sample,
+            "trials": self.trials,
             "defective_rows": len(self.defects),
             "defects": self.defects[:100],
         }
@@ -133,6 +152,10 @@ def spell(value: float, pattern: str) -> str:
     if "%" in pattern and value >= 1_000:
         return f"×{value + 1:.3g}"
     return pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}"
+
+
+def describe_symbols(panel: Panel) -> str:
+    return listing(panel.symbols) if len(panel.symbols) <= 3 else f"{len(panel.symbols):,} symbols"
 
 
 def describe_defects(defects: tuple[str, ...]) -> list[str]:
@@ -167,11 +190,11 @@ def run_trial(
     if isinstance(agent, LearningAgent):
         about, kind, model = agent.describe(), type(agent), agent.model
         if terms.costs == "market" and model.tensors:
-            cost_free = replay(kind(agent.params, model), panel, terms.without_costs(), first, last)
+            cost_free = replay(kind(agent.params, model), panel, terms.without_costs(), first, last, check=False)
         if agent.params.seed is None and len(model.manifest.seeds) > 1 and model.tensors:
             for seed in model.manifest.seeds:
                 alone = kind(agent.params.model_copy(update={"seed": seed}), model)
-                seeds[seed] = replay(alone, panel, terms, first, last).performance
+                seeds[seed] = replay(alone, panel, terms, first, last, check=False).performance
     held_name = f"hold {held.symbols[0]}" if len(held.symbols) == 1 else "buy and hold"
     in_sample = is_in_sample(agent, result.panel)
     return Trial(
@@ -194,4 +217,4 @@ def blamed(agent: str) -> Iterator[None]:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        raise InputError(f"The agent {agent} failed: {blame(error)}. Fix it, and replay again.") from error
+        raise InputError(f"The agent {agent} failed: {blame(error)}. Fix it, and try again.") from error

@@ -1,8 +1,10 @@
+from typing import Any, ClassVar
+
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 from scipy.spatial.distance import pdist
 
-from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Wait, Weights
+from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Range, Wait, Weights
 from paperdesk.market.venues import Market, require_shorts
 
 
@@ -14,6 +16,12 @@ class DistancePairs(Agent):
         trading: PositiveInt = 126  # bars until all are closed and chosen again
         threshold: PositiveFloat = 2.0  # deviations of the gap at which to open
         top: PositiveInt = 1
+
+        ranges: ClassVar[Any] = {
+            "formation": Range(60, 500, log=True),
+            "trading": Range(20, 250, log=True),
+            "threshold": Range(0.5, 3.0),
+        }
 
     @property
     def history(self) -> int:

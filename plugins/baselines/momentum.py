@@ -1,7 +1,9 @@
+from typing import Any, ClassVar
+
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from paperdesk import AccountView, Agent, Decision, MarketView, Wait, Weights
+from paperdesk import AccountView, Agent, Decision, MarketView, Range, Wait, Weights
 
 _BETWEEN_REBALANCES = Wait("it is not a rebalancing bar")
 
@@ -13,6 +15,12 @@ class Momentum(Agent):
         window: int = Field(20, ge=1, le=10_000)
         top: PositiveInt = 10
         every: PositiveInt = 20  # bars between rebalances
+
+        ranges: ClassVar[Any] = {
+            "window": Range(5, 250, log=True),
+            "top": Range(1, 50, log=True),
+            "every": Range(1, 60, log=True),
+        }
 
     @property
     def history(self) -> int:

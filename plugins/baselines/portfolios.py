@@ -1,10 +1,12 @@
 """Classic online portfolio selection. Each is fully invested in the universe, and rebalances on every bar."""
 
+from typing import Any, ClassVar
+
 import numpy as np
 from numba import njit
 from pydantic import Field
 
-from paperdesk import AccountView, Agent, Decision, MarketView, Panel, Wait, Weights
+from paperdesk import AccountView, Agent, Decision, MarketView, Panel, Range, Wait, Weights
 from paperdesk.market.rolling import rolling_mean
 
 
@@ -27,6 +29,8 @@ class _Reverting(Agent):
 
     class Params(Agent.Params):
         window: int = Field(5, ge=2, le=10_000)
+
+        ranges: ClassVar[Any] = {"window": Range(2, 60, log=True)}
 
     def forecast(self, closes: np.ndarray) -> np.ndarray:
         raise NotImplementedError

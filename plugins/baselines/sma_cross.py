@@ -1,9 +1,9 @@
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from paperdesk import AccountView, Agent, Decision, MarketView, Panel, Wait, Weights
+from paperdesk import AccountView, Agent, Decision, MarketView, Panel, Range, Wait, Weights
 from paperdesk.market.rolling import rolling_mean
 
 _NO_CROSS = Wait("the averages have not crossed")
@@ -15,6 +15,8 @@ class SmaCross(Agent):
     class Params(Agent.Params):
         fast: int = Field(10, ge=1)
         slow: int = Field(30, le=10_000)
+
+        ranges: ClassVar[Any] = {"fast": Range(2, 20, log=True), "slow": Range(21, 200, log=True)}
 
         @model_validator(mode="after")
         def _fast_is_shorter(self) -> Self:

@@ -39,6 +39,7 @@ class Factors(LearningAgent):
 
     Params = FactorsParams
     params: FactorsParams
+    baselines = ("momentum",)
 
     @classmethod
     def check_training(cls, params: FactorsParams, market: Market, symbols: tuple[str, ...]) -> None:
@@ -49,6 +50,10 @@ class Factors(LearningAgent):
                 f"windows: a window of {longest} could never be used, since formulas look back reach = {params.reach} "
                 "bars at most. Raise `reach`, or set shorter `windows`."
             )
+
+    @classmethod
+    def label_bars(cls, params: FactorsParams) -> int:
+        return params.horizon
 
     @classmethod
     def train(cls, params: FactorsParams, training: Training) -> Model:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
-from paperdesk import LearningAgent
+from paperdesk import LearningAgent, Range
 from paperdesk.formulas.language import WINDOWS
 from paperdesk.learning.gradients.settings import GradientSettings
 
@@ -49,6 +49,12 @@ class FactorsParams(LearningAgent.Params, GradientSettings):
 
     free: ClassVar[tuple[str, ...]] = ("seed", "top", "buffer", "smallest")
     adjustable: ClassVar[tuple[str, ...]] = free  # none of them changes what is mined
+    ranges: ClassVar[Any] = {
+        "pool": Range(10, 100, log=True),
+        "steadiness": Range(10.0, 1_000.0, log=True),
+        "ridge": Range(0.005, 0.5, log=True),
+        "buffer": Range(0.0, 2.0),
+    }
     presets: ClassVar[Any] = {
         "paper": {
             "windows": WINDOWS,

@@ -15,7 +15,7 @@ from paperdesk.formulas.language import Formula
 from paperdesk.formulas.universe import require_daily, require_tradable, tradable
 from paperdesk.learning.checkpoint import load_checkpoint, save_checkpoint
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import Training
+from paperdesk.learning.training import TooLittleData, Training
 
 from .miner import Miner
 from .params import FactorsParams
@@ -76,7 +76,7 @@ class _Mine:
         if len(judged_rows(panel, self.validation, params)) < FEWEST_DAYS:
             span, self.validation = span if training.validate_from else whole, range(0)
         if len(judged_rows(panel, span, params)) < FEWEST_DAYS:
-            raise InputError(
+            raise TooLittleData(
                 f"factors has {len(span)} bars to learn from, and needs {params.horizon + FEWEST_DAYS * params.stride} "
                 "with enough stocks to rank. Give a longer span."
             )

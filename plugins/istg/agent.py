@@ -59,11 +59,16 @@ class Istg(LearningAgent):
     Params = IstgParams
     params: IstgParams
     training_files = ("demonstrations",)
+    baselines = ("ev_hold", "momentum")
     _is_portfolio = True
 
     @classmethod
     def training_series(cls, params: IstgParams) -> tuple[str, ...]:
         return SERIES * params.macro
+
+    @classmethod
+    def label_bars(cls, params: IstgParams) -> int:
+        return params.horizon
 
     @classmethod
     def train(cls, params: IstgParams, training: Training) -> Model:

@@ -7,6 +7,7 @@ import talib
 
 from paperdesk import Panel
 from paperdesk.market.bars import MONTH
+from paperdesk.market.memo import remembered
 from paperdesk.market.rolling import rolling_deviation, rolling_mean
 from paperdesk.market.stretches import Prices, each_symbol, earlier, stretches
 
@@ -40,11 +41,20 @@ def market_features(panel: Panel, names: Sequence[str], stocks: Sequence[str], f
         "volume": np.log1p(np.where(panel.bars["close"] > 0, panel.bars["volume"], 0).clip(0)),
     } | (_macro(panel) if _MACRO[0] in names else {})
     daily = {name: np.broadcast_to(values, table.shape[:2]) for name, values in daily.items()}
+    own = [name for name in names if name not in daily]
     for rows, prices in stretches(panel, first):
-        own = _quotes(prices) | _indicators(prices) | (_context(prices) if _CONTEXT[0] in names else {})
-        columns = [daily[name][rows] if name in daily else own[name][:, rows.start - rows.stop :].T for name in names]
-        table[rows] = np.array(columns, np.float32).transpose(1, 2, 0)
+        table[rows, :, [name not in daily for name in names]] = _of_prices(prices, own, rows.stop - rows.start)
+        for index, name in enumerate(names):
+            if name in daily:
+                table[rows, :, index] = daily[name][rows]
     return table
+
+
+@remembered
+def _of_prices(prices: Prices, names: Sequence[str], days: int) -> np.ndarray:
+    """The last days × symbols × names."""
+    own = _quotes(prices) | _indicators(prices) | (_context(prices) if _CONTEXT[0] in names else {})
+    return np.array([own[name][:, -days:].T for name in names], np.float32).transpose(1, 2, 0)
 
 
 def _quotes(prices: Prices) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from paperdesk import LearningAgent
+from paperdesk import LearningAgent, Range
 from paperdesk.broker.terms import Fraction
 from paperdesk.learning.settings import DQNSettings, Episode
 
@@ -98,6 +98,13 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     adjustable: ClassVar[tuple[str, ...]] = (
         *DQNSettings.adjustable, "unfilled_penalty", "timing_penalty", "start_held", "no_ops", "loss_limit",
     )  # fmt: skip
+    ranges: ClassVar[Any] = {
+        "learning_rate": Range(2e-4, 1e-2, log=True),
+        "discount": Range(0.5, 0.95),
+        "hedge": Range(0.0, 1.0),
+        "top": Range(5, 40, log=True),
+        "buffer": Range(0.002, 0.05, log=True),
+    }
     presets: ClassVar[Any] = {
         "paper": _EV_TQ,
         "ev_tq": _EV_TQ,

@@ -4,12 +4,11 @@ from typing import cast
 
 import numpy as np
 
-from paperdesk import InputError
 from paperdesk.learning.dqn import DQN
 from paperdesk.learning.fit import fit, play_greedily
 from paperdesk.learning.holding import usual_cost
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import Training, constant_policy_warning
+from paperdesk.learning.training import TooLittleData, Training, constant_policy_warning
 from paperdesk.market.stretches import has_volume
 from paperdesk.research.performance import Performance
 
@@ -78,17 +77,17 @@ def train_istg(params: IstgParams, training: Training) -> Model:
 def prepare_stocks(params: IstgParams, training: Training, span: range) -> tuple[Stocks, list[str], np.ndarray]:
     """With the names of the market's features, and their scale."""
     # A stock that lists after the span must not even shift the others' numbers.
-    panel = training.panel
-    panel = panel.only([panel.symbols[column] for column in np.flatnonzero(panel.bars["mark"][-1] > 0)])
+    listed = np.flatnonzero(training.panel.bars["mark"][-1] > 0)
+    panel = training.panel.only([training.panel.symbols[column] for column in listed])
     names = market_names(params, has_volume(panel))
-    features = market_features(panel, names, sorted(panel.symbols))
+    features = market_features(training.panel, names, sorted(panel.symbols)).take(listed, axis=1)
     quotes = Quotes.of(panel, features, params)
 
     cells = np.argwhere(quotes.buyable[span.start : span.stop])
     if (days := len(np.unique(cells[:, 0]))) < (needed := _FEWEST_DAYS + params.horizon):
         gaps = np.isnan(features[span.start : span.stop]).all(axis=1).sum(axis=0)
         scarce = f"; {names[gaps.argmax()]!r} is missing on {gaps.max():,}" if gaps.max() > WARM_UP_DAYS else ""
-        raise InputError(
+        raise TooLittleData(
             f"istg has {days} days to learn from and needs {needed}, after {WARM_UP_DAYS} for its indicators{scarce}. "
             "Give a longer span" + (", or --set macro=false." if scarce and params.macro else ".")
         )

@@ -47,6 +47,7 @@ class _Facts(Facts):
 class Minute(LearningAgent):
     Params = MinuteParams
     params: MinuteParams
+    baselines = ("sma-cross",)
 
     @classmethod
     def check_training(cls, params: MinuteParams, market: Market, symbols: tuple[str, ...]) -> None:

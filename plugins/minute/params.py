@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from paperdesk import LearningAgent
+from paperdesk import LearningAgent, Range
 from paperdesk.learning.settings import DQNSettings, Episode
 
 
@@ -40,6 +40,12 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
 
     free: ClassVar[tuple[str, ...]] = ("seed", "min_order")
     adjustable: ClassVar[tuple[str, ...]] = (*DQNSettings.adjustable, "dropout", "sharpe_of")
+    ranges: ClassVar[Any] = {
+        "learning_rate": Range(1e-5, 1e-2, log=True),
+        "discount": Range(0.8, 0.999),
+        "dropout": Range(0.0, 0.5),
+        "batch": Range(32, 256, log=True),
+    }
     presets: ClassVar[Any] = {
         "paper": {
              "window": 21, "cells": 35, "hidden": 16, "dropout": 0.2, "head": "plain",

@@ -9,7 +9,7 @@ from paperdesk.learning.dqn import DQN
 from paperdesk.learning.fit import fit, greedy_rewards
 from paperdesk.learning.holding import usual_cost
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import Training, constant_policy_warning
+from paperdesk.learning.training import TooLittleData, Training, constant_policy_warning
 from paperdesk.market.stretches import has_volume
 from paperdesk.market.venues import VENUES
 
@@ -87,7 +87,7 @@ def _spans(usable: np.ndarray, rows: range) -> np.ndarray:
 
 def _require_bars(spans: np.ndarray, rows: int, params: MinuteParams) -> None:
     if (bars := max((end - first for _, first, end in spans), default=0)) < _FEWEST_BARS:
-        raise InputError(
+        raise TooLittleData(
             f"minute has {bars} bars to learn from and needs {_FEWEST_BARS}, after {WARM_UP_BARS + params.window} for "
             "its indicators and before those that it validates on. Give a longer span."
         )

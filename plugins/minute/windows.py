@@ -6,7 +6,8 @@ import numpy as np
 from numba import njit
 
 from paperdesk import Panel
-from paperdesk.market.stretches import each_symbol, stretches
+from paperdesk.market.memo import remembered
+from paperdesk.market.stretches import Prices, each_symbol, stretches
 
 from .indicators import FROM_VOLUME, NAMES, indicators
 from .session import minutes_since_open
@@ -27,8 +28,7 @@ class Windows:
         for rows, prices in stretches(panel, panel.warm_up):
             kept = min(rows.stop - rows.start + length - 1, prices.close.shape[1])
             for column, own in each_symbol(prices):
-                inputs = indicators(own) | {"minute": minutes[: rows.stop]}
-                parts.append(np.array([inputs[name][-kept:] for name in names]).T)
+                parts.append(_inputs(own, minutes[rows.stop - kept : rows.stop], names))
                 size += kept
                 self.ends[rows, column] = np.arange(size - (rows.stop - rows.start), size)
         self.table = np.concatenate([np.full((length, len(names)), np.nan), *parts])
@@ -40,6 +40,13 @@ class Windows:
         """The windows that end with these bars, which must be `ready`."""
         windows = _cut(self.table, self.ends[rows, columns].ravel(), self._length)
         return windows.reshape(*rows.shape, *windows.shape[1:])
+
+
+@remembered
+def _inputs(prices: Prices, minutes: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """For as many of the last bars as there are `minutes`."""
+    inputs = indicators(prices) | {"minute": minutes}
+    return np.array([inputs[name][-len(minutes) :] for name in names]).T
 
 
 @njit(cache=True, error_model="numpy")

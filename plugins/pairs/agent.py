@@ -40,6 +40,7 @@ class _TradingFacts(_Facts):
 class Pairs(LearningAgent):
     Params = PairsParams
     params: PairsParams
+    baselines = ("ggr",)
 
     @classmethod
     def check_training(cls, params: PairsParams, market: Market, symbols: tuple[str, ...]) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from paperdesk import LearningAgent
+from paperdesk import LearningAgent, Range
 from paperdesk.learning.settings import DQNSettings
 
 
@@ -44,6 +44,12 @@ class PairsParams(LearningAgent.Params, DQNSettings):
     rounds: PositiveInt = 24
 
     free: ClassVar[tuple[str, ...]] = ("seed", "learn_daily", "gross", "stop_loss", "cool_off", "break_at")
+    ranges: ClassVar[Any] = {
+        "learning_rate": Range(1e-4, 1e-2, log=True),
+        "discount": Range(0.0, 0.95),
+        "windows": [(5, 200), (10, 200), (5, 60), (20, 120)],
+        "hidden": [(16, 16), (32, 32), (8,)],
+    }
     presets: ClassVar[Any] = {
         "paper": {
             "selection": "paper",

@@ -3,12 +3,14 @@
 import warnings
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy.stats import false_discovery_control
 from statsmodels.tsa.stattools import adfuller, coint
 
 from paperdesk import InputError, Panel
+from paperdesk.market.memo import remembered
 
 from .params import PairsParams
 from .spread import Pair
@@ -59,8 +61,7 @@ def select(panel: Panel, fit: range, validation: range, params: PairsParams) -> 
     # Even if none is correlated enough, the nearest are tested, to show why they were rejected.
     tested = ranked[: np.clip((correlations > params.min_correlation).sum(), 5, _MOST_TESTS)]
     p_values = np.ones(len(firsts))
-    with warnings.catch_warnings(action="ignore"):  # statsmodels warns of near-identical prices
-        p_values[tested] = [coint(prices[:, firsts[i]], prices[:, seconds[i]], **lags)[1] for i in tested]
+    p_values[tested] = _cointegration_p(prices, firsts[tested], seconds[tested], **lags)
     corrected = false_discovery_control(p_values) if len(p_values) > 1 else p_values
 
     @cache
@@ -89,6 +90,12 @@ def select(panel: Panel, fit: range, validation: range, params: PairsParams) -> 
     candidates = [judge(index) for index in sorted(tested, key=p_values.__getitem__)]
     chosen = next((candidate.pair for candidate in candidates if forced or not candidate.rejection), None)
     return Selection(symbols, covariance, len(firsts), candidates, chosen)
+
+
+@remembered
+def _cointegration_p(prices: np.ndarray, firsts: np.ndarray, seconds: np.ndarray, **lags: Any) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):  # statsmodels warns of near-identical prices
+        return np.array([coint(prices[:, a], prices[:, b], **lags)[1] for a, b in zip(firsts, seconds, strict=True)])
 
 
 def _holds(pair: Pair, panel: Panel, fit: range, validation: range, params: PairsParams) -> bool:

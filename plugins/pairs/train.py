@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from paperdesk import InputError
 from paperdesk.learning.dqn import DQN
 from paperdesk.learning.fit import fit, play_greedily
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import Training
+from paperdesk.learning.training import TooLittleData, Training
 from paperdesk.market.venues import require_shorts
 from paperdesk.research.performance import Performance
 
@@ -73,7 +72,7 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
 
 def _require_bars(rows: range, params: PairsParams) -> None:
     if len(rows) < _FEWEST_BARS:
-        raise InputError(
+        raise TooLittleData(
             f"pairs has {len(rows)} bars to learn from and needs {_FEWEST_BARS}, each with {history_of(params)} "
             "unbroken bars of prices and series up to it. Give a longer span, or shorter windows with "
             "--set windows=[5,60]."

@@ -54,6 +54,7 @@ class Sarl(LearningAgent):
     Params = SarlParams
     params: SarlParams
     training_files, outside_names = ("embeddings",), ("encoder",)
+    baselines = ("crp", "olmar", "wmamr")
 
     @classmethod
     def check_training(cls, params: SarlParams, market: Market, symbols: tuple[str, ...]) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
-from paperdesk import LearningAgent
+from paperdesk import LearningAgent, Range
 
 _Signal = Annotated[
     Literal["auto", "none", "prices", "news", "text", "simulated"],
@@ -52,6 +52,12 @@ class SarlParams(LearningAgent.Params):
     online_rate: float = Field(0.00028, gt=0, le=1)
 
     free: ClassVar[tuple[str, ...]] = ("seed", "min_trade", "online_steps", "online_bars", "online_rate", "embeddings")
+    ranges: ClassVar[Any] = {
+        "learning_rate": Range(3e-4, 3e-2, log=True),
+        "doubt": Range(1.0, 500.0, log=True),
+        "window": Range(10, 60),
+        "min_trade": Range(0.0, 0.5),
+    }
     presets: ClassVar[Any] = {
         "paper": {
             "labels": "closes",

@@ -14,7 +14,7 @@ from paperdesk import InputError, Panel
 from paperdesk.atomic import write_atomically
 from paperdesk.learning.checkpoint import load_checkpoint, save_checkpoint
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import Training
+from paperdesk.learning.training import TooLittleData, Training
 
 from .costs import Costs
 from .learner import PortfolioLearner
@@ -52,7 +52,7 @@ def train_sarl(params: SarlParams, training: Training) -> Model:
     panel, (span, validation) = training.panel, training.split(params.validation_share)
     span = range(max(span.start, params.window - 1), span.stop)
     if (usable := int(ready_in(panel, params.window)[span].any(axis=1).sum())) < _FEWEST_BARS:
-        raise InputError(
+        raise TooLittleData(
             f"sarl has {usable} bars to learn from and needs {_FEWEST_BARS}, each with {params.window} bars of prices "
             "up to it. Give a longer span, or a shorter window with --set window=10."
         )

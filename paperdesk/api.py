@@ -1,0 +1,201 @@
+"""paperdesk from Python. The commands of the same names call these functions."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from .agent import Agent
+from .broker.terms import Terms
+from .catalog import name_of
+from .errors import InputError, suggest
+from .hiring import hire, learner_of
+from .history import History
+from .judging.logbook import Logbook
+from .judging.options import Options
+from .judging.record import Run
+from .judging.subject import Subject
+from .learning.model import Model
+from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
+from .market.memo import Memo
+from .market.times import parse_moment
+from .market.venues import VENUES, Market
+from .ranges import Ranges
+from .research.each import Each, run_each
+from .research.trial import Trial, blamed, run_trial
+
+if TYPE_CHECKING:
+    from .judging.evaluation import Evaluation
+    from .judging.tuning import Tuning
+
+Day = date | str | None
+Params = Mapping[str, Any] | None
+AgentLike = str | type[Agent]  # an installed agent's name, file.py:Class, or the class itself
+
+
+def _quiet(*_: Any) -> None:
+    pass
+
+
+def load(path: Path | str, market: str, symbols: Sequence[str] | None = None, universe: str | None = None) -> History:
+    """A dataset, one price file or a folder of them."""
+    if market.lower() not in VENUES:
+        raise InputError(f"There is no market {market!r}. {suggest(market, VENUES)}")
+    symbols = symbols.split(",") if isinstance(symbols, str) else symbols
+    return History(Path(path).expanduser(), cast(Market, market.lower()), symbols, universe)
+
+
+def train(
+    agent: AgentLike,
+    history: History,
+    first: Day = None,
+    last: Day = None,
+    *,
+    params: Params = None,
+    terms: Terms | None = None,
+    validate_from: Day = None,
+    seed: int = 0,
+    seeds: int = DEFAULT_SEEDS,
+    budget: float = math.inf,
+    device: str = "auto",
+    out: Path | str | None = None,
+    adjust: bool = False,
+    overwrite: bool = False,
+    progress: Progress = _quiet,
+) -> Model:
+    """`budget` is in seconds. With `out` the model is saved, and a checkpoint there is resumed."""
+    deadline, folder = time.monotonic() + budget, Path(out) if out else None
+    name, kind, settings = learner_of(name_of(agent), params or {})
+    panel = history.panel(kind.training_series(settings), kind.training_news(settings))
+    rows = panel.rows(_day(first), _day(last))
+    training = Training(
+        name, panel[: rows.stop], rows.start, _day(validate_from), terms or Terms(), _seeds(seed, seeds), device,
+        deadline, folder, progress, resumes=not overwrite, adjusts=adjust,
+    )  # fmt: skip
+    with blamed(name):
+        model = train_into(folder, kind, settings, training)
+    if folder and model.manifest.steps and (folder / CURVES).exists():
+        from .research.report import write_training_report
+
+        write_training_report(model.manifest, folder)
+    return model
+
+
+def replay(
+    agent: AgentLike,
+    history: History,
+    first: Day = None,
+    last: Day = None,
+    *,
+    model: Model | Path | str | None = None,
+    params: Params = None,
+    terms: Terms | None = None,
+    benchmark: str | None = None,
+) -> Trial:
+    """Beside buy-and-hold: of every symbol, or of the one named as `benchmark`."""
+    name, hired = _hired(agent, params, model)
+    panel = history.panel(hired.series, hired.reads_news)
+    held = History(history.path, history.market, [benchmark]).panel() if benchmark else panel
+    with Memo(2**28).in_use():
+        trial = run_trial(name, hired, panel, hire("hold", {}), held, terms or Terms(), _day(first), _day(last))
+    with suppress(OSError):  # a replay needs no writable home
+        logbook, market = Logbook(panel), Run.of(trial.benchmark)
+        edge = Run.of(trial.result).edge(market).returns
+        return replace(trial, trials=logbook.count(logbook.log(name, hired.params.model_dump_json(), edge), edge.index))
+    return trial
+
+
+def replay_each(
+    agent: AgentLike,
+    history: History,
+    first: Day = None,
+    last: Day = None,
+    *,
+    model: Model | Path | str | None = None,
+    params: Params = None,
+    terms: Terms | None = None,
+) -> Each:
+    """Each symbol in an account of its own."""
+    name, hired = _hired(agent, params, model)
+    panel = history.panel(hired.series, hired.reads_news)
+    return run_each(name, hired, panel, hire("hold", {}), terms or Terms(), _day(first), _day(last))
+
+
+def evaluate(
+    agent: AgentLike, history: History, first: Day = None, last: Day = None, *, params: Params = None, **options: Any
+) -> "Evaluation":
+    """Walk forward, and give a verdict. For the `options`, see `options_of`."""
+    from .judging import walk
+
+    subject, settled = Subject(agent, params or {}), options_of(first, last, **options)
+    return walk.evaluate(subject, history.panel(*subject.needs), settled)
+
+
+def tune(
+    agent: AgentLike,
+    history: History,
+    first: Day = None,
+    last: Day = None,
+    *,
+    params: Params = None,
+    ranges: Ranges | None = None,
+    trials: int = 30,
+    out: Path | str | None = None,
+    **options: Any,
+) -> "Tuning":
+    """Search all but the `params`, and judge the best on dates that the search never saw."""
+    from .judging import tuning
+
+    subject, settled = Subject(agent, params or {}), options_of(first, last, **options)
+    if trials < 1:
+        raise InputError(f"trials = {trials}. Give 1 or more.")
+    panel = history.panel(*subject.needs)
+    return tuning.tune(subject, panel, settled, ranges or {}, trials, Path(out) if out else None)
+
+
+def options_of(
+    first: Day,
+    last: Day,
+    *,
+    test_from: Day = None,
+    folds: int | None = None,
+    gap: int | None = None,
+    terms: Terms | None = None,
+    seed: int = 0,
+    seeds: int = DEFAULT_SEEDS,
+    budget: float = math.inf,
+    device: str = "auto",
+    jobs: int = 1,
+    cluster: str | None = None,
+    progress: Progress = _quiet,
+    say: Callable[[str], None] = _quiet,
+) -> Options:
+    for name, value, least in (("folds", folds, 1), ("gap", gap, 0), ("jobs", jobs, 1)):
+        if value is not None and value < least:
+            raise InputError(f"{name} = {value}. Give {least} or more.")
+    return Options(
+        _day(first), _day(last), _day(test_from), folds, gap, terms or Terms(), _seeds(seed, seeds), device,
+        time.monotonic() + budget, jobs, cluster, progress, say,
+    )  # fmt: skip
+
+
+def _hired(agent: AgentLike, params: Params, model: Model | Path | str | None) -> tuple[str, Agent]:
+    trained = Model.load(Path(model)) if isinstance(model, Path | str) else model
+    return agent if isinstance(agent, str) else Subject(agent).name, hire(name_of(agent), params or {}, trained)
+
+
+def _seeds(first: int, count: int) -> range:
+    if first < 0 or count < 1:
+        raise InputError(f"seed = {first} and seeds = {count}. Give a first seed from 0, and 1 or more seeds.")
+    return range(first, first + count)
+
+
+def _day(day: Day) -> date | None:
+    if not isinstance(day, str):
+        # A pandas Timestamp without a zone is a label in UTC, and at midnight it is a session.
+        return _day(day.isoformat().removesuffix("T00:00:00")) if day else None
+    return parse_moment(day, "A date") if ":" in day else parse_moment(day, "A date").date()

@@ -1,0 +1,67 @@
+"""Cutting a span into parts to learn from and later parts to be tested on. Tests begin and end with a session."""
+
+from datetime import date
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from ..learning.training import TooLittleData
+from ..market.panel import Panel
+from ..market.times import HOUR, day_date, day_number
+
+FEWEST_PERIODS, FEWEST_SESSIONS = 60, 10
+
+
+class Fold(NamedTuple):
+    learn: range  # empty for an agent that learns nothing
+    test: range
+
+
+def first_tested(panel: Panel, rows: range, share: float, test_from: date | None = None) -> int:
+    """The row from which the span's last `share` is tested, or more of it if that would be too little."""
+    days = panel.clock["day"]
+    if test_from:
+        border = int(days.searchsorted(day_number(test_from)))
+        if not rows.start < border < rows.stop:
+            raise InputError(
+                f"--test-from {test_from} lies outside the span. Choose a date after {day_date(days[rows.start])} "
+                f"and up to {day_date(days[rows.stop - 1])}."
+            )
+        return border
+    starts = _session_starts(panel, rows)
+    return int(starts[-min(max(round(len(starts) * share), _sessions_needed(panel, rows)), len(starts))])
+
+
+def walk_forward(panel: Panel, tested: range, count: int, learn_from: int | None = None, gap: int = 0) -> list[Fold]:
+    """Each fold learns from `learn_from` up to `gap` bars before its test."""
+    starts = _session_starts(panel, tested)
+    if 2 * count > len(starts):
+        raise InputError(f"--folds {count} needs two sessions each, and there are {len(starts)} to test. Give fewer.")
+    borders = [*(int(part[0]) for part in np.array_split(starts, count)), tested.stop]
+    if learn_from is not None and borders[0] - gap <= learn_from:
+        raise TooLittleData("No bars are left to learn from before those that are tested. Give a longer span.")
+    return [
+        Fold(range(0) if learn_from is None else range(learn_from, start - gap), range(start, stop))
+        for start, stop in pairwise(borders)
+    ]
+
+
+def sensible_count(panel: Panel, tested: range, most: int) -> int:
+    """As many folds as leave each enough to judge by."""
+    return int(np.clip(len(_session_starts(panel, tested)) // _sessions_needed(panel, tested), 1, most))
+
+
+def require_enough(panel: Panel, tested: range) -> None:
+    if (sessions := len(_session_starts(panel, tested))) < (needed := _sessions_needed(panel, tested)):
+        raise TooLittleData(f"A verdict needs {needed} sessions to test on, and has {sessions}. Give a longer span.")
+
+
+def _session_starts(panel: Panel, rows: range) -> np.ndarray:
+    return rows.start + np.flatnonzero(np.diff(panel.clock["day"][rows.start : rows.stop], prepend=-(2**30)))
+
+
+def _sessions_needed(panel: Panel, rows: range) -> int:
+    periods = len(np.unique(panel.clock["time"][rows.start : rows.stop] // HOUR))
+    return max(-(-FEWEST_PERIODS * len(_session_starts(panel, rows)) // max(periods, 1)), FEWEST_SESSIONS)

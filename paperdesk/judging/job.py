@@ -1,0 +1,100 @@
+"""One fold's work: train, and replay the bars that follow."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from ..agent import Agent, LearningAgent
+from ..broker.terms import Terms
+from ..errors import InputError
+from ..hiring import hire
+from ..learning.model import Model
+from ..learning.training import Progress, Training, train_into
+from ..market.panel import Panel
+from ..market.times import moment
+from ..replay import Replay, replay
+from ..research.trial import blamed
+from .echo import Echo
+from .folds import Fold
+from .record import Outcome, Run
+from .subject import Subject
+
+DOUBLE_COSTS, DELAYED = "at double costs", "one bar late"
+
+
+@dataclass(frozen=True)
+class Job:
+    subject: Subject
+    fold: Fold
+    terms: Terms
+    seeds: range
+    device: str = "auto"
+    thorough: bool = True  # also under stress, each seed alone, and the baselines
+    seconds: float = field(default=math.inf, compare=False)  # for training
+    folder: Path | None = None  # where to keep the model
+
+    def key(self, data: str) -> str:
+        """`data` is the panel's fingerprint."""
+        settings = self.terms, self.seeds, self.device, self.thorough, math.isfinite(self.seconds), self.folder
+        work = [data, *self.subject.identity(), self.fold, *settings]
+        return sha256(json.dumps(work, default=repr).encode()).hexdigest()[:20]
+
+    def run(self, panel: Panel, progress: Progress) -> Outcome:
+        subject, test = self.subject, self.fold.test
+        kind, params = subject.kind, subject.params
+        with _one_thread(), blamed(subject.name):
+            model = self._train(kind, panel, progress) if issubclass(kind, LearningAgent) else None
+            panel = panel[: test.stop]
+
+            def hired(**changes: int) -> Agent:
+                return kind(params.model_copy(update=changes), *[model] if model else [])
+
+            def play(agent: Agent, terms: Terms = self.terms, check: bool = False) -> Replay:
+                return replay(agent, panel, terms, moment(panel.clock["time"][test.start]), check=check)
+
+            original = play(agent := hired(), check=True)
+            outcome = Outcome(own=Run.of(original), market=Run.of(play(hire("hold", {}), self.terms.for_benchmark())))
+            outcome.about = agent.describe() if isinstance(agent, LearningAgent) else ""
+            if not self.thorough:
+                return outcome
+            if self.terms.costs == "market" or self.terms.slippage:
+                outcome.stressed[DOUBLE_COSTS] = Run.of(play(hired(), self.terms.with_double_costs(panel.market)))
+            outcome.stressed[DELAYED] = Run.of(play(Echo(original)))
+            if model and len(self.seeds) > 1 and params.seed is None:
+                outcome.seeds = {seed: Run.of(play(hired(seed=seed))) for seed in self.seeds}
+            for name in kind.baselines:
+                with suppress(InputError):  # a baseline that cannot trade this market is left out
+                    outcome.baselines |= {name: Run.of(play(hire(name, {})))} if name != subject.name else {}
+            return outcome
+
+    def _train(self, kind: type[LearningAgent], panel: Panel, progress: Progress) -> Model:
+        learn, params = self.fold.learn, self.subject.params
+        training = Training(
+            self.subject.name, panel[: learn.stop], learn.start, None, self.terms, self.seeds, self.device
+        )
+        deadline = time.monotonic() + self.seconds
+        training = replace(training, deadline=deadline, folder=self.folder, progress=progress, resumes=False)
+        return train_into(self.folder, kind, params, training)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The order of a sum depends on its threads, and a result must not depend on the machine that it ran on."""
+    torch = sys.modules.get("torch")
+    threads = torch and torch.get_num_threads()
+    with threadpool_limits(1):
+        try:
+            if torch:
+                torch.set_num_threads(1)
+            yield
+        finally:
+            if torch:
+                torch.set_num_threads(threads)

@@ -1,0 +1,78 @@
+"""An agent with its settings, in a form that can travel to a worker."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Self
+
+from ..agent import Agent, LearningAgent
+from ..catalog import name_of
+from ..hiring import agent_class, short_name
+from ..provenance import agent_fingerprint, library_fingerprint
+from ..strict import validated
+
+
+@dataclass(frozen=True)
+class Subject:
+    agent: str | type[Agent]
+    given: Mapping[str, Any] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """Without the cached class, whose file a worker loads for itself."""
+        return Subject, (self.agent, dict(self.given))
+
+    @property
+    def name(self) -> str:
+        return short_name(name_of(self.agent))
+
+    @cached_property
+    def kind(self) -> type[Agent]:
+        return agent_class(name_of(self.agent))
+
+    @cached_property
+    def params(self) -> Any:
+        return validated(self.kind.Params, self.given, "--set").relative_to(Path())
+
+    @property
+    def learns(self) -> bool:
+        return issubclass(self.kind, LearningAgent)
+
+    @property
+    def gap(self) -> int:
+        return self.kind.label_bars(self.params) if issubclass(self.kind, LearningAgent) else 0
+
+    @property
+    def needs(self) -> tuple[tuple[str, ...], bool]:
+        """The series that its panel must have, and whether it must have the news."""
+        if issubclass(self.kind, LearningAgent):
+            return self.kind.training_series(self.params), self.kind.training_news(self.params)
+        agent = self.kind(self.params)
+        return agent.series, agent.reads_news
+
+    @property
+    def files(self) -> list[Path]:
+        """The agent's own file, and those that its parameters name."""
+        own = [Path(self.agent.rpartition(":")[0])] if isinstance(self.agent, str) else []
+        return [path for path in (*own, *self._paths.values()) if path.is_file()]
+
+    def moved(self, copies: Mapping[Path, Path]) -> Self:
+        """Reading `copies` of its files."""
+        here = self
+        if isinstance(self.agent, str) and (file := Path(self.agent.rpartition(":")[0])) in copies:
+            here = replace(self, agent=f"{copies[file]}:{self.name}")
+        return here.varied({name: copies[path] for name, path in here._paths.items() if path in copies})
+
+    def varied(self, changes: Mapping[str, Any]) -> Self:
+        return replace(self, given={**self.given, **changes})
+
+    def identity(self) -> list[str]:
+        """All that its results depend on, apart from the data."""
+        contents = [sha256(path.read_bytes()).hexdigest() for path in self.files]
+        code = [library_fingerprint(), agent_fingerprint(self.kind)]
+        return [self.name, self.params.model_dump_json(), *code, *contents]
+
+    @property
+    def _paths(self) -> dict[str, Path]:
+        return {name: value for name, value in self.params if isinstance(value, Path)}

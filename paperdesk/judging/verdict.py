@@ -1,0 +1,46 @@
+"""From the folds' returns to one verdict."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from ..research.returns import sharpe_of
+from ..research.significance import deflated_sharpe, reality_check, superior_ability
+from .logbook import Tally
+from .record import Outcome
+
+LEVEL = 0.05
+Word = Literal["skill", "no evidence", "too little data"]
+
+
+@dataclass(frozen=True)
+class Tests:
+    """Of the edge: the return beyond a fixed share of the market."""
+
+    trials: int  # this one included
+    market_share: float
+    edge: float  # a year, not compounded
+    edge_sharpe: float
+    spa: float
+    reality_check: float
+    deflated_sharpe: float
+    p_value: float
+
+    @classmethod
+    def of(cls, outcome: Outcome, others: Tally, periods_a_year: float) -> Self:
+        edge, share = outcome.edge
+        spa = superior_ability(edge, others.edges)
+        return cls(
+            trials=others.count + 1,
+            market_share=share,
+            edge=float(edge.to_numpy().mean() * periods_a_year),
+            edge_sharpe=sharpe_of(edge, periods_a_year),
+            spa=spa,
+            reality_check=reality_check(edge, others.edges),
+            deflated_sharpe=deflated_sharpe(edge, others.count + 1),
+            # The second allows for skew and fat tails, where the bootstrap of a short span is too kind.
+            p_value=max(spa, 1 - deflated_sharpe(edge)),
+        )
+
+    @property
+    def word(self) -> Word:
+        return "skill" if self.p_value < LEVEL else "no evidence"

@@ -1,0 +1,158 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from paperdesk import Terms, api
+from paperdesk.judging.echo import Echo
+from paperdesk.market.memo import Memo, remembered
+from paperdesk.replay import replay
+from tests.judging.agents import Follower
+from tests.judging.conftest import FOLLOWER, diary, write_market
+from tests.markets import panel_of, walks
+
+DATA = "--data bars.parquet --market us"
+
+
+def test_a_planted_edge_is_skill_and_is_called_fragile_when_a_delay_kills_it(desk):
+    outcome = desk(f"evaluate {FOLLOWER} --json --out out")
+    result = outcome.json
+    assert (result["verdict"], result["trials"], list(result["seeds"])) == ("skill", 1, ["0", "1"])
+    assert result["p_value"] < 0.01
+    assert 0 < result["sharpe_interval"][0] < result["sharpe"] < result["sharpe_interval"][1]
+    assert list(result["baselines"]) == ["buy and hold", "sma-cross", "ggr"]
+    late, dear = (result["stressed"][name]["total_return"] for name in ("one bar late", "at double costs"))
+    assert late < dear < result["total_return"]
+    assert "4 folds" in outcome.err
+    returns = pd.read_csv("out/returns.csv")
+    assert (returns["Follower"] + 1).prod() - 1 == pytest.approx(result["total_return"])
+    assert "Skill: " in Path("out/report.html").read_text()
+    write_market(echo=-0.45)
+    assert "gone one bar late" in " ".join(desk(f"evaluate {FOLLOWER}").out.split())
+
+
+def test_each_fold_is_what_train_and_replay_give_with_a_gap_between(desk):
+    folds = desk(f"evaluate {FOLLOWER} --json --folds 2 --set diary=diary").json["folds"]
+    assert sorted(last for *_, last in diary()) == [fold["trained_to"] for fold in folds]
+    for number, fold in enumerate(folds):
+        assert np.busday_count(fold["trained_to"], fold["first"]) == 3 + 1
+        desk(f"train {FOLLOWER} --to {fold['trained_to']} --out m{number}")
+        span = f"--from {fold['first']} --to {fold['last']}"
+        replayed = desk(f"replay agents.py:Follower {DATA} --model m{number} {span} --json").json
+        assert (fold["total_return"], fold["fills"]) == (pytest.approx(replayed["total_return"]), replayed["fills"])
+    assert np.busday_count(folds[0]["last"], folds[1]["first"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("agent", "drift"), [("hold", 0.003), ("crp", 0.003), ("sma-cross", 0.003), ("sma-cross", -0.003)]
+)
+def test_riding_a_rise_or_sitting_out_a_fall_is_not_skill(desk, agent, drift):
+    write_market(drift=drift)
+    result = desk(f"evaluate {agent} {DATA} --json").json
+    assert result["verdict"] == "no evidence"
+    market = result["baselines"]["buy and hold"]["total_return"]
+    assert result["sharpe"] > 3 if drift > 0 else result["total_return"] > market + 0.4
+
+
+def test_the_best_of_many_trials_by_hand_is_judged_as_such_under_any_file_name(desk, monkeypatch):
+    bars = write_market(seed=3, count=300)
+    history, free = api.load("bars.parquet", "us"), Terms(costs="none")
+
+    def evaluated(seed, history=history):
+        return api.evaluate("random", history, params={"seed": seed}, terms=free)
+
+    trials = [api.replay("random", history, params={"seed": seed}, terms=free) for seed in range(60)]
+    assert trials[-1].trials == 60
+    best = max(range(60), key=lambda seed: trials[seed].result.performance.sharpe)
+    assert (evaluated(best).verdict, evaluated(best).tests.trials) == ("no evidence", 60)
+
+    bars.replace({"A": "X", "B": "Y"}).iloc[:-5].to_csv("copy.csv", index=False)
+    assert evaluated(best, api.load("copy.csv", "us")).tests.trials == 61
+    write_market(seed=4, count=300, path="other.parquet")
+    assert evaluated(best, api.load("other.parquet", "us")).tests.trials == 1
+    monkeypatch.setenv("XDG_DATA_HOME", str(Path("elsewhere").absolute()))
+    assert evaluated(best).verdict == "skill"
+
+
+@pytest.mark.parametrize("command", ["evaluate", "tune"])
+@pytest.mark.parametrize("more", ["--to 2016-02-20", "--to 2016-01-04", "--set fewest=1000"])
+def test_too_little_data_gets_no_number(desk, command, more):
+    result = desk(f"{command} {FOLLOWER} {more} --json").json
+    assert (result["verdict"], result["p_value"]) == ("too little data", None)
+    assert "sharpe" not in result
+    assert "Too little data." in desk(f"{command} {FOLLOWER} {more}").out
+
+
+def test_early_folds_with_too_little_to_learn_from_are_left_out(desk):
+    assert len(desk(f"evaluate {FOLLOWER} --set fewest=300 --json").json["folds"]) == 3
+
+
+def test_bad_input(desk):
+    assert desk(f"evaluate agents.py:Peeker {DATA}").refused("reads the future")
+    assert desk(f"evaluate sarl {DATA} --set signal=simulated").refused("reads the future", "replay")
+    assert desk(f"evaluate {FOLLOWER} --set fails_at=1").refused("ZeroDivisionError", "agents.py:")
+    assert desk(f"evaluate {FOLLOWER} --test-from 2030-01-01").refused("2030-01-01", "outside")
+    assert desk(f"evaluate {FOLLOWER} --test-from 2017-09-01 --folds 99").refused("--folds 99")
+    assert desk(f"evaluate {FOLLOWER} --jobs 2 --cluster tcp://127.0.0.1:1").refused("--jobs and --cluster")
+
+
+def test_ctrl_c_keeps_finished_folds(desk):
+    command = f"evaluate {FOLLOWER} --set diary=diary --set stops_at=3 --json"
+    stopped = desk(command)
+    assert (stopped.code, stopped.out) == (130, "")
+    assert desk(command).json["p_value"] == desk(f"evaluate {FOLLOWER} --json").json["p_value"]
+    assert len(diary()) == 4 + 1
+
+
+@pytest.mark.parametrize("market", ["us", "cn", "crypto"])
+def test_double_costs_and_the_delay(market):
+    from paperdesk.hiring import hire
+
+    panel = panel_of(walks(0, 60, ("600001.SH", "600002.SH")), market)
+    single = replay(hire("random", {"activity": 0.2}), panel)
+    double = replay(hire("random", {"activity": 0.2}), panel, Terms().with_double_costs(market))
+    for cost in ("fees", "slippage"):
+        assert getattr(double.performance, cost) == pytest.approx(2 * getattr(single.performance, cost), rel=0.06)
+
+    free = Terms(costs="none")
+    original = replay(hire("random", {"activity": 0.2}), panel, free)
+    late = replay(Echo(original), panel, free).fills
+    early = original.fills[original.fills["time"] < original.equity.index[-1]]
+    assert late["time"].tolist() == (early["time"] + pd.offsets.BDay()).tolist()
+    assert late["quantity"].tolist() == pytest.approx(early["quantity"].tolist(), rel=0.1)
+
+
+def test_python_gets_pandas_objects(desk):
+    history = api.load("bars.parquet", "US")
+    assert history.bars.loc[("2016-01-05", "B"), "close"] == history.closes.loc["2016-01-05", "B"]
+    model = api.train(Follower, history, last="2016-12-30", seeds=2)
+    trial = api.replay(Follower, history, pd.Timestamp("2017-01-02"), model=model)
+    assert (trial.equity.index[0], trial.in_sample) == (pd.Timestamp("2017-01-02"), False)
+    assert trial.table.loc["Follower", "fills"] == len(trial.fills)
+    evaluation = api.evaluate(Follower, history, test_from="2017-01-02", folds=1, gap=0, seeds=2)
+    assert evaluation.table.loc["Follower", "sharpe"] == pytest.approx(trial.table.loc["Follower", "sharpe"])
+    assert evaluation.tests.trials == 1  # the replay was the same trial
+
+
+def test_features_are_computed_once_for_all_folds_and_do_not_change(desk, monkeypatch):
+    from paperdesk.plugins.istg import features
+    from paperdesk.plugins.istg.params import IstgParams
+
+    panel, names = panel_of(walks(0, 900)), features.market_names(IstgParams(), volume=False)
+    plain, lengths, compute = features.market_features(panel, names, ()), [], features._indicators
+    monkeypatch.setattr(features, "_indicators", lambda prices: lengths.append(1) or compute(prices))
+    with Memo().in_use():
+        features.market_features(panel, names, ())
+        stretches = len(lengths)
+        for end in (500, 700, 900, 700):
+            np.testing.assert_array_equal(features.market_features(panel[:end], names, ()), plain[:end])
+    assert len(lengths) == stretches + 2  # the stretches that were cut short
+
+
+def test_the_memo_tells_inputs_apart_and_stays_within_its_room():
+    double = remembered(lambda values, times=2: values * times)
+    with (memo := Memo(40)).in_use():
+        results = [double(np.array([1, 2])), double(np.array([[1], [2]])), double(np.array([1, 2]), times=3)]
+    assert [result.tolist() for result in results] == [[2, 4], [[2], [4]], [3, 6]]
+    assert len(memo.kept) == 2
