@@ -4,14 +4,14 @@ import math
 
 from sqlmodel import col, select
 
-from paperdesk.broker.codes import Reason
 from paperdesk.errors import InputError
 from paperdesk.market.times import HOUR
 
 from ..storage.tables import Account, Command, Setting, Step
 from .guard import AgentFault
 from .recruiter import Hired, Recruiter
-from .seat import Seat
+from .seat import AGENT_FAILED, PAUSED
+from .seating import RecordingSeat
 from .services import Services
 from .settings import AccountSettings
 from .source import Pending
@@ -24,6 +24,7 @@ class AccountJob:
 
     def __init__(self, services: Services, account_id: int, current: AccountSettings, end: float = math.inf) -> None:
         self._services, self._ledger, self._id, self._end = services, services.ledger, account_id, end
+        self.current = current
         self.recruiter = Recruiter(services, current)
         self.reload()
         self.name = self.account.name  # a reset renames the account in the ledger
@@ -38,7 +39,18 @@ class AccountJob:
             self._settings = [setting for setting in settings if not last or setting.id >= last.setting_id]
         self.closed_at: float = last.closed_at if last else self.account.started_at
         self._hired: Hired | None = None
-        self._seat: Seat | None = None
+        self._seat: RecordingSeat | None = None
+
+    @property
+    def setting(self) -> Setting:
+        """The newest, which may not be in force yet."""
+        return self._settings[-1]
+
+    def read_new_settings(self) -> None:
+        """Such as a promotion's. Each takes over at the first bar that closes after it was made."""
+        with self._ledger.session() as session:
+            newer = select(Setting).where(Setting.account_id == self._id, Setting.id > self.setting.id)
+            self._settings += session.exec(newer.order_by(col(Setting.id)))
 
     def work(self, now: float, commands: list[Command]) -> float:
         """Step what has closed by `now`. Returns when the next bar closes, or infinity if that is unknown."""
@@ -99,7 +111,7 @@ class AccountJob:
         panel, calendar = hired.source.panel, hired.source.calendar
         if self._seat is None:
             now = self._services.clock.now()
-            self._seat = Seat(self._ledger, self._id, hired.engagement, hired.agent, panel[: rows.start], now)
+            self._seat = RecordingSeat(self._ledger, self._id, self._settings[0], hired, panel[: rows.start], now)
         seat = self._seat
         seat.receive(panel[rows.start : rows.stop])
         for row in rows:
@@ -115,13 +127,13 @@ class AccountJob:
             if self._services.stop.is_set():
                 return
 
-    def _step(self, seat: Seat, hired: Hired, label: int, closed_at: int) -> None:
+    def _step(self, seat: RecordingSeat, hired: Hired, label: int, closed_at: int) -> None:
         services, account, calendar = self._services, self.account, hired.source.calendar
         # The benchmark goes first, so that compiling the broker never counts against the agent's time.
         benchmark = seat.step_benchmark()
         if account.fault or account.paused:
             seat.trader.skip()
-            note, detail = "the agent was not asked, as it had failed" if account.fault else "it was paused", None
+            note, detail = AGENT_FAILED if account.fault else PAUSED, None
         else:
             note, detail = services.guard.call(seat.ask, hired.engagement.settings.timeout)
 
@@ -129,19 +141,16 @@ class AccountJob:
         caught_up = now > calendar.next_open(closed_at) + min(interval, HOUR)
         step = self._id, label, closed_at, int(now), caught_up, self._settings[0].id, books.equity, books.cash
         with self._ledger.transaction():
-            self._ledger.insert(Step, [(*step, benchmark, note, detail)])
+            self._ledger.insert(Step, [(*step, benchmark, note, detail, seat.checksum())])
             entries = seat.save_step(int(now), calendar.next_close(closed_at, interval))
         self.closed_at = closed_at
         for entry in entries:
             services.log_entry(account.name, entry, interval)
 
-    def _obey(self, seat: Seat, command: Command, label: int, next_close: int) -> None:
+    def _obey(self, seat: RecordingSeat, command: Command, label: int, next_close: int) -> None:
         """`flatten` fills at the first open after it was given; the others take effect at the first close."""
         resumes, had_failed = command.action == "resume", bool(self.account.fault)
-        if command.action == "flatten":
-            seat.trader.settle().halt(Reason.FLATTEN)
-        elif resumes:
-            seat.trader.settle().resume()
+        seat.obey(command.action)
         with self._ledger.transaction():
             seat.save_books(next_close)
             self._ledger.execute("UPDATE command SET applied_before = ? WHERE id = ?", label, command.id)

@@ -16,13 +16,14 @@ from ..storage.registry import Registry
 from ..storage.tables import Account, Command
 from .account import AccountJob
 from .clock import Clock, RealClock, RehearsalClock
+from .coach import Coach
 from .guard import AgentFault, Guard
 from .housekeeping import Housekeeping
 from .notifier import Notifier
 from .roster import claim, enrol, refuse_falsified_history, rehearsed_until
 from .scheduler import run_until_done
 from .services import Services
-from .settings import Config
+from .settings import AccountSettings, Config
 from .supplies import Sources
 from .systemd import Systemd
 from .vetting import Applicant, Span, vet
@@ -56,7 +57,7 @@ def run_desk(
         systemd.tell("STOPPING=1")
         with suppress(*ledger.FAILURES):  # a full disk is no reason to fail at stopping
             services.notice(None, "info", "the rehearsal is complete" if finished else "stopped")
-        return not (finished and any(job.account.troubled for job in desk.jobs.values()))
+        return not (finished and any(job.account.troubled or job.account.fault for job in desk.jobs.values()))
 
 
 class Desk:
@@ -66,15 +67,17 @@ class Desk:
         self._housekeeping, self._ledger_fails = Housekeeping(services), False
         self.jobs: dict[int, AccountJob] = {}
         self._due: dict[int, float] = {}
+        self._coach, self._newest_setting = Coach(services, self.jobs), 0
         with services.ledger.session() as session:
             claim(session, services.config, span)
             refuse_falsified_history(session, services.config, applicants)
-            session.exec(update(Account).where(col(Account.name).not_in(self._applicants)).values(configured=False))
+            session.exec(update(Account).values(configured=col(Account.name).in_(self._applicants)))
         for applicant in applicants:
             self._open(applicant)
 
     def close(self) -> None:
         self._services.stop.set()
+        self._coach.close()
         for job in self.jobs.values():
             job.recruiter.close()
         for gatherer in self._services.sources.gatherers.values():
@@ -103,7 +106,11 @@ class Desk:
             for job in self.jobs.values():
                 job.reload()
         self._retire_archived()
+        self._take_up_new_settings()
         self._step_accounts(now, self._waiting_commands())
+        while not services.stop.is_set() and self._coach.work(now):
+            self._retire_archived()
+            self._take_up_new_settings()
         self._housekeeping.work(now)
         if self._ledger_fails:
             services.notice(None, "info", "the ledger can be written again", alert=True)
@@ -130,17 +137,35 @@ class Desk:
             start = self._span.start(settings.market) if self._span else now
             account, change = enrol(session, services.registry, applicant, start, now)
         if account.archived_at is None:
-            end = self._span.end(settings.market) if self._span else math.inf
-            self.jobs[account.id], self._due[account.id] = AccountJob(services, account.id, settings, end), -math.inf
+            self._employ(account.id, settings)
         if change:
             services.notice(account.name, "info", change)
+
+    def _employ(self, account_id: int, settings: AccountSettings) -> None:
+        end = self._span.end(settings.market) if self._span else math.inf
+        self.jobs[account_id], self._due[account_id] = AccountJob(self._services, account_id, settings, end), -math.inf
+
+    def _take_up_new_settings(self) -> None:
+        """Promotions, rollbacks and shadow accounts, whether the daemon or a command made them."""
+        ledger = self._services.ledger
+        ((newest,),) = ledger.execute("SELECT max(id) FROM setting")
+        if newest == self._newest_setting:
+            return
+        for job in self.jobs.values():
+            job.read_new_settings()
+        for shadow, owner in ledger.execute("SELECT id, shadow_of FROM account WHERE archived_at IS NULL ORDER BY id"):
+            if owner in self.jobs and shadow not in self.jobs:
+                ledger.execute("UPDATE account SET configured = 1 WHERE id = ?", shadow)
+                self._employ(shadow, self.jobs[owner].current)
+        self._newest_setting = newest
 
     def _retire_archived(self) -> None:
         """An account that was reset has given up its name, so a new one opens under it."""
         for (account_id,) in self._services.ledger.execute("SELECT id FROM account WHERE archived_at IS NOT NULL"):
             if job := self.jobs.get(account_id):
                 job.recruiter.close()
-                self._open(self._applicants[job.name])
+                if job.account.shadow_of is None:
+                    self._open(self._applicants[job.name])
                 del self.jobs[account_id], self._due[account_id]
 
     def _waiting_commands(self) -> dict[int, list[Command]]:

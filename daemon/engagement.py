@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from paperdesk.agent import Agent, LearningAgent
 from paperdesk.errors import InputError
@@ -13,7 +13,9 @@ from paperdesk.hiring import agent_class, hire, learner_of
 from paperdesk.learning.model import Model
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import parse_interval
+from paperdesk.secrets import with_secrets
 
+from ..storage.tables import Setting
 from .settings import AccountSettings
 
 
@@ -22,6 +24,15 @@ class Engagement:
     settings: AccountSettings
     folder: Path  # the config's
     model: Model | None
+
+    @classmethod
+    def recorded(cls, setting: Setting, current: AccountSettings | None, folder: Path, model: Model | None) -> Self:
+        """Older settings get today's secrets, which the ledger lacks, and today's feeds, since theirs may be gone."""
+        config = setting.config
+        if current:
+            today = current.model_dump(mode="json")
+            config = with_secrets(config, today) | {key: today[key] for key in ("feed", "series", "news")}
+        return cls(AccountSettings.model_validate(config), folder, model)
 
     @property
     def interval(self) -> int:
@@ -41,8 +52,9 @@ class Engagement:
         return agent
 
     def learner(self) -> tuple[str, type[LearningAgent], Any]:
-        """The agent's name for a manifest, its class and its parameters."""
-        name, kind, params = learner_of(self.settings.agent, self.settings.params, self.folder, "params")
+        """The agent's name for a manifest, its class and its parameters, which start from its model's."""
+        given = (self.model.manifest.params if self.model else {}) | self.settings.params
+        name, kind, params = learner_of(self.settings.agent, given, self.folder, "params")
         _refuse_foresight(kind, params)
         return name, kind, params
 

@@ -8,17 +8,17 @@ from paperdesk.agent import Agent
 from paperdesk.errors import InputError
 from paperdesk.learning.model import Model
 from paperdesk.market.times import HOUR
-from paperdesk.secrets import with_secrets
 
 from ..storage.books import held_symbols
 from ..storage.state import pack_state
 from ..storage.tables import Account, Setting
 from .engagement import Engagement
-from .first_model import FirstModel, training_bars
 from .guard import HIRING_SECONDS
 from .services import Services
 from .settings import AccountSettings
 from .source import Pending, Source
+from .training import require_training_bars, train_first_model
+from .worker import Worker
 
 _RETRY_TRAINING_AFTER = HOUR
 
@@ -28,22 +28,20 @@ class Hired:
     engagement: Engagement
     agent: Agent
     source: Source
+    symbols: tuple[str, ...]  # those for which the agent was prepared
 
 
 class Recruiter:
     def __init__(self, services: Services, current: AccountSettings) -> None:
         self._services, self._current = services, current
-        self._training: FirstModel | None = None
+        self._training: Worker[None] | None = None
         self._unhirable: int | None = None
         self._failure: tuple[int, float, InputError] | None = None
 
     def hire(self, account: Account, setting: Setting, closed_at: float, now: float) -> Hired:
         services, call = self._services, partial(self._services.guard.call, timeout=HIRING_SECONDS)
-        # Older settings are stepped on today's feeds, since theirs may be gone.
-        current = self._current.model_dump(mode="json")
-        config = with_secrets(setting.config, current) | {key: current[key] for key in ("feed", "series", "news")}
         model = services.registry.get(setting.model) if setting.model else None
-        engagement = Engagement(AccountSettings.model_validate(config), services.config.folder, model)
+        engagement = Engagement.recorded(setting, self._current, services.config.folder, model)
         if account.fault and self._unhirable == setting.id:
             agent = Agent()  # a stand-in carries the stored state while the books are kept
         else:
@@ -62,9 +60,10 @@ class Recruiter:
         source = source_with([])
         if dropped := set().union(*held_symbols(services.ledger, account.id)) - set(source.panel.symbols):
             source = source_with(sorted(dropped))
+        symbols = engagement.own_symbols(source.panel)
         if not account.fault:
-            call(lambda: agent.prepare(source.want.market, source.want.interval, engagement.own_symbols(source.panel)))
-        return Hired(engagement, agent, source)
+            call(lambda: agent.prepare(source.want.market, source.want.interval, symbols))
+        return Hired(engagement, agent, source, symbols)
 
     def close(self) -> None:
         if self._training:
@@ -76,16 +75,18 @@ class Recruiter:
         if self._failure and self._failure[0] == setting.id and now < self._failure[1]:
             raise self._failure[2].with_traceback(None)
         if self._training is None:
-            source_of = partial(services.sources.of, engagement.settings, shared=False)
-            self._training = FirstModel(engagement, *training_bars(engagement, source_of, setting.since), folder)
-        try:
-            model = self._training.result(wait=0 if services.is_live else 0.2)
-        except InputError as error:
-            self._training, self._failure = None, (setting.id, now + _RETRY_TRAINING_AFTER, error)
-            raise
-        if model is None:
+            require_training_bars(services.sources, engagement, setting.since)
+            self._training = Worker(partial(train_first_model, services.config, engagement, setting.since, folder))
+        if not self._training.has_ended(wait=0 if services.is_live else 0.2):
             raise Pending("its first model is being trained")
-        self._training = None
+        training, self._training = self._training, None
+        try:
+            training.result()
+        except InputError as cause:
+            error = InputError(f"Training the first model failed. {cause}")
+            self._failure = setting.id, now + _RETRY_TRAINING_AFTER, error
+            raise error from None
+        model = Model.load(folder)
         setting.model, setting.model_last = services.registry.add(model), str(model.manifest.last)
         with services.ledger.session() as session:
             session.merge(setting)

@@ -1,18 +1,19 @@
 """From the config's accounts to the ledger's."""
 
 from dataclasses import replace
+from shlex import quote
 from typing import Any
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, select
 
 from paperdesk.errors import InputError
-from paperdesk.learning.model import Model
 from paperdesk.secrets import without_secrets
 
 from ..storage.ledger import Ledger
 from ..storage.registry import Registry
+from ..storage.succession import newest_setting
 from ..storage.tables import Account, Desk, Setting, Step
-from .settings import Config
+from .settings import Config, RetrainSettings
 from .vetting import Applicant, Span
 
 
@@ -41,6 +42,8 @@ def refuse_falsified_history(session: Session, config: Config, applicants: list[
     known = {account.name: account for account in session.exec(select(Account)) if account.archived_at is None}
     for applicant in (applicant for applicant in applicants if applicant.name in known):
         account = known[applicant.name]
+        if account.shadow_of is not None:
+            raise InputError(f"{config.path}: accounts.{account.name} is a shadow account's name. Choose another.")
         for field, value in _fixed_facts(applicant).items():
             if getattr(account, field) == value:
                 continue
@@ -50,7 +53,7 @@ def refuse_falsified_history(session: Session, config: Config, applicants: list[
             raise InputError(
                 f"{config.path}: accounts.{account.name}: its {field.replace('_', ' ')} was {getattr(account, field)}, "
                 f"and changing it to {value} would falsify its history. Put it back, or start afresh with "
-                f"`paperdesk accounts reset {account.name}` or a new name; the old record stays."
+                f"`paperdesk accounts reset {quote(account.name)}` or a new name; the old record stays."
             )
 
 
@@ -76,37 +79,47 @@ def enrol(
     account.configured = True
     session.add(account)
     session.flush()
-    settings = select(Setting).where(Setting.account_id == account.id)
-    last = session.exec(settings.order_by(col(Setting.id).desc()).limit(1)).first()
-
-    model = applicant.engagement.model or _own_model(last, registry, applicant)
-    config, digest = without_secrets(applicant.engagement.settings.model_dump(mode="json")), model and model.digest
-    if last and (last.config, last.model) == (config, digest):
-        return account, None
-    session.add(
-        Setting(
-            account_id=account.id,
-            since=max(now, account.started_at) if last else account.started_at,
-            config=config,
-            model=model and registry.add(model),
-            model_last=model and str(model.manifest.last),
-        )
+    last = newest_setting(session, account.id)
+    config, configured = (
+        without_secrets(applicant.engagement.settings.model_dump(mode="json")),
+        applicant.engagement.model,
     )
+    setting = Setting(
+        account_id=account.id,
+        since=max(now, account.started_at) if last else account.started_at,
+        config=config,
+        configured_model=configured and registry.add(configured),
+    )
+    names_another = configured and not (last and last.configured_model == setting.configured_model)
+    if last and not names_another and _still_fits(last.model, registry, applicant):
+        setting.model, setting.model_last = last.model, last.model_last
+    elif configured:
+        setting.model, setting.model_last = setting.configured_model, str(configured.manifest.last)
     if last is None:
+        session.add(setting)
         return account, f"opened with {account.initial_cash:,.12g} {account.currency}"
-    changed = [key for key in config if config[key] != last.config.get(key) and key != "model"]
-    return account, f"settings changed: {', '.join(changed + ['model'] * (digest != last.model)) or 'model path'}"
+
+    before = {"retrain": RetrainSettings().model_dump(mode="json")} | last.config  # which older records lack
+    if (before, last.model, last.configured_model) == (config, setting.model, setting.configured_model):
+        return account, None
+    session.add(setting)
+    changed = [key for key in config if config[key] != before.get(key) and key != "model"]
+    changed += ["model"] * (setting.model != last.model)
+    return account, f"settings changed: {', '.join(changed) or 'model path'}"
 
 
-def _own_model(last: Setting | None, registry: Registry, applicant: Applicant) -> Model | None:
-    """The model that the account has been trading, unless the new settings need another."""
-    if not (last and last.model):
-        return None
-    engagement = replace(applicant.engagement, model=registry.get(last.model))
+def _still_fits(digest: str | None, registry: Registry, applicant: Applicant) -> bool:
+    """Whether the model that the account has been trading suits the new settings."""
+    if digest is None:
+        return False
+    try:
+        engagement = replace(applicant.engagement, model=registry.get(digest))
+    except InputError:
+        return True  # a damaged one holds up its account until it is mended, and is not quietly replaced
     try:
         agent = engagement.hire()
         if applicant.symbols:
             agent.prepare(engagement.settings.market, engagement.interval, applicant.symbols)
     except InputError:
-        return None
-    return engagement.model
+        return False
+    return True

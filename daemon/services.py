@@ -1,15 +1,19 @@
 """What the accounts of one desk share."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import structlog
+from sqlmodel import Session, func, select
 
 from paperdesk.market.times import label_text
 from paperdesk.secrets import Redactor
 
 from ..storage.ledger import Ledger, Row
 from ..storage.registry import Registry
+from ..storage.tables import Notice
 from .clock import Clock
 from .guard import Guard
 from .notifier import Notifier
@@ -40,6 +44,16 @@ class Services:
         self.ledger.notice(self.clock.now(), account, level, message)
         # Not before, or a full disk would have it told again at every attempt.
         self.ledger.after_commit(lambda: self.announce(account, level, message, alert))
+
+    @contextmanager
+    def recording(self) -> Iterator[Session]:
+        """One transaction, whose notices are announced once it is committed. A warning also goes to the user."""
+        with self.ledger.session() as session:
+            (newest,) = session.exec(select(func.coalesce(func.max(Notice.id), 0)))
+            yield session
+            notices = session.exec(select(Notice).where(Notice.id > newest)).all()
+        for notice in notices:
+            self.announce(notice.account, notice.level, notice.message, alert=notice.level != "info")
 
     def announce(self, account: str | None, level: str, message: str, alert: bool) -> None:
         getattr(log, level)(message, **{"account": account} if account else {})

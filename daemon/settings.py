@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -44,6 +45,16 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 AnyCase = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
 
 
+class RetrainSettings(Strict):
+    every_days: PositiveInt | None = None  # without it, only `models retrain` starts one
+    test_days: PositiveInt | None = None  # that the gate judges on; 90, or 14 of intraday bars
+    level: Annotated[float, Field(gt=0, le=0.5)] = 0.1  # the highest p-value that passes
+    shadow_days: NonNegativeInt = 0  # for which a winner first trades in a shadow account
+    keep: NonNegativeInt = 3  # of the newest challengers that never traded
+    memory_gb: PositiveFloat = 3.0
+    hours: PositiveFloat = 12.0  # after which a training is given up
+
+
 class AccountSettings(Terms):
     agent: str
     feed: Annotated[Names, Field(min_length=1)]  # in order of fallback
@@ -57,7 +68,8 @@ class AccountSettings(Terms):
     model: Path | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     timeout: PositiveFloat = 60.0  # seconds that the agent may take for one bar
-    train_days: PositiveInt | None = None  # of history for a first model; six years, or 120 days of intraday bars
+    train_days: PositiveInt | None = None  # of history for a model; six years, or 120 days of intraday bars
+    retrain: RetrainSettings = Field(default_factory=RetrainSettings)
 
     @model_validator(mode="after")
     def _one_choice_of_symbols(self) -> Self:

@@ -15,7 +15,7 @@ from paperdesk.market.times import DAY
 
 from .views.style import when
 
-_OVERLAP_BARS = 10  # an adjustment shows only beside the bar before it
+OVERLAP_BARS = 10  # an adjustment shows only beside the bar before it
 
 
 class Pending(Exception):
@@ -49,7 +49,7 @@ class Source:
         if start >= self._start and not (exhausted and now != self._asked_at):
             return
         want = self.want
-        dataset = self.supply.fetch(self.calendar.back(start, _OVERLAP_BARS, want.interval), now, start >= self._start)
+        dataset = self.supply.fetch(self.calendar.back(start, OVERLAP_BARS, want.interval), now, start >= self._start)
         if dataset:
             try:
                 self.panel = build_panel(dataset, want.market, want.series, want.interval, want.news)

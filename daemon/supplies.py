@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from urllib.parse import quote
+from pathlib import Path
 
 from paperdesk.errors import InputError, blame
 from paperdesk.feed import Want
@@ -14,12 +14,12 @@ from paperdesk.fetching.store import Store
 from paperdesk.fetching.supplier import Supplier, Suppliers, open_feed
 from paperdesk.files.dataset import Dataset, read_dataset
 from paperdesk.market.bars import seconds_of
-from paperdesk.market.calendar import calendar_of
-from paperdesk.market.times import interval_name
+from paperdesk.market.calendar import Calendar, calendar_of
 
 from .gatherer import Gatherer
 from .settings import AccountSettings, Config
-from .source import Pending, Source
+from .source import OVERLAP_BARS, Pending, Source
+from .stores import claim_store, store_folder
 
 
 class DirectSupply:
@@ -58,8 +58,9 @@ class StoredSupply:
         self._read_until: float | None = None
         self._rehearsed_from = math.inf
 
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        collector, store, want = self.collector, self.collector.store, self.collector.want
+    def require(self, start: int) -> None:
+        """Have the store reach back to `start`. Raises Pending until it does."""
+        collector = self.collector
         collector.start = min(collector.start, start)
         if self._until is not None and start < self._rehearsed_from:
             collector.end = self._until
@@ -67,12 +68,16 @@ class StoredSupply:
             if collector.trouble:
                 raise InputError(str(collector.trouble))
             self._rehearsed_from = start
+        if not collector.covers(start) or collector.complete_until == -math.inf:
+            raise InputError(trouble) if (trouble := self.trouble()) else Pending("its history is being fetched")
+
+    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
+        collector, store, want = self.collector, self.collector.store, self.collector.want
         with store.lock:
-            until = collector.complete_until
-            if again and until == self._read_until:
+            if again and collector.complete_until == self._read_until:
                 return None
-            if not collector.covers(start) or until == -math.inf:
-                raise InputError(trouble) if (trouble := self.trouble()) else Pending("its history is being fetched")
+            self.require(start)
+            until = collector.complete_until
             last = store.calendar.label_before(int(until), 1, want.interval)
             dataset = read_dataset(store.folder, want.market, want.symbols, want.universe, min(start, last), want.news)
             store.mark_used(collector.symbols, last, want.news)
@@ -82,6 +87,22 @@ class StoredSupply:
 
     def trouble(self) -> str | None:
         return str(self.collector.trouble) if self.collector.trouble else None
+
+
+class StoreReader:
+    """A store as it is, for a process other than the daemon."""
+
+    patience = 0.0
+
+    def __init__(self, folder: Path, want: Want) -> None:
+        self._folder, self._want = folder, want
+
+    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
+        want = self._want
+        return read_dataset(self._folder, want.market, want.symbols, want.universe, start, want.news)
+
+    def trouble(self) -> str | None:
+        return None
 
 
 def supplier_of(config: Config, name: str) -> Supplier:
@@ -107,25 +128,35 @@ class Sources:
     def is_direct(self, account: AccountSettings) -> bool:
         return not (account.series or account.news or any(self.suppliers[name].remote for name in account.feed))
 
-    def of(self, account: AccountSettings, want: Want, shared: bool = True) -> Source:
-        """One that is not shared can hold years of bars without the accounts keeping them in memory."""
+    def of(self, account: AccountSettings, want: Want) -> Source:
         key = self.suppliers_of(account), want
-        if shared and key in self._sources:
-            return self._sources[key]
-        supply = DirectSupply(key[0].bars, want) if self.is_direct(account) else self._stored(*key)
-        source = Source(supply, want, calendar_of(want.market, self._config.settings.holidays_of(want.market)))
-        return self._sources.setdefault(key, source) if shared else source
+        if key not in self._sources:
+            supply = DirectSupply(key[0].bars, want) if self.is_direct(account) else self._stored(account, want)
+            self._sources[key] = Source(supply, want, self._calendar(want))
+        return self._sources[key]
 
-    def _stored(self, suppliers: Suppliers, want: Want) -> StoredSupply:
-        name = f"{quote(suppliers.bars[0].name, safe='')}-{want.market}-{interval_name(want.interval)}"
-        if name not in self._stores:
-            self._stores[name] = Store(
-                self._config.state_dir / "data" / name,
-                want.market,
-                want.interval,
-                self._config.settings.holidays_of(want.market),
-            )
-        gatherer = self.gatherers.setdefault((name, suppliers), Gatherer(self._stores[name]))
+    def past(self, account: AccountSettings, want: Want) -> Source:
+        """One that asks no service and writes nothing."""
+        if self.is_direct(account):
+            return Source(DirectSupply(self.suppliers_of(account).bars, want), want, self._calendar(want))
+        return Source(StoreReader(store_folder(self._config, account), want), want, self._calendar(want))
+
+    def require_past(self, account: AccountSettings, want: Want, start: float, warm_up: int) -> None:
+        """Raises Pending until `past` has the bars from before `start` on."""
+        if not self.is_direct(account):
+            calendar = self._calendar(want)
+            warm = calendar.back(start, warm_up, want.interval)
+            self._stored(account, want).require(calendar.back(warm, OVERLAP_BARS, want.interval))
+
+    def _calendar(self, want: Want) -> Calendar:
+        return calendar_of(want.market, self._config.settings.holidays_of(want.market))
+
+    def _stored(self, account: AccountSettings, want: Want) -> StoredSupply:
+        folder, suppliers = claim_store(self._config, account), self.suppliers_of(account)
+        if folder.name not in self._stores:
+            holidays = self._config.settings.holidays_of(want.market)
+            self._stores[folder.name] = Store(folder, want.market, want.interval, holidays)
+        gatherer = self.gatherers.setdefault((folder.name, suppliers), Gatherer(self._stores[folder.name]))
         if (collector := next((other for other in gatherer.collectors if other.want == want), None)) is None:
             gatherer.collectors.append(collector := Collector(gatherer.store, want, suppliers, math.inf))
         return StoredSupply(collector, self._rehearsal_end)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+from paperdesk.agent import LearningAgent
 from paperdesk.errors import InputError
 from paperdesk.learning.model import Model
 from paperdesk.market.times import midnight
@@ -67,6 +68,9 @@ def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span:
         else:
             hired = agent = guard.call(engagement.hire, HIRING_SECONDS)
             series, news, history = guard.call(lambda: (hired.series, hired.reads_news, hired.history), HIRING_SECONDS)
+
+    if settings.retrain.every_days and agent and not isinstance(agent, LearningAgent):
+        raise InputError(f"{settings.agent} learns nothing, so it cannot be retrained. Remove retrain.every_days.")
 
     want, symbols, labels = engagement.want(series, news=news), settings.chosen_symbols, None
     start = span.start(settings.market) if span else now

@@ -36,10 +36,12 @@ class SimulatedFeed(Feed):
         seed: NonNegativeInt = 0
         # noise: independent walks. pairs: one shared walk, and spreads that revert. trends: drifts that last.
         # drifts: the same within each session, for intraday bars. news: noise, with headlines that hint at it.
-        pattern: Literal["noise", "pairs", "trends", "drifts", "news"] = "noise"
+        # echoes: each day repeats a part of the move before, and from `flips_on` reverses it instead.
+        pattern: Literal["noise", "pairs", "trends", "drifts", "news", "echoes"] = "noise"
+        flips_on: date | None = None
         volatility: float = Field(0.012, gt=0, le=0.05)  # daily
         half_life: float = Field(10, ge=1)  # of a spread or a trend in days, and of a drift in bars
-        strength: float = Field(0.2, ge=0, le=5)  # roughly, a trend's or a drift's size over that of the noise
+        strength: float = Field(0.2, ge=0, le=5)  # roughly, a trend's, drift's or echo's size over that of the noise
         accuracy: float = Field(0.8, ge=0, le=1)  # how often a headline's hint is right
 
     def fetch(self, want: Want, start: int, end: int) -> Dataset:
@@ -67,7 +69,7 @@ class SimulatedFeed(Feed):
 
     def _bars(self, symbol: str, sessions: np.ndarray, days: np.ndarray, decimals: int) -> pd.DataFrame:
         """A Brownian bridge joins each session's close to the one before."""
-        closes, name = self._log_closes(symbol, len(sessions)), crc32(symbol.encode())
+        closes, name = self._log_closes(symbol, sessions), crc32(symbol.encode())
         parts = [np.empty((5, 0))]
         for day, count in zip(*np.unique(days, return_counts=True), strict=True):
             session, generator = (
@@ -88,14 +90,18 @@ class SimulatedFeed(Feed):
         rounded = (_FIRST_PRICE * np.array(prices)).round(decimals)
         return pd.DataFrame(rounded.T, columns=["open", "high", "low", "close"]).assign(volume=volume.round())
 
-    def _log_closes(self, symbol: str, count: int) -> np.ndarray:
+    def _log_closes(self, symbol: str, sessions: np.ndarray) -> np.ndarray:
         def shocks(name: str, purpose: int) -> np.ndarray:
             generator = np.random.default_rng([self.params.seed, crc32(name.encode()), purpose])
-            return self.params.volatility * generator.standard_normal(count)
+            return self.params.volatility * generator.standard_normal(len(sessions))
 
         half_life = self.params.half_life
         if self.params.pattern == "pairs":
             return _fading(shocks("", 1), _LEASH) + _fading(shocks(symbol, 1) / 2, half_life)
+        if self.params.pattern == "echoes":
+            moves, signs = shocks(symbol, 1), np.where(sessions < day_number(self.params.flips_on or date.max), 1, -1)
+            moves[1:] += self.params.strength * signs[1:] * moves[:-1]
+            return _fading(moves, _LEASH)
         drift = self._drift(shocks(symbol, 2)) if self.params.pattern == "trends" else 0
         return _fading(shocks(symbol, 1) + drift, _LEASH)
 

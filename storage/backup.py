@@ -7,7 +7,7 @@ import tarfile
 import tempfile
 import time
 import zlib
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from paperdesk.errors import InputError
@@ -46,7 +46,8 @@ def back_up(state_dir: Path, file: Path) -> None:
 
 def _add(archive: tarfile.TarFile, state_dir: Path, pattern: str) -> None:
     for path in [path for folder in _FOLDERS for path in (state_dir / folder).rglob(pattern) if path.is_file()]:
-        with path.open("rb") as content:  # measured once it is open, since the name may soon mean a newer file
+        # It is measured once it is open, since the name may soon mean a newer file, or a pruned model's.
+        with suppress(FileNotFoundError), path.open("rb") as content:
             archive.addfile(archive.gettarinfo(arcname=str(path.relative_to(state_dir)), fileobj=content), content)
 
 

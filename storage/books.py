@@ -8,7 +8,7 @@ from paperdesk.broker.codes import Event, Reason, spoken
 from paperdesk.broker.records import ACCOUNT, ACCOUNT_STATE, POSITION, POSITION_STATE
 from paperdesk.step import Trader
 
-from .ledger import Ledger, Row
+from .ledger import Row, Rows
 from .state import PackedState, to_json, unpack_state
 from .tables import Books, Entry, Position
 
@@ -18,7 +18,7 @@ _position_state = itemgetter(*(n for n, name in enumerate(POSITION.names or ()) 
 _WHOSE = "WHERE account_id = ? AND is_benchmark = ?"
 
 
-def held_symbols(ledger: Ledger, account_id: int) -> tuple[list[str], list[str]]:
+def held_symbols(ledger: Rows, account_id: int) -> tuple[list[str], list[str]]:
     """Those with a position, a request or a dividend due: the account's own, and its benchmark's."""
     own, benchmark = (
         [symbol for (symbol,) in ledger.execute(f"SELECT symbol FROM position {_WHOSE}", account_id, is_benchmark)]
@@ -30,7 +30,7 @@ def held_symbols(ledger: Ledger, account_id: int) -> tuple[list[str], list[str]]
 class Bookkeeper:
     """Restores a trader from the ledger, and then saves what each step changes."""
 
-    def __init__(self, ledger: Ledger, account_id: int, is_benchmark: bool, trader: Trader) -> None:
+    def __init__(self, ledger: Rows, account_id: int, is_benchmark: bool, trader: Trader) -> None:
         self._ledger, self._key, self._trader = ledger, (account_id, is_benchmark), trader
         self._restore()
         self._saved = self._snapshot()

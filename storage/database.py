@@ -1,4 +1,4 @@
-"""Opening the SQLite file in a state folder, and keeping its schema current."""
+"""Opening the SQLite file in a state folder, and migrating its schema."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -52,8 +52,6 @@ def revision_of(path: Path) -> str | None:
 
 def migrate(path: Path) -> None:
     """Create the ledger or bring it up to date, in one transaction."""
-    if revision_of(path) == REVISION:
-        return
     from alembic import command
     from alembic.config import Config
 

@@ -1,6 +1,10 @@
 """The bars, series and news that an account has seen, to the ledger and back."""
 
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
+from zlib import crc32
 
 import numpy as np
 
@@ -8,25 +12,36 @@ from paperdesk.market.bars import BAR, BAR_FIELDS, blank_bars, clock_of, link
 from paperdesk.market.news import News, Story
 from paperdesk.market.panel import Panel
 
-from .ledger import Ledger
+from .ledger import Ledger, Row, Rows
 from .tables import Bar, Reading
 from .tables import Story as StoredStory
 
 _MARK = BAR_FIELDS.index("mark")
 
 
-def record_inputs(ledger: Ledger, account_id: int, panel: Panel, row: int, received_at: int) -> None:
+def record_inputs(ledger: Rows, account_id: int, panel: Panel, row: int, received_at: int) -> None:
     """What is already recorded stays as it is. SQLite stores NaN as NULL."""
     label = panel.clock[row].item()[0]
+    bars, readings, stories = _inputs(panel, row)
+    ledger.insert(Bar, [(account_id, label, symbol, received_at, *bar) for symbol, bar in bars], "IGNORE")
+    if readings:
+        ledger.insert(Reading, [(account_id, label, *reading) for reading in readings], "IGNORE")
+    if stories:
+        ledger.insert(StoredStory, [(account_id, label, n, *story) for n, story in enumerate(stories)], "IGNORE")
+
+
+def checksum(panel: Panel, row: int) -> int:
+    """Of all that `record_inputs` writes."""
+    return crc32(repr(_inputs(panel, row)).encode())
+
+
+def _inputs(panel: Panel, row: int) -> tuple[list[Row], list[Row], list[Story]]:
     bars = zip(panel.symbols, panel.bars[row].tolist(), strict=True)
-    listed = [(account_id, label, symbol, received_at, *bar) for symbol, bar in bars if bar[_MARK] > 0]
-    ledger.insert(Bar, listed, "IGNORE")
-    if panel.series:
-        readings = [(account_id, label, name, values.item(row)) for name, values in panel.series.items()]
-        ledger.insert(Reading, readings, "IGNORE")
-    if panel.news:
-        stories = [(account_id, label, number, *story) for number, story in enumerate(panel.news.rows[row])]
-        ledger.insert(StoredStory, stories, "IGNORE")
+    return (
+        [(symbol, bar) for symbol, bar in bars if bar[_MARK] > 0],
+        [(name, values.item(row)) for name, values in panel.series.items()],
+        list(panel.news.rows[row]) if panel.news else [],
+    )
 
 
 def record_warm_up(ledger: Ledger, account_id: int, panel: Panel, received_at: int) -> None:
@@ -45,35 +60,42 @@ def record_warm_up(ledger: Ledger, account_id: int, panel: Panel, received_at: i
                 record_inputs(ledger, account_id, panel, row, received_at)
 
 
-def recorded_inputs(ledger: Ledger, account_id: int, like: Panel, count: int) -> Panel:
-    """The last `count` recorded rows, for the symbols, series and news of `like`."""
-    newest = ledger.execute(
-        "SELECT DISTINCT bar FROM bar WHERE account_id = ? ORDER BY bar DESC LIMIT ?", account_id, count
-    )
-    labels = np.array([label for (label,) in reversed(newest)], np.int64)
-    bars = blank_bars(len(labels), len(like.symbols))
+def recorded_window(
+    ledger: Rows, account_id: int, like: Panel, count: int, before: float = math.inf, received_by: float = math.inf
+) -> Panel:
+    """The last `count` recorded rows before a label, for the symbols, series and news of `like`."""
+    newest = "SELECT DISTINCT bar FROM bar WHERE account_id = ? AND bar < ? ORDER BY bar DESC LIMIT ?"
+    labels = [label for (label,) in reversed(ledger.execute(newest, account_id, before, count))]
+    window = recorded_rows(ledger, account_id, like, dict.fromkeys(labels, received_by))
+    link(window.bars, window.clock, 1)  # changes nothing, unless older bars were added later
+    return window
+
+
+def recorded_rows(ledger: Rows, account_id: int, like: Panel, received_by: Mapping[int, float]) -> Panel:
+    """A row for each label of `received_by`, in order, with the bars that had been received by its time."""
+    rows = {label: row for row, label in enumerate(received_by)}
+    columns = {symbol: column for column, symbol in enumerate(like.symbols)}
+
+    def select(fields: Iterable[str], table: str, order: str = "") -> list[Any]:
+        statement = f"SELECT bar, {', '.join(fields)} FROM {table} WHERE account_id = ? AND bar BETWEEN ? AND ? {order}"
+        found = ledger.execute(statement, account_id, min(rows, default=1), max(rows, default=0))
+        return [each for each in found if each[0] in rows]
+
+    bars = blank_bars(len(rows), len(columns))
     bars["member"] = False
-    series = {name: np.full(len(labels), np.nan) for name in like.series}
-    clock = clock_of(labels, like.market, like.interval)
-    if newest:
-        rows = {label: row for row, label in enumerate(labels.tolist())}
-        columns = {symbol: column for column, symbol in enumerate(like.symbols)}
-        where = "WHERE account_id = ? AND bar >= ?", account_id, newest[-1][0]
-        stored = ledger.execute(f"SELECT bar, symbol, {', '.join(BAR_FIELDS)} FROM bar {where[0]}", *where[1:])
-        stored = [bar for bar in stored if bar[1] in columns]
+    stored = select(("symbol", "received_at", *BAR_FIELDS), "bar")
+    if stored := [bar for bar in stored if bar[1] in columns and bar[2] <= received_by[bar[0]]]:
         cells = [rows[bar[0]] for bar in stored], [columns[bar[1]] for bar in stored]
-        bars[cells] = np.array([bar[2:] for bar in stored], BAR)
-        for label, name, value in ledger.execute(f"SELECT bar, series, value FROM reading {where[0]}", *where[1:]):
-            if name in series and label in rows:
-                series[name][rows[label]] = value
-        link(bars, clock, 1)  # changes nothing, unless older bars were added later
-    news = like.news and _recorded_news(ledger, account_id, labels.tolist())
-    return Panel(like.market, like.interval, like.securities, clock, bars, series, news=news)
+        bars[cells] = np.array([bar[3:] for bar in stored], BAR)
 
+    series = {name: np.full(len(rows), np.nan) for name in like.series}
+    for label, name, value in select(("series", "value"), "reading"):
+        if name in series:
+            series[name][rows[label]] = value
 
-def _recorded_news(ledger: Ledger, account_id: int, labels: list[int]) -> News:
-    rows: dict[int, list[Story]] = {label: [] for label in labels}
-    since = f"SELECT bar, {', '.join(Story._fields)} FROM story WHERE account_id = ? AND bar >= ? ORDER BY bar, number"
-    for label, *story in ledger.execute(since, account_id, min(labels, default=2**62)):
-        rows.get(label, []).append(Story(*story))
-    return News(list(rows.values()))
+    stories: list[list[Story]] = [[] for _ in rows]
+    for label, *story in select(Story._fields, "story", "ORDER BY bar, number") if like.news else ():
+        stories[rows[label]].append(Story(*story))
+
+    clock = clock_of(np.array(list(rows), np.int64), like.market, like.interval)
+    return Panel(like.market, like.interval, like.securities, clock, bars, series, news=like.news and News(stories))

@@ -10,24 +10,48 @@ from typing import Any, cast
 from sqlalchemy import exc
 from sqlmodel import Session, SQLModel
 
-from .database import DATABASE, connect, engine_for, migrate
+from .database import DATABASE, connect, engine_for
 from .tables import Notice
+from .upgrade import upgrade
 
 Row = Sequence[Any]  # plain Python values, in the order of the table's columns
 
 
-class Ledger:
+class Rows:
+    """The ledger's tables through one plain connection."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def insert(self, table: type[SQLModel], rows: Iterable[Row], on_conflict: str = "ABORT") -> None:
+        """`on_conflict` is SQLite's: ABORT, IGNORE or REPLACE."""
+        self._connection.executemany(_insertion(cast(Hashable, table), on_conflict), rows)
+
+    def execute(self, statement: str, *values: Any) -> list[Any]:
+        return self._connection.execute(statement, values).fetchall()
+
+    def blank_copy(self) -> "Rows":
+        """The same tables, empty and in memory."""
+        blank = Rows(sqlite3.connect(":memory:", isolation_level=None))
+        for (creation,) in self.execute(
+            "SELECT sql FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite*'"
+        ):
+            blank.execute(creation)
+        return blank
+
+
+class Ledger(Rows):
     FAILURES = sqlite3.OperationalError, exc.OperationalError  # a full disk, or a lock held too long
 
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / DATABASE
-        migrate(self.path)
+        upgrade(state_dir)
+        super().__init__(connect(self.path))
         self._engine = engine_for(self.path, writes=True)
-        self._connection = connect(self.path)
         self._afterwards: list[Callable[[], None]] = []
-
-    def close(self) -> None:
-        self._connection.close()
 
     @contextmanager
     def session(self) -> Iterator[Session]:
@@ -47,13 +71,6 @@ class Ledger:
     def after_commit(self, action: Callable[[], None]) -> None:
         """Do it now, or once the open transaction is committed. If that fails, it is never done."""
         self._afterwards.append(action) if self._connection.in_transaction else action()
-
-    def insert(self, table: type[SQLModel], rows: Iterable[Row], on_conflict: str = "ABORT") -> None:
-        """`on_conflict` is SQLite's: ABORT, IGNORE or REPLACE."""
-        self._connection.executemany(_insertion(cast(Hashable, table), on_conflict), rows)
-
-    def execute(self, statement: str, *values: Any) -> list[Any]:
-        return self._connection.execute(statement, values).fetchall()
 
     def notice(self, at: float, account: str | None, level: str, message: str) -> None:
         self.insert(Notice, [(None, at, account, level, message)])

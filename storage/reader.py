@@ -10,8 +10,9 @@ from sqlalchemy import ColumnElement
 from sqlmodel import Session, and_, col, or_, select
 
 from paperdesk.errors import InputError, suggest
+from paperdesk.market.times import DAY
 
-from .database import DATABASE, clear_errors, engine_for, migrate, revision_of
+from .database import DATABASE, clear_errors, engine_for, revision_of
 from .tables import REVISION, Account, Bar, Books, Command, Desk, Entry, Notice, Position, Setting, Step
 
 
@@ -25,6 +26,7 @@ class Standing:
     books: Books | None
     positions: Sequence[tuple[Position, float]]  # each with its last price
     commands: Sequence[Command]  # given, but not yet in effect
+    in_sample: bool  # a model was trained on a bar on which it decided
 
 
 class Reader:
@@ -61,19 +63,32 @@ class Reader:
 
     def standing(self, account: Account) -> Standing:
         session, step = self.session, self.step(account)
-        settings = select(Setting).where(Setting.account_id == account.id).order_by(col(Setting.id).desc())
+        settings = self.settings(account)
         priced = and_(Bar.account_id == account.id, Bar.bar == (step.bar if step else 0), Bar.symbol == Position.symbol)
         own = Position.account_id == account.id, col(Position.is_benchmark).is_(False)
         positions = select(Position, Bar.mark).join(Bar, priced, isouter=True).where(*own)
         commands = select(Command).where(Command.account_id == account.id, col(Command.applied_before).is_(None))
         return Standing(
             account,
-            session.exec(settings.limit(1)).one(),
+            settings[-1],
             step,
             session.get(Books, (account.id, False)),
             [(position, mark or 0.0) for position, mark in session.exec(positions)],
             session.exec(commands.order_by(col(Command.id))).all(),
+            any(self._decided_in_sample(account, setting) for setting in settings),
         )
+
+    def settings(self, account: Account) -> Sequence[Setting]:
+        """Oldest first."""
+        settings = select(Setting).where(Setting.account_id == account.id)
+        return self.session.exec(settings.order_by(col(Setting.id))).all()
+
+    def _decided_in_sample(self, account: Account, setting: Setting) -> bool:
+        if (until := setting.trained_until(account.market)) <= setting.since:
+            return False
+        near = Step.account_id == account.id, col(Step.bar).between(setting.since - 2 * DAY, until)
+        steps = select(Step.bar).where(*near, Step.setting_id == setting.id, Step.closed_at <= until)
+        return self.session.exec(steps.limit(1)).first() is not None
 
     def entries_at(self, step: Step) -> Sequence[Entry]:
         entries = select(Entry).where(Entry.account_id == step.account_id, Entry.bar == step.bar)
@@ -112,6 +127,8 @@ def reading(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
     if (revision := revision_of(path)) is None:
         raise InputError(f"The ledger {path} does not exist yet. Start the daemon with `paperdesk run` first.")
     if revision != REVISION:
-        migrate(path)
+        from .upgrade import upgrade
+
+        upgrade(state_dir)
     with clear_errors(path), Session(engine_for(path, writes), expire_on_commit=False) as session, session.begin():
         yield Reader(session)

@@ -1,13 +1,15 @@
 """The ledger's tables. Times are seconds since 1970 in UTC, and `bar` is a bar's label."""
 
-from typing import Any
+from datetime import date, timedelta
+from typing import Any, cast
 
 from sqlalchemy import JSON, Index
 from sqlmodel import Field, SQLModel
 
-from paperdesk.market.times import moment
+from paperdesk.market.times import midnight, moment
+from paperdesk.market.venues import Market
 
-REVISION = "0002"  # the newest migration
+REVISION = "0003"  # the newest migration
 
 # Rows are read by their key, so storing them in key order saves an index.
 _CLUSTERED: Any = {"sqlite_with_rowid": False}
@@ -40,6 +42,8 @@ class Account(SQLModel, table=True):
     waiting_for: str | None = None  # what holds the account up for now
     troubled: bool = False  # and whether that is a failure
     archived_at: float | None = None
+    shadow_of: int | None = None  # the account beside which it tries a model
+    trial_ends: float | None = None  # when the daemon judges that model, if it is to
 
     def make_way(self, now: float) -> None:
         """Archive it under another name, so that a new account can have this one."""
@@ -56,6 +60,39 @@ class Setting(SQLModel, table=True):
     config: dict[str, Any] = Field(sa_type=JSON)
     model: str | None = None  # its digest, which names its folder under models/
     model_last: str | None = None  # the last date that it was trained on
+    origin: str = "config"  # or promotion, rollback
+    configured_model: str | None = None  # the digest of the config's own, which may since have been replaced
+
+    def trained_until(self, market: str) -> int:
+        """A bar that closed by this time is in-sample."""
+        if not self.model_last:
+            return 0
+        return midnight(date.fromisoformat(self.model_last) + timedelta(days=1), cast(Market, market))
+
+
+class Challenge(SQLModel, table=True):
+    """A model that was offered to an account, and what came of it."""
+
+    id: int = Field(default=None, primary_key=True)
+    account_id: int = _account(primary_key=False)
+    origin: str  # schedule or request for a retraining; hand for the user's own; shadow for the end of a trial
+    asked_at: float
+    champion: str | None = None
+    model: str | None = None
+    model_last: str | None = None
+    verdict: str | None = None  # none while it waits or trains
+    reason: str = ""
+    judged_until: str | None = None  # the last date that counted, so that the winner was selected on it
+    figures: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+
+
+class Seating(SQLModel, table=True):
+    """How an account was set up in memory, for the steps from `bar` on. `verify` sets it up alike."""
+
+    account_id: int = _account()
+    bar: int = Field(primary_key=True)
+    layout: dict[str, Any] = Field(sa_type=JSON)
+    fingerprints: dict[str, Any] = Field(sa_type=JSON)  # of the warm-up, model, settings and code
 
 
 class Bar(SQLModel, table=True):
@@ -122,6 +159,7 @@ class Step(SQLModel, table=True):
     benchmark: float
     note: str
     detail: dict[str, Any] | None = Field(sa_type=JSON)  # the requests, and the reasons for them
+    inputs: int | None = None  # a checksum of the bars, series and news that it recorded
 
 
 class Books(SQLModel, table=True):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING
 
 from typer import Typer
@@ -21,7 +22,7 @@ STEER = "Steer an account"
 
 
 @contextmanager
-def _changing(config: Path, name: str) -> Iterator[tuple["Reader", "Account"]]:
+def changing(config: Path, name: str) -> Iterator[tuple["Reader", "Account"]]:
     from ...storage.reader import reading
 
     with reading(state_dir_of(config), writes=True) as ledger:
@@ -29,7 +30,7 @@ def _changing(config: Path, name: str) -> Iterator[tuple["Reader", "Account"]]:
         yield ledger, account
 
 
-def _say(message: str) -> None:
+def say(message: str) -> None:
     from ..views.style import console, plain
 
     console().print(plain(message))
@@ -38,11 +39,11 @@ def _say(message: str) -> None:
 def _command(config: Path, name: str, action: str, effect: str) -> None:
     from ...storage.tables import Command
 
-    with _changing(config, name) as (ledger, account):
+    with changing(config, name) as (ledger, account):
         if account.archived_at is not None:
-            raise InputError(f"{name} is archived. Start it afresh with `paperdesk accounts reset {name}`.")
+            raise InputError(f"{name} is archived. Start it afresh with `paperdesk accounts reset {quote(name)}`.")
         ledger.session.add(Command(account_id=account.id, action=action, given_at=ledger.now()))
-    _say(f"Recorded. {name} {effect}.")
+    say(f"Recorded. {name} {effect}.")
 
 
 @app.command(rich_help_panel=STEER)
@@ -66,14 +67,20 @@ def flatten(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
 @accounts_app.command()
 def reset(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Archive the account under another name, and open a new one from the config."""
-    with _changing(config, account) as (ledger, old):
+    from ...storage.succession import archive_shadows
+
+    with changing(config, account) as (ledger, old):
+        archive_shadows(ledger.session, old, ledger.now())
         old.make_way(ledger.now())
-    _say(f"The old record is kept as {old.name}. The daemon opens {account} afresh, now or at its next start.")
+    say(f"The old record is kept as {old.name}. The daemon opens {account} afresh, now or at its next start.")
 
 
 @accounts_app.command()
 def archive(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Stop the account for good, as it stands. `status --all` still shows it."""
-    with _changing(config, account) as (ledger, old):
+    from ...storage.succession import archive_shadows
+
+    with changing(config, account) as (ledger, old):
+        archive_shadows(ledger.session, old, ledger.now())
         old.archived_at = old.archived_at or ledger.now()
-    _say(f"Archived {account}. You can remove it from the config.")
+    say(f"Archived {account}. You can remove it from the config.")

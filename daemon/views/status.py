@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
+from shlex import quote
 from typing import Any, cast
 
 from rich.console import Group, RenderableType
@@ -57,9 +58,7 @@ def _account(standing: Standing, now: float, is_down: bool) -> dict[str, Any]:
         "data_age": step and now - step.closed_at,
         "model": setting.model,
         "model_age": trained_until and now - trained_until,
-        "in_sample": bool(
-            trained_until and trained_until > account.started_at + DAY and setting.since <= account.started_at
-        ),
+        "in_sample": standing.in_sample,
         "agent_status": _agent_status(books.agent_state if books else {}),
         "next_action": _next_action(standing, state, now),
     }
@@ -73,7 +72,7 @@ def _agent_status(state: dict[str, Any]) -> dict[str, Any] | None:
 
 def _state(standing: Standing, halted: Reason, now: float | None) -> tuple[str, str | None]:
     account, books = standing.account, standing.books
-    resume = f"`paperdesk resume {account.name}`"
+    resume = f"`paperdesk resume {quote(account.name)}`"
     if account.archived_at is not None:
         return "archived", None
     if not account.configured:
@@ -154,6 +153,7 @@ def digest_text(report: dict[str, Any]) -> str:
     return "\n".join(
         f"{name}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%} against "
         f"{account['benchmark_return']:+.2%}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. "
+        f"{'It is in-sample. ' * account['in_sample']}"
         f"{account['why'] or ''}".strip()
         for name, account in report["accounts"].items()
     )

@@ -33,10 +33,12 @@ def why_report(ledger: Reader, name: str, at: str | None, symbol: str | None = N
         )
     following, detail, entries = ledger.step_after(step), step.detail or {}, ledger.entries_at(step)
     later_entries = ledger.entries_at(following) if following else []
+    setting = ledger.session.get_one(Setting, step.setting_id)
     report = {
         "account": name,
         "agent": account.agent,
-        "model": ledger.session.get_one(Setting, step.setting_id).model,
+        "model": setting.model,
+        "in_sample": step.closed_at <= setting.trained_until(account.market),
         "time": bar_label(step.bar, account.interval),
         "caught_up": step.caught_up,
         "equity": step.equity,
@@ -69,6 +71,7 @@ def render_why(report: dict[str, Any]) -> RenderableType:
     parts: list[RenderableType] = [
         plain(f"{report['account']} ({report['agent']}{model}) on the bar {short_label(report['time'])}{late}", "bold"),
         plain(f"Equity {money(report['equity'])} {report['currency']}, of which cash {money(report['cash'])}"),
+        *[Text("In-sample: the model was trained on this date.", "yellow")] * report["in_sample"],
     ]
 
     def section(title: str, *content: RenderableType) -> None:

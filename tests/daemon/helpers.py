@@ -1,6 +1,8 @@
 """Configs, and a live desk on a clock that a test moves."""
 
 import io
+import json
+import shutil
 import sqlite3
 import threading
 import time
@@ -20,6 +22,15 @@ def configure(data="data", extra="", **accounts):
     """Write config.toml here. Each account is the inside of a TOML table, on the feed `history`."""
     tables = "".join(f'accounts.{name} = {{ feed = "history", {keys} }}\n' for name, keys in accounts.items())
     Path("config.toml").write_text(f'feeds.history = {{ plugin = "files", path = "{data}" }}\n{tables}{extra}')
+
+
+def configure_echo(keys="", flips_on="2022-04-01", name="one"):
+    """A third party's learning agent, on a market whose moves are repeated until `flips_on` and then reversed."""
+    shutil.copy(Path(__file__).with_name("echo.py"), "echo.py")
+    Path("config.toml").write_text(
+        f'feeds.sim = {{ plugin = "simulated", pattern = "echoes", strength = 0.6, flips_on = {flips_on} }}\n'
+        f'[accounts.{json.dumps(name)}]\nagent = "echo.py:Echo"\nfeed = "sim"\nmarket = "us"\ntrain_days = 120\n{keys}'
+    )
 
 
 def save(bars, **tables):
@@ -53,6 +64,13 @@ def assert_same_books(cli, name, replay):
     assert [equity for (equity,) in steps] == pd.read_csv("out/equity.csv")["equity"].tolist()
 
 
+class Until:
+    """In a clock's script: keep waking at the same time until this holds."""
+
+    def __init__(self, holds):
+        self.holds = holds
+
+
 class ScriptedClock:
     """Wakes at each of these UTC times in turn, calling any functions between them, and then stops the desk."""
 
@@ -65,14 +83,18 @@ class ScriptedClock:
         return self._now
 
     def alarm(self, due):
-        while self._script and callable(self._script[0]):
-            self._script.pop(0)()
+        while self._script and not isinstance(step := self._script[0], str):
+            if isinstance(step, Until) and not step.holds():
+                return time.time() + 0.05
+            self._script.pop(0)
+            if callable(step):
+                step()
         if not self._script:
             self.stop.set()
         return time.time()
 
     def wake(self):
-        if self._script:
+        if self._script and isinstance(self._script[0], str):
             self._now = pd.Timestamp(self._script.pop(0), tz="UTC").timestamp()
 
 

@@ -116,13 +116,14 @@ def test_a_feed_that_fails_holds_up_its_account_until_it_is_back(cli):
 )
 def test_a_failing_agent_halts_its_own_account_only(cli, trouble, words):
     configure(one=f'{ACCOUNT}, timeout = 1, params.trouble = "{trouble}"', two=ACCOUNT)
-    accounts = cli("run --from 2016-01-04 --to 2016-01-08 --json").json["accounts"]
+    assert cli("run --from 2016-01-04 --to 2016-01-08").code == 1
+    accounts = cli("status --json").json["accounts"]
     assert (accounts["one"]["state"], accounts["two"]["state"]) == ("halted", "trading")
     assert words in accounts["one"]["why"]
     assert (len(fills(cli)), len(fills(cli, "two")), accounts["one"]["last_bar"]) == (2, 4, "2016-01-08")
     assert "The agent failed" in cli("status").out
 
-    assert cli("run --from 2016-01-04 --to 2016-01-11 --json").json["accounts"]["one"]["state"] == "halted"
+    assert cli("run --from 2016-01-04 --to 2016-01-11").code == 1
     assert cli("resume one").code == cli("run --from 2016-01-04 --to 2016-01-13").code == 0
     assert fills(cli)[2:] == [(13, 1)]
     assert cli("why one --json").json["because"] == {"asked": 4}
@@ -133,7 +134,8 @@ def test_an_agent_that_hangs_while_it_is_built_halts_its_own_account_only(cli, m
         monkeypatch.setattr(module, "HIRING_SECONDS", 1)
     Path("stuck.py").write_text(BUYER + "\n    def __init__(self, params): time.sleep(600)")
     configure(one=ACCOUNT.replace("buyer", "stuck"), two=ACCOUNT)
-    accounts = cli("run --from 2016-01-04 --to 2016-01-08 --json").json["accounts"]
+    assert cli("run --from 2016-01-04 --to 2016-01-08").code == 1
+    accounts = cli("status --json").json["accounts"]
     assert [(account["state"], account["last_bar"]) for account in accounts.values()] == [
         ("halted", "2016-01-08"),
         ("trading", "2016-01-08"),

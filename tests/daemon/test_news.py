@@ -4,9 +4,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from alembic import command
-from paperdesk.storage import reader
-from paperdesk.storage.tables import REVISION
 
 from paperdesk import load_panel
 from paperdesk.feed import Want
@@ -14,7 +11,7 @@ from paperdesk.fetching.collector import Collector
 from paperdesk.fetching.store import Store
 from paperdesk.fetching.supplier import Supplier, Suppliers
 from paperdesk.market.times import MINUTE
-from tests.daemon.helpers import assert_same_books, configure, query, run_live, save, whole_record
+from tests.daemon.helpers import assert_same_books, configure, run_live, save
 from tests.fetching.test_collector import START, Exchange
 from tests.markets import bars_of, walks
 
@@ -87,21 +84,3 @@ def test_decisions_that_read_no_news_hold_none_back():
     item = pd.DataFrame({"symbol": ["A"], "time": pd.to_datetime([START], unit="s"), "headline": "archived"})
     store.add_news(item, START + 30)
     assert [len(stories) for stories in load_panel("store", "crypto", news=True).news.rows[:6]] == [1, 0, 0, 0, 0, 0]
-
-
-def test_a_ledger_of_the_first_revision_is_migrated_and_goes_on(cli, monkeypatch):
-    save(bars_of(walks(0, 60)))
-    configure(one='agent = "random", market = "us"')
-    upgrade = command.upgrade
-    with monkeypatch.context() as first_release:
-        first_release.setattr(command, "upgrade", lambda config, _: upgrade(config, "0001"))
-        first_release.setattr(reader, "REVISION", "0001")
-        assert cli("run --from 2016-01-11 --to 2016-02-10").code == 0
-    assert query("SELECT * FROM alembic_version") == [("0001",)]
-    assert not query("SELECT * FROM sqlite_master WHERE name = 'story'")
-    before = whole_record()
-
-    assert cli("run --from 2016-01-11 --to 2016-02-10").code == 0
-    assert (query("SELECT * FROM alembic_version"), whole_record()) == ([(REVISION,)], before)
-    assert cli("run --from 2016-01-11 --to 2016-03-10").code == 0
-    assert_same_books(cli, "one", "random --data data --market us --from 2016-01-11 --to 2016-03-10")

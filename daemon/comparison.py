@@ -1,0 +1,127 @@
+"""`compare`: two accounts or two models, on the dates that both have and neither was trained or selected on."""
+
+from dataclasses import asdict
+from datetime import date
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from sqlmodel import col, select
+
+from paperdesk.broker.terms import Terms
+from paperdesk.errors import InputError
+from paperdesk.hiring import hire
+from paperdesk.learning.model import Model
+from paperdesk.market.build import load_panel
+from paperdesk.market.times import day_date
+from paperdesk.market.venues import Market
+from paperdesk.research.gate import FEWEST_PERIODS, TOO_LITTLE, Contest, Track, chance_of
+from paperdesk.research.returns import daily_returns, period_returns
+
+from ..storage.reader import reading
+from ..storage.registry import Registry
+from ..storage.succession import selected_until
+from ..storage.tables import Challenge, Setting
+from .contest import first_unseen, track_of
+from .settings import Config
+from .stable import Stable, find_model
+from .supplies import Sources
+from .tracks import recorded_track
+
+Names = tuple[str, str]
+_LEVEL = 0.05
+
+
+class Data(NamedTuple):
+    path: Path
+    market: Market | None
+    symbols: list[str]
+    universe: str | None
+
+
+def compare_on_data(
+    names: Names, data: Data, agent: str | None, config: Path, first: date | None, last: date | None
+) -> dict[str, Any]:
+    if all(Path(name).is_dir() for name in names) or not config.exists():
+        models = [Model.load(Path(name)) for name in names]
+        unseen = max(first_unseen(model, None) for model in models)
+    else:
+        state_dir = Config(config).state_dir
+        models = [find_model(name, Registry(state_dir)) for name in names]
+        with reading(state_dir) as ledger:
+            unseen = max(first_unseen(model, selected_until(ledger.session, model.digest)) for model in models)
+    tracks = []
+    for model in models:
+        own = agent if agent and agent.endswith(f":{model.manifest.agent}") else model.manifest.agent
+        hired, market = hire(own, {}, model), data.market or model.manifest.market
+        panel = load_panel(data.path, market, data.symbols, data.universe, hired.series, hired.reads_news)
+        _require_unseen(unseen, min(last or date.max, day_date(panel.clock["day"][-1])))
+        tracks.append(track_of(hired, panel, Terms(), max(unseen, first or unseen), last))
+    return _report("models", names, tracks, first, last)
+
+
+def compare_on_desk(
+    names: Names, account: str | None, config: Path, first: date | None, last: date | None
+) -> dict[str, Any]:
+    state_dir = Config(config).state_dir
+    with reading(state_dir) as ledger:
+        known = {each.name: each for each in ledger.accounts(with_archived=True)}
+        if account is None and any(name in known for name in names):
+            accounts = [ledger.accounts(name)[0] for name in names]
+            alike = len({(each.market, each.interval) for each in accounts}) == 1
+            by_period = period_returns if alike else daily_returns
+            tracks = [recorded_track(ledger.session, each, by_period) for each in accounts]
+            return _report("accounts", names, tracks, first, last)
+        models = [find_model(name, Registry(state_dir)) for name in names]
+        digests = [model.digest for model in models]
+        owners = {
+            owner
+            for table in (Setting, Challenge)
+            for owner in ledger.session.exec(select(table.account_id).where(col(table.model).in_(digests)))
+        }
+        active = [each.name for each in ledger.accounts() if each.id in owners and each.shadow_of is None]
+    if account is None and len(active) != 1:
+        raise InputError("It is not clear on what to replay these models. Give --data, or --account.")
+    return _compare_for(Stable(config, account or active[0]), names, models, first, last)
+
+
+def _compare_for(
+    stable: Stable, names: Names, models: list[Model], first: date | None, last: date | None
+) -> dict[str, Any]:
+    arena, sources = stable.arena(models[0]), Sources(stable.config)
+    unseen = max(first_unseen(model, stable.selected_until(model.digest)) for model in models)
+    _require_unseen(unseen, min(last or date.max, arena.last))
+    tracks = [arena.track(sources, model, max(unseen, first or unseen)) for model in models]
+    return _report("models", names, list(filter(None, tracks)), first, last)
+
+
+def _require_unseen(unseen: date, last: date) -> None:
+    if unseen > last:
+        raise InputError(
+            f"The span ends on {last}, and the first date on which neither model was trained or selected is {unseen}. "
+            "Compare them on later data."
+        )
+
+
+def _report(kind: str, names: Names, tracks: list[Track], first: date | None, last: date | None) -> dict[str, Any]:
+    span = slice(first and str(first), last and str(last))
+    tracks = [track.during(pd.Series(track.returns.loc[span]).index) for track in tracks]
+    if len(tracks) < 2 or not len((contest := Contest(*tracks)).periods):
+        raise InputError(
+            f"{names[0]} and {names[1]} have no date in common in this span on which neither was trained. "
+            "Widen --from and --to, or let them trade first."
+        )
+    lead, figures = contest.challenger.edge - contest.champion.edge, contest.figures()
+    ahead, verdict, p_value = names[int(lead.to_numpy().sum() < 0)], TOO_LITTLE, None
+    if len(lead) >= FEWEST_PERIODS:
+        p_value = min(2 * chance_of(lead if ahead == names[0] else -lead), 1.0)  # either might have led
+        verdict = "differs" if p_value <= _LEVEL else "no evidence"
+    return {
+        "kind": kind,
+        **{key: figures[key] for key in ("first", "last", "periods")},
+        **{key: {"name": name, **asdict(score)} for key, name, score in zip("ab", names, contest.scores, strict=True)},
+        "ahead": ahead if lead.to_numpy().any() else None,
+        "p_value": p_value,
+        "verdict": verdict,
+        "in_sample": False,
+    }

@@ -1,0 +1,87 @@
+"""Work in a process of its own at low priority, so that trading neither waits for it nor dies with it."""
+
+import math
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from paperdesk.errors import InputError, blame
+from paperdesk.market.times import HOUR
+
+Result = TypeVar("Result")
+PROCESSES: Any = multiprocessing.get_context("spawn")
+_LOOK_EVERY = 0.05  # seconds
+
+
+class Worker(Generic[Result]):
+    def __init__(self, task: Callable[[], Result], memory_gb: float = math.inf, hours: float = math.inf) -> None:
+        self._answers, answers = PROCESSES.Pipe(duplex=False)
+        self._process = PROCESSES.Process(target=_work, args=(task, answers), daemon=True)
+        self._process.start()
+        answers.close()
+        self._why_killed = "Its process was killed, perhaps for lack of memory."
+        self._over = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, args=(memory_gb, hours), name="limits", daemon=True)
+        self._watcher.start()
+
+    def has_ended(self, wait: float) -> bool:
+        return self._answers.poll(wait)
+
+    def result(self) -> Result:
+        """Raises InputError with the cause if the task failed."""
+        try:
+            failure, result = self._answers.recv()
+        except (EOFError, OSError):
+            raise InputError(self._why_killed) from None
+        finally:
+            self.cancel()
+        if failure:
+            raise InputError(failure)
+        return result
+
+    def cancel(self) -> None:
+        self._over.set()
+        self._watcher.join()
+        self._process.kill()
+        self._process.join()
+        self._answers.close()
+
+    def _watch(self, memory_gb: float, hours: float) -> None:
+        """What counts is resident memory. A limit on addresses would refuse torch and CUDA, which reserve far more."""
+        deadline, usage = time.monotonic() + hours * HOUR, Path(f"/proc/{self._process.pid}/statm")
+        with suppress(OSError):  # the process is gone
+            while not self._over.wait(_LOOK_EVERY):
+                if time.monotonic() > deadline:
+                    self._why_killed = f"It took more than {hours:g} hours. Raise retrain.hours, or train less."
+                elif int(usage.read_text().split()[1]) * os.sysconf("SC_PAGESIZE") > memory_gb * 1e9:
+                    self._why_killed = f"It took more than {memory_gb:g} GB. Raise retrain.memory_gb, or train less."
+                else:
+                    continue
+                self._process.kill()
+                break
+
+
+def _work(task: Callable[[], Any], answers: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the daemon's to handle
+    os.dup2(2, 1)  # an agent's prints belong in the log
+    os.nice(10)
+    with suppress(OSError):  # when the machine runs out of memory, this process goes and the daemon stays
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    threading.Thread(target=_end_with_the_daemon, daemon=True).start()
+    try:
+        answers.send(("", task()))
+    except (Exception, SystemExit) as error:
+        answers.send((blame(error), None))
+
+
+def _end_with_the_daemon() -> None:
+    if daemon := multiprocessing.parent_process():
+        daemon.join()
+        os._exit(1)

@@ -1,0 +1,136 @@
+"""Two records side by side, and whether the first deserves to replace the second."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from ..broker.codes import Event
+from ..replay import Replay
+from .returns import edge_over, period_returns
+
+FEWEST_PERIODS = 20
+PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "too little data"
+
+
+@dataclass(frozen=True)
+class Track:
+    """An account's returns after costs by period, beside its market's."""
+
+    returns: pd.Series
+    market: pd.Series
+    exposure: pd.Series  # the share of its equity that was invested, net, at each bar
+    fills: pd.DatetimeIndex  # the bar of each
+
+    @classmethod
+    def of(cls, run: Replay, held: Replay) -> Self:
+        journal, equity = run.journal, run.equity
+        cash = run.initial_cash + np.bincount(journal["row"], journal["cash"], len(equity)).cumsum()
+        filled = journal["row"][(journal["event"] == Event.TRADE) & (journal["quantity"] != 0)]
+        returns = period_returns(equity, run.initial_cash), period_returns(held.equity, held.initial_cash)
+        return cls(*returns, 1 - cash / equity.where(equity > 0), pd.DatetimeIndex(equity.index[filled]))
+
+    def during(self, periods: pd.Index) -> Self:
+        days = pd.DatetimeIndex(periods).floor("D")
+        return replace(
+            self,
+            returns=self.returns.reindex(periods),
+            market=self.market.reindex(periods, fill_value=0.0),
+            exposure=self.exposure.loc[pd.DatetimeIndex(self.exposure.index).floor("D").isin(days)],
+            fills=self.fills[self.fills.floor("D").isin(days)],
+        )
+
+    @cached_property
+    def edge(self) -> pd.Series:
+        """What a fixed share of the market does not explain."""
+        return edge_over(self.returns, self.market, float(np.nan_to_num(self.exposure.mean()))).returns
+
+    def score(self) -> "Score":
+        growth = np.append(1, (1 + self.returns.to_numpy()).cumprod())
+        return Score(
+            total_return=float(growth[-1] - 1),
+            market_return=float((1 + self.market.to_numpy()).prod() - 1),
+            edge=float(self.edge.to_numpy().sum()),
+            max_drawdown=float((1 - growth / np.maximum.accumulate(growth)).max()),
+            fills=len(self.fills),
+        )
+
+
+@dataclass(frozen=True)
+class Score:
+    total_return: float
+    market_return: float
+    edge: float  # the sum of its returns beyond its share of the market's
+    max_drawdown: float
+    fills: int
+
+
+class Verdict(NamedTuple):
+    outcome: str
+    reason: str
+    figures: dict[str, Any] | None = None
+
+
+class Contest:
+    """A challenger and a champion, in the periods that both have."""
+
+    def __init__(self, challenger: Track, champion: Track) -> None:
+        self.periods = challenger.returns.index.intersection(champion.returns.index)
+        self.challenger, self.champion = challenger.during(self.periods), champion.during(self.periods)
+        self.scores = self.challenger.score(), self.champion.score()
+
+    def figures(self) -> dict[str, Any]:
+        days = [str(period)[:10] for period in self.periods] or [None]
+        challenger, champion = map(asdict, self.scores)
+        return {"first": days[0], "last": days[-1], "periods": len(self.periods)} | {
+            "challenger": challenger,
+            "champion": champion,
+        }
+
+    def shortfall(self) -> str | None:
+        """Why the challenger is not ahead, whether or not by luck."""
+        new, old = self.scores
+        if new.total_return <= old.total_return:
+            return f"It made {new.total_return:+.2%} after costs, and the champion {old.total_return:+.2%}."
+        if new.edge <= 0:
+            return f"Its {new.total_return:+.2%} is no more than its share of the market's {new.market_return:+.2%}."
+        if new.edge <= old.edge:
+            return f"Beyond the market it made {new.edge:+.2%}, and the champion {old.edge:+.2%}."
+        return None
+
+    def lead(self) -> str:
+        new, old = self.scores
+        return (
+            f"It made {new.total_return:+.2%} after costs against {old.total_return:+.2%}, and beyond the market "
+            f"{new.edge:+.2%} against {old.edge:+.2%}"
+        )
+
+    def verdict(self, level: float) -> Verdict:
+        """The challenger must show both an edge and a lead: a coin flip would beat a champion that is always wrong."""
+        figures, fills = self.figures(), self.challenger.fills
+        if len(self.periods) < FEWEST_PERIODS:
+            return too_little_data(len(self.periods))
+        if fills.nunique() < 2:
+            habit = "trades once and then only holds" if len(fills) else "never trades"
+            return Verdict(DEGENERATE, f"It {habit}.", figures)
+        if shortfall := self.shortfall():
+            return Verdict(REJECTED, shortfall, figures)
+        p_value = max(chance_of(self.challenger.edge), chance_of(self.challenger.edge - self.champion.edge))
+        figures["p_value"] = p_value
+        if p_value > level:
+            return Verdict(REJECTED, f"{self.lead()}, which may be luck (p = {p_value:.2f}).", figures)
+        return Verdict(PASSED, f"{self.lead()} (p = {p_value:.3f}).", figures)
+
+
+def too_little_data(periods: int) -> Verdict:
+    reason = f"Only {periods} periods are new to both models, and the gate needs {FEWEST_PERIODS}."
+    return Verdict(TOO_LITTLE, reason)
+
+
+def chance_of(gains: pd.Series) -> float:
+    """That luck alone would gain as much."""
+    from .significance import superior_ability  # arch is slow to import, and most challengers fail before this
+
+    return superior_ability(gains)

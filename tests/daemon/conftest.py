@@ -1,0 +1,10 @@
+import multiprocessing
+
+import pytest
+from paperdesk.daemon import worker
+
+
+@pytest.fixture
+def forked(monkeypatch):
+    """Trainers that need not import everything again."""
+    monkeypatch.setattr(worker, "PROCESSES", multiprocessing.get_context("fork"))

@@ -1,0 +1,62 @@
+"""What passes the gate, on made-up returns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from paperdesk.research.gate import Contest, Track
+
+DAYS = pd.bdate_range("2020-01-01", periods=62)
+
+
+def track(returns, market, exposure=0.0, fills=DAYS):
+    days = DAYS[: len(market)]
+    return Track(pd.Series(returns, days), pd.Series(market, days), pd.Series(exposure, days), fills)
+
+
+def market_of(seed, drift):
+    return np.random.default_rng(seed).normal(drift, 0.01, len(DAYS))
+
+
+def outcome(challenger, champion):
+    return Contest(challenger, champion).verdict(0.1).outcome
+
+
+def test_being_long_in_a_rising_market_is_not_skill():
+    market = market_of(0, 0.01)
+    assert outcome(track(market, market, 1.0), track(0 * market, market)) == "rejected"
+
+
+def test_nor_is_staying_out_of_a_falling_one():
+    market = market_of(0, -0.01)
+    assert outcome(track(0.05 * market, market, 0.05), track(market, market, 1.0)) == "rejected"
+
+
+def test_timing_the_market_is_skill():
+    market = market_of(0, 0.0)
+    assert outcome(track(market.clip(0), market, 0.5), track(market, market, 1.0)) == "passed"
+
+
+def test_an_edge_must_also_beat_the_champions():
+    market = market_of(0, 0.0)
+    assert outcome(track(market.clip(0) - 0.001, market, 0.5), track(market.clip(0), market, 0.5)) == "rejected"
+
+
+@pytest.mark.parametrize("fills", [DAYS[:0], DAYS[[1, 1, 1]]])
+def test_one_that_never_trades_or_only_buys_once_is_degenerate_whatever_it_earns(fills):
+    market = market_of(0, 0.0)
+    assert outcome(track(abs(market), market, fills=fills), track(-abs(market), market)) == "degenerate"
+
+
+def test_a_few_days_prove_nothing():
+    market = market_of(0, 0.0)[:19]
+    assert outcome(track(abs(market), market), track(-abs(market), market)) == "too little data"
+
+
+def test_a_coin_flip_seldom_passes_even_against_a_champion_that_is_always_wrong():
+    passed = 0
+    for seed in range(100):
+        market = market_of(seed, 0.003 * (seed % 3 - 1))
+        held = np.random.default_rng([seed, 1]).integers(0, 2, len(DAYS))
+        passed += outcome(track(held * market, market, held), track(market.clip(max=0), market, 0.5)) == "passed"
+    assert 0 < passed <= 15
