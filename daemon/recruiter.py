@@ -60,8 +60,7 @@ class Recruiter:
         source = source_with([])
         if dropped := set().union(*held_symbols(services.ledger, account.id)) - set(source.panel.symbols):
             source = source_with(sorted(dropped))
-        symbols = engagement.own_symbols(source.panel)
-        if not account.fault:
+        if symbols := () if account.fault else engagement.own_symbols(source.panel):
             call(lambda: agent.prepare(source.want.market, source.want.interval, symbols))
         return Hired(engagement, agent, source, symbols)
 

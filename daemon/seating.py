@@ -29,7 +29,7 @@ from .seat import Seat, bars_kept
 @dataclass(frozen=True)
 class Layout:
     securities: list[Any]  # each one's fields
-    prepared: list[str]  # the symbols that the agent was told of
+    prepared: list[str]  # the symbols that the agent was told of; none if it had failed
     visible: list[str]
     series: list[str]
     news: bool

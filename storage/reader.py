@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import ColumnElement
-from sqlmodel import Session, and_, col, or_, select
+from sqlmodel import Session, and_, col, func, or_, select
 
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.times import DAY
@@ -56,6 +56,10 @@ class Reader:
         steps = select(Step).where(Step.account_id == account.id)
         steps = steps if until is None else steps.where(Step.bar <= until)
         return self.session.exec(steps.order_by(col(Step.bar).desc()).limit(1)).first()
+
+    def count_steps(self, accounts: Sequence[Account]) -> int:
+        theirs = col(Step.account_id).in_([account.id for account in accounts])
+        return self.session.exec(select(func.count()).select_from(Step).where(theirs)).one()
 
     def step_after(self, step: Step) -> Step | None:
         later = select(Step).where(Step.account_id == step.account_id, Step.bar > step.bar)

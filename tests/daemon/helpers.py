@@ -7,13 +7,17 @@ import sqlite3
 import threading
 import time
 from contextlib import closing
+from datetime import date
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from paperdesk.daemon.desk import run_desk
 from paperdesk.daemon.logs import configure_logs
 from paperdesk.daemon.settings import Config
+
+from paperdesk.learning.model import Manifest, Model
 
 BOOKS = ("equity", "cash", "positions", "fills", "fees", "borrow", "taxes", "total_return", "sharpe", "max_drawdown")
 
@@ -31,6 +35,17 @@ def configure_echo(keys="", flips_on="2022-04-01", name="one"):
         f'feeds.sim = {{ plugin = "simulated", pattern = "echoes", strength = 0.6, flips_on = {flips_on} }}\n'
         f'[accounts.{json.dumps(name)}]\nagent = "echo.py:Echo"\nfeed = "sim"\nmarket = "us"\ntrain_days = 120\n{keys}'
     )
+
+
+def write_model(folder, slope, last="2021-12-31", **changes):
+    """One for the agent of `configure_echo`. Returns its digest."""
+    manifest = Manifest(
+        agent="Echo", params={}, features=[], market="us", interval="1d", fingerprint="", first=date(2021, 1, 4),
+        last=last, validate_from=None, seeds=[0], steps=1, metrics={}, facts={},
+    )  # fmt: skip
+    model = Model(manifest.model_copy(update=changes), {"slope": np.array([slope])})
+    model.save(Path(folder))
+    return model.digest
 
 
 def save(bars, **tables):

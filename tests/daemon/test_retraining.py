@@ -1,31 +1,19 @@
 """Retraining, the registry and `compare`, with a third party's agent on a market whose pattern flips."""
 
 import json
-from dataclasses import replace
-from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from paperdesk.learning.model import Manifest, Model
-from tests.daemon.helpers import Until, configure, configure_echo, query, run_live, save, whole_record
+from paperdesk.learning.model import Model
+from tests.daemon.helpers import Until, configure, configure_echo, query, run_live, save, whole_record, write_model
 from tests.markets import bars_of, walks
 
 pytestmark = pytest.mark.usefixtures("forked")
 YEAR = "run --from 2022-01-03 --to 2023-01-31"
 QUARTER = "run --from 2022-01-03 --to 2022-04-08"
 EVERY_QUARTER = "retrain.every_days = 90\n"
-
-
-def write_model(folder, slope, last="2021-12-31", **changes):
-    manifest = Manifest(
-        agent="Echo", params={}, features=[], market="us", interval="1d", fingerprint="", first=date(2021, 1, 4),
-        last=last, validate_from=None, seeds=[0], steps=1, metrics={}, facts={},
-    )  # fmt: skip
-    model = Model(manifest, {"slope": np.array([slope])})
-    (model := replace(model, manifest=manifest.model_copy(update=changes))).save(Path(folder))
-    return model.digest
 
 
 def history(cli):

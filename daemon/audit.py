@@ -1,0 +1,195 @@
+"""`verify`: an account's recorded inputs through its recorded models and settings, against its recorded outcomes."""
+
+import json
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from sqlmodel import col, select
+
+from paperdesk.errors import blame
+from paperdesk.market.panel import Panel
+
+from ..storage.inputs import checksum, recorded_rows
+from ..storage.ledger import Row, Rows
+from ..storage.reader import Reader
+from ..storage.tables import Account, Entry, Seating, Setting
+from .reseating import Reseater, Unusable
+from .seat import AGENT_FAILED, PAUSED, Seat
+from .settings import Config
+from .views.style import bar_label
+
+_CELLS_AT_ONCE, _MOST_BARS_AT_ONCE = 250_000, 4_096
+_ENTRY = list(Entry.model_fields)[2:]
+
+
+class RecordedStep(NamedTuple):
+    bar: int
+    decided_at: int
+    setting_id: int
+    inputs: int | None
+    equity: float
+    cash: float
+    benchmark: float
+    note: str
+    detail: str | None
+
+
+class Difference(Exception):
+    def __init__(self, bar: int, what: str, recorded: Any, replayed: Any) -> None:
+        self.bar, self.what, self.recorded, self.replayed = bar, what, recorded, replayed
+
+
+class Audit:
+    """Of one account, as of the reader's moment."""
+
+    def __init__(self, config: Config, ledger: Reader, account: Account, stepped: Callable[[int], None]) -> None:
+        self._ledger, self._account, self._stepped = ledger, account, stepped
+        self._record = Rows(ledger.session.connection().connection.driver_connection)  # pyright: ignore[reportArgumentType]
+        name = ledger.session.get_one(Account, account.shadow_of or account.id).name
+        current = config.settings.accounts.get(name) or config.settings.accounts.get(name.rpartition("@")[0])
+        self._reseater = Reseater(config, current, self._record, account.id)
+        obeyed = (
+            "SELECT applied_before, action FROM command WHERE account_id = ? AND applied_before NOTNULL ORDER BY id"
+        )
+        self._commands = deque(self._record.execute(obeyed, account.id))
+        self._paused, self._last_bar = False, -math.inf
+        self._counts = {"decisions": 0, "fills": 0}
+
+    def run(self) -> dict[str, Any]:
+        try:
+            self._replay()
+            difference = None
+        except Difference as first:
+            difference = vars(first) | {"changed": self._reseater.changes}
+            difference["time"] = bar_label(difference.pop("bar"), self._account.interval)
+        return {"ok": difference is None, **self._counts, "difference": difference}
+
+    def _replay(self) -> None:
+        seatings, seat = self._seatings(), None
+        for seating, following in zip_longest(seatings, seatings[1:]):
+            end = following.bar if following else math.inf
+            for first in self._steps(seating.bar, end, 1):
+                try:
+                    seat, blank = self._reseater.seat(seating, self._ledger.session.get_one(Setting, first.setting_id))
+                except Unusable as error:
+                    self._reseater.note_change(error.part, str(error))
+                    raise Difference(first.bar, "decision", first.note, "none, as it no longer loads") from None
+                self._replay_seated(seat, blank, seating.bar, end)
+        if seat:
+            self._obey(seat, math.inf)
+            self._compare_entries(seat.save_books(0), math.inf)
+            self._compare_books()
+
+    def _seatings(self) -> list[Seating]:
+        own = select(Seating).where(Seating.account_id == self._account.id)
+        noted = list(self._ledger.session.exec(own.order_by(col(Seating.bar))))
+        older = "SELECT min(bar) FROM step WHERE account_id = ? AND bar < ? GROUP BY setting_id ORDER BY 1"
+        starts = self._record.execute(older, self._account.id, noted[0].bar if noted else math.inf)
+        return [Seating(account_id=self._account.id, bar=bar, layout={}, fingerprints={}) for (bar,) in starts] + noted
+
+    def _steps(self, start: float, end: float, most: int) -> list[RecordedStep]:
+        fields = ", ".join(RecordedStep._fields)
+        steps = f"SELECT {fields} FROM step WHERE account_id = ? AND bar >= ? AND bar < ? ORDER BY bar LIMIT ?"
+        return list(map(RecordedStep._make, self._record.execute(steps, self._account.id, start, end, most)))
+
+    def _batches(self, blank: Panel, start: float, end: float) -> Iterator[tuple[list[RecordedStep], Panel]]:
+        most = min(_CELLS_AT_ONCE // len(blank.symbols) + 1, _MOST_BARS_AT_ONCE)
+        while steps := self._steps(start, end, most):
+            yield steps, recorded_rows(self._record, self._account.id, blank, {s.bar: s.decided_at for s in steps})
+            start = steps[-1].bar + 1
+
+    def _replay_seated(self, seat: Seat, blank: Panel, start: int, end: float) -> None:
+        try:
+            for steps, bars in self._batches(blank, start, end):
+                seat.receive(bars)
+                step = steps[0]
+                try:
+                    for step in steps:
+                        self._step(seat, step)
+                finally:  # a fill comes before the close's balance and decision, so its difference goes first
+                    self._compare_entries(seat.save_books(0), step.bar)
+                self._stepped(len(steps))
+        except Difference as difference:
+            for steps, bars in self._batches(blank, start, difference.bar + 1):
+                if changed := [s.bar for row, s in enumerate(steps) if s.inputs not in (None, checksum(bars, row))]:
+                    label = bar_label(changed[0], self._account.interval)
+                    self._reseater.note_change("data", f"the recorded inputs of {label}")
+                    break
+            raise
+
+    def _step(self, seat: Seat, step: RecordedStep) -> None:
+        self._obey(seat, step.bar)
+        benchmark = seat.step_benchmark()
+        if self._paused or step.note == AGENT_FAILED:  # a failure is an input, since a hang need not repeat
+            seat.trader.skip()
+            decision = AGENT_FAILED if step.note == AGENT_FAILED else PAUSED, None
+        else:
+            try:
+                decision = seat.ask()
+            except (Exception, SystemExit) as error:
+                raise Difference(step.bar, "decision", step.note, f"none: {blame(error)}") from None
+        books = seat.trader.account
+        replayed = books.equity, books.cash, benchmark, *decision
+        if replayed != step[4:]:
+            _compare(
+                step.bar, "balance", *(dict(zip(step._fields[4:7], s[:3], strict=True)) for s in (step[4:], replayed))
+            )
+            _compare(step.bar, "decision", _decision(step.note, step.detail), _decision(*decision), 1e-9)
+        self._counts["decisions"] += 1
+
+    def _obey(self, seat: Seat, bar: float) -> None:
+        while self._commands and self._commands[0][0] <= bar:
+            seat.obey(action := self._commands.popleft()[1])
+            self._paused = self._paused if action == "flatten" else action == "pause"
+
+    def _compare_entries(self, entries: list[Row], last_bar: float) -> None:
+        query = f"SELECT {', '.join(_ENTRY)} FROM entry WHERE account_id = ? AND bar > ? AND bar <= ? ORDER BY bar, id"
+        recorded = self._record.execute(query, self._account.id, self._last_bar, last_bar)
+        self._last_bar = last_bar
+        self._reseater.books.execute("DELETE FROM entry")
+        for pair in zip_longest(recorded, (tuple(entry[2:]) for entry in entries)):
+            if pair[0] != pair[1]:
+                bar = min(entry[0] for entry in pair if entry)
+                sides = (dict(zip(_ENTRY[1:], e[1:], strict=True)) if e and e[0] == bar else None for e in pair)
+                raise Difference(bar, "fill", *sides)
+        self._counts["fills"] += sum(entry[2] == "trade" and entry[6] != 0 for entry in recorded)
+
+    def _compare_books(self) -> None:
+        """The totals and positions from which the daemon would go on."""
+
+        def books_in(rows: Rows) -> dict[str, Any]:
+            totals = rows.execute("SELECT is_benchmark, totals FROM books WHERE account_id = ?", self._account.id)
+            positions = rows.execute("SELECT * FROM position WHERE account_id = ?", self._account.id)
+            books = {"benchmark " * whose + name: v for whose, text in totals for name, v in json.loads(text).items()}
+            return books | {"benchmark " * whose + symbol: state for _, whose, symbol, *state in positions}
+
+        ((bar,),) = self._record.execute("SELECT max(bar) FROM step WHERE account_id = ?", self._account.id)
+        _compare(bar, "books", books_in(self._record), books_in(self._reseater.books))
+
+
+def _decision(note: str, detail: str | None) -> dict[str, Any]:
+    try:
+        return {"note": note, **json.loads(detail or "{}")}
+    except (ValueError, TypeError):
+        return {"note": note, "detail": detail}
+
+
+def _compare(bar: int, what: str, recorded: dict[str, Any], replayed: dict[str, Any], tolerance: float = 0) -> None:
+    """Names only the parts that differ."""
+    if keys := [key for key in recorded | replayed if not _agree(recorded.get(key), replayed.get(key), tolerance)]:
+        raise Difference(bar, what, *({key: side.get(key) for key in keys} for side in (recorded, replayed)))
+
+
+def _agree(first: Any, second: Any, tolerance: float) -> bool:
+    """A feature that is computed for many bars at once may differ in its last bits, as replay allows too."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_agree(first[key], second[key], tolerance) for key in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(_agree(*pair, tolerance) for pair in zip(first, second, strict=True))
+    if isinstance(first, float) and isinstance(second, float):
+        close = math.isclose(first, second, rel_tol=tolerance, abs_tol=tolerance / 1_000)
+        return close or (math.isnan(first) and math.isnan(second))
+    return first == second
