@@ -1,0 +1,1 @@
+"""Each source's experiments, run again through `paperdesk.api`."""

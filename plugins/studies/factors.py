@@ -1,0 +1,120 @@
+"""The miner's 16 pairings, its pool sizes and its baselines."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import product
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from paperdesk.formulas.judge import Judge
+from paperdesk.hiring import hire
+from paperdesk.learning.model import Model
+from paperdesk.research.charts import LEGEND
+
+from ..factors.agent import Factors
+from ..factors.study import Study as Scoring
+from .heat import heat_map
+from .lab import PAPER, Lab, Settings
+from .plan import Result, Run, Study, Table, spread
+
+SEARCHES, ENCODERS = ("trpo", "ppo", "a2c", "sac"), ("lstm", "gru", "transformer", "linear")
+POOL_SIZES = (10, 20, 50, 100, 200)
+_FIGURES = ("tried", "validation_rank_ic", "rank_ic", "icir", "excess")
+
+
+def _by_pool_size(frame: pd.DataFrame) -> go.Figure:
+    columns = {"validation_rank_ic": "validation", "rank_ic": "test"}
+    lines = [go.Scatter(x=frame["pool"], y=frame[key], name=name) for key, name in columns.items() if key in frame]
+    axes = {"xaxis": {"title": "Pool", "type": "category"}, "yaxis": {"title": "Rank IC", "tickformat": ".1%"}}
+    return go.Figure(lines).update_layout(axes, height=320, legend=LEGEND)
+
+
+RANKERS = Table(
+    "rankers",
+    "The default, the source's best and XGBoost",
+    "ICs are with 20-day returns. Excess is the top decile's a year, before costs, and the returns are the agent's.",
+    labels=("ranker",),
+    brief=("tried", "rank_ic", "icir", "annual_return", "held_annual_return"),
+    curves_by=(),
+)
+STYLES = Table(
+    "styles",
+    "One-line factors",
+    "A mined pool has to beat these. Each has the sign of its formula.",
+    labels=(),
+    brief=("style", "rank_ic", "icir"),
+)
+PAIRINGS = Table(
+    "pairings",
+    "The 16 pairings",
+    "With `preset=paper`. Choose among them by the rank IC in validation, never by the test's.",
+    labels=("search", "encoder"),
+    brief=_FIGURES,
+    chart=partial(heat_map, across="encoder", down="search", value="rank_ic", pattern=".1%"),
+)
+BASELINES = Table(
+    "baselines",
+    "Searches that learn no policy",
+    "With the pairings' settings, and as many tokens.",
+    labels=("search",),
+    brief=_FIGURES,
+)
+POOLS = Table("pools", "Pool sizes", "By TRPO with an LSTM.", labels=("pool",), brief=_FIGURES, chart=_by_pool_size)
+
+
+def runs(lab: Lab) -> Iterator[Run]:
+    effort = lab.sized({"steps": 10_000}, {})
+    paper_effort = lab.sized({"steps": 6_000, "stride": 6, "width": 32}, {})
+
+    @cache
+    def judge() -> Judge:
+        panel = lab.history.panel()
+        return Judge(panel, panel.rows(lab.split.test_from, lab.split.last))
+
+    def paper(search: str = "trpo", encoder: str = "lstm", pool: int = 20) -> Callable[[], Model]:
+        variant = {**PAPER, "search": search, "encoder": encoder, "pool": pool}
+        return partial(lab.train, f"{search}-{encoder}-{pool}", variant, paper_effort, costly=True)
+
+    def scored(mine: Callable[[], Model]) -> Callable[[], Result]:
+        return lambda: Result(rows=[_score(judge(), mine())])
+
+    def traded(mine: Callable[[], Model]) -> Callable[[], Result]:
+        return lambda: Result.of(lab.test(model := mine()), **_score(judge(), model))
+
+    yield RANKERS.run("default", work=traded(partial(lab.train, "default", {}, effort)))
+    yield RANKERS.run("paper", work=traded(paper()))
+    yield RANKERS.run("trees", work=traded(partial(lab.train, "trees", {"search": "trees"}, effort, costly=True)))
+    yield STYLES.run(
+        work=lambda: Result(rows=[{"style": style.name, **_ics(style.headline)} for style in judge().styles])
+    )
+    for search, encoder in product(SEARCHES, ENCODERS):
+        yield PAIRINGS.run(search, encoder, work=scored(paper(search, encoder)))
+    for search in ("random", "genetic"):
+        yield BASELINES.run(search, work=scored(paper(search)))
+    for pool in POOL_SIZES:
+        yield POOLS.run(pool, work=scored(paper(pool=pool)))
+    yield lab.verdict(effort)
+
+
+def _ics(figures: Settings) -> dict[str, Any]:
+    return {key: figures[key] for key in ("rank_ic", "icir", "coverage")}
+
+
+def _score(judge: Judge, model: Model) -> dict[str, Any]:
+    scoring = Scoring(judge)
+    scoring.add_model(cast(Factors, hire("factors", {}, model)))
+    pool, validation = scoring.figures[0], model.manifest.metrics.get("validation rank IC, %")
+    return {
+        "tried": pool["tried"] or None,
+        "validation_rank_ic": validation and np.mean(validation) / 100,
+        **_ics(pool),
+        **spread(pd.DataFrame(pool["seeds"].values()), "rank_ic", "icir"),
+        **{key: pool[key] for key in ("excess", "long_short")},
+        "liquidity": pool["styles"].get("liquidity", {}).get("correlation"),
+    }
+
+
+STUDY = Study("Mining factors by reinforcement learning", 1 / 3, runs)

@@ -1,0 +1,100 @@
+"""A study's finished runs, as CSV files and one page."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+import plotly.io
+
+from paperdesk.research.charts import equity_chart
+from paperdesk.research.pages import drawn, grid, heading, paragraphs, write_page, write_symbols_csv
+from paperdesk.research.trial import describe_symbols
+
+from .columns import as_text
+from .lab import VERDICT, Lab
+from .plan import Result, Run, Study, Table
+
+_CURVE_POINTS = 1_000
+
+
+@dataclass(frozen=True)
+class Report:
+    study: Study
+    lab: Lab
+    finished: list[tuple[Run, Result]]
+    planned: int
+    failures: dict[str, str]
+
+    @cached_property
+    def tables(self) -> dict[Table, pd.DataFrame]:
+        rows: dict[Table, list[dict[str, Any]]] = {}
+        for run, result in self.finished:
+            rows.setdefault(run.table, []).extend(run.labels | row for row in result.rows)
+        return {table: pd.DataFrame(own).dropna(axis="columns", how="all") for table, own in rows.items()}
+
+    @property
+    def title(self) -> str:
+        return f"{self.study.title}, on {describe_symbols(self.lab.history.panel())}"
+
+    def remarks(self) -> list[str]:
+        lab = self.lab
+        given = {"seeds": lab.seeds, "folds": lab.folds}
+        changes = [
+            f"{key}={value}" for key, value in [*(each for each in given.items() if each[1]), *lab.params.items()]
+        ]
+        size = f"Size: {lab.size}{''.join(f', {change}' for change in changes)}."
+        return [
+            f"{lab.split} Returns are after costs.",
+            size + lab.sized(" Its models are too briefly trained to judge a method by.", ""),
+            *["The data lacks the source's macro series, so its variants do without."] * lab.lacks_series,
+            *[f"Finished: {len(self.finished)} of {self.planned} runs."] * (len(self.finished) < self.planned),
+            *(f"{name} failed: {reason}" for name, reason in self.failures.items()),
+        ]
+
+    def notes(self, table: Table) -> list[str]:
+        return [note for run, result in self.finished if run.table == table for note in result.notes]
+
+    def summary(self) -> dict[str, Any]:
+        verdict = next((result.rows[0] for run, result in self.finished if run.table == VERDICT), {})
+        return {
+            **self.lab.identity,
+            **{key: verdict.get(key) for key in ("verdict", "p_value")},
+            "finished": len(self.finished),
+            "planned": self.planned,
+            "failures": self.failures,
+            "tables": {table.name: frame.to_dict("records") for table, frame in self.tables.items()},
+        }
+
+    def write(self) -> None:
+        folder, parts = self.lab.shelf.folder, [paragraphs(self.remarks())]
+        for table, frame in self.tables.items():
+            path = folder / f"{table.name}.csv"
+            write_symbols_csv(frame, path) if "symbol" in frame else frame.to_csv(path, index=False)
+            parts += [heading(table.title), paragraphs([table.text]), _dense(grid(as_text(frame)))]
+            parts += [paragraphs(self.notes(table)), *self._charts(table)]
+        write_page(folder / "report.html", self.title, *parts)
+
+    def _charts(self, table: Table) -> Iterator[str]:
+        own = [(run, result) for run, result in self.finished if run.table == table]
+        if table.chart:
+            yield drawn(table.chart(self.tables[table]))
+        groups: dict[str, dict[str, pd.Series]] = {}
+        for run, result in own:
+            if table.curves_by is not None and result.returns:
+                title = ", ".join(str(run.labels[key]) for key in table.curves_by)
+                name = ", ".join(str(label) for key, label in run.labels.items() if key not in table.curves_by)
+                growth = {key: (returns.series + 1).cumprod() for key, returns in result.returns.items()}
+                curves = groups.setdefault(title, {})
+                curves[name or self.lab.agent] = growth["own"]
+                curves.setdefault("buy and hold", growth["held"])
+        for title, curves in groups.items():
+            yield heading(title, 3) + drawn(equity_chart(curves, "1 at the start", _CURVE_POINTS))
+        for run, result in own:
+            if result.picture:
+                yield heading(run.name, 3) + drawn(plotly.io.from_json(result.picture))
+
+
+def _dense(table: str) -> str:
+    return f'<div style="overflow-x: auto; white-space: nowrap">{table.replace("dataframe", "dense", 1)}</div>'

@@ -1,0 +1,132 @@
+"""SARL against its baselines, and what simulated labels of known worth would earn."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from paperdesk import Terms
+from paperdesk.research.trial import Trial
+
+from ..sarl.findings import horizons
+from .heat import heat_map
+from .lab import PAPER, Lab, Settings
+from .plan import TRADING, Result, Run, Study, Table
+
+BASELINES = ("crp", "hold", "olmar", "wmamr")
+ACCURACIES, DENSITIES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0), (0.2, 0.5, 0.8, 1.0)
+LEARNERS: dict[str, Settings] = {"default": {}, "dpm": {"signal": "none"}}
+_COMMISSION, _WIDE_SPREAD = 0.0025, Terms(slippage=25)
+
+AGENTS = Table(
+    "agents",
+    "SARL and the baselines",
+    "DPM is SARL without its signal, and `hold` is equal weight.",
+    labels=("agent",),
+    brief=(*TRADING, "signal_accuracy"),
+    curves_by=(),
+)
+SOURCES = Table(
+    "paper",
+    "The source's settings",
+    "With `preset=paper`, and a commission of 0.25%.",
+    labels=("agent",),
+    brief=(*TRADING, "signal_accuracy"),
+    curves_by=(),
+)
+HORIZONS = Table(
+    "horizons",
+    "By horizon",
+    "The final value, and the Sharpe ratio over a risk-free 2%.",
+    labels=("agent",),
+    brief=("horizon", "value", "excess_sharpe"),
+)
+VARIANTS = Table(
+    "variants",
+    "Variants",
+    "Other gradients; simulated labels as accurate and as dense as the real signal; 25 basis points of slippage.",
+    labels=("variant",),
+    brief=TRADING,
+)
+LABELS = Table(
+    "labels",
+    "Simulated labels",
+    "These read the future. They show what a signal of a known accuracy and density would be worth.",
+    labels=("density", "accuracy"),
+    brief=("value", "sharpe"),
+    chart=partial(heat_map, across="accuracy", down="density", value="value", pattern=",.2f", log=True),
+)
+
+
+def runs(lab: Lab) -> Iterator[Run]:
+    for name in (*LEARNERS, *BASELINES):
+        yield AGENTS.run(name, work=lambda name=name: _with_signal(_trial(lab, name)))
+    for name in LEARNERS:
+        yield HORIZONS.run(name, work=partial(_by_horizon, lab, name))
+    for name in (*LEARNERS, "crp"):
+        yield SOURCES.run(name, work=partial(_as_published, lab, name))
+    for algorithm in ("ppo", "reinforce"):
+        yield VARIANTS.run(algorithm, work=partial(_by_gradient, lab, algorithm))
+    yield VARIANTS.run("simulated", work=partial(_as_good_as_real, lab))
+    for name in ("default", "crp"):
+        yield VARIANTS.run(f"{name}, slipping", work=lambda name=name: Result.of(_trial(lab, name, _WIDE_SPREAD)))
+    for density, accuracy in product(lab.sized(DENSITIES[1::2], DENSITIES), lab.sized(ACCURACIES[:5:2], ACCURACIES)):
+        yield LABELS.run(density, accuracy, work=partial(_with_labels, lab, density, accuracy))
+    yield lab.verdict(_effort(lab))
+
+
+def _effort(lab: Lab) -> Settings:
+    return lab.sized({"steps": 500, "classifier_steps": 100}, {})
+
+
+def _trial(lab: Lab, name: str, terms: Terms | None = None) -> Trial:
+    return lab.test(lab.train(name, LEARNERS[name], _effort(lab)) if name in LEARNERS else name, terms=terms)
+
+
+def _signal(trial: Trial) -> Settings:
+    return next((finding.figures for finding in trial.findings if finding.title == "Signal"), {})
+
+
+def _with_signal(trial: Trial) -> Result:
+    result, signal = Result.of(trial), _signal(trial)
+    result.rows[0] |= {"signal_accuracy": signal.get("accuracy"), "majority": signal.get("majority")}
+    return result
+
+
+def _by_horizon(lab: Lab, name: str) -> Result:
+    figures = horizons(_trial(lab, name).result).figures.items()
+    return Result(
+        rows=[{"horizon": key, "value": own["value"], "excess_sharpe": own["sharpe"]} for key, own in figures]
+    )
+
+
+def _as_published(lab: Lab, name: str) -> Result:
+    terms = Terms(rates={"taker" if lab.history.market == "crypto" else "commission": _COMMISSION})  # pyright: ignore[reportArgumentType]
+    if name not in LEARNERS:
+        return Result.of(lab.test(name, terms=terms))
+    effort = lab.sized({"steps": 2_000, "check_every": 500, "classifier_steps": 100, "online_steps": 1}, {})
+    model = lab.train(f"paper-{name}", {**PAPER, **LEARNERS[name]}, effort, costly=True)
+    return _with_signal(lab.test(model, terms=terms))
+
+
+def _by_gradient(lab: Lab, algorithm: str) -> Result:
+    effort = {**_effort(lab), "steps": lab.sized(250, 2_000)}
+    return Result.of(lab.test(lab.train(algorithm, {"algorithm": algorithm}, effort, costly=True)))
+
+
+def _as_good_as_real(lab: Lab) -> Result:
+    real = _trial(lab, "default")
+    density = float(np.isfinite(real.result.features["_lean"]).mean())
+    labels = {"signal": "simulated", "accuracy": _signal(real).get("accuracy", 0.5), "density": density}
+    return Result.of(lab.test(lab.train("simulated", labels, _effort(lab))))
+
+
+def _with_labels(lab: Lab, density: float, accuracy: float) -> Result:
+    labels = {"signal": "simulated", "accuracy": accuracy, "density": density}
+    model = lab.train(f"labels-{density}-{accuracy}", labels, {"steps": lab.sized(250, 500)}, costly=True)
+    own = lab.test(model).result.performance
+    return Result(rows=[{"value": 1 + own.total_return, "sharpe": own.sharpe}])
+
+
+STUDY = Study("SARL's baselines and label sweep", 0.15, runs)
