@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from datetime import date
 from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from paperdesk.market.times import DAY, day_number, moment
+from paperdesk.market.times import moment
 from paperdesk.research.charts import monthly_returns
 from paperdesk.research.record import Record
 
 from ..storage.reader import Reader
 from ..storage.tables import Account, Setting
-from ..storage.track_record import record_of, settings_of, steps_of
+from ..storage.track_record import record_of, steps_of
 from .views.style import bar_label
 
 FEWEST_DAYS = 20  # that two accounts must share for a correlation
@@ -40,13 +39,9 @@ class AccountReview:
 
     @property
     def in_sample(self) -> np.ndarray:
-        """The bars that their model had seen in training. A model that ends on the day it took over has seen none."""
-        seen = np.zeros(len(self.steps), bool)
-        for setting in self.settings:
-            until = (day_number(date.fromisoformat(setting.model_last)) + 1) * DAY if setting.model_last else -np.inf
-            if until > setting.since + DAY:
-                seen |= (self.steps["setting_id"] == setting.id).to_numpy() & (self.steps["bar"] < until).to_numpy()
-        return seen
+        """The bars that their model had seen in training."""
+        trained_until = {setting.id: setting.trained_until(self.account.market) for setting in self.settings}
+        return self.steps["closed_at"].to_numpy() <= self.steps["setting_id"].map(trained_until.get).to_numpy()
 
     def profit_on(self, bars: np.ndarray) -> float:
         gains = np.diff(self.record.equity, prepend=self.record.initial_cash)
@@ -56,7 +51,13 @@ class AccountReview:
         """Each version of the settings, with what is new in it."""
         changed = [["opened"], *(_differences(before, after) for before, after in pairwise(self.settings))]
         return [
-            {"since": moment(setting.since), "changed": keys, "model": setting.model, "trained_to": setting.model_last}
+            {
+                "since": moment(setting.since),
+                "changed": keys,
+                "origin": setting.origin,
+                "model": setting.model,
+                "trained_to": setting.model_last,
+            }
             for setting, keys in zip(self.settings, changed, strict=True)
         ]
 
@@ -71,6 +72,7 @@ class AccountReview:
         return {
             "agent": account.agent,
             "currency": account.currency,
+            "shadow": account.shadow_of is not None,
             "first": bar_label(labels.item(0), account.interval),
             "last": bar_label(labels.item(-1), account.interval),
             "initial_cash": record.initial_cash,
@@ -100,13 +102,13 @@ class Review:
                 unstarted.append(account.name)
                 continue
             record = record_of(reader, account, pd.Series(steps["equity"]))
-            accounts[account.name] = AccountReview(account, record, steps, settings_of(reader, account))
+            accounts[account.name] = AccountReview(account, record, steps, reader.settings(account))
         return cls(accounts, unstarted, bool(reader.desk.rehearsal_from))
 
     def totals(self) -> dict[str, dict[str, float]]:
-        """For each currency apart."""
+        """For each currency apart. A shadow is no money of its own, so it does not count."""
         totals: dict[str, dict[str, float]] = {}
-        for record in (review.record for review in self.accounts.values()):
+        for record in (review.record for review in self.accounts.values() if review.account.shadow_of is None):
             total = totals.setdefault(record.currency.name, dict.fromkeys(("accounts", "equity", "profit"), 0))
             for name, amount in zip(total, (1, record.performance.equity, record.profit()["total"]), strict=True):
                 total[name] = round(total[name] + amount, record.currency.decimals)

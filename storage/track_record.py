@@ -1,17 +1,15 @@
 """An account's whole past, from the ledger into tables."""
 
-from collections.abc import Sequence
 from typing import Any, cast
 
 import pandas as pd
-from sqlmodel import col, select
 
 from paperdesk.market.venues import Market, currency_of
 from paperdesk.research.performance import Performance
 from paperdesk.research.record import Record
 
 from .reader import Reader
-from .tables import Account, Books, Setting
+from .tables import Account, Books
 
 _EVER_HELD = "SELECT symbol FROM entry WHERE account_id = :id AND quantity != 0"
 
@@ -20,10 +18,6 @@ def steps_of(reader: Reader, account: Account) -> pd.DataFrame:
     """By the bar's time: its `bar`, `closed_at`, `equity`, `benchmark`, `caught_up` and `setting_id`."""
     steps = "bar, closed_at, equity, benchmark, caught_up, setting_id FROM step WHERE account_id = :id ORDER BY bar"
     return _table(reader, account, steps).astype({"caught_up": bool}).set_index("time")
-
-
-def settings_of(reader: Reader, account: Account) -> Sequence[Setting]:
-    return reader.session.exec(select(Setting).where(Setting.account_id == account.id).order_by(col(Setting.id))).all()
 
 
 def record_of(reader: Reader, account: Account, equity: pd.Series) -> Record:

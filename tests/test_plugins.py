@@ -32,12 +32,22 @@ def test_the_manuals_learner_trains_trades_and_explains_itself(cli, ridge):
     replayed = cli(f"replay {ridge} {DATA} --from 2020-01-01 --model model --json").json
     assert replayed["total_return"] > max(replayed["benchmark"]["total_return"], 0) and not replayed["in_sample"]
 
-    account = f'agent = "{ridge}", market = "us"'
-    configure(given=f'{account}, model = "model"', own=account)
+    configure(one=f'agent = "{ridge}", market = "us", model = "model"')
     assert cli("run --from 2020-01-02 --to 2020-03-31").code == 0
-    assert_same_books(cli, "given", f"{ridge} {DATA} --from 2020-01-02 --to 2020-03-31 --model model")
-    assert cli("status --json").json["accounts"]["own"]["fills"] > 0
-    assert all(words in cli("why own --at 2020-01-02").out for words in ("hold the best forecasts", "forecast"))
+    assert_same_books(cli, "one", f"{ridge} {DATA} --from 2020-01-02 --to 2020-03-31 --model model")
+    assert set(cli("why one --at 2020-01-02 --json").json["because"]["forecast"]) == {"SIMA", "SIMB", "SIMC", "SIMD"}
+
+
+def test_the_manuals_learner_is_evaluated_tuned_and_retrained(cli, ridge):
+    assert cli(f"evaluate {ridge} {DATA} --seeds 1 --folds 2 --json").json["verdict"] == "skill"
+    assert cli(f"evaluate {ridge} {DATA} --to 2016-04-30 --json").json["verdict"] == "too little data"
+    assert cli(f"tune {ridge} {DATA} --seeds 1 --folds 2 --trials 2 --out tuned").code == 0
+
+    configure(one=f'agent = "{ridge}", market = "us", retrain.every_days = 90')
+    assert cli("run --from 2020-01-02 --to 2020-04-15").code == 0
+    history = cli("models list --json").json["accounts"]["one"]["history"]
+    (challenge,) = [event for event in history if event["origin"] == "schedule"]
+    assert challenge["model"] and challenge["figures"] and challenge["verdict"] not in ("failed", "waiting")
 
 
 def test_the_manuals_feed_serves_the_daemon(cli):

@@ -13,7 +13,7 @@ from paperdesk.broker.terms import Terms
 from paperdesk.decisions import Decision
 from paperdesk.hiring import hire, learner_of
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import Training
+from paperdesk.learning.training import Training, train_into
 from paperdesk.market.panel import Panel
 from paperdesk.step import Trader
 
@@ -58,10 +58,10 @@ class Candidate:
     def trained(self, panel: Panel, stop: int) -> Model:
         """On the rows before `stop`, as `train --to` would."""
         name, kind, params = learner_of(self.name, self.given, self.folder)
-        kind.check_training(params, panel.market, panel.symbols)
         days = panel.clock["day"]
         first_row = int(days.searchsorted(np.unique(days[: stop + 1])[-_TRAINING_SESSIONS:][0]))
-        return kind.train(params, Training(name, panel[:stop], first_row, seeds=[params.seed or 0], device="cpu"))
+        training = Training(name, panel[:stop], first_row, seeds=[params.seed or 0], device="cpu")
+        return train_into(None, kind, params, training)
 
     def whole_span(self, panel: Panel, rows: range) -> Iterator[Answer]:
         """As in a replay: the features of all bars at once."""

@@ -47,7 +47,7 @@ def _overview(summary: dict) -> str:
             "Sharpe": f"{account['sharpe']:.2f}",
             "Max drawdown": f"{account['max_drawdown']:.2%}",
             "Fills": f"{account['fills']:,}",
-            "": ", ".join(cautions(account)),
+            "": ", ".join(["shadow"] * account["shadow"] + cautions(account)),
         }
         for name, account in summary["accounts"].items()
     ]
@@ -60,9 +60,8 @@ def _overview(summary: dict) -> str:
         }
         for name, total in summary["totals"].items()
     ]
-    return grid(pd.DataFrame(accounts)) + (heading("Totals, by currency") + grid(pd.DataFrame(totals))) * (
-        len(accounts) > 1
-    )
+    by_currency = heading("Totals, by currency") + grid(pd.DataFrame(totals)) if totals and len(accounts) > 1 else ""
+    return grid(pd.DataFrame(accounts)) + by_currency
 
 
 def cautions(account: dict) -> list[str]:
@@ -101,10 +100,16 @@ def _account(review: AccountReview, summary: dict, most: int) -> list[str]:
     parts = ["<hr>", heading(account.name), paragraphs(remarks), drawn(chart), *record_sections(record, most, level=3)]
     if len(changes) > 1 or changes[0]["model"]:
         rows = [
-            (f"{change['since']:%Y-%m-%d %H:%M}", ", ".join(change["changed"]), change["model"], change["trained_to"])
+            (
+                f"{change['since']:%Y-%m-%d %H:%M}",
+                ", ".join(change["changed"]),
+                change["origin"],
+                change["model"],
+                change["trained_to"],
+            )
             for change in changes
         ]
-        table = pd.DataFrame(rows, columns=["Since (UTC)", "Change", "Model", "Trained to"]).fillna("")
+        table = pd.DataFrame(rows, columns=["Since (UTC)", "Change", "By", "Model", "Trained to"]).fillna("")
         parts += [heading("Models and settings", 3), grid(table)]
     return parts
 
