@@ -21,7 +21,7 @@ def suggest(typed: str, choices: Iterable[str]) -> str:
 
 def listing(names: Iterable[object], most: int = 12) -> str:
     """Names joined for a message, cut short when there are many."""
-    texts = [str(name) for name in names]
+    texts = [str(name)[:200] for name in names]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
 

@@ -166,7 +166,7 @@ class _Import:
         old, new = old.reindex(columns=VALUES), new.reindex(columns=VALUES)
         if old.equals(new):
             return old
-        if not self._replaces and (example := disagree(old["close"], new["close"])):
+        if not self._replaces and (example := disagree(old.loc[:, "close"], new.loc[:, "close"])):
             raise InputError(
                 f"{source} does not continue the bars of {symbol} that came before it: {example}. One may be adjusted. "
                 "Give it another name with --symbol, or let it take their place with --replace."

@@ -135,7 +135,7 @@ def _read_text(path: Path, wanted: Collection[str], hints: Hints | None) -> Cell
         frame = pd.DataFrame({name: rows[str(at)].str.strip() for name, at in positions.items()}, copy=False)
         # Beside other symbols, one that has no bar at some time leaves its cells empty.
         telling = [name for name in positions if not symbol or name not in ("date", "time")]
-        filled = np.logical_or.reduce([frame[name].array != "" for name in telling])
+        filled = np.logical_or.reduce([np.asarray(frame[name].array != "") for name in telling])
         frame = frame if filled.all() else frame.loc[filled]
         frames.append(frame.assign(symbol=symbol) if symbol else frame)
     return Cells(path, pd.concat(frames).fillna("") if len(frames) > 1 else frames[0], layout.header, layout, hints)

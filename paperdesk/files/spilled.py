@@ -1,7 +1,7 @@
 """A wide table that is computed column by column, but which Parquet takes row by row."""
 
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,8 @@ class SpilledColumns:
         count, step = len(next(iter(keys.values()))), max(_VALUES_AT_ONCE // len(self._columns), 1)
         parts = (self._rows(keys, start, min(step, count - start)) for start in range(0, count, step))
         first = next(parts)
-        with path.open("wb") as file, pq.ParquetWriter(file, first.schema, use_dictionary=list(keys)) as writer:
+        options: dict[str, Any] = {"use_dictionary": list(keys)}
+        with path.open("wb") as file, pq.ParquetWriter(file, first.schema, **options) as writer:
             writer.write_table(first)
             for part in parts:
                 writer.write_table(part)

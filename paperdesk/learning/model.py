@@ -112,6 +112,9 @@ def _fault_in(manifest: Manifest) -> str:
     seeds = manifest.seeds
     if not (0 < len(seeds) == len(set(seeds)) <= MOST_SEEDS and all(0 <= seed < 2**63 for seed in seeds)):
         return f"it needs 1 to {MOST_SEEDS} different seeds, none of them negative"
+    for key, value in manifest.params.items():
+        if isinstance(value, int) and abs(value) >= 2**62:
+            return f"{key[:60]} is too large"
     try:
         parse_interval(manifest.interval)
         manifest.model_dump_json()

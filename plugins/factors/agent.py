@@ -22,6 +22,7 @@ from .params import FactorsParams
 from .portfolio import plan
 from .ranker import Ranker
 from .train import train_factors
+from .tree_check import require_plain_trees
 
 if TYPE_CHECKING:
     from paperdesk.replay import Replay
@@ -73,6 +74,8 @@ class Factors(LearningAgent):
         if any(len(figures) != len(manifest.seeds) for figures in manifest.metrics.values()):
             raise InputError(MISFIT)
         self.ranker = Ranker(self.model, self.params)
+        for seed in self.ranker.seeds if self.params.search == "trees" else ():
+            require_plain_trees(self.model.tensors.get(f"trees.{seed}"), len(self.ranker.formulas))
 
     def describe(self) -> str:
         return self.model.manifest.facts.get("summary", "")

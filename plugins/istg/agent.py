@@ -97,7 +97,7 @@ class Istg(LearningAgent):
         require_facts(self.model, _Facts)
         require_tensors(self.model, {"scale": (4, len(self._names))}, largest=np.inf)
         centre, width, *bounds = self.model.tensors["scale"]
-        if not (np.isfinite([centre, *bounds]).all() and (width > 1e-15).all()):
+        if not ((np.abs([centre, *bounds]) < 1e20).all() and (width > 1e-15).all()):
             raise InputError(MISFIT)
         self._cost, self._unit, hedged, self._timing, self._stocks = self.model.facts(
             "cost", "reward_unit", "hedged", "timing", "stocks"

@@ -1,5 +1,7 @@
 """Price files as their sources save them: what is read, what is assumed, and what is refused."""
 
+import csv
+import re
 from pathlib import Path
 
 import numpy as np
@@ -48,34 +50,36 @@ def test_they_read_as_one_folder_too(cli):
     assert max(map(len, cli("data show all --market cn").out.splitlines())) <= 80
 
 
+# The market, the symbol, the sound rows, the oldest one's line, its cells from open to volume, and the volume's unit.
 REAL = {
-    "akshare_605001.csv": ("cn", "605001.SH", 1_364, "2020-05-22", 19.37, 23.24, 19.37, 23.24, 398_600),
-    "baostock_sh.600004.csv": ("cn", "600004.SH", 661, "2023-06-06", 13.511, 13.706, 13.423, 13.52, 8_836_692),
-    "tdx_SH600005.txt": ("cn", "600005.SH", 1_217, "2011-01-04", 3.94, 3.99, 3.89, 3.99, 29_886_443),
-    "tushare_600006.csv": ("cn", "600006.SH", 2_399, "2012-04-05", 3.3, 3.4, 3.3, 3.37, 4_231_809),
-    "netease163_399006_first1001lines.csv": ("cn", "399006.SZ", 1_000, "2016-03-04", 1994, 2004, 1895, 1907, 1.522e9),
-    "yahoo_KO.csv": ("us", "KO", 1_258, "2012-09-04", 37.52, 37.59, 37.22, 37.28, 17_293_400),
-    "yfinance_multiheader_NQ.csv": ("us", "NQ=F", 989, "2000-09-18", 3721, 3785.5, 3602, 3653.5, 72_994),
-    "nasdaq_AAPL_HistoricalQuotes.csv": ("us", "AAPL", 20, "2020-04-27", 281.8, 284.54, 279.95, 283.17, 29_271_890),
-    "stooq_aapl_us_d.csv": ("us", "AAPL", 1_000, "2020-03-12", 62.83, 66.29, 60.88, 60.94, 426_143_545),
-    "metatrader_EURUSD_Daily.csv": ("us", "EURUSD", 1_000, "2006-01-02", 1.1849, 1.1869, 1.1801, 1.1821, None),
-    "investing_Bitcoin_Historical_Data.csv": ("crypto", "BITCOIN",
-        1_500, "2020-02-15", 10336, 10370, 9832, 9908, 808_810),
-    "binance_BTCUSDT-1h-2024-10-28.csv": ("crypto", "BTCUSDT",
-        24, "2024-10-28T00:00:00Z", 68022, 68117, 67840, 67860, 555.4),
-    "cryptodatadownload_Binance_BTCUSDT_d.csv": ("crypto", "BTCUSDT",
-        1_000, "2023-06-29", 30077, 30844, 30050, 30447, 36_331),
-}  # fmt: skip
+    "akshare_605001.csv": ("cn", "605001.SH", 1_364, 1, "24536", 100),
+    "baostock_sh.600004.csv": ("cn", "600004.SH", 661, 1, "23457", 1),
+    "tdx_SH600005.txt": ("cn", "600005.SH", 1_217, 2, "12345", 1),
+    "tushare_600006.csv": ("cn", "600006.SH", 2_399, -1, "23459", 100),
+    "netease163_399006_first1001lines.csv": ("cn", "399006.SZ", 1_000, -1, "6453a", 1),
+    "yahoo_KO.csv": ("us", "KO", 1_258, 1, "12346", 1),
+    "yfinance_multiheader_NQ.csv": ("us", "NQ=F", 989, 3, "42315", 1),
+    "nasdaq_AAPL_HistoricalQuotes.csv": ("us", "AAPL", 20, -1, "34512", 1),
+    "stooq_aapl_us_d.csv": ("us", "AAPL", 1_000, 1, "12345", 1),
+    "metatrader_EURUSD_Daily.csv": ("us", "EURUSD", 1_000, 1, "12346", 0),
+    "investing_Bitcoin_Historical_Data.csv": ("crypto", "BITCOIN", 1_500, -1, "23415", 1_000),
+    "binance_BTCUSDT-1h-2024-10-28.csv": ("crypto", "BTCUSDT", 24, 0, "12345", 1),
+    "cryptodatadownload_Binance_BTCUSDT_d.csv": ("crypto", "BTCUSDT", 1_000, -1, "34567", 1),
+}
 
 
 def test_the_real_files(cli, real_data):
     folder = real_data / "vendor-files"
-    for name, (market, symbol, rows, time, *first) in REAL.items():
+    for name, (market, symbol, rows, line, places, unit) in REAL.items():
+        cells = list(csv.reader((folder / name).read_text("ascii", "ignore").splitlines()))[line]
+        *prices, volume = (float(re.sub("[$,K]", "", cells[int(place, 16)])) for place in places)
+        time = pd.to_datetime(int(cells[0]), unit="ms") if len(cells[0]) == 13 else pd.Timestamp(cells[0])
         shown = cli(f"data show --market {market} --json", folder / name).json
-        assert (shown["symbols"], shown["rows"], shown["first"]["time"]) == ([symbol], rows, time)
-        assert [shown["first"][key] for key in VALUES] == pytest.approx(first, rel=3e-4)
-    assert cli("data import --market cn --out all --json", folder).json["files"] == 13
-    direct, imported = load_panel(folder, "cn"), load_panel("all", "cn")
+        assert (shown["symbols"], shown["rows"]) == ([symbol], rows)
+        assert pd.Timestamp(shown["first"]["time"]).timestamp() == time.timestamp()
+        assert [shown["first"][key] for key in VALUES] == [*prices, pytest.approx(volume * unit) if unit else None]
+    assert cli("data import --market crypto --out all --json", folder).json["files"] == 13
+    direct, imported = load_panel(folder, "crypto"), load_panel("all", "crypto")
     assert direct.symbols == imported.symbols
     for field in (*VALUES, "split"):
         np.testing.assert_array_equal(direct.bars[field], imported.bars[field])

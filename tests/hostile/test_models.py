@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from paperdesk.plugins.factors.tree_check import require_plain_trees
 
 from paperdesk import InputError, LearningAgent
 from paperdesk.files.dataset import Dataset
 from paperdesk.hiring import hire, learner_of
 from paperdesk.learning.model import Model
+from paperdesk.learning.soundness import MISFIT
 from paperdesk.learning.training import Training
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
@@ -115,6 +117,42 @@ def test_fuzz(name, tmp_path):
 
     weights = (tmp_path / "weights.safetensors").read_bytes()
     fuzz(f"models of {name}", 30, make, use)
+
+
+def test_fuzz_the_trees_that_xgboost_would_trust():
+    xgboost = pytest.importorskip("xgboost")
+    from paperdesk.plugins.factors.trees import Forest
+
+    inputs = np.random.default_rng(0).normal(size=(3, 50))
+    sound = xgboost.train({"max_depth": 2}, xgboost.DMatrix(inputs.T, inputs[0]), 2).save_raw("ubj")
+
+    def make(generator):
+        damaged = np.array(sound, np.uint8)
+        damaged[generator.randrange(len(damaged))] = generator.choice([0, 1, 2, 57, 64, 255])
+        return damaged
+
+    def use(damaged):
+        require_plain_trees(damaged, 3)
+        try:
+            forest = Forest([damaged], 3)
+        except ValueError:
+            raise InputError(MISFIT) from None  # as the ranker does
+        assert forest.predict(inputs).shape[1] == forest.shares(inputs).shape[1] == 50
+
+    fuzz("trees", 300, make, use)
+
+
+def test_a_model_of_trees_is_checked_before_it_trades(tmp_path):
+    pytest.importorskip("xgboost")
+    _, kind, params = learner_of("factors", {"search": "trees", "reach": 10, "windows": [5]})
+    model = kind.train(params, Training("factors", market_of("factors"), 0, seeds=[0]))
+    model.save(tmp_path)
+    trade("factors", tmp_path)
+    trees = model.tensors["trees.0"].copy()
+    trees[trees.tobytes().index(b"left_children") + 26] = 64  # the first node's child, far outside the tree
+    replace(model, tensors=model.tensors | {"trees.0": trees}).save(tmp_path)
+    with pytest.raises(InputError, match="do not fit"):
+        hire("factors", {}, Model.load(tmp_path)).prepare("us", 86_400, market_of("factors").symbols)
 
 
 def test_a_models_agent_is_never_a_file(tmp_path, cli):
