@@ -107,12 +107,12 @@ class Examination:
         assert model and panel
         try:
             if not (difference := model_difference(model, retrained.result())):
-                return Check("training", "ok", f"Other data after {model.manifest.last} gives the same model.")
+                return Check("training", "ok", f"Other data after {panel.label(stop - 1)} gives the same model.")
             if repeated := model_difference(model, _elsewhere(self.candidate.trained, panel, stop).result()):
                 return Check("training", "failed", f"Trained again, {repeated}.", None, _CAUSES["training seed"])
         except Exception as error:
             difference = f"it fails with {blame(error).rstrip('.')}"
-        detail = f"With other data after {model.manifest.last}, {difference}."
+        detail = f"With other data after {panel.label(stop - 1)}, {difference}."
         return Check("training", "failed", detail, None, _CAUSES["training"])
 
     def _judged(self, name: str, difference: Difference | None, how: str, all_is_well: str) -> Check:
