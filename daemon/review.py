@@ -144,4 +144,4 @@ def _differences(before: Setting, after: Setting) -> list[str]:
 
 def _correlation_of_returns(*equities: np.ndarray) -> float:
     with np.errstate(all="ignore"):  # an account that never moved has none
-        return np.corrcoef([equity[1:] / equity[:-1] for equity in equities]).item(1)
+        return np.asarray(np.corrcoef([equity[1:] / equity[:-1] for equity in equities])).item(0, 1)
