@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .compile_cache import ensure_compile_cache
+
 if TYPE_CHECKING:
     from .agent import Agent, LearningAgent
     from .broker.terms import Risk, Terms
@@ -49,6 +51,8 @@ __all__ = [
     "Weights",
     "load_panel",
 ]
+
+ensure_compile_cache()
 
 
 def __getattr__(name: str) -> Any:

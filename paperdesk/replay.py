@@ -32,6 +32,13 @@ class Replay:
         return pd.Series(self.curve, pd.Index(self._times(slice(None)), name="time"), name="equity")
 
     @property
+    def exposure(self) -> pd.Series:
+        """What it holds less what it is short, over its equity."""
+        cash = self.initial_cash + np.bincount(self.journal["row"], self.journal["cash"], len(self.curve)).cumsum()
+        equity = self.equity
+        return (1 - cash / equity.where(equity > 0)).fillna(0.0).rename("exposure")
+
+    @property
     def orders(self) -> pd.DataFrame:
         """Every fill, cut and refusal."""
         trades = self.journal[self.journal["event"] == Event.TRADE]

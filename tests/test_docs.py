@@ -16,6 +16,7 @@ def test_the_examples_run(cli, monkeypatch):
     for file, code in zip(["strongest.py", "ridge.py"], blocks("docs/writing-an-agent.md", "python"), strict=True):
         Path(file).write_text(code)
     pages = ["docs/data.md", "docs/replay.md", "docs/writing-an-agent.md", "docs/running.md", "docs/report.md"]
+    pages += ["docs/judging.md"]
     lines = [line for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
     assert len(lines) >= 10
     for line in lines:
@@ -25,6 +26,8 @@ def test_the_examples_run(cli, monkeypatch):
         else:
             outcome = cli(arguments)
             assert (outcome.code, bool(outcome.out)) == (0, True), (line, outcome.err)
+    exec(blocks("docs/python.md", "python")[0], names := {})
+    assert names["evaluation"].verdict == "no evidence"
 
 
 def test_links_lead_to_files_and_headings():

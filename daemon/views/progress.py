@@ -16,15 +16,17 @@ def say(text: str) -> None:
 
 
 class _Pace:
-    """Timed from the first report, since what comes before it is mostly start-up."""
+    """From the later reports, since the first are slowed by start-up and compiling."""
 
     def __init__(self) -> None:
-        self._first: tuple[float, int] | None = None
+        self._reports: list[tuple[float, int]] = []
 
     def seconds_left(self, done: int, most: int) -> float | None:
-        now = time.monotonic()
-        began, done_then = self._first = self._first or (now, done)
-        settled = now - began > _SETTLING_SECONDS and done > done_then
+        now, reports = time.monotonic(), self._reports
+        if not reports or done > reports[-1][1]:
+            reports.append((now, done))
+        began, done_then = reports[len(reports) // 4]
+        settled = now - began > _SETTLING_SECONDS and (len(reports) >= 8 or done - done_then >= most / 10)
         return (now - began) * (most - done) / (done - done_then) if settled else None
 
 

@@ -1,6 +1,6 @@
 from ..learning.training import Progress
 
-_PARTS, _TRAINING_PARTS = 100, 85
+_PARTS, _TRAINING_PARTS = 10_000, 8_500
 
 
 class Meter:

@@ -34,10 +34,7 @@ class Run(BaseModel):
     def of(cls, replay: Replay) -> Self:
         traded = replay.equity.iloc[min(len(replay.curve) - 1, 1) :]  # nothing can fill on the opening bar
         returns = Returns.of(period_returns(traded, replay.initial_cash))
-        flows = np.bincount(replay.journal["row"], replay.journal["cash"], len(replay.curve))
-        cash, equity = replay.initial_cash + flows.cumsum(), replay.curve
-        exposure = np.divide(equity - cash, equity, out=np.zeros(len(equity)), where=equity > 0)
-        return cls(returns=returns, exposure=exposure.mean(), fills=replay.performance.fills)
+        return cls(returns=returns, exposure=replay.exposure.to_numpy().mean(), fills=replay.performance.fills)
 
     @classmethod
     def chained(cls, runs: Sequence["Run"]) -> Self:

@@ -45,6 +45,9 @@ class Training:
     resumes: bool = True  # from a checkpoint in `folder`; otherwise what is there is replaced
     adjusts: bool = False  # lets the settings that are `adjustable` differ from the checkpoint's
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "panel", self.panel.listed())  # that a stock will list is news from the future
+
     def split(self, validation_share: float) -> tuple[range, range]:
         """The rows to learn from, and the later ones to validate on. They part between two sessions."""
         days, end = self.panel.clock["day"], len(self.panel)

@@ -72,6 +72,11 @@ class Panel:
         securities = tuple(self.securities[column] for column in columns)
         return replace(self, securities=securities, bars=self.bars.take(columns, axis=1))
 
+    def listed(self) -> "Panel":
+        """Without the symbols that have not traded by its end."""
+        traded = np.flatnonzero(self.bars["mark"][-1] > 0)
+        return self.only([self.symbols[column] for column in traded]) if 0 < len(traded) < len(self.symbols) else self
+
     def aligned(self, securities: tuple[Security, ...]) -> "Panel":
         """With exactly these symbols. One that this panel lacks has no bars."""
         if securities == self.securities:

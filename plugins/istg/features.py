@@ -41,9 +41,12 @@ def market_features(panel: Panel, names: Sequence[str], stocks: Sequence[str], f
         "volume": np.log1p(np.where(panel.bars["close"] > 0, panel.bars["volume"], 0).clip(0)),
     } | (_macro(panel) if _MACRO[0] in names else {})
     daily = {name: np.broadcast_to(values, table.shape[:2]) for name, values in daily.items()}
-    own = [name for name in names if name not in daily]
+    own = [index for index, name in enumerate(names) if name not in daily]
     for rows, prices in stretches(panel, first):
-        table[rows, :, [name not in daily for name in names]] = _of_prices(prices, own, rows.stop - rows.start)
+        # Only those that have begun to trade, so that what is remembered also serves a span with later listings.
+        listed = np.flatnonzero(prices.close[:, -1] > 0)
+        begun = Prices(*(values[listed] for values in prices))
+        table[rows, listed[:, None], own] = _of_prices(begun, [names[index] for index in own], rows.stop - rows.start)
         for index, name in enumerate(names):
             if name in daily:
                 table[rows, :, index] = daily[name][rows]

@@ -76,11 +76,9 @@ def train_istg(params: IstgParams, training: Training) -> Model:
 
 def prepare_stocks(params: IstgParams, training: Training, span: range) -> tuple[Stocks, list[str], np.ndarray]:
     """With the names of the market's features, and their scale."""
-    # A stock that lists after the span must not even shift the others' numbers.
-    listed = np.flatnonzero(training.panel.bars["mark"][-1] > 0)
-    panel = training.panel.only([training.panel.symbols[column] for column in listed])
+    panel = training.panel
     names = market_names(params, has_volume(panel))
-    features = market_features(training.panel, names, sorted(panel.symbols)).take(listed, axis=1)
+    features = market_features(panel, names, sorted(panel.symbols))
     quotes = Quotes.of(panel, features, params)
 
     cells = np.argwhere(quotes.buyable[span.start : span.stop])

@@ -156,3 +156,13 @@ def test_the_memo_tells_inputs_apart_and_stays_within_its_room():
         results = [double(np.array([1, 2])), double(np.array([[1], [2]])), double(np.array([1, 2]), times=3)]
     assert [result.tolist() for result in results] == [[2, 4], [[2], [4]], [3, 6]]
     assert len(memo.kept) == 2
+
+
+def test_a_stock_that_lists_after_the_span_changes_no_model(desk):
+    bars = write_market(symbols="ABC")
+    bars[(bars["symbol"] != "A") | (bars["time"] > "2017-06-01")].to_parquet("later.parquet")
+    bars[(bars["symbol"] != "A") & (bars["time"] <= "2017-01-31")].to_parquet("then.parquet")
+    later, then = (
+        api.train(Follower, api.load(f"{name}.parquet", "us"), last="2017-01-31") for name in ("later", "then")
+    )
+    assert later.digest == then.digest
