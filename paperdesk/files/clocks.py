@@ -69,7 +69,9 @@ def _label(cells: Cells, times: np.ndarray, market: Market) -> Assumed:
         begins, ends = _in_session(judged, market)
         at_opening, at_closing = (begins & ~ends).sum(), (ends & ~begins).sum()
         # A row for the opening auction begins one of Shanghai's two periods, even where bars are stamped at their end.
-        if (begins | ends).mean() >= _NEARLY_ALL and at_closing > 1.5 * at_opening:
+        # In New York, a row for the closing auction may end a session whose bars are stamped at their start.
+        lead = 1.5 if market == "cn" else 10
+        if (begins | ends).mean() >= _NEARLY_ALL and at_closing > lead * at_opening:
             return Assumed("close", "the stamps run up to the sessions' ends")
     return Assumed("open", "the default")
 
