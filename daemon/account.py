@@ -5,7 +5,7 @@ import math
 from sqlmodel import col, select
 
 from paperdesk.errors import InputError
-from paperdesk.market.times import HOUR
+from paperdesk.market.times import DAY, HOUR
 
 from ..storage.tables import Account, Command, Setting, Step
 from .guard import AgentFault
@@ -54,6 +54,8 @@ class AccountJob:
 
     def work(self, now: float, commands: list[Command]) -> float:
         """Step what has closed by `now`. Returns when the next bar closes, or infinity if that is unknown."""
+        if self._services.is_live and now >= self.closed_at:
+            self._redate(now, commands)
         while not self._services.stop.is_set():
             try:
                 due = self._advance(now, commands)
@@ -82,6 +84,13 @@ class AccountJob:
         with self._ledger.transaction():
             self._change(fault=cause)
             self._services.notice(self.name, "error", f"halted, as the agent failed: {cause}", alert=True)
+
+    def _redate(self, now: float, commands: list[Command]) -> None:
+        """What was stamped while the clock ran days ahead counts from now, or it would wait for that time."""
+        for table, field, rows in ("setting", "since", self._settings[1:]), ("command", "given_at", commands):
+            for row in [row for row in rows if getattr(row, field) > now + DAY]:
+                self._ledger.execute(f"UPDATE {table} SET {field} = ? WHERE id = ?", now, row.id)
+                setattr(row, field, now)
 
     def _advance(self, now: float, commands: list[Command]) -> float | None:
         """Step some of the closed bars. Once there are none, returns when the next one closes."""

@@ -27,11 +27,13 @@ from .training import require_training_bars
 from .worker import Worker
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Training:
     challenge_id: int
     setting_id: int  # under which it began
-    worker: Worker[tuple[Verdict, bool]]
+    folder: Path
+    worker: Worker[tuple[Verdict, bool]] | None = None
+    outcome: tuple[Verdict, Model | None] | None = None  # kept until the ledger has taken it
 
 
 class Coach:
@@ -44,8 +46,9 @@ class Coach:
         self._pruned = False
 
     def close(self) -> None:
-        if self._training:
+        if self._training and self._training.worker:
             self._training.worker.cancel()
+        self._training = None
 
     def work(self, now: float) -> bool:
         """Returns after each verdict, with True. A rehearsal's clock waits for it."""
@@ -59,12 +62,11 @@ class Coach:
         waiting = self._ledger.execute("SELECT id, account_id, asked_at FROM challenge WHERE verdict IS NULL")
         if self._training and not any(self._training.challenge_id == n and a in self._jobs for n, a, _ in waiting):
             self.close()  # its account was archived
-            self._training = None
         for number, account_id, asked_at in waiting:
             if (job := self._jobs.get(account_id)) and job.setting.model and self._pursue(number, job, asked_at, now):
                 self._pruned = False
                 return True
-        if not self._pruned:
+        if not (self._pruned or self._training):
             self._prune()
         return False
 
@@ -86,30 +88,35 @@ class Coach:
         self._rounds[account.id] = this_round
 
     def _pursue(self, number: int, job: AccountJob, asked_at: float, now: float) -> bool:
-        services, folder = self._services, self._services.config.state_dir / "training" / f"challenge-{number}"
-        if self._training and self._training.challenge_id != number:
+        folder = self._services.config.state_dir / "training" / f"challenge-{number}"
+        training = self._training = self._training or _Training(number, job.setting.id, folder)
+        if training.challenge_id != number:
             return False
-        job.read_new_settings()
-        setting_id, model = self._training.setting_id if self._training else job.setting.id, None
         try:
-            self._training = self._training or _Training(number, setting_id, self._begin(job, asked_at, folder))
-            while not self._training.worker.has_ended(wait=0 if services.is_live else 0.2):
-                if services.is_live or services.stop.is_set():
-                    return False
-                services.progressed()
-            worker, self._training = self._training.worker, None
-            verdict, trained = worker.result()
-            model = Model.load(folder) if trained else None
-            if model:
-                services.registry.add(model)
+            training.worker = training.worker or self._begin(job, asked_at, folder)
+            training.outcome = training.outcome or self._outcome(training.worker, folder)
         except Pending:
+            self._training = None  # the next account's turn
             return False
         except (InputError, AgentFault, OSError) as error:
-            verdict, model = Verdict(FAILED, services.redact(str(error))), None
-        if setting_id == job.setting.id:  # or else the champion has changed, and the challenge begins again
-            self._conclude(number, job, verdict, model, max(now, asked_at))
+            training.outcome = Verdict(FAILED, self._services.redact(str(error))), None
+        if training.outcome is None:
+            return False
+        self._conclude(training, job, *training.outcome, max(now, asked_at))
+        self._training = None
         shutil.rmtree(folder, ignore_errors=True)
         return True
+
+    def _outcome(self, worker: Worker[tuple[Verdict, bool]], folder: Path) -> tuple[Verdict, Model | None] | None:
+        services = self._services
+        while not worker.has_ended(wait=0 if services.is_live else 0.2):
+            if services.is_live or services.stop.is_set():
+                return None
+            services.progressed()
+        verdict, trained = worker.result()
+        if model := Model.load(folder) if trained else None:
+            services.registry.add(model)
+        return verdict, model
 
     def _begin(self, job: AccountJob, asked_at: float, folder: Path) -> Worker[tuple[Verdict, bool]]:
         services, digest, limits = self._services, job.setting.model or "", job.current.retrain
@@ -121,16 +128,18 @@ class Coach:
         require_training_bars(services.sources, champion, arena.trains_until)
         return Worker(partial(arena.retrain, folder), limits.memory_gb, limits.hours)
 
-    def _conclude(self, number: int, job: AccountJob, verdict: Verdict, model: Model | None, now: float) -> None:
+    def _conclude(
+        self, training: _Training, job: AccountJob, verdict: Verdict, model: Model | None, now: float
+    ) -> None:
         shadow_days = job.current.retrain.shadow_days
         with self._services.recording() as session:
             newest, account = (
                 succession.newest_setting(session, job.account.id),
                 session.get_one(Account, job.account.id),
             )
-            if newest is None or newest.id != job.setting.id or account.archived_at is not None:
-                return  # a command came between
-            challenge = session.get_one(Challenge, number)
+            if newest is None or newest.id != training.setting_id or account.archived_at is not None:
+                return  # the champion has changed, so the challenge begins again
+            challenge = session.get_one(Challenge, training.challenge_id)
             challenge.champion = newest.model
             if model:
                 challenge.model, challenge.model_last = model.digest, str(model.manifest.last)

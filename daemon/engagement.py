@@ -16,7 +16,7 @@ from paperdesk.market.times import parse_interval
 from paperdesk.secrets import with_secrets
 
 from ..storage.tables import Setting
-from .settings import AccountSettings
+from .settings import FEED_KEYS, AccountSettings
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Engagement:
         config = setting.config
         if current:
             today = current.model_dump(mode="json")
-            config = with_secrets(config, today) | {key: today[key] for key in ("feed", "series", "news")}
+            config = with_secrets(config, today) | {key: today[key] for key in FEED_KEYS}
         return cls(AccountSettings.model_validate(config), folder, model)
 
     @property

@@ -13,7 +13,7 @@ from ..storage.ledger import Ledger
 from ..storage.registry import Registry
 from ..storage.succession import newest_setting
 from ..storage.tables import Account, Desk, Setting, Step
-from .settings import Config, RetrainSettings
+from .settings import Config, RetrainSettings, plugin_name
 from .vetting import Applicant, Span
 
 
@@ -44,6 +44,7 @@ def refuse_falsified_history(session: Session, config: Config, applicants: list[
         account = known[applicant.name]
         if account.shadow_of is not None:
             raise InputError(f"{config.path}: accounts.{account.name} is a shadow account's name. Choose another.")
+        account.agent = plugin_name(account.agent)
         for field, value in _fixed_facts(applicant).items():
             if getattr(account, field) == value:
                 continue

@@ -20,6 +20,7 @@ from .notifier import Notifier
 from .settings import Config
 from .supplies import Sources
 from .systemd import Systemd
+from .views.style import plain
 
 log = structlog.get_logger()
 
@@ -58,7 +59,7 @@ class Services:
     def announce(self, account: str | None, level: str, message: str, alert: bool) -> None:
         getattr(log, level)(message, **{"account": account} if account else {})
         if alert and self.is_live:
-            self.notifier.send(f"paperdesk: {account}" if account else "paperdesk", message)
+            self.notifier.send(plain(f"paperdesk: {account}").plain if account else "paperdesk", message)
 
     def progressed(self) -> None:
         """The watchdog is fed from the work itself, so systemd restarts a daemon in which any of it hangs."""

@@ -1,9 +1,11 @@
 """The config file, with overrides from PAPERDESK_ variables."""
 
+import json
+import re
 import tomllib
 from datetime import date, time
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -22,9 +24,11 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from paperdesk.broker.terms import Terms
 from paperdesk.errors import InputError, suggest
 from paperdesk.files.symbols import canonical_symbol
-from paperdesk.market.times import interval_name, parse_interval
+from paperdesk.market.times import interval_name, parse_interval, parse_moment
 from paperdesk.market.venues import Market
 from paperdesk.strict import Strict, validated
+
+FEED_KEYS = "feed", "series", "news"
 
 
 def _interval(text: str) -> str:
@@ -37,11 +41,26 @@ def _interval(text: str) -> str:
 def _names(given: Any) -> Any:
     """A list, or names with commas between them. A-share codes are often typed as numbers."""
     if isinstance(given, str):
-        return [name.strip() for name in given.split(",") if name.strip()]
-    return [str(name) for name in given] if isinstance(given, list) else given
+        return [name.strip() for name in re.split("[,;，；]", given) if name.strip()]
+    if type(given) is int:
+        return [str(given)]
+    return [str(name).strip() for name in given] if isinstance(given, list) else given
+
+
+def plugin_name(typed: str) -> str:
+    """An installed plugin's has no case. That of a file and its class does."""
+    return typed.strip() if ".py" in typed else typed.strip().lower()
+
+
+def _day(given: Any) -> Any:
+    try:
+        return parse_moment(str(given), "the holiday").date()
+    except InputError as error:
+        raise ValueError(str(error)) from None
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Day = Annotated[date, BeforeValidator(_day)]
 AnyCase = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
 
 
@@ -56,7 +75,7 @@ class RetrainSettings(Strict):
 
 
 class AccountSettings(Terms):
-    agent: str
+    agent: Annotated[str, AfterValidator(plugin_name)]
     feed: Annotated[Names, Field(min_length=1)]  # in order of fallback
     series: Names = ()  # the feeds for macro series, if not those for bars
     news: Names = ()  # the feeds for news, if not a local one for bars
@@ -64,7 +83,9 @@ class AccountSettings(Terms):
     interval: Annotated[str, AfterValidator(_interval)] = "1d"
     symbols: Names = ()
     universe: str | None = None
-    benchmark: str | None = None  # a symbol to hold, instead of all of the account's in equal parts
+    # A symbol to hold, instead of all of the account's in equal parts.
+    benchmark: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    costs: Annotated[Literal["market", "none"], AnyCase] = "market"
     model: Path | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     timeout: PositiveFloat = 60.0  # seconds that the agent may take for one bar
@@ -100,7 +121,8 @@ class NotifySettings(Strict):
 
 class Settings(Strict):
     state_dir: Path = Path("state")
-    holidays: dict[Market, tuple[date, ...]] = Field(default_factory=dict)  # beyond those that are built in
+    # Beyond those that are built in.
+    holidays: dict[Annotated[Market, AnyCase], tuple[Day, ...]] = Field(default_factory=dict)
     notify: NotifySettings = Field(default_factory=NotifySettings)
     feeds: dict[str, FeedSettings] = Field(default_factory=dict)
     accounts: dict[Annotated[str, Field(min_length=1, max_length=64)], AccountSettings] = Field(default_factory=dict)
@@ -110,9 +132,17 @@ class Settings(Strict):
 
     @model_validator(mode="after")
     def _feeds_exist(self) -> Self:
+        """An account may write a feed's name in any case."""
+        spellings = {feed.lower(): feed for feed in self.feeds} | {feed: feed for feed in self.feeds}
+
+        def spelled(feed: str, account: str) -> str:
+            if (found := spellings.get(feed) or spellings.get(feed.lower())) is None:
+                raise ValueError(f"accounts.{account}: there is no [feeds.{feed}]. {suggest(feed, self.feeds)}")
+            return found
+
         for name, account in self.accounts.items():
-            for feed in {*account.feed, *account.series, *account.news} - set(self.feeds):
-                raise ValueError(f"accounts.{name}: there is no [feeds.{feed}]. {suggest(feed, self.feeds)}")
+            chains = {key: tuple(spelled(feed, name) for feed in getattr(account, key)) for key in FEED_KEYS}
+            self.accounts[name] = account.model_copy(update=chains)
         return self
 
 
@@ -136,15 +166,16 @@ class Config:
 
     def __init__(self, path: Path, environment: bool = True) -> None:
         try:
-            given = tomllib.loads(path.read_text("utf-8-sig"))
+            # The byte order mark decides. Guessing a code page could misread a name, so only comments may be in one.
+            given = tomllib.loads((saved := path.read_bytes()).decode(json.detect_encoding(saved), "replace"))
+            if "\N{REPLACEMENT CHARACTER}" in str(given):
+                raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.")
             self.settings: Settings = validated(_Overridden if environment else Settings, given, str(path))
         except OSError as error:
             raise InputError(
                 f"{path} cannot be read ({error.strerror}). Name a config with --config; "
                 "config.example.toml is one to start from."
             ) from None
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
         except tomllib.TOMLDecodeError as error:
             raise InputError(f'{path} is not valid TOML: {error}. Text needs quotes, as in agent = "hold".') from None
         except SettingsError as error:

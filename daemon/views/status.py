@@ -151,7 +151,7 @@ def _row(named: tuple[str, dict[str, Any]]) -> list[object]:
 
 def digest_text(report: dict[str, Any]) -> str:
     return "\n".join(
-        f"{name}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%} against "
+        f"{plain(name)}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%} against "
         f"{account['benchmark_return']:+.2%}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. "
         f"{'It is in-sample. ' * account['in_sample']}"
         f"{account['why'] or ''}".strip()

@@ -16,7 +16,7 @@ from .tape import Tape
 
 
 class OnlineLearner:
-    """All that it has learned lives in the agent's state, and is dropped when the model or the symbols change."""
+    """All that it has learned lives in the agent's state, and is dropped only when the model changes."""
 
     def __init__(self, network: Eiie, params: SarlParams, costs: Costs, seeds: Sequence[int], model: str) -> None:
         self._network, self._costs, self._seeds, self._model = network, costs, seeds, model
@@ -44,11 +44,22 @@ class OnlineLearner:
         if self._learner is None:
             shape = self._span.stop, len(market.symbols)
             self._learner = PortfolioLearner(self._network, self._params, self._costs, *shape)
-            subject = [self._model, list(self._seeds), list(market.symbols), self._span.stop]
-            if state.get("learned for") == subject:
-                self._learner.restore(state["learned"])
-            else:  # equal weights for today's members, so that a later listing has no say
-                present = np.append(True, market.members)
-                self._learner.memory[:] = present / present.sum()
-            state["learned for"] = subject
+            # Equal weights for today's members, so that a later listing has no say.
+            present = np.append(True, market.members)
+            self._learner.memory[:] = present / present.sum()
+            model, seeds, symbols, bars = state.get("learned for", [None] * 4)
+            if (model, seeds) == (self._model, list(self._seeds)):
+                memory = self._learner.memory
+                if bars == self._span.stop:
+                    memory = _for_symbols(state["learned"]["memory"], symbols, market.symbols)
+                self._learner.restore(state["learned"] | {"memory": memory})
+            state["learned for"] = [self._model, list(self._seeds), list(market.symbols), self._span.stop]
         return self._learner
+
+
+def _for_symbols(weights: np.ndarray, old: Sequence[str], new: Sequence[str]) -> np.ndarray:
+    """Past weights, with cash first. A symbol that has joined had none, and that of one that has gone becomes cash."""
+    moved = np.zeros((*weights.shape[:-1], 1 + len(new)), weights.dtype)
+    for column, symbol in enumerate([None, *old]):
+        moved[..., 1 + new.index(symbol) if symbol in new else 0] += weights[..., column]
+    return moved

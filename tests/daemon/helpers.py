@@ -83,7 +83,11 @@ class Until:
     """In a clock's script: keep waking at the same time until this holds."""
 
     def __init__(self, holds):
-        self.holds = holds
+        self._holds, self._deadline = holds, time.monotonic() + 180
+
+    def holds(self):
+        assert time.monotonic() < self._deadline
+        return self._holds()
 
 
 class ScriptedClock:

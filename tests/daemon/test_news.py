@@ -11,7 +11,7 @@ from paperdesk.fetching.collector import Collector
 from paperdesk.fetching.store import Store
 from paperdesk.fetching.supplier import Supplier, Suppliers
 from paperdesk.market.times import MINUTE
-from tests.daemon.helpers import assert_same_books, configure, run_live, save
+from tests.daemon.helpers import assert_same_books, configure, query, run_live, save
 from tests.fetching.test_collector import START, Exchange
 from tests.markets import bars_of, walks
 
@@ -84,3 +84,21 @@ def test_decisions_that_read_no_news_hold_none_back():
     item = pd.DataFrame({"symbol": ["A"], "time": pd.to_datetime([START], unit="s"), "headline": "archived"})
     store.add_news(item, START + 30)
     assert [len(stories) for stories in load_panel("store", "crypto", news=True).news.rows[:6]] == [1, 0, 0, 0, 0, 0]
+
+
+def test_accounts_with_the_same_bars_read_only_their_own_news(cli):
+    feeds = "".join(
+        f'feeds.{name} = {{ plugin = "simulated", pattern = "news", seed = {seed} }}\n'
+        for seed, name in enumerate(["first", "second"])
+    )
+
+    def details(state, *names):
+        keys = f'{ACCOUNT}, symbols = "A", feed = "prices"'
+        accounts = "".join(f'accounts.{name} = {{ {keys}, news = "{name}" }}\n' for name in names)
+        Path("config.toml").write_text(f'state_dir = "{state}"\nfeeds.prices.plugin = "simulated"\n{feeds}{accounts}')
+        assert cli(f"run --from 2016-03-01 --to 2016-03-{'10' if names[0] == 'first' else '20'}").code == 0
+        return query("SELECT detail FROM step JOIN account ON id = account_id WHERE name = 'second'", state=state)
+
+    details("both", "first", "second")
+    assert details("both", "second", "first") == details("alone", "second")
+    assert sorted(path.name for path in Path("both/data").glob("*/")) == ["prices-us-1d", "prices-us-1d+second"]

@@ -1,0 +1,28 @@
+"""What an agent learns while trading lasts as long as its model."""
+
+import numpy as np
+from paperdesk.storage.state import unpack_state
+
+from tests.daemon.helpers import configure, query, save
+from tests.markets import bars_of, walks
+from tests.sarl.test_trading import QUICK
+
+
+def test_sarl_keeps_what_it_has_learned_when_its_symbols_change(cli):
+    def learned():
+        return unpack_state(*query("SELECT agent_state, agent_arrays FROM books WHERE NOT is_benchmark")[0])["learned"]
+
+    save(bars_of(walks(0, 200, "ABC")))
+    assert cli(f"train sarl --data data --market us --to 2016-06-30 --out model {QUICK} --set signal=none").code == 0
+    keys = 'agent = "sarl", market = "us", model = "model", params.online_bars = 16, params.online_steps = 1'
+    configure(one=f'{keys}, params.online_rate = 0.01, symbols = "A,B"')
+    assert cli("run --from 2016-07-01 --to 2016-08-31").code == 0
+    before = learned()
+    configure(one=f'{keys}, params.online_rate = 1e-12, symbols = "C,B,A"')
+    assert cli("run --from 2016-07-01 --to 2016-09-01").code == cli("verify").code == 0
+    after = learned()
+    weights = [name for name in before if name.startswith("network")]
+    assert weights
+    for name in weights:
+        np.testing.assert_allclose(after[name], before[name], atol=1e-9)
+    np.testing.assert_array_equal(after["memory"][:, 0, [0, 3, 2]], before["memory"][:, 1])

@@ -1,0 +1,96 @@
+"""What each release stored still opens. `make.sh` wrote the samples: a ledger, a model and a fetched dataset each."""
+
+import json
+import shutil
+import sqlite3
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from paperdesk.storage import upgrade
+from paperdesk.storage.database import engine_for
+from paperdesk.storage.tables import REVISION
+from sqlmodel import SQLModel
+
+from tests.daemon.helpers import BOOKS, assert_same_books, query
+
+SAMPLES = Path(__file__).parent
+FORMATS = [f"{number:04}" for number in range(1, int(REVISION) + 1)]
+FEBRUARY = "--from 2022-01-03 --to 2022-02-15"
+
+
+def unpack(ledger_format):
+    shutil.copy(SAMPLES / "config.toml", ".")
+    with tarfile.open(SAMPLES / f"desk-{ledger_format}.tar.gz") as archive:
+        archive.extractall("state", filter="data")
+    assert query("SELECT * FROM alembic_version") == [(ledger_format,)]
+
+
+def contents(like=None):
+    """Each table's rows; with `like`, only the tables and columns that it has."""
+    with closing(sqlite3.connect("state/desk.sqlite")) as ledger:
+        names = [name for (name,) in ledger.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        tables = {name: ledger.execute(f"SELECT * FROM {name}").fetchall() for name in like or names}
+    return {name: [row[: len(like[name][0])] if like else row for row in rows] for name, rows in tables.items()}
+
+
+@pytest.mark.parametrize("ledger_format", FORMATS)
+def test_a_sample_opens_whole_verifies_and_trades_on(cli, ledger_format):
+    unpack(ledger_format)
+    before = contents() | {"alembic_version": [(REVISION,)]}
+    then = json.loads((SAMPLES / f"desk-{ledger_format}.json").read_text())["accounts"]
+    now = cli("status --json").json["accounts"]
+    for name, account in then.items():
+        assert {key: now[name][key] for key in (*BOOKS, "model")} == {key: account[key] for key in (*BOOKS, "model")}
+    assert contents(before) == before
+    with engine_for(Path("state/desk.sqlite"), writes=False).connect() as connection:
+        assert not compare_metadata(
+            MigrationContext.configure(connection, opts={"compare_type": False}), SQLModel.metadata
+        )
+
+    stored = cli("data show state/data/twins-cn-1d --market cn --json").json
+    assert (len(stored["symbols"]), stored["last"]["time"][:10]) == (2, "2022-01-28")
+    assert cli(f"run {FEBRUARY}").code == 0
+    assert not query("SELECT * FROM notice WHERE message LIKE 'settings changed%'")
+    assert cli("verify stored --json").json["accounts"]["stored"]["fills"] > then["stored"]["fills"] > 0
+    fetch = "data fetch simulated --market us --symbols SIMA,SIMB --set pattern=pairs"
+    assert cli(f"{fetch} --from 2021-10-01 --to 2022-02-15 --out data").code == 0
+    model = f"state/models/{then['learner']['model']}"
+    assert_same_books(cli, "learner", f"pairs --data data --market us --model {model} {FEBRUARY}")
+
+
+def test_an_upgrade_backs_up_first_and_the_backup_restores(cli):
+    unpack("0001")
+    before = contents()
+    assert cli("status").code == cli("status").code == 0
+    (backup,) = Path("state/backups").iterdir()
+    assert cli(f"restore {backup}").code == 0
+    assert contents() == before
+
+
+def test_without_a_backup_there_is_no_migration(cli, monkeypatch):
+    def no_room(*_):
+        raise OSError(28, "No space left on device")
+
+    unpack("0002")
+    before = contents()
+    monkeypatch.setattr(upgrade, "back_up", no_room)
+    assert cli(f"run {FEBRUARY}").refused("No space left")
+    assert contents() == before
+
+
+def test_newer_formats_are_refused_and_left_as_they_are(cli):
+    unpack(REVISION)
+    (model,), dataset = Path("state/models").iterdir(), Path("state/data/twins-cn-1d")
+    for file in (model / "manifest.json", dataset / "dataset.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 2}))
+    assert cli(f"models add learner {model}").refused("model format 2", "Upgrade paperdesk")
+    assert cli(f"data show {dataset} --market cn").refused("format 2", "Upgrade paperdesk")
+    query("UPDATE alembic_version SET version_num = '9999'")
+    before = contents()
+    for command in ("status", "verify", "backup", f"run {FEBRUARY}", "pause stored"):
+        assert cli(command).refused("format 9999", "Upgrade paperdesk")
+    assert contents() == before
