@@ -62,11 +62,11 @@ class Trader:
         return self.broker
 
     def _queue(self, decision: Decision) -> None:
-        requests = []
+        requests, column = [], self.broker.panel.column
         for symbol, (request, amount) in decision.requests.items():
             if not abs(amount) < MOST_AMOUNT:
                 raise InputError(f"The agent asked for {amount} of {symbol}. Ask for a finite, real amount.")
-            requests.append((self.market.column(symbol), request, amount))
+            requests.append((column(symbol), request, amount))
         broker = self.settle()
         if decision.closes_others:
             broker.clear()

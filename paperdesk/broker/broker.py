@@ -92,9 +92,9 @@ class Broker:
             requests = list(requests)
             together = bool(np.delete(positions["request"], [slot for slot, _, _ in requests]).any())
         books["together"], books["unlevered"] = together, unlevered
+        kinds, amounts, refusals = positions["request"], positions["amount"], positions["refused"]
         for slot, request, amount in requests:
-            position = positions[slot]
-            position["request"], position["amount"], position["refused"] = int(request), amount, 0
+            kinds[slot], amounts[slot], refusals[slot] = int(request), amount, 0
 
     def clear(self, account: int = 0) -> None:
         """Queue the closing of every position, and withdraw all other requests."""

@@ -18,11 +18,12 @@ class MarketView:
     Each window is a fresh copy: the rest of the panel cannot be reached through it.
     """
 
-    __slots__ = ("_features", "_history", "_panel", "_row", "symbols")
+    __slots__ = ("_features", "_fields", "_history", "_panel", "_row", "symbols")
 
     def __init__(self, panel: Panel, history: int, features: Mapping[str, np.ndarray], row: int = 0) -> None:
         self.symbols = panel.symbols
         self._panel, self._history, self._features, self._row = panel, history, features, row
+        self._fields: dict[str, np.ndarray] = {}
 
     @property
     def label(self) -> int:
@@ -58,7 +59,7 @@ class MarketView:
     @property
     def volume(self) -> np.ndarray:
         """As traded, without adjustment."""
-        return self._padded(self._panel.bars[self._window]["volume"].copy())
+        return self._padded(self._field("volume").copy())
 
     @property
     def members(self) -> np.ndarray:
@@ -113,10 +114,17 @@ class MarketView:
     def _window(self) -> slice:
         return slice(max(self._row + 1 - self._history, 0), self._row + 1)
 
+    def _field(self, name: str) -> np.ndarray:
+        """The window of one field. It is first copied out of the records, where reading it is several times slower."""
+        if name not in self._fields:
+            self._fields[name] = self._panel.bars[name].copy()
+        return self._fields[name][self._window]
+
     def _prices(self, field: str) -> np.ndarray:
-        bars = self._panel.bars[self._window]
-        factors = bars["factor"]
-        return self._padded(bars[field] * (factors / factors[-1]))
+        factors = self._field("factor")
+        prices = factors / factors[-1]
+        prices *= self._field(field)
+        return self._padded(prices)
 
     def _padded(self, values: np.ndarray) -> np.ndarray:
         missing = self._history - len(values)

@@ -69,7 +69,8 @@ class DistancePairs(Agent):
         paths = (close[:, columns] / close[0, columns]).T
         firsts, seconds = np.triu_indices(len(columns), 1)
         distances = np.round(pdist(paths, "sqeuclidean"), 12) if len(columns) > 1 else np.empty(0)
-        closest = [index for index in distances.argsort(kind="stable") if distances[index] > 0][: self.params.top]
+        ranked = distances.argsort(kind="stable")
+        closest = ranked[distances[ranked] > 0][: self.params.top]
         pairs = [
             {
                 "legs": [market.symbols[columns[a]], market.symbols[columns[b]]],
