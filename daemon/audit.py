@@ -22,6 +22,7 @@ from .settings import Config
 from .views.style import bar_label
 
 _CELLS_AT_ONCE, _MOST_BARS_AT_ONCE = 250_000, 4_096
+_BALANCE = "equity", "cash", "benchmark"
 _ENTRY = list(Entry.model_fields)[2:]
 
 
@@ -63,8 +64,9 @@ class Audit:
             self._replay()
             difference = None
         except Difference as first:
-            difference = vars(first) | {"changed": self._reseater.changes}
-            difference["time"] = bar_label(difference.pop("bar"), self._account.interval)
+            place = {"time": bar_label(first.bar, self._account.interval), "what": first.what}
+            values = {"recorded": first.recorded, "replayed": first.replayed}
+            difference = {**place, **values, "changed": self._reseater.changes}
         return {"ok": difference is None, **self._counts, "difference": difference}
 
     def _replay(self) -> None:
@@ -132,11 +134,10 @@ class Audit:
             except (Exception, SystemExit) as error:
                 raise Difference(step.bar, "decision", step.note, f"none: {blame(error)}") from None
         books = seat.trader.account
-        replayed = books.equity, books.cash, benchmark, *decision
-        if replayed != step[4:]:
-            _compare(
-                step.bar, "balance", *(dict(zip(step._fields[4:7], s[:3], strict=True)) for s in (step[4:], replayed))
-            )
+        if (balance := (books.equity, books.cash, benchmark)) != (step.equity, step.cash, step.benchmark):
+            recorded = {name: getattr(step, name) for name in _BALANCE}
+            _compare(step.bar, "balance", recorded, dict(zip(_BALANCE, balance, strict=True)))
+        if decision != (step.note, step.detail):
             _compare(step.bar, "decision", _decision(step.note, step.detail), _decision(*decision), 1e-9)
         self._counts["decisions"] += 1
 

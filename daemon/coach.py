@@ -177,7 +177,7 @@ class Coach:
 def fill_in(challenge: Challenge, verdict: Verdict, if_passed: str) -> None:
     challenge.verdict = if_passed if verdict.outcome == PASSED else verdict.outcome
     challenge.reason, challenge.figures = verdict.reason, verdict.figures
-    challenge.judged_until = verdict.figures and verdict.figures["last"]
+    challenge.judged_until = verdict.figures["last"] if verdict.figures else None
 
 
 def _trial_verdict(session: Session, shadow: Account, owner: Account, since: float, origin: str) -> Verdict:

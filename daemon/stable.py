@@ -119,8 +119,8 @@ class Stable:
             agent, settings = engagement.hire(), engagement.settings
             sources, want = Sources(self.config), engagement.want(agent.series)
             sources.suppliers_of(settings).check(want)
-            symbols = settings.chosen_symbols
-            symbols = symbols or past_bars(sources, engagement, engagement.want(()), *[self._until] * 2, 1)[0].symbols
+            if not (symbols := settings.chosen_symbols):
+                symbols = past_bars(sources, engagement, engagement.want(()), self._until, self._until, 1)[0].symbols
             agent.prepare(settings.market, engagement.interval, symbols)
         return model
 

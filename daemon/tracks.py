@@ -24,7 +24,7 @@ def recorded_track(session: Session, account: Account, by_period: Returns = peri
 
     settings = session.exec(select(Setting).where(Setting.account_id == account.id))
     trained_until = {setting.id: setting.trained_until(account.market) for setting in settings}
-    seen = steps.index[steps["closed_at"] <= steps["setting_id"].map(lambda number: trained_until[int(number)])]
+    seen = steps.loc[steps["closed_at"] <= steps["setting_id"].map(lambda number: trained_until[int(number)])].index
     returns = by_period(equity, account.initial_cash)
     returns = returns.loc[~pd.DatetimeIndex(returns.index).floor("D").isin(pd.DatetimeIndex(seen).floor("D"))]
 

@@ -22,22 +22,22 @@ _LOOK_EVERY = 0.05  # seconds
 
 class Worker(Generic[Result]):
     def __init__(self, task: Callable[[], Result], memory_gb: float = math.inf, hours: float = math.inf) -> None:
-        self._answers, answers = PROCESSES.Pipe(duplex=False)
-        self._process = PROCESSES.Process(target=_work, args=(task, answers), daemon=True)
+        self._pipe, other_end = PROCESSES.Pipe()
+        self._process = PROCESSES.Process(target=_work, args=(other_end,), daemon=True)
         self._process.start()
-        answers.close()
+        other_end.close()
         self._why_killed = "Its process was killed, perhaps for lack of memory."
         self._over = threading.Event()
-        self._watcher = threading.Thread(target=self._watch, args=(memory_gb, hours), name="limits", daemon=True)
+        self._watcher = threading.Thread(target=self._watch, args=(task, memory_gb, hours), daemon=True)
         self._watcher.start()
 
     def has_ended(self, wait: float) -> bool:
-        return self._answers.poll(wait)
+        return self._pipe.poll(wait)
 
     def result(self) -> Result:
         """Raises InputError with the cause if the task failed."""
         try:
-            failure, result = self._answers.recv()
+            failure, result = self._pipe.recv()
         except (EOFError, OSError):
             raise InputError(self._why_killed) from None
         finally:
@@ -48,15 +48,16 @@ class Worker(Generic[Result]):
 
     def cancel(self) -> None:
         self._over.set()
-        self._watcher.join()
         self._process.kill()
+        self._watcher.join()
         self._process.join()
-        self._answers.close()
+        self._pipe.close()
 
-    def _watch(self, memory_gb: float, hours: float) -> None:
+    def _watch(self, task: Callable[[], Result], memory_gb: float, hours: float) -> None:
         """What counts is resident memory. A limit on addresses would refuse torch and CUDA, which reserve far more."""
         deadline, usage = time.monotonic() + hours * HOUR, Path(f"/proc/{self._process.pid}/statm")
         with suppress(OSError):  # the process is gone
+            self._pipe.send(task)  # from here, since a large one waits until the process has started up
             while not self._over.wait(_LOOK_EVERY):
                 if time.monotonic() > deadline:
                     self._why_killed = f"It took more than {hours:g} hours. Raise retrain.hours, or train less."
@@ -68,7 +69,7 @@ class Worker(Generic[Result]):
                 break
 
 
-def _work(task: Callable[[], Any], answers: Connection) -> None:
+def _work(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the daemon's to handle
     os.dup2(2, 1)  # an agent's prints belong in the log
     os.nice(10)
@@ -76,9 +77,9 @@ def _work(task: Callable[[], Any], answers: Connection) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     threading.Thread(target=_end_with_the_daemon, daemon=True).start()
     try:
-        answers.send(("", task()))
+        pipe.send(("", pipe.recv()()))
     except (Exception, SystemExit) as error:
-        answers.send((blame(error), None))
+        pipe.send((blame(error), None))
 
 
 def _end_with_the_daemon() -> None:

@@ -64,7 +64,7 @@ def open_shadow(session: Session, owner: Account, challenge: Challenge, now: flo
     session.flush()
     last = newest_setting(session, owner.id)
     assert last
-    model = {"model": challenge.model, "model_last": challenge.model_last}
+    model = challenge.model_dump(include={"model", "model_last"})
     session.add(Setting(account_id=shadow.id, since=now, config=last.config, **model))
     return name
 

@@ -126,7 +126,7 @@ def compare(
 
     with redirect_stdout(sys.stderr):
         if data:
-            chosen = Data(data, market and market.value, parse_symbols(symbols), universe)
+            chosen = Data(data, market.value if market else None, parse_symbols(symbols), universe)
             report = compare_on_data((a, b), chosen, agent, config, *span)
         else:
             if market or symbols or universe or agent:

@@ -30,7 +30,7 @@ class Track:
         cash = run.initial_cash + np.bincount(journal["row"], journal["cash"], len(equity)).cumsum()
         filled = journal["row"][(journal["event"] == Event.TRADE) & (journal["quantity"] != 0)]
         returns = period_returns(equity, run.initial_cash), period_returns(held.equity, held.initial_cash)
-        return cls(*returns, 1 - cash / equity.where(equity > 0), pd.DatetimeIndex(equity.index[filled]))
+        return cls(*returns, (equity - cash) / equity.where(equity > 0), pd.DatetimeIndex(equity.index[filled]))
 
     def during(self, periods: pd.Index) -> Self:
         days = pd.DatetimeIndex(periods).floor("D")

@@ -1,0 +1,59 @@
+"""How often the gate passes a coin flip, and how often a real edge, through the broker and after costs."""
+
+from collections import Counter
+from datetime import date
+
+import numpy as np
+from paperdesk.daemon.contest import track_of
+from paperdesk.daemon.settings import RetrainSettings
+from paperdesk.feeds.simulated import SimulatedFeed
+
+from paperdesk import AccountView, Agent, Decision, MarketView, Weights
+from paperdesk.broker.terms import Terms
+from paperdesk.feed import Want
+from paperdesk.market.build import build_panel
+from paperdesk.market.times import DAY, midnight
+from paperdesk.research.gate import PASSED, Contest
+
+from .harness import finish, report
+
+FIRST, LAST, MARKETS = date(2022, 4, 1), date(2022, 6, 29), 300
+
+
+class Follower(Agent):
+    """Holds the symbols that rose, or with a negative `sign` those that fell. With none, it flips coins."""
+
+    def __init__(self, sign: int, seed: int) -> None:
+        super().__init__()
+        self._sign, self._coins = sign, np.random.default_rng([seed, 1])
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision:
+        moves = market.close[-1] - market.close[-2]
+        scores = self._sign * moves if self._sign else self._coins.standard_normal(len(moves))
+        return Weights(
+            {symbol: 1 / len(moves) for symbol, score in zip(market.symbols, scores, strict=True) if score > 0}
+        )
+
+
+def passes(seed: int) -> dict[str, bool]:
+    """The market reverses 0.3 of each move, and rises, falls or does neither. The champion bets on repeats."""
+    feed = SimulatedFeed(SimulatedFeed.Params(seed=seed, pattern="echoes", strength=0.3, flips_on=date(2022, 1, 1)))
+    dataset = feed.fetch(Want("us", DAY), midnight(FIRST, "us") - 9 * DAY, midnight(LAST, "us"))
+    trend = np.exp(0.003 * (seed % 3 - 1) * dataset.bars.groupby("symbol").cumcount())
+    for price in ("open", "high", "low", "close"):
+        dataset.bars[price] *= trend
+    panel = build_panel(dataset, "us")
+    wrong, coin, right = (track_of(Follower(sign, seed), panel, Terms(), FIRST, LAST) for sign in (1, 0, -1))
+    contests = {"coin": Contest(coin, wrong), "wrong": Contest(wrong, coin), "right": Contest(right, wrong)}
+    return {name: contest.verdict(RetrainSettings().level).outcome == PASSED for name, contest in contests.items()}
+
+
+if __name__ == "__main__":
+    counts = Counter(name for seed in range(MARKETS) for name, passed in passes(seed).items() if passed)
+    for name, work, goal in [
+        ("coin", "A coin flip passes against a champion that is wrong", 10),
+        ("wrong", "A challenger that is wrong passes against a coin flip", 0),
+        ("right", "A challenger with the planted edge passes", 50),
+    ]:
+        report(work, f"{counts[name]} of {MARKETS} markets", 100 * counts[name] / MARKETS, goal, name != "right", "%")
+    finish()

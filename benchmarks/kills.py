@@ -1,0 +1,252 @@
+"""Kills a daemon with all five agents again and again. Its record must be that of one that was never killed.
+
+python -m benchmarks.kills [KILLS] [SEED]
+"""
+
+import gc
+import io
+import json
+import os
+import random
+import shutil
+import sqlite3
+import sys
+import tempfile
+import threading
+import time
+from contextlib import closing
+from datetime import date, timedelta
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+
+os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")  # a pool of threads does not survive a fork
+
+from alembic import command
+from alembic.config import Config as Migrations
+from paperdesk.daemon import worker
+from paperdesk.daemon.audit import Audit
+from paperdesk.daemon.desk import run_desk
+from paperdesk.daemon.engagement import Engagement
+from paperdesk.daemon.logs import configure_logs
+from paperdesk.daemon.settings import Config
+from paperdesk.daemon.training import train_first_model
+from paperdesk.daemon.vetting import Span
+from paperdesk.daemon.views.status import status_report
+from paperdesk.storage import backup
+from paperdesk.storage.database import DATABASE, check_integrity, engine_for, revision_of
+from paperdesk.storage.lock import daemon_is_up
+from paperdesk.storage.reader import reading
+from paperdesk.storage.tables import REVISION
+
+from paperdesk.research.gate import PASSED, Contest, Verdict
+
+from .lives import FORK, Aim, Lives
+
+FIRST, ROUND = date(2022, 1, 3), timedelta(days=64)
+CONFIG = """
+feeds.twins = { plugin = "simulated", pattern = "pairs" }
+feeds.drifts = { plugin = "simulated", pattern = "drifts", half_life = 4, strength = 1 }
+feeds.stocks = { plugin = "simulated", pattern = "trends", half_life = 40, strength = 0.4 }
+feeds.headlines = { plugin = "simulated", pattern = "news" }
+
+[accounts.pairs]
+agent = "pairs"
+feed = "twins"
+series = "twins"  # so that its bars are fetched into a store
+market = "us"
+symbols = ["SIMA", "SIMB"]
+train_days = 200
+params.learn_daily = true
+params.rounds = 1
+params.episode = 100
+params.warm_up = 5
+params.pool = 1
+params.batch = 32
+params.windows = [5, 20]
+params.learning_rate = 0.02
+params.validation_share = 0
+RETRAIN
+
+[accounts.istg]
+agent = "istg"
+feed = "stocks"
+market = "cn"
+train_days = 200
+params.rounds = 1
+params.episode = 10
+params.warm_up = 5
+params.accounts = 16
+params.batch = 16
+params.picky = false
+params.breadth = 0.5
+params.buffer = 0
+RETRAIN
+
+[accounts.minute]
+agent = "minute"
+feed = "drifts"
+market = "us"
+interval = "1h"
+symbols = ["SIMA"]
+train_days = 120
+params.rounds = 1
+params.episode = 10
+params.warm_up = 5
+params.accounts = 8
+params.batch = 8
+params.head = "plain"
+params.validation_share = 0
+RETRAIN
+
+[accounts.factors]
+agent = "factors"
+feed = "stocks"
+market = "cn"
+symbols = STOCKS
+train_days = 300
+params = { steps = 100, rollout = 16, pool = 3, top = 3 }
+RETRAIN
+
+[accounts.sarl]
+agent = "sarl"
+feed = "headlines"
+news = "headlines"
+market = "us"
+symbols = ["SIMA", "SIMB"]
+train_days = 300
+params.folds = 2
+params.classifier_steps = 3
+params.steps = 5
+params.window = 10
+params.online_steps = 1
+params.online_bars = 20
+params.min_trade = 0
+RETRAIN
+""".replace("STOCKS", str([f"{600_001 + n}.SH" for n in range(10)])).replace("RETRAIN", "retrain.every_days = 63")
+RECORD = {
+    "step": "account_id, bar, closed_at, decided_at, caught_up, setting_id, equity, cash, benchmark, note, detail",
+    "entry": "account_id, bar, symbol, event, reason, cause, wanted, quantity, price, fee, cash",
+    "setting": "id, account_id, since, model",
+    **dict.fromkeys(["position", "books", "challenge"], "*"),
+}
+# A round's kills, in the order in which its work comes: each phase, its share of them, and the most calls spared.
+PLAN = [("fetch", 0.15, 1), ("backup", 0.06, 0), ("step", 0.54, 8), ("training", 0.12, 0), ("promotion", 0.13, 1)]
+_MOST_A_ROUND = 125
+
+
+def desk_in(folder: Path) -> Config:
+    folder.mkdir()
+    (folder / "config.toml").write_text(CONFIG)
+    return Config(folder / "config.toml", environment=False)
+
+
+def rehearse(config: Config, last: date, backup_file: Path | None = None) -> None:
+    copying = threading.Thread(target=lambda: backup_file and backup.back_up(config.state_dir, backup_file))
+    copying.start()
+    completed = run_desk(config, threading.Event(), Span(FIRST, last))
+    assert completed, [account["why"] for account in status_report(config.state_dir)["accounts"].values()]
+    copying.join()
+
+
+def prepare(config: Config) -> None:
+    """Load everything once, so that no fork has to. Every challenger passes, so that all five agents are promoted."""
+    worker.PROCESSES, os.nice = FORK, lambda _: 0  # on a busy machine, a polite trainer would take ages
+    Contest.verdict = lambda self, level: Verdict(PASSED, "All pass here.", self.figures())
+    configure_logs(io.StringIO())
+    rehearse(config, FIRST + timedelta(days=3))
+    for name, settings in config.settings.accounts.items():
+        engagement = Engagement(settings, config.folder, None)
+        train_first_model(config, engagement, Span(FIRST, FIRST).start(settings.market), config.folder / name)
+    gc.freeze()
+
+
+def in_older_format(ledger: Path, older: Path) -> None:
+    with engine_for(older, writes=True).begin() as connection:
+        migrations = Migrations(attributes={"connection": connection})
+        migrations.set_main_option("script_location", "paperdesk.storage:migrations")
+        command.upgrade(migrations, "0002")
+    with closing(sqlite3.connect(older)) as old, old:
+        old.execute("ATTACH ? AS new", [str(ledger)])
+        for (table,) in old.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            names = ", ".join(f'"{column[1]}"' for column in old.execute(f"PRAGMA main.table_info({table})"))
+            if table != "alembic_version":
+                old.execute(f"INSERT INTO main.{table} ({names}) SELECT {names} FROM new.{table}")
+
+
+class Ordeal:
+    def __init__(self, config: Config, kills: int, seed: int) -> None:
+        self._config, self._wanted, self._random, self.lives = config, kills, random.Random(seed), Lives()
+        self.last = FIRST + timedelta(days=3)
+
+    def run(self) -> None:
+        few = max(self._wanted // 25, 1)
+        for phase, most_spared in ("fetch", 1), ("training", 4):
+            self._kill(phase, few, most_spared)
+        self._live(None)
+        self._kill_upgrades(few)
+        kills = self.lives.kills
+        while (left := self._wanted - kills.total()) > 0 or not all(kills[phase] for phase, _, _ in PLAN):
+            self.last += ROUND
+            for phase, share, most_spared in PLAN:
+                self._kill(phase, max(round(share * min(left, _MOST_A_ROUND)), 1), most_spared)
+            self._live(None)
+            print(f"{self.last}: {dict(kills)}", file=sys.stderr, flush=True)
+
+    def _kill(self, phase: str, count: int, most_spared: int = 0) -> None:
+        """Until so many have landed in the phase, or none of it is left."""
+        enough = self.lives.kills[phase] + count
+        for _ in range(4 * count + 4):
+            aim = Aim(phase, self._random.randint(0, most_spared), self._random.random())
+            if self.lives.kills[phase] >= enough or not self._live(aim):
+                return
+
+    def _kill_upgrades(self, count: int) -> None:
+        """An upgrade that got through is undone, so that there is another to kill."""
+        ledger, older = self._config.state_dir / DATABASE, self._config.folder / "older.sqlite"
+        in_older_format(ledger, older)
+        phases = cycle(["backup", "migration", "migration"])
+        while self.lives.kills["migration"] < 2 * count:
+            if revision_of(ledger) == REVISION:
+                for part in ledger.parent.glob(f"{DATABASE}*"):
+                    part.unlink()
+                shutil.copy(older, ledger)
+            self._live(Aim(next(phases), 0, self._random.random()), copies=False)
+
+    def _live(self, aim: Aim | None, copies: bool = True) -> bool:
+        config, copy = self._config, self._config.folder / "copies" / "desk.tar.gz"
+        backup_file = copy if copies and aim and aim.phase == "backup" else None
+        killed = self.lives.live(partial(rehearse, config, self.last, backup_file), aim)
+        while daemon_is_up(config.state_dir):  # a forked trainer shares the lock, until it notices the death
+            time.sleep(0.005)
+        if revision_of(config.state_dir / DATABASE):
+            check_integrity(config.state_dir / DATABASE)
+        if copy.exists():  # then it must be whole
+            backup.bring_back(copy, copy.parent / "restored")
+        shutil.rmtree(copy.parent, ignore_errors=True)
+        return killed
+
+
+def record_of(config: Config) -> dict[str, list[tuple]]:
+    with closing(sqlite3.connect(config.state_dir / DATABASE)) as ledger:
+        return {table: sorted(ledger.execute(f"SELECT {fields} FROM {table}")) for table, fields in RECORD.items()}
+
+
+def main(kills: int = 1_000, seed: int = 0) -> bool:
+    with tempfile.TemporaryDirectory(prefix="paperdesk-kills-") as scratch:
+        calm, killed = desk_in(Path(scratch, "calm")), desk_in(Path(scratch, "killed"))
+        prepare(calm)
+        (ordeal := Ordeal(killed, kills, seed)).run()
+        rehearse(calm, ordeal.last)
+        record, expected = record_of(killed), record_of(calm)
+        with reading(killed.state_dir) as ledger:
+            audits = {each.name: Audit(killed, ledger, each, lambda _: None).run() for each in ledger.accounts()}
+    differing = [table for table in RECORD if record[table] != expected[table]]
+    promoted = [challenge[1] for challenge in record["challenge"] if "promoted" in challenge]
+    summary = {"kills": ordeal.lives.kills, "promotions": len(promoted), "differing": differing, "verify": audits}
+    print(json.dumps(summary, indent=2))
+    return not differing and all(audit["ok"] for audit in audits.values())
+
+
+if __name__ == "__main__":
+    sys.exit(not main(*map(int, sys.argv[1:])))
