@@ -24,6 +24,7 @@ from .views.style import bar_label
 _CELLS_AT_ONCE, _MOST_BARS_AT_ONCE = 250_000, 4_096
 _BALANCE = "equity", "cash", "benchmark"
 _ENTRY = list(Entry.model_fields)[2:]
+_EVENT, _QUANTITY = _ENTRY.index("event"), _ENTRY.index("quantity")
 
 
 class RecordedStep(NamedTuple):
@@ -151,12 +152,12 @@ class Audit:
         recorded = self._record.execute(query, self._account.id, self._last_bar, last_bar)
         self._last_bar = last_bar
         self._reseater.books.execute("DELETE FROM entry")
-        for pair in zip_longest(recorded, (tuple(entry[2:]) for entry in entries)):
+        for pair in zip_longest(recorded, (tuple(entry[2:]) for entry in entries), fillvalue=()):
             if pair[0] != pair[1]:
                 bar = min(entry[0] for entry in pair if entry)
                 sides = (dict(zip(_ENTRY[1:], e[1:], strict=True)) if e and e[0] == bar else None for e in pair)
                 raise Difference(bar, "fill", *sides)
-        self._counts["fills"] += sum(entry[2] == "trade" and entry[6] != 0 for entry in recorded)
+            self._counts["fills"] += pair[0][_EVENT] == "trade" and pair[0][_QUANTITY] != 0
 
     def _compare_books(self) -> None:
         """The totals and positions from which the daemon would go on."""
