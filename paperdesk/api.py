@@ -1,6 +1,7 @@
 """paperdesk from Python. The commands of the same names call these functions."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -8,6 +9,8 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
+
+import pandas as pd
 
 from .agent import Agent
 from .broker.terms import Terms
@@ -19,6 +22,7 @@ from .judging.logbook import Logbook
 from .judging.options import Options
 from .judging.record import Run
 from .judging.subject import Subject
+from .judging.tracker import market_run
 from .learning.model import Model
 from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
 from .market.memo import Memo
@@ -41,11 +45,15 @@ def _quiet(*_: Any) -> None:
     pass
 
 
-def load(path: Path | str, market: str, symbols: Sequence[str] | None = None, universe: str | None = None) -> History:
-    """A dataset, one price file or a folder of them."""
+def load(
+    path: Path | str | pd.DataFrame, market: str, symbols: Sequence[str] | None = None, universe: str | None = None
+) -> History:
+    """A dataset, one price file, a folder of them, or a table of bars."""
     if market.lower() not in VENUES:
         raise InputError(f"There is no market {market!r}. {suggest(market, VENUES)}")
     symbols = symbols.split(",") if isinstance(symbols, str) else symbols
+    if isinstance(path, pd.DataFrame):
+        return History.of_table(path, cast(Market, market.lower()), symbols, universe)
     return History(Path(path).expanduser(), cast(Market, market.lower()), symbols, universe)
 
 
@@ -99,11 +107,11 @@ def replay(
     """Beside buy-and-hold: of every symbol, or of the one named as `benchmark`."""
     name, hired = _hired(agent, params, model)
     panel = history.panel(hired.series, hired.reads_news)
-    held = History(history.path, history.market, [benchmark]).panel() if benchmark else panel
+    held = history.only(benchmark).panel() if benchmark else panel
     with Memo(2**28).in_use():
         trial = run_trial(name, hired, panel, hire("hold", {}), held, terms or Terms(), _day(first), _day(last))
     with suppress(OSError):  # a replay needs no writable home
-        logbook, market = Logbook(panel), Run.of(trial.benchmark)
+        logbook, market = Logbook(panel), market_run(panel, terms or Terms(), _day(first), _day(last))
         edge = Run.of(trial.result).edge(market).returns
         return replace(trial, trials=logbook.count(logbook.log(name, hired.params.model_dump_json(), edge), edge.index))
     return trial
@@ -149,12 +157,13 @@ def tune(
 ) -> "Tuning":
     """Search all but the `params`, and judge the best on dates that the search never saw."""
     from .judging import tuning
+    from .judging.space import Space
 
     subject, settled = Subject(agent, params or {}), options_of(first, last, **options)
     if trials < 1:
         raise InputError(f"trials = {trials}. Give 1 or more.")
-    panel = history.panel(*subject.needs)
-    return tuning.tune(subject, panel, settled, ranges or {}, trials, Path(out) if out else None)
+    space = Space(subject, ranges or {})
+    return tuning.tune(subject, history.panel(*space.needs), settled, space, trials, Path(out) if out else None)
 
 
 def options_of(
@@ -195,7 +204,8 @@ def _seeds(first: int, count: int) -> range:
 
 
 def _day(day: Day) -> date | None:
-    if not isinstance(day, str):
-        # A pandas Timestamp without a zone is a label in UTC, and at midnight it is a session.
-        return _day(day.isoformat().removesuffix("T00:00:00")) if day else None
-    return parse_moment(day, "A date") if ":" in day else parse_moment(day, "A date").date()
+    if day is None:
+        return None
+    # A pandas or numpy time without a zone is a label in UTC, and at midnight it is a session.
+    text = day if isinstance(day, str) else re.sub(r"[T ]00:00:00(\.0+)?$", "", str(day))
+    return parse_moment(text, "A date") if ":" in text else parse_moment(text, "A date").date()

@@ -1,12 +1,16 @@
 """The bars that a study works on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from .errors import InputError
+from .files.columns import find_columns
 from .market.build import load_panel
 from .market.panel import Panel
 from .market.venues import Market
@@ -20,7 +24,27 @@ class History:
     market: Market
     symbols: Sequence[str] | None = None
     universe: str | None = None
-    _panels: dict[tuple, Panel] = field(default_factory=dict, repr=False, compare=False)
+    _scratch: TemporaryDirectory | None = field(default=None, repr=False, compare=False)  # lasts as long as this does
+    _panels: dict[tuple, Panel] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @classmethod
+    def of_table(cls, bars: pd.DataFrame, market: Market, symbols: Sequence[str] | None, universe: str | None) -> Self:
+        """By way of a dataset, so that it is read and checked as any other."""
+        if isinstance(bars.index, pd.DatetimeIndex):
+            bars = bars.rename_axis("time")
+        table = pd.DataFrame(bars.stack() if bars.columns.nlevels > 1 else bars)  # yfinance has a level for tickers
+        table = table.reset_index(drop=not any(table.index.names)).rename(columns=str)
+        if not find_columns(list(table.columns), ["symbol"], "The table"):
+            if not symbols or len(symbols) > 1:
+                raise InputError("The table has no column for symbol. Add one, or name its one symbol in `symbols`.")
+            table["symbol"] = symbols[0]
+        scratch = TemporaryDirectory(prefix="your-table-")
+        table.to_parquet(path := Path(scratch.name, "bars.parquet"))
+        return cls(path, market, symbols, universe, scratch)
+
+    def only(self, symbol: str) -> Self:
+        """Any symbol of the same data, also one that was not chosen."""
+        return replace(self, symbols=[symbol], universe=None)
 
     def panel(self, series: Sequence[str] = (), news: bool = False) -> Panel:
         if (needs := (tuple(series), news)) not in self._panels:

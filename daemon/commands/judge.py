@@ -182,7 +182,7 @@ def _parse_ranges(texts: list[str] | None) -> Ranges:
                 low, high, *scale = values.lower().split(":")
                 if scale not in ([], ["log"]):
                     raise ValueError
-                low, high = (int(end) if end.isdigit() else float(end) for end in (low, high))
+                low, high = (int(end) if end.removeprefix("-").isdigit() else float(end) for end in (low, high))
                 ranges[name] = Range(low, high, bool(scale))
             else:
                 ranges[name] = json.loads(values) if values[0] == "[" else list(map(_choice, values.split(",")))

@@ -57,13 +57,16 @@ class Cluster(Workers):
     def __init__(self, panel: Panel, files: Sequence[Path], address: str) -> None:
         self._address, self._running = address, set[Future]()
         self._ended: SimpleQueue[tuple[Job, Future]] = SimpleQueue()
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters is raised
+        for name in ("distributed", "distributed.client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)  # what matters is raised
         try:
             self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, RuntimeError, TypeError) as error:
             raise InputError(
                 f"--cluster {address}: no scheduler answers there ({error}). Start one with `dask scheduler`, and give "
                 "the address that it prints, or use --jobs."
+                + " For TLS, export this machine's certificate as docs/judging.md shows."
+                * address.startswith("tls")
             ) from None
         delivery = _Delivery(panel, files)
         self._delivery = delivery.name

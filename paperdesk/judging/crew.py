@@ -4,6 +4,7 @@ from collections import deque
 from pathlib import Path
 from typing import Self
 
+from filelock import FileLock
 from pydantic import ValidationError
 
 from ..atomic import write_atomically
@@ -60,7 +61,8 @@ class Crew:
         job, result = self._recalled.popleft() if self._recalled else self.workers.finish()
         path = self._running.pop(id(job))
         if isinstance(result, Outcome):
-            write_atomically(path, result.model_dump_json().encode())
+            with FileLock(self._folder / ".lock"):  # the same command may run twice at once
+                write_atomically(path, result.model_dump_json().encode())
             self._kept.append(path)
         return job, result
 

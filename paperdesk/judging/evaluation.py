@@ -99,7 +99,9 @@ class Evaluation:
         tests, table = self.tests, self.table
         if not self._whole.own.fills:
             return "No evidence of skill: it never traded."
-        share = f"a fixed {tests.market_share:.0%} of its equity in the market"
+        if self._whole.own.ruined:
+            return "No evidence of skill: it lost all its equity."
+        share = f"keeping about {tests.market_share:.0%} of its equity in the market"
         if not tests.edge:
             return f"No evidence of skill: it earned what {share} earns."
         if tests.edge < 0:

@@ -26,6 +26,7 @@ from .echo import Echo
 from .folds import Fold
 from .record import Outcome, Run
 from .subject import Subject
+from .tracker import market_run
 
 DOUBLE_COSTS, DELAYED = "at double costs", "one bar late"
 
@@ -51,17 +52,18 @@ class Job:
         subject, test = self.subject, self.fold.test
         kind, params = subject.kind, subject.params
         with _one_thread(), blamed(subject.name):
+            subject.require_judgeable(panel)  # a trial's values may differ from those that were checked
             model = self._train(kind, panel, progress) if issubclass(kind, LearningAgent) else None
-            panel = panel[: test.stop]
+            panel, first = panel[: test.stop], moment(panel.clock["time"][test.start])
 
             def hired(**changes: int) -> Agent:
                 return kind(params.model_copy(update=changes), *[model] if model else [])
 
             def play(agent: Agent, terms: Terms = self.terms, check: bool = False) -> Replay:
-                return replay(agent, panel, terms, moment(panel.clock["time"][test.start]), check=check)
+                return replay(agent, panel, terms, first, check=check)
 
             original = play(agent := hired(), check=True)
-            outcome = Outcome(own=Run.of(original), market=Run.of(play(hire("hold", {}), self.terms.for_benchmark())))
+            outcome = Outcome(own=Run.of(original), market=market_run(panel, self.terms, first))
             outcome.about = agent.describe() if isinstance(agent, LearningAgent) else ""
             if not self.thorough:
                 return outcome

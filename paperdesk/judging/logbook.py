@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock
 from platformdirs import user_data_path
 from pydantic import BaseModel, ValidationError
 
@@ -45,10 +46,11 @@ class Tally:
 class Logbook:
     def __init__(self, panel: Panel) -> None:
         self._moves = _mean_moves(panel)
-        self._text = Returns.of(self._moves).model_dump_json().encode()
+        text = Returns.of(self._moves).model_dump_json().encode()
         period = interval_name(max(panel.interval, HOUR))
         self._shelf = user_data_path("paperdesk") / "trials" / f"{panel.market}-{period}"
-        self._folder = self._shelf / sha256(self._text).hexdigest()[:16]
+        self._folder = self._shelf / sha256(text).hexdigest()[:16]
+        self._keep(_MOVES, text)  # so that a log that cannot be written fails before the work
 
     def log(self, agent: str, params: str, edge: pd.Series) -> str:
         """Returns the entry's name. The same result is the same trial, however often it is run."""
@@ -56,7 +58,8 @@ class Logbook:
         return self._write(entry, entry.edge.model_dump_json() + (agent + params) * (not edge.any()))
 
     def log_failure(self, agent: str, params: str, failure: str) -> str:
-        return self._write(Entry(agent=agent, params=params, edge=Returns.of(self._moves * 0), failure=failure), params)
+        entry = Entry(agent=agent, params=params, edge=Returns.of(self._moves * 0), failure=failure)
+        return self._write(entry, agent + params)
 
     def others(self, own: str, periods: pd.Index) -> Tally:
         """`own` is the name of the entry to leave out."""
@@ -77,15 +80,15 @@ class Logbook:
         return list(paths.values())
 
     def _write(self, entry: Entry, identity: str) -> str:
-        self._folder.mkdir(parents=True, exist_ok=True)
         name = f"{entry.edge.times[0]}_{entry.edge.times[-1]}_{sha256(identity.encode()).hexdigest()[:16]}.json"
-        for path, text in (
-            (self._folder / _MOVES, self._text),
-            (self._folder / name, entry.model_dump_json().encode()),
-        ):
-            if not path.exists():
-                write_atomically(path, text)
+        self._keep(name, entry.model_dump_json().encode())
         return name
+
+    def _keep(self, name: str, text: bytes) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._folder / ".lock"):
+            if not (self._folder / name).exists():
+                write_atomically(self._folder / name, text)
 
     def _is_same_data(self, folder: Path, periods: pd.Index) -> bool:
         if folder == self._folder or not (folder / _MOVES).exists():

@@ -43,6 +43,11 @@ class Run(BaseModel):
         exposure = np.average([run.exposure for run in runs], weights=[len(run.returns.times) for run in runs])
         return cls(returns=returns, exposure=float(exposure), fills=sum(run.fills for run in runs))
 
+    @property
+    def ruined(self) -> bool:
+        """Its returns then leave out whatever it lost beyond its equity."""
+        return min(self.returns.values) <= -1
+
     def edge(self, market: "Run") -> Edge:
         return edge_over(self.returns.series, market.returns.series, self.exposure)
 
@@ -51,7 +56,7 @@ class Outcome(BaseModel):
     """Of one fold, or of several in a row."""
 
     own: Run
-    market: Run  # buy-and-hold
+    market: Run  # see `market_run`
     stressed: dict[str, Run] = {}
     seeds: dict[int, Run] = {}  # each alone
     baselines: dict[str, Run] = {}

@@ -1,7 +1,9 @@
 """The parameters that a search may vary, as optuna takes them."""
 
 import json
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
@@ -31,7 +33,17 @@ class Space:
             name: _distribution(name, values, isinstance(getattr(subject.params, name, None), float))
             for name, values in ranges.items()
         }
-        self._own = subject.params.model_dump(mode="json")
+        self._subject, self._ranges, self._own = subject, ranges, subject.params.model_dump(mode="json")
+
+    @property
+    def needs(self) -> tuple[tuple[str, ...], bool]:
+        """The series and the news that any of the choices needs."""
+        needs = [self._subject.needs]
+        for name, values in self._ranges.items():
+            for choice in () if isinstance(values, Range) else values:
+                with suppress(InputError):  # that trial will fail, and say why
+                    needs.append(self._subject.varied({name: choice}).needs)
+        return tuple(dict.fromkeys(name for series, _ in needs for name in series)), any(news for _, news in needs)
 
     def values(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -61,8 +73,10 @@ def _distribution(
     try:
         if not isinstance(values, Range):
             return CategoricalDistribution([json.dumps(choice) for choice in values])
+        if not math.isfinite(values.high - values.low):
+            raise ValueError("its ends must be finite")
         if isinstance(values.low, int) and isinstance(values.high, int) and not is_float:
             return IntDistribution(values.low, values.high, values.log)
         return FloatDistribution(values.low, values.high, values.log)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"The range of {name}, {values}, cannot be searched ({error}). Correct it.") from None

@@ -1,5 +1,6 @@
 """An agent with its settings, in a form that can travel to a worker."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,9 @@ from typing import Any, Self
 
 from ..agent import Agent, LearningAgent
 from ..catalog import name_of
+from ..errors import InputError
 from ..hiring import agent_class, short_name
+from ..market.panel import Panel
 from ..provenance import agent_fingerprint, library_fingerprint
 from ..strict import validated
 
@@ -57,6 +60,12 @@ class Subject:
         own = [Path(self.agent.rpartition(":")[0])] if isinstance(self.agent, str) else []
         return [path for path in (*own, *self._paths.values()) if path.is_file()]
 
+    def require_judgeable(self, panel: Panel) -> None:
+        if self.kind.reads_future(self.params):
+            raise InputError(f"With these settings {self.name} reads the future, so it gets no verdict. Use `replay`.")
+        if issubclass(self.kind, LearningAgent):
+            self.kind.check_training(self.params, panel.market, panel.symbols)
+
     def moved(self, copies: Mapping[Path, Path]) -> Self:
         """Reading `copies` of its files."""
         here = self
@@ -71,6 +80,8 @@ class Subject:
         """All that its results depend on, apart from the data."""
         contents = [sha256(path.read_bytes()).hexdigest() for path in self.files]
         code = [library_fingerprint(), agent_fingerprint(self.kind)]
+        if self.kind.__qualname__ in code:  # a notebook's class has no file, and may have changed under its name
+            code.append(f"{os.getpid()}:{name_of(self.kind)}")
         return [self.name, self.params.model_dump_json(), *code, *contents]
 
     @property

@@ -18,7 +18,6 @@ from ..learning.training import TooLittleData
 from ..market.panel import Panel
 from ..market.times import HOUR
 from ..market.venues import VENUES
-from ..ranges import Ranges
 from .crew import Crew
 from .evaluation import Evaluation
 from .folds import first_tested, require_enough, walk_forward
@@ -26,13 +25,14 @@ from .job import Job
 from .logbook import Logbook
 from .meter import Meter
 from .options import Options
-from .search import Search
+from .search import JOURNAL, Search
 from .space import Space
 from .subject import Subject
-from .walk import TRAINING_SHARE, judge, plan_folds, require_judgeable
+from .walk import TRAINING_SHARE, judge, plan_folds
 
 _HELD_BACK, _MOST_FOLDS = 0.25, 3
 _SEARCH_SHARE = 0.8  # of a budget
+_COLUMNS = ("trial", "state", "score", "failure")
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,11 @@ class Tuning:
 
 
 def tune(
-    subject: Subject, panel: Panel, options: Options, ranges: Ranges, trials: int, folder: Path | None = None
+    subject: Subject, panel: Panel, options: Options, space: Space, trials: int, folder: Path | None = None
 ) -> Tuning:
     """Without a `folder`, one is named after the search, so that the same call resumes it."""
-    require_judgeable(subject, panel)
-    space, rows = Space(subject, ranges), panel.rows(options.first, options.last)
+    subject.require_judgeable(panel)
+    rows = panel.rows(options.first, options.last)
     panel = replace(panel[: rows.stop], defects=panel.defects)
     border = first_tested(panel, rows, _HELD_BACK, options.test_from)
     seen = panel[:border]
@@ -86,6 +86,8 @@ def tune(
     work = [seen.fingerprint(), subject.identity(), space.distributions, folds, options.terms, options.seeds]
     identity = sha256(json.dumps(work, default=repr).encode()).hexdigest()
     folder = folder or Path("tuning", f"{subject.name}-{identity[:8]}")
+    if (folder / "model").exists() and not (folder / JOURNAL).exists():
+        raise InputError(f"{folder / 'model'} is no search's, and would be replaced. Choose another --out.")
     folder.mkdir(parents=True, exist_ok=True)
     options.say(
         f"Searching {trials} trials of {', '.join(space.distributions)} up to {seen.label(-1)[:10]}, in {folder}. "
@@ -130,7 +132,7 @@ def _table(search: Search, space: Space) -> pd.DataFrame:
     words = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
     rows = {
         trial.number: {"state": words[trial.state.name], "score": trial.value}
-        | space.values(trial.params)
+        | {f"{name} (set)" if name in _COLUMNS else name: value for name, value in space.values(trial.params).items()}
         | {"failure": trial.user_attrs.get("failure", "")}
         for trial in search.trials
     }

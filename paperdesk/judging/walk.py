@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from platformdirs import user_cache_path
 
-from ..agent import LearningAgent
 from ..errors import InputError
 from ..learning.training import TooLittleData
 from ..market.panel import Panel
@@ -27,7 +26,7 @@ _TESTED_SHARE, _MOST_FOLDS = 0.5, 5
 
 
 def evaluate(subject: Subject, panel: Panel, options: Options) -> Evaluation:
-    require_judgeable(subject, panel)
+    subject.require_judgeable(panel)
     rows = panel.rows(options.first, options.last)
     panel = replace(panel[: rows.stop], defects=panel.defects)
     try:
@@ -37,13 +36,6 @@ def evaluate(subject: Subject, panel: Panel, options: Options) -> Evaluation:
     options.say(_describe(subject, panel, folds, options))
     jobs = [Job(subject, fold, options.terms, options.seeds, options.device) for fold in folds]
     return judge(jobs, panel, options)
-
-
-def require_judgeable(subject: Subject, panel: Panel) -> None:
-    if subject.kind.reads_future(subject.params):
-        raise InputError(f"With these settings {subject.name} reads the future, so it gets no verdict. Use `replay`.")
-    if issubclass(subject.kind, LearningAgent):
-        subject.kind.check_training(subject.params, panel.market, panel.symbols)
 
 
 def plan_folds(subject: Subject, panel: Panel, rows: range, options: Options, most: int) -> list[Fold]:

@@ -1,13 +1,17 @@
 """Where jobs run: in this process, or in others on this machine."""
 
+import os
 import signal
 import sys
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 from ..errors import InputError
@@ -73,7 +77,8 @@ class Processes(Workers):
 
         fresh = not self._idle
         if fresh:
-            self._pools.append(ProcessPoolExecutor(1, initializer=_ignore_interrupts, env={"OMP_NUM_THREADS": "1"}))
+            follow = partial(_follow, os.getpid())
+            self._pools.append(ProcessPoolExecutor(1, initializer=follow, env={"OMP_NUM_THREADS": "1"}))
         pool = self._pools[-1] if fresh else self._idle.pop()
         future = pool.submit(_run_in_process, job, self._panel if fresh else None)
         future.add_done_callback(lambda future: self._ended.put((job, attempt, pool, future)))
@@ -110,6 +115,13 @@ def _run_in_process(job: Job, panel: Panel | None) -> Result:
         return _benches[-1].run(job)
 
 
-def _ignore_interrupts() -> None:
-    """Ctrl-C reaches every process of the terminal, and the first one ends the others."""
+def _follow(parent: int) -> None:
+    """Ctrl-C reaches every process of the terminal, and the parent ends the others. A killed parent cannot."""
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=end_with_parent, daemon=True).start()

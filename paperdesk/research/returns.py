@@ -8,6 +8,7 @@ import pandas as pd
 from ..market.times import HOUR
 
 _JUST_THE_MARKET = 0.05  # of an account's deviation; what is left below this is lots and rounding
+_FEWEST_MOVES = 10  # to take a beta from
 
 
 def period_returns(equity: pd.Series, opening: float) -> pd.Series:
@@ -26,23 +27,31 @@ def _returns(equity: pd.Series, periods: pd.Index, opening: float) -> pd.Series:
 
 
 class Edge(NamedTuple):
-    returns: pd.Series  # the account's, less `market_share` times the market's
-    market_share: float
+    returns: pd.Series  # the account's, less a share of the market's
+    market_share: float  # its mean
 
 
 def edge_over(returns: pd.Series, market: pd.Series, exposure: float | None = None) -> Edge:
-    """What an account earned beyond a fixed share of the market, which anybody could have held.
+    """What an account earned beyond its usual share of the market, which anybody could have held.
 
-    The share is the account's beta or its mean net `exposure`, whichever would have earned more. So neither
-    being long in a rising market counts, nor staying out of a falling one, nor holding its calmer stocks.
+    The share is the account's beta, its mean net `exposure` or its beta so far, whichever would have earned most. So
+    neither being long in a rising market counts, nor staying out of a falling one, nor holding its calmer stocks.
+    Nor does buying dips, which beats the first two by hindsight: its share is high just where the market has fallen.
     """
     own, held = returns.to_numpy(), market.to_numpy()
     # Through the origin: an intercept would take a steady rise for skill.
     beta = float(own @ held / (held @ held)) if held.any() else 0.0
     if np.linalg.norm(own - beta * held) <= _JUST_THE_MARKET * np.linalg.norm(own):
         return Edge(returns * 0.0, beta)
-    share = max(beta, beta if exposure is None else exposure, key=lambda share: share * held.sum())
-    return Edge(returns - share * held, share)
+    shares = beta, beta if exposure is None else exposure, _beta_so_far(own, held, beta)
+    share = max(shares, key=lambda share: np.sum(share * held))
+    return Edge(returns - share * held, float(np.mean(share)))
+
+
+def _beta_so_far(own: np.ndarray, held: np.ndarray, at_first: float) -> np.ndarray:
+    """Of the periods before each."""
+    products, squares, moves = (np.append(0, values.cumsum()[:-1]) for values in (own * held, held**2, held != 0))
+    return np.divide(products, squares, out=np.full(len(own), at_first), where=moves >= _FEWEST_MOVES)
 
 
 def sharpe_of(returns: pd.Series | np.ndarray, a_year: float = 1) -> float:

@@ -35,6 +35,13 @@ def deflated_sharpe(edge: pd.Series, trials: int = 1) -> float:
     return float(ndtr((ratio - luckiest / (len(edge) - 1) ** 0.5) / max(variance, 1e-24) ** 0.5))
 
 
+def sign_flips(edge: pd.Series) -> float:
+    """The chance of as high a mean, were each period as likely to be a loss as a gain. It holds for few trades too."""
+    values, generator = edge.to_numpy(), np.random.default_rng(0)
+    as_high = sum(values @ generator.integers(0, 2, len(values)) <= 0 for _ in range(_DRAWS))  # sums those flipped
+    return float(as_high + 1) / (_DRAWS + 1)
+
+
 def reality_check(edge: pd.Series, rivals: Sequence[pd.Series] = ()) -> float:
     """White's (2000) p-value for the best mean among `edge` and its `rivals`."""
     return _best_of(_side_by_side(edge, rivals), studentize=False, bound="upper")

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from paperdesk import Terms, api
+from paperdesk import InputError, Terms, api
 from paperdesk.judging.echo import Echo
 from paperdesk.market.memo import Memo, remembered
 from paperdesk.replay import replay
 from tests.judging.agents import Follower
 from tests.judging.conftest import FOLLOWER, diary, write_market
-from tests.markets import panel_of, walks
+from tests.markets import bars_of, panel_of, walks
 
 DATA = "--data bars.parquet --market us"
 
@@ -53,6 +53,59 @@ def test_riding_a_rise_or_sitting_out_a_fall_is_not_skill(desk, agent, drift):
     assert result["verdict"] == "no evidence"
     market = result["baselines"]["buy and hold"]["total_return"]
     assert result["sharpe"] > 3 if drift > 0 else result["total_return"] > market + 0.4
+
+
+def scripted(closes, weights):
+    """`weights` are of the symbol B, by row."""
+    days = pd.bdate_range("2016-01-04", periods=len(closes["B"]))
+    pd.DataFrame({"time": days[list(weights)], "symbol": "B", "weight": weights.values()}).to_csv("o.csv", index=False)
+    return api.evaluate("scripted", api.load(bars_of(closes), "us"), params={"file": "o.csv"})
+
+
+@pytest.mark.parametrize("vanishes", [30, 100])
+def test_being_long_in_a_later_listing_is_not_skill(desk, vanishes):
+    rows, closes = np.arange(500), walks(0, 500, volatility=0.005)
+    rising = {symbol: (prices * 1.002**rows).round(2) for symbol, prices in closes.items()}
+    result = scripted(
+        {"A": np.where(rows < vanishes, rising["A"], np.nan), "B": np.where(rows < 50, np.nan, rising["B"])}, {50: 1}
+    )
+    assert result.table.loc["buy and hold", "total_return"] > 0.2
+    assert result.verdict == "no evidence"
+
+
+def test_the_market_is_buy_and_hold_while_the_symbols_stay(desk):
+    evaluation = api.evaluate("sma-cross", history := api.load("bars.parquet", "us"))
+    held = api.replay("sma-cross", history).table.loc["buy and hold", "total_return"]
+    assert evaluation.table.loc["buy and hold", "total_return"] == pytest.approx(held)
+
+
+def test_a_few_winning_days_are_not_skill(desk):
+    closes = walks(0, 300, "B")
+    days = np.abs(np.diff(np.log(closes["B"])) - 0.01).argsort()[:3]  # each gains about 1%
+    result = scripted(closes, {day + later: 1 - later for day in sorted(days) for later in (0, 1)})
+    assert result.tests.spa < 0.05 < result.p_value
+
+
+def test_a_ruined_account_has_no_skill(desk):
+    rows, closes = np.arange(1_000), walks(0, 1_000, volatility=0.002)
+    closes["B"] = (closes["B"] * 20 * 0.997**rows * np.where(rows < 990, 1, 20)).round(2)
+    result = scripted(closes, dict.fromkeys(range(0, 990, 5), -0.9))
+    assert result.tests.spa < 0.05
+    assert (result.verdict, result.sentence) == ("no evidence", "No evidence of skill: it lost all its equity.")
+
+
+def test_another_benchmark_is_the_same_trial(desk):
+    closes = walks(1, 100)
+    closes["B"][:5] = np.nan
+    history = api.load(bars_of(closes), "us")
+    assert [api.replay("random", history, benchmark=symbol).trials for symbol in ("B", None)] == [1, 1]
+
+
+def test_a_log_that_cannot_be_written_fails_before_the_work(desk, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(Path("bars.parquet").absolute()))
+    assert desk(f"evaluate {FOLLOWER} --set diary=diary").refused("trials")
+    assert not Path("diary").exists()
+    assert desk(f"replay hold {DATA}").code == 0
 
 
 def test_the_best_of_many_trials_by_hand_is_judged_as_such_under_any_file_name(desk, monkeypatch):
@@ -133,6 +186,18 @@ def test_python_gets_pandas_objects(desk):
     evaluation = api.evaluate(Follower, history, test_from="2017-01-02", folds=1, gap=0, seeds=2)
     assert evaluation.table.loc["Follower", "sharpe"] == pytest.approx(trial.table.loc["Follower", "sharpe"])
     assert evaluation.tests.trials == 1  # the replay was the same trial
+
+
+def test_a_table_of_bars_is_read_as_a_file_is(desk):
+    history = api.load("bars.parquet", "us")
+    wide = history.bars.unstack().rename(columns=str.title).rename_axis(index="Date", columns=["Price", "Ticker"])
+    for table in (pd.read_parquet("bars.parquet"), history.bars, wide):
+        pd.testing.assert_frame_equal(api.load(table, "us").bars, history.bars)
+    one = history.bars.xs("A", level="symbol").rename_axis(None)
+    trial = api.replay("hold", api.load(one, "us", ["KO"]), np.datetime64("2016-03-01", "ns"))
+    assert (set(trial.fills["symbol"]), trial.equity.index[0]) == ({"KO"}, pd.Timestamp("2016-03-01"))
+    with pytest.raises(InputError, match="no column for symbol"):
+        api.load(one, "us")
 
 
 def test_features_are_computed_once_for_all_folds_and_do_not_change(desk, monkeypatch):

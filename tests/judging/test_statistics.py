@@ -6,7 +6,13 @@ import pytest
 from scipy import stats
 
 from paperdesk.research.returns import daily_returns, edge_over, period_returns, sharpe_of
-from paperdesk.research.significance import deflated_sharpe, reality_check, sharpe_interval, superior_ability
+from paperdesk.research.significance import (
+    deflated_sharpe,
+    reality_check,
+    sharpe_interval,
+    sign_flips,
+    superior_ability,
+)
 
 DAYS = pd.bdate_range("2016-01-04", periods=500)
 
@@ -50,12 +56,25 @@ def test_holding_the_calm_stock_of_a_rising_market_is_no_edge():
     assert superior_ability(edge_over(calm, market, exposure=1).returns) > 0.3
 
 
+def test_averaging_down_in_a_random_walk_is_seldom_skill():
+    def passes(market):
+        share = (0.5 - market.cumsum().shift(fill_value=0)).clip(0, 1)
+        return sharpe_of(edge_over(share * market, market, share.mean()).returns, len(DAYS)) > 1.96
+
+    assert sum(passes(noise(seed)) for seed in range(200)) <= 16  # over 60 with the whole span's share alone
+
+
 @pytest.mark.parametrize("t", [0.5, 1.3, 2.0])
 def test_one_trial_agrees_with_the_t_test(t):
     edge, expected = noise(2, t), stats.norm.sf(t)
     assert superior_ability(edge) == pytest.approx(expected, abs=0.04)
     assert reality_check(edge) == pytest.approx(expected, abs=0.04)
     assert 1 - deflated_sharpe(edge) == pytest.approx(expected, abs=0.005)
+    assert sign_flips(edge) == pytest.approx(expected, abs=0.04)
+
+
+def test_three_winning_days_are_three_tosses_of_a_coin():
+    assert sign_flips(noise(2).abs() * (np.arange(len(DAYS)) < 3)) == pytest.approx(1 / 8, abs=0.03)
 
 
 def test_independent_rivals_count_as_sidak_says_and_copies_do_not():

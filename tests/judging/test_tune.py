@@ -3,7 +3,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from paperdesk import Range
+from paperdesk import Agent, InputError, Range, Weights, api
 from paperdesk.hiring import agent_class
 from paperdesk.judging.subject import Subject
 from tests.judging.conftest import FOLLOWER, diary
@@ -61,8 +61,42 @@ def test_bad_input(desk):
     assert desk(f"{TUNE} --range window=a:b").refused("window=a:b", "Write it like")
     assert desk(f"{TUNE} --set window=3").refused("nothing to search", "--range")
     assert desk(f"{TUNE} --range window=1,1 --set fails_at=1").refused("All 12 trials failed")
+    assert desk(f"{TUNE} --range window=1:inf").refused("window", "finite")
+    desk(f"train {FOLLOWER} --out mine/model")
+    assert desk(f"{TUNE} --out mine").refused("mine/model", "another --out")
     desk(f"{TUNE} --trials 1 --out taken")
     assert desk(f"{TUNE} --seed 5 --out taken").refused("taken", "another --out")
+
+
+class Chooser(Agent):
+    class Params(Agent.Params):
+        state: str = "idle"
+
+    @classmethod
+    def reads_future(cls, params):
+        return params.state == "peeks"
+
+    @property
+    def reads_news(self):
+        return self.params.state == "reads"
+
+    def decide(self, market, account):
+        return Weights.equal(market.symbols[:1])
+
+
+def test_each_choice_gets_the_data_that_it_needs_and_none_may_read_the_future(desk):
+    Path("news.csv").write_text("symbol,time,headline\nA,2016-02-01 12:00,Up\n")
+    trials = api.tune(Chooser, api.load(".", "us"), ranges={"state": ["reads", "peeks"]}, trials=6).trials
+    assert dict(zip(trials["state (set)"], trials["state"], strict=True)) == {"reads": "complete", "peeks": "failed"}
+
+
+def test_a_notebooks_class_that_is_defined_again_resumes_no_search(desk):
+    first, second = (type("Mine", (Chooser,), {"__module__": "a notebook"}) for _ in range(2))
+    history, search = api.load("bars.parquet", "us"), {"ranges": {"state": ["idle"]}, "trials": 1, "out": "search"}
+    for _ in range(2):
+        api.tune(first, history, **search)
+    with pytest.raises(InputError, match="other data, settings or code"):
+        api.tune(second, history, **search)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -26,6 +27,22 @@ def test_processes_give_the_same_although_one_is_killed(desk):
     assert figures(desk(f"evaluate {FOLLOWER} --json --jobs 2 {killing()}").json) == figures(expected)
     assert len(diary()) == 4 + 1
     assert str(os.getpid()) not in {process for process, *_ in diary()}
+
+
+def test_no_process_outlives_a_killed_command(desk):
+    Path("killer.py").write_text(
+        "import os, time\nfrom paperdesk import Agent\n"
+        "class Killer(Agent):\n"
+        "    def decide(self, market, account):\n"
+        "        os.kill(int(open('pid').read()), 9)\n"
+        "        time.sleep(600)\n"
+    )
+    command = "evaluate killer.py:Killer --data bars.parquet --market us --folds 2 --jobs 2"
+    program = Path(sys.executable).with_name("paperdesk")
+    with subprocess.Popen([program, *command.split()], stdout=PIPE, stderr=PIPE) as process:
+        Path("pid").write_text(str(process.pid))
+        process.communicate(timeout=120)  # the pipes stay open for as long as a worker lives
+    assert process.returncode == -signal.SIGKILL
 
 
 @pytest.fixture
