@@ -143,4 +143,4 @@ class Search:
         return True
 
     def _describe(self) -> str:
-        return f"{len(self.trials)} trials" + (f", the best {best.value:.2f}" if (best := self.best) else "")
+        return f"after trial {len(self.trials)}" + (f", the best {best.value:.2f}" if (best := self.best) else "")

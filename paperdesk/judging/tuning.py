@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import time
 from dataclasses import dataclass, replace
 from hashlib import sha256
@@ -53,7 +54,7 @@ class Tuning:
         remarks = [f"The search ran {len(self.trials)} trials ({states}), and never saw the tested dates."]
         failures = self.trials.loc[self.trials["failure"] != "", "failure"]
         remarks += [f"Trial {number} failed: {failure}" for number, failure in failures.head(3).items()]
-        settings = (f"--set {name}={_typed(value)}" for name, value in self.best.items())
+        settings = (shlex.join(["--set", f"{name}={_typed(value)}"]) for name, value in self.best.items())
         return remarks + [f"The best: {' '.join(settings)}"] * bool(self.best)
 
     def summary(self) -> dict[str, Any]:

@@ -64,3 +64,12 @@ class Peeker(Agent):
 
     def decide(self, market, account):
         return Weights.equal(market.largest(market.feature("next"), 1))
+
+
+class Grid(Agent):
+    """Averages down: half invested at first, and a point more for each percent that a stock has fallen since."""
+
+    def decide(self, market, account):
+        first = self.state.setdefault("first", market.close[-1].tolist())
+        shares = (0.5 - np.log(market.close[-1] / first)).clip(0, 1)
+        return Weights(dict(zip(market.symbols, shares / len(shares), strict=True)))
