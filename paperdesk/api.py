@@ -22,7 +22,7 @@ from .judging.logbook import Logbook
 from .judging.options import Options
 from .judging.record import Run
 from .judging.subject import Subject
-from .judging.tracker import market_run
+from .judging.tracker import market_runs
 from .learning.model import Model
 from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
 from .market.memo import Memo
@@ -111,8 +111,8 @@ def replay(
     with Memo(2**28).in_use():
         trial = run_trial(name, hired, panel, hire("hold", {}), held, terms or Terms(), _day(first), _day(last))
     with suppress(OSError):  # a replay needs no writable home
-        logbook, market = Logbook(panel), market_run(panel, terms or Terms(), _day(first), _day(last))
-        edge = Run.of(trial.result).edge(market).returns
+        logbook, markets = Logbook(panel), market_runs(panel, terms or Terms(), _day(first), _day(last))
+        edge = Run.of(trial.result).edge(markets).returns
         return replace(trial, trials=logbook.count(logbook.log(name, hired.params.model_dump_json(), edge), edge.index))
     return trial
 

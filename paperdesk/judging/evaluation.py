@@ -76,7 +76,7 @@ class Evaluation:
                 "first": self._date(fold.test[0]),
                 "last": self._date(fold.test[-1]),
                 "total_return": _total(outcome.own),
-                "market_return": _total(outcome.market),
+                "market_return": _total(outcome.markets[0]),
                 "fills": outcome.own.fills,
                 "model": outcome.about,
             }
@@ -181,7 +181,7 @@ class Evaluation:
         if not self.outcomes:
             return {}
         whole = self._whole
-        return {self.subject.name: whole.own, **whole.stressed, MARKET: whole.market, **whole.baselines}
+        return {self.subject.name: whole.own, **whole.stressed, MARKET: whole.markets[0], **whole.baselines}
 
     @property
     def _days_a_year(self) -> int:
@@ -199,7 +199,7 @@ class Evaluation:
                 "total_return": _total(run),
                 "sharpe": sharpe_of(_by_day(run), self._days_a_year),
                 "max_drawdown": float((1 - growth / np.maximum.accumulate(growth)).max()),
-                "edge": float(run.edge(self._whole.market).returns.to_numpy().mean() * self._periods_a_year) + 0.0,
+                "edge": float(run.edge(self._whole.markets).returns.to_numpy().mean() * self._periods_a_year) + 0.0,
                 "fills": run.fills,
             }
         return pd.DataFrame.from_dict(rows, "index", columns=list(FORMATS))

@@ -26,7 +26,7 @@ from .echo import Echo
 from .folds import Fold
 from .record import Outcome, Run
 from .subject import Subject
-from .tracker import market_run
+from .tracker import market_runs
 
 DOUBLE_COSTS, DELAYED = "at double costs", "one bar late"
 
@@ -63,7 +63,7 @@ class Job:
                 return replay(agent, panel, terms, first, check=check)
 
             original = play(agent := hired(), check=True)
-            outcome = Outcome(own=Run.of(original), market=market_run(panel, self.terms, first))
+            outcome = Outcome(own=Run.of(original), markets=market_runs(panel, self.terms, first))
             outcome.about = agent.describe() if isinstance(agent, LearningAgent) else ""
             if not self.thorough:
                 return outcome

@@ -48,15 +48,17 @@ class Run(BaseModel):
         """Its returns then leave out whatever it lost beyond its equity."""
         return min(self.returns.values) <= -1
 
-    def edge(self, market: "Run") -> Edge:
-        return edge_over(self.returns.series, market.returns.series, self.exposure)
+    def edge(self, markets: Sequence["Run"]) -> Edge:
+        """Over the market that leaves the least."""
+        edges = (edge_over(self.returns.series, market.returns.series, self.exposure) for market in markets)
+        return min(edges, key=lambda edge: edge.returns.to_numpy().sum())
 
 
 class Outcome(BaseModel):
     """Of one fold, or of several in a row."""
 
     own: Run
-    market: Run  # see `market_run`
+    markets: list[Run]  # buy-and-hold first
     stressed: dict[str, Run] = {}
     seeds: dict[int, Run] = {}  # each alone
     baselines: dict[str, Run] = {}
@@ -70,7 +72,7 @@ class Outcome(BaseModel):
 
         return cls(
             own=Run.chained([outcome.own for outcome in outcomes]),
-            market=Run.chained([outcome.market for outcome in outcomes]),
+            markets=[Run.chained(runs) for runs in zip(*(outcome.markets for outcome in outcomes), strict=True)],
             stressed=common([outcome.stressed for outcome in outcomes]),
             seeds=common([outcome.seeds for outcome in outcomes]),
             baselines=common([outcome.baselines for outcome in outcomes]),
@@ -79,4 +81,4 @@ class Outcome(BaseModel):
 
     @property
     def edge(self) -> Edge:
-        return self.own.edge(self.market)
+        return self.own.edge(self.markets)

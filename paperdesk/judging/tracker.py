@@ -1,4 +1,4 @@
-"""The market that an edge is measured against."""
+"""The markets that an edge is measured against."""
 
 from datetime import date
 
@@ -7,6 +7,7 @@ import numpy as np
 from ..agent import Agent
 from ..broker.terms import Terms
 from ..decisions import Decision, Weights
+from ..hiring import hire
 from ..market.panel import Panel
 from ..market.view import MarketView
 from ..replay import replay
@@ -14,13 +15,14 @@ from ..step import AccountView
 from .record import Run
 
 
-def market_run(panel: Panel, terms: Terms, first: date | None, last: date | None = None) -> Run:
-    """Buy-and-hold, which starts again in equal parts whenever a symbol joins or leaves.
+def market_runs(panel: Panel, terms: Terms, first: date | None, last: date | None = None) -> list[Run]:
+    """Buy-and-hold, and one that starts again in equal parts whenever a symbol joins or leaves.
 
     Holding only the first day's symbols would make an edge of being long in any that came later.
     """
     rows = panel.rows(first, last)
-    return Run.of(replay(_Tracker(panel[rows.start : rows.stop]), panel, terms.for_benchmark(), first, last))
+    holders = hire("hold", {}), _Tracker(panel[rows.start : rows.stop])
+    return [Run.of(replay(holder, panel, terms.for_benchmark(), first, last)) for holder in holders]
 
 
 class _Tracker(Agent):

@@ -69,14 +69,14 @@ def test_being_long_in_a_later_listing_is_not_skill(desk, vanishes):
     result = scripted(
         {"A": np.where(rows < vanishes, rising["A"], np.nan), "B": np.where(rows < 50, np.nan, rising["B"])}, {50: 1}
     )
-    assert result.table.loc["buy and hold", "total_return"] > 0.2
+    assert result.table.loc["scripted", "sharpe"] > 3
     assert result.verdict == "no evidence"
 
 
-def test_the_market_is_buy_and_hold_while_the_symbols_stay(desk):
-    evaluation = api.evaluate("sma-cross", history := api.load("bars.parquet", "us"))
-    held = api.replay("sma-cross", history).table.loc["buy and hold", "total_return"]
-    assert evaluation.table.loc["buy and hold", "total_return"] == pytest.approx(held)
+def test_holding_is_not_skill_although_later_listings_fall(desk):
+    rows, closes = np.arange(500), walks(0, 500, volatility=0.005)
+    closes["B"] = np.where(rows < 50, np.nan, (closes["B"] * 0.997**rows).round(2))
+    assert api.evaluate("hold", api.load(bars_of(closes), "us")).p_value == 1
 
 
 def test_a_few_winning_days_are_not_skill(desk):
