@@ -143,8 +143,8 @@ class Evaluation:
                 f"{returns.max():+.2%}, and their Sharpe ratios from {sharpes.min():.2f} to {sharpes.max():.2f}."
             )
         remarks.append(
-            f"Trials on these dates: {tests.trials:,}. Allowing for them, SPA gives p = {tests.spa:.3f} and the Reality "
-            f"Check p = {tests.reality_check:.3f}; the deflated Sharpe ratio is {tests.deflated_sharpe:.1%}."
+            f"Trials on these dates: {tests.trials:,}. Allowing for them, SPA gives p = {tests.spa:.3f} and the "
+            f"Reality Check p = {tests.reality_check:.3f}; the deflated Sharpe ratio is {tests.deflated_sharpe:.1%}."
         )
         remarks += [f"The first folds were left out. {self.shortfall}"] * bool(self.shortfall)
         return remarks + describe_defects(self.panel.defects)
