@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 
 from paperdesk import Terms, api
 from paperdesk.history import History
-from tests.judging.agents import Follower
+from tests.judging.agents import Follower, Grid
 from tests.markets import bars_of
 
 DRIFTS = {"flat": 0.0, "rising": 0.001, "falling": -0.001}  # a day
@@ -34,7 +34,7 @@ def market(folder: Path, seed: int, drift: float, echo: float = 0.0) -> History:
 
 def verdicts_without_skill(folder: Path, seed: int, drift: float) -> dict[str, str]:
     history, verdicts = market(folder, seed, drift), {}
-    for name, agent in {"sma-cross": "sma-cross", "random": "random", "a learner": Follower}.items():
+    for name, agent in {"sma-cross": "sma-cross", "random": "random", "a grid": Grid, "a learner": Follower}.items():
         os.environ["XDG_DATA_HOME"] = str(folder / name)  # each is the first trial on its data
         verdicts[name] = api.evaluate(agent, history, terms=FREE, seeds=1).verdict
     os.environ["XDG_DATA_HOME"] = str(folder / "tuned")
