@@ -1,7 +1,5 @@
 """Evaluating, scoring and mining formulas on 1,000 stocks × 1,000 days, and mining at ten times the stocks."""
 
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -22,8 +20,7 @@ from paperdesk.formulas.ranks import Target
 from paperdesk.market.build import build_panel
 
 from .factor_peers import with_bottleneck, with_kunquant
-from .harness import PAPERDESK, best_times, finish, random_walks, report
-from .memory import MEASURE
+from .harness import PAPERDESK, best_times, finish, random_walks, report, usage
 
 DAYS = STOCKS = 1_000
 REACH = 100
@@ -136,9 +133,8 @@ def scale(folder: Path) -> None:
         made_up(stocks).to_parquet(folder / "bars.parquet")
         options = f"train factors --data bars.parquet --market us --out m{stocks} --seeds 1 --set steps=20000"
         began = time.perf_counter()
-        command = [sys.executable, "-c", MEASURE, *PAPERDESK, *options.split()]
-        peak = subprocess.check_output(command, cwd=folder, stderr=subprocess.PIPE)
-        used.append((time.perf_counter() - began, int(peak) / 1_024))
+        peak = usage([*PAPERDESK, *options.split()], cwd=folder)[1]
+        used.append((time.perf_counter() - began, peak))
     for name, unit, (few, many) in zip(("time", "memory"), ("s", "MB"), zip(*used, strict=True), strict=True):
         detail = f"{few:,.0f} {unit} for 500 stocks, {many:,.0f} for 5,000"
         report(f"Mining ten times the stocks: {name}", detail, many / few, 11, at_most=True)

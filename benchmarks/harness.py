@@ -11,11 +11,24 @@ import numpy as np
 import pandas as pd
 
 PAPERDESK = [sys.executable, "-m", "paperdesk.daemon"]
+# A child inherits its parent's peak, so a small process in between does the measuring.
+_MEASURE = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
+    "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)"
+)
 _missed = []
 
 
 def paperdesk(command: str) -> dict:
     return json.loads(subprocess.run([*PAPERDESK, *command.split(), "--json"], check=True, capture_output=True).stdout)
+
+
+def usage(command: list[str], **options: Any) -> tuple[float, float]:
+    """A command's CPU seconds, and its peak memory in MB."""
+    run = subprocess.run([sys.executable, "-c", _MEASURE, *command], capture_output=True, check=False, **options)
+    assert not run.returncode, run.stderr.decode()
+    seconds, peak = map(float, run.stdout.split())
+    return seconds, peak
 
 
 def best_times(*contestants: Callable[[], Any], repeats: int = 5) -> list[float]:

@@ -1,15 +1,12 @@
 """`paperdesk data import` on 5,000 files of ten years' daily bars: a tenth of them, all, and all once more."""
 
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import pandas as pd
 
-from .harness import PAPERDESK, finish, random_walks, report
-from .memory import MEASURE
+from .harness import PAPERDESK, finish, random_walks, report, usage
 
 FILES, DAYS = 5_000, 2_500
 
@@ -29,7 +26,7 @@ def measure(source: Path) -> tuple[float, float]:
     """Megabytes at the peak, and seconds."""
     command = [*PAPERDESK, "data", "import", str(source), "--market", "cn", "--out", f"{source}-dataset"]
     began = time.perf_counter()
-    peak = int(subprocess.check_output([sys.executable, "-c", MEASURE, *command])) / 1_024
+    peak = usage(command)[1]
     return peak, time.perf_counter() - began
 
 

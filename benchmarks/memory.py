@@ -1,20 +1,12 @@
 """The peak memory of `paperdesk replay --out` on a million bars, long and wide, from Parquet and from CSV."""
 
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import pandas as pd
 
-from .harness import PAPERDESK, finish, random_walks, report
-
-# A child inherits its parent's peak, so a small process in between does the measuring.
-MEASURE = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
+from .harness import PAPERDESK, finish, random_walks, report, usage
 
 
 def main(folder: Path) -> None:
@@ -25,7 +17,7 @@ def main(folder: Path) -> None:
     for file in ("long.parquet", "long.csv", "wide.parquet"):
         command = [*PAPERDESK, "replay", "sma-cross", "--data", file, "--market", "us", "--out", "out"]
         began = time.perf_counter()
-        peak = int(subprocess.check_output([sys.executable, "-c", MEASURE, *command], cwd=folder)) / 1_024
+        peak = usage(command, cwd=folder)[1]
         detail = f"{time.perf_counter() - began:.1f} s for the whole command"
         report(f"Memory for a million bars, {file}", detail, peak, 1_000, at_most=True, unit=" MB")
 

@@ -1,7 +1,5 @@
 """SARL at the source's size: its 80,000 training steps on 10 coins, and then live decisions."""
 
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,8 +11,7 @@ from paperdesk.hiring import hire
 from paperdesk.learning.model import Model
 from paperdesk.step import Trader
 
-from .harness import PAPERDESK, best_times, finish, random_walks, report
-from .memory import MEASURE
+from .harness import PAPERDESK, best_times, finish, random_walks, report, usage
 
 BARS, BAR_SECONDS = 32_313, 1_800
 
@@ -23,11 +20,11 @@ def training(folder: Path) -> None:
     random_walks(pd.date_range("2015-06-30", periods=BARS, freq="30min"), 10, 0.005).to_parquet(folder / "bars.parquet")
     command = "train sarl --data bars.parquet --market crypto --out model --seeds 1 --set preset=paper"
     began = time.perf_counter()
-    peak = int(subprocess.check_output([sys.executable, "-c", MEASURE, *PAPERDESK, *command.split()], cwd=folder))
+    peak = usage([*PAPERDESK, *command.split()], cwd=folder)[1]
     minutes = (time.perf_counter() - began) / 60
     assert Model.load(folder / "model").manifest.steps == 80_000
     report("SARL's 80,000 steps", "the whole command, with its LSTM", minutes, 10, at_most=True, unit=" min")
-    report("Its memory", "the peak", peak / 1_024, 2_000, at_most=True, unit=" MB")
+    report("Its memory", "the peak", peak, 2_000, at_most=True, unit=" MB")
 
 
 def deciding(folder: Path, online_steps: int) -> None:

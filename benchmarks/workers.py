@@ -26,7 +26,7 @@ def timed(*commands: str) -> float:
 
 
 def main(folder: Path) -> None:
-    os.environ["XDG_DATA_HOME"] = str(folder)
+    os.environ["XDG_DATA_HOME"] = str(folder / "home")
     random_walks(pd.bdate_range("2010-01-01", periods=1_500), 50, 0.02).to_parquet(folder / "bars.parquet")
     # Every trial does the same work: one fold, all its rounds, and the same shapes.
     fixed = "--set rounds=20 --set patience=20 --set top=10 --folds 1 --seeds 2"
