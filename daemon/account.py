@@ -96,7 +96,7 @@ class AccountJob:
         """Step some of the closed bars. Once there are none, returns when the next one closes."""
         self._hired = self._hired or self.recruiter.hire(self.account, self._settings[0], self.closed_at, now)
         source, is_live = self._hired.source, self._services.is_live
-        source.cover(self.closed_at, now)
+        source.cover(self.closed_at, now, is_live)
         if self._seat is None and source.next_close(self.closed_at, False) <= now:  # a new seat needs its warm-up
             source.cover_with_warm_up(self.closed_at, self._hired.agent.history, now)
         first, stop = source.closing_after(self.closed_at), source.closing_after(min(now, self._end))

@@ -43,9 +43,11 @@ class Source:
         self.closes = np.empty(0, np.int64)
         self._start, self._asked_at = math.inf, -math.inf
 
-    def cover(self, start: float, now: float) -> None:
+    def cover(self, start: float, now: float, is_live: bool = False) -> None:
         """Have the bars that close after `start`, asking only if there may be something to add."""
         exhausted = not len(self.closes) or self.closes[-1] <= start
+        # A file may have held a bar that was still running when it was read.
+        exhausted = exhausted or (is_live and self.closing_after(self._asked_at) < self.closing_after(now))
         if start >= self._start and not (exhausted and now != self._asked_at):
             return
         want = self.want

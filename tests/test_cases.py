@@ -38,10 +38,7 @@ def fills(cli):
     return [(fill["time"], fill["quantity"], fill["price"]) for fill in cli("fills one --json").json]
 
 
-READ_TOO_EARLY = pytest.mark.xfail(reason="a live desk does not read a file again at the close of a bar that it has")
-
-
-@pytest.mark.parametrize(("decided_between", "volume"), [pytest.param(False, 105, marks=READ_TOO_EARLY), (True, 100)])
+@pytest.mark.parametrize(("decided_between", "volume"), [(False, 105), (True, 100)])
 def test_a_day_that_arrives_twice_is_decided_once(cli, decided_between, volume):
     save(bars_of({"A": [10]}, volume=100.0))
     configure(one='agent = "hold", market = "us"')
