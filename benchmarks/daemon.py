@@ -13,10 +13,10 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
+from paperdesk.daemon.accounts.vetting import Span
 from paperdesk.daemon.desk import run_desk
-from paperdesk.daemon.logs import configure_logs
+from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
-from paperdesk.daemon.vetting import Span
 from paperdesk.storage.database import DATABASE, connect
 from paperdesk.storage.ledger import Ledger
 

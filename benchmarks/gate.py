@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import date
 
 import numpy as np
-from paperdesk.daemon.contest import track_of
+from paperdesk.daemon.retraining.contest import track_of
 from paperdesk.daemon.settings import RetrainSettings
 from paperdesk.feeds.simulated import SimulatedFeed
 

@@ -24,14 +24,14 @@ os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")  # a 
 
 from alembic import command
 from alembic.config import Config as Migrations
-from paperdesk.daemon import worker
-from paperdesk.daemon.audit import Audit
+from paperdesk.daemon.accounts.engagement import Engagement
+from paperdesk.daemon.accounts.training import train_first_model
+from paperdesk.daemon.accounts.vetting import Span
 from paperdesk.daemon.desk import run_desk
-from paperdesk.daemon.engagement import Engagement
-from paperdesk.daemon.logs import configure_logs
+from paperdesk.daemon.records.audit import Audit
+from paperdesk.daemon.runtime import worker
+from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
-from paperdesk.daemon.training import train_first_model
-from paperdesk.daemon.vetting import Span
 from paperdesk.daemon.views.status import status_report
 from paperdesk.storage import backup
 from paperdesk.storage.database import DATABASE, check_integrity, engine_for, revision_of

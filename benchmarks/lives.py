@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from paperdesk.daemon.account import AccountJob
-from paperdesk.daemon.coach import Coach
-from paperdesk.daemon.recruiter import Recruiter
+from paperdesk.daemon.accounts.account import AccountJob
+from paperdesk.daemon.accounts.recruiter import Recruiter
+from paperdesk.daemon.retraining.coach import Coach
 from paperdesk.storage import backup, upgrade
 from paperdesk.storage.registry import Registry
 

@@ -7,10 +7,10 @@ import threading
 from datetime import date
 from pathlib import Path
 
+from paperdesk.daemon.accounts.vetting import Span
 from paperdesk.daemon.desk import run_desk
-from paperdesk.daemon.logs import configure_logs
+from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
-from paperdesk.daemon.vetting import Span
 
 from .daemon import configure
 from .harness import finish, paperdesk, report

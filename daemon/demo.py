@@ -11,8 +11,8 @@ from rich.live import Live
 from rich.text import Text
 
 from ..storage.reader import reading
-from .logs import configure_logs
-from .scheduler import stopped_by_signals
+from .runtime.logs import configure_logs
+from .runtime.scheduler import stopped_by_signals
 from .settings import Config
 from .views.status import render_status, status_report
 from .views.style import bar_label, console, print_json
@@ -100,8 +100,8 @@ def run_demo(seconds: float, as_json: bool) -> None:
             ThreadPoolExecutor() as pool,
         ):
             live.refresh()
+            from .accounts.vetting import Span
             from .desk import run_desk
-            from .vetting import Span
 
             speed = (_LAST - _FIRST).total_seconds() / seconds if seconds else None
             desk = pool.submit(run_desk, config, stop, Span(_FIRST, _LAST), speed)

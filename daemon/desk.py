@@ -14,19 +14,19 @@ from ..storage.ledger import Ledger
 from ..storage.lock import sole_daemon
 from ..storage.registry import Registry
 from ..storage.tables import Account, Command
-from .account import AccountJob
-from .clock import Clock, RealClock, RehearsalClock
-from .coach import Coach
-from .guard import AgentFault, Guard
-from .housekeeping import Housekeeping
-from .notifier import Notifier
-from .roster import claim, enrol, refuse_falsified_history, rehearsed_until
-from .scheduler import run_until_done
-from .services import Services
+from .accounts.account import AccountJob
+from .accounts.roster import claim, enrol, refuse_falsified_history, rehearsed_until
+from .accounts.vetting import Applicant, Span, vet
+from .retraining.coach import Coach
+from .runtime.clock import Clock, RealClock, RehearsalClock
+from .runtime.guard import AgentFault, Guard
+from .runtime.housekeeping import Housekeeping
+from .runtime.notifier import Notifier
+from .runtime.scheduler import run_until_done
+from .runtime.services import Services
+from .runtime.systemd import Systemd
 from .settings import AccountSettings, Config
-from .supplies import Sources
-from .systemd import Systemd
-from .vetting import Applicant, Span, vet
+from .supply.supplies import Sources
 
 
 def run_desk(

@@ -26,11 +26,11 @@ from ..storage.database import DATABASE, check_integrity
 from ..storage.reader import has_ledger, reading
 from ..storage.registry import Registry
 from ..storage.tables import Notice, Setting
-from .guard import Guard
-from .notifier import Notifier
+from .accounts.vetting import vet_account
+from .runtime.guard import Guard
+from .runtime.notifier import Notifier
 from .settings import AccountSettings, Config
-from .supplies import Sources
-from .vetting import vet_account
+from .supply.supplies import Sources
 from .views.style import age, when
 
 _LITTLE_SPACE, _NO_SPACE = 1e9, 1e8

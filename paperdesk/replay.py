@@ -36,7 +36,7 @@ class Replay:
         """What it holds less what it is short, over its equity."""
         cash = self.initial_cash + np.bincount(self.journal["row"], self.journal["cash"], len(self.curve)).cumsum()
         equity = self.equity
-        return (1 - cash / equity.where(equity > 0)).fillna(0.0).rename("exposure")
+        return ((equity - cash) / equity).where(equity > 0, 0.0).rename("exposure")
 
     @property
     def orders(self) -> pd.DataFrame:

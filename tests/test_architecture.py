@@ -37,3 +37,12 @@ def test_each_folder_imports_only_what_it_may(folder):
                     assert not relative, f"{path} must import {name} absolutely"
     assert "paperdesk" in seen
     assert "pickle" not in seen
+
+
+def test_the_daemons_folders_build_on_each_other_in_one_order():
+    layers = ["supply", "runtime", "accounts", "retraining", "records", "commands"]
+    for height, layer in enumerate(layers):
+        for path in (ROOT / "daemon" / layer).glob("*.py"):
+            imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+            siblings = {(node.module or "").split(".")[0] for node in imports if node.level == 2}
+            assert not siblings & set(layers[height + 1 :]), path

@@ -18,7 +18,7 @@ from paperdesk.market.panel import Panel
 from paperdesk.step import Trader
 
 from ...storage.state import pack_state, unpack_state
-from ..explain import describe
+from ..accounts.explain import describe
 
 _TRAINING_SESSIONS = 1_000
 

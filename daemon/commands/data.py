@@ -123,7 +123,7 @@ def fetch(
     from paperdesk.fetching.supplier import Supplier, open_feed
 
     from ..settings import Config
-    from ..supplies import supplier_of
+    from ..supply.supplies import supplier_of
     from ..views.dataset import render_download
     from ..views.progress import progress_bar
     from ..views.style import console, print_json

@@ -55,7 +55,7 @@ def list_models(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG,
 @models_app.command()
 def retrain(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Have the daemon train a challenger and put it to the gate."""
-    from ..stable import Stable
+    from ..retraining.stable import Stable
 
     _tell(Stable(config, account).ask_for_retraining(), as_json)
 
@@ -69,7 +69,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Copy a model into the desk, as a challenger."""
-    from ..stable import Stable
+    from ..retraining.stable import Stable
 
     with redirect_stdout(sys.stderr):
         outcome = Stable(config, account).add(model, shadow)
@@ -85,7 +85,7 @@ def promote(
     as_json: AsJson = False,
 ) -> None:
     """Trade a model from the next close on, if it passes the gate. Exits with 1 if it does not."""
-    from ..stable import Stable
+    from ..retraining.stable import Stable
 
     with redirect_stdout(sys.stderr):
         outcome = Stable(config, account).promote(model, force)
@@ -97,7 +97,7 @@ def promote(
 @models_app.command()
 def rollback(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Go back to the model before the champion. Positions stay."""
-    from ..stable import Stable
+    from ..retraining.stable import Stable
 
     _tell(Stable(config, account).roll_back(), as_json)
 
@@ -120,7 +120,7 @@ def compare(
     """Two accounts or two models, after costs, on the dates that both have and neither was trained on."""
     span = parse_span(first, last)
 
-    from ..comparison import Data, compare_on_data, compare_on_desk
+    from ..retraining.comparison import Data, compare_on_data, compare_on_desk
     from ..views.models import render_comparison
     from ..views.style import console, print_json
 

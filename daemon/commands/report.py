@@ -24,7 +24,7 @@ def report(
     require_folder(page.parent)
 
     from ...storage.reader import reading
-    from ..review import Review
+    from ..records.review import Review
     from ..views.desk_page import write_desk_page
     from ..views.review import render_review
     from ..views.style import console, print_json

@@ -44,8 +44,8 @@ def run(
         raise InputError(f"--speed {speed:g} must be above zero, and goes only with --from and --to.")
 
     from ...storage.lock import already_running, daemon_is_up
-    from ..logs import configure_logs
-    from ..scheduler import stopped_by_signals
+    from ..runtime.logs import configure_logs
+    from ..runtime.scheduler import stopped_by_signals
     from ..settings import Config
 
     loaded = Config(config)
@@ -54,8 +54,8 @@ def run(
     configure_logs(sys.stderr)
     os.umask(0o077)
     with stopped_by_signals() as stop, redirect_stdout(sys.stderr):  # an agent's prints belong in the log
+        from ..accounts.vetting import Span
         from ..desk import run_desk
-        from ..vetting import Span
         from ..views.status import render_status, status_report
         from ..views.style import console, print_json
 

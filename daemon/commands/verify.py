@@ -15,7 +15,7 @@ app = Typer()
 def verify(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Replay the recorded inputs, and compare every decision, fill and balance. Exits with 1 on a difference."""
     from ...storage.reader import reading
-    from ..audit import Audit
+    from ..records.audit import Audit
     from ..settings import Config
     from ..views.checks import render_audits
     from ..views.progress import progress_bar

@@ -12,7 +12,7 @@ from paperdesk.research.pages import LOSS_COLOUR, OWN_COLOUR, drawn, grid, headi
 from paperdesk.research.sections import record_sections
 from paperdesk.research.trial import spell
 
-from ..review import FEWEST_DAYS, AccountReview, Review, spans_of
+from ..records.review import FEWEST_DAYS, AccountReview, Review, spans_of
 from .style import money, short_label
 
 # A curve's points for all accounts together, so that the page stays small however many there are.

@@ -59,7 +59,7 @@ def monthly_table(returns: pd.Series) -> str:
     scale = max(float(returns.abs().quantile(0.95)), 1e-4)
     rows = [f"<tr><th></th>{names}<th>Year</th></tr>"]
     for year in months.dt.year.unique():
-        own = returns[(months.dt.year == year).to_numpy()]
+        own = returns.loc[(months.dt.year == year).to_numpy()]
         by_month = dict(zip(pd.Series(own.index).dt.month, own, strict=True))
         cells = "".join(_tinted(by_month[month], scale) if month in by_month else "<td></td>" for month in range(1, 13))
         rows.append(f"<tr><th>{year}</th>{cells}<th>{(own + 1).to_numpy().prod() - 1:+.1%}</th></tr>")

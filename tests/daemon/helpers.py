@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from paperdesk.daemon.desk import run_desk
-from paperdesk.daemon.logs import configure_logs
+from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 
 from paperdesk.learning.model import Manifest, Model

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from paperdesk.daemon import seating
+from paperdesk.daemon.accounts import seating
 
 from paperdesk import catalog, provenance
 from tests.daemon.helpers import configure, configure_echo, query, run_live, save, write_model

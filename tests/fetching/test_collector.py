@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from paperdesk.daemon.gatherer import Gatherer
+from paperdesk.daemon.supply.gatherer import Gatherer
 
 from paperdesk import InputError
 from paperdesk.feed import Want

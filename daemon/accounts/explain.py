@@ -8,7 +8,7 @@ from paperdesk.broker.codes import spoken
 from paperdesk.decisions import Decision
 from paperdesk.market.view import MarketView
 
-from ..storage.state import to_json
+from ...storage.state import to_json
 
 _FEW_SYMBOLS = 8  # with more, a per-symbol reason is kept only for those that the decision names
 _LONGEST_NOTE = 500

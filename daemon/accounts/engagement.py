@@ -15,8 +15,8 @@ from paperdesk.market.panel import Panel
 from paperdesk.market.times import parse_interval
 from paperdesk.secrets import with_secrets
 
-from ..storage.tables import Setting
-from .settings import FEED_KEYS, AccountSettings
+from ...storage.tables import Setting
+from ..settings import FEED_KEYS, AccountSettings
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from paperdesk.replay import replay
 from paperdesk.research.gate import DEGENERATE, FEWEST_PERIODS, Contest, Track, Verdict, too_little_data
 from paperdesk.research.trial import blamed
 
-from ..plugins.baselines.hold import Hold
-from .engagement import Engagement
-from .settings import Config
-from .supplies import Sources
-from .training import past_bars, train
+from ...plugins.baselines.hold import Hold
+from ..accounts.engagement import Engagement
+from ..accounts.training import past_bars, train
+from ..settings import Config
+from ..supply.supplies import Sources
 
 _DAILY_TEST_DAYS, _INTRADAY_TEST_DAYS = 90, 14
 _A_DAY = timedelta(days=1)

@@ -10,16 +10,16 @@ from paperdesk.agent import Agent
 from paperdesk.errors import InputError, blame
 from paperdesk.market.panel import Panel, Security
 
-from ..storage.books import held_symbols
-from ..storage.inputs import recorded_window
-from ..storage.ledger import Rows
-from ..storage.registry import Registry
-from ..storage.tables import Seating, Setting
-from .engagement import Engagement
-from .seat import Seat, bars_kept
-from .seating import Layout, fingerprints
-from .settings import AccountSettings, Config
-from .supplies import Sources
+from ...storage.books import held_symbols
+from ...storage.inputs import recorded_window
+from ...storage.ledger import Rows
+from ...storage.registry import Registry
+from ...storage.tables import Seating, Setting
+from ..accounts.engagement import Engagement
+from ..accounts.seat import Seat, bars_kept
+from ..accounts.seating import Layout, fingerprints
+from ..settings import AccountSettings, Config
+from ..supply.supplies import Sources
 
 
 class Unusable(Exception):

@@ -6,8 +6,8 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import Market
 
+from ..views.status import digest_text, status_report
 from .services import Services
-from .views.status import digest_text, status_report
 
 _DIGEST = "sent the daily digest"
 

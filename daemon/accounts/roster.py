@@ -9,11 +9,11 @@ from sqlmodel import Session, select
 from paperdesk.errors import InputError
 from paperdesk.secrets import without_secrets
 
-from ..storage.ledger import Ledger
-from ..storage.registry import Registry
-from ..storage.succession import newest_setting
-from ..storage.tables import Account, Desk, Setting, Step
-from .settings import Config, RetrainSettings, plugin_name
+from ...storage.ledger import Ledger
+from ...storage.registry import Registry
+from ...storage.succession import newest_setting
+from ...storage.tables import Account, Desk, Setting, Step
+from ..settings import Config, RetrainSettings, plugin_name
 from .vetting import Applicant, Span
 
 

@@ -16,11 +16,11 @@ from paperdesk.market.news import News
 from paperdesk.market.panel import Panel, Security
 from paperdesk.provenance import agent_fingerprint, library_fingerprint
 
-from ..storage.books import held_symbols
-from ..storage.inputs import checksum, record_inputs, record_warm_up, recorded_window
-from ..storage.ledger import Ledger, Row
-from ..storage.state import to_json
-from ..storage.tables import Seating, Setting
+from ...storage.books import held_symbols
+from ...storage.inputs import checksum, record_inputs, record_warm_up, recorded_window
+from ...storage.ledger import Ledger, Row
+from ...storage.state import to_json
+from ...storage.tables import Seating, Setting
 from .engagement import Engagement
 from .recruiter import Hired
 from .seat import Seat, bars_kept

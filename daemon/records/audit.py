@@ -12,14 +12,14 @@ from sqlmodel import col, select
 from paperdesk.errors import blame
 from paperdesk.market.panel import Panel
 
-from ..storage.inputs import checksum, recorded_rows
-from ..storage.ledger import Row, Rows
-from ..storage.reader import Reader
-from ..storage.tables import Account, Entry, Seating, Setting
+from ...storage.inputs import checksum, recorded_rows
+from ...storage.ledger import Row, Rows
+from ...storage.reader import Reader
+from ...storage.tables import Account, Entry, Seating, Setting
+from ..accounts.seat import AGENT_FAILED, PAUSED, Seat
+from ..settings import Config
+from ..views.style import bar_label
 from .reseating import Reseater, Unusable
-from .seat import AGENT_FAILED, PAUSED, Seat
-from .settings import Config
-from .views.style import bar_label
 
 _CELLS_AT_ONCE, _MOST_BARS_AT_ONCE = 250_000, 4_096
 _BALANCE = "equity", "cash", "benchmark"

@@ -13,18 +13,18 @@ from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY
 from paperdesk.research.gate import PASSED, REJECTED, Contest, Verdict
 
-from ..storage import succession
-from ..storage.succession import FAILED, ON_TRIAL, PROMOTED
-from ..storage.tables import Account, Challenge
-from .account import AccountJob
+from ...storage import succession
+from ...storage.succession import FAILED, ON_TRIAL, PROMOTED
+from ...storage.tables import Account, Challenge
+from ..accounts.account import AccountJob
+from ..accounts.engagement import Engagement
+from ..accounts.training import require_training_bars
+from ..runtime.guard import HIRING_SECONDS, AgentFault
+from ..runtime.services import Services
+from ..runtime.worker import Worker
+from ..supply.source import Pending
 from .contest import Arena
-from .engagement import Engagement
-from .guard import HIRING_SECONDS, AgentFault
-from .services import Services
-from .source import Pending
 from .tracks import recorded_track
-from .training import require_training_bars
-from .worker import Worker
 
 
 @dataclass

@@ -12,17 +12,17 @@ from paperdesk.learning.model import Model
 from paperdesk.research.gate import PASSED, Verdict
 from paperdesk.research.trial import blamed
 
-from ..storage import succession
-from ..storage.reader import Reader, reading
-from ..storage.registry import Registry
-from ..storage.succession import ADDED, PROMOTED
-from ..storage.tables import Account, Challenge
+from ...storage import succession
+from ...storage.reader import Reader, reading
+from ...storage.registry import Registry
+from ...storage.succession import ADDED, PROMOTED
+from ...storage.tables import Account, Challenge
+from ..accounts.engagement import Engagement
+from ..accounts.training import past_bars
+from ..settings import Config
+from ..supply.supplies import Sources
 from .coach import fill_in
 from .contest import Arena
-from .engagement import Engagement
-from .settings import Config
-from .supplies import Sources
-from .training import past_bars
 
 
 def find_model(typed: str, registry: Registry) -> Model:

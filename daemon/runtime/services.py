@@ -11,16 +11,16 @@ from sqlmodel import Session, func, select
 from paperdesk.market.times import label_text
 from paperdesk.secrets import Redactor
 
-from ..storage.ledger import Ledger, Row
-from ..storage.registry import Registry
-from ..storage.tables import Notice
+from ...storage.ledger import Ledger, Row
+from ...storage.registry import Registry
+from ...storage.tables import Notice
+from ..settings import Config
+from ..supply.supplies import Sources
+from ..views.style import plain
 from .clock import Clock
 from .guard import Guard
 from .notifier import Notifier
-from .settings import Config
-from .supplies import Sources
 from .systemd import Systemd
-from .views.style import plain
 
 log = structlog.get_logger()
 

@@ -18,14 +18,14 @@ from paperdesk.market.venues import Market
 from paperdesk.research.gate import FEWEST_PERIODS, TOO_LITTLE, Contest, Track, chance_of
 from paperdesk.research.returns import daily_returns, period_returns
 
-from ..storage.reader import reading
-from ..storage.registry import Registry
-from ..storage.succession import selected_until
-from ..storage.tables import Challenge, Setting
+from ...storage.reader import reading
+from ...storage.registry import Registry
+from ...storage.succession import selected_until
+from ...storage.tables import Challenge, Setting
+from ..settings import Config
+from ..supply.supplies import Sources
 from .contest import first_unseen, track_of
-from .settings import Config
 from .stable import Stable, find_model
-from .supplies import Sources
 from .tracks import recorded_track
 
 Names = tuple[str, str]

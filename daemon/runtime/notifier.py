@@ -10,7 +10,7 @@ import structlog
 from paperdesk.errors import InputError
 from paperdesk.extras import import_extra
 
-from .settings import NotifySettings
+from ..settings import NotifySettings
 
 _PAUSES = (0, 5, 30, 300, 1_800)  # before each attempt; the network that failed a feed may fail this too
 

@@ -12,10 +12,10 @@ from paperdesk.market.times import moment
 from paperdesk.research.charts import monthly_returns
 from paperdesk.research.record import Record
 
-from ..storage.reader import Reader
-from ..storage.tables import Account, Setting
-from ..storage.track_record import record_of, steps_of
-from .views.style import bar_label
+from ...storage.reader import Reader
+from ...storage.tables import Account, Setting
+from ...storage.track_record import record_of, steps_of
+from ..views.style import bar_label
 
 FEWEST_DAYS = 20  # that two accounts must share for a correlation
 

@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 from paperdesk.research.gate import Track
 from paperdesk.research.returns import period_returns
 
-from ..storage.tables import Account, Entry, Setting, Step
+from ...storage.tables import Account, Entry, Setting, Step
 
 Returns = Callable[[pd.Series, float], pd.Series]
 

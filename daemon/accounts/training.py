@@ -12,9 +12,9 @@ from paperdesk.learning.training import DEFAULT_SEEDS, Training
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY
 
+from ..settings import Config
+from ..supply.supplies import Sources
 from .engagement import Engagement
-from .settings import Config
-from .supplies import Sources
 
 _DAILY_DAYS, _INTRADAY_DAYS = 6 * 365, 120
 _WARM_UP_BARS = 512

@@ -11,10 +11,10 @@ from paperdesk.learning.model import Model
 from paperdesk.market.times import midnight
 from paperdesk.market.venues import Currency, Market, currency_of
 
+from ..runtime.guard import HIRING_SECONDS, AgentFault, Guard
+from ..settings import Config
+from ..supply.supplies import Sources
 from .engagement import Engagement
-from .guard import HIRING_SECONDS, AgentFault, Guard
-from .settings import Config
-from .supplies import Sources
 
 
 @dataclass(frozen=True)

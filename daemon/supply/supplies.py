@@ -16,8 +16,8 @@ from paperdesk.files.dataset import Dataset, read_dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import Calendar, calendar_of
 
+from ..settings import AccountSettings, Config
 from .gatherer import Gatherer
-from .settings import AccountSettings, Config
 from .source import OVERLAP_BARS, Pending, Source
 from .stores import claim_store, store_folder
 

@@ -9,16 +9,16 @@ from paperdesk.errors import InputError
 from paperdesk.learning.model import Model
 from paperdesk.market.times import HOUR
 
-from ..storage.books import held_symbols
-from ..storage.state import pack_state
-from ..storage.tables import Account, Setting
+from ...storage.books import held_symbols
+from ...storage.state import pack_state
+from ...storage.tables import Account, Setting
+from ..runtime.guard import HIRING_SECONDS
+from ..runtime.services import Services
+from ..runtime.worker import Worker
+from ..settings import AccountSettings
+from ..supply.source import Pending, Source
 from .engagement import Engagement
-from .guard import HIRING_SECONDS
-from .services import Services
-from .settings import AccountSettings
-from .source import Pending, Source
 from .training import require_training_bars, train_first_model
-from .worker import Worker
 
 _RETRY_TRAINING_AFTER = HOUR
 

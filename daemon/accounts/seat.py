@@ -8,10 +8,10 @@ from paperdesk.broker.terms import BENCHMARK_CASH
 from paperdesk.market.panel import Panel
 from paperdesk.step import Trader
 
-from ..plugins.baselines.hold import Hold
-from ..storage.books import Bookkeeper
-from ..storage.ledger import Row, Rows
-from ..storage.state import pack_state
+from ...plugins.baselines.hold import Hold
+from ...storage.books import Bookkeeper
+from ...storage.ledger import Row, Rows
+from ...storage.state import pack_state
 from .engagement import Engagement
 from .explain import describe
 

@@ -13,7 +13,7 @@ from paperdesk.market.calendar import Calendar
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY
 
-from .views.style import when
+from ..views.style import when
 
 OVERLAP_BARS = 10  # an adjustment shows only beside the bar before it
 

@@ -7,14 +7,14 @@ from sqlmodel import col, select
 from paperdesk.errors import InputError
 from paperdesk.market.times import DAY, HOUR
 
-from ..storage.tables import Account, Command, Setting, Step
-from .guard import AgentFault
+from ...storage.tables import Account, Command, Setting, Step
+from ..runtime.guard import AgentFault
+from ..runtime.services import Services
+from ..settings import AccountSettings
+from ..supply.source import Pending
 from .recruiter import Hired, Recruiter
 from .seat import AGENT_FAILED, PAUSED
 from .seating import RecordingSeat
-from .services import Services
-from .settings import AccountSettings
-from .source import Pending
 
 _BARS_AT_ONCE = 512  # while catching up, features are computed for this many together
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from paperdesk.atomic import write_atomically
 
-from .settings import AccountSettings, Config
+from ..settings import AccountSettings, Config
 
 
 def store_folder(config: Config, account: AccountSettings) -> Path:

@@ -1,0 +1,1 @@
+"""From an account's settings to its committed steps."""

@@ -1,0 +1,1 @@
+"""Reading the ledger back: to verify it, and to report on it."""

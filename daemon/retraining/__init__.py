@@ -1,0 +1,1 @@
+"""Challengers, their verdicts, and the user's say in which model trades."""

@@ -1,0 +1,1 @@
+"""What the daemon runs on: time, scheduling, guarded calls, processes, logs and notices."""
