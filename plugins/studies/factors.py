@@ -22,6 +22,8 @@ from .plan import Result, Run, Study, Table, spread
 
 SEARCHES, ENCODERS = ("trpo", "ppo", "a2c", "sac"), ("lstm", "gru", "transformer", "linear")
 POOL_SIZES = (10, 20, 50, 100, 200)
+# Unguided, so few tokens would finish too few formulas to fill a pool.
+_BRIEF_SEARCH = {"steps": 8_000, "guided": True, "rollout": 32, "population": 100, "stride": 10, "width": 32}
 _FIGURES = ("tried", "validation_rank_ic", "rank_ic", "icir", "excess")
 
 
@@ -50,7 +52,7 @@ STYLES = Table(
 PAIRINGS = Table(
     "pairings",
     "The 16 pairings",
-    "With `preset=paper`. Choose among them by the rank IC in validation, never by the test's.",
+    "With the paper preset. Choose among them by the rank IC in validation, never by the test's.",
     labels=("search", "encoder"),
     brief=_FIGURES,
     chart=partial(heat_map, across="encoder", down="search", value="rank_ic", pattern=".1%"),
@@ -67,7 +69,7 @@ POOLS = Table("pools", "Pool sizes", "By TRPO with an LSTM.", labels=("pool",), 
 
 def runs(lab: Lab) -> Iterator[Run]:
     effort = lab.sized({"steps": 10_000}, {})
-    paper_effort = lab.sized({"steps": 6_000, "stride": 6, "width": 32}, {})
+    paper_effort = lab.sized(_BRIEF_SEARCH, {})
 
     @cache
     def judge() -> Judge:

@@ -29,7 +29,7 @@ PAPER: dict[str, Any] = {"preset": "paper"}
 VERDICT = Table(
     "verdict",
     "The default's verdict",
-    "It walks forward over the test span, and trains afresh in each fold on all that went before.",
+    "It walks forward over the test span, training afresh for each fold. Buy-and-hold is of every symbol.",
     labels=(),
     brief=("run", "total_return", "sharpe", "max_drawdown", "edge"),
     curves_by=(),

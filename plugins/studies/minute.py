@@ -20,7 +20,7 @@ _STOCKS = 5
 STOCKS = Table(
     "stocks",
     "A model for each stock",
-    "As in the source, `paper` learns without costs. The picture is t-SNE of the first stock's LSTM, by action.",
+    "The paper preset learns without costs, as the source did. The picture is t-SNE of its LSTM's states.",
     labels=("symbol", "agent"),
     brief=("total_return", "without_costs", "held_total_return", "sharpe", "fills"),
     curves_by=("symbol",),

@@ -17,6 +17,7 @@ from .lab import VERDICT, Lab
 from .plan import Result, Run, Study, Table
 
 _CURVE_POINTS = 1_000
+_ONLY_IN_CSV = ("annual_return", "held_annual_return", "turnover", "long_short")
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,11 @@ class Report:
         folder, parts = self.lab.shelf.folder, [paragraphs(self.remarks())]
         for table, frame in self.tables.items():
             path = folder / f"{table.name}.csv"
-            write_symbols_csv(frame, path) if "symbol" in frame else frame.to_csv(path, index=False)
-            parts += [heading(table.title), paragraphs([table.text]), _dense(grid(as_text(frame)))]
+            if "symbol" in frame:
+                write_symbols_csv(frame, path)
+            else:
+                frame.to_csv(path, index=False)
+            parts += [heading(table.title), paragraphs([table.text]), _grid(table, frame)]
             parts += [paragraphs(self.notes(table)), *self._charts(table)]
         write_page(folder / "report.html", self.title, *parts)
 
@@ -96,5 +100,7 @@ class Report:
                 yield heading(run.name, 3) + drawn(plotly.io.from_json(result.picture))
 
 
-def _dense(table: str) -> str:
-    return f'<div style="overflow-x: auto; white-space: nowrap">{table.replace("dataframe", "dense", 1)}</div>'
+def _grid(table: Table, frame: pd.DataFrame) -> str:
+    shown = [key for key in frame.columns if key in table.brief or key not in _ONLY_IN_CSV]
+    unbroken = as_text(frame, shown).replace(" ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}", regex=True)
+    return grid(unbroken).replace('class="dataframe"', 'class="dense"', 1)

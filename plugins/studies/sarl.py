@@ -22,7 +22,7 @@ _COMMISSION, _WIDE_SPREAD = 0.0025, Terms(slippage=25)
 AGENTS = Table(
     "agents",
     "SARL and the baselines",
-    "DPM is SARL without its signal, and `hold` is equal weight.",
+    "DPM is SARL without its signal, and hold is equal weight.",
     labels=("agent",),
     brief=(*TRADING, "signal_accuracy"),
     curves_by=(),
@@ -30,7 +30,7 @@ AGENTS = Table(
 SOURCES = Table(
     "paper",
     "The source's settings",
-    "With `preset=paper`, and a commission of 0.25%.",
+    "With the paper preset, and a commission of 0.25%.",
     labels=("agent",),
     brief=(*TRADING, "signal_accuracy"),
     curves_by=(),
