@@ -4,16 +4,15 @@ from collections import Counter
 from datetime import date
 
 import numpy as np
-from paperdesk.daemon.retraining.contest import track_of
 from paperdesk.daemon.settings import RetrainSettings
 from paperdesk.feeds.simulated import SimulatedFeed
 
 from paperdesk import AccountView, Agent, Decision, MarketView, Weights
 from paperdesk.broker.terms import Terms
 from paperdesk.feed import Want
+from paperdesk.judging.gate import PASSED, Contest, Track
 from paperdesk.market.build import build_panel
 from paperdesk.market.times import DAY, midnight
-from paperdesk.research.gate import PASSED, Contest
 
 from .harness import finish, report
 
@@ -43,7 +42,7 @@ def passes(seed: int) -> dict[str, bool]:
     for price in ("open", "high", "low", "close"):
         dataset.bars[price] *= trend
     panel = build_panel(dataset, "us")
-    wrong, coin, right = (track_of(Follower(sign, seed), panel, Terms(), FIRST, LAST) for sign in (1, 0, -1))
+    wrong, coin, right = (Track.of(Follower(sign, seed), panel, Terms(), FIRST, LAST) for sign in (1, 0, -1))
     contests = {"coin": Contest(coin, wrong), "wrong": Contest(wrong, coin), "right": Contest(right, wrong)}
     return {name: contest.verdict(RetrainSettings().level).outcome == PASSED for name, contest in contests.items()}
 

@@ -82,6 +82,10 @@ def clear_errors(path: Path) -> Iterator[None]:
             fix = "Check the folder's permissions and free space, and that no other program holds it."
             raise InputError(f"{path} cannot be used ({cause}). {fix}") from None
         if type(cause) is sqlite3.DatabaseError:
-            fix = "Restore it from a backup, or choose another state_dir to start afresh."
-            raise InputError(f"{path} is damaged ({cause}). {fix}") from None
+            raise damaged(path, cause) from None
         raise
+
+
+def damaged(path: Path, cause: Exception) -> InputError:
+    fix = "Restore it from a backup, or choose another state_dir to start afresh."
+    return InputError(f"{path} is damaged ({cause}). {fix}")

@@ -4,16 +4,18 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from json import JSONDecodeError
 from pathlib import Path
 
 from sqlalchemy import ColumnElement
+from sqlalchemy.exc import NoResultFound
 from sqlmodel import Session, and_, col, func, or_, select
 
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.times import DAY
 
-from .database import DATABASE, clear_errors, engine_for, revision_of
-from .tables import REVISION, Account, Bar, Books, Command, Desk, Entry, Notice, Position, Setting, Step
+from .database import DATABASE, clear_errors, damaged, engine_for, revision_of
+from .tables import REVISION, Account, Bar, Books, Command, Desk, Entry, Notice, Position, Reading, Setting, Step
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Standing:
     positions: Sequence[tuple[Position, float]]  # each with its last price
     commands: Sequence[Command]  # given, but not yet in effect
     in_sample: bool  # a model was trained on a bar on which it decided
+    stale_series: Sequence[str]  # those that it reads, and that had no current value
 
 
 class Reader:
@@ -72,6 +75,7 @@ class Reader:
         own = Position.account_id == account.id, col(Position.is_benchmark).is_(False)
         positions = select(Position, Bar.mark).join(Bar, priced, isouter=True).where(*own)
         commands = select(Command).where(Command.account_id == account.id, col(Command.applied_before).is_(None))
+        blank = Reading.account_id == account.id, Reading.bar == (step.bar if step else 0), col(Reading.value).is_(None)
         return Standing(
             account,
             settings[-1],
@@ -80,6 +84,7 @@ class Reader:
             [(position, mark or 0.0) for position, mark in session.exec(positions)],
             session.exec(commands.order_by(col(Command.id))).all(),
             any(self._decided_in_sample(account, setting) for setting in settings),
+            session.exec(select(Reading.series).where(*blank).order_by(Reading.series)).all(),
         )
 
     def settings(self, account: Account) -> Sequence[Setting]:
@@ -135,4 +140,7 @@ def reading(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
 
         upgrade(state_dir)
     with clear_errors(path), Session(engine_for(path, writes), expire_on_commit=False) as session, session.begin():
-        yield Reader(session)
+        try:
+            yield Reader(session)
+        except (JSONDecodeError, NoResultFound) as error:  # of rows that SQLite itself finds sound
+            raise damaged(path, error) from None

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+import safetensors.numpy
+from sqlalchemy.exc import NoResultFound
 from sqlmodel import col, select
 
 from paperdesk.errors import blame
@@ -22,6 +24,7 @@ from ..views.style import bar_label
 from .reseating import Reseater, Unusable
 
 _CELLS_AT_ONCE, _MOST_BARS_AT_ONCE = 250_000, 4_096
+_NINE_DIGITS = 1e-9
 _BALANCE = "equity", "cash", "benchmark"
 _ENTRY = list(Entry.model_fields)[2:]
 _EVENT, _QUANTITY = _ENTRY.index("event"), _ENTRY.index("quantity")
@@ -57,12 +60,12 @@ class Audit:
             "SELECT applied_before, action FROM command WHERE account_id = ? AND applied_before NOTNULL ORDER BY id"
         )
         self._commands = deque(self._record.execute(obeyed, account.id))
-        self._paused, self._last_bar = False, -math.inf
+        self._paused, self._last_bar, self._reached = False, -math.inf, int(account.started_at)
         self._counts = {"decisions": 0, "fills": 0}
 
     def run(self) -> dict[str, Any]:
         try:
-            self._replay()
+            self._replay_if_readable()
             difference = None
         except Difference as first:
             place = {"time": bar_label(first.bar, self._account.interval), "what": first.what}
@@ -70,10 +73,17 @@ class Audit:
             difference = {**place, **values, "changed": self._reseater.changes}
         return {"ok": difference is None, **self._counts, "difference": difference}
 
+    def _replay_if_readable(self) -> None:
+        try:
+            self._replay()
+        except (ValueError, TypeError, LookupError, NoResultFound, safetensors.SafetensorError) as error:
+            raise Difference(self._reached, "record", f"unreadable, here or later: {blame(error)}", "nothing") from None
+
     def _replay(self) -> None:
         seatings, seat = self._seatings(), None
+        lost = self._first_lost_step(seatings[0].bar) if seatings else math.inf
         for seating, following in zip_longest(seatings, seatings[1:]):
-            end = following.bar if following else math.inf
+            end = min(following.bar if following else math.inf, lost)
             for first in self._steps(seating.bar, end, 1):
                 try:
                     seat, blank = self._reseater.seat(seating, self._ledger.session.get_one(Setting, first.setting_id))
@@ -81,10 +91,20 @@ class Audit:
                     self._reseater.note_change(error.part, str(error))
                     raise Difference(first.bar, "decision", first.note, "none, as it no longer loads") from None
                 self._replay_seated(seat, blank, seating.bar, end)
-        if seat:
+        if lost < math.inf:
+            raise Difference(int(lost), "decision", "none, though its bar is recorded", "one for each bar")
+        if seat is None:
+            self._compare_entries([], math.inf)
+        else:
             self._obey(seat, math.inf)
             self._compare_entries(seat.save_books(0), math.inf)
-            self._compare_books()
+            self._compare_books(seat, noted=bool(seatings[-1].fingerprints))
+
+    def _first_lost_step(self, start: int) -> float:
+        """From the first step on, a bar is only ever recorded together with its step."""
+        labels = "SELECT bar FROM {} WHERE account_id = ? AND bar >= ?"
+        query = f"{labels.format('bar')} EXCEPT {labels.format('step')} ORDER BY 1 LIMIT 1"
+        return min((bar for (bar,) in self._record.execute(query, *(self._account.id, start) * 2)), default=math.inf)
 
     def _seatings(self) -> list[Seating]:
         own = select(Seating).where(Seating.account_id == self._account.id)
@@ -114,6 +134,7 @@ class Audit:
                         self._step(seat, step)
                 finally:  # a fill comes before the close's balance and decision, so its difference goes first
                     self._compare_entries(seat.save_books(0), step.bar)
+                self._reached = step.bar
                 self._stepped(len(steps))
         except Difference as difference:
             for steps, bars in self._batches(blank, start, difference.bar + 1):
@@ -139,7 +160,7 @@ class Audit:
             recorded = {name: getattr(step, name) for name in _BALANCE}
             _compare(step.bar, "balance", recorded, dict(zip(_BALANCE, balance, strict=True)))
         if decision != (step.note, step.detail):
-            _compare(step.bar, "decision", _decision(step.note, step.detail), _decision(*decision), 1e-9)
+            _compare(step.bar, "decision", _decision(step.note, step.detail), _decision(*decision), _NINE_DIGITS)
         self._counts["decisions"] += 1
 
     def _obey(self, seat: Seat, bar: float) -> None:
@@ -159,8 +180,8 @@ class Audit:
                 raise Difference(bar, "fill", *sides)
             self._counts["fills"] += pair[0][_EVENT] == "trade" and pair[0][_QUANTITY] != 0
 
-    def _compare_books(self) -> None:
-        """The totals and positions from which the daemon would go on."""
+    def _compare_books(self, seat: Seat, noted: bool) -> None:
+        """All from which the daemon would go on. `noted` says that the record has the code's fingerprints."""
 
         def books_in(rows: Rows) -> dict[str, Any]:
             totals = rows.execute("SELECT is_benchmark, totals FROM books WHERE account_id = ?", self._account.id)
@@ -170,6 +191,11 @@ class Audit:
 
         ((bar,),) = self._record.execute("SELECT max(bar) FROM step WHERE account_id = ?", self._account.id)
         _compare(bar, "books", books_in(self._record), books_in(self._reseater.books))
+        _compare(bar, "books", *({"opening cash": each.initial_cash} for each in (self._account, seat.trader.account)))
+        own = "SELECT agent_state, agent_arrays FROM books WHERE account_id = ? AND NOT is_benchmark"
+        states = [rows.execute(own, self._account.id)[0] for rows in (self._record, self._reseater.books)]
+        if states[0] != states[1] and noted and "code" not in self._reseater.changes:  # other code may keep it its way
+            _compare(bar, "agent's state", *(_state(*state) for state in states), tolerance=_NINE_DIGITS)
 
 
 def _decision(note: str, detail: str | None) -> dict[str, Any]:
@@ -177,6 +203,11 @@ def _decision(note: str, detail: str | None) -> dict[str, Any]:
         return {"note": note, **json.loads(detail or "{}")}
     except (ValueError, TypeError):
         return {"note": note, "detail": detail}
+
+
+def _state(values: str, arrays: bytes | None) -> dict[str, Any]:
+    loaded = safetensors.numpy.load(arrays) if arrays else {}
+    return json.loads(values) | {f"array {name}": array.tolist() for name, array in loaded.items()}
 
 
 def _compare(bar: int, what: str, recorded: dict[str, Any], replayed: dict[str, Any], tolerance: float = 0) -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 from sqlmodel import Session
 
 from paperdesk.errors import InputError
+from paperdesk.judging.gate import PASSED, REJECTED, Contest, Verdict
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY
-from paperdesk.research.gate import PASSED, REJECTED, Contest, Verdict
 
 from ...storage import succession
 from ...storage.succession import FAILED, ON_TRIAL, PROMOTED

@@ -11,12 +11,12 @@ from sqlmodel import col, select
 from paperdesk.broker.terms import Terms
 from paperdesk.errors import InputError
 from paperdesk.hiring import hire
+from paperdesk.judging.gate import FEWEST_PERIODS, TOO_LITTLE, Contest, Track, chance_of_lead
 from paperdesk.learning.model import Model
 from paperdesk.market.build import load_panel
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import Market
-from paperdesk.research.gate import FEWEST_PERIODS, TOO_LITTLE, Contest, Track, chance_of
-from paperdesk.research.returns import daily_returns, period_returns
+from paperdesk.research.returns import daily_returns, is_ruin, period_returns
 
 from ...storage.reader import reading
 from ...storage.registry import Registry
@@ -24,7 +24,7 @@ from ...storage.succession import selected_until
 from ...storage.tables import Challenge, Setting
 from ..settings import Config
 from ..supply.supplies import Sources
-from .contest import first_unseen, track_of
+from .contest import first_unseen
 from .stable import Stable, find_model
 from .tracks import recorded_track
 
@@ -56,7 +56,7 @@ def compare_on_data(
         hired, market = hire(own, {}, model), data.market or model.manifest.market
         panel = load_panel(data.path, market, data.symbols, data.universe, hired.series, hired.reads_news)
         _require_unseen(unseen, min(last or date.max, day_date(panel.clock["day"][-1])))
-        tracks.append(track_of(hired, panel, Terms(), max(unseen, first or unseen), last))
+        tracks.append(Track.of(hired, panel, Terms(), max(unseen, first or unseen), last))
     return _report("models", names, tracks, first, last)
 
 
@@ -111,16 +111,16 @@ def _report(kind: str, names: Names, tracks: list[Track], first: date | None, la
             f"{names[0]} and {names[1]} have no date in common in this span on which neither was trained. "
             "Widen --from and --to, or let them trade first."
         )
-    lead, figures = contest.challenger.edge - contest.champion.edge, contest.figures()
-    ahead, verdict, p_value = names[int(lead.to_numpy().sum() < 0)], TOO_LITTLE, None
-    if len(lead) >= FEWEST_PERIODS:
-        p_value = min(2 * chance_of(lead if ahead == names[0] else -lead), 1.0)  # either might have led
+    sides, figures, verdict, p_value = (contest.challenger, contest.champion), contest.figures(), TOO_LITTLE, None
+    ahead = max((0, 1), key=lambda n: (not is_ruin(sides[n].returns), contest.scores[n].edge))
+    if len(contest.periods) >= FEWEST_PERIODS:
+        p_value = min(2 * chance_of_lead(sides[ahead], sides[1 - ahead]), 1.0)  # either might have led
         verdict = "differs" if p_value <= _LEVEL else "no evidence"
     return {
         "kind": kind,
         **{key: figures[key] for key in ("first", "last", "periods")},
         **{key: {"name": name, **asdict(score)} for key, name, score in zip("ab", names, contest.scores, strict=True)},
-        "ahead": ahead if lead.to_numpy().any() else None,
+        "ahead": None if sides[0].edge.equals(sides[1].edge) else names[ahead],
         "p_value": p_value,
         "verdict": verdict,
         "in_sample": False,

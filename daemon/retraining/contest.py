@@ -7,17 +7,11 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from paperdesk.agent import Agent
-from paperdesk.broker.terms import Terms
+from paperdesk.judging.gate import DEGENERATE, FEWEST_PERIODS, Contest, Track, Verdict, too_little_data
 from paperdesk.learning.model import Model
-from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY, midnight
 from paperdesk.market.venues import VENUES
-from paperdesk.replay import replay
-from paperdesk.research.gate import DEGENERATE, FEWEST_PERIODS, Contest, Track, Verdict, too_little_data
-from paperdesk.research.trial import blamed
 
-from ...plugins.baselines.hold import Hold
 from ..accounts.engagement import Engagement
 from ..accounts.training import past_bars, train
 from ..settings import Config
@@ -30,12 +24,6 @@ _A_DAY = timedelta(days=1)
 def first_unseen(model: Model, selected_until: str | None) -> date:
     """The first date on which the model was neither trained nor selected."""
     return max(model.manifest.last, date.fromisoformat(selected_until or "1900-01-01")) + _A_DAY
-
-
-def track_of(agent: Agent, panel: Panel, terms: Terms, first: date, last: date | None = None) -> Track:
-    with blamed(type(agent).__name__):
-        run = replay(agent, panel, terms, first, last)
-    return Track.of(run, replay(Hold(), panel, terms.for_benchmark(), first, last))
 
 
 @dataclass(frozen=True)
@@ -93,7 +81,7 @@ class Arena:
             return None
         want = engagement.want(agent.series, news=agent.reads_news)
         panel, row = past_bars(sources, engagement, want, start, self.until, agent.history)
-        return track_of(agent, panel, engagement.settings, first) if row < len(panel) else None
+        return Track.of(agent, panel, engagement.settings, first) if row < len(panel) else None
 
     def _verdict(self, sources: Sources, model: Model, champion: Track | None, first: date) -> Verdict:
         if not all(np.isfinite(tensor).any() for tensor in model.tensors.values() if tensor.size):

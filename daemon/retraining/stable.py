@@ -8,8 +8,8 @@ from shlex import quote
 from typing import Any
 
 from paperdesk.errors import InputError, listing
+from paperdesk.judging.gate import PASSED, Verdict
 from paperdesk.learning.model import Model
-from paperdesk.research.gate import PASSED, Verdict
 from paperdesk.research.trial import blamed
 
 from ...storage import succession

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 from sqlmodel import Session, col, select
 
-from paperdesk.research.gate import Track
+from paperdesk.judging.gate import Track
 from paperdesk.research.returns import period_returns
 
 from ...storage.tables import Account, Entry, Setting, Step
@@ -30,4 +30,4 @@ def recorded_track(session: Session, account: Account, by_period: Returns = peri
 
     filled = Entry.account_id == account.id, Entry.event == "trade", Entry.quantity != 0
     fills = pd.DatetimeIndex(pd.to_datetime(list(session.exec(select(Entry.bar).where(*filled))), unit="s"))
-    return Track(returns, by_period(benchmark, account.initial_cash), 1 - cash / equity.where(equity > 0), fills)
+    return Track(returns, [by_period(benchmark, account.initial_cash)], 1 - cash / equity.where(equity > 0), fills)

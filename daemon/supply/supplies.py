@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from paperdesk.errors import InputError, blame
-from paperdesk.feed import Want
+from paperdesk.feed import Feed, Want
 from paperdesk.fetching.collector import Collector
 from paperdesk.fetching.resample import at_interval
 from paperdesk.fetching.store import Store
@@ -21,23 +21,25 @@ from .gatherer import Gatherer
 from .source import OVERLAP_BARS, Pending, Source
 from .stores import claim_store, store_folder
 
+_BARS_AHEAD = 20_000  # intervals, so that a rehearsal holds all of its daily bars, but only weeks of minutes
+
 
 class DirectSupply:
-    """Local feeds, in order of fallback."""
+    """Local feeds, in order of fallback. A rehearsal reads ahead, up to `until`, to find its next bar."""
 
-    def __init__(self, suppliers: Sequence[Supplier], want: Want) -> None:
-        self._suppliers, self._want = suppliers, want
+    def __init__(self, suppliers: Sequence[Supplier], want: Want, until: float | None = None) -> None:
+        self._suppliers, self._want, self._until = suppliers, want, until
         self.patience = suppliers[0].patience(want)
         self._version: object | None = None
 
     def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        want, failures = self._want, []
+        failures = []
         for supplier in self._suppliers:
             try:
                 version = supplier.feed.version()
                 if again and version is not None and (supplier.name, version) == self._version:
                     return None
-                dataset = at_interval(supplier.feed.fetch(want, start, int(now)), want.market, want.interval)
+                dataset = self._read(supplier.feed, start, int(now), once=version is not None)
             except Exception as error:
                 failures.append(f"feeds.{supplier.name}: {blame(error)}")
             else:
@@ -47,6 +49,14 @@ class DirectSupply:
 
     def trouble(self) -> str | None:
         return None
+
+    def _read(self, feed: Feed, start: int, now: int, once: bool) -> Dataset:
+        want, last = self._want, int(self._until or now)
+        end = last if once else min(now + _BARS_AHEAD * want.interval, last)
+        dataset = feed.fetch(want, start, end)
+        if end < last and not (seconds_of(dataset.bars["time"]) > now + want.interval).any():  # a gap is not the end
+            dataset = feed.fetch(want, start, last)
+        return at_interval(dataset, want.market, want.interval)
 
 
 class StoredSupply:
@@ -131,7 +141,8 @@ class Sources:
     def of(self, account: AccountSettings, want: Want) -> Source:
         key = self.suppliers_of(account), want
         if key not in self._sources:
-            supply = DirectSupply(key[0].bars, want) if self.is_direct(account) else self._stored(account, want)
+            direct = self.is_direct(account)
+            supply = DirectSupply(key[0].bars, want, self._rehearsal_end) if direct else self._stored(account, want)
             self._sources[key] = Source(supply, want, self._calendar(want))
         return self._sources[key]
 

@@ -59,6 +59,7 @@ def _account(standing: Standing, now: float, is_down: bool) -> dict[str, Any]:
         "model": setting.model,
         "model_age": trained_until and now - trained_until,
         "in_sample": standing.in_sample,
+        "stale_series": list(standing.stale_series),
         "agent_status": _agent_status(books.agent_state if books else {}),
         "next_action": _next_action(standing, state, now),
     }
@@ -125,13 +126,15 @@ def render_status(report: dict[str, Any]) -> RenderableType:
         for name, account in accounts.items()
         if account["why"]
     ]
-    notes += [
-        plain(f"{name}: Its model was trained on some of these dates, so the result is in-sample.", "yellow")
-        for name, account in accounts.items()
-        if account["in_sample"]
-    ]
+    notes += [plain(f"{name}: {text}", "yellow") for name, account in accounts.items() for text in _warnings(account)]
     notes += [plain(f"{name}: {own['text']}") for name, account in accounts.items() if (own := account["agent_status"])]
     return Group(heading, Text(), figures, *([Text(), *notes] if notes else []))
+
+
+def _warnings(account: dict[str, Any]) -> list[str]:
+    in_sample = ["Its model was trained on some of these dates, so the result is in-sample."] * account["in_sample"]
+    stale = "The series {} is stale or not yet released, so the agent has no value for it."
+    return in_sample + [stale.format(name) for name in account["stale_series"]]
 
 
 def _row(named: tuple[str, dict[str, Any]]) -> list[object]:
@@ -153,7 +156,6 @@ def digest_text(report: dict[str, Any]) -> str:
     return "\n".join(
         f"{plain(name)}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%} against "
         f"{account['benchmark_return']:+.2%}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. "
-        f"{'It is in-sample. ' * account['in_sample']}"
-        f"{account['why'] or ''}".strip()
+        f"{' '.join([*_warnings(account), account['why'] or ''])}".strip()
         for name, account in report["accounts"].items()
     )

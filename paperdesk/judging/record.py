@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from ..market.bars import seconds_of
 from ..replay import Replay
-from ..research.returns import Edge, edge_over, period_returns
+from ..research.returns import Edge, is_ruin, least_edge, period_returns
 
 
 class Returns(BaseModel):
@@ -45,13 +45,10 @@ class Run(BaseModel):
 
     @property
     def ruined(self) -> bool:
-        """Its returns then leave out whatever it lost beyond its equity."""
-        return min(self.returns.values) <= -1
+        return is_ruin(self.returns.values)
 
     def edge(self, markets: Sequence["Run"]) -> Edge:
-        """Over the market that leaves the least."""
-        edges = (edge_over(self.returns.series, market.returns.series, self.exposure) for market in markets)
-        return min(edges, key=lambda edge: edge.returns.to_numpy().sum())
+        return least_edge(self.returns.series, (market.returns.series for market in markets), self.exposure)
 
 
 class Outcome(BaseModel):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from ..research.returns import sharpe_of
-from ..research.significance import deflated_sharpe, reality_check, sign_flips, superior_ability
+from ..research.significance import deflated_sharpe, reality_check, strictest, superior_ability
 from .logbook import Tally
 from .record import Outcome
 
@@ -29,9 +29,6 @@ class Tests:
     def of(cls, outcome: Outcome, others: Tally, periods_a_year: float) -> Self:
         edge, share = outcome.edge
         spa = superior_ability(edge, others.edges)
-        # The bootstrap is too kind to skew and fat tails in a short span, and both are to a few trades. An agent that
-        # quits while it is ahead, or averages down, passes any such test twice as often as it should.
-        p_value = max(spa, 1 - deflated_sharpe(edge), min(2 * sign_flips(edge), 1.0))
         return cls(
             trials=others.count + 1,
             market_share=share,
@@ -40,7 +37,7 @@ class Tests:
             spa=spa,
             reality_check=reality_check(edge, others.edges),
             deflated_sharpe=deflated_sharpe(edge, others.count + 1),
-            p_value=1.0 if outcome.own.ruined else p_value,
+            p_value=1.0 if outcome.own.ruined else strictest(edge, spa),
         )
 
     @property

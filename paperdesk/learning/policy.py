@@ -16,7 +16,7 @@ from .networks import flatten
 from .settings import DQNSettings
 
 Network = TypeVar("Network", bound=nn.Module)
-_PREFIX = "learner."
+_PREFIX, _OWNER = "learner.", "learned for"
 
 
 def trained_network(build: Callable[[Sequence[int]], Network], model: Model, seed: int | None) -> Network:
@@ -39,7 +39,7 @@ class Policy:
     """Values actions by the mean of the model's seeds, so that no seed has to be picked, or by one of them."""
 
     def __init__(self, network: nn.Module, model: Model, seed: int | None) -> None:
-        self._seeds, self._voters = model.manifest.seeds, _voters(model, seed)
+        self._model, self._seeds, self._voters = model, model.manifest.seeds, _voters(model, seed)
         self._trained = _loaded(network, model, slice(None))
         self._network = deepcopy(network).double().requires_grad_(False)
         self._weights = flatten(self._network)
@@ -57,7 +57,12 @@ class Policy:
             live = Environment()
             live.state_size = size
             self._learner = DQN(self._trained, live, settings, torch.device("cpu"))
-            if kept := {key.removeprefix(_PREFIX): array for key, array in saved.items() if key.startswith(_PREFIX)}:
+            kept = {key.removeprefix(_PREFIX): array for key, array in saved.items() if key.startswith(_PREFIX)}
+            if saved.setdefault(_OWNER, digest := self._model.digest) != digest:
+                saved[_OWNER], transition = digest, None  # the weights and the last action were another model's
+                for name in kept:
+                    del saved[_PREFIX + name]
+            elif kept:
                 self._learner.restore(kept)
         learner = self._learner
         if transition:

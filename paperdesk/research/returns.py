@@ -1,5 +1,6 @@
 """Returns by period, and the part of them that the market does not explain."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,11 @@ def _returns(equity: pd.Series, periods: pd.Index, opening: float) -> pd.Series:
     return (closes / closes.shift(fill_value=opening) - 1).where(closes.shift(fill_value=opening) > 0, 0.0)
 
 
+def is_ruin(returns: Iterable[float]) -> bool:
+    """Such returns leave out whatever was lost beyond the equity."""
+    return min(returns, default=0) <= -1
+
+
 class Edge(NamedTuple):
     returns: pd.Series  # the account's, less a share of the market's
     market_share: float  # its mean
@@ -46,6 +52,12 @@ def edge_over(returns: pd.Series, market: pd.Series, exposure: float | None = No
     shares = beta, beta if exposure is None else exposure, _beta_so_far(own, held, beta)
     share = max(shares, key=lambda share: np.sum(share * held))
     return Edge(returns - share * held, float(np.mean(share)))
+
+
+def least_edge(returns: pd.Series, markets: Iterable[pd.Series], exposure: float) -> Edge:
+    """Over the market that leaves the least."""
+    edges = (edge_over(returns, market, exposure) for market in markets)
+    return min(edges, key=lambda edge: edge.returns.to_numpy().sum())
 
 
 def _beta_so_far(own: np.ndarray, held: np.ndarray, at_first: float) -> np.ndarray:

@@ -60,6 +60,15 @@ def superior_ability(edge: pd.Series, rivals: Sequence[pd.Series] = ()) -> float
     return max(_best_of(family, studentize=True, bound="consistent") for family in families)
 
 
+def strictest(edge: pd.Series, spa: float) -> float:
+    """The p-value that a verdict goes by, given that of `superior_ability`.
+
+    The bootstrap is too kind to skew and fat tails in a short span, and both tests are to a few trades. An agent that
+    quits while it is ahead, or averages down, passes any such test twice as often as it should.
+    """
+    return max(spa, 1 - deflated_sharpe(edge), min(2 * sign_flips(edge), 1.0))
+
+
 def _side_by_side(edge: pd.Series, rivals: Sequence[pd.Series]) -> np.ndarray:
     """A rival earns nothing in the periods that it did not trade."""
     return np.column_stack([each.reindex(edge.index, fill_value=0.0) for each in (edge, *rivals)])

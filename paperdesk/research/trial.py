@@ -19,7 +19,7 @@ from ..replay import Replay, replay
 from .finding import Finding
 from .performance import Performance
 
-IN_SAMPLE = "In-sample: the model was trained on some of these dates."
+IN_SAMPLE = "In-sample: the model was trained on some of these dates, or on later ones."
 
 
 @dataclass(frozen=True)
@@ -203,10 +203,8 @@ def run_trial(
 
 
 def is_in_sample(agent: Agent, replayed: Panel) -> bool:
-    first, last = (day_date(day) for day in replayed.clock["day"][[0, -1]])
-    return (
-        isinstance(agent, LearningAgent) and first <= agent.model.manifest.last and agent.model.manifest.first <= last
-    )
+    """Dates before a model's training count too, since it has seen their future."""
+    return isinstance(agent, LearningAgent) and day_date(replayed.clock["day"][0]) <= agent.model.manifest.last
 
 
 @contextmanager

@@ -1,17 +1,23 @@
 """What passes the gate, on made-up returns."""
 
+from dataclasses import replace
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from paperdesk.research.gate import Contest, Track
+from paperdesk import Agent, Weights
+from paperdesk.broker.terms import Terms
+from paperdesk.judging.gate import Contest, Track, chance_of_lead
+from tests.markets import panel_of, walks
 
 DAYS = pd.bdate_range("2020-01-01", periods=62)
 
 
 def track(returns, market, exposure=0.0, fills=DAYS):
     days = DAYS[: len(market)]
-    return Track(pd.Series(returns, days), pd.Series(market, days), pd.Series(exposure, days), fills)
+    return Track(pd.Series(returns, days), [pd.Series(market, days)], pd.Series(exposure, days), fills)
 
 
 def market_of(seed, drift):
@@ -60,3 +66,30 @@ def test_a_coin_flip_seldom_passes_even_against_a_champion_that_is_always_wrong(
         held = np.random.default_rng([seed, 1]).integers(0, 2, len(DAYS))
         passed += outcome(track(held * market, market, held), track(market.clip(max=0), market, 0.5)) == "passed"
     assert 0 < passed <= 15
+
+
+def test_a_few_lucky_trades_prove_nothing():
+    market, lucky = market_of(0, 0.0), np.zeros(len(DAYS))
+    lucky[[5, 25, 45]] = 0.02
+    assert outcome(track(lucky, market), track(0 * market, market)) == "rejected"
+
+
+def test_what_was_gained_before_ruin_counts_for_nothing():
+    market = market_of(0, 0.0)
+    steady, ruined = track(market.clip(0), market, 0.5), track(np.append(0.1 + market[1:], -1), market)
+    assert (outcome(steady, ruined), outcome(ruined, steady)) == ("passed", "rejected")
+    assert chance_of_lead(ruined, steady) == 1
+
+
+def test_being_long_in_a_later_listing_is_not_skill():
+    class Everything(Agent):
+        def decide(self, market, account):
+            return Weights.equal(market.universe)
+
+    closes = walks(0, 70, "AB", 0.003)
+    closes["B"] = np.where(np.arange(70) < 8, np.nan, closes["B"] * 1.01 ** np.arange(70)).round(2)
+    panel = panel_of(closes)
+    long = Track.of(Everything(), panel, Terms(), date(2016, 1, 6))
+    idle = replace(long, returns=0 * long.returns, exposure=0 * long.exposure)
+    assert outcome(replace(long, markets=long.markets[:1]), idle) == "passed"  # against buy-and-hold alone
+    assert outcome(long, idle) == "rejected"

@@ -3,8 +3,11 @@
 import numpy as np
 from paperdesk.storage.state import unpack_state
 
+from paperdesk.hiring import hire
+from paperdesk.replay import replay
 from tests.daemon.helpers import configure, query, save
-from tests.markets import bars_of, walks
+from tests.markets import bars_of, panel_of, reverting_pair, walks
+from tests.pairs import test_pairs as pairs
 from tests.sarl.test_trading import QUICK
 
 
@@ -26,3 +29,16 @@ def test_sarl_keeps_what_it_has_learned_when_its_symbols_change(cli):
     for name in weights:
         np.testing.assert_allclose(after[name], before[name], atol=1e-9)
     np.testing.assert_array_equal(after["memory"][:, 0, [0, 3, 2]], before["memory"][:, 1])
+
+
+def test_pairs_learns_afresh_after_a_promotion():
+    panel = panel_of(reverting_pair(0, 360)[0])
+    old, new = (pairs.train(panel[:bars], **pairs.PAPER | pairs.QUICK) for bars in (250, 300))
+
+    def traded(model, state):
+        agent = hire("pairs", {"learn_daily": True}, model)
+        agent.state = state
+        replay(agent, panel, first=pairs.day(panel, 300))
+        return agent.state
+
+    np.testing.assert_equal(traded(new, traded(old, {}) | {"cooling": 0}), traded(new, {}))

@@ -68,6 +68,31 @@ def test_markets_and_intervals_share_one_process(cli):
     assert_same_books(cli, "stocks", f"hold --data data --market us --symbols A --benchmark B {span}")
 
 
+STRICT = """
+import pandas as pd
+from paperdesk.feed import Feed
+from paperdesk.files.dataset import Dataset
+
+class Strict(Feed):
+    def fetch(self, want, start, end):
+        bars = pd.read_parquet("data/bars.parquet").astype({"time": "datetime64[s]"})
+        return Dataset(bars[bars["time"].astype("int64").between(start, end)])
+"""
+
+
+@pytest.mark.parametrize("more", ["", "    def version(self): return 1"])
+def test_a_feed_need_not_return_later_bars_even_across_a_gap(cli, monkeypatch, more):
+    monkeypatch.setattr("paperdesk.daemon.supply.supplies._BARS_AHEAD", 5)
+    days = pd.bdate_range("2016-01-04", periods=45).delete(range(20, 35))
+    save(bars_of(walks(0, len(days)), times=days))
+    Path("strict.py").write_text(STRICT + more)
+    Path("config.toml").write_text(
+        'feeds.own.plugin = "strict.py:Strict"\naccounts.one = { agent = "random", feed = "own", market = "us" }'
+    )
+    assert cli("run --from 2016-01-11 --to 2016-03-01").code == 0
+    assert_same_books(cli, "one", "random --data data --market us --from 2016-01-11 --to 2016-03-01")
+
+
 def test_daily_learning_survives_a_restart(cli):
     save(bars_of(reverting_pair(0, 500)[0], "2015-01-01"))
     preset = "--set preset=paper --set macro=[] --set windows=[30] --set rounds=1 --set prioritised=true"

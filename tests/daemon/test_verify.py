@@ -91,12 +91,27 @@ class TestItFails:
             ("step SET cash = cash + 0.01 WHERE bar = unixepoch('2022-01-14')", "01-14", "balance", []),
             ("step SET detail = NULL WHERE bar = unixepoch('2022-01-14')", "01-14", "decision", []),
             ("position SET quantity = quantity + 1", "01-31", "books", []),
+            ("account SET initial_cash = 50000", "01-31", "books", []),
+            ("books SET agent_state = '{}'", "01-31", "agent's state", []),
+            ("books SET agent_arrays = x'00'", "01-31", "record", []),
         ],
     )
     def test_on_an_edited_ledger(self, cli, edit, time, what, changed):
         query("UPDATE " + edit.replace("unixepoch(", "0 + strftime('%s', "))
         first = difference(cli)
         assert (first["time"], first["what"], list(first["changed"])) == (f"2022-{time}", what, changed)
+
+    def test_on_lost_steps_and_unreadable_books(self, cli):
+        for removal, time, what in [
+            ("step WHERE date(bar, 'unixepoch') = '2022-01-13'", "01-13", "decision"),
+            ("step", "01-03", "decision"),
+            ("seating", "01-04", "fill"),
+        ]:
+            query(f"DELETE FROM {removal}")
+            first = difference(cli)
+            assert (first["time"], first["what"]) == (f"2022-{time}", what)
+        query("UPDATE books SET totals = 'junk'")
+        assert cli("status").refused("damaged", "backup")
 
     def test_on_a_model_that_was_swapped_or_damaged(self, cli):
         write_model(f"state/models/{self.model}", -1.0)

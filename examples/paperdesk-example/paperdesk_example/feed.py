@@ -7,8 +7,6 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY
 
-_AHEAD = 14  # days, so that a rehearsal always finds a next bar
-
 
 class Waves(Feed):
     """Made-up prices that rise and fall like a sine."""
@@ -17,7 +15,7 @@ class Waves(Feed):
         period: PositiveInt = 30  # days
 
     def fetch(self, want: Want, start: int, end: int) -> Dataset:
-        labels = calendar_of(want.market).labels(start // DAY, end // DAY + _AHEAD, want.interval)
+        labels = calendar_of(want.market).labels(start // DAY, end // DAY, want.interval)
         return Dataset(pd.concat([self._bars(symbol, labels, want.interval) for symbol in want.symbols or ["WAVE"]]))
 
     def _bars(self, symbol: str, labels: np.ndarray, interval: int) -> pd.DataFrame:

@@ -1,15 +1,20 @@
 """Two records side by side, and whether the first deserves to replace the second."""
 
 from dataclasses import asdict, dataclass, replace
+from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from ..broker.codes import Event
-from ..replay import Replay
-from .returns import edge_over, period_returns
+from ..agent import Agent
+from ..broker.terms import Terms
+from ..market.panel import Panel
+from ..replay import replay
+from ..research.returns import is_ruin, least_edge, period_returns
+from ..research.trial import blamed
+from .tracker import market_runs
 
 FEWEST_PERIODS = 20
 PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "too little data"
@@ -17,27 +22,27 @@ PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "
 
 @dataclass(frozen=True)
 class Track:
-    """An account's returns after costs by period, beside its market's."""
+    """An account's returns after costs by period, beside its markets'. Unlike a `Run`, it can be cut to any dates."""
 
     returns: pd.Series
-    market: pd.Series
+    markets: list[pd.Series]  # buy-and-hold first
     exposure: pd.Series  # the share of its equity that was invested, net, at each bar
     fills: pd.DatetimeIndex  # the bar of each
 
     @classmethod
-    def of(cls, run: Replay, held: Replay) -> Self:
-        journal, equity = run.journal, run.equity
-        cash = run.initial_cash + np.bincount(journal["row"], journal["cash"], len(equity)).cumsum()
-        filled = journal["row"][(journal["event"] == Event.TRADE) & (journal["quantity"] != 0)]
-        returns = period_returns(equity, run.initial_cash), period_returns(held.equity, held.initial_cash)
-        return cls(*returns, (equity - cash) / equity.where(equity > 0), pd.DatetimeIndex(equity.index[filled]))
+    def of(cls, agent: Agent, panel: Panel, terms: Terms, first: date, last: date | None = None) -> Self:
+        with blamed(type(agent).__name__):
+            run = replay(agent, panel, terms, first, last)
+        markets = [market.returns.series for market in market_runs(panel, terms, first, last)]
+        returns = period_returns(run.equity, run.initial_cash)
+        return cls(returns, markets, run.exposure, pd.DatetimeIndex(run.fills["time"]))
 
     def during(self, periods: pd.Index) -> Self:
         days = pd.DatetimeIndex(periods).floor("D")
         return replace(
             self,
             returns=self.returns.reindex(periods),
-            market=self.market.reindex(periods, fill_value=0.0),
+            markets=[market.reindex(periods, fill_value=0.0) for market in self.markets],
             exposure=self.exposure.loc[pd.DatetimeIndex(self.exposure.index).floor("D").isin(days)],
             fills=self.fills[self.fills.floor("D").isin(days)],
         )
@@ -45,13 +50,13 @@ class Track:
     @cached_property
     def edge(self) -> pd.Series:
         """What a fixed share of the market does not explain."""
-        return edge_over(self.returns, self.market, float(np.nan_to_num(self.exposure.mean()))).returns
+        return least_edge(self.returns, self.markets, float(np.nan_to_num(self.exposure.mean()))).returns
 
     def score(self) -> "Score":
         growth = np.append(1, (1 + self.returns.to_numpy()).cumprod())
         return Score(
             total_return=float(growth[-1] - 1),
-            market_return=float((1 + self.market.to_numpy()).prod() - 1),
+            market_return=float((1 + self.markets[0].to_numpy()).prod() - 1),
             edge=float(self.edge.to_numpy().sum()),
             max_drawdown=float((1 - growth / np.maximum.accumulate(growth)).max()),
             fills=len(self.fills),
@@ -96,7 +101,7 @@ class Contest:
             return f"It made {new.total_return:+.2%} after costs, and the champion {old.total_return:+.2%}."
         if new.edge <= 0:
             return f"Its {new.total_return:+.2%} is no more than its share of the market's {new.market_return:+.2%}."
-        if new.edge <= old.edge:
+        if new.edge <= old.edge and not is_ruin(self.champion.returns):
             return f"Beyond the market it made {new.edge:+.2%}, and the champion {old.edge:+.2%}."
         return None
 
@@ -117,7 +122,7 @@ class Contest:
             return Verdict(DEGENERATE, f"It {habit}.", figures)
         if shortfall := self.shortfall():
             return Verdict(REJECTED, shortfall, figures)
-        p_value = max(chance_of(self.challenger.edge), chance_of(self.challenger.edge - self.champion.edge))
+        p_value = max(chance_of(self.challenger.edge), chance_of_lead(self.challenger, self.champion))
         figures["p_value"] = p_value
         if p_value > level:
             return Verdict(REJECTED, f"{self.lead()}, which may be luck (p = {p_value:.2f}).", figures)
@@ -129,8 +134,15 @@ def too_little_data(periods: int) -> Verdict:
     return Verdict(TOO_LITTLE, reason)
 
 
+def chance_of_lead(ahead: Track, behind: Track) -> float:
+    """What a ruined account gained before counts for nothing."""
+    if is_ruin(ahead.returns):
+        return 1.0
+    return chance_of(ahead.edge if is_ruin(behind.returns) else ahead.edge - behind.edge)
+
+
 def chance_of(gains: pd.Series) -> float:
     """That luck alone would gain as much."""
-    from .significance import superior_ability  # arch is slow to import, and most challengers fail before this
+    from ..research.significance import strictest, superior_ability  # slow to import, and most challengers fail before
 
-    return superior_ability(gains)
+    return strictest(gains, superior_ability(gains))
