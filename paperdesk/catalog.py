@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, TypeVar
 
+from .agent import Agent
 from .errors import InputError, blame, suggest
 
 Plugin = TypeVar("Plugin")
@@ -20,6 +21,10 @@ def name_of(plugin: str | type) -> str:
     """A name by which `find_plugin` finds a class that a program holds."""
     if isinstance(plugin, str):
         return plugin
+    if not (isinstance(plugin, type) and issubclass(plugin, Agent)):
+        raise InputError(
+            f"{plugin!r:.80} is no agent. Give an agent's name, 'file.py:Class', or a class that extends Agent."
+        )
     installed = (point.name for point in _installed("agent") if point.value == f"{plugin.__module__}:{plugin.__name__}")
     _given[name := next(installed, f"{id(plugin)}:{plugin.__name__}")] = plugin
     return name
@@ -45,6 +50,11 @@ def find_plugin(kind: Literal["agent", "feed"], name: str, base: type[Plugin], f
     if name.lower() not in installed.names:
         raise InputError(f"There is no {kind} {name!r}. {suggest(name, installed.names)}")
     return installed[name.lower()].load()
+
+
+def forget_files() -> None:
+    """Plugins' files are run again when they are next needed, as in a new process."""
+    _run_file.cache_clear()
 
 
 @cache

@@ -11,9 +11,10 @@ from typing import Any, Literal
 import numpy as np
 from loky import get_reusable_executor
 
-from paperdesk.errors import blame
+from paperdesk.errors import blame, listing
 from paperdesk.market.panel import Panel
 
+from .chance import unseeded_draws
 from .differences import Difference, first_difference, model_difference
 from .markets import with_other_future
 from .runs import Answer, Candidate
@@ -37,7 +38,7 @@ _CAUSES = {
 @dataclass(frozen=True)
 class Check:
     name: str
-    result: Literal["ok", "failed", "skipped"]
+    result: Literal["ok", "warning", "failed", "skipped"]
     detail: str
     bar: str | None = None  # the first that differs
     cause: str | None = None  # the likely one
@@ -60,15 +61,18 @@ class Examination:
         trades = sum(answer.trades for answer in self.answers)
         yield Check("decides", "ok", f"It asks for a trade on {trades:,} of {len(rows):,} bars.")
 
-        difference = first_difference(rows, self.answers, candidate.whole_span(panel, rows))
-        others = [] if difference else list(self._compared())
+        changed = set[str]()
+        with unseeded_draws() as unseeded:
+            difference = first_difference(rows, self.answers, candidate.whole_span(panel, rows, changed))
+        others = [] if difference else list(self._compared(sorted(changed)))
         difference = difference or first_difference(rows, self.answers, _awaited(repeated))
-        yield self._judged("same seed", difference, "Run again", "It decides alike again, also in another process.")
+        check = self._judged("same seed", difference, "Run again", "It decides alike again, also in another process.")
+        yield _doubted(check, f"It draws from {listing(unseeded)} without a seed") if unseeded else check
         unrepeatable = "It takes decisions that repeat."
         yield from (Check(name, "skipped", unrepeatable) for name in NAMES[2:5]) if difference else others
         yield self._training(retrained) if retrained else Check("training", "skipped", "No model was trained.")
 
-    def _compared(self) -> Iterator[Check]:
+    def _compared(self, changed: list[str]) -> Iterator[Check]:
         panel, rows, candidate = self.panel, self.rows, self.candidate
         windowed = first_difference(rows, self.answers, candidate.bar_by_bar(panel, rows))
         # A leak too rare for the usual cuts still shows in the window, which has no future at any bar.
@@ -87,7 +91,8 @@ class Examination:
 
         unbroken = candidate.bar_by_bar(panel, rows) if windowed else self.answers
         restarted = first_difference(rows, unbroken, candidate.bar_by_bar(panel, rows, restarts=True))
-        yield self._judged("restart", restarted, "After a restart", "A restart after every bar changes nothing.")
+        check = self._judged("restart", restarted, "After a restart", "A restart after every bar changes nothing.")
+        yield _doubted(check, f"A restart loses {listing(f'`self.{name}`' for name in changed)}") if changed else check
 
     def _cuts(self, suspect: Difference | None) -> list[int]:
         rows = np.array(self.rows[:-1])
@@ -120,6 +125,12 @@ class Examination:
             return Check(name, "ok", all_is_well)
         bar = self.panel.label(difference.row)
         return Check(name, "failed", f"{how}, on {bar} {difference.what}.", bar, _CAUSES[name])
+
+
+def _doubted(check: Check, habit: str) -> Check:
+    """A habit that did no harm on these bars may on others."""
+    warning = Check(check.name, "warning", f"{habit}, which changed no decision here.", None, _CAUSES[check.name])
+    return warning if check.result == "ok" else check
 
 
 def _elsewhere(work: Callable[..., Any], *arguments: Any) -> Future:

@@ -1,6 +1,7 @@
 """The ways to take an agent through the same bars, which must all give the same answers."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from paperdesk.agent import Agent
 from paperdesk.broker.codes import spoken
 from paperdesk.broker.terms import Terms
+from paperdesk.catalog import forget_files
 from paperdesk.decisions import Decision
 from paperdesk.hiring import hire, learner_of
 from paperdesk.learning.model import Model
@@ -17,10 +19,11 @@ from paperdesk.learning.training import Training, train_into
 from paperdesk.market.panel import Panel
 from paperdesk.step import Trader
 
-from ...storage.state import pack_state, unpack_state
+from ...storage.state import PackedState, pack_state, unpack_state
 from ..accounts.explain import describe
 
 _TRAINING_SESSIONS = 1_000
+_RELOAD_EVERY = 7  # bars; an agent's file may be slow to run
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,8 @@ class Candidate:
         training = Training(name, panel[:stop], first_row, seeds=[params.seed or 0], device="cpu")
         return train_into(None, kind, params, training)
 
-    def whole_span(self, panel: Panel, rows: range) -> Iterator[Answer]:
-        """As in a replay: the features of all bars at once."""
+    def whole_span(self, panel: Panel, rows: range, changed: set[str] | None = None) -> Iterator[Answer]:
+        """As in a replay: the features of all bars at once. `changed` gets the attributes that deciding changes."""
         agent = self._prepared(panel)
         agent.check_times(panel.clock["time"], panel.interval)
         warm_up = _warm_up(agent, rows.start)
@@ -72,8 +75,12 @@ class Candidate:
         trader = Trader(agent, span, Terms())
         trader.move_to(span, warm_up)
         features = trader.study()
+        before = {} if changed is None else _attributes(agent)
         for row in range(warm_up, len(span)):
-            yield Answer.of(trader.step(), features, row)
+            answer = Answer.of(trader.step(), features, row)
+            if changed is not None and row == len(span) - 1:
+                changed.update(name for name, value in _attributes(agent).items() if before.get(name) != value)
+            yield answer
 
     def bar_by_bar(self, panel: Panel, rows: range, restarts: bool = False) -> Iterator[Answer]:
         """As in the daemon: only the trailing window. With `restarts`, a new agent takes over after each bar."""
@@ -86,6 +93,8 @@ class Candidate:
             if restarts:
                 describe(decision, trader.market)  # the daemon stores the reasons too, and halts if it cannot
                 stored = pack_state(trader.agent.state)
+                if (row - rows.start) % _RELOAD_EVERY == 0:
+                    forget_files()  # with what the agent kept in its class or its module
                 trader.agent = self._prepared(panel)
                 trader.agent.state = unpack_state(*stored)
 
@@ -93,6 +102,15 @@ class Candidate:
         agent = self.hire()
         agent.prepare(panel.market, panel.interval, panel.symbols)
         return agent
+
+
+def _attributes(agent: Agent) -> dict[str, PackedState]:
+    """Those that hold plain data, which could have been kept in its state."""
+    packed = {}
+    for name in vars(agent).keys() - {"state"}:
+        with suppress(Exception):
+            packed[name] = pack_state({name: getattr(agent, name)})
+    return packed
 
 
 def _warm_up(agent: Agent, row: int) -> int:

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from .style import plain, short_label, table
 
-_COLOURS = {"ok": "green", "skipped": "dim", "failed": "red"}
+_COLOURS = {"ok": "green", "skipped": "dim", "warning": "yellow", "failed": "red"}
 
 
 def render_agent_check(report: dict[str, Any]) -> RenderableType:

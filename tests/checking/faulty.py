@@ -1,5 +1,7 @@
 """Agents with one fault each."""
 
+import random
+
 import numpy as np
 
 from paperdesk import Agent, LearningAgent, Weights
@@ -63,6 +65,44 @@ class Forgets(Agent):
     def decide(self, market, account):
         self.bars += 1
         return Weights({"SIMA": self.bars % 3 / 3})
+
+
+class RemembersInItsClass(Agent):
+    """Each run begins afresh, so only a restart can tell."""
+
+    bars = 0
+
+    def decide(self, market, account):
+        RemembersInItsClass.bars = RemembersInItsClass.bars + 1 if account.age else 0
+        return Weights({"SIMA": self.bars % 3 / 3})
+
+
+class ForgetsItsPeak(Sound):
+    peak = 0
+
+    def decide(self, market, account):
+        self.peak = max(self.peak, account.equity)
+        return super().decide(market, account) if account.equity > self.peak / 100 else Weights({})
+
+
+class BreaksTiesByChance(Sound):
+    def decide(self, market, account):
+        noise = self.draw(account) * 1e-30
+        return Weights.equal(market.largest(market.feature("score") + noise, 2))
+
+    def draw(self, account):
+        return np.random.default_rng().random()
+
+
+class BreaksTiesByASharedGenerator(BreaksTiesByChance):
+    def draw(self, account):
+        return random.random()
+
+
+class SeedsASharedGenerator(BreaksTiesByChance):
+    def draw(self, account):
+        random.seed(account.age)
+        return random.random()
 
 
 class CannotBeStored(Sound):

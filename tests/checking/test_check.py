@@ -34,6 +34,7 @@ def checked(cli, agent, options=SPAN):
         ("FollowsASetsOrder", ["same seed"], "2024-01-22", "order of a set"),
         ("LooksBackTooFar", ["window"], "2024-01-23", "`history`"),
         ("Forgets", ["restart"], "2024-01-23", "self.state"),
+        ("RemembersInItsClass", ["restart"], None, "self.state"),
         ("CannotBeStored", ["restart"], "2024-01-23", "datetime cannot be stored"),
         ("Idle", ["decides"], None, "no trade"),
         ("Crashes", ["decides"], "2024-01-29", "ZeroDivisionError"),
@@ -50,6 +51,22 @@ def test_each_fault_is_found_and_named(cli, agent, kinds, bar, words):
 
 
 @pytest.mark.parametrize(
+    ("agent", "warned"),
+    [
+        ("ForgetsItsPeak", {"restart": "`self.peak`"}),
+        ("BreaksTiesByChance", {"same seed": "a new numpy generator"}),
+        ("BreaksTiesByASharedGenerator", {"same seed": "`random`"}),
+        ("SeedsASharedGenerator", {}),
+    ],
+)
+def test_a_habit_that_changed_no_decision_gets_a_warning(cli, agent, warned):
+    report, failed = checked(cli, f"{FAULTY}:{agent}", f"{SPAN} --market us --interval 1d")
+    warnings = {check["name"]: check["detail"] for check in report["checks"] if check["result"] == "warning"}
+    assert not failed and warnings.keys() == warned.keys()
+    assert all(words in warnings[name] for name, words in warned.items())
+
+
+@pytest.mark.parametrize(
     "agent", [f"{FAULTY}:Learner", "istg", "minute", "pairs", "sarl", "factors"], ids=lambda name: name[-7:]
 )
 def test_sound_learners_pass_every_check(cli, agent):
@@ -61,7 +78,7 @@ def test_sound_learners_pass_every_check(cli, agent):
     "agent", ["crp", "ev_hold", "ggr", "hold", "momentum", "olmar", "random", "sma-cross", "wmamr"]
 )
 def test_the_baselines_pass(cli, agent):
-    assert not checked(cli, agent, "")[1]
+    assert {check["result"] for check in checked(cli, agent, "")[0]["checks"]} == {"ok", "skipped"}
 
 
 def test_it_takes_the_users_data_and_model(cli):
