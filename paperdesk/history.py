@@ -54,7 +54,15 @@ class History:
     @property
     def defects(self) -> tuple[str, ...]:
         """The rows that were set aside, each named with its fault."""
-        return (next(iter(self._panels.values()), None) or self.panel()).defects
+        return self._any_panel().defects
+
+    @property
+    def guesses(self) -> tuple[str, ...]:
+        """What price files did not say of themselves, and was taken for granted."""
+        return self._any_panel().guesses
+
+    def _any_panel(self) -> Panel:
+        return next(iter(self._panels.values()), None) or self.panel()
 
     @property
     def bars(self) -> pd.DataFrame:

@@ -41,6 +41,7 @@ from .study import (
     WithCosts,
     countdown,
     parse_terms,
+    say_guesses,
 )
 
 app = Typer()
@@ -96,6 +97,7 @@ def evaluate(
     history = api.load(data, market.value, parse_symbols(symbols), universe)
     with _watched("Evaluating") as reports:
         result = api.evaluate(agent, history, *span, params=given, budget=left(), device=device, **options, **reports)
+    say_guesses(history)
     if out:
         from paperdesk.judging.report import write_evaluation_report
 
@@ -153,6 +155,7 @@ def tune(
     history = api.load(data, market.value, parse_symbols(symbols), universe)
     with _watched("Tuning") as reports:
         result = api.tune(agent, history, *span, out=out, budget=left(), device=device, **options, **reports)
+    say_guesses(history)
     if result.folder:
         write_evaluation_report(result.evaluation, result.folder, result.remarks(), result.trials)
     remarks = result.remarks() + [f"Saved its model to {result.model}."] * bool(result.model)

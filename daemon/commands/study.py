@@ -29,6 +29,7 @@ from .options import (
 
 if TYPE_CHECKING:
     from paperdesk.broker.terms import Terms
+    from paperdesk.history import History
 
 app = Typer()
 STUDY = "Study history"
@@ -39,7 +40,8 @@ class Costs(StrEnum):
     none = "none"
 
 
-AgentName = Annotated[str, Argument(metavar="AGENT", help="An installed agent, or file.py:Class.")]
+_AGENTS = "istg, minute, pairs, sarl, factors, a baseline such as sma-cross, any other installed, or file.py:Class."
+AgentName = Annotated[str, Argument(metavar="AGENT", help=_AGENTS)]
 Data = Annotated[Path, Option(help="A dataset, one price file or a folder of them.")]
 Cash = Annotated[float | None, Option(help="The opening cash.  [default: by currency]")]
 WithCosts = Annotated[Costs, Option(case_sensitive=False, help="`none` drops fees, taxes, borrow and slippage.")]
@@ -64,6 +66,13 @@ def parse_terms(cash: float | None, costs: Costs, slippage: float | None, more: 
 
     given = {"cash": cash, "costs": costs.value, "slippage": slippage} | parse_assignments(more, "--term")
     return validated(Terms, given, "The command line")
+
+
+def say_guesses(history: "History") -> None:
+    from ..views.progress import say
+
+    if history.guesses:
+        say(f"Assumed: {'; '.join(history.guesses)}. `paperdesk data show` says why.")
 
 
 @app.command(rich_help_panel=STUDY)
@@ -106,6 +115,7 @@ def replay(
             result = api.replay_each(agent, history, *span, model=model, params=given, terms=terms)
         else:
             result = api.replay(agent, history, *span, model=model, params=given, terms=terms, benchmark=benchmark)
+    say_guesses(history)
     if out:
         from paperdesk.research.report import write_each_report, write_report
 
@@ -156,5 +166,6 @@ def train(
     history = api.load(data, market.value, parse_symbols(symbols), universe)
     with redirect_stdout(sys.stderr), progress_bar("Training") as progress:
         model = api.train(agent, history, *span, out=out, budget=left(), progress=progress, **options)
+    say_guesses(history)
     summary: dict[str, Any] = {"out": str(out), "model": model.digest, **model.manifest.model_dump(mode="json")}
     print_json(summary) if as_json else console().print(render_model(model, out, history.defects))

@@ -11,7 +11,7 @@ from ..market.calendar import FIRST_DAY, LAST_DAY, calendar_of
 from ..market.times import DAY, HOUR, MINUTE
 from ..market.venues import VENUES, Market
 from .cells import Cells
-from .hints import GIVEN, Assumed, Hints, ask_for
+from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 from .moments import Moments
 
 _DAYS_JUDGED = 30  # on each side of the file's middle
@@ -47,17 +47,22 @@ def merge_bars(bars: pd.DataFrame) -> pd.DataFrame:
 
 def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
     if market == "crypto" or cells.is_stored:
-        return Assumed("UTC", "the default")
+        return Guessed("UTC", "the default")
     clocks = _judged(written)
     readings = {zone: seconds_of(_to_utc(clocks.astype("M8[s]"), zone)) for zone in ("UTC", VENUES[market].zone)}
     for zone, times in readings.items():
         if not len(times) or np.logical_or(*_in_session(times, market)).mean() >= _NEARLY_ALL:
-            return Assumed(zone, "the bars fall in the sessions")
+            return Guessed(zone, "the bars fall in the sessions")
     for zone, times in readings.items():
         if market == "us" and _are_extended_hours(times):
-            return Assumed(zone, "the bars fall in the extended hours")
+            return Guessed(zone, "the bars fall in the extended hours")
+    for zone, times in readings.items():
+        # Hourly bars often begin on the hour, so that the first begins before its session.
+        ends = times + interval_of(np.unique(times))
+        if (_in_session(times, market)[0] | _in_session(ends, market)[1]).mean() >= _NEARLY_ALL:
+            return Guessed(zone, "the bars overlap the sessions")
     if cells.path.stem.lower() == "bars" or len(np.unique(clocks % DAY // HOUR)) > 20:
-        return Assumed("UTC", "the default")
+        return Guessed("UTC", "the default")
     raise InputError(
         f"{cells.quote('time', cells.frame.index[0])} has no zone, and the bars fit the {market} market's hours "
         f"neither in UTC nor in {VENUES[market].zone}. {ask_for('--zone, such as --zone Europe/London')}"
@@ -72,8 +77,8 @@ def _label(cells: Cells, times: np.ndarray, market: Market) -> Assumed:
         # In New York, a row for the closing auction may end a session whose bars are stamped at their start.
         lead = 1.5 if market == "cn" else 10
         if (begins | ends).mean() >= _NEARLY_ALL and at_closing > lead * at_opening:
-            return Assumed("close", "the stamps run up to the sessions' ends")
-    return Assumed("open", "the default")
+            return Guessed("close", "the stamps run up to the sessions' ends")
+    return Guessed("open", "the default")
 
 
 def _judged(times: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from paperdesk.errors import InputError, suggest
 from .cells import PARQUET_SUFFIXES, TEXT_SUFFIXES
 from .fetched import read_fetched, read_index
 from .folders import read_price_files
-from .hints import Assumed, Hints
+from .hints import Assumed, Guessed, Hints
 from .news import read_news
 from .symbols import canonical_symbol
 from .tables import Schema, read_table
@@ -38,6 +38,13 @@ SCHEMAS = {
     "members": Schema({"index": "text", "symbol": "text"}, {"joined": "date", "left": "date"}),
 }
 NOT_PRICES = {*SCHEMAS, "news", "readme", "license"}
+_GUESSES = {
+    "columns": "the columns are {}",
+    "zone": "times are in {}",
+    "label": "a time is its bar's {}",
+    "volume": "volume is in {}",
+    "prices": "prices are {}",
+}
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,17 @@ class Dataset:
     news: pd.DataFrame | None = None  # symbol, time and headline; perhaps body and received_at
     skipped_news: Mapping[str, int] = field(default_factory=dict)  # how many items, for each cause
     assumed: Mapping[str, Mapping[str, Assumed]] = field(default_factory=dict)  # of each price file, by its name
+
+    @property
+    def guesses(self) -> tuple[str, ...]:
+        """In words. A dataset's own `bars` follow the defaults by its layout, so those are no guess."""
+        phrases = (
+            _GUESSES[hint].format(each.value)
+            for file, own in self.assumed.items()
+            for hint, each in own.items()
+            if isinstance(each, Guessed) and (Path(file).stem.lower(), each.because) != ("bars", "the default")
+        )
+        return tuple(dict.fromkeys(phrases))
 
 
 def read_dataset(

@@ -21,11 +21,19 @@ def read_day(text: str, order: str) -> date | None:
         order = "mdy" if parts[0] in MONTHS else "dmy"
     year, month, day = (parts[order.index(letter)] for letter in "ymd")
     if len(year) == 2:
-        year = ("19" if year >= "69" else "20") + year
+        year = ("19" if year >= "50" else "20") + year
     try:
         return date(int(year), MONTHS.get(month) or int(month), int(day)) if len(year) == 4 else None
     except (ValueError, OverflowError):
         return None
+
+
+def are_half_converted(texts: Iterable[str]) -> bool:
+    """A spreadsheet that expects the other order swaps each date that it can, and leaves those after the 12th."""
+    readings = [(read_day(text, "mdy"), read_day(text, "dmy")) for text in texts]
+    converted = [one for one, other in readings if one and one == other]
+    left = [(one, other) for one, other in readings if one != other]
+    return min(len(converted), len(left)) >= 5 and all(day.day <= 12 for day in converted) and not any(map(all, left))
 
 
 def likely_orders(texts: Iterable[str]) -> list[str]:

@@ -25,6 +25,10 @@ class Assumed(NamedTuple):
     because: str
 
 
+class Guessed(Assumed):
+    """One that the file does not prove, and that would change a result if it were wrong."""
+
+
 GIVEN = "as you said"
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from paperdesk.errors import InputError
 
 from .cells import Cells
-from .days import likely_orders, read_day
+from .days import are_half_converted, likely_orders, read_day
 from .hints import ask_for
 from .values import arrow_of, as_text, distinct
 
@@ -80,6 +80,11 @@ def _parse_moments(text: pd.Series, cells: Cells, name: str, codes: np.ndarray) 
     )
     day_codes, days = pd.factorize(parts["day"].fillna(""))
     clock_codes, clocks = pd.factorize(parts["clock"].fillna(""))
+    if are_half_converted(days):
+        raise InputError(
+            f"{cells.path} spells its dates up to the 12th in another way than the rest, as when a spreadsheet has "
+            "swapped their day and month. Use the file as it was downloaded."
+        )
     order, *rivals = [cells.hints.dates] if cells.hints and cells.hints.dates else likely_orders(days)
     for position, day in enumerate(days if rivals else []):
         one, other = read_day(day, order), read_day(day, rivals[0])

@@ -10,7 +10,7 @@ from paperdesk.errors import InputError, listing
 
 from .cells import SURPLUS, Cells
 from .clocks import bar_opens, merge_bars
-from .hints import GIVEN, Assumed, Hints, ask_for
+from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 from .imported import read_heading
 from .limits import LONGEST_SYMBOL, MOST_SYMBOLS, require_within
 from .moments import Moments, read_moments
@@ -65,6 +65,8 @@ def read_prices(
     in_use = np.zeros(len(moments.written), bool)
     in_use[moments.codes[usable]] = True
     daily = _is_daily(moments.written[in_use])
+    if daily:
+        _refuse_longer_bars(path, moments.dates[in_use])
     times, of_times = (_session_dates(moments, market), {}) if daily else bar_opens(cells, moments, in_use, market)
 
     kept = usable if chosen is None else usable & symbols.categories.isin(chosen)[symbols.codes]
@@ -156,6 +158,16 @@ def _refuse_several_symbols(path: Path, bars: pd.DataFrame) -> None:
         )
 
 
+def _refuse_longer_bars(path: Path, dates: np.ndarray) -> None:
+    """A week taken for a day would show Friday's close on Monday, and inflate every annual figure."""
+    gaps = np.diff(np.unique(dates)) / np.timedelta64(1, "D")
+    if len(gaps) >= 10 and (usual := np.median(gaps)) >= 7 and (np.abs(gaps / usual - 1) < 0.3).mean() > 0.8:
+        raise InputError(
+            f"{path} has a bar about every {usual:.0f} days, and a bar may be a day long at most. "
+            "Download daily bars instead."
+        )
+
+
 def _confirm_order(cells: Cells, bars: pd.DataFrame) -> Assumed:
     """Without a header, the usual order of columns must show in the prices."""
     open_, high, low, close = bars.sort_values("time")[["open", "high", "low", "close"]].to_numpy().T
@@ -166,7 +178,7 @@ def _confirm_order(cells: Cells, bars: pd.DataFrame) -> Assumed:
             f"{cells.path} has no header, and its columns are not time, open, high, low and close. "
             f"{ask_for('--columns with their names, such as time,low,high,open,close,volume')}"
         )
-    return Assumed(",".join(name or "-" for name in cells.header).rstrip(",-"), "there is no header")
+    return Guessed(",".join(name or "-" for name in cells.header).rstrip(",-"), "there is no header")
 
 
 def _is_daily(written: np.ndarray) -> bool:

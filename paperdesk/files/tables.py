@@ -110,6 +110,8 @@ def _merge_timing(cells: Cells, wanted: str) -> Cells:
     if wanted == "date" or "date" not in frame:
         return cells
     clock = as_text(cells.column("time"))
+    if clock.head(1).str.fullmatch(r"\d(?:[.,]\d{1,5})?E\+\d+").any():  # an epoch that a spreadsheet has rounded
+        return replace(cells, frame=frame.assign(time=frame["date"]), labels={"time": "date"})
     if clock.str.fullmatch(r"(?i)\d{0,6}|\d\d?(?::\d\d.*| ?[ap]m)").mean() <= 0.5:
         return cells  # The time column holds whole moments.
     # Spreadsheets turn 093000 into 93000, and 0930 into 930.

@@ -11,7 +11,7 @@ import pandas as pd
 from ..errors import InputError
 from .cells import Cells
 from .columns import plain_heading
-from .hints import GIVEN, Assumed, Hints, ask_for
+from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 
 LOT = 100
 _UNITS = np.array([(1, 1), (LOT, 1), (LOT, 1_000), (LOT, 10_000), (1, 10_000)])  # of volume, and of amount
@@ -29,6 +29,7 @@ _TELLTALES = {
 _NEWEST = 5  # bars of a symbol, which forward adjustment leaves as they were traded
 _ADJUSTED_TITLE = re.compile(r"[前后]复权")
 _ADJUSTMENTS = ["adj_factor", "adj_close", "pre_close"]
+_MISFIT = "older ones do not fit the amounts"
 
 
 def in_shares(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd.DataFrame, Assumed]:
@@ -69,7 +70,8 @@ def in_shares(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd.DataFra
         for name, scale in zip(("volume", "amount"), scales, strict=True)
         if name in bars and (scale > 1).any()
     }
-    return bars.assign(**scaled) if scaled else bars, Assumed("lots" if "volume" in scaled else "shares", because)
+    taken = Guessed if because == "the default" and market == "cn" else Assumed  # only there are lots usual
+    return bars.assign(**scaled) if scaled else bars, taken("lots" if "volume" in scaled else "shares", because)
 
 
 def settle_adjustment(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd.DataFrame, Assumed, frozenset[str]]:
@@ -90,19 +92,22 @@ def settle_adjustment(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd
         tally, count = np.bincount(codes, fits), np.bincount(codes, judged)
         is_stock = np.bincount(codes, fits & _newest(bars, codes, judged)) > 0  # an index never fits
         adjusted = (is_stock & (count > 4 * _NEWEST) & (tally < 0.7 * count))[codes]
-        because = "older ones do not fit the amounts" if adjusted.any() else "they fit the amounts"
+        because = _MISFIT if adjusted.any() else "they fit the amounts"
         because = because if is_stock.any() else "the default"
     elif market != "crypto" and not bars.columns.isin(_ADJUSTMENTS).any() and _between_cents(bars["close"].to_numpy()):
-        return bars, Assumed("perhaps adjusted", "they are not whole cents"), frozenset()
-    if not adjusted.any():
-        return bars, Assumed("raw", because), frozenset()
+        return bars, Guessed("perhaps adjusted", "they are not whole cents"), frozenset()
     columns = [name for name in _ADJUSTMENTS if name in bars]
+    if not adjusted.any():
+        is_evident = market == "crypto" or "adj_close" in columns or "adj_factor" in columns
+        taken = Guessed if because == "the default" and not is_evident else Assumed
+        return bars, taken("raw", because), frozenset()
     cleared = (
         bars.drop(columns=columns)
         if adjusted.all()
         else bars.assign(**bars[columns].mask(pd.Series(adjusted, bars.index), axis=0))
     )
-    return cleared, Assumed("adjusted", because), frozenset(bars.loc[adjusted, "symbol"].unique())
+    taken = Guessed if because == _MISFIT else Assumed
+    return cleared, taken("adjusted", because), frozenset(bars.loc[adjusted, "symbol"].unique())
 
 
 def _proven_units(bars: pd.DataFrame, codes: np.ndarray, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numba import njit
 
 from ..errors import InputError
@@ -61,12 +62,13 @@ def build_panel(
             "Choose fewer symbols with --symbols or --universe."
         )
 
+    pa.default_memory_pool().release_unused()  # Arrow keeps what reading took, which is as much as the panel needs
     bars = blank_bars(len(clock), len(symbols))
     volume = table["volume"].to_numpy(float) if "volume" in table else np.zeros(len(table))
     if not volume.any():  # a column of zeros says that the vendor has no volume
         volume = np.full(len(table), np.nan)
     prices = [table[name].to_numpy(float) for name in ("open", "high", "low", "close")]
-    faults = _place_bars(bars, rows, columns, tuple(np.array(values) for values in (*prices, volume)), market == "cn")
+    faults = _place_bars(bars, rows, columns, tuple(map(_read_only, (*prices, volume))), market == "cn")
     for name, field in _OPTIONAL_COLUMNS.items():
         if name in table:
             bars[field][rows, columns] = table[name]
@@ -88,7 +90,8 @@ def build_panel(
         f"{symbols[columns[i]]} {label_text(clock['time'].item(rows[i]), interval)}: {_FAULTS[faults[i]]}"
         for i in np.flatnonzero(faults)
     ]
-    return Panel(market, interval, securities, clock, bars, known, (*dataset.skipped, *strays, *defects), stories)
+    set_aside = (*dataset.skipped, *strays, *defects)
+    return Panel(market, interval, securities, clock, bars, known, set_aside, stories, guesses=dataset.guesses)
 
 
 def _refuse_endless_span(dataset: Dataset) -> None:
@@ -101,6 +104,13 @@ def _refuse_endless_span(dataset: Dataset) -> None:
             f"Bars of {interval_name(interval)} from {first} to {last} are past the limit of {_MOST_STEPS:,} steps. "
             "Correct the dates that are wrong, or use a longer interval."
         )
+
+
+def _read_only(values: np.ndarray) -> np.ndarray:
+    """As a table's columns are, so that they need no copy and there is one signature to compile."""
+    view = np.ascontiguousarray(values).view()
+    view.flags.writeable = False
+    return view
 
 
 @njit(cache=True)

@@ -42,6 +42,7 @@ class Panel:
     defects: tuple[str, ...] = ()  # the rows that were set aside, each named with its fault
     news: News | None = None  # only for an agent that reads it
     warm_up: int = 0  # the first rows, on which the agent will not decide and needs no features
+    guesses: tuple[str, ...] = ()  # what its price files did not say of themselves
 
     def __len__(self) -> int:
         return len(self.clock)

@@ -205,3 +205,61 @@ def test_intraday_intervals_are_not_mixed(tmp_path):
 )  # fmt: skip
 def test_the_symbol_in_a_files_name(market, names, symbols):
     assert symbols_in_names([Path(f"{name}.csv") for name in names.split("|")], market) == symbols.split()
+
+
+def flat_bars(times):
+    return HEADER + "".join(f"{time},10,11,9,10,100\n" for time in times)
+
+
+@pytest.mark.parametrize(("step", "days"), [("W-MON", "7"), ("BME", "3"), ("QS", "9")])
+def test_bars_longer_than_a_day_are_refused(read, step, days):
+    with pytest.raises(InputError, match=f"every {days}.*daily bars"):
+        read(flat_bars(pd.date_range("2020-01-01", periods=20, freq=step)))
+
+
+def test_a_stock_that_rarely_trades_is_still_daily(read):
+    days = pd.bdate_range("2020-01-01", periods=300)[np.random.default_rng(0).random(300) < 0.1]
+    assert list(read(flat_bars(days))[0]["time"]) == list(days)
+
+
+@pytest.mark.parametrize(("first_hour", "zone"), [(14, "UTC"), (9, "America/New_York")])
+def test_hourly_bars_may_begin_on_the_hour_before_the_open(read, first_hour, zone):
+    bars, assumed = read(flat_bars(f"2024-01-{day} {first_hour + n:02}:00" for day in (10, 11) for n in range(7)))
+    assert (assumed["zone"], assumed["label"], str(bars["time"].iloc[0])) == (zone, "open", "2024-01-10 14:00:00")
+
+
+def test_the_date_stands_in_for_an_epoch_that_a_spreadsheet_rounded(read):
+    saved = re.sub(r"\n\d{13}", "\n1.70502E+12", content("coins.csv").decode())
+    assert list(read(saved, "crypto")[0]["time"]) == [pd.Timestamp(day[0]) for day in DAYS]
+
+
+@pytest.mark.parametrize(
+    ("name", "guesses"),
+    [("yahoo_ABC.csv", ()), ("lots.csv", ()), ("flagged.csv", ()), ("ghi_us_d.csv", ("prices are raw",))],
+)
+def test_only_what_a_file_leaves_open_is_a_guess(tmp_path, name, guesses):
+    (tmp_path / name).write_bytes(content(name))
+    assert load_panel(tmp_path / name, FILES[name][0]).guesses == guesses
+
+
+def test_commands_say_what_they_guessed_of_a_price_file(cli):
+    minutes = pd.date_range("2024-01-10 09:31", "2024-01-10 11:30", freq="min")
+    Path("600000.csv").write_text(flat_bars(minutes))
+    said = "times are in Asia/Shanghai; a time is its bar's close; volume is in shares; prices are raw."
+    for command in ("replay", "evaluate"):
+        outcome = cli(f"{command} hold --data 600000.csv --market cn --json")
+        assert outcome.json and said in " ".join(outcome.err.split())
+    Path("bars.csv").write_text(flat_bars(day[0] for day in DAYS))
+    assert not cli("replay hold --data bars.csv --market us").err
+
+
+def test_dates_that_a_spreadsheet_has_partly_swapped_are_refused(read):
+    days = pd.bdate_range("2020-01-01", periods=60)
+    with pytest.raises(InputError, match="swapped"):
+        read(flat_bars(f"{day:%Y-%d-%m}" if day.day <= 12 else f"{day:%m/%d/%Y}" for day in days))
+    joined = [f"{day:%Y-%m-%d}" if day.month == 1 else f"{day:%m/%d/%Y}" for day in days]
+    assert list(read(flat_bars(joined))[0]["time"]) == list(days)
+
+
+def test_a_short_year_may_lie_in_the_sixties(read):
+    assert list(read(flat_bars(["12/30/68", "1/2/69"]))[0]["time"].dt.year) == [1968, 1969]
