@@ -3,9 +3,9 @@
 import atexit
 import gc
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
-from typer import Typer
+from typer import Exit, Option, Typer
 
 from paperdesk.errors import InputError
 
@@ -22,6 +22,19 @@ for commands in (run, study, judge, factor, reproduce, look, report, steer, mode
     app.add_typer(commands.app)
 app.add_typer(data.app, name="data", rich_help_panel=study.STUDY)
 app.add_typer(steer.accounts_app, name="accounts", rich_help_panel=steer.STEER)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"paperdesk {version('paperdesk')}")
+        raise Exit
+
+
+@app.callback()
+def _options(_: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False) -> None:
+    pass
 
 
 def main() -> None:

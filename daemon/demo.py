@@ -130,5 +130,5 @@ def _epilogue(config: Config) -> RenderableType:
     return Group(
         Text(),
         *explained,
-        Text("Those markets were simulated. For a desk of your own, start from config.example.toml.", "bold yellow"),
+        Text("Those markets were simulated. For a desk of your own, run `paperdesk init`.", "bold yellow"),
     )

@@ -74,7 +74,8 @@ def examine(config: Config, send_test: bool) -> list[Check]:
 def _account(config: Config, name: str, sources: Sources, guard: Guard) -> str:
     applicant = vet_account(config, name, sources, guard, None, time.time())
     settings = applicant.engagement.settings
-    detail = f"{settings.agent} on {settings.universe or f'{len(applicant.symbols):,} symbols'}, {settings.interval}"
+    symbols = applicant.symbols[0] if len(applicant.symbols) == 1 else f"{len(applicant.symbols):,} symbols"
+    detail = f"{settings.agent} on {settings.universe or symbols}, {settings.interval}"
     if sources.is_direct(settings):
         source = sources.of(settings, applicant.engagement.want(()))
         source.cover(time.time(), time.time())

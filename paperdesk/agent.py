@@ -11,7 +11,7 @@ from .broker.terms import Risk
 from .errors import InputError, suggest
 from .market.times import interval_name
 from .ranges import Ranges
-from .strict import Strict
+from .strict import Strict, as_listed
 
 if TYPE_CHECKING:
     import numpy as np
@@ -42,10 +42,11 @@ class Agent:
         @model_validator(mode="before")
         @classmethod
         def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
-            known, name = {"default": {}, **cls.presets}, str(given.get("preset", "default"))
+            known = {"default": {}, **cls.presets}
+            name = as_listed(str(given.get("preset", "default")), known)
             if name not in known:
                 raise ValueError(f"unknown preset {name!r}. {suggest(name, known)}")
-            return {**known[name], **given}
+            return {**known[name], **given} | ({"preset": name} if "preset" in given else {})
 
     def __init__(self, params: Any = None) -> None:
         self.params: Any = params or self.Params()
@@ -99,6 +100,9 @@ class Agent:
 
 class LearningAgent(Agent):
     """An agent that trades with a trained model."""
+
+    training_files: ClassVar[tuple[str, ...]] = ()  # the parameters with paths that trading does without
+    outside_names: ClassVar[tuple[str, ...]] = ()  # the parameters whose text names something to load
 
     class Params(Agent.Params):
         # The settings that may differ from those that the model was trained with.

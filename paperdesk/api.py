@@ -26,6 +26,7 @@ from .judging.tracker import market_runs
 from .learning.model import Model
 from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
 from .market.memo import Memo
+from .market.panel import Panel
 from .market.times import parse_moment
 from .market.venues import VENUES, Market
 from .ranges import Ranges
@@ -78,10 +79,10 @@ def train(
     """`budget` is in seconds. With `out` the model is saved, and a checkpoint there is resumed."""
     deadline, folder = time.monotonic() + budget, Path(out) if out else None
     name, kind, settings = learner_of(name_of(agent), params or {})
-    panel = history.panel(kind.training_series(settings), kind.training_news(settings))
+    panel = _panel(history, kind.training_series(settings), kind.training_news(settings))
     rows = panel.rows(_day(first), _day(last))
     training = Training(
-        name, panel[: rows.stop], rows.start, _day(validate_from), terms or Terms(), _seeds(seed, seeds), device,
+        name, panel[: rows.stop], rows.start, _day(validate_from), _terms(terms), _seeds(seed, seeds), device,
         deadline, folder, progress, resumes=not overwrite, adjusts=adjust,
     )  # fmt: skip
     with blamed(name):
@@ -106,12 +107,12 @@ def replay(
 ) -> Trial:
     """Beside buy-and-hold: of every symbol, or of the one named as `benchmark`."""
     name, hired = _hired(agent, params, model)
-    panel = history.panel(hired.series, hired.reads_news)
+    panel = _panel(history, hired.series, hired.reads_news)
     held = history.only(benchmark).panel() if benchmark else panel
     with Memo(2**28).in_use():
-        trial = run_trial(name, hired, panel, hire("hold", {}), held, terms or Terms(), _day(first), _day(last))
+        trial = run_trial(name, hired, panel, hire("hold", {}), held, _terms(terms), _day(first), _day(last))
     with suppress(OSError):  # a replay needs no writable home
-        logbook, markets = Logbook(panel), market_runs(panel, terms or Terms(), _day(first), _day(last))
+        logbook, markets = Logbook(panel), market_runs(panel, _terms(terms), _day(first), _day(last))
         edge = Run.of(trial.result).edge(markets).returns
         return replace(trial, trials=logbook.count(logbook.log(name, hired.params.model_dump_json(), edge), edge.index))
     return trial
@@ -129,8 +130,8 @@ def replay_each(
 ) -> Each:
     """Each symbol in an account of its own."""
     name, hired = _hired(agent, params, model)
-    panel = history.panel(hired.series, hired.reads_news)
-    return run_each(name, hired, panel, hire("hold", {}), terms or Terms(), _day(first), _day(last))
+    panel = _panel(history, hired.series, hired.reads_news)
+    return run_each(name, hired, panel, hire("hold", {}), _terms(terms), _day(first), _day(last))
 
 
 def evaluate(
@@ -140,7 +141,7 @@ def evaluate(
     from .judging import walk
 
     subject, settled = Subject(agent, params or {}), options_of(first, last, **options)
-    return walk.evaluate(subject, history.panel(*subject.needs), settled)
+    return walk.evaluate(subject, _panel(history, *subject.needs), settled)
 
 
 def tune(
@@ -163,7 +164,7 @@ def tune(
     if trials < 1:
         raise InputError(f"trials = {trials}. Give 1 or more.")
     space = Space(subject, ranges or {})
-    return tuning.tune(subject, history.panel(*space.needs), settled, space, trials, Path(out) if out else None)
+    return tuning.tune(subject, _panel(history, *space.needs), settled, space, trials, Path(out) if out else None)
 
 
 def options_of(
@@ -187,7 +188,7 @@ def options_of(
         if value is not None and value < least:
             raise InputError(f"{name} = {value}. Give {least} or more.")
     return Options(
-        _day(first), _day(last), _day(test_from), folds, gap, terms or Terms(), _seeds(seed, seeds), device,
+        _day(first), _day(last), _day(test_from), folds, gap, _terms(terms), _seeds(seed, seeds), device,
         time.monotonic() + budget, jobs, cluster, progress, say,
     )  # fmt: skip
 
@@ -195,6 +196,18 @@ def options_of(
 def _hired(agent: AgentLike, params: Params, model: Model | Path | str | None) -> tuple[str, Agent]:
     trained = Model.load(Path(model)) if isinstance(model, Path | str) else model
     return agent if isinstance(agent, str) else Subject(agent).name, hire(name_of(agent), params or {}, trained)
+
+
+def _panel(history: History, series: Sequence[str], news: bool) -> Panel:
+    if not isinstance(history, History):
+        raise InputError(f"history is a {type(history).__name__}. Give what api.load(path, market) returns.")
+    return history.panel(series, news)
+
+
+def _terms(terms: Terms | None) -> Terms:
+    if not isinstance(terms, Terms | None):
+        raise InputError(f"terms is a {type(terms).__name__}. Give a paperdesk.Terms, such as Terms(cash=50_000).")
+    return terms or Terms()
 
 
 def _seeds(first: int, count: int) -> range:

@@ -16,7 +16,7 @@ def suggest(typed: str, choices: Iterable[str]) -> str:
     spellings = {choice.lower(): choice for choice in choices}
     if nearest := get_close_matches(typed[:200].lower(), spellings, n=1):
         return f"Did you mean {spellings[nearest[0]]!r}?"
-    return f"Choose from {listing(sorted(spellings.values()))}." if spellings else "There are none."
+    return f"Choose from {listing(sorted(spellings.values()), 20)}." if spellings else "There are none."
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -37,7 +37,7 @@ def hire(
     if model is None:
         raise InputError(f"{name} needs a trained model. Make one with `paperdesk train {name}`, and give --model.")
     trained = validated(kind.Params, model.manifest.params, "The model's manifest")
-    inherited = {**model.manifest.params, **dict.fromkeys(getattr(kind, "training_files", ()))}
+    inherited = {**model.manifest.params, **dict.fromkeys(kind.training_files)}
     params = validated(kind.Params, inherited | dict(given), place)
     for key, value in params:
         if key not in given and _reaches_outside(kind, key, value):
@@ -45,7 +45,7 @@ def hire(
                 f"The model's manifest has {key} = {str(value)[:200]!r}, which lies outside its folder. "
                 f"If you trust that, give {key} yourself in {place}."
             )
-        may_differ = key in (*kind.Params.free, *getattr(kind, "training_files", ())) or isinstance(value, Path)
+        may_differ = key in (*kind.Params.free, *kind.training_files) or isinstance(value, Path)
         if not may_differ and value != getattr(trained, key):
             raise InputError(
                 f"{place}: {key} = {value!r}, but the model was trained with {getattr(trained, key)!r}. "
@@ -55,13 +55,9 @@ def hire(
 
 
 def _reaches_outside(kind: type[LearningAgent], key: str, value: Any) -> bool:
-    """A model may be a stranger's, so only the user chooses what is opened or downloaded for it.
-
-    An agent lists in `training_files` the paths that trading does without, and in `outside_names` any text that
-    names something to load.
-    """
+    """A model may be a stranger's, so only the user chooses what is opened or downloaded for it."""
     values = value if isinstance(value, list | tuple) else [value]
-    is_outside = key in getattr(kind, "outside_names", ()) or any(isinstance(each, Path) for each in values)
+    is_outside = key in kind.outside_names or any(isinstance(each, Path) for each in values)
     return is_outside and value != kind.Params.model_fields[key].default
 
 

@@ -1,8 +1,9 @@
 """Settings that reject what they do not know, and say how to fix it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -25,6 +26,14 @@ class Strict(BaseModel):
                 raise ValueError(f"unknown key {_shown(key)}. {suggest(str(key), cls.model_fields)}")
         return given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_case_of_choices(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        choices = _choices_by_field(cls)
+        return {key: as_listed(value, choices[key]) if choices.get(key) else value for key, value in given.items()}
+
     def relative_to(self, folder: Path) -> Self:
         """The same settings, with each path read from `folder`."""
         paths = {name: folder / value.expanduser() for name, value in self if isinstance(value, Path)}
@@ -37,6 +46,25 @@ def validated(kind: type[Settings], given: Mapping[str, Any], place: str) -> Set
         return kind(**given)
     except ValidationError as error:
         raise InputError(_explain(error, place)) from None
+
+
+def as_listed(value: Any, choices: Collection[str]) -> Any:
+    """A choice, or a list of them, in the letter case of `choices`. Anything else stays as it is."""
+    if isinstance(value, list | tuple):
+        return [as_listed(each, choices) if isinstance(each, str) else each for each in value]
+    if not isinstance(value, str) or value in choices:
+        return value
+    return next((choice for choice in choices if choice.lower() == value.lower()), value)
+
+
+@cache
+def _choices_by_field(kind: type[BaseModel]) -> dict[str, list[str]]:
+    def choices(annotation: Any) -> list[str]:
+        if get_origin(annotation) is Literal:
+            return [choice for choice in get_args(annotation) if isinstance(choice, str)]
+        return [choice for part in get_args(annotation) for choice in choices(part)]
+
+    return {name: choices(field.annotation) for name, field in kind.model_fields.items()}
 
 
 def _shown(value: Any) -> str:

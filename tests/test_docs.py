@@ -30,6 +30,14 @@ def test_the_examples_run(cli, monkeypatch):
     assert names["evaluation"].verdict == "no evidence"
 
 
+def test_the_first_run_leads_to_a_desk_that_traded(cli):
+    Path("config.toml").write_text(*blocks("docs/first-run.md", "toml"))
+    for line in "".join(blocks("docs/first-run.md", "sh")).splitlines():
+        outcome = cli(line.removeprefix("paperdesk "))
+        assert (outcome.code, bool(outcome.out)) == (0, True), (line, outcome.err)
+    assert [account["fills"] > 0 for account in cli("status --json").json["accounts"].values()] == [True, True]
+
+
 def test_links_lead_to_files_and_headings():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target, heading in re.findall(r"]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import date
 from enum import StrEnum
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -95,3 +96,7 @@ def require_folder(out: Path) -> None:
     existing = next(path for path in (out, *out.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise InputError(f"--out {out}: {existing} is a file. Name a folder.")
+    try:
+        TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(f"--out {out}: {existing} cannot be written ({error.strerror}). Name another.") from None

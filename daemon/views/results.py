@@ -79,7 +79,8 @@ def render_model(model: Model, out: Path, defects: tuple[str, ...]) -> Renderabl
             [name, *(_metric(name, figure) for figure in (mean(values), min(values), max(values)))]
             for name, values in manifest.metrics.items()
         )
-        parts += [Text(), table([f"Over {len(manifest.seeds)} seeds"], ["Mean", "Lowest", "Highest"], rows)]
+        seeds = f"Over {len(manifest.seeds)} seed{'s' * (len(manifest.seeds) > 1)}"
+        parts += [Text(), table([seeds], ["Mean", "Lowest", "Highest"], rows)]
         parts += [Text(), Text("These figures helped to choose the model, so they flatter it. Replay later dates.")]
     return Group(*parts, *map(plain, describe_defects(defects)), plain(f"Saved the model {model.digest} to {out}."))
 
