@@ -70,6 +70,8 @@ def reset(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
     from ...storage.succession import archive_shadows
 
     with changing(config, account) as (ledger, old):
+        if old.shadow_of is not None:
+            raise InputError(f"{account} is a shadow account. Start it afresh with `paperdesk models add --shadow`.")
         archive_shadows(ledger.session, old, ledger.now())
         old.make_way(ledger.now())
     say(f"The old record is kept as {old.name}. The daemon opens {account} afresh, now or at its next start.")

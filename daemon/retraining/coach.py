@@ -163,7 +163,7 @@ class Coach:
             shadow.archived_at = now
             challenge = Challenge(account_id=owner.id, origin="shadow", asked_at=now, champion=champion.model)
             challenge.model, challenge.model_last = job.setting.model, job.setting.model_last
-            fill_in(challenge, _trial_verdict(session, shadow, owner, champion.since, champion.origin), PROMOTED)
+            fill_in(challenge, _trial_verdict(session, shadow, owner, champion.id > job.setting.id), PROMOTED)
             succession.record_verdict(session, owner, challenge, now)
 
     def _prune(self) -> None:
@@ -180,11 +180,11 @@ def fill_in(challenge: Challenge, verdict: Verdict, if_passed: str) -> None:
     challenge.judged_until = verdict.figures["last"] if verdict.figures else None
 
 
-def _trial_verdict(session: Session, shadow: Account, owner: Account, since: float, origin: str) -> Verdict:
+def _trial_verdict(session: Session, shadow: Account, owner: Account, changed: bool) -> Verdict:
     if shadow.fault:
         return Verdict(FAILED, f"In its shadow account the agent failed: {shadow.fault}")
-    if origin != "config" and since > shadow.started_at:
-        return Verdict(REJECTED, "The champion that it had beaten was replaced during its trial.")
+    if changed:
+        return Verdict(REJECTED, "The account's model or settings were changed during its trial.")
     contest = Contest(recorded_track(session, shadow), recorded_track(session, owner))
     shortfall = contest.shortfall()
     return Verdict(REJECTED if shortfall else PASSED, shortfall or f"{contest.lead()}.", contest.figures())

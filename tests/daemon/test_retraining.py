@@ -82,6 +82,16 @@ def test_a_winner_first_trades_in_a_shadow_account(cli, lasts):
     assert list(cli("status --json").json["accounts"]) == ["one"]
 
 
+def test_a_trial_does_not_override_a_model_that_the_config_has_since_named(cli):
+    write_model("stale", 1.0)
+    chosen = write_model("chosen", 2.0)
+    for model, last in ("stale", "04-08"), ("chosen", "04-29"):
+        configure_echo(f'model = "{model}"\n{EVERY_QUARTER}retrain.shadow_days = 20', flips_on="2021-01-04")
+        assert cli(f"run --from 2022-01-03 --to 2022-{last}").code == 0
+    assert verdicts(cli) == ["installed", "on trial", "installed", "rejected"]
+    assert ("changed during its trial" in history(cli)[-1]["reason"], traded()[-1][0]) == (True, chosen)
+
+
 @pytest.mark.parametrize(
     ("trouble", "keys", "words"),
     [
@@ -197,6 +207,7 @@ class TestByHand:
         assert (report["first"], report["ahead"], report["verdict"]) == ("2022-04-11", shadow, "differs")
         assert report["b"]["total_return"] == pytest.approx(accounts[shadow]["total_return"])
         assert "Too little data" in cli(f"compare one {shadow} --to 2022-04-20").out
+        assert cli(f"accounts reset {shadow}").refused("shadow account", "models add")
         assert cli("compare one ome").refused("no account 'ome'")
 
 
