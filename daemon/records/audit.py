@@ -191,11 +191,11 @@ class Audit:
 
         ((bar,),) = self._record.execute("SELECT max(bar) FROM step WHERE account_id = ?", self._account.id)
         _compare(bar, "books", books_in(self._record), books_in(self._reseater.books))
-        _compare(bar, "books", *({"opening cash": each.initial_cash} for each in (self._account, seat.trader.account)))
+        _compare(bar, "books", {"opening": self._account.initial_cash}, {"opening": seat.trader.account.initial_cash})
         own = "SELECT agent_state, agent_arrays FROM books WHERE account_id = ? AND NOT is_benchmark"
         states = [rows.execute(own, self._account.id)[0] for rows in (self._record, self._reseater.books)]
         if states[0] != states[1] and noted and "code" not in self._reseater.changes:  # other code may keep it its way
-            _compare(bar, "agent's state", *(_state(*state) for state in states), tolerance=_NINE_DIGITS)
+            _compare(bar, "agent's state", _state(*states[0]), _state(*states[1]), _NINE_DIGITS)
 
 
 def _decision(note: str, detail: str | None) -> dict[str, Any]:
