@@ -47,6 +47,11 @@ class Cells:
     labels: dict[str, str] = field(default_factory=dict)  # For a column that stands in for another.
 
     @property
+    def is_datasets(self) -> bool:
+        """Whether these are a dataset's own bars, whose times mean what the layout says."""
+        return self.is_stored or self.path.stem.lower() == "bars"
+
+    @property
     def is_stored(self) -> bool:
         """A dataset's own Parquet bars are in UTC and in shares, so nothing about them is guessed."""
         return self.layout is None and self.path.stem.lower() == "bars"

@@ -46,7 +46,7 @@ def merge_bars(bars: pd.DataFrame) -> pd.DataFrame:
 
 
 def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
-    if market == "crypto" or cells.is_stored:
+    if market == "crypto" or cells.is_datasets:
         return Guessed("UTC", "the default")
     clocks = _judged(written)
     readings = {zone: seconds_of(_to_utc(clocks.astype("M8[s]"), zone)) for zone in ("UTC", VENUES[market].zone)}
@@ -61,7 +61,7 @@ def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
         ends = times + interval_of(np.unique(times))
         if (_in_session(times, market)[0] | _in_session(ends, market)[1]).mean() >= _NEARLY_ALL:
             return Guessed(zone, "the bars overlap the sessions")
-    if cells.path.stem.lower() == "bars" or len(np.unique(clocks % DAY // HOUR)) > 20:
+    if len(np.unique(clocks % DAY // HOUR)) > 20:
         return Guessed("UTC", "the default")
     raise InputError(
         f"{cells.quote('time', cells.frame.index[0])} has no zone, and the bars fit the {market} market's hours "
@@ -70,7 +70,7 @@ def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
 
 
 def _label(cells: Cells, times: np.ndarray, market: Market) -> Assumed:
-    if market != "crypto" and not cells.is_stored and len(judged := _judged(times)):
+    if market != "crypto" and not cells.is_datasets and len(judged := _judged(times)):
         begins, ends = _in_session(judged, market)
         at_opening, at_closing = (begins & ~ends).sum(), (ends & ~begins).sum()
         # A row for the opening auction begins one of Shanghai's two periods, even where bars are stamped at their end.

@@ -65,7 +65,7 @@ def read_prices(
     in_use = np.zeros(len(moments.written), bool)
     in_use[moments.codes[usable]] = True
     daily = _is_daily(moments.written[in_use])
-    if daily:
+    if daily and not cells.is_datasets:
         _refuse_longer_bars(path, moments.dates[in_use])
     times, of_times = (_session_dates(moments, market), {}) if daily else bar_opens(cells, moments, in_use, market)
 

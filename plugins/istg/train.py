@@ -11,6 +11,7 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training, constant_policy_warning
 from paperdesk.market.stretches import has_volume
 from paperdesk.research.performance import Performance
+from paperdesk.research.trial import describe_symbols
 
 from .environment import Episodes, Stocks, Walk
 from .features import ACCOUNT, market_features, market_names
@@ -57,7 +58,7 @@ def train_istg(params: IstgParams, training: Training) -> Model:
     play_greedily(fitted.learner, daily)
     trained = cast(IstgNetwork, fitted.learner.product)
     timing = market_timing(trained, params, stocks, range(span.start, len(panel))) if params.picky else None
-    summary = f"Learned from {len(panel.symbols):,} stocks. Training ended as {fitted.ending}."
+    summary = f"Learned from {describe_symbols(panel)}. Training ended as {fitted.ending}."
     facts = {
         "summary": summary + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
         "warning": _warning(daily),

@@ -93,8 +93,8 @@ def _facts(selection: Selection) -> dict[str, Any]:
         {
             "pair": str(candidate.pair),
             "correlation": round(candidate.correlation, 3),
-            "p": round(candidate.p_value, 5),
-            "corrected p": round(candidate.corrected_p, 4),
+            "p": float(f"{candidate.p_value:.2g}"),
+            "corrected p": float(f"{candidate.corrected_p:.2g}"),
             "verdict": candidate.rejection or "passed",
         }
         for candidate in first[:_CANDIDATES_SHOWN]

@@ -263,3 +263,9 @@ def test_dates_that_a_spreadsheet_has_partly_swapped_are_refused(read):
 
 def test_a_short_year_may_lie_in_the_sixties(read):
     assert list(read(flat_bars(["12/30/68", "1/2/69"]))[0]["time"].dt.year) == [1968, 1969]
+
+
+def test_a_datasets_text_bars_stay_in_utc_whatever_hours_they_fit(cli):
+    Path("data").mkdir()
+    Path("data/bars.csv").write_text(minutes("09:31", "09:32", "16:00"))
+    assert cli("data show data --market us --json").json["first"]["time"] == "2024-07-16T09:31:00Z"
