@@ -63,7 +63,8 @@ class Pool:
             if place < self._params.pool:
                 self._seat(place, formula, values[index])
                 overlaps[index + 1 :, place] = values[index + 1 :] @ values[index]
-            gain = np.sqrt(uses[new] / (weights @ self._ics[: new + 1] or 1))
+            # With more formulas than the sample can tell apart, rounding may leave either of these below zero.
+            gain = np.sqrt(max(uses[new] / (weights @ self._ics[: new + 1] or 1), 0.0))
             rewards[index] = gain if self._params.reward == "gain" else self.ic
         return rewards
 
