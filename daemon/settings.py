@@ -173,8 +173,8 @@ class Config:
             self.settings: Settings = validated(_Overridden if environment else Settings, given, str(path))
         except OSError as error:
             raise InputError(
-                f"{path} cannot be read ({error.strerror}). Name a config with --config; "
-                "config.example.toml is one to start from."
+                f"{path} cannot be read ({error.strerror}). Name a config with --config, or write one with "
+                "`paperdesk init`."
             ) from None
         except tomllib.TOMLDecodeError as error:
             raise InputError(f'{path} is not valid TOML: {error}. Text needs quotes, as in agent = "hold".') from None

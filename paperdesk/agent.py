@@ -130,6 +130,10 @@ class LearningAgent(Agent):
         """Raise InputError if no model can be trained on these. The symbols are none if they are not yet known."""
 
     @classmethod
+    def check_interval(cls, market: Market, interval: int) -> None:
+        """Raise InputError if no model can be trained on bars of this many seconds. The daemon asks at its start."""
+
+    @classmethod
     def label_bars(cls, params: Any) -> int:
         """How many bars a label or a reward looks ahead. `evaluate` leaves this gap between training and test."""
         return 1

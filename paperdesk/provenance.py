@@ -19,6 +19,13 @@ def library_fingerprint() -> str:
 
 
 @cache
+def release_fingerprint() -> str:
+    """Of all the code behind a verdict."""
+    root = Path(__file__).parent
+    return library_fingerprint() + _digest([*root.glob("judging/*.py"), *root.glob("research/*.py")])
+
+
+@cache
 def agent_fingerprint(kind: type[Agent]) -> str:
     """Of the agent's file, or of its whole folder if that is a package. Code without a file has only its name."""
     try:

@@ -197,3 +197,12 @@ class TestCommand:
         shown = json.loads(cli("data show bars.csv --market cn --json").out)
         assert (shown["interval"], shown["rows"], shown["symbols"]) == ("1d", 4, ["600519.SH"])
         assert (shown["first"]["time"], shown["last"]["close"]) == ("2024-03-04", 10.5)
+
+
+def test_it_says_when_the_symbols_end_long_before_their_dataset(cli):
+    closes = walks(0, 100)
+    closes["B"][50:] = np.nan
+    bars_of(closes).to_parquet("bars.parquet")
+    shown = " ".join(cli("replay hold --data bars.parquet --market us --symbols B").out.split())
+    assert "Give --from 2016-01-04 --to 2016-03-11" in shown
+    assert "Give --from" not in cli("replay hold --data bars.parquet --market us").out

@@ -89,6 +89,7 @@ def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span:
     def try_agent() -> None:
         if learner:
             learner[0].check_training(learner[1], settings.market, symbols)
+            learner[0].check_interval(settings.market, want.interval)
         elif agent and symbols:
             agent.prepare(settings.market, want.interval, symbols)
             if labels is not None:

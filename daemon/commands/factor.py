@@ -45,6 +45,7 @@ def factor(
     _check_file(out, "--out", ".parquet")
     _check_file(report, "--report", ".html")
 
+    from paperdesk.files.spilled import SpilledColumns
     from paperdesk.formulas.judge import Judge
     from paperdesk.hiring import hire
     from paperdesk.learning.model import Model
@@ -52,7 +53,7 @@ def factor(
 
     from ...plugins.factors.agent import Factors
     from ...plugins.factors.study import Study
-    from ..views.factor import MarkedColumns, render_study, write_study
+    from ..views.factor import render_study, write_study
     from ..views.style import console, plain, print_json
 
     agent = cast(Factors, hire("factors", {}, Model.load(model))) if model else None
@@ -61,13 +62,12 @@ def factor(
     for path in filter(None, (out, report)):
         path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=out.parent) if out else nullcontext() as scratch:
-        values = scratch and MarkedColumns(scratch)
+        values = scratch and SpilledColumns(scratch)
         study = Study(judge, values)
         if agent:
             study.add_model(agent)
         study.add_formulas(typed, lenient)
-        if out and values:
-            values.in_sample = study.figures[0].get("in_sample", False)
+        if out:
             study.write_values(out)
     if report:
         write_study(study, report)

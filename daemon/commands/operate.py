@@ -57,6 +57,8 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Copy the ledger, the models and the recorded data into one file. The daemon may be running."""
+    from rich.filesize import decimal
+
     from ...storage.backup import back_up
     from ..views.style import console, plain, print_json
 
@@ -65,7 +67,7 @@ def backup(
     back_up(state_dir_of(config), file)
     size = file.stat().st_size
     print_json({"file": str(file), "bytes": size}) if as_json else console().print(
-        plain(f"Wrote {file} ({size / 1e6:,.1f} MB).")
+        plain(f"Wrote {file} ({decimal(size)}).")
     )
 
 

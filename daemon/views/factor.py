@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from rich.console import Group, RenderableType
 from rich.text import Text
-
-from paperdesk.files.spilled import SpilledColumns
 
 from ...plugins.factors.study import Study
 from .style import console, plain, table
@@ -34,16 +31,6 @@ _METHOD = (
 )
 _MEMBERS_SHOWN, _MOST_CHARTS = 10, 20
 _PLOT_HEIGHT, _WIDEST_PLOT = 11, 110
-
-
-class MarkedColumns(SpilledColumns):
-    """The file's metadata says whether a model's scores are in-sample."""
-
-    in_sample = False
-
-    def _rows(self, keys: dict[str, np.ndarray], start: int, count: int) -> pa.Table:
-        rows = super()._rows(keys, start, count)
-        return rows.replace_schema_metadata(rows.schema.metadata | {"in_sample": str(self.in_sample).lower()})
 
 
 def render_study(study: Study, written: Sequence[Path]) -> RenderableType:

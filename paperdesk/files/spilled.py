@@ -22,13 +22,14 @@ class SpilledColumns:
         self._columns[name] = self._scratch.tell(), values.dtype
         self._scratch.write(values.tobytes())
 
-    def write(self, path: Path, keys: dict[str, np.ndarray]) -> None:
+    def write(self, path: Path, keys: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
         """`keys` are the columns that come first."""
         count, step = len(next(iter(keys.values()))), max(_VALUES_AT_ONCE // len(self._columns), 1)
         parts = (self._rows(keys, start, min(step, count - start)) for start in range(0, count, step))
         first = next(parts)
+        schema = first.schema.with_metadata(first.schema.metadata | metadata)
         options: dict[str, Any] = {"use_dictionary": list(keys)}
-        with path.open("wb") as file, pq.ParquetWriter(file, first.schema, **options) as writer:
+        with path.open("wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
             writer.write_table(first)
             for part in parts:
                 writer.write_table(part)

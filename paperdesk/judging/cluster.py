@@ -14,7 +14,7 @@ from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
 
 from ..errors import InputError
 from ..market.panel import Panel
-from ..provenance import library_fingerprint
+from ..provenance import release_fingerprint
 from .job import Job
 from .workers import Bench, Result, Workers, lost
 
@@ -47,7 +47,7 @@ class _Delivery(WorkerPlugin):
 
 def _run_on_worker(delivery: str, library: str, job: Job) -> Result:
     worker: Any = get_worker()
-    if library != library_fingerprint():
+    if library != release_fingerprint():
         return InputError(f"The worker {worker.address} has another release of paperdesk. Install this one there.")
     with _one_job_at_a_time:
         return worker.plugins[delivery].bench.run(job)
@@ -85,7 +85,7 @@ class Cluster(Workers):
         return max(self._present(), 1)
 
     def start(self, job: Job) -> None:
-        future = self._client.submit(_run_on_worker, self._delivery, library_fingerprint(), job, pure=False)
+        future = self._client.submit(_run_on_worker, self._delivery, release_fingerprint(), job, pure=False)
         self._running.add(future)
         future.add_done_callback(lambda future: self._ended.put((job, future)))
 

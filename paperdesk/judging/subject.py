@@ -13,7 +13,7 @@ from ..catalog import name_of
 from ..errors import InputError
 from ..hiring import agent_class, short_name
 from ..market.panel import Panel
-from ..provenance import agent_fingerprint, library_fingerprint
+from ..provenance import agent_fingerprint, release_fingerprint
 from ..strict import validated
 
 
@@ -79,7 +79,7 @@ class Subject:
     def identity(self) -> list[str]:
         """All that its results depend on, apart from the data."""
         contents = [sha256(path.read_bytes()).hexdigest() for path in self.files]
-        code = [library_fingerprint(), agent_fingerprint(self.kind)]
+        code = [release_fingerprint(), agent_fingerprint(self.kind)]
         if self.kind.__qualname__ in code:  # a notebook's class has no file, and may have changed under its name
             code.append(f"{os.getpid()}:{name_of(self.kind)}")
         return [self.name, self.params.model_dump_json(), *code, *contents]

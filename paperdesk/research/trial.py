@@ -122,7 +122,9 @@ class Trial:
             remarks.append(f"This is one of {self.trials:,} trials on this data. `evaluate` allows for that.")
         remarks += [finding.text for finding in self.findings if not finding.chart or finding.figures]
         if refusals := self.refusals:
-            remarks.append(f"Cut or refused: {', '.join(f'{reason} {count:,}' for reason, count in refusals.items())}.")
+            reasons = ", ".join(f"{reason} ({count:,})" for reason, count in refusals.items())
+            remarks.append(f"Orders were cut or refused for: {reasons}.")
+        remarks += _describe_idle_ends(self.result.panel)
         return remarks + describe_defects(self.defects)
 
     def summary(self) -> dict[str, Any]:
@@ -152,6 +154,15 @@ def spell(value: float, pattern: str) -> str:
     if "%" in pattern and value >= 1_000:
         return f"×{value + 1:.3g}"
     return pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}"
+
+
+def _describe_idle_ends(panel: Panel) -> list[str]:
+    """A dataset's other symbols may set times at which these have no bars."""
+    traded = np.flatnonzero((panel.bars["close"] > 0).any(axis=1))
+    if traded[-1] + 1 - traded[0] > 0.95 * len(panel):
+        return []
+    first, last = (panel.label(row)[:10] for row in traded[[0, -1]])
+    return [f"Annual figures count the time in which these symbols had no bars. Give --from {first} --to {last}."]
 
 
 def describe_symbols(panel: Panel) -> str:

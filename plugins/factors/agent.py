@@ -53,6 +53,10 @@ class Factors(LearningAgent):
             )
 
     @classmethod
+    def check_interval(cls, market: Market, interval: int) -> None:
+        require_daily(interval)
+
+    @classmethod
     def label_bars(cls, params: FactorsParams) -> int:
         return params.horizon
 
@@ -73,7 +77,7 @@ class Factors(LearningAgent):
         require_tensors(self.model, {"weights": (len(manifest.seeds), len(manifest.features))})
         if any(len(figures) != len(manifest.seeds) for figures in manifest.metrics.values()):
             raise InputError(MISFIT)
-        self.ranker = Ranker(self.model, self.params)
+        self.ranker, self._digest = Ranker(self.model, self.params), self.model.digest
         for seed in self.ranker.seeds if self.params.search == "trees" else ():
             require_plain_trees(self.model.tensors.get(f"trees.{seed}"), len(self.ranker.formulas))
 
@@ -82,7 +86,7 @@ class Factors(LearningAgent):
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         month = f"{market.time:%Y-%m}"
-        if self.state.get("month") == month:
+        if (self.state.get("month"), self.state.get("model")) == (month, self._digest):
             return _BETWEEN_REBALANCES
         window = market.panel
         today, held = np.array([len(window) - 1]), account.quantities
@@ -111,7 +115,7 @@ class Factors(LearningAgent):
 
     def _follow_up(self, window: Panel, rows: np.ndarray, scores: np.ndarray) -> None:
         """See how the ranking of one horizon ago has turned out, unless the model was trained on that day."""
-        digest, day = self.model.digest, day_date(window.clock["day"].item(rows[0]))
+        digest, day = self._digest, day_date(window.clock["day"].item(rows[0]))
         if self.state.get("model") != digest:
             self.state |= {"model": digest, "forward": {}}
         if len(rows) > 1 and day > self.model.manifest.last:

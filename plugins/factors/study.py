@@ -91,4 +91,4 @@ class Study:
         days, columns = np.nonzero(self.judge.traded)
         keys = {"date": self.judge.dates[days], "symbol": np.array(self.judge.panel.symbols, object)[columns]}
         if self.values:
-            self.values.write(path, keys)
+            self.values.write(path, keys, {"in_sample": str(self.figures[0].get("in_sample", False)).lower()})

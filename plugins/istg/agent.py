@@ -71,9 +71,13 @@ class Istg(LearningAgent):
         return params.horizon
 
     @classmethod
-    def train(cls, params: IstgParams, training: Training) -> Model:
-        if (interval := training.panel.interval) != DAY:
+    def check_interval(cls, market: Market, interval: int) -> None:
+        if interval != DAY:
             raise InputError(f"istg trades daily bars, not {interval_name(interval)} ones. Use daily bars, or minute.")
+
+    @classmethod
+    def train(cls, params: IstgParams, training: Training) -> Model:
+        cls.check_interval(training.panel.market, training.panel.interval)
         return train_istg(params, training)
 
     @property

@@ -54,6 +54,10 @@ class Minute(LearningAgent):
         require_intraday(market)
 
     @classmethod
+    def check_interval(cls, market: Market, interval: int) -> None:
+        require_intraday(market, interval)
+
+    @classmethod
     def train(cls, params: MinuteParams, training: Training) -> Model:
         require_intraday(training.panel.market, training.panel.interval)
         return train_minute(params, training)

@@ -1,4 +1,6 @@
 import json
+from copy import deepcopy
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +10,11 @@ from numpy.testing import assert_allclose
 from paperdesk.plugins.factors.params import FactorsParams
 from paperdesk.plugins.factors.portfolio import plan
 
+from paperdesk import api
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.universe import tradable
+from paperdesk.hiring import hire
+from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, run_live, save
 
 from .markets import PLANTED, by_pandas, panel_from, stocks, wide
@@ -186,3 +191,17 @@ def test_the_daemon_trades_as_replay_does_on_real_data(cli, real_data):
     run_live("2015-04-20 00:00", "2015-07-08 12:00")  # through the crash, its suspensions, and the dividend season
     run_live("2015-10-15 12:00")
     assert_same_books(cli, "mined", f"factors {CN} --from 2015-04-20 --to 2015-10-15 --model model")
+
+
+def test_a_new_model_ranks_at_once_and_not_next_month(cli):
+    save(stocks(0, 300, 50, strength=0.1))
+    history = api.load("data", "cn")
+    old, new = (
+        api.train("factors", history, last="2015-10-30", seed=seed, seeds=1, params={"steps": 500}) for seed in (0, 1)
+    )
+    replay(before := hire("factors", {}, old), history.panel(), None, date(2015, 12, 1), date(2015, 12, 10))
+    for model, trades in ((old, False), (new, True)):
+        agent = hire("factors", {}, model)
+        agent.state = deepcopy(before.state)
+        fills = replay(agent, history.panel(), None, date(2015, 12, 11), date(2015, 12, 20)).fills
+        assert bool(len(fills)) == trades

@@ -78,5 +78,5 @@ def test_a_wide_table_is_written_in_parts(tmp_path, monkeypatch):
         columns = spilled.SpilledColumns(scratch)
         for name in "ab":
             columns.add(name, table[name])
-        columns.write(tmp_path / "out.parquet", {"key": table["key"]})
+        columns.write(tmp_path / "out.parquet", {"key": table["key"]}, {})
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), pd.DataFrame(table))
