@@ -155,10 +155,22 @@ def _spearman_days(x_keys: np.ndarray, x: np.ndarray, y_keys: np.ndarray, y_rank
     result, x_ranks, reranked = np.empty(days), np.empty(stocks), np.empty(stocks)
     for day in range(days):
         y, y_count = y_ranks[day], np.searchsorted(y_keys[day], _MISSING)
-        if _rank_day(_among(x_keys[day], y) if y_count < stocks else x_keys[day], x_ranks, nan) < y_count:
-            _rank_day(_among(y_keys[day], x[day]), y := reranked, nan)
-        result[day] = _moments(x_ranks, y)[3]
+        count = _rank_day(_among(x_keys[day], y) if y_count < stocks else x_keys[day], x_ranks, 0.0)
+        if count < y_count:
+            y = reranked
+            _rank_day(_among(y_keys[day], x[day]), y, 0.0)
+        result[day] = _cosine(x_ranks, y) if count >= FEWEST_STOCKS else nan
     return result
+
+
+@_summing
+def _cosine(x: np.ndarray, y: np.ndarray) -> float:
+    """The correlation of ranks, whose mean is zero already."""
+    xx = yy = xy = 0.0
+    for column in range(len(x)):
+        a, b = x[column], y[column] if y[column] == y[column] else 0.0
+        xx, yy, xy = xx + a * a, yy + b * b, xy + a * b
+    return xy / sqrt(xx * yy)
 
 
 @kernel
