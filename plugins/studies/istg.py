@@ -24,7 +24,7 @@ Span = tuple[date, date]
 PORTFOLIO = Table(
     "portfolio",
     "One portfolio",
-    "Each span starts afresh, in cash.",
+    f"Each span starts afresh, in cash. A quick study trains on every stock, and tests on {_QUICK_STOCKS} at most.",
     labels=("agent", "span"),
     brief=TRADING,
     curves_by=("span",),
@@ -43,7 +43,7 @@ def runs(lab: Lab) -> Iterator[Run]:
     symbols, spans = lab.history.panel().symbols, _spans(lab)
     sample = lab.sized(lab.only(symbols[:: -(-len(symbols) // _QUICK_STOCKS)]), lab)
     for name, span in product(("default", "ev_tq", "hold"), spans):
-        yield PORTFOLIO.run(name, span, work=partial(_portfolio, lab, name, spans[span]))
+        yield PORTFOLIO.run(name, span, work=partial(_portfolio, sample, partial(_subject, lab, name), spans[span]))
     for name, span in product(("default", *VARIANTS, "ev_hold"), spans):
         yield ALONE.run(name, span, work=partial(_alone, sample, partial(_subject, lab, name), spans[span]))
     yield lab.verdict(_effort(lab))
@@ -72,10 +72,9 @@ def _subject(lab: Lab, name: str) -> Model | str:
     return lab.train(name, {"preset": name, "macro": not lab.lacks_series}, effort, costly=True)
 
 
-def _portfolio(lab: Lab, name: str, span: Span) -> Result:
-    if name != "hold":
-        return Result.of(lab.test(_subject(lab, name), span))
-    return Result.held(lab.test(name, span))
+def _portfolio(lab: Lab, find: Callable[[], Model | str], span: Span) -> Result:
+    trial = lab.test(subject := find(), span)
+    return Result.held(trial) if isinstance(subject, str) else Result.of(trial)
 
 
 def _alone(lab: Lab, find: Callable[[], Model | str], span: Span) -> Result:
