@@ -15,7 +15,7 @@ from paperdesk.judging.record import Returns
 from paperdesk.judging.subject import Subject
 from paperdesk.learning.model import MANIFEST, Model
 from paperdesk.learning.training import Progress
-from paperdesk.provenance import agent_fingerprint, library_fingerprint
+from paperdesk.provenance import agent_fingerprint, release_fingerprint
 from paperdesk.research.trial import Trial
 
 from .plan import Result, Run, Table
@@ -71,7 +71,7 @@ class Lab:
             "universe": self.history.universe,
             "dates": asdict(self.split),
             **{key: getattr(self, key) for key in ("size", "seeds", "folds", "params", "benchmark")},
-            "code": [library_fingerprint(), agent_fingerprint(subject.kind)],
+            "code": [release_fingerprint(), agent_fingerprint(subject.kind)],
         }
 
     def train(
