@@ -65,7 +65,7 @@ def runs(lab: Lab) -> Iterator[Run]:
     for name in LEARNERS:
         yield HORIZONS.run(name, work=partial(_by_horizon, lab, name))
     for name in (*LEARNERS, "crp"):
-        yield SOURCES.run(name, work=partial(_as_published, lab, name))
+        yield SOURCES.run(name.replace("default", "sarl"), work=partial(_as_published, lab, name))
     for algorithm in ("ppo", "reinforce"):
         yield VARIANTS.run(algorithm, work=partial(_by_gradient, lab, algorithm))
     yield VARIANTS.run("simulated", work=partial(_as_good_as_real, lab))
