@@ -104,13 +104,16 @@ def replay(
     params: Params = None,
     terms: Terms | None = None,
     benchmark: str | None = None,
+    progress: Progress = _quiet,
 ) -> Trial:
     """Beside buy-and-hold: of every symbol, or of the one named as `benchmark`."""
     name, hired = _hired(agent, params, model)
     panel = _panel(history, hired.series, hired.reads_news)
     held = history.only(benchmark).panel() if benchmark else panel
     with Memo(2**28).in_use():
-        trial = run_trial(name, hired, panel, hire("hold", {}), held, _terms(terms), _day(first), _day(last))
+        trial = run_trial(name, hired, panel, hire("hold", {}), held, _terms(terms), _day(first), _day(last), progress)
+    if hired.reads_future(hired.params):  # an experiment, and no candidate
+        return trial
     with suppress(OSError):  # a replay needs no writable home
         logbook, markets = Logbook(panel), market_runs(panel, _terms(terms), _day(first), _day(last))
         edge = Run.of(trial.result).edge(markets).returns

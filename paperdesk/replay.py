@@ -1,6 +1,6 @@
 """Run an agent over history, in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 
@@ -14,6 +14,8 @@ from .errors import InputError
 from .market.panel import Panel
 from .research.performance import Performance
 from .step import Trader
+
+_REPORTS = 50  # of progress
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def replay(
     first: date | None = None,
     last: date | None = None,
     check: bool = True,
+    progress: Callable[[float], None] = lambda share: None,
 ) -> Replay:
     """Step through the sessions from `first` to `last`. Earlier bars serve as warm-up.
 
@@ -86,9 +89,11 @@ def replay(
     if check and not agent.reads_future(agent.params):
         _spot_check(agent, features, panel, warm_up)
 
-    step = trader.step
-    for _ in rows:
-        step()
+    step, stride = trader.step, len(rows) // _REPORTS + 1
+    for done in range(0, len(rows), stride):
+        progress(done / len(rows))
+        for _ in rows[done : done + stride]:
+            step()
 
     broker = trader.settle()
     journal = broker.take_journal()

@@ -106,15 +106,18 @@ def replay(
     from paperdesk import api
     from paperdesk.research.each import Each
 
+    from ..views.progress import progress_bar
     from ..views.results import render_each, render_trial
     from ..views.style import console, print_json
 
     history = api.load(data, market.value, parse_symbols(symbols), universe)
-    with redirect_stdout(sys.stderr):  # an agent's prints are not part of the report
+    options: dict[str, Any] = {"model": model, "params": given, "terms": terms}
+    # An agent's prints are not part of the report.
+    with redirect_stdout(sys.stderr), progress_bar("Replaying", estimates=True) as progress:
         if each:
-            result = api.replay_each(agent, history, *span, model=model, params=given, terms=terms)
+            result = api.replay_each(agent, history, *span, **options)
         else:
-            result = api.replay(agent, history, *span, model=model, params=given, terms=terms, benchmark=benchmark)
+            result = api.replay(agent, history, *span, benchmark=benchmark, progress=progress, **options)
     say_guesses(history)
     if out:
         from paperdesk.research.report import write_each_report, write_report

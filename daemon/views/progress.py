@@ -34,7 +34,7 @@ class _Pace:
 def progress_bar(work: str, estimates: bool = False) -> Iterator[Callable[[int, int, str], None]]:
     """Takes what is done, the most there will be, and a remark. Off a terminal, it prints a line at each fifth.
 
-    With `estimates` it shows a share and the time left, instead of a count.
+    With `estimates` it shows a share and the time left, instead of a count, and prints no line for quick work.
     """
     errors, pace = console(stderr=True), _Pace()
     remarks = TextColumn("{task.description}", markup=False)
@@ -49,7 +49,7 @@ def progress_bar(work: str, estimates: bool = False) -> Iterator[Callable[[int, 
             remark = remark if left is None else f"about {age(left + 1)} left  {remark}"
             bar.update(task, completed=done, total=most, description=plain(remark).plain)
             due = done * 5 // most > fifths or (left is not None and not estimated)
-            if due and not errors.is_terminal and not (estimates and done == most):
+            if due and not errors.is_terminal and not (estimates and left is None):
                 fifths, estimated = done * 5 // most, estimated or left is not None
                 share = f"{done / most:.0%}" if estimates else f"{done:,} of at most {most:,}"
                 errors.print(plain(f"{work}: {share}  {remark}"))

@@ -101,7 +101,8 @@ class Evaluation:
             return "No evidence of skill: it never traded."
         if self._whole.own.ruined:
             return "No evidence of skill: it lost all its equity."
-        share = f"keeping about {tests.market_share:.0%} of its equity in the market"
+        side = "short of" if tests.market_share < 0 else "in"
+        share = f"keeping about {abs(tests.market_share):.0%} of its equity {side} the market"
         if not tests.edge:
             return f"No evidence of skill: it earned what {share} earns."
         if tests.edge < 0:
@@ -135,7 +136,10 @@ class Evaluation:
         if not self.outcomes:
             return []
         tests, (low, high) = self.tests, self.sharpe_interval
-        remarks = [f"The Sharpe ratio's 95% interval is {low:.2f} to {high:.2f}."]
+        remarks = [
+            "The edge is the return beyond the share of the market that each held, as a yearly sum. "
+            f"The Sharpe ratio's 95% interval is {low:.2f} to {high:.2f}."
+        ]
         if len(self.seeds):
             returns, sharpes = self.seeds["total_return"], self.seeds["sharpe"]
             remarks.append(

@@ -17,6 +17,7 @@ FEWEST_PERIODS, FEWEST_SESSIONS = 60, 10
 class Fold(NamedTuple):
     learn: range  # empty for an agent that learns nothing
     test: range
+    opens: int  # the row at whose close the account opens: the last of the fold before, so that no bar is left out
 
 
 def first_tested(panel: Panel, rows: range, share: float, test_from: date | None = None) -> int:
@@ -43,7 +44,11 @@ def walk_forward(panel: Panel, tested: range, count: int, learn_from: int | None
     if learn_from is not None and borders[0] - gap <= learn_from:
         raise TooLittleData("No bars are left to learn from before those that are tested. Give a longer span.")
     return [
-        Fold(range(0) if learn_from is None else range(learn_from, start - gap), range(start, stop))
+        Fold(
+            range(0) if learn_from is None else range(learn_from, start - gap),
+            range(start, stop),
+            max(start - 1, borders[0]),
+        )
         for start, stop in pairwise(borders)
     ]
 

@@ -54,7 +54,7 @@ class Job:
         with _one_thread(), blamed(subject.name):
             subject.require_judgeable(panel)  # a trial's values may differ from those that were checked
             model = self._train(kind, panel, progress) if issubclass(kind, LearningAgent) else None
-            panel, first = panel[: test.stop], moment(panel.clock["time"][test.start])
+            panel, first = panel[: test.stop], moment(panel.clock["time"][self.fold.opens])
 
             def hired(**changes: int) -> Agent:
                 return kind(params.model_copy(update=changes), *[model] if model else [])

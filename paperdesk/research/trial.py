@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import date
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..agent import Agent, LearningAgent
 from ..broker.codes import Event
 from ..broker.terms import Terms
 from ..errors import InputError, blame, listing
+from ..learning.training import Progress
 from ..market.panel import Panel
 from ..market.times import day_date, moment
 from ..replay import Replay, replay
@@ -62,7 +64,7 @@ class Trial:
     def refusals(self) -> dict[str, int]:
         """How many orders were cut or refused, by reason."""
         reasons = self.result.orders["reason"]
-        return {str(reason): int(count) for reason, count in reasons.loc[reasons != ""].value_counts().items()}
+        return {str(reason): int(times) for reason, times in reasons.loc[reasons != ""].value_counts().items()}
 
     @property
     def columns(self) -> list[str]:
@@ -122,7 +124,7 @@ class Trial:
             remarks.append(f"This is one of {self.trials:,} trials on this data. `evaluate` allows for that.")
         remarks += [finding.text for finding in self.findings if not finding.chart or finding.figures]
         if refusals := self.refusals:
-            reasons = ", ".join(f"{reason} ({count:,})" for reason, count in refusals.items())
+            reasons = ", ".join(f"{reason} ({times:,})" for reason, times in refusals.items())
             remarks.append(f"Orders were cut or refused for: {reasons}.")
         remarks += _describe_idle_ends(self.result.panel)
         return remarks + describe_defects(self.defects)
@@ -185,10 +187,25 @@ def run_trial(
     terms: Terms,
     first: date | None,
     last: date | None,
+    progress: Progress,
 ) -> Trial:
     """`holder` is the benchmark's agent, and `held` what it buys."""
+    learned = isinstance(agent, LearningAgent) and bool(agent.model.tensors)
+    voters = agent.model.manifest.seeds if isinstance(agent, LearningAgent) and agent.params.seed is None else []
+    alone = voters if learned and len(voters) > 1 else []
+    also_free = learned and terms.costs == "market"
+    numbers, runs = count(), 1 + also_free + len(alone)
+
+    def play(player: Agent, terms: Terms, remark: str = "") -> Replay:
+        number = next(numbers)
+
+        def report(share: float) -> None:
+            progress(int(1_000 * (number + share)), 1_000 * runs, remark)
+
+        return replay(player, panel, terms, first, last, check=not number, progress=report)
+
     with blamed(name):
-        result = replay(agent, panel, terms, first, last)
+        result = play(agent, terms)
         findings = tuple(agent.findings(result))
     first, last = map(moment, result.panel.clock["time"][[0, -1]])
     fund = replay(holder, held, terms.for_benchmark(), first, last)
@@ -200,12 +217,11 @@ def run_trial(
     seeds, cost_free, about = {}, None, ""
     if isinstance(agent, LearningAgent):
         about, kind, model = agent.describe(), type(agent), agent.model
-        if terms.costs == "market" and model.tensors:
-            cost_free = replay(kind(agent.params, model), panel, terms.without_costs(), first, last, check=False)
-        if agent.params.seed is None and len(model.manifest.seeds) > 1 and model.tensors:
-            for seed in model.manifest.seeds:
-                alone = kind(agent.params.model_copy(update={"seed": seed}), model)
-                seeds[seed] = replay(alone, panel, terms, first, last, check=False).performance
+        if also_free:
+            cost_free = play(kind(agent.params, model), terms.without_costs(), "without costs")
+        for seed in alone:
+            voter = kind(agent.params.model_copy(update={"seed": seed}), model)
+            seeds[seed] = play(voter, terms, f"seed {seed} alone").performance
     held_name = f"hold {held.symbols[0]}" if len(held.symbols) == 1 else "buy and hold"
     in_sample = is_in_sample(agent, result.panel)
     return Trial(

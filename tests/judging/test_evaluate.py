@@ -38,7 +38,7 @@ def test_each_fold_is_what_train_and_replay_give_with_a_gap_between(desk):
     for number, fold in enumerate(folds):
         assert np.busday_count(fold["trained_to"], fold["first"]) == 3 + 1
         desk(f"train {FOLLOWER} --to {fold['trained_to']} --out m{number}")
-        span = f"--from {fold['first']} --to {fold['last']}"
+        span = f"--from {folds[0]['last'] if number else fold['first']} --to {fold['last']}"
         replayed = desk(f"replay agents.py:Follower {DATA} --model m{number} {span} --json").json
         assert (fold["total_return"], fold["fills"]) == (pytest.approx(replayed["total_return"]), replayed["fills"])
     assert np.busday_count(folds[0]["last"], folds[1]["first"]) == 1
@@ -231,3 +231,10 @@ def test_a_stock_that_lists_after_the_span_changes_no_model(desk):
         api.train(Follower, api.load(f"{name}.parquet", "us"), last="2017-01-31") for name in ("later", "then")
     )
     assert later.digest == then.digest
+
+
+def test_no_move_falls_between_two_folds(desk):
+    history, free = api.load("bars.parquet", "us", ["A"]), Terms(costs="none")
+    closes = history.closes["A"]
+    market = api.evaluate("sma-cross", history, folds=5, terms=free).table.loc["buy and hold", "total_return"]
+    assert market == pytest.approx(closes.iloc[-1] / closes.iloc[0] - 1, abs=1e-6)
