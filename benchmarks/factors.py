@@ -96,7 +96,7 @@ def score(values: np.ndarray) -> float:
     returns = np.random.default_rng(1).normal(size=values.shape)
     target, labels, ranked_labels = Target(returns), standardised(returns), standardised(ranked(returns))
     contestants = (
-        lambda: (target.pearson(values), target.spearman(values)),
+        lambda: target.correlations(values),
         lambda: np.vecdot(standardised(values), labels),
         lambda: np.vecdot(standardised(ranked(values)), ranked_labels),
     )

@@ -78,4 +78,5 @@ class Judge:
     def appraise(self, name: str, values: np.ndarray) -> Appraisal:
         coverage = np.count_nonzero(self.tradable & np.isfinite(values)) / np.count_nonzero(self.tradable)
         monthly = np.where(self.tradable[self.monthly], values[self.monthly], nan)
-        return Appraisal(self, name, self.target.pearson(values), self.target.spearman(values), coverage, monthly)
+        ics, rank_ics = self.target.correlations(values)
+        return Appraisal(self, name, ics, rank_ics, coverage, monthly)

@@ -1,5 +1,6 @@
 """Ranks, z-scores and correlations among the stocks of each day. Arrays are days × stocks, and NaN is missing."""
 
+from functools import partial
 from math import inf, nan, sqrt
 from typing import Any
 
@@ -15,7 +16,7 @@ FEWEST_STOCKS = 5
 _summing: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
 _MISSING = 2**63 - 1  # the key that sorts last
 _FLAT = 1e-13  # a deviation this small beside the values is rounding error
-_CACHED_CELLS = 32_000
+_CACHED_CELLS = 64_000
 
 
 def ranks(values: np.ndarray, out: np.ndarray | None = None, missing: float = nan) -> np.ndarray:
@@ -39,15 +40,22 @@ class Target:
 
     def __init__(self, values: np.ndarray) -> None:
         self.values, self._keys, self._ranks = values, _ordered(values), ranks(values)
+        self._counts = (~np.isnan(values)).sum(axis=1)
 
-    def pearson(self, other: np.ndarray) -> np.ndarray:
-        return _pearson_days(other, self.values)
+    def correlations(self, other: np.ndarray) -> np.ndarray:
+        """Pearson's and Spearman's, taken together while a stretch of days is in the cache."""
+
+        def work(days: slice) -> np.ndarray:
+            return np.array([_pearson_days(other[days], self.values[days]), self._spearman(other, days)])
+
+        return np.concatenate(in_threads(work, _stretches(other)), axis=1)
 
     def spearman(self, other: np.ndarray) -> np.ndarray:
-        def work(days: slice) -> np.ndarray:
-            return _spearman_days(_ordered(other[days]), other[days], self._keys[days], self._ranks[days])
+        return np.concatenate(in_threads(partial(self._spearman, other), _stretches(other)))
 
-        return np.concatenate(in_threads(work, _stretches(other)))
+    def _spearman(self, other: np.ndarray, days: slice) -> np.ndarray:
+        own = self._keys[days], self._ranks[days], self._counts[days]
+        return _spearman_days(_ordered(other[days]), other[days], *own)
 
 
 def _stretches(values: np.ndarray) -> list[slice]:
@@ -149,12 +157,14 @@ def _pearson_days(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _spearman_days(x_keys: np.ndarray, x: np.ndarray, y_keys: np.ndarray, y_ranks: np.ndarray) -> np.ndarray:
+def _spearman_days(
+    x_keys: np.ndarray, x: np.ndarray, y_keys: np.ndarray, y_ranks: np.ndarray, y_counts: np.ndarray
+) -> np.ndarray:
     """y is ranked again only on the days when x lacks some of its stocks."""
     days, stocks = x.shape
     result, x_ranks, reranked = np.empty(days), np.empty(stocks), np.empty(stocks)
     for day in range(days):
-        y, y_count = y_ranks[day], np.searchsorted(y_keys[day], _MISSING)
+        y, y_count = y_ranks[day], y_counts[day]
         count = _rank_day(_among(x_keys[day], y) if y_count < stocks else x_keys[day], x_ranks, 0.0)
         if count < y_count:
             y = reranked
