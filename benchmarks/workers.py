@@ -42,11 +42,13 @@ def main(folder: Path) -> None:
     cluster = [subprocess.Popen([dask, *role.split(), *loopback], stderr=subprocess.DEVNULL) for role in roles]
     try:
         time.sleep(10)
-        remote = timed(f"{tune}/d --trials {2 * TRIALS} --cluster {json.loads(found.read_text())['address']}")
+        address = json.loads(found.read_text())["address"]
+        first, remote = (timed(f"{tune}/{out} --trials {2 * TRIALS} --cluster {address}") for out in "de")
     finally:
         for process in cluster:
             process.kill()
-    report("Two Dask workers", f"{2 * TRIALS} trials in {remote:.0f} s", apart / remote, 0.9)
+    detail = f"{remote:.0f} s; their first search, in which they import torch, {first:.0f} s or {apart / first:.2f}×"
+    report("Two Dask workers", detail, apart / remote, 0.9)
 
 
 if __name__ == "__main__":

@@ -98,8 +98,8 @@ def test_ranks_and_correlations_agree_with_scipy_and_pandas():
     assert_allclose(z_scores(ranks(x)), z_scores(rankdata(x, axis=1, nan_policy="omit")), atol=1e-12)
     assert_allclose(ranks(x)[55], (x[55].argsort().argsort() - 349.5) / np.arange(700).std())
     assert_allclose(z_scores(x), (x - np.nanmean(x, axis=1)[:, None]) / np.nanstd(x, axis=1)[:, None], atol=1e-12)
-    for method in ("pearson", "spearman"):
-        expected = pd.DataFrame(x).corrwith(pd.DataFrame(y), axis=1, method=method)
-        assert_allclose(getattr(Target(y), method)(x), expected, atol=1e-12)
-        undefined = np.array([np.full(700, 0.1), np.where(np.arange(700) < 4, x[59], np.nan)])
-        assert np.isnan(getattr(Target(y[-2:]), method)(undefined)).all()
+    expected = [pd.DataFrame(x).corrwith(pd.DataFrame(y), axis=1, method=method) for method in ("pearson", "spearman")]
+    assert_allclose(Target(y).correlations(x), expected, atol=1e-12)
+    assert_allclose(Target(y).spearman(x), expected[1], atol=1e-12)
+    undefined = np.array([np.full(700, 0.1), np.where(np.arange(700) < 4, x[59], np.nan)])
+    assert np.isnan(Target(y[-2:]).correlations(undefined)).all()
