@@ -129,6 +129,7 @@ def test_minute(cli):
 
 
 def test_factors(cli):
+    pytest.importorskip("xgboost")
     fetch(cli, "cn", f"{stocks(20)} --from 2015-01-01 --to 2018-12-31 --set pattern=trends")
     tiny = "steps=200 rollout=16 width=4 layers=1 population=16 sparsity=0 guided=true"
     study = "study factors --data data --market cn --out out --seeds 1 --folds 1 --json"
