@@ -13,7 +13,7 @@ from .broker.terms import Terms
 from .errors import InputError
 from .market.panel import Panel
 from .research.performance import Performance
-from .step import Trader
+from .step import Trader, bars_kept
 
 _REPORTS = 50  # of progress
 
@@ -81,7 +81,7 @@ def replay(
         raise InputError(f"{type(agent).__name__} reads news, and the panel has none. Load it with news=True.")
     agent.prepare(panel.market, panel.interval, panel.symbols)
     agent.check_times(panel.clock["time"], panel.interval)
-    warm_up = min(rows.start, max(agent.history - 1, 1))
+    warm_up = min(rows.start, bars_kept(agent))
     panel = panel[rows.start - warm_up : rows.stop]
     trader = Trader(agent, panel, terms or Terms())
     trader.move_to(panel, warm_up)

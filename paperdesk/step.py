@@ -16,6 +16,11 @@ from .market.view import MarketView
 MOST_AMOUNT = 1e15
 
 
+def bars_kept(agent: Agent) -> int:
+    """How many bars a step needs before its own."""
+    return max(agent.history - 1, 1)
+
+
 class Trader:
     """An agent with its account.
 

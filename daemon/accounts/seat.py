@@ -6,7 +6,7 @@ from paperdesk.agent import Agent
 from paperdesk.broker.codes import Reason
 from paperdesk.broker.terms import BENCHMARK_CASH
 from paperdesk.market.panel import Panel
-from paperdesk.step import Trader
+from paperdesk.step import Trader, bars_kept
 
 from ...plugins.baselines.hold import Hold
 from ...storage.books import Bookkeeper
@@ -17,10 +17,6 @@ from .explain import describe
 
 # The notes of steps at which the agent was not asked.
 AGENT_FAILED, PAUSED = "the agent was not asked, as it had failed", "it was paused"
-
-
-def bars_kept(agent: Agent) -> int:
-    return max(agent.history - 1, 1)
 
 
 class Seat:

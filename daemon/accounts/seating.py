@@ -15,6 +15,7 @@ from paperdesk.market.bars import CLOCK, blank_bars
 from paperdesk.market.news import News
 from paperdesk.market.panel import Panel, Security
 from paperdesk.provenance import agent_fingerprint, library_fingerprint
+from paperdesk.step import bars_kept
 
 from ...storage.books import held_symbols
 from ...storage.inputs import checksum, record_inputs, record_warm_up, recorded_window
@@ -23,7 +24,7 @@ from ...storage.state import to_json
 from ...storage.tables import Seating, Setting
 from .engagement import Engagement
 from .recruiter import Hired
-from .seat import Seat, bars_kept
+from .seat import Seat
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from paperdesk.hiring import hire, learner_of
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training, train_into
 from paperdesk.market.panel import Panel
-from paperdesk.step import Trader
+from paperdesk.step import Trader, bars_kept
 
 from ...storage.state import PackedState, pack_state, unpack_state
 from ..accounts.explain import describe
@@ -70,7 +70,7 @@ class Candidate:
         """As in a replay: the features of all bars at once. `changed` gets the attributes that deciding changes."""
         agent = self._prepared(panel)
         agent.check_times(panel.clock["time"], panel.interval)
-        warm_up = _warm_up(agent, rows.start)
+        warm_up = min(rows.start, bars_kept(agent))
         span = panel[rows.start - warm_up : rows.stop]
         trader = Trader(agent, span, Terms())
         trader.move_to(span, warm_up)
@@ -86,7 +86,7 @@ class Candidate:
         """As in the daemon: only the trailing window. With `restarts`, a new agent takes over after each bar."""
         trader = Trader(self._prepared(panel), panel[: rows.start + 1], Terms())
         for row in rows:
-            warm_up = _warm_up(trader.agent, row)
+            warm_up = min(row, bars_kept(trader.agent))
             trader.move_to(panel[row - warm_up : row + 1], warm_up)
             features, decision = trader.study(), trader.step()
             yield Answer.of(decision, features, warm_up)
@@ -111,7 +111,3 @@ def _attributes(agent: Agent) -> dict[str, PackedState]:
         with suppress(Exception):
             packed[name] = pack_state({name: getattr(agent, name)})
     return packed
-
-
-def _warm_up(agent: Agent, row: int) -> int:
-    return min(row, max(agent.history - 1, 1))

@@ -1,13 +1,10 @@
 """Skill or luck: walk-forward evaluation and tuning."""
 
 import json
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option, Typer
+from typer import Option, Typer
 
 from paperdesk.errors import InputError
 from paperdesk.ranges import Range, Ranges
@@ -43,6 +40,7 @@ from .study import (
     parse_terms,
     say_guesses,
 )
+from .watching import watched
 
 app = Typer()
 
@@ -91,12 +89,14 @@ def evaluate(
 
     from paperdesk import api
 
+    from ..views.progress import say
     from ..views.style import console, print_json
     from ..views.verdict import render_evaluation
 
     history = api.load(data, market.value, parse_symbols(symbols), universe)
-    with _watched("Evaluating") as reports:
-        result = api.evaluate(agent, history, *span, params=given, budget=left(), device=device, **options, **reports)
+    with watched("Evaluating", estimates=True) as progress:
+        options |= {"progress": progress, "say": say}
+        result = api.evaluate(agent, history, *span, params=given, budget=left(), device=device, **options)
     say_guesses(history)
     if out:
         from paperdesk.judging.report import write_evaluation_report
@@ -149,12 +149,14 @@ def tune(
     from paperdesk import api
     from paperdesk.judging.report import write_evaluation_report
 
+    from ..views.progress import say
     from ..views.style import console, print_json
     from ..views.verdict import render_evaluation
 
     history = api.load(data, market.value, parse_symbols(symbols), universe)
-    with _watched("Tuning") as reports:
-        result = api.tune(agent, history, *span, out=out, budget=left(), device=device, **options, **reports)
+    with watched("Tuning", estimates=True) as progress:
+        options |= {"progress": progress, "say": say}
+        result = api.tune(agent, history, *span, out=out, budget=left(), device=device, **options)
     say_guesses(history)
     if result.folder:
         write_evaluation_report(result.evaluation, result.folder, result.remarks(), result.trials)
@@ -162,18 +164,6 @@ def tune(
     print_json(result.summary()) if as_json else console().print(
         render_evaluation(result.evaluation, result.folder, remarks)
     )
-
-
-@contextmanager
-def _watched(work: str) -> Iterator[dict[str, Any]]:
-    from ..views.progress import progress_bar, say
-
-    try:
-        with redirect_stdout(sys.stderr), progress_bar(work, estimates=True) as progress:
-            yield {"progress": progress, "say": say}
-    except KeyboardInterrupt:
-        say("Stopped. Finished work is kept, and the same command goes on from it.")
-        raise Exit(130) from None
 
 
 def _parse_ranges(texts: list[str] | None) -> Ranges:

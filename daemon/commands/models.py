@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option, Typer
 
 from paperdesk.errors import InputError
 
+from .look import LOOK
 from .options import (
     DEFAULT_CONFIG,
     AnyAccount,
@@ -102,7 +103,7 @@ def rollback(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: 
     _tell(Stable(config, account).roll_back(), as_json)
 
 
-@app.command(rich_help_panel="Look at the desk")
+@app.command(rich_help_panel=LOOK)
 def compare(
     a: Annotated[str, Argument(metavar="A", help="An account, a model's folder or a listed digest.")],
     b: Annotated[str, Argument(metavar="B", help="Another of the same kind.")],

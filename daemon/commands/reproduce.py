@@ -1,7 +1,6 @@
 """Running the sources' experiments again."""
 
 import sys
-from contextlib import redirect_stdout
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
@@ -23,6 +22,7 @@ from .options import (
     require_folder,
 )
 from .study import STUDY, Data, Params
+from .watching import watched
 
 app = Typer()
 
@@ -74,7 +74,7 @@ def study(
     from ...plugins.studies.runner import conduct
     from ...plugins.studies.shelf import Shelf
     from ...plugins.studies.split import Split
-    from ..views.progress import progress_bar, say
+    from ..views.progress import say
     from ..views.reproduced import render_report
     from ..views.style import console, print_json
 
@@ -82,12 +82,8 @@ def study(
     history = api.load(data, market.value, parse_symbols(symbols), universe)
     split = Split(start, validated, trained, tested, end).settled(history.panel(), plan.test_share)
     lab = Lab(source.value, history, split, size.value, Shelf(out), seeds, folds, given, benchmark)
-    try:
-        with redirect_stdout(sys.stderr), progress_bar("Runs") as progress:
-            # Off a terminal, the line that each run ends with is enough.
-            report = conduct(plan, lab, only or (), progress if sys.stderr.isatty() else lab.progress, say)
-    except KeyboardInterrupt:
-        say("Stopped. Finished work is kept, and the same command goes on from it.")
-        raise Exit(130) from None
+    with watched("Runs") as progress:
+        # Off a terminal, the line that each run ends with is enough.
+        report = conduct(plan, lab, only or (), progress if sys.stderr.isatty() else lab.progress, say)
     print_json(report.summary()) if as_json else console().print(render_report(report))
     raise Exit(1 if report.failures else 0)

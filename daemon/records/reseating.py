@@ -9,6 +9,7 @@ from typing import Any
 from paperdesk.agent import Agent
 from paperdesk.errors import InputError, blame
 from paperdesk.market.panel import Panel, Security
+from paperdesk.step import bars_kept
 
 from ...storage.books import held_symbols
 from ...storage.inputs import recorded_window
@@ -16,7 +17,7 @@ from ...storage.ledger import Rows
 from ...storage.registry import Registry
 from ...storage.tables import Seating, Setting
 from ..accounts.engagement import Engagement
-from ..accounts.seat import Seat, bars_kept
+from ..accounts.seat import Seat
 from ..accounts.seating import Layout, fingerprints
 from ..settings import AccountSettings, Config
 from ..supply.supplies import Sources

@@ -4,7 +4,6 @@ from collections import deque
 from pathlib import Path
 from typing import Self
 
-from filelock import FileLock
 from pydantic import ValidationError
 
 from ..atomic import write_atomically
@@ -61,8 +60,7 @@ class Crew:
         job, result = self._recalled.popleft() if self._recalled else self.workers.finish()
         path = self._running.pop(id(job))
         if isinstance(result, Outcome):
-            with FileLock(self._folder / ".lock"):  # the same command may run twice at once
-                write_atomically(path, result.model_dump_json().encode())
+            write_atomically(path, result.model_dump_json().encode())
             self._kept.append(path)
         return job, result
 

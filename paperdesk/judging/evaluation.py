@@ -4,15 +4,14 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ..market.panel import Panel
 from ..market.times import day_date
 from ..market.venues import VENUES
-from ..research.returns import daily_returns, sharpe_of
+from ..research.returns import daily_returns, drawdown_of, sharpe_of, total_of
 from ..research.significance import sharpe_interval
-from ..research.trial import describe_defects, describe_symbols, spell
+from ..research.trial import describe_defects, describe_seeds, describe_symbols, spell
 from .folds import Fold
 from .logbook import Tally
 from .record import Outcome, Run
@@ -75,8 +74,8 @@ class Evaluation:
                 "trained_to": self._date(fold.learn[-1]) if fold.learn else None,
                 "first": self._date(fold.test[0]),
                 "last": self._date(fold.test[-1]),
-                "total_return": _total(outcome.own),
-                "market_return": _total(outcome.markets[0]),
+                "total_return": total_of(outcome.own.returns.series),
+                "market_return": total_of(outcome.markets[0].returns.series),
                 "fills": outcome.own.fills,
                 "model": outcome.about,
             }
@@ -141,11 +140,7 @@ class Evaluation:
             f"The Sharpe ratio's 95% interval is {low:.2f} to {high:.2f}."
         ]
         if len(self.seeds):
-            returns, sharpes = self.seeds["total_return"], self.seeds["sharpe"]
-            remarks.append(
-                f"The {len(self.seeds)} seeds decide together. Alone, their returns run from {returns.min():+.2%} to "
-                f"{returns.max():+.2%}, and their Sharpe ratios from {sharpes.min():.2f} to {sharpes.max():.2f}."
-            )
+            remarks.append(describe_seeds(self.seeds["total_return"].tolist(), self.seeds["sharpe"].tolist()))
         remarks.append(
             f"Trials on these dates: {tests.trials:,}. Allowing for them, SPA gives p = {tests.spa:.3f} and the "
             f"Reality Check p = {tests.reality_check:.3f}; the deflated Sharpe ratio is {tests.deflated_sharpe:.1%}."
@@ -198,11 +193,10 @@ class Evaluation:
     def _figures(self, runs: dict[Any, Run]) -> pd.DataFrame:
         rows = {}
         for name, run in runs.items():
-            growth = np.cumprod([1, *(run.returns.series + 1)])
             rows[name] = {
-                "total_return": _total(run),
+                "total_return": total_of(run.returns.series),
                 "sharpe": sharpe_of(_by_day(run), self._days_a_year),
-                "max_drawdown": float((1 - growth / np.maximum.accumulate(growth)).max()),
+                "max_drawdown": drawdown_of(run.returns.series),
                 "edge": float(run.edge(self._whole.markets).returns.to_numpy().mean() * self._periods_a_year) + 0.0,
                 "fills": run.fills,
             }
@@ -210,10 +204,6 @@ class Evaluation:
 
     def _date(self, row: int) -> Any:
         return day_date(self.panel.clock["day"][row])
-
-
-def _total(run: Run) -> float:
-    return float(np.prod(np.add(run.returns.values, 1)) - 1)
 
 
 def _by_day(run: Run) -> pd.Series:

@@ -12,7 +12,7 @@ from ..agent import Agent
 from ..broker.terms import Terms
 from ..market.panel import Panel
 from ..replay import replay
-from ..research.returns import is_ruin, least_edge, period_returns
+from ..research.returns import drawdown_of, is_ruin, least_edge, period_returns, total_of
 from ..research.trial import blamed
 from .tracker import market_runs
 
@@ -49,16 +49,15 @@ class Track:
 
     @cached_property
     def edge(self) -> pd.Series:
-        """What a fixed share of the market does not explain."""
+        """What its usual share of the market does not explain."""
         return least_edge(self.returns, self.markets, float(np.nan_to_num(self.exposure.mean()))).returns
 
     def score(self) -> "Score":
-        growth = np.append(1, (1 + self.returns.to_numpy()).cumprod())
         return Score(
-            total_return=float(growth[-1] - 1),
-            market_return=float((1 + self.markets[0].to_numpy()).prod() - 1),
+            total_return=total_of(self.returns),
+            market_return=total_of(self.markets[0]),
             edge=float(self.edge.to_numpy().sum()),
-            max_drawdown=float((1 - growth / np.maximum.accumulate(growth)).max()),
+            max_drawdown=drawdown_of(self.returns),
             fills=len(self.fills),
         )
 

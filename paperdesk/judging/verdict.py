@@ -30,14 +30,15 @@ class Tests:
         edge, share = outcome.edge
         spa = superior_ability(edge, others.edges)
         worse = [rival for rival in others.edges if rival.reindex(edge.index).sum() <= edge.sum()]
+        # White's test is of the best trial, so where that is another, it is made without the better ones too.
+        fields = [others.edges] if len(worse) == len(others.edges) else [others.edges, worse]
         return cls(
             trials=others.count + 1,
             market_share=share,
             edge=float(edge.to_numpy().mean() * periods_a_year),
             edge_sharpe=sharpe_of(edge, periods_a_year),
             spa=spa,
-            # White's test is of the best trial, so where that is another, it is made without the better ones too.
-            reality_check=max(reality_check(edge, rivals) for rivals in (others.edges, worse)),
+            reality_check=max(reality_check(edge, rivals) for rivals in fields),
             deflated_sharpe=deflated_sharpe(edge, others.count + 1),
             p_value=1.0 if outcome.own.ruined else strictest(edge, spa),
         )

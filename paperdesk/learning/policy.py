@@ -14,6 +14,7 @@ from .environment import Environment
 from .model import Model
 from .networks import flatten
 from .settings import DQNSettings
+from .soundness import MISFIT
 
 Network = TypeVar("Network", bound=nn.Module)
 _PREFIX, _OWNER = "learner.", "learned for"
@@ -86,5 +87,5 @@ def _loaded(network: Network, model: Model, seeds: slice) -> Network:
     try:
         network.load_state_dict({name: torch.tensor(model.tensors[name][seeds]) for name in network.state_dict()})
     except (KeyError, IndexError, RuntimeError):
-        raise InputError("The model's weights do not fit its manifest. Train it again.") from None
+        raise InputError(MISFIT) from None
     return network

@@ -16,6 +16,7 @@ from ..errors import InputError
 from ..market.panel import Panel
 from ..market.times import day_date
 from ..replay import replay
+from ..step import bars_kept
 from .performance import Performance
 from .trial import IN_SAMPLE, blamed, is_in_sample, spell
 
@@ -102,7 +103,7 @@ def run_each(
     members = np.flatnonzero(panel.bars["member"][rows.start] & trades)
     if not len(members):
         raise InputError(f"No symbol is in the universe on {panel.label(rows.start)}. Choose a later --from.")
-    warm_up = min(rows.start, max(agent.history - 1, 1))
+    warm_up = min(rows.start, bars_kept(agent))
     panel = panel[rows.start - warm_up : rows.stop].only([panel.symbols[column] for column in members])
     rows = range(warm_up, len(panel))
     with blamed(name):

@@ -27,6 +27,15 @@ def _returns(equity: pd.Series, periods: pd.Index, opening: float) -> pd.Series:
     return (closes / closes.shift(fill_value=opening) - 1).where(closes.shift(fill_value=opening) > 0, 0.0)
 
 
+def total_of(returns: pd.Series) -> float:
+    return float((1 + returns.to_numpy()).prod() - 1)
+
+
+def drawdown_of(returns: pd.Series) -> float:
+    growth = np.append(1, (1 + returns.to_numpy()).cumprod())
+    return float((1 - growth / np.maximum.accumulate(growth)).max())
+
+
 def is_ruin(returns: Iterable[float]) -> bool:
     """Such returns leave out whatever was lost beyond the equity."""
     return min(returns, default=0) <= -1

@@ -107,13 +107,8 @@ class Trial:
         remarks = [IN_SAMPLE] * self.in_sample
         remarks += [self.about_model] * bool(self.about_model)
         if self.seeds:
-            returns, sharpes = (
-                [getattr(seed, key) for seed in self.seeds.values()] for key in ("total_return", "sharpe")
-            )
-            remarks.append(
-                f"The {len(self.seeds)} seeds decide together. Alone, their returns run from {min(returns):+.2%} to "
-                f"{max(returns):+.2%}, and their Sharpe ratios from {min(sharpes):.2f} to {max(sharpes):.2f}."
-            )
+            seeds = self.seeds.values()
+            remarks.append(describe_seeds([seed.total_return for seed in seeds], [seed.sharpe for seed in seeds]))
         if (edge := self.break_even_bps) is not None:
             remarks.append(
                 f"The gain vanishes at a cost of {edge:,.2f} basis points of each trade."
@@ -165,6 +160,13 @@ def _describe_idle_ends(panel: Panel) -> list[str]:
         return []
     first, last = (panel.label(row)[:10] for row in traded[[0, -1]])
     return [f"Annual figures count the time in which these symbols had no bars. Give --from {first} --to {last}."]
+
+
+def describe_seeds(returns: list[float], sharpes: list[float]) -> str:
+    return (
+        f"The {len(returns)} seeds decide together. Alone, their returns run from {min(returns):+.2%} to "
+        f"{max(returns):+.2%}, and their Sharpe ratios from {min(sharpes):.2f} to {max(sharpes):.2f}."
+    )
 
 
 def describe_symbols(panel: Panel) -> str:

@@ -12,6 +12,7 @@ from paperdesk.formulas.engine import features_of, require_features
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.parser import parse
 from paperdesk.learning.model import Model
+from paperdesk.learning.soundness import MISFIT
 
 from .inputs import Inputs
 from .params import FactorsParams
@@ -19,7 +20,6 @@ from .params import FactorsParams
 if TYPE_CHECKING:
     from .trees import Forest
 
-DAMAGED = "The model's weights do not fit its manifest. Train it again."
 _MOST_CELLS = 64_000_000  # formulas × days × stocks at a time
 
 
@@ -36,13 +36,13 @@ class Ranker:
         self.seeds = seeds if params.seed is None else [params.seed]
         texts, weights = model.manifest.features, model.tensors.get("weights", np.empty(0))
         if weights.shape != (len(seeds), len(texts)) or not np.isfinite(weights).all():
-            raise InputError(DAMAGED)
+            raise InputError(MISFIT)
         weights = weights[[seeds.index(seed) for seed in self.seeds]]
         used = np.flatnonzero(weights.any(axis=0))
         self.formulas: Sequence[Formula] = [parse(texts[index]) for index in used]
         self.weights = weights[:, used]  # seeds × formulas; trees have a 1 for each of their inputs
         if not self.formulas or any(formula.reach > params.reach for formula in self.formulas):
-            raise InputError(DAMAGED)
+            raise InputError(MISFIT)
 
     def require_features(self, panel: Panel) -> None:
         require_features(self.formulas, features_of(panel), "Train a model on this data, which will do without it.")
@@ -85,4 +85,4 @@ class Ranker:
         try:
             return Forest([self._model.tensors[f"trees.{seed}"] for seed in self.seeds], len(self.formulas))
         except (KeyError, ValueError):
-            raise InputError(DAMAGED) from None
+            raise InputError(MISFIT) from None
