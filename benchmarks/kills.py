@@ -28,7 +28,7 @@ from paperdesk.daemon.accounts.engagement import Engagement
 from paperdesk.daemon.accounts.training import train_first_model
 from paperdesk.daemon.accounts.vetting import Span
 from paperdesk.daemon.desk import run_desk
-from paperdesk.daemon.records.audit import Audit
+from paperdesk.daemon.records.verification import LedgerVerifier
 from paperdesk.daemon.runtime import worker
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
@@ -240,7 +240,7 @@ def main(kills: int = 1_000, seed: int = 0) -> bool:
         rehearse(calm, ordeal.last)
         record, expected = record_of(killed), record_of(calm)
         with reading(killed.state_dir) as ledger:
-            audits = {each.name: Audit(killed, ledger, each, lambda _: None).run() for each in ledger.accounts()}
+            audits = {each.name: LedgerVerifier(killed, ledger, each, lambda _: None).run() for each in ledger.accounts()}
     differing = [table for table in RECORD if record[table] != expected[table]]
     promoted = [challenge[1] for challenge in record["challenge"] if "promoted" in challenge]
     summary = {"kills": ordeal.lives.kills, "promotions": len(promoted), "differing": differing, "verify": audits}

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 
 from sqlmodel import col, update
 
+from paperdesk.market.venues import VENUES
 from paperdesk.secrets import Redactor
 
 from ..storage.database import DATABASE, clear_errors
@@ -39,7 +40,8 @@ def run_desk(
     """Run until `stop` is set, or the rehearsal of `span` is over. Returns False if an account could not finish it."""
     clock, systemd = clock or RealClock(), Systemd()
     with ExitStack() as stack:
-        guard, sources = stack.enter_context(closing(Guard())), Sources(config, span and span.end("us"))
+        guard = stack.enter_context(closing(Guard()))
+        sources = Sources(config, span and max(map(span.end, VENUES)))
         notifier = stack.enter_context(closing(Notifier(config.settings.notify)))
         applicants = vet(config, sources, guard, span, clock.now())
         stack.enter_context(sole_daemon(config.state_dir))

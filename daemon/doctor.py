@@ -19,7 +19,7 @@ from paperdesk.fetching.supplier import Supplier
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, MINUTE, moment, parse_interval
-from paperdesk.market.venues import Market
+from paperdesk.market.venues import VENUES, Market
 from paperdesk.secrets import Redactor
 
 from ..storage.database import DATABASE, check_integrity
@@ -126,7 +126,7 @@ def _calendar(config: Config, market: Market) -> str:
         raise Caution(
             f"holidays are known only up to {moment(known_until - 1):%Y-%m-%d}. List more in holidays.{market}."
         )
-    return "always open" if market == "crypto" else f"holidays known up to {moment(known_until - 1):%Y-%m-%d}"
+    return "always open" if VENUES[market].always_open else f"holidays known up to {moment(known_until - 1):%Y-%m-%d}"
 
 
 def _clock(config: Config) -> str:

@@ -59,7 +59,12 @@ class CcxtFeed(RemoteFeed):
             notes += (f"{self._name} no longer trades {symbol}, so no new bars will come.",)
         rows = pd.DataFrame(self._candles(symbol, interval, start, end), columns=["time", *OHLCV])
         rows["time"] = rows["time"].to_numpy("i8").astype("datetime64[ms]")
-        facts = {"step": pair["precision"]["amount"], "min_notional": pair["limits"]["cost"]["min"]}
+        facts = {
+            "step": self._smallest_change(pair["precision"]["amount"]),
+            "tick": self._smallest_change(pair["precision"]["price"]),
+            "min_notional": pair["limits"]["cost"]["min"],
+            "taker_fee": pair["taker"],
+        }
         return Dataset(
             bar_table(rows, market, symbol, interval, start, end),
             securities=pd.DataFrame({"symbol": [symbol]}).join(pd.DataFrame([facts], dtype=float)),
@@ -82,6 +87,14 @@ class CcxtFeed(RemoteFeed):
     def _timeframes(self) -> dict[int, str]:
         lengths = {name: self._client.parse_timeframe(name) for name in self._client.timeframes}
         return {seconds: name for name, seconds in lengths.items() if DAY % seconds == 0}
+
+    def _smallest_change(self, precision: float | None) -> float | None:
+        """Return the step that a precision stands for, or None if it counts significant digits."""
+        from ccxt.base.decimal_to_precision import DECIMAL_PLACES, TICK_SIZE
+
+        if precision is not None and self._client.precisionMode == DECIMAL_PLACES:
+            return 10.0**-precision
+        return precision if self._client.precisionMode == TICK_SIZE else None
 
     def _pair(self, symbol: str) -> dict[str, Any]:
         today = int(time.time()) // DAY

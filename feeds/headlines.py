@@ -8,7 +8,7 @@ import pandas as pd
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY
-from paperdesk.market.venues import Market
+from paperdesk.market.venues import VENUES, Market
 
 _COVERED, _TELLING = 0.6, 0.5  # the share of bars with a headline, and of headlines with a hint
 
@@ -39,8 +39,9 @@ CHINESE = _choices(
 
 def plant_headlines(bars: pd.DataFrame, market: Market, interval: int, seed: int, accuracy: float) -> pd.DataFrame:
     """Each comes at any time between two closes, so also at night and at the weekend."""
-    words = CHINESE if market == "cn" else ENGLISH
-    form = "{}{}{}{}{}，{}" if market == "cn" else "{} {} {} {} {}, {}"
+    is_chinese = VENUES[market].language == "zh"
+    words = CHINESE if is_chinese else ENGLISH
+    form = "{}{}{}{}{}，{}" if is_chinese else "{} {} {} {} {}, {}"
     items = []
     for symbol, own in bars.groupby("symbol", observed=True):
         labels, name = seconds_of(own["time"]), str(symbol).partition("/")[0]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from paperdesk.market.venues import Market
+from paperdesk.market.venues import VENUES, Market
 
 # Tickers that news also prints in capitals as words or abbreviations. So are all of one or two letters.
 _WORDS = (
@@ -23,7 +23,7 @@ class Mention:
     def __init__(self, symbol: str, market: Market, names: Sequence[str]) -> None:
         sure = [_whole(name, *map(re.escape, {name, name.upper()})) for name in names]
         bare = None
-        if market == "cn":
+        if VENUES[market].symbol_style == "code":
             code, _, exchange = symbol.partition(".")
             others = "|".join({"SH", "SZ", "BJ", "HK"} - {exchange})  # 000001.SH is an index, 000001.SZ a bank
             sure.append(

@@ -15,7 +15,7 @@ from paperdesk.errors import InputError
 from paperdesk.fetching.remote import RemoteFeed, Unavailable
 from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.text import plain_text
-from paperdesk.market.venues import Market
+from paperdesk.market.venues import VENUES, Market
 
 from .frames import news_table
 from .mentions import Mention
@@ -61,7 +61,7 @@ class RssFeed(RemoteFeed):
                     raise ValueError(f"URL {number} is not a web address. Begin it with https:// or http://.")
             return urls
 
-    markets = ("us", "cn", "crypto")
+    markets = tuple(VENUES)
 
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)

@@ -16,6 +16,7 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import clock_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, day_number
+from paperdesk.market.venues import VENUES
 
 from .headlines import plant_headlines
 
@@ -24,6 +25,7 @@ _AHEAD = 14  # days beyond the span: past any holiday, and so that the daemon ne
 _LEASH = 1_000  # the half-life in days of a pull toward the first price, so that decades later it is still sensible
 _FIRST_PRICE = 50.0
 _DAILY_VOLUME = 5_000_000
+_HALF_SPREAD_BPS = 1.0
 _SYMBOLS = {
     "us": ("SIMA", "SIMB", "SIMC", "SIMD"),
     "cn": ("600001.SH", "600002.SH", "000001.SZ", "300001.SZ"),
@@ -53,12 +55,15 @@ class SimulatedFeed(Feed):
         labels = calendar.labels(first, last, want.interval)
         days = clock_of(labels, want.market, want.interval)["day"]
         symbols = want.symbols or _SYMBOLS[want.market]
-        frames = [self._bars(symbol, sessions, days, 6 if want.market == "crypto" else 2) for symbol in symbols]
+        decimals = 2 if VENUES[want.market].trades_shares else 6
+        frames = [self._bars(symbol, sessions, days, decimals) for symbol in symbols]
         bars = pd.concat(frames, ignore_index=True).assign(
             symbol=pd.Categorical(np.repeat(symbols, len(labels)), symbols),
             time=np.tile(labels, len(symbols)).astype("datetime64[s]"),
         )
-        return Dataset(bars, news=self._news(want, first, last) if want.news else None)
+        # An estimate would take a planted reversal for a bounce between the bid and the ask.
+        securities = pd.DataFrame({"symbol": symbols, "half_spread_bps": _HALF_SPREAD_BPS})
+        return Dataset(bars, securities=securities, news=self._news(want, first, last) if want.news else None)
 
     def _news(self, want: Want, first_day: int, last_day: int) -> pd.DataFrame | None:
         if self.params.pattern != "news":

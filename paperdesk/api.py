@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 import pandas as pd
 
 from .agent import Agent
+from .broker.instruments import require_known_rules
 from .broker.terms import Terms
 from .catalog import name_of
 from .errors import InputError, suggest
@@ -204,7 +205,9 @@ def _hired(agent: AgentLike, params: Params, model: Model | Path | str | None) -
 def _panel(history: History, series: Sequence[str], news: bool) -> Panel:
     if not isinstance(history, History):
         raise InputError(f"history is a {type(history).__name__}. Give what api.load(path, market) returns.")
-    return history.panel(series, news)
+    panel = history.panel(series, news)
+    require_known_rules(panel.market, panel.securities)
+    return panel
 
 
 def _terms(terms: Terms | None) -> Terms:

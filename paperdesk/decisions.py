@@ -1,9 +1,9 @@
-"""What an agent can answer. Requests are filled at the next bar's open."""
+"""What an agent can answer. Requests are sized at this bar's close, and filled at the next bar's open."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from .broker.codes import Request
+from .broker.enums import Request, RequestKind
 
 Reasons = Mapping[str, Any]
 
@@ -20,7 +20,7 @@ class Decision:
 
     def __init__(
         self,
-        requests: Mapping[str, tuple[Request, float]],
+        requests: Mapping[str, Request],
         note: str = "",
         because: Reasons | None = None,
         together: bool = False,
@@ -52,7 +52,7 @@ class Orders(Decision):
         because: Reasons | None = None,
         together: bool = False,
     ) -> None:
-        super().__init__(_each(Request.ORDER, quantities), note, because, together)
+        super().__init__(_each(RequestKind.ORDER, quantities), note, because, together)
 
 
 class Positions(Decision):
@@ -67,7 +67,7 @@ class Positions(Decision):
         because: Reasons | None = None,
         together: bool = False,
     ) -> None:
-        super().__init__(_each(Request.POSITION, quantities), note, because, together)
+        super().__init__(_each(RequestKind.POSITION, quantities), note, because, together)
 
 
 class Weights(Decision):
@@ -84,7 +84,7 @@ class Weights(Decision):
         keep_others: bool = False,
     ) -> None:
         unlevered = min(weights.values(), default=0) >= 0 and sum(weights.values()) <= 1 + 1e-9
-        super().__init__(_each(Request.WEIGHT, weights), note, because, together, not keep_others, unlevered)
+        super().__init__(_each(RequestKind.WEIGHT, weights), note, because, together, not keep_others, unlevered)
 
     @classmethod
     def equal(cls, symbols: Iterable[str], note: str = "", because: Reasons | None = None) -> Self:
@@ -92,5 +92,5 @@ class Weights(Decision):
         return cls(dict.fromkeys(chosen, 1 / max(len(chosen), 1)), note, because)
 
 
-def _each(request: Request, amounts: Mapping[str, float]) -> dict[str, tuple[Request, float]]:
-    return {symbol: (request, amount) for symbol, amount in amounts.items()}
+def _each(kind: RequestKind, amounts: Mapping[str, float]) -> dict[str, Request]:
+    return {symbol: Request(kind, amount) for symbol, amount in amounts.items()}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .agent import Agent
+from .broker.instruments import require_known_rules
 from .broker.terms import Terms
 from .decisions import Weights
 from .errors import InputError
@@ -59,6 +60,7 @@ class TradingEnv(gymnasium.Env):
         observe: Observer = returns_and_weights,
     ) -> None:
         """With `episode`, each has that many steps from a random bar; otherwise it runs from `first` to `last`."""
+        require_known_rules(panel.market, panel.securities)
         self._panel, self._rows, self._terms = panel, panel.rows(first, last), terms or Terms()
         self._steps = len(self._rows) - 1 if episode is None else episode
         if not 0 < self._steps < len(self._rows):

@@ -1,7 +1,7 @@
 """Telling whether the code behind a result is still the same."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -12,17 +12,14 @@ from .agent import Agent
 @cache
 def library_fingerprint() -> str:
     """Of the parts of the library that decide what an agent sees, learns and earns."""
-    root = Path(__file__).parent
-    modules = [root / f"{name}.py" for name in ("agent", "decisions", "replay", "step")]
-    folders = [root / name for name in ("broker", "formulas", "learning", "market")]
-    return _digest([*modules, *(path for folder in folders for path in folder.rglob("*.py"))])
+    modules = ("agent.py", "decisions.py", "replay.py", "step.py")
+    return _digest(_sources(*modules, "broker", "formulas", "learning", "market"))
 
 
 @cache
 def release_fingerprint() -> str:
     """Of all the code behind a verdict."""
-    root = Path(__file__).parent
-    return library_fingerprint() + _digest([*root.glob("judging/*.py"), *root.glob("research/*.py")])
+    return library_fingerprint() + _digest(_sources("judging", "research"))
 
 
 @cache
@@ -33,6 +30,13 @@ def agent_fingerprint(kind: type[Agent]) -> str:
     except (OSError, TypeError):
         return kind.__qualname__
     return _digest(file.parent.rglob("*.py") if "." in kind.__module__ else [file])
+
+
+def _sources(*names: str) -> Iterator[Path]:
+    """Yield the library's source files under these names. A missing name fails, so that a move cannot hide code."""
+    for name in names:
+        path = (Path(__file__).parent / name).resolve(strict=True)
+        yield from path.rglob("*.py") if path.is_dir() else [path]
 
 
 def _digest(paths: Iterable[Path]) -> str:

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from .agent import Agent
-from .broker.codes import Event, Reason, spoken
+from .broker.enums import Event, Reason, display_name
 from .broker.terms import Terms
 from .errors import InputError
 from .market.panel import Panel
+from .research.idle import NOTABLE_IDLE_DAYS
 from .research.performance import Performance
 from .step import Trader, bars_kept
 
@@ -28,6 +29,8 @@ class Replay:
     curve: np.ndarray
     journal: np.ndarray  # ENTRY records, whose rows are the panel's
     features: Mapping[str, np.ndarray]  # the agent's, with a row for each of the panel's
+    totals: np.void  # the final ACCOUNT record
+    holdings: np.ndarray  # the final POSITION record of each symbol
 
     @property
     def equity(self) -> pd.Series:
@@ -41,15 +44,24 @@ class Replay:
         return ((equity - cash) / equity).where(equity > 0, 0.0).rename("exposure")
 
     @property
+    def idle_holdings(self) -> dict[str, dict[str, float]]:
+        """The final holdings that have stopped trading, each with its `idle_days` and the share `written_down`."""
+        idle = self.holdings[self.holdings["idle_days"] >= NOTABLE_IDLE_DAYS]
+        return {
+            self.panel.symbols[column]: {"idle_days": days, "written_down": share}
+            for column, days, share in idle[["column", "idle_days", "written_down"]].tolist()
+        }
+
+    @property
     def orders(self) -> pd.DataFrame:
         """Every fill, cut and refusal."""
         trades = self.journal[self.journal["event"] == Event.TRADE]
-        words = np.array([spoken(reason) for reason in Reason])
+        words = np.array([display_name(reason) for reason in sorted(Reason)])
         return pd.DataFrame(
             {
                 "time": self._times(trades["row"]),
                 "symbol": np.array(self.panel.symbols)[trades["column"]],
-                **{name: trades[name] for name in ("wanted", "quantity", "price", "fee")},
+                **{name: trades[name] for name in ("wanted", "quantity", "price", "fee", "spread", "impact")},
                 **{name: words[trades[name]] for name in ("reason", "cause")},
             }
         )
@@ -79,6 +91,7 @@ def replay(
     rows = panel.rows(first, last)
     if agent.reads_news and panel.news is None:
         raise InputError(f"{type(agent).__name__} reads news, and the panel has none. Load it with news=True.")
+    panel = panel.read_only()
     agent.prepare(panel.market, panel.interval, panel.symbols)
     agent.check_times(panel.clock["time"], panel.interval)
     warm_up = min(rows.start, bars_kept(agent))
@@ -107,6 +120,8 @@ def replay(
         broker.curves[0, warm_up:],
         journal,
         {name: values[warm_up:] for name, values in features.items()},
+        broker.accounts[0],
+        broker.positions[0],
     )
 
 

@@ -13,7 +13,7 @@ from .errors import InputError
 from .market.panel import Panel
 from .market.view import MarketView
 
-MOST_AMOUNT = 1e15
+MAX_AMOUNT = 1e15
 
 
 def bars_kept(agent: Agent) -> int:
@@ -68,10 +68,10 @@ class Trader:
 
     def _queue(self, decision: Decision) -> None:
         requests, column = [], self.broker.panel.column
-        for symbol, (request, amount) in decision.requests.items():
-            if not abs(amount) < MOST_AMOUNT:
-                raise InputError(f"The agent asked for {amount} of {symbol}. Ask for a finite, real amount.")
-            requests.append((column(symbol), request, amount))
+        for symbol, request in decision.requests.items():
+            if not abs(request.amount) < MAX_AMOUNT:
+                raise InputError(f"The agent asked for {request.amount} of {symbol}. Ask for a finite, real amount.")
+            requests.append((column(symbol), request))
         broker = self.settle()
         if decision.closes_others:
             broker.clear()

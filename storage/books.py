@@ -4,13 +4,13 @@ import json
 from operator import itemgetter
 from typing import Any
 
-from paperdesk.broker.codes import Event, Reason, spoken
-from paperdesk.broker.records import ACCOUNT, ACCOUNT_STATE, POSITION, POSITION_STATE
+from paperdesk.broker.dtypes import ACCOUNT, ACCOUNT_STATE, POSITION, POSITION_STATE
+from paperdesk.broker.enums import Event, Reason, display_name
 from paperdesk.step import Trader
 
 from .ledger import Row, Rows
 from .state import PackedState, to_json, unpack_state
-from .tables import Books, Entry, Position
+from .tables import Books, Entry, Position, RuleChange
 
 _account_state = itemgetter(*(n for n, name in enumerate(ACCOUNT.names or ()) if name in ACCOUNT_STATE))
 _position_state = itemgetter(*(n for n, name in enumerate(POSITION.names or ()) if name in POSITION_STATE))
@@ -25,6 +25,14 @@ def held_symbols(ledger: Rows, account_id: int) -> tuple[list[str], list[str]]:
         for is_benchmark in (False, True)
     )
     return own, benchmark
+
+
+def restore_books(ledger: Rows, change: RuleChange) -> None:
+    """Write an account's books and positions as they were when the rules changed."""
+    for books in change.books:
+        arrays = None if books["is_benchmark"] else change.agent_arrays
+        ledger.insert(Books, [[(books | {"agent_arrays": arrays})[name] for name in Books.model_fields]])
+    ledger.insert(Position, [[position[name] for name in Position.model_fields] for position in change.positions])
 
 
 class Bookkeeper:
@@ -68,7 +76,7 @@ class Bookkeeper:
     def _entry(self, fields: tuple[Any, ...]) -> Row:
         row, column, event, reason, cause, *amounts = fields
         panel = self._trader.broker.panel
-        words = spoken(Event(event)), spoken(Reason(reason)), spoken(Reason(cause))
+        words = display_name(Event(event)), display_name(Reason(reason)), display_name(Reason(cause))
         return None, self._key[0], panel.clock[row].item()[0], panel.symbols[column], *words, *amounts
 
     def _restore(self) -> None:

@@ -8,7 +8,7 @@ from zlib import crc32
 
 import numpy as np
 
-from paperdesk.market.bars import BAR, BAR_FIELDS, blank_bars, clock_of, link
+from paperdesk.market.bars import BAR, BAR_FIELDS, blank_bars, clock_of, derive_fields
 from paperdesk.market.news import News, Story
 from paperdesk.market.panel import Panel
 
@@ -67,7 +67,7 @@ def recorded_window(
     newest = "SELECT DISTINCT bar FROM bar WHERE account_id = ? AND bar < ? ORDER BY bar DESC LIMIT ?"
     labels = [label for (label,) in reversed(ledger.execute(newest, account_id, before, count))]
     window = recorded_rows(ledger, account_id, like, dict.fromkeys(labels, received_by))
-    link(window.bars, window.clock, 1)  # changes nothing, unless older bars were added later
+    derive_fields(window.bars, window.clock, 1)  # changes nothing, unless older bars were added later
     return window
 
 

@@ -15,7 +15,21 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.market.times import DAY
 
 from .database import DATABASE, clear_errors, damaged, engine_for, revision_of
-from .tables import REVISION, Account, Bar, Books, Command, Desk, Entry, Notice, Position, Reading, Setting, Step
+from .tables import (
+    REVISION,
+    Account,
+    Bar,
+    Books,
+    Command,
+    Desk,
+    Entry,
+    Notice,
+    Position,
+    Reading,
+    RuleChange,
+    Setting,
+    Step,
+)
 
 
 @dataclass(frozen=True)
@@ -113,6 +127,11 @@ class Reader:
         notices = select(Notice)
         notices = notices.where(or_(Notice.account == name, col(Notice.account).is_(None))) if name else notices
         return list(self.session.exec(notices.order_by(col(Notice.id).desc()).limit(most)))[::-1]
+
+    def rule_changes(self, accounts: Sequence[Account]) -> Sequence[RuleChange]:
+        """Return the accounts' changes of rules, oldest first."""
+        changes = select(RuleChange).where(col(RuleChange.account_id).in_([account.id for account in accounts]))
+        return self.session.exec(changes.order_by(col(RuleChange.last_bar))).all()
 
     def other_entries(self, accounts: Sequence[Account], most: int | None) -> Sequence[tuple[Entry, int]]:
         """The newest dividends, splits and charges, each with its bar's close."""

@@ -1,5 +1,6 @@
 """The ledger's tables. Times are seconds since 1970 in UTC, and `bar` is a bar's label."""
 
+from collections import defaultdict
 from datetime import date, timedelta
 from typing import Any, cast
 
@@ -9,7 +10,7 @@ from sqlmodel import Field, SQLModel
 from paperdesk.market.times import midnight, moment
 from paperdesk.market.venues import Market
 
-REVISION = "0003"  # the newest migration
+REVISION = "0004"  # the newest migration
 
 # Rows are read by their key, so storing them in key order saves an index.
 _CLUSTERED: Any = {"sqlite_with_rowid": False}
@@ -116,11 +117,16 @@ class Bar(SQLModel, table=True):
     reference: float | None
     mark: float
     factor: float
+    half_spread: float | None
+    volatility: float | None
+    daily_value: float | None
     pay_day: int
     is_st: int
     fell: int
     implied: bool
     member: bool
+    stale: bool
+    one_price: bool
 
 
 class Reading(SQLModel, table=True):
@@ -173,6 +179,10 @@ class Books(SQLModel, table=True):
     agent_state: dict[str, Any] = Field(sa_type=JSON)
     agent_arrays: bytes | None  # safetensors
 
+    def all_totals(self) -> dict[str, Any]:
+        """Return the totals, in which one that was never written reads as zero."""
+        return defaultdict(int, self.totals)
+
 
 class Position(SQLModel, table=True):
     """The broker's position record, wherever it is not all zero."""
@@ -187,6 +197,10 @@ class Position(SQLModel, table=True):
     entry: float
     fresh: float
     accrued_borrow: float
+    bought_today: float
+    sold_today: float
+    written_down: float
+    idle_days: int
     pay_day: int
     request: int
     forced: int
@@ -210,6 +224,20 @@ class Entry(SQLModel, table=True):
     price: float
     fee: float
     cash: float
+    spread: float
+    impact: float
+
+
+class RuleChange(SQLModel, table=True):
+    """An account's books when a release changed the broker's rules. `verify` replays from the newest of these."""
+
+    account_id: int = _account()
+    last_bar: int = Field(primary_key=True)  # under the earlier rules
+    closed_at: int
+    note: str  # what changed, for the log
+    books: list[dict[str, Any]] = Field(sa_type=JSON)  # its rows of Books, less their arrays
+    agent_arrays: bytes | None
+    positions: list[dict[str, Any]] = Field(sa_type=JSON)  # its rows of Position
 
 
 class Command(SQLModel, table=True):

@@ -36,7 +36,7 @@ def record_of(reader: Reader, account: Account, equity: pd.Series) -> Record:
         for name in ("mark", "factor")
     )
     market, cash = cast(Market, account.market), account.initial_cash
-    performance = Performance.of(reader.session.get_one(Books, (account.id, False)).totals, cash, market)
+    performance = Performance.of(reader.session.get_one(Books, (account.id, False)).all_totals(), cash, market)
     currency = currency_of(market, [f"/{account.currency}"])
     return Record(market, currency, cash, performance, equity, changes, marks, factors)
 

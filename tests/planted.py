@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 from paperdesk import Agent, Decision, Weights
-from paperdesk.broker.codes import Request
+from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
@@ -76,7 +76,7 @@ class Follower(Agent):
         if not self.share:  # long or short in each
             self.state["sides"] = sides = np.where(abs(trend) > self.band, np.sign(trend), before)
             turned = np.flatnonzero(sides != before)
-            return Decision({market.symbols[n]: (Request.WEIGHT, sides[n] / len(sides)) for n in turned})
+            return Decision({market.symbols[n]: Request(RequestKind.WEIGHT, sides[n] / len(sides)) for n in turned})
         scores = trend + self.band * (2 * before - 1)
         best = market.largest(np.where(scores > 0, scores, np.nan), max(round(self.share * len(trend)), 1))
         self.state["sides"] = sides = np.isin(market.symbols, best)

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from paperdesk.agent import Agent, LearningAgent
+from paperdesk.broker.instruments import require_known_rules
 from paperdesk.errors import InputError
 from paperdesk.feed import Want
 from paperdesk.files.symbols import canonical_symbol
 from paperdesk.hiring import agent_class, hire, learner_of
 from paperdesk.learning.model import Model
-from paperdesk.market.panel import Panel
+from paperdesk.market.panel import Panel, Security
 from paperdesk.market.times import parse_interval
 from paperdesk.secrets import with_secrets
 
@@ -63,6 +64,12 @@ class Engagement:
         settings, chosen = self.settings, self.settings.chosen_symbols
         symbols = [*chosen, *filter(None, [self.benchmark]), *held] if chosen or settings.universe else []
         return Want(settings.market, self.interval, tuple(dict.fromkeys(symbols)), settings.universe, series, news)
+
+    def require_known_rules(self, securities: Sequence[Security]) -> None:
+        """Refuse an instrument that the account would trade and whose rules are unknown. Its benchmark needs none."""
+        chosen = self.settings.chosen_symbols
+        traded = (each for each in securities if (each.symbol in chosen if chosen else each.symbol != self.benchmark))
+        require_known_rules(self.settings.market, traded)
 
     def own_symbols(self, panel: Panel) -> tuple[str, ...]:
         return self.settings.chosen_symbols or panel.symbols

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from paperdesk.broker.codes import spoken
+from paperdesk.broker.enums import display_name
 from paperdesk.decisions import Decision
 from paperdesk.market.view import MarketView
 
@@ -29,7 +29,7 @@ def describe(decision: Decision | None, market: MarketView) -> tuple[str, str | 
 
     detail: dict[str, Any] = {
         "requests": {
-            symbol: [spoken(request), float(amount)] for symbol, (request, amount) in decision.requests.items()
+            symbol: [display_name(request), float(amount)] for symbol, (request, amount) in decision.requests.items()
         },
         "closes_others": decision.closes_others,
         "together": decision.together,

@@ -58,6 +58,7 @@ class Recruiter:
             return source
 
         source = source_with([])
+        engagement.require_known_rules(source.panel.securities)
         if dropped := set().union(*held_symbols(services.ledger, account.id)) - set(source.panel.symbols):
             source = source_with(sorted(dropped))
         if symbols := () if account.fault else engagement.own_symbols(source.panel):

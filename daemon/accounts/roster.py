@@ -13,7 +13,7 @@ from ...storage.ledger import Ledger
 from ...storage.registry import Registry
 from ...storage.succession import newest_setting
 from ...storage.tables import Account, Desk, Setting, Step
-from ..settings import Config, RetrainSettings, plugin_name
+from ..settings import Config, plugin_name
 from .vetting import Applicant, Span
 
 
@@ -100,12 +100,16 @@ def enrol(
         session.add(setting)
         return account, f"opened with {account.initial_cash:,.12g} {account.currency}"
 
-    before = {"retrain": RetrainSettings().model_dump(mode="json")} | last.config  # which older records lack
+    # A key that is new to this release changes nothing until the config sets it.
+    defaults = {key: config[key] for key in config.keys() - applicant.engagement.settings.model_fields_set}
+    before = defaults | last.config
     if (before, last.model, last.configured_model) == (config, setting.model, setting.configured_model):
         return account, None
     session.add(setting)
     changed = [key for key in config if config[key] != before.get(key) and key != "model"]
     changed += ["model"] * (setting.model != last.model)
+    if changed and setting.model == last.model and defaults.keys() >= set(changed):
+        return account, f"now at the default: {', '.join(changed)}"
     return account, f"settings changed: {', '.join(changed) or 'model path'}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from paperdesk.agent import Agent
-from paperdesk.broker.codes import Reason
+from paperdesk.broker.enums import Reason
 from paperdesk.broker.terms import BENCHMARK_CASH
 from paperdesk.market.panel import Panel
 from paperdesk.step import Trader, bars_kept
@@ -29,7 +29,7 @@ class Seat:
         terms = engagement.settings
         self.trader = Trader(agent, self._agents_part(window), terms)
         holder = Hold(Hold.Params(symbol=engagement.benchmark))
-        self._benchmark = Trader(holder, window, terms.for_benchmark())
+        self._benchmark = Trader(holder, window, terms.for_benchmark(window))
         self._keeper = Bookkeeper(books, account_id, False, self.trader)
         self._benchmark_keeper = Bookkeeper(books, account_id, True, self._benchmark)
         self._state = pack_state(agent.state)

@@ -8,8 +8,10 @@ from datetime import date, timedelta
 from paperdesk.agent import LearningAgent
 from paperdesk.errors import InputError
 from paperdesk.learning.model import Model
+from paperdesk.market.panel import Security
+from paperdesk.market.rules import Currency
 from paperdesk.market.times import midnight
-from paperdesk.market.venues import Currency, Market, currency_of
+from paperdesk.market.venues import Market, currency_of
 
 from ..runtime.guard import HIRING_SECONDS, AgentFault, Guard
 from ..settings import Config
@@ -75,16 +77,18 @@ def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span:
     want, symbols, labels = engagement.want(series, news=news), settings.chosen_symbols, None
     start = span.start(settings.market) if span else now
     sources.suppliers_of(settings).check(want)
+    securities = [Security(symbol) for symbol in symbols]
     if sources.is_direct(settings):
         source = sources.of(settings, want)
         source.cover_with_warm_up(start, history, start)
-        symbols = engagement.own_symbols(source.panel)
+        symbols, securities = engagement.own_symbols(source.panel), source.panel.securities
         if span:
             source.cover(start, start)
             source.panel.rows(span.first, span.last)
             labels = source.panel.clock["time"] if sources.suppliers[settings.feed[0]].feed.version() else None
         if engagement.benchmark:
             source.panel.column(engagement.benchmark)
+    engagement.require_known_rules(securities)
 
     def try_agent() -> None:
         if learner:

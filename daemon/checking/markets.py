@@ -12,11 +12,11 @@ import pandas as pd
 
 from paperdesk.feed import Want
 from paperdesk.files.dataset import Dataset
-from paperdesk.market.bars import link
+from paperdesk.market.bars import derive_fields
 from paperdesk.market.build import build_panel
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY, MINUTE, day_number, interval_name
-from paperdesk.market.venues import Market
+from paperdesk.market.venues import VENUES, Market
 
 from ...feeds.headlines import plant_headlines
 from ...feeds.simulated import SimulatedFeed
@@ -71,7 +71,7 @@ def simulated_grounds(
 def _simulate(want: Want, first: date | None, last: date | None, series: tuple[str, ...], news: bool) -> Panel:
     """A pair that reverts and symbols that trend, so that most agents find something to trade."""
     is_daily = want.interval == DAY
-    open_share = 1 if want.market == "crypto" else 2 / 3 if is_daily else 1 / 6
+    open_share = 1 if VENUES[want.market].always_open else 2 / 3 if is_daily else 1 / 6
     pace = int(want.interval / open_share)  # seconds on the calendar for each bar
     start, end = (
         day_number(date(day.year, day.month, day.day)) * DAY for day in (first or last or _LAST, last or first or _LAST)
@@ -120,17 +120,17 @@ def with_other_future(panel: Panel, row: int) -> Panel:
     mirror *= np.exp(generator.normal(0, 0.002, future.shape).cumsum(axis=0))
     for name in (*_PRICES, "limit_up", "limit_down"):
         future[name] *= mirror
-    for name in ("volume", "amount"):
+    for name in ("volume", "amount", "half_spread", "volatility", "daily_value"):
         future[name] *= generator.lognormal(0, 1, future.shape)
     future["reference"] = np.nan
     future["dividend"][:1] = np.nan_to_num(bars["mark"][row]) / 1_000
     future["member"][:, ::3] = False
-    link(bars, panel.clock, row + 1)
+    derive_fields(bars, panel.clock, row + 1)
 
     securities = tuple(
         security
         if security.delisted is not None and security.delisted <= today
-        else replace(security, delisted=None if column % 3 else today + 1, merged_into=None, merge_ratio=None)
+        else replace(security.before_delisting(), delisted=None if column % 3 else today + 1)
         for column, security in enumerate(panel.securities)
     )
     series = {name: values.copy() for name, values in panel.series.items()}

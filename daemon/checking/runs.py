@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from paperdesk.agent import Agent
-from paperdesk.broker.codes import spoken
+from paperdesk.broker.enums import display_name
 from paperdesk.broker.terms import Terms
 from paperdesk.catalog import forget_files
 from paperdesk.decisions import Decision
@@ -37,7 +37,7 @@ class Answer:
     @classmethod
     def of(cls, decision: Decision | None, features: Mapping[str, np.ndarray], row: int) -> "Answer":
         decision = decision or Decision({})
-        requests = {symbol: (spoken(kind), float(amount)) for symbol, (kind, amount) in decision.requests.items()}
+        requests = {symbol: (display_name(kind), float(amount)) for symbol, (kind, amount) in decision.requests.items()}
         manner = decision.closes_others, decision.together and bool(requests), decision.unlevered and bool(requests)
         return cls(requests, manner, {name: values[row] for name, values in features.items()})
 

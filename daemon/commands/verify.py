@@ -15,7 +15,7 @@ app = Typer()
 def verify(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Replay the recorded inputs, and compare every decision, fill and balance. Exits with 1 on a difference."""
     from ...storage.reader import reading
-    from ..records.audit import Audit
+    from ..records.verification import LedgerVerifier
     from ..settings import Config
     from ..views.checks import render_audits
     from ..views.progress import progress_bar
@@ -30,7 +30,7 @@ def verify(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_j
             nonlocal done
             progress(done := done + count, total, "")
 
-        audits = {each.name: Audit(loaded, ledger, each, stepped).run() for each in accounts}
+        audits = {each.name: LedgerVerifier(loaded, ledger, each, stepped).run() for each in accounts}
     report = {"ok": all(audit["ok"] for audit in audits.values()), "accounts": audits}
     print_json(report) if as_json else console().print(render_audits(report))
     if not report["ok"]:

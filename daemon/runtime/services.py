@@ -67,11 +67,12 @@ class Services:
             self.systemd.feed_watchdog()
 
     def log_entry(self, account: str, entry: Row, interval: int) -> None:
-        _, _, bar, symbol, event, reason, cause, _, quantity, price, fee, cash = entry
+        _, _, bar, symbol, event, reason, cause, _, quantity, price, fee, cash, *_ = entry
         if event == "halt":
             self.notice(account, "warning", "halted, as the drawdown limit was reached", alert=True)
         elif self.is_live:  # a rehearsal's thousands of fills would bury the few lines that matter
             figures = {
+                "symbol": None if event == "interest" else symbol,
                 "quantity": quantity,
                 "price": round(price, 8),
                 "fee": fee,
@@ -80,4 +81,4 @@ class Services:
                 "for": cause,
             }
             shown = {name: figure for name, figure in figures.items() if figure}
-            log.info(event, account=account, bar=label_text(bar, interval), symbol=symbol, **shown)
+            log.info(event, account=account, bar=label_text(bar, interval), **shown)

@@ -10,12 +10,11 @@ from paperdesk.feed import Want
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import Calendar
+from paperdesk.market.liquidity import estimation_start
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY
 
 from ..views.style import when
-
-OVERLAP_BARS = 10  # an adjustment shows only beside the bar before it
 
 
 class Pending(Exception):
@@ -51,7 +50,7 @@ class Source:
         if start >= self._start and not (exhausted and now != self._asked_at):
             return
         want = self.want
-        dataset = self.supply.fetch(self.calendar.back(start, OVERLAP_BARS, want.interval), now, start >= self._start)
+        dataset = self.supply.fetch(estimation_start(start, want.interval), now, start >= self._start)
         if dataset:
             try:
                 self.panel = build_panel(dataset, want.market, want.series, want.interval, want.news)

@@ -15,10 +15,11 @@ from paperdesk.fetching.supplier import Supplier, Suppliers, open_feed
 from paperdesk.files.dataset import Dataset, read_dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import Calendar, calendar_of
+from paperdesk.market.liquidity import estimation_start
 
 from ..settings import AccountSettings, Config
 from .gatherer import Gatherer
-from .source import OVERLAP_BARS, Pending, Source
+from .source import Pending, Source
 from .stores import claim_store, store_folder
 
 _BARS_AHEAD = 20_000  # intervals, so that a rehearsal holds all of its daily bars, but only weeks of minutes
@@ -155,9 +156,8 @@ class Sources:
     def require_past(self, account: AccountSettings, want: Want, start: float, warm_up: int) -> None:
         """Raises Pending until `past` has the bars from before `start` on."""
         if not self.is_direct(account):
-            calendar = self._calendar(want)
-            warm = calendar.back(start, warm_up, want.interval)
-            self._stored(account, want).require(calendar.back(warm, OVERLAP_BARS, want.interval))
+            warm = self._calendar(want).back(start, warm_up, want.interval)
+            self._stored(account, want).require(estimation_start(warm, want.interval))
 
     def _calendar(self, want: Want) -> Calendar:
         return calendar_of(want.market, self._config.settings.holidays_of(want.market))

@@ -36,6 +36,13 @@ def render_audits(report: dict[str, Any]) -> RenderableType:
     )
     parts: list[RenderableType] = [table(["Account"], ["Decisions", "Fills"], rows, "Replayed")]
     for name, audit in audits.items():
+        if summed := audit["summed_steps"]:
+            earlier = (
+                f"{name}: its first {summed:,} steps were taken under an earlier release's rules, and were not "
+                "replayed. For those, it was only checked that the fills and charges add up to the books."
+            )
+            parts.append(plain(earlier, "yellow"))
+    for name, audit in audits.items():
         parts += _difference(name, audit["difference"]) if audit["difference"] else []
     return Group(*parts)
 

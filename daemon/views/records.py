@@ -6,33 +6,41 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from paperdesk.broker.codes import Reason, Request, spoken
+from paperdesk.broker.enums import Reason, RequestKind, display_name
 from paperdesk.market.times import moment
+from paperdesk.research.idle import NOTABLE_IDLE_DAYS, describe_idle
 
 from ...storage.reader import Reader
-from ...storage.tables import Account, Entry
+from ...storage.tables import Account, Entry, Position
 from .style import bar_label, gain, money, plain, price, quantity, short_label, table
 
 Records = list[dict[str, Any]]
+_TRADE_FIELDS = "symbol", "wanted", "quantity", "price", "fee", "spread", "impact", "reason", "cause"
 
 
 def positions(ledger: Reader, name: str | None) -> Records:
     return [
-        {
-            "account": account.name,
-            "symbol": held.symbol,
-            "quantity": held.quantity,
-            "cost": held.entry,
-            "price": mark,
-            "value": held.quantity * mark,
-            "weight": held.quantity * mark / standing.step.equity if standing.step and standing.step.equity else 0.0,
-            "gain": (mark / held.entry - 1) * (1 if held.quantity > 0 else -1) if held.entry > 0 else 0.0,
-        }
+        {"account": account.name, **_position(held, mark, standing.step.equity if standing.step else 0.0)}
         for account in ledger.accounts(name)
         for standing in [ledger.standing(account)]
         for held, mark in standing.positions
         if held.quantity
     ]
+
+
+def _position(held: Position, mark: float, equity: float) -> dict[str, Any]:
+    worth = mark * (1 - held.written_down)
+    return {
+        "symbol": held.symbol,
+        "quantity": held.quantity,
+        "cost": held.entry,
+        "price": mark,
+        "value": held.quantity * worth,
+        "weight": held.quantity * worth / equity if equity else 0.0,
+        "gain": (worth / held.entry - 1) * (1 if held.quantity > 0 else -1) if held.entry > 0 else 0.0,
+        "idle_days": held.idle_days,
+        "written_down": held.written_down,
+    }
 
 
 def render_positions(records: Records) -> RenderableType:
@@ -45,14 +53,19 @@ def render_positions(records: Records) -> RenderableType:
         "Gain": gain,
     }
     rows = ([r["account"], r["symbol"], *(shown(r[name.lower()]) for name, shown in columns.items())] for r in records)
-    return table(["Account", "Symbol"], list(columns), rows) if records else Text("Nothing is held.")
+    idle = [
+        plain(f"{r['account']}: {r['symbol']} has had {describe_idle(r['idle_days'], r['written_down'])}.", "yellow")
+        for r in records
+        if r["idle_days"] >= NOTABLE_IDLE_DAYS
+    ]
+    return Group(table(["Account", "Symbol"], list(columns), rows), *idle) if records else Text("Nothing is held.")
 
 
 def trade(entry: Entry, account: Account) -> dict[str, Any]:
     return {
         "account": account.name,
         "time": bar_label(entry.bar, account.interval),
-        **{key: getattr(entry, key) for key in ("symbol", "wanted", "quantity", "price", "fee", "reason", "cause")},
+        **{key: getattr(entry, key) for key in _TRADE_FIELDS},
     }
 
 
@@ -81,10 +94,10 @@ def orders(ledger: Reader, name: str | None, most: int | None) -> dict[str, Reco
         {
             "account": account.name,
             "symbol": held.symbol,
-            "request": spoken(Request(held.request)) or "position",
+            "request": display_name(RequestKind(held.request)) or "position",
             "amount": held.amount,
-            "reason": spoken(Reason(held.refused)),
-            "cause": spoken(Reason(held.forced)),
+            "reason": display_name(Reason(held.refused)),
+            "cause": display_name(Reason(held.forced)),
         }
         for account in ledger.accounts(name)
         for held, _ in ledger.standing(account).positions
@@ -103,7 +116,7 @@ def render_orders(report: dict[str, Records]) -> RenderableType:
         if report["past"]
         else "No orders yet.",
         Text(),
-        table(["Waiting in", "Symbol", "Request"], [], waiting, "Remark")
+        table(["Waiting in", "Symbol", "RequestKind"], [], waiting, "Remark")
         if report["waiting"]
         else "Nothing is waiting.",
     )
@@ -129,7 +142,8 @@ def outcome(trade: dict[str, Any]) -> str:
 def event_text(entry: Entry) -> str:
     shares = f" {quantity(entry.quantity, True)} shares" if entry.quantity else ""
     cash = f" cash {'+' if entry.cash > 0 else ''}{money(entry.cash)}" if entry.cash else ""
-    return "drawdown halt" if entry.event == "halt" else f"{entry.symbol} {entry.event}:{shares}{cash}".rstrip(":")
+    subject = {"halt": "drawdown halt", "interest": "interest on the margin loan"}.get(entry.event)
+    return f"{subject or f'{entry.symbol} {entry.event}'}:{shares}{cash}".rstrip(":")
 
 
 def log(ledger: Reader, name: str | None, most: int | None) -> Records:
@@ -138,6 +152,8 @@ def log(ledger: Reader, name: str | None, most: int | None) -> Records:
     lines = [(notice.at, notice.account, notice.level, notice.message) for notice in ledger.notices(name, most)]
     for entry, closed_at in reversed(ledger.other_entries(accounts, most)):
         lines.append((closed_at, names[entry.account_id], "info", event_text(entry)))
+    for change in ledger.rule_changes(accounts):
+        lines.append((change.closed_at, names[change.account_id], "warning", change.note))
     return [
         {"time": moment(at).isoformat(timespec="seconds"), "account": account, "level": level, "message": message}
         for at, account, level, message in sorted(lines, key=lambda line: line[0])[-(most or 0) :]

@@ -4,17 +4,17 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
+from paperdesk.research.performance import COSTS
+
 from .desk_page import cautions
 from .style import money, plain, table
-
-_COSTS = ("fees", "slippage", "borrow", "taxes")
 
 
 def render_review(summary: dict[str, Any]) -> RenderableType:
     rows, remarks = [], []
     for name, account in summary["accounts"].items():
         profit = account["profit"]
-        costs = round(sum(profit[cost] for cost in _COSTS), 8)
+        costs = round(sum(profit[cost] for cost in COSTS), 8)
         rows.append(
             [name, account["currency"], *map(money, (profit["price"], profit["dividends"], costs, profit["total"]))]
         )

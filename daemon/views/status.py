@@ -10,9 +10,10 @@ from typing import Any, cast
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from paperdesk.broker.codes import Reason, spoken
+from paperdesk.broker.enums import Reason, display_name
 from paperdesk.market.times import DAY, MINUTE, day_number, moment
 from paperdesk.market.venues import Market
+from paperdesk.research.idle import NOTABLE_IDLE_DAYS, describe_idle_holdings
 from paperdesk.research.performance import Performance
 
 from ...storage.lock import daemon_is_up
@@ -40,7 +41,7 @@ def _account(standing: Standing, now: float, is_down: bool) -> dict[str, Any]:
     account, step, books, setting = standing.account, standing.step, standing.books, standing.setting
     cash = account.initial_cash
     opening = defaultdict(int, cash=cash, equity=cash, peak=cash, day_start_equity=cash)
-    totals = books.totals if books else opening
+    totals = books.all_totals() if books else opening
     state, why = _state(standing, Reason(totals["halted"]), now if is_down else None)
     trained_until = (day_number(date.fromisoformat(setting.model_last)) + 1) * DAY if setting.model_last else None
     return {
@@ -52,6 +53,11 @@ def _account(standing: Standing, now: float, is_down: bool) -> dict[str, Any]:
         "why": why,
         **asdict(Performance.of(totals, cash, cast(Market, account.market))),
         "positions": {held.symbol: held.quantity for held, _ in standing.positions if held.quantity},
+        "idle_holdings": {
+            held.symbol: {"idle_days": held.idle_days, "written_down": held.written_down}
+            for held, _ in standing.positions
+            if held.idle_days >= NOTABLE_IDLE_DAYS
+        },
         "benchmark": setting.config["benchmark"] or "hold",
         "benchmark_return": step.benchmark / cash - 1 if step else 0.0,
         "last_bar": step and bar_label(step.bar, account.interval),
@@ -81,7 +87,7 @@ def _state(standing: Standing, halted: Reason, now: float | None) -> tuple[str, 
     if account.fault:
         return ("halted", f"The agent failed: {account.fault.rstrip('.')}. Fix that, restart, and run {resume}.")
     if halted:
-        return "halted", f"It holds nothing new after a {spoken(halted)}, until you run {resume}."
+        return "halted", f"It holds nothing new after a {display_name(halted)}, until you run {resume}."
     if account.waiting_for:
         return (
             "stale" if account.troubled else "waiting",
@@ -134,7 +140,8 @@ def render_status(report: dict[str, Any]) -> RenderableType:
 def _warnings(account: dict[str, Any]) -> list[str]:
     in_sample = ["Its model was trained on some of these dates, so the result is in-sample."] * account["in_sample"]
     stale = "The series {} is stale or not yet released, so the agent has no value for it."
-    return in_sample + [stale.format(name) for name in account["stale_series"]]
+    stale_series = [stale.format(name) for name in account["stale_series"]]
+    return in_sample + stale_series + describe_idle_holdings(account["idle_holdings"])
 
 
 def _row(named: tuple[str, dict[str, Any]]) -> list[object]:

@@ -94,8 +94,13 @@ def render_why(report: dict[str, Any]) -> RenderableType:
 
 
 def _trades(trades: list[dict[str, Any]]) -> list[Table]:
-    rows = ([r["symbol"], *sizes(r), price(r["price"]), money(r["fee"]), outcome(r)] for r in trades)
-    return [table(["Symbol"], ["Wanted", "Permitted", "Price", "Fees"], rows, "Outcome")] if trades else []
+    costs = {"fee": "Fees"}
+    if any(trade["spread"] for trade in trades):  # a fixed slippage has no parts
+        costs |= {"spread": "Spread", "impact": "Impact"}
+    rows = (
+        [r["symbol"], *sizes(r), price(r["price"]), *(money(r[name]) for name in costs), outcome(r)] for r in trades
+    )
+    return [table(["Symbol"], ["Wanted", "Permitted", "Price", *costs.values()], rows, "Outcome")] if trades else []
 
 
 def _reasons(because: dict[str, Any]) -> Table:

@@ -1,30 +1,17 @@
 """The broker as Python sees it."""
 
 from collections.abc import Iterable
-from datetime import date
 
 import numpy as np
 
 from ..market.panel import Panel
-from ..market.times import day_number
-from ..market.venues import currency_of
+from ..market.rules import Venue
+from ..market.venues import VENUES, currency_of
 from . import engine
-from .codes import Reason, Request
-from .instruments import instrument
-from .rates import ALWAYS, Dated
-from .records import (
-    ACCOUNT,
-    CN,
-    CRYPTO,
-    ENTRY,
-    INSTRUMENT,
-    LOT,
-    MOST_ENTRIES_A_POSITION,
-    MOST_LOTS,
-    POSITION,
-    RATES,
-    US,
-)
+from .dtypes import ACCOUNT, ENTRY, INSTRUMENT, LOT, MAX_ENTRIES_PER_POSITION, MAX_TAX_LOTS, POSITION, VENUE_FLAGS
+from .enums import Reason, Request, RequestKind
+from .instruments import instruments
+from .rates import rate_periods
 from .terms import Terms
 
 
@@ -38,19 +25,19 @@ class Broker:
     def __init__(self, panel: Panel, terms: Terms, columns: np.ndarray | None = None, recorded: bool = True) -> None:
         columns = np.arange(len(panel.symbols))[None] if columns is None else columns
         count, slots = columns.shape
-        self.panel = panel
+        venue = VENUES[panel.market]
+        self.panel = panel.read_only()
         self.currency = currency_of(panel.market, panel.symbols)
         self.initial_cash = terms.opening_cash(self.currency)
-        self._eras = _eras(terms.dated_rates(panel.market))
-        self._opening = _opening_account(panel, terms, self.initial_cash, self.currency.decimals)
-        self._flat = np.zeros(len(panel.symbols), POSITION)
-        self._flat[list(INSTRUMENT)] = [instrument(panel, n, self.currency) for n in range(len(self._flat))]
+        self._rate_periods = rate_periods(panel.market, terms)
+        self._opening = _opening_account(venue, terms, self.initial_cash, self.currency.decimals)
+        self._flat = _flat_positions(panel, terms)
 
         self.accounts = self._opening.repeat(count)
         self.positions = self._flat[columns]
-        self.lots = np.zeros((count, slots, MOST_LOTS if panel.market == "cn" else 0), LOT)
+        self.lots = np.zeros((count, slots, MAX_TAX_LOTS if "dividend_tax_month" in venue.costs else 0), LOT)
         self.curves = np.zeros((count, max(len(panel), 1) if recorded else 0))
-        self._journals = np.zeros((count, 64 + 2 * MOST_ENTRIES_A_POSITION * slots if recorded else 0), ENTRY)
+        self._journals = np.zeros((count, 64 + 2 * MAX_ENTRIES_PER_POSITION * slots if recorded else 0), ENTRY)
 
     def restart(self, which: np.ndarray | slice, rows: np.ndarray | int, columns: np.ndarray | None = None) -> None:
         """Reopen accounts with their first cash. Their next bar is the one in `rows`."""
@@ -63,7 +50,7 @@ class Broker:
 
         An account that holds something reads its last closes from the row before, so keep that row.
         """
-        self.panel = panel
+        self.panel = panel.read_only()
         self.accounts["row"] = row - 1
         if 0 < self.curves.shape[1] < len(panel):
             self.curves = np.zeros((len(self.accounts), len(panel)))
@@ -73,33 +60,33 @@ class Broker:
         panel, accounts = self.panel, self.accounts
         while True:
             arrays = accounts, self.positions, self.lots, self._journals, self.curves
-            count = engine.advance(panel.bars, panel.clock, self._eras, *arrays, count)
+            count = engine.advance(panel.bars, panel.clock, self._rate_periods, *arrays, count)
             if not count:
                 return
             self._journals = np.concatenate([self._journals, self._journals], axis=1, dtype=ENTRY)
 
     def place(
         self,
-        requests: Iterable[tuple[int, Request, float]],
+        requests: Iterable[tuple[int, Request]],
         together: bool = False,
         unlevered: bool = False,
         account: int = 0,
     ) -> None:
-        """Queue (slot, request, amount) for the next open, each replacing what stood for its symbol."""
+        """Queue a request for each slot until the next open, replacing what stood for its symbol."""
         positions, books = self.positions[account], self.accounts[account]
         if books["together"] and not together:
             # Legs that still wait stay tied, or one of them could fill alone.
             requests = list(requests)
-            together = bool(np.delete(positions["request"], [slot for slot, _, _ in requests]).any())
+            together = bool(np.delete(positions["request"], [slot for slot, _ in requests]).any())
         books["together"], books["unlevered"] = together, unlevered
         kinds, amounts, refusals = positions["request"], positions["amount"], positions["refused"]
-        for slot, request, amount in requests:
-            kinds[slot], amounts[slot], refusals[slot] = int(request), amount, 0
+        for slot, request in requests:
+            kinds[slot], amounts[slot], refusals[slot] = int(request.kind), request.amount, 0
 
     def clear(self, account: int = 0) -> None:
         """Queue the closing of every position, and withdraw all other requests."""
         positions = self.positions[account]
-        positions["request"] = (positions["quantity"] != 0) * Request.WEIGHT
+        positions["request"] = (positions["quantity"] != 0) * RequestKind.WEIGHT
         positions["amount"] = positions["refused"] = 0
         self.accounts["together"][account] = False
 
@@ -114,6 +101,25 @@ class Broker:
         if (books := self.accounts[account])["halted"]:
             books["halted"], books["halt_peak"] = Reason.NONE, books["equity"]
 
+    def slippage(self, value: float) -> np.ndarray:
+        """Return the slippage of a day's first order of this value, as a share of the price, by bar and symbol."""
+        shares = np.zeros(self.panel.bars.shape)
+        engine.slippage(self.panel.bars, self._opening[0], self._flat, float(value), shares)
+        return shares
+
+    def fee_rates(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """Return each symbol's fees on the panel's last day.
+
+        They are the shares of a purchase's and of a sale's value, and the least fee of one fill.
+        """
+        starts = self._rate_periods["since"][:, 0]
+        rates = self._rate_periods[starts.searchsorted(self.panel.clock["day"][-1], "right") - 1][self._flat["board"]]
+        own_taker = self._flat["taker_fee"]
+        taker = np.where(rates["taker_overrides"] | np.isnan(own_taker), rates["taker"], own_taker)
+        either = rates["commission"] + rates["transfer"] + taker
+        selling = either + rates["stamp_sell"] + rates["sec_per_million"] / 1e6
+        return either + rates["stamp_buy"], selling, float(rates["min_commission"].max())
+
     def take_journal(self, account: int = 0) -> np.ndarray:
         """The entries made since the last call."""
         entries = self._journals[account, : self.accounts["entries"][account]].copy()
@@ -121,25 +127,32 @@ class Broker:
         return entries
 
 
-def _opening_account(panel: Panel, terms: Terms, cash: float, decimals: int) -> np.ndarray:
+def _opening_account(venue: Venue, terms: Terms, cash: float, decimals: int) -> np.ndarray:
+    """Return an array of one ACCOUNT record, as it is before its first bar."""
     account = np.zeros(1, ACCOUNT)
     for name in ("cash", "equity", "peak", "halt_peak", "day_start_equity"):
         account[name] = cash
-    account["slip"] = terms.slippage_bps(panel.market) / 10_000
-    account["row"], account["scale"] = -1, 10**decimals
-    account["volume_cap"], account["haircut"] = terms.volume_cap, terms.delisting_haircut
-    account["market"] = {"us": US, "cn": CN, "crypto": CRYPTO}[panel.market]
+    account["row"] = -1
+    account["scale"] = 10**decimals
+    if terms.estimates_slippage:
+        account["spread_multiplier"] = terms.cost_multiplier
+        account["impact_coefficient"] = terms.cost_multiplier * terms.impact
+    else:
+        account["fixed_slippage"] = terms.cost_multiplier * (terms.slippage or 0) / 10_000
+    account["volume_cap"] = terms.volume_cap
+    account["haircut"] = terms.haircut
+    account["write_down_start"], account["write_down_end"] = venue.write_down_days
+    for name in VENUE_FLAGS:
+        account[name] = getattr(venue, name)
     for name, limit in terms.risk:
         account[name] = limit or np.inf
     return account
 
 
-def _eras(tables: dict[str, Dated]) -> np.ndarray:
-    """One row of rates for each stretch of time in which none changes."""
-    starts = sorted({ALWAYS}.union(*tables.values()))
-    eras = np.zeros(len(starts), RATES)
-    eras["since"] = [day_number(date.fromisoformat(start)) for start in starts]
-    for name, table in tables.items():
-        for start, rate in sorted(table.items()):
-            eras[name][starts.index(start) :] = rate
-    return eras
+def _flat_positions(panel: Panel, terms: Terms) -> np.ndarray:
+    """Return an empty POSITION record for each symbol, with the symbol's rules and its own fees under these terms."""
+    positions = np.zeros(len(panel.symbols), POSITION)
+    positions[list(INSTRUMENT)] = instruments(panel)
+    for name in ("taker_fee", "borrow_fee"):
+        positions[name] *= terms.cost_multiplier if terms.costs == "market" else np.nan
+    return positions

@@ -1,10 +1,23 @@
-"""What dividends, splits, mergers and delistings do to a position."""
+"""What dividends, splits, mergers, delistings and write-offs do to a position."""
+
+import numpy as np
 
 from ..market.bars import Record, Records
-from .codes import Event, Request
+from .accounting import (
+    carried_price,
+    clear_position,
+    half_up,
+    has_traded,
+    move,
+    plus,
+    post,
+    round_quantity,
+    whole_steps,
+)
 from .dividend_tax import add_lot, sell_lots
-from .money import carried_price, half_up, move, plus, post, post_borrow_fee, tidy, whole_steps
-from .records import CN, CRYPTO, Book, compiled
+from .dtypes import Book, compiled
+from .enums import Event, RequestKind
+from .financing import post_borrow_fee
 
 
 @compiled
@@ -42,21 +55,24 @@ def _earn_dividend(book: Book, slot: int, bar: Record) -> None:
 @compiled
 def _split(book: Book, slot: int, bar: Record, price: float) -> None:
     account, position = book.account, book.positions[slot]
-    if position.request in (Request.ORDER, Request.POSITION):
+    if position.request in (RequestKind.ORDER, RequestKind.POSITION):
         # A request for less than a share is kept, to be refused along with its other legs.
         scaled = position.amount * bar.split
         position.amount = _shares(account, scaled) or scaled
     held = position.quantity
     if not held:
         return
-    due = tidy(held * bar.split)
+    due = round_quantity(held * bar.split)
     position.quantity = _shares(account, due)
-    position.entry = position.entry / bar.split if position.quantity else 0.0
-    # The fraction of a listed A-share bonus is lost; any other is paid in cash.
-    fraction = 0.0 if account.market == CN and not bar.implied else tidy(due - position.quantity)
+    position.entry /= bar.split
+    if not position.quantity:
+        clear_position(position)
+    # An implied split may be a dividend, so its fraction is always paid.
+    is_dropped = account.drops_bonus_fractions and not bar.implied
+    fraction = 0.0 if is_dropped else round_quantity(due - position.quantity)
     cash = half_up(fraction * price, account.scale)
     event = Event.ADJUSTMENT if bar.implied else Event.SPLIT
-    post(book, position, event, tidy(position.quantity - held), price, cash)
+    post(book, position, event, round_quantity(position.quantity - held), price, cash)
     position.lots = position.lots if position.quantity else 0
     for index in range(position.lots):
         book.lots[slot, index].quantity *= position.quantity / held
@@ -64,40 +80,75 @@ def _split(book: Book, slot: int, bar: Record, price: float) -> None:
 
 @compiled
 def _shares(account: Record, quantity: float) -> float:
-    return tidy(quantity) if account.market == CRYPTO else whole_steps(quantity, 1.0)
+    return whole_steps(quantity, 1.0) if account.trades_shares else round_quantity(quantity)
 
 
 @compiled
 def delist(book: Book, slot: int, row: Records, before: Records, rates: Record) -> None:
     """Convert a position or pay it out. A waiting request stays, to be refused along with its other legs."""
-    account, position = book.account, book.positions[slot]
-    held, price = position.quantity, carried_price(position.column, row, before)
-    sell_lots(book, slot, abs(held), rates)
-    post_borrow_fee(book, position)
-    heir_slot = _heir_slot(book, position, before)
-    if heir_slot >= 0:
-        _merge(book, position, heir_slot, price, carried_price(position.successor, row, before))
+    position = book.positions[slot]
+    price = carried_price(position.column, row, before)
+    acquirer_slot = _acquirer_slot(book, position)
+    if acquirer_slot >= 0 and not before[position.acquirer].mark > 0:  # only the ticker has changed
+        if row[position.acquirer].mark > 0:
+            ratio = position.merge_ratio or 1.0
+            _merge(book, slot, acquirer_slot, ratio, price, price / ratio, rates)
+    elif acquirer_slot >= 0 and position.merge_ratio:
+        acquirer_price = carried_price(position.acquirer, row, before)
+        _merge(book, slot, acquirer_slot, position.merge_ratio, price, acquirer_price, rates)
+    elif not np.isnan(position.delisting_return):
+        _pay_out(book, slot, Event.DELISTING, price * (1 + position.delisting_return), rates)
     else:
-        price *= 1 - account.haircut if held > 0 else 1.0
-        post(book, position, Event.DELISTING, -held, price, half_up(held * price, account.scale))
-    position.quantity, position.entry = 0.0, 0.0
+        loss = max(book.account.haircut, position.written_down) if position.quantity > 0 else 0.0
+        _pay_out(book, slot, Event.DELISTING, price * (1 - loss), rates)
 
 
 @compiled
-def _heir_slot(book: Book, position: Record, before: Records) -> int:
-    for slot, heir in enumerate(book.positions):
-        if heir.column == position.successor and book.account.day < heir.delisted:
-            return slot if before[heir.column].mark > 0 else -1
+def write_off_if_asked(book: Book, slot: int, row: Records, before: Records, rates: Record) -> None:
+    """Remove a holding that has long stopped trading, if the agent or the broker is trying to close it."""
+    position = book.positions[slot]
+    direction = position.amount * position.quantity
+    is_closing = direction < 0 if position.request == RequestKind.ORDER else position.request != 0 and direction <= 0
+    if (is_closing or position.forced) and not has_traded(row[position.column]):
+        price = 0.0 if position.quantity > 0 else carried_price(position.column, row, before)
+        _pay_out(book, slot, Event.WRITE_OFF, price, rates)
+
+
+@compiled
+def _acquirer_slot(book: Book, position: Record) -> int:
+    """Return the slot of the symbol that this one merges into, or -1 if the account cannot hold it."""
+    for slot, acquirer in enumerate(book.positions):
+        if acquirer.column == position.acquirer and book.account.day < acquirer.delisted:
+            return slot
     return -1
 
 
 @compiled
-def _merge(book: Book, position: Record, heir_slot: int, price: float, heir_price: float) -> None:
-    account, heir = book.account, book.positions[heir_slot]
-    due = tidy(position.quantity * position.merge_ratio)
+def _remove(book: Book, slot: int, event: Event, price: float, cash: float, rates: Record) -> None:
+    """End a position without a trade, and settle the tax and the borrow fee that a sale would."""
+    position = book.positions[slot]
+    sell_lots(book, slot, abs(position.quantity), rates)
+    post_borrow_fee(book, position)
+    post(book, position, event, -position.quantity, price, cash)
+    clear_position(position)
+
+
+@compiled
+def _pay_out(book: Book, slot: int, event: Event, price: float, rates: Record) -> None:
+    cash = half_up(book.positions[slot].quantity * price, book.account.scale)
+    _remove(book, slot, event, price, cash, rates)
+
+
+@compiled
+def _merge(
+    book: Book, slot: int, acquirer_slot: int, ratio: float, price: float, acquirer_price: float, rates: Record
+) -> None:
+    account, position, acquirer = book.account, book.positions[slot], book.positions[acquirer_slot]
+    due = round_quantity(position.quantity * ratio)
     shares = _shares(account, due)
-    cash = half_up(tidy(due - shares) * heir_price, account.scale)
-    post(book, position, Event.MERGER, -position.quantity, price, cash)
-    post(book, heir, Event.MERGER, shares, heir_price, 0.0)
-    if move(heir, shares, position.entry / position.merge_ratio):
-        add_lot(book, heir_slot, shares)
+    cost = position.entry / ratio
+    cash = half_up(round_quantity(due - shares) * acquirer_price, account.scale)
+    _remove(book, slot, Event.MERGER, price, cash, rates)
+    post(book, acquirer, Event.MERGER, shares, acquirer_price, 0.0)
+    if move(acquirer, shares, cost):
+        add_lot(book, acquirer_slot, shares)

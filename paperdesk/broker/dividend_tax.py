@@ -1,9 +1,9 @@
-"""The A-share dividend tax: due on sale, oldest shares first, at a rate set by how long they were held."""
+"""The dividend tax: due on sale, oldest shares first, at a rate set by how long they were held."""
 
 from ..market.bars import MONTH, YEAR, Record
-from .codes import Event
-from .money import half_up, plus, post
-from .records import Book, compiled
+from .accounting import half_up, plus, post
+from .dtypes import Book, compiled
+from .enums import Event
 
 
 @compiled

@@ -8,20 +8,22 @@ import numpy as np
 from numba import njit
 
 from ..market import bars as bar_layout
-from ..market.bars import MONTH, Record, Records
-from .corporate import apply_actions, delist
+from ..market.bars import Record, Records
+from .corporate import apply_actions, delist, write_off_if_asked
+from .costs import with_slippage
+from .dtypes import MAX_ENTRIES_PER_POSITION, NO_COUNTS, Book, compiled
 from .fills import fill_requests
-from .money import post_borrow_fee
-from .records import MOST_ENTRIES_A_POSITION, NO_COUNTS, Book, compiled
+from .financing import charge_financing
 from .risk import mark_and_check
 
 
 @compiled
-def _step(book: Book, bars: Records, now: Record, rates: Record) -> None:
+def _step(book: Book, bars: Records, now: Record, rates: Records) -> None:
+    """Take one account through one bar. `rates` has a record for each board."""
     account = book.account
     row, before = bars[account.row], bars[max(account.row - 1, 0)]
     if account.steps and now.day != account.day:
-        _pass_night(book, before, now, rates)
+        _roll_day(book, before, now, rates)
     account.day, account.date = now.day, now.date
 
     waiting = leaving = False
@@ -30,12 +32,14 @@ def _step(book: Book, bars: Records, now: Record, rates: Record) -> None:
             bar = row[position.column]
             if bar.dividend or bar.split != 1 or position.receivable:
                 apply_actions(book, slot, row, before)
-            leaving |= position.quantity != 0 and now.day >= position.delisted
+            leaving |= now.day >= position.delisted or position.idle_days >= account.write_down_end
         waiting |= position.request != 0 or position.forced != 0
-    if leaving:  # after all actions, so that an heir's own never apply to the shares that a merger brings
+    if leaving:  # after all actions, so that an acquirer's own never apply to the shares that a merger brings
         for slot, position in enumerate(book.positions):
             if position.quantity and now.day >= position.delisted:
-                delist(book, slot, row, before, rates)
+                delist(book, slot, row, before, rates[position.board])
+            if position.quantity and position.idle_days >= account.write_down_end:
+                write_off_if_asked(book, slot, row, before, rates[position.board])
     if waiting:
         fill_requests(book, row, before, rates)
     mark_and_check(book, row, rates)
@@ -43,7 +47,8 @@ def _step(book: Book, bars: Records, now: Record, rates: Record) -> None:
 
 
 @compiled
-def _pass_night(book: Book, before: Records, now: Record, rates: Record) -> None:
+def _roll_day(book: Book, before: Records, now: Record, rates: Records) -> None:
+    """Close the books of the day that has ended."""
     account = book.account
     if account.steps > 1:  # the opening bar alone is no day of trading
         gain = account.equity / account.day_start_equity - 1 if account.day_start_equity > 0 else 0.0
@@ -51,30 +56,32 @@ def _pass_night(book: Book, before: Records, now: Record, rates: Record) -> None
         account.return_sum += gain
         account.return_squares += gain * gain
         account.day_start_equity = account.equity
+    owes = account.cash < 0 or account.accrued_interest != 0
     for position in book.positions:
-        position.fresh = 0.0
-        if position.quantity < 0:
-            value = -position.quantity * before[position.column].mark
-            position.accrued_borrow += value * rates.borrow * (now.day - account.day) / 360
-        if position.accrued_borrow and now.date // MONTH != account.date // MONTH:
-            post_borrow_fee(book, position)
+        position.fresh = position.bought_today = position.sold_today = 0.0
+        if position.quantity:
+            position.idle_days += now.day - account.day
+        owes |= position.quantity < 0 or position.accrued_borrow != 0
+    if owes:
+        charge_financing(book, before, now, rates)
 
 
 @compiled
-def _rates_on(eras: Records, day: int) -> Record:
-    first, past = 0, len(eras)
+def _period_of(rate_periods: Records, day: int) -> int:
+    """Return the number of the period that holds this day, by binary search."""
+    first, past = 0, len(rate_periods)
     while past - first > 1:
         middle = (first + past) // 2
-        first, past = (middle, past) if eras[middle].since <= day else (first, middle)
-    return eras[first]
+        first, past = (middle, past) if rate_periods[middle, 0].since <= day else (first, middle)
+    return first
 
 
-def _compile(sources: str) -> Callable[..., int]:
+def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
     @njit(cache=True, **NO_COUNTS)
     def advance(
         bars: Records,
         clock: Records,
-        eras: Records,
+        rate_periods: Records,
         accounts: Records,
         positions: np.ndarray,
         lots: np.ndarray,
@@ -84,7 +91,7 @@ def _compile(sources: str) -> Callable[..., int]:
     ) -> int:
         """Take every account through `count` more bars, or until a journal is full. Return the rest."""
         _ = sources
-        room = journals.shape[1] - MOST_ENTRIES_A_POSITION * positions.shape[1]
+        room = journals.shape[1] - MAX_ENTRIES_PER_POSITION * positions.shape[1]
         for done in range(count):
             for index in range(len(accounts) if journals.shape[1] else 0):
                 if accounts[index].entries > room:
@@ -94,15 +101,26 @@ def _compile(sources: str) -> Callable[..., int]:
                     account.row += 1
                     now = clock[account.row]
                     book = Book(account, positions[index], lots[index], journals[index])
-                    _step(book, bars, now, _rates_on(eras, now.day))
+                    _step(book, bars, now, rate_periods[_period_of(rate_periods, now.day)])
                     if curves.shape[1]:
                         curves[index, account.row] = account.equity
         return 0
 
-    return advance
+    @njit(cache=True, **NO_COUNTS)
+    def slippage(bars: Records, account: Record, positions: Records, value: float, shares: np.ndarray) -> None:
+        """Set `shares` to the slippage of a purchase of this value, at each bar's mark."""
+        _ = sources
+        for row in range(len(bars)):
+            for column, position in enumerate(positions):
+                bar = bars[row, column]
+                if bar.mark > 0:
+                    price = with_slippage(account, position, bar, value / bar.mark, bar.mark).price
+                    shares[row, column] = price / bar.mark - 1
+
+    return advance, slippage
 
 
 # numba's cache watches only this file, but its key includes closure variables. Closing over a digest of
 # all the broker's sources keeps an edit to any of them from leaving stale rules in use.
 _SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(bar_layout.__file__)]
-advance = _compile(sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest())
+advance, slippage = _compile(sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest())

@@ -1,179 +1,225 @@
-"""Turning waiting requests into trades at a bar's open."""
+"""Turning waiting requests into trades. They are sized at the previous close, and fill at this bar's open."""
 
 import numpy as np
 
 from ..market.bars import Record, Records
-from .codes import Reason, Request
+from .accounting import move, plus, post_refusal, post_trade, round_quantity
+from .costs import cash_change, execution_price, fees, proceeds, record_flow, taker_rate, with_slippage
 from .dividend_tax import add_lot, dividend_tax, sell_lots
-from .money import carried_price, fees, fill_price, move, plus, post_borrow_fee, post_trade, proceeds, tidy
-from .permits import in_lots, permit, weekday_number
-from .records import CRYPTO, US, Book, compiled
+from .dtypes import Book, compiled
+from .enums import Reason, RequestKind
+from .financing import post_borrow_fee
+from .order_checks import check_order, in_lots, pays_in_cash, rejection, valuation_price, weekday_number
 
 
 @compiled
-def fill_requests(book: Book, row: Records, before: Records, rates: Record) -> None:
+def fill_requests(book: Book, row: Records, before: Records, rates: Records) -> None:
     """Plan every trade, sales and covers first, and then make them."""
     account, positions = book.account, book.positions
-    equity, gross = account.cash, 0.0
+    gross, refused = 0.0, False
     for position in positions:
-        equity += position.receivable
-        if position.quantity:
-            price = _open_value(position, row, before)
-            equity, gross = equity + position.quantity * price, gross + abs(position.quantity) * price
-    refused = False
-    for position in positions:
-        if position.request or position.forced:
-            refused |= _want(book, position, _open_value(position, row, before), rates, equity)
+        if position.quantity or position.request or position.forced:
+            bar = row[position.column]
+            # On a panel's first row, `before` is that row itself, whose close is still to come.
+            position.close = before[position.column].mark / bar.split if account.row else np.nan
+            if position.close > 0:
+                gross += abs(position.quantity) * position.close * (1 - position.written_down)
+            if position.request or position.forced:
+                refused |= _want(book, position, bar, rates[position.board])
 
-    _plan(book, row, rates, equity, gross)
+    _plan(book, row, rates, gross)
     if account.together:
         _hold_legs_together(positions, refused)
     for reducing in (True, False):
         for slot, position in enumerate(positions):
-            if position.wanted and (position.wanted * position.quantity < 0) == reducing:
-                _settle(book, slot, row[position.column], rates, equity)
+            if position.wanted and _reduces(position) == reducing:
+                _settle(book, slot, row[position.column], rates[position.board])
 
 
 @compiled
-def _open_value(position: Record, row: Records, before: Records) -> float:
-    """The open, or the last close if there is none. This bar's close is still to come."""
-    bar = row[position.column]
-    if bar.open > 0 and not bar.volume <= 0:
-        return bar.open
-    return carried_price(position.column, row, before)
+def _reduces(position: Record) -> bool:
+    return position.wanted * position.quantity < 0
 
 
 @compiled
-def _want(book: Book, position: Record, price: float, rates: Record, equity: float) -> bool:
-    """Set `wanted`. Return True if the agent was refused, because the broker is closing or has halted."""
+def _want(book: Book, position: Record, bar: Record, rates: Record) -> bool:
+    """Set `wanted`, and `cut` if the bar rejects it. Return True if the agent was overruled by a closing or a halt."""
     account, refused = book.account, False
     position.planned = 0.0
-    position.wanted = _requested(account, position, price, rates, equity) if position.request else 0.0
+    position.wanted = _requested(account, position, bar, rates) if position.request else 0.0
     if position.forced or account.halted:
         # To ask for the closing that is under way is no conflict, and must not strand the other legs.
         closes = position.forced != 0 and abs(position.quantity + position.wanted) < min(position.step, 1.0)
         if position.wanted and not closes:
             position.cut, refused = position.forced or account.halted, True
-            post_trade(book, position, 0.0, 0.0, 0.0)
-        position.request, position.wanted = Request.NONE, -position.quantity if position.forced else 0.0
-    if not position.wanted:
+            post_refusal(book, position)
+        position.request = RequestKind.NONE
+        position.wanted = -position.quantity if position.forced else 0.0
+    if position.wanted:
+        position.cut = rejection(account, position, bar, rates)
+    else:
         _drop_request(position)
     return refused
 
 
 @compiled
-def _requested(account: Record, position: Record, price: float, rates: Record, equity: float) -> float:
-    held = position.quantity
-    if position.request == Request.ORDER:
-        return tidy(position.amount)
-    if position.request == Request.POSITION:
-        return tidy(position.amount - held)
-    if not price > 0:
-        return np.sign(position.amount)  # never priced yet, so it waits as suspended
-    target, kept = position.amount * max(equity, 0.0) / price, max(held, 0.0)
+def _requested(account: Record, position: Record, bar: Record, rates: Record) -> float:
+    """Return the signed quantity that would meet the position's request."""
+    held, close = position.quantity, position.close
+    if position.request == RequestKind.ORDER:
+        return round_quantity(position.amount)
+    if position.request == RequestKind.POSITION or not position.amount:
+        return round_quantity(position.amount - held)
+    if not close > 0:
+        return np.sign(position.amount)  # it cannot be sized yet, so it waits as suspended
+    target, kept = position.amount * max(account.equity, 0.0) / close, max(held, 0.0)
     if target > kept:  # a purchase leaves room for its own costs
-        costs = (1 + account.slip) * (1 + rates.commission + rates.stamp_buy + rates.transfer)
-        target = kept + (target - kept) / costs
+        slippage = with_slippage(account, position, bar, target - kept, close).price / close
+        target = kept + (target - kept) / (slippage * (1 + rates.commission + rates.stamp_buy + rates.transfer))
     # A weight is met to the nearest lot short of it. Only a first purchase that is too small is a refusal.
-    size = in_lots(account, position, target - held)
-    return np.copysign(size, target - held) if size or held else tidy(target)
+    size = in_lots(position, target - held)
+    return np.copysign(size, target - held) if size or held else round_quantity(target)
 
 
 @compiled
-def _plan(book: Book, row: Records, rates: Record, equity: float, gross: float) -> None:
+def _plan(book: Book, row: Records, rates: Records, gross: float) -> None:
+    """Set each wanted trade's `planned` quantity, and whether its request `ends` with this bar."""
     account, cash = book.account, book.account.cash
-    share = _share_of_all_legs(book, row) if account.together else 1.0
+    leg_share = _share_of_all_legs(book, row) if account.together else 1.0
+    sale_waits = False
     for reducing in (True, False):
+        cash_share = 1.0 if reducing else _share_that_cash_covers(book, row, rates, cash)
         for slot, position in enumerate(book.positions):
-            if not position.wanted or (position.wanted * position.quantity < 0) != reducing:
+            if not position.wanted or _reduces(position) != reducing:
                 continue
-            bar = row[position.column]
-            most = account.volume_cap * bar.volume if bar.volume >= 0 else np.inf
-            if share < 1 and position.request:
-                most = share * abs(position.wanted)
-            permit(account, position, bar, rates, most, cash, equity, gross)
+            bar, own_rates = row[position.column], rates[position.board]
+            if not position.cut:
+                is_sliced = leg_share < 1 and position.request
+                max_volume = leg_share * abs(position.wanted) if is_sliced else _volume_cap(account, bar)
+                check_order(account, position, bar, own_rates, max_volume, cash_share, cash, gross)
             planned = position.planned
             if planned:
-                price = fill_price(account, planned, bar.open)
-                paid = proceeds(account, planned, price, fees(account, rates, planned, price))
-                tax = dividend_tax(book, slot, -planned, rates)
-                cash = plus(cash, paid - tax, account.scale)
-                gross += (abs(position.quantity + planned) - abs(position.quantity)) * bar.open
+                tax = dividend_tax(book, slot, -planned, own_rates)
+                cash = plus(cash, cash_change(account, position, bar, own_rates, planned) - tax, account.scale)
+                gross += (abs(position.quantity + planned) - abs(position.quantity)) * valuation_price(position, bar)
+            position.ends = _is_final(position)
+            if reducing:
+                sale_waits |= not position.ends
+            elif _is_weight_cut_for_cash(position) and not sale_waits:
+                position.ends = True  # no more cash is coming, and a second try would only trade the day's drift
+
+
+@compiled
+def _volume_cap(account: Record, bar: Record) -> float:
+    return account.volume_cap * bar.volume if bar.volume >= 0 else np.inf
 
 
 @compiled
 def _share_of_all_legs(book: Book, row: Records) -> float:
-    """The volume cap shrinks every leg alike, so that a large pair trades in slices."""
+    """Return the share to which the volume cap shrinks every leg, so that a large pair trades in slices."""
     share = 1.0
     for position in book.positions:
-        volume = row[position.column].volume
-        if position.request and position.wanted and volume > 0:
-            share = min(share, book.account.volume_cap * volume / abs(position.wanted))
+        bar = row[position.column]
+        if position.request and position.wanted and bar.volume > 0:
+            share = min(share, _volume_cap(book.account, bar) / abs(position.wanted))
     return share
 
 
 @compiled
-def _hold_legs_together(positions: Records, refused: bool) -> None:
-    """If one leg cannot fill, none does. If that leg's request lapses, the others lapse with it."""
-    failed = lapses = refused
-    for position in positions:
-        whole = position.cut in (Reason.NONE, Reason.LOT_SIZE, Reason.VOLUME)
-        if position.request and not (position.planned and whole):
-            failed, lapses = True, lapses or _lapses(position)
-    for position in positions:
-        if failed and position.request:
-            if position.planned and position.cut in (Reason.NONE, Reason.LOT_SIZE, Reason.VOLUME):
-                position.cut = Reason.OTHER_LEG
-            position.planned = 0.0
-            if lapses:
-                position.request = Request.ORDER
+def _share_that_cash_covers(book: Book, row: Records, rates: Records, cash: float) -> float:
+    """Return the share of the weights' purchases that is affordable, so that a high open cuts them all alike."""
+    account, needed = book.account, 0.0
+    if not pays_in_cash(account):
+        return 1.0
+    for position in book.positions:
+        if position.wanted > 0 and position.request == RequestKind.WEIGHT and not (_reduces(position) or position.cut):
+            bar = row[position.column]
+            size = min(position.wanted, _volume_cap(account, bar))
+            needed -= cash_change(account, position, bar, rates[position.board], size)
+    return max(cash, 0.0) / needed if needed > max(cash, 0.0) else 1.0
 
 
 @compiled
-def _settle(book: Book, slot: int, bar: Record, rates: Record, equity: float) -> None:
+def _is_final(position: Record) -> bool:
+    """True for an order, which lives for one bar, and for a target that is as near as waiting could bring it."""
+    reached = position.cut in (Reason.NONE, Reason.LOT_SIZE, Reason.MIN_NOTIONAL)
+    barred = position.cut in (Reason.NO_SHORTING, Reason.DELISTED, Reason.POSITION_CAP, Reason.GROSS_EXPOSURE)
+    return position.request == RequestKind.ORDER or reached or barred
+
+
+@compiled
+def _is_weight_cut_for_cash(position: Record) -> bool:
+    return position.request == RequestKind.WEIGHT and position.cut == Reason.CASH and position.planned != 0
+
+
+@compiled
+def _leg_fills(position: Record) -> bool:
+    is_whole = position.cut in (Reason.NONE, Reason.LOT_SIZE, Reason.VOLUME)
+    return (position.planned != 0 and is_whole) or _is_weight_cut_for_cash(position)
+
+
+@compiled
+def _hold_legs_together(positions: Records, refused: bool) -> None:
+    """If one leg cannot fill, none does. If that leg's request ends, the others end with it."""
+    failed = ends = refused
+    for position in positions:
+        if position.request and not _leg_fills(position):
+            failed = True
+            ends |= position.ends
+    if not failed:
+        return
+    for position in positions:
+        if position.request:
+            if _leg_fills(position):
+                position.cut = Reason.OTHER_LEG
+            position.planned = 0.0
+            position.ends = ends or position.request == RequestKind.ORDER
+
+
+@compiled
+def _settle(book: Book, slot: int, bar: Record, rates: Record) -> None:
     position = book.positions[slot]
     if position.planned:
-        _trade(book, slot, bar, rates, equity)
+        _trade(book, slot, bar, rates)
     elif position.cut != position.refused:  # a standing target's refusal is noted once, not every bar
-        post_trade(book, position, 0.0, 0.0, 0.0)
+        post_refusal(book, position)
     position.refused = 0 if position.planned else position.cut
-    if _lapses(position):
+    if position.ends:
         _drop_request(position)
     position.wanted = 0.0
 
 
 @compiled
-def _lapses(position: Record) -> bool:
-    """An order lives for one bar. A target ends as near as lots, the market or a risk limit allow."""
-    reached = position.cut in (Reason.NONE, Reason.LOT_SIZE, Reason.MIN_NOTIONAL)
-    barred = position.cut in (Reason.NO_SHORTING, Reason.DELISTED, Reason.POSITION_CAP, Reason.GROSS_EXPOSURE)
-    return position.request == Request.ORDER or reached or barred
-
-
-@compiled
 def _drop_request(position: Record) -> None:
-    position.request, position.amount = Request.NONE, 0.0
+    position.request, position.amount = RequestKind.NONE, 0.0
     position.forced, position.refused = Reason.NONE, Reason.NONE
 
 
 @compiled
-def _trade(book: Book, slot: int, bar: Record, rates: Record, equity: float) -> None:
+def _trade(book: Book, slot: int, bar: Record, rates: Record) -> None:
     account, position = book.account, book.positions[slot]
     quantity, held = position.planned, position.quantity
-    price = fill_price(account, quantity, bar.open)
-    fee = fees(account, rates, quantity, price)
-    post_trade(book, position, price, fee, proceeds(account, quantity, price, fee))
+    price, spread_share, impact_share = execution_price(account, position, bar, quantity)
+    value = abs(quantity) * bar.open
+    spread, impact = value * spread_share, value * impact_share
+    fee = fees(account, position, rates, quantity, price)
+    post_trade(book, position, price, fee, proceeds(account, quantity, price, fee), spread, impact)
+    record_flow(position, quantity, value)
     account.fills += 1
     account.fees = plus(account.fees, fee, account.scale)
     account.slippage += quantity * (price - bar.open)
-    account.turnover += abs(quantity) * price / equity if equity > 0 else 0.0
+    account.spread += spread
+    account.impact += impact
+    account.turnover += abs(quantity) * price / account.equity if account.equity > 0 else 0.0
 
-    received = tidy(quantity * (1 - rates.taker)) if account.market == CRYPTO and quantity > 0 else quantity
+    received = quantity
+    if account.takes_fee_in_kind and quantity > 0:
+        received = round_quantity(quantity * (1 - taker_rate(position, rates)))
     opened = move(position, received, price)
     if held * quantity < 0:
         sell_lots(book, slot, abs(quantity) - opened, rates)
         post_borrow_fee(book, position)
-        if account.market == US and position.fresh:
+        if account.lends_on_margin and position.fresh:
             account.day_trade_3, account.day_trade_2 = account.day_trade_2, account.day_trade_1
             account.day_trade_1, position.fresh = weekday_number(account.day), 0.0
     if opened:

@@ -1,69 +1,90 @@
-"""Each symbol's own rules: its board, its lots, and the dates of its listing."""
+"""Each symbol's own rules, from its board and from what the data says of it."""
 
-from datetime import date
+from collections.abc import Iterable
 
 import numpy as np
 
+from ..errors import InputError, listing, suggest
 from ..market.panel import Panel, Security
+from ..market.rules import Board, Currency
 from ..market.times import day_number
-from ..market.venues import Currency, currency_of
-from .records import BEIJING, CHINEXT, INSTRUMENT, MAIN, STAR
+from ..market.venues import VENUES, Market, currency_of
+from .dtypes import INSTRUMENT
 
 _NEVER_BEFORE, _NEVER_AFTER = -(2**30), 2**30
-_CRYPTO_STEP = 0.00001
-_LOTS = {MAIN: (100, 100), CHINEXT: (100, 100), STAR: (200, 1), BEIJING: (100, 1)}  # minimum, step
-# From when each board's new listings trade without price limits, and for how many sessions.
-_UNLIMITED = {
-    MAIN: (date(2023, 4, 10), 5),
-    CHINEXT: (date(2020, 8, 24), 5),
-    STAR: (date.min, 5),
-    BEIJING: (date.min, 1),
-}
 
 
-def instrument(panel: Panel, column: int, currency: Currency) -> tuple[float, ...]:
-    """The INSTRUMENT fields of one symbol."""
-    security = panel.securities[column]
-    board = _board(security.symbol)
-    step = security.step or (_CRYPTO_STEP if panel.market == "crypto" else 1)
-    min_buy, step = _LOTS[board] if panel.market == "cn" else (step, step)
-    merges = security.merge_ratio and security.merged_into in panel.symbols
+def require_known_rules(market: Market, securities: Iterable[Security]) -> None:
+    """Refuse symbols whose rules are unknown, which would otherwise trade under those of another instrument."""
+    venue = VENUES[market]
+    unknown = [security for security in securities if venue.board_of(security.symbol, security.rules) is None]
+    if not unknown:
+        return
+    symbol, rules = unknown[0].symbol, unknown[0].rules
+    boards = [board.name for board in venue.boards]
+    if rules:
+        raise InputError(f"securities, {symbol}: the {market} market has no rules {rules!r}. {suggest(rules, boards)}")
+    kind = venue.unsupported_kind(symbol) or "an unknown kind of code"
+    others = f" So it is with {listing((each.symbol for each in unknown[1:]), 5)}." if unknown[1:] else ""
+    raise InputError(
+        f"{symbol} is {kind}, and paperdesk has no rules for that in the {market} market.{others} Choose other "
+        f"symbols, or say in a `rules` column of the securities table which it trades under: {listing(boards)}."
+    )
+
+
+def instruments(panel: Panel) -> np.ndarray:
+    """Return a record of the INSTRUMENT fields for each symbol."""
+    currency = currency_of(panel.market, panel.symbols)
+    records = [_instrument(panel, column, currency) for column in range(len(panel.symbols))]
+    return np.array(records, list(INSTRUMENT.items()))
+
+
+def smallest_purchases(panel: Panel) -> np.ndarray:
+    """Return the value of each symbol's smallest purchase, at each close."""
+    rules = instruments(panel)
+    return np.maximum(rules["min_buy"] * panel.bars["mark"], rules["min_notional"])
+
+
+def _instrument(panel: Panel, column: int, currency: Currency) -> tuple[float, ...]:
+    venue, security = VENUES[panel.market], panel.securities[column]
+    # A benchmark, such as an index, may have no rules of its own.
+    board = venue.board_of(security.symbol, security.rules) or venue.boards[0]
+    limit = board.price_limit
+    has_lots = board.min_buy is not None
+    step = board.step if has_lots else security.step or board.step
     fields = {
         "column": column,
-        "min_buy": min_buy,
+        "board": venue.boards.index(board),
+        "settles_next_day": board.settles_next_day,
+        "sells_odd_lots": has_lots,
+        "has_price_limit": limit is not None,
+        "limit_rounds_inward": limit is not None and limit.rounds_inward,
+        "min_buy": board.min_buy or step,
         "step": step,
-        "min_notional": currency.min_notional if security.min_notional is None else security.min_notional,
+        "min_notional": _given(security.min_notional, currency.min_notional),
+        "tick": security.tick or board.tick,
+        "tick_below_one": security.tick or board.tick_below_one or board.tick,
+        "taker_fee": _given(security.taker_fee, np.nan),
+        "borrow_fee": _given(security.borrow_fee, np.nan),
+        "delisting_return": _given(security.delisting_return, 0.0 if security.merged_into else np.nan),
         "merge_ratio": security.merge_ratio or 0,
-        "successor": panel.symbols.index(security.merged_into) if merges else -1,
-        "listed": _NEVER_BEFORE if security.listed is None else security.listed,
-        "unlimited_until": _unlimited_until(security, board) if panel.market == "cn" else _NEVER_BEFORE,
-        "delisted": _NEVER_AFTER if security.delisted is None else security.delisted,
-        "board": board,
+        "acquirer": panel.columns.get(security.merged_into or "", -1),
+        "first_day": _given(security.listed if limit and limit.has_first_day_limits else None, _NEVER_BEFORE),
+        "unlimited_until": _unlimited_until(panel.market, security, board),
+        "delisted": _given(security.delisted, _NEVER_AFTER),
     }
     return tuple(fields[name] for name in INSTRUMENT)
 
 
-def smallest_trades(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
-    """At each close: what the smallest purchase costs, and the quantity below which a holding cannot be sold.
-
-    A crypto fee is taken in coins, so most sales leave such dust behind.
-    """
-    currency, prices = currency_of(panel.market, panel.symbols), panel.bars["mark"]
-    rules = np.array([instrument(panel, n, currency) for n in range(len(panel.symbols))], list(INSTRUMENT.items()))
-    purchases = np.maximum(rules["min_buy"] * prices, rules["min_notional"])
-    return purchases, np.fmax(rules["step"].clip(max=1), rules["min_notional"] / prices)
+def _given(value: float | None, default: float) -> float:
+    return default if value is None else value
 
 
-def _board(symbol: str) -> int:
-    if symbol.endswith(".BJ"):
-        return BEIJING
-    return STAR if symbol.startswith(("688", "689")) else CHINEXT if symbol.startswith("30") else MAIN
-
-
-def _unlimited_until(security: Security, board: int) -> int:
-    since, sessions = _UNLIMITED[board]
-    if security.listed is None or security.listed < day_number(since):
+def _unlimited_until(market: Market, security: Security, board: Board) -> int:
+    """Return the last day on which a new listing trades without price limits."""
+    limit, listed = board.price_limit, security.listed
+    if not (limit and limit.unlimited_sessions) or listed is None or listed < day_number(limit.unlimited_since):
         return _NEVER_BEFORE
-    from ..market.calendar import calendar_of
+    from ..market.calendar import calendar_of  # the holidays are slow to load, and most panels need none
 
-    return calendar_of("cn").sessions_later(security.listed, sessions - 1)
+    return calendar_of(market).sessions_later(listed, limit.unlimited_sessions - 1)

@@ -3,56 +3,68 @@
 import numpy as np
 
 from ..market.bars import Record, Records
-from .codes import Event, Reason
-from .money import half_up, post
-from .permits import in_lots
-from .records import US, Book, compiled
+from .accounting import half_up, has_traded, post
+from .dtypes import Book, compiled
+from .enums import Event, Reason
 
-_HAIR = 1e-12  # a limit that is met exactly is breached
+_EPSILON = 1e-12  # a limit that is met exactly is breached
 
 
 @compiled
-def mark_and_check(book: Book, row: Records, rates: Record) -> None:
+def mark_and_check(book: Book, row: Records, rates: Records) -> None:
     account = book.account
-    equity, maintenance = account.cash, 0.0
+    equity = account.cash
+    maintenance = accrued_borrow = 0.0
     for position in book.positions:
         equity += position.receivable
+        accrued_borrow += position.accrued_borrow
         if position.quantity:
-            price = row[position.column].mark
+            bar = row[position.column]
+            if position.idle_days:
+                _write_down(account, position, bar)
+            price = bar.mark * (1 - position.written_down)
             equity += position.quantity * price
-            maintenance += _maintenance(position.quantity, price, rates)
-            gain = (price / position.entry - 1) * np.sign(position.quantity) if position.entry > 0 else 0.0
-            if gain <= _HAIR - account.stop_loss:
-                _force(account, position, price, Reason.STOP_LOSS)
-            elif gain >= account.take_profit - _HAIR:
-                _force(account, position, price, Reason.TAKE_PROFIT)
+            maintenance += _maintenance(position.quantity, price, rates[position.board])
+            gain = (bar.mark / position.entry - 1) * np.sign(position.quantity) if position.entry > 0 else 0.0
+            if gain <= _EPSILON - account.stop_loss:
+                _force(position, Reason.STOP_LOSS.value)
+            elif gain >= account.take_profit - _EPSILON:
+                _force(position, Reason.TAKE_PROFIT.value)
 
+    account.accrued_borrow = accrued_borrow
+    equity -= accrued_borrow + account.accrued_interest
     equity = account.equity = half_up(equity, account.scale)
     account.peak, account.halt_peak = max(account.peak, equity), max(account.halt_peak, equity)
     account.max_drawdown = max(account.max_drawdown, 1 - equity / account.peak)
-    if not account.halted and 1 - equity / account.halt_peak >= account.drawdown_halt - _HAIR:
+    if not account.halted and 1 - equity / account.halt_peak >= account.drawdown_halt - _EPSILON:
         account.halted = Reason.DRAWDOWN_HALT
         post(book, book.positions[0], Event.HALT, 0.0, 0.0, 0.0)
-    called = account.market == US and equity < maintenance
+    called = account.lends_on_margin and equity < maintenance
     if account.halted or called:
         for position in book.positions:
-            _force(account, position, row[position.column].mark, account.halted or Reason.MARGIN_CALL.value)
+            _force(position, account.halted or Reason.MARGIN_CALL.value)
+
+
+@compiled
+def _write_down(account: Record, position: Record, bar: Record) -> None:
+    """Lower the value of a long holding that has stopped trading, and restore it once it trades again."""
+    if has_traded(bar):
+        position.idle_days, position.written_down = 0, 0.0
+    elif position.quantity > 0:
+        share = (position.idle_days - account.write_down_start) / (account.write_down_end - account.write_down_start)
+        position.written_down = min(max(share, 0.0), 1.0)
 
 
 @compiled
 def _maintenance(quantity: float, price: float, rates: Record) -> float:
-    """FINRA Rule 4210."""
+    """Return the equity that FINRA Rule 4210 requires for a position."""
     if quantity > 0:
         return quantity * price * rates.maintenance_long
     return -quantity * (max(price * rates.maintenance_short, 5.0) if price >= 5 else max(price, 2.5))
 
 
 @compiled
-def _force(account: Record, position: Record, price: float, reason: int) -> None:
+def _force(position: Record, reason: int) -> None:
     """Close at the next open. A waiting request stays, to be refused then along with its other legs."""
-    if position.forced or not position.quantity:
-        return
-    # Dust is left alone: it cannot be sold, and would block the symbol for good.
-    size = in_lots(account, position, -position.quantity)
-    if size and size * price >= position.min_notional:
+    if position.quantity and not position.forced:
         position.forced, position.refused = reason, Reason.NONE

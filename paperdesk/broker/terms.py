@@ -2,16 +2,20 @@
 
 import math
 from datetime import date
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from ..errors import InputError, suggest
-from ..market.venues import Currency, Market
+from ..market.rules import ALWAYS, Currency, DatedRates
+from ..market.venues import VENUES, Market, currency_of
 from ..strict import Strict
-from .rates import ALWAYS, COSTS, LIMITS, SLIPPAGE_BPS, Dated
+
+if TYPE_CHECKING:
+    from ..market.panel import Panel
 
 BENCHMARK_CASH = 1e11
+DELISTING_HAIRCUT = 0.55  # what Nasdaq stocks lost after their last quote (Shumway and Warther, 1999)
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 _Table = Annotated[
@@ -38,48 +42,61 @@ class Risk(Strict):
 
 
 class Terms(Strict):
+    """An account's opening cash, its costs and its limits."""
+
     cash: Annotated[float, Field(gt=0, le=1e12)] | None = None
     costs: Literal["market", "none"] = "market"
-    slippage: Annotated[float, Field(ge=0, le=1_000)] | None = None  # basis points
+    slippage: Annotated[float, Field(ge=0, le=1_000)] | None = None  # basis points, in place of spread and impact
+    impact: Annotated[float, Field(ge=0, le=100)] = 0.5  # the coefficient of the square-root law
+    cost_multiplier: Annotated[float, Field(ge=0, le=100)] = 1.0
     volume_cap: Annotated[float, Field(gt=0, le=1)] = 0.25
-    delisting_haircut: Annotated[float, Field(ge=0, le=1)] = 0.0
+    delisting_haircut: Annotated[float, Field(ge=0, le=1)] | None = None
     rates: dict[str, _Table] = Field(default_factory=dict)
     risk: Risk = Field(default_factory=Risk)
+
+    @property
+    def estimates_slippage(self) -> bool:
+        return self.costs == "market" and self.slippage is None
+
+    @property
+    def haircut(self) -> float:
+        """The share of its last close that a long position loses in a delisting that is not a known merger."""
+        if self.delisting_haircut is not None:
+            return self.delisting_haircut
+        return DELISTING_HAIRCUT if self.costs == "market" else 0.0
 
     def opening_cash(self, currency: Currency) -> float:
         if not (cash := round(self.cash or currency.default_cash, currency.decimals)):
             raise InputError(f"cash = {self.cash} is less than the smallest unit of {currency.name}. Give more.")
         return cash
 
-    def for_benchmark(self) -> "Terms":
-        """The same costs, for a fund so large that whole lots do not matter, and that is scaled down afterwards.
+    def for_benchmark(self, panel: "Panel") -> "Terms":
+        """Return the terms of a fund so large that whole lots do not matter, and that is scaled down afterwards.
 
         At the account's own size, equal parts of many stocks would be less than a lot each, and stay in cash.
+        The fund pays the impact of that size, not of its own.
         """
-        return self.model_copy(update={"cash": BENCHMARK_CASH, "volume_cap": math.inf, "risk": Risk()})
+        own_cash = self.opening_cash(currency_of(panel.market, panel.symbols))
+        impact = self.impact * math.sqrt(own_cash / BENCHMARK_CASH)
+        fund = {"cash": BENCHMARK_CASH, "impact": impact, "volume_cap": math.inf, "risk": Risk()}
+        return self.model_copy(update=fund)
 
     def without_costs(self) -> "Terms":
-        limits = {name: table for name, table in self.rates.items() if any(name in own for own in LIMITS.values())}
-        return self.model_copy(update={"costs": "none", "slippage": None, "rates": limits})
+        limits = {name for venue in VENUES.values() for name in venue.limits}
+        rates = {name: table for name, table in self.rates.items() if name in limits}
+        return self.model_copy(update={"costs": "none", "slippage": None, "rates": rates})
 
-    def with_double_costs(self, market: Market) -> "Terms":
-        """Fees, trading taxes, borrow and slippage."""
-        rates = dict(self.rates)
-        for name, table in self.dated_rates(market).items():
-            if name in COSTS[market] and not name.startswith("dividend_tax"):
-                rates[name] = {date.fromisoformat(day): 2 * rate for day, rate in table.items()}
-        return self.model_copy(update={"rates": rates, "slippage": 2 * self.slippage_bps(market)})
-
-    def slippage_bps(self, market: Market) -> float:
-        return SLIPPAGE_BPS[market] * (self.costs == "market") if self.slippage is None else self.slippage
+    def with_double_costs(self) -> "Terms":
+        return self.model_copy(update={"cost_multiplier": 2 * self.cost_multiplier})
 
     def with_risk(self, risk: Risk) -> "Terms":
         return self.model_copy(update={"risk": self.risk & risk})
 
-    def dated_rates(self, market: Market) -> dict[str, Dated]:
+    def dated_rates(self, market: Market) -> dict[str, DatedRates]:
         """The market's tables, with the user's own taking over from their first date."""
-        tables = {name: table if self.costs == "market" else {} for name, table in COSTS[market].items()}
-        tables |= LIMITS[market]
+        venue = VENUES[market]
+        tables = {name: table if self.costs == "market" else {} for name, table in venue.costs.items()}
+        tables |= venue.limits
         for name, given in self.rates.items():
             if name not in tables:
                 raise InputError(f"The {market} market has no rate {name!r}. {suggest(name, tables)}")

@@ -20,6 +20,7 @@ from ..files.limits import MOST_SYMBOLS, require_within
 from ..files.news import read_news
 from ..files.staging import Staging
 from ..market.times import DAY, interval_name
+from ..market.venues import Market
 from .side_tables import write_table
 from .store import on_the_same_scale
 
@@ -43,7 +44,7 @@ class _Origin(NamedTuple):
 
 
 def import_files(
-    sources: Sequence[Path], out: Path, market: str, hints: Hints, replaces: bool, progress: Progress
+    sources: Sequence[Path], out: Path, market: Market, hints: Hints, replaces: bool, progress: Progress
 ) -> dict[str, Any]:
     """Returns a summary. With `replaces`, a bar that differs takes the place of the dataset's."""
     if index_at := next((source for source in sources if read_index(source)), None):
@@ -66,7 +67,7 @@ def import_files(
 
 
 class _Import:
-    def __init__(self, out: Path, market: str, replaces: bool, staging: Staging[_Origin]) -> None:
+    def __init__(self, out: Path, market: Market, replaces: bool, staging: Staging[_Origin]) -> None:
         self._out, self._market, self._replaces, self._staging = out, market, replaces, staging
         self._heading = _heading_of(out, market)
         self._paces: list[Pace] = []
@@ -218,7 +219,7 @@ def _is_ours(table: Path) -> bool:
     return table.suffix == ".parquet" and "imported" in pd.read_parquet(table, columns=[]).attrs
 
 
-def _heading_of(out: Path, market: str) -> Heading | None:
+def _heading_of(out: Path, market: Market) -> Heading | None:
     heading = read_heading(out / BARS_FILE)
     if not heading and any(not file.name.startswith(".") for file in out.iterdir()):
         raise InputError(

@@ -19,7 +19,7 @@ from ..files.fetched import FORMAT, INDEX, VALUES, part_path, read_index, read_p
 from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, label_text, moment
-from ..market.venues import Market
+from ..market.venues import VENUES, Market
 from .remote import Unavailable
 from .side_tables import SideTables, write_table
 
@@ -118,7 +118,7 @@ class Store:
                 self.save()  # marks the folder as ours before anything else is in it
             span, old = self.spans.get(symbol) or Span(start, until), self._stored(symbol, new, start, until)
             actions = np.empty(0, np.int64) if answer.actions is None else seconds_of(answer.actions["date"])
-            if span.used and self.market != "crypto":
+            if span.used and VENUES[self.market].trades_shares:
                 self._wait_for_split(
                     symbol, pd.concat([old.tail(1), new.loc[new.index > (span.last or 0)]]), actions, received_at
                 )

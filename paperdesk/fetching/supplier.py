@@ -17,6 +17,7 @@ from ..files.dataset import Dataset
 from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, HOUR, MINUTE, interval_name
+from ..market.venues import VENUES
 from ..strict import validated
 from .remote import RemoteFeed
 from .resample import at_interval, coarser
@@ -170,7 +171,7 @@ class Suppliers:
 
 
 def _is_stock_day(want: Want) -> bool:
-    return want.interval == DAY and want.market != "crypto"
+    return want.interval == DAY and not VENUES[want.market].always_open
 
 
 def _only(symbol: str, dataset: Dataset, start: int, end: int) -> Dataset:

@@ -1,13 +1,12 @@
 """Whose clock an intraday file is on, and whether it stamps a bar with its open or its close."""
 
-from typing import cast
-
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError
 from ..market.bars import interval_of, seconds_of
 from ..market.calendar import FIRST_DAY, LAST_DAY, calendar_of
+from ..market.rules import Venue
 from ..market.times import DAY, HOUR, MINUTE
 from ..market.venues import VENUES, Market
 from .cells import Cells
@@ -16,23 +15,24 @@ from .moments import Moments
 
 _DAYS_JUDGED = 30  # on each side of the file's middle
 _NEARLY_ALL = 0.95
-_EXTENDED_HOURS = 4 * HOUR, 20 * HOUR  # in New York
 _MERGED_BY = {"open": "first", "high": "max", "low": "min", "pre_close": "first"}
 
 
-def bar_opens(cells: Cells, moments: Moments, in_use: np.ndarray, market: str) -> tuple[np.ndarray, dict[str, Assumed]]:
+def bar_opens(
+    cells: Cells, moments: Moments, in_use: np.ndarray, market: Market
+) -> tuple[np.ndarray, dict[str, Assumed]]:
     """Each of the moments as its bar's open in UTC, with the zone and the label that were taken."""
-    hints, venue, zoneless = cells.hints or Hints(), cast(Market, market), np.isnat(moments.offsets)
+    hints, zoneless = cells.hints or Hints(), np.isnat(moments.offsets)
     if not zoneless[in_use].any():
         zone = Assumed("as written", "the times have their zone")
     else:
-        zone = Assumed(hints.zone, GIVEN) if hints.zone else _zone(cells, moments.written[in_use & zoneless], venue)
+        zone = Assumed(hints.zone, GIVEN) if hints.zone else _zone(cells, moments.written[in_use & zoneless], market)
     times = moments.utc
     if zone.value not in ("UTC", "as written"):
         times = np.where(zoneless, _to_utc(moments.written, zone.value), times)
-    label = Assumed(hints.label, GIVEN) if hints.label else _label(cells, times[in_use], venue)
+    label = Assumed(hints.label, GIVEN) if hints.label else _label(cells, times[in_use], market)
     if label.value == "close":
-        times[in_use] = _opens(seconds_of(times[in_use]), venue).astype("M8[s]")
+        times[in_use] = _opens(seconds_of(times[in_use]), market).astype("M8[s]")
     return times, {"zone": zone, "label": label}
 
 
@@ -46,7 +46,7 @@ def merge_bars(bars: pd.DataFrame) -> pd.DataFrame:
 
 
 def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
-    if market == "crypto" or cells.is_datasets:
+    if VENUES[market].always_open or cells.is_datasets:
         return Guessed("UTC", "the default")
     clocks = _judged(written)
     readings = {zone: seconds_of(_to_utc(clocks.astype("M8[s]"), zone)) for zone in ("UTC", VENUES[market].zone)}
@@ -54,7 +54,7 @@ def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
         if not len(times) or np.logical_or(*_in_session(times, market)).mean() >= _NEARLY_ALL:
             return Guessed(zone, "the bars fall in the sessions")
     for zone, times in readings.items():
-        if market == "us" and _are_extended_hours(times):
+        if _are_extended_hours(times, VENUES[market]):
             return Guessed(zone, "the bars fall in the extended hours")
     for zone, times in readings.items():
         # Hourly bars often begin on the hour, so that the first begins before its session.
@@ -70,12 +70,12 @@ def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
 
 
 def _label(cells: Cells, times: np.ndarray, market: Market) -> Assumed:
-    if market != "crypto" and not cells.is_datasets and len(judged := _judged(times)):
+    if not VENUES[market].always_open and not cells.is_datasets and len(judged := _judged(times)):
         begins, ends = _in_session(judged, market)
         at_opening, at_closing = (begins & ~ends).sum(), (ends & ~begins).sum()
         # A row for the opening auction begins one of Shanghai's two periods, even where bars are stamped at their end.
         # In New York, a row for the closing auction may end a session whose bars are stamped at their start.
-        lead = 1.5 if market == "cn" else 10
+        lead = 1.5 if VENUES[market].has_opening_auction_row else 10
         if (begins | ends).mean() >= _NEARLY_ALL and at_closing > lead * at_opening:
             return Guessed("close", "the stamps run up to the sessions' ends")
     return Guessed("open", "the default")
@@ -97,12 +97,16 @@ def _in_session(times: np.ndarray, market: Market) -> tuple[np.ndarray, np.ndarr
     return np.isin(times // MINUTE, minutes), np.isin((times - 1) // MINUTE, minutes)
 
 
-def _are_extended_hours(times: np.ndarray) -> bool:
-    """They must reach past both ends of the session, as a neighbouring zone's regular hours would not."""
-    local = pd.to_datetime(times, unit="s", utc=True).tz_convert(VENUES["us"].zone).tz_localize(None)
-    clocks, (first, last) = seconds_of(local) % DAY, _EXTENDED_HOURS
+def _are_extended_hours(times: np.ndarray, venue: Venue) -> bool:
+    """True if the times fill the extended hours past both ends of the session, as a neighbouring zone's would not."""
+    if not venue.extended_hours:
+        return False
+    local = pd.to_datetime(times, unit="s", utc=True).tz_convert(venue.zone).tz_localize(None)
+    clocks = seconds_of(local) % DAY
+    first, last = (bound.total_seconds() for bound in venue.extended_hours)
+    opens, closes = venue.hours[0][0].total_seconds(), venue.hours[-1][1].total_seconds()
     inside = ((clocks >= first) & (clocks <= last)).mean() >= _NEARLY_ALL
-    return bool(inside and clocks.min() < 9.5 * HOUR and clocks.max() >= 16 * HOUR)
+    return bool(inside and clocks.min() < opens and clocks.max() >= closes)
 
 
 def _to_utc(written: np.ndarray, zone: str) -> np.ndarray:
@@ -118,7 +122,7 @@ def _opens(ends: np.ndarray, market: Market) -> np.ndarray:
     ends = ends + (ends % MINUTE == MINUTE - 1)  # 09:59:59 stands for 10:00
     interval, known = interval_of(np.unique(ends)), _in_calendar(ends)
     opens = ends - interval
-    if market == "crypto" or not MINUTE <= interval < DAY or not known.any():
+    if VENUES[market].always_open or not MINUTE <= interval < DAY or not known.any():
         return opens
     calendar = calendar_of(market)
     grid = np.concatenate([calendar.labels(day, day, interval) for day in np.unique(ends[known] // DAY).tolist()])
@@ -126,5 +130,5 @@ def _opens(ends: np.ndarray, market: Market) -> np.ndarray:
         return opens
     closes = calendar.closes(grid, interval)
     own = closes.searchsorted(ends).clip(max=len(grid) - 1)
-    is_auction = np.isin(ends, grid) & (market == "cn")
+    is_auction = np.isin(ends, grid) & VENUES[market].has_opening_auction_row
     return np.where(closes[own] == ends, grid[own], np.where(is_auction, ends, opens))

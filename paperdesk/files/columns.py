@@ -39,6 +39,11 @@ OTHER_NAMES = {
     "industry": "sector 行业",
     "listed": "listdate ipodate 上市日期",
     "delisted": "delistdate 退市日期",
+    "tick": "ticksize",
+    "taker_fee": "taker",
+    "borrow_fee": "borrowrate borrow borrowcost 融券费率",
+    "delisting_return": "dlret",
+    "funding": "fundingrate 资金费率",
     "joined": "added indate startdate start 纳入日期",
     "left": "removed outdate enddate end 剔除日期",
 }

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.errors import InputError, suggest
+from paperdesk.market.venues import Market
 
 from .cells import PARQUET_SUFFIXES, TEXT_SUFFIXES
 from .fetched import read_fetched, read_index
@@ -33,6 +34,12 @@ SCHEMAS = {
             "merge_ratio": "number",
             "step": "number",
             "min_notional": "number",
+            "tick": "number",
+            "taker_fee": "number",
+            "borrow_fee": "number",
+            "half_spread_bps": "number",
+            "delisting_return": "number",
+            "rules": "text",
         },
     ),
     "members": Schema({"index": "text", "symbol": "text"}, {"joined": "date", "left": "date"}),
@@ -76,7 +83,7 @@ class Dataset:
 
 def read_dataset(
     path: Path,
-    market: str,
+    market: Market,
     symbols: Sequence[str] | None = None,
     universe: str | None = None,
     since: int | None = None,
@@ -154,7 +161,7 @@ def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
     raise InputError(f"{path} holds no prices. Name a folder with bars.parquet, bars.csv or price files.")
 
 
-def read_side_table(path: Path, name: str, market: str) -> pd.DataFrame:
+def read_side_table(path: Path, name: str, market: Market) -> pd.DataFrame:
     table = read_table(path, SCHEMAS[name])
     if name == "actions" and "dividend" not in table and "split" not in table:
         raise InputError(f"{path} has no column for dividend or split. Add or rename one.")
@@ -163,7 +170,7 @@ def read_side_table(path: Path, name: str, market: str) -> pd.DataFrame:
     return table
 
 
-def _read_members(dataset: Path, path: Path | None, universe: str, market: str) -> pd.DataFrame:
+def _read_members(dataset: Path, path: Path | None, universe: str, market: Market) -> pd.DataFrame:
     if path is None:
         raise InputError(
             f"{dataset} has no members table, so the universe {universe!r} is unknown. "

@@ -23,6 +23,7 @@ from paperdesk.errors import InputError
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, parse_interval
+from paperdesk.market.venues import Market
 
 from ..strict import Strict, validated
 from .prices import BARS, PriceFile
@@ -92,7 +93,7 @@ def read_parts(paths: list[Path]) -> pd.DataFrame:
 
 
 def read_fetched(
-    folder: Path, index: dict[str, Any], market: str, chosen: Collection[str] | None, since: int | None = None
+    folder: Path, index: dict[str, Any], market: Market, chosen: Collection[str] | None, since: int | None = None
 ) -> PriceFile:
     """Its times are the calendar's, so that they do not depend on which other symbols it has."""
     if index["market"] != market:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -41,7 +41,7 @@ class Pace(NamedTuple):
 
 
 def each_price_file(
-    paths: Sequence[Path], market: str, wanted: set[str] | None, hints: Hints | None
+    paths: Sequence[Path], market: Market, wanted: set[str] | None, hints: Hints | None
 ) -> Iterator[PriceFile]:
     require_within(paths[0].parent, len(paths), MOST_SYMBOLS, "price files")
     for path, named in zip(paths, symbols_in_names(paths, market), strict=True):
@@ -49,7 +49,7 @@ def each_price_file(
 
 
 def read_price_files(
-    place: Path, paths: Sequence[Path], market: str, wanted: set[str] | None, hints: Hints | None
+    place: Path, paths: Sequence[Path], market: Market, wanted: set[str] | None, hints: Hints | None
 ) -> list[PriceFile]:
     files = [file for file in each_price_file(paths, market, wanted, hints) if file.symbols]
     if not files:
@@ -82,10 +82,10 @@ def common_interval(place: object, paces: Sequence[Pace]) -> int:
     return finest.usual
 
 
-def as_days(bars: pd.DataFrame, market: str) -> pd.DataFrame:
+def as_days(bars: pd.DataFrame, market: Market) -> pd.DataFrame:
     bars = bars.drop_duplicates(["symbol", "time"], keep="last").sort_values("time")
     bars = bars.loc[(bars[["open", "high", "low", "close"]] > 0).all(axis=1) & bars["time"].between("1900", "2100")]
-    local = bars["time"].dt.tz_localize("UTC").dt.tz_convert(VENUES[cast(Market, market)].zone).dt.tz_localize(None)
+    local = bars["time"].dt.tz_localize("UTC").dt.tz_convert(VENUES[market].zone).dt.tz_localize(None)
     return merge_bars(bars.assign(time=local.dt.normalize()))
 
 
@@ -100,7 +100,7 @@ def disagree(one: pd.Series, other: pd.Series) -> str:
     return f"{len(differing):,} of {len(both):,} shared closes differ, such as {first:g} and {second:g} on {time}"
 
 
-def _in_days(file: PriceFile, market: str) -> PriceFile:
+def _in_days(file: PriceFile, market: Market) -> PriceFile:
     """A file that has none of the wanted symbols only loses its say in the calendar."""
     if not len(file.bars):
         return replace(file, times=file.times[:0])

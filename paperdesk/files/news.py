@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..market.times import DAY
+from ..market.venues import Market
 from .cells import Cells
 from .moments import read_moments
 from .symbols import canonical_symbol
@@ -22,7 +23,7 @@ _SYMBOL = re.compile(r"[\w.^=/-]+")
 
 
 def read_news(
-    path: Path, market: str, known: Collection[str], since: int | None = None
+    path: Path, market: Market, known: Collection[str], since: int | None = None
 ) -> tuple[pd.DataFrame, dict[str, int]]:
     """A row for each item and symbol, and how many were skipped for each cause.
 
@@ -43,7 +44,7 @@ def read_news(
     return items.loc[is_known], dict(+skipped)
 
 
-def _symbols_in(cell: str, market: str, known: Collection[str]) -> list[str]:
+def _symbols_in(cell: str, market: Market, known: Collection[str]) -> list[str]:
     """A cell may list several, unless the whole of it is one."""
     return [cell] if canonical_symbol(cell, market) in known else _SYMBOL.findall(cell)
 

@@ -1,12 +1,15 @@
 """One price file as bars, dropping the rows that cannot be placed in time."""
 
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 
 from paperdesk.errors import InputError, listing
+from paperdesk.market.venues import VENUES, Market
 
 from .cells import SURPLUS, Cells
 from .clocks import bar_opens, merge_bars
@@ -34,7 +37,7 @@ BARS = Schema(
     },
 )
 # Some vendors add columns that say how to read the others.
-_CLUES: dict[str, Kind] = {"tick_volume": "number", "adjust_flag": "number", "is_trading": "flag"}
+_CLUES: dict[str, Kind] = {"tick_volume": "number", "adjust_flag": "number", "is_trading": "flag", "funding": "number"}
 _PRICE_FILE = Schema(BARS.required, BARS.optional | _CLUES)
 _SYMBOL_FIX = f"is empty, or longer than {LONGEST_SYMBOL} characters. Correct it, or remove the row."
 
@@ -54,7 +57,7 @@ class PriceFile:
 
 
 def read_prices(
-    path: Path, market: str, chosen: set[str] | None, hints: Hints | None = None, named: str | None = None
+    path: Path, market: Market, chosen: set[str] | None, hints: Hints | None = None, named: str | None = None
 ) -> PriceFile:
     """`named` is the symbol that the file's name stands for, among those of its folder."""
     hints = hints or Hints()
@@ -73,6 +76,7 @@ def read_prices(
     rows = slice(None) if kept.all() else kept
     bars = _read_values(replace(cells, frame=cells.frame.loc[rows]), decimal_mark(cells, BARS.numbers))
     bars.insert(0, "symbol", symbols[rows])
+    _refuse_perpetuals(path, bars)
     bars.insert(1, "time", times[moments.codes[rows]])
     if "label" in of_times and of_times["label"].value == "close":
         # The opening auction's own row belongs to the first bar.
@@ -93,7 +97,7 @@ def read_prices(
     return PriceFile(path, bars, list(present), times[in_use], daily, skipped, assumed, adjusted)
 
 
-def _read_symbols(cells: Cells, market: str, hints: Hints, named: str) -> tuple[pd.Categorical, dict[str, Assumed]]:
+def _read_symbols(cells: Cells, market: Market, hints: Hints, named: str) -> tuple[pd.Categorical, dict[str, Assumed]]:
     if "symbol" in cells.frame:
         codes, spellings = distinct(cells.column("symbol"))
         require_within(cells.path, len(spellings) - 1, MOST_SYMBOLS, "symbols", "Check its symbol column, or split it.")
@@ -181,6 +185,15 @@ def _confirm_order(cells: Cells, bars: pd.DataFrame) -> Assumed:
     return Guessed(",".join(name or "-" for name in cells.header).rstrip(",-"), "there is no header")
 
 
+def _refuse_perpetuals(path: Path, bars: pd.DataFrame) -> None:
+    """Refuse symbols with a funding rate, whose payments would be missing from every result."""
+    if "funding" in bars and len(funded := bars.loc[bars["funding"].fillna(0) != 0, "symbol"].unique()):
+        raise InputError(
+            f"{path} has funding rates for {listing(funded, 4)}, and paperdesk has no rules for perpetual futures. "
+            "Give spot prices instead."
+        )
+
+
 def _is_daily(written: np.ndarray) -> bool:
     """Daily bars may carry a clock time, even one that shifts in summer, but most days have only one."""
     days = written.astype("M8[D]")
@@ -190,8 +203,9 @@ def _is_daily(written: np.ndarray) -> bool:
     return day_count > 1 and len(written) < 1.5 * day_count
 
 
-def _session_dates(moments: Moments, market: str) -> np.ndarray:
+def _session_dates(moments: Moments, market: Market) -> np.ndarray:
     # Midnight in Shanghai is 16:00 of the day before in UTC, and that date would be a look-ahead.
-    ahead = np.timedelta64(8 if market == "cn" else 0, "h")
+    offset = ZoneInfo(VENUES[market].zone).utcoffset(datetime(2000, 1, 1)) or timedelta(0)
+    ahead = np.timedelta64(max(offset, timedelta(0)), "s")
     in_utc = moments.offsets == np.timedelta64(0, "s")
     return replace(moments, written=np.where(in_utc, moments.written + ahead, moments.written)).dates

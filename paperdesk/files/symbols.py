@@ -5,12 +5,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..market.venues import VENUES, Market
 from .limits import LONGEST_SYMBOL
 
-EXCHANGES = {"SH": "SH", "SS": "SH", "XSHG": "SH", "SZ": "SZ", "XSHE": "SZ", "BJ": "BJ"}
-CHINESE_CODE = re.compile(rf"(?:(SH|SZ|BJ)[.#]?)?([0-9]{{1,6}})(?:\.0|\.?({'|'.join(EXCHANGES)}))?")
+EXCHANGES = {
+    **dict.fromkeys(("SH", "SS", "SSE", "SHSE", "XSHG"), "SH"),
+    **dict.fromkeys(("SZ", "SZSE", "XSHE"), "SZ"),
+    **dict.fromkeys(("BJ", "BSE", "BJSE", "XBEI", "XBSE"), "BJ"),
+}
+_EXCHANGE = "|".join(EXCHANGES)
+CHINESE_CODE = re.compile(rf"(?:({_EXCHANGE})[.#:_ -]?)?([0-9]{{1,6}})(?:\.0|[.:_ -]?({_EXCHANGE}))?")
 CRYPTO_PAIR = re.compile(r"(\w+?)\s*[-_/]\s*([A-Z0-9]+)")
-_CODE_AMONG_WORDS = re.compile(r"(?i)(?<![a-z\d])(?:(?:SH|SZ|BJ)[.#]?)?\d{6}(?:\.(?:SH|SS|SZ|BJ))?(?![a-z\d])")
+_CODE_AMONG_WORDS = re.compile(rf"(?i)(?<![a-z\d])(?:(?:{_EXCHANGE})[.#]?)?\d{{6}}(?:\.(?:{_EXCHANGE}))?(?![a-z\d])")
 # What downloads put around the symbol in a file's name. In capitals these would be symbols themselves.
 _NOT_A_SYMBOL = re.compile(
     r"[Yy]ahoo|yfinance|[Ss]tooq|[Nn]asdaq|[Bb]inance|[Ii]nvesting|[Hh]istor(?:y|ical)(?:Quotes|Data)?|[Dd]a(?:ta|ily)|"
@@ -18,21 +24,22 @@ _NOT_A_SYMBOL = re.compile(
 )
 
 
-def canonical_symbol(text: str, market: str) -> str:
+def canonical_symbol(text: str, market: Market) -> str:
     """The symbol as paperdesk writes it: AAPL, 600519.SH or BTC/USDT."""
     symbol = text.strip().upper()
     if len(symbol) > LONGEST_SYMBOL:
         return symbol
-    if market == "cn" and (match := CHINESE_CODE.fullmatch(symbol)):
+    style = VENUES[market].symbol_style
+    if style == "code" and (match := CHINESE_CODE.fullmatch(symbol)):
         prefix, digits, suffix = match.groups()
         code = digits.zfill(6)  # Spreadsheets drop leading zeros.
         return f"{code}.{EXCHANGES.get(suffix or prefix) or _exchange_of(code)}"
-    if market == "crypto" and (match := CRYPTO_PAIR.fullmatch(symbol)):
+    if style == "pair" and (match := CRYPTO_PAIR.fullmatch(symbol)):
         return "/".join(match.groups())
     return symbol
 
 
-def symbols_in_names(paths: Sequence[Path], market: str) -> list[str]:
+def symbols_in_names(paths: Sequence[Path], market: Market) -> list[str]:
     """The symbol that each file's name holds.
 
     Names that differ only in their numbers are parts of one history. Others that hold the same symbol, such as
@@ -56,13 +63,14 @@ def symbols_in_names(paths: Sequence[Path], market: str) -> list[str]:
     return [stem if symbol in shared else symbol for stem, symbol in zip(stems, symbols, strict=True)]
 
 
-def _symbol_in(stem: str, market: str) -> str:
-    if market == "cn" and (code := _CODE_AMONG_WORDS.search(stem)):
+def _symbol_in(stem: str, market: Market) -> str:
+    style = VENUES[market].symbol_style
+    if style == "code" and (code := _CODE_AMONG_WORDS.search(stem)):
         return code[0]
     words = re.split(r"[_ ]|-(?=\d+(?:[mhd]|min)\b|\d{4}\b)", re.sub(r"[._]us(?:_[dwm])?$", "", stem))
     words = [word for word in words if not _NOT_A_SYMBOL.fullmatch(word)]
     uncased = [word for word in words if word == word.upper()]
-    is_pair = market == "crypto" and len(words) == 2 and words[1].upper() in ("USDT", "USDC", "USD", "BTC", "ETH")
+    is_pair = style == "pair" and len(words) == 2 and words[1].upper() in ("USDT", "USDC", "USD", "BTC", "ETH")
     return "_".join(uncased if any(map(str.isupper, uncased)) and not is_pair else words) or stem
 
 

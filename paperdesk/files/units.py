@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..market.venues import VENUES, Market
 from .cells import Cells
 from .columns import plain_heading
 from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
@@ -32,7 +33,7 @@ _ADJUSTMENTS = ["adj_factor", "adj_close", "pre_close"]
 _MISFIT = "older ones do not fit the amounts"
 
 
-def in_shares(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd.DataFrame, Assumed]:
+def in_shares(cells: Cells, bars: pd.DataFrame, market: Market) -> tuple[pd.DataFrame, Assumed]:
     """With volume in shares or coins, and amount in the currency itself."""
     given = cells.hints and cells.hints.volume
     if given == "ticks":
@@ -50,6 +51,7 @@ def in_shares(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd.DataFra
     if cells.is_stored and not (given or told):
         return bars, Assumed("shares", "the default")
     codes, said = bars["symbol"].cat.codes.to_numpy(), LOT if given == "lots" else 1
+    often_lots = VENUES[market].volume_often_in_lots
     units, proven = _proven_units(bars, codes, _UNITS[_UNITS[:, 0] == said] if given else _UNITS)
     if given:
         usual, because = (said, told[1] if told else 1), GIVEN
@@ -57,7 +59,7 @@ def in_shares(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd.DataFra
         usual, because = (1, 1), "they fit the amounts"
     elif told:
         usual, because = told, "the headings show it"
-    elif market == "cn" and not proven.any() and "成交量" in headings and not any("股)" in h for h in cells.header):
+    elif often_lots and not proven.any() and "成交量" in headings and not any("股)" in h for h in cells.header):
         raise InputError(
             f"{cells.path}: 成交量 could count shares or lots of {LOT}, and no amount settles which. "
             f"{ask_for('--volume shares', 'lots')}"
@@ -70,16 +72,17 @@ def in_shares(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd.DataFra
         for name, scale in zip(("volume", "amount"), scales, strict=True)
         if name in bars and (scale > 1).any()
     }
-    taken = Guessed if because == "the default" and market == "cn" else Assumed  # only there are lots usual
+    taken = Guessed if because == "the default" and often_lots else Assumed
     return bars.assign(**scaled) if scaled else bars, taken("lots" if "volume" in scaled else "shares", because)
 
 
-def settle_adjustment(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd.DataFrame, Assumed, frozenset[str]]:
+def settle_adjustment(cells: Cells, bars: pd.DataFrame, market: Market) -> tuple[pd.DataFrame, Assumed, frozenset[str]]:
     """The bars, what their prices are taken for, and the symbols that are known to be adjusted.
 
     Those lose their adjustment columns, which would count each action a second time.
     """
     codes, given = bars["symbol"].cat.codes.to_numpy(), (cells.hints or Hints()).prices
+    venue = VENUES[market]
     adjusted, because = np.zeros(len(bars), bool), "the default"
     if given:
         adjusted[:], because = given == "adjusted", GIVEN
@@ -87,18 +90,18 @@ def settle_adjustment(cells: Cells, bars: pd.DataFrame, market: str) -> tuple[pd
         adjusted[:], because = True, "the title says so"
     elif "adjust_flag" in bars:
         adjusted, because = bars["adjust_flag"].isin([1, 2]).to_numpy(), "adjustflag says so"
-    elif "amount" in bars and "volume" in bars and market == "cn" and not cells.is_stored:
+    elif "amount" in bars and "volume" in bars and venue.volume_often_in_lots and not cells.is_stored:
         fits, judged = _fits(bars, 1)
         tally, count = np.bincount(codes, fits), np.bincount(codes, judged)
         is_stock = np.bincount(codes, fits & _newest(bars, codes, judged)) > 0  # an index never fits
         adjusted = (is_stock & (count > 4 * _NEWEST) & (tally < 0.7 * count))[codes]
         because = _MISFIT if adjusted.any() else "they fit the amounts"
         because = because if is_stock.any() else "the default"
-    elif market != "crypto" and not bars.columns.isin(_ADJUSTMENTS).any() and _between_cents(bars["close"].to_numpy()):
+    elif venue.trades_shares and not bars.columns.isin(_ADJUSTMENTS).any() and _between_cents(bars["close"].to_numpy()):
         return bars, Guessed("perhaps adjusted", "they are not whole cents"), frozenset()
     columns = [name for name in _ADJUSTMENTS if name in bars]
     if not adjusted.any():
-        is_evident = market == "crypto" or "adj_close" in columns or "adj_factor" in columns
+        is_evident = not venue.trades_shares or "adj_close" in columns or "adj_factor" in columns
         taken = Guessed if because == "the default" and not is_evident else Assumed
         return bars, taken("raw", because), frozenset()
     cleared = (

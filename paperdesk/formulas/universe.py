@@ -5,6 +5,7 @@ import numpy as np
 from ..errors import InputError
 from ..market.panel import Panel
 from ..market.times import DAY, interval_name
+from ..market.venues import VENUES
 from .ranks import FEWEST_STOCKS
 
 YEAR_OF_BARS = 250
@@ -17,7 +18,7 @@ def tradable(panel: Panel, rows: np.ndarray) -> np.ndarray:
     close, high, low, reference, member, is_st = (
         panel.bars[name][rows] for name in ("close", "high", "low", "reference", "member", "is_st")
     )
-    locked = (panel.market == "cn") & (high == low) & (abs(close / reference - 1) > _LOCKING_MOVE)
+    locked = VENUES[panel.market].has_price_limits & (high == low) & (abs(close / reference - 1) > _LOCKING_MOVE)
     return member & (close > 0) & (is_st != 1) & ~locked & _seasoned(panel, rows)
 
 

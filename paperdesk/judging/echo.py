@@ -1,10 +1,10 @@
 """The trades of a replay, made again one bar later."""
 
-import numpy as np
 import pandas as pd
 
 from ..agent import Agent
-from ..broker.codes import Event
+from ..broker.enums import Event
+from ..broker.journal import position_changes
 from ..decisions import Decision, Positions
 from ..market.view import MarketView
 from ..replay import Replay
@@ -18,10 +18,7 @@ class Echo(Agent):
         super().__init__()
         journal, symbols = original.journal, original.panel.symbols
         traded = (journal["event"] == Event.TRADE) & (journal["quantity"] != 0)
-        in_kind = traded & (journal["quantity"] > 0) & (original.panel.market == "crypto")
-        changes = journal["quantity"] - np.divide(
-            journal["fee"], journal["price"], out=np.zeros(len(journal)), where=in_kind
-        )
+        changes = position_changes(journal["quantity"], journal["price"], journal["fee"], original.panel.market)
         held = pd.Series(changes).groupby(journal["column"]).cumsum().to_numpy().round(8)
         self._targets: dict[int, dict[str, float]] = {}
         rows, columns = journal["row"][traded].tolist(), journal["column"][traded].tolist()

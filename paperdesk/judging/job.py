@@ -68,7 +68,7 @@ class Job:
             if not self.thorough:
                 return outcome
             if self.terms.costs == "market" or self.terms.slippage:
-                outcome.stressed[DOUBLE_COSTS] = Run.of(play(hired(), self.terms.with_double_costs(panel.market)))
+                outcome.stressed[DOUBLE_COSTS] = Run.of(play(hired(), self.terms.with_double_costs()))
             outcome.stressed[DELAYED] = Run.of(play(Echo(original)))
             if model and len(self.seeds) > 1 and params.seed is None:
                 outcome.seeds = {seed: Run.of(play(hired(seed=seed))) for seed in self.seeds}

@@ -22,7 +22,7 @@ def market_runs(panel: Panel, terms: Terms, first: date | None, last: date | Non
     """
     rows = panel.rows(first, last)
     holders = hire("hold", {}), _Tracker(panel[rows.start : rows.stop])
-    return [Run.of(replay(holder, panel, terms.for_benchmark(), first, last)) for holder in holders]
+    return [Run.of(replay(holder, panel, terms.for_benchmark(panel), first, last)) for holder in holders]
 
 
 class _Tracker(Agent):

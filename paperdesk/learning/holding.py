@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..broker.broker import Broker
-from ..broker.codes import Request
+from ..broker.enums import RequestKind
 from ..broker.terms import Terms
 from ..errors import InputError
 from ..market.panel import Panel
@@ -42,7 +42,7 @@ def usual_cost(panel: Panel, terms: Terms) -> float:
     broker, traded = Broker(panel, terms, columns, recorded=False), 0.0
     accounts, positions = broker.accounts, broker.positions
     for _ in range(len(panel)):
-        positions["request"], positions["amount"] = Request.WEIGHT, positions["quantity"] == 0
+        positions["request"], positions["amount"] = RequestKind.WEIGHT, positions["quantity"] == 0
         turnover, equity = accounts["turnover"].copy(), accounts["equity"].copy()
         broker.advance()
         traded += (accounts["turnover"] - turnover) @ equity

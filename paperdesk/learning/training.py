@@ -46,7 +46,8 @@ class Training:
     adjusts: bool = False  # lets the settings that are `adjustable` differ from the checkpoint's
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "panel", self.panel.listed())  # that a stock will list is news from the future
+        # That a stock will list is news from the future.
+        object.__setattr__(self, "panel", self.panel.listed().read_only())
 
     def split(self, validation_share: float) -> tuple[range, range]:
         """The rows to learn from, and the later ones to validate on. They part between two sessions."""

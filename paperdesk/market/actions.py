@@ -39,6 +39,7 @@ ADJUSTMENTS = {"adj_factor": ADJ_FACTOR, "adj_close": ADJ_CLOSE, "pre_close": PR
 
 # Vendors compute adjusted closes in single precision, however many decimals they print.
 _VENDOR_NOISE = 1e-5
+_MAX_FACTOR_ERROR = 0.002  # a coarser factor is taken as it is, since a ratio that near could be chance
 
 
 @njit(cache=True)
@@ -57,6 +58,8 @@ def infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> None:
                 continue
             if kind == ADJ_FACTOR:
                 step, error = value / last_value[n], 0.0
+                if abs(step - 1) > 0:
+                    step = _unrounded_step(step, value, last_value[n])
             elif kind == PRE_CLOSE:
                 step, error = last_close[n] / value if value > 0 else 1.0, 1e-6
             else:
@@ -70,6 +73,15 @@ def infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> None:
 
 
 @njit
+def _unrounded_step(step: float, factor: float, last_factor: float) -> float:
+    """Return the split ratio that two rounded factors stand for, as 0.1428572 and 1 do for 7, or else their step."""
+    unit = _unit(factor, _unit(last_factor, 0.01))
+    error = min(_VENDOR_NOISE + unit * (1 / factor + 1 / last_factor) / 2, _MAX_FACTOR_ERROR)
+    ratio = _plain_ratio(step, error)
+    return step if ratio == 1 else ratio  # a step near 1 is a small dividend
+
+
+@njit
 def _unit(price: float, unit: float) -> float:
     while unit > 1e-8 and abs(price / unit - np.rint(price / unit)) > 1e-4:
         unit /= 10
@@ -79,7 +91,7 @@ def _unit(price: float, unit: float) -> float:
 @njit
 def _plain_ratio(step: float, error: float) -> float:
     """A 2-for-1 split read from rounded prices as 1.99997 must still double the shares."""
-    for whole in range(1, 5):
+    for whole in (1, 2, 3, 4, 5, 10):
         for ratio in (np.rint(step * whole) / whole, whole / max(np.rint(whole / step), 1.0)):
             if abs(ratio / step - 1) <= error:
                 return ratio

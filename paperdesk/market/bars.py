@@ -35,15 +35,22 @@ _BAR_FIELDS = {
     # Corporate actions that take effect before this bar opens.
     "split": 1.0,
     "dividend": 0.0,
-    # Set by `link`.
+    # Set by `derive_fields`.
     "reference": np.nan,  # the previous session's close, after today's actions
     "mark": np.nan,  # the last good close, after the actions since
     "factor": 1.0,  # price × factor is comparable over time
+    # Set by `estimate_liquidity`, from earlier bars.
+    "half_spread": np.float32(np.nan),  # as a share of the price
+    "volatility": np.float32(np.nan),  # daily
+    "daily_value": np.float32(np.nan),  # the usual value traded in a day; NaN where the data has no volume
+    # Kept last, so that the record needs no padding between its fields.
     "pay_day": np.int32(0),  # when the dividend becomes cash
     "is_st": np.int8(-1),  # -1 where the data does not say
     "fell": np.int8(0),  # FELL_TODAY and FELL_YESTERDAY, as of this bar's open
     "implied": np.False_,  # the split was read from an adjustment factor
     "member": np.True_,  # in the account's universe that day
+    "stale": np.False_,  # it only repeats the last print, so it is no trade
+    "one_price": np.False_,  # a daily bar without a range, of a symbol whose bars have had one
 }
 BAR = np.dtype([(name, np.asarray(blank).dtype) for name, blank in _BAR_FIELDS.items()], align=True)
 BAR_FIELDS = tuple(_BAR_FIELDS)
@@ -90,10 +97,10 @@ def clock_of(labels: np.ndarray, market: Market, interval: int) -> np.ndarray:
 
 
 @njit(cache=True)
-def link(bars: np.ndarray, clock: np.ndarray, start: int) -> None:
+def derive_fields(bars: np.ndarray, clock: np.ndarray, start: int) -> None:
     """Derive rows from `start` on, each from the row before alone.
 
-    The daemon links one new row at a time and replay links them all at once, with the same bits.
+    The daemon derives one new row at a time and replay derives them all at once, with the same bits.
     """
     for t in range(start, len(bars)):
         new_day = t == 0 or clock[t].day != clock[t - 1].day
@@ -109,7 +116,16 @@ def link(bars: np.ndarray, clock: np.ndarray, start: int) -> None:
                     fell = FELL_YESTERDAY if fell & FELL_TODAY else 0
                 else:
                     bar.reference = previous.reference
+                # A dead symbol stays stale after its last trade has left the window of the estimates.
+                if previous.stale and _repeats(bar, previous):
+                    bar.stale = True
             if new_day and not bar.reference > 0:
                 bar.reference = carried
             bar.mark = bar.close if bar.close > 0 else carried
             bar.fell = fell
+
+
+@njit(cache=True)
+def _repeats(bar: Record, previous: Record) -> bool:
+    has_same_prices = bar.close == previous.close and bar.high == previous.high and bar.low == previous.low
+    return has_same_prices and (np.isnan(bar.volume) or bar.volume == previous.volume)

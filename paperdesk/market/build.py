@@ -1,8 +1,9 @@
 """From a dataset's long tables to a panel, setting defective rows aside."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,23 +13,33 @@ from numba import njit
 from ..errors import InputError
 from ..files.dataset import Dataset, read_dataset
 from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
-from .bars import Record, blank_bars, interval_of, link, seconds_of
+from .bars import Record, blank_bars, derive_fields, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of
+from .liquidity import estimate_liquidity
 from .news import place_news
-from .panel import Panel, Security
+from .panel import Panel, Security, read_only
 from .series import as_known
 from .timeline import clock_and_rows, timeline
 from .times import DAY, day_number, interval_name, label_text
-from .venues import Market
+from .venues import VENUES, Market
 
-MOST_CELLS = 50_000_000  # times × symbols; a cell takes 112 bytes
+MOST_CELLS = 50_000_000  # times × symbols; a cell takes 128 bytes
 _MOST_STEPS = 200_000_000  # of one interval, from the first bar to the last
 
-_BAD_PRICE, _INCONSISTENT, _REPEATED = 1, 2, 3
+_BAD_PRICE, _INCONSISTENT, _REPEATED, _MISPRINT = 1, 2, 3, 4
 _FAULTS = {
     _BAD_PRICE: "a price is missing, zero or negative",
     _INCONSISTENT: "the open or close lies outside low..high",
     _REPEATED: "the bar is repeated, and its last row is used",
+    _MISPRINT: "the open lies far from the closes before and after it",
+}
+# The lowest and the highest value of a number in `securities`, and the fix for one outside them.
+_SECURITY_RANGES = {
+    "tick": (0, np.inf, "Give the smallest change of its price, such as 0.01."),
+    "taker_fee": (0, 0.05, "Give a share of the value traded, such as 0.0026 or 0.26%."),
+    "borrow_fee": (0, 10, "Give a share of the position's value a year, such as 0.5 or 50%."),
+    "half_spread_bps": (0, 5_000, "Give half of its spread in basis points, such as 2.5."),
+    "delisting_return": (-1, 10, "Give the change from its last close to what holders got, such as -0.3 or -30%."),
 }
 _OPTIONAL_COLUMNS = {"amount": "amount", "pre_close": "reference", "limit_up": "limit_up", "limit_down": "limit_down"}
 
@@ -68,7 +79,9 @@ def build_panel(
     if not volume.any():  # a column of zeros says that the vendor has no volume
         volume = np.full(len(table), np.nan)
     prices = [table[name].to_numpy(float) for name in ("open", "high", "low", "close")]
-    faults = _place_bars(bars, rows, columns, tuple(map(_read_only, (*prices, volume))), market == "cn")
+    # A table's columns are read-only. With all arrays so, none needs a copy and there is one signature to compile.
+    values = tuple(read_only(np.ascontiguousarray(column)) for column in (*prices, volume))
+    faults = _place_bars(bars, rows, columns, values, VENUES[market].zero_volume_is_suspension)
     for name, field in _OPTIONAL_COLUMNS.items():
         if name in table:
             bars[field][rows, columns] = table[name]
@@ -78,17 +91,20 @@ def build_panel(
     if dataset.actions is not None:
         place_actions(bars, clock, symbols, dataset.actions)
     _infer_adjustments(bars, table, rows, columns, interval)
-    link(bars, clock, 0)
+    securities = _securities(dataset.securities, symbols)
+    misprints = estimate_liquidity(bars, clock, market, interval, securities)
+    derive_fields(bars, clock, 0)
     _refuse_impossible_dividends(bars, clock, symbols, interval)
 
-    securities = _securities(dataset.securities, symbols)
     _mark_members(bars, clock["day"], securities, dataset.members)
     closes = calendar_of(market).closes(clock["time"], interval) if series or news else clock["time"]
     known = {name: as_known(dataset.series, name, closes) for name in series}
     stories = place_news(dataset.news, symbols, closes, interval, dataset.skipped_news) if news else None
+    faulty = [(rows[i], columns[i], faults[i]) for i in np.flatnonzero(faults)]
+    faulty += [(row, column, _MISPRINT) for row, column in misprints]
     defects = [
-        f"{symbols[columns[i]]} {label_text(clock['time'].item(rows[i]), interval)}: {_FAULTS[faults[i]]}"
-        for i in np.flatnonzero(faults)
+        f"{symbols[column]} {label_text(clock['time'].item(row), interval)}: {_FAULTS[fault]}"
+        for row, column, fault in faulty
     ]
     set_aside = (*dataset.skipped, *strays, *defects)
     return Panel(market, interval, securities, clock, bars, known, set_aside, stories, guesses=dataset.guesses)
@@ -104,13 +120,6 @@ def _refuse_endless_span(dataset: Dataset) -> None:
             f"Bars of {interval_name(interval)} from {first} to {last} are past the limit of {_MOST_STEPS:,} steps. "
             "Correct the dates that are wrong, or use a longer interval."
         )
-
-
-def _read_only(values: np.ndarray) -> np.ndarray:
-    """As a table's columns are, so that they need no copy and there is one signature to compile."""
-    view = np.ascontiguousarray(values).view()
-    view.flags.writeable = False
-    return view
 
 
 @njit(cache=True)
@@ -170,7 +179,14 @@ def _securities(table: pd.DataFrame | None, symbols: pd.Index) -> tuple[Security
             for name, value in row.items()
             if pd.notna(value) and value != ""
         }
+        _check_numbers(facts[row["symbol"]])
     return tuple(Security(**facts.get(symbol, {"symbol": symbol})) for symbol in symbols)
+
+
+def _check_numbers(security: Mapping[str, Any]) -> None:
+    for name, (low, high, fix) in _SECURITY_RANGES.items():
+        if name in security and not low <= security[name] <= high:
+            raise InputError(f"securities, {security['symbol']}: {name} is {security[name]:g}. {fix}")
 
 
 def _mark_members(

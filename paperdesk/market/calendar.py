@@ -2,6 +2,7 @@
 
 from datetime import date
 from functools import cache
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -11,35 +12,25 @@ from .venues import VENUES, Market
 
 FIRST_DAY, LAST_DAY = day_number(date(1899, 12, 31)), day_number(date(2100, 12, 31))
 
-# Trading periods on the market's own clock.
-_HOURS: dict[Market, list[tuple[int, int]]] = {
-    "us": [(9 * HOUR + 30 * MINUTE, 16 * HOUR)],
-    "cn": [(9 * HOUR + 30 * MINUTE, 11 * HOUR + 30 * MINUTE), (13 * HOUR, 15 * HOUR)],
-    "crypto": [(0, DAY)],
-}
-
-# From the State Council's schedule; exchange-calendars ends with 2026.
-_SHANGHAI_2027 = ((1, 1), (2, 5), (2, 8), (2, 9), (2, 10), (2, 11), (2, 12), (4, 5), (5, 3), (5, 4), (5, 5),
-                  (6, 9), (9, 15), (10, 1), (10, 4), (10, 5), (10, 6), (10, 7))  # fmt: skip
-
 
 class Calendar:
     """A market's sessions. Past the last year with known holidays, every weekday counts as one."""
 
     def __init__(self, market: Market, extra_holidays: tuple[date, ...] = ()) -> None:
-        self._hours = _HOURS[market]
-        holidays, early_closes = _exceptions(market)
-        holidays = [*holidays, *extra_holidays]
-        last_known_year = max(day.year for day in holidays) if holidays and market != "crypto" else 2100
+        venue = VENUES[market]
+        self._hours = [(int(start.total_seconds()), int(end.total_seconds())) for start, end in venue.hours]
+        holidays, early_closes = _exceptions(venue.calendar, venue.zone) if venue.calendar else ([], {})
+        holidays = [*holidays, *venue.extra_holidays, *extra_holidays]
+        last_known_year = max(day.year for day in holidays) if holidays and not venue.always_open else 2100
         self.known_until = day_number(date(last_known_year + 1, 1, 1)) * DAY
 
         days = np.arange(FIRST_DAY, LAST_DAY + 1)
-        week = "1111111" if market == "crypto" else "1111100"
+        week = "1111111" if venue.always_open else "1111100"
         trades = np.is_busday(days.astype("datetime64[D]"), week, np.array(holidays, "datetime64[D]"))
         self.sessions = days[trades]
 
         # Clocks change at night, so the offset at noon holds for the whole session.
-        noons = pd.to_datetime(days * DAY + 12 * HOUR, unit="s").tz_localize(VENUES[market].zone)
+        noons = pd.to_datetime(days * DAY + 12 * HOUR, unit="s").tz_localize(venue.zone)
         midnights = noons.as_unit("s").asi8 - 12 * HOUR
         periods = midnights[:, None, None] + np.array(self._hours)
         for day, close in early_closes.items():
@@ -115,19 +106,14 @@ def calendar_of(market: Market, extra_holidays: tuple[date, ...] = ()) -> Calend
 
 
 @cache
-def _exceptions(market: Market) -> tuple[list[date], dict[int, int]]:
-    """The holidays, and the closing time of each short day."""
-    if market == "crypto":
-        return [], {}
-    if market == "cn":
-        from exchange_calendars.exchange_calendar_xshg import XSHGExchangeCalendar
+def _exceptions(code: str, zone: str) -> tuple[list[date], dict[int, int]]:
+    """Return the holidays of a calendar of exchange-calendars, and the closing time of each short day."""
+    module = import_module(f"exchange_calendars.exchange_calendar_{code.lower()}")
+    calendar_cls = getattr(module, f"{code}ExchangeCalendar")
+    if hasattr(calendar_cls, "precomputed_holidays"):  # they follow no rule, and are known for some years only
+        return [day.date() for day in pd.DatetimeIndex(calendar_cls.precomputed_holidays())], {}
 
-        known = [day.date() for day in pd.DatetimeIndex(XSHGExchangeCalendar.precomputed_holidays())]
-        return known + [date(2027, *day) for day in _SHANGHAI_2027], {}
-
-    from exchange_calendars.exchange_calendar_xnys import XNYSExchangeCalendar
-
-    exchange = XNYSExchangeCalendar(*pd.to_datetime(["1970-01-01", "2060-12-31"]))
+    exchange = calendar_cls(*pd.to_datetime(["1970-01-01", "2060-12-31"]))
     closed = pd.bdate_range(exchange.first_session, exchange.last_session).difference(exchange.sessions)
-    short = [close.tz_convert(VENUES[market].zone) for close in exchange.closes.loc[exchange.early_closes]]
+    short = [close.tz_convert(zone) for close in exchange.closes.loc[exchange.early_closes]]
     return [day.date() for day in closed], {day_number(at.date()): at.hour * HOUR + at.minute * MINUTE for at in short}

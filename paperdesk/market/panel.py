@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import InputError, suggest
 from ..files.symbols import canonical_symbol
-from .bars import BAR_FIELDS, blank_bars, link
+from .bars import BAR_FIELDS, blank_bars, derive_fields
 from .news import News
 from .times import day_number, label_text
 from .venues import Market
@@ -29,6 +29,16 @@ class Security:
     merge_ratio: float | None = None
     step: float | None = None
     min_notional: float | None = None
+    tick: float | None = None
+    taker_fee: float | None = None
+    borrow_fee: float | None = None  # a year
+    half_spread_bps: float | None = None  # in place of the estimate
+    delisting_return: float | None = None  # from its last close to what holders got
+    rules: str | None = None  # the name of its board, if its code does not show it
+
+    def before_delisting(self) -> "Security":
+        """Return it without the facts that are known only once it has gone."""
+        return replace(self, delisted=None, merged_into=None, merge_ratio=None, delisting_return=None)
 
 
 @dataclass(frozen=True)
@@ -57,13 +67,13 @@ class Panel:
         return tuple(security.symbol for security in self.securities)
 
     @cached_property
-    def _columns(self) -> dict[str, int]:
+    def columns(self) -> dict[str, int]:
         return {symbol: column for column, symbol in enumerate(self.symbols)}
 
     def column(self, symbol: str) -> int:
-        column = self._columns.get(symbol)
+        column = self.columns.get(symbol)
         if column is None:
-            column = self._columns.get(canonical_symbol(symbol, self.market))
+            column = self.columns.get(canonical_symbol(symbol, self.market))
         if column is None:
             raise InputError(f"{symbol!r} is not among the symbols. {suggest(symbol, self.symbols)}")
         return column
@@ -72,6 +82,11 @@ class Panel:
         columns = [self.column(symbol) for symbol in symbols]
         securities = tuple(self.securities[column] for column in columns)
         return replace(self, securities=securities, bars=self.bars.take(columns, axis=1))
+
+    def read_only(self) -> "Panel":
+        """Return it with arrays that cannot be changed, for an agent or the broker to share."""
+        series = {name: read_only(values) for name, values in self.series.items()}
+        return replace(self, clock=read_only(self.clock), bars=read_only(self.bars), series=series)
 
     def listed(self) -> "Panel":
         """Without the symbols that have not traded by its end."""
@@ -85,14 +100,14 @@ class Panel:
         bars = blank_bars(len(self), len(securities))
         bars["member"] = False
         for column, security in enumerate(securities):
-            if security.symbol in self._columns:
-                bars[:, column] = self.bars[:, self._columns[security.symbol]]
+            if security.symbol in self.columns:
+                bars[:, column] = self.bars[:, self.columns[security.symbol]]
         return replace(self, securities=securities, bars=bars)
 
     def extended(self, later: "Panel") -> "Panel":
         """With the rows of `later` after its own, their marks and factors following on from them."""
         clock, bars = _joined(self.clock, later.clock), _joined(self.bars, later.bars)
-        link(bars, clock, len(self) or len(clock))
+        derive_fields(bars, clock, len(self) or len(clock))
         series = {name: np.concatenate([values, later.series[name]]) for name, values in self.series.items()}
         news = self.news and later.news and self.news + later.news
         return Panel(self.market, self.interval, self.securities, clock, bars, series, (), news)
@@ -130,6 +145,13 @@ class Panel:
         if self.news:
             digest.update(repr(self.news.about(self.symbols)).encode())
         return digest.hexdigest()[:16]
+
+
+def read_only(values: np.ndarray) -> np.ndarray:
+    """Return a view of an array that refuses writes."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from .bars import link
+from .bars import derive_fields
 from .panel import Panel
 
 _RUN_UP, _LONGEST = 128, 256  # bars
@@ -39,7 +39,7 @@ def stretches(panel: Panel, first: int = 0) -> Iterator[tuple[slice, Prices]]:
         if (bars["factor"] != 1).any():
             bars = bars.view(np.uint8).copy().view(bars.dtype)
             bars["factor"][0] = 1
-            link(bars, part.clock, 1)
+            derive_fields(bars, part.clock, 1)
         factor, mark = bars["factor"].T.copy(), bars["mark"].T
         prices = (np.where(bars[name].T > 0, bars[name].T, mark) * factor for name in ("open", "high", "low", "close"))
         volume = np.where(bars["close"].T > 0, bars["volume"].T, mark * 0) / factor

@@ -74,7 +74,7 @@ class MarketView:
     def panel(self) -> Panel:
         """The same bars as traded, with all their fields, and unpadded. It is slow, so it suits rare decisions."""
         window = self._panel[self._window]
-        known = tuple(replace(each, delisted=None, merged_into=None, merge_ratio=None) for each in window.securities)
+        known = tuple(each.before_delisting() for each in window.securities)
         series = {name: values.copy() for name, values in window.series.items()}
         return replace(window, securities=known, clock=window.clock.copy(), bars=window.bars.copy(), series=series)
 

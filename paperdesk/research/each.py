@@ -111,7 +111,7 @@ def run_each(
             own = _together(agent, panel, rows, terms)
         else:
             own = _in_turn(lambda: deepcopy(agent), panel, first, terms)
-    held = _in_turn(lambda: deepcopy(holder), panel, first, terms.for_benchmark())
+    held = _in_turn(lambda: deepcopy(holder), panel, first, terms.for_benchmark(panel))
     return Each(name, panel[warm_up:], own, held, terms.costs, is_in_sample(agent, panel[warm_up:]))
 
 

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from ..market.venues import VENUES, Market
 
-_AMOUNTS = ("equity", "cash", "fees", "slippage", "borrow", "taxes", "dividends")
+COSTS = ("fees", "slippage", "borrow", "interest", "taxes")
+_AMOUNTS = ("equity", "cash", *COSTS, "spread", "impact", "dividends")
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,11 @@ class Performance:
     turnover: float  # value traded a year, as a multiple of equity
     fills: int
     fees: float
-    slippage: float
-    borrow: float
+    slippage: float  # the fixed cost, or else the sum of the next two
+    spread: float
+    impact: float
+    borrow: float  # with what has accrued and is not yet posted, as is the next
+    interest: float
     taxes: float
     dividends: float
 
@@ -36,6 +40,9 @@ class Performance:
         mean = (books["return_sum"] + today) / days
         variance = (books["return_squares"] + today**2 - days * mean**2) / max(days - 1, 1)
         growth = equity / initial_cash
+        amounts = {name: float(books[name]) for name in _AMOUNTS}
+        amounts["borrow"] += float(books["accrued_borrow"])
+        amounts["interest"] += float(books["accrued_interest"])
         return cls(
             total_return=growth - 1,
             annual_return=math.expm1(min(math.log(growth) * days_a_year / days, 700)) if growth > 0 else -1.0,
@@ -44,7 +51,7 @@ class Performance:
             turnover=float(books["turnover"]) * days_a_year / days,
             fills=int(books["fills"]),
             max_drawdown=float(books["max_drawdown"]),
-            **{name: float(books[name]) for name in _AMOUNTS},
+            **amounts,
         )
 
     def scaled(self, factor: float) -> Self:

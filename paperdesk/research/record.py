@@ -6,10 +6,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ..broker.codes import Event
-from ..market.venues import Currency, Market, currency_of
+from ..broker.enums import Event
+from ..broker.journal import position_changes
+from ..market.rules import Currency
+from ..market.venues import Market, currency_of
 from ..replay import Replay
-from .performance import Performance
+from .performance import COSTS, Performance
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Record:
         `price` is what the positions made had they been filled at the open, for free.
         """
         books, decimals = self.performance, self.currency.decimals
-        costs = {name: -getattr(books, name) for name in ("fees", "slippage", "borrow", "taxes")}
+        costs = {name: -getattr(books, name) for name in COSTS}
         parts = {
             name: round(amount, decimals) + 0.0 for name, amount in {"dividends": books.dividends, **costs}.items()
         }
@@ -62,11 +64,10 @@ class Record:
     def holdings(self) -> pd.DataFrame:
         """Each symbol's quantity at each bar's close."""
         changes = self.changes
-        pays_in_kind = changes["is_fill"] & (changes["quantity"] > 0) & (self.market == "crypto")
-        received = changes["quantity"] - (changes["fee"] / changes["price"]).where(pays_in_kind, 0)
+        received = position_changes(changes["quantity"], changes["price"], changes["fee"], self.market)
         moves = np.zeros(self.marks.shape)
         cells = cells_of(changes, self.marks)
-        np.add.at(moves, cells, received.to_numpy(float))
+        np.add.at(moves, cells, received)
         return pd.DataFrame(moves.cumsum(axis=0), self.marks.index, self.marks.columns)
 
     def exposure(self) -> pd.DataFrame:

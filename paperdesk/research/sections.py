@@ -11,7 +11,7 @@ from .pages import BENCHMARK_COLOUR, LOSS_COLOUR, OWN_COLOUR, drawn, grid, headi
 from .record import Record, cells_of
 
 _MOST_SYMBOLS = 6
-_PARTS = {"taxes": "Dividend tax", "total": "Profit"}
+_PARTS = {"spread": "– of which spread", "impact": "– of which impact", "taxes": "Dividend tax", "total": "Profit"}
 
 
 def record_sections(record: Record, most: int = 2_000, level: int = 2) -> list[str]:
@@ -91,15 +91,19 @@ def _trades(record: Record, most: int) -> str:
 
 
 def _profit(record: Record) -> str:
-    currency = record.currency
+    currency, amounts = record.currency, {}
+    for part, amount in record.profit().items():
+        amounts[part] = amount
+        if part == "slippage" and record.performance.spread:
+            amounts |= {"spread": -record.performance.spread, "impact": -record.performance.impact}
     rows = [
         (
             _PARTS.get(part, part.capitalize()),
             f"{amount:+,.{currency.decimals}f}",
             f"{amount / record.initial_cash:+,.2%}",
         )
-        for part, amount in record.profit().items()
-        if amount or part != "taxes"
+        for part, amount in amounts.items()
+        if amount or part not in ("interest", "taxes")
     ]
     adjusted = not record.performance.dividends and (record.factors.nunique() > 1).any()
     remark = "Dividends that the data gives only through an adjusted close or a factor count as price." * bool(adjusted)

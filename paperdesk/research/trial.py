@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import date
+from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -11,14 +12,17 @@ import numpy as np
 import pandas as pd
 
 from ..agent import Agent, LearningAgent
-from ..broker.codes import Event
+from ..broker.enums import Event
 from ..broker.terms import Terms
 from ..errors import InputError, blame, listing
 from ..learning.training import Progress
 from ..market.panel import Panel
 from ..market.times import day_date, moment
+from ..market.venues import currency_of
 from ..replay import Replay, replay
+from .capacity import break_even_borrow_fee, capacity
 from .finding import Finding
+from .idle import describe_idle_holdings
 from .performance import Performance
 
 IN_SAMPLE = "In-sample: the model was trained on some of these dates, or on later ones."
@@ -34,7 +38,7 @@ class Trial:
     seeds: dict[int, Performance]  # each of the model's seeds alone
     in_sample: bool
     defects: tuple[str, ...]
-    costs: str
+    terms: Terms
     about_model: str
     findings: tuple[Finding, ...]
     trials: int = 1  # on this data, this one included
@@ -54,11 +58,25 @@ class Trial:
         return pd.DataFrame([asdict(run.performance) for run in runs if run], pd.Index(self.columns))
 
     @property
+    def is_cost_free(self) -> bool:
+        return self.terms.costs == "none"
+
+    @cached_property
+    def capacity(self) -> float | None:
+        """The opening cash at which impact and the volume cap would take half of the gain."""
+        return capacity(self.result, self.terms)
+
+    @property
+    def break_even_borrow_fee(self) -> float | None:
+        """The yearly fee on every short at which the gain would vanish."""
+        return break_even_borrow_fee(self.result)
+
+    @property
     def title(self) -> str:
         panel = self.result.panel
         symbols = describe_symbols(panel)
         first, last = (day_date(day) for day in panel.clock["day"][[0, -1]])
-        return f"{self.agent} on {symbols}, {first} to {last}, {'with' if self.costs == 'market' else 'without'} costs"
+        return f"{self.agent} on {symbols}, {first} to {last}, {'without' if self.is_cost_free else 'with'} costs"
 
     @property
     def refusals(self) -> dict[str, int]:
@@ -73,7 +91,7 @@ class Trial:
     @property
     def break_even_bps(self) -> float | None:
         """The cost of a trade, over its value, that would have eaten the whole gain of the cost-free replay."""
-        run = self.cost_free or (self.result if self.costs == "none" else None)
+        run = self.cost_free or (self.result if self.is_cost_free else None)
         if run is None or not run.performance.fills or run.performance.total_return <= -1:
             return None
         trades = run.journal[run.journal["event"] == Event.TRADE]
@@ -82,7 +100,10 @@ class Trial:
 
     def figures(self) -> list[list[str]]:
         """Each figure's name, with its value in each of the `columns`."""
-        amount = f"{{:,.{6 if self.result.panel.market == 'crypto' and self.result.initial_cash < 1_000 else 2}f}}"
+        panel = self.result.panel
+        decimals = currency_of(panel.market, panel.symbols).decimals if self.result.initial_cash < 1_000 else 2
+        amount = f"{{:,.{min(decimals, 6)}f}}"
+        slippage_parts = ("spread", "impact") if self.terms.estimates_slippage else ("slippage",)
         formats = {
             f"Equity ({self.result.currency})": ("equity", amount),
             "Return": ("total_return", "{:+,.2%}"),
@@ -92,14 +113,15 @@ class Trial:
             "Turnover a year": ("turnover", "{:,.1f}×"),
             "Fills": ("fills", "{:,}"),
             "Fees": ("fees", amount),
-            "Slippage": ("slippage", amount),
+            **{name.capitalize(): (name, amount) for name in slippage_parts},
             "Borrow": ("borrow", amount),
+            "Interest": ("interest", amount),
             "Dividend tax": ("taxes", amount),
         }
         rows = []
         for name, (key, pattern) in formats.items():
             values = [getattr(run.performance, key) for run in (self.result, self.cost_free, self.benchmark) if run]
-            if any(values) or key not in ("borrow", "taxes"):
+            if any(values) or key not in ("borrow", "interest", "taxes"):
                 rows.append([name, *(spell(value, pattern) for value in values)])
         return rows
 
@@ -115,6 +137,8 @@ class Trial:
                 if edge > 0
                 else "It loses even without costs."
             )
+        remarks += self._describe_margins()
+        remarks += _describe_delistings(self.result) + describe_idle_holdings(self.result.idle_holdings)
         if self.trials > 1:
             remarks.append(f"This is one of {self.trials:,} trials on this data. `evaluate` allows for that.")
         remarks += [finding.text for finding in self.findings if not finding.chart or finding.figures]
@@ -123,6 +147,18 @@ class Trial:
             remarks.append(f"Orders were cut or refused for: {reasons}.")
         remarks += _describe_idle_ends(self.result.panel)
         return remarks + describe_defects(self.defects)
+
+    def _describe_margins(self) -> list[str]:
+        """Return sentences on the size, and on the borrow fee, that the gain could bear."""
+        remarks, performance = [], self.result.performance
+        if self.capacity:
+            size = f"{self.capacity:,.12g} {self.result.currency}"
+            remarks.append(f"The gain would halve with about {size}, through impact and the volume cap.")
+        elif self.terms.estimates_slippage and self.terms.impact and performance.spread and not performance.impact:
+            remarks.append("The data has no volume, so no impact was charged, and the strategy's capacity is unknown.")
+        if fee := self.break_even_borrow_fee:
+            remarks.append(f"The gain vanishes at a borrow fee of {fee:,.1%} a year.")
+        return remarks
 
     def summary(self) -> dict[str, Any]:
         panel = self.result.panel
@@ -137,6 +173,9 @@ class Trial:
             "benchmark": {"name": self.benchmark_name, **asdict(self.benchmark.performance)},
             "without_costs": self.cost_free and asdict(self.cost_free.performance),
             "break_even_bps": self.break_even_bps,
+            "break_even_borrow_fee": self.break_even_borrow_fee,
+            "capacity": self.capacity,
+            "idle_holdings": self.result.idle_holdings,
             "seeds": {seed: asdict(performance) for seed, performance in self.seeds.items()},
             "findings": {finding.title: finding.figures for finding in self.findings if finding.figures},
             "in_sample": self.in_sample,
@@ -151,6 +190,18 @@ def spell(value: float, pattern: str) -> str:
     if "%" in pattern and value >= 1_000:
         return f"×{value + 1:.3g}"
     return pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}"
+
+
+def _describe_delistings(result: Replay) -> list[str]:
+    """Return a sentence on the payouts that were assumed, since the data does not say what holders got."""
+    entries = result.journal[(result.journal["event"] == Event.DELISTING) & (result.journal["quantity"] < 0)]
+    assumed = entries[np.isnan(result.holdings["delisting_return"][entries["column"]])]
+    if not len(assumed):
+        return []
+    return [
+        f"Holdings that were delisted, and not in a known merger: {len(assumed):,}. They were paid their last close "
+        f"less {result.totals['haircut']:.0%}, which came to {assumed['cash'].sum():,.2f} {result.currency}."
+    ]
 
 
 def _describe_idle_ends(panel: Panel) -> list[str]:
@@ -210,7 +261,7 @@ def run_trial(
         result = play(agent, terms)
         findings = tuple(agent.findings(result))
     first, last = map(moment, result.panel.clock["time"][[0, -1]])
-    fund = replay(holder, held, terms.for_benchmark(), first, last)
+    fund = replay(holder, held, terms.for_benchmark(panel), first, last)
     scale = result.initial_cash / fund.initial_cash
     benchmark = replace(
         fund, initial_cash=result.initial_cash, performance=fund.performance.scaled(scale), curve=fund.curve * scale
@@ -226,9 +277,7 @@ def run_trial(
             seeds[seed] = play(voter, terms, f"seed {seed} alone").performance
     held_name = f"hold {held.symbols[0]}" if len(held.symbols) == 1 else "buy and hold"
     in_sample = is_in_sample(agent, result.panel)
-    return Trial(
-        name, result, held_name, benchmark, cost_free, seeds, in_sample, panel.defects, terms.costs, about, findings
-    )
+    return Trial(name, result, held_name, benchmark, cost_free, seeds, in_sample, panel.defects, terms, about, findings)
 
 
 def is_in_sample(agent: Agent, replayed: Panel) -> bool:

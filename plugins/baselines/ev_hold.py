@@ -2,7 +2,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from paperdesk import AccountView, Agent, Decision, MarketView, Wait
-from paperdesk.broker.codes import Request
+from paperdesk.broker.enums import Request, RequestKind
 
 _SPENT = Wait("the cash has run out, and it holds")
 
@@ -19,5 +19,5 @@ class Accumulate(Agent):
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         affordable = np.flatnonzero(market.members & (market.close[-1] * self.params.lot <= account.cash))
-        requests = {market.symbols[column]: (Request.ORDER, self.params.lot) for column in affordable}
+        requests = {market.symbols[column]: Request(RequestKind.ORDER, self.params.lot) for column in affordable}
         return Decision(requests, "buy one more lot", unlevered=True) if requests else _SPENT

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Wait
-from paperdesk.broker.codes import Request
+from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import listing, suggest
 from paperdesk.files.symbols import canonical_symbol
 from paperdesk.files.tables import Schema, read_table
@@ -44,18 +44,20 @@ class Scripted(Agent):
         table = table.reindex(columns=["time", "symbol", "quantity", "weight"])
         table["time"] = seconds_of(table["time"])
         self._labels, self._lines = table["time"].to_numpy(), table.index
-        self._requests: dict[int, dict[str, tuple[Request, float]]] = defaultdict(dict)
+        self._requests: dict[int, dict[str, Request]] = defaultdict(dict)
         for line, label, typed, quantity, weight in table.itertuples():
             place, symbol = f"{self.params.file} line {line}", canonical_symbol(typed, market)
             if symbol not in symbols:
                 raise InputError(f"{place}: the data has no symbol {typed!r}. {suggest(typed, symbols)}")
             if np.isnan(quantity) == np.isnan(weight):
                 raise InputError(f"{place} needs a quantity or a weight, and not both.")
-            request = (Request.WEIGHT, weight) if np.isnan(quantity) else (Request.ORDER, quantity)
+            request = (
+                Request(RequestKind.WEIGHT, weight) if np.isnan(quantity) else Request(RequestKind.ORDER, quantity)
+            )
             earlier = self._requests[label].get(symbol)
-            if earlier and Request.WEIGHT in (earlier[0], request[0]):
+            if earlier and RequestKind.WEIGHT in (earlier.kind, request.kind):
                 raise InputError(f"{place}: {symbol} has another row at this time. Keep one weight for each bar.")
-            self._requests[label][symbol] = (Request.ORDER, earlier[1] + quantity) if earlier else request
+            self._requests[label][symbol] = request._replace(amount=earlier.amount + quantity) if earlier else request
 
     def check_times(self, labels: np.ndarray, interval: int) -> None:
         inside = (self._labels >= labels[0]) & (self._labels <= labels[-1])

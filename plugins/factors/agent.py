@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
-from paperdesk.broker.codes import Request
+from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.formulas.ranks import FEWEST_STOCKS, Target
 from paperdesk.formulas.universe import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
 from paperdesk.learning.model import Model
@@ -106,7 +106,7 @@ class Factors(LearningAgent):
         kept = (held != 0) & market.members & (np.isnan(window.bars["close"][-1]) | (ranked & ~scored))
         quantities = plan(window, scores[-1], held, kept, account.equity, self.params)
         named = [column for column in np.argsort(-scores[-1], kind="stable") if quantities[column] or held[column]]
-        requests = {market.symbols[column]: (Request.POSITION, quantities.item(column)) for column in named}
+        requests = {market.symbols[n]: Request(RequestKind.POSITION, quantities.item(n)) for n in named}
         note = f"hold {np.count_nonzero(quantities[~kept])} of the best among {scored.sum():,} ranked stocks"
         note += f", and keep {kept.sum()} that cannot be ranked" * bool(kept.any())
         because = {"score": scores[-1], **dict(zip(map(str, self.ranker.formulas), shares.round(5), strict=True))}

@@ -3,16 +3,15 @@
 import numpy as np
 
 from paperdesk import Panel
-from paperdesk.broker.instruments import instrument
-from paperdesk.broker.records import INSTRUMENT
-from paperdesk.market.venues import Currency, currency_of
+from paperdesk.broker.instruments import instruments
+from paperdesk.market.venues import VENUES, currency_of
 
 from .params import FactorsParams
 
 _FOR_COSTS = 0.005  # of equity
 _CLOSE_ENOUGH = 0.25  # a holding this near to its share is not worth a trade
-_SMALLEST_CN = 5_000  # below 5,000 yuan, the least commission is over 0.1%
-_MOST_HOLDINGS = 500  # elsewhere, with the currency's default cash: 200 dollars each, or 0.02 BTC
+_MAX_COMMISSION = 0.001  # the most of a holding that a minimum commission may take, which makes it 5,000 yuan
+_MAX_HOLDINGS = 500  # where there is no minimum, with the currency's default cash: 200 dollars each, or 0.02 BTC
 
 
 def plan(
@@ -22,11 +21,11 @@ def plan(
 
     A small account holds fewer stocks, and passes over those of which one lot is more than its share.
     """
-    currency = currency_of(today.market, today.symbols)
-    prices, (least, step) = np.nan_to_num(today.bars["mark"][-1]), _lots(today, currency)
+    prices, rules = np.nan_to_num(today.bars["mark"][-1]), instruments(today)
+    least, step = rules["min_buy"], rules["step"]
     budget = equity * (1 - _FOR_COSTS) - (held * prices)[kept].sum()
     order = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
-    smallest = params.smallest or (_SMALLEST_CN if today.market == "cn" else currency.default_cash / _MOST_HOLDINGS)
+    smallest = params.smallest or _smallest_holding(today)
     count = max(min(params.top or round(len(order) / 10), len(order), int(budget // smallest)), 1)
     order = order[(least * prices)[order] <= budget / count]
     near = order[: int(count * (1 + params.buffer))]
@@ -49,8 +48,7 @@ def plan(
     return quantities
 
 
-def _lots(panel: Panel, currency: Currency) -> np.ndarray:
-    """The least purchase of each symbol, and the step by which it grows."""
-    fields = list(INSTRUMENT)
-    rules = np.array([instrument(panel, column, currency) for column in range(len(panel.symbols))])
-    return rules[:, [fields.index("min_buy"), fields.index("step")]].T
+def _smallest_holding(panel: Panel) -> float:
+    """Return the value below which a holding is not worth having in this market."""
+    min_commission = max(VENUES[panel.market].costs.get("min_commission", {}).values(), default=0)
+    return min_commission / _MAX_COMMISSION or currency_of(panel.market, panel.symbols).default_cash / _MAX_HOLDINGS

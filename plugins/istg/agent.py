@@ -20,7 +20,7 @@ from paperdesk import (
     Wait,
 )
 from paperdesk.broker.broker import Broker
-from paperdesk.broker.codes import Request
+from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import listing
 from paperdesk.files.limits import LONGEST_SYMBOL
 from paperdesk.learning.model import Model
@@ -132,12 +132,14 @@ class Istg(LearningAgent):
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         recent, quotes = market.feature("_recent"), Quotes(*(market.feature(f"_{name}") for name in Quotes._fields))
         money = np.array([account.cash]), np.array([account.equity])
-        books = Books(account.initial_cash, *money, account.quantities, account.entry_prices).without_dust(quotes)
+        books = Books(account.initial_cash, *money, account.quantities, account.entry_prices)
         if self._is_portfolio:
             return self._rebalance(market, recent, books, quotes)
         own = [market.column(self._symbols[0])]
         if strays := [market.symbols[column] for column in np.flatnonzero(books.quantity) if column not in own]:
-            return Decision(dict.fromkeys(strays, (Request.WEIGHT, 0)), "sell what is no longer among the symbols")
+            return Decision(
+                dict.fromkeys(strays, Request(RequestKind.WEIGHT, 0)), "sell what is no longer among the symbols"
+            )
         books = books._replace(quantity=books.quantity[own], entry=books.entry[own])
         return self._trade_alone(recent[:, own].copy(), books, Quotes(*(values[own] for values in quotes)))
 
@@ -183,7 +185,7 @@ class Istg(LearningAgent):
         steps = int(values.argmax()) - NO_TRADE
         unit = "lots" if params.sizing == "lots" else "tenths of the position"
         note = f"{'buy' if steps > 0 else 'sell'} {abs(steps)} {unit}" if steps else "buy the starting holding"
-        return Decision({self._symbols[0]: (Request(request), float(amount))}, note, because, unlevered=True)
+        return Decision({self._symbols[0]: Request(RequestKind(request), float(amount))}, note, because, unlevered=True)
 
     def _rebalance(self, market: MarketView, recent: np.ndarray, books: Books, quotes: Quotes) -> Decision:
         scores, symbols = self._scores(recent, books, quotes, market.members), market.symbols
@@ -209,7 +211,7 @@ class Istg(LearningAgent):
         for symbol in self.state["asked"][:1]:
             inputs = recent[-1, market.column(symbol)].tolist()
             because[f"scaled inputs of {symbol}"] = dict(zip(self._names, inputs, strict=True))
-        requests = {symbol: (Request.WEIGHT, weight) for symbol, weight in weights.items()}
+        requests = {symbol: Request(RequestKind.WEIGHT, weight) for symbol, weight in weights.items()}
         return Decision(requests, "hold the stocks with the best scores", because, unlevered=True)
 
     def _cooling(self, held: set[str]) -> dict[str, int]:

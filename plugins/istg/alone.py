@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paperdesk.broker.codes import Request
+from paperdesk.broker.enums import RequestKind
 
 from . import states as at
 from .features import ACCOUNT
@@ -26,9 +26,6 @@ class Books(NamedTuple):
     equity: np.ndarray
     quantity: np.ndarray
     entry: np.ndarray
-
-    def without_dust(self, quotes: Quotes) -> "Books":
-        return self._replace(quantity=np.where(self.quantity < quotes.dust, 0, self.quantity))
 
 
 class Alone:
@@ -52,12 +49,12 @@ class Alone:
         """The shares that the last request brought, and those that it did not."""
         filled, wanted = quantity - self.memory["had"] * quotes.split, self.memory["wanted"] * quotes.split
         filled = np.where((wanted != 0) & (np.abs(filled * quotes.close) > quotes.smallest / 2), filled, 0)
-        # A weight is sized at the open, so it counts as unfilled only if nothing came of it.
+        # The broker sizes a weight, so it counts as unfilled only if nothing came of it.
         short = np.abs(wanted) - np.abs(filled) * (1 if self._params.sizing == "lots" else 1e9)
         return filled, np.where(short * quotes.close > quotes.smallest / 2, short, 0)
 
     def observe(self, books: Books, quotes: Quotes, rows: np.ndarray | int, columns: np.ndarray) -> np.ndarray:
-        params, memory, books = self._params, self.memory, books.without_dust(quotes)
+        params, memory = self._params, self.memory
         value, step = np.nan_to_num(books.quantity * quotes.close), self._step_value(books, quotes)
         held = value / np.maximum(books.equity, 1e-9)
         page = memory["page"][0] = (memory["page"][0] + 1) % len(self.diary)
@@ -81,19 +78,19 @@ class Alone:
 
     def order(self, actions: np.ndarray, books: Books, quotes: Quotes) -> tuple[np.ndarray, np.ndarray]:
         """Each account's request and its amount."""
-        memory, steps, books = self.memory, actions - NO_TRADE, books.without_dust(quotes)
+        memory, steps = self.memory, actions - NO_TRADE
         if self._params.sizing == "lots":
-            request, wanted = Request.ORDER, steps * float(self._params.lot)
+            request, wanted = RequestKind.ORDER, steps * float(self._params.lot)
             amounts = np.maximum(wanted, -books.quantity)  # it never sells short, even where it could
         else:
-            request, held = Request.WEIGHT, books.quantity * quotes.close / np.maximum(books.equity, 1e-9)
+            request, held = RequestKind.WEIGHT, books.quantity * quotes.close / np.maximum(books.equity, 1e-9)
             amounts = np.nan_to_num(held + steps / NO_TRADE).clip(0, 1)
             amounts[amounts > 1 - 0.5 / NO_TRADE] = 1
             wanted = np.nan_to_num(steps * self._step_value(books, quotes) / quotes.close)
         opens = (memory["age"] == 0) & (memory["opening"] > 0)
         memory["had"][:], memory["wanted"][:] = books.quantity, wanted
         memory["age"] += 1
-        return np.where(opens, Request.WEIGHT, request * (steps != 0)), np.where(opens, memory["opening"], amounts)
+        return np.where(opens, RequestKind.WEIGHT, request * (steps != 0)), np.where(opens, memory["opening"], amounts)
 
     def _step_value(self, books: Books, quotes: Quotes) -> np.ndarray:
         value = self._params.lot * quotes.close if self._params.sizing == "lots" else books.equity / NO_TRADE

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from paperdesk import Panel
-from paperdesk.broker.instruments import smallest_trades
+from paperdesk.broker.instruments import smallest_purchases
 
 from .params import IstgParams
 
@@ -17,7 +17,6 @@ class Quotes(NamedTuple):
     split: np.ndarray  # new shares for each old one, since the decision before
     traded: np.ndarray  # the day's value; zero in a suspension, and infinite where the data has no volume
     smallest: np.ndarray  # what the smallest purchase costs
-    dust: np.ndarray  # the quantity below which a holding cannot be sold
     buyable: np.ndarray
     known_days: np.ndarray  # in a row, up to the span of the frames, on which no feature was missing
 
@@ -36,4 +35,4 @@ class Quotes(NamedTuple):
             buyable &= ~(close > bars["reference"] * (1 + params.max_rise))
         if params.skip_st:
             buyable &= bars["is_st"] != 1
-        return cls(close, bars["split"].copy(), traded, *smallest_trades(panel), buyable, known_days)
+        return cls(close, bars["split"].copy(), traded, smallest_purchases(panel), buyable, known_days)

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from paperdesk import AccountView, Decision, LearningAgent, MarketView, Panel, Wait
-from paperdesk.broker.codes import Request
-from paperdesk.broker.instruments import smallest_trades
+from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.learning.model import Model
 from paperdesk.learning.policy import require_features, trained_network
 from paperdesk.learning.soundness import Facts, Rate, Scale, require_facts, require_weights
@@ -34,9 +33,9 @@ if TYPE_CHECKING:
 _SIDES = ("flat", "long", "short")  # by 0, 1 and -1
 _WINDOWS_AT_ONCE = 1_024  # more would not fit the processor's cache
 _FEWEST_POINTS = 10
-# A row of the plan: the symbol's share of the account, which is zero when it must be flat; its price and its dust;
+# A row of the plan: the symbol's share of the account, which is zero when it must be flat; its price;
 # and the Q-values for each side.
-_SHARE, _PRICE, _DUST, _VALUES = range(4)
+_SHARE, _PRICE, _VALUES = range(3)
 
 
 class _Facts(Facts):
@@ -92,7 +91,7 @@ class Minute(LearningAgent):
         members, sees_cash = panel.bars["member"], self.params.head == "plain"
         shares = members / members.sum(axis=1, keepdims=True).clip(1) * ~past_the_bell(panel, self.params.bell)[:, None]
         plan = np.full((*members.shape, _VALUES + len(_SIDES) * len(Action)), np.nan)
-        plan[..., _SHARE], plan[..., _PRICE], plan[..., _DUST] = shares, panel.bars["mark"], smallest_trades(panel)[1]
+        plan[..., _SHARE], plan[..., _PRICE] = shares, panel.bars["mark"]
         memory = np.full((*members.shape, network.seeds * sees_cash, self.params.cells), np.nan)
         cells = np.argwhere(windows.ready & (shares > 0))
         for start in range(0, len(cells), _WINDOWS_AT_ONCE):
@@ -107,7 +106,7 @@ class Minute(LearningAgent):
         aims, equity, requests, notes, because = self.state.setdefault("aims", {}), account.equity, {}, [], {}
         rows = zip(market.symbols, market.feature("_plan").tolist(), account.quantities.tolist(), strict=True)
         for column, (symbol, plan, quantity) in enumerate(rows):
-            budget, value = equity * plan[_SHARE], quantity * plan[_PRICE] if abs(quantity) >= plan[_DUST] else 0.0
+            budget, value = equity * plan[_SHARE], quantity * plan[_PRICE] if quantity else 0.0
             side = (value > 0) - (value < 0)
             values = plan[_VALUES + side % len(_SIDES) * len(Action) :][: len(Action)]
             if not budget > 0:
@@ -126,7 +125,7 @@ class Minute(LearningAgent):
 
             least = (self.params.min_order or math.inf) * plan[_PRICE]
             if asks(action != Action.HOLD, target, aims.get(symbol, 0), value, budget, least):
-                requests[symbol], aims[symbol] = (Request.WEIGHT, target * plan[_SHARE]), target
+                requests[symbol], aims[symbol] = Request(RequestKind.WEIGHT, target * plan[_SHARE]), target
             notes.append(f"{'stay' if target == side else 'go'} {_SIDES[target]} in {symbol}{reason}")
         return Decision(requests, "; ".join(notes), because) if requests else Wait("; ".join(notes), because)
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
-from paperdesk.broker.codes import Request
-from paperdesk.broker.instruments import smallest_trades
+from paperdesk.broker.enums import RequestKind
 from paperdesk.learning.environment import Environment
 
 from .params import MinuteParams
@@ -39,7 +38,7 @@ class MinuteEnvironment(Environment):
     ) -> None:
         self._windows, self._params, self._unit, self._episode = windows, params, unit, episode
         self._targets, self._rung = targets_of(params, panel.market), past_the_bell(panel, params.bell).astype(int)
-        self._marks, self._dust = panel.bars["mark"], smallest_trades(panel)[1]
+        self._marks = panel.bars["mark"]
         self._columns, firsts, self._ends = spans.T
         steps = self._ends - firsts - 1
         parts_of_longest = max(round(shape[1] * steps.max() / steps.sum()), 1)
@@ -68,10 +67,10 @@ class MinuteEnvironment(Environment):
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         positions, before, actions = self._positions, self.equity.copy(), actions.ravel()
-        quantities, prices = self._quantities(), self._marks[self.row, self.column]
+        quantities, prices = positions["quantity"], self._marks[self.row, self.column]
         targets = self._targets[self._rung[self.row], np.sign(quantities).astype(int), actions]
         asked = request_sides(actions, targets, self.aims, quantities, prices, before, self._params.min_order or np.inf)
-        positions["request"][asked], positions["amount"][asked] = Request.WEIGHT, targets[asked]
+        positions["request"][asked], positions["amount"][asked] = RequestKind.WEIGHT, targets[asked]
         self.aims[:] = targets
         self.broker.advance()
 
@@ -90,10 +89,6 @@ class MinuteEnvironment(Environment):
     def returns(self) -> np.ndarray:
         return self.equity.reshape(self.shape) / self.broker.initial_cash - 1
 
-    def _quantities(self) -> np.ndarray:
-        quantities = self._positions["quantity"]
-        return quantities * (np.abs(quantities) >= self._dust[self.row, self.column])
-
     def _observe(self) -> np.ndarray:
-        parts = self.row, self.column, np.sign(self._quantities()), self._accounts["cash"] / self.equity
+        parts = self.row, self.column, np.sign(self._positions["quantity"]), self._accounts["cash"] / self.equity
         return np.stack(parts, axis=1, dtype=np.float32).reshape(*self.shape, -1)

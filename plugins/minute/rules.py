@@ -19,8 +19,9 @@ class Action(IntEnum):
 
 
 def require_intraday(market: Market, interval: int | None = None) -> None:
-    if market == "cn":
-        raise InputError("minute sells what it bought that day, which cn forbids (T+1). Use us or crypto, or istg.")
+    if not VENUES[market].allows_same_day_sales:
+        others = " or ".join(name for name, venue in VENUES.items() if venue.allows_same_day_sales)
+        raise InputError(f"minute sells what it bought that day, which {market} forbids (T+1). Use {others}, or istg.")
     if interval and interval >= DAY:
         raise InputError(f"minute needs intraday bars, and these are {interval_name(interval)}. Give 1m bars, or istg.")
 

@@ -5,6 +5,7 @@ import numpy as np
 from paperdesk import Panel
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, MINUTE
+from paperdesk.market.venues import VENUES
 
 
 def minutes_since_open(panel: Panel) -> np.ndarray:
@@ -13,7 +14,7 @@ def minutes_since_open(panel: Panel) -> np.ndarray:
 
 def past_the_bell(panel: Panel, bell: int | None) -> np.ndarray:
     """Whether a decision at each bar's close must be flat. The last bar's open is the last chance to trade."""
-    if bell is None or panel.market == "crypto":
+    if bell is None or VENUES[panel.market].always_open:
         return np.zeros(len(panel), bool)
     opens, closes = _bells(panel)
     fills_at = panel.clock["time"] + panel.interval

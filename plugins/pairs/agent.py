@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import ConfigDict
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Positions, Risk, Wait
-from paperdesk.broker.codes import Request, spoken
+from paperdesk.broker.enums import Request, RequestKind, display_name
 from paperdesk.errors import listing
 from paperdesk.learning.model import Model
 from paperdesk.learning.policy import Policy, require_features
@@ -123,13 +123,14 @@ class Pairs(LearningAgent):
             "inputs": dict(zip(self._inputs, state.tolist(), strict=True)),
             "Q-values": dict(zip(map(str.lower, Action.__members__), q_values.tolist(), strict=True)),
         }
-        note = f"{spoken(action)} {pair}"
+        note = f"{display_name(action)} {pair}"
         if override != Override.NONE:
-            note = f"stop {pair} ({spoken(override)}), where the network chose {spoken(action)}"
+            note = f"stop {pair} ({display_name(override)}), where the network chose {display_name(action)}"
         if not requests.any() or not (amounts.any() or held.any()):
             return Wait(f"{note}, which leaves the position as it is", because)
-        wanted = zip(legs, map(Request, requests[0]), amounts[0].tolist(), strict=True)
-        return Decision({symbol: (request, amount) for symbol, request, amount in wanted}, note, because, together=True)
+        wanted = zip(legs, map(RequestKind, requests[0]), amounts[0].tolist(), strict=True)
+        orders = {symbol: Request(kind, amount) for symbol, kind, amount in wanted}
+        return Decision(orders, note, because, together=True)
 
     def _learn(self, state: np.ndarray, equity: np.ndarray) -> None:
         """From the last bar's action and what has come of it."""

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from paperdesk import Risk
-from paperdesk.broker.codes import Request
+from paperdesk.broker.enums import RequestKind
 
 from .params import PairsParams
 from .spread import PRICE_A, PRICE_B, STRETCH
@@ -103,15 +103,15 @@ def act(
         # Adjustments scale holdings, so the last step back to flat may be a few shares over `shares`.
         last_step = side * a < 0 and abs(a) < 1.5 * rules.shares
         if override != Override.NONE or action == Action.STOP or last_step:
-            request, order_a, order_b = Request.POSITION, 0.0, 0.0
+            request, order_a, order_b = RequestKind.POSITION, 0.0, 0.0
         elif side and rules.shares:
-            request, order_a, order_b = Request.ORDER, side * rules.shares, -side * rules.shares
+            request, order_a, order_b = RequestKind.ORDER, side * rules.shares, -side * rules.shares
         elif side and side * a <= 0:
             value = rules.gross * max(equity[n], 0.0) / (1 + hedges[n])
             size_a, size_b = np.floor(value / price_a), np.floor(value * hedges[n] / price_b)
             if not (size_a and size_b):
                 continue
-            request, order_a, order_b = Request.ORDER, side * size_a - a, -side * size_b - b
+            request, order_a, order_b = RequestKind.ORDER, side * size_a - a, -side * size_b - b
         else:
             continue
         requests[n, 0], amounts[n, 0] = request, order_a

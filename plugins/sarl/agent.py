@@ -8,7 +8,7 @@ import torch
 from pydantic import ConfigDict, Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
-from paperdesk.broker.codes import Request
+from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import listing
 from paperdesk.learning.model import Model
 from paperdesk.learning.soundness import Facts, Rate, Scale, require_facts, require_weights
@@ -138,13 +138,13 @@ class Sarl(LearningAgent):
         targets = rebalance(weights[None, 1:], held[None], least[None], band_of(self.params.min_trade, ready))[0]
 
         asked = {symbol: target for symbol, target in zip(market.symbols, targets.tolist(), strict=True) if target >= 0}
-        requests = {symbol: (Request.WEIGHT, target) for symbol, target in asked.items()}
+        requests = {symbol: Request(RequestKind.WEIGHT, target) for symbol, target in asked.items()}
         # A target that was held up would stand, and fill long after its reason had gone.
         for symbol, target in self.state.get("asked", {}).items():
             if symbol in market.symbols and symbol not in asked:
                 column = market.column(symbol)
                 if abs(held[column] - target) > min(least[column], 0.01):
-                    requests[symbol] = Request.POSITION, float(quantities[column])
+                    requests[symbol] = Request(RequestKind.POSITION, float(quantities[column]))
         self.state["asked"] = asked
 
         because = self._reasons(market, weights)

@@ -7,53 +7,54 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
-from paperdesk.market.times import day_date
 
 
 class Costs(NamedTuple):
+    """The costs that all symbols and bars share."""
+
     buying: float  # as a share of the value traded
     selling: float
     least_fee: float = 0.0  # for one fill
 
     @classmethod
-    def of(cls, panel: Panel, terms: Terms) -> Self:
-        """As on the panel's last day, since the model will trade after it."""
-        today = str(day_date(panel.clock["day"][-1]))
-        tables = terms.dated_rates(panel.market)
+    def fees_of(cls, broker: Broker) -> Self:
+        """Return the symbols' mean fees on the panel's last day, since the model will trade after it."""
+        buying, selling, least_fee = broker.fee_rates()
+        return cls(float(buying.mean()), float(selling.mean()), least_fee)
 
-        def rate(name: str) -> float:
-            table = tables.get(name, {})
-            return table.get(max((since for since in table if since <= today), default=""), 0.0)
+    def plus(self, slippage: float) -> Self:
+        return self._replace(buying=self.buying + slippage, selling=self.selling + slippage)
 
-        slippage = float(Broker(panel, terms, recorded=False).accounts["slip"][0])
-        either = slippage + rate("commission") + rate("transfer") + rate("taker")
-        selling = either + rate("stamp_sell") + rate("sec_per_million") / 1e6
-        return cls(either + rate("stamp_buy"), selling, rate("min_commission"))
+    def kept(self, held: Tensor, wanted: Tensor, slippage: np.ndarray | float = 0.0) -> Tensor:
+        """Return the share of equity left after going from one set of weights to another, with cash first in each.
 
-    def kept(self, held: Tensor, wanted: Tensor) -> Tensor:
-        """The share of equity left after going from one set of weights to another, with cash first in each.
-
-        Jiang et al.'s fixed point is linear once it is known what is sold, so this is exact, and so is its slope.
+        `slippage` is each symbol's further cost. Jiang et al.'s fixed point is linear once it is known what is sold,
+        so this is exact, and so is its slope.
         """
-        both = self.buying + self.selling - self.buying * self.selling
         before, after = (weights.detach().flatten(0, -2).numpy() for weights in (held, wanted))
-        rates = torch.from_numpy(_rates(before, after, self.buying, both)).view_as(held)
+        further = np.empty(held[..., 1:].shape)
+        further[:] = slippage
+        rates = _rates(before, after, further.reshape(len(before), -1), self.buying, self.selling)
+        rates = torch.from_numpy(rates).view_as(held)
         return (1 - (rates * held).sum(-1)) / (1 - (rates * wanted).sum(-1))
 
 
 @njit(cache=True)
-def _rates(held: np.ndarray, wanted: np.ndarray, buying: float, both: float) -> np.ndarray:
-    """`buying` for cash, `both` for what is sold, and zero for the rest."""
+def _rates(held: np.ndarray, wanted: np.ndarray, slippage: np.ndarray, buying: float, selling: float) -> np.ndarray:
+    """Return how much less than its value a unit of each asset is in cash: less if it is sold, and more if bought."""
     rates = np.zeros_like(held)
     for row in range(len(held)):
-        kept, before = 1 - both, 0.0
+        kept, before = 1.0, 0.0
         while abs(kept - before) > 1e-10:
-            sold = 0.0
+            lost_on_held = lost_on_wanted = 0.0
             for asset in range(1, held.shape[1]):
-                excess = held[row, asset] - kept * wanted[row, asset]
-                rates[row, asset], sold = both * (excess > 0), sold + max(excess, 0.0)
-            before, kept = kept, (1 - buying * held[row, 0] - both * sold) / (1 - buying * wanted[row, 0])
-        rates[row, 0] = buying
+                further = slippage[row, asset - 1]
+                is_sold = held[row, asset] > kept * wanted[row, asset]
+                rate = selling + further if is_sold else 1 - 1 / (1 - buying - further)
+                rates[row, asset] = rate
+                lost_on_held += rate * held[row, asset]
+                lost_on_wanted += rate * wanted[row, asset]
+            # The share only falls toward its fixed point, and the minimum keeps rounding from cycling.
+            before, kept = kept, min(kept, (1 - lost_on_held) / (1 - lost_on_wanted))
     return rates

@@ -28,10 +28,14 @@ _PLAIN = {"clip_norm": 1e9, "normalise": False, "entropy": 0}  # a norm or a mea
 class PortfolioLearner:
     """Seeds share tensors and nothing else."""
 
-    def __init__(self, network: Eiie, params: SarlParams, costs: Costs, bars: int, symbols: int) -> None:
+    def __init__(self, network: Eiie, params: SarlParams, costs: Costs, slippage: np.ndarray) -> None:
+        """`slippage` is the cost beyond `costs` of a fill in each of the tape's bars and symbols."""
         torch.set_num_threads(1)  # threads cost a small network more than they give, and change its last bits
         self.network, self._params = network, params
-        self._costs = costs if params.commission is None else Costs(params.commission, params.commission)
+        self._costs, self._slippage = costs, slippage
+        if params.commission is not None:
+            self._costs, self._slippage = Costs(params.commission, params.commission), np.zeros_like(slippage)
+        bars, symbols = slippage.shape
         # The weights last chosen for each bar, with cash first.
         self.memory = np.full((len(network.cash), bars, symbols + 1), 1 / (symbols + 1), np.float32)
         settings = GradientSettings.model_validate(
@@ -92,7 +96,7 @@ class PortfolioLearner:
         """The log return of choosing `weights` at these bars, having chosen `earlier` one bar before each."""
         before, after = (pad(torch.from_numpy(tape.moves[rows + DELAY - n]), (1, 0), value=1.0) for n in (1, 0))
         drifted = earlier * before
-        kept = self._costs.kept(drifted / drifted.sum(-1, keepdim=True), weights)
+        kept = self._costs.kept(drifted / drifted.sum(-1, keepdim=True), weights, self._slippage[rows + 1])
         return (kept * (weights * after).sum(-1)).log()
 
     def snapshot(self) -> dict[str, np.ndarray]:

@@ -42,8 +42,8 @@ class OnlineLearner:
 
     def _resumed(self, market: MarketView, state: dict[str, Any]) -> PortfolioLearner:
         if self._learner is None:
-            shape = self._span.stop, len(market.symbols)
-            self._learner = PortfolioLearner(self._network, self._params, self._costs, *shape)
+            no_slippage = np.zeros((self._span.stop, len(market.symbols)))  # the model's costs include its usual one
+            self._learner = PortfolioLearner(self._network, self._params, self._costs, no_slippage)
             # Equal weights for today's members, so that a later listing has no say.
             present = np.append(True, market.members)
             self._learner.memory[:] = present / present.sum()

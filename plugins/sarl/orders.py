@@ -4,9 +4,7 @@ import numpy as np
 from numba import njit
 
 from paperdesk import Panel
-from paperdesk.broker.instruments import instrument
-from paperdesk.broker.records import INSTRUMENT
-from paperdesk.market.venues import currency_of
+from paperdesk.broker.instruments import smallest_purchases
 
 _DEAREST_FEE = 0.002  # the most of a trade's value that a minimum commission may take
 _DECIMALS = 6  # far coarser than the last bits in which the daemon's sums may differ from replay's
@@ -17,12 +15,10 @@ def least_trades(panel: Panel, ready: np.ndarray, least_fee: float) -> np.ndarra
 
     That is so without a bar, and for a member that cannot be judged yet: missing data is no reason to sell.
     """
-    currency, bars = currency_of(panel.market, panel.symbols), panel.bars
-    rules = np.array([instrument(panel, n, currency) for n in range(len(panel.symbols))], list(INSTRUMENT.items()))
-    least = np.maximum(rules["min_buy"] * bars["mark"], np.maximum(rules["min_notional"], least_fee / _DEAREST_FEE))
-    # What has left the universe goes whatever its fee, and an odd lot of A-shares can be sold.
-    sellable = np.maximum(rules["step"] * bars["mark"] * (panel.market != "cn"), rules["min_notional"])
-    return np.where(ready, least, np.where(~bars["member"] & (bars["close"] > 0), sellable, np.inf))
+    bars = panel.bars
+    least = np.maximum(smallest_purchases(panel), least_fee / _DEAREST_FEE)
+    has_left = ~bars["member"] & (bars["close"] > 0)  # what has left the universe is sold whatever its fee
+    return np.where(ready, least, np.where(has_left, 0.0, np.inf))
 
 
 def band_of(min_trade: float, ready: np.ndarray) -> float:

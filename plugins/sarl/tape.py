@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from paperdesk import Panel
+from paperdesk.market.venues import VENUES
 
 DELAY = 2  # weights chosen at one close are bought at the next open, and held until the open after that
 
@@ -39,9 +40,9 @@ def shapes_of(panel: Panel) -> np.ndarray:
 def moves_of(panel: Panel) -> np.ndarray:
     """What could not have been bought earns nothing, or the policy would learn to buy at stale or locked prices."""
     bars = panel.bars
-    traded = (bars["open"] > 0) & ~(bars["volume"] <= 0)
+    traded = (bars["open"] > 0) & ~(bars["volume"] <= 0) & ~bars["stale"]
     values = np.where(traded, panel.adjusted("open"), _before(panel.adjusted()))
-    locked = (bars["high"] == bars["low"]) & (bars["open"] > bars["reference"]) & (panel.market == "cn")
+    locked = (bars["high"] == bars["low"]) & (bars["open"] > bars["reference"]) & VENUES[panel.market].has_price_limits
     return np.nan_to_num(values / _before(np.where(traded & ~locked, values, np.nan)), nan=1.0).astype(np.float32)
 
 

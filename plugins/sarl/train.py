@@ -12,6 +12,7 @@ import torch
 
 from paperdesk import InputError, Panel
 from paperdesk.atomic import write_atomically
+from paperdesk.broker.broker import Broker
 from paperdesk.learning.checkpoint import load_checkpoint, save_checkpoint
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training
@@ -58,7 +59,10 @@ def train_sarl(params: SarlParams, training: Training) -> Model:
         )
     # The number of symbols sets the first weights, so one that is listed or joins after the span must not count.
     panel = panel.only(list(compress(panel.symbols, np.asarray(panel.bars["member"][span.start :].any(axis=0)))))
-    past, costs = panel[span.start : span.stop], Costs.of(panel, training.terms)
+    past, broker = panel[span.start : span.stop], Broker(panel, training.terms, recorded=False)
+    fees = Costs.fees_of(broker)
+    slippage = broker.slippage(broker.initial_cash / len(panel.symbols))  # of trading one equal part
+    costs = fees.plus(float(slippage[span][past.bars["close"] > 0].mean()))
     facts: dict[str, Any] = {"costs": costs._asdict(), "usual_move": usual_move(past), "bars": len(past)}
     signal, words = new_signal(params, past, facts, training.seeds[0])
     checkpoint, whole = Checkpoint(training, params), True
@@ -71,7 +75,7 @@ def train_sarl(params: SarlParams, training: Training) -> Model:
 
     tape = Tape.of(panel, params.window, signal.as_input(readings))
     network = Eiie(params, signal.width, facts, training.seeds)
-    learner = PortfolioLearner(network, params, costs, *tape.ready.shape)
+    learner = PortfolioLearner(network, params, fees, slippage)
     if params.inputs == "scaled" and params.signal != "none":
         learner.give_head_start(tape, span)
     rehearsal = None

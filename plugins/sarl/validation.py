@@ -5,7 +5,7 @@ import torch
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
-from paperdesk.broker.codes import Request
+from paperdesk.broker.enums import RequestKind
 from paperdesk.research.performance import Performance
 
 from .costs import Costs
@@ -18,8 +18,8 @@ class Rehearsal:
     def __init__(self, panel: Panel, tape: Tape, rows: range, terms: Terms, min_trade: float, seeds: int) -> None:
         self._tape, self._rows, self._min_trade = tape, rows, min_trade
         self._prices = np.nan_to_num(panel.bars["mark"])
-        self._least = least_trades(panel, tape.ready, Costs.of(panel, terms).least_fee)
         self._broker = Broker(panel, terms, np.tile(np.arange(len(panel.symbols)), (seeds, 1)), recorded=False)
+        self._least = least_trades(panel, tape.ready, Costs.fees_of(self._broker).least_fee)
 
     @torch.no_grad()
     def play(self, network: Eiie) -> list[Performance]:
@@ -35,5 +35,5 @@ class Rehearsal:
             targets = rebalance(
                 wanted[:, 0, 1:].copy(), held, self._least[row] / equity, band_of(self._min_trade, ready)
             )
-            requests[:], amounts[:] = (targets >= 0) * Request.WEIGHT, np.fmax(targets, 0)
+            requests[:], amounts[:] = (targets >= 0) * RequestKind.WEIGHT, np.fmax(targets, 0)
         return [Performance.of(books, broker.initial_cash, broker.panel.market) for books in broker.accounts]

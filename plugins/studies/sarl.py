@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from paperdesk import Terms
+from paperdesk.market.venues import VENUES
 from paperdesk.research.trial import Trial
 
 from ..sarl.findings import horizons
@@ -102,7 +103,8 @@ def _by_horizon(lab: Lab, name: str) -> Result:
 
 
 def _as_published(lab: Lab, name: str) -> Result:
-    terms = Terms(rates={"taker" if lab.history.market == "crypto" else "commission": _COMMISSION})  # pyright: ignore[reportArgumentType]
+    fee = "taker" if "taker" in VENUES[lab.history.market].costs else "commission"
+    terms = Terms(rates={fee: _COMMISSION})  # pyright: ignore[reportArgumentType]
     if name not in LEARNERS:
         return Result.of(lab.test(name, terms=terms))
     effort = lab.sized({"steps": 2_000, "check_every": 500, "classifier_steps": 100, "online_steps": 1}, {})

@@ -5,7 +5,7 @@ from datetime import date
 import pandas as pd
 
 from paperdesk.broker.broker import Broker
-from paperdesk.broker.codes import Event, Reason, Request, spoken
+from paperdesk.broker.enums import Event, Reason, Request, RequestKind, display_name
 from paperdesk.broker.terms import Terms
 
 from .oracle import Bar
@@ -60,19 +60,19 @@ class Desk:
         self.broker.advance(count)
         self.entries = self.broker.take_journal()
         return [
-            (entry["quantity"], spoken(Reason(entry["reason"] or entry["cause"])))
+            (entry["quantity"], display_name(Reason(entry["reason"] or entry["cause"])))
             for entry in self.entries[self.entries["event"] == Event.TRADE]
         ]
 
     def order(self, *quantities, **flags):
         """Order a quantity of each symbol, or None for no request, and go on by one bar."""
-        return self._ask(Request.ORDER, quantities, flags)
+        return self._ask(RequestKind.ORDER, quantities, flags)
 
     def target(self, *quantities, **flags):
-        return self._ask(Request.POSITION, quantities, flags)
+        return self._ask(RequestKind.POSITION, quantities, flags)
 
     def weigh(self, *weights, **flags):
-        return self._ask(Request.WEIGHT, weights, flags)
+        return self._ask(RequestKind.WEIGHT, weights, flags)
 
     def posted(self, event):
         """The cash that such entries moved in the last step."""
@@ -83,6 +83,6 @@ class Desk:
         return self.entries["fee"].sum()
 
     def _ask(self, request, amounts, flags):
-        requests = [(slot, request, amount) for slot, amount in enumerate(amounts) if amount is not None]
+        requests = [(slot, Request(request, amount)) for slot, amount in enumerate(amounts) if amount is not None]
         self.broker.place(requests, **flags)
         return self.wait()

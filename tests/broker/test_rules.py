@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from paperdesk.broker.broker import Broker
-from paperdesk.broker.codes import Event, Reason, Request
-from paperdesk.broker.records import MOST_LOTS
+from paperdesk.broker.enums import Event, Reason, Request, RequestKind
+from paperdesk.broker.dtypes import MAX_TAX_LOTS
 from paperdesk.broker.terms import Risk, Terms
 from paperdesk.errors import InputError
 
@@ -258,7 +258,7 @@ class TestDividends:
         desk = Desk("cn", prices, days, {798: {MAIN: Action(0.01)}})
         for _ in range(797):
             desk.order(100)
-            assert desk.broker.positions["lots"][0, 0] <= MOST_LOTS
+            assert desk.broker.positions["lots"][0, 0] <= MAX_TAX_LOTS
         assert not desk.broker.lots["quantity"][0, 1].any()
         desk.wait()
         desk.order(-79_700)
@@ -569,7 +569,7 @@ def test_a_journal_that_grows_in_mid_advance_loses_and_repeats_no_bar():
     panel = Desk("us", {"A": [at(10, volume=4)] * 600}).panel
     broker = Broker(panel, Terms(slippage=0), np.zeros((2, 1), int))
     broker.restart(slice(None), np.array([595, 0]))  # the first account runs out of bars early
-    broker.place([(0, Request.POSITION, 1_000)], account=1)
+    broker.place([(0, Request(RequestKind.POSITION, 1_000))], account=1)
     broker.advance(400)
     assert broker.accounts["steps"].tolist() == [5, 400]
     assert broker.take_journal(1)["row"].tolist() == list(range(400))

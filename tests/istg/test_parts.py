@@ -201,7 +201,6 @@ def changes(scores, held=(0, 0, 0, 0), floor=0.0, members=(1, 1, 1, 1), params=N
         "split": 1.0,
         "traded": 1e9,
         "smallest": 1_000.0,
-        "dust": 1.0,
         "buyable": True,
         "known_days": 1,
     }

@@ -1,13 +1,21 @@
-"""The broker's vocabulary. The ledger stores these by name."""
+"""The broker's vocabulary. The ledger stores these codes, so a new one takes a new number."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 
-class Request(IntEnum):
+class RequestKind(IntEnum):
     NONE = 0
     ORDER = 1  # a signed quantity, for one bar
     POSITION = 2  # a quantity to hold, until it is reached
     WEIGHT = 3  # a share of equity to hold, until it is reached
+
+
+class Request(NamedTuple):
+    """What an agent asks the broker to do in one symbol."""
+
+    kind: RequestKind
+    amount: float
 
 
 class Event(IntEnum):
@@ -20,6 +28,8 @@ class Event(IntEnum):
     MERGER = 6
     HALT = 7
     ADJUSTMENT = 8  # a split or dividend that the data shows only as a step in its adjustment factor
+    INTEREST = 9
+    WRITE_OFF = 10
 
 
 class Reason(IntEnum):
@@ -40,6 +50,7 @@ class Reason(IntEnum):
     GROSS_EXPOSURE = 13
     OTHER_LEG = 14
     DELISTED = 15
+    STALE_PRICE = 21
     # Why the broker closes a position, and refuses the agent meanwhile.
     STOP_LOSS = 16
     TAKE_PROFIT = 17
@@ -48,6 +59,6 @@ class Reason(IntEnum):
     FLATTEN = 20
 
 
-def spoken(code: IntEnum) -> str:
-    """The name in plain words, or nothing for NONE."""
+def display_name(code: IntEnum) -> str:
+    """Return the code's name in plain words, or an empty string for NONE."""
     return {"NONE": "", "T_PLUS_1": "T+1"}.get(code.name, code.name.lower().replace("_", " "))

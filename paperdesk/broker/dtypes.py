@@ -1,0 +1,166 @@
+"""The arrays that the compiled broker works on."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from ..market.bars import Record, Records
+
+# Nothing in the broker allocates, so it needs no reference counts, which would cost more than the work.
+NO_COUNTS: dict[str, Any] = {"_nrt": False}
+compiled = njit(error_model="numpy", **NO_COUNTS)
+
+
+def _record(*groups: dict[str, str]) -> np.dtype:
+    return np.dtype([field for group in groups for field in group.items()], align=True)
+
+
+# What the ledger keeps of an account; the rest follows from its terms.
+ACCOUNT_STATE = {
+    "cash": "f8",
+    "equity": "f8",
+    "peak": "f8",
+    "halt_peak": "f8",  # the peak since the account last resumed
+    "max_drawdown": "f8",
+    "fees": "f8",
+    "slippage": "f8",  # the fixed cost, or else the sum of the next two
+    "spread": "f8",
+    "impact": "f8",
+    "borrow": "f8",  # posted so far
+    "interest": "f8",
+    "accrued_borrow": "f8",  # not yet posted
+    "accrued_interest": "f8",
+    "taxes": "f8",
+    "dividends": "f8",
+    "turnover": "f8",  # the sum of each fill's value over the equity then
+    "short_years": "f8",  # the shorts' value over equity, summed over time in years
+    "borrow_drag": "f8",  # the sum of each day's borrow fees over the equity then
+    "fills": "i8",
+    "steps": "i8",
+    "day_start_equity": "f8",
+    "days": "i8",  # finished days, whose returns are in the two sums
+    "return_sum": "f8",
+    "return_squares": "f8",
+    "day": "i4",
+    "date": "i4",
+    "day_trade_1": "i4",  # the weekday numbers of the last three day trades, newest first
+    "day_trade_2": "i4",
+    "day_trade_3": "i4",
+    "halted": "i1",  # a Reason
+    "together": "?",  # the waiting requests all fill, or none does
+    "unlevered": "?",  # the waiting weights are long and sum to at most 1, so nothing is borrowed
+}
+_ACCOUNT_TERMS = {
+    "scale": "f8",  # smallest units in one of the currency
+    "fixed_slippage": "f8",
+    "spread_multiplier": "f8",  # zero where slippage is fixed, as is the next
+    "impact_coefficient": "f8",
+    "volume_cap": "f8",
+    "haircut": "f8",
+    "write_down_start": "f8",  # in idle days, as is the next
+    "write_down_end": "f8",
+    "stop_loss": "f8",  # risk limits are infinite when off
+    "take_profit": "f8",
+    "position_cap": "f8",
+    "gross_exposure": "f8",
+    "drawdown_halt": "f8",
+}
+# The properties of a Venue that the broker tests.
+VENUE_FLAGS = (
+    "allows_shorts",
+    "restricts_shorts_after_fall",
+    "lends_on_margin",
+    "takes_fee_in_kind",
+    "trades_shares",
+    "drops_bonus_fractions",
+)
+ACCOUNT = _record({"row": "i8", "entries": "i8"}, ACCOUNT_STATE, _ACCOUNT_TERMS, dict.fromkeys(VENUE_FLAGS, "?"))
+
+POSITION_STATE = {
+    "quantity": "f8",
+    "amount": "f8",  # of the request
+    "receivable": "f8",
+    "entry": "f8",  # average cost, less dividends since
+    "fresh": "f8",  # opened today
+    "accrued_borrow": "f8",
+    "bought_today": "f8",  # the value whose impact a further purchase continues
+    "sold_today": "f8",
+    "written_down": "f8",  # the share of its value that an idle holding has lost
+    "idle_days": "i4",  # since the holding's last trade
+    "pay_day": "i4",
+    "request": "i1",  # a RequestKind
+    "forced": "i1",  # the Reason for which the broker is closing it
+    "refused": "i1",  # the Reason that last held up the request
+}
+# Scratch space for one bar's fills.
+_PLAN = {
+    "cut": "i1",  # the Reason why `planned` is less than `wanted`
+    "ends": "?",  # the request will not be tried again
+    "wanted": "f8",
+    "planned": "f8",
+    "close": "f8",  # the price at which the request is sized
+}
+INSTRUMENT = {
+    "column": "i4",
+    "board": "i1",  # its place among the venue's boards
+    "settles_next_day": "?",
+    "sells_odd_lots": "?",
+    "has_price_limit": "?",
+    "limit_rounds_inward": "?",
+    "min_buy": "f8",
+    "step": "f8",
+    "min_notional": "f8",
+    "tick": "f8",
+    "tick_below_one": "f8",
+    "taker_fee": "f8",  # NaN where the market's rate applies, as is the next
+    "borrow_fee": "f8",
+    "delisting_return": "f8",  # NaN if unknown
+    "merge_ratio": "f8",  # zero if unknown
+    "acquirer": "i4",  # a column, or -1
+    "first_day": "i4",  # the day on which the limits for a new listing apply
+    "unlimited_until": "i4",  # the last day of a new listing's freedom from price limits
+    "delisted": "i4",
+}
+POSITION = _record(POSITION_STATE, _PLAN, {"lots": "i4"}, INSTRUMENT)  # `lots` counts its tax lots
+
+# A day's purchase, kept for the tax on its dividends. Those older than a year are merged.
+LOT = _record({"quantity": "f8", "dividends": "f8", "date": "i4"})
+MAX_TAX_LOTS = 368
+
+ENTRY = _record(
+    {
+        "row": "i8",
+        "column": "i4",
+        "event": "i1",
+        "reason": "i1",  # why less than wanted was traded
+        "cause": "i1",  # why the broker traded, when the agent did not ask
+        "wanted": "f8",
+        "quantity": "f8",  # the change in the position, before a fee that is taken in kind
+        "price": "f8",
+        "fee": "f8",
+        "cash": "f8",
+        "spread": "f8",  # the money that each of the two estimates added to a fill's price
+        "impact": "f8",
+    }
+)
+MAX_ENTRIES_PER_POSITION = 12  # in one bar
+
+# One board's rates in one period. Those that its market lacks are zero.
+_RATE_NAMES = (
+    *("commission", "min_commission", "stamp_buy", "stamp_sell", "transfer", "taker"),
+    *("sec_per_million", "taf_per_share", "taf_cap", "dividend_tax_month", "dividend_tax_year"),
+    *("borrow", "short_rate", "margin_markup"),
+    *("limit", "st_limit", "limit_first_day_up", "limit_first_day_down"),
+    *("initial_margin", "maintenance_long", "maintenance_short", "day_trading_equity"),
+)
+RATES = _record({"since": "i8"}, dict.fromkeys(_RATE_NAMES, "f8"), {"taker_overrides": "?"})
+
+
+class Book(NamedTuple):
+    """One account's share of the arrays."""
+
+    account: Record
+    positions: Records
+    lots: Records
+    journal: Records

@@ -1,0 +1,58 @@
+"""Telling whether a bar is locked at its daily price limit, also when its prices were adjusted or rounded."""
+
+import numpy as np
+
+from ..market.bars import Record
+from .accounting import half_up, round_down, round_up
+from .dtypes import compiled
+
+_SAME_PRICE = 1e-7
+# Rounding to a tick moves a cheap stock's limit by up to this share of its price, which adjustment then hides.
+_ADJUSTED_TOLERANCE = 0.003
+# A day at one price counts as locked between these shares of the way to a limit. The usual limit has no upper one.
+_NEARLY_THERE, _SLIGHTLY_PAST = 0.9, 1.15
+
+
+@compiled
+def is_locked(day: int, position: Record, bar: Record, rates: Record, buying: bool) -> bool:
+    """True if the bar opens at the upper limit for a buyer, or at the lower limit for a seller."""
+    side = 1.0 if buying else -1.0
+    reference = half_up(bar.reference, np.rint(1 / position.tick))
+    ticks = bar.open / position.tick
+    is_adjusted = abs(ticks - np.rint(ticks)) > 1e-4
+    tolerance = _SAME_PRICE + (position.tick + _ADJUSTED_TOLERANCE * reference if is_adjusted else 0.0)
+
+    up = down = rates.st_limit if bar.is_st == 1 else rates.limit
+    is_new_listing = day <= position.unlimited_until or day == position.first_day
+    if day <= position.unlimited_until:
+        up = down = 0.0
+    elif day == position.first_day:
+        up, down = rates.limit_first_day_up, rates.limit_first_day_down
+    ceiling = bar.limit_up if bar.limit_up > 0 else _limit_price(position, reference, up) if up else np.inf
+    floor = bar.limit_down if bar.limit_down > 0 else _limit_price(position, reference, -down) if down else -np.inf
+    limit = ceiling if buying else floor
+
+    move = bar.open - reference
+    if bar.one_price and move / (limit - reference) >= _NEARLY_THERE:
+        return True
+    has_own_limit = (bar.limit_up if buying else bar.limit_down) > 0
+    if bar.is_st < 0 and bar.high == bar.low and rates.st_limit and not (is_new_listing or has_own_limit):
+        # Without a flag, a one-price bar at the ST limit gives an ST stock away.
+        st_limit = _limit_price(position, reference, side * rates.st_limit)
+        if bar.one_price:
+            if _NEARLY_THERE <= move / (st_limit - reference) <= _SLIGHTLY_PAST:
+                return True
+        elif abs(bar.open - st_limit) <= tolerance:
+            return True
+    if max(bar.high - ceiling, floor - bar.low) > position.tick + tolerance:
+        return False  # it traded outside the band, so it had none that day
+    return side * (bar.open - limit) >= -tolerance
+
+
+@compiled
+def _limit_price(position: Record, reference: float, change: float) -> float:
+    """Return the reference moved by a signed share of itself, in whole ticks."""
+    price, scale = reference * (1 + change), np.rint(1 / position.tick)
+    if not position.limit_rounds_inward:
+        return half_up(price, scale)
+    return round_down(price, scale) if change > 0 else round_up(price, scale)

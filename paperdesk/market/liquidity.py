@@ -1,0 +1,375 @@
+"""Each symbol's spread, volatility and traded value, estimated from its earlier bars; and the bars that are no trade.
+
+Bars are summed in blocks of calendar days, and an estimate reads a fixed number of blocks. A block's sums depend on
+its own bars alone, and are always added in the same order. So the daemon, which loads only `estimation_start` onward,
+gets the same bits as a replay of the whole history. docs/costs.md gives the method in words.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from .bars import Record, Records
+from .panel import Security
+from .times import DAY, MINUTE
+from .venues import VENUES, Market, quote_currency
+
+_compiled = njit(cache=True, error_model="numpy", inline="always")
+
+_SUM_NAMES = (
+    "bars",  # with a trade
+    "days",  # with a bar
+    "value",  # traded
+    "returns",  # from one traded bar's close to the next
+    "return_squares",
+    "changes",  # returns that are not zero
+    "change_sizes",
+    "ranges",  # bars whose high is above their low
+    "pairs",  # of neighbouring bars that the next six sums cover
+    "copied_opens",  # that equal the close before
+    "inside_prints",  # the mean of two counts: how many of high and low differ from the open, and the close before
+    "range_moment",  # the two moments of EDGE
+    "range_moment_squares",
+    "gap_moment",
+    "gap_moment_squares",
+    "roll_moment",
+    "roll_moment_squares",
+)
+_SUMS = np.dtype([(name, "f8") for name in _SUM_NAMES])
+
+# What is carried from one of a symbol's bars to the next.
+_STATE_FIELDS = {
+    # Fixed.
+    "dollars": 1.0,
+    "stated_half_spread": np.nan,
+    # Its last bar, adjusted for the actions since.
+    "open": np.nan,
+    "high": np.nan,
+    "low": np.nan,
+    "close": np.nan,
+    "volume": np.nan,
+    "close_before": np.nan,
+    # Within the current block.
+    "last_return": 0.0,
+    "day": np.nan,
+    "day_began": 0.0,
+    "day_left": 0.0,  # the share of that day's session that was still to come
+    "max_move": 0.0,  # larger moves are clipped in the spread's moments, where one wild print would drown the rest
+    "price_scale": 1.0,  # the smallest power of ten that makes every close whole
+    # The estimates in force.
+    "earlier_price_scale": 1.0,
+    "is_young": 1.0,
+    "misprint_gap": 0.0,
+    "half_spread": 0.0,
+    "volatility": 0.0,
+    "daily_value": 0.0,
+}
+_STATE = np.dtype([(name, "f8") for name in _STATE_FIELDS])
+
+_YOUNG_BARS = 32  # with fewer, estimates are renewed on every bar
+_PRIOR_BARS = 4  # the weight of the market's default volatility
+_MAX_RETURN = 0.25  # larger ones are clipped, as they are often bad adjustments
+_MAX_MOVE_MULTIPLE = 5
+_MIN_CHANGES = 8  # before the tick or the usual move is read from a symbol's closes
+_MAX_TICKS = 1e5  # in a price; a finer tick costs nothing worth counting
+_THIN_DAILY_DOLLARS = 1e6  # assumed of a symbol that has not traded in the whole window
+_MIN_CHANGES_FOR_STALE = 5
+_MIN_CHANGES_FOR_MISPRINT = 20
+_MISPRINT_MOVES = 10  # times the usual move, which is about eight standard deviations
+_MIN_MISPRINT_GAP, _MAX_MISPRINT_GAP = 0.04, 0.2
+_CLEAR_CORRELATION = 0.22  # a moment this strong needs fewer standard errors than a faint one
+
+
+class _Window(NamedTuple):
+    """How far back the estimates look, and how often they change."""
+
+    block_days: int
+    spread_blocks: int  # finished blocks that are read beside the current one
+    recent_blocks: int  # of those, the ones that volatility and traded value come from
+    renewal_bars: int  # estimates are renewed after this many intervals
+
+
+class _Block(NamedTuple):
+    """A finished block, with a value for each symbol."""
+
+    number: int
+    sums: np.ndarray  # _SUMS records, seen as plain floats
+    price_scale: np.ndarray
+
+
+class _Settings(NamedTuple):
+    """What the compiled code needs to know of the market and the interval."""
+
+    is_daily: bool
+    bar_share: float  # of a session
+    session_seconds: float
+    renewal_seconds: int
+    spread_coefficient: float
+    min_half_spread: float
+    default_half_spread: float
+    default_volatility: float
+    # The fewest and the most standard errors by which each estimator's moment must be above zero.
+    edge_errors: tuple[float, float]
+    roll_errors: tuple[float, float]
+
+
+def estimation_start(time: float, interval: int) -> int:
+    """Return a time from which bars must be loaded, for the estimates of those that close after `time`."""
+    window = _window(interval)
+    block = (int(time) // DAY - 1) // window.block_days  # a market's own date may lag the one in UTC
+    return ((block - window.spread_blocks) * window.block_days - 1) * DAY
+
+
+def estimate_liquidity(
+    bars: np.ndarray, clock: np.ndarray, market: Market, interval: int, securities: Sequence[Security]
+) -> list[tuple[int, int]]:
+    """Fill in the bars' estimates and flags, and blank misprinted opens. Return the row and column of each misprint."""
+    window, settings = _window(interval), _settings(market, interval)
+    states = np.array([tuple(_STATE_FIELDS.values())], _STATE).repeat(len(securities))
+    states["dollars"] = [quote_currency(market, each.symbol).dollars for each in securities]
+    states["stated_half_spread"] = np.array([each.half_spread_bps for each in securities], float) / 10_000
+
+    numbers = clock["day"] // window.block_days
+    blocks: deque[_Block] = deque()
+    misprints = []
+    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(clock)]):
+        number = numbers.item(start)
+        while blocks and blocks[0].number < number - window.spread_blocks:
+            blocks.popleft()
+        earlier = _total(blocks, len(securities))
+        recent = _total([block for block in blocks if block.number >= number - window.recent_blocks], len(securities))
+        states["earlier_price_scale"] = np.max([np.ones(len(states)), *(block.price_scale for block in blocks)], axis=0)
+        current = np.zeros(len(securities), _SUMS)
+        found = _sweep(bars[start:stop], clock[start:stop], states, current, earlier, recent, settings)
+        misprints += [(start + row, column) for row, column in found]
+        blocks.append(_Block(number, current.view(float), states["price_scale"].copy()))
+    return misprints
+
+
+def _window(interval: int) -> _Window:
+    if interval == DAY:
+        return _Window(block_days=42, spread_blocks=17, recent_blocks=1, renewal_bars=7)
+    if interval >= 15 * MINUTE:
+        return _Window(block_days=7, spread_blocks=8, recent_blocks=3, renewal_bars=16)
+    return _Window(block_days=1, spread_blocks=12, recent_blocks=12, renewal_bars=16)  # past any holiday
+
+
+def _settings(market: Market, interval: int) -> _Settings:
+    venue, is_daily = VENUES[market], interval == DAY
+    return _Settings(
+        is_daily=is_daily,
+        bar_share=min(interval / venue.session_seconds, 1.0),
+        session_seconds=float(venue.session_seconds),
+        renewal_seconds=_window(interval).renewal_bars * interval,
+        **{name: float(value) for name, value in vars(venue.liquidity).items()},
+        # On daily bars EDGE mistakes the overnight reversal of liquid stocks for a spread.
+        edge_errors=(3.0, 5.0) if is_daily else (2.0, 2.0),
+        # A market that closes has real opens, so data that copies them fills orders at the print that the agent saw.
+        roll_errors=(2.0, 2.0) if is_daily and not venue.always_open else (2.0, 4.0),
+    )
+
+
+def _total(blocks: Sequence[_Block], symbols: int) -> np.ndarray:
+    total = np.zeros(symbols, _SUMS)
+    values = total.view(float)
+    for block in blocks:
+        values += block.sums
+    return total
+
+
+@_compiled
+def _sweep(
+    bars: np.ndarray,
+    clock: Records,
+    states: Records,
+    current: Records,
+    earlier: Records,
+    recent: Records,
+    settings: _Settings,
+) -> list[tuple[int, int]]:
+    """Go through one block's rows. `earlier` and `recent` sum the finished blocks, and `current` gets this one's."""
+    for state in states:
+        state.day, state.last_return, state.price_scale = np.nan, 0.0, 1.0
+    misprints, renewed_in = [], -1
+    for row in range(len(bars)):
+        now = clock[row]
+        period = now.time // settings.renewal_seconds
+        renews = row == 0 or period != renewed_in or (not settings.is_daily and now.day != clock[row - 1].day)
+        renewed_in = period
+        for column in range(bars.shape[1]):
+            bar: Record = bars[row, column]
+            state, sums = states[column], current[column]
+            if renews or state.is_young:
+                _renew(state, sums, earlier[column], recent[column], now.day, settings)
+            bar.half_spread, bar.volatility, bar.daily_value = state.half_spread, state.volatility, state.daily_value
+            if bar.split != 1 or bar.dividend:
+                _adjust(state, bar)
+            if not bar.close > 0:
+                continue
+            if not state.daily_value > 0 and bar.volume >= 0:
+                bar.daily_value = _THIN_DAILY_DOLLARS / state.dollars
+            if _take_bar(bar, now, state, sums, earlier[column], settings):
+                bar.open = bar.high = bar.low = np.nan
+                misprints.append((row, column))
+    return misprints
+
+
+@_compiled
+def _adjust(state: Record, bar: Record) -> None:
+    """Bring the last bar's prices to the scale of this one, which has a split or a dividend."""
+    state.open = (state.open - bar.dividend) / bar.split
+    state.high = (state.high - bar.dividend) / bar.split
+    state.low = (state.low - bar.dividend) / bar.split
+    state.close = (state.close - bar.dividend) / bar.split
+    state.close_before = (state.close_before - bar.dividend) / bar.split
+
+
+@_compiled
+def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Record, settings: _Settings) -> bool:
+    """Flag a bar by what came before it, and add it to the sums. Return True if its open is a misprint."""
+    if now.day != state.day:
+        sums.days += 1
+        state.day, state.day_began = now.day, now.time
+    state.day_left = max(1 - settings.bar_share - (now.time - state.day_began) / settings.session_seconds, 0.0)
+
+    # In data that has only closes, or whose price has never moved, a bar with one price shows nothing.
+    has_ranges = earlier.ranges + sums.ranges > 0
+    has_moved = earlier.changes + sums.changes >= _MIN_CHANGES_FOR_STALE
+    is_repeat = False
+    if bar.high == bar.low:
+        bar.one_price = settings.is_daily and has_ranges
+        is_repeat = bar.close == state.close and np.isnan(bar.volume)
+        bar.stale = is_repeat and (has_ranges or has_moved)
+    elif bar.close == state.close and bar.open == state.open and bar.high == state.high and bar.low == state.low:
+        is_repeat = np.isnan(bar.volume) or bar.volume == state.volume
+        bar.stale = is_repeat and has_moved
+    if bar.volume > 0:
+        sums.value += bar.volume * bar.close
+    if is_repeat or bar.volume <= 0:
+        return False
+
+    changes = earlier.changes + sums.changes
+    is_misprint = earlier.bars + sums.bars > 0 and _is_misprint(bar, state, changes)
+    _add_prices(bar, state, sums)
+    state.open, state.high, state.low, state.volume = bar.open, bar.high, bar.low, bar.volume
+    state.close_before, state.close = state.close, bar.close
+    return is_misprint
+
+
+@_compiled
+def _is_misprint(bar: Record, state: Record, changes: float) -> bool:
+    """True if the open lies far from the closes on both sides of it, which lie near each other."""
+    level, limit = state.close, min(state.misprint_gap, _MAX_MISPRINT_GAP)
+    if bar.open == state.close and changes >= _MIN_CHANGES_FOR_MISPRINT:  # it may copy a misprinted close
+        level, limit = state.close_before, state.misprint_gap
+    gap = abs(bar.open - level)
+    return gap > limit * level and abs(bar.close - level) < gap / 3
+
+
+@_compiled
+def _add_prices(bar: Record, state: Record, sums: Record) -> None:
+    """Add a traded bar's prices to the block's sums. Its moves are taken as shares of the close before."""
+    ticks = bar.close * state.price_scale
+    while ticks < _MAX_TICKS and abs(ticks - np.rint(ticks)) > 1e-9 * ticks:
+        state.price_scale *= 10
+        ticks = bar.close * state.price_scale
+    sums.ranges += bar.high > bar.low
+    sums.bars += 1
+    if sums.bars == 1:
+        return
+
+    unit, limit = 1 / state.close, state.max_move
+    change = _clip((bar.close - state.close) * unit, _MAX_RETURN)
+    sums.returns += 1
+    sums.return_squares += change * change
+    sums.changes += change != 0
+    sums.change_sizes += abs(change)
+    roll_moment = -_clip(change, limit) * state.last_return
+    sums.roll_moment += roll_moment
+    sums.roll_moment_squares += roll_moment * roll_moment
+    state.last_return = _clip(change, limit)
+    if not (bar.open > 0 and state.open > 0):
+        return
+
+    # Ardia, Guidotti and Kroencke (2024): a print at the bid or the ask falls back toward the middle of the ranges.
+    after_open = _clip(((bar.high + bar.low) / 2 - bar.open) * unit, limit)
+    before_close = _clip((state.close - (state.high + state.low) / 2) * unit, limit)
+    gap = _clip((bar.open - state.close) * unit, limit)
+    gap_moment = -gap * (after_open + before_close)
+    range_moment = gap_moment - 2 * after_open * before_close
+    sums.pairs += 1
+    sums.copied_opens += bar.open == state.close
+    inside = (bar.open != bar.high) + (bar.open != bar.low) + (state.close != state.high) + (state.close != state.low)
+    sums.inside_prints += inside / 2
+    sums.range_moment += range_moment
+    sums.range_moment_squares += range_moment * range_moment
+    sums.gap_moment += gap_moment
+    sums.gap_moment_squares += gap_moment * gap_moment
+
+
+@_compiled
+def _clip(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
+
+
+@njit(cache=True, error_model="numpy")
+def _renew(state: Record, sums: Record, earlier: Record, recent: Record, day: int, settings: _Settings) -> None:
+    """Compute the estimates from all the bars so far."""
+    state.is_young = earlier.bars + sums.bars < _YOUNG_BARS
+    changes = earlier.changes + sums.changes
+    state.misprint_gap = _MAX_MISPRINT_GAP
+    if changes >= _MIN_CHANGES_FOR_MISPRINT:
+        usual_move = (earlier.change_sizes + sums.change_sizes) / changes
+        state.misprint_gap = max(_MISPRINT_MOVES * usual_move, _MIN_MISPRINT_GAP)
+    # The clipping level reads this block alone, or its sums would depend on the blocks before it.
+    own_move = sums.change_sizes / sums.changes if sums.changes >= _MIN_CHANGES else 0.0
+    state.max_move = _MAX_MOVE_MULTIPLE * (own_move or settings.default_volatility * np.sqrt(settings.bar_share))
+
+    past = recent if recent.bars + sums.bars else earlier
+    bars = past.bars + sums.bars
+    days = past.days + sums.days - (state.day_left if state.day == day else 0.0)
+    state.daily_value = (past.value + sums.value) / days if past.value + sums.value else np.nan
+    prior_days = _PRIOR_BARS * settings.bar_share
+    return_days = days * (past.returns + sums.returns) / bars if bars else 0.0
+    squares = past.return_squares + sums.return_squares + prior_days * settings.default_volatility**2
+    variance = squares / (return_days + prior_days)
+    state.volatility = np.sqrt(variance)
+
+    half_spread = settings.default_half_spread
+    if state.daily_value > 0:
+        half_spread = settings.spread_coefficient * np.cbrt(variance / (state.daily_value * state.dollars))
+    if changes >= _MIN_CHANGES:
+        half_spread = max(half_spread, 0.5 / (max(state.price_scale, state.earlier_price_scale) * state.close))
+    half_spread = max(half_spread, settings.min_half_spread, _measured_half_spread(sums, earlier, settings))
+    state.half_spread = half_spread if np.isnan(state.stated_half_spread) else state.stated_half_spread
+
+
+@_compiled
+def _measured_half_spread(sums: Record, earlier: Record, settings: _Settings) -> float:
+    """Return the largest half spread that the bounce of prices shows beyond doubt, or zero."""
+    pairs, inside = earlier.pairs + sums.pairs, earlier.inside_prints + sums.inside_prints
+    square = 0.0
+    if inside:
+        moment = earlier.range_moment + sums.range_moment
+        if _is_clear(moment, earlier.range_moment_squares + sums.range_moment_squares, pairs, settings.edge_errors):
+            square = moment / inside
+        moment = earlier.gap_moment + sums.gap_moment
+        if _is_clear(moment, earlier.gap_moment_squares + sums.gap_moment_squares, pairs, settings.edge_errors):
+            square = max(square, moment / inside)
+    # EDGE needs opens that are trades of their own. Without them, Roll's (1984) estimator reads the closes.
+    if 2 * (earlier.copied_opens + sums.copied_opens) > pairs:
+        moment = earlier.roll_moment + sums.roll_moment
+        if _is_clear(moment, earlier.roll_moment_squares + sums.roll_moment_squares, pairs, settings.roll_errors):
+            square = max(square, moment / (earlier.returns + sums.returns))
+    return np.sqrt(square)
+
+
+@_compiled
+def _is_clear(total: float, squares: float, count: float, errors: tuple[float, float]) -> bool:
+    """True if a sum of `count` terms is enough standard errors above zero."""
+    needed_squared = min(max(_CLEAR_CORRELATION**2 * count, errors[0] ** 2), errors[1] ** 2)
+    return total > 0 and total * total > needed_squared * squares

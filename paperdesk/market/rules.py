@@ -1,0 +1,124 @@
+"""The properties that describe a market and its instruments. `venues.py` gives their values."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from typing import Literal
+
+DatedRates = dict[str, float]  # maps the first day of each rate, written as 2024-05-22, to that rate
+ALWAYS = "1900-01-01"
+
+
+@dataclass(frozen=True)
+class Currency:
+    """The money in which an account keeps its books."""
+
+    name: str
+    decimals: int
+    default_cash: float
+    min_notional: float = 0.0
+    dollars: float = 1.0  # the rough worth of one unit, good enough to tell a liquid symbol from a thin one
+
+
+@dataclass(frozen=True)
+class PriceLimit:
+    """How far an instrument may move in a day. `usual` and `special` are names of the venue's dated `limits`."""
+
+    usual: str
+    special: str  # for a stock under special treatment (ST)
+    rounds_inward: bool = False
+    has_first_day_limits: bool = True
+    unlimited_sessions: int = 0  # a new listing trades this long without limits
+    unlimited_since: date = date.min  # if it listed on or after this day
+
+
+@dataclass(frozen=True)
+class Board:
+    """The rules that one kind of instrument trades under."""
+
+    name: str
+    pattern: str  # a regular expression for its whole symbols
+    min_buy: float | None = None  # with None, the smallest purchase is one step
+    step: float = 1
+    tick: float = 0.0  # zero if it differs by symbol
+    tick_below_one: float | None = None  # for prices below one unit of the currency, if those have a finer tick
+    settles_next_day: bool = False  # a purchase cannot be sold until the next session (T+1)
+    price_limit: PriceLimit | None = None
+    exempt_from: tuple[str, ...] = ()  # names of the venue's `costs`
+
+
+@dataclass(frozen=True)
+class Liquidity:
+    """What a market's spreads and volatility are like, for where a symbol's own bars say too little."""
+
+    spread_coefficient: float  # half the spread over the cube root of daily variance per dollar traded
+    min_half_spread: float
+    default_half_spread: float  # where the data has no volume
+    default_volatility: float  # daily
+
+
+@dataclass(frozen=True, kw_only=True)
+class Venue:
+    """Everything in which one market differs from another."""
+
+    # When it trades. Times of day are on the market's own clock.
+    zone: str
+    hours: tuple[tuple[timedelta, timedelta], ...]
+    extended_hours: tuple[timedelta, timedelta] | None = None
+    calendar: str | None  # its code in exchange-calendars, or None if it never closes
+    extra_holidays: tuple[date, ...] = ()  # those that the library does not have yet
+    days_a_year: int
+
+    # What it trades.
+    currency: Currency | None  # with None, each symbol names its own quote currency
+    symbol_style: Literal["ticker", "code", "pair"]  # as in AAPL, 600519.SH and BTC/USDT
+    boards: tuple[Board, ...]  # the first that matches a symbol applies
+    unsupported: Mapping[str, str] = field(default_factory=dict)  # maps a pattern of symbols to what they are
+    trades_shares: bool = True  # they are whole, and they split; coins are divisible, and do not
+
+    # How it trades.
+    allows_shorts: bool = False
+    restricts_shorts_after_fall: bool = False
+    lends_on_margin: bool = False
+    takes_fee_in_kind: bool = False
+    drops_bonus_fractions: bool = False
+    write_down_days: tuple[int, int]  # without a trade, after which a holding begins to lose its value, and has none
+    costs: Mapping[str, DatedRates]
+    limits: Mapping[str, DatedRates] = field(default_factory=dict)  # these bind with `--costs none` too
+    liquidity: Liquidity
+
+    # How its data comes.
+    language: Literal["en", "zh"] = "en"
+    volume_often_in_lots: bool = False
+    zero_volume_is_suspension: bool = False
+    has_opening_auction_row: bool = False  # intraday files give the auction a row of its own
+
+    @property
+    def always_open(self) -> bool:
+        return self.calendar is None
+
+    @property
+    def session_seconds(self) -> int:
+        return sum(int((end - start).total_seconds()) for start, end in self.hours)
+
+    @property
+    def has_price_limits(self) -> bool:
+        return any(board.price_limit for board in self.boards)
+
+    @property
+    def allows_same_day_sales(self) -> bool:
+        """True if every instrument can be sold on the day that it was bought."""
+        return not any(board.settles_next_day for board in self.boards)
+
+    def board_of(self, symbol: str, rules: str | None = None) -> Board | None:
+        """Return the board that `rules` names, or else the one that the symbol's code shows, or None."""
+        if rules:
+            return next((board for board in self.boards if board.name == rules.strip().lower()), None)
+        if self.unsupported_kind(symbol):
+            return None
+        return next((board for board in self.boards if re.fullmatch(board.pattern, symbol, re.DOTALL)), None)
+
+    def unsupported_kind(self, symbol: str) -> str | None:
+        """Return what the symbol is, such as "a future", if its code shows a kind that cannot be traded here."""
+        return next((kind for pattern, kind in self.unsupported.items() if re.fullmatch(pattern, symbol)), None)
