@@ -5,10 +5,11 @@ import pandas as pd
 
 from paperdesk import Terms
 from paperdesk.broker.broker import Broker
-from paperdesk.broker.codes import Request
+from paperdesk.broker.enums import RequestKind
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.build import build_panel
 from tests.broker.oracle import Bar, Oracle
+from tests.broker.scenarios import estimates_of
 
 from .harness import best_times, finish, random_walks, report
 
@@ -25,11 +26,12 @@ def main() -> None:
         dict(zip(panel.symbols, (Bar(*bar) for bar in row), strict=True))
         for row in panel.bars[["open", "high", "low", "close", "volume"]].tolist()
     ]
+    estimates = estimates_of(panel)
 
     def oracle() -> float:
         account = Oracle("us", panel.symbols, CASH)
-        for day, row, wanted in zip(days.date, plain_bars, plain_orders, strict=True):
-            account.step(day, row)
+        for day, row, estimated, wanted in zip(days.date, plain_bars, estimates, plain_orders, strict=True):
+            account.step(day, row, estimates=estimated)
             account.place(wanted)
         return float(account.equity)
 
@@ -37,7 +39,7 @@ def main() -> None:
         broker = Broker(panel, Terms(cash=CASH), np.tile(np.arange(SYMBOLS), (ACCOUNTS, 1)), recorded=False)
         for wanted in orders:
             broker.advance()
-            broker.positions["request"], broker.positions["amount"] = Request.ORDER, wanted
+            broker.positions["request"], broker.positions["amount"] = RequestKind.ORDER, wanted
         return broker.accounts["equity"][0]
 
     assert product() == oracle()

@@ -5,53 +5,18 @@ oracle.step(date(2024, 3, 4), {"A": Bar(10, 11, 9, 10.5, volume=5_000)})
 oracle.place({"A": 100})
 """
 
-from calendar import monthrange
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from datetime import date
-from decimal import ROUND_DOWN, ROUND_HALF_UP, ROUND_UP, Decimal
+from decimal import ROUND_UP, Decimal
 from typing import NamedTuple
 
-ZERO, ONE, CENT = Decimal(0), Decimal(1), Decimal("0.01")
+from .oracle_boards import board_of, lock, lot_of
+from .oracle_costs import MOST_SLIPPAGE, Costs
+from .oracle_decimals import ONE, ZERO, exact, tidy, to_step, to_unit
 
-
-def exact(number):
-    """A float means its shortest decimal."""
-    return None if number is None else Decimal(str(number))
-
-
-def dated(text):
-    """A table of `first-day rate` pairs."""
-    pairs = (pair.split() for pair in text.split(";"))
-    return [(date.fromisoformat(day), Decimal(rate)) for day, rate in pairs]
-
-
-def rate_on(day, table):
-    return next((rate for since, rate in reversed(table) if since <= day), ZERO)
-
-
-STAMP_BUY = dated("1900-01-01 0.001; 2007-05-30 0.003; 2008-04-24 0.001; 2008-09-19 0")
-STAMP_SELL = dated("1900-01-01 0.001; 2007-05-30 0.003; 2008-04-24 0.001; 2023-08-28 0.0005")
-TRANSFER = dated("1900-01-01 0.00002; 2022-04-29 0.00001")
-SEC_A_MILLION = dated(
-    """1900-01-01 25.70; 2010-01-15 12.70; 2010-04-01 16.90; 2011-01-21 19.20; 2012-02-21 18.00;
-    2012-04-01 22.40; 2013-05-25 17.40; 2014-03-18 22.10; 2015-02-14 18.40; 2016-02-16 21.80;
-    2017-07-04 23.10; 2018-05-22 13.00; 2019-04-16 20.70; 2020-02-18 22.10; 2021-02-25 5.10;
-    2022-05-14 22.90; 2023-02-27 8.00; 2024-05-22 27.80; 2025-05-14 0; 2026-04-04 20.60"""
-)
-TAF = dated(
-    """1900-01-01 0.000075; 2011-07-01 0.000090; 2012-03-01 0.000095; 2012-07-01 0.000119;
-    2022-01-01 0.000130; 2023-01-01 0.000145; 2024-01-01 0.000166; 2026-01-01 0.000195; 2026-10-01 0;
-    2027-01-01 0.000232"""
-)
-TAF_CAP = dated(
-    """1900-01-01 3.75; 2011-07-01 4.50; 2012-03-01 4.75; 2012-07-01 5.95; 2022-01-01 6.49;
-    2023-01-01 7.27; 2024-01-01 8.30; 2026-01-01 9.79; 2027-01-01 11.61"""
-)
-COMMISSION, LEAST_COMMISSION = Decimal("0.00025"), Decimal(5)
-TAKER, BORROW = Decimal("0.001"), Decimal("0.003")
-SLIPPAGE = {"cn": 5, "us": 1, "crypto": 2}
-CHINEXT_REFORM, MAIN_REFORM = date(2020, 8, 24), date(2023, 4, 10)
+# The idle days after which a write-down begins, and after which it reaches zero.
+WRITE_DOWN_DAYS = {"cn": (180, 365), "us": (30, 180), "crypto": (30, 180)}
 
 # Refusals that waiting cannot cure, so that a target counts as reached.
 FINAL = {None, "lot size", "min notional", "no shorting", "delisted", "position cap", "gross exposure"}
@@ -69,6 +34,17 @@ class Bar(NamedTuple):
     limit_down: float | None = None
 
 
+class Estimates(NamedTuple):
+    """The oracle takes these as given for each bar, by docs/costs.md."""
+
+    half_spread: float = 0
+    volatility: float = 0
+    daily_value: float | None = None
+    stale: bool = False
+    one_price: bool = False  # all day
+    open_set_aside: bool = False
+
+
 class Action(NamedTuple):
     dividend: float = 0
     split: float = 1
@@ -82,6 +58,12 @@ class Listing(NamedTuple):
     merge_ratio: float | None = None
     step: float | None = None
     min_notional: float | None = None
+    tick: float | None = None
+    taker_fee: float | None = None
+    borrow_fee: float | None = None
+    half_spread_bps: float | None = None
+    delisting_return: float | None = None
+    rules: str | None = None
 
 
 class Entry(NamedTuple):
@@ -93,6 +75,8 @@ class Entry(NamedTuple):
     cash: Decimal = ZERO
     reason: str | None = None
     cause: str | None = None
+    spread: Decimal = ZERO
+    impact: Decimal = ZERO
 
 
 @dataclass
@@ -106,13 +90,14 @@ class Lot:
 class Holding:
     symbol: str
     listing: Listing
-    board: str
+    board: str | None
     least: Decimal
     step: Decimal
     min_notional: Decimal
     quantity: Decimal = ZERO
     cost: Decimal = ZERO  # a share, less its dividends
     opened_today: Decimal = ZERO
+    traded_today: list = field(default_factory=lambda: [ZERO, ZERO])  # the values sold and bought
     borrow: Decimal = ZERO
     receivable: Decimal = ZERO
     pay_date: date = date.min
@@ -122,7 +107,12 @@ class Holding:
     refused: str | None = None
     forced: str | None = None
     bar: Bar | None = None
+    estimates: Estimates = field(default_factory=Estimates)
     mark: Decimal | None = None
+    close: Decimal | None = None  # the one before this bar, divided by its split
+    converted_at: Decimal | None = None  # the price of the shares that a merger last brought
+    last_traded: date | None = None
+    write_down: Decimal = ZERO  # a share of the price, at the last close
     reference: Decimal | None = None
     sessions_listed: int = 0  # stays 0 for a listing that is older than the data
     fell_today: bool = False
@@ -130,16 +120,24 @@ class Holding:
 
     @property
     def value(self):
-        return self.quantity * self.mark if self.quantity else ZERO
+        if not self.quantity:
+            return ZERO
+        return self.quantity * self.mark * (1 - self.write_down if self.quantity > 0 else 1)
 
     @property
-    def tradable(self):
+    def has_open(self):
         bar = self.bar
-        return bar is not None and bar.low <= bar.open <= bar.high and bar.volume != 0
+        return bar is not None and bar.low <= bar.open <= bar.high and not self.estimates.open_set_aside
 
     @property
-    def open_price(self):
-        return self.bar.open if self.tradable else self.mark
+    def has_trade(self):
+        return self.bar is not None and self.bar.volume != 0 and not self.estimates.stale
+
+    @property
+    def is_to_be_closed(self):
+        """Tell whether the broker is closing the position, or a request waits to sell or cover it."""
+        against = self.amount * self.quantity < 0 or (self.request != "order" and not self.amount)
+        return bool(self.forced or (self.request and against))
 
 
 @dataclass
@@ -154,20 +152,23 @@ class Trade:
     def is_last(self):
         return self.ends or self.holding.request == "order" or self.reason in FINAL
 
+    @property
+    def buys_a_weight(self):
+        return self.holding.request == "weight" and self.wanted > 0 and not self.closing
+
+    @property
+    def is_weight_cut_for_cash(self):
+        return self.holding.request == "weight" and self.reason == "cash" and self.quantity != 0
+
     def limit(self, most, reason):
         if abs(self.quantity) > tidy(most):
             self.quantity, self.reason = max(tidy(most), ZERO).copy_sign(self.wanted), reason
 
     @property
     def closing(self):
-        """How much of it would only reduce the position."""
+        """Return how much of it would only reduce the position."""
         held = self.holding.quantity
         return abs(held) if held * self.wanted < 0 else ZERO
-
-
-def months_later(day, months):
-    year, month = divmod(day.year * 12 + day.month - 1 + months, 12)
-    return date(year, month + 1, min(day.day, monthrange(year, month + 1)[1]))
 
 
 def weekday_number(day):
@@ -175,54 +176,34 @@ def weekday_number(day):
     return weeks * 5 + min(weekday, 5)
 
 
-def tidy(quantity):
-    """Quantities have eight decimals."""
-    return round(quantity, 8)
-
-
-def round_down(quantity, step):
-    return (tidy(quantity) / step).to_integral_value(ROUND_DOWN) * step
-
-
-def board_of(symbol):
-    if symbol.endswith(".BJ"):
-        return "beijing"
-    return "star" if symbol[:3] in ("688", "689") else "chinext" if symbol[:2] == "30" else "main"
-
-
 class Oracle:
-    def __init__(
-        self,
-        market,
-        symbols,
-        cash,
-        costs=True,
-        slippage=None,
-        volume_cap=0.25,
-        haircut=0,
-        listings=None,
-        risk=None,
-    ):
-        self.market, self.costs = market, costs
-        self.unit = Decimal("1e-8") if market == "crypto" else CENT
-        self.slip = exact((SLIPPAGE[market] if costs else 0) if slippage is None else slippage) / 10_000
-        self.volume_cap, self.haircut = exact(volume_cap), exact(haircut)
+    """The keywords are the account's keys. `met` counts the rules that acted but that the journal does not name."""
+
+    def __init__(self, market, symbols, cash, listings=None, volume_cap=0.25, risk=None, **costs):
+        self.market, self.costs = market, Costs(market, **costs)
+        self.volume_cap = exact(volume_cap)
         self.risk = {name: exact(limit) for name, limit in (risk or {}).items()}
         self.holdings = {name: self._holding(name, (listings or {}).get(name, Listing())) for name in symbols}
         self.cash = self.equity = self.peak = exact(cash)
+        self.interest = self.slippage = ZERO
         self.day = self.halted = None
         self.together = self.unlevered = False
         self.day_trades = deque(maxlen=3)
-        self.journal = []
+        self.journal, self.met = [], Counter()
 
     def _holding(self, symbol, listing):
-        board, least, step, min_notional = board_of(symbol), ONE, ONE, 0
+        board, least, step, min_notional = None, ONE, ONE, 0
         if self.market == "cn":
-            least, step = map(Decimal, {"star": (200, 1), "beijing": (100, 1)}.get(board, (100, 100)))
+            board = listing.rules or board_of(symbol)
+            least, step = lot_of(board)
         if self.market == "crypto":
             least = step = exact(listing.step or 0.00001)
             min_notional = 5 if listing.min_notional is None else listing.min_notional
         return Holding(symbol, listing, board, least, step, exact(min_notional))
+
+    @property
+    def borrow(self):
+        return sum(holding.borrow for holding in self.holdings.values())
 
     def place(self, amounts, kind="order", together=False, unlevered=False):
         """Queue an "order", a "position" or a "weight" for each symbol."""
@@ -250,12 +231,14 @@ class Oracle:
         if self.halted:
             self.halted, self.peak = None, self.equity
 
-    def step(self, day, bars, actions=None):
+    def step(self, day, bars, actions=None, estimates=None):
         """Go through one bar. A symbol that is not in `bars` is suspended."""
         new_day = day != self.day
         if new_day:
             self._start_day(day)
         for symbol, holding in self.holdings.items():
+            holding.close = holding.mark
+            holding.estimates = estimates[symbol] if estimates else Estimates()
             self._collect_dividend(holding)
             if actions and symbol in actions:
                 self._apply_action(holding, actions[symbol])
@@ -263,30 +246,48 @@ class Oracle:
         for holding in self.holdings.values():
             if holding.quantity and self._is_delisted(holding):
                 self._delist(holding)
+            if holding.quantity and holding.is_to_be_closed and self._write_down(holding) == 1:
+                self._write_off(holding)
         self._fill()
         self._mark()
         self._check_risk()
 
-    def _money(self, amount, rounding=ROUND_HALF_UP):
-        # Dividing by a split ratio can leave a tie short in its 28th digit.
-        return round(amount, 15).quantize(self.unit, rounding)
+    def _money(self, amount):
+        return to_unit(amount, self.costs.unit)
 
     def _book(self, event, holding, **details):
         entry = Entry(event, holding.symbol if holding else None, **details)
         self.cash += entry.cash
         self.journal.append(entry)
 
+    def _note(self, rule, acted=True):
+        if acted:
+            self.met[rule] += 1
+
     def _start_day(self, day):
+        if self.day:
+            self._accrue(day)
         for holding in self.holdings.values():
-            if holding.quantity < 0 and self.costs:
-                holding.borrow += -holding.value * BORROW * (day - self.day).days / 360
-            if self.day and (day.year, day.month) != (self.day.year, self.day.month):
-                self._post_borrow(holding)
-            holding.opened_today = ZERO
+            holding.opened_today, holding.traded_today = ZERO, [ZERO, ZERO]
             holding.fell_yesterday, holding.fell_today = holding.fell_today, False
             if day == holding.listing.listed or holding.sessions_listed:
                 holding.sessions_listed += 1
         self.day = day
+
+    def _accrue(self, day):
+        days = (day - self.day).days
+        shorts = [holding for holding in self.holdings.values() if holding.quantity < 0]
+        for holding in shorts:
+            holding.borrow += -holding.value * self.costs.borrow_rate(holding) * days / 360
+            self._note("symbol's borrow fee", holding.borrow and holding.listing.borrow_fee)
+        if (loan := -sum(holding.value for holding in shorts) - self.cash) > 0:
+            self.interest += loan * self.costs.interest_rate(day) * days / 360
+        if (day.year, day.month) != (self.day.year, self.day.month):
+            for holding in self.holdings.values():
+                self._post_borrow(holding)
+            if interest := self._money(self.interest):
+                self._book("interest", None, cash=-interest)
+            self.interest = ZERO
 
     def _post_borrow(self, holding):
         if fee := self._money(holding.borrow):
@@ -296,7 +297,7 @@ class Oracle:
     def _apply_action(self, holding, action):
         dividend, split = exact(action.dividend), exact(action.split)
         if holding.mark:
-            holding.mark = (holding.mark - dividend) / split
+            holding.mark, holding.close = (holding.mark - dividend) / split, holding.close / split
         if dividend and holding.quantity:
             holding.receivable += self._money(holding.quantity * dividend)
             holding.pay_date = max(holding.pay_date, action.pay_date or self.day)
@@ -313,7 +314,7 @@ class Oracle:
             holding.receivable = ZERO
 
     def _whole(self, quantity):
-        return tidy(quantity) if self.market == "crypto" else round_down(quantity, ONE)
+        return tidy(quantity) if self.market == "crypto" else to_step(quantity, ONE)
 
     def _split(self, holding, ratio):
         if holding.request in ("order", "position"):
@@ -332,20 +333,60 @@ class Oracle:
         return holding.listing.delisted is not None and self.day >= holding.listing.delisted
 
     def _delist(self, holding):
-        quantity, heir = holding.quantity, self.holdings.get(holding.listing.merged_into)
+        listing, heir = holding.listing, self.holdings.get(holding.listing.merged_into)
+        has_heir = heir and not self._is_delisted(heir)
+        if has_heir and not heir.mark:
+            self._note("change of ticker" if heir.bar else "wait for a new ticker")
+            if heir.bar:
+                ratio = exact(listing.merge_ratio or 1)
+                self._merge(holding, heir, ratio, holding.mark / ratio)
+        elif has_heir and listing.merge_ratio:
+            self._note("merger for shares")
+            self._merge(holding, heir, exact(listing.merge_ratio), heir.mark)
+        elif listing.delisting_return is not None:
+            self._note("delisting return")
+            self._pay_out("delisting", holding, holding.mark * (1 + exact(listing.delisting_return)))
+        elif listing.merged_into or holding.quantity < 0:
+            self._note("merger for cash" if listing.merged_into else "delisted short")
+            self._pay_out("delisting", holding, holding.mark)
+        else:
+            loss = max(holding.write_down, self.costs.haircut)
+            self._note("delisting haircut" if loss == self.costs.haircut else "delisting after a write-down", loss)
+            self._pay_out("delisting", holding, holding.mark * (1 - loss))
+
+    def _merge(self, holding, heir, ratio, price):
+        quantity = self._end_position(holding)
+        shares = self._whole(quantity * ratio)
+        cash = self._money((tidy(quantity * ratio) - shares) * price)
+        self._book("merger", holding, quantity=-quantity, price=holding.mark, cash=cash)
+        self._book("merger", heir, quantity=shares, price=price)
+        if not heir.quantity:
+            heir.last_traded, heir.write_down = self.day, ZERO
+        heir.converted_at = price
+        self._move(heir, shares, holding.cost / ratio)
+
+    def _write_off(self, holding):
+        self._note("long written off" if holding.quantity > 0 else "short written off")
+        self._pay_out("write off", holding, ZERO if holding.quantity > 0 else holding.mark)
+
+    def _pay_out(self, event, holding, price):
+        quantity = self._end_position(holding)
+        self._book(event, holding, quantity=-quantity, price=price, cash=self._money(quantity * price))
+
+    def _end_position(self, holding):
+        """Post what is due on the whole position, and return its quantity."""
+        quantity, holding.quantity = holding.quantity, ZERO
         self._tax_sale(holding, quantity)
         self._post_borrow(holding)
-        if heir and holding.listing.merge_ratio and heir.mark and not self._is_delisted(heir):
-            ratio = exact(holding.listing.merge_ratio)
-            shares = self._whole(quantity * ratio)
-            cash = self._money((tidy(quantity * ratio) - shares) * heir.mark)
-            self._book("merger", holding, quantity=-quantity, price=holding.mark, cash=cash)
-            self._book("merger", heir, quantity=shares, price=heir.mark)
-            self._move(heir, shares, holding.cost / ratio)
-        else:
-            price = holding.mark * (1 - self.haircut if quantity > 0 else 1)
-            self._book("delisting", holding, quantity=-quantity, price=price, cash=self._money(quantity * price))
-        holding.quantity = ZERO
+        return quantity
+
+    def _write_down(self, holding):
+        """Return the share of its value that a long position has lost by this bar's close."""
+        if holding.has_trade or not holding.last_traded:
+            return ZERO
+        first, last = WRITE_DOWN_DAYS[self.market]
+        idle = (self.day - holding.last_traded).days
+        return min(max(Decimal(idle - first) / (last - first), ZERO), ONE)
 
     def _move(self, holding, quantity, price):
         """Change a position and its average cost. Return how much was opened."""
@@ -370,13 +411,9 @@ class Oracle:
             holding.bar = Bar(*map(exact, bar[:6]), bar.is_st, exact(bar.limit_up), exact(bar.limit_down))
 
     def _fill(self):
-        waiting = [holding for holding in self.holdings.values() if holding.request or holding.forced]
-        if not waiting:
-            return
-        equity = self._worth(lambda holding: holding.open_price)
         trades, refused = [], False
-        for holding in waiting:
-            wanted = self._wanted(holding, equity) if holding.request else ZERO
+        for holding in self.holdings.values():
+            wanted = self._wanted(holding) if holding.request else ZERO
             if holding.forced or self.halted:
                 closes = holding.forced and abs(holding.quantity + wanted) < min(holding.step, 1)
                 if wanted and not closes:
@@ -387,81 +424,109 @@ class Oracle:
                 trades.append(Trade(holding, wanted, wanted))
             else:
                 holding.request = holding.forced = holding.refused = None
+        if not trades:
+            return
         trades.sort(key=lambda trade: not trade.closing)
         legs = [trade for trade in trades if self.together and trade.holding.request]
-        self._plan(trades, legs, equity)
+        self._plan(trades, legs)
         self._tie(legs, refused)
+        self._end_weights(trades)
         for trade in trades:
             self._execute(trade)
 
-    def _worth(self, price_of):
-        worth = self.cash
-        for holding in self.holdings.values():
-            worth += holding.receivable
-            if holding.quantity:
-                worth += holding.quantity * price_of(holding)
-        return worth
-
-    def _wanted(self, holding, equity):
+    def _wanted(self, holding):
         held = holding.quantity
         if holding.request == "order":
             return tidy(holding.amount)
         if holding.request == "position":
             return tidy(holding.amount - held)
-        if not holding.open_price:
-            return holding.amount.compare(ZERO)
-        target = holding.amount * max(equity, ZERO) / holding.open_price
+        if not holding.close:
+            return holding.amount.compare(ZERO) if holding.amount else -held
+        target = holding.amount * max(self.equity, ZERO) / holding.close
         if (purchase := target - max(held, ZERO)) > 0:
-            rate = ZERO
-            if self.market == "cn" and self.costs:
-                rate = COMMISSION + rate_on(self.day, STAMP_BUY) + rate_on(self.day, TRANSFER)
-            target += purchase / ((1 + self.slip) * (1 + rate)) - purchase
+            slippage = sum(self.costs.slippage(holding, purchase, holding.close))
+            target += purchase / ((1 + slippage) * (1 + self.costs.purchase_rate(holding, self.day))) - purchase
         trade = self._in_lots(holding, target - held)
         return trade if trade or held else tidy(target)
 
     def _in_lots(self, holding, quantity):
-        size = tidy(abs(quantity))
-        choices = [round_down(size, holding.step) if size >= holding.least else ZERO]
+        held, size = holding.quantity, tidy(abs(quantity))
+        choices = [to_step(size, holding.step) if size >= holding.least else ZERO]
+        if held * quantity < 0 and size >= abs(held):
+            choices.append(abs(held))
         if self.market == "cn" and quantity < 0:
-            held = holding.quantity
             odd = held if held < holding.least else held % holding.step
             if 0 < odd <= size:
-                choices.append(odd + round_down(size - odd, holding.step))
+                choices.append(odd + to_step(size - odd, holding.step))
         return max(choices).copy_sign(quantity)
 
-    def _plan(self, trades, legs, equity):
+    def _plan(self, trades, legs):
         """Cut each trade to what is allowed once those before it are made."""
-        cash = self.cash
-        gross = sum(abs(held.quantity) * held.open_price for held in self.holdings.values() if held.quantity)
+        cash, cash_share = self.cash, None
+        gross = sum(self._exposure(holding, holding.quantity) for holding in self.holdings.values())
         busy = [leg for leg in legs if leg.holding.bar and leg.holding.bar.volume]
         share = min((self.volume_cap * leg.holding.bar.volume / abs(leg.wanted) for leg in busy), default=ONE)
         for trade in trades:
             holding = trade.holding
+            if cash_share is None and not trade.closing:
+                cash_share = self._cash_share(trades, cash)
             if barred := self._barred(trade):
                 trade.limit(ZERO, barred)
                 continue
-            price = self._price(holding, trade.wanted)
-            self._apply_market_rules(trade, equity)
-            self._apply_means(trade, price, share if holding.request else ONE, cash, equity, gross)
-            self._apply_lots(trade, price)
+            self._apply_market_rules(trade)
+            self._apply_limits(trade, share if holding.request else ONE, gross)
+            if trade.wanted > 0 and self._never_borrows:
+                self._apply_cash(trade, cash, cash_share)
+            self._apply_lots(trade)
             if trade.quantity:
-                cash += self._proceeds(trade.quantity, price) - self._tax(holding, -trade.quantity)
-                gross += (abs(holding.quantity + trade.quantity) - abs(holding.quantity)) * holding.bar.open
+                cash += self._proceeds(holding, trade.quantity)
+                cash -= self.costs.dividend_tax(holding, self.day, -trade.quantity)
+                closed = min(abs(trade.quantity), trade.closing)
+                gross += (abs(trade.quantity) - closed) * (holding.close or holding.bar.open)
+                gross -= self._exposure(holding, closed.copy_sign(holding.quantity))
+
+    @property
+    def _never_borrows(self):
+        return self.market != "us" or self.unlevered
+
+    def _exposure(self, holding, quantity):
+        """Return what a position of this quantity counts for under the limits and margin."""
+        if not quantity:
+            return ZERO
+        price = holding.close or holding.converted_at
+        return abs(quantity) * price * (1 - holding.write_down if quantity > 0 else 1)
+
+    def _cash_share(self, trades, cash):
+        """Return the share of the weights' purchases that the cash covers."""
+        cost = ZERO
+        for trade in trades:
+            if trade.buys_a_weight and not self._barred(trade):
+                volume = trade.holding.bar.volume
+                size = trade.wanted if volume is None else min(trade.wanted, self.volume_cap * volume)
+                cost -= self._proceeds(trade.holding, size)
+        return max(cash, ZERO) / cost if cost else ONE
 
     def _barred(self, trade):
-        if self._is_delisted(trade.holding):
+        holding = trade.holding
+        if self._is_delisted(holding):
             return "delisted"
-        if not trade.holding.tradable:
+        cannot_be_sized = holding.request == "weight" and holding.amount and not holding.close
+        if not holding.has_open or holding.bar.volume == 0 or cannot_be_sized:
             return "suspension"
-        if self.market == "cn" and self._is_locked(trade.holding, trade.wanted > 0):
+        if holding.estimates.stale:
+            return "stale price"
+        if self.market == "cn" and (rule := lock(holding, self.day, trade.wanted > 0)):
+            self.met.update([rule, f"price limit on {holding.board}"])
             return "price limit"
         return None
 
-    def _apply_market_rules(self, trade, equity):
+    def _apply_market_rules(self, trade):
         holding = trade.holding
         if trade.wanted < 0 and self.market != "us":
             trade.limit(holding.quantity, "no shorting")
-        if trade.wanted < 0 and self.market == "cn":
+        if trade.wanted < 0 and holding.board == "t0-fund":
+            self._note("fund sold on the day", -trade.quantity > holding.quantity - holding.opened_today >= 0)
+        elif trade.wanted < 0 and self.market == "cn":
             trade.limit(holding.quantity - holding.opened_today, "T+1")
         if self.market != "us":
             return
@@ -469,67 +534,115 @@ class Oracle:
         if trade.wanted < 0 and (falls or holding.fell_today or holding.fell_yesterday):
             trade.limit(trade.closing, "short restriction")
         frequent = len(self.day_trades) == 3 and weekday_number(self.day) - self.day_trades[0] < 5
-        if frequent and equity < 25_000 and self.day < date(2026, 6, 4):
+        if frequent and self.equity < 25_000 and self.day < date(2026, 6, 4):
             trade.limit(trade.closing, "day trading")
 
-    def _apply_means(self, trade, price, share, cash, equity, gross):
+    def _apply_limits(self, trade, share, gross):
         holding, bar, closing = trade.holding, trade.holding.bar, trade.closing
+        own = self._exposure(holding, holding.quantity)
 
-        def cap(multiple, used, reason):
+        def cap(multiple, used, price, reason):
             if multiple:
-                room = multiple * equity - (used - closing * bar.open)
+                room = multiple * self.equity - (used - own if closing else used)
                 trade.limit(closing + max(room, ZERO) / price, reason)
 
-        cap(self.risk.get("position_cap"), abs(holding.quantity) * bar.open, "position cap")
-        cap(self.risk.get("gross_exposure"), gross, "gross exposure")
+        cap(self.risk.get("position_cap"), own, holding.close or bar.open, "position cap")
+        cap(self.risk.get("gross_exposure"), gross, holding.close or bar.open, "gross exposure")
         if share < 1:
             trade.limit(share * abs(trade.wanted), "volume")
         elif bar.volume is not None:
             trade.limit(self.volume_cap * bar.volume, "volume")
         if self.market == "us":
-            cap(2, gross, "margin")
-        if trade.wanted > 0 and (self.market != "us" or self.unlevered):
-            whole = round_down(trade.quantity, holding.step)
-            size = min(whole, round_down(max(cash + self.unit, ZERO) / price, holding.step))
-            while size and cash + self._proceeds(size, price) < 0:
-                size -= holding.step
-            if size < whole:
-                trade.limit(max(size, closing), "cash")
+            cap(2, gross, self._price(holding, trade.wanted), "margin")
 
-    def _apply_lots(self, trade, price):
-        whole = self._in_lots(trade.holding, trade.quantity)
+    def _apply_cash(self, trade, cash, share):
+        holding, step = trade.holding, trade.holding.step
+        if trade.buys_a_weight and share < 1:
+            trade.limit(max(to_step(share * trade.wanted, step, ROUND_UP), holding.least), "cash")
+        whole = to_step(trade.quantity, step)
+        if not whole or cash + self._proceeds(holding, whole) >= 0:
+            return
+        covered, too_many = 0, int(whole / step)
+        while too_many - covered > 1:
+            steps = (covered + too_many) // 2
+            if cash + self._proceeds(holding, steps * step) >= 0:
+                covered = steps
+            else:
+                too_many = steps
+        trade.limit(max(covered * step, trade.closing), "cash")
+
+    def _apply_lots(self, trade):
+        holding = trade.holding
+        if trade.quantity == -holding.quantity:
+            return
+        whole = self._in_lots(holding, trade.quantity)
         if whole != trade.quantity:
             trade.quantity, trade.reason = whole, trade.reason or "lot size"
-        if 0 < abs(whole) * price < trade.holding.min_notional:
+        if 0 < abs(whole) * holding.bar.open < holding.min_notional:
             trade.quantity = ZERO
             if trade.reason in (None, "lot size"):
                 trade.reason = "min notional"
 
     def _tie(self, legs, refused):
-        failed = [leg for leg in legs if not leg.quantity or leg.reason not in (None, "lot size", "volume")]
+        def has_failed(leg):
+            return not leg.quantity or not (leg.reason in (None, "lot size", "volume") or leg.is_weight_cut_for_cash)
+
+        failed = list(filter(has_failed, legs))
         if failed or refused:
             ends = refused or any(leg.is_last for leg in failed)
             for leg in legs:
                 leg.reason = leg.reason if leg in failed else "other leg"
                 leg.quantity, leg.ends = ZERO, ends
 
+    def _end_weights(self, trades):
+        """End the weights that were partly filled for cash, unless a waiting sale may yet pay for the rest."""
+        cut = [trade for trade in trades if trade.buys_a_weight and trade.is_weight_cut_for_cash]
+        sale_waits = any(trade.closing and not trade.is_last for trade in trades)
+        self._note("weights share the cash", len(cut) > 1)
+        for trade in cut:
+            self._note("weight waits for cash" if sale_waits else "weight ends for cash")
+            trade.ends = not sale_waits
+
     def _execute(self, trade):
-        holding, quantity = trade.holding, trade.quantity
+        holding = trade.holding
         why = {"reason": trade.reason, "cause": holding.forced}
-        if quantity:
-            price = self._price(holding, quantity)
-            fee, cash = self._fee(quantity, price), self._proceeds(quantity, price)
-            self._book("trade", holding, quantity=quantity, price=price, fee=fee, cash=cash, **why)
-            if trade.closing:
-                self._close(holding, abs(quantity))
-            if self.market == "crypto" and self.costs and quantity > 0:
-                quantity = tidy(quantity * (1 - TAKER))
-            holding.opened_today += self._move(holding, quantity, price)
+        if trade.quantity:
+            self._trade(holding, trade.quantity, why)
         elif trade.reason != holding.refused:
             self._book("trade", holding, **why)
-        holding.refused = None if quantity else trade.reason
+        holding.refused = None if trade.quantity else trade.reason
         if trade.is_last:
             holding.request = holding.forced = holding.refused = None
+
+    def _trade(self, holding, quantity, why):
+        buying, value = quantity > 0, abs(quantity) * holding.bar.open
+        slippage, price = self.costs.slippage(holding, quantity, holding.bar.open), self._price(holding, quantity)
+        fee, cash = self.costs.fee(holding, self.day, quantity, price), self._proceeds(holding, quantity)
+        parts = {"spread": value * slippage.spread, "impact": value * slippage.impact}
+        self._book("trade", holding, quantity=quantity, price=price, fee=fee, cash=cash, **parts, **why)
+        self._note_fill(holding, quantity, slippage)
+        self.slippage += value * sum(slippage)
+        holding.traded_today[buying] += value
+        holding.traded_today[not buying] = max(holding.traded_today[not buying] - value, ZERO)
+        if holding.quantity * quantity < 0:
+            self._close(holding, abs(quantity))
+        if self.market == "crypto" and buying:
+            quantity = tidy(quantity * (1 - self.costs.taker(holding)))
+        holding.opened_today += self._move(holding, quantity, price)
+
+    def _note_fill(self, holding, quantity, slippage):
+        self._note(f"fill on {holding.board}", holding.board)
+        self._note("fixed slippage", slippage.fixed)
+        self._note("half a tick", slippage.spread > exact(holding.estimates.half_spread) * self.costs.multiplier)
+        self._note("most slippage", sum(slippage) == MOST_SLIPPAGE)
+        self._note("impact continued", slippage.impact and holding.traded_today[quantity > 0])
+        self._note("impact reversed", slippage.impact and holding.traded_today[quantity < 0])
+        if self.market == "crypto":
+            has_own_taker = self.costs.own_taker is not None
+            self._note("account's taker fee" if has_own_taker else "symbol's taker fee", holding.listing.taker_fee)
+            if quantity == -holding.quantity:
+                self._note("odd holding closed", quantity % holding.step)
+                self._note("small holding closed", -quantity * holding.bar.open < holding.min_notional)
 
     def _close(self, holding, size):
         self._tax_sale(holding, size)
@@ -538,84 +651,18 @@ class Oracle:
             self.day_trades.append(weekday_number(self.day))
             holding.opened_today = ZERO
 
-    def _price_limits(self, holding):
-        """The band by the board's rules, or None on a side that has no limit."""
-        bar = holding.bar
-        usual, special, free_sessions = self._board_rules(holding)
-        if not holding.reference or 0 < holding.sessions_listed <= free_sessions:
-            return None, None
-        reference = self._money(holding.reference)
-
-        def band(down, up):
-            return self._money(reference * (1 - Decimal(down))), self._money(reference * (1 + Decimal(up)))
-
-        if holding.sessions_listed == 1:
-            return band("0.36", "0.44") if self.day.year >= 2014 else (None, None)
-        if bar.is_st or (bar.is_st is None and bar.high == bar.low and bar.open in band(special, special)):
-            return band(special, special)
-        return band(usual, usual)
-
-    def _board_rules(self, holding):
-        """The limit, the ST limit, and for how many sessions a new listing has none."""
-        listed = holding.listing.listed or date.min
-        if holding.board == "beijing":
-            return "0.3", "0.3", 1
-        if holding.board == "star":
-            return "0.2", "0.2", 5
-        if holding.board == "chinext":
-            limits = ("0.2", "0.2") if self.day >= CHINEXT_REFORM else ("0.1", "0.05")
-            return *limits, 5 if listed >= CHINEXT_REFORM else 0
-        return "0.1", "0.1" if self.day >= date(2026, 7, 6) else "0.05", 5 if listed >= MAIN_REFORM else 0
-
-    def _is_locked(self, holding, buying):
-        bar, (down, up) = holding.bar, self._price_limits(holding)
-        down, up = bar.limit_down or down, bar.limit_up or up
-        if (up and bar.high > up) or (down and bar.low < down):
-            return False
-        return bar.open == (up if buying else down)
-
     def _price(self, holding, quantity):
-        return holding.bar.open * (1 + self.slip if quantity > 0 else 1 - self.slip)
+        slippage = sum(self.costs.slippage(holding, quantity, holding.bar.open))
+        return holding.bar.open * (1 + slippage if quantity > 0 else 1 - slippage)
 
-    def _fee(self, quantity, price):
-        value = abs(quantity) * price
-        if not self.costs or not quantity:
-            return ZERO
-        if self.market == "crypto":
-            return self._money(value * TAKER)
-        if self.market == "cn":
-            stamp = rate_on(self.day, STAMP_BUY if quantity > 0 else STAMP_SELL)
-            fees = (
-                max(value * COMMISSION, LEAST_COMMISSION),
-                value * stamp,
-                value * rate_on(self.day, TRANSFER),
-            )
-            return sum(map(self._money, fees))
-        if quantity > 0:
-            return ZERO
-        sec = value * rate_on(self.day, SEC_A_MILLION) / 1_000_000
-        taf = min(-quantity * rate_on(self.day, TAF), rate_on(self.day, TAF_CAP))
-        return self._money(sec, ROUND_UP) + self._money(taf, ROUND_UP)
-
-    def _proceeds(self, quantity, price):
-        in_kind = self.market == "crypto" and quantity > 0
-        return self._money(-quantity * price) - (ZERO if in_kind else self._fee(quantity, price))
-
-    def _tax(self, holding, sold):
-        if not self.costs or self.day < date(2015, 9, 8):
-            return ZERO
-        tax = ZERO
-        for lot in holding.lots:
-            part = max(min(sold, lot.quantity), ZERO)
-            if self.day <= months_later(lot.bought, 1):
-                tax += part * lot.dividends * Decimal("0.2")
-            elif self.day <= months_later(lot.bought, 12):
-                tax += part * lot.dividends * Decimal("0.1")
-            sold -= part
-        return self._money(tax)
+    def _proceeds(self, holding, quantity):
+        price, in_kind = self._price(holding, quantity), self.market == "crypto" and quantity > 0
+        return self._money(-quantity * price) - (
+            ZERO if in_kind else self.costs.fee(holding, self.day, quantity, price)
+        )
 
     def _tax_sale(self, holding, sold):
-        if tax := self._tax(holding, sold):
+        if tax := self.costs.dividend_tax(holding, self.day, sold):
             self._book("dividend tax", holding, cash=-tax)
         for lot in holding.lots:
             part = min(sold, lot.quantity)
@@ -623,13 +670,19 @@ class Oracle:
         holding.lots = [lot for lot in holding.lots if tidy(lot.quantity)]
 
     def _mark(self):
+        worth = self.cash - self.interest - self.borrow
         for holding in self.holdings.values():
             if bar := holding.bar:
                 holding.mark = bar.close
-                sound = bar.low <= bar.open <= bar.high
-                if sound and holding.reference and bar.low <= holding.reference * Decimal("0.9"):
+                if holding.has_open and holding.reference and bar.low <= holding.reference * Decimal("0.9"):
                     holding.fell_today = True
-        self.equity = self._money(self._worth(lambda holding: holding.mark))
+            if holding.has_trade:
+                holding.last_traded = self.day
+            if holding.quantity > 0 and holding.write_down:
+                self._note("value regained" if holding.has_trade else "write-down")
+            holding.write_down = self._write_down(holding)
+            worth += holding.value + holding.receivable
+        self.equity = self._money(worth)
         self.peak = max(self.peak, self.equity)
 
     def _maintenance(self, holding):
@@ -658,6 +711,4 @@ class Oracle:
                 self._force(holding, self.halted or "margin call")
 
     def _force(self, holding, reason):
-        size = abs(self._in_lots(holding, -holding.quantity))
-        if size and size * holding.mark >= holding.min_notional:
-            holding.forced, holding.refused = reason, None
+        holding.forced, holding.refused = reason, None
