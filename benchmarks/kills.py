@@ -240,7 +240,9 @@ def main(kills: int = 1_000, seed: int = 0) -> bool:
         rehearse(calm, ordeal.last)
         record, expected = record_of(killed), record_of(calm)
         with reading(killed.state_dir) as ledger:
-            audits = {each.name: LedgerVerifier(killed, ledger, each, lambda _: None).run() for each in ledger.accounts()}
+            audits = {
+                each.name: LedgerVerifier(killed, ledger, each, lambda _: None).run() for each in ledger.accounts()
+            }
     differing = [table for table in RECORD if record[table] != expected[table]]
     promoted = [challenge[1] for challenge in record["challenge"] if "promoted" in challenge]
     summary = {"kills": ordeal.lives.kills, "promotions": len(promoted), "differing": differing, "verify": audits}

@@ -53,7 +53,9 @@ class Trader:
         self._unsettled += 1
 
     def step(self) -> Decision | None:
-        self.skip()
+        # The same as `skip`, whose call would be a tenth of a waiting agent's time.
+        self.market._row += 1
+        self._unsettled += 1
         decision = self.agent.decide(self.market, self.account)
         if decision is not None and (decision.requests or decision.closes_others):
             self._queue(decision)

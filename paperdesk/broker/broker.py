@@ -35,7 +35,11 @@ class Broker:
 
         self.accounts = self._opening.repeat(count)
         self.positions = self._flat[columns]
+        # Views of single fields, which take longer to make than a request takes to place.
+        self._requests = self.positions["request"], self.positions["amount"], self.positions["refused"]
+        self._together, self._unlevered = self.accounts["together"], self.accounts["unlevered"]
         self.lots = np.zeros((count, slots, MAX_TAX_LOTS if "dividend_tax_month" in venue.costs else 0), LOT)
+        self._scratch = np.zeros(slots, np.int64)
         self.curves = np.zeros((count, max(len(panel), 1) if recorded else 0))
         self._journals = np.zeros((count, 64 + 2 * MAX_ENTRIES_PER_POSITION * slots if recorded else 0), ENTRY)
 
@@ -59,7 +63,7 @@ class Broker:
         """Take every account through its next bars: actions, fills at the open, marks, risk limits."""
         panel, accounts = self.panel, self.accounts
         while True:
-            arrays = accounts, self.positions, self.lots, self._journals, self.curves
+            arrays = accounts, self.positions, self.lots, self._journals, self.curves, self._scratch
             count = engine.advance(panel.bars, panel.clock, self._rate_periods, *arrays, count)
             if not count:
                 return
@@ -73,15 +77,17 @@ class Broker:
         account: int = 0,
     ) -> None:
         """Queue a request for each slot until the next open, replacing what stood for its symbol."""
-        positions, books = self.positions[account], self.accounts[account]
-        if books["together"] and not together:
+        kinds, amounts, refusals = self._requests
+        if self._together[account] and not together:
             # Legs that still wait stay tied, or one of them could fill alone.
             requests = list(requests)
-            together = bool(np.delete(positions["request"], [slot for slot, _ in requests]).any())
-        books["together"], books["unlevered"] = together, unlevered
-        kinds, amounts, refusals = positions["request"], positions["amount"], positions["refused"]
+            together = bool(np.delete(kinds[account], [slot for slot, _ in requests]).any())
+        self._together[account] = together
+        self._unlevered[account] = unlevered
         for slot, request in requests:
-            kinds[slot], amounts[slot], refusals[slot] = int(request.kind), request.amount, 0
+            kinds[account, slot] = int(request.kind)
+            amounts[account, slot] = request.amount
+            refusals[account, slot] = 0
 
     def clear(self, account: int = 0) -> None:
         """Queue the closing of every position, and withdraw all other requests."""

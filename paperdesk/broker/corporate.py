@@ -150,5 +150,6 @@ def _merge(
     cash = half_up(round_quantity(due - shares) * acquirer_price, account.scale)
     _remove(book, slot, Event.MERGER, price, cash, rates)
     post(book, acquirer, Event.MERGER, shares, acquirer_price, 0.0)
+    acquirer.close = acquirer_price
     if move(acquirer, shares, cost):
         add_lot(book, acquirer_slot, shares)

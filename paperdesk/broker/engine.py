@@ -18,21 +18,22 @@ from .risk import mark_and_check
 
 
 @compiled
-def _step(book: Book, bars: Records, now: Record, rates: Records) -> None:
-    """Take one account through one bar. `rates` has a record for each board."""
+def _step(book: Book, bars: Records, now: Record, rates: Records, scratch: np.ndarray) -> None:
+    """Take one account through one bar. `rates` has a record for each board, and `scratch` room for each slot."""
     account = book.account
     row, before = bars[account.row], bars[max(account.row - 1, 0)]
+    active = scratch[: _find_active(book.positions, scratch)]
     if account.steps and now.day != account.day:
-        _roll_day(book, before, now, rates)
+        _roll_day(book, active, before, now, rates)
     account.day, account.date = now.day, now.date
 
     waiting = leaving = False
-    for slot, position in enumerate(book.positions):
-        if position.quantity or position.request or position.receivable:
-            bar = row[position.column]
-            if bar.dividend or bar.split != 1 or position.receivable:
-                apply_actions(book, slot, row, before)
-            leaving |= now.day >= position.delisted or position.idle_days >= account.write_down_end
+    for slot in active:
+        position = book.positions[slot]
+        bar = row[position.column]
+        if bar.dividend or bar.split != 1 or position.receivable:
+            apply_actions(book, slot, row, before)
+        leaving |= now.day >= position.delisted or position.idle_days >= account.write_down_end
         waiting |= position.request != 0 or position.forced != 0
     if leaving:  # after all actions, so that an acquirer's own never apply to the shares that a merger brings
         for slot, position in enumerate(book.positions):
@@ -40,14 +41,31 @@ def _step(book: Book, bars: Records, now: Record, rates: Records) -> None:
                 delist(book, slot, row, before, rates[position.board])
             if position.quantity and position.idle_days >= account.write_down_end:
                 write_off_if_asked(book, slot, row, before, rates[position.board])
+        active = scratch[: _find_active(book.positions, scratch)]
     if waiting:
-        fill_requests(book, row, before, rates)
-    mark_and_check(book, row, rates)
+        fill_requests(book, active, row, before, rates)
+    mark_and_check(book, active, row, rates)
     account.steps += 1
 
 
 @compiled
-def _roll_day(book: Book, before: Records, now: Record, rates: Records) -> None:
+def _find_active(positions: Records, slots: np.ndarray) -> int:
+    """Write the slots in which anything is held, due or asked for, and return their count.
+
+    An account holds few of a wide universe's symbols, so the rest of a step visits only these.
+    """
+    count = 0
+    for slot, position in enumerate(positions):
+        is_open = position.quantity or position.receivable or position.accrued_borrow
+        has_traded_today = position.bought_today or position.sold_today or position.fresh
+        if is_open or has_traded_today or position.request or position.forced:
+            slots[count] = slot
+            count += 1
+    return count
+
+
+@compiled
+def _roll_day(book: Book, active: np.ndarray, before: Records, now: Record, rates: Records) -> None:
     """Close the books of the day that has ended."""
     account = book.account
     if account.steps > 1:  # the opening bar alone is no day of trading
@@ -57,7 +75,8 @@ def _roll_day(book: Book, before: Records, now: Record, rates: Records) -> None:
         account.return_squares += gain * gain
         account.day_start_equity = account.equity
     owes = account.cash < 0 or account.accrued_interest != 0
-    for position in book.positions:
+    for slot in active:
+        position = book.positions[slot]
         position.fresh = position.bought_today = position.sold_today = 0.0
         if position.quantity:
             position.idle_days += now.day - account.day
@@ -87,6 +106,7 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
         lots: np.ndarray,
         journals: np.ndarray,
         curves: np.ndarray,
+        scratch: np.ndarray,
         count: int,
     ) -> int:
         """Take every account through `count` more bars, or until a journal is full. Return the rest."""
@@ -101,7 +121,7 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
                     account.row += 1
                     now = clock[account.row]
                     book = Book(account, positions[index], lots[index], journals[index])
-                    _step(book, bars, now, rate_periods[_period_of(rate_periods, now.day)])
+                    _step(book, bars, now, rate_periods[_period_of(rate_periods, now.day)], scratch)
                     if curves.shape[1]:
                         curves[index, account.row] = account.equity
         return 0

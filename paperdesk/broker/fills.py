@@ -13,25 +13,29 @@ from .order_checks import check_order, in_lots, pays_in_cash, rejection, valuati
 
 
 @compiled
-def fill_requests(book: Book, row: Records, before: Records, rates: Records) -> None:
+def fill_requests(book: Book, active: np.ndarray, row: Records, before: Records, rates: Records) -> None:
     """Plan every trade, sales and covers first, and then make them."""
     account, positions = book.account, book.positions
     gross, refused = 0.0, False
-    for position in positions:
+    for slot in active:
+        position = positions[slot]
         if position.quantity or position.request or position.forced:
             bar = row[position.column]
             # On a panel's first row, `before` is that row itself, whose close is still to come.
-            position.close = before[position.column].mark / bar.split if account.row else np.nan
+            close = before[position.column].mark / bar.split if account.row else np.nan
+            if close > 0 or not position.quantity:  # a change of ticker has set it for shares that have no close yet
+                position.close = close
             if position.close > 0:
                 gross += abs(position.quantity) * position.close * (1 - position.written_down)
             if position.request or position.forced:
                 refused |= _want(book, position, bar, rates[position.board])
 
-    _plan(book, row, rates, gross)
+    _plan(book, active, row, rates, gross)
     if account.together:
         _hold_legs_together(positions, refused)
     for reducing in (True, False):
-        for slot, position in enumerate(positions):
+        for slot in active:
+            position = positions[slot]
             if position.wanted and _reduces(position) == reducing:
                 _settle(book, slot, row[position.column], rates[position.board])
 
@@ -82,14 +86,15 @@ def _requested(account: Record, position: Record, bar: Record, rates: Record) ->
 
 
 @compiled
-def _plan(book: Book, row: Records, rates: Records, gross: float) -> None:
+def _plan(book: Book, active: np.ndarray, row: Records, rates: Records, gross: float) -> None:
     """Set each wanted trade's `planned` quantity, and whether its request `ends` with this bar."""
     account, cash = book.account, book.account.cash
-    leg_share = _share_of_all_legs(book, row) if account.together else 1.0
+    leg_share = _share_of_all_legs(book, active, row) if account.together else 1.0
     sale_waits = False
     for reducing in (True, False):
-        cash_share = 1.0 if reducing else _share_that_cash_covers(book, row, rates, cash)
-        for slot, position in enumerate(book.positions):
+        cash_share = 1.0 if reducing else _share_that_cash_covers(book, active, row, rates, cash)
+        for slot in active:
+            position = book.positions[slot]
             if not position.wanted or _reduces(position) != reducing:
                 continue
             bar, own_rates = row[position.column], rates[position.board]
@@ -101,7 +106,7 @@ def _plan(book: Book, row: Records, rates: Records, gross: float) -> None:
             if planned:
                 tax = dividend_tax(book, slot, -planned, own_rates)
                 cash = plus(cash, cash_change(account, position, bar, own_rates, planned) - tax, account.scale)
-                gross += (abs(position.quantity + planned) - abs(position.quantity)) * valuation_price(position, bar)
+                gross += _added_exposure(position) * valuation_price(position, bar)
             position.ends = _is_final(position)
             if reducing:
                 sale_waits |= not position.ends
@@ -110,15 +115,24 @@ def _plan(book: Book, row: Records, rates: Records, gross: float) -> None:
 
 
 @compiled
+def _added_exposure(position: Record) -> float:
+    """Return the quantity that the planned trade opens, less what it closes, which counts after its write-down."""
+    size = abs(position.planned)
+    closed = min(size, abs(position.quantity)) if _reduces(position) else 0.0
+    return size - closed - closed * (1 - position.written_down)
+
+
+@compiled
 def _volume_cap(account: Record, bar: Record) -> float:
     return account.volume_cap * bar.volume if bar.volume >= 0 else np.inf
 
 
 @compiled
-def _share_of_all_legs(book: Book, row: Records) -> float:
+def _share_of_all_legs(book: Book, active: np.ndarray, row: Records) -> float:
     """Return the share to which the volume cap shrinks every leg, so that a large pair trades in slices."""
     share = 1.0
-    for position in book.positions:
+    for slot in active:
+        position = book.positions[slot]
         bar = row[position.column]
         if position.request and position.wanted and bar.volume > 0:
             share = min(share, _volume_cap(book.account, bar) / abs(position.wanted))
@@ -126,12 +140,13 @@ def _share_of_all_legs(book: Book, row: Records) -> float:
 
 
 @compiled
-def _share_that_cash_covers(book: Book, row: Records, rates: Records, cash: float) -> float:
+def _share_that_cash_covers(book: Book, active: np.ndarray, row: Records, rates: Records, cash: float) -> float:
     """Return the share of the weights' purchases that is affordable, so that a high open cuts them all alike."""
     account, needed = book.account, 0.0
     if not pays_in_cash(account):
         return 1.0
-    for position in book.positions:
+    for slot in active:
+        position = book.positions[slot]
         if position.wanted > 0 and position.request == RequestKind.WEIGHT and not (_reduces(position) or position.cut):
             bar = row[position.column]
             size = min(position.wanted, _volume_cap(account, bar))

@@ -1,6 +1,7 @@
 """Each symbol's own rules, from its board and from what the data says of it."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -46,15 +47,15 @@ def smallest_purchases(panel: Panel) -> np.ndarray:
 
 
 def _instrument(panel: Panel, column: int, currency: Currency) -> tuple[float, ...]:
-    venue, security = VENUES[panel.market], panel.securities[column]
-    # A benchmark, such as an index, may have no rules of its own.
-    board = venue.board_of(security.symbol, security.rules) or venue.boards[0]
+    security = panel.securities[column]
+    board_number = _board_number(panel.market, security.symbol, security.rules)
+    board = VENUES[panel.market].boards[board_number]
     limit = board.price_limit
     has_lots = board.min_buy is not None
     step = board.step if has_lots else security.step or board.step
     fields = {
         "column": column,
-        "board": venue.boards.index(board),
+        "board": board_number,
         "settles_next_day": board.settles_next_day,
         "sells_odd_lots": has_lots,
         "has_price_limit": limit is not None,
@@ -74,6 +75,13 @@ def _instrument(panel: Panel, column: int, currency: Currency) -> tuple[float, .
         "delisted": _given(security.delisted, _NEVER_AFTER),
     }
     return tuple(fields[name] for name in INSTRUMENT)
+
+
+@lru_cache(2**14)
+def _board_number(market: Market, symbol: str, rules: str | None) -> int:
+    """Return the place of a symbol's board. A benchmark, such as an index, may have none, and takes the first."""
+    venue = VENUES[market]
+    return venue.boards.index(venue.board_of(symbol, rules) or venue.boards[0])
 
 
 def _given(value: float | None, default: float) -> float:

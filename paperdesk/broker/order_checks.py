@@ -31,7 +31,7 @@ def check_order(
     # Closing needs no means, so only what goes beyond it is limited by them.
     closing = abs(held) if held * wanted < 0 else 0.0
     close = valuation_price(position, bar)
-    gross_left = gross - closing * close
+    gross_left = gross - closing * close * (1 - position.written_down)
 
     if wanted < 0 and not account.allows_shorts:
         _limit(position, held, Reason.NO_SHORTING)

@@ -10,7 +10,7 @@ _SAME_PRICE = 1e-7
 # Rounding to a tick moves a cheap stock's limit by up to this share of its price, which adjustment then hides.
 _ADJUSTED_TOLERANCE = 0.003
 # A day at one price counts as locked between these shares of the way to a limit. The usual limit has no upper one.
-_NEARLY_THERE, _SLIGHTLY_PAST = 0.9, 1.15
+_NEARLY_THERE, _SLIGHTLY_PAST = 0.9 - 1e-9, 1.15 + 1e-9
 
 
 @compiled

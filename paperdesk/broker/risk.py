@@ -11,11 +11,12 @@ _EPSILON = 1e-12  # a limit that is met exactly is breached
 
 
 @compiled
-def mark_and_check(book: Book, row: Records, rates: Records) -> None:
+def mark_and_check(book: Book, active: np.ndarray, row: Records, rates: Records) -> None:
     account = book.account
     equity = account.cash
     maintenance = accrued_borrow = 0.0
-    for position in book.positions:
+    for slot in active:
+        position = book.positions[slot]
         equity += position.receivable
         accrued_borrow += position.accrued_borrow
         if position.quantity:

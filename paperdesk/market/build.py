@@ -1,5 +1,6 @@
 """From a dataset's long tables to a panel, setting defective rows aside."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -13,18 +14,19 @@ from numba import njit
 from ..errors import InputError
 from ..files.dataset import Dataset, read_dataset
 from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
-from .bars import Record, blank_bars, derive_fields, interval_of, seconds_of
+from .bars import BAR, Record, blank_bars, derive_fields, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of
 from .liquidity import estimate_liquidity
 from .news import place_news
 from .panel import Panel, Security, read_only
 from .series import as_known
-from .timeline import clock_and_rows, timeline
+from .timeline import timeline
 from .times import DAY, day_number, interval_name, label_text
 from .venues import VENUES, Market
 
 MOST_CELLS = 50_000_000  # times × symbols; a cell takes 128 bytes
 _MOST_STEPS = 200_000_000  # of one interval, from the first bar to the last
+_ROWS_AT_ONCE = 16
 
 _BAD_PRICE, _INCONSISTENT, _REPEATED, _MISPRINT = 1, 2, 3, 4
 _FAULTS = {
@@ -63,10 +65,9 @@ def build_panel(
 ) -> Panel:
     """`interval` saves guessing it from the bars' times."""
     _refuse_endless_span(dataset)
-    table, labels, interval, strays = timeline(dataset, market, interval)
+    table, rows, clock, interval, strays = timeline(dataset, market, interval)
     names = table["symbol"].astype("category")
     symbols, columns = names.cat.categories, names.cat.codes.to_numpy(np.int64)
-    clock, rows = clock_and_rows(labels, seconds_of(table["time"]), market, interval)
     if len(clock) * len(symbols) > MOST_CELLS:
         raise InputError(
             f"{len(clock):,} times × {len(symbols):,} symbols is past the limit of {MOST_CELLS:,} bars. "
@@ -74,14 +75,14 @@ def build_panel(
         )
 
     pa.default_memory_pool().release_unused()  # Arrow keeps what reading took, which is as much as the panel needs
-    bars = blank_bars(len(clock), len(symbols))
+    bars = np.empty((len(clock), len(symbols)), BAR)
     volume = table["volume"].to_numpy(float) if "volume" in table else np.zeros(len(table))
     if not volume.any():  # a column of zeros says that the vendor has no volume
         volume = np.full(len(table), np.nan)
     prices = [table[name].to_numpy(float) for name in ("open", "high", "low", "close")]
     # A table's columns are read-only. With all arrays so, none needs a copy and there is one signature to compile.
     values = tuple(read_only(np.ascontiguousarray(column)) for column in (*prices, volume))
-    faults = _place_bars(bars, rows, columns, values, VENUES[market].zero_volume_is_suspension)
+    faults = _place_bars(bars, blank_bars(1, 1), rows, columns, values, VENUES[market].zero_volume_is_suspension)
     for name, field in _OPTIONAL_COLUMNS.items():
         if name in table:
             bars[field][rows, columns] = table[name]
@@ -94,7 +95,8 @@ def build_panel(
     securities = _securities(dataset.securities, symbols)
     misprints = estimate_liquidity(bars, clock, market, interval, securities)
     derive_fields(bars, clock, 0)
-    _refuse_impossible_dividends(bars, clock, symbols, interval)
+    if dataset.actions is not None:
+        _refuse_impossible_dividends(bars, clock, symbols, interval)
 
     _mark_members(bars, clock["day"], securities, dataset.members)
     closes = calendar_of(market).closes(clock["time"], interval) if series or news else clock["time"]
@@ -124,29 +126,46 @@ def _refuse_endless_span(dataset: Dataset) -> None:
 
 @njit(cache=True)
 def _place_bars(
-    bars: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: tuple[np.ndarray, ...], idle_is_absent: bool
+    bars: np.ndarray,
+    blank: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    values: tuple[np.ndarray, ...],
+    idle_is_absent: bool,
 ) -> np.ndarray:
-    """Copy the sound prices in, and return each row's fault."""
-    opens, highs, lows, closes, volumes = values
+    """Fill empty `bars` with the sound prices, and with `blank` elsewhere. Return the fault of each table row."""
     faults = np.zeros(len(rows), np.int8)
-    seen = np.zeros(bars.shape, np.bool_)
-    for i in range(len(rows) - 1, -1, -1):
-        open_, high, low, close = opens[i], highs[i], lows[i], closes[i]
-        bar: Record = bars[rows[i], columns[i]]
-        if seen[rows[i], columns[i]]:
-            faults[i] = _REPEATED
-        elif not (open_ > 0 and high > 0 and low > 0 and close > 0 and open_ + high + low + close < np.inf):
-            faults[i] = _BAD_PRICE
-        elif not low <= close <= high:
-            faults[i] = _INCONSISTENT
-        elif not (idle_is_absent and volumes[i] == 0):
-            bar.close, bar.volume = close, volumes[i]
-            if low <= open_ <= high:
-                bar.open, bar.high, bar.low = open_, high, low
-            else:
-                faults[i] = _INCONSISTENT
-        seen[rows[i], columns[i]] = True
+    sources = np.full((bars.shape[1], len(bars)), -1, np.int32)  # each cell's table row, by symbol
+    for i in range(len(rows)):
+        if sources[columns[i], rows[i]] >= 0:
+            faults[sources[columns[i], rows[i]]] = _REPEATED
+        sources[columns[i], rows[i]] = i
+    # Tables come by symbol and a panel goes by time, so a few rows at once keep both in the processor's cache.
+    for first_row in range(0, len(bars), _ROWS_AT_ONCE):
+        for column in range(bars.shape[1]):
+            for row in range(first_row, min(first_row + _ROWS_AT_ONCE, len(bars))):
+                bars[row, column] = blank[0, 0]
+                i = sources[column, row]
+                if i >= 0:
+                    faults[i] = _place_bar(bars[row, column], values, i, idle_is_absent)
     return faults
+
+
+@njit(inline="always")
+def _place_bar(bar: Record, values: tuple[np.ndarray, ...], i: int, idle_is_absent: bool) -> int:
+    """Copy what is sound of a table row into a blank bar, and return the row's fault."""
+    open_, high, low, close, volume = values[0][i], values[1][i], values[2][i], values[3][i], values[4][i]
+    if not (open_ > 0 and high > 0 and low > 0 and close > 0 and open_ + high + low + close < np.inf):
+        return _BAD_PRICE
+    if not low <= close <= high:
+        return _INCONSISTENT
+    if idle_is_absent and volume == 0:
+        return 0
+    bar.close, bar.volume = close, volume
+    if not low <= open_ <= high:
+        return _INCONSISTENT
+    bar.open, bar.high, bar.low = open_, high, low
+    return 0
 
 
 def _infer_adjustments(
@@ -193,16 +212,17 @@ def _mark_members(
     bars: np.ndarray, days: np.ndarray, securities: Sequence[Security], members: pd.DataFrame | None
 ) -> None:
     """A symbol is in the universe from its first price until it is delisted, and while its index has it."""
-    inside = bars["mark"] > 0
+    inside, marks = bars["member"], bars["mark"]
     for column, security in enumerate(securities):
+        if not marks[0, column] > 0:  # once a symbol has a mark it keeps one, so a search finds the first
+            inside[: bisect_left(marks[:, column], True, key=lambda mark: mark > 0), column] = False
         if security.delisted is not None:
             inside[days.searchsorted(security.delisted) :, column] = False
     if members is not None:
         columns = pd.Index([security.symbol for security in securities]).get_indexer(members["symbol"].to_numpy())
         joined = days.searchsorted(day_numbers(members["joined"].fillna(pd.Timestamp("1900-01-01"))))
         left = days.searchsorted(day_numbers(members["left"].fillna(pd.Timestamp("2200-01-01"))))
-        in_index = np.zeros_like(inside)
+        in_index = np.zeros(inside.shape, bool)
         for column, start, stop in zip(columns, joined, left, strict=True):
             in_index[start:stop, column] |= column >= 0
         inside &= in_index
-    bars["member"] = inside

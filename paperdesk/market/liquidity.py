@@ -7,6 +7,8 @@ gets the same bits as a replay of the whole history. docs/costs.md gives the met
 
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import asdict, fields
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,10 +17,11 @@ from numba import njit
 
 from .bars import Record, Records
 from .panel import Security
+from .rules import Liquidity
 from .times import DAY, MINUTE
 from .venues import VENUES, Market, quote_currency
 
-_compiled = njit(cache=True, error_model="numpy", inline="always")
+_inlined = njit(error_model="numpy", forceinline=True)
 
 _SUM_NAMES = (
     "bars",  # with a trade
@@ -101,20 +104,20 @@ class _Block(NamedTuple):
     price_scale: np.ndarray
 
 
-class _Settings(NamedTuple):
-    """What the compiled code needs to know of the market and the interval."""
-
-    is_daily: bool
-    bar_share: float  # of a session
-    session_seconds: float
-    renewal_seconds: int
-    spread_coefficient: float
-    min_half_spread: float
-    default_half_spread: float
-    default_volatility: float
-    # The fewest and the most standard errors by which each estimator's moment must be above zero.
-    edge_errors: tuple[float, float]
-    roll_errors: tuple[float, float]
+# What the compiled code needs to know of the market and the interval.
+_SETTINGS = np.dtype(
+    [
+        ("is_daily", "?"),
+        ("bar_share", "f8"),  # of a session
+        ("session_seconds", "f8"),
+        ("renewal_seconds", "i8"),
+        *((field.name, "f8") for field in fields(Liquidity)),
+        # The fewest and the most standard errors by which each estimator's moment must be above zero.
+        ("edge_errors", "f8", 2),
+        ("roll_errors", "f8", 2),
+    ],
+    align=True,
+)
 
 
 def estimation_start(time: float, interval: int) -> int:
@@ -142,7 +145,7 @@ def estimate_liquidity(
             blocks.popleft()
         earlier = _total(blocks, len(securities))
         recent = _total([block for block in blocks if block.number >= number - window.recent_blocks], len(securities))
-        states["earlier_price_scale"] = np.max([np.ones(len(states)), *(block.price_scale for block in blocks)], axis=0)
+        states["earlier_price_scale"] = reduce(np.maximum, (block.price_scale for block in blocks), 1.0)
         current = np.zeros(len(securities), _SUMS)
         found = _sweep(bars[start:stop], clock[start:stop], states, current, earlier, recent, settings)
         misprints += [(start + row, column) for row, column in found]
@@ -152,25 +155,27 @@ def estimate_liquidity(
 
 def _window(interval: int) -> _Window:
     if interval == DAY:
-        return _Window(block_days=42, spread_blocks=17, recent_blocks=1, renewal_bars=7)
+        return _Window(block_days=42, spread_blocks=17, recent_blocks=1, renewal_bars=14)
     if interval >= 15 * MINUTE:
         return _Window(block_days=7, spread_blocks=8, recent_blocks=3, renewal_bars=16)
     return _Window(block_days=1, spread_blocks=12, recent_blocks=12, renewal_bars=16)  # past any holiday
 
 
-def _settings(market: Market, interval: int) -> _Settings:
+def _settings(market: Market, interval: int) -> np.ndarray:
+    """Return an array of one _SETTINGS record."""
     venue, is_daily = VENUES[market], interval == DAY
-    return _Settings(
-        is_daily=is_daily,
-        bar_share=min(interval / venue.session_seconds, 1.0),
-        session_seconds=float(venue.session_seconds),
-        renewal_seconds=_window(interval).renewal_bars * interval,
-        **{name: float(value) for name, value in vars(venue.liquidity).items()},
+    values = {
+        "is_daily": is_daily,
+        "bar_share": min(interval / venue.session_seconds, 1.0),
+        "session_seconds": venue.session_seconds,
+        "renewal_seconds": _window(interval).renewal_bars * interval,
+        **asdict(venue.liquidity),
         # On daily bars EDGE mistakes the overnight reversal of liquid stocks for a spread.
-        edge_errors=(3.0, 5.0) if is_daily else (2.0, 2.0),
+        "edge_errors": (3, 5) if is_daily else (2, 2),
         # A market that closes has real opens, so data that copies them fills orders at the print that the agent saw.
-        roll_errors=(2.0, 2.0) if is_daily and not venue.always_open else (2.0, 4.0),
-    )
+        "roll_errors": (2, 2) if is_daily and not venue.always_open else (2, 4),
+    }
+    return np.array([tuple(values[name] for name in _SETTINGS.names or ())], _SETTINGS)
 
 
 def _total(blocks: Sequence[_Block], symbols: int) -> np.ndarray:
@@ -181,7 +186,7 @@ def _total(blocks: Sequence[_Block], symbols: int) -> np.ndarray:
     return total
 
 
-@_compiled
+@njit(cache=True, error_model="numpy")
 def _sweep(
     bars: np.ndarray,
     clock: Records,
@@ -189,9 +194,10 @@ def _sweep(
     current: Records,
     earlier: Records,
     recent: Records,
-    settings: _Settings,
+    all_settings: Records,
 ) -> list[tuple[int, int]]:
     """Go through one block's rows. `earlier` and `recent` sum the finished blocks, and `current` gets this one's."""
+    settings = all_settings[0]
     for state in states:
         state.day, state.last_return, state.price_scale = np.nan, 0.0, 1.0
     misprints, renewed_in = [], -1
@@ -218,7 +224,7 @@ def _sweep(
     return misprints
 
 
-@_compiled
+@_inlined
 def _adjust(state: Record, bar: Record) -> None:
     """Bring the last bar's prices to the scale of this one, which has a split or a dividend."""
     state.open = (state.open - bar.dividend) / bar.split
@@ -228,8 +234,8 @@ def _adjust(state: Record, bar: Record) -> None:
     state.close_before = (state.close_before - bar.dividend) / bar.split
 
 
-@_compiled
-def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Record, settings: _Settings) -> bool:
+@_inlined
+def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Record, settings: Record) -> bool:
     """Flag a bar by what came before it, and add it to the sums. Return True if its open is a misprint."""
     if now.day != state.day:
         sums.days += 1
@@ -260,7 +266,7 @@ def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Re
     return is_misprint
 
 
-@_compiled
+@_inlined
 def _is_misprint(bar: Record, state: Record, changes: float) -> bool:
     """True if the open lies far from the closes on both sides of it, which lie near each other."""
     level, limit = state.close, min(state.misprint_gap, _MAX_MISPRINT_GAP)
@@ -270,7 +276,7 @@ def _is_misprint(bar: Record, state: Record, changes: float) -> bool:
     return gap > limit * level and abs(bar.close - level) < gap / 3
 
 
-@_compiled
+@_inlined
 def _add_prices(bar: Record, state: Record, sums: Record) -> None:
     """Add a traded bar's prices to the block's sums. Its moves are taken as shares of the close before."""
     ticks = bar.close * state.price_scale
@@ -311,13 +317,13 @@ def _add_prices(bar: Record, state: Record, sums: Record) -> None:
     sums.gap_moment_squares += gap_moment * gap_moment
 
 
-@_compiled
+@_inlined
 def _clip(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)
 
 
-@njit(cache=True, error_model="numpy")
-def _renew(state: Record, sums: Record, earlier: Record, recent: Record, day: int, settings: _Settings) -> None:
+@njit(error_model="numpy")
+def _renew(state: Record, sums: Record, earlier: Record, recent: Record, day: int, settings: Record) -> None:
     """Compute the estimates from all the bars so far."""
     state.is_young = earlier.bars + sums.bars < _YOUNG_BARS
     changes = earlier.changes + sums.changes
@@ -348,8 +354,8 @@ def _renew(state: Record, sums: Record, earlier: Record, recent: Record, day: in
     state.half_spread = half_spread if np.isnan(state.stated_half_spread) else state.stated_half_spread
 
 
-@_compiled
-def _measured_half_spread(sums: Record, earlier: Record, settings: _Settings) -> float:
+@_inlined
+def _measured_half_spread(sums: Record, earlier: Record, settings: Record) -> float:
     """Return the largest half spread that the bounce of prices shows beyond doubt, or zero."""
     pairs, inside = earlier.pairs + sums.pairs, earlier.inside_prints + sums.inside_prints
     square = 0.0
@@ -368,8 +374,8 @@ def _measured_half_spread(sums: Record, earlier: Record, settings: _Settings) ->
     return np.sqrt(square)
 
 
-@_compiled
-def _is_clear(total: float, squares: float, count: float, errors: tuple[float, float]) -> bool:
+@_inlined
+def _is_clear(total: float, squares: float, count: float, errors: np.ndarray) -> bool:
     """True if a sum of `count` terms is enough standard errors above zero."""
     needed_squared = min(max(_CLEAR_CORRELATION**2 * count, errors[0] ** 2), errors[1] ** 2)
     return total > 0 and total * total > needed_squared * squares

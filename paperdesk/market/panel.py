@@ -124,7 +124,8 @@ class Panel:
             return int(self.clock["day"].searchsorted(day_number(when), side))
 
         start, stop = find(first, "left") if first else 0, find(last, "right") if last else len(self)
-        if start >= stop or np.isnan(self.bars["close"][start:stop]).all():
+        closes = self.bars["close"][start:stop]
+        if np.isnan(closes[:1]).all() and np.isnan(closes).all():  # the first row nearly always settles it
             raise InputError(
                 f"There are no bars from {first or 'the start'} to {last or 'the end'}. The data runs from "
                 f"{self.label(0)} to {self.label(-1)}: choose --from and --to within that, in that order."

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from functools import cached_property
 from typing import Literal
 
 DatedRates = dict[str, float]  # maps the first day of each rate, written as 2024-05-22, to that rate
@@ -111,11 +112,15 @@ class Venue:
         """True if every instrument can be sold on the day that it was bought."""
         return not any(board.settles_next_day for board in self.boards)
 
+    @cached_property
+    def _any_unsupported(self) -> re.Pattern[str]:
+        return re.compile("|".join(f"(?:{pattern})" for pattern in self.unsupported))
+
     def board_of(self, symbol: str, rules: str | None = None) -> Board | None:
         """Return the board that `rules` names, or else the one that the symbol's code shows, or None."""
         if rules:
             return next((board for board in self.boards if board.name == rules.strip().lower()), None)
-        if self.unsupported_kind(symbol):
+        if self._any_unsupported.fullmatch(symbol):
             return None
         return next((board for board in self.boards if re.fullmatch(board.pattern, symbol, re.DOTALL)), None)
 

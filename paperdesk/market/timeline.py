@@ -1,5 +1,7 @@
 """Which times a panel has rows for."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -11,18 +13,30 @@ from .times import DAY
 from .venues import Market
 
 
-def timeline(dataset: Dataset, market: Market, interval: int | None) -> tuple[pd.DataFrame, np.ndarray, int, list[str]]:
-    """The bars that have a place, the labels, the interval, and a line for each bar that has none.
+class Timeline(NamedTuple):
+    """A panel's rows, and where each of a dataset's bars goes."""
+
+    table: pd.DataFrame  # the bars that have a place
+    rows: np.ndarray  # the row of each
+    clock: np.ndarray
+    interval: int
+    strays: list[str]  # a line for each bar that has none
+
+
+def timeline(dataset: Dataset, market: Market, interval: int | None) -> Timeline:
+    """Lay the dataset's times out as rows.
 
     A time without a price counts only if the market was open: then it is a suspension, and else a stray row.
     """
     table = dataset.bars
-    times = seconds_of(table["time"])
+    codes, times = _distinct(seconds_of(table["time"]))
     in_range = (times > FIRST_DAY * DAY) & (times < (LAST_DAY - 366) * DAY)
     if not in_range.any():
         raise InputError("The data has no bars. Give rows with a date from 1900 to 2099, open, high, low and close.")
-    priced = pd.unique(times[in_range & (table["close"].to_numpy(float) > 0)])
-    labels = np.sort(pd.unique(times)) if dataset.times is None else seconds_of(dataset.times)
+    is_priced = table["close"].to_numpy(float) > 0
+    has_price = is_priced.all() or np.bincount(codes[is_priced], minlength=len(times)) > 0
+    priced = times[in_range & has_price]
+    labels = np.sort(times) if dataset.times is None else seconds_of(dataset.times)
     labels = labels[(labels >= times[in_range].min()) & (labels < (LAST_DAY - 366) * DAY)]
     interval = interval or interval_of(labels)
 
@@ -30,23 +44,32 @@ def timeline(dataset: Dataset, market: Market, interval: int | None) -> tuple[pd
         sessions = labels if interval < DAY else labels // DAY * DAY
         open_ = calendar_of(market).labels(labels[0] // DAY, labels[-1] // DAY, interval)
         labels = labels[np.isin(labels, priced) | np.isin(sessions, open_)]
-    placed = labels[labels.searchsorted(times).clip(max=len(labels) - 1)] == times
-    if placed.all():
-        return table, labels, interval, []
+    places = labels.searchsorted(times).clip(max=len(labels) - 1)
+    has_place = labels[places] == times
+    clock, label_rows = _clock_and_rows(labels, market, interval)
+    rows = label_rows[places][codes]
+    if has_place.all():
+        return Timeline(table, rows, clock, interval, [])
+    placed = has_place[codes]
     strays = [
         f"{symbol} {str(time).removesuffix(' 00:00:00')}: the market was not open then"
         for symbol, time in zip(table.loc[~placed, "symbol"], table.loc[~placed, "time"], strict=True)
     ]
-    return table.loc[placed], labels, interval, strays
+    return Timeline(table.loc[placed], rows[placed], clock, interval, strays)
 
 
-def clock_and_rows(
-    labels: np.ndarray, times: np.ndarray, market: Market, interval: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The panel's clock, and the row of each of `times`."""
-    rows = labels.searchsorted(times)
+def _distinct(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each time's place among the distinct times, and those, so that each is looked up only once."""
+    if (times[1:] > times[:-1]).all():  # one symbol's bars, which need no hashing
+        return np.arange(len(times)), times
+    codes, distinct = pd.factorize(times, size_hint=4_096)  # a table sized for every row misses the cache
+    return codes, np.asarray(distinct)
+
+
+def _clock_and_rows(labels: np.ndarray, market: Market, interval: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the panel's clock, and the row of each label."""
     if interval < DAY or not (labels % DAY).any():
-        return clock_of(labels, market, interval), rows
+        return clock_of(labels, market, interval), np.arange(len(labels))
     # Daily bars that are stamped with a time of day.
-    days, day_rows = np.unique(clock_of(labels, market, 1)["day"], return_inverse=True)
-    return clock_of(days.astype("i8") * DAY, market, DAY), day_rows[rows]
+    days, rows = np.unique(clock_of(labels, market, 1)["day"], return_inverse=True)
+    return clock_of(days.astype("i8") * DAY, market, DAY), rows

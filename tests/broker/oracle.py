@@ -546,7 +546,10 @@ class Oracle:
                 room = multiple * self.equity - (used - own if closing else used)
                 trade.limit(closing + max(room, ZERO) / price, reason)
 
-        cap(self.risk.get("position_cap"), own, holding.close or bar.open, "position cap")
+        if position_cap := self.risk.get("position_cap"):
+            price = holding.close or bar.open
+            room = position_cap * self.equity - (abs(holding.quantity) - closing) * price
+            trade.limit(closing + max(room, ZERO) / price, "position cap")
         cap(self.risk.get("gross_exposure"), gross, holding.close or bar.open, "gross exposure")
         if share < 1:
             trade.limit(share * abs(trade.wanted), "volume")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from paperdesk.broker.codes import Event
+from paperdesk.broker.enums import Event
 
 from .desk import Desk, at
 from .oracle import Action

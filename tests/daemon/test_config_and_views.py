@@ -9,7 +9,7 @@ from paperdesk.storage.database import engine_for
 from paperdesk.storage.tables import REVISION, Bar, Position
 from sqlmodel import SQLModel
 
-from paperdesk.broker.records import POSITION_STATE
+from paperdesk.broker.dtypes import POSITION_STATE
 from paperdesk.market.bars import BAR_FIELDS
 from tests.daemon.helpers import configure, query, run_live, save, whole_record
 from tests.markets import bars_of, walks
