@@ -63,7 +63,7 @@ class CcxtFeed(RemoteFeed):
             "step": self._smallest_change(pair["precision"]["amount"]),
             "tick": self._smallest_change(pair["precision"]["price"]),
             "min_notional": pair["limits"]["cost"]["min"],
-            "taker_fee": pair["taker"],
+            "taker_fee": self._client.fees["trading"].get("taker") if pair["taker"] is None else pair["taker"],
         }
         return Dataset(
             bar_table(rows, market, symbol, interval, start, end),

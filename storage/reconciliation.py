@@ -38,7 +38,7 @@ class Reconciler:
 
     def __init__(self, record: Rows, account: Account, change: RuleChange) -> None:
         self._record, self._account_id, self._change = record, account.id, change
-        self._market = cast(Market, account.market)
+        self._market: Market = cast(Market, account.market)
         self._unit = 10.0 ** -currency_of(self._market, [f"/{account.currency}"]).decimals
         self._cash, self._fees = account.initial_cash, 0.0
         self._quantities: dict[str, float] = defaultdict(float)

@@ -126,6 +126,7 @@ class Bar(SQLModel, table=True):
     implied: bool
     member: bool
     stale: bool
+    stale_open: bool
     one_price: bool
 
 

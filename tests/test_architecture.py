@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from paperdesk.market.venues import VENUES
+
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
     "paperdesk": set(),
@@ -46,3 +48,12 @@ def test_the_daemons_folders_build_on_each_other_in_one_order():
             imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
             siblings = {(node.module or "").split(".")[0] for node in imports if node.level == 2}
             assert not siblings & set(layers[height + 1 :]), path
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_no_code_tests_a_markets_name(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Compare | ast.MatchValue):
+                compared = {part.value for part in ast.walk(node) if isinstance(part, ast.Constant)}
+                assert not compared & set(VENUES), f"{path}:{node.lineno} should test a property of the Venue"

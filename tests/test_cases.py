@@ -127,7 +127,7 @@ def test_a_kill_reaches_no_stop(cli):
 
 def test_one_signal_gives_one_entry_across_a_stop_and_restarts(cli):
     Path("long.py").write_text(ALWAYS_LONG.replace("10})", "10}) if market.time.day == 4 else None"))
-    save(bars_of({"A": [100, 85, 85, 85]}))
+    save(bars_of({"A": [100, 85, 85, 85]}, volume=1e9))
     configure(one=STOPPED)
     run_live("2016-01-04 15:00")
     for day in (4, 5, 6, 7):

@@ -23,7 +23,7 @@ def test_it_passes_gymnasiums_checks(options):
 @pytest.mark.parametrize("market", ["us", "cn"])
 def test_an_episode_has_the_observations_and_books_of_a_replay(market):
     shorts, first = market == "us", date(2016, 2, 15)
-    panel = panel_of(walks(0, 90, ["600001.SH", "600002.SH"]), market)
+    panel = panel_of(walks(0, 90, "AB" if shorts else ["600001.SH", "600002.SH"]), market)
     actions, seen = np.random.default_rng(0).uniform(-1, 1, (60, 2)), []
 
     class Same(Agent):

@@ -46,14 +46,14 @@ def test_sma_cross_trades_the_bar_after_each_cross():
 
 
 def test_momentum_holds_the_strongest_and_warms_up_on_earlier_bars():
-    panel = panel_of({"A": [10, 11, 12, 12], "B": [10, 9, 8, 8], "C": [10, 15, 20, 20]})
+    panel = panel_of({"A": [10, 11, 12, 12], "B": [10, 9, 8, 8], "C": [10, 15, 20, 20]}, volume=1e9)
     result = replay(hire("momentum", {"window": 2, "top": 2}), panel, FREE, first=date(2016, 1, 6))
     assert result.positions == {"A": 4_166, "C": 2_500}
 
 
 def test_ggr_opens_at_two_deviations_and_closes_when_prices_cross():
     a = [100, 101, 100, 99, 100, 100, 105, 105, 99, 99]
-    panel = panel_of({"A": a, "B": [100] * 10, "FAR": np.arange(10) * 10 + 50})
+    panel = panel_of({"A": a, "B": [100] * 10, "FAR": np.arange(10) * 10 + 50}, volume=1e9)
     fills = replay(hire("ggr", {"formation": 5}), panel, FREE).fills
     assert list(zip(fills["time"].dt.day, fills["symbol"], fills["quantity"], strict=True)) == [
         (13, "A", -476), (13, "B", 500), (15, "A", 476), (15, "B", -500),

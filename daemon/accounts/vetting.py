@@ -88,7 +88,6 @@ def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span:
             labels = source.panel.clock["time"] if sources.suppliers[settings.feed[0]].feed.version() else None
         if engagement.benchmark:
             source.panel.column(engagement.benchmark)
-    engagement.require_known_rules(securities)
 
     def try_agent() -> None:
         if learner:
@@ -101,6 +100,7 @@ def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span:
 
     with _only_input_errors():
         guard.call(try_agent, HIRING_SECONDS)
+    engagement.require_known_rules(securities)
     currency = currency_of(settings.market, [*want.symbols, *symbols])
     settings.opening_cash(currency)
     return Applicant(name, engagement, symbols, currency, start)

@@ -84,13 +84,15 @@ def _simulate(want: Want, first: date | None, last: date | None, series: tuple[s
         if is_daily
         else [drifts] * len(want.symbols)
     )
-    frames = [
-        SimulatedFeed(SimulatedFeed.Params(**pattern)).fetch(replace(want, symbols=(symbol,)), start, end).bars
+    parts = [
+        SimulatedFeed(SimulatedFeed.Params(**pattern)).fetch(replace(want, symbols=(symbol,)), start, end)
         for symbol, pattern in zip(want.symbols, patterns, strict=False)
     ]
+    frames = [part.bars for part in parts]
+    securities = pd.concat([part.securities for part in parts if part.securities is not None])
     headlines = plant_headlines(pd.concat(frames), want.market, want.interval, 0, 0.9) if news else None
     actions = _roughen(frames, want.symbols)
-    dataset = Dataset(pd.concat(frames, ignore_index=True), actions=actions, news=headlines)
+    dataset = Dataset(pd.concat(frames, ignore_index=True), actions=actions, securities=securities, news=headlines)
     panel = build_panel(dataset, want.market, interval=want.interval, news=news)
     return replace(panel, series={name: _series(name, len(panel)) for name in series})
 

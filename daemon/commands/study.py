@@ -44,8 +44,11 @@ _AGENTS = "istg, minute, pairs, sarl, factors, a baseline such as sma-cross, any
 AgentName = Annotated[str, Argument(metavar="AGENT", help=_AGENTS)]
 Data = Annotated[Path, Option(help="A dataset, one price file or a folder of them.")]
 Cash = Annotated[float | None, Option(help="The opening cash.  [default: by currency]")]
-WithCosts = Annotated[Costs, Option(case_sensitive=False, help="`none` drops fees, taxes, borrow and slippage.")]
-Slippage = Annotated[float | None, Option(metavar="BPS", help="In basis points.  [default: by market]")]
+WithCosts = Annotated[Costs, Option(case_sensitive=False, help="`none` drops every cost, and keeps the rules.")]
+Slippage = Annotated[
+    float | None,
+    Option(metavar="BPS", help="A fixed cost in basis points, in place of the estimated spread and impact."),
+]
 Params = Annotated[list[str] | None, Option("--set", metavar="K=V", help="A parameter of the agent.")]
 MoreTerms = Annotated[list[str] | None, Option("--term", metavar="K=V", help="A term, such as risk.stop_loss=0.1.")]
 Seed = Annotated[int, Option(min=0, max=2**31, help="The first seed.")]

@@ -74,7 +74,7 @@ def rejection(account: Record, position: Record, bar: Record, rates: Record) -> 
     is_unsized = position.request == RequestKind.WEIGHT and position.amount and not position.close > 0
     if not bar.open > 0 or bar.volume <= 0 or is_unsized:
         return Reason.SUSPENSION
-    if bar.stale:
+    if bar.stale or bar.stale_open:
         return Reason.STALE_PRICE
     if position.has_price_limit and is_locked(account.day, position, bar, rates, position.wanted > 0):
         return Reason.PRICE_LIMIT

@@ -68,7 +68,8 @@ def import_files(
 
 class _Import:
     def __init__(self, out: Path, market: Market, replaces: bool, staging: Staging[_Origin]) -> None:
-        self._out, self._market, self._replaces, self._staging = out, market, replaces, staging
+        self._out, self._replaces, self._staging = out, replaces, staging
+        self._market: Market = market
         self._heading = _heading_of(out, market)
         self._paces: list[Pace] = []
         self._assumed: dict[str, Mapping[str, Assumed]] = {}

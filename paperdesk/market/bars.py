@@ -50,6 +50,7 @@ _BAR_FIELDS = {
     "implied": np.False_,  # the split was read from an adjustment factor
     "member": np.True_,  # in the account's universe that day
     "stale": np.False_,  # it only repeats the last print, so it is no trade
+    "stale_open": np.False_,  # its open copies the close from before a time without trades
     "one_price": np.False_,  # a daily bar without a range, of a symbol whose bars have had one
 }
 BAR = np.dtype([(name, np.asarray(blank).dtype) for name, blank in _BAR_FIELDS.items()], align=True)

@@ -41,6 +41,8 @@ _SUM_NAMES = (
     "gap_moment_squares",
     "roll_moment",
     "roll_moment_squares",
+    "lag_two",  # the products of returns that are two bars apart
+    "lag_two_squares",
 )
 _SUMS = np.dtype([(name, "f8") for name in _SUM_NAMES])
 
@@ -56,8 +58,10 @@ _STATE_FIELDS = {
     "close": np.nan,
     "volume": np.nan,
     "close_before": np.nan,
+    "has_paused": 0.0,  # a row has passed since then
     # Within the current block.
     "last_return": 0.0,
+    "return_before": 0.0,
     "day": np.nan,
     "day_began": 0.0,
     "day_left": 0.0,  # the share of that day's session that was still to come
@@ -81,9 +85,12 @@ _MIN_CHANGES = 8  # before the tick or the usual move is read from a symbol's cl
 _MAX_TICKS = 1e5  # in a price; a finer tick costs nothing worth counting
 _THIN_DAILY_DOLLARS = 1e6  # assumed of a symbol that has not traded in the whole window
 _MIN_CHANGES_FOR_STALE = 5
+_NEARLY_ALL = 0.9
 _MIN_CHANGES_FOR_MISPRINT = 20
 _MISPRINT_MOVES = 10  # times the usual move, which is about eight standard deviations
 _MIN_MISPRINT_GAP, _MAX_MISPRINT_GAP = 0.04, 0.2
+_MIN_COPIED_MISPRINT_GAP = 0.15  # a close that the next bar reverses is more often real than such an open is
+_SWING_ERRORS = 1.5
 _CLEAR_CORRELATION = 0.22  # a moment this strong needs fewer standard errors than a faint one
 
 
@@ -199,7 +206,8 @@ def _sweep(
     """Go through one block's rows. `earlier` and `recent` sum the finished blocks, and `current` gets this one's."""
     settings = all_settings[0]
     for state in states:
-        state.day, state.last_return, state.price_scale = np.nan, 0.0, 1.0
+        state.day, state.price_scale = np.nan, 1.0
+        state.last_return = state.return_before = 0.0
     misprints, renewed_in = [], -1
     for row in range(len(bars)):
         now = clock[row]
@@ -209,12 +217,15 @@ def _sweep(
         for column in range(bars.shape[1]):
             bar: Record = bars[row, column]
             state, sums = states[column], current[column]
+            if renews:
+                state.max_move = _max_move(sums, settings)
             if renews or state.is_young:
                 _renew(state, sums, earlier[column], recent[column], now.day, settings)
             bar.half_spread, bar.volatility, bar.daily_value = state.half_spread, state.volatility, state.daily_value
             if bar.split != 1 or bar.dividend:
                 _adjust(state, bar)
             if not bar.close > 0:
+                state.has_paused = True
                 continue
             if not state.daily_value > 0 and bar.volume >= 0:
                 bar.daily_value = _THIN_DAILY_DOLLARS / state.dollars
@@ -222,6 +233,14 @@ def _sweep(
                 bar.open = bar.high = bar.low = np.nan
                 misprints.append((row, column))
     return misprints
+
+
+@_inlined
+def _max_move(sums: Record, settings: Record) -> float:
+    """Return the level at which moves are clipped. It reads this block alone, as all that shapes its sums must."""
+    if sums.changes < _MIN_CHANGES:
+        return _MAX_MOVE_MULTIPLE * settings.default_volatility * np.sqrt(settings.bar_share)
+    return _MAX_MOVE_MULTIPLE * sums.change_sizes / sums.changes
 
 
 @_inlined
@@ -255,7 +274,12 @@ def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Re
         bar.stale = is_repeat and has_moved
     if bar.volume > 0:
         sums.value += bar.volume * bar.close
-    if is_repeat or bar.volume <= 0:
+    if state.has_paused:
+        copies_opens = earlier.copied_opens + sums.copied_opens > _NEARLY_ALL * (earlier.pairs + sums.pairs)
+        bar.stale_open = bar.open == state.close and copies_opens and has_moved
+    state.has_paused = is_repeat or bar.volume <= 0
+    # A block's first bar counts even as a repeat, since to know that takes a bar from the block before.
+    if bar.volume <= 0 or (is_repeat and sums.bars):
         return False
 
     changes = earlier.changes + sums.changes
@@ -271,7 +295,7 @@ def _is_misprint(bar: Record, state: Record, changes: float) -> bool:
     """True if the open lies far from the closes on both sides of it, which lie near each other."""
     level, limit = state.close, min(state.misprint_gap, _MAX_MISPRINT_GAP)
     if bar.open == state.close and changes >= _MIN_CHANGES_FOR_MISPRINT:  # it may copy a misprinted close
-        level, limit = state.close_before, state.misprint_gap
+        level, limit = state.close_before, max(state.misprint_gap, _MIN_COPIED_MISPRINT_GAP)
     gap = abs(bar.open - level)
     return gap > limit * level and abs(bar.close - level) < gap / 3
 
@@ -294,10 +318,13 @@ def _add_prices(bar: Record, state: Record, sums: Record) -> None:
     sums.return_squares += change * change
     sums.changes += change != 0
     sums.change_sizes += abs(change)
-    roll_moment = -_clip(change, limit) * state.last_return
+    clipped = _clip(change, limit)
+    roll_moment, lag_two = -clipped * state.last_return, clipped * state.return_before
     sums.roll_moment += roll_moment
     sums.roll_moment_squares += roll_moment * roll_moment
-    state.last_return = _clip(change, limit)
+    sums.lag_two += lag_two
+    sums.lag_two_squares += lag_two * lag_two
+    state.return_before, state.last_return = state.last_return, clipped
     if not (bar.open > 0 and state.open > 0):
         return
 
@@ -331,9 +358,6 @@ def _renew(state: Record, sums: Record, earlier: Record, recent: Record, day: in
     if changes >= _MIN_CHANGES_FOR_MISPRINT:
         usual_move = (earlier.change_sizes + sums.change_sizes) / changes
         state.misprint_gap = max(_MISPRINT_MOVES * usual_move, _MIN_MISPRINT_GAP)
-    # The clipping level reads this block alone, or its sums would depend on the blocks before it.
-    own_move = sums.change_sizes / sums.changes if sums.changes >= _MIN_CHANGES else 0.0
-    state.max_move = _MAX_MOVE_MULTIPLE * (own_move or settings.default_volatility * np.sqrt(settings.bar_share))
 
     past = recent if recent.bars + sums.bars else earlier
     bars = past.bars + sums.bars
@@ -359,18 +383,23 @@ def _measured_half_spread(sums: Record, earlier: Record, settings: Record) -> fl
     """Return the largest half spread that the bounce of prices shows beyond doubt, or zero."""
     pairs, inside = earlier.pairs + sums.pairs, earlier.inside_prints + sums.inside_prints
     square = 0.0
-    if inside:
-        moment = earlier.range_moment + sums.range_moment
-        if _is_clear(moment, earlier.range_moment_squares + sums.range_moment_squares, pairs, settings.edge_errors):
-            square = moment / inside
-        moment = earlier.gap_moment + sums.gap_moment
-        if _is_clear(moment, earlier.gap_moment_squares + sums.gap_moment_squares, pairs, settings.edge_errors):
-            square = max(square, moment / inside)
+    moment, squares = earlier.gap_moment + sums.gap_moment, earlier.gap_moment_squares + sums.gap_moment_squares
+    if inside and _is_clear(moment, squares, pairs, settings.edge_errors):
+        square = moment / inside
+
     # EDGE needs opens that are trades of their own. Without them, Roll's (1984) estimator reads the closes.
     if 2 * (earlier.copied_opens + sums.copied_opens) > pairs:
-        moment = earlier.roll_moment + sums.roll_moment
-        if _is_clear(moment, earlier.roll_moment_squares + sums.roll_moment_squares, pairs, settings.roll_errors):
+        # A bounce is over after one bar. Prices that swing again on the second really revert, which would
+        # mislead both of the moments below.
+        if earlier.lag_two + sums.lag_two > _SWING_ERRORS * np.sqrt(earlier.lag_two_squares + sums.lag_two_squares):
+            return np.sqrt(square)
+        moment, squares = earlier.roll_moment + sums.roll_moment, earlier.roll_moment_squares + sums.roll_moment_squares
+        if _is_clear(moment, squares, pairs, settings.roll_errors):
             square = max(square, moment / (earlier.returns + sums.returns))
+
+    moment, squares = earlier.range_moment + sums.range_moment, earlier.range_moment_squares + sums.range_moment_squares
+    if inside and _is_clear(moment, squares, pairs, settings.edge_errors):
+        square = max(square, moment / inside)
     return np.sqrt(square)
 
 

@@ -40,7 +40,7 @@ def shapes_of(panel: Panel) -> np.ndarray:
 def moves_of(panel: Panel) -> np.ndarray:
     """What could not have been bought earns nothing, or the policy would learn to buy at stale or locked prices."""
     bars = panel.bars
-    traded = (bars["open"] > 0) & ~(bars["volume"] <= 0) & ~bars["stale"]
+    traded = (bars["open"] > 0) & ~(bars["volume"] <= 0) & ~bars["stale"] & ~bars["stale_open"]
     values = np.where(traded, panel.adjusted("open"), _before(panel.adjusted()))
     locked = (bars["high"] == bars["low"]) & (bars["open"] > bars["reference"]) & VENUES[panel.market].has_price_limits
     return np.nan_to_num(values / _before(np.where(traded & ~locked, values, np.nan)), nan=1.0).astype(np.float32)

@@ -42,6 +42,7 @@ class Estimates(NamedTuple):
     daily_value: float | None = None
     stale: bool = False
     one_price: bool = False  # all day
+    stale_open: bool = False
     open_set_aside: bool = False
 
 
@@ -110,7 +111,6 @@ class Holding:
     estimates: Estimates = field(default_factory=Estimates)
     mark: Decimal | None = None
     close: Decimal | None = None  # the one before this bar, divided by its split
-    converted_at: Decimal | None = None  # the price of the shares that a merger last brought
     last_traded: date | None = None
     write_down: Decimal = ZERO  # a share of the price, at the last close
     reference: Decimal | None = None
@@ -362,7 +362,7 @@ class Oracle:
         self._book("merger", heir, quantity=shares, price=price)
         if not heir.quantity:
             heir.last_traded, heir.write_down = self.day, ZERO
-        heir.converted_at = price
+        heir.close = heir.close or price
         self._move(heir, shares, holding.cost / ratio)
 
     def _write_off(self, holding):
@@ -493,7 +493,7 @@ class Oracle:
         """Return what a position of this quantity counts for under the limits and margin."""
         if not quantity:
             return ZERO
-        price = holding.close or holding.converted_at
+        price = holding.close
         return abs(quantity) * price * (1 - holding.write_down if quantity > 0 else 1)
 
     def _cash_share(self, trades, cash):
@@ -513,7 +513,7 @@ class Oracle:
         cannot_be_sized = holding.request == "weight" and holding.amount and not holding.close
         if not holding.has_open or holding.bar.volume == 0 or cannot_be_sized:
             return "suspension"
-        if holding.estimates.stale:
+        if holding.estimates.stale or holding.estimates.stale_open:
             return "stale price"
         if self.market == "cn" and (rule := lock(holding, self.day, trade.wanted > 0)):
             self.met.update([rule, f"price limit on {holding.board}"])

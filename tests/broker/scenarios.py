@@ -50,11 +50,11 @@ def rounded(price, factor, decimals, rounding=ROUND_HALF_UP):
 def estimates_of(panel):
     """Return a {symbol: Estimates} for each of the panel's rows."""
 
-    def read(half_spread, volatility, daily_value, stale, one_price, open_):
+    def read(half_spread, volatility, daily_value, stale, stale_open, one_price, open_):
         daily_value = None if isnan(daily_value) else daily_value
-        return Estimates(half_spread, volatility, daily_value, stale, one_price, isnan(open_))
+        return Estimates(half_spread, volatility, daily_value, stale, one_price, stale_open, isnan(open_))
 
-    rows = panel.bars[["half_spread", "volatility", "daily_value", "stale", "one_price", "open"]].tolist()
+    rows = panel.bars[["half_spread", "volatility", "daily_value", "stale", "stale_open", "one_price", "open"]].tolist()
     return [{symbol: read(*bar) for symbol, bar in zip(panel.symbols, row, strict=True)} for row in rows]
 
 

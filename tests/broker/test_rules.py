@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from paperdesk.broker.broker import Broker
-from paperdesk.broker.enums import Event, Reason, Request, RequestKind
 from paperdesk.broker.dtypes import MAX_TAX_LOTS
+from paperdesk.broker.enums import Event, Reason, Request, RequestKind
 from paperdesk.broker.terms import Risk, Terms
 from paperdesk.errors import InputError
 
@@ -111,9 +111,20 @@ class TestRequests:
     def test_data_without_volume_has_no_cap(self):
         assert Desk("us", {"A": [at(1, volume=None)] * 2}).order(150_000) == [(150_000, "")]
 
-    def test_a_weight_is_sized_at_the_open_whatever_the_close(self):
-        for close in (5, 500):
-            assert Desk("us", {"A": [10, moving(20, close)]}).weigh(0.5) == [(2_500, "")]
+    @pytest.mark.parametrize("open_", [7, 10, 13])
+    def test_a_weight_is_sized_at_the_close_before_whatever_the_open(self, open_):
+        assert Desk("us", {"A": [10, open_]}, risk=Risk(position_cap=0.5)).weigh(0.5) == [(5_000, "")]
+
+    def test_a_high_open_cuts_all_purchases_alike_and_only_once(self):
+        desk = Desk("us", {"A": [10, 12.5, 20], "B": [20, 25, 10]})
+        assert desk.weigh(0.5, 0.5, unlevered=True, together=True) == [(4_000, "cash"), (2_000, "cash")]
+        assert desk.wait() == []
+
+    def test_a_purchase_that_waits_for_a_sale_goes_on_once_that_fills(self):
+        desk = Desk("us", {"A": [10, 10, None, 10], "B": [10] * 4}, costs="none")
+        desk.order(6_000)
+        assert desk.weigh(0, 1, unlevered=True) == [(0, "suspension"), (4_000, "cash")]
+        assert desk.wait() == [(-6_000, ""), (6_000, "")]
 
     def test_a_suspended_holding_sizes_other_weights_by_its_last_close(self):
         desk = Desk("us", {"A": [10, 10, at(90, volume=0)], "B": [10] * 3})
@@ -431,7 +442,8 @@ class TestUsRules:
             ("2025-05-14", 10_000, 1.66),
             ("2025-05-14", 100_000, 8.30),
             ("2026-10-01", 10_000, 20.60),
-            ("2027-01-04", 10_000, 22.92),
+            ("2027-01-04", 10_000, 22.55),
+            ("2029-01-02", 10_000, 22.92),
         ],
     )
     def test_sale_fees_by_date(self, day, shares, fee):
@@ -490,11 +502,11 @@ class TestRiskLimits:
         assert (desk.wait(), desk.order(100)) == ([(-100, "flatten")], [(0, "flatten")])
 
     @pytest.mark.parametrize(("step", "bought"), [(10, 10), (1, 2)])
-    def test_a_stop_leaves_unsellable_dust_alone(self, step, bought):
+    def test_a_stop_closes_a_holding_below_the_step_or_the_minimum(self, step, bought):
         listings = {COIN: Listing(step=step)}
         desk = Desk("crypto", {COIN: [8, moving(8, 4), 4]}, listings=listings, risk=Risk(stop_loss=0.1))
         desk.order(bought)
-        assert desk.order(100) == [(100, "")]
+        assert (desk.wait(), desk.held) == ([(-bought * 0.999, "stop loss")], [0])
 
     def test_the_tighter_of_two_limits_binds(self):
         both = Risk(stop_loss=0.1, position_cap=0.5) & Risk(stop_loss=0.2, take_profit=1)
@@ -502,16 +514,6 @@ class TestRiskLimits:
 
 
 class TestTerms:
-    @pytest.mark.parametrize(
-        ("market", "symbol", "prices"),
-        [("cn", MAIN, [100.05, 99.95]), ("us", "A", [100.01, 99.99]), ("crypto", COIN, [100.02, 99.98])],
-    )
-    def test_default_slippage(self, market, symbol, prices):
-        desk = Desk(market, {symbol: [100] * 3}, slippage=None)
-        for quantity, price in zip((200, -100), prices, strict=True):
-            desk.order(quantity)
-            assert desk.entries["price"] == pytest.approx([price], abs=1e-12)
-
     def test_no_costs_drops_fees_tax_and_slippage_and_keeps_the_rules(self):
         actions = {2: {MAIN: Action(1)}}
         desk = Desk("cn", {MAIN: [10, 10, 9.90, 9]}, actions=actions, costs="none", slippage=None)

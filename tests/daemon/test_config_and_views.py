@@ -62,7 +62,9 @@ def test_a_missing_config_or_dataset_or_an_empty_span_is_refused(cli):
     assert not Path("state").exists()
 
 
-@pytest.mark.parametrize("keys", [f"{HOLD}, cash = 5000", 'agent = "random", market = "us"', HOLD.replace("us", "cn")])
+@pytest.mark.parametrize(
+    "keys", [f"{HOLD}, cash = 5000", 'agent = "random", market = "us"', HOLD.replace("us", "crypto")]
+)
 def test_an_edit_that_would_falsify_history_is_refused(cli, keys):
     configure(one=HOLD)
     assert cli(RUN).code == 0

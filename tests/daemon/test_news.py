@@ -50,7 +50,7 @@ def test_a_restart_sees_the_news_that_was_recorded_and_why_shows_it_as_text(cli)
 
 @pytest.mark.parametrize("source", ['feed = "made_up"', 'feed = "prices", news = "made_up"'])
 def test_a_rehearsal_equals_a_replay_of_fetched_news(cli, source):
-    fetch = "data fetch simulated --market us --symbols A,B --set pattern=news --from 2016-01-01 --to 2016-04-30"
+    fetch = "data fetch simulated --market us --symbols A,B --set pattern=news --from 2015-10-01 --to 2016-04-30"
     assert cli(f"{fetch} --news --out data").code == 0
     Path("config.toml").write_text(
         'feeds.prices.plugin = "simulated"\nfeeds.made_up = { plugin = "simulated", pattern = "news" }\n'

@@ -96,7 +96,7 @@ def test_a_feed_need_not_return_later_bars_even_across_a_gap(cli, monkeypatch, m
 def test_daily_learning_survives_a_restart(cli):
     save(bars_of(reverting_pair(0, 500)[0], "2015-01-01"))
     preset = "--set preset=paper --set macro=[] --set windows=[30] --set rounds=1 --set prioritised=true"
-    assert cli(f"train pairs --data data --market us --to 2016-05-31 --out model {preset}").code == 0
+    assert cli(f"train pairs --data data --market us --to 2016-05-31 --out model --slippage 1 {preset}").code == 0
     configure(one='agent = "pairs", market = "us", model = "model", params.learn_daily = true')
     assert cli("run --from 2016-06-01 --to 2016-09-01").code == cli(f"run {SPAN}").code == 0
     assert_same_books(cli, "one", f"pairs --data data --market us --model model --set learn_daily=true {SPAN}")
@@ -147,7 +147,8 @@ def test_nothing_is_lost_or_doubled_by_kills(cli, monkeypatch):
 @pytest.mark.parametrize("symbols", ["", "PNW,SCG"])
 def test_the_pairs_agent_on_real_utilities(cli, real_data, symbols):
     data = f"--data {real_data / 'us-utilities'} --market us" + (f" --symbols {symbols}" if symbols else "")
-    trained = cli(f"train pairs {data} --from 2010-01-01 --to 2015-12-31 --out model --set rounds=4 --json").json
+    brief = "--set rounds=4 --slippage 1"  # under the estimated costs, so brief a training leaves it idle
+    trained = cli(f"train pairs {data} --from 2010-01-01 --to 2015-12-31 --out model {brief} --json").json
     assert trained["facts"]["candidates"][0]["verdict"] == ("not cointegrated" if symbols else "passed")
     configure(real_data / "us-utilities", one=f'agent = "pairs", market = "us", model = "model", symbols = "{symbols}"')
     span = "--from 2016-01-04 --to 2016-11-30"

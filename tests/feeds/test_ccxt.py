@@ -40,7 +40,16 @@ def test_paging_crosses_empty_and_short_pages(web, exchange, step, minimum):
     data = fetch(feed_of(exchange), 2500)
     assert rows(data.bars) == hours(*range(400, 700), *range(1500, 2500))
     assert data.bars["time"].dtype == "datetime64[s]"
-    assert data.securities.fillna(-1).to_numpy().tolist() == [[PAIR, step, minimum]]
+    assert data.securities[["symbol", "step", "min_notional"]].fillna(-1).to_numpy().tolist() == [[PAIR, step, minimum]]
+
+
+@pytest.mark.parametrize(
+    ("exchange", "fee"), [("binance", 0.001), ("okx", 0.0015), ("kraken", 0.0026), ("coinbase", 0.012)]
+)
+def test_each_exchange_gives_its_own_fee(web, set_clock, exchange, fee):
+    set_clock("2024-03-02")
+    web.bars[PAIR, HOUR] = hours(*range(10))
+    assert fetch(feed_of(exchange)).securities["taker_fee"].tolist() == [fee]
 
 
 def test_kraken_reports_its_shortfall(web, set_clock):

@@ -57,9 +57,40 @@ def test_a_sample_opens_whole_verifies_and_trades_on(cli, ledger_format):
     assert not query("SELECT * FROM notice WHERE message LIKE 'settings changed%'")
     assert cli("verify stored --json").json["accounts"]["stored"]["fills"] > then["stored"]["fills"] > 0
     fetch = "data fetch simulated --market us --symbols SIMA,SIMB --set pattern=pairs"
-    assert cli(f"{fetch} --from 2021-10-01 --to 2022-02-15 --out data").code == 0
+    assert cli(f"{fetch} --from 2019-10-01 --to 2022-02-15 --out data").code == 0
     model = f"state/models/{then['learner']['model']}"
-    assert_same_books(cli, "learner", f"pairs --data data --market us --model {model} {FEBRUARY}")
+    if ledger_format == REVISION:
+        assert_same_books(cli, "learner", f"pairs --data data --market us --model {model} {FEBRUARY}")
+        assert "upgraded" not in cli("log").out
+        return
+    assert cli(f"replay pairs --data data --market us --model {model} {FEBRUARY} --json").json["fills"] > 0
+    verified = cli("verify --json").json["accounts"]
+    assert {(each["summed_steps"], each["decisions"]) for each in verified.values()} == {(20, 11), (19, 7)}
+    assert "were not replayed" in " ".join(cli("verify").out.split())
+    messages = [line["message"] for line in cli("log stored --json").json]
+    assert "now at the default: delisting_haircut" in messages
+    assert sum("fills pay an estimated spread and impact" in message for message in messages) == 1
+    assert cli("status --json").json["accounts"]["stored"]["spread"] > 0
+
+
+@pytest.mark.parametrize(
+    ("edit", "what"),
+    [
+        ("UPDATE entry SET price = price - 0.01 WHERE id = (SELECT min(id) FROM entry WHERE quantity)", "cash of the"),
+        ("DELETE FROM entry WHERE id = (SELECT min(id) FROM entry WHERE quantity)", "cash"),
+        ("UPDATE step SET equity = equity + 0.05 WHERE bar = 1641945600", "equity"),
+        ("UPDATE books SET totals = json_set(totals, '$.cash', 1e6)", "books"),
+        ("UPDATE position SET quantity = quantity + 100", "books"),
+    ],
+)
+def test_verify_finds_an_edit_to_the_steps_of_an_earlier_release(cli, edit, what):
+    unpack("0003")
+    assert cli("verify").code == 0
+    query(edit)
+    outcome = cli("verify --json")
+    differences = [each["difference"] for each in json.loads(outcome.out)["accounts"].values() if not each["ok"]]
+    assert outcome.code == 1
+    assert differences[0]["what"].startswith(what)
 
 
 def test_an_upgrade_backs_up_first_and_the_backup_restores(cli):

@@ -164,7 +164,7 @@ def test_double_costs_and_the_delay(market):
 
     panel = panel_of(walks(0, 60, ("600001.SH", "600002.SH")), market)
     single = replay(hire("random", {"activity": 0.2}), panel)
-    double = replay(hire("random", {"activity": 0.2}), panel, Terms().with_double_costs(market))
+    double = replay(hire("random", {"activity": 0.2}), panel, Terms().with_double_costs())
     for cost in ("fees", "slippage"):
         assert getattr(double.performance, cost) == pytest.approx(2 * getattr(single.performance, cost), rel=0.06)
 

@@ -50,7 +50,7 @@ def test_each_variant_learns_a_planted_spread_and_finds_nothing_in_random_walks(
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_papers_own_network_learns_it_too(variant):
-    panel = panel_of(reverting_pair(0, 3_000)[0])
+    panel = panel_of(reverting_pair(0, 3_000)[0], volume=1e9)
     model = train(panel[:1_500], seeds=range(3), **PAPER | variant)
     sharpe = replay(hire("pairs", {}, model), panel, first=day(panel, 1_500)).performance.sharpe
     assert sharpe * (1_500 / 252) ** 0.5 > 1.96  # as a t statistic; blind to its position, it is far from the best
@@ -99,7 +99,7 @@ class TestRules:
     def play(closes, actions, **given):
         past = reverting_pair(0, 400)[0]
         agent = hire("pairs", {}, train(panel_of(past), **QUICK | given))
-        panel = panel_of({name: [*[50.0] * 60, *later] for name, later in closes.items()})
+        panel = panel_of({name: [*[50.0] * 60, *later] for name, later in closes.items()}, volume=1e9)
         prepare, script = agent.prepare, iter(actions)
 
         def scripted(*bars):

@@ -25,7 +25,7 @@ def test_it_earns_most_of_what_the_telling_words_are_worth(market):
     panel = planted(market)
     worth = log_return(unseen(KnowsTheWords(), panel))
     assert worth > 1
-    assert log_return(unseen(trained(panel, steps=250), panel)) > 0.8 * worth
+    assert log_return(unseen(trained(panel, (0, 1, 2), steps=250), panel)) > 0.8 * worth
 
 
 def test_shuffled_headlines_give_no_skill():

@@ -13,6 +13,7 @@ from paperdesk.plugins.sarl.tape import DELAY, Tape, moves_of
 from torch.nn.functional import conv1d
 
 from paperdesk import Agent, Terms, Weights
+from paperdesk.broker.broker import Broker
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.build import build_panel
 from paperdesk.replay import replay
@@ -56,8 +57,10 @@ def test_the_commission_factor_balances_the_cash_and_has_the_true_slope():
 def test_the_reward_agrees_with_the_broker(market, symbols, rates):
     generator, count = np.random.default_rng(0), 200
     bars = bars_of(walks(0, count, symbols))
-    bars["open"] = (bars["open"] * np.exp(generator.normal(0, 0.005, len(bars)))).round(2)
-    bars = bars.assign(high=bars[["open", "close"]].max(axis=1) + 0.01, low=bars[["open", "close"]].min(axis=1))
+    # The broker sizes weights at the close and the reward at the open, so they agree where there is no gap between.
+    prices, is_split = ["open", "close"], (bars["symbol"] == symbols[0]) & (bars["time"] >= bars["time"][100])
+    bars.loc[is_split, prices] /= 1.02
+    bars = bars.assign(high=bars[prices].max(axis=1) + 0.01, low=bars[prices].min(axis=1))
     actions = pd.DataFrame({"symbol": [bars["symbol"][0]], "date": bars["time"][[100]].to_numpy(), "split": 1.02})
     panel, terms = build_panel(Dataset(bars, actions=actions), market), Terms(cash=1e9, rates=rates)
     weights = generator.dirichlet(np.ones(4), count)
@@ -70,7 +73,10 @@ def test_the_reward_agrees_with_the_broker(market, symbols, rates):
     moves = np.pad(moves_of(panel)[DELAY:].astype(float), ((0, 0), (1, 0)), constant_values=1)
     grown = weights[:-DELAY] * moves
     held = np.vstack([[1, 0, 0, 0], grown / grown.sum(1, keepdims=True)])
-    paid = Costs.of(panel, terms).kept(torch.from_numpy(held), torch.from_numpy(weights[:-1])).log().sum().item()
+    broker = Broker(panel, terms)
+    slippage = broker.slippage(1e9 / 3)[1:]
+    kept = Costs.fees_of(broker).kept(torch.from_numpy(held), torch.from_numpy(weights[:-1]), slippage)
+    paid = kept.log().sum().item()
     booked = np.log1p(replay(Scripted(), panel, terms).performance.total_return)
     assert booked - np.log(grown.sum(1)).sum() == pytest.approx(paid, rel=0.005)
 
@@ -102,7 +108,7 @@ def test_a_batch_reads_the_weight_memory_and_writes_back_to_it():
     tape, params = tape_of(panel_of(walks(0, 60))), SarlParams(batch=10, recency=0.999999)
     network = Eiie(params, 1, FACTS, [0])
     network.for_previous.data[:] = 3
-    learner = PortfolioLearner(network, params, Costs(0.001, 0.001), 60, 2)
+    learner = PortfolioLearner(network, params, Costs(0.001, 0.001), np.zeros((60, 2)))
     learner.memory[0, 47] = 0, 1, 0
     learner.update(tape, range(30, 60), [np.random.default_rng(0)])
     assert np.flatnonzero((learner.memory[0] != np.float32(1 / 3)).any(axis=1)).tolist() == list(range(47, 58))

@@ -40,7 +40,7 @@ def test_the_daemon_equals_replay_through_listings_halts_and_restarts(cli, marke
     eventful(symbols)
     save_news(symbols, 260)
     data, span = f"--data data --market {market}", "--from 2016-09-01 --to 2016-11-15"
-    model = cli(f"train sarl {data} --to 2016-10-14 --out model {QUICK} {settings} --json").json
+    model = cli(f"train sarl {data} --to 2016-10-14 --out model --slippage 1 {QUICK} {settings} --json").json
     assert model["facts"]["signal"] == ("prices" if market == "cn" else "news")
     configure(one=f'agent = "sarl", market = "{market}", model = "model"')
     for last in ("2016-10-20", "2016-11-15"):

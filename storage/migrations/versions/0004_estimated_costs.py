@@ -22,7 +22,7 @@ _PREFIXED_CODE = re.compile(rf"({'|'.join(_EXCHANGES)})[.#:_ -]?(\d{{6}})")
 def upgrade() -> None:
     for name in ("half_spread", "volatility", "daily_value"):
         op.add_column("bar", sa.Column(name, sa.Float))
-    for name in ("stale", "one_price"):
+    for name in ("stale", "stale_open", "one_price"):
         op.add_column("bar", sa.Column(name, sa.Boolean, nullable=False, server_default="0"))
     for name in ("spread", "impact"):
         op.add_column("entry", sa.Column(name, sa.Float, nullable=False, server_default="0"))
