@@ -88,7 +88,7 @@ _MIN_CHANGES_FOR_STALE = 5
 _NEARLY_ALL = 0.9
 _MIN_CHANGES_FOR_MISPRINT = 20
 _MISPRINT_MOVES = 10  # times the usual move, which is about eight standard deviations
-_MIN_MISPRINT_GAP, _MAX_MISPRINT_GAP = 0.04, 0.2
+_MAX_MISPRINT_GAP = 0.2
 _MIN_COPIED_MISPRINT_GAP = 0.15  # a close that the next bar reverses is more often real than such an open is
 _SWING_ERRORS = 1.5
 _CLEAR_CORRELATION = 0.22  # a moment this strong needs fewer standard errors than a faint one
@@ -118,6 +118,7 @@ _SETTINGS = np.dtype(
         ("bar_share", "f8"),  # of a session
         ("session_seconds", "f8"),
         ("renewal_seconds", "i8"),
+        ("min_misprint_gap", "f8"),
         *((field.name, "f8") for field in fields(Liquidity)),
         # The fewest and the most standard errors by which each estimator's moment must be above zero.
         ("edge_errors", "f8", 2),
@@ -176,6 +177,8 @@ def _settings(market: Market, interval: int) -> np.ndarray:
         "bar_share": min(interval / venue.session_seconds, 1.0),
         "session_seconds": venue.session_seconds,
         "renewal_seconds": _window(interval).renewal_bars * interval,
+        # News really does move a day's open by a tenth, and a day is long enough for the price to come back.
+        "min_misprint_gap": 0.12 if is_daily else 0.04,
         **asdict(venue.liquidity),
         # On daily bars EDGE mistakes the overnight reversal of liquid stocks for a spread.
         "edge_errors": (3, 5) if is_daily else (2, 2),
@@ -357,7 +360,7 @@ def _renew(state: Record, sums: Record, earlier: Record, recent: Record, day: in
     state.misprint_gap = _MAX_MISPRINT_GAP
     if changes >= _MIN_CHANGES_FOR_MISPRINT:
         usual_move = (earlier.change_sizes + sums.change_sizes) / changes
-        state.misprint_gap = max(_MISPRINT_MOVES * usual_move, _MIN_MISPRINT_GAP)
+        state.misprint_gap = max(_MISPRINT_MOVES * usual_move, settings.min_misprint_gap)
 
     past = recent if recent.bars + sums.bars else earlier
     bars = past.bars + sums.bars
