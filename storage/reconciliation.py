@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
 from paperdesk.files.symbols import canonical_symbol
-from paperdesk.market.venues import VENUES, Market, currency_of
+from paperdesk.market.venues import VENUES, Market
 
 from .ledger import Rows
 from .tables import Account, RuleChange
@@ -39,7 +39,7 @@ class Reconciler:
     def __init__(self, record: Rows, account: Account, change: RuleChange) -> None:
         self._record, self._account_id, self._change = record, account.id, change
         self._market: Market = cast(Market, account.market)
-        self._unit = 10.0 ** -currency_of(self._market, [f"/{account.currency}"]).decimals
+        self._unit = 10.0 ** -account.currency_rules().decimals
         self._cash, self._fees = account.initial_cash, 0.0
         self._quantities: dict[str, float] = defaultdict(float)
         self._receivable = 0.0

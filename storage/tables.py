@@ -7,8 +7,9 @@ from typing import Any, cast
 from sqlalchemy import JSON, Index
 from sqlmodel import Field, SQLModel
 
+from paperdesk.market.rules import Currency
 from paperdesk.market.times import midnight, moment
-from paperdesk.market.venues import Market
+from paperdesk.market.venues import Market, quote_currency
 
 REVISION = "0004"  # the newest migration
 
@@ -45,6 +46,10 @@ class Account(SQLModel, table=True):
     archived_at: float | None = None
     shadow_of: int | None = None  # the account beside which it tries a model
     trial_ends: float | None = None  # when the daemon judges that model, if it is to
+
+    def currency_rules(self) -> Currency:
+        """Return the account's currency, of which the ledger stores only the name."""
+        return quote_currency(cast(Market, self.market), f"/{self.currency}")
 
     def make_way(self, now: float) -> None:
         """Archive it under another name, so that a new account can have this one."""

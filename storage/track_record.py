@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import pandas as pd
 
-from paperdesk.market.venues import Market, currency_of
+from paperdesk.market.venues import Market
 from paperdesk.research.performance import Performance
 from paperdesk.research.record import Record
 
@@ -37,7 +37,7 @@ def record_of(reader: Reader, account: Account, equity: pd.Series) -> Record:
     )
     market, cash = cast(Market, account.market), account.initial_cash
     performance = Performance.of(reader.session.get_one(Books, (account.id, False)).all_totals(), cash, market)
-    currency = currency_of(market, [f"/{account.currency}"])
+    currency = account.currency_rules()
     return Record(market, currency, cash, performance, equity, changes, marks, factors)
 
 

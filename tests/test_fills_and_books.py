@@ -139,7 +139,7 @@ class TestDesk:
         trades = cli("why one --at 2016-02-01 --json").json["at_next_open"]
         account = cli("report --json").json["accounts"]["one"]
         for name in ("spread", "impact"):
-            assert sum(trade[name] for trade in trades) == pytest.approx(account[name]) != 0
+            assert sum(trade[name] for trade in trades) == pytest.approx(account[name], abs=0.01) != 0
             assert f"of which {name}" in Path("report.html").read_text()
         assert "Fees Spread Impact" in text(cli("why one --at 2016-02-01"))
         assert account["profit"]["interest"] == -round(account["interest"], 2) < 0

@@ -30,21 +30,26 @@ def render_audits(report: dict[str, Any]) -> RenderableType:
             name,
             f"{each['decisions']:,}",
             f"{each['fills']:,}",
-            Text(*("same", "green") if each["ok"] else ("differs", "red")),
+            _outcome(each),
         ]
         for name, each in audits.items()
     )
     parts: list[RenderableType] = [table(["Account"], ["Decisions", "Fills"], rows, "Replayed")]
-    for name, audit in audits.items():
-        if summed := audit["summed_steps"]:
-            earlier = (
-                f"{name}: its first {summed:,} steps were taken under an earlier release's rules, and were not "
-                "replayed. For those, it was only checked that the fills and charges add up to the books."
-            )
-            parts.append(plain(earlier, "yellow"))
+    if summed := [f"{each['summed_steps']:,} of {name}" for name, each in audits.items() if each["summed_steps"]]:
+        earlier = (
+            f"Steps that an earlier release took under other rules were not replayed: {listing(summed)}. For those, "
+            "it was only checked that the fills and charges add up to the books."
+        )
+        parts += [Text(), plain(earlier, "yellow")]
     for name, audit in audits.items():
         parts += _difference(name, audit["difference"]) if audit["difference"] else []
     return Group(*parts)
+
+
+def _outcome(audit: dict[str, Any]) -> Text:
+    if not audit["ok"]:
+        return Text("differs", "red")
+    return Text("adds up" if audit["summed_steps"] and not audit["decisions"] else "same", "green")
 
 
 def _difference(name: str, first: dict[str, Any]) -> list[RenderableType]:

@@ -15,7 +15,6 @@ from ...storage.tables import Account, Entry, Position
 from .style import bar_label, gain, money, plain, price, quantity, short_label, table
 
 Records = list[dict[str, Any]]
-_TRADE_FIELDS = "symbol", "wanted", "quantity", "price", "fee", "spread", "impact", "reason", "cause"
 
 
 def positions(ledger: Reader, name: str | None) -> Records:
@@ -62,10 +61,12 @@ def render_positions(records: Records) -> RenderableType:
 
 
 def trade(entry: Entry, account: Account) -> dict[str, Any]:
+    decimals = account.currency_rules().decimals
     return {
         "account": account.name,
         "time": bar_label(entry.bar, account.interval),
-        **{key: getattr(entry, key) for key in _TRADE_FIELDS},
+        **{key: getattr(entry, key) for key in ("symbol", "wanted", "quantity", "price", "fee", "reason", "cause")},
+        **{key: round(getattr(entry, key), decimals) for key in ("spread", "impact")},
     }
 
 
