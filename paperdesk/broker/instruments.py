@@ -1,13 +1,13 @@
 """Each symbol's own rules, from its board and from what the data says of it."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError, listing, suggest
 from ..market.panel import Panel, Security
-from ..market.rules import Board, Currency
+from ..market.rules import Board
 from ..market.times import day_number
 from ..market.venues import VENUES, Market, currency_of
 from .dtypes import INSTRUMENT
@@ -35,57 +35,51 @@ def require_known_rules(market: Market, securities: Iterable[Security]) -> None:
 
 def instruments(panel: Panel) -> np.ndarray:
     """Return a record of the INSTRUMENT fields for each symbol."""
-    currency = currency_of(panel.market, panel.symbols)
-    records = [_instrument(panel, column, currency) for column in range(len(panel.symbols))]
-    return np.array(records, list(INSTRUMENT.items()))
+    venue, securities = VENUES[panel.market], panel.securities
+    # A benchmark, such as an index, may have no board, and takes the first.
+    boards = [venue.board_of(each.symbol, each.rules) or venue.boards[0] for each in securities]
+    numbers = {board.name: number for number, board in enumerate(venue.boards)}
+
+    def given(name: str, default: ArrayLike) -> np.ndarray:
+        values = np.array([getattr(each, name) for each in securities], float)
+        return np.where(np.isnan(values), default, values)
+
+    limits = [board.price_limit for board in boards]
+    has_lots = np.array([board.min_buy is not None for board in boards], bool)
+    own_steps, own_ticks = given("step", 0), given("tick", 0)
+    steps = np.where(has_lots | (own_steps == 0), [board.step for board in boards], own_steps)
+    has_first_day_limits = [limit is not None and limit.has_first_day_limits for limit in limits]
+    fields = {
+        "column": np.arange(len(securities)),
+        "board": [numbers[board.name] for board in boards],
+        "settles_next_day": [board.settles_next_day for board in boards],
+        "sells_odd_lots": has_lots,
+        "has_price_limit": [limit is not None for limit in limits],
+        "limit_rounds_inward": [limit is not None and limit.rounds_inward for limit in limits],
+        "min_buy": np.where(has_lots, [board.min_buy or 0 for board in boards], steps),
+        "step": steps,
+        "min_notional": given("min_notional", currency_of(panel.market, panel.symbols).min_notional),
+        "tick": np.where(own_ticks, own_ticks, [board.tick for board in boards]),
+        "tick_below_one": np.where(own_ticks, own_ticks, [board.tick_below_one or board.tick for board in boards]),
+        "taker_fee": given("taker_fee", np.nan),
+        "borrow_fee": given("borrow_fee", np.nan),
+        "delisting_return": given("delisting_return", [0.0 if each.merged_into else np.nan for each in securities]),
+        "merge_ratio": given("merge_ratio", 0),
+        "acquirer": [panel.columns.get(each.merged_into or "", -1) for each in securities],
+        "first_day": np.where(has_first_day_limits, given("listed", _NEVER_BEFORE), _NEVER_BEFORE),
+        "unlimited_until": [_unlimited_until(panel.market, *pair) for pair in zip(securities, boards, strict=True)],
+        "delisted": given("delisted", _NEVER_AFTER),
+    }
+    records = np.empty(len(securities), list(INSTRUMENT.items()))
+    for name in INSTRUMENT:
+        records[name] = fields[name]
+    return records
 
 
 def smallest_purchases(panel: Panel) -> np.ndarray:
     """Return the value of each symbol's smallest purchase, at each close."""
     rules = instruments(panel)
     return np.maximum(rules["min_buy"] * panel.bars["mark"], rules["min_notional"])
-
-
-def _instrument(panel: Panel, column: int, currency: Currency) -> tuple[float, ...]:
-    security = panel.securities[column]
-    board_number = _board_number(panel.market, security.symbol, security.rules)
-    board = VENUES[panel.market].boards[board_number]
-    limit = board.price_limit
-    has_lots = board.min_buy is not None
-    step = board.step if has_lots else security.step or board.step
-    fields = {
-        "column": column,
-        "board": board_number,
-        "settles_next_day": board.settles_next_day,
-        "sells_odd_lots": has_lots,
-        "has_price_limit": limit is not None,
-        "limit_rounds_inward": limit is not None and limit.rounds_inward,
-        "min_buy": board.min_buy or step,
-        "step": step,
-        "min_notional": _given(security.min_notional, currency.min_notional),
-        "tick": security.tick or board.tick,
-        "tick_below_one": security.tick or board.tick_below_one or board.tick,
-        "taker_fee": _given(security.taker_fee, np.nan),
-        "borrow_fee": _given(security.borrow_fee, np.nan),
-        "delisting_return": _given(security.delisting_return, 0.0 if security.merged_into else np.nan),
-        "merge_ratio": security.merge_ratio or 0,
-        "acquirer": panel.columns.get(security.merged_into or "", -1),
-        "first_day": _given(security.listed if limit and limit.has_first_day_limits else None, _NEVER_BEFORE),
-        "unlimited_until": _unlimited_until(panel.market, security, board),
-        "delisted": _given(security.delisted, _NEVER_AFTER),
-    }
-    return tuple(fields[name] for name in INSTRUMENT)
-
-
-@lru_cache(2**14)
-def _board_number(market: Market, symbol: str, rules: str | None) -> int:
-    """Return the place of a symbol's board. A benchmark, such as an index, may have none, and takes the first."""
-    venue = VENUES[market]
-    return venue.boards.index(venue.board_of(symbol, rules) or venue.boards[0])
-
-
-def _given(value: float | None, default: float) -> float:
-    return default if value is None else value
 
 
 def _unlimited_until(market: Market, security: Security, board: Board) -> int:

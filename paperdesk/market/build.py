@@ -14,7 +14,7 @@ from numba import njit
 from ..errors import InputError
 from ..files.dataset import Dataset, read_dataset
 from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
-from .bars import BAR, Record, blank_bars, derive_fields, interval_of, seconds_of
+from .bars import BAR, Record, blank_bars, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of
 from .liquidity import estimate_liquidity
 from .news import place_news
@@ -67,7 +67,7 @@ def build_panel(
     _refuse_endless_span(dataset)
     table, rows, clock, interval, strays = timeline(dataset, market, interval)
     names = table["symbol"].astype("category")
-    symbols, columns = names.cat.categories, names.cat.codes.to_numpy(np.int64)
+    symbols, columns = names.cat.categories, names.cat.codes.to_numpy(np.int32)
     if len(clock) * len(symbols) > MOST_CELLS:
         raise InputError(
             f"{len(clock):,} times × {len(symbols):,} symbols is past the limit of {MOST_CELLS:,} bars. "
@@ -94,7 +94,6 @@ def build_panel(
     _infer_adjustments(bars, table, rows, columns, interval)
     securities = _securities(dataset.securities, symbols)
     misprints = estimate_liquidity(bars, clock, market, interval, securities)
-    derive_fields(bars, clock, 0)
     if dataset.actions is not None:
         _refuse_impossible_dividends(bars, clock, symbols, interval)
 

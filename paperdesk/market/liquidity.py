@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from .bars import Record, Records
+from .bars import Record, Records, derive_fields
 from .panel import Security
 from .rules import Liquidity
 from .times import DAY, MINUTE
@@ -64,7 +64,7 @@ _STATE_FIELDS = {
     "return_before": 0.0,
     "day": np.nan,
     "day_began": 0.0,
-    "day_left": 0.0,  # the share of that day's session that was still to come
+    "time": 0.0,
     "max_move": 0.0,  # larger moves are clipped in the spread's moments, where one wild print would drown the rest
     "price_scale": 1.0,  # the smallest power of ten that makes every close whole
     # The estimates in force.
@@ -138,7 +138,10 @@ def estimation_start(time: float, interval: int) -> int:
 def estimate_liquidity(
     bars: np.ndarray, clock: np.ndarray, market: Market, interval: int, securities: Sequence[Security]
 ) -> list[tuple[int, int]]:
-    """Fill in the bars' estimates and flags, and blank misprinted opens. Return the row and column of each misprint."""
+    """Fill in the bars' estimates and flags, blank misprinted opens, and then derive the fields that follow.
+
+    Return the row and column of each misprint.
+    """
     window, settings = _window(interval), _settings(market, interval)
     states = np.array([tuple(_STATE_FIELDS.values())], _STATE).repeat(len(securities))
     states["dollars"] = [quote_currency(market, each.symbol).dollars for each in securities]
@@ -154,8 +157,9 @@ def estimate_liquidity(
         earlier = _total(blocks, len(securities))
         recent = _total([block for block in blocks if block.number >= number - window.recent_blocks], len(securities))
         states["earlier_price_scale"] = reduce(np.maximum, (block.price_scale for block in blocks), 1.0)
-        current = np.zeros(len(securities), _SUMS)
+        current = _total([], len(securities))
         found = _sweep(bars[start:stop], clock[start:stop], states, current, earlier, recent, settings)
+        derive_fields(bars[:stop], clock[:stop], start)  # while these rows are still in the processor's cache
         misprints += [(start + row, column) for row, column in found]
         blocks.append(_Block(number, current.view(float), states["price_scale"].copy()))
     return misprints
@@ -189,11 +193,10 @@ def _settings(market: Market, interval: int) -> np.ndarray:
 
 
 def _total(blocks: Sequence[_Block], symbols: int) -> np.ndarray:
-    total = np.zeros(symbols, _SUMS)
-    values = total.view(float)
+    total = np.zeros(symbols * len(_SUM_NAMES))
     for block in blocks:
-        values += block.sums
-    return total
+        total += block.sums
+    return total.view(_SUMS)
 
 
 @njit(cache=True, error_model="numpy")
@@ -262,7 +265,7 @@ def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Re
     if now.day != state.day:
         sums.days += 1
         state.day, state.day_began = now.day, now.time
-    state.day_left = max(1 - settings.bar_share - (now.time - state.day_began) / settings.session_seconds, 0.0)
+    state.time = now.time
 
     # In data that has only closes, or whose price has never moved, a bar with one price shows nothing.
     has_ranges = earlier.ranges + sums.ranges > 0
@@ -306,17 +309,20 @@ def _is_misprint(bar: Record, state: Record, changes: float) -> bool:
 @_inlined
 def _add_prices(bar: Record, state: Record, sums: Record) -> None:
     """Add a traded bar's prices to the block's sums. Its moves are taken as shares of the close before."""
-    ticks = bar.close * state.price_scale
+    # As locals, since the compiler would read a record's field again after every write to another.
+    open_, high, low, close = bar.open, bar.high, bar.low, bar.close
+    last_high, last_low, last_close = state.high, state.low, state.close
+    ticks = close * state.price_scale
     while ticks < _MAX_TICKS and abs(ticks - np.rint(ticks)) > 1e-9 * ticks:
         state.price_scale *= 10
-        ticks = bar.close * state.price_scale
-    sums.ranges += bar.high > bar.low
+        ticks = close * state.price_scale
+    sums.ranges += high > low
     sums.bars += 1
     if sums.bars == 1:
         return
 
-    unit, limit = 1 / state.close, state.max_move
-    change = _clip((bar.close - state.close) * unit, _MAX_RETURN)
+    unit, limit = 1 / last_close, state.max_move
+    change = _clip((close - last_close) * unit, _MAX_RETURN)
     sums.returns += 1
     sums.return_squares += change * change
     sums.changes += change != 0
@@ -328,18 +334,18 @@ def _add_prices(bar: Record, state: Record, sums: Record) -> None:
     sums.lag_two += lag_two
     sums.lag_two_squares += lag_two * lag_two
     state.return_before, state.last_return = state.last_return, clipped
-    if not (bar.open > 0 and state.open > 0):
+    if not (open_ > 0 and state.open > 0):
         return
 
     # Ardia, Guidotti and Kroencke (2024): a print at the bid or the ask falls back toward the middle of the ranges.
-    after_open = _clip(((bar.high + bar.low) / 2 - bar.open) * unit, limit)
-    before_close = _clip((state.close - (state.high + state.low) / 2) * unit, limit)
-    gap = _clip((bar.open - state.close) * unit, limit)
+    after_open = _clip(((high + low) / 2 - open_) * unit, limit)
+    before_close = _clip((last_close - (last_high + last_low) / 2) * unit, limit)
+    gap = _clip((open_ - last_close) * unit, limit)
     gap_moment = -gap * (after_open + before_close)
     range_moment = gap_moment - 2 * after_open * before_close
     sums.pairs += 1
-    sums.copied_opens += bar.open == state.close
-    inside = (bar.open != bar.high) + (bar.open != bar.low) + (state.close != state.high) + (state.close != state.low)
+    sums.copied_opens += open_ == last_close
+    inside = (open_ != high) + (open_ != low) + (last_close != last_high) + (last_close != last_low)
     sums.inside_prints += inside / 2
     sums.range_moment += range_moment
     sums.range_moment_squares += range_moment * range_moment
@@ -364,7 +370,9 @@ def _renew(state: Record, sums: Record, earlier: Record, recent: Record, day: in
 
     past = recent if recent.bars + sums.bars else earlier
     bars = past.bars + sums.bars
-    days = past.days + sums.days - (state.day_left if state.day == day else 0.0)
+    days = past.days + sums.days
+    if state.day == day:  # today counts only as far as it has gone
+        days -= max(1 - settings.bar_share - (state.time - state.day_began) / settings.session_seconds, 0.0)
     state.daily_value = (past.value + sums.value) / days if past.value + sums.value else np.nan
     prior_days = _PRIOR_BARS * settings.bar_share
     return_days = days * (past.returns + sums.returns) / bars if bars else 0.0

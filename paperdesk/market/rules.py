@@ -116,13 +116,18 @@ class Venue:
     def _any_unsupported(self) -> re.Pattern[str]:
         return re.compile("|".join(f"(?:{pattern})" for pattern in self.unsupported))
 
+    @cached_property
+    def _any_board(self) -> re.Pattern[str]:
+        return re.compile("|".join(f"(?P<_{n}>{board.pattern})" for n, board in enumerate(self.boards)), re.DOTALL)
+
     def board_of(self, symbol: str, rules: str | None = None) -> Board | None:
         """Return the board that `rules` names, or else the one that the symbol's code shows, or None."""
         if rules:
             return next((board for board in self.boards if board.name == rules.strip().lower()), None)
         if self._any_unsupported.fullmatch(symbol):
             return None
-        return next((board for board in self.boards if re.fullmatch(board.pattern, symbol, re.DOTALL)), None)
+        match = self._any_board.fullmatch(symbol)
+        return match and self.boards[int(str(match.lastgroup).removeprefix("_"))]
 
     def unsupported_kind(self, symbol: str) -> str | None:
         """Return what the symbol is, such as "a future", if its code shows a kind that cannot be traded here."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ..errors import InputError
 from ..files.dataset import Dataset
@@ -47,7 +48,7 @@ def timeline(dataset: Dataset, market: Market, interval: int | None) -> Timeline
     places = labels.searchsorted(times).clip(max=len(labels) - 1)
     has_place = labels[places] == times
     clock, label_rows = _clock_and_rows(labels, market, interval)
-    rows = label_rows[places][codes]
+    rows = label_rows[places].astype(np.int32).take(codes)
     if has_place.all():
         return Timeline(table, rows, clock, interval, [])
     placed = has_place[codes]
@@ -62,8 +63,8 @@ def _distinct(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each time's place among the distinct times, and those, so that each is looked up only once."""
     if (times[1:] > times[:-1]).all():  # one symbol's bars, which need no hashing
         return np.arange(len(times)), times
-    codes, distinct = pd.factorize(times, size_hint=4_096)  # a table sized for every row misses the cache
-    return codes, np.asarray(distinct)
+    encoded = pa.array(times).dictionary_encode()
+    return encoded.indices.to_numpy(), encoded.dictionary.to_numpy()
 
 
 def _clock_and_rows(labels: np.ndarray, market: Market, interval: int) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,8 @@ from .news import Story
 from .panel import Panel
 from .times import moment
 
+_CELLS_AT_ONCE = 4_096  # few enough to stay in the processor's cache from one field to the next
+
 
 class MarketView:
     """The last `history` bars, oldest first, with NaN where there was no bar.
@@ -115,12 +117,24 @@ class MarketView:
         return slice(max(self._row + 1 - self._history, 0), self._row + 1)
 
     def _field(self, name: str) -> np.ndarray:
-        """The window of one field. It is first copied out of the records, where reading it is several times slower."""
+        """Return the window of one field."""
         if name not in self._fields:
-            self._fields[name] = self._panel.bars[name].copy()
+            self._copy_fields(name)
         return self._fields[name][self._window]
 
+    def _copy_fields(self, *names: str) -> None:
+        """Copy whole fields out of the records, where reading them is several times slower."""
+        bars = self._panel.bars
+        copies = {name: np.empty(bars.shape) for name in names if name not in self._fields}
+        stride = _CELLS_AT_ONCE // bars.shape[1] + 1
+        for start in range(0, len(bars), stride):
+            for name, copy in copies.items():
+                copy[start : start + stride] = bars[name][start : start + stride]
+        self._fields |= copies
+
     def _prices(self, field: str) -> np.ndarray:
+        if field not in self._fields:
+            self._copy_fields(field, "factor")
         factors = self._field("factor")
         prices = factors / factors[-1]
         prices *= self._field(field)
