@@ -53,6 +53,12 @@ class Replay:
         }
 
     @property
+    def written_off(self) -> dict[str, float]:
+        """The shares that were written off and have not come back, by symbol."""
+        shares = self.holdings["written_off"]
+        return {self.panel.symbols[column]: float(shares[column]) for column in np.flatnonzero(shares)}
+
+    @property
     def orders(self) -> pd.DataFrame:
         """Every fill, cut and refusal."""
         trades = self.journal[self.journal["event"] == Event.TRADE]

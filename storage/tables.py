@@ -133,6 +133,7 @@ class Bar(SQLModel, table=True):
     stale: bool
     stale_open: bool
     one_price: bool
+    wild_open: int
 
 
 class Reading(SQLModel, table=True):
@@ -206,6 +207,7 @@ class Position(SQLModel, table=True):
     bought_today: float
     sold_today: float
     written_down: float
+    written_off: float
     idle_days: int
     pay_day: int
     request: int

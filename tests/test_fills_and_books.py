@@ -84,13 +84,15 @@ def test_a_closed_coin_position_is_closed():
     assert (result.performance.fills, result.positions) == (40, {})
 
 
-@pytest.mark.parametrize(("ratio", "factor"), [(7, 0.1428572), (3, 0.333333), (3, 0.3334), (1.3, 0.76923)])
+@pytest.mark.parametrize(
+    ("ratio", "factor"), [(7, 0.1428572), (3, 0.333333), (3, 0.3334), (1.3, 0.76923), (1.03, 0.970874)]
+)
 def test_a_rounded_factor_gives_the_whole_split(cli, ratio, factor):
     closes = np.array([91, 91, 91 / ratio, 91 / ratio])
     bars = bars_of({"A": closes}, adj_factor=[factor, factor, 1, 1])
     save(bars.assign(open=closes, high=closes, low=closes))
     result = cli(f"replay {script(('2016-01-04', 'A', 1_000))} {US} --costs none --json").json
-    assert (result["positions"], result["equity"]) == ({"A": 1_000 * ratio}, 100_000)
+    assert (result["positions"], result["equity"]) == ({"A": round(1_000 * ratio)}, 100_000)
 
 
 def test_a_symbol_with_a_funding_rate_is_refused(cli):

@@ -80,7 +80,8 @@ class LedgerVerifier:
         for change in self._ledger.rule_changes([self._account])[-1:]:
             self._reconcile(change)
         seatings, seat = self._seatings(), None
-        lost = self._first_lost_step(seatings[0].bar) if seatings else math.inf
+        starts = [step.bar for step in self._steps(-math.inf, math.inf, 1)] + [each.bar for each in seatings[:1]]
+        lost = self._first_lost_step(min(starts, default=math.inf))
         for seating, following in zip_longest(seatings, seatings[1:]):
             end = min(following.bar if following else math.inf, lost)
             for first in self._steps(seating.bar, end, 1):
@@ -111,7 +112,7 @@ class LedgerVerifier:
         self._last_bar = self._reached = change.last_bar
         self._obey(None, change.last_bar)
 
-    def _first_lost_step(self, start: int) -> float:
+    def _first_lost_step(self, start: float) -> float:
         """From the first step on, a bar is only ever recorded together with its step."""
         labels = "SELECT bar FROM {} WHERE account_id = ? AND bar >= ?"
         query = f"{labels.format('bar')} EXCEPT {labels.format('step')} ORDER BY 1 LIMIT 1"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..market.panel import Panel
-from ..market.rules import Venue
+from ..market.times import DAY
 from ..market.venues import VENUES, currency_of
 from . import engine
 from .dtypes import ACCOUNT, ENTRY, INSTRUMENT, LOT, MAX_ENTRIES_PER_POSITION, MAX_TAX_LOTS, POSITION, VENUE_FLAGS
@@ -30,7 +30,7 @@ class Broker:
         self.currency = currency_of(panel.market, panel.symbols)
         self.initial_cash = terms.opening_cash(self.currency)
         self._rate_periods = rate_periods(panel.market, terms)
-        self._opening = _opening_account(venue, terms, self.initial_cash, self.currency.decimals)
+        self._opening = _opening_account(panel, terms, self.initial_cash, self.currency.decimals)
         self._flat = _flat_positions(panel, terms)
 
         self.accounts = self._opening.repeat(count)
@@ -133,12 +133,13 @@ class Broker:
         return entries
 
 
-def _opening_account(venue: Venue, terms: Terms, cash: float, decimals: int) -> np.ndarray:
+def _opening_account(panel: Panel, terms: Terms, cash: float, decimals: int) -> np.ndarray:
     """Return an array of one ACCOUNT record, as it is before its first bar."""
-    account = np.zeros(1, ACCOUNT)
+    account, venue = np.zeros(1, ACCOUNT), VENUES[panel.market]
     for name in ("cash", "equity", "peak", "halt_peak", "day_start_equity"):
         account[name] = cash
     account["row"] = -1
+    account["has_daily_bars"] = panel.interval == DAY
     account["scale"] = 10**decimals
     if terms.estimates_slippage:
         account["spread_multiplier"] = terms.cost_multiplier

@@ -16,8 +16,10 @@ from .accounting import (
 )
 from .dividend_tax import add_lot, sell_lots
 from .dtypes import Book, compiled
-from .enums import Event, RequestKind
+from .enums import Event, Reason, RequestKind
 from .financing import post_borrow_fee
+
+_SAME_STOCK = 0.01  # a successor whose last close is this near has the old ticker's history under its own name
 
 
 @compiled
@@ -59,6 +61,7 @@ def _split(book: Book, slot: int, bar: Record, price: float) -> None:
         # A request for less than a share is kept, to be refused along with its other legs.
         scaled = position.amount * bar.split
         position.amount = _shares(account, scaled) or scaled
+    position.written_off = _shares(account, position.written_off * bar.split)
     held = position.quantity
     if not held:
         return
@@ -89,13 +92,13 @@ def delist(book: Book, slot: int, row: Records, before: Records, rates: Record) 
     position = book.positions[slot]
     price = carried_price(position.column, row, before)
     acquirer_slot = _acquirer_slot(book, position)
-    if acquirer_slot >= 0 and not before[position.acquirer].mark > 0:  # only the ticker has changed
+    acquirer_price = carried_price(position.acquirer, row, before) if acquirer_slot >= 0 else np.nan
+    ratio = position.merge_ratio or 1.0
+    if acquirer_slot >= 0 and np.isnan(acquirer_price):  # only the ticker has changed
         if row[position.acquirer].mark > 0:
-            ratio = position.merge_ratio or 1.0
             _merge(book, slot, acquirer_slot, ratio, price, price / ratio, rates)
-    elif acquirer_slot >= 0 and position.merge_ratio:
-        acquirer_price = carried_price(position.acquirer, row, before)
-        _merge(book, slot, acquirer_slot, position.merge_ratio, price, acquirer_price, rates)
+    elif acquirer_slot >= 0 and (position.merge_ratio or abs(acquirer_price / price - 1) < _SAME_STOCK):
+        _merge(book, slot, acquirer_slot, ratio, price, acquirer_price, rates)
     elif not np.isnan(position.delisting_return):
         _pay_out(book, slot, Event.DELISTING, price * (1 + position.delisting_return), rates)
     else:
@@ -110,8 +113,22 @@ def write_off_if_asked(book: Book, slot: int, row: Records, before: Records, rat
     direction = position.amount * position.quantity
     is_closing = direction < 0 if position.request == RequestKind.ORDER else position.request != 0 and direction <= 0
     if (is_closing or position.forced) and not has_traded(row[position.column]):
+        position.written_off += max(position.quantity, 0.0)
         price = 0.0 if position.quantity > 0 else carried_price(position.column, row, before)
         _pay_out(book, slot, Event.WRITE_OFF, price, rates)
+
+
+@compiled
+def write_back(book: Book, slot: int, row: Records, before: Records) -> None:
+    """Restore shares that were written off, as a real holder would still have them, and close the position."""
+    position = book.positions[slot]
+    shares, position.written_off = position.written_off, 0.0
+    post(book, position, Event.WRITE_BACK, shares, 0.0, 0.0)
+    if move(position, shares, carried_price(position.column, row, before)):
+        add_lot(book, slot, shares)
+    # Until this bar's close they count as they did when they left.
+    position.written_down, position.idle_days = 1.0, int(book.account.write_down_end)
+    position.forced, position.refused = Reason.WRITTEN_OFF, Reason.NONE
 
 
 @compiled

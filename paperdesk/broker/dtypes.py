@@ -65,6 +65,7 @@ _ACCOUNT_TERMS = {
     "position_cap": "f8",
     "gross_exposure": "f8",
     "drawdown_halt": "f8",
+    "has_daily_bars": "?",
 }
 # The properties of a Venue that the broker tests.
 VENUE_FLAGS = (
@@ -87,6 +88,7 @@ POSITION_STATE = {
     "bought_today": "f8",  # the value whose impact a further purchase continues
     "sold_today": "f8",
     "written_down": "f8",  # the share of its value that an idle holding has lost
+    "written_off": "f8",  # shares that have left the books, and come back if they ever have a price again
     "idle_days": "i4",  # since the holding's last trade
     "pay_day": "i4",
     "request": "i1",  # a RequestKind
@@ -144,7 +146,7 @@ ENTRY = _record(
         "impact": "f8",
     }
 )
-MAX_ENTRIES_PER_POSITION = 12  # in one bar
+MAX_ENTRIES_PER_POSITION = 13  # in one bar
 
 # One board's rates in one period. Those that its market lacks are zero.
 _RATE_NAMES = (

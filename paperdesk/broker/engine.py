@@ -9,7 +9,8 @@ from numba import njit
 
 from ..market import bars as bar_layout
 from ..market.bars import Record, Records
-from .corporate import apply_actions, delist, write_off_if_asked
+from .accounting import has_traded
+from .corporate import apply_actions, delist, write_back, write_off_if_asked
 from .costs import with_slippage
 from .dtypes import MAX_ENTRIES_PER_POSITION, NO_COUNTS, Book, compiled
 from .fills import fill_requests
@@ -33,6 +34,8 @@ def _step(book: Book, bars: Records, now: Record, rates: Records, scratch: np.nd
         bar = row[position.column]
         if bar.dividend or bar.split != 1 or position.receivable:
             apply_actions(book, slot, row, before)
+        if position.written_off and (has_traded(bar) or now.day >= position.delisted):
+            write_back(book, slot, row, before)
         leaving |= now.day >= position.delisted or position.idle_days >= account.write_down_end
         waiting |= position.request != 0 or position.forced != 0
     if leaving:  # after all actions, so that an acquirer's own never apply to the shares that a merger brings
@@ -56,7 +59,7 @@ def _find_active(positions: Records, slots: np.ndarray) -> int:
     """
     count = 0
     for slot, position in enumerate(positions):
-        is_open = position.quantity or position.receivable or position.accrued_borrow
+        is_open = position.quantity or position.receivable or position.accrued_borrow or position.written_off
         has_traded_today = position.bought_today or position.sold_today or position.fresh
         if is_open or has_traded_today or position.request or position.forced:
             slots[count] = slot

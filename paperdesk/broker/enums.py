@@ -30,6 +30,7 @@ class Event(IntEnum):
     ADJUSTMENT = 8  # a split or dividend that the data shows only as a step in its adjustment factor
     INTEREST = 9
     WRITE_OFF = 10
+    WRITE_BACK = 11  # shares that were written off have a price again
 
 
 class Reason(IntEnum):
@@ -51,12 +52,14 @@ class Reason(IntEnum):
     OTHER_LEG = 14
     DELISTED = 15
     STALE_PRICE = 21
+    MISPRINT = 22
     # Why the broker closes a position, and refuses the agent meanwhile.
     STOP_LOSS = 16
     TAKE_PROFIT = 17
     DRAWDOWN_HALT = 18
     MARGIN_CALL = 19
     FLATTEN = 20
+    WRITTEN_OFF = 23
 
 
 def display_name(code: IntEnum) -> str:

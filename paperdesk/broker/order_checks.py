@@ -71,12 +71,14 @@ def rejection(account: Record, position: Record, bar: Record, rates: Record) -> 
     """Return the reason why this bar can fill none of the wanted trade, or NONE."""
     if account.day >= position.delisted:
         return Reason.DELISTED
+    if bar.wild_open and (bar.wild_open * position.wanted < 0 or np.isnan(bar.open)):
+        return Reason.MISPRINT
     is_unsized = position.request == RequestKind.WEIGHT and position.amount and not position.close > 0
     if not bar.open > 0 or bar.volume <= 0 or is_unsized:
         return Reason.SUSPENSION
     if bar.stale or bar.stale_open:
         return Reason.STALE_PRICE
-    if position.has_price_limit and is_locked(account.day, position, bar, rates, position.wanted > 0):
+    if position.has_price_limit and is_locked(account, position, bar, rates, position.wanted > 0):
         return Reason.PRICE_LIMIT
     return Reason.NONE
 

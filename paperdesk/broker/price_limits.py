@@ -14,13 +14,15 @@ _NEARLY_THERE, _SLIGHTLY_PAST = 0.9 - 1e-9, 1.15 + 1e-9
 
 
 @compiled
-def is_locked(day: int, position: Record, bar: Record, rates: Record, buying: bool) -> bool:
+def is_locked(account: Record, position: Record, bar: Record, rates: Record, buying: bool) -> bool:
     """True if the bar opens at the upper limit for a buyer, or at the lower limit for a seller."""
-    side = 1.0 if buying else -1.0
+    day, side = account.day, 1.0 if buying else -1.0
+    all_day = bar.one_price and account.has_daily_bars
     reference = half_up(bar.reference, np.rint(1 / position.tick))
     ticks = bar.open / position.tick
-    is_adjusted = abs(ticks - np.rint(ticks)) > 1e-4
-    tolerance = _SAME_PRICE + (position.tick + _ADJUSTED_TOLERANCE * reference if is_adjusted else 0.0)
+    # Adjusted prices may have been rounded to ticks again, so a bar that stands still gets the tolerance too.
+    is_inexact = abs(ticks - np.rint(ticks)) > 1e-4 or bar.one_price
+    tolerance = _SAME_PRICE + (position.tick + _ADJUSTED_TOLERANCE * reference if is_inexact else 0.0)
 
     up = down = rates.st_limit if bar.is_st == 1 else rates.limit
     is_new_listing = day <= position.unlimited_until or day == position.first_day
@@ -33,13 +35,13 @@ def is_locked(day: int, position: Record, bar: Record, rates: Record, buying: bo
     limit = ceiling if buying else floor
 
     move = bar.open - reference
-    if bar.one_price and move / (limit - reference) >= _NEARLY_THERE:
+    if all_day and move / (limit - reference) >= _NEARLY_THERE:
         return True
     has_own_limit = (bar.limit_up if buying else bar.limit_down) > 0
     if bar.is_st < 0 and bar.high == bar.low and rates.st_limit and not (is_new_listing or has_own_limit):
         # Without a flag, a one-price bar at the ST limit gives an ST stock away.
         st_limit = _limit_price(position, reference, side * rates.st_limit)
-        if bar.one_price:
+        if all_day:
             if _NEARLY_THERE <= move / (st_limit - reference) <= _SLIGHTLY_PAST:
                 return True
         elif abs(bar.open - st_limit) <= tolerance:

@@ -78,6 +78,9 @@ def _unrounded_step(step: float, factor: float, last_factor: float) -> float:
     unit = _unit(factor, _unit(last_factor, 0.01))
     error = min(_VENDOR_NOISE + unit * (1 / factor + 1 / last_factor) / 2, _MAX_FACTOR_ERROR)
     ratio = _plain_ratio(step, error)
+    percent = np.rint(step * 100) / 100  # as of a bonus of 3 shares for 100
+    if ratio == step and abs(percent / step - 1) <= error:
+        ratio = percent
     return step if ratio == 1 else ratio  # a step near 1 is a small dividend
 
 

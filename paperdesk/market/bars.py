@@ -51,7 +51,8 @@ _BAR_FIELDS = {
     "member": np.True_,  # in the account's universe that day
     "stale": np.False_,  # it only repeats the last print, so it is no trade
     "stale_open": np.False_,  # its open copies the close from before a time without trades
-    "one_price": np.False_,  # a daily bar without a range, of a symbol whose bars have had one
+    "one_price": np.False_,  # it has no range, though its symbol has shown that it moves
+    "wild_open": np.int8(0),  # 1 or -1 if it lies far above or below the closes on both sides of it
 }
 BAR = np.dtype([(name, np.asarray(blank).dtype) for name, blank in _BAR_FIELDS.items()], align=True)
 BAR_FIELDS = tuple(_BAR_FIELDS)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +92,7 @@ def build_panel(
     if dataset.actions is not None:
         place_actions(bars, clock, symbols, dataset.actions)
     _infer_adjustments(bars, table, rows, columns, interval)
-    securities = _securities(dataset.securities, symbols)
+    securities = _with_ticker_changes(_securities(dataset.securities, symbols), bars, clock["day"])
     misprints = estimate_liquidity(bars, clock, market, interval, securities)
     if dataset.actions is not None:
         _refuse_impossible_dividends(bars, clock, symbols, interval)
@@ -195,13 +195,28 @@ def _securities(table: pd.DataFrame | None, symbols: pd.Index) -> tuple[Security
         facts[row["symbol"]] = {
             name: day_number(value.date()) if isinstance(value, pd.Timestamp) else value
             for name, value in row.items()
-            if pd.notna(value) and value != ""
+            if pd.notna(value) and value not in ("", "-", "--", "N/A")
         }
-        _check_numbers(facts[row["symbol"]])
+        _check_security(facts[row["symbol"]])
     return tuple(Security(**facts.get(symbol, {"symbol": symbol})) for symbol in symbols)
 
 
-def _check_numbers(security: Mapping[str, Any]) -> None:
+def _with_ticker_changes(securities: tuple[Security, ...], bars: np.ndarray, days: np.ndarray) -> tuple[Security, ...]:
+    """Give a `delisted` date to each symbol that lacks one, if its successor's bars begin after its own have ended."""
+    columns = {security.symbol: column for column, security in enumerate(securities)}
+
+    def dated(security: Security) -> Security:
+        if security.delisted is not None or security.merged_into not in columns:
+            return security
+        old, new = (
+            np.flatnonzero(bars["close"][:, columns[name]] > 0) for name in (security.symbol, security.merged_into)
+        )
+        return replace(security, delisted=days.item(new[0])) if len(old) and len(new) and old[-1] < new[0] else security
+
+    return tuple(map(dated, securities))
+
+
+def _check_security(security: Mapping[str, Any]) -> None:
     for name, (low, high, fix) in _SECURITY_RANGES.items():
         if name in security and not low <= security[name] <= high:
             raise InputError(f"securities, {security['symbol']}: {name} is {security[name]:g}. {fix}")

@@ -31,6 +31,7 @@ _SUM_NAMES = (
     "return_squares",
     "changes",  # returns that are not zero
     "change_sizes",
+    "volume_changes",
     "ranges",  # bars whose high is above their low
     "pairs",  # of neighbouring bars that the next six sums cover
     "copied_opens",  # that equal the close before
@@ -89,6 +90,7 @@ _NEARLY_ALL = 0.9
 _MIN_CHANGES_FOR_MISPRINT = 20
 _MISPRINT_MOVES = 10  # times the usual move, which is about eight standard deviations
 _MAX_MISPRINT_GAP = 0.2
+_HEAVY_VOLUME = 1.5  # times the usual
 _MIN_COPIED_MISPRINT_GAP = 0.15  # a close that the next bar reverses is more often real than such an open is
 _SWING_ERRORS = 1.5
 _CLEAR_CORRELATION = 0.22  # a moment this strong needs fewer standard errors than a faint one
@@ -270,26 +272,31 @@ def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Re
     # In data that has only closes, or whose price has never moved, a bar with one price shows nothing.
     has_ranges = earlier.ranges + sums.ranges > 0
     has_moved = earlier.changes + sums.changes >= _MIN_CHANGES_FOR_STALE
-    is_repeat = False
-    if bar.high == bar.low:
-        bar.one_price = settings.is_daily and has_ranges
-        is_repeat = bar.close == state.close and np.isnan(bar.volume)
-        bar.stale = is_repeat and (has_ranges or has_moved)
-    elif bar.close == state.close and bar.open == state.open and bar.high == state.high and bar.low == state.low:
-        is_repeat = np.isnan(bar.volume) or bar.volume == state.volume
-        bar.stale = is_repeat and has_moved
+    is_flat, is_repeat = bar.high == bar.low, False
+    if is_flat:
+        bar.one_price = has_ranges or has_moved
+    if bar.close == state.close:
+        is_copy = bar.open == state.open and bar.high == state.high and bar.low == state.low
+        is_repeat = (is_flat or is_copy) and (np.isnan(bar.volume) or bar.volume == state.volume)
+        volume_varies = earlier.volume_changes + sums.volume_changes >= _MIN_CHANGES_FOR_STALE
+        bar.stale = is_repeat and (bar.one_price or has_moved) and (np.isnan(bar.volume) or volume_varies)
     if bar.volume > 0:
         sums.value += bar.volume * bar.close
     if state.has_paused:
         copies_opens = earlier.copied_opens + sums.copied_opens > _NEARLY_ALL * (earlier.pairs + sums.pairs)
         bar.stale_open = bar.open == state.close and copies_opens and has_moved
-    state.has_paused = is_repeat or bar.volume <= 0
+    state.has_paused = bar.stale or bar.volume <= 0
     # A block's first bar counts even as a repeat, since to know that takes a bar from the block before.
     if bar.volume <= 0 or (is_repeat and sums.bars):
         return False
 
-    changes = earlier.changes + sums.changes
-    is_misprint = earlier.bars + sums.bars > 0 and _is_misprint(bar, state, changes)
+    if earlier.bars + sums.bars:
+        bar.wild_open = _wild_side(bar, state, earlier.changes + sums.changes)
+    # A real gap comes with heavy trading, and a copied close may have been real. Telling so takes this bar's close,
+    # so such an open is kept, and the broker refuses only the side that it favours.
+    is_misprint = False
+    if bar.wild_open and bar.open != state.close:
+        is_misprint = not bar.volume * bar.close > _HEAVY_VOLUME * state.daily_value * settings.bar_share
     _add_prices(bar, state, sums)
     state.open, state.high, state.low, state.volume = bar.open, bar.high, bar.low, bar.volume
     state.close_before, state.close = state.close, bar.close
@@ -297,13 +304,15 @@ def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Re
 
 
 @_inlined
-def _is_misprint(bar: Record, state: Record, changes: float) -> bool:
-    """True if the open lies far from the closes on both sides of it, which lie near each other."""
+def _wild_side(bar: Record, state: Record, changes: float) -> int:
+    """Return 1 or -1 if the open lies far above or below the closes on both sides of it, and else 0."""
     level, limit = state.close, min(state.misprint_gap, _MAX_MISPRINT_GAP)
     if bar.open == state.close and changes >= _MIN_CHANGES_FOR_MISPRINT:  # it may copy a misprinted close
         level, limit = state.close_before, max(state.misprint_gap, _MIN_COPIED_MISPRINT_GAP)
     gap = abs(bar.open - level)
-    return gap > limit * level and abs(bar.close - level) < gap / 3
+    if gap > limit * level and abs(bar.close - level) < gap / 3:
+        return 1 if bar.open > level else -1
+    return 0
 
 
 @_inlined
@@ -326,6 +335,7 @@ def _add_prices(bar: Record, state: Record, sums: Record) -> None:
     sums.returns += 1
     sums.return_squares += change * change
     sums.changes += change != 0
+    sums.volume_changes += bar.volume != state.volume
     sums.change_sizes += abs(change)
     clipped = _clip(change, limit)
     roll_moment, lag_two = -clipped * state.last_return, clipped * state.return_before

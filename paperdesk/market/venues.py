@@ -44,11 +44,11 @@ _US = Venue(
     boards=(Board("stock", ".*", tick=0.01, tick_below_one=0.0001),),
     unsupported={
         r"\^.+": "an index",
-        r".+=F": "a future",
+        r".+=F|/[A-Z\d]+": "a future",
         r".+=X": "a currency",
-        r"[A-Z]{1,6} *\d{6}[CP]\d{8}": "an option",
+        r"(O:)?[A-Z]{1,6} *\d{6}[CP]\d{8}": "an option",
         r".+[-/]USD[TC]?(:.+)?": "a coin",
-        r".+\.(AS|AX|BJ|DE|HK|KS|L|MI|NS|PA|SH|SS|SW|SZ|T|TO|TW)": "a foreign listing",
+        r".+\.(AS|AX|BJ|BO|DE|F|HK|KS|L|MI|NS|PA|SA|SH|SS|SW|SZ|T|TO|TW|V)": "a foreign listing",
     },
     allows_shorts=True,
     restricts_shorts_after_fall=True,
@@ -151,7 +151,7 @@ _CN = Venue(
         # Shenzhen's codes do not show what a fund holds, so its large ones are listed.
         _fund("chinext-fund", r"1599(08|15|48|49|52|57|58|64|66|67|71|77)\.SZ", "limit_chinext"),
         _fund("t0-fund", r"51[138]\d{3}\.SH|159(001|003|005|920|934|937|941)\.SZ", settles_next_day=False),
-        _fund("fund", r"5[12368]\d{4}\.SH|15\d{4}\.SZ"),
+        _fund("fund", r"(51[0-8]|5[236]\d|58[1-7])\d{3}\.SH|15\d{4}\.SZ"),
     ),
     unsupported={
         r"000\d{3}\.SH|399\d{3}\.SZ|899\d{3}\.BJ": "an index",
@@ -198,7 +198,8 @@ _CRYPTO = Venue(
     boards=(Board("spot", ".*", step=0.00001),),
     unsupported={
         r".+:\w+-\d{6}-[\d.]+-[CP]": "an option",
-        r".+/.+:.+|.+[-_/](PERP|PERPETUAL|SWAP)|.+USD[TC]?(PERP|\.P)|P[FI][_/].+USD": "a perpetual future",
+        r".+/.+:.+|.+F0:.+|.+[-_/](PERPETUAL|SWAP|[UDC]MCBL)|.+PERP|.+USD[TC]?(M|\.P)": "a perpetual future",
+        r"P[FI][_/](?!FDUSD)[A-Z]{3,}USD": "a perpetual future",  # Kraken's, as in PF_XBTUSD
         r".+[-_/](\d{6}|\d\d?[A-Z]{3}\d\d)": "a future",
     },
     trades_shares=False,

@@ -138,6 +138,8 @@ class Trial:
                 else "It loses even without costs."
             )
         remarks += self._describe_margins()
+        if written_off := self.result.written_off:
+            remarks.append(f"Holdings that were written off, and have not traded since: {listing(written_off, 5)}.")
         remarks += _describe_delistings(self.result) + describe_idle_holdings(self.result.idle_holdings)
         if self.trials > 1:
             remarks.append(f"This is one of {self.trials:,} trials on this data. `evaluate` allows for that.")
@@ -176,6 +178,7 @@ class Trial:
             "break_even_borrow_fee": self.break_even_borrow_fee,
             "capacity": self.capacity,
             "idle_holdings": self.result.idle_holdings,
+            "written_off": self.result.written_off,
             "seeds": {seed: asdict(performance) for seed, performance in self.seeds.items()},
             "findings": {finding.title: finding.figures for finding in self.findings if finding.figures},
             "in_sample": self.in_sample,

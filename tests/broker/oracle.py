@@ -41,9 +41,11 @@ class Estimates(NamedTuple):
     volatility: float = 0
     daily_value: float | None = None
     stale: bool = False
-    one_price: bool = False  # all day
     stale_open: bool = False
+    one_price: bool = False
+    wild_open: int = 0
     open_set_aside: bool = False
+    is_daily: bool = True
 
 
 class Action(NamedTuple):
@@ -113,6 +115,7 @@ class Holding:
     close: Decimal | None = None  # the one before this bar, divided by its split
     last_traded: date | None = None
     write_down: Decimal = ZERO  # a share of the price, at the last close
+    written_off: Decimal = ZERO
     reference: Decimal | None = None
     sessions_listed: int = 0  # stays 0 for a listing that is older than the data
     fell_today: bool = False
@@ -243,6 +246,8 @@ class Oracle:
             if actions and symbol in actions:
                 self._apply_action(holding, actions[symbol])
             self._take_bar(holding, bars.get(symbol), new_day)
+            if holding.written_off and (holding.has_trade or self._is_delisted(holding)):
+                self._write_back(holding)
         for holding in self.holdings.values():
             if holding.quantity and self._is_delisted(holding):
                 self._delist(holding)
@@ -319,6 +324,7 @@ class Oracle:
     def _split(self, holding, ratio):
         if holding.request in ("order", "position"):
             holding.amount = self._whole(holding.amount * ratio) or holding.amount * ratio
+        holding.written_off = self._whole(holding.written_off * ratio)
         if not holding.quantity:
             return
         scaled = tidy(holding.quantity * ratio)
@@ -343,6 +349,8 @@ class Oracle:
         elif has_heir and listing.merge_ratio:
             self._note("merger for shares")
             self._merge(holding, heir, exact(listing.merge_ratio), heir.mark)
+        elif has_heir and abs(heir.mark / holding.mark - 1) < Decimal("0.01"):
+            self._merge(holding, heir, ONE, heir.mark)
         elif listing.delisting_return is not None:
             self._note("delisting return")
             self._pay_out("delisting", holding, holding.mark * (1 + exact(listing.delisting_return)))
@@ -367,7 +375,14 @@ class Oracle:
 
     def _write_off(self, holding):
         self._note("long written off" if holding.quantity > 0 else "short written off")
+        holding.written_off += max(holding.quantity, ZERO)
         self._pay_out("write off", holding, ZERO if holding.quantity > 0 else holding.mark)
+
+    def _write_back(self, holding):
+        shares, holding.written_off = holding.written_off, ZERO
+        self._book("write back", holding, quantity=shares)
+        self._move(holding, shares, holding.mark)
+        holding.write_down, holding.forced, holding.refused = ONE, "written off", None
 
     def _pay_out(self, event, holding, price):
         quantity = self._end_position(holding)
@@ -510,6 +525,9 @@ class Oracle:
         holding = trade.holding
         if self._is_delisted(holding):
             return "delisted"
+        wild = holding.estimates.wild_open
+        if wild and (not holding.has_open or (wild < 0) == (trade.wanted > 0)):
+            return "misprint"
         cannot_be_sized = holding.request == "weight" and holding.amount and not holding.close
         if not holding.has_open or holding.bar.volume == 0 or cannot_be_sized:
             return "suspension"

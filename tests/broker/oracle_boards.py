@@ -74,7 +74,8 @@ def bands(holding, day, reference):
 
 def lock(holding, day, buying):
     """Name the rule by which the bar is locked against a purchase or a sale, or return None."""
-    bar, tick, all_day = holding.bar, tick_of(holding.board), holding.estimates.one_price
+    bar, tick, one_price = holding.bar, tick_of(holding.board), holding.estimates.one_price
+    all_day = one_price and holding.estimates.is_daily
     reference = to_unit(holding.reference or ZERO, tick)
     (down, up), (st_down, st_up) = bands(holding, day, reference)
     down, up = bar.limit_down or down, bar.limit_up or up
@@ -83,7 +84,7 @@ def lock(holding, day, buying):
         st_limit = None
     if not limit:
         return None
-    tolerance = tick + reference * Decimal("0.003") if bar.open % tick else ZERO
+    tolerance = tick + reference * Decimal("0.003") if bar.open % tick or one_price else ZERO
 
     def compare_move(share, price):
         """Return -1, 0 or 1 as the open lies short of, at or beyond this share of the way to `price`."""

@@ -50,11 +50,12 @@ def rounded(price, factor, decimals, rounding=ROUND_HALF_UP):
 def estimates_of(panel):
     """Return a {symbol: Estimates} for each of the panel's rows."""
 
-    def read(half_spread, volatility, daily_value, stale, stale_open, one_price, open_):
+    def read(half_spread, volatility, daily_value, open_, *flags):
         daily_value = None if isnan(daily_value) else daily_value
-        return Estimates(half_spread, volatility, daily_value, stale, one_price, stale_open, isnan(open_))
+        return Estimates(half_spread, volatility, daily_value, *flags, isnan(open_), panel.interval == 86_400)
 
-    rows = panel.bars[["half_spread", "volatility", "daily_value", "stale", "stale_open", "one_price", "open"]].tolist()
+    fields = ["half_spread", "volatility", "daily_value", "open", "stale", "stale_open", "one_price", "wild_open"]
+    rows = panel.bars[fields].tolist()
     return [{symbol: read(*bar) for symbol, bar in zip(panel.symbols, row, strict=True)} for row in rows]
 
 

@@ -22,7 +22,7 @@ SEEDS = 160
 EVERYWHERE = {
     *("trade", "dividend", "split", "delisting", "merger", "write off", "halt"),
     *("lot size", "suspension", "volume", "cash", "position cap", "gross exposure", "other leg", "delisted"),
-    "stale price",
+    *("stale price", "misprint", "write back", "written off"),
     *("stop loss", "take profit", "drawdown halt", "flatten"),
 }
 ONLY_IN = {

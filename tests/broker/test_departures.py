@@ -45,6 +45,12 @@ class TestIdleHoldings:
         desk.wait()
         assert (desk.posted(Event.WRITE_OFF), desk.held, desk.cash) == ([0], [0, 0], 0)
 
+    def test_shares_that_were_written_off_come_back_and_are_sold_if_they_trade_again(self):
+        desk = idle(180, 500, resumes=True)
+        desk.weigh(0)
+        assert (desk.held, desk.equity) == ([0, 0], 0)
+        assert (desk.wait(), desk.held, desk.equity) == ([(-1_000, "written off")], [0, 0], 10_000)
+
     def test_flatten_covers_a_short_at_its_last_close(self):
         desk = idle(180, shares=-500)
         desk.broker.halt(Reason.FLATTEN)
@@ -63,6 +69,7 @@ class TestIdleHoldings:
         ({}, {}, 4_500),
         ({}, {"delisting_haircut": 0.3}, 7_000),
         ({}, {"costs": "none"}, 10_000),
+        ({"merged_into": "-"}, {}, 4_500),
         ({"merged_into": "cash"}, {}, 10_000),
         ({"merged_into": "ELSEWHERE", "merge_ratio": 2}, {}, 10_000),
         ({"delisting_return": -1}, {"costs": "none"}, 0),
@@ -89,6 +96,22 @@ class TestChangeOfTicker:
         desk.order(1_000)
         desk.wait(2)
         assert (desk.held, desk.equity) == ([0, 1_000, 0], 15_000)
+
+    @pytest.mark.parametrize(("history", "held"), [([10, 10], 1_000), ([30, 30], 0)])
+    def test_a_successor_with_a_history_is_the_same_stock_only_at_the_same_price(self, history, held):
+        listings = {"OLD": Listing(delisted=DELISTED, merged_into="NEW")}
+        desk = Desk("us", {"OLD": [10, 10, None], "NEW": [*history, history[0]]}, listings=listings, costs="none")
+        desk.order(1_000)
+        desk.wait()
+        assert (desk.held, desk.equity) == ([0, held], 100_000)
+
+    def test_the_successors_first_bar_stands_for_a_missing_date(self):
+        desk = Desk(
+            "us", {"OLD": [10, 10, None], "NEW": [None, None, 12]}, listings={"OLD": Listing(merged_into="NEW")}
+        )
+        desk.order(1_000)
+        desk.wait()
+        assert desk.held == [0, 1_000]
 
     def test_the_new_shares_still_take_their_margin(self):
         desk = self.renamed([10, 10])

@@ -58,6 +58,16 @@ def test_a_seller_is_locked_in_likewise(reference, locked):
     assert desk.order(-200) == LOCKED
 
 
+@pytest.mark.parametrize("locked", [80.28, 80.33])
+def test_minutes_and_lone_closes_are_locked_at_adjusted_prices_of_whole_cents(locked):
+    minutes = ["2024-03-04 06:58", "2024-03-04 06:59", "2024-03-05 01:30"]
+    intraday = Desk("cn", {MAIN: [moving(72, 73), 73, locked]}, minutes)
+    closes_only = Desk("cn", {MAIN: [70, 71, 70, 71, 72, 73, locked]})
+    intraday.wait()
+    closes_only.wait(5)
+    assert intraday.order(200) == closes_only.order(200) == LOCKED
+
+
 def test_beijing_rounds_its_limits_toward_the_reference():
     assert purchase(84.63, moving(110.01, 100), "920002.BJ") == LOCKED
     assert purchase(84.63, moving(110.00, 100), "920002.BJ") == FILLED
@@ -109,6 +119,7 @@ def test_each_spelling_of_a_code_finds_its_board(typed, board):
         ("cn", "SHSE.000300", "an index"),
         *[("cn", typed, "an unknown kind of code") for typed in ("AAPL", "00700.HK", "300750.SH", "IF2403")],
         *[("crypto", typed, "a perpetual") for typed in ("BTC/USDT:USDT", "BTC-PERP", "BTC-USDT-SWAP", "BTCUSDT.P")],
+        *[("crypto", typed, "a perpetual") for typed in ("BTCPERP", "XBTUSDTM", "tBTCF0:USTF0", "PF_XBTUSD")],
         ("crypto", "BTCUSDT_240329", "a future"),
         ("us", "ES=F", "a future"),
         ("us", "^GSPC", "an index"),
@@ -121,6 +132,8 @@ def test_an_instrument_without_rules_is_refused(market, typed, kind):
         require_known_rules(market, [Security(canonical_symbol(typed, market))])
 
 
-@pytest.mark.parametrize(("market", "typed"), [("us", "BRK.B"), ("us", "BF-B"), ("us", "T"), ("crypto", "PERP/USDT")])
+@pytest.mark.parametrize(
+    ("market", "typed"), [("us", "BRK.B"), ("us", "BF-B"), ("us", "T"), ("crypto", "PERP/USDT"), ("crypto", "PI/FDUSD")]
+)
 def test_a_symbol_that_only_looks_unusual_is_traded(market, typed):
     assert VENUES[market].board_of(canonical_symbol(typed, market))

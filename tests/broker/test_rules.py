@@ -115,6 +115,19 @@ class TestRequests:
     def test_a_weight_is_sized_at_the_close_before_whatever_the_open(self, open_):
         assert Desk("us", {"A": [10, open_]}, risk=Risk(position_cap=0.5)).weigh(0.5) == [(5_000, "")]
 
+    @pytest.mark.parametrize(
+        ("volume", "quantity", "outcome"),
+        [
+            (10**6, 100, (0, "misprint")),
+            (10**6, -100, (0, "misprint")),
+            (10**7, 100, (100, "")),
+            (10**7, -100, (0, "misprint")),
+        ],
+    )
+    def test_a_wild_open_on_heavy_volume_refuses_only_the_side_that_it_favours(self, volume, quantity, outcome):
+        desk = Desk("us", {"A": [at(10, volume=10**6), moving(13, 10, volume=volume)]})
+        assert desk.order(quantity) == [outcome]
+
     def test_a_high_open_cuts_all_purchases_alike_and_only_once(self):
         desk = Desk("us", {"A": [10, 12.5, 20], "B": [20, 25, 10]})
         assert desk.weigh(0.5, 0.5, unlevered=True, together=True) == [(4_000, "cash"), (2_000, "cash")]

@@ -79,6 +79,10 @@ def test_a_sample_opens_whole_verifies_and_trades_on(cli, ledger_format):
         ("UPDATE entry SET price = price - 0.01 WHERE id = (SELECT min(id) FROM entry WHERE quantity)", "cash of the"),
         ("DELETE FROM entry WHERE id = (SELECT min(id) FROM entry WHERE quantity)", "cash"),
         ("UPDATE step SET equity = equity + 0.05 WHERE bar = 1641945600", "equity"),
+        (
+            "DELETE FROM step WHERE bar = (SELECT max(bar) FROM step WHERE bar NOT IN (SELECT bar FROM entry))",
+            "decision",
+        ),
         ("UPDATE books SET totals = json_set(totals, '$.cash', 1e6)", "books"),
         ("UPDATE position SET quantity = quantity + 100", "books"),
     ],

@@ -14,7 +14,7 @@ from paperdesk.market.liquidity import estimation_start
 from paperdesk.market.times import DAY, MINUTE
 
 ESTIMATES = ["half_spread", "volatility", "daily_value"]
-FLAGS = ["stale", "stale_open", "one_price"]
+FLAGS = ["stale", "stale_open", "one_price", "wild_open"]
 PRICES = ["open", "high", "low", "close"]
 FIRST_DAY = 16_440  # 2015-01-05
 
@@ -161,6 +161,13 @@ class TestBarsThatAreNoTrade:
     def test_a_forward_filled_row_is_stale_with_its_volume_too(self):
         bars = traded(30)
         bars.iloc[20, 2:] = bars.iloc[19, 2:]
+        assert self.flagged(bars) == [20]
+
+    def test_a_repeated_print_with_a_forward_filled_volume_is_stale(self):
+        bars = traded(30)
+        bars.loc[20, PRICES] = bars["close"][19]
+        assert self.flagged(bars.assign(volume=1e6)) == []
+        bars.loc[20, "volume"] = bars["volume"][19]
         assert self.flagged(bars) == [20]
 
     def test_a_price_that_has_never_moved_is_not_stale(self):

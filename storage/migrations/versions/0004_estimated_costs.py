@@ -24,9 +24,10 @@ def upgrade() -> None:
         op.add_column("bar", sa.Column(name, sa.Float))
     for name in ("stale", "stale_open", "one_price"):
         op.add_column("bar", sa.Column(name, sa.Boolean, nullable=False, server_default="0"))
+    op.add_column("bar", sa.Column("wild_open", sa.Integer, nullable=False, server_default="0"))
     for name in ("spread", "impact"):
         op.add_column("entry", sa.Column(name, sa.Float, nullable=False, server_default="0"))
-    for name in ("bought_today", "sold_today", "written_down"):
+    for name in ("bought_today", "sold_today", "written_down", "written_off"):
         op.add_column("position", sa.Column(name, sa.Float, nullable=False, server_default="0"))
     op.add_column("position", sa.Column("idle_days", sa.Integer, nullable=False, server_default="0"))
     op.create_table(
