@@ -195,6 +195,17 @@ def misprinted_closes(generator, size):
     return Market("us", times, opening_at_last_close(reprinted(bars, close=closes.round(4))))
 
 
+def jumps_that_may_reverse(generator, size):
+    """A rare jump of 30% is followed by a fair 22% either way, so that half of the jumps look like misprints."""
+    times = sessions(WARM_UP + size.bars)
+    shape = len(times), size.symbols
+    jumps = generator.random(shape) < 0.01
+    moves = np.where(jumps, 1.3, 1 - 0.3 * 0.01 / 0.99)
+    moves[1:] *= 1 + 0.22 * jumps[:-1] * generator.choice([-1, 1], shape)[1:]
+    fair = fair_prices(generator, *shape, 0.01) * moves.cumprod(axis=0)[:, None]
+    return Market("us", times, opening_at_last_close(bars_from(fair.round(4))))
+
+
 def locked_limits(generator, size, beijing=False, adjusted_decimals=None):
     """News lifts the fair price by several daily limits, and the stock is locked at limit-up until it gets there.
 
@@ -313,6 +324,17 @@ class DayWinners(Reversal):
 
     def cheapness(self, market):
         return market.close[-1] / market.open[-1] - 1
+
+
+class JumpChaser(Agent):
+    """Hold a stock for the one bar after it has jumped."""
+
+    history = 2
+
+    def decide(self, market, account):
+        jumped = market.close[-1] > 1.25 * market.close[-2]
+        trades = np.where(jumped, np.floor(0.05 * account.equity / market.close[-1]), -account.quantities)
+        return Orders({market.symbols[n]: trades[n] for n in np.flatnonzero(trades)})
 
 
 class Rebalancer(Agent):
@@ -444,6 +466,7 @@ TRAPS = {
     "forward-filled rows": Trap(repeated_rows, DayWinners),
     "misprinted opens": Trap(misprinted_opens, Rebalancer),
     "misprinted closes that the next open copies": Trap(misprinted_closes, Reversal, {"threshold": 0.2}),
+    "real jumps that look like misprints": Trap(jumps_that_may_reverse, JumpChaser),
     "locked limits, raw": Trap(locked_limits, LimitChaser),
     "locked limits, raw, in Beijing": Trap(partial(locked_limits, beijing=True), LimitChaser),
     "locked limits, adjusted": Trap(partial(locked_limits, adjusted_decimals=6), LimitChaser),
