@@ -48,15 +48,23 @@ def _quiet(*_: Any) -> None:
 
 
 def load(
-    path: Path | str | pd.DataFrame, market: str, symbols: Sequence[str] | None = None, universe: str | None = None
+    path: Path | str | pd.DataFrame,
+    market: str,
+    symbols: Sequence[str] | None = None,
+    universe: str | None = None,
+    *,
+    vouch: bool = False,
 ) -> History:
-    """A dataset, one price file, a folder of them, or a table of bars."""
+    """Open a dataset, one price file, a folder of them, or a table of bars.
+
+    `vouch` says that the symbols were not chosen with hindsight, whatever the data suggests.
+    """
     if market.lower() not in VENUES:
         raise InputError(f"There is no market {market!r}. {suggest(market, VENUES)}")
     symbols = symbols.split(",") if isinstance(symbols, str) else symbols
     if isinstance(path, pd.DataFrame):
-        return History.of_table(path, cast(Market, market.lower()), symbols, universe)
-    return History(Path(path).expanduser(), cast(Market, market.lower()), symbols, universe)
+        return replace(History.of_table(path, cast(Market, market.lower()), symbols, universe), vouched=vouch)
+    return History(Path(path).expanduser(), cast(Market, market.lower()), symbols, universe, vouched=vouch)
 
 
 def train(

@@ -24,6 +24,7 @@ class History:
     market: Market
     symbols: Sequence[str] | None = None
     universe: str | None = None
+    vouched: bool = field(default=False, kw_only=True)  # the user knows that its symbols were not chosen with hindsight
     _scratch: TemporaryDirectory | None = field(default=None, repr=False, compare=False)  # lasts as long as this does
     _panels: dict[tuple, Panel] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -48,7 +49,8 @@ class History:
 
     def panel(self, series: Sequence[str] = (), news: bool = False) -> Panel:
         if (needs := (tuple(series), news)) not in self._panels:
-            self._panels[needs] = load_panel(self.path, self.market, self.symbols, self.universe, *needs)
+            panel = load_panel(self.path, self.market, self.symbols, self.universe, *needs)
+            self._panels[needs] = replace(panel, hindsight=None) if self.vouched else panel
         return self._panels[needs]
 
     @property

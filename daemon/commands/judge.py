@@ -48,6 +48,7 @@ TestFrom = Annotated[str | None, Option(metavar="DATE", help="The first day to t
 Folds = Annotated[int | None, Option(min=1, max=100, help="How many times to train.  [default: by the span]")]
 Gap = Annotated[int | None, Option(min=0, metavar="BARS", help="Between training and test.  [default: the agent's]")]
 Jobs = Annotated[int, Option(min=1, max=256, help="How many processes to use.")]
+Vouch = Annotated[bool, Option("--vouch", help="The symbols were not chosen with hindsight, whatever it seems.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
 
 
@@ -74,6 +75,7 @@ def evaluate(
     slippage: Slippage = None,
     params: Params = None,
     more_terms: MoreTerms = None,
+    vouch: Vouch = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and returns.csv.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -93,7 +95,7 @@ def evaluate(
     from ..views.style import console, print_json
     from ..views.verdict import render_evaluation
 
-    history = api.load(data, market.value, parse_symbols(symbols), universe)
+    history = api.load(data, market.value, parse_symbols(symbols), universe, vouch=vouch)
     with watched("Evaluating", estimates=True) as progress:
         options |= {"progress": progress, "say": say}
         result = api.evaluate(agent, history, *span, params=given, budget=left(), device=device, **options)
@@ -132,6 +134,7 @@ def tune(
     slippage: Slippage = None,
     params: Params = None,
     more_terms: MoreTerms = None,
+    vouch: Vouch = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="A search there is resumed.  [default: in tuning/]")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -153,7 +156,7 @@ def tune(
     from ..views.style import console, print_json
     from ..views.verdict import render_evaluation
 
-    history = api.load(data, market.value, parse_symbols(symbols), universe)
+    history = api.load(data, market.value, parse_symbols(symbols), universe, vouch=vouch)
     with watched("Tuning", estimates=True) as progress:
         options |= {"progress": progress, "say": say}
         result = api.tune(agent, history, *span, out=out, budget=left(), device=device, **options)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..market.hindsight import Hindsight
 from ..market.panel import Panel
 from ..market.times import day_date
 from ..market.venues import VENUES
@@ -39,7 +40,14 @@ class Evaluation:
 
     @property
     def verdict(self) -> Word:
-        return self.tests.word if self.outcomes else "too little data"
+        if not self.outcomes or (self.tests.word == "skill" and self.hindsight):
+            return "too little data"
+        return self.tests.word
+
+    @property
+    def hindsight(self) -> Hindsight | None:
+        """The hindsight in the choice of symbols that concerns the tested dates."""
+        return self.panel.hindsight_from(next(iter(self.outcomes)).test.start) if self.outcomes else None
 
     @property
     def p_value(self) -> float | None:
@@ -110,6 +118,11 @@ class Evaluation:
         gain = f"it earned {tests.edge:.1%} a year more than {share}"
         if tests.word != "skill":
             return f"No evidence of skill: {gain}, but {luck} may do as well (p = {tests.p_value:.3f})."
+        if self.hindsight:
+            return (
+                f"Too little data: {gain}, but {self.hindsight.cause}. Add {self.hindsight.missing}, or pass --vouch "
+                "if you know that none is missing."
+            )
         lost = [name for name in self._whole.stressed if table.loc[name, "edge"] <= 0]
         fragile = f" It is fragile: the edge is gone {' and '.join(lost)}." * bool(lost)
         return f"Skill: {gain}, which {luck} seldom does (p = {tests.p_value:.3f}).{fragile}"
@@ -139,6 +152,8 @@ class Evaluation:
             "The edge is the return beyond the share of the market that each held, as a yearly sum. "
             f"The Sharpe ratio's 95% interval is {low:.2f} to {high:.2f}."
         ]
+        if self.hindsight:
+            remarks.insert(0, self.hindsight.warning)
         if len(self.seeds):
             remarks.append(describe_seeds(self.seeds["total_return"].tolist(), self.seeds["sharpe"].tolist()))
         remarks.append(
@@ -168,6 +183,7 @@ class Evaluation:
             "baselines": {name: rows[name] for name in (MARKET, *self._whole.baselines)},
             "seeds": self.seeds.to_dict("index"),
             "folds": self.folds.to_dict("records"),
+            "hindsight": bool(self.hindsight),
             "defective_rows": len(self.panel.defects),
         }
 

@@ -16,6 +16,7 @@ from ..files.dataset import Dataset, read_dataset
 from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
 from .bars import BAR, Record, blank_bars, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of
+from .hindsight import find_survivorship, find_undated_members
 from .liquidity import estimate_liquidity
 from .news import place_news
 from .panel import Panel, Security, read_only
@@ -57,7 +58,11 @@ def load_panel(
     """Read a dataset, one price file or a folder of them."""
     if symbols and universe:
         raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
-    return build_panel(read_dataset(Path(path), market, symbols, universe, news=news), market, series, news=news)
+    dataset = read_dataset(Path(path), market, symbols, universe, news=news)
+    panel = build_panel(dataset, market, series, news=news)
+    days, has_delistings = panel.clock["day"], any(each.delisted is not None for each in panel.securities)
+    undated = None if dataset.members is None else find_undated_members(dataset.members, days)
+    return replace(panel, hindsight=undated or find_survivorship(panel.bars["close"], days, has_delistings))
 
 
 def build_panel(

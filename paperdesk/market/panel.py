@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import InputError, suggest
 from ..files.symbols import canonical_symbol
 from .bars import BAR_FIELDS, blank_bars, derive_fields
+from .hindsight import Hindsight
 from .news import News
 from .times import day_number, label_text
 from .venues import Market
@@ -53,6 +54,7 @@ class Panel:
     news: News | None = None  # only for an agent that reads it
     warm_up: int = 0  # the first rows, on which the agent will not decide and needs no features
     guesses: tuple[str, ...] = ()  # what its price files did not say of themselves
+    hindsight: Hindsight | None = None  # in the choice of its symbols
 
     def __len__(self) -> int:
         return len(self.clock)
@@ -60,7 +62,10 @@ class Panel:
     def __getitem__(self, rows: slice) -> "Panel":
         series = {name: values[rows] for name, values in self.series.items()}
         news = self.news and self.news[rows]
-        return Panel(self.market, self.interval, self.securities, self.clock[rows], self.bars[rows], series, (), news)
+        clock, bars = self.clock[rows], self.bars[rows]
+        return Panel(
+            self.market, self.interval, self.securities, clock, bars, series, (), news, hindsight=self.hindsight
+        )
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
@@ -111,6 +116,10 @@ class Panel:
         series = {name: np.concatenate([values, later.series[name]]) for name, values in self.series.items()}
         news = self.news and later.news and self.news + later.news
         return Panel(self.market, self.interval, self.securities, clock, bars, series, (), news)
+
+    def hindsight_from(self, row: int = 0) -> Hindsight | None:
+        """Return the hindsight that concerns a result which begins at this row, if any does."""
+        return self.hindsight if self.hindsight and self.clock["day"][row] < self.hindsight.until else None
 
     def label(self, row: int) -> str:
         return label_text(int(self.clock["time"][row]), self.interval)

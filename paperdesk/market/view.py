@@ -78,7 +78,9 @@ class MarketView:
         window = self._panel[self._window]
         known = tuple(each.before_delisting() for each in window.securities)
         series = {name: values.copy() for name, values in window.series.items()}
-        return replace(window, securities=known, clock=window.clock.copy(), bars=window.bars.copy(), series=series)
+        return replace(
+            window, securities=known, clock=window.clock.copy(), bars=window.bars.copy(), series=series, hindsight=None
+        )
 
     def column(self, symbol: str) -> int:
         return self._panel.column(symbol)

@@ -18,7 +18,7 @@ from ..market.times import day_date
 from ..replay import replay
 from ..step import bars_kept
 from .performance import Performance
-from .trial import IN_SAMPLE, blamed, is_in_sample, spell
+from .trial import IN_SAMPLE, blamed, describe_hindsight, is_in_sample, spell
 
 FIGURES = {
     "total_return": ("Return", "{:+,.2%}"),
@@ -72,6 +72,7 @@ class Each:
         returns = self.own.returns[-1]
         ends = (f"{returns[n]:+.1%} ({self.panel.symbols[n]})" for n in (returns.argmin(), returns.argmax()))
         return [IN_SAMPLE] * self.in_sample + [
+            *describe_hindsight(self.panel),
             "Figures are the mean ± the deviation over the first bar's universe, less symbols that never traded.",
             f"It is ahead of holding on {self.ahead:,} of {len(returns):,}. Its returns run from {' to '.join(ends)}.",
         ]
@@ -90,6 +91,7 @@ class Each:
             "benchmark": over_symbols(self.held),
             "ahead": self.ahead,
             "in_sample": self.in_sample,
+            "hindsight": bool(self.panel.hindsight_from()),
             "symbols": self.own.figures.to_dict("index"),
         }
 

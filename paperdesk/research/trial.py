@@ -126,7 +126,7 @@ class Trial:
         return rows
 
     def remarks(self) -> list[str]:
-        remarks = [IN_SAMPLE] * self.in_sample
+        remarks = [IN_SAMPLE] * self.in_sample + describe_hindsight(self.result.panel)
         remarks += [self.about_model] * bool(self.about_model)
         if self.seeds:
             seeds = self.seeds.values()
@@ -182,6 +182,7 @@ class Trial:
             "seeds": {seed: asdict(performance) for seed, performance in self.seeds.items()},
             "findings": {finding.title: finding.figures for finding in self.findings if finding.figures},
             "in_sample": self.in_sample,
+            "hindsight": bool(panel.hindsight_from()),
             "trials": self.trials,
             "defective_rows": len(self.defects),
             "defects": self.defects[:100],
@@ -225,6 +226,11 @@ def describe_seeds(returns: list[float], sharpes: list[float]) -> str:
 
 def describe_symbols(panel: Panel) -> str:
     return listing(panel.symbols) if len(panel.symbols) <= 3 else f"{len(panel.symbols):,} symbols"
+
+
+def describe_hindsight(panel: Panel, first_row: int = 0) -> list[str]:
+    """Return a warning if a result from this row on rests on symbols that were chosen with hindsight."""
+    return [hindsight.warning] if (hindsight := panel.hindsight_from(first_row)) else []
 
 
 def describe_defects(defects: tuple[str, ...]) -> list[str]:

@@ -12,7 +12,7 @@ from paperdesk.formulas.appraisal import Appraisal
 from paperdesk.formulas.engine import describe_lacking, features_of, require_features
 from paperdesk.formulas.judge import Judge
 from paperdesk.formulas.language import Formula
-from paperdesk.research.trial import IN_SAMPLE, describe_defects, is_in_sample
+from paperdesk.research.trial import IN_SAMPLE, describe_defects, describe_hindsight, is_in_sample
 
 from .agent import Factors
 
@@ -70,7 +70,7 @@ class Study:
 
     def remarks(self) -> list[str]:
         about, panel = self._about_model, self.judge.panel
-        remarks = [IN_SAMPLE] * about.get("in_sample", False)
+        remarks = [IN_SAMPLE] * about.get("in_sample", False) + describe_hindsight(panel, self.judge.rows[0])
         if about.get("tried"):
             remarks.append(f"The pool has {len(self.members)} formulas, of {about['tried']:,} that were tried.")
         if len(seeds := about.get("seeds", {}).values()) > 1:

@@ -1,0 +1,60 @@
+"""Data whose symbols were chosen with hindsight is marked, and earns no verdict of skill."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from paperdesk import load_panel
+from tests.daemon.helpers import save
+from tests.markets import bars_of, walks
+
+DATA = "--data data --market us"
+SYMBOLS = [f"S{number:03}" for number in range(100)]
+
+
+def trending(count=800):
+    """A hundred stocks with steady drifts of their own, on which momentum has a real edge."""
+    drifts = np.linspace(-0.002, 0.002, len(SYMBOLS))
+    closes = zip(walks(0, count, SYMBOLS).items(), drifts, strict=True)
+    return {symbol: close * np.exp(drift * np.arange(count)) for (symbol, close), drift in closes}
+
+
+def save_members(joined, left=None):
+    members = pd.DataFrame({"index": "TOP", "symbol": SYMBOLS[:3], "joined": joined, "left": [left, None, None]})
+    save(bars_of(walks(0, 800, SYMBOLS[:3])), members=members.astype({"joined": "M8[s]", "left": "M8[s]"}))
+
+
+def test_an_edge_among_survivors_is_no_skill_unless_the_user_vouches_or_a_stock_ends(cli):
+    closes, evaluate = trending(), f"evaluate momentum --set window=120 {DATA} --json"
+    save(bars_of(closes))
+    result = cli(evaluate).json
+    assert (result["verdict"], result["hindsight"]) == ("too little data", True)
+    assert "none of the 100 symbols ends in 3 years" in result["reason"]
+    assert "Add the symbols that were delisted, or pass --vouch" in result["reason"]
+    assert cli(f"{evaluate} --vouch").json["verdict"] == "skill"
+    for command in ("replay hold", "replay hold --each --from 2018-12-01", "factor close"):
+        assert "Hindsight: none of the 100 symbols" in cli(f"{command} {DATA}").out
+    closes["S000"][400:] = np.nan
+    save(bars_of(closes))
+    assert cli(evaluate).json["verdict"] == "skill"
+
+
+@pytest.mark.parametrize(
+    ("joined", "left", "first", "is_marked"),
+    [
+        (None, None, "2016-01-04", True),
+        (["1990-01-02", "2016-03-01", "2017-03-01"], None, "2016-01-04", True),  # today's members, with their dates
+        (None, "2018-06-01", "2017-01-04", True),
+        (None, "2018-06-01", "2018-06-01", False),  # from there on, changes were recorded
+        (None, "2016-06-01", "2016-01-04", False),
+        ("2017-01-03", "2017-07-03", "2016-01-04", False),  # the index began later than the data
+    ],
+)
+def test_a_later_list_that_stands_for_an_indexs_past_is_marked(cli, joined, left, first, is_marked):
+    save_members(joined, left)
+    assert cli(f"replay hold {DATA} --universe TOP --from {first} --json").json["hindsight"] == is_marked
+
+
+def test_real_survivors_are_marked_and_a_market_with_its_endings_is_not(real_data):
+    assert load_panel(real_data / "us-sp500", "us").hindsight
+    assert not load_panel(real_data / "cn-2006-2020", "cn", universe="CSI300").hindsight
