@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -65,3 +65,15 @@ class RemoteFeed(Feed):
     def members(self, index: str) -> list[str]:
         """The index's members today."""
         raise InputError(f"{type(self).__name__} knows no index, so not {index!r}. Name symbols instead.")
+
+    def dated_members(self, index: str) -> pd.DataFrame | None:
+        """Return the index's history as index, symbol, joined and left, or None if only today's list is known."""
+        return None
+
+    def requests_a_day(self, symbols: int, bars: int) -> int:
+        """Return about how many requests it takes to keep this many symbols topped up, with this many bars a day."""
+        return symbols * bars
+
+    def assumptions(self) -> Mapping[str, Callable[[], str]]:
+        """Return the checks for `doctor`, by name. Each asks the service, and says what it found or raises."""
+        return {}

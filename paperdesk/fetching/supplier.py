@@ -119,7 +119,8 @@ class Supplier:
         """The history of the index from a dataset, today's list from a service, or else all that a dataset has."""
         with self._turn:
             if self.remote:
-                return self.remote.members(want.universe or "")
+                dated = self.remote.dated_members(want.universe or "")
+                return self.remote.members(want.universe or "") if dated is None else dated
             dataset = self._local(want, now - DAY, now)
         symbols = list(dataset.bars["symbol"].unique())
         if dataset.members is None:
