@@ -20,6 +20,7 @@ from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, label_text, moment
 from ..market.venues import VENUES, Market
+from .linking import linked
 from .remote import Unavailable
 from .side_tables import SideTables, write_table
 
@@ -132,7 +133,9 @@ class Store:
             if answer.securities is not None:
                 self.tables.add_securities(answer.securities)
             if len(new):
-                self._merge(symbol, on_the_same_scale(new, old, actions), old, span, received_at)
+                # A second source that revises a bar may not know these.
+                new = new.fillna({name: old[name] for name in ("is_st", "pre_close")})
+                self._merge(symbol, on_the_same_scale(linked(new, old), old, actions), old, span, received_at)
             self._cover(symbol, span, start, until)
         return len(new.index.difference(old.index))
 
@@ -243,5 +246,5 @@ def on_the_same_scale(new: pd.DataFrame, old: pd.DataFrame, action_dates: np.nda
                 both = both.iloc[:-1]  # the step came a bar late, so let it show on the next
         if len(both):
             stored, fetched = both.to_numpy()[-1]
-            new = new.assign(**{name: new[name] * (stored / fetched)})
+            new = new.assign(**{name: new[name] / fetched * stored})
     return new
