@@ -1,10 +1,12 @@
 import json
 import os
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
+import pandas as pd
 import pytest
 import structlog
 from paperdesk.daemon.cli import main
@@ -33,6 +35,18 @@ def web():
     """Loopback stand-ins for every service, which all requests then go to."""
     with StandIns() as stand_ins:
         yield stand_ins
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    """Moves the wall clock, which keeps running from there."""
+    real = time.time
+
+    def move(text):
+        shift = pd.Timestamp(text).timestamp() - real()
+        monkeypatch.setattr(time, "time", lambda: real() + shift)
+
+    return move
 
 
 @dataclass

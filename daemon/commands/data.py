@@ -100,7 +100,7 @@ def import_(
 
 @app.command()
 def fetch(
-    feed: Annotated[str, Argument(help="yahoo, akshare, ccxt or any other feed; A,B falls back from A to B.")],
+    feed: Annotated[str, Argument(help="yahoo, baostock, akshare, ccxt or another feed; A,B falls back to B.")],
     market: InMarket,
     out: Annotated[Path, Option(metavar="DIR", help="The dataset. One that was fetched before is topped up.")],
     symbols: Annotated[str | None, Option(metavar="A,B", help="[default: those that the dataset has]")] = None,

@@ -1,4 +1,3 @@
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -43,15 +42,3 @@ def web(web, capfd, recwarn):
     assert capfd.readouterr() == ("", ""), "a client library printed something"
     hidden = (DeprecationWarning, PendingDeprecationWarning, ResourceWarning)
     assert not [str(each.message) for each in recwarn if not issubclass(each.category, hidden)]
-
-
-@pytest.fixture
-def set_clock(monkeypatch):
-    """Moves the wall clock, which keeps running from there."""
-    real = time.time
-
-    def move(text):
-        shift = at(text) - real()
-        monkeypatch.setattr(time, "time", lambda: real() + shift)
-
-    return move

@@ -8,6 +8,7 @@ from functools import cache
 from urllib.parse import unquote, urlsplit
 
 ADDRESS = "PAPERDESK_STANDINS"
+BAOSTOCK_PORT = "STANDINS_BAOSTOCK_PORT"
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -34,11 +35,13 @@ def install():
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(LOOPBACK)
     look_up = socket.getaddrinfo
 
-    def only_loopback(host, *rest, **options):
-        """For a library that takes another road, such as urllib."""
+    def only_loopback(host, port, *rest, **options):
+        """For a library that takes another road, such as urllib, or baostock with its own protocol."""
+        if str(host).endswith(".baostock.com"):
+            host, port = "127.0.0.1", int(os.environ[BAOSTOCK_PORT])
         if host not in (None, *LOOPBACK):
             raise OSError(f"A test tried to reach {host}.")
-        return look_up(host, *rest, **options)
+        return look_up(host, port, *rest, **options)
 
     socket.getaddrinfo = only_loopback
 

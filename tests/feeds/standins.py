@@ -1,4 +1,4 @@
-"""One loopback server that answers as Yahoo, the A-share sources, four exchanges and an RSS site.
+"""One loopback server that answers as Yahoo, the A-share sources, four exchanges and an RSS site, and one as baostock.
 
 with StandIns() as web:  # from here on, this process's requests go to it
     web.bars["BTC/USDT", 60] = ticking("crypto", 60)
@@ -24,7 +24,7 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY
 
 from . import seam
-from .sites import china, exchanges, rss, yahoo
+from .sites import baostock, china, exchanges, rss, yahoo
 
 # A part of the host's name: the service, its feed and what answers. Any other host is an RSS site.
 SITES = {
@@ -96,6 +96,10 @@ class StandIns:
         self.rss = []  # (time, headline, body)
         self.st, self.suspended = set(), set()
         self.members = {}  # "000300": [symbol]
+        self.listings = {}  # A-share: (listed, delisted or None); by default its first bar's day, and None
+        self.past_members = {}  # "000905": {day: [symbol] from that day on}, for baostock
+        self.references = {}  # A-share: {day: the reference price}, for an action that no list has
+        self.published_until = {}  # baostock, sina, tencent or eastmoney: the newest day of which it has bars
         self.macro = {}  # M1, M2, CPI, LPR, LOAN or USDCNY: {day: value}
         self.undivided = set()  # (symbol, interval) whose splits Yahoo lists but does not apply
         self.page_size = 10_000  # the most candles in a reply
@@ -112,20 +116,25 @@ class StandIns:
         self._folder = Path(tempfile.mkdtemp(prefix="standins-"))
         shutil.copy(seam.__file__, self._folder / "sitecustomize.py")
         os.environ[seam.ADDRESS] = self.address = f"127.0.0.1:{self._server.server_port}"
+        self._baostock = baostock.serve(self)
+        os.environ[seam.BAOSTOCK_PORT] = str(self._baostock.server_address[1])
         seam.install()
         return self
 
     def __exit__(self, *error):
-        del os.environ[seam.ADDRESS]
+        del os.environ[seam.ADDRESS], os.environ[seam.BAOSTOCK_PORT]
+
         self._closing.set()
-        self._server.shutdown()
-        self._server.server_close()
+        for server in (self._server, self._baostock):
+            server.shutdown()
+            server.server_close()
         shutil.rmtree(self._folder)
 
     def environment(self):
         """The variables that send a Python subprocess's requests here."""
         path = os.pathsep.join(filter(None, [str(self._folder), os.environ.get("PYTHONPATH")]))
-        return {seam.ADDRESS: self.address, "PYTHONPATH": path}
+        port = str(self._baostock.server_address[1])
+        return {seam.ADDRESS: self.address, seam.BAOSTOCK_PORT: port, "PYTHONPATH": path}
 
     def symbols(self):
         return sorted({symbol for symbol, _ in list(self.bars)})

@@ -1,11 +1,13 @@
 import io
 import json
+import math
 import re
 import time
 from urllib.parse import parse_qsl, quote
 
 import pandas as pd
 
+from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, moment
 
 NO_ROWS = {"result": None, "success": False, "code": 9201}
@@ -25,6 +27,20 @@ def _amount(bar):
 
 def _symbol(prefixed):
     return f"{prefixed[2:]}.{prefixed[:2].upper()}"
+
+
+def published(web, source, symbol):
+    return [bar for bar in web.bars_of(symbol, DAY) if bar.time <= web.published_until.get(source, bar.time)]
+
+
+def reference(web, symbol, bars, day):
+    """The last close before the day, less the actions since."""
+    before = [bar for bar in bars if bar.time < day] or bars[:1]
+    price, cash, splits = before[-1].close, web.dividends.get(symbol, {}), web.splits.get(symbol, {})
+    for ex_date in sorted({*cash, *splits}):
+        if before[-1].time < ex_date <= day:
+            price = round((price - cash.get(ex_date, 0)) / splits.get(ex_date, 1), 2)
+    return web.references.get(symbol, {}).get(day, price)
 
 
 def _kline(stamp, bar, fields):
@@ -55,7 +71,8 @@ def eastmoney(web, request):
         return {"data": {"trends": list(_trends(web.bars_of(symbol, 60)))}}
     fields = min(len(query["fields2"].split(",")), 11)
     if query["klt"] == "101":
-        days = [bar for bar in web.bars_of(symbol, DAY) if query["beg"] <= f"{moment(bar.time):%Y%m%d}" <= query["end"]]
+        days = published(web, "eastmoney", symbol)
+        days = [bar for bar in days if query["beg"] <= f"{moment(bar.time):%Y%m%d}" <= query["end"]]
         return {"data": {"klines": [_kline(_day(bar.time), bar, fields) for bar in days]}}
     interval = int(query["klt"]) * 60
     lines = [_kline(_beijing(bar.time + interval)[:16], bar, fields) for bar in web.bars_of(symbol, interval)]
@@ -77,18 +94,19 @@ def _trends(bars):
 def datacenter(web, request):
     report, macro = request.query["reportName"], web.macro
     if report == "RPT_SHAREBONUS_DET":
-        code = re.search(r"\d{6}", request.query["filter"])[0]
-        cash, splits = (
-            {s[:6]: days for s, days in table.items()}.get(code, {}) for table in (web.dividends, web.splits)
-        )
+        wanted = re.search(r"[\d-]{6,}", request.query["filter"])[0]  # a code or an ex-date
         rows = [
             {
+                "SECURITY_CODE": symbol[:6],
                 "EX_DIVIDEND_DATE": f"{_day(day)} 00:00:00",
                 "PRETAX_BONUS_RMB": cash[day] * 10 if day in cash else None,
                 "BONUS_IT_RATIO": (splits[day] - 1) * 10 if day in splits else None,
                 "ASSIGN_PROGRESS": "实施分配",
             }
+            for symbol in {*web.dividends, *web.splits}
+            for cash, splits in [(web.dividends.get(symbol, {}), web.splits.get(symbol, {}))]
             for day in {*cash, *splits}
+            if wanted in (symbol[:6], _day(day))
         ]
     elif report == "RPTA_WEB_RATE":
         lpr, loan = macro.get("LPR", {}), macro.get("LOAN", {})
@@ -111,7 +129,26 @@ def _month(day):
     return f"{moment(day).year}年{moment(day).month:02}月份"
 
 
+def _closing_quotes(web, source, codes):
+    """Each listed stock's code, bar and reference price in the newest session, which the source may not have yet."""
+    session = min(
+        calendar_of("cn").last_close(time.time(), DAY) // DAY * DAY, web.published_until.get(source, math.inf)
+    )
+    for code in codes.split(","):
+        bars = web.bars_of(_symbol(code), DAY)
+        price = reference(web, _symbol(code), bars, session)
+        idle = bars[0]._replace(time=session, open=0, high=0, low=0, close=price, volume=0)
+        yield code, next((bar for bar in bars if bar.time == session), idle), price
+
+
 def sina(web, request):
+    if request.path.startswith("/list="):
+        lines = (
+            f'var hq_str_{code}="名,{bar.open},{price},{bar.close},{bar.high},{bar.low},0,0,{bar.volume},'
+            f'{_amount(bar)},{"0," * 20}{_day(bar.time)},15:00:03,00";'
+            for code, bar, price in _closing_quotes(web, "sina", request.path.removeprefix("/list="))
+        )
+        return "\n".join(lines).encode("gbk")
     symbol = _symbol(request.query.get("symbol") or request.path.split("/")[3])
     known = symbol in web.symbols()
     if request.path.endswith("getKLineData"):
@@ -124,7 +161,7 @@ def sina(web, request):
     if request.path.endswith("hfq.js"):
         steps = [{"d": _day(day), "f": str(factor)} for day, factor in sorted(web.factors.get(symbol, {}).items())]
         return f"var x={json.dumps({'data': [*steps[::-1], {'d': '1900-01-01', 'f': '1.0'}]})}\n/* checksum */"
-    days = web.bars_of(symbol, DAY)
+    days = published(web, "sina", symbol)
     if request.path.endswith("klc_kl.js"):
         return f'var x="{quote(json.dumps([{"date": _day(bar.time)} | _sina_fields(bar, float) for bar in days]))}";'
     # A change in the share count on each day up to a week after the last bar: akshare makes bars of them.
@@ -137,12 +174,29 @@ def _sina_fields(bar, kind):
     return {name: kind(value) for name, value in values.items() if name != "time"}
 
 
+def _tencent_volume(code, bar):
+    return round(bar.volume / (1 if code.startswith("sh688") else 100))
+
+
+def _tencent_quote(code, bar, price):
+    fields = {1: "名", 3: bar.close, 4: price, 5: bar.open, 6: _tencent_volume(code, bar), 33: bar.high, 34: bar.low}
+    fields |= {30: f"{moment(bar.time):%Y%m%d}161403", 35: f"{bar.close}/{fields[6]}/{_amount(bar)}"}
+    return f'v_{code}="{"~".join(str(fields.get(place, "")) for place in range(50))}";'
+
+
 def tencent(web, request):
+    if request.path.startswith("/q="):
+        quotes = _closing_quotes(web, "tencent", request.path.removeprefix("/q="))
+        return "\n".join(_tencent_quote(*quote) for quote in quotes).encode("gbk")
+    if request.path.endswith("getBoardRankList"):
+        listed = [symbol for symbol in web.symbols() if (web.listings.get(symbol, (0, 0))[1] or math.inf) > time.time()]
+        page = listed[int(request.query["offset"]) :][: int(request.query["count"])]
+        rows = [{"code": each[-2:].lower() + each[:6], "name": "*ST名" if each in web.st else "名"} for each in page]
+        return {"data": {"total": len(listed), "rank_list": rows}}
     if request.path.endswith("weekTrends"):
         days = web.bars_of(_symbol(request.query["code"]), DAY)
         return "x=" + json.dumps({"data": [[_day(bar.time)] for bar in days[:1]]})
     prefixed, _, first, last, *_ = request.query["param"].split(",")
-    unit = 1 if prefixed.startswith("sh688") else 100
     rows = [
         [
             _day(bar.time),
@@ -150,7 +204,7 @@ def tencent(web, request):
             bar.close,
             bar.high,
             bar.low,
-            round(bar.volume / unit),
+            _tencent_volume(prefixed, bar),
             {},
             0,
             round(_amount(bar) / 1e4, 2),

@@ -1,0 +1,1 @@
+"""A-shares with their delisted stocks and dated index members, from baostock."""

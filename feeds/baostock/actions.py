@@ -1,0 +1,82 @@
+"""Corporate actions, found where the reference price differs from the previous close."""
+
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from paperdesk.market.times import DAY, moment
+
+from ..ashares.days import DailyAnswers
+from ..ashares.reference import explains
+from ..ashares.saved import Saved
+from ..frames import action_table, labels_between
+from .client import Client, code_of, label_of
+from .listings import STOCK, Listing
+
+_PER_SHARE = ["dividCashPsBeforeTax", "dividStocksPs", "dividReserveToStockPs"]
+_SAME_PRICE = 1e-4  # a tenth of a fund's tick
+
+
+class Action(NamedTuple):
+    day: int
+    dividend: float
+    split: float
+
+
+class Actions:
+    def __init__(self, client: Client, cache: Path | None) -> None:
+        self._client, self._answers = client, DailyAnswers()
+        self._saved = Saved(cache, "baostock/dividends")
+
+    def of(self, symbol: str, listing: Listing, rows: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+        """Return the adjustment factor of each row that has volume, counted from the first, and the listed actions.
+
+        A step that the dividend list does not explain, such as a rights issue, shows in the factor alone.
+        """
+        traded = rows.loc[rows["volume"] > 0]
+        days, closes, references = (traded[name].to_numpy() for name in ("time", "close", "pre_close"))
+        steps, actions = np.ones(len(traded)), []
+        differs = (np.abs(closes[:-1] - references[1:]) > _SAME_PRICE) & (references[1:] > 0) & (closes[:-1] > 0)
+        for row in np.flatnonzero(differs) + 1:
+            after, until = int(days[row - 1]), int(days[row])
+            listed = self.between(symbol, after, until) if listing.kind == STOCK else []
+            explained = explains([action[1:] for action in listed], closes[row - 1], references[row])
+            # Across a session that has no row, the difference may only be that session's move.
+            adjacent = np.isin(labels_between("cn", DAY, after, until), rows["time"]).all()
+            if adjacent or (listed and explained):
+                steps[row] = closes[row - 1] / references[row]
+            if explained or not adjacent:
+                actions += listed
+        table = pd.DataFrame(actions, columns=["date", "dividend", "split"]).astype({"date": "datetime64[s]"})
+        return steps.cumprod(), action_table(table, symbol, 0, int(days.max(initial=0)))
+
+    def between(self, symbol: str, after: int, until: int) -> list[Action]:
+        """Return the dividends and bonus shares with an ex-date after the one day and up to the other."""
+        actions = []
+        for year in range(moment(after + DAY).year, moment(until).year + 1):
+            key = f"{symbol}-{year}"
+            known = [Action(*action) for action in self._saved.get(key) or []]
+            if not any(after < action.day <= until for action in known):
+                known = self._answers.get(key, partial(self._of_year, symbol, year))
+                self._saved.put(key, known)
+            actions += [action for action in known if after < action.day <= until]
+        return actions
+
+    def _of_year(self, symbol: str, year: int) -> list[Action]:
+        by_ex_date = "operate"
+        return self._client.ask("query_dividend_data", _read, code_of(symbol), str(year), by_ex_date)
+
+
+def _read(table: pd.DataFrame) -> list[Action]:
+    """Return an action for each ex-date. Two plans may share one, and a plan may be listed twice."""
+    if table.empty:
+        return []
+    plans = table.loc[table["dividOperateDate"] != "", ["dividOperateDate", *_PER_SHARE]].drop_duplicates()
+    sums = plans[_PER_SHARE].replace("", "0").astype(float).groupby(plans["dividOperateDate"]).sum()
+    return [
+        Action(label_of(ex_date), round(cash, 8), round(1 + bonus + converted, 8))
+        for ex_date, cash, bonus, converted in sums.itertuples()
+    ]

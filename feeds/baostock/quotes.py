@@ -1,0 +1,96 @@
+"""Daily rows from baostock, for one symbol or from the whole market's."""
+
+import math
+import time
+
+import numpy as np
+import pandas as pd
+
+from paperdesk.market.bars import seconds_of
+from paperdesk.market.times import DAY, MINUTE
+
+from ..ashares.days import final_session
+from ..ashares.demand import Demand
+from ..frames import OHLCV, labels_between
+from .client import Client, code_of, date_of, symbols_of
+from .listings import FUND, STOCK, Listing
+
+_FIELDS = {name: name for name in (*OHLCV, "amount")} | {"preclose": "pre_close", "isST": "is_st"}
+COLUMNS = ["time", *_FIELDS.values()]
+_WHOLE_MARKET_QUERIES = {STOCK: "query_daily_history_k_AStock", FUND: "query_daily_history_k_ETF"}
+# A top-up reaches back this far for a stock that was suspended lately.
+_RECENT_SESSIONS = 40
+_ASK_AGAIN_AFTER = 5 * MINUTE
+
+
+class _MarketDay:
+    """Holds one whole-market reply."""
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.received_at = time.time()
+        self.places = {} if table.empty else {symbol: n for n, symbol in enumerate(symbols_of(table["code"]))}
+        self.rows = _numbers(table)
+
+
+class Quotes:
+    """Gives rows of COLUMNS, oldest first. A suspended day has a row without volume."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._demand = {kind: Demand() for kind in _WHOLE_MARKET_QUERIES}
+        self._days: dict[tuple[str, int], _MarketDay] = {}
+
+    def rows(self, symbol: str, listing: Listing, start: int, end: int) -> pd.DataFrame:
+        """Return the rows of the span by the route that takes fewer requests."""
+        sessions = labels_between("cn", DAY, max(start, listing.listed or 0), min(end, listing.delisted or end))
+        if not len(sessions):
+            return pd.DataFrame(np.empty((0, len(COLUMNS))), columns=COLUMNS)
+        if sessions[0] >= final_session(_RECENT_SESSIONS) and self._demand[listing.kind].is_broad(symbol):
+            rows = self.from_whole_market(symbol, listing, sessions[sessions <= final_session()].tolist())
+            if rows is not None:
+                return rows
+        return self.from_history(symbol, start, end)
+
+    def from_history(self, symbol: str, start: int, end: int) -> pd.DataFrame:
+        """Return the rows of the span from a query for this symbol alone."""
+        fields = ",".join(["date", *_FIELDS, "tradestatus"])
+        daily, unadjusted = "d", "3"
+        question = code_of(symbol), fields, date_of(start), date_of(end), daily, unadjusted
+        rows = pd.DataFrame(self._client.ask("query_history_k_data_plus", _numbers, *question), columns=COLUMNS)
+        return rows.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
+
+    def from_whole_market(self, symbol: str, listing: Listing, sessions: list[int]) -> pd.DataFrame | None:
+        """Return the rows of these sessions, or None if the reply for an earlier day has left the symbol out."""
+        rows = []
+        for session in sessions:
+            day = self._market_day(listing.kind, session, symbol)
+            if symbol in day.places:
+                rows.append(day.rows[day.places[symbol]])
+            elif day.places and listing.covers(session) and session < final_session():
+                return None
+        return pd.DataFrame(np.reshape(rows, (-1, len(COLUMNS))), columns=COLUMNS)
+
+    def _market_day(self, kind: str, session: int, symbol: str) -> _MarketDay:
+        """Return a session's reply. One that lacks the symbol may have come before baostock's update."""
+        day = self._days.get((kind, session))
+        if day is None or (symbol not in day.places and time.time() > _doubted_from(day, session)):
+            oldest = final_session(_RECENT_SESSIONS)
+            self._days = {key: kept for key, kept in self._days.items() if key[1] >= oldest}
+            day = self._client.ask(_WHOLE_MARKET_QUERIES[kind], _MarketDay, date_of(session), paged=False)
+            self._days[kind, session] = day
+        return day
+
+
+def _doubted_from(day: _MarketDay, session: int) -> float:
+    """Return when a reply that lacks a symbol is worth asking for again."""
+    if not day.places or day.received_at < session + DAY:
+        return day.received_at + _ASK_AGAIN_AFTER
+    return math.inf
+
+
+def _numbers(table: pd.DataFrame) -> np.ndarray:
+    if table.empty:
+        return np.empty((0, len(COLUMNS)))
+    values = table[list(_FIELDS)].replace("", np.nan).astype(float)
+    values.loc[table["tradestatus"] == "0", "volume"] = 0
+    return np.column_stack([seconds_of(pd.to_datetime(table["date"], format="%Y-%m-%d")), values])
