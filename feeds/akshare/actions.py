@@ -1,5 +1,7 @@
 """Dividends and bonus shares from Eastmoney, and Sina's adjustment factors, which also show rights issues."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,12 +11,14 @@ import pandas as pd
 
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import Unavailable
+from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.bars import seconds_of
-from paperdesk.market.times import DAY
+from paperdesk.market.times import DAY, moment
 
+from ..ashares.days import Answer, DailyAnswers
 from ..frames import action_table
 from ..service import Service
-from .client import DailyAnswers, json_in_script, prefixed
+from .client import json_in_script, prefixed
 
 _FACTORS = "https://finance.sina.com.cn/realstock/company/{}/hfq.js"
 _DATA_CENTRE = "https://datacenter-web.eastmoney.com/api/data/v1/get"
@@ -52,6 +56,10 @@ class Actions:
         awaited = ex_dates[ex_dates > steps.max(initial=0)].min(initial=end + 1)
         return np.where(labels < awaited, values, np.nan), action_table(listed, symbol, start, end)
 
+    def on(self, day: int) -> dict[str, list[tuple[float, float]]]:
+        """Return the dividend and split of every stock with this ex-date."""
+        return self._answers.get(day, partial(self._plans, f"(EX_DIVIDEND_DATE='{moment(day):%Y-%m-%d}')", _by_symbol))
+
     def _factors(self, symbol: str) -> pd.Series:
         """By ex-date, oldest first. Not through akshare, which passes the reply to `eval`."""
 
@@ -64,14 +72,24 @@ class Actions:
 
     def _dividends(self, symbol: str) -> pd.DataFrame:
         """Not through akshare, which asks twice and names thirty columns by their position."""
-        query = {"reportName": "RPT_SHAREBONUS_DET", "columns": "ALL", "filter": f'(SECURITY_CODE="{symbol[:6]}")'}
+        return self._plans(f'(SECURITY_CODE="{symbol[:6]}")', _as_actions)
+
+    def _plans(self, condition: str, read: Callable[[list[dict[str, Any]]], Answer]) -> Answer:
+        query = {"reportName": "RPT_SHAREBONUS_DET", "columns": "ALL", "filter": condition}
         query |= {"pageSize": "500", "pageNumber": "1", "source": "WEB", "client": "WEB"}
-        return self._eastmoney.fetch(_DATA_CENTRE, lambda reply: _as_actions(report_rows(reply)), params=query)
+        return self._eastmoney.fetch(_DATA_CENTRE, lambda reply: read(report_rows(reply)), params=query)
 
 
 def report_rows(reply: Any) -> list[dict[str, Any]]:
     answer = reply.json()
     return [] if answer.get("code") == _NO_ROWS else answer["result"]["data"]
+
+
+def _by_symbol(plans: list[dict[str, Any]]) -> dict[str, list[tuple[float, float]]]:
+    own = defaultdict(list)
+    for plan in plans:
+        own[canonical_symbol(plan["SECURITY_CODE"], "cn")].append(plan)
+    return {symbol: _as_actions(each)[["dividend", "split"]].to_numpy().tolist() for symbol, each in own.items()}
 
 
 def _as_actions(plans: list[dict[str, Any]]) -> pd.DataFrame:

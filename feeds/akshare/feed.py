@@ -1,8 +1,8 @@
 """The A-share feed: bars with their factors and flags, and the day's lists."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -20,16 +20,23 @@ from paperdesk.market.text import plain_text
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import VENUES, Market
 
+from ..ashares.codes import A_SHARE, WHOLE_MARKET
+from ..ashares.days import DailyAnswers, beijing_day
+from ..ashares.demand import FEW_SYMBOLS
 from ..frames import news_table, reachable
 from ..service import Service
 from .actions import Actions, report_rows
-from .client import DailyAnswers, beijing_day, json_in_script, library
+from .assumptions import Assumptions
+from .client import json_in_script, library
+from .market import WholeMarket
 from .quotes import SINA_MOST_BARS, Quotes
+from .recent import RecentBars
 from .series import NAMES, Series
+from .special_treatment import SpecialTreatment
 
-_A_SHARE = re.compile(r"6[08]\d{4}\.SH|(00|30)\d{4}\.SZ|[489]\d{5}\.BJ")
 _INDEX_CODES = {"SSE50": "000016", "STAR50": "000688", "CSI300": "000300", "CSI500": "000905",
                 "CSI800": "000906", "CSI1000": "000852", "CSI2000": "932000"}  # fmt: skip
+_WHOLE_MARKET_REQUESTS = 40  # the pages of the stock list, the quotes and the ST list, and the dividends
 
 
 def _reach(interval: int) -> int:
@@ -47,26 +54,32 @@ class AkshareFeed(RemoteFeed):
         super().__init__(params, cache)
         self._quotes, self._actions = Quotes(self.params), Actions(self.params)
         self._series, self._answers = Series(self.params, self._quotes), DailyAnswers()
+        self._market = WholeMarket(self.params)
+        self._recent = RecentBars(self._market, self._actions, cache)
+        self._special_treatment = SpecialTreatment(self.params, self._market, cache)
         # A gate each, so that one broken list neither stops the bars nor is asked again for every symbol.
-        self._st_list = Service("Eastmoney's ST list", self.params)
         self._suspension_list = Service("Eastmoney's suspension list", self.params)
         self._search = Service("Eastmoney's news search", self.params)
         self._csindex = Service("China Securities Index", self.params)
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
-        if not _A_SHARE.fullmatch(symbol):
+        if not A_SHARE.fullmatch(symbol):
             raise InputError(
                 f"{symbol!r} is not an A-share, and akshare's dividend list covers no fund, bond or index. "
-                "Write a stock's code, such as 600519.SH."
+                "Write a stock's code, such as 600519.SH, or use baostock for a fund."
             )
         start, end, notes = reachable("akshare", self.intervals, interval, start, end)
-        suspended = partial(_is_listed, symbol, self.suspended)
-        bars = self._quotes.bars(symbol, interval, start, end, lambda: suspended() == 1)
-        labels = seconds_of(bars["time"])
-        factors, actions = self._actions.of(symbol, labels, start, end)
-        today = labels >= beijing_day()  # today's list says nothing of older bars
-        is_st = np.where(today, _is_listed(symbol, self.special_treatment) if today.any() else np.nan, np.nan)
-        return Dataset(bars.assign(adj_factor=factors, is_st=is_st), actions=actions, skipped=notes)
+        answer = None
+        if interval == DAY:
+            try:
+                answer = self._recent.extended(symbol, start, end)
+            except (Unavailable, Blocked):
+                notes += ("The whole market's quotes cannot be had, so each stock is asked for by itself.",)
+        if answer is None:
+            answer = self._own_bars(symbol, interval, start, end)
+        today = seconds_of(answer.bars["time"]) >= beijing_day()  # today's list says nothing of older bars
+        is_st, st_notes = self._special_treatment.flag(symbol) if today.any() else (np.nan, ())
+        return replace(answer, bars=answer.bars.assign(is_st=np.where(today, is_st, np.nan)), skipped=notes + st_notes)
 
     def series(self, name: str, start: int, end: int) -> pd.DataFrame:
         return self._series.named(name, start, end)
@@ -76,19 +89,38 @@ class AkshareFeed(RemoteFeed):
         return news_table(items, VENUES["cn"].zone)
 
     def members(self, index: str) -> list[str]:
-        code = _INDEX_CODES.get(index.strip().upper())
-        if code is None:
-            raise InputError(f"akshare has no index {index!r}. {suggest(index, _INDEX_CODES)}")
+        if (name := index.strip().upper()) == WHOLE_MARKET:
+            return sorted(filter(A_SHARE.fullmatch, self._market.names()))
+        if (code := _INDEX_CODES.get(name)) is None:
+            raise InputError(f"akshare has no index {index!r}. {suggest(index, [*_INDEX_CODES, WHOLE_MARKET])}")
         members = self._list(self._csindex, code, lambda: library().index_stock_cons_csindex(code)["成分券代码"])
         return sorted(members)
 
-    def special_treatment(self) -> frozenset[str]:
-        """Today's ST stocks."""
-        return self._list(self._st_list, "ST", lambda: library().stock_zh_a_st_em()["代码"])
+    def requests_a_day(self, symbols: int, bars: int) -> int:
+        if bars == 1 and symbols > FEW_SYMBOLS:
+            return _WHOLE_MARKET_REQUESTS
+        return symbols * (bars + 2)  # with each symbol's factors and dividends
+
+    def assumptions(self) -> Mapping[str, Callable[[], str]]:
+        return Assumptions(self._quotes, self._market, self._special_treatment).checks()
 
     def suspended(self) -> frozenset[str]:
         """The stocks that are suspended for all or part of today."""
         return self._list(self._suspension_list, "suspended", self._suspensions)
+
+    def _own_bars(self, symbol: str, interval: int, start: int, end: int) -> Dataset:
+        """Return the span from requests for this symbol alone."""
+        bars = self._quotes.bars(symbol, interval, start, end, partial(self._is_suspended, symbol))
+        factors, actions = self._actions.of(symbol, seconds_of(bars["time"]), start, end)
+        answer = Dataset(bars.assign(adj_factor=factors), actions=actions)
+        if interval == DAY:
+            self._recent.remember(symbol, answer, start, end)
+        return answer
+
+    def _is_suspended(self, symbol: str) -> bool:
+        with suppress(Unavailable, Blocked):  # without the list, the next source is asked
+            return symbol in self.suspended()
+        return False
 
     def _list(self, service: Service, name: str, codes: Callable[[], Any]) -> frozenset[str]:
         def read() -> frozenset[str]:
@@ -116,10 +148,3 @@ class AkshareFeed(RemoteFeed):
             return []
         articles = table[["发布时间", "新闻标题", "新闻内容"]].to_numpy()
         return [(symbol, at, plain_text(headline), plain_text(body)) for at, headline, body in articles]
-
-
-def _is_listed(symbol: str, symbols: Callable[[], frozenset[str]]) -> float:
-    """1, 0, or NaN when the list cannot be had: the bars are good without it."""
-    with suppress(Unavailable, Blocked):
-        return float(symbol in symbols())
-    return np.nan

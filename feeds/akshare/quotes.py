@@ -14,11 +14,14 @@ from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.fetching.resample import merged
 from paperdesk.market.bars import seconds_of
+from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 
+from ..ashares.days import BEIJING
+from ..ashares.precision import coarsened
 from ..frames import OHLCV, bar_table, labels_between, no_bars
 from ..service import Service
-from .client import BEIJING, json_in_script, library, prefixed
+from .client import json_in_script, library, prefixed
 
 SINA_MOST_BARS = 1970
 _SINA_MINUTES = "https://quotes.sina.cn/cn/api/jsonp_v2.php/=/CN_MarketDataService.getKLineData"
@@ -27,6 +30,9 @@ _HEADINGS = {"date": "time", "day": "time", "日期": "time", "时间": "time"} 
     zip(["开盘", "最高", "最低", "收盘", "成交量", "成交额"], _NUMBERS, strict=True)
 )
 _LOT = 100
+# A minute without trades has no bar, so a shorter wait would send most polls on to the next source.
+_OUT_AFTER = 3 * MINUTE
+_LONGEST_LAG = 14 * DAY  # longer than the longest holiday
 _OPENING = 9 * HOUR + 30 * MINUTE - BEIJING
 
 # Given a symbol, an interval and a span, the site's own table, or None if it does not know the symbol.
@@ -38,13 +44,14 @@ class Quotes:
         self.eastmoney, self.sina, self.tencent = (Service(name, params) for name in ("Eastmoney", "Sina", "Tencent"))
 
     def bars(self, symbol: str, interval: int, start: int, end: int, suspended: Callable[[], bool]) -> pd.DataFrame:
-        """From the first source that has any. Sina leads for minutes: it reaches further and has every open."""
+        """Ask one source after another until the bar that is due has come, each for what is still missing."""
+        # Sina leads for minutes: it reaches further and has every open.
         sources: list[tuple[Service, Reader]] = (
             [(self.eastmoney, _eastmoney_days), (self.sina, _sina_days), (self.tencent, _tencent_days)]
             if interval == DAY
             else [(self.sina, _sina_minutes), (self.eastmoney, _eastmoney_minutes)]
         )
-        empty, strangers, failures = None, [], []
+        found, strangers, failures = None, [], []
         for service, reader in sources:
             try:
                 bars = service.ask(partial(_read, service, reader, symbol, interval, start, end))
@@ -53,17 +60,28 @@ class Quotes:
                 continue
             if bars is None:
                 strangers.append(service.name)
-                if len(strangers) == 2 and empty is None:  # one alone may be a ban in disguise
+                if len(strangers) == 2 and found is None:  # one alone may be a ban in disguise
                     raise InputError(f"Neither {' nor '.join(strangers)} knows {symbol}. Check the code.")
-            elif len(bars) or not len(labels_between("cn", interval, start, end)) or suspended():
-                return bars
-            else:
-                empty = bars
-        if empty is not None:
-            return empty
+                continue
+            found = bars if found is None else pd.concat([found, bars], ignore_index=True)
+            if len(found):
+                start = int(seconds_of(found["time"]).max()) + interval
+            missing = _is_due(interval, start, end) if len(found) else len(labels_between("cn", interval, start, end))
+            if not missing or suspended():
+                return found
+        if found is not None:
+            return found
         reasons = [*map(str, failures), *(f"{name} does not know it." for name in strangers)]
         blocked = sum(isinstance(error, Blocked) for error in failures) == len(sources)
         raise (Blocked if blocked else Unavailable)(f"No source has bars of {symbol}. {' '.join(reasons)}")
+
+
+def _is_due(interval: int, start: int, end: int) -> bool:
+    """Return whether a bar of the span should be out, and the span began so lately that a source may only be late."""
+    now, calendar = time.time(), calendar_of("cn")
+    if start < now - _LONGEST_LAG:
+        return False
+    return bool((calendar.closes(labels_between("cn", interval, start, end), interval) <= now - _OUT_AFTER).any())
 
 
 def _read(service: Service, reader: Reader, symbol: str, interval: int, start: int, end: int) -> pd.DataFrame | None:
@@ -86,9 +104,7 @@ def _normalised(source: str, table: pd.DataFrame, interval: int) -> pd.DataFrame
         # They are stamped with their end. The opening auction's own row belongs to the first bar.
         ends = seconds_of(rows["time"]) - BEIJING
         rows = merged(rows.assign(time=np.where(ends % DAY == _OPENING, ends, ends - interval).astype("datetime64[s]")))
-    # To the coarsest source's precision: whole lots, and hundreds of yuan.
-    coarse = {name: (rows[name] + 50) // 100 * 100 for name in ("volume", "amount")}
-    rows = rows.assign(**coarse).filter(["time", *_NUMBERS])
+    rows = coarsened(rows).filter(["time", *_NUMBERS])
     return rows.loc[rows["volume"] > 0]
 
 

@@ -11,15 +11,15 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.bars import seconds_of
-from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, moment
 
+from ..ashares.codes import INDEX_SERIES
+from ..ashares.days import BEIJING, INDEX_LEAD, DailyAnswers, known_at_close
 from ..frames import series_table
 from ..service import Service
-from .client import BEIJING, DailyAnswers, library
+from .client import library, prefixed
 from .quotes import Quotes
 
-_INDEXES = {"SSE_COMPOSITE": "sh000001", "CSI300": "sh000300", "CSI500": "sh000905", "CSI1000": "sh000852"}
 # akshare's function, and the column.
 _MONTHLY = {
     "CN_M1_YOY": ("macro_china_money_supply", "货币(M1)-同比增长"),
@@ -27,12 +27,12 @@ _MONTHLY = {
     "CN_CPI_YOY": ("macro_china_cpi", "全国-同比增长"),
 }
 _RATES = {"CN_LOAN_RATE_1Y": "RATE_1", "CN_LPR_1Y": "LPR1Y"}
-NAMES = (*_INDEXES, *_MONTHLY, "USDCNY", *_RATES)
+NAMES = (*INDEX_SERIES, *_MONTHLY, "USDCNY", *_RATES)
 
 _PARITY = "https://www.safe.gov.cn/AppStructured/hlw/RMBQuery.do"
 _FIRST_PARITY_YEAR = 1994
 # What precedes the span tells the value at its start, and how often a new one is due.
-_INDEX_LEAD, _MONTHLY_LEAD = 20 * DAY, 125 * DAY
+_MONTHLY_LEAD = 125 * DAY
 
 
 class Series:
@@ -41,11 +41,11 @@ class Series:
         self._eastmoney, self._safe = Service("Eastmoney's data centre", params), Service("SAFE", params)
 
     def named(self, name: str, start: int, end: int) -> pd.DataFrame:
-        if name in _INDEXES:
-            return _known_at_close(name, self._closes(_INDEXES[name], start - _INDEX_LEAD, end), end)
+        if name in INDEX_SERIES:
+            return known_at_close(name, self._closes(prefixed(INDEX_SERIES[name]), start - INDEX_LEAD, end), end)
         if name in _RATES:  # not kept for the day: the rate may come out after the morning's request
             table = self._eastmoney.ask(library().macro_china_lpr)
-            return _known_at_close(name, table.set_index("TRADE_DATE")[_RATES[name]], end)
+            return known_at_close(name, table.set_index("TRADE_DATE")[_RATES[name]], end)
         if name in _MONTHLY:
             function, column = _MONTHLY[name]
             table = self._answers.get(function, partial(self._eastmoney.ask, getattr(library(), function)))
@@ -84,11 +84,6 @@ class Series:
         last = min(f"{year}-12-31", f"{moment(time.time()):%Y-%m-%d}")
         form = {"startDate": f"{year}-01-01", "endDate": last, "queryYN": "true"}
         return self._safe.fetch(_PARITY, read, "POST", data=form)
-
-
-def _known_at_close(name: str, values: pd.Series, end: int) -> pd.DataFrame:
-    dates = seconds_of(pd.to_datetime(values.index))
-    return series_table(name, dates, values, calendar_of("cn").closes(dates, DAY), end)
 
 
 def _known_next_month(name: str, values: pd.Series, end: int) -> pd.DataFrame:

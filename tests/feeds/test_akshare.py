@@ -143,8 +143,40 @@ def test_only_todays_bar_has_an_st_flag(web, feed, set_clock):
     np.testing.assert_equal(
         [days(feed, s).bars["is_st"].to_numpy() for s in (BANK, MOUTAI)], [[np.nan, 1], [np.nan, 0]]
     )
-    web.canned["clist"] = 500, ""
-    assert days(quick(AkshareFeed)).bars["is_st"].isna().all()
+
+
+def test_the_st_flag_comes_from_names_or_the_last_list_when_the_list_fails(web, set_clock, tmp_path):
+    def flags(cache):
+        feed = quick(AkshareFeed, cache)
+        answers = [days(feed, symbol) for symbol in (BANK, MOUTAI)]
+        return [data.bars["is_st"].iloc[-1] for data in answers], " ".join(answers[0].skipped)
+
+    set_clock("2024-03-05 08:00")
+    web.bars = {(symbol, DAY): closing_at(10, 10, 10) for symbol in (BANK, MOUTAI)}
+    web.st, web.canned["clist"] = {BANK}, (500, "")
+    assert flags(tmp_path) == ([1, 0], "")
+    set_clock("2024-03-06 08:00")
+    web.canned["getBoardRankList"] = 500, ""
+    last_known, note = flags(tmp_path)
+    assert last_known == [1, 0]
+    assert "that of 2024-03-05 is used" in note
+    unknown, note = flags(None)
+    assert np.isnan(unknown).all()
+    assert "no ST flag" in note
+
+
+def test_sources_are_asked_until_the_bar_that_is_due_has_come(web, feed, set_clock):
+    set_clock("2024-03-06 08:00")
+    web.bars[BANK, DAY], web.faults["eastmoney"], web.published_until["sina"] = closing_at(10, 11, 12), 403, TUESDAY
+    assert rows(days(feed).bars) == closing_at(10, 11, 12)
+    web.faults["tencent"] = 500
+    assert rows(days(feed).bars) == closing_at(10, 11)
+
+
+def test_no_other_source_is_asked_for_a_stock_that_stopped_trading_long_ago(web, feed):
+    web.bars[BANK, DAY] = closing_at(10)
+    assert len(days(feed, end=int(time.time())).bars) == 1
+    assert not asked(web, "klc_kl.js")
 
 
 def test_an_empty_answer_is_believed_for_a_weekend_or_a_suspension(web, feed):
@@ -174,6 +206,8 @@ def test_unknown_symbols(web, feed):
 def test_members(web, feed):
     web.members["000300"] = [MOUTAI, BANK]
     assert feed.members("csi300") == [BANK, MOUTAI]
+    web.bars = {(symbol, DAY): closing_at(10) for symbol in (MOUTAI, BANK, "900901.SH")}
+    assert feed.members("all") == [BANK, MOUTAI]
     with pytest.raises(InputError, match="Did you mean 'CSI300'"):
         feed.members("CSI 300")
 

@@ -1,0 +1,46 @@
+"""What the whole-market top-up assumes of its sources, as checks that `doctor` runs against them."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from paperdesk.market.times import DAY, label_text
+
+from ..ashares.days import final_session
+from ..ashares.expectations import require
+from ..frames import OHLCV
+from .market import QUOTE_SOURCES, WholeMarket, has_closing_quotes
+from .quotes import Quotes
+from .special_treatment import SpecialTreatment
+
+STOCK = "600519.SH"
+
+
+class Assumptions:
+    def __init__(self, quotes: Quotes, market: WholeMarket, special_treatment: SpecialTreatment) -> None:
+        self._quotes, self._market, self._special_treatment = quotes, market, special_treatment
+
+    def checks(self) -> dict[str, Callable[[], str]]:
+        quotes = {source: partial(self._closing_quote, source) for source in QUOTE_SOURCES}
+        return {"stock list": self._stock_list, "ST list": self._st_list, **quotes}
+
+    def _stock_list(self) -> str:
+        names = self._market.names()
+        require(STOCK in names, f"Tencent's stock list lacks {STOCK}.")
+        return f"{len(names):,} stocks"
+
+    def _st_list(self) -> str:
+        symbols = self._special_treatment.today()
+        require(symbols and STOCK not in symbols, f"The ST list is empty, or has {STOCK}.")
+        return f"{len(symbols):,} stocks"
+
+    def _closing_quote(self, source: str) -> str:
+        if not has_closing_quotes():
+            return "not checked while the market is open"
+        session = final_session()
+        quote = self._market.sample(source, STOCK, session)
+        bars = self._quotes.bars(STOCK, DAY, session, session, lambda: False)
+        same = quote and len(bars) and np.allclose(quote[: len(OHLCV)], bars[OHLCV], rtol=1e-3, atol=0)
+        require(same, f"Its quote of {STOCK} is not the daily bar of {label_text(session, DAY)}.")
+        return f"its quote of {STOCK} is the daily bar of {label_text(session, DAY)}"
