@@ -4,17 +4,20 @@ import os
 import shutil
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from sqlmodel import func, select
 
 from paperdesk.errors import InputError, blame
 from paperdesk.feed import Want
-from paperdesk.fetching.remote import Unavailable
+from paperdesk.fetching.gate import Blocked
+from paperdesk.fetching.remote import RemoteFeed, Unavailable
 from paperdesk.fetching.supplier import Supplier
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
@@ -58,17 +61,23 @@ def examine(config: Config, send_test: bool) -> list[Check]:
         except Exception as error:  # whatever went wrong is the finding
             return Check(name, "failed", redact(str(error) if isinstance(error, Unavailable) else blame(error)))
 
-    remote = {f"feed {name}": partial(_feed, config, one) for name, one in sources.suppliers.items() if one.remote}
+    def probe(supplier: Supplier) -> list[Check]:
+        assert supplier.remote
+        answers = run(f"feed {supplier.name}", partial(_feed, config, supplier))
+        assumptions = supplier.remote.assumptions() if answers.result == "ok" else {}
+        return [answers, *(run(f"{answers.name}: {name}", partial(_assumed, one)) for name, one in assumptions.items())]
+
+    remote = [supplier for supplier in sources.suppliers.values() if supplier.remote]
     markets: list[Market] = sorted({account.market for account in settings.accounts.values()})
     with ThreadPoolExecutor(len(remote) or 1) as pool, closing(Guard()) as guard:
-        probes = pool.map(run, remote, remote.values())
+        probes = pool.map(probe, remote)
         local = {
             **{f"account {name}": partial(_account, config, name, sources, guard) for name in settings.accounts},
             **{f"calendar {market}": partial(_calendar, config, market) for market in markets},
             **{check.__name__[1:]: partial(check, config) for check in (_clock, _disk, _ledger, _models)},
             "notify": partial(_notify, config, send_test),
         }
-        return [*map(run, local, local.values()), *probes]
+        return [*map(run, local, local.values()), *chain.from_iterable(probes)]
 
 
 def _account(config: Config, name: str, sources: Sources, guard: Guard) -> str:
@@ -88,7 +97,7 @@ def _feed(config: Config, supplier: Supplier) -> str:
     """Asks for what the first account that uses the feed would, or else for something sure to exist."""
     assert supplier.remote
     accounts, began = config.settings.accounts.values(), time.monotonic()
-    findings = []
+    findings, members = [], cache(supplier.remote.members)
     if reader := next((account for account in accounts if supplier.name in account.news), None):
         items = supplier.news(_want(reader), reader.chosen_symbols[:_PROBED_SYMBOLS])
         findings += [f"{len(items)} headlines", *items.attrs.get("failures", ())]
@@ -96,13 +105,36 @@ def _feed(config: Config, supplier: Supplier) -> str:
     probes = supplier.remote.probe_symbols
     for want in [_want(trader)] if trader else [Want(market, DAY) for market in probes]:
         if want.universe:
-            findings.append(f"{want.universe} has {len(supplier.members(want, int(time.time())))} members")
+            findings.append(f"{want.universe} has {len(members(want.universe))} members")
         findings += [
             _bars(supplier, want, symbol) for symbol in want.symbols[:_PROBED_SYMBOLS] or [probes[want.market]]
         ]
     if not findings:
         raise Caution("no account uses it")
+    if wants := [_want(account) for account in accounts if account.feed[0] == supplier.name]:
+        findings.append(f"bars take about {_requests_a_day(supplier.remote, wants, members):,} requests a day")
     return f"{'; '.join(findings)} (in {time.monotonic() - began:.1f} s)"
+
+
+def _requests_a_day(feed: RemoteFeed, wants: list[Want], members: Callable[[str], list[str]]) -> int:
+    """Return the requests for a session's bars. Accounts with the same market and interval share theirs."""
+    symbols: dict[tuple[Market, int], set[str]] = defaultdict(set)
+    for want in wants:
+        symbols[want.market, want.interval].update(members(want.universe) if want.universe else want.symbols)
+    requests = 0
+    for (market, interval), shared in symbols.items():
+        calendar = calendar_of(market)
+        day = calendar.label_before(int(time.time()), 1, DAY) // DAY
+        requests += feed.requests_a_day(len(shared), len(calendar.labels(day, day, interval)))
+    return requests
+
+
+def _assumed(check: Callable[[], str]) -> str:
+    """Run one of a feed's own checks. One whose source does not answer has shown nothing to be wrong."""
+    try:
+        return check()
+    except (Unavailable, Blocked) as error:
+        raise Caution(str(error)) from None
 
 
 def _want(account: AccountSettings) -> Want:

@@ -8,7 +8,28 @@ from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.venues import Market
 
 _UTILITIES = "AEE AEP AES AWK CMS CNP D DTE DUK ED EIX ES ETR EXC FE LNT NEE NI PCG PEG PNW PPL SO XEL"
-_A_SHARES = "600519 600036 601318 600900 601088 600276 000333 000858 000651 002415"
+_A_SHARE_FEEDS = """\
+[feeds.baostock]
+plugin = "baostock"
+settle = 10_800  # seconds after the close: it publishes the day's bars at about 17:30 in Beijing
+patience = 21_600  # after which the next feed is asked
+
+[feeds.akshare]
+plugin = "akshare\""""
+_A_SHARE_SOURCE = 'feed = ["baostock", "akshare"]  # in order of fallback\ninterval = "1d"'
+# The accounts that trade an index unless symbols are named.
+_INDEX_ACCOUNTS: dict[Market, str] = {
+    "cn": f"""\
+# Mines formulas on six years of each day's members, delisted ones too, and holds the best tenth for a month.
+# `status` shows their forward rank IC, and the return beside that of all members in equal parts.
+# The first start fetches that history, which takes an hour or more.
+[accounts.csi500]
+agent = "factors"
+params = {{ buffer = 0.5 }}  # a holding stays while it ranks within the best 15%, which saves costs
+retrain = {{ every_days = 180 }}  # a new model takes over only if it tests better
+universe = "CSI500"
+{_A_SHARE_SOURCE}"""
+}
 _STARTERS: dict[Market, tuple[str, str, str]] = {
     "us": (
         '[feeds.yahoo]\nplugin = "yahoo"',
@@ -16,9 +37,9 @@ _STARTERS: dict[Market, tuple[str, str, str]] = {
         _UTILITIES,
     ),
     "cn": (
-        '[feeds.akshare]\nplugin = "akshare"',
-        '[accounts.leaders]\nagent = "momentum"\nparams = { top = 3 }\nfeed = "akshare"\ninterval = "1d"',
-        _A_SHARES,
+        _A_SHARE_FEEDS,
+        f'[accounts.leaders]\nagent = "momentum"\nparams = {{ top = 3 }}\n{_A_SHARE_SOURCE}',
+        "",
     ),
     "crypto": (
         '[feeds.binance]\nplugin = "ccxt"\nexchange = "binance"\n\n[feeds.okx]\nplugin = "ccxt"\nexchange = "okx"',
@@ -36,7 +57,6 @@ state_dir = {state_dir}
 
 {account}
 market = "{market}"
-symbols = {symbols}
 # cash = 100_000
 # risk = {{ drawdown_halt = 0.2 }}
 
@@ -51,10 +71,14 @@ def write_starter(path: Path, market: Market, symbols: list[str], state_dir: str
         raise InputError(f"{path} exists already. Name another with --config, or edit it.")
     feeds, account, usual = _STARTERS[market]
     chosen = [canonical_symbol(symbol, market) for symbol in symbols or usual.split()]
-    # JSON's strings and lists are TOML's too.
-    quoted = {
-        name: json.dumps(value, ensure_ascii=False) for name, value in (("state_dir", state_dir), ("symbols", chosen))
-    }
+    account = f"{account}\nsymbols = {_quoted(chosen)}" if chosen else _INDEX_ACCOUNTS[market]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(0o600)  # it may come to hold tokens
-    path.write_text(_TEMPLATE.format(feeds=feeds, account=account, market=market, **quoted), "utf-8")
+    path.write_text(
+        _TEMPLATE.format(feeds=feeds, account=account, market=market, state_dir=_quoted(state_dir)), "utf-8"
+    )
+
+
+def _quoted(value: str | list[str]) -> str:
+    """Return the value as TOML, whose strings and lists are JSON's too."""
+    return json.dumps(value, ensure_ascii=False)

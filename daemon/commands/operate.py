@@ -18,7 +18,7 @@ OPERATE = "Set up and look after"
 def init(
     config: ConfigFile = DEFAULT_CONFIG,
     market: InMarket = MarketName.us,
-    symbols: Annotated[str | None, Option(metavar="A,B", help="[default: a list that suits the market]")] = None,
+    symbols: Annotated[str | None, Option(metavar="A,B", help="[default: what suits the market]")] = None,
     state_dir: Annotated[str, Option(metavar="DIR", help="Where the desk keeps its state.")] = "state",
 ) -> None:
     """Write a config with one account on a free live feed. `run` does the rest."""
