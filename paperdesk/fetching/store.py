@@ -135,7 +135,8 @@ class Store:
             if len(new):
                 # A second source that revises a bar may not know these.
                 new = new.fillna({name: old[name] for name in ("is_st", "pre_close")})
-                self._merge(symbol, on_the_same_scale(linked(new, old), old, actions), old, span, received_at)
+                new = linked(new, old) if self.interval == DAY else new
+                self._merge(symbol, on_the_same_scale(new, old, actions), old, span, received_at)
             self._cover(symbol, span, start, until)
         return len(new.index.difference(old.index))
 
