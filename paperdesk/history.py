@@ -63,6 +63,11 @@ class History:
         """What price files did not say of themselves, and was taken for granted."""
         return self._any_panel().guesses
 
+    @property
+    def inconsistencies(self) -> tuple[str, ...]:
+        """Where the data contradicts itself, each with what was done about it."""
+        return self._any_panel().inconsistencies
+
     def _any_panel(self) -> Panel:
         return next(iter(self._panels.values()), None) or self.panel()
 

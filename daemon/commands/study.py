@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 app = Typer()
 STUDY = "Study history"
+_MAX_INCONSISTENCIES = 3  # of the data, that are named on stderr
 
 
 class Costs(StrEnum):
@@ -76,6 +77,10 @@ def say_guesses(history: "History") -> None:
 
     if history.guesses:
         say(f"Assumed: {'; '.join(history.guesses)}. `paperdesk data show` says why.")
+    for line in history.inconsistencies[:_MAX_INCONSISTENCIES]:
+        say(f"Data: {line}")
+    if (more := len(history.inconsistencies) - _MAX_INCONSISTENCIES) > 0:
+        say(f"Data: `paperdesk data show` lists {more:,} more.")
 
 
 @app.command(rich_help_panel=STUDY)

@@ -50,6 +50,7 @@ def describe_panel(panel: Panel, dataset: Dataset) -> dict[str, Any]:
         "assumed": describe_assumed(dataset.assumed),
         "series": freshness(dataset.series, last_close),
         "defects": list(panel.defects),
+        "inconsistencies": list(panel.inconsistencies),
         "news": sum(map(len, panel.news.rows)) if panel.news else 0,
         "skipped_news": panel.news.skipped if panel.news else {},
     }
@@ -77,6 +78,7 @@ def render_description(data: dict[str, Any]) -> RenderableType:
         *[Text(f"News: {data['news']:,} stories", "bold")] * bool(data["news"] or data["skipped_news"]),
         *(plain(f"  skipped {count:,} {cause}") for cause, count in data["skipped_news"].items()),
         *_defects("Defective rows", data["defects"]),
+        *(_defects("Inconsistencies", data["inconsistencies"]) if data["inconsistencies"] else ()),
     )
 
 
@@ -106,7 +108,7 @@ def _assumptions(assumed: dict[str, Any]) -> list[RenderableType]:
     for file, own in assumed.items():
         for hint, each in own.items():
             value = "each its own" if hint == "symbol" and len(assumed) > 1 else each["value"]
-            files[hint if hint == "bars" else f"--{hint}", value, each["because"]].append(file)
+            files[hint if hint in ("bars", "actions") else f"--{hint}", value, each["because"]].append(file)
     if not files:
         return []
     which = ["Files"] * (len(assumed) > 1)

@@ -1,7 +1,7 @@
 """Converting price files into a dataset, or adding them to one. It takes all of them or none, and loses nothing."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
@@ -11,13 +11,15 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
-from ..files.dataset import find_files, read_side_table, unapplied
+from ..files.action_columns import combined_actions
+from ..files.dataset import find_files, read_side_table
 from ..files.fetched import VALUES, read_index
 from ..files.folders import MERGED, Pace, as_days, common_interval, disagree, each_price_file
 from ..files.hints import Assumed, Hints
 from ..files.imported import BARS_FILE, BarWriter, Heading, read_heading, stored_bars
 from ..files.limits import MOST_SYMBOLS, require_within
 from ..files.news import read_news
+from ..files.qlib import is_qlib, read_qlib_members
 from ..files.staging import Staging
 from ..market.times import DAY, interval_name
 from ..market.venues import Market
@@ -32,7 +34,7 @@ _LOCK = ".import.lock"
 _KEYS = {
     "actions": ["symbol", "date"],
     "series": ["series", "date", "known_at"],
-    "securities": ["symbol"],
+    "securities": ["symbol", "listed"],
     "members": ["index", "symbol", "joined"],
     "news": ["symbol", "time", "headline"],
 }
@@ -75,6 +77,7 @@ class _Import:
         self._assumed: dict[str, Mapping[str, Assumed]] = {}
         self._skipped: list[str] = []
         self._adjusted = set(self._heading.adjusted if self._heading else ())
+        self._own_tables: dict[str, list[tuple[Path, pd.DataFrame]]] = defaultdict(list)  # that price files hold
         self._counts = Counter[str]()
         self._replaced: list[pd.DataFrame] = []
 
@@ -90,6 +93,10 @@ class _Import:
                 self._assumed[file.path.name] = file.assumed
                 self._adjusted.difference_update(file.symbols if self._replaces else ())
                 self._adjusted |= file.adjusted
+            if file.actions is not None:
+                self._own_tables["actions"].append((file.path, file.actions))
+            if is_qlib(file.path) and (members := read_qlib_members(file.path, self._market)) is not None:
+                self._own_tables["members"].append((file.path, members))
             progress(done, len(paths), file.path.name)
         if not self._paces:
             raise InputError(f"{paths[0]} has a header but no bars. Save or download it again, with its rows.")
@@ -189,8 +196,8 @@ class _Import:
         """The side tables that gain rows."""
         own = find_files(self._out, news=True)[1] if self._heading else {}
         grown: dict[str, pd.DataFrame] = {}
-        for name, path in paths:
-            new, stored = self._side_table(name, path, symbols), own.get(name)
+        for name, path, new in self._new_tables(paths, symbols):
+            stored = own.get(name)
             old = grown.get(name, pd.read_parquet(stored) if stored and _is_ours(stored) else None)
             if stored and not _is_ours(stored):
                 raise InputError(f"{stored} is your own, and stays as it is. Add the rows of {path} to it yourself.")
@@ -203,13 +210,26 @@ class _Import:
                 grown[name].attrs = {"imported": True}
         return grown
 
+    def _new_tables(
+        self, paths: Sequence[tuple[str, Path]], symbols: set[str]
+    ) -> Iterator[tuple[str, Path, pd.DataFrame]]:
+        """Yield the name, the source and the rows of each table that comes. All actions come as one."""
+        sources = defaultdict(list)
+        for name, path in paths:
+            sources[name].append((path, self._side_table(name, path, symbols)))
+        for name, tables in self._own_tables.items():
+            sources[name] += tables
+        listed = sources.pop("actions", [])
+        if (actions := combined_actions([table for _, table in listed], self._adjusted)) is not None:
+            yield "actions", listed[0][0], actions
+        yield from ((name, path, table) for name, tables in sources.items() for path, table in tables)
+
     def _side_table(self, name: str, path: Path, symbols: set[str]) -> pd.DataFrame:
         if name == "news":
             items, skipped = read_news(path, self._market, symbols)
             self._skipped += [f"{path.name}: {count:,} items {cause}" for cause, count in skipped.items()]
             return items
-        table = read_side_table(path, name, self._market)
-        return unapplied(table, self._adjusted) if name == "actions" else table
+        return read_side_table(path, name, self._market)
 
 
 def _meet(one: pd.DataFrame, other: pd.DataFrame) -> bool:

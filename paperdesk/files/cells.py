@@ -1,9 +1,9 @@
-"""Splitting a Parquet or text file into the columns that are wanted, with their values still as written."""
+"""Splitting a file into the columns that are wanted, with their values still as written."""
 
 import csv
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -20,17 +20,29 @@ from paperdesk.errors import InputError
 
 from . import limits
 from .columns import find_columns
+from .containers import (
+    FEATHER_SUFFIXES,
+    PARQUET_SUFFIXES,
+    UNPACKING_ERRORS,
+    feather_schema,
+    read_feather,
+    read_text_bytes,
+    stem_of,
+)
 from .hints import Hints
-from .layout import Layout, find_layout
+from .layout import HEADER_WITHIN, Layout, find_layout
 from .limits import require_within
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "gb18030", "cp1252"]
-HEADER_WITHIN, LONGEST_HEADER = 50, 200_000  # lines, and characters
+LONGEST_HEADER = 200_000  # characters
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # Stands among a text file's columns for whatever a row holds beyond the header's last column.
 SURPLUS = "surplus value"
+_OTHER = "other column "  # and its position: the name of a column whose heading is not known
+_MAX_OTHERS = 40
+
+# Says, from the names of the wanted columns that a file has, whether its other columns are needed too.
+KeepsOthers = Callable[[Collection[str]], bool]
 
 csv.field_size_limit(2**31 - 1)  # One enormous article must not refuse a whole news file.
 
@@ -47,14 +59,19 @@ class Cells:
     labels: dict[str, str] = field(default_factory=dict)  # For a column that stands in for another.
 
     @property
+    def others(self) -> dict[str, str]:
+        """The heading of each column that was kept although its heading is not known, by its name in the frame."""
+        return {name: heading for name, heading in self.labels.items() if name.startswith(_OTHER)}
+
+    @property
     def is_datasets(self) -> bool:
         """Whether these are a dataset's own bars, whose times mean what the layout says."""
-        return self.is_stored or self.path.stem.lower() == "bars"
+        return stem_of(self.path).lower() == "bars"
 
     @property
     def is_stored(self) -> bool:
         """A dataset's own Parquet bars are in UTC and in shares, so nothing about them is guessed."""
-        return self.layout is None and self.path.stem.lower() == "bars"
+        return self.is_datasets and self.path.suffix.lower() in PARQUET_SUFFIXES
 
     def column(self, name: str) -> pd.Series:
         return cast(pd.Series, self.frame[name])
@@ -67,35 +84,52 @@ class Cells:
         return f"{place}: {self.labels.get(name, name)} {'' if value is pd.NA else str(value)[:60]!r}"
 
 
-def read_cells(path: Path, wanted: Collection[str], hints: Hints | None = None) -> Cells:
+def read_cells(
+    path: Path, wanted: Collection[str], hints: Hints | None = None, keeps_others: KeepsOthers | None = None
+) -> Cells:
     try:
         if path.stat().st_size == 0:
             raise InputError(f"{path} is empty. Save it again, with a header and rows.")
-        read = _read_parquet if path.suffix.lower() in PARQUET_SUFFIXES else _read_text
-        return read(path, wanted, hints)
+        read = _read_arrow if path.suffix.lower() in PARQUET_SUFFIXES + FEATHER_SUFFIXES else _read_text
+        return read(path, wanted, hints, keeps_others)
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{path} does not exist. Check the path.") from None
     except (PermissionError, IsADirectoryError) as error:
         raise InputError(f"{path} cannot be opened ({error}). Name a file that you may read.") from None
-    except (OSError, ValueError, csv.Error, pa.ArrowException) as error:
+    except (OSError, ValueError, csv.Error, *UNPACKING_ERRORS) as error:
         raise InputError(f"{path} is damaged ({str(error).strip()}). Save or download it again.") from None
 
 
-def _read_parquet(path: Path, wanted: Collection[str], hints: Hints | None) -> Cells:
-    schema = pq.read_schema(path)
+def _read_arrow(path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None) -> Cells:
+    is_parquet = path.suffix.lower() in PARQUET_SUFFIXES
+    schema = pq.read_schema(path) if is_parquet else feather_schema(path)
     header = schema.names
     named = hints.columns[: len(header)] if hints and hints.columns else header
-    headings = {name: header[at] for name, at in find_columns(named, wanted, str(path)).items()}
-    # As a dictionary, text costs one string per symbol rather than one per row.
-    repetitive = [column.name for column in schema if column.type in TEXT_TYPES]
-    with pq.ParquetFile(path, read_dictionary=repetitive) as file:
-        _check_unpacked_size(path, file.metadata, headings.values())
-        table = file.read(list(headings.values()))
+    found = find_columns(named, wanted, str(path))
+    others = {name: at for name, at in _others(named, found, keeps_others).items() if header.count(header[at]) == 1}
+    headings = {name: header[at] for name, at in (found | others).items()}
+    table = _read_parquet(path, schema, headings.values()) if is_parquet else read_feather(path, headings.values())
     table.validate(full=True)
     require_within(path, sum(map(_text_bytes, table.columns)), limits.MOST_TEXT_BYTES, "bytes of text once unpacked")
     columns = {name: pd.arrays.ArrowExtensionArray(table[heading]) for name, heading in headings.items()}
     frame = pd.DataFrame(columns, index=pd.RangeIndex(1, len(table) + 1), copy=False)
-    return Cells(path, frame, header, hints=hints)
+    return Cells(path, frame, header, hints=hints, labels={name: header[at] for name, at in others.items()})
+
+
+def _others(header: Sequence[str], found: dict[str, int], keeps_others: KeepsOthers | None) -> dict[str, int]:
+    """Return a name and the position for each column that was not found, if those are needed."""
+    if not (keeps_others and keeps_others(found)):
+        return {}
+    rest = [at for at, heading in enumerate(header) if heading.strip() not in ("", "-") and at not in found.values()]
+    return {f"{_OTHER}{at}": at for at in rest[:_MAX_OTHERS]}
+
+
+def _read_parquet(path: Path, schema: pa.Schema, headings: Collection[str]) -> pa.Table:
+    # As a dictionary, text costs one string per symbol rather than one per row.
+    repetitive = [column.name for column in schema if column.type in TEXT_TYPES]
+    with pq.ParquetFile(path, read_dictionary=repetitive) as file:
+        _check_unpacked_size(path, file.metadata, headings)
+        return file.read(list(headings))
 
 
 def _check_unpacked_size(path: Path, metadata: pq.FileMetaData, headings: Collection[str]) -> None:
@@ -115,9 +149,10 @@ def _text_bytes(column: pa.ChunkedArray) -> int:
     return sum(each.sum().as_py() or 0 for each in lengths)
 
 
-def _read_text(path: Path, wanted: Collection[str], hints: Hints | None) -> Cells:
-    require_within(path, path.stat().st_size, limits.MOST_TEXT_BYTES, "bytes", "Split it, or save it as Parquet.")
-    text = str(charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1).best() or "\0")
+def _read_text(path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None) -> Cells:
+    raw = read_text_bytes(path, wanted)
+    text = str(charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=1).best() or "\0") if raw else ""
+    del raw
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as CSV, or as Parquet named *.parquet.")
     lines = io.BytesIO(text.replace("\r\n", "\n").replace("\r", "\n").encode())
@@ -128,6 +163,8 @@ def _read_text(path: Path, wanted: Collection[str], hints: Hints | None) -> Cell
     layout = find_layout([line[:LONGEST_HEADER] for line in top], wanted, hints)
     require_within(path, len(layout.header), limits.MOST_COLUMNS, "columns")
     groups = _positions(layout, wanted, f"{path} line {layout.header_line}")
+    others = _others(layout.header, groups[""], keeps_others) if "" in groups else {}
+    groups = {symbol: positions | others for symbol, positions in groups.items()}
     # A header of our own, one column wider, catches rows that a stray separator has shifted.
     wider = layout.separator.join(map(str, range(len(layout.header) + 1))) + "\n"
     body = "".join([wider, *top[layout.lines_above :]]).encode() + lines.read()
@@ -139,11 +176,12 @@ def _read_text(path: Path, wanted: Collection[str], hints: Hints | None) -> Cell
     for symbol, positions in groups.items():
         frame = pd.DataFrame({name: rows[str(at)].str.strip() for name, at in positions.items()}, copy=False)
         # Beside other symbols, one that has no bar at some time leaves its cells empty.
-        telling = [name for name in positions if not symbol or name not in ("date", "time")]
+        telling = [name for name in positions.keys() - others if not symbol or name not in ("date", "time")]
         filled = np.logical_or.reduce([np.asarray(frame[name].array != "") for name in telling])
         frame = frame if filled.all() else frame.loc[filled]
         frames.append(frame.assign(symbol=symbol) if symbol else frame)
-    return Cells(path, pd.concat(frames).fillna("") if len(frames) > 1 else frames[0], layout.header, layout, hints)
+    frame = pd.concat(frames).fillna("") if len(frames) > 1 else frames[0]
+    return Cells(path, frame, layout.header, layout, hints, {name: layout.header[at] for name, at in others.items()})
 
 
 def _positions(layout: Layout, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:

@@ -36,6 +36,28 @@ def bar_opens(
     return times, {"zone": zone, "label": label}
 
 
+def with_repeated_hour(moments: Moments, symbols: np.ndarray, zone: str) -> Moments:
+    """Return the moments, with an offset for the rows in the second run of the hour that repeats when clocks go back.
+
+    Only the order of a symbol's rows tells the two runs apart.
+    """
+    summer, winter = (_to_utc(moments.written, zone, is_summer) for is_summer in (True, False))
+    is_repeated = np.isnat(moments.offsets) & (summer < winter)
+    if not len(rows := np.flatnonzero(is_repeated[moments.codes])):
+        return moments
+    written = seconds_of(moments.written)[moments.codes]
+    if np.sign(np.diff(written)).sum() < 0:  # the newest row comes first
+        rows = rows[::-1]
+    keys = [symbols[rows], written[rows] // DAY]
+    latest = pd.Series(written[rows]).groupby(keys).cummax().groupby(keys).shift()
+    second = rows[written[rows] <= latest.to_numpy()]
+    own, places = np.unique(moments.codes[second], return_inverse=True)
+    codes = moments.codes.astype("i8")
+    codes[second] = len(moments.written) + places
+    offsets = moments.written[own] - winter[own]
+    return Moments(codes, np.append(moments.written, moments.written[own]), np.append(moments.offsets, offsets))
+
+
 def merge_bars(bars: pd.DataFrame) -> pd.DataFrame:
     """One bar from all the rows of a symbol and a time, which come in order."""
     groups = bars.groupby(["symbol", "time"], observed=True, sort=False)
@@ -109,11 +131,12 @@ def _are_extended_hours(times: np.ndarray, venue: Venue) -> bool:
     return bool(inside and clocks.min() < opens and clocks.max() >= closes)
 
 
-def _to_utc(written: np.ndarray, zone: str) -> np.ndarray:
+def _to_utc(written: np.ndarray, zone: str, is_summer: bool = True) -> np.ndarray:
+    """`is_summer` says which of the two moments is meant by a time that the clock shows twice."""
     known = _in_calendar(seconds_of(written))
     clocks = pd.DatetimeIndex(written[known])
     utc = written.copy()
-    utc[known] = clocks.tz_localize(zone, np.ones(len(clocks), bool), "shift_forward").tz_convert(None)
+    utc[known] = clocks.tz_localize(zone, np.full(len(clocks), is_summer), "shift_forward").tz_convert(None)
     return utc
 
 

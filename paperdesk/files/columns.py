@@ -10,7 +10,8 @@ from paperdesk.errors import InputError
 # Other names for each column, the best first, in lower case without spaces or punctuation.
 OTHER_NAMES = {
     "symbol": "ticker tickersymbol tscode code stockcode stock instrument pair asset security sym symbols tickers "
-    "股票代码 证券代码 代码",
+    "tic orderbookid seccode securitycode secucode secid sinfowindcode windcode thscode stkcd stockid stocksymbol "
+    "instrumentid instid tradingpair 股票代码 证券代码 基金代码 代码",
     "date": "tradedate tradingdate tradeday exdate day 日期 交易日期 交易日 除权除息日",
     "time": "datetime timestamp opentime tradetime ts unix unixtimestamp published publishedat 时间 交易时间 发布时间",
     "open": "openprice opening o 开盘 开盘价",
@@ -27,11 +28,12 @@ OTHER_NAMES = {
     "is_trading": "tradestatus 交易状态",
     "limit_up": "uplimit highlimit 涨停价",
     "limit_down": "downlimit lowlimit 跌停价",
-    "quantity": "qty shares units size 数量",
+    "quantity": "qty shares units size 数量 成交数量 委托数量",
     "weight": "targetweight 权重",
-    "side": "action direction buysell 方向 买卖方向",
-    "dividend": "dividends cashdividend",
-    "split": "splits stocksplits splitratio",
+    "side": "orderside tradeside action direction buysell buyorsell bs bsflag transcode 方向 买卖方向 买卖标志 买卖 "
+    "交易方向 委托方向 操作 业务名称",
+    "dividend": "dividends cashdividend cashdividends dividendamount divcash cashdiv exdividend div 每股分红 每股派息",
+    "split": "splits stocksplits stocksplit splitratio splitfactor splitcoefficient",
     "pay_date": "paymentdate payabledate 派息日",
     "headline": "title 标题 新闻标题",
     "body": "summary content 内容 新闻内容",

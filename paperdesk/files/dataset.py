@@ -1,6 +1,6 @@
 """A dataset folder, a price file or a folder of price files, read into memory."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,17 +10,20 @@ import pandas as pd
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.venues import Market
 
-from .cells import PARQUET_SUFFIXES, TEXT_SUFFIXES
+from .action_columns import combined_actions, refuse_unread_splits
+from .containers import SUFFIXES, stem_of, without_copies
 from .fetched import read_fetched, read_index
 from .folders import read_price_files
 from .hints import Assumed, Guessed, Hints
 from .news import read_news
+from .qlib import is_qlib, read_qlib_members
 from .symbols import canonical_symbol
-from .tables import Schema, read_table
+from .tables import Schema, open_table, typed_table
 
 SCHEMAS = {
     "actions": Schema(
-        {"symbol": "text", "date": "date"}, {"dividend": "number", "split": "number", "pay_date": "date"}
+        {"symbol": "text", "date": "date"},
+        {"dividend": "number", "split": "number", "pay_date": "date", "vendor_day": "date"},
     ),
     "series": Schema({"series": "text", "date": "date", "value": "number", "known_at": "time"}),
     "securities": Schema(
@@ -40,12 +43,15 @@ SCHEMAS = {
             "half_spread_bps": "number",
             "delisting_return": "number",
             "rules": "text",
+            "hours": "text",
         },
     ),
     "members": Schema({"index": "text", "symbol": "text"}, {"joined": "date", "left": "date"}),
 }
 NOT_PRICES = {*SCHEMAS, "news", "readme", "license"}
 _GUESSES = {
+    "actions": "{} is no action",
+    "symbol": "the symbol is in {}",
     "columns": "the columns are {}",
     "zone": "times are in {}",
     "label": "a time is its bar's {}",
@@ -76,7 +82,7 @@ class Dataset:
             _GUESSES[hint].format(each.value)
             for file, own in self.assumed.items()
             for hint, each in own.items()
-            if isinstance(each, Guessed) and (Path(file).stem.lower(), each.because) != ("bars", "the default")
+            if isinstance(each, Guessed) and (stem_of(Path(file)).lower(), each.because) != ("bars", "the default")
         )
         return tuple(dict.fromkeys(phrases))
 
@@ -118,11 +124,11 @@ def read_dataset(
     frames = [frame for frame in frames if len(frame)] or frames
     items, skipped_news = read_news(news_path, market, available, since) if news_path else (None, {})
     tables = {name: read_side_table(table, name, market) for name, table in table_paths.items()}
-    if "actions" in tables:
-        tables["actions"] = unapplied(tables["actions"], {symbol for file in files for symbol in file.adjusted})
+    listed = [tables.pop("actions", None), *(file.actions for file in files)]
     return Dataset(
         bars=pd.concat(frames, ignore_index=True),
         times=np.sort(pd.unique(np.concatenate([file.times for file in files]))),
+        actions=combined_actions(listed, {symbol for file in files for symbol in file.adjusted}),
         members=members,
         skipped=tuple(row for file in files for row in file.skipped),
         news=items,
@@ -132,37 +138,38 @@ def read_dataset(
     )
 
 
-def unapplied(actions: pd.DataFrame, adjusted: Collection[str]) -> pd.DataFrame:
-    """Adjusted prices hold their actions already, which must not count twice."""
-    return actions.loc[~actions["symbol"].isin(list(adjusted))]
-
-
 def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
     """The price files, and the file of each other table."""
     try:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path.")
         if not path.is_dir():
             return [path], {}
         files = sorted(
-            file
-            for file in path.iterdir()
-            if file.suffix.lower() in PARQUET_SUFFIXES + TEXT_SUFFIXES and not file.name.startswith((".", "~"))
+            file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith((".", "~"))
         )
+        files = without_copies(files)
     except OSError as error:
         raise InputError(f"{path} cannot be opened ({error.strerror}). Check the path.") from None
     tables: dict[str, Path] = {}
     for file in files:
-        name = file.stem.lower()
+        name = stem_of(file).lower()
         if name in (*SCHEMAS, "bars", *["news"] * news) and tables.setdefault(name, file) != file:
             raise InputError(f"{path} has both {tables[name].name} and {file.name}. Remove one of them.")
     if "bars" in tables:
         return [tables.pop("bars")], tables
-    if prices := [file for file in files if file.stem.lower() not in NOT_PRICES]:
+    if is_qlib(path):
+        return [path], tables
+    if prices := [file for file in files if stem_of(file).lower() not in NOT_PRICES]:
         return prices, tables
     raise InputError(f"{path} holds no prices. Name a folder with bars.parquet, bars.csv or price files.")
 
 
 def read_side_table(path: Path, name: str, market: Market) -> pd.DataFrame:
-    table = read_table(path, SCHEMAS[name])
+    cells = open_table(path, SCHEMAS[name])
+    table = typed_table(cells, SCHEMAS[name], market)
+    if name == "actions":
+        refuse_unread_splits(cells)
     if name == "actions" and "dividend" not in table and "split" not in table:
         raise InputError(f"{path} has no column for dividend or split. Add or rename one.")
     for column in table.columns.intersection(["symbol", "merged_into"]):
@@ -171,12 +178,14 @@ def read_side_table(path: Path, name: str, market: Market) -> pd.DataFrame:
 
 
 def _read_members(dataset: Path, path: Path | None, universe: str, market: Market) -> pd.DataFrame:
-    if path is None:
+    members = read_side_table(path, "members", market) if path else None
+    if members is None and is_qlib(dataset):
+        members, path = read_qlib_members(dataset, market), dataset / "instruments"
+    if members is None:
         raise InputError(
             f"{dataset} has no members table, so the universe {universe!r} is unknown. "
             "Add members.csv (index, symbol, joined, left) to the dataset's folder, or name symbols instead."
         )
-    members = read_side_table(path, "members", market)
     # Taking an absent column for an empty one would put later members into earlier universes.
     if absent := [column for column in ("joined", "left") if column not in members]:
         raise InputError(f"{path} has no column for {', '.join(absent)}. Add it; its cells may be empty.")

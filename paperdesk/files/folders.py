@@ -17,6 +17,7 @@ from .clocks import merge_bars
 from .hints import Assumed, Hints
 from .limits import MOST_SYMBOLS, require_within
 from .prices import PriceFile, read_prices
+from .qlib import is_qlib, read_qlib
 from .symbols import symbols_in_names
 
 MERGED = Assumed("merged into days", "most of the files are daily")
@@ -45,7 +46,9 @@ def each_price_file(
 ) -> Iterator[PriceFile]:
     require_within(paths[0].parent, len(paths), MOST_SYMBOLS, "price files")
     for path, named in zip(paths, symbols_in_names(paths, market), strict=True):
-        yield read_prices(path, market, wanted, hints, named)
+        yield (
+            read_qlib(path, market, wanted, hints) if is_qlib(path) else read_prices(path, market, wanted, hints, named)
+        )
 
 
 def read_price_files(

@@ -9,6 +9,7 @@ from .columns import count_known
 from .hints import Hints
 
 SEPARATORS = ",;\t| "
+HEADER_WITHIN = 50  # lines
 _NUMBER = re.compile(r"[-+$]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _CLOCK = re.compile(r"\d\d?:\d\d(?::\d\d)?")
 _BAR = ["open", "high", "low", "close", "volume"]

@@ -2,13 +2,16 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from paperdesk.errors import InputError
+from paperdesk.market.venues import VENUES, Market
 
 from .cells import Cells
 from .days import are_half_converted, likely_orders, read_day
@@ -41,6 +44,14 @@ class Moments:
     @property
     def dates(self) -> np.ndarray:
         return self.written.astype("M8[D]").astype("M8[s]")
+
+    def session_dates(self, market: Market) -> np.ndarray:
+        """Return the dates, with those of moments in UTC taken on the market's own clock if that is ahead."""
+        # Midnight in Shanghai is 16:00 of the day before in UTC, and that date would be a look-ahead.
+        offset = ZoneInfo(VENUES[market].zone).utcoffset(datetime(2000, 1, 1)) or timedelta(0)
+        ahead = np.timedelta64(max(offset, timedelta(0)), "s")
+        in_utc = self.offsets == np.timedelta64(0, "s")
+        return replace(self, written=np.where(in_utc, self.written + ahead, self.written)).dates
 
     @property
     def utc(self) -> np.ndarray:

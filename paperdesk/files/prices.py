@@ -1,18 +1,20 @@
 """One price file as bars, dropping the rows that cannot be placed in time."""
 
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 
 from paperdesk.errors import InputError, listing
-from paperdesk.market.venues import VENUES, Market
+from paperdesk.market.venues import Market
 
+from .action_columns import ACTION_COLUMNS, actions_in, unread_actions, without_sample_labels
 from .cells import SURPLUS, Cells
-from .clocks import bar_opens, merge_bars
+from .clocks import bar_opens, merge_bars, with_repeated_hour
 from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 from .imported import read_heading
 from .limits import LONGEST_SYMBOL, MOST_SYMBOLS, require_within
@@ -20,6 +22,7 @@ from .moments import Moments, read_moments
 from .symbols import canonical_symbol, symbols_in_names
 from .tables import FIXES, SURPLUS_FIX, Kind, Schema, open_table, read_columns, shifted_rows
 from .units import in_shares, settle_adjustment
+from .unnamed import with_amount_column, with_symbol_column
 from .values import decimal_mark, distinct, is_blank, read_text
 
 BARS = Schema(
@@ -36,9 +39,12 @@ BARS = Schema(
         "limit_down": "number",
     },
 )
-# Some vendors add columns that say how to read the others.
+# Some vendors add columns that say how to read the others, or that list actions.
 _CLUES: dict[str, Kind] = {"tick_volume": "number", "adjust_flag": "number", "is_trading": "flag", "funding": "number"}
+_CLUES |= dict.fromkeys(ACTION_COLUMNS, "number")
 _PRICE_FILE = Schema(BARS.required, BARS.optional | _CLUES)
+_SHARE_CLASS = re.compile(r"[A-Z]{2,}[prw][A-Z]?")  # US tapes mark preferred shares, rights and when-issued ones so
+_SAME_SECURITY, _NO_REVISION = 1.02, 1.25  # ratios between two closes of one time
 _SYMBOL_FIX = f"is empty, or longer than {LONGEST_SYMBOL} characters. Correct it, or remove the row."
 
 
@@ -54,6 +60,7 @@ class PriceFile:
     skipped: list[str]
     assumed: dict[str, Assumed] = field(default_factory=dict)  # by the hint that would change it
     adjusted: frozenset[str] = frozenset()  # the symbols whose prices are known to hold their actions already
+    actions: pd.DataFrame | None = None  # from its own columns
 
 
 def read_prices(
@@ -61,23 +68,32 @@ def read_prices(
 ) -> PriceFile:
     """`named` is the symbol that the file's name stands for, among those of its folder."""
     hints = hints or Hints()
-    cells = open_table(path, _PRICE_FILE, hints)
+    cells = without_sample_labels(open_table(path, _PRICE_FILE, hints, _lacks_symbol_or_amount))
+    cells, of_column = with_symbol_column(cells)
     symbols, assumed = _read_symbols(cells, market, hints, named or symbols_in_names([path], market)[0])
+    assumed = of_column | assumed
     moments = read_moments(cells, "time")
+    if hints.zone:
+        moments = with_repeated_hour(moments, symbols.codes, hints.zone)
     usable, skipped = _usable_rows(cells, symbols, moments)
     in_use = np.zeros(len(moments.written), bool)
     in_use[moments.codes[usable]] = True
     daily = _is_daily(moments.written[in_use])
     if daily and not cells.is_datasets:
         _refuse_longer_bars(path, moments.dates[in_use])
-    times, of_times = (_session_dates(moments, market), {}) if daily else bar_opens(cells, moments, in_use, market)
+    times, of_times = (moments.session_dates(market), {}) if daily else bar_opens(cells, moments, in_use, market)
 
     kept = usable if chosen is None else usable & symbols.categories.isin(chosen)[symbols.codes]
     rows = slice(None) if kept.all() else kept
-    bars = _read_values(replace(cells, frame=cells.frame.loc[rows]), decimal_mark(cells, BARS.numbers))
+    used, mark = replace(cells, frame=cells.frame.loc[rows]), decimal_mark(cells, [*BARS.numbers, *ACTION_COLUMNS])
+    bars = _read_values(used, mark)
     bars.insert(0, "symbol", symbols[rows])
     _refuse_perpetuals(path, bars)
     bars.insert(1, "time", times[moments.codes[rows]])
+    if "symbol" in cells.frame and not hints.symbol:
+        _refuse_merged_spellings(used, bars)
+    bars = with_amount_column(used, bars, mark)
+    actions = actions_in(used, bars, daily, market)
     if "label" in of_times and of_times["label"].value == "close":
         # The opening auction's own row belongs to the first bar.
         stamped = bars.assign(stamp=moments.utc[moments.codes[rows]])
@@ -92,9 +108,13 @@ def read_prices(
         adjusted |= set(heading.adjusted)
         prices = Assumed("adjusted", f"{listing(heading.adjusted, 3)}, as imported") if heading.adjusted else prices
     present = symbols.categories[np.bincount(symbols.codes[usable], minlength=len(symbols.categories)) > 0]
-    assumed |= of_times | {"volume": volume, "prices": prices}
+    assumed |= of_times | {"volume": volume, "prices": prices} | unread_actions(cells)
     bars = bars.drop(columns=[name for name in _CLUES if name in bars])
-    return PriceFile(path, bars, list(present), times[in_use], daily, skipped, assumed, adjusted)
+    return PriceFile(path, bars, list(present), times[in_use], daily, skipped, assumed, adjusted, actions)
+
+
+def _lacks_symbol_or_amount(found: Collection[str]) -> bool:
+    return "symbol" not in found or ("volume" in found and "amount" not in found)
 
 
 def _read_symbols(cells: Cells, market: Market, hints: Hints, named: str) -> tuple[pd.Categorical, dict[str, Assumed]]:
@@ -154,12 +174,40 @@ def _refuse_several_symbols(path: Path, bars: pd.DataFrame) -> None:
     """An unrecognised symbol column would otherwise blend many stocks into one."""
     if bars["time"].is_unique:
         return
-    closes_at_each_time = np.asarray(bars.groupby("time")["close"].nunique())
-    if len(closes_at_each_time) > 1 and (closes_at_each_time > 1).mean() > 0.5:
+    spreads = _spread_of_closes(bars)
+    if len(spreads) > 1 and ((spreads > 1).mean() > 0.5 or (spreads > _NO_REVISION).sum() >= 3):
         raise InputError(
-            f"{path} has several closes for most of its times, and no symbol column. "
+            f"{path} has several closes for many of its times, and no symbol column. "
             "Head the column that tells them apart 'symbol', or 'time' if it is the time of day."
         )
+
+
+def _refuse_merged_spellings(cells: Cells, bars: pd.DataFrame) -> None:
+    """Refuse two securities whose symbols differ only in ways that are otherwise ignored, such as letter case."""
+    codes, values = distinct(cells.column("symbol"))
+    if len(values) - 1 <= len(bars["symbol"].cat.remove_unused_categories().cat.categories):
+        return
+    spellings, groups = list(read_text(values)), defaultdict(list)
+    for code, row in zip(*np.unique(codes, return_index=True), strict=True):
+        groups[bars["symbol"].iloc[row]].append(code)
+    for symbol, own in groups.items():
+        names = sorted({spellings[code] for code in own})
+        if len(names) > 1 and _are_two_securities(names, bars.loc[(rows := np.isin(codes, own))], codes[rows]):
+            raise InputError(
+                f"{cells.path} has {listing(names, 4)}, which are different securities, but would all be read as "
+                f"{symbol}. Rename all but one, or choose other symbols with --symbols."
+            )
+
+
+def _are_two_securities(names: Sequence[str], bars: pd.DataFrame, spellings: np.ndarray) -> bool:
+    each_once = bars.assign(spelling=spellings).drop_duplicates(["spelling", "time"], keep="last")
+    return any(map(_SHARE_CLASS.fullmatch, names)) or bool((_spread_of_closes(each_once) > _SAME_SECURITY).any())
+
+
+def _spread_of_closes(bars: pd.DataFrame) -> np.ndarray:
+    """Return the highest close over the lowest, for each time."""
+    closes = bars.loc[bars["close"] > 0].groupby("time")["close"]
+    return np.asarray(closes.max()) / np.asarray(closes.min())
 
 
 def _refuse_longer_bars(path: Path, dates: np.ndarray) -> None:
@@ -201,11 +249,3 @@ def _is_daily(written: np.ndarray) -> bool:
         return True
     day_count = len(pd.unique(days.view(np.int64)))
     return day_count > 1 and len(written) < 1.5 * day_count
-
-
-def _session_dates(moments: Moments, market: Market) -> np.ndarray:
-    # Midnight in Shanghai is 16:00 of the day before in UTC, and that date would be a look-ahead.
-    offset = ZoneInfo(VENUES[market].zone).utcoffset(datetime(2000, 1, 1)) or timedelta(0)
-    ahead = np.timedelta64(max(offset, timedelta(0)), "s")
-    in_utc = moments.offsets == np.timedelta64(0, "s")
-    return replace(moments, written=np.where(in_utc, moments.written + ahead, moments.written)).dates

@@ -1,4 +1,4 @@
-"""One Parquet or text file as a typed frame."""
+"""One file as a typed frame."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.errors import InputError, listing
+from paperdesk.market.venues import Market
 
-from .cells import SURPLUS, Cells, read_cells
+from .cells import SURPLUS, Cells, KeepsOthers, read_cells
 from .hints import Hints, ask_for
 from .moments import read_moments
-from .values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_text
+from .values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_ratios, read_text
 
 Kind = Literal["text", "number", "date", "time", "flag"]
 
@@ -43,13 +44,17 @@ class Schema:
         return [name for name, kind in self.kinds.items() if kind == "number"]
 
 
-def read_table(path: Path, schema: Schema) -> pd.DataFrame:
+def read_table(path: Path, schema: Schema, market: Market | None = None) -> pd.DataFrame:
     """The schema's columns, indexed by line number (row number for Parquet). Any bad value is an error."""
-    cells = open_table(path, schema)
+    return typed_table(open_table(path, schema), schema, market)
+
+
+def typed_table(cells: Cells, schema: Schema, market: Market | None) -> pd.DataFrame:
+    """Return the schema's columns of an opened file. With a market, dates are those of its sessions."""
     if (shifted := shifted_rows(cells)).any():
         raise InputError(f"{cells.quote(SURPLUS, cells.frame.index[shifted][0])} {SURPLUS_FIX}")
     kinds: dict[str, Kind] = {name: kind for name, kind in schema.kinds.items() if name in cells.frame}
-    table = read_columns(cells, kinds, decimal_mark(cells, schema.numbers))
+    table = read_columns(cells, kinds, decimal_mark(cells, schema.numbers), market)
     for name, kind in kinds.items():
         missing = cells.column(name).loc[table[name] == "" if kind == "text" else table[name].isna()]
         if name in schema.optional or kind in ("number", "flag"):
@@ -59,10 +64,12 @@ def read_table(path: Path, schema: Schema) -> pd.DataFrame:
     return table
 
 
-def open_table(path: Path, schema: Schema, hints: Hints | None = None) -> Cells:
+def open_table(
+    path: Path, schema: Schema, hints: Hints | None = None, keeps_others: KeepsOthers | None = None
+) -> Cells:
     """The file's cells, once it is known to have the required columns."""
     timing = schema.kinds.keys() & {"date", "time"}
-    cells = read_cells(path, [*schema.kinds, *({"date", "time"} - timing if timing else [])], hints)
+    cells = read_cells(path, [*schema.kinds, *({"date", "time"} - timing if timing else [])], hints, keeps_others)
     if len(timing) == 1:
         cells = _merge_timing(cells, *timing)
     if absent := [name for name in schema.required if name not in cells.frame]:
@@ -76,9 +83,9 @@ def open_table(path: Path, schema: Schema, hints: Hints | None = None) -> Cells:
     return cells
 
 
-def read_columns(cells: Cells, kinds: dict[str, Kind], mark: str) -> pd.DataFrame:
+def read_columns(cells: Cells, kinds: dict[str, Kind], mark: str, market: Market | None = None) -> pd.DataFrame:
     """Typed columns, with NaN or NaT for whatever is blank or unreadable."""
-    columns = {name: _read_column(cells, name, kind, mark) for name, kind in kinds.items()}
+    columns = {name: _read_column(cells, name, kind, mark, market) for name, kind in kinds.items()}
     return pd.DataFrame(columns, index=cells.frame.index, copy=False)
 
 
@@ -89,29 +96,34 @@ def shifted_rows(cells: Cells) -> np.ndarray:
     return cells.column(SURPLUS).ne("").to_numpy()
 
 
-def _read_column(cells: Cells, name: str, kind: Kind, mark: str) -> np.ndarray | pd.Series:
+def _read_column(cells: Cells, name: str, kind: Kind, mark: str, market: Market | None) -> np.ndarray | pd.Series:
     match kind:
         case "text":
             return read_text(cells.column(name))
+        case "number" if name == "split":
+            return read_ratios(cells.column(name), mark)
         case "number":
             return read_numbers(cells.column(name), mark, name in _ABBREVIATED)
         case "flag":
             return read_flags(cells.column(name))
-        case "date" | "time":
+        case "date":
             moments = read_moments(cells, name)
-            return (moments.dates if kind == "date" else moments.utc)[moments.codes]
+            return (moments.session_dates(market) if market else moments.dates)[moments.codes]
+        case "time":
+            moments = read_moments(cells, name)
+            return moments.utc[moments.codes]
 
 
 def _merge_timing(cells: Cells, wanted: str) -> Cells:
     """Lets `date` and `time` stand in for each other, and joins a date to a time of day."""
     frame, other = cells.frame, "date" if wanted == "time" else "time"
     if wanted not in frame:
-        return replace(cells, frame=frame.rename(columns={other: wanted}), labels={wanted: other})
+        return replace(cells, frame=frame.rename(columns={other: wanted}), labels=cells.labels | {wanted: other})
     if wanted == "date" or "date" not in frame:
         return cells
     clock = as_text(cells.column("time"))
     if clock.head(1).str.fullmatch(r"\d(?:[.,]\d{1,5})?E\+\d+").any():  # an epoch that a spreadsheet has rounded
-        return replace(cells, frame=frame.assign(time=frame["date"]), labels={"time": "date"})
+        return replace(cells, frame=frame.assign(time=frame["date"]), labels=cells.labels | {"time": "date"})
     if clock.str.fullmatch(r"(?i)\d{0,6}|\d\d?(?::\d\d.*| ?[ap]m)").mean() <= 0.5:
         return cells  # The time column holds whole moments.
     # Spreadsheets turn 093000 into 93000, and 0930 into 930.

@@ -15,6 +15,7 @@ from .columns import plain_heading
 from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 
 LOT = 100
+RANGE_TOLERANCE = 0.01  # by which an average price may lie outside low..high, as amounts are rounded
 _UNITS = np.array([(1, 1), (LOT, 1), (LOT, 1_000), (LOT, 10_000), (1, 10_000)])  # of volume, and of amount
 # Headings that give the units away, for where the amounts cannot: an index, or prices that were adjusted.
 _TELLTALES = {
@@ -90,6 +91,8 @@ def settle_adjustment(cells: Cells, bars: pd.DataFrame, market: Market) -> tuple
         adjusted[:], because = True, "the title says so"
     elif "adjust_flag" in bars:
         adjusted, because = bars["adjust_flag"].isin([1, 2]).to_numpy(), "adjustflag says so"
+    elif _is_adjusted_history(cells, bars):
+        adjusted[:], because = True, "yfinance adjusts them where it gives no Adj Close"
     elif "amount" in bars and "volume" in bars and venue.volume_often_in_lots and not cells.is_stored:
         fits, judged = _fits(bars, 1)
         tally, count = np.bincount(codes, fits), np.bincount(codes, judged)
@@ -113,6 +116,24 @@ def settle_adjustment(cells: Cells, bars: pd.DataFrame, market: Market) -> tuple
     return cleared, taken("adjusted", because), frozenset(bars.loc[adjusted, "symbol"].unique())
 
 
+def _is_adjusted_history(cells: Cells, bars: pd.DataFrame) -> bool:
+    """Return whether this is yfinance's default table, which lists the actions that its prices hold already."""
+    has_its_headings = {"dividends", "stocksplits"} <= set(map(plain_heading, cells.header))
+    if not has_its_headings or bars.columns.isin(_ADJUSTMENTS).any():
+        return False
+    # Prices since the last dividend are as traded, so only the earlier ones show it.
+    return _between_cents(bars.loc[bars["time"] < bars.loc[bars["dividend"] > 0, "time"].max(), "close"].to_numpy())
+
+
+def fits_as_amount(bars: pd.DataFrame) -> bool:
+    """Return whether, in some units, `amount` fits the prices and volumes of most symbols' newest bars."""
+    if not len(bars):
+        return False
+    codes = bars["symbol"].cat.codes.to_numpy()
+    is_complete = _fits(bars, 1)[1].sum() >= 0.9 * (bars["volume"] > 0).sum()
+    return bool(is_complete and _proven_units(bars, codes, _UNITS)[1][codes].mean() > 0.5)
+
+
 def _proven_units(bars: pd.DataFrame, codes: np.ndarray, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each symbol's best units, and whether most of its newest bars fit them. They differ by board in some sources."""
     if "amount" not in bars:
@@ -128,7 +149,7 @@ def _fits(bars: pd.DataFrame, scale: float) -> tuple[np.ndarray, np.ndarray]:
     amount, volume, low, high = (bars[name].to_numpy() for name in ("amount", "volume", "low", "high"))
     with np.errstate(all="ignore"):
         average, judged = scale * amount / volume, (amount > 0) & (volume > 0)
-        return judged & (average >= 0.99 * low) & (average <= 1.01 * high), judged
+        return judged & (average >= (1 - RANGE_TOLERANCE) * low) & (average <= (1 + RANGE_TOLERANCE) * high), judged
 
 
 def _newest(bars: pd.DataFrame, codes: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ CURRENCY = r"(?i)US\$|[$€£¥元]|USDT?|CNY|RMB|EUR"
 # Spaces and apostrophes never mark decimals, so they can go before the decimal mark is known.
 PLAIN_GROUPING = r"[ '’](\d{3})"
 EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+RATIO = r"(?i)^(?P<new>[\d.,]+)[ -]*(?::|/|for)[ -]*(?P<old>[\d.,]+)$"
 POWERS = {"%": "e-2", "K": "e3", "k": "e3", "M": "e6", "B": "e9", "万": "e4", "亿": "e8"}
 
 
@@ -79,6 +80,16 @@ def read_numbers(column: pd.Series, mark: str, abbreviated: bool = False) -> np.
     else:
         numbers = _parse_numbers(as_text(column), mark, "".join(POWERS) if abbreviated else "%")
     numbers[np.isinf(numbers)] = np.nan
+    return numbers
+
+
+def read_ratios(column: pd.Series, mark: str) -> np.ndarray:
+    """Return numbers, of which some may be written as new shares to old: 3:2, 3/2 or 3-for-2."""
+    numbers = read_numbers(column, mark)
+    if (unread := np.isnan(numbers)).any() and not is_numeric_dtype(column):
+        parts = as_text(column.loc[unread]).str.extract(RATIO)
+        new, old = (read_numbers(parts[side].fillna(""), mark) for side in ("new", "old"))
+        numbers[unread] = new / np.where(old > 0, old, np.nan)
     return numbers
 
 

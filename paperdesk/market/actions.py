@@ -8,9 +8,13 @@ from numpy.typing import ArrayLike
 from ..errors import InputError
 
 
-def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, actions: pd.DataFrame) -> None:
-    """Put each listed action on the first bar on or after its ex-date."""
-    actions = actions.drop_duplicates().reindex(columns=["symbol", "date", "dividend", "split", "pay_date"])
+def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, actions: pd.DataFrame) -> np.ndarray:
+    """Put each listed action on the first bar on or after its ex-date.
+
+    Return the row and column of each, less the dividends that came late to a feed and were dated after their ex-date.
+    """
+    actions = actions.drop_duplicates()
+    actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date", "vendor_day"])
     # Vendors write 0 for "no split".
     splits = actions["split"].fillna(0).replace(0, 1).to_numpy(float)
     dividends = actions["dividend"].fillna(0).to_numpy(float)
@@ -28,6 +32,8 @@ def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, action
     np.multiply.at(bars["split"], cells, splits[inside])
     np.add.at(bars["dividend"], cells, dividends[inside])
     bars["pay_day"][cells] = pay_days[inside]
+    is_late = (pd.to_datetime(actions["vendor_day"]) < actions["date"]).to_numpy()
+    return np.column_stack(cells)[~is_late[inside]]
 
 
 def day_numbers(dates: ArrayLike) -> np.ndarray:
@@ -36,6 +42,8 @@ def day_numbers(dates: ArrayLike) -> np.ndarray:
 
 ADJ_FACTOR, ADJ_CLOSE, PRE_CLOSE = range(3)
 ADJUSTMENTS = {"adj_factor": ADJ_FACTOR, "adj_close": ADJ_CLOSE, "pre_close": PRE_CLOSE}
+# How much an adjustment column of some kind changed from a symbol's bar before.
+STEP = np.dtype([("row", "i8"), ("column", "i8"), ("step", "f8"), ("kind", "i8")])
 
 # Vendors compute adjusted closes in single precision, however many decimals they print.
 _VENDOR_NOISE = 1e-5
@@ -43,8 +51,12 @@ _MAX_FACTOR_ERROR = 0.002  # a coarser factor is taken as it is, since a ratio t
 
 
 @njit(cache=True)
-def infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> None:
-    """Turn each real step in an adjustment column into a split, unless a listed action explains it."""
+def infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> list[tuple[int, int, float, int]]:
+    """Turn each real step in an adjustment column into a split, unless a listed action explains it.
+
+    Return the fields of a STEP for each real step, and for each bar that follows a listed action.
+    """
+    steps = []
     symbols = bars.shape[1]
     last_close, last_value = np.full(symbols, np.nan), np.full(symbols, np.nan)
     # The finest unit seen so far: 22.978 may be a four-decimal figure that ends in zero.
@@ -67,9 +79,14 @@ def infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> None:
                 step = (value / bar.close) / (last_value[n] / last_close[n])
                 error = _VENDOR_NOISE + value_unit[n] / 2 * (1 / value + 1 / last_value[n])
                 error += close_unit[n] / 2 * (1 / bar.close + 1 / last_close[n])
-            if abs(step - 1) > error and not explained[n]:
-                bar.split, bar.implied = _plain_ratio(step, error), True
+            is_real = abs(step - 1) > error
+            if is_real or (explained[n] and value > 0 and step > 0):
+                step = _plain_ratio(step, error) if is_real else 1.0
+                steps.append((t, n, step, kind))
+            if is_real and not explained[n]:
+                bar.split, bar.implied = step, True
             last_close[n], last_value[n], explained[n] = bar.close, value, False
+    return steps
 
 
 @njit

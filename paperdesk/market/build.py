@@ -1,4 +1,4 @@
-"""From a dataset's long tables to a panel, setting defective rows aside."""
+"""From a dataset's long tables to a panel, setting defective rows aside and checking the rest against each other."""
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -13,17 +13,21 @@ from numba import njit
 
 from ..errors import InputError
 from ..files.dataset import Dataset, read_dataset
-from .actions import ADJUSTMENTS, day_numbers, infer_splits, place_actions
+from .action_checks import check_actions
+from .actions import ADJUSTMENTS, STEP, infer_splits, place_actions
 from .bars import BAR, Record, blank_bars, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of
 from .hindsight import find_survivorship, find_undated_members
 from .liquidity import estimate_liquidity
+from .listings import check_listings, describe_coverage, membership_days
 from .news import place_news
 from .panel import Panel, Security, read_only
 from .series import as_known
+from .session_checks import check_sessions
 from .timeline import timeline
 from .times import DAY, day_number, interval_name, label_text
 from .venues import VENUES, Market
+from .volume_checks import check_volumes
 
 MOST_CELLS = 50_000_000  # times × symbols; a cell takes 128 bytes
 _MOST_STEPS = 200_000_000  # of one interval, from the first bar to the last
@@ -70,7 +74,9 @@ def build_panel(
 ) -> Panel:
     """`interval` saves guessing it from the bars' times."""
     _refuse_endless_span(dataset)
+    dataset, inconsistencies = check_listings(dataset, market)
     table, rows, clock, interval, strays = timeline(dataset, market, interval)
+    table, of_volumes = check_volumes(table, VENUES[market])
     names = table["symbol"].astype("category")
     symbols, columns = names.cat.categories, names.cat.codes.to_numpy(np.int32)
     if len(clock) * len(symbols) > MOST_CELLS:
@@ -94,9 +100,10 @@ def build_panel(
     if "is_st" in table:
         bars["is_st"][rows, columns] = table["is_st"].fillna(-1)
 
-    if dataset.actions is not None:
-        place_actions(bars, clock, symbols, dataset.actions)
-    _infer_adjustments(bars, table, rows, columns, interval)
+    listed = np.empty((0, 2), int) if dataset.actions is None else place_actions(bars, clock, symbols, dataset.actions)
+    steps = _infer_adjustments(bars, table, rows, columns, interval)
+    inconsistencies += check_actions(bars, clock, symbols, VENUES[market], listed, steps)
+    inconsistencies += check_sessions(bars, clock, market, interval, dataset.securities, symbols)
     securities = _with_ticker_changes(_securities(dataset.securities, symbols), bars, clock["day"])
     misprints = estimate_liquidity(bars, clock, market, interval, securities)
     if dataset.actions is not None:
@@ -113,7 +120,19 @@ def build_panel(
         for row, column, fault in faulty
     ]
     set_aside = (*dataset.skipped, *strays, *defects)
-    return Panel(market, interval, securities, clock, bars, known, set_aside, stories, guesses=dataset.guesses)
+    found = (*describe_coverage(dataset.members, symbols, clock["day"]), *inconsistencies, *of_volumes)
+    return Panel(
+        market,
+        interval,
+        securities,
+        clock,
+        bars,
+        known,
+        set_aside,
+        stories,
+        guesses=dataset.guesses,
+        inconsistencies=found,
+    )
 
 
 def _refuse_endless_span(dataset: Dataset) -> None:
@@ -174,16 +193,21 @@ def _place_bar(bar: Record, values: tuple[np.ndarray, ...], i: int, idle_is_abse
 
 def _infer_adjustments(
     bars: np.ndarray, table: pd.DataFrame, rows: np.ndarray, columns: np.ndarray, interval: int
-) -> None:
-    """Each symbol goes by the best column that it has, since a folder's files may come from several vendors."""
+) -> np.ndarray:
+    """Place the splits that the adjustment columns imply, and return their STEP records.
+
+    Each symbol goes by the best column that it has, since a folder's files may come from several vendors.
+    """
+    steps = []
     settled = np.zeros(bars.shape[1], bool)
     for name, kind in ADJUSTMENTS.items():
         if name in table and (name != "pre_close" or interval == DAY) and not settled.all():
             values = np.full(bars.shape, np.nan)
             values[rows, columns] = table[name]
             values[:, settled] = np.nan
-            infer_splits(bars, values, kind)
+            steps += infer_splits(bars, values, kind)
             settled |= (values > 0).any(axis=0)
+    return np.array(steps, STEP)
 
 
 def _refuse_impossible_dividends(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, interval: int) -> None:
@@ -239,8 +263,7 @@ def _mark_members(
             inside[days.searchsorted(security.delisted) :, column] = False
     if members is not None:
         columns = pd.Index([security.symbol for security in securities]).get_indexer(members["symbol"].to_numpy())
-        joined = days.searchsorted(day_numbers(members["joined"].fillna(pd.Timestamp("1900-01-01"))))
-        left = days.searchsorted(day_numbers(members["left"].fillna(pd.Timestamp("2200-01-01"))))
+        joined, left = map(days.searchsorted, membership_days(members))
         in_index = np.zeros(inside.shape, bool)
         for column, start, stop in zip(columns, joined, left, strict=True):
             in_index[start:stop, column] |= column >= 0

@@ -35,6 +35,7 @@ class Calendar:
         periods = midnights[:, None, None] + np.array(self._hours)
         for day, close in early_closes.items():
             periods[day - FIRST_DAY, -1, 1] = midnights[day - FIRST_DAY] + close
+        self._periods = periods
         self._day_closes = periods[:, -1, 1].copy()
         self._day_opens = periods[:, 0, 0].copy()
         self._session_closes = self._day_closes[trades]
@@ -50,6 +51,10 @@ class Calendar:
             return self._day_closes[labels // DAY - FIRST_DAY]
         ends = self._ends[self._ends.searchsorted(labels, "right")]
         return np.minimum(labels + interval, ends)
+
+    def periods(self, days: np.ndarray) -> np.ndarray:
+        """Return when each trading period of each day begins and ends. A day without a session gets the usual hours."""
+        return self._periods[days - FIRST_DAY]
 
     def opens(self, label: int, interval: int) -> int:
         return int(self._day_opens[label // DAY - FIRST_DAY]) if interval == DAY else label

@@ -55,6 +55,7 @@ class Panel:
     warm_up: int = 0  # the first rows, on which the agent will not decide and needs no features
     guesses: tuple[str, ...] = ()  # what its price files did not say of themselves
     hindsight: Hindsight | None = None  # in the choice of its symbols
+    inconsistencies: tuple[str, ...] = ()  # where its data contradicts itself, each with what was done about it
 
     def __len__(self) -> int:
         return len(self.clock)

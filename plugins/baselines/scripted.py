@@ -8,9 +8,10 @@ import numpy as np
 from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Wait
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import listing, suggest
+from paperdesk.files.scripts import read_script
 from paperdesk.files.symbols import canonical_symbol
-from paperdesk.files.tables import Schema, read_table
 from paperdesk.market.bars import seconds_of
+from paperdesk.market.listings import later_holders
 from paperdesk.market.times import DAY, label_text
 from paperdesk.market.venues import Market
 from paperdesk.research.finding import Finding
@@ -18,8 +19,6 @@ from paperdesk.research.finding import Finding
 if TYPE_CHECKING:
     from paperdesk.replay import Replay
 
-_SCRIPT = Schema({"time": "time", "symbol": "text"}, {"quantity": "number", "weight": "number", "side": "text"})
-_DAILY_SCRIPT = Schema({"time": "date", "symbol": "text"}, _SCRIPT.optional)
 _NOTHING = Wait("the script has nothing for this bar")
 
 
@@ -34,19 +33,14 @@ class Scripted(Agent):
         return 1
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
-        table = read_table(self.params.file, _DAILY_SCRIPT if interval == DAY else _SCRIPT)
-        if "quantity" not in table and "weight" not in table:
-            raise InputError(f"{self.params.file} has no column for quantity or weight. Add one of them.")
-        if "side" in table:
-            raise InputError(
-                f"{self.params.file} has a column for the side. Remove it, and write sales as negative quantities."
-            )
-        table = table.reindex(columns=["time", "symbol", "quantity", "weight"])
+        table = read_script(self.params.file, interval == DAY, market)
+        holders = later_holders(symbols)
         table["time"] = seconds_of(table["time"])
         self._labels, self._lines = table["time"].to_numpy(), table.index
         self._requests: dict[int, dict[str, Request]] = defaultdict(dict)
         for line, label, typed, quantity, weight in table.itertuples():
             place, symbol = f"{self.params.file} line {line}", canonical_symbol(typed, market)
+            symbol = next((holder for start, holder in holders.get(symbol, ()) if start <= label), symbol)
             if symbol not in symbols:
                 raise InputError(f"{place}: the data has no symbol {typed!r}. {suggest(typed, symbols)}")
             if np.isnan(quantity) == np.isnan(weight):

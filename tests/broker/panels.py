@@ -1,5 +1,7 @@
 """Panels made from the plain values that the oracle takes."""
 
+from unittest.mock import patch
+
 import pandas as pd
 
 from paperdesk.files.dataset import Dataset
@@ -28,7 +30,9 @@ def panel_of(market, symbols, times, bars, actions=None, listings=None):
         actions=_table(action_rows, "date", "pay_date"),
         securities=_table(listing_rows, "listed", "delisted"),
     )
-    return build_panel(dataset, market)
+    # The oracle takes actions as given, and a scenario's wild prices may happen to contradict them.
+    with patch("paperdesk.market.build.check_actions", return_value=[]):
+        return build_panel(dataset, market)
 
 
 def _table(rows, *dates):

@@ -139,7 +139,7 @@ def test_other_symbols_settle_the_decimal_mark(folder):
         ({"bars": BARS, "members": MEMBERS}, {"universe": "CSI30"}, "Did you mean 'CSI300'"),
         ({"bars": BARS, "members": "index,symbol\nX,1\n"}, {"universe": "X"}, "no column for joined, left"),
         ({"bars": BARS, "members": MEMBERS + "X,2,,\n"}, {"universe": "X"}, "no bars for any member"),
-        ({"bars": BARS, "actions": "symbol,date,split\n1,2024-01-02,2:1\n"}, {}, "line 2: split '2:1'"),
+        ({"bars": BARS, "actions": "symbol,date,split\n1,2024-01-02,2:0\n"}, {}, "line 2: split '2:0'"),
         ({"bars": BARS, "actions": "symbol,date,cash\n1,2024-01-02,2\n"}, {}, "dividend or split"),
         ({"a": prices_at("x", "y", "2024-01-02")}, {}, "line 2: date 'x' is not a date.*2 of 3 rows"),
         ({"a": f"date,{PRICES}\n2024-01-02,1,2,1,5K\n"}, {}, "line 2: close '5K' is not a number"),

@@ -39,11 +39,11 @@ def test_importing_twice_changes_nothing_and_more_files_lose_nothing(cli, monkey
     before = on_disk()
     assert (cli(IMPORT, "first").json["added"], on_disk()) == (0, before)
 
-    write("later/A.csv", [12, 13], "2016-01-06", amount=7)
+    write("later/A.csv", [12, 6.5], "2016-01-06", amount=7)
     write("later/C.csv", [30])
     Path("later/actions.csv").write_text("symbol,date,split\nA,2016-01-07,2\n")
     assert cli(IMPORT, "later").json["added"] == 2
-    assert closes() == {"A": [10, 11, 12, 13], "B": [20, 21], "C": [30]}
+    assert closes() == {"A": [10, 11, 12, 6.5], "B": [20, 21], "C": [30]}
     panel = load_panel("data", "us", ["A"], news=True)
     assert [panel.bars[name][:3, 0].tolist() for name in ("volume", "dividend")] == [[5, 5, 5], [0, 0.5, 0]]
     assert (panel.bars["split"][3, 0], panel.news.rows[0][0].headline) == (2, "Up")

@@ -1,0 +1,157 @@
+"""The kinds of file that hold a table, and getting the table out of those that are packed."""
+
+import csv
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, time, timedelta
+from pathlib import Path
+from typing import IO, cast
+
+import pyarrow as pa
+
+from ..errors import InputError, listing
+from . import limits
+from .columns import count_known
+from .layout import HEADER_WITHIN
+from .limits import require_within
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+FEATHER_SUFFIXES = (".feather", ".ftr", ".arrow")
+_SPREADSHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
+PLAIN_SUFFIXES = PARQUET_SUFFIXES + TEXT_SUFFIXES
+SUFFIXES = PLAIN_SUFFIXES + FEATHER_SUFFIXES + _SPREADSHEET_SUFFIXES + _COMPRESSED_SUFFIXES
+# What the libraries raise for a damaged file, apart from OSError and ValueError.
+UNPACKING_ERRORS = (EOFError, NotImplementedError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)
+
+_WORKBOOK_SIGNATURES = (b"PK", b"\xd0\xcf\x11\xe0")
+_CHUNK_BYTES = 1 << 22
+_TOO_LARGE = "Split it, or save it as Parquet."
+
+
+def stem_of(path: Path) -> str:
+    """Return a file's name without its suffixes: AAPL for AAPL.csv.gz."""
+    inner = Path(path.stem)
+    is_packed = path.suffix.lower() in _COMPRESSED_SUFFIXES and inner.suffix.lower() in SUFFIXES
+    return inner.stem if is_packed else path.stem
+
+
+def without_copies(files: Sequence[Path]) -> list[Path]:
+    """Return a folder's files, less the workbooks and archives that lie beside what was saved or unpacked from them."""
+    plain = {file.stem.lower() for file in files if file.suffix.lower() in PLAIN_SUFFIXES}
+
+    def is_copy(file: Path) -> bool:
+        if file.suffix.lower() in PLAIN_SUFFIXES:
+            return False
+        if stem_of(file).lower() in plain:
+            return True
+        if file.suffix.lower() != ".zip" or not zipfile.is_zipfile(file):
+            return False
+        with zipfile.ZipFile(file) as archive:
+            return any(Path(member.filename).stem.lower() in plain for member in _tables_in(archive))
+
+    return [file for file in files if not is_copy(file)]
+
+
+def read_text_bytes(path: Path, wanted: Collection[str]) -> bytes:
+    """Return a text file's bytes once it is unpacked, or as CSV the sheet of a workbook that has `wanted` columns."""
+    require_within(path, path.stat().st_size, limits.MOST_TEXT_BYTES, "bytes", _TOO_LARGE)
+    suffix = path.suffix.lower()
+    with path.open("rb") as file:
+        # Trading programs export plain text under the name *.xls.
+        if suffix in _SPREADSHEET_SUFFIXES and file.peek(4).startswith(_WORKBOOK_SIGNATURES):
+            return _sheet_as_csv(path, wanted)
+        if suffix not in _COMPRESSED_SUFFIXES:
+            return file.read()
+    if suffix == ".zip":
+        with zipfile.ZipFile(path) as archive, archive.open(_only_table(path, archive)) as stream:
+            return _read_within_limit(path, stream)
+    codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(suffix)
+    with pa.input_stream(path, compression=codec) if codec else lzma.open(path) as stream:
+        return _read_within_limit(path, cast(IO[bytes], stream))
+
+
+def read_feather(path: Path, headings: Collection[str]) -> pa.Table:
+    """Return these columns of a Feather file."""
+    header = feather_schema(path).names
+    options = pa.ipc.IpcReadOptions(included_fields=[header.index(heading) for heading in headings])
+    batches, rows, size = [], 0, 0
+    with pa.OSFile(str(path)) as file, pa.ipc.open_file(file, options=options) as reader:
+        for at in range(reader.num_record_batches):
+            batches.append(batch := reader.get_batch(at))
+            require_within(path, rows := rows + len(batch), limits.MOST_ROWS, "rows or more")
+            require_within(path, size := size + batch.nbytes, limits.MOST_UNPACKED_BYTES, "bytes once unpacked")
+        return pa.Table.from_batches(batches, reader.schema)
+
+
+def feather_schema(path: Path) -> pa.Schema:
+    with pa.OSFile(str(path)) as file, pa.ipc.open_file(file) as reader:
+        return reader.schema
+
+
+def _read_within_limit(path: Path, stream: IO[bytes]) -> bytes:
+    unpacked = io.BytesIO()
+    while chunk := stream.read(_CHUNK_BYTES):
+        require_within(path, unpacked.tell() + len(chunk), limits.MOST_TEXT_BYTES, "bytes once unpacked", _TOO_LARGE)
+        unpacked.write(chunk)
+    return unpacked.getvalue()
+
+
+def _tables_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """Return the files of an archive, less the hidden ones that a Mac adds and the vendor's notes."""
+    return [
+        member
+        for member in archive.infolist()
+        if not member.is_dir() and not Path(member.filename).name.lower().startswith((".", "readme", "license"))
+    ]
+
+
+def _only_table(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    members = _tables_in(archive)
+    if len(members) != 1:
+        names = listing((member.filename for member in members), 3) or "none"
+        raise InputError(f"{path} holds {len(members):,} files ({names}). Unpack it, and name the folder.")
+    if members[0].flag_bits & 1:
+        raise InputError(f"{path} is encrypted. Unpack it, and name the file.")
+    return members[0]
+
+
+def _sheet_as_csv(path: Path, wanted: Collection[str]) -> bytes:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        require_within(path, size, limits.MOST_TEXT_BYTES, "bytes once unpacked", _TOO_LARGE)
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+    except CalamineError as error:
+        raise ValueError(error) from None
+    known = {name: _most_known(rows, wanted) for name, rows in sheets.items() if rows}
+    most = max(known.values(), default=0)
+    tables = [name for name, count in known.items() if count == most or count >= 4]
+    if len(tables) > 1:
+        raise InputError(
+            f"{path} has a table in several sheets ({listing(tables, 4)}). Save each as a file of its own."
+        )
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell_text, row) for name in tables for row in sheets[name])
+    return text.getvalue().encode()
+
+
+def _most_known(rows: Sequence[Iterable[object]], wanted: Collection[str]) -> int:
+    return max(count_known([str(cell) for cell in row], wanted) for row in rows[:HEADER_WITHIN])
+
+
+def _cell_text(cell: object) -> str:
+    """Return a cell as text. A workbook has only floats, so codes and compact dates come as 20240102.0."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, datetime) and cell.microsecond:  # a fraction of a day may fall just short of its second
+        return f"{cell + timedelta(seconds=0.5):%Y-%m-%d %H:%M:%S}"
+    return cell.isoformat("seconds") if isinstance(cell, time) else str(cell)

@@ -1,0 +1,124 @@
+"""Reading a Qlib data folder: a calendar, lists of instruments, and a binary file for each symbol and field."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError, listing
+from ..market.venues import VENUES, Market
+from .cells import Cells
+from .hints import Assumed, Hints
+from .limits import MOST_ROWS, MOST_SYMBOLS, require_within
+from .prices import PriceFile
+from .symbols import canonical_symbol
+from .units import in_shares
+
+_PRICES = ("open", "high", "low", "close")
+_FLOAT32_ERROR = 1e-6  # of a quotient of two stored values
+_FACTOR_NOISE = 1e-5  # a factor that was computed from prices changes by this much on days without an action
+
+
+def is_qlib(path: Path) -> bool:
+    return (path / "calendars").is_dir() and (path / "features").is_dir()
+
+
+def read_qlib(folder: Path, market: Market, chosen: Collection[str] | None, hints: Hints | None) -> PriceFile:
+    """Return the daily bars as traded. Qlib stores prices times `factor`, and volumes divided by it."""
+    days = _read_calendar(folder)
+    places = {canonical_symbol(place.name, market): place for place in sorted(folder.glob("features/*/"))}
+    require_within(folder, len(places), MOST_SYMBOLS, "symbols")
+    # Indices lie among the stocks, and are read only if they are named.
+    venue = VENUES[market]
+    present = [symbol for symbol in places if symbol in (chosen or ()) or not venue.unsupported_kind(symbol)]
+    histories, rows = {}, 0
+    for symbol in present:
+        if chosen is None or symbol in chosen:
+            histories[symbol] = _read_symbol(places[symbol], days)
+            require_within(folder, rows := rows + len(histories[symbol]), MOST_ROWS, "rows or more", "Choose symbols.")
+    if not histories:
+        return PriceFile(folder, pd.DataFrame(), present, days, True, [])
+
+    adjusted = frozenset(symbol for symbol, bars in histories.items() if "adj_factor" not in bars)
+    bars = pd.concat(histories.values(), ignore_index=True)
+    codes = np.repeat(np.arange(len(histories)), [len(history) for history in histories.values()])
+    bars.insert(0, "symbol", pd.Categorical.from_codes(codes, pd.Index(list(histories))))
+    bars, volume = in_shares(Cells(folder / "features", pd.DataFrame(), [], hints=hints), bars, market)
+    prices = Assumed("raw", "Qlib's factor was divided out")
+    if adjusted:
+        prices = Assumed("adjusted", f"there is no factor for {listing(sorted(adjusted), 3)}")
+    times = days[days <= bars["time"].max()] if len(bars) else days
+    return PriceFile(folder, bars, present, times, True, [], {"volume": volume, "prices": prices}, adjusted)
+
+
+def read_qlib_members(folder: Path, market: Market) -> pd.DataFrame | None:
+    """Return the lists of instruments as a `members` table, with each file's name as its index, or None."""
+    last_day, tables = _read_calendar(folder)[-1], []
+    for path in sorted(folder.glob("instruments/*.txt")):
+        try:
+            table = pd.read_csv(path, sep=r"\s+", names=["symbol", "joined", "last"], dtype="str", na_filter=False)
+            joined, last = (
+                pd.to_datetime(table[name], format="ISO8601").astype("M8[s]") for name in ("joined", "last")
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path} is damaged ({error}). Give a symbol, a first and a last date a line.") from None
+        symbols = table["symbol"].map(lambda symbol: canonical_symbol(symbol, market)).astype("str")
+        left = (last + pd.Timedelta(days=1)).where(last < last_day).astype("M8[s]")
+        tables.append(pd.DataFrame({"index": path.stem.upper(), "symbol": symbols, "joined": joined, "left": left}))
+    return pd.concat(tables, ignore_index=True) if tables else None
+
+
+def _read_calendar(folder: Path) -> np.ndarray:
+    path = folder / "calendars" / "day.txt"
+    if not path.is_file():
+        raise InputError(f"{folder} has no calendars/day.txt. Name a Qlib folder of daily bars.")
+    try:
+        days = np.array([line.strip()[:10] for line in path.read_text().splitlines() if line.strip()], "M8[D]")
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error}). Give one date a line, like 2024-01-31.") from None
+    if not len(days) or not (days[1:] > days[:-1]).all():
+        raise InputError(f"{path} is empty or out of order. Dump or download the folder again.")
+    return days.astype("M8[s]")
+
+
+def _read_symbol(place: Path, days: np.ndarray) -> pd.DataFrame:
+    paths = {name: place / f"{name}.day.bin" for name in (*_PRICES, "volume", "amount", "factor")}
+    if absent := [paths[name].name for name in _PRICES if not paths[name].is_file()]:
+        raise InputError(f"{place} has no {listing(absent)}. Dump it again with open, high, low and close.")
+    fields = {name: _read_field(path, len(days)) for name, path in paths.items() if path.is_file()}
+    traded = ~np.isnan(fields["close"])
+    fields = {name: values[traded] for name, values in fields.items()}
+    factor = fields.pop("factor", None)
+    if factor is not None and (factor > 0).any():
+        factor = pd.Series(np.where(factor > 0, factor, np.nan)).ffill().to_numpy()
+        fields |= {name: _unrounded(fields[name] / factor) for name in _PRICES}
+        fields |= {"volume": _unrounded(fields["volume"] * factor)} if "volume" in fields else {}
+        fields["adj_factor"] = _without_noise(factor)
+    return pd.DataFrame({"time": days[traded], **fields})
+
+
+def _read_field(path: Path, day_count: int) -> np.ndarray:
+    """Return a value for each day. The file holds the position of its first day, and then its values, as float32."""
+    fits = path.stat().st_size % 4 == 0 and 0 < path.stat().st_size <= 4 * (day_count + 1)
+    stored = np.fromfile(path, "<f4") if fits else np.array([np.nan])
+    if not 0 <= stored[0] <= day_count - len(stored) + 1 or stored[0] % 1:
+        raise InputError(f"{path} does not fit the calendar's {day_count:,} days. Dump or download the folder again.")
+    values = np.full(day_count, np.nan)
+    values[int(stored[0]) :][: len(stored) - 1] = stored[1:]
+    return values
+
+
+def _unrounded(values: np.ndarray) -> np.ndarray:
+    """Return the number with the fewest decimals that each value may stand for, since price limits need exact cents."""
+    result = values
+    for decimals in (4, 3, 2):
+        rounded = values.round(decimals)
+        result = np.where(np.abs(rounded - values) <= _FLOAT32_ERROR * np.abs(values), rounded, result)
+    return result
+
+
+def _without_noise(factor: np.ndarray) -> np.ndarray:
+    """Return a factor that changes only where the stored one does by more than its noise."""
+    steps = np.append(1, factor[1:] / factor[:-1])
+    return np.where(np.abs(steps - 1) > _FACTOR_NOISE, steps, 1).cumprod()
