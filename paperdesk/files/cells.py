@@ -20,18 +20,11 @@ from paperdesk.errors import InputError
 
 from . import limits
 from .columns import find_columns
-from .containers import (
-    FEATHER_SUFFIXES,
-    PARQUET_SUFFIXES,
-    UNPACKING_ERRORS,
-    feather_schema,
-    read_feather,
-    read_text_bytes,
-    stem_of,
-)
+from .containers import UNPACKING_ERRORS, feather_schema, read_feather, read_text_bytes
 from .hints import Hints
 from .layout import HEADER_WITHIN, Layout, find_layout
 from .limits import require_within
+from .suffixes import FEATHER_SUFFIXES, PARQUET_SUFFIXES, stem_of
 
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "gb18030", "cp1252"]
 LONGEST_HEADER = 200_000  # characters

@@ -1,4 +1,4 @@
-"""The kinds of file that hold a table, and getting the table out of those that are packed."""
+"""Getting a table out of a workbook, an archive, or a compressed or Feather file."""
 
 import csv
 import io
@@ -17,27 +17,14 @@ from . import limits
 from .columns import count_known
 from .layout import HEADER_WITHIN
 from .limits import require_within
+from .suffixes import COMPRESSED_SUFFIXES, PLAIN_SUFFIXES, SPREADSHEET_SUFFIXES, stem_of
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-FEATHER_SUFFIXES = (".feather", ".ftr", ".arrow")
-_SPREADSHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
-PLAIN_SUFFIXES = PARQUET_SUFFIXES + TEXT_SUFFIXES
-SUFFIXES = PLAIN_SUFFIXES + FEATHER_SUFFIXES + _SPREADSHEET_SUFFIXES + _COMPRESSED_SUFFIXES
 # What the libraries raise for a damaged file, apart from OSError and ValueError.
 UNPACKING_ERRORS = (EOFError, NotImplementedError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)
 
 _WORKBOOK_SIGNATURES = (b"PK", b"\xd0\xcf\x11\xe0")
 _CHUNK_BYTES = 1 << 22
 _TOO_LARGE = "Split it, or save it as Parquet."
-
-
-def stem_of(path: Path) -> str:
-    """Return a file's name without its suffixes: AAPL for AAPL.csv.gz."""
-    inner = Path(path.stem)
-    is_packed = path.suffix.lower() in _COMPRESSED_SUFFIXES and inner.suffix.lower() in SUFFIXES
-    return inner.stem if is_packed else path.stem
 
 
 def without_copies(files: Sequence[Path]) -> list[Path]:
@@ -63,9 +50,9 @@ def read_text_bytes(path: Path, wanted: Collection[str]) -> bytes:
     suffix = path.suffix.lower()
     with path.open("rb") as file:
         # Trading programs export plain text under the name *.xls.
-        if suffix in _SPREADSHEET_SUFFIXES and file.peek(4).startswith(_WORKBOOK_SIGNATURES):
+        if suffix in SPREADSHEET_SUFFIXES and file.peek(4).startswith(_WORKBOOK_SIGNATURES):
             return _sheet_as_csv(path, wanted)
-        if suffix not in _COMPRESSED_SUFFIXES:
+        if suffix not in COMPRESSED_SUFFIXES:
             return file.read()
     if suffix == ".zip":
         with zipfile.ZipFile(path) as archive, archive.open(_only_table(path, archive)) as stream:

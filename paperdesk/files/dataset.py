@@ -11,12 +11,13 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.market.venues import Market
 
 from .action_columns import combined_actions, refuse_unread_splits
-from .containers import SUFFIXES, stem_of, without_copies
+from .containers import without_copies
 from .fetched import read_fetched, read_index
 from .folders import read_price_files
 from .hints import Assumed, Guessed, Hints
 from .news import read_news
 from .qlib import is_qlib, read_qlib_members
+from .suffixes import SUFFIXES, stem_of
 from .symbols import canonical_symbol
 from .tables import Schema, open_table, typed_table
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..market.venues import VENUES, Market
-from .containers import stem_of
 from .limits import LONGEST_SYMBOL
+from .suffixes import stem_of
 
 EXCHANGES = {
     **dict.fromkeys(("SH", "SS", "SSE", "SHSE", "XSHG"), "SH"),
