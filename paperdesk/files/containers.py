@@ -116,7 +116,8 @@ def _sheet_as_csv(path: Path, wanted: Collection[str]) -> bytes:
         require_within(path, size, limits.MOST_TEXT_BYTES, "bytes once unpacked", _TOO_LARGE)
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+            loaded = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+            sheets = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in loaded}
     except CalamineError as error:
         raise ValueError(error) from None
     known = {name: _most_known(rows, wanted) for name, rows in sheets.items() if rows}

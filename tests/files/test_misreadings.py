@@ -12,6 +12,7 @@ from paperdesk.files.dataset import read_dataset
 from paperdesk.files.hints import Hints
 from paperdesk.files.scripts import read_script
 from paperdesk.files.symbols import canonical_symbol, symbols_in_names
+from tests.daemon.helpers import assert_same_books, configure
 
 DAYS = ["2022-05-02", "2022-05-03", "2022-05-04", "2022-05-05"]
 
@@ -183,3 +184,19 @@ def test_a_reused_ticker_pays_out_the_first_security_and_then_means_the_second(c
     assert (outcome.json["total_return"], outcome.json["positions"]) == (0, {"KO~20220504": 10})
     assert "another security" in outcome.err
     assert "KO~20220504" in cli("data show data --market us --json").json["inconsistencies"][0]
+
+
+def test_the_daemon_keeps_the_books_of_a_replay_across_repairs(cli):
+    Path("data").mkdir()
+    days = pd.bdate_range("2022-05-02", periods=7)
+    write("data/KO.csv", [5, 5, 5, 70, 70, 71, 77], days)
+    write("data/PEP.csv", [40, 40, 40, 40, 20, 20, 21], days, split=[1, 1, 1, 2, 1, 3, 1])
+    Path("data/securities.csv").write_text("symbol,listed,delisted\nKO,2000-01-03,2022-05-05\nKO,2022-05-05,\n")
+    Path("s.csv").write_text("date,symbol,quantity\n2022-05-02,KO,1000\n2022-05-02,PEP,100\n2022-05-06,KO,10\n")
+    configure(one='agent = "scripted", market = "us", symbols = "KO,PEP", params.file = "s.csv"')
+    for last in ("05", "10"):
+        assert cli(f"run --from 2022-05-02 --to 2022-05-{last}").code == 0
+    replay = "scripted --set file=s.csv --data data --market us"
+    assert cli(f"replay {replay} --json").json["positions"] == {"KO~20220505": 10, "PEP": 200}
+    assert_same_books(cli, "one", replay)
+    assert cli("verify").code == 0
