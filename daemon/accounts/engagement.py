@@ -9,7 +9,7 @@ from paperdesk.agent import Agent, LearningAgent
 from paperdesk.broker.instruments import require_known_rules
 from paperdesk.errors import InputError
 from paperdesk.feed import Want
-from paperdesk.files.symbols import canonical_symbol
+from paperdesk.files.symbols import canonical_symbol, ticker_of
 from paperdesk.hiring import agent_class, hire, learner_of
 from paperdesk.learning.model import Model
 from paperdesk.market.panel import Panel, Security
@@ -63,7 +63,8 @@ class Engagement:
         """Symbols that are still held need prices, even if the settings have dropped them."""
         settings, chosen = self.settings, self.settings.chosen_symbols
         symbols = [*chosen, *filter(None, [self.benchmark]), *held] if chosen or settings.universe else []
-        return Want(settings.market, self.interval, tuple(dict.fromkeys(symbols)), settings.universe, series, news)
+        tickers = tuple(dict.fromkeys(map(ticker_of, symbols)))
+        return Want(settings.market, self.interval, tickers, settings.universe, series, news)
 
     def require_known_rules(self, securities: Sequence[Security]) -> None:
         """Refuse an instrument that the account would trade and whose rules are unknown. Its benchmark needs none."""
@@ -72,7 +73,10 @@ class Engagement:
         require_known_rules(self.settings.market, traded)
 
     def own_symbols(self, panel: Panel) -> tuple[str, ...]:
-        return self.settings.chosen_symbols or panel.symbols
+        """Return the chosen symbols and the securities that took over their tickers, or else all of the panel's."""
+        chosen = self.settings.chosen_symbols
+        later = [symbol for symbol in panel.symbols if symbol not in chosen and ticker_of(symbol) in chosen]
+        return (*chosen, *later) if chosen else panel.symbols
 
 
 def _refuse_foresight(kind: type[Agent], params: Any) -> None:

@@ -18,7 +18,7 @@ from .hints import Assumed, Guessed, Hints
 from .news import read_news
 from .qlib import is_qlib, read_qlib_members
 from .suffixes import SUFFIXES, stem_of
-from .symbols import canonical_symbol
+from .symbols import canonical_symbol, ticker_of
 from .tables import Schema, open_table, typed_table
 
 SCHEMAS = {
@@ -104,7 +104,7 @@ def read_dataset(
     price_paths, table_paths = find_files(path, news)
     members_path, news_path = table_paths.pop("members", None), table_paths.pop("news", None)
     members = _read_members(path, members_path, universe, market) if universe else None
-    named = list(dict.fromkeys(canonical_symbol(symbol, market) for symbol in symbols or []))
+    named = list(dict.fromkeys(ticker_of(canonical_symbol(symbol, market)) for symbol in symbols or []))
     wanted = {*named, *members["symbol"]} if members is not None else set(named) or None
 
     index = read_index(path)

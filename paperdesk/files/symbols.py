@@ -24,6 +24,7 @@ _NOT_A_SYMBOL = re.compile(
     r"[Yy]ahoo|yfinance|[Ss]tooq|[Nn]asdaq|[Bb]inance|[Ii]nvesting|[Hh]istor(?:y|ical)(?:Quotes|Data)?|[Dd]a(?:ta|ily)|"
     r"[Pp]rices?|\d+(?:[mhd]|min)|[MH]\d+|(?:19|20)\d\d(?:-?\d\d){0,2}|\(\d+\)|"
 )
+LISTING_DATE = re.compile(r"~(\d{8})")  # in the name of a security that took over a ticker
 _EXCHANGE_BEFORE_TICKER = re.compile(r"^(?:NASDAQ|NYSE|AMEX|BATS|ARCA)_(?=[A-Z])")
 _USUAL_QUOTES = "USDT|USDC|FDUSD|BUSD|DAI|USD|EUR|BTC|ETH"
 _OTHER_QUOTES = "XBT|GBP|JPY|CAD|AUD|CHF|KRW|BRL|TRY|BNB"
@@ -57,6 +58,11 @@ def canonical_symbol(text: str, market: Market) -> str:
         if match := pattern.fullmatch(symbol):
             return "/".join(match.groups())
     return symbol
+
+
+def ticker_of(symbol: str) -> str:
+    """Return the ticker under which the data has a security's bars: RE for RE~20240312."""
+    return LISTING_DATE.sub("", symbol)
 
 
 def symbols_in_names(paths: Sequence[Path], market: Market) -> list[str]:

@@ -1,6 +1,5 @@
 """Checking symbols against their listing dates, and telling apart the securities that have shared a ticker."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,11 +12,11 @@ import pandas as pd
 
 from ..errors import InputError, listing
 from ..files.dataset import Dataset
+from ..files.symbols import LISTING_DATE, ticker_of
 from .actions import day_numbers
 from .times import DAY, day_number
 from .venues import VENUES, Market
 
-_LISTING_DATE = re.compile(r"~(\d{8})")
 # Bars from before a listing are another security's if they end this long before it, or this far from its price.
 _BREAK_DAYS, _BREAK_RATIO = pd.Timedelta(days=30), 2
 
@@ -26,9 +25,9 @@ def later_holders(symbols: Iterable[str]) -> dict[str, list[tuple[int, str]]]:
     """Return for each ticker the securities that took it over, each with the time of its listing, the newest first."""
     holders = defaultdict(list)
     for symbol in sorted(symbols, reverse=True):
-        if match := _LISTING_DATE.search(symbol):
+        if match := LISTING_DATE.search(symbol):
             with suppress(ValueError):  # a symbol of the user's own may only look like one
-                holders[symbol.replace(match[0], "")].append((day_number(date.fromisoformat(match[1])) * DAY, symbol))
+                holders[ticker_of(symbol)].append((day_number(date.fromisoformat(match[1])) * DAY, symbol))
     return dict(holders)
 
 

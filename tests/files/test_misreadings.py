@@ -194,7 +194,7 @@ def test_the_daemon_keeps_the_books_of_a_replay_across_repairs(cli):
     Path("data/securities.csv").write_text("symbol,listed,delisted\nKO,2000-01-03,2022-05-05\nKO,2022-05-05,\n")
     Path("s.csv").write_text("date,symbol,quantity\n2022-05-02,KO,1000\n2022-05-02,PEP,100\n2022-05-06,KO,10\n")
     configure(one='agent = "scripted", market = "us", symbols = "KO,PEP", params.file = "s.csv"')
-    for last in ("05", "10"):
+    for last in ("05", "09", "10"):
         assert cli(f"run --from 2022-05-02 --to 2022-05-{last}").code == 0
     replay = "scripted --set file=s.csv --data data --market us"
     assert cli(f"replay {replay} --json").json["positions"] == {"KO~20220505": 10, "PEP": 200}
