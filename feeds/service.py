@@ -32,6 +32,7 @@ class Service:
 
     def __init__(self, name: str, params: Any) -> None:
         self.name, self.timeout, self.gate = name, params.timeout, Gate(name, params.pause)
+        self.proxy: str | None = params.proxy and params.proxy.get_secret_value()
         self.replies: list[Any] = []  # of the call in progress, for what the library hides
         self._requests, self._answered = 0, True
 
@@ -52,7 +53,8 @@ class Service:
         status = reply.status_code
         if status == 451 or (status == 403 and _REGIONAL.search(reply.text)):
             raise Blocked(
-                f"{self.name} does not serve this country or network (HTTP {status}). Choose another feed or exchange."
+                f"{self.name} does not serve this country or network (HTTP {status}). "
+                "Choose another feed or exchange, or give the feed a `proxy`."
             )
         if status in _THROTTLES:
             wait = reply.headers.get("Retry-After", "")
@@ -89,7 +91,8 @@ class Service:
         if "Timeout" in kind:
             return f"did not answer within {self.timeout:g} s"
         if not self._answered:
-            return f"could not be reached, or dropped the connection ({kind})"
+            route = " through its proxy" if self.proxy else ""
+            return f"could not be reached{route}, or dropped the connection ({kind})"
         status = f"HTTP {self.replies[-1].status_code}, " if self.replies else ""
         return f"sent a reply that cannot be read ({status}{kind})"
 
@@ -107,7 +110,10 @@ def _wrap(session_class: Any, timed: Callable[[Callable[..., Any], Service, floa
     plain = session_class.request
 
     def request(session: Any, method: str, url: str, *rest: Any, **options: Any) -> Any:
-        prepared, service = partial(plain, session, method, url, *rest, **options), _asking.get()
+        service = _asking.get()
+        if service and service.proxy:
+            options["proxies"] = {"http": service.proxy, "https": service.proxy}
+        prepared = partial(plain, session, method, url, *rest, **options)
         return service.send(url, partial(timed, prepared, service)) if service else prepared()
 
     session_class.request = request

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.errors import InputError, suggest
-from paperdesk.fetching.remote import RemoteFeed, Unavailable
+from paperdesk.fetching.gate import Blocked
+from paperdesk.fetching.remote import RemoteFeed, Throttled, Unavailable
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
@@ -40,18 +41,42 @@ _LEAD = 10 * DAY  # enough to hold the close before a split
 _ACTIONS_KEPT = 15 * MINUTE
 _HANDSHAKE = re.compile(r"//fc\.yahoo\.com|getcrumb|consent", re.IGNORECASE)
 _HANDSHAKE_SECONDS = 2
+_CRUMB = re.compile(r"[^\s<>{}]+")
+_CLOSED_TO_CHINA = re.compile(r"accessible\s+from\s+mainland\s+China|无法从中国大陆", re.IGNORECASE)
 
 
 class _Yahoo(Service):
     """yfinance does without a cookie when it gets none, so the handshake may fail, but must do so soon."""
 
     def judge(self, url: str, reply: Any) -> None:
-        if not _HANDSHAKE.search(url):
+        if "getcrumb" in url and not (reply.status_code == 200 and _CRUMB.fullmatch(reply.text.strip())):
+            from yfinance.exceptions import YFRateLimitError
+
+            raise YFRateLimitError  # yfinance then does without a crumb; else it would keep the error's text as one
+        if _HANDSHAKE.search(url):
+            return
+        # A headline may have the same words, but comes as JSON.
+        if not reply.text.lstrip().startswith("{") and _CLOSED_TO_CHINA.search(reply.text):
+            raise Blocked(
+                "Yahoo does not serve mainland China. Give the feed a `proxy` elsewhere, or use another feed."
+            )
+        try:
             super().judge(url, reply)
+        except Throttled:
+            _forget_crumb()
+            raise
 
     def send(self, url: str, request: Callable[[float], Any]) -> Any:
         most = _HANDSHAKE_SECONDS if _HANDSHAKE.search(url) else self.timeout
         return super().send(url, lambda timeout: request(min(timeout, most)))
+
+
+def _forget_crumb() -> None:
+    """Make the next request begin with a new handshake, as yfinance would if it saw the refusal."""
+    from yfinance.data import YfData
+
+    shared: Any = YfData()
+    shared._crumb = shared._cookie = None
 
 
 class YahooFeed(RemoteFeed):
@@ -66,6 +91,7 @@ class YahooFeed(RemoteFeed):
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)
         self._service = _Yahoo("Yahoo", self.params)
+        self._news = _Yahoo("Yahoo's news", self.params)  # its own gate, so that a refusal of news rests no bars
         self._recent_days: dict[str, tuple[int, pd.DataFrame]] = {}
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
@@ -95,7 +121,7 @@ class YahooFeed(RemoteFeed):
         return news_table(
             (symbol, story["pubDate"], plain_text(story["title"]), plain_text(story["summary"]))
             for symbol in symbols
-            for story in self._service.ask(partial(self._stories, symbol))
+            for story in self._news.ask(partial(self._stories, symbol))
         )
 
     @cached_property
@@ -153,7 +179,7 @@ class YahooFeed(RemoteFeed):
 
     def _stories(self, symbol: str) -> list[dict[str, Any]]:
         stories = [story["content"] for story in self._ticker(symbol).get_news(count=20)]
-        if not self._service.replies[-1].json().get("data"):  # yfinance would call it no news
+        if not self._news.replies[-1].json().get("data"):  # yfinance would call it no news
             raise Unavailable("Yahoo answered a request for news with an error.")
         return stories
 
@@ -164,7 +190,9 @@ def _page_span(interval: int) -> int:
 
 def _check_chart(symbol: str, interval: int, status: int, chart: dict[str, Any]) -> None:
     if status == 404:
-        raise InputError(f"Yahoo does not know {symbol!r}. Check its spelling, or remove it if it is delisted.")
+        raise InputError(
+            f"Yahoo does not know {symbol!r}. Check its spelling. It may be delisted, or have a new ticker."
+        )
     if status == 422:
         raise InputError(
             f"Yahoo has no {interval_name(interval)} bars of {symbol} for that span. "

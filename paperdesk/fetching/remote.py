@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, SecretStr, field_validator
 
 from ..errors import InputError
 from ..feed import Feed
@@ -35,11 +36,23 @@ class RemoteFeed(Feed):
     class Params(Feed.Params):
         timeout: float = Field(10, gt=0, le=300)  # seconds, for each request
         pause: float = Field(0.5, ge=0)  # the least seconds between two requests
+        news_budget: int = Field(2_000, ge=1)  # the most requests for news in a day
+        proxy: SecretStr | None = None
+
+        @field_validator("proxy", mode="before")
+        @classmethod
+        def _proxy_address(cls, given: Any) -> Any:
+            """Refuse what is no proxy's address, without quoting it, since it may hold a password."""
+            text = given.get_secret_value() if isinstance(given, SecretStr) else given
+            if text is not None and not re.match(r"(https?|socks(4a?|5h?))://[^/]", str(text)):
+                raise ValueError("It is not a proxy's address. Write http://HOST:PORT or socks5h://HOST:PORT.")
+            return given
 
     markets: ClassVar[tuple[Market, ...]] = ()
     # Each interval that the service has, with how many seconds back it reaches, or None for no limit.
     intervals: Mapping[int, int | None] = {}
     series_names: ClassVar[tuple[str, ...]] = ()
+    has_news_by_symbol: ClassVar[bool] = True  # with False, one request brings the news of all symbols
     probe_symbols: ClassVar[Mapping[Market, str]] = {}  # sure to exist, for `doctor`
 
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
@@ -59,7 +72,10 @@ class RemoteFeed(Feed):
         raise NotImplementedError
 
     def news(self, market: Market, symbols: Sequence[str]) -> pd.DataFrame:
-        """The newest items, as symbol, time, headline and body."""
+        """The newest items, as symbol, time, headline and body.
+
+        It runs on a thread of its own, perhaps while bars are being asked for, so give it its own Gate.
+        """
         raise InputError(f"{type(self).__name__} has no news. Name another feed for `news`.")
 
     def members(self, index: str) -> list[str]:

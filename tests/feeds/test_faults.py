@@ -1,5 +1,6 @@
 """Every feed meets every fault in the same way."""
 
+import os
 import threading
 import time
 import traceback
@@ -15,8 +16,10 @@ from paperdesk.feeds.yahoo import YahooFeed
 from paperdesk.errors import InputError
 from paperdesk.fetching.remote import Throttled, Unavailable
 from paperdesk.market.times import DAY
+from paperdesk.strict import validated
 
 from .conftest import at, quick
+from .socks_proxy import socks_proxy
 from .standins import wave
 
 MONDAY = at("2024-03-04")
@@ -61,7 +64,10 @@ def test_a_passing_fault_is_not_remembered(web, question, name, fault, cause):
 @pytest.mark.parametrize("name", FEEDS)
 @pytest.mark.parametrize(("status", "kind"), [(429, Unavailable), (418, Unavailable), (451, InputError)])
 def test_a_refusal_is_not_asked_again(web, question, name, status, kind):
-    ask, web.faults[name] = question(name), status
+    ask = question(name)
+    ask()  # Yahoo's handshake, which an earlier test may or may not have left in place
+    web.requests.clear()
+    web.faults[name] = status
     error = failure(ask, kind)
     assert f"HTTP {status}" in str(error)
     assert isinstance(error, Throttled) == (status != 451 and name != "akshare")  # which sums up three sources
@@ -96,3 +102,22 @@ def test_real_retries_are_soon_over_and_silent(web, question):
         failure(ask, Unavailable)
     assert web.requests["rss"] == 3
     assert 0.75 <= time.monotonic() - began < 4
+
+
+@pytest.mark.parametrize("name", FEEDS)
+@pytest.mark.parametrize("given_by", ["key", "variable"])
+def test_every_request_goes_through_a_socks_proxy(web, question, monkeypatch, name, given_by):
+    for variable in [variable for variable in os.environ if variable.lower().endswith("_proxy")]:
+        monkeypatch.delenv(variable)
+    with socks_proxy(int(web.address.partition(":")[2])) as proxy:
+        address = f"socks5h://127.0.0.1:{proxy.server_address[1]}"
+        if given_by == "variable":
+            monkeypatch.setenv("ALL_PROXY", address)
+        assert len(question(name, proxy=address if given_by == "key" else None)()) == 1
+    assert proxy.connections == len(web.urls)
+
+
+def test_a_proxy_that_is_no_address_is_refused_without_its_password():
+    with pytest.raises(InputError, match="socks5h://HOST:PORT") as caught:
+        validated(YahooFeed.Params, {"proxy": "me:hunter2@localhost:1080"}, "feeds.yahoo")
+    assert "hunter2" not in str(caught.value)

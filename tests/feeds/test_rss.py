@@ -75,3 +75,51 @@ def test_urls_are_secret():
 def test_mentions(market, symbol, names, about, not_about):
     mention = Mention(symbol, market, names)
     assert [text for text in [*about, *not_about] if mention.is_in(text)] == about
+
+
+def item_at(written):
+    return f'<rss version="2.0"><channel><item><title>$ACME</title><pubDate>{written}</pubDate></item></channel></rss>'
+
+
+@pytest.mark.parametrize(
+    ("written", "zone"),
+    [
+        ("2024-03-04 20:00:00", "Asia/Shanghai"),
+        ("Mon, 04 Mar 2024 20:00:00", "Asia/Shanghai"),
+        ("Mon, 04 Mar 2024 20:00:00 CST", "Asia/Shanghai"),
+        ("Mon Mar 04 20:00:00 CST 2024", "Asia/Shanghai"),
+        ("2024年3月4日 星期一 20:00", "Asia/Shanghai"),
+        ("Mon, 04 Mar 2024 12:00:00 GMT", "Asia/Shanghai"),
+        ("2024-03-04T12:00:00Z", "Asia/Shanghai"),
+        ("Mon, 04 Mar 2024 06:00:00 CST", None),
+        ("Mon, 04 Mar 2024 07:00:00", None),
+        ("Mon, 04 Mar 24 07:00 EST", None),
+        ("March 4, 2024 4:00 AM PT", None),
+        ("Mon, 04 Mar 2024 20:00:00 GMT+8", None),
+        ("2024/03/04 17:30 UTC+05:30", None),
+        ("Mon, 04 Mar 2024 07:00:00 GMT-5", None),
+        ("Mon Mar 04 2024 20:00:00 GMT+0800 (China Standard Time)", None),
+        ("Mon, 04 Mar 2024 20:00:00 +0800 (CST)", None),
+        ("Mon, 04 Mar 2024 20:00:00 HKT", None),
+        ("北京时间2024年03月04日 20:00", None),
+        ("1709553600", None),
+    ],
+)
+def test_each_spelling_of_a_time_is_the_same_instant(web, written, zone):
+    web.canned["feed"] = item_at(written)
+    news = quick(RssFeed, urls=[URL], zone=zone).news("us", ["ACME"])
+    assert (news["time"].tolist(), news.attrs["failures"]) == ([pd.Timestamp("2024-03-04 12:00")], [])
+
+
+@pytest.mark.parametrize(
+    ("written", "words"), [("2024-03-04 20:00", "Set the feed's `zone`"), ("2024-03-04 20:00 XYZ", "cannot be read")]
+)
+def test_times_that_cannot_be_right_are_reported(web, set_clock, written, words):
+    set_clock("2024-03-04 12:05")
+    web.canned["feed"] = item_at(written)
+    assert words in quick(RssFeed, urls=[URL]).news("us", ["ACME"]).attrs["failures"][0]
+
+
+def test_an_unknown_zone_gets_a_suggestion():
+    with pytest.raises(InputError, match="Asia/Shanghai"):
+        validated(RssFeed.Params, {"urls": [URL], "zone": "Asia/Shangai"}, "feeds.news")

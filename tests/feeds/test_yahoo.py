@@ -1,8 +1,10 @@
 import json
 import time
+from contextlib import suppress
 
 import pandas as pd
 import pytest
+import yfinance
 from paperdesk.feeds.yahoo import YahooFeed
 
 from paperdesk.errors import InputError
@@ -191,3 +193,33 @@ def test_recorded_live_row_of_a_foreign_listing(web, feed):
     web.canned["/chart/"] = web.canned["/chart/"].replace('"EUR"', '"USD"')
     last_trade = json.loads(web.canned["/chart/"])["chart"]["result"][0]["timestamp"][-1]
     assert rows(days(feed, "GS2C.DE", 0, last_trade).bars)[-1][0] == last_trade // DAY * DAY
+
+
+@pytest.mark.parametrize("refused", [["getcrumb"], ["getcrumb", "/chart/"]])
+def test_the_text_of_a_429_never_becomes_the_crumb(web, tmp_path, monkeypatch, refused):
+    def ask():
+        return quick(YahooFeed, tmp_path).bars("us", "ACME", DAY, MONDAY, MONDAY).bars
+
+    web.bars["ACME", DAY] = [wave(MONDAY, DAY)]
+    monkeypatch.setattr(yfinance.data.YfData(), "_crumb", None)
+    web.canned = dict.fromkeys(refused, (429, "Too Many Requests"))
+    with suppress(Unavailable):
+        ask()
+    web.canned = {}
+    assert len(ask()) == 1
+    assert web.urls[-1].endswith("crumb=crumb")
+    assert not [url for url in web.urls if "crumb=Too" in url]
+
+
+def test_a_refusal_of_news_rests_no_bars(web, feed):
+    web.bars["ACME", DAY], web.canned["nexus"] = [wave(MONDAY, DAY)], (429, "")
+    with pytest.raises(Unavailable, match="429"):
+        feed.news("us", ["ACME"])
+    assert len(feed.bars("us", "ACME", DAY, MONDAY, MONDAY).bars) == 1
+
+
+@pytest.mark.parametrize("status", [200, 403])
+def test_the_page_for_mainland_china_is_named(web, feed, status):
+    web.canned["/chart/"] = status, "<html>Yahoo's suite of services will no longer be accessible from mainland China."
+    with pytest.raises(InputError, match=r"does not serve mainland China.*`proxy`"):
+        feed.bars("us", "ACME", DAY, MONDAY, MONDAY)
