@@ -1,5 +1,6 @@
 """Spot candles from any exchange that ccxt knows."""
 
+import re
 import time
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -19,7 +20,10 @@ from .service import Service
 
 _PAGE_SIZES = {"binance": 1000, "binanceus": 1000, "okx": 300, "kraken": 720, "coinbase": 300}
 _SAFE_PAGE_SIZE = 100  # a larger page than the exchange allows would skip candles after an empty one
-_BARS_KEPT = {"kraken": 720}
+# These take no start time, and answer with their newest candles.
+_NEWEST_ONLY = ("bitrue", "bitteam", "bittrade", "deepcoin", "gemini", "nado", "p2b", "phemex", "weex")
+_BARS_KEPT = {"kraken": 720} | dict.fromkeys(_NEWEST_ONLY, _SAFE_PAGE_SIZE)
+_MAX_FEE = 0.05  # some descriptions give a percentage where ccxt means a share
 
 
 class _Exchange(Service):
@@ -59,11 +63,15 @@ class CcxtFeed(RemoteFeed):
             notes += (f"{self._name} no longer trades {symbol}, so no new bars will come.",)
         rows = pd.DataFrame(self._candles(symbol, interval, start, end), columns=["time", *OHLCV])
         rows["time"] = rows["time"].to_numpy("i8").astype("datetime64[ms]")
+        fee = self._client.fees["trading"].get("taker") if pair["taker"] is None else pair["taker"]
+        if fee is not None and not 0 <= fee <= _MAX_FEE:
+            notes += (f"ccxt gives {self._name} a fee of {fee:.0%}, which cannot be right, so the default applies.",)
+            fee = None
         facts = {
             "step": self._smallest_change(pair["precision"]["amount"]),
             "tick": self._smallest_change(pair["precision"]["price"]),
             "min_notional": pair["limits"]["cost"]["min"],
-            "taker_fee": self._client.fees["trading"].get("taker") if pair["taker"] is None else pair["taker"],
+            "taker_fee": fee,
         }
         return Dataset(
             bar_table(rows, market, symbol, interval, start, end),
@@ -77,15 +85,16 @@ class CcxtFeed(RemoteFeed):
 
         if self._name not in ccxt.exchanges:
             raise InputError(f"ccxt has no exchange {self._name!r}. {suggest(self._name, ccxt.exchanges)}")
-        spot_only = {"fetchMarkets": {"types": ["spot"]}}
-        client = getattr(ccxt, self._name)({"options": spot_only, "requests_trust_env": True})
+        client = getattr(ccxt, self._name)({"requests_trust_env": True})
+        _load_spot_markets_only(client.options.get("fetchMarkets"))
         if not (client.has.get("spot") and client.has.get("fetchOHLCV") and client.timeframes):
             raise InputError(f"{self._name} has no spot candles. Choose another exchange, such as binance.")
         return client
 
     @cached_property
     def _timeframes(self) -> dict[int, str]:
-        lengths = {name: self._client.parse_timeframe(name) for name in self._client.timeframes}
+        names = [name for name in self._client.timeframes if re.fullmatch(r"[1-9]\d*[smhd]", name)]
+        lengths = {name: self._client.parse_timeframe(name) for name in names}
         return {seconds: name for name, seconds in lengths.items() if DAY % seconds == 0}
 
     def _smallest_change(self, precision: float | None) -> float | None:
@@ -113,7 +122,9 @@ class CcxtFeed(RemoteFeed):
     def _candles(self, symbol: str, interval: int, start: int, end: int) -> list[list[float]]:
         candles, cursor = [], -(-start // interval) * interval
         while cursor <= end:
-            size = min(_PAGE_SIZES.get(self._name, _SAFE_PAGE_SIZE), (end - cursor) // interval + 1)
+            size = _PAGE_SIZES.get(self._name, _SAFE_PAGE_SIZE)
+            if self._name not in _NEWEST_ONLY:  # whose smaller page would not reach back to the cursor
+                size = min(size, (end - cursor) // interval + 1)
             page = self._ask(partial(self._page, symbol, interval, cursor, size))
             candles += page
             # Neither a short page nor an empty one is the end: some exchanges answer for a fixed window.
@@ -134,14 +145,28 @@ class CcxtFeed(RemoteFeed):
 
     def _ask(self, question: Callable[[], Any]) -> Any:
         """Some exchanges give their refusal in the body of an ordinary reply."""
-        from ccxt.base.errors import BadSymbol, DDoSProtection, RateLimitExceeded
+        from ccxt.base import errors
 
         def translated() -> Any:
             try:
                 return question()
-            except (DDoSProtection, RateLimitExceeded):
+            except (errors.DDoSProtection, errors.RateLimitExceeded):
                 raise Throttled(f"{self._name} is refusing requests for now.") from None
-            except BadSymbol:
+            except (errors.AuthenticationError, errors.ArgumentsRequired, errors.NotSupported) as error:
+                raise InputError(
+                    f"{self._name} gives no spot candles without a key or options of its own ({type(error).__name__}). "
+                    "Choose another exchange, such as binance."
+                ) from None
+            except errors.BadSymbol:
                 raise InputError(f"{self._name} no longer knows the pair. Remove it from the symbols.") from None
 
         return self._service.ask(translated)
+
+
+def _load_spot_markets_only(options: Any) -> None:
+    """Narrow an exchange's `fetchMarkets` options, in the form that it uses, since derivatives have other hosts."""
+    types = options.get("types") if isinstance(options, dict) else None
+    if isinstance(types, list) and "spot" in types:
+        options["types"] = ["spot"]
+    elif isinstance(types, dict):
+        options["types"] = {name: name == "spot" for name in types}

@@ -152,3 +152,75 @@ def test_recorded_coinbase(web):
     data = feed_of("coinbase").bars("crypto", "BTC/USD", HOUR, 1712188800, 1712192400)
     assert list(data.bars["close"]) == [66314.59, 66181.6]
     assert data.securities["min_notional"].item() == 1
+
+
+class Sent(BaseException):
+    """Carries the request that a client was about to send past every handler."""
+
+
+def described(exchange):
+    """Returns the feed with a client that sends nothing, or None if the feed refuses the exchange at once."""
+
+    def intercept(url, method="GET", headers=None, body=None):
+        raise Sent(f"{url} {body}")
+
+    feed = quick(CcxtFeed, exchange=exchange)
+    try:
+        feed._client.enableRateLimit, feed._client.fetch = False, intercept
+    except InputError as error:
+        assert "has no spot candles" in str(error)
+        return None
+    return feed
+
+
+def give_pair(feed, **facts):
+    ids = {"id": "1", "baseId": "BTC", "quoteId": "USDT", "numericId": 1, "stock": False, "info": {}}
+    pair = {"symbol": PAIR, "base": "BTC", "quote": "USDT", "type": "spot", "spot": True, "active": True}
+    feed._client.set_markets([feed._client.safe_market_structure(pair | ids | facts)])
+    feed._markets_day = int(time.time()) // DAY
+
+
+def first_request(feed, bars_ago=50):
+    """Returns the request, or else the refusal."""
+    interval = min(feed.intervals, key=lambda interval: abs(interval - HOUR))
+    start = (int(time.time()) // interval - bars_ago) * interval
+    with pytest.raises((Sent, InputError)) as caught:
+        feed.bars("crypto", PAIR, interval, start, start + 9 * interval)
+    return caught.value
+
+
+def test_every_exchange_asks_for_its_span_or_declares_its_reach_or_is_refused(set_clock):
+    import ccxt
+
+    set_clock("2024-06-01 12:10")
+    refused = set()
+    for name in ccxt.exchanges:
+        if (feed := described(name)) is None:
+            continue
+        markets = first_request(feed)
+        give_pair(feed)
+        earlier, later = first_request(feed, 50), first_request(feed, 30)
+        if refusal := next((each for each in (markets, earlier) if isinstance(each, InputError)), None):
+            assert "Choose another exchange" in str(refusal)
+            refused.add(name)
+        elif str(earlier) == str(later):
+            assert all(feed.intervals.values()), f"{name} ignores the start, so its older history would be missing"
+    assert "alpaca" in refused
+    assert not refused & {"backpack", "binance", "bitfinex", "bithumb", "bybit", "gate", "htx", "kucoin", "phemex"}
+
+
+def test_htx_keeps_its_own_form_of_the_option_for_spot_markets():
+    assert described("htx")._client.options["fetchMarkets"]["types"] == {
+        "spot": True,
+        "linear": False,
+        "inverse": False,
+    }
+
+
+@pytest.mark.parametrize(("exchange", "fact"), [("bitfinex", "step"), ("bithumb", "tick"), ("weex", "taker_fee")])
+def test_significant_digits_and_a_fee_in_percent_are_not_taken_as_they_stand(set_clock, exchange, fact):
+    set_clock("2024-03-02")
+    feed = described(exchange)
+    give_pair(feed, precision={"amount": 8, "price": 5})
+    feed._client.fetch_ohlcv = lambda *question: []
+    assert fetch(feed).securities[fact].isna().item()
