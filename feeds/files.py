@@ -1,7 +1,16 @@
+"""A feed that reads files, which another program may be writing."""
+
+import os
 from pathlib import Path
+from typing import Any
 
 from paperdesk.feed import Feed, Want
-from paperdesk.files.dataset import Dataset, read_dataset
+from paperdesk.fetching.remote import Unavailable
+from paperdesk.files.cells import TEXT_SUFFIXES
+from paperdesk.files.dataset import Dataset, find_files, read_dataset
+
+_READ_ATTEMPTS = 3
+_LINE_ENDS = (b"\n", b"\r", b"\n\0", b"\r\0")  # the last two are UTF-16's
 
 
 class FilesFeed(Feed):
@@ -10,10 +19,44 @@ class FilesFeed(Feed):
     class Params(Feed.Params):
         path: Path
 
+    def __init__(self, params: Any = None) -> None:
+        super().__init__(params)
+        self._seen_whole: set[Path] = set()  # many programs leave the last line open, so only these must close it
+
     def fetch(self, want: Want, start: int, end: int) -> Dataset:
-        return read_dataset(self.params.path, want.market, want.symbols, want.universe, news=want.news)
+        for _ in range(_READ_ATTEMPTS):
+            version = self.version()
+            self._refuse_half_lines()
+            dataset = read_dataset(self.params.path, want.market, want.symbols, want.universe, news=want.news)
+            if self.version() == version:
+                return dataset
+        raise Unavailable(f"{self.params.path} keeps changing while it is read. Write a copy, and then rename it.")
 
     def version(self) -> object:
         path: Path = self.params.path
         stats = [file.stat() for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.exists()]
         return [(stat.st_mtime_ns, stat.st_size) for stat in stats]
+
+    def is_unfinished(self) -> bool:
+        prices, _ = find_files(self.params.path, news=False)
+        return not all(map(_ends_a_line, filter(_is_text, prices)))
+
+    def _refuse_half_lines(self) -> None:
+        prices, tables = find_files(self.params.path, news=False)
+        for file in filter(_is_text, [*prices, *tables.values()]):
+            if _ends_a_line(file):
+                self._seen_whole.add(file)
+            elif file in self._seen_whole:
+                raise Unavailable(
+                    f"{file} stops in the middle of a line. If that line is whole, end it with a line break."
+                )
+
+
+def _is_text(file: Path) -> bool:
+    return file.suffix.lower() in TEXT_SUFFIXES and file.is_file()
+
+
+def _ends_a_line(file: Path) -> bool:
+    with file.open("rb") as stream:
+        stream.seek(max(stream.seek(0, os.SEEK_END) - 2, 0))
+        return stream.read().endswith(_LINE_ENDS)

@@ -43,3 +43,7 @@ class Feed:
     def version(self) -> object | None:
         """A value that stays equal while `fetch` would return the same for any span, or None if there is none."""
         return None
+
+    def is_unfinished(self) -> bool:
+        """Return whether the newest bar may be only partly written. The daemon then waits for it as for a late one."""
+        return False

@@ -1,16 +1,22 @@
 """One account's job: step through every bar that has closed, one transaction each."""
 
 import math
+from dataclasses import replace
 
 from sqlmodel import col, select
 
+from paperdesk.broker.enums import Event, display_name
 from paperdesk.errors import InputError
+from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY, HOUR
 
+from ...storage.inputs import recorded_window
+from ...storage.ledger import Row
 from ...storage.tables import Account, Command, Setting, Step
 from ..runtime.guard import AgentFault
 from ..runtime.services import Services
 from ..settings import AccountSettings
+from ..supply.revisions import OVERLAP_BARS, Revisions, compare
 from ..supply.source import Pending
 from .recruiter import Hired, Recruiter
 from .seat import AGENT_FAILED, PAUSED
@@ -26,6 +32,7 @@ class AccountJob:
         self._services, self._ledger, self._id, self._end = services, services.ledger, account_id, end
         self.current = current
         self.recruiter = Recruiter(services, current)
+        self._revised: frozenset[str] = frozenset()  # the symbols of whose changed bars the user has been told
         self.reload()
         self.name = self.account.name  # a reset renames the account in the ledger
 
@@ -40,6 +47,7 @@ class AccountJob:
         self.closed_at: float = last.closed_at if last else self.account.started_at
         self._hired: Hired | None = None
         self._seat: RecordingSeat | None = None
+        self._compared: Panel | None = None  # the feed's panel at the last step
 
     @property
     def setting(self) -> Setting:
@@ -122,7 +130,9 @@ class AccountJob:
             now = self._services.clock.now()
             self._seat = RecordingSeat(self._ledger, self._id, self._settings[0], hired, panel[: rows.start], now)
         seat = self._seat
-        seat.receive(panel[rows.start : rows.stop])
+        revisions = self._revisions(panel, rows.start)
+        seat.receive(revisions.applied_to(panel[rows.start : rows.stop]))
+        warnings = revisions.warnings(self._revised)
         for row in rows:
             label, closed_at = panel.clock[row].item()[0], hired.source.closes.item(row)
             while commands and commands[0].given_at <= (
@@ -131,12 +141,20 @@ class AccountJob:
                 self._obey(seat, commands.pop(0), label, closed_at)
                 if self._seat is None:
                     return
-            self._step(seat, hired, label, closed_at)
+            self._step(seat, hired, label, closed_at, warnings if row == rows.start else [])
+            self._revised = revisions.changed
             self._services.progressed()
             if self._services.stop.is_set():
                 return
 
-    def _step(self, seat: RecordingSeat, hired: Hired, label: int, closed_at: int) -> None:
+    def _revisions(self, panel: Panel, next_row: int) -> Revisions:
+        """Return how the feed's past differs from the record. A store never changes a bar that was used."""
+        if panel is self._compared or not self._services.sources.is_direct(self.current):
+            return Revisions({}, self._revised)
+        like = replace(panel[:0], series={}, news=None)
+        return compare(recorded_window(self._ledger, self._id, like, OVERLAP_BARS), panel, next_row)
+
+    def _step(self, seat: RecordingSeat, hired: Hired, label: int, closed_at: int, warnings: list[str]) -> None:
         services, account, calendar = self._services, self.account, hired.source.calendar
         # The benchmark goes first, so that compiling the broker never counts against the agent's time.
         benchmark = seat.step_benchmark()
@@ -152,7 +170,9 @@ class AccountJob:
         with self._ledger.transaction():
             self._ledger.insert(Step, [(*step, benchmark, note, detail, seat.checksum())])
             entries = seat.save_step(int(now), calendar.next_close(closed_at, interval))
-        self.closed_at = closed_at
+            for warning in [*warnings, *(_payouts(entries) if services.is_live else ())]:
+                services.notice(account.name, "warning", warning, alert=True)
+        self.closed_at, self._compared = closed_at, hired.source.panel
         for entry in entries:
             services.log_entry(account.name, entry, interval)
 
@@ -196,3 +216,12 @@ class AccountJob:
         assignments = ", ".join(f"{name} = ?" for name in fields)
         self._ledger.execute(f"UPDATE account SET {assignments} WHERE id = ?", *fields.values(), self._id)
         self.account.sqlmodel_update(fields)
+
+
+def _payouts(entries: list[Row]) -> list[str]:
+    """Return a sentence for each position that a step's entries end with a delisting."""
+    return [
+        f"{symbol} is delisted, so the position of {-quantity:,.10g} was closed at {price:,.10g}"
+        for _, _, _, symbol, event, _, _, _, quantity, price, *_ in entries
+        if event == display_name(Event.DELISTING)
+    ]

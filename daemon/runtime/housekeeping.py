@@ -6,10 +6,13 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import Market
 
+from ..supply.gatherer import Gatherer
 from ..views.status import digest_text, status_report
 from .services import Services
 
 _DIGEST = "sent the daily digest"
+_FAILS, _RECOVERS = " cannot be fetched: ", " can be fetched again"
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T\d:]*")
 
 
 class Housekeeping:
@@ -20,31 +23,53 @@ class Housekeeping:
             market: calendar_of(market, settings.holidays_of(market)).known_until for market in markets
         }
         self._told: set[tuple[object, str]] = set()
+        self._failing = self._still_failing()
         sent = services.ledger.execute("SELECT max(at) FROM notice WHERE message = ?", _DIGEST)[0][0]
         self._digest_sent_at: float = sent or services.clock.now()
 
     def work(self, now: float) -> None:
         self._warn_of_unknown_holidays(now)
-        if self._services.is_live:
-            self._gather()
+        services = self._services
+        for gatherer in services.sources.gatherers.values():
+            if services.is_live:
+                gatherer.start(services.clock.now, services.stop)
+            self._tell_notes(gatherer)
+        self._tell_troubles()
+        if services.is_live:
             self._send_digest(now)
 
-    def _gather(self) -> None:
-        services = self._services
-        for key, gatherer in services.sources.gatherers.items():
-            gatherer.start(services.clock.now, services.stop)
-            store = gatherer.store.folder.name
-            for kind, trouble in list(gatherer.troubles.items()):
-                if bool(trouble) != ((key, kind) in self._told):
-                    outcome = f"cannot be fetched: {trouble}" if trouble else "can be fetched again"
-                    services.notice(None, "warning" if trouble else "info", f"{store}: {kind} {outcome}", alert=True)
-                    self._told ^= {(key, kind)}
-            while gatherer.notes:
-                note, urgent = gatherer.notes.pop()
-                # The same shortfall is noted for each symbol, with only its time changed.
-                if (gist := ((store, urgent), re.sub(r"\d", "", note))) not in self._told:
-                    services.notice(None, "warning", f"{store}: {note}", alert=urgent)
-                    self._told.add(gist)
+    def _tell_troubles(self) -> None:
+        """Tell each trouble once when it begins and once when it ends, whatever restarts lie between."""
+        troubles: dict[str, str | None] = {}
+        for gatherer in self._services.sources.gatherers.values():
+            for kind, trouble in gatherer.troubles().items():
+                subject = f"{gatherer.store.folder.name}: {kind}"
+                troubles[subject] = trouble or troubles.get(subject)
+        for subject, trouble in troubles.items():
+            if bool(trouble) != (subject in self._failing):
+                message = f"{subject}{_FAILS}{trouble}" if trouble else f"{subject}{_RECOVERS}"
+                self._services.notice(None, "warning" if trouble else "info", message, alert=True)
+                self._failing ^= {subject}
+
+    def _tell_notes(self, gatherer: Gatherer) -> None:
+        store = gatherer.store.folder.name
+        while gatherer.notes:
+            note, urgent = gatherer.notes.pop()
+            # The same shortfall is noted for each symbol, with only its time changed.
+            if (gist := ((store, urgent), _TIME.sub("", note))) not in self._told:
+                self._services.notice(None, "warning", f"{store}: {note}", alert=urgent)
+                self._told.add(gist)
+
+    def _still_failing(self) -> set[str]:
+        """Return the subjects of the troubles whose beginning is in the log, and whose end is not."""
+        failing = set()
+        told = "SELECT message FROM notice WHERE account IS NULL AND message LIKE '% be fetched%' ORDER BY id"
+        for (message,) in self._services.ledger.execute(told):
+            if _FAILS in message:
+                failing.add(message.partition(_FAILS)[0])
+            else:
+                failing.discard(message.removesuffix(_RECOVERS))
+        return failing
 
     def _warn_of_unknown_holidays(self, now: float) -> None:
         expiring: list[Market] = [market for market, until in self._known_until.items() if now > until - 30 * DAY]

@@ -20,14 +20,28 @@ class Gatherer:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.collectors: list[Collector] = []
-        self.troubles: dict[str, str | None] = {}  # what fails without holding up any bar
         self.notes: list[tuple[str, bool]] = []  # each with whether it concerns more than the first history
+        self._news_trouble: dict[str, str | None] = {}
         self._busy_since: float | None = None
         self._threads: dict[Callable[..., None], threading.Thread] = {}
 
     @property
     def is_stuck(self) -> bool:
         return self._busy_since is not None and time.monotonic() - self._busy_since > _STUCK_AFTER
+
+    def troubles(self) -> dict[str, str | None]:
+        """Return the cause for each thing that fails without holding up any bar, and None for each that works."""
+        troubles, absent = dict(self._news_trouble), {}
+        for collector in self.collectors:
+            if collector.trouble or collector.last_round.began == -math.inf:
+                continue
+            want, failures = collector.want, collector.side_failures
+            for kind in ("members", "news", *want.series):
+                cause = str(failures[kind]) if kind in failures else None
+                troubles[f"{kind} for {want.universe or listing(want.symbols, 3)}"] = cause
+            troubles |= dict.fromkeys(symbol for symbol in collector.symbols if not self.store.has_ended(symbol))
+            absent |= collector.absent
+        return troubles | {symbol: f"{cause} The other symbols trade on." for symbol, cause in absent.items()}
 
     def start(self, now: Callable[[], float], stop: threading.Event) -> None:
         """Start whichever threads are not yet running."""
@@ -60,17 +74,10 @@ class Gatherer:
         under_way = collector.complete_until > -math.inf
         self.notes.extend((note, under_way) for note in collector.collect(now, progress).notes)
         self._busy_since = None
-        if collector.trouble is None:
-            troubles = {name: str(error) for name, error in collector.side_failures.items()}
-            if failures := collector.last_round.failures:
-                troubles["some symbols"] = f"{listing(failures)}. {next(iter(failures.values()))}"
-            want = collector.want
-            for kind in ("some symbols", "members", "news", *want.series):
-                self.troubles[f"{kind} for {want.universe or listing(want.symbols, 3)}"] = troubles.get(kind)
 
     def _news(self, collector: Collector, now: Callable[[], float], stop: threading.Event) -> None:
         try:
             if collector.collect_news(now()):
-                self.troubles["news"] = None
+                self._news_trouble["news"] = collector.news_trouble
         except Exception as error:  # whatever a feed does, the thread goes on
-            self.troubles["news"] = str(error)
+            self._news_trouble["news"] = str(error)

@@ -1,6 +1,7 @@
 """The bars for one want, in memory, shared by the accounts that have it."""
 
 import math
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from paperdesk.errors import InputError, blame
 from paperdesk.feed import Want
 from paperdesk.files.dataset import Dataset
+from paperdesk.market.bars import seconds_of
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import Calendar
 from paperdesk.market.liquidity import estimation_start
@@ -33,6 +35,12 @@ class Supply(Protocol):
     def trouble(self) -> str | None:
         """What keeps new bars from coming."""
         ...
+
+
+def bars_up_to(dataset: Dataset, label: int) -> Dataset:
+    """Return the dataset without the bars that come after this label."""
+    times = dataset.times if dataset.times is None else dataset.times[seconds_of(dataset.times) <= label]
+    return replace(dataset, bars=dataset.bars.loc[seconds_of(dataset.bars["time"]) <= label], times=times)
 
 
 class Source:

@@ -1,10 +1,14 @@
 """Which folder holds an account's fetched data. Accounts share one only if they also have the same news feeds."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 from paperdesk.atomic import write_atomically
+from paperdesk.feed import Want
+from paperdesk.files.dataset import Dataset, read_dataset
+from paperdesk.files.fetched import read_index
 
 from ..settings import AccountSettings, Config
 
@@ -27,6 +31,20 @@ def claim_store(config: Config, account: AccountSettings) -> Path:
             folder.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(_claim(folder), claim)
     return folder
+
+
+def read_store(folder: Path, want: Want, start: int) -> Dataset:
+    """Return what a store has from `start` on. A named symbol without bars is there as one that has yet to trade."""
+    spans = (read_index(folder) or {}).get("bars", {})
+    priced = [symbol for symbol in want.symbols if spans.get(symbol, {}).get("last")]
+    # With no symbol at all, the named ones are asked for, so that the refusal names them.
+    named = priced if priced or want.universe else want.symbols
+    dataset = read_dataset(folder, want.market, named, want.universe, start, want.news)
+    if len(priced) == len(want.symbols):
+        return dataset
+    column = dataset.bars["symbol"]
+    symbols = sorted({*column.cat.categories, *want.symbols}) if want.universe else want.symbols
+    return replace(dataset, bars=dataset.bars.assign(symbol=column.cat.set_categories(list(symbols))))
 
 
 def _news(account: AccountSettings) -> list[str]:

@@ -3,24 +3,25 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from paperdesk.errors import InputError, blame
 from paperdesk.feed import Feed, Want
 from paperdesk.fetching.collector import Collector
+from paperdesk.fetching.remote import Unavailable
 from paperdesk.fetching.resample import at_interval
 from paperdesk.fetching.store import Store
 from paperdesk.fetching.supplier import Supplier, Suppliers, open_feed
-from paperdesk.files.dataset import Dataset, read_dataset
+from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import Calendar, calendar_of
 from paperdesk.market.liquidity import estimation_start
 
 from ..settings import AccountSettings, Config
 from .gatherer import Gatherer
-from .source import Pending, Source
-from .stores import claim_store, store_folder
+from .patience import Patience
+from .source import Pending, Source, bars_up_to
+from .stores import claim_store, read_store, store_folder
 
 _BARS_AHEAD = 20_000  # intervals, so that a rehearsal holds all of its daily bars, but only weeks of minutes
 
@@ -32,24 +33,32 @@ class DirectSupply:
         self._suppliers, self._want, self._until = suppliers, want, until
         self.patience = suppliers[0].patience(want)
         self._version: object | None = None
+        self._feed = suppliers[0].feed  # the one that answered last
+        self._trouble: str | None = None
 
     def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        failures = []
+        failures, may_pass, self._trouble = [], False, None
         for supplier in self._suppliers:
             try:
                 version = supplier.feed.version()
                 if again and version is not None and (supplier.name, version) == self._version:
                     return None
                 dataset = self._read(supplier.feed, start, int(now), once=version is not None)
+            except Unavailable as error:
+                failures.append(f"feeds.{supplier.name}: {error}")
+                may_pass = True
             except Exception as error:
                 failures.append(f"feeds.{supplier.name}: {blame(error)}")
             else:
-                self._version = supplier.name, version
+                self._version, self._feed = (supplier.name, version), supplier.feed
                 return dataset
+        if again and may_pass and self._until is None:  # the user hears of it only if a bar becomes overdue
+            self._trouble = " ".join(failures)
+            return None
         raise InputError(" ".join(failures))
 
     def trouble(self) -> str | None:
-        return None
+        return self._trouble
 
     def _read(self, feed: Feed, start: int, now: int, once: bool) -> Dataset:
         want, last = self._want, int(self._until or now)
@@ -58,6 +67,23 @@ class DirectSupply:
         if end < last and not (seconds_of(dataset.bars["time"]) > now + want.interval).any():  # a gap is not the end
             dataset = feed.fetch(want, start, last)
         return at_interval(dataset, want.market, want.interval)
+
+
+class PatientSupply(DirectSupply):
+    """Local feeds for a live desk. A bar is held back while a symbol's part of it may still be written."""
+
+    def __init__(self, suppliers: Sequence[Supplier], want: Want, calendar: Calendar) -> None:
+        super().__init__(suppliers, want)
+        self._waiting = Patience(calendar, want.interval, self.patience)
+        self._last: int | None = None
+
+    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
+        dataset = super().fetch(start, now, again and self._waiting.last_label(now) == self._last)
+        if dataset is None:
+            return None
+        self._waiting.observe(dataset, now, self._feed.is_unfinished())
+        self._last = self._waiting.last_label(now)
+        return dataset if self._last is None else bars_up_to(dataset, self._last)
 
 
 class StoredSupply:
@@ -90,11 +116,10 @@ class StoredSupply:
             self.require(start)
             until = collector.complete_until
             last = store.calendar.label_before(int(until), 1, want.interval)
-            dataset = read_dataset(store.folder, want.market, want.symbols, want.universe, min(start, last), want.news)
+            dataset = read_store(store.folder, want, min(start, last))
             store.mark_used(collector.symbols, last, want.news)
             self._read_until = until
-        times = dataset.times if dataset.times is None else dataset.times[dataset.times.view("i8") <= last]
-        return replace(dataset, bars=dataset.bars.loc[seconds_of(dataset.bars["time"]) <= last], times=times)
+        return bars_up_to(dataset, last)
 
     def trouble(self) -> str | None:
         return str(self.collector.trouble) if self.collector.trouble else None
@@ -109,8 +134,7 @@ class StoreReader:
         self._folder, self._want = folder, want
 
     def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        want = self._want
-        return read_dataset(self._folder, want.market, want.symbols, want.universe, start, want.news)
+        return read_store(self._folder, self._want, start)
 
     def trouble(self) -> str | None:
         return None
@@ -142,8 +166,12 @@ class Sources:
     def of(self, account: AccountSettings, want: Want) -> Source:
         key = self.suppliers_of(account), want
         if key not in self._sources:
-            direct = self.is_direct(account)
-            supply = DirectSupply(key[0].bars, want, self._rehearsal_end) if direct else self._stored(account, want)
+            if not self.is_direct(account):
+                supply = self._stored(account, want)
+            elif self._rehearsal_end is None:
+                supply = PatientSupply(key[0].bars, want, self._calendar(want))
+            else:
+                supply = DirectSupply(key[0].bars, want, self._rehearsal_end)
             self._sources[key] = Source(supply, want, self._calendar(want))
         return self._sources[key]
 

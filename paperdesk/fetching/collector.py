@@ -3,12 +3,17 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+
+import pandas as pd
 
 from ..errors import InputError, blame, listing
 from ..feed import Want
-from ..market.times import DAY, HOUR, MINUTE
+from ..market.times import DAY, HOUR, MINUTE, label_text
+from .delisting import delist, has_gone
+from .gate import Blocked
+from .news_schedule import POLL_EVERY, NewsSchedule
 from .remote import Throttled, Unavailable
 from .store import SplitSuspected, Store
 from .supplier import Suppliers
@@ -19,7 +24,6 @@ Progress = Callable[[int, int, str], bool]  # symbols done, of how many, and the
 _SERIES_LEAD = 100 * DAY  # a month's figure is dated long before its release
 _RETRY, _RETRY_REFUSED, _RETRY_SUSPECTED = 5, HOUR, 10 * MINUTE
 _SIDE_TABLES_EVERY = 15 * MINUTE
-_NEWS_EVERY = 5 * MINUTE
 _NEWS_LEAD = 14 * DAY  # an archive may add an item late, and a rewrite is told from the days before it
 _FAILURES_ALONE = 3  # while the service answers for others, after which a symbol no longer holds them up
 
@@ -42,6 +46,8 @@ class Collector:
         self.last_round = Round()
         self.trouble: Exception | None = None  # what keeps new bars from coming
         self.side_failures: dict[str, Exception] = {}  # of series, members and past news, which keep their older values
+        self.news_trouble: str | None = None  # of a service that still gives some of its news
+        self.absent: dict[str, str] = {}  # the symbols that accounts go without, each with the cause
         self._patience, self._settle = suppliers.bars[0].patience(want), suppliers.bars[0].settle(want)
         self._listed = self._stored_members()
         self._side_tables_at = self._news_at = self._covered_from = -math.inf
@@ -49,8 +55,11 @@ class Collector:
         self._asked_at: dict[str, float] = {}
         self._failed_alone: Counter[str] = Counter()
         self._rounds = 0
+        self._news_schedules = {supplier: NewsSchedule(supplier, want) for supplier in suppliers.wires}
         # The close up to which every symbol has its bars, or is known to have none. It moves between rounds only.
-        self.complete_until = min(self._last_closes(), default=-math.inf) if self.covers(math.inf) else -math.inf
+        self.complete_until = -math.inf
+        if self.covers(math.inf):
+            self.complete_until = min(self._last_closes(self._trading()), default=-math.inf)
 
     @property
     def symbols(self) -> list[str]:
@@ -82,35 +91,55 @@ class Collector:
             self._collect_past_news(this, start)
             settled = self._collect_bars(top_up, this, progress)
             trouble = self._trouble_in(this, int(start))
+            if trouble is None:
+                self._delist_the_gone(this)
             self.store.save()
-            if trouble is None and (closes := self._last_closes()):
+            if trouble is None and (closes := self._last_closes(self._awaited(this) or self.symbols)):
                 self.complete_until = max(min(closes), settled, self.complete_until)
+                self.absent = self._absences(this)
         except Interrupted:
             return this
         except (InputError, Unavailable) as error:
             trouble = error
         except Exception as error:  # a full disk, or an answer that the store cannot take
             trouble = Unavailable(f"{self.store.folder} cannot be topped up: {blame(error)}.")
-        this.added, this.incomplete = top_up.added, any(map(top_up.lacks, self.symbols))
+        this.added, this.incomplete = top_up.added, any(map(top_up.lacks, self._awaited(this)))
         this.notes |= top_up.notes | self.store.take_notes()
         self.last_round, self.trouble, self._covered_from = this, trouble, start
         return this
 
-    def collect_news(self, now: float) -> bool:
-        """From every news service, since each has its own items. Returns whether it was time to; raises if all fail."""
-        if not (self.suppliers.wires and self.symbols) or now < self._news_at + _NEWS_EVERY:
+    def collect_news(self, now: float, is_only_poll: bool = False) -> bool:
+        """Poll every news service, since each has its own items. Return whether any answered; raise if all fail."""
+        symbols = self._trading()
+        if not (self._news_schedules and symbols) or now < self._news_at + POLL_EVERY:
             return False
         self._news_at, began = now, time.monotonic()
-        for items in answers(self.suppliers.wires, lambda supplier: supplier.news(self.want, self.symbols)):
-            self.store.add_news(items, int(now + time.monotonic() - began))
-        return True
+        schedules, has_answer, troubles = self._news_schedules, False, []
+        for tables in answers(list(schedules), lambda supplier: schedules[supplier].poll(symbols, now, is_only_poll)):
+            if tables:
+                self.store.add_news(pd.concat(tables, ignore_index=True), int(now + time.monotonic() - began))
+                has_answer = True
+                troubles += [trouble for table in tables for trouble in table.attrs.get("failures", ())]
+        self.news_trouble = " ".join(troubles) or None
+        return has_answer
 
     def _expected(self, now: float) -> int:
         """The close of the newest bar that should be there."""
         return self.store.calendar.last_close(min(now - self._settle, self.end), self.want.interval)
 
-    def _last_closes(self) -> list[int]:
-        labels = {span.last for symbol in self.symbols if (span := self.store.spans.get(symbol)) and span.last}
+    def _trading(self) -> list[str]:
+        return [symbol for symbol in self.symbols if not self.store.has_ended(symbol)]
+
+    def _awaited(self, this: Round) -> list[str]:
+        """Return the symbols whose next bar is waited for. One that fails is waited for at one bar only."""
+
+        def is_behind(symbol: str) -> bool:
+            return max(self._last_closes([symbol]), default=-math.inf) < self.complete_until
+
+        return [symbol for symbol in self._trading() if not (symbol in this.failures and is_behind(symbol))]
+
+    def _last_closes(self, symbols: list[str]) -> list[int]:
+        labels = {span.last for symbol in symbols if (span := self.store.spans.get(symbol)) and span.last}
         return [self.store.close_of(label) for label in labels]
 
     def _collect_bars(self, top_up: TopUp, this: Round, progress: Progress) -> float:
@@ -122,7 +151,7 @@ class Collector:
         given_up = self.store.calendar.last_close(min(this.began - self._patience, self.end), self.want.interval)
         seen = -math.inf
         for _ in range(2):
-            seen = max(self._last_closes(), default=-math.inf)
+            seen = max(self._last_closes(self.symbols), default=-math.inf)
             wanted = [symbol for symbol in self.symbols if top_up.lacks(symbol) and symbol not in this.failures]
             if seen >= given_up:  # a symbol that has stopped trading is asked once for each bar
                 waited = given_up + self._patience
@@ -130,7 +159,7 @@ class Collector:
                     name for name in wanted if not (top_up.is_silent(name) and self._asked_at.get(name, 0) >= waited)
                 ]
             self._ask_for(wanted, top_up, this, progress)
-            if min(max(self._last_closes(), default=-math.inf), given_up) <= seen:
+            if min(max(self._last_closes(self.symbols), default=-math.inf), given_up) <= seen:
                 break
         return min(seen, given_up)
 
@@ -139,7 +168,8 @@ class Collector:
         if symbols and failing:  # take turns, since the first request after a rest decides whether it goes on
             self._rounds += 1
             symbols = symbols[self._rounds % len(symbols) :] + symbols[: self._rounds % len(symbols)]
-        sound = [name for name, span in list(self.store.spans.items()) if span.last and name not in failing]
+        priced = [name for name, span in list(self.store.spans.items()) if span.last]
+        sound = [name for name in priced if name not in failing and not self.store.has_ended(name)]
         for done, symbol in enumerate(symbols):
             goes_on, others_answer = lambda what, done=done: progress(done, len(symbols), what), False
             if sound and type(failing.get(symbol)) is Unavailable:
@@ -153,18 +183,47 @@ class Collector:
                 self._failed_alone.pop(symbol, None)
 
     def _trouble_in(self, this: Round, start: int) -> Exception | None:
-        """A symbol that alone is refused, or alone keeps failing, has most likely been delisted."""
+        """Return what must hold up every account. A fault of one symbol does not, while others can trade."""
+        all_fail = set(self._trading()) <= set(this.failures)
         for symbol, error in this.failures.items():
-            alone = isinstance(error, InputError) or self._failed_alone[symbol] >= _FAILURES_ALONE
-            known = symbol in self.store.spans and self.store.spans[symbol].last
-            if not alone or len(this.failures) == len(self.symbols) or (not known and symbol in self.want.symbols):
+            is_its_own = isinstance(error, InputError | SplitSuspected) and not isinstance(error, Blocked)
+            if all_fail or not (is_its_own or self._failed_alone[symbol] >= _FAILURES_ALONE):
                 return error
             self.store.skip(symbol, start, start)
         for name in set(self.want.series) - set(self.store.series_spans):
             return self.side_failures[name]
-        if empty := [symbol for symbol in self.want.symbols if not self.store.spans[symbol].last]:
-            return InputError(f"The feeds have no bars for {listing(empty)} in this span. Check the symbols and dates.")
+        if self.want.symbols and not self._last_closes(self.symbols):
+            return next(iter(this.failures.values()), no_bars_error(self.want.symbols))
         return None
+
+    def _delist_the_gone(self, this: Round) -> None:
+        """Record the delistings that a live service shows only by having no more bars."""
+        if self.end < math.inf or not any(supplier.remote for supplier in self.suppliers.bars):
+            return
+        for symbol in self.symbols:
+            failure = this.failures.get(symbol)
+            was_asked = failure is not None or self._asked_at.get(symbol) == this.began
+            is_held_back = isinstance(failure, SplitSuspected)
+            if was_asked and not is_held_back and has_gone(self.store, symbol, isinstance(failure, InputError)):
+                this.notes.add(delist(self.store, symbol))
+
+    def _absences(self, this: Round) -> dict[str, str]:
+        """Return why each symbol is missing that failed, or that was named and has missed a whole session."""
+        store, absent = self.store, {}
+        session_before = store.calendar.last_close(store.calendar.last_close(self.complete_until, DAY) - 1, DAY)
+        for symbol in self._trading():
+            last = store.spans[symbol].last if symbol in store.spans else None
+            if last and store.close_of(last) >= self.complete_until:
+                continue
+            if symbol in this.failures:
+                absent[symbol] = str(this.failures[symbol])
+            elif symbol in self.absent:
+                absent[symbol] = self.absent[symbol]
+            elif symbol in self.want.symbols and not last:
+                absent[symbol] = str(no_bars_error([symbol]))
+            elif symbol in self.want.symbols and last and store.close_of(last) <= session_before:
+                absent[symbol] = f"It has had no bar since {label_text(last, store.interval)}."
+        return absent
 
     def _collect_side_tables(self, this: Round, start: float) -> None:
         if this.began < self._side_tables_at + _SIDE_TABLES_EVERY and self.covers(start):
@@ -221,6 +280,11 @@ class Collector:
 
     def _stored_members(self) -> list[str]:
         return list(self.store.tables.members(self.want.universe)["symbol"]) if self.want.universe else []
+
+
+def no_bars_error(symbols: Sequence[str]) -> InputError:
+    """Return the error for named symbols that the feeds know, and of which they have no bars."""
+    return InputError(f"The feeds have no bars for {listing(symbols)} in this span. Check the symbols and dates.")
 
 
 def _failure_of(top_up: TopUp, symbol: str, goes_on: Callable[[str], bool]) -> Exception | None:

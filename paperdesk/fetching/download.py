@@ -16,7 +16,7 @@ from ..files.fetched import read_index
 from ..files.symbols import canonical_symbol
 from ..market.times import DAY, day_number, interval_name, label_text, midnight, parse_interval
 from ..market.venues import Market
-from .collector import Collector
+from .collector import Collector, no_bars_error
 from .remote import Unavailable
 from .store import Store
 from .supplier import Supplier, Suppliers
@@ -67,13 +67,16 @@ def download(
                 store.forget(collector.symbols)
             outcome = collector.collect(time.time, report)
             if collector.trouble is None:
-                collector.collect_news(time.time())
+                collector.collect_news(time.time(), is_only_poll=True)
     except Timeout:
         raise InputError(f"Another `data fetch` is filling {folder}. Wait for it to finish.") from None
     except Unavailable as error:
         raise InputError(f"The bars are complete, but no news came. {error} Try again later.") from None
 
     failure = collector.trouble or next(iter(collector.side_failures.values()), None)
+    # A desk goes on without a symbol, but whoever typed this command can correct it at once.
+    if not failure and (empty := [symbol for symbol in want.symbols if not store.spans[symbol].last]):
+        failure = outcome.failures.get(empty[0], no_bars_error(empty))
     if failure:
         failed = f" Not fetched: {listing(outcome.failures)}." if len(outcome.failures) > 1 else ""
         again = "" if isinstance(failure, InputError) else " What came is kept: run the command again to resume."
@@ -87,7 +90,11 @@ def download(
         "added": outcome.added,
         "symbols": list(lasts),
         "last": label_text(max(lasts.values()), store.interval),
-        "notes": [*sorted(outcome.notes), *(f"{name}: {error}" for name, error in outcome.failures.items())],
+        "notes": [
+            *sorted(outcome.notes),
+            *(f"{name}: {error}" for name, error in outcome.failures.items()),
+            *filter(None, [collector.news_trouble]),
+        ],
     }
 
 

@@ -3,7 +3,9 @@
 A dividend or a release that arrives too late for a decision is dated after that decision, so that replay agrees.
 """
 
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,8 +28,11 @@ class SideTables:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def add_actions(self, actions: pd.DataFrame, decided: Decided, received_at: int) -> bool:
-        """Returns whether a split came late. It keeps its date: on a later one, it would double shares bought since."""
+    def add_actions(self, actions: pd.DataFrame, decided: Decided, last_traded: int, received_at: int) -> bool:
+        """Store the new actions of one symbol, and return whether a split came too late to be booked.
+
+        That is so if decisions have seen a bar from after the split: a later date would double shares bought since.
+        """
         actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date"])
         actions = actions.astype({"pay_date": "datetime64[s]"}).assign(vendor_day=actions["date"])
         # One row for each kind, since a vendor may list the dividend days after the split of the same date.
@@ -36,9 +41,19 @@ class SideTables:
         new = self._unknown(pd.concat([dividends, splits], ignore_index=True))
         days, is_split = seconds_of(new["date"]), (new["split"] != 1).to_numpy()
         late = (days >= decided[0]) & (days <= decided[1])
-        new["date"] = np.where(late & ~is_split, (decided[1] // DAY + 1) * DAY, days).astype("datetime64[s]")
+        missed = late & is_split & (days <= last_traded)
+        new["date"] = np.where(late & ~missed, (decided[1] // DAY + 1) * DAY, days).astype("datetime64[s]")
         self._append("actions.parquet", new, ["symbol", "vendor_day", "dividend", "split"], received_at)
-        return bool((late & is_split).any())
+        return bool(missed.any())
+
+    def splits(self, symbol: str) -> list[tuple[int, int, float]]:
+        """Return each stored split of a symbol as its true date, the date on which it is booked, and its ratio."""
+        path = self._folder / "actions.parquet"
+        if not path.exists():
+            return []
+        rows = pd.read_parquet(path, filters=[("symbol", "==", symbol), ("split", "!=", 1.0)])
+        dates = seconds_of(rows["vendor_day"]).tolist(), seconds_of(rows["date"]).tolist()
+        return list(zip(*dates, rows["split"].tolist(), strict=True))
 
     def _unknown(self, actions: pd.DataFrame) -> pd.DataFrame:
         """Less those that are stored, also if the vendor has since corrected the amount or moved the date."""
@@ -71,11 +86,26 @@ class SideTables:
 
     def add_securities(self, facts: pd.DataFrame) -> None:
         """What is known stays, since a changed lot size would change how the past replays."""
+        offered = _facts_by_symbol(facts)
+        merged = {symbol: known | self.security(symbol) for symbol, known in offered.items()}
+        if any(len(known) > len(self.security(symbol)) for symbol, known in merged.items()):
+            securities = self._securities | merged
+            write_table(self._folder / "securities.parquet", pd.DataFrame(list(securities.values())))
+            self._securities = securities
+
+    def security(self, symbol: str) -> dict[str, Any]:
+        """Return what is known of a symbol, by the names of the columns of `securities`."""
+        return self._securities.get(symbol, {})
+
+    def delisted_at(self, symbol: str) -> int | None:
+        """Return the date of a symbol's delisting in seconds, or None."""
+        date = self.security(symbol).get("delisted")
+        return None if date is None else seconds_of([date]).item()
+
+    @cached_property
+    def _securities(self) -> dict[str, dict[str, Any]]:
         path = self._folder / "securities.parquet"
-        old = pd.read_parquet(path).set_index("symbol") if path.exists() else facts.iloc[:0].set_index("symbol")
-        merged = old.combine_first(facts.set_index("symbol"))
-        if merged.count().sum() > old.count().sum():
-            write_table(path, merged.reset_index())
+        return _facts_by_symbol(pd.read_parquet(path)) if path.exists() else {}
 
     def members(self, index: str) -> pd.DataFrame:
         table = self._members()
@@ -113,3 +143,9 @@ class SideTables:
         merged = pd.concat([old, rows], ignore_index=True).drop_duplicates(keys)
         if len(merged) > len(old):
             write_table(path, merged)
+
+
+def _facts_by_symbol(securities: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """Return the cells of each row that are not empty."""
+    rows = securities.to_dict("records")
+    return {row["symbol"]: {str(name): value for name, value in row.items() if pd.notna(value)} for row in rows}

@@ -21,16 +21,18 @@ from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, label_text, moment
 from ..market.venues import VENUES, Market
 from .remote import Unavailable
+from .rescaling import rescaling
 from .side_tables import SideTables, write_table
 
 _TRADED = ["open", "high", "low", "close", "volume"]
 _SAVE_EVERY = 2  # seconds, during a round; the index of 1,000 symbols is too large to write for each
 _SPLIT_WITHIN, _SPLIT_WAIT = 0.04, 4 * DAY
+_MIN_INFERRED_SPLIT = 1.2  # a smaller rescaling may be for a dividend that is listed later
 _GAPS_WITHIN = 30  # bars; an older gap is taken for a time without trades
 
 
 class SplitSuspected(Unavailable):
-    """The bars are held back, since a split that came later could no longer be booked."""
+    """A symbol's bars are held back, since a split could no longer be booked once they had been used."""
 
 
 @dataclass
@@ -83,6 +85,23 @@ class Store:
         used = max((span.used for span in self.spans.values() if span.used), default=None)
         return used and self.close_of(used)
 
+    def has_ended(self, symbol: str) -> bool:
+        """Return whether a symbol is delisted, and its bars up to then have been asked for."""
+        delisted, span = self.tables.delisted_at(symbol), self.spans.get(symbol)
+        return bool(delisted and span and span.until >= delisted)
+
+    def adjusted_closes(self, symbol: str, seconds: int) -> np.ndarray:
+        """Return a symbol's closes from this long before its last bar, divided by the splits since."""
+        last = self.spans[symbol].last or 0
+        with self.lock:
+            bars = read_parts([path for path in self._parts(symbol, last - seconds, last) if path.exists()])
+            splits = self.tables.splits(symbol)
+        bars = bars.loc[bars["time"] >= last - seconds]
+        closes = bars["close"].to_numpy()
+        for _, booked_on, ratio in splits:
+            closes = np.where((bars["time"] < booked_on) & (booked_on <= last), closes / ratio, closes)
+        return closes
+
     def forget(self, symbols: list[str]) -> None:
         """Have all their bars asked for again. Those that are stored stay."""
         for symbol in symbols:
@@ -93,7 +112,10 @@ class Store:
         """`news` tells whether the decisions read it. Those that do not are no reason to hold any back."""
         spans = [self.spans[name] for name in symbols if name in self.spans]
         marks = [(span, mark, getattr(span, mark)) for span in spans for mark in ("used", *["used_with_news"] * news)]
-        behind = [(span, mark, used) for span, mark, used in marks if (used or 0) < label]
+        # A symbol without any bar may still bring its history, which agents need for their warm-up.
+        behind = [
+            (span, mark, used) for span, mark, used in marks if (used or 0) < label and (span.last or mark != "used")
+        ]
         try:
             for span, mark, _ in behind:
                 setattr(span, mark, label)
@@ -117,24 +139,37 @@ class Store:
             if not self.spans:
                 self.save()  # marks the folder as ours before anything else is in it
             span, old = self.spans.get(symbol) or Span(start, until), self._stored(symbol, new, start, until)
-            actions = np.empty(0, np.int64) if answer.actions is None else seconds_of(answer.actions["date"])
+            listed = self._with_inferred_split(symbol, answer.actions, new, old, span)
+            actions = np.empty(0, np.int64) if listed is None else seconds_of(listed["date"])
+            suspicion = None
             if span.used and VENUES[self.market].trades_shares:
-                self._wait_for_split(
-                    symbol, pd.concat([old.tail(1), new.loc[new.index > (span.last or 0)]]), actions, received_at
-                )
-            if answer.actions is not None:
-                # One that the adjustment factor has already brought into the books must not come twice.
-                factors = old["adj_factor"].dropna()
-                stepped = factors.index.to_numpy()[1:][np.diff(factors) != 0]
-                booked = np.isin(actions // DAY, stepped[stepped <= (span.used or 0)] // DAY)
-                if self.tables.add_actions(answer.actions.loc[~booked], (span.start, span.used or 0), received_at):
-                    self._notes.add(f"A split of {symbol} was listed too late. Reset the accounts that held it then.")
+                unseen = pd.concat([old.tail(1), new.loc[new.index > (span.last or 0)]])
+                suspicion = _unexplained_jump(unseen, actions, received_at)
+            if suspicion:
+                new = new.loc[new.index < suspicion[0]]
+            if listed is not None:
+                self._add_actions(symbol, listed, old, span, received_at)
             if answer.securities is not None:
-                self.tables.add_securities(answer.securities)
+                self.add_securities(symbol, answer.securities)
+            passed = self._passed_over(symbol, new.index.difference(old.index), span, len(actions) > 0)
             if len(new):
-                self._merge(symbol, on_the_same_scale(new, old, actions), old, span, received_at)
+                self._merge(symbol, on_the_same_scale(new, old, actions), old, passed, span, received_at)
             self._cover(symbol, span, start, until)
-        return len(new.index.difference(old.index))
+        if suspicion:
+            label, jump = suspicion
+            raise SplitSuspected(
+                f"{symbol} moved by a factor of {jump:.2f} on {label_text(label, DAY)}, with no split listed. "
+                f"Its bars wait for one until {label_text(label + _SPLIT_WAIT, DAY)}."
+            )
+        return len(new.index.difference(old.index)) - len(passed)
+
+    def add_securities(self, symbol: str, facts: pd.DataFrame) -> None:
+        """Store what is known of a symbol. A delisting that decisions went without is dated after them."""
+        with self.lock:
+            if "delisted" in facts and (span := self.spans.get(symbol)) and span.used:
+                unseen = pd.Timestamp(span.used // DAY + 1, unit="D").as_unit("s")
+                facts = facts.assign(delisted=facts["delisted"].astype("datetime64[s]").clip(lower=unseen))
+            self.tables.add_securities(facts)
 
     def skip(self, symbol: str, start: int, until: int) -> None:
         """Note a span for which no feed has bars."""
@@ -166,16 +201,42 @@ class Store:
         if time.monotonic() > self._saved_at + _SAVE_EVERY:
             self.save()
 
-    def _wait_for_split(self, symbol: str, bars: pd.DataFrame, action_dates: np.ndarray, now: int) -> None:
-        """A price that halves overnight is more often a split that the vendor has yet to list than a crash."""
-        jumps = (bars["close"].shift() / bars["open"]).loc[~(bars["adj_factor"].diff().abs() > 0)].dropna()
-        for label, jump in zip(jumps.index.tolist(), np.maximum(jumps, 1 / jumps), strict=True):
-            plain = jump > 1.4 and abs(jump / (1.5 if jump < 1.75 else round(jump)) - 1) < _SPLIT_WITHIN
-            if plain and label // DAY not in action_dates // DAY and now < label + _SPLIT_WAIT:
-                raise SplitSuspected(
-                    f"{symbol} moved by a factor of {jump:.2f} on {label_text(label, DAY)}, with no split listed. "
-                    f"Its bars wait for one until {label_text(label + _SPLIT_WAIT, DAY)}."
-                )
+    def _with_inferred_split(
+        self, symbol: str, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, span: Span
+    ) -> pd.DataFrame | None:
+        """Return the actions, with a split if the source has rescaled bars that were used and lists no cause."""
+        last = span.last or 0
+        common, later = old.index.intersection(new.index), new.loc[new.index > last].index.tolist()
+        if not (later and last in common and last <= (span.used or 0)):
+            return actions
+        ratio = rescaling(old.loc[common, "close"].to_numpy(), new.loc[common, "close"].to_numpy())
+        is_listed = actions is not None and (seconds_of(actions["date"]) > last).any()
+        day = later[0] // DAY
+        if is_listed or max(ratio, 1 / ratio) < _MIN_INFERRED_SPLIT or day == last // DAY:
+            return actions
+        self._notes.add(f"The source has divided the past prices of {symbol} by {ratio:g}. It is booked as a split.")
+        ex_date = np.array([day * DAY], "datetime64[s]")
+        split = pd.DataFrame({"symbol": symbol, "date": ex_date, "dividend": 0.0, "split": ratio})
+        return split if actions is None else pd.concat([actions, split])
+
+    def _add_actions(self, symbol: str, actions: pd.DataFrame, old: pd.DataFrame, span: Span, received_at: int) -> None:
+        used = span.used or 0
+        # One that the adjustment factor has already brought into the books must not come twice.
+        factors = old["adj_factor"].dropna()
+        stepped = factors.index.to_numpy()[1:][np.diff(factors) != 0]
+        booked = np.isin(seconds_of(actions["date"]) // DAY, stepped[stepped <= used] // DAY)
+        if self.tables.add_actions(actions.loc[~booked], (span.start, used), min(span.last or 0, used), received_at):
+            self._notes.add(f"A split of {symbol} was listed too late. Reset the accounts that held it then.")
+
+    def _passed_over(self, symbol: str, labels: pd.Index, span: Span, has_actions: bool) -> pd.Index:
+        """Return the labels of new bars that cannot be used: decisions went without them, or without their split."""
+        if not (span.used and span.last):
+            return labels[:0]
+        times = labels.to_numpy()
+        passed = (times >= span.start) & (times <= span.used)
+        for true_date, booked_on, _ in self.tables.splits(symbol) if has_actions else ():
+            passed |= (times >= true_date) & (times < booked_on)
+        return labels[passed]
 
     def _stored(self, symbol: str, like: pd.DataFrame, start: int, until: int) -> pd.DataFrame:
         """The whole of each part that the span or `like` touches, and of the one before."""
@@ -188,15 +249,21 @@ class Store:
         paths = [*islice(earlier, 1), *filter(Path.exists, touched)]
         return read_parts(paths).set_index("time").drop(columns="symbol") if paths else like.iloc[:0]
 
-    def _merge(self, symbol: str, new: pd.DataFrame, old: pd.DataFrame, span: Span, received_at: int) -> None:
+    def _merge(
+        self, symbol: str, new: pd.DataFrame, old: pd.DataFrame, passed: pd.Index, span: Span, received_at: int
+    ) -> None:
+        """Write the new and the revised bars. Those that would change a decision's inputs go to the revisions."""
         common = new.index.intersection(old.index)
         same = np.isclose(new.loc[common, _TRADED], old.loc[common, _TRADED], rtol=1e-6, atol=0, equal_nan=True)
         revised = common[~same.all(axis=1)]
         frozen, open_to_change = revised[revised <= (span.used or 0)], revised[revised > (span.used or 0)]
-        if len(revised):
+        if len(revised) or len(passed):
+            frozen = frozen.union(passed)
             beside = pd.concat([new.loc[frozen].assign(newer=True), old.loc[open_to_change].assign(newer=False)])
             self.tables.add_revisions(self._labelled(symbol, beside), received_at)
-        taken = new.drop(common.difference(open_to_change))
+        taken = new.drop(common.difference(open_to_change).union(passed))
+        if taken.empty and old.empty:
+            return
         merged = pd.concat([old.drop(open_to_change), taken]).sort_index()
 
         months = _months(merged.index, self.interval)
@@ -207,7 +274,9 @@ class Store:
             recent = self.calendar.labels(
                 newest // DAY - (45 if self.interval == DAY else 0), newest // DAY, self.interval
             )
-            recent = recent[(recent <= newest) & (recent > merged.index.min())][-_GAPS_WITHIN:]
+            recent = recent[(recent <= newest) & (recent > max(merged.index.tolist()[0], span.used or 0))][
+                -_GAPS_WITHIN:
+            ]
             span.last, span.gap = newest, next(iter(np.setdiff1d(recent, merged.index).tolist()), None)
 
     def _parts(self, symbol: str, first: int, last: int) -> list[Path]:
@@ -220,6 +289,23 @@ class Store:
         times = pd.to_datetime(bars.index, unit="s", utc=self.interval < DAY)
         label = {"date" if self.interval == DAY else "time": times}
         return pd.DataFrame({"symbol": symbol, **label}, bars.index).join(bars)
+
+
+def _unexplained_jump(bars: pd.DataFrame, action_dates: np.ndarray, now: int) -> tuple[int, float] | None:
+    """Return the label and size of the first recent opening jump that looks like a split and has no action.
+
+    A price that halves overnight is more often a split that the vendor has yet to list than a crash.
+    """
+    labels, action_days = bars.index.tolist(), action_dates // DAY
+    ratios = (bars["close"].shift() / bars["open"]).mask(bars["adj_factor"].diff().abs() > 0).to_numpy()[1:]
+    for before, label, ratio in zip(labels, labels[1:], ratios.tolist(), strict=False):
+        jump = max(ratio, 1 / ratio) if 0 < ratio < math.inf else 1.0
+        is_plain = jump > 1.4 and abs(jump / (1.5 if jump < 1.75 else round(jump)) - 1) < _SPLIT_WITHIN
+        if is_plain and now < label + _SPLIT_WAIT:
+            first_day = min(before // DAY + 1, label // DAY)  # an action may fall on a day without trades
+            if not ((action_days >= first_day) & (action_days <= label // DAY)).any():
+                return label, jump
+    return None
 
 
 def _months(labels: pd.Index, interval: int) -> np.ndarray:

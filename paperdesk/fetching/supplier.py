@@ -34,12 +34,13 @@ def open_feed(plugin: str, given: Mapping[str, Any], folder: Path, place: str) -
 
 
 class Supplier:
-    """Threads take turns, so a feed is never asked two things at once."""
+    """Threads take turns, so a feed is asked one thing at a time. Only a service's news runs beside the rest."""
 
     def __init__(self, name: str, feed: Feed, settle: float | None = None, patience: float | None = None) -> None:
         self.name, self.feed, self._settle, self._patience = name, feed, settle, patience
         self.remote = feed if isinstance(feed, RemoteFeed) else None
-        self._turn = threading.Lock()
+        self.news_readers = 0  # the wants that share its budget for news
+        self._turn, self._news_turn = threading.Lock(), threading.Lock()
         self._whole: tuple[Any, Dataset] | None = None
 
     def settle(self, want: Want) -> float:
@@ -102,7 +103,7 @@ class Supplier:
     def news(self, want: Want, symbols: Sequence[str]) -> pd.DataFrame:
         """A service's newest items."""
         assert self.remote
-        with self._turn:
+        with self._news_turn:
             return self.remote.news(want.market, symbols)
 
     def past_news(self, want: Want, start: int, end: int) -> pd.DataFrame | None:

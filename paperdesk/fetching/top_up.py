@@ -7,6 +7,7 @@ from ..errors import InputError, blame
 from ..feed import Want
 from ..files.dataset import Dataset
 from ..market.times import DAY, label_text
+from .gate import Blocked
 from .remote import Throttled, Unavailable
 from .store import Store
 from .supplier import Supplier
@@ -15,7 +16,7 @@ Answer = TypeVar("Answer")
 
 _CHUNK_BARS = 20_000  # a kill loses no more than this
 _OVERLAP_BARS = 5  # asked for again, to notice revisions
-_SILENT_BARS = 30  # without any, a symbol has stopped trading
+SILENT_BARS = 30  # without any, a symbol has stopped trading
 
 
 class Interrupted(Exception):
@@ -35,7 +36,8 @@ def answers(suppliers: Sequence[Supplier], ask: Callable[[Supplier], Answer]) ->
             yield answer
     if len(failures) == len(suppliers):
         if all(isinstance(error, InputError) for error in failures.values()):
-            raise InputError(" ".join(failures))
+            blocked = any(isinstance(error, Blocked) for error in failures.values())
+            raise (Blocked if blocked else InputError)(" ".join(failures))
         throttled = any(isinstance(error, Throttled) for error in failures.values())
         raise (Throttled if throttled else Unavailable)(" ".join(failures))
 
@@ -54,13 +56,15 @@ class TopUp:
     ) -> None:
         self._store, self._want, self._suppliers, self._start, self._now = store, want, suppliers, start, now
         self._last = store.calendar.label_before(expected, 1, want.interval)
-        self._recent = store.calendar.label_before(expected, _SILENT_BARS, want.interval)
+        self._recent = store.calendar.label_before(expected, SILENT_BARS, want.interval)
         self.added = 0
         self.notes: set[str] = set()
 
     def lacks(self, symbol: str) -> bool:
         span = self._store.spans.get(symbol)
-        return not (span and span.start <= self._start and (span.last or 0) >= self._last)
+        if not (span and span.start <= self._start):
+            return True
+        return (span.last or 0) < self._last and not self._store.has_ended(symbol)
 
     def is_silent(self, symbol: str) -> bool:
         """It was asked for recent bars, and has none."""

@@ -4,6 +4,7 @@ import errno
 import os
 import threading
 import time
+from collections import Counter
 from dataclasses import replace
 
 import pandas as pd
@@ -13,6 +14,7 @@ from paperdesk.daemon.supply.gatherer import Gatherer
 from paperdesk import InputError
 from paperdesk.feed import Want
 from paperdesk.fetching.collector import Collector
+from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import RemoteFeed, Throttled, Unavailable
 from paperdesk.fetching.store import Store
 from paperdesk.fetching.supplier import Supplier, Suppliers
@@ -176,3 +178,56 @@ def test_a_full_disk_loses_nothing(collect, monkeypatch):
     assert "No space left" in str(until.collector.trouble)
     assert until(5, 20) == 5
     assert len(pd.read_parquet(until.collector.store.folder / "bars.parquet")) == 2 * 5
+
+
+def test_a_refused_symbol_delays_one_bar_and_then_costs_one_request_a_bar(collect):
+    feed = Exchange(A=range(99), B=range(99))
+    until = collect(feed)
+    until(2, 10)
+    feed.minutes["B"] = InputError("Unknown.")
+    assert (until(3, 29), until(3, 30)) == (2, 3)
+    feed.asked.clear()
+    assert (until(4, 5), until(9, 5), feed.asked.count("B")) == (4, 9, 6)
+
+
+def test_a_block_in_the_middle_of_a_round_suspends_no_symbol(collect):
+    feed = Exchange(A=range(99), B=range(99))
+    until = collect(feed)
+    until(2, 10)
+    feed.minutes["B"] = Blocked("Not in your country.")
+    assert until(9, 0) == 2
+
+
+class Wire(Exchange):
+    """Has a headline for each symbol but BAD."""
+
+    def news(self, market, symbols):
+        self.asked += symbols
+        if "BAD" in symbols:
+            raise Unavailable("HTTP 500.")
+        return pd.DataFrame({"symbol": symbols, "time": pd.Timestamp(START, unit="s"), "headline": "news"})
+
+
+def test_news_for_500_symbols_stays_within_one_budget_and_each_has_its_turns(tmp_path):
+    wire, store = Wire(), Store(tmp_path, "crypto", MINUTE)
+    store.add_news = lambda items, received_at: None
+    suppliers = Suppliers((Supplier("bars", Exchange()),), (), (Supplier("wire", wire),))
+    wants = [Want("crypto", MINUTE, ("BAD", *(f"{name}{number}" for number in range(249)))) for name in "AB"]
+    collectors = [Collector(store, want, suppliers, START) for want in wants]
+    for now in range(START, START + DAY, MINUTE):
+        for collector in collectors:
+            collector.collect_news(now)
+    turns = Counter(wire.asked)
+    assert 1_990 < len(wire.asked) <= 2_000
+    assert (len(turns), min(turns.values())) == (499, 4)
+
+
+def test_news_that_hangs_delays_no_bar_of_the_same_feed(collect):
+    feed, asked, released = Exchange(A=range(9), B=range(9)), threading.Event(), threading.Event()
+    feed.news = lambda market, symbols: asked.set() or released.wait(10)
+    until = collect(feed)
+    news = threading.Thread(target=until.collector.suppliers.bars[0].news, args=(until.collector.want, ["A"]))
+    news.start()
+    asked.wait(10)
+    assert (until(3, 10), news.is_alive()) == (3, True)
+    released.set()

@@ -148,3 +148,43 @@ def test_intraday_parts_read_as_one_table_and_a_symbol_is_no_path(tmp_path):
     assert pd.read_parquet(store.folder / "bars.parquet")["time"].tolist() == times.tz_localize("UTC").tolist()
     with pytest.raises(InputError, match="holds 1h crypto bars"):
         Store(store.folder, "us", DAY)
+
+
+def test_a_bar_that_decisions_went_without_is_kept_beside_and_its_adjustment_shows_on_the_next(store):
+    give(store, [10], adj_factor=[1])
+    store.mark_used(["A"], MONDAY + DAY)
+    assert give(store, [10, 9, 9], adj_factor=[1, 1.1, 1.1]) == 1
+    assert np.isnan(read(store, "close")[1])
+    assert read(store, "split") == [1, 1, 1.1]
+    assert pd.read_parquet(store.folder / "revisions.parquet")["close"].tolist() == [9]
+
+
+def test_a_history_that_is_divided_without_a_listed_split_is_booked_as_one_once(store):
+    give(store, [10, 10])
+    store.mark_used(["A"], MONDAY + DAY)
+    give(store, [5, 5, 5])
+    store.mark_used(["A"], MONDAY + 2 * DAY)
+    give(store, [5, 5, 5, 5], [("2016-01-06", 0, 2.0)])
+    assert (read(store, "close"), read(store, "split")) == ([10, 10, 5, 5], [1, 1, 2, 1])
+
+
+def test_a_delisting_that_comes_late_is_dated_after_the_last_decision(store):
+    give(store, [10])
+    store.mark_used(["A"], MONDAY + 2 * DAY)
+    for delisted in (None, "2016-01-05", "2016-01-04"):
+        store.add_securities("A", pd.DataFrame({"symbol": ["A"], "delisted": pd.to_datetime([delisted])}))
+    assert load_panel(store.folder, "us").securities[0].delisted == MONDAY // DAY + 3
+
+
+def test_the_rest_of_a_session_waits_for_a_split_that_is_booked_on_the_next(tmp_path):
+    def give_hours(count, actions=None):
+        bars = bars_of({"A": [10, 5, 5, 5][:count]}, times=times[:count])
+        store.add_bars("A", Dataset(bars, actions=actions), MONDAY, MONDAY + 3 * DAY, MONDAY + 2 * DAY)
+
+    times = pd.to_datetime(["2016-01-04 20:30", "2016-01-05 14:30", "2016-01-05 15:30", "2016-01-06 14:30"])
+    store = Store(tmp_path, "us", HOUR)
+    give_hours(1)
+    store.mark_used(["A"], int(times[1].timestamp()))
+    give_hours(4, pd.DataFrame({"symbol": ["A"], "date": times[1:2].normalize(), "dividend": 0.0, "split": 2.0}))
+    store.save()
+    assert set(load_panel(store.folder, "us").adjusted()[:, 0]) == {10}

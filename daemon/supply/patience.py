@@ -1,0 +1,53 @@
+"""Waiting for the symbols of a local feed whose writer has not got to them yet."""
+
+import math
+
+import numpy as np
+
+from paperdesk.fetching.top_up import SILENT_BARS
+from paperdesk.files.dataset import Dataset
+from paperdesk.market.bars import seconds_of
+from paperdesk.market.calendar import FIRST_DAY, LAST_DAY, Calendar
+from paperdesk.market.times import DAY
+
+_GRACE = 30  # seconds from a bar's first row to its last, for a writer that starts after the patience has run out
+
+
+class Patience:
+    """Tells up to which bar a local feed is complete: each symbol has that bar, or the wait for it is over."""
+
+    def __init__(self, calendar: Calendar, interval: int, seconds: float) -> None:
+        self._calendar, self._interval, self._seconds = calendar, interval, seconds
+        self._labels = self._closes = self._last_labels = self._ends = np.empty(0, np.int64)
+        self._seen_at = np.empty(0)  # when each label first appeared
+
+    def observe(self, dataset: Dataset, now: float, is_unfinished: bool) -> None:
+        """Take in what the feed has now. With `is_unfinished`, its newest bar may be only partly written."""
+        bars = dataset.bars[["symbol"]].assign(label=seconds_of(dataset.bars["time"]))
+        bars = bars.loc[(bars["label"] > FIRST_DAY * DAY) & (bars["label"] < (LAST_DAY - 366) * DAY)]
+        labels = np.unique(bars["label"].to_numpy())
+        seen_at = np.full(len(labels), now if len(self._labels) else -math.inf)
+        _, new_places, old_places = np.intersect1d(labels, self._labels, return_indices=True)
+        seen_at[new_places] = self._seen_at[old_places]
+        self._labels, self._seen_at = labels, seen_at
+        self._closes = self._calendar.closes(labels, self._interval)
+
+        lasts = bars.groupby("symbol", observed=True).max()
+        self._last_labels = lasts["label"].to_numpy(np.int64)
+        if is_unfinished and len(labels) > 1:
+            self._last_labels = np.minimum(self._last_labels, labels[-2])
+        self._ends = np.full(len(lasts), LAST_DAY * DAY)
+        if dataset.securities is not None and "delisted" in dataset.securities:
+            securities = dataset.securities.drop_duplicates("symbol", keep="last").set_index("symbol")
+            delisted = securities.reindex(lasts.index.astype(str))["delisted"]
+            self._ends = np.where(delisted.isna(), self._ends, seconds_of(delisted))
+
+    def last_label(self, now: float) -> int | None:
+        """Return the label of the newest bar that may be used, or None if all may."""
+        given_up = (self._closes + self._seconds <= now) & (self._seen_at + min(self._seconds, _GRACE) <= now)
+        for row in np.flatnonzero(~given_up & (self._closes <= now)).tolist():
+            label, recent = self._labels[row], self._labels[max(row - SILENT_BARS, 0)]
+            if ((self._last_labels < label) & (self._last_labels >= recent) & (self._ends > label)).any():
+                return int(self._labels[row - 1])
+        # Bars of the future are judged once they have closed, since the feed is asked again then.
+        return None
