@@ -101,6 +101,7 @@ def _feed(config: Config, supplier: Supplier) -> str:
     if reader := next((account for account in accounts if supplier.name in account.news), None):
         items = supplier.news(_want(reader), reader.chosen_symbols[:_PROBED_SYMBOLS])
         findings += [f"{len(items)} headlines", *items.attrs.get("failures", ())]
+        findings.append(f"news takes at most {supplier.remote.params.news_budget:,} requests a day")
     trader = next((account for account in accounts if supplier.name in account.feed), None)
     probes = supplier.remote.probe_symbols
     for want in [_want(trader)] if trader else [Want(market, DAY) for market in probes]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from paperdesk.feed import Feed, Want
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.files.cells import TEXT_SUFFIXES
 from paperdesk.files.dataset import Dataset, find_files, read_dataset
+from paperdesk.files.suffixes import TEXT_SUFFIXES
 
 _READ_ATTEMPTS = 3
 _LINE_ENDS = (b"\n", b"\r", b"\n\0", b"\r\0")  # the last two are UTF-16's

@@ -97,7 +97,8 @@ class TopUp:
         for answer in self._ask(symbol, start, end):
             self.added += store.add_bars(symbol, answer, start, end, int(self._now()))
             self.notes.update(answer.skipped)
-            if (last := store.spans[symbol].last) and store.close_of(last) >= overdue:
+            last = store.spans[symbol].last
+            if (last and store.close_of(last) >= overdue) or store.has_ended(symbol):
                 return
         store.skip(symbol, start, end)
 
