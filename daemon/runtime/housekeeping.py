@@ -13,6 +13,8 @@ from .services import Services
 _DIGEST = "sent the daily digest"
 _FAILS, _RECOVERS = " cannot be fetched: ", " can be fetched again"
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T\d:]*")
+_NUMBER = re.compile(r"\d[\d,.]*")
+_MAX_INCONSISTENCIES = 20  # told at once
 
 
 class Housekeeping:
@@ -23,6 +25,7 @@ class Housekeeping:
             market: calendar_of(market, settings.holidays_of(market)).known_until for market in markets
         }
         self._told: set[tuple[object, str]] = set()
+        self._seen_inconsistencies: set[tuple[str, ...]] = set()
         self._failing = self._still_failing()
         sent = services.ledger.execute("SELECT max(at) FROM notice WHERE message = ?", _DIGEST)[0][0]
         self._digest_sent_at: float = sent or services.clock.now()
@@ -35,6 +38,7 @@ class Housekeeping:
                 gatherer.start(services.clock.now, services.stop)
             self._tell_notes(gatherer)
         self._tell_troubles()
+        self._tell_inconsistencies()
         if services.is_live:
             self._send_digest(now)
 
@@ -59,6 +63,21 @@ class Housekeeping:
             if (gist := ((store, urgent), _TIME.sub("", note))) not in self._told:
                 self._services.notice(None, "warning", f"{store}: {note}", alert=urgent)
                 self._told.add(gist)
+
+    def _tell_inconsistencies(self) -> None:
+        """Log each finding of the data checks once, though its counts grow with the bars."""
+        current, untold = self._services.sources.inconsistencies(), []
+        for findings in sorted(current - self._seen_inconsistencies):
+            for finding in findings:
+                subject, _, detail = finding.partition(":")
+                if (gist := (subject, _NUMBER.sub("", detail))) not in self._told:
+                    self._told.add(gist)
+                    untold.append(finding)
+        self._seen_inconsistencies = current
+        for finding in untold[:_MAX_INCONSISTENCIES]:
+            self._services.notice(None, "warning", f"Data: {finding}")
+        if (more := len(untold) - _MAX_INCONSISTENCIES) > 0:
+            self._services.notice(None, "warning", f"Data: `paperdesk data show` lists {more:,} more.")
 
     def _still_failing(self) -> set[str]:
         """Return the subjects of the troubles whose beginning is in the log, and whose end is not."""

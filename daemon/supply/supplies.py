@@ -175,6 +175,10 @@ class Sources:
             self._sources[key] = Source(supply, want, self._calendar(want))
         return self._sources[key]
 
+    def inconsistencies(self) -> set[tuple[str, ...]]:
+        """Return what the checks have found in the data of each source that has any."""
+        return {source.panel.inconsistencies for source in self._sources.values() if len(source.closes)}
+
     def past(self, account: AccountSettings, want: Want) -> Source:
         """One that asks no service and writes nothing."""
         if self.is_direct(account):

@@ -55,6 +55,14 @@ def test_the_books_equal_replays_with_restarts_along_the_way(cli, agent, market,
     assert_same_books(cli, "one", f"{agent} --data data --market {market} {SPAN} --term risk.stop_loss=0.06 {options}")
 
 
+def test_a_repair_of_the_data_is_logged_once(cli):
+    save(bars_of(walks(0, 260)))
+    Path("data/actions.csv").write_text("symbol,date,split\nA,2016-06-15,3\n")
+    configure(one='agent = "hold", market = "us"')
+    assert cli("run --from 2016-06-01 --to 2016-07-14").code == 0
+    assert " ".join(cli("log").out.split()).count("Data: A 2016-06-15: a split of 3") == 1
+
+
 def test_markets_and_intervals_share_one_process(cli):
     times = pd.date_range("2016-05-31", "2016-06-04", freq="30min")
     bars_of(walks(1, len(times), ["A/USDT"]), times=times).to_parquet("coins.parquet")
