@@ -18,7 +18,7 @@ from paperdesk.market.rolling import rolling_mean
 from paperdesk.market.times import DAY, HOUR, MINUTE
 from tests.daemon.helpers import configure, query, run_live, save, whole_record
 from tests.factors.markets import computed
-from tests.feeds.conftest import at, set_clock  # noqa: F401
+from tests.feeds.conftest import at
 from tests.feeds.standins import Bar
 from tests.markets import bars_of, panel_of
 
@@ -66,7 +66,7 @@ def test_lots_that_are_labelled_as_volume_are_stored_as_shares(cli):
     assert pd.read_parquet("data/bars.parquet")[["symbol", "volume"]].to_numpy().tolist() == [["000001.SZ", 85_303_800]]
 
 
-def test_an_unfinished_candle_is_never_stored(cli, web, set_clock):  # noqa: F811
+def test_an_unfinished_candle_is_never_stored(cli, web, set_clock):
     for now, volume, stored in (("15:56:30", 2.7, [1]), ("15:57:10", 5, [1, 5])):
         set_clock(f"2024-03-04 {now}")
         candles = (("15:55", 1), ("15:56", volume))
@@ -76,7 +76,7 @@ def test_an_unfinished_candle_is_never_stored(cli, web, set_clock):  # noqa: F81
     assert not Path("coins/revisions.parquet").exists()
 
 
-def test_a_finished_last_candle_is_kept(cli, web, set_clock):  # noqa: F811
+def test_a_finished_last_candle_is_kept(cli, web, set_clock):
     set_clock("2024-03-04 10:02")
     web.bars["BTC/USDT", HOUR] = [Bar(at(f"2024-03-04 {label}"), 9, 9, 9, 9, 1) for label in ("08:00", "09:00")]
     assert cli(f"{COINS} --interval 1h").code == 0

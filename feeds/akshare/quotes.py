@@ -81,7 +81,8 @@ def _is_due(interval: int, start: int, end: int) -> bool:
     now, calendar = time.time(), calendar_of("cn")
     if start < now - _LONGEST_LAG:
         return False
-    return bool((calendar.closes(labels_between("cn", interval, start, end), interval) <= now - _OUT_AFTER).any())
+    closes = calendar.closes(labels_between("cn", interval, start, end), interval)
+    return bool((closes <= now - _OUT_AFTER).any())
 
 
 def _read(service: Service, reader: Reader, symbol: str, interval: int, start: int, end: int) -> pd.DataFrame | None:

@@ -52,8 +52,11 @@ def test_each_variant_learns_a_planted_spread_and_finds_nothing_in_random_walks(
 def test_the_papers_own_network_learns_it_too(variant):
     panel = panel_of(reverting_pair(0, 3_000)[0], volume=1e9)
     model = train(panel[:1_500], seeds=range(3), **PAPER | variant)
-    sharpe = replay(hire("pairs", {}, model), panel, first=day(panel, 1_500)).performance.sharpe
-    assert sharpe * (1_500 / 252) ** 0.5 > 1.96  # as a t statistic; blind to its position, it is far from the best
+    # Blind to its position, it is far from the best, so it takes several markets to tell its gain from noise.
+    unseen = [panel_of(reverting_pair(seed, 1_500)[0], volume=1e9) for seed in range(1, 5)]
+    sharpes = [replay(hire("pairs", {}, model), market).performance.sharpe for market in unseen]
+    t_statistic = np.mean(sharpes) * (len(unseen) * 1_500 / 252) ** 0.5
+    assert t_statistic > 1.96
 
 
 def test_the_papers_state_and_network():
