@@ -117,7 +117,7 @@ def render_orders(report: dict[str, Records]) -> RenderableType:
         if report["past"]
         else "No orders yet.",
         Text(),
-        table(["Waiting in", "Symbol", "RequestKind"], [], waiting, "Remark")
+        table(["Waiting in", "Symbol", "Request"], [], waiting, "Remark")
         if report["waiting"]
         else "Nothing is waiting.",
     )
