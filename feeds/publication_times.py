@@ -23,7 +23,7 @@ _NO_DATE = datetime(1970, 1, 1)
 
 
 def publication_time(text: str, zone: ZoneInfo) -> datetime | None:
-    """Return the time that a text gives, or None. One that names no zone is on the clock of `zone`."""
+    """Parse a news item's time into UTC, or return None. A time without a time zone is taken to be in `zone`."""
     text = text.strip()
     if re.fullmatch(r"\d{10}(\d{3})?", text):
         return datetime.fromtimestamp(int(text[:10]), UTC)

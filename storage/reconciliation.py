@@ -1,4 +1,4 @@
-"""Adding up an account's stored fills and charges, for the steps that were taken under earlier rules."""
+"""Checks that the fills and charges which an earlier release stored add up to the account's books."""
 
 import json
 import math

@@ -73,7 +73,7 @@ class Engagement:
         require_known_rules(self.settings.market, traded)
 
     def own_symbols(self, panel: Panel) -> tuple[str, ...]:
-        """Return the chosen symbols and the securities that took over their tickers, or else all of the panel's."""
+        """Return the configured symbols, with later companies that reuse their tickers, or all if none is set."""
         chosen = self.settings.chosen_symbols
         later = [symbol for symbol in panel.symbols if symbol not in chosen and ticker_of(symbol) in chosen]
         return (*chosen, *later) if chosen else panel.symbols

@@ -74,13 +74,12 @@ def parse_terms(cash: float | None, costs: Costs, slippage: float | None, more: 
 
 def say_guesses(history: "History") -> None:
     from ..views.progress import say
+    from ..views.style import describe_inconsistencies
 
     if history.guesses:
         say(f"Assumed: {'; '.join(history.guesses)}. `paperdesk data show` says why.")
-    for line in history.inconsistencies[:_MAX_INCONSISTENCIES]:
-        say(f"Data: {line}")
-    if (more := len(history.inconsistencies) - _MAX_INCONSISTENCIES) > 0:
-        say(f"Data: `paperdesk data show` lists {more:,} more.")
+    for line in describe_inconsistencies(history.inconsistencies, _MAX_INCONSISTENCIES):
+        say(line)
 
 
 @app.command(rich_help_panel=STUDY)

@@ -8,6 +8,7 @@ from paperdesk.market.venues import Market
 
 from ..supply.gatherer import Gatherer
 from ..views.status import digest_text, status_report
+from ..views.style import describe_inconsistencies
 from .services import Services
 
 _DIGEST = "sent the daily digest"
@@ -74,10 +75,8 @@ class Housekeeping:
                     self._told.add(gist)
                     untold.append(finding)
         self._seen_inconsistencies = current
-        for finding in untold[:_MAX_INCONSISTENCIES]:
-            self._services.notice(None, "warning", f"Data: {finding}")
-        if (more := len(untold) - _MAX_INCONSISTENCIES) > 0:
-            self._services.notice(None, "warning", f"Data: `paperdesk data show` lists {more:,} more.")
+        for line in describe_inconsistencies(untold, _MAX_INCONSISTENCIES):
+            self._services.notice(None, "warning", line)
 
     def _still_failing(self) -> set[str]:
         """Return the subjects of the troubles whose beginning is in the log, and whose end is not."""

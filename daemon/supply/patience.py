@@ -22,7 +22,7 @@ class Patience:
         self._seen_at = np.empty(0)  # when each label first appeared
 
     def observe(self, dataset: Dataset, now: float, is_unfinished: bool) -> None:
-        """Take in what the feed has now. With `is_unfinished`, its newest bar may be only partly written."""
+        """Record which bars each symbol has so far. With `is_unfinished`, the newest bar counts as missing."""
         bars = dataset.bars[["symbol"]].assign(label=seconds_of(dataset.bars["time"]))
         bars = bars.loc[(bars["label"] > FIRST_DAY * DAY) & (bars["label"] < (LAST_DAY - 366) * DAY)]
         labels = np.unique(bars["label"].to_numpy())

@@ -96,3 +96,11 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def describe_inconsistencies(findings: Sequence[str], most: int) -> list[str]:
+    """Return a line for each of the first `most` findings of the data checks, and one that counts the rest."""
+    lines = [f"Data: {finding}" for finding in findings[:most]]
+    if (more := len(findings) - most) > 0:
+        lines.append(f"Data: `paperdesk data show` lists {more:,} more.")
+    return lines

@@ -44,7 +44,7 @@ def known_at_close(name: str, values: pd.Series, end: int) -> pd.DataFrame:
 
 
 class DailyAnswers:
-    """Keeps each answer until the next opening auction, by when the day's lists and factors are out."""
+    """Caches replies until the next 09:15 in Beijing, by when sources have that day's lists and adjustments."""
 
     def __init__(self) -> None:
         self._day, self._answers = 0, {}

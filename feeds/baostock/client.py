@@ -14,7 +14,7 @@ import pandas as pd
 from paperdesk.errors import InputError
 from paperdesk.fetching.gate import Blocked, Gate, ThrottledFor
 from paperdesk.fetching.remote import Throttled, Unavailable
-from paperdesk.market.times import DAY, HOUR, day_number, moment
+from paperdesk.market.times import DAY, HOUR, day_number, label_text
 
 from ..ashares.days import beijing_day
 from .connection import Connection
@@ -45,7 +45,7 @@ def symbols_of(codes: Any) -> pd.Series:
 
 def date_of(label: float) -> str:
     """Return a day as baostock writes it."""
-    return f"{moment(label):%Y-%m-%d}"
+    return label_text(int(label), DAY)
 
 
 def label_of(text: str) -> int:

@@ -12,7 +12,7 @@ _MAX_SLIPPAGE = 0.5  # so that a sale's price stays positive
 
 
 class Execution(NamedTuple):
-    """A fill's price, with the two estimated parts of its slippage as shares of the price before them."""
+    """Holds a fill's price, and the half spread and impact in it, each as a share of the price without costs."""
 
     price: float
     spread: float

@@ -68,7 +68,7 @@ class Trial:
 
     @property
     def break_even_borrow_fee(self) -> float | None:
-        """The yearly fee on every short at which the gain would vanish."""
+        """The yearly fee for borrowing shares that would cancel the replay's gain, or None without shorts or a gain."""
         return break_even_borrow_fee(self.result)
 
     @property
