@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from sqlmodel import func, select
 
+from paperdesk.agent import DataNeeds
 from paperdesk.errors import InputError, blame
 from paperdesk.feed import Want
 from paperdesk.fetching.gate import Blocked
@@ -86,7 +87,7 @@ def _account(config: Config, name: str, sources: Sources, guard: Guard) -> str:
     symbols = applicant.symbols[0] if len(applicant.symbols) == 1 else f"{len(applicant.symbols):,} symbols"
     detail = f"{settings.agent} on {settings.universe or symbols}, {settings.interval}"
     if sources.is_direct(settings):
-        source = sources.of(settings, applicant.engagement.want(()))
+        source = sources.of(settings, applicant.engagement.want(DataNeeds()))
         source.cover(time.time(), time.time())
         if source.trouble(source.next_close(source.closes[-1], True), time.time()):
             raise Caution(f"{detail}; its data ends at {when(source.closes[-1])} UTC, so it suits only a rehearsal")

@@ -1,7 +1,6 @@
 """The config file, with overrides from PAPERDESK_ variables."""
 
 import json
-import re
 import tomllib
 from datetime import date, time
 from pathlib import Path
@@ -26,7 +25,7 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.times import interval_name, parse_interval, parse_moment
 from paperdesk.market.venues import Market
-from paperdesk.strict import Strict, validated
+from paperdesk.strict import Names, Strict, validated
 
 FEED_KEYS = "feed", "series", "news"
 
@@ -36,15 +35,6 @@ def _interval(text: str) -> str:
         return interval_name(parse_interval(text))
     except InputError as error:
         raise ValueError(str(error)) from None
-
-
-def _names(given: Any) -> Any:
-    """A list, or names with commas between them. A-share codes are often typed as numbers."""
-    if isinstance(given, str):
-        return [name.strip() for name in re.split("[,;，；]", given) if name.strip()]
-    if type(given) is int:
-        return [str(given)]
-    return [str(name).strip() for name in given] if isinstance(given, list) else given
 
 
 def plugin_name(typed: str) -> str:
@@ -59,7 +49,6 @@ def _day(given: Any) -> Any:
         raise ValueError(str(error)) from None
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Day = Annotated[date, BeforeValidator(_day)]
 AnyCase = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
 
@@ -77,6 +66,7 @@ class RetrainSettings(Strict):
 class AccountSettings(Terms):
     agent: Annotated[str, AfterValidator(plugin_name)]
     feed: Annotated[Names, Field(min_length=1)]  # in order of fallback
+    fields: Path | None = None  # a `fields` table, beside any that the feed has
     series: Names = ()  # the feeds for macro series, if not those for bars
     news: Names = ()  # the feeds for news, if not a local one for bars
     market: Annotated[Market, AnyCase]

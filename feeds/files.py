@@ -27,7 +27,9 @@ class FilesFeed(Feed):
         for _ in range(_READ_ATTEMPTS):
             version = self.version()
             self._refuse_half_lines()
-            dataset = read_dataset(self.params.path, want.market, want.symbols, want.universe, news=want.news)
+            dataset = read_dataset(
+                self.params.path, want.market, want.symbols, want.universe, news=want.news, fields=want.fields
+            )
             if self.version() == version:
                 return dataset
         raise Unavailable(f"{self.params.path} keeps changing while it is read. Write a copy, and then rename it.")

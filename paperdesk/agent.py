@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import model_validator
 
@@ -66,6 +66,11 @@ class Agent:
     @property
     def reads_news(self) -> bool:
         return False
+
+    @property
+    def reads_fields(self) -> tuple[str, ...]:
+        """The extra columns of the bars, or of the `fields` table, that the agent reads."""
+        return ()
 
     @classmethod
     def reads_future(cls, params: Any) -> bool:
@@ -149,5 +154,33 @@ class LearningAgent(Agent):
         return False
 
     @classmethod
+    def training_fields(cls, params: Any) -> tuple[str, ...]:
+        """Return the fields that `train` needs in its panel: by default, a `reads_fields` that is set on the class."""
+        declared: Any = cls.reads_fields
+        return () if isinstance(declared, property) else declared
+
+    @classmethod
     def train(cls, params: Any, training: Training) -> Model:
         raise NotImplementedError(f"{cls.__name__} needs a class method train(cls, params, training).")
+
+
+class DataNeeds(NamedTuple):
+    """What an agent needs in its panel beside the bars."""
+
+    series: tuple[str, ...] = ()
+    news: bool = False
+    fields: tuple[str, ...] = ()
+
+    @classmethod
+    def to_trade(cls, agent: Agent) -> Self:
+        return cls(tuple(agent.series), agent.reads_news, _names(agent.reads_fields))
+
+    @classmethod
+    def to_train(cls, agent_cls: type[LearningAgent], params: Any) -> Self:
+        series, fields = agent_cls.training_series(params), agent_cls.training_fields(params)
+        return cls(tuple(series), agent_cls.training_news(params), _names(fields))
+
+
+def _names(fields: str | Sequence[str]) -> tuple[str, ...]:
+    """Return the names as a tuple. One name in brackets without a comma is a string, not its letters."""
+    return (fields,) if isinstance(fields, str) else tuple(fields)

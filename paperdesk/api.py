@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
-from .agent import Agent
+from .agent import Agent, DataNeeds
 from .broker.instruments import require_known_rules
 from .broker.terms import Terms
 from .catalog import name_of
@@ -88,7 +88,7 @@ def train(
     """`budget` is in seconds. With `out` the model is saved, and a checkpoint there is resumed."""
     deadline, folder = time.monotonic() + budget, Path(out) if out else None
     name, kind, settings = learner_of(name_of(agent), params or {})
-    panel = _panel(history, kind.training_series(settings), kind.training_news(settings))
+    panel = _panel(history, DataNeeds.to_train(kind, settings))
     rows = panel.rows(_day(first), _day(last))
     training = Training(
         name, panel[: rows.stop], rows.start, _day(validate_from), _terms(terms), _seeds(seed, seeds), device,
@@ -117,7 +117,7 @@ def replay(
 ) -> Trial:
     """Beside buy-and-hold: of every symbol, or of the one named as `benchmark`."""
     name, hired = _hired(agent, params, model)
-    panel = _panel(history, hired.series, hired.reads_news)
+    panel = _panel(history, DataNeeds.to_trade(hired))
     held = history.only(benchmark).panel() if benchmark else panel
     with Memo(2**28).in_use():
         trial = run_trial(name, hired, panel, hire("hold", {}), held, _terms(terms), _day(first), _day(last), progress)
@@ -142,7 +142,7 @@ def replay_each(
 ) -> Each:
     """Each symbol in an account of its own."""
     name, hired = _hired(agent, params, model)
-    panel = _panel(history, hired.series, hired.reads_news)
+    panel = _panel(history, DataNeeds.to_trade(hired))
     return run_each(name, hired, panel, hire("hold", {}), _terms(terms), _day(first), _day(last))
 
 
@@ -153,7 +153,7 @@ def evaluate(
     from .judging import walk
 
     subject, settled = Subject(agent, params or {}), options_of(first, last, **options)
-    return walk.evaluate(subject, _panel(history, *subject.needs), settled)
+    return walk.evaluate(subject, _panel(history, subject.needs), settled)
 
 
 def tune(
@@ -176,7 +176,7 @@ def tune(
     if trials < 1:
         raise InputError(f"trials = {trials}. Give 1 or more.")
     space = Space(subject, ranges or {})
-    return tuning.tune(subject, _panel(history, *space.needs), settled, space, trials, Path(out) if out else None)
+    return tuning.tune(subject, _panel(history, space.needs), settled, space, trials, Path(out) if out else None)
 
 
 def options_of(
@@ -210,10 +210,10 @@ def _hired(agent: AgentLike, params: Params, model: Model | Path | str | None) -
     return agent if isinstance(agent, str) else Subject(agent).name, hire(name_of(agent), params or {}, trained)
 
 
-def _panel(history: History, series: Sequence[str], news: bool) -> Panel:
+def _panel(history: History, needs: DataNeeds) -> Panel:
     if not isinstance(history, History):
         raise InputError(f"history is a {type(history).__name__}. Give what api.load(path, market) returns.")
-    panel = history.panel(series, news)
+    panel = history.panel(*needs)
     require_known_rules(panel.market, panel.securities)
     return panel
 

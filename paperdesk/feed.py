@@ -22,6 +22,7 @@ class Want:
     universe: str | None = None
     series: tuple[str, ...] = ()
     news: bool = False
+    fields: tuple[str, ...] = ()  # the user's own columns
 
 
 class Feed:

@@ -18,7 +18,7 @@ from .market.venues import Market
 
 @dataclass(frozen=True)
 class History:
-    """It is read when it is first needed, since the agent decides which series and news come with the bars."""
+    """It is read when it is first needed, since the agent decides which series, news and fields come with the bars."""
 
     path: Path
     market: Market
@@ -47,8 +47,8 @@ class History:
         """Any symbol of the same data, also one that was not chosen."""
         return replace(self, symbols=[symbol], universe=None)
 
-    def panel(self, series: Sequence[str] = (), news: bool = False) -> Panel:
-        if (needs := (tuple(series), news)) not in self._panels:
+    def panel(self, series: Sequence[str] = (), news: bool = False, fields: Sequence[str] = ()) -> Panel:
+        if (needs := (tuple(series), news, tuple(fields))) not in self._panels:
             panel = load_panel(self.path, self.market, self.symbols, self.universe, *needs)
             self._panels[needs] = replace(panel, hindsight=None) if self.vouched else panel
         return self._panels[needs]

@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from .agent import Agent
+from .agent import Agent, DataNeeds
 from .broker.enums import Event, Reason, display_name
 from .broker.terms import Terms
 from .errors import InputError
@@ -97,6 +97,8 @@ def replay(
     rows = panel.rows(first, last)
     if agent.reads_news and panel.news is None:
         raise InputError(f"{type(agent).__name__} reads news, and the panel has none. Load it with news=True.")
+    if lacking := [name for name in DataNeeds.to_trade(agent).fields if name not in panel.fields]:
+        raise InputError(f"{type(agent).__name__} reads fields that the panel lacks. Load it with fields={lacking}.")
     panel = panel.read_only()
     agent.prepare(panel.market, panel.interval, panel.symbols)
     agent.check_times(panel.clock["time"], panel.interval)

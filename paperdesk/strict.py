@@ -1,17 +1,30 @@
 """Settings that reject what they do not know, and say how to fix it."""
 
+import re
 from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from .errors import InputError, suggest
 from .secrets import HIDDEN, is_secret
 
 Settings = TypeVar("Settings", bound=BaseModel)
 _LONGEST_VALUE = 200  # characters in a message
+
+
+def _names(given: Any) -> Any:
+    """A list, or names with commas between them. A-share codes are often typed as numbers."""
+    if isinstance(given, str):
+        return [name.strip() for name in re.split("[,;，；]", given) if name.strip()]
+    if type(given) is int:
+        return [str(given)]
+    return [str(name).strip() for name in given] if isinstance(given, list) else given
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]  # a list, or text with commas
 
 
 class Strict(BaseModel):

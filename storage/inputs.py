@@ -1,4 +1,4 @@
-"""The bars, series and news that an account has seen, to the ledger and back."""
+"""The bars, series, news and fields that an account has seen, to the ledger and back."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ from paperdesk.market.news import News, Story
 from paperdesk.market.panel import Panel
 
 from .ledger import Ledger, Row, Rows
-from .tables import Bar, Reading
+from .tables import Bar, FieldValue, Reading
 from .tables import Story as StoredStory
 
 _MARK = BAR_FIELDS.index("mark")
@@ -28,11 +28,29 @@ def record_inputs(ledger: Rows, account_id: int, panel: Panel, row: int, receive
         ledger.insert(Reading, [(account_id, label, *reading) for reading in readings], "IGNORE")
     if stories:
         ledger.insert(StoredStory, [(account_id, label, n, *story) for n, story in enumerate(stories)], "IGNORE")
+    if values := _field_values(panel, row):
+        rows = [(account_id, label, name, symbol, received_at, value) for name, symbol, value in values]
+        ledger.insert(FieldValue, rows, "IGNORE")
 
 
 def checksum(panel: Panel, row: int) -> int:
     """Of all that `record_inputs` writes."""
-    return crc32(repr(_inputs(panel, row)).encode())
+    return crc32(repr((*_inputs(panel, row), *_field_values(panel, row))).encode())
+
+
+def last_received(ledger: Rows, account_id: int, first_label: int) -> int:
+    """Return the time at which the last bar or field value from a label on was recorded, or 0."""
+    newest = "SELECT coalesce(max(received_at), 0) FROM {} WHERE account_id = ? AND bar >= ?"
+    return max(ledger.execute(newest.format(table), account_id, first_label)[0][0] for table in ("bar", "fieldvalue"))
+
+
+def _field_values(panel: Panel, row: int) -> list[Row]:
+    """Return a row's values by name and symbol. A missing one is included, so that no late value takes its place."""
+    values = []
+    for name, field in panel.fields.items():
+        columns = np.flatnonzero((panel.bars["mark"][row] > 0) | ~np.isnan(field[row]))
+        values += [(name, panel.symbols[column], field.item(row, column)) for column in columns.tolist()]
+    return values
 
 
 def _inputs(panel: Panel, row: int) -> tuple[list[Row], list[Row], list[Story]]:
@@ -63,7 +81,7 @@ def record_warm_up(ledger: Ledger, account_id: int, panel: Panel, received_at: i
 def recorded_window(
     ledger: Rows, account_id: int, like: Panel, count: int, before: float = math.inf, received_by: float = math.inf
 ) -> Panel:
-    """The last `count` recorded rows before a label, for the symbols, series and news of `like`."""
+    """The last `count` recorded rows before a label, for the symbols, series, news and fields of `like`."""
     newest = "SELECT DISTINCT bar FROM bar WHERE account_id = ? AND bar < ? ORDER BY bar DESC LIMIT ?"
     labels = [label for (label,) in reversed(ledger.execute(newest, account_id, before, count))]
     window = recorded_rows(ledger, account_id, like, dict.fromkeys(labels, received_by))
@@ -76,8 +94,8 @@ def recorded_rows(ledger: Rows, account_id: int, like: Panel, received_by: Mappi
     rows = {label: row for row, label in enumerate(received_by)}
     columns = {symbol: column for column, symbol in enumerate(like.symbols)}
 
-    def select(fields: Iterable[str], table: str, order: str = "") -> list[Any]:
-        statement = f"SELECT bar, {', '.join(fields)} FROM {table} WHERE account_id = ? AND bar BETWEEN ? AND ? {order}"
+    def select(names: Iterable[str], table: str, order: str = "") -> list[Any]:
+        statement = f"SELECT bar, {', '.join(names)} FROM {table} WHERE account_id = ? AND bar BETWEEN ? AND ? {order}"
         found = ledger.execute(statement, account_id, min(rows, default=1), max(rows, default=0))
         return [each for each in found if each[0] in rows]
 
@@ -93,9 +111,16 @@ def recorded_rows(ledger: Rows, account_id: int, like: Panel, received_by: Mappi
         if name in series:
             series[name][rows[label]] = value
 
+    fields = {name: np.full(bars.shape, np.nan) for name in like.fields}
+    stored = select(("name", "symbol", "received_at", "value"), "fieldvalue") if fields else []
+    for label, name, symbol, received_at, value in stored:
+        if name in fields and symbol in columns and received_at <= received_by[label]:
+            fields[name][rows[label], columns[symbol]] = value
+
     stories: list[list[Story]] = [[] for _ in rows]
     for label, *story in select(Story._fields, "story", "ORDER BY bar, number") if like.news else ():
         stories[rows[label]].append(Story(*story))
 
     clock = clock_of(np.array(list(rows), np.int64), like.market, like.interval)
-    return Panel(like.market, like.interval, like.securities, clock, bars, series, news=like.news and News(stories))
+    news = like.news and News(stories)
+    return Panel(like.market, like.interval, like.securities, clock, bars, series, news=news, fields=fields)

@@ -11,7 +11,7 @@ from paperdesk.market.rules import Currency
 from paperdesk.market.times import midnight, moment
 from paperdesk.market.venues import Market, quote_currency
 
-REVISION = "0004"  # the newest migration
+REVISION = "0005"  # the newest migration
 
 # Rows are read by their key, so storing them in key order saves an index.
 _CLUSTERED: Any = {"sqlite_with_rowid": False}
@@ -146,6 +146,18 @@ class Reading(SQLModel, table=True):
     value: float | None
 
 
+class FieldValue(SQLModel, table=True):
+    """A value of one of the user's own fields, as it was known at a bar's close."""
+
+    __table_args__ = _CLUSTERED
+    account_id: int = _account()
+    bar: int = Field(primary_key=True)
+    name: str = Field(primary_key=True)
+    symbol: str = Field(primary_key=True)
+    received_at: int
+    value: float | None
+
+
 class Story(SQLModel, table=True):
     """An item of news as the account read it, under the bar at whose close it was first known."""
 
@@ -172,7 +184,7 @@ class Step(SQLModel, table=True):
     benchmark: float
     note: str
     detail: dict[str, Any] | None = Field(sa_type=JSON)  # the requests, and the reasons for them
-    inputs: int | None = None  # a checksum of the bars, series and news that it recorded
+    inputs: int | None = None  # a checksum of the bars, series, news and fields that it recorded
 
 
 class Books(SQLModel, table=True):

@@ -151,7 +151,7 @@ class AccountJob:
         """Return how the feed's past differs from the record. A store never changes a bar that was used."""
         if panel is self._compared or not self._services.sources.is_direct(self.current):
             return Revisions({}, self._revised)
-        like = replace(panel[:0], series={}, news=None)
+        like = replace(panel[:0], series={}, news=None, fields={})
         return compare(recorded_window(self._ledger, self._id, like, OVERLAP_BARS), panel, next_row)
 
     def _step(self, seat: RecordingSeat, hired: Hired, label: int, closed_at: int, warnings: list[str]) -> None:

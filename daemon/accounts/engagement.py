@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from paperdesk.agent import Agent, LearningAgent
+from paperdesk.agent import Agent, DataNeeds, LearningAgent
 from paperdesk.broker.instruments import require_known_rules
 from paperdesk.errors import InputError
 from paperdesk.feed import Want
@@ -59,12 +59,12 @@ class Engagement:
         _refuse_foresight(kind, params)
         return name, kind, params
 
-    def want(self, series: tuple[str, ...], held: Sequence[str] = (), news: bool = False) -> Want:
+    def want(self, needs: DataNeeds, held: Sequence[str] = ()) -> Want:
         """Symbols that are still held need prices, even if the settings have dropped them."""
         settings, chosen = self.settings, self.settings.chosen_symbols
         symbols = [*chosen, *filter(None, [self.benchmark]), *held] if chosen or settings.universe else []
         tickers = tuple(dict.fromkeys(map(ticker_of, symbols)))
-        return Want(settings.market, self.interval, tickers, settings.universe, series, news)
+        return Want(settings.market, self.interval, tickers, settings.universe, *needs)
 
     def require_known_rules(self, securities: Sequence[Security]) -> None:
         """Refuse an instrument that the account would trade and whose rules are unknown. Its benchmark needs none."""

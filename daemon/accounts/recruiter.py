@@ -4,7 +4,7 @@ import shutil
 from dataclasses import dataclass, replace
 from functools import partial
 
-from paperdesk.agent import Agent
+from paperdesk.agent import Agent, DataNeeds
 from paperdesk.errors import InputError
 from paperdesk.learning.model import Model
 from paperdesk.market.times import HOUR
@@ -49,11 +49,11 @@ class Recruiter:
             if call(lambda: engagement.awaits_model):
                 engagement = replace(engagement, model=self._train(account, engagement, setting, now))
             agent = call(engagement.hire)
-            call(lambda: (agent.series, agent.reads_news, agent.history, agent.risk, pack_state(agent.state)))
+            call(lambda: (DataNeeds.to_trade(agent), agent.history, agent.risk, pack_state(agent.state)))
             self._unhirable = None
 
         def source_with(extras: list[str]) -> Source:
-            source = services.sources.of(engagement.settings, engagement.want(agent.series, extras, agent.reads_news))
+            source = services.sources.of(engagement.settings, engagement.want(DataNeeds.to_trade(agent), extras))
             source.cover_with_warm_up(closed_at, agent.history, now)
             return source
 

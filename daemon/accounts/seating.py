@@ -1,6 +1,7 @@
 """Seating an account from its feed, and recording all that `verify` needs to seat it alike."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cache
 from importlib.metadata import version
@@ -18,7 +19,7 @@ from paperdesk.provenance import agent_fingerprint, library_fingerprint
 from paperdesk.step import bars_kept
 
 from ...storage.books import held_symbols
-from ...storage.inputs import checksum, record_inputs, record_warm_up, recorded_window
+from ...storage.inputs import checksum, last_received, record_inputs, record_warm_up, recorded_window
 from ...storage.ledger import Ledger, Row
 from ...storage.state import to_json
 from ...storage.tables import Seating, Setting
@@ -37,12 +38,14 @@ class Layout:
     stand_in: bool  # the agent could not be built, and the books were kept without it
     warm_up: int  # rows
     received_by: float  # a later seating may have added bars to these rows
+    fields: Sequence[str] = ()
 
     def blank_panel(self, engagement: Engagement) -> Panel:
         securities = tuple(Security(*fields) for fields in self.securities)
         rows = np.empty(0, CLOCK), blank_bars(0, len(securities)), {name: np.empty(0) for name in self.series}
         news = News([]) if self.news else None
-        return Panel(engagement.settings.market, engagement.interval, securities, *rows, news=news)
+        fields = {name: np.empty((0, len(securities))) for name in self.fields}
+        return Panel(engagement.settings.market, engagement.interval, securities, *rows, news=news, fields=fields)
 
 
 def fingerprints(setting: Setting, agent: Agent, window: Panel) -> dict[str, dict[str, Any]]:
@@ -82,16 +85,16 @@ class RecordingSeat(Seat):
         window = recorded_window(ledger, account_id, self._as_seen(past[:0]), bars_kept(agent))
         super().__init__(ledger, account_id, hired.engagement, agent, window, visible)
 
-        newest = "SELECT coalesce(max(received_at), 0) FROM bar WHERE account_id = ? AND bar >= ?"
         layout = Layout(
             securities=[astuple(security) for security in self._securities],
             prepared=list(hired.symbols),
             visible=visible,
             series=list(window.series),
             news=window.news is not None,
+            fields=list(window.fields),
             stand_in=type(agent) is Agent,
             warm_up=len(window),
-            received_by=ledger.execute(newest, account_id, min(window.clock["time"].tolist(), default=0))[0][0],
+            received_by=last_received(ledger, account_id, min(window.clock["time"].tolist(), default=0)),
         )
         self._unrecorded: tuple[str, ...] = to_json(vars(layout)), to_json(fingerprints(setting, agent, window))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from paperdesk.agent import DataNeeds
 from paperdesk.errors import InputError
 from paperdesk.feed import Want
 from paperdesk.learning.model import Model
@@ -54,7 +55,7 @@ def train(sources: Sources, engagement: Engagement, until: float, seeds: Sequenc
 
 def _want(engagement: Engagement) -> Want:
     _, kind, params = engagement.learner()
-    return engagement.want(kind.training_series(params), news=kind.training_news(params))
+    return engagement.want(DataNeeds.to_train(kind, params))
 
 
 def _start(engagement: Engagement, until: float) -> float:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from paperdesk.agent import LearningAgent
+from paperdesk.agent import DataNeeds, LearningAgent
 from paperdesk.errors import InputError
 from paperdesk.learning.model import Model
 from paperdesk.market.panel import Security
@@ -61,22 +61,24 @@ def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span:
     settings = config.settings.accounts[name]
     settings.dated_rates(settings.market)
     model = Model.load(config.folder / settings.model.expanduser()) if settings.model else None
-    engagement, agent, series, history = Engagement(settings, config.folder, model), None, (), 1
-    learner, news = None, False
+    engagement = Engagement(settings, config.folder, model)
+    agent = learner = None
+    needs, history = DataNeeds(), 1
     with _only_input_errors():
         if guard.call(lambda: engagement.awaits_model, HIRING_SECONDS):
             learner = engagement.learner()[1:]
-            series, news = learner[0].training_series(learner[1]), learner[0].training_news(learner[1])
+            needs = DataNeeds.to_train(*learner)
         else:
             hired = agent = guard.call(engagement.hire, HIRING_SECONDS)
-            series, news, history = guard.call(lambda: (hired.series, hired.reads_news, hired.history), HIRING_SECONDS)
+            needs, history = guard.call(lambda: (DataNeeds.to_trade(hired), hired.history), HIRING_SECONDS)
 
     if settings.retrain.every_days and agent and not isinstance(agent, LearningAgent):
         raise InputError(f"{settings.agent} learns nothing, so it cannot be retrained. Remove retrain.every_days.")
 
-    want, symbols, labels = engagement.want(series, news=news), settings.chosen_symbols, None
+    want, symbols, labels = engagement.want(needs), settings.chosen_symbols, None
     start = span.start(settings.market) if span else now
     sources.suppliers_of(settings).check(want)
+    sources.check_fields(settings, want)
     securities = [Security(symbol) for symbol in symbols]
     if sources.is_direct(settings):
         source = sources.of(settings, want)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from paperdesk.agent import LearningAgent
+from paperdesk.agent import DataNeeds, LearningAgent
 from paperdesk.errors import InputError, blame
 from paperdesk.hiring import agent_class, learner_of, short_name
 from paperdesk.market.panel import Panel
@@ -40,7 +40,7 @@ def check_agent(candidate: Candidate, grounds: Sequence[Ground], progress: Calla
         try:
             ready, trained_on = _trained(candidate, ground) if trains else (candidate, None)
             agent = ready.hire()
-            panel = ground.load(tuple(agent.series), agent.reads_news)
+            panel = ground.load(*DataNeeds.to_trade(agent))
             rows = ground.rows(panel)
             answers.extend(ready.whole_span(panel, rows))
         except (Exception, SystemExit) as error:
@@ -65,7 +65,7 @@ def check_agent(candidate: Candidate, grounds: Sequence[Ground], progress: Calla
 
 def _trained(candidate: Candidate, ground: Ground) -> tuple[Candidate, Panel]:
     _, kind, params = learner_of(candidate.name, candidate.given, candidate.folder)
-    panel = ground.load(tuple(kind.training_series(params)), kind.training_news(params))
+    panel = ground.load(*DataNeeds.to_train(kind, params))
     if not (stop := ground.rows(panel).start):
         raise InputError(f"There are no bars before {panel.label(0)} to train on. Give a later --from, or --model.")
     return replace(candidate, model=candidate.trained(panel, stop)), panel

@@ -42,7 +42,7 @@ class Ground:
     """Where an agent is checked: on the bars from `first` to `last`, after training on earlier ones."""
 
     name: str
-    load: Callable[[tuple[str, ...], bool], Panel]  # with these series, and with news or not
+    load: Callable[[tuple[str, ...], bool, tuple[str, ...]], Panel]  # takes the parts of a DataNeeds
     first: date | None = None
     last: date | None = None
 
@@ -68,7 +68,9 @@ def simulated_grounds(
 
 
 @cache
-def _simulate(want: Want, first: date | None, last: date | None, series: tuple[str, ...], news: bool) -> Panel:
+def _simulate(
+    want: Want, first: date | None, last: date | None, series: tuple[str, ...], news: bool, fields: tuple[str, ...]
+) -> Panel:
     """A pair that reverts and symbols that trend, so that most agents find something to trade."""
     is_daily = want.interval == DAY
     open_share = 1 if VENUES[want.market].always_open else 2 / 3 if is_daily else 1 / 6
@@ -94,7 +96,8 @@ def _simulate(want: Want, first: date | None, last: date | None, series: tuple[s
     actions = _roughen(frames, want.symbols)
     dataset = Dataset(pd.concat(frames, ignore_index=True), actions=actions, securities=securities, news=headlines)
     panel = build_panel(dataset, want.market, interval=want.interval, news=news)
-    return replace(panel, series={name: _series(name, len(panel)) for name in series})
+    values = {name: np.column_stack([_series(name + each, len(panel)) for each in panel.symbols]) for name in fields}
+    return replace(panel, series={name: _series(name, len(panel)) for name in series}, fields=values)
 
 
 def _roughen(frames: list[pd.DataFrame], symbols: Sequence[str]) -> pd.DataFrame:
@@ -138,8 +141,11 @@ def with_other_future(panel: Panel, row: int) -> Panel:
     series = {name: values.copy() for name, values in panel.series.items()}
     for values in series.values():
         values[later] = 2 * values[row] - values[later] + generator.normal(0, 0.01, len(future)) * values[row]
+    fields = {name: values.copy() for name, values in panel.fields.items()}
+    for values in fields.values():
+        values[later] = generator.permuted(values[later], axis=1) * generator.lognormal(0, 1, future.shape)
     news = panel.news
     if news:
         retold = [news.rows[other] for other in generator.integers(0, len(panel), len(future))]
         news = replace(news, rows=[*news.rows[: row + 1], *retold])
-    return replace(panel, securities=securities, bars=bars, series=series, news=news)
+    return replace(panel, securities=securities, bars=bars, series=series, news=news, fields=fields)

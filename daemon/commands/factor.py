@@ -41,10 +41,11 @@ def factor(
 
     span = parse_span(first, last)
     _check_formulas(formulas or [], model)
-    typed = {text.strip(): parse(text) for text in formulas or ()}
+    typed = {text.strip(): parse(text, fields=None) for text in formulas or ()}
     _check_file(out, "--out", ".parquet")
     _check_file(report, "--report", ".html")
 
+    from paperdesk.files.field_names import UnknownFieldError
     from paperdesk.files.spilled import SpilledColumns
     from paperdesk.formulas.judge import Judge
     from paperdesk.hiring import hire
@@ -57,7 +58,13 @@ def factor(
     from ..views.style import console, plain, print_json
 
     agent = cast(Factors, hire("factors", {}, Model.load(model))) if model else None
-    panel = load_panel(data, market.value, parse_symbols(symbols), universe)
+    fields = {name for formula in typed.values() for name in formula.fields} | set(agent.reads_fields if agent else ())
+    try:
+        panel = load_panel(data, market.value, parse_symbols(symbols), universe, fields=sorted(fields))
+    except UnknownFieldError as error:
+        for text in typed:  # the parser shows where a formula has the name
+            parse(text, error.available)
+        raise
     judge = Judge(panel, panel.rows(*span), horizon)
     for path in filter(None, (out, report)):
         path.parent.mkdir(parents=True, exist_ok=True)

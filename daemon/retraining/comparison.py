@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from sqlmodel import col, select
 
+from paperdesk.agent import DataNeeds
 from paperdesk.broker.terms import Terms
 from paperdesk.errors import InputError
 from paperdesk.hiring import hire
@@ -54,7 +55,7 @@ def compare_on_data(
     for model in models:
         own = agent if agent and agent.endswith(f":{model.manifest.agent}") else model.manifest.agent
         hired, market = hire(own, {}, model), data.market or model.manifest.market
-        panel = load_panel(data.path, market, data.symbols, data.universe, hired.series, hired.reads_news)
+        panel = load_panel(data.path, market, data.symbols, data.universe, *DataNeeds.to_trade(hired))
         _require_unseen(unseen, min(last or date.max, day_date(panel.clock["day"][-1])))
         tracks.append(Track.of(hired, panel, Terms(), max(unseen, first or unseen), last))
     return _report("models", names, tracks, first, last)

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from paperdesk.agent import DataNeeds
 from paperdesk.judging.gate import DEGENERATE, FEWEST_PERIODS, Contest, Track, Verdict, too_little_data
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY, midnight
@@ -79,7 +80,7 @@ class Arena:
         agent, start = engagement.hire(), midnight(first, engagement.settings.market)
         if start >= self.until:
             return None
-        want = engagement.want(agent.series, news=agent.reads_news)
+        want = engagement.want(DataNeeds.to_trade(agent))
         panel, row = past_bars(sources, engagement, want, start, self.until, agent.history)
         return Track.of(agent, panel, engagement.settings, first) if row < len(panel) else None
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from shlex import quote
 from typing import Any
 
+from paperdesk.agent import DataNeeds
 from paperdesk.errors import InputError, listing
 from paperdesk.judging.gate import PASSED, Verdict
 from paperdesk.learning.model import Model
@@ -117,10 +118,12 @@ class Stable:
         engagement = replace(self._engagement, model=model)
         with blamed(self._account.agent):
             agent, settings = engagement.hire(), engagement.settings
-            sources, want = Sources(self.config), engagement.want(agent.series)
+            sources, want = Sources(self.config), engagement.want(DataNeeds.to_trade(agent))
             sources.suppliers_of(settings).check(want)
             if not (symbols := settings.chosen_symbols):
-                symbols = past_bars(sources, engagement, engagement.want(()), self._until, self._until, 1)[0].symbols
+                symbols = past_bars(sources, engagement, engagement.want(DataNeeds()), self._until, self._until, 1)[
+                    0
+                ].symbols
             agent.prepare(settings.market, engagement.interval, symbols)
         return model
 

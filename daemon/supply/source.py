@@ -61,7 +61,7 @@ class Source:
         dataset = self.supply.fetch(estimation_start(start, want.interval), now, start >= self._start)
         if dataset:
             try:
-                self.panel = build_panel(dataset, want.market, want.series, want.interval, want.news)
+                self.panel = build_panel(dataset, want.market, want.series, want.interval, want.news, want.fields)
             except Exception as error:  # what a feed returns is not to be trusted
                 self._start = math.inf
                 raise InputError(blame(error)) from error

@@ -18,9 +18,10 @@ from paperdesk.market.calendar import Calendar, calendar_of
 from paperdesk.market.liquidity import estimation_start
 
 from ..settings import AccountSettings, Config
+from .fields import FieldSupply, require_fields
 from .gatherer import Gatherer
 from .patience import Patience
-from .source import Pending, Source, bars_up_to
+from .source import Pending, Source, Supply, bars_up_to
 from .stores import claim_store, read_store, store_folder
 
 _BARS_AHEAD = 20_000  # intervals, so that a rehearsal holds all of its daily bars, but only weeks of minutes
@@ -154,7 +155,7 @@ class Sources:
         self.suppliers = {name: supplier_of(config, name) for name in config.settings.feeds}
         self.gatherers: dict[tuple[str, Suppliers], Gatherer] = {}
         self._stores: dict[str, Store] = {}
-        self._sources: dict[tuple[Suppliers, Want], Source] = {}
+        self._sources: dict[tuple[Suppliers, Want, Path | None], Source] = {}
 
     def suppliers_of(self, account: AccountSettings) -> Suppliers:
         chains = account.feed, account.series or account.feed, account.news
@@ -164,7 +165,7 @@ class Sources:
         return not (account.series or account.news or any(self.suppliers[name].remote for name in account.feed))
 
     def of(self, account: AccountSettings, want: Want) -> Source:
-        key = self.suppliers_of(account), want
+        key = self.suppliers_of(account), want, account.fields
         if key not in self._sources:
             if not self.is_direct(account):
                 supply = self._stored(account, want)
@@ -172,7 +173,7 @@ class Sources:
                 supply = PatientSupply(key[0].bars, want, self._calendar(want))
             else:
                 supply = DirectSupply(key[0].bars, want, self._rehearsal_end)
-            self._sources[key] = Source(supply, want, self._calendar(want))
+            self._sources[key] = self._source(account, want, supply)
         return self._sources[key]
 
     def inconsistencies(self) -> set[tuple[str, ...]]:
@@ -182,14 +183,29 @@ class Sources:
     def past(self, account: AccountSettings, want: Want) -> Source:
         """One that asks no service and writes nothing."""
         if self.is_direct(account):
-            return Source(DirectSupply(self.suppliers_of(account).bars, want), want, self._calendar(want))
-        return Source(StoreReader(store_folder(self._config, account), want), want, self._calendar(want))
+            return self._source(account, want, DirectSupply(self.suppliers_of(account).bars, want))
+        return self._source(account, want, StoreReader(store_folder(self._config, account), want))
+
+    def check_fields(self, account: AccountSettings, want: Want) -> None:
+        """Refuse fields that only a service could give, without a request, since services have none."""
+        if want.fields and self.suppliers[account.feed[0]].remote:
+            require_fields(self._fields_path(account), want)
 
     def require_past(self, account: AccountSettings, want: Want, start: float, warm_up: int) -> None:
         """Raises Pending until `past` has the bars from before `start` on."""
         if not self.is_direct(account):
             warm = self._calendar(want).back(start, warm_up, want.interval)
             self._stored(account, want).require(estimation_start(warm, want.interval))
+
+    def _source(self, account: AccountSettings, want: Want, supply: Supply) -> Source:
+        if want.fields:
+            first = self.suppliers[account.feed[0]]
+            local_feed = None if first.remote or self.is_direct(account) else first.feed
+            supply = FieldSupply(supply, want, self._fields_path(account), local_feed)
+        return Source(supply, want, self._calendar(want))
+
+    def _fields_path(self, account: AccountSettings) -> Path | None:
+        return account.fields and self._config.folder / account.fields.expanduser()
 
     def _calendar(self, want: Want) -> Calendar:
         return calendar_of(want.market, self._config.settings.holidays_of(want.market))

@@ -49,6 +49,7 @@ def describe_panel(panel: Panel, dataset: Dataset) -> dict[str, Any]:
         "actions": int(((panel.bars["split"] != 1) | (panel.bars["dividend"] != 0)).sum()),
         "assumed": describe_assumed(dataset.assumed),
         "series": freshness(dataset.series, last_close),
+        "fields": list(dataset.extra_headings),
         "defects": list(panel.defects),
         "inconsistencies": list(panel.inconsistencies),
         "news": sum(map(len, panel.news.rows)) if panel.news else 0,
@@ -69,6 +70,7 @@ def render_description(data: dict[str, Any]) -> RenderableType:
         table(["Symbol", "First and last"], ["Open", "High", "Low", "Close", "Volume"], rows),
         Text(),
         *_assumptions(data["assumed"]),
+        *_listed("Extra columns: {}", data["fields"], "bold"),
         *[plain(f"Series: {listing(data['series'])}", "bold")] * bool(data["series"]),
         *(
             plain(f"  {name} is stale: it ends with {own['newest']}", "yellow")
@@ -91,11 +93,18 @@ def render_import(summary: dict[str, Any]) -> RenderableType:
         plain(f"Added {summary['added']:,} bars of {summary['interval']} to {summary['out']}.", "bold"),
         plain(f"It now has {summary['rows']:,} bars of {listing(summary['symbols'])}."),
         *[plain(f"Rows were added to {listing(summary['tables'])}.")] * bool(summary["tables"]),
+        *_listed("It keeps the extra columns {}.", summary["fields"]),
+        *_listed("These columns hold no numbers, and were left out: {}.", summary["left_out"], "yellow"),
         *(plain(f"{summary[key]:,} bars {note}", "yellow") for key, note in notes.items() if summary[key]),
         Text(),
         *_assumptions(summary["assumed"]),
         *_defects("Skipped rows", summary["defects"]),
     )
+
+
+def _listed(sentence: str, names: list[str], style: str = "") -> list[Text]:
+    """Return a line that lists the names, or none if there are none."""
+    return [plain(sentence.format(listing(names, 12)), style)] if names else []
 
 
 def _volume(amount: float) -> str:

@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
+from pandas.api.typing import DataFrameGroupBy
 
 from ..errors import InputError
 from ..files.action_columns import combined_actions
+from ..files.columns import plain_heading
 from ..files.dataset import find_files, read_side_table
 from ..files.fetched import VALUES, read_index
+from ..files.field_names import ALL_FIELDS, MAX_FIELDS
+from ..files.fields import FIELDS, read_fields_table
 from ..files.folders import MERGED, Pace, as_days, common_interval, disagree, each_price_file
 from ..files.hints import Assumed, Hints
 from ..files.imported import BARS_FILE, BarWriter, Heading, read_heading, stored_bars
@@ -78,18 +82,21 @@ class _Import:
         self._skipped: list[str] = []
         self._adjusted = set(self._heading.adjusted if self._heading else ())
         self._own_tables: dict[str, list[tuple[Path, pd.DataFrame]]] = defaultdict(list)  # that price files hold
+        self._spellings: dict[str, str] = {}  # the first heading of each extra column, by its plain form
+        self._left_out: dict[str, None] = {}  # the headings of extra columns that hold no numbers
         self._counts = Counter[str]()
         self._replaced: list[pd.DataFrame] = []
 
     def read(self, paths: Sequence[Path], hints: Hints, progress: Progress) -> None:
         own = _Origin(None, frozenset(self._adjusted))
         for bars in stored_bars(self._out / BARS_FILE) if self._heading else ():
-            self._staging.add(bars, own)
-        for done, file in enumerate(each_price_file(paths, self._market, None, hints), 1):
+            self._staging.add(self._respelled(bars), own)
+        for done, file in enumerate(each_price_file(paths, self._market, None, hints, ALL_FIELDS), 1):
             self._skipped += file.skipped
             if file.symbols:
                 self._paces.append(Pace.of(file))
-                self._staging.add(file.bars, _Origin(self._paces[-1], file.adjusted))
+                self._staging.add(self._respelled(file.bars), _Origin(self._paces[-1], file.adjusted))
+                self._left_out |= dict.fromkeys(name for name in file.extra_headings if name not in file.bars)
                 self._assumed[file.path.name] = file.assumed
                 self._adjusted.difference_update(file.symbols if self._replaces else ())
                 self._adjusted |= file.adjusted
@@ -106,7 +113,10 @@ class _Import:
         require_within(self._out, len(symbols), MOST_SYMBOLS, "symbols")
         tables = self._grown_tables(table_paths, set(symbols))
         heading = Heading(market=self._market, interval=interval, adjusted=tuple(sorted(self._adjusted)))
-        with BarWriter(self._out / BARS_FILE, heading, [n for n in VALUES if n in self._staging.columns]) as writer:
+        extras = sorted(self._staging.columns.difference(VALUES))
+        require_within(self._out, len(extras), MAX_FIELDS, "extra columns", "Remove those that you do not need.")
+        columns = [name for name in (*VALUES, *extras) if name in self._staging.columns]
+        with BarWriter(self._out / BARS_FILE, heading, columns) as writer:
             for done, symbol in enumerate(symbols, 1):
                 writer.add(symbol, self._history(symbol, interval))
                 progress(len(self._paces), len(self._paces), f"writing {done:,} of {len(symbols):,} symbols")
@@ -124,9 +134,17 @@ class _Import:
             **{name: self._counts[name] for name in ("rows", "added", "differing", "replaced")},
             "symbols": symbols,
             "tables": list(tables),
+            "fields": extras,
+            "left_out": list(self._left_out),
             "assumed": self._assumed,
             "defects": self._skipped,
         }
+
+    def _respelled(self, bars: pd.DataFrame) -> pd.DataFrame:
+        """Return the bars with each extra column under the spelling that it first had, so that `PE` joins `pe`."""
+        names = {name: self._spellings.setdefault(plain_heading(name), name) for name in bars.columns}
+        uses = Counter(names.values())
+        return bars.rename(columns={name: first for name, first in names.items() if uses[first] == 1})
 
     def _interval(self) -> int:
         interval = common_interval("The import", self._paces)
@@ -172,7 +190,8 @@ class _Import:
         return bars.loc[~repeated].sort_index()
 
     def _joined(self, symbol: str, old: pd.DataFrame, new: pd.DataFrame, source: str) -> pd.DataFrame:
-        old, new = old.reindex(columns=VALUES), new.reindex(columns=VALUES)
+        extras = list(old.columns.union(new.columns).difference(VALUES))
+        old, new = old.reindex(columns=[*VALUES, *extras]), new.reindex(columns=[*VALUES, *extras])
         if old.equals(new):
             return old
         if not self._replaces and (example := disagree(old.loc[:, "close"], new.loc[:, "close"])):
@@ -189,7 +208,7 @@ class _Import:
         self._counts["replaced" if self._replaces else "differing"] += int(differs.sum())
         if self._replaces and differs.any():
             self._replaced.append(old.loc[shared[differs]].reset_index().assign(symbol=symbol))
-            return old.drop(shared[differs]).combine_first(new)
+            return old.drop(shared[differs]).combine_first(new).combine_first(old.loc[:, extras])
         return old.combine_first(new.drop(shared[differs]))
 
     def _grown_tables(self, paths: Sequence[tuple[str, Path]], symbols: set[str]) -> dict[str, pd.DataFrame]:
@@ -201,6 +220,8 @@ class _Import:
             old = grown.get(name, pd.read_parquet(stored) if stored and _is_ours(stored) else None)
             if stored and not _is_ours(stored):
                 raise InputError(f"{stored} is your own, and stays as it is. Add the rows of {path} to it yourself.")
+            if name == "fields":
+                new, old = _combined_fields(old, new), None
             if old is not None:
                 keys = [key for key in _KEYS[name] if key in old and key in new]
                 known = new[keys].merge(old[keys].drop_duplicates(), how="left", indicator=True)["_merge"] == "both"
@@ -229,7 +250,24 @@ class _Import:
             items, skipped = read_news(path, self._market, symbols)
             self._skipped += [f"{path.name}: {count:,} items {cause}" for cause, count in skipped.items()]
             return items
-        return read_side_table(path, name, self._market)
+        if name == "fields":
+            rows, headings = read_fields_table(path, self._market, ALL_FIELDS)
+            self._left_out |= dict.fromkeys(heading for heading in headings if heading not in rows)
+            return rows.assign(known_at=rows["known_at"].dt.tz_localize("UTC"))
+        return read_side_table(path, name, self._market, ALL_FIELDS)
+
+
+def _combined_fields(old: pd.DataFrame | None, new: pd.DataFrame) -> pd.DataFrame:
+    """Return the stored `fields` table with the values that it lacks, or no rows if it lacks none."""
+
+    def by_release(table: pd.DataFrame) -> DataFrameGroupBy:
+        return table.groupby([key for key in FIELDS.kinds if key in table], dropna=False, as_index=False)
+
+    new = by_release(new).last()
+    if old is None:
+        return new
+    combined = by_release(pd.concat([old, new], ignore_index=True)).first()
+    return combined if combined.count().sum() > old.count().sum() else combined.iloc[:0]
 
 
 def _meet(one: pd.DataFrame, other: pd.DataFrame) -> bool:

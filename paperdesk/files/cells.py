@@ -21,6 +21,7 @@ from paperdesk.errors import InputError
 from . import limits
 from .columns import find_columns
 from .containers import UNPACKING_ERRORS, feather_schema, read_feather, read_text_bytes
+from .field_names import extra_headings, find_fields
 from .hints import Hints
 from .layout import HEADER_WITHIN, Layout, find_layout
 from .limits import require_within
@@ -33,6 +34,7 @@ TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 SURPLUS = "surplus value"
 _OTHER = "other column "  # and its position: the name of a column whose heading is not known
 _MAX_OTHERS = 40
+_FIELD = "field "  # and its name: a column of the user's own that was asked for
 
 # Says, from the names of the wanted columns that a file has, whether its other columns are needed too.
 KeepsOthers = Callable[[Collection[str]], bool]
@@ -50,6 +52,12 @@ class Cells:
     layout: Layout | None = None  # of a text file
     hints: Hints | None = None  # of a price file
     labels: dict[str, str] = field(default_factory=dict)  # For a column that stands in for another.
+    extra_headings: tuple[str, ...] = ()  # of all the columns that could be asked for as fields
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """The name in the frame of each field that was asked for and found."""
+        return {name.removeprefix(_FIELD): name for name in self.frame.columns if name.startswith(_FIELD)}
 
     @property
     def others(self) -> dict[str, str]:
@@ -78,13 +86,17 @@ class Cells:
 
 
 def read_cells(
-    path: Path, wanted: Collection[str], hints: Hints | None = None, keeps_others: KeepsOthers | None = None
+    path: Path,
+    wanted: Collection[str],
+    hints: Hints | None = None,
+    keeps_others: KeepsOthers | None = None,
+    fields: Sequence[str] = (),
 ) -> Cells:
     try:
         if path.stat().st_size == 0:
             raise InputError(f"{path} is empty. Save it again, with a header and rows.")
         read = _read_arrow if path.suffix.lower() in PARQUET_SUFFIXES + FEATHER_SUFFIXES else _read_text
-        return read(path, wanted, hints, keeps_others)
+        return read(path, wanted, hints, keeps_others, fields)
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{path} does not exist. Check the path.") from None
     except (PermissionError, IsADirectoryError) as error:
@@ -93,20 +105,29 @@ def read_cells(
         raise InputError(f"{path} is damaged ({str(error).strip()}). Save or download it again.") from None
 
 
-def _read_arrow(path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None) -> Cells:
+def _read_arrow(
+    path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None, fields: Sequence[str]
+) -> Cells:
     is_parquet = path.suffix.lower() in PARQUET_SUFFIXES
     schema = pq.read_schema(path) if is_parquet else feather_schema(path)
     header = schema.names
     named = hints.columns[: len(header)] if hints and hints.columns else header
     found = find_columns(named, wanted, str(path))
     others = {name: at for name, at in _others(named, found, keeps_others).items() if header.count(header[at]) == 1}
-    headings = {name: header[at] for name, at in (found | others).items()}
-    table = _read_parquet(path, schema, headings.values()) if is_parquet else read_feather(path, headings.values())
+    headings = {name: header[at] for name, at in (found | others | _fields(named, found, fields)).items()}
+    read = list(dict.fromkeys(headings.values()))
+    table = _read_parquet(path, schema, read) if is_parquet else read_feather(path, read)
     table.validate(full=True)
     require_within(path, sum(map(_text_bytes, table.columns)), limits.MOST_TEXT_BYTES, "bytes of text once unpacked")
     columns = {name: pd.arrays.ArrowExtensionArray(table[heading]) for name, heading in headings.items()}
     frame = pd.DataFrame(columns, index=pd.RangeIndex(1, len(table) + 1), copy=False)
-    return Cells(path, frame, header, hints=hints, labels={name: header[at] for name, at in others.items()})
+    labels = {name: header[at] for name, at in others.items()}
+    return Cells(path, frame, header, None, hints, labels, tuple(extra_headings(named, found.values())))
+
+
+def _fields(header: Sequence[str], found: dict[str, int], names: Sequence[str]) -> dict[str, int]:
+    """Return the name in the frame and the position of each named field that the header has."""
+    return {_FIELD + name: at for name, at in find_fields(header, set(found.values()), names).items()}
 
 
 def _others(header: Sequence[str], found: dict[str, int], keeps_others: KeepsOthers | None) -> dict[str, int]:
@@ -142,7 +163,9 @@ def _text_bytes(column: pa.ChunkedArray) -> int:
     return sum(each.sum().as_py() or 0 for each in lengths)
 
 
-def _read_text(path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None) -> Cells:
+def _read_text(
+    path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None, fields: Sequence[str]
+) -> Cells:
     raw = read_text_bytes(path, wanted)
     text = str(charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=1).best() or "\0") if raw else ""
     del raw
@@ -157,7 +180,11 @@ def _read_text(path: Path, wanted: Collection[str], hints: Hints | None, keeps_o
     require_within(path, len(layout.header), limits.MOST_COLUMNS, "columns")
     groups = _positions(layout, wanted, f"{path} line {layout.header_line}")
     others = _others(layout.header, groups[""], keeps_others) if "" in groups else {}
-    groups = {symbol: positions | others for symbol, positions in groups.items()}
+    extras = dict.fromkeys(extra_headings(layout.header, {at for own in groups.values() for at in own.values()}))
+    for symbol, positions in groups.items():
+        # Where the header has a line of symbols, a field belongs to the symbol that stands over it.
+        own = [name if not symbol or layout.symbols[at] == symbol else "" for at, name in enumerate(layout.header)]
+        positions |= _fields(own, positions, fields) | others
     # A header of our own, one column wider, catches rows that a stray separator has shifted.
     wider = layout.separator.join(map(str, range(len(layout.header) + 1))) + "\n"
     body = "".join([wider, *top[layout.lines_above :]]).encode() + lines.read()
@@ -170,11 +197,13 @@ def _read_text(path: Path, wanted: Collection[str], hints: Hints | None, keeps_o
         frame = pd.DataFrame({name: rows[str(at)].str.strip() for name, at in positions.items()}, copy=False)
         # Beside other symbols, one that has no bar at some time leaves its cells empty.
         telling = [name for name in positions.keys() - others if not symbol or name not in ("date", "time")]
+        telling = [name for name in telling if not name.startswith(_FIELD)]
         filled = np.logical_or.reduce([np.asarray(frame[name].array != "") for name in telling])
         frame = frame if filled.all() else frame.loc[filled]
         frames.append(frame.assign(symbol=symbol) if symbol else frame)
     frame = pd.concat(frames).fillna("") if len(frames) > 1 else frames[0]
-    return Cells(path, frame, layout.header, layout, hints, {name: layout.header[at] for name, at in others.items()})
+    labels = {name: layout.header[at] for name, at in others.items()}
+    return Cells(path, frame, layout.header, layout, hints, labels, tuple(extras))
 
 
 def _positions(layout: Layout, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:

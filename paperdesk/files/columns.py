@@ -35,6 +35,8 @@ OTHER_NAMES = {
     "dividend": "dividends cashdividend cashdividends dividendamount divcash cashdiv exdividend div 每股分红 每股派息",
     "split": "splits stocksplits stocksplit splitratio splitfactor splitcoefficient",
     "pay_date": "paymentdate payabledate 派息日",
+    "known_at": "knowntime availableat fanndate anndate announcementdate pubdate filingdate filed 公告日期",
+    "period_end": "enddate statdate reportperiod fiscaldateending reportdate date 报告期",
     "headline": "title 标题 新闻标题",
     "body": "summary content 内容 新闻内容",
     "name": "名称 股票名称",

@@ -13,6 +13,7 @@ from paperdesk.market.venues import Market
 from .action_columns import combined_actions, refuse_unread_splits
 from .containers import without_copies
 from .fetched import read_fetched, read_index
+from .fields import read_fields_table
 from .folders import read_price_files
 from .hints import Assumed, Guessed, Hints
 from .news import read_news
@@ -20,6 +21,7 @@ from .qlib import is_qlib, read_qlib_members
 from .suffixes import SUFFIXES, stem_of
 from .symbols import canonical_symbol, ticker_of
 from .tables import Schema, open_table, typed_table
+from .values import as_text
 
 SCHEMAS = {
     "actions": Schema(
@@ -49,7 +51,7 @@ SCHEMAS = {
     ),
     "members": Schema({"index": "text", "symbol": "text"}, {"joined": "date", "left": "date"}),
 }
-NOT_PRICES = {*SCHEMAS, "news", "readme", "license"}
+NOT_PRICES = {*SCHEMAS, "fields", "news", "readme", "license"}
 _GUESSES = {
     "actions": "{} is no action",
     "symbol": "the symbol is in {}",
@@ -75,6 +77,8 @@ class Dataset:
     news: pd.DataFrame | None = None  # symbol, time and headline; perhaps body and received_at
     skipped_news: Mapping[str, int] = field(default_factory=dict)  # how many items, for each cause
     assumed: Mapping[str, Mapping[str, Assumed]] = field(default_factory=dict)  # of each price file, by its name
+    fields: pd.DataFrame | None = None  # symbol, known_at in UTC, perhaps period_end, and the user's own columns
+    extra_headings: tuple[str, ...] = ()  # of all the columns that could be asked for as fields
 
     @property
     def guesses(self) -> tuple[str, ...]:
@@ -96,13 +100,16 @@ def read_dataset(
     since: int | None = None,
     news: bool = False,
     hints: Hints | None = None,
+    fields: Sequence[str] = (),
 ) -> Dataset:
     """The bars of `symbols`, and of everything that was ever in the index `universe`, or else of all symbols.
 
-    Of a dataset that a feed filled, bars before the time `since` may be left out. News is read only if asked for.
+    Of a dataset that a feed filled, bars before the time `since` may be left out.
+    News and the user's own `fields` are read only if they are asked for.
     """
     price_paths, table_paths = find_files(path, news)
     members_path, news_path = table_paths.pop("members", None), table_paths.pop("news", None)
+    fields_path = table_paths.pop("fields", None)
     members = _read_members(path, members_path, universe, market) if universe else None
     named = list(dict.fromkeys(ticker_of(canonical_symbol(symbol, market)) for symbol in symbols or []))
     wanted = {*named, *members["symbol"]} if members is not None else set(named) or None
@@ -111,7 +118,7 @@ def read_dataset(
     files = (
         [read_fetched(path, index, market, wanted, since)]
         if index
-        else read_price_files(path, price_paths, market, wanted, hints)
+        else read_price_files(path, price_paths, market, wanted, hints, fields)
     )
     available = {symbol for file in files for symbol in file.symbols}
     for symbol in named:
@@ -126,6 +133,8 @@ def read_dataset(
     items, skipped_news = read_news(news_path, market, available, since) if news_path else (None, {})
     tables = {name: read_side_table(table, name, market) for name, table in table_paths.items()}
     listed = [tables.pop("actions", None), *(file.actions for file in files)]
+    own = read_fields_table(fields_path, market, fields) if fields_path and fields else None
+    headings = [*(heading for file in files for heading in file.extra_headings), *(own.headings if own else ())]
     return Dataset(
         bars=pd.concat(frames, ignore_index=True),
         times=np.sort(pd.unique(np.concatenate([file.times for file in files]))),
@@ -135,6 +144,8 @@ def read_dataset(
         news=items,
         skipped_news=skipped_news,
         assumed={file.path.name: file.assumed for file in files if len(file.bars) and file.assumed},
+        fields=own.rows if own else None,
+        extra_headings=tuple(dict.fromkeys(headings)),
         **tables,
     )
 
@@ -155,7 +166,7 @@ def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
     tables: dict[str, Path] = {}
     for file in files:
         name = stem_of(file).lower()
-        if name in (*SCHEMAS, "bars", *["news"] * news) and tables.setdefault(name, file) != file:
+        if name in (*SCHEMAS, "bars", "fields", *["news"] * news) and tables.setdefault(name, file) != file:
             raise InputError(f"{path} has both {tables[name].name} and {file.name}. Remove one of them.")
     if "bars" in tables:
         return [tables.pop("bars")], tables
@@ -166,9 +177,11 @@ def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
     raise InputError(f"{path} holds no prices. Name a folder with bars.parquet, bars.csv or price files.")
 
 
-def read_side_table(path: Path, name: str, market: Market) -> pd.DataFrame:
-    cells = open_table(path, SCHEMAS[name])
+def read_side_table(path: Path, name: str, market: Market, extras: Sequence[str] = ()) -> pd.DataFrame:
+    """Return a table's known columns with their types, and its `extras` as text."""
+    cells = open_table(path, SCHEMAS[name], fields=extras)
     table = typed_table(cells, SCHEMAS[name], market)
+    table = table.assign(**{extra: as_text(cells.column(label)) for extra, label in cells.fields.items()})
     if name == "actions":
         refuse_unread_splits(cells)
     if name == "actions" and "dividend" not in table and "split" not in table:

@@ -42,19 +42,25 @@ class Pace(NamedTuple):
 
 
 def each_price_file(
-    paths: Sequence[Path], market: Market, wanted: set[str] | None, hints: Hints | None
+    paths: Sequence[Path], market: Market, wanted: set[str] | None, hints: Hints | None, fields: Sequence[str]
 ) -> Iterator[PriceFile]:
     require_within(paths[0].parent, len(paths), MOST_SYMBOLS, "price files")
     for path, named in zip(paths, symbols_in_names(paths, market), strict=True):
-        yield (
-            read_qlib(path, market, wanted, hints) if is_qlib(path) else read_prices(path, market, wanted, hints, named)
-        )
+        if is_qlib(path):
+            yield read_qlib(path, market, wanted, hints, fields)
+        else:
+            yield read_prices(path, market, wanted, hints, named, fields)
 
 
 def read_price_files(
-    place: Path, paths: Sequence[Path], market: Market, wanted: set[str] | None, hints: Hints | None
+    place: Path,
+    paths: Sequence[Path],
+    market: Market,
+    wanted: set[str] | None,
+    hints: Hints | None,
+    fields: Sequence[str],
 ) -> list[PriceFile]:
-    files = [file for file in each_price_file(paths, market, wanted, hints) if file.symbols]
+    files = [file for file in each_price_file(paths, market, wanted, hints, fields) if file.symbols]
     if not files:
         raise InputError(f"{place} has a header but no bars. Save or download it again, with its rows.")
     if len(files) == 1:

@@ -15,6 +15,7 @@ from paperdesk.market.venues import Market
 from .action_columns import ACTION_COLUMNS, actions_in, unread_actions, without_sample_labels
 from .cells import SURPLUS, Cells
 from .clocks import bar_opens, merge_bars, with_repeated_hour
+from .fields import read_field_values
 from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 from .imported import read_heading
 from .limits import LONGEST_SYMBOL, MOST_SYMBOLS, require_within
@@ -61,14 +62,23 @@ class PriceFile:
     assumed: dict[str, Assumed] = field(default_factory=dict)  # by the hint that would change it
     adjusted: frozenset[str] = frozenset()  # the symbols whose prices are known to hold their actions already
     actions: pd.DataFrame | None = None  # from its own columns
+    extra_headings: tuple[str, ...] = ()  # of the columns that could be asked for as fields
 
 
 def read_prices(
-    path: Path, market: Market, chosen: set[str] | None, hints: Hints | None = None, named: str | None = None
+    path: Path,
+    market: Market,
+    chosen: set[str] | None,
+    hints: Hints | None = None,
+    named: str | None = None,
+    fields: Sequence[str] = (),
 ) -> PriceFile:
     """`named` is the symbol that the file's name stands for, among those of its folder."""
     hints = hints or Hints()
-    cells = without_sample_labels(open_table(path, _PRICE_FILE, hints, _lacks_symbol_or_amount))
+    cells = without_sample_labels(open_table(path, _PRICE_FILE, hints, _lacks_symbol_or_amount, fields))
+    heading = read_heading(path) if cells.is_stored else None
+    if heading:  # its units are settled, so a vendor's heading that was kept for a field no longer tells them
+        cells = replace(cells, header=[name for name in cells.header if name not in cells.extra_headings])
     cells, of_column = with_symbol_column(cells)
     symbols, assumed = _read_symbols(cells, market, hints, named or symbols_in_names([path], market)[0])
     assumed = of_column | assumed
@@ -93,6 +103,7 @@ def read_prices(
     if "symbol" in cells.frame and not hints.symbol:
         _refuse_merged_spellings(used, bars)
     bars = with_amount_column(used, bars, mark)
+    bars = bars.assign(**read_field_values(used, mark, fields, max_unreadable=0.5))
     actions = actions_in(used, bars, daily, market)
     if "label" in of_times and of_times["label"].value == "close":
         # The opening auction's own row belongs to the first bar.
@@ -104,13 +115,15 @@ def read_prices(
         assumed["columns"] = _confirm_order(cells, bars)
     bars, volume = in_shares(cells, bars, market)
     bars, prices, adjusted = settle_adjustment(cells, bars, market)
-    if cells.is_stored and (heading := read_heading(path)):
+    if heading:
         adjusted |= set(heading.adjusted)
         prices = Assumed("adjusted", f"{listing(heading.adjusted, 3)}, as imported") if heading.adjusted else prices
     present = symbols.categories[np.bincount(symbols.codes[usable], minlength=len(symbols.categories)) > 0]
     assumed |= of_times | {"volume": volume, "prices": prices} | unread_actions(cells)
     bars = bars.drop(columns=[name for name in _CLUES if name in bars])
-    return PriceFile(path, bars, list(present), times[in_use], daily, skipped, assumed, adjusted, actions)
+    return PriceFile(
+        path, bars, list(present), times[in_use], daily, skipped, assumed, adjusted, actions, cells.extra_headings
+    )
 
 
 def _lacks_symbol_or_amount(found: Collection[str]) -> bool:

@@ -1,6 +1,6 @@
 """Reading a Qlib data folder: a calendar, lists of instruments, and a binary file for each symbol and field."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +9,16 @@ import pandas as pd
 from ..errors import InputError, listing
 from ..market.venues import VENUES, Market
 from .cells import Cells
+from .columns import find_columns
+from .field_names import find_fields
 from .hints import Assumed, Hints
 from .limits import MOST_ROWS, MOST_SYMBOLS, require_within
-from .prices import PriceFile
+from .prices import BARS, PriceFile
 from .symbols import canonical_symbol
 from .units import in_shares
 
 _PRICES = ("open", "high", "low", "close")
+_BAR_FIELDS = (*_PRICES, "volume", "amount", "factor")
 _FLOAT32_ERROR = 1e-6  # of a quotient of two stored values
 _FACTOR_NOISE = 1e-5  # a factor that was computed from prices changes by this much on days without an action
 
@@ -24,7 +27,9 @@ def is_qlib(path: Path) -> bool:
     return (path / "calendars").is_dir() and (path / "features").is_dir()
 
 
-def read_qlib(folder: Path, market: Market, chosen: Collection[str] | None, hints: Hints | None) -> PriceFile:
+def read_qlib(
+    folder: Path, market: Market, chosen: Collection[str] | None, hints: Hints | None, fields: Sequence[str]
+) -> PriceFile:
     """Return the daily bars as traded. Qlib stores prices times `factor`, and volumes divided by it."""
     days = _read_calendar(folder)
     places = {canonical_symbol(place.name, market): place for place in sorted(folder.glob("features/*/"))}
@@ -33,9 +38,13 @@ def read_qlib(folder: Path, market: Market, chosen: Collection[str] | None, hint
     venue = VENUES[market]
     present = [symbol for symbol in places if symbol in (chosen or ()) or not venue.unsupported_kind(symbol)]
     histories, rows = {}, 0
+    extras: dict[str, None] = {}
     for symbol in present:
         if chosen is None or symbol in chosen:
-            histories[symbol] = _read_symbol(places[symbol], days)
+            own = _extra_fields(places[symbol])
+            extras |= dict.fromkeys(own)
+            asked = {name: own[at] for name, at in find_fields(own, (), fields).items()}
+            histories[symbol] = _read_symbol(places[symbol], days, asked)
             require_within(folder, rows := rows + len(histories[symbol]), MOST_ROWS, "rows or more", "Choose symbols.")
     if not histories:
         return PriceFile(folder, pd.DataFrame(), present, days, True, [])
@@ -49,7 +58,8 @@ def read_qlib(folder: Path, market: Market, chosen: Collection[str] | None, hint
     if adjusted:
         prices = Assumed("adjusted", f"there is no factor for {listing(sorted(adjusted), 3)}")
     times = days[days <= bars["time"].max()] if len(bars) else days
-    return PriceFile(folder, bars, present, times, True, [], {"volume": volume, "prices": prices}, adjusted)
+    assumed = {"volume": volume, "prices": prices}
+    return PriceFile(folder, bars, present, times, True, [], assumed, adjusted, extra_headings=tuple(extras))
 
 
 def read_qlib_members(folder: Path, market: Market) -> pd.DataFrame | None:
@@ -82,8 +92,17 @@ def _read_calendar(folder: Path) -> np.ndarray:
     return days.astype("M8[s]")
 
 
-def _read_symbol(place: Path, days: np.ndarray) -> pd.DataFrame:
-    paths = {name: place / f"{name}.day.bin" for name in (*_PRICES, "volume", "amount", "factor")}
+def _extra_fields(place: Path) -> list[str]:
+    """Return the names of a symbol's files, less those that the bars' own columns go by."""
+    names = sorted(path.name.removesuffix(".day.bin") for path in place.glob("*.day.bin"))
+    taken = find_columns(names, BARS.kinds, str(place)).values()
+    return [name for at, name in enumerate(names) if at not in taken and name not in _BAR_FIELDS]
+
+
+def _read_symbol(place: Path, days: np.ndarray, extras: dict[str, str]) -> pd.DataFrame:
+    """Return one symbol's bars. `extras` gives the file's name for each further column."""
+    stems = {name: name for name in _BAR_FIELDS} | extras
+    paths = {name: place / f"{stem}.day.bin" for name, stem in stems.items()}
     if absent := [paths[name].name for name in _PRICES if not paths[name].is_file()]:
         raise InputError(f"{place} has no {listing(absent)}. Dump it again with open, high, low and close.")
     fields = {name: _read_field(path, len(days)) for name, path in paths.items() if path.is_file()}

@@ -1,5 +1,6 @@
 """One file as a typed frame."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -65,11 +66,17 @@ def typed_table(cells: Cells, schema: Schema, market: Market | None) -> pd.DataF
 
 
 def open_table(
-    path: Path, schema: Schema, hints: Hints | None = None, keeps_others: KeepsOthers | None = None
+    path: Path,
+    schema: Schema,
+    hints: Hints | None = None,
+    keeps_others: KeepsOthers | None = None,
+    fields: Sequence[str] = (),
 ) -> Cells:
     """The file's cells, once it is known to have the required columns."""
     timing = schema.kinds.keys() & {"date", "time"}
-    cells = read_cells(path, [*schema.kinds, *({"date", "time"} - timing if timing else [])], hints, keeps_others)
+    cells = read_cells(
+        path, [*schema.kinds, *({"date", "time"} - timing if timing else [])], hints, keeps_others, fields
+    )
     if len(timing) == 1:
         cells = _merge_timing(cells, *timing)
     if absent := [name for name in schema.required if name not in cells.frame]:

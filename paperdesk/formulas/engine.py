@@ -27,6 +27,7 @@ class Engine:
     def __init__(self, panel: Panel, rows: Sequence[int] | np.ndarray, wanted: np.ndarray, reach: int) -> None:
         """For the cells that `wanted` flags, of these rising rows × all symbols, and formulas within `reach`."""
         self.shape, self._reach = wanted.shape, reach
+        self._fields = panel.fields
         rows = np.asarray(rows, np.int64)
         length = int(rows[-1] - rows[0]) + 1 + reach
         width = LANES * -(-_STRIP_ROWS // length)
@@ -78,7 +79,7 @@ class Engine:
     def _feature(self, layout: Layout, name: str) -> np.ndarray:
         strip = self._features.get((layout, name))
         if strip is None:
-            strip = layout.feature(name)
+            strip = layout.feature(name, self._fields)
             if layout.height <= self._most_kept:
                 self._features[layout, name] = strip
         return strip
@@ -92,10 +93,10 @@ def _shared(formulas: Sequence[Formula]) -> set[Formula]:
 
 
 def features_of(panel: Panel) -> tuple[str, ...]:
-    """Those that the data has. VWAP is `amount` over `volume`."""
+    """Return the features that the data has, its fields last. VWAP is `amount` over `volume`."""
     lacks = {"volume", "vwap"} if not (panel.bars["volume"] > 0).any() else set()
     lacks |= {"vwap"} if not (panel.bars["amount"] > 0).any() else set()
-    return tuple(name for name in FEATURES if name not in lacks)
+    return *(name for name in FEATURES if name not in lacks), *panel.fields
 
 
 def describe_lacking(features: Sequence[str]) -> list[str]:

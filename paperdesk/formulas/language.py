@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 FEATURES = ("open", "close", "high", "low", "volume", "vwap")
+PRICE_FEATURES = frozenset(FEATURES) - {"volume"}
 # Those that the source searches. A typed formula may have any.
 CONSTANTS = tuple(sign * size for size in (0.01, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0) for sign in (-1, 1))
 WINDOWS = (10, 20, 30, 40, 50)
@@ -46,6 +47,11 @@ class Formula(NamedTuple):
     @property
     def features(self) -> set[str]:
         return {part.head for part in self.parts() if isinstance(part.head, str) and not part.operands}
+
+    @property
+    def fields(self) -> set[str]:
+        """The features that are the user's own columns."""
+        return self.features - set(FEATURES)
 
     @property
     def reach(self) -> int:

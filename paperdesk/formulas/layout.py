@@ -6,11 +6,13 @@ later action. To that end a stock's days are cut into runs at each of its action
 the bars before it. The runs lie end to end on a tape, which is folded into the lanes with an overlap.
 """
 
+from collections.abc import Mapping
 from math import nan
 
 import numpy as np
 
 from .lanes import LANES, kernel, new_strip
+from .language import FEATURES, PRICE_FEATURES
 
 _UNWANTED = 0  # the place in a strip from which cells that nobody asked for are read
 
@@ -25,13 +27,19 @@ class Layout:
         self._places = np.where(places < 0, _UNWANTED, (heights + reach + 1) * LANES + lanes).astype(np.uint32)
         self.height = self._length + reach + 1
 
-    def feature(self, name: str) -> np.ndarray:
+    def feature(self, name: str, fields: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the strip of a feature of the bars, or of one of the panel's `fields`."""
         bars = self._bars[:, self.columns]
-        with np.errstate(all="ignore"):
-            values = bars["amount"] / bars["volume"] if name == "vwap" else np.array(bars[name])
+        if name not in FEATURES:
+            values = np.array(fields[name][:, self.columns])
+        elif name == "vwap":
+            with np.errstate(all="ignore"):
+                values = bars["amount"] / bars["volume"]
+        else:
+            values = np.array(bars[name])
         values[~np.isfinite(values) | (name == "vwap") & (values <= 0)] = nan
         tape = np.full(self._reach + 1 + self._length * LANES, nan)
-        _write(self._bars, values, self.columns.start, self._runs, name != "volume", tape[self._reach + 1 :])
+        _write(self._bars, values, self.columns.start, self._runs, name in PRICE_FEATURES, tape[self._reach + 1 :])
         strip = new_strip(self.height)
         strip[:] = np.lib.stride_tricks.sliding_window_view(tape, self.height)[:: self._length].T
         return strip

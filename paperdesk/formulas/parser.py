@@ -1,12 +1,15 @@
 """From typed text to a formula. Python's grammar reads the text, and nothing in it is ever run."""
 
 import ast
+import keyword
 import math
 import re
 import warnings
+from collections.abc import Sequence
 from typing import NoReturn
 
-from ..errors import InputError, suggest
+from ..errors import InputError, listing, suggest
+from ..files.field_names import match_field
 from .language import FEATURES, OPERATORS, Formula
 
 MOST_CHARACTERS, MOST_DEPTH, MOST_REACH = 2_000, 50, 5_000
@@ -17,26 +20,29 @@ _SPELLINGS = {name.lower(): name for name in (*FEATURES, *OPERATORS)}
 _SHOWN = 36  # characters on each side of the caret
 
 
-def parse(text: str) -> Formula:
-    """Besides calls, it takes + - * / and brackets. Names may be in any case."""
+def parse(text: str, fields: Sequence[str] | None = ()) -> Formula:
+    """Return the formula that a text of calls, + - * / and brackets spells. Names may be in any case.
+
+    `fields` are the user's own columns that it may read. With None, any unknown name is taken for one.
+    """
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"A formula of {len(text):,} characters is past the limit of {MOST_CHARACTERS:,}. Shorten it.")
-    return _Parser(re.sub(r"\s", " ", text).strip()).whole()
+    return _Parser(re.sub(r"\s", " ", text).strip(), fields).whole()
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
-        self._text = text
+    def __init__(self, text: str, fields: Sequence[str] | None) -> None:
+        self._text, self._fields = text, fields
 
     def whole(self) -> Formula:
-        if stray := re.search(r"[^A-Za-z0-9_.,()+\-*/ ]", self._text):
-            self._refuse(stray.start(), f"{stray[0]!r} has no meaning here. Write a formula like {_EXAMPLE}.")
+        if stray := re.search(r"[^\w.,()+\-*/ ]", self._text):
+            self._refuse_at(stray.start(), f"{stray[0]!r} has no meaning here. Write a formula like {_EXAMPLE}.")
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(self._text, mode="eval")
         except SyntaxError as error:
             fault = error.msg.split(". ")[0].split(";")[0]
-            self._refuse((error.offset or len(self._text) + 1) - 1, f"{fault}. Write a formula like {_EXAMPLE}.")
+            self._refuse_at((error.offset or len(self._text) + 1) - 1, f"{fault}. Write a formula like {_EXAMPLE}.")
         except (RecursionError, MemoryError):
             self._refuse_depth(0)
         return self._series(tree.body, 0)
@@ -74,9 +80,12 @@ class _Parser:
         name = _SPELLINGS.get(typed.lower(), typed)
         if name in OPERATORS:
             self._refuse(node.col_offset, f"{name} is an operator. Write {_usage(name)}.")
-        if name not in FEATURES:
-            self._refuse(node.col_offset, f"there is no feature {typed!r}. {suggest(typed, FEATURES)}")
-        return name
+        if name in FEATURES or self._fields is None:
+            return name
+        if field := match_field(typed, self._fields):
+            return field
+        own = f" The data's own columns are {listing(self._fields, 12)}." if self._fields else ""
+        return self._refuse(node.col_offset, f"there is no feature {typed!r}. {suggest(typed, FEATURES)}{own}")
 
     def _call(self, node: ast.Call, typed: str, depth: int) -> Formula:
         name = _SPELLINGS.get(typed.lower(), typed)
@@ -107,13 +116,22 @@ class _Parser:
     def _refuse_depth(self, place: int) -> NoReturn:
         self._refuse(place, f"it is nested more than {MOST_DEPTH} deep. Simplify it.")
 
-    def _refuse(self, place: int, fault: str) -> NoReturn:
+    def _refuse(self, byte_offset: int, fault: str) -> NoReturn:
+        """Refuse the text at a node, whose place Python counts in bytes."""
+        self._refuse_at(len(self._text.encode()[:byte_offset].decode()), fault)
+
+    def _refuse_at(self, place: int, fault: str) -> NoReturn:
         before, after = self._text[:place], self._text[place:]
         before = "…" * (len(before) > _SHOWN) + before[-_SHOWN:]
         error = InputError(f"The formula, at character {place + 1}: {fault}")
         error.add_note(f"  {before}{after[:_SHOWN]}{'…' * (len(after) > _SHOWN)}")
         error.add_note(f"  {' ' * len(before)}^")
         raise error from None
+
+
+def is_field_name(name: str) -> bool:
+    """Return whether a formula can read a field under this name."""
+    return name.isidentifier() and not keyword.iskeyword(name) and name.lower() not in _SPELLINGS
 
 
 def _usage(name: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
+from ..agent import DataNeeds
 from ..errors import InputError, suggest
 from ..ranges import Range, Ranges
 from .subject import Subject
@@ -36,14 +37,16 @@ class Space:
         self._subject, self._ranges, self._own = subject, ranges, subject.params.model_dump(mode="json")
 
     @property
-    def needs(self) -> tuple[tuple[str, ...], bool]:
-        """The series and the news that any of the choices needs."""
+    def needs(self) -> DataNeeds:
+        """The series, news and fields that any of the choices needs."""
         needs = [self._subject.needs]
         for name, values in self._ranges.items():
             for choice in () if isinstance(values, Range) else values:
                 with suppress(InputError):  # that trial will fail, and say why
                     needs.append(self._subject.varied({name: choice}).needs)
-        return tuple(dict.fromkeys(name for series, _ in needs for name in series)), any(news for _, news in needs)
+        series = dict.fromkeys(name for each in needs for name in each.series)
+        fields = dict.fromkeys(name for each in needs for name in each.fields)
+        return DataNeeds(tuple(series), any(each.news for each in needs), tuple(fields))
 
     def values(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
         return {

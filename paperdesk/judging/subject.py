@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
-from ..agent import Agent, LearningAgent
+from ..agent import Agent, DataNeeds, LearningAgent
 from ..catalog import name_of
 from ..errors import InputError
 from ..hiring import agent_class, short_name
@@ -47,12 +47,11 @@ class Subject:
         return self.kind.label_bars(self.params) if issubclass(self.kind, LearningAgent) else 0
 
     @property
-    def needs(self) -> tuple[tuple[str, ...], bool]:
-        """The series that its panel must have, and whether it must have the news."""
+    def needs(self) -> DataNeeds:
+        """What its panel must have beside the bars."""
         if issubclass(self.kind, LearningAgent):
-            return self.kind.training_series(self.params), self.kind.training_news(self.params)
-        agent = self.kind(self.params)
-        return agent.series, agent.reads_news
+            return DataNeeds.to_train(self.kind, self.params)
+        return DataNeeds.to_trade(self.kind(self.params))
 
     @property
     def files(self) -> list[Path]:

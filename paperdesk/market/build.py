@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields as dataclass_fields
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from .action_checks import check_actions
 from .actions import ADJUSTMENTS, STEP, infer_splits, place_actions
 from .bars import BAR, Record, blank_bars, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of
+from .fields import place_fields
 from .hindsight import find_survivorship, find_undated_members
 from .liquidity import estimate_liquidity
 from .listings import check_listings, describe_coverage, membership_days
@@ -58,19 +60,25 @@ def load_panel(
     universe: str | None = None,
     series: Sequence[str] = (),
     news: bool = False,
+    fields: Sequence[str] = (),
 ) -> Panel:
     """Read a dataset, one price file or a folder of them."""
     if symbols and universe:
         raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
-    dataset = read_dataset(Path(path), market, symbols, universe, news=news)
-    panel = build_panel(dataset, market, series, news=news)
+    dataset = read_dataset(Path(path), market, symbols, universe, news=news, fields=fields)
+    panel = build_panel(dataset, market, series, news=news, fields=fields)
     days, has_delistings = panel.clock["day"], any(each.delisted is not None for each in panel.securities)
     undated = None if dataset.members is None else find_undated_members(dataset.members, days)
     return replace(panel, hindsight=undated or find_survivorship(panel.bars["close"], days, has_delistings))
 
 
 def build_panel(
-    dataset: Dataset, market: Market, series: Sequence[str] = (), interval: int | None = None, news: bool = False
+    dataset: Dataset,
+    market: Market,
+    series: Sequence[str] = (),
+    interval: int | None = None,
+    news: bool = False,
+    fields: Sequence[str] = (),
 ) -> Panel:
     """`interval` saves guessing it from the bars' times."""
     _refuse_endless_span(dataset)
@@ -110,8 +118,11 @@ def build_panel(
         _refuse_impossible_dividends(bars, clock, symbols, interval)
 
     _mark_members(bars, clock["day"], securities, dataset.members)
-    closes = calendar_of(market).closes(clock["time"], interval) if series or news else clock["time"]
+    closes = calendar_of(market).closes(clock["time"], interval) if series or news or fields else clock["time"]
     known = {name: as_known(dataset.series, name, closes) for name in series}
+    own = {}
+    if fields:
+        own = place_fields(fields, replace(dataset, bars=table), (rows, columns), symbols, closes, bars["mark"] > 0)
     stories = place_news(dataset.news, symbols, closes, interval, dataset.skipped_news) if news else None
     faulty = [(rows[i], columns[i], faults[i]) for i in np.flatnonzero(faults)]
     faulty += [(row, column, _MISPRINT) for row, column in misprints]
@@ -132,6 +143,7 @@ def build_panel(
         stories,
         guesses=dataset.guesses,
         inconsistencies=found,
+        fields=own,
     )
 
 
@@ -220,7 +232,9 @@ def _refuse_impossible_dividends(bars: np.ndarray, clock: np.ndarray, symbols: p
 
 def _securities(table: pd.DataFrame | None, symbols: pd.Index) -> tuple[Security, ...]:
     facts = {}
-    for row in [] if table is None else table.filter([field.name for field in fields(Security)]).to_dict("records"):
+    for row in (
+        [] if table is None else table.filter([field.name for field in dataclass_fields(Security)]).to_dict("records")
+    ):
         facts[row["symbol"]] = {
             name: day_number(value.date()) if isinstance(value, pd.Timestamp) else value
             for name, value in row.items()

@@ -56,6 +56,8 @@ class Panel:
     guesses: tuple[str, ...] = ()  # what its price files did not say of themselves
     hindsight: Hindsight | None = None  # in the choice of its symbols
     inconsistencies: tuple[str, ...] = ()  # where its data contradicts itself, each with what was done about it
+    # The user's own, each rows × symbols and as known at each row's close.
+    fields: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.clock)
@@ -64,8 +66,18 @@ class Panel:
         series = {name: values[rows] for name, values in self.series.items()}
         news = self.news and self.news[rows]
         clock, bars = self.clock[rows], self.bars[rows]
+        fields = {name: values[rows] for name, values in self.fields.items()}
         return Panel(
-            self.market, self.interval, self.securities, clock, bars, series, (), news, hindsight=self.hindsight
+            self.market,
+            self.interval,
+            self.securities,
+            clock,
+            bars,
+            series,
+            (),
+            news,
+            hindsight=self.hindsight,
+            fields=fields,
         )
 
     @cached_property
@@ -87,12 +99,14 @@ class Panel:
     def only(self, symbols: Sequence[str]) -> "Panel":
         columns = [self.column(symbol) for symbol in symbols]
         securities = tuple(self.securities[column] for column in columns)
-        return replace(self, securities=securities, bars=self.bars.take(columns, axis=1))
+        fields = {name: values.take(columns, axis=1) for name, values in self.fields.items()}
+        return replace(self, securities=securities, bars=self.bars.take(columns, axis=1), fields=fields)
 
     def read_only(self) -> "Panel":
         """Return it with arrays that cannot be changed, for an agent or the broker to share."""
         series = {name: read_only(values) for name, values in self.series.items()}
-        return replace(self, clock=read_only(self.clock), bars=read_only(self.bars), series=series)
+        fields = {name: read_only(values) for name, values in self.fields.items()}
+        return replace(self, clock=read_only(self.clock), bars=read_only(self.bars), series=series, fields=fields)
 
     def listed(self) -> "Panel":
         """Without the symbols that have not traded by its end."""
@@ -105,10 +119,13 @@ class Panel:
             return self
         bars = blank_bars(len(self), len(securities))
         bars["member"] = False
+        fields = {name: np.full(bars.shape, np.nan) for name in self.fields}
         for column, security in enumerate(securities):
             if security.symbol in self.columns:
                 bars[:, column] = self.bars[:, self.columns[security.symbol]]
-        return replace(self, securities=securities, bars=bars)
+                for name, values in self.fields.items():
+                    fields[name][:, column] = values[:, self.columns[security.symbol]]
+        return replace(self, securities=securities, bars=bars, fields=fields)
 
     def extended(self, later: "Panel") -> "Panel":
         """With the rows of `later` after its own, their marks and factors following on from them."""
@@ -116,7 +133,8 @@ class Panel:
         derive_fields(bars, clock, len(self) or len(clock))
         series = {name: np.concatenate([values, later.series[name]]) for name, values in self.series.items()}
         news = self.news and later.news and self.news + later.news
-        return Panel(self.market, self.interval, self.securities, clock, bars, series, (), news)
+        fields = {name: np.concatenate([values, later.fields[name]]) for name, values in self.fields.items()}
+        return Panel(self.market, self.interval, self.securities, clock, bars, series, (), news, fields=fields)
 
     def hindsight_from(self, row: int = 0) -> Hindsight | None:
         """Return the hindsight that concerns a result which begins at this row, if any does."""
@@ -151,7 +169,7 @@ class Panel:
 
     def fingerprint(self) -> str:
         digest = sha256(repr((self.market, self.symbols)).encode() + self.clock["time"].tobytes())
-        for values in (*(self.bars[name] for name in BAR_FIELDS), *self.series.values()):
+        for values in (*(self.bars[name] for name in BAR_FIELDS), *self.series.values(), *self.fields.values()):
             digest.update(values.tobytes())
         if self.news:
             digest.update(repr(self.news.about(self.symbols)).encode())

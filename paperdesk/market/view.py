@@ -6,6 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
+from ..errors import InputError
 from .news import Story
 from .panel import Panel
 from .times import moment
@@ -78,9 +79,9 @@ class MarketView:
         window = self._panel[self._window]
         known = tuple(each.before_delisting() for each in window.securities)
         series = {name: values.copy() for name, values in window.series.items()}
-        return replace(
-            window, securities=known, clock=window.clock.copy(), bars=window.bars.copy(), series=series, hindsight=None
-        )
+        fields = {name: values.copy() for name, values in window.fields.items()}
+        clock, bars = window.clock.copy(), window.bars.copy()
+        return replace(window, securities=known, clock=clock, bars=bars, series=series, fields=fields, hindsight=None)
 
     def column(self, symbol: str) -> int:
         return self._panel.column(symbol)
@@ -88,6 +89,12 @@ class MarketView:
     def series(self, name: str) -> np.ndarray:
         """One of the agent's `series`, as it was known at each bar's close."""
         return self._padded(self._panel.series[name][self._window].copy())
+
+    def field(self, name: str) -> np.ndarray:
+        """Return one of the agent's `reads_fields` as bars × symbols, as it was known at each bar's close."""
+        if name not in self._panel.fields:
+            raise InputError(f"The agent reads the field {name!r} without asking for it. Add it to `reads_fields`.")
+        return self._padded(self._panel.fields[name][self._window].copy())
 
     def news(self, bars: int = 1) -> list[Story]:
         """What became known in the last `bars` of the `history`, oldest first. The agent must set `reads_news`."""

@@ -61,8 +61,16 @@ class Factors(LearningAgent):
         return params.horizon
 
     @classmethod
+    def training_fields(cls, params: FactorsParams) -> tuple[str, ...]:
+        return params.fields
+
+    @classmethod
     def train(cls, params: FactorsParams, training: Training) -> Model:
         return train_factors(params, training)
+
+    @property
+    def reads_fields(self) -> tuple[str, ...]:
+        return self.params.fields
 
     @property
     def history(self) -> int:

@@ -2,11 +2,13 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
 from paperdesk import LearningAgent, Range
 from paperdesk.formulas.language import WINDOWS
+from paperdesk.formulas.parser import is_field_name
 from paperdesk.learning.gradients.settings import GradientSettings
+from paperdesk.strict import Names
 
 
 class FactorsParams(LearningAgent.Params, GradientSettings):
@@ -14,6 +16,7 @@ class FactorsParams(LearningAgent.Params, GradientSettings):
     windows: tuple[Annotated[int, Field(ge=1, le=250)], ...] = Field(
         (1, 3, 5, 10, 20, 40, 60), min_length=1, max_length=32
     )
+    fields: Names = Field((), max_length=100)  # the user's own columns that formulas may read
     reach: int = Field(100, ge=1, le=500)  # the most bars that a formula may look back
     lenient: bool = True  # a window need only be over half full
     ranked: bool = True  # compare daily ranks of factors and returns, instead of z-scores
@@ -74,3 +77,11 @@ class FactorsParams(LearningAgent.Params, GradientSettings):
             "batch": 8,
         }
     }
+
+    @field_validator("fields")
+    @classmethod
+    def _check_fields(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if not is_field_name(name):
+                raise ValueError(f"{name!r} cannot name a field in a formula. Write a column's name like market_cap.")
+        return tuple(dict.fromkeys(names))

@@ -39,7 +39,7 @@ class Ranker:
             raise InputError(MISFIT)
         weights = weights[[seeds.index(seed) for seed in self.seeds]]
         used = np.flatnonzero(weights.any(axis=0))
-        self.formulas: Sequence[Formula] = [parse(texts[index]) for index in used]
+        self.formulas: Sequence[Formula] = [parse(texts[index], params.fields) for index in used]
         self.weights = weights[:, used]  # seeds × formulas; trees have a 1 for each of their inputs
         if not self.formulas or any(formula.reach > params.reach for formula in self.formulas):
             raise InputError(MISFIT)

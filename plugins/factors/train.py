@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from paperdesk import InputError
 from paperdesk.formulas.appraisal import information_ratio
 from paperdesk.formulas.engine import describe_lacking, features_of
-from paperdesk.formulas.language import Formula
+from paperdesk.formulas.language import FEATURES, Formula
 from paperdesk.formulas.universe import require_daily, require_tradable, tradable
 from paperdesk.learning.checkpoint import load_checkpoint, save_checkpoint
 from paperdesk.learning.model import Model
@@ -83,7 +83,8 @@ class _Mine:
         spans = {"train": span, "validation": self.validation}
         self.samples = {name: Sample(panel, rows, params) for name, rows in spans.items() if rows}
         self._whole = Sample(panel, whole, params) if params.refit and span != whole else None
-        self.features = features_of(panel)
+        # A search over settings may have loaded fields that only other trials read.
+        self.features = tuple(name for name in features_of(panel) if name in (*FEATURES, *params.fields))
         self._identity = training.identity(params) if training.folder else {}
         self._saved = (training.folder and training.resumes and load_checkpoint(training.folder, self._identity)) or {}
 

@@ -33,7 +33,10 @@ _SUMMARIES = (
 
 
 def tree_inputs(params: FactorsParams, features: Sequence[str]) -> list[Formula]:
-    """With `ranked`, the usual summaries of price and volume. Otherwise, as in the source, each of 60 days' bars."""
+    """With `ranked`, the usual summaries of price and volume. Otherwise, as in the source, each of 60 days' bars.
+
+    Each of the user's `fields` is one more input.
+    """
     texts = [summary.format(window) for summary in _SUMMARIES for window in _WINDOWS]
     if not params.ranked:
         bases = {name: "volume" if name == "volume" else "close" for name in FEATURES}
@@ -41,7 +44,7 @@ def tree_inputs(params: FactorsParams, features: Sequence[str]) -> list[Formula]
     formulas = [each for each in map(parse, texts) if each.features <= set(features) and each.reach <= params.reach]
     if not formulas:
         raise InputError(f"search = trees has no input that fits in reach = {params.reach}. Set it to {_LAGS} or more.")
-    return formulas
+    return [*formulas, *map(Formula, params.fields)]
 
 
 def grow(sample: Sample, formulas: Sequence[Formula], seed: int, deadline: float) -> tuple[np.ndarray, int]:

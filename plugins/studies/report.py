@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 import plotly.io
+from plotly.graph_objects import Figure
 
 from paperdesk.research.charts import equity_chart
 from paperdesk.research.pages import drawn, grid, heading, paragraphs, write_page, write_symbols_csv
@@ -97,7 +98,7 @@ class Report:
             yield heading(title, 3) + drawn(equity_chart(curves, "1 at the start", _CURVE_POINTS))
         for run, result in own:
             if result.picture:
-                yield heading(run.name, 3) + drawn(plotly.io.from_json(result.picture))
+                yield heading(run.name, 3) + drawn(Figure(plotly.io.from_json(result.picture)))
 
 
 def _grid(table: Table, frame: pd.DataFrame) -> str:

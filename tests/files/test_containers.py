@@ -124,6 +124,7 @@ def write_qlib(folder):
         (place := folder / "features" / code).mkdir(parents=True)
         fields = dict.fromkeys(["open", "high", "low", "close"], np.multiply(closes, factors))
         fields |= {"factor": factors, "volume": np.divide(500, factors), "amount": np.multiply(closes, 50)}
+        fields["pe"] = np.arange(len(closes))
         for name, values in fields.items():
             np.array([first, *values], "<f4").tofile(place / f"{name}.day.bin")
 
@@ -139,6 +140,8 @@ def test_a_qlib_folder_gives_prices_as_traded_and_dated_members(cli, is_imported
     np.testing.assert_array_equal(bars["close"].T, [[np.nan, np.nan, 26.11, 26.2], [48.37, 48.52, np.nan, 24.3]])
     assert (bars["split"][:, 1].tolist(), bars["volume"][0, 1]) == ([1, 1, 1, 2], 50_000)
     assert bars["member"].T.tolist() == [[False, False, True, True], [True, True, False, False]]
+    own = load_panel(path, "cn", fields=["PE"]).fields["PE"]
+    np.testing.assert_array_equal(own.T, [[np.nan, np.nan, 0, 1], [0, 1, np.nan, 3]])
 
 
 def test_a_qlib_file_that_outruns_the_calendar_is_refused(tmp_path):

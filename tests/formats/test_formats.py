@@ -59,7 +59,7 @@ def test_a_sample_opens_whole_verifies_and_trades_on(cli, ledger_format):
     fetch = "data fetch simulated --market us --symbols SIMA,SIMB --set pattern=pairs"
     assert cli(f"{fetch} --from 2019-10-01 --to 2022-02-15 --out data").code == 0
     model = f"state/models/{then['learner']['model']}"
-    if ledger_format == REVISION:
+    if ledger_format >= "0004":
         assert_same_books(cli, "learner", f"pairs --data data --market us --model {model} {FEBRUARY}")
         assert "upgraded" not in cli("log").out
         return
