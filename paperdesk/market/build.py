@@ -19,7 +19,7 @@ from .actions import ADJUSTMENTS, STEP, infer_splits, place_actions
 from .bars import BAR, Record, blank_bars, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of
 from .fields import place_fields
-from .hindsight import find_survivorship, find_undated_members
+from .hindsight import Hindsight, find_backdated_members, find_survivorship, find_undated_members
 from .liquidity import estimate_liquidity
 from .listings import check_listings, describe_coverage, membership_days
 from .news import place_news
@@ -67,9 +67,18 @@ def load_panel(
         raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
     dataset = read_dataset(Path(path), market, symbols, universe, news=news, fields=fields)
     panel = build_panel(dataset, market, series, news=news, fields=fields)
-    days, has_delistings = panel.clock["day"], any(each.delisted is not None for each in panel.securities)
-    undated = None if dataset.members is None else find_undated_members(dataset.members, days)
-    return replace(panel, hindsight=undated or find_survivorship(panel.bars["close"], days, has_delistings))
+    return replace(panel, hindsight=find_hindsight(panel, dataset.members))
+
+
+def find_hindsight(panel: Panel, members: pd.DataFrame | None) -> Hindsight | None:
+    """Return the sign of hindsight in the choice of a panel's symbols that concerns the most days, if it has any."""
+    days, closes = panel.clock["day"], panel.bars["close"]
+    signs = []
+    if members is not None:
+        first_days = dict(zip(panel.symbols, days[(closes > 0).argmax(axis=0)].tolist(), strict=True))
+        signs += [find_undated_members(members, days), find_backdated_members(members, first_days, days.item(0))]
+    signs.append(find_survivorship(closes, days, any(each.delisted is not None for each in panel.securities)))
+    return max(filter(None, signs), key=lambda sign: sign.until, default=None)
 
 
 def build_panel(

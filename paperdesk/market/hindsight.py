@@ -1,16 +1,21 @@
 """Telling from the data itself whether its symbols were chosen with knowledge of later years."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from .listings import membership_days
 from .times import day_date, day_number
 
 _MIN_SYMBOLS, _MIN_DAYS = 100, 3 * 365  # among so many over so long, some always end
 _END_MARGIN_DAYS = 30  # a symbol whose bars stop this near the data's end may only be suspended, or downloaded earlier
 _MAX_DAYS_UNCHANGED = 365  # real indices replace members at least this often
+_MAX_DAYS_SUSPENDED = 365  # a member may lack bars for this long without being a later listing
+_MAX_BACKDATED_SHARE = 0.02  # a few are mistakes in the table, or very long suspensions
 _FOREVER = 2**30
+_PAST_MEMBERS = "the index's past members, with their dates"
 
 
 class Hindsight(NamedTuple):
@@ -46,4 +51,23 @@ def find_undated_members(members: pd.DataFrame, days: np.ndarray) -> Hindsight |
         return None
     before = f" before {day_date(first_change)}" if len(left) else ""
     cause = f"no member ever leaves {members['index'].iloc[0]}{before}, so a later list stands for its past"
-    return Hindsight(cause, "the index's past members, with their dates", first_change)
+    return Hindsight(cause, _PAST_MEMBERS, first_change)
+
+
+def find_backdated_members(members: pd.DataFrame, first_days: Mapping[str, int], start: int) -> Hindsight | None:
+    """Return the hindsight of an index whose members joined it long before they were first traded.
+
+    `first_days` has the day of each symbol's first bar, and `start` is the data's first day.
+    """
+    dated = members.dropna(subset="joined")
+    joined, left = membership_days(dated)
+    first_traded = np.array([first_days.get(symbol, start) for symbol in dated["symbol"]], int)
+    is_backdated = (first_traded - np.maximum(joined, start) > _MAX_DAYS_SUSPENDED) & (first_traded < left)
+    count = int(is_backdated.sum())
+    if count <= max(_MAX_BACKDATED_SHARE * dated["symbol"].nunique(), 2):
+        return None
+    cause = (
+        f"{count:,} members of {members['index'].iloc[0]} joined it over a year before their first bar, "
+        "so a later list stands for its past"
+    )
+    return Hindsight(cause, _PAST_MEMBERS, int(first_traded[is_backdated].max()))

@@ -55,6 +55,17 @@ def test_a_later_list_that_stands_for_an_indexs_past_is_marked(cli, joined, left
     assert cli(f"replay hold {DATA} --universe TOP --from {first} --json").json["hindsight"] == is_marked
 
 
+@pytest.mark.parametrize(("joined", "is_marked"), [("2016-01-04", True), ("2018-01-02", False)])
+def test_members_that_joined_before_they_were_listed_are_marked_although_others_leave(joined, is_marked, cli):
+    closes = walks(0, 800, SYMBOLS[:6])
+    for symbol in SYMBOLS[:3]:
+        closes[symbol][:500] = np.nan
+    dates = {"joined": [joined] * 3 + ["2016-01-04"] * 3, "left": [None] * 5 + ["2016-06-01"]}
+    members = pd.DataFrame({"index": "TOP", "symbol": SYMBOLS[:6], **dates}).astype(dict.fromkeys(dates, "M8[s]"))
+    save(bars_of(closes), members=members)
+    assert cli(f"replay hold {DATA} --universe TOP --from 2017-01-04 --json").json["hindsight"] == is_marked
+
+
 def test_real_survivors_are_marked_and_a_market_with_its_endings_is_not(real_data):
     assert load_panel(real_data / "us-sp500", "us").hindsight
     assert not load_panel(real_data / "cn-2006-2020", "cn", universe="CSI300").hindsight
