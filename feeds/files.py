@@ -1,12 +1,16 @@
 """A feed that reads files, which another program may be writing."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from paperdesk.errors import InputError
 from paperdesk.feed import Feed, Want
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.files.dataset import Dataset, find_files, read_dataset
+from paperdesk.files.fetched import read_fetched, read_index
+from paperdesk.files.folders import read_price_files
 from paperdesk.files.suffixes import TEXT_SUFFIXES
 
 _READ_ATTEMPTS = 3
@@ -27,7 +31,7 @@ class FilesFeed(Feed):
         for _ in range(_READ_ATTEMPTS):
             version = self.version()
             self._refuse_half_lines()
-            dataset = read_dataset(self.params.path, want.market, want.symbols, want.universe, news=want.news)
+            dataset = self._read(want)
             if self.version() == version:
                 return dataset
         raise Unavailable(f"{self.params.path} keeps changing while it is read. Write a copy, and then rename it.")
@@ -40,6 +44,26 @@ class FilesFeed(Feed):
     def is_unfinished(self) -> bool:
         prices, _ = find_files(self.params.path, news=False)
         return not all(map(_ends_a_line, filter(_is_text, prices)))
+
+    def _read(self, want: Want) -> Dataset:
+        """Return the bars of those named symbols that the files have. It is refused if they have none."""
+        read = partial(read_dataset, self.params.path, want.market, universe=want.universe, news=want.news)
+        try:
+            return read(want.symbols)
+        except InputError:
+            present = self._present(want) if want.symbols else ()
+            if present == want.symbols or not (present or want.universe):
+                raise
+        return read(present)
+
+    def _present(self, want: Want) -> tuple[str, ...]:
+        path, named = self.params.path, set(want.symbols)
+        if index := read_index(path):
+            files = [read_fetched(path, index, want.market, ())]
+        else:
+            files = read_price_files(path, find_files(path, news=False)[0], want.market, named, None)
+        available = {symbol for file in files for symbol in file.symbols}
+        return tuple(symbol for symbol in want.symbols if symbol in available)
 
     def _refuse_half_lines(self) -> None:
         prices, tables = find_files(self.params.path, news=False)

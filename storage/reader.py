@@ -44,6 +44,7 @@ class Standing:
     commands: Sequence[Command]  # given, but not yet in effect
     in_sample: bool  # a model was trained on a bar on which it decided
     stale_series: Sequence[str]  # those that it reads, and that had no current value
+    lacks_benchmark: bool  # its benchmark is a symbol that could never be bought
 
 
 class Reader:
@@ -99,7 +100,16 @@ class Reader:
             session.exec(commands.order_by(col(Command.id))).all(),
             any(self._decided_in_sample(account, setting) for setting in settings),
             session.exec(select(Reading.series).where(*blank).order_by(Reading.series)).all(),
+            bool(step and settings[-1].config["benchmark"] and not self._has_benchmark(account, step)),
         )
+
+    def _has_benchmark(self, account: Account, step: Step) -> bool:
+        """Return whether the benchmark has bought its symbol, or is about to."""
+        books = self.session.get(Books, (account.id, True))
+        asked = Position.account_id == account.id, col(Position.is_benchmark), Position.request != 0
+        priced = and_(Bar.account_id == account.id, Bar.bar == step.bar, Bar.symbol == Position.symbol)
+        about_to_buy = select(Position.symbol).join(Bar, priced).where(*asked)
+        return bool(books and books.all_totals()["fills"]) or self.session.exec(about_to_buy).first() is not None
 
     def settings(self, account: Account) -> Sequence[Setting]:
         """Oldest first."""

@@ -10,14 +10,16 @@ from paperdesk.errors import InputError
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY, HOUR
 
+from ...storage.books import held_symbols
 from ...storage.inputs import recorded_window
 from ...storage.ledger import Row
 from ...storage.tables import Account, Command, Setting, Step
 from ..runtime.guard import AgentFault
 from ..runtime.services import Services
 from ..settings import AccountSettings
-from ..supply.revisions import OVERLAP_BARS, Revisions, compare
-from ..supply.source import Pending
+from ..supply.absences import absences_of
+from ..supply.revisions import OVERLAP_BARS, Revisions, compare, has_new_history, missed_actions
+from ..supply.source import Pending, Source
 from .recruiter import Hired, Recruiter
 from .seat import AGENT_FAILED, PAUSED
 from .seating import RecordingSeat
@@ -48,6 +50,7 @@ class AccountJob:
         self._hired: Hired | None = None
         self._seat: RecordingSeat | None = None
         self._compared: Panel | None = None  # the feed's panel at the last step
+        self._reported: Panel | None = None  # and the one whose absent symbols were last reported
 
     @property
     def setting(self) -> Setting:
@@ -108,6 +111,7 @@ class AccountJob:
         if self._seat is None and source.next_close(self.closed_at, False) <= now:  # a new seat needs its warm-up
             source.cover_with_warm_up(self.closed_at, self._hired.agent.history, now)
         first, stop = source.closing_after(self.closed_at), source.closing_after(min(now, self._end))
+        self._report_absences(source, now)
         if first >= stop:
             due = source.next_close(self.closed_at, is_live)
             trouble = source.trouble(due, now)
@@ -118,11 +122,19 @@ class AccountJob:
             stop = min(stop, source.closing_after(self._settings[1].since))
         if first >= stop:
             self._next_settings()
-        elif self._seat and self._seat.offered != source.panel.securities:
+        elif self._seat and (
+            self._seat.offered != source.panel.securities or has_new_history(self._compared, source.panel, first)
+        ):
             self._hired = self._seat = None
         else:
             self._step_through(self._hired, range(first, min(stop, first + _BARS_AT_ONCE)), commands)
         return None
+
+    def _report_absences(self, source: Source, now: float) -> None:
+        if source.panel is not self._reported and source.supply.absences() is not None:
+            held, _ = held_symbols(self._ledger, self._id)
+            self._services.sources.new_absences[self._id] = absences_of(source, held, now, self._services.is_live)
+            self._reported = source.panel
 
     def _step_through(self, hired: Hired, rows: range, commands: list[Command]) -> None:
         panel, calendar = hired.source.panel, hired.source.calendar
@@ -149,10 +161,12 @@ class AccountJob:
 
     def _revisions(self, panel: Panel, next_row: int) -> Revisions:
         """Return how the feed's past differs from the record. A store never changes a bar that was used."""
-        if panel is self._compared or not self._services.sources.is_direct(self.current):
+        if panel is self._compared:
             return Revisions({}, self._revised)
-        like = replace(panel[:0], series={}, news=None)
-        return compare(recorded_window(self._ledger, self._id, like, OVERLAP_BARS), panel, next_row)
+        like, is_direct = replace(panel[:0], series={}, news=None), self._services.sources.is_direct(self.current)
+        recorded = recorded_window(self._ledger, self._id, like, OVERLAP_BARS if is_direct else 1)
+        revisions = compare(recorded, panel, next_row) if is_direct else Revisions({}, self._revised)
+        return replace(revisions, missed=missed_actions(self._ledger, self._id, recorded, panel, next_row))
 
     def _step(self, seat: RecordingSeat, hired: Hired, label: int, closed_at: int, warnings: list[str]) -> None:
         services, account, calendar = self._services, self.account, hired.source.calendar

@@ -9,10 +9,10 @@ from paperdesk.market.venues import Market
 from ..supply.gatherer import Gatherer
 from ..views.status import digest_text, status_report
 from ..views.style import describe_inconsistencies
+from .outages import OutageReporter
 from .services import Services
 
 _DIGEST = "sent the daily digest"
-_FAILS, _RECOVERS = " cannot be fetched: ", " can be fetched again"
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T\d:]*")
 _NUMBER = re.compile(r"\d[\d,.]*")
 _MAX_INCONSISTENCIES = 20  # told at once
@@ -27,7 +27,7 @@ class Housekeeping:
         }
         self._told: set[tuple[object, str]] = set()
         self._seen_inconsistencies: set[tuple[str, ...]] = set()
-        self._failing = self._still_failing()
+        self._outages = OutageReporter(services)
         sent = services.ledger.execute("SELECT max(at) FROM notice WHERE message = ?", _DIGEST)[0][0]
         self._digest_sent_at: float = sent or services.clock.now()
 
@@ -38,23 +38,10 @@ class Housekeeping:
             if services.is_live:
                 gatherer.start(services.clock.now, services.stop)
             self._tell_notes(gatherer)
-        self._tell_troubles()
+        self._outages.tell()
         self._tell_inconsistencies()
         if services.is_live:
             self._send_digest(now)
-
-    def _tell_troubles(self) -> None:
-        """Tell each trouble once when it begins and once when it ends, whatever restarts lie between."""
-        troubles: dict[str, str | None] = {}
-        for gatherer in self._services.sources.gatherers.values():
-            for kind, trouble in gatherer.troubles().items():
-                subject = f"{gatherer.store.folder.name}: {kind}"
-                troubles[subject] = trouble or troubles.get(subject)
-        for subject, trouble in troubles.items():
-            if bool(trouble) != (subject in self._failing):
-                message = f"{subject}{_FAILS}{trouble}" if trouble else f"{subject}{_RECOVERS}"
-                self._services.notice(None, "warning" if trouble else "info", message, alert=True)
-                self._failing ^= {subject}
 
     def _tell_notes(self, gatherer: Gatherer) -> None:
         store = gatherer.store.folder.name
@@ -77,17 +64,6 @@ class Housekeeping:
         self._seen_inconsistencies = current
         for line in describe_inconsistencies(untold, _MAX_INCONSISTENCIES):
             self._services.notice(None, "warning", line)
-
-    def _still_failing(self) -> set[str]:
-        """Return the subjects of the troubles whose beginning is in the log, and whose end is not."""
-        failing = set()
-        told = "SELECT message FROM notice WHERE account IS NULL AND message LIKE '% be fetched%' ORDER BY id"
-        for (message,) in self._services.ledger.execute(told):
-            if _FAILS in message:
-                failing.add(message.partition(_FAILS)[0])
-            else:
-                failing.discard(message.removesuffix(_RECOVERS))
-        return failing
 
     def _warn_of_unknown_holidays(self, now: float) -> None:
         expiring: list[Market] = [market for market, until in self._known_until.items() if now > until - 30 * DAY]

@@ -31,7 +31,7 @@ class Gatherer:
 
     def troubles(self) -> dict[str, str | None]:
         """Return the cause for each thing that fails without holding up any bar, and None for each that works."""
-        troubles, absent = dict(self._news_trouble), {}
+        troubles = dict(self._news_trouble)
         for collector in self.collectors:
             if collector.trouble or collector.last_round.began == -math.inf:
                 continue
@@ -39,9 +39,7 @@ class Gatherer:
             for kind in ("members", "news", *want.series):
                 cause = str(failures[kind]) if kind in failures else None
                 troubles[f"{kind} for {want.universe or listing(want.symbols, 3)}"] = cause
-            troubles |= dict.fromkeys(symbol for symbol in collector.symbols if not self.store.has_ended(symbol))
-            absent |= collector.absent
-        return troubles | {symbol: f"{cause} The other symbols trade on." for symbol, cause in absent.items()}
+        return troubles
 
     def start(self, now: Callable[[], float], stop: threading.Event) -> None:
         """Start whichever threads are not yet running."""
@@ -65,12 +63,21 @@ class Gatherer:
                 self.store.lock.acquire()
 
     def _bars(self, collector: Collector, now: Callable[[], float], stop: threading.Event) -> None:
+        if stop.is_set() or not collector.is_due(now()):
+            return
+        # A download of history may take hours, so the other collectors' new bars are fetched in between.
+        is_download = not collector.covers(collector.start)
+        others = [other for other in self.collectors if is_download and other.start < math.inf]
+        others = [other for other in others if other.covers(other.start)]
+
         def progress(*_: object) -> bool:
+            for other in others:
+                if other.is_due(now()) and other.covers(other.start):
+                    self._bars(other, now, stop)
             self._busy_since = time.monotonic()
             return not stop.is_set()
 
-        if not (collector.is_due(now()) and progress()):
-            return
+        self._busy_since = time.monotonic()
         under_way = collector.complete_until > -math.inf
         self.notes.extend((note, under_way) for note in collector.collect(now, progress).notes)
         self._busy_since = None

@@ -20,6 +20,7 @@ class Patience:
         self._calendar, self._interval, self._seconds = calendar, interval, seconds
         self._labels = self._closes = self._last_labels = self._ends = np.empty(0, np.int64)
         self._seen_at = np.empty(0)  # when each label first appeared
+        self._last_by_symbol: dict[str, int] = {}  # also of those whose file has gone, since it may be being replaced
 
     def observe(self, dataset: Dataset, now: float, is_unfinished: bool) -> None:
         """Record which bars each symbol has so far. With `is_unfinished`, the newest bar counts as missing."""
@@ -32,14 +33,17 @@ class Patience:
         self._labels, self._seen_at = labels, seen_at
         self._closes = self._calendar.closes(labels, self._interval)
 
-        lasts = bars.groupby("symbol", observed=True).max()
-        self._last_labels = lasts["label"].to_numpy(np.int64)
+        lasts = self._last_by_symbol
+        lasts.update(
+            (str(symbol), label) for symbol, label in bars.groupby("symbol", observed=True)["label"].max().items()
+        )
+        self._last_labels = np.array(list(lasts.values()), np.int64)
         if is_unfinished and len(labels) > 1:
             self._last_labels = np.minimum(self._last_labels, labels[-2])
         self._ends = np.full(len(lasts), LAST_DAY * DAY)
         if dataset.securities is not None and "delisted" in dataset.securities:
             securities = dataset.securities.drop_duplicates("symbol", keep="last").set_index("symbol")
-            delisted = securities.reindex(lasts.index.astype(str))["delisted"]
+            delisted = securities.reindex(list(lasts))["delisted"]
             self._ends = np.where(delisted.isna(), self._ends, seconds_of(delisted))
 
     def last_label(self, now: float) -> int | None:

@@ -1,6 +1,7 @@
 """Comparing a local feed's past with the record of an account that has already used it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,8 +9,25 @@ from paperdesk.errors import listing
 from paperdesk.fetching.rescaling import rescaling
 from paperdesk.market.panel import Panel
 
+from ...storage.ledger import Rows
+
 OVERLAP_BARS = 5
 _SAME_WITHIN = 1e-6
+# One symbol's recorded bars, from the earlier of its last two closes on.
+_SINCE_LAST_CLOSES = """
+    SELECT bar, close, split, dividend FROM bar WHERE account_id = ?1 AND symbol = ?2 AND bar >= (
+        SELECT min(bar) FROM (
+            SELECT bar FROM bar WHERE account_id = ?1 AND symbol = ?2 AND close NOTNULL ORDER BY bar DESC LIMIT 2
+        )
+    ) ORDER BY bar
+"""
+
+
+class Action(NamedTuple):
+    """What one share turns into."""
+
+    split: float
+    dividend: float
 
 
 @dataclass(frozen=True)
@@ -18,15 +36,20 @@ class Revisions:
 
     rescaled: dict[str, float]  # the ratio by which each of these symbols' past prices were divided
     changed: frozenset[str]  # the symbols of which any close differs, whatever the cause
+    missed: dict[str, Action] = field(default_factory=dict)  # while the account went without these symbols' bars
 
     def applied_to(self, bars: Panel) -> Panel:
-        """Return the next bars with each rescaling as a split on the first, so that holdings keep their value."""
-        if not self.rescaled:
+        """Return the next bars with the rescalings and missed actions on the first, so holdings keep their value."""
+        if not (self.rescaled or self.missed):
             return bars
         records = bars.bars.copy()
         for symbol, ratio in self.rescaled.items():
             records["split"][0, bars.columns[symbol]] = ratio
             records["implied"][0, bars.columns[symbol]] = True
+        for symbol, (split, dividend) in self.missed.items():
+            bar = records[0, bars.columns[symbol]]
+            bar["dividend"] = dividend + split * bar["dividend"]
+            bar["split"] *= split
         return replace(bars, bars=records)
 
     def warnings(self, told: frozenset[str]) -> list[str]:
@@ -36,7 +59,11 @@ class Revisions:
             "That is booked as a split. Write prices as traded, and list splits and dividends in `actions`."
             for symbol, ratio in self.rescaled.items()
         ]
-        if others := sorted(self.changed - told - set(self.rescaled)):
+        messages += [
+            f"{symbol} had a split or a dividend while the account went without its bars. That is booked now."
+            for symbol in self.missed
+        ]
+        if others := sorted(self.changed - told - {*self.rescaled, *self.missed}):
             messages.append(f"The feed has changed bars of {listing(others)} that were used. The record keeps its own.")
         return messages
 
@@ -52,9 +79,61 @@ def compare(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
         upcoming = offered.bars[next_row, column]
         ratio = rescaling(_on_last_scale(old[:, column]), _on_last_scale(new[:, column]))
         # An action on the next bar explains the rescaling, and must not count twice.
-        if ratio != 1 and upcoming["split"] == 1 and not upcoming["dividend"]:
+        # For a symbol without a close on the last recorded bar, `missed_actions` finds both.
+        if (
+            ratio != 1
+            and recorded.bars["close"][-1, column] > 0
+            and upcoming["split"] == 1
+            and not upcoming["dividend"]
+        ):
             rescaled[offered.symbols[column]] = ratio
     return Revisions(rescaled, frozenset(offered.symbols[column] for column in columns))
+
+
+def missed_actions(ledger: Rows, account_id: int, recorded: Panel, offered: Panel, next_row: int) -> dict[str, Action]:
+    """Return the actions that a feed has for the bars since each symbol's last recorded close, and the record lacks.
+
+    The symbol could not be traded meanwhile, so the holding is still the one that they are owed on.
+    """
+    if not (len(recorded) and next_row):
+        return {}
+    own, theirs = recorded.bars[-1], offered.bars[next_row - 1]
+    differs = (theirs["close"] > 0) | (abs(theirs["mark"] / own["mark"] - 1) > _SAME_WITHIN)
+    missed = {}
+    for column in np.flatnonzero(np.isnan(own["close"]) & (own["mark"] > 0) & differs).tolist():
+        symbol = offered.symbols[column]
+        if (offered.bars["close"][next_row - 1 :, column] > 0).any():  # else it may never trade again
+            rows = np.array(ledger.execute(_SINCE_LAST_CLOSES, account_id, symbol), float).reshape(-1, 4)
+            action = _difference(rows, offered.clock["time"][:next_row], offered.bars[:next_row, column])
+            if abs(action.split - 1) > _SAME_WITHIN or action.dividend:
+                missed[symbol] = action
+    return missed
+
+
+def has_new_history(before: Panel | None, offered: Panel, next_row: int) -> bool:
+    """Return whether a symbol that had no bars in the feed's earlier panel now has some before `next_row`."""
+    if before is None or before is offered or before.symbols != offered.symbols or not next_row:
+        return False
+    return bool(((offered.bars["mark"][next_row - 1] > 0) & ~(before.bars["mark"][-1] > 0)).any())
+
+
+def _difference(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> Action:
+    """Return the action that brings one symbol's recorded rows of _SINCE_LAST_CLOSES in line with a feed's bars."""
+    traded = rows[rows[:, 1] > 0]
+    if not len(traded):
+        return Action(1.0, 0.0)
+    _, own, theirs = np.intersect1d(traded[:, 0], labels, return_indices=True)
+    scale = rescaling(traded[own, 1], bars["close"][theirs])
+    since = max(traded[-1, 0], labels[0])
+    booked, listed = rows[rows[:, 0] > since], bars[labels > since]
+    had, owed = _combined(booked[:, 2], booked[:, 3]), _combined(listed["split"], listed["dividend"])
+    dividend = (owed.dividend * scale - had.dividend) / had.split
+    return Action(owed.split * scale / had.split, dividend if dividend > _SAME_WITHIN else 0.0)
+
+
+def _combined(splits: np.ndarray, dividends: np.ndarray) -> Action:
+    shares_before = np.cumprod(splits) / splits
+    return Action(float(splits.prod()), float(shares_before @ dividends))
 
 
 def _on_last_scale(bars: np.ndarray) -> np.ndarray:

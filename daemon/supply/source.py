@@ -1,7 +1,9 @@
 """The bars for one want, in memory, shared by the accounts that have it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +19,7 @@ from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY
 
 from ..views.style import when
+from .missing import panel_without_refused
 
 
 class Pending(Exception):
@@ -26,6 +29,7 @@ class Pending(Exception):
 class Supply(Protocol):
     """Where a source's bars come from. Neither method waits for a network, except in a rehearsal."""
 
+    name: str  # of its feed or store, for messages
     patience: float  # after this many seconds, a missing bar is late
 
     def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
@@ -34,6 +38,10 @@ class Supply(Protocol):
 
     def trouble(self) -> str | None:
         """What keeps new bars from coming."""
+        ...
+
+    def absences(self) -> Mapping[str, str] | None:
+        """Return the cause for each symbol that its feeds fail to give, or None if they have yet to be asked."""
         ...
 
 
@@ -48,7 +56,9 @@ class Source:
         self.supply, self.want, self.calendar = supply, want, calendar
         self.panel: Panel
         self.closes = np.empty(0, np.int64)
+        self.refused: dict[str, str] = {}  # the symbols that the data checks have suspended, each with the cause
         self._start, self._asked_at = math.inf, -math.inf
+        self._warm_up = 0  # the most bars that an account has needed
 
     def cover(self, start: float, now: float, is_live: bool = False) -> None:
         """Have the bars that close after `start`, asking only if there may be something to add."""
@@ -58,10 +68,13 @@ class Source:
         if start >= self._start and not (exhausted and now != self._asked_at):
             return
         want = self.want
-        dataset = self.supply.fetch(estimation_start(start, want.interval), now, start >= self._start)
+        # A restart reads the warm-up, so a refusal lasts while its cause is in there.
+        first = self.calendar.back(start, self._warm_up, want.interval) if self.refused else start
+        dataset = self.supply.fetch(estimation_start(first, want.interval), now, start >= self._start)
         if dataset:
+            build = partial(build_panel, market=want.market, series=want.series, interval=want.interval, news=want.news)
             try:
-                self.panel = build_panel(dataset, want.market, want.series, want.interval, want.news)
+                self.panel, self.refused = panel_without_refused(dataset, build)
             except Exception as error:  # what a feed returns is not to be trusted
                 self._start = math.inf
                 raise InputError(blame(error)) from error
@@ -69,6 +82,7 @@ class Source:
         self._asked_at = now
 
     def cover_with_warm_up(self, start: float, bars: int, now: float) -> None:
+        self._warm_up = max(self._warm_up, bars)
         self.cover(self.calendar.back(start, bars, self.want.interval), now)
 
     def closing_after(self, time: float) -> int:

@@ -1,7 +1,6 @@
 """Which folder holds an account's fetched data. Accounts share one only if they also have the same news feeds."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -11,6 +10,7 @@ from paperdesk.files.dataset import Dataset, read_dataset
 from paperdesk.files.fetched import read_index
 
 from ..settings import AccountSettings, Config
+from .missing import with_named_symbols
 
 
 def store_folder(config: Config, account: AccountSettings) -> Path:
@@ -40,11 +40,7 @@ def read_store(folder: Path, want: Want, start: int) -> Dataset:
     # With no symbol at all, the named ones are asked for, so that the refusal names them.
     named = priced if priced or want.universe else want.symbols
     dataset = read_dataset(folder, want.market, named, want.universe, start, want.news)
-    if len(priced) == len(want.symbols):
-        return dataset
-    column = dataset.bars["symbol"]
-    symbols = sorted({*column.cat.categories, *want.symbols}) if want.universe else want.symbols
-    return replace(dataset, bars=dataset.bars.assign(symbol=column.cat.set_categories(list(symbols))))
+    return with_named_symbols(dataset, want)
 
 
 def _news(account: AccountSettings) -> list[str]:

@@ -2,8 +2,11 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from paperdesk.errors import InputError, blame
 from paperdesk.feed import Feed, Want
@@ -16,9 +19,12 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import Calendar, calendar_of
 from paperdesk.market.liquidity import estimation_start
+from paperdesk.market.times import DAY
 
 from ..settings import AccountSettings, Config
+from .absences import Absences
 from .gatherer import Gatherer
+from .missing import with_named_symbols
 from .patience import Patience
 from .source import Pending, Source, bars_up_to
 from .stores import claim_store, read_store, store_folder
@@ -31,7 +37,7 @@ class DirectSupply:
 
     def __init__(self, suppliers: Sequence[Supplier], want: Want, until: float | None = None) -> None:
         self._suppliers, self._want, self._until = suppliers, want, until
-        self.patience = suppliers[0].patience(want)
+        self.name, self.patience = f"feeds.{suppliers[0].name}", suppliers[0].patience(want)
         self._version: object | None = None
         self._feed = suppliers[0].feed  # the one that answered last
         self._trouble: str | None = None
@@ -60,13 +66,16 @@ class DirectSupply:
     def trouble(self) -> str | None:
         return self._trouble
 
+    def absences(self) -> Mapping[str, str]:
+        return {}
+
     def _read(self, feed: Feed, start: int, now: int, once: bool) -> Dataset:
         want, last = self._want, int(self._until or now)
         end = last if once else min(now + _BARS_AHEAD * want.interval, last)
         dataset = feed.fetch(want, start, end)
         if end < last and not (seconds_of(dataset.bars["time"]) > now + want.interval).any():  # a gap is not the end
             dataset = feed.fetch(want, start, last)
-        return at_interval(dataset, want.market, want.interval)
+        return with_named_symbols(at_interval(dataset, want.market, want.interval), want)
 
 
 class PatientSupply(DirectSupply):
@@ -90,7 +99,7 @@ class StoredSupply:
     """What a collector has brought into its store. In a rehearsal it collects on the spot, up to `until`."""
 
     def __init__(self, collector: Collector, until: float | None) -> None:
-        self.collector, self._until = collector, until
+        self.collector, self._until, self.name = collector, until, collector.store.folder.name
         self.patience = collector.suppliers.bars[0].patience(collector.want)
         self._read_until: float | None = None
         self._rehearsed_from = math.inf
@@ -119,10 +128,17 @@ class StoredSupply:
             dataset = read_store(store.folder, want, min(start, last))
             store.mark_used(collector.symbols, last, want.news)
             self._read_until = until
-        return bars_up_to(dataset, last)
+        # Once all symbols have gone, only the calendar has the later times, at which holders are paid.
+        assert dataset.times is not None
+        labels = store.calendar.labels(max(start, seconds_of(dataset.times)[-1]) // DAY, last // DAY, want.interval)
+        times = np.union1d(dataset.times, labels.astype("M8[s]"))
+        return bars_up_to(replace(dataset, times=times), last)
 
     def trouble(self) -> str | None:
         return str(self.collector.trouble) if self.collector.trouble else None
+
+    def absences(self) -> Mapping[str, str] | None:
+        return self.collector.absent
 
 
 class StoreReader:
@@ -131,13 +147,16 @@ class StoreReader:
     patience = 0.0
 
     def __init__(self, folder: Path, want: Want) -> None:
-        self._folder, self._want = folder, want
+        self._folder, self._want, self.name = folder, want, folder.name
 
     def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
         return read_store(self._folder, self._want, start)
 
     def trouble(self) -> str | None:
         return None
+
+    def absences(self) -> Mapping[str, str]:
+        return {}
 
 
 def supplier_of(config: Config, name: str) -> Supplier:
@@ -153,6 +172,7 @@ class Sources:
         self._config, self._rehearsal_end = config, rehearsal_end
         self.suppliers = {name: supplier_of(config, name) for name in config.settings.feeds}
         self.gatherers: dict[tuple[str, Suppliers], Gatherer] = {}
+        self.new_absences: dict[int, Absences] = {}  # by account, until the user has been told
         self._stores: dict[str, Store] = {}
         self._sources: dict[tuple[Suppliers, Want], Source] = {}
 

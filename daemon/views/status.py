@@ -11,14 +11,18 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from paperdesk.broker.enums import Reason, display_name
+from paperdesk.errors import listing
 from paperdesk.market.times import DAY, MINUTE, day_number, moment
 from paperdesk.market.venues import Market
 from paperdesk.research.idle import NOTABLE_IDLE_DAYS, describe_idle_holdings
 from paperdesk.research.performance import Performance
 
 from ...storage.lock import daemon_is_up
+from ...storage.outages import read_outages
 from ...storage.reader import Standing, has_ledger, reading
 from .style import age, bar_label, brief, gain, money, plain, table, when
+
+_MAX_WAITING_SHOWN = 3
 
 
 def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any]:
@@ -27,17 +31,19 @@ def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any
         return report
     with reading(state_dir) as ledger:
         now, desk = ledger.now(), ledger.desk
+        is_down = not (desk.rehearsal_from or report["running"])
+        waiting = {number: each.causes for number, each in read_outages(state_dir).accounts.items()}
         return report | {
             "rehearsal": {"from": desk.rehearsal_from, "to": desk.rehearsal_to} if desk.rehearsal_from else None,
             "time": moment(now).isoformat(timespec="seconds"),
             "accounts": {
-                account.name: _account(ledger.standing(account), now, not (desk.rehearsal_from or report["running"]))
+                account.name: _account(ledger.standing(account), now, is_down, waiting.get(account.id, {}))
                 for account in ledger.accounts(with_archived=with_archived)
             },
         }
 
 
-def _account(standing: Standing, now: float, is_down: bool) -> dict[str, Any]:
+def _account(standing: Standing, now: float, is_down: bool, waiting: dict[str, str]) -> dict[str, Any]:
     account, step, books, setting = standing.account, standing.step, standing.books, standing.setting
     cash = account.initial_cash
     opening = defaultdict(int, cash=cash, equity=cash, peak=cash, day_start_equity=cash)
@@ -58,8 +64,9 @@ def _account(standing: Standing, now: float, is_down: bool) -> dict[str, Any]:
             for held, _ in standing.positions
             if held.idle_days >= NOTABLE_IDLE_DAYS
         },
+        "waiting_symbols": {} if state in ("archived", "retired") else waiting,
         "benchmark": setting.config["benchmark"] or "hold",
-        "benchmark_return": step.benchmark / cash - 1 if step else 0.0,
+        "benchmark_return": None if standing.lacks_benchmark else step.benchmark / cash - 1 if step else 0.0,
         "last_bar": step and bar_label(step.bar, account.interval),
         "data_age": step and now - step.closed_at,
         "model": setting.model,
@@ -141,7 +148,16 @@ def _warnings(account: dict[str, Any]) -> list[str]:
     in_sample = ["Its model was trained on some of these dates, so the result is in-sample."] * account["in_sample"]
     stale = "The series {} is stale or not yet released, so the agent has no value for it."
     stale_series = [stale.format(name) for name in account["stale_series"]]
-    return in_sample + stale_series + describe_idle_holdings(account["idle_holdings"])
+    waiting = _describe_waiting(account["waiting_symbols"])
+    return in_sample + stale_series + waiting + describe_idle_holdings(account["idle_holdings"])
+
+
+def _describe_waiting(causes: dict[str, str]) -> list[str]:
+    """Return a sentence for each of the first symbols that wait for their data, and one for the rest."""
+    lines = [f"{symbol} is waiting. {cause}" for symbol, cause in list(causes.items())[:_MAX_WAITING_SHOWN]]
+    if rest := list(causes)[_MAX_WAITING_SHOWN:]:
+        lines.append(f"Also waiting: {listing(rest, 5)}. `status --json` says why.")
+    return lines
 
 
 def _row(named: tuple[str, dict[str, Any]]) -> list[object]:
@@ -152,17 +168,21 @@ def _row(named: tuple[str, dict[str, Any]]) -> list[object]:
         label,
         f"{brief(account['equity'])} {account['currency']}",
         gain(account["total_return"]),
-        gain(account["benchmark_return"]),
+        "-" if account["benchmark_return"] is None else gain(account["benchmark_return"]),
         f"{account['drawdown']:.1%}",
         *("-" if account[key] is None else age(account[key]) for key in ("data_age", "model_age")),
         plain(account["next_action"], "" if account["state"] == "trading" else "yellow"),
     ]
 
 
+def _against(benchmark_return: float | None) -> str:
+    return "" if benchmark_return is None else f" against {benchmark_return:+.2%}"
+
+
 def digest_text(report: dict[str, Any]) -> str:
     return "\n".join(
-        f"{plain(name)}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%} against "
-        f"{account['benchmark_return']:+.2%}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. "
+        f"{plain(name)}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%}"
+        f"{_against(account['benchmark_return'])}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. "
         f"{' '.join([*_warnings(account), account['why'] or ''])}".strip()
         for name, account in report["accounts"].items()
     )

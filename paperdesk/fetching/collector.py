@@ -6,26 +6,30 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
 from ..errors import InputError, blame, listing
 from ..feed import Want
+from ..market.calendar import Calendar
 from ..market.times import DAY, HOUR, MINUTE, label_text
-from .delisting import delist, has_gone
+from .delisting import delist, has_gone, is_long_missing
 from .gate import Blocked
 from .news_schedule import POLL_EVERY, NewsSchedule
 from .remote import Throttled, Unavailable
-from .store import SplitSuspected, Store
+from .screening import HeldBack
+from .store import Store
 from .supplier import Suppliers
 from .top_up import Interrupted, TopUp, answers
 
 Progress = Callable[[int, int, str], bool]  # symbols done, of how many, and the next; returns whether to go on
 
 _SERIES_LEAD = 100 * DAY  # a month's figure is dated long before its release
-_RETRY, _RETRY_REFUSED, _RETRY_SUSPECTED = 5, HOUR, 10 * MINUTE
+_RETRY, _RETRY_REFUSED, _RETRY_HELD_BACK = 5, HOUR, 10 * MINUTE
 _SIDE_TABLES_EVERY = 15 * MINUTE
 _NEWS_LEAD = 14 * DAY  # an archive may add an item late, and a rewrite is told from the days before it
 _FAILURES_ALONE = 3  # while the service answers for others, after which a symbol no longer holds them up
+_MAX_GONE_TOGETHER = 3  # if a larger account loses all of its symbols at once, the source is at fault
 
 
 @dataclass
@@ -47,7 +51,8 @@ class Collector:
         self.trouble: Exception | None = None  # what keeps new bars from coming
         self.side_failures: dict[str, Exception] = {}  # of series, members and past news, which keep their older values
         self.news_trouble: str | None = None  # of a service that still gives some of its news
-        self.absent: dict[str, str] = {}  # the symbols that accounts go without, each with the cause
+        # The symbols that accounts go without, each with the cause. It is unknown until a round has succeeded.
+        self.absent: dict[str, str] | None = None
         self._patience, self._settle = suppliers.bars[0].patience(want), suppliers.bars[0].settle(want)
         self._listed = self._stored_members()
         self._side_tables_at = self._news_at = self._covered_from = -math.inf
@@ -90,13 +95,15 @@ class Collector:
             self._collect_side_tables(this, start)
             self._collect_past_news(this, start)
             settled = self._collect_bars(top_up, this, progress)
-            trouble = self._trouble_in(this, int(start))
+            without_any = self._settled_without_any(top_up, this)
+            trouble = self._trouble_in(this, int(start), is_source_up=without_any > -math.inf)
             if trouble is None:
                 self._delist_the_gone(this)
             self.store.save()
             if trouble is None and (closes := self._last_closes(self._awaited(this) or self.symbols)):
-                self.complete_until = max(min(closes), settled, self.complete_until)
-                self.absent = self._absences(this)
+                until = max(min(closes), settled, without_any, self.complete_until)
+                self.absent = self._absences(this, until)  # first, since another thread reads it once `until` moves
+                self.complete_until = until
         except Interrupted:
             return this
         except (InputError, Unavailable) as error:
@@ -182,11 +189,28 @@ class Collector:
                 self._asked_at[symbol] = this.began
                 self._failed_alone.pop(symbol, None)
 
-    def _trouble_in(self, this: Round, start: int) -> Exception | None:
-        """Return what must hold up every account. A fault of one symbol does not, while others can trade."""
-        all_fail = set(self._trading()) <= set(this.failures)
+    def _settled_without_any(self, top_up: TopUp, this: Round) -> float:
+        """Return the close up to which accounts may go on though all of their symbols have gone, or -infinity.
+
+        No other symbol then shows that the source works, so it is asked for one that is sure to trade.
+        """
+        store, trading, expected = self.store, self._trading(), self._expected(this.began)
+        if not any(span.used for symbol in self.symbols if (span := store.spans.get(symbol))):
+            return -math.inf
+        if not trading:
+            return expected
+        priced = [symbol for symbol in trading if self._last_closes([symbol])]
+        if len(priced) > _MAX_GONE_TOGETHER or not all(map(_is_refusal, this.failures.values())):
+            return -math.inf
+        if not all(is_long_missing(store, symbol, expected) for symbol in priced):
+            return -math.inf
+        return top_up.probe()
+
+    def _trouble_in(self, this: Round, start: int, is_source_up: bool) -> Exception | None:
+        """Return what must hold up every account. A fault of one symbol does not, while the source serves others."""
+        all_fail = set(self._trading()) <= set(this.failures) and not is_source_up
         for symbol, error in this.failures.items():
-            is_its_own = isinstance(error, InputError | SplitSuspected) and not isinstance(error, Blocked)
+            is_its_own = _is_refusal(error) or isinstance(error, HeldBack)
             if all_fail or not (is_its_own or self._failed_alone[symbol] >= _FAILURES_ALONE):
                 return error
             self.store.skip(symbol, start, start)
@@ -203,26 +227,27 @@ class Collector:
         for symbol in self.symbols:
             failure = this.failures.get(symbol)
             was_asked = failure is not None or self._asked_at.get(symbol) == this.began
-            is_held_back = isinstance(failure, SplitSuspected)
+            is_held_back = isinstance(failure, HeldBack)
             if was_asked and not is_held_back and has_gone(self.store, symbol, isinstance(failure, InputError)):
                 this.notes.add(delist(self.store, symbol))
 
-    def _absences(self, this: Round) -> dict[str, str]:
+    def _absences(self, this: Round, until: float) -> dict[str, str]:
         """Return why each symbol is missing that failed, or that was named and has missed a whole session."""
         store, absent = self.store, {}
-        session_before = store.calendar.last_close(store.calendar.last_close(self.complete_until, DAY) - 1, DAY)
         for symbol in self._trading():
             last = store.spans[symbol].last if symbol in store.spans else None
-            if last and store.close_of(last) >= self.complete_until:
+            if last and store.close_of(last) >= until:
                 continue
             if symbol in this.failures:
                 absent[symbol] = str(this.failures[symbol])
-            elif symbol in self.absent:
+            elif self.absent and symbol in self.absent:
                 absent[symbol] = self.absent[symbol]
             elif symbol in self.want.symbols and not last:
                 absent[symbol] = str(no_bars_error([symbol]))
-            elif symbol in self.want.symbols and last and store.close_of(last) <= session_before:
-                absent[symbol] = f"It has had no bar since {label_text(last, store.interval)}."
+            elif (
+                symbol in self.want.symbols and last and (cause := silence(store.calendar, store.interval, last, until))
+            ):
+                absent[symbol] = cause
         return absent
 
     def _collect_side_tables(self, this: Round, start: float) -> None:
@@ -287,6 +312,19 @@ def no_bars_error(symbols: Sequence[str]) -> InputError:
     return InputError(f"The feeds have no bars for {listing(symbols)} in this span. Check the symbols and dates.")
 
 
+def silence(calendar: Calendar, interval: int, last_label: int, until: float) -> str | None:
+    """Return what to say of a symbol with this last bar, if it has missed a whole session by the close `until`."""
+    session_before = calendar.last_close(calendar.last_close(until, DAY) - 1, DAY)
+    if calendar.closes(np.array([last_label]), interval).item() > session_before:
+        return None
+    return f"It has had no bar since {label_text(last_label, interval)}."
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Return whether the source has refused one symbol, and not the whole network."""
+    return isinstance(error, InputError) and not isinstance(error, Blocked)
+
+
 def _failure_of(top_up: TopUp, symbol: str, goes_on: Callable[[str], bool]) -> Exception | None:
     try:
         top_up.fetch(symbol, goes_on)
@@ -296,10 +334,6 @@ def _failure_of(top_up: TopUp, symbol: str, goes_on: Callable[[str], bool]) -> E
 
 
 def _pause_after(trouble: Exception) -> float:
-    return (
-        _RETRY_REFUSED
-        if isinstance(trouble, InputError)
-        else _RETRY_SUSPECTED
-        if isinstance(trouble, SplitSuspected)
-        else _RETRY
-    )
+    if isinstance(trouble, InputError):
+        return _RETRY_REFUSED
+    return _RETRY_HELD_BACK if isinstance(trouble, HeldBack) else _RETRY

@@ -1,14 +1,24 @@
 """Deciding that a symbol has left the market, for the sources that never say so."""
 
+import numpy as np
 import pandas as pd
 
+from ..market.rules import Currency
 from ..market.times import DAY, label_text
 from ..market.venues import VENUES
 from .store import Store
 
 _REFUSED_SESSIONS = 5
-_DISTRESS_FALL = 0.5  # from the highest close of its last year
-_DISTRESS_DOLLARS = 5.0  # the SEC's bound for a penny stock
+_YEAR, _QUARTER = 365 * DAY, 91 * DAY
+_MAX_FALL_IN_YEAR, _MAX_FALL_IN_QUARTER = 0.5, 0.15  # from the highest close
+_PENNY_DOLLARS = 5.0  # the SEC's bound for a penny stock
+_FLAT_CLOSES, _FLAT_WITHIN, _MIN_PREMIUM = 10, 0.05, 0.15
+
+
+def is_long_missing(store: Store, symbol: str, until: int) -> bool:
+    """Return whether a symbol has had no bar in the sessions after which a refusal counts as a delisting."""
+    last_day = (store.spans[symbol].last or 0) // DAY
+    return until // DAY >= store.calendar.sessions_later(last_day, _REFUSED_SESSIONS)
 
 
 def has_gone(store: Store, symbol: str, is_refused: bool) -> bool:
@@ -16,19 +26,19 @@ def has_gone(store: Store, symbol: str, is_refused: bool) -> bool:
     span = store.spans.get(symbol)
     if not (span and span.last and span.used) or store.tables.delisted_at(symbol):
         return False
-    last_day, used_day = span.last // DAY, span.used // DAY
-    if is_refused and used_day >= store.calendar.sessions_later(last_day, _REFUSED_SESSIONS):
+    if is_refused and is_long_missing(store, symbol, span.used):
         return True
     # A source that gives listing dates will also give the delisting, so its silence is a suspension.
     is_reported = "listed" in store.tables.security(symbol)
-    return not is_reported and used_day - last_day >= VENUES[store.market].write_down_days[0]
+    return not is_reported and span.used // DAY - span.last // DAY >= VENUES[store.market].write_down_days[0]
 
 
 def delist(store: Store, symbol: str) -> str:
     """Record that a symbol has gone, from the first day that no decision has seen. Return what to tell the user."""
     last = store.spans[symbol].last or 0
     facts = pd.DataFrame({"symbol": [symbol], "delisted": pd.to_datetime([last // DAY + 1], unit="D").as_unit("s")})
-    if _is_distressed(store, symbol):
+    year, quarter = store.adjusted_closes(symbol, _YEAR), store.adjusted_closes(symbol, _QUARTER)
+    if looks_like_a_failure(year, quarter, VENUES[store.market].currency):
         terms = "its last close, less `delisting_haircut` for a long position, since its price shows distress"
     else:
         facts["delisting_return"] = 0.0
@@ -42,8 +52,15 @@ def delist(store: Store, symbol: str) -> str:
     )
 
 
-def _is_distressed(store: Store, symbol: str) -> bool:
-    """Return whether its prices look like those of a failure. The haircut was measured on failures only."""
-    closes, venue = store.adjusted_closes(symbol, 365 * DAY), VENUES[store.market]
-    is_penny_stock = venue.currency is not None and closes[-1] * venue.currency.dollars < _DISTRESS_DOLLARS
-    return is_penny_stock or closes[-1] < closes.max() * (1 - _DISTRESS_FALL)
+def looks_like_a_failure(year: np.ndarray, quarter: np.ndarray, currency: Currency | None) -> bool:
+    """Return whether a symbol with these last closes may have failed, rather than been bought or renamed.
+
+    The haircut was measured on failures only, so it is waived where the prices rule one out.
+    """
+    last, recent = year[-1], year[-_FLAT_CLOSES:]
+    is_flat = len(recent) == _FLAT_CLOSES and recent.min() >= quarter.max() * (1 - _FLAT_WITHIN)
+    if is_flat and last >= quarter.min() * (1 + _MIN_PREMIUM):  # it rose to an offer, and stayed there
+        return False
+    is_penny_stock = currency is not None and last * currency.dollars < _PENNY_DOLLARS
+    has_fallen = last < quarter.max() * (1 - _MAX_FALL_IN_QUARTER) or last < year.max() * (1 - _MAX_FALL_IN_YEAR)
+    return bool(is_penny_stock or has_fallen)

@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 
 _ROUNDING = 0.005  # of a ratio between two prices that were each rounded to the tick
+_MAX_DENOMINATOR = 10
 _MIN_CHANGE = 1e-4
 _MAX_DISAGREEMENT = 0.02
 
@@ -20,5 +21,11 @@ def rescaling(recorded: np.ndarray, offered: np.ndarray) -> float:
     change = abs(last - 1)
     if not (change > _MIN_CHANGE and abs(before / last - 1) < min(change / 5, _MAX_DISAGREEMENT)):
         return 1.0
-    plain = float(Fraction(last).limit_denominator(10) if last > 1 else 1 / Fraction(1 / last).limit_denominator(10))
-    return plain if plain != 1 and abs(plain / last - 1) < _ROUNDING else last
+    return split_ratio(last, _MAX_DENOMINATOR, _ROUNDING) or last
+
+
+def split_ratio(ratio: float, max_denominator: int, tolerance: float) -> float | None:
+    """Return the ratio of a split, such as 3:2 or 1:10, that lies within `tolerance` of this one, or None."""
+    nearest = Fraction(max(ratio, 1 / ratio)).limit_denominator(max_denominator)
+    split = float(nearest if ratio > 1 else 1 / nearest)
+    return split if split != 1 and abs(ratio / split - 1) < tolerance else None

@@ -33,18 +33,17 @@ class SideTables:
 
         That is so if decisions have seen a bar from after the split: a later date would double shares bought since.
         """
-        actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date"])
-        actions = actions.astype({"pay_date": "datetime64[s]"}).assign(vendor_day=actions["date"])
-        # One row for each kind, since a vendor may list the dividend days after the split of the same date.
-        dividends = actions.loc[actions["dividend"] > 0].assign(split=1.0)
-        splits = actions.loc[(actions["split"] > 0) & (actions["split"] != 1)].assign(dividend=0.0)
-        new = self._unknown(pd.concat([dividends, splits], ignore_index=True))
+        new = self._unknown(_one_row_for_each_kind(actions))
         days, is_split = seconds_of(new["date"]), (new["split"] != 1).to_numpy()
         late = (days >= decided[0]) & (days <= decided[1])
         missed = late & is_split & (days <= last_traded)
         new["date"] = np.where(late & ~missed, (decided[1] // DAY + 1) * DAY, days).astype("datetime64[s]")
         self._append("actions.parquet", new, ["symbol", "vendor_day", "dividend", "split"], received_at)
         return bool(missed.any())
+
+    def has_new(self, actions: pd.DataFrame) -> np.ndarray:
+        """Return for each row of actions whether it holds a dividend or a split that is not stored yet."""
+        return actions["date"].isin(self._unknown(_one_row_for_each_kind(actions))["date"]).to_numpy()
 
     def splits(self, symbol: str) -> list[tuple[int, int, float]]:
         """Return each stored split of a symbol as its true date, the date on which it is booked, and its ratio."""
@@ -143,6 +142,15 @@ class SideTables:
         merged = pd.concat([old, rows], ignore_index=True).drop_duplicates(keys)
         if len(merged) > len(old):
             write_table(path, merged)
+
+
+def _one_row_for_each_kind(actions: pd.DataFrame) -> pd.DataFrame:
+    """Return dividends and splits apart, since a vendor may list a dividend days after the split of the same date."""
+    actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date"])
+    actions = actions.astype({"pay_date": "datetime64[s]"}).assign(vendor_day=actions["date"])
+    dividends = actions.loc[actions["dividend"] > 0].assign(split=1.0)
+    splits = actions.loc[(actions["split"] > 0) & (actions["split"] != 1)].assign(dividend=0.0)
+    return pd.concat([dividends, splits], ignore_index=True)
 
 
 def _facts_by_symbol(securities: pd.DataFrame) -> dict[str, dict[str, Any]]:

@@ -18,22 +18,18 @@ from ..files.dataset import Dataset
 from ..files.fetched import FORMAT, INDEX, VALUES, part_path, read_index, read_parts
 from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
-from ..market.times import DAY, interval_name, label_text, moment
+from ..market.times import DAY, interval_name, moment
 from ..market.venues import VENUES, Market
 from .linking import linked
-from .remote import Unavailable
 from .rescaling import rescaling
+from .screening import CORRECTION_WAIT, HeldBack, Hold, has_usual_prices, refused_action, unlisted_split
 from .side_tables import SideTables, write_table
 
 _TRADED = ["open", "high", "low", "close", "volume"]
 _SAVE_EVERY = 2  # seconds, during a round; the index of 1,000 symbols is too large to write for each
-_SPLIT_WITHIN, _SPLIT_WAIT = 0.04, 4 * DAY
+_SCREENED_SPAN = 40 * DAY  # of stored bars, in which the checks look for the true date of a split
 _MIN_INFERRED_SPLIT = 1.2  # a smaller rescaling may be for a dividend that is listed later
 _GAPS_WITHIN = 30  # bars; an older gap is taken for a time without trades
-
-
-class SplitSuspected(Unavailable):
-    """A symbol's bars are held back, since a split could no longer be booked once they had been used."""
 
 
 @dataclass
@@ -92,12 +88,13 @@ class Store:
         return bool(delisted and span and span.until >= delisted)
 
     def adjusted_closes(self, symbol: str, seconds: int) -> np.ndarray:
-        """Return a symbol's closes from this long before its last bar, divided by the splits since."""
+        """Return a symbol's daily closes from this long before its last bar, divided by the splits since."""
         last = self.spans[symbol].last or 0
         with self.lock:
             bars = read_parts([path for path in self._parts(symbol, last - seconds, last) if path.exists()])
             splits = self.tables.splits(symbol)
         bars = bars.loc[bars["time"] >= last - seconds]
+        bars = bars.loc[~(bars["time"] // DAY).duplicated(keep="last")]
         closes = bars["close"].to_numpy()
         for _, booked_on, ratio in splits:
             closes = np.where((bars["time"] < booked_on) & (booked_on <= last), closes / ratio, closes)
@@ -141,13 +138,14 @@ class Store:
                 self.save()  # marks the folder as ours before anything else is in it
             span, old = self.spans.get(symbol) or Span(start, until), self._stored(symbol, new, start, until)
             listed = self._with_inferred_split(symbol, answer.actions, new, old, span)
+            listed, hold = self._screened(listed, new, old, span, received_at)
             actions = np.empty(0, np.int64) if listed is None else seconds_of(listed["date"])
-            suspicion = None
             if span.used and VENUES[self.market].trades_shares:
                 unseen = pd.concat([old.tail(1), new.loc[new.index > (span.last or 0)]])
-                suspicion = _unexplained_jump(unseen, actions, received_at)
-            if suspicion:
-                new = new.loc[new.index < suspicion[0]]
+                unseen = unseen.loc[unseen.index < hold.label] if hold else unseen
+                hold = unlisted_split(symbol, unseen, actions, received_at) or hold
+            if hold:
+                new = new.loc[new.index < hold.label]
             if listed is not None:
                 self._add_actions(symbol, listed, old, span, received_at)
             if answer.securities is not None:
@@ -159,12 +157,8 @@ class Store:
                 new = linked(new, old) if self.interval == DAY else new
                 self._merge(symbol, on_the_same_scale(new, old, actions), old, passed, span, received_at)
             self._cover(symbol, span, start, until)
-        if suspicion:
-            label, jump = suspicion
-            raise SplitSuspected(
-                f"{symbol} moved by a factor of {jump:.2f} on {label_text(label, DAY)}, with no split listed. "
-                f"Its bars wait for one until {label_text(label + _SPLIT_WAIT, DAY)}."
-            )
+        if hold:
+            raise HeldBack(hold.cause)
         return len(new.index.difference(old.index)) - len(passed)
 
     def add_securities(self, symbol: str, facts: pd.DataFrame) -> None:
@@ -222,6 +216,29 @@ class Store:
         ex_date = np.array([day * DAY], "datetime64[s]")
         split = pd.DataFrame({"symbol": symbol, "date": ex_date, "dividend": 0.0, "split": ratio})
         return split if actions is None else pd.concat([actions, split])
+
+    def _screened(
+        self, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, span: Span, now: int
+    ) -> tuple[pd.DataFrame | None, Hold | None]:
+        """Return the actions less the new ones that the data checks refuse, and the hold that those cause.
+
+        A stored action is never changed, so a refused one would stay in every replay of the store.
+        """
+        if actions is None or actions.empty or new.empty or not (span.used and span.last):
+            return actions, None
+        actions, since = actions.reset_index(drop=True), span.last - _SCREENED_SPAN
+        dates = seconds_of(actions["date"])
+        is_new = (dates >= since) & self.tables.has_new(actions)
+        if not is_new.any():
+            return actions, None
+        bars = new.combine_first(old.loc[old.index >= since, _TRADED])
+        hold = refused_action(bars, actions.loc[is_new], self.market, self.interval)
+        if hold is None:
+            return actions, None
+        if now >= hold.label + CORRECTION_WAIT and has_usual_prices(bars, hold.label):
+            self._notes.add(f"An action is left out, since the prices do not show it. {hold.cause}")
+            hold = None
+        return actions.loc[~is_new], hold
 
     def _add_actions(self, symbol: str, actions: pd.DataFrame, old: pd.DataFrame, span: Span, received_at: int) -> None:
         used = span.used or 0
@@ -293,23 +310,6 @@ class Store:
         times = pd.to_datetime(bars.index, unit="s", utc=self.interval < DAY)
         label = {"date" if self.interval == DAY else "time": times}
         return pd.DataFrame({"symbol": symbol, **label}, bars.index).join(bars)
-
-
-def _unexplained_jump(bars: pd.DataFrame, action_dates: np.ndarray, now: int) -> tuple[int, float] | None:
-    """Return the label and size of the first recent opening jump that looks like a split and has no action.
-
-    A price that halves overnight is more often a split that the vendor has yet to list than a crash.
-    """
-    labels, action_days = bars.index.tolist(), action_dates // DAY
-    ratios = (bars["close"].shift() / bars["open"]).mask(bars["adj_factor"].diff().abs() > 0).to_numpy()[1:]
-    for before, label, ratio in zip(labels, labels[1:], ratios.tolist(), strict=False):
-        jump = max(ratio, 1 / ratio) if 0 < ratio < math.inf else 1.0
-        is_plain = jump > 1.4 and abs(jump / (1.5 if jump < 1.75 else round(jump)) - 1) < _SPLIT_WITHIN
-        if is_plain and now < label + _SPLIT_WAIT:
-            first_day = min(before // DAY + 1, label // DAY)  # an action may fall on a day without trades
-            if not ((action_days >= first_day) & (action_days <= label // DAY)).any():
-                return label, jump
-    return None
 
 
 def _months(labels: pd.Index, interval: int) -> np.ndarray:

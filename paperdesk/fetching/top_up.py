@@ -1,11 +1,13 @@
 """Bringing one symbol up to date: which spans to ask for, and of whom."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from ..errors import InputError, blame
 from ..feed import Want
 from ..files.dataset import Dataset
+from ..market.bars import seconds_of
 from ..market.times import DAY, label_text
 from .gate import Blocked
 from .remote import Throttled, Unavailable
@@ -82,6 +84,18 @@ class TopUp:
             if not goes_on(f"{symbol} from {label_text(start, DAY)}"):
                 raise Interrupted
             self._fetch_span(symbol, start, end)
+
+    def probe(self) -> float:
+        """Return the newest close that the first feed has of a symbol that is sure to trade, or -infinity."""
+        supplier, want = self._suppliers[0], self._want
+        if not (symbol := supplier.remote and supplier.remote.probe_symbols.get(want.market)):
+            return -math.inf
+        start = self._store.calendar.label_before(self._last, _OVERLAP_BARS, want.interval)
+        try:
+            answer = next(answers([supplier], lambda _: supplier.bars(want, symbol, start, self._last, self._now())))
+        except (InputError, Unavailable):
+            return -math.inf
+        return max(map(self._store.close_of, seconds_of(answer.bars["time"]).tolist()), default=-math.inf)
 
     def _ask(self, symbol: str, start: int, end: int) -> Iterator[Dataset]:
         reaching = [supplier for supplier in self._suppliers if supplier.oldest(self._want, self._now()) <= end]

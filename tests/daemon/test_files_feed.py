@@ -1,5 +1,6 @@
 """A live desk on a CSV file that another program writes. New York closes at 21:00 UTC in January."""
 
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -92,3 +93,110 @@ def test_one_corrected_close_is_told_of_and_is_no_split(cli):
     run_live("2016-01-07 21:00")
     assert cli("status --json").json["accounts"]["one"]["positions"] == {"AAA": 60, "BBB": 50}
     assert sum("changed bars of BBB" in line["message"] for line in cli("log --json").json) == 1
+
+
+def status(cli):
+    return cli("status --json").json["accounts"]["one"]
+
+
+def told(cli, words):
+    return sum(words in line["message"] for line in cli("log --json").json)
+
+
+def actions(*rows):
+    return lambda: Path("data/actions.csv").write_text("symbol,date,split,dividend\n" + "\n".join(rows) + "\n")
+
+
+def days(*numbers, b=None):
+    """Returns the rows of AAA at 100, and of BBB if it has a price."""
+    return "".join(row("AAA", day, 100) + (row("BBB", day, b) if b else "") for day in numbers)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    ("wrong", "right", "price", "shares"),
+    [("20,0", "2,0", 60, 100), ("0.01,0", "0.1,0", 1200, 5), ("1,200", "1,20", 100, 50)],
+)
+def test_a_refused_action_suspends_its_symbol_alone_and_is_booked_once_corrected(
+    cli, wrong, right, price, shares, restarts
+):
+    seen = []
+    script = [
+        ["2016-01-07 20:00", append(days(7, 8, b=price)), actions(f"BBB,2016-01-07,{wrong}"), "2016-01-07 21:00"],
+        ["2016-01-08 21:00", lambda: seen.append(status(cli))],
+        ["2016-01-11 20:00", append(days(11, 12, b=price)), actions(f"BBB,2016-01-07,{right}"), "2016-01-11 21:00"],
+        ["2016-01-12 21:00"],
+    ]
+    for part in script if restarts else [list(chain(*script))]:
+        run_live(*part)
+    assert (closes(8), list(seen[0]["waiting_symbols"])) == ({"AAA": 100, "BBB": None}, ["BBB"])
+    assert query("SELECT DISTINCT equity, member FROM step JOIN bar USING (bar)") == [(12_000, 1)]
+    assert (status(cli)["positions"], status(cli)["waiting_symbols"]) == ({"AAA": 60, "BBB": shares}, {})
+    assert (told(cli, "BBB will not trade"), told(cli, "BBB can trade again"), cli("verify").code) == (1, 1, 0)
+
+
+def test_a_refused_row_of_securities_suspends_its_symbol_alone(cli):
+    append(days(7, b=120))()
+    Path("data/securities.csv").write_text("symbol,borrow_fee\nBBB,500\n")
+    run_live("2016-01-07 21:00")
+    assert (closes(7), cli("verify").code) == ({"AAA": 100, "BBB": None}, 0)
+    shown = cli("status").out
+    assert "one: BBB is waiting. securities, BBB: borrow_fee is 500" in shown
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_a_later_refusal_changes_no_earlier_decision_of_a_rehearsal(cli, monkeypatch):
+    monkeypatch.setenv("PAPERDESK_STATE_DIR", "other")
+    append(days(7, 8, b=60))()
+    actions("BBB,2016-01-07,20,0")()
+    assert cli("run --from 2016-01-04 --to 2016-01-08").code == 0
+    assert (status(cli)["positions"], status(cli)["equity"]) == ({"AAA": 60, "BBB": 50}, 12_000)
+
+
+@pytest.mark.parametrize("symbols", ["", ', symbols = "AAA,BBB"'])
+@pytest.mark.parametrize("returns", ["as traded", "adjusted"])
+def test_a_symbol_whose_rows_have_gone_waits_alone_and_misses_no_split(cli, symbols, returns):
+    configure(one=f'agent = "hold", market = "us", costs = "none", cash = 12_000{symbols}')
+    run_live("2016-01-07 20:00", write(HEADER + days(4, 5, 6, 7)), "2016-01-07 21:00", "2016-01-07 22:00")
+    append(days(8))()
+    run_live("2016-01-08 21:00")
+    assert (closes(8), told(cli, "BBB will not trade for now. Its bars have gone")) == ({"AAA": 100, "BBB": None}, 1)
+    write(history(b=60 if returns == "adjusted" else 120) + days(7, 8, 11, b=60))()
+    if returns == "as traded":
+        actions("BBB,2016-01-07,2,0")()
+    run_live("2016-01-11 21:00")
+    assert (status(cli)["positions"], status(cli)["equity"]) == ({"AAA": 60, "BBB": 100}, 12_000)
+    assert (told(cli, "BBB can trade again"), cli("verify").code) == (1, 0)
+
+
+def test_a_symbol_whose_rows_are_being_replaced_is_waited_for():
+    run_live(
+        "2016-01-07 20:00", write(HEADER + days(4, 5, 6, 7)), "2016-01-07 21:00:02",
+        write(history(days=(4, 5, 6, 7))), "2016-01-07 21:00:09",
+    )  # fmt: skip
+    assert closes(7) == {"AAA": 100, "BBB": 120}
+
+
+def test_a_symbol_that_the_files_never_had_is_told_of_once_and_brings_its_history(cli):
+    account = 'agent = "hold", market = "us", symbols = "AAA,CCC", benchmark = "CCC"'
+    configure(one='agent = "hold", market = "us", costs = "none", cash = 12_000', two=account, three=account)
+    late = append("".join(row("CCC", day, 10) for day in (6, 7, 8, 11)) + days(11, b=120))
+    seen = []
+    run_live(
+        "2016-01-07 20:00", append(days(7, 8, b=120)), "2016-01-07 21:00", "2016-01-08 21:00",
+        lambda: seen.append(cli("status --json").json["accounts"]["two"]), late, "2016-01-11 21:00",
+    )  # fmt: skip
+    assert (list(seen[0]["positions"]), seen[0]["benchmark_return"]) == (["AAA"], None)
+    assert (told(cli, "CCC will not trade"), told(cli, "CCC can trade again"), cli("verify").code) == (1, 1, 0)
+    # A restart would have given the agent these bars for its warm-up.
+    assert query("SELECT count(*) FROM bar WHERE symbol = 'CCC' AND bar = unixepoch('2016-01-08')") == [(3,)]
+
+
+def test_a_silent_symbol_is_paid_out_when_its_delisting_is_given_late(cli):
+    configure(one='agent = "hold", market = "us", costs = "none", cash = 12_000, symbols = "AAA,BBB"')
+    append(days(7, 8, 11))()
+    run_live("2016-01-07 12:00", "2016-01-08 23:00")
+    assert status(cli)["waiting_symbols"] == {"BBB": "It has had no bar since 2016-01-06."}
+    Path("data/securities.csv").write_text("symbol,delisted,merged_into\nBBB,2016-01-07,cash\n")
+    run_live("2016-01-11 23:00")
+    assert (status(cli)["positions"], status(cli)["cash"], status(cli)["waiting_symbols"]) == ({"AAA": 60}, 6_000, {})

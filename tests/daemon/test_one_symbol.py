@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from paperdesk.daemon.supply import gatherer
 
+from paperdesk.fetching.collector import Collector
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY
 from tests.daemon.helpers import ScriptedClock, Until, assert_same_books, query, run_live
@@ -16,6 +17,7 @@ from tests.feeds.standins import Bar
 DAYS = calendar_of("us").labels(at("2024-02-01") // DAY, at("2024-04-30") // DAY, DAY).tolist()
 FIRST = DAYS.index(at("2024-03-04"))
 STORE = "state/data/yahoo-us-1d"
+COLLECTORS = []
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +25,8 @@ def desk(cli, web, monkeypatch):
     monkeypatch.setattr(gatherer, "_LOOK_EVERY", 0.01)
     ticks = count()  # an account looks for new bars only when the clock has moved
     monkeypatch.setattr(ScriptedClock, "now", lambda clock: clock._now + next(ticks) / 1000)
+    create = Collector.__init__
+    monkeypatch.setattr(Collector, "__init__", lambda own, *given: create(own, *given) or COLLECTORS.append(own))
     Path("config.toml").write_text(
         'feeds.yahoo = { plugin = "yahoo", pause = 0 }\n'
         'accounts.one = { agent = "hold", feed = "yahoo", market = "us", symbols = "A,B", slippage = 0, cash = 10_000 }'
@@ -45,10 +49,28 @@ def session(number):
     return [str(pd.Timestamp(label + 23 * 3600, unit="s")), stepped]
 
 
+def evening(number):
+    """Returns the script that gives the feed one round of requests on the evening of this session."""
+    seconds = DAYS[FIRST + number] + 23 * 3600
+
+    def has_asked():
+        return all(collector.last_round.began >= seconds for collector in COLLECTORS[-1:])
+
+    return [str(pd.Timestamp(seconds, unit="s")), Until(has_asked)]
+
+
 def run_sessions(*script):
     steps = [step for each in script for step in (session(each) if isinstance(each, int) else [each])]
     start = "2024-03-04 15:00" if script[0] == 0 else steps[0]
     run_live(start, *steps)
+
+
+def reconfigure(old, new):
+    Path("config.toml").write_text(Path("config.toml").read_text().replace(old, new))
+
+
+def status(cli):
+    return cli("status --json").json["accounts"]["one"]
 
 
 def told(cli, words):
@@ -75,12 +97,14 @@ def test_an_unknown_symbol_is_told_of_once_and_the_rest_trade(cli, web):
     run_sessions(0, 1)
     run_sessions(2, 3)
     assert positions() == {"A": 100}
-    assert told(cli, "B cannot be fetched: feeds.yahoo: Yahoo does not know 'B'") == 1
+    assert told(cli, "B will not trade for now. feeds.yahoo: Yahoo does not know 'B'") == 1
     assert_replays(cli, "A")
+    assert "does not know 'B'" in status(cli)["waiting_symbols"]["B"]
     web.bars["B", DAY] = known
     run_sessions(4, 5)
-    assert told(cli, "B can be fetched again") == 1
+    assert told(cli, "B can trade again") == 1
     assert query("SELECT close FROM bar WHERE symbol = 'B' ORDER BY bar DESC LIMIT 1") == [(50,)]
+    assert status(cli)["waiting_symbols"] == {}
     assert cli("verify").code == 0
 
 
@@ -92,7 +116,7 @@ def test_a_rehearsal_goes_on_without_an_unknown_symbol_but_a_download_names_it(c
     assert cli(fetch).refused("does not know 'B'")
 
 
-@pytest.mark.parametrize(("last_close", "paid"), [(45, 45), (21, 21 * 0.45)])
+@pytest.mark.parametrize(("last_close", "paid"), [(45, 45), (36, 36 * 0.45)])
 def test_a_stock_that_the_source_has_dropped_is_paid_out(cli, web, last_close, paid):
     web.bars["B", DAY] = prices(50, last_close, since=2)
     run_sessions(0, 1, 2, lambda: web.bars.pop(("B", DAY)), 3, 7)
@@ -115,7 +139,7 @@ def test_one_refusal_after_a_long_downtime_is_no_delisting(web):
 def test_a_stock_that_only_falls_silent_is_paid_out_before_it_is_written_down(cli, web):
     web.bars["B", DAY] = prices(50)[: FIRST + 2]
     run_sessions(0, 1, 5, 22, 23)
-    assert (positions(), told(cli, "B cannot be fetched: It has had no bar since 2024-03-05")) == ({"A": 50}, 1)
+    assert (positions(), told(cli, "B will not trade for now. It has had no bar since 2024-03-05")) == ({"A": 50}, 1)
     assert equities()[-1] == 10_000
     assert_replays(cli)
 
@@ -124,7 +148,7 @@ def test_a_stock_that_opens_a_third_lower_waits_alone(cli, web):
     web.bars["B", DAY] = prices(50, 33.4, since=2)
     run_sessions(*range(6))
     assert equities() == [10_000] * 5 + [5_000 + 3_340]
-    assert (told(cli, "B moved by a factor of 1.50"), told(cli, "B can be fetched again")) == (1, 1)
+    assert (told(cli, "B moved by a factor of 1.50"), told(cli, "B can trade again")) == (1, 1)
     assert_replays(cli)
 
 
@@ -139,3 +163,55 @@ def test_a_split_that_comes_after_the_account_has_moved_on_is_booked(cli, web, m
     run_sessions(0, 1, 2, 3, list_split, 4, 5)
     assert (positions(), equities()) == ({"A": 50, "B": 200}, [10_000] * 6)
     assert_replays(cli)
+
+
+def test_a_split_that_the_prices_contradict_waits_alone_until_it_is_corrected(cli, web):
+    web.bars["B", DAY], web.splits["B"] = prices(50, 25, since=2), {DAYS[FIRST + 2]: 20}
+    run_sessions(0, 1, 2)
+    run_sessions(3, 8)
+    assert (equities(), told(cli, "a split of 20 is listed")) == ([10_000] * 9, 1)
+    web.splits["B"] = {DAYS[FIRST + 2]: 2}
+    run_sessions(9, 10)
+    assert (positions(), equities()) == ({"A": 50, "B": 200}, [10_000] * 11)
+    assert_replays(cli)
+
+
+def test_a_dividend_that_the_prices_never_show_is_left_out_after_four_days(cli, web):
+    web.dividends["B"] = {DAYS[FIRST + 2]: 30}
+    run_sessions(0, 1, 2, 3, 5, 6)
+    assert (equities(), told(cli, "An action is left out"), told(cli, "B can trade again")) == ([10_000] * 7, 1, 1)
+    assert_replays(cli)
+
+
+def test_a_refusal_in_the_history_of_one_symbol_holds_up_no_other(cli, web):
+    web.dividends["B"] = {DAYS[FIRST - 5]: 30}
+    run_sessions(0, 1, 2)
+    assert (positions(), list(status(cli)["waiting_symbols"]), cli("verify").code) == ({"A": 50}, ["B"], 0)
+
+
+def test_an_account_whose_only_stock_has_gone_is_paid_and_goes_on(cli, web):
+    reconfigure("A,B", "B")
+    web.bars["SPY", DAY] = prices(400)
+    run_sessions(0, 1, lambda: web.bars.pop(("B", DAY)), *evening(2), 6)
+    assert positions() == {"B": 200}
+    run_sessions(7)
+    run_sessions(8)
+    assert (positions(), status(cli)["cash"], told(cli, "position of 200 was closed")) == ({}, 10_000, 1)
+    assert (status(cli)["waiting_symbols"], cli("verify").code) == ({}, 0)
+
+
+@pytest.mark.parametrize("outage", ["refuses", "lags"])
+def test_a_source_that_fails_for_every_symbol_pays_nobody_out(cli, web, outage):
+    reconfigure("A,B", "B")
+    web.bars["SPY", DAY] = prices(400)
+    whole = dict(web.bars)
+    broken = {} if outage == "refuses" else {key: bars[: FIRST + 2] for key, bars in whole.items()}
+    evenings = [step for number in (7, 8, 30, 31) for step in evening(number)]
+    run_sessions(0, 1, lambda: setattr(web, "bars", broken), *evenings, lambda: setattr(web, "bars", whole), 32)
+    assert (positions(), query("SELECT count(*) FROM bar WHERE close ISNULL")) == ({"B": 200}, [(0,)])
+
+
+def test_an_unknown_benchmark_has_no_figure(cli):
+    reconfigure("slippage", 'benchmark = "C", slippage')
+    run_sessions(0, 1)
+    assert status(cli)["benchmark_return"] is None
