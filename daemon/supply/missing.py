@@ -1,5 +1,6 @@
 """Keeping a symbol in an account's panel, when the feed lacks its bars, or the data checks refuse some of them."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +15,10 @@ from paperdesk.files.symbols import ticker_of
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.panel import Panel
 
+Build = Callable[[Dataset], Panel]
+
+_MAX_REFUSALS = 20  # each costs a build of the whole panel
+
 
 def with_named_symbols(dataset: Dataset, want: Want) -> Dataset:
     """Return the dataset with each named symbol that it lacks as one that has no bars."""
@@ -25,36 +30,33 @@ def with_named_symbols(dataset: Dataset, want: Want) -> Dataset:
     return replace(dataset, bars=dataset.bars.assign(symbol=column.cat.set_categories(list(symbols))))
 
 
-def panel_without_refused(dataset: Dataset, build: Callable[[Dataset], Panel]) -> tuple[Panel, dict[str, str]]:
+def panel_without_refused(dataset: Dataset, build: Build) -> tuple[Panel, dict[str, str]]:
     """Return a panel in which each symbol that the checks refuse is suspended, and the refusal of each of those.
 
     The symbol keeps its bars from before the refused one, so that a later fault changes no earlier decision.
-    A refusal that leaves no other symbol is raised.
+    A refusal is raised if it leaves no other symbol, or if there are so many that the feed itself is at fault.
     """
     refused: dict[str, str] = {}
-    traded = set()
+    rest, refusals = dataset, 0
     while True:
         try:
-            return build(dataset), refused
+            return build(rest), refused
         except SymbolError as error:
-            tickers = set(map(ticker_of, error.symbols))
-            traded = traded or set(dataset.bars["symbol"].unique())
-            refused = dict.fromkeys(sorted(tickers), str(error)) | refused
-            smaller = _without_refused_rows(dataset, tickers, build)
-            if traded <= set(refused) or _row_count(smaller) == _row_count(dataset):
+            symbols = sorted(set(map(ticker_of, error.symbols)))
+            refused, refusals = dict.fromkeys(symbols, str(error)) | refused, refusals + 1
+            if not symbols or refusals > _MAX_REFUSALS or dataset.bars["symbol"].isin(list(refused)).all():
                 raise
-            dataset = smaller
+            rest = _without_refused_rows(rest, symbols, build)
 
 
-def _without_refused_rows(dataset: Dataset, symbols: set[str], build: Callable[[Dataset], Panel]) -> Dataset:
+def _without_refused_rows(dataset: Dataset, symbols: list[str], build: Build) -> Dataset:
     """Return the dataset less these symbols' rows from the first time at which the checks refuse them."""
-    own = dataset.bars.loc[dataset.bars["symbol"].isin(symbols)]
-    own = own.assign(symbol=own["symbol"].astype("category").cat.remove_unused_categories())
-    dates = [] if dataset.actions is None else dataset.actions.loc[dataset.actions["symbol"].isin(symbols), "date"]
-    times = np.union1d(seconds_of(own["time"]), seconds_of(dates)).tolist()
-    alone = replace(
-        dataset, bars=own, actions=_only(dataset.actions, symbols), securities=_only(dataset.securities, symbols)
-    )
+    alone = _only(dataset, symbols)
+    dates = [] if alone.actions is None else alone.actions["date"]
+    times = np.union1d(seconds_of(alone.bars["time"]), seconds_of(dates)).tolist()
+    # Their rows of `securities` go last, since those may give the date on which holders are paid.
+    if not times and (securities := dataset.securities) is not None:
+        return replace(dataset, securities=securities.loc[~securities["symbol"].isin(symbols)])
 
     def is_refused(time: int) -> bool:
         try:
@@ -63,18 +65,22 @@ def _without_refused_rows(dataset: Dataset, symbols: set[str], build: Callable[[
             return isinstance(error, SymbolError)
         return False
 
-    if times:
-        first = bisect_left(times, True, key=is_refused)
-        # If the refusal needs other symbols too, no time is found, and all of the rows go.
-        return _before(dataset, symbols, times[first if first < len(times) else 0])
-    # Their rows of `securities` go last, since those may give the date on which holders are paid.
-    securities = dataset.securities
-    return replace(
-        dataset, securities=None if securities is None else securities.loc[~securities["symbol"].isin(symbols)]
-    )
+    first = bisect_left(times, True, key=is_refused)
+    # If the refusal needs other symbols too, no time is found, and all of the rows go.
+    return _before(dataset, symbols, times[first] if first < len(times) else -math.inf)
 
 
-def _before(dataset: Dataset, symbols: set[str], time: int) -> Dataset:
+def _only(dataset: Dataset, symbols: list[str]) -> Dataset:
+    """Return the dataset with the bars, actions and securities of these symbols alone."""
+
+    def own(table: pd.DataFrame | None) -> pd.DataFrame | None:
+        return None if table is None else table.loc[table["symbol"].isin(symbols)]
+
+    bars = dataset.bars.loc[dataset.bars["symbol"].isin(symbols)].astype({"symbol": "str"})
+    return replace(dataset, bars=bars, actions=own(dataset.actions), securities=own(dataset.securities))
+
+
+def _before(dataset: Dataset, symbols: list[str], time: float) -> Dataset:
     """Return the dataset less these symbols' bars and actions from this time on."""
 
     def earlier(table: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -82,11 +88,3 @@ def _before(dataset: Dataset, symbols: set[str], time: int) -> Dataset:
 
     bars = earlier(dataset.bars.astype({"symbol": "category"}), "time")  # a category keeps a symbol that has no rows
     return replace(dataset, bars=bars, actions=None if dataset.actions is None else earlier(dataset.actions, "date"))
-
-
-def _only(table: pd.DataFrame | None, symbols: set[str]) -> pd.DataFrame | None:
-    return None if table is None else table.loc[table["symbol"].isin(symbols)]
-
-
-def _row_count(dataset: Dataset) -> int:
-    return sum(len(table) for table in (dataset.bars, dataset.actions, dataset.securities) if table is not None)

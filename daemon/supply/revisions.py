@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from paperdesk.errors import listing
-from paperdesk.fetching.rescaling import rescaling
+from paperdesk.fetching.rescaling import MIN_INFERRED_SPLIT, rescaling
+from paperdesk.market.bars import Record
 from paperdesk.market.panel import Panel
 
 from ...storage.ledger import Rows
@@ -35,7 +36,8 @@ class Revisions:
     """How a feed's bars differ from those on record."""
 
     rescaled: dict[str, float]  # the ratio by which each of these symbols' past prices were divided
-    changed: frozenset[str]  # the symbols of which any close differs, whatever the cause
+    changed: frozenset[str]  # the symbols of which any close differs, whatever the cause, or that have a late action
+    late: frozenset[str] = frozenset()  # those that have an action on a bar that was used without it
     missed: dict[str, Action] = field(default_factory=dict)  # while the account went without these symbols' bars
 
     def applied_to(self, bars: Panel) -> Panel:
@@ -44,12 +46,10 @@ class Revisions:
             return bars
         records = bars.bars.copy()
         for symbol, ratio in self.rescaled.items():
-            records["split"][0, bars.columns[symbol]] = ratio
+            _precede(records[0, bars.columns[symbol]], Action(ratio, 0.0))
             records["implied"][0, bars.columns[symbol]] = True
-        for symbol, (split, dividend) in self.missed.items():
-            bar = records[0, bars.columns[symbol]]
-            bar["dividend"] = dividend + split * bar["dividend"]
-            bar["split"] *= split
+        for symbol, action in self.missed.items():
+            _precede(records[0, bars.columns[symbol]], action)
         return replace(bars, bars=records)
 
     def warnings(self, told: frozenset[str]) -> list[str]:
@@ -63,7 +63,12 @@ class Revisions:
             f"{symbol} had a split or a dividend while the account went without its bars. That is booked now."
             for symbol in self.missed
         ]
-        if others := sorted(self.changed - told - {*self.rescaled, *self.missed}):
+        if late := sorted(self.late - told):
+            messages.append(
+                f"A split or a dividend of {listing(late)} was listed after its bar had been used, so it is not "
+                "booked. Reset the account if it held them then, and list actions before their bars."
+            )
+        if others := sorted(self.changed - told - {*self.rescaled, *self.missed, *self.late}):
             messages.append(f"The feed has changed bars of {listing(others)} that were used. The record keeps its own.")
         return messages
 
@@ -76,18 +81,13 @@ def compare(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
     columns = np.flatnonzero(differs).tolist()
     rescaled = {}
     for column in columns:
-        upcoming = offered.bars[next_row, column]
         ratio = rescaling(_on_last_scale(old[:, column]), _on_last_scale(new[:, column]))
-        # An action on the next bar explains the rescaling, and must not count twice.
-        # For a symbol without a close on the last recorded bar, `missed_actions` finds both.
-        if (
-            ratio != 1
-            and recorded.bars["close"][-1, column] > 0
-            and upcoming["split"] == 1
-            and not upcoming["dividend"]
-        ):
+        ratio = _unexplained(ratio, offered.bars[next_row : next_row + 1, column])
+        if ratio != 1 and recorded.bars["close"][-1, column] > 0:  # else it is among the missed actions
             rescaled[offered.symbols[column]] = ratio
-    return Revisions(rescaled, frozenset(offered.symbols[column] for column in columns))
+    is_late = (old["close"] > 0) & _has_action(new) & ~_has_action(old)
+    late = frozenset(offered.symbols[column] for column in np.flatnonzero(is_late.any(axis=0)))
+    return Revisions(rescaled, late | {offered.symbols[column] for column in columns}, late)
 
 
 def missed_actions(ledger: Rows, account_id: int, recorded: Panel, offered: Panel, next_row: int) -> dict[str, Action]:
@@ -104,7 +104,7 @@ def missed_actions(ledger: Rows, account_id: int, recorded: Panel, offered: Pane
         symbol = offered.symbols[column]
         if (offered.bars["close"][next_row - 1 :, column] > 0).any():  # else it may never trade again
             rows = np.array(ledger.execute(_SINCE_LAST_CLOSES, account_id, symbol), float).reshape(-1, 4)
-            action = _difference(rows, offered.clock["time"][:next_row], offered.bars[:next_row, column])
+            action = _difference(rows, offered.clock["time"][:next_row], offered.bars[: next_row + 1, column])
             if abs(action.split - 1) > _SAME_WITHIN or action.dividend:
                 missed[symbol] = action
     return missed
@@ -118,22 +118,41 @@ def has_new_history(before: Panel | None, offered: Panel, next_row: int) -> bool
 
 
 def _difference(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> Action:
-    """Return the action that brings one symbol's recorded rows of _SINCE_LAST_CLOSES in line with a feed's bars."""
+    """Return the action that brings one symbol's recorded rows of _SINCE_LAST_CLOSES in line with a feed's bars.
+
+    The bars go one further than their labels, to the one that is stepped next.
+    """
     traded = rows[rows[:, 1] > 0]
     if not len(traded):
         return Action(1.0, 0.0)
     _, own, theirs = np.intersect1d(traded[:, 0], labels, return_indices=True)
-    scale = rescaling(traded[own, 1], bars["close"][theirs])
     since = max(traded[-1, 0], labels[0])
-    booked, listed = rows[rows[:, 0] > since], bars[labels > since]
-    had, owed = _combined(booked[:, 2], booked[:, 3]), _combined(listed["split"], listed["dividend"])
+    booked, listed = rows[rows[:, 0] > since], bars[labels.searchsorted(since, "right") :]
+    scale = _unexplained(rescaling(traded[own, 1], bars["close"][theirs]), listed)
+    had, owed = _combined(booked[:, 2], booked[:, 3]), _combined(listed["split"][:-1], listed["dividend"][:-1])
     dividend = (owed.dividend * scale - had.dividend) / had.split
     return Action(owed.split * scale / had.split, dividend if dividend > _SAME_WITHIN else 0.0)
+
+
+def _precede(bar: Record, action: Action) -> None:
+    """Put an action on a bar, ahead of the bar's own."""
+    bar["dividend"] = action.dividend + action.split * bar["dividend"]
+    bar["split"] *= action.split
+
+
+def _unexplained(ratio: float, later: np.ndarray) -> float:
+    """Return the ratio of a rescaling, or 1 if an action on one symbol's later bars explains it."""
+    may_be_dividend = max(ratio, 1 / ratio) < MIN_INFERRED_SPLIT
+    return 1.0 if (later["split"] != 1).any() or (may_be_dividend and later["dividend"].any()) else ratio
 
 
 def _combined(splits: np.ndarray, dividends: np.ndarray) -> Action:
     shares_before = np.cumprod(splits) / splits
     return Action(float(splits.prod()), float(shares_before @ dividends))
+
+
+def _has_action(bars: np.ndarray) -> np.ndarray:
+    return (bars["split"] != 1) | (bars["dividend"] != 0)
 
 
 def _on_last_scale(bars: np.ndarray) -> np.ndarray:

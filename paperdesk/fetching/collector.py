@@ -13,7 +13,7 @@ from ..errors import InputError, blame, listing
 from ..feed import Want
 from ..market.calendar import Calendar
 from ..market.times import DAY, HOUR, MINUTE, label_text
-from .delisting import delist, has_gone, is_long_missing
+from .delisting import delist, has_gone, is_long_after
 from .gate import Blocked
 from .news_schedule import POLL_EVERY, NewsSchedule
 from .remote import Throttled, Unavailable
@@ -202,7 +202,7 @@ class Collector:
         priced = [symbol for symbol in trading if self._last_closes([symbol])]
         if len(priced) > _MAX_GONE_TOGETHER or not all(map(_is_refusal, this.failures.values())):
             return -math.inf
-        if not all(is_long_missing(store, symbol, expected) for symbol in priced):
+        if not is_long_after(store.calendar, max(self._last_closes(self.symbols)), expected):
             return -math.inf
         return top_up.probe()
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ..market.calendar import Calendar
 from ..market.rules import Currency
 from ..market.times import DAY, label_text
 from ..market.venues import VENUES
@@ -15,10 +16,9 @@ _PENNY_DOLLARS = 5.0  # the SEC's bound for a penny stock
 _FLAT_CLOSES, _FLAT_WITHIN, _MIN_PREMIUM = 10, 0.05, 0.15
 
 
-def is_long_missing(store: Store, symbol: str, until: int) -> bool:
-    """Return whether a symbol has had no bar in the sessions after which a refusal counts as a delisting."""
-    last_day = (store.spans[symbol].last or 0) // DAY
-    return until // DAY >= store.calendar.sessions_later(last_day, _REFUSED_SESSIONS)
+def is_long_after(calendar: Calendar, since: int, until: int) -> bool:
+    """Return whether two times lie as many sessions apart as a refusal must last to count as a delisting."""
+    return until // DAY >= calendar.sessions_later(since // DAY, _REFUSED_SESSIONS)
 
 
 def has_gone(store: Store, symbol: str, is_refused: bool) -> bool:
@@ -26,7 +26,8 @@ def has_gone(store: Store, symbol: str, is_refused: bool) -> bool:
     span = store.spans.get(symbol)
     if not (span and span.last and span.used) or store.tables.delisted_at(symbol):
         return False
-    if is_refused and is_long_missing(store, symbol, span.used):
+    # Counted from the last answer, since a suspended stock may be refused once by mistake.
+    if is_refused and is_long_after(store.calendar, span.until, span.used):
         return True
     # A source that gives listing dates will also give the delisting, so its silence is a suspension.
     is_reported = "listed" in store.tables.security(symbol)

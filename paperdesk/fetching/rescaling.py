@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
+MIN_INFERRED_SPLIT = 1.2  # a smaller rescaling may be for a dividend
 _ROUNDING = 0.005  # of a ratio between two prices that were each rounded to the tick
 _MAX_DENOMINATOR = 10
 _MIN_CHANGE = 1e-4

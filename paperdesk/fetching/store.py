@@ -21,14 +21,13 @@ from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, moment
 from ..market.venues import VENUES, Market
 from .linking import linked
-from .rescaling import rescaling
+from .rescaling import MIN_INFERRED_SPLIT, rescaling
 from .screening import CORRECTION_WAIT, HeldBack, Hold, has_usual_prices, refused_action, unlisted_split
 from .side_tables import SideTables, write_table
 
 _TRADED = ["open", "high", "low", "close", "volume"]
 _SAVE_EVERY = 2  # seconds, during a round; the index of 1,000 symbols is too large to write for each
 _SCREENED_SPAN = 40 * DAY  # of stored bars, in which the checks look for the true date of a split
-_MIN_INFERRED_SPLIT = 1.2  # a smaller rescaling may be for a dividend that is listed later
 _GAPS_WITHIN = 30  # bars; an older gap is taken for a time without trades
 
 
@@ -210,7 +209,7 @@ class Store:
         ratio = rescaling(old.loc[common, "close"].to_numpy(), new.loc[common, "close"].to_numpy())
         is_listed = actions is not None and (seconds_of(actions["date"]) > last).any()
         day = later[0] // DAY
-        if is_listed or max(ratio, 1 / ratio) < _MIN_INFERRED_SPLIT or day == last // DAY:
+        if is_listed or max(ratio, 1 / ratio) < MIN_INFERRED_SPLIT or day == last // DAY:
             return actions
         self._notes.add(f"The source has divided the past prices of {symbol} by {ratio:g}. It is booked as a split.")
         ex_date = np.array([day * DAY], "datetime64[s]")

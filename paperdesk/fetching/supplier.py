@@ -83,7 +83,8 @@ class Supplier:
                 answer = self.remote.bars(want.market, symbol, native, start, end + want.interval - native)
             else:
                 answer = _only(symbol, self._local(want, start, end), start, end)
-        bars, final = answer.bars, now - self.settle(want)
+            is_unfinished = self.feed.is_unfinished()
+        bars, final = answer.bars, now - (self.patience(want) if is_unfinished else self.settle(want))
         if native != want.interval and len(bars):
             # A coarse bar is whole once its last part has come, or is past waiting for.
             newest = calendar.closes(seconds_of(bars["time"]), native).max()

@@ -200,3 +200,18 @@ def test_a_silent_symbol_is_paid_out_when_its_delisting_is_given_late(cli):
     Path("data/securities.csv").write_text("symbol,delisted,merged_into\nBBB,2016-01-07,cash\n")
     run_live("2016-01-11 23:00")
     assert (status(cli)["positions"], status(cli)["cash"], status(cli)["waiting_symbols"]) == ({"AAA": 60}, 6_000, {})
+
+
+def test_a_split_that_is_listed_after_its_bar_was_used_is_told_of_once(cli):
+    run_live(
+        "2016-01-07 20:00", append(days(7, b=60)), "2016-01-07 21:00", actions("BBB,2016-01-07,2,0"),
+        append(days(8, b=60)), "2016-01-08 21:00", append(days(11, b=60)), "2016-01-11 21:00",
+    )  # fmt: skip
+    assert told(cli, "of BBB was listed after its bar had been used") == 1
+
+
+def test_a_dividend_on_the_next_bar_does_not_hide_an_adjustment_for_a_split(cli):
+    write(history(b=60) + days(7, b=59))()
+    actions("BBB,2016-01-07,1,1")()
+    run_live("2016-01-07 21:00")
+    assert (status(cli)["positions"]["BBB"], status(cli)["equity"]) == (100, 12_000)

@@ -215,3 +215,9 @@ def test_an_unknown_benchmark_has_no_figure(cli):
     reconfigure("slippage", 'benchmark = "C", slippage')
     run_sessions(0, 1)
     assert status(cli)["benchmark_return"] is None
+
+
+def test_one_refusal_of_a_suspended_stock_is_no_delisting(web):
+    web.bars["B", DAY] = suspended = prices(50)[: FIRST + 2]
+    run_sessions(0, 1, 9, lambda: web.bars.pop(("B", DAY)), 10, lambda: web.bars.update({("B", DAY): suspended}), 11)
+    assert positions() == {"A": 50, "B": 100}

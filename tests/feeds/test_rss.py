@@ -103,6 +103,12 @@ def item_at(written):
         ("Mon, 04 Mar 2024 20:00:00 HKT", None),
         ("北京时间2024年03月04日 20:00", None),
         ("1709553600", None),
+        ("2024-03-04 20:00:00 +0800 CST", None),
+        ("2024-03-04 12:00 (UTC)", "Asia/Shanghai"),
+        ("2024-03-04 20:00 (GMT+8)", None),
+        ("Mon, 04 Mar 2024 20:00:00 Asia/Shanghai", None),
+        ("星期一, 04 三月 2024 20:00:00 +0800", None),
+        ("2024年3月4日 下午8时0分", "Asia/Shanghai"),
     ],
 )
 def test_each_spelling_of_a_time_is_the_same_instant(web, written, zone):

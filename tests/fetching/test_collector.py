@@ -10,6 +10,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 from paperdesk.daemon.supply.gatherer import Gatherer
+from paperdesk.feeds.files import FilesFeed
 
 from paperdesk import InputError
 from paperdesk.feed import Want
@@ -231,3 +232,35 @@ def test_news_that_hangs_delays_no_bar_of_the_same_feed(collect):
     asked.wait(10)
     assert (until(3, 10), news.is_alive()) == (3, True)
     released.set()
+
+
+def test_a_first_download_does_not_delay_the_bars_of_another_account(collect):
+    feed, stop = Exchange(**dict.fromkeys("ABCDE", range(9))), threading.Event()
+    until, answer = collect(feed), feed.bars
+    assert until(2, 10) == 2
+    trading, clock = until.collector, [until.now]
+    starting = Collector(trading.store, Want("crypto", MINUTE, ("C", "D", "E")), trading.suppliers, START)
+
+    def slowly(market, symbol, *span):
+        clock[0] += MINUTE * (symbol == "C")
+        if symbol == "E":
+            stop.set()
+        return answer(market, symbol, *span)
+
+    feed.bars, gatherer = slowly, Gatherer(trading.store)
+    feed.asked.clear()
+    gatherer.collectors += [trading, starting]
+    gatherer.start(lambda: clock[0], stop)
+    assert stop.wait(60)
+    assert feed.asked[:4] == ["C", "A", "B", "D"]
+
+
+def test_a_bar_that_a_local_feed_has_not_finished_writing_waits_for_the_patience(tmp_path):
+    path, want = tmp_path / "A.csv", Want("crypto", MINUTE, ("A/USD",))
+    rows = [f"A/USD,2024-10-04 00:0{minute},122,123,121,122" for minute in (0, 1)]
+    path.write_text("\n".join(["symbol,time,open,high,low,close", *rows]))
+    supplier = Supplier("files", FilesFeed(FilesFeed.Params(path=path)))
+    counts = [
+        len(supplier.bars(want, "A/USD", START, START + DAY, START + 2 * MINUTE + wait).bars) for wait in (10, 30)
+    ]
+    assert counts == [1, 2]
