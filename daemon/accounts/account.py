@@ -18,7 +18,7 @@ from ..runtime.guard import AgentFault
 from ..runtime.services import Services
 from ..settings import AccountSettings
 from ..supply.absences import absences_of
-from ..supply.revisions import OVERLAP_BARS, Revisions, compare, has_new_history, missed_actions
+from ..supply.revisions import OVERLAP_BARS, Revisions, compare, has_new_history, missed_actions, vanished_members
 from ..supply.source import Pending, Source
 from .recruiter import Hired, Recruiter
 from .seat import AGENT_FAILED, PAUSED
@@ -34,7 +34,7 @@ class AccountJob:
         self._services, self._ledger, self._id, self._end = services, services.ledger, account_id, end
         self.current = current
         self.recruiter = Recruiter(services, current)
-        self._revised: frozenset[str] = frozenset()  # the symbols of whose changed bars the user has been told
+        self._revised = Revisions({}, frozenset())  # what was found at the last step, of which the user has been told
         self.reload()
         self.name = self.account.name  # a reset renames the account in the ledger
 
@@ -144,7 +144,7 @@ class AccountJob:
         seat = self._seat
         revisions = self._revisions(panel, rows.start)
         seat.receive(revisions.applied_to(panel[rows.start : rows.stop]))
-        warnings = revisions.warnings(self._revised)
+        warnings = revisions.warnings(self._revised.changed)
         for row in rows:
             label, closed_at = panel.clock[row].item()[0], hired.source.closes.item(row)
             while commands and commands[0].given_at <= (
@@ -154,7 +154,7 @@ class AccountJob:
                 if self._seat is None:
                     return
             self._step(seat, hired, label, closed_at, warnings if row == rows.start else [])
-            self._revised = revisions.changed
+            self._revised = revisions.lasting()
             self._services.progressed()
             if self._services.stop.is_set():
                 return
@@ -162,11 +162,12 @@ class AccountJob:
     def _revisions(self, panel: Panel, next_row: int) -> Revisions:
         """Return how the feed's past differs from the record. A store never changes a bar that was used."""
         if panel is self._compared:
-            return Revisions({}, self._revised)
+            return self._revised
         like, is_direct = replace(panel[:0], series={}, news=None), self._services.sources.is_direct(self.current)
         recorded = recorded_window(self._ledger, self._id, like, OVERLAP_BARS if is_direct else 1)
-        revisions = compare(recorded, panel, next_row) if is_direct else Revisions({}, self._revised)
-        return replace(revisions, missed=missed_actions(self._ledger, self._id, recorded, panel, next_row))
+        revisions = compare(recorded, panel, next_row) if is_direct else self._revised
+        missed = missed_actions(self._ledger, self._id, recorded, panel, next_row)
+        return replace(revisions, missed=missed, vanished=vanished_members(recorded, panel))
 
     def _step(self, seat: RecordingSeat, hired: Hired, label: int, closed_at: int, warnings: list[str]) -> None:
         services, account, calendar = self._services, self.account, hired.source.calendar

@@ -44,7 +44,7 @@ def panel_without_refused(dataset: Dataset, build: Build) -> tuple[Panel, dict[s
         except SymbolError as error:
             symbols = sorted(set(map(ticker_of, error.symbols)))
             refused, refusals = dict.fromkeys(symbols, str(error)) | refused, refusals + 1
-            if not symbols or refusals > _MAX_REFUSALS or dataset.bars["symbol"].isin(list(refused)).all():
+            if not symbols or refusals > _MAX_REFUSALS or set(dataset.bars["symbol"].unique()) <= set(refused):
                 raise
             rest = _without_refused_rows(rest, symbols, build)
 

@@ -1,5 +1,6 @@
 """Comparing a local feed's past with the record of an account that has already used it."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -39,10 +40,18 @@ class Revisions:
     changed: frozenset[str]  # the symbols of which any close differs, whatever the cause, or that have a late action
     late: frozenset[str] = frozenset()  # those that have an action on a bar that was used without it
     missed: dict[str, Action] = field(default_factory=dict)  # while the account went without these symbols' bars
+    vanished: tuple[str, ...] = ()  # members of the account's universe of which the feed now has no bar at all
+
+    def lasting(self) -> "Revisions":
+        """Return what still holds for later bars of the same panel, once the actions have been booked."""
+        return Revisions({}, self.changed, vanished=self.vanished)
 
     def applied_to(self, bars: Panel) -> Panel:
-        """Return the next bars with the rescalings and missed actions on the first, so holdings keep their value."""
-        if not (self.rescaled or self.missed):
+        """Return the next bars with the rescalings and missed actions on the first, so holdings keep their value.
+
+        A vanished symbol stays in the universe as a suspended one does, so that no agent sells it for that.
+        """
+        if not (self.rescaled or self.missed or self.vanished):
             return bars
         records = bars.bars.copy()
         for symbol, ratio in self.rescaled.items():
@@ -50,6 +59,8 @@ class Revisions:
             records["implied"][0, bars.columns[symbol]] = True
         for symbol, action in self.missed.items():
             _precede(records[0, bars.columns[symbol]], action)
+        for column in map(bars.columns.__getitem__, self.vanished):
+            records["member"][:, column] = bars.clock["day"] < (bars.securities[column].delisted or math.inf)
         return replace(bars, bars=records)
 
     def warnings(self, told: frozenset[str]) -> list[str]:
@@ -108,6 +119,14 @@ def missed_actions(ledger: Rows, account_id: int, recorded: Panel, offered: Pane
             if abs(action.split - 1) > _SAME_WITHIN or action.dividend:
                 missed[symbol] = action
     return missed
+
+
+def vanished_members(recorded: Panel, offered: Panel) -> tuple[str, ...]:
+    """Return the symbols that were in the universe at the last recorded bar, and have no bar in the feed's panel."""
+    were_members = recorded.bars["member"][-1:].any(axis=0)
+    return tuple(
+        offered.symbols[column] for column in np.flatnonzero(were_members & np.isnan(offered.bars["mark"][-1]))
+    )
 
 
 def has_new_history(before: Panel | None, offered: Panel, next_row: int) -> bool:

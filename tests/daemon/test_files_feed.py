@@ -215,3 +215,13 @@ def test_a_dividend_on_the_next_bar_does_not_hide_an_adjustment_for_a_split(cli)
     actions("BBB,2016-01-07,1,1")()
     run_live("2016-01-07 21:00")
     assert (status(cli)["positions"]["BBB"], status(cli)["equity"]) == (100, 12_000)
+
+
+def test_an_agent_does_not_sell_a_named_symbol_because_its_rows_were_gone(cli):
+    configure(two='agent = "crp", market = "us", costs = "none", cash = 12_000, symbols = "AAA,BBB"')
+    run_live(
+        "2016-01-06 15:00", append(days(7, b=120)), "2016-01-07 21:00", write(HEADER + days(4, 5, 6, 7, 8, 11)),
+        "2016-01-08 23:00", "2016-01-11 23:00", write(history(days=(4, 5, 6, 7, 8, 11, 12))), "2016-01-12 21:00",
+    )  # fmt: skip
+    assert cli("status --json").json["accounts"]["two"]["positions"] == {"AAA": 60, "BBB": 50}
+    assert cli("verify").code == 0
