@@ -34,6 +34,7 @@ from .accounts.vetting import vet_account
 from .runtime.guard import Guard
 from .runtime.notifier import Notifier
 from .settings import AccountSettings, Config
+from .supply.absences import absences_of
 from .supply.supplies import Sources
 from .views.style import age, when
 
@@ -91,6 +92,8 @@ def _account(config: Config, name: str, sources: Sources, guard: Guard) -> str:
         source.cover(time.time(), time.time())
         if source.trouble(source.next_close(source.closes[-1], True), time.time()):
             raise Caution(f"{detail}; its data ends at {when(source.closes[-1])} UTC, so it suits only a rehearsal")
+        if waiting := absences_of(source, (), time.time(), is_live=False).causes:
+            raise Caution(f"{detail}; {listing(waiting)} will not trade. {next(iter(waiting.values()))}")
     return detail
 
 

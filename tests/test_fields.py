@@ -193,6 +193,24 @@ def test_an_edit_changes_nothing_that_an_account_has_seen(cli):
     assert cli("verify").code == 0
 
 
+def test_a_half_written_line_of_an_accounts_table_is_waited_for(cli):
+    save(with_signal(bars_of(walks(0, 30), "2015-12-14")))
+    write_fields("A,2016-01-01,5", path="own.csv")
+    configure(one=ACCOUNT + ', fields = "own.csv"')
+
+    def append(text):
+        return lambda: Path("own.csv").write_text(Path("own.csv").read_text() + text)
+
+    def touch():
+        Path("data/bars.parquet").touch()
+
+    half_written = append("A,2016-01-04 22:00Z,12"), touch
+    run_live(
+        "2016-01-04 15:00", "2016-01-04 21:00", *half_written, "2016-01-05 21:00", append(".5\n"), "2016-01-05 21:01"
+    )
+    assert cli("why one --json").json["because"]["eps"] == "[nan, 5.0, 12.5]"
+
+
 def test_an_account_on_a_service_must_name_a_table(cli, web):
     account = f'feeds.live.plugin = "yahoo"\naccounts.one = {{ {ACCOUNT}, feed = "live", symbols = "A"'
     Path("config.toml").write_text(account + " }")

@@ -26,6 +26,7 @@ class AccountReview:
     record: Record
     steps: pd.DataFrame
     settings: Sequence[Setting]
+    lacks_benchmark: bool  # its benchmark is a symbol that could never be bought
 
     @property
     def benchmark_name(self) -> str:
@@ -68,6 +69,7 @@ class AccountReview:
             spans = [[bar_label(labels.item(row), account.interval) for row in span] for span in spans_of(bars)]
             return {"bars": int(bars.sum()), "profit": self.profit_on(bars), "spans": spans}
 
+        benchmark = self.steps["benchmark"].to_numpy().item(-1)
         months = monthly_returns(record.equity, record.initial_cash)
         return {
             "agent": account.agent,
@@ -78,7 +80,7 @@ class AccountReview:
             "initial_cash": record.initial_cash,
             **asdict(record.performance),
             "benchmark": self.benchmark_name,
-            "benchmark_return": self.steps["benchmark"].to_numpy().item(-1) / record.initial_cash - 1,
+            "benchmark_return": None if self.lacks_benchmark else benchmark / record.initial_cash - 1,
             "profit": record.profit(),
             "caught_up": part(self.caught_up),
             "in_sample": part(self.in_sample),
@@ -102,7 +104,8 @@ class Review:
                 unstarted.append(account.name)
                 continue
             record = record_of(reader, account, pd.Series(steps["equity"]))
-            accounts[account.name] = AccountReview(account, record, steps, reader.settings(account))
+            lacks_benchmark = reader.standing(account).lacks_benchmark
+            accounts[account.name] = AccountReview(account, record, steps, reader.settings(account), lacks_benchmark)
         return cls(accounts, unstarted, bool(reader.desk.rehearsal_from))
 
     def totals(self) -> dict[str, dict[str, float]]:

@@ -1,5 +1,6 @@
 """Adding the user's own fields to an account's bars, where those come without them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,12 +8,14 @@ import pandas as pd
 
 from paperdesk.errors import InputError, listing
 from paperdesk.feed import Feed, Want
+from paperdesk.fetching.remote import Unavailable
 from paperdesk.fetching.resample import at_interval
 from paperdesk.files.dataset import Dataset
 from paperdesk.files.fields import read_fields_table
 from paperdesk.files.prices import BARS
 
-from .source import Supply
+from ...feeds.files import HalfLineGuard
+from .source import Pending, Supply
 
 
 class FieldSupply:
@@ -25,7 +28,8 @@ class FieldSupply:
         self._supply, self._want = supply, want
         self._table_path, self._local_feed = table_path, local_feed
         self._delivered = False
-        self.patience = supply.patience
+        self._lines = HalfLineGuard()
+        self.name, self.patience = supply.name, supply.patience
 
     def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
         # A failure below must not leave the other supply believing that its bars were delivered.
@@ -33,18 +37,29 @@ class FieldSupply:
         if dataset is None:
             return None
         self._delivered = False
-        if self._local_feed:
-            dataset = self._with_feed_fields(dataset, self._local_feed, start)
-        if self._table_path:
-            table = read_fields_table(self._table_path, self._want.market, self._want.fields)
-            tables = [table.rows] if dataset.fields is None else [dataset.fields, table.rows]
-            headings = (*dataset.extra_headings, *table.headings)
-            dataset = replace(dataset, fields=pd.concat(tables, ignore_index=True), extra_headings=headings)
+        try:
+            dataset = self._with_fields(dataset, start)
+        except Unavailable as error:
+            raise Pending(str(error)) from None
         self._delivered = True
         return dataset
 
     def trouble(self) -> str | None:
         return self._supply.trouble()
+
+    def absences(self) -> Mapping[str, str] | None:
+        return self._supply.absences()
+
+    def _with_fields(self, dataset: Dataset, start: int) -> Dataset:
+        if self._local_feed:
+            dataset = self._with_feed_fields(dataset, self._local_feed, start)
+        if self._table_path:
+            self._lines.check([self._table_path])
+            table = read_fields_table(self._table_path, self._want.market, self._want.fields)
+            tables = [table.rows] if dataset.fields is None else [dataset.fields, table.rows]
+            headings = (*dataset.extra_headings, *table.headings)
+            dataset = replace(dataset, fields=pd.concat(tables, ignore_index=True), extra_headings=headings)
+        return dataset
 
     def _with_feed_fields(self, dataset: Dataset, feed: Feed, start: int) -> Dataset:
         want, keys = replace(self._want, series=(), news=False), ["symbol", "time"]

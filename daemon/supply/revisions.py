@@ -1,15 +1,35 @@
 """Comparing a local feed's past with the record of an account that has already used it."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from paperdesk.errors import listing
-from paperdesk.fetching.rescaling import rescaling
+from paperdesk.fetching.rescaling import MIN_INFERRED_SPLIT, rescaling
+from paperdesk.market.bars import Record
 from paperdesk.market.panel import Panel
+
+from ...storage.ledger import Rows
 
 OVERLAP_BARS = 5
 _SAME_WITHIN = 1e-6
+# One symbol's recorded bars, from the earlier of its last two closes on.
+_SINCE_LAST_CLOSES = """
+    SELECT bar, close, split, dividend FROM bar WHERE account_id = ?1 AND symbol = ?2 AND bar >= (
+        SELECT min(bar) FROM (
+            SELECT bar FROM bar WHERE account_id = ?1 AND symbol = ?2 AND close NOTNULL ORDER BY bar DESC LIMIT 2
+        )
+    ) ORDER BY bar
+"""
+
+
+class Action(NamedTuple):
+    """What one share turns into."""
+
+    split: float
+    dividend: float
 
 
 @dataclass(frozen=True)
@@ -17,16 +37,30 @@ class Revisions:
     """How a feed's bars differ from those on record."""
 
     rescaled: dict[str, float]  # the ratio by which each of these symbols' past prices were divided
-    changed: frozenset[str]  # the symbols of which any close differs, whatever the cause
+    changed: frozenset[str]  # the symbols of which any close differs, whatever the cause, or that have a late action
+    late: frozenset[str] = frozenset()  # those that have an action on a bar that was used without it
+    missed: dict[str, Action] = field(default_factory=dict)  # while the account went without these symbols' bars
+    vanished: tuple[str, ...] = ()  # members of the account's universe of which the feed now has no bar at all
+
+    def lasting(self) -> "Revisions":
+        """Return what still holds for later bars of the same panel, once the actions have been booked."""
+        return Revisions({}, self.changed, vanished=self.vanished)
 
     def applied_to(self, bars: Panel) -> Panel:
-        """Return the next bars with each rescaling as a split on the first, so that holdings keep their value."""
-        if not self.rescaled:
+        """Return the next bars with the rescalings and missed actions on the first, so holdings keep their value.
+
+        A vanished symbol stays in the universe as a suspended one does, so that no agent sells it for that.
+        """
+        if not (self.rescaled or self.missed or self.vanished):
             return bars
         records = bars.bars.copy()
         for symbol, ratio in self.rescaled.items():
-            records["split"][0, bars.columns[symbol]] = ratio
+            _precede(records[0, bars.columns[symbol]], Action(ratio, 0.0))
             records["implied"][0, bars.columns[symbol]] = True
+        for symbol, action in self.missed.items():
+            _precede(records[0, bars.columns[symbol]], action)
+        for column in map(bars.columns.__getitem__, self.vanished):
+            records["member"][:, column] = bars.clock["day"] < (bars.securities[column].delisted or math.inf)
         return replace(bars, bars=records)
 
     def warnings(self, told: frozenset[str]) -> list[str]:
@@ -36,7 +70,16 @@ class Revisions:
             "That is booked as a split. Write prices as traded, and list splits and dividends in `actions`."
             for symbol, ratio in self.rescaled.items()
         ]
-        if others := sorted(self.changed - told - set(self.rescaled)):
+        messages += [
+            f"{symbol} had a split or a dividend while the account went without its bars. That is booked now."
+            for symbol in self.missed
+        ]
+        if late := sorted(self.late - told):
+            messages.append(
+                f"A split or a dividend of {listing(late)} was listed after its bar had been used, so it is not "
+                "booked. Reset the account if it held them then, and list actions before their bars."
+            )
+        if others := sorted(self.changed - told - {*self.rescaled, *self.missed, *self.late}):
             messages.append(f"The feed has changed bars of {listing(others)} that were used. The record keeps its own.")
         return messages
 
@@ -49,12 +92,86 @@ def compare(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
     columns = np.flatnonzero(differs).tolist()
     rescaled = {}
     for column in columns:
-        upcoming = offered.bars[next_row, column]
         ratio = rescaling(_on_last_scale(old[:, column]), _on_last_scale(new[:, column]))
-        # An action on the next bar explains the rescaling, and must not count twice.
-        if ratio != 1 and upcoming["split"] == 1 and not upcoming["dividend"]:
+        ratio = _unexplained(ratio, offered.bars[next_row : next_row + 1, column])
+        if ratio != 1 and recorded.bars["close"][-1, column] > 0:  # else it is among the missed actions
             rescaled[offered.symbols[column]] = ratio
-    return Revisions(rescaled, frozenset(offered.symbols[column] for column in columns))
+    is_late = (old["close"] > 0) & _has_action(new) & ~_has_action(old)
+    late = frozenset(offered.symbols[column] for column in np.flatnonzero(is_late.any(axis=0)))
+    return Revisions(rescaled, late | {offered.symbols[column] for column in columns}, late)
+
+
+def missed_actions(ledger: Rows, account_id: int, recorded: Panel, offered: Panel, next_row: int) -> dict[str, Action]:
+    """Return the actions that a feed has for the bars since each symbol's last recorded close, and the record lacks.
+
+    The symbol could not be traded meanwhile, so the holding is still the one that they are owed on.
+    """
+    if not (len(recorded) and next_row):
+        return {}
+    own, theirs = recorded.bars[-1], offered.bars[next_row - 1]
+    differs = (theirs["close"] > 0) | (abs(theirs["mark"] / own["mark"] - 1) > _SAME_WITHIN)
+    missed = {}
+    for column in np.flatnonzero(np.isnan(own["close"]) & (own["mark"] > 0) & differs).tolist():
+        symbol = offered.symbols[column]
+        if (offered.bars["close"][next_row - 1 :, column] > 0).any():  # else it may never trade again
+            rows = np.array(ledger.execute(_SINCE_LAST_CLOSES, account_id, symbol), float).reshape(-1, 4)
+            action = _difference(rows, offered.clock["time"][:next_row], offered.bars[: next_row + 1, column])
+            if abs(action.split - 1) > _SAME_WITHIN or action.dividend:
+                missed[symbol] = action
+    return missed
+
+
+def vanished_members(recorded: Panel, offered: Panel) -> tuple[str, ...]:
+    """Return the symbols that were in the universe at the last recorded bar, and have no bar in the feed's panel."""
+    were_members = recorded.bars["member"][-1:].any(axis=0)
+    return tuple(
+        offered.symbols[column] for column in np.flatnonzero(were_members & np.isnan(offered.bars["mark"][-1]))
+    )
+
+
+def has_new_history(before: Panel | None, offered: Panel, next_row: int) -> bool:
+    """Return whether a symbol that had no bars in the feed's earlier panel now has some before `next_row`."""
+    if before is None or before is offered or before.symbols != offered.symbols or not next_row:
+        return False
+    return bool(((offered.bars["mark"][next_row - 1] > 0) & ~(before.bars["mark"][-1] > 0)).any())
+
+
+def _difference(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> Action:
+    """Return the action that brings one symbol's recorded rows of _SINCE_LAST_CLOSES in line with a feed's bars.
+
+    The bars go one further than their labels, to the one that is stepped next.
+    """
+    traded = rows[rows[:, 1] > 0]
+    if not len(traded):
+        return Action(1.0, 0.0)
+    _, own, theirs = np.intersect1d(traded[:, 0], labels, return_indices=True)
+    since = max(traded[-1, 0], labels[0])
+    booked, listed = rows[rows[:, 0] > since], bars[labels.searchsorted(since, "right") :]
+    scale = _unexplained(rescaling(traded[own, 1], bars["close"][theirs]), listed)
+    had, owed = _combined(booked[:, 2], booked[:, 3]), _combined(listed["split"][:-1], listed["dividend"][:-1])
+    dividend = (owed.dividend * scale - had.dividend) / had.split
+    return Action(owed.split * scale / had.split, dividend if dividend > _SAME_WITHIN else 0.0)
+
+
+def _precede(bar: Record, action: Action) -> None:
+    """Put an action on a bar, ahead of the bar's own."""
+    bar["dividend"] = action.dividend + action.split * bar["dividend"]
+    bar["split"] *= action.split
+
+
+def _unexplained(ratio: float, later: np.ndarray) -> float:
+    """Return the ratio of a rescaling, or 1 if an action on one symbol's later bars explains it."""
+    may_be_dividend = max(ratio, 1 / ratio) < MIN_INFERRED_SPLIT
+    return 1.0 if (later["split"] != 1).any() or (may_be_dividend and later["dividend"].any()) else ratio
+
+
+def _combined(splits: np.ndarray, dividends: np.ndarray) -> Action:
+    shares_before = np.cumprod(splits) / splits
+    return Action(float(splits.prod()), float(shares_before @ dividends))
+
+
+def _has_action(bars: np.ndarray) -> np.ndarray:
+    return (bars["split"] != 1) | (bars["dividend"] != 0)
 
 
 def _on_last_scale(bars: np.ndarray) -> np.ndarray:

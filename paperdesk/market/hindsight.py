@@ -64,7 +64,7 @@ def find_backdated_members(members: pd.DataFrame, first_days: Mapping[str, int],
     first_traded = np.array([first_days.get(symbol, start) for symbol in dated["symbol"]], int)
     is_backdated = (first_traded - np.maximum(joined, start) > _MAX_DAYS_SUSPENDED) & (first_traded < left)
     count = int(is_backdated.sum())
-    if count <= max(_MAX_BACKDATED_SHARE * dated["symbol"].nunique(), 2):
+    if count <= max(_MAX_BACKDATED_SHARE * len(set(dated["symbol"])), 2):
         return None
     cause = (
         f"{count:,} members of {members['index'].iloc[0]} joined it over a year before their first bar, "
