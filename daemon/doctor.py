@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from sqlmodel import func, select
 
 from paperdesk.agent import DataNeeds
-from paperdesk.errors import InputError, blame
+from paperdesk.errors import InputError, blame, listing
 from paperdesk.feed import Want
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import RemoteFeed, Unavailable

@@ -43,7 +43,7 @@ def _overview(summary: dict) -> str:
             "Account": name,
             "Equity": f"{money(account['equity'])} {account['currency']}",
             "Return": spell(account["total_return"], "{:+,.2%}"),
-            "Benchmark": spell(account["benchmark_return"], "{:+,.2%}"),
+            "Benchmark": "" if account["benchmark_return"] is None else spell(account["benchmark_return"], "{:+,.2%}"),
             "Sharpe": f"{account['sharpe']:.2f}",
             "Max drawdown": f"{account['max_drawdown']:.2%}",
             "Fills": f"{account['fills']:,}",
