@@ -11,6 +11,14 @@ class InputError(Exception):
     """Bad input. The message names the place, the value and the fix; the command line exits with 2."""
 
 
+class SymbolError(InputError):
+    """Bad data that concerns only `symbols`, so the rest can be used without them."""
+
+    def __init__(self, message: str, symbols: Iterable[object] = ()) -> None:
+        super().__init__(message)
+        self.symbols = tuple(map(str, symbols))
+
+
 def suggest(typed: str, choices: Iterable[str]) -> str:
     """The fix for a mistyped name: the nearest choice, or else a list of them."""
     spellings = {choice.lower(): choice for choice in choices}

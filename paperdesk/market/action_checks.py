@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numba import njit
 
-from ..errors import InputError
+from ..errors import SymbolError
 from .actions import ADJ_FACTOR
 from .bars import Record, Records
 from .rules import Venue
@@ -99,7 +99,7 @@ def check_actions(
 
     is_adjacent = clock["day"][events["row"]] - clock["day"][events["row_before"]] <= _NEARBY_DAYS
     is_small = is_adjacent & ~is_suspect & (np.abs(size) < _USUAL_GAP)
-    lines += _check_small_actions(size[is_small], miss[is_small])
+    lines += _check_small_actions(size[is_small], miss[is_small], symbols[events["column"][is_small]])
     return lines + (_unlisted_splits(bars, clock, symbols) if venue.trades_shares else [])
 
 
@@ -185,9 +185,10 @@ class _Checker:
         if (row := self._split_row(event, first, event.row)) is not None:
             if not event.is_listed:  # a feed's factor may step late, and holders are still owed the shares
                 return f"The prices show that split on {self._date(row)}. It is applied as given."
-            raise InputError(
+            raise SymbolError(
                 f"actions, {self._facts(event)}. The prices show that split on {self._date(row)}. "
-                "Give that day as its ex-date."
+                "Give that day as its ex-date.",
+                [self._symbols[event.column]],
             )
         self._set_split(event, 1)
         if (row := self._split_row(event, event.row, stop)) is None:
@@ -221,9 +222,10 @@ class _Checker:
             return None
         is_unpaid = event.dividend >= _LARGE_DIVIDEND * event.close_before and event.miss(event.split, 0) < miss / 2
         if event.is_listed and (is_unpaid or (event.split != 1 and miss > _IMPOSSIBLE_GAP)):
-            raise InputError(
+            raise SymbolError(
                 f"actions, {self._facts(event)}. Give the dividend as cash for one share and the split as new shares "
-                "per old one, or remove the action if the prices are adjusted."
+                "per old one, or remove the action if the prices are adjusted.",
+                [self._symbols[event.column]],
             )
         is_cause = unadjusted < miss or (event.is_listed and event.split != 1)
         return "It is applied as given." if is_cause else None
@@ -236,7 +238,7 @@ def _place(symbols: pd.Index, clock: np.ndarray, row: int, column: int) -> str:
     return f"{symbols[column]} {label_text(clock['day'].item(row) * DAY, DAY)}"
 
 
-def _check_small_actions(sizes: np.ndarray, misses: np.ndarray) -> list[str]:
+def _check_small_actions(sizes: np.ndarray, misses: np.ndarray, symbols: pd.Index) -> list[str]:
     """Name or refuse small actions that the opens together do not show. One alone is lost in the noise."""
     drops = sizes - misses
     # Prices that do not move at all are made by hand, and say nothing.
@@ -252,7 +254,7 @@ def _check_small_actions(sizes: np.ndarray, misses: np.ndarray) -> list[str]:
         "Otherwise give dividends as cash for one share, on their ex-dates."
     )
     if 1 - share > _ERRORS_TO_REFUSE * error:
-        raise InputError(line)
+        raise SymbolError(line, symbols.unique())
     return [line]
 
 

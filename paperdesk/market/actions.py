@@ -5,7 +5,7 @@ import pandas as pd
 from numba import njit
 from numpy.typing import ArrayLike
 
-from ..errors import InputError
+from ..errors import SymbolError
 
 
 def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, actions: pd.DataFrame) -> np.ndarray:
@@ -20,9 +20,10 @@ def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, action
     dividends = actions["dividend"].fillna(0).to_numpy(float)
     if (wrong := (splits < 0) | (dividends < 0) | ~np.isfinite(splits + dividends)).any():
         action = actions[wrong].iloc[0]
-        raise InputError(
+        raise SymbolError(
             f"actions, {action['symbol']} on {action['date']:%Y-%m-%d}: dividend {action['dividend']}, "
-            f"split {action['split']}. Give cash per share and new shares per old one, neither below zero."
+            f"split {action['split']}. Give cash per share and new shares per old one, neither below zero.",
+            actions.loc[wrong, "symbol"].unique(),
         )
     days = day_numbers(actions["date"])
     pay_days = day_numbers(pd.to_datetime(actions["pay_date"]).fillna(actions["date"]))

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from numba import njit
 
-from ..errors import InputError
+from ..errors import InputError, SymbolError
 from ..files.dataset import Dataset, read_dataset
 from .action_checks import check_actions
 from .actions import ADJUSTMENTS, STEP, infer_splits, place_actions
@@ -212,9 +212,10 @@ def _infer_adjustments(
 
 def _refuse_impossible_dividends(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, interval: int) -> None:
     for row, column in np.argwhere(bars["dividend"][1:] >= bars["mark"][:-1])[:1]:
-        raise InputError(
+        raise SymbolError(
             f"actions, {symbols[column]} on {label_text(clock['time'].item(row + 1), interval)}: the dividend "
-            f"{bars['dividend'][row + 1, column]:g} is more than the share's price. Give it as cash per share."
+            f"{bars['dividend'][row + 1, column]:g} is more than the share's price. Give it as cash per share.",
+            [symbols[column]],
         )
 
 
@@ -248,7 +249,9 @@ def _with_ticker_changes(securities: tuple[Security, ...], bars: np.ndarray, day
 def _check_security(security: Mapping[str, Any]) -> None:
     for name, (low, high, fix) in _SECURITY_RANGES.items():
         if name in security and not low <= security[name] <= high:
-            raise InputError(f"securities, {security['symbol']}: {name} is {security[name]:g}. {fix}")
+            raise SymbolError(
+                f"securities, {security['symbol']}: {name} is {security[name]:g}. {fix}", [security["symbol"]]
+            )
 
 
 def _mark_members(

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, listing
+from ..errors import SymbolError, listing
 from ..files.dataset import Dataset
 from ..files.symbols import LISTING_DATE, ticker_of
 from .actions import day_numbers
@@ -101,9 +101,10 @@ def _listings(rows: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
     rows = rows.assign(listed=first_listed).loc[has_ended | (rows.index == len(rows) - 1)]
     for _, row in rows.loc[rows["delisted"] < rows["listed"]].iterrows():
         if not _begins_anew(history, row["listed"]):
-            raise InputError(
+            raise SymbolError(
                 f"securities, {row['symbol']}: it is delisted on {row['delisted']:%Y-%m-%d}, before it is listed on "
-                f"{row['listed']:%Y-%m-%d}. Correct the dates, or give each security a row of its own."
+                f"{row['listed']:%Y-%m-%d}. Correct the dates, or give each security a row of its own.",
+                [row["symbol"]],
             )
     if _begins_anew(history, listed := rows["listed"].iloc[0]):
         rows = rows.assign(delisted=rows["delisted"].mask(rows["delisted"] < rows["listed"]))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
+from ..errors import InputError, SymbolError
 from .calendar import calendar_of
 from .times import DAY, HOUR, label_text
 from .venues import VENUES, Market
@@ -67,7 +67,10 @@ def _with_extended_hours(securities: pd.DataFrame | None) -> list[str]:
         return []
     hours = securities["hours"].fillna("").str.lower()
     for _, security in securities.loc[~hours.isin(["", "regular", "extended"])].iterrows():
-        raise InputError(f"securities, {security['symbol']}: hours is {security['hours']!r}. Give regular or extended.")
+        raise SymbolError(
+            f"securities, {security['symbol']}: hours is {security['hours']!r}. Give regular or extended.",
+            [security["symbol"]],
+        )
     return list(securities.loc[hours == "extended", "symbol"])
 
 

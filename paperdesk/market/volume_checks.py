@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numba import njit
 
-from ..errors import InputError
+from ..errors import SymbolError
 from ..files.units import LOT, RANGE_TOLERANCE
 from .panel import read_only
 from .rules import Venue
@@ -108,7 +108,9 @@ def _refuse_negative_prices(table: pd.DataFrame) -> None:
     for symbol, own in bars.groupby("symbol", observed=True):
         if (own["low"] < own["high"]).any() or len(set(own["close"])) >= _MIN_NEGATIVE_CLOSES:
             first = own.iloc[0]
-            raise InputError(f"{symbol} closes at {first['close']:g} on {first['time']:%Y-%m-%d}. {_SUBTRACTION_FIX}")
+            raise SymbolError(
+                f"{symbol} closes at {first['close']:g} on {first['time']:%Y-%m-%d}. {_SUBTRACTION_FIX}", [symbol]
+            )
 
 
 def _refuse_subtracted_prices(bars: pd.DataFrame) -> None:
@@ -121,7 +123,8 @@ def _refuse_subtracted_prices(bars: pd.DataFrame) -> None:
         return
     multiples = shown[moved] / paid[moved]
     if (multiples > 1).mean() >= _MIN_AGREEMENT and (usual := np.median(multiples)) > _MAX_EXAGGERATION:
-        raise InputError(
+        raise SymbolError(
             f"The prices of {bars['symbol'].iloc[0]} move {usual:.1f} times as much as its amount ÷ volume does. "
-            f"{_SUBTRACTION_FIX}"
+            f"{_SUBTRACTION_FIX}",
+            [bars["symbol"].iloc[0]],
         )
