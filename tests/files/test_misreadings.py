@@ -150,6 +150,17 @@ def script(tmp_path, amounts=(30, 20), kind="quantity", **columns):
         {"买卖标志": ["证券买入", "证券卖出"]},
         {"what": ["BUY_TO_OPEN", "Sell to Close"]},
         {"side": [1, -1]},
+        {"signal": [1, -1]},
+        {"signal": [-1, 1], "amounts": (30, -20)},
+        {"is_buy": [True, False]},
+        {"Type": ["+", "-"]},
+        {"Type": ["Buy Limit", "Sell Limit"]},
+        {"Type": ["Entry Long", "Exit Long"]},
+        {"Type": ["Kauf", "Verkauf"]},
+        {"order": ["OrderSide.BUY", "OrderSide.SELL"]},
+        {"Description": ["YOU BOUGHT COCA COLA CO", "YOU SOLD COCA COLA CO"]},
+        {"委托类别": ["限价买入", "限价卖出"]},
+        {"side": ["buy", "sell"], "offset": ["open", "close"], "note": ["sell by June", ""]},
         {"side": ["buy", "sell"], "direction": ["long", "long"]},
         {"side": ["buy", "sell"], "amounts": (30, -20)},
         {"Type": ["Market", "Limit"], "size class": ["S", "S"], "amounts": (30, -20)},
@@ -164,6 +175,11 @@ def test_a_scripts_side_is_read_under_any_heading(tmp_path, columns):
     ("columns", "cause"),
     [
         ({"Type": ["Buy", "Dividend"]}, "line 3: Type 'Dividend' is no side"),
+        ({"Activity": ["Buy", "Dividend"]}, "line 3: Activity 'Dividend' is no side"),
+        ({"Type": [0, 1]}, "line 2: Type '0' is no side"),
+        ({"Signal": ["entry", "exit"]}, "'exit' could be a sale or a purchase"),
+        ({"direction": "long", "offset": ["open", "close"]}, "'close' could be a sale or a purchase"),
+        ({"Status": ["Filled", "Cancelled"]}, "line 3: Status 'Cancelled' marks an order that did not fill"),
         ({"side": ["0", "2"]}, "line 2: side '0' is no side"),
         ({"side": ["buy", "buy"], "amounts": (30, -20)}, "contradicts the negative number"),
         ({"side": ["buy", "sell"], "kind": "weight"}, "no side for a target weight"),
@@ -173,6 +189,13 @@ def test_a_scripts_side_is_read_under_any_heading(tmp_path, columns):
 def test_a_side_without_one_meaning_is_refused(tmp_path, columns, cause):
     with pytest.raises(InputError, match=cause):
         script(tmp_path, **columns)
+
+
+@pytest.mark.parametrize(
+    "columns", [{"note": ["sell by June", ""]}, {"signal": [0.4, -1.5]}, {"Type": ["-", "ETF"]}, {"fill at": "close"}]
+)
+def test_other_columns_leave_a_scripts_purchases_alone(tmp_path, columns):
+    assert script(tmp_path, **columns) == [30, 20]
 
 
 def test_a_reused_ticker_pays_out_the_first_security_and_then_means_the_second(cli):

@@ -1,0 +1,129 @@
+"""Finding the column of a script that says buy or sell, and reading it."""
+
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from .cells import Cells
+from .columns import plain_heading
+from .values import is_blank, read_flags, read_text
+
+# Whole cells, in lower case without spaces or punctuation.
+_BUYS = (
+    "b bot bid long cover bto btc longentry entrylong enterlong openlong exitshort shortexit closeshort "
+    "多 做多 开多 平空 建仓 加仓"
+)
+_SALES = (
+    "s sld ask short ss sto stc shortentry entryshort entershort openshort exitlong longexit closelong "
+    "空 做空 开空 平多 清仓 减仓"
+)
+_SIGNS = dict.fromkeys(_BUYS.split(), 1) | dict.fromkeys(_SALES.split(), -1)
+# Words that give the side wherever they stand in a cell, as in "Sell Limit" and "YOU SOLD APPLE INC".
+_BUY_WORD = re.compile(r"\b(?:market|limit)?(?:buy(?:to[a-z]+)?|bought|purchased?|kauf|achat|compra)\b|[买買]")
+_SALE_WORD = re.compile(
+    r"\b(?:market|limit|short)?(?:sell(?:to[a-z]+|short)?|sold|sale|verkauf|vent[ae]|venda)\b|[卖賣]"
+)
+_SIGN_MARKS = {"1": 1, "+1": 1, "1.0": 1, "+": 1, "-1": -1, "-1.0": -1, "-": -1}
+_POSITION_WORDS = ("long", "short", "多", "空")
+_CLOSING_WORDS = ("exit", "close", "平", "平仓")  # a sale or a purchase, by what is held
+
+_SIDE_HEADING = re.compile(r".*(?:type|signal|side|direction|类型|类别|信号|方向)|dir|sign")
+_NOTE_HEADING = re.compile(r"(?:note|comment|remark|reason|memo)s?|备注")
+_FLAG_HEADINGS = {"buy": 1, "isbuy": 1, "isbuyer": 1, "sell": -1, "issell": -1}  # with the sign that "yes" gives
+
+
+def read_sides(cells: Cells, is_unsigned: bool) -> tuple[str, np.ndarray] | None:
+    """Return the column that says buy or sell and its signs, with NaN for any other word. Return None without one.
+
+    `is_unsigned` says that no quantity is negative, so that a sale could show only in such a column.
+    """
+    signs = {name: _signs(cells, name) for name in ("side", *cells.others) if name in cells.frame}
+    sides = [name for name in signs if _holds_sides(cells, name, signs[name])]
+    if is_unsigned and not sides:
+        sides = [name for name in cells.others if _may_hold_sales(cells, name, signs[name])]
+    # Beside buy and sell, long and short name the position that the order opens or closes.
+    orders = [name for name in sides if not (names_position(cells, name) | is_blank(cells.column(name))).all()]
+    if is_unsigned and not orders:
+        _refuse_closing_words(cells)
+    sides = orders or sides
+    for other in sides[1:]:
+        if not np.array_equal(signs[other], signs[sides[0]], equal_nan=True):
+            first, second = (cells.labels.get(name, name) for name in (sides[0], other))
+            raise InputError(f"{cells.path}: the columns {first!r} and {second!r} give different sides. Remove one.")
+    if sides:
+        return sides[0], signs[sides[0]]
+    return ("side", signs["side"]) if "side" in signs and not is_blank(cells.column("side")).all() else None
+
+
+def names_position(cells: Cells, name: str) -> np.ndarray:
+    """Return which cells of a column say long or short."""
+    return _words(cells, name).isin(_POSITION_WORDS).to_numpy()
+
+
+def _holds_sides(cells: Cells, name: str, signs: np.ndarray) -> bool:
+    """Return whether a column has sides under a side's heading, or else mostly both sides, or nothing but sales."""
+    words, heading = _words(cells, name), _heading(cells, name)
+    if name == "side":
+        return bool(np.isfinite(signs).any())
+    is_brief = words.str.len().between(1, 12).to_numpy() & ~words.str.isdigit().to_numpy()
+    signs = np.where(is_brief, signs, np.nan)[words != ""]
+    if heading.endswith(("type", "类型", "类别")):
+        return bool(np.isfinite(signs).any())
+    has_both = (signs > 0).any() and (signs < 0).any()
+    if _NOTE_HEADING.fullmatch(heading):  # a note may speak of a later sale
+        return bool(has_both and np.isfinite(signs).all())
+    return bool((has_both and np.isfinite(signs).mean() >= 0.5) or ((signs < 0).all() and _is_spelled(words).any()))
+
+
+def _may_hold_sales(cells: Cells, name: str, signs: np.ndarray) -> bool:
+    """Return whether to take every row for a purchase would ignore what a column says."""
+    words, heading = _words(cells, name), _heading(cells, name)
+    if _NOTE_HEADING.fullmatch(heading):
+        return bool(np.isfinite(signs).all() and (signs > 0).any() and (signs < 0).any())
+    if heading in _FLAG_HEADINGS:
+        return bool((signs < 0).any())
+    if _SIDE_HEADING.fullmatch(heading):
+        are_codes = words.str.fullmatch(r"\d").all() and words.nunique() == 2  # 0 is a purchase in some programs
+        if are_codes or ((signs < 0) & (words != "")).any() or ((signs < 0).any() and (signs > 0).any()):
+            return True
+    is_sale = (signs < 0) & _is_spelled(words) & ~names_position(cells, name)
+    return bool(is_sale.any() or words.isin(["buy", "bought", "买入"]).any())
+
+
+def _refuse_closing_words(cells: Cells) -> None:
+    for name in cells.others:
+        lines = cells.frame.index[_words(cells, name).isin(_CLOSING_WORDS)]
+        if len(lines) and not re.search(r"at$|when|price|fill|time", _heading(cells, name)):  # as in "fill at: close"
+            raise InputError(f"{cells.quote(name, lines[0])} could be a sale or a purchase. Write buy or sell.")
+
+
+def _signs(cells: Cells, name: str) -> np.ndarray:
+    heading, column = _heading(cells, name), cells.column(name)
+    if heading in _FLAG_HEADINGS:
+        return _FLAG_HEADINGS[heading] * (2 * read_flags(column) - 1)
+    marks = _SIGN_MARKS if _SIDE_HEADING.fullmatch(heading) else {}
+    text = read_text(column)
+    return text.map({cell: marks.get(cell) or _sign(cell) for cell in text.unique()}).to_numpy(float)
+
+
+def _sign(cell: str) -> float:
+    text = unicodedata.normalize("NFKC", cell).lower().replace("_", " ")
+    by_word = bool(_BUY_WORD.search(text)) - bool(_SALE_WORD.search(text))
+    return _SIGNS.get(plain_heading(cell)) or by_word or np.nan
+
+
+def _is_spelled(words: pd.Series) -> np.ndarray:
+    """Return which cells are words, since a lone S or a number may mean anything."""
+    return ((words.str.len().gt(1) & ~words.str.isdigit()) | ~words.str.isascii()).to_numpy()
+
+
+def _heading(cells: Cells, name: str) -> str:
+    return plain_heading(cells.others.get(name, name))
+
+
+def _words(cells: Cells, name: str) -> pd.Series:
+    """Return a column in lower case without spaces or punctuation."""
+    return read_text(cells.column(name)).map(plain_heading).astype("str")
