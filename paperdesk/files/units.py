@@ -161,6 +161,12 @@ def _newest(bars: pd.DataFrame, codes: np.ndarray, among: np.ndarray) -> np.ndar
     return newest
 
 
+def are_between_cents(prices: np.ndarray) -> np.ndarray:
+    """Return which prices are not whole cents, even allowing for single precision."""
+    cents = 100 * prices.clip(max=1e12)
+    return np.abs(cents - cents.round()) > 0.01 + 1e-6 * cents
+
+
 def _between_cents(closes: np.ndarray) -> bool:
-    cents = 100 * closes[:: max(len(closes) // 1_000, 1)].clip(max=1e12)
-    return 2 * (np.abs(cents - cents.round()) > 0.01 + 1e-6 * cents).sum() > len(cents)
+    sample = closes[:: max(len(closes) // 1_000, 1)]
+    return 2 * are_between_cents(sample).sum() > len(sample)

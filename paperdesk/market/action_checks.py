@@ -12,7 +12,9 @@ import pandas as pd
 from numba import njit
 
 from ..errors import SymbolError
-from .actions import ADJ_FACTOR
+from ..files.symbols import ticker_of
+from ..files.units import are_between_cents
+from .actions import ADJ_FACTOR, REPEAT_DAYS
 from .bars import Record, Records
 from .rules import Venue
 from .times import DAY, label_text
@@ -20,7 +22,7 @@ from .times import DAY, label_text
 # Distances between two prices are the sizes of their log ratios.
 _USUAL_GAP = 0.08  # an open this near to its expected price needs no explanation
 _LARGE_GAP = 0.18
-_LIMIT_GAP = 0.19  # just past a rise of 20%
+_LIMIT_MARGIN = 0.008  # past a daily price limit, for the rounding of prices
 _IMPOSSIBLE_GAP = 0.55
 _SAME_STEP = 0.02  # between a listed action and a step in an adjustment column
 _EARLIER_DAYS = 31  # by which a listed date may follow the ex-date, as the day on which shares arrive does
@@ -29,6 +31,10 @@ _LARGE_DIVIDEND = 0.2  # as a share of the price
 _MIN_SMALL_ACTIONS = 8  # before their opens are judged together
 _MIN_GAP_NOISE = 0.005
 _ERRORS_TO_NAME, _ERRORS_TO_REFUSE = 5, 12  # standard errors; single real stocks reach 8
+_MIN_REPEAT = 0.001  # as a share of the price, since a money market fund pays less than this every day
+_SAME_SIZE = 0.1  # by which a dividend and the step that it causes in an adjustment column may differ
+_BARS_OF_CENTS = 10  # on each side of a dividend
+_LONG_PAUSE_DAYS = 180
 _SPLIT_TOLERANCE = 0.02
 _MAX_UNLISTED_RATIO = 50
 
@@ -88,10 +94,9 @@ def check_actions(
     `listed` holds the row and column of each listed action, and `steps` the STEP records of the adjustment columns.
     """
     events = _events(bars, listed, steps)
-    events = events[events["dividend"] < events["close_before"]]  # the others are refused once marks are known
-    events = events[events["is_listed"] | (events["dividend"] == 0)]  # the others came late, after the price fell
-    expected = (events["close_before"] - events["dividend"]) / events["split"]
-    size, miss = np.log(events["close_before"] / expected), np.log(events["open"] / expected)
+    _refuse_adjusted_prices(bars, clock, symbols, events)
+    size = _sizes(events)
+    miss = np.log(events["open"] / events["close_before"]) + size
     is_disputed = np.abs(np.log(events["step"]) - size) > _SAME_STEP
     checker = _Checker(bars, clock, symbols, venue)
     is_suspect = (np.abs(miss) > _USUAL_GAP) | is_disputed
@@ -100,7 +105,67 @@ def check_actions(
     is_adjacent = clock["day"][events["row"]] - clock["day"][events["row_before"]] <= _NEARBY_DAYS
     is_small = is_adjacent & ~is_suspect & (np.abs(size) < _USUAL_GAP)
     lines += _check_small_actions(size[is_small], miss[is_small], symbols[events["column"][is_small]])
-    return lines + (_unlisted_splits(bars, clock, symbols) if venue.trades_shares else [])
+    lines += _drop_repeats(bars, clock, symbols, _events(bars, listed, steps) if lines else events)
+    if venue.trades_shares:
+        lines += _unlisted_splits(bars, clock, symbols)
+    # Where prices have daily limits, long suspensions are common and codes are not given out again.
+    return lines if venue.has_price_limits else lines + _reused_tickers(bars, clock, symbols)
+
+
+def _sizes(events: np.ndarray) -> np.ndarray:
+    """Return how far each event's actions lower the price."""
+    return np.log(events["close_before"] * events["split"] / (events["close_before"] - events["dividend"]))
+
+
+def _refuse_adjusted_prices(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, events: np.ndarray) -> None:
+    """Refuse a dividend that the prices hold already. Forward adjustment leaves whole cents only after the last one."""
+    last = events[::-1][np.unique(events["column"][::-1], return_index=True)[1]]
+    last = last[(last["split"] == 1) & ~(last["step"] > 1) & are_between_cents(last["close_before"])]
+    for row, column in last[["row", "column"]].tolist():
+        closes = bars["close"][max(row - _BARS_OF_CENTS, 0) : row + _BARS_OF_CENTS, column]
+        if len(closes) < 2 * _BARS_OF_CENTS or not (closes > 1).all():  # cheaper shares trade in finer ticks
+            continue
+        before, after = np.split(are_between_cents(closes), 2)
+        if before.mean() >= 0.8 and not after.any():
+            raise SymbolError(
+                f"actions, {_place(symbols, clock, row, column)}: a dividend is listed, but prices are in whole cents "
+                "only from that day on, so they hold it already. Remove the dividends, or use "
+                "`paperdesk data import --prices adjusted`.",
+                [symbols[column]],
+            )
+
+
+def _drop_repeats(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, events: np.ndarray) -> list[str]:
+    """Take off each action that only repeats the symbol's one of a few days before, and return a line for it."""
+    events = events[np.argsort(events["column"], kind="stable")]
+    sizes, days = _sizes(events), clock["day"][events["row"]]
+    first, second = events[:-1], events[1:]
+    is_equal = (first["dividend"] == second["dividend"]) & (first["split"] == second["split"])
+    is_listed_twice = first["is_listed"] & second["is_listed"] & is_equal & ~(second["step"] > 1)
+    # The list and the adjustment column may each have it on another day.
+    is_unseen = events["is_listed"] & (events["step"] == 1)
+    is_in_both = (is_unseen[:-1] & ~second["is_listed"]) | (is_unseen[1:] & ~first["is_listed"])
+    is_in_both &= np.isclose(sizes[1:], sizes[:-1], rtol=_SAME_SIZE, atol=0)
+    is_near = (first["column"] == second["column"]) & (np.diff(days) <= REPEAT_DAYS)
+    is_small = (np.abs(sizes[1:]) >= _MIN_REPEAT) & (np.abs(sizes[1:]) <= _USUAL_GAP)  # the price settles the others
+    lines = []
+    for row_before, row, column in second[is_near & is_small & (is_listed_twice | is_in_both)][
+        ["row_before", "row", "column"]
+    ].tolist():
+        if (bars["dividend"][row_before + 1 : row, column] == 0).all():  # one in a suspension has been credited
+            bar = bars[row, column]
+            bar["dividend"], bar["split"], bar["implied"] = 0, 1, False
+            lines.append(f"{_place(symbols, clock, row, column)}: its action repeats the one before, and counts once.")
+    return lines
+
+
+def _reused_tickers(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index) -> list[str]:
+    """Return a line for each symbol that comes back after a long pause at a very different price."""
+    return [
+        f"{_place(symbols, clock, row, column)}: it resumes after {days:,} days at {ratio:.3g} times its last close. "
+        "The move counts as real. If this is another security, give it a `listed` date in securities."
+        for row, column, days, ratio in _gaps_after_pauses(bars, clock)
+    ]
 
 
 def _unlisted_splits(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index) -> list[str]:
@@ -116,8 +181,7 @@ class _Checker:
     """Judges one suspect event at a time, and changes the bars where only one reading fits."""
 
     def __init__(self, bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, venue: Venue) -> None:
-        self._has_price_limits = venue.has_price_limits
-        self._bars, self._clock, self._symbols = bars, clock, symbols
+        self._bars, self._clock, self._symbols, self._venue = bars, clock, symbols, venue
         self._days = np.ascontiguousarray(clock["day"])
 
     def check(self, event: _Event) -> str | None:
@@ -127,7 +191,9 @@ class _Checker:
             return None
         if event.miss(event.split, event.dividend) > _LARGE_GAP and abs(log(event.close / event.expected)) < _USUAL_GAP:
             return None  # the open alone is wrong
-        outcome = self._follow_column(event) or self._reread_split(event) or self._doubt(event, is_adjacent)
+        outcome = (
+            self._follow_column(event) or self._reread_split(event, is_adjacent) or self._doubt(event, is_adjacent)
+        )
         return outcome and f"{self._facts(event)}. {outcome}"
 
     def _facts(self, event: _Event) -> str:
@@ -158,7 +224,7 @@ class _Checker:
         bar["implied"] = event.step != 1
         return f"The adjustment column agrees with the price, so its step of {event.step:.6g} is used instead."
 
-    def _reread_split(self, event: _Event) -> str | None:
+    def _reread_split(self, event: _Event, is_adjacent: bool) -> str | None:
         """Drop or invert a split that the open clearly contradicts."""
         # adj_close and pre_close state the return itself, so they cannot be counted twice.
         if event.split == 1 or not (event.is_listed or event.kind == ADJ_FACTOR):
@@ -166,17 +232,27 @@ class _Checker:
         as_given = event.miss(event.split, event.dividend)
         is_confirmed = event.kind != ADJ_FACTOR and event.dispute <= _SAME_STEP
         # A stock that opens at its upper limit after a bonus issue of the same size opens exactly unchanged.
-        plausible_gap = _LIMIT_GAP if self._has_price_limits else _USUAL_GAP if event.is_listed else _LARGE_GAP
+        limit = self._limit_gap(event)
+        plausible_gap = limit or (_USUAL_GAP if event.is_listed else _LARGE_GAP)
         if as_given <= plausible_gap or is_confirmed:
             return None
         # The smaller the split, the more exactly the open must fit another reading.
         tolerance = min(as_given / 4, _LARGE_GAP * 2) if as_given > _LARGE_GAP else as_given / 20
+        if limit and is_adjacent:
+            tolerance = min(tolerance, limit + _LIMIT_MARGIN * 2)  # a fall to the limit is the longer distance
         if event.miss(1, event.dividend) <= tolerance:
             return self._drop_split(event)
         if event.miss(1 / event.split, event.dividend) <= tolerance / 2 and abs(log(event.split)) > _LARGE_GAP:
             self._set_split(event, 1 / event.split)
             return f"It is read as old shares per new one, which makes it {1 / event.split:.6g}."
         return None
+
+    def _limit_gap(self, event: _Event) -> float | None:
+        """Return a distance just past the symbol's widest daily price limit, or None if it has no limit."""
+        board = self._venue.board_of(ticker_of(self._symbols[event.column]))
+        if not (board and board.price_limit):
+            return None
+        return log(1 + max(self._venue.limits[board.price_limit.usual].values())) + _LIMIT_MARGIN
 
     def _drop_split(self, event: _Event) -> str:
         """Take a split off its bar, and put it on a later one that opens as it should."""
@@ -218,17 +294,21 @@ class _Checker:
     def _doubt(self, event: _Event, is_adjacent: bool) -> str | None:
         """Refuse a listed action that no reading reconciles with the open, and describe one that is only unlikely."""
         miss, unadjusted = event.miss(event.split, event.dividend), event.miss(1, 0)
-        if not is_adjacent or miss <= _LARGE_GAP:
+        if not is_adjacent or miss <= _USUAL_GAP:
             return None
-        is_unpaid = event.dividend >= _LARGE_DIVIDEND * event.close_before and event.miss(event.split, 0) < miss / 2
-        if event.is_listed and (is_unpaid or (event.split != 1 and miss > _IMPOSSIBLE_GAP)):
+        if event.dividend >= _LARGE_DIVIDEND * event.close_before and miss > _LARGE_GAP:
+            is_unpaid = event.miss(event.split, 0) < miss / 2
+        else:
+            is_unpaid = event.miss(event.split, 0) < miss / 4 and not event.dispute <= _SAME_STEP
+        is_impossible = miss > (_LARGE_GAP * 2 if self._limit_gap(event) else _IMPOSSIBLE_GAP)
+        if event.is_listed and (is_unpaid or (event.split != 1 and is_impossible)):
             raise SymbolError(
                 f"actions, {self._facts(event)}. Give the dividend as cash for one share and the split as new shares "
                 "per old one, or remove the action if the prices are adjusted.",
                 [self._symbols[event.column]],
             )
         is_cause = unadjusted < miss or (event.is_listed and event.split != 1)
-        return "It is applied as given." if is_cause else None
+        return "It is applied as given." if is_cause and miss > _LARGE_GAP else None
 
     def _date(self, row: int) -> str:
         return label_text(int(self._days[row]) * DAY, DAY)
@@ -270,7 +350,9 @@ def _events(bars: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> np.ndarr
     for name in ("step", "kind"):
         events[name][cells.searchsorted(step_cells)] = steps[name]
     _fill_events(bars, events)
-    return events[(events["row_before"] >= 0) & ((events["split"] != 1) | (events["dividend"] != 0))]
+    events = events[(events["row_before"] >= 0) & ((events["split"] != 1) | (events["dividend"] != 0))]
+    events = events[events["dividend"] < events["close_before"]]  # the others are refused once marks are known
+    return events[events["is_listed"] | (events["dividend"] == 0)]  # the others came late, after the price fell
 
 
 @njit(cache=True)
@@ -305,6 +387,22 @@ def _fill_events(bars: np.ndarray, events: Records) -> None:
 def _first_price(open_: float, close: float, close_before: float) -> float:
     """Return the open, or the close where the open is missing or only copies the close before."""
     return open_ if open_ > 0 and open_ != close_before else close
+
+
+@njit(cache=True)
+def _gaps_after_pauses(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, int, int, float]]:
+    """Return the row, column, days and ratio of each close that ends a long pause at over twice the one before."""
+    found = []
+    closes, days = np.full(bars.shape[1], np.nan), np.zeros(bars.shape[1], np.int64)
+    for row in range(len(bars)):
+        for column in range(bars.shape[1]):
+            bar, pause = bars[row, column], clock[row].day - days[column]
+            closes[column] /= bar.split
+            if bar.close > 0:
+                if pause > _LONG_PAUSE_DAYS and bar.close > 2 * closes[column]:
+                    found.append((row, column, pause, bar.close / closes[column]))
+                closes[column], days[column] = bar.close, clock[row].day
+    return found
 
 
 @njit(cache=True)

@@ -7,13 +7,14 @@ from numpy.typing import ArrayLike
 
 from ..errors import SymbolError
 
+REPEAT_DAYS = 5  # two sources may date one action this far apart
+
 
 def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, actions: pd.DataFrame) -> np.ndarray:
     """Put each listed action on the first bar on or after its ex-date.
 
     Return the row and column of each, less the dividends that came late to a feed and were dated after their ex-date.
     """
-    actions = actions.drop_duplicates()
     actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date", "vendor_day"])
     # Vendors write 0 for "no split".
     splits = actions["split"].fillna(0).replace(0, 1).to_numpy(float)
@@ -29,12 +30,23 @@ def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, action
     pay_days = day_numbers(pd.to_datetime(actions["pay_date"]).fillna(actions["date"]))
     rows, columns = clock["day"].searchsorted(days), symbols.get_indexer(actions["symbol"].to_numpy())
     inside = (columns >= 0) & (days >= clock["day"][0]) & (rows < len(clock))
+    splits = np.where(_is_repeat(columns, rows, days, splits), 1, splits)
+    dividends = np.where(_is_repeat(columns, rows, days, dividends), 0, dividends)
     cells = rows[inside], columns[inside]
     np.multiply.at(bars["split"], cells, splits[inside])
     np.add.at(bars["dividend"], cells, dividends[inside])
     bars["pay_day"][cells] = pay_days[inside]
     is_late = (pd.to_datetime(actions["vendor_day"]) < actions["date"]).to_numpy()
     return np.column_stack(cells)[~is_late[inside]]
+
+
+def _is_repeat(columns: np.ndarray, rows: np.ndarray, days: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """Return which amounts were listed for the same bar already, under the same date or one close to it."""
+    order = np.lexsort((days, amounts, rows, columns))
+    is_same = (np.diff(columns[order]) == 0) & (np.diff(rows[order]) == 0) & (np.diff(amounts[order]) == 0)
+    is_repeat = np.zeros(len(order), bool)
+    is_repeat[order[1:]] = is_same & (np.diff(days[order]) <= REPEAT_DAYS)
+    return is_repeat
 
 
 def day_numbers(dates: ArrayLike) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from paperdesk.errors import InputError
+from paperdesk.errors import InputError, SymbolError
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.build import build_panel
 from paperdesk.market.times import DAY, HOUR
@@ -20,9 +20,10 @@ def flat_bars(closes, symbol="A", times=DAYS, **columns):
     return bars.assign(open=bars["close"], high=bars["close"], low=bars["close"])
 
 
-def with_action(closes, row, market="us", columns=None, **action):
-    actions = pd.DataFrame([{"symbol": "A", "date": DAYS[row], **action}])
-    dataset = Dataset(flat_bars(closes, **columns or {}), times=DAYS[: len(closes)].to_numpy(), actions=actions)
+def with_action(closes, rows, market="us", columns=None, **action):
+    symbol = "600001.SH" if market == "cn" else "A"
+    actions = pd.DataFrame({"symbol": symbol, "date": DAYS[np.atleast_1d(rows)], **action})
+    dataset = Dataset(flat_bars(closes, symbol, **columns or {}), times=DAYS[: len(closes)].to_numpy(), actions=actions)
     return build_panel(dataset, market)
 
 
@@ -70,11 +71,52 @@ def test_a_wrong_open_does_not_cancel_a_split_that_the_close_shows():
         ([30, 15, 15, 15], {"split": 2}, "show that split on 2016-01-05"),
         ([30, 30, 15, 15], {"split": 20}, "A 2016-01-06: a split of 20 is listed.*from 30 to 15"),
         ([30, 30, 29.1, 29], {"dividend": 9}, "cash for one share"),
+        ([36, 36, 36, 36], {"dividend": 4}, "cash for one share"),
+        ([20, 20, 19.7, 20], {"dividend": 3, "market": "cn"}, "cash for one share"),  # for ten shares
+        ([26, 26, 20, 20], {"split": 0.3, "market": "cn"}, "new shares per old one"),  # the bonus shares alone
+        ([24, 24, 20, 20], {"split": 2, "market": "cn"}, "new shares per old one"),  # those for ten shares
     ],
 )
 def test_an_action_that_no_reading_fits_is_refused(closes, action, cause):
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(SymbolError, match=cause) as refusal:
         with_action(closes, 2, **action)
+    assert refusal.value.symbols in [("A",), ("600001.SH",)]
+
+
+def test_a_bonus_issue_beyond_the_boards_price_limit_is_not_applied_again():
+    assert with_action([20, 20, 20, 20], 2, "cn", split=1.2).adjusted()[:, 0].tolist() == [20] * 4
+
+
+@pytest.mark.parametrize(
+    ("rows", "action"),
+    [
+        ([2, 2], {"dividend": 1, "split": [NAN, 1]}),
+        ([2, 3], {"dividend": 1}),
+        ([2, 3, 4], {"split": 40 / 39}),
+        (1, {"dividend": 1, "columns": {"adj_close": [39] * 5}}),
+        (3, {"dividend": 1, "columns": {"adj_close": [39] * 5}}),
+    ],
+)
+def test_an_action_that_is_given_twice_counts_once(rows, action):
+    adjusted = with_action([40, 40, 39, 39, 39], rows, **action).adjusted()[:, 0]
+    assert adjusted[-1] == pytest.approx(adjusted[0])
+
+
+def test_weekly_daily_and_unequal_dividends_all_count():
+    for rows, dividends in (([1, 6], [0.5, 0.5]), ([1, 2, 3], [0.01] * 3), ([2, 2], [0.5, 0.2])):
+        assert with_action([50] * 7, rows, dividend=dividends).bars["dividend"].sum() == pytest.approx(sum(dividends))
+
+
+def test_a_dividend_is_refused_if_prices_are_whole_cents_only_after_it():
+    traded = walks(3, 30, ["A"])["A"].round(2)
+    assert with_action(traded, 15, dividend=0.3).bars["dividend"].sum() == 0.3
+    with pytest.raises(SymbolError, match="hold it already"):
+        with_action(np.where(np.arange(30) < 15, traded * 0.99437, traded), 15, dividend=0.3)
+
+
+def test_a_ticker_that_returns_much_later_at_another_price_is_named():
+    (line,) = build_panel(Dataset(flat_bars([5, 71], times=DAYS[[0, 300]])), "us").inconsistencies
+    assert "resumes after 420 days at 14.2 times" in line
 
 
 @pytest.mark.parametrize(
