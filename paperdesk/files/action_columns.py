@@ -18,9 +18,19 @@ from .values import as_text, is_blank
 ACTION_COLUMNS = ("dividend", "split")
 # Headings that name an action in units that differ by vendor, such as new shares for each ten.
 _LIKE_AN_ACTION = {
-    "dividend": re.compile(r"(?!.*(?:yield|date|ttm|日|率)).*(?:dividend|分红|派息)"),
-    "split": re.compile(r"(?!.*(?:adj|date|日)).*(?:split|bonus|stkdiv|stockdividend|送股|送转|转增)"),
+    "dividend": re.compile(r"(?!.*(?:yield|date|ttm|日|率)).*(?:dividend|distribution|分红|派息|红利)|dps$"),
+    "split": re.compile(r"(?!.*(?:adj|date|日)).*(?:split|bonus|stkdiv|stockdividend|送股|送转|转增|拆股|拆分)"),
 }
+# In an `actions` table, these can mean nothing else.
+_BARE_HEADINGS = {"dividend": ("amount", "cash"), "split": ("ratio", "factor", "numerator")}
+_LIKE_AN_ADJUSTMENT = re.compile(r".*(?:adj(?!ustflag|.*vol)|hfq|qfq|复权(?!状态))|cfac|factor$|ratio$")
+_EX_DATE = re.compile(r"ex(?:div|dividend)?date|除权除息日")
+_FIXES = {
+    "dividend": "dividends. Head it 'dividend', and give cash for one share.",
+    "split": "splits or bonus shares. Head it 'split', and give new shares per old one: 1.3 for three bonus shares "
+    "for each ten.",
+}
+_MIN_REPEATS = 10
 
 
 def without_sample_labels(cells: Cells) -> Cells:
@@ -32,24 +42,33 @@ def without_sample_labels(cells: Cells) -> Cells:
 
 def unread_actions(cells: Cells) -> dict[str, Assumed]:
     """Return a note if a price file has a column that seems to hold actions, and is not read."""
-    if not (headings := [heading for name in ACTION_COLUMNS for heading in _unread_headings(cells, name)]):
+    headings = [heading for name in ACTION_COLUMNS for heading in _unread_headings(cells, name)]
+    if not cells.frame.columns.isin([*ACTION_COLUMNS, "adj_close", "adj_factor", "pre_close"]).any():
+        headings += [heading for heading in cells.header if _LIKE_AN_ADJUSTMENT.match(plain_heading(heading))]
+    if not headings:
         return {}
-    return {"actions": Guessed(f"the column {listing(map(repr, headings), 3)}", "it is not headed dividend or split")}
-
-
-def refuse_unread_splits(cells: Cells) -> None:
-    """Refuse an `actions` table that seems to list splits under a heading that does not give their unit."""
-    for heading in _unread_headings(cells, "split"):
-        raise InputError(
-            f"{cells.path}: the column {heading!r} seems to list splits or bonus shares. Head it 'split', and give "
-            "new shares per old one: 1.3 for three bonus shares for each ten."
+    return {
+        "actions": Guessed(
+            f"the column {listing(map(repr, headings), 3)}", "it is not headed dividend, split, adj_close or adj_factor"
         )
+    }
 
 
-def _unread_headings(cells: Cells, name: str) -> list[str]:
+def refuse_unread_actions(cells: Cells) -> None:
+    """Refuse an `actions` table with amounts under a heading that does not give their unit, or with two dates."""
+    for name, fix in _FIXES.items():
+        for heading in _unread_headings(cells, name, _BARE_HEADINGS[name]):
+            raise InputError(f"{cells.path}: the column {heading!r} seems to list {fix}")
+    headings = list(map(plain_heading, cells.header))
+    if "date" in headings and any(map(_EX_DATE.fullmatch, headings)):
+        raise InputError(f"{cells.path} has a column for the ex-date beside the one headed 'date'. Remove the latter.")
+
+
+def _unread_headings(cells: Cells, name: str, also: Collection[str] = ()) -> list[str]:
     if name in cells.frame:
         return []
-    return [heading for heading in cells.header if _LIKE_AN_ACTION[name].match(plain_heading(heading))]
+    plain = {heading: plain_heading(heading) for heading in cells.header}
+    return [heading for heading, words in plain.items() if _LIKE_AN_ACTION[name].match(words) or words in also]
 
 
 def actions_in(cells: Cells, bars: pd.DataFrame, daily: bool, market: Market) -> pd.DataFrame | None:
@@ -64,6 +83,12 @@ def actions_in(cells: Cells, bars: pd.DataFrame, daily: bool, market: Market) ->
     rows = ((values["dividend"] != 0) | (values["split"] != 1)).to_numpy()
     if not rows.any():
         return None
+    paid = values["dividend"].to_numpy()
+    if daily and ((paid[1:] == paid[:-1]) & (paid[1:] > 0)).sum() >= max(_MIN_REPEATS, len(paid) / 2):
+        raise InputError(
+            f"{cells.path} repeats its dividends from day to day, so each would be paid many times. "
+            "Give a dividend on its ex-date alone, or rename the column."
+        )
     times = bars.loc[rows, "time"]
     if not daily:
         times = times.dt.tz_localize("UTC").dt.tz_convert(VENUES[market].zone).dt.tz_localize(None)

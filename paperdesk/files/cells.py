@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -144,7 +145,7 @@ def _text_bytes(column: pa.ChunkedArray) -> int:
 
 def _read_text(path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None) -> Cells:
     raw = read_text_bytes(path, wanted)
-    text = str(charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=1).best() or "\0") if raw else ""
+    text = _decoded(raw)
     del raw
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as CSV, or as Parquet named *.parquet.")
@@ -175,6 +176,14 @@ def _read_text(path: Path, wanted: Collection[str], hints: Hints | None, keeps_o
         frames.append(frame.assign(symbol=symbol) if symbol else frame)
     frame = pd.concat(frames).fillna("") if len(frames) > 1 else frames[0]
     return Cells(path, frame, layout.header, layout, hints, {name: layout.header[at] for name, at in others.items()})
+
+
+def _decoded(raw: bytes) -> str:
+    """Return the text, or a NUL for bytes that are none. UTF-8 comes first, since its accents are valid GBK too."""
+    if b"\0" not in raw:
+        with suppress(UnicodeDecodeError):
+            return raw.decode("utf-8-sig")
+    return str(charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=1).best() or "\0")
 
 
 def _positions(layout: Layout, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:

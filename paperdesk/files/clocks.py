@@ -7,6 +7,7 @@ from ..errors import InputError
 from ..market.bars import interval_of, seconds_of
 from ..market.calendar import FIRST_DAY, LAST_DAY, calendar_of
 from ..market.rules import Venue
+from ..market.session_checks import in_extended_hours
 from ..market.times import DAY, HOUR, MINUTE
 from ..market.venues import VENUES, Market
 from .cells import Cells
@@ -75,9 +76,8 @@ def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
     for zone, times in readings.items():
         if not len(times) or np.logical_or(*_in_session(times, market)).mean() >= _NEARLY_ALL:
             return Guessed(zone, "the bars fall in the sessions")
-    for zone, times in readings.items():
-        if _are_extended_hours(times, VENUES[market]):
-            return Guessed(zone, "the bars fall in the extended hours")
+    if zone := _zone_of_extended_hours(readings, VENUES[market]):
+        return Guessed(zone, "the bars fall in the extended hours")
     for zone, times in readings.items():
         # Hourly bars often begin on the hour, so that the first begins before its session.
         ends = times + interval_of(np.unique(times))
@@ -119,16 +119,20 @@ def _in_session(times: np.ndarray, market: Market) -> tuple[np.ndarray, np.ndarr
     return np.isin(times // MINUTE, minutes), np.isin((times - 1) // MINUTE, minutes)
 
 
-def _are_extended_hours(times: np.ndarray, venue: Venue) -> bool:
-    """True if the times fill the extended hours past both ends of the session, as a neighbouring zone's would not."""
-    if not venue.extended_hours:
-        return False
-    local = pd.to_datetime(times, unit="s", utc=True).tz_convert(venue.zone).tz_localize(None)
-    clocks = seconds_of(local) % DAY
-    first, last = (bound.total_seconds() for bound in venue.extended_hours)
+def _zone_of_extended_hours(readings: dict[str, np.ndarray], venue: Venue) -> str | None:
+    """Return the zone in which the times fit the extended hours in a way that a neighbouring zone's would not.
+
+    They either begin exactly at the open, or reach past both ends of the session.
+    """
     opens, closes = venue.hours[0][0].total_seconds(), venue.hours[-1][1].total_seconds()
-    inside = ((clocks >= first) & (clocks <= last)).mean() >= _NEARLY_ALL
-    return bool(inside and clocks.min() < opens and clocks.max() >= closes)
+    fitting = {}
+    for zone, times in readings.items():
+        local = pd.to_datetime(times, unit="s", utc=True).tz_convert(venue.zone).tz_localize(None)
+        clocks = seconds_of(local) % DAY
+        spans_session = clocks.min() == opens or (clocks.min() < opens and clocks.max() >= closes)
+        if spans_session and in_extended_hours(clocks, venue).mean() >= _NEARLY_ALL:
+            fitting[zone] = clocks.min()
+    return max(fitting, key=lambda zone: fitting[zone] == opens, default=None)
 
 
 def _to_utc(written: np.ndarray, zone: str, is_summer: bool = True) -> np.ndarray:

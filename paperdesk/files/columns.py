@@ -12,18 +12,19 @@ OTHER_NAMES = {
     "symbol": "ticker tickersymbol tscode code stockcode stock instrument pair asset security sym symbols tickers "
     "tic orderbookid seccode securitycode secucode secid sinfowindcode windcode thscode stkcd stockid stocksymbol "
     "instrumentid instid tradingpair 股票代码 证券代码 基金代码 代码",
-    "date": "tradedate tradingdate tradeday exdate day 日期 交易日期 交易日 除权除息日",
+    "date": "tradedate tradingdate tradeday exdate exdividenddate exdivdate day 日期 交易日期 交易日 除权除息日",
     "time": "datetime timestamp opentime tradetime ts unix unixtimestamp published publishedat 时间 交易时间 发布时间",
     "open": "openprice opening o 开盘 开盘价",
     "high": "highprice h 最高 最高价",
     "low": "lowprice l 最低 最低价",
     "close": "closeprice closing closelast last c price 收盘 收盘价",
-    "volume": "vol v volumefrom volumelots 成交量 成交量手 总手",
-    "amount": "quotevolume quoteassetvolume volumeto money 成交额 成交金额 成交额千元 成交额万元",
+    "volume": "vol v volumefrom volumelots totalvolume tradevolume tradedvolume tradingvolume basevolume "
+    "sharestraded voturnover turnovervol volume000 成交量 成交量手 总手 成交量万股 成交量万手",
+    "amount": "quotevolume quoteassetvolume volumeto money 成交额 成交金额 成交额千元 成交额万元 成交额亿元",
     "tick_volume": "tickvol",
     "pre_close": "prevclose previousclose 前收盘 前收盘价 昨收 昨收价",
-    "adj_factor": "adjustmentfactor adjustfactor 复权因子",
-    "adj_close": "adjustedclose closeadj",
+    "adj_factor": "adjustmentfactor adjustfactor hfqfactor cumadjfactor backadjustfactor 复权因子 后复权因子",
+    "adj_close": "adjustedclose closeadj closeadjusted adjcloseprice adjustedprice adjprice",
     "is_st": "是否st",
     "is_trading": "tradestatus 交易状态",
     "limit_up": "uplimit highlimit 涨停价",
@@ -32,7 +33,8 @@ OTHER_NAMES = {
     "weight": "targetweight 权重",
     "side": "orderside tradeside action direction buysell buyorsell bs bsflag transcode 方向 买卖方向 买卖标志 买卖 "
     "交易方向 委托方向 操作 业务名称",
-    "dividend": "dividends cashdividend cashdividends dividendamount divcash cashdiv exdividend div 每股分红 每股派息",
+    "dividend": "dividends cashdividend cashdividends dividendamount divcash cashdiv exdividend div "
+    "divs divamt dividendcash dividendpershare 每股分红 每股派息",
     "split": "splits stocksplits stocksplit splitratio splitfactor splitcoefficient",
     "pay_date": "paymentdate payabledate 派息日",
     "headline": "title 标题 新闻标题",
@@ -83,4 +85,7 @@ def _best_headings(headings: Collection[str], wanted: Collection[str]) -> dict[s
 @lru_cache(1_024)
 def plain_heading(heading: str) -> str:
     # Only notes that leave the values' meaning alone are dropped: "Close ($)", but not "Volume (lots)".
-    return re.sub(r"\((utc|usdt?|cny|rmb|shares|元|股)\)|[\W_]", "", unicodedata.normalize("NFKC", heading).lower())
+    # Alpha Vantage numbers its headings, as in "4. close".
+    return re.sub(
+        r"^\d[ab]?\. |\((utc|usdt?|cny|rmb|shares|元|股)\)|[\W_]", "", unicodedata.normalize("NFKC", heading).lower()
+    )

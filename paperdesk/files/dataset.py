@@ -10,7 +10,7 @@ import pandas as pd
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.venues import Market
 
-from .action_columns import combined_actions, refuse_unread_splits
+from .action_columns import combined_actions, refuse_unread_actions
 from .containers import without_copies
 from .fetched import read_fetched, read_index
 from .folders import read_price_files
@@ -170,7 +170,7 @@ def read_side_table(path: Path, name: str, market: Market) -> pd.DataFrame:
     cells = open_table(path, SCHEMAS[name])
     table = typed_table(cells, SCHEMAS[name], market)
     if name == "actions":
-        refuse_unread_splits(cells)
+        refuse_unread_actions(cells)
     if name == "actions" and "dividend" not in table and "split" not in table:
         raise InputError(f"{path} has no column for dividend or split. Add or rename one.")
     for column in table.columns.intersection(["symbol", "merged_into"]):

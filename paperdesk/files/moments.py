@@ -3,8 +3,6 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -21,6 +19,7 @@ from .values import arrow_of, as_text, distinct
 LONGEST_MOMENT = 100  # characters
 NO_TIME = np.datetime64("NaT", "s")
 NO_OFFSET = np.timedelta64("NaT", "s")
+_FIRST_ZONED, _LAST_ZONED = np.datetime64("1900"), np.datetime64("2100")
 DAY_AND_CLOCK = r"(?i)^(?P<day>.*?)(?:(?:T|[ _,]+)(?P<clock>\d\d?:\d\d.*|\d\d? ?[AP]M|\d{6}Z?)| ?(?:Z|UTC))?$"
 CLOCK = re.compile(
     r"(?P<hour>\d\d?)(?::?(?P<minute>[0-5]\d)(?::?(?P<second>[0-5]\d)(?:[.,]\d+)?)?)?\s*(?P<half>[AP]M)?\s*"
@@ -46,12 +45,19 @@ class Moments:
         return self.written.astype("M8[D]").astype("M8[s]")
 
     def session_dates(self, market: Market) -> np.ndarray:
-        """Return the dates, with those of moments in UTC taken on the market's own clock if that is ahead."""
-        # Midnight in Shanghai is 16:00 of the day before in UTC, and that date would be a look-ahead.
-        offset = ZoneInfo(VENUES[market].zone).utcoffset(datetime(2000, 1, 1)) or timedelta(0)
-        ahead = np.timedelta64(max(offset, timedelta(0)), "s")
-        in_utc = self.offsets == np.timedelta64(0, "s")
-        return replace(self, written=np.where(in_utc, self.written + ahead, self.written)).dates
+        """Return the dates, with those of moments that have a zone taken on the market's own clock.
+
+        Midnight in Shanghai is 16:00 of the day before in UTC, and that date would be a look-ahead.
+        A midnight, as written or in UTC, stands for its own date on any clock.
+        """
+        utc, written = self.utc, self.written.copy()
+        is_timed = ~np.isnat(self.offsets) & (written != self.dates) & (utc > _FIRST_ZONED) & (utc < _LAST_ZONED)
+        moments = pd.DatetimeIndex(utc[is_timed])
+        local = moments.tz_localize("UTC").tz_convert(VENUES[market].zone).tz_localize(None)
+        # A vendor that writes UTC may put New York's midnight an hour early, so there the date is never moved back.
+        keeps_utc = (moments == moments.normalize()) | ((written[is_timed] == moments) & (local < moments))
+        written[is_timed] = np.where(keeps_utc, moments, local)
+        return replace(self, written=written).dates
 
     @property
     def utc(self) -> np.ndarray:

@@ -1,6 +1,5 @@
 """One price file as bars, dropping the rows that cannot be placed in time."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +18,7 @@ from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 from .imported import read_heading
 from .limits import LONGEST_SYMBOL, MOST_SYMBOLS, require_within
 from .moments import Moments, read_moments
-from .symbols import canonical_symbol, symbols_in_names
+from .symbols import SHARE_CLASS, canonical_symbol, symbols_in_names
 from .tables import FIXES, SURPLUS_FIX, Kind, Schema, open_table, read_columns, shifted_rows
 from .units import in_shares, settle_adjustment
 from .unnamed import with_amount_column, with_symbol_column
@@ -43,7 +42,6 @@ BARS = Schema(
 _CLUES: dict[str, Kind] = {"tick_volume": "number", "adjust_flag": "number", "is_trading": "flag", "funding": "number"}
 _CLUES |= dict.fromkeys(ACTION_COLUMNS, "number")
 _PRICE_FILE = Schema(BARS.required, BARS.optional | _CLUES)
-_SHARE_CLASS = re.compile(r"[A-Z]{2,}[prw][A-Z]?")  # US tapes mark preferred shares, rights and when-issued ones so
 _SAME_SECURITY, _NO_REVISION = 1.02, 1.25  # ratios between two closes of one time
 _SYMBOL_FIX = f"is empty, or longer than {LONGEST_SYMBOL} characters. Correct it, or remove the row."
 
@@ -100,6 +98,8 @@ def read_prices(
         bars = merge_bars(stamped.drop_duplicates(["symbol", "stamp"], keep="last").sort_values("stamp"))
     if "symbol" not in cells.frame:
         _refuse_several_symbols(path, bars)
+    elif not cells.is_stored:
+        _refuse_shared_symbols(path, bars)
     if cells.layout and cells.layout.is_guessed:
         assumed["columns"] = _confirm_order(cells, bars)
     bars, volume = in_shares(cells, bars, market)
@@ -182,6 +182,17 @@ def _refuse_several_symbols(path: Path, bars: pd.DataFrame) -> None:
         )
 
 
+def _refuse_shared_symbols(path: Path, bars: pd.DataFrame) -> None:
+    """Refuse two securities under one symbol at the same times, such as an index and a stock with the code 000001."""
+    repeated = bars.loc[bars.duplicated(["symbol", "time"], keep=False), ["symbol", "time", "close"]]
+    for symbol, own in repeated.groupby("symbol", observed=True):
+        if (is_far := _spread_of_closes(own) > _NO_REVISION).sum() >= 3 and is_far.mean() > 0.5:
+            raise InputError(
+                f"{path} has very different closes for {symbol} at {is_far.sum():,} of its times. Give each security "
+                "a symbol of its own, and keep either raw or adjusted prices."
+            )
+
+
 def _refuse_merged_spellings(cells: Cells, bars: pd.DataFrame) -> None:
     """Refuse two securities whose symbols differ only in ways that are otherwise ignored, such as letter case."""
     codes, values = distinct(cells.column("symbol"))
@@ -201,7 +212,7 @@ def _refuse_merged_spellings(cells: Cells, bars: pd.DataFrame) -> None:
 
 def _are_two_securities(names: Sequence[str], bars: pd.DataFrame, spellings: np.ndarray) -> bool:
     each_once = bars.assign(spelling=spellings).drop_duplicates(["spelling", "time"], keep="last")
-    return any(map(_SHARE_CLASS.fullmatch, names)) or bool((_spread_of_closes(each_once) > _SAME_SECURITY).any())
+    return any(map(SHARE_CLASS.fullmatch, names)) or bool((_spread_of_closes(each_once) > _SAME_SECURITY).any())
 
 
 def _spread_of_closes(bars: pd.DataFrame) -> np.ndarray:

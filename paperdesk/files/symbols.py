@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..errors import InputError
 from ..market.venues import VENUES, Market
 from .limits import LONGEST_SYMBOL
 from .suffixes import stem_of
@@ -18,16 +19,21 @@ EXCHANGES = {
 _EXCHANGE = "|".join(EXCHANGES)
 CHINESE_CODE = re.compile(rf"(?:({_EXCHANGE})[.#:_ -]?)?([0-9]{{1,6}})(?:\.0|[.:_ -]?({_EXCHANGE}))?")
 CRYPTO_PAIR = re.compile(r"(\w+?)\s*[-_/]\s*([A-Z0-9]+)")
-_CODE_AMONG_WORDS = re.compile(rf"(?i)(?<![a-z\d])(?:(?:{_EXCHANGE})[.#]?)?\d{{6}}(?:\.(?:{_EXCHANGE}))?(?![a-z\d])")
+_CODE_AMONG_WORDS = re.compile(rf"(?i)(?<![a-z\d])(?:(?:{_EXCHANGE})[.#]?)?\d{{6}}(?:\.?(?:{_EXCHANGE}))?(?![a-z\d])")
+_MONTH = re.compile(r"20\d\d(?:0[1-9]|1[0-2])")
+SHARE_CLASS = re.compile(r"[A-Z]{2,}[prw][A-Z]?")  # US tapes mark preferred shares, rights and when-issued ones so
 # What downloads put around the symbol in a file's name. In capitals these would be symbols themselves.
 _NOT_A_SYMBOL = re.compile(
     r"[Yy]ahoo|yfinance|[Ss]tooq|[Nn]asdaq|[Bb]inance|[Ii]nvesting|[Hh]istor(?:y|ical)(?:Quotes|Data)?|[Dd]a(?:ta|ily)|"
-    r"[Pp]rices?|\d+(?:[mhd]|min)|[MH]\d+|(?:19|20)\d\d(?:-?\d\d){0,2}|\(\d+\)|"
+    r"[Pp]rices?|[Cc]opy|(?i:ohlcv?|klines?|candles?)|-|\d+(?:[mhd]|min)|[MH]\d+|(?:19|20)\d\d(?:-?\d\d){0,2}|\(\d+\)|"
 )
+# After the symbol, an interval may be in capitals or in minutes too.
+_INTERVAL_AT_END = re.compile(r"(?:, \d*[DWM]?(?:_[0-9a-f]{5})?|_(?:\d+[HDW]|[DW]1|1440))(?: \(\d+\))?$")
+_MINUTES_AT_END = re.compile(r"[-_](?:1|5|15|30|60|240|720)$")
 LISTING_DATE = re.compile(r"~(\d{8})")  # in the name of a security that took over a ticker
-_EXCHANGE_BEFORE_TICKER = re.compile(r"^(?:NASDAQ|NYSE|AMEX|BATS|ARCA)_(?=[A-Z])")
+_EXCHANGE_BEFORE_TICKER = re.compile(r"^(?:NASDAQ|NYSE|AMEX|BATS|ARCA)[-_](?:DLY_)?(?=[A-Z])")
 _USUAL_QUOTES = "USDT|USDC|FDUSD|BUSD|DAI|USD|EUR|BTC|ETH"
-_OTHER_QUOTES = "XBT|GBP|JPY|CAD|AUD|CHF|KRW|BRL|TRY|BNB"
+_OTHER_QUOTES = "XBT|GBP|JPY|CAD|AUD|CHF|KRW|BRL|TRY|BNB|INR|PLN|ZAR|MXN|IDR|UAH|NGN|SGD|NZD|CZK"
 _QUOTES = f"{_USUAL_QUOTES}|{_OTHER_QUOTES}"
 # Pairs without a separator whose quote currency would be missed, and Kraken's, such as XBTUSD and XETHZEUR.
 _JOINED_PAIRS = (
@@ -35,7 +41,11 @@ _JOINED_PAIRS = (
     re.compile(rf"(XBT)({_QUOTES})"),
     re.compile(rf"([A-Z0-9]{{3,}})({_OTHER_QUOTES})"),
 )
-_PAIR_AMONG_WORDS = re.compile(rf"(?i)(?<![a-z\d])(\d*[a-z][a-z\d]*?)([-_ ]?)({_QUOTES})(?![a-z\d])")
+# An interval may follow without a separator. In ohlcv_BTC_USDT, the pair is the one that no other quote follows.
+_PAIR_AMONG_WORDS = re.compile(
+    rf"(?i)(?<![a-z\d])(\d*[a-z][a-z\d]*?)([-_ ]?)({_QUOTES})(?=(?:\d{{1,4}}(?:[mhd]|min)?)?(?![a-z\d]))"
+    rf"(?![-_ ](?!\3)(?:{_QUOTES})(?![a-z\d]))"
+)
 _CRYPTO_EXCHANGES = re.compile(
     r"(?i)(?<![a-z\d])(?:binance(?:us)?|bitfinex|bitget|bitstamp|bybit|coinbase(?:pro)?|gateio|gemini|htx|huobi|kraken|"
     r"kucoin|mexc|okx|poloniex|upbit)[-_: ]"
@@ -56,7 +66,8 @@ def canonical_symbol(text: str, market: Market) -> str:
         return f"{code}.{EXCHANGES.get(suffix or prefix) or _exchange_of(code)}"
     for pattern in (CRYPTO_PAIR, *_JOINED_PAIRS) if style == "pair" else ():
         if match := pattern.fullmatch(symbol):
-            return "/".join(match.groups())
+            base, quote = match.groups()
+            return f"{quote}/{base}" if base == "KRW" else f"{base}/{quote}"  # Upbit writes the quote first
     return symbol
 
 
@@ -74,6 +85,7 @@ def symbols_in_names(paths: Sequence[Path], market: Market) -> list[str]:
     stems = [unicodedata.normalize("NFKC", stem_of(path).encode(errors="replace").decode()) for path in paths]
     symbols = [canonical_symbol(_symbol_in(stem, market), market) for stem in stems]
     patterns = [re.sub(r"[\W\d_]", "", stem.lower()) for stem in stems]
+    _refuse_share_classes(paths, stems)
     sources, members = defaultdict(list), defaultdict(set)
     for pattern, symbol in zip(patterns, symbols, strict=True):
         sources[symbol].append(pattern)
@@ -89,14 +101,33 @@ def symbols_in_names(paths: Sequence[Path], market: Market) -> list[str]:
     return [stem if symbol in shared else symbol for stem, symbol in zip(stems, symbols, strict=True)]
 
 
+def _refuse_share_classes(paths: Sequence[Path], stems: Sequence[str]) -> None:
+    """Refuse two files such as ABpC and ABPC, which would be read as one symbol."""
+    names = set(stems)
+    for path, stem in zip(paths, stems, strict=True):
+        if SHARE_CLASS.fullmatch(stem) and stem.upper() in names:
+            raise InputError(f"{path} and the file of {stem.upper()} are different securities. Rename one of them.")
+
+
+def _code_in(stem: str) -> str | None:
+    """Return the A-share code in a file's name, with the exchange if any word of the name gives it."""
+    if not (codes := _CODE_AMONG_WORDS.findall(stem)):
+        return None
+    code = next((code for code in codes if not _MONTH.fullmatch(code)), codes[0])
+    exchanges = [word for word in re.findall(r"[A-Z\d]+", stem.upper()) if word in EXCHANGES]
+    return f"{code}.{exchanges[0]}" if code.isdigit() and len(exchanges) == 1 else code
+
+
 def _symbol_in(stem: str, market: Market) -> str:
     style = VENUES[market].symbol_style
-    if style == "code" and (code := _CODE_AMONG_WORDS.search(stem)):
-        return code[0]
+    if style == "code" and (code := _code_in(stem)):
+        return code
     if style == "pair" and (pair := _pair_in(stem)):
         return pair
-    stem = _EXCHANGE_BEFORE_TICKER.sub("", stem)
-    words = re.split(r",? |_|-(?=\d+(?:[mhd]|min)\b|\d{4}\b)", re.sub(r"[._]us(?:_[dwm])?$", "", stem))
+    stem = _INTERVAL_AT_END.sub("", _EXCHANGE_BEFORE_TICKER.sub("", stem)) or stem
+    if style == "pair":  # the minutes would become the quote currency
+        stem = _MINUTES_AT_END.sub("", stem)
+    words = re.split(r",? |_|-(?=\d+(?:[mhd]|min)\b|\d{4}\b)", re.sub(r"(?:[._]us(?:_[dwm])?|\.US)$", "", stem))
     words = [word for word in words if not _NOT_A_SYMBOL.fullmatch(word)]
     uncased = [word for word in words if word == word.upper()]
     return "_".join(uncased if any(map(str.isupper, uncased)) else words) or stem

@@ -16,7 +16,9 @@ from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 
 LOT = 100
 RANGE_TOLERANCE = 0.01  # by which an average price may lie outside low..high, as amounts are rounded
-_UNITS = np.array([(1, 1), (LOT, 1), (LOT, 1_000), (LOT, 10_000), (1, 10_000)])  # of volume, and of amount
+# Of volume, and of amount.
+_UNITS = np.array([(1, 1), (LOT, 1), (LOT, 1_000), (LOT, 10_000), (1, 10_000), (1, 1_000), (1, 1e8), (LOT, 1e8)])
+_SHARES_IN_A_UNIT = {"volume000": 1_000, "成交量万股": 10_000, "成交量万手": LOT * 10_000}  # by heading
 # Headings that give the units away, for where the amounts cannot: an index, or prices that were adjusted.
 _TELLTALES = {
     ("成交量手", "成交额千元"): (LOT, 1_000),
@@ -48,14 +50,17 @@ def in_shares(cells: Cells, bars: pd.DataFrame, market: Market) -> tuple[pd.Data
         bars = bars.assign(volume=bars["volume"].mask(bars["is_trading"] == 0, 0))
 
     headings = set(map(plain_heading, cells.header))
+    if (headed := headings & _SHARES_IN_A_UNIT.keys()) and not headings & {"volume", "vol", "成交量"}:
+        bars, given = bars.assign(volume=(bars["volume"] * _SHARES_IN_A_UNIT[min(headed)]).round()), "shares"
     told = next((units for telltales, units in _TELLTALES.items() if headings.issuperset(telltales)), None)
     if cells.is_stored and not (given or told):
         return bars, Assumed("shares", "the default")
     codes, said = bars["symbol"].cat.codes.to_numpy(), LOT if given == "lots" else 1
     often_lots = VENUES[market].volume_often_in_lots
-    units, proven = _proven_units(bars, codes, _UNITS[_UNITS[:, 0] == said] if given else _UNITS)
+    choices = _UNITS if VENUES[market].trades_shares else _UNITS[:1]  # coins have no lots
+    units, proven = _proven_units(bars, codes, _UNITS[_UNITS[:, 0] == said] if given else choices)
     if given:
-        usual, because = (said, told[1] if told else 1), GIVEN
+        usual, because = (said, told[1] if told else 1), "the headings show it" if headed else GIVEN
     elif proven[codes].all():
         usual, because = (1, 1), "they fit the amounts"
     elif told:

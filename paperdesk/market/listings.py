@@ -1,5 +1,6 @@
 """Checking symbols against their listing dates, and telling apart the securities that have shared a ticker."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -36,6 +37,36 @@ def check_listings(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]
 
     The first security keeps the ticker, so that its name says nothing of what came later.
     """
+    dataset, respelled = _with_spelling_of_bars(dataset) if VENUES[market].symbol_style == "ticker" else (dataset, [])
+    dataset, lines = _check_dates(dataset, market)
+    return dataset, respelled + lines
+
+
+def _with_spelling_of_bars(dataset: Dataset) -> tuple[Dataset, list[str]]:
+    """Return the dataset with BRK.B in its actions and securities as BRK-B, if its bars have only that, and say so."""
+    tables = {name: table for name in ("actions", "securities") if (table := getattr(dataset, name)) is not None}
+    if not tables:
+        return dataset, []
+    symbols = set(dataset.bars["symbol"].astype("category").cat.categories)
+    spellings = {_plain_ticker(symbol): symbol for symbol in sorted(symbols)}
+    lines = []
+    for name, table in tables.items():
+        given = set(table["symbol"].unique())
+        others = {other: spellings.get(_plain_ticker(other)) for other in sorted(given - symbols)}
+        if fixes := {other: own for other, own in others.items() if own and own not in given}:
+            dataset = replace(dataset, **{name: table.assign(symbol=table["symbol"].astype("str").replace(fixes))})
+            lines += [
+                f"{own}: it is spelled {other} in {name}, and those rows are used." for other, own in fixes.items()
+            ]
+    return dataset, lines
+
+
+def _plain_ticker(symbol: str) -> str:
+    """Return a ticker without its exchange or country, and with a point before its share class."""
+    return re.sub(r"[-_/ ]", ".", re.sub(r"^[A-Z]+:|\.US$", "", symbol))
+
+
+def _check_dates(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
     if dataset.securities is None or not dataset.securities.columns.isin(["listed", "delisted"]).any():
         return dataset, []
     table = dataset.securities.reindex(columns=dataset.securities.columns.union(["listed", "delisted"], sort=False))

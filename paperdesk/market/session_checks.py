@@ -1,10 +1,13 @@
 """Checking the times of bars against the market's sessions."""
 
+from datetime import timedelta
+
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError, SymbolError
 from .calendar import calendar_of
+from .rules import Venue
 from .times import DAY, HOUR, label_text
 from .venues import VENUES, Market
 
@@ -12,6 +15,7 @@ _FRIDAY, _SATURDAY, _SUNDAY = 4, 5, 6
 _NEARLY_ALL = 0.95
 _MOST = 0.8
 _MIN_SUNDAYS = 4
+_AUCTIONS = timedelta(minutes=30)  # before the open and after the close, at most
 
 
 def check_sessions(
@@ -51,14 +55,18 @@ def _outside_hours(clock: np.ndarray, is_weekday: np.ndarray, market: Market, in
     periods = calendar_of(market).periods(clock["day"])
     opens, closes = periods[:, :, 0], periods[:, :, 1]
     inside = is_weekday & ((times[:, None] + interval > opens) & (times[:, None] < closes)).any(axis=1)
-    if inside.mean() >= _MOST or not venue.extended_hours:
-        return ~inside, bool(inside.mean() >= _MOST)
-    since_midnight = times - opens[:, 0] + venue.hours[0][0].total_seconds()
-    first, last = (bound.total_seconds() for bound in venue.extended_hours)
-    is_extended = is_weekday & (since_midnight >= first) & (since_midnight <= last)
+    if inside.mean() >= _MOST:
+        return ~inside, True
+    is_extended = is_weekday & in_extended_hours(times - opens[:, 0] + venue.hours[0][0].total_seconds(), venue)
     # The exchange's clock, taken for UTC, also lies within the extended hours, but it never reaches the close.
     reaches_close = (inside & (times + max(interval, HOUR) >= closes[:, -1])).any()
     return ~inside, bool(is_extended.mean() >= _NEARLY_ALL and (reaches_close or inside.mean() >= 0.5))
+
+
+def in_extended_hours(since_midnight: np.ndarray, venue: Venue) -> np.ndarray:
+    """Return which times of the exchange's day lie within its extended hours, or near its session if it has none."""
+    first, last = venue.extended_hours or (venue.hours[0][0] - _AUCTIONS, venue.hours[-1][1] + _AUCTIONS)
+    return (since_midnight >= first.total_seconds()) & (since_midnight <= last.total_seconds())
 
 
 def _with_extended_hours(securities: pd.DataFrame | None) -> list[str]:

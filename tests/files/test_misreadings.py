@@ -27,6 +27,7 @@ def write(path, closes, days=DAYS, **columns):
     "columns",
     [
         {"divCash": [0, 0, 0, 0.5], "splitFactor": [1, 3, 1, 1]},
+        {"7. dividend amount": [0, 0, 0, 0.5], "8. split coefficient": [1, 3, 1, 1]},
         {"Dividends": [0, 0, 0, 0.5], "Stock Splits": [0, 3, 0, 0]},
         {"Ex-Dividend": ["", "", "", "$0.50"], "Split Ratio": ["", "3-for-1", "", ""]},
     ],
@@ -58,6 +59,37 @@ def test_a_column_that_may_hold_actions_is_never_passed_over_in_silence(tmp_path
         load_panel(tmp_path, "us")
 
 
+def test_other_columns_that_bear_on_actions_are_named_or_refused(tmp_path):
+    assert (
+        "the column 'close_hfq' is no action" in load_panel(write(tmp_path / "KO.csv", [9], close_hfq=20), "us").guesses
+    )
+    for header, cause in (("dividend,ratio", "'ratio' seems to list splits"), ("dividend,ex_date", "the ex-date")):
+        (tmp_path / "actions.csv").write_text(f"symbol,date,{header}\n")
+        with pytest.raises(InputError, match=cause):
+            load_panel(tmp_path, "us")
+    with pytest.raises(InputError, match="repeats its dividends"):
+        load_panel(write(tmp_path / "KO.csv", [60] * 12, pd.bdate_range(DAYS[0], periods=12), dividend=1.8), "us")
+
+
+@pytest.mark.parametrize("spelling", ["BRK.B", "NYSE:BRK/B", "BRK-B.US"])
+def test_actions_reach_a_ticker_that_the_bars_spell_otherwise(tmp_path, spelling):
+    write(tmp_path / "BRK-B.csv", [40, 30])
+    (tmp_path / "actions.csv").write_text(f"symbol,date,split\n{spelling},{DAYS[1]},4:3\n")
+    assert load_panel(tmp_path, "us").adjusted()[:, 0] == pytest.approx([40, 40])
+
+
+def test_two_securities_under_one_symbol_or_one_file_name_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"very different closes for 000001\.SZ"):
+        load_panel(write(tmp_path / "all.csv", [10] * 4 + [3_000] * 4, DAYS * 2, code="000001"), "cn")
+    with pytest.raises(InputError, match="different securities"):
+        symbols_in_names([Path("ABPC.csv"), Path("ABpC.csv")], "us")
+
+
+def test_accents_in_utf8_are_not_taken_for_chinese(tmp_path):
+    path = write(tmp_path / "all.csv", [5] * 4, symbol="Moë Födî-Boçmîsö")
+    assert load_panel(path, "us").symbols == ("MOË FÖDÎ-BOÇMÎSÖ",)
+
+
 def test_two_histories_that_overlap_without_a_symbol_are_refused(tmp_path):
     days = pd.bdate_range("2022-05-02", periods=10)
     with pytest.raises(InputError, match="several closes"):
@@ -72,6 +104,8 @@ def test_symbols_are_found_under_any_heading(tmp_path, heading):
 
 def test_tickers_that_never_overlap_are_two_but_a_company_that_is_renamed_is_one(tmp_path):
     assert load_panel(write(tmp_path / "all.csv", [5, 90], Name=["KO", "PEP"]), "us").symbols == ("KO", "PEP")
+    companies = write(tmp_path / "all.csv", [5, 5, 90, 90], company_name=["Ford", "Ford", "Apple", "Apple"])
+    assert load_panel(companies, "us").symbols == ("APPLE", "FORD")
     renamed = write(tmp_path / "600001.csv", [5, 5, 5], 名称=["甲乙", "ST甲乙", "ST甲乙"])
     assert load_panel(renamed, "cn").symbols == ("600001.SH",)
 
@@ -99,6 +133,11 @@ def test_full_width_symbols_are_the_usual_ones():
         ("Kraken_ETHUSD_1H.csv", "ETHUSD"),
         ("BINANCE_SOLUSDT, 240.csv", "SOLUSDT"),
         ("okx-sol-usdt-spot-daily.csv.gz", "SOL/USDT"),
+        ("ohlcv_BTC_USDT_1h.csv", "BTC/USDT"),
+        ("bitflyer_BTC_JPY.csv", "BTC/JPY"),
+        ("ETH_SOL_60.csv", "ETH/SOL"),
+        ("BTCUSDT1h.csv", "BTCUSDT"),
+        ("KRW-XRP.csv", "XRP/KRW"),
         ("daily_ETH_BTC.csv", "ETH/BTC"),
         ("1INCH_USDT-5m.feather", "1INCH/USDT"),
         ("BTC_USDT_USDT-1h-futures.feather", "BTC/USDT-PERP"),
@@ -106,6 +145,27 @@ def test_full_width_symbols_are_the_usual_ones():
 )
 def test_the_pair_is_found_in_a_files_name(name, symbol):
     assert symbols_in_names([Path(name)], "crypto") == [symbol]
+
+
+@pytest.mark.parametrize(
+    ("name", "market", "symbol"),
+    [
+        ("NASDAQ_AAPL, 1D_a1b2c.csv", "us", "AAPL"),
+        ("AAPL.US_D1.csv", "us", "AAPL"),
+        ("KO - Copy.csv", "us", "KO"),
+        ("SSE_DLY_000001, 1D.csv", "cn", "000001.SH"),
+        ("000001_SH.csv", "cn", "000001.SH"),
+        ("202401_600519.csv", "cn", "600519.SH"),
+    ],
+)
+def test_a_stock_is_found_in_a_files_name(name, market, symbol):
+    assert symbols_in_names([Path(name)], market) == [symbol]
+
+
+def test_new_yorks_clock_is_recognised_on_a_half_day_that_runs_on(tmp_path):
+    clocks = pd.date_range("2023-11-24 09:30", "2023-11-24 15:30", freq="30min")
+    opens = load_panel(write(tmp_path / "KO.csv", 10 + np.arange(13) / 100, clocks), "us").bars["open"][:, 0]
+    assert np.isfinite(opens).tolist() == [True] * 7 + [False] * 6
 
 
 @pytest.mark.parametrize("step", [1, -1])
@@ -117,7 +177,9 @@ def test_the_hour_that_repeats_in_autumn_keeps_both_its_runs(tmp_path, step):
     assert bars["time"].tolist() == times.tz_localize(None).tolist()
 
 
-@pytest.mark.parametrize("spelling", ["1651593600", "2022-05-03T16:00:00Z", "2022-05-04 00:00+08:00"])
+@pytest.mark.parametrize(
+    "spelling", ["1651593600", "2022-05-03T16:00:00Z", "2022-05-04 00:00+08:00", "2022-05-03 12:00-04:00"]
+)
 def test_midnight_in_shanghai_is_that_day_in_every_table(tmp_path, spelling):
     write(tmp_path / "600001.csv", [10, 10, 9.7])
     (tmp_path / "actions.csv").write_text(f"symbol,date,dividend\n600001,{spelling},0.3\n")
@@ -129,6 +191,14 @@ def test_midnight_in_shanghai_is_that_day_in_every_table(tmp_path, spelling):
 @pytest.mark.parametrize(("volume", "traded"), [(4_000, 40_000), (40, 40_000), (40, 40)])
 def test_an_amount_under_any_heading_settles_the_unit_of_volume(tmp_path, volume, traded):
     path = write(tmp_path / "600001.csv", [10, 10], 成交量=volume, 振幅=1.5, 换手率=0.7, 总金额=traded)
+    assert load_panel(path, "cn").bars["volume"][:, 0].tolist() == [4_000, 4_000]
+
+
+@pytest.mark.parametrize(
+    "columns", [{"成交量(万股)": 0.4}, {"Volume (000)": 4}, {"成交量": 40, "成交额(亿元)": 0.0004}]
+)
+def test_volume_is_read_in_the_unit_of_its_heading(tmp_path, columns):
+    path = write(tmp_path / "600001.csv", [10, 10], **columns)
     assert load_panel(path, "cn").bars["volume"][:, 0].tolist() == [4_000, 4_000]
 
 

@@ -209,6 +209,8 @@ def test_bars_outside_the_session_fill_nothing_unless_the_security_asks():
     assert all(fillable(half_day, securities=pd.DataFrame({"symbol": ["A"], "hours": "Extended"})))
     with pytest.raises(InputError, match="hours is 'late'"):
         fillable(half_day, securities=pd.DataFrame({"symbol": ["A"], "hours": "late"}))
+    through_lunch = pd.date_range("2019-07-03 01:30", "2019-07-03 06:30", freq="30min")
+    assert fillable(through_lunch, "cn") == [True] * 4 + [False] * 3 + [True] * 4
     clocks = ["01:30", "02:00", "02:30", "03:00", "05:00", "05:30", "06:00", "06:30", "07:00"]
     assert fillable([f"2019-07-03 {clock}" for clock in clocks], "cn") == [True] * 8 + [False]
 
