@@ -19,12 +19,15 @@ _REPAIRS = {
 }
 _MIN_BARS = 10  # before a symbol's misfits are more than stray rows
 _MAX_EXAGGERATION = 1.25  # of returns, by prices that were adjusted by subtraction
+_LONG_MOVE_BARS = 20
+_MIN_LONG_MOVE = 0.03  # well past the noise in an average price
+_MAX_LONG_DISTORTION = 1.08
 _NOTABLE_MISFIT = 1.1
 _MIN_AGREEMENT = 0.8
 _MIN_NEGATIVE_CLOSES = 3  # that differ, since vendors write one negative number for "missing"
 _SUBTRACTION_FIX = (
-    "Prices that were adjusted by subtracting dividends (前复权 in many A-share sources) give wrong returns. "
-    "Download raw prices, with pre_close or adj_factor."
+    "Prices that were adjusted by subtracting or adding dividends (前复权 or 后复权 in many A-share sources) give "
+    "wrong returns. Download raw prices, with pre_close or adj_factor."
 )
 
 
@@ -48,9 +51,10 @@ def check_volumes(table: pd.DataFrame, venue: Venue) -> tuple[pd.DataFrame, list
         rows = odd[(verdicts[odd] == _MISFIT) & (misfits[codes[odd]] >= _MIN_BARS)]
         totals = np.bincount(codes, minlength=size)
         for code, own in table.iloc[rows].groupby(codes[rows]):
+            if venue.unsupported_kind(names.categories[code]):  # an index's level is no average price
+                continue
             _refuse_subtracted_prices(own.sort_values("time"))
-            # An index's level is no average price.
-            if 2 * len(own) > totals[code] and not venue.unsupported_kind(names.categories[code]):
+            if 2 * len(own) > totals[code]:
                 lines += _describe_misfit(own)
     for verdict, repair in _REPAIRS.items():
         counts = np.bincount(codes[odd], verdicts[odd] == verdict, size).astype(int)
@@ -114,17 +118,44 @@ def _refuse_negative_prices(table: pd.DataFrame) -> None:
 
 
 def _refuse_subtracted_prices(bars: pd.DataFrame) -> None:
-    """Refuse prices that move in step with the average price paid, but by a larger share."""
+    """Refuse prices that move in step with the average price paid, but by another share."""
     with np.errstate(all="ignore"):
-        shown = np.diff(np.log(bars[["open", "high", "low", "close"]].to_numpy(float).mean(axis=1)))
-        paid = np.diff(np.log(bars["amount"].to_numpy(float) / bars["volume"].to_numpy(float)))
-    moved = np.isfinite(shown) & (np.abs(paid) > 1e-3)
-    if moved.sum() < _MIN_BARS - 1:
-        return
-    multiples = shown[moved] / paid[moved]
-    if (multiples > 1).mean() >= _MIN_AGREEMENT and (usual := np.median(multiples)) > _MAX_EXAGGERATION:
+        shown = np.log(bars[["open", "high", "low", "close"]].to_numpy(float).mean(axis=1))
+        paid = np.log(bars["amount"].to_numpy(float) / bars["volume"].to_numpy(float))
+    multiple = _distortion_of_each_bar(shown, paid) or _distortion_over_weeks(shown, paid)
+    if multiple:
+        symbol = bars["symbol"].iloc[0]
         raise SymbolError(
-            f"The prices of {bars['symbol'].iloc[0]} move {usual:.1f} times as much as its amount ÷ volume does. "
-            f"{_SUBTRACTION_FIX}",
-            [bars["symbol"].iloc[0]],
+            f"The prices of {symbol} move {multiple:.2f} times as much as its amount ÷ volume does. {_SUBTRACTION_FIX}",
+            [symbol],
         )
+
+
+def _distortion_of_each_bar(shown: np.ndarray, paid: np.ndarray) -> float | None:
+    """Return by how much the log prices `shown` exaggerate each bar's move, if they clearly do."""
+    multiples = _multiples(np.diff(shown), np.diff(paid), 1e-3)
+    if len(multiples) < _MIN_BARS - 1 or (multiples > 1).mean() < _MIN_AGREEMENT:
+        return None
+    return usual if (usual := float(np.median(multiples))) > _MAX_EXAGGERATION else None
+
+
+def _distortion_over_weeks(shown: np.ndarray, paid: np.ndarray) -> float | None:
+    """Return by how much the log prices `shown` enlarge or shrink longer moves, in which a milder distortion shows."""
+    if len(shown) < 3 * _LONG_MOVE_BARS:
+        return None
+    shown, paid = (prices[_LONG_MOVE_BARS:] - prices[:-_LONG_MOVE_BARS] for prices in (shown, paid))
+    # One adjustment by a ratio may enlarge the rises around it, but not the falls too.
+    rises, falls = (_multiples(shown[rows], paid[rows], _MIN_LONG_MOVE) for rows in (paid > 0, paid < 0))
+    if min(len(rises), len(falls)) < _MIN_BARS:
+        return None
+    least, most = sorted(float(np.median(multiples)) for multiples in (rises, falls))
+    usual = (least + most) / 2
+    # An index, whose level only drifts with the average price of its members, has no steady multiple.
+    is_steady = np.isclose(np.concatenate([rises, falls]), usual, rtol=0.2).mean() >= _MIN_AGREEMENT
+    return usual if is_steady and (least > _MAX_LONG_DISTORTION or most < 1 / _MAX_LONG_DISTORTION) else None
+
+
+def _multiples(shown: np.ndarray, paid: np.ndarray, min_move: float) -> np.ndarray:
+    """Return the moves shown over those paid, where the latter are past `min_move`."""
+    moved = np.isfinite(shown) & (np.abs(paid) > min_move)
+    return shown[moved] / paid[moved]

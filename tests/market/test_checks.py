@@ -189,11 +189,21 @@ def test_prices_adjusted_by_subtraction_are_refused_and_those_adjusted_by_a_rati
         return build_panel(Dataset(flat_bars(closes, volume=1e5, amount=1e5 * traded)), "cn")
 
     assert "about 2 times the price" in panel(traded / 2).inconsistencies[0]
-    with pytest.raises(InputError, match=r"move 2\.\d times as much"):
+    with pytest.raises(InputError, match=r"move 2\.\d+ times as much"):
         panel(traded - 30)
     with pytest.raises(InputError, match=r"closes at -.*subtracting"):
         panel(traded - np.median(traded))
     assert len(panel(np.where(np.arange(40) < 5, -1, traded)).defects) == 5
+
+
+@pytest.mark.parametrize(("shift", "multiple"), [(-0.12, r"1\.1\d"), (0.25, r"0\.[78]\d")])
+def test_a_mild_adjustment_by_subtraction_or_addition_is_refused(shift, multiple):
+    traded = walks(2, 250, ["A"])["A"]
+    paid = traded * np.random.default_rng(0).normal(1, 0.003, 250)
+    with pytest.raises(SymbolError, match=f"move {multiple} times as much"):
+        build_panel(Dataset(flat_bars(traded + shift * traded.mean(), volume=1e5, amount=1e5 * paid)), "cn")
+    by_ratio = build_panel(Dataset(flat_bars(traded * (1 + shift), volume=1e5, amount=1e5 * paid)), "cn")
+    assert "used as given" in by_ratio.inconsistencies[0]
 
 
 def fillable(times, market="us", interval=HOUR // 2, securities=None):
