@@ -26,6 +26,7 @@ from .options import (
 
 app = Typer(help="Inspect, import or download market data.", no_args_is_help=True)
 
+_MAX_INCONSISTENCIES = 20
 _reading = partial(Option, rich_help_panel="How to read the files, where they do not show it")
 Symbol = Annotated[str | None, _reading(metavar="NAME", help="The symbol, instead of the file's name.")]
 Columns = Annotated[str | None, _reading(metavar="A,B", help="The columns in their order; - skips one.")]
@@ -86,16 +87,23 @@ def import_(
     hints = Hints(_symbol(symbol), _names(columns), dates, decimal, _zone(zone), label, volume, prices)
     require_folder(out)
 
+    from paperdesk.fetching.import_checks import check_imported
     from paperdesk.fetching.importing import import_files
 
     from ..views.dataset import describe_assumed, render_import
-    from ..views.progress import progress_bar
-    from ..views.style import console, print_json
+    from ..views.progress import progress_bar, say
+    from ..views.style import console, describe_inconsistencies, print_json
 
     with progress_bar("Importing") as progress:
         summary = import_files(paths, out, market.value, hints, replace, progress)
-    summary["assumed"] = describe_assumed(summary["assumed"])
+        progress(summary["files"], summary["files"], "checking")
+        found = check_imported(out, market.value)
+    summary |= {"assumed": describe_assumed(summary["assumed"]), **found._asdict()}
     print_json(summary) if as_json else console().print(render_import(summary))
+    for line in describe_inconsistencies(found.inconsistencies, _MAX_INCONSISTENCIES):
+        say(line)
+    for refusal in found.refusals:
+        say(f"Until this is corrected, the data will be refused: {refusal}")
 
 
 @app.command()

@@ -42,6 +42,17 @@ def test_actions_in_a_price_file_count_once_also_after_an_import(cli, columns):
         assert (bars["split"].tolist(), bars["dividend"].tolist()) == ([1, 3, 1, 1], [0, 0, 0, 0.5])
 
 
+def test_an_import_says_what_the_checks_find_in_each_symbol(cli):
+    Path("files").mkdir()
+    write("files/KO.csv", [60, 60], dividend=[0, 20])
+    write("files/PEP.csv", [30, 30], split=[1, 3])
+    outcome = cli("data import files --market us --out data --json")
+    (refusal,), (repair,) = outcome.json["refusals"], outcome.json["inconsistencies"]
+    assert refusal.startswith("actions, KO 2022-05-03: a dividend of 20")
+    assert [repair] == cli("data show data --market us --symbols PEP --json").json["inconsistencies"]
+    assert "will be refused" in outcome.err
+
+
 def test_yfinances_adjusted_history_takes_no_dividends_and_an_unreadable_action_is_refused(tmp_path):
     actions = {"Dividends": [0, 0, 0.4, 0], "Stock Splits": 0}
     panel = load_panel(write(tmp_path / "KO.csv", [59.6137, 59.8123, 60, 60.1], **actions), "us")
