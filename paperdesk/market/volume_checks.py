@@ -150,9 +150,11 @@ def _distortion_over_weeks(shown: np.ndarray, paid: np.ndarray) -> float | None:
         return None
     least, most = sorted(float(np.median(multiples)) for multiples in (rises, falls))
     usual = (least + most) / 2
-    # An index, whose level only drifts with the average price of its members, has no steady multiple.
+    if least > _MAX_LONG_DISTORTION and (np.concatenate([rises, falls]) > 1).mean() >= _MIN_AGREEMENT:
+        return usual
+    # An index moves less than the average price of its members too, but by no steady multiple.
     is_steady = np.isclose(np.concatenate([rises, falls]), usual, rtol=0.2).mean() >= _MIN_AGREEMENT
-    return usual if is_steady and (least > _MAX_LONG_DISTORTION or most < 1 / _MAX_LONG_DISTORTION) else None
+    return usual if is_steady and most < 1 / _MAX_LONG_DISTORTION else None
 
 
 def _multiples(shown: np.ndarray, paid: np.ndarray, min_move: float) -> np.ndarray:
