@@ -32,7 +32,7 @@ from .market.times import parse_moment
 from .market.venues import VENUES, Market
 from .ranges import Ranges
 from .research.each import Each, run_each
-from .research.trial import Trial, blamed, run_trial
+from .research.trial import Trial, blamed, describe_hindsight, run_trial
 
 if TYPE_CHECKING:
     from .judging.evaluation import Evaluation
@@ -99,7 +99,7 @@ def train(
     if folder and model.manifest.steps and (folder / CURVES).exists():
         from .research.report import write_training_report
 
-        write_training_report(model.manifest, folder)
+        write_training_report(model.manifest, folder, describe_hindsight(panel, rows.start))
     return model
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
@@ -12,6 +13,7 @@ import pandas as pd
 from .errors import InputError
 from .files.columns import find_columns
 from .market.build import load_panel
+from .market.hindsight import Hindsight
 from .market.panel import Panel
 from .market.venues import Market
 
@@ -67,6 +69,11 @@ class History:
     def inconsistencies(self) -> tuple[str, ...]:
         """Where the data contradicts itself, each with what was done about it."""
         return self._any_panel().inconsistencies
+
+    def hindsight_from(self, first: date | None = None) -> Hindsight | None:
+        """Return the hindsight in the choice of symbols that concerns a result from this day on, if any does."""
+        panel = self._any_panel()
+        return panel.hindsight_from(panel.rows(first).start)
 
     def _any_panel(self) -> Panel:
         return next(iter(self._panels.values()), None) or self.panel()

@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 from paperdesk.errors import InputError
 
 from .options import AsJson, First, InMarket, Last, Symbols, Universe, parse_span, parse_symbols, require_folder
-from .study import STUDY, Data
+from .study import STUDY, Data, say_guesses
 
 app = Typer()
 
@@ -69,6 +69,7 @@ def factor(
         study.add_formulas(typed, lenient)
         if out:
             study.write_values(out)
+    say_guesses(panel)
     if report:
         write_study(study, report)
     if as_json:

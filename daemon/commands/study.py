@@ -30,6 +30,7 @@ from .options import (
 if TYPE_CHECKING:
     from paperdesk.broker.terms import Terms
     from paperdesk.history import History
+    from paperdesk.market.panel import Panel
 
 app = Typer()
 STUDY = "Study history"
@@ -72,7 +73,7 @@ def parse_terms(cash: float | None, costs: Costs, slippage: float | None, more: 
     return validated(Terms, given, "The command line")
 
 
-def say_guesses(history: "History") -> None:
+def say_guesses(history: "History | Panel") -> None:
     from ..views.progress import say
     from ..views.style import describe_inconsistencies
 
@@ -177,5 +178,8 @@ def train(
     with redirect_stdout(sys.stderr), progress_bar("Training") as progress:
         model = api.train(agent, history, *span, out=out, budget=left(), progress=progress, **options)
     say_guesses(history)
+    hindsight = history.hindsight_from(span[0])
     summary: dict[str, Any] = {"out": str(out), "model": model.digest, **model.manifest.model_dump(mode="json")}
-    print_json(summary) if as_json else console().print(render_model(model, out, history.defects))
+    summary["hindsight"] = bool(hindsight)
+    warnings = [hindsight.warning] if hindsight else []
+    print_json(summary) if as_json else console().print(render_model(model, out, history.defects, warnings))

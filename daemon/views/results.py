@@ -62,15 +62,14 @@ def _plot(trial: Trial) -> Text:
     )
 
 
-def render_model(model: Model, out: Path, defects: tuple[str, ...]) -> RenderableType:
+def render_model(model: Model, out: Path, defects: tuple[str, ...], warnings: list[str]) -> RenderableType:
     manifest = model.manifest
     validated = f", validating from {manifest.validate_from}" if manifest.validate_from else ""
     parts: list[RenderableType] = [
         plain(f"{manifest.agent}, {manifest.first} to {manifest.last}{validated}: {manifest.steps:,} steps", "bold"),
         plain(manifest.facts.get("summary", "")),
     ]
-    if warning := manifest.facts.get("warning"):
-        parts.append(plain(warning, "yellow"))
+    parts += [plain(warning, "yellow") for warning in (*warnings, manifest.facts.get("warning")) if warning]
     if candidates := manifest.facts.get("candidates"):
         first, *figures, last = (name.capitalize() for name in candidates[0])
         parts += [Text(), table([first], figures, (list(candidate.values()) for candidate in candidates), last)]

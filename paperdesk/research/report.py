@@ -62,7 +62,7 @@ def write_each_report(each: Each, folder: Path) -> None:
     )
 
 
-def write_training_report(manifest: Manifest, folder: Path) -> None:
+def write_training_report(manifest: Manifest, folder: Path, warnings: list[str]) -> None:
     """From the curves in the model's folder, each averaged down to a few hundred points."""
     curves = pd.read_csv(folder / CURVES).dropna(axis="columns", how="all")
     names = list(curves.columns.difference(["step", "seed"], sort=False))
@@ -74,7 +74,7 @@ def write_training_report(manifest: Manifest, folder: Path) -> None:
             chart.add_scatter(x=means["step"], y=means[name], name=f"seed {seed}", line=line, row=row, col=1)
             chart.update_yaxes(title=_CURVE_TITLES.get(name, name), tickformat=".1%" * (name == "return"), row=row)
     chart.update_xaxes(title="Step", row=len(names)).update_layout(height=220 * len(names), showlegend=False)
-    remarks = [manifest.facts.get(key, "") for key in ("summary", "warning")]
+    remarks = [manifest.facts.get(key, "") for key in ("summary", "warning")] + warnings
     remarks.append("Each line is one seed. The curves are those of training, exploration included.")
     title = f"Training {manifest.agent}, {manifest.first} to {manifest.last}"
     write_page(folder / "training.html", title, paragraphs(remarks), drawn(chart))

@@ -59,7 +59,8 @@ class Study:
 
     @cached_property
     def figures(self) -> list[dict[str, Any]]:
-        first, *others = (subject.figures() for subject in self.subjects)
+        hindsight = {"hindsight": bool(self.judge.panel.hindsight_from(self.judge.rows[0]))}
+        first, *others = (subject.figures() | hindsight for subject in self.subjects)
         return [first | self._about_model, *others]
 
     @property

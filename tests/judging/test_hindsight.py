@@ -34,9 +34,16 @@ def test_an_edge_among_survivors_is_no_skill_unless_the_user_vouches_or_a_stock_
     assert cli(f"{evaluate} --vouch").json["verdict"] == "skill"
     for command in ("replay hold", "replay hold --each --from 2018-12-01", "factor close"):
         assert "Hindsight: none of the 100 symbols" in cli(f"{command} {DATA}").out
+    assert cli(f"factor close {DATA} --json").json[0]["hindsight"]
     closes["S000"][400:] = np.nan
     save(bars_of(closes))
     assert cli(evaluate).json["verdict"] == "skill"
+
+
+def test_training_on_survivors_is_marked(cli):
+    save(bars_of(trending()))
+    train = f"train factors {DATA} --seeds 1 --set steps=200 --set pool=2 --out model --json"
+    assert cli(train).json["hindsight"]
 
 
 @pytest.mark.parametrize(
