@@ -46,7 +46,8 @@ def _check(dataset: Dataset, market: Market, interval: int, found: Findings) -> 
         except InputError as error:
             found.refusals.append(str(error))
             symbols = error.symbols if isinstance(error, SymbolError) else ()
-            if (is_refused := dataset.bars["symbol"].isin([ticker_of(symbol) for symbol in symbols])).any():
+            is_refused = dataset.bars["symbol"].isin([ticker_of(symbol) for symbol in symbols]).to_numpy()
+            if is_refused.any():
                 rest = dataset.bars.loc[~is_refused]
                 dataset = replace(dataset, bars=rest.assign(symbol=rest["symbol"].cat.remove_unused_categories()))
                 continue

@@ -28,7 +28,7 @@ def read_script(path: Path, daily: bool, market: Market) -> pd.DataFrame:
         raise InputError(f"{path} has no column for quantity or weight. Add one of them.")
     table = table.reindex(columns=["time", "symbol", "quantity", "weight"])
     _refuse_cancelled_orders(cells)
-    quantities = table["quantity"]
+    quantities = table["quantity"].to_numpy()
     if not (sides := read_sides(cells, is_unsigned=bool((quantities > 0).any() and not (quantities < 0).any()))):
         return table
     name, signs = sides

@@ -20,7 +20,7 @@ _SALES = (
     "s sld ask short ss sto stc shortentry entryshort entershort openshort exitlong longexit closelong "
     "空 做空 开空 平多 清仓 减仓"
 )
-_SIGNS = dict.fromkeys(_BUYS.split(), 1) | dict.fromkeys(_SALES.split(), -1)
+_SIGNS: dict[str, int] = {word: sign for words, sign in ((_BUYS, 1), (_SALES, -1)) for word in words.split()}
 # Words that give the side wherever they stand in a cell, as in "Sell Limit" and "YOU SOLD APPLE INC".
 _BUY_WORD = re.compile(r"\b(?:market|limit)?(?:buy(?:to[a-z]+)?|bought|purchased?|kauf|achat|compra)\b|[买買]")
 _SALE_WORD = re.compile(
