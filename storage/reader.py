@@ -27,6 +27,7 @@ from .tables import (
     Position,
     Reading,
     RuleChange,
+    Seating,
     Setting,
     Step,
 )
@@ -45,6 +46,7 @@ class Standing:
     in_sample: bool  # a model was trained on a bar on which it decided
     stale_series: Sequence[str]  # those that it reads, and that had no current value
     lacks_benchmark: bool  # its benchmark is a symbol that could never be bought
+    hindsight: str | None  # a warning, if a rehearsal's symbols were chosen with knowledge of later years
 
 
 class Reader:
@@ -101,7 +103,13 @@ class Reader:
             any(self._decided_in_sample(account, setting) for setting in settings),
             session.exec(select(Reading.series).where(*blank).order_by(Reading.series)).all(),
             bool(step and settings[-1].config["benchmark"] and not self._has_benchmark(account, step)),
+            self._hindsight(account),
         )
+
+    def _hindsight(self, account: Account) -> str | None:
+        warning = func.json_extract(Seating.layout, "$.hindsight")
+        own = Seating.account_id == account.id, func.json_valid(Seating.layout), warning.is_not(None)
+        return self.session.exec(select(warning).where(*own).limit(1)).first()
 
     def _has_benchmark(self, account: Account, step: Step) -> bool:
         """Return whether the benchmark has bought its symbol, or is about to."""

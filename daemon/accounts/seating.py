@@ -39,6 +39,7 @@ class Layout:
     warm_up: int  # rows
     received_by: float  # a later seating may have added bars to these rows
     fields: Sequence[str] = ()
+    hindsight: str | None = None  # the warning, if a rehearsal's symbols were chosen with knowledge of later years
 
     def blank_panel(self, engagement: Engagement) -> Panel:
         securities = tuple(Security(*fields) for fields in self.securities)
@@ -85,6 +86,7 @@ class RecordingSeat(Seat):
         window = recorded_window(ledger, account_id, self._as_seen(past[:0]), bars_kept(agent))
         super().__init__(ledger, account_id, hired.engagement, agent, window, visible)
 
+        hindsight = hired.source.panel.hindsight_from(len(past))
         layout = Layout(
             securities=[astuple(security) for security in self._securities],
             prepared=list(hired.symbols),
@@ -92,6 +94,7 @@ class RecordingSeat(Seat):
             series=list(window.series),
             news=window.news is not None,
             fields=list(window.fields),
+            hindsight=hindsight.warning if hindsight else None,
             stand_in=type(agent) is Agent,
             warm_up=len(window),
             received_by=last_received(ledger, account_id, min(window.clock["time"].tolist(), default=0)),

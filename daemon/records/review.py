@@ -27,6 +27,7 @@ class AccountReview:
     steps: pd.DataFrame
     settings: Sequence[Setting]
     lacks_benchmark: bool  # its benchmark is a symbol that could never be bought
+    hindsight: str | None
 
     @property
     def benchmark_name(self) -> str:
@@ -84,6 +85,7 @@ class AccountReview:
             "profit": record.profit(),
             "caught_up": part(self.caught_up),
             "in_sample": part(self.in_sample),
+            "hindsight": self.hindsight,
             "monthly_returns": {f"{month:%Y-%m}": gain for month, gain in months.items()},
             "mean_exposure": pd.Series(record.exposure().mean()).to_dict(),
             "changes": [change | {"since": change["since"].isoformat(timespec="seconds")} for change in self.changes()],
@@ -104,8 +106,10 @@ class Review:
                 unstarted.append(account.name)
                 continue
             record = record_of(reader, account, pd.Series(steps["equity"]))
-            lacks_benchmark = reader.standing(account).lacks_benchmark
-            accounts[account.name] = AccountReview(account, record, steps, reader.settings(account), lacks_benchmark)
+            standing = reader.standing(account)
+            accounts[account.name] = AccountReview(
+                account, record, steps, reader.settings(account), standing.lacks_benchmark, standing.hindsight
+            )
         return cls(accounts, unstarted, bool(reader.desk.rehearsal_from))
 
     def totals(self) -> dict[str, dict[str, float]]:

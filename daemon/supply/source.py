@@ -12,7 +12,7 @@ from paperdesk.errors import InputError, blame
 from paperdesk.feed import Want
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
-from paperdesk.market.build import build_panel
+from paperdesk.market.build import build_panel, find_hindsight
 from paperdesk.market.calendar import Calendar
 from paperdesk.market.liquidity import estimation_start
 from paperdesk.market.panel import Panel
@@ -52,8 +52,9 @@ def bars_up_to(dataset: Dataset, label: int) -> Dataset:
 
 
 class Source:
-    def __init__(self, supply: Supply, want: Want, calendar: Calendar) -> None:
+    def __init__(self, supply: Supply, want: Want, calendar: Calendar, is_rehearsal: bool = False) -> None:
         self.supply, self.want, self.calendar = supply, want, calendar
+        self._is_rehearsal = is_rehearsal
         self.panel: Panel
         self.closes = np.empty(0, np.int64)
         self.refused: dict[str, str] = {}  # the symbols that the data checks have suspended, each with the cause
@@ -82,6 +83,8 @@ class Source:
             )
             try:
                 self.panel, self.refused = panel_without_refused(dataset, build)
+                if self._is_rehearsal:  # a live account trades only after its symbols were chosen
+                    self.panel = replace(self.panel, hindsight=find_hindsight(self.panel, dataset.members))
             except Exception as error:  # what a feed returns is not to be trusted
                 self._start = math.inf
                 raise InputError(blame(error)) from error

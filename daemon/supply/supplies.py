@@ -222,7 +222,7 @@ class Sources:
             first = self.suppliers[account.feed[0]]
             local_feed = None if first.remote or self.is_direct(account) else first.feed
             supply = FieldSupply(supply, want, self._fields_path(account), local_feed)
-        return Source(supply, want, self._calendar(want))
+        return Source(supply, want, self._calendar(want), is_rehearsal=self._rehearsal_end is not None)
 
     def _fields_path(self, account: AccountSettings) -> Path | None:
         return account.fields and self._config.folder / account.fields.expanduser()

@@ -72,6 +72,8 @@ def _account(review: AccountReview, summary: dict, most: int) -> list[str]:
     account, record = review.account, review.record
     span = " to ".join(short_label(summary[end]) for end in ("first", "last"))
     remarks = [f"{account.agent} on {account.interval} {account.market} bars, {span}."]
+    if review.hindsight:
+        remarks.append(review.hindsight)
     chart = equity_chart(
         {account.name: record.equity, f"benchmark: {review.benchmark_name}": pd.Series(review.steps["benchmark"])},
         account.currency,

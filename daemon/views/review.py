@@ -19,6 +19,8 @@ def render_review(summary: dict[str, Any]) -> RenderableType:
             [name, account["currency"], *map(money, (profit["price"], profit["dividends"], costs, profit["total"]))]
         )
         remarks += [f"{name}: some of its bars are {' or '.join(marks)}."] if (marks := cautions(account)) else []
+        if account["hindsight"]:
+            remarks.append(f"{name}: {account['hindsight']}")
     remarks += [f"{name} has not yet taken a step." for name in summary["not_started"]]
     profits = [table(["Account", "In"], ["Price", "Dividends", "Costs", "Profit"], rows), plain("")] if rows else []
     return Group(*profits, *(plain(remark, "yellow") for remark in remarks), plain(f"Wrote {summary['out']}."))

@@ -72,6 +72,7 @@ def _account(standing: Standing, now: float, is_down: bool, waiting: dict[str, s
         "model": setting.model,
         "model_age": trained_until and now - trained_until,
         "in_sample": standing.in_sample,
+        "hindsight": standing.hindsight,
         "stale_series": list(standing.stale_series),
         "agent_status": _agent_status(books.agent_state if books else {}),
         "next_action": _next_action(standing, state, now),
@@ -149,7 +150,8 @@ def _warnings(account: dict[str, Any]) -> list[str]:
     stale = "The series {} is stale or not yet released, so the agent has no value for it."
     stale_series = [stale.format(name) for name in account["stale_series"]]
     waiting = _describe_waiting(account["waiting_symbols"])
-    return in_sample + stale_series + waiting + describe_idle_holdings(account["idle_holdings"])
+    hindsight = [account["hindsight"]] if account["hindsight"] else []
+    return in_sample + hindsight + stale_series + waiting + describe_idle_holdings(account["idle_holdings"])
 
 
 def _describe_waiting(causes: dict[str, str]) -> list[str]:

@@ -14,7 +14,7 @@ from pandas.api.typing import DataFrameGroupBy
 from ..errors import InputError
 from ..files.action_columns import combined_actions
 from ..files.columns import plain_heading
-from ..files.dataset import find_files, read_side_table
+from ..files.dataset import ACTION_TABLES, find_files, read_side_table
 from ..files.fetched import VALUES, read_index
 from ..files.field_names import ALL_FIELDS, MAX_FIELDS
 from ..files.fields import FIELDS, read_fields_table
@@ -237,7 +237,7 @@ class _Import:
         """Yield the name, the source and the rows of each table that comes. All actions come as one."""
         sources = defaultdict(list)
         for name, path in paths:
-            sources[name].append((path, self._side_table(name, path, symbols)))
+            sources["actions" if name in ACTION_TABLES else name].append((path, self._side_table(name, path, symbols)))
         for name, tables in self._own_tables.items():
             sources[name] += tables
         listed = sources.pop("actions", [])

@@ -51,6 +51,9 @@ SCHEMAS = {
     ),
     "members": Schema({"index": "text", "symbol": "text"}, {"joined": "date", "left": "date"}),
 }
+ACTION_TABLES = ("actions", "corporate_actions", "dividends", "dividend", "splits", "split")
+SCHEMAS |= dict.fromkeys(ACTION_TABLES, SCHEMAS["actions"])
+_FACTOR_TABLES = ("adj_factor", "adj_factors", "adjust_factor", "adjustment_factors", "复权因子")
 NOT_PRICES = {*SCHEMAS, "fields", "news", "readme", "license"}
 _GUESSES = {
     "actions": "{} is no action",
@@ -132,7 +135,7 @@ def read_dataset(
     frames = [frame for frame in frames if len(frame)] or frames
     items, skipped_news = read_news(news_path, market, available, since) if news_path else (None, {})
     tables = {name: read_side_table(table, name, market) for name, table in table_paths.items()}
-    listed = [tables.pop("actions", None), *(file.actions for file in files)]
+    listed = [*(tables.pop(name, None) for name in ACTION_TABLES), *(file.actions for file in files)]
     own = read_fields_table(fields_path, market, fields) if fields_path and fields else None
     headings = [*(heading for file in files for heading in file.extra_headings), *(own.headings if own else ())]
     return Dataset(
@@ -166,6 +169,8 @@ def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
     tables: dict[str, Path] = {}
     for file in files:
         name = stem_of(file).lower()
+        if name in _FACTOR_TABLES:
+            raise InputError(f"{file} would not be read. Add its values to the bars, as the column adj_factor.")
         if name in (*SCHEMAS, "bars", "fields", *["news"] * news) and tables.setdefault(name, file) != file:
             raise InputError(f"{path} has both {tables[name].name} and {file.name}. Remove one of them.")
     if "bars" in tables:
@@ -182,9 +187,9 @@ def read_side_table(path: Path, name: str, market: Market, extras: Sequence[str]
     cells = open_table(path, SCHEMAS[name], fields=extras)
     table = typed_table(cells, SCHEMAS[name], market)
     table = table.assign(**{extra: as_text(cells.column(label)) for extra, label in cells.fields.items()})
-    if name == "actions":
+    if name in ACTION_TABLES:
         refuse_unread_actions(cells)
-    if name == "actions" and "dividend" not in table and "split" not in table:
+    if name in ACTION_TABLES and "dividend" not in table and "split" not in table:
         raise InputError(f"{path} has no column for dividend or split. Add or rename one.")
     for column in table.columns.intersection(["symbol", "merged_into"]):
         table[column] = table[column].map(lambda symbol: canonical_symbol(symbol, market)).astype("str")

@@ -12,10 +12,11 @@ from .cells import Cells
 from .columns import plain_heading
 from .sides import names_position, read_sides
 from .tables import Kind, Schema, open_table, typed_table
-from .values import read_text
+from .values import read_numbers, read_text
 
 _OPTIONAL: dict[str, Kind] = {"quantity": "number", "weight": "number", "side": "text"}
 _STATUS_HEADING = re.compile(r".*(?:status|state|状态)")
+_CONDITION_HEADING = re.compile(r"(?:limit|lmt|stop|stoploss|takeprofit|trigger)(?:price)?|限价|止损价|止盈价")
 _NOT_FILLED = r"(?i)cancel|reject|expire|已撤|废单|撤单"
 
 
@@ -28,6 +29,7 @@ def read_script(path: Path, daily: bool, market: Market) -> pd.DataFrame:
         raise InputError(f"{path} has no column for quantity or weight. Add one of them.")
     table = table.reindex(columns=["time", "symbol", "quantity", "weight"])
     _refuse_cancelled_orders(cells)
+    _refuse_price_conditions(cells)
     quantities = table["quantity"].to_numpy()
     if not (sides := read_sides(cells, is_unsigned=bool((quantities > 0).any() and not (quantities < 0).any()))):
         return table
@@ -56,4 +58,15 @@ def _refuse_cancelled_orders(cells: Cells) -> None:
                 raise InputError(
                     f"{cells.quote(name, line)} marks an order that did not fill. "
                     "Remove the row, or the column if every row is to be played."
+                )
+
+
+def _refuse_price_conditions(cells: Cells) -> None:
+    """Refuse limit and stop prices, since each order would fill at the open whatever they say."""
+    for name, heading in cells.others.items():
+        if _CONDITION_HEADING.fullmatch(plain_heading(heading)):
+            for line in cells.frame.index[read_numbers(cells.column(name), ".") > 0]:
+                raise InputError(
+                    f"{cells.quote(name, line)} sets a price, but every order fills at the next open. "
+                    "Remove the column to accept that."
                 )

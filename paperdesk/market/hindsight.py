@@ -47,7 +47,8 @@ def find_undated_members(members: pd.DataFrame, days: np.ndarray) -> Hindsight |
     is_undated = 2 * len(joined) < len(members)
     start = days.item(0) if is_undated else max(days.item(0), day_number(joined.min().date()))
     first_change = day_number(left.min().date()) if len(left) else _FOREVER
-    if min(first_change, days.item(-1)) - start < _MAX_DAYS_UNCHANGED:
+    has_no_dates = not len(joined) and not len(left)
+    if not has_no_dates and min(first_change, days.item(-1)) - start < _MAX_DAYS_UNCHANGED:
         return None
     before = f" before {day_date(first_change)}" if len(left) else ""
     cause = f"no member ever leaves {members['index'].iloc[0]}{before}, so a later list stands for its past"

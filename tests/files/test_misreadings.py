@@ -12,7 +12,8 @@ from paperdesk.files.dataset import read_dataset
 from paperdesk.files.hints import Hints
 from paperdesk.files.scripts import read_script
 from paperdesk.files.symbols import canonical_symbol, symbols_in_names
-from tests.daemon.helpers import assert_same_books, configure
+from tests.daemon.helpers import assert_same_books, configure, save
+from tests.markets import bars_of
 
 DAYS = ["2022-05-02", "2022-05-03", "2022-05-04", "2022-05-05"]
 
@@ -304,3 +305,22 @@ def test_the_daemon_keeps_the_books_of_a_replay_across_repairs(cli):
     assert cli(f"replay {replay} --json").json["positions"] == {"KO~20220505": 10, "PEP": 200}
     assert_same_books(cli, "one", replay)
     assert cli("verify").code == 0
+
+
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_splits_and_dividends_in_files_of_their_own_count(cli, is_imported):
+    save(bars_of({"A": [100, 100, 50, 49]}).assign(open=[100, 100, 50, 49], high=[100, 100, 50, 49]))
+    Path("data/splits.csv").write_text("symbol,date,split\nA,2016-01-06,2:1\n")
+    Path("data/Dividends.csv").write_text("symbol,date,dividend\nA,2016-01-07,1\n")
+    if is_imported:
+        assert cli("data import data --market us --out kept").code == 0
+    replay = f"replay hold --data {'kept' if is_imported else 'data'} --market us --costs none --json"
+    assert cli(replay).json["total_return"] == 0
+    Path("data/adj_factor.csv").write_text("symbol,date,adj_factor\n")
+    assert cli("data show data --market us").refused("adj_factor.csv would not be read")
+
+
+def test_a_scripts_limit_price_is_refused_rather_than_ignored(cli):
+    save(bars_of({"A": [10, 11, 12]}))
+    Path("script.csv").write_text("date,symbol,quantity,Limit Price\n2016-01-04,A,5,\n2016-01-05,A,5,9.5\n")
+    assert cli("replay scripted --set file=script.csv --data data --market us").refused("line 3", "Limit Price '9.5'")

@@ -1,11 +1,14 @@
 """Data whose symbols were chosen with hindsight is marked, and earns no verdict of skill."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from paperdesk import load_panel
-from tests.daemon.helpers import save
+from tests.daemon.helpers import configure, run_live, save
 from tests.markets import bars_of, walks
 
 DATA = "--data data --market us"
@@ -71,6 +74,19 @@ def test_members_that_joined_before_they_were_listed_are_marked_although_others_
     members = pd.DataFrame({"index": "TOP", "symbol": SYMBOLS[:6], **dates}).astype(dict.fromkeys(dates, "M8[s]"))
     save(bars_of(closes), members=members)
     assert cli(f"replay hold {DATA} --universe TOP --from 2017-01-04 --json").json["hindsight"] == is_marked
+
+
+def test_a_short_rehearsal_on_a_list_without_dates_is_marked_and_a_live_desk_is_not(cli):
+    members = pd.DataFrame({"index": "TOP", "symbol": SYMBOLS[:3], "joined": pd.NaT, "left": pd.NaT})
+    save(bars_of(walks(0, 30, SYMBOLS[:3])), members=members)
+    configure(one='agent = "hold", market = "us", universe = "TOP"')
+    run_live("2016-01-11 15:00", "2016-01-12 21:00")
+    assert cli("status --json").json["accounts"]["one"]["hindsight"] is None
+    shutil.rmtree("state")
+    assert cli("run --from 2016-01-11 --to 2016-01-29").code == 0
+    for command in ("status", "report --out report.html"):
+        assert "Hindsight: no member ever leaves TOP" in cli(command).out
+    assert "Hindsight: no member" in Path("report.html").read_text()
 
 
 def test_real_survivors_are_marked_and_a_market_with_its_endings_is_not(real_data):
