@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from paperdesk.feeds.akshare.feed import AkshareFeed
-from paperdesk.feeds.ashares.saved import Saved
+from paperdesk.feeds.ashares.caching import Saved
 from paperdesk.feeds.baostock.feed import BaostockFeed
 
 from paperdesk.fetching.remote import RemoteFeed

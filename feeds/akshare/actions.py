@@ -15,7 +15,7 @@ from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY, moment
 
-from ..ashares.days import Answer, DailyAnswers
+from ..ashares.caching import Answer, DailyAnswers
 from ..frames import action_table
 from ..service import Service
 from .client import json_in_script, prefixed

@@ -7,8 +7,8 @@ import numpy as np
 
 from paperdesk.market.times import DAY, label_text
 
+from ..ashares.conventions import require
 from ..ashares.days import final_session
-from ..ashares.expectations import require
 from ..frames import OHLCV
 from .market import QUOTE_SOURCES, WholeMarket, has_closing_quotes
 from .quotes import Quotes

@@ -20,9 +20,9 @@ from paperdesk.market.text import plain_text
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import VENUES, Market
 
-from ..ashares.codes import A_SHARE, WHOLE_MARKET
-from ..ashares.days import DailyAnswers, beijing_day
-from ..ashares.demand import FEW_SYMBOLS
+from ..ashares.caching import FEW_SYMBOLS, DailyAnswers
+from ..ashares.conventions import A_SHARE, WHOLE_MARKET
+from ..ashares.days import beijing_day
 from ..frames import news_table, reachable
 from ..service import Service
 from .actions import Actions, report_rows

@@ -11,8 +11,9 @@ from paperdesk.fetching.remote import Unavailable
 from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.times import DAY, moment
 
-from ..ashares.days import DailyAnswers, auction_day, final_session
-from ..ashares.precision import coarsened
+from ..ashares.caching import DailyAnswers
+from ..ashares.conventions import coarsened
+from ..ashares.days import auction_day, final_session
 from ..frames import labels_between
 from ..service import Service
 from .client import library, prefixed

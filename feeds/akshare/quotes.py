@@ -17,8 +17,8 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 
+from ..ashares.conventions import coarsened
 from ..ashares.days import BEIJING
-from ..ashares.precision import coarsened
 from ..frames import OHLCV, bar_table, labels_between, no_bars
 from ..service import Service
 from .client import json_in_script, library, prefixed

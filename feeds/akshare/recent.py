@@ -16,10 +16,9 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY
 
+from ..ashares.caching import Demand, Saved
+from ..ashares.conventions import explains
 from ..ashares.days import final_session
-from ..ashares.demand import Demand
-from ..ashares.reference import explains
-from ..ashares.saved import Saved
 from ..frames import action_table, bar_table
 from .actions import Actions
 from .market import Quote, WholeMarket, has_closing_quotes

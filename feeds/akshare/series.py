@@ -13,8 +13,9 @@ from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY, moment
 
-from ..ashares.codes import INDEX_SERIES
-from ..ashares.days import BEIJING, INDEX_LEAD, DailyAnswers, known_at_close
+from ..ashares.caching import DailyAnswers
+from ..ashares.conventions import INDEX_SERIES
+from ..ashares.days import BEIJING, INDEX_LEAD, known_at_close
 from ..frames import series_table
 from ..service import Service
 from .client import library, prefixed

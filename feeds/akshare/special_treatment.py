@@ -9,8 +9,8 @@ from paperdesk.fetching.remote import Unavailable
 from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.times import DAY, label_text
 
-from ..ashares.days import DailyAnswers, beijing_day
-from ..ashares.saved import Saved
+from ..ashares.caching import DailyAnswers, Saved
+from ..ashares.days import beijing_day
 from ..service import Service
 from .client import library
 from .market import WholeMarket

@@ -1,8 +1,6 @@
-"""Days and sessions in Beijing time, and answers that last for one day."""
+"""Days and sessions in Beijing time."""
 
 import time
-from collections.abc import Callable, Hashable
-from typing import TypeVar
 
 import pandas as pd
 
@@ -11,8 +9,6 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE
 
 from ..frames import series_table
-
-Answer = TypeVar("Answer")
 
 BEIJING = 8 * HOUR  # ahead of UTC all year
 # What precedes a span tells an index's value at its start, and how often a new one is due.
@@ -41,17 +37,3 @@ def known_at_close(name: str, values: pd.Series, end: int) -> pd.DataFrame:
     """Return a series in which each value, indexed by its date, is known at that day's close."""
     dates = seconds_of(pd.to_datetime(values.index))
     return series_table(name, dates, values, calendar_of("cn").closes(dates, DAY), end)
-
-
-class DailyAnswers:
-    """Caches replies until the next 09:15 in Beijing, by when sources have that day's lists and adjustments."""
-
-    def __init__(self) -> None:
-        self._day, self._answers = 0, {}
-
-    def get(self, key: Hashable, ask: Callable[[], Answer]) -> Answer:
-        if (day := auction_day()) != self._day:
-            self._day, self._answers = day, {}
-        if key not in self._answers:
-            self._answers[key] = ask()
-        return self._answers[key]

@@ -9,9 +9,8 @@ import pandas as pd
 
 from paperdesk.market.times import DAY, moment
 
-from ..ashares.days import DailyAnswers
-from ..ashares.reference import explains
-from ..ashares.saved import Saved
+from ..ashares.caching import DailyAnswers, Saved
+from ..ashares.conventions import explains
 from ..frames import action_table, labels_between
 from .client import Client, code_of, label_of
 from .listings import STOCK, Listing

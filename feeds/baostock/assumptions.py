@@ -9,9 +9,8 @@ from paperdesk.errors import InputError
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.times import DAY
 
+from ..ashares.conventions import explains, require
 from ..ashares.days import auction_day, final_session
-from ..ashares.expectations import require
-from ..ashares.reference import explains
 from .actions import Actions
 from .client import date_of, label_of
 from .listings import Listings

@@ -1,13 +1,11 @@
 """Queries to baostock, through its library and the gate."""
 
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import date
 from functools import partial
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 import pandas as pd
 
@@ -53,6 +51,24 @@ def label_of(text: str) -> int:
     return day_number(date.fromisoformat(text)) * DAY
 
 
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Set an attribute of the library for a while, so that other code in this process can still use it as it is."""
+    before = dict(vars(owner))
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if name in before:
+            setattr(owner, name, before[name])
+        else:
+            delattr(owner, name)
+
+
+def _do_nothing(*_: object) -> None:
+    pass
+
+
 class Client:
     """Logs in when it has to, and keeps within a day's number of requests."""
 
@@ -87,17 +103,19 @@ class Client:
         """Yield the library, which meanwhile uses this client's connection and prints nothing."""
         import baostock
         from baostock.common import contants, context
-        from baostock.util.socketutil import SocketUtil
+        from baostock.login import loginout
+        from baostock.util import socketutil
 
         is_new = self._connection is None
         if is_new:
             address = contants.BAOSTOCK_SERVER_IP, contants.BAOSTOCK_SERVER_PORT
             self._connection = Connection(address, self._params.timeout, self._before_request)
-        with ExitStack() as patches:
-            patches.enter_context(patch.object(context, "default_socket", self._connection, create=True))
-            patches.enter_context(patch.object(SocketUtil, "connect", lambda *_: None))
-            for name in ("baostock.login.loginout", "baostock.util.socketutil"):
-                patches.enter_context(patch.object(sys.modules[name], "print", lambda *_: None, create=True))
+        with (
+            _replaced(context, "default_socket", self._connection),
+            _replaced(socketutil.SocketUtil, "connect", _do_nothing),
+            _replaced(socketutil, "print", _do_nothing),
+            _replaced(loginout, "print", _do_nothing),
+        ):
             if is_new:
                 self._require_success(baostock.login())
             yield baostock

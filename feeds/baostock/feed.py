@@ -13,10 +13,9 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY
 from paperdesk.market.venues import Market
 
-from ..ashares.codes import INDEX_SERIES
+from ..ashares.caching import FEW_SYMBOLS
+from ..ashares.conventions import INDEX_SERIES, coarsened
 from ..ashares.days import INDEX_LEAD, auction_day, known_at_close
-from ..ashares.demand import FEW_SYMBOLS
-from ..ashares.precision import coarsened
 from ..frames import bar_table, reachable
 from .actions import Actions
 from .assumptions import Assumptions

@@ -8,8 +8,8 @@ import pandas as pd
 from paperdesk.errors import InputError
 from paperdesk.fetching.remote import Unavailable
 
-from ..ashares.codes import A_SHARE
-from ..ashares.days import DailyAnswers
+from ..ashares.caching import DailyAnswers
+from ..ashares.conventions import A_SHARE
 from .client import Client, label_of, symbols_of
 
 STOCK, FUND = "1", "5"

@@ -9,9 +9,9 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.times import DAY
 
-from ..ashares.codes import WHOLE_MARKET
+from ..ashares.caching import Saved
+from ..ashares.conventions import WHOLE_MARKET
 from ..ashares.days import auction_day
-from ..ashares.saved import Saved
 from .client import Client, date_of, label_of, symbols_of
 from .listings import Listings
 

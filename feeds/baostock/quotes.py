@@ -9,8 +9,8 @@ import pandas as pd
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY, MINUTE
 
+from ..ashares.caching import Demand
 from ..ashares.days import final_session
-from ..ashares.demand import Demand
 from ..frames import OHLCV, labels_between
 from .client import Client, code_of, date_of, symbols_of
 from .listings import FUND, STOCK, Listing

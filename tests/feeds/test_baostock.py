@@ -4,7 +4,7 @@ import time
 
 import pandas as pd
 import pytest
-from paperdesk.feeds.ashares.demand import FEW_SYMBOLS
+from paperdesk.feeds.ashares.caching import FEW_SYMBOLS
 from paperdesk.feeds.baostock.feed import BaostockFeed
 
 from paperdesk.errors import InputError

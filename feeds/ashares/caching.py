@@ -1,0 +1,65 @@
+"""Saving requests, by keeping answers and by choosing when one for the whole market pays."""
+
+import json
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .days import auction_day
+
+Answer = TypeVar("Answer")
+
+FEW_SYMBOLS = 10
+
+
+class Demand:
+    """Counts the symbols that need the same kind of answer, since a feed is asked about one at a time."""
+
+    def __init__(self) -> None:
+        self._symbols: set[str] = set()
+
+    def is_broad(self, symbol: str) -> bool:
+        """Count this symbol, and return whether a whole-market call now costs less than a request for each."""
+        self._symbols.add(symbol)
+        return len(self._symbols) > FEW_SYMBOLS
+
+
+class DailyAnswers:
+    """Caches replies until the next 09:15 in Beijing, by when sources have that day's lists and adjustments."""
+
+    def __init__(self) -> None:
+        self._day, self._answers = 0, {}
+
+    def get(self, key: Hashable, ask: Callable[[], Answer]) -> Answer:
+        if (day := auction_day()) != self._day:
+            self._day, self._answers = day, {}
+        if key not in self._answers:
+            self._answers[key] = ask()
+        return self._answers[key]
+
+
+class Saved:
+    """Keeps a JSON file for each key in the cache folder. A lost or damaged file reads as absent."""
+
+    def __init__(self, cache: Path | None, name: str) -> None:
+        self._folder = cache and cache / name
+        self._unwritten: dict[str, str] = {}
+
+    def get(self, key: str) -> Any:
+        """Return the value last put under the key, or None."""
+        if key in self._unwritten:
+            return json.loads(self._unwritten[key])
+        if self._folder:
+            with suppress(OSError, ValueError):
+                return json.loads((self._folder / f"{key}.json").read_bytes())
+        return None
+
+    def put(self, key: str, value: Any) -> None:
+        """Keep the value in its file, or in memory if that cannot be written."""
+        self._unwritten[key] = json.dumps(value)
+        if self._folder:
+            with suppress(OSError):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                (self._folder / f"{key}.json").write_text(self._unwritten[key])
+                del self._unwritten[key]
