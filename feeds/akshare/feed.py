@@ -23,9 +23,10 @@ from paperdesk.market.venues import VENUES, Market
 from ..ashares.caching import FEW_SYMBOLS, DailyAnswers
 from ..ashares.conventions import A_SHARE, WHOLE_MARKET
 from ..ashares.days import beijing_day
+from ..ashares.dividends import DividendList, report_rows
 from ..frames import news_table, reachable
 from ..service import Service
-from .actions import Actions, report_rows
+from .actions import Actions
 from .assumptions import Assumptions
 from .client import json_in_script, library
 from .market import WholeMarket
@@ -52,10 +53,11 @@ class AkshareFeed(RemoteFeed):
 
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)
-        self._quotes, self._actions = Quotes(self.params), Actions(self.params)
+        dividends = DividendList(self.params)
+        self._quotes, self._actions = Quotes(self.params), Actions(self.params, dividends)
         self._series, self._answers = Series(self.params, self._quotes), DailyAnswers()
         self._market = WholeMarket(self.params)
-        self._recent = RecentBars(self._market, self._actions, cache)
+        self._recent = RecentBars(self._market, dividends, cache)
         self._special_treatment = SpecialTreatment(self.params, self._market, cache)
         # A gate each, so that one broken list neither stops the bars nor is asked again for every symbol.
         self._suspension_list = Service("Eastmoney's suspension list", self.params)

@@ -14,24 +14,13 @@ from paperdesk.market.times import DAY, moment
 from ..ashares.caching import DailyAnswers
 from ..ashares.conventions import coarsened
 from ..ashares.days import auction_day, final_session
+from ..ashares.windows import Quote
 from ..frames import labels_between
 from ..service import Service
 from .client import library, prefixed
 
 _LINE = re.compile(r'_((?:sh|sz|bj)\d{6})="([^"]*)"')
 _CLOSE = "150000"
-
-
-class Quote(NamedTuple):
-    """A session's bar, with volume in shares. A suspended stock has none."""
-
-    open: float
-    high: float
-    low: float
-    close: float
-    volume: float
-    amount: float
-    pre_close: float
 
 
 class _Layout(NamedTuple):

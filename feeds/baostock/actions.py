@@ -1,5 +1,7 @@
 """Corporate actions, found where the reference price differs from the previous close."""
 
+from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -7,13 +9,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from paperdesk.fetching.gate import Blocked
+from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.times import DAY, moment
 
-from ..ashares.caching import DailyAnswers, Saved
+from ..ashares.caching import DailyAnswers, Demand, Saved
 from ..ashares.conventions import explains
+from ..ashares.days import final_session
+from ..ashares.dividends import DividendList
 from ..frames import action_table, labels_between
 from .client import Client, code_of, label_of
 from .listings import STOCK, Listing
+from .quotes import RECENT_SESSIONS
 
 _PER_SHARE = ["dividCashPsBeforeTax", "dividStocksPs", "dividReserveToStockPs"]
 _SAME_PRICE = 1e-4  # a tenth of a fund's tick
@@ -26,8 +33,9 @@ class Action(NamedTuple):
 
 
 class Actions:
-    def __init__(self, client: Client, cache: Path | None) -> None:
-        self._client, self._answers = client, DailyAnswers()
+    def __init__(self, client: Client, eastmoney: DividendList, cache: Path | None) -> None:
+        self._client, self._eastmoney, self._answers = client, eastmoney, DailyAnswers()
+        self._demand: defaultdict[int, Demand] = defaultdict(Demand)  # by ex-date
         self._saved = Saved(cache, "baostock/dividends")
 
     def of(self, symbol: str, listing: Listing, rows: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
@@ -41,7 +49,8 @@ class Actions:
         differs = (np.abs(closes[:-1] - references[1:]) > _SAME_PRICE) & (references[1:] > 0) & (closes[:-1] > 0)
         for row in np.flatnonzero(differs) + 1:
             after, until = int(days[row - 1]), int(days[row])
-            listed = self.between(symbol, after, until) if listing.kind == STOCK else []
+            step = symbol, after, until, closes[row - 1], references[row]
+            listed = self._listed(*step) if listing.kind == STOCK else []
             explained = explains([action[1:] for action in listed], closes[row - 1], references[row])
             # Across a session that has no row, the difference may only be that session's move.
             adjacent = np.isin(labels_between("cn", DAY, after, until), rows["time"]).all()
@@ -56,13 +65,35 @@ class Actions:
         """Return the dividends and bonus shares with an ex-date after the one day and up to the other."""
         actions = []
         for year in range(moment(after + DAY).year, moment(until).year + 1):
-            key = f"{symbol}-{year}"
-            known = [Action(*action) for action in self._saved.get(key) or []]
+            known = self._kept(symbol, year)
             if not any(after < action.day <= until for action in known):
-                known = self._answers.get(key, partial(self._of_year, symbol, year))
-                self._saved.put(key, known)
+                known = self._answers.get((symbol, year), partial(self._of_year, symbol, year))
+                self._keep(symbol, year, known)
             actions += [action for action in known if after < action.day <= until]
         return actions
+
+    def from_eastmoney(self, symbol: str, day: int) -> list[Action]:
+        """Return a stock's action from Eastmoney's list of all with this ex-date. baostock has no such list."""
+        return [Action(day, *action) for action in self._eastmoney.on(day).get(symbol, [])]
+
+    def _listed(self, symbol: str, after: int, until: int, close: float, reference: float) -> list[Action]:
+        """Return the actions between two bars. On a day with many, one list of them all saves a request for each."""
+        year = moment(until).year
+        known = self._kept(symbol, year)
+        is_new = until >= final_session(RECENT_SESSIONS) and not any(action.day > after for action in known)
+        if is_new and len(labels_between("cn", DAY, after, until)) == 2 and self._demand[until].is_broad(symbol):
+            with suppress(Unavailable, Blocked):  # baostock is asked instead
+                listed = self.from_eastmoney(symbol, until)
+                if listed and explains([action[1:] for action in listed], close, reference):
+                    self._keep(symbol, year, known + listed)
+                    return listed
+        return self.between(symbol, after, until)
+
+    def _kept(self, symbol: str, year: int) -> list[Action]:
+        return [Action(*action) for action in self._saved.get(f"{symbol}-{year}") or []]
+
+    def _keep(self, symbol: str, year: int, actions: list[Action]) -> None:
+        self._saved.put(f"{symbol}-{year}", actions)
 
     def _of_year(self, symbol: str, year: int) -> list[Action]:
         by_ex_date = "operate"

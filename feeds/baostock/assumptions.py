@@ -31,6 +31,7 @@ class Assumptions:
             "units": self._units,
             "whole market": self._whole_market,
             "dividends": self._dividends,
+            "a day's dividends": self._days_dividends,
             "delisted stocks": self._delisted,
             "dated members": self._members,
             "funds": self._funds,
@@ -64,6 +65,12 @@ class Assumptions:
             f"The dividend of {STOCK} on {date_of(listed[-1].day)} does not fit that day's reference price.",
         )
         return f"that of {STOCK} on {date_of(listed[-1].day)} fits the reference price"
+
+    def _days_dividends(self) -> str:
+        listed = self._actions.between(STOCK, final_session() - _DIVIDEND_WITHIN, final_session())[-1:]
+        if not listed or self._actions.from_eastmoney(STOCK, listed[0].day) != listed:
+            raise Unavailable(f"Eastmoney does not list the dividend of {STOCK}, so each ex-date may cost a request.")
+        return f"Eastmoney's list for {date_of(listed[0].day)} has the same dividend of {STOCK}"
 
     def _delisted(self) -> str:
         ends = {symbol: each.delisted for symbol, each in self._listings.stocks().items() if each.delisted}

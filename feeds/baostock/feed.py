@@ -15,11 +15,14 @@ from paperdesk.market.venues import Market
 
 from ..ashares.caching import FEW_SYMBOLS
 from ..ashares.conventions import INDEX_SERIES, coarsened
-from ..ashares.days import INDEX_LEAD, auction_day, known_at_close
+from ..ashares.days import INDEX_LEAD, auction_day, final_session, known_at_close
+from ..ashares.dividends import DividendList
+from ..ashares.windows import Windows
 from ..frames import bar_table, reachable
 from .actions import Actions
 from .assumptions import Assumptions
 from .client import Client, code_of, date_of
+from .endings import Endings
 from .listings import Listing, Listings
 from .members import Indexes
 from .quotes import Quotes
@@ -49,8 +52,9 @@ class BaostockFeed(RemoteFeed):
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)
         self._client = client = Client(self.params)
-        self._listings, self._quotes, self._actions = Listings(client), Quotes(client), Actions(client, cache)
-        self._indexes = Indexes(client, self._listings, cache)
+        self._listings, self._quotes, self._windows = Listings(client), Quotes(client), Windows(cache)
+        self._actions = Actions(client, DividendList(self.params), cache)
+        self._indexes, self._endings = Indexes(client, self._listings, cache), Endings(self._quotes)
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
         start, end, _ = reachable("baostock", self.intervals, interval, start, end)
@@ -59,11 +63,13 @@ class BaostockFeed(RemoteFeed):
         factors, actions = self._actions.of(symbol, listing, rows)
         traded = rows.loc[rows["volume"] > 0]
         dated = traded.assign(time=pd.to_datetime(traded["time"], unit="s"), adj_factor=factors)
-        return Dataset(
+        answer = Dataset(
             bar_table(coarsened(dated), "cn", symbol, DAY, start, end),
             actions=actions,
-            securities=_security(symbol, listing, int(traded["time"].to_numpy().max(initial=0))),
+            securities=self._security(symbol, listing, int(traded["time"].to_numpy().max(initial=0))),
         )
+        self._windows.remember(symbol, answer, start, min(int(rows["time"].to_numpy().max(initial=0)), final_session()))
+        return answer
 
     def series(self, name: str, start: int, end: int) -> pd.DataFrame:
         if name not in INDEX_SERIES:
@@ -89,10 +95,11 @@ class BaostockFeed(RemoteFeed):
     def assumptions(self) -> Mapping[str, Callable[[], str]]:
         return Assumptions(self._listings, self._quotes, self._actions, self._indexes).checks()
 
-
-def _security(symbol: str, listing: Listing, last_traded: int) -> pd.DataFrame:
-    """Return the symbol's row of `securities`. It has no name, since today's would tell of a later ST flag or end."""
-    # baostock's date may be the last day of trading, on which a position must not end yet.
-    delisted = listing.delisted and max(listing.delisted, last_traded + DAY)
-    table = pd.DataFrame({"symbol": [symbol], "listed": [listing.listed], "delisted": [delisted]})
-    return table.astype({"listed": "datetime64[s]", "delisted": "datetime64[s]"})
+    def _security(self, symbol: str, listing: Listing, last_traded: int) -> pd.DataFrame:
+        """Return the symbol's row of `securities`. It has no name, since today's would tell of a later ST flag."""
+        # baostock's date may be the last day of trading, on which a position must not end yet.
+        delisted = listing.delisted and max(listing.delisted, last_traded + DAY)
+        table = pd.DataFrame({"symbol": [symbol], "listed": [listing.listed], "delisted": [delisted]})
+        if self._endings.is_orderly(symbol, listing):
+            table["delisting_return"] = 0.0
+        return table.astype({"listed": "datetime64[s]", "delisted": "datetime64[s]"})

@@ -19,7 +19,7 @@ _FIELDS = {name: name for name in (*OHLCV, "amount")} | {"preclose": "pre_close"
 COLUMNS = ["time", *_FIELDS.values()]
 _WHOLE_MARKET_QUERIES = {STOCK: "query_daily_history_k_AStock", FUND: "query_daily_history_k_ETF"}
 # A top-up reaches back this far for a stock that was suspended lately.
-_RECENT_SESSIONS = 40
+RECENT_SESSIONS = 40
 _ASK_AGAIN_AFTER = 5 * MINUTE
 
 
@@ -45,7 +45,7 @@ class Quotes:
         sessions = labels_between("cn", DAY, max(start, listing.listed or 0), min(end, listing.delisted or end))
         if not len(sessions):
             return pd.DataFrame(np.empty((0, len(COLUMNS))), columns=COLUMNS)
-        if sessions[0] >= final_session(_RECENT_SESSIONS) and self._demand[listing.kind].is_broad(symbol):
+        if sessions[0] >= final_session(RECENT_SESSIONS) and self._demand[listing.kind].is_broad(symbol):
             rows = self.from_whole_market(symbol, listing, sessions[sessions <= final_session()].tolist())
             if rows is not None:
                 return rows
@@ -74,7 +74,7 @@ class Quotes:
         """Return a session's reply. One that lacks the symbol may have come before baostock's update."""
         day = self._days.get((kind, session))
         if day is None or (symbol not in day.places and time.time() > _doubted_from(day, session)):
-            oldest = final_session(_RECENT_SESSIONS)
+            oldest = final_session(RECENT_SESSIONS)
             self._days = {key: kept for key, kept in self._days.items() if key[1] >= oldest}
             day = self._client.ask(_WHOLE_MARKET_QUERIES[kind], _MarketDay, date_of(session), paged=False)
             self._days[kind, session] = day

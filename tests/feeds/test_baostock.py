@@ -4,6 +4,7 @@ import time
 
 import pandas as pd
 import pytest
+from paperdesk.feeds.akshare.feed import AkshareFeed
 from paperdesk.feeds.ashares.caching import FEW_SYMBOLS
 from paperdesk.feeds.baostock.feed import BaostockFeed
 
@@ -67,10 +68,38 @@ def test_a_delisted_stock_has_its_bars_and_ends_after_the_last(web, feed, out_da
     web.bars[BANK, DAY], web.listings[BANK] = closing_at(10, 9), (at("1991-04-03"), out_date)
     data = days(feed)
     assert rows(data.bars) == closing_at(10, 9)
-    assert data.securities.to_numpy().tolist() == [[BANK, pd.Timestamp("1991-04-03"), pd.Timestamp(delisted)]]
+    assert data.securities.to_numpy().tolist() == [[BANK, pd.Timestamp("1991-04-03"), pd.Timestamp(delisted), 0]]
     web.requests.clear()
     assert days(feed, start=FRIDAY).bars.empty
     assert not web.requests
+
+
+@pytest.mark.parametrize(
+    ("symbol", "last_close", "flagged", "today", "paid_in_full"),
+    [
+        (BANK, 9, (), "2024-03-07", True),
+        (BANK, 9, (), "2024-03-05", False),  # announced, and its last price is still to come
+        (BANK, 9, [(BANK, MONDAY)], "2024-03-07", False),
+        (BANK, 0.9, (), "2024-03-07", False),
+        (FUND, 0.9, (), "2024-03-07", True),
+    ],
+)
+def test_only_a_stock_that_may_have_been_expelled_takes_the_haircut(
+    web, feed, set_clock, symbol, last_close, flagged, today, paid_in_full
+):
+    set_clock(f"{today} 10:00")
+    web.bars[symbol, DAY], web.listings[symbol], web.st = closing_at(10, last_close), (MONDAY, THURSDAY), set(flagged)
+    assert ("delisting_return" in days(feed, symbol, TUESDAY).securities) == paid_in_full
+
+
+def test_the_library_is_left_as_it_was(web, feed):
+    from baostock.common import context
+    from baostock.util import socketutil
+
+    connect, web.bars[BANK, DAY] = socketutil.SocketUtil.connect, closing_at(10)
+    days(feed)
+    assert socketutil.SocketUtil.connect is connect
+    assert not {"print", "default_socket"} & {*vars(socketutil), *vars(context)}
 
 
 def test_a_dividend_with_bonus_shares_is_counted_once_and_asked_for_once(web, feed, tmp_path):
@@ -146,6 +175,34 @@ class TestWholeMarket:
         for table in ("bars", "actions"):
             own, shared = (getattr(data, table).drop(columns="symbol") for data in (first, last))
             pd.testing.assert_frame_equal(own, shared, check_exact=True)
+
+    @pytest.mark.parametrize("eastmoney", ["right", "wrong", "down"])
+    def test_a_days_many_dividends_come_from_one_list_if_it_fits_the_prices(
+        self, web, feed, tmp_path, monkeypatch, eastmoney
+    ):
+        monkeypatch.setattr("paperdesk.feeds.ashares.dividends._PAGE_SIZE", 8)
+        web.dividends = {symbol: {WEDNESDAY: 0.125} for symbol in self.SYMBOLS}
+        web.splits = {symbol: {WEDNESDAY: 1.1} for symbol in self.SYMBOLS}
+        if eastmoney == "wrong":
+            plan = {"EX_DIVIDEND_DATE": "2024-03-06", "PRETAX_BONUS_RMB": 5, "BONUS_IT_RATIO": 1, "ASSIGN_PROGRESS": ""}
+            web.canned["RPT_SHAREBONUS_DET"] = {"result": {"data": [plan | {"SECURITY_CODE": self.SYMBOLS[-1][:6]}]}}
+        web.faults["datacenter"] = eastmoney == "down" and 500
+        for data in (*self.everything(feed), *self.everything(quick(BaostockFeed, tmp_path))):
+            assert data.actions.to_numpy()[:, 1:].tolist() == [[pd.Timestamp("2024-03-06"), 0.125, 1.1]]
+        assert web.requests["query_dividend_data"] == (FEW_SYMBOLS if eastmoney == "right" else len(self.SYMBOLS))
+
+    def test_akshare_goes_on_from_its_bars_without_asking_for_each_stock(self, web, feed, tmp_path, set_clock):
+        web.dividends[self.SYMBOLS[-1]], web.published_until["baostock"] = {WEDNESDAY: 1, FRIDAY: 0.5}, WEDNESDAY
+        web.bars = {(symbol, DAY): closing_at(10, 10, 9, 9.5, 9) for symbol in self.SYMBOLS}
+        fallback = quick(AkshareFeed, tmp_path)
+        for day in ("2024-03-07", "2024-03-08"):
+            set_clock(f"{day} 10:00")
+            self.everything(feed)  # it lags, and must not undo the fallback's work
+            *_, last = self.everything(fallback)
+        assert rows(last.bars) == closing_at(10, 10, 9, 9.5, 9)
+        assert list(last.actions["dividend"]) == [1, 0.5]
+        assert list(last.bars["adj_factor"]) == pytest.approx([1, 1, 10 / 9, 10 / 9, 10 / 9 * 9.5 / 9])
+        assert sum("kline/get" in url for url in web.urls) == FEW_SYMBOLS
 
     def test_a_late_day_is_asked_for_again_but_not_for_every_symbol(self, web, feed, set_clock):
         web.published_until["baostock"] = WEDNESDAY

@@ -16,7 +16,7 @@ import pandas as pd
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY
 
-from .china import _amount, _day, published, reference
+from .china import _amount, _day, bars_before, is_st, published, reference
 
 SPLIT, END, HEADER = "\1", b"<![CDATA[]]>\n", 21
 # The type of the reply to each request whose reply is compressed.
@@ -124,12 +124,12 @@ def _rows(web, symbol, fields, first, last):
         return []
     listed, ended = _listing(web, symbol)
     last = min(last, ended or last, web.published_until.get("baostock", time.time() - 9.5 * 3600))
-    by_day, rows = {bar.time: bar for bar in bars}, []
+    by_day, rows = {bar.time: bar for bar in bars[len(bars_before(bars, first)) :]}, []
     for day in calendar_of("cn").labels(max(first, listed) // DAY, int(last) // DAY, DAY).tolist():
         if f"{symbol} {_day(day)}" in web.canned:  # the row is missing
             continue
         price, bar = reference(web, symbol, bars, day), by_day.get(day)
-        values = {"date": _day(day), "code": _code(symbol), "preclose": price, "isST": int(symbol in web.st)}
+        values = {"date": _day(day), "code": _code(symbol), "preclose": price, "isST": int(is_st(web, symbol, day))}
         if bar:
             values |= bar._asdict() | {"amount": _amount(bar), "tradestatus": 1}
         else:

@@ -3,6 +3,7 @@ import json
 import math
 import re
 import time
+from bisect import bisect_left
 from urllib.parse import parse_qsl, quote
 
 import pandas as pd
@@ -22,7 +23,8 @@ def _beijing(seconds):
 
 
 def _amount(bar):
-    return round(bar.volume * (bar.high + bar.low) / 2)
+    """The bar's own, if it has one."""
+    return bar.volume and getattr(bar, "amount", round(bar.volume * (bar.high + bar.low) / 2))
 
 
 def _symbol(prefixed):
@@ -30,12 +32,21 @@ def _symbol(prefixed):
 
 
 def published(web, source, symbol):
-    return [bar for bar in web.bars_of(symbol, DAY) if bar.time <= web.published_until.get(source, bar.time)]
+    return bars_before(web.bars_of(symbol, DAY), web.published_until.get(source, math.inf) + 1)
+
+
+def bars_before(bars, label):
+    return bars[: bisect_left(bars, (label,))]
+
+
+def is_st(web, symbol, day=None):
+    """`web.st` holds symbols that always are, and pairs of a symbol and a day."""
+    return symbol in web.st or (symbol, day or (time.time() + 8 * HOUR) // DAY * DAY) in web.st
 
 
 def reference(web, symbol, bars, day):
     """The last close before the day, less the actions since."""
-    before = [bar for bar in bars if bar.time < day] or bars[:1]
+    before = bars_before(bars, day) or bars[:1]
     price, cash, splits = before[-1].close, web.dividends.get(symbol, {}), web.splits.get(symbol, {})
     for ex_date in sorted({*cash, *splits}):
         if before[-1].time < ex_date <= day:
@@ -52,7 +63,8 @@ def eastmoney(web, request):
     query = request.query
     if request.path.endswith("clist/get"):
         names = ["f2", "f3", *(f"x{i}" for i in range(8)), "f12", *(f"y{i}" for i in range(19))]
-        rows = [dict.fromkeys(names, 1) | {"f12": symbol[:6]} for symbol in [*web.st, "600001.SH"]]
+        flagged = [symbol for symbol in web.symbols() if is_st(web, symbol)]
+        rows = [dict.fromkeys(names, 1) | {"f12": symbol[:6]} for symbol in [*flagged, "600001.SH"]]
         return {"data": {"total": len(rows), "diff": rows}}
     if request.path.endswith("jsonp"):
         code = json.loads(query["param"])["keyword"]
@@ -95,6 +107,7 @@ def datacenter(web, request):
     report, macro = request.query["reportName"], web.macro
     if report == "RPT_SHAREBONUS_DET":
         wanted = re.search(r"[\d-]{6,}", request.query["filter"])[0]  # a code or an ex-date
+        ex_date = "-" in wanted and pd.Timestamp(wanted).timestamp()
         rows = [
             {
                 "SECURITY_CODE": symbol[:6],
@@ -106,8 +119,11 @@ def datacenter(web, request):
             for symbol in {*web.dividends, *web.splits}
             for cash, splits in [(web.dividends.get(symbol, {}), web.splits.get(symbol, {}))]
             for day in {*cash, *splits}
-            if wanted in (symbol[:6], _day(day))
+            if wanted == symbol[:6] or day == ex_date
         ]
+        page, size = int(request.query["pageNumber"]), int(request.query["pageSize"])
+        if len(rows) > size:
+            return {"result": {"pages": math.ceil(len(rows) / size), "data": rows[(page - 1) * size : page * size]}}
     elif report == "RPTA_WEB_RATE":
         lpr, loan = macro.get("LPR", {}), macro.get("LOAN", {})
         rows = [
@@ -191,7 +207,7 @@ def tencent(web, request):
     if request.path.endswith("getBoardRankList"):
         listed = [symbol for symbol in web.symbols() if (web.listings.get(symbol, (0, 0))[1] or math.inf) > time.time()]
         page = listed[int(request.query["offset"]) :][: int(request.query["count"])]
-        rows = [{"code": each[-2:].lower() + each[:6], "name": "*ST名" if each in web.st else "名"} for each in page]
+        rows = [{"code": each[-2:].lower() + each[:6], "name": "*ST名" if is_st(web, each) else "名"} for each in page]
         return {"data": {"total": len(listed), "rank_list": rows}}
     if request.path.endswith("weekTrends"):
         days = web.bars_of(_symbol(request.query["code"]), DAY)

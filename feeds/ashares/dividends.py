@@ -1,0 +1,79 @@
+"""Dividends and bonus shares from Eastmoney's list, for one stock or for one ex-date."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.times import moment
+
+from ..service import Service
+from .caching import Answer, DailyAnswers
+
+Plan = dict[str, Any]
+
+_DATA_CENTRE = "https://datacenter-web.eastmoney.com/api/data/v1/get"
+_NO_ROWS = 9201  # the data centre's code; any other reply without a result is a fault
+_PAGE_SIZE, _MOST_PAGES = 500, 12
+
+
+class DividendList:
+    """Reads the list directly, since akshare asks twice and names thirty columns by their position."""
+
+    def __init__(self, params: Any) -> None:
+        self._service, self._answers = Service("Eastmoney's dividend list", params), DailyAnswers()
+
+    def of(self, symbol: str) -> pd.DataFrame:
+        """Return the date, dividend and split of each of a stock's actions."""
+        return self._answers.get(symbol, partial(self._ask, f'(SECURITY_CODE="{symbol[:6]}")', as_actions))
+
+    def on(self, day: int) -> dict[str, list[tuple[float, float]]]:
+        """Return the dividend and split of every stock with this ex-date."""
+        return self._answers.get(day, partial(self._ask, f"(EX_DIVIDEND_DATE='{moment(day):%Y-%m-%d}')", _by_symbol))
+
+    def _ask(self, condition: str, read: Callable[[list[Plan]], Answer]) -> Answer:
+        return self._service.ask(lambda: read(_plans(condition)))
+
+
+def report_rows(reply: Any) -> list[dict[str, Any]]:
+    """Return the rows of a reply from Eastmoney's data centre."""
+    answer = reply.json()
+    return [] if answer.get("code") == _NO_ROWS else answer["result"]["data"]
+
+
+def as_actions(plans: list[Plan]) -> pd.DataFrame:
+    """Return an action for each ex-date. A plan gives cash and new shares for every ten held, and two may share one."""
+    rows = [
+        (plan["EX_DIVIDEND_DATE"], plan["PRETAX_BONUS_RMB"], plan["BONUS_IT_RATIO"])
+        for plan in plans
+        if plan["EX_DIVIDEND_DATE"]
+        and not any(word in (plan["ASSIGN_PROGRESS"] or "") for word in ("取消", "停止", "终止"))
+    ]
+    types = {"date": "datetime64[s]", "dividend": float, "split": float}
+    per_ten = pd.DataFrame(pd.DataFrame(rows, columns=list(types)).astype(types).groupby("date").sum())
+    return per_ten.assign(dividend=per_ten["dividend"] / 10, split=1 + per_ten["split"] / 10).round(8).reset_index()
+
+
+def _plans(condition: str) -> list[Plan]:
+    import requests
+
+    query = {"reportName": "RPT_SHAREBONUS_DET", "columns": "ALL", "filter": condition, "pageSize": _PAGE_SIZE}
+    # Without an order, a row could be on two pages.
+    query |= {"sortColumns": "SECURITY_CODE", "sortTypes": 1, "source": "WEB", "client": "WEB"}
+    plans = []
+    for page in range(1, _MOST_PAGES + 1):
+        reply = requests.get(_DATA_CENTRE, params=query | {"pageNumber": page})
+        plans += (rows := report_rows(reply))
+        if len(rows) < _PAGE_SIZE or page >= reply.json()["result"]["pages"]:
+            break
+    return plans
+
+
+def _by_symbol(plans: list[Plan]) -> dict[str, list[tuple[float, float]]]:
+    own = defaultdict(list)
+    for plan in plans:
+        own[canonical_symbol(plan["SECURITY_CODE"], "cn")].append(plan)
+    return {symbol: as_actions(each)[["dividend", "split"]].to_numpy().tolist() for symbol, each in own.items()}
