@@ -57,7 +57,7 @@ state_dir = {state_dir}
 
 {account}
 market = "{market}"
-# cash = 100_000
+# cash = {cash}
 # risk = {{ drawdown_halt = 0.2 }}
 
 # To hear when something breaks or recovers, and get a daily digest:
@@ -74,9 +74,9 @@ def write_starter(path: Path, market: Market, symbols: list[str], state_dir: str
     account = f"{account}\nsymbols = {_quoted(chosen)}" if chosen else _INDEX_ACCOUNTS[market]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(0o600)  # it may come to hold tokens
-    path.write_text(
-        _TEMPLATE.format(feeds=feeds, account=account, market=market, state_dir=_quoted(state_dir)), "utf-8"
-    )
+    cash = "1_000_000" if market == "cn" else "100_000"  # less would not buy a lot of each of fifty A-shares
+    text = _TEMPLATE.format(feeds=feeds, account=account, market=market, cash=cash, state_dir=_quoted(state_dir))
+    path.write_text(text, "utf-8")
 
 
 def _quoted(value: str | list[str]) -> str:

@@ -22,7 +22,7 @@ from paperdesk.market.venues import VENUES, Market
 
 from ..ashares.caching import FEW_SYMBOLS, DailyAnswers
 from ..ashares.conventions import A_SHARE, WHOLE_MARKET
-from ..ashares.days import beijing_day
+from ..ashares.days import beijing_day, opened_session
 from ..ashares.dividends import DividendList, report_rows
 from ..frames import news_table, reachable
 from ..service import Service
@@ -56,7 +56,7 @@ class AkshareFeed(RemoteFeed):
         dividends = DividendList(self.params)
         self._quotes, self._actions = Quotes(self.params), Actions(self.params, dividends)
         self._series, self._answers = Series(self.params, self._quotes), DailyAnswers()
-        self._market = WholeMarket(self.params)
+        self._market = WholeMarket(self.params, cache)
         self._recent = RecentBars(self._market, dividends, cache)
         self._special_treatment = SpecialTreatment(self.params, self._market, cache)
         # A gate each, so that one broken list neither stops the bars nor is asked again for every symbol.
@@ -79,7 +79,7 @@ class AkshareFeed(RemoteFeed):
                 notes += ("The whole market's quotes cannot be had, so each stock is asked for by itself.",)
         if answer is None:
             answer = self._own_bars(symbol, interval, start, end)
-        today = seconds_of(answer.bars["time"]) >= beijing_day()  # today's list says nothing of older bars
+        today = seconds_of(answer.bars["time"]) >= opened_session()  # today's list says nothing of older bars
         is_st, st_notes = self._special_treatment.flag(symbol) if today.any() else (np.nan, ())
         return replace(answer, bars=answer.bars.assign(is_st=np.where(today, is_st, np.nan)), skipped=notes + st_notes)
 

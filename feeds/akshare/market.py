@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -11,11 +12,10 @@ from paperdesk.fetching.remote import Unavailable
 from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.times import DAY, moment
 
-from ..ashares.caching import DailyAnswers
+from ..ashares.caching import DailyAnswers, Saved
 from ..ashares.conventions import coarsened
-from ..ashares.days import auction_day, final_session
+from ..ashares.days import final_session, opened_session
 from ..ashares.windows import Quote
-from ..frames import labels_between
 from ..service import Service
 from .client import library, prefixed
 
@@ -42,9 +42,10 @@ QUOTE_SOURCES = {"Sina's quote list": _SINA, "Tencent's quote list": _TENCENT}
 class WholeMarket:
     """Reads quotes directly, since akshare's whole-market tables lack either the date or the open, high and low."""
 
-    def __init__(self, params: Any) -> None:
+    def __init__(self, params: Any, cache: Path | None) -> None:
         self._list, self._answers = Service("Tencent's stock list", params), DailyAnswers()
         self._services = {source: Service(source, params) for source in QUOTE_SOURCES}
+        self._saved = Saved(cache, "akshare")
 
     def names(self) -> dict[str, str]:
         """Return today's name of every listed stock."""
@@ -63,8 +64,17 @@ class WholeMarket:
         """Return one symbol's closing quote from one of QUOTE_SOURCES."""
         return _page(self._services[source], QUOTE_SOURCES[source], [symbol], session).get(symbol)
 
+    def _symbols(self) -> list[str]:
+        """Return today's stocks, or else the last known ones. A stock that is not among them is asked for by itself."""
+        try:
+            self._saved.put("stocks", symbols := sorted(self.names()))
+        except (Unavailable, Blocked):
+            if (symbols := self._saved.get("stocks")) is None:
+                raise
+        return symbols
+
     def _from_any_source(self, session: int) -> dict[str, Quote]:
-        symbols, failures = sorted(self.names()), []
+        symbols, failures = self._symbols(), []
         for source, layout in QUOTE_SOURCES.items():
             service, size = self._services[source], layout.codes_a_request
             pages = (_page(service, layout, symbols[n : n + size], session) for n in range(0, len(symbols), size))
@@ -77,7 +87,7 @@ class WholeMarket:
 
 def has_closing_quotes() -> bool:
     """Return whether quotes are now those of the newest final session, as they are until the next opening auction."""
-    return not len(labels_between("cn", DAY, final_session() + DAY, auction_day()))
+    return opened_session() == final_session()
 
 
 def _page(service: Service, layout: _Layout, symbols: list[str], session: int) -> dict[str, Quote]:

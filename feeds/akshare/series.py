@@ -11,6 +11,7 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.bars import seconds_of
+from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, moment
 
 from ..ashares.caching import DailyAnswers
@@ -58,16 +59,25 @@ class Series:
         raise InputError(f"akshare has no series {name!r}. {suggest(name, NAMES)}")
 
     def _closes(self, index: str, start: int, end: int) -> pd.Series:
+        """Return an index's closes from the first source that has the newest, or else from the one that has most."""
         span = [f"{moment(edge):%Y%m%d}" for edge in (start, min(end, time.time()))]
 
         def read(function: Any) -> pd.Series:
             table = function(index, *span)
             return pd.Series(dtype=float) if table.empty else table.set_index("date")["close"].round(2)
 
-        try:
-            return self._quotes.eastmoney.ask(partial(read, library().stock_zh_index_daily_em))
-        except (Unavailable, Blocked):
-            return self._quotes.tencent.ask(partial(read, library().stock_zh_index_daily_tx))
+        sources = {self._quotes.eastmoney: "stock_zh_index_daily_em", self._quotes.tencent: "stock_zh_index_daily_tx"}
+        due, found, failures = calendar_of("cn").last_close(min(end, time.time()), DAY) // DAY * DAY, [], []
+        for service, function in sources.items():
+            try:
+                found.append(service.ask(partial(read, getattr(library(), function))))
+            except (Unavailable, Blocked) as error:
+                failures.append(error)
+            if found and due in seconds_of(pd.to_datetime(found[-1].index)):
+                break
+        if not found:
+            raise failures[-1]
+        return max(found, key=len)
 
     def _monthly_parity(self, start: int, end: int) -> pd.Series:
         last = moment(min(end, time.time() - 31 * DAY)).year  # a new year has no finished month to ask for

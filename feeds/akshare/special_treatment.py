@@ -42,5 +42,7 @@ class SpecialTreatment:
             )
         except (Unavailable, Blocked):
             symbols = frozenset(symbol for symbol, name in self._market.names().items() if "ST" in name)
+        if not symbols:  # there are always dozens
+            raise Unavailable("The list of ST stocks is empty.")
         self._saved.put("st", (beijing_day(), sorted(symbols)))
         return symbols

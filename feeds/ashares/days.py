@@ -8,7 +8,7 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE
 
-from ..frames import series_table
+from ..frames import labels_between, series_table
 
 BEIJING = 8 * HOUR  # ahead of UTC all year
 # What precedes a span tells an index's value at its start, and how often a new one is due.
@@ -31,6 +31,11 @@ def final_session(back: int = 0) -> int:
     """Return the label of the newest session whose prices are final, or of the one that many sessions before it."""
     calendar = calendar_of("cn")
     return calendar.label_before(calendar.last_close(time.time() - _FINAL_AFTER, DAY), back + 1, DAY)
+
+
+def opened_session() -> int:
+    """Return the label of the newest session whose opening auction has begun."""
+    return labels_between("cn", DAY, final_session(), auction_day()).item(-1)
 
 
 def known_at_close(name: str, values: pd.Series, end: int) -> pd.DataFrame:

@@ -90,7 +90,8 @@ class BaostockFeed(RemoteFeed):
         return self._indexes.history(index)
 
     def requests_a_day(self, symbols: int, bars: int) -> int:
-        return _FIXED_REQUESTS + (symbols if symbols <= FEW_SYMBOLS else 1) + symbols // _SESSIONS_A_DIVIDEND
+        dividends = min(symbols // _SESSIONS_A_DIVIDEND, FEW_SYMBOLS + 1)
+        return _FIXED_REQUESTS + (symbols if symbols <= FEW_SYMBOLS else 1) + dividends
 
     def assumptions(self) -> Mapping[str, Callable[[], str]]:
         return Assumptions(self._listings, self._quotes, self._actions, self._indexes).checks()

@@ -165,6 +165,28 @@ def test_the_st_flag_comes_from_names_or_the_last_list_when_the_list_fails(web, 
     assert "no ST flag" in note
 
 
+@pytest.mark.parametrize(("now", "flags"), [("2024-03-05 23:00", [np.nan, 1]), ("2024-03-06 02:00", [np.nan, np.nan])])
+def test_the_st_list_holds_for_a_session_until_the_next_opens(web, feed, set_clock, now, flags):
+    set_clock(now)
+    web.bars[BANK, DAY], web.st = closing_at(10, 10), {BANK}
+    np.testing.assert_equal(days(feed).bars["is_st"].to_numpy(), flags)
+
+
+def test_an_empty_st_list_is_not_taken_for_a_market_without_any(web, feed, set_clock):
+    set_clock("2024-03-05 08:00")
+    web.bars[BANK, DAY], web.canned["clist"] = closing_at(10, 10), (500, "")
+    data = days(feed)
+    assert data.bars["is_st"].isna().all()
+    assert "no ST flag" in data.skipped[0]
+
+
+@pytest.mark.parametrize("eastmoney_until", [MONDAY - DAY, MONDAY])
+def test_an_index_comes_from_the_next_source_when_the_first_is_late(web, feed, set_clock, eastmoney_until):
+    set_clock("2024-03-05 08:00")
+    web.bars["000300.SH", DAY], web.published_until["eastmoney"] = closing_at(3540.87, 3565.51), eastmoney_until
+    assert list(feed.series("CSI300", MONDAY, WEDNESDAY)["value"]) == [3540.87, 3565.51]
+
+
 def test_sources_are_asked_until_the_bar_that_is_due_has_come(web, feed, set_clock):
     set_clock("2024-03-06 08:00")
     web.bars[BANK, DAY], web.faults["eastmoney"], web.published_until["sina"] = closing_at(10, 11, 12), 403, TUESDAY

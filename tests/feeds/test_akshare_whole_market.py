@@ -87,6 +87,13 @@ def test_quotes_of_an_earlier_day_are_not_taken_for_todays(web, top_up):
     assert "each stock is asked for by itself" in data.skipped[0]
 
 
+def test_the_last_stock_list_serves_when_todays_fails(web, top_up):
+    top_up(WEDNESDAY)
+    web.canned["getBoardRankList"] = 500, ""
+    assert rows(top_up(THURSDAY).bars) == closing_at(10, 11, 12, 13)
+    assert not asked_alone(web)
+
+
 def test_quotes_are_not_asked_for_while_the_market_is_open(web, top_up):
     top_up(WEDNESDAY, hour="03:00")
     assert asked_alone(web)
