@@ -39,6 +39,9 @@ class Gatherer:
             for kind in ("members", "news", *want.series):
                 cause = str(failures[kind]) if kind in failures else None
                 troubles[f"{kind} for {want.universe or listing(want.symbols, 3)}"] = cause
+            for feed, error in collector.outages().items():
+                kind = f"bars from {feed}"
+                troubles[kind] = troubles.get(kind) or (error and f"{error} The next feed is asked meanwhile.")
             troubles |= dict.fromkeys(symbol for symbol in collector.symbols if not self.store.has_ended(symbol))
             absent |= collector.absent
         return troubles | {symbol: f"{cause} The other symbols trade on." for symbol, cause in absent.items()}

@@ -26,6 +26,7 @@ _RETRY, _RETRY_REFUSED, _RETRY_SUSPECTED = 5, HOUR, 10 * MINUTE
 _SIDE_TABLES_EVERY = 15 * MINUTE
 _NEWS_LEAD = 14 * DAY  # an archive may add an item late, and a rewrite is told from the days before it
 _FAILURES_ALONE = 3  # while the service answers for others, after which a symbol no longer holds them up
+_SYMBOLS_OF_AN_OUTAGE = 3  # that fail in a row, after which the fault is taken for the service's
 
 
 @dataclass
@@ -122,6 +123,12 @@ class Collector:
                 troubles += [trouble for table in tables for trouble in table.attrs.get("failures", ())]
         self.news_trouble = " ".join(troubles) or None
         return has_answer
+
+    def outages(self) -> dict[str, Exception | None]:
+        """Return, for each feed that has a fallback, why it fails for one symbol after another, or None if it works."""
+        enough = max(min(_SYMBOLS_OF_AN_OUTAGE, len(self._trading())), 1)
+        failures = {supplier.name: list(supplier.failures.values()) for supplier in self.suppliers.bars[:-1]}
+        return {name: errors[0] if len(errors) >= enough else None for name, errors in failures.items()}
 
     def _expected(self, now: float) -> int:
         """The close of the newest bar that should be there."""

@@ -19,7 +19,8 @@ from ..market.calendar import calendar_of
 from ..market.times import DAY, HOUR, MINUTE, interval_name
 from ..market.venues import VENUES
 from ..strict import validated
-from .remote import RemoteFeed
+from .gate import Blocked
+from .remote import RemoteFeed, Unavailable
 from .resample import at_interval, coarser
 
 
@@ -40,6 +41,7 @@ class Supplier:
         self.name, self.feed, self._settle, self._patience = name, feed, settle, patience
         self.remote = feed if isinstance(feed, RemoteFeed) else None
         self.news_readers = 0  # the wants that share its budget for news
+        self.failures: dict[str, Exception] = {}  # of a service by symbol, since it last gave any bars
         self._turn, self._news_turn = threading.Lock(), threading.Lock()
         self._whole: tuple[Any, Dataset] | None = None
 
@@ -80,7 +82,12 @@ class Supplier:
         calendar, native = calendar_of(want.market), self.native_interval(want)
         with self._turn:
             if self.remote:
-                answer = self.remote.bars(want.market, symbol, native, start, end + want.interval - native)
+                try:
+                    answer = self.remote.bars(want.market, symbol, native, start, end + want.interval - native)
+                except (Unavailable, Blocked) as error:
+                    self.failures.setdefault(symbol, error)
+                    raise
+                self.failures = {}
             else:
                 answer = _only(symbol, self._local(want, start, end), start, end)
         bars, final = answer.bars, now - self.settle(want)

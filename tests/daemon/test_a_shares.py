@@ -1,6 +1,7 @@
 """The A-share feeds through `data fetch`, `init`, `doctor` and `run`."""
 
 import json
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from paperdesk.daemon.settings import Config
 from paperdesk.fetching.gate import ATTEMPTS
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY
+from tests.daemon.helpers import ScriptedClock, Until, query, run_live
 from tests.feeds.conftest import at
 from tests.feeds.standins import Bar, wave
 
@@ -88,6 +90,29 @@ def test_the_starter_config_mines_factors_on_each_days_members_and_trades_them(c
     ends = members.loc[gone, "left"], members.loc[stocks[-1], "joined"]
     delisted = pd.read_parquet(store / "securities.parquet").set_index("symbol").loc[gone, "delisted"]
     assert {*ends, delisted} == {pd.Timestamp("2024-03-01")}
+
+
+def test_a_ban_is_told_once_and_the_fallback_keeps_the_account_trading(cli, web, set_clock, monkeypatch):
+    monkeypatch.setattr("paperdesk.daemon.supply.gatherer._LOOK_EVERY", 0.01)
+    monkeypatch.setattr("paperdesk.fetching.gate.LONGEST_REST", 0)
+    monkeypatch.setattr(ScriptedClock, "now", lambda _: time.time())
+    days = sessions("2024-01-02", "2024-03-08")
+    web.bars = {(symbol, DAY): [wave(day, DAY) for day in days] for symbol in (BANK, MOUTAI)}
+    Path("config.toml").write_text(
+        'feeds.baostock = { plugin = "baostock", pause = 0 }\nfeeds.akshare = { plugin = "akshare", pause = 0 }\n'
+        'accounts.one = { agent = "hold", feed = "baostock,akshare", market = "cn", symbols = "1,600519" }'
+    )
+
+    def evening(day, fault):
+        stepped = Until(lambda: query("SELECT 1 FROM step WHERE bar = ?", at(day)))
+        return [lambda: web.faults.update(baostock=fault), lambda: set_clock(f"{day} 10:00"), stepped]
+
+    set_clock("2024-03-04 02:00")
+    faults = {"2024-03-04": None, "2024-03-05": "10001011", "2024-03-06": "10001011", "2024-03-07": None}
+    run_live("2024-03-04 02:00", *(step for each in faults.items() for step in evening(*each)))
+    began, ended = (line["message"] for line in cli("log --json").json if "bars from baostock" in line["message"])
+    assert "blacklisted" in began
+    assert ended.endswith("can be fetched again")
 
 
 class TestDoctor:
