@@ -39,6 +39,9 @@ class Gatherer:
             for kind in ("members", "news", *want.series):
                 cause = str(failures[kind]) if kind in failures else None
                 troubles[f"{kind} for {want.universe or listing(want.symbols, 3)}"] = cause
+            for feed, error in collector.outages().items():
+                kind = f"bars from {feed}"
+                troubles[kind] = troubles.get(kind) or (error and f"{error} The next feed is asked meanwhile.")
         return troubles
 
     def start(self, now: Callable[[], float], stop: threading.Event) -> None:

@@ -21,7 +21,7 @@ def closing_at(*prices):
 @pytest.fixture
 def top_up(web, set_clock, tmp_path, monkeypatch):
     """Asks a newly started feed on the evening of a day. It has fetched BANK and STAR on Tuesday."""
-    monkeypatch.setattr("paperdesk.feeds.ashares.demand.FEW_SYMBOLS", 0)
+    monkeypatch.setattr("paperdesk.feeds.ashares.caching.FEW_SYMBOLS", 0)
 
     def on(day, symbol=BANK, hour="08:00"):
         set_clock(f"{pd.Timestamp(day, unit='s'):%F} {hour}")
@@ -85,6 +85,13 @@ def test_quotes_of_an_earlier_day_are_not_taken_for_todays(web, top_up):
     data = top_up(WEDNESDAY)
     assert rows(data.bars) == closing_at(11, 11, 12)
     assert "each stock is asked for by itself" in data.skipped[0]
+
+
+def test_the_last_stock_list_serves_when_todays_fails(web, top_up):
+    top_up(WEDNESDAY)
+    web.canned["getBoardRankList"] = 500, ""
+    assert rows(top_up(THURSDAY).bars) == closing_at(10, 11, 12, 13)
+    assert not asked_alone(web)
 
 
 def test_quotes_are_not_asked_for_while_the_market_is_open(web, top_up):
