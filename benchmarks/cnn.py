@@ -21,8 +21,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from paperdesk.files.dataset import Dataset
-from paperdesk.learning.dqn import DQN
-from paperdesk.learning.fit import fit
+from paperdesk.learning.dqn.learner import DQN
+from paperdesk.learning.dqn.train import fit
 from paperdesk.learning.training import Training
 from paperdesk.market.build import build_panel
 

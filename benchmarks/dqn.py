@@ -17,7 +17,7 @@ from paperdesk.plugins.pairs.spread import Pair
 
 from paperdesk import Terms
 from paperdesk.files.dataset import Dataset
-from paperdesk.learning.fit import fit
+from paperdesk.learning.dqn.train import fit
 from paperdesk.learning.training import Training
 from paperdesk.market.build import build_panel
 

@@ -9,8 +9,8 @@ from paperdesk.feeds.simulated import SimulatedFeed
 
 from paperdesk import AccountView, Agent, Decision, MarketView, Weights
 from paperdesk.broker.terms import Terms
+from paperdesk.evaluation.promotion import PASSED, Contest, Track
 from paperdesk.feed import Want
-from paperdesk.judging.gate import PASSED, Contest, Track
 from paperdesk.market.build import build_panel
 from paperdesk.market.times import DAY, midnight
 

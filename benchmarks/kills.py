@@ -39,7 +39,7 @@ from paperdesk.storage.lock import daemon_is_up
 from paperdesk.storage.reader import reading
 from paperdesk.storage.tables import REVISION
 
-from paperdesk.judging.gate import PASSED, Contest, Verdict
+from paperdesk.evaluation.promotion import PASSED, Contest, Verdict
 
 from .lives import FORK, Aim, Lives
 

@@ -15,7 +15,7 @@ from paperdesk.daemon.retraining.coach import Coach
 from paperdesk.storage import backup, upgrade
 from paperdesk.storage.registry import Registry
 
-from paperdesk.fetching.collector import Collector
+from paperdesk.fetching.updater import Collector
 
 FORK = multiprocessing.get_context("fork")
 # Each phase's functions. Of several that are under way, the last in this list counts.

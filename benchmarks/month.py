@@ -22,7 +22,7 @@ from paperdesk.daemon.desk import run_desk
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 
-from paperdesk.fetching.collector import Collector
+from paperdesk.fetching.updater import Collector
 from paperdesk.files.dataset import read_dataset
 from paperdesk.files.fetched import read_index
 from paperdesk.market.calendar import calendar_of

@@ -9,8 +9,8 @@ import time
 
 import numpy as np
 
-from paperdesk.hiring import agent_class
 from paperdesk.learning.training import DEFAULT_SEEDS, Training
+from paperdesk.loading import agent_class
 from tests.planted import Follower, best_follower, log_return, planted
 
 from .harness import finish, report

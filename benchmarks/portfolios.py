@@ -9,7 +9,7 @@ import pandas as pd
 
 from paperdesk import Terms
 from paperdesk.files.dataset import Dataset
-from paperdesk.hiring import hire
+from paperdesk.loading import hire
 from paperdesk.market.build import build_panel
 from paperdesk.replay import replay
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from paperdesk import Terms, load_panel
-from paperdesk.hiring import hire
 from paperdesk.learning.model import Model
+from paperdesk.loading import hire
 from paperdesk.step import Trader
 
 from .harness import PAPERDESK, best_times, finish, random_walks, report, usage

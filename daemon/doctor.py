@@ -17,9 +17,9 @@ from sqlmodel import func, select
 from paperdesk.agent import DataNeeds
 from paperdesk.errors import InputError, blame, listing
 from paperdesk.feed import Want
+from paperdesk.fetching.adapter import Supplier
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import RemoteFeed, Unavailable
-from paperdesk.fetching.supplier import Supplier
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, MINUTE, moment, parse_interval

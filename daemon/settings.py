@@ -22,10 +22,10 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from paperdesk.broker.terms import Terms
 from paperdesk.errors import InputError, suggest
-from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import interval_name, parse_interval, parse_moment
 from paperdesk.market.venues import Market
-from paperdesk.strict import Names, Strict, validated
+from paperdesk.settings import Names, Strict, validated
 
 FEED_KEYS = "feed", "series", "news"
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from paperdesk.errors import InputError
-from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import Market
 
 _UTILITIES = "AEE AEP AES AWK CMS CNP D DTE DUK ED EIX ES ETR EXC FE LNT NEE NI PCG PEG PNW PPL SO XEL"

@@ -11,7 +11,7 @@ from .broker.terms import Risk
 from .errors import InputError, suggest
 from .market.times import interval_name
 from .ranges import Ranges
-from .strict import Strict, as_listed
+from .settings import Strict, as_listed
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .market.venues import Market
     from .market.view import MarketView
     from .replay import Replay
-    from .research.finding import Finding
+    from .reporting.finding import Finding
     from .step import AccountView
 
 

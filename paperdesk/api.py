@@ -15,28 +15,27 @@ import pandas as pd
 from .agent import Agent, DataNeeds
 from .broker.instruments import require_known_rules
 from .broker.terms import Terms
-from .catalog import name_of
 from .errors import InputError, suggest
-from .hiring import hire, learner_of
+from .evaluation.agent_spec import Subject
+from .evaluation.backtest import Trial, blamed, describe_hindsight, run_trial
+from .evaluation.benchmarks import market_runs
+from .evaluation.fold_results import Run
+from .evaluation.options import Options
+from .evaluation.per_symbol import Each, run_each
+from .evaluation.trial_log import Logbook
 from .history import History
-from .judging.logbook import Logbook
-from .judging.options import Options
-from .judging.record import Run
-from .judging.subject import Subject
-from .judging.tracker import market_runs
 from .learning.model import Model
 from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
-from .market.memo import Memo
+from .loading import hire, learner_of, name_of
+from .market.feature_cache import Memo
 from .market.panel import Panel
 from .market.times import parse_moment
 from .market.venues import VENUES, Market
 from .ranges import Ranges
-from .research.each import Each, run_each
-from .research.trial import Trial, blamed, describe_hindsight, run_trial
 
 if TYPE_CHECKING:
-    from .judging.evaluation import Evaluation
-    from .judging.tuning import Tuning
+    from .evaluation.results import Evaluation
+    from .evaluation.tuning import Tuning
 
 Day = date | str | None
 Params = Mapping[str, Any] | None
@@ -97,7 +96,7 @@ def train(
     with blamed(name):
         model = train_into(folder, kind, settings, training)
     if folder and model.manifest.steps and (folder / CURVES).exists():
-        from .research.report import write_training_report
+        from .reporting.replay import write_training_report
 
         write_training_report(model.manifest, folder, describe_hindsight(panel, rows.start))
     return model
@@ -150,7 +149,7 @@ def evaluate(
     agent: AgentLike, history: History, first: Day = None, last: Day = None, *, params: Params = None, **options: Any
 ) -> "Evaluation":
     """Walk forward, and give a verdict. For the `options`, see `options_of`."""
-    from .judging import walk
+    from .evaluation import walk_forward as walk
 
     subject, settled = Subject(agent, params or {}), options_of(first, last, **options)
     return walk.evaluate(subject, _panel(history, subject.needs), settled)
@@ -169,8 +168,8 @@ def tune(
     **options: Any,
 ) -> "Tuning":
     """Search all but the `params`, and judge the best on dates that the search never saw."""
-    from .judging import tuning
-    from .judging.space import Space
+    from .evaluation import tuning
+    from .evaluation.search_space import Space
 
     subject, settled = Subject(agent, params or {}), options_of(first, last, **options)
     if trials < 1:

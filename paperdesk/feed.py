@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .strict import Strict
+from .settings import Strict
 
 if TYPE_CHECKING:
     from .files.dataset import Dataset

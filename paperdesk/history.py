@@ -13,7 +13,7 @@ import pandas as pd
 from .errors import InputError
 from .files.columns import find_columns
 from .market.build import load_panel
-from .market.hindsight import Hindsight
+from .market.checks.hindsight import Hindsight
 from .market.panel import Panel
 from .market.venues import Market
 

@@ -19,7 +19,7 @@ def library_fingerprint() -> str:
 @cache
 def release_fingerprint() -> str:
     """Of all the code behind a verdict."""
-    return library_fingerprint() + _digest(_sources("judging", "research"))
+    return library_fingerprint() + _digest(_sources("evaluation", "metrics", "reporting"))
 
 
 @cache

@@ -12,8 +12,8 @@ from .broker.enums import Event, Reason, display_name
 from .broker.terms import Terms
 from .errors import InputError
 from .market.panel import Panel
-from .research.idle import NOTABLE_IDLE_DAYS
-from .research.performance import Performance
+from .metrics.performance import Performance
+from .reporting.idle_holdings import NOTABLE_IDLE_DAYS
 from .step import Trader, bars_kept
 
 _REPORTS = 50  # of progress

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from paperdesk.atomic import write_atomically
+from paperdesk.fileio import write_atomically
 
 
 class WaitingSymbols(BaseModel):

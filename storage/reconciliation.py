@@ -8,7 +8,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
-from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import VENUES, Market
 
 from .ledger import Rows

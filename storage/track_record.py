@@ -5,8 +5,8 @@ from typing import Any, cast
 import pandas as pd
 
 from paperdesk.market.venues import Market
-from paperdesk.research.performance import Performance
-from paperdesk.research.record import Record
+from paperdesk.metrics.account_history import Record
+from paperdesk.metrics.performance import Performance
 
 from .reader import Reader
 from .tables import Account, Books

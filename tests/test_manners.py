@@ -7,8 +7,8 @@ from typing import Literal
 import pytest
 
 from paperdesk import Agent, InputError, api
-from paperdesk.atomic import write_atomically
-from paperdesk.strict import validated
+from paperdesk.fileio import write_atomically
+from paperdesk.settings import validated
 from tests.markets import bars_of, walks
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from paperdesk import Agent, InputError, Terms, Weights
-from paperdesk.hiring import hire
+from paperdesk.loading import hire
 from paperdesk.replay import replay
 from tests.markets import bars_of, panel_of, walks
 

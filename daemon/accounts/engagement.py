@@ -9,10 +9,10 @@ from paperdesk.agent import Agent, DataNeeds, LearningAgent
 from paperdesk.broker.instruments import require_known_rules
 from paperdesk.errors import InputError
 from paperdesk.feed import Want
-from paperdesk.files.symbols import canonical_symbol, ticker_of
-from paperdesk.hiring import agent_class, hire, learner_of
 from paperdesk.learning.model import Model
+from paperdesk.loading import agent_class, hire, learner_of
 from paperdesk.market.panel import Panel, Security
+from paperdesk.market.symbols import canonical_symbol, ticker_of
 from paperdesk.market.times import parse_interval
 from paperdesk.secrets import with_secrets
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from paperdesk.agent import DataNeeds, LearningAgent
 from paperdesk.errors import InputError, blame
-from paperdesk.hiring import agent_class, learner_of, short_name
+from paperdesk.loading import agent_class, learner_of, short_name
 from paperdesk.market.panel import Panel
 
 from .checks import NAMES, Check, Examination

@@ -11,11 +11,10 @@ import numpy as np
 from paperdesk.agent import Agent
 from paperdesk.broker.enums import display_name
 from paperdesk.broker.terms import Terms
-from paperdesk.catalog import forget_files
 from paperdesk.decisions import Decision
-from paperdesk.hiring import hire, learner_of
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training, train_into
+from paperdesk.loading import forget_files, hire, learner_of
 from paperdesk.market.panel import Panel
 from paperdesk.step import Trader, bars_kept
 

@@ -73,9 +73,9 @@ def check(
     if universe and not data:
         raise InputError(f"--universe {universe}: the simulated markets have no index. Give --data too.")
 
-    from paperdesk.files.symbols import canonical_symbol
     from paperdesk.learning.model import Model
     from paperdesk.market.build import load_panel
+    from paperdesk.market.symbols import canonical_symbol
 
     from ..checking.audition import check_agent
     from ..checking.markets import Ground, simulated_grounds

@@ -8,7 +8,7 @@ from zoneinfo import available_timezones
 from typer import Argument, Option, Typer
 
 from paperdesk.errors import InputError, suggest
-from paperdesk.files.hints import Hints
+from paperdesk.files.infer.hints import Hints
 from paperdesk.files.limits import LONGEST_SYMBOL
 
 from .options import (
@@ -87,8 +87,8 @@ def import_(
     hints = Hints(_symbol(symbol), _names(columns), dates, decimal, _zone(zone), label, volume, prices)
     require_folder(out)
 
-    from paperdesk.fetching.import_checks import check_imported
-    from paperdesk.fetching.importing import import_files
+    from paperdesk.files.import_checks import check_imported
+    from paperdesk.files.importing import import_files
 
     from ..views.dataset import describe_assumed, render_import
     from ..views.progress import progress_bar, say
@@ -127,8 +127,8 @@ def fetch(
     span, given = parse_span(first, last), parse_assignments(params, "--set")
     require_folder(out)
 
+    from paperdesk.fetching.adapter import Supplier, open_feed
     from paperdesk.fetching.download import Order, download
-    from paperdesk.fetching.supplier import Supplier, open_feed
 
     from ..settings import Config
     from ..supply.supplies import supplier_of

@@ -45,11 +45,11 @@ def factor(
     _check_file(out, "--out", ".parquet")
     _check_file(report, "--report", ".html")
 
+    from paperdesk.files.column_spool import SpilledColumns
     from paperdesk.files.field_names import UnknownFieldError
-    from paperdesk.files.spilled import SpilledColumns
-    from paperdesk.formulas.judge import Judge
-    from paperdesk.hiring import hire
+    from paperdesk.formulas.evaluator import Judge
     from paperdesk.learning.model import Model
+    from paperdesk.loading import hire
     from paperdesk.market.build import load_panel
 
     from ...plugins.factors.agent import Factors

@@ -101,7 +101,7 @@ def evaluate(
         result = api.evaluate(agent, history, *span, params=given, budget=left(), device=device, **options)
     say_guesses(history)
     if out:
-        from paperdesk.judging.report import write_evaluation_report
+        from paperdesk.reporting.evaluation import write_evaluation_report
 
         write_evaluation_report(result, out)
     print_json(result.summary()) if as_json else console().print(render_evaluation(result, out))
@@ -150,7 +150,7 @@ def tune(
         require_folder(out)
 
     from paperdesk import api
-    from paperdesk.judging.report import write_evaluation_report
+    from paperdesk.reporting.evaluation import write_evaluation_report
 
     from ..views.progress import say
     from ..views.style import console, print_json

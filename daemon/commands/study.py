@@ -67,7 +67,7 @@ def countdown(budget: str | None) -> Callable[[], float]:
 
 def parse_terms(cash: float | None, costs: Costs, slippage: float | None, more: list[str] | None) -> "Terms":
     from paperdesk.broker.terms import Terms
-    from paperdesk.strict import validated
+    from paperdesk.settings import validated
 
     given = {"cash": cash, "costs": costs.value, "slippage": slippage} | parse_assignments(more, "--term")
     return validated(Terms, given, "The command line")
@@ -112,7 +112,7 @@ def replay(
         raise InputError("--each compares each symbol with holding that symbol. Leave out --benchmark.")
 
     from paperdesk import api
-    from paperdesk.research.each import Each
+    from paperdesk.evaluation.per_symbol import Each
 
     from ..views.progress import progress_bar
     from ..views.results import render_each, render_trial
@@ -128,7 +128,7 @@ def replay(
             result = api.replay(agent, history, *span, benchmark=benchmark, progress=progress, **options)
     say_guesses(history)
     if out:
-        from paperdesk.research.report import write_each_report, write_report
+        from paperdesk.reporting.replay import write_each_report, write_report
 
         write_each_report(result, out) if isinstance(result, Each) else write_report(result, out)
     if as_json:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.market.times import moment
-from paperdesk.research.charts import monthly_returns
-from paperdesk.research.record import Record
+from paperdesk.metrics.account_history import Record
+from paperdesk.reporting.charts import monthly_returns
 
 from ...storage.reader import Reader
 from ...storage.tables import Account, Setting

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlmodel import Session
 
 from paperdesk.errors import InputError
-from paperdesk.judging.gate import PASSED, REJECTED, Contest, Verdict
+from paperdesk.evaluation.promotion import PASSED, REJECTED, Contest, Verdict
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY
 

@@ -11,13 +11,13 @@ from sqlmodel import col, select
 from paperdesk.agent import DataNeeds
 from paperdesk.broker.terms import Terms
 from paperdesk.errors import InputError
-from paperdesk.hiring import hire
-from paperdesk.judging.gate import FEWEST_PERIODS, TOO_LITTLE, Contest, Track, chance_of_lead
+from paperdesk.evaluation.promotion import FEWEST_PERIODS, TOO_LITTLE, Contest, Track, chance_of_lead
 from paperdesk.learning.model import Model
+from paperdesk.loading import hire
 from paperdesk.market.build import load_panel
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import Market
-from paperdesk.research.returns import daily_returns, is_ruin, period_returns
+from paperdesk.metrics.returns import daily_returns, is_ruin, period_returns
 
 from ...storage.reader import reading
 from ...storage.registry import Registry

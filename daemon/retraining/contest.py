@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from paperdesk.agent import DataNeeds
-from paperdesk.judging.gate import DEGENERATE, FEWEST_PERIODS, Contest, Track, Verdict, too_little_data
+from paperdesk.evaluation.promotion import DEGENERATE, FEWEST_PERIODS, Contest, Track, Verdict, too_little_data
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY, midnight
 from paperdesk.market.venues import VENUES

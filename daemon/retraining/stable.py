@@ -9,9 +9,9 @@ from typing import Any
 
 from paperdesk.agent import DataNeeds
 from paperdesk.errors import InputError, listing
-from paperdesk.judging.gate import PASSED, Verdict
+from paperdesk.evaluation.backtest import blamed
+from paperdesk.evaluation.promotion import PASSED, Verdict
 from paperdesk.learning.model import Model
-from paperdesk.research.trial import blamed
 
 from ...storage import succession
 from ...storage.reader import Reader, reading

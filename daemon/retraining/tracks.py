@@ -5,8 +5,8 @@ from collections.abc import Callable
 import pandas as pd
 from sqlmodel import Session, col, select
 
-from paperdesk.judging.gate import Track
-from paperdesk.research.returns import period_returns
+from paperdesk.evaluation.promotion import Track
+from paperdesk.metrics.returns import period_returns
 
 from ...storage.tables import Account, Entry, Setting, Step
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paperdesk.fetching.collector import silence
-from paperdesk.files.symbols import ticker_of
+from paperdesk.fetching.updater import silence
+from paperdesk.market.symbols import ticker_of
 from paperdesk.market.times import DAY
 
 from .source import Source

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from paperdesk.errors import listing
-from paperdesk.fetching.collector import Collector
 from paperdesk.fetching.store import Store
+from paperdesk.fetching.updater import Collector
 from paperdesk.market.times import MINUTE
 
 _LOOK_EVERY = 1.0  # seconds

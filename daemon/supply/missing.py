@@ -11,9 +11,9 @@ import pandas as pd
 from paperdesk.errors import InputError, SymbolError
 from paperdesk.feed import Want
 from paperdesk.files.dataset import Dataset
-from paperdesk.files.symbols import ticker_of
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.panel import Panel
+from paperdesk.market.symbols import ticker_of
 
 Build = Callable[[Dataset], Panel]
 

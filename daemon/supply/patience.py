@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from paperdesk.fetching.top_up import SILENT_BARS
+from paperdesk.fetching.symbol_update import SILENT_BARS
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import FIRST_DAY, LAST_DAY, Calendar

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from urllib.parse import quote
 
-from paperdesk.atomic import write_atomically
 from paperdesk.feed import Want
+from paperdesk.fileio import write_atomically
 from paperdesk.files.dataset import Dataset, read_dataset
 from paperdesk.files.fetched import read_index
 

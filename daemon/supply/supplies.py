@@ -10,11 +10,11 @@ import numpy as np
 
 from paperdesk.errors import InputError, blame
 from paperdesk.feed import Feed, Want
-from paperdesk.fetching.collector import Collector
+from paperdesk.fetching.adapter import Supplier, Suppliers, open_feed
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.fetching.resample import at_interval
 from paperdesk.fetching.store import Store
-from paperdesk.fetching.supplier import Supplier, Suppliers, open_feed
+from paperdesk.fetching.updater import Collector
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import Calendar, calendar_of

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from paperdesk.errors import listing
 from paperdesk.files.dataset import Dataset
-from paperdesk.files.hints import Assumed
+from paperdesk.files.infer.hints import Assumed
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.panel import Panel
 from paperdesk.market.series import freshness

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from paperdesk.research.charts import equity_chart, shade
-from paperdesk.research.pages import LOSS_COLOUR, OWN_COLOUR, drawn, grid, heading, paragraphs, write_page
-from paperdesk.research.sections import record_sections
-from paperdesk.research.trial import spell
+from paperdesk.evaluation.backtest import spell
+from paperdesk.reporting.charts import equity_chart, shade
+from paperdesk.reporting.html import LOSS_COLOUR, OWN_COLOUR, drawn, grid, heading, paragraphs, write_page
+from paperdesk.reporting.sections import record_sections
 
 from ..records.review import FEWEST_DAYS, AccountReview, Review, spans_of
 from .style import money, short_label

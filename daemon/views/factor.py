@@ -49,8 +49,8 @@ def render_study(study: Study, written: Sequence[Path]) -> RenderableType:
 
 
 def write_study(study: Study, path: Path) -> None:
-    from paperdesk.formulas.charts import appraisal_chart
-    from paperdesk.research.pages import drawn, grid, heading, paragraphs, write_page
+    from paperdesk.reporting.factor_charts import appraisal_chart
+    from paperdesk.reporting.html import drawn, grid, heading, paragraphs, write_page
 
     def grids(tables: Iterator[Grid]) -> str:
         return "".join("<br>" + grid(pd.DataFrame(rows, columns=headings)) for headings, rows in tables)

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from paperdesk.broker.enums import Reason, RequestKind, display_name
 from paperdesk.market.times import moment
-from paperdesk.research.idle import NOTABLE_IDLE_DAYS, describe_idle
+from paperdesk.reporting.idle_holdings import NOTABLE_IDLE_DAYS, describe_idle
 
 from ...storage.reader import Reader
 from ...storage.tables import Account, Entry, Position

@@ -7,10 +7,10 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from paperdesk.evaluation.backtest import Trial, describe_defects
+from paperdesk.evaluation.per_symbol import Each
 from paperdesk.learning.model import Model
-from paperdesk.research.each import Each
-from paperdesk.research.thinning import extremes
-from paperdesk.research.trial import Trial, describe_defects
+from paperdesk.reporting.charts import extremes
 
 from .style import console, plain, table
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from paperdesk.research.performance import COSTS
+from paperdesk.metrics.performance import COSTS
 
 from .desk_page import cautions
 from .style import money, plain, table

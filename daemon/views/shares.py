@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from paperdesk.errors import InputError, listing
-from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import Market
 
 from .style import plain, table

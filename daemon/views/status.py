@@ -14,8 +14,8 @@ from paperdesk.broker.enums import Reason, display_name
 from paperdesk.errors import listing
 from paperdesk.market.times import DAY, MINUTE, day_number, moment
 from paperdesk.market.venues import Market
-from paperdesk.research.idle import NOTABLE_IDLE_DAYS, describe_idle_holdings
-from paperdesk.research.performance import Performance
+from paperdesk.metrics.performance import Performance
+from paperdesk.reporting.idle_holdings import NOTABLE_IDLE_DAYS, describe_idle_holdings
 
 from ...storage.lock import daemon_is_up
 from ...storage.outages import read_outages

@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from paperdesk.judging.evaluation import FORMATS, Evaluation
+from paperdesk.evaluation.results import FORMATS, Evaluation
 
 from .style import plain, table
 

@@ -14,8 +14,8 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import RemoteFeed, Unavailable
 from paperdesk.files.dataset import Dataset
-from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.bars import seconds_of
+from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.text import plain_text
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import VENUES, Market

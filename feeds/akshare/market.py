@@ -9,7 +9,7 @@ import pandas as pd
 
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, moment
 
 from ..ashares.caching import DailyAnswers, Saved

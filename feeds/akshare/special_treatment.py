@@ -6,7 +6,7 @@ from typing import Any
 
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, label_text
 
 from ..ashares.caching import DailyAnswers, Saved

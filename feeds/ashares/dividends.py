@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import moment
 
 from ..service import Service

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 from ..errors import InputError, suggest
 from ..market.rules import ALWAYS, Currency, DatedRates
 from ..market.venues import VENUES, Market, currency_of
-from ..strict import Strict
+from ..settings import Strict
 
 if TYPE_CHECKING:
     from ..market.panel import Panel

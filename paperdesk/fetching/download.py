@@ -13,13 +13,13 @@ from filelock import FileLock, Timeout
 from ..errors import InputError, listing
 from ..feed import Want
 from ..files.fetched import read_index
-from ..files.symbols import canonical_symbol
+from ..market.symbols import canonical_symbol
 from ..market.times import DAY, day_number, interval_name, label_text, midnight, parse_interval
 from ..market.venues import Market
-from .collector import Collector, no_bars_error
+from .adapter import Supplier, Suppliers
 from .remote import Unavailable
 from .store import Store
-from .supplier import Supplier, Suppliers
+from .updater import Collector, no_bars_error
 
 _DAILY_DAYS, _INTRADAY_DAYS = 10 * 365, 30
 _LOCK = ".fetch.lock"

@@ -8,8 +8,8 @@ import pandas as pd
 from ..errors import InputError
 from ..feed import Want
 from ..market.times import DAY, MINUTE
+from .adapter import Supplier
 from .remote import Throttled, Unavailable
-from .supplier import Supplier
 
 POLL_EVERY = 5 * MINUTE
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..atomic import write_atomically
+from ..fileio import write_atomically
 from ..market.bars import seconds_of
 from ..market.times import DAY, moment
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..atomic import write_atomically
 from ..errors import InputError
+from ..fileio import write_atomically
 from ..files.dataset import Dataset
 from ..files.fetched import FORMAT, INDEX, VALUES, part_path, read_index, read_parts
 from ..market.bars import seconds_of

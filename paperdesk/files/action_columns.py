@@ -9,11 +9,11 @@ import pandas as pd
 
 from ..errors import InputError, listing
 from ..market.venues import VENUES, Market
-from .cells import Cells
 from .columns import plain_heading
-from .hints import Assumed, Guessed
+from .infer.hints import Assumed, Guessed
+from .infer.values import as_text, is_blank
+from .raw_table import Cells
 from .tables import FIXES
-from .values import as_text, is_blank
 
 ACTION_COLUMNS = ("dividend", "split")
 # Headings that name an action in units that differ by vendor, such as new shares for each ten.

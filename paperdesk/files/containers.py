@@ -15,7 +15,7 @@ import pyarrow as pa
 from ..errors import InputError, listing
 from . import limits
 from .columns import count_known
-from .layout import HEADER_WITHIN
+from .infer.csv_dialect import HEADER_WITHIN
 from .limits import require_within
 from .suffixes import COMPRESSED_SUFFIXES, PLAIN_SUFFIXES, SPREADSHEET_SUFFIXES, stem_of
 

@@ -10,18 +10,18 @@ import pandas as pd
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.venues import Market
 
+from ..market.symbols import canonical_symbol, ticker_of
 from .action_columns import combined_actions, refuse_unread_actions
 from .containers import without_copies
 from .fetched import read_fetched, read_index
 from .fields import read_fields_table
 from .folders import read_price_files
-from .hints import Assumed, Guessed, Hints
+from .infer.hints import Assumed, Guessed, Hints
+from .infer.values import as_text
 from .news import read_news
 from .qlib import is_qlib, read_qlib_members
 from .suffixes import SUFFIXES, stem_of
-from .symbols import canonical_symbol, ticker_of
 from .tables import Schema, open_table, typed_table
-from .values import as_text
 
 SCHEMAS = {
     "actions": Schema(

@@ -25,7 +25,7 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, parse_interval
 from paperdesk.market.venues import Market
 
-from ..strict import Strict, validated
+from ..settings import Strict, validated
 from .prices import BARS, PriceFile
 
 FORMAT = 1

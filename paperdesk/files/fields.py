@@ -10,14 +10,14 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError
+from ..market.symbols import canonical_symbol
 from ..market.venues import VENUES, Market
-from .cells import Cells
 from .field_names import ALL_FIELDS, MAX_FIELDS
+from .infer.datetimes import read_moments
+from .infer.values import arrow_of, decimal_mark, is_blank, read_flags, read_numbers
 from .limits import require_within
-from .moments import read_moments
-from .symbols import canonical_symbol
+from .raw_table import Cells
 from .tables import FIXES, Schema, open_table, typed_table
-from .values import arrow_of, decimal_mark, is_blank, read_flags, read_numbers
 
 FIELDS = Schema({"symbol": "text", "known_at": "time"}, {"period_end": "date"})
 

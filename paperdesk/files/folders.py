@@ -11,14 +11,14 @@ import pandas as pd
 
 from ..errors import InputError
 from ..market.bars import interval_of, seconds_of
+from ..market.symbols import symbols_in_names
 from ..market.times import DAY, interval_name
 from ..market.venues import VENUES, Market
-from .clocks import merge_bars
-from .hints import Assumed, Hints
+from .infer.hints import Assumed, Hints
+from .infer.timezones import merge_bars
 from .limits import MOST_SYMBOLS, require_within
 from .prices import PriceFile, read_prices
 from .qlib import is_qlib, read_qlib
-from .symbols import symbols_in_names
 
 MERGED = Assumed("merged into days", "most of the files are daily")
 _ENOUGH_TIMES = 20  # to tell a longer interval from a few bars that lie apart

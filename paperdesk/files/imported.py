@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from ..errors import InputError
 from ..market.times import DAY
-from ..strict import Strict, validated
+from ..settings import Strict, validated
 
 FORMAT = 1
 BARS_FILE = "bars.parquet"

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ..market.symbols import canonical_symbol
 from ..market.times import DAY
 from ..market.venues import Market
-from .cells import Cells
-from .moments import read_moments
-from .symbols import canonical_symbol
+from .infer.datetimes import read_moments
+from .infer.values import arrow_of, as_text, is_blank
+from .raw_table import Cells
 from .tables import Schema, open_table, shifted_rows
-from .values import arrow_of, as_text, is_blank
 
 NEWS = Schema({"symbol": "text", "time": "time", "headline": "text"}, {"body": "text", "received_at": "time"})
 _REACH = 35 * DAY  # past the oldest item that can still be delivered, or be repeated by one that is

@@ -11,19 +11,19 @@ import pandas as pd
 from paperdesk.errors import InputError, listing
 from paperdesk.market.venues import Market
 
+from ..market.symbols import SHARE_CLASS, canonical_symbol, symbols_in_names
 from .action_columns import ACTION_COLUMNS, actions_in, unread_actions, without_sample_labels
-from .cells import SURPLUS, Cells
-from .clocks import bar_opens, merge_bars, with_repeated_hour
 from .fields import read_field_values
-from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 from .imported import read_heading
+from .infer.column_roles import with_amount_column, with_symbol_column
+from .infer.datetimes import Moments, read_moments
+from .infer.hints import GIVEN, Assumed, Guessed, Hints, ask_for
+from .infer.timezones import bar_opens, merge_bars, with_repeated_hour
+from .infer.units import in_shares, settle_adjustment
+from .infer.values import decimal_mark, distinct, is_blank, read_text
 from .limits import LONGEST_SYMBOL, MOST_SYMBOLS, require_within
-from .moments import Moments, read_moments
-from .symbols import SHARE_CLASS, canonical_symbol, symbols_in_names
+from .raw_table import SURPLUS, Cells
 from .tables import FIXES, SURPLUS_FIX, Kind, Schema, open_table, read_columns, shifted_rows
-from .units import in_shares, settle_adjustment
-from .unnamed import with_amount_column, with_symbol_column
-from .values import decimal_mark, distinct, is_blank, read_text
 
 BARS = Schema(
     required={"time": "time", "open": "number", "high": "number", "low": "number", "close": "number"},

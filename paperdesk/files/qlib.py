@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, listing
+from ..market.symbols import canonical_symbol
 from ..market.venues import VENUES, Market
-from .cells import Cells
 from .columns import find_columns
 from .field_names import find_fields
-from .hints import Assumed, Hints
+from .infer.hints import Assumed, Hints
+from .infer.units import in_shares
 from .limits import MOST_ROWS, MOST_SYMBOLS, require_within
 from .prices import BARS, PriceFile
-from .symbols import canonical_symbol
-from .units import in_shares
+from .raw_table import Cells
 
 _PRICES = ("open", "high", "low", "close")
 _BAR_FIELDS = (*_PRICES, "volume", "amount", "factor")

@@ -8,11 +8,11 @@ import pandas as pd
 
 from ..errors import InputError
 from ..market.venues import Market
-from .cells import Cells
 from .columns import plain_heading
+from .infer.values import read_numbers, read_text
+from .raw_table import Cells
 from .sides import names_position, read_sides
 from .tables import Kind, Schema, open_table, typed_table
-from .values import read_numbers, read_text
 
 _OPTIONAL: dict[str, Kind] = {"quantity": "number", "weight": "number", "side": "text"}
 _STATUS_HEADING = re.compile(r".*(?:status|state|状态)")

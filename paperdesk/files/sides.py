@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .cells import Cells
 from .columns import plain_heading
-from .values import is_blank, read_flags, read_text
+from .infer.values import is_blank, read_flags, read_text
+from .raw_table import Cells
 
 # Whole cells, in lower case without spaces or punctuation.
 _BUYS = (

@@ -11,10 +11,10 @@ import pandas as pd
 from paperdesk.errors import InputError, listing
 from paperdesk.market.venues import Market
 
-from .cells import SURPLUS, Cells, KeepsOthers, read_cells
-from .hints import Hints, ask_for
-from .moments import read_moments
-from .values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_ratios, read_text
+from .infer.datetimes import read_moments
+from .infer.hints import Hints, ask_for
+from .infer.values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_ratios, read_text
+from .raw_table import SURPLUS, Cells, KeepsOthers, read_cells
 
 Kind = Literal["text", "number", "date", "time", "flag"]
 

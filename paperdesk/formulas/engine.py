@@ -8,10 +8,10 @@ import numpy as np
 
 from ..errors import InputError
 from ..market.panel import Panel
-from .lanes import LANES
 from .language import FEATURES, Formula
-from .layout import Layout
 from .operators import apply
+from .simd import LANES
+from .simd_layout import Layout
 from .threads import in_threads
 
 _STRIP_ROWS = 3_000  # so that an operator's inputs and its result stay in the core's own cache

@@ -4,7 +4,7 @@ from math import inf, nan
 
 import numpy as np
 
-from .lanes import finite, if_known, if_less, kernel, larger, load, new_strip, store
+from .simd import finite, if_known, if_less, kernel, larger, load, new_strip, store
 from .sliding import Rolling
 from .statistics import MERGEABLE
 

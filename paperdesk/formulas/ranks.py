@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from .lanes import kernel
+from .simd import kernel
 from .threads import in_threads
 
 FEWEST_STOCKS = 5

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
-from .lanes import Lanes, finite, if_less, inlined, kernel, load, new_strip, store
+from .simd import Lanes, finite, if_less, inlined, kernel, load, new_strip, store
 
 Summary = tuple[Lanes, ...]  # the count of values comes first
 Rolling = Callable[[np.ndarray, np.ndarray, int, int], np.ndarray]  # x, y, the window, the fewest values in it

@@ -8,7 +8,7 @@ numba renews these kernels' cache only when sliding.py changes, so touch that fi
 
 from math import inf, sqrt
 
-from .lanes import Lanes, if_known, if_less, inlined, larger
+from .simd import Lanes, if_known, if_less, inlined, larger
 from .sliding import Summary, sliding
 
 _FLAT = 1e-13  # a deviation this small beside the values is rounding error

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ..atomic import write_atomically
 from ..errors import InputError, listing
+from ..fileio import write_atomically
 
 CHECKPOINT = "checkpoint.safetensors"
 OTHER_FOLDER = "Choose another --out, or pass --overwrite to start again."

@@ -11,12 +11,12 @@ from typing import Any, Self
 import numpy as np
 import safetensors.numpy
 
-from ..atomic import write_atomically
 from ..errors import InputError
+from ..fileio import write_atomically
 from ..files.limits import require_within
 from ..market.times import parse_interval
 from ..market.venues import Market
-from ..strict import Strict, validated
+from ..settings import Strict, validated
 
 FORMAT = 1
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from .wide import WideProduct, is_wide
+from .onednn import WideProduct, is_wide
 
 
 class StackedLinear(nn.Module):

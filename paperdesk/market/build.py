@@ -14,22 +14,22 @@ from numba import njit
 
 from ..errors import InputError, SymbolError
 from ..files.dataset import Dataset, read_dataset
-from .action_checks import check_actions
 from .actions import ADJUSTMENTS, STEP, infer_splits, place_actions
 from .bars import BAR, Record, blank_bars, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of
+from .checks.actions import check_actions
+from .checks.hindsight import Hindsight, find_backdated_members, find_survivorship, find_undated_members
+from .checks.listings import check_listings, describe_coverage, membership_days
+from .checks.sessions import check_sessions
+from .checks.volumes import check_volumes
 from .fields import place_fields
-from .hindsight import Hindsight, find_backdated_members, find_survivorship, find_undated_members
 from .liquidity import estimate_liquidity
-from .listings import check_listings, describe_coverage, membership_days
 from .news import place_news
 from .panel import Panel, Security, read_only
 from .series import as_known
-from .session_checks import check_sessions
 from .timeline import timeline
 from .times import DAY, day_number, interval_name, label_text
 from .venues import VENUES, Market
-from .volume_checks import check_volumes
 
 MOST_CELLS = 50_000_000  # times × symbols; a cell takes 128 bytes
 _MOST_STEPS = 200_000_000  # of one interval, from the first bar to the last

@@ -10,8 +10,8 @@ from ..files.dataset import Dataset
 from ..files.field_names import UnknownFieldError, match_field
 from ..files.fields import FIELDS
 from ..files.prices import BARS
-from ..files.symbols import ticker_of
 from .bars import seconds_of
+from .symbols import ticker_of
 
 
 def place_fields(

@@ -10,10 +10,10 @@ from typing import Literal
 import numpy as np
 
 from ..errors import InputError, suggest
-from ..files.symbols import canonical_symbol
 from .bars import BAR_FIELDS, blank_bars, derive_fields
-from .hindsight import Hindsight
+from .checks.hindsight import Hindsight
 from .news import News
+from .symbols import canonical_symbol
 from .times import day_number, label_text
 from .venues import Market
 

@@ -1,6 +1,6 @@
 from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Wait, Weights
 from paperdesk.errors import suggest
-from paperdesk.files.symbols import canonical_symbol
+from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import Market
 
 _HOLDING = Wait("it bought once and holds")

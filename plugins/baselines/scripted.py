@@ -9,12 +9,12 @@ from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Wait
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import listing, suggest
 from paperdesk.files.scripts import read_script
-from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.bars import seconds_of
-from paperdesk.market.listings import later_holders
+from paperdesk.market.checks.listings import later_holders
+from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, label_text
 from paperdesk.market.venues import Market
-from paperdesk.research.finding import Finding
+from paperdesk.reporting.finding import Finding
 
 if TYPE_CHECKING:
     from paperdesk.replay import Replay

@@ -12,11 +12,11 @@ from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.formulas.ranks import FEWEST_STOCKS, Target
 from paperdesk.formulas.universe import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
 from paperdesk.learning.model import Model
-from paperdesk.learning.soundness import MISFIT, Facts, require_facts, require_tensors
+from paperdesk.learning.model_validation import MISFIT, Facts, require_facts, require_tensors
 from paperdesk.learning.training import Training
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import Market
-from paperdesk.research.finding import Finding
+from paperdesk.reporting.finding import Finding
 
 from .params import FactorsParams
 from .portfolio import plan
@@ -147,7 +147,7 @@ class Factors(LearningAgent):
         return {"text": f"{text}.", **figures, "forward": forward, "recent": recent, "months": len(ics)}
 
     def findings(self, replay: "Replay") -> Sequence[Finding]:
-        from paperdesk.formulas.charts import forward_chart
+        from paperdesk.reporting.factor_charts import forward_chart
 
         figures, ics = self._decay(), self.state.get("forward", {})
         mined = {span: figures[span] for span in ("train", "validation") if span in figures}

@@ -7,8 +7,8 @@ from pydantic import Field, PositiveInt, field_validator
 from paperdesk import LearningAgent, Range
 from paperdesk.formulas.language import WINDOWS
 from paperdesk.formulas.parser import is_field_name
-from paperdesk.learning.gradients.settings import GradientSettings
-from paperdesk.strict import Names
+from paperdesk.learning.policy_gradient.settings import GradientSettings
+from paperdesk.settings import Names
 
 
 class FactorsParams(LearningAgent.Params, GradientSettings):

@@ -5,9 +5,9 @@ import torch
 
 from paperdesk import InputError
 from paperdesk.formulas.grammar import Grammar
-from paperdesk.learning.gradients.on_policy import ON_POLICY
-from paperdesk.learning.gradients.rollout import Rollout, estimate_advantages
-from paperdesk.learning.gradients.sac import DiscreteSAC
+from paperdesk.learning.policy_gradient.on_policy import ON_POLICY
+from paperdesk.learning.policy_gradient.rollout import Rollout, estimate_advantages
+from paperdesk.learning.policy_gradient.sac import DiscreteSAC
 
 from .network import FormulaPolicy
 from .params import FactorsParams

@@ -12,7 +12,7 @@ from paperdesk.formulas.engine import features_of, require_features
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.parser import parse
 from paperdesk.learning.model import Model
-from paperdesk.learning.soundness import MISFIT
+from paperdesk.learning.model_validation import MISFIT
 
 from .inputs import Inputs
 from .params import FactorsParams

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from paperdesk.files.spilled import SpilledColumns
-from paperdesk.formulas.appraisal import Appraisal
+from paperdesk.evaluation.backtest import IN_SAMPLE, describe_defects, describe_hindsight, is_in_sample
+from paperdesk.files.column_spool import SpilledColumns
 from paperdesk.formulas.engine import describe_lacking, features_of, require_features
-from paperdesk.formulas.judge import Judge
+from paperdesk.formulas.evaluator import Judge
 from paperdesk.formulas.language import Formula
-from paperdesk.research.trial import IN_SAMPLE, describe_defects, describe_hindsight, is_in_sample
+from paperdesk.formulas.metrics import Appraisal
 
 from .agent import Factors
 

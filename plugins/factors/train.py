@@ -9,9 +9,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from paperdesk import InputError
-from paperdesk.formulas.appraisal import information_ratio
 from paperdesk.formulas.engine import describe_lacking, features_of
 from paperdesk.formulas.language import FEATURES, Formula
+from paperdesk.formulas.metrics import information_ratio
 from paperdesk.formulas.universe import require_daily, require_tradable, tradable
 from paperdesk.learning.checkpoint import load_checkpoint, save_checkpoint
 from paperdesk.learning.model import Model

@@ -23,11 +23,19 @@ from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import listing
 from paperdesk.files.limits import LONGEST_SYMBOL
+from paperdesk.learning.dqn.policy import require_features, trained_network
 from paperdesk.learning.model import Model
-from paperdesk.learning.policy import require_features, trained_network
-from paperdesk.learning.soundness import MISFIT, Facts, Rate, Scale, require_facts, require_tensors, require_weights
+from paperdesk.learning.model_validation import (
+    MISFIT,
+    Facts,
+    Rate,
+    Scale,
+    require_facts,
+    require_tensors,
+    require_weights,
+)
 from paperdesk.learning.training import Training
-from paperdesk.market.stretches import STRETCH_HISTORY, require_volume
+from paperdesk.market.indicator_chunks import STRETCH_HISTORY, require_volume
 from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
-from paperdesk.learning.environment import Environment
+from paperdesk.learning.dqn.env import Environment
 
 from . import states as at
 from .alone import Alone, Books

@@ -7,9 +7,9 @@ import talib
 
 from paperdesk import Panel
 from paperdesk.market.bars import MONTH
-from paperdesk.market.memo import remembered
+from paperdesk.market.feature_cache import remembered
+from paperdesk.market.indicator_chunks import Prices, each_symbol, earlier, stretches
 from paperdesk.market.rolling import rolling_deviation, rolling_mean
-from paperdesk.market.stretches import Prices, each_symbol, earlier, stretches
 
 from .params import IstgParams
 

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from paperdesk import LearningAgent, Range
 from paperdesk.broker.terms import Fraction
-from paperdesk.learning.settings import DQNSettings, Episode
+from paperdesk.learning.dqn.settings import DQNSettings, Episode
 
 from .scaling import Scaling
 

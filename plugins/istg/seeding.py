@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from paperdesk import InputError
-from paperdesk.learning.memory import Memory
+from paperdesk.learning.dqn.replay_buffer import Memory
 from paperdesk.replay import replay
 
 from ..baselines.scripted import Scripted

@@ -4,14 +4,14 @@ from typing import cast
 
 import numpy as np
 
-from paperdesk.learning.dqn import DQN
-from paperdesk.learning.fit import fit, play_greedily
+from paperdesk.evaluation.backtest import describe_symbols
+from paperdesk.learning.dqn.learner import DQN
+from paperdesk.learning.dqn.train import fit, play_greedily
 from paperdesk.learning.holding import usual_cost
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training, constant_policy_warning
-from paperdesk.market.stretches import has_volume
-from paperdesk.research.performance import Performance
-from paperdesk.research.trial import describe_symbols
+from paperdesk.market.indicator_chunks import has_volume
+from paperdesk.metrics.performance import Performance
 
 from .environment import Episodes, Stocks, Walk
 from .features import ACCOUNT, market_features, market_names

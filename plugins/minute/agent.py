@@ -10,14 +10,14 @@ import torch
 
 from paperdesk import AccountView, Decision, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.enums import Request, RequestKind
+from paperdesk.learning.dqn.policy import require_features, trained_network
 from paperdesk.learning.model import Model
-from paperdesk.learning.policy import require_features, trained_network
-from paperdesk.learning.soundness import Facts, Rate, Scale, require_facts, require_weights
+from paperdesk.learning.model_validation import Facts, Rate, Scale, require_facts, require_weights
 from paperdesk.learning.training import Training
-from paperdesk.market.stretches import STRETCH_HISTORY, require_volume
+from paperdesk.market.indicator_chunks import STRETCH_HISTORY, require_volume
 from paperdesk.market.venues import Market
 from paperdesk.replay import Replay
-from paperdesk.research.finding import Finding
+from paperdesk.reporting.finding import Finding
 
 from .indicators import WARM_UP_BARS
 from .network import MinuteNetwork

@@ -7,7 +7,7 @@ import numpy as np
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import RequestKind
-from paperdesk.learning.environment import Environment
+from paperdesk.learning.dqn.env import Environment
 
 from .params import MinuteParams
 from .rules import request_sides, targets_of

@@ -3,7 +3,7 @@
 import numpy as np
 import talib
 
-from paperdesk.market.stretches import Prices
+from paperdesk.market.indicator_chunks import Prices
 
 NAMES = (
     "open", "high", "low", "close", "SMA", "EMA", "WMA", "DEMA", "KAMA", "upper band", "lower band", "SAR", "MOM",

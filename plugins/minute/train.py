@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from paperdesk import InputError, Panel
-from paperdesk.learning.dqn import DQN
-from paperdesk.learning.fit import fit, greedy_rewards
+from paperdesk.learning.dqn.learner import DQN
+from paperdesk.learning.dqn.train import fit, greedy_rewards
 from paperdesk.learning.holding import usual_cost
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training, constant_policy_warning
-from paperdesk.market.stretches import has_volume
+from paperdesk.market.indicator_chunks import has_volume
 from paperdesk.market.venues import VENUES
 
 from .environment import MinuteEnvironment

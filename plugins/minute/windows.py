@@ -6,8 +6,8 @@ import numpy as np
 from numba import njit
 
 from paperdesk import Panel
-from paperdesk.market.memo import remembered
-from paperdesk.market.stretches import Prices, each_symbol, stretches
+from paperdesk.market.feature_cache import remembered
+from paperdesk.market.indicator_chunks import Prices, each_symbol, stretches
 
 from .indicators import FROM_VOLUME, NAMES, indicators
 from .session import minutes_since_open

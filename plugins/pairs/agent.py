@@ -6,12 +6,12 @@ from pydantic import ConfigDict
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Positions, Risk, Wait
 from paperdesk.broker.enums import Request, RequestKind, display_name
 from paperdesk.errors import listing
+from paperdesk.learning.dqn.policy import Policy, require_features
 from paperdesk.learning.model import Model
-from paperdesk.learning.policy import Policy, require_features
-from paperdesk.learning.soundness import Facts, Scale, require_facts, require_tensors, require_weights
+from paperdesk.learning.model_validation import Facts, Scale, require_facts, require_tensors, require_weights
 from paperdesk.learning.training import Training
 from paperdesk.market.venues import Market, require_shorts
-from paperdesk.strict import Strict
+from paperdesk.settings import Strict
 
 from .environment import rewards_of
 from .network import build_network

@@ -10,7 +10,7 @@ from scipy.stats import false_discovery_control
 from statsmodels.tsa.stattools import adfuller, coint
 
 from paperdesk import InputError, Panel
-from paperdesk.market.memo import remembered
+from paperdesk.market.feature_cache import remembered
 
 from .params import PairsParams
 from .spread import Pair

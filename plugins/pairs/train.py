@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from paperdesk.learning.dqn import DQN
-from paperdesk.learning.fit import fit, play_greedily
+from paperdesk.learning.dqn.learner import DQN
+from paperdesk.learning.dqn.train import fit, play_greedily
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training
 from paperdesk.market.venues import require_shorts
-from paperdesk.research.performance import Performance
+from paperdesk.metrics.performance import Performance
 
 from .environment import PairsEnvironment, reward_unit
 from .network import build_network

@@ -11,13 +11,13 @@ from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketVi
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import listing
 from paperdesk.learning.model import Model
-from paperdesk.learning.soundness import Facts, Rate, Scale, require_facts, require_weights
+from paperdesk.learning.model_validation import Facts, Rate, Scale, require_facts, require_weights
 from paperdesk.learning.training import Training
 from paperdesk.market.times import moment
 from paperdesk.market.venues import Market, currency_of
 from paperdesk.replay import Replay
-from paperdesk.research.finding import Finding
-from paperdesk.strict import Strict
+from paperdesk.reporting.finding import Finding
+from paperdesk.settings import Strict
 
 from .costs import Costs
 from .findings import describe_news, horizons, judge_signal

@@ -4,7 +4,7 @@ import numpy as np
 
 from paperdesk.market.venues import VENUES
 from paperdesk.replay import Replay
-from paperdesk.research.finding import Finding
+from paperdesk.reporting.finding import Finding
 
 from .signals.contract import accuracy_of
 from .tape import next_moves

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.distributions import Dirichlet
 from torch.nn.functional import pad
 
-from paperdesk.learning.gradients.learner import Learner
-from paperdesk.learning.gradients.on_policy import ON_POLICY, OnPolicy
-from paperdesk.learning.gradients.rollout import Rollout
-from paperdesk.learning.gradients.settings import GradientSettings
+from paperdesk.learning.policy_gradient.learner import Learner
+from paperdesk.learning.policy_gradient.on_policy import ON_POLICY, OnPolicy
+from paperdesk.learning.policy_gradient.rollout import Rollout
+from paperdesk.learning.policy_gradient.settings import GradientSettings
 
 from .costs import Costs
 from .network import Eiie, shares

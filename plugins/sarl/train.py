@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 
 from paperdesk import InputError, Panel
-from paperdesk.atomic import write_atomically
 from paperdesk.broker.broker import Broker
+from paperdesk.fileio import write_atomically
 from paperdesk.learning.checkpoint import load_checkpoint, save_checkpoint
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training

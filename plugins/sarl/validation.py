@@ -6,7 +6,7 @@ import torch
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import RequestKind
-from paperdesk.research.performance import Performance
+from paperdesk.metrics.performance import Performance
 
 from .costs import Costs
 from .network import Eiie

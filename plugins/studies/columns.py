@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from paperdesk.research.trial import spell
+from paperdesk.evaluation.backtest import spell
 
 _GAIN, _SHARE, _RATIO, _COUNT = "{:+,.1%}", "{:.1%}", "{:.2f}", "{:,.0f}"
 # A column that ends in _mean is shown with its _std.

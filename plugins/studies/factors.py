@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from paperdesk.formulas.judge import Judge
-from paperdesk.hiring import hire
+from paperdesk.formulas.evaluator import Judge
 from paperdesk.learning.model import Model
-from paperdesk.research.charts import LEGEND
+from paperdesk.loading import hire
+from paperdesk.reporting.charts import LEGEND
 
 from ..factors.agent import Factors
 from ..factors.study import Study as Scoring

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from paperdesk import api
-from paperdesk.judging.record import Returns
+from paperdesk.evaluation.fold_results import Returns
+from paperdesk.evaluation.per_symbol import Accounts
 from paperdesk.learning.model import Model
-from paperdesk.research.each import Accounts
-from paperdesk.research.returns import period_returns
+from paperdesk.metrics.returns import period_returns
 
 from .lab import Lab, Settings
 from .plan import TRADING, Result, Run, Study, Table

@@ -10,13 +10,13 @@ from typing import Any, Literal, TypeVar
 import pandas as pd
 
 from paperdesk import InputError, Terms, api
+from paperdesk.evaluation.agent_spec import Subject
+from paperdesk.evaluation.backtest import Trial
+from paperdesk.evaluation.fold_results import Returns
 from paperdesk.history import History
-from paperdesk.judging.record import Returns
-from paperdesk.judging.subject import Subject
 from paperdesk.learning.model import MANIFEST, Model
 from paperdesk.learning.training import Progress
 from paperdesk.provenance import agent_fingerprint, release_fingerprint
-from paperdesk.research.trial import Trial
 
 from .plan import Result, Run, Table
 from .shelf import Shelf

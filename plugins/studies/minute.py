@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from paperdesk import Terms
-from paperdesk.research.significance import reality_check
+from paperdesk.metrics.significance import reality_check
 
 from .lab import PAPER, Lab, Settings
 from .plan import Result, Run, Study, Table

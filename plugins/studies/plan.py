@@ -8,9 +8,9 @@ import pandas as pd
 import plotly.graph_objects as go
 from pydantic import BaseModel
 
-from paperdesk.judging import record
-from paperdesk.judging.record import Returns
-from paperdesk.research.trial import Trial
+from paperdesk.evaluation import fold_results as record
+from paperdesk.evaluation.backtest import Trial
+from paperdesk.evaluation.fold_results import Returns
 
 if TYPE_CHECKING:
     from .lab import Lab

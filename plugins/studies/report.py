@@ -9,9 +9,9 @@ import pandas as pd
 import plotly.io
 from plotly.graph_objects import Figure
 
-from paperdesk.research.charts import equity_chart
-from paperdesk.research.pages import drawn, grid, heading, paragraphs, write_page, write_symbols_csv
-from paperdesk.research.trial import describe_symbols
+from paperdesk.evaluation.backtest import describe_symbols
+from paperdesk.reporting.charts import equity_chart
+from paperdesk.reporting.html import drawn, grid, heading, paragraphs, write_page, write_symbols_csv
 
 from .columns import as_text
 from .lab import VERDICT, Lab

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from paperdesk import InputError
 from paperdesk.errors import suggest
-from paperdesk.judging.subject import Subject
+from paperdesk.evaluation.agent_spec import Subject
 from paperdesk.learning.training import Progress
 
 from .lab import Lab

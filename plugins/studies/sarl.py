@@ -7,8 +7,8 @@ from itertools import product
 import numpy as np
 
 from paperdesk import Terms
+from paperdesk.evaluation.backtest import Trial
 from paperdesk.market.venues import VENUES
-from paperdesk.research.trial import Trial
 
 from ..sarl.findings import horizons
 from .heat import heat_map

@@ -11,8 +11,8 @@ from urllib.parse import quote
 from filelock import FileLock, Timeout
 
 from paperdesk import InputError
-from paperdesk.atomic import write_atomically
 from paperdesk.errors import listing
+from paperdesk.fileio import write_atomically
 
 from .plan import Result, Run
 

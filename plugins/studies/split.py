@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from typing import Self
 
 from paperdesk import InputError, Panel
-from paperdesk.judging.folds import first_tested
+from paperdesk.evaluation.folds import first_tested
 from paperdesk.market.times import day_date
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from paperdesk import InputError
 from paperdesk.broker.instruments import require_known_rules
-from paperdesk.files.symbols import canonical_symbol
 from paperdesk.market.panel import Security
+from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import VENUES
 
 from .desk import Desk, at, moving

@@ -9,7 +9,7 @@ import pytest
 
 from paperdesk import Agent, Weights
 from paperdesk.broker.terms import Terms
-from paperdesk.judging.gate import Contest, Track, chance_of_lead
+from paperdesk.evaluation.promotion import Contest, Track, chance_of_lead
 from tests.markets import panel_of, walks
 
 DAYS = pd.bdate_range("2020-01-01", periods=62)

@@ -7,9 +7,9 @@ import pytest
 
 from paperdesk import load_panel
 from paperdesk.feed import Want
-from paperdesk.fetching.collector import Collector
+from paperdesk.fetching.adapter import Supplier, Suppliers
 from paperdesk.fetching.store import Store
-from paperdesk.fetching.supplier import Supplier, Suppliers
+from paperdesk.fetching.updater import Collector
 from paperdesk.market.times import MINUTE
 from tests.daemon.helpers import assert_same_books, configure, query, run_live, save
 from tests.fetching.test_collector import START, Exchange

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from paperdesk.daemon.supply import gatherer
 
-from paperdesk.fetching.collector import Collector
+from paperdesk.fetching.updater import Collector
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY
 from tests.daemon.helpers import ScriptedClock, Until, assert_same_books, query, run_live

@@ -3,7 +3,7 @@
 import numpy as np
 from paperdesk.storage.state import unpack_state
 
-from paperdesk.hiring import hire
+from paperdesk.loading import hire
 from paperdesk.replay import replay
 from tests.daemon.helpers import configure, query, save
 from tests.markets import bars_of, panel_of, reverting_pair, walks

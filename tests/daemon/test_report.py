@@ -12,10 +12,10 @@ from paperdesk.plugins.baselines.coin_flip import CoinFlip
 from paperdesk.storage.reader import reading
 
 from paperdesk import Agent, Orders, Terms
+from paperdesk.metrics.account_history import Record
 from paperdesk.replay import replay
-from paperdesk.research.charts import monthly_returns, monthly_table
-from paperdesk.research.record import Record
-from paperdesk.research.sections import record_sections
+from paperdesk.reporting.charts import monthly_returns, monthly_table
+from paperdesk.reporting.sections import record_sections
 from tests.daemon.helpers import configure, query, run_live, save
 from tests.markets import bars_of, panel_of, reverting_pair, walks
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from paperdesk.daemon.accounts import seating
 
-from paperdesk import catalog, provenance
+from paperdesk import loading as catalog
+from paperdesk import provenance
 from tests.daemon.helpers import configure, configure_echo, query, run_live, save, write_model
 from tests.daemon.test_live import ACCOUNT, BUYER
 from tests.daemon.test_news import READER, write_news

@@ -18,8 +18,8 @@ from paperdesk.plugins.factors.searches import GeneticSearch
 from sklearn.linear_model import Lasso
 
 from paperdesk import InputError
+from paperdesk.formulas.evaluator import Judge
 from paperdesk.formulas.grammar import Grammar
-from paperdesk.formulas.judge import Judge
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.ranks import Target
 from paperdesk.learning.training import Training

@@ -13,7 +13,7 @@ from paperdesk.plugins.factors.portfolio import plan
 from paperdesk import api
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.universe import tradable
-from paperdesk.hiring import hire
+from paperdesk.loading import hire
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, run_live, save
 

@@ -16,7 +16,7 @@ from paperdesk.feeds.yahoo import YahooFeed
 from paperdesk.errors import InputError
 from paperdesk.fetching.remote import Throttled, Unavailable
 from paperdesk.market.times import DAY
-from paperdesk.strict import validated
+from paperdesk.settings import validated
 
 from .conftest import at, quick
 from .socks_proxy import socks_proxy

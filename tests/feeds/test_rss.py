@@ -5,7 +5,7 @@ from paperdesk.feeds.rss import RssFeed
 
 from paperdesk.errors import InputError
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.strict import validated
+from paperdesk.settings import validated
 
 from .conftest import at, quick
 

@@ -14,11 +14,11 @@ from paperdesk.feeds.files import FilesFeed
 
 from paperdesk import InputError
 from paperdesk.feed import Want
-from paperdesk.fetching.collector import Collector
+from paperdesk.fetching.adapter import Supplier, Suppliers
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import RemoteFeed, Throttled, Unavailable
 from paperdesk.fetching.store import Store
-from paperdesk.fetching.supplier import Supplier, Suppliers
+from paperdesk.fetching.updater import Collector
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY, MINUTE
 

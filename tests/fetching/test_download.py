@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from paperdesk import load_panel
-from paperdesk.fetching import top_up
+from paperdesk.fetching import symbol_update as top_up
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE
 from tests.feeds.standins import Bar, ticking, wave

@@ -9,9 +9,9 @@ import pytest
 from paperdesk import load_panel
 from paperdesk.errors import InputError
 from paperdesk.files.dataset import read_dataset
-from paperdesk.files.hints import Hints
+from paperdesk.files.infer.hints import Hints
 from paperdesk.files.scripts import read_script
-from paperdesk.files.symbols import canonical_symbol, symbols_in_names
+from paperdesk.market.symbols import canonical_symbol, symbols_in_names
 from tests.daemon.helpers import assert_same_books, configure, save
 from tests.markets import bars_of
 

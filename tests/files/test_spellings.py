@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from paperdesk import load_panel
-from paperdesk.files import spilled
+from paperdesk.files import column_spool as spilled
 
 TABLES = {
     "data/bars": "symbol,date,open,high,low,close\n"

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from paperdesk.files.decimals import shortest_decimals
-from paperdesk.files.symbols import canonical_symbol
+from paperdesk.files.infer.float32 import shortest_decimals
+from paperdesk.market.symbols import canonical_symbol
 
 
 @pytest.mark.parametrize(

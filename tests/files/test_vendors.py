@@ -10,8 +10,8 @@ import pytest
 
 from paperdesk import InputError, load_panel
 from paperdesk.files.dataset import read_dataset
-from paperdesk.files.hints import Hints
-from paperdesk.files.symbols import symbols_in_names
+from paperdesk.files.infer.hints import Hints
+from paperdesk.market.symbols import symbols_in_names
 from tests.files.vendors import DAYS, FILES, content
 
 VALUES = ["open", "high", "low", "close", "volume"]

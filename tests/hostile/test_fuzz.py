@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from paperdesk import load_panel
-from paperdesk.fetching.importing import import_files
-from paperdesk.files.hints import Hints
+from paperdesk.files.importing import import_files
+from paperdesk.files.infer.hints import Hints
 from paperdesk.formulas.language import FEATURES, OPERATORS
 from paperdesk.formulas.parser import parse
 from tests.factors.markets import computed, panel_from, stocks

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 CAPPED = """
 import json, resource, sys, time
-import paperdesk.market.build, paperdesk.hiring
+import paperdesk.market.build, paperdesk.loading
 from paperdesk.daemon.cli import app
 from paperdesk.errors import InputError
 

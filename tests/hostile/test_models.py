@@ -14,10 +14,10 @@ from paperdesk.plugins.factors.tree_check import require_plain_trees
 
 from paperdesk import InputError, LearningAgent
 from paperdesk.files.dataset import Dataset
-from paperdesk.hiring import hire, learner_of
 from paperdesk.learning.model import Model
-from paperdesk.learning.soundness import MISFIT
+from paperdesk.learning.model_validation import MISFIT
 from paperdesk.learning.training import Training
+from paperdesk.loading import hire, learner_of
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
 from paperdesk.replay import replay
@@ -194,7 +194,7 @@ class Reader(LearningAgent):
 
 
 def test_a_plugins_path_is_followed_only_if_the_user_gives_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("paperdesk.hiring.agent_class", lambda *_: Reader)
+    monkeypatch.setattr("paperdesk.loading.agent_class", lambda *_: Reader)
     model = Model(tiny("pairs").manifest.model_copy(update={"agent": "reader", "params": {"table": "../secret"}}))
     with pytest.raises(InputError, match=r"table = '\.\./secret', which lies outside"):
         hire("reader", {}, model)

@@ -17,10 +17,10 @@ from paperdesk.plugins.istg.train import prepare_stocks
 
 from paperdesk import Terms, load_panel
 from paperdesk.files.dataset import Dataset
-from paperdesk.learning.memory import Memory
+from paperdesk.learning.dqn.replay_buffer import Memory
 from paperdesk.learning.training import Training
 from paperdesk.market.build import build_panel
-from paperdesk.market.stretches import STRETCH_HISTORY
+from paperdesk.market.indicator_chunks import STRETCH_HISTORY
 from tests.markets import bars_of, panel_of, walks
 
 PAPER = {"preset": "paper", "macro": False, "accounts": 1, "memory": 1_000}

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from paperdesk import InputError, Terms, api
-from paperdesk.judging.echo import Echo
-from paperdesk.market.memo import Memo, remembered
+from paperdesk.evaluation.fold_job import Echo
+from paperdesk.market.feature_cache import Memo, remembered
 from paperdesk.replay import replay
 from tests.judging.agents import Follower
 from tests.judging.conftest import FOLLOWER, diary, write_market
@@ -160,7 +160,7 @@ def test_ctrl_c_keeps_finished_folds(desk):
 
 @pytest.mark.parametrize("market", ["us", "cn", "crypto"])
 def test_double_costs_and_the_delay(market):
-    from paperdesk.hiring import hire
+    from paperdesk.loading import hire
 
     panel = panel_of(walks(0, 60, ("600001.SH", "600002.SH")), market)
     single = replay(hire("random", {"activity": 0.2}), panel)

@@ -5,14 +5,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from paperdesk.research.returns import daily_returns, edge_over, period_returns, sharpe_of
-from paperdesk.research.significance import (
-    deflated_sharpe,
-    reality_check,
-    sharpe_interval,
-    sign_flips,
-    superior_ability,
-)
+from paperdesk.metrics.returns import daily_returns, edge_over, period_returns, sharpe_of
+from paperdesk.metrics.significance import deflated_sharpe, reality_check, sharpe_interval, sign_flips, superior_ability
 
 DAYS = pd.bdate_range("2016-01-04", periods=500)
 

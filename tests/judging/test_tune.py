@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from paperdesk import Agent, InputError, Range, Weights, api
-from paperdesk.hiring import agent_class
-from paperdesk.judging.subject import Subject
+from paperdesk.evaluation.agent_spec import Subject
+from paperdesk.loading import agent_class
 from tests.judging.conftest import FOLLOWER, diary
 
 TUNE = f"tune {FOLLOWER} --json --trials 12"

@@ -80,7 +80,7 @@ def test_a_cluster_gives_the_same_although_a_worker_is_lost(desk, cluster):
 
 def test_an_unreachable_cluster_is_refused_with_the_fix(desk, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("paperdesk.judging.cluster._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("paperdesk.evaluation.dask_executor._CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

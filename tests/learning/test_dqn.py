@@ -8,13 +8,13 @@ import safetensors.numpy
 import torch
 
 from paperdesk import InputError
-from paperdesk.learning.dqn import DQN
-from paperdesk.learning.environment import Environment
-from paperdesk.learning.fit import fit
+from paperdesk.learning.dqn.env import Environment
+from paperdesk.learning.dqn.learner import DQN
+from paperdesk.learning.dqn.replay_buffer import Memory
+from paperdesk.learning.dqn.settings import DQNSettings
+from paperdesk.learning.dqn.train import fit
 from paperdesk.learning.layers import LSTM, Convolutions
-from paperdesk.learning.memory import Memory
 from paperdesk.learning.networks import Dropout, Perceptron, QNetwork, StackedLinear, choose_device, generators_for
-from paperdesk.learning.settings import DQNSettings
 from paperdesk.learning.training import Training
 from tests.markets import panel_of
 

@@ -17,7 +17,7 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
-from paperdesk.market.stretches import STRETCH_HISTORY
+from paperdesk.market.indicator_chunks import STRETCH_HISTORY
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, query, save
 from tests.markets import bars_of, walks

@@ -10,9 +10,9 @@ from paperdesk.plugins.pairs.rules import Action
 from paperdesk.plugins.pairs.spread import Pair, track
 
 from paperdesk import InputError, Terms
-from paperdesk.hiring import hire, learner_of
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training
+from paperdesk.loading import hire, learner_of
 from paperdesk.replay import replay
 from tests.markets import bars_of, panel_of, reverting_pair, walks
 

@@ -11,8 +11,8 @@ from paperdesk.plugins.sarl.agent import Sarl
 
 from paperdesk import Agent, Weights
 from paperdesk.feed import Want
-from paperdesk.hiring import hire
 from paperdesk.learning.training import Training
+from paperdesk.loading import hire
 from paperdesk.market.build import build_panel
 from paperdesk.market.times import DAY, day_number
 from paperdesk.replay import replay

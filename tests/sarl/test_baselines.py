@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import brentq
 
 from paperdesk import Terms
-from paperdesk.hiring import hire
+from paperdesk.loading import hire
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure
 from tests.daemon.test_rehearsal import SPAN, eventful

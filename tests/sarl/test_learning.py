@@ -9,8 +9,8 @@ from paperdesk.plugins.sarl import train
 from paperdesk.plugins.sarl.agent import Sarl
 
 from paperdesk import Terms
-from paperdesk.hiring import hire
 from paperdesk.learning.model import Model
+from paperdesk.loading import hire
 from paperdesk.replay import replay
 from tests.markets import panel_of
 from tests.sarl.planted import KnowsTheWords, log_return, planted, trained, unseen

@@ -11,7 +11,7 @@ import pytest
 
 from paperdesk import Terms
 from paperdesk.files.dataset import Dataset
-from paperdesk.hiring import hire
+from paperdesk.loading import hire
 from paperdesk.market.build import build_panel
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, query, save

@@ -7,7 +7,7 @@ import torch
 
 from paperdesk import InputError, Panel
 from paperdesk.learning.model import Model
-from paperdesk.learning.soundness import MISFIT, require_tensors
+from paperdesk.learning.model_validation import MISFIT, require_tensors
 
 from ..params import SarlParams
 from .attention import NewsClassifier, common_words, documents_in

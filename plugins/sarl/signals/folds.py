@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from paperdesk import Panel
-from paperdesk.learning.gradients.learner import Learner
-from paperdesk.learning.gradients.settings import GradientSettings
+from paperdesk.learning.policy_gradient.learner import Learner
+from paperdesk.learning.policy_gradient.settings import GradientSettings
 
 from ..tape import DELAY, next_moves
 from .contract import Classifier

@@ -1,0 +1,45 @@
+"""The markets that an edge is measured against."""
+
+from datetime import date
+
+import numpy as np
+
+from ..agent import Agent
+from ..broker.terms import Terms
+from ..decisions import Decision, Weights
+from ..loading import hire
+from ..market.panel import Panel
+from ..market.view import MarketView
+from ..replay import replay
+from ..step import AccountView
+from .fold_results import Run
+
+
+def market_runs(panel: Panel, terms: Terms, first: date | None, last: date | None = None) -> list[Run]:
+    """Buy-and-hold, and one that starts again in equal parts whenever a symbol joins or leaves.
+
+    Holding only the first day's symbols would make an edge of being long in any that came later.
+    """
+    rows = panel.rows(first, last)
+    holders = hire("hold", {}), _Tracker(panel[rows.start : rows.stop])
+    return [Run.of(replay(holder, panel, terms.for_benchmark(panel), first, last)) for holder in holders]
+
+
+class _Tracker(Agent):
+    def __init__(self, span: Panel) -> None:
+        super().__init__()
+        # A symbol whose prices end is sold on its last bar, lest the market turn into cash. That takes hindsight.
+        days, priced = span.clock["day"], span.bars["close"] > 0
+        last = np.where(priced.any(axis=0), len(span) - 1 - priced[::-1].argmax(axis=0), -1)
+        ends = np.where((last >= 0) & (days[last] == days[-1]), len(span), last - 1)
+        self._held = span.bars["member"] & (np.arange(len(span))[:, None] < ends)
+        self._changes = {0, *(np.flatnonzero(np.diff(self._held, axis=0).any(axis=1)) + 1).tolist()}
+
+    @property
+    def history(self) -> int:
+        return 1
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision | None:
+        if account.age not in self._changes:
+            return None
+        return Weights.equal(market.symbols[column] for column in np.flatnonzero(self._held[account.age]))

@@ -1,0 +1,136 @@
+"""Running jobs on dask.distributed. The workers need paperdesk, and no shared disk."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Lock
+from typing import Any
+from uuid import uuid4
+
+from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
+
+from ..errors import InputError
+from ..market.panel import Panel
+from ..provenance import release_fingerprint
+from .executors import Bench, Result, Workers, lost
+from .fold_job import Job
+
+_CONNECT_SECONDS, _EMPTY_SECONDS = 5, 60
+_KEPT = "Finished work is kept, and the same command goes on from it."
+
+# Threads would share the generators of random numbers that an agent may use.
+_one_job_at_a_time = Lock()
+
+
+class _Delivery(WorkerPlugin):
+    """The scheduler hands this once to each worker, also to one that joins or restarts later."""
+
+    def __init__(self, panel: Panel, files: Sequence[Path]) -> None:
+        self.name, self._panel = f"paperdesk-{uuid4().hex}", panel
+        self._files = {path: path.read_bytes() for path in files}
+
+    def setup(self, worker: Any) -> None:
+        folder = Path(worker.local_directory) / self.name
+        copies = {path: folder / str(number) / path.name for number, path in enumerate(self._files)}
+        for path, copy in copies.items():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(self._files[path])
+        self.bench = Bench(self._panel, copies)
+
+    def teardown(self, worker: Any) -> None:
+        for copy in self.bench.copies.values():
+            copy.unlink(missing_ok=True)
+
+
+def _run_on_worker(delivery: str, library: str, job: Job) -> Result:
+    worker: Any = get_worker()
+    if library != release_fingerprint():
+        return InputError(f"The worker {worker.address} has another release of paperdesk. Install this one there.")
+    with _one_job_at_a_time:
+        return worker.plugins[delivery].bench.run(job)
+
+
+class Cluster(Workers):
+    def __init__(self, panel: Panel, files: Sequence[Path], address: str) -> None:
+        self._address, self._running = address, set[Future]()
+        self._ended: SimpleQueue[tuple[Job, Future]] = SimpleQueue()
+        for name in ("distributed", "distributed.client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)  # what matters is raised
+        try:
+            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, RuntimeError, TypeError) as error:
+            raise InputError(
+                f"--cluster {address}: no scheduler answers there ({error}). Start one with `dask scheduler`, and give "
+                "the address that it prints, or use --jobs."
+                + " For TLS, export this machine's certificate as docs/judging.md shows."
+                * address.startswith("tls")
+            ) from None
+        delivery = _Delivery(panel, files)
+        self._delivery = delivery.name
+        try:
+            self._await_worker(_CONNECT_SECONDS)
+            self._client.register_plugin(delivery)
+        except ImportError as error:
+            self.close()
+            raise InputError(f"--cluster {address}: {error}. Install paperdesk on each of its machines.") from None
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def count(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return max(self._present(), 1)
+
+    def start(self, job: Job) -> None:
+        future = self._client.submit(_run_on_worker, self._delivery, release_fingerprint(), job, pure=False)
+        self._running.add(future)
+        future.add_done_callback(lambda future: self._ended.put((job, future)))
+
+    def finish(self) -> tuple[Job, Result]:
+        while True:
+            try:
+                job, future = self._ended.get(timeout=_CONNECT_SECONDS)
+            except Empty:
+                self._await_worker(_EMPTY_SECONDS)
+                continue
+            self._running.discard(future)
+            if future.cancelled():
+                raise self._gone()
+            try:
+                result: Any = future.result()
+            except KilledWorker as error:
+                result = lost(error.allowed_failures + 1, error)
+            except Exception as error:
+                raise InputError(f"--cluster {self._address} failed: {error!r}. Check its logs. {_KEPT}") from None
+            return job, result
+
+    def close(self) -> None:
+        if self._client.status == "running":
+            with suppress(OSError, ValueError):
+                self._client.unregister_worker_plugin(self._delivery)
+        self._client.close()
+
+    def _present(self) -> int:
+        if self._client.status != "running":
+            raise self._gone()
+        try:
+            threads: Any = self._client.nthreads()
+        except OSError:
+            raise self._gone() from None
+        return len(threads)
+
+    def _await_worker(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._present():
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"--cluster {self._address} has no workers. Start some with "
+                    f"`dask worker {self._address} --nworkers N --nthreads 1`. {_KEPT}"
+                )
+            time.sleep(0.2)
+
+    def _gone(self) -> InputError:
+        return InputError(f"--cluster {self._address}: the scheduler is gone. Start it again. {_KEPT}")

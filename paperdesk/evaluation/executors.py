@@ -1,0 +1,193 @@
+"""Where jobs run: in this process, or in others on this machine."""
+
+import os
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from ..errors import InputError
+from ..extras import import_extra
+from ..fileio import write_atomically
+from ..learning.training import Progress
+from ..market.feature_cache import Memo
+from ..market.panel import Panel
+from .agent_spec import Subject
+from .fold_job import Job
+from .fold_results import Outcome
+from .options import Options
+
+Result = Outcome | InputError
+_ATTEMPTS = 3
+
+
+@dataclass
+class Bench:
+    """What a worker keeps from one job to the next."""
+
+    panel: Panel
+    copies: Mapping[Path, Path] = field(default_factory=dict)  # of files that only the asking machine has
+    memo: Memo = field(default_factory=Memo)
+
+    def run(self, job: Job, progress: Progress = lambda done, most, remark: None) -> Result:
+        try:
+            with self.memo.in_use():
+                job = replace(job, subject=job.subject.moved(self.copies)) if self.copies else job
+                return job.run(self.panel, progress)
+        except InputError as error:
+            return error
+
+
+class Workers:
+    """This process alone, which does a job when its result is asked for."""
+
+    count = 1
+
+    def __init__(self, panel: Panel, progress: Progress) -> None:
+        self._bench, self._progress, self._waiting = Bench(panel), progress, list[Job]()
+
+    def start(self, job: Job) -> None:
+        """No more than `count` jobs may be unfinished."""
+        self._waiting.append(job)
+
+    def finish(self) -> tuple[Job, Result]:
+        """The next job to end."""
+        job = self._waiting.pop(0)
+        return job, self._bench.run(job, self._progress)
+
+    def close(self) -> None:
+        """Stop whatever still runs."""
+
+
+class Processes(Workers):
+    """Each has a pool of its own, so that one that dies takes no other job with it."""
+
+    def __init__(self, panel: Panel, count: int) -> None:
+        self.count, self._panel = count, panel
+        self._pools: list[Any] = []
+        self._idle: list[Any] = []
+        self._ended: SimpleQueue[tuple[Job, int, Any, Future[Result]]] = SimpleQueue()
+
+    def start(self, job: Job, attempt: int = 1) -> None:
+        from loky import ProcessPoolExecutor
+
+        fresh = not self._idle
+        if fresh:
+            follow = partial(_follow, os.getpid())
+            self._pools.append(ProcessPoolExecutor(1, initializer=follow, env={"OMP_NUM_THREADS": "1"}))
+        pool = self._pools[-1] if fresh else self._idle.pop()
+        future = pool.submit(_run_in_process, job, self._panel if fresh else None)
+        future.add_done_callback(lambda future: self._ended.put((job, attempt, pool, future)))
+
+    def finish(self) -> tuple[Job, Result]:
+        while True:
+            job, attempt, pool, future = self._ended.get()
+            if not (error := future.exception()):
+                self._idle.append(pool)
+                return job, future.result()
+            if attempt == _ATTEMPTS:
+                return job, lost(attempt, error)
+            self.start(job, attempt + 1)
+
+    def close(self) -> None:
+        for pool in self._pools:
+            pool.shutdown(kill_workers=True)
+
+
+def lost(attempts: int, error: BaseException) -> InputError:
+    return InputError(
+        f"A worker was lost {attempts} times on the same fold ({type(error).__name__}). If it ran out of memory, "
+        "use fewer workers on each machine, or fewer symbols."
+    )
+
+
+_benches: list[Bench] = []
+
+
+def _run_in_process(job: Job, panel: Panel | None) -> Result:
+    if panel is not None:
+        _benches.append(Bench(panel))
+    with redirect_stdout(sys.stderr):
+        return _benches[-1].run(job)
+
+
+def _follow(parent: int) -> None:
+    """Ctrl-C reaches every process of the terminal, and the parent ends the others. A killed parent cannot."""
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=end_with_parent, daemon=True).start()
+
+
+class Crew:
+    def __init__(
+        self, subject: Subject, panel: Panel, options: Options, most: int, folder: Path, progress: Progress
+    ) -> None:
+        """No more than `most` jobs will run at once. `progress` hears of a training in this process."""
+        self._data, self._folder, self._recalled = panel.fingerprint(), folder, deque[tuple[Job, Result]]()
+        self._running: dict[int, Path] = {}
+        self._kept: list[Path] = []
+        folder.mkdir(parents=True, exist_ok=True)
+        if options.cluster:
+            if options.jobs > 1:
+                raise InputError("--jobs and --cluster were both given. Give only one of them.")
+            self.workers: Workers = _cluster(subject, panel, options.cluster)
+        else:
+            count = min(options.jobs, most)
+            self.workers = Processes(panel, count) if count > 1 else Workers(panel, progress)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.workers.close()
+
+    @property
+    def busy(self) -> int:
+        return len(self._running)
+
+    @property
+    def has_room(self) -> bool:
+        return self.busy < self.workers.count
+
+    def start(self, job: Job) -> None:
+        path = self._running[id(job)] = self._folder / f"{job.key(self._data)}.json"
+        try:
+            self._recalled.append((job, Outcome.model_validate_json(path.read_bytes())))
+        except (FileNotFoundError, ValidationError):
+            self.workers.start(job)
+
+    def finish(self) -> tuple[Job, Result]:
+        job, result = self._recalled.popleft() if self._recalled else self.workers.finish()
+        path = self._running.pop(id(job))
+        if isinstance(result, Outcome):
+            write_atomically(path, result.model_dump_json().encode())
+            self._kept.append(path)
+        return job, result
+
+    def forget(self) -> None:
+        """Once the run is whole, the same command must do its work afresh."""
+        for path in self._kept:
+            path.unlink(missing_ok=True)
+
+
+def _cluster(subject: Subject, panel: Panel, address: str) -> Workers:
+    import_extra("distributed", "cluster", "--cluster")
+    from .dask_executor import Cluster
+
+    return Cluster(panel, subject.files, address)

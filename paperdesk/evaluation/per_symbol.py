@@ -1,0 +1,142 @@
+"""Each symbol traded alone, in an account of its own, with the mean and the spread over all of them."""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import asdict, dataclass
+from datetime import date
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import pandas as pd
+
+from ..agent import Agent
+from ..broker.broker import Broker
+from ..broker.terms import Terms
+from ..errors import InputError
+from ..market.panel import Panel
+from ..market.times import day_date
+from ..metrics.performance import Performance
+from ..replay import replay
+from ..step import bars_kept
+from .backtest import IN_SAMPLE, blamed, describe_hindsight, is_in_sample, spell
+
+FIGURES = {
+    "total_return": ("Return", "{:+,.2%}"),
+    "annual_return": ("Annual return", "{:+,.2%}"),
+    "sharpe": ("Sharpe", "{:.2f}"),
+    "max_drawdown": ("Max drawdown", "{:.2%}"),
+    "fills": ("Fills", "{:,.1f}"),
+}
+
+
+@runtime_checkable
+class StepsMany(Protocol):
+    """An agent whose training already steps an account for each symbol."""
+
+    def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]: ...
+
+
+@dataclass(frozen=True)
+class Accounts:
+    figures: pd.DataFrame  # a row of Performance for each symbol
+    returns: np.ndarray  # bars × symbols, since the start
+
+
+@dataclass(frozen=True)
+class Each:
+    agent: str
+    panel: Panel  # the replayed span
+    own: Accounts
+    held: Accounts
+    costs: str
+    in_sample: bool
+
+    @property
+    def title(self) -> str:
+        first, last = (day_date(day) for day in self.panel.clock["day"][[0, -1]])
+        costs = "with" if self.costs == "market" else "without"
+        return f"{self.agent} on each of {len(self.panel.symbols):,} symbols alone, {first} to {last}, {costs} costs"
+
+    @property
+    def ahead(self) -> int:
+        return int((self.own.returns[-1] > self.held.returns[-1]).sum())
+
+    def figures(self) -> list[list[str]]:
+        """Each figure's name, with its mean and deviation for the agent and for holding."""
+        return [
+            [name, *(_spread(side.figures[key].to_numpy(), pattern) for side in (self.own, self.held))]
+            for key, (name, pattern) in FIGURES.items()
+        ]
+
+    def remarks(self) -> list[str]:
+        returns = self.own.returns[-1]
+        ends = (f"{returns[n]:+.1%} ({self.panel.symbols[n]})" for n in (returns.argmin(), returns.argmax()))
+        return [IN_SAMPLE] * self.in_sample + [
+            *describe_hindsight(self.panel),
+            "Figures are the mean ± the deviation over the first bar's universe, less symbols that never traded.",
+            f"It is ahead of holding on {self.ahead:,} of {len(returns):,}. Its returns run from {' to '.join(ends)}.",
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        def over_symbols(side: Accounts) -> dict[str, Any]:
+            figures = {key: side.figures[key].to_numpy() for key in FIGURES}
+            deviations = {key: values.std() for key, values in figures.items()}
+            return {key: values.mean() for key, values in figures.items()} | {"deviation": deviations}
+
+        return {
+            "agent": self.agent,
+            "first": self.panel.label(0),
+            "last": self.panel.label(-1),
+            **over_symbols(self.own),
+            "benchmark": over_symbols(self.held),
+            "ahead": self.ahead,
+            "in_sample": self.in_sample,
+            "hindsight": bool(self.panel.hindsight_from()),
+            "symbols": self.own.figures.to_dict("index"),
+        }
+
+
+def run_each(
+    name: str, agent: Agent, panel: Panel, holder: Agent, terms: Terms, first: date | None, last: date | None
+) -> Each:
+    """`holder` is the benchmark's agent."""
+    rows = panel.rows(first, last)
+    trades = (panel.bars["close"][rows.start : rows.stop] > 0).any(axis=0)
+    members = np.flatnonzero(panel.bars["member"][rows.start] & trades)
+    if not len(members):
+        raise InputError(f"No symbol is in the universe on {panel.label(rows.start)}. Choose a later --from.")
+    warm_up = min(rows.start, bars_kept(agent))
+    panel = panel[rows.start - warm_up : rows.stop].only([panel.symbols[column] for column in members])
+    rows = range(warm_up, len(panel))
+    with blamed(name):
+        if isinstance(agent, StepsMany):
+            own = _together(agent, panel, rows, terms)
+        else:
+            own = _in_turn(lambda: deepcopy(agent), panel, first, terms)
+    held = _in_turn(lambda: deepcopy(holder), panel, first, terms.for_benchmark(panel))
+    return Each(name, panel[warm_up:], own, held, terms.costs, is_in_sample(agent, panel[warm_up:]))
+
+
+def _in_turn(hire: Callable[[], Agent], panel: Panel, first: date | None, terms: Terms) -> Accounts:
+    results, returns = [], []
+    for symbol in panel.symbols:
+        result = replay(hire(), panel.only([symbol]), terms, first)
+        results.append(result.performance)
+        returns.append(result.curve / result.initial_cash - 1)
+    return _accounts(panel, results, np.stack(returns, axis=1))
+
+
+def _together(agent: Any, panel: Panel, rows: range, terms: Terms) -> Accounts:
+    agent.prepare(panel.market, panel.interval, panel.symbols[:1])
+    steps = [(broker, broker.accounts["equity"].copy()) for broker in agent.each_alone(panel, rows, terms)]
+    broker = steps[-1][0]
+    results = [Performance.of(books, broker.initial_cash, panel.market) for books in broker.accounts]
+    return _accounts(panel, results, np.array([equity for _, equity in steps]) / broker.initial_cash - 1)
+
+
+def _accounts(panel: Panel, results: list[Performance], returns: np.ndarray) -> Accounts:
+    return Accounts(pd.DataFrame(map(asdict, results), pd.Index(panel.symbols, name="symbol")), returns)
+
+
+def _spread(values: np.ndarray, pattern: str) -> str:
+    return f"{spell(values.mean(), pattern)} ± {spell(values.std(), pattern).removeprefix('+')}"

@@ -1,0 +1,147 @@
+"""Two records side by side, and whether the first deserves to replace the second."""
+
+from dataclasses import asdict, dataclass, replace
+from datetime import date
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from ..agent import Agent
+from ..broker.terms import Terms
+from ..market.panel import Panel
+from ..metrics.returns import drawdown_of, is_ruin, least_edge, period_returns, total_of
+from ..replay import replay
+from .backtest import blamed
+from .benchmarks import market_runs
+
+FEWEST_PERIODS = 20
+PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "too little data"
+
+
+@dataclass(frozen=True)
+class Track:
+    """An account's returns after costs by period, beside its markets'. Unlike a `Run`, it can be cut to any dates."""
+
+    returns: pd.Series
+    markets: list[pd.Series]  # buy-and-hold first
+    exposure: pd.Series  # the share of its equity that was invested, net, at each bar
+    fills: pd.DatetimeIndex  # the bar of each
+
+    @classmethod
+    def of(cls, agent: Agent, panel: Panel, terms: Terms, first: date, last: date | None = None) -> Self:
+        with blamed(type(agent).__name__):
+            run = replay(agent, panel, terms, first, last)
+        markets = [market.returns.series for market in market_runs(panel, terms, first, last)]
+        returns = period_returns(run.equity, run.initial_cash)
+        return cls(returns, markets, run.exposure, pd.DatetimeIndex(run.fills["time"]))
+
+    def during(self, periods: pd.Index) -> Self:
+        days = pd.DatetimeIndex(periods).floor("D")
+        return replace(
+            self,
+            returns=self.returns.reindex(periods),
+            markets=[market.reindex(periods, fill_value=0.0) for market in self.markets],
+            exposure=self.exposure.loc[pd.DatetimeIndex(self.exposure.index).floor("D").isin(days)],
+            fills=self.fills[self.fills.floor("D").isin(days)],
+        )
+
+    @cached_property
+    def edge(self) -> pd.Series:
+        """What its usual share of the market does not explain."""
+        return least_edge(self.returns, self.markets, float(np.nan_to_num(self.exposure.mean()))).returns
+
+    def score(self) -> "Score":
+        return Score(
+            total_return=total_of(self.returns),
+            market_return=total_of(self.markets[0]),
+            edge=float(self.edge.to_numpy().sum()),
+            max_drawdown=drawdown_of(self.returns),
+            fills=len(self.fills),
+        )
+
+
+@dataclass(frozen=True)
+class Score:
+    total_return: float
+    market_return: float
+    edge: float  # the sum of its returns beyond its share of the market's
+    max_drawdown: float
+    fills: int
+
+
+class Verdict(NamedTuple):
+    outcome: str
+    reason: str
+    figures: dict[str, Any] | None = None
+
+
+class Contest:
+    """A challenger and a champion, in the periods that both have."""
+
+    def __init__(self, challenger: Track, champion: Track) -> None:
+        self.periods = challenger.returns.index.intersection(champion.returns.index)
+        self.challenger, self.champion = challenger.during(self.periods), champion.during(self.periods)
+        self.scores = self.challenger.score(), self.champion.score()
+
+    def figures(self) -> dict[str, Any]:
+        days = [str(period)[:10] for period in self.periods] or [None]
+        challenger, champion = map(asdict, self.scores)
+        return {"first": days[0], "last": days[-1], "periods": len(self.periods)} | {
+            "challenger": challenger,
+            "champion": champion,
+        }
+
+    def shortfall(self) -> str | None:
+        """Why the challenger is not ahead, whether or not by luck."""
+        new, old = self.scores
+        if new.total_return <= old.total_return:
+            return f"It made {new.total_return:+.2%} after costs, and the champion {old.total_return:+.2%}."
+        if new.edge <= 0:
+            return f"Its {new.total_return:+.2%} is no more than its share of the market's {new.market_return:+.2%}."
+        if new.edge <= old.edge and not is_ruin(self.champion.returns):
+            return f"Beyond the market it made {new.edge:+.2%}, and the champion {old.edge:+.2%}."
+        return None
+
+    def lead(self) -> str:
+        new, old = self.scores
+        return (
+            f"It made {new.total_return:+.2%} after costs against {old.total_return:+.2%}, and beyond the market "
+            f"{new.edge:+.2%} against {old.edge:+.2%}"
+        )
+
+    def verdict(self, level: float) -> Verdict:
+        """The challenger must show both an edge and a lead: a coin flip would beat a champion that is always wrong."""
+        figures, fills = self.figures(), self.challenger.fills
+        if len(self.periods) < FEWEST_PERIODS:
+            return too_little_data(len(self.periods))
+        if fills.nunique() < 2:
+            habit = "trades once and then only holds" if len(fills) else "never trades"
+            return Verdict(DEGENERATE, f"It {habit}.", figures)
+        if shortfall := self.shortfall():
+            return Verdict(REJECTED, shortfall, figures)
+        p_value = max(chance_of(self.challenger.edge), chance_of_lead(self.challenger, self.champion))
+        figures["p_value"] = p_value
+        if p_value > level:
+            return Verdict(REJECTED, f"{self.lead()}, which may be luck (p = {p_value:.2f}).", figures)
+        return Verdict(PASSED, f"{self.lead()} (p = {p_value:.3f}).", figures)
+
+
+def too_little_data(periods: int) -> Verdict:
+    reason = f"Only {periods} periods are new to both models, and the gate needs {FEWEST_PERIODS}."
+    return Verdict(TOO_LITTLE, reason)
+
+
+def chance_of_lead(ahead: Track, behind: Track) -> float:
+    """What a ruined account gained before counts for nothing."""
+    if is_ruin(ahead.returns):
+        return 1.0
+    return chance_of(ahead.edge if is_ruin(behind.returns) else ahead.edge - behind.edge)
+
+
+def chance_of(gains: pd.Series) -> float:
+    """That luck alone would gain as much."""
+    from ..metrics.significance import strictest, superior_ability  # slow to import, and most challengers fail before
+
+    return strictest(gains, superior_ability(gains))

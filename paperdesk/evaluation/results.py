@@ -1,0 +1,226 @@
+"""A finished evaluation: its figures, and its verdict in words."""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from ..market.checks.hindsight import Hindsight
+from ..market.panel import Panel
+from ..market.times import day_date
+from ..market.venues import VENUES
+from ..metrics.returns import daily_returns, drawdown_of, sharpe_of, total_of
+from ..metrics.significance import sharpe_interval
+from .agent_spec import Subject
+from .backtest import describe_defects, describe_seeds, describe_symbols, spell
+from .fold_results import Outcome, Run
+from .folds import Fold
+from .trial_log import Tally
+from .verdict import Tests, Word
+
+MARKET = "buy and hold"
+FORMATS = {
+    "total_return": ("Return", "{:+,.2%}"),
+    "sharpe": ("Sharpe", "{:.2f}"),
+    "max_drawdown": ("Drawdown", "{:.1%}"),
+    "edge": ("Edge a year", "{:+,.2%}"),
+    "fills": ("Fills", "{:,.0f}"),
+}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    subject: Subject
+    panel: Panel = field(repr=False)
+    costs: str
+    outcomes: dict[Fold, Outcome] = field(default_factory=dict, repr=False)  # none where there was too little data
+    others: Tally = field(default=Tally([], 0), repr=False)
+    shortfall: str = ""  # why there is no verdict, or why early folds were left out
+
+    @property
+    def verdict(self) -> Word:
+        if not self.outcomes or (self.tests.word == "skill" and self.hindsight):
+            return "too little data"
+        return self.tests.word
+
+    @property
+    def hindsight(self) -> Hindsight | None:
+        """The hindsight in the choice of symbols that concerns the tested dates."""
+        return self.panel.hindsight_from(next(iter(self.outcomes)).test.start) if self.outcomes else None
+
+    @property
+    def p_value(self) -> float | None:
+        return self.tests.p_value if self.outcomes else None
+
+    @cached_property
+    def tests(self) -> Tests:
+        return Tests.of(self._whole, self.others, self._periods_a_year)
+
+    @cached_property
+    def sharpe_interval(self) -> tuple[float, float]:
+        return sharpe_interval(_by_day(self._whole.own), self._days_a_year)
+
+    @cached_property
+    def returns(self) -> pd.DataFrame:
+        """By period, with a column for the agent, its stressed forms and the baselines."""
+        return pd.DataFrame({name: run.returns.series for name, run in self._runs.items()})
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row of figures for each column of `returns`."""
+        return self._figures(self._runs)
+
+    @cached_property
+    def seeds(self) -> pd.DataFrame:
+        return self._figures(self._whole.seeds if self.outcomes else {})
+
+    @cached_property
+    def folds(self) -> pd.DataFrame:
+        rows = [
+            {
+                "trained_to": self._date(fold.learn[-1]) if fold.learn else None,
+                "first": self._date(fold.test[0]),
+                "last": self._date(fold.test[-1]),
+                "total_return": total_of(outcome.own.returns.series),
+                "market_return": total_of(outcome.markets[0].returns.series),
+                "fills": outcome.own.fills,
+                "model": outcome.about,
+            }
+            for fold, outcome in self.outcomes.items()
+        ]
+        return pd.DataFrame(rows)
+
+    @property
+    def title(self) -> str:
+        title = f"{self.subject.name} on {describe_symbols(self.panel)}"
+        if not self.outcomes:
+            return title
+        first, last, costs = self.folds["first"].iloc[0], self.folds["last"].iloc[-1], self.costs == "market"
+        return f"{title}, tested {first} to {last}, {'with' if costs else 'without'} costs"
+
+    @property
+    def sentence(self) -> str:
+        if not self.outcomes:
+            return f"Too little data. {self.shortfall}"
+        tests, table = self.tests, self.table
+        if not self._whole.own.fills:
+            return "No evidence of skill: it never traded."
+        if self._whole.own.ruined:
+            return "No evidence of skill: it lost all its equity."
+        side = "short of" if tests.market_share < 0 else "in"
+        share = f"keeping about {abs(tests.market_share):.0%} of its equity {side} the market"
+        if not tests.edge:
+            return f"No evidence of skill: it earned what {share} earns."
+        if tests.edge < 0:
+            return f"No evidence of skill: it earned {-tests.edge:.1%} a year less than {share}."
+        luck = "luck" if tests.trials == 1 else f"the luckiest of {tests.trials:,} trials"
+        gain = f"it earned {tests.edge:.1%} a year more than {share}"
+        if tests.word != "skill":
+            return f"No evidence of skill: {gain}, but {luck} may do as well (p = {tests.p_value:.3f})."
+        if self.hindsight:
+            return (
+                f"Too little data: {gain}, but {self.hindsight.cause}. Add {self.hindsight.missing}, or pass --vouch "
+                "if you know that none is missing."
+            )
+        lost = [name for name in self._whole.stressed if table.loc[name, "edge"] <= 0]
+        fragile = f" It is fragile: the edge is gone {' and '.join(lost)}." * bool(lost)
+        return f"Skill: {gain}, which {luck} seldom does (p = {tests.p_value:.3f}).{fragile}"
+
+    def figures(self) -> list[list[str]]:
+        """`table` as text."""
+        return [
+            [str(name), *(spell(float(row[key]), pattern) for key, (_, pattern) in FORMATS.items())]
+            for name, row in self.table.to_dict("index").items()
+        ]
+
+    def fold_figures(self) -> tuple[list[str], list[list[str]]]:
+        """The headings and rows of `folds` as text."""
+        rows = [
+            [f"{row['first']} to {row['last']}", str(row["trained_to"] or "-")]
+            + [spell(row[key], "{:+,.2%}") for key in ("total_return", "market_return")]
+            + [f"{row['fills']:,}"]
+            for row in self.folds.to_dict("records")
+        ]
+        return ["Tested", "Trained to", "Return", "Market", "Fills"], rows
+
+    def remarks(self) -> list[str]:
+        if not self.outcomes:
+            return []
+        tests, (low, high) = self.tests, self.sharpe_interval
+        remarks = [
+            "The edge is the return beyond the share of the market that each held, as a yearly sum. "
+            f"The Sharpe ratio's 95% interval is {low:.2f} to {high:.2f}."
+        ]
+        if self.hindsight:
+            remarks.insert(0, self.hindsight.warning)
+        if len(self.seeds):
+            remarks.append(describe_seeds(self.seeds["total_return"].tolist(), self.seeds["sharpe"].tolist()))
+        remarks.append(
+            f"Trials on these dates: {tests.trials:,}. Allowing for them, SPA gives p = {tests.spa:.3f} and the "
+            f"Reality Check p = {tests.reality_check:.3f}; the deflated Sharpe ratio is {tests.deflated_sharpe:.1%}."
+        )
+        remarks += [f"The first folds were left out. {self.shortfall}"] * bool(self.shortfall)
+        return remarks + describe_defects(self.panel.defects)
+
+    def summary(self) -> dict[str, Any]:
+        summary = {
+            "agent": self.subject.name,
+            "verdict": self.verdict,
+            "p_value": self.p_value,
+            "reason": self.sentence,
+        }
+        if not self.outcomes:
+            return summary
+        rows = self.table.to_dict("index")
+        return {
+            **summary,
+            "params": self.subject.params.model_dump(mode="json"),
+            **rows[self.subject.name],
+            "sharpe_interval": self.sharpe_interval,
+            **asdict(self.tests),
+            "stressed": {name: rows[name] for name in self._whole.stressed},
+            "baselines": {name: rows[name] for name in (MARKET, *self._whole.baselines)},
+            "seeds": self.seeds.to_dict("index"),
+            "folds": self.folds.to_dict("records"),
+            "hindsight": bool(self.hindsight),
+            "defective_rows": len(self.panel.defects),
+        }
+
+    @cached_property
+    def _whole(self) -> Outcome:
+        return Outcome.chained(list(self.outcomes.values()))
+
+    @property
+    def _runs(self) -> dict[str, Run]:
+        if not self.outcomes:
+            return {}
+        whole = self._whole
+        return {self.subject.name: whole.own, **whole.stressed, MARKET: whole.markets[0], **whole.baselines}
+
+    @property
+    def _days_a_year(self) -> int:
+        return VENUES[self.panel.market].days_a_year
+
+    @cached_property
+    def _periods_a_year(self) -> float:
+        return self._days_a_year * len(self._whole.own.returns.times) / len(_by_day(self._whole.own))
+
+    def _figures(self, runs: dict[Any, Run]) -> pd.DataFrame:
+        rows = {}
+        for name, run in runs.items():
+            rows[name] = {
+                "total_return": total_of(run.returns.series),
+                "sharpe": sharpe_of(_by_day(run), self._days_a_year),
+                "max_drawdown": drawdown_of(run.returns.series),
+                "edge": float(run.edge(self._whole.markets).returns.to_numpy().mean() * self._periods_a_year) + 0.0,
+                "fills": run.fills,
+            }
+        return pd.DataFrame.from_dict(rows, "index", columns=list(FORMATS))
+
+    def _date(self, row: int) -> Any:
+        return day_date(self.panel.clock["day"][row])
+
+
+def _by_day(run: Run) -> pd.Series:
+    return daily_returns((run.returns.series + 1).cumprod(), 1.0)

@@ -1,0 +1,54 @@
+"""Running the data checks on an imported dataset, a few symbols at a time so that memory stays small."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import InputError, SymbolError
+from ..market.build import build_panel
+from ..market.symbols import ticker_of
+from ..market.venues import Market
+from .action_columns import combined_actions
+from .dataset import Dataset, find_files, read_side_table
+from .imported import BARS_FILE, read_heading, stored_bars
+
+_MAX_REFUSALS = 10  # each takes another pass over its part of the bars
+
+
+class Findings(NamedTuple):
+    """What the checks found in a dataset."""
+
+    inconsistencies: list[str]  # as `data show` lists them
+    refusals: list[str]  # the errors that loading it would end with
+
+
+def check_imported(folder: Path, market: Market) -> Findings:
+    """Return what the checks find in a dataset that `data import` wrote."""
+    heading, paths = read_heading(folder / BARS_FILE), find_files(folder, news=False)[1]
+    assert heading
+    actions, securities = (
+        read_side_table(paths[name], name, market) if name in paths else None for name in ("actions", "securities")
+    )
+    actions, found = combined_actions([actions], heading.adjusted), Findings([], [])
+    for bars in stored_bars(folder / BARS_FILE):
+        times = bars["time"].dt.tz_localize(None).astype("M8[s]")
+        _check(
+            Dataset(bars.assign(time=times), actions=actions, securities=securities), market, heading.interval, found
+        )
+    return Findings(*(list(dict.fromkeys(lines)) for lines in found))
+
+
+def _check(dataset: Dataset, market: Market, interval: int, found: Findings) -> None:
+    """Add a dataset's findings to `found`, going on without the symbols that are refused."""
+    while len(dataset.bars) and len(found.refusals) < _MAX_REFUSALS:
+        try:
+            found.inconsistencies.extend(build_panel(dataset, market, interval=interval).inconsistencies)
+        except InputError as error:
+            found.refusals.append(str(error))
+            symbols = error.symbols if isinstance(error, SymbolError) else ()
+            is_refused = dataset.bars["symbol"].isin([ticker_of(symbol) for symbol in symbols]).to_numpy()
+            if is_refused.any():
+                rest = dataset.bars.loc[~is_refused]
+                dataset = replace(dataset, bars=rest.assign(symbol=rest["symbol"].cat.remove_unused_categories()))
+                continue
+        return

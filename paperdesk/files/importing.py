@@ -1,0 +1,290 @@
+"""Converting price files into a dataset, or adding them to one. It takes all of them or none, and loses nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock, Timeout
+from pandas.api.typing import DataFrameGroupBy
+
+from ..errors import InputError
+from ..fetching.side_tables import write_table
+from ..fetching.store import on_the_same_scale
+from ..market.times import DAY, interval_name
+from ..market.venues import Market
+from .action_columns import combined_actions
+from .columns import plain_heading
+from .dataset import ACTION_TABLES, find_files, read_side_table
+from .fetched import VALUES, read_index
+from .field_names import ALL_FIELDS, MAX_FIELDS
+from .fields import FIELDS, read_fields_table
+from .folders import MERGED, Pace, as_days, common_interval, disagree, each_price_file
+from .imported import BARS_FILE, BarWriter, Heading, read_heading, stored_bars
+from .infer.hints import Assumed, Hints
+from .limits import MOST_SYMBOLS, require_within
+from .news import read_news
+from .qlib import is_qlib, read_qlib_members
+from .staging import Staging
+
+Progress = Callable[[int, int, str], None]
+
+REPLACED = "replaced.parquet"
+_LOCK = ".import.lock"
+# A row with the same values in these is there already.
+_KEYS = {
+    "actions": ["symbol", "date"],
+    "series": ["series", "date", "known_at"],
+    "securities": ["symbol", "listed"],
+    "members": ["index", "symbol", "joined"],
+    "news": ["symbol", "time", "headline"],
+}
+
+
+class _Origin(NamedTuple):
+    pace: Pace | None  # of a file; the dataset's own bars have none
+    adjusted: frozenset[str]
+
+
+def import_files(
+    sources: Sequence[Path], out: Path, market: Market, hints: Hints, replaces: bool, progress: Progress
+) -> dict[str, Any]:
+    """Returns a summary. With `replaces`, a bar that differs takes the place of the dataset's."""
+    if index_at := next((source for source in sources if read_index(source)), None):
+        raise InputError(f"{index_at} is a dataset that a feed fills. Use it with --data as it is.")
+    found = [find_files(source, news=True) for source in sources]
+    is_new = not out.exists()
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(out / _LOCK, timeout=0), TemporaryFile(dir=out) as scratch:
+            job = _Import(out, market, replaces, Staging(scratch))
+            job.read([path for paths, _ in found for path in paths], hints, progress)
+            return job.write([table for _, tables in found for table in tables.items()], progress)
+    except Timeout:
+        raise InputError(f"Another `data import` is filling {out}. Wait for it to finish.") from None
+    except InputError:
+        if is_new and not (out / BARS_FILE).exists():
+            (out / _LOCK).unlink(missing_ok=True)
+            out.rmdir()
+        raise
+
+
+class _Import:
+    def __init__(self, out: Path, market: Market, replaces: bool, staging: Staging[_Origin]) -> None:
+        self._out, self._replaces, self._staging = out, replaces, staging
+        self._market: Market = market
+        self._heading = _heading_of(out, market)
+        self._paces: list[Pace] = []
+        self._assumed: dict[str, Mapping[str, Assumed]] = {}
+        self._skipped: list[str] = []
+        self._adjusted = set(self._heading.adjusted if self._heading else ())
+        self._own_tables: dict[str, list[tuple[Path, pd.DataFrame]]] = defaultdict(list)  # that price files hold
+        self._spellings: dict[str, str] = {}  # the first heading of each extra column, by its plain form
+        self._left_out: dict[str, None] = {}  # the headings of extra columns that hold no numbers
+        self._counts = Counter[str]()
+        self._replaced: list[pd.DataFrame] = []
+
+    def read(self, paths: Sequence[Path], hints: Hints, progress: Progress) -> None:
+        own = _Origin(None, frozenset(self._adjusted))
+        for bars in stored_bars(self._out / BARS_FILE) if self._heading else ():
+            self._staging.add(self._respelled(bars), own)
+        for done, file in enumerate(each_price_file(paths, self._market, None, hints, ALL_FIELDS), 1):
+            self._skipped += file.skipped
+            if file.symbols:
+                self._paces.append(Pace.of(file))
+                self._staging.add(self._respelled(file.bars), _Origin(self._paces[-1], file.adjusted))
+                self._left_out |= dict.fromkeys(name for name in file.extra_headings if name not in file.bars)
+                self._assumed[file.path.name] = file.assumed
+                self._adjusted.difference_update(file.symbols if self._replaces else ())
+                self._adjusted |= file.adjusted
+            if file.actions is not None:
+                self._own_tables["actions"].append((file.path, file.actions))
+            if is_qlib(file.path) and (members := read_qlib_members(file.path, self._market)) is not None:
+                self._own_tables["members"].append((file.path, members))
+            progress(done, len(paths), file.path.name)
+        if not self._paces:
+            raise InputError(f"{paths[0]} has a header but no bars. Save or download it again, with its rows.")
+
+    def write(self, table_paths: Sequence[tuple[str, Path]], progress: Progress) -> dict[str, Any]:
+        symbols, interval = self._staging.symbols, self._interval()
+        require_within(self._out, len(symbols), MOST_SYMBOLS, "symbols")
+        tables = self._grown_tables(table_paths, set(symbols))
+        heading = Heading(market=self._market, interval=interval, adjusted=tuple(sorted(self._adjusted)))
+        extras = sorted(self._staging.columns.difference(VALUES))
+        require_within(self._out, len(extras), MAX_FIELDS, "extra columns", "Remove those that you do not need.")
+        columns = [name for name in (*VALUES, *extras) if name in self._staging.columns]
+        with BarWriter(self._out / BARS_FILE, heading, columns) as writer:
+            for done, symbol in enumerate(symbols, 1):
+                writer.add(symbol, self._history(symbol, interval))
+                progress(len(self._paces), len(self._paces), f"writing {done:,} of {len(symbols):,} symbols")
+            if self._replaced:
+                earlier = [pd.read_parquet(self._out / REPLACED)] if (self._out / REPLACED).exists() else []
+                write_table(self._out / REPLACED, pd.concat([*earlier, *self._replaced]).drop_duplicates())
+            if self._counts["added"] or self._counts["completed"] or self._replaced or heading != self._heading:
+                writer.commit()
+        for name, table in tables.items():
+            write_table(self._out / f"{name}.parquet", table)
+        return {
+            "out": str(self._out),
+            "interval": interval_name(interval),
+            "files": len(self._paces),
+            **{name: self._counts[name] for name in ("rows", "added", "differing", "replaced")},
+            "symbols": symbols,
+            "tables": list(tables),
+            "fields": extras,
+            "left_out": list(self._left_out),
+            "assumed": self._assumed,
+            "defects": self._skipped,
+        }
+
+    def _respelled(self, bars: pd.DataFrame) -> pd.DataFrame:
+        """Return the bars with each extra column under the spelling that it first had, so that `PE` joins `pe`."""
+        names = {name: self._spellings.setdefault(plain_heading(name), name) for name in bars.columns}
+        uses = Counter(names.values())
+        return bars.rename(columns={name: first for name, first in names.items() if uses[first] == 1})
+
+    def _interval(self) -> int:
+        interval = common_interval("The import", self._paces)
+        for pace in self._paces:
+            if interval == DAY != pace.usual:
+                self._assumed[pace.name] = {**self._assumed[pace.name], "bars": MERGED}
+        if not self._heading:
+            return interval
+        own, least = self._heading.interval, max(pace.least for pace in self._paces)
+        if interval < own or least > own:
+            raise InputError(
+                f"{self._out} holds {interval_name(own)} bars, not {interval_name(interval)} ones. Name another folder."
+            )
+        return own
+
+    def _history(self, symbol: str, interval: int) -> pd.DataFrame:
+        """The dataset's own bars come first, and then each file's."""
+        parts: list[pd.DataFrame] = []
+        kinds = set[bool]()  # whether they are adjusted
+        for (pace, adjusted), bars in self._staging.pieces(symbol):
+            bars = self._tidied(symbol, bars, pace, interval) if pace else bars
+            if pace and any(bars.index.isin(part.index).any() for part in parts if _meet(part, bars)):
+                parts = [self._joined(symbol, pd.concat(parts).sort_index(), bars, pace.name)]
+            elif pace and kinds and (symbol in adjusted) not in kinds and not self._replaces:
+                raise InputError(
+                    f"{pace.name} would join raw and adjusted prices of {symbol}, which would jump where they meet. "
+                    "Download them alike, or give it another name with --symbol."
+                )
+            else:
+                self._counts["added"] += len(bars) if pace else 0
+                parts.append(bars)
+            kinds.add(symbol in adjusted)
+        history = pd.concat(parts).sort_index() if len(parts) > 1 else parts[0]
+        self._counts["rows"] += len(history)
+        return history
+
+    def _tidied(self, symbol: str, bars: pd.DataFrame, pace: Pace, interval: int) -> pd.DataFrame:
+        """In order, with one row for each time."""
+        repeated = bars.index.duplicated("last")
+        self._skipped += [f"{pace.name}: {symbol} {time} is repeated" for time in bars.index[repeated]]
+        if interval == DAY != pace.usual:
+            return as_days(bars.reset_index().assign(symbol=symbol), self._market).set_index("time").iloc[:, 1:]
+        return bars.loc[~repeated].sort_index()
+
+    def _joined(self, symbol: str, old: pd.DataFrame, new: pd.DataFrame, source: str) -> pd.DataFrame:
+        extras = list(old.columns.union(new.columns).difference(VALUES))
+        old, new = old.reindex(columns=[*VALUES, *extras]), new.reindex(columns=[*VALUES, *extras])
+        if old.equals(new):
+            return old
+        if not self._replaces and (example := disagree(old.loc[:, "close"], new.loc[:, "close"])):
+            raise InputError(
+                f"{source} does not continue the bars of {symbol} that came before it: {example}. One may be adjusted. "
+                "Give it another name with --symbol, or let it take their place with --replace."
+            )
+        new = new if self._replaces and old.index.isin(new.index).all() else on_the_same_scale(new, old)
+        shared = new.index.intersection(old.index)
+        before, after = old.loc[shared].to_numpy(), new.loc[shared].to_numpy()
+        differs = (~np.isclose(before, after, rtol=1e-6, atol=0) & ~np.isnan(before + after)).any(axis=1)
+        self._counts["added"] += len(new) - len(shared)
+        self._counts["completed"] += int((np.isnan(before) & ~np.isnan(after))[~differs].sum())
+        self._counts["replaced" if self._replaces else "differing"] += int(differs.sum())
+        if self._replaces and differs.any():
+            self._replaced.append(old.loc[shared[differs]].reset_index().assign(symbol=symbol))
+            return old.drop(shared[differs]).combine_first(new).combine_first(old.loc[:, extras])
+        return old.combine_first(new.drop(shared[differs]))
+
+    def _grown_tables(self, paths: Sequence[tuple[str, Path]], symbols: set[str]) -> dict[str, pd.DataFrame]:
+        """The side tables that gain rows."""
+        own = find_files(self._out, news=True)[1] if self._heading else {}
+        grown: dict[str, pd.DataFrame] = {}
+        for name, path, new in self._new_tables(paths, symbols):
+            stored = own.get(name)
+            old = grown.get(name, pd.read_parquet(stored) if stored and _is_ours(stored) else None)
+            if stored and not _is_ours(stored):
+                raise InputError(f"{stored} is your own, and stays as it is. Add the rows of {path} to it yourself.")
+            if name == "fields":
+                new, old = _combined_fields(old, new), None
+            if old is not None:
+                keys = [key for key in _KEYS[name] if key in old and key in new]
+                known = new[keys].merge(old[keys].drop_duplicates(), how="left", indicator=True)["_merge"] == "both"
+                new = new.loc[~known.to_numpy()]
+            if len(new):
+                grown[name] = pd.concat([*([] if old is None else [old]), new], ignore_index=True)
+                grown[name].attrs = {"imported": True}
+        return grown
+
+    def _new_tables(
+        self, paths: Sequence[tuple[str, Path]], symbols: set[str]
+    ) -> Iterator[tuple[str, Path, pd.DataFrame]]:
+        """Yield the name, the source and the rows of each table that comes. All actions come as one."""
+        sources = defaultdict(list)
+        for name, path in paths:
+            sources["actions" if name in ACTION_TABLES else name].append((path, self._side_table(name, path, symbols)))
+        for name, tables in self._own_tables.items():
+            sources[name] += tables
+        listed = sources.pop("actions", [])
+        if (actions := combined_actions([table for _, table in listed], self._adjusted)) is not None:
+            yield "actions", listed[0][0], actions
+        yield from ((name, path, table) for name, tables in sources.items() for path, table in tables)
+
+    def _side_table(self, name: str, path: Path, symbols: set[str]) -> pd.DataFrame:
+        if name == "news":
+            items, skipped = read_news(path, self._market, symbols)
+            self._skipped += [f"{path.name}: {count:,} items {cause}" for cause, count in skipped.items()]
+            return items
+        if name == "fields":
+            rows, headings = read_fields_table(path, self._market, ALL_FIELDS)
+            self._left_out |= dict.fromkeys(heading for heading in headings if heading not in rows)
+            return rows.assign(known_at=rows["known_at"].dt.tz_localize("UTC"))
+        return read_side_table(path, name, self._market, ALL_FIELDS)
+
+
+def _combined_fields(old: pd.DataFrame | None, new: pd.DataFrame) -> pd.DataFrame:
+    """Return the stored `fields` table with the values that it lacks, or no rows if it lacks none."""
+
+    def by_release(table: pd.DataFrame) -> DataFrameGroupBy:
+        return table.groupby([key for key in FIELDS.kinds if key in table], dropna=False, as_index=False)
+
+    new = by_release(new).last()
+    if old is None:
+        return new
+    combined = by_release(pd.concat([old, new], ignore_index=True)).first()
+    return combined if combined.count().sum() > old.count().sum() else combined.iloc[:0]
+
+
+def _meet(one: pd.DataFrame, other: pd.DataFrame) -> bool:
+    return bool(len(one) and len(other) and one.index[0] <= other.index[-1] and other.index[0] <= one.index[-1])
+
+
+def _is_ours(table: Path) -> bool:
+    return table.suffix == ".parquet" and "imported" in pd.read_parquet(table, columns=[]).attrs
+
+
+def _heading_of(out: Path, market: Market) -> Heading | None:
+    heading = read_heading(out / BARS_FILE)
+    if not heading and any(not file.name.startswith(".") for file in out.iterdir()):
+        raise InputError(
+            f"{out} holds files that `data import` did not write. Name a new or empty folder. "
+            "To add to a dataset of your own, import it too."
+        )
+    if heading and heading.market != market:
+        raise InputError(f"{out} holds {heading.market} bars, not {market} ones. Name another folder.")
+    return heading

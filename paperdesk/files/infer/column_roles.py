@@ -1,0 +1,91 @@
+"""Recognising a price file's symbol and amount columns by their values, where their headings are not known."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ...market.symbols import CHINESE_CODE
+from ..columns import plain_heading
+from ..limits import MOST_SYMBOLS
+from ..raw_table import Cells
+from .hints import Assumed, Guessed
+from .units import fits_as_amount
+from .values import decimal_mark, distinct, read_numbers, read_text
+
+# Headings that stand over the symbol in some files, and over something else in others.
+_MAY_BE_SYMBOLS = {
+    "company",
+    "coin",
+    "id",
+    "permno",
+    "gvkey",
+    "isin",
+    "cusip",
+    "ric",
+    "product",
+    "market",
+    "名称",
+    "股票名称",
+    "证券简称",
+    "简称",
+}
+_TICKER = re.compile(r"(?=.*[A-Z])[A-Z0-9]{1,12}(?:[./_-][A-Z0-9]{1,6})?")
+
+
+def with_symbol_column(cells: Cells) -> tuple[Cells, dict[str, Assumed]]:
+    """Return the cells with another column that tells several symbols apart as `symbol`, if there is one."""
+    if "symbol" in cells.frame or not cells.others:
+        return cells, {}
+    times = distinct(cells.column("time"))[0]
+    fitting = [name for name in cells.others if _holds_symbols(cells, name, times)]
+    if not fitting:
+        return cells, {}
+    # A company's name may stand beside its ticker, and an exchange's name has fewer values.
+    best = max(fitting, key=lambda name: (cells.column(name).nunique(), -read_text(cells.column(name)).str.len().max()))
+    heading = cells.others[best]
+    named = replace(cells, frame=cells.frame.assign(symbol=cells.column(best)))
+    return named, {"symbol": Guessed(f"the column {heading!r}", "it tells the rows apart")}
+
+
+def with_amount_column(cells: Cells, bars: pd.DataFrame, mark: str) -> pd.DataFrame:
+    """Return the bars with the other column that fits price × volume as `amount`, if they have none and one does."""
+    if "amount" in bars or "volume" not in bars:
+        return bars
+    for name in cells.others:
+        candidate = bars.assign(amount=read_numbers(cells.column(name), mark, abbreviated=True))
+        if fits_as_amount(candidate):
+            return candidate
+    return bars
+
+
+def _holds_symbols(cells: Cells, name: str, times: np.ndarray) -> bool:
+    codes, values = distinct(cells.column(name))
+    if len(values) > MOST_SYMBOLS:
+        return False
+    names = set(read_text(values)) - {""}
+    are_tickers = all(_TICKER.fullmatch(name) for name in names)
+    heading = plain_heading(cells.others[name])
+    is_likely = heading in _MAY_BE_SYMBOLS or heading.endswith("name")
+    if len(names) < 2:
+        return False
+    if is_likely and (are_tickers or all(CHINESE_CODE.fullmatch(name.upper()) and len(name) >= 6 for name in names)):
+        return True
+    # A company's name may change, so other values count only where they separate the rows of one time.
+    time_count, pair_count = len(np.unique(times)), len(np.unique(times.astype("i8") * len(values) + codes))
+    separates = pair_count > time_count + 1 and pair_count >= 0.99 * len(codes) and 2 * len(names) <= len(codes)
+    return (separates and (is_likely or are_tickers)) or (is_likely and _changes_with_price(cells, codes))
+
+
+def _changes_with_price(cells: Cells, codes: np.ndarray) -> bool:
+    """Return whether a column's values come in runs, most of which begin at over twice or under half the last close."""
+    changes = np.flatnonzero(np.diff(codes))
+    if (
+        2 * (len(changes) + 1) > len(codes)
+        or cells.frame.columns.isin(["split", "adj_factor", "adj_close", "pre_close"]).any()
+    ):
+        return False
+    closes = read_numbers(cells.column("close"), decimal_mark(cells, ["open", "high", "low", "close"]))
+    before, after = closes[changes], closes[changes + 1]
+    return 2 * ((after > 2 * before) | (before > 2 * after)).sum() > len(changes)

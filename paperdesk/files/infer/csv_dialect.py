@@ -1,0 +1,94 @@
+"""Where in a text file the header and the rows are, and what separates their cells."""
+
+import csv
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from ..columns import count_known
+from .hints import Hints
+
+SEPARATORS = ",;\t| "
+HEADER_WITHIN = 50  # lines
+_NUMBER = re.compile(r"[-+$]?\d[\d.,]*(?:[eE][-+]?\d+)?")
+_CLOCK = re.compile(r"\d\d?:\d\d(?::\d\d)?")
+_BAR = ["open", "high", "low", "close", "volume"]
+_KLINE_WIDTH = 12  # an exchange's dump of candles, in which the quote volume follows the closing time
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: list[str]
+    separator: str  # of the rows, which need not be the header's
+    header_line: int  # counted from 1
+    lines_above: int  # the first row
+    title: str = ""
+    symbols: tuple[str, ...] = ()  # of each column, where the header has a row for them
+    is_guessed: bool = False
+
+
+def find_layout(top: list[str], wanted: Collection[str], hints: Hints | None) -> Layout:
+    """From a file's first lines. Only a price file, which has hints, may do without a header."""
+    known, layout = _best_header(top, wanted)
+    if hints and (hints.columns or known < 2) and (bare := _without_header(top, hints.columns)):
+        return bare
+    layout = _with_more_header_rows(layout, top) if hints else layout
+    rows = [line for line in top[layout.lines_above :] if line.strip()][:5]
+    if not any(layout.separator in row for row in rows):
+        fitting = (mark for mark in SEPARATORS if any(len(_split(row, mark)) == len(layout.header) for row in rows))
+        return replace(layout, separator=next(fitting, layout.separator))
+    return layout
+
+
+def _best_header(top: list[str], wanted: Collection[str]) -> tuple[int, Layout]:
+    """The line and separator that yield the most known column names, and how many."""
+    most, best = -1, Layout([], ",", 1, 1)
+    for number, line in enumerate(top, 1):
+        if most > 2 and _is_row(_split(line, best.separator)):
+            break
+        for separator in SEPARATORS if line.strip() else "":
+            if (known := count_known(header := _split(line, separator), wanted)) > most:
+                most, best = known, Layout(header, separator, number, number, "".join(top[: number - 1]))
+    return most, best
+
+
+def _with_more_header_rows(layout: Layout, top: list[str]) -> Layout:
+    """pandas writes columns of two levels as a row of fields, a row of symbols, and a row that names the dates."""
+    header, symbols, above = list(layout.header), (), layout.lines_above
+    for number in range(max(above - 2, 0), min(above + 2, len(top))):
+        first, *rest = _split(top[number], layout.separator) or [""]
+        if number + 1 == layout.header_line or len(rest) != len(header) - 1 or not rest:
+            continue
+        if count_known([first], ["symbol"]) and all(rest):
+            symbols, header[0], above = ("", *rest), "date", max(above, number + 1)
+        elif number == above and count_known([first], ["date", "time"]) and not any(rest):
+            header[0], above = first, number + 1
+    if not header[0].strip() and not count_known(header, ["date", "time"]):
+        header[0] = "date"  # an index without a name
+    return replace(layout, header=header, symbols=symbols, lines_above=above)
+
+
+def _without_header(top: list[str], names: tuple[str, ...] | None) -> Layout | None:
+    for number, line in enumerate(top):
+        separator = max(SEPARATORS, key=lambda separator: _count_numbers(_split(line, separator)))
+        if not _is_row(cells := _split(line, separator)):
+            continue
+        if not names and any(len(_split(above, separator)) >= len(cells) for above in top[:number]):
+            return None  # it has a header, in words that are not known
+        timing = ["date", "time"] if _CLOCK.fullmatch(cells[1]) else ["time"]
+        header = list(names or [*timing, *_BAR, *["", "amount"] * (len(cells) == _KLINE_WIDTH)][: len(cells)])
+        header += [""] * (len(cells) - len(header))
+        return Layout(header, separator, number + 1, number, "".join(top[:number]), is_guessed=not names)
+    return None
+
+
+def _is_row(cells: list[str]) -> bool:
+    return len(cells) > 4 and _count_numbers(cells) >= 4
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell.strip())) for cell in cells)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line.rstrip("\n ")], delimiter=separator, skipinitialspace=True), [])

@@ -1,0 +1,201 @@
+"""Reading dates and times, keeping both the wall clock as written and its offset from UTC."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ...errors import InputError
+from ...market.venues import VENUES, Market
+from ..raw_table import Cells
+from .hints import ask_for
+from .values import arrow_of, as_text, distinct
+
+LONGEST_MOMENT = 100  # characters
+NO_TIME = np.datetime64("NaT", "s")
+NO_OFFSET = np.timedelta64("NaT", "s")
+_FIRST_ZONED, _LAST_ZONED = np.datetime64("1900"), np.datetime64("2100")
+DAY_AND_CLOCK = r"(?i)^(?P<day>.*?)(?:(?:T|[ _,]+)(?P<clock>\d\d?:\d\d.*|\d\d? ?[AP]M|\d{6}Z?)| ?(?:Z|UTC))?$"
+CLOCK = re.compile(
+    r"(?P<hour>\d\d?)(?::?(?P<minute>[0-5]\d)(?::?(?P<second>[0-5]\d)(?:[.,]\d+)?)?)?\s*(?P<half>[AP]M)?\s*"
+    r"(?P<zone>(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?)"
+)
+COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(?:([0-2]\d)([0-5]\d)([0-5]\d)?(?:000)?|\.0+)$"
+# Only the names with one meaning: CST is both Chicago's and China's, and ET changes with the season.
+ZONE_NAMES = {"EST": "-5", "EDT": "-4", "CDT": "-5", "MST": "-7", "MDT": "-6", "PST": "-8", "PDT": "-7",
+              "CET": "+1", "CEST": "+2", "HKT": "+8", "SGT": "+8", "JST": "+9"}  # fmt: skip
+SPREADSHEET_EPOCH = 25_569  # The number of 1970-01-01 in a spreadsheet.
+
+
+@dataclass(frozen=True)
+class Moments:
+    """A column's distinct moments. `codes` gives each row's position among them."""
+
+    codes: np.ndarray
+    written: np.ndarray  # NaT where blank or unreadable
+    offsets: np.ndarray  # NaT where no zone is given
+
+    @property
+    def dates(self) -> np.ndarray:
+        return self.written.astype("M8[D]").astype("M8[s]")
+
+    def session_dates(self, market: Market) -> np.ndarray:
+        """Return the dates, with those of moments that have a zone taken on the market's own clock.
+
+        Midnight in Shanghai is 16:00 of the day before in UTC, and that date would be a look-ahead.
+        A midnight, as written or in UTC, stands for its own date on any clock.
+        """
+        utc, written = self.utc, self.written.copy()
+        is_timed = ~np.isnat(self.offsets) & (written != self.dates) & (utc > _FIRST_ZONED) & (utc < _LAST_ZONED)
+        moments = pd.DatetimeIndex(utc[is_timed])
+        local = moments.tz_localize("UTC").tz_convert(VENUES[market].zone).tz_localize(None)
+        # A vendor that writes UTC may put New York's midnight an hour early, so there the date is never moved back.
+        keeps_utc = (moments == moments.normalize()) | ((written[is_timed] == moments) & (local < moments))
+        written[is_timed] = np.where(keeps_utc, moments, local)
+        return replace(self, written=written).dates
+
+    @property
+    def utc(self) -> np.ndarray:
+        return np.where(np.isnat(self.offsets), self.written, self.written - self.offsets)
+
+
+def read_moments(cells: Cells, name: str) -> Moments:
+    codes, values = distinct(cells.column(name))
+    stored = arrow_of(values).type
+    if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
+        written, offsets = _stored_moments(values)
+    else:
+        # Arrow would write a large float with an exponent, like an epoch that a spreadsheet has rounded.
+        text = values.map("{:f}".format, "ignore").astype("str") if pa.types.is_floating(stored) else values
+        written, offsets = _parse_moments(as_text(text).fillna(""), cells, name, codes)
+    return Moments(codes, written, offsets)
+
+
+def _stored_moments(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    stored = arrow_of(values)
+    utc = stored.to_numpy().astype("M8[s]")
+    if not getattr(stored.type, "tz", None):
+        return utc, np.full(len(utc), NO_OFFSET)
+    written = arrow_of(values.dt.tz_localize(None)).to_numpy().astype("M8[s]")
+    return written, written - utc
+
+
+def _parse_moments(text: pd.Series, cells: Cells, name: str, codes: np.ndarray) -> tuple[np.ndarray, ...]:
+    with suppress(pa.ArrowInvalid):  # Most files hold plain ISO dates, which need none of the rest.
+        return _stored_moments(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s"))))
+    numeric = text.str.replace(COMPACT, r"\1 \2:\3:\4", regex=True).str.rstrip(": ")
+    counted, offsets = _counted_moments(numeric)
+    parts = (
+        numeric.where(np.isnat(counted) & (numeric.str.len() <= LONGEST_MOMENT), "")
+        .astype(pd.ArrowDtype(pa.string()))
+        .str.extract(DAY_AND_CLOCK)
+    )
+    day_codes, days = pd.factorize(parts["day"].fillna(""))
+    clock_codes, clocks = pd.factorize(parts["clock"].fillna(""))
+    if are_half_converted(days):
+        raise InputError(
+            f"{cells.path} spells its dates up to the 12th in another way than the rest, as when a spreadsheet has "
+            "swapped their day and month. Use the file as it was downloaded."
+        )
+    order, *rivals = [cells.hints.dates] if cells.hints and cells.hints.dates else likely_orders(days)
+    for position, day in enumerate(days if rivals else []):
+        one, other = read_day(day, order), read_day(day, rivals[0])
+        if one and other and one != other:
+            line = cells.frame.index[np.argmax(day_codes[codes] == position)]
+            fix = ask_for(f"--dates {order}", rivals[0]) if cells.hints else "Write the dates as YYYY-MM-DD."
+            raise InputError(
+                f"{cells.quote(name, line)} could be {one} or {other}, and the other rows do not settle which. {fix}"
+            )
+    midnights = np.array([read_day(day, order) for day in days], "M8[s]")[day_codes]
+    clock, zone = np.array([_read_clock(clock) for clock in clocks], "m8[s]")[clock_codes].T
+    spelled = np.isnat(counted)
+    return np.where(spelled, midnights + clock, counted), np.where(spelled, zone, offsets)
+
+
+def _counted_moments(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Seconds, or thousandths and finer, since 1970 UTC; or a spreadsheet's count of days."""
+    digits = text.where(text.str.fullmatch(r"[0-9]+(?:\.[0-9]+)?"))
+    count = arrow_of(digits).cast(pa.float64()).to_numpy()
+    seconds = np.full(len(count), np.nan)
+    for unit in (1, 1e3, 1e6, 1e9):
+        seconds = np.where((count >= 1e8 * unit) & (count < 4.2e9 * unit), np.floor(count / unit), seconds)
+    offsets = np.where(np.isnan(seconds), NO_OFFSET, np.timedelta64(0, "s"))
+    serial = (count >= SPREADSHEET_EPOCH) & (count < 60_000)
+    seconds = np.where(serial, np.round((count - SPREADSHEET_EPOCH) * 86_400), seconds)
+    return seconds.astype("M8[s]"), offsets
+
+
+def _read_clock(text: str) -> tuple[int | None, int | None]:
+    """Seconds since midnight, and seconds ahead of UTC if a zone is given."""
+    match = CLOCK.fullmatch(
+        re.sub(r"\b[A-Z]{3,4}$", lambda name: ZONE_NAMES.get(name[0], name[0]), text.upper()) or "0"
+    )
+    if not match or (hour := int(match["hour"])) > (12 if match["half"] else 23):
+        return None, None
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"] == "PM")
+    ahead = 3600 * int(match["hours"] or 0) + 60 * int(match["minutes"] or 0)
+    zone = (-ahead if match["sign"] == "-" else ahead) if match["zone"] else None
+    return 3600 * hour + 60 * int(match["minute"] or 0) + int(match["second"] or 0), zone
+
+
+MONTH_NAMES = "january february march april may june july august september october november december"
+MONTHS = {name[:size]: number for number, name in enumerate(MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
+FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bof\b|\bat\b")
+
+
+def read_day(text: str, order: str) -> date | None:
+    """`order`, such as "dmy", applies only where neither a month's name nor a leading year shows it."""
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
+    parts = re.findall(r"[0-9]+|[a-z]+", FILLER.sub(" ", text.lower()))
+    if len(parts) != 3:
+        return None
+    if len(parts[0]) == 4 and parts[0].isdigit():
+        order = "ymd"
+    elif parts[0] in MONTHS or parts[1] in MONTHS:
+        order = "mdy" if parts[0] in MONTHS else "dmy"
+    year, month, day = (parts[order.index(letter)] for letter in "ymd")
+    if len(year) == 2:
+        year = ("19" if year >= "50" else "20") + year
+    try:
+        return date(int(year), MONTHS.get(month) or int(month), int(day)) if len(year) == 4 else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def are_half_converted(texts: Iterable[str]) -> bool:
+    """A spreadsheet that expects the other order swaps each date that it can, and leaves those after the 12th."""
+    readings = [(read_day(text, "mdy"), read_day(text, "dmy")) for text in texts]
+    converted = [one for one, other in readings if one and one == other]
+    left = [(one, other) for one, other in readings if one != other]
+    return min(len(converted), len(left)) >= 5 and all(day.day <= 12 for day in converted) and not any(map(all, left))
+
+
+def likely_orders(texts: Iterable[str]) -> list[str]:
+    """The orders of day, month and year that fit these days. More than one means that they are ambiguous."""
+    texts = list(texts)
+    readings = {order: [read_day(text, order) for text in texts] for order in ("mdy", "dmy", "ymd")}
+    days = {order: [day for day in reading if day] for order, reading in readings.items()}
+    spans = {order: max(found) - min(found) for order, found in days.items() if found}
+    # 24/01/15 fits year-first and day-first alike, but a wrong order scatters the days over the years.
+    if "ymd" in spans and any(
+        spans[order] <= spans["ymd"] and len(days[order]) >= len(days["ymd"]) for order in spans.keys() - {"ymd"}
+    ):
+        del days["ymd"]
+    best = max(days, key=lambda order: len(days[order]))
+
+    def only_in(one: str, other: str) -> int:
+        return sum(bool(a and not b) for a, b in zip(readings[one], readings[other], strict=True))
+
+    # One mistyped day does not outvote a file, but a real mix of orders leaves the rest in doubt.
+    rivals = [
+        order
+        for order in days
+        if readings[order] != readings[best] and only_in(best, order) <= 5 * only_in(order, best)
+    ]
+    return [best, *rivals]

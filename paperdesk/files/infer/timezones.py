@@ -1,0 +1,161 @@
+"""Whose clock an intraday file is on, and whether it stamps a bar with its open or its close."""
+
+import numpy as np
+import pandas as pd
+
+from ...errors import InputError
+from ...market.bars import interval_of, seconds_of
+from ...market.calendar import FIRST_DAY, LAST_DAY, calendar_of
+from ...market.checks.sessions import in_extended_hours
+from ...market.rules import Venue
+from ...market.times import DAY, HOUR, MINUTE
+from ...market.venues import VENUES, Market
+from ..raw_table import Cells
+from .datetimes import Moments
+from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
+
+_DAYS_JUDGED = 30  # on each side of the file's middle
+_NEARLY_ALL = 0.95
+_MERGED_BY = {"open": "first", "high": "max", "low": "min", "pre_close": "first"}
+
+
+def bar_opens(
+    cells: Cells, moments: Moments, in_use: np.ndarray, market: Market
+) -> tuple[np.ndarray, dict[str, Assumed]]:
+    """Each of the moments as its bar's open in UTC, with the zone and the label that were taken."""
+    hints, zoneless = cells.hints or Hints(), np.isnat(moments.offsets)
+    if not zoneless[in_use].any():
+        zone = Assumed("as written", "the times have their zone")
+    else:
+        zone = Assumed(hints.zone, GIVEN) if hints.zone else _zone(cells, moments.written[in_use & zoneless], market)
+    times = moments.utc
+    if zone.value not in ("UTC", "as written"):
+        times = np.where(zoneless, _to_utc(moments.written, zone.value), times)
+    label = Assumed(hints.label, GIVEN) if hints.label else _label(cells, times[in_use], market)
+    if label.value == "close":
+        times[in_use] = _opens(seconds_of(times[in_use]), market).astype("M8[s]")
+    return times, {"zone": zone, "label": label}
+
+
+def with_repeated_hour(moments: Moments, symbols: np.ndarray, zone: str) -> Moments:
+    """Return the moments, with an offset for the rows in the second run of the hour that repeats when clocks go back.
+
+    Only the order of a symbol's rows tells the two runs apart.
+    """
+    summer, winter = (_to_utc(moments.written, zone, is_summer) for is_summer in (True, False))
+    is_repeated = np.isnat(moments.offsets) & (summer < winter)
+    if not len(rows := np.flatnonzero(is_repeated[moments.codes])):
+        return moments
+    written = seconds_of(moments.written)[moments.codes]
+    if np.sign(np.diff(written)).sum() < 0:  # the newest row comes first
+        rows = rows[::-1]
+    keys = [symbols[rows], written[rows] // DAY]
+    latest = pd.Series(written[rows]).groupby(keys).cummax().groupby(keys).shift()
+    second = rows[written[rows] <= latest.to_numpy()]
+    own, places = np.unique(moments.codes[second], return_inverse=True)
+    codes = moments.codes.astype("i8")
+    codes[second] = len(moments.written) + places
+    offsets = moments.written[own] - winter[own]
+    return Moments(codes, np.append(moments.written, moments.written[own]), np.append(moments.offsets, offsets))
+
+
+def merge_bars(bars: pd.DataFrame) -> pd.DataFrame:
+    """One bar from all the rows of a symbol and a time, which come in order."""
+    groups = bars.groupby(["symbol", "time"], observed=True, sort=False)
+    names = [name for name in bars.columns if name not in ("symbol", "time", "stamp")]
+    merged = groups.agg({name: _MERGED_BY.get(name, "last") for name in names})
+    sums = {name: groups[name].sum(min_count=1) for name in ("volume", "amount", "tick_volume") if name in names}
+    return merged.assign(**sums).reset_index()
+
+
+def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
+    if VENUES[market].always_open or cells.is_datasets:
+        return Guessed("UTC", "the default")
+    clocks = _judged(written)
+    readings = {zone: seconds_of(_to_utc(clocks.astype("M8[s]"), zone)) for zone in ("UTC", VENUES[market].zone)}
+    for zone, times in readings.items():
+        if not len(times) or np.logical_or(*_in_session(times, market)).mean() >= _NEARLY_ALL:
+            return Guessed(zone, "the bars fall in the sessions")
+    if zone := _zone_of_extended_hours(readings, VENUES[market]):
+        return Guessed(zone, "the bars fall in the extended hours")
+    for zone, times in readings.items():
+        # Hourly bars often begin on the hour, so that the first begins before its session.
+        ends = times + interval_of(np.unique(times))
+        if (_in_session(times, market)[0] | _in_session(ends, market)[1]).mean() >= _NEARLY_ALL:
+            return Guessed(zone, "the bars overlap the sessions")
+    if len(np.unique(clocks % DAY // HOUR)) > 20:
+        return Guessed("UTC", "the default")
+    raise InputError(
+        f"{cells.quote('time', cells.frame.index[0])} has no zone, and the bars fit the {market} market's hours "
+        f"neither in UTC nor in {VENUES[market].zone}. {ask_for('--zone, such as --zone Europe/London')}"
+    )
+
+
+def _label(cells: Cells, times: np.ndarray, market: Market) -> Assumed:
+    if not VENUES[market].always_open and not cells.is_datasets and len(judged := _judged(times)):
+        begins, ends = _in_session(judged, market)
+        at_opening, at_closing = (begins & ~ends).sum(), (ends & ~begins).sum()
+        # A row for the opening auction begins one of Shanghai's two periods, even where bars are stamped at their end.
+        # In New York, a row for the closing auction may end a session whose bars are stamped at their start.
+        lead = 1.5 if VENUES[market].has_opening_auction_row else 10
+        if (begins | ends).mean() >= _NEARLY_ALL and at_closing > lead * at_opening:
+            return Guessed("close", "the stamps run up to the sessions' ends")
+    return Guessed("open", "the default")
+
+
+def _judged(times: np.ndarray) -> np.ndarray:
+    seconds = seconds_of(times)
+    seconds = np.sort(seconds[_in_calendar(seconds)])
+    return seconds[np.abs(seconds - seconds[len(seconds) // 2]) < _DAYS_JUDGED * DAY] if len(seconds) else seconds
+
+
+def _in_calendar(seconds: np.ndarray) -> np.ndarray:
+    return (seconds > (FIRST_DAY + 7) * DAY) & (seconds < (LAST_DAY - 366) * DAY)
+
+
+def _in_session(times: np.ndarray, market: Market) -> tuple[np.ndarray, np.ndarray]:
+    """Whether the market is open just after each time, and just before it."""
+    minutes = calendar_of(market).labels(times.min() // DAY - 1, times.max() // DAY + 1, MINUTE) // MINUTE
+    return np.isin(times // MINUTE, minutes), np.isin((times - 1) // MINUTE, minutes)
+
+
+def _zone_of_extended_hours(readings: dict[str, np.ndarray], venue: Venue) -> str | None:
+    """Return the zone in which the times fit the extended hours in a way that a neighbouring zone's would not.
+
+    They either begin exactly at the open, or reach past both ends of the session.
+    """
+    opens, closes = venue.hours[0][0].total_seconds(), venue.hours[-1][1].total_seconds()
+    fitting = {}
+    for zone, times in readings.items():
+        local = pd.to_datetime(times, unit="s", utc=True).tz_convert(venue.zone).tz_localize(None)
+        clocks = seconds_of(local) % DAY
+        spans_session = clocks.min() == opens or (clocks.min() < opens and clocks.max() >= closes)
+        if spans_session and in_extended_hours(clocks, venue).mean() >= _NEARLY_ALL:
+            fitting[zone] = clocks.min()
+    return max(fitting, key=lambda zone: fitting[zone] == opens, default=None)
+
+
+def _to_utc(written: np.ndarray, zone: str, is_summer: bool = True) -> np.ndarray:
+    """`is_summer` says which of the two moments is meant by a time that the clock shows twice."""
+    known = _in_calendar(seconds_of(written))
+    clocks = pd.DatetimeIndex(written[known])
+    utc = written.copy()
+    utc[known] = clocks.tz_localize(zone, np.full(len(clocks), is_summer), "shift_forward").tz_convert(None)
+    return utc
+
+
+def _opens(ends: np.ndarray, market: Market) -> np.ndarray:
+    """A period's first and last bars may be short, so bars begin on the calendar's grid where it has one."""
+    ends = ends + (ends % MINUTE == MINUTE - 1)  # 09:59:59 stands for 10:00
+    interval, known = interval_of(np.unique(ends)), _in_calendar(ends)
+    opens = ends - interval
+    if VENUES[market].always_open or not MINUTE <= interval < DAY or not known.any():
+        return opens
+    calendar = calendar_of(market)
+    grid = np.concatenate([calendar.labels(day, day, interval) for day in np.unique(ends[known] // DAY).tolist()])
+    if not len(grid):
+        return opens
+    closes = calendar.closes(grid, interval)
+    own = closes.searchsorted(ends).clip(max=len(grid) - 1)
+    is_auction = np.isin(ends, grid) & VENUES[market].has_opening_auction_row
+    return np.where(closes[own] == ends, grid[own], np.where(is_auction, ends, opens))

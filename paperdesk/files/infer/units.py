@@ -1,0 +1,177 @@
+"""Whether a file counts shares or lots, and whether its prices are raw or adjusted.
+
+Amount over volume is the average price paid. It lies within low..high only in the right units, and for raw prices.
+"""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from ...errors import InputError
+from ...market.venues import VENUES, Market
+from ..columns import plain_heading
+from ..raw_table import Cells
+from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
+
+LOT = 100
+RANGE_TOLERANCE = 0.01  # by which an average price may lie outside low..high, as amounts are rounded
+# Of volume, and of amount.
+_UNITS = np.array([(1, 1), (LOT, 1), (LOT, 1_000), (LOT, 10_000), (1, 10_000), (1, 1_000), (1, 1e8), (LOT, 1e8)])
+_SHARES_IN_A_UNIT = {"volume000": 1_000, "成交量万股": 10_000, "成交量万手": LOT * 10_000}  # by heading
+# Headings that give the units away, for where the amounts cannot: an index, or prices that were adjusted.
+_TELLTALES = {
+    ("成交量手", "成交额千元"): (LOT, 1_000),
+    ("成交量手", "成交额万元"): (LOT, 10_000),
+    ("成交量手",): (LOT, 1),
+    ("总手",): (LOT, 1),
+    ("volumelots",): (LOT, 1),
+    ("tscode", "vol"): (LOT, 1_000),
+    ("成交量", "振幅", "换手率"): (LOT, 1),
+    ("成交量", "成交金额", "前收盘"): (1, 1),
+}
+_NEWEST = 5  # bars of a symbol, which forward adjustment leaves as they were traded
+_ADJUSTED_TITLE = re.compile(r"[前后]复权")
+_ADJUSTMENTS = ["adj_factor", "adj_close", "pre_close"]
+_MISFIT = "older ones do not fit the amounts"
+
+
+def in_shares(cells: Cells, bars: pd.DataFrame, market: Market) -> tuple[pd.DataFrame, Assumed]:
+    """With volume in shares or coins, and amount in the currency itself."""
+    given = cells.hints and cells.hints.volume
+    if given == "ticks":
+        if "tick_volume" not in bars:
+            raise InputError(f"{cells.path} has no column of tick counts. Leave out --volume ticks.")
+        return bars.assign(volume=bars["tick_volume"]), Assumed("ticks", GIVEN)
+    if "volume" not in bars or not (bars["volume"].to_numpy() > 0).any():
+        because = "tick counts are not shares" if "tick_volume" in bars else "the file has none"
+        return bars.drop(columns="volume", errors="ignore"), Assumed("unknown", because)
+    if "is_trading" in bars:
+        bars = bars.assign(volume=bars["volume"].mask(bars["is_trading"] == 0, 0))
+
+    headings = set(map(plain_heading, cells.header))
+    if (headed := headings & _SHARES_IN_A_UNIT.keys()) and not headings & {"volume", "vol", "成交量"}:
+        bars, given = bars.assign(volume=(bars["volume"] * _SHARES_IN_A_UNIT[min(headed)]).round()), "shares"
+    told = next((units for telltales, units in _TELLTALES.items() if headings.issuperset(telltales)), None)
+    if cells.is_stored and not (given or told):
+        return bars, Assumed("shares", "the default")
+    codes, said = bars["symbol"].cat.codes.to_numpy(), LOT if given == "lots" else 1
+    often_lots = VENUES[market].volume_often_in_lots
+    choices = _UNITS if VENUES[market].trades_shares else _UNITS[:1]  # coins have no lots
+    units, proven = _proven_units(bars, codes, _UNITS[_UNITS[:, 0] == said] if given else choices)
+    if given:
+        usual, because = (said, told[1] if told else 1), "the headings show it" if headed else GIVEN
+    elif proven[codes].all():
+        usual, because = (1, 1), "they fit the amounts"
+    elif told:
+        usual, because = told, "the headings show it"
+    elif often_lots and not proven.any() and "成交量" in headings and not any("股)" in h for h in cells.header):
+        raise InputError(
+            f"{cells.path}: 成交量 could count shares or lots of {LOT}, and no amount settles which. "
+            f"{ask_for('--volume shares', 'lots')}"
+        )
+    else:
+        usual, because = (1, 1), "the default"
+    scales = np.where(proven[:, None], units, usual)[codes].T
+    scaled = {
+        name: (bars[name] * scale).round(6).where(scale > 1, bars[name])
+        for name, scale in zip(("volume", "amount"), scales, strict=True)
+        if name in bars and (scale > 1).any()
+    }
+    taken = Guessed if because == "the default" and often_lots else Assumed
+    return bars.assign(**scaled) if scaled else bars, taken("lots" if "volume" in scaled else "shares", because)
+
+
+def settle_adjustment(cells: Cells, bars: pd.DataFrame, market: Market) -> tuple[pd.DataFrame, Assumed, frozenset[str]]:
+    """The bars, what their prices are taken for, and the symbols that are known to be adjusted.
+
+    Those lose their adjustment columns, which would count each action a second time.
+    """
+    codes, given = bars["symbol"].cat.codes.to_numpy(), (cells.hints or Hints()).prices
+    venue = VENUES[market]
+    adjusted, because = np.zeros(len(bars), bool), "the default"
+    if given:
+        adjusted[:], because = given == "adjusted", GIVEN
+    elif cells.layout and _ADJUSTED_TITLE.search(cells.layout.title):
+        adjusted[:], because = True, "the title says so"
+    elif "adjust_flag" in bars:
+        adjusted, because = bars["adjust_flag"].isin([1, 2]).to_numpy(), "adjustflag says so"
+    elif _is_adjusted_history(cells, bars):
+        adjusted[:], because = True, "yfinance adjusts them where it gives no Adj Close"
+    elif "amount" in bars and "volume" in bars and venue.volume_often_in_lots and not cells.is_stored:
+        fits, judged = _fits(bars, 1)
+        tally, count = np.bincount(codes, fits), np.bincount(codes, judged)
+        is_stock = np.bincount(codes, fits & _newest(bars, codes, judged)) > 0  # an index never fits
+        adjusted = (is_stock & (count > 4 * _NEWEST) & (tally < 0.7 * count))[codes]
+        because = _MISFIT if adjusted.any() else "they fit the amounts"
+        because = because if is_stock.any() else "the default"
+    elif venue.trades_shares and not bars.columns.isin(_ADJUSTMENTS).any() and _between_cents(bars["close"].to_numpy()):
+        return bars, Guessed("perhaps adjusted", "they are not whole cents"), frozenset()
+    columns = [name for name in _ADJUSTMENTS if name in bars]
+    if not adjusted.any():
+        is_evident = not venue.trades_shares or "adj_close" in columns or "adj_factor" in columns
+        taken = Guessed if because == "the default" and not is_evident else Assumed
+        return bars, taken("raw", because), frozenset()
+    cleared = (
+        bars.drop(columns=columns)
+        if adjusted.all()
+        else bars.assign(**bars[columns].mask(pd.Series(adjusted, bars.index), axis=0))
+    )
+    taken = Guessed if because == _MISFIT else Assumed
+    return cleared, taken("adjusted", because), frozenset(bars.loc[adjusted, "symbol"].unique())
+
+
+def _is_adjusted_history(cells: Cells, bars: pd.DataFrame) -> bool:
+    """Return whether this is yfinance's default table, which lists the actions that its prices hold already."""
+    has_its_headings = {"dividends", "stocksplits"} <= set(map(plain_heading, cells.header))
+    if not has_its_headings or bars.columns.isin(_ADJUSTMENTS).any():
+        return False
+    # Prices since the last dividend are as traded, so only the earlier ones show it.
+    return _between_cents(bars.loc[bars["time"] < bars.loc[bars["dividend"] > 0, "time"].max(), "close"].to_numpy())
+
+
+def fits_as_amount(bars: pd.DataFrame) -> bool:
+    """Return whether, in some units, `amount` fits the prices and volumes of most symbols' newest bars."""
+    if not len(bars):
+        return False
+    codes = bars["symbol"].cat.codes.to_numpy()
+    is_complete = _fits(bars, 1)[1].sum() >= 0.9 * (bars["volume"] > 0).sum()
+    return bool(is_complete and _proven_units(bars, codes, _UNITS)[1][codes].mean() > 0.5)
+
+
+def _proven_units(bars: pd.DataFrame, codes: np.ndarray, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each symbol's best units, and whether most of its newest bars fit them. They differ by board in some sources."""
+    if "amount" not in bars:
+        return np.ones((codes.max() + 1, 2)), np.zeros(codes.max() + 1, bool)
+    newest = _newest(bars, codes, _fits(bars, 1)[1])
+    recent, codes, size = bars.loc[newest], codes[newest], codes.max() + 1
+    votes = np.array([np.bincount(codes, _fits(recent, amount / volume)[0], size) for volume, amount in choices])
+    return choices[votes.argmax(axis=0)], 2 * votes.max(axis=0) > np.bincount(codes, minlength=size)
+
+
+def _fits(bars: pd.DataFrame, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each bar's average price lies within its range, and whether it has one."""
+    amount, volume, low, high = (bars[name].to_numpy() for name in ("amount", "volume", "low", "high"))
+    with np.errstate(all="ignore"):
+        average, judged = scale * amount / volume, (amount > 0) & (volume > 0)
+        return judged & (average >= (1 - RANGE_TOLERANCE) * low) & (average <= (1 + RANGE_TOLERANCE) * high), judged
+
+
+def _newest(bars: pd.DataFrame, codes: np.ndarray, among: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(among)
+    rows = rows[np.lexsort((bars["time"].to_numpy()[rows], codes[rows]))]
+    later = np.append(codes[rows], [-1] * _NEWEST)[_NEWEST:]
+    newest = np.zeros(len(bars), bool)
+    newest[rows[codes[rows] != later]] = True
+    return newest
+
+
+def are_between_cents(prices: np.ndarray) -> np.ndarray:
+    """Return which prices are not whole cents, even allowing for single precision."""
+    cents = 100 * prices.clip(max=1e12)
+    return np.abs(cents - cents.round()) > 0.01 + 1e-6 * cents
+
+
+def _between_cents(closes: np.ndarray) -> bool:
+    sample = closes[:: max(len(closes) // 1_000, 1)]
+    return 2 * are_between_cents(sample).sum() > len(sample)

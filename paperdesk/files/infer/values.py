@@ -1,0 +1,150 @@
+"""Reading text, numbers and flags as people and spreadsheets write them."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.api.types import is_numeric_dtype
+
+from ...errors import InputError
+from ..raw_table import Cells
+from .hints import ask_for
+
+BLANKS = ["", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"]
+FLAGS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y", "是"], 1.0) | dict.fromkeys(
+    ["0", "0.0", "0,0", "false", "f", "no", "n", "否"], 0.0
+)
+CURRENCY = r"(?i)US\$|[$€£¥元]|USDT?|CNY|RMB|EUR"
+# Spaces and apostrophes never mark decimals, so they can go before the decimal mark is known.
+PLAIN_GROUPING = r"[ '’](\d{3})"
+EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+RATIO = r"(?i)^(?P<new>[\d.,]+)[ -]*(?::|/|for)[ -]*(?P<old>[\d.,]+)$"
+POWERS = {"%": "e-2", "K": "e3", "k": "e3", "M": "e6", "B": "e9", "万": "e4", "亿": "e8"}
+
+
+def arrow_of(column: pd.Series) -> pa.ChunkedArray:
+    return pa.chunked_array(pa.array(column))
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Any column as text, with "" for what is missing."""
+    if column.dtype == "str":
+        return column
+    try:
+        text = arrow_of(column).cast(pa.large_string())
+    except pa.ArrowException:  # Lists, structs and binary data still need a text for the message.
+        text = pa.array(map(str, arrow_of(column).to_pylist()), pa.large_string())
+    return pd.Series(pd.array(text, dtype="str"), index=column.index).fillna("").str.strip()
+
+
+def is_blank(column: pd.Series) -> np.ndarray:
+    return as_text(column).str.lower().isin(BLANKS).to_numpy()
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each row's position among the column's distinct values, and those, so each is read only once."""
+    if column.empty:
+        return np.zeros(0, np.int32), as_text(column)
+    if pa.types.is_nested(arrow_of(column).type):
+        column = as_text(column)
+    encoded = arrow_of(column).dictionary_encode(null_encoding="encode").combine_chunks()
+    values = pa.concat_arrays([encoded.dictionary, pa.nulls(1, encoded.dictionary.type)])
+    codes = encoded.indices.cast(pa.int32()).fill_null(len(values) - 1).to_numpy()
+    return codes, pd.Series(pd.arrays.ArrowExtensionArray(values))
+
+
+def read_text(column: pd.Series) -> pd.Series:
+    text = as_text(column)
+    text = text if text.str.isascii().all() else text.str.normalize("NFC")  # a Mac writes é as two characters
+    # ="000001" and '000001 are how people stop spreadsheets from dropping the zeros.
+    return text.str.replace(r"""^="(.*)"$|^'(\d+)$""", r"\1\2", regex=True)
+
+
+def read_flags(column: pd.Series) -> np.ndarray:
+    codes, values = distinct(column)
+    return as_text(values).str.lower().map(FLAGS).to_numpy(np.float64)[codes]
+
+
+def read_numbers(column: pd.Series, mark: str, abbreviated: bool = False) -> np.ndarray:
+    """float64, with NaN for what is blank, unreadable or infinite."""
+    stored = arrow_of(column)
+    if stored.type == pa.float32():
+        from .float32 import shortest_decimals  # numba is slow to import, and text files never need it.
+
+        numbers = shortest_decimals(stored.to_numpy())
+    elif pa.types.is_integer(stored.type) or pa.types.is_floating(stored.type):
+        numbers = stored.to_numpy().astype(np.float64)
+    else:
+        numbers = _parse_numbers(as_text(column), mark, "".join(POWERS) if abbreviated else "%")
+    numbers[np.isinf(numbers)] = np.nan
+    return numbers
+
+
+def read_ratios(column: pd.Series, mark: str) -> np.ndarray:
+    """Return numbers, of which some may be written as new shares to old: 3:2, 3/2 or 3-for-2."""
+    numbers = read_numbers(column, mark)
+    if (unread := np.isnan(numbers)).any() and not is_numeric_dtype(column):
+        parts = as_text(column.loc[unread]).str.extract(RATIO)
+        new, old = (read_numbers(parts[side].fillna(""), mark) for side in ("new", "old"))
+        numbers[unread] = new / np.where(old > 0, old, np.nan)
+    return numbers
+
+
+def decimal_mark(cells: Cells, names: Iterable[str]) -> str:
+    """Whether the file's decimals follow "." or ",", going by the numbers that can be read only one way."""
+    if cells.hints and cells.hints.decimal:
+        return "," if cells.hints.decimal == "comma" else "."
+    separator = cells.layout and cells.layout.separator
+    columns = {name: cells.column(name) for name in names if name in cells.frame}
+    texts = {name: as_text(column) for name, column in columns.items() if not is_numeric_dtype(column)}
+    has_commas = any(text.str.contains(",", regex=False).any() for text in texts.values())
+    if not has_commas and separator != ";":
+        return "."
+    texts = {name: _bare(text.head(10_000)).str.rstrip("%") for name, text in texts.items()}
+    lead = sum(
+        text.str.fullmatch(_number(".")).sum() - text.str.fullmatch(_number(",")).sum() for text in texts.values()
+    )
+    if lead or separator == ",":
+        return "," if lead < 0 else "."
+    for name, text in texts.items():
+        if (doubtful := text.str.fullmatch(EITHER_MARK)).any():
+            whole, rest = (value := text[doubtful].iloc[0])[:-4], value[-3:]
+            fix = ask_for("--decimal point", "comma") if cells.hints else f"Write {whole}{rest} or {whole}.{rest}0."
+            raise InputError(
+                f"{cells.quote(name, doubtful.idxmax())} could have decimals or thousands, and no other "
+                f"number settles which. {fix}"
+            )
+    return "."
+
+
+def _parse_numbers(text: pd.Series, mark: str, suffixes: str) -> np.ndarray:
+    if mark == ".":
+        with suppress(pa.ArrowInvalid):  # Most files are clean, and this is ten times quicker.
+            return _floats(text.where(text != ""))
+    bare = _bare(text)
+    powers = bare.str[-1:].map({suffix: POWERS[suffix] for suffix in suffixes}).astype("str")
+    bare = bare.str.replace(f" *[{suffixes}]$", "", regex=True)
+    readable = bare.where(bare.str.fullmatch(_number(mark)))
+    plain = readable.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
+    # Shifting the exponent keeps 0.7% exactly 0.007, which dividing would not.
+    return _floats(plain.mask(powers.notna(), plain.where(~plain.str.contains("[eE]")) + powers))
+
+
+def _floats(text: pd.Series) -> np.ndarray:
+    return arrow_of(text).cast(pa.float64()).to_numpy().copy()
+
+
+def _bare(text: pd.Series) -> pd.Series:
+    """Without currency signs and grouping spaces, and with a plain minus for (5) and −5."""
+    if not text.str.isascii().all():
+        text = text.str.normalize("NFKC")  # Full-width digits and the many kinds of space.
+    text = text.str.replace(CURRENCY, "", regex=True).str.replace(PLAIN_GROUPING, r"\1", regex=True)
+    return text.str.strip().str.replace(r"^\( *(.*?) *\)$|^[-−–] *(.*)$|^(.*\d)-$", r"-\1\2\3", regex=True)
+
+
+def _number(mark: str) -> str:
+    group = "," if mark == "." else "."
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+)"
+    return rf"[-+]?(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"

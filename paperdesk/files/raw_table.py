@@ -1,0 +1,262 @@
+"""Splitting a file into the columns that are wanted, with their values still as written."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import cast
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ..errors import InputError
+from . import limits
+from .columns import find_columns
+from .containers import UNPACKING_ERRORS, feather_schema, read_feather, read_text_bytes
+from .field_names import extra_headings, find_fields
+from .infer.csv_dialect import HEADER_WITHIN, Layout, find_layout
+from .infer.hints import Hints
+from .limits import require_within
+from .suffixes import FEATHER_SUFFIXES, PARQUET_SUFFIXES, stem_of
+
+ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "gb18030", "cp1252"]
+LONGEST_HEADER = 200_000  # characters
+TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+# Stands among a text file's columns for whatever a row holds beyond the header's last column.
+SURPLUS = "surplus value"
+_OTHER = "other column "  # and its position: the name of a column whose heading is not known
+_MAX_OTHERS = 40
+_FIELD = "field "  # and its name: a column of the user's own that was asked for
+
+# Says, from the names of the wanted columns that a file has, whether its other columns are needed too.
+KeepsOthers = Callable[[Collection[str]], bool]
+
+csv.field_size_limit(2**31 - 1)  # One enormous article must not refuse a whole news file.
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A file's wanted columns under their canonical names, indexed by line (by row for Parquet)."""
+
+    path: Path
+    frame: pd.DataFrame
+    header: list[str]
+    layout: Layout | None = None  # of a text file
+    hints: Hints | None = None  # of a price file
+    labels: dict[str, str] = field(default_factory=dict)  # For a column that stands in for another.
+    extra_headings: tuple[str, ...] = ()  # of all the columns that could be asked for as fields
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """The name in the frame of each field that was asked for and found."""
+        return {name.removeprefix(_FIELD): name for name in self.frame.columns if name.startswith(_FIELD)}
+
+    @property
+    def others(self) -> dict[str, str]:
+        """The heading of each column that was kept although its heading is not known, by its name in the frame."""
+        return {name: heading for name, heading in self.labels.items() if name.startswith(_OTHER)}
+
+    @property
+    def is_datasets(self) -> bool:
+        """Whether these are a dataset's own bars, whose times mean what the layout says."""
+        return stem_of(self.path).lower() == "bars"
+
+    @property
+    def is_stored(self) -> bool:
+        """A dataset's own Parquet bars are in UTC and in shares, so nothing about them is guessed."""
+        return self.is_datasets and self.path.suffix.lower() in PARQUET_SUFFIXES
+
+    def column(self, name: str) -> pd.Series:
+        return cast(pd.Series, self.frame[name])
+
+    def quote(self, name: str, line: object) -> str:
+        """A cell as messages name it: bars.csv line 7: date 'foo'."""
+        value = self.frame.at[line, name]
+        value = value.iloc[0] if isinstance(value, pd.Series) else value  # a line may hold several symbols' bars
+        place = f"{self.path} {'line' if self.layout else 'row'} {line}"
+        return f"{place}: {self.labels.get(name, name)} {'' if value is pd.NA else str(value)[:60]!r}"
+
+
+def read_cells(
+    path: Path,
+    wanted: Collection[str],
+    hints: Hints | None = None,
+    keeps_others: KeepsOthers | None = None,
+    fields: Sequence[str] = (),
+) -> Cells:
+    try:
+        if path.stat().st_size == 0:
+            raise InputError(f"{path} is empty. Save it again, with a header and rows.")
+        read = _read_arrow if path.suffix.lower() in PARQUET_SUFFIXES + FEATHER_SUFFIXES else _read_text
+        return read(path, wanted, hints, keeps_others, fields)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise InputError(f"{path} cannot be opened ({error}). Name a file that you may read.") from None
+    except (OSError, ValueError, csv.Error, *UNPACKING_ERRORS) as error:
+        raise InputError(f"{path} is damaged ({str(error).strip()}). Save or download it again.") from None
+
+
+def _read_arrow(
+    path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None, fields: Sequence[str]
+) -> Cells:
+    is_parquet = path.suffix.lower() in PARQUET_SUFFIXES
+    schema = pq.read_schema(path) if is_parquet else feather_schema(path)
+    header = schema.names
+    named = hints.columns[: len(header)] if hints and hints.columns else header
+    found = find_columns(named, wanted, str(path))
+    others = {name: at for name, at in _others(named, found, keeps_others).items() if header.count(header[at]) == 1}
+    headings = {name: header[at] for name, at in (found | others | _fields(named, found, fields)).items()}
+    read = list(dict.fromkeys(headings.values()))
+    table = _read_parquet(path, schema, read) if is_parquet else read_feather(path, read)
+    table.validate(full=True)
+    require_within(path, sum(map(_text_bytes, table.columns)), limits.MOST_TEXT_BYTES, "bytes of text once unpacked")
+    columns = {name: pd.arrays.ArrowExtensionArray(table[heading]) for name, heading in headings.items()}
+    frame = pd.DataFrame(columns, index=pd.RangeIndex(1, len(table) + 1), copy=False)
+    labels = {name: header[at] for name, at in others.items()}
+    return Cells(path, frame, header, None, hints, labels, tuple(extra_headings(named, found.values())))
+
+
+def _fields(header: Sequence[str], found: dict[str, int], names: Sequence[str]) -> dict[str, int]:
+    """Return the name in the frame and the position of each named field that the header has."""
+    return {_FIELD + name: at for name, at in find_fields(header, set(found.values()), names).items()}
+
+
+def _others(header: Sequence[str], found: dict[str, int], keeps_others: KeepsOthers | None) -> dict[str, int]:
+    """Return a name and the position for each column that was not found, if those are needed."""
+    if not (keeps_others and keeps_others(found)):
+        return {}
+    rest = [at for at, heading in enumerate(header) if heading.strip() not in ("", "-") and at not in found.values()]
+    return {f"{_OTHER}{at}": at for at in rest[:_MAX_OTHERS]}
+
+
+def _read_parquet(path: Path, schema: pa.Schema, headings: Collection[str]) -> pa.Table:
+    # As a dictionary, text costs one string per symbol rather than one per row.
+    repetitive = [column.name for column in schema if column.type in TEXT_TYPES]
+    with pq.ParquetFile(path, read_dictionary=repetitive) as file:
+        _check_unpacked_size(path, file.metadata, headings)
+        return file.read(list(headings))
+
+
+def _check_unpacked_size(path: Path, metadata: pq.FileMetaData, headings: Collection[str]) -> None:
+    """A few kilobytes can unpack to more than any machine has."""
+    require_within(path, metadata.num_rows, limits.MOST_ROWS, "rows")
+    read = [at for at in range(metadata.num_columns) if metadata.schema.column(at).path.split(".")[0] in headings]
+    chunks = [metadata.row_group(group).column(at) for group in range(metadata.num_row_groups) for at in read]
+    size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
+    require_within(path, size, limits.MOST_UNPACKED_BYTES, "bytes once unpacked")
+
+
+def _text_bytes(column: pa.ChunkedArray) -> int:
+    """With each repeat of a dictionary's entry counted."""
+    if not (pa.types.is_dictionary(column.type) and column.type.value_type in TEXT_TYPES):
+        return 0
+    lengths = (pc.call_function("binary_length", [part.dictionary]).take(part.indices) for part in column.chunks)
+    return sum(each.sum().as_py() or 0 for each in lengths)
+
+
+def _read_text(
+    path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None, fields: Sequence[str]
+) -> Cells:
+    raw = read_text_bytes(path, wanted)
+    text = _decoded(raw)
+    del raw
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file. Save it as CSV, or as Parquet named *.parquet.")
+    lines = io.BytesIO(text.replace("\r\n", "\n").replace("\r", "\n").encode())
+    del text  # A big file is held as few times as possible.
+    top = [line.decode() for line in islice(lines, HEADER_WITHIN)]
+    if not "".join(top).strip():
+        raise InputError(f"{path} is empty. Save it again, with a header and rows.")
+    layout = find_layout([line[:LONGEST_HEADER] for line in top], wanted, hints)
+    require_within(path, len(layout.header), limits.MOST_COLUMNS, "columns")
+    groups = _positions(layout, wanted, f"{path} line {layout.header_line}")
+    others = _others(layout.header, groups[""], keeps_others) if "" in groups else {}
+    extras = dict.fromkeys(extra_headings(layout.header, {at for own in groups.values() for at in own.values()}))
+    for symbol, positions in groups.items():
+        # Where the header has a line of symbols, a field belongs to the symbol that stands over it.
+        own = [name if not symbol or layout.symbols[at] == symbol else "" for at, name in enumerate(layout.header)]
+        positions |= _fields(own, positions, fields) | others
+    # A header of our own, one column wider, catches rows that a stray separator has shifted.
+    wider = layout.separator.join(map(str, range(len(layout.header) + 1))) + "\n"
+    body = "".join([wider, *top[layout.lines_above :]]).encode() + lines.read()
+    lines.close()
+    rows = _split_rows(
+        path, _without_footer(body, layout), layout, {at for own in groups.values() for at in own.values()}
+    )
+    frames = []
+    for symbol, positions in groups.items():
+        frame = pd.DataFrame({name: rows[str(at)].str.strip() for name, at in positions.items()}, copy=False)
+        # Beside other symbols, one that has no bar at some time leaves its cells empty.
+        telling = [name for name in positions.keys() - others if not symbol or name not in ("date", "time")]
+        telling = [name for name in telling if not name.startswith(_FIELD)]
+        filled = np.logical_or.reduce([np.asarray(frame[name].array != "") for name in telling])
+        frame = frame if filled.all() else frame.loc[filled]
+        frames.append(frame.assign(symbol=symbol) if symbol else frame)
+    frame = pd.concat(frames).fillna("") if len(frames) > 1 else frames[0]
+    labels = {name: layout.header[at] for name, at in others.items()}
+    return Cells(path, frame, layout.header, layout, hints, labels, tuple(extras))
+
+
+def _decoded(raw: bytes) -> str:
+    """Return the text, or a NUL for bytes that are none. UTF-8 comes first, since its accents are valid GBK too."""
+    if b"\0" not in raw:
+        with suppress(UnicodeDecodeError):
+            return raw.decode("utf-8-sig")
+    return str(charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=1).best() or "\0")
+
+
+def _positions(layout: Layout, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:
+    """Of the wanted columns, for each symbol that the header names, or else for none."""
+    groups: dict[str, list[int]] = {}
+    for at in range(1, len(layout.header)):
+        groups.setdefault(layout.symbols[at] if layout.symbols else "", [0]).append(at)
+    return {
+        symbol: {name: own[at] for name, at in find_columns([layout.header[at] for at in own], wanted, place).items()}
+        | {SURPLUS: len(layout.header)}
+        for symbol, own in (groups or {"": [0]}).items()
+    }
+
+
+def _without_footer(body: bytes, layout: Layout) -> bytes:
+    """A last line that is one cell of words, such as the name of the source."""
+    above, _, last = body[-1_000:].rstrip().rpartition(b"\n")
+    is_words = re.fullmatch(rf'[^\d"][^{layout.separator}"]*{re.escape(layout.separator)}*'.encode(), last)
+    return body[: body.rindex(last)] if b"\n" in above and is_words and len(layout.header) > 2 else body
+
+
+def _split_rows(path: Path, body: bytes, layout: Layout, positions: set[int]) -> pd.DataFrame:
+    """Indexed by line."""
+    count = body.count(b"\n", 0, -1)
+    require_within(path, count, limits.MOST_ROWS, "rows")
+    require_within(path, count * len(layout.header), limits.MOST_TEXT_CELLS, "cells")
+    try:
+        rows = pd.read_csv(
+            io.BytesIO(body),
+            sep=layout.separator,
+            usecols=[str(at) for at in positions],
+            index_col=False,
+            dtype="str",
+            na_filter=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+        )
+    except pd.errors.ParserError:
+        line = layout.lines_above + _first_lines(body, layout.separator)[-1]
+        raise InputError(f'{path} line {line}: a quote (") is never closed. Close or remove it.') from None
+    offsets = np.arange(1, count + 1) if count == len(rows) else _first_lines(body, layout.separator)[: len(rows)]
+    return rows.set_axis(layout.lines_above + offsets)
+
+
+def _first_lines(body: bytes, separator: str) -> np.ndarray:
+    """How far below the header each row starts, when quoted cells hold line breaks."""
+    reader = csv.reader(io.StringIO(body.decode()), delimiter=separator, skipinitialspace=True)
+    return np.array([reader.line_num for _ in reader][:-1])

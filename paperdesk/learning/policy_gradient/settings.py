@@ -1,0 +1,20 @@
+"""The policy-gradient learners' settings. An agent's parameters inherit them, and change the defaults."""
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from ...settings import Strict
+
+
+class GradientSettings(Strict):
+    learning_rate: PositiveFloat = 0.001
+    discount: float = Field(1.0, ge=0, le=1)
+    gae: float = Field(0.95, ge=0, le=1)  # from one-step advantages at 0 to whole returns at 1
+    entropy: NonNegativeFloat = 0.01  # the bonus for staying undecided
+    value_weight: NonNegativeFloat = 0.5
+    clip_norm: PositiveFloat = 0.5
+    normalise: bool = True  # give a rollout's advantages mean 0 and deviation 1
+
+    batch: PositiveInt = 128  # rows of a rollout in one gradient step, where an algorithm takes several
+    epochs: PositiveInt = 4  # passes over a rollout, likewise
+    clip: PositiveFloat = 0.2  # PPO: how far an action's probability may move, as a fraction
+    kl_limit: PositiveFloat = 0.01  # TRPO: how far the whole policy may move

@@ -1,0 +1,421 @@
+"""Checking corporate actions against the prices around them.
+
+A repair reads no bar later than the one that it changes. The daemon therefore makes the same repairs
+as a replay of the whole history. Whatever needs later bars to be seen is refused, and never repaired.
+"""
+
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numba import njit
+
+from ...errors import SymbolError
+from ...files.infer.units import are_between_cents
+from ..actions import ADJ_FACTOR, REPEAT_DAYS
+from ..bars import Record, Records
+from ..rules import Venue
+from ..symbols import ticker_of
+from ..times import DAY, label_text
+
+# Distances between two prices are the sizes of their log ratios.
+_USUAL_GAP = 0.08  # an open this near to its expected price needs no explanation
+_LARGE_GAP = 0.18
+_LIMIT_MARGIN = 0.008  # past a daily price limit, for the rounding of prices
+_IMPOSSIBLE_GAP = 0.55
+_SAME_STEP = 0.02  # between a listed action and a step in an adjustment column
+_EARLIER_DAYS = 31  # by which a listed date may follow the ex-date, as the day on which shares arrive does
+_NEARBY_DAYS = 7  # by which it may come before the ex-date, and beyond which a pause explains any move
+_LARGE_DIVIDEND = 0.2  # as a share of the price
+_MIN_SMALL_ACTIONS = 8  # before their opens are judged together
+_MIN_GAP_NOISE = 0.005
+_ERRORS_TO_NAME, _ERRORS_TO_REFUSE = 5, 12  # standard errors; single real stocks reach 8
+_MIN_REPEAT = 0.001  # as a share of the price, since a money market fund pays less than this every day
+_SAME_SIZE = 0.1  # by which a dividend and the step that it causes in an adjustment column may differ
+_BARS_OF_CENTS = 10  # on each side of a dividend
+_LONG_PAUSE_DAYS = 180
+_SPLIT_TOLERANCE = 0.02
+_MAX_UNLISTED_RATIO = 50
+
+# A bar that has had actions since the symbol's bar before.
+_EVENT = np.dtype(
+    [
+        ("row", "i8"),
+        ("column", "i8"),
+        ("row_before", "i8"),
+        ("close_before", "f8"),
+        ("open", "f8"),
+        ("close", "f8"),
+        ("split", "f8"),
+        ("dividend", "f8"),  # per share that was held at the close before
+        ("step", "f8"),  # in the symbol's adjustment column, or NaN if it has none
+        ("kind", "i8"),  # of that column
+        ("is_listed", "?"),
+    ]
+)
+
+
+class _Event(NamedTuple):
+    """One _EVENT record."""
+
+    row: int
+    column: int
+    row_before: int
+    close_before: float
+    open: float
+    close: float
+    split: float
+    dividend: float
+    step: float
+    kind: int
+    is_listed: bool
+
+    def miss(self, split: float, dividend: float) -> float:
+        """Return how far the open lies from the price that these actions would lead to."""
+        return abs(log(self.open * split / (self.close_before - dividend)))
+
+    @property
+    def expected(self) -> float:
+        """The close before, after the actions."""
+        return (self.close_before - self.dividend) / self.split
+
+    @property
+    def dispute(self) -> float:
+        """How far the actions are from the step in the adjustment column, or NaN without one."""
+        return abs(log(self.step * self.expected / self.close_before))
+
+
+def check_actions(
+    bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, venue: Venue, listed: np.ndarray, steps: np.ndarray
+) -> list[str]:
+    """Repair or refuse the actions that the prices contradict, and return a line for each that was not refused.
+
+    `listed` holds the row and column of each listed action, and `steps` the STEP records of the adjustment columns.
+    """
+    events = _events(bars, listed, steps)
+    _refuse_adjusted_prices(bars, clock, symbols, events)
+    size = _sizes(events)
+    miss = np.log(events["open"] / events["close_before"]) + size
+    is_disputed = np.abs(np.log(events["step"]) - size) > _SAME_STEP
+    checker = _Checker(bars, clock, symbols, venue)
+    is_suspect = (np.abs(miss) > _USUAL_GAP) | is_disputed
+    lines = [line for event in events[is_suspect].tolist() if (line := checker.check(_Event(*event)))]
+
+    is_adjacent = clock["day"][events["row"]] - clock["day"][events["row_before"]] <= _NEARBY_DAYS
+    is_small = is_adjacent & ~is_suspect & (np.abs(size) < _USUAL_GAP)
+    lines += _check_small_actions(size[is_small], miss[is_small], symbols[events["column"][is_small]])
+    lines += _drop_repeats(bars, clock, symbols, _events(bars, listed, steps) if lines else events)
+    if venue.trades_shares:
+        lines += _unlisted_splits(bars, clock, symbols)
+    # Where prices have daily limits, long suspensions are common and codes are not given out again.
+    return lines if venue.has_price_limits else lines + _reused_tickers(bars, clock, symbols)
+
+
+def _sizes(events: np.ndarray) -> np.ndarray:
+    """Return how far each event's actions lower the price."""
+    return np.log(events["close_before"] * events["split"] / (events["close_before"] - events["dividend"]))
+
+
+def _refuse_adjusted_prices(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, events: np.ndarray) -> None:
+    """Refuse a dividend that the prices hold already. Forward adjustment leaves whole cents only after the last one."""
+    last = events[::-1][np.unique(events["column"][::-1], return_index=True)[1]]
+    last = last[(last["split"] == 1) & ~(last["step"] > 1) & are_between_cents(last["close_before"])]
+    for row, column in last[["row", "column"]].tolist():
+        closes = bars["close"][max(row - _BARS_OF_CENTS, 0) : row + _BARS_OF_CENTS, column]
+        if len(closes) < 2 * _BARS_OF_CENTS or not (closes > 1).all():  # cheaper shares trade in finer ticks
+            continue
+        before, after = np.split(are_between_cents(closes), 2)
+        if before.mean() >= 0.8 and not after.any():
+            raise SymbolError(
+                f"actions, {_place(symbols, clock, row, column)}: a dividend is listed, but prices are in whole cents "
+                "only from that day on, so they hold it already. Remove the dividends, or use "
+                "`paperdesk data import --prices adjusted`.",
+                [symbols[column]],
+            )
+
+
+def _drop_repeats(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, events: np.ndarray) -> list[str]:
+    """Take off each action that only repeats the symbol's one of a few days before, and return a line for it."""
+    events = events[np.argsort(events["column"], kind="stable")]
+    sizes, days = _sizes(events), clock["day"][events["row"]]
+    first, second = events[:-1], events[1:]
+    is_equal = (first["dividend"] == second["dividend"]) & (first["split"] == second["split"])
+    is_listed_twice = first["is_listed"] & second["is_listed"] & is_equal & ~(second["step"] > 1)
+    # The list and the adjustment column may each have it on another day.
+    is_unseen = events["is_listed"] & (events["step"] == 1)
+    is_in_both = (is_unseen[:-1] & ~second["is_listed"]) | (is_unseen[1:] & ~first["is_listed"])
+    is_in_both &= np.isclose(sizes[1:], sizes[:-1], rtol=_SAME_SIZE, atol=0)
+    is_near = (first["column"] == second["column"]) & (np.diff(days) <= REPEAT_DAYS)
+    is_small = (np.abs(sizes[1:]) >= _MIN_REPEAT) & (np.abs(sizes[1:]) <= _USUAL_GAP)  # the price settles the others
+    lines = []
+    for row_before, row, column in second[is_near & is_small & (is_listed_twice | is_in_both)][
+        ["row_before", "row", "column"]
+    ].tolist():
+        if (bars["dividend"][row_before + 1 : row, column] == 0).all():  # one in a suspension has been credited
+            bar = bars[row, column]
+            bar["dividend"], bar["split"], bar["implied"] = 0, 1, False
+            lines.append(f"{_place(symbols, clock, row, column)}: its action repeats the one before, and counts once.")
+    return lines
+
+
+def _reused_tickers(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index) -> list[str]:
+    """Return a line for each symbol that comes back after a long pause at a very different price."""
+    return [
+        f"{_place(symbols, clock, row, column)}: it resumes after {days:,} days at {ratio:.3g} times its last close. "
+        "The move counts as real. If this is another security, give it a `listed` date in securities."
+        for row, column, days, ratio in _gaps_after_pauses(bars, clock)
+    ]
+
+
+def _unlisted_splits(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index) -> list[str]:
+    """Return a line for each open that looks like a split which no action explains. A crash may look the same."""
+    return [
+        f"{_place(symbols, clock, row, column)}: it opens at {ratio:.3g} times its last close, as after a split, "
+        "and no action says so. The move counts as real."
+        for row, column, ratio in _whole_ratio_gaps(bars, clock)
+    ]
+
+
+class _Checker:
+    """Judges one suspect event at a time, and changes the bars where only one reading fits."""
+
+    def __init__(self, bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, venue: Venue) -> None:
+        self._bars, self._clock, self._symbols, self._venue = bars, clock, symbols, venue
+        self._days = np.ascontiguousarray(clock["day"])
+
+    def check(self, event: _Event) -> str | None:
+        """Return what was found and done, or None if the event is plausible."""
+        is_adjacent = self._days[event.row] - self._days[event.row_before] <= _NEARBY_DAYS
+        if not (event.is_listed or is_adjacent):
+            return None
+        if event.miss(event.split, event.dividend) > _LARGE_GAP and abs(log(event.close / event.expected)) < _USUAL_GAP:
+            return None  # the open alone is wrong
+        outcome = (
+            self._follow_column(event) or self._reread_split(event, is_adjacent) or self._doubt(event, is_adjacent)
+        )
+        return outcome and f"{self._facts(event)}. {outcome}"
+
+    def _facts(self, event: _Event) -> str:
+        amounts = {"split": event.split != 1 and event.split, "dividend": event.dividend}
+        actions = " and ".join(f"a {name} of {amount:.6g}" for name, amount in amounts.items() if amount)
+        source = "is listed" if event.is_listed else "follows from the adjustment column"
+        return (
+            f"{_place(self._symbols, self._clock, event.row, event.column)}: {actions} {source}, "
+            f"but the price goes from {event.close_before:g} to {event.open:g}"
+        )
+
+    def _follow_column(self, event: _Event) -> str | None:
+        """Take the step in the adjustment column in place of a listed action, if the open agrees with it."""
+        if not (event.is_listed and event.dispute > _SAME_STEP):
+            return None
+        by_column = event.miss(event.step, 0)
+        if by_column > min(_LARGE_GAP, event.miss(event.split, event.dividend) / 2):
+            return None
+        if event.step == 1 and event.split != 1:
+            return self._drop_split(event)
+        if event.step == 1 and event.miss(1, event.dividend) <= _USUAL_GAP:  # some columns adjust for splits alone
+            return None
+        bar = self._bars[event.row, event.column]
+        if bar["dividend"] != event.dividend:  # it went ex during a suspension, and has been credited
+            return None
+        bar["dividend"] = 0
+        self._set_split(event, event.step)
+        bar["implied"] = event.step != 1
+        return f"The adjustment column agrees with the price, so its step of {event.step:.6g} is used instead."
+
+    def _reread_split(self, event: _Event, is_adjacent: bool) -> str | None:
+        """Drop or invert a split that the open clearly contradicts."""
+        # adj_close and pre_close state the return itself, so they cannot be counted twice.
+        if event.split == 1 or not (event.is_listed or event.kind == ADJ_FACTOR):
+            return None
+        as_given = event.miss(event.split, event.dividend)
+        is_confirmed = event.kind != ADJ_FACTOR and event.dispute <= _SAME_STEP
+        # A stock that opens at its upper limit after a bonus issue of the same size opens exactly unchanged.
+        limit = self._limit_gap(event)
+        plausible_gap = limit or (_USUAL_GAP if event.is_listed else _LARGE_GAP)
+        if as_given <= plausible_gap or is_confirmed:
+            return None
+        # The smaller the split, the more exactly the open must fit another reading.
+        tolerance = min(as_given / 4, _LARGE_GAP * 2) if as_given > _LARGE_GAP else as_given / 20
+        if limit and is_adjacent:
+            tolerance = min(tolerance, limit + _LIMIT_MARGIN * 2)  # a fall to the limit is the longer distance
+        if event.miss(1, event.dividend) <= tolerance:
+            return self._drop_split(event)
+        if event.miss(1 / event.split, event.dividend) <= tolerance / 2 and abs(log(event.split)) > _LARGE_GAP:
+            self._set_split(event, 1 / event.split)
+            return f"It is read as old shares per new one, which makes it {1 / event.split:.6g}."
+        return None
+
+    def _limit_gap(self, event: _Event) -> float | None:
+        """Return a distance just past the symbol's widest daily price limit, or None if it has no limit."""
+        board = self._venue.board_of(ticker_of(self._symbols[event.column]))
+        if not (board and board.price_limit):
+            return None
+        return log(1 + max(self._venue.limits[board.price_limit.usual].values())) + _LIMIT_MARGIN
+
+    def _drop_split(self, event: _Event) -> str:
+        """Take a split off its bar, and put it on a later one that opens as it should."""
+        day = self._days[event.row]
+        first, stop = self._days.searchsorted([day - _EARLIER_DAYS, day + _NEARBY_DAYS + 1]).tolist()
+        if (row := self._split_row(event, first, event.row)) is not None:
+            if not event.is_listed:  # a feed's factor may step late, and holders are still owed the shares
+                return f"The prices show that split on {self._date(row)}. It is applied as given."
+            raise SymbolError(
+                f"actions, {self._facts(event)}. The prices show that split on {self._date(row)}. "
+                "Give that day as its ex-date.",
+                [self._symbols[event.column]],
+            )
+        self._set_split(event, 1)
+        if (row := self._split_row(event, event.row, stop)) is None:
+            return "The prices hold the split already, so it is not applied again."
+        self._bars["split"][row, event.column] = event.split
+        return f"It is applied on {self._date(row)}, when the prices show it."
+
+    def _split_row(self, event: _Event, first: int, stop: int) -> int | None:
+        """Return the first row after `first` and before `stop` that has no action and opens as after the split."""
+        if abs(log(event.split)) <= _LARGE_GAP:
+            return None
+        own = self._bars[first:stop, event.column]
+        rows = np.flatnonzero(own["close"] > 0)
+        own = own[rows]
+        opens = np.array(list(map(_first_price, own["open"][1:], own["close"][1:], own["close"][:-1])))
+        misses = np.abs(np.log(opens * event.split / own["close"][:-1]))
+        fits = (misses <= min(abs(log(event.split)) / 4, _LARGE_GAP)) & (own["split"][1:] == 1)
+        return first + int(rows[1:][fits][0]) if fits.any() else None
+
+    def _set_split(self, event: _Event, split: float) -> None:
+        """Make the splits since the bar before multiply to `split`, changing only the event's own bar."""
+        bar = self._bars[event.row, event.column]
+        during_suspension = event.split / bar["split"]
+        bar["split"] = split / during_suspension
+        bar["implied"] &= bar["split"] != 1
+
+    def _doubt(self, event: _Event, is_adjacent: bool) -> str | None:
+        """Refuse a listed action that no reading reconciles with the open, and describe one that is only unlikely."""
+        miss, unadjusted = event.miss(event.split, event.dividend), event.miss(1, 0)
+        if not is_adjacent or miss <= _USUAL_GAP:
+            return None
+        if event.dividend >= _LARGE_DIVIDEND * event.close_before and miss > _LARGE_GAP:
+            is_unpaid = event.miss(event.split, 0) < miss / 2
+        else:
+            is_unpaid = event.miss(event.split, 0) < miss / 4 and not event.dispute <= _SAME_STEP
+        is_impossible = miss > (_LARGE_GAP * 2 if self._limit_gap(event) else _IMPOSSIBLE_GAP)
+        if event.is_listed and (is_unpaid or (event.split != 1 and is_impossible)):
+            raise SymbolError(
+                f"actions, {self._facts(event)}. Give the dividend as cash for one share and the split as new shares "
+                "per old one, or remove the action if the prices are adjusted.",
+                [self._symbols[event.column]],
+            )
+        is_cause = unadjusted < miss or (event.is_listed and event.split != 1)
+        return "It is applied as given." if is_cause and miss > _LARGE_GAP else None
+
+    def _date(self, row: int) -> str:
+        return label_text(int(self._days[row]) * DAY, DAY)
+
+
+def _place(symbols: pd.Index, clock: np.ndarray, row: int, column: int) -> str:
+    return f"{symbols[column]} {label_text(clock['day'].item(row) * DAY, DAY)}"
+
+
+def _check_small_actions(sizes: np.ndarray, misses: np.ndarray, symbols: pd.Index) -> list[str]:
+    """Name or refuse small actions that the opens together do not show. One alone is lost in the noise."""
+    drops = sizes - misses
+    # Prices that do not move at all are made by hand, and say nothing.
+    if len(sizes) < _MIN_SMALL_ACTIONS or (np.abs(drops) < 1e-9).mean() > 0.5 or not sizes.any():
+        return []
+    share = sizes @ drops / (sizes @ sizes)
+    error = max(float(np.std(drops - share * sizes, ddof=1)), _MIN_GAP_NOISE) / np.sqrt(sizes @ sizes)
+    if share >= 1 / 3 or 1 - share <= _ERRORS_TO_NAME * error:
+        return []
+    line = (
+        f"On the ex-dates of {len(sizes):,} dividends and adjustments, prices open lower by only {share:.0%} of "
+        "them, so they count as gains. If the prices are adjusted, use `paperdesk data import --prices adjusted`. "
+        "Otherwise give dividends as cash for one share, on their ex-dates."
+    )
+    if 1 - share > _ERRORS_TO_REFUSE * error:
+        raise SymbolError(line, symbols.unique())
+    return [line]
+
+
+def _events(bars: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return an _EVENT record for each bar that follows an action and has a bar before it, in order of time."""
+    width = bars.shape[1]
+    listed_cells, step_cells = _next_priced(bars, listed), steps["row"] * width + steps["column"]
+    cells = np.union1d(listed_cells[listed_cells >= 0], step_cells)
+    events = np.zeros(len(cells), _EVENT)
+    events["row"], events["column"] = np.divmod(cells, width)
+    events["is_listed"] = np.isin(cells, listed_cells)
+    events["step"] = np.nan
+    for name in ("step", "kind"):
+        events[name][cells.searchsorted(step_cells)] = steps[name]
+    _fill_events(bars, events)
+    events = events[(events["row_before"] >= 0) & ((events["split"] != 1) | (events["dividend"] != 0))]
+    events = events[events["dividend"] < events["close_before"]]  # the others are refused once marks are known
+    return events[events["is_listed"] | (events["dividend"] == 0)]  # the others came late, after the price fell
+
+
+@njit(cache=True)
+def _next_priced(bars: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Return the flat position of the first bar with a close at or after each row and column, or -1."""
+    found = np.full(len(cells), -1)
+    for i in range(len(cells)):
+        for row in range(cells[i, 0], len(bars)):
+            if bars[row, cells[i, 1]].close > 0:
+                found[i] = row * bars.shape[1] + cells[i, 1]
+                break
+    return found
+
+
+@njit(cache=True)
+def _fill_events(bars: np.ndarray, events: Records) -> None:
+    for event in events:
+        event.split, event.row_before = 1.0, -1
+        for row in range(event.row, 0, -1):
+            bar, before = bars[row, event.column], bars[row - 1, event.column]
+            event.dividend = bar.dividend + event.dividend * bar.split
+            event.split *= bar.split
+            if before.close > 0:
+                event.row_before, event.close_before = row - 1, before.close
+                break
+        own: Record = bars[event.row, event.column]
+        event.open = _first_price(own.open, own.close, event.close_before)
+        event.close = own.close
+
+
+@njit(cache=True)
+def _first_price(open_: float, close: float, close_before: float) -> float:
+    """Return the open, or the close where the open is missing or only copies the close before."""
+    return open_ if open_ > 0 and open_ != close_before else close
+
+
+@njit(cache=True)
+def _gaps_after_pauses(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, int, int, float]]:
+    """Return the row, column, days and ratio of each close that ends a long pause at over twice the one before."""
+    found = []
+    closes, days = np.full(bars.shape[1], np.nan), np.zeros(bars.shape[1], np.int64)
+    for row in range(len(bars)):
+        for column in range(bars.shape[1]):
+            bar, pause = bars[row, column], clock[row].day - days[column]
+            closes[column] /= bar.split
+            if bar.close > 0:
+                if pause > _LONG_PAUSE_DAYS and bar.close > 2 * closes[column]:
+                    found.append((row, column, pause, bar.close / closes[column]))
+                closes[column], days[column] = bar.close, clock[row].day
+    return found
+
+
+@njit(cache=True)
+def _whole_ratio_gaps(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, int, float]]:
+    """Return the row, column and ratio of each session's open that is a whole multiple or fraction of the close."""
+    found = []
+    for row in range(1, len(bars)):
+        if not 0 < clock[row].day - clock[row - 1].day <= _NEARBY_DAYS:
+            continue
+        for column in range(bars.shape[1]):
+            bar, close = bars[row, column], bars[row - 1, column].close
+            if (bar.open > 1.9 * close or 1.9 * bar.open < close) and bar.split == 1 and bar.dividend == 0:
+                multiple = max(bar.open / close, close / bar.open)
+                if multiple < _MAX_UNLISTED_RATIO and abs(multiple / np.rint(multiple) - 1) < _SPLIT_TOLERANCE:
+                    found.append((row, column, bar.open / close))
+    return found

@@ -1,0 +1,163 @@
+"""Checking volume and prices against the amount traded.
+
+Amount ÷ volume is a bar's average price. Each repair reads its own bar alone, so it is the same in any window.
+"""
+
+import numpy as np
+import pandas as pd
+from numba import njit
+
+from ...errors import SymbolError
+from ...files.infer.units import LOT, RANGE_TOLERANCE
+from ..panel import read_only
+from ..rules import Venue
+
+_UNJUDGED, _FITS, _IN_LOTS, _SWAPPED, _MISFIT = range(5)
+_REPAIRS = {
+    _IN_LOTS: f"volume fits the amount only in lots of {LOT}, and is read so",
+    _SWAPPED: "volume and amount fit the price only if they are swapped, and are read so",
+}
+_MIN_BARS = 10  # before a symbol's misfits are more than stray rows
+_MAX_EXAGGERATION = 1.25  # of returns, by prices that were adjusted by subtraction
+_LONG_MOVE_BARS = 20
+_MIN_LONG_MOVE = 0.03  # well past the noise in an average price
+_MAX_LONG_DISTORTION = 1.08
+_NOTABLE_MISFIT = 1.1
+_MIN_AGREEMENT = 0.8
+_MIN_NEGATIVE_CLOSES = 3  # that differ, since vendors write one negative number for "missing"
+_SUBTRACTION_FIX = (
+    "Prices that were adjusted by subtracting or adding dividends (前复权 or 后复权 in many A-share sources) give "
+    "wrong returns. Download raw prices, with pre_close or adj_factor."
+)
+
+
+def check_volumes(table: pd.DataFrame, venue: Venue) -> tuple[pd.DataFrame, list[str]]:
+    """Return the bars with volumes that fit their amounts, and a line for each symbol whose did not."""
+    _refuse_negative_prices(table)
+    if "volume" not in table or "amount" not in table:
+        return table, []
+    amount, volume, low, high = (
+        read_only(np.ascontiguousarray(table[name], float)) for name in ("amount", "volume", "low", "high")
+    )
+    verdicts = _judge(amount, volume, low, high, venue.volume_often_in_lots, not venue.trades_shares)
+    if not len(odd := np.flatnonzero(verdicts > _FITS)):
+        return table, []
+
+    names = table["symbol"].astype("category").cat
+    codes, size = names.codes.to_numpy(), len(names.categories)
+    misfits = np.bincount(codes[odd], verdicts[odd] == _MISFIT, size).astype(int)
+    lines = []
+    if (misfits >= _MIN_BARS).any():
+        rows = odd[(verdicts[odd] == _MISFIT) & (misfits[codes[odd]] >= _MIN_BARS)]
+        totals = np.bincount(codes, minlength=size)
+        for code, own in table.iloc[rows].groupby(codes[rows]):
+            if venue.unsupported_kind(names.categories[code]):  # an index's level is no average price
+                continue
+            _refuse_subtracted_prices(own.sort_values("time"))
+            if 2 * len(own) > totals[code]:
+                lines += _describe_misfit(own)
+    for verdict, repair in _REPAIRS.items():
+        counts = np.bincount(codes[odd], verdicts[odd] == verdict, size).astype(int)
+        lines += [
+            f"{names.categories[code]}: on {counts[code]:,} of its bars, {repair}." for code in counts.nonzero()[0]
+        ]
+    if (verdicts[odd] == _MISFIT).all():
+        return table, lines
+    in_lots, swapped = verdicts == _IN_LOTS, verdicts == _SWAPPED
+    repaired = np.select([in_lots, swapped], [(volume * LOT).round(6), amount], volume)
+    return table.assign(volume=repaired, amount=np.where(swapped, volume, amount)), lines
+
+
+@njit(cache=True, error_model="numpy")
+def _judge(
+    amount: np.ndarray, volume: np.ndarray, low: np.ndarray, high: np.ndarray, may_be_lots: bool, may_be_swapped: bool
+) -> np.ndarray:
+    """Return for each bar the reading that puts its average price within its range."""
+    verdicts = np.full(len(amount), _UNJUDGED, np.int8)
+    for i in range(len(amount)):
+        if not (amount[i] > 0 and volume[i] > 0 and 0 < low[i] <= high[i]):
+            continue
+        average, lowest, highest = (
+            amount[i] / volume[i],
+            low[i] * (1 - RANGE_TOLERANCE),
+            high[i] * (1 + RANGE_TOLERANCE),
+        )
+        if lowest <= average <= highest:
+            verdicts[i] = _FITS
+        elif may_be_lots and lowest <= average / LOT <= highest:
+            verdicts[i] = _IN_LOTS
+        elif may_be_swapped and lowest <= 1 / average <= highest:
+            verdicts[i] = _SWAPPED
+        else:
+            verdicts[i] = _MISFIT
+    return verdicts
+
+
+def _describe_misfit(bars: pd.DataFrame) -> list[str]:
+    ratio = np.median(bars["amount"] / bars["volume"] / bars["close"])
+    if 1 / _NOTABLE_MISFIT < ratio < _NOTABLE_MISFIT:
+        return []
+    return [
+        f"{bars['symbol'].iloc[0]}: on {len(bars):,} of its bars, amount ÷ volume is about {ratio:.3g} times the "
+        "price. The prices may be adjusted, or the units wrong. They are used as given."
+    ]
+
+
+def _refuse_negative_prices(table: pd.DataFrame) -> None:
+    """Refuse a symbol whose bars are well formed and below zero, as a misprint or a placeholder is not."""
+    if not (is_negative := table["close"].to_numpy(float) < 0).any():
+        return
+    bars = table.loc[is_negative]
+    bars = bars.loc[bars["close"].between(bars["low"], bars["high"]) & (bars["open"] < 0)]
+    for symbol, own in bars.groupby("symbol", observed=True):
+        if (own["low"] < own["high"]).any() or len(set(own["close"])) >= _MIN_NEGATIVE_CLOSES:
+            first = own.iloc[0]
+            raise SymbolError(
+                f"{symbol} closes at {first['close']:g} on {first['time']:%Y-%m-%d}. {_SUBTRACTION_FIX}", [symbol]
+            )
+
+
+def _refuse_subtracted_prices(bars: pd.DataFrame) -> None:
+    """Refuse prices that move in step with the average price paid, but by another share."""
+    with np.errstate(all="ignore"):
+        shown = np.log(bars[["open", "high", "low", "close"]].to_numpy(float).mean(axis=1))
+        paid = np.log(bars["amount"].to_numpy(float) / bars["volume"].to_numpy(float))
+    multiple = _distortion_of_each_bar(shown, paid) or _distortion_over_weeks(shown, paid)
+    if multiple:
+        symbol = bars["symbol"].iloc[0]
+        raise SymbolError(
+            f"The prices of {symbol} move {multiple:.2f} times as much as its amount ÷ volume does. {_SUBTRACTION_FIX}",
+            [symbol],
+        )
+
+
+def _distortion_of_each_bar(shown: np.ndarray, paid: np.ndarray) -> float | None:
+    """Return by how much the log prices `shown` exaggerate each bar's move, if they clearly do."""
+    multiples = _multiples(np.diff(shown), np.diff(paid), 1e-3)
+    if len(multiples) < _MIN_BARS - 1 or (multiples > 1).mean() < _MIN_AGREEMENT:
+        return None
+    return usual if (usual := float(np.median(multiples))) > _MAX_EXAGGERATION else None
+
+
+def _distortion_over_weeks(shown: np.ndarray, paid: np.ndarray) -> float | None:
+    """Return by how much the log prices `shown` enlarge or shrink longer moves, in which a milder distortion shows."""
+    if len(shown) < 3 * _LONG_MOVE_BARS:
+        return None
+    shown, paid = (prices[_LONG_MOVE_BARS:] - prices[:-_LONG_MOVE_BARS] for prices in (shown, paid))
+    # One adjustment by a ratio may enlarge the rises around it, but not the falls too.
+    rises, falls = (_multiples(shown[rows], paid[rows], _MIN_LONG_MOVE) for rows in (paid > 0, paid < 0))
+    if min(len(rises), len(falls)) < _MIN_BARS:
+        return None
+    least, most = sorted(float(np.median(multiples)) for multiples in (rises, falls))
+    usual = (least + most) / 2
+    if least > _MAX_LONG_DISTORTION and (np.concatenate([rises, falls]) > 1).mean() >= _MIN_AGREEMENT:
+        return usual
+    # An index moves less than the average price of its members too, but by no steady multiple.
+    is_steady = np.isclose(np.concatenate([rises, falls]), usual, rtol=0.2).mean() >= _MIN_AGREEMENT
+    return usual if is_steady and most < 1 / _MAX_LONG_DISTORTION else None
+
+
+def _multiples(shown: np.ndarray, paid: np.ndarray, min_move: float) -> np.ndarray:
+    """Return the moves shown over those paid, where the latter are past `min_move`."""
+    moved = np.isfinite(shown) & (np.abs(paid) > min_move)
+    return shown[moved] / paid[moved]

@@ -1,0 +1,61 @@
+"""Factors' charts for HTML reports."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from .html import BENCHMARK_COLOUR, OWN_COLOUR
+
+if TYPE_CHECKING:
+    from ..formulas.metrics import Appraisal
+
+_OTHER_COLOUR = "#cb6e17"
+_SMOOTHING = 6  # months
+
+
+def appraisal_chart(appraisal: "Appraisal", figures: Mapping[str, Any]) -> go.Figure:
+    titles = (
+        "Rank IC by month",
+        "Rank IC with returns that begin later",
+        "Long-short and excess return",
+        "Annual return by decile",
+        "Drawdown of the excess return",
+        "Correlation with styles",
+    )
+    chart = make_subplots(3, 2, subplot_titles=titles, column_widths=[0.6, 0.4], vertical_spacing=0.11)
+    months = appraisal.by_month()
+    for trace in _ic_traces(months["rank_ic"]):
+        chart.add_trace(trace.update(showlegend=False), 1, 1)
+    chart.add_trace(_line(months["long_short"], "top less bottom decile", _OTHER_COLOUR), 2, 1)
+    chart.add_trace(_line(months["excess"], "top decile less equal weights", OWN_COLOUR), 2, 1)
+    chart.add_trace(_line(months["drawdown"], "drawdown", OWN_COLOUR).update(showlegend=False), 3, 1)
+    bars = (
+        {f"{bars} bars": ic for bars, ic in figures["decay"].items()},
+        {str(decile): earned for decile, earned in enumerate(figures["deciles"], start=1)},
+        {name: style["correlation"] for name, style in figures["styles"].items()},
+    )
+    for row, heights in enumerate(bars, start=1):
+        chart.add_trace(go.Bar(x=[*heights], y=[*heights.values()], marker_color=OWN_COLOUR, showlegend=False), row, 2)
+    chart.update_yaxes(tickformat=".1~%", hoverformat=".2%").update_xaxes(type="category", col=2)
+    return chart.update_layout(height=760, legend={"x": 0, "y": 0.6, "bgcolor": "rgba(0,0,0,0)"})
+
+
+def forward_chart(ics: Mapping[str, float], mined: Mapping[str, float]) -> go.Figure:
+    chart = go.Figure(_ic_traces(pd.Series(ics)))
+    for span, ic in mined.items():
+        chart.add_trace(_line(pd.Series(ic, [min(ics), max(ics)]), span, _OTHER_COLOUR))
+        chart.update_traces(line_dash="dot" if span == "train" else "dash", selector=-1)
+    chart.update_yaxes(title="Rank IC", tickformat=".0%")
+    return chart.update_layout(height=340, legend={"orientation": "h", "y": 1.12})
+
+
+def _ic_traces(monthly: Any) -> list[Any]:
+    smooth = _line(monthly.rolling(_SMOOTHING).mean(), f"mean of {_SMOOTHING} months", OWN_COLOUR)
+    return [go.Bar(x=monthly.index, y=monthly, name="each month", marker_color=BENCHMARK_COLOUR), smooth]
+
+
+def _line(values: Any, name: str, colour: str) -> go.Scatter:
+    return go.Scatter(x=values.index, y=values, name=name, mode="lines", line_color=colour)
