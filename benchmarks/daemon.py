@@ -13,8 +13,8 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
-from paperdesk.daemon.accounts.vetting import Span
-from paperdesk.daemon.desk import run_desk
+from paperdesk.daemon.accounts.validation import Span
+from paperdesk.daemon.daemon import run_desk
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 from paperdesk.storage.database import DATABASE, connect

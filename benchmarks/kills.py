@@ -24,15 +24,15 @@ os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")  # a 
 
 from alembic import command
 from alembic.config import Config as Migrations
-from paperdesk.daemon.accounts.engagement import Engagement
+from paperdesk.cli.views.status import status_report
+from paperdesk.daemon.accounts.spec import Engagement
 from paperdesk.daemon.accounts.training import train_first_model
-from paperdesk.daemon.accounts.vetting import Span
-from paperdesk.daemon.desk import run_desk
-from paperdesk.daemon.records.verification import LedgerVerifier
-from paperdesk.daemon.runtime import worker
+from paperdesk.daemon.accounts.validation import Span
+from paperdesk.daemon.daemon import run_desk
+from paperdesk.daemon.runtime import background as worker
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
-from paperdesk.daemon.views.status import status_report
+from paperdesk.daemon.verification.verifier import LedgerVerifier
 from paperdesk.storage import backup
 from paperdesk.storage.database import DATABASE, check_integrity, engine_for, revision_of
 from paperdesk.storage.lock import daemon_is_up

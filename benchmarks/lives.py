@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from paperdesk.daemon.accounts.account import AccountJob
-from paperdesk.daemon.accounts.recruiter import Recruiter
-from paperdesk.daemon.retraining.coach import Coach
+from paperdesk.daemon.accounts.loader import Recruiter
+from paperdesk.daemon.accounts.runner import AccountJob
+from paperdesk.daemon.retraining.scheduler import Coach
 from paperdesk.storage import backup, upgrade
 from paperdesk.storage.registry import Registry
 

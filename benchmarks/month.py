@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from paperdesk.daemon.desk import run_desk
+from paperdesk.daemon.daemon import run_desk
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 
@@ -76,7 +76,7 @@ class SkippingClock:
         with (
             patch.multiple(time, time=self.now, monotonic=lambda: monotonic() + self._skipped, sleep=self._skip),
             patch.object(Collector, "is_due", watched),
-            patch("paperdesk.daemon.supply.gatherer._LOOK_EVERY", 0.02),
+            patch("paperdesk.daemon.data.polling._LOOK_EVERY", 0.02),
         ):
             self._update_the_sources()
             yield

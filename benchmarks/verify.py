@@ -7,8 +7,8 @@ import threading
 from datetime import date
 from pathlib import Path
 
-from paperdesk.daemon.accounts.vetting import Span
-from paperdesk.daemon.desk import run_desk
+from paperdesk.daemon.accounts.validation import Span
+from paperdesk.daemon.daemon import run_desk
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 

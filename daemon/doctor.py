@@ -26,17 +26,17 @@ from paperdesk.market.times import DAY, MINUTE, moment, parse_interval
 from paperdesk.market.venues import VENUES, Market
 from paperdesk.secrets import Redactor
 
+from ..cli.output import age, when
 from ..storage.database import DATABASE, check_integrity
 from ..storage.reader import has_ledger, reading
 from ..storage.registry import Registry
 from ..storage.tables import Notice, Setting
-from .accounts.vetting import vet_account
+from .accounts.validation import vet_account
+from .data.absences import absences_of
+from .data.market_data import Sources
 from .runtime.guard import Guard
 from .runtime.notifier import Notifier
 from .settings import AccountSettings, Config
-from .supply.absences import absences_of
-from .supply.supplies import Sources
-from .views.style import age, when
 
 _LITTLE_SPACE, _NO_SPACE = 1e9, 1e8
 _PROBED_SYMBOLS, _PROBED_BARS = 3, 10

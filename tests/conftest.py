@@ -9,7 +9,7 @@ from uuid import uuid4
 import pandas as pd
 import pytest
 import structlog
-from paperdesk.daemon.cli import main
+from paperdesk.cli.main import main
 
 from tests.feeds.standins import StandIns
 

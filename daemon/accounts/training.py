@@ -13,9 +13,9 @@ from paperdesk.learning.training import DEFAULT_SEEDS, Training
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY
 
+from ..data.market_data import Sources
 from ..settings import Config
-from ..supply.supplies import Sources
-from .engagement import Engagement
+from .spec import Engagement
 
 _DAILY_DAYS, _INTRADAY_DAYS = 6 * 365, 120
 _WARM_UP_BARS = 512

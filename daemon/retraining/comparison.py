@@ -19,15 +19,15 @@ from paperdesk.market.times import day_date
 from paperdesk.market.venues import Market
 from paperdesk.metrics.returns import daily_returns, is_ruin, period_returns
 
+from ...storage.model_history import selected_until
 from ...storage.reader import reading
 from ...storage.registry import Registry
-from ...storage.succession import selected_until
 from ...storage.tables import Challenge, Setting
+from ..data.market_data import Sources
 from ..settings import Config
-from ..supply.supplies import Sources
-from .contest import first_unseen
-from .stable import Stable, find_model
-from .tracks import recorded_track
+from .challenger import first_unseen
+from .models import Stable, find_model
+from .recorded_returns import recorded_track
 
 Names = tuple[str, str]
 _LEVEL = 0.05

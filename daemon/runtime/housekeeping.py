@@ -6,11 +6,11 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import Market
 
-from ..supply.gatherer import Gatherer
-from ..views.status import digest_text, status_report
-from ..views.style import describe_inconsistencies
+from ...cli.output import describe_inconsistencies
+from ...cli.views.status import digest_text, status_report
+from ..context import Services
+from ..data.polling import Gatherer
 from .outages import OutageReporter
-from .services import Services
 
 _DIGEST = "sent the daily digest"
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T\d:]*")

@@ -7,7 +7,7 @@ from typing import TextIO
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from ..views.style import plain
+from ...cli.output import plain
 
 _PRIORITIES = {"error": 3, "warning": 4, "info": 6}
 _logfmt = structlog.processors.LogfmtRenderer(key_order=["event"])

@@ -6,8 +6,8 @@ from contextlib import suppress
 from paperdesk.errors import listing
 
 from ...storage.outages import WaitingSymbols, read_outages, write_outages
-from ..supply.absences import Absences
-from .services import Services
+from ..context import Services
+from ..data.absences import Absences
 
 
 class OutageReporter:

@@ -1,7 +1,7 @@
 import multiprocessing
 
 import pytest
-from paperdesk.daemon.runtime import worker
+from paperdesk.daemon.runtime import background as worker
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from paperdesk.daemon.desk import run_desk
+from paperdesk.daemon.daemon import run_desk
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 

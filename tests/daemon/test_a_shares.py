@@ -93,7 +93,7 @@ def test_the_starter_config_mines_factors_on_each_days_members_and_trades_them(c
 
 
 def test_a_ban_is_told_once_and_the_fallback_keeps_the_account_trading(cli, web, set_clock, monkeypatch):
-    monkeypatch.setattr("paperdesk.daemon.supply.gatherer._LOOK_EVERY", 0.01)
+    monkeypatch.setattr("paperdesk.daemon.data.polling._LOOK_EVERY", 0.01)
     monkeypatch.setattr("paperdesk.fetching.gate.LONGEST_REST", 0)
     monkeypatch.setattr(ScriptedClock, "now", lambda _: time.time())
     days = sessions("2024-01-02", "2024-03-08")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from paperdesk.daemon.accounts import recruiter, vetting
+from paperdesk.daemon.accounts import loader as recruiter
+from paperdesk.daemon.accounts import validation as vetting
 from paperdesk.storage import database, reader
 
 from tests.daemon.helpers import configure, query, run_live, save

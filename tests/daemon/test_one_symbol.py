@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from paperdesk.daemon.supply import gatherer
+from paperdesk.daemon.data import polling as gatherer
 
 from paperdesk.fetching.updater import Collector
 from paperdesk.market.calendar import calendar_of

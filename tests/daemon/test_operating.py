@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+from paperdesk.daemon.data import polling as gatherer
 from paperdesk.daemon.runtime.systemd import Systemd
-from paperdesk.daemon.supply import gatherer
 
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR

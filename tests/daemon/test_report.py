@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from paperdesk.daemon.records.review import Review
+from paperdesk.daemon.queries.report import Review
 from paperdesk.plugins.baselines.coin_flip import CoinFlip
 from paperdesk.storage.reader import reading
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from paperdesk.daemon.accounts import seating
+from paperdesk.daemon.accounts import recorded_session as seating
 
 from paperdesk import loading as catalog
 from paperdesk import provenance

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from paperdesk.daemon.supply.gatherer import Gatherer
+from paperdesk.daemon.data.polling import Gatherer
 from paperdesk.feeds.files import FilesFeed
 
 from paperdesk import InputError

@@ -1,0 +1,196 @@
+"""Skill or luck: walk-forward evaluation and tuning."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option, Typer
+
+from paperdesk.errors import InputError
+from paperdesk.ranges import Range, Ranges
+
+from ..options import (
+    AsJson,
+    First,
+    InMarket,
+    Last,
+    Symbols,
+    Universe,
+    parse_assignments,
+    parse_date,
+    parse_span,
+    parse_symbols,
+    require_folder,
+)
+from ..progress import watched
+from .backtest import (
+    STUDY,
+    AgentName,
+    Budget,
+    Cash,
+    Costs,
+    Data,
+    Device,
+    MoreTerms,
+    Params,
+    Seed,
+    Seeds,
+    Slippage,
+    WithCosts,
+    countdown,
+    parse_terms,
+    say_guesses,
+)
+
+app = Typer()
+
+TestFrom = Annotated[str | None, Option(metavar="DATE", help="The first day to test.  [default: by the span]")]
+Folds = Annotated[int | None, Option(min=1, max=100, help="How many times to train.  [default: by the span]")]
+Gap = Annotated[int | None, Option(min=0, metavar="BARS", help="Between training and test.  [default: the agent's]")]
+Jobs = Annotated[int, Option(min=1, max=256, help="How many processes to use.")]
+Vouch = Annotated[bool, Option("--vouch", help="The symbols were not chosen with hindsight, whatever it seems.")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
+
+
+@app.command(rich_help_panel=STUDY)
+def evaluate(
+    agent: AgentName,
+    data: Data,
+    market: InMarket,
+    symbols: Symbols = None,
+    universe: Universe = None,
+    first: First = None,
+    last: Last = None,
+    test_from: TestFrom = None,
+    folds: Folds = None,
+    gap: Gap = None,
+    seed: Seed = 0,
+    seeds: Seeds = 5,
+    budget: Budget = None,
+    jobs: Jobs = 1,
+    cluster: Cluster = None,
+    device: Device = "auto",
+    cash: Cash = None,
+    costs: WithCosts = Costs.market,
+    slippage: Slippage = None,
+    params: Params = None,
+    more_terms: MoreTerms = None,
+    vouch: Vouch = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and returns.csv.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Skill or luck? Walk forward, training afresh in each fold, and give a verdict."""
+    left, span, given = countdown(budget), parse_span(first, last), parse_assignments(params, "--set")
+    options = {
+        "test_from": parse_date(test_from, "--test-from"),
+        "terms": parse_terms(cash, costs, slippage, more_terms),
+    }
+    options |= {"folds": folds, "gap": gap, "seed": seed, "seeds": seeds, "jobs": jobs, "cluster": cluster}
+    if out:
+        require_folder(out)
+
+    from paperdesk import api
+
+    from ..output import console, print_json
+    from ..progress import say
+    from ..views.evaluation import render_evaluation
+
+    history = api.load(data, market.value, parse_symbols(symbols), universe, vouch=vouch)
+    with watched("Evaluating", estimates=True) as progress:
+        options |= {"progress": progress, "say": say}
+        result = api.evaluate(agent, history, *span, params=given, budget=left(), device=device, **options)
+    say_guesses(history)
+    if out:
+        from paperdesk.reporting.evaluation import write_evaluation_report
+
+        write_evaluation_report(result, out)
+    print_json(result.summary()) if as_json else console().print(render_evaluation(result, out))
+
+
+@app.command(rich_help_panel=STUDY)
+def tune(
+    agent: AgentName,
+    data: Data,
+    market: InMarket,
+    symbols: Symbols = None,
+    universe: Universe = None,
+    first: First = None,
+    last: Last = None,
+    test_from: TestFrom = None,
+    trials: Annotated[int, Option(min=1, max=10_000, help="How many settings to try.")] = 30,
+    ranges: Annotated[
+        list[str] | None, Option("--range", metavar="K=LOW:HIGH", help="Or K=LOW:HIGH:log, or K=A,B.")
+    ] = None,
+    folds: Folds = None,
+    gap: Gap = None,
+    seed: Seed = 0,
+    seeds: Seeds = 5,
+    budget: Budget = None,
+    jobs: Jobs = 1,
+    cluster: Cluster = None,
+    device: Device = "auto",
+    cash: Cash = None,
+    costs: WithCosts = Costs.market,
+    slippage: Slippage = None,
+    params: Params = None,
+    more_terms: MoreTerms = None,
+    vouch: Vouch = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A search there is resumed.  [default: in tuning/]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search an agent's parameters, and judge the best on dates that the search never saw."""
+    left, span = countdown(budget), parse_span(first, last)
+    options = {
+        "test_from": parse_date(test_from, "--test-from"),
+        "terms": parse_terms(cash, costs, slippage, more_terms),
+    }
+    options |= {"folds": folds, "gap": gap, "seed": seed, "seeds": seeds, "jobs": jobs, "cluster": cluster}
+    options |= {"params": parse_assignments(params, "--set"), "ranges": _parse_ranges(ranges), "trials": trials}
+    if out:
+        require_folder(out)
+
+    from paperdesk import api
+    from paperdesk.reporting.evaluation import write_evaluation_report
+
+    from ..output import console, print_json
+    from ..progress import say
+    from ..views.evaluation import render_evaluation
+
+    history = api.load(data, market.value, parse_symbols(symbols), universe, vouch=vouch)
+    with watched("Tuning", estimates=True) as progress:
+        options |= {"progress": progress, "say": say}
+        result = api.tune(agent, history, *span, out=out, budget=left(), device=device, **options)
+    say_guesses(history)
+    if result.folder:
+        write_evaluation_report(result.evaluation, result.folder, result.remarks(), result.trials)
+    remarks = result.remarks() + [f"Saved its model to {result.model}."] * bool(result.model)
+    print_json(result.summary()) if as_json else console().print(
+        render_evaluation(result.evaluation, result.folder, remarks)
+    )
+
+
+def _parse_ranges(texts: list[str] | None) -> Ranges:
+    ranges: dict[str, Any] = {}
+    for text in texts or ():
+        name, _, values = (part.strip() for part in text.partition("="))
+        try:
+            if ":" in values:
+                low, high, *scale = values.lower().split(":")
+                if scale not in ([], ["log"]):
+                    raise ValueError
+                low, high = (int(end) if end.removeprefix("-").isdigit() else float(end) for end in (low, high))
+                ranges[name] = Range(low, high, bool(scale))
+            else:
+                ranges[name] = json.loads(values) if values[0] == "[" else list(map(_choice, values.split(",")))
+        except (ValueError, IndexError, RecursionError):
+            raise InputError(
+                f"--range {text!r} is not a range. Write it like window=5:60, rate=0.0001:0.01:log or loss=a,b."
+            ) from None
+    return ranges
+
+
+def _choice(text: str) -> Any:
+    try:
+        return json.loads(text.lower().replace("none", "null"))
+    except ValueError:
+        return text.strip()

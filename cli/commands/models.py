@@ -1,0 +1,136 @@
+"""The accounts' models: the registry, retraining and comparison."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+from paperdesk.errors import InputError
+
+from ..options import (
+    DEFAULT_CONFIG,
+    AnyAccount,
+    AsJson,
+    ConfigFile,
+    First,
+    Last,
+    MarketName,
+    OneAccount,
+    Symbols,
+    Universe,
+    parse_span,
+    parse_symbols,
+    state_dir_of,
+)
+from .control import STEER, say
+from .inspect import LOOK
+
+app = Typer()
+models_app = Typer(help="Each account's models: list, retrain, add, promote and roll back.", no_args_is_help=True)
+app.add_typer(models_app, name="models", rich_help_panel=STEER)
+
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A folder from `train`, or the start of a listed digest.")]
+
+
+def _tell(outcome: dict[str, Any], as_json: bool) -> None:
+    from ..output import print_json
+
+    print_json(outcome) if as_json else say(outcome["message"])
+
+
+@models_app.command("list")
+def list_models(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """The champion, and every challenger with its verdict."""
+    from ...storage.reader import reading
+    from ..output import console, print_json
+    from ..views.models import models_report, render_models
+
+    state_dir = state_dir_of(config)
+    with reading(state_dir) as ledger:
+        report = models_report(ledger, state_dir, account)
+    print_json(report) if as_json else console().print(render_models(report))
+
+
+@models_app.command()
+def retrain(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """Have the daemon train a challenger and put it to the gate."""
+    from ...daemon.retraining.models import Stable
+
+    _tell(Stable(config, account).ask_for_retraining(), as_json)
+
+
+@models_app.command()
+def add(
+    account: OneAccount,
+    model: ModelName,
+    shadow: Annotated[bool, Option("--shadow", help="Also trade it in an account of its own.")] = False,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Copy a model into the desk, as a challenger."""
+    from ...daemon.retraining.models import Stable
+
+    with redirect_stdout(sys.stderr):
+        outcome = Stable(config, account).add(model, shadow)
+    _tell(outcome, as_json)
+
+
+@models_app.command()
+def promote(
+    account: OneAccount,
+    model: ModelName,
+    force: Annotated[bool, Option("--force", help="Skip the gate. The record says so.")] = False,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Trade a model from the next close on, if it passes the gate. Exits with 1 if it does not."""
+    from ...daemon.retraining.models import Stable
+
+    with redirect_stdout(sys.stderr):
+        outcome = Stable(config, account).promote(model, force)
+    _tell(outcome, as_json)
+    if outcome["verdict"] != "promoted":
+        raise Exit(1)
+
+
+@models_app.command()
+def rollback(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """Go back to the model before the champion. Positions stay."""
+    from ...daemon.retraining.models import Stable
+
+    _tell(Stable(config, account).roll_back(), as_json)
+
+
+@app.command(rich_help_panel=LOOK)
+def compare(
+    a: Annotated[str, Argument(metavar="A", help="An account, a model's folder or a listed digest.")],
+    b: Annotated[str, Argument(metavar="B", help="Another of the same kind.")],
+    data: Annotated[Path | None, Option(help="Replay the models on this.  [default: their account's feed]")] = None,
+    market: Annotated[MarketName | None, Option(case_sensitive=False, help="[default: the models' own]")] = None,
+    symbols: Symbols = None,
+    universe: Universe = None,
+    first: First = None,
+    last: Last = None,
+    agent: Annotated[str | None, Option(help="file.py:Class, if the agent is not installed.")] = None,
+    account: Annotated[str | None, Option(help="Replay the models on its feed and terms.")] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Two accounts or two models, after costs, on the dates that both have and neither was trained on."""
+    span = parse_span(first, last)
+
+    from ...daemon.retraining.comparison import Data, compare_on_data, compare_on_desk
+    from ..output import console, print_json
+    from ..views.models import render_comparison
+
+    with redirect_stdout(sys.stderr):
+        if data:
+            chosen = Data(data, market.value if market else None, parse_symbols(symbols), universe)
+            report = compare_on_data((a, b), chosen, agent, config, *span)
+        else:
+            if market or symbols or universe or agent:
+                raise InputError("--market, --symbols, --universe and --agent go with --data. Add it, or drop them.")
+            report = compare_on_desk((a, b), account, config, *span)
+    print_json(report) if as_json else console().print(render_comparison(report))

@@ -1,0 +1,68 @@
+"""Running the daemon."""
+
+import os
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from paperdesk.errors import InputError
+
+from ..options import DEFAULT_CONFIG, AsJson, ConfigFile, First, Last, parse_span
+
+app = Typer()
+RUN = "Run the desk"
+
+
+@app.command(rich_help_panel=RUN)
+def demo(
+    seconds: Annotated[float, Option(min=0, help="How long the simulated half year plays.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Watch the real daemon trade simulated markets, offline."""
+    from ..demo import run_demo
+
+    run_demo(seconds, as_json)
+
+
+@app.command(rich_help_panel=RUN)
+def run(
+    config: ConfigFile = DEFAULT_CONFIG,
+    first: First = None,
+    last: Last = None,
+    speed: Annotated[
+        float | None, Option(help="Rehearse this many times faster than real time.  [default: flat out]")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Trade every account of the config until stopped. With dates, rehearse that span and exit."""
+    start, end = parse_span(first, last)
+    if bool(start) != bool(end):
+        raise InputError("A rehearsal needs both --from and --to. Give both, or neither to trade live.")
+    if speed is not None and not (start and 0 < speed < float("inf")):
+        raise InputError(f"--speed {speed:g} must be above zero, and goes only with --from and --to.")
+
+    from ...daemon.runtime.logs import configure_logs
+    from ...daemon.runtime.scheduler import stopped_by_signals
+    from ...daemon.settings import Config
+    from ...storage.lock import already_running, daemon_is_up
+
+    loaded = Config(config)
+    if daemon_is_up(loaded.state_dir):
+        raise already_running(loaded.state_dir)
+    configure_logs(sys.stderr)
+    os.umask(0o077)
+    with stopped_by_signals() as stop, redirect_stdout(sys.stderr):  # an agent's prints belong in the log
+        from ...daemon.accounts.validation import Span
+        from ...daemon.daemon import run_desk
+        from ..output import console, print_json
+        from ..views.status import render_status, status_report
+
+        completed = run_desk(loaded, stop, Span(start, end) if start and end else None, speed)
+    if as_json:
+        print_json(status_report(loaded.state_dir))
+    elif start:
+        console().print(render_status(status_report(loaded.state_dir)))
+    if not completed:
+        raise Exit(1)

@@ -1,0 +1,134 @@
+"""`demo`: the real daemon rehearses half a year of simulated markets, under the live status screen."""
+
+import io
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, wait
+from datetime import date
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from ..daemon.runtime.logs import configure_logs
+from ..daemon.runtime.scheduler import stopped_by_signals
+from ..daemon.settings import Config
+from ..storage.reader import reading
+from .output import bar_label, console, print_json
+from .views.status import render_status, status_report
+from .views.why import render_why, why_report
+
+_FIRST, _LAST = date(2024, 1, 2), date(2024, 6, 28)
+_BANNER = (
+    "SIMULATED MARKETS. The prices are made up, with patterns planted for the agents to find. "
+    "No result here says anything about a real market."
+)
+_CONFIG = """
+[feeds.twins]
+plugin = "simulated"
+pattern = "pairs"
+
+[feeds.trends]
+plugin = "simulated"
+pattern = "trends"
+half_life = 20
+
+[feeds.drifts]
+plugin = "simulated"
+pattern = "drifts"
+half_life = 4
+strength = 1
+
+[feeds.stocks]
+plugin = "simulated"
+pattern = "trends"
+half_life = 40
+strength = 0.4
+
+[feeds.headlines]
+plugin = "simulated"
+pattern = "news"
+
+[accounts]
+pairs = { agent = "pairs", feed = "twins", market = "us" }
+ggr = { agent = "ggr", feed = "twins", market = "us" }
+random = { agent = "random", feed = "twins", market = "us" }
+momentum = { agent = "momentum", feed = "trends", market = "cn", params = { top = 2, every = 5 } }
+sma-cross = { agent = "sma-cross", feed = "trends", market = "crypto", interval = "4h", params.slow = 120 }
+
+[accounts.istg]
+agent = "istg"
+feed = "stocks"
+market = "cn"
+symbols = STOCKS
+params = { rounds = 4, accounts = 128, batch = 128 }
+
+[accounts.minute]
+agent = "minute"
+feed = "drifts"
+market = "us"
+interval = "15m"
+symbols = ["SIMA"]
+params = { rounds = 3, accounts = 32, batch = 64, learning_rate = 0.005 }
+
+[accounts.factors]
+agent = "factors"
+feed = "stocks"
+market = "cn"
+symbols = STOCKS
+train_days = 730
+params = { steps = 5_000, pool = 10, top = 6 }
+
+[accounts.sarl]
+agent = "sarl"
+feed = "headlines"
+market = "us"
+params = { folds = 2, classifier_steps = 50, steps = 250, window = 10 }
+""".replace("STOCKS", str([f"{600_001 + number}.SH" for number in range(30)]))
+
+
+def run_demo(seconds: float, as_json: bool) -> None:
+    screen = console(stderr=as_json)
+    screen.print(Text(_BANNER, "bold yellow"), "")
+    configure_logs(io.StringIO())
+    with tempfile.TemporaryDirectory(prefix="paperdesk-demo-") as folder, stopped_by_signals() as stop:
+        path = Path(folder) / "config.toml"
+        path.write_text(_CONFIG)
+        config = Config(path, environment=False)
+        with (
+            Live(Text("Starting the daemon…"), console=screen, auto_refresh=False) as live,
+            ThreadPoolExecutor() as pool,
+        ):
+            live.refresh()
+            from ..daemon.accounts.validation import Span
+            from ..daemon.daemon import run_desk
+
+            speed = (_LAST - _FIRST).total_seconds() / seconds if seconds else None
+            desk = pool.submit(run_desk, config, stop, Span(_FIRST, _LAST), speed)
+            while wait([desk], timeout=0.25).not_done:
+                if (report := status_report(config.state_dir))["accounts"]:
+                    live.update(render_status(report), refresh=True)
+            desk.result()
+            report = status_report(config.state_dir)
+            live.update(render_status(report), refresh=True)
+        screen.print(_epilogue(config))
+    if as_json:
+        print_json(report | {"simulated": True})
+
+
+def _epilogue(config: Config) -> RenderableType:
+    with reading(config.state_dir) as ledger:
+        explained = []
+        for entry in ledger.trades(ledger.accounts("pairs"), filled_only=True, most=1):
+            decision = ledger.step(ledger.accounts("pairs")[0], entry.bar - 1)
+            at = bar_label(decision.bar, "1d") if decision else None
+            explained = [
+                Text(f"$ paperdesk why pairs --at {at}", "dim"),
+                render_why(why_report(ledger, "pairs", at)),
+                Text(),
+            ]
+    return Group(
+        Text(),
+        *explained,
+        Text("Those markets were simulated. For a desk of your own, run `paperdesk init`.", "bold yellow"),
+    )

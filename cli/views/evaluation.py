@@ -1,0 +1,25 @@
+"""The results of `evaluate` and `tune`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from paperdesk.evaluation.results import FORMATS, Evaluation
+
+from ..output import plain, table
+
+_STYLES = {"skill": "bold green", "no evidence": "bold", "too little data": "bold yellow"}
+
+
+def render_evaluation(evaluation: Evaluation, out: Path | None, more: Sequence[str] = ()) -> RenderableType:
+    parts: list[RenderableType] = [plain(evaluation.title, "bold"), Text()]
+    if evaluation.outcomes:
+        parts += [table([""], [label for label, _ in FORMATS.values()], evaluation.figures()), Text()]
+        if len(evaluation.outcomes) > 1:
+            headings, rows = evaluation.fold_figures()
+            parts += [table(headings[:2], headings[2:], rows), Text()]
+        written = [f"Wrote report.html and returns.csv to {out}."] * bool(out)
+        parts += [*map(plain, [*evaluation.remarks(), *more, *written]), Text()]
+    return Group(*parts, plain(evaluation.sentence, _STYLES[evaluation.verdict]))

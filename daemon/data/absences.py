@@ -1,0 +1,54 @@
+"""Which of an account's symbols are waiting for their data, and why."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from paperdesk.fetching.updater import silence
+from paperdesk.market.symbols import ticker_of
+from paperdesk.market.times import DAY
+
+from .panel_cache import Source
+
+_UNKNOWN = "The feed has no bars for it. Check its spelling."
+_VANISHED = "Its bars have gone from the feed. Put them back, with a `delisted` date in `securities` if it has ended."
+
+
+class Absences(NamedTuple):
+    """What one account found in its newest data."""
+
+    feed: str  # or store
+    causes: dict[str, str]  # for each symbol that is waiting
+    present: frozenset[str]  # the symbols that are not, less the delisted ones
+
+
+def absences_of(source: Source, held: Sequence[str], now: float, is_live: bool) -> Absences:
+    """Return the symbols that are waiting. One that merely has no bars counts only if it is named or held."""
+    panel, row = source.panel, max(source.closing_after(now) - 1, 0)
+    ended = {each.symbol for each in panel.securities if each.delisted is not None and each.delisted <= now // DAY}
+    reused = {ticker_of(symbol) for symbol in panel.symbols if ticker_of(symbol) != symbol}
+    causes = {}
+    for symbol in dict.fromkeys([*source.want.symbols, *held]):
+        column = panel.columns.get(symbol)
+        if column is None or not panel.bars["mark"][-1, column] > 0:
+            causes[symbol] = _VANISHED if symbol in held else _UNKNOWN
+        elif (
+            is_live
+            and symbol in source.want.symbols
+            and symbol not in reused
+            and (cause := _silence(source, column, row))
+        ):
+            causes[symbol] = cause
+    causes |= {**(source.supply.absences() or {}), **source.refused}
+    causes = {symbol: cause for symbol, cause in causes.items() if symbol not in ended}
+    return Absences(source.supply.name, causes, frozenset(panel.symbols) - ended - set(causes))
+
+
+def _silence(source: Source, column: int, row: int) -> str | None:
+    """Return what to say of a symbol that has had no bar for a whole session up to this row."""
+    panel = source.panel
+    closes = panel.bars["close"][: row + 1, column]
+    if closes[-1] > 0 or not len(traded := np.flatnonzero(closes > 0)):
+        return None
+    return silence(source.calendar, panel.interval, panel.clock["time"].item(traded[-1]), source.closes.item(row))

@@ -1,0 +1,84 @@
+"""Adding the user's own fields to an account's bars, where those come without them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from paperdesk.errors import InputError, listing
+from paperdesk.feed import Feed, Want
+from paperdesk.fetching.remote import Unavailable
+from paperdesk.fetching.resample import at_interval
+from paperdesk.files.dataset import Dataset
+from paperdesk.files.fields import read_fields_table
+from paperdesk.files.prices import BARS
+
+from ...feeds.files import HalfLineGuard
+from .panel_cache import Pending, Supply
+
+
+class FieldSupply:
+    """Another supply's bars, with the fields of the account's own table and of a local feed behind a store.
+
+    A store keeps only the usual columns. The ledger records each value that the account saw.
+    """
+
+    def __init__(self, supply: Supply, want: Want, table_path: Path | None, local_feed: Feed | None) -> None:
+        self._supply, self._want = supply, want
+        self._table_path, self._local_feed = table_path, local_feed
+        self._delivered = False
+        self._lines = HalfLineGuard()
+        self.name, self.patience = supply.name, supply.patience
+
+    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
+        # A failure below must not leave the other supply believing that its bars were delivered.
+        dataset = self._supply.fetch(start, now, again and self._delivered)
+        if dataset is None:
+            return None
+        self._delivered = False
+        try:
+            dataset = self._with_fields(dataset, start)
+        except Unavailable as error:
+            raise Pending(str(error)) from None
+        self._delivered = True
+        return dataset
+
+    def trouble(self) -> str | None:
+        return self._supply.trouble()
+
+    def absences(self) -> Mapping[str, str] | None:
+        return self._supply.absences()
+
+    def _with_fields(self, dataset: Dataset, start: int) -> Dataset:
+        if self._local_feed:
+            dataset = self._with_feed_fields(dataset, self._local_feed, start)
+        if self._table_path:
+            self._lines.check([self._table_path])
+            table = read_fields_table(self._table_path, self._want.market, self._want.fields)
+            tables = [table.rows] if dataset.fields is None else [dataset.fields, table.rows]
+            headings = (*dataset.extra_headings, *table.headings)
+            dataset = replace(dataset, fields=pd.concat(tables, ignore_index=True), extra_headings=headings)
+        return dataset
+
+    def _with_feed_fields(self, dataset: Dataset, feed: Feed, start: int) -> Dataset:
+        want, keys = replace(self._want, series=(), news=False), ["symbol", "time"]
+        end = int(dataset.bars["time"].max().timestamp()) + want.interval if len(dataset.bars) else start
+        offered = at_interval(feed.fetch(want, start, end), want.market, want.interval)
+        extras = offered.bars.drop(columns=[name for name in BARS.kinds if name not in keys], errors="ignore")
+        extras = extras.drop_duplicates(keys, keep="last").set_index(keys)
+        values = extras.reindex(pd.MultiIndex.from_frame(dataset.bars.filter(keys))).set_axis(dataset.bars.index)
+        bars = pd.concat([dataset.bars, values], axis=1)
+        return replace(dataset, bars=bars, fields=offered.fields, extra_headings=offered.extra_headings)
+
+
+def require_fields(table_path: Path | None, want: Want) -> None:
+    """Raise InputError unless the table has all the wanted fields."""
+    if table_path is None:
+        raise InputError(
+            f"The agent reads the fields {listing(want.fields)}, which its feed lacks. "
+            'Name a table that has them, as in fields = "fundamentals.csv".'
+        )
+    table = read_fields_table(table_path, want.market, want.fields)
+    if lacking := [name for name in want.fields if name not in table.rows]:
+        raise InputError(f"{table_path} has no column for {listing(lacking)}. It has {listing(table.headings, 12)}.")

@@ -1,0 +1,113 @@
+"""The bars for one want, in memory, shared by the accounts that have it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from paperdesk.errors import InputError, blame
+from paperdesk.feed import Want
+from paperdesk.files.dataset import Dataset
+from paperdesk.market.bars import seconds_of
+from paperdesk.market.build import build_panel, find_hindsight
+from paperdesk.market.calendar import Calendar
+from paperdesk.market.liquidity import estimation_start
+from paperdesk.market.panel import Panel
+from paperdesk.market.times import DAY
+
+from ...cli.output import when
+from .missing import panel_without_refused
+
+
+class Pending(Exception):
+    """Nothing is wrong, but what is needed is not there yet."""
+
+
+class Supply(Protocol):
+    """Where a source's bars come from. Neither method waits for a network, except in a rehearsal."""
+
+    name: str  # of its feed or store, for messages
+    patience: float  # after this many seconds, a missing bar is late
+
+    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
+        """The bars from `start` on. With `again`, None if they are what was returned last time."""
+        ...
+
+    def trouble(self) -> str | None:
+        """What keeps new bars from coming."""
+        ...
+
+    def absences(self) -> Mapping[str, str] | None:
+        """Return the cause for each symbol that its feeds fail to give, or None if they have yet to be asked."""
+        ...
+
+
+def bars_up_to(dataset: Dataset, label: int) -> Dataset:
+    """Return the dataset without the bars that come after this label."""
+    times = dataset.times if dataset.times is None else dataset.times[seconds_of(dataset.times) <= label]
+    return replace(dataset, bars=dataset.bars.loc[seconds_of(dataset.bars["time"]) <= label], times=times)
+
+
+class Source:
+    def __init__(self, supply: Supply, want: Want, calendar: Calendar, is_rehearsal: bool = False) -> None:
+        self.supply, self.want, self.calendar = supply, want, calendar
+        self._is_rehearsal = is_rehearsal
+        self.panel: Panel
+        self.closes = np.empty(0, np.int64)
+        self.refused: dict[str, str] = {}  # the symbols that the data checks have suspended, each with the cause
+        self._start, self._asked_at = math.inf, -math.inf
+        self._warm_up = 0  # the most bars that an account has needed
+
+    def cover(self, start: float, now: float, is_live: bool = False) -> None:
+        """Have the bars that close after `start`, asking only if there may be something to add."""
+        exhausted = not len(self.closes) or self.closes[-1] <= start
+        # A file may have held a bar that was still running when it was read.
+        exhausted = exhausted or (is_live and self.closing_after(self._asked_at) < self.closing_after(now))
+        if start >= self._start and not (exhausted and now != self._asked_at):
+            return
+        want = self.want
+        # A restart reads the warm-up, so a refusal lasts while its cause is in there.
+        first = self.calendar.back(start, self._warm_up, want.interval) if self.refused else start
+        dataset = self.supply.fetch(estimation_start(first, want.interval), now, start >= self._start)
+        if dataset:
+            build = partial(
+                build_panel,
+                market=want.market,
+                series=want.series,
+                interval=want.interval,
+                news=want.news,
+                fields=want.fields,
+            )
+            try:
+                self.panel, self.refused = panel_without_refused(dataset, build)
+                if self._is_rehearsal:  # a live account trades only after its symbols were chosen
+                    self.panel = replace(self.panel, hindsight=find_hindsight(self.panel, dataset.members))
+            except Exception as error:  # what a feed returns is not to be trusted
+                self._start = math.inf
+                raise InputError(blame(error)) from error
+            self.closes, self._start = self.calendar.closes(self.panel.clock["time"], want.interval), start
+        self._asked_at = now
+
+    def cover_with_warm_up(self, start: float, bars: int, now: float) -> None:
+        self._warm_up = max(self._warm_up, bars)
+        self.cover(self.calendar.back(start, bars, self.want.interval), now)
+
+    def closing_after(self, time: float) -> int:
+        """The first row that closes after `time`."""
+        return int(self.closes.searchsorted(math.floor(time), "right"))
+
+    def next_close(self, time: float, expect_more: bool) -> float:
+        """When the first bar after `time` closes: by the data if it is there, or else by the calendar."""
+        if (row := self.closing_after(time)) < len(self.closes):
+            return self.closes.item(row)
+        return self.calendar.next_close(time, self.want.interval) if expect_more else math.inf
+
+    def trouble(self, due: float, now: float) -> str | None:
+        """Why the bar that closes at `due` is late, if it is. A hiccup that passes in time is no trouble."""
+        # Twice over, since a bar with a missing symbol is only stepped once the patience has run out.
+        if now <= due + 2 * self.supply.patience + min(self.want.interval, DAY // 24):
+            return None
+        return f"the bar that closed at {when(due)} UTC has not come. {self.supply.trouble() or ''}".strip()

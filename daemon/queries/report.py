@@ -1,0 +1,154 @@
+"""What `report` says of the desk: each account's record, and how the accounts stand to each other."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from paperdesk.market.times import moment
+from paperdesk.metrics.account_history import Record
+from paperdesk.reporting.charts import monthly_returns
+
+from ...cli.output import bar_label
+from ...storage.reader import Reader
+from ...storage.tables import Account, Setting
+from ...storage.track_record import record_of, steps_of
+
+FEWEST_DAYS = 20  # that two accounts must share for a correlation
+
+
+@dataclass(frozen=True)
+class AccountReview:
+    account: Account
+    record: Record
+    steps: pd.DataFrame
+    settings: Sequence[Setting]
+    lacks_benchmark: bool  # its benchmark is a symbol that could never be bought
+    hindsight: str | None
+
+    @property
+    def benchmark_name(self) -> str:
+        symbol = self.settings[-1].config.get("benchmark")
+        return f"hold {symbol}" if symbol else "buy and hold"
+
+    @property
+    def caught_up(self) -> np.ndarray:
+        """The bars that follow a decision made too late for them. Their profit was never on offer."""
+        return self.steps["caught_up"].shift(fill_value=False).to_numpy(bool)
+
+    @property
+    def in_sample(self) -> np.ndarray:
+        """The bars that their model had seen in training."""
+        trained_until = {setting.id: setting.trained_until(self.account.market) for setting in self.settings}
+        return self.steps["closed_at"].to_numpy() <= self.steps["setting_id"].map(trained_until.get).to_numpy()
+
+    def profit_on(self, bars: np.ndarray) -> float:
+        gains = np.diff(self.record.equity, prepend=self.record.initial_cash)
+        return round(float(gains[bars].sum()), self.record.currency.decimals)
+
+    def changes(self) -> list[dict[str, Any]]:
+        """Each version of the settings, with what is new in it."""
+        changed = [["opened"], *(_differences(before, after) for before, after in pairwise(self.settings))]
+        return [
+            {
+                "since": moment(setting.since),
+                "changed": keys,
+                "origin": setting.origin,
+                "model": setting.model,
+                "trained_to": setting.model_last,
+            }
+            for setting, keys in zip(self.settings, changed, strict=True)
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        account, record, labels = self.account, self.record, self.steps["bar"].to_numpy()
+
+        def part(bars: np.ndarray) -> dict[str, Any]:
+            spans = [[bar_label(labels.item(row), account.interval) for row in span] for span in spans_of(bars)]
+            return {"bars": int(bars.sum()), "profit": self.profit_on(bars), "spans": spans}
+
+        benchmark = self.steps["benchmark"].to_numpy().item(-1)
+        months = monthly_returns(record.equity, record.initial_cash)
+        return {
+            "agent": account.agent,
+            "currency": account.currency,
+            "shadow": account.shadow_of is not None,
+            "first": bar_label(labels.item(0), account.interval),
+            "last": bar_label(labels.item(-1), account.interval),
+            "initial_cash": record.initial_cash,
+            **asdict(record.performance),
+            "benchmark": self.benchmark_name,
+            "benchmark_return": None if self.lacks_benchmark else benchmark / record.initial_cash - 1,
+            "profit": record.profit(),
+            "caught_up": part(self.caught_up),
+            "in_sample": part(self.in_sample),
+            "hindsight": self.hindsight,
+            "monthly_returns": {f"{month:%Y-%m}": gain for month, gain in months.items()},
+            "mean_exposure": pd.Series(record.exposure().mean()).to_dict(),
+            "changes": [change | {"since": change["since"].isoformat(timespec="seconds")} for change in self.changes()],
+        }
+
+
+@dataclass(frozen=True)
+class Review:
+    accounts: dict[str, AccountReview]
+    unstarted: list[str]
+    is_rehearsal: bool
+
+    @classmethod
+    def of(cls, reader: Reader, name: str | None, with_archived: bool) -> "Review":
+        accounts, unstarted = {}, []
+        for account in reader.accounts(name, with_archived):
+            if (steps := steps_of(reader, account)).empty:
+                unstarted.append(account.name)
+                continue
+            record = record_of(reader, account, pd.Series(steps["equity"]))
+            standing = reader.standing(account)
+            accounts[account.name] = AccountReview(
+                account, record, steps, reader.settings(account), standing.lacks_benchmark, standing.hindsight
+            )
+        return cls(accounts, unstarted, bool(reader.desk.rehearsal_from))
+
+    def totals(self) -> dict[str, dict[str, float]]:
+        """For each currency apart. A shadow is no money of its own, so it does not count."""
+        totals: dict[str, dict[str, float]] = {}
+        for record in (review.record for review in self.accounts.values() if review.account.shadow_of is None):
+            total = totals.setdefault(record.currency.name, dict.fromkeys(("accounts", "equity", "profit"), 0))
+            for name, amount in zip(total, (1, record.performance.equity, record.profit()["total"]), strict=True):
+                total[name] = round(total[name] + amount, record.currency.decimals)
+        return totals
+
+    def correlation(self) -> pd.DataFrame:
+        """Of daily returns. Each pair is measured between the days that both have, so that weekends match."""
+        equities = {name: review.record.equity for name, review in self.accounts.items()}
+        closes = {
+            name: equity.groupby(equity.index.to_numpy("datetime64[D]")).last() for name, equity in equities.items()
+        }
+        return pd.DataFrame(closes).corr(cast(Any, _correlation_of_returns), min_periods=FEWEST_DAYS + 1)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "rehearsal": self.is_rehearsal,
+            "accounts": {name: review.summary() for name, review in self.accounts.items()},
+            "not_started": self.unstarted,
+            "totals": self.totals(),
+            "correlation": self.correlation().to_dict(),
+        }
+
+
+def spans_of(bars: np.ndarray) -> list[list[int]]:
+    """The first and last row of each run of true values."""
+    return (np.flatnonzero(np.diff(bars, prepend=False, append=False)).reshape(-1, 2) - [0, 1]).tolist()
+
+
+def _differences(before: Setting, after: Setting) -> list[str]:
+    keys = [key for key, value in after.config.items() if key != "model" and value != before.config.get(key)]
+    return ["model"] * (after.model != before.model) + keys
+
+
+def _correlation_of_returns(*equities: np.ndarray) -> float:
+    with np.errstate(all="ignore"):  # an account that never moved has none
+        return np.asarray(np.corrcoef([equity[1:] / equity[:-1] for equity in equities])).item(0, 1)
