@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 
 from paperdesk import Terms, api
 from paperdesk.history import History
-from tests.judging.agents import Follower, Grid
+from tests.evaluation.agents import Follower, Grid
 from tests.markets import bars_of
 
 DRIFTS = {"flat": 0.0, "rising": 0.001, "falling": -0.001}  # a day

@@ -17,10 +17,10 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.rolling import rolling_mean
 from paperdesk.market.times import DAY, HOUR, MINUTE
 from tests.daemon.helpers import configure, query, run_live, save, whole_record
-from tests.factors.markets import computed
 from tests.feeds.conftest import at
 from tests.feeds.standins import Bar
 from tests.markets import bars_of, panel_of
+from tests.plugins.factors.markets import computed
 
 NAN = np.nan
 COINS = "data fetch ccxt --market crypto --out coins --symbols BTC/USDT --set pause=0 --from 2024-03-04"

@@ -53,7 +53,7 @@ def factor(
     from paperdesk.market.build import load_panel
 
     from ...plugins.factors.agent import Factors
-    from ...plugins.factors.study import Study
+    from ...plugins.factors.scoring import Study
     from ..output import console, plain, print_json
     from ..views.factor import render_study, write_study
 

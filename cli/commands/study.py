@@ -70,9 +70,9 @@ def study(
     from paperdesk import api
 
     from ...plugins import studies
-    from ...plugins.studies.lab import Lab
+    from ...plugins.studies.context import Lab
+    from ...plugins.studies.result_store import Shelf
     from ...plugins.studies.runner import conduct
-    from ...plugins.studies.shelf import Shelf
     from ...plugins.studies.split import Split
     from ..output import console, print_json
     from ..progress import say

@@ -10,7 +10,7 @@ import pandas as pd
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from ...plugins.factors.study import Study
+from ...plugins.factors.scoring import Study
 from ..output import console, plain, table
 
 Grid = tuple[list[str], list[list[str]]]  # the headings and the rows

@@ -39,17 +39,17 @@ from paperdesk.market.indicator_chunks import STRETCH_HISTORY, require_volume
 from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 
-from .alone import Alone, Books
 from .environment import Stocks, Walk
 from .features import ACCOUNT, SERIES, market_features, market_names
 from .network import IstgNetwork
 from .params import IstgParams
 from .portfolio import rebalance
-from .quotes import Quotes
 from .rewards import Gauge
 from .scaling import rescale
 from .scores import scores_of, timed
+from .single_stock import Alone, Books
 from .states import NO_TRADE, STEPS, network_inputs
+from .tradability import Quotes
 from .train import WARM_UP_DAYS, train_istg
 
 _LITTLE_HEDGED = 0.4

@@ -10,11 +10,11 @@ from paperdesk.broker.broker import Broker
 from paperdesk.learning.dqn.env import Environment
 
 from . import states as at
-from .alone import Alone, Books
 from .params import IstgParams
-from .quotes import Quotes
 from .rewards import Gauge, Trade
+from .single_stock import Alone, Books
 from .states import NO_TRADE, STATE_SIZE, STEPS, network_inputs
+from .tradability import Quotes
 
 
 @dataclass(frozen=True)

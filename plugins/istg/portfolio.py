@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from .alone import Books
 from .params import IstgParams
-from .quotes import Quotes
+from .single_stock import Books
+from .tradability import Quotes
 
 _TOP_UP_BELOW, _TRIM_ABOVE, _SMALLEST_ORDER = 0.75, 1.5, 0.1  # of a full position
 _SURE_PROCEEDS = 0.98  # a sale's costs, and a lower open

@@ -5,12 +5,12 @@ from copy import deepcopy
 import numpy as np
 from scipy.stats import linregress
 
-from .alone import Alone, Books
 from .environment import Stocks
 from .network import IstgNetwork
 from .params import IstgParams
-from .quotes import Quotes
+from .single_stock import Alone, Books
 from .states import BUYS, DEPTH, NO_TRADE, network_inputs
+from .tradability import Quotes
 
 _FEWEST_PERIODS = 20
 _LEAST_T = 5.0  # high, since the network has learned from most of these periods

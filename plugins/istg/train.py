@@ -17,11 +17,11 @@ from .environment import Episodes, Stocks, Walk
 from .features import ACCOUNT, market_features, market_names
 from .network import IstgNetwork
 from .params import IstgParams
-from .quotes import Quotes
+from .prefill import seed_with_good_episodes, seed_with_record
 from .rewards import gauge_of
 from .scaling import fit_scale, rescale
 from .scores import market_timing
-from .seeding import seed_with_good_episodes, seed_with_record
+from .tradability import Quotes
 
 WARM_UP_DAYS = 60
 _FEWEST_DAYS = 60

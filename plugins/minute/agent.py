@@ -140,7 +140,7 @@ class Minute(LearningAgent):
         return [Finding("The LSTM's states", text, chart=partial(self._picture, replay))]
 
     def _picture(self, replay: Replay) -> "Figure":
-        from .picture import draw_states  # scikit-learn is slow to import
+        from .tsne import draw_states  # scikit-learn is slow to import
 
         plan, panel = replay.features["_plan"], replay.panel
         windows = Windows(panel, self.model.manifest.features, self.params.window)

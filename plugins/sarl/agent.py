@@ -21,13 +21,13 @@ from paperdesk.settings import Strict
 
 from .costs import Costs
 from .findings import describe_news, horizons, judge_signal
+from .inputs import Tape
 from .network import Eiie
 from .online import OnlineLearner
 from .orders import band_of, least_trades, rebalance
 from .params import SarlParams
 from .signals.catalog import trained_signal
 from .signals.encoder import require_extra
-from .tape import Tape
 from .train import train_sarl
 
 MOST_SYMBOLS = 1_000

@@ -6,8 +6,8 @@ from paperdesk.market.venues import VENUES
 from paperdesk.replay import Replay
 from paperdesk.reporting.finding import Finding
 
+from .inputs import next_moves
 from .signals.contract import accuracy_of
-from .tape import next_moves
 
 _RISK_FREE = 0.02
 _IDLE = 1e-5  # an account whose days differ by less is in cash, and has no Sharpe ratio

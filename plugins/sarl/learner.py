@@ -15,9 +15,9 @@ from paperdesk.learning.policy_gradient.rollout import Rollout
 from paperdesk.learning.policy_gradient.settings import GradientSettings
 
 from .costs import Costs
+from .inputs import DELAY, Tape
 from .network import Eiie, shares
 from .params import SarlParams
-from .tape import DELAY, Tape
 
 _CONCENTRATION, _LEAST_CONCENTRATION = 50.0, 0.2
 _FIRST_GAINS, _FIRST_CASH_SCORES = (0.3, 1.0, 3.0), (-2.0, 1.0, 3.0, 8.0)

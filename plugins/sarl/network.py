@@ -14,8 +14,8 @@ from torch.nn.functional import pad
 
 from paperdesk.learning.networks import generators_for
 
+from .inputs import Tape
 from .params import SarlParams
-from .tape import Tape
 
 _FILTERS, _SPANNING = 3, 10
 _WIDEST_MOVE = 12.0  # in usual moves; a listing's first prints can be off by thousands

@@ -9,10 +9,10 @@ from torch import Tensor
 from paperdesk import MarketView
 
 from .costs import Costs
+from .inputs import Tape
 from .learner import PortfolioLearner
 from .network import Eiie
 from .params import SarlParams
-from .tape import Tape
 
 
 class OnlineLearner:

@@ -18,13 +18,13 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training
 
 from .costs import Costs
+from .inputs import Tape, next_moves, ready_in, usual_move
 from .learner import PortfolioLearner
 from .network import Eiie
 from .params import SarlParams
 from .signals.catalog import load_signal, new_signal, signal_tensors
 from .signals.contract import Classifier, accuracy_of
 from .signals.folds import WalkForward
-from .tape import Tape, next_moves, ready_in, usual_move
 from .validation import Rehearsal
 
 _FEWEST_BARS = 60

@@ -9,9 +9,9 @@ from paperdesk.broker.enums import RequestKind
 from paperdesk.metrics.performance import Performance
 
 from .costs import Costs
+from .inputs import Tape
 from .network import Eiie
 from .orders import band_of, least_trades, rebalance
-from .tape import Tape
 
 
 class Rehearsal:

@@ -15,10 +15,10 @@ from paperdesk.loading import hire
 from paperdesk.reporting.charts import LEGEND
 
 from ..factors.agent import Factors
-from ..factors.study import Study as Scoring
-from .heat import heat_map
-from .lab import PAPER, Lab, Settings
+from ..factors.scoring import Study as Scoring
+from .context import PAPER, Lab, Settings
 from .plan import Result, Run, Study, Table, spread
+from .report import heat_map
 
 SEARCHES, ENCODERS = ("trpo", "ppo", "a2c", "sac"), ("lstm", "gru", "transformer", "linear")
 POOL_SIZES = (10, 20, 50, 100, 200)

@@ -14,7 +14,7 @@ from paperdesk.evaluation.per_symbol import Accounts
 from paperdesk.learning.model import Model
 from paperdesk.metrics.returns import period_returns
 
-from .lab import Lab, Settings
+from .context import Lab, Settings
 from .plan import TRADING, Result, Run, Study, Table
 
 VARIANTS = ("ev_tq", "ev_tqh", "ev_mq")

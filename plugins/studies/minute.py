@@ -6,7 +6,7 @@ from functools import partial
 from paperdesk import Terms
 from paperdesk.metrics.significance import reality_check
 
-from .lab import PAPER, Lab, Settings
+from .context import PAPER, Lab, Settings
 from .plan import Result, Run, Study, Table
 
 # The source compares several sets of hyper-parameters on its main stock, and names none.

@@ -8,7 +8,7 @@ import pandas as pd
 
 from paperdesk.learning.model import Model
 
-from .lab import PAPER, Lab, Settings
+from .context import PAPER, Lab, Settings
 from .plan import TRADING, Result, Run, Study, Table, spread
 
 VARIANTS = {"DQN": None, "Double": "double", "Prioritised": "prioritised", "Dueling": "dueling"}

@@ -13,7 +13,7 @@ from paperdesk.evaluation.backtest import Trial
 from paperdesk.evaluation.fold_results import Returns
 
 if TYPE_CHECKING:
-    from .lab import Lab
+    from .context import Lab
 
 
 class Result(BaseModel):

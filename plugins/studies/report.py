@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import plotly.graph_objects as go
 import plotly.io
 from plotly.graph_objects import Figure
 
@@ -13,9 +15,9 @@ from paperdesk.evaluation.backtest import describe_symbols
 from paperdesk.reporting.charts import equity_chart
 from paperdesk.reporting.html import drawn, grid, heading, paragraphs, write_page, write_symbols_csv
 
-from .columns import as_text
-from .lab import VERDICT, Lab
+from .context import VERDICT, Lab
 from .plan import Result, Run, Study, Table
+from .tables import as_text
 
 _CURVE_POINTS = 1_000
 _ONLY_IN_CSV = ("annual_return", "held_annual_return", "turnover", "long_short")
@@ -105,3 +107,14 @@ def _grid(table: Table, frame: pd.DataFrame) -> str:
     shown = [key for key in frame.columns if key in table.brief or key not in _ONLY_IN_CSV]
     unbroken = as_text(frame, shown).replace(" ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}", regex=True)
     return grid(unbroken).replace('class="dataframe"', 'class="dense"', 1)
+
+
+def heat_map(frame: pd.DataFrame, across: str, down: str, value: str, pattern: str, log: bool = False) -> go.Figure:
+    cells = frame.reindex(columns=[across, down, value]).pivot_table(value, down, across, sort=False)
+    values = cells.to_numpy(float)
+    texts = [["" if np.isnan(cell) else format(cell, pattern) for cell in row] for row in values]
+    look = {"texttemplate": "%{text}", "colorscale": "Blues", "showscale": False, "hoverinfo": "skip"}
+    shades = np.log(values.clip(min=1e-9)) if log else values
+    chart = go.Figure(go.Heatmap(z=shades, x=cells.columns, y=cells.index, text=texts, **look))
+    chart.update_xaxes(title=across.capitalize(), type="category")
+    return chart.update_yaxes(title=down.capitalize(), type="category").update_layout(height=320)

@@ -10,7 +10,7 @@ from paperdesk.errors import suggest
 from paperdesk.evaluation.agent_spec import Subject
 from paperdesk.learning.training import Progress
 
-from .lab import Lab
+from .context import Lab
 from .plan import Run, Study
 from .report import Report
 

@@ -11,9 +11,9 @@ from paperdesk.evaluation.backtest import Trial
 from paperdesk.market.venues import VENUES
 
 from ..sarl.findings import horizons
-from .heat import heat_map
-from .lab import PAPER, Lab, Settings
+from .context import PAPER, Lab, Settings
 from .plan import TRADING, Result, Run, Study, Table
+from .report import heat_map
 
 BASELINES = ("crp", "hold", "olmar", "wmamr")
 ACCURACIES, DENSITIES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0), (0.2, 0.5, 0.8, 1.0)

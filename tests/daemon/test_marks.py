@@ -6,8 +6,8 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from tests.daemon.helpers import configure, configure_echo, save, write_model
-from tests.factors.markets import stocks
 from tests.markets import bars_of, walks
+from tests.plugins.factors.markets import stocks
 
 MACRO = """
 from paperdesk import Agent

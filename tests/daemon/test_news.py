@@ -12,7 +12,7 @@ from paperdesk.fetching.store import Store
 from paperdesk.fetching.updater import Collector
 from paperdesk.market.times import MINUTE
 from tests.daemon.helpers import assert_same_books, configure, query, run_live, save
-from tests.fetching.test_collector import START, Exchange
+from tests.fetching.test_updater import START, Exchange
 from tests.markets import bars_of, walks
 
 READER = """

@@ -7,8 +7,8 @@ from paperdesk.loading import hire
 from paperdesk.replay import replay
 from tests.daemon.helpers import configure, query, save
 from tests.markets import bars_of, panel_of, reverting_pair, walks
-from tests.pairs import test_pairs as pairs
-from tests.sarl.test_trading import QUICK
+from tests.plugins.pairs import test_pairs as pairs
+from tests.plugins.sarl.test_trading import QUICK
 
 
 def test_sarl_keeps_what_it_has_learned_when_its_symbols_change(cli):

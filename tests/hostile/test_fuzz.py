@@ -10,10 +10,10 @@ from paperdesk.files.importing import import_files
 from paperdesk.files.infer.hints import Hints
 from paperdesk.formulas.language import FEATURES, OPERATORS
 from paperdesk.formulas.parser import parse
-from tests.factors.markets import computed, panel_from, stocks
 from tests.files.vendors import FILES, content
 from tests.hostile.fuzzing import fuzz, garbled
 from tests.markets import bars_of
+from tests.plugins.factors.markets import computed, panel_from, stocks
 
 FORMULAS = [
     "Corr(close, Log(volume), 20)",

@@ -21,9 +21,9 @@ from paperdesk.loading import hire, learner_of
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
 from paperdesk.replay import replay
-from tests.factors.markets import panel_from, stocks
 from tests.hostile.fuzzing import fuzz
 from tests.markets import bars_of, panel_of, reverting_pair, walks
+from tests.plugins.factors.markets import panel_from, stocks
 
 _DQN = {"rounds": 1, "accounts": 2, "episode": 10, "batch": 4, "warm_up": 1}
 _SARL = {"folds": 2, "classifier_steps": 1, "steps": 1, "window": 4, "batch": 8, "hidden": 2}

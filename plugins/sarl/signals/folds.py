@@ -12,7 +12,7 @@ from paperdesk import Panel
 from paperdesk.learning.policy_gradient.learner import Learner
 from paperdesk.learning.policy_gradient.settings import GradientSettings
 
-from ..tape import DELAY, next_moves
+from ..inputs import DELAY, next_moves
 from .contract import Classifier
 
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 5, 8_192  # bars, and examples

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from paperdesk import Panel
 
+from ..inputs import ready_in, returns_of
 from ..params import SarlParams
-from ..tape import ready_in, returns_of
 from .contract import Classifier, Examples
 
 _WIDEST_MOVE = 6.0  # in usual moves

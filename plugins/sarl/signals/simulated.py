@@ -4,7 +4,7 @@ import numpy as np
 
 from paperdesk import Panel
 
-from ..tape import next_moves
+from ..inputs import next_moves
 from .contract import Signal
 
 

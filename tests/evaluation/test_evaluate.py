@@ -8,8 +8,8 @@ from paperdesk import InputError, Terms, api
 from paperdesk.evaluation.fold_job import Echo
 from paperdesk.market.feature_cache import Memo, remembered
 from paperdesk.replay import replay
-from tests.judging.agents import Follower
-from tests.judging.conftest import FOLLOWER, diary, write_market
+from tests.evaluation.agents import Follower
+from tests.evaluation.conftest import FOLLOWER, diary, write_market
 from tests.markets import bars_of, panel_of, walks
 
 DATA = "--data bars.parquet --market us"

@@ -7,9 +7,8 @@ import pandas as pd
 import pytest
 
 from paperdesk import Agent, InputError, Orders, Terms, api
-
-from .daemon.helpers import assert_same_books, configure, save
-from .markets import bars_of, walks
+from tests.daemon.helpers import assert_same_books, configure, save
+from tests.markets import bars_of, walks
 
 US = "--data data --market us"
 

@@ -12,8 +12,8 @@ from paperdesk.broker.enums import RequestKind
 from . import states as at
 from .features import ACCOUNT
 from .params import IstgParams
-from .quotes import Quotes
 from .states import NO_TRADE, STATE_SIZE
+from .tradability import Quotes
 
 _HEADROOM = 1.003  # for a purchase's costs
 # The account's features have no training range, so these stand for one.

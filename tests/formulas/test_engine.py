@@ -10,8 +10,7 @@ from paperdesk.formulas.language import OPERATORS, Formula
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.ranks import Target, ranks, z_scores
 from paperdesk.market.view import MarketView
-
-from .markets import by_pandas, computed, panel_from, stocks, wide
+from tests.plugins.factors.markets import by_pandas, computed, panel_from, stocks, wide
 
 OPERANDS = parse("close - 20"), parse("Log(volume)")
 NESTED = ["Corr(close, Log(volume), 20)", "Std(Delta(vwap, 3) / Ref(low, 1), 7)", "Med(1 / (high - open), 12) - 2"]

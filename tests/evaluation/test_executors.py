@@ -11,7 +11,7 @@ from subprocess import PIPE
 
 import pytest
 
-from tests.judging.conftest import FOLLOWER, diary
+from tests.evaluation.conftest import FOLLOWER, diary
 
 
 def killing():

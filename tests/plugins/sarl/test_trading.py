@@ -17,7 +17,7 @@ from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, query, save
 from tests.daemon.test_rehearsal import eventful
 from tests.markets import bars_of, panel_of, walks
-from tests.sarl.planted import trained
+from tests.plugins.sarl.planted import trained
 
 QUICK = "--seeds 2 --set folds=2 --set classifier_steps=25 --set steps=40"
 HOSTILE = "=1+1 [red]&lt;img src=x onerror=alert(1)&gt; 涨"

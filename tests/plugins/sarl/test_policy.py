@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import torch
 from paperdesk.plugins.sarl.costs import Costs
+from paperdesk.plugins.sarl.inputs import DELAY, Tape, moves_of
 from paperdesk.plugins.sarl.learner import PortfolioLearner, batch_starts
 from paperdesk.plugins.sarl.network import Eiie
 from paperdesk.plugins.sarl.orders import rebalance
 from paperdesk.plugins.sarl.params import SarlParams
-from paperdesk.plugins.sarl.tape import DELAY, Tape, moves_of
 from torch.nn.functional import conv1d
 
 from paperdesk import Agent, Terms, Weights

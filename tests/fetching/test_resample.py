@@ -5,8 +5,7 @@ import pytest
 from paperdesk.errors import InputError
 from paperdesk.fetching.resample import coarser
 from paperdesk.market.times import DAY, HOUR
-
-from .conftest import at, rows
+from tests.feeds.conftest import at, rows
 
 
 def minutes(first, last):

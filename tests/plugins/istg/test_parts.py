@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 import talib
 from paperdesk.plugins.istg import states as at
-from paperdesk.plugins.istg.alone import Books
 from paperdesk.plugins.istg.environment import Episodes, Walk
 from paperdesk.plugins.istg.features import SERIES, market_features, market_names
 from paperdesk.plugins.istg.params import IstgParams
 from paperdesk.plugins.istg.portfolio import rebalance
-from paperdesk.plugins.istg.quotes import Quotes
+from paperdesk.plugins.istg.prefill import seed_with_good_episodes, seed_with_record
 from paperdesk.plugins.istg.rewards import gauge_of
-from paperdesk.plugins.istg.seeding import seed_with_good_episodes, seed_with_record
+from paperdesk.plugins.istg.single_stock import Books
+from paperdesk.plugins.istg.tradability import Quotes
 from paperdesk.plugins.istg.train import prepare_stocks
 
 from paperdesk import Terms, load_panel

@@ -20,7 +20,7 @@ from scipy.signal import lfilter
 from paperdesk import InputError
 from paperdesk.market.text import words_of
 from tests.markets import panel_of, walks
-from tests.sarl.planted import planted, trained, unseen
+from tests.plugins.sarl.planted import planted, trained, unseen
 
 QUICK = {"folds": 2, "classifier_steps": 75, "steps": 1}
 VECTORS = {"Up": [1.0, 2.0], "up": [9.0, 9.0], "跌": [-0.5, 0.25]}

@@ -13,8 +13,8 @@ from paperdesk.learning.model import Model
 from paperdesk.loading import hire
 from paperdesk.replay import replay
 from tests.markets import panel_of
-from tests.sarl.planted import KnowsTheWords, log_return, planted, trained, unseen
-from tests.sarl.test_signals import swinging
+from tests.plugins.sarl.planted import KnowsTheWords, log_return, planted, trained, unseen
+from tests.plugins.sarl.test_signals import swinging
 
 DPM = {"signal": "none", "window": 5, "doubt": 10}
 TINY = {"folds": 2, "classifier_steps": 10, "steps": 30, "check_every": 10, "until": date(2017, 6, 30)}

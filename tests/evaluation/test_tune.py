@@ -6,7 +6,7 @@ import pytest
 from paperdesk import Agent, InputError, Range, Weights, api
 from paperdesk.evaluation.agent_spec import Subject
 from paperdesk.loading import agent_class
-from tests.judging.conftest import FOLLOWER, diary
+from tests.evaluation.conftest import FOLLOWER, diary
 
 TUNE = f"tune {FOLLOWER} --json --trials 12"
 

@@ -19,7 +19,7 @@ from paperdesk.learning.training import Progress
 from paperdesk.provenance import agent_fingerprint, release_fingerprint
 
 from .plan import Result, Run, Table
-from .shelf import Shelf
+from .result_store import Shelf
 from .split import Split
 
 Choice = TypeVar("Choice")
