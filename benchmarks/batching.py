@@ -10,7 +10,7 @@ from tests.planted import planted
 from .harness import finish, report
 
 PANEL = planted("regimes", 100, 2_000, 50, 40, 0.12)
-SHARE_OF_BEST, MOST_SECONDS = 0.95, 30
+SHARE_OF_BEST, MAX_SECONDS = 0.95, 30
 SIZES = [(1, 32), (16, 64), (128, 256), (512, 512), (2_048, 2_048)]  # accounts and batch
 
 
@@ -28,7 +28,7 @@ def scores(accounts: int, batch: int, seconds: float) -> list[tuple[float, float
 
 def main() -> None:
     scores(1, 32, 0)  # compiles
-    runs = [scores(*size, MOST_SECONDS if size[0] == 1 else MOST_SECONDS / 4) for size in SIZES]
+    runs = [scores(*size, MAX_SECONDS if size[0] == 1 else MAX_SECONDS / 4) for size in SIZES]
     goal = SHARE_OF_BEST * max(run[-1][1] for run in runs)
     times = [next((seconds for seconds, score in run if score >= goal), None) for run in runs]
     each = [
@@ -39,7 +39,7 @@ def main() -> None:
     report(
         "Time to a validation score, one account over the default",
         "; ".join(each),
-        (times[0] or MOST_SECONDS) / default,
+        (times[0] or MAX_SECONDS) / default,
         2,
     )
 

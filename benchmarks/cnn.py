@@ -11,7 +11,7 @@ import pandas as pd
 import stable_baselines3
 import torch
 from gymnasium.spaces import Box, Discrete
-from paperdesk.plugins.istg.environment import Episodes
+from paperdesk.plugins.istg.environment import TrainEnv
 from paperdesk.plugins.istg.features import SERIES
 from paperdesk.plugins.istg.network import IstgNetwork
 from paperdesk.plugins.istg.params import IstgParams
@@ -45,8 +45,8 @@ TRAINING = Training("istg", PANEL, 0, device="cpu")
 STOCKS = prepare_stocks(PARAMS, TRAINING, range(len(PANEL)))[0]
 
 
-def environment(params: IstgParams) -> Episodes:
-    return Episodes(STOCKS, params, range(len(PANEL)), seeds=1)
+def environment(params: IstgParams) -> TrainEnv:
+    return TrainEnv(STOCKS, params, range(len(PANEL)), seeds=1)
 
 
 class ForBaselines(VecEnv):

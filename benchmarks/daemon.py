@@ -13,8 +13,8 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
-from paperdesk.daemon.accounts.validation import Span
-from paperdesk.daemon.daemon import run_desk
+from paperdesk.daemon.accounts.validation import RehearsalPeriod
+from paperdesk.daemon.daemon import run_daemon
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 from paperdesk.storage.database import DATABASE, connect
@@ -22,7 +22,7 @@ from paperdesk.storage.ledger import Ledger
 
 from .harness import PAPERDESK, best_times, finish, report
 
-DAY_SPAN = Span(date(2024, 3, 4), date(2024, 3, 4))
+DAY_SPAN = RehearsalPeriod(date(2024, 3, 4), date(2024, 3, 4))
 
 
 def configure(folder: Path, accounts: int, interval: str = "1m") -> Config:
@@ -64,7 +64,7 @@ def commit_rate(scratch: Path, accounts: int = 100) -> None:
 
     def daemon() -> Path:
         config = configure(next(folders), accounts)
-        run_desk(config, threading.Event(), DAY_SPAN)
+        run_daemon(config, threading.Event(), DAY_SPAN)
         return config.state_dir / DATABASE
 
     transactions = transactions_of(daemon())

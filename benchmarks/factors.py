@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from paperdesk.plugins.factors.miner import Miner
 from paperdesk.plugins.factors.params import FactorsParams
-from paperdesk.plugins.factors.sample import Sample
+from paperdesk.plugins.factors.sample import EvalSample
 
 from paperdesk import Panel
 from paperdesk.files.dataset import Dataset
@@ -116,7 +116,7 @@ def mine(panel: Panel, peer_seconds: float) -> None:
         "PPO and an LSTM, judged on every day": every_day | {"search": "ppo"},
     }.items():
         params = FactorsParams(**settings)
-        miner = Miner(Sample(panel, range(DAYS), params), FEATURES, params, 0)
+        miner = Miner(EvalSample(panel, range(DAYS), params), FEATURES, params, 0)
         while len(miner.pool) < params.pool:
             miner.play_round()
         before, began = len(miner.tried), time.perf_counter()

@@ -9,7 +9,7 @@ from paperdesk.feeds.simulated import SimulatedFeed
 
 from paperdesk import AccountView, Agent, Decision, MarketView, Weights
 from paperdesk.broker.terms import Terms
-from paperdesk.evaluation.promotion import PASSED, Contest, Track
+from paperdesk.evaluation.promotion import PASSED, PairedComparison, ReturnSeries
 from paperdesk.feed import Want
 from paperdesk.market.build import build_panel
 from paperdesk.market.times import DAY, midnight
@@ -42,8 +42,12 @@ def passes(seed: int) -> dict[str, bool]:
     for price in ("open", "high", "low", "close"):
         dataset.bars[price] *= trend
     panel = build_panel(dataset, "us")
-    wrong, coin, right = (Track.of(Follower(sign, seed), panel, Terms(), FIRST, LAST) for sign in (1, 0, -1))
-    contests = {"coin": Contest(coin, wrong), "wrong": Contest(wrong, coin), "right": Contest(right, wrong)}
+    wrong, coin, right = (ReturnSeries.of(Follower(sign, seed), panel, Terms(), FIRST, LAST) for sign in (1, 0, -1))
+    contests = {
+        "coin": PairedComparison(coin, wrong),
+        "wrong": PairedComparison(wrong, coin),
+        "right": PairedComparison(right, wrong),
+    }
     return {name: contest.verdict(RetrainSettings().level).outcome == PASSED for name, contest in contests.items()}
 
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-PAPERDESK = [sys.executable, "-m", "paperdesk.daemon"]
+PAPERDESK = [sys.executable, "-m", "paperdesk.cli"]
 # A child inherits its parent's peak, so a small process in between does the measuring.
 _MEASURE = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "

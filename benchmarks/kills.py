@@ -25,21 +25,21 @@ os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")  # a 
 from alembic import command
 from alembic.config import Config as Migrations
 from paperdesk.cli.views.status import status_report
-from paperdesk.daemon.accounts.spec import Engagement
+from paperdesk.daemon.accounts.spec import AccountSpec
 from paperdesk.daemon.accounts.training import train_first_model
-from paperdesk.daemon.accounts.validation import Span
-from paperdesk.daemon.daemon import run_desk
-from paperdesk.daemon.runtime import background as worker
+from paperdesk.daemon.accounts.validation import RehearsalPeriod
+from paperdesk.daemon.daemon import run_daemon
+from paperdesk.daemon.runtime import background
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 from paperdesk.daemon.verification.verifier import LedgerVerifier
 from paperdesk.storage import backup
 from paperdesk.storage.database import DATABASE, check_integrity, engine_for, revision_of
 from paperdesk.storage.lock import daemon_is_up
-from paperdesk.storage.reader import reading
+from paperdesk.storage.reader import open_reader
 from paperdesk.storage.tables import REVISION
 
-from paperdesk.evaluation.promotion import PASSED, Contest, Verdict
+from paperdesk.evaluation.promotion import PASSED, PairedComparison, PromotionDecision
 
 from .lives import FORK, Aim, Lives
 
@@ -132,7 +132,7 @@ RECORD = {
 }
 # A round's kills, in the order in which its work comes: each phase, its share of them, and the most calls spared.
 PLAN = [("fetch", 0.15, 1), ("backup", 0.06, 0), ("step", 0.54, 8), ("training", 0.12, 0), ("promotion", 0.13, 1)]
-_MOST_A_ROUND = 125
+_MAX_A_ROUND = 125
 
 
 def desk_in(folder: Path) -> Config:
@@ -144,20 +144,20 @@ def desk_in(folder: Path) -> Config:
 def rehearse(config: Config, last: date, backup_file: Path | None = None) -> None:
     copying = threading.Thread(target=lambda: backup_file and backup.back_up(config.state_dir, backup_file))
     copying.start()
-    completed = run_desk(config, threading.Event(), Span(FIRST, last))
+    completed = run_daemon(config, threading.Event(), RehearsalPeriod(FIRST, last))
     assert completed, [account["why"] for account in status_report(config.state_dir)["accounts"].values()]
     copying.join()
 
 
 def prepare(config: Config) -> None:
     """Load everything once, so that no fork has to. Every challenger passes, so that all five agents are promoted."""
-    worker.PROCESSES, os.nice = FORK, lambda _: 0  # on a busy machine, a polite trainer would take ages
-    Contest.verdict = lambda self, level: Verdict(PASSED, "All pass here.", self.figures())
+    background.PROCESSES, os.nice = FORK, lambda _: 0  # on a busy machine, a polite trainer would take ages
+    PairedComparison.verdict = lambda self, level: PromotionDecision(PASSED, "All pass here.", self.figures())
     configure_logs(io.StringIO())
     rehearse(config, FIRST + timedelta(days=3))
     for name, settings in config.settings.accounts.items():
-        engagement = Engagement(settings, config.folder, None)
-        train_first_model(config, engagement, Span(FIRST, FIRST).start(settings.market), config.folder / name)
+        spec = AccountSpec(settings, config.folder, None)
+        train_first_model(config, spec, RehearsalPeriod(FIRST, FIRST).start(settings.market), config.folder / name)
     gc.freeze()
 
 
@@ -189,7 +189,7 @@ class Ordeal:
         while (left := self._wanted - kills.total()) > 0 or not all(kills[phase] for phase, _, _ in PLAN):
             self.last += ROUND
             for phase, share, most_spared in PLAN:
-                self._kill(phase, max(round(share * min(left, _MOST_A_ROUND)), 1), most_spared)
+                self._kill(phase, max(round(share * min(left, _MAX_A_ROUND)), 1), most_spared)
             self._live(None)
             print(f"{self.last}: {dict(kills)}", file=sys.stderr, flush=True)
 
@@ -222,7 +222,7 @@ class Ordeal:
         if revision_of(config.state_dir / DATABASE):
             check_integrity(config.state_dir / DATABASE)
         if copy.exists():  # then it must be whole
-            backup.bring_back(copy, copy.parent / "restored")
+            backup.restore_backup(copy, copy.parent / "restored")
         shutil.rmtree(copy.parent, ignore_errors=True)
         return killed
 
@@ -239,7 +239,7 @@ def main(kills: int = 1_000, seed: int = 0) -> bool:
         (ordeal := Ordeal(killed, kills, seed)).run()
         rehearse(calm, ordeal.last)
         record, expected = record_of(killed), record_of(calm)
-        with reading(killed.state_dir) as ledger:
+        with open_reader(killed.state_dir) as ledger:
             audits = {
                 each.name: LedgerVerifier(killed, ledger, each, lambda _: None).run() for each in ledger.accounts()
             }

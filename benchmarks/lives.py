@@ -9,23 +9,23 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from paperdesk.daemon.accounts.loader import Recruiter
-from paperdesk.daemon.accounts.runner import AccountJob
-from paperdesk.daemon.retraining.scheduler import Coach
+from paperdesk.daemon.accounts.loader import AgentLoader
+from paperdesk.daemon.accounts.runner import AccountRunner
+from paperdesk.daemon.retraining.scheduler import RetrainingScheduler
 from paperdesk.storage import backup, upgrade
 from paperdesk.storage.registry import Registry
 
-from paperdesk.fetching.updater import Collector
+from paperdesk.fetching.updater import StoreUpdater
 
 FORK = multiprocessing.get_context("fork")
 # Each phase's functions. Of several that are under way, the last in this list counts.
 WATCHED: list[tuple[str, Any, str]] = [
-    ("step", AccountJob, "_step"),
-    ("training", Recruiter, "_train"),
-    ("training", Coach, "_pursue"),
-    ("fetch", Collector, "collect"),
+    ("step", AccountRunner, "_step"),
+    ("training", AgentLoader, "_train"),
+    ("training", RetrainingScheduler, "_pursue"),
+    ("fetch", StoreUpdater, "collect"),
     ("promotion", Registry, "add"),
-    ("promotion", Coach, "_conclude"),
+    ("promotion", RetrainingScheduler, "_conclude"),
     ("migration", upgrade, "migrate"),
     ("backup", upgrade, "back_up"),
     ("backup", backup, "back_up"),

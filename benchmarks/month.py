@@ -18,11 +18,11 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from paperdesk.daemon.daemon import run_desk
+from paperdesk.daemon.daemon import run_daemon
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 
-from paperdesk.fetching.updater import Collector
+from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.files.dataset import read_dataset
 from paperdesk.files.fetched import read_index
 from paperdesk.market.calendar import calendar_of
@@ -61,21 +61,21 @@ class SkippingClock:
         self._web, self._real = web, time.time
         self._offset, self._skipped = START - time.time(), 0.0
         self._jumped_at, self._idle_wakes = -math.inf, 0
-        self._idle_at: dict[Collector, float] = {}
+        self._idle_at: dict[StoreUpdater, float] = {}
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         """Make it the time of the whole process, since the feeds and their rate limits read that."""
-        monotonic, is_due = time.monotonic, Collector.is_due
+        monotonic, is_due = time.monotonic, StoreUpdater.is_due
 
-        def watched(collector: Collector, now: float) -> bool:
-            due = is_due(collector, now)
-            self._idle_at[collector] = -math.inf if due else now
+        def watched(updater: StoreUpdater, now: float) -> bool:
+            due = is_due(updater, now)
+            self._idle_at[updater] = -math.inf if due else now
             return due
 
         with (
             patch.multiple(time, time=self.now, monotonic=lambda: monotonic() + self._skipped, sleep=self._skip),
-            patch.object(Collector, "is_due", watched),
+            patch.object(StoreUpdater, "is_due", watched),
             patch("paperdesk.daemon.data.polling._LOOK_EVERY", 0.02),
         ):
             self._update_the_sources()
@@ -125,7 +125,7 @@ def run_the_month() -> dict[int, Counter[str]]:
         configure_logs(log)
         clock = SkippingClock(web)
         with clock.installed():
-            run_desk(Config(Path("config.toml")), clock.stop, clock=clock)
+            run_daemon(Config(Path("config.toml")), clock.stop, clock=clock)
     return clock.requests
 
 

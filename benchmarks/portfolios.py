@@ -9,7 +9,7 @@ import pandas as pd
 
 from paperdesk import Terms
 from paperdesk.files.dataset import Dataset
-from paperdesk.loading import hire
+from paperdesk.loading import make_agent
 from paperdesk.market.build import build_panel
 from paperdesk.replay import replay
 
@@ -30,7 +30,7 @@ def main() -> None:
     closes = bars.pivot(index="time", columns="symbol", values="close")
 
     def ours(agent: str) -> np.ndarray:
-        return replay(hire(agent, {}), build_panel(Dataset(bars), "crypto"), Terms(cash=CASH, costs="none")).curve
+        return replay(make_agent(agent, {}), build_panel(Dataset(bars), "crypto"), Terms(cash=CASH, costs="none")).curve
 
     def agree(agent: str, peer: algos.CRP | algos.OLMAR | algos.WMAMR) -> float:
         """Returns the peer's time, which is too long to take twice."""

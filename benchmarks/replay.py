@@ -12,7 +12,7 @@ import pandas as pd
 
 from paperdesk import Terms
 from paperdesk.files.dataset import Dataset
-from paperdesk.loading import hire
+from paperdesk.loading import make_agent
 from paperdesk.market.build import build_panel
 from paperdesk.replay import Replay, replay
 
@@ -25,7 +25,7 @@ Costs = Literal["market", "none"]
 
 
 def ours(bars: pd.DataFrame, agent: str, params: dict[str, int], terms: Terms) -> Replay:
-    return replay(hire(agent, params), build_panel(Dataset(bars), "us"), terms)
+    return replay(make_agent(agent, params), build_panel(Dataset(bars), "us"), terms)
 
 
 def one_symbol(count: int = 100_000, fast: int = 10, slow: int = 30, cash: float = 1e8) -> None:

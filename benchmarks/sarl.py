@@ -8,7 +8,7 @@ import pandas as pd
 
 from paperdesk import Terms, load_panel
 from paperdesk.learning.model import Model
-from paperdesk.loading import hire
+from paperdesk.loading import make_agent
 from paperdesk.step import Trader
 
 from .harness import PAPERDESK, best_times, finish, random_walks, report, usage
@@ -29,7 +29,7 @@ def training(folder: Path) -> None:
 
 def deciding(folder: Path, online_steps: int) -> None:
     """As the daemon does on each bar: features for the trailing window, and then a step."""
-    agent = hire("sarl", {"online_steps": online_steps}, Model.load(folder / "model"))
+    agent = make_agent("sarl", {"online_steps": online_steps}, Model.load(folder / "model"))
     panel = load_panel(folder / "bars.parquet", "crypto")
     agent.prepare(panel.market, panel.interval, panel.symbols)
     trader, ends = Trader(agent, panel, Terms()), iter(range(BARS - 10, BARS))
@@ -37,7 +37,7 @@ def deciding(folder: Path, online_steps: int) -> None:
     def decide() -> None:
         end = next(ends)
         trader.move_to(panel[end - agent.history : end], agent.history - 1)
-        trader.study()
+        trader.compute_features()
         assert trader.step()
 
     (seconds,) = best_times(decide)

@@ -7,8 +7,8 @@ import threading
 from datetime import date
 from pathlib import Path
 
-from paperdesk.daemon.accounts.validation import Span
-from paperdesk.daemon.daemon import run_desk
+from paperdesk.daemon.accounts.validation import RehearsalPeriod
+from paperdesk.daemon.daemon import run_daemon
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 
@@ -18,7 +18,7 @@ from .harness import finish, paperdesk, report
 
 def verify_until(config: Path, last: date) -> tuple[int, float]:
     """The decisions, and the whole command's CPU seconds."""
-    run_desk(Config(config), threading.Event(), Span(date(2023, 1, 1), last))
+    run_daemon(Config(config), threading.Event(), RehearsalPeriod(date(2023, 1, 1), last))
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     (audit,) = paperdesk(f"verify --config {config}")["accounts"].values()
     after = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -13,7 +13,7 @@ from rich.text import Text
 from ..daemon.runtime.logs import configure_logs
 from ..daemon.runtime.scheduler import stopped_by_signals
 from ..daemon.settings import Config
-from ..storage.reader import reading
+from ..storage.reader import open_reader
 from .output import bar_label, console, print_json
 from .views.status import render_status, status_report
 from .views.why import render_why, why_report
@@ -100,11 +100,11 @@ def run_demo(seconds: float, as_json: bool) -> None:
             ThreadPoolExecutor() as pool,
         ):
             live.refresh()
-            from ..daemon.accounts.validation import Span
-            from ..daemon.daemon import run_desk
+            from ..daemon.accounts.validation import RehearsalPeriod
+            from ..daemon.daemon import run_daemon
 
             speed = (_LAST - _FIRST).total_seconds() / seconds if seconds else None
-            desk = pool.submit(run_desk, config, stop, Span(_FIRST, _LAST), speed)
+            desk = pool.submit(run_daemon, config, stop, RehearsalPeriod(_FIRST, _LAST), speed)
             while wait([desk], timeout=0.25).not_done:
                 if (report := status_report(config.state_dir))["accounts"]:
                     live.update(render_status(report), refresh=True)
@@ -117,7 +117,7 @@ def run_demo(seconds: float, as_json: bool) -> None:
 
 
 def _epilogue(config: Config) -> RenderableType:
-    with reading(config.state_dir) as ledger:
+    with open_reader(config.state_dir) as ledger:
         explained = []
         for entry in ledger.trades(ledger.accounts("pairs"), filled_only=True, most=1):
             decision = ledger.step(ledger.accounts("pairs")[0], entry.bar - 1)

@@ -9,14 +9,21 @@ from typer import Exit, Option, Typer
 
 from paperdesk.errors import InputError
 
-from .commands import admin as operate
-from .commands import agents as author
-from .commands import backtest as study
-from .commands import control as steer
-from .commands import data, factor, models, report, run, verify
-from .commands import evaluate as judge
-from .commands import inspect as look
-from .commands import study as reproduce
+from .commands import (
+    admin,
+    agents,
+    backtest,
+    control,
+    data,
+    evaluate,
+    factor,
+    inspect,
+    models,
+    report,
+    run,
+    study,
+    verify,
+)
 
 app = Typer(
     help="Paper trading for learning agents. No real order is ever sent.",
@@ -25,10 +32,10 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for commands in (run, study, judge, factor, reproduce, look, report, steer, models, operate, verify, author):
+for commands in (run, backtest, evaluate, factor, study, inspect, report, control, models, admin, verify, agents):
     app.add_typer(commands.app)
-app.add_typer(data.app, name="data", rich_help_panel=study.STUDY)
-app.add_typer(steer.accounts_app, name="accounts", rich_help_panel=steer.STEER)
+app.add_typer(data.app, name="data", rich_help_panel=backtest.STUDY)
+app.add_typer(control.accounts_app, name="accounts", rich_help_panel=control.STEER)
 
 
 def _show_version(asked: bool) -> None:

@@ -15,9 +15,9 @@ from ..cli.output import plain
 from ..storage.ledger import Ledger, Row
 from ..storage.registry import Registry
 from ..storage.tables import Notice
-from .data.market_data import Sources
+from .data.market_data import MarketData
 from .runtime.clock import Clock
-from .runtime.guard import Guard
+from .runtime.guard import AgentTimeoutGuard
 from .runtime.notifier import Notifier
 from .runtime.systemd import Systemd
 from .settings import Config
@@ -26,12 +26,12 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Services:
+class DaemonContext:
     config: Config
     ledger: Ledger
     registry: Registry
-    sources: Sources
-    guard: Guard
+    sources: MarketData
+    guard: AgentTimeoutGuard
     clock: Clock
     is_live: bool
     stop: threading.Event
@@ -63,7 +63,7 @@ class Services:
 
     def progressed(self) -> None:
         """The watchdog is fed from the work itself, so systemd restarts a daemon in which any of it hangs."""
-        if self.systemd.is_hungry() and not any(gatherer.is_stuck for gatherer in self.sources.gatherers.values()):
+        if self.systemd.watchdog_due() and not any(poller.is_stuck for poller in self.sources.pollers.values()):
             self.systemd.feed_watchdog()
 
     def log_entry(self, account: str, entry: Row, interval: int) -> None:

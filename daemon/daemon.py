@@ -10,19 +10,19 @@ from sqlmodel import col, update
 from paperdesk.market.venues import VENUES
 from paperdesk.secrets import Redactor
 
-from ..storage.database import DATABASE, clear_errors
+from ..storage.database import DATABASE, translate_errors
 from ..storage.ledger import Ledger
 from ..storage.lock import sole_daemon
 from ..storage.registry import Registry
 from ..storage.tables import Account, Command
-from .accounts.runner import AccountJob
-from .accounts.sync import claim, enrol, refuse_falsified_history, rehearsed_until
-from .accounts.validation import Applicant, Span, vet
-from .context import Services
-from .data.market_data import Sources
-from .retraining.scheduler import Coach
+from .accounts.runner import AccountRunner
+from .accounts.sync import bind_state_dir, refuse_falsified_history, rehearsed_until, upsert_account
+from .accounts.validation import RehearsalPeriod, ValidatedAccount, validate_accounts
+from .context import DaemonContext
+from .data.market_data import MarketData
+from .retraining.scheduler import RetrainingScheduler
 from .runtime.clock import Clock, RealClock, RehearsalClock
-from .runtime.guard import AgentFault, Guard
+from .runtime.guard import AgentFault, AgentTimeoutGuard
 from .runtime.housekeeping import Housekeeping
 from .runtime.notifier import Notifier
 from .runtime.scheduler import run_until_done
@@ -30,92 +30,96 @@ from .runtime.systemd import Systemd
 from .settings import AccountSettings, Config
 
 
-def run_desk(
+def run_daemon(
     config: Config,
     stop: threading.Event,
-    span: Span | None = None,
+    span: RehearsalPeriod | None = None,
     speed: float | None = None,
     clock: Clock | None = None,
 ) -> bool:
     """Run until `stop` is set, or the rehearsal of `span` is over. Returns False if an account could not finish it."""
     clock, systemd = clock or RealClock(), Systemd()
     with ExitStack() as stack:
-        guard = stack.enter_context(closing(Guard()))
-        sources = Sources(config, span and max(map(span.end, VENUES)))
+        guard = stack.enter_context(closing(AgentTimeoutGuard()))
+        sources = MarketData(config, span and max(map(span.end, VENUES)))
         notifier = stack.enter_context(closing(Notifier(config.settings.notify)))
-        applicants = vet(config, sources, guard, span, clock.now())
+        validated_accounts = validate_accounts(config, sources, guard, span, clock.now())
         stack.enter_context(sole_daemon(config.state_dir))
-        stack.enter_context(clear_errors(config.state_dir / DATABASE))
+        stack.enter_context(translate_errors(config.state_dir / DATABASE))
         ledger = stack.enter_context(closing(Ledger(config.state_dir)))
         if span:
-            clock = RehearsalClock(rehearsed_until(ledger, applicants), speed)
+            clock = RehearsalClock(rehearsed_until(ledger, validated_accounts), speed)
         registry, redact = Registry(config.state_dir), Redactor(config.settings)
-        services = Services(config, ledger, registry, sources, guard, clock, not span, stop, notifier, systemd, redact)
-        desk = stack.enter_context(closing(Desk(services, applicants, span)))
+        context = DaemonContext(
+            config, ledger, registry, sources, guard, clock, not span, stop, notifier, systemd, redact
+        )
+        desk = stack.enter_context(closing(TradingDaemon(context, validated_accounts, span)))
 
-        services.notice(None, "info", f"rehearsing {span.first} to {span.last}" if span else "started")
+        context.notice(None, "info", f"rehearsing {span.first} to {span.last}" if span else "started")
         systemd.tell("READY=1")
         finished = run_until_done(desk.work, clock, stop)
         systemd.tell("STOPPING=1")
         with suppress(*ledger.FAILURES):  # a full disk is no reason to fail at stopping
-            services.notice(None, "info", "the rehearsal is complete" if finished else "stopped")
+            context.notice(None, "info", "the rehearsal is complete" if finished else "stopped")
         return not (finished and any(job.account.troubled or job.account.fault for job in desk.jobs.values()))
 
 
-class Desk:
-    def __init__(self, services: Services, applicants: list[Applicant], span: Span | None) -> None:
-        self._services, self._span = services, span
-        self._applicants = {applicant.name: applicant for applicant in applicants}
-        self._housekeeping, self._ledger_fails = Housekeeping(services), False
-        self.jobs: dict[int, AccountJob] = {}
+class TradingDaemon:
+    def __init__(
+        self, context: DaemonContext, validated_accounts: list[ValidatedAccount], span: RehearsalPeriod | None
+    ) -> None:
+        self._context, self._span = context, span
+        self._applicants = {validated_account.name: validated_account for validated_account in validated_accounts}
+        self._housekeeping, self._ledger_fails = Housekeeping(context), False
+        self.jobs: dict[int, AccountRunner] = {}
         self._due: dict[int, float] = {}
-        self._coach, self._newest_setting = Coach(services, self.jobs), 0
-        with services.ledger.session() as session:
-            claim(session, services.config, span)
-            refuse_falsified_history(session, services.config, applicants)
+        self._coach, self._newest_setting = RetrainingScheduler(context, self.jobs), 0
+        with context.ledger.session() as session:
+            bind_state_dir(session, context.config, span)
+            refuse_falsified_history(session, context.config, validated_accounts)
             session.exec(update(Account).values(configured=col(Account.name).in_(self._applicants)))
-        for applicant in applicants:
-            self._open(applicant)
+        for validated_account in validated_accounts:
+            self._open(validated_account)
 
     def close(self) -> None:
-        self._services.stop.set()
+        self._context.stop.set()
         self._coach.close()
         for job in self.jobs.values():
-            job.recruiter.close()
-        for gatherer in self._services.sources.gatherers.values():
-            gatherer.join()
+            job.loader.close()
+        for poller in self._context.sources.pollers.values():
+            poller.join()
 
     def work(self) -> float | None:
         """Step every account as far as the clock allows. Returns when to come back; None ends a rehearsal."""
-        services, now = self._services, self._services.clock.now()
+        context, now = self._context, self._context.clock.now()
         try:
             self._work(now)
-        except services.ledger.FAILURES as error:
-            if not services.is_live:
+        except context.ledger.FAILURES as error:
+            if not context.is_live:
                 raise
             if not self._ledger_fails:
-                services.announce(None, "error", f"the ledger cannot be written, so trading waits: {error}", True)
+                context.announce(None, "error", f"the ledger cannot be written, so trading waits: {error}", True)
             self._ledger_fails = True
-        services.progressed()
-        if services.is_live:  # a late bar is looked for again when the clock next wakes
+        context.progressed()
+        if context.is_live:  # a late bar is looked for again when the clock next wakes
             return min((due for due in self._due.values() if due > now), default=math.inf)
         due = min(self._due.values(), default=math.inf)
         return None if due == math.inf else due
 
     def _work(self, now: float) -> None:
-        services = self._services
+        context = self._context
         if self._ledger_fails:
             for job in self.jobs.values():
                 job.reload()
         self._retire_archived()
         self._take_up_new_settings()
         self._step_accounts(now, self._waiting_commands())
-        while not services.stop.is_set() and self._coach.work(now):
+        while not context.stop.is_set() and self._coach.work(now):
             self._retire_archived()
             self._take_up_new_settings()
         self._housekeeping.work(now)
         if self._ledger_fails:
-            services.notice(None, "info", "the ledger can be written again", alert=True)
+            context.notice(None, "info", "the ledger can be written again", alert=True)
             self._ledger_fails = False
 
     def _step_accounts(self, now: float, commands: dict[int, list[Command]]) -> None:
@@ -128,28 +132,31 @@ class Desk:
 
         while waiting:
             try:
-                self._services.guard.supervise(work_through)
+                self._context.guard.supervise(work_through)
             except AgentFault as hang:
                 self.jobs[waiting[0]].fail(hang)
 
-    def _open(self, applicant: Applicant) -> None:
-        services, settings = self._services, applicant.engagement.settings
-        now = services.clock.now()
-        with services.ledger.session() as session:
+    def _open(self, validated_account: ValidatedAccount) -> None:
+        context, settings = self._context, validated_account.spec.settings
+        now = context.clock.now()
+        with context.ledger.session() as session:
             start = self._span.start(settings.market) if self._span else now
-            account, change = enrol(session, services.registry, applicant, start, now)
+            account, change = upsert_account(session, context.registry, validated_account, start, now)
         if account.archived_at is None:
             self._employ(account.id, settings)
         if change:
-            services.notice(account.name, "info", change)
+            context.notice(account.name, "info", change)
 
     def _employ(self, account_id: int, settings: AccountSettings) -> None:
         end = self._span.end(settings.market) if self._span else math.inf
-        self.jobs[account_id], self._due[account_id] = AccountJob(self._services, account_id, settings, end), -math.inf
+        self.jobs[account_id], self._due[account_id] = (
+            AccountRunner(self._context, account_id, settings, end),
+            -math.inf,
+        )
 
     def _take_up_new_settings(self) -> None:
         """Promotions, rollbacks and shadow accounts, whether the daemon or a command made them."""
-        ledger = self._services.ledger
+        ledger = self._context.ledger
         ((newest,),) = ledger.execute("SELECT max(id) FROM setting")
         if newest == self._newest_setting:
             return
@@ -163,9 +170,9 @@ class Desk:
 
     def _retire_archived(self) -> None:
         """An account that was reset has given up its name, so a new one opens under it."""
-        for (account_id,) in self._services.ledger.execute("SELECT id FROM account WHERE archived_at IS NOT NULL"):
+        for (account_id,) in self._context.ledger.execute("SELECT id FROM account WHERE archived_at IS NOT NULL"):
             if job := self.jobs.get(account_id):
-                job.recruiter.close()
+                job.loader.close()
                 if job.account.shadow_of is None:
                     self._open(self._applicants[job.name])
                 del self.jobs[account_id], self._due[account_id]
@@ -173,6 +180,6 @@ class Desk:
     def _waiting_commands(self) -> dict[int, list[Command]]:
         commands = defaultdict(list)
         waiting = "SELECT id, account_id, action, given_at FROM command WHERE applied_before IS NULL ORDER BY id"
-        for number, account_id, action, given_at in self._services.ledger.execute(waiting):
+        for number, account_id, action, given_at in self._context.ledger.execute(waiting):
             commands[account_id].append(Command(id=number, account_id=account_id, action=action, given_at=given_at))
         return commands

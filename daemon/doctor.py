@@ -15,9 +15,9 @@ from typing import Literal, NamedTuple
 from sqlmodel import func, select
 
 from paperdesk.agent import DataNeeds
-from paperdesk.errors import InputError, blame, listing
+from paperdesk.errors import InputError, describe_exception, join_names
 from paperdesk.feed import Want
-from paperdesk.fetching.adapter import Supplier
+from paperdesk.fetching.adapter import FeedAdapter
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import RemoteFeed, Unavailable
 from paperdesk.market.bars import seconds_of
@@ -28,13 +28,13 @@ from paperdesk.secrets import Redactor
 
 from ..cli.output import age, when
 from ..storage.database import DATABASE, check_integrity
-from ..storage.reader import has_ledger, reading
+from ..storage.reader import has_ledger, open_reader
 from ..storage.registry import Registry
-from ..storage.tables import Notice, Setting
-from .accounts.validation import vet_account
+from ..storage.tables import Notice, SettingsVersion
+from .accounts.validation import validate_account
 from .data.absences import absences_of
-from .data.market_data import Sources
-from .runtime.guard import Guard
+from .data.market_data import MarketData
+from .runtime.guard import AgentTimeoutGuard
 from .runtime.notifier import Notifier
 from .settings import AccountSettings, Config
 
@@ -53,7 +53,7 @@ class Caution(Exception):
 
 
 def examine(config: Config, send_test: bool) -> list[Check]:
-    settings, sources, redact = config.settings, Sources(config), Redactor(config.settings)
+    settings, sources, redact = config.settings, MarketData(config), Redactor(config.settings)
 
     def run(name: str, check: Callable[[], str]) -> Check:
         try:
@@ -61,17 +61,19 @@ def examine(config: Config, send_test: bool) -> list[Check]:
         except Caution as caution:
             return Check(name, "warning", str(caution))
         except Exception as error:  # whatever went wrong is the finding
-            return Check(name, "failed", redact(str(error) if isinstance(error, Unavailable) else blame(error)))
+            return Check(
+                name, "failed", redact(str(error) if isinstance(error, Unavailable) else describe_exception(error))
+            )
 
-    def probe(supplier: Supplier) -> list[Check]:
-        assert supplier.remote
-        answers = run(f"feed {supplier.name}", partial(_feed, config, supplier))
-        assumptions = supplier.remote.assumptions() if answers.result == "ok" else {}
+    def probe(adapter: FeedAdapter) -> list[Check]:
+        assert adapter.remote
+        answers = run(f"feed {adapter.name}", partial(_feed, config, adapter))
+        assumptions = adapter.remote.assumptions() if answers.result == "ok" else {}
         return [answers, *(run(f"{answers.name}: {name}", partial(_assumed, one)) for name, one in assumptions.items())]
 
-    remote = [supplier for supplier in sources.suppliers.values() if supplier.remote]
+    remote = [adapter for adapter in sources.adapters.values() if adapter.remote]
     markets: list[Market] = sorted({account.market for account in settings.accounts.values()})
-    with ThreadPoolExecutor(len(remote) or 1) as pool, closing(Guard()) as guard:
+    with ThreadPoolExecutor(len(remote) or 1) as pool, closing(AgentTimeoutGuard()) as guard:
         probes = pool.map(probe, remote)
         local = {
             **{f"account {name}": partial(_account, config, name, sources, guard) for name in settings.accounts},
@@ -82,42 +84,44 @@ def examine(config: Config, send_test: bool) -> list[Check]:
         return [*map(run, local, local.values()), *chain.from_iterable(probes)]
 
 
-def _account(config: Config, name: str, sources: Sources, guard: Guard) -> str:
-    applicant = vet_account(config, name, sources, guard, None, time.time())
-    settings = applicant.engagement.settings
-    symbols = applicant.symbols[0] if len(applicant.symbols) == 1 else f"{len(applicant.symbols):,} symbols"
+def _account(config: Config, name: str, sources: MarketData, guard: AgentTimeoutGuard) -> str:
+    validated_account = validate_account(config, name, sources, guard, None, time.time())
+    settings = validated_account.spec.settings
+    symbols = (
+        validated_account.symbols[0]
+        if len(validated_account.symbols) == 1
+        else f"{len(validated_account.symbols):,} symbols"
+    )
     detail = f"{settings.agent} on {settings.universe or symbols}, {settings.interval}"
     if sources.is_direct(settings):
-        source = sources.of(settings, applicant.engagement.want(DataNeeds()))
-        source.cover(time.time(), time.time())
+        source = sources.of(settings, validated_account.spec.want(DataNeeds()))
+        source.ensure_loaded(time.time(), time.time())
         if source.trouble(source.next_close(source.closes[-1], True), time.time()):
             raise Caution(f"{detail}; its data ends at {when(source.closes[-1])} UTC, so it suits only a rehearsal")
         if waiting := absences_of(source, (), time.time(), is_live=False).causes:
-            raise Caution(f"{detail}; {listing(waiting)} will not trade. {next(iter(waiting.values()))}")
+            raise Caution(f"{detail}; {join_names(waiting)} will not trade. {next(iter(waiting.values()))}")
     return detail
 
 
-def _feed(config: Config, supplier: Supplier) -> str:
+def _feed(config: Config, adapter: FeedAdapter) -> str:
     """Asks for what the first account that uses the feed would, or else for something sure to exist."""
-    assert supplier.remote
+    assert adapter.remote
     accounts, began = config.settings.accounts.values(), time.monotonic()
-    findings, members = [], cache(supplier.remote.members)
-    if reader := next((account for account in accounts if supplier.name in account.news), None):
-        items = supplier.news(_want(reader), reader.chosen_symbols[:_PROBED_SYMBOLS])
+    findings, members = [], cache(adapter.remote.members)
+    if reader := next((account for account in accounts if adapter.name in account.news), None):
+        items = adapter.news(_want(reader), reader.chosen_symbols[:_PROBED_SYMBOLS])
         findings += [f"{len(items)} headlines", *items.attrs.get("failures", ())]
-        findings.append(f"news takes at most {supplier.remote.params.news_budget:,} requests a day")
-    trader = next((account for account in accounts if supplier.name in account.feed), None)
-    probes = supplier.remote.probe_symbols
+        findings.append(f"news takes at most {adapter.remote.params.news_budget:,} requests a day")
+    trader = next((account for account in accounts if adapter.name in account.feed), None)
+    probes = adapter.remote.probe_symbols
     for want in [_want(trader)] if trader else [Want(market, DAY) for market in probes]:
         if want.universe:
             findings.append(f"{want.universe} has {len(members(want.universe))} members")
-        findings += [
-            _bars(supplier, want, symbol) for symbol in want.symbols[:_PROBED_SYMBOLS] or [probes[want.market]]
-        ]
+        findings += [_bars(adapter, want, symbol) for symbol in want.symbols[:_PROBED_SYMBOLS] or [probes[want.market]]]
     if not findings:
         raise Caution("no account uses it")
-    if wants := [_want(account) for account in accounts if account.feed[0] == supplier.name]:
-        findings.append(f"bars take about {_requests_a_day(supplier.remote, wants, members):,} requests a day")
+    if wants := [_want(account) for account in accounts if account.feed[0] == adapter.name]:
+        findings.append(f"bars take about {_requests_a_day(adapter.remote, wants, members):,} requests a day")
     return f"{'; '.join(findings)} (in {time.monotonic() - began:.1f} s)"
 
 
@@ -146,10 +150,10 @@ def _want(account: AccountSettings) -> Want:
     return Want(account.market, parse_interval(account.interval), account.chosen_symbols, account.universe)
 
 
-def _bars(supplier: Supplier, want: Want, symbol: str) -> str:
+def _bars(adapter: FeedAdapter, want: Want, symbol: str) -> str:
     calendar, now = calendar_of(want.market), int(time.time())
     start = calendar.label_before(now, _PROBED_BARS, want.interval)
-    labels = seconds_of(supplier.bars(want, symbol, start, now, now).bars["time"])
+    labels = seconds_of(adapter.bars(want, symbol, start, now, now).bars["time"])
     if not len(labels):
         raise InputError(
             f"It has none of the last {_PROBED_BARS} bars of {symbol}. Check the symbol, and this machine's clock."
@@ -168,7 +172,7 @@ def _calendar(config: Config, market: Market) -> str:
 
 def _clock(config: Config) -> str:
     if has_ledger(config.state_dir):
-        with reading(config.state_dir) as ledger:
+        with open_reader(config.state_dir) as ledger:
             newest = None if ledger.desk.rehearsal_from else ledger.session.exec(select(func.max(Notice.at))).one()
         if newest and newest > time.time() + MINUTE:
             raise InputError(f"It is {age(newest - time.time())} behind the ledger. Set it, and turn on NTP.")
@@ -206,8 +210,8 @@ def _ledger(config: Config) -> str:
 def _models(config: Config) -> str:
     if not has_ledger(config.state_dir):
         return "none yet"
-    with reading(config.state_dir) as ledger:
-        digests = set(filter(None, ledger.session.exec(select(Setting.model))))
+    with open_reader(config.state_dir) as ledger:
+        digests = set(filter(None, ledger.session.exec(select(SettingsVersion.model))))
     for digest in digests:
         Registry(config.state_dir).get(digest)
     return f"{len(digests)} sound"

@@ -25,7 +25,7 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import interval_name, parse_interval, parse_moment
 from paperdesk.market.venues import Market
-from paperdesk.settings import Names, Strict, validated
+from paperdesk.settings import Names, StrictModel, validated
 
 FEED_KEYS = "feed", "series", "news"
 
@@ -53,7 +53,7 @@ Day = Annotated[date, BeforeValidator(_day)]
 AnyCase = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
 
 
-class RetrainSettings(Strict):
+class RetrainSettings(StrictModel):
     every_days: PositiveInt | None = None  # without it, only `models retrain` starts one
     test_days: PositiveInt | None = None  # that the gate judges on; 90, or 14 of intraday bars
     level: Annotated[float, Field(gt=0, le=0.5)] = 0.1  # the highest p-value that passes
@@ -93,7 +93,7 @@ class AccountSettings(Terms):
         return tuple(dict.fromkeys(canonical_symbol(symbol, self.market) for symbol in self.symbols))
 
 
-class FeedSettings(Strict):
+class FeedSettings(StrictModel):
     """The plugin checks the other keys."""
 
     model_config = ConfigDict(extra="allow")
@@ -102,14 +102,14 @@ class FeedSettings(Strict):
     patience: NonNegativeFloat | None = None  # seconds after its close for which a missing bar is waited for
 
 
-class NotifySettings(Strict):
+class NotifySettings(StrictModel):
     urls: Annotated[
         tuple[SecretStr, ...], BeforeValidator(lambda urls: urls.split() if isinstance(urls, str) else urls)
     ] = ()  # apprise's
     digest_at: time | None = time(22)  # UTC
 
 
-class Settings(Strict):
+class Settings(StrictModel):
     state_dir: Path = Path("state")
     # Beyond those that are built in.
     holidays: dict[Annotated[Market, AnyCase], tuple[Day, ...]] = Field(default_factory=dict)

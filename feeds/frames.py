@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from paperdesk.errors import InputError, listing
+from paperdesk.errors import InputError, join_names
 from paperdesk.fetching.resample import on_grid
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
@@ -24,7 +24,7 @@ def reachable(
     """The part of a span that the source can have, and a note if that cuts off its start."""
     name, now = interval_name(interval), int(time.time())
     if interval not in intervals:
-        choices = listing(map(interval_name, sorted(intervals)), 20)
+        choices = join_names(map(interval_name, sorted(intervals)), 20)
         raise InputError(f"{source} has no {name} bars. Choose from {choices}.")
     reach = intervals[interval]
     if reach is None or start >= now - reach:

@@ -11,7 +11,7 @@ from .broker.terms import Risk
 from .errors import InputError, suggest
 from .market.times import interval_name
 from .ranges import Ranges
-from .settings import Strict, as_listed
+from .settings import StrictModel, as_listed
 
 if TYPE_CHECKING:
     import numpy as np
@@ -32,7 +32,7 @@ class Agent:
 
     baselines: ClassVar[tuple[str, ...]] = ("sma-cross", "momentum")  # which `evaluate` shows beside buy-and-hold
 
-    class Params(Strict):
+    class Params(StrictModel):
         """Set with `--set` or an account's `params`."""
 
         presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}

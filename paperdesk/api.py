@@ -16,18 +16,18 @@ from .agent import Agent, DataNeeds
 from .broker.instruments import require_known_rules
 from .broker.terms import Terms
 from .errors import InputError, suggest
-from .evaluation.agent_spec import Subject
-from .evaluation.backtest import Trial, blamed, describe_hindsight, run_trial
+from .evaluation.agent_spec import AgentSpec
+from .evaluation.backtest import BacktestResult, agent_errors, describe_hindsight, run_backtest
 from .evaluation.benchmarks import market_runs
-from .evaluation.fold_results import Run
-from .evaluation.options import Options
-from .evaluation.per_symbol import Each, run_each
-from .evaluation.trial_log import Logbook
+from .evaluation.fold_results import RunSummary
+from .evaluation.options import EvalOptions
+from .evaluation.per_symbol import PerSymbolResult, run_per_symbol
+from .evaluation.trial_log import TrialLog
 from .history import History
 from .learning.model import Model
 from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
-from .loading import hire, learner_of, name_of
-from .market.feature_cache import Memo
+from .loading import make_agent, name_of, resolve_trainable
+from .market.feature_cache import FeatureCache
 from .market.panel import Panel
 from .market.times import parse_moment
 from .market.venues import VENUES, Market
@@ -86,14 +86,14 @@ def train(
 ) -> Model:
     """`budget` is in seconds. With `out` the model is saved, and a checkpoint there is resumed."""
     deadline, folder = time.monotonic() + budget, Path(out) if out else None
-    name, kind, settings = learner_of(name_of(agent), params or {})
+    name, kind, settings = resolve_trainable(name_of(agent), params or {})
     panel = _panel(history, DataNeeds.to_train(kind, settings))
     rows = panel.rows(_day(first), _day(last))
     training = Training(
         name, panel[: rows.stop], rows.start, _day(validate_from), _terms(terms), _seeds(seed, seeds), device,
         deadline, folder, progress, resumes=not overwrite, adjusts=adjust,
     )  # fmt: skip
-    with blamed(name):
+    with agent_errors(name):
         model = train_into(folder, kind, settings, training)
     if folder and model.manifest.steps and (folder / CURVES).exists():
         from .reporting.replay import write_training_report
@@ -113,19 +113,23 @@ def replay(
     terms: Terms | None = None,
     benchmark: str | None = None,
     progress: Progress = _quiet,
-) -> Trial:
+) -> BacktestResult:
     """Beside buy-and-hold: of every symbol, or of the one named as `benchmark`."""
     name, hired = _hired(agent, params, model)
     panel = _panel(history, DataNeeds.to_trade(hired))
     held = history.only(benchmark).panel() if benchmark else panel
-    with Memo(2**28).in_use():
-        trial = run_trial(name, hired, panel, hire("hold", {}), held, _terms(terms), _day(first), _day(last), progress)
+    with FeatureCache(2**28).in_use():
+        trial = run_backtest(
+            name, hired, panel, make_agent("hold", {}), held, _terms(terms), _day(first), _day(last), progress
+        )
     if hired.reads_future(hired.params):  # an experiment, and no candidate
         return trial
     with suppress(OSError):  # a replay needs no writable home
-        logbook, markets = Logbook(panel), market_runs(panel, _terms(terms), _day(first), _day(last))
-        edge = Run.of(trial.result).edge(markets).returns
-        return replace(trial, trials=logbook.count(logbook.log(name, hired.params.model_dump_json(), edge), edge.index))
+        trial_log, markets = TrialLog(panel), market_runs(panel, _terms(terms), _day(first), _day(last))
+        edge = RunSummary.of(trial.result).edge(markets).returns
+        return replace(
+            trial, trials=trial_log.count(trial_log.log(name, hired.params.model_dump_json(), edge), edge.index)
+        )
     return trial
 
 
@@ -138,21 +142,21 @@ def replay_each(
     model: Model | Path | str | None = None,
     params: Params = None,
     terms: Terms | None = None,
-) -> Each:
+) -> PerSymbolResult:
     """Each symbol in an account of its own."""
     name, hired = _hired(agent, params, model)
     panel = _panel(history, DataNeeds.to_trade(hired))
-    return run_each(name, hired, panel, hire("hold", {}), _terms(terms), _day(first), _day(last))
+    return run_per_symbol(name, hired, panel, make_agent("hold", {}), _terms(terms), _day(first), _day(last))
 
 
 def evaluate(
     agent: AgentLike, history: History, first: Day = None, last: Day = None, *, params: Params = None, **options: Any
 ) -> "Evaluation":
     """Walk forward, and give a verdict. For the `options`, see `options_of`."""
-    from .evaluation import walk_forward as walk
+    from .evaluation import walk_forward
 
-    subject, settled = Subject(agent, params or {}), options_of(first, last, **options)
-    return walk.evaluate(subject, _panel(history, subject.needs), settled)
+    subject, settled = AgentSpec(agent, params or {}), options_of(first, last, **options)
+    return walk_forward.evaluate(subject, _panel(history, subject.needs), settled)
 
 
 def tune(
@@ -169,12 +173,12 @@ def tune(
 ) -> "Tuning":
     """Search all but the `params`, and judge the best on dates that the search never saw."""
     from .evaluation import tuning
-    from .evaluation.search_space import Space
+    from .evaluation.search_space import SearchSpace
 
-    subject, settled = Subject(agent, params or {}), options_of(first, last, **options)
+    subject, settled = AgentSpec(agent, params or {}), options_of(first, last, **options)
     if trials < 1:
         raise InputError(f"trials = {trials}. Give 1 or more.")
-    space = Space(subject, ranges or {})
+    space = SearchSpace(subject, ranges or {})
     return tuning.tune(subject, _panel(history, space.needs), settled, space, trials, Path(out) if out else None)
 
 
@@ -194,11 +198,11 @@ def options_of(
     cluster: str | None = None,
     progress: Progress = _quiet,
     say: Callable[[str], None] = _quiet,
-) -> Options:
+) -> EvalOptions:
     for name, value, least in (("folds", folds, 1), ("gap", gap, 0), ("jobs", jobs, 1)):
         if value is not None and value < least:
             raise InputError(f"{name} = {value}. Give {least} or more.")
-    return Options(
+    return EvalOptions(
         _day(first), _day(last), _day(test_from), folds, gap, _terms(terms), _seeds(seed, seeds), device,
         time.monotonic() + budget, jobs, cluster, progress, say,
     )  # fmt: skip
@@ -206,7 +210,7 @@ def options_of(
 
 def _hired(agent: AgentLike, params: Params, model: Model | Path | str | None) -> tuple[str, Agent]:
     trained = Model.load(Path(model)) if isinstance(model, Path | str) else model
-    return agent if isinstance(agent, str) else Subject(agent).name, hire(name_of(agent), params or {}, trained)
+    return agent if isinstance(agent, str) else AgentSpec(agent).name, make_agent(name_of(agent), params or {}, trained)
 
 
 def _panel(history: History, needs: DataNeeds) -> Panel:

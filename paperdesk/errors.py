@@ -24,17 +24,17 @@ def suggest(typed: str, choices: Iterable[str]) -> str:
     spellings = {choice.lower(): choice for choice in choices}
     if nearest := get_close_matches(typed[:200].lower(), spellings, n=1):
         return f"Did you mean {spellings[nearest[0]]!r}?"
-    return f"Choose from {listing(sorted(spellings.values()), 20)}." if spellings else "There are none."
+    return f"Choose from {join_names(sorted(spellings.values()), 20)}." if spellings else "There are none."
 
 
-def listing(names: Iterable[object], most: int = 12) -> str:
+def join_names(names: Iterable[object], most: int = 12) -> str:
     """Names joined for a message, cut short when there are many."""
     texts = [str(name)[:200] for name in names]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
 
 
-def blame(error: BaseException) -> str:
+def describe_exception(error: BaseException) -> str:
     """An error in a plugin's code, with the line of that code from which it came."""
     if isinstance(error, InputError):
         return str(error)

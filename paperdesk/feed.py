@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .settings import Strict
+from .settings import StrictModel
 
 if TYPE_CHECKING:
     from .files.dataset import Dataset
@@ -28,7 +28,7 @@ class Want:
 class Feed:
     """A source of market data."""
 
-    class Params(Strict):
+    class Params(StrictModel):
         """The keys of its table in the config, beside `plugin`."""
 
     def __init__(self, params: Any = None) -> None:

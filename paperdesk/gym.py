@@ -87,7 +87,7 @@ class TradingEnv(gymnasium.Env):
         if (before := trader.account.equity) <= 0 or trader.account.age >= self._steps:
             raise InputError("The episode has ended. Call reset() before the next step.")
         trader._queue(decision_of(action, trader.market, self._shorts))
-        trader.skip()
+        trader.step_without_agent()
         growth = trader.account.equity / before
         reward = float(np.log(max(growth, _RUIN)))
         return self._observation(), reward, growth <= 0, trader.account.age >= self._steps, self._info()
@@ -98,7 +98,7 @@ class TradingEnv(gymnasium.Env):
         span = self._panel[row - warm_up : row + self._steps + 1]
         self._trader = Trader(self._onlooker, span, self._terms)
         self._trader.move_to(span, warm_up)
-        self._trader.skip()
+        self._trader.step_without_agent()
 
     def _observation(self) -> np.ndarray:
         return np.asarray(self._observe(self._trader.market, self._trader.account), np.float32)

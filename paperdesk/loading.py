@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, Literal, TypeVar
 
 from .agent import Agent, LearningAgent
-from .errors import InputError, blame, listing, suggest
+from .errors import InputError, describe_exception, join_names, suggest
 from .learning.model import Model
 from .settings import validated
 
@@ -25,7 +25,7 @@ def short_name(name: str) -> str:
     return name.rpartition(":")[2] if ":" in name else name.lower()
 
 
-def hire(
+def make_agent(
     name: str,
     given: Mapping[str, Any],
     model: Model | None = None,
@@ -54,7 +54,7 @@ def hire(
         if not may_differ and value != getattr(trained, key):
             raise InputError(
                 f"{place}: {key} = {value!r}, but the model was trained with {getattr(trained, key)!r}. "
-                f"Train again to change it; without that you can set {listing(kind.Params.free)}."
+                f"Train again to change it; without that you can set {join_names(kind.Params.free)}."
             )
     return kind(params.relative_to(folder), model)
 
@@ -66,7 +66,7 @@ def _reaches_outside(kind: type[LearningAgent], key: str, value: Any) -> bool:
     return is_outside and value != kind.Params.model_fields[key].default
 
 
-def learner_of(
+def resolve_trainable(
     name: str, given: Mapping[str, Any], folder: Path = Path(), place: str = "--set"
 ) -> tuple[str, type[LearningAgent], Any]:
     """What training needs: the agent's name for the manifest, its class and its parameters."""
@@ -135,5 +135,5 @@ def _run_file(path: Path) -> ModuleType:
     try:
         spec.loader.exec_module(module)
     except Exception as error:
-        raise InputError(f"{path} does not load: {blame(error)}. Fix the file.") from error
+        raise InputError(f"{path} does not load: {describe_exception(error)}. Fix the file.") from error
     return module

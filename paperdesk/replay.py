@@ -106,7 +106,7 @@ def replay(
     panel = panel[rows.start - warm_up : rows.stop]
     trader = Trader(agent, panel, terms or Terms())
     trader.move_to(panel, warm_up)
-    features = trader.study()
+    features = trader.compute_features()
     if check and not agent.reads_future(agent.params):
         _spot_check(agent, features, panel, warm_up)
 
@@ -116,7 +116,7 @@ def replay(
         for _ in rows[done : done + stride]:
             step()
 
-    broker = trader.settle()
+    broker = trader.sync_broker()
     journal = broker.take_journal()
     journal["row"] -= warm_up
     return Replay(

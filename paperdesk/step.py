@@ -39,15 +39,15 @@ class Trader:
 
     def move_to(self, panel: Panel, row: int) -> None:
         """Go on in a panel of the same symbols, where `row` is the next bar."""
-        self.settle().move_to(panel, row)
+        self.sync_broker().move_to(panel, row)
         self.market = MarketView(panel, self._history, {}, row - 1)
 
-    def study(self) -> Mapping[str, np.ndarray]:
+    def compute_features(self) -> Mapping[str, np.ndarray]:
         """Let the agent compute its features for this panel."""
         self.market._features = self.agent.features(replace(self.broker.panel, warm_up=self.market._row + 1))
         return self.market._features
 
-    def skip(self) -> None:
+    def step_without_agent(self) -> None:
         """A step in which the agent is not asked."""
         self.market._row += 1
         self._unsettled += 1
@@ -61,7 +61,7 @@ class Trader:
             self._queue(decision)
         return decision
 
-    def settle(self) -> Broker:
+    def sync_broker(self) -> Broker:
         """Bring the books up to the current bar's close."""
         if self._unsettled:
             self.broker.advance(self._unsettled)
@@ -74,7 +74,7 @@ class Trader:
             if not abs(request.amount) < MAX_AMOUNT:
                 raise InputError(f"The agent asked for {request.amount} of {symbol}. Ask for a finite, real amount.")
             requests.append((column(symbol), request))
-        broker = self.settle()
+        broker = self.sync_broker()
         if decision.closes_others:
             broker.clear()
         broker.place(requests, decision.together, decision.unlevered)
@@ -99,20 +99,20 @@ class AccountView:
 
     @property
     def cash(self) -> float:
-        return float(self._trader.settle().accounts["cash"][0])
+        return float(self._trader.sync_broker().accounts["cash"][0])
 
     @property
     def equity(self) -> float:
-        return float(self._trader.settle().accounts["equity"][0])
+        return float(self._trader.sync_broker().accounts["equity"][0])
 
     @property
     def quantities(self) -> np.ndarray:
-        return self._trader.settle().positions["quantity"][0].copy()
+        return self._trader.sync_broker().positions["quantity"][0].copy()
 
     @property
     def entry_prices(self) -> np.ndarray:
         """The average cost, less dividends since; zero where nothing is held."""
-        return self._trader.settle().positions["entry"][0].copy()
+        return self._trader.sync_broker().positions["entry"][0].copy()
 
     @property
     def positions(self) -> dict[str, float]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from paperdesk.errors import InputError
 from paperdesk.market.times import moment
 
-from .database import DATABASE, check_integrity, clear_errors, connect, revision_of
+from .database import DATABASE, check_integrity, connect, revision_of, translate_errors
 from .lock import sole_daemon
 
 _FOLDERS = ("models", "data")
@@ -28,7 +28,7 @@ def back_up(state_dir: Path, file: Path) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".backup-", dir=file.parent) as scratch:
         snapshot, partial = Path(scratch, DATABASE), Path(scratch, "partial")
-        with clear_errors(database), closing(connect(database)) as live, closing(sqlite3.connect(snapshot)) as copy:
+        with translate_errors(database), closing(connect(database)) as live, closing(sqlite3.connect(snapshot)) as copy:
             live.backup(copy)
         with partial.open("wb") as output:
             with tarfile.open(fileobj=output, mode="w:gz", compresslevel=3) as archive:
@@ -51,7 +51,7 @@ def _add(archive: tarfile.TarFile, state_dir: Path, pattern: str) -> None:
             archive.addfile(archive.gettarinfo(arcname=str(path.relative_to(state_dir)), fileobj=content), content)
 
 
-def bring_back(file: Path, state_dir: Path) -> Path | None:
+def restore_backup(file: Path, state_dir: Path) -> Path | None:
     """Returns where the state that was there has gone. It is moved only once the backup has proved sound."""
     if not file.is_file():
         raise InputError(f"There is no file {file}. Name one that `paperdesk backup` wrote.")

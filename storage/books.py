@@ -8,7 +8,7 @@ from paperdesk.broker.dtypes import ACCOUNT, ACCOUNT_STATE, POSITION, POSITION_S
 from paperdesk.broker.enums import Event, Reason, display_name
 from paperdesk.step import Trader
 
-from .ledger import Row, Rows
+from .ledger import RawConnection, Row
 from .state import PackedState, to_json, unpack_state
 from .tables import Books, Entry, Position, RuleChange
 
@@ -18,7 +18,7 @@ _position_state = itemgetter(*(n for n, name in enumerate(POSITION.names or ()) 
 _WHOSE = "WHERE account_id = ? AND is_benchmark = ?"
 
 
-def held_symbols(ledger: Rows, account_id: int) -> tuple[list[str], list[str]]:
+def held_symbols(ledger: RawConnection, account_id: int) -> tuple[list[str], list[str]]:
     """Those with a position, a request or a dividend due: the account's own, and its benchmark's."""
     own, benchmark = (
         [symbol for (symbol,) in ledger.execute(f"SELECT symbol FROM position {_WHOSE}", account_id, is_benchmark)]
@@ -27,7 +27,7 @@ def held_symbols(ledger: Rows, account_id: int) -> tuple[list[str], list[str]]:
     return own, benchmark
 
 
-def restore_books(ledger: Rows, change: RuleChange) -> None:
+def restore_books(ledger: RawConnection, change: RuleChange) -> None:
     """Write an account's books and positions as they were when the rules changed."""
     for books in change.books:
         arrays = None if books["is_benchmark"] else change.agent_arrays
@@ -38,14 +38,14 @@ def restore_books(ledger: Rows, change: RuleChange) -> None:
 class Bookkeeper:
     """Restores a trader from the ledger, and then saves what each step changes."""
 
-    def __init__(self, ledger: Rows, account_id: int, is_benchmark: bool, trader: Trader) -> None:
+    def __init__(self, ledger: RawConnection, account_id: int, is_benchmark: bool, trader: Trader) -> None:
         self._ledger, self._key, self._trader = ledger, (account_id, is_benchmark), trader
         self._restore()
         self._saved = self._snapshot()
 
     def save(self, next_close: int, state: PackedState) -> list[Row]:
         """Returns the new entries of the journal, which the benchmark does not keep."""
-        broker, ledger = self._trader.settle(), self._ledger
+        broker, ledger = self._trader.sync_broker(), self._ledger
         totals = to_json(dict(zip(ACCOUNT_STATE, _account_state(broker.accounts[0].item()), strict=True)))
         ledger.insert(Books, [(*self._key, next_close, totals, *state)], "REPLACE")
         if (positions := self._snapshot()) != self._saved:

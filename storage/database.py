@@ -38,7 +38,7 @@ def revision_of(path: Path) -> str | None:
     """The schema's revision, or None if there is no ledger yet."""
     if not path.exists():
         return None
-    with clear_errors(path), engine_for(path, writes=False).connect() as connection:
+    with translate_errors(path), engine_for(path, writes=False).connect() as connection:
         tables = set(connection.exec_driver_sql("SELECT name FROM sqlite_master").scalars())
         if not tables:
             return None
@@ -55,7 +55,7 @@ def migrate(path: Path) -> None:
     from alembic import command
     from alembic.config import Config
 
-    with clear_errors(path):
+    with translate_errors(path):
         setup = connect(path)
         setup.execute("PRAGMA journal_mode = WAL")
         setup.close()
@@ -66,14 +66,14 @@ def migrate(path: Path) -> None:
 
 
 def check_integrity(path: Path) -> None:
-    with clear_errors(path), closing(connect(path)) as connection:
+    with translate_errors(path), closing(connect(path)) as connection:
         (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
         if verdict != "ok":
             raise sqlite3.DatabaseError(verdict)
 
 
 @contextmanager
-def clear_errors(path: Path) -> Iterator[None]:
+def translate_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.DatabaseError, exc.DatabaseError) as error:

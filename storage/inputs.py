@@ -12,20 +12,20 @@ from paperdesk.market.bars import BAR, BAR_FIELDS, blank_bars, clock_of, derive_
 from paperdesk.market.news import News, Story
 from paperdesk.market.panel import Panel
 
-from .ledger import Ledger, Row, Rows
-from .tables import Bar, FieldValue, Reading
+from .ledger import Ledger, RawConnection, Row
+from .tables import Bar, FieldValue, SeriesValue
 from .tables import Story as StoredStory
 
 _MARK = BAR_FIELDS.index("mark")
 
 
-def record_inputs(ledger: Rows, account_id: int, panel: Panel, row: int, received_at: int) -> None:
+def record_inputs(ledger: RawConnection, account_id: int, panel: Panel, row: int, received_at: int) -> None:
     """What is already recorded stays as it is. SQLite stores NaN as NULL."""
     label = panel.clock[row].item()[0]
     bars, readings, stories = _inputs(panel, row)
     ledger.insert(Bar, [(account_id, label, symbol, received_at, *bar) for symbol, bar in bars], "IGNORE")
     if readings:
-        ledger.insert(Reading, [(account_id, label, *reading) for reading in readings], "IGNORE")
+        ledger.insert(SeriesValue, [(account_id, label, *reading) for reading in readings], "IGNORE")
     if stories:
         ledger.insert(StoredStory, [(account_id, label, n, *story) for n, story in enumerate(stories)], "IGNORE")
     if values := _field_values(panel, row):
@@ -38,7 +38,7 @@ def checksum(panel: Panel, row: int) -> int:
     return crc32(repr((*_inputs(panel, row), *_field_values(panel, row))).encode())
 
 
-def last_received(ledger: Rows, account_id: int, first_label: int) -> int:
+def last_received(ledger: RawConnection, account_id: int, first_label: int) -> int:
     """Return the time at which the last bar or field value from a label on was recorded, or 0."""
     newest = "SELECT coalesce(max(received_at), 0) FROM {} WHERE account_id = ? AND bar >= ?"
     return max(ledger.execute(newest.format(table), account_id, first_label)[0][0] for table in ("bar", "fieldvalue"))
@@ -79,7 +79,12 @@ def record_warm_up(ledger: Ledger, account_id: int, panel: Panel, received_at: i
 
 
 def recorded_window(
-    ledger: Rows, account_id: int, like: Panel, count: int, before: float = math.inf, received_by: float = math.inf
+    ledger: RawConnection,
+    account_id: int,
+    like: Panel,
+    count: int,
+    before: float = math.inf,
+    received_by: float = math.inf,
 ) -> Panel:
     """The last `count` recorded rows before a label, for the symbols, series, news and fields of `like`."""
     newest = "SELECT DISTINCT bar FROM bar WHERE account_id = ? AND bar < ? ORDER BY bar DESC LIMIT ?"
@@ -89,7 +94,7 @@ def recorded_window(
     return window
 
 
-def recorded_rows(ledger: Rows, account_id: int, like: Panel, received_by: Mapping[int, float]) -> Panel:
+def recorded_rows(ledger: RawConnection, account_id: int, like: Panel, received_by: Mapping[int, float]) -> Panel:
     """A row for each label of `received_by`, in order, with the bars that had been received by its time."""
     rows = {label: row for row, label in enumerate(received_by)}
     columns = {symbol: column for column, symbol in enumerate(like.symbols)}

@@ -17,7 +17,7 @@ from .upgrade import upgrade
 Row = Sequence[Any]  # plain Python values, in the order of the table's columns
 
 
-class Rows:
+class RawConnection:
     """The ledger's tables through one plain connection."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -33,9 +33,9 @@ class Rows:
     def execute(self, statement: str, *values: Any) -> list[Any]:
         return self._connection.execute(statement, values).fetchall()
 
-    def blank_copy(self) -> "Rows":
+    def blank_copy(self) -> "RawConnection":
         """The same tables, empty and in memory."""
-        blank = Rows(sqlite3.connect(":memory:", isolation_level=None))
+        blank = RawConnection(sqlite3.connect(":memory:", isolation_level=None))
         for (creation,) in self.execute(
             "SELECT sql FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite*'"
         ):
@@ -43,7 +43,7 @@ class Rows:
         return blank
 
 
-class Ledger(Rows):
+class Ledger(RawConnection):
     FAILURES = sqlite3.OperationalError, exc.OperationalError  # a full disk, or a lock held too long
 
     def __init__(self, state_dir: Path) -> None:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from sqlmodel import Session, col, func, select
 
-from .tables import Account, Challenge, Notice, Setting
+from .tables import Account, Challenge, Notice, SettingsVersion
 
-PROMOTED, ON_TRIAL, ADDED, FAILED = "promoted", "on trial", "added", "failed"
+PROMOTED, IN_SHADOW, ADDED, FAILED = "promoted", "on trial", "added", "failed"
 RETRAININGS = "schedule", "request"
 
 
-def newest_setting(session: Session, account_id: int) -> Setting | None:
-    settings = select(Setting).where(Setting.account_id == account_id)
-    return session.exec(settings.order_by(col(Setting.id).desc()).limit(1)).first()
+def newest_setting(session: Session, account_id: int) -> SettingsVersion | None:
+    settings = select(SettingsVersion).where(SettingsVersion.account_id == account_id)
+    return session.exec(settings.order_by(col(SettingsVersion.id).desc()).limit(1)).first()
 
 
 def challenges_of(session: Session, account_id: int) -> Sequence[Challenge]:
@@ -22,7 +22,7 @@ def challenges_of(session: Session, account_id: int) -> Sequence[Challenge]:
 
 def selected_until(session: Session, digest: str) -> str | None:
     """The last date on which the model won a contest, for any account."""
-    won = Challenge.model == digest, col(Challenge.verdict).in_([PROMOTED, ON_TRIAL])
+    won = Challenge.model == digest, col(Challenge.verdict).in_([PROMOTED, IN_SHADOW])
     return session.exec(select(func.max(Challenge.judged_until)).where(*won)).one()
 
 
@@ -37,9 +37,11 @@ def record_verdict(session: Session, account: Account, challenge: Challenge, now
     session.add(Notice(at=now, account=account.name, level=level, message=message))
 
 
-def roll_back(session: Session, account: Account, settings: Sequence[Setting], now: float) -> Setting | None:
+def roll_back(
+    session: Session, account: Account, settings: Sequence[SettingsVersion], now: float
+) -> SettingsVersion | None:
     """Go back to the model before the newest, if there is one. Another rollback goes further back."""
-    line: list[Setting] = []
+    line: list[SettingsVersion] = []
     for setting in settings:
         if setting.origin == "rollback":
             line.pop()
@@ -57,7 +59,7 @@ def open_shadow(session: Session, owner: Account, challenge: Challenge, now: flo
     """An account like `owner`, which begins in cash and trades the challenger. Returns its name."""
     name = f"{owner.name}~{(challenge.model or '')[:4]}"
     if namesake := session.exec(select(Account).where(Account.name == name)).first():
-        namesake.make_way(now)
+        namesake.archive_and_rename(now)
         session.flush()
     facts = owner.model_dump(include={"agent", "market", "interval", "currency", "initial_cash"})
     session.add(shadow := Account(name=name, started_at=now, shadow_of=owner.id, trial_ends=ends, **facts))
@@ -65,7 +67,7 @@ def open_shadow(session: Session, owner: Account, challenge: Challenge, now: flo
     last = newest_setting(session, owner.id)
     assert last
     model = challenge.model_dump(include={"model", "model_last"})
-    session.add(Setting(account_id=shadow.id, since=now, config=last.config, **model))
+    session.add(SettingsVersion(account_id=shadow.id, since=now, config=last.config, **model))
     return name
 
 
@@ -79,7 +81,11 @@ def archive_shadows(session: Session, owner: Account, now: float, of_model: str 
 
 def models_to_keep(session: Session, spare: dict[int, int]) -> set[str]:
     """All that any settings have named or the user has added, and each account's `spare` newest challengers."""
-    kept = {digest for pair in session.exec(select(Setting.model, Setting.configured_model)) for digest in pair}
+    kept = {
+        digest
+        for pair in session.exec(select(SettingsVersion.model, SettingsVersion.configured_model))
+        for digest in pair
+    }
     left = dict(spare)
     offered = select(Challenge.account_id, Challenge.origin, Challenge.model).where(col(Challenge.model).is_not(None))
     for account_id, origin, digest in session.exec(offered.order_by(col(Challenge.id).desc())):
@@ -95,5 +101,5 @@ def _succeed(session: Session, account: Account, model: str | None, last: str | 
     before = newest_setting(session, account.id)
     assert before
     kept = before.model_dump(include={"account_id", "config", "configured_model"})
-    session.add(Setting(since=max(now, before.since), model=model, model_last=last, origin=origin, **kept))
+    session.add(SettingsVersion(since=max(now, before.since), model=model, model_last=last, origin=origin, **kept))
     archive_shadows(session, account, now, model)

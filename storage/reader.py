@@ -14,31 +14,31 @@ from sqlmodel import Session, and_, col, func, or_, select
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.times import DAY
 
-from .database import DATABASE, clear_errors, damaged, engine_for, revision_of
+from .database import DATABASE, damaged, engine_for, revision_of, translate_errors
 from .tables import (
     REVISION,
     Account,
     Bar,
     Books,
     Command,
-    Desk,
+    DeskInfo,
     Entry,
     Notice,
     Position,
-    Reading,
     RuleChange,
-    Seating,
-    Setting,
+    SeriesValue,
+    SessionStart,
+    SettingsVersion,
     Step,
 )
 
 
 @dataclass(frozen=True)
-class Standing:
+class AccountSnapshot:
     """An account as of its newest step."""
 
     account: Account
-    setting: Setting
+    setting: SettingsVersion
     step: Step | None
     books: Books | None
     positions: Sequence[tuple[Position, float]]  # each with its last price
@@ -54,7 +54,7 @@ class Reader:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.desk = session.get(Desk, 1) or Desk()
+        self.desk = session.get(DeskInfo, 1) or DeskInfo()
 
     def accounts(self, name: str | None = None, with_archived: bool = False) -> Sequence[Account]:
         accounts = self.session.exec(select(Account).order_by(col(Account.id))).all()
@@ -85,15 +85,19 @@ class Reader:
         later = select(Step).where(Step.account_id == step.account_id, Step.bar > step.bar)
         return self.session.exec(later.order_by(col(Step.bar)).limit(1)).first()
 
-    def standing(self, account: Account) -> Standing:
+    def standing(self, account: Account) -> AccountSnapshot:
         session, step = self.session, self.step(account)
         settings = self.settings(account)
         priced = and_(Bar.account_id == account.id, Bar.bar == (step.bar if step else 0), Bar.symbol == Position.symbol)
         own = Position.account_id == account.id, col(Position.is_benchmark).is_(False)
         positions = select(Position, Bar.mark).join(Bar, priced, isouter=True).where(*own)
         commands = select(Command).where(Command.account_id == account.id, col(Command.applied_before).is_(None))
-        blank = Reading.account_id == account.id, Reading.bar == (step.bar if step else 0), col(Reading.value).is_(None)
-        return Standing(
+        blank = (
+            SeriesValue.account_id == account.id,
+            SeriesValue.bar == (step.bar if step else 0),
+            col(SeriesValue.value).is_(None),
+        )
+        return AccountSnapshot(
             account,
             settings[-1],
             step,
@@ -101,14 +105,14 @@ class Reader:
             [(position, mark or 0.0) for position, mark in session.exec(positions)],
             session.exec(commands.order_by(col(Command.id))).all(),
             any(self._decided_in_sample(account, setting) for setting in settings),
-            session.exec(select(Reading.series).where(*blank).order_by(Reading.series)).all(),
+            session.exec(select(SeriesValue.series).where(*blank).order_by(SeriesValue.series)).all(),
             bool(step and settings[-1].config["benchmark"] and not self._has_benchmark(account, step)),
             self._hindsight(account),
         )
 
     def _hindsight(self, account: Account) -> str | None:
-        warning = func.json_extract(Seating.layout, "$.hindsight")
-        own = Seating.account_id == account.id, func.json_valid(Seating.layout), warning.is_not(None)
+        warning = func.json_extract(SessionStart.layout, "$.hindsight")
+        own = SessionStart.account_id == account.id, func.json_valid(SessionStart.layout), warning.is_not(None)
         return self.session.exec(select(warning).where(*own).limit(1)).first()
 
     def _has_benchmark(self, account: Account, step: Step) -> bool:
@@ -119,12 +123,12 @@ class Reader:
         about_to_buy = select(Position.symbol).join(Bar, priced).where(*asked)
         return bool(books and books.all_totals()["fills"]) or self.session.exec(about_to_buy).first() is not None
 
-    def settings(self, account: Account) -> Sequence[Setting]:
+    def settings(self, account: Account) -> Sequence[SettingsVersion]:
         """Oldest first."""
-        settings = select(Setting).where(Setting.account_id == account.id)
-        return self.session.exec(settings.order_by(col(Setting.id))).all()
+        settings = select(SettingsVersion).where(SettingsVersion.account_id == account.id)
+        return self.session.exec(settings.order_by(col(SettingsVersion.id))).all()
 
-    def _decided_in_sample(self, account: Account, setting: Setting) -> bool:
+    def _decided_in_sample(self, account: Account, setting: SettingsVersion) -> bool:
         if (until := setting.trained_until(account.market)) <= setting.since:
             return False
         near = Step.account_id == account.id, col(Step.bar).between(setting.since - 2 * DAY, until)
@@ -168,7 +172,7 @@ def has_ledger(state_dir: Path) -> bool:
 
 
 @contextmanager
-def reading(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
+def open_reader(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
     path = state_dir / DATABASE
     if (revision := revision_of(path)) is None:
         raise InputError(f"The ledger {path} does not exist yet. Start the daemon with `paperdesk run` first.")
@@ -176,7 +180,7 @@ def reading(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
         from .upgrade import upgrade
 
         upgrade(state_dir)
-    with clear_errors(path), Session(engine_for(path, writes), expire_on_commit=False) as session, session.begin():
+    with translate_errors(path), Session(engine_for(path, writes), expire_on_commit=False) as session, session.begin():
         try:
             yield Reader(session)
         except (JSONDecodeError, NoResultFound) as error:  # of rows that SQLite itself finds sound

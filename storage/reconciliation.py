@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import VENUES, Market
 
-from .ledger import Rows
+from .ledger import RawConnection
 from .tables import Account, RuleChange
 
 _QUANTITY_TOLERANCE = 1e-6
@@ -36,7 +36,7 @@ class _Entry(NamedTuple):
 class Reconciler:
     """Rebuilds cash, positions and equity from the journal alone, with no broker, and compares each with the record."""
 
-    def __init__(self, record: Rows, account: Account, change: RuleChange) -> None:
+    def __init__(self, record: RawConnection, account: Account, change: RuleChange) -> None:
         self._record, self._account_id, self._change = record, account.id, change
         self._market: Market = cast(Market, account.market)
         self._unit = 10.0 ** -account.currency_rules().decimals

@@ -21,9 +21,10 @@ def _account(primary_key: bool = True) -> Any:
     return Field(foreign_key="account.id", primary_key=primary_key)
 
 
-class Desk(SQLModel, table=True):
+class DeskInfo(SQLModel, table=True):
     """One row, which says what the folder is for."""
 
+    __tablename__: Any = "desk"
     id: int = Field(default=1, primary_key=True)
     rehearsal_from: str | None = None  # a date; none for a live desk
     rehearsal_to: str | None = None
@@ -51,15 +52,16 @@ class Account(SQLModel, table=True):
         """Return the account's currency, of which the ledger stores only the name."""
         return quote_currency(cast(Market, self.market), f"/{self.currency}")
 
-    def make_way(self, now: float) -> None:
+    def archive_and_rename(self, now: float) -> None:
         """Archive it under another name, so that a new account can have this one."""
         self.archived_at = self.archived_at or now
         self.name = f"{self.name}@{moment(self.archived_at):%Y-%m-%d}.{self.id}"
 
 
-class Setting(SQLModel, table=True):
+class SettingsVersion(SQLModel, table=True):
     """An account's settings, for the bars that close after `since`."""
 
+    __tablename__: Any = "setting"
     id: int = Field(default=None, primary_key=True)
     account_id: int = _account(primary_key=False)
     since: float
@@ -92,9 +94,10 @@ class Challenge(SQLModel, table=True):
     figures: dict[str, Any] | None = Field(default=None, sa_type=JSON)
 
 
-class Seating(SQLModel, table=True):
+class SessionStart(SQLModel, table=True):
     """How an account was set up in memory, for the steps from `bar` on. `verify` sets it up alike."""
 
+    __tablename__: Any = "seating"
     account_id: int = _account()
     bar: int = Field(primary_key=True)
     layout: dict[str, Any] = Field(sa_type=JSON)
@@ -136,9 +139,10 @@ class Bar(SQLModel, table=True):
     wild_open: int
 
 
-class Reading(SQLModel, table=True):
+class SeriesValue(SQLModel, table=True):
     """A series' value as it was known at a bar's close."""
 
+    __tablename__: Any = "reading"
     __table_args__ = _CLUSTERED
     account_id: int = _account()
     bar: int = Field(primary_key=True)

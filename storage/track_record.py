@@ -5,7 +5,7 @@ from typing import Any, cast
 import pandas as pd
 
 from paperdesk.market.venues import Market
-from paperdesk.metrics.account_history import Record
+from paperdesk.metrics.account_history import AccountHistory
 from paperdesk.metrics.performance import Performance
 
 from .reader import Reader
@@ -20,7 +20,7 @@ def steps_of(reader: Reader, account: Account) -> pd.DataFrame:
     return _table(reader, account, steps).astype({"caught_up": bool}).set_index("time")
 
 
-def record_of(reader: Reader, account: Account, equity: pd.Series) -> Record:
+def history_of(reader: Reader, account: Account, equity: pd.Series) -> AccountHistory:
     """Of an account that has taken a step."""
     changes = _table(
         reader,
@@ -38,7 +38,7 @@ def record_of(reader: Reader, account: Account, equity: pd.Series) -> Record:
     market, cash = cast(Market, account.market), account.initial_cash
     performance = Performance.of(reader.session.get_one(Books, (account.id, False)).all_totals(), cash, market)
     currency = account.currency_rules()
-    return Record(market, currency, cash, performance, equity, changes, marks, factors)
+    return AccountHistory(market, currency, cash, performance, equity, changes, marks, factors)
 
 
 def _table(reader: Reader, account: Account, selection: str) -> pd.DataFrame:

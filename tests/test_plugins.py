@@ -73,7 +73,7 @@ def test_the_example_package_installs_and_is_found(cli, tmp_path):
     )
 
     def paperdesk(command):
-        arguments, environment = [sys.executable, "-m", "paperdesk.daemon", *command.split(), "--json"], os.environ
+        arguments, environment = [sys.executable, "-m", "paperdesk.cli", *command.split(), "--json"], os.environ
         return json.loads(subprocess.check_output(arguments, env=environment | {"PYTHONPATH": str(tmp_path / "site")}))
 
     account = paperdesk("run --from 2024-01-02 --to 2024-02-29")["accounts"]["one"]

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from paperdesk import Agent, InputError, Terms, Weights
-from paperdesk.loading import hire
+from paperdesk.loading import make_agent
 from paperdesk.replay import replay
 from tests.markets import bars_of, panel_of, walks
 
@@ -21,7 +21,7 @@ BASELINES = [
 
 
 def test_figures_match_those_computed_from_the_equity_curve():
-    result = replay(hire("sma-cross", {}), panel_of(walks(3, 600)))
+    result = replay(make_agent("sma-cross", {}), panel_of(walks(3, 600)))
     returns, figures = result.equity.pct_change().dropna(), result.performance
     assert figures.sharpe == pytest.approx(returns.mean() / returns.std() * 252**0.5)
     assert figures.max_drawdown == pytest.approx(1 - (result.equity / result.equity.cummax()).min())
@@ -31,7 +31,7 @@ def test_figures_match_those_computed_from_the_equity_curve():
 
 def test_hold_buys_at_the_second_open_and_keeps_the_dividend():
     panel = panel_of({"A": [10, 10, 9, 18]}, actions=[{"symbol": "A", "date": "2016-01-06", "dividend": 1.0}])
-    result = replay(hire("hold", {}), panel, Terms(cash=10_000, costs="none"))
+    result = replay(make_agent("hold", {}), panel, Terms(cash=10_000, costs="none"))
     assert result.curve.tolist() == [10_000, 10_000, 10_000, 19_000]
     assert result.positions == {"A": 1_000}
 
@@ -40,28 +40,28 @@ def test_sma_cross_trades_the_bar_after_each_cross():
     closes = pd.Series(walks(5, 400)["A"])
     above = (closes.rolling(4).mean() - closes.rolling(11).mean()).round(9) > 0
     crosses = above[above != above.shift(fill_value=False)].loc[:398]
-    result = replay(hire("sma-cross", {"fast": 4, "slow": 11}), panel_of({"A": closes}), FREE)
+    result = replay(make_agent("sma-cross", {"fast": 4, "slow": 11}), panel_of({"A": closes}), FREE)
     assert result.fills["time"].tolist() == result.equity.index[crosses.index + 1].tolist()
     assert (result.fills["quantity"] > 0).tolist() == crosses.tolist()
 
 
 def test_momentum_holds_the_strongest_and_warms_up_on_earlier_bars():
     panel = panel_of({"A": [10, 11, 12, 12], "B": [10, 9, 8, 8], "C": [10, 15, 20, 20]}, volume=1e9)
-    result = replay(hire("momentum", {"window": 2, "top": 2}), panel, FREE, first=date(2016, 1, 6))
+    result = replay(make_agent("momentum", {"window": 2, "top": 2}), panel, FREE, first=date(2016, 1, 6))
     assert result.positions == {"A": 4_166, "C": 2_500}
 
 
 def test_ggr_opens_at_two_deviations_and_closes_when_prices_cross():
     a = [100, 101, 100, 99, 100, 100, 105, 105, 99, 99]
     panel = panel_of({"A": a, "B": [100] * 10, "FAR": np.arange(10) * 10 + 50}, volume=1e9)
-    fills = replay(hire("ggr", {"formation": 5}), panel, FREE).fills
+    fills = replay(make_agent("ggr", {"formation": 5}), panel, FREE).fills
     assert list(zip(fills["time"].dt.day, fills["symbol"], fills["quantity"], strict=True)) == [
         (13, "A", -476), (13, "B", 500), (15, "A", 476), (15, "B", -500),
     ]  # fmt: skip
 
 
 def test_random_as_a_pair_stays_hedged():
-    result = replay(hire("random", {"pair_shares": 10}), panel_of(walks(0, 300)))
+    result = replay(make_agent("random", {"pair_shares": 10}), panel_of(walks(0, 300)))
     assert result.positions["A"] == -result.positions["B"]
     assert result.performance.fills == pytest.approx(2 * 300 * 2 / 3, rel=0.15)
 
@@ -71,8 +71,8 @@ def test_changing_the_future_changes_nothing_before_it(name, params):
     closes, other = walks(0, 150, "ABCD"), walks(1, 150, "ABCD")
     rewritten = {symbol: np.r_[closes[symbol][:100], other[symbol][100:]] for symbol in closes}
     late_split = [{"symbol": "A", "date": "2016-07-01", "split": 2.0}]
-    first = replay(hire(name, params), panel_of(closes))
-    second = replay(hire(name, params), panel_of(rewritten, actions=late_split))
+    first = replay(make_agent(name, params), panel_of(closes))
+    second = replay(make_agent(name, params), panel_of(rewritten, actions=late_split))
     assert first.curve[:100].tolist() == second.curve[:100].tolist()
     # Row 100 opens at the last shared close, so its fills show the last shared decision.
     assert first.journal[first.journal["row"] <= 100].tolist() == second.journal[second.journal["row"] <= 100].tolist()
@@ -80,13 +80,13 @@ def test_changing_the_future_changes_nothing_before_it(name, params):
 
 
 def test_settling_late_gives_the_books_of_settling_every_bar():
-    class Watchful(type(hire("sma-cross", {}))):
+    class Watchful(type(make_agent("sma-cross", {}))):
         def decide(self, market, account):
             assert account.equity > 0
             return super().decide(market, account)
 
     panel, terms = panel_of(walks(2, 500)), Terms(risk={"stop_loss": 0.02, "take_profit": 0.05})
-    eager, lazy = replay(Watchful(), panel, terms), replay(hire("sma-cross", {}), panel, terms)
+    eager, lazy = replay(Watchful(), panel, terms), replay(make_agent("sma-cross", {}), panel, terms)
     assert {"stop loss", "take profit"} <= set(lazy.orders["cause"])
     assert (eager.curve.tolist(), eager.journal.tolist()) == (lazy.curve.tolist(), lazy.journal.tolist())
 

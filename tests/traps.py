@@ -20,7 +20,7 @@ from paperdesk import Agent, Orders, Terms, Weights, api
 
 WARM_UP = 250  # bars before the first decision, from which a broker may estimate its costs
 FALSE_ALARM = 0.001  # the chance that a trap with no profit is said to have one
-LEAST_ERROR = 0.0001  # a hedged result hardly varies, and its rounding must not count as a profit
+MIN_ERROR = 0.0001  # a hedged result hardly varies, and its rounding must not count as a profit
 MINUTES = 390  # in a US session
 PRICES = ("open", "high", "low", "close")
 
@@ -389,7 +389,7 @@ class Outcome(NamedTuple):
     @property
     def score(self):
         """Returns the mean in standard errors."""
-        return self.mean / max(self.error, LEAST_ERROR)
+        return self.mean / max(self.error, MIN_ERROR)
 
     def __str__(self):
         return f"{self.mean:+,.2%} ± {self.error:.2%} in {self.fills:,.0f} fills"

@@ -78,11 +78,11 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Bring a backup back, while the daemon is stopped. The state that it replaces is kept."""
-    from ...storage.backup import bring_back
+    from ...storage.backup import restore_backup
     from ..output import console, plain, print_json
 
     state_dir = state_dir_of(config)
-    replaced = bring_back(file, state_dir)
+    replaced = restore_backup(file, state_dir)
     kept = f" The state that was there is kept in {replaced}." if replaced else ""
     report = {"state_dir": str(state_dir), "replaced": replaced and str(replaced)}
     print_json(report) if as_json else console().print(plain(f"Restored {state_dir}.{kept}"))

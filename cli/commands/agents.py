@@ -77,8 +77,8 @@ def check(
     from paperdesk.market.build import load_panel
     from paperdesk.market.symbols import canonical_symbol
 
-    from ...plugins.agent_check.markets import Ground, simulated_grounds
-    from ...plugins.agent_check.replays import Candidate
+    from ...plugins.agent_check.markets import CheckMarket, simulated_markets
+    from ...plugins.agent_check.replays import AgentUnderTest
     from ...plugins.agent_check.run import check_agent
     from ..output import console, print_json
     from ..progress import progress_bar
@@ -89,13 +89,13 @@ def check(
     if not data:
         interval = interval or (trained.manifest.interval if trained else None)
         names = dict.fromkeys(canonical_symbol(symbol, venue or "us") for symbol in parse_symbols(symbols))
-        grounds = simulated_grounds(venue, parse_interval(interval) if interval else None, list(names), *span)
+        grounds = simulated_markets(venue, parse_interval(interval) if interval else None, list(names), *span)
     elif venue:
-        grounds = [Ground(str(data), partial(load_panel, data, venue, parse_symbols(symbols), universe), *span)]
+        grounds = [CheckMarket(str(data), partial(load_panel, data, venue, parse_symbols(symbols), universe), *span)]
     else:
         raise InputError(f"--data {data} needs its market. Add --market us, cn or crypto.")
     with redirect_stdout(sys.stderr), progress_bar("Checking") as progress:
-        report = check_agent(Candidate(agent, given, trained, Path.cwd()), grounds, progress)
+        report = check_agent(AgentUnderTest(agent, given, trained, Path.cwd()), grounds, progress)
     print_json(report) if as_json else console().print(render_agent_check(report))
     if not report["ok"]:
         raise Exit(1)

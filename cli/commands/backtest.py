@@ -112,11 +112,11 @@ def replay(
         raise InputError("--each compares each symbol with holding that symbol. Leave out --benchmark.")
 
     from paperdesk import api
-    from paperdesk.evaluation.per_symbol import Each
+    from paperdesk.evaluation.per_symbol import PerSymbolResult
 
     from ..output import console, print_json
     from ..progress import progress_bar
-    from ..views.backtest import render_each, render_trial
+    from ..views.backtest import render_backtest, render_per_symbol
 
     history = api.load(data, market.value, parse_symbols(symbols), universe)
     options: dict[str, Any] = {"model": model, "params": given, "terms": terms}
@@ -130,11 +130,13 @@ def replay(
     if out:
         from paperdesk.reporting.replay import write_each_report, write_report
 
-        write_each_report(result, out) if isinstance(result, Each) else write_report(result, out)
+        write_each_report(result, out) if isinstance(result, PerSymbolResult) else write_report(result, out)
     if as_json:
         print_json(result.summary())
     else:
-        console().print(render_each(result, out) if isinstance(result, Each) else render_trial(result, out))
+        console().print(
+            render_per_symbol(result, out) if isinstance(result, PerSymbolResult) else render_backtest(result, out)
+        )
 
 
 @app.command(rich_help_panel=STUDY)

@@ -23,9 +23,9 @@ STEER = "Steer an account"
 
 @contextmanager
 def changing(config: Path, name: str) -> Iterator[tuple["Reader", "Account"]]:
-    from ...storage.reader import reading
+    from ...storage.reader import open_reader
 
-    with reading(state_dir_of(config), writes=True) as ledger:
+    with open_reader(state_dir_of(config), writes=True) as ledger:
         (account,) = ledger.accounts(name)
         yield ledger, account
 
@@ -73,7 +73,7 @@ def reset(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
         if old.shadow_of is not None:
             raise InputError(f"{account} is a shadow account. Start it afresh with `paperdesk models add --shadow`.")
         archive_shadows(ledger.session, old, ledger.now())
-        old.make_way(ledger.now())
+        old.archive_and_rename(ledger.now())
     say(f"The old record is kept as {old.name}. The daemon opens {account} afresh, now or at its next start.")
 
 

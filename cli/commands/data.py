@@ -127,25 +127,27 @@ def fetch(
     span, given = parse_span(first, last), parse_assignments(params, "--set")
     require_folder(out)
 
-    from paperdesk.fetching.adapter import Supplier, open_feed
-    from paperdesk.fetching.download import Order, download
+    from paperdesk.fetching.adapter import FeedAdapter, open_feed
+    from paperdesk.fetching.download import DownloadRequest, download
 
-    from ...daemon.data.market_data import supplier_of
+    from ...daemon.data.market_data import adapter_of
     from ...daemon.settings import Config
     from ..output import console, print_json
     from ..progress import progress_bar
     from ..views.dataset import render_download
 
     names, configured = parse_symbols(feed), Config(config) if config else None
-    suppliers = [
-        supplier_of(configured, name)
+    adapters = [
+        adapter_of(configured, name)
         if configured and name in configured.settings.feeds
-        else Supplier(name, open_feed(name, given, Path(), "The feed"))
+        else FeedAdapter(name, open_feed(name, given, Path(), "The feed"))
         for name in names
     ]
-    order = Order(market.value, interval, parse_symbols(symbols), universe, parse_symbols(series), news, *span, repair)
+    order = DownloadRequest(
+        market.value, interval, parse_symbols(symbols), universe, parse_symbols(series), news, *span, repair
+    )
     with progress_bar("Fetching") as progress:
-        summary = download(out, suppliers, order, progress)
+        summary = download(out, adapters, order, progress)
     print_json(summary) if as_json else console().print(render_download(summary))
 
 

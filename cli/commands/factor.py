@@ -14,7 +14,7 @@ from .backtest import STUDY, Data, say_guesses
 
 app = Typer()
 
-_MOST_FORMULAS = 2_000
+_MAX_FORMULAS = 2_000
 
 
 # So that a formula may begin with a minus sign.
@@ -45,19 +45,19 @@ def factor(
     _check_file(out, "--out", ".parquet")
     _check_file(report, "--report", ".html")
 
-    from paperdesk.files.column_spool import SpilledColumns
+    from paperdesk.files.column_spool import ColumnSpool
     from paperdesk.files.field_names import UnknownFieldError
-    from paperdesk.formulas.evaluator import Judge
+    from paperdesk.formulas.evaluator import FactorEvaluator
     from paperdesk.learning.model import Model
-    from paperdesk.loading import hire
+    from paperdesk.loading import make_agent
     from paperdesk.market.build import load_panel
 
     from ...plugins.factors.agent import Factors
-    from ...plugins.factors.scoring import Study
+    from ...plugins.factors.scoring import FactorScoring
     from ..output import console, plain, print_json
-    from ..views.factor import render_study, write_study
+    from ..views.factor import render_scoring, write_scoring_page
 
-    agent = cast(Factors, hire("factors", {}, Model.load(model))) if model else None
+    agent = cast(Factors, make_agent("factors", {}, Model.load(model))) if model else None
     fields = {name for formula in typed.values() for name in formula.fields} | set(agent.reads_fields if agent else ())
     try:
         panel = load_panel(data, market.value, parse_symbols(symbols), universe, fields=sorted(fields))
@@ -65,12 +65,12 @@ def factor(
         for text in typed:  # the parser shows where a formula has the name
             parse(text, error.available)
         raise
-    judge = Judge(panel, panel.rows(*span), horizon)
+    judge = FactorEvaluator(panel, panel.rows(*span), horizon)
     for path in filter(None, (out, report)):
         path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=out.parent) if out else nullcontext() as scratch:
-        values = scratch and SpilledColumns(scratch)
-        study = Study(judge, values)
+        values = scratch and ColumnSpool(scratch)
+        study = FactorScoring(judge, values)
         if agent:
             study.add_model(agent)
         study.add_formulas(typed, lenient)
@@ -78,20 +78,20 @@ def factor(
             study.write_values(out)
     say_guesses(panel)
     if report:
-        write_study(study, report)
+        write_scoring_page(study, report)
     if as_json:
         for notice in study.notices():
             console(stderr=True).print(plain(notice))
         print_json(study.figures + study.members)
     else:
-        console().print(render_study(study, [path for path in (out, report) if path]))
+        console().print(render_scoring(study, [path for path in (out, report) if path]))
 
 
 def _check_formulas(formulas: list[str], model: Path | None) -> None:
     if not (formulas or model):
         raise InputError("There is nothing to score. Give a formula such as 'Std(close, 20)', or --model.")
-    if len(formulas) > _MOST_FORMULAS:
-        raise InputError(f"{len(formulas):,} formulas are past the limit of {_MOST_FORMULAS:,}. Score them in parts.")
+    if len(formulas) > _MAX_FORMULAS:
+        raise InputError(f"{len(formulas):,} formulas are past the limit of {_MAX_FORMULAS:,}. Score them in parts.")
     if option := next((text for text in formulas if text.startswith("--")), None):
         raise InputError(f"There is no option {option[:40]}. `paperdesk factor --help` lists them.")
 

@@ -19,10 +19,10 @@ Most = Annotated[
 
 
 def _show(config: Path, as_json: bool, read: Callable[..., Any], render: Callable[[Any], Any], *arguments: Any) -> None:
-    from ...storage.reader import reading
+    from ...storage.reader import open_reader
     from ..output import console, print_json
 
-    with reading(state_dir_of(config)) as ledger:
+    with open_reader(state_dir_of(config)) as ledger:
         report = read(ledger, *arguments)
     print_json(report) if as_json else console().print(render(report))
 

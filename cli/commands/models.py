@@ -43,12 +43,12 @@ def _tell(outcome: dict[str, Any], as_json: bool) -> None:
 @models_app.command("list")
 def list_models(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """The champion, and every challenger with its verdict."""
-    from ...storage.reader import reading
+    from ...storage.reader import open_reader
     from ..output import console, print_json
     from ..views.models import models_report, render_models
 
     state_dir = state_dir_of(config)
-    with reading(state_dir) as ledger:
+    with open_reader(state_dir) as ledger:
         report = models_report(ledger, state_dir, account)
     print_json(report) if as_json else console().print(render_models(report))
 
@@ -56,9 +56,9 @@ def list_models(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG,
 @models_app.command()
 def retrain(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Have the daemon train a challenger and put it to the gate."""
-    from ...daemon.retraining.models import Stable
+    from ...daemon.retraining.models import ModelManager
 
-    _tell(Stable(config, account).ask_for_retraining(), as_json)
+    _tell(ModelManager(config, account).ask_for_retraining(), as_json)
 
 
 @models_app.command()
@@ -70,10 +70,10 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Copy a model into the desk, as a challenger."""
-    from ...daemon.retraining.models import Stable
+    from ...daemon.retraining.models import ModelManager
 
     with redirect_stdout(sys.stderr):
-        outcome = Stable(config, account).add(model, shadow)
+        outcome = ModelManager(config, account).add(model, shadow)
     _tell(outcome, as_json)
 
 
@@ -86,10 +86,10 @@ def promote(
     as_json: AsJson = False,
 ) -> None:
     """Trade a model from the next close on, if it passes the gate. Exits with 1 if it does not."""
-    from ...daemon.retraining.models import Stable
+    from ...daemon.retraining.models import ModelManager
 
     with redirect_stdout(sys.stderr):
-        outcome = Stable(config, account).promote(model, force)
+        outcome = ModelManager(config, account).promote(model, force)
     _tell(outcome, as_json)
     if outcome["verdict"] != "promoted":
         raise Exit(1)
@@ -98,9 +98,9 @@ def promote(
 @models_app.command()
 def rollback(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Go back to the model before the champion. Positions stay."""
-    from ...daemon.retraining.models import Stable
+    from ...daemon.retraining.models import ModelManager
 
-    _tell(Stable(config, account).roll_back(), as_json)
+    _tell(ModelManager(config, account).roll_back(), as_json)
 
 
 @app.command(rich_help_panel=LOOK)

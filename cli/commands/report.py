@@ -23,15 +23,15 @@ def report(
     page = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
     require_folder(page.parent)
 
-    from ...daemon.queries.report import Review
-    from ...storage.reader import reading
+    from ...daemon.queries.report import DeskReport
+    from ...storage.reader import open_reader
     from ..output import console, print_json
     from ..views.desk_page import write_desk_page
-    from ..views.report import render_review
+    from ..views.report import render_desk_report
 
-    with reading(state_dir_of(config)) as ledger:
-        review = Review.of(ledger, account, archived)
+    with open_reader(state_dir_of(config)) as ledger:
+        review = DeskReport.of(ledger, account, archived)
     summary = {"out": str(page), **review.summary()}
     page.parent.mkdir(parents=True, exist_ok=True)
     write_desk_page(review, summary, page)
-    print_json(summary) if as_json else console().print(render_review(summary))
+    print_json(summary) if as_json else console().print(render_desk_report(summary))

@@ -54,12 +54,12 @@ def run(
     configure_logs(sys.stderr)
     os.umask(0o077)
     with stopped_by_signals() as stop, redirect_stdout(sys.stderr):  # an agent's prints belong in the log
-        from ...daemon.accounts.validation import Span
-        from ...daemon.daemon import run_desk
+        from ...daemon.accounts.validation import RehearsalPeriod
+        from ...daemon.daemon import run_daemon
         from ..output import console, print_json
         from ..views.status import render_status, status_report
 
-        completed = run_desk(loaded, stop, Span(start, end) if start and end else None, speed)
+        completed = run_daemon(loaded, stop, RehearsalPeriod(start, end) if start and end else None, speed)
     if as_json:
         print_json(status_report(loaded.state_dir))
     elif start:

@@ -70,9 +70,9 @@ def study(
     from paperdesk import api
 
     from ...plugins import studies
-    from ...plugins.studies.context import Lab
-    from ...plugins.studies.result_store import Shelf
-    from ...plugins.studies.runner import conduct
+    from ...plugins.studies.context import StudyContext
+    from ...plugins.studies.result_store import ResultStore
+    from ...plugins.studies.runner import run_study
     from ...plugins.studies.split import Split
     from ..output import console, print_json
     from ..progress import say
@@ -81,9 +81,9 @@ def study(
     plan = import_module(f".{source}", studies.__name__).STUDY
     history = api.load(data, market.value, parse_symbols(symbols), universe)
     split = Split(start, validated, trained, tested, end).settled(history.panel(), plan.test_share)
-    lab = Lab(source.value, history, split, size.value, Shelf(out), seeds, folds, given, benchmark)
+    lab = StudyContext(source.value, history, split, size.value, ResultStore(out), seeds, folds, given, benchmark)
     with watched("Runs") as progress:
         # Off a terminal, the line that each run ends with is enough.
-        report = conduct(plan, lab, only or (), progress if sys.stderr.isatty() else lab.progress, say)
+        report = run_study(plan, lab, only or (), progress if sys.stderr.isatty() else lab.progress, say)
     print_json(report.summary()) if as_json else console().print(render_report(report))
     raise Exit(1 if report.failures else 0)

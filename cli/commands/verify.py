@@ -16,13 +16,17 @@ def verify(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_j
     """Replay the recorded inputs, and compare every decision, fill and balance. Exits with 1 on a difference."""
     from ...daemon.settings import Config
     from ...daemon.verification.verifier import LedgerVerifier
-    from ...storage.reader import reading
+    from ...storage.reader import open_reader
     from ..output import console, print_json
     from ..progress import progress_bar
-    from ..views.checks import render_audits
+    from ..views.checks import render_verification
 
     loaded = Config(config)
-    with reading(loaded.state_dir) as ledger, redirect_stdout(sys.stderr), progress_bar("Verifying", True) as progress:
+    with (
+        open_reader(loaded.state_dir) as ledger,
+        redirect_stdout(sys.stderr),
+        progress_bar("Verifying", True) as progress,
+    ):
         accounts = ledger.accounts(account, with_archived=True)
         done, total = 0, ledger.count_steps(accounts)
 
@@ -32,6 +36,6 @@ def verify(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_j
 
         audits = {each.name: LedgerVerifier(loaded, ledger, each, stepped).run() for each in accounts}
     report = {"ok": all(audit["ok"] for audit in audits.values()), "accounts": audits}
-    print_json(report) if as_json else console().print(render_audits(report))
+    print_json(report) if as_json else console().print(render_verification(report))
     if not report["ok"]:
         raise Exit(1)

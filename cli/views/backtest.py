@@ -7,17 +7,17 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from paperdesk.evaluation.backtest import Trial, describe_defects
-from paperdesk.evaluation.per_symbol import Each
+from paperdesk.evaluation.backtest import BacktestResult, describe_defects
+from paperdesk.evaluation.per_symbol import PerSymbolResult
 from paperdesk.learning.model import Model
-from paperdesk.reporting.charts import extremes
+from paperdesk.reporting.charts import downsample_minmax
 
 from ..output import console, plain, table
 
 _PLOT_HEIGHT, _WIDEST_PLOT = 16, 110
 
 
-def render_trial(trial: Trial, out: Path | None) -> RenderableType:
+def render_backtest(trial: BacktestResult, out: Path | None) -> RenderableType:
     written = [f"Wrote equity.csv, fills.csv and report.html to {out}."] if out else []
     return Group(
         plain(trial.title, "bold"),
@@ -28,13 +28,13 @@ def render_trial(trial: Trial, out: Path | None) -> RenderableType:
     )
 
 
-def render_each(each: Each, out: Path | None) -> RenderableType:
+def render_per_symbol(each: PerSymbolResult, out: Path | None) -> RenderableType:
     written = [f"Wrote each.csv and report.html to {out}."] if out else []
     figures = table([""], [each.agent, "buy and hold"], each.figures())
     return Group(plain(each.title, "bold"), Text(), figures, Text(), *map(plain, each.remarks() + written))
 
 
-def _plot(trial: Trial) -> Text:
+def _plot(trial: BacktestResult) -> Text:
     import plotext
 
     width, panel = min(console().width, _WIDEST_PLOT), trial.result.panel
@@ -46,7 +46,7 @@ def _plot(trial: Trial) -> Text:
         (trial.agent, trial.result, "braille", "cyan"),
     ):
         # By bar and not by time, so that nights and weekends take no room.
-        points = extremes(run.curve, 4 * width)
+        points = downsample_minmax(run.curve, 4 * width)
         rows = panel.clock["time"].searchsorted(run.panel.clock["time"][points])
         marker = plotext.marker(symbol, plotext.pixel(colour))
         figure.draw(

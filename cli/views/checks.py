@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from paperdesk.errors import listing
+from paperdesk.errors import join_names
 
 from ..output import plain, short_label, table
 
@@ -23,7 +23,7 @@ def render_checks(report: dict[str, Any]) -> RenderableType:
     return table(["Check", "Result"], [], rows, "Detail")
 
 
-def render_audits(report: dict[str, Any]) -> RenderableType:
+def render_verification(report: dict[str, Any]) -> RenderableType:
     audits = report["accounts"]
     rows = (
         [
@@ -37,7 +37,7 @@ def render_audits(report: dict[str, Any]) -> RenderableType:
     parts: list[RenderableType] = [table(["Account"], ["Decisions", "Fills"], rows, "Replayed")]
     if summed := [f"{each['summed_steps']:,} of {name}" for name, each in audits.items() if each["summed_steps"]]:
         earlier = (
-            f"Steps that an earlier release took under other rules were not replayed: {listing(summed)}. For those, "
+            f"Steps that an earlier release took under other rules were not replayed: {join_names(summed)}. For those, "
             "it was only checked that the fills and charges add up to the books."
         )
         parts += [Text(), plain(earlier, "yellow")]
@@ -59,7 +59,7 @@ def _difference(name: str, first: dict[str, Any]) -> list[RenderableType]:
     for side in ("recorded", "replayed"):
         text = first[side] if isinstance(first[side], str) else json.dumps(first[side], ensure_ascii=False)
         values.add_row(f"  {side}", plain(text[:_LONGEST_VALUE] + "…" * (len(text) > _LONGEST_VALUE)))
-    causes = [f"The {kind} changed: {listing(parts).rstrip('.')}." for kind, parts in first["changed"].items()]
+    causes = [f"The {kind} changed: {join_names(parts).rstrip('.')}." for kind, parts in first["changed"].items()]
     unexplained = (
         "No change in data, model, settings or code shows. Either the record was edited, or the agent does not "
         "repeat itself, which `paperdesk check` tests."

@@ -8,7 +8,7 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from paperdesk.errors import listing
+from paperdesk.errors import join_names
 from paperdesk.files.dataset import Dataset
 from paperdesk.files.infer.hints import Assumed
 from paperdesk.market.calendar import calendar_of
@@ -19,7 +19,7 @@ from paperdesk.market.times import interval_name
 from ..output import plain, price, quantity, short_label, table
 
 _PRICES = ("open", "high", "low", "close")
-_MOST_DEFECTS = 20
+_MAX_DEFECTS = 20
 
 
 def describe_assumed(assumed: Mapping[str, Mapping[str, Assumed]]) -> dict[str, Any]:
@@ -65,13 +65,13 @@ def render_description(data: dict[str, Any]) -> RenderableType:
     )
     return Group(
         plain(f"{data['rows']:,} bars of {data['interval']}, with {data['actions']:,} corporate actions", "bold"),
-        plain(f"Symbols ({len(data['symbols']):,}): {listing(data['symbols'])}"),
+        plain(f"Symbols ({len(data['symbols']):,}): {join_names(data['symbols'])}"),
         Text(),
         table(["Symbol", "First and last"], ["Open", "High", "Low", "Close", "Volume"], rows),
         Text(),
         *_assumptions(data["assumed"]),
         *_listed("Extra columns: {}", data["fields"], "bold"),
-        *[plain(f"Series: {listing(data['series'])}", "bold")] * bool(data["series"]),
+        *[plain(f"Series: {join_names(data['series'])}", "bold")] * bool(data["series"]),
         *(
             plain(f"  {name} is stale: it ends with {own['newest']}", "yellow")
             for name, own in data["series"].items()
@@ -91,8 +91,8 @@ def render_import(summary: dict[str, Any]) -> RenderableType:
     }
     return Group(
         plain(f"Added {summary['added']:,} bars of {summary['interval']} to {summary['out']}.", "bold"),
-        plain(f"It now has {summary['rows']:,} bars of {listing(summary['symbols'])}."),
-        *[plain(f"Rows were added to {listing(summary['tables'])}.")] * bool(summary["tables"]),
+        plain(f"It now has {summary['rows']:,} bars of {join_names(summary['symbols'])}."),
+        *[plain(f"Rows were added to {join_names(summary['tables'])}.")] * bool(summary["tables"]),
         *_listed("It keeps the extra columns {}.", summary["fields"]),
         *_listed("These columns hold no numbers, and were left out: {}.", summary["left_out"], "yellow"),
         *(plain(f"{summary[key]:,} bars {note}", "yellow") for key, note in notes.items() if summary[key]),
@@ -104,7 +104,7 @@ def render_import(summary: dict[str, Any]) -> RenderableType:
 
 def _listed(sentence: str, names: list[str], style: str = "") -> list[Text]:
     """Return a line that lists the names, or none if there are none."""
-    return [plain(sentence.format(listing(names, 12)), style)] if names else []
+    return [plain(sentence.format(join_names(names, 12)), style)] if names else []
 
 
 def _volume(amount: float) -> str:
@@ -122,23 +122,23 @@ def _assumptions(assumed: dict[str, Any]) -> list[RenderableType]:
         return []
     which = ["Files"] * (len(assumed) > 1)
     rows = (
-        [*key, *["all" if len(names) == len(assumed) else listing(names, 1)] * len(which)]
+        [*key, *["all" if len(names) == len(assumed) else join_names(names, 1)] * len(which)]
         for key, names in sorted(files.items())
     )
     return [table(["Flag", "Assumed", "Because", *which], [], rows), Text()]
 
 
 def _defects(title: str, defects: list[str]) -> list[Text]:
-    more = [f"… and {len(defects) - _MOST_DEFECTS:,} more; --json lists all"] * (len(defects) > _MOST_DEFECTS)
+    more = [f"… and {len(defects) - _MAX_DEFECTS:,} more; --json lists all"] * (len(defects) > _MAX_DEFECTS)
     return [
         Text(f"{title}: {len(defects):,}", "bold"),
-        *(plain(f"  {line}") for line in defects[:_MOST_DEFECTS] + more),
+        *(plain(f"  {line}") for line in defects[:_MAX_DEFECTS] + more),
     ]
 
 
 def render_download(summary: dict[str, Any]) -> RenderableType:
     return Group(
         plain(f"Added {summary['added']:,} bars of {summary['interval']} to {summary['out']}.", "bold"),
-        plain(f"It now has {listing(summary['symbols'])}, up to {short_label(summary['last'])}."),
+        plain(f"It now has {join_names(summary['symbols'])}, up to {short_label(summary['last'])}."),
         *(plain(note, "yellow") for note in summary["notes"]),
     )

@@ -7,26 +7,26 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from paperdesk.evaluation.backtest import spell
+from paperdesk.evaluation.backtest import format_metric
 from paperdesk.reporting.charts import equity_chart, shade
 from paperdesk.reporting.html import LOSS_COLOUR, OWN_COLOUR, drawn, grid, heading, paragraphs, write_page
 from paperdesk.reporting.sections import record_sections
 
-from ...daemon.queries.report import FEWEST_DAYS, AccountReview, Review, spans_of
+from ...daemon.queries.report import MIN_DAYS, AccountReport, DeskReport, spans_of
 from ..output import money, short_label
 
 # A curve's points for all accounts together, so that the page stays small however many there are.
-_POINTS, _FEWEST_POINTS, _MOST_POINTS = 7_000, 100, 2_000
-_MOST_SPANS = 200
+_POINTS, _MIN_POINTS, _MAX_POINTS = 7_000, 100, 2_000
+_MAX_SPANS = 200
 
 
-def write_desk_page(review: Review, summary: dict, path: Path) -> None:
-    most = int(np.clip(_POINTS // max(len(review.accounts), 1), _FEWEST_POINTS, _MOST_POINTS))
+def write_desk_page(review: DeskReport, summary: dict, path: Path) -> None:
+    most = int(np.clip(_POINTS // max(len(review.accounts), 1), _MIN_POINTS, _MAX_POINTS))
     accounts = summary["accounts"]
     parts = [_overview(summary)] if accounts else []
     parts.append(paragraphs(f"{name} has not yet taken a step." for name in review.unstarted))
     if len(accounts) > 1:
-        about = f"Of daily returns, on the days that both accounts have. It is blank with fewer than {FEWEST_DAYS}."
+        about = f"Of daily returns, on the days that both accounts have. It is blank with fewer than {MIN_DAYS}."
         parts += [heading("Correlation"), paragraphs([about]), drawn(_heat_map(pd.DataFrame(summary["correlation"])))]
     for name, account in review.accounts.items():
         parts += _account(account, accounts[name], most)
@@ -42,8 +42,10 @@ def _overview(summary: dict) -> str:
         {
             "Account": name,
             "Equity": f"{money(account['equity'])} {account['currency']}",
-            "Return": spell(account["total_return"], "{:+,.2%}"),
-            "Benchmark": "" if account["benchmark_return"] is None else spell(account["benchmark_return"], "{:+,.2%}"),
+            "Return": format_metric(account["total_return"], "{:+,.2%}"),
+            "Benchmark": ""
+            if account["benchmark_return"] is None
+            else format_metric(account["benchmark_return"], "{:+,.2%}"),
             "Sharpe": f"{account['sharpe']:.2f}",
             "Max drawdown": f"{account['max_drawdown']:.2%}",
             "Fills": f"{account['fills']:,}",
@@ -68,7 +70,7 @@ def cautions(account: dict) -> list[str]:
     return [words for key, words in (("in_sample", "in-sample"), ("caught_up", "caught up")) if account[key]["bars"]]
 
 
-def _account(review: AccountReview, summary: dict, most: int) -> list[str]:
+def _account(review: AccountReport, summary: dict, most: int) -> list[str]:
     account, record = review.account, review.record
     span = " to ".join(short_label(summary[end]) for end in ("first", "last"))
     remarks = [f"{account.agent} on {account.interval} {account.market} bars, {span}."]
@@ -89,7 +91,7 @@ def _account(review: AccountReview, summary: dict, most: int) -> list[str]:
         ),
     ):
         if bars.any():
-            longest = sorted(spans_of(bars), key=lambda span: span[0] - span[1])[:_MOST_SPANS]
+            longest = sorted(spans_of(bars), key=lambda span: span[0] - span[1])[:_MAX_SPANS]
             shade(
                 chart, [tuple(record.equity.index[[max(first - 1, 0), last]]) for first, last in longest], name, colour
             )

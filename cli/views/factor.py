@@ -10,7 +10,7 @@ import pandas as pd
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from ...plugins.factors.scoring import Study
+from ...plugins.factors.scoring import FactorScoring
 from ..output import console, plain, table
 
 Grid = tuple[list[str], list[list[str]]]  # the headings and the rows
@@ -29,11 +29,11 @@ _METHOD = (
     "Deciles are formed each month, and their returns are annual and before costs. Excess is the top one's over equal "
     "weights; Sharpe and drawdown are those of the excess. Turnover is the share of the top decile replaced each month."
 )
-_MEMBERS_SHOWN, _MOST_CHARTS = 10, 20
+_MEMBERS_SHOWN, _MAX_CHARTS = 10, 20
 _PLOT_HEIGHT, _WIDEST_PLOT = 11, 110
 
 
-def render_study(study: Study, written: Sequence[Path]) -> RenderableType:
+def render_scoring(study: FactorScoring, written: Sequence[Path]) -> RenderableType:
     """Details are given for the first subject only."""
     parts: list[RenderableType] = [plain(study.title, "bold")]
     first, months = study.figures[0], study.subjects[0].by_month()
@@ -48,22 +48,22 @@ def render_study(study: Study, written: Sequence[Path]) -> RenderableType:
     return Group(*parts, Text(), *map(plain, remarks))
 
 
-def write_study(study: Study, path: Path) -> None:
-    from paperdesk.reporting.factor_charts import appraisal_chart
+def write_scoring_page(study: FactorScoring, path: Path) -> None:
+    from paperdesk.reporting.factor_charts import factor_chart
     from paperdesk.reporting.html import drawn, grid, heading, paragraphs, write_page
 
     def grids(tables: Iterator[Grid]) -> str:
         return "".join("<br>" + grid(pd.DataFrame(rows, columns=headings)) for headings, rows in tables)
 
-    cut = [f"Only the first {_MOST_CHARTS} have charts."] * (len(study.subjects) > _MOST_CHARTS)
+    cut = [f"Only the first {_MAX_CHARTS} have charts."] * (len(study.subjects) > _MAX_CHARTS)
     parts = [grids(_overview(study)), paragraphs([_METHOD, *study.remarks(), *cut])]
-    for subject, figures in zip(study.subjects[:_MOST_CHARTS], study.figures, strict=False):
-        parts += [heading(subject.name), drawn(appraisal_chart(subject, figures)), grids(_details(figures))]
+    for subject, figures in zip(study.subjects[:_MAX_CHARTS], study.figures, strict=False):
+        parts += [heading(subject.name), drawn(factor_chart(subject, figures)), grids(_details(figures))]
     parts += [heading("The pool's formulas"), grids(_members(study.members))] if study.members else []
     write_page(path, study.title, *parts)
 
 
-def _overview(study: Study) -> Iterator[Grid]:
+def _overview(study: FactorScoring) -> Iterator[Grid]:
     named = {figures["formula"]: figures for figures in study.figures}
     yield _grid("Formula", named, _HEADLINE)
     yield _grid("Formula", named, _PORTFOLIO)

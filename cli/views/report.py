@@ -10,7 +10,7 @@ from ..output import money, plain, table
 from .desk_page import cautions
 
 
-def render_review(summary: dict[str, Any]) -> RenderableType:
+def render_desk_report(summary: dict[str, Any]) -> RenderableType:
     rows, remarks = [], []
     for name, account in summary["accounts"].items():
         profit = account["profit"]

@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from paperdesk.broker.enums import Reason, display_name
-from paperdesk.errors import listing
+from paperdesk.errors import join_names
 from paperdesk.market.times import DAY, MINUTE, day_number, moment
 from paperdesk.market.venues import Market
 from paperdesk.metrics.performance import Performance
@@ -19,7 +19,7 @@ from paperdesk.reporting.idle_holdings import NOTABLE_IDLE_DAYS, describe_idle_h
 
 from ...storage.lock import daemon_is_up
 from ...storage.outages import read_outages
-from ...storage.reader import Standing, has_ledger, reading
+from ...storage.reader import AccountSnapshot, has_ledger, open_reader
 from ..output import age, bar_label, brief, gain, money, plain, table, when
 
 _MAX_WAITING_SHOWN = 3
@@ -29,7 +29,7 @@ def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any
     report: dict[str, Any] = {"running": daemon_is_up(state_dir), "rehearsal": None, "time": None, "accounts": {}}
     if not has_ledger(state_dir):
         return report
-    with reading(state_dir) as ledger:
+    with open_reader(state_dir) as ledger:
         now, desk = ledger.now(), ledger.desk
         is_down = not (desk.rehearsal_from or report["running"])
         waiting = {number: each.causes for number, each in read_outages(state_dir).accounts.items()}
@@ -43,7 +43,7 @@ def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any
         }
 
 
-def _account(standing: Standing, now: float, is_down: bool, waiting: dict[str, str]) -> dict[str, Any]:
+def _account(standing: AccountSnapshot, now: float, is_down: bool, waiting: dict[str, str]) -> dict[str, Any]:
     account, step, books, setting = standing.account, standing.step, standing.books, standing.setting
     cash = account.initial_cash
     opening = defaultdict(int, cash=cash, equity=cash, peak=cash, day_start_equity=cash)
@@ -85,7 +85,7 @@ def _agent_status(state: dict[str, Any]) -> dict[str, Any] | None:
     return status if isinstance(status, dict) and "text" in status else None
 
 
-def _state(standing: Standing, halted: Reason, now: float | None) -> tuple[str, str | None]:
+def _state(standing: AccountSnapshot, halted: Reason, now: float | None) -> tuple[str, str | None]:
     account, books = standing.account, standing.books
     resume = f"`paperdesk resume {quote(account.name)}`"
     if account.archived_at is not None:
@@ -109,7 +109,7 @@ def _state(standing: Standing, halted: Reason, now: float | None) -> tuple[str, 
     return "trading", None
 
 
-def _next_action(standing: Standing, state: str, now: float) -> str:
+def _next_action(standing: AccountSnapshot, state: str, now: float) -> str:
     if standing.commands:
         return standing.commands[0].action
     if state in ("archived", "retired", "stale", "waiting"):
@@ -158,7 +158,7 @@ def _describe_waiting(causes: dict[str, str]) -> list[str]:
     """Return a sentence for each of the first symbols that wait for their data, and one for the rest."""
     lines = [f"{symbol} is waiting. {cause}" for symbol, cause in list(causes.items())[:_MAX_WAITING_SHOWN]]
     if rest := list(causes)[_MAX_WAITING_SHOWN:]:
-        lines.append(f"Also waiting: {listing(rest, 5)}. `status --json` says why.")
+        lines.append(f"Also waiting: {join_names(rest, 5)}. `status --json` says why.")
     return lines
 
 

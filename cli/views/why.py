@@ -8,17 +8,17 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from paperdesk.errors import InputError, listing
+from paperdesk.errors import InputError, join_names
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, midnight, parse_interval, parse_moment
 from paperdesk.market.venues import Market
 
 from ...storage.reader import Reader
-from ...storage.tables import Account, Setting
+from ...storage.tables import Account, SettingsVersion
 from ..output import bar_label, money, plain, price, short_label, table
 from .ledger import event_text, outcome, request_text, sizes, trade
 
-_MOST_VALUES = 24
+_MAX_VALUES = 24
 
 
 def why_report(ledger: Reader, name: str, at: str | None, symbol: str | None = None) -> dict[str, Any]:
@@ -33,7 +33,7 @@ def why_report(ledger: Reader, name: str, at: str | None, symbol: str | None = N
         )
     following, detail, entries = ledger.step_after(step), step.detail or {}, ledger.entries_at(step)
     later_entries = ledger.entries_at(following) if following else []
-    setting = ledger.session.get_one(Setting, step.setting_id)
+    setting = ledger.session.get_one(SettingsVersion, step.setting_id)
     report = {
         "account": name,
         "agent": account.agent,
@@ -116,7 +116,7 @@ def _values(value: Any) -> list[str]:
         return [f"{value:.4g}" if isinstance(value, float) else str(value)]
     named = value.items() if isinstance(value, dict) else [("", item) for item in value]
     texts = [f"{name} {', '.join(_values(item))}".strip() for name, item in named]
-    return texts[:_MOST_VALUES] + ["…"] * (len(texts) > _MOST_VALUES)
+    return texts[:_MAX_VALUES] + ["…"] * (len(texts) > _MAX_VALUES)
 
 
 _SHOWN = 12
@@ -128,7 +128,7 @@ def narrowed(report: dict[str, Any], typed: str, market: Market) -> dict[str, An
     symbol = typed if typed in requests else canonical_symbol(typed, market)
     if symbol not in requests:
         # No likeness is suggested, since a code that differs by a digit is another stock.
-        named = f"A decision keeps reasons only for those that it names: {listing(requests)}."
+        named = f"A decision keeps reasons only for those that it names: {join_names(requests)}."
         fix = named if requests else "Choose a bar with a trade, with --at."
         raise InputError(f"{report['account']} asked for nothing of {typed!r} on {report['time']}. {fix}")
     because = {

@@ -22,14 +22,14 @@ from ...storage.books import held_symbols
 from ...storage.inputs import checksum, last_received, record_inputs, record_warm_up, recorded_window
 from ...storage.ledger import Ledger, Row
 from ...storage.state import to_json
-from ...storage.tables import Seating, Setting
-from .loader import Hired
-from .session import Seat
-from .spec import Engagement
+from ...storage.tables import SessionStart, SettingsVersion
+from .loader import LoadedAgent
+from .session import TradingSession
+from .spec import AccountSpec
 
 
 @dataclass(frozen=True)
-class Layout:
+class SessionLayout:
     securities: list[Any]  # each one's fields
     prepared: list[str]  # the symbols that the agent was told of; none if it had failed
     visible: list[str]
@@ -41,15 +41,15 @@ class Layout:
     fields: Sequence[str] = ()
     hindsight: str | None = None  # the warning, if a rehearsal's symbols were chosen with knowledge of later years
 
-    def blank_panel(self, engagement: Engagement) -> Panel:
+    def blank_panel(self, spec: AccountSpec) -> Panel:
         securities = tuple(Security(*fields) for fields in self.securities)
         rows = np.empty(0, CLOCK), blank_bars(0, len(securities)), {name: np.empty(0) for name in self.series}
         news = News([]) if self.news else None
         fields = {name: np.empty((0, len(securities))) for name in self.fields}
-        return Panel(engagement.settings.market, engagement.interval, securities, *rows, news=news, fields=fields)
+        return Panel(spec.settings.market, spec.interval, securities, *rows, news=news, fields=fields)
 
 
-def fingerprints(setting: Setting, agent: Agent, window: Panel) -> dict[str, dict[str, Any]]:
+def fingerprints(setting: SettingsVersion, agent: Agent, window: Panel) -> dict[str, dict[str, Any]]:
     """For each thing that may change, a fingerprint of each of its parts."""
     files = {name: path for name, path in agent.params if isinstance(path, Path) and path.is_file()}
     return {
@@ -68,14 +68,14 @@ def _libraries() -> dict[str, str]:
     return {name: version(name) for name in ("numpy", "numba", "torch")}
 
 
-class RecordingSeat(Seat):
+class RecordedSession(TradingSession):
     def __init__(
-        self, ledger: Ledger, account_id: int, setting: Setting, hired: Hired, past: Panel, now: float
+        self, ledger: Ledger, account_id: int, setting: SettingsVersion, loaded: LoadedAgent, past: Panel, now: float
     ) -> None:
         """`past` is what the feed has before the next bar. It only fills what the account's own record lacks."""
-        self._ledger, self._account_id, agent = ledger, account_id, hired.agent
+        self._ledger, self._account_id, agent = ledger, account_id, loaded.agent
         self.offered = past.securities
-        own, held = hired.engagement.own_symbols(past), held_symbols(ledger, account_id)
+        own, held = loaded.spec.own_symbols(past), held_symbols(ledger, account_id)
         vanished = sorted({symbol for symbols in held for symbol in symbols} - set(past.symbols))
         self._securities = (*past.securities, *map(Security, vanished))
         self._outsiders = [n for n, security in enumerate(self._securities) if security.symbol not in own]
@@ -84,12 +84,12 @@ class RecordingSeat(Seat):
 
         record_warm_up(ledger, account_id, self._as_seen(past[-bars_kept(agent) :]), int(now))
         window = recorded_window(ledger, account_id, self._as_seen(past[:0]), bars_kept(agent))
-        super().__init__(ledger, account_id, hired.engagement, agent, window, visible)
+        super().__init__(ledger, account_id, loaded.spec, agent, window, visible)
 
-        hindsight = hired.source.panel.hindsight_from(len(past))
-        layout = Layout(
+        hindsight = loaded.source.panel.hindsight_from(len(past))
+        layout = SessionLayout(
             securities=[astuple(security) for security in self._securities],
-            prepared=list(hired.symbols),
+            prepared=list(loaded.symbols),
             visible=visible,
             series=list(window.series),
             news=window.news is not None,
@@ -101,8 +101,8 @@ class RecordingSeat(Seat):
         )
         self._unrecorded: tuple[str, ...] = to_json(vars(layout)), to_json(fingerprints(setting, agent, window))
 
-    def receive(self, bars: Panel) -> None:
-        super().receive(self._as_seen(bars))
+    def append_bars(self, bars: Panel) -> None:
+        super().append_bars(self._as_seen(bars))
 
     def checksum(self) -> int:
         """Of the stepped bar's inputs."""
@@ -112,7 +112,7 @@ class RecordingSeat(Seat):
         """Write the stepped bar, and all that it changed, into the open transaction. Returns the new entries."""
         if self._unrecorded:
             label = self._window.clock[self._row - 1].item()[0]
-            self._ledger.insert(Seating, [(self._account_id, label, *self._unrecorded)])
+            self._ledger.insert(SessionStart, [(self._account_id, label, *self._unrecorded)])
             self._unrecorded = ()
         record_inputs(self._ledger, self._account_id, self._window, self._row - 1, received_at)
         return self.save_books(next_close)

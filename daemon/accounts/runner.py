@@ -13,27 +13,29 @@ from paperdesk.market.times import DAY, HOUR
 from ...storage.books import held_symbols
 from ...storage.inputs import recorded_window
 from ...storage.ledger import Row
-from ...storage.tables import Account, Command, Setting, Step
-from ..context import Services
+from ...storage.tables import Account, Command, SettingsVersion, Step
+from ..context import DaemonContext
 from ..data.absences import absences_of
-from ..data.panel_cache import Pending, Source
+from ..data.panel_cache import PanelCache, Pending
 from ..data.revisions import OVERLAP_BARS, Revisions, compare, has_new_history, missed_actions, vanished_members
 from ..runtime.guard import AgentFault
 from ..settings import AccountSettings
-from .loader import Hired, Recruiter
-from .recorded_session import RecordingSeat
+from .loader import AgentLoader, LoadedAgent
+from .recorded_session import RecordedSession
 from .session import AGENT_FAILED, PAUSED
 
 _BARS_AT_ONCE = 512  # while catching up, features are computed for this many together
 
 
-class AccountJob:
+class AccountRunner:
     """All that it keeps in memory comes from the ledger, and is read again after any failure."""
 
-    def __init__(self, services: Services, account_id: int, current: AccountSettings, end: float = math.inf) -> None:
-        self._services, self._ledger, self._id, self._end = services, services.ledger, account_id, end
+    def __init__(
+        self, context: DaemonContext, account_id: int, current: AccountSettings, end: float = math.inf
+    ) -> None:
+        self._context, self._ledger, self._id, self._end = context, context.ledger, account_id, end
         self.current = current
-        self.recruiter = Recruiter(services, current)
+        self.loader = AgentLoader(context, current)
         self._revised = Revisions({}, frozenset())  # what was found at the last step, of which the user has been told
         self.reload()
         self.name = self.account.name  # a reset renames the account in the ledger
@@ -43,38 +45,42 @@ class AccountJob:
             self.account = session.get_one(Account, self._id)
             steps = select(Step).where(Step.account_id == self._id)
             last = session.exec(steps.order_by(col(Step.bar).desc()).limit(1)).first()
-            settings = session.exec(select(Setting).where(Setting.account_id == self._id).order_by(col(Setting.id)))
+            settings = session.exec(
+                select(SettingsVersion).where(SettingsVersion.account_id == self._id).order_by(col(SettingsVersion.id))
+            )
             # The one in force comes first: missed bars are stepped with the settings and model of their time.
             self._settings = [setting for setting in settings if not last or setting.id >= last.setting_id]
         self.closed_at: float = last.closed_at if last else self.account.started_at
-        self._hired: Hired | None = None
-        self._seat: RecordingSeat | None = None
+        self._loaded: LoadedAgent | None = None
+        self._seat: RecordedSession | None = None
         self._compared: Panel | None = None  # the feed's panel at the last step
         self._reported: Panel | None = None  # and the one whose absent symbols were last reported
 
     @property
-    def setting(self) -> Setting:
+    def setting(self) -> SettingsVersion:
         """The newest, which may not be in force yet."""
         return self._settings[-1]
 
     def read_new_settings(self) -> None:
         """Such as a promotion's. Each takes over at the first bar that closes after it was made."""
         with self._ledger.session() as session:
-            newer = select(Setting).where(Setting.account_id == self._id, Setting.id > self.setting.id)
-            self._settings += session.exec(newer.order_by(col(Setting.id)))
+            newer = select(SettingsVersion).where(
+                SettingsVersion.account_id == self._id, SettingsVersion.id > self.setting.id
+            )
+            self._settings += session.exec(newer.order_by(col(SettingsVersion.id)))
 
     def work(self, now: float, commands: list[Command]) -> float:
         """Step what has closed by `now`. Returns when the next bar closes, or infinity if that is unknown."""
-        if self._services.is_live and now >= self.closed_at:
+        if self._context.is_live and now >= self.closed_at:
             self._redate(now, commands)
-        while not self._services.stop.is_set():
+        while not self._context.stop.is_set():
             try:
                 due = self._advance(now, commands)
             except Pending as pending:
                 self._wait_for(str(pending), troubled=False)
-                if self._services.is_live:  # a rehearsal's clock waits instead
+                if self._context.is_live:  # a rehearsal's clock waits instead
                     return math.inf
-                self._services.progressed()
+                self._context.progressed()
             except AgentFault as fault:
                 self.fail(fault)
             except (InputError, OSError) as error:
@@ -90,11 +96,11 @@ class AccountJob:
         """The step is dropped, and taken again without the agent. Positions and risk limits stay."""
         if self._skip_unloadable_settings():
             return
-        self._hired = self._seat = None
-        cause = self._services.redact(str(fault))
+        self._loaded = self._seat = None
+        cause = self._context.redact(str(fault))
         with self._ledger.transaction():
             self._change(fault=cause)
-            self._services.notice(self.name, "error", f"halted, as the agent failed: {cause}", alert=True)
+            self._context.notice(self.name, "error", f"halted, as the agent failed: {cause}", alert=True)
 
     def _redate(self, now: float, commands: list[Command]) -> None:
         """What was stamped while the clock ran days ahead counts from now, or it would wait for that time."""
@@ -105,11 +111,11 @@ class AccountJob:
 
     def _advance(self, now: float, commands: list[Command]) -> float | None:
         """Step some of the closed bars. Once there are none, returns when the next one closes."""
-        self._hired = self._hired or self.recruiter.hire(self.account, self._settings[0], self.closed_at, now)
-        source, is_live = self._hired.source, self._services.is_live
-        source.cover(self.closed_at, now, is_live)
+        self._loaded = self._loaded or self.loader.make_agent(self.account, self._settings[0], self.closed_at, now)
+        source, is_live = self._loaded.source, self._context.is_live
+        source.ensure_loaded(self.closed_at, now, is_live)
         if self._seat is None and source.next_close(self.closed_at, False) <= now:  # a new seat needs its warm-up
-            source.cover_with_warm_up(self.closed_at, self._hired.agent.history, now)
+            source.load_with_warm_up(self.closed_at, self._loaded.agent.history, now)
         first, stop = source.closing_after(self.closed_at), source.closing_after(min(now, self._end))
         self._report_absences(source, now)
         if first >= stop:
@@ -125,38 +131,38 @@ class AccountJob:
         elif self._seat and (
             self._seat.offered != source.panel.securities or has_new_history(self._compared, source.panel, first)
         ):
-            self._hired = self._seat = None
+            self._loaded = self._seat = None
         else:
-            self._step_through(self._hired, range(first, min(stop, first + _BARS_AT_ONCE)), commands)
+            self._step_through(self._loaded, range(first, min(stop, first + _BARS_AT_ONCE)), commands)
         return None
 
-    def _report_absences(self, source: Source, now: float) -> None:
+    def _report_absences(self, source: PanelCache, now: float) -> None:
         if source.panel is not self._reported and source.supply.absences() is not None:
             held, _ = held_symbols(self._ledger, self._id)
-            self._services.sources.new_absences[self._id] = absences_of(source, held, now, self._services.is_live)
+            self._context.sources.new_absences[self._id] = absences_of(source, held, now, self._context.is_live)
             self._reported = source.panel
 
-    def _step_through(self, hired: Hired, rows: range, commands: list[Command]) -> None:
-        panel, calendar = hired.source.panel, hired.source.calendar
+    def _step_through(self, loaded: LoadedAgent, rows: range, commands: list[Command]) -> None:
+        panel, calendar = loaded.source.panel, loaded.source.calendar
         if self._seat is None:
-            now = self._services.clock.now()
-            self._seat = RecordingSeat(self._ledger, self._id, self._settings[0], hired, panel[: rows.start], now)
+            now = self._context.clock.now()
+            self._seat = RecordedSession(self._ledger, self._id, self._settings[0], loaded, panel[: rows.start], now)
         seat = self._seat
         revisions = self._revisions(panel, rows.start)
-        seat.receive(revisions.applied_to(panel[rows.start : rows.stop]))
+        seat.append_bars(revisions.applied_to(panel[rows.start : rows.stop]))
         warnings = revisions.warnings(self._revised.changed)
         for row in rows:
-            label, closed_at = panel.clock[row].item()[0], hired.source.closes.item(row)
+            label, closed_at = panel.clock[row].item()[0], loaded.source.closes.item(row)
             while commands and commands[0].given_at <= (
                 calendar.opens(label, panel.interval) if commands[0].action == "flatten" else closed_at - 1
             ):
                 self._obey(seat, commands.pop(0), label, closed_at)
                 if self._seat is None:
                     return
-            self._step(seat, hired, label, closed_at, warnings if row == rows.start else [])
+            self._step(seat, loaded, label, closed_at, warnings if row == rows.start else [])
             self._revised = revisions.lasting()
-            self._services.progressed()
-            if self._services.stop.is_set():
+            self._context.progressed()
+            if self._context.stop.is_set():
                 return
 
     def _revisions(self, panel: Panel, next_row: int) -> Revisions:
@@ -164,61 +170,63 @@ class AccountJob:
         if panel is self._compared:
             return self._revised
         like = replace(panel[:0], series={}, news=None, fields={})
-        is_direct = self._services.sources.is_direct(self.current)
+        is_direct = self._context.sources.is_direct(self.current)
         recorded = recorded_window(self._ledger, self._id, like, OVERLAP_BARS if is_direct else 1)
         revisions = compare(recorded, panel, next_row) if is_direct else self._revised
         missed = missed_actions(self._ledger, self._id, recorded, panel, next_row)
         return replace(revisions, missed=missed, vanished=vanished_members(recorded, panel))
 
-    def _step(self, seat: RecordingSeat, hired: Hired, label: int, closed_at: int, warnings: list[str]) -> None:
-        services, account, calendar = self._services, self.account, hired.source.calendar
+    def _step(
+        self, seat: RecordedSession, loaded: LoadedAgent, label: int, closed_at: int, warnings: list[str]
+    ) -> None:
+        context, account, calendar = self._context, self.account, loaded.source.calendar
         # The benchmark goes first, so that compiling the broker never counts against the agent's time.
         benchmark = seat.step_benchmark()
         if account.fault or account.paused:
-            seat.trader.skip()
+            seat.trader.step_without_agent()
             note, detail = AGENT_FAILED if account.fault else PAUSED, None
         else:
-            note, detail = services.guard.call(seat.ask, hired.engagement.settings.timeout)
+            note, detail = context.guard.call(seat.decide, loaded.spec.settings.timeout)
 
-        now, interval, books = services.clock.now(), hired.source.want.interval, seat.trader.account
+        now, interval, books = context.clock.now(), loaded.source.want.interval, seat.trader.account
         caught_up = now > calendar.next_open(closed_at) + min(interval, HOUR)
         step = self._id, label, closed_at, int(now), caught_up, self._settings[0].id, books.equity, books.cash
         with self._ledger.transaction():
             self._ledger.insert(Step, [(*step, benchmark, note, detail, seat.checksum())])
             entries = seat.save_step(int(now), calendar.next_close(closed_at, interval))
-            for warning in [*warnings, *(_payouts(entries) if services.is_live else ())]:
-                services.notice(account.name, "warning", warning, alert=True)
-        self.closed_at, self._compared = closed_at, hired.source.panel
+            for warning in [*warnings, *(_payouts(entries) if context.is_live else ())]:
+                context.notice(account.name, "warning", warning, alert=True)
+        self.closed_at, self._compared = closed_at, loaded.source.panel
         for entry in entries:
-            services.log_entry(account.name, entry, interval)
+            context.log_entry(account.name, entry, interval)
 
-    def _obey(self, seat: RecordingSeat, command: Command, label: int, next_close: int) -> None:
+    def _obey(self, seat: RecordedSession, command: Command, label: int, next_close: int) -> None:
         """`flatten` fills at the first open after it was given; the others take effect at the first close."""
         resumes, had_failed = command.action == "resume", bool(self.account.fault)
-        seat.obey(command.action)
+        seat.apply_command(command.action)
         with self._ledger.transaction():
             seat.save_books(next_close)
             self._ledger.execute("UPDATE command SET applied_before = ? WHERE id = ?", label, command.id)
             if command.action != "flatten":
                 self._change(paused=not resumes, fault=None if resumes else self.account.fault)
-            self._services.notice(self.name, "info", f"{command.action} took effect", alert=resumes and had_failed)
+            self._context.notice(self.name, "info", f"{command.action} took effect", alert=resumes and had_failed)
         if resumes and had_failed:
-            self._hired = self._seat = None
+            self._loaded = self._seat = None
 
     def _next_settings(self) -> None:
         del self._settings[0]
-        self._hired = self._seat = None
+        self._loaded = self._seat = None
         self._change(fault=None)  # new settings are a new chance
 
     def _skip_unloadable_settings(self) -> bool:
         """If older settings no longer load, their successor begins early."""
-        if skips := self._hired is None and len(self._settings) > 1:
+        if skips := self._loaded is None and len(self._settings) > 1:
             self._next_settings()
         return skips
 
     def _wait_for(self, cause: str | None, troubled: bool) -> None:
         """A trouble is told once when it begins and once when it ends, however its wording changes between."""
-        account, cause = self.account, cause and self._services.redact(cause)
+        account, cause = self.account, cause and self._context.redact(cause)
         if cause == account.waiting_for:
             return
         was_troubled = account.troubled
@@ -226,7 +234,7 @@ class AccountJob:
             self._change(waiting_for=cause, troubled=troubled)
             if not (troubled and was_troubled):
                 message = f"waiting: {cause}" if cause else "recovered" if was_troubled else "ready to trade"
-                self._services.notice(self.name, "error" if troubled else "info", message, troubled or was_troubled)
+                self._context.notice(self.name, "error" if troubled else "info", message, troubled or was_troubled)
 
     def _change(self, **fields: object) -> None:
         assignments = ", ".join(f"{name} = ?" for name in fields)

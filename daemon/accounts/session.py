@@ -15,43 +15,49 @@ from paperdesk.step import Trader, bars_kept
 
 from ...plugins.baselines.hold import Hold
 from ...storage.books import Bookkeeper
-from ...storage.ledger import Row, Rows
+from ...storage.ledger import RawConnection, Row
 from ...storage.state import pack_state, to_json
-from .spec import Engagement
+from .spec import AccountSpec
 
 # The notes of steps at which the agent was not asked.
 AGENT_FAILED, PAUSED = "the agent was not asked, as it had failed", "it was paused"
 
 
-class Seat:
+class TradingSession:
     def __init__(
-        self, books: Rows, account_id: int, engagement: Engagement, agent: Agent, window: Panel, visible: Sequence[str]
+        self,
+        books: RawConnection,
+        account_id: int,
+        spec: AccountSpec,
+        agent: Agent,
+        window: Panel,
+        visible: Sequence[str],
     ) -> None:
         """`window` has the bars before the next one, and the agent sees its `visible` symbols."""
         self._window, self._row, self._kept = window, len(window), bars_kept(agent)
         self._visible = visible if len(visible) < len(window.symbols) else None
-        terms = engagement.settings
+        terms = spec.settings
         self.trader = Trader(agent, self._agents_part(window), terms)
-        holder = Hold(Hold.Params(symbol=engagement.benchmark))
+        holder = Hold(Hold.Params(symbol=spec.benchmark))
         self._benchmark = Trader(holder, window, terms.for_benchmark(window))
         self._keeper = Bookkeeper(books, account_id, False, self.trader)
         self._benchmark_keeper = Bookkeeper(books, account_id, True, self._benchmark)
         self._state = pack_state(agent.state)
         self._studied = False
 
-    def receive(self, bars: Panel) -> None:
+    def append_bars(self, bars: Panel) -> None:
         """Take in the next bars, which are then stepped one at a time."""
         past = self._window[max(self._row - self._kept, 0) : self._row]
         self._window, self._row, self._studied = past.extended(bars), len(past), False
         self.trader.move_to(self._agents_part(self._window), self._row)
         self._benchmark.move_to(self._window, self._row)
 
-    def obey(self, action: str) -> None:
+    def apply_command(self, action: str) -> None:
         """The broker's part in a user's command."""
         if action == "flatten":
-            self.trader.settle().halt(Reason.FLATTEN)
+            self.trader.sync_broker().halt(Reason.FLATTEN)
         elif action == "resume":
-            self.trader.settle().resume()
+            self.trader.sync_broker().resume()
 
     def step_benchmark(self) -> float:
         """Begins the next bar. Returns what the account's opening cash would be worth in the benchmark."""
@@ -59,12 +65,12 @@ class Seat:
         self._benchmark.step()
         return self._benchmark.account.equity / BENCHMARK_CASH * self.trader.account.initial_cash
 
-    def ask(self) -> tuple[str, str | None]:
+    def decide(self) -> tuple[str, str | None]:
         """The step with all of the agent's own code in it. Returns what to record of the decision."""
         if not self._studied:
-            self.trader.study()
+            self.trader.compute_features()
             self._studied = True
-        record = describe(self.trader.step(), self.trader.market)
+        record = describe_decision(self.trader.step(), self.trader.market)
         self._state = pack_state(self.trader.agent.state)
         return record
 
@@ -80,7 +86,7 @@ _FEW_SYMBOLS = 8  # with more, a per-symbol reason is kept only for those that t
 _LONGEST_NOTE = 500
 
 
-def describe(decision: Decision | None, market: MarketView) -> tuple[str, str | None]:
+def describe_decision(decision: Decision | None, market: MarketView) -> tuple[str, str | None]:
     """A note, and the requests and reasons as JSON."""
     if decision is None:
         decision = Decision({}, "the agent asked for nothing")

@@ -10,24 +10,26 @@ from paperdesk.broker.instruments import require_known_rules
 from paperdesk.errors import InputError
 from paperdesk.feed import Want
 from paperdesk.learning.model import Model
-from paperdesk.loading import agent_class, hire, learner_of
+from paperdesk.loading import agent_class, make_agent, resolve_trainable
 from paperdesk.market.panel import Panel, Security
 from paperdesk.market.symbols import canonical_symbol, ticker_of
 from paperdesk.market.times import parse_interval
 from paperdesk.secrets import with_secrets
 
-from ...storage.tables import Setting
+from ...storage.tables import SettingsVersion
 from ..settings import FEED_KEYS, AccountSettings
 
 
 @dataclass(frozen=True)
-class Engagement:
+class AccountSpec:
     settings: AccountSettings
     folder: Path  # the config's
     model: Model | None
 
     @classmethod
-    def recorded(cls, setting: Setting, current: AccountSettings | None, folder: Path, model: Model | None) -> Self:
+    def recorded(
+        cls, setting: SettingsVersion, current: AccountSettings | None, folder: Path, model: Model | None
+    ) -> Self:
         """Older settings get today's secrets, which the ledger lacks, and today's feeds, since theirs may be gone."""
         config = setting.config
         if current:
@@ -47,15 +49,15 @@ class Engagement:
     def awaits_model(self) -> bool:
         return self.model is None and issubclass(agent_class(self.settings.agent, self.folder), LearningAgent)
 
-    def hire(self) -> Agent:
-        agent = hire(self.settings.agent, self.settings.params, self.model, self.folder, "params")
+    def make_agent(self) -> Agent:
+        agent = make_agent(self.settings.agent, self.settings.params, self.model, self.folder, "params")
         _refuse_foresight(type(agent), agent.params)
         return agent
 
     def learner(self) -> tuple[str, type[LearningAgent], Any]:
         """The agent's name for a manifest, its class and its parameters, which start from its model's."""
         given = (self.model.manifest.params if self.model else {}) | self.settings.params
-        name, kind, params = learner_of(self.settings.agent, given, self.folder, "params")
+        name, kind, params = resolve_trainable(self.settings.agent, given, self.folder, "params")
         _refuse_foresight(kind, params)
         return name, kind, params
 

@@ -12,14 +12,14 @@ from paperdesk.secrets import without_secrets
 from ...storage.ledger import Ledger
 from ...storage.model_history import newest_setting
 from ...storage.registry import Registry
-from ...storage.tables import Account, Desk, Setting, Step
+from ...storage.tables import Account, DeskInfo, SettingsVersion, Step
 from ..settings import Config, plugin_name
-from .validation import Applicant, Span
+from .validation import RehearsalPeriod, ValidatedAccount
 
 
-def claim(session: Session, config: Config, span: Span | None) -> None:
+def bind_state_dir(session: Session, config: Config, span: RehearsalPeriod | None) -> None:
     """A folder holds a live desk or one rehearsal, never both."""
-    desk, first = session.get(Desk, 1), str(span.first) if span else None
+    desk, first = session.get(DeskInfo, 1), str(span.first) if span else None
     if desk and desk.rehearsal_from != first:
         holds = f"a rehearsal from {desk.rehearsal_from}" if desk.rehearsal_from else "a live desk"
         way = f"Give --from {desk.rehearsal_from} to go on with it, or choose" if desk.rehearsal_from else "Choose"
@@ -28,28 +28,30 @@ def claim(session: Session, config: Config, span: Span | None) -> None:
             "PAPERDESK_STATE_DIR=other."
         )
     last = span and max(str(span.last), (desk and desk.rehearsal_to) or "")
-    session.merge(Desk(rehearsal_from=first, rehearsal_to=last))
+    session.merge(DeskInfo(rehearsal_from=first, rehearsal_to=last))
 
 
-def rehearsed_until(ledger: Ledger, applicants: list[Applicant]) -> float:
+def rehearsed_until(ledger: Ledger, validated_accounts: list[ValidatedAccount]) -> float:
     """The time of the account that is furthest behind, so that none has to catch up."""
     newest = "SELECT closed_at FROM step WHERE account_id = (SELECT id FROM account WHERE name = ?) ORDER BY bar DESC"
-    return min((ledger.execute(f"{newest} LIMIT 1", each.name) or [[each.start]])[0][0] for each in applicants)
+    return min((ledger.execute(f"{newest} LIMIT 1", each.name) or [[each.start]])[0][0] for each in validated_accounts)
 
 
-def refuse_falsified_history(session: Session, config: Config, applicants: list[Applicant]) -> None:
+def refuse_falsified_history(session: Session, config: Config, validated_accounts: list[ValidatedAccount]) -> None:
     """An account that has not yet stepped has no history, so it makes way for a new one."""
     known = {account.name: account for account in session.exec(select(Account)) if account.archived_at is None}
-    for applicant in (applicant for applicant in applicants if applicant.name in known):
-        account = known[applicant.name]
+    for validated_account in (
+        validated_account for validated_account in validated_accounts if validated_account.name in known
+    ):
+        account = known[validated_account.name]
         if account.shadow_of is not None:
             raise InputError(f"{config.path}: accounts.{account.name} is a shadow account's name. Choose another.")
         account.agent = plugin_name(account.agent)
-        for field, value in _fixed_facts(applicant).items():
+        for field, value in _fixed_facts(validated_account).items():
             if getattr(account, field) == value:
                 continue
             if session.exec(select(Step.bar).where(Step.account_id == account.id).limit(1)).first() is None:
-                account.make_way(account.started_at)
+                account.archive_and_rename(account.started_at)
                 break
             raise InputError(
                 f"{config.path}: accounts.{account.name}: its {field.replace('_', ' ')} was {getattr(account, field)}, "
@@ -58,8 +60,8 @@ def refuse_falsified_history(session: Session, config: Config, applicants: list[
             )
 
 
-def _fixed_facts(applicant: Applicant) -> dict[str, Any]:
-    settings, currency = applicant.engagement.settings, applicant.currency
+def _fixed_facts(validated_account: ValidatedAccount) -> dict[str, Any]:
+    settings, currency = validated_account.spec.settings, validated_account.currency
     return {
         "agent": settings.agent,
         "market": settings.market,
@@ -69,12 +71,12 @@ def _fixed_facts(applicant: Applicant) -> dict[str, Any]:
     }
 
 
-def enrol(
-    session: Session, registry: Registry, applicant: Applicant, start: float, now: float
+def upsert_account(
+    session: Session, registry: Registry, validated_account: ValidatedAccount, start: float, now: float
 ) -> tuple[Account, str | None]:
     """Open the account at `start`, or record its new settings. Also returns what changed."""
-    account = session.exec(select(Account).where(Account.name == applicant.name)).first()
-    account = account or Account(name=applicant.name, started_at=start, **_fixed_facts(applicant))
+    account = session.exec(select(Account).where(Account.name == validated_account.name)).first()
+    account = account or Account(name=validated_account.name, started_at=start, **_fixed_facts(validated_account))
     if account.archived_at is not None:
         return account, None
     account.configured = True
@@ -82,17 +84,17 @@ def enrol(
     session.flush()
     last = newest_setting(session, account.id)
     config, configured = (
-        without_secrets(applicant.engagement.settings.model_dump(mode="json")),
-        applicant.engagement.model,
+        without_secrets(validated_account.spec.settings.model_dump(mode="json")),
+        validated_account.spec.model,
     )
-    setting = Setting(
+    setting = SettingsVersion(
         account_id=account.id,
         since=max(now, account.started_at) if last else account.started_at,
         config=config,
         configured_model=configured and registry.add(configured),
     )
     names_another = configured and not (last and last.configured_model == setting.configured_model)
-    if last and not names_another and _still_fits(last.model, registry, applicant):
+    if last and not names_another and _still_fits(last.model, registry, validated_account):
         setting.model, setting.model_last = last.model, last.model_last
     elif configured:
         setting.model, setting.model_last = setting.configured_model, str(configured.manifest.last)
@@ -101,7 +103,7 @@ def enrol(
         return account, f"opened with {account.initial_cash:,.12g} {account.currency}"
 
     # A key that is new to this release changes nothing until the config sets it.
-    defaults = {key: config[key] for key in config.keys() - applicant.engagement.settings.model_fields_set}
+    defaults = {key: config[key] for key in config.keys() - validated_account.spec.settings.model_fields_set}
     before = defaults | last.config
     if (before, last.model, last.configured_model) == (config, setting.model, setting.configured_model):
         return account, None
@@ -113,18 +115,18 @@ def enrol(
     return account, f"settings changed: {', '.join(changed) or 'model path'}"
 
 
-def _still_fits(digest: str | None, registry: Registry, applicant: Applicant) -> bool:
+def _still_fits(digest: str | None, registry: Registry, validated_account: ValidatedAccount) -> bool:
     """Whether the model that the account has been trading suits the new settings."""
     if digest is None:
         return False
     try:
-        engagement = replace(applicant.engagement, model=registry.get(digest))
+        spec = replace(validated_account.spec, model=registry.get(digest))
     except InputError:
         return True  # a damaged one holds up its account until it is mended, and is not quietly replaced
     try:
-        agent = engagement.hire()
-        if applicant.symbols:
-            agent.prepare(engagement.settings.market, engagement.interval, applicant.symbols)
+        agent = spec.make_agent()
+        if validated_account.symbols:
+            agent.prepare(spec.settings.market, spec.interval, validated_account.symbols)
     except InputError:
         return False
     return True

@@ -13,14 +13,14 @@ from paperdesk.market.rules import Currency
 from paperdesk.market.times import midnight
 from paperdesk.market.venues import Market, currency_of
 
-from ..data.market_data import Sources
-from ..runtime.guard import HIRING_SECONDS, AgentFault, Guard
+from ..data.market_data import MarketData
+from ..runtime.guard import LOAD_TIMEOUT_SECONDS, AgentFault, AgentTimeoutGuard
 from ..settings import Config
-from .spec import Engagement
+from .spec import AccountSpec
 
 
 @dataclass(frozen=True)
-class Span:
+class RehearsalPeriod:
     """The sessions that a rehearsal covers."""
 
     first: date
@@ -34,62 +34,66 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Applicant:
+class ValidatedAccount:
     """An account of the config that has passed its checks."""
 
     name: str
-    engagement: Engagement
+    spec: AccountSpec
     symbols: tuple[str, ...]  # none where only a service can tell
     currency: Currency
     start: float
 
 
-def vet(config: Config, sources: Sources, guard: Guard, span: Span | None, now: float) -> list[Applicant]:
+def validate_accounts(
+    config: Config, sources: MarketData, guard: AgentTimeoutGuard, span: RehearsalPeriod | None, now: float
+) -> list[ValidatedAccount]:
     if not config.settings.accounts:
         raise InputError(f"{config.path} has no accounts. Add a table such as [accounts.first].")
-    applicants = []
+    validated_accounts = []
     for name in config.settings.accounts:
         try:
-            applicants.append(vet_account(config, name, sources, guard, span, now))
+            validated_accounts.append(validate_account(config, name, sources, guard, span, now))
         except InputError as error:
             raise InputError(f"{config.path}: accounts.{name}: {error}") from None
-    return applicants
+    return validated_accounts
 
 
-def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span: Span | None, now: float) -> Applicant:
+def validate_account(
+    config: Config, name: str, sources: MarketData, guard: AgentTimeoutGuard, span: RehearsalPeriod | None, now: float
+) -> ValidatedAccount:
     """A mistake in the config is refused. A faulty agent passes, and halts its own account later."""
     settings = config.settings.accounts[name]
     settings.dated_rates(settings.market)
     model = Model.load(config.folder / settings.model.expanduser()) if settings.model else None
-    engagement = Engagement(settings, config.folder, model)
+    spec = AccountSpec(settings, config.folder, model)
     agent = learner = None
     needs, history = DataNeeds(), 1
     with _only_input_errors():
-        if guard.call(lambda: engagement.awaits_model, HIRING_SECONDS):
-            learner = engagement.learner()[1:]
+        if guard.call(lambda: spec.awaits_model, LOAD_TIMEOUT_SECONDS):
+            learner = spec.learner()[1:]
             needs = DataNeeds.to_train(*learner)
         else:
-            hired = agent = guard.call(engagement.hire, HIRING_SECONDS)
-            needs, history = guard.call(lambda: (DataNeeds.to_trade(hired), hired.history), HIRING_SECONDS)
+            loaded = agent = guard.call(spec.make_agent, LOAD_TIMEOUT_SECONDS)
+            needs, history = guard.call(lambda: (DataNeeds.to_trade(loaded), loaded.history), LOAD_TIMEOUT_SECONDS)
 
     if settings.retrain.every_days and agent and not isinstance(agent, LearningAgent):
         raise InputError(f"{settings.agent} learns nothing, so it cannot be retrained. Remove retrain.every_days.")
 
-    want, symbols, labels = engagement.want(needs), settings.chosen_symbols, None
+    want, symbols, labels = spec.want(needs), settings.chosen_symbols, None
     start = span.start(settings.market) if span else now
-    sources.suppliers_of(settings).check(want)
+    sources.adapters_of(settings).check(want)
     sources.check_fields(settings, want)
     securities = [Security(symbol) for symbol in symbols]
     if sources.is_direct(settings):
         source = sources.of(settings, want)
-        source.cover_with_warm_up(start, history, start)
-        symbols, securities = engagement.own_symbols(source.panel), source.panel.securities
+        source.load_with_warm_up(start, history, start)
+        symbols, securities = spec.own_symbols(source.panel), source.panel.securities
         if span:
-            source.cover(start, start)
+            source.ensure_loaded(start, start)
             source.panel.rows(span.first, span.last)
-            labels = source.panel.clock["time"] if sources.suppliers[settings.feed[0]].feed.version() else None
-        if engagement.benchmark:
-            source.panel.column(engagement.benchmark)
+            labels = source.panel.clock["time"] if sources.adapters[settings.feed[0]].feed.version() else None
+        if spec.benchmark:
+            source.panel.column(spec.benchmark)
 
     def try_agent() -> None:
         if learner:
@@ -101,11 +105,11 @@ def vet_account(config: Config, name: str, sources: Sources, guard: Guard, span:
                 agent.check_times(labels, want.interval)
 
     with _only_input_errors():
-        guard.call(try_agent, HIRING_SECONDS)
-    engagement.require_known_rules(securities)
+        guard.call(try_agent, LOAD_TIMEOUT_SECONDS)
+    spec.require_known_rules(securities)
     currency = currency_of(settings.market, [*want.symbols, *symbols])
     settings.opening_cash(currency)
-    return Applicant(name, engagement, symbols, currency, start)
+    return ValidatedAccount(name, spec, symbols, currency, start)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from paperdesk.fetching.updater import silence
 from paperdesk.market.symbols import ticker_of
 from paperdesk.market.times import DAY
 
-from .panel_cache import Source
+from .panel_cache import PanelCache
 
 _UNKNOWN = "The feed has no bars for it. Check its spelling."
 _VANISHED = "Its bars have gone from the feed. Put them back, with a `delisted` date in `securities` if it has ended."
@@ -23,7 +23,7 @@ class Absences(NamedTuple):
     present: frozenset[str]  # the symbols that are not, less the delisted ones
 
 
-def absences_of(source: Source, held: Sequence[str], now: float, is_live: bool) -> Absences:
+def absences_of(source: PanelCache, held: Sequence[str], now: float, is_live: bool) -> Absences:
     """Return the symbols that are waiting. One that merely has no bars counts only if it is named or held."""
     panel, row = source.panel, max(source.closing_after(now) - 1, 0)
     ended = {each.symbol for each in panel.securities if each.delisted is not None and each.delisted <= now // DAY}
@@ -45,7 +45,7 @@ def absences_of(source: Source, held: Sequence[str], now: float, is_live: bool) 
     return Absences(source.supply.name, causes, frozenset(panel.symbols) - ended - set(causes))
 
 
-def _silence(source: Source, column: int, row: int) -> str | None:
+def _silence(source: PanelCache, column: int, row: int) -> str | None:
     """Return what to say of a symbol that has had no bar for a whole session up to this row."""
     panel = source.panel
     closes = panel.bars["close"][: row + 1, column]

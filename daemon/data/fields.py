@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from paperdesk.errors import InputError, listing
+from paperdesk.errors import InputError, join_names
 from paperdesk.feed import Feed, Want
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.fetching.resample import at_interval
@@ -15,16 +15,16 @@ from paperdesk.files.fields import read_fields_table
 from paperdesk.files.prices import BARS
 
 from ...feeds.files import HalfLineGuard
-from .panel_cache import Pending, Supply
+from .panel_cache import BarReader, Pending
 
 
-class FieldSupply:
+class FieldReader:
     """Another supply's bars, with the fields of the account's own table and of a local feed behind a store.
 
     A store keeps only the usual columns. The ledger records each value that the account saw.
     """
 
-    def __init__(self, supply: Supply, want: Want, table_path: Path | None, local_feed: Feed | None) -> None:
+    def __init__(self, supply: BarReader, want: Want, table_path: Path | None, local_feed: Feed | None) -> None:
         self._supply, self._want = supply, want
         self._table_path, self._local_feed = table_path, local_feed
         self._delivered = False
@@ -76,9 +76,11 @@ def require_fields(table_path: Path | None, want: Want) -> None:
     """Raise InputError unless the table has all the wanted fields."""
     if table_path is None:
         raise InputError(
-            f"The agent reads the fields {listing(want.fields)}, which its feed lacks. "
+            f"The agent reads the fields {join_names(want.fields)}, which its feed lacks. "
             'Name a table that has them, as in fields = "fundamentals.csv".'
         )
     table = read_fields_table(table_path, want.market, want.fields)
     if lacking := [name for name in want.fields if name not in table.rows]:
-        raise InputError(f"{table_path} has no column for {listing(lacking)}. It has {listing(table.headings, 12)}.")
+        raise InputError(
+            f"{table_path} has no column for {join_names(lacking)}. It has {join_names(table.headings, 12)}."
+        )

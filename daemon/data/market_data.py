@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from paperdesk.errors import InputError, blame
+from paperdesk.errors import InputError, describe_exception
 from paperdesk.feed import Feed, Want
-from paperdesk.fetching.adapter import Supplier, Suppliers, open_feed
+from paperdesk.fetching.adapter import FeedAdapter, FeedChains, open_feed
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.fetching.resample import at_interval
 from paperdesk.fetching.store import Store
-from paperdesk.fetching.updater import Collector
+from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import Calendar, calendar_of
@@ -23,41 +23,41 @@ from paperdesk.market.times import DAY
 
 from ..settings import AccountSettings, Config
 from .absences import Absences
-from .fields import FieldSupply, require_fields
+from .fields import FieldReader, require_fields
 from .missing import with_named_symbols
-from .panel_cache import Pending, Source, Supply, bars_up_to
+from .panel_cache import BarReader, PanelCache, Pending, bars_up_to
 from .patience import Patience
-from .polling import Gatherer
+from .polling import PollingThreads
 from .stores import claim_store, read_store, store_folder
 
 _BARS_AHEAD = 20_000  # intervals, so that a rehearsal holds all of its daily bars, but only weeks of minutes
 
 
-class DirectSupply:
+class LocalReader:
     """Local feeds, in order of fallback. A rehearsal reads ahead, up to `until`, to find its next bar."""
 
-    def __init__(self, suppliers: Sequence[Supplier], want: Want, until: float | None = None) -> None:
-        self._suppliers, self._want, self._until = suppliers, want, until
-        self.name, self.patience = f"feeds.{suppliers[0].name}", suppliers[0].patience(want)
+    def __init__(self, adapters: Sequence[FeedAdapter], want: Want, until: float | None = None) -> None:
+        self._adapters, self._want, self._until = adapters, want, until
+        self.name, self.patience = f"feeds.{adapters[0].name}", adapters[0].patience(want)
         self._version: object | None = None
-        self._feed = suppliers[0].feed  # the one that answered last
+        self._feed = adapters[0].feed  # the one that answered last
         self._trouble: str | None = None
 
     def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
         failures, may_pass, self._trouble = [], False, None
-        for supplier in self._suppliers:
+        for adapter in self._adapters:
             try:
-                version = supplier.feed.version()
-                if again and version is not None and (supplier.name, version) == self._version:
+                version = adapter.feed.version()
+                if again and version is not None and (adapter.name, version) == self._version:
                     return None
-                dataset = self._read(supplier.feed, start, int(now), once=version is not None)
+                dataset = self._read(adapter.feed, start, int(now), once=version is not None)
             except Unavailable as error:
-                failures.append(f"feeds.{supplier.name}: {error}")
+                failures.append(f"feeds.{adapter.name}: {error}")
                 may_pass = True
             except Exception as error:
-                failures.append(f"feeds.{supplier.name}: {blame(error)}")
+                failures.append(f"feeds.{adapter.name}: {describe_exception(error)}")
             else:
-                self._version, self._feed = (supplier.name, version), supplier.feed
+                self._version, self._feed = (adapter.name, version), adapter.feed
                 return dataset
         if again and may_pass and self._until is None:  # the user hears of it only if a bar becomes overdue
             self._trouble = " ".join(failures)
@@ -79,11 +79,11 @@ class DirectSupply:
         return with_named_symbols(at_interval(dataset, want.market, want.interval), want)
 
 
-class PatientSupply(DirectSupply):
+class LiveLocalReader(LocalReader):
     """Local feeds for a live desk. A bar is held back while a symbol's part of it may still be written."""
 
-    def __init__(self, suppliers: Sequence[Supplier], want: Want, calendar: Calendar) -> None:
-        super().__init__(suppliers, want)
+    def __init__(self, adapters: Sequence[FeedAdapter], want: Want, calendar: Calendar) -> None:
+        super().__init__(adapters, want)
         self._waiting = Patience(calendar, want.interval, self.patience)
         self._last: int | None = None
 
@@ -96,38 +96,38 @@ class PatientSupply(DirectSupply):
         return dataset if self._last is None else bars_up_to(dataset, self._last)
 
 
-class StoredSupply:
+class LiveStoreReader:
     """What a collector has brought into its store. In a rehearsal it collects on the spot, up to `until`."""
 
-    def __init__(self, collector: Collector, until: float | None) -> None:
-        self.collector, self._until, self.name = collector, until, collector.store.folder.name
-        self.patience = collector.suppliers.bars[0].patience(collector.want)
+    def __init__(self, updater: StoreUpdater, until: float | None) -> None:
+        self.updater, self._until, self.name = updater, until, updater.store.folder.name
+        self.patience = updater.adapters.bars[0].patience(updater.want)
         self._read_until: float | None = None
         self._rehearsed_from = math.inf
 
     def require(self, start: int) -> None:
         """Have the store reach back to `start`. Raises Pending until it does."""
-        collector = self.collector
-        collector.start = min(collector.start, start)
+        updater = self.updater
+        updater.start = min(updater.start, start)
         if self._until is not None and start < self._rehearsed_from:
-            collector.end = self._until
-            collector.collect(time.time)
-            if collector.trouble:
-                raise InputError(str(collector.trouble))
+            updater.end = self._until
+            updater.collect(time.time)
+            if updater.trouble:
+                raise InputError(str(updater.trouble))
             self._rehearsed_from = start
-        if not collector.covers(start) or collector.complete_until == -math.inf:
+        if not updater.covers(start) or updater.complete_until == -math.inf:
             raise InputError(trouble) if (trouble := self.trouble()) else Pending("its history is being fetched")
 
     def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        collector, store, want = self.collector, self.collector.store, self.collector.want
+        updater, store, want = self.updater, self.updater.store, self.updater.want
         with store.lock:
-            if again and collector.complete_until == self._read_until:
+            if again and updater.complete_until == self._read_until:
                 return None
             self.require(start)
-            until = collector.complete_until
+            until = updater.complete_until
             last = store.calendar.label_before(int(until), 1, want.interval)
             dataset = read_store(store.folder, want, min(start, last))
-            store.mark_used(collector.symbols, last, want.news)
+            store.mark_used(updater.symbols, last, want.news)
             self._read_until = until
         # Once all symbols have gone, only the calendar has the later times, at which holders are paid.
         assert dataset.times is not None
@@ -136,10 +136,10 @@ class StoredSupply:
         return bars_up_to(replace(dataset, times=times), last)
 
     def trouble(self) -> str | None:
-        return str(self.collector.trouble) if self.collector.trouble else None
+        return str(self.updater.trouble) if self.updater.trouble else None
 
     def absences(self) -> Mapping[str, str] | None:
-        return self.collector.absent
+        return self.updater.absent
 
 
 class StoreReader:
@@ -160,39 +160,39 @@ class StoreReader:
         return {}
 
 
-def supplier_of(config: Config, name: str) -> Supplier:
+def adapter_of(config: Config, name: str) -> FeedAdapter:
     settings, place = config.settings.feeds[name], f"{config.path}: feeds.{name}"
     feed = open_feed(settings.plugin, settings.model_extra or {}, config.folder, place)
-    return Supplier(name, feed, settings.settle, settings.patience)
+    return FeedAdapter(name, feed, settings.settle, settings.patience)
 
 
-class Sources:
+class MarketData:
     """A source for each want. `rehearsal_end` is the time up to which a rehearsal needs bars."""
 
     def __init__(self, config: Config, rehearsal_end: float | None = None) -> None:
         self._config, self._rehearsal_end = config, rehearsal_end
-        self.suppliers = {name: supplier_of(config, name) for name in config.settings.feeds}
-        self.gatherers: dict[tuple[str, Suppliers], Gatherer] = {}
+        self.adapters = {name: adapter_of(config, name) for name in config.settings.feeds}
+        self.pollers: dict[tuple[str, FeedChains], PollingThreads] = {}
         self.new_absences: dict[int, Absences] = {}  # by account, until the user has been told
         self._stores: dict[str, Store] = {}
-        self._sources: dict[tuple[Suppliers, Want, Path | None], Source] = {}
+        self._sources: dict[tuple[FeedChains, Want, Path | None], PanelCache] = {}
 
-    def suppliers_of(self, account: AccountSettings) -> Suppliers:
+    def adapters_of(self, account: AccountSettings) -> FeedChains:
         chains = account.feed, account.series or account.feed, account.news
-        return Suppliers(*(tuple(self.suppliers[name] for name in names) for names in chains))
+        return FeedChains(*(tuple(self.adapters[name] for name in names) for names in chains))
 
     def is_direct(self, account: AccountSettings) -> bool:
-        return not (account.series or account.news or any(self.suppliers[name].remote for name in account.feed))
+        return not (account.series or account.news or any(self.adapters[name].remote for name in account.feed))
 
-    def of(self, account: AccountSettings, want: Want) -> Source:
-        key = self.suppliers_of(account), want, account.fields
+    def of(self, account: AccountSettings, want: Want) -> PanelCache:
+        key = self.adapters_of(account), want, account.fields
         if key not in self._sources:
             if not self.is_direct(account):
                 supply = self._stored(account, want)
             elif self._rehearsal_end is None:
-                supply = PatientSupply(key[0].bars, want, self._calendar(want))
+                supply = LiveLocalReader(key[0].bars, want, self._calendar(want))
             else:
-                supply = DirectSupply(key[0].bars, want, self._rehearsal_end)
+                supply = LocalReader(key[0].bars, want, self._rehearsal_end)
             self._sources[key] = self._source(account, want, supply)
         return self._sources[key]
 
@@ -200,15 +200,15 @@ class Sources:
         """Return what the checks have found in the data of each source that has any."""
         return {source.panel.inconsistencies for source in self._sources.values() if len(source.closes)}
 
-    def past(self, account: AccountSettings, want: Want) -> Source:
+    def past(self, account: AccountSettings, want: Want) -> PanelCache:
         """One that asks no service and writes nothing."""
         if self.is_direct(account):
-            return self._source(account, want, DirectSupply(self.suppliers_of(account).bars, want))
+            return self._source(account, want, LocalReader(self.adapters_of(account).bars, want))
         return self._source(account, want, StoreReader(store_folder(self._config, account), want))
 
     def check_fields(self, account: AccountSettings, want: Want) -> None:
         """Refuse fields that only a service could give, without a request, since services have none."""
-        if want.fields and self.suppliers[account.feed[0]].remote:
+        if want.fields and self.adapters[account.feed[0]].remote:
             require_fields(self._fields_path(account), want)
 
     def require_past(self, account: AccountSettings, want: Want, start: float, warm_up: int) -> None:
@@ -217,12 +217,12 @@ class Sources:
             warm = self._calendar(want).back(start, warm_up, want.interval)
             self._stored(account, want).require(estimation_start(warm, want.interval))
 
-    def _source(self, account: AccountSettings, want: Want, supply: Supply) -> Source:
+    def _source(self, account: AccountSettings, want: Want, supply: BarReader) -> PanelCache:
         if want.fields:
-            first = self.suppliers[account.feed[0]]
+            first = self.adapters[account.feed[0]]
             local_feed = None if first.remote or self.is_direct(account) else first.feed
-            supply = FieldSupply(supply, want, self._fields_path(account), local_feed)
-        return Source(supply, want, self._calendar(want), is_rehearsal=self._rehearsal_end is not None)
+            supply = FieldReader(supply, want, self._fields_path(account), local_feed)
+        return PanelCache(supply, want, self._calendar(want), is_rehearsal=self._rehearsal_end is not None)
 
     def _fields_path(self, account: AccountSettings) -> Path | None:
         return account.fields and self._config.folder / account.fields.expanduser()
@@ -230,12 +230,12 @@ class Sources:
     def _calendar(self, want: Want) -> Calendar:
         return calendar_of(want.market, self._config.settings.holidays_of(want.market))
 
-    def _stored(self, account: AccountSettings, want: Want) -> StoredSupply:
-        folder, suppliers = claim_store(self._config, account), self.suppliers_of(account)
+    def _stored(self, account: AccountSettings, want: Want) -> LiveStoreReader:
+        folder, adapters = claim_store(self._config, account), self.adapters_of(account)
         if folder.name not in self._stores:
             holidays = self._config.settings.holidays_of(want.market)
             self._stores[folder.name] = Store(folder, want.market, want.interval, holidays)
-        gatherer = self.gatherers.setdefault((folder.name, suppliers), Gatherer(self._stores[folder.name]))
-        if (collector := next((other for other in gatherer.collectors if other.want == want), None)) is None:
-            gatherer.collectors.append(collector := Collector(gatherer.store, want, suppliers, math.inf))
-        return StoredSupply(collector, self._rehearsal_end)
+        poller = self.pollers.setdefault((folder.name, adapters), PollingThreads(self._stores[folder.name]))
+        if (updater := next((other for other in poller.updaters if other.want == want), None)) is None:
+            poller.updaters.append(updater := StoreUpdater(poller.store, want, adapters, math.inf))
+        return LiveStoreReader(updater, self._rehearsal_end)

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from paperdesk.errors import InputError, blame
+from paperdesk.errors import InputError, describe_exception
 from paperdesk.feed import Want
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
@@ -26,7 +26,7 @@ class Pending(Exception):
     """Nothing is wrong, but what is needed is not there yet."""
 
 
-class Supply(Protocol):
+class BarReader(Protocol):
     """Where a source's bars come from. Neither method waits for a network, except in a rehearsal."""
 
     name: str  # of its feed or store, for messages
@@ -51,8 +51,8 @@ def bars_up_to(dataset: Dataset, label: int) -> Dataset:
     return replace(dataset, bars=dataset.bars.loc[seconds_of(dataset.bars["time"]) <= label], times=times)
 
 
-class Source:
-    def __init__(self, supply: Supply, want: Want, calendar: Calendar, is_rehearsal: bool = False) -> None:
+class PanelCache:
+    def __init__(self, supply: BarReader, want: Want, calendar: Calendar, is_rehearsal: bool = False) -> None:
         self.supply, self.want, self.calendar = supply, want, calendar
         self._is_rehearsal = is_rehearsal
         self.panel: Panel
@@ -61,7 +61,7 @@ class Source:
         self._start, self._asked_at = math.inf, -math.inf
         self._warm_up = 0  # the most bars that an account has needed
 
-    def cover(self, start: float, now: float, is_live: bool = False) -> None:
+    def ensure_loaded(self, start: float, now: float, is_live: bool = False) -> None:
         """Have the bars that close after `start`, asking only if there may be something to add."""
         exhausted = not len(self.closes) or self.closes[-1] <= start
         # A file may have held a bar that was still running when it was read.
@@ -87,13 +87,13 @@ class Source:
                     self.panel = replace(self.panel, hindsight=find_hindsight(self.panel, dataset.members))
             except Exception as error:  # what a feed returns is not to be trusted
                 self._start = math.inf
-                raise InputError(blame(error)) from error
+                raise InputError(describe_exception(error)) from error
             self.closes, self._start = self.calendar.closes(self.panel.clock["time"], want.interval), start
         self._asked_at = now
 
-    def cover_with_warm_up(self, start: float, bars: int, now: float) -> None:
+    def load_with_warm_up(self, start: float, bars: int, now: float) -> None:
         self._warm_up = max(self._warm_up, bars)
-        self.cover(self.calendar.back(start, bars, self.want.interval), now)
+        self.ensure_loaded(self.calendar.back(start, bars, self.want.interval), now)
 
     def closing_after(self, time: float) -> int:
         """The first row that closes after `time`."""

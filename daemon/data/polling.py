@@ -5,21 +5,21 @@ import threading
 import time
 from collections.abc import Callable
 
-from paperdesk.errors import listing
+from paperdesk.errors import join_names
 from paperdesk.fetching.store import Store
-from paperdesk.fetching.updater import Collector
+from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.market.times import MINUTE
 
 _LOOK_EVERY = 1.0  # seconds
 _STUCK_AFTER = 20 * MINUTE  # for one span of one symbol; every request has a time-out far below this
 
 
-class Gatherer:
+class PollingThreads:
     """For the collectors that share a store and its feeds. Bars have one thread, and news another."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.collectors: list[Collector] = []
+        self.updaters: list[StoreUpdater] = []
         self.notes: list[tuple[str, bool]] = []  # each with whether it concerns more than the first history
         self._news_trouble: dict[str, str | None] = {}
         self._busy_since: float | None = None
@@ -32,14 +32,14 @@ class Gatherer:
     def troubles(self) -> dict[str, str | None]:
         """Return the cause for each thing that fails without holding up any bar, and None for each that works."""
         troubles = dict(self._news_trouble)
-        for collector in self.collectors:
-            if collector.trouble or collector.last_round.began == -math.inf:
+        for updater in self.updaters:
+            if updater.trouble or updater.last_round.began == -math.inf:
                 continue
-            want, failures = collector.want, collector.side_failures
+            want, failures = updater.want, updater.side_failures
             for kind in ("members", "news", *want.series):
                 cause = str(failures[kind]) if kind in failures else None
-                troubles[f"{kind} for {want.universe or listing(want.symbols, 3)}"] = cause
-            for feed, error in collector.outages().items():
+                troubles[f"{kind} for {want.universe or join_names(want.symbols, 3)}"] = cause
+            for feed, error in updater.outages().items():
                 kind = f"bars from {feed}"
                 troubles[kind] = troubles.get(kind) or (error and f"{error} The next feed is asked meanwhile.")
         return troubles
@@ -47,13 +47,13 @@ class Gatherer:
     def start(self, now: Callable[[], float], stop: threading.Event) -> None:
         """Start whichever threads are not yet running."""
 
-        def repeat(work: Callable[[Collector, Callable[[], float], threading.Event], None]) -> None:
+        def repeat(work: Callable[[StoreUpdater, Callable[[], float], threading.Event], None]) -> None:
             while not stop.is_set():
-                for collector in [collector for collector in self.collectors if collector.start < math.inf]:
-                    work(collector, now, stop)
+                for updater in [updater for updater in self.updaters if updater.start < math.inf]:
+                    work(updater, now, stop)
                 stop.wait(_LOOK_EVERY)
 
-        for work in [self._bars, self._news] if self.collectors[0].suppliers.wires else [self._bars]:
+        for work in [self._bars, self._news] if self.updaters[0].adapters.live_news else [self._bars]:
             if work not in self._threads:
                 self._threads[work] = threading.Thread(target=repeat, args=(work,), name="gatherer", daemon=True)
                 self._threads[work].start()
@@ -65,12 +65,12 @@ class Gatherer:
             if thread.is_alive():
                 self.store.lock.acquire()
 
-    def _bars(self, collector: Collector, now: Callable[[], float], stop: threading.Event) -> None:
-        if stop.is_set() or not collector.is_due(now()):
+    def _bars(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
+        if stop.is_set() or not updater.is_due(now()):
             return
         # A download of history may take hours, so the other collectors' new bars are fetched in between.
-        is_download = not collector.covers(collector.start)
-        others = [other for other in self.collectors if is_download and other.start < math.inf]
+        is_download = not updater.covers(updater.start)
+        others = [other for other in self.updaters if is_download and other.start < math.inf]
         others = [other for other in others if other.covers(other.start)]
 
         def progress(*_: object) -> bool:
@@ -81,13 +81,13 @@ class Gatherer:
             return not stop.is_set()
 
         self._busy_since = time.monotonic()
-        under_way = collector.complete_until > -math.inf
-        self.notes.extend((note, under_way) for note in collector.collect(now, progress).notes)
+        under_way = updater.complete_until > -math.inf
+        self.notes.extend((note, under_way) for note in updater.collect(now, progress).notes)
         self._busy_since = None
 
-    def _news(self, collector: Collector, now: Callable[[], float], stop: threading.Event) -> None:
+    def _news(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
         try:
-            if collector.collect_news(now()):
-                self._news_trouble["news"] = collector.news_trouble
+            if updater.collect_news(now()):
+                self._news_trouble["news"] = updater.news_trouble
         except Exception as error:  # whatever a feed does, the thread goes on
             self._news_trouble["news"] = str(error)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paperdesk.errors import listing
+from paperdesk.errors import join_names
 from paperdesk.fetching.rescaling import MIN_INFERRED_SPLIT, rescaling
 from paperdesk.market.bars import Record
 from paperdesk.market.panel import Panel
 
-from ...storage.ledger import Rows
+from ...storage.ledger import RawConnection
 
 OVERLAP_BARS = 5
 _SAME_WITHIN = 1e-6
@@ -76,11 +76,13 @@ class Revisions:
         ]
         if late := sorted(self.late - told):
             messages.append(
-                f"A split or a dividend of {listing(late)} was listed after its bar had been used, so it is not "
+                f"A split or a dividend of {join_names(late)} was listed after its bar had been used, so it is not "
                 "booked. Reset the account if it held them then, and list actions before their bars."
             )
         if others := sorted(self.changed - told - {*self.rescaled, *self.missed, *self.late}):
-            messages.append(f"The feed has changed bars of {listing(others)} that were used. The record keeps its own.")
+            messages.append(
+                f"The feed has changed bars of {join_names(others)} that were used. The record keeps its own."
+            )
         return messages
 
 
@@ -101,7 +103,9 @@ def compare(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
     return Revisions(rescaled, late | {offered.symbols[column] for column in columns}, late)
 
 
-def missed_actions(ledger: Rows, account_id: int, recorded: Panel, offered: Panel, next_row: int) -> dict[str, Action]:
+def missed_actions(
+    ledger: RawConnection, account_id: int, recorded: Panel, offered: Panel, next_row: int
+) -> dict[str, Action]:
     """Return the actions that a feed has for the bars since each symbol's last recorded close, and the record lacks.
 
     The symbol could not be traded meanwhile, so the holding is still the one that they are owed on.

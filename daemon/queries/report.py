@@ -9,23 +9,23 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.market.times import moment
-from paperdesk.metrics.account_history import Record
+from paperdesk.metrics.account_history import AccountHistory
 from paperdesk.reporting.charts import monthly_returns
 
 from ...cli.output import bar_label
 from ...storage.reader import Reader
-from ...storage.tables import Account, Setting
-from ...storage.track_record import record_of, steps_of
+from ...storage.tables import Account, SettingsVersion
+from ...storage.track_record import history_of, steps_of
 
-FEWEST_DAYS = 20  # that two accounts must share for a correlation
+MIN_DAYS = 20  # that two accounts must share for a correlation
 
 
 @dataclass(frozen=True)
-class AccountReview:
+class AccountReport:
     account: Account
-    record: Record
+    record: AccountHistory
     steps: pd.DataFrame
-    settings: Sequence[Setting]
+    settings: Sequence[SettingsVersion]
     lacks_benchmark: bool  # its benchmark is a symbol that could never be bought
     hindsight: str | None
 
@@ -93,21 +93,21 @@ class AccountReview:
 
 
 @dataclass(frozen=True)
-class Review:
-    accounts: dict[str, AccountReview]
+class DeskReport:
+    accounts: dict[str, AccountReport]
     unstarted: list[str]
     is_rehearsal: bool
 
     @classmethod
-    def of(cls, reader: Reader, name: str | None, with_archived: bool) -> "Review":
+    def of(cls, reader: Reader, name: str | None, with_archived: bool) -> "DeskReport":
         accounts, unstarted = {}, []
         for account in reader.accounts(name, with_archived):
             if (steps := steps_of(reader, account)).empty:
                 unstarted.append(account.name)
                 continue
-            record = record_of(reader, account, pd.Series(steps["equity"]))
+            record = history_of(reader, account, pd.Series(steps["equity"]))
             standing = reader.standing(account)
-            accounts[account.name] = AccountReview(
+            accounts[account.name] = AccountReport(
                 account, record, steps, reader.settings(account), standing.lacks_benchmark, standing.hindsight
             )
         return cls(accounts, unstarted, bool(reader.desk.rehearsal_from))
@@ -127,7 +127,7 @@ class Review:
         closes = {
             name: equity.groupby(equity.index.to_numpy("datetime64[D]")).last() for name, equity in equities.items()
         }
-        return pd.DataFrame(closes).corr(cast(Any, _correlation_of_returns), min_periods=FEWEST_DAYS + 1)
+        return pd.DataFrame(closes).corr(cast(Any, _correlation_of_returns), min_periods=MIN_DAYS + 1)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -144,7 +144,7 @@ def spans_of(bars: np.ndarray) -> list[list[int]]:
     return (np.flatnonzero(np.diff(bars, prepend=False, append=False)).reshape(-1, 2) - [0, 1]).tolist()
 
 
-def _differences(before: Setting, after: Setting) -> list[str]:
+def _differences(before: SettingsVersion, after: SettingsVersion) -> list[str]:
     keys = [key for key, value in after.config.items() if key != "model" and value != before.config.get(key)]
     return ["model"] * (after.model != before.model) + keys
 

@@ -8,14 +8,21 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from paperdesk.agent import DataNeeds
-from paperdesk.evaluation.promotion import DEGENERATE, FEWEST_PERIODS, Contest, Track, Verdict, too_little_data
+from paperdesk.evaluation.promotion import (
+    DEGENERATE,
+    MIN_PERIODS,
+    PairedComparison,
+    PromotionDecision,
+    ReturnSeries,
+    too_little_data,
+)
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY, midnight
 from paperdesk.market.venues import VENUES
 
-from ..accounts.spec import Engagement
+from ..accounts.spec import AccountSpec
 from ..accounts.training import past_bars, train
-from ..data.market_data import Sources
+from ..data.market_data import MarketData
 from ..settings import Config
 
 _DAILY_TEST_DAYS, _INTRADAY_TEST_DAYS = 90, 14
@@ -28,11 +35,11 @@ def first_unseen(model: Model, selected_until: str | None) -> date:
 
 
 @dataclass(frozen=True)
-class Arena:
+class ChallengerEvaluator:
     """An account's champion, and the bars that closed by `until`."""
 
     config: Config
-    champion: Engagement
+    champion: AccountSpec
     selected_until: str | None
     until: float
 
@@ -59,35 +66,37 @@ class Arena:
     def trains_until(self) -> int:
         return midnight(self.first_after_retraining, self.champion.settings.market)
 
-    def retrain(self, folder: Path) -> tuple[Verdict, bool]:
+    def retrain(self, folder: Path) -> tuple[PromotionDecision, bool]:
         """Also returns whether a challenger was trained into `folder`."""
         assert self.champion.model
-        sources, first = Sources(self.config), self.first_after_retraining
+        sources, first = MarketData(self.config), self.first_after_retraining
         champion = self.track(sources, self.champion.model, first)
-        if champion is None or len(champion.returns) < FEWEST_PERIODS:
+        if champion is None or len(champion.returns) < MIN_PERIODS:
             return too_little_data(len(champion.returns) if champion else 0), False
         model = train(sources, self.champion, self.trains_until, self.champion.model.manifest.seeds, folder)
         return self._verdict(sources, model, champion, max(first, first_unseen(model, None))), True
 
-    def judge(self, model: Model, selected_until: str | None) -> Verdict:
+    def judge(self, model: Model, selected_until: str | None) -> PromotionDecision:
         assert self.champion.model
-        sources, first = Sources(self.config), max(self.first, first_unseen(model, selected_until))
+        sources, first = MarketData(self.config), max(self.first, first_unseen(model, selected_until))
         return self._verdict(sources, model, self.track(sources, self.champion.model, first), first)
 
-    def track(self, sources: Sources, model: Model, first: date) -> Track | None:
+    def track(self, sources: MarketData, model: Model, first: date) -> ReturnSeries | None:
         """From cash. None if there is no bar from `first` on."""
-        engagement = replace(self.champion, model=model)
-        agent, start = engagement.hire(), midnight(first, engagement.settings.market)
+        spec = replace(self.champion, model=model)
+        agent, start = spec.make_agent(), midnight(first, spec.settings.market)
         if start >= self.until:
             return None
-        want = engagement.want(DataNeeds.to_trade(agent))
-        panel, row = past_bars(sources, engagement, want, start, self.until, agent.history)
-        return Track.of(agent, panel, engagement.settings, first) if row < len(panel) else None
+        want = spec.want(DataNeeds.to_trade(agent))
+        panel, row = past_bars(sources, spec, want, start, self.until, agent.history)
+        return ReturnSeries.of(agent, panel, spec.settings, first) if row < len(panel) else None
 
-    def _verdict(self, sources: Sources, model: Model, champion: Track | None, first: date) -> Verdict:
+    def _verdict(
+        self, sources: MarketData, model: Model, champion: ReturnSeries | None, first: date
+    ) -> PromotionDecision:
         if not all(np.isfinite(tensor).any() for tensor in model.tensors.values() if tensor.size):
-            return Verdict(DEGENERATE, "Its weights are not numbers.")
+            return PromotionDecision(DEGENERATE, "Its weights are not numbers.")
         challenger = champion and self.track(sources, model, first)
         if challenger is None or champion is None:
             return too_little_data(0)
-        return Contest(challenger, champion).verdict(self.champion.settings.retrain.level)
+        return PairedComparison(challenger, champion).verdict(self.champion.settings.retrain.level)

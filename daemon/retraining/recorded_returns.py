@@ -5,15 +5,15 @@ from collections.abc import Callable
 import pandas as pd
 from sqlmodel import Session, col, select
 
-from paperdesk.evaluation.promotion import Track
+from paperdesk.evaluation.promotion import ReturnSeries
 from paperdesk.metrics.returns import period_returns
 
-from ...storage.tables import Account, Entry, Setting, Step
+from ...storage.tables import Account, Entry, SettingsVersion, Step
 
 Returns = Callable[[pd.Series, float], pd.Series]
 
 
-def recorded_track(session: Session, account: Account, by_period: Returns = period_returns) -> Track:
+def recorded_track(session: Session, account: Account, by_period: Returns = period_returns) -> ReturnSeries:
     """Without the days on which its model was trained."""
     fields = "bar", "closed_at", "setting_id", "equity", "cash", "benchmark"
     query = Step.metadata.tables["step"].select().with_only_columns(*(getattr(Step, name) for name in fields))
@@ -22,7 +22,7 @@ def recorded_track(session: Session, account: Account, by_period: Returns = peri
     steps.index = pd.to_datetime(steps["bar"].astype("int64"), unit="s")
     equity, cash, benchmark = (pd.Series(steps[name]) for name in fields[3:])
 
-    settings = session.exec(select(Setting).where(Setting.account_id == account.id))
+    settings = session.exec(select(SettingsVersion).where(SettingsVersion.account_id == account.id))
     trained_until = {setting.id: setting.trained_until(account.market) for setting in settings}
     seen = steps.loc[steps["closed_at"] <= steps["setting_id"].map(lambda number: trained_until[int(number)])].index
     returns = by_period(equity, account.initial_cash)
@@ -30,4 +30,6 @@ def recorded_track(session: Session, account: Account, by_period: Returns = peri
 
     filled = Entry.account_id == account.id, Entry.event == "trade", Entry.quantity != 0
     fills = pd.DatetimeIndex(pd.to_datetime(list(session.exec(select(Entry.bar).where(*filled))), unit="s"))
-    return Track(returns, [by_period(benchmark, account.initial_cash)], 1 - cash / equity.where(equity > 0), fills)
+    return ReturnSeries(
+        returns, [by_period(benchmark, account.initial_cash)], 1 - cash / equity.where(equity > 0), fills
+    )

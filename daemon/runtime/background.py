@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from paperdesk.errors import InputError, blame
+from paperdesk.errors import InputError, describe_exception
 from paperdesk.market.times import HOUR
 
 Result = TypeVar("Result")
@@ -20,7 +20,7 @@ PROCESSES: Any = multiprocessing.get_context("spawn")
 _LOOK_EVERY = 0.05  # seconds
 
 
-class Worker(Generic[Result]):
+class BackgroundProcess(Generic[Result]):
     def __init__(self, task: Callable[[], Result], memory_gb: float = math.inf, hours: float = math.inf) -> None:
         self._pipe, other_end = PROCESSES.Pipe()
         self._process = PROCESSES.Process(target=_work, args=(other_end,), daemon=True)
@@ -79,7 +79,7 @@ def _work(pipe: Connection) -> None:
     try:
         pipe.send(("", pipe.recv()()))
     except (Exception, SystemExit) as error:
-        pipe.send((blame(error), None))
+        pipe.send((describe_exception(error), None))
 
 
 def _end_with_the_daemon() -> None:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from paperdesk.errors import blame
+from paperdesk.errors import describe_exception
 
 Result = TypeVar("Result")
-HIRING_SECONDS = 120.0  # imports are slow, so hiring an agent is not held to its account's own timeout
+LOAD_TIMEOUT_SECONDS = 120.0  # imports are slow, so hiring an agent is not held to its account's own timeout
 _CHECK_EVERY = 0.1
 
 
@@ -19,7 +19,7 @@ class AgentFault(Exception):
     """The agent raised an error, which is then the cause, or it did not answer in time."""
 
 
-class Guard:
+class AgentTimeoutGuard:
     """Does work on a thread of its own, and gives that thread up if an agent hangs it.
 
     Passing each decision to another thread would cost more than the step, so a whole round of accounts
@@ -54,7 +54,7 @@ class Guard:
         try:
             return agents_code()
         except BaseException as error:
-            raise AgentFault(blame(error)) from error
+            raise AgentFault(describe_exception(error)) from error
         finally:
             with self._lock:
                 if me is not self._thread:  # it was given up, and must touch nothing more

@@ -17,17 +17,17 @@ _PAUSES = (0, 5, 30, 300, 1_800)  # before each attempt; the network that failed
 
 class Notifier:
     def __init__(self, settings: NotifySettings) -> None:
-        self._services = [_service(url.get_secret_value(), number) for number, url in enumerate(settings.urls, 1)]
+        self._context = [_service(url.get_secret_value(), number) for number, url in enumerate(settings.urls, 1)]
         self._queues: list[SimpleQueue[tuple[str, str] | None]] = []
         self._threads: list[threading.Thread] = []
         self._closing = threading.Event()
 
     def __bool__(self) -> bool:
-        return bool(self._services)
+        return bool(self._context)
 
     def send(self, title: str, body: str) -> None:
         """Each service has its own queue, so that one that is down neither delays nor repeats for the others."""
-        for service in self._services[len(self._threads) :]:
+        for service in self._context[len(self._threads) :]:
             self._queues.append(queue := SimpleQueue())
             self._threads.append(threading.Thread(target=self._deliver, args=(service, queue), daemon=True))
             self._threads[-1].start()
@@ -35,7 +35,7 @@ class Notifier:
             queue.put((title, body))
 
     def send_now(self, title: str, body: str) -> list[bool]:
-        return [_notify(service, title, body) for service in self._services]
+        return [_notify(service, title, body) for service in self._context]
 
     def close(self) -> None:
         self._closing.set()

@@ -18,7 +18,7 @@ class Systemd:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
                 channel.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)
 
-    def is_hungry(self) -> bool:
+    def watchdog_due(self) -> bool:
         return bool(self._feed_every) and time.monotonic() - self._fed_at >= self._feed_every
 
     def feed_watchdog(self) -> None:

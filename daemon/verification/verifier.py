@@ -11,17 +11,17 @@ import safetensors.numpy
 from sqlalchemy.exc import NoResultFound
 from sqlmodel import col, select
 
-from paperdesk.errors import blame
+from paperdesk.errors import describe_exception
 from paperdesk.market.panel import Panel
 
 from ...cli.output import bar_label
 from ...storage.books import restore_books
 from ...storage.inputs import checksum, recorded_rows
-from ...storage.ledger import Row, Rows
+from ...storage.ledger import RawConnection, Row
 from ...storage.reader import Reader
 from ...storage.reconciliation import Mismatch, Reconciler
-from ...storage.tables import Account, Entry, RuleChange, Seating, Setting
-from ..accounts.session import AGENT_FAILED, PAUSED, Seat
+from ...storage.tables import Account, Entry, RuleChange, SessionStart, SettingsVersion
+from ..accounts.session import AGENT_FAILED, PAUSED, TradingSession
 from ..settings import Config
 from .rebuilder import SessionRebuilder, Unusable
 
@@ -49,7 +49,7 @@ class LedgerVerifier:
 
     def __init__(self, config: Config, ledger: Reader, account: Account, stepped: Callable[[int], None]) -> None:
         self._ledger, self._account, self._stepped = ledger, account, stepped
-        self._record = Rows(ledger.session.connection().connection.driver_connection)  # pyright: ignore[reportArgumentType]
+        self._record = RawConnection(ledger.session.connection().connection.driver_connection)  # pyright: ignore[reportArgumentType]
         name = ledger.session.get_one(Account, account.shadow_of or account.id).name
         current = config.settings.accounts.get(name) or config.settings.accounts.get(name.rpartition("@")[0])
         self._rebuilder = SessionRebuilder(config, current, self._record, account.id)
@@ -74,7 +74,9 @@ class LedgerVerifier:
         try:
             self._replay()
         except (ValueError, TypeError, LookupError, NoResultFound, safetensors.SafetensorError) as error:
-            raise Mismatch(self._reached, "record", f"unreadable, here or later: {blame(error)}", "nothing") from None
+            raise Mismatch(
+                self._reached, "record", f"unreadable, here or later: {describe_exception(error)}", "nothing"
+            ) from None
 
     def _replay(self) -> None:
         for change in self._ledger.rule_changes([self._account])[-1:]:
@@ -86,7 +88,9 @@ class LedgerVerifier:
             end = min(following.bar if following else math.inf, lost)
             for first in self._steps(seating.bar, end, 1):
                 try:
-                    seat, blank = self._rebuilder.seat(seating, self._ledger.session.get_one(Setting, first.setting_id))
+                    seat, blank = self._rebuilder.seat(
+                        seating, self._ledger.session.get_one(SettingsVersion, first.setting_id)
+                    )
                 except Unusable as error:
                     self._rebuilder.note_change(error.part, str(error))
                     raise Mismatch(first.bar, "decision", first.note, "none, as it no longer loads") from None
@@ -118,10 +122,10 @@ class LedgerVerifier:
         query = f"{labels.format('bar')} EXCEPT {labels.format('step')} ORDER BY 1 LIMIT 1"
         return min((bar for (bar,) in self._record.execute(query, *(self._account.id, start) * 2)), default=math.inf)
 
-    def _seatings(self) -> Sequence[Seating]:
+    def _seatings(self) -> Sequence[SessionStart]:
         """Return the seatings under the present rules, which must begin with their first step."""
-        own = select(Seating).where(Seating.account_id == self._account.id, Seating.bar > self._last_bar)
-        seatings = self._ledger.session.exec(own.order_by(col(Seating.bar))).all()
+        own = select(SessionStart).where(SessionStart.account_id == self._account.id, SessionStart.bar > self._last_bar)
+        seatings = self._ledger.session.exec(own.order_by(col(SessionStart.bar))).all()
         for step in self._steps(self._last_bar + 1, seatings[0].bar if seatings else math.inf, 1):
             raise Mismatch(step.bar, "record", "a step, but not how the account was set up for it", "nothing")
         return seatings
@@ -137,10 +141,10 @@ class LedgerVerifier:
             yield steps, recorded_rows(self._record, self._account.id, blank, {s.bar: s.decided_at for s in steps})
             start = steps[-1].bar + 1
 
-    def _replay_seated(self, seat: Seat, blank: Panel, start: int, end: float) -> None:
+    def _replay_seated(self, seat: TradingSession, blank: Panel, start: int, end: float) -> None:
         try:
             for steps, bars in self._batches(blank, start, end):
-                seat.receive(bars)
+                seat.append_bars(bars)
                 step = steps[0]
                 try:
                     for step in steps:
@@ -157,17 +161,17 @@ class LedgerVerifier:
                     break
             raise
 
-    def _step(self, seat: Seat, step: RecordedStep) -> None:
+    def _step(self, seat: TradingSession, step: RecordedStep) -> None:
         self._obey(seat, step.bar)
         benchmark = seat.step_benchmark()
         if self._paused or step.note == AGENT_FAILED:  # a failure is an input, since a hang need not repeat
-            seat.trader.skip()
+            seat.trader.step_without_agent()
             decision = AGENT_FAILED if step.note == AGENT_FAILED else PAUSED, None
         else:
             try:
-                decision = seat.ask()
+                decision = seat.decide()
             except (Exception, SystemExit) as error:
-                raise Mismatch(step.bar, "decision", step.note, f"none: {blame(error)}") from None
+                raise Mismatch(step.bar, "decision", step.note, f"none: {describe_exception(error)}") from None
         books = seat.trader.account
         if (balance := (books.equity, books.cash, benchmark)) != (step.equity, step.cash, step.benchmark):
             recorded = {name: getattr(step, name) for name in _BALANCE}
@@ -176,12 +180,12 @@ class LedgerVerifier:
             _compare(step.bar, "decision", _decision(step.note, step.detail), _decision(*decision), _NINE_DIGITS)
         self._counts["decisions"] += 1
 
-    def _obey(self, seat: Seat | None, bar: float) -> None:
+    def _obey(self, seat: TradingSession | None, bar: float) -> None:
         """Apply the user's commands up to a bar. Without a seat, the books have their effect already."""
         while self._commands and self._commands[0][0] <= bar:
             action = self._commands.popleft()[1]
             if seat:
-                seat.obey(action)
+                seat.apply_command(action)
             self._paused = self._paused if action == "flatten" else action == "pause"
 
     def _compare_entries(self, entries: list[Row], last_bar: float) -> None:
@@ -199,7 +203,7 @@ class LedgerVerifier:
     def _compare_totals(self) -> None:
         """Compare the final balances and positions with the ledger's."""
 
-        def books_in(rows: Rows) -> dict[str, Any]:
+        def books_in(rows: RawConnection) -> dict[str, Any]:
             totals = rows.execute("SELECT is_benchmark, totals FROM books WHERE account_id = ?", self._account.id)
             positions = rows.execute("SELECT * FROM position WHERE account_id = ?", self._account.id)
             books = {"benchmark " * whose + name: v for whose, text in totals for name, v in json.loads(text).items()}
@@ -207,7 +211,7 @@ class LedgerVerifier:
 
         _compare(self._reached, "books", books_in(self._record), books_in(self._rebuilder.books))
 
-    def _compare_books(self, seat: Seat) -> None:
+    def _compare_books(self, seat: TradingSession) -> None:
         """Compare the final balances, positions and agent state with the ledger's."""
         self._compare_totals()
         bar = self._reached

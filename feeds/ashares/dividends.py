@@ -17,7 +17,7 @@ Plan = dict[str, Any]
 
 _DATA_CENTRE = "https://datacenter-web.eastmoney.com/api/data/v1/get"
 _NO_ROWS = 9201  # the data centre's code; any other reply without a result is a fault
-_PAGE_SIZE, _MOST_PAGES = 500, 12
+_PAGE_SIZE, _MAX_PAGES = 500, 12
 
 
 class DividendList:
@@ -64,7 +64,7 @@ def _plans(condition: str) -> list[Plan]:
     # Without an order, a row could be on two pages.
     query |= {"sortColumns": "SECURITY_CODE", "sortTypes": 1, "source": "WEB", "client": "WEB"}
     plans = []
-    for page in range(1, _MOST_PAGES + 1):
+    for page in range(1, _MAX_PAGES + 1):
         reply = requests.get(_DATA_CENTRE, params=query | {"pageNumber": page})
         plans += (rows := report_rows(reply))
         if len(rows) < _PAGE_SIZE or page >= reply.json()["result"]["pages"]:

@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 
-_MOST_BYTES = 64_000_000
+_MAX_BYTES = 64_000_000
 
 
 class Connection:
@@ -45,6 +45,6 @@ class Connection:
         self._socket.settimeout(left)
         chunk = self._socket.recv(size)
         self._received += len(chunk)
-        if not chunk or self._received > _MOST_BYTES:
+        if not chunk or self._received > _MAX_BYTES:
             raise ConnectionAbortedError
         return chunk

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import InputError, listing, suggest
+from ..errors import InputError, join_names, suggest
 from ..market.panel import Panel, Security
 from ..market.rules import Board
 from ..market.times import day_number
@@ -26,10 +26,10 @@ def require_known_rules(market: Market, securities: Iterable[Security]) -> None:
     if rules:
         raise InputError(f"securities, {symbol}: the {market} market has no rules {rules!r}. {suggest(rules, boards)}")
     kind = venue.unsupported_kind(symbol) or "an unknown kind of code"
-    others = f" So it is with {listing((each.symbol for each in unknown[1:]), 5)}." if unknown[1:] else ""
+    others = f" So it is with {join_names((each.symbol for each in unknown[1:]), 5)}." if unknown[1:] else ""
     raise InputError(
         f"{symbol} is {kind}, and paperdesk has no rules for that in the {market} market.{others} Choose other "
-        f"symbols, or say in a `rules` column of the securities table which it trades under: {listing(boards)}."
+        f"symbols, or say in a `rules` column of the securities table which it trades under: {join_names(boards)}."
     )
 
 

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 from ..errors import InputError, suggest
 from ..market.rules import ALWAYS, Currency, DatedRates
 from ..market.venues import VENUES, Market, currency_of
-from ..settings import Strict
+from ..settings import StrictModel
 
 if TYPE_CHECKING:
     from ..market.panel import Panel
@@ -24,7 +24,7 @@ _Table = Annotated[
 ]
 
 
-class Risk(Strict):
+class Risk(StrictModel):
     """Limits that the broker enforces, as fractions. Each is off unless it is set."""
 
     stop_loss: Fraction | None = None
@@ -41,7 +41,7 @@ class Risk(Strict):
         return Risk(**tighter)
 
 
-class Terms(Strict):
+class Terms(StrictModel):
     """An account's opening cash, its costs and its limits."""
 
     cash: Annotated[float, Field(gt=0, le=1e12)] | None = None

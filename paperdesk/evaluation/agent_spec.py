@@ -17,13 +17,13 @@ from ..settings import validated
 
 
 @dataclass(frozen=True)
-class Subject:
+class AgentSpec:
     agent: str | type[Agent]
     given: Mapping[str, Any] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Without the cached class, whose file a worker loads for itself."""
-        return Subject, (self.agent, dict(self.given))
+        return AgentSpec, (self.agent, dict(self.given))
 
     @property
     def name(self) -> str:

@@ -14,7 +14,7 @@ import pandas as pd
 from ..agent import Agent, LearningAgent
 from ..broker.enums import Event
 from ..broker.terms import Terms
-from ..errors import InputError, blame, listing
+from ..errors import InputError, describe_exception, join_names
 from ..learning.training import Progress
 from ..market.panel import Panel
 from ..market.times import day_date, moment
@@ -29,7 +29,7 @@ IN_SAMPLE = "In-sample: the model was trained on some of these dates, or on late
 
 
 @dataclass(frozen=True)
-class Trial:
+class BacktestResult:
     agent: str
     result: Replay
     benchmark_name: str
@@ -122,7 +122,7 @@ class Trial:
         for name, (key, pattern) in formats.items():
             values = [getattr(run.performance, key) for run in (self.result, self.cost_free, self.benchmark) if run]
             if any(values) or key not in ("borrow", "interest", "taxes"):
-                rows.append([name, *(spell(value, pattern) for value in values)])
+                rows.append([name, *(format_metric(value, pattern) for value in values)])
         return rows
 
     def remarks(self) -> list[str]:
@@ -139,7 +139,7 @@ class Trial:
             )
         remarks += self._describe_margins()
         if written_off := self.result.written_off:
-            remarks.append(f"Holdings that were written off, and have not traded since: {listing(written_off, 5)}.")
+            remarks.append(f"Holdings that were written off, and have not traded since: {join_names(written_off, 5)}.")
         remarks += _describe_delistings(self.result) + describe_idle_holdings(self.result.idle_holdings)
         if self.trials > 1:
             remarks.append(f"This is one of {self.trials:,} trials on this data. `evaluate` allows for that.")
@@ -189,7 +189,7 @@ class Trial:
         }
 
 
-def spell(value: float, pattern: str) -> str:
+def format_metric(value: float, pattern: str) -> str:
     """A few good days make an absurd annual return, which must not widen the table."""
     if "%" in pattern and value >= 1_000:
         return f"×{value + 1:.3g}"
@@ -225,7 +225,7 @@ def describe_seeds(returns: list[float], sharpes: list[float]) -> str:
 
 
 def describe_symbols(panel: Panel) -> str:
-    return listing(panel.symbols) if len(panel.symbols) <= 3 else f"{len(panel.symbols):,} symbols"
+    return join_names(panel.symbols) if len(panel.symbols) <= 3 else f"{len(panel.symbols):,} symbols"
 
 
 def describe_hindsight(panel: Panel, first_row: int = 0) -> list[str]:
@@ -240,7 +240,7 @@ def describe_defects(defects: tuple[str, ...]) -> list[str]:
     return [f"Defective rows, which fill no order: {len(defects):,}. {named}."]
 
 
-def run_trial(
+def run_backtest(
     name: str,
     agent: Agent,
     panel: Panel,
@@ -250,7 +250,7 @@ def run_trial(
     first: date | None,
     last: date | None,
     progress: Progress,
-) -> Trial:
+) -> BacktestResult:
     """`holder` is the benchmark's agent, and `held` what it buys."""
     learned = isinstance(agent, LearningAgent) and bool(agent.model.tensors)
     voters = agent.model.manifest.seeds if isinstance(agent, LearningAgent) and agent.params.seed is None else []
@@ -266,7 +266,7 @@ def run_trial(
 
         return replay(player, panel, terms, first, last, check=not number, progress=report)
 
-    with blamed(name):
+    with agent_errors(name):
         result = play(agent, terms)
         findings = tuple(agent.findings(result))
     first, last = map(moment, result.panel.clock["time"][[0, -1]])
@@ -286,7 +286,9 @@ def run_trial(
             seeds[seed] = play(voter, terms, f"seed {seed} alone").performance
     held_name = f"hold {held.symbols[0]}" if len(held.symbols) == 1 else "buy and hold"
     in_sample = is_in_sample(agent, result.panel)
-    return Trial(name, result, held_name, benchmark, cost_free, seeds, in_sample, panel.defects, terms, about, findings)
+    return BacktestResult(
+        name, result, held_name, benchmark, cost_free, seeds, in_sample, panel.defects, terms, about, findings
+    )
 
 
 def is_in_sample(agent: Agent, replayed: Panel) -> bool:
@@ -295,11 +297,11 @@ def is_in_sample(agent: Agent, replayed: Panel) -> bool:
 
 
 @contextmanager
-def blamed(agent: str) -> Iterator[None]:
+def agent_errors(agent: str) -> Iterator[None]:
     """A fault in an agent's own code becomes a message that names its line."""
     try:
         yield
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        raise InputError(f"The agent {agent} failed: {blame(error)}. Fix it, and try again.") from error
+        raise InputError(f"The agent {agent} failed: {describe_exception(error)}. Fix it, and try again.") from error

@@ -7,25 +7,25 @@ import numpy as np
 from ..agent import Agent
 from ..broker.terms import Terms
 from ..decisions import Decision, Weights
-from ..loading import hire
+from ..loading import make_agent
 from ..market.panel import Panel
 from ..market.view import MarketView
 from ..replay import replay
 from ..step import AccountView
-from .fold_results import Run
+from .fold_results import RunSummary
 
 
-def market_runs(panel: Panel, terms: Terms, first: date | None, last: date | None = None) -> list[Run]:
+def market_runs(panel: Panel, terms: Terms, first: date | None, last: date | None = None) -> list[RunSummary]:
     """Buy-and-hold, and one that starts again in equal parts whenever a symbol joins or leaves.
 
     Holding only the first day's symbols would make an edge of being long in any that came later.
     """
     rows = panel.rows(first, last)
-    holders = hire("hold", {}), _Tracker(panel[rows.start : rows.stop])
-    return [Run.of(replay(holder, panel, terms.for_benchmark(panel), first, last)) for holder in holders]
+    holders = make_agent("hold", {}), EqualWeightIndex(panel[rows.start : rows.stop])
+    return [RunSummary.of(replay(holder, panel, terms.for_benchmark(panel), first, last)) for holder in holders]
 
 
-class _Tracker(Agent):
+class EqualWeightIndex(Agent):
     def __init__(self, span: Panel) -> None:
         super().__init__()
         # A symbol whose prices end is sold on its last bar, lest the market turn into cash. That takes hindsight.

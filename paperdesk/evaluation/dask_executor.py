@@ -15,8 +15,8 @@ from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
 from ..errors import InputError
 from ..market.panel import Panel
 from ..provenance import release_fingerprint
-from .executors import Bench, Result, Workers, lost
-from .fold_job import Job
+from .executors import InlineExecutor, Result, WorkerState, lost
+from .fold_job import FoldJob
 
 _CONNECT_SECONDS, _EMPTY_SECONDS = 5, 60
 _KEPT = "Finished work is kept, and the same command goes on from it."
@@ -38,14 +38,14 @@ class _Delivery(WorkerPlugin):
         for path, copy in copies.items():
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(self._files[path])
-        self.bench = Bench(self._panel, copies)
+        self.bench = WorkerState(self._panel, copies)
 
     def teardown(self, worker: Any) -> None:
         for copy in self.bench.copies.values():
             copy.unlink(missing_ok=True)
 
 
-def _run_on_worker(delivery: str, library: str, job: Job) -> Result:
+def _run_on_worker(delivery: str, library: str, job: FoldJob) -> Result:
     worker: Any = get_worker()
     if library != release_fingerprint():
         return InputError(f"The worker {worker.address} has another release of paperdesk. Install this one there.")
@@ -53,10 +53,10 @@ def _run_on_worker(delivery: str, library: str, job: Job) -> Result:
         return worker.plugins[delivery].bench.run(job)
 
 
-class Cluster(Workers):
+class DaskExecutor(InlineExecutor):
     def __init__(self, panel: Panel, files: Sequence[Path], address: str) -> None:
         self._address, self._running = address, set[Future]()
-        self._ended: SimpleQueue[tuple[Job, Future]] = SimpleQueue()
+        self._ended: SimpleQueue[tuple[FoldJob, Future]] = SimpleQueue()
         for name in ("distributed", "distributed.client"):
             logging.getLogger(name).setLevel(logging.CRITICAL)  # what matters is raised
         try:
@@ -84,12 +84,12 @@ class Cluster(Workers):
     def count(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
         return max(self._present(), 1)
 
-    def start(self, job: Job) -> None:
+    def start(self, job: FoldJob) -> None:
         future = self._client.submit(_run_on_worker, self._delivery, release_fingerprint(), job, pure=False)
         self._running.add(future)
         future.add_done_callback(lambda future: self._ended.put((job, future)))
 
-    def finish(self) -> tuple[Job, Result]:
+    def finish(self) -> tuple[FoldJob, Result]:
         while True:
             try:
                 job, future = self._ended.get(timeout=_CONNECT_SECONDS)

@@ -21,26 +21,26 @@ from ..errors import InputError
 from ..extras import import_extra
 from ..fileio import write_atomically
 from ..learning.training import Progress
-from ..market.feature_cache import Memo
+from ..market.feature_cache import FeatureCache
 from ..market.panel import Panel
-from .agent_spec import Subject
-from .fold_job import Job
-from .fold_results import Outcome
-from .options import Options
+from .agent_spec import AgentSpec
+from .fold_job import FoldJob
+from .fold_results import FoldResult
+from .options import EvalOptions
 
-Result = Outcome | InputError
+Result = FoldResult | InputError
 _ATTEMPTS = 3
 
 
 @dataclass
-class Bench:
+class WorkerState:
     """What a worker keeps from one job to the next."""
 
     panel: Panel
     copies: Mapping[Path, Path] = field(default_factory=dict)  # of files that only the asking machine has
-    memo: Memo = field(default_factory=Memo)
+    memo: FeatureCache = field(default_factory=FeatureCache)
 
-    def run(self, job: Job, progress: Progress = lambda done, most, remark: None) -> Result:
+    def run(self, job: FoldJob, progress: Progress = lambda done, most, remark: None) -> Result:
         try:
             with self.memo.in_use():
                 job = replace(job, subject=job.subject.moved(self.copies)) if self.copies else job
@@ -49,19 +49,19 @@ class Bench:
             return error
 
 
-class Workers:
+class InlineExecutor:
     """This process alone, which does a job when its result is asked for."""
 
     count = 1
 
     def __init__(self, panel: Panel, progress: Progress) -> None:
-        self._bench, self._progress, self._waiting = Bench(panel), progress, list[Job]()
+        self._bench, self._progress, self._waiting = WorkerState(panel), progress, list[FoldJob]()
 
-    def start(self, job: Job) -> None:
+    def start(self, job: FoldJob) -> None:
         """No more than `count` jobs may be unfinished."""
         self._waiting.append(job)
 
-    def finish(self) -> tuple[Job, Result]:
+    def finish(self) -> tuple[FoldJob, Result]:
         """The next job to end."""
         job = self._waiting.pop(0)
         return job, self._bench.run(job, self._progress)
@@ -70,16 +70,16 @@ class Workers:
         """Stop whatever still runs."""
 
 
-class Processes(Workers):
+class ProcessExecutor(InlineExecutor):
     """Each has a pool of its own, so that one that dies takes no other job with it."""
 
     def __init__(self, panel: Panel, count: int) -> None:
         self.count, self._panel = count, panel
         self._pools: list[Any] = []
         self._idle: list[Any] = []
-        self._ended: SimpleQueue[tuple[Job, int, Any, Future[Result]]] = SimpleQueue()
+        self._ended: SimpleQueue[tuple[FoldJob, int, Any, Future[Result]]] = SimpleQueue()
 
-    def start(self, job: Job, attempt: int = 1) -> None:
+    def start(self, job: FoldJob, attempt: int = 1) -> None:
         from loky import ProcessPoolExecutor
 
         fresh = not self._idle
@@ -90,7 +90,7 @@ class Processes(Workers):
         future = pool.submit(_run_in_process, job, self._panel if fresh else None)
         future.add_done_callback(lambda future: self._ended.put((job, attempt, pool, future)))
 
-    def finish(self) -> tuple[Job, Result]:
+    def finish(self) -> tuple[FoldJob, Result]:
         while True:
             job, attempt, pool, future = self._ended.get()
             if not (error := future.exception()):
@@ -112,12 +112,12 @@ def lost(attempts: int, error: BaseException) -> InputError:
     )
 
 
-_benches: list[Bench] = []
+_benches: list[WorkerState] = []
 
 
-def _run_in_process(job: Job, panel: Panel | None) -> Result:
+def _run_in_process(job: FoldJob, panel: Panel | None) -> Result:
     if panel is not None:
-        _benches.append(Bench(panel))
+        _benches.append(WorkerState(panel))
     with redirect_stdout(sys.stderr):
         return _benches[-1].run(job)
 
@@ -134,22 +134,22 @@ def _follow(parent: int) -> None:
     Thread(target=end_with_parent, daemon=True).start()
 
 
-class Crew:
+class CachingExecutor:
     def __init__(
-        self, subject: Subject, panel: Panel, options: Options, most: int, folder: Path, progress: Progress
+        self, subject: AgentSpec, panel: Panel, options: EvalOptions, most: int, folder: Path, progress: Progress
     ) -> None:
         """No more than `most` jobs will run at once. `progress` hears of a training in this process."""
-        self._data, self._folder, self._recalled = panel.fingerprint(), folder, deque[tuple[Job, Result]]()
+        self._data, self._folder, self._recalled = panel.fingerprint(), folder, deque[tuple[FoldJob, Result]]()
         self._running: dict[int, Path] = {}
         self._kept: list[Path] = []
         folder.mkdir(parents=True, exist_ok=True)
         if options.cluster:
             if options.jobs > 1:
                 raise InputError("--jobs and --cluster were both given. Give only one of them.")
-            self.workers: Workers = _cluster(subject, panel, options.cluster)
+            self.workers: InlineExecutor = _cluster(subject, panel, options.cluster)
         else:
             count = min(options.jobs, most)
-            self.workers = Processes(panel, count) if count > 1 else Workers(panel, progress)
+            self.workers = ProcessExecutor(panel, count) if count > 1 else InlineExecutor(panel, progress)
 
     def __enter__(self) -> Self:
         return self
@@ -165,17 +165,17 @@ class Crew:
     def has_room(self) -> bool:
         return self.busy < self.workers.count
 
-    def start(self, job: Job) -> None:
+    def start(self, job: FoldJob) -> None:
         path = self._running[id(job)] = self._folder / f"{job.key(self._data)}.json"
         try:
-            self._recalled.append((job, Outcome.model_validate_json(path.read_bytes())))
+            self._recalled.append((job, FoldResult.model_validate_json(path.read_bytes())))
         except (FileNotFoundError, ValidationError):
             self.workers.start(job)
 
-    def finish(self) -> tuple[Job, Result]:
+    def finish(self) -> tuple[FoldJob, Result]:
         job, result = self._recalled.popleft() if self._recalled else self.workers.finish()
         path = self._running.pop(id(job))
-        if isinstance(result, Outcome):
+        if isinstance(result, FoldResult):
             write_atomically(path, result.model_dump_json().encode())
             self._kept.append(path)
         return job, result
@@ -186,8 +186,8 @@ class Crew:
             path.unlink(missing_ok=True)
 
 
-def _cluster(subject: Subject, panel: Panel, address: str) -> Workers:
+def _cluster(subject: AgentSpec, panel: Panel, address: str) -> InlineExecutor:
     import_extra("distributed", "cluster", "--cluster")
-    from .dask_executor import Cluster
+    from .dask_executor import DaskExecutor
 
-    return Cluster(panel, subject.files, address)
+    return DaskExecutor(panel, subject.files, address)

@@ -21,24 +21,24 @@ from ..decisions import Decision, Positions
 from ..errors import InputError
 from ..learning.model import Model
 from ..learning.training import Progress, Training, train_into
-from ..loading import hire
+from ..loading import make_agent
 from ..market.panel import Panel
 from ..market.times import moment
 from ..market.view import MarketView
 from ..replay import Replay, replay
 from ..step import AccountView
-from .agent_spec import Subject
-from .backtest import blamed
+from .agent_spec import AgentSpec
+from .backtest import agent_errors
 from .benchmarks import market_runs
-from .fold_results import Outcome, Run
+from .fold_results import FoldResult, RunSummary
 from .folds import Fold
 
 DOUBLE_COSTS, DELAYED = "at double costs", "one bar late"
 
 
 @dataclass(frozen=True)
-class Job:
-    subject: Subject
+class FoldJob:
+    subject: AgentSpec
     fold: Fold
     terms: Terms
     seeds: range
@@ -53,10 +53,10 @@ class Job:
         work = [data, *self.subject.identity(), self.fold, *settings]
         return sha256(json.dumps(work, default=repr).encode()).hexdigest()[:20]
 
-    def run(self, panel: Panel, progress: Progress) -> Outcome:
+    def run(self, panel: Panel, progress: Progress) -> FoldResult:
         subject, test = self.subject, self.fold.test
         kind, params = subject.kind, subject.params
-        with _one_thread(), blamed(subject.name):
+        with _one_thread(), agent_errors(subject.name):
             subject.require_judgeable(panel)  # a trial's values may differ from those that were checked
             model = self._train(kind, panel, progress) if issubclass(kind, LearningAgent) else None
             panel, first = panel[: test.stop], moment(panel.clock["time"][self.fold.opens])
@@ -68,18 +68,20 @@ class Job:
                 return replay(agent, panel, terms, first, check=check)
 
             original = play(agent := hired(), check=True)
-            outcome = Outcome(own=Run.of(original), markets=market_runs(panel, self.terms, first))
+            outcome = FoldResult(own=RunSummary.of(original), markets=market_runs(panel, self.terms, first))
             outcome.about = agent.describe() if isinstance(agent, LearningAgent) else ""
             if not self.thorough:
                 return outcome
             if self.terms.costs == "market" or self.terms.slippage:
-                outcome.stressed[DOUBLE_COSTS] = Run.of(play(hired(), self.terms.with_double_costs()))
-            outcome.stressed[DELAYED] = Run.of(play(Echo(original)))
+                outcome.stressed[DOUBLE_COSTS] = RunSummary.of(play(hired(), self.terms.with_double_costs()))
+            outcome.stressed[DELAYED] = RunSummary.of(play(DelayedReplayAgent(original)))
             if model and len(self.seeds) > 1 and params.seed is None:
-                outcome.seeds = {seed: Run.of(play(hired(seed=seed))) for seed in self.seeds}
+                outcome.seeds = {seed: RunSummary.of(play(hired(seed=seed))) for seed in self.seeds}
             for name in kind.baselines:
                 with suppress(InputError):  # a baseline that cannot trade this market is left out
-                    outcome.baselines |= {name: Run.of(play(hire(name, {})))} if name != subject.name else {}
+                    outcome.baselines |= (
+                        {name: RunSummary.of(play(make_agent(name, {})))} if name != subject.name else {}
+                    )
             return outcome
 
     def _train(self, kind: type[LearningAgent], panel: Panel, progress: Progress) -> Model:
@@ -107,7 +109,7 @@ def _one_thread() -> Iterator[None]:
                 torch.set_num_threads(threads)
 
 
-class Echo(Agent):
+class DelayedReplayAgent(Agent):
     """At each close it asks for what the original held by then, in the symbols that the original traded."""
 
     def __init__(self, original: Replay) -> None:

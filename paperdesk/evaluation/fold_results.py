@@ -25,7 +25,7 @@ class Returns(BaseModel):
         return pd.Series(self.values, pd.Index(np.array(self.times, "datetime64[s]"), name="time"), float)
 
 
-class Run(BaseModel):
+class RunSummary(BaseModel):
     returns: Returns
     exposure: float  # the mean of what it held, less what it was short, over its equity
     fills: int
@@ -37,7 +37,7 @@ class Run(BaseModel):
         return cls(returns=returns, exposure=replay.exposure.to_numpy().mean(), fills=replay.performance.fills)
 
     @classmethod
-    def chained(cls, runs: Sequence["Run"]) -> Self:
+    def chained(cls, runs: Sequence["RunSummary"]) -> Self:
         times = [time for run in runs for time in run.returns.times]
         returns = Returns(times=times, values=[value for run in runs for value in run.returns.values])
         exposure = np.average([run.exposure for run in runs], weights=[len(run.returns.times) for run in runs])
@@ -47,29 +47,29 @@ class Run(BaseModel):
     def ruined(self) -> bool:
         return is_ruin(self.returns.values)
 
-    def edge(self, markets: Sequence["Run"]) -> Edge:
+    def edge(self, markets: Sequence["RunSummary"]) -> Edge:
         return least_edge(self.returns.series, (market.returns.series for market in markets), self.exposure)
 
 
-class Outcome(BaseModel):
+class FoldResult(BaseModel):
     """Of one fold, or of several in a row."""
 
-    own: Run
-    markets: list[Run]  # buy-and-hold first
-    stressed: dict[str, Run] = {}
-    seeds: dict[int, Run] = {}  # each alone
-    baselines: dict[str, Run] = {}
+    own: RunSummary
+    markets: list[RunSummary]  # buy-and-hold first
+    stressed: dict[str, RunSummary] = {}
+    seeds: dict[int, RunSummary] = {}  # each alone
+    baselines: dict[str, RunSummary] = {}
     about: str = ""  # what the model says of itself
 
     @classmethod
-    def chained(cls, outcomes: Sequence["Outcome"]) -> Self:
+    def chained(cls, outcomes: Sequence["FoldResult"]) -> Self:
         def common(groups: list[dict]) -> dict:
             names = [name for name in groups[0] if all(name in group for group in groups)]
-            return {name: Run.chained([group[name] for group in groups]) for name in names}
+            return {name: RunSummary.chained([group[name] for group in groups]) for name in names}
 
         return cls(
-            own=Run.chained([outcome.own for outcome in outcomes]),
-            markets=[Run.chained(runs) for runs in zip(*(outcome.markets for outcome in outcomes), strict=True)],
+            own=RunSummary.chained([outcome.own for outcome in outcomes]),
+            markets=[RunSummary.chained(runs) for runs in zip(*(outcome.markets for outcome in outcomes), strict=True)],
             stressed=common([outcome.stressed for outcome in outcomes]),
             seeds=common([outcome.seeds for outcome in outcomes]),
             baselines=common([outcome.baselines for outcome in outcomes]),

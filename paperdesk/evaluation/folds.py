@@ -11,7 +11,7 @@ from ..learning.training import TooLittleData
 from ..market.panel import Panel
 from ..market.times import HOUR, day_date, day_number
 
-FEWEST_PERIODS, FEWEST_SESSIONS = 60, 10
+MIN_PERIODS, MIN_SESSIONS = 60, 10
 
 
 class Fold(NamedTuple):
@@ -69,4 +69,4 @@ def _session_starts(panel: Panel, rows: range) -> np.ndarray:
 
 def _sessions_needed(panel: Panel, rows: range) -> int:
     periods = len(np.unique(panel.clock["time"][rows.start : rows.stop] // HOUR))
-    return max(-(-FEWEST_PERIODS * len(_session_starts(panel, rows)) // max(periods, 1)), FEWEST_SESSIONS)
+    return max(-(-MIN_PERIODS * len(_session_starts(panel, rows)) // max(periods, 1)), MIN_SESSIONS)

@@ -10,7 +10,7 @@ from ..learning.training import DEFAULT_SEEDS, Progress
 
 
 @dataclass(frozen=True)
-class Options:
+class EvalOptions:
     first: date | None = None
     last: date | None = None
     test_from: date | None = None

@@ -18,7 +18,7 @@ from ..market.times import day_date
 from ..metrics.performance import Performance
 from ..replay import replay
 from ..step import bars_kept
-from .backtest import IN_SAMPLE, blamed, describe_hindsight, is_in_sample, spell
+from .backtest import IN_SAMPLE, agent_errors, describe_hindsight, format_metric, is_in_sample
 
 FIGURES = {
     "total_return": ("Return", "{:+,.2%}"),
@@ -30,7 +30,7 @@ FIGURES = {
 
 
 @runtime_checkable
-class StepsMany(Protocol):
+class VectorisedAgent(Protocol):
     """An agent whose training already steps an account for each symbol."""
 
     def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]: ...
@@ -43,7 +43,7 @@ class Accounts:
 
 
 @dataclass(frozen=True)
-class Each:
+class PerSymbolResult:
     agent: str
     panel: Panel  # the replayed span
     own: Accounts
@@ -96,9 +96,9 @@ class Each:
         }
 
 
-def run_each(
+def run_per_symbol(
     name: str, agent: Agent, panel: Panel, holder: Agent, terms: Terms, first: date | None, last: date | None
-) -> Each:
+) -> PerSymbolResult:
     """`holder` is the benchmark's agent."""
     rows = panel.rows(first, last)
     trades = (panel.bars["close"][rows.start : rows.stop] > 0).any(axis=0)
@@ -108,13 +108,13 @@ def run_each(
     warm_up = min(rows.start, bars_kept(agent))
     panel = panel[rows.start - warm_up : rows.stop].only([panel.symbols[column] for column in members])
     rows = range(warm_up, len(panel))
-    with blamed(name):
-        if isinstance(agent, StepsMany):
+    with agent_errors(name):
+        if isinstance(agent, VectorisedAgent):
             own = _together(agent, panel, rows, terms)
         else:
             own = _in_turn(lambda: deepcopy(agent), panel, first, terms)
     held = _in_turn(lambda: deepcopy(holder), panel, first, terms.for_benchmark(panel))
-    return Each(name, panel[warm_up:], own, held, terms.costs, is_in_sample(agent, panel[warm_up:]))
+    return PerSymbolResult(name, panel[warm_up:], own, held, terms.costs, is_in_sample(agent, panel[warm_up:]))
 
 
 def _in_turn(hire: Callable[[], Agent], panel: Panel, first: date | None, terms: Terms) -> Accounts:
@@ -139,4 +139,4 @@ def _accounts(panel: Panel, results: list[Performance], returns: np.ndarray) -> 
 
 
 def _spread(values: np.ndarray, pattern: str) -> str:
-    return f"{spell(values.mean(), pattern)} ± {spell(values.std(), pattern).removeprefix('+')}"
+    return f"{format_metric(values.mean(), pattern)} ± {format_metric(values.std(), pattern).removeprefix('+')}"

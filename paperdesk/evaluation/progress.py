@@ -3,7 +3,7 @@ from ..learning.training import Progress
 _PARTS, _TRAINING_PARTS = 10_000, 8_500
 
 
-class Meter:
+class ProgressTracker:
     """Progress over jobs, and within the one that trains in this process."""
 
     def __init__(self, jobs: int, progress: Progress) -> None:

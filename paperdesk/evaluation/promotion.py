@@ -13,15 +13,15 @@ from ..broker.terms import Terms
 from ..market.panel import Panel
 from ..metrics.returns import drawdown_of, is_ruin, least_edge, period_returns, total_of
 from ..replay import replay
-from .backtest import blamed
+from .backtest import agent_errors
 from .benchmarks import market_runs
 
-FEWEST_PERIODS = 20
+MIN_PERIODS = 20
 PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "too little data"
 
 
 @dataclass(frozen=True)
-class Track:
+class ReturnSeries:
     """An account's returns after costs by period, beside its markets'. Unlike a `Run`, it can be cut to any dates."""
 
     returns: pd.Series
@@ -31,7 +31,7 @@ class Track:
 
     @classmethod
     def of(cls, agent: Agent, panel: Panel, terms: Terms, first: date, last: date | None = None) -> Self:
-        with blamed(type(agent).__name__):
+        with agent_errors(type(agent).__name__):
             run = replay(agent, panel, terms, first, last)
         markets = [market.returns.series for market in market_runs(panel, terms, first, last)]
         returns = period_returns(run.equity, run.initial_cash)
@@ -71,16 +71,16 @@ class Score:
     fills: int
 
 
-class Verdict(NamedTuple):
+class PromotionDecision(NamedTuple):
     outcome: str
     reason: str
     figures: dict[str, Any] | None = None
 
 
-class Contest:
+class PairedComparison:
     """A challenger and a champion, in the periods that both have."""
 
-    def __init__(self, challenger: Track, champion: Track) -> None:
+    def __init__(self, challenger: ReturnSeries, champion: ReturnSeries) -> None:
         self.periods = challenger.returns.index.intersection(champion.returns.index)
         self.challenger, self.champion = challenger.during(self.periods), champion.during(self.periods)
         self.scores = self.challenger.score(), self.champion.score()
@@ -111,36 +111,36 @@ class Contest:
             f"{new.edge:+.2%} against {old.edge:+.2%}"
         )
 
-    def verdict(self, level: float) -> Verdict:
+    def verdict(self, level: float) -> PromotionDecision:
         """The challenger must show both an edge and a lead: a coin flip would beat a champion that is always wrong."""
         figures, fills = self.figures(), self.challenger.fills
-        if len(self.periods) < FEWEST_PERIODS:
+        if len(self.periods) < MIN_PERIODS:
             return too_little_data(len(self.periods))
         if fills.nunique() < 2:
             habit = "trades once and then only holds" if len(fills) else "never trades"
-            return Verdict(DEGENERATE, f"It {habit}.", figures)
+            return PromotionDecision(DEGENERATE, f"It {habit}.", figures)
         if shortfall := self.shortfall():
-            return Verdict(REJECTED, shortfall, figures)
-        p_value = max(chance_of(self.challenger.edge), chance_of_lead(self.challenger, self.champion))
+            return PromotionDecision(REJECTED, shortfall, figures)
+        p_value = max(p_value_of(self.challenger.edge), p_value_of_lead(self.challenger, self.champion))
         figures["p_value"] = p_value
         if p_value > level:
-            return Verdict(REJECTED, f"{self.lead()}, which may be luck (p = {p_value:.2f}).", figures)
-        return Verdict(PASSED, f"{self.lead()} (p = {p_value:.3f}).", figures)
+            return PromotionDecision(REJECTED, f"{self.lead()}, which may be luck (p = {p_value:.2f}).", figures)
+        return PromotionDecision(PASSED, f"{self.lead()} (p = {p_value:.3f}).", figures)
 
 
-def too_little_data(periods: int) -> Verdict:
-    reason = f"Only {periods} periods are new to both models, and the gate needs {FEWEST_PERIODS}."
-    return Verdict(TOO_LITTLE, reason)
+def too_little_data(periods: int) -> PromotionDecision:
+    reason = f"Only {periods} periods are new to both models, and the gate needs {MIN_PERIODS}."
+    return PromotionDecision(TOO_LITTLE, reason)
 
 
-def chance_of_lead(ahead: Track, behind: Track) -> float:
+def p_value_of_lead(ahead: ReturnSeries, behind: ReturnSeries) -> float:
     """What a ruined account gained before counts for nothing."""
     if is_ruin(ahead.returns):
         return 1.0
-    return chance_of(ahead.edge if is_ruin(behind.returns) else ahead.edge - behind.edge)
+    return p_value_of(ahead.edge if is_ruin(behind.returns) else ahead.edge - behind.edge)
 
 
-def chance_of(gains: pd.Series) -> float:
+def p_value_of(gains: pd.Series) -> float:
     """That luck alone would gain as much."""
     from ..metrics.significance import strictest, superior_ability  # slow to import, and most challengers fail before
 

@@ -12,12 +12,12 @@ from ..market.times import day_date
 from ..market.venues import VENUES
 from ..metrics.returns import daily_returns, drawdown_of, sharpe_of, total_of
 from ..metrics.significance import sharpe_interval
-from .agent_spec import Subject
-from .backtest import describe_defects, describe_seeds, describe_symbols, spell
-from .fold_results import Outcome, Run
+from .agent_spec import AgentSpec
+from .backtest import describe_defects, describe_seeds, describe_symbols, format_metric
+from .fold_results import FoldResult, RunSummary
 from .folds import Fold
-from .trial_log import Tally
-from .verdict import Tests, Word
+from .trial_log import OtherTrials
+from .verdict import SignificanceTests, Verdict
 
 MARKET = "buy and hold"
 FORMATS = {
@@ -31,15 +31,15 @@ FORMATS = {
 
 @dataclass(frozen=True)
 class Evaluation:
-    subject: Subject
+    subject: AgentSpec
     panel: Panel = field(repr=False)
     costs: str
-    outcomes: dict[Fold, Outcome] = field(default_factory=dict, repr=False)  # none where there was too little data
-    others: Tally = field(default=Tally([], 0), repr=False)
+    outcomes: dict[Fold, FoldResult] = field(default_factory=dict, repr=False)  # none where there was too little data
+    others: OtherTrials = field(default=OtherTrials([], 0), repr=False)
     shortfall: str = ""  # why there is no verdict, or why early folds were left out
 
     @property
-    def verdict(self) -> Word:
+    def verdict(self) -> Verdict:
         if not self.outcomes or (self.tests.word == "skill" and self.hindsight):
             return "too little data"
         return self.tests.word
@@ -54,8 +54,8 @@ class Evaluation:
         return self.tests.p_value if self.outcomes else None
 
     @cached_property
-    def tests(self) -> Tests:
-        return Tests.of(self._whole, self.others, self._periods_a_year)
+    def tests(self) -> SignificanceTests:
+        return SignificanceTests.of(self._whole, self.others, self._periods_a_year)
 
     @cached_property
     def sharpe_interval(self) -> tuple[float, float]:
@@ -130,7 +130,7 @@ class Evaluation:
     def figures(self) -> list[list[str]]:
         """`table` as text."""
         return [
-            [str(name), *(spell(float(row[key]), pattern) for key, (_, pattern) in FORMATS.items())]
+            [str(name), *(format_metric(float(row[key]), pattern) for key, (_, pattern) in FORMATS.items())]
             for name, row in self.table.to_dict("index").items()
         ]
 
@@ -138,7 +138,7 @@ class Evaluation:
         """The headings and rows of `folds` as text."""
         rows = [
             [f"{row['first']} to {row['last']}", str(row["trained_to"] or "-")]
-            + [spell(row[key], "{:+,.2%}") for key in ("total_return", "market_return")]
+            + [format_metric(row[key], "{:+,.2%}") for key in ("total_return", "market_return")]
             + [f"{row['fills']:,}"]
             for row in self.folds.to_dict("records")
         ]
@@ -188,11 +188,11 @@ class Evaluation:
         }
 
     @cached_property
-    def _whole(self) -> Outcome:
-        return Outcome.chained(list(self.outcomes.values()))
+    def _whole(self) -> FoldResult:
+        return FoldResult.chained(list(self.outcomes.values()))
 
     @property
-    def _runs(self) -> dict[str, Run]:
+    def _runs(self) -> dict[str, RunSummary]:
         if not self.outcomes:
             return {}
         whole = self._whole
@@ -206,7 +206,7 @@ class Evaluation:
     def _periods_a_year(self) -> float:
         return self._days_a_year * len(self._whole.own.returns.times) / len(_by_day(self._whole.own))
 
-    def _figures(self, runs: dict[Any, Run]) -> pd.DataFrame:
+    def _figures(self, runs: dict[Any, RunSummary]) -> pd.DataFrame:
         rows = {}
         for name, run in runs.items():
             rows[name] = {
@@ -222,5 +222,5 @@ class Evaluation:
         return day_date(self.panel.clock["day"][row])
 
 
-def _by_day(run: Run) -> pd.Series:
+def _by_day(run: RunSummary) -> pd.Series:
     return daily_returns((run.returns.series + 1).cumprod(), 1.0)

@@ -15,13 +15,13 @@ from optuna.trial import FrozenTrial, TrialState
 from ..errors import InputError
 from ..learning.training import TooLittleData
 from ..metrics.returns import sharpe_of
-from .executors import Crew, Result
-from .fold_job import Job
-from .fold_results import Outcome
+from .executors import CachingExecutor, Result
+from .fold_job import FoldJob
+from .fold_results import FoldResult
 from .folds import Fold
-from .progress import Meter
-from .search_space import Space
-from .trial_log import Logbook
+from .progress import ProgressTracker
+from .search_space import SearchSpace
+from .trial_log import TrialLog
 
 JOURNAL = "search.log"
 _RANDOM_TRIALS, _UNPRUNED_TRIALS = 8, 4
@@ -32,7 +32,7 @@ _ENDED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
 class _Attempt:
     trial: optuna.Trial
     values: dict[str, Any]
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: list[FoldResult] = field(default_factory=list)
 
 
 class _Unlocked:
@@ -48,7 +48,7 @@ class _Unlocked:
 class Search:
     """A trial's score is the Sharpe ratio of its edge. One that trails the median after a fold is pruned."""
 
-    def __init__(self, folder: Path, identity: str, space: Space, seed: int, periods_a_year: float) -> None:
+    def __init__(self, folder: Path, identity: str, space: SearchSpace, seed: int, periods_a_year: float) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         unlocked: Any = _Unlocked()
         self._space, self._seed, self._a_year = space, seed, periods_a_year
@@ -70,7 +70,14 @@ class Search:
         return self._study.get_trials(deepcopy=False, states=_ENDED)
 
     def run(
-        self, pattern: Job, folds: list[Fold], trials: int, deadline: float, crew: Crew, logbook: Logbook, meter: Meter
+        self,
+        pattern: FoldJob,
+        folds: list[Fold],
+        trials: int,
+        deadline: float,
+        crew: CachingExecutor,
+        trial_log: TrialLog,
+        meter: ProgressTracker,
     ) -> None:
         """Each job is `pattern` with a fold and a trial's values. No trial begins after the deadline, bar the first."""
         stopped = self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING])
@@ -88,7 +95,7 @@ class Search:
 
         def take(attempt: _Attempt, result: Result) -> None:
             left = len(folds) - len(attempt.outcomes)
-            if self._record(attempt, result, len(folds), pattern.subject.name, logbook):
+            if self._record(attempt, result, len(folds), pattern.subject.name, trial_log):
                 meter.advance(left, self._describe())
             else:
                 meter.advance(1, self._describe())
@@ -121,23 +128,23 @@ class Search:
         self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
         return self._study.ask(dict(self._space.distributions))
 
-    def _record(self, attempt: _Attempt, result: Result, folds: int, agent: str, logbook: Logbook) -> bool:
+    def _record(self, attempt: _Attempt, result: Result, folds: int, agent: str, trial_log: TrialLog) -> bool:
         """Whether the trial has ended."""
         trial, values = attempt.trial, json.dumps(attempt.values)
-        if not isinstance(result, Outcome):
-            logbook.log_failure(agent, values, str(result))
+        if not isinstance(result, FoldResult):
+            trial_log.log_failure(agent, values, str(result))
             trial.set_user_attr("failure", str(result))
             trial.set_user_attr("too little data", isinstance(result, TooLittleData))
             self._study.tell(trial, state=TrialState.FAIL)
             return True
         attempt.outcomes.append(result)
-        edge = Outcome.chained(attempt.outcomes).edge.returns
+        edge = FoldResult.chained(attempt.outcomes).edge.returns
         score, complete = sharpe_of(edge, self._a_year), len(attempt.outcomes) == folds
         with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its finished folds again
             trial.report(score, len(attempt.outcomes))
         if not complete and not trial.should_prune():
             return False
-        logbook.log(agent, values, edge)
+        trial_log.log(agent, values, edge)
         self._study.tell(trial, score) if complete else self._study.tell(trial, state=TrialState.PRUNED)
         return True
 

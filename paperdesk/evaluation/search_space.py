@@ -11,13 +11,13 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from ..agent import DataNeeds
 from ..errors import InputError, suggest
 from ..ranges import Range, Ranges
-from .agent_spec import Subject
+from .agent_spec import AgentSpec
 
 
-class Space:
+class SearchSpace:
     """The agent's own ranges, less the parameters that the user has set, with the user's ranges over them."""
 
-    def __init__(self, subject: Subject, asked: Ranges) -> None:
+    def __init__(self, subject: AgentSpec, asked: Ranges) -> None:
         fields = subject.kind.Params.model_fields
         for name in asked:
             if name not in fields:

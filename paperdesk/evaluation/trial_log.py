@@ -22,13 +22,13 @@ from ..market.times import HOUR, interval_name
 from .fold_results import Returns
 
 _ALIKE = 0.95  # the correlation of two datasets' mean moves
-_FEWEST_SHARED = 20  # periods
+_MIN_SHARED = 20  # periods
 _MOVES = "moves.json"
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
-class Entry(BaseModel):
+class TrialRecord(BaseModel):
     agent: str
     params: str
     edge: Returns  # all zero for a trial that failed
@@ -36,14 +36,14 @@ class Entry(BaseModel):
 
 
 @dataclass(frozen=True)
-class Tally:
+class OtherTrials:
     """The other trials on some of the same bars."""
 
     edges: list[pd.Series]
     count: int
 
 
-class Logbook:
+class TrialLog:
     def __init__(self, panel: Panel) -> None:
         self._moves = _mean_moves(panel)
         text = Returns.of(self._moves).model_dump_json().encode()
@@ -54,17 +54,17 @@ class Logbook:
 
     def log(self, agent: str, params: str, edge: pd.Series) -> str:
         """Returns the entry's name. The same result is the same trial, however often it is run."""
-        entry = Entry(agent=agent, params=params, edge=Returns.of(edge.round(10) + 0.0))
+        entry = TrialRecord(agent=agent, params=params, edge=Returns.of(edge.round(10) + 0.0))
         return self._write(entry, entry.edge.model_dump_json() + (agent + params) * (not edge.any()))
 
     def log_failure(self, agent: str, params: str, failure: str) -> str:
-        entry = Entry(agent=agent, params=params, edge=Returns.of(self._moves * 0), failure=failure)
+        entry = TrialRecord(agent=agent, params=params, edge=Returns.of(self._moves * 0), failure=failure)
         return self._write(entry, agent + params)
 
-    def others(self, own: str, periods: pd.Index) -> Tally:
+    def others(self, own: str, periods: pd.Index) -> OtherTrials:
         """`own` is the name of the entry to leave out."""
-        edges = [_read(path, Entry).edge.series for path in self._overlapping(own, periods)]
-        return Tally([edge for edge in edges if edge.any()], len(edges))
+        edges = [_read(path, TrialRecord).edge.series for path in self._overlapping(own, periods)]
+        return OtherTrials([edge for edge in edges if edge.any()], len(edges))
 
     def count(self, own: str, periods: pd.Index) -> int:
         return len(self._overlapping(own, periods)) + 1
@@ -75,11 +75,11 @@ class Logbook:
         for folder in sorted(self._shelf.glob("*/")):
             for path in sorted(folder.glob("*_*_*.json")) if self._is_same_data(folder, periods) else ():
                 first, last = map(int, path.name.split("_")[:2])
-                if path.name != own and ((first <= times) & (times <= last)).sum() >= _FEWEST_SHARED:
+                if path.name != own and ((first <= times) & (times <= last)).sum() >= _MIN_SHARED:
                     paths[path.name] = path
         return list(paths.values())
 
-    def _write(self, entry: Entry, identity: str) -> str:
+    def _write(self, entry: TrialRecord, identity: str) -> str:
         name = f"{entry.edge.times[0]}_{entry.edge.times[-1]}_{sha256(identity.encode()).hexdigest()[:16]}.json"
         self._keep(name, entry.model_dump_json().encode())
         return name
@@ -96,7 +96,7 @@ class Logbook:
         theirs = _read(folder / _MOVES, Returns).series.reindex(periods).dropna()
         ours = self._moves.reindex(theirs.index, fill_value=0.0)
         with np.errstate(invalid="ignore"):
-            return len(theirs) >= _FEWEST_SHARED and np.corrcoef(theirs, ours)[0, 1] > _ALIKE
+            return len(theirs) >= _MIN_SHARED and np.corrcoef(theirs, ours)[0, 1] > _ALIKE
 
 
 def _mean_moves(panel: Panel) -> pd.Series:

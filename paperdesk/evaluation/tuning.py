@@ -19,19 +19,19 @@ from ..learning.training import TooLittleData
 from ..market.panel import Panel
 from ..market.times import HOUR
 from ..market.venues import VENUES
-from .agent_spec import Subject
-from .executors import Crew
-from .fold_job import Job
+from .agent_spec import AgentSpec
+from .executors import CachingExecutor
+from .fold_job import FoldJob
 from .folds import first_tested, require_enough, walk_forward
-from .options import Options
-from .progress import Meter
+from .options import EvalOptions
+from .progress import ProgressTracker
 from .results import Evaluation
 from .search import JOURNAL, Search
-from .search_space import Space
-from .trial_log import Logbook
+from .search_space import SearchSpace
+from .trial_log import TrialLog
 from .walk_forward import TRAINING_SHARE, judge, plan_folds
 
-_HELD_BACK, _MOST_FOLDS = 0.25, 3
+_HELD_BACK, _MAX_FOLDS = 0.25, 3
 _SEARCH_SHARE = 0.8  # of a budget
 _COLUMNS = ("trial", "state", "score", "failure")
 
@@ -68,7 +68,7 @@ class Tuning:
 
 
 def tune(
-    subject: Subject, panel: Panel, options: Options, space: Space, trials: int, folder: Path | None = None
+    subject: AgentSpec, panel: Panel, options: EvalOptions, space: SearchSpace, trials: int, folder: Path | None = None
 ) -> Tuning:
     """Without a `folder`, one is named after the search, so that the same call resumes it."""
     subject.require_judgeable(panel)
@@ -80,7 +80,7 @@ def tune(
         require_enough(panel, range(border, rows.stop))
         if border == rows.start:
             raise TooLittleData("No bars are left to search on before those that are tested. Give a longer span.")
-        folds = plan_folds(subject, seen, range(rows.start, border), replace(options, test_from=None), _MOST_FOLDS)
+        folds = plan_folds(subject, seen, range(rows.start, border), replace(options, test_from=None), _MAX_FOLDS)
     except TooLittleData as error:
         return Tuning(Evaluation(subject, panel, options.terms.costs, shortfall=str(error)), pd.DataFrame(), {})
 
@@ -97,13 +97,13 @@ def tune(
     try:
         with FileLock(folder / ".lock", timeout=0):
             search = Search(folder, identity, space, options.seeds[0], _periods_a_year(seen))
-            pattern = Job(subject, folds[0], options.terms, options.seeds, options.device, thorough=False)
-            meter = Meter(trials * len(folds) + 1, options.progress)
-            with Crew(subject, seen, options, trials, folder / "folds", meter.within) as crew:
+            pattern = FoldJob(subject, folds[0], options.terms, options.seeds, options.device, thorough=False)
+            meter = ProgressTracker(trials * len(folds) + 1, options.progress)
+            with CachingExecutor(subject, seen, options, trials, folder / "folds", meter.within) as crew:
                 seconds = _SEARCH_SHARE * max(options.deadline - time.monotonic(), 0)
                 turns = math.ceil(max(trials - len(search.trials), 1) / crew.workers.count) * len(folds)
                 pattern = replace(pattern, seconds=TRAINING_SHARE * seconds / turns)
-                search.run(pattern, folds, trials, time.monotonic() + seconds, crew, Logbook(seen), meter)
+                search.run(pattern, folds, trials, time.monotonic() + seconds, crew, TrialLog(seen), meter)
             crew.forget()
             return _conclude(search, space, pattern, panel, range(rows.start, border), options, folder)
     except Timeout:
@@ -111,7 +111,7 @@ def tune(
 
 
 def _conclude(
-    search: Search, space: Space, pattern: Job, panel: Panel, seen: range, options: Options, folder: Path
+    search: Search, space: SearchSpace, pattern: FoldJob, panel: Panel, seen: range, options: EvalOptions, folder: Path
 ) -> Tuning:
     table = _table(search, space)
     if search.best is None:
@@ -129,7 +129,7 @@ def _conclude(
     return Tuning(judge([final], panel, here), table, best, folder)
 
 
-def _table(search: Search, space: Space) -> pd.DataFrame:
+def _table(search: Search, space: SearchSpace) -> pd.DataFrame:
     words = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
     rows = {
         trial.number: {"state": words[trial.state.name], "score": trial.value}

@@ -5,15 +5,15 @@ from typing import Literal, Self
 
 from ..metrics.returns import sharpe_of
 from ..metrics.significance import deflated_sharpe, reality_check, strictest, superior_ability
-from .fold_results import Outcome
-from .trial_log import Tally
+from .fold_results import FoldResult
+from .trial_log import OtherTrials
 
 LEVEL = 0.05
-Word = Literal["skill", "no evidence", "too little data"]
+Verdict = Literal["skill", "no evidence", "too little data"]
 
 
 @dataclass(frozen=True)
-class Tests:
+class SignificanceTests:
     """Of the edge: the return beyond its usual share of the market."""
 
     trials: int  # this one included
@@ -26,7 +26,7 @@ class Tests:
     p_value: float
 
     @classmethod
-    def of(cls, outcome: Outcome, others: Tally, periods_a_year: float) -> Self:
+    def of(cls, outcome: FoldResult, others: OtherTrials, periods_a_year: float) -> Self:
         edge, share = outcome.edge
         spa = superior_ability(edge, others.edges)
         worse = [rival for rival in others.edges if rival.reindex(edge.index).sum() <= edge.sum()]
@@ -44,5 +44,5 @@ class Tests:
         )
 
     @property
-    def word(self) -> Word:
+    def word(self) -> Verdict:
         return "skill" if self.p_value < LEVEL else "no evidence"

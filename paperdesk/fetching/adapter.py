@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from platformdirs import user_cache_path
 
-from ..errors import InputError, listing, suggest
+from ..errors import InputError, join_names, suggest
 from ..feed import Feed, Want
 from ..files.dataset import Dataset
 from ..loading import find_plugin
@@ -34,7 +34,7 @@ def open_feed(plugin: str, given: Mapping[str, Any], folder: Path, place: str) -
     return kind(params, user_cache_path("paperdesk")) if issubclass(kind, RemoteFeed) else kind(params)
 
 
-class Supplier:
+class FeedAdapter:
     """Threads take turns, so a feed is asked one thing at a time. Only a service's news runs beside the rest."""
 
     def __init__(self, name: str, feed: Feed, settle: float | None = None, patience: float | None = None) -> None:
@@ -60,12 +60,12 @@ class Supplier:
         if self.remote is None:
             return want.interval
         if want.market not in self.remote.markets:
-            has = f"only {listing(self.remote.markets)} bars" if self.remote.markets else "no bars"
+            has = f"only {join_names(self.remote.markets)} bars" if self.remote.markets else "no bars"
             raise InputError(f"The feed {self.name} has {has}, so none of the {want.market} market. Use another.")
         if not (fitting := [interval for interval in self.remote.intervals if want.interval % interval == 0]):
             raise InputError(
                 f"The feed {self.name} has no {interval_name(want.interval)} bars, nor any to build them from. "
-                f"Use {listing(map(interval_name, sorted(self.remote.intervals)), 20)}, or a multiple of one."
+                f"Use {join_names(map(interval_name, sorted(self.remote.intervals)), 20)}, or a multiple of one."
             )
         return max(fitting)
 
@@ -147,36 +147,34 @@ class Supplier:
 
 
 @dataclass(frozen=True)
-class Suppliers:
+class FeedChains:
     """Each in order of fallback."""
 
-    bars: tuple[Supplier, ...]
-    series: tuple[Supplier, ...]
-    news: tuple[Supplier, ...] = ()
+    bars: tuple[FeedAdapter, ...]
+    series: tuple[FeedAdapter, ...]
+    news: tuple[FeedAdapter, ...] = ()
 
     @property
-    def wires(self) -> list[Supplier]:
+    def live_news(self) -> list[FeedAdapter]:
         """The news feeds that have only their newest items, and so must be asked all the time."""
-        return [supplier for supplier in self.news if supplier.remote]
+        return [adapter for adapter in self.news if adapter.remote]
 
-    def archives(self, want: Want) -> list[Supplier]:
+    def archives(self, want: Want) -> list[FeedAdapter]:
         """The news feeds that have a past. Unless others are named, a local feed for bars gives its news too."""
-        return [supplier for supplier in self.news or self.bars[: want.news] if not supplier.remote]
+        return [adapter for adapter in self.news or self.bars[: want.news] if not adapter.remote]
 
     def check(self, want: Want) -> None:
         """Refuse, without a request, what can never be had."""
-        for supplier in self.bars:
-            supplier.native_interval(want)
-        if not (want.symbols or want.universe) and any(supplier.remote for supplier in self.bars):
+        for adapter in self.bars:
+            adapter.native_interval(want)
+        if not (want.symbols or want.universe) and any(adapter.remote for adapter in self.bars):
             raise InputError(f"The feed {self.bars[0].name} cannot list its symbols. Name them, or a universe.")
         for name in want.series:
-            if not any(supplier.has_series(name) for supplier in self.series):
-                offered = [
-                    known for supplier in self.series if supplier.remote for known in supplier.remote.series_names
-                ]
+            if not any(adapter.has_series(name) for adapter in self.series):
+                offered = [known for adapter in self.series if adapter.remote for known in adapter.remote.series_names]
                 raise InputError(
-                    f"The series {name} is needed, and {listing(supplier.name for supplier in self.series)} has "
-                    f"{listing(offered) or 'none'}. Name another feed for `series`."
+                    f"The series {name} is needed, and {join_names(adapter.name for adapter in self.series)} has "
+                    f"{join_names(offered) or 'none'}. Name another feed for `series`."
                 )
 
 

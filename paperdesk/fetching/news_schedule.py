@@ -8,7 +8,7 @@ import pandas as pd
 from ..errors import InputError
 from ..feed import Want
 from ..market.times import DAY, MINUTE
-from .adapter import Supplier
+from .adapter import FeedAdapter
 from .remote import Throttled, Unavailable
 
 POLL_EVERY = 5 * MINUTE
@@ -17,14 +17,14 @@ POLL_EVERY = 5 * MINUTE
 class NewsSchedule:
     """Spreads one want's share of a service's budget over the day, and gives each symbol its turn."""
 
-    def __init__(self, supplier: Supplier, want: Want) -> None:
-        assert supplier.remote
-        self._supplier, self._want = supplier, want
-        self._budget: int = supplier.remote.params.news_budget
-        self._is_by_symbol = supplier.remote.has_news_by_symbol
+    def __init__(self, adapter: FeedAdapter, want: Want) -> None:
+        assert adapter.remote
+        self._supplier, self._want = adapter, want
+        self._budget: int = adapter.remote.params.news_budget
+        self._is_by_symbol = adapter.remote.has_news_by_symbol
         self._credit = 0.0  # requests
         self._asked_at: dict[str, float] = {}
-        supplier.news_readers += 1
+        adapter.news_readers += 1
 
     def poll(self, symbols: Sequence[str], now: float, is_only_poll: bool = False) -> list[pd.DataFrame]:
         """Return the items of the symbols whose turn it is. Raise if every request fails."""

@@ -32,7 +32,7 @@ _GAPS_WITHIN = 30  # bars; an older gap is taken for a time without trades
 
 
 @dataclass
-class Span:
+class Coverage:
     """What has been asked for, and what came."""
 
     start: int
@@ -57,8 +57,8 @@ class Store:
         if (index["market"], index["interval"]) != (market, wanted["interval"]):
             raise InputError(f"{folder} holds {index['interval']} {index['market']} bars. Choose another folder.")
         self._heading = wanted | {"holidays": [day.isoformat() for day in holidays]}
-        self.spans = {symbol: Span(**span) for symbol, span in index["bars"].items()}
-        self.series_spans = {name: Span(**span) for name, span in index["series"].items()}
+        self.spans = {symbol: Coverage(**span) for symbol, span in index["bars"].items()}
+        self.series_spans = {name: Coverage(**span) for name, span in index["series"].items()}
 
     def save(self) -> None:
         with self.lock:
@@ -135,7 +135,7 @@ class Store:
         with self.lock:
             if not self.spans:
                 self.save()  # marks the folder as ours before anything else is in it
-            span, old = self.spans.get(symbol) or Span(start, until), self._stored(symbol, new, start, until)
+            span, old = self.spans.get(symbol) or Coverage(start, until), self._stored(symbol, new, start, until)
             listed = self._with_inferred_split(symbol, answer.actions, new, old, span)
             listed, hold = self._screened(listed, new, old, span, received_at)
             actions = np.empty(0, np.int64) if listed is None else seconds_of(listed["date"])
@@ -171,13 +171,13 @@ class Store:
     def skip(self, symbol: str, start: int, until: int) -> None:
         """Note a span for which no feed has bars."""
         with self.lock:
-            self._cover(symbol, self.spans.get(symbol) or Span(start, until), start, until)
+            self._cover(symbol, self.spans.get(symbol) or Coverage(start, until), start, until)
 
     def add_series(self, name: str, releases: pd.DataFrame, start: int, received_at: int) -> None:
         with self.lock:
             known = self.series_spans.get(name)
             self.tables.add_series(releases, known and (known.start, self.used_until or 0), received_at)
-            self.series_spans[name] = Span(min(start, known.start) if known else start, received_at)
+            self.series_spans[name] = Coverage(min(start, known.start) if known else start, received_at)
             self.save()
 
     def add_news(self, items: pd.DataFrame, received_at: int) -> None:
@@ -192,14 +192,14 @@ class Store:
                     arrivals = np.where(missed, np.maximum(arrivals, self.close_of(used) + 1), arrivals)
             self.tables.add_news(items.assign(received_at=pd.to_datetime(arrivals, unit="s", utc=True)), received_at)
 
-    def _cover(self, symbol: str, span: Span, start: int, until: int) -> None:
+    def _cover(self, symbol: str, span: Coverage, start: int, until: int) -> None:
         span.start, span.until = min(span.start, start), max(span.until, until)
         self.spans[symbol] = span
         if time.monotonic() > self._saved_at + _SAVE_EVERY:
             self.save()
 
     def _with_inferred_split(
-        self, symbol: str, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, span: Span
+        self, symbol: str, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, span: Coverage
     ) -> pd.DataFrame | None:
         """Return the actions, with a split if the source has rescaled bars that were used and lists no cause."""
         last = span.last or 0
@@ -217,7 +217,7 @@ class Store:
         return split if actions is None else pd.concat([actions, split])
 
     def _screened(
-        self, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, span: Span, now: int
+        self, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, span: Coverage, now: int
     ) -> tuple[pd.DataFrame | None, Hold | None]:
         """Return the actions less the new ones that the data checks refuse, and the hold that those cause.
 
@@ -239,7 +239,9 @@ class Store:
             hold = None
         return actions.loc[~is_new], hold
 
-    def _add_actions(self, symbol: str, actions: pd.DataFrame, old: pd.DataFrame, span: Span, received_at: int) -> None:
+    def _add_actions(
+        self, symbol: str, actions: pd.DataFrame, old: pd.DataFrame, span: Coverage, received_at: int
+    ) -> None:
         used = span.used or 0
         # One that the adjustment factor has already brought into the books must not come twice.
         factors = old["adj_factor"].dropna()
@@ -248,7 +250,7 @@ class Store:
         if self.tables.add_actions(actions.loc[~booked], (span.start, used), min(span.last or 0, used), received_at):
             self._notes.add(f"A split of {symbol} was listed too late. Reset the accounts that held it then.")
 
-    def _passed_over(self, symbol: str, labels: pd.Index, span: Span, has_actions: bool) -> pd.Index:
+    def _passed_over(self, symbol: str, labels: pd.Index, span: Coverage, has_actions: bool) -> pd.Index:
         """Return the labels of new bars that cannot be used: decisions went without them, or without their split."""
         if not (span.used and span.last):
             return labels[:0]
@@ -270,7 +272,7 @@ class Store:
         return read_parts(paths).set_index("time").drop(columns="symbol") if paths else like.iloc[:0]
 
     def _merge(
-        self, symbol: str, new: pd.DataFrame, old: pd.DataFrame, passed: pd.Index, span: Span, received_at: int
+        self, symbol: str, new: pd.DataFrame, old: pd.DataFrame, passed: pd.Index, span: Coverage, received_at: int
     ) -> None:
         """Write the new and the revised bars. Those that would change a decision's inputs go to the revisions."""
         common = new.index.intersection(old.index)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from ..errors import InputError, blame
+from ..errors import InputError, describe_exception
 from ..feed import Want
 from ..files.dataset import Dataset
 from ..market.bars import seconds_of
 from ..market.times import DAY, label_text
-from .adapter import Supplier
+from .adapter import FeedAdapter
 from .gate import Blocked
 from .remote import Throttled, Unavailable
 from .store import Store
@@ -25,18 +25,18 @@ class Interrupted(Exception):
     """Whoever watches the progress has said to stop."""
 
 
-def answers(suppliers: Sequence[Supplier], ask: Callable[[Supplier], Answer]) -> Iterator[Answer]:
+def answers(adapters: Sequence[FeedAdapter], ask: Callable[[FeedAdapter], Answer]) -> Iterator[Answer]:
     """From each that gives one. If none does, the failure is lasting only if each one's is."""
     failures: dict[str, Exception] = {}
-    for supplier in suppliers:
+    for adapter in adapters:
         try:
-            answer = ask(supplier)
+            answer = ask(adapter)
         except Exception as error:  # a plugin's own bug must not end the collecting
-            cause = error if isinstance(error, Unavailable) else blame(error)
-            failures[f"feeds.{supplier.name}: {cause}"] = error
+            cause = error if isinstance(error, Unavailable) else describe_exception(error)
+            failures[f"feeds.{adapter.name}: {cause}"] = error
         else:
             yield answer
-    if len(failures) == len(suppliers):
+    if len(failures) == len(adapters):
         if all(isinstance(error, InputError) for error in failures.values()):
             blocked = any(isinstance(error, Blocked) for error in failures.values())
             raise (Blocked if blocked else InputError)(" ".join(failures))
@@ -44,19 +44,19 @@ def answers(suppliers: Sequence[Supplier], ask: Callable[[Supplier], Answer]) ->
         raise (Throttled if throttled else Unavailable)(" ".join(failures))
 
 
-class TopUp:
+class SymbolUpdate:
     """One round's fetching, from `start` up to the bar that closes at `expected`."""
 
     def __init__(
         self,
         store: Store,
         want: Want,
-        suppliers: Sequence[Supplier],
+        adapters: Sequence[FeedAdapter],
         start: float,
         expected: int,
         now: Callable[[], float],
     ) -> None:
-        self._store, self._want, self._suppliers, self._start, self._now = store, want, suppliers, start, now
+        self._store, self._want, self._adapters, self._start, self._now = store, want, adapters, start, now
         self._last = store.calendar.label_before(expected, 1, want.interval)
         self._recent = store.calendar.label_before(expected, SILENT_BARS, want.interval)
         self.added = 0
@@ -87,26 +87,26 @@ class TopUp:
 
     def probe(self) -> float:
         """Return the newest close that the first feed has of a symbol that is sure to trade, or -infinity."""
-        supplier, want = self._suppliers[0], self._want
-        if not (symbol := supplier.remote and supplier.remote.probe_symbols.get(want.market)):
+        adapter, want = self._adapters[0], self._want
+        if not (symbol := adapter.remote and adapter.remote.probe_symbols.get(want.market)):
             return -math.inf
         start = self._store.calendar.label_before(self._last, _OVERLAP_BARS, want.interval)
         try:
-            answer = next(answers([supplier], lambda _: supplier.bars(want, symbol, start, self._last, self._now())))
+            answer = next(answers([adapter], lambda _: adapter.bars(want, symbol, start, self._last, self._now())))
         except (InputError, Unavailable):
             return -math.inf
         return max(map(self._store.close_of, seconds_of(answer.bars["time"]).tolist()), default=-math.inf)
 
     def _ask(self, symbol: str, start: int, end: int) -> Iterator[Dataset]:
-        reaching = [supplier for supplier in self._suppliers if supplier.oldest(self._want, self._now()) <= end]
+        reaching = [adapter for adapter in self._adapters if adapter.oldest(self._want, self._now()) <= end]
         if not reaching:
             self.notes.add(f"No feed reaches back to {label_text(end, DAY)}, so the bars up to then are missing.")
             return iter(())
-        return answers(reaching, lambda supplier: supplier.bars(self._want, symbol, start, end, self._now()))
+        return answers(reaching, lambda adapter: adapter.bars(self._want, symbol, start, end, self._now()))
 
     def _fetch_span(self, symbol: str, start: int, end: int) -> None:
         """From the first feed that answers. If that one lacks bars that are overdue, from the next too."""
-        store, patience = self._store, self._suppliers[0].patience(self._want)
+        store, patience = self._store, self._adapters[0].patience(self._want)
         overdue = store.calendar.last_close(min(self._now() - patience, store.close_of(end)), store.interval)
         for answer in self._ask(symbol, start, end):
             self.added += store.add_bars(symbol, answer, start, end, int(self._now()))

@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, blame, listing
+from ..errors import InputError, describe_exception, join_names
 from ..feed import Want
 from ..market.calendar import Calendar
 from ..market.times import DAY, HOUR, MINUTE, label_text
-from .adapter import Suppliers
+from .adapter import FeedChains
 from .delisting import delist, has_gone, is_long_after
 from .gate import Blocked
 from .news_schedule import POLL_EVERY, NewsSchedule
 from .remote import Throttled, Unavailable
 from .screening import HeldBack
 from .store import Store
-from .symbol_update import Interrupted, TopUp, answers
+from .symbol_update import Interrupted, SymbolUpdate, answers
 
 Progress = Callable[[int, int, str], bool]  # symbols done, of how many, and the next; returns whether to go on
 
@@ -44,9 +44,9 @@ class Round:
     notes: set[str] = field(default_factory=set)
 
 
-class Collector:
-    def __init__(self, store: Store, want: Want, suppliers: Suppliers, start: float, end: float = math.inf) -> None:
-        self.store, self.want, self.suppliers = store, want, suppliers
+class StoreUpdater:
+    def __init__(self, store: Store, want: Want, adapters: FeedChains, start: float, end: float = math.inf) -> None:
+        self.store, self.want, self.adapters = store, want, adapters
         self.start, self.end = start, end
         self.last_round = Round()
         self.trouble: Exception | None = None  # what keeps new bars from coming
@@ -54,14 +54,14 @@ class Collector:
         self.news_trouble: str | None = None  # of a service that still gives some of its news
         # The symbols that accounts go without, each with the cause. It is unknown until a round has succeeded.
         self.absent: dict[str, str] | None = None
-        self._patience, self._settle = suppliers.bars[0].patience(want), suppliers.bars[0].settle(want)
+        self._patience, self._settle = adapters.bars[0].patience(want), adapters.bars[0].settle(want)
         self._listed = self._stored_members()
         self._side_tables_at = self._news_at = self._covered_from = -math.inf
         self._news_from = self._news_until = math.inf
         self._asked_at: dict[str, float] = {}
         self._failed_alone: Counter[str] = Counter()
         self._rounds = 0
-        self._news_schedules = {supplier: NewsSchedule(supplier, want) for supplier in suppliers.wires}
+        self._news_schedules = {adapter: NewsSchedule(adapter, want) for adapter in adapters.live_news}
         # The close up to which every symbol has its bars, or is known to have none. It moves between rounds only.
         self.complete_until = -math.inf
         if self.covers(math.inf):
@@ -91,7 +91,7 @@ class Collector:
     def collect(self, now: Callable[[], float], progress: Progress = lambda done, total, symbol: True) -> Round:
         """Ask for all that is missing. Failures are returned, since other symbols may still come."""
         this, start, trouble = Round(now()), self.start, None
-        top_up = TopUp(self.store, self.want, self.suppliers.bars, start, self._expected(this.began), now)
+        top_up = SymbolUpdate(self.store, self.want, self.adapters.bars, start, self._expected(this.began), now)
         try:
             self._collect_side_tables(this, start)
             self._collect_past_news(this, start)
@@ -110,7 +110,7 @@ class Collector:
         except (InputError, Unavailable) as error:
             trouble = error
         except Exception as error:  # a full disk, or an answer that the store cannot take
-            trouble = Unavailable(f"{self.store.folder} cannot be topped up: {blame(error)}.")
+            trouble = Unavailable(f"{self.store.folder} cannot be topped up: {describe_exception(error)}.")
         this.added, this.incomplete = top_up.added, any(map(top_up.lacks, self._awaited(this)))
         this.notes |= top_up.notes | self.store.take_notes()
         self.last_round, self.trouble, self._covered_from = this, trouble, start
@@ -123,7 +123,7 @@ class Collector:
             return False
         self._news_at, began = now, time.monotonic()
         schedules, has_answer, troubles = self._news_schedules, False, []
-        for tables in answers(list(schedules), lambda supplier: schedules[supplier].poll(symbols, now, is_only_poll)):
+        for tables in answers(list(schedules), lambda adapter: schedules[adapter].poll(symbols, now, is_only_poll)):
             if tables:
                 self.store.add_news(pd.concat(tables, ignore_index=True), int(now + time.monotonic() - began))
                 has_answer = True
@@ -134,7 +134,7 @@ class Collector:
     def outages(self) -> dict[str, Exception | None]:
         """Return, for each feed that has a fallback, why it fails for one symbol after another, or None if it works."""
         enough = max(min(_SYMBOLS_OF_AN_OUTAGE, len(self._trading())), 1)
-        failures = {supplier.name: list(supplier.failures.values()) for supplier in self.suppliers.bars[:-1]}
+        failures = {adapter.name: list(adapter.failures.values()) for adapter in self.adapters.bars[:-1]}
         return {name: errors[0] if len(errors) >= enough else None for name, errors in failures.items()}
 
     def _expected(self, now: float) -> int:
@@ -156,7 +156,7 @@ class Collector:
         labels = {span.last for symbol in symbols if (span := self.store.spans.get(symbol)) and span.last}
         return [self.store.close_of(label) for label in labels]
 
-    def _collect_bars(self, top_up: TopUp, this: Round, progress: Progress) -> float:
+    def _collect_bars(self, top_up: SymbolUpdate, this: Round, progress: Progress) -> float:
         """Returns the close up to which a bar that has not come will not.
 
         That takes the patience to have run out, and the symbol to have been asked after another had that bar.
@@ -177,7 +177,7 @@ class Collector:
                 break
         return min(seen, given_up)
 
-    def _ask_for(self, symbols: list[str], top_up: TopUp, this: Round, progress: Progress) -> None:
+    def _ask_for(self, symbols: list[str], top_up: SymbolUpdate, this: Round, progress: Progress) -> None:
         failing = self.last_round.failures
         if symbols and failing:  # take turns, since the first request after a rest decides whether it goes on
             self._rounds += 1
@@ -196,7 +196,7 @@ class Collector:
                 self._asked_at[symbol] = this.began
                 self._failed_alone.pop(symbol, None)
 
-    def _settled_without_any(self, top_up: TopUp, this: Round) -> float:
+    def _settled_without_any(self, top_up: SymbolUpdate, this: Round) -> float:
         """Return the close up to which accounts may go on though all of their symbols have gone, or -infinity.
 
         No other symbol then shows that the source works, so it is asked for one that is sure to trade.
@@ -229,7 +229,7 @@ class Collector:
 
     def _delist_the_gone(self, this: Round) -> None:
         """Record the delistings that a live service shows only by having no more bars."""
-        if self.end < math.inf or not any(supplier.remote for supplier in self.suppliers.bars):
+        if self.end < math.inf or not any(adapter.remote for adapter in self.adapters.bars):
             return
         for symbol in self.symbols:
             failure = this.failures.get(symbol)
@@ -278,29 +278,29 @@ class Collector:
     def _collect_past_news(self, this: Round, start: float) -> None:
         """Before the bars, so that none is complete without its news."""
         since, now = int(self._news_until if start >= self._news_from else start), int(min(this.began, self.end))
-        for supplier in self.suppliers.archives(self.want):
+        for adapter in self.adapters.archives(self.want):
             try:
-                items = supplier.past_news(self.want, since - _NEWS_LEAD, now)
+                items = adapter.past_news(self.want, since - _NEWS_LEAD, now)
             except Exception as error:  # trading goes on without
-                self.side_failures["news"] = InputError(f"feeds.{supplier.name}: {blame(error)}")
+                self.side_failures["news"] = InputError(f"feeds.{adapter.name}: {describe_exception(error)}")
                 return
             if items is not None:
                 self.store.add_news(items.loc[items["symbol"].isin(self.symbols)], now)
-            elif self.suppliers.news:
-                this.notes.add(f"The feed {supplier.name} has no news.")
+            elif self.adapters.news:
+                this.notes.add(f"The feed {adapter.name} has no news.")
         self.side_failures.pop("news", None)
         self._news_from, self._news_until = min(start, self._news_from), now
 
     def _collect_series(self, name: str, start: float, now: int) -> None:
         span = self.store.series_spans.get(name)
         since = int(span.until if span and span.start <= start else start)
-        having = [supplier for supplier in self.suppliers.series if supplier.has_series(name)]
-        releases = next(answers(having, lambda supplier: supplier.series(self.want, name, since - _SERIES_LEAD, now)))
+        having = [adapter for adapter in self.adapters.series if adapter.has_series(name)]
+        releases = next(answers(having, lambda adapter: adapter.series(self.want, name, since - _SERIES_LEAD, now)))
         self.store.add_series(name, releases, since, now)
 
     def _collect_members(self, this: Round, now: int) -> None:
         store, universe = self.store, self.want.universe
-        members = next(answers(self.suppliers.bars, lambda supplier: supplier.members(self.want, now)))
+        members = next(answers(self.adapters.bars, lambda adapter: adapter.members(self.want, now)))
         with store.lock:
             if not isinstance(members, list):
                 store.tables.set_members(members)
@@ -316,7 +316,7 @@ class Collector:
 
 def no_bars_error(symbols: Sequence[str]) -> InputError:
     """Return the error for named symbols that the feeds know, and of which they have no bars."""
-    return InputError(f"The feeds have no bars for {listing(symbols)} in this span. Check the symbols and dates.")
+    return InputError(f"The feeds have no bars for {join_names(symbols)} in this span. Check the symbols and dates.")
 
 
 def silence(calendar: Calendar, interval: int, last_label: int, until: float) -> str | None:
@@ -332,7 +332,7 @@ def _is_refusal(error: Exception) -> bool:
     return isinstance(error, InputError) and not isinstance(error, Blocked)
 
 
-def _failure_of(top_up: TopUp, symbol: str, goes_on: Callable[[str], bool]) -> Exception | None:
+def _failure_of(top_up: SymbolUpdate, symbol: str, goes_on: Callable[[str], bool]) -> Exception | None:
     try:
         top_up.fetch(symbol, goes_on)
     except (InputError, Unavailable) as error:

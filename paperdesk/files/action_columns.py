@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, listing
+from ..errors import InputError, join_names
 from ..market.venues import VENUES, Market
 from .columns import plain_heading
 from .infer.hints import Assumed, Guessed
 from .infer.values import as_text, is_blank
-from .raw_table import Cells
+from .raw_table import RawTable
 from .tables import FIXES
 
 ACTION_COLUMNS = ("dividend", "split")
@@ -33,14 +33,14 @@ _FIXES = {
 _MIN_REPEATS = 10
 
 
-def without_sample_labels(cells: Cells) -> Cells:
+def without_sample_labels(cells: RawTable) -> RawTable:
     """Return the cells less a `split` column that has a word in every row, such as train or test."""
     if "split" not in cells.frame or is_blank(column := cells.column("split")).any():
         return cells
     return replace(cells, frame=cells.frame.drop(columns="split")) if as_text(column).str.isalpha().all() else cells
 
 
-def unread_actions(cells: Cells) -> dict[str, Assumed]:
+def unread_actions(cells: RawTable) -> dict[str, Assumed]:
     """Return a note if a price file has a column that seems to hold actions, and is not read."""
     headings = [heading for name in ACTION_COLUMNS for heading in _unread_headings(cells, name)]
     if not cells.frame.columns.isin([*ACTION_COLUMNS, "adj_close", "adj_factor", "pre_close"]).any():
@@ -49,12 +49,13 @@ def unread_actions(cells: Cells) -> dict[str, Assumed]:
         return {}
     return {
         "actions": Guessed(
-            f"the column {listing(map(repr, headings), 3)}", "it is not headed dividend, split, adj_close or adj_factor"
+            f"the column {join_names(map(repr, headings), 3)}",
+            "it is not headed dividend, split, adj_close or adj_factor",
         )
     }
 
 
-def refuse_unread_actions(cells: Cells) -> None:
+def refuse_unread_actions(cells: RawTable) -> None:
     """Refuse an `actions` table with amounts under a heading that does not give their unit, or with two dates."""
     for name, fix in _FIXES.items():
         for heading in _unread_headings(cells, name, _BARE_HEADINGS[name]):
@@ -64,14 +65,14 @@ def refuse_unread_actions(cells: Cells) -> None:
         raise InputError(f"{cells.path} has a column for the ex-date beside the one headed 'date'. Remove the latter.")
 
 
-def _unread_headings(cells: Cells, name: str, also: Collection[str] = ()) -> list[str]:
+def _unread_headings(cells: RawTable, name: str, also: Collection[str] = ()) -> list[str]:
     if name in cells.frame:
         return []
     plain = {heading: plain_heading(heading) for heading in cells.header}
     return [heading for heading, words in plain.items() if _LIKE_AN_ACTION[name].match(words) or words in also]
 
 
-def actions_in(cells: Cells, bars: pd.DataFrame, daily: bool, market: Market) -> pd.DataFrame | None:
+def actions_in(cells: RawTable, bars: pd.DataFrame, daily: bool, market: Market) -> pd.DataFrame | None:
     """Return the rows that have an action as an `actions` table, or None if none has."""
     if not (names := [name for name in ACTION_COLUMNS if name in bars]):
         return None

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 _VALUES_AT_ONCE = 10_000_000
 
 
-class SpilledColumns:
+class ColumnSpool:
     """They wait in `scratch`, so that memory does not grow with their number."""
 
     def __init__(self, scratch: IO[bytes]) -> None:

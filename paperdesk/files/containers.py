@@ -12,7 +12,7 @@ from typing import IO, cast
 
 import pyarrow as pa
 
-from ..errors import InputError, listing
+from ..errors import InputError, join_names
 from . import limits
 from .columns import count_known
 from .infer.csv_dialect import HEADER_WITHIN
@@ -46,7 +46,7 @@ def without_copies(files: Sequence[Path]) -> list[Path]:
 
 def read_text_bytes(path: Path, wanted: Collection[str]) -> bytes:
     """Return a text file's bytes once it is unpacked, or as CSV the sheet of a workbook that has `wanted` columns."""
-    require_within(path, path.stat().st_size, limits.MOST_TEXT_BYTES, "bytes", _TOO_LARGE)
+    require_within(path, path.stat().st_size, limits.MAX_TEXT_BYTES, "bytes", _TOO_LARGE)
     suffix = path.suffix.lower()
     with path.open("rb") as file:
         # Trading programs export plain text under the name *.xls.
@@ -70,8 +70,8 @@ def read_feather(path: Path, headings: Collection[str]) -> pa.Table:
     with pa.OSFile(str(path)) as file, pa.ipc.open_file(file, options=options) as reader:
         for at in range(reader.num_record_batches):
             batches.append(batch := reader.get_batch(at))
-            require_within(path, rows := rows + len(batch), limits.MOST_ROWS, "rows or more")
-            require_within(path, size := size + batch.nbytes, limits.MOST_UNPACKED_BYTES, "bytes once unpacked")
+            require_within(path, rows := rows + len(batch), limits.MAX_ROWS, "rows or more")
+            require_within(path, size := size + batch.nbytes, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
         return pa.Table.from_batches(batches, reader.schema)
 
 
@@ -83,7 +83,7 @@ def feather_schema(path: Path) -> pa.Schema:
 def _read_within_limit(path: Path, stream: IO[bytes]) -> bytes:
     unpacked = io.BytesIO()
     while chunk := stream.read(_CHUNK_BYTES):
-        require_within(path, unpacked.tell() + len(chunk), limits.MOST_TEXT_BYTES, "bytes once unpacked", _TOO_LARGE)
+        require_within(path, unpacked.tell() + len(chunk), limits.MAX_TEXT_BYTES, "bytes once unpacked", _TOO_LARGE)
         unpacked.write(chunk)
     return unpacked.getvalue()
 
@@ -100,7 +100,7 @@ def _tables_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
 def _only_table(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
     members = _tables_in(archive)
     if len(members) != 1:
-        names = listing((member.filename for member in members), 3) or "none"
+        names = join_names((member.filename for member in members), 3) or "none"
         raise InputError(f"{path} holds {len(members):,} files ({names}). Unpack it, and name the folder.")
     if members[0].flag_bits & 1:
         raise InputError(f"{path} is encrypted. Unpack it, and name the file.")
@@ -113,7 +113,7 @@ def _sheet_as_csv(path: Path, wanted: Collection[str]) -> bytes:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
-        require_within(path, size, limits.MOST_TEXT_BYTES, "bytes once unpacked", _TOO_LARGE)
+        require_within(path, size, limits.MAX_TEXT_BYTES, "bytes once unpacked", _TOO_LARGE)
     try:
         with CalamineWorkbook.from_path(path) as book:
             loaded = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
@@ -125,7 +125,7 @@ def _sheet_as_csv(path: Path, wanted: Collection[str]) -> bytes:
     tables = [name for name, count in known.items() if count == most or count >= 4]
     if len(tables) > 1:
         raise InputError(
-            f"{path} has a table in several sheets ({listing(tables, 4)}). Save each as a file of its own."
+            f"{path} has a table in several sheets ({join_names(tables, 4)}). Save each as a file of its own."
         )
     text = io.StringIO()
     csv.writer(text).writerows(map(_cell_text, row) for name in tables for row in sheets[name])

@@ -25,7 +25,7 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, parse_interval
 from paperdesk.market.venues import Market
 
-from ..settings import Strict, validated
+from ..settings import StrictModel, validated
 from .prices import BARS, PriceFile
 
 FORMAT = 1
@@ -33,14 +33,14 @@ INDEX, PARTS = "dataset.json", "bars.parquet"
 VALUES = [name for name in BARS.kinds if name not in ("symbol", "time")]
 
 
-class _Span(Strict):
+class _Span(StrictModel):
     model_config = ConfigDict(extra="allow")
     start: int
     until: int
     last: int | None
 
 
-class _Index(Strict):
+class _Index(StrictModel):
     model_config = ConfigDict(extra="allow")
     market: str
     interval: str

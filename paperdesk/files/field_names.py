@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from ..errors import InputError, listing
+from ..errors import InputError, join_names
 from .columns import plain_heading
 
 ALL_FIELDS = ("*",)  # asks for every extra column, under its own heading
@@ -26,7 +26,9 @@ def match_field(name: str, headings: Sequence[str]) -> str | None:
     matches = [heading for heading in headings if heading == name]
     matches = matches or [heading for heading in headings if plain_heading(heading) == plain_heading(name)]
     if len(matches) > 1:
-        raise InputError(f"The field {name!r} could be any of the columns {listing(map(repr, matches))}. Rename them.")
+        raise InputError(
+            f"The field {name!r} could be any of the columns {join_names(map(repr, matches))}. Rename them."
+        )
     return matches[0] if matches else None
 
 

@@ -13,10 +13,10 @@ from ..errors import InputError
 from ..market.symbols import canonical_symbol
 from ..market.venues import VENUES, Market
 from .field_names import ALL_FIELDS, MAX_FIELDS
-from .infer.datetimes import read_moments
+from .infer.datetimes import read_datetimes
 from .infer.values import arrow_of, decimal_mark, is_blank, read_flags, read_numbers
 from .limits import require_within
-from .raw_table import Cells
+from .raw_table import RawTable
 from .tables import FIXES, Schema, open_table, typed_table
 
 FIELDS = Schema({"symbol": "text", "known_at": "time"}, {"period_end": "date"})
@@ -39,7 +39,7 @@ def read_fields_table(path: Path, market: Market, names: Sequence[str]) -> Field
     return FieldsTable(pd.concat([rows, values], axis=1), cells.extra_headings)
 
 
-def read_field_values(cells: Cells, mark: str, names: Sequence[str], max_unreadable: float) -> pd.DataFrame:
+def read_field_values(cells: RawTable, mark: str, names: Sequence[str], max_unreadable: float) -> pd.DataFrame:
     """Return the cells' fields as numbers. `max_unreadable` is the share of a column's values that may be no number.
 
     A column with more is refused if it was named, and left out if all were asked for.
@@ -61,12 +61,12 @@ def read_field_values(cells: Cells, mark: str, names: Sequence[str], max_unreada
     return pd.DataFrame(values, index=cells.frame.index, copy=False)
 
 
-def _latest_reading(cells: Cells, market: Market) -> np.ndarray:
+def _latest_reading(cells: RawTable, market: Market) -> np.ndarray:
     """Return `known_at` in UTC, at the latest moment that it can mean, so that no value is seen early.
 
     A date means the end of that day. A time that is written without a zone may be in UTC or on the exchange's clock.
     """
-    moments = read_moments(cells, "known_at")
+    moments = read_datetimes(cells, "known_at")
     has_zone = ~np.isnat(moments.offsets)
     is_date = ~has_zone & (moments.written == moments.dates)
     written = pd.DatetimeIndex(moments.written + is_date * np.timedelta64(1, "D"))

@@ -16,7 +16,7 @@ from ..market.times import DAY, interval_name
 from ..market.venues import VENUES, Market
 from .infer.hints import Assumed, Hints
 from .infer.timezones import merge_bars
-from .limits import MOST_SYMBOLS, require_within
+from .limits import MAX_SYMBOLS, require_within
 from .prices import PriceFile, read_prices
 from .qlib import is_qlib, read_qlib
 
@@ -25,7 +25,7 @@ _ENOUGH_TIMES = 20  # to tell a longer interval from a few bars that lie apart
 _SAME_PRICE = 0.002
 
 
-class Pace(NamedTuple):
+class BarSpacing(NamedTuple):
     """How far apart a file's bars are."""
 
     name: str
@@ -44,7 +44,7 @@ class Pace(NamedTuple):
 def each_price_file(
     paths: Sequence[Path], market: Market, wanted: set[str] | None, hints: Hints | None, fields: Sequence[str]
 ) -> Iterator[PriceFile]:
-    require_within(paths[0].parent, len(paths), MOST_SYMBOLS, "price files")
+    require_within(paths[0].parent, len(paths), MAX_SYMBOLS, "price files")
     for path, named in zip(paths, symbols_in_names(paths, market), strict=True):
         if is_qlib(path):
             yield read_qlib(path, market, wanted, hints, fields)
@@ -65,7 +65,7 @@ def read_price_files(
         raise InputError(f"{place} has a header but no bars. Save or download it again, with its rows.")
     if len(files) == 1:
         return files
-    daily = common_interval(place, [Pace.of(file) for file in files if len(file.bars)]) == DAY
+    daily = common_interval(place, [BarSpacing.of(file) for file in files if len(file.bars)]) == DAY
     files = [file if file.daily == daily else _in_days(file, market) for file in files]
     sources = defaultdict(list)
     for file in files:
@@ -77,7 +77,7 @@ def read_price_files(
     return files
 
 
-def common_interval(place: object, paces: Sequence[Pace]) -> int:
+def common_interval(place: object, paces: Sequence[BarSpacing]) -> int:
     """A day if most of the files are daily, and the others are then merged into days."""
     if not paces or 2 * sum(pace.usual == DAY for pace in paces) > len(paces):
         return DAY

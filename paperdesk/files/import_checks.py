@@ -10,7 +10,7 @@ from ..market.symbols import ticker_of
 from ..market.venues import Market
 from .action_columns import combined_actions
 from .dataset import Dataset, find_files, read_side_table
-from .imported import BARS_FILE, read_heading, stored_bars
+from .imported import BARS_FILE, read_metadata, stored_bars
 
 _MAX_REFUSALS = 10  # each takes another pass over its part of the bars
 
@@ -24,7 +24,7 @@ class Findings(NamedTuple):
 
 def check_imported(folder: Path, market: Market) -> Findings:
     """Return what the checks find in a dataset that `data import` wrote."""
-    heading, paths = read_heading(folder / BARS_FILE), find_files(folder, news=False)[1]
+    heading, paths = read_metadata(folder / BARS_FILE), find_files(folder, news=False)[1]
     assert heading
     actions, securities = (
         read_side_table(paths[name], name, market) if name in paths else None for name in ("actions", "securities")

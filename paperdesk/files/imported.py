@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from ..errors import InputError
 from ..market.times import DAY
-from ..settings import Strict, validated
+from ..settings import StrictModel, validated
 
 FORMAT = 1
 BARS_FILE = "bars.parquet"
@@ -21,7 +21,7 @@ _KEY = b"paperdesk"
 _GROUP_ROWS = 500_000
 
 
-class Heading(Strict):
+class DatasetMetadata(StrictModel):
     """Kept in the file's own metadata."""
 
     format: int = FORMAT
@@ -30,7 +30,7 @@ class Heading(Strict):
     adjusted: tuple[str, ...] = ()  # the symbols whose prices are known to be
 
 
-def read_heading(path: Path) -> Heading | None:
+def read_metadata(path: Path) -> DatasetMetadata | None:
     """None unless `data import` wrote this file."""
     try:
         text = (pq.read_schema(path).metadata or {}).get(_KEY) if path.is_file() else None
@@ -41,7 +41,7 @@ def read_heading(path: Path) -> Heading | None:
             )
     except (OSError, ValueError, KeyError, TypeError, RecursionError, pa.ArrowException) as error:
         raise InputError(f"{path} is damaged ({str(error).strip()}). Save or download it again.") from None
-    return validated(Heading, fields, str(path)) if fields else None
+    return validated(DatasetMetadata, fields, str(path)) if fields else None
 
 
 def stored_bars(path: Path) -> Iterator[pd.DataFrame]:
@@ -56,7 +56,7 @@ def stored_bars(path: Path) -> Iterator[pd.DataFrame]:
 class BarWriter:
     """Writes beside the file. Only `commit` takes its place."""
 
-    def __init__(self, path: Path, heading: Heading, columns: Sequence[str]) -> None:
+    def __init__(self, path: Path, heading: DatasetMetadata, columns: Sequence[str]) -> None:
         self._path, self._partial, self._columns = path, path.with_name(f".{path.name}.partial"), columns
         label = ("date", pa.timestamp("s")) if heading.interval == DAY else ("time", pa.timestamp("s", "UTC"))
         fields = [("symbol", pa.string()), label, *((name, pa.float64()) for name in columns)]

@@ -22,10 +22,10 @@ from .dataset import ACTION_TABLES, find_files, read_side_table
 from .fetched import VALUES, read_index
 from .field_names import ALL_FIELDS, MAX_FIELDS
 from .fields import FIELDS, read_fields_table
-from .folders import MERGED, Pace, as_days, common_interval, disagree, each_price_file
-from .imported import BARS_FILE, BarWriter, Heading, read_heading, stored_bars
+from .folders import MERGED, BarSpacing, as_days, common_interval, disagree, each_price_file
+from .imported import BARS_FILE, BarWriter, DatasetMetadata, read_metadata, stored_bars
 from .infer.hints import Assumed, Hints
-from .limits import MOST_SYMBOLS, require_within
+from .limits import MAX_SYMBOLS, require_within
 from .news import read_news
 from .qlib import is_qlib, read_qlib_members
 from .staging import Staging
@@ -45,7 +45,7 @@ _KEYS = {
 
 
 class _Origin(NamedTuple):
-    pace: Pace | None  # of a file; the dataset's own bars have none
+    pace: BarSpacing | None  # of a file; the dataset's own bars have none
     adjusted: frozenset[str]
 
 
@@ -77,7 +77,7 @@ class _Import:
         self._out, self._replaces, self._staging = out, replaces, staging
         self._market: Market = market
         self._heading = _heading_of(out, market)
-        self._paces: list[Pace] = []
+        self._paces: list[BarSpacing] = []
         self._assumed: dict[str, Mapping[str, Assumed]] = {}
         self._skipped: list[str] = []
         self._adjusted = set(self._heading.adjusted if self._heading else ())
@@ -94,7 +94,7 @@ class _Import:
         for done, file in enumerate(each_price_file(paths, self._market, None, hints, ALL_FIELDS), 1):
             self._skipped += file.skipped
             if file.symbols:
-                self._paces.append(Pace.of(file))
+                self._paces.append(BarSpacing.of(file))
                 self._staging.add(self._respelled(file.bars), _Origin(self._paces[-1], file.adjusted))
                 self._left_out |= dict.fromkeys(name for name in file.extra_headings if name not in file.bars)
                 self._assumed[file.path.name] = file.assumed
@@ -110,9 +110,9 @@ class _Import:
 
     def write(self, table_paths: Sequence[tuple[str, Path]], progress: Progress) -> dict[str, Any]:
         symbols, interval = self._staging.symbols, self._interval()
-        require_within(self._out, len(symbols), MOST_SYMBOLS, "symbols")
+        require_within(self._out, len(symbols), MAX_SYMBOLS, "symbols")
         tables = self._grown_tables(table_paths, set(symbols))
-        heading = Heading(market=self._market, interval=interval, adjusted=tuple(sorted(self._adjusted)))
+        heading = DatasetMetadata(market=self._market, interval=interval, adjusted=tuple(sorted(self._adjusted)))
         extras = sorted(self._staging.columns.difference(VALUES))
         require_within(self._out, len(extras), MAX_FIELDS, "extra columns", "Remove those that you do not need.")
         columns = [name for name in (*VALUES, *extras) if name in self._staging.columns]
@@ -181,7 +181,7 @@ class _Import:
         self._counts["rows"] += len(history)
         return history
 
-    def _tidied(self, symbol: str, bars: pd.DataFrame, pace: Pace, interval: int) -> pd.DataFrame:
+    def _tidied(self, symbol: str, bars: pd.DataFrame, pace: BarSpacing, interval: int) -> pd.DataFrame:
         """In order, with one row for each time."""
         repeated = bars.index.duplicated("last")
         self._skipped += [f"{pace.name}: {symbol} {time} is repeated" for time in bars.index[repeated]]
@@ -278,8 +278,8 @@ def _is_ours(table: Path) -> bool:
     return table.suffix == ".parquet" and "imported" in pd.read_parquet(table, columns=[]).attrs
 
 
-def _heading_of(out: Path, market: Market) -> Heading | None:
-    heading = read_heading(out / BARS_FILE)
+def _heading_of(out: Path, market: Market) -> DatasetMetadata | None:
+    heading = read_metadata(out / BARS_FILE)
     if not heading and any(not file.name.startswith(".") for file in out.iterdir()):
         raise InputError(
             f"{out} holds files that `data import` did not write. Name a new or empty folder. "

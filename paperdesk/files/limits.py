@@ -2,12 +2,12 @@
 
 from ..errors import InputError
 
-MOST_TEXT_BYTES = 2_000_000_000  # of a text file, or of the text in a Parquet file once it is unpacked
-MOST_UNPACKED_BYTES = 8_000_000_000  # of the columns that are read from a Parquet file
-MOST_ROWS = 100_000_000
-MOST_COLUMNS = 10_000
-MOST_TEXT_CELLS = 1_000_000_000  # rows × columns, since short rows are filled up to the header's width
-MOST_SYMBOLS = 100_000
+MAX_TEXT_BYTES = 2_000_000_000  # of a text file, or of the text in a Parquet file once it is unpacked
+MAX_UNPACKED_BYTES = 8_000_000_000  # of the columns that are read from a Parquet file
+MAX_ROWS = 100_000_000
+MAX_COLUMNS = 10_000
+MAX_TEXT_CELLS = 1_000_000_000  # rows × columns, since short rows are filled up to the header's width
+MAX_SYMBOLS = 100_000
 LONGEST_SYMBOL = 100  # characters
 
 

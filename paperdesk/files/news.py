@@ -12,9 +12,9 @@ import pyarrow as pa
 from ..market.symbols import canonical_symbol
 from ..market.times import DAY
 from ..market.venues import Market
-from .infer.datetimes import read_moments
+from .infer.datetimes import read_datetimes
 from .infer.values import arrow_of, as_text, is_blank
-from .raw_table import Cells
+from .raw_table import RawTable
 from .tables import Schema, open_table, shifted_rows
 
 NEWS = Schema({"symbol": "text", "time": "time", "headline": "text"}, {"body": "text", "received_at": "time"})
@@ -49,7 +49,7 @@ def _symbols_in(cell: str, market: Market, known: Collection[str]) -> list[str]:
     return [cell] if canonical_symbol(cell, market) in known else _SYMBOL.findall(cell)
 
 
-def _items(cells: Cells, skipped: Counter[str]) -> pd.DataFrame:
+def _items(cells: RawTable, skipped: Counter[str]) -> pd.DataFrame:
     columns = {name: as_text(cells.column(name)) for name in ("symbol", "headline", "body") if name in cells.frame}
     published, unreadable, vague, zoneless = _instants(cells, "time")
     items = pd.DataFrame(columns).assign(time=published)
@@ -70,12 +70,12 @@ def _items(cells: Cells, skipped: Counter[str]) -> pd.DataFrame:
     return items.loc[sound]
 
 
-def _instants(cells: Cells, name: str) -> tuple[np.ndarray, ...]:
+def _instants(cells: RawTable, name: str) -> tuple[np.ndarray, ...]:
     """Each row's time in UTC, and whether it is unreadable, lacks a time of day, or lacks a zone.
 
     Taking New York's clock for UTC, or a date for its midnight, would show a headline before it was known.
     """
-    moments = read_moments(cells, name)
+    moments = read_datetimes(cells, name)
     zoneless = np.isnat(moments.offsets)
     vague = np.isnat(moments.written) | (zoneless & (moments.written == moments.dates))
     is_utc = pa.types.is_timestamp(arrow_of(cells.column(name)).type)

@@ -8,21 +8,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from paperdesk.errors import InputError, listing
+from paperdesk.errors import InputError, join_names
 from paperdesk.market.venues import Market
 
 from ..market.symbols import SHARE_CLASS, canonical_symbol, symbols_in_names
 from .action_columns import ACTION_COLUMNS, actions_in, unread_actions, without_sample_labels
 from .fields import read_field_values
-from .imported import read_heading
+from .imported import read_metadata
 from .infer.column_roles import with_amount_column, with_symbol_column
-from .infer.datetimes import Moments, read_moments
+from .infer.datetimes import Datetimes, read_datetimes
 from .infer.hints import GIVEN, Assumed, Guessed, Hints, ask_for
 from .infer.timezones import bar_opens, merge_bars, with_repeated_hour
 from .infer.units import in_shares, settle_adjustment
 from .infer.values import decimal_mark, distinct, is_blank, read_text
-from .limits import LONGEST_SYMBOL, MOST_SYMBOLS, require_within
-from .raw_table import SURPLUS, Cells
+from .limits import LONGEST_SYMBOL, MAX_SYMBOLS, require_within
+from .raw_table import SURPLUS, RawTable
 from .tables import FIXES, SURPLUS_FIX, Kind, Schema, open_table, read_columns, shifted_rows
 
 BARS = Schema(
@@ -74,13 +74,13 @@ def read_prices(
     """`named` is the symbol that the file's name stands for, among those of its folder."""
     hints = hints or Hints()
     cells = without_sample_labels(open_table(path, _PRICE_FILE, hints, _lacks_symbol_or_amount, fields))
-    heading = read_heading(path) if cells.is_stored else None
+    heading = read_metadata(path) if cells.is_stored else None
     if heading:  # its units are settled, so a vendor's heading that was kept for a field no longer tells them
         cells = replace(cells, header=[name for name in cells.header if name not in cells.extra_headings])
     cells, of_column = with_symbol_column(cells)
     symbols, assumed = _read_symbols(cells, market, hints, named or symbols_in_names([path], market)[0])
     assumed = of_column | assumed
-    moments = read_moments(cells, "time")
+    moments = read_datetimes(cells, "time")
     if hints.zone:
         moments = with_repeated_hour(moments, symbols.codes, hints.zone)
     usable, skipped = _usable_rows(cells, symbols, moments)
@@ -117,7 +117,7 @@ def read_prices(
     bars, prices, adjusted = settle_adjustment(cells, bars, market)
     if heading:
         adjusted |= set(heading.adjusted)
-        prices = Assumed("adjusted", f"{listing(heading.adjusted, 3)}, as imported") if heading.adjusted else prices
+        prices = Assumed("adjusted", f"{join_names(heading.adjusted, 3)}, as imported") if heading.adjusted else prices
     present = symbols.categories[np.bincount(symbols.codes[usable], minlength=len(symbols.categories)) > 0]
     assumed |= of_times | {"volume": volume, "prices": prices} | unread_actions(cells)
     bars = bars.drop(columns=[name for name in _CLUES if name in bars])
@@ -130,10 +130,12 @@ def _lacks_symbol_or_amount(found: Collection[str]) -> bool:
     return "symbol" not in found or ("volume" in found and "amount" not in found)
 
 
-def _read_symbols(cells: Cells, market: Market, hints: Hints, named: str) -> tuple[pd.Categorical, dict[str, Assumed]]:
+def _read_symbols(
+    cells: RawTable, market: Market, hints: Hints, named: str
+) -> tuple[pd.Categorical, dict[str, Assumed]]:
     if "symbol" in cells.frame:
         codes, spellings = distinct(cells.column("symbol"))
-        require_within(cells.path, len(spellings) - 1, MOST_SYMBOLS, "symbols", "Check its symbol column, or split it.")
+        require_within(cells.path, len(spellings) - 1, MAX_SYMBOLS, "symbols", "Check its symbol column, or split it.")
         names = list(read_text(spellings))
     else:
         codes, names = np.zeros(len(cells.frame), np.int8), [named]
@@ -149,7 +151,7 @@ def _read_symbols(cells: Cells, market: Market, hints: Hints, named: str) -> tup
     return pd.Categorical([symbol or None for symbol in symbols])[codes], assumed
 
 
-def _usable_rows(cells: Cells, symbols: pd.Categorical, moments: Moments) -> tuple[np.ndarray, list[str]]:
+def _usable_rows(cells: RawTable, symbols: pd.Categorical, moments: Datetimes) -> tuple[np.ndarray, list[str]]:
     """Which rows have a symbol and a time, and a description of each of the others."""
     faults = [
         (SURPLUS, shifted_rows(cells), SURPLUS_FIX),
@@ -165,7 +167,7 @@ def _usable_rows(cells: Cells, symbols: pd.Categorical, moments: Moments) -> tup
     return usable, [skipped[line].replace(str(cells.path), cells.path.name, 1) for line in sorted(skipped)]
 
 
-def _read_values(cells: Cells, mark: str) -> pd.DataFrame:
+def _read_values(cells: RawTable, mark: str) -> pd.DataFrame:
     kinds: dict[str, Kind] = {
         name: kind for name, kind in _PRICE_FILE.kinds.items() if name in cells.frame and kind in ("number", "flag")
     }
@@ -177,7 +179,7 @@ def _read_values(cells: Cells, mark: str) -> pd.DataFrame:
     return bars
 
 
-def _refuse_if_most(cells: Cells, name: str, lines: pd.Index, fix: str) -> None:
+def _refuse_if_most(cells: RawTable, name: str, lines: pd.Index, fix: str) -> None:
     if 2 * len(lines) > len(cells.frame):
         count = f"{len(lines):,} of {len(cells.frame):,} rows have this fault."
         raise InputError(f"{cells.quote(name, lines[0])} {fix} {count}")
@@ -206,7 +208,7 @@ def _refuse_shared_symbols(path: Path, bars: pd.DataFrame) -> None:
             )
 
 
-def _refuse_merged_spellings(cells: Cells, bars: pd.DataFrame) -> None:
+def _refuse_merged_spellings(cells: RawTable, bars: pd.DataFrame) -> None:
     """Refuse two securities whose symbols differ only in ways that are otherwise ignored, such as letter case."""
     codes, values = distinct(cells.column("symbol"))
     if len(values) - 1 <= len(bars["symbol"].cat.remove_unused_categories().cat.categories):
@@ -218,7 +220,7 @@ def _refuse_merged_spellings(cells: Cells, bars: pd.DataFrame) -> None:
         names = sorted({spellings[code] for code in own})
         if len(names) > 1 and _are_two_securities(names, bars.loc[(rows := np.isin(codes, own))], codes[rows]):
             raise InputError(
-                f"{cells.path} has {listing(names, 4)}, which are different securities, but would all be read as "
+                f"{cells.path} has {join_names(names, 4)}, which are different securities, but would all be read as "
                 f"{symbol}. Rename all but one, or choose other symbols with --symbols."
             )
 
@@ -244,7 +246,7 @@ def _refuse_longer_bars(path: Path, dates: np.ndarray) -> None:
         )
 
 
-def _confirm_order(cells: Cells, bars: pd.DataFrame) -> Assumed:
+def _confirm_order(cells: RawTable, bars: pd.DataFrame) -> Assumed:
     """Without a header, the usual order of columns must show in the prices."""
     open_, high, low, close = bars.sort_values("time")[["open", "high", "low", "close"]].to_numpy().T
     nested = (low <= np.minimum(open_, close)) & (np.maximum(open_, close) <= high)
@@ -261,7 +263,7 @@ def _refuse_perpetuals(path: Path, bars: pd.DataFrame) -> None:
     """Refuse symbols with a funding rate, whose payments would be missing from every result."""
     if "funding" in bars and len(funded := bars.loc[bars["funding"].fillna(0) != 0, "symbol"].unique()):
         raise InputError(
-            f"{path} has funding rates for {listing(funded, 4)}, and paperdesk has no rules for perpetual futures. "
+            f"{path} has funding rates for {join_names(funded, 4)}, and paperdesk has no rules for perpetual futures. "
             "Give spot prices instead."
         )
 

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, listing
+from ..errors import InputError, join_names
 from ..market.symbols import canonical_symbol
 from ..market.venues import VENUES, Market
 from .columns import find_columns
 from .field_names import find_fields
 from .infer.hints import Assumed, Hints
 from .infer.units import in_shares
-from .limits import MOST_ROWS, MOST_SYMBOLS, require_within
+from .limits import MAX_ROWS, MAX_SYMBOLS, require_within
 from .prices import BARS, PriceFile
-from .raw_table import Cells
+from .raw_table import RawTable
 
 _PRICES = ("open", "high", "low", "close")
 _BAR_FIELDS = (*_PRICES, "volume", "amount", "factor")
@@ -33,7 +33,7 @@ def read_qlib(
     """Return the daily bars as traded. Qlib stores prices times `factor`, and volumes divided by it."""
     days = _read_calendar(folder)
     places = {canonical_symbol(place.name, market): place for place in sorted(folder.glob("features/*/"))}
-    require_within(folder, len(places), MOST_SYMBOLS, "symbols")
+    require_within(folder, len(places), MAX_SYMBOLS, "symbols")
     # Indices lie among the stocks, and are read only if they are named.
     venue = VENUES[market]
     present = [symbol for symbol in places if symbol in (chosen or ()) or not venue.unsupported_kind(symbol)]
@@ -45,7 +45,7 @@ def read_qlib(
             extras |= dict.fromkeys(own)
             asked = {name: own[at] for name, at in find_fields(own, (), fields).items()}
             histories[symbol] = _read_symbol(places[symbol], days, asked)
-            require_within(folder, rows := rows + len(histories[symbol]), MOST_ROWS, "rows or more", "Choose symbols.")
+            require_within(folder, rows := rows + len(histories[symbol]), MAX_ROWS, "rows or more", "Choose symbols.")
     if not histories:
         return PriceFile(folder, pd.DataFrame(), present, days, True, [])
 
@@ -53,10 +53,10 @@ def read_qlib(
     bars = pd.concat(histories.values(), ignore_index=True)
     codes = np.repeat(np.arange(len(histories)), [len(history) for history in histories.values()])
     bars.insert(0, "symbol", pd.Categorical.from_codes(codes, pd.Index(list(histories))))
-    bars, volume = in_shares(Cells(folder / "features", pd.DataFrame(), [], hints=hints), bars, market)
+    bars, volume = in_shares(RawTable(folder / "features", pd.DataFrame(), [], hints=hints), bars, market)
     prices = Assumed("raw", "Qlib's factor was divided out")
     if adjusted:
-        prices = Assumed("adjusted", f"there is no factor for {listing(sorted(adjusted), 3)}")
+        prices = Assumed("adjusted", f"there is no factor for {join_names(sorted(adjusted), 3)}")
     times = days[days <= bars["time"].max()] if len(bars) else days
     assumed = {"volume": volume, "prices": prices}
     return PriceFile(folder, bars, present, times, True, [], assumed, adjusted, extra_headings=tuple(extras))
@@ -104,7 +104,7 @@ def _read_symbol(place: Path, days: np.ndarray, extras: dict[str, str]) -> pd.Da
     stems = {name: name for name in _BAR_FIELDS} | extras
     paths = {name: place / f"{stem}.day.bin" for name, stem in stems.items()}
     if absent := [paths[name].name for name in _PRICES if not paths[name].is_file()]:
-        raise InputError(f"{place} has no {listing(absent)}. Dump it again with open, high, low and close.")
+        raise InputError(f"{place} has no {join_names(absent)}. Dump it again with open, high, low and close.")
     fields = {name: _read_field(path, len(days)) for name, path in paths.items() if path.is_file()}
     traded = ~np.isnan(fields["close"])
     fields = {name: values[traded] for name, values in fields.items()}

@@ -22,7 +22,7 @@ from . import limits
 from .columns import find_columns
 from .containers import UNPACKING_ERRORS, feather_schema, read_feather, read_text_bytes
 from .field_names import extra_headings, find_fields
-from .infer.csv_dialect import HEADER_WITHIN, Layout, find_layout
+from .infer.csv_dialect import HEADER_WITHIN, CsvDialect, find_dialect
 from .infer.hints import Hints
 from .limits import require_within
 from .suffixes import FEATHER_SUFFIXES, PARQUET_SUFFIXES, stem_of
@@ -43,13 +43,13 @@ csv.field_size_limit(2**31 - 1)  # One enormous article must not refuse a whole 
 
 
 @dataclass(frozen=True)
-class Cells:
+class RawTable:
     """A file's wanted columns under their canonical names, indexed by line (by row for Parquet)."""
 
     path: Path
     frame: pd.DataFrame
     header: list[str]
-    layout: Layout | None = None  # of a text file
+    layout: CsvDialect | None = None  # of a text file
     hints: Hints | None = None  # of a price file
     labels: dict[str, str] = field(default_factory=dict)  # For a column that stands in for another.
     extra_headings: tuple[str, ...] = ()  # of all the columns that could be asked for as fields
@@ -85,13 +85,13 @@ class Cells:
         return f"{place}: {self.labels.get(name, name)} {'' if value is pd.NA else str(value)[:60]!r}"
 
 
-def read_cells(
+def read_raw_table(
     path: Path,
     wanted: Collection[str],
     hints: Hints | None = None,
     keeps_others: KeepsOthers | None = None,
     fields: Sequence[str] = (),
-) -> Cells:
+) -> RawTable:
     try:
         if path.stat().st_size == 0:
             raise InputError(f"{path} is empty. Save it again, with a header and rows.")
@@ -107,7 +107,7 @@ def read_cells(
 
 def _read_arrow(
     path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None, fields: Sequence[str]
-) -> Cells:
+) -> RawTable:
     is_parquet = path.suffix.lower() in PARQUET_SUFFIXES
     schema = pq.read_schema(path) if is_parquet else feather_schema(path)
     header = schema.names
@@ -118,11 +118,11 @@ def _read_arrow(
     read = list(dict.fromkeys(headings.values()))
     table = _read_parquet(path, schema, read) if is_parquet else read_feather(path, read)
     table.validate(full=True)
-    require_within(path, sum(map(_text_bytes, table.columns)), limits.MOST_TEXT_BYTES, "bytes of text once unpacked")
+    require_within(path, sum(map(_text_bytes, table.columns)), limits.MAX_TEXT_BYTES, "bytes of text once unpacked")
     columns = {name: pd.arrays.ArrowExtensionArray(table[heading]) for name, heading in headings.items()}
     frame = pd.DataFrame(columns, index=pd.RangeIndex(1, len(table) + 1), copy=False)
     labels = {name: header[at] for name, at in others.items()}
-    return Cells(path, frame, header, None, hints, labels, tuple(extra_headings(named, found.values())))
+    return RawTable(path, frame, header, None, hints, labels, tuple(extra_headings(named, found.values())))
 
 
 def _fields(header: Sequence[str], found: dict[str, int], names: Sequence[str]) -> dict[str, int]:
@@ -148,11 +148,11 @@ def _read_parquet(path: Path, schema: pa.Schema, headings: Collection[str]) -> p
 
 def _check_unpacked_size(path: Path, metadata: pq.FileMetaData, headings: Collection[str]) -> None:
     """A few kilobytes can unpack to more than any machine has."""
-    require_within(path, metadata.num_rows, limits.MOST_ROWS, "rows")
+    require_within(path, metadata.num_rows, limits.MAX_ROWS, "rows")
     read = [at for at in range(metadata.num_columns) if metadata.schema.column(at).path.split(".")[0] in headings]
     chunks = [metadata.row_group(group).column(at) for group in range(metadata.num_row_groups) for at in read]
     size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
-    require_within(path, size, limits.MOST_UNPACKED_BYTES, "bytes once unpacked")
+    require_within(path, size, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
 
 
 def _text_bytes(column: pa.ChunkedArray) -> int:
@@ -165,7 +165,7 @@ def _text_bytes(column: pa.ChunkedArray) -> int:
 
 def _read_text(
     path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None, fields: Sequence[str]
-) -> Cells:
+) -> RawTable:
     raw = read_text_bytes(path, wanted)
     text = _decoded(raw)
     del raw
@@ -176,8 +176,8 @@ def _read_text(
     top = [line.decode() for line in islice(lines, HEADER_WITHIN)]
     if not "".join(top).strip():
         raise InputError(f"{path} is empty. Save it again, with a header and rows.")
-    layout = find_layout([line[:LONGEST_HEADER] for line in top], wanted, hints)
-    require_within(path, len(layout.header), limits.MOST_COLUMNS, "columns")
+    layout = find_dialect([line[:LONGEST_HEADER] for line in top], wanted, hints)
+    require_within(path, len(layout.header), limits.MAX_COLUMNS, "columns")
     groups = _positions(layout, wanted, f"{path} line {layout.header_line}")
     others = _others(layout.header, groups[""], keeps_others) if "" in groups else {}
     extras = dict.fromkeys(extra_headings(layout.header, {at for own in groups.values() for at in own.values()}))
@@ -203,7 +203,7 @@ def _read_text(
         frames.append(frame.assign(symbol=symbol) if symbol else frame)
     frame = pd.concat(frames).fillna("") if len(frames) > 1 else frames[0]
     labels = {name: layout.header[at] for name, at in others.items()}
-    return Cells(path, frame, layout.header, layout, hints, labels, tuple(extras))
+    return RawTable(path, frame, layout.header, layout, hints, labels, tuple(extras))
 
 
 def _decoded(raw: bytes) -> str:
@@ -214,7 +214,7 @@ def _decoded(raw: bytes) -> str:
     return str(charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=1).best() or "\0")
 
 
-def _positions(layout: Layout, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:
+def _positions(layout: CsvDialect, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:
     """Of the wanted columns, for each symbol that the header names, or else for none."""
     groups: dict[str, list[int]] = {}
     for at in range(1, len(layout.header)):
@@ -226,18 +226,18 @@ def _positions(layout: Layout, wanted: Collection[str], place: str) -> dict[str,
     }
 
 
-def _without_footer(body: bytes, layout: Layout) -> bytes:
+def _without_footer(body: bytes, layout: CsvDialect) -> bytes:
     """A last line that is one cell of words, such as the name of the source."""
     above, _, last = body[-1_000:].rstrip().rpartition(b"\n")
     is_words = re.fullmatch(rf'[^\d"][^{layout.separator}"]*{re.escape(layout.separator)}*'.encode(), last)
     return body[: body.rindex(last)] if b"\n" in above and is_words and len(layout.header) > 2 else body
 
 
-def _split_rows(path: Path, body: bytes, layout: Layout, positions: set[int]) -> pd.DataFrame:
+def _split_rows(path: Path, body: bytes, layout: CsvDialect, positions: set[int]) -> pd.DataFrame:
     """Indexed by line."""
     count = body.count(b"\n", 0, -1)
-    require_within(path, count, limits.MOST_ROWS, "rows")
-    require_within(path, count * len(layout.header), limits.MOST_TEXT_CELLS, "cells")
+    require_within(path, count, limits.MAX_ROWS, "rows")
+    require_within(path, count * len(layout.header), limits.MAX_TEXT_CELLS, "cells")
     try:
         rows = pd.read_csv(
             io.BytesIO(body),

@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..market.venues import Market
 from .columns import plain_heading
 from .infer.values import read_numbers, read_text
-from .raw_table import Cells
+from .raw_table import RawTable
 from .sides import names_position, read_sides
 from .tables import Kind, Schema, open_table, typed_table
 
@@ -50,7 +50,7 @@ def read_script(path: Path, daily: bool, market: Market) -> pd.DataFrame:
     return table.assign(quantity=table["quantity"] * flips, weight=table["weight"] * flips)
 
 
-def _refuse_cancelled_orders(cells: Cells) -> None:
+def _refuse_cancelled_orders(cells: RawTable) -> None:
     """Refuse the orders in a broker's export that never filled, since they would fill here."""
     for name, heading in cells.others.items():
         if _STATUS_HEADING.fullmatch(plain_heading(heading)):
@@ -61,7 +61,7 @@ def _refuse_cancelled_orders(cells: Cells) -> None:
                 )
 
 
-def _refuse_price_conditions(cells: Cells) -> None:
+def _refuse_price_conditions(cells: RawTable) -> None:
     """Refuse limit and stop prices, since each order would fill at the open whatever they say."""
     for name, heading in cells.others.items():
         if _CONDITION_HEADING.fullmatch(plain_heading(heading)):

@@ -9,7 +9,7 @@ import pandas as pd
 from ..errors import InputError
 from .columns import plain_heading
 from .infer.values import is_blank, read_flags, read_text
-from .raw_table import Cells
+from .raw_table import RawTable
 
 # Whole cells, in lower case without spaces or punctuation.
 _BUYS = (
@@ -35,7 +35,7 @@ _NOTE_HEADING = re.compile(r"(?:note|comment|remark|reason|memo)s?|备注")
 _FLAG_HEADINGS = {"buy": 1, "isbuy": 1, "isbuyer": 1, "sell": -1, "issell": -1}  # with the sign that "yes" gives
 
 
-def read_sides(cells: Cells, is_unsigned: bool) -> tuple[str, np.ndarray] | None:
+def read_sides(cells: RawTable, is_unsigned: bool) -> tuple[str, np.ndarray] | None:
     """Return the column that says buy or sell and its signs, with NaN for any other word. Return None without one.
 
     `is_unsigned` says that no quantity is negative, so that a sale could show only in such a column.
@@ -58,12 +58,12 @@ def read_sides(cells: Cells, is_unsigned: bool) -> tuple[str, np.ndarray] | None
     return ("side", signs["side"]) if "side" in signs and not is_blank(cells.column("side")).all() else None
 
 
-def names_position(cells: Cells, name: str) -> np.ndarray:
+def names_position(cells: RawTable, name: str) -> np.ndarray:
     """Return which cells of a column say long or short."""
     return _words(cells, name).isin(_POSITION_WORDS).to_numpy()
 
 
-def _holds_sides(cells: Cells, name: str, signs: np.ndarray) -> bool:
+def _holds_sides(cells: RawTable, name: str, signs: np.ndarray) -> bool:
     """Return whether a column has sides under a side's heading, or else mostly both sides, or nothing but sales."""
     words, heading = _words(cells, name), _heading(cells, name)
     if name == "side":
@@ -78,7 +78,7 @@ def _holds_sides(cells: Cells, name: str, signs: np.ndarray) -> bool:
     return bool((has_both and np.isfinite(signs).mean() >= 0.5) or ((signs < 0).all() and _is_spelled(words).any()))
 
 
-def _may_hold_sales(cells: Cells, name: str, signs: np.ndarray) -> bool:
+def _may_hold_sales(cells: RawTable, name: str, signs: np.ndarray) -> bool:
     """Return whether to take every row for a purchase would ignore what a column says."""
     words, heading = _words(cells, name), _heading(cells, name)
     if _NOTE_HEADING.fullmatch(heading):
@@ -93,14 +93,14 @@ def _may_hold_sales(cells: Cells, name: str, signs: np.ndarray) -> bool:
     return bool(is_sale.any() or words.isin(["buy", "bought", "买入"]).any())
 
 
-def _refuse_closing_words(cells: Cells) -> None:
+def _refuse_closing_words(cells: RawTable) -> None:
     for name in cells.others:
         lines = cells.frame.index[_words(cells, name).isin(_CLOSING_WORDS)]
         if len(lines) and not re.search(r"at$|when|price|fill|time", _heading(cells, name)):  # as in "fill at: close"
             raise InputError(f"{cells.quote(name, lines[0])} could be a sale or a purchase. Write buy or sell.")
 
 
-def _signs(cells: Cells, name: str) -> np.ndarray:
+def _signs(cells: RawTable, name: str) -> np.ndarray:
     heading, column = _heading(cells, name), cells.column(name)
     if heading in _FLAG_HEADINGS:
         return _FLAG_HEADINGS[heading] * (2 * read_flags(column) - 1)
@@ -120,10 +120,10 @@ def _is_spelled(words: pd.Series) -> np.ndarray:
     return ((words.str.len().gt(1) & ~words.str.isdigit()) | ~words.str.isascii()).to_numpy()
 
 
-def _heading(cells: Cells, name: str) -> str:
+def _heading(cells: RawTable, name: str) -> str:
     return plain_heading(cells.others.get(name, name))
 
 
-def _words(cells: Cells, name: str) -> pd.Series:
+def _words(cells: RawTable, name: str) -> pd.Series:
     """Return a column in lower case without spaces or punctuation."""
     return read_text(cells.column(name)).map(plain_heading).astype("str")

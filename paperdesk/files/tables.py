@@ -8,13 +8,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from paperdesk.errors import InputError, listing
+from paperdesk.errors import InputError, join_names
 from paperdesk.market.venues import Market
 
-from .infer.datetimes import read_moments
+from .infer.datetimes import read_datetimes
 from .infer.hints import Hints, ask_for
 from .infer.values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_ratios, read_text
-from .raw_table import SURPLUS, Cells, KeepsOthers, read_cells
+from .raw_table import SURPLUS, KeepsOthers, RawTable, read_raw_table
 
 Kind = Literal["text", "number", "date", "time", "flag"]
 
@@ -50,7 +50,7 @@ def read_table(path: Path, schema: Schema, market: Market | None = None) -> pd.D
     return typed_table(open_table(path, schema), schema, market)
 
 
-def typed_table(cells: Cells, schema: Schema, market: Market | None) -> pd.DataFrame:
+def typed_table(cells: RawTable, schema: Schema, market: Market | None) -> pd.DataFrame:
     """Return the schema's columns of an opened file. With a market, dates are those of its sessions."""
     if (shifted := shifted_rows(cells)).any():
         raise InputError(f"{cells.quote(SURPLUS, cells.frame.index[shifted][0])} {SURPLUS_FIX}")
@@ -71,10 +71,10 @@ def open_table(
     hints: Hints | None = None,
     keeps_others: KeepsOthers | None = None,
     fields: Sequence[str] = (),
-) -> Cells:
+) -> RawTable:
     """The file's cells, once it is known to have the required columns."""
     timing = schema.kinds.keys() & {"date", "time"}
-    cells = read_cells(
+    cells = read_raw_table(
         path, [*schema.kinds, *({"date", "time"} - timing if timing else [])], hints, keeps_others, fields
     )
     if len(timing) == 1:
@@ -82,7 +82,7 @@ def open_table(
     if absent := [name for name in schema.required if name not in cells.frame]:
         names = ", ".join("date or time" if name == "time" else name for name in absent)
         raise InputError(
-            f"{path} has no column for {names}; its header reads: {listing(h[:30] for h in cells.header)}. "
+            f"{path} has no column for {names}; its header reads: {join_names(h[:30] for h in cells.header)}. "
             "Add or rename columns, so that one header line names them all."
             + f" Or else: {ask_for('--columns date,open,high,low,close,volume in their order')}"
             * bool(hints)
@@ -90,20 +90,20 @@ def open_table(
     return cells
 
 
-def read_columns(cells: Cells, kinds: dict[str, Kind], mark: str, market: Market | None = None) -> pd.DataFrame:
+def read_columns(cells: RawTable, kinds: dict[str, Kind], mark: str, market: Market | None = None) -> pd.DataFrame:
     """Typed columns, with NaN or NaT for whatever is blank or unreadable."""
     columns = {name: _read_column(cells, name, kind, mark, market) for name, kind in kinds.items()}
     return pd.DataFrame(columns, index=cells.frame.index, copy=False)
 
 
-def shifted_rows(cells: Cells) -> np.ndarray:
+def shifted_rows(cells: RawTable) -> np.ndarray:
     """Rows with more values than the header has names, so that none of them can be trusted."""
     if SURPLUS not in cells.frame:
         return np.zeros(len(cells.frame), bool)
     return cells.column(SURPLUS).ne("").to_numpy()
 
 
-def _read_column(cells: Cells, name: str, kind: Kind, mark: str, market: Market | None) -> np.ndarray | pd.Series:
+def _read_column(cells: RawTable, name: str, kind: Kind, mark: str, market: Market | None) -> np.ndarray | pd.Series:
     match kind:
         case "text":
             return read_text(cells.column(name))
@@ -114,14 +114,14 @@ def _read_column(cells: Cells, name: str, kind: Kind, mark: str, market: Market 
         case "flag":
             return read_flags(cells.column(name))
         case "date":
-            moments = read_moments(cells, name)
+            moments = read_datetimes(cells, name)
             return (moments.session_dates(market) if market else moments.dates)[moments.codes]
         case "time":
-            moments = read_moments(cells, name)
+            moments = read_datetimes(cells, name)
             return moments.utc[moments.codes]
 
 
-def _merge_timing(cells: Cells, wanted: str) -> Cells:
+def _merge_timing(cells: RawTable, wanted: str) -> RawTable:
     """Lets `date` and `time` stand in for each other, and joins a date to a time of day."""
     frame, other = cells.frame, "date" if wanted == "time" else "time"
     if wanted not in frame:

@@ -11,12 +11,12 @@ from ..market.panel import Panel
 from .language import FEATURES, Formula
 from .operators import apply
 from .simd import LANES
-from .simd_layout import Layout
+from .simd_layout import SimdLayout
 from .threads import in_threads
 
 _STRIP_ROWS = 3_000  # so that an operator's inputs and its result stay in the core's own cache
 _BATCH, _BATCH_CELLS = 32, 16_000_000  # the most formulas and results in a batch
-_MOST_SHARED = 64  # sub-formulas that a thread keeps at once
+_MAX_SHARED = 64  # sub-formulas that a thread keeps at once
 
 LRU = OrderedDict[Formula, np.ndarray]  # the part that was used longest ago comes first
 
@@ -32,8 +32,8 @@ class Engine:
         length = int(rows[-1] - rows[0]) + 1 + reach
         width = LANES * -(-_STRIP_ROWS // length)
         columns = [slice(first, first + width) for first in range(0, wanted.shape[1], width)]
-        self._layouts = in_threads(partial(Layout, panel.bars, rows, wanted, reach=reach), columns)
-        self._features: dict[tuple[Layout, str], np.ndarray] = {}
+        self._layouts = in_threads(partial(SimdLayout, panel.bars, rows, wanted, reach=reach), columns)
+        self._features: dict[tuple[SimdLayout, str], np.ndarray] = {}
         self._batch = np.empty((np.clip(_BATCH_CELLS // wanted.size, 4, _BATCH), *self.shape))
         # A very long reach, copied for each of many dividends, is laid out anew each time instead of being kept.
         self._most_kept = 4 * width * length // LANES + reach
@@ -48,7 +48,7 @@ class Engine:
         results = np.empty((len(formulas), *self.shape)) if out is None else out[: len(formulas)]
         shared = _shared(formulas)
 
-        def work(layout: Layout) -> None:
+        def work(layout: SimdLayout) -> None:
             kept: LRU = OrderedDict()
             with np.errstate(all="ignore"):
                 for number, formula in enumerate(formulas):
@@ -62,7 +62,7 @@ class Engine:
         for first in range(0, len(formulas), len(self._batch)):
             yield self.values(formulas[first : first + len(self._batch)], lenient, self._batch)
 
-    def _compute(self, part: Formula, layout: Layout, lenient: bool, shared: set[Formula], kept: LRU) -> np.ndarray:
+    def _compute(self, part: Formula, layout: SimdLayout, lenient: bool, shared: set[Formula], kept: LRU) -> np.ndarray:
         if not isinstance(part.head, str):
             return np.full((1, LANES), part.head)
         if part in kept:
@@ -72,11 +72,11 @@ class Engine:
         strip = apply(part.head, operands, part.window, lenient) if operands else self._feature(layout, part.head)
         if part in shared:
             kept[part] = strip
-            if len(kept) > _MOST_SHARED:
+            if len(kept) > _MAX_SHARED:
                 kept.popitem(last=False)
         return strip
 
-    def _feature(self, layout: Layout, name: str) -> np.ndarray:
+    def _feature(self, layout: SimdLayout, name: str) -> np.ndarray:
         strip = self._features.get((layout, name))
         if strip is None:
             strip = layout.feature(name, self._fields)

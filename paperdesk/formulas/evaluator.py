@@ -9,7 +9,7 @@ import numpy as np
 from ..market.panel import Panel
 from .engine import Engine, features_of
 from .language import Formula
-from .metrics import Appraisal, mean_of_known
+from .metrics import FactorMetrics, mean_of_known
 from .parser import parse
 from .ranks import Target
 from .universe import forward_returns, month_starts, require_daily, require_stocks, require_tradable, tradable
@@ -26,7 +26,7 @@ STYLES = {
 DECAY_BARS = (0, 5, 10, 20, 40, 60)
 
 
-class Judge:
+class FactorEvaluator:
     def __init__(self, panel: Panel, span: range, horizon: int = 20) -> None:
         require_daily(panel.interval)
         require_stocks(len(panel.symbols))
@@ -50,7 +50,7 @@ class Judge:
             yield from batch
 
     @cached_property
-    def styles(self) -> list[Appraisal]:
+    def styles(self) -> list[FactorMetrics]:
         """Those that the data allows."""
         features = set(features_of(self.panel))
         formulas = {name: formula for name, text in STYLES.items() if (formula := parse(text)).features <= features}
@@ -75,8 +75,8 @@ class Judge:
     def equal_weights(self) -> np.ndarray:
         return np.array(list(map(mean_of_known, self.month_returns)))
 
-    def appraise(self, name: str, values: np.ndarray) -> Appraisal:
+    def appraise(self, name: str, values: np.ndarray) -> FactorMetrics:
         coverage = np.count_nonzero(self.tradable & np.isfinite(values)) / np.count_nonzero(self.tradable)
         monthly = np.where(self.tradable[self.monthly], values[self.monthly], nan)
         ics, rank_ics = self.target.correlations(values)
-        return Appraisal(self, name, ics, rank_ics, coverage, monthly)
+        return FactorMetrics(self, name, ics, rank_ics, coverage, monthly)

@@ -51,7 +51,7 @@ _ODDS = {
 _KINDS = {UNARY: "unary", BINARY: "binary", ROLLING: "rolling", PAIRED: "paired"}
 
 
-class Drafts(NamedTuple):
+class TokenBatch(NamedTuple):
     """Formulas as they were written. Arrays are drafts × LENGTH."""
 
     formulas: list[Formula | None]  # None if it was unfinished at the length limit
@@ -74,7 +74,7 @@ class Grammar:
 
     def write(
         self, count: int, generator: np.random.Generator, prefer: Callable[[np.ndarray], np.ndarray] | None = None
-    ) -> Drafts:
+    ) -> TokenBatch:
         """`prefer` is given the unfinished drafts' tokens so far, and adds its logits to the prior."""
         tokens, real = np.zeros((count, LENGTH), np.int64), np.zeros((count, LENGTH), bool)
         legal = np.ones((count, LENGTH, len(self.vocabulary)), bool)
@@ -92,7 +92,7 @@ class Grammar:
             from_tokens(self.vocabulary[token] for token in row[row > 0]) if stack == "$" else None
             for row, stack in zip(tokens, stacks, strict=True)
         ]
-        return Drafts(formulas, tokens, legal, real)
+        return TokenBatch(formulas, tokens, legal, real)
 
     def _legal(self, stack: str, room: int) -> np.ndarray:
         following = {kind: _after(stack, kind) for kind in _MOVES}

@@ -11,14 +11,14 @@ import pandas as pd
 from .ranks import Target, ranks
 
 if TYPE_CHECKING:
-    from .evaluator import Judge
+    from .evaluator import FactorEvaluator
 
 _DECILES, _MONTHS = 10, 12
 
 
 @dataclass(frozen=True)
-class Appraisal:
-    judge: "Judge"
+class FactorMetrics:
+    judge: "FactorEvaluator"
     name: str
     ics: np.ndarray  # for each day
     rank_ics: np.ndarray

@@ -8,11 +8,11 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ..errors import InputError, listing, suggest
+from ..errors import InputError, join_names, suggest
 from ..files.field_names import match_field
 from .language import FEATURES, OPERATORS, Formula
 
-MOST_CHARACTERS, MOST_DEPTH, MOST_REACH = 2_000, 50, 5_000
+MAX_CHARACTERS, MAX_DEPTH, MAX_REACH = 2_000, 50, 5_000
 
 _EXAMPLE = "Corr(close, Log(volume), 20)"
 _INFIX = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Div: "Div"}
@@ -25,8 +25,8 @@ def parse(text: str, fields: Sequence[str] | None = ()) -> Formula:
 
     `fields` are the user's own columns that it may read. With None, any unknown name is taken for one.
     """
-    if len(text) > MOST_CHARACTERS:
-        raise InputError(f"A formula of {len(text):,} characters is past the limit of {MOST_CHARACTERS:,}. Shorten it.")
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"A formula of {len(text):,} characters is past the limit of {MAX_CHARACTERS:,}. Shorten it.")
     return _Parser(re.sub(r"\s", " ", text).strip(), fields).whole()
 
 
@@ -54,7 +54,7 @@ class _Parser:
         return formula
 
     def _formula(self, node: ast.expr, depth: int) -> Formula:
-        if depth > MOST_DEPTH:
+        if depth > MAX_DEPTH:
             self._refuse_depth(node.col_offset)
         match node:
             case ast.Constant(value=int() | float() as number) if not isinstance(number, bool):
@@ -84,7 +84,7 @@ class _Parser:
             return name
         if field := match_field(typed, self._fields):
             return field
-        own = f" The data's own columns are {listing(self._fields, 12)}." if self._fields else ""
+        own = f" The data's own columns are {join_names(self._fields, 12)}." if self._fields else ""
         return self._refuse(node.col_offset, f"there is no feature {typed!r}. {suggest(typed, FEATURES)}{own}")
 
     def _call(self, node: ast.Call, typed: str, depth: int) -> Formula:
@@ -101,8 +101,8 @@ class _Parser:
             return Formula(name, tuple(self._formula(operand, depth) for operand in node.args))
         *operands, last = node.args
         formula = Formula(name, tuple(self._series(operand, depth) for operand in operands), self._window(last, depth))
-        if formula.reach > MOST_REACH:
-            self._refuse(last.col_offset, f"it looks back over more than {MOST_REACH:,} bars. Use a shorter window.")
+        if formula.reach > MAX_REACH:
+            self._refuse(last.col_offset, f"it looks back over more than {MAX_REACH:,} bars. Use a shorter window.")
         return formula
 
     def _window(self, node: ast.expr, depth: int) -> int:
@@ -114,7 +114,7 @@ class _Parser:
         return int(size)
 
     def _refuse_depth(self, place: int) -> NoReturn:
-        self._refuse(place, f"it is nested more than {MOST_DEPTH} deep. Simplify it.")
+        self._refuse(place, f"it is nested more than {MAX_DEPTH} deep. Simplify it.")
 
     def _refuse(self, byte_offset: int, fault: str) -> NoReturn:
         """Refuse the text at a node, whose place Python counts in bytes."""

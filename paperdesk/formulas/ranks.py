@@ -10,7 +10,7 @@ from numba import njit
 from .simd import kernel
 from .threads import in_threads
 
-FEWEST_STOCKS = 5
+MIN_STOCKS = 5
 
 # Sums may be reordered so that they vectorise. Full `fastmath` would also drop the checks for NaN.
 _summing: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
@@ -146,7 +146,7 @@ def _moments(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float, float]:
         xx, yy, xy = xx + a * a, yy + b * b, xy + a * b
     x_deviation, y_deviation = sqrt(xx / count), sqrt(yy / count)
     x_varies, y_varies = _FLAT * abs(x_mean) < x_deviation < inf, _FLAT * abs(y_mean) < y_deviation < inf
-    defined = x_varies and y_varies and count >= FEWEST_STOCKS
+    defined = x_varies and y_varies and count >= MIN_STOCKS
     correlation = xy / count / x_deviation / y_deviation if defined else nan
     return count, x_mean, x_deviation if x_varies else 0.0, correlation
 
@@ -169,7 +169,7 @@ def _spearman_days(
         if count < y_count:
             y = reranked
             _rank_day(_among(y_keys[day], x[day]), y, 0.0)
-        result[day] = _cosine(x_ranks, y) if count >= FEWEST_STOCKS else nan
+        result[day] = _cosine(x_ranks, y) if count >= MIN_STOCKS else nan
     return result
 
 

@@ -17,7 +17,7 @@ from .simd import LANES, kernel, new_strip
 _UNWANTED = 0  # the place in a strip from which cells that nobody asked for are read
 
 
-class Layout:
+class SimdLayout:
     def __init__(self, bars: np.ndarray, rows: np.ndarray, wanted: np.ndarray, columns: slice, reach: int) -> None:
         """`wanted` has a flag for each of the `rows` and each of the bars' symbols."""
         self.columns, self._bars, self._reach = columns, bars, reach

@@ -6,7 +6,7 @@ from ..errors import InputError
 from ..market.panel import Panel
 from ..market.times import DAY, interval_name
 from ..market.venues import VENUES
-from .ranks import FEWEST_STOCKS
+from .ranks import MIN_STOCKS
 
 YEAR_OF_BARS = 250
 _FIRST_WEEK = 5
@@ -55,10 +55,10 @@ def require_daily(interval: int) -> None:
 
 
 def require_stocks(count: int, which: str = "") -> None:
-    if count < FEWEST_STOCKS:
+    if count < MIN_STOCKS:
         raise InputError(
             f"Too few stocks to rank: there {'is' if count == 1 else 'are'} {count}{which}, and it takes at least "
-            f"{FEWEST_STOCKS}. Give more symbols, and a hundred or more for figures that mean something."
+            f"{MIN_STOCKS}. Give more symbols, and a hundred or more for figures that mean something."
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ..errors import InputError, listing
+from ..errors import InputError, join_names
 from ..fileio import write_atomically
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -31,7 +31,7 @@ def load_checkpoint(folder: Path, identity: dict[str, Any]) -> dict[str, np.ndar
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error}). {OTHER_FOLDER}") from None
     differences = [name for name in identity.keys() - {"params", "adjustable"} if theirs.get(name) != identity[name]]
-    if differences := sorted(differences) + [f"params ({listing(keys)})"] * bool(keys):
+    if differences := sorted(differences) + [f"params ({join_names(keys)})"] * bool(keys):
         raise InputError(f"{folder} holds a training with other {' and '.join(differences)}. {OTHER_FOLDER}")
     return arrays
 

@@ -8,7 +8,7 @@ import pandas as pd
 CURVE_NAMES = ("reward", "max_q", "loss", "return")
 
 
-class Standing:
+class EarlyStopping:
     """A seed that has run out of patience keeps its best weights for good."""
 
     def __init__(self, weights: np.ndarray) -> None:

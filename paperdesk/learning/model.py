@@ -16,16 +16,16 @@ from ..fileio import write_atomically
 from ..files.limits import require_within
 from ..market.times import parse_interval
 from ..market.venues import Market
-from ..settings import Strict, validated
+from ..settings import StrictModel, validated
 
 FORMAT = 1
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
-MOST_BYTES = {MANIFEST: 20_000_000, WEIGHTS: 4_000_000_000}
-MOST_SEEDS = 256
+MAX_BYTES = {MANIFEST: 20_000_000, WEIGHTS: 4_000_000_000}
+MAX_SEEDS = 256
 _FIX = "Give a folder that `paperdesk train --out` wrote, or train again."
 
 
-class Manifest(Strict):
+class Manifest(StrictModel):
     format: int = FORMAT
     agent: str
     params: dict[str, Any]
@@ -99,7 +99,7 @@ def _read(folder: Path, name: str) -> bytes:
         size = path.stat().st_size
         if not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
             raise InputError(f"{path} is not a plain file of the model's own folder. Copy the file itself there.")
-        require_within(path, size, MOST_BYTES[name], "bytes", _FIX)
+        require_within(path, size, MAX_BYTES[name], "bytes", _FIX)
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). {_FIX}") from None
@@ -110,8 +110,8 @@ def _fault_in(manifest: Manifest) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,99}", manifest.agent):
         return f"{manifest.agent[:60]!r} is not the name of an agent"
     seeds = manifest.seeds
-    if not (0 < len(seeds) == len(set(seeds)) <= MOST_SEEDS and all(0 <= seed < 2**63 for seed in seeds)):
-        return f"it needs 1 to {MOST_SEEDS} different seeds, none of them negative"
+    if not (0 < len(seeds) == len(set(seeds)) <= MAX_SEEDS and all(0 <= seed < 2**63 for seed in seeds)):
+        return f"it needs 1 to {MAX_SEEDS} different seeds, none of them negative"
     for key, value in manifest.params.items():
         if isinstance(value, int) and abs(value) >= 2**62:
             return f"{key[:60]} is too large"

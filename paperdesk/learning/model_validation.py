@@ -7,20 +7,20 @@ import numpy as np
 from pydantic import ConfigDict, Field
 
 from ..errors import InputError
-from ..settings import Strict, validated
+from ..settings import StrictModel, validated
 from .model import Model
 
 if TYPE_CHECKING:
     from torch import nn
 
-MISFIT = "The model's weights do not fit its manifest. Train it again."
-_LARGEST_WEIGHT = 1e12
+WEIGHTS_MISMATCH = "The model's weights do not fit its manifest. Train it again."
+_MAX_WEIGHT = 1e12
 
 Rate = Annotated[float, Field(ge=0, le=1e6)]
 Scale = Annotated[float, Field(ge=1e-15, le=1e15)]
 
 
-class Facts(Strict):
+class Facts(StrictModel):
     """What an agent reads from its manifest's `facts`. It takes them as they stand, so none is converted."""
 
     model_config = ConfigDict(extra="ignore", strict=True)
@@ -41,10 +41,10 @@ def require_weights(model: Model, one_seed: "nn.Module") -> None:
     require_tensors(model, {name: (seeds, *tensor.shape[1:]) for name, tensor in one_seed.state_dict().items()})
 
 
-def require_tensors(model: Model, shapes: Mapping[str, tuple[int, ...]], largest: float = _LARGEST_WEIGHT) -> None:
+def require_tensors(model: Model, shapes: Mapping[str, tuple[int, ...]], largest: float = _MAX_WEIGHT) -> None:
     for name, shape in shapes.items():
         tensor = model.tensors.get(name)
         if tensor is None or tensor.shape != shape or tensor.dtype.kind not in "fb":
-            raise InputError(MISFIT)
+            raise InputError(WEIGHTS_MISMATCH)
         if not (np.abs(tensor, dtype=float) <= largest).all():
-            raise InputError(MISFIT)
+            raise InputError(WEIGHTS_MISMATCH)

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..broker.terms import Terms
-from ..errors import InputError, listing
+from ..errors import InputError, join_names
 from ..market.panel import Panel
 from ..market.times import day_date, day_number, interval_name
 from .checkpoint import OTHER_FOLDER, changed_params, load_checkpoint, save_checkpoint
@@ -121,7 +121,7 @@ def train_into(folder: Path | None, kind: "type[LearningAgent]", params: BaseMod
         raise InputError(f"{folder} already holds a model. {OTHER_FOLDER}")
     if resumed and not training.adjusts and (changed := changed_params(folder, identity)):
         raise InputError(
-            f"{folder} holds a training with other params ({listing(changed)}). Pass --adjust to go on from it with "
+            f"{folder} holds a training with other params ({join_names(changed)}). Pass --adjust to go on from it with "
             "these, choose another --out, or pass --overwrite to start again."
         )
     model = kind.train(params, training)

@@ -31,8 +31,8 @@ from .timeline import timeline
 from .times import DAY, day_number, interval_name, label_text
 from .venues import VENUES, Market
 
-MOST_CELLS = 50_000_000  # times × symbols; a cell takes 128 bytes
-_MOST_STEPS = 200_000_000  # of one interval, from the first bar to the last
+MAX_CELLS = 50_000_000  # times × symbols; a cell takes 128 bytes
+_MAX_STEPS = 200_000_000  # of one interval, from the first bar to the last
 _ROWS_AT_ONCE = 16
 
 _BAD_PRICE, _INCONSISTENT, _REPEATED, _MISPRINT = 1, 2, 3, 4
@@ -96,9 +96,9 @@ def build_panel(
     table, of_volumes = check_volumes(table, VENUES[market])
     names = table["symbol"].astype("category")
     symbols, columns = names.cat.categories, names.cat.codes.to_numpy(np.int32)
-    if len(clock) * len(symbols) > MOST_CELLS:
+    if len(clock) * len(symbols) > MAX_CELLS:
         raise InputError(
-            f"{len(clock):,} times × {len(symbols):,} symbols is past the limit of {MOST_CELLS:,} bars. "
+            f"{len(clock):,} times × {len(symbols):,} symbols is past the limit of {MAX_CELLS:,} bars. "
             "Choose fewer symbols with --symbols or --universe."
         )
 
@@ -160,10 +160,10 @@ def _refuse_endless_span(dataset: Dataset) -> None:
     """One mistyped year among bars of a second would have the calendar list billions of times."""
     labels = np.empty(0, int) if dataset.times is None else seconds_of(dataset.times)
     labels = labels[(labels > FIRST_DAY * DAY) & (labels < LAST_DAY * DAY)]
-    if len(labels) and (labels[-1] - labels[0]) // (interval := max(interval_of(labels), 1)) > _MOST_STEPS:
+    if len(labels) and (labels[-1] - labels[0]) // (interval := max(interval_of(labels), 1)) > _MAX_STEPS:
         first, last = (label_text(label, DAY) for label in labels[[0, -1]])
         raise InputError(
-            f"Bars of {interval_name(interval)} from {first} to {last} are past the limit of {_MOST_STEPS:,} steps. "
+            f"Bars of {interval_name(interval)} from {first} to {last} are past the limit of {_MAX_STEPS:,} steps. "
             "Correct the dates that are wrong, or use a longer interval."
         )
 

@@ -15,7 +15,7 @@ import numpy as np
 Arguments = ParamSpec("Arguments")
 
 
-class Memo:
+class FeatureCache:
     """Once full it keeps what it has: each fold reads from the start, so evicting the oldest would evict the next."""
 
     def __init__(self, most_bytes: int = 2**30) -> None:
@@ -30,10 +30,10 @@ class Memo:
             _current.reset(token)
 
 
-_current: ContextVar[Memo | None] = ContextVar("memo", default=None)
+_current: ContextVar[FeatureCache | None] = ContextVar("memo", default=None)
 
 
-def remembered(compute: Callable[Arguments, np.ndarray]) -> Callable[Arguments, np.ndarray]:
+def cached(compute: Callable[Arguments, np.ndarray]) -> Callable[Arguments, np.ndarray]:
     """For a pure function of arrays, numbers, text and tuples of them. Callers must not write to its result."""
 
     @wraps(compute)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, listing
+from ..errors import InputError, join_names
 from ..files.dataset import Dataset
 from ..files.field_names import UnknownFieldError, match_field
 from ..files.fields import FIELDS
@@ -67,6 +67,6 @@ def _as_known(
 
 
 def _unknown_field(name: str, available: Sequence[str]) -> UnknownFieldError:
-    has = f"It has {listing(available, 12)}." if available else "It has no extra columns."
+    has = f"It has {join_names(available, 12)}." if available else "It has no extra columns."
     fix = "Add the column to its bars, or to a `fields` table with symbol and known_at."
     return UnknownFieldError(f"The data has no field {name!r}. {has} {fix}", available)

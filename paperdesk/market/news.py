@@ -14,7 +14,7 @@ from .text import plain_text, words_of
 from .times import DAY, MINUTE
 
 LONGEST_TEXT = 2_000  # characters
-MOST_STORIES = 50  # for one symbol in one bar
+MAX_STORIES = 50  # for one symbol in one bar
 _STALE_AFTER, _REWRITTEN_WITHIN, _SYNDICATED_WITHIN = 28 * DAY, 3 * DAY, 15 * MINUTE
 _REWRITE = re.compile(r"(?:[【(]?(?:UPDATE|WRAPUP|RPT|REFILE|CORRECTED|更新|更正|重发) ?\d* ?[-:：)】] ?)+")
 
@@ -102,8 +102,8 @@ def _fresh(known: pd.DataFrame, counts: Counter[str]) -> Iterator[tuple[int, Sto
         recent[symbol].append((row, at, published, words))
         if repeats:
             counts["repeating an earlier headline"] += 1
-        elif taken[row, symbol] >= MOST_STORIES:
-            counts[f"past {MOST_STORIES} for one symbol in one bar"] += 1
+        elif taken[row, symbol] >= MAX_STORIES:
+            counts[f"past {MAX_STORIES} for one symbol in one bar"] += 1
         else:
             taken[row, symbol] += 1
             yield row, Story(symbol, published, headline, plain_text(body[: 10 * LONGEST_TEXT])[:LONGEST_TEXT])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import date, timedelta
 from typing import Literal
 
-from ..errors import InputError, listing
+from ..errors import InputError, join_names
 from .rules import ALWAYS, Board, Currency, Liquidity, PriceLimit, Venue
 
 Market = Literal["us", "cn", "crypto"]
@@ -240,7 +240,7 @@ def currency_of(market: Market, symbols: Sequence[str]) -> Currency:
     for symbol in symbols:
         by_currency.setdefault(quote_currency(market, symbol), []).append(symbol)
     if len(by_currency) > 1:
-        mix = "; ".join(f"{currency.name}: {listing(names, 4)}" for currency, names in by_currency.items())
+        mix = "; ".join(f"{currency.name}: {join_names(names, 4)}" for currency, names in by_currency.items())
         raise InputError(
             f"One account holds one currency, but the symbols are quoted in several ({mix}). "
             "Choose symbols with the same quote."

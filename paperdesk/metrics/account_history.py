@@ -15,7 +15,7 @@ from .performance import COSTS, Performance
 
 
 @dataclass(frozen=True)
-class Record:
+class AccountHistory:
     market: Market
     currency: Currency
     initial_cash: float

@@ -9,7 +9,7 @@ import pandas as pd
 from ..market.times import HOUR
 
 _JUST_THE_MARKET = 0.05  # of an account's deviation; what is left below this is lots and rounding
-_FEWEST_MOVES = 10  # to take a beta from
+_MIN_MOVES = 10  # to take a beta from
 
 
 def period_returns(equity: pd.Series, opening: float) -> pd.Series:
@@ -72,7 +72,7 @@ def least_edge(returns: pd.Series, markets: Iterable[pd.Series], exposure: float
 def _beta_so_far(own: np.ndarray, held: np.ndarray, at_first: float) -> np.ndarray:
     """Of the periods before each."""
     products, squares, moves = (np.append(0, values.cumsum()[:-1]) for values in (own * held, held**2, held != 0))
-    return np.divide(products, squares, out=np.full(len(own), at_first), where=moves >= _FEWEST_MOVES)
+    return np.divide(products, squares, out=np.full(len(own), at_first), where=moves >= _MIN_MOVES)
 
 
 def sharpe_of(returns: pd.Series | np.ndarray, a_year: float = 1) -> float:

@@ -10,20 +10,20 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from .html import BENCHMARK_COLOUR, MOST_POINTS, OWN_COLOUR
+from .html import BENCHMARK_COLOUR, MAX_POINTS, OWN_COLOUR
 
 LEGEND = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
 _FURTHER_COLOURS = ("#cb6e17", "#3f9142", "#8662c7", "#b44d8c", "#2cb1bc", "#8d6e4b")
 
 
-def line(values: pd.Series, name: str, colour: str, most: int = MOST_POINTS) -> go.Scatter:
+def line(values: pd.Series, name: str, colour: str, most: int = MAX_POINTS) -> go.Scatter:
     """A curve of any length, thinned so that its peaks and troughs stay."""
     known = values.dropna()
-    points = known.iloc[extremes(known.to_numpy(), most)]
+    points = known.iloc[downsample_minmax(known.to_numpy(), most)]
     return go.Scatter(x=points.index, y=points, name=escape(name), mode="lines", line={"color": colour, "width": 1.5})
 
 
-def equity_chart(curves: Mapping[str, pd.Series], unit: str, most: int = MOST_POINTS) -> go.Figure:
+def equity_chart(curves: Mapping[str, pd.Series], unit: str, most: int = MAX_POINTS) -> go.Figure:
     """Equity above drawdown. The first curve is the subject, and the others are its benchmarks."""
     chart = make_subplots(2, 1, shared_xaxes=True, row_heights=[0.72, 0.28], vertical_spacing=0.05)
     coloured = zip(curves.items(), chain((OWN_COLOUR, BENCHMARK_COLOUR), cycle(_FURTHER_COLOURS)), strict=False)
@@ -71,7 +71,7 @@ def _tinted(value: float, scale: float) -> str:
     return f'<td style="background: rgb({hue} / {0.4 * min(abs(value) / scale, 1):.2f})">{value:+.1%}</td>'
 
 
-def extremes(values: np.ndarray, most: int) -> np.ndarray:
+def downsample_minmax(values: np.ndarray, most: int) -> np.ndarray:
     """About `most` indices to plot a long curve by. They keep its ends, and each stretch's peak and trough."""
     if len(values) <= most:
         return np.arange(len(values))

@@ -10,13 +10,13 @@ from plotly.subplots import make_subplots
 from .html import BENCHMARK_COLOUR, OWN_COLOUR
 
 if TYPE_CHECKING:
-    from ..formulas.metrics import Appraisal
+    from ..formulas.metrics import FactorMetrics
 
 _OTHER_COLOUR = "#cb6e17"
 _SMOOTHING = 6  # months
 
 
-def appraisal_chart(appraisal: "Appraisal", figures: Mapping[str, Any]) -> go.Figure:
+def factor_chart(appraisal: "FactorMetrics", figures: Mapping[str, Any]) -> go.Figure:
     titles = (
         "Rank IC by month",
         "Rank IC with returns that begin later",

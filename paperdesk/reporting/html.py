@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 OWN_COLOUR, BENCHMARK_COLOUR, LOSS_COLOUR = "#0b69a3", "#9aa5b1", "#cb6e17"
-MOST_POINTS = 4_000
+MAX_POINTS = 4_000
 
 _OFFLINE = {"displaylogo": False, "showSendToCloud": False}
 _STYLE = """

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..errors import listing
+from ..errors import join_names
 
 NOTABLE_IDLE_DAYS = 7
 
@@ -15,5 +15,5 @@ def describe_idle(idle_days: float, written_down: float) -> str:
 def describe_idle_holdings(holdings: Mapping[str, Mapping[str, float]]) -> list[str]:
     """Return a sentence on the holdings, longest idle first, or none. Each has its `idle_days` and `written_down`."""
     symbols = sorted(holdings, key=lambda symbol: -holdings[symbol]["idle_days"])
-    named = listing((f"{symbol} ({describe_idle(**holdings[symbol])})" for symbol in symbols), 3)
+    named = join_names((f"{symbol} ({describe_idle(**holdings[symbol])})" for symbol in symbols), 3)
     return [f"Holdings that have stopped trading: {named}."] if holdings else []

@@ -8,16 +8,16 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from ..evaluation.backtest import Trial
-from ..evaluation.per_symbol import Each
+from ..evaluation.backtest import BacktestResult
+from ..evaluation.per_symbol import PerSymbolResult
 from ..learning.model import Manifest
 from ..learning.training import CURVES
 from ..market.times import DAY
-from ..metrics.account_history import Record
-from .charts import LEGEND, equity_chart, extremes
+from ..metrics.account_history import AccountHistory
+from .charts import LEGEND, downsample_minmax, equity_chart
 from .html import (
     BENCHMARK_COLOUR,
-    MOST_POINTS,
+    MAX_POINTS,
     OWN_COLOUR,
     drawn,
     grid,
@@ -28,11 +28,11 @@ from .html import (
 )
 from .sections import record_sections
 
-_MOST_FILLS, _CURVE_POINTS = 200, 200
+_MAX_FILLS, _CURVE_POINTS = 200, 200
 _CURVE_TITLES = {"return": "Return in the episode", "reward": "Reward", "max_q": "Mean maximum Q", "loss": "Loss"}
 
 
-def write_report(trial: Trial, folder: Path) -> None:
+def write_report(trial: BacktestResult, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     result = trial.result
     equity, fills = (_labelled(table, result.panel.interval) for table in (result.equity.reset_index(), result.fills))
@@ -44,14 +44,14 @@ def write_report(trial: Trial, folder: Path) -> None:
         grid(pd.DataFrame(trial.figures(), columns=["", *trial.columns])),
         paragraphs(trial.remarks()),
         drawn(_equity_chart(trial)),
-        *record_sections(Record.of(result)),
+        *record_sections(AccountHistory.of(result)),
         *(heading(own.title) + paragraphs([own.text]) + drawn(own.chart()) for own in trial.findings if own.chart),
-        heading(f"The last {_MOST_FILLS} of {len(fills):,} fills" if len(fills) > _MOST_FILLS else "Fills"),
-        grid(fills.tail(_MOST_FILLS)) if len(fills) else paragraphs(["None."]),
+        heading(f"The last {_MAX_FILLS} of {len(fills):,} fills" if len(fills) > _MAX_FILLS else "Fills"),
+        grid(fills.tail(_MAX_FILLS)) if len(fills) else paragraphs(["None."]),
     )
 
 
-def write_each_report(each: Each, folder: Path) -> None:
+def write_each_report(each: PerSymbolResult, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     table = each.own.figures.assign(benchmark_return=each.held.figures["total_return"])
     write_symbols_csv(table.reset_index(), folder / "each.csv")
@@ -84,15 +84,15 @@ def _labelled(table: pd.DataFrame, interval: int) -> pd.DataFrame:
     return table.assign(time=np.datetime_as_string(times, timezone="naive" if interval == DAY else "UTC"))
 
 
-def _equity_chart(trial: Trial) -> go.Figure:
+def _equity_chart(trial: BacktestResult) -> go.Figure:
     curves = {trial.agent: trial.result.equity, trial.benchmark_name: trial.benchmark.equity}
     return equity_chart(curves, trial.result.currency)
 
 
-def _spread_chart(each: Each) -> go.Figure:
+def _spread_chart(each: PerSymbolResult) -> go.Figure:
     chart = go.Figure()
     for name, side, colour in (("buy and hold", each.held, BENCHMARK_COLOUR), (each.agent, each.own, OWN_COLOUR)):
-        rows = extremes(side.returns.mean(axis=1), MOST_POINTS)
+        rows = downsample_minmax(side.returns.mean(axis=1), MAX_POINTS)
         times = each.panel.clock["time"][rows].astype("datetime64[s]")
         mean, deviation = side.returns[rows].mean(axis=1), side.returns[rows].std(axis=1)
         band = np.concatenate([times, times[::-1]]), np.concatenate([mean + deviation, (mean - deviation)[::-1]])

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from ..metrics.account_history import Record, cells_of
+from ..metrics.account_history import AccountHistory, cells_of
 from .charts import LEGEND, line, monthly_returns, monthly_table
 from .html import BENCHMARK_COLOUR, LOSS_COLOUR, OWN_COLOUR, drawn, grid, heading, paragraphs
 
-_MOST_SYMBOLS = 6
+_MAX_SYMBOLS = 6
 _PARTS = {"spread": "– of which spread", "impact": "– of which impact", "taxes": "Dividend tax", "total": "Profit"}
 
 
-def record_sections(record: Record, most: int = 2_000, level: int = 2) -> list[str]:
+def record_sections(record: AccountHistory, most: int = 2_000, level: int = 2) -> list[str]:
     """`most` is how many points a curve may have, and `level` that of the headings."""
     sections = {
         "Monthly returns": monthly_table(monthly_returns(record.equity, record.initial_cash)),
@@ -69,10 +69,10 @@ def _markers(fills: pd.DataFrame, name: str, shape: str, colour: str) -> go.Scat
     )
 
 
-def _trades(record: Record, most: int) -> str:
+def _trades(record: AccountHistory, most: int) -> str:
     fills = record.fills
     turnover = pd.Series((fills["quantity"] * fills["price"]).abs().groupby(fills["symbol"]).sum())
-    symbols = list(turnover.nlargest(_MOST_SYMBOLS).index)
+    symbols = list(turnover.nlargest(_MAX_SYMBOLS).index)
     factors = record.factors[symbols] / record.factors[symbols].iloc[-1]
     theirs = fills.loc[fills["symbol"].isin(symbols)]
     by_symbol = theirs.groupby("symbol")
@@ -90,7 +90,7 @@ def _trades(record: Record, most: int) -> str:
     return paragraphs([" ".join(remarks)]) + drawn(chart)
 
 
-def _profit(record: Record) -> str:
+def _profit(record: AccountHistory) -> str:
     currency, amounts = record.currency, {}
     for part, amount in record.profit().items():
         amounts[part] = amount

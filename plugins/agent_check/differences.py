@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paperdesk.errors import blame, listing
+from paperdesk.errors import describe_exception, join_names
 from paperdesk.learning.model import Model
 
-from .replays import Answer
+from .replays import BarOutput
 
 
 class Difference(NamedTuple):
@@ -17,14 +17,14 @@ class Difference(NamedTuple):
     what: str
 
 
-def first_difference(rows: range, expected: Iterable[Answer], found: Iterator[Answer]) -> Difference | None:
+def first_difference(rows: range, expected: Iterable[BarOutput], found: Iterator[BarOutput]) -> Difference | None:
     """An error in the agent's code is a difference too."""
     expected = iter(expected)
     for row in rows:
         try:
             what = _difference(next(expected), next(found))
         except (Exception, SystemExit) as error:
-            what = f"it fails with {blame(error).rstrip('.')}"
+            what = f"it fails with {describe_exception(error).rstrip('.')}"
         if what:
             return Difference(row, what)
     return None
@@ -40,10 +40,10 @@ def model_difference(expected: Model, found: Model) -> str:
         if not np.array_equal(expected.tensors.get(name, []), found.tensors.get(name, []), equal_nan=True)
     ]
     names += [name for name, value in expected.manifest if repr(value) != repr(getattr(found.manifest, name))]
-    return f"the model differs in {listing(names, 3)}"
+    return f"the model differs in {join_names(names, 3)}"
 
 
-def _difference(expected: Answer, found: Answer) -> str:
+def _difference(expected: BarOutput, found: BarOutput) -> str:
     for name, values in found.features.items():
         if name not in expected.features or not _alike(np.asarray(expected.features[name]), np.asarray(values)):
             return f"the feature {name!r} differs"

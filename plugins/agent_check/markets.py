@@ -38,7 +38,7 @@ _PRICES = ["open", "high", "low", "close"]
 
 
 @dataclass(frozen=True)
-class Ground:
+class CheckMarket:
     """Where an agent is checked: on the bars from `first` to `last`, after training on earlier ones."""
 
     name: str
@@ -51,9 +51,9 @@ class Ground:
         return rows if self.first else rows[-CHECKED_BARS:]
 
 
-def simulated_grounds(
+def simulated_markets(
     market: Market | None, interval: int | None, symbols: Sequence[str], first: date | None, last: date | None
-) -> list[Ground]:
+) -> list[CheckMarket]:
     """What is not given is tried in turn, each market with many symbols, with a pair, and with one."""
     kinds = dict.fromkeys((market or each, interval or its_interval) for each, its_interval in _KINDS)
     offers: list[tuple[Any, int, int]] = [
@@ -63,7 +63,7 @@ def simulated_grounds(
     for each, its_interval, count in offers:
         names = symbols or [_SPELLINGS[each].format(letter=chr(65 + n), number=n + 1) for n in range(count)]
         load = partial(_simulate, Want(each, its_interval, tuple(names)), first, last)
-        grounds.append(Ground(f"simulated {interval_name(its_interval)} {each} bars", load, first, last))
+        grounds.append(CheckMarket(f"simulated {interval_name(its_interval)} {each} bars", load, first, last))
     return grounds
 
 

@@ -5,13 +5,13 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from paperdesk.agent import DataNeeds, LearningAgent
-from paperdesk.errors import InputError, blame
-from paperdesk.loading import agent_class, learner_of, short_name
+from paperdesk.errors import InputError, describe_exception
+from paperdesk.loading import agent_class, resolve_trainable, short_name
 from paperdesk.market.panel import Panel
 
-from .markets import Ground
-from .replays import Answer, Candidate
-from .suite import NAMES, Check, Examination
+from .markets import CheckMarket
+from .replays import AgentUnderTest, BarOutput
+from .suite import NAMES, CheckResult, CheckSuite
 
 # Enough training for the built-in learners to trade. Whether they trade well does not matter here.
 _BRIEF: dict[str, dict[str, Any]] = {
@@ -27,7 +27,9 @@ _IDLE = (
 )
 
 
-def check_agent(candidate: Candidate, grounds: Sequence[Ground], progress: Callable[[int, int, str], None]) -> dict:
+def check_agent(
+    candidate: AgentUnderTest, grounds: Sequence[CheckMarket], progress: Callable[[int, int, str], None]
+) -> dict:
     """On the first of the grounds on which it trades. If it refuses them all, the first refusal is raised."""
     trains = candidate.model is None and issubclass(agent_class(candidate.name, candidate.folder), LearningAgent)
     if trains:
@@ -35,11 +37,11 @@ def check_agent(candidate: Candidate, grounds: Sequence[Ground], progress: Calla
     refusals, idle = [], []
     for ground in grounds:
         progress(0, len(NAMES), f"{'training' if trains else 'replaying'} on {ground.name}")
-        answers: list[Answer] = []
+        answers: list[BarOutput] = []
         panel, rows = None, range(0)
         try:
             ready, trained_on = _trained(candidate, ground) if trains else (candidate, None)
-            agent = ready.hire()
+            agent = ready.make_agent()
             panel = ground.load(*DataNeeds.to_trade(agent))
             rows = ground.rows(panel)
             answers.extend(ready.whole_span(panel, rows))
@@ -48,13 +50,15 @@ def check_agent(candidate: Candidate, grounds: Sequence[Ground], progress: Calla
                 refusals.append(error)
                 continue
             bar = panel.label(rows[len(answers)]) if panel and rows else None
-            failure = Check(NAMES[0], "failed", f"It fails{f' on {bar}' * bool(bar)}: {blame(error)}", bar)
+            failure = CheckResult(
+                NAMES[0], "failed", f"It fails{f' on {bar}' * bool(bar)}: {describe_exception(error)}", bar
+            )
             return _report(candidate, ground, panel, rows, [failure])
         if any(answer.trades for answer in answers):
             progress(1, len(NAMES), "comparing")
-            checks = list(Examination(ready, panel, rows, answers, trained_on).checks())
+            checks = list(CheckSuite(ready, panel, rows, answers, trained_on).checks())
             return _report(candidate, ground, panel, rows, checks)
-        failure = Check(NAMES[0], "failed", f"It asks for no trade in {len(rows):,} bars.", None, _IDLE)
+        failure = CheckResult(NAMES[0], "failed", f"It asks for no trade in {len(rows):,} bars.", None, _IDLE)
         idle.append(_report(candidate, ground, panel, rows, [failure]))
         if trains and len(idle) > 2:  # each further market would cost another training
             break
@@ -63,16 +67,18 @@ def check_agent(candidate: Candidate, grounds: Sequence[Ground], progress: Calla
     raise refusals[0]
 
 
-def _trained(candidate: Candidate, ground: Ground) -> tuple[Candidate, Panel]:
-    _, kind, params = learner_of(candidate.name, candidate.given, candidate.folder)
+def _trained(candidate: AgentUnderTest, ground: CheckMarket) -> tuple[AgentUnderTest, Panel]:
+    _, kind, params = resolve_trainable(candidate.name, candidate.given, candidate.folder)
     panel = ground.load(*DataNeeds.to_train(kind, params))
     if not (stop := ground.rows(panel).start):
         raise InputError(f"There are no bars before {panel.label(0)} to train on. Give a later --from, or --model.")
     return replace(candidate, model=candidate.trained(panel, stop)), panel
 
 
-def _report(candidate: Candidate, ground: Ground, panel: Panel | None, rows: range, checks: list[Check]) -> dict:
-    checks += [Check(name, "skipped", "It takes an agent that trades.") for name in NAMES[len(checks) :]]
+def _report(
+    candidate: AgentUnderTest, ground: CheckMarket, panel: Panel | None, rows: range, checks: list[CheckResult]
+) -> dict:
+    checks += [CheckResult(name, "skipped", "It takes an agent that trades.") for name in NAMES[len(checks) :]]
     return {
         "agent": candidate.name,
         "ok": all(check.result != "failed" for check in checks),

@@ -11,12 +11,12 @@ from typing import Any, Literal
 import numpy as np
 from loky import get_reusable_executor
 
-from paperdesk.errors import blame, listing
+from paperdesk.errors import describe_exception, join_names
 from paperdesk.market.panel import Panel
 
 from .differences import Difference, first_difference, model_difference
 from .markets import with_other_future
-from .replays import Answer, Candidate
+from .replays import AgentUnderTest, BarOutput
 from .rng import unseeded_draws
 
 NAMES = ("decides", "same seed", "future", "window", "restart", "training")
@@ -36,7 +36,7 @@ _CAUSES = {
 
 
 @dataclass(frozen=True)
-class Check:
+class CheckResult:
     name: str
     result: Literal["ok", "warning", "failed", "skipped"]
     detail: str
@@ -45,21 +45,21 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Examination:
-    candidate: Candidate
+class CheckSuite:
+    candidate: AgentUnderTest
     panel: Panel
     rows: range
-    answers: Sequence[Answer]  # of the plain replay
+    answers: Sequence[BarOutput]  # of the plain replay
     trained_on: Panel | None  # if the check trained the model, on the bars before `rows`
 
-    def checks(self) -> Iterator[Check]:
+    def checks(self) -> Iterator[CheckResult]:
         """Of an agent that trades. Other checks mean nothing unless its decisions repeat."""
         panel, rows, candidate = self.panel, self.rows, self.candidate
         repeated = _elsewhere(_replayed, candidate, panel, rows)
         rewritten = with_other_future(self.trained_on, rows.start - 1) if self.trained_on else None
         retrained = _elsewhere(candidate.trained, rewritten, rows.start) if rewritten else None
         trades = sum(answer.trades for answer in self.answers)
-        yield Check("decides", "ok", f"It asks for a trade on {trades:,} of {len(rows):,} bars.")
+        yield CheckResult("decides", "ok", f"It asks for a trade on {trades:,} of {len(rows):,} bars.")
 
         changed = set[str]()
         with unseeded_draws() as unseeded:
@@ -67,12 +67,12 @@ class Examination:
         others = [] if difference else list(self._compared(sorted(changed)))
         difference = difference or first_difference(rows, self.answers, _awaited(repeated))
         check = self._judged("same seed", difference, "Run again", "It decides alike again, also in another process.")
-        yield _doubted(check, f"It draws from {listing(unseeded)} without a seed") if unseeded else check
+        yield _doubted(check, f"It draws from {join_names(unseeded)} without a seed") if unseeded else check
         unrepeatable = "It takes decisions that repeat."
-        yield from (Check(name, "skipped", unrepeatable) for name in NAMES[2:5]) if difference else others
-        yield self._training(retrained) if retrained else Check("training", "skipped", "No model was trained.")
+        yield from (CheckResult(name, "skipped", unrepeatable) for name in NAMES[2:5]) if difference else others
+        yield self._training(retrained) if retrained else CheckResult("training", "skipped", "No model was trained.")
 
-    def _compared(self, changed: list[str]) -> Iterator[Check]:
+    def _compared(self, changed: list[str]) -> Iterator[CheckResult]:
         panel, rows, candidate = self.panel, self.rows, self.candidate
         windowed = first_difference(rows, self.answers, candidate.bar_by_bar(panel, rows))
         # A leak too rare for the usual cuts still shows in the window, which has no future at any bar.
@@ -92,7 +92,9 @@ class Examination:
         unbroken = candidate.bar_by_bar(panel, rows) if windowed else self.answers
         restarted = first_difference(rows, unbroken, candidate.bar_by_bar(panel, rows, restarts=True))
         check = self._judged("restart", restarted, "After a restart", "A restart after every bar changes nothing.")
-        yield _doubted(check, f"A restart loses {listing(f'`self.{name}`' for name in changed)}") if changed else check
+        yield (
+            _doubted(check, f"A restart loses {join_names(f'`self.{name}`' for name in changed)}") if changed else check
+        )
 
     def _cuts(self, suspect: Difference | None) -> list[int]:
         rows = np.array(self.rows[:-1])
@@ -107,29 +109,29 @@ class Examination:
         answers = self.candidate.whole_span(with_other_future(self.panel, cut), self.rows)
         return first_difference(past, self.answers, islice(answers, len(past)))
 
-    def _training(self, retrained: Future) -> Check:
+    def _training(self, retrained: Future) -> CheckResult:
         model, panel, stop = self.candidate.model, self.trained_on, self.rows.start
         assert model and panel
         try:
             if not (difference := model_difference(model, retrained.result())):
-                return Check("training", "ok", f"Other data after {panel.label(stop - 1)} gives the same model.")
+                return CheckResult("training", "ok", f"Other data after {panel.label(stop - 1)} gives the same model.")
             if repeated := model_difference(model, _elsewhere(self.candidate.trained, panel, stop).result()):
-                return Check("training", "failed", f"Trained again, {repeated}.", None, _CAUSES["training seed"])
+                return CheckResult("training", "failed", f"Trained again, {repeated}.", None, _CAUSES["training seed"])
         except Exception as error:
-            difference = f"it fails with {blame(error).rstrip('.')}"
+            difference = f"it fails with {describe_exception(error).rstrip('.')}"
         detail = f"With other data after {panel.label(stop - 1)}, {difference}."
-        return Check("training", "failed", detail, None, _CAUSES["training"])
+        return CheckResult("training", "failed", detail, None, _CAUSES["training"])
 
-    def _judged(self, name: str, difference: Difference | None, how: str, all_is_well: str) -> Check:
+    def _judged(self, name: str, difference: Difference | None, how: str, all_is_well: str) -> CheckResult:
         if not difference:
-            return Check(name, "ok", all_is_well)
+            return CheckResult(name, "ok", all_is_well)
         bar = self.panel.label(difference.row)
-        return Check(name, "failed", f"{how}, on {bar} {difference.what}.", bar, _CAUSES[name])
+        return CheckResult(name, "failed", f"{how}, on {bar} {difference.what}.", bar, _CAUSES[name])
 
 
-def _doubted(check: Check, habit: str) -> Check:
+def _doubted(check: CheckResult, habit: str) -> CheckResult:
     """A habit that did no harm on these bars may on others."""
-    warning = Check(check.name, "warning", f"{habit}, which changed no decision here.", None, _CAUSES[check.name])
+    warning = CheckResult(check.name, "warning", f"{habit}, which changed no decision here.", None, _CAUSES[check.name])
     return warning if check.result == "ok" else check
 
 
@@ -145,9 +147,9 @@ def _quietly(work: Callable[..., Any], *arguments: Any) -> Any:
         return work(*arguments)
 
 
-def _replayed(candidate: Candidate, panel: Panel, rows: range) -> list[Answer]:
+def _replayed(candidate: AgentUnderTest, panel: Panel, rows: range) -> list[BarOutput]:
     return [replace(answer, features={}) for answer in candidate.whole_span(panel, rows)]
 
 
-def _awaited(answers: Future) -> Iterator[Answer]:
+def _awaited(answers: Future) -> Iterator[BarOutput]:
     yield from answers.result()

@@ -7,7 +7,7 @@ import numpy as np
 
 from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Wait
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.errors import listing, suggest
+from paperdesk.errors import join_names, suggest
 from paperdesk.files.scripts import read_script
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.checks.listings import later_holders
@@ -73,6 +73,6 @@ class Scripted(Agent):
         lines = self._lines[(self._labels < first) | (self._labels > last)]
         text = (
             f"{len(lines):,} of the script's {len(self._lines):,} rows lie outside the replayed bars, and were not "
-            f"played: line{'s' * (len(lines) > 1)} {listing(lines, 5)}."
+            f"played: line{'s' * (len(lines) > 1)} {join_names(lines, 5)}."
         )
         return [Finding("Script", text, {"rows_not_played": len(lines)})] if len(lines) else []

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.formulas.ranks import FEWEST_STOCKS, Target
+from paperdesk.formulas.ranks import MIN_STOCKS, Target
 from paperdesk.formulas.universe import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
 from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import MISFIT, Facts, require_facts, require_tensors
+from paperdesk.learning.model_validation import WEIGHTS_MISMATCH, Facts, require_facts, require_tensors
 from paperdesk.learning.training import Training
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import Market
@@ -84,7 +84,7 @@ class Factors(LearningAgent):
         require_facts(self.model, _Facts)
         require_tensors(self.model, {"weights": (len(manifest.seeds), len(manifest.features))})
         if any(len(figures) != len(manifest.seeds) for figures in manifest.metrics.values()):
-            raise InputError(MISFIT)
+            raise InputError(WEIGHTS_MISMATCH)
         self.ranker, self._digest = Ranker(self.model, self.params), self.model.digest
         for seed in self.ranker.seeds if self.params.search == "trees" else ():
             require_plain_trees(self.model.tensors.get(f"trees.{seed}"), len(self.ranker.formulas))
@@ -99,13 +99,13 @@ class Factors(LearningAgent):
         window = market.panel
         today, held = np.array([len(window) - 1]), account.quantities
         ranked = tradable(window, today)[0]
-        if ranked.sum() < FEWEST_STOCKS:
+        if ranked.sum() < MIN_STOCKS:
             return Wait(f"only {ranked.sum()} stocks can be traded, which is too few to rank")
         self.ranker.require_features(window)
         rows = np.append(today - self.params.horizon, today)[int(len(window) <= self.params.horizon) :]
         scores, shares = self.ranker.explained(window, rows)
         scored = np.isfinite(scores[-1])
-        if scored.sum() < FEWEST_STOCKS:
+        if scored.sum() < MIN_STOCKS:
             return Wait(f"its formulas need up to {self.params.reach} bars of history")
         self.state["month"] = month
         self._follow_up(window, rows, scores)

@@ -10,7 +10,7 @@ from paperdesk.formulas.parser import parse
 
 from .params import FactorsParams
 from .pool import Pool
-from .sample import Sample
+from .sample import EvalSample
 from .searches import GeneticSearch, RandomSearch, packed, unpacked
 
 _UNFINISHED = -1.0
@@ -21,7 +21,7 @@ _PLAIN_SEARCHES = {"random": RandomSearch, "genetic": GeneticSearch}
 class Miner:
     """A round's randomness depends only on the seed and the steps so far, so a resumed run equals an unbroken one."""
 
-    def __init__(self, sample: Sample, features: Sequence[str], params: FactorsParams, seed: int) -> None:
+    def __init__(self, sample: EvalSample, features: Sequence[str], params: FactorsParams, seed: int) -> None:
         self._sample, self._params, self._seed = sample, params, seed
         kind = _PLAIN_SEARCHES.get(params.search)
         if kind is None:

@@ -12,16 +12,16 @@ from numba import njit
 from paperdesk.formulas.language import Formula
 
 from .params import FactorsParams
-from .sample import Evidence
+from .sample import FactorStats
 
-_MOST_ALIKE = 0.99
-_LEAST_VARIANCE = 0.25  # a formula with less is missing, or the same, for most stocks
+_MAX_ALIKE = 0.99
+_MIN_VARIANCE = 0.25  # a formula with less is missing, or the same, for most stocks
 
 
 class Pool:
     """Arrays have a place for each member, and one more for the newcomer that is being weighed."""
 
-    def __init__(self, params: FactorsParams, members: Sequence[Formula], evidence: Evidence) -> None:
+    def __init__(self, params: FactorsParams, members: Sequence[Formula], evidence: FactorStats) -> None:
         self.formulas, self._params, size = list(members), params, params.pool + 1
         self._values, self._ics, self._swings = (_padded(array, size) for array in vars(evidence).values())
         self.mutual = np.zeros((size, size))
@@ -45,7 +45,7 @@ class Pool:
     def ic(self) -> float:
         return float(self.weights @ self.ics)
 
-    def offer(self, formulas: Sequence[Formula], evidence: Evidence) -> np.ndarray:
+    def offer(self, formulas: Sequence[Formula], evidence: FactorStats) -> np.ndarray:
         """Weigh each in turn, and return its reward: NaN if it is flat, or a member's double."""
         values, rewards = evidence.values, np.full(len(formulas), np.nan)
         overlaps = np.zeros((len(formulas), self._params.pool))
@@ -53,7 +53,7 @@ class Pool:
         for index, formula in enumerate(formulas):
             new, variance = len(self), float(values[index] @ values[index])
             overlap, variances = overlaps[index, :new], self.mutual.diagonal()[:new]
-            if variance < _LEAST_VARIANCE or (overlap**2 > _MOST_ALIKE**2 * variance * variances).any():
+            if variance < _MIN_VARIANCE or (overlap**2 > _MAX_ALIKE**2 * variance * variances).any():
                 continue
             self._ics[new], self._swings[new] = evidence.ics[index], evidence.swings[index]
             _set_cross(self.mutual, new, np.append(overlap, variance))

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from paperdesk import InputError, Panel
-from paperdesk.errors import listing
+from paperdesk.errors import join_names
 from paperdesk.formulas.engine import features_of, require_features
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.parser import parse
 from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import MISFIT
+from paperdesk.learning.model_validation import WEIGHTS_MISMATCH
 
 from .inputs import Inputs
 from .params import FactorsParams
@@ -20,7 +20,7 @@ from .params import FactorsParams
 if TYPE_CHECKING:
     from .trees import Forest
 
-_MOST_CELLS = 64_000_000  # formulas × days × stocks at a time
+_MAX_CELLS = 64_000_000  # formulas × days × stocks at a time
 
 
 class Ranker:
@@ -32,24 +32,26 @@ class Ranker:
     def __init__(self, model: Model, params: FactorsParams) -> None:
         self._model, self._params, seeds = model, params, model.manifest.seeds
         if params.seed is not None and params.seed not in seeds:
-            raise InputError(f"seed = {params.seed}: the model was trained with {listing(seeds)}. Choose one of them.")
+            raise InputError(
+                f"seed = {params.seed}: the model was trained with {join_names(seeds)}. Choose one of them."
+            )
         self.seeds = seeds if params.seed is None else [params.seed]
         texts, weights = model.manifest.features, model.tensors.get("weights", np.empty(0))
         if weights.shape != (len(seeds), len(texts)) or not np.isfinite(weights).all():
-            raise InputError(MISFIT)
+            raise InputError(WEIGHTS_MISMATCH)
         weights = weights[[seeds.index(seed) for seed in self.seeds]]
         used = np.flatnonzero(weights.any(axis=0))
         self.formulas: Sequence[Formula] = [parse(texts[index], params.fields) for index in used]
         self.weights = weights[:, used]  # seeds × formulas; trees have a 1 for each of their inputs
         if not self.formulas or any(formula.reach > params.reach for formula in self.formulas):
-            raise InputError(MISFIT)
+            raise InputError(WEIGHTS_MISMATCH)
 
     def require_features(self, panel: Panel) -> None:
         require_features(self.formulas, features_of(panel), "Train a model on this data, which will do without it.")
 
     def scores(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
         """Rows × symbols: first the seeds' joint scores, and then each seed's own."""
-        stretches = -(-len(self.formulas) * len(rows) * len(panel.symbols) // _MOST_CELLS)
+        stretches = -(-len(self.formulas) * len(rows) * len(panel.symbols) // _MAX_CELLS)
         parts = np.array_split(rows, min(stretches, len(rows)))
         return np.concatenate([self._combine(self._inputs(panel, part)) for part in parts], axis=1)
 
@@ -85,4 +87,4 @@ class Ranker:
         try:
             return Forest([self._model.tensors[f"trees.{seed}"] for seed in self.seeds], len(self.formulas))
         except (KeyError, ValueError):
-            raise InputError(MISFIT) from None
+            raise InputError(WEIGHTS_MISMATCH) from None

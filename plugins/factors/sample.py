@@ -7,17 +7,17 @@ import numpy as np
 
 from paperdesk import Panel
 from paperdesk.formulas.language import Formula
-from paperdesk.formulas.ranks import FEWEST_STOCKS, Target
+from paperdesk.formulas.ranks import MIN_STOCKS, Target
 from paperdesk.formulas.universe import forward_returns, tradable
 
 from .inputs import Inputs
 from .params import FactorsParams
 
-FEWEST_DAYS = 5
+MIN_DAYS = 5
 
 
 @dataclass(frozen=True)
-class Evidence:
+class FactorStats:
     """A row for each formula. A missing value counts as average, so it shrinks all three."""
 
     values: np.ndarray  # the product of two rows is the mean daily correlation of their formulas
@@ -28,10 +28,10 @@ class Evidence:
 def judged_rows(panel: Panel, span: range, params: FactorsParams) -> np.ndarray:
     """Days whose labels end inside the span. Neighbours share most of a label, so little is lost by a stride."""
     rows = np.arange(span.stop - 1 - params.horizon, span.start - 1, -params.stride)[::-1]
-    return rows[tradable(panel, rows).sum(axis=1) >= FEWEST_STOCKS]
+    return rows[tradable(panel, rows).sum(axis=1) >= MIN_STOCKS]
 
 
-class Sample:
+class EvalSample:
     def __init__(self, panel: Panel, span: range, params: FactorsParams) -> None:
         panel, self.rows = panel[: span.stop], judged_rows(panel, span, params)
         self.inputs = inputs = Inputs(panel, self.rows, params)
@@ -46,14 +46,14 @@ class Sample:
         self._counts = inputs.tradable.sum(axis=1, keepdims=True)
         self.labels = np.stack([inputs.standardise(each, None, 0.0) for each in earned], axis=1, dtype=np.float32)
 
-    def evidence(self, formulas: Sequence[Formula]) -> Evidence:
+    def evidence(self, formulas: Sequence[Formula]) -> FactorStats:
         values, days = self.inputs.of(formulas, missing=0.0), len(self.rows)
         daily = (self.labels @ values.transpose(1, 2, 0)).transpose(2, 0, 1) / self._counts
         swings = daily[..., 1:] - daily[..., 1:].mean(axis=1, keepdims=True)
         swings = swings.reshape(len(formulas), days * swings.shape[2])
         values *= (self._counts * days).astype(np.float32) ** -0.5
         values = values.reshape(len(formulas), self.inputs.tradable.size)
-        return Evidence(values, daily[..., 0].mean(axis=1), swings / (swings.shape[1] - 1) ** 0.5)
+        return FactorStats(values, daily[..., 0].mean(axis=1), swings / (swings.shape[1] - 1) ** 0.5)
 
     def rank_ics(self, scores: np.ndarray) -> np.ndarray:
         return np.nan_to_num(self._target.spearman(np.ascontiguousarray(scores, float)))

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from paperdesk.evaluation.backtest import IN_SAMPLE, describe_defects, describe_hindsight, is_in_sample
-from paperdesk.files.column_spool import SpilledColumns
+from paperdesk.files.column_spool import ColumnSpool
 from paperdesk.formulas.engine import describe_lacking, features_of, require_features
-from paperdesk.formulas.evaluator import Judge
+from paperdesk.formulas.evaluator import FactorEvaluator
 from paperdesk.formulas.language import Formula
-from paperdesk.formulas.metrics import Appraisal
+from paperdesk.formulas.metrics import FactorMetrics
 
 from .agent import Factors
 
 
 @dataclass
-class Study:
-    judge: Judge
-    values: SpilledColumns | None = None  # takes each formula's, for `write_values`
-    subjects: list[Appraisal] = field(default_factory=list)  # the model first, if there is one
+class FactorScoring:
+    judge: FactorEvaluator
+    values: ColumnSpool | None = None  # takes each formula's, for `write_values`
+    subjects: list[FactorMetrics] = field(default_factory=list)  # the model first, if there is one
     members: list[dict[str, Any]] = field(default_factory=list)  # the model's formulas
     _about_model: dict[str, Any] = field(default_factory=dict)
 

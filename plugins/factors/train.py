@@ -20,7 +20,7 @@ from paperdesk.learning.training import TooLittleData, Training
 from .miner import Miner
 from .params import FactorsParams
 from .pool import Pool
-from .sample import FEWEST_DAYS, Sample, judged_rows
+from .sample import MIN_DAYS, EvalSample, judged_rows
 
 _CHECKPOINT_SECONDS = 5.0
 _FORMULAS_SHOWN = 10
@@ -39,7 +39,7 @@ class _Mined:
 
 def train_factors(params: FactorsParams, training: Training) -> Model:
     """The seeds take turns, each with an equal share of the time that is left."""
-    mine, results = _Mine(params, training), []
+    mine, results = _Trainer(params, training), []
     for seed in training.seeds:
         now = time.monotonic()
         deadline = now + (training.deadline - now) / (len(training.seeds) - len(results))
@@ -64,7 +64,7 @@ def train_factors(params: FactorsParams, training: Training) -> Model:
     return training.model(params, mine.validation, tensors, features=texts, steps=steps, metrics=metrics, facts=facts)
 
 
-class _Mine:
+class _Trainer:
     """What the seeds share: the samples and the checkpoint."""
 
     def __init__(self, params: FactorsParams, training: Training) -> None:
@@ -73,16 +73,16 @@ class _Mine:
         span, self.validation = training.split(params.validation_share)
         whole = range(span.start, len(panel))
         require_tradable(tradable(panel, np.array(whole)))
-        if len(judged_rows(panel, self.validation, params)) < FEWEST_DAYS:
+        if len(judged_rows(panel, self.validation, params)) < MIN_DAYS:
             span, self.validation = span if training.validate_from else whole, range(0)
-        if len(judged_rows(panel, span, params)) < FEWEST_DAYS:
+        if len(judged_rows(panel, span, params)) < MIN_DAYS:
             raise TooLittleData(
-                f"factors has {len(span)} bars to learn from, and needs {params.horizon + FEWEST_DAYS * params.stride} "
+                f"factors has {len(span)} bars to learn from, and needs {params.horizon + MIN_DAYS * params.stride} "
                 "with enough stocks to rank. Give a longer span."
             )
         spans = {"train": span, "validation": self.validation}
-        self.samples = {name: Sample(panel, rows, params) for name, rows in spans.items() if rows}
-        self._whole = Sample(panel, whole, params) if params.refit and span != whole else None
+        self.samples = {name: EvalSample(panel, rows, params) for name, rows in spans.items() if rows}
+        self._whole = EvalSample(panel, whole, params) if params.refit and span != whole else None
         # A search over settings may have loaded fields that only other trials read.
         self.features = tuple(name for name in features_of(panel) if name in (*FEATURES, *params.fields))
         self._identity = training.identity(params) if training.folder else {}

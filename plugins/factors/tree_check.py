@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from paperdesk import InputError
-from paperdesk.learning.model_validation import MISFIT
+from paperdesk.learning.model_validation import WEIGHTS_MISMATCH
 
 _NUMBERS = {b"i": ">i1", b"U": ">u1", b"I": ">i2", b"l": ">i4", b"L": ">i8", b"d": ">f4", b"D": ">f8"}
 _PER_NODE = ("left_children", "right_children", "parents", "split_indices", "split_type", "split_conditions",
@@ -22,7 +22,7 @@ def require_plain_trees(saved: np.ndarray | None, inputs: int) -> None:
     except (KeyError, ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError):
         is_plain = False
     if not is_plain:
-        raise InputError(MISFIT)
+        raise InputError(WEIGHTS_MISMATCH)
 
 
 def _is_plain(learner: dict[str, Any], inputs: int) -> bool:

@@ -11,7 +11,7 @@ from paperdesk.formulas.language import FEATURES, Formula
 from paperdesk.formulas.parser import parse
 
 from .params import FactorsParams
-from .sample import Sample
+from .sample import EvalSample
 
 xgboost = import_extra("xgboost", "baselines", "search = trees")
 
@@ -47,7 +47,7 @@ def tree_inputs(params: FactorsParams, features: Sequence[str]) -> list[Formula]
     return [*formulas, *map(Formula, params.fields)]
 
 
-def grow(sample: Sample, formulas: Sequence[Formula], seed: int, deadline: float) -> tuple[np.ndarray, int]:
+def grow(sample: EvalSample, formulas: Sequence[Formula], seed: int, deadline: float) -> tuple[np.ndarray, int]:
     """The trees as bytes, which hold no code, and how many there are."""
     tradable = sample.inputs.tradable
     examples = xgboost.QuantileDMatrix(sample.inputs.of(formulas)[:, tradable].T, sample.labels[:, 0][tradable])

@@ -21,12 +21,12 @@ from paperdesk import (
 )
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.errors import listing
+from paperdesk.errors import join_names
 from paperdesk.files.limits import LONGEST_SYMBOL
 from paperdesk.learning.dqn.policy import require_features, trained_network
 from paperdesk.learning.model import Model
 from paperdesk.learning.model_validation import (
-    MISFIT,
+    WEIGHTS_MISMATCH,
     Facts,
     Rate,
     Scale,
@@ -39,17 +39,17 @@ from paperdesk.market.indicator_chunks import STRETCH_HISTORY, require_volume
 from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 
-from .environment import Stocks, Walk
+from .environment import EvalEnv, TrainingData
 from .features import ACCOUNT, SERIES, market_features, market_names
 from .network import IstgNetwork
 from .params import IstgParams
 from .portfolio import rebalance
-from .rewards import Gauge
+from .rewards import RewardScale
 from .scaling import rescale
 from .scores import scores_of, timed
-from .single_stock import Alone, Books
+from .single_stock import AccountArrays, SingleStockPolicyState
 from .states import NO_TRADE, STEPS, network_inputs
-from .tradability import Quotes
+from .tradability import Tradability
 from .train import WARM_UP_DAYS, train_istg
 
 _LITTLE_HEDGED = 0.4
@@ -110,7 +110,7 @@ class Istg(LearningAgent):
         require_tensors(self.model, {"scale": (4, len(self._names))}, largest=np.inf)
         centre, width, *bounds = self.model.tensors["scale"]
         if not ((np.abs([centre, *bounds]) < 1e20).all() and (width > 1e-15).all()):
-            raise InputError(MISFIT)
+            raise InputError(WEIGHTS_MISMATCH)
         self._cost, self._unit, hedged, self._timing, self._stocks = self.model.facts(
             "cost", "reward_unit", "hedged", "timing", "stocks"
         )
@@ -132,15 +132,18 @@ class Istg(LearningAgent):
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         table, span = self._table(panel), self.params.span
-        quotes = Quotes.of(panel, table, self.params)
+        quotes = Tradability.of(panel, table, self.params)
         padded = np.concatenate([np.full((span - 1, *table.shape[1:]), np.nan, np.float32), table])
         recent = np.moveaxis(sliding_window_view(padded, span, axis=0), -1, 1)
         return {"_recent": recent} | {f"_{name}": values for name, values in quotes._asdict().items()}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        recent, quotes = market.feature("_recent"), Quotes(*(market.feature(f"_{name}") for name in Quotes._fields))
+        recent, quotes = (
+            market.feature("_recent"),
+            Tradability(*(market.feature(f"_{name}") for name in Tradability._fields)),
+        )
         money = np.array([account.cash]), np.array([account.equity])
-        books = Books(account.initial_cash, *money, account.quantities, account.entry_prices)
+        books = AccountArrays(account.initial_cash, *money, account.quantities, account.entry_prices)
         if self._is_portfolio:
             return self._rebalance(market, recent, books, quotes)
         own = [market.column(self._symbols[0])]
@@ -149,14 +152,14 @@ class Istg(LearningAgent):
                 dict.fromkeys(strays, Request(RequestKind.WEIGHT, 0)), "sell what is no longer among the symbols"
             )
         books = books._replace(quantity=books.quantity[own], entry=books.entry[own])
-        return self._trade_alone(recent[:, own].copy(), books, Quotes(*(values[own] for values in quotes)))
+        return self._trade_alone(recent[:, own].copy(), books, Tradability(*(values[own] for values in quotes)))
 
     def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]:
         """What `decide` does with one stock, for all of them at once. Gives their broker after each bar."""
         table, params = self._table(panel), self.params.model_copy(update={"horizon": 1})
-        gauge = Gauge(self._unit, 0, np.zeros(table.shape[:2]))
-        stocks = Stocks(panel, terms, table, Quotes.of(panel, table, params), gauge)
-        walk = Walk(stocks, params, rows, np.arange(len(panel.symbols)), seeds=1)
+        gauge = RewardScale(self._unit, 0, np.zeros(table.shape[:2]))
+        stocks = TrainingData(panel, terms, table, Tradability.of(panel, table, params), gauge)
+        walk = EvalEnv(stocks, params, rows, np.arange(len(panel.symbols)), seeds=1)
         states = walk.reset([])
         yield walk.broker
         for _ in range(walk.length):
@@ -169,11 +172,11 @@ class Istg(LearningAgent):
         features = market_features(panel, self._names, self._stocks, panel.warm_up + 1 - self.params.span)
         return rescale(features, self.model.tensors["scale"])
 
-    def _trade_alone(self, recent: np.ndarray, books: Books, quotes: Quotes) -> Decision:
+    def _trade_alone(self, recent: np.ndarray, books: AccountArrays, quotes: Tradability) -> Decision:
         params, begins = self.params, not self.state
         if self.state.get("of") != self._identity:  # another model's diary has another shape
             self.state.update(of=self._identity, alone={})
-        alone = Alone(params, self.state["alone"])
+        alone = SingleStockPolicyState(params, self.state["alone"])
         if begins and params.start_held != "random":
             alone.begin(slice(None), params.start_held)
         states = alone.observe(books, quotes, params.span - 1, np.zeros(1))
@@ -195,7 +198,7 @@ class Istg(LearningAgent):
         note = f"{'buy' if steps > 0 else 'sell'} {abs(steps)} {unit}" if steps else "buy the starting holding"
         return Decision({self._symbols[0]: Request(RequestKind(request), float(amount))}, note, because, unlevered=True)
 
-    def _rebalance(self, market: MarketView, recent: np.ndarray, books: Books, quotes: Quotes) -> Decision:
+    def _rebalance(self, market: MarketView, recent: np.ndarray, books: AccountArrays, quotes: Tradability) -> Decision:
         scores, symbols = self._scores(recent, books, quotes, market.members), market.symbols
         held = {symbols[column] for column in np.flatnonzero(books.quantity)}
         quotes.buyable[[market.column(symbol) for symbol in self._cooling(held) if symbol in symbols]] = False
@@ -229,12 +232,12 @@ class Istg(LearningAgent):
         self.state["cooling"] = {symbol: days - 1 for symbol, days in left.items() if days > 1}
         return self.state["cooling"]
 
-    def _scores(self, recent: np.ndarray, books: Books, quotes: Quotes, members: np.ndarray) -> np.ndarray:
+    def _scores(self, recent: np.ndarray, books: AccountArrays, quotes: Tradability, members: np.ndarray) -> np.ndarray:
         scores = scores_of(self._network, self.params, recent, quotes, members, books.capital)
         return timed(scores * self._unit, self._timing)
 
     def _lacking(self, recent: np.ndarray) -> Decision:
         missing = np.array(self._names)[np.isnan(recent).any(axis=0).all(axis=0)]
         days = WARM_UP_DAYS + self.params.span - 1
-        lacks = listing(missing, 4) or "stocks"
+        lacks = join_names(missing, 4) or "stocks"
         return Wait(f"it lacks {lacks}: it needs {days} days of prices and volume, and current series")

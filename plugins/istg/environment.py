@@ -7,32 +7,32 @@ import numpy as np
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
-from paperdesk.learning.dqn.env import Environment
+from paperdesk.learning.dqn.env import VectorEnv
 
 from . import states as at
 from .params import IstgParams
-from .rewards import Gauge, Trade
-from .single_stock import Alone, Books
+from .rewards import RewardScale, Trade
+from .single_stock import AccountArrays, SingleStockPolicyState
 from .states import NO_TRADE, STATE_SIZE, STEPS, network_inputs
-from .tradability import Quotes
+from .tradability import Tradability
 
 
 @dataclass(frozen=True)
-class Stocks:
+class TrainingData:
     panel: Panel
     terms: Terms
     features: np.ndarray  # scaled
-    quotes: Quotes
-    gauge: Gauge
+    quotes: Tradability
+    gauge: RewardScale
 
 
-class Walk(Environment):
+class EvalEnv(VectorEnv):
     """Each seed's accounts take the given stocks once through `rows`, as the agent would."""
 
     state_size = STATE_SIZE
 
     def __init__(
-        self, stocks: Stocks, params: IstgParams, rows: range, columns: np.ndarray, seeds: int, pages: int = 0
+        self, stocks: TrainingData, params: IstgParams, rows: range, columns: np.ndarray, seeds: int, pages: int = 0
     ) -> None:
         self.stocks, self.params, self.rows, self.shape = stocks, params, rows, (seeds, len(columns))
         self.length = (len(rows) - 1) // params.horizon
@@ -41,10 +41,10 @@ class Walk(Environment):
         self.row, self.column, self._accounts, self._positions = (
             accounts["row"], positions["column"], accounts, positions,
         )  # fmt: skip
-        self.books = Books(
+        self.books = AccountArrays(
             self.broker.initial_cash, accounts["cash"], accounts["equity"], positions["quantity"], positions["entry"]
         )
-        self.alone = Alone(params, {}, len(accounts), pages)
+        self.alone = SingleStockPolicyState(params, {}, len(accounts), pages)
         self.orders = np.zeros((3, len(accounts)))  # how many were purchases, were sales, and were not filled
 
     def reset(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
@@ -92,10 +92,10 @@ class Walk(Environment):
     def returns(self) -> np.ndarray:
         return self.books.equity.reshape(self.shape) / self.books.capital - 1
 
-    def _quotes_since(self, rows: np.ndarray) -> Quotes:
+    def _quotes_since(self, rows: np.ndarray) -> Tradability:
         table = self.stocks.quotes
         cells = self.row * table.close.shape[1] + self.column
-        quotes = Quotes(*(values.take(cells) for values in table))
+        quotes = Tradability(*(values.take(cells) for values in table))
         for back in range(1, self.params.horizon):
             quotes.split[:] *= np.where(self.row - back > rows, table.split[self.row - back, self.column], 1)
         return quotes
@@ -108,10 +108,10 @@ class Walk(Environment):
         return Trade(filled, unfilled, price, np.nan_to_num(close) - price)
 
 
-class Episodes(Walk):
+class TrainEnv(EvalEnv):
     """For learning: each account draws a stock, and another when its episode ends."""
 
-    def __init__(self, stocks: Stocks, params: IstgParams, rows: range, seeds: int) -> None:
+    def __init__(self, stocks: TrainingData, params: IstgParams, rows: range, seeds: int) -> None:
         length = params.episode or len(rows) // params.horizon
         # A page must outlast every transition that points to it, and the rounds that seed the memory.
         pages = (params.memory // (params.accounts * length) + 2 + params.good_episodes) * (length + 1)

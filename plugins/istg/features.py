@@ -7,7 +7,7 @@ import talib
 
 from paperdesk import Panel
 from paperdesk.market.bars import MONTH
-from paperdesk.market.feature_cache import remembered
+from paperdesk.market.feature_cache import cached
 from paperdesk.market.indicator_chunks import Prices, each_symbol, earlier, stretches
 from paperdesk.market.rolling import rolling_deviation, rolling_mean
 
@@ -53,7 +53,7 @@ def market_features(panel: Panel, names: Sequence[str], stocks: Sequence[str], f
     return table
 
 
-@remembered
+@cached
 def _of_prices(prices: Prices, names: Sequence[str], days: int) -> np.ndarray:
     """The last days × symbols × names."""
     own = _quotes(prices) | _indicators(prices) | (_context(prices) if _CONTEXT[0] in names else {})

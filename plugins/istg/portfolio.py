@@ -5,15 +5,21 @@ import math
 import numpy as np
 
 from .params import IstgParams
-from .single_stock import Books
-from .tradability import Quotes
+from .single_stock import AccountArrays
+from .tradability import Tradability
 
 _TOP_UP_BELOW, _TRIM_ABOVE, _SMALLEST_ORDER = 0.75, 1.5, 0.1  # of a full position
 _SURE_PROCEEDS = 0.98  # a sale's costs, and a lower open
 
 
 def rebalance(
-    params: IstgParams, scores: np.ndarray, members: np.ndarray, books: Books, quotes: Quotes, cost: float, floor: float
+    params: IstgParams,
+    scores: np.ndarray,
+    members: np.ndarray,
+    books: AccountArrays,
+    quotes: Tradability,
+    cost: float,
+    floor: float,
 ) -> dict[int, float]:
     """New weights by column, for the positions that must change.
 

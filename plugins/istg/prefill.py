@@ -6,19 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from paperdesk import InputError
-from paperdesk.learning.dqn.replay_buffer import Memory
+from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.replay import replay
 
 from ..baselines.scripted import Scripted
 from . import states as at
-from .environment import Episodes, Stocks
+from .environment import TrainEnv, TrainingData
 from .states import NO_TRADE
 
 _BEST_SHARE = 0.25
 _SEEDING = 2**31  # no round has this number
 
 
-def seed_with_good_episodes(memory: Memory, episodes: Episodes, seeds: Sequence[int]) -> None:
+def seed_with_good_episodes(memory: ReplayBuffer, episodes: TrainEnv, seeds: Sequence[int]) -> None:
     """Play at random, and keep the transitions of the episodes that earned most."""
     played, earnings = [], []
     for number in range(episodes.params.good_episodes):
@@ -45,7 +45,7 @@ def _episode_totals(rewards: np.ndarray, ended: np.ndarray) -> np.ndarray:
     return np.bincount(episode.ravel(), rewards.ravel())[episode]
 
 
-def seed_with_record(memory: Memory, episodes: Episodes, file: Path) -> None:
+def seed_with_record(memory: ReplayBuffer, episodes: TrainEnv, file: Path) -> None:
     """Follow each stock in a `scripted` file as closely as the actions allow."""
     params, rows, (seeds, accounts) = episodes.params, episodes.rows, episodes.shape
     shares = _holdings(episodes.stocks, rows, file)
@@ -71,7 +71,7 @@ def seed_with_record(memory: Memory, episodes: Episodes, file: Path) -> None:
         states = following
 
 
-def _holdings(stocks: Stocks, rows: range, file: Path) -> np.ndarray:
+def _holdings(stocks: TrainingData, rows: range, file: Path) -> np.ndarray:
     """The shares that the record held on each day."""
     panel = stocks.panel[rows.start : rows.stop]
     journal = replay(Scripted(Scripted.Params(file=file)), panel, stocks.terms).journal

@@ -23,7 +23,7 @@ class Trade(NamedTuple):
         return (rate * np.abs(self.filled) + params.unfilled_penalty * self.unfilled) * self.price
 
 
-class Gauge(NamedTuple):
+class RewardScale(NamedTuple):
     """What rewards are measured against."""
 
     unit: float  # the usual size of a reward, as a return
@@ -31,7 +31,7 @@ class Gauge(NamedTuple):
     market: np.ndarray  # days × symbols: the running sum of what is taken out
 
 
-def gauge_of(panel: Panel, rows: range, params: IstgParams) -> Gauge:
+def reward_scale_of(panel: Panel, rows: range, params: IstgParams) -> RewardScale:
     """From the training `rows`.
 
     The market's moves are most of a reward's noise, and say nothing about which stock to hold. A stock's market
@@ -45,4 +45,4 @@ def gauge_of(panel: Panel, rows: range, params: IstgParams) -> Gauge:
     own, market = (values[rows.start : rows.stop][traded[rows.start : rows.stop]] for values in (returns, others))
     share = params.hedge * np.clip(own @ market / max(market @ market, 1e-18), 0, 1)
     unit = params.reward_unit or max(float(np.std(own - share * market)), 1e-6) * params.horizon**0.5
-    return Gauge(unit, float(share), (share * others).cumsum(axis=0))
+    return RewardScale(unit, float(share), (share * others).cumsum(axis=0))

@@ -5,27 +5,36 @@ from copy import deepcopy
 import numpy as np
 from scipy.stats import linregress
 
-from .environment import Stocks
+from .environment import TrainingData
 from .network import IstgNetwork
 from .params import IstgParams
-from .single_stock import Alone, Books
+from .single_stock import AccountArrays, SingleStockPolicyState
 from .states import BUYS, DEPTH, NO_TRADE, network_inputs
-from .tradability import Quotes
+from .tradability import Tradability
 
-_FEWEST_PERIODS = 20
-_LEAST_T = 5.0  # high, since the network has learned from most of these periods
-_LEAST_OWN = 0.05  # keeps the stocks in their order
+_MIN_PERIODS = 20
+_MIN_T = 5.0  # high, since the network has learned from most of these periods
+_MIN_OWN = 0.05  # keeps the stocks in their order
 
 
 def scores_of(
-    network: IstgNetwork, params: IstgParams, recent: np.ndarray, quotes: Quotes, members: np.ndarray, capital: float
+    network: IstgNetwork,
+    params: IstgParams,
+    recent: np.ndarray,
+    quotes: Tradability,
+    members: np.ndarray,
+    capital: float,
 ) -> np.ndarray:
     """The best purchase's Q over that of no trade, for an account that has only cash."""
     scores, columns = np.full(len(members), np.nan), np.flatnonzero(members & (quotes.known_days == params.span))
     if len(columns):
-        cash, nothing, idle = np.full(len(columns), capital), np.zeros(len(columns)), Alone(params, {}, len(columns))
-        quotes = Quotes(*(values[columns] for values in quotes))
-        states = idle.observe(Books(capital, cash, cash, nothing, nothing), quotes, params.span - 1, columns)
+        cash, nothing, idle = (
+            np.full(len(columns), capital),
+            np.zeros(len(columns)),
+            SingleStockPolicyState(params, {}, len(columns)),
+        )
+        quotes = Tradability(*(values[columns] for values in quotes))
+        states = idle.observe(AccountArrays(capital, cash, cash, nothing, nothing), quotes, params.span - 1, columns)
         idle.diary[:] = idle.diary[idle.memory["page"]]
         states[:, DEPTH], states[:, BUYS] = params.span - 1, NO_TRADE
         values = network.vote(network_inputs(params, recent, idle.diary, states))
@@ -34,7 +43,7 @@ def scores_of(
     return scores
 
 
-def market_timing(network: IstgNetwork, params: IstgParams, stocks: Stocks, rows: range) -> list[float] | None:
+def market_timing(network: IstgNetwork, params: IstgParams, stocks: TrainingData, rows: range) -> list[float] | None:
     """A return as a line in a stock's lead over the mean score and in that mean: two slopes and an intercept.
 
     The network sees one stock at a time, but where all share a trend, their mean says more than any one of them.
@@ -43,16 +52,19 @@ def market_timing(network: IstgNetwork, params: IstgParams, stocks: Stocks, rows
     network, panel, unit = deepcopy(network).cpu().double().requires_grad_(False), stocks.panel, stocks.gauge.unit
     prices, means, leads = panel.adjusted(), [], []
     for row in range(max(rows.start, params.span), rows.stop - params.horizon, params.horizon):
-        recent, quotes = stocks.features[row + 1 - params.span : row + 1], Quotes(*(day[row] for day in stocks.quotes))
+        recent, quotes = (
+            stocks.features[row + 1 - params.span : row + 1],
+            Tradability(*(day[row] for day in stocks.quotes)),
+        )
         scores = scores_of(network, params, recent, quotes, panel.bars["member"][row], 1e6) * unit
         if (scored := np.isfinite(scores)).any():
             pairs = np.array([scores, prices[row + params.horizon] / prices[row] - 1])[:, scored]
             means.append(pairs.mean(axis=1))
             leads.append(pairs - means[-1][:, None])
-    if len(means) < _FEWEST_PERIODS:
+    if len(means) < _MIN_PERIODS:
         return None
     (slope, intercept), (own, _) = _clear_line(*np.transpose(means)), _clear_line(*np.concatenate(leads, axis=1))
-    return [min(own, 1) or _LEAST_OWN, slope, intercept] if slope else None
+    return [min(own, 1) or _MIN_OWN, slope, intercept] if slope else None
 
 
 def _clear_line(scores: np.ndarray, returns: np.ndarray) -> tuple[float, float]:
@@ -60,7 +72,7 @@ def _clear_line(scores: np.ndarray, returns: np.ndarray) -> tuple[float, float]:
     if not np.ptp(scores):
         return 0.0, 0.0
     slope, intercept, _, _, error = np.array(linregress(scores, returns)).tolist()
-    return (slope, intercept) if slope > _LEAST_T * error else (0.0, 0.0)
+    return (slope, intercept) if slope > _MIN_T * error else (0.0, 0.0)
 
 
 def timed(scores: np.ndarray, timing: list[float] | None) -> np.ndarray:

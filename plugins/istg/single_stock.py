@@ -13,14 +13,14 @@ from . import states as at
 from .features import ACCOUNT
 from .params import IstgParams
 from .states import NO_TRADE, STATE_SIZE
-from .tradability import Quotes
+from .tradability import Tradability
 
 _HEADROOM = 1.003  # for a purchase's costs
 # The account's features have no training range, so these stand for one.
 _LOWEST, _HIGHEST = np.array([[0, 0, 0, 0.5, -NO_TRADE, 0], [3, 1, 3, 1.5, NO_TRADE, 1]])
 
 
-class Books(NamedTuple):
+class AccountArrays(NamedTuple):
     capital: float
     cash: np.ndarray
     equity: np.ndarray
@@ -28,7 +28,7 @@ class Books(NamedTuple):
     entry: np.ndarray
 
 
-class Alone:
+class SingleStockPolicyState:
     """All that it remembers is in `memory`, which it changes in place."""
 
     def __init__(self, params: IstgParams, memory: dict[str, np.ndarray], count: int = 1, pages: int = 0) -> None:
@@ -45,7 +45,7 @@ class Alone:
         memory["age"][which] = memory["had"][which] = memory["wanted"][which] = 0
         memory["opening"][which], memory["waits"][which] = opening, np.maximum(no_ops, np.greater(opening, 0))
 
-    def outcome(self, quantity: np.ndarray, quotes: Quotes) -> tuple[np.ndarray, np.ndarray]:
+    def outcome(self, quantity: np.ndarray, quotes: Tradability) -> tuple[np.ndarray, np.ndarray]:
         """The shares that the last request brought, and those that it did not."""
         filled, wanted = quantity - self.memory["had"] * quotes.split, self.memory["wanted"] * quotes.split
         filled = np.where((wanted != 0) & (np.abs(filled * quotes.close) > quotes.smallest / 2), filled, 0)
@@ -53,7 +53,9 @@ class Alone:
         short = np.abs(wanted) - np.abs(filled) * (1 if self._params.sizing == "lots" else 1e9)
         return filled, np.where(short * quotes.close > quotes.smallest / 2, short, 0)
 
-    def observe(self, books: Books, quotes: Quotes, rows: np.ndarray | int, columns: np.ndarray) -> np.ndarray:
+    def observe(
+        self, books: AccountArrays, quotes: Tradability, rows: np.ndarray | int, columns: np.ndarray
+    ) -> np.ndarray:
         params, memory = self._params, self.memory
         value, step = np.nan_to_num(books.quantity * quotes.close), self._step_value(books, quotes)
         held = value / np.maximum(books.equity, 1e-9)
@@ -76,7 +78,7 @@ class Alone:
         states[:, at.WAITS] = (memory["age"] < memory["waits"]) | (quotes.known_days == 0)
         return states
 
-    def order(self, actions: np.ndarray, books: Books, quotes: Quotes) -> tuple[np.ndarray, np.ndarray]:
+    def order(self, actions: np.ndarray, books: AccountArrays, quotes: Tradability) -> tuple[np.ndarray, np.ndarray]:
         """Each account's request and its amount."""
         memory, steps = self.memory, actions - NO_TRADE
         if self._params.sizing == "lots":
@@ -92,6 +94,6 @@ class Alone:
         memory["age"] += 1
         return np.where(opens, RequestKind.WEIGHT, request * (steps != 0)), np.where(opens, memory["opening"], amounts)
 
-    def _step_value(self, books: Books, quotes: Quotes) -> np.ndarray:
+    def _step_value(self, books: AccountArrays, quotes: Tradability) -> np.ndarray:
         value = self._params.lot * quotes.close if self._params.sizing == "lots" else books.equity / NO_TRADE
         return np.fmax(value, 1e-9)

@@ -10,7 +10,7 @@ from paperdesk.broker.instruments import smallest_purchases
 from .params import IstgParams
 
 
-class Quotes(NamedTuple):
+class Tradability(NamedTuple):
     """Days × symbols, or one value for each account."""
 
     close: np.ndarray  # the last good one

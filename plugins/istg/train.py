@@ -13,18 +13,18 @@ from paperdesk.learning.training import TooLittleData, Training, constant_policy
 from paperdesk.market.indicator_chunks import has_volume
 from paperdesk.metrics.performance import Performance
 
-from .environment import Episodes, Stocks, Walk
+from .environment import EvalEnv, TrainEnv, TrainingData
 from .features import ACCOUNT, market_features, market_names
 from .network import IstgNetwork
 from .params import IstgParams
 from .prefill import seed_with_good_episodes, seed_with_record
-from .rewards import gauge_of
+from .rewards import reward_scale_of
 from .scaling import fit_scale, rescale
 from .scores import market_timing
-from .tradability import Quotes
+from .tradability import Tradability
 
 WARM_UP_DAYS = 60
-_FEWEST_DAYS = 60
+_MIN_DAYS = 60
 _SCALE_SAMPLE = 200_000
 _RARELY = 0.002  # of the days; a policy that buys or sells less often than this does not react to the market
 
@@ -36,10 +36,10 @@ def train_istg(params: IstgParams, training: Training) -> Model:
     panel, seeds = stocks.panel, len(training.seeds)
     cost = usual_cost(panel[: span.stop], training.terms) if params.fee is None else params.fee
 
-    def walk(rows: range, params: IstgParams) -> Walk:
+    def walk(rows: range, params: IstgParams) -> EvalEnv:
         listed = np.flatnonzero(stocks.quotes.buyable[rows.start : rows.stop].any(axis=0))
         chosen = np.random.default_rng(0).permutation(listed)[: params.validation_stocks]
-        return Walk(stocks, params, rows, np.sort(chosen), seeds)
+        return EvalEnv(stocks, params, rows, np.sort(chosen), seeds)
 
     def prime(learner: DQN) -> None:
         if params.good_episodes:
@@ -49,7 +49,7 @@ def train_istg(params: IstgParams, training: Training) -> Model:
 
     if not stocks.quotes.buyable[validation.start : validation.stop].any():
         validation = range(0)
-    episodes, unseen = Episodes(stocks, params, span, seeds), walk(validation, params) if validation else None
+    episodes, unseen = TrainEnv(stocks, params, span, seeds), walk(validation, params) if validation else None
     features = [*ACCOUNT * params.account, *names]
     network = IstgNetwork(params, len(features), cost / stocks.gauge.unit, training.seeds)
     fitted = fit(network, episodes, params, training, unseen and (lambda dqn: play_greedily(dqn, unseen)), prime)
@@ -75,15 +75,15 @@ def train_istg(params: IstgParams, training: Training) -> Model:
     )
 
 
-def prepare_stocks(params: IstgParams, training: Training, span: range) -> tuple[Stocks, list[str], np.ndarray]:
+def prepare_stocks(params: IstgParams, training: Training, span: range) -> tuple[TrainingData, list[str], np.ndarray]:
     """With the names of the market's features, and their scale."""
     panel = training.panel
     names = market_names(params, has_volume(panel))
     features = market_features(panel, names, sorted(panel.symbols))
-    quotes = Quotes.of(panel, features, params)
+    quotes = Tradability.of(panel, features, params)
 
     cells = np.argwhere(quotes.buyable[span.start : span.stop])
-    if (days := len(np.unique(cells[:, 0]))) < (needed := _FEWEST_DAYS + params.horizon):
+    if (days := len(np.unique(cells[:, 0]))) < (needed := _MIN_DAYS + params.horizon):
         gaps = np.isnan(features[span.start : span.stop]).all(axis=1).sum(axis=0)
         scarce = f"; {names[gaps.argmax()]!r} is missing on {gaps.max():,}" if gaps.max() > WARM_UP_DAYS else ""
         raise TooLittleData(
@@ -93,10 +93,14 @@ def prepare_stocks(params: IstgParams, training: Training, span: range) -> tuple
     if params.scaling == "standard":
         cells = cells[:: len(cells) // _SCALE_SAMPLE + 1]
     scale = fit_scale(features[span.start + cells[:, 0], cells[:, 1]], params.scaling)
-    return Stocks(panel, training.terms, rescale(features, scale), quotes, gauge_of(panel, span, params)), names, scale
+    return (
+        TrainingData(panel, training.terms, rescale(features, scale), quotes, reward_scale_of(panel, span, params)),
+        names,
+        scale,
+    )
 
 
-def _metrics(name: str, walk: Walk) -> dict[str, list[float]]:
+def _metrics(name: str, walk: EvalEnv) -> dict[str, list[float]]:
     """For each seed, the mean over the stocks, each traded alone."""
     broker = walk.broker
     results = [Performance.of(books, broker.initial_cash, broker.panel.market) for books in broker.accounts]
@@ -106,7 +110,7 @@ def _metrics(name: str, walk: Walk) -> dict[str, list[float]]:
     return {f"{name} {label}": np.reshape(values, walk.shape).mean(axis=1).tolist() for label, values in each.items()}
 
 
-def _warning(walk: Walk) -> str:
+def _warning(walk: EvalEnv) -> str:
     buys, sales = (counts.reshape(walk.shape).mean(axis=1) / walk.length for counts in walk.orders[:2])
     habits = np.where(buys < _RARELY, "hardly ever buys", np.where(sales < _RARELY, "buys and then holds", ""))
     return constant_policy_warning(habits.tolist())

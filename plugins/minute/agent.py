@@ -23,7 +23,7 @@ from .indicators import WARM_UP_BARS
 from .network import MinuteNetwork
 from .params import MinuteParams
 from .rules import Action, asks, require_intraday, targets_of
-from .session import past_the_bell
+from .session import must_be_flat
 from .train import train_minute
 from .windows import Windows, input_names
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _SIDES = ("flat", "long", "short")  # by 0, 1 and -1
 _WINDOWS_AT_ONCE = 1_024  # more would not fit the processor's cache
-_FEWEST_POINTS = 10
+_MIN_POINTS = 10
 # A row of the plan: the symbol's share of the account, which is zero when it must be flat; its price;
 # and the Q-values for each side.
 _SHARE, _PRICE, _VALUES = range(3)
@@ -89,7 +89,7 @@ class Minute(LearningAgent):
             require_volume(panel)
         windows = Windows(panel, names, self.params.window)
         members, sees_cash = panel.bars["member"], self.params.head == "plain"
-        shares = members / members.sum(axis=1, keepdims=True).clip(1) * ~past_the_bell(panel, self.params.bell)[:, None]
+        shares = members / members.sum(axis=1, keepdims=True).clip(1) * ~must_be_flat(panel, self.params.bell)[:, None]
         plan = np.full((*members.shape, _VALUES + len(_SIDES) * len(Action)), np.nan)
         plan[..., _SHARE], plan[..., _PRICE] = shares, panel.bars["mark"]
         memory = np.full((*members.shape, network.seeds * sees_cash, self.params.cells), np.nan)
@@ -131,7 +131,7 @@ class Minute(LearningAgent):
 
     def findings(self, replay: Replay) -> Sequence[Finding]:
         values = replay.features["_plan"][WARM_UP_BARS + self.params.window :, :, _VALUES]
-        if np.isfinite(values).sum() < _FEWEST_POINTS:
+        if np.isfinite(values).sum() < _MIN_POINTS:
             return []
         text = (
             "Each point is one decision, placed by t-SNE so that like outputs of the LSTM lie together, and "

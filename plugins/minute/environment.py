@@ -7,17 +7,17 @@ import numpy as np
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import RequestKind
-from paperdesk.learning.dqn.env import Environment
+from paperdesk.learning.dqn.env import VectorEnv
 
 from .params import MinuteParams
 from .rules import request_sides, targets_of
-from .session import past_the_bell
+from .session import must_be_flat
 from .windows import Windows
 
 _ROW, _COLUMN, _SIDE, _CASH = range(4)  # float32 holds every row exactly, since training takes under 2**24
 
 
-class MinuteEnvironment(Environment):
+class MinuteEnvironment(VectorEnv):
     """`spans` has a column, a first row and an end for each run of bars that can be traded.
 
     With `episode`, each account begins at a random bar. Without, they cut the spans into parts and take one each.
@@ -37,7 +37,7 @@ class MinuteEnvironment(Environment):
         episode: int | None = None,
     ) -> None:
         self._windows, self._params, self._unit, self._episode = windows, params, unit, episode
-        self._targets, self._rung = targets_of(params, panel.market), past_the_bell(panel, params.bell).astype(int)
+        self._targets, self._rung = targets_of(params, panel.market), must_be_flat(panel, params.bell).astype(int)
         self._marks = panel.bars["mark"]
         self._columns, firsts, self._ends = spans.T
         steps = self._ends - firsts - 1

@@ -12,7 +12,7 @@ def minutes_since_open(panel: Panel) -> np.ndarray:
     return (panel.clock["time"] - _bells(panel)[0]) / MINUTE
 
 
-def past_the_bell(panel: Panel, bell: int | None) -> np.ndarray:
+def must_be_flat(panel: Panel, bell: int | None) -> np.ndarray:
     """Whether a decision at each bar's close must be flat. The last bar's open is the last chance to trade."""
     if bell is None or VENUES[panel.market].always_open:
         return np.zeros(len(panel), bool)

@@ -19,7 +19,7 @@ from .network import MinuteNetwork
 from .params import MinuteParams
 from .windows import Windows, input_names
 
-_FEWEST_BARS, _MOST_BARS = 300, 2**24
+_MIN_BARS, _MAX_BARS = 300, 2**24
 _VALIDATION_BARS = 390  # in a part, each of which one account takes
 _ALWAYS = 0.98  # of the bars
 
@@ -86,13 +86,13 @@ def _spans(usable: np.ndarray, rows: range) -> np.ndarray:
 
 
 def _require_bars(spans: np.ndarray, rows: int, params: MinuteParams) -> None:
-    if (bars := max((end - first for _, first, end in spans), default=0)) < _FEWEST_BARS:
+    if (bars := max((end - first for _, first, end in spans), default=0)) < _MIN_BARS:
         raise TooLittleData(
-            f"minute has {bars} bars to learn from and needs {_FEWEST_BARS}, after {WARM_UP_BARS + params.window} for "
+            f"minute has {bars} bars to learn from and needs {_MIN_BARS}, after {WARM_UP_BARS + params.window} for "
             "its indicators and before those that it validates on. Give a longer span."
         )
-    if rows > _MOST_BARS:
-        raise InputError(f"minute takes at most {_MOST_BARS:,} bars of a symbol, not {rows:,}. Give a shorter span.")
+    if rows > _MAX_BARS:
+        raise InputError(f"minute takes at most {_MAX_BARS:,} bars of a symbol, not {rows:,}. Give a shorter span.")
 
 
 def _play(learner: DQN, environment: MinuteEnvironment) -> _Played:

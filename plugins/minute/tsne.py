@@ -7,7 +7,7 @@ import numpy as np
 import plotly.graph_objects as go
 from sklearn.manifold import TSNE
 
-_MOST_POINTS = 1_500
+_MAX_POINTS = 1_500
 _COLOURS = ("#199473", "#cf1124", "#9aa5b1")
 
 
@@ -17,7 +17,7 @@ def draw_states(
     """`describe` gives the states and labels of some decisions. Each action gets as many points, so rare ones show."""
     generator = np.random.default_rng(0)
     groups = [generator.permutation(np.flatnonzero(actions == action)) for action in range(len(names))]
-    shown = np.concatenate([group[: _MOST_POINTS // sum(map(bool, map(len, groups)))] for group in groups])
+    shown = np.concatenate([group[: _MAX_POINTS // sum(map(bool, map(len, groups)))] for group in groups])
     (states, labels), perplexity = describe(shown), min(30, (len(shown) - 1) / 3)
     points = TSNE(perplexity=perplexity, init="random", max_iter=500, random_state=0).fit_transform(states)
 

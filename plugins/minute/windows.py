@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from paperdesk import Panel
-from paperdesk.market.feature_cache import remembered
+from paperdesk.market.feature_cache import cached
 from paperdesk.market.indicator_chunks import Prices, each_symbol, stretches
 
 from .indicators import FROM_VOLUME, NAMES, indicators
@@ -42,7 +42,7 @@ class Windows:
         return windows.reshape(*rows.shape, *windows.shape[1:])
 
 
-@remembered
+@cached
 def _inputs(prices: Prices, minutes: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """For as many of the last bars as there are `minutes`."""
     inputs = indicators(prices) | {"minute": minutes}

@@ -5,22 +5,22 @@ from pydantic import ConfigDict
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Positions, Risk, Wait
 from paperdesk.broker.enums import Request, RequestKind, display_name
-from paperdesk.errors import listing
+from paperdesk.errors import join_names
 from paperdesk.learning.dqn.policy import Policy, require_features
 from paperdesk.learning.model import Model
 from paperdesk.learning.model_validation import Facts, Scale, require_facts, require_tensors, require_weights
 from paperdesk.learning.training import Training
 from paperdesk.market.venues import Market, require_shorts
-from paperdesk.settings import Strict
+from paperdesk.settings import StrictModel
 
 from .environment import rewards_of
 from .network import build_network
 from .params import PairsParams
 from .rules import RISK, Action, Override, Rules, act, observe
-from .spread import Pair, history_of, input_names, track
+from .spread import Pair, history_of, input_names, pair_features
 
 
-class _Pair(Strict):
+class _Pair(StrictModel):
     model_config = ConfigDict(strict=True)
     a: str
     b: str
@@ -46,7 +46,7 @@ class Pairs(LearningAgent):
     def check_training(cls, params: PairsParams, market: Market, symbols: tuple[str, ...]) -> None:
         require_shorts(market, "pairs")
         if len(symbols) == 1:
-            raise InputError(f"pairs has only {listing(symbols)} to choose from. Give it two symbols or more.")
+            raise InputError(f"pairs has only {join_names(symbols)} to choose from. Give it two symbols or more.")
 
     @classmethod
     def training_series(cls, params: PairsParams) -> tuple[str, ...]:
@@ -91,7 +91,7 @@ class Pairs(LearningAgent):
         )
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        return {"_track": track(self._pair, panel, self.params)} if self._pair else {}
+        return {"_track": pair_features(self._pair, panel, self.params)} if self._pair else {}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         pair = self._pair

@@ -6,11 +6,11 @@ import numpy as np
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
-from paperdesk.learning.dqn.env import Environment
+from paperdesk.learning.dqn.env import VectorEnv
 
 from .params import PairsParams
 from .rules import RISK, Rules, act, observe
-from .spread import Pair, input_names, track
+from .spread import Pair, input_names, pair_features
 
 _PAPER_REWARD_UNIT = 100.0  # dollars
 
@@ -27,7 +27,7 @@ def rewards_of(params: PairsParams, before: np.ndarray, after: np.ndarray, units
     return (after - before) / (np.maximum(before, 1.0) * units)
 
 
-class PairsEnvironment(Environment):
+class PairsEnvironment(VectorEnv):
     """Each seed's accounts take the pairs in turn. With `episode`, each begins at a random bar."""
 
     def __init__(
@@ -46,7 +46,7 @@ class PairsEnvironment(Environment):
 
         panel = panel.only(list(dict.fromkeys(symbol for pair in pairs for symbol in (pair.a, pair.b))))[: rows.stop]
         turns = np.tile(np.arange(shape[1]) % len(pairs), shape[0])
-        self._tracks = np.concatenate([track(pair, panel, params) for pair in pairs])
+        self._tracks = np.concatenate([pair_features(pair, panel, params) for pair in pairs])
         self._track_starts = turns * len(panel)
         self._hedges = np.array([pair.hedge for pair in pairs])[turns]
         self._units = np.array([reward_unit(pair, panel[rows.start :], params) for pair in pairs])[turns]

@@ -10,13 +10,13 @@ from scipy.stats import false_discovery_control
 from statsmodels.tsa.stattools import adfuller, coint
 
 from paperdesk import InputError, Panel
-from paperdesk.market.feature_cache import remembered
+from paperdesk.market.feature_cache import cached
 
 from .params import PairsParams
 from .spread import Pair
 
-_MOST_TESTS = 5_000  # the most correlated pairs, where there are more
-_MOST_POINTS = 2_500  # a longer span is thinned evenly, which leaves cointegration as it is
+_MAX_TESTS = 5_000  # the most correlated pairs, where there are more
+_MAX_POINTS = 2_500  # a longer span is thinned evenly, which leaves cointegration as it is
 _UNIT_ROOT_P = 0.01
 _CONFIRMED_WITHIN = 2.0  # the spread's root mean square in validation, in training deviations
 
@@ -41,7 +41,7 @@ class Selection:
 
 def select(panel: Panel, fit: range, validation: range, params: PairsParams) -> Selection:
     """With two symbols the pair is forced, and its tests are only reported."""
-    sample = panel[fit.start : fit.stop : -(-len(fit) // _MOST_POINTS)]
+    sample = panel[fit.start : fit.stop : -(-len(fit) // _MAX_POINTS)]
     priced = np.isfinite(sample.adjusted()).all(axis=0) & (np.ptp(sample.adjusted(), axis=0) > 0)
     symbols = [symbol for symbol, ok in zip(panel.symbols, priced & sample.bars["member"][-1], strict=True) if ok]
     if len(symbols) < 2:
@@ -59,7 +59,7 @@ def select(panel: Panel, fit: range, validation: range, params: PairsParams) -> 
     correlations = np.corrcoef(prices.T)[firsts, seconds]
     ranked = np.argsort(-correlations, kind="stable")
     # Even if none is correlated enough, the nearest are tested, to show why they were rejected.
-    tested = ranked[: np.clip((correlations > params.min_correlation).sum(), 5, _MOST_TESTS)]
+    tested = ranked[: np.clip((correlations > params.min_correlation).sum(), 5, _MAX_TESTS)]
     p_values = np.ones(len(firsts))
     p_values[tested] = _cointegration_p(prices, firsts[tested], seconds[tested], **lags)
     corrected = false_discovery_control(p_values) if len(p_values) > 1 else p_values
@@ -92,7 +92,7 @@ def select(panel: Panel, fit: range, validation: range, params: PairsParams) -> 
     return Selection(symbols, covariance, len(firsts), candidates, chosen)
 
 
-@remembered
+@cached
 def _cointegration_p(prices: np.ndarray, firsts: np.ndarray, seconds: np.ndarray, **lags: Any) -> np.ndarray:
     with warnings.catch_warnings(action="ignore"):  # statsmodels warns of near-identical prices
         return np.array([coint(prices[:, a], prices[:, b], **lags)[1] for a, b in zip(firsts, seconds, strict=True)])

@@ -53,7 +53,7 @@ def history_of(params: PairsParams) -> int:
     return max(params.windows) + (_VARIATION_DAYS - 1 if params.inputs == "paper" else 0)
 
 
-def track(pair: Pair, panel: Panel, params: PairsParams) -> np.ndarray:
+def pair_features(pair: Pair, panel: Panel, params: PairsParams) -> np.ndarray:
     """A row for each bar, which depends only on the `history_of` bars that end with it."""
     legs, longest = panel.only([pair.a, pair.b]), max(params.windows)
     spread = pair.log_spread(legs)

@@ -16,9 +16,9 @@ from .environment import PairsEnvironment, reward_unit
 from .network import build_network
 from .params import PairsParams
 from .selection import Selection, select
-from .spread import Pair, history_of, input_names, track
+from .spread import Pair, history_of, input_names, pair_features
 
-_FEWEST_BARS = 60
+_MIN_BARS = 60
 _CANDIDATES_SHOWN = 10
 
 
@@ -38,7 +38,7 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
     others = [other.pair for other in selection.candidates if other.p_value < params.max_p and other.pair != pair]
     pool = [pair, *others][: params.pool]
     # A symbol that listed just before the span has no inputs until its windows are full.
-    ready = np.all([np.isfinite(track(member, panel, params)).all(axis=1) for member in pool], axis=0)
+    ready = np.all([np.isfinite(pair_features(member, panel, params)).all(axis=1) for member in pool], axis=0)
     rows = range(max(span.start, int(np.flatnonzero(~ready).max(initial=-1)) + 1), span.stop)
     _require_bars(rows, params)
     pool += [member.mirrored for member in pool] if params.mirror else []
@@ -71,9 +71,9 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
 
 
 def _require_bars(rows: range, params: PairsParams) -> None:
-    if len(rows) < _FEWEST_BARS:
+    if len(rows) < _MIN_BARS:
         raise TooLittleData(
-            f"pairs has {len(rows)} bars to learn from and needs {_FEWEST_BARS}, each with {history_of(params)} "
+            f"pairs has {len(rows)} bars to learn from and needs {_MIN_BARS}, each with {history_of(params)} "
             "unbroken bars of prices and series up to it. Give a longer span, or shorter windows with "
             "--set windows=[5,60]."
         )

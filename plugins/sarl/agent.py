@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.errors import listing
+from paperdesk.errors import join_names
 from paperdesk.learning.model import Model
 from paperdesk.learning.model_validation import Facts, Rate, Scale, require_facts, require_weights
 from paperdesk.learning.training import Training
@@ -17,11 +17,11 @@ from paperdesk.market.times import moment
 from paperdesk.market.venues import Market, currency_of
 from paperdesk.replay import Replay
 from paperdesk.reporting.finding import Finding
-from paperdesk.settings import Strict
+from paperdesk.settings import StrictModel
 
 from .costs import Costs
 from .findings import describe_news, horizons, judge_signal
-from .inputs import Tape
+from .inputs import PolicyInputs
 from .network import Eiie
 from .online import OnlineLearner
 from .orders import band_of, least_trades, rebalance
@@ -30,11 +30,11 @@ from .signals.catalog import trained_signal
 from .signals.encoder import require_extra
 from .train import train_sarl
 
-MOST_SYMBOLS = 1_000
+MAX_SYMBOLS = 1_000
 _SYMBOLS_SHOWN, _HEADLINES_SHOWN = 20, 10
 
 
-class _Costs(Strict):
+class _Costs(StrictModel):
     model_config = ConfigDict(strict=True)
     buying: float = Field(ge=0, lt=1)
     selling: float = Field(ge=0, lt=1)
@@ -59,9 +59,9 @@ class Sarl(LearningAgent):
     @classmethod
     def check_training(cls, params: SarlParams, market: Market, symbols: tuple[str, ...]) -> None:
         currency_of(market, symbols)
-        if len(symbols) > MOST_SYMBOLS:
+        if len(symbols) > MAX_SYMBOLS:
             raise InputError(
-                f"sarl weighs up to {MOST_SYMBOLS:,} symbols, not {len(symbols):,}. Choose fewer with --symbols or "
+                f"sarl weighs up to {MAX_SYMBOLS:,} symbols, not {len(symbols):,}. Choose fewer with --symbols or "
                 "--universe."
             )
         if params.signal == "text":
@@ -93,7 +93,9 @@ class Sarl(LearningAgent):
         self.check_training(self.params, market, symbols)
         params, facts, seeds = self.params, self.model.manifest.facts, self.model.manifest.seeds
         if params.seed is not None and params.seed not in seeds:
-            raise InputError(f"seed = {params.seed}: the model was trained with {listing(seeds)}. Choose one of them.")
+            raise InputError(
+                f"seed = {params.seed}: the model was trained with {join_names(seeds)}. Choose one of them."
+            )
         voters = [number for number, seed in enumerate(seeds) if params.seed in (None, seed)]
         seeds = [seeds[number] for number in voters]
         require_facts(self.model, _Facts)
@@ -114,7 +116,7 @@ class Sarl(LearningAgent):
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         window, readings = self.params.window, self._signal.read(panel)
-        tape = Tape.of(panel, window, self._signal.as_input(readings))
+        tape = PolicyInputs.of(panel, window, self._signal.as_input(readings))
         features = {f"_{name}": values for name, values in tape._asdict().items()} | {
             "_lean": readings[..., 0],
             "_price": np.nan_to_num(panel.bars["mark"]),

@@ -10,7 +10,7 @@ from paperdesk.market.venues import VENUES
 DELAY = 2  # weights chosen at one close are bought at the next open, and held until the open after that
 
 
-class Tape(NamedTuple):
+class PolicyInputs(NamedTuple):
     """Arrays of bars × symbols."""
 
     shapes: np.ndarray  # × 3: the close before, the high and the low, each over the close

@@ -15,11 +15,11 @@ from paperdesk.learning.policy_gradient.rollout import Rollout
 from paperdesk.learning.policy_gradient.settings import GradientSettings
 
 from .costs import Costs
-from .inputs import DELAY, Tape
+from .inputs import DELAY, PolicyInputs
 from .network import Eiie, shares
 from .params import SarlParams
 
-_CONCENTRATION, _LEAST_CONCENTRATION = 50.0, 0.2
+_CONCENTRATION, _MIN_CONCENTRATION = 50.0, 0.2
 _FIRST_GAINS, _FIRST_CASH_SCORES = (0.3, 1.0, 3.0), (-2.0, 1.0, 3.0, 8.0)
 _CLEARLY = 2.0  # standard errors
 _PLAIN = {"clip_norm": 1e9, "normalise": False, "entropy": 0}  # a norm or a mean over all seeds would tie them
@@ -44,7 +44,7 @@ class PortfolioLearner:
         self._explorer = _Explorer(network)
         self._optimiser = ON_POLICY.get(params.algorithm, Learner)(self._explorer, settings)
 
-    def update(self, tape: Tape, span: range, generators: Sequence[np.random.Generator]) -> np.ndarray:
+    def update(self, tape: PolicyInputs, span: range, generators: Sequence[np.random.Generator]) -> np.ndarray:
         """Learn from what the bars of `span` have shown by its end. Returns each seed's mean log return."""
         network, size = self.network, min(self._params.batch, len(span) - DELAY)
         starts = batch_starts(span[: len(span) - DELAY - size + 1], self._params.recency, generators)
@@ -73,7 +73,7 @@ class PortfolioLearner:
         return rewards.detach().numpy().mean(axis=1)
 
     @torch.no_grad()
-    def give_head_start(self, tape: Tape, span: range) -> None:
+    def warm_start(self, tape: PolicyInputs, span: range) -> None:
         """Begin by following the lean, if some plain way of doing so clearly beats ignoring it.
 
         Gradients would not get there: from equal weights, every small step toward waiting in cash loses.
@@ -92,7 +92,7 @@ class PortfolioLearner:
         if lead.mean() > _CLEARLY * torch.minimum(lead.std(), rewards.std()) / len(lead) ** 0.5:
             network.for_signal[:, 0], network.cash[:] = gain, cash
 
-    def _rewards(self, tape: Tape, rows: np.ndarray, earlier: Tensor, weights: Tensor) -> Tensor:
+    def _rewards(self, tape: PolicyInputs, rows: np.ndarray, earlier: Tensor, weights: Tensor) -> Tensor:
         """The log return of choosing `weights` at these bars, having chosen `earlier` one bar before each."""
         before, after = (pad(torch.from_numpy(tape.moves[rows + DELAY - n]), (1, 0), value=1.0) for n in (1, 0))
         drifted = earlier * before
@@ -129,7 +129,7 @@ class _Explorer(nn.Module):
 
 
 def _concentrations(weights: Tensor) -> Tensor:
-    return weights * _CONCENTRATION + _LEAST_CONCENTRATION
+    return weights * _CONCENTRATION + _MIN_CONCENTRATION
 
 
 def _explore(weights: Tensor, generators: Sequence[np.random.Generator]) -> Tensor:

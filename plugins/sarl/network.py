@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 
 from paperdesk.learning.networks import generators_for
 
-from .inputs import Tape
+from .inputs import PolicyInputs
 from .params import SarlParams
 
 _FILTERS, _SPANNING = 3, 10
@@ -43,7 +43,7 @@ class Eiie(nn.Module):
         self.for_signal, self.for_previous = filled(signal_width, 1), filled(1, 1)
         self.cash = filled(1, 1, value=_FIRST_CASH_SCORE * scaled)
 
-    def scores(self, tape: Tape, rows: np.ndarray) -> Tensor:
+    def scores(self, tape: PolicyInputs, rows: np.ndarray) -> Tensor:
         """Seeds × bars × symbols, but for the previous weights. Each seed's `rows` are consecutive."""
         (seeds, bars), symbols = rows.shape, tape.ready.shape[1]
         pairs = self.cash.new_empty(seeds, 2, 3, self.window - 1, bars * symbols)
@@ -60,7 +60,7 @@ class Eiie(nn.Module):
         return shares(torch.addcmul(scores - self.cash, self.for_previous, previous), ready)
 
     @torch.no_grad()
-    def score_span(self, tape: Tape, rows: range) -> Tensor:
+    def score_span(self, tape: PolicyInputs, rows: range) -> Tensor:
         """In parts that fit the processor's cache. A whole window must lie before the first row."""
         size = max(_CELLS_AT_ONCE // tape.ready.shape[1], 1)
         parts = (np.tile(rows[start : start + size], (len(self.cash), 1)) for start in range(0, len(rows), size))

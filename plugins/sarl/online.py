@@ -9,7 +9,7 @@ from torch import Tensor
 from paperdesk import MarketView
 
 from .costs import Costs
-from .inputs import Tape
+from .inputs import PolicyInputs
 from .learner import PortfolioLearner
 from .network import Eiie
 from .params import SarlParams
@@ -27,7 +27,7 @@ class OnlineLearner:
     def scores(self, market: MarketView, age: int, state: dict[str, Any]) -> Tensor:
         """This bar's, after learning from the bars before it."""
         length, learner = self._span.stop, self._resumed(market, state)
-        tape = Tape(*(market.recent(f"_{name}", length) for name in Tape._fields)).padded(length)
+        tape = PolicyInputs(*(market.recent(f"_{name}", length) for name in PolicyInputs._fields)).padded(length)
         passed = age - state.get("learned at", age)
         learner.memory = learner.memory[:, np.minimum(np.arange(length) + passed, length - 1)]
 

@@ -18,16 +18,16 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training
 
 from .costs import Costs
-from .inputs import Tape, next_moves, ready_in, usual_move
+from .inputs import PolicyInputs, next_moves, ready_in, usual_move
 from .learner import PortfolioLearner
 from .network import Eiie
 from .params import SarlParams
 from .signals.catalog import load_signal, new_signal, signal_tensors
 from .signals.contract import Classifier, accuracy_of
-from .signals.folds import WalkForward
-from .validation import Rehearsal
+from .signals.folds import OutOfFoldPredictor
+from .validation import ValidationBacktest
 
-_FEWEST_BARS = 60
+_MIN_BARS = 60
 _SIGNALS_SHARE = 0.6  # of a budget
 _SOURCES = {
     "none": "prices alone, as the source's DPM does",
@@ -52,9 +52,9 @@ class Checkpoint(dict[str, np.ndarray]):
 def train_sarl(params: SarlParams, training: Training) -> Model:
     panel, (span, validation) = training.panel, training.split(params.validation_share)
     span = range(max(span.start, params.window - 1), span.stop)
-    if (usable := int(ready_in(panel, params.window)[span].any(axis=1).sum())) < _FEWEST_BARS:
+    if (usable := int(ready_in(panel, params.window)[span].any(axis=1).sum())) < _MIN_BARS:
         raise TooLittleData(
-            f"sarl has {usable} bars to learn from and needs {_FEWEST_BARS}, each with {params.window} bars of prices "
+            f"sarl has {usable} bars to learn from and needs {_MIN_BARS}, each with {params.window} bars of prices "
             "up to it. Give a longer span, or a shorter window with --set window=10."
         )
     # The number of symbols sets the first weights, so one that is listed or joins after the span must not count.
@@ -73,14 +73,14 @@ def train_sarl(params: SarlParams, training: Training) -> Model:
     else:
         readings = signal.read(panel)
 
-    tape = Tape.of(panel, params.window, signal.as_input(readings))
+    tape = PolicyInputs.of(panel, params.window, signal.as_input(readings))
     network = Eiie(params, signal.width, facts, training.seeds)
     learner = PortfolioLearner(network, params, fees, slippage)
     if params.inputs == "scaled" and params.signal != "none":
-        learner.give_head_start(tape, span)
+        learner.warm_start(tape, span)
     rehearsal = None
     if len(validation) > 1:
-        rehearsal = Rehearsal(panel, tape, validation, training.terms, params.min_trade, len(training.seeds))
+        rehearsal = ValidationBacktest(panel, tape, validation, training.terms, params.min_trade, len(training.seeds))
     # A policy for a signal that was cut short is not worth going on with.
     steps, ending = _fit(learner, tape, span, rehearsal, params, training, checkpoint if whole else None)
 
@@ -99,7 +99,7 @@ def _teach(
     classifier: Classifier, panel: Panel, span: range, training: Training, checkpoint: Checkpoint
 ) -> tuple[np.ndarray, bool]:
     """The readings, and whether every fold had the time that it wanted."""
-    walk, folds = WalkForward(classifier, panel, span, training.seeds[0]), classifier.params.folds
+    walk, folds = OutOfFoldPredictor(classifier, panel, span, training.seeds[0]), classifier.params.folds
     if done := int(checkpoint.get("folds", np.zeros(1)).item()):
         load_signal(classifier, checkpoint)
         walk.readings = checkpoint["readings"].copy()
@@ -116,9 +116,9 @@ def _teach(
 
 def _fit(
     learner: PortfolioLearner,
-    tape: Tape,
+    tape: PolicyInputs,
     span: range,
-    rehearsal: Rehearsal | None,
+    rehearsal: ValidationBacktest | None,
     params: SarlParams,
     training: Training,
     checkpoint: Checkpoint | None,

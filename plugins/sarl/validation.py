@@ -9,13 +9,15 @@ from paperdesk.broker.enums import RequestKind
 from paperdesk.metrics.performance import Performance
 
 from .costs import Costs
-from .inputs import Tape
+from .inputs import PolicyInputs
 from .network import Eiie
 from .orders import band_of, least_trades, rebalance
 
 
-class Rehearsal:
-    def __init__(self, panel: Panel, tape: Tape, rows: range, terms: Terms, min_trade: float, seeds: int) -> None:
+class ValidationBacktest:
+    def __init__(
+        self, panel: Panel, tape: PolicyInputs, rows: range, terms: Terms, min_trade: float, seeds: int
+    ) -> None:
         self._tape, self._rows, self._min_trade = tape, rows, min_trade
         self._prices = np.nan_to_num(panel.bars["mark"])
         self._broker = Broker(panel, terms, np.tile(np.arange(len(panel.symbols)), (seeds, 1)), recorded=False)

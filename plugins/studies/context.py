@@ -10,16 +10,16 @@ from typing import Any, Literal, TypeVar
 import pandas as pd
 
 from paperdesk import InputError, Terms, api
-from paperdesk.evaluation.agent_spec import Subject
-from paperdesk.evaluation.backtest import Trial
+from paperdesk.evaluation.agent_spec import AgentSpec
+from paperdesk.evaluation.backtest import BacktestResult
 from paperdesk.evaluation.fold_results import Returns
 from paperdesk.history import History
 from paperdesk.learning.model import MANIFEST, Model
 from paperdesk.learning.training import Progress
 from paperdesk.provenance import agent_fingerprint, release_fingerprint
 
-from .plan import Result, Run, Table
-from .result_store import Shelf
+from .plan import Experiment, ExperimentResult, Table
+from .result_store import ResultStore
 from .split import Split
 
 Choice = TypeVar("Choice")
@@ -37,12 +37,12 @@ VERDICT = Table(
 
 
 @dataclass(frozen=True)
-class Lab:
+class StudyContext:
     agent: str
     history: History
     split: Split
     size: Literal["quick", "full"]
-    shelf: Shelf
+    shelf: ResultStore
     seeds: int | None = None  # these three are the user's, and overrule the size
     folds: int | None = None
     params: Settings = field(default_factory=dict)
@@ -52,19 +52,19 @@ class Lab:
     def sized(self, quick: Choice, full: Choice) -> Choice:
         return quick if self.size == "quick" else full
 
-    def only(self, symbols: Sequence[str]) -> "Lab":
+    def only(self, symbols: Sequence[str]) -> "StudyContext":
         return replace(self, history=api.load(self.history.path, self.history.market, symbols))
 
     @cached_property
     def lacks_series(self) -> bool:
         """Whether the data is without a macro series that `preset=paper` reads."""
         with suppress(InputError):
-            return not self.history.panel(*Subject(self.agent, PAPER).needs)
+            return not self.history.panel(*AgentSpec(self.agent, PAPER).needs)
         return True
 
     @property
     def identity(self) -> dict[str, Any]:
-        subject = Subject(self.agent, {} if self.lacks_series else PAPER)
+        subject = AgentSpec(self.agent, {} if self.lacks_series else PAPER)
         return {
             "source": self.agent,
             "data": self.history.panel(*subject.needs).fingerprint(),
@@ -87,16 +87,16 @@ class Lab:
             terms=terms, validate_from=split.validate_from, seeds=seeds, out=folder, progress=self.progress,
         )  # fmt: skip
 
-    def test(self, subject: Model | str, span: tuple[date, date] | None = None, **options: Any) -> Trial:
+    def test(self, subject: Model | str, span: tuple[date, date] | None = None, **options: Any) -> BacktestResult:
         """A model, or a baseline by its name."""
         agent, model = (subject, None) if isinstance(subject, str) else (self.agent, subject)
         first, last = span or (self.split.test_from, self.split.last)
         return api.replay(agent, self.history, first, last, model=model, benchmark=self.benchmark, **options)
 
-    def verdict(self, effort: Settings) -> Run:
+    def verdict(self, effort: Settings) -> Experiment:
         """It comes last, so that it allows for the study's other trials."""
 
-        def work() -> Result:
+        def work() -> ExperimentResult:
             split, seeds = self.split, self.seeds or self.sized(1, 5)
             judged = api.evaluate(
                 self.agent, self.history, split.first, split.last, params={**effort, **self.params},
@@ -106,6 +106,8 @@ class Lab:
             own, *others = judged.table.reset_index(names="run").to_dict("records") or [{}]
             curves = zip(("own", "held"), (self.agent, "buy and hold"), strict=True) if others else ()
             returns = {key: Returns.of(pd.Series(judged.returns[name])) for key, name in curves}
-            return Result(rows=[own | verdict, *others], returns=returns, notes=[*judged.remarks(), judged.sentence])
+            return ExperimentResult(
+                rows=[own | verdict, *others], returns=returns, notes=[*judged.remarks(), judged.sentence]
+            )
 
         return VERDICT.run(work=work)

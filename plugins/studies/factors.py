@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from paperdesk.formulas.evaluator import Judge
+from paperdesk.formulas.evaluator import FactorEvaluator
 from paperdesk.learning.model import Model
-from paperdesk.loading import hire
+from paperdesk.loading import make_agent
 from paperdesk.reporting.charts import LEGEND
 
 from ..factors.agent import Factors
-from ..factors.scoring import Study as Scoring
-from .context import PAPER, Lab, Settings
-from .plan import Result, Run, Study, Table, spread
+from ..factors.scoring import FactorScoring as Scoring
+from .context import PAPER, Settings, StudyContext
+from .plan import Experiment, ExperimentResult, Study, Table, spread
 from .report import heat_map
 
 SEARCHES, ENCODERS = ("trpo", "ppo", "a2c", "sac"), ("lstm", "gru", "transformer", "linear")
@@ -67,30 +67,30 @@ BASELINES = Table(
 POOLS = Table("pools", "Pool sizes", "By TRPO with an LSTM.", labels=("pool",), brief=_FIGURES, chart=_by_pool_size)
 
 
-def runs(lab: Lab) -> Iterator[Run]:
+def runs(lab: StudyContext) -> Iterator[Experiment]:
     effort = lab.sized({"steps": 10_000}, {})
     paper_effort = lab.sized(_BRIEF_SEARCH, {})
 
     @cache
-    def judge() -> Judge:
+    def judge() -> FactorEvaluator:
         panel = lab.history.panel()
-        return Judge(panel, panel.rows(lab.split.test_from, lab.split.last))
+        return FactorEvaluator(panel, panel.rows(lab.split.test_from, lab.split.last))
 
     def paper(search: str = "trpo", encoder: str = "lstm", pool: int = 20) -> Callable[[], Model]:
         variant = {**PAPER, "search": search, "encoder": encoder, "pool": pool}
         return partial(lab.train, f"{search}-{encoder}-{pool}", variant, paper_effort, costly=True)
 
-    def scored(mine: Callable[[], Model]) -> Callable[[], Result]:
-        return lambda: Result(rows=[_score(judge(), mine())])
+    def scored(mine: Callable[[], Model]) -> Callable[[], ExperimentResult]:
+        return lambda: ExperimentResult(rows=[_score(judge(), mine())])
 
-    def traded(mine: Callable[[], Model]) -> Callable[[], Result]:
-        return lambda: Result.of(lab.test(model := mine()), **_score(judge(), model))
+    def traded(mine: Callable[[], Model]) -> Callable[[], ExperimentResult]:
+        return lambda: ExperimentResult.of(lab.test(model := mine()), **_score(judge(), model))
 
     yield RANKERS.run("default", work=traded(partial(lab.train, "default", {}, effort)))
     yield RANKERS.run("paper", work=traded(paper()))
     yield RANKERS.run("trees", work=traded(partial(lab.train, "trees", {"search": "trees"}, effort, costly=True)))
     yield STYLES.run(
-        work=lambda: Result(rows=[{"style": style.name, **_ics(style.headline)} for style in judge().styles])
+        work=lambda: ExperimentResult(rows=[{"style": style.name, **_ics(style.headline)} for style in judge().styles])
     )
     for search, encoder in product(SEARCHES, ENCODERS):
         yield PAIRINGS.run(search, encoder, work=scored(paper(search, encoder)))
@@ -105,9 +105,9 @@ def _ics(figures: Settings) -> dict[str, Any]:
     return {key: figures[key] for key in ("rank_ic", "icir", "coverage")}
 
 
-def _score(judge: Judge, model: Model) -> dict[str, Any]:
+def _score(judge: FactorEvaluator, model: Model) -> dict[str, Any]:
     scoring = Scoring(judge)
-    scoring.add_model(cast(Factors, hire("factors", {}, model)))
+    scoring.add_model(cast(Factors, make_agent("factors", {}, model)))
     pool, validation = scoring.figures[0], model.manifest.metrics.get("validation rank IC, %")
     return {
         "tried": pool["tried"] or None,

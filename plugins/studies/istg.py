@@ -14,8 +14,8 @@ from paperdesk.evaluation.per_symbol import Accounts
 from paperdesk.learning.model import Model
 from paperdesk.metrics.returns import period_returns
 
-from .context import Lab, Settings
-from .plan import TRADING, Result, Run, Study, Table
+from .context import Settings, StudyContext
+from .plan import TRADING, Experiment, ExperimentResult, Study, Table
 
 VARIANTS = ("ev_tq", "ev_tqh", "ev_mq")
 _CUT_OFF, _MAIN_YEARS, _QUICK_STOCKS = -0.1, 3, 40
@@ -39,7 +39,7 @@ ALONE = Table(
 )
 
 
-def runs(lab: Lab) -> Iterator[Run]:
+def runs(lab: StudyContext) -> Iterator[Experiment]:
     symbols, spans = lab.history.panel().symbols, _spans(lab)
     sample = lab.sized(lab.only(symbols[:: -(-len(symbols) // _QUICK_STOCKS)]), lab)
     for name, span in product(("default", "ev_tq", "hold"), spans):
@@ -49,11 +49,11 @@ def runs(lab: Lab) -> Iterator[Run]:
     yield lab.verdict(_effort(lab))
 
 
-def _effort(lab: Lab) -> Settings:
+def _effort(lab: StudyContext) -> Settings:
     return lab.sized({"rounds": 5, "validation_stocks": 128}, {})
 
 
-def _spans(lab: Lab) -> dict[str, Span]:
+def _spans(lab: StudyContext) -> dict[str, Span]:
     """The source's main test is three years long. A quick study adds only the first year and the last."""
     first, last = lab.split.test_from, lab.split.last
     assert first and last
@@ -65,19 +65,19 @@ def _spans(lab: Lab) -> dict[str, Span]:
     }
 
 
-def _subject(lab: Lab, name: str) -> Model | str:
+def _subject(lab: StudyContext, name: str) -> Model | str:
     if name not in VARIANTS:
         return lab.train(name, {}, _effort(lab)) if name == "default" else name
     effort = lab.sized({"rounds": 1, "updates": 1, "warm_up": 100, "epsilon_steps": 1_000, "target_every": 200}, {})
     return lab.train(name, {"preset": name, "macro": not lab.lacks_series}, effort, costly=True)
 
 
-def _portfolio(lab: Lab, find: Callable[[], Model | str], span: Span) -> Result:
+def _portfolio(lab: StudyContext, find: Callable[[], Model | str], span: Span) -> ExperimentResult:
     trial = lab.test(subject := find(), span)
-    return Result.held(trial) if isinstance(subject, str) else Result.of(trial)
+    return ExperimentResult.held(trial) if isinstance(subject, str) else ExperimentResult.of(trial)
 
 
-def _alone(lab: Lab, find: Callable[[], Model | str], span: Span) -> Result:
+def _alone(lab: StudyContext, find: Callable[[], Model | str], span: Span) -> ExperimentResult:
     agent, model = (subject, None) if isinstance(subject := find(), str) else (lab.agent, subject)
     each = api.replay_each(agent, lab.history, *span, model=model)
     returns, times = each.own.returns, each.panel.clock["time"].astype("datetime64[s]")
@@ -95,7 +95,7 @@ def _alone(lab: Lab, find: Callable[[], Model | str], span: Span) -> Result:
     def mean_of(side: Accounts) -> Returns:
         return Returns.of(period_returns(pd.Series(1 + side.returns.mean(axis=1), times), 1.0))
 
-    return Result(rows=[row], returns={"own": mean_of(each.own), "held": mean_of(each.held)})
+    return ExperimentResult(rows=[row], returns={"own": mean_of(each.own), "held": mean_of(each.held)})
 
 
 STUDY = Study("ISTG's variants and years", 0.3, runs)

@@ -6,8 +6,8 @@ from functools import partial
 from paperdesk import Terms
 from paperdesk.metrics.significance import reality_check
 
-from .context import PAPER, Lab, Settings
-from .plan import Result, Run, Study, Table
+from .context import PAPER, Settings, StudyContext
+from .plan import Experiment, ExperimentResult, Study, Table
 
 # The source compares several sets of hyper-parameters on its main stock, and names none.
 RIVALS = {
@@ -34,7 +34,7 @@ REALITY = Table(
 )
 
 
-def runs(lab: Lab) -> Iterator[Run]:
+def runs(lab: StudyContext) -> Iterator[Experiment]:
     symbols = list(lab.history.symbols or lab.history.panel().symbols[:_STOCKS])
     for symbol in symbols:
         stock, is_main = lab.only([symbol]), symbol == symbols[0]
@@ -48,29 +48,29 @@ def runs(lab: Lab) -> Iterator[Run]:
     yield lab.only(symbols).verdict(_effort(lab))
 
 
-def _effort(lab: Lab) -> Settings:
+def _effort(lab: StudyContext) -> Settings:
     return lab.sized({"rounds": 3}, {})
 
 
-def _trade(lab: Lab, name: str, variant: Settings, draws: bool) -> Result:
+def _trade(lab: StudyContext, name: str, variant: Settings, draws: bool) -> ExperimentResult:
     if variant:
         model = lab.train(name, variant, lab.sized({"rounds": 1}, {}), costly=True, terms=Terms(costs="none"))
     else:
         model = lab.train(name, variant, _effort(lab))
-    result = Result.of(trial := lab.test(model))
+    result = ExperimentResult.of(trial := lab.test(model))
     for finding in trial.findings:
         if draws and finding.chart:
             result.picture = str(finding.chart().to_json())
     return result
 
 
-def _check(lab: Lab, candidates: Sequence[Run]) -> Result:
+def _check(lab: StudyContext, candidates: Sequence[Experiment]) -> ExperimentResult:
     returns = [lab.shelf.finish(run).returns for run in candidates]
     row: dict[str, float] = {"models": len(returns)}
     for column, key in (("p_value", "own"), ("p_without_costs", "cost_free")):
         first, *rivals = (each[key].series.sub(each["held"].series, fill_value=0) for each in returns)
         row[column] = reality_check(first, rivals)
-    return Result(rows=[row])
+    return ExperimentResult(rows=[row])
 
 
 STUDY = Study("Minute trading by an LSTM", 0.2, runs)

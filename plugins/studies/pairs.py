@@ -8,8 +8,8 @@ import pandas as pd
 
 from paperdesk.learning.model import Model
 
-from .context import PAPER, Lab, Settings
-from .plan import TRADING, Result, Run, Study, Table, spread
+from .context import PAPER, Settings, StudyContext
+from .plan import TRADING, Experiment, ExperimentResult, Study, Table, spread
 
 VARIANTS = {"DQN": None, "Double": "double", "Prioritised": "prioritised", "Dueling": "dueling"}
 _DRAWS = 5
@@ -32,11 +32,11 @@ LEARNERS = Table(
 )
 
 
-def runs(lab: Lab) -> Iterator[Run]:
+def runs(lab: StudyContext) -> Iterator[Experiment]:
     yield AGENTS.run("default", work=partial(_learner, lab, "default", {}))
-    yield AGENTS.run("ggr", work=lambda: Result.of(lab.test("ggr")))
+    yield AGENTS.run("ggr", work=lambda: ExperimentResult.of(lab.test("ggr")))
     yield AGENTS.run("random", work=partial(_chance, lab))
-    yield AGENTS.run("hold", work=lambda: Result.held(lab.test("hold")))
+    yield AGENTS.run("hold", work=lambda: ExperimentResult.held(lab.test("hold")))
     presets = {"paper": {**PAPER, **({"macro": ()} if lab.lacks_series else {})}, "default": {}}
     for preset, variant in product(presets, VARIANTS):
         switches = {switch: switch == VARIANTS[variant] for switch in VARIANTS.values() if switch}
@@ -45,7 +45,7 @@ def runs(lab: Lab) -> Iterator[Run]:
     yield lab.verdict(_effort(lab))
 
 
-def _effort(lab: Lab) -> Settings:
+def _effort(lab: StudyContext) -> Settings:
     return lab.sized({"rounds": 4}, {})
 
 
@@ -54,19 +54,19 @@ def _legs(model: Model) -> list[str]:
     return [pair["a"], pair["b"]] if pair else []
 
 
-def _learner(lab: Lab, name: str, variant: Settings) -> Result:
+def _learner(lab: StudyContext, name: str, variant: Settings) -> ExperimentResult:
     model = lab.train(name, variant, _effort(lab))
-    return Result.of(lab.test(model), symbol="/".join(_legs(model)) or "none passed")
+    return ExperimentResult.of(lab.test(model), symbol="/".join(_legs(model)) or "none passed")
 
 
-def _chance(lab: Lab) -> Result:
+def _chance(lab: StudyContext) -> ExperimentResult:
     if not (legs := _legs(lab.train("default", {}, _effort(lab)))):
-        return Result(rows=[{"symbol": "none passed"}])
+        return ExperimentResult(rows=[{"symbol": "none passed"}])
     pair = lab.only(legs)
     trials = [pair.test("random", params={"pair_shares": 100, "seed": seed}) for seed in range(_DRAWS)]
     draws = pd.DataFrame(vars(trial.result.performance) for trial in trials)
     means = {key: draws[key].mean() for key in ("total_return", "sharpe", "max_drawdown", "turnover", "fills")}
-    return Result(rows=[{"symbol": "/".join(legs)} | means | spread(draws, "total_return", "sharpe")])
+    return ExperimentResult(rows=[{"symbol": "/".join(legs)} | means | spread(draws, "total_return", "sharpe")])
 
 
 STUDY = Study("Pairs trading by four DQN variants", 0.15, runs)

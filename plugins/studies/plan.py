@@ -8,15 +8,15 @@ import pandas as pd
 import plotly.graph_objects as go
 from pydantic import BaseModel
 
-from paperdesk.evaluation import fold_results as record
-from paperdesk.evaluation.backtest import Trial
+from paperdesk.evaluation import fold_results
+from paperdesk.evaluation.backtest import BacktestResult
 from paperdesk.evaluation.fold_results import Returns
 
 if TYPE_CHECKING:
-    from .context import Lab
+    from .context import StudyContext
 
 
-class Result(BaseModel):
+class ExperimentResult(BaseModel):
     """What is kept of a finished run."""
 
     rows: list[dict[str, Any]]
@@ -25,18 +25,18 @@ class Result(BaseModel):
     picture: str = ""  # a plotly figure, as JSON
 
     @classmethod
-    def of(cls, trial: Trial, **more: Any) -> Self:
+    def of(cls, trial: BacktestResult, **more: Any) -> Self:
         own, seeds = trial.result.performance, pd.DataFrame(map(vars, trial.seeds.values()))
         row = {key: getattr(own, key) for key in ("total_return", "annual_return", "sharpe", "max_drawdown")}
         row |= {"turnover": own.turnover, "fills": own.fills} | spread(seeds, "total_return", "sharpe")
         row["without_costs"] = trial.cost_free and trial.cost_free.performance.total_return
         row |= {f"held_{key}": getattr(trial.benchmark.performance, key) for key in ("total_return", "annual_return")}
         replays = {"own": trial.result, "held": trial.benchmark, "cost_free": trial.cost_free}
-        returns = {name: record.Run.of(replay).returns for name, replay in replays.items() if replay}
+        returns = {name: fold_results.RunSummary.of(replay).returns for name, replay in replays.items() if replay}
         return cls(rows=[more | row], returns=returns)
 
     @classmethod
-    def held(cls, trial: Trial) -> Self:
+    def held(cls, trial: BacktestResult) -> Self:
         """Its benchmark, which can hold equal parts of more stocks than the account could buy a lot of."""
         return cls(rows=cls.of(replace(trial, result=trial.benchmark, cost_free=None, seeds={})).rows)
 
@@ -58,15 +58,15 @@ class Table:
     curves_by: tuple[str, ...] | None = None  # the labels by which its runs' equity is parted into charts
     chart: Callable[[pd.DataFrame], go.Figure] | None = None
 
-    def run(self, *labels: object, work: Callable[[], Result]) -> "Run":
-        return Run(self, dict(zip(self.labels, labels, strict=True)), work)
+    def run(self, *labels: object, work: Callable[[], ExperimentResult]) -> "Experiment":
+        return Experiment(self, dict(zip(self.labels, labels, strict=True)), work)
 
 
 @dataclass(frozen=True)
-class Run:
+class Experiment:
     table: Table
     labels: dict[str, Any]
-    work: Callable[[], Result]
+    work: Callable[[], ExperimentResult]
 
     @property
     def name(self) -> str:
@@ -77,7 +77,7 @@ class Run:
 class Study:
     title: str
     test_share: float  # of the sessions, as in the source
-    runs: Callable[["Lab"], Iterator[Run]]
+    runs: Callable[["StudyContext"], Iterator[Experiment]]
 
 
 TRADING = ("total_return", "total_return_mean", "sharpe", "max_drawdown")

@@ -15,8 +15,8 @@ from paperdesk.evaluation.backtest import describe_symbols
 from paperdesk.reporting.charts import equity_chart
 from paperdesk.reporting.html import drawn, grid, heading, paragraphs, write_page, write_symbols_csv
 
-from .context import VERDICT, Lab
-from .plan import Result, Run, Study, Table
+from .context import VERDICT, StudyContext
+from .plan import Experiment, ExperimentResult, Study, Table
 from .tables import as_text
 
 _CURVE_POINTS = 1_000
@@ -26,8 +26,8 @@ _ONLY_IN_CSV = ("annual_return", "held_annual_return", "turnover", "long_short")
 @dataclass(frozen=True)
 class Report:
     study: Study
-    lab: Lab
-    finished: list[tuple[Run, Result]]
+    lab: StudyContext
+    finished: list[tuple[Experiment, ExperimentResult]]
     planned: int
     failures: dict[str, str]
 

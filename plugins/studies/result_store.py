@@ -11,16 +11,16 @@ from urllib.parse import quote
 from filelock import FileLock, Timeout
 
 from paperdesk import InputError
-from paperdesk.errors import listing
+from paperdesk.errors import join_names
 from paperdesk.fileio import write_atomically
 
-from .plan import Result, Run
+from .plan import Experiment, ExperimentResult
 
 _IDENTITY = "study.json"
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ResultStore:
     folder: Path
 
     @contextmanager
@@ -43,14 +43,14 @@ class Shelf:
     def model(self, name: str) -> Path:
         return self.folder / "models" / quote(name, safe="")
 
-    def kept(self, run: Run) -> Result | None:
+    def kept(self, run: Experiment) -> ExperimentResult | None:
         path = self._path(run)
         try:
-            return Result.model_validate_json(path.read_bytes()) if path.exists() else None
+            return ExperimentResult.model_validate_json(path.read_bytes()) if path.exists() else None
         except ValueError:
             raise InputError(f"{path} is damaged. Delete it, and that run is made again.") from None
 
-    def finish(self, run: Run) -> Result:
+    def finish(self, run: Experiment) -> ExperimentResult:
         if not (path := self._path(run)).exists():
             content = run.work().model_dump_json().encode()
             path.parent.mkdir(exist_ok=True)
@@ -59,7 +59,7 @@ class Shelf:
         assert result
         return result
 
-    def _path(self, run: Run) -> Path:
+    def _path(self, run: Experiment) -> Path:
         return self.folder / "runs" / f"{quote(run.name.replace('/', ','), safe=',')}.json"
 
     def _require_same(self, path: Path, identity: dict[str, Any]) -> None:
@@ -69,6 +69,6 @@ class Shelf:
             raise InputError(f"{path} is damaged. Choose another --out.") from None
         if differing := [key for key, value in identity.items() if theirs.get(key) != value]:
             raise InputError(
-                f"{self.folder} holds a study that differs in its {listing(differing)}. "
+                f"{self.folder} holds a study that differs in its {join_names(differing)}. "
                 f"Repeat the command that {path} describes, or choose another --out."
             )

@@ -7,17 +7,19 @@ from fnmatch import fnmatchcase
 
 from paperdesk import InputError
 from paperdesk.errors import suggest
-from paperdesk.evaluation.agent_spec import Subject
+from paperdesk.evaluation.agent_spec import AgentSpec
 from paperdesk.learning.training import Progress
 
-from .context import Lab
-from .plan import Run, Study
+from .context import StudyContext
+from .plan import Experiment, Study
 from .report import Report
 
 
-def conduct(study: Study, lab: Lab, only: Sequence[str], progress: Progress, say: Callable[[str], None]) -> Report:
+def run_study(
+    study: Study, lab: StudyContext, only: Sequence[str], progress: Progress, say: Callable[[str], None]
+) -> Report:
     """A run that the data or a missing extra rules out does not stop the others, unless it is the very first."""
-    _ = Subject(lab.agent, lab.params).params  # a mistyped --set is refused before the work
+    _ = AgentSpec(lab.agent, lab.params).params  # a mistyped --set is refused before the work
     done, due, failures = 0, [], {}
 
     def within(steps: int, most: int, _: str) -> None:
@@ -45,8 +47,8 @@ def conduct(study: Study, lab: Lab, only: Sequence[str], progress: Progress, say
     return report
 
 
-def _chosen(runs: list[Run], patterns: Sequence[str]) -> list[Run]:
-    def matches(run: Run, pattern: str) -> bool:
+def _chosen(runs: list[Experiment], patterns: Sequence[str]) -> list[Experiment]:
+    def matches(run: Experiment, pattern: str) -> bool:
         return fnmatchcase(f"{run.name}/", f"{pattern}/*")
 
     for pattern in patterns:

@@ -7,12 +7,12 @@ from itertools import product
 import numpy as np
 
 from paperdesk import Terms
-from paperdesk.evaluation.backtest import Trial
+from paperdesk.evaluation.backtest import BacktestResult
 from paperdesk.market.venues import VENUES
 
 from ..sarl.findings import horizons
-from .context import PAPER, Lab, Settings
-from .plan import TRADING, Result, Run, Study, Table
+from .context import PAPER, Settings, StudyContext
+from .plan import TRADING, Experiment, ExperimentResult, Study, Table
 from .report import heat_map
 
 BASELINES = ("crp", "hold", "olmar", "wmamr")
@@ -60,7 +60,7 @@ LABELS = Table(
 )
 
 
-def runs(lab: Lab) -> Iterator[Run]:
+def runs(lab: StudyContext) -> Iterator[Experiment]:
     for name in (*LEARNERS, *BASELINES):
         yield AGENTS.run(name, work=lambda name=name: _with_signal(_trial(lab, name)))
     for name in LEARNERS:
@@ -71,64 +71,66 @@ def runs(lab: Lab) -> Iterator[Run]:
         yield VARIANTS.run(algorithm, work=partial(_by_gradient, lab, algorithm))
     yield VARIANTS.run("simulated", work=partial(_as_good_as_real, lab))
     for name in ("default", "crp"):
-        yield VARIANTS.run(f"{name}, slipping", work=lambda name=name: Result.of(_trial(lab, name, _WIDE_SPREAD)))
+        yield VARIANTS.run(
+            f"{name}, slipping", work=lambda name=name: ExperimentResult.of(_trial(lab, name, _WIDE_SPREAD))
+        )
     for density, accuracy in product(lab.sized(DENSITIES[1::2], DENSITIES), lab.sized(ACCURACIES[:5:2], ACCURACIES)):
         yield LABELS.run(density, accuracy, work=partial(_with_labels, lab, density, accuracy))
     yield lab.verdict(_effort(lab))
 
 
-def _effort(lab: Lab) -> Settings:
+def _effort(lab: StudyContext) -> Settings:
     return lab.sized({"steps": 500, "classifier_steps": 100}, {})
 
 
-def _trial(lab: Lab, name: str, terms: Terms | None = None) -> Trial:
+def _trial(lab: StudyContext, name: str, terms: Terms | None = None) -> BacktestResult:
     return lab.test(lab.train(name, LEARNERS[name], _effort(lab)) if name in LEARNERS else name, terms=terms)
 
 
-def _signal(trial: Trial) -> Settings:
+def _signal(trial: BacktestResult) -> Settings:
     return next((finding.figures for finding in trial.findings if finding.title == "Signal"), {})
 
 
-def _with_signal(trial: Trial) -> Result:
-    result, signal = Result.of(trial), _signal(trial)
+def _with_signal(trial: BacktestResult) -> ExperimentResult:
+    result, signal = ExperimentResult.of(trial), _signal(trial)
     result.rows[0] |= {"signal_accuracy": signal.get("accuracy"), "majority": signal.get("majority")}
     return result
 
 
-def _by_horizon(lab: Lab, name: str) -> Result:
+def _by_horizon(lab: StudyContext, name: str) -> ExperimentResult:
     figures = horizons(_trial(lab, name).result).figures.items()
-    return Result(
+    return ExperimentResult(
         rows=[{"horizon": key, "value": own["value"], "excess_sharpe": own["sharpe"]} for key, own in figures]
     )
 
 
-def _as_published(lab: Lab, name: str) -> Result:
+def _as_published(lab: StudyContext, name: str) -> ExperimentResult:
     fee = "taker" if "taker" in VENUES[lab.history.market].costs else "commission"
     terms = Terms(rates={fee: _COMMISSION})  # pyright: ignore[reportArgumentType]
     if name not in LEARNERS:
-        return Result.of(lab.test(name, terms=terms))
+        return ExperimentResult.of(lab.test(name, terms=terms))
     effort = lab.sized({"steps": 2_000, "check_every": 500, "classifier_steps": 100, "online_steps": 1}, {})
     model = lab.train(f"paper-{name}", {**PAPER, **LEARNERS[name]}, effort, costly=True)
     return _with_signal(lab.test(model, terms=terms))
 
 
-def _by_gradient(lab: Lab, algorithm: str) -> Result:
+def _by_gradient(lab: StudyContext, algorithm: str) -> ExperimentResult:
     effort = {**_effort(lab), "steps": lab.sized(250, 2_000)}
-    return Result.of(lab.test(lab.train(algorithm, {"algorithm": algorithm}, effort, costly=True)))
+    return ExperimentResult.of(lab.test(lab.train(algorithm, {"algorithm": algorithm}, effort, costly=True)))
 
 
-def _as_good_as_real(lab: Lab) -> Result:
+def _as_good_as_real(lab: StudyContext) -> ExperimentResult:
     real = _trial(lab, "default")
     density = float(np.isfinite(real.result.features["_lean"]).mean())
     labels = {"signal": "simulated", "accuracy": _signal(real).get("accuracy", 0.5), "density": density}
-    return Result.of(lab.test(lab.train("simulated", labels, _effort(lab))))
+    return ExperimentResult.of(lab.test(lab.train("simulated", labels, _effort(lab))))
 
 
-def _with_labels(lab: Lab, density: float, accuracy: float) -> Result:
+def _with_labels(lab: StudyContext, density: float, accuracy: float) -> ExperimentResult:
     labels = {"signal": "simulated", "accuracy": accuracy, "density": density}
     model = lab.train(f"labels-{density}-{accuracy}", labels, {"steps": lab.sized(250, 500)}, costly=True)
     own = lab.test(model).result.performance
-    return Result(rows=[{"value": 1 + own.total_return, "sharpe": own.sharpe}])
+    return ExperimentResult(rows=[{"value": 1 + own.total_return, "sharpe": own.sharpe}])
 
 
 STUDY = Study("SARL's baselines and label sweep", 0.15, runs)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from paperdesk.evaluation.backtest import spell
+from paperdesk.evaluation.backtest import format_metric
 
 _GAIN, _SHARE, _RATIO, _COUNT = "{:+,.1%}", "{:.1%}", "{:.2f}", "{:,.0f}"
 # A column that ends in _mean is shown with its _std.
@@ -58,7 +58,7 @@ def _cell(row: dict[str, Any], key: str) -> str:
     if key not in _COLUMNS:
         return str(row[key])
     pattern = _COLUMNS[key][1]
-    text = spell(row[key], pattern)
+    text = format_metric(row[key], pattern)
     if key.endswith("_mean"):
-        return f"{text} ± {spell(row[key.removesuffix('mean') + 'std'], pattern).removeprefix('+')}"
+        return f"{text} ± {format_metric(row[key.removesuffix('mean') + 'std'], pattern).removeprefix('+')}"
     return text

@@ -12,7 +12,7 @@ from decimal import ROUND_UP, Decimal
 from typing import NamedTuple
 
 from .oracle_boards import board_of, lock, lot_of
-from .oracle_costs import MOST_SLIPPAGE, Costs
+from .oracle_costs import MAX_SLIPPAGE, Costs
 from .oracle_decimals import ONE, ZERO, exact, tidy, to_step, to_unit
 
 # The idle days after which a write-down begins, and after which it reaches zero.
@@ -655,7 +655,7 @@ class Oracle:
         self._note(f"fill on {holding.board}", holding.board)
         self._note("fixed slippage", slippage.fixed)
         self._note("half a tick", slippage.spread > exact(holding.estimates.half_spread) * self.costs.multiplier)
-        self._note("most slippage", sum(slippage) == MOST_SLIPPAGE)
+        self._note("most slippage", sum(slippage) == MAX_SLIPPAGE)
         self._note("impact continued", slippage.impact and holding.traded_today[quantity > 0])
         self._note("impact reversed", slippage.impact and holding.traded_today[quantity < 0])
         if self.market == "crypto":

@@ -10,7 +10,7 @@ from .oracle_boards import is_fund, tick_of
 from .oracle_decimals import CENT, ONE, ZERO, exact, to_unit
 from .oracle_rates import rate_on
 
-MOST_SLIPPAGE = Decimal("0.5")
+MAX_SLIPPAGE = Decimal("0.5")
 
 
 class Slippage(NamedTuple):
@@ -47,16 +47,16 @@ class Costs:
 
     def slippage(self, holding, quantity, price):
         if self.fixed is not None:
-            return Slippage(fixed=min(self.fixed, MOST_SLIPPAGE))
+            return Slippage(fixed=min(self.fixed, MAX_SLIPPAGE))
         estimates, value, impact = holding.estimates, abs(quantity) * price, ZERO
         spread = max(exact(estimates.half_spread), self._tick(holding, price) / 2 / price)
-        spread = min(spread * self.multiplier, MOST_SLIPPAGE)
+        spread = min(spread * self.multiplier, MAX_SLIPPAGE)
         if estimates.daily_value and value:
             before = holding.traded_today[quantity > 0]
             after = before + value
             root = (after * after.sqrt() - before * before.sqrt()) / value
             impact = self.impact * exact(estimates.volatility) * root / exact(estimates.daily_value).sqrt()
-        return Slippage(spread, min(impact * self.multiplier, MOST_SLIPPAGE - spread))
+        return Slippage(spread, min(impact * self.multiplier, MAX_SLIPPAGE - spread))
 
     def _tick(self, holding, price):
         if holding.listing.tick:
@@ -84,7 +84,7 @@ class Costs:
         if self.market == "crypto":
             return to_unit(value * self.taker(holding), self.unit)
         if self.market == "cn":
-            fees = [max(value * rates.COMMISSION, rates.LEAST_COMMISSION)]
+            fees = [max(value * rates.COMMISSION, rates.MIN_COMMISSION)]
             fees += [value * rate for rate in self._duties(holding, day, quantity)]
             return sum(to_unit(fee * self.multiplier, CENT) for fee in fees)
         if quantity > 0:

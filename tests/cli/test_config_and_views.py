@@ -162,7 +162,7 @@ def test_status_loads_none_of_the_heavy_libraries(cli):
     configure(one=HOLD)
     assert cli(RUN).code == 0
     imports = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "paperdesk.daemon", "status"],
+        [sys.executable, "-X", "importtime", "-m", "paperdesk.cli", "status"],
         capture_output=True,
         text=True,
         check=True,

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from paperdesk.daemon.queries.report import Review
+from paperdesk.daemon.queries.report import DeskReport
 from paperdesk.plugins.baselines.coin_flip import CoinFlip
-from paperdesk.storage.reader import reading
+from paperdesk.storage.reader import open_reader
 
 from paperdesk import Agent, Orders, Terms
-from paperdesk.metrics.account_history import Record
+from paperdesk.metrics.account_history import AccountHistory
 from paperdesk.replay import replay
 from paperdesk.reporting.charts import monthly_returns, monthly_table
 from paperdesk.reporting.sections import record_sections
@@ -38,7 +38,7 @@ def test_profit_and_exposure_of_a_worked_example():
         {"symbol": "A", "date": "2016-02-01", "split": 2, "dividend": 0},
         {"symbol": "B", "date": "2016-01-20", "split": 1, "dividend": 0.5},
     ]
-    record = Record.of(replay(LongAndShort(), panel_of(closes, actions=actions), Terms(slippage=10)))
+    record = AccountHistory.of(replay(LongAndShort(), panel_of(closes, actions=actions), Terms(slippage=10)))
     profit = record.profit()
     assert (profit["price"], profit["dividends"], profit["slippage"]) == (200 * 55 - 100 * 100 + 50 * 4, -25, -12)
     assert profit["borrow"] < 0 and profit["fees"] < 0
@@ -51,7 +51,7 @@ def test_profit_and_exposure_of_a_worked_example():
 def test_the_price_part_is_what_the_holdings_made(market, symbols):
     panel = panel_of(walks(1, 60, symbols), market)
     result = replay(CoinFlip(), panel)
-    record = Record.of(result)
+    record = AccountHistory.of(result)
     held = record.holdings()
     assert held.iloc[-1].to_dict() == pytest.approx(dict.fromkeys(symbols, 0) | result.positions, abs=1e-6)
     # Each bar opens at the close before, so all of a bar's move belongs to what is held at its close.
@@ -69,7 +69,7 @@ def test_months_compound_from_the_opening_cash():
 
 def test_a_long_record_is_thinned():
     times = pd.date_range("2024-01-01", periods=20_000, freq="min")
-    record = Record.of(
+    record = AccountHistory.of(
         replay(CoinFlip(), panel_of(walks(0, 20_000, ["A/USDT"], 1e-4), "crypto", times=times), Terms(costs="none"))
     )
     html = "".join(record_sections(record, most=200))
@@ -86,10 +86,10 @@ def test_the_desks_report_agrees_with_replay_and_keeps_currencies_apart(cli):
     report = cli("report --json --out pages").json
     accounts, totals = report["accounts"], report["totals"]
 
-    replayed = Record.of(replay(CoinFlip(), panel_of(walks(0, 70, ["A", hostile])).only(["A", hostile])))
+    replayed = AccountHistory.of(replay(CoinFlip(), panel_of(walks(0, 70, ["A", hostile])).only(["A", hostile])))
     assert accounts["one"]["profit"] == replayed.profit()
-    with reading(Path("state")) as ledger:
-        stored = Review.of(ledger, "one", False).accounts["one"].record
+    with open_reader(Path("state")) as ledger:
+        stored = DeskReport.of(ledger, "one", False).accounts["one"].record
     assert stored.exposure().to_numpy() == pytest.approx(replayed.exposure().to_numpy())
     assert totals["USD"]["equity"] == pytest.approx(accounts["one"]["equity"] + accounts["two"]["equity"])
     assert totals["USDT"]["equity"] == accounts["coins"]["equity"]

@@ -1,10 +1,10 @@
 import multiprocessing
 
 import pytest
-from paperdesk.daemon.runtime import background as worker
+from paperdesk.daemon.runtime import background
 
 
 @pytest.fixture
 def forked(monkeypatch):
     """Trainers that need not import everything again."""
-    monkeypatch.setattr(worker, "PROCESSES", multiprocessing.get_context("fork"))
+    monkeypatch.setattr(background, "PROCESSES", multiprocessing.get_context("fork"))

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from paperdesk.daemon.daemon import run_desk
+from paperdesk.daemon.daemon import run_daemon
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 
@@ -120,4 +120,4 @@ class ScriptedClock:
 def run_live(*script):
     clock = ScriptedClock(*script)
     configure_logs(io.StringIO())
-    run_desk(Config(Path("config.toml")), clock.stop, clock=clock)
+    run_daemon(Config(Path("config.toml")), clock.stop, clock=clock)

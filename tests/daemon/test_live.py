@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from paperdesk.daemon.accounts import loader as recruiter
-from paperdesk.daemon.accounts import validation as vetting
+from paperdesk.daemon.accounts import loader, validation
 from paperdesk.storage import database, reader
 
 from tests.daemon.helpers import configure, query, run_live, save
@@ -131,8 +130,8 @@ def test_a_failing_agent_halts_its_own_account_only(cli, trouble, words):
 
 
 def test_an_agent_that_hangs_while_it_is_built_halts_its_own_account_only(cli, monkeypatch):
-    for module in (recruiter, vetting):
-        monkeypatch.setattr(module, "HIRING_SECONDS", 1)
+    for module in (loader, validation):
+        monkeypatch.setattr(module, "LOAD_TIMEOUT_SECONDS", 1)
     Path("stuck.py").write_text(BUYER + "\n    def __init__(self, params): time.sleep(600)")
     configure(one=ACCOUNT.replace("buyer", "stuck"), two=ACCOUNT)
     assert cli("run --from 2016-01-04 --to 2016-01-08").code == 1

@@ -7,9 +7,9 @@ import pytest
 
 from paperdesk import load_panel
 from paperdesk.feed import Want
-from paperdesk.fetching.adapter import Supplier, Suppliers
+from paperdesk.fetching.adapter import FeedAdapter, FeedChains
 from paperdesk.fetching.store import Store
-from paperdesk.fetching.updater import Collector
+from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.market.times import MINUTE
 from tests.daemon.helpers import assert_same_books, configure, query, run_live, save
 from tests.fetching.test_updater import START, Exchange
@@ -63,23 +63,23 @@ def test_a_rehearsal_equals_a_replay_of_fetched_news(cli, source):
 
 def test_an_item_that_a_decision_missed_is_replayed_after_that_decision():
     store, wire, exchange = Store(Path("store"), "crypto", MINUTE), Exchange(), Exchange(A=range(9))
-    suppliers = Suppliers((Supplier("bars", exchange),), (), (Supplier("wire", wire),))
-    collector = Collector(store, Want("crypto", MINUTE, ("A",)), suppliers, START)
-    collector.collect(lambda: START + 10 * MINUTE)
+    adapters = FeedChains((FeedAdapter("bars", exchange),), (), (FeedAdapter("wire", wire),))
+    updater = StoreUpdater(store, Want("crypto", MINUTE, ("A",)), adapters, START)
+    updater.collect(lambda: START + 10 * MINUTE)
 
     def slow_reply(market, symbols):
         store.mark_used(["A"], START + 3 * MINUTE)  # the account decides on that bar meanwhile
         return pd.DataFrame({"symbol": ["A"], "time": pd.to_datetime([START], unit="s"), "headline": "late"})
 
     wire.news = slow_reply
-    assert collector.collect_news(START + 3 * MINUTE + 50)
+    assert updater.collect_news(START + 3 * MINUTE + 50)
     assert [len(stories) for stories in load_panel("store", "crypto", news=True).news.rows[:6]] == [0, 0, 0, 0, 1, 0]
 
 
 def test_decisions_that_read_no_news_hold_none_back():
     store = Store(Path("store"), "crypto", MINUTE)
-    suppliers = Suppliers((Supplier("bars", Exchange(A=range(9))),), ())
-    Collector(store, Want("crypto", MINUTE, ("A",)), suppliers, START).collect(lambda: START + 10 * MINUTE)
+    adapters = FeedChains((FeedAdapter("bars", Exchange(A=range(9))),), ())
+    StoreUpdater(store, Want("crypto", MINUTE, ("A",)), adapters, START).collect(lambda: START + 10 * MINUTE)
     store.mark_used(["A"], START + 3 * MINUTE, news=False)
     item = pd.DataFrame({"symbol": ["A"], "time": pd.to_datetime([START], unit="s"), "headline": "archived"})
     store.add_news(item, START + 30)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from paperdesk.daemon.data import polling as gatherer
+from paperdesk.daemon.data import polling
 
-from paperdesk.fetching.updater import Collector
+from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY
 from tests.daemon.helpers import ScriptedClock, Until, assert_same_books, query, run_live
@@ -22,11 +22,11 @@ COLLECTORS = []
 
 @pytest.fixture(autouse=True)
 def desk(cli, web, monkeypatch):
-    monkeypatch.setattr(gatherer, "_LOOK_EVERY", 0.01)
+    monkeypatch.setattr(polling, "_LOOK_EVERY", 0.01)
     ticks = count()  # an account looks for new bars only when the clock has moved
     monkeypatch.setattr(ScriptedClock, "now", lambda clock: clock._now + next(ticks) / 1000)
-    create = Collector.__init__
-    monkeypatch.setattr(Collector, "__init__", lambda own, *given: create(own, *given) or COLLECTORS.append(own))
+    create = StoreUpdater.__init__
+    monkeypatch.setattr(StoreUpdater, "__init__", lambda own, *given: create(own, *given) or COLLECTORS.append(own))
     Path("config.toml").write_text(
         'feeds.yahoo = { plugin = "yahoo", pause = 0 }\n'
         'accounts.one = { agent = "hold", feed = "yahoo", market = "us", symbols = "A,B", slippage = 0, cash = 10_000 }'
@@ -54,7 +54,7 @@ def evening(number):
     seconds = DAYS[FIRST + number] + 23 * 3600
 
     def has_asked():
-        return all(collector.last_round.began >= seconds for collector in COLLECTORS[-1:])
+        return all(updater.last_round.began >= seconds for updater in COLLECTORS[-1:])
 
     return [str(pd.Timestamp(seconds, unit="s")), Until(has_asked)]
 

@@ -3,7 +3,7 @@
 import numpy as np
 from paperdesk.storage.state import unpack_state
 
-from paperdesk.loading import hire
+from paperdesk.loading import make_agent
 from paperdesk.replay import replay
 from tests.daemon.helpers import configure, query, save
 from tests.markets import bars_of, panel_of, reverting_pair, walks
@@ -36,7 +36,7 @@ def test_pairs_learns_afresh_after_a_promotion():
     old, new = (pairs.train(panel[:bars], **pairs.PAPER | pairs.QUICK) for bars in (250, 300))
 
     def traded(model, state):
-        agent = hire("pairs", {"learn_daily": True}, model)
+        agent = make_agent("pairs", {"learn_daily": True}, model)
         agent.state = state
         replay(agent, panel, first=pairs.day(panel, 300))
         return agent.state

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from paperdesk.daemon.data import polling as gatherer
+from paperdesk.daemon.data import polling
 from paperdesk.daemon.runtime.systemd import Systemd
 
 from paperdesk.market.calendar import calendar_of
@@ -237,7 +237,7 @@ def test_the_watchdog_starves_while_a_fetch_is_stuck(cli, monkeypatch):
     configure(one=f'{RANDOM}, series = "history"')
 
     def stick():
-        monkeypatch.setattr(gatherer.Gatherer, "is_stuck", True)
+        monkeypatch.setattr(polling.PollingThreads, "is_stuck", True)
         told.append("stuck")
 
     run_live("2016-01-04 15:00", stick, "2016-01-04 15:01", "2016-01-04 15:02")

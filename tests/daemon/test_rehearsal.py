@@ -15,7 +15,7 @@ from tests.daemon.helpers import assert_same_books, configure, query, save, whol
 from tests.markets import bars_of, reverting_pair, walks
 
 SPAN = "--from 2016-06-01 --to 2016-11-30"
-PAPERDESK = [sys.executable, "-m", "paperdesk.daemon"]
+PAPERDESK = [sys.executable, "-m", "paperdesk.cli"]
 
 
 def eventful(symbols):

@@ -60,7 +60,7 @@ def start(cli, web):
         }
 
         def run():
-            command = [sys.executable, "-m", "paperdesk.daemon", "run"]
+            command = [sys.executable, "-m", "paperdesk.cli", "run"]
             started.append(subprocess.Popen(command, env=os.environ | web.environment() | variables, stderr=log))
             while systemd.recv(100) != b"READY=1":
                 pass

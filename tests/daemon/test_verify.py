@@ -5,10 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from paperdesk.daemon.accounts import recorded_session as seating
+from paperdesk.daemon.accounts import recorded_session
 
-from paperdesk import loading as catalog
-from paperdesk import provenance
+from paperdesk import loading, provenance
 from tests.daemon.helpers import configure, configure_echo, query, run_live, save, write_model
 from tests.daemon.test_live import ACCOUNT, BUYER
 from tests.daemon.test_news import READER, write_news
@@ -123,13 +122,13 @@ class TestItFails:
     def test_on_changed_code_but_only_if_it_matters(self, cli, monkeypatch):
         def edit(old, new):
             Path("echo.py").write_text(Path("echo.py").read_text().replace(old, new))
-            catalog._run_file.cache_clear()
+            loading._run_file.cache_clear()
             provenance.agent_fingerprint.cache_clear()
 
         edit("a millisecond", "no time")
         assert verified(cli)
         edit("    return Weights(chosen", "    return Weights({'SIMA': 1} if market.time.day == 20 else chosen")
-        monkeypatch.setattr(seating, "library_fingerprint", lambda: "another")
+        monkeypatch.setattr(recorded_session, "library_fingerprint", lambda: "another")
         first = difference(cli)
         assert (first["time"], first["changed"]) == ("2022-01-20", {"code": ["the agent", "paperdesk"]})
 

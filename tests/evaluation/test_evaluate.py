@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from paperdesk import InputError, Terms, api
-from paperdesk.evaluation.fold_job import Echo
-from paperdesk.market.feature_cache import Memo, remembered
+from paperdesk.evaluation.fold_job import DelayedReplayAgent
+from paperdesk.market.feature_cache import FeatureCache, cached
 from paperdesk.replay import replay
 from tests.evaluation.agents import Follower
 from tests.evaluation.conftest import FOLLOWER, diary, write_market
@@ -160,17 +160,17 @@ def test_ctrl_c_keeps_finished_folds(desk):
 
 @pytest.mark.parametrize("market", ["us", "cn", "crypto"])
 def test_double_costs_and_the_delay(market):
-    from paperdesk.loading import hire
+    from paperdesk.loading import make_agent
 
     panel = panel_of(walks(0, 60, ("600001.SH", "600002.SH")), market)
-    single = replay(hire("random", {"activity": 0.2}), panel)
-    double = replay(hire("random", {"activity": 0.2}), panel, Terms().with_double_costs())
+    single = replay(make_agent("random", {"activity": 0.2}), panel)
+    double = replay(make_agent("random", {"activity": 0.2}), panel, Terms().with_double_costs())
     for cost in ("fees", "slippage"):
         assert getattr(double.performance, cost) == pytest.approx(2 * getattr(single.performance, cost), rel=0.06)
 
     free = Terms(costs="none")
-    original = replay(hire("random", {"activity": 0.2}), panel, free)
-    late = replay(Echo(original), panel, free).fills
+    original = replay(make_agent("random", {"activity": 0.2}), panel, free)
+    late = replay(DelayedReplayAgent(original), panel, free).fills
     early = original.fills[original.fills["time"] < original.equity.index[-1]]
     assert late["time"].tolist() == (early["time"] + pd.offsets.BDay()).tolist()
     assert late["quantity"].tolist() == pytest.approx(early["quantity"].tolist(), rel=0.1)
@@ -207,7 +207,7 @@ def test_features_are_computed_once_for_all_folds_and_do_not_change(desk, monkey
     panel, names = panel_of(walks(0, 900)), features.market_names(IstgParams(), volume=False)
     plain, lengths, compute = features.market_features(panel, names, ()), [], features._indicators
     monkeypatch.setattr(features, "_indicators", lambda prices: lengths.append(1) or compute(prices))
-    with Memo().in_use():
+    with FeatureCache().in_use():
         features.market_features(panel, names, ())
         stretches = len(lengths)
         for end in (500, 700, 900, 700):
@@ -216,8 +216,8 @@ def test_features_are_computed_once_for_all_folds_and_do_not_change(desk, monkey
 
 
 def test_the_memo_tells_inputs_apart_and_stays_within_its_room():
-    double = remembered(lambda values, times=2: values * times)
-    with (memo := Memo(40)).in_use():
+    double = cached(lambda values, times=2: values * times)
+    with (memo := FeatureCache(40)).in_use():
         results = [double(np.array([1, 2])), double(np.array([[1], [2]])), double(np.array([1, 2]), times=3)]
     assert [result.tolist() for result in results] == [[2, 4], [[2], [4]], [3, 6]]
     assert len(memo.kept) == 2

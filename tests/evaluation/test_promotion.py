@@ -9,7 +9,7 @@ import pytest
 
 from paperdesk import Agent, Weights
 from paperdesk.broker.terms import Terms
-from paperdesk.evaluation.promotion import Contest, Track, chance_of_lead
+from paperdesk.evaluation.promotion import PairedComparison, ReturnSeries, p_value_of_lead
 from tests.markets import panel_of, walks
 
 DAYS = pd.bdate_range("2020-01-01", periods=62)
@@ -17,7 +17,7 @@ DAYS = pd.bdate_range("2020-01-01", periods=62)
 
 def track(returns, market, exposure=0.0, fills=DAYS):
     days = DAYS[: len(market)]
-    return Track(pd.Series(returns, days), [pd.Series(market, days)], pd.Series(exposure, days), fills)
+    return ReturnSeries(pd.Series(returns, days), [pd.Series(market, days)], pd.Series(exposure, days), fills)
 
 
 def market_of(seed, drift):
@@ -25,7 +25,7 @@ def market_of(seed, drift):
 
 
 def outcome(challenger, champion):
-    return Contest(challenger, champion).verdict(0.1).outcome
+    return PairedComparison(challenger, champion).verdict(0.1).outcome
 
 
 def test_being_long_in_a_rising_market_is_not_skill():
@@ -78,7 +78,7 @@ def test_what_was_gained_before_ruin_counts_for_nothing():
     market = market_of(0, 0.0)
     steady, ruined = track(market.clip(0), market, 0.5), track(np.append(0.1 + market[1:], -1), market)
     assert (outcome(steady, ruined), outcome(ruined, steady)) == ("passed", "rejected")
-    assert chance_of_lead(ruined, steady) == 1
+    assert p_value_of_lead(ruined, steady) == 1
 
 
 def test_being_long_in_a_later_listing_is_not_skill():
@@ -89,7 +89,7 @@ def test_being_long_in_a_later_listing_is_not_skill():
     closes = walks(0, 70, "AB", 0.003)
     closes["B"] = np.where(np.arange(70) < 8, np.nan, closes["B"] * 1.01 ** np.arange(70)).round(2)
     panel = panel_of(closes)
-    long = Track.of(Everything(), panel, Terms(), date(2016, 1, 6))
+    long = ReturnSeries.of(Everything(), panel, Terms(), date(2016, 1, 6))
     idle = replace(long, returns=0 * long.returns, exposure=0 * long.exposure)
     assert outcome(replace(long, markets=long.markets[:1]), idle) == "passed"  # against buy-and-hold alone
     assert outcome(long, idle) == "rejected"

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from paperdesk import Agent, InputError, Range, Weights, api
-from paperdesk.evaluation.agent_spec import Subject
+from paperdesk.evaluation.agent_spec import AgentSpec
 from paperdesk.loading import agent_class
 from tests.evaluation.conftest import FOLLOWER, diary
 
@@ -107,4 +107,4 @@ def test_declared_ranges_are_valid_from_end_to_end(name):
     assert ranges
     for parameter, values in ranges.items():
         for value in (values.low, values.high) if isinstance(values, Range) else values:
-            assert getattr(Subject(name, {parameter: value}).params, parameter) == value
+            assert getattr(AgentSpec(name, {parameter: value}).params, parameter) == value

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from paperdesk import load_panel
-from paperdesk.fetching import symbol_update as top_up
+from paperdesk.fetching import symbol_update
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE
 from tests.feeds.standins import Bar, ticking, wave
@@ -40,7 +40,7 @@ def test_a_dataset_is_built_then_topped_up_both_ways_and_replays(cli, web):
 
 
 def test_an_interrupted_download_resumes(cli, web, monkeypatch):
-    monkeypatch.setattr(top_up, "_CHUNK_BARS", 24)
+    monkeypatch.setattr(symbol_update, "_CHUNK_BARS", 24)
 
     def failing():
         if sum("klines" in url for url in web.urls) == 2:

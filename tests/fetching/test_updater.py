@@ -9,16 +9,16 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from paperdesk.daemon.data.polling import Gatherer
+from paperdesk.daemon.data.polling import PollingThreads
 from paperdesk.feeds.files import FilesFeed
 
 from paperdesk import InputError
 from paperdesk.feed import Want
-from paperdesk.fetching.adapter import Supplier, Suppliers
+from paperdesk.fetching.adapter import FeedAdapter, FeedChains
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import RemoteFeed, Throttled, Unavailable
 from paperdesk.fetching.store import Store
-from paperdesk.fetching.updater import Collector
+from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY, MINUTE
 
@@ -48,18 +48,18 @@ def collect(tmp_path):
     """Polls each second up to a time, and returns how many minutes are complete."""
 
     def over(*feeds):
-        suppliers = tuple(Supplier(f"feed{number}", feed) for number, feed in enumerate(feeds))
+        adapters = tuple(FeedAdapter(f"feed{number}", feed) for number, feed in enumerate(feeds))
         want = Want("crypto", MINUTE, ("A", "B"))
-        run.collector = Collector(Store(tmp_path, "crypto", MINUTE), want, Suppliers(suppliers, ()), START)
+        run.updater = StoreUpdater(Store(tmp_path, "crypto", MINUTE), want, FeedChains(adapters, ()), START)
         run.now = START + 2 * MINUTE + 4
         return run
 
     def run(minute, second):
         while run.now < START + minute * MINUTE + second:
             run.now += 1
-            if run.collector.is_due(run.now):
-                run.collector.collect(lambda: run.now)
-        return (run.collector.complete_until - START) / MINUTE
+            if run.updater.is_due(run.now):
+                run.updater.collect(lambda: run.now)
+        return (run.updater.complete_until - START) / MINUTE
 
     return over
 
@@ -85,14 +85,14 @@ def test_a_source_that_recovers_in_the_middle_of_a_round_costs_no_bar(collect):
     assert until(9, 0) == 2
 
     def recover_after_a(*question):
-        assert until.collector.complete_until == START + 2 * MINUTE
+        assert until.updater.complete_until == START + 2 * MINUTE
         bars = answer(*question)
         feed.minutes = {"A": range(20), "B": range(20)}
         return bars
 
     feed.bars = recover_after_a
     assert until(9, 6) == 9
-    assert len(pd.read_parquet(until.collector.store.folder / "bars.parquet")) == 2 * 9
+    assert len(pd.read_parquet(until.updater.store.folder / "bars.parquet")) == 2 * 9
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_symbol_that_alone_keeps_failing_stops_holding_up_the_others(collect, 
     assert until(2, 10) == 2
     feed.minutes["B"] = failure
     assert until(6, 50) == complete
-    assert str(until.collector.last_round.failures["B"]) == f"feeds.feed0: {failure}"
+    assert str(until.updater.last_round.failures["B"]) == f"feeds.feed0: {failure}"
 
 
 def test_an_outage_is_waited_out_however_long(collect):
@@ -125,14 +125,14 @@ def test_a_symbol_that_has_stopped_costs_one_short_request_a_bar_until_it_is_bac
     assert (until(45, 50), feed.asked.count("B")) == (45, 5)
     feed.minutes["B"] = range(99)
     until(46, 50)
-    assert len(pd.read_parquet(until.collector.store.folder / "bars.parquet")) == 2 * 46
+    assert len(pd.read_parquet(until.updater.store.folder / "bars.parquet")) == 2 * 46
 
 
 def test_a_refusal_of_everything_is_not_asked_again_soon(collect):
     feed = Exchange(A=InputError("Blocked."), B=InputError("Blocked."))
     until = collect(feed)
     until(30, 0)
-    assert (feed.asked, str(until.collector.trouble)) == (["A", "B"], "feeds.feed0: Blocked.")
+    assert (feed.asked, str(until.updater.trouble)) == (["A", "B"], "feeds.feed0: Blocked.")
 
 
 @pytest.mark.parametrize("first", [Unavailable("Down."), KeyError("a bug"), [0, 1]])
@@ -143,19 +143,19 @@ def test_the_next_feed_stands_in_for_one_that_fails_or_lags(collect, first):
 def test_a_hanging_news_feed_delays_no_bar(collect):
     stop, wire = threading.Event(), Exchange()
     wire.news = lambda market, symbols: stop.wait()
-    collector = collect(Exchange(A=range(9), B=range(9))).collector
-    collector.suppliers = replace(collector.suppliers, news=(Supplier("wire", wire),))
-    gatherer, clock = Gatherer(collector.store), [START + 2 * MINUTE + 5]
-    gatherer.collectors.append(collector)
-    gatherer.start(lambda: clock[0], stop)
+    updater = collect(Exchange(A=range(9), B=range(9))).updater
+    updater.adapters = replace(updater.adapters, news=(FeedAdapter("wire", wire),))
+    poller, clock = PollingThreads(updater.store), [START + 2 * MINUTE + 5]
+    poller.updaters.append(updater)
+    poller.start(lambda: clock[0], stop)
     try:
         for minute in (2, 3):
             clock[0], deadline = START + minute * MINUTE + 5, time.monotonic() + 60
-            while collector.complete_until < START + minute * MINUTE and time.monotonic() < deadline:
+            while updater.complete_until < START + minute * MINUTE and time.monotonic() < deadline:
                 time.sleep(0.01)
     finally:
         stop.set()
-    assert collector.complete_until == START + 3 * MINUTE
+    assert updater.complete_until == START + 3 * MINUTE
 
 
 def test_a_recent_gap_is_asked_for_again(collect):
@@ -164,7 +164,7 @@ def test_a_recent_gap_is_asked_for_again(collect):
     until(15, 10)
     feed.minutes["A"] = range(30)
     until(16, 10)
-    assert len(pd.read_parquet(until.collector.store.folder / "bars.parquet")) == 2 * 16
+    assert len(pd.read_parquet(until.updater.store.folder / "bars.parquet")) == 2 * 16
 
 
 def test_a_full_disk_loses_nothing(collect, monkeypatch):
@@ -176,9 +176,9 @@ def test_a_full_disk_loses_nothing(collect, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
         assert until(5, 10) == 2
-    assert "No space left" in str(until.collector.trouble)
+    assert "No space left" in str(until.updater.trouble)
     assert until(5, 20) == 5
-    assert len(pd.read_parquet(until.collector.store.folder / "bars.parquet")) == 2 * 5
+    assert len(pd.read_parquet(until.updater.store.folder / "bars.parquet")) == 2 * 5
 
 
 def test_a_refused_symbol_delays_one_bar_and_then_costs_one_request_a_bar(collect):
@@ -212,12 +212,12 @@ class Wire(Exchange):
 def test_news_for_500_symbols_stays_within_one_budget_and_each_has_its_turns(tmp_path):
     wire, store = Wire(), Store(tmp_path, "crypto", MINUTE)
     store.add_news = lambda items, received_at: None
-    suppliers = Suppliers((Supplier("bars", Exchange()),), (), (Supplier("wire", wire),))
+    adapters = FeedChains((FeedAdapter("bars", Exchange()),), (), (FeedAdapter("wire", wire),))
     wants = [Want("crypto", MINUTE, ("BAD", *(f"{name}{number}" for number in range(249)))) for name in "AB"]
-    collectors = [Collector(store, want, suppliers, START) for want in wants]
+    updaters = [StoreUpdater(store, want, adapters, START) for want in wants]
     for now in range(START, START + DAY, MINUTE):
-        for collector in collectors:
-            collector.collect_news(now)
+        for updater in updaters:
+            updater.collect_news(now)
     turns = Counter(wire.asked)
     assert 1_990 < len(wire.asked) <= 2_000
     assert (len(turns), min(turns.values())) == (499, 4)
@@ -227,7 +227,7 @@ def test_news_that_hangs_delays_no_bar_of_the_same_feed(collect):
     feed, asked, released = Exchange(A=range(9), B=range(9)), threading.Event(), threading.Event()
     feed.news = lambda market, symbols: asked.set() or released.wait(10)
     until = collect(feed)
-    news = threading.Thread(target=until.collector.suppliers.bars[0].news, args=(until.collector.want, ["A"]))
+    news = threading.Thread(target=until.updater.adapters.bars[0].news, args=(until.updater.want, ["A"]))
     news.start()
     asked.wait(10)
     assert (until(3, 10), news.is_alive()) == (3, True)
@@ -238,8 +238,8 @@ def test_a_first_download_does_not_delay_the_bars_of_another_account(collect):
     feed, stop = Exchange(**dict.fromkeys("ABCDE", range(9))), threading.Event()
     until, answer = collect(feed), feed.bars
     assert until(2, 10) == 2
-    trading, clock = until.collector, [until.now]
-    starting = Collector(trading.store, Want("crypto", MINUTE, ("C", "D", "E")), trading.suppliers, START)
+    trading, clock = until.updater, [until.now]
+    starting = StoreUpdater(trading.store, Want("crypto", MINUTE, ("C", "D", "E")), trading.adapters, START)
 
     def slowly(market, symbol, *span):
         clock[0] += MINUTE * (symbol == "C")
@@ -247,10 +247,10 @@ def test_a_first_download_does_not_delay_the_bars_of_another_account(collect):
             stop.set()
         return answer(market, symbol, *span)
 
-    feed.bars, gatherer = slowly, Gatherer(trading.store)
+    feed.bars, poller = slowly, PollingThreads(trading.store)
     feed.asked.clear()
-    gatherer.collectors += [trading, starting]
-    gatherer.start(lambda: clock[0], stop)
+    poller.updaters += [trading, starting]
+    poller.start(lambda: clock[0], stop)
     assert stop.wait(60)
     assert feed.asked[:4] == ["C", "A", "B", "D"]
 
@@ -259,8 +259,6 @@ def test_a_bar_that_a_local_feed_has_not_finished_writing_waits_for_the_patience
     path, want = tmp_path / "A.csv", Want("crypto", MINUTE, ("A/USD",))
     rows = [f"A/USD,2024-10-04 00:0{minute},122,123,121,122" for minute in (0, 1)]
     path.write_text("\n".join(["symbol,time,open,high,low,close", *rows]))
-    supplier = Supplier("files", FilesFeed(FilesFeed.Params(path=path)))
-    counts = [
-        len(supplier.bars(want, "A/USD", START, START + DAY, START + 2 * MINUTE + wait).bars) for wait in (10, 30)
-    ]
+    adapter = FeedAdapter("files", FilesFeed(FilesFeed.Params(path=path)))
+    counts = [len(adapter.bars(want, "A/USD", START, START + DAY, START + 2 * MINUTE + wait).bars) for wait in (10, 30)]
     assert counts == [1, 2]

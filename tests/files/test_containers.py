@@ -102,7 +102,7 @@ def test_several_tables_in_one_container_are_refused(tmp_path):
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_TEXT_BYTES", 10_000)
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 10_000)
     (tmp_path / "KO.csv.gz").write_bytes(gzip.compress(TEXT.encode() * 1_000))
     with pytest.raises(InputError, match="bytes once unpacked"):
         load_panel(tmp_path, "us")

@@ -82,7 +82,7 @@ def test_a_shared_part_is_computed_once_while_the_cache_has_room(monkeypatch):
     texts = ["Abs(Std(close, 5))", "Abs(Med(close, 5))", "Std(close, 5) + Med(close, 5)", "Std(close, 5)"]
     roomy = computed(panel, *texts)
     assert sorted(calls) == ["Abs", "Abs", "Add", "Med", "Std"]
-    monkeypatch.setattr(engine, "_MOST_SHARED", 1)
+    monkeypatch.setattr(engine, "_MAX_SHARED", 1)
     assert_allclose(computed(panel, *texts), roomy, rtol=0)
     assert calls.count("Std") > 2
 

@@ -15,9 +15,9 @@ from paperdesk.plugins.factors.tree_check import require_plain_trees
 from paperdesk import InputError, LearningAgent
 from paperdesk.files.dataset import Dataset
 from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import MISFIT
+from paperdesk.learning.model_validation import WEIGHTS_MISMATCH
 from paperdesk.learning.training import Training
-from paperdesk.loading import hire, learner_of
+from paperdesk.loading import make_agent, resolve_trainable
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
 from paperdesk.replay import replay
@@ -55,13 +55,13 @@ def market_of(name):
 
 @cache
 def tiny(name):
-    agent, kind, params = learner_of(name.split()[0], TINY[name])
+    agent, kind, params = resolve_trainable(name.split()[0], TINY[name])
     return kind.train(params, Training(agent, market_of(name), 0, seeds=[0, 1]))
 
 
 def trade(name, folder, **given):
     """Everything that `replay` asks of an agent."""
-    agent, panel = hire(name.split()[0], given, Model.load(folder)), market_of(name)
+    agent, panel = make_agent(name.split()[0], given, Model.load(folder)), market_of(name)
     result = replay(agent, panel, None, pd.Timestamp(panel.label(len(panel) - 3)).to_pydatetime())
     assert np.isfinite(result.curve).all()
     assert isinstance(agent.describe(), str)
@@ -136,7 +136,7 @@ def test_fuzz_the_trees_that_xgboost_would_trust():
         try:
             forest = Forest([damaged], 3)
         except ValueError:
-            raise InputError(MISFIT) from None  # as the ranker does
+            raise InputError(WEIGHTS_MISMATCH) from None  # as the ranker does
         assert forest.predict(inputs).shape[1] == forest.shares(inputs).shape[1] == 50
 
     fuzz("trees", 300, make, use)
@@ -144,7 +144,7 @@ def test_fuzz_the_trees_that_xgboost_would_trust():
 
 def test_a_model_of_trees_is_checked_before_it_trades(tmp_path):
     pytest.importorskip("xgboost")
-    _, kind, params = learner_of("factors", {"search": "trees", "reach": 10, "windows": [5]})
+    _, kind, params = resolve_trainable("factors", {"search": "trees", "reach": 10, "windows": [5]})
     model = kind.train(params, Training("factors", market_of("factors"), 0, seeds=[0]))
     model.save(tmp_path)
     trade("factors", tmp_path)
@@ -152,7 +152,7 @@ def test_a_model_of_trees_is_checked_before_it_trades(tmp_path):
     trees[trees.tobytes().index(b"left_children") + 26] = 64  # the first node's child, far outside the tree
     replace(model, tensors=model.tensors | {"trees.0": trees}).save(tmp_path)
     with pytest.raises(InputError, match="do not fit"):
-        hire("factors", {}, Model.load(tmp_path)).prepare("us", 86_400, market_of("factors").symbols)
+        make_agent("factors", {}, Model.load(tmp_path)).prepare("us", 86_400, market_of("factors").symbols)
 
 
 def test_a_models_agent_is_never_a_file(tmp_path, cli):
@@ -184,8 +184,8 @@ def test_the_files_of_training_are_forgotten(tmp_path, name, key):
 def test_an_encoder_is_loaded_only_if_the_user_names_it(tmp_path):
     model = Model.load(saved("sarl", tmp_path, {"signal": "text", "encoder": "../outside"}))
     with pytest.raises(InputError, match="give encoder yourself"):
-        hire("sarl", {}, model)
-    assert hire("sarl", {"encoder": "../outside"}, model).params.encoder == "../outside"
+        make_agent("sarl", {}, model)
+    assert make_agent("sarl", {"encoder": "../outside"}, model).params.encoder == "../outside"
 
 
 class Reader(LearningAgent):
@@ -197,8 +197,8 @@ def test_a_plugins_path_is_followed_only_if_the_user_gives_it(tmp_path, monkeypa
     monkeypatch.setattr("paperdesk.loading.agent_class", lambda *_: Reader)
     model = Model(tiny("pairs").manifest.model_copy(update={"agent": "reader", "params": {"table": "../secret"}}))
     with pytest.raises(InputError, match=r"table = '\.\./secret', which lies outside"):
-        hire("reader", {}, model)
-    assert hire("reader", {"table": "own.csv"}, model, tmp_path).params.table == tmp_path / "own.csv"
+        make_agent("reader", {}, model)
+    assert make_agent("reader", {"table": "own.csv"}, model, tmp_path).params.table == tmp_path / "own.csv"
 
 
 def test_a_signal_that_reads_the_future_cannot_hide_in_the_facts(tmp_path):

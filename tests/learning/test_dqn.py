@@ -8,9 +8,9 @@ import safetensors.numpy
 import torch
 
 from paperdesk import InputError
-from paperdesk.learning.dqn.env import Environment
+from paperdesk.learning.dqn.env import VectorEnv
 from paperdesk.learning.dqn.learner import DQN
-from paperdesk.learning.dqn.replay_buffer import Memory
+from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.learning.dqn.settings import DQNSettings
 from paperdesk.learning.dqn.train import fit
 from paperdesk.learning.layers import LSTM, Convolutions
@@ -26,7 +26,7 @@ def network(seeds, settings, inputs=2, actions=2):
     return QNetwork(Perceptron([inputs, 16], generators), 16, actions, settings.dueling, generators)
 
 
-class TwoRooms(Environment):
+class TwoRooms(VectorEnv):
     """Action 1 changes rooms and action 0 stays. Staying in room 1 pays 1."""
 
     state_size, length = 2, 100
@@ -60,7 +60,7 @@ def test_updates_equal_a_textbook_implementation(variant, optimiser):
     settings = DQNSettings(optimiser=optimiser, clip_norm=0.5, target_every=3, batch=8, learning_rate=0.01, **variant)
     start, generator = network([3], settings, 5, 3), np.random.default_rng(0)
     online, target = deepcopy(start), deepcopy(start)
-    environment = Environment()
+    environment = VectorEnv()
     environment.state_size = 5
     learner = DQN(start, environment, settings, torch.device("cpu"))
     states, following = generator.normal(size=(2, 1, 40, 5)).astype(np.float32)
@@ -84,7 +84,7 @@ def test_updates_equal_a_textbook_implementation(variant, optimiser):
 
 
 def test_priorities_set_the_odds_and_the_weights_undo_them():
-    memory, zeros = Memory(1, 3, 1, 3_000, prioritised=True), np.zeros((1, 3))
+    memory, zeros = ReplayBuffer(1, 3, 1, 3_000, prioritised=True), np.zeros((1, 3))
     states = np.arange(3, dtype=np.float32).reshape(1, 3, 1)
     memory.add(states, zeros.astype(int), zeros, states, zeros.astype(bool))
     draws = np.random.default_rng(0).random((1, 3_000))

@@ -8,8 +8,8 @@ import pandas as pd
 
 from ...market.symbols import CHINESE_CODE
 from ..columns import plain_heading
-from ..limits import MOST_SYMBOLS
-from ..raw_table import Cells
+from ..limits import MAX_SYMBOLS
+from ..raw_table import RawTable
 from .hints import Assumed, Guessed
 from .units import fits_as_amount
 from .values import decimal_mark, distinct, read_numbers, read_text
@@ -34,7 +34,7 @@ _MAY_BE_SYMBOLS = {
 _TICKER = re.compile(r"(?=.*[A-Z])[A-Z0-9]{1,12}(?:[./_-][A-Z0-9]{1,6})?")
 
 
-def with_symbol_column(cells: Cells) -> tuple[Cells, dict[str, Assumed]]:
+def with_symbol_column(cells: RawTable) -> tuple[RawTable, dict[str, Assumed]]:
     """Return the cells with another column that tells several symbols apart as `symbol`, if there is one."""
     if "symbol" in cells.frame or not cells.others:
         return cells, {}
@@ -49,7 +49,7 @@ def with_symbol_column(cells: Cells) -> tuple[Cells, dict[str, Assumed]]:
     return named, {"symbol": Guessed(f"the column {heading!r}", "it tells the rows apart")}
 
 
-def with_amount_column(cells: Cells, bars: pd.DataFrame, mark: str) -> pd.DataFrame:
+def with_amount_column(cells: RawTable, bars: pd.DataFrame, mark: str) -> pd.DataFrame:
     """Return the bars with the other column that fits price × volume as `amount`, if they have none and one does."""
     if "amount" in bars or "volume" not in bars:
         return bars
@@ -60,9 +60,9 @@ def with_amount_column(cells: Cells, bars: pd.DataFrame, mark: str) -> pd.DataFr
     return bars
 
 
-def _holds_symbols(cells: Cells, name: str, times: np.ndarray) -> bool:
+def _holds_symbols(cells: RawTable, name: str, times: np.ndarray) -> bool:
     codes, values = distinct(cells.column(name))
-    if len(values) > MOST_SYMBOLS:
+    if len(values) > MAX_SYMBOLS:
         return False
     names = set(read_text(values)) - {""}
     are_tickers = all(_TICKER.fullmatch(name) for name in names)
@@ -78,7 +78,7 @@ def _holds_symbols(cells: Cells, name: str, times: np.ndarray) -> bool:
     return (separates and (is_likely or are_tickers)) or (is_likely and _changes_with_price(cells, codes))
 
 
-def _changes_with_price(cells: Cells, codes: np.ndarray) -> bool:
+def _changes_with_price(cells: RawTable, codes: np.ndarray) -> bool:
     """Return whether a column's values come in runs, most of which begin at over twice or under half the last close."""
     changes = np.flatnonzero(np.diff(codes))
     if (

@@ -17,7 +17,7 @@ _KLINE_WIDTH = 12  # an exchange's dump of candles, in which the quote volume fo
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvDialect:
     header: list[str]
     separator: str  # of the rows, which need not be the header's
     header_line: int  # counted from 1
@@ -27,7 +27,7 @@ class Layout:
     is_guessed: bool = False
 
 
-def find_layout(top: list[str], wanted: Collection[str], hints: Hints | None) -> Layout:
+def find_dialect(top: list[str], wanted: Collection[str], hints: Hints | None) -> CsvDialect:
     """From a file's first lines. Only a price file, which has hints, may do without a header."""
     known, layout = _best_header(top, wanted)
     if hints and (hints.columns or known < 2) and (bare := _without_header(top, hints.columns)):
@@ -40,19 +40,19 @@ def find_layout(top: list[str], wanted: Collection[str], hints: Hints | None) ->
     return layout
 
 
-def _best_header(top: list[str], wanted: Collection[str]) -> tuple[int, Layout]:
+def _best_header(top: list[str], wanted: Collection[str]) -> tuple[int, CsvDialect]:
     """The line and separator that yield the most known column names, and how many."""
-    most, best = -1, Layout([], ",", 1, 1)
+    most, best = -1, CsvDialect([], ",", 1, 1)
     for number, line in enumerate(top, 1):
         if most > 2 and _is_row(_split(line, best.separator)):
             break
         for separator in SEPARATORS if line.strip() else "":
             if (known := count_known(header := _split(line, separator), wanted)) > most:
-                most, best = known, Layout(header, separator, number, number, "".join(top[: number - 1]))
+                most, best = known, CsvDialect(header, separator, number, number, "".join(top[: number - 1]))
     return most, best
 
 
-def _with_more_header_rows(layout: Layout, top: list[str]) -> Layout:
+def _with_more_header_rows(layout: CsvDialect, top: list[str]) -> CsvDialect:
     """pandas writes columns of two levels as a row of fields, a row of symbols, and a row that names the dates."""
     header, symbols, above = list(layout.header), (), layout.lines_above
     for number in range(max(above - 2, 0), min(above + 2, len(top))):
@@ -68,7 +68,7 @@ def _with_more_header_rows(layout: Layout, top: list[str]) -> Layout:
     return replace(layout, header=header, symbols=symbols, lines_above=above)
 
 
-def _without_header(top: list[str], names: tuple[str, ...] | None) -> Layout | None:
+def _without_header(top: list[str], names: tuple[str, ...] | None) -> CsvDialect | None:
     for number, line in enumerate(top):
         separator = max(SEPARATORS, key=lambda separator: _count_numbers(_split(line, separator)))
         if not _is_row(cells := _split(line, separator)):
@@ -78,7 +78,7 @@ def _without_header(top: list[str], names: tuple[str, ...] | None) -> Layout | N
         timing = ["date", "time"] if _CLOCK.fullmatch(cells[1]) else ["time"]
         header = list(names or [*timing, *_BAR, *["", "amount"] * (len(cells) == _KLINE_WIDTH)][: len(cells)])
         header += [""] * (len(cells) - len(header))
-        return Layout(header, separator, number + 1, number, "".join(top[:number]), is_guessed=not names)
+        return CsvDialect(header, separator, number + 1, number, "".join(top[:number]), is_guessed=not names)
     return None
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ...errors import InputError
 from ...market.venues import VENUES, Market
-from ..raw_table import Cells
+from ..raw_table import RawTable
 from .hints import ask_for
 from .values import arrow_of, as_text, distinct
 
@@ -33,7 +33,7 @@ SPREADSHEET_EPOCH = 25_569  # The number of 1970-01-01 in a spreadsheet.
 
 
 @dataclass(frozen=True)
-class Moments:
+class Datetimes:
     """A column's distinct moments. `codes` gives each row's position among them."""
 
     codes: np.ndarray
@@ -64,7 +64,7 @@ class Moments:
         return np.where(np.isnat(self.offsets), self.written, self.written - self.offsets)
 
 
-def read_moments(cells: Cells, name: str) -> Moments:
+def read_datetimes(cells: RawTable, name: str) -> Datetimes:
     codes, values = distinct(cells.column(name))
     stored = arrow_of(values).type
     if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
@@ -73,7 +73,7 @@ def read_moments(cells: Cells, name: str) -> Moments:
         # Arrow would write a large float with an exponent, like an epoch that a spreadsheet has rounded.
         text = values.map("{:f}".format, "ignore").astype("str") if pa.types.is_floating(stored) else values
         written, offsets = _parse_moments(as_text(text).fillna(""), cells, name, codes)
-    return Moments(codes, written, offsets)
+    return Datetimes(codes, written, offsets)
 
 
 def _stored_moments(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -85,7 +85,7 @@ def _stored_moments(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return written, written - utc
 
 
-def _parse_moments(text: pd.Series, cells: Cells, name: str, codes: np.ndarray) -> tuple[np.ndarray, ...]:
+def _parse_moments(text: pd.Series, cells: RawTable, name: str, codes: np.ndarray) -> tuple[np.ndarray, ...]:
     with suppress(pa.ArrowInvalid):  # Most files hold plain ISO dates, which need none of the rest.
         return _stored_moments(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s"))))
     numeric = text.str.replace(COMPACT, r"\1 \2:\3:\4", regex=True).str.rstrip(": ")

@@ -10,8 +10,8 @@ from ...market.checks.sessions import in_extended_hours
 from ...market.rules import Venue
 from ...market.times import DAY, HOUR, MINUTE
 from ...market.venues import VENUES, Market
-from ..raw_table import Cells
-from .datetimes import Moments
+from ..raw_table import RawTable
+from .datetimes import Datetimes
 from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 
 _DAYS_JUDGED = 30  # on each side of the file's middle
@@ -20,7 +20,7 @@ _MERGED_BY = {"open": "first", "high": "max", "low": "min", "pre_close": "first"
 
 
 def bar_opens(
-    cells: Cells, moments: Moments, in_use: np.ndarray, market: Market
+    cells: RawTable, moments: Datetimes, in_use: np.ndarray, market: Market
 ) -> tuple[np.ndarray, dict[str, Assumed]]:
     """Each of the moments as its bar's open in UTC, with the zone and the label that were taken."""
     hints, zoneless = cells.hints or Hints(), np.isnat(moments.offsets)
@@ -37,7 +37,7 @@ def bar_opens(
     return times, {"zone": zone, "label": label}
 
 
-def with_repeated_hour(moments: Moments, symbols: np.ndarray, zone: str) -> Moments:
+def with_repeated_hour(moments: Datetimes, symbols: np.ndarray, zone: str) -> Datetimes:
     """Return the moments, with an offset for the rows in the second run of the hour that repeats when clocks go back.
 
     Only the order of a symbol's rows tells the two runs apart.
@@ -56,7 +56,7 @@ def with_repeated_hour(moments: Moments, symbols: np.ndarray, zone: str) -> Mome
     codes = moments.codes.astype("i8")
     codes[second] = len(moments.written) + places
     offsets = moments.written[own] - winter[own]
-    return Moments(codes, np.append(moments.written, moments.written[own]), np.append(moments.offsets, offsets))
+    return Datetimes(codes, np.append(moments.written, moments.written[own]), np.append(moments.offsets, offsets))
 
 
 def merge_bars(bars: pd.DataFrame) -> pd.DataFrame:
@@ -68,7 +68,7 @@ def merge_bars(bars: pd.DataFrame) -> pd.DataFrame:
     return merged.assign(**sums).reset_index()
 
 
-def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
+def _zone(cells: RawTable, written: np.ndarray, market: Market) -> Assumed:
     if VENUES[market].always_open or cells.is_datasets:
         return Guessed("UTC", "the default")
     clocks = _judged(written)
@@ -91,7 +91,7 @@ def _zone(cells: Cells, written: np.ndarray, market: Market) -> Assumed:
     )
 
 
-def _label(cells: Cells, times: np.ndarray, market: Market) -> Assumed:
+def _label(cells: RawTable, times: np.ndarray, market: Market) -> Assumed:
     if not VENUES[market].always_open and not cells.is_datasets and len(judged := _judged(times)):
         begins, ends = _in_session(judged, market)
         at_opening, at_closing = (begins & ~ends).sum(), (ends & ~begins).sum()

@@ -11,7 +11,7 @@ import pandas as pd
 from ...errors import InputError
 from ...market.venues import VENUES, Market
 from ..columns import plain_heading
-from ..raw_table import Cells
+from ..raw_table import RawTable
 from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 
 LOT = 100
@@ -36,7 +36,7 @@ _ADJUSTMENTS = ["adj_factor", "adj_close", "pre_close"]
 _MISFIT = "older ones do not fit the amounts"
 
 
-def in_shares(cells: Cells, bars: pd.DataFrame, market: Market) -> tuple[pd.DataFrame, Assumed]:
+def in_shares(cells: RawTable, bars: pd.DataFrame, market: Market) -> tuple[pd.DataFrame, Assumed]:
     """With volume in shares or coins, and amount in the currency itself."""
     given = cells.hints and cells.hints.volume
     if given == "ticks":
@@ -82,7 +82,9 @@ def in_shares(cells: Cells, bars: pd.DataFrame, market: Market) -> tuple[pd.Data
     return bars.assign(**scaled) if scaled else bars, taken("lots" if "volume" in scaled else "shares", because)
 
 
-def settle_adjustment(cells: Cells, bars: pd.DataFrame, market: Market) -> tuple[pd.DataFrame, Assumed, frozenset[str]]:
+def settle_adjustment(
+    cells: RawTable, bars: pd.DataFrame, market: Market
+) -> tuple[pd.DataFrame, Assumed, frozenset[str]]:
     """The bars, what their prices are taken for, and the symbols that are known to be adjusted.
 
     Those lose their adjustment columns, which would count each action a second time.
@@ -121,7 +123,7 @@ def settle_adjustment(cells: Cells, bars: pd.DataFrame, market: Market) -> tuple
     return cleared, taken("adjusted", because), frozenset(bars.loc[adjusted, "symbol"].unique())
 
 
-def _is_adjusted_history(cells: Cells, bars: pd.DataFrame) -> bool:
+def _is_adjusted_history(cells: RawTable, bars: pd.DataFrame) -> bool:
     """Return whether this is yfinance's default table, which lists the actions that its prices hold already."""
     has_its_headings = {"dividends", "stocksplits"} <= set(map(plain_heading, cells.header))
     if not has_its_headings or bars.columns.isin(_ADJUSTMENTS).any():

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pandas.api.types import is_numeric_dtype
 
 from ...errors import InputError
-from ..raw_table import Cells
+from ..raw_table import RawTable
 from .hints import ask_for
 
 BLANKS = ["", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"]
@@ -92,7 +92,7 @@ def read_ratios(column: pd.Series, mark: str) -> np.ndarray:
     return numbers
 
 
-def decimal_mark(cells: Cells, names: Iterable[str]) -> str:
+def decimal_mark(cells: RawTable, names: Iterable[str]) -> str:
     """Whether the file's decimals follow "." or ",", going by the numbers that can be read only one way."""
     if cells.hints and cells.hints.decimal:
         return "," if cells.hints.decimal == "comma" else "."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 
-class Environment:
+class VectorEnv:
     """Accounts that step together. Arrays are seeds × accounts, and float32 states have their size last."""
 
     state_size: int

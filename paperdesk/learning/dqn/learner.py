@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from ..networks import flatten
-from .env import Environment
-from .replay_buffer import Memory
+from .env import VectorEnv
+from .replay_buffer import ReplayBuffer
 from .settings import DQNSettings
 
 _FIRST_BETA = 0.4
@@ -21,9 +21,7 @@ class DQN:
     A network masks an action by giving it a value of minus infinity.
     """
 
-    def __init__(
-        self, network: nn.Module, environment: Environment, settings: DQNSettings, device: torch.device
-    ) -> None:
+    def __init__(self, network: nn.Module, environment: VectorEnv, settings: DQNSettings, device: torch.device) -> None:
         self.settings, self.device, self.environment = settings, device, environment
         self.online = network.to(device)
         self.target = deepcopy(self.online).requires_grad_(False)
@@ -34,7 +32,7 @@ class DQN:
         )
         self.updates = 0
         size = environment.state_size
-        self.memory = Memory(len(self.weights), settings.memory, size, settings.batch, settings.prioritised)
+        self.memory = ReplayBuffer(len(self.weights), settings.memory, size, settings.batch, settings.prioritised)
 
         self._parameters = list(self.online.parameters())
         self._gradient = torch.zeros_like(self.weights)

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...errors import InputError, listing
+from ...errors import InputError, join_names
 from ..model import Model
-from ..model_validation import MISFIT
+from ..model_validation import WEIGHTS_MISMATCH
 from ..networks import flatten
-from .env import Environment
+from .env import VectorEnv
 from .learner import DQN
 from .settings import DQNSettings
 
@@ -31,8 +31,8 @@ def require_features(model: Model, names: Sequence[str]) -> None:
     if (trained := model.manifest.features) != list(names):
         differing = sorted(set(trained) ^ set(names))
         raise InputError(
-            f"The model was trained on other features than the agent computes ({listing(differing) or 'their order'}). "
-            "Train it again."
+            f"The model was trained on other features than the agent computes "
+            f"({join_names(differing) or 'their order'}). Train it again."
         )
 
 
@@ -55,7 +55,7 @@ class Policy:
     ) -> None:
         """Remember a transition and update once. All that was learned lives in `saved`, the agent's state."""
         if self._learner is None:
-            live = Environment()
+            live = VectorEnv()
             live.state_size = size
             self._learner = DQN(self._trained, live, settings, torch.device("cpu"))
             kept = {key.removeprefix(_PREFIX): array for key, array in saved.items() if key.startswith(_PREFIX)}
@@ -79,7 +79,7 @@ class Policy:
 def _voters(model: Model, seed: int | None) -> slice:
     seeds = model.manifest.seeds
     if seed is not None and seed not in seeds:
-        raise InputError(f"seed = {seed}: the model was trained with {listing(seeds)}. Choose one of them.")
+        raise InputError(f"seed = {seed}: the model was trained with {join_names(seeds)}. Choose one of them.")
     return slice(None) if seed is None else slice(seeds.index(seed), seeds.index(seed) + 1)
 
 
@@ -87,5 +87,5 @@ def _loaded(network: Network, model: Model, seeds: slice) -> Network:
     try:
         network.load_state_dict({name: torch.tensor(model.tensors[name][seeds]) for name in network.state_dict()})
     except (KeyError, IndexError, RuntimeError):
-        raise InputError(MISFIT) from None
+        raise InputError(WEIGHTS_MISMATCH) from None
     return network

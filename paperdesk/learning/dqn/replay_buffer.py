@@ -9,7 +9,7 @@ from numba import njit
 _PRIORITY_EXPONENT, _PRIORITY_FLOOR = 0.6, 1e-6
 
 
-class Memory:
+class ReplayBuffer:
     """Each transition is one float32 row: state, next state, action, reward, and 1 unless it ended there."""
 
     def __init__(self, seeds: int, capacity: int, state_size: int, batch: int, prioritised: bool) -> None:

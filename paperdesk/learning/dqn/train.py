@@ -13,10 +13,10 @@ from torch import nn
 from ...errors import InputError
 from ...fileio import write_atomically
 from ..checkpoint import changed_params, load_checkpoint, save_checkpoint
-from ..early_stopping import CURVE_NAMES, Standing
+from ..early_stopping import CURVE_NAMES, EarlyStopping
 from ..networks import Dropout, choose_device
 from ..training import CURVES, Training
-from .env import Environment
+from .env import VectorEnv
 from .learner import DQN
 from .settings import DQNSettings
 
@@ -37,7 +37,7 @@ class Fitted:
 
 def fit(
     network: nn.Module,
-    environment: Environment,
+    environment: VectorEnv,
     settings: DQNSettings,
     training: Training,
     validate: Callable[[DQN], np.ndarray] | None = None,
@@ -51,7 +51,7 @@ def fit(
     learner = DQN(network, environment, settings, choose_device(training.device))
     if learner.weights.shape[1] < 10_000:
         torch.set_num_threads(1)  # threads cost a small network more than they give
-    standing = Standing(learner.weights.numpy(force=True))
+    standing = EarlyStopping(learner.weights.numpy(force=True))
     identity = training.identity(settings) if training.folder else {}
     if training.folder and training.resumes and (arrays := load_checkpoint(training.folder, identity)):
         learner.restore(arrays)
@@ -101,7 +101,7 @@ def fit(
     return Fitted(learner, len(standing.curves) * length, ending + turned)
 
 
-def greedy_rewards(learner: DQN, environment: Environment) -> Iterator[np.ndarray]:
+def greedy_rewards(learner: DQN, environment: VectorEnv) -> Iterator[np.ndarray]:
     """Play one round without exploration, giving each step's rewards."""
     states = environment.reset([np.random.default_rng(0) for _ in learner.weights])
     for _ in range(environment.length):
@@ -109,7 +109,7 @@ def greedy_rewards(learner: DQN, environment: Environment) -> Iterator[np.ndarra
         yield rewards
 
 
-def play_greedily(learner: DQN, environment: Environment) -> np.ndarray:
+def play_greedily(learner: DQN, environment: VectorEnv) -> np.ndarray:
     """Each seed's mean reward over one round without exploration."""
     return np.mean([rewards.mean(axis=1) for rewards in greedy_rewards(learner, environment)], axis=0)
 

@@ -17,7 +17,7 @@ from .learner import Learner
 from .rollout import Rollout
 
 _DAMPING, _CONJUGATE_STEPS, _THINNING = 0.1, 10, 5
-_SHRINK, _MOST_SHRINKS = 0.8, 10
+_SHRINK, _MAX_SHRINKS = 0.8, 10
 
 
 class OnPolicy(Learner):
@@ -112,7 +112,7 @@ class TRPO(OnPolicy):
         step = direction * (2 * self.settings.kl_limit / (direction @ gradient).clamp(min=1e-12)).sqrt()
         with torch.no_grad():
             start = parameters_to_vector(actor)
-            for shrinks in range(_MOST_SHRINKS):
+            for shrinks in range(_MAX_SHRINKS):
                 _assign(actor, start + step * _SHRINK**shrinks)
                 reached, moved = assess()
                 if moved <= self.settings.kl_limit and reached > objective:

@@ -2,10 +2,10 @@
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ...settings import Strict
+from ...settings import StrictModel
 
 
-class GradientSettings(Strict):
+class GradientSettings(StrictModel):
     learning_rate: PositiveFloat = 0.001
     discount: float = Field(1.0, ge=0, le=1)
     gae: float = Field(0.95, ge=0, le=1)  # from one-step advantages at 0 to whole returns at 1

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from ...errors import SymbolError, listing
+from ...errors import SymbolError, join_names
 from ...files.dataset import Dataset
 from ..actions import day_numbers
 from ..symbols import LISTING_DATE, ticker_of
@@ -101,7 +101,7 @@ def describe_coverage(members: pd.DataFrame | None, symbols: pd.Index, days: np.
         return []
     return [
         f"The data has bars for {len(due) - len(absent):,} of the {len(due):,} symbols that were in the universe "
-        f"during its span. It lacks {listing(absent, 3)}."
+        f"during its span. It lacks {join_names(absent, 3)}."
     ]
 
 

@@ -18,8 +18,8 @@ from .contract import Classifier, Examples
 
 EMBEDDING_SIZE = 32
 _UNITS = 50  # in each direction
-_MOST_WORDS, _MOST_SENTENCES, _BODY_SENTENCES = 48, 24, 3
-_LARGEST_VOCABULARY, _RAREST = 20_000, 3
+_MAX_WORDS, _MAX_SENTENCES, _BODY_SENTENCES = 48, 24, 3
+_MAX_VOCABULARY, _RAREST = 20_000, 3
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])")
 
 
@@ -33,14 +33,14 @@ def documents_in(panel: Panel) -> tuple[np.ndarray, np.ndarray, list[list[Story]
 def sentences_of(stories: Sequence[Story]) -> list[list[str]]:
     """The words of the newest headlines and, if there is room, of each body's first sentences."""
     bodies = [sentence for story in stories for sentence in _SENTENCE_END.split(story.body)[:_BODY_SENTENCES]]
-    sentences = [words_of(text)[:_MOST_WORDS] for text in (*bodies, *(story.headline for story in stories))]
-    return [words for words in sentences if words][-_MOST_SENTENCES:]
+    sentences = [words_of(text)[:_MAX_WORDS] for text in (*bodies, *(story.headline for story in stories))]
+    return [words for words in sentences if words][-_MAX_SENTENCES:]
 
 
 def common_words(panel: Panel) -> list[str]:
     sentences = (sentence for stories in documents_in(panel)[2] for sentence in sentences_of(stories))
     counts = Counter(word for sentence in sentences for word in sentence)
-    return [word for word, count in counts.most_common(_LARGEST_VOCABULARY) if count >= _RAREST]
+    return [word for word, count in counts.most_common(_MAX_VOCABULARY) if count >= _RAREST]
 
 
 class NewsClassifier(Classifier):

@@ -7,7 +7,7 @@ import torch
 
 from paperdesk import InputError, Panel
 from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import MISFIT, require_tensors
+from paperdesk.learning.model_validation import WEIGHTS_MISMATCH, require_tensors
 
 from ..params import SarlParams
 from .attention import NewsClassifier, common_words, documents_in
@@ -58,7 +58,7 @@ def trained_signal(params: SarlParams, model: Model) -> Signal:
     facts, tensors = model.manifest.facts, model.tensors
     # Simulated labels read the future, which the reports and the daemon know from the parameter alone.
     if facts["signal"] not in (("news", "prices") if params.signal == "auto" else (params.signal,)):
-        raise InputError(MISFIT)
+        raise InputError(WEIGHTS_MISMATCH)
     words, vectors = _vocabulary(tensors) if facts["signal"] == "news" else ([], None)
     signal = _signal(params, facts, words, vectors)
     if isinstance(signal, TextClassifier) and signal.encoder.identity != facts.get("encoder"):
@@ -72,7 +72,7 @@ def _vocabulary(tensors: dict[str, np.ndarray]) -> tuple[list[str], np.ndarray]:
     text = tensors.get("words", np.empty(0)).tobytes().decode(errors="replace")
     words, table = text.split(" ") if text else [], tensors.get("signal.embedding.weight", np.empty(0))
     if table.shape[:-1] != (len(words) + 1,) or not 0 < table.shape[1] <= _WIDEST_VECTOR or table.dtype != np.float32:
-        raise InputError(MISFIT)
+        raise InputError(WEIGHTS_MISMATCH)
     return words, table[1:]
 
 

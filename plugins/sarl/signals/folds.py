@@ -15,12 +15,12 @@ from paperdesk.learning.policy_gradient.settings import GradientSettings
 from ..inputs import DELAY, next_moves
 from .contract import Classifier
 
-_HELD_OUT_EVERY, _MOST_HELD_OUT = 5, 8_192  # bars, and examples
+_HELD_OUT_EVERY, _MAX_HELD_OUT = 5, 8_192  # bars, and examples
 _CHECK_EVERY, _PATIENCE = 25, 4
 _HEAVIEST = 3.0  # times the mean move
 
 
-class WalkForward:
+class OutOfFoldPredictor:
     """The span is cut into equal parts. Each fold learns from all parts so far, and then reads the next.
 
     The first part thus has no readings. The last fold has learned from the whole span, and reads what follows it.
@@ -44,7 +44,7 @@ class WalkForward:
         taught, held_out = (np.flatnonzero(known & ((rows % _HELD_OUT_EVERY == 0) == out)) for out in (False, True))
         if not (len(taught) and len(held_out)):
             return True
-        held_out = generator.permutation(held_out)[:_MOST_HELD_OUT]
+        held_out = generator.permutation(held_out)[:_MAX_HELD_OUT]
         worth = _worth(self._moves, taught) if classifier.params.labels == "fills" else torch.ones_like(self._moves)
 
         def loss_of(odds: Tensor, numbers: np.ndarray) -> Tensor:

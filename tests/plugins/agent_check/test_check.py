@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from paperdesk.plugins.agent_check.markets import simulated_grounds, with_other_future
+from paperdesk.plugins.agent_check.markets import simulated_markets, with_other_future
 
 from tests.daemon.helpers import save
 from tests.markets import bars_of, walks
@@ -96,7 +96,7 @@ def test_it_takes_the_users_data_and_model(cli):
 
 
 def test_another_future_keeps_the_past_and_turns_the_next_move():
-    panel = simulated_grounds("us", None, [], None, None)[0].load(("VIX",), True)
+    panel = simulated_markets("us", None, [], None, None)[0].load(("VIX",), True)
     row = len(panel) - 20
     other = with_other_future(panel, row)
     assert other[: row + 1].fingerprint() == panel[: row + 1].fingerprint()

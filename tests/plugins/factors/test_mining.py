@@ -13,12 +13,12 @@ from paperdesk.plugins.factors.params import FactorsParams
 from paperdesk.plugins.factors.policy_search import PolicySearch
 from paperdesk.plugins.factors.pool import Pool
 from paperdesk.plugins.factors.ranker import Ranker
-from paperdesk.plugins.factors.sample import Sample
+from paperdesk.plugins.factors.sample import EvalSample
 from paperdesk.plugins.factors.searches import GeneticSearch
 from sklearn.linear_model import Lasso
 
 from paperdesk import InputError
-from paperdesk.formulas.evaluator import Judge
+from paperdesk.formulas.evaluator import FactorEvaluator
 from paperdesk.formulas.grammar import Grammar
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.ranks import Target
@@ -52,14 +52,14 @@ def mined(panel, seeds=(0,), folder=None, deadline=math.inf, **settings):
 
 
 def unseen(panel, ranker):
-    judge = Judge(panel, range(620, len(panel)))
+    judge = FactorEvaluator(panel, range(620, len(panel)))
     return judge, ranker.scores(panel, judge.rows)[0]
 
 
 def test_the_papers_pool_is_a_lasso_on_z_scores(bars, panel):
     params = FactorsParams(preset="paper", pool=4)
     texts = [PLANTED, "Std(volume, 30)", "Corr(close, volume, 10)", "Delta(close, 20)", "Mad(volume, 10)", "high / low"]
-    formulas, sample = list(map(parse, texts)), Sample(panel, range(60, 400), params)
+    formulas, sample = list(map(parse, texts)), EvalSample(panel, range(60, 400), params)
     pool = Pool(params, [], sample.evidence([]))
     rewards = pool.offer(formulas, sample.evidence(formulas))
 
@@ -90,7 +90,7 @@ def test_the_papers_pool_is_a_lasso_on_z_scores(bars, panel):
 
 def test_a_pool_that_was_updated_equals_one_built_afresh(panel):
     params = FactorsParams(pool=8)
-    sample = Sample(panel, range(60, 500), params)
+    sample = EvalSample(panel, range(60, 500), params)
     drafts = Grammar().write(150, np.random.default_rng(0)).formulas
     formulas, pool = [formula for formula in drafts if formula.reach <= 100], Pool(params, [], sample.evidence([]))
     for part in (formulas[:50], formulas[50:]):

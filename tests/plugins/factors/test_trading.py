@@ -13,7 +13,7 @@ from paperdesk.plugins.factors.portfolio import plan
 from paperdesk import api
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.universe import tradable
-from paperdesk.loading import hire
+from paperdesk.loading import make_agent
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, run_live, save
 
@@ -199,9 +199,9 @@ def test_a_new_model_ranks_at_once_and_not_next_month(cli):
     old, new = (
         api.train("factors", history, last="2015-10-30", seed=seed, seeds=1, params={"steps": 500}) for seed in (0, 1)
     )
-    replay(before := hire("factors", {}, old), history.panel(), None, date(2015, 12, 1), date(2015, 12, 10))
+    replay(before := make_agent("factors", {}, old), history.panel(), None, date(2015, 12, 1), date(2015, 12, 10))
     for model, trades in ((old, False), (new, True)):
-        agent = hire("factors", {}, model)
+        agent = make_agent("factors", {}, model)
         agent.state = deepcopy(before.state)
         fills = replay(agent, history.panel(), None, date(2015, 12, 11), date(2015, 12, 20)).fills
         assert bool(len(fills)) == trades

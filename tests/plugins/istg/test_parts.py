@@ -5,19 +5,19 @@ import pandas as pd
 import pytest
 import talib
 from paperdesk.plugins.istg import states as at
-from paperdesk.plugins.istg.environment import Episodes, Walk
+from paperdesk.plugins.istg.environment import EvalEnv, TrainEnv
 from paperdesk.plugins.istg.features import SERIES, market_features, market_names
 from paperdesk.plugins.istg.params import IstgParams
 from paperdesk.plugins.istg.portfolio import rebalance
 from paperdesk.plugins.istg.prefill import seed_with_good_episodes, seed_with_record
-from paperdesk.plugins.istg.rewards import gauge_of
-from paperdesk.plugins.istg.single_stock import Books
-from paperdesk.plugins.istg.tradability import Quotes
+from paperdesk.plugins.istg.rewards import reward_scale_of
+from paperdesk.plugins.istg.single_stock import AccountArrays
+from paperdesk.plugins.istg.tradability import Tradability
 from paperdesk.plugins.istg.train import prepare_stocks
 
 from paperdesk import Terms, load_panel
 from paperdesk.files.dataset import Dataset
-from paperdesk.learning.dqn.replay_buffer import Memory
+from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.learning.training import Training
 from paperdesk.market.build import build_panel
 from paperdesk.market.indicator_chunks import STRETCH_HISTORY
@@ -37,7 +37,7 @@ def walk_on(prices, **params):
     """One account, from the first of these prices on. Each day opens at the close before."""
     closes = {A: [*walks(0, 130)["A"] / 200 + 9.75, 10, *prices], B: np.full(131 + len(prices), 10.0)}
     stocks, params = stocks_of(closes, **PAPER | params)
-    walk = Walk(stocks, params, range(131, len(stocks.panel)), np.array([0]), seeds=1)
+    walk = EvalEnv(stocks, params, range(131, len(stocks.panel)), np.array([0]), seeds=1)
     return walk, walk.reset([])
 
 
@@ -131,7 +131,7 @@ def test_the_mask_leaves_only_what_can_fill():
 def test_an_episode_begins_with_no_ops_and_ends_at_a_loss_of_a_tenth():
     closes = {A: [*walks(0, 70)["A"] / 200 + 9.75, *10 * 0.99 ** np.arange(100)]}
     stocks, params = stocks_of(closes, **PAPER | {"accounts": 50, "start_held": 1})
-    episodes = Episodes(stocks, params, range(170), seeds=1)
+    episodes = TrainEnv(stocks, params, range(170), seeds=1)
     states, waits, ends = episodes.reset([np.random.default_rng(0)]), 0, []
     assert set(states[0, :, at.ROW]) == {59}
     for _ in range(22):
@@ -149,7 +149,7 @@ def test_an_episode_begins_with_no_ops_and_ends_at_a_loss_of_a_tenth():
 
 def test_known_values_are_the_rewards_that_the_broker_gives_and_the_best_that_follows():
     stocks, params = stocks_of({A: walks(2, 150)["A"]}, **PAPER | {"preset": "ev_mq", "no_ops": 0, "accounts": 21})
-    episodes, every = Episodes(stocks, params, range(150), seeds=1), np.arange(21)[None]
+    episodes, every = TrainEnv(stocks, params, range(150), seeds=1), np.arange(21)[None]
 
     def after(*actions):
         states = episodes.reset([np.random.default_rng(0)])
@@ -166,16 +166,16 @@ def test_known_values_are_the_rewards_that_the_broker_gives_and_the_best_that_fo
 def test_only_a_shared_market_is_taken_out_of_the_rewards():
     own, market = walks(0, 2_000, "ABCDEF"), walks(1, 2_000, volatility=0.03)["A"]
     apart, together = panel_of(own), panel_of({name: prices * market for name, prices in own.items()})
-    assert gauge_of(apart, range(2_000), IstgParams()).hedged < 0.05
-    gauge = gauge_of(together, range(2_000), IstgParams(hedge=1, horizon=1))
+    assert reward_scale_of(apart, range(2_000), IstgParams()).hedged < 0.05
+    gauge = reward_scale_of(together, range(2_000), IstgParams(hedge=1, horizon=1))
     assert gauge.hedged == pytest.approx(0.97, abs=0.02)
     assert gauge.unit == pytest.approx(0.012 * 1.2**0.5, rel=0.05)
 
 
 def test_good_episodes_are_those_that_earned_most():
     stocks, params = stocks_of(walks(0, 400, (A, B)), good_episodes=2, accounts=16, episode=8, hedge=0)
-    memory = Memory(2, 1_000, at.STATE_SIZE, 1, prioritised=False)
-    seed_with_good_episodes(memory, Episodes(stocks, params, range(400), seeds=2), [0, 1])
+    memory = ReplayBuffer(2, 1_000, at.STATE_SIZE, 1, prioritised=False)
+    seed_with_good_episodes(memory, TrainEnv(stocks, params, range(400), seeds=2), [0, 1])
     assert len(memory) == 2 * 16 * 8 // 4
     for rows in memory.rows[:, : len(memory)]:
         totals = np.add.reduceat(rows[:, -2], np.flatnonzero(np.diff(rows[:, at.ROW], prepend=0) != params.horizon))
@@ -187,8 +187,8 @@ def test_a_record_seeds_the_memory_with_its_own_trades(tmp_path):
     stocks, params = stocks_of(walks(0, 150, (A, B)), **PAPER | {"accounts": 2})
     script = tmp_path / "orders.csv"
     script.write_text(f"time,symbol,quantity\n{stocks.panel.label(80)},{B},1300\n{stocks.panel.label(90)},{B},-400\n")
-    memory = Memory(1, 1_000, at.STATE_SIZE, 1, prioritised=False)
-    seed_with_record(memory, Episodes(stocks, params, range(150), seeds=1), script)
+    memory = ReplayBuffer(1, 1_000, at.STATE_SIZE, 1, prioritised=False)
+    seed_with_record(memory, TrainEnv(stocks, params, range(150), seeds=1), script)
     rows = memory.rows[0, : len(memory)]
     assert set(rows[:, at.COLUMN]) == {1}
     assert {row[at.ROW]: row[-3] - 10 for row in rows if row[-3] != 10} == {80: 10, 81: 3, 90: -4}
@@ -204,8 +204,10 @@ def changes(scores, held=(0, 0, 0, 0), floor=0.0, members=(1, 1, 1, 1), params=N
         "buyable": True,
         "known_days": 1,
     }
-    quotes = Quotes(**{name: np.broadcast_to(value, 4) for name, value in (usual | quotes).items()})
-    books = Books(1e6, np.array([1e6 * (1 - sum(held))]), np.array([1e6]), np.array(held) * 1e5, np.full(4, 10.0))
+    quotes = Tradability(**{name: np.broadcast_to(value, 4) for name, value in (usual | quotes).items()})
+    books = AccountArrays(
+        1e6, np.array([1e6 * (1 - sum(held))]), np.array([1e6]), np.array(held) * 1e5, np.full(4, 10.0)
+    )
     params = IstgParams(top=2, breadth=1, **params or {})
     return rebalance(params, np.array(scores) / 100, np.array(members, bool), books, quotes, 0.001, floor)
 

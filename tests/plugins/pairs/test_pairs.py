@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 from paperdesk.plugins.pairs.params import PairsParams
 from paperdesk.plugins.pairs.rules import Action
-from paperdesk.plugins.pairs.spread import Pair, track
+from paperdesk.plugins.pairs.spread import Pair, pair_features
 
 from paperdesk import InputError, Terms
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training
-from paperdesk.loading import hire, learner_of
+from paperdesk.loading import make_agent, resolve_trainable
 from paperdesk.replay import replay
 from tests.markets import bars_of, panel_of, reverting_pair, walks
 
@@ -23,7 +23,7 @@ QUICK = {"rounds": 1, "windows": [5, 30]}
 
 
 def train(panel, seeds=(0, 1), **given):
-    name, kind, params = learner_of("pairs", given)
+    name, kind, params = resolve_trainable("pairs", given)
     return kind.train(params, Training(name, panel, 0, seeds=seeds))
 
 
@@ -36,13 +36,15 @@ def test_each_variant_learns_a_planted_spread_and_finds_nothing_in_random_walks(
     closes, spread = reverting_pair(0, 3_000)
     panel = panel_of(closes)
     model = train(panel[:1_500], rounds=8, **variant)
-    sharpe = replay(hire("pairs", {}, model), panel, first=day(panel, 1_500)).performance.sharpe
+    sharpe = replay(make_agent("pairs", {}, model), panel, first=day(panel, 1_500)).performance.sharpe
     knowing = -np.sign(spread[1_500:-1]) * np.diff(spread[1_500:])
     assert sharpe > 0.7 * knowing.mean() / knowing.std() * 252**0.5 > 1.5
 
     noise = train(panel_of(walks(0, 1_500)), rounds=8, **variant)
     for trained in (model, noise):
-        runs = [replay(hire("pairs", {}, trained), panel_of(walks(seed, 700))).performance for seed in range(1, 17)]
+        runs = [
+            replay(make_agent("pairs", {}, trained), panel_of(walks(seed, 700))).performance for seed in range(1, 17)
+        ]
         returns = np.array([run.total_return for run in runs])
         assert sum(run.fills for run in runs) > 100
         assert returns.mean() < 2.5 * returns.std(ddof=1) / len(returns) ** 0.5
@@ -54,7 +56,7 @@ def test_the_papers_own_network_learns_it_too(variant):
     model = train(panel[:1_500], seeds=range(3), **PAPER | variant)
     # Blind to its position, it is far from the best, so it takes several markets to tell its gain from noise.
     unseen = [panel_of(reverting_pair(seed, 1_500)[0], volume=1e9) for seed in range(1, 5)]
-    sharpes = [replay(hire("pairs", {}, model), market).performance.sharpe for market in unseen]
+    sharpes = [replay(make_agent("pairs", {}, model), market).performance.sharpe for market in unseen]
     t_statistic = np.mean(sharpes) * (len(unseen) * 1_500 / 252) ** 0.5
     assert t_statistic > 1.96
 
@@ -69,7 +71,7 @@ def test_the_papers_state_and_network():
     closes, params = pd.DataFrame(walks(0, 400)), PairsParams.model_validate(PAPER)
     inputs = pd.concat([closes["A"] - closes["B"], closes.rolling(20).std() / closes.rolling(20).mean()], axis=1)
     expected = (inputs - inputs.rolling(200).mean()) / inputs.rolling(200).std()
-    np.testing.assert_allclose(track(Pair("A", "B", 1, 1), panel, params)[:, :3], expected, atol=1e-6)
+    np.testing.assert_allclose(pair_features(Pair("A", "B", 1, 1), panel, params)[:, :3], expected, atol=1e-6)
 
 
 class TestSelection:
@@ -83,7 +85,7 @@ class TestSelection:
         model = train(panel, min_correlation=0.5, **QUICK)
         assert model.manifest.facts["pair"] is None
         assert model.manifest.facts["candidates"][0]["verdict"] == "may be chance among so many"
-        assert replay(hire("pairs", {}, model), panel).performance.fills == 0
+        assert replay(make_agent("pairs", {}, model), panel).performance.fills == 0
 
     def test_a_pair_that_parts_in_validation_is_rejected(self):
         closes = walks(0, 900, "Z") | reverting_pair(1, 900)[0]
@@ -101,7 +103,7 @@ class TestRules:
     @staticmethod
     def play(closes, actions, **given):
         past = reverting_pair(0, 400)[0]
-        agent = hire("pairs", {}, train(panel_of(past), **QUICK | given))
+        agent = make_agent("pairs", {}, train(panel_of(past), **QUICK | given))
         panel = panel_of({name: [*[50.0] * 60, *later] for name, later in closes.items()}, volume=1e9)
         prepare, script = agent.prepare, iter(actions)
 
@@ -141,7 +143,7 @@ class TestRules:
 def test_training_sees_the_same_simulator_as_replay(given):
     panel = panel_of(reverting_pair(0, 600)[0], actions=[{"symbol": "A", "date": "2018-01-10", "dividend": 0.3}])
     model = train(panel, **given | {"validation_share": 0.3})
-    result = replay(hire("pairs", {"seed": 1}, model), panel, first=model.manifest.validate_from).performance
+    result = replay(make_agent("pairs", {"seed": 1}, model), panel, first=model.manifest.validate_from).performance
     assert result.fills > 10
     assert result.total_return == model.manifest.metrics["validation return"][1]
 
@@ -150,7 +152,7 @@ def test_daily_learning_changes_decisions_but_only_from_past_days():
     closes = reverting_pair(0, 700)[0]
     panel, model = panel_of(closes), train(panel_of(closes)[:300], **PAPER | QUICK | {"rounds": 6})
     fixed, learning, shorter = (
-        replay(hire("pairs", {"learn_daily": daily}, model), bars, first=day(panel, 300)).curve
+        replay(make_agent("pairs", {"learn_daily": daily}, model), bars, first=day(panel, 300)).curve
         for daily, bars in [(False, panel), (True, panel), (True, panel[:600])]
     )
     assert fixed[-1] != learning[-1]

@@ -12,7 +12,7 @@ from paperdesk.plugins.sarl.agent import Sarl
 from paperdesk import Agent, Weights
 from paperdesk.feed import Want
 from paperdesk.learning.training import Training
-from paperdesk.loading import hire
+from paperdesk.loading import make_agent
 from paperdesk.market.build import build_panel
 from paperdesk.market.times import DAY, day_number
 from paperdesk.replay import replay
@@ -45,7 +45,7 @@ def trained(panel, seeds=(0,), until=TRAINED_UNTIL, how=None, **params):
 
 def unseen(agent, panel, **params):
     """A replay after the training span, of an agent or of a model."""
-    return replay(agent if isinstance(agent, Agent) else hire("sarl", params, agent), panel, None, TESTED_FROM)
+    return replay(agent if isinstance(agent, Agent) else make_agent("sarl", params, agent), panel, None, TESTED_FROM)
 
 
 def log_return(result):

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import brentq
 
 from paperdesk import Terms
-from paperdesk.loading import hire
+from paperdesk.loading import make_agent
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure
 from tests.daemon.test_rehearsal import SPAN, eventful
@@ -40,7 +40,7 @@ def test_the_equity_is_that_of_the_definition(rule, first, threshold):
     for row in range(first, 149):
         weights = rule(weights, closes[: row + 1], threshold)
         wealth *= weights @ (closes[row + 1] / closes[row])
-    agent = hire(rule.__name__, {"threshold": threshold} if threshold else {})
+    agent = make_agent(rule.__name__, {"threshold": threshold} if threshold else {})
     result = replay(agent, panel_of(prices), Terms(cash=1e11, costs="none"))
     assert result.performance.equity / 1e11 == pytest.approx(wealth, rel=1e-6)
 

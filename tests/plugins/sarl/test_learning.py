@@ -10,7 +10,7 @@ from paperdesk.plugins.sarl.agent import Sarl
 
 from paperdesk import Terms
 from paperdesk.learning.model import Model
-from paperdesk.loading import hire
+from paperdesk.loading import make_agent
 from paperdesk.replay import replay
 from tests.markets import panel_of
 from tests.plugins.sarl.planted import KnowsTheWords, log_return, planted, trained, unseen
@@ -31,10 +31,10 @@ def test_it_earns_most_of_what_the_telling_words_are_worth(market):
 def test_shuffled_headlines_give_no_skill():
     panel = planted(shuffled=True)
     model = trained(panel, folds=3, steps=250)
-    result, crp = unseen(model, panel), unseen(hire("crp", {}), panel)
+    result, crp = unseen(model, panel), unseen(make_agent("crp", {}), panel)
     lead = np.diff(np.log(result.curve / crp.curve))
     assert lead.mean() / lead.std() * len(lead) ** 0.5 < 2
-    assert hire("sarl", {}, model).findings(result)[0].figures["accuracy"] == pytest.approx(0.5, abs=0.035)
+    assert make_agent("sarl", {}, model).findings(result)[0].figures["accuracy"] == pytest.approx(0.5, abs=0.035)
 
 
 @pytest.mark.parametrize("algorithm", ["dpg", "ppo", "reinforce"])
@@ -62,7 +62,7 @@ def test_validation_trades_as_the_agent_does():
     model = trained(panel, (3, 4), signal="simulated", accuracy=1, density=1, steps=20, window=5)
     for number, seed in enumerate((3, 4)):
         span = model.manifest.validate_from, model.manifest.last
-        result = replay(hire("sarl", {"seed": seed}, model), panel, Terms(), *span).performance
+        result = replay(make_agent("sarl", {"seed": seed}, model), panel, Terms(), *span).performance
         assert result.total_return == pytest.approx(model.manifest.metrics["validation return"][number], abs=1e-3)
 
 

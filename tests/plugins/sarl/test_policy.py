@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from paperdesk.plugins.sarl.costs import Costs
-from paperdesk.plugins.sarl.inputs import DELAY, Tape, moves_of
+from paperdesk.plugins.sarl.inputs import DELAY, PolicyInputs, moves_of
 from paperdesk.plugins.sarl.learner import PortfolioLearner, batch_starts
 from paperdesk.plugins.sarl.network import Eiie
 from paperdesk.plugins.sarl.orders import rebalance
@@ -23,7 +23,7 @@ FACTS = {"usual_move": 0.01, "bars": 1_000}
 
 
 def tape_of(panel, window=31):
-    return Tape.of(panel, window, np.random.default_rng(0).normal(size=(*panel.bars.shape, 1)))
+    return PolicyInputs.of(panel, window, np.random.default_rng(0).normal(size=(*panel.bars.shape, 1)))
 
 
 def kept(held, wanted, costs):

@@ -12,7 +12,7 @@ from paperdesk.plugins.sarl.params import SarlParams
 from paperdesk.plugins.sarl.signals import encoder
 from paperdesk.plugins.sarl.signals.contract import accuracy_of
 from paperdesk.plugins.sarl.signals.embeddings import read_embeddings
-from paperdesk.plugins.sarl.signals.folds import WalkForward
+from paperdesk.plugins.sarl.signals.folds import OutOfFoldPredictor
 from paperdesk.plugins.sarl.signals.prices import PriceClassifier
 from paperdesk.plugins.sarl.signals.simulated import SimulatedLabels
 from scipy.signal import lfilter
@@ -36,7 +36,7 @@ def swinging(seed, count=900):
 def readings_of(closes):
     torch.manual_seed(0)
     params = SarlParams(window=6, folds=3, classifier_steps=100, classifier_rate=0.02)
-    walk = WalkForward(PriceClassifier(params, 0.01), panel_of(closes), range(5, 605), 0)
+    walk = OutOfFoldPredictor(PriceClassifier(params, 0.01), panel_of(closes), range(5, 605), 0)
     for fold in range(3):
         assert walk.learn(fold, np.inf)
         walk.read(fold)

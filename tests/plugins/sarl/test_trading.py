@@ -11,7 +11,7 @@ import pytest
 
 from paperdesk import Terms
 from paperdesk.files.dataset import Dataset
-from paperdesk.loading import hire
+from paperdesk.loading import make_agent
 from paperdesk.market.build import build_panel
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, query, save
@@ -72,7 +72,7 @@ def test_a_late_listing_waits_for_its_window_and_a_halted_stock_is_left_alone():
     closes["A"][150] = 5_000
     panel = panel_of(closes)
     model = trained(panel, until=date(2016, 6, 30), signal="none", steps=1)
-    result = replay(hire("sarl", {}, model), panel, Terms(), date(2016, 7, 1))
+    result = replay(make_agent("sarl", {}, model), panel, Terms(), date(2016, 7, 1))
     rows, columns = result.journal["row"] + len(panel) - len(result.panel), result.journal["column"]
     assert rows[columns == 0].min() == 181
     assert not ((columns == 1) & (rows > 140) & (rows <= 175)).any()
@@ -80,7 +80,7 @@ def test_a_late_listing_waits_for_its_window_and_a_halted_stock_is_left_alone():
         symbol: count * closes[symbol][-1] / result.performance.equity for symbol, count in result.positions.items()
     }
     assert values == pytest.approx(dict.fromkeys("ABC", 1 / (3 + np.exp(-2))), abs=0.035)
-    assert result.performance.fills < 25 < replay(hire("sarl", {"min_trade": 0}, model), panel).performance.fills
+    assert result.performance.fills < 25 < replay(make_agent("sarl", {"min_trade": 0}, model), panel).performance.fills
 
 
 def test_a_purchase_that_a_halt_held_up_is_withdrawn():
@@ -88,7 +88,7 @@ def test_a_purchase_that_a_halt_held_up_is_withdrawn():
     closes["B"][150:170] = np.nan
     panel = panel_of(closes)
     model = trained(panel, until=date(2016, 6, 30), signal="none", steps=1)
-    orders = replay(hire("sarl", {}, model), panel, Terms(), date.fromisoformat(panel.label(149))).orders
+    orders = replay(make_agent("sarl", {}, model), panel, Terms(), date.fromisoformat(panel.label(149))).orders
     orders = orders.loc[orders["symbol"] == "B"]
     assert (orders["reason"].iloc[0], str(orders["time"].iloc[1].date())) == ("suspension", panel.label(171))
 
@@ -108,7 +108,7 @@ def test_symbols_that_join_later_change_neither_the_model_nor_earlier_trades(onl
     model, other = (trained(panel, until=date(2016, 6, 30), signal="none", steps=5) for panel in panels)
     np.testing.assert_array_equal(model.tensors["for_previous"], other.tensors["for_previous"])
     params = {"online_steps": online_steps, "online_bars": 8, "online_rate": 0.01}
-    first, second = (replay(hire("sarl", params, model), panel, Terms(), date(2016, 9, 1)) for panel in panels)
+    first, second = (replay(make_agent("sarl", params, model), panel, Terms(), date(2016, 9, 1)) for panel in panels)
     pd.testing.assert_frame_equal(first.fills, second.fills)
 
 
@@ -117,7 +117,7 @@ def test_a_stock_that_leaves_the_universe_is_sold_however_small_its_position():
     closes["600001.SH"][150:] *= 0.4
     panel = indexed(closes, "cn", left={"600001.SH": "2016-08-01"})
     model = trained(panel, until=date(2016, 6, 30), signal="none", steps=1)
-    result = replay(hire("sarl", {}, model), panel, Terms(cash=10_000), date(2016, 7, 1))
+    result = replay(make_agent("sarl", {}, model), panel, Terms(cash=10_000), date(2016, 7, 1))
     assert "600001.SH" in set(result.fills["symbol"]) - set(result.positions)
 
 
