@@ -10,12 +10,15 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from paperdesk.reporting.text import bar_label
+
+from ..daemon.queries.status import status_report
 from ..daemon.runtime.logs import configure_logs
 from ..daemon.runtime.scheduler import stopped_by_signals
 from ..daemon.settings import Config
 from ..storage.reader import open_reader
-from .output import bar_label, console, print_json
-from .views.status import render_status, status_report
+from .output import console, print_json
+from .views.status import render_status
 from .views.why import render_why, why_report
 
 _FIRST, _LAST = date(2024, 1, 2), date(2024, 6, 28)

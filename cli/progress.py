@@ -8,7 +8,9 @@ from contextlib import contextmanager, redirect_stdout
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from typer import Exit
 
-from .output import age, console, plain
+from paperdesk.reporting.text import age
+
+from .output import console, plain
 
 
 @contextmanager

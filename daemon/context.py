@@ -9,9 +9,9 @@ import structlog
 from sqlmodel import Session, func, select
 
 from paperdesk.market.times import label_text
+from paperdesk.reporting.text import escape_controls
 from paperdesk.secrets import Redactor
 
-from ..cli.output import plain
 from ..storage.ledger import Ledger, Row
 from ..storage.registry import Registry
 from ..storage.tables import Notice
@@ -59,7 +59,7 @@ class DaemonContext:
     def announce(self, account: str | None, level: str, message: str, alert: bool) -> None:
         getattr(log, level)(message, **{"account": account} if account else {})
         if alert and self.is_live:
-            self.notifier.send(plain(f"paperdesk: {account}").plain if account else "paperdesk", message)
+            self.notifier.send(escape_controls(f"paperdesk: {account}") if account else "paperdesk", message)
 
     def progressed(self) -> None:
         """The watchdog is fed from the work itself, so systemd restarts a daemon in which any of it hangs."""

@@ -24,9 +24,9 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, MINUTE, moment, parse_interval
 from paperdesk.market.venues import VENUES, Market
+from paperdesk.reporting.text import age, when
 from paperdesk.secrets import Redactor
 
-from ..cli.output import age, when
 from ..storage.database import DATABASE, check_integrity
 from ..storage.reader import has_ledger, open_reader
 from ..storage.registry import Registry

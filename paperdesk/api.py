@@ -15,9 +15,9 @@ import pandas as pd
 from .agent import Agent, DataNeeds
 from .broker.instruments import require_known_rules
 from .broker.terms import Terms
-from .errors import InputError, suggest
+from .errors import InputError, agent_errors, suggest
 from .evaluation.agent_spec import AgentSpec
-from .evaluation.backtest import BacktestResult, agent_errors, describe_hindsight, run_backtest
+from .evaluation.backtest import BacktestResult, describe_hindsight, run_backtest
 from .evaluation.benchmarks import market_runs
 from .evaluation.fold_results import RunSummary
 from .evaluation.options import EvalOptions

@@ -1,7 +1,8 @@
 """Errors that the user can fix, and the wording they share."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 from traceback import extract_tb
@@ -43,3 +44,14 @@ def describe_exception(error: BaseException) -> str:
     own = [frame for frame in frames if not frame.filename.startswith((library, sys.prefix, sys.base_prefix, "<"))]
     place = f" (at {Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"
+
+
+@contextmanager
+def agent_errors(agent: str) -> Iterator[None]:
+    """A fault in an agent's own code becomes a message that names its line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"The agent {agent} failed: {describe_exception(error)}. Fix it, and try again.") from error

@@ -74,7 +74,8 @@ def parse_terms(cash: float | None, costs: Costs, slippage: float | None, more: 
 
 
 def say_guesses(history: "History | Panel") -> None:
-    from ..output import describe_inconsistencies
+    from paperdesk.reporting.text import describe_inconsistencies
+
     from ..progress import say
 
     if history.guesses:

@@ -89,8 +89,9 @@ def import_(
 
     from paperdesk.files.import_checks import check_imported
     from paperdesk.files.importing import import_files
+    from paperdesk.reporting.text import describe_inconsistencies
 
-    from ..output import console, describe_inconsistencies, print_json
+    from ..output import console, print_json
     from ..progress import progress_bar, say
     from ..views.dataset import describe_assumed, render_import
 

@@ -39,8 +39,9 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Each account's equity against its benchmark, and what it does next."""
+    from ...daemon.queries.status import status_report
     from ..output import console, print_json
-    from ..views.status import render_status, status_report
+    from ..views.status import render_status
 
     state_dir = state_dir_of(config)
     report = status_report(state_dir, archived)

@@ -56,8 +56,9 @@ def run(
     with stopped_by_signals() as stop, redirect_stdout(sys.stderr):  # an agent's prints belong in the log
         from ...daemon.accounts.validation import RehearsalPeriod
         from ...daemon.daemon import run_daemon
+        from ...daemon.queries.status import status_report
         from ..output import console, print_json
-        from ..views.status import render_status, status_report
+        from ..views.status import render_status
 
         completed = run_daemon(loaded, stop, RehearsalPeriod(start, end) if start and end else None, speed)
     if as_json:

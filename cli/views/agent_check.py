@@ -4,7 +4,9 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from ..output import plain, short_label, table
+from paperdesk.reporting.text import short_label
+
+from ..output import plain, table
 
 _COLOURS = {"ok": "green", "skipped": "dim", "warning": "yellow", "failed": "red"}
 

@@ -8,8 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from paperdesk.errors import join_names
+from paperdesk.reporting.text import short_label
 
-from ..output import plain, short_label, table
+from ..output import plain, table
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 _LONGEST_VALUE = 400

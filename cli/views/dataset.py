@@ -15,8 +15,9 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.panel import Panel
 from paperdesk.market.series import freshness
 from paperdesk.market.times import interval_name
+from paperdesk.reporting.text import price, quantity, short_label
 
-from ..output import plain, price, quantity, short_label, table
+from ..output import plain, table
 
 _PRICES = ("open", "high", "low", "close")
 _MAX_DEFECTS = 20

@@ -11,9 +11,9 @@ from paperdesk.evaluation.backtest import format_metric
 from paperdesk.reporting.charts import equity_chart, shade
 from paperdesk.reporting.html import LOSS_COLOUR, OWN_COLOUR, drawn, grid, heading, paragraphs, write_page
 from paperdesk.reporting.sections import record_sections
+from paperdesk.reporting.text import money, short_label
 
 from ...daemon.queries.report import MIN_DAYS, AccountReport, DeskReport, spans_of
-from ..output import money, short_label
 
 # A curve's points for all accounts together, so that the page stays small however many there are.
 _POINTS, _MIN_POINTS, _MAX_POINTS = 7_000, 100, 2_000

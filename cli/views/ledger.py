@@ -9,10 +9,11 @@ from rich.text import Text
 from paperdesk.broker.enums import Reason, RequestKind, display_name
 from paperdesk.market.times import moment
 from paperdesk.reporting.idle_holdings import NOTABLE_IDLE_DAYS, describe_idle
+from paperdesk.reporting.text import bar_label, money, price, quantity, short_label
 
 from ...storage.reader import Reader
 from ...storage.tables import Account, Entry, Position
-from ..output import bar_label, gain, money, plain, price, quantity, short_label, table
+from ..output import gain, plain, table
 
 Records = list[dict[str, Any]]
 

@@ -5,8 +5,9 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from paperdesk.metrics.performance import COSTS
+from paperdesk.reporting.text import money
 
-from ..output import money, plain, table
+from ..output import plain, table
 from .desk_page import cautions
 
 

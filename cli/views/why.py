@@ -12,10 +12,11 @@ from paperdesk.errors import InputError, join_names
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, midnight, parse_interval, parse_moment
 from paperdesk.market.venues import Market
+from paperdesk.reporting.text import bar_label, money, price, short_label
 
 from ...storage.reader import Reader
 from ...storage.tables import Account, SettingsVersion
-from ..output import bar_label, money, plain, price, short_label, table
+from ..output import plain, table
 from .ledger import event_text, outcome, request_text, sizes, trade
 
 _MAX_VALUES = 24

@@ -17,8 +17,8 @@ from paperdesk.market.calendar import Calendar
 from paperdesk.market.liquidity import estimation_start
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY
+from paperdesk.reporting.text import when
 
-from ...cli.output import when
 from .missing import panel_without_refused
 
 

@@ -1,0 +1,1 @@
+"""What the commands report of a desk, as plain data."""

@@ -11,8 +11,8 @@ import pandas as pd
 from paperdesk.market.times import moment
 from paperdesk.metrics.account_history import AccountHistory
 from paperdesk.reporting.charts import monthly_returns
+from paperdesk.reporting.text import bar_label
 
-from ...cli.output import bar_label
 from ...storage.reader import Reader
 from ...storage.tables import Account, SettingsVersion
 from ...storage.track_record import history_of, steps_of

@@ -8,8 +8,7 @@ from shlex import quote
 from typing import Any
 
 from paperdesk.agent import DataNeeds
-from paperdesk.errors import InputError, join_names
-from paperdesk.evaluation.backtest import agent_errors
+from paperdesk.errors import InputError, agent_errors, join_names
 from paperdesk.evaluation.promotion import PASSED, PromotionDecision
 from paperdesk.learning.model import Model
 

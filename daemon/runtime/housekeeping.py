@@ -5,11 +5,11 @@ import re
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import Market
+from paperdesk.reporting.text import describe_inconsistencies
 
-from ...cli.output import describe_inconsistencies
-from ...cli.views.status import digest_text, status_report
 from ..context import DaemonContext
 from ..data.polling import PollingThreads
+from ..queries.status import digest_text, status_report
 from .outages import OutageReporter
 
 _DIGEST = "sent the daily digest"

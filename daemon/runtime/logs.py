@@ -7,7 +7,7 @@ from typing import TextIO
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from ...cli.output import plain
+from paperdesk.reporting.text import escape_controls
 
 _PRIORITIES = {"error": 3, "warning": 4, "info": 6}
 _logfmt = structlog.processors.LogfmtRenderer(key_order=["event"])
@@ -29,7 +29,7 @@ def configure_logs(file: TextIO) -> None:
 
 def _defuse(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
     """Symbols and error messages must not steer the terminal or forge a line."""
-    return {key: plain(value).plain if isinstance(value, str) else value for key, value in event.items()}
+    return {key: escape_controls(value) if isinstance(value, str) else value for key, value in event.items()}
 
 
 def _for_journal(logger: WrappedLogger, method: str, event: EventDict) -> str:

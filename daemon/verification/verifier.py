@@ -13,8 +13,8 @@ from sqlmodel import col, select
 
 from paperdesk.errors import describe_exception
 from paperdesk.market.panel import Panel
+from paperdesk.reporting.text import bar_label
 
-from ...cli.output import bar_label
 from ...storage.books import restore_books
 from ...storage.inputs import checksum, recorded_rows
 from ...storage.ledger import RawConnection, Row

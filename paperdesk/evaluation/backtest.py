@@ -1,7 +1,5 @@
 """A replay with what is needed to judge it: buy-and-hold, and the spread over the model's seeds."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -14,7 +12,7 @@ import pandas as pd
 from ..agent import Agent, LearningAgent
 from ..broker.enums import Event
 from ..broker.terms import Terms
-from ..errors import InputError, describe_exception, join_names
+from ..errors import agent_errors, join_names
 from ..learning.training import Progress
 from ..market.panel import Panel
 from ..market.times import day_date, moment
@@ -294,14 +292,3 @@ def run_backtest(
 def is_in_sample(agent: Agent, replayed: Panel) -> bool:
     """Dates before a model's training count too, since it has seen their future."""
     return isinstance(agent, LearningAgent) and day_date(replayed.clock["day"][0]) <= agent.model.manifest.last
-
-
-@contextmanager
-def agent_errors(agent: str) -> Iterator[None]:
-    """A fault in an agent's own code becomes a message that names its line."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise InputError(f"The agent {agent} failed: {describe_exception(error)}. Fix it, and try again.") from error

@@ -18,7 +18,7 @@ from ..broker.enums import Event
 from ..broker.journal import position_changes
 from ..broker.terms import Terms
 from ..decisions import Decision, Positions
-from ..errors import InputError
+from ..errors import InputError, agent_errors
 from ..learning.model import Model
 from ..learning.training import Progress, Training, train_into
 from ..loading import make_agent
@@ -28,7 +28,6 @@ from ..market.view import MarketView
 from ..replay import Replay, replay
 from ..step import AccountView
 from .agent_spec import AgentSpec
-from .backtest import agent_errors
 from .benchmarks import market_runs
 from .fold_results import FoldResult, RunSummary
 from .folds import Fold

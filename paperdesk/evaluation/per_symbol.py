@@ -12,13 +12,13 @@ import pandas as pd
 from ..agent import Agent
 from ..broker.broker import Broker
 from ..broker.terms import Terms
-from ..errors import InputError
+from ..errors import InputError, agent_errors
 from ..market.panel import Panel
 from ..market.times import day_date
 from ..metrics.performance import Performance
 from ..replay import replay
 from ..step import bars_kept
-from .backtest import IN_SAMPLE, agent_errors, describe_hindsight, format_metric, is_in_sample
+from .backtest import IN_SAMPLE, describe_hindsight, format_metric, is_in_sample
 
 FIGURES = {
     "total_return": ("Return", "{:+,.2%}"),

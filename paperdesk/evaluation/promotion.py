@@ -10,10 +10,10 @@ import pandas as pd
 
 from ..agent import Agent
 from ..broker.terms import Terms
+from ..errors import agent_errors
 from ..market.panel import Panel
 from ..metrics.returns import drawdown_of, is_ruin, least_edge, period_returns, total_of
 from ..replay import replay
-from .backtest import agent_errors
 from .benchmarks import market_runs
 
 MIN_PERIODS = 20
