@@ -81,7 +81,8 @@ class Actions:
         year = moment(until).year
         known = self._kept(symbol, year)
         is_new = until >= final_session(RECENT_SESSIONS) and not any(action.day > after for action in known)
-        if is_new and len(labels_between("cn", DAY, after, until)) == 2 and self._demand[until].is_broad(symbol):
+        skipped_sessions = labels_between("cn", DAY, after + DAY, until - DAY)
+        if is_new and not len(skipped_sessions) and self._demand[until].is_broad(symbol):
             with suppress(Unavailable, Blocked):  # baostock is asked instead
                 listed = self.from_eastmoney(symbol, until)
                 if listed and explains([action[1:] for action in listed], close, reference):
