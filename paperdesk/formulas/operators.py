@@ -4,9 +4,8 @@ from math import inf, nan
 
 import numpy as np
 
+from .rolling_statistics import MERGEABLE, Rolling
 from .simd import finite, if_known, if_less, kernel, larger, load, new_strip, store
-from .sliding import Rolling
-from .statistics import MERGEABLE
 
 _ELEMENTWISE = ("Abs", "Add", "Sub", "Mul", "Div", "Greater", "Less")
 _ABS, _ADD, _SUB, _MUL, _DIV, _GREATER, _LESS = range(len(_ELEMENTWISE))
