@@ -1,4 +1,4 @@
-"""What factors are judged against: a span's tradable stocks, their later returns, and the common styles."""
+"""Scores factors against the later returns of a span's tradable stocks, and against the common styles."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -27,39 +27,41 @@ DECAY_BARS = (0, 5, 10, 20, 40, 60)
 
 
 class FactorEvaluator:
+    """Scores factors over one span of a daily panel, by how well they predict the next `horizon` bars' returns."""
+
     def __init__(self, panel: Panel, span: range, horizon: int = 20) -> None:
         require_daily(panel.interval)
         require_stocks(len(panel.symbols))
         self.panel, self.rows, self.horizon = panel, np.array(span), horizon
         self.dates = panel.clock["day"][self.rows].astype("datetime64[D]")
-        self.tradable, self.traded = tradable(panel, self.rows), panel.bars["close"][self.rows] > 0
-        self.traded &= panel.bars["member"][self.rows]
+        self.tradable = tradable(panel, self.rows)
+        self.traded = (panel.bars["close"][self.rows] > 0) & panel.bars["member"][self.rows]
         require_tradable(self.tradable)
         self.monthly = month_starts(panel, self.rows)
         self.target = Target(self.returns(slice(None), self.rows, self.rows + horizon))
 
     def returns(self, days: slice | np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """Of the stocks that were tradable on these of the span's days."""
+        """Return each stock's return from rows `starts` to `ends`, or NaN if it was untradable on the span's `days`."""
         earned = forward_returns(self.panel, starts.clip(max=len(self.panel) - 1), ends)
         return np.where(self.tradable[days], earned, nan)
 
     def values(self, formulas: Sequence[Formula], lenient: bool = False) -> Iterator[np.ndarray]:
-        """Each formula's, for every member with a bar. Use one before taking the next."""
-        engine = Engine(self.panel, self.rows, self.traded, max((formula.reach for formula in formulas), default=0))
-        for batch in engine.batches(formulas, lenient):
+        """Yield each formula's values as days × symbols. The memory is reused, so use one before taking the next."""
+        lookback = max((formula.lookback for formula in formulas), default=0)
+        for batch in Engine(self.panel, self.rows, self.traded, lookback).batches(formulas, lenient):
             yield from batch
 
     @cached_property
     def styles(self) -> list[FactorMetrics]:
-        """Those that the data allows."""
+        """The metrics of each style factor, such as momentum, that the data has the features for."""
         features = set(features_of(self.panel))
         formulas = {name: formula for name, text in STYLES.items() if (formula := parse(text)).features <= features}
         values = self.values(list(formulas.values()), lenient=True)
-        return [self.appraise(name, each) for name, each in zip(formulas, values, strict=True)]
+        return [self.appraise(name, style_values) for name, style_values in zip(formulas, values, strict=True)]
 
     @cached_property
     def delayed(self) -> dict[int, Target]:
-        """From each month's first session, the returns that begin so many bars later."""
+        """For each delay in DECAY_BARS, the forward returns that begin that long after each month's first session."""
         rows = self.rows[self.monthly]
         return {
             bars: Target(self.returns(self.monthly, rows + bars, rows + bars + self.horizon)) for bars in DECAY_BARS
@@ -67,15 +69,17 @@ class FactorEvaluator:
 
     @cached_property
     def month_returns(self) -> np.ndarray:
-        """From each month's first session to the next one's."""
+        """Each tradable stock's return from one month's first session to the next month's, as months × symbols."""
         rows = self.rows[self.monthly]
         return self.returns(np.flatnonzero(self.monthly)[:-1], rows[:-1], rows[1:])
 
     @cached_property
     def equal_weights(self) -> np.ndarray:
+        """The monthly returns of a portfolio that holds all tradable stocks in equal parts."""
         return np.array(list(map(mean_of_known, self.month_returns)))
 
     def appraise(self, name: str, values: np.ndarray) -> FactorMetrics:
+        """Return the information coefficients and other metrics of a factor's values, which are days × symbols."""
         coverage = np.count_nonzero(self.tradable & np.isfinite(values)) / np.count_nonzero(self.tradable)
         monthly = np.where(self.tradable[self.monthly], values[self.monthly], nan)
         ics, rank_ics = self.target.correlations(values)

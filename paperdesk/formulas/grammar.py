@@ -1,4 +1,4 @@
-"""Which token may come next, as a search writes a formula in reverse Polish order. The rules are AlphaGen's."""
+"""Samples valid formulas, one token at a time in reverse Polish order. The rules are AlphaGen's."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -23,8 +23,8 @@ from .language import (
 LENGTH = 20  # the most tokens in a formula, its end included
 END = "SEP"
 
-# The stack is a text with a letter for each item: a Series, a Constant or a Window. A kind of token is the ways in
-# which it may rewrite the stack's top. ^ is the bottom, and $ a finished formula.
+# The stack is a string with a letter for each item: a Series, a Constant or a Window. ^ is its bottom, and $ a finished
+# formula. For each kind of token, this maps each top of the stack that it may follow to what that top becomes.
 _MOVES = {
     "feature": {"^": "^S", "S": "SS", "C": "CS"},
     "constant": {"^": "^C", "S": "SC"},
@@ -52,52 +52,58 @@ _KINDS = {UNARY: "unary", BINARY: "binary", ROLLING: "rolling", PAIRED: "paired"
 
 
 class TokenBatch(NamedTuple):
-    """Formulas as they were written. Arrays are drafts × LENGTH."""
+    """A batch of sampled formulas with the tokens that spell them. Arrays are formulas × the most tokens allowed."""
 
     formulas: list[Formula | None]  # None if it was unfinished at the length limit
     tokens: np.ndarray  # each token's number in the vocabulary
-    legal: np.ndarray  # and, in a third dimension, which tokens could have stood there
-    real: np.ndarray  # False after the end
+    legal: np.ndarray  # a mask, in a third dimension, of the tokens that were allowed at each position
+    mask: np.ndarray  # False after the end
 
 
 class Grammar:
+    """The vocabulary of formula tokens, with the rules and the prior odds for which token comes next."""
+
     def __init__(
         self, features: Sequence[str] = FEATURES, windows: Sequence[int] = WINDOWS, guided: bool = True
     ) -> None:
-        """If `guided`, a token is legal only while the formula can still be finished, and `prior` is not flat."""
+        """If `guided`, tokens that leave no room to finish the formula are illegal, and operators get equal odds."""
         self.features = features
         self.vocabulary: tuple[Token, ...] = (END, *OPERATORS, *features, *CONSTANTS, *windows)
         self._kinds = [_kind_of(token) for token in self.vocabulary]
-        self.prior = np.log([_ODDS[kind] / self._kinds.count(kind) for kind in self._kinds], dtype=np.float32) * guided
+        log_odds = np.log([_ODDS[kind] / self._kinds.count(kind) for kind in self._kinds], dtype=np.float32)
+        self.prior = log_odds if guided else np.zeros_like(log_odds)
         self._guided = guided
         self.legal = cache(self._legal)
 
     def write(
         self, count: int, generator: np.random.Generator, prefer: Callable[[np.ndarray], np.ndarray] | None = None
     ) -> TokenBatch:
-        """`prefer` is given the unfinished drafts' tokens so far, and adds its logits to the prior."""
-        tokens, real = np.zeros((count, LENGTH), np.int64), np.zeros((count, LENGTH), bool)
+        """Sample `count` formulas. `prefer` maps the unfinished ones' tokens so far to logits that add to the prior."""
+        tokens, mask = np.zeros((count, LENGTH), np.int64), np.zeros((count, LENGTH), bool)
         legal = np.ones((count, LENGTH, len(self.vocabulary)), bool)
         stacks = ["^"] * count
         for step in range(LENGTH):
-            if not (going := [draft for draft, stack in enumerate(stacks) if stack != "$"]):
+            unfinished = [sample for sample, stack in enumerate(stacks) if stack != "$"]
+            if not unfinished:
                 break
-            legal[going, step] = allowed = np.array([self.legal(stacks[draft], LENGTH - step) for draft in going])
-            logits = self.prior + (prefer(tokens[going, :step]) if prefer else 0)
+            allowed = np.array([self.legal(stacks[sample], LENGTH - step) for sample in unfinished])
+            legal[unfinished, step] = allowed
+            logits = self.prior + (prefer(tokens[unfinished, :step]) if prefer else 0)
             chosen = np.where(allowed, logits + generator.gumbel(size=allowed.shape), -np.inf).argmax(axis=1)
-            tokens[going, step], real[going, step] = chosen, True
-            for draft, token in zip(going, chosen.tolist(), strict=True):
-                stacks[draft] = _after(stacks[draft], self._kinds[token])
+            tokens[unfinished, step], mask[unfinished, step] = chosen, True
+            for sample, token in zip(unfinished, chosen.tolist(), strict=True):
+                stacks[sample] = _next_stack(stacks[sample], self._kinds[token])
         formulas = [
             from_tokens(self.vocabulary[token] for token in row[row > 0]) if stack == "$" else None
             for row, stack in zip(tokens, stacks, strict=True)
         ]
-        return TokenBatch(formulas, tokens, legal, real)
+        return TokenBatch(formulas, tokens, legal, mask)
 
-    def _legal(self, stack: str, room: int) -> np.ndarray:
-        following = {kind: _after(stack, kind) for kind in _MOVES}
-        allowed = {kind for kind, after in following.items() if after and (not self._guided or _ends(after, room - 1))}
-        if room == 1 and "end" in allowed:  # AlphaGen takes a formula that is whole at the limit
+    def _legal(self, stack: str, tokens_left: int) -> np.ndarray:
+        allowed = {kind for kind in _MOVES if _next_stack(stack, kind)}
+        if self._guided:
+            allowed = {kind for kind in allowed if _can_finish(_next_stack(stack, kind), tokens_left - 1)}
+        if tokens_left == 1 and "end" in allowed:  # AlphaGen takes a formula that is whole at the limit
             allowed = {"end"}
         return np.array([kind in allowed for kind in self._kinds])
 
@@ -111,14 +117,15 @@ def _kind_of(token: Token) -> str:
 
 
 @cache
-def _after(stack: str, kind: str) -> str:
-    """Empty if the token may not stand here."""
+def _next_stack(stack: str, kind: str) -> str:
+    """Return the stack after a token of this kind, or an empty string if such a token is not allowed next."""
     return next((stack.removesuffix(top) + new for top, new in _MOVES[kind].items() if stack.endswith(top)), "")
 
 
 @cache
-def _ends(stack: str, room: int) -> bool:
-    """Whether so many tokens are enough to finish the formula."""
-    if stack == "$" or len(stack.removesuffix("W")) > room + 1:  # a token takes off one item at most, and a window
+def _can_finish(stack: str, tokens_left: int) -> bool:
+    """Return whether a formula with this stack can be finished in `tokens_left` more tokens."""
+    # A token takes at most one item and a window off the stack.
+    if stack == "$" or len(stack.removesuffix("W")) > tokens_left + 1:
         return stack == "$"
-    return any(_ends(after, room - 1) for kind in _MOVES if (after := _after(stack, kind)))
+    return any(_can_finish(after, tokens_left - 1) for kind in _MOVES if (after := _next_stack(stack, kind)))

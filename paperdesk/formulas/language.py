@@ -5,20 +5,20 @@ from typing import NamedTuple
 
 FEATURES = ("open", "close", "high", "low", "volume", "vwap")
 PRICE_FEATURES = frozenset(FEATURES) - {"volume"}
-# Those that the source searches. A typed formula may have any.
+# The constants and windows that AlphaGen's search chooses from. A formula that the user types may have any.
 CONSTANTS = tuple(sign * size for size in (0.01, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0) for sign in (-1, 1))
 WINDOWS = (10, 20, 30, 40, 50)
 
 
-class Shape(NamedTuple):
-    """What an operator takes."""
+class Signature(NamedTuple):
+    """The arguments that an operator takes: a number of operands, and then a window length if it is `windowed`."""
 
     operands: int
     windowed: bool
 
 
-UNARY, BINARY, ROLLING, PAIRED = Shape(1, False), Shape(2, False), Shape(1, True), Shape(2, True)
-OPERATORS = {
+UNARY, BINARY, ROLLING, PAIRED = Signature(1, False), Signature(2, False), Signature(1, True), Signature(2, True)
+OPERATORS = {  # each is implemented in operators.py; the parser and the grammar need only this table
     **dict.fromkeys(["Abs", "Log"], UNARY),
     **dict.fromkeys(["Add", "Sub", "Mul", "Div", "Greater", "Less"], BINARY),
     **dict.fromkeys(["Ref", "Delta", "Mean", "Sum", "Max", "Min", "Std", "Var", "Med", "Mad", "WMA", "EMA"], ROLLING),
@@ -29,17 +29,20 @@ Token = str | float | int  # an operator or a feature; a constant; a window
 
 
 class Formula(NamedTuple):
-    head: str | float  # an operator, a feature or a constant
+    """A node of a formula's expression tree: an operator with its operands and window, a feature, or a constant."""
+
+    head: str | float
     operands: tuple["Formula", ...] = ()
     window: int = 0
 
     def __str__(self) -> str:
         if not self.operands:
             return self.head if isinstance(self.head, str) else repr(self.head).removesuffix(".0")
-        return f"{self.head}({', '.join(map(str, [*self.operands, self.window] if self.window else self.operands))})"
+        arguments = [*self.operands, self.window] if self.window else self.operands
+        return f"{self.head}({', '.join(map(str, arguments))})"
 
     def parts(self) -> Iterator["Formula"]:
-        """Every sub-formula, operands first and itself last."""
+        """Yield every sub-formula, with operands before their operator and the whole formula last."""
         for operand in self.operands:
             yield from operand.parts()
         yield self
@@ -50,23 +53,23 @@ class Formula(NamedTuple):
 
     @property
     def fields(self) -> set[str]:
-        """The features that are the user's own columns."""
+        """The names of the user's own data columns that the formula reads."""
         return self.features - set(FEATURES)
 
     @property
-    def reach(self) -> int:
-        """How many bars before today it reads."""
-        own = self.window if self.head in ("Ref", "Delta") else max(self.window - 1, 0)
-        return own + max((operand.reach for operand in self.operands), default=0)
+    def lookback(self) -> int:
+        """The number of bars before the current one that the formula reads."""
+        bars = self.window if self.head in ("Ref", "Delta") else max(self.window - 1, 0)
+        return bars + max((operand.lookback for operand in self.operands), default=0)
 
     @property
     def tokens(self) -> list[Token]:
-        """In reverse Polish order."""
+        """The formula's tokens in reverse Polish order."""
         return [token for part in self.parts() for token in ((part.window, part.head) if part.window else (part.head,))]
 
 
 def from_tokens(tokens: Iterable[Token]) -> Formula:
-    """The tokens must spell one whole formula."""
+    """Return the formula that these tokens spell in reverse Polish order. They must spell exactly one."""
     stack, window = [], 0
     for token in tokens:
         if isinstance(token, int):

@@ -1,4 +1,4 @@
-"""From typed text to a formula. Python's grammar reads the text, and nothing in it is ever run."""
+"""Parses typed text into a formula. Python's grammar reads the text, and nothing in it is ever run."""
 
 import ast
 import keyword
@@ -12,12 +12,12 @@ from ..errors import InputError, join_names, suggest
 from ..files.field_names import match_field
 from .language import FEATURES, OPERATORS, Formula
 
-MAX_CHARACTERS, MAX_DEPTH, MAX_REACH = 2_000, 50, 5_000
+MAX_CHARACTERS, MAX_DEPTH, MAX_LOOKBACK = 2_000, 50, 5_000
 
 _EXAMPLE = "Corr(close, Log(volume), 20)"
 _INFIX = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Div: "Div"}
 _SPELLINGS = {name.lower(): name for name in (*FEATURES, *OPERATORS)}
-_SHOWN = 36  # characters on each side of the caret
+_CONTEXT_CHARACTERS = 36  # shown on each side of an error's position
 
 
 def parse(text: str, fields: Sequence[str] | None = ()) -> Formula:
@@ -27,14 +27,14 @@ def parse(text: str, fields: Sequence[str] | None = ()) -> Formula:
     """
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"A formula of {len(text):,} characters is past the limit of {MAX_CHARACTERS:,}. Shorten it.")
-    return _Parser(re.sub(r"\s", " ", text).strip(), fields).whole()
+    return _Parser(re.sub(r"\s", " ", text).strip(), fields).parse()
 
 
 class _Parser:
     def __init__(self, text: str, fields: Sequence[str] | None) -> None:
         self._text, self._fields = text, fields
 
-    def whole(self) -> Formula:
+    def parse(self) -> Formula:
         if stray := re.search(r"[^\w.,()+\-*/ ]", self._text):
             self._refuse_at(stray.start(), f"{stray[0]!r} has no meaning here. Write a formula like {_EXAMPLE}.")
         try:
@@ -84,25 +84,25 @@ class _Parser:
             return name
         if field := match_field(typed, self._fields):
             return field
-        own = f" The data's own columns are {join_names(self._fields, 12)}." if self._fields else ""
-        return self._refuse(node.col_offset, f"there is no feature {typed!r}. {suggest(typed, FEATURES)}{own}")
+        fields_hint = f" The data's own columns are {join_names(self._fields, 12)}." if self._fields else ""
+        return self._refuse(node.col_offset, f"there is no feature {typed!r}. {suggest(typed, FEATURES)}{fields_hint}")
 
     def _call(self, node: ast.Call, typed: str, depth: int) -> Formula:
         name = _SPELLINGS.get(typed.lower(), typed)
         if name not in OPERATORS:
             self._refuse(node.col_offset, f"there is no operator {typed!r}. {suggest(typed, OPERATORS)}")
-        shape, given = OPERATORS[name], len(node.args)
-        if given != (wanted := shape.operands + shape.windowed):
-            place = node.args[wanted].col_offset if given > wanted else (node.end_col_offset or 1) - 1
-            self._refuse(
-                place, f"{name} takes {wanted} argument{'s' * (wanted > 1)}, not {given}. Write {_usage(name)}."
-            )
-        if not shape.windowed:
+        signature = OPERATORS[name]
+        count, expected = len(node.args), signature.operands + signature.windowed
+        if count != expected:
+            place = node.args[expected].col_offset if count > expected else (node.end_col_offset or 1) - 1
+            noun = "arguments" if expected > 1 else "argument"
+            self._refuse(place, f"{name} takes {expected} {noun}, not {count}. Write {_usage(name)}.")
+        if not signature.windowed:
             return Formula(name, tuple(self._formula(operand, depth) for operand in node.args))
         *operands, last = node.args
         formula = Formula(name, tuple(self._series(operand, depth) for operand in operands), self._window(last, depth))
-        if formula.reach > MAX_REACH:
-            self._refuse(last.col_offset, f"it looks back over more than {MAX_REACH:,} bars. Use a shorter window.")
+        if formula.lookback > MAX_LOOKBACK:
+            self._refuse(last.col_offset, f"it looks back over more than {MAX_LOOKBACK:,} bars. Use a shorter window.")
         return formula
 
     def _window(self, node: ast.expr, depth: int) -> int:
@@ -117,14 +117,17 @@ class _Parser:
         self._refuse(place, f"it is nested more than {MAX_DEPTH} deep. Simplify it.")
 
     def _refuse(self, byte_offset: int, fault: str) -> NoReturn:
-        """Refuse the text at a node, whose place Python counts in bytes."""
+        """Raise InputError for a fault at a syntax node, whose position in the text Python counts in bytes."""
         self._refuse_at(len(self._text.encode()[:byte_offset].decode()), fault)
 
     def _refuse_at(self, place: int, fault: str) -> NoReturn:
         before, after = self._text[:place], self._text[place:]
-        before = "…" * (len(before) > _SHOWN) + before[-_SHOWN:]
+        if len(before) > _CONTEXT_CHARACTERS:
+            before = "…" + before[-_CONTEXT_CHARACTERS:]
+        if len(after) > _CONTEXT_CHARACTERS:
+            after = after[:_CONTEXT_CHARACTERS] + "…"
         error = InputError(f"The formula, at character {place + 1}: {fault}")
-        error.add_note(f"  {before}{after[:_SHOWN]}{'…' * (len(after) > _SHOWN)}")
+        error.add_note(f"  {before}{after}")
         error.add_note(f"  {' ' * len(before)}^")
         raise error from None
 
@@ -135,5 +138,6 @@ def is_field_name(name: str) -> bool:
 
 
 def _usage(name: str) -> str:
-    shape = OPERATORS[name]
-    return str(Formula(name, (Formula("close"), Formula("volume"))[: shape.operands], 20 * shape.windowed))
+    signature = OPERATORS[name]
+    operands = (Formula("close"), Formula("volume"))[: signature.operands]
+    return str(Formula(name, operands, 20 if signature.windowed else 0))

@@ -12,6 +12,7 @@ from .threads import in_threads
 
 MIN_STOCKS = 5
 
+# In the kernels, `x == x` is False only for NaN, and an unsigned index saves numba's check for a negative one.
 # Sums may be reordered so that they vectorise. Full `fastmath` would also drop the checks for NaN.
 _summing: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
 _MISSING = 2**63 - 1  # the key that sorts last
@@ -20,54 +21,56 @@ _CACHED_CELLS = 64_000
 
 
 def ranks(values: np.ndarray, out: np.ndarray | None = None, missing: float = nan) -> np.ndarray:
-    """Evenly spread with mean 0 and variance 1. Ties share their mean rank."""
+    """Return each day's ranks, scaled to mean 0 and variance 1. Ties share their mean rank, and NaN gets `missing`."""
     out = np.empty(values.shape) if out is None else out
-    for days in _stretches(values):
-        _rank_days(_ordered(values[days]), out[days], missing)
+    for days in _day_chunks(values):
+        _rank_days(_sorted_keys(values[days]), out[days], missing)
     return out
 
 
 def z_scores(values: np.ndarray, out: np.ndarray | None = None, missing: float = nan) -> np.ndarray:
-    """Zero on a day when all are alike."""
+    """Return each day's z-scores, which are zero on a day when all values are equal. NaN gets `missing`."""
     return _z_score_days(values, np.empty(values.shape) if out is None else out, missing)
 
 
 class Target:
-    """Values to correlate others with, day by day, over the stocks that have both.
+    """A days × stocks array, such as forward returns, ranked once so that many factors can be correlated with it.
 
-    A correlation is NaN if those are too few, or if either side is the same for all of them.
+    Each day's correlation covers the stocks that have both values. It is NaN if those are too few, or if either side is
+    the same for all of them.
     """
 
     def __init__(self, values: np.ndarray) -> None:
-        self.values, self._keys, self._ranks = values, _ordered(values), ranks(values)
+        self.values = values
+        self._keys, self._ranks = _sorted_keys(values), ranks(values)
         self._counts = (~np.isnan(values)).sum(axis=1)
 
     def correlations(self, other: np.ndarray) -> np.ndarray:
-        """Pearson's and Spearman's, taken together while a stretch of days is in the cache."""
+        """Return a 2 × days array of each day's Pearson and Spearman correlations of `other` with the target."""
 
-        def work(days: slice) -> np.ndarray:
+        def correlate(days: slice) -> np.ndarray:
             return np.array([_pearson_days(other[days], self.values[days]), self._spearman(other, days)])
 
-        return np.concatenate(in_threads(work, _stretches(other)), axis=1)
+        return np.concatenate(in_threads(correlate, _day_chunks(other)), axis=1)
 
     def spearman(self, other: np.ndarray) -> np.ndarray:
-        return np.concatenate(in_threads(partial(self._spearman, other), _stretches(other)))
+        return np.concatenate(in_threads(partial(self._spearman, other), _day_chunks(other)))
 
     def _spearman(self, other: np.ndarray, days: slice) -> np.ndarray:
-        own = self._keys[days], self._ranks[days], self._counts[days]
-        return _spearman_days(_ordered(other[days]), other[days], *own)
+        target = self._keys[days], self._ranks[days], self._counts[days]
+        return _spearman_days(_sorted_keys(other[days]), other[days], *target)
 
 
-def _stretches(values: np.ndarray) -> list[slice]:
+def _day_chunks(values: np.ndarray) -> list[slice]:
     days = _CACHED_CELLS // values.shape[1] + 1
     return [slice(first, first + days) for first in range(0, max(len(values), 1), days)]
 
 
-def _ordered(values: np.ndarray) -> np.ndarray:
-    """Each day's stocks from lowest to highest, as keys with a value in their high bits and a column in the low.
+def _sorted_keys(values: np.ndarray) -> np.ndarray:
+    """Return each day's stocks in rising order, as integers with the value in the high bits and the column below.
 
-    Sorting those is three times as fast as `argsort`. Values that agree to eleven digits tie, so rounding errors
-    do not decide an order.
+    Sorting those is three times as fast as `argsort`. Values that agree to eleven digits tie, so rounding errors do not
+    decide an order.
     """
     keys = _keys(values)
     keys.sort()
@@ -81,19 +84,26 @@ def _column_bits(stocks: int) -> int:
 
 @kernel
 def _keys(values: np.ndarray) -> np.ndarray:
-    keys, patterns, bits = np.empty(values.shape, np.int64), values.view(np.int64), _column_bits(values.shape[1])
+    keys = np.empty(values.shape, np.int64)
+    patterns = values.view(np.int64)  # without the sign bit, floats' bit patterns sort as their magnitudes do
+    bits = _column_bits(values.shape[1])
     for day in range(len(values)):
         for column in range(values.shape[1]):
-            value, size = values[day, column], ((patterns[day, column] & _MISSING) + (1 << bits - 1)) >> bits
-            keys[day, column] = (size if value > 0 else -size) << bits | column if value == value else _MISSING
+            value = values[day, column]
+            magnitude = ((patterns[day, column] & _MISSING) + (1 << bits - 1)) >> bits  # rounded to free the low bits
+            signed = magnitude if value > 0 else -magnitude
+            keys[day, column] = signed << bits | column if value == value else _MISSING
     return keys
 
 
 @kernel
 def _rank_day(keys: np.ndarray, out: np.ndarray, missing: float) -> int:
-    """Returns how many stocks have a rank."""
-    bits, count = _column_bits(len(out)), int(np.searchsorted(keys, _MISSING))
-    scale, mask, ties = sqrt(3 / max(count * count - 1, 1)), (1 << bits) - 1, 0
+    """Write one day's scaled ranks into `out`, given its sorted keys, and return how many stocks have a rank."""
+    bits = _column_bits(len(out))
+    mask = (1 << bits) - 1
+    count = int(np.searchsorted(keys, _MISSING))
+    scale = sqrt(3 / max(count * count - 1, 1))
+    ties = 0
     for place in range(count - 1):
         ties += keys[place] >> bits == keys[place + 1] >> bits
     out.fill(missing)
@@ -102,12 +112,14 @@ def _rank_day(keys: np.ndarray, out: np.ndarray, missing: float) -> int:
             out[np.uint64(keys[place] & mask)] = (2 * place + 1 - count) * scale
         return count
     # A pass up finds where each run of ties begins and a pass down where it ends, with no branch to mispredict.
-    firsts, first, last, previous = np.zeros(count, np.int64), 0, 0, _MISSING
+    firsts = np.zeros(count, np.int64)
+    first, last, previous = 0, 0, _MISSING
     for place in range(count - 1):
         first = firsts[place + 1] = max(first, (place + 1) * (keys[place] >> bits != keys[place + 1] >> bits))
     for place in range(count - 1, -1, -1):
         key = keys[np.uint64(place)]
-        last, previous = last if key >> bits == previous else place, key >> bits
+        last = last if key >> bits == previous else place
+        previous = key >> bits
         out[np.uint64(key & mask)] = (firsts[np.uint64(place)] + last + 1 - count) * scale
     return count
 
@@ -131,7 +143,7 @@ def _z_score_days(values: np.ndarray, out: np.ndarray, missing: float) -> np.nda
 
 @_summing
 def _moments(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float, float]:
-    """Over the stocks that have both: their count, the mean and deviation of x, and the correlation."""
+    """Return (count, mean of x, standard deviation of x, correlation) over the stocks that have both x and y."""
     count = x_sum = y_sum = xx = yy = xy = 0.0
     for column in range(len(x)):
         a, b = x[column], y[column]
@@ -160,22 +172,22 @@ def _pearson_days(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _spearman_days(
     x_keys: np.ndarray, x: np.ndarray, y_keys: np.ndarray, y_ranks: np.ndarray, y_counts: np.ndarray
 ) -> np.ndarray:
-    """y is ranked again only on the days when x lacks some of its stocks."""
+    """Return each day's rank correlation of x with y, ranking y again only on days when x lacks some of its stocks."""
     days, stocks = x.shape
     result, x_ranks, reranked = np.empty(days), np.empty(stocks), np.empty(stocks)
     for day in range(days):
         y, y_count = y_ranks[day], y_counts[day]
-        count = _rank_day(_among(x_keys[day], y) if y_count < stocks else x_keys[day], x_ranks, 0.0)
+        count = _rank_day(_keys_known_in(x_keys[day], y) if y_count < stocks else x_keys[day], x_ranks, 0.0)
         if count < y_count:
             y = reranked
-            _rank_day(_among(y_keys[day], x[day]), y, 0.0)
+            _rank_day(_keys_known_in(y_keys[day], x[day]), y, 0.0)
         result[day] = _cosine(x_ranks, y) if count >= MIN_STOCKS else nan
     return result
 
 
 @_summing
 def _cosine(x: np.ndarray, y: np.ndarray) -> float:
-    """The correlation of ranks, whose mean is zero already."""
+    """Return the cosine similarity of two vectors, which for ranks with a mean of zero is their correlation."""
     xx = yy = xy = 0.0
     for column in range(len(x)):
         a, b = x[column], y[column] if y[column] == y[column] else 0.0
@@ -184,9 +196,10 @@ def _cosine(x: np.ndarray, y: np.ndarray) -> float:
 
 
 @kernel
-def _among(keys: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """The keys of the stocks that `other` has a value for."""
-    kept, count, mask = np.empty_like(keys), 0, (1 << _column_bits(len(other))) - 1
+def _keys_known_in(keys: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Return the sorted keys of only those stocks for which `other` has a value."""
+    mask = (1 << _column_bits(len(other))) - 1
+    kept, count = np.empty_like(keys), 0
     for place in range(np.searchsorted(keys, _MISSING)):
         kept[np.uint64(count)] = keys[place]
         count += not np.isnan(other[np.uint64(keys[place] & mask)])

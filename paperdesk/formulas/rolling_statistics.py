@@ -1,6 +1,14 @@
-"""One way to slide a window, for any statistic whose summaries can be merged.
+"""The rolling operators that can be computed by merging summaries of parts of the window, such as Sum, Std and Corr.
 
-Nothing is ever taken out of a summary, so unlike a running sum it keeps no trace of a huge value that has left.
+A *summary* is a tuple of Lanes (see `simd`) that describes some consecutive rows, beginning with their count of known
+values. To add such an operator, list three functions in MERGEABLE: one that summarises a single row, one that merges an
+older summary `a` with a newer one `b`, and one that reads the statistic from a summary.
+
+Nothing is ever subtracted from a summary, so unlike a running sum it keeps no trace of a huge value that has left.
+Moments are summed about a pivot, which is one of the window's own values. So they stay precise far from zero, and a
+flat window has exactly its value as the mean and zero as the variance.
+
+Keep those functions in this file: numba recompiles a cached kernel only when the kernel's own file changes.
 """
 
 from collections.abc import Callable
@@ -12,26 +20,26 @@ from numba.cpython.unsafe.tuple import tuple_setitem
 
 from .simd import Lanes, finite, if_known, if_less, inlined, kernel, larger, load, new_strip, store
 
-Summary = tuple[Lanes, ...]  # the count of values comes first
-Rolling = Callable[[np.ndarray, np.ndarray, int, int], np.ndarray]  # x, y, the window, the fewest values in it
+Summary = tuple[Lanes, ...]
+Rolling = Callable[[np.ndarray, np.ndarray, int, int], np.ndarray]  # takes the strips x and y, window and min_count
 
 _FLAT = 1e-13  # a deviation this small beside the values is rounding error
 _with_item: Any = tuple_setitem
 
 
-def sliding(
+def _sliding_kernel(
     name: str,
     summarise: Callable[[Lanes, Lanes, int], Summary],
     merge: Callable[[Summary, Summary], Summary],
     read: Callable[[Summary], Lanes],
 ) -> Rolling:
-    """From the summary of one row, the merger of an older summary with a newer one, and the statistic of a summary.
+    """Return a compiled rolling operator, which gives NaN where a window has fewer than `min_count` known values.
 
-    Van Herk's method cuts the rows into stretches as long as the window. Each window is then the tail of one
-    stretch and the head of the next, so a row costs three merges, however long the window is.
+    Van Herk's method cuts the rows into blocks as long as the window. Each window is then the tail of one block and the
+    head of the next, so a row costs three merges, however long the window is.
     """
 
-    def slide(x: np.ndarray, y: np.ndarray, window: int, least: int) -> np.ndarray:
+    def slide(x: np.ndarray, y: np.ndarray, window: int, min_count: int) -> np.ndarray:
         out = new_strip(len(x))
         out[: window - 1] = nan
         tails = new_strip(window * len(summarise(load(x, 0), load(y, 0), window)))
@@ -40,12 +48,12 @@ def sliding(
             for length in range(1, window):
                 _save(tails, length, tail)
                 tail = merge(summarise(load(x, start - length), load(y, start - length), window), tail)
-            store(out, start, if_less(tail[0], least, nan, finite(read(tail))))
+            store(out, start, if_less(tail[0], min_count, nan, finite(read(tail))))
             for row in range(start + 1, min(start + window, len(x))):
                 newest = summarise(load(x, row), load(y, row), window)
                 head = merge(head, newest) if row > start + 1 else newest
-                whole = merge(_recall(tails, start + window - row, head), head)
-                store(out, row, if_less(whole[0], least, nan, finite(read(whole))))
+                whole = merge(_restore(tails, start + window - row, head), head)
+                store(out, row, if_less(whole[0], min_count, nan, finite(read(whole))))
         return out
 
     slide.__qualname__ = name  # numba names its cache files after this
@@ -59,10 +67,11 @@ def _save(strip: np.ndarray, place: int, summary: Summary) -> None:
 
 
 @inlined
-def _recall(strip: np.ndarray, place: int, like: Summary) -> Summary:
-    for item in range(len(like)):
-        like = _with_item(like, item, load(strip, place * len(like) + item))
-    return like
+def _restore(strip: np.ndarray, place: int, template: Summary) -> Summary:
+    """Return the summary that `_save` stored at `place`. `template` is any summary of the same length."""
+    for item in range(len(template)):
+        template = _with_item(template, item, load(strip, place * len(template) + item))
+    return template
 
 
 @inlined
@@ -71,7 +80,7 @@ def _second(s: Summary) -> Lanes:
 
 
 @inlined
-def _one_total(x: Lanes, y: Lanes, window: int) -> Summary:
+def _row_total(x: Lanes, y: Lanes, window: int) -> Summary:
     return if_known(x, 1, 0), if_known(x, x, 0)
 
 
@@ -81,8 +90,8 @@ def _merge_totals(a: Summary, b: Summary) -> Summary:
 
 
 @inlined
-def _one_range(x: Lanes, y: Lanes, window: int) -> Summary:
-    """The count, the highest value and the lowest."""
+def _row_range(x: Lanes, y: Lanes, window: int) -> Summary:
+    """Summarise one row as (count, highest value, lowest value)."""
     return if_known(x, 1, 0), if_known(x, x, -inf), if_known(x, x, inf)
 
 
@@ -97,8 +106,8 @@ def _third(s: Summary) -> Lanes:
 
 
 @inlined
-def _one_moments(x: Lanes, y: Lanes, window: int) -> Summary:
-    """The count, the pivot, and the sums of the differences from it and of their squares."""
+def _row_moments(x: Lanes, y: Lanes, window: int) -> Summary:
+    """Summarise one row as (count, pivot, sum of differences from the pivot, sum of their squares)."""
     zero = if_known(x, 0, 0)
     return if_known(x, 1, 0), if_known(x, x, 0), zero, zero
 
@@ -113,18 +122,19 @@ def _merge_moments(a: Summary, b: Summary) -> Summary:
 
 @inlined
 def _mean(s: Summary) -> Lanes:
-    return s[1] + s[2] / s[0]
+    count, pivot, differences, _ = s
+    return pivot + differences / count
 
 
 @inlined
-def _spread(s: Summary) -> Lanes:
-    """The count times the sum of squares about the mean."""
+def _scaled_squares(s: Summary) -> Lanes:
+    """Return the count times the sum of squared differences from the mean."""
     return s[0] * s[3] - s[2] * s[2]
 
 
 @inlined
 def _variance(s: Summary) -> Lanes:
-    return _spread(s) / (s[0] * (s[0] - 1))
+    return _scaled_squares(s) / (s[0] * (s[0] - 1))
 
 
 @inlined
@@ -133,10 +143,10 @@ def _deviation(s: Summary) -> Lanes:
 
 
 @inlined
-def _one_pair(x: Lanes, y: Lanes, window: int) -> Summary:
-    """The moments of x, those of y, and the sum of their products, over the rows that have both."""
+def _row_pair(x: Lanes, y: Lanes, window: int) -> Summary:
+    """Summarise one row as the four moments of x, the four of y and their cross product, if both values are known."""
     x, y = if_known(y, x, y), if_known(x, y, x)
-    moments = _one_moments(x, x, window) + _one_moments(y, y, window)
+    moments = _row_moments(x, x, window) + _row_moments(y, y, window)
     return (*moments, moments[2])
 
 
@@ -154,33 +164,36 @@ def _covariance(s: Summary) -> Lanes:
 
 @inlined
 def _correlation(s: Summary) -> Lanes:
-    x, y, floor = sqrt(_spread(s[:4])), sqrt(_spread(s[4:8])), s[0] * _FLAT
+    x, y = sqrt(_scaled_squares(s[:4])), sqrt(_scaled_squares(s[4:8]))
+    floor = s[0] * _FLAT  # times a pivot; a side that varies less is flat, and gives a correlation of zero
     correlation = if_less(floor * abs(s[5]), y, (s[0] * s[8] - s[2] * s[6]) / (x * y), 0)
     return if_less(floor * abs(s[1]), x, correlation, 0)
 
 
 @inlined
-def _one_linear(x: Lanes, y: Lanes, window: int) -> Summary:
-    """The count, the weights' sum, the weighted sum, the plain sum and the rows. The oldest row weighs nothing."""
+def _row_linear(x: Lanes, y: Lanes, window: int) -> Summary:
+    """Summarise one row as (count, sum of weights, weighted sum, plain sum, rows). The oldest row has weight zero."""
     zero = if_known(x, 0, 0)
     return if_known(x, 1, 0), zero, zero, if_known(x, x, 0), zero + 1
 
 
 @inlined
 def _merge_linear(a: Summary, b: Summary) -> Summary:
-    return a[0] + b[0], a[1] + b[1] + a[4] * b[0], a[2] + b[2] + a[4] * b[3], a[3] + b[3], a[4] + b[4]
+    count, weights, weighted, total, rows = a  # each of b's rows gains `rows` in weight
+    return count + b[0], weights + b[1] + rows * b[0], weighted + b[2] + rows * b[3], total + b[3], rows + b[4]
 
 
 @inlined
-def _one_fading(x: Lanes, y: Lanes, window: int) -> Summary:
-    """The count, the weights' sum, the weighted sum, and how much these rows fade what came before them."""
+def _row_exponential(x: Lanes, y: Lanes, window: int) -> Summary:
+    """Summarise one row as (count, sum of weights, weighted sum, decay that it applies to all earlier rows)."""
     known = if_known(x, 1, 0)
     return known, known, if_known(x, x, 0), if_known(x, 0, 0) + (window - 1) / (window + 1)
 
 
 @inlined
-def _merge_fading(a: Summary, b: Summary) -> Summary:
-    return a[0] + b[0], a[1] * b[3] + b[1], a[2] * b[3] + b[2], a[3] * b[3]
+def _merge_exponential(a: Summary, b: Summary) -> Summary:
+    count, weights, weighted, decay = b
+    return a[0] + count, a[1] * decay + weights, a[2] * decay + weighted, a[3] * decay
 
 
 @inlined
@@ -189,17 +202,17 @@ def _weighted_mean(s: Summary) -> Lanes:
 
 
 MERGEABLE = {
-    name: sliding(name, *functions)
+    name: _sliding_kernel(name, *functions)
     for name, functions in {
-        "Sum": (_one_total, _merge_totals, _second),
-        "Max": (_one_range, _merge_ranges, _second),
-        "Min": (_one_range, _merge_ranges, _third),
-        "Mean": (_one_moments, _merge_moments, _mean),
-        "Var": (_one_moments, _merge_moments, _variance),
-        "Std": (_one_moments, _merge_moments, _deviation),
-        "Cov": (_one_pair, _merge_pairs, _covariance),
-        "Corr": (_one_pair, _merge_pairs, _correlation),
-        "WMA": (_one_linear, _merge_linear, _weighted_mean),
-        "EMA": (_one_fading, _merge_fading, _weighted_mean),
+        "Sum": (_row_total, _merge_totals, _second),
+        "Max": (_row_range, _merge_ranges, _second),
+        "Min": (_row_range, _merge_ranges, _third),
+        "Mean": (_row_moments, _merge_moments, _mean),
+        "Var": (_row_moments, _merge_moments, _variance),
+        "Std": (_row_moments, _merge_moments, _deviation),
+        "Cov": (_row_pair, _merge_pairs, _covariance),
+        "Corr": (_row_pair, _merge_pairs, _correlation),
+        "WMA": (_row_linear, _merge_linear, _weighted_mean),
+        "EMA": (_row_exponential, _merge_exponential, _weighted_mean),
     }.items()
 }

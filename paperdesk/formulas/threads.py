@@ -1,4 +1,4 @@
-"""Sharing compiled work between the cores. `NUMBA_NUM_THREADS` limits how many."""
+"""A thread pool for compiled work that releases the GIL. `NUMBA_NUM_THREADS` sets its size."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,5 +15,5 @@ _workers = ThreadPoolExecutor(THREADS, "formulas")
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`work` must not call this in turn."""
+    """Return `work(item)` for each item, in parallel. `work` must not call this function, which could deadlock."""
     return list(_workers.map(work, items) if THREADS > 1 else map(work, items))

@@ -1,4 +1,4 @@
-"""Which stocks are ranked on each day, and what they went on to earn."""
+"""Selects the stocks that a factor ranks on each day, and computes their forward returns."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _LOCKING_MOVE = 0.04  # the narrowest price limit is 5%, less rounding
 
 
 def tradable(panel: Panel, rows: np.ndarray) -> np.ndarray:
-    """Rows × symbols: the members that are not suspended, ST, locked at a price limit or under a year old."""
+    """Return a rows × symbols mask of the members that are not suspended, ST, limit-locked or under a year old."""
     close, high, low, reference, member, is_st = (
         panel.bars[name][rows] for name in ("close", "high", "low", "reference", "member", "is_st")
     )
@@ -23,7 +23,10 @@ def tradable(panel: Panel, rows: np.ndarray) -> np.ndarray:
 
 
 def _seasoned(panel: Panel, rows: np.ndarray) -> np.ndarray:
-    """Without a listing date, a stock is new for a year from its first bar, unless the data began with it."""
+    """Return a rows × symbols mask of the stocks that have been listed for at least a year.
+
+    Without a listing date, a stock is new for a year from its first bar, unless the data began with it.
+    """
     listed = np.array([security.listed for security in panel.securities], float)
     # A mark outlasts a suspension, so an old stock does not look new in a window that begins during one.
     first_rows = (panel.bars["mark"] > 0).argmax(axis=0)
@@ -32,17 +35,18 @@ def _seasoned(panel: Panel, rows: np.ndarray) -> np.ndarray:
 
 
 def forward_returns(panel: Panel, rows: np.ndarray, later: np.ndarray) -> np.ndarray:
-    """From the close of each row to that of its `later` one, adjusted. NaN past the panel's end.
+    """Return each stock's adjusted return from the close of `rows` to that of `later`, or NaN past the panel's end.
 
     A stock that is suspended by then counts at its last close, since leaving it out would take hindsight.
     """
-    marks, factors, ends = panel.bars["mark"], panel.bars["factor"], later.clip(max=len(panel) - 1)
+    marks, factors = panel.bars["mark"], panel.bars["factor"]
+    ends = later.clip(max=len(panel) - 1)
     returns = marks[ends] / marks[rows] * (factors[ends] / factors[rows]) - 1
     return np.where((later < len(panel))[:, None], returns.round(12), np.nan)
 
 
 def month_starts(panel: Panel, rows: np.ndarray) -> np.ndarray:
-    """Flags the rows that are a month's first session."""
+    """Return a mask of which of the rows are the first session of a month."""
     months = panel.clock["day"].astype("datetime64[D]").astype("datetime64[M]")
     return (rows == 0) | (months[rows] != months[rows - 1])
 
