@@ -35,7 +35,7 @@ class Miner:
     def play_round(self) -> None:
         params, generator = self._params, np.random.default_rng([self._seed, self.steps])
         proposals = self._search.propose(generator)
-        within_reach = (formula for formula in dict.fromkeys(proposals) if formula and formula.reach <= params.reach)
+        within_reach = (formula for formula in dict.fromkeys(proposals) if formula and formula.lookback <= params.reach)
         new, earned = [formula for formula in within_reach if str(formula) not in self.tried], {}
         for first in range(0, len(new), _AT_ONCE):
             earned |= self._weigh(new[first : first + _AT_ONCE])

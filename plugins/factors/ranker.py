@@ -43,7 +43,7 @@ class Ranker:
         used = np.flatnonzero(weights.any(axis=0))
         self.formulas: Sequence[Formula] = [parse(texts[index], params.fields) for index in used]
         self.weights = weights[:, used]  # seeds × formulas; trees have a 1 for each of their inputs
-        if not self.formulas or any(formula.reach > params.reach for formula in self.formulas):
+        if not self.formulas or any(formula.lookback > params.reach for formula in self.formulas):
             raise InputError(WEIGHTS_MISMATCH)
 
     def require_features(self, panel: Panel) -> None:

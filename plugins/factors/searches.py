@@ -76,7 +76,7 @@ class GeneticSearch(RandomSearch):
             )
             ways = self._altered(old, generator), self._wrapped(old, graft, generator), graft
             child = _replaced(parent, old, _pick(ways, generator))
-            if child != parent and len(child.tokens) < LENGTH and child.reach <= self._params.reach:
+            if child != parent and len(child.tokens) < LENGTH and child.lookback <= self._params.reach:
                 return child
         return donor
 

@@ -41,7 +41,7 @@ def tree_inputs(params: FactorsParams, features: Sequence[str]) -> list[Formula]
     if not params.ranked:
         bases = {name: "volume" if name == "volume" else "close" for name in FEATURES}
         texts = [f"Ref({name}, {lag}) / {base}" for name, base in bases.items() for lag in range(1, _LAGS + 1)]
-    formulas = [each for each in map(parse, texts) if each.features <= set(features) and each.reach <= params.reach]
+    formulas = [each for each in map(parse, texts) if each.features <= set(features) and each.lookback <= params.reach]
     if not formulas:
         raise InputError(f"search = trees has no input that fits in reach = {params.reach}. Set it to {_LAGS} or more.")
     return [*formulas, *map(Formula, params.fields)]

@@ -23,7 +23,7 @@ def test_infix_and_case_are_only_spelling():
     assert str(parse(" -(CLOSE - 1.50) / mean(open,\n7) * 1e-7")) == (
         "Mul(Div(Mul(-1, Sub(close, 1.5)), Mean(open, 7)), 1e-07)"
     )
-    assert parse("Corr(Ref(close, 5), Mean(volume, 3), 10)").reach == 14
+    assert parse("Corr(Ref(close, 5), Mean(volume, 3), 10)").lookback == 14
 
 
 def test_the_masks_are_the_sources():

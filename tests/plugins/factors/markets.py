@@ -47,7 +47,7 @@ def panel_from(bars, market="cn", **tables):
 
 def computed(panel, *texts, lenient=False):
     formulas = [parse(str(text)) for text in texts]
-    engine = Engine(panel, range(len(panel)), panel.bars["close"] > 0, max(formula.reach for formula in formulas))
+    engine = Engine(panel, range(len(panel)), panel.bars["close"] > 0, max(formula.lookback for formula in formulas))
     return engine.values(formulas, lenient)
 
 

@@ -92,7 +92,7 @@ def test_a_pool_that_was_updated_equals_one_built_afresh(panel):
     params = FactorsParams(pool=8)
     sample = EvalSample(panel, range(60, 500), params)
     drafts = Grammar().write(150, np.random.default_rng(0)).formulas
-    formulas, pool = [formula for formula in drafts if formula.reach <= 100], Pool(params, [], sample.evidence([]))
+    formulas, pool = [formula for formula in drafts if formula.lookback <= 100], Pool(params, [], sample.evidence([]))
     for part in (formulas[:50], formulas[50:]):
         pool.offer(part, sample.evidence(part))
     evidence = sample.evidence(pool.formulas)
@@ -165,7 +165,7 @@ def test_every_pairing_learns_what_is_rewarded(search, encoder):
 
 def test_the_genetic_search_breeds_what_is_fit():
     search = GeneticSearch(Grammar(), FactorsParams(population=40, rollout=48), 0)
-    rates = success_rates(search, 12, lambda formula: formula.features == {"volume"} and formula.reach > 0)
+    rates = success_rates(search, 12, lambda formula: formula.features == {"volume"} and formula.lookback > 0)
     assert rates[0] < 0.2 and rates[-1] > 0.6
 
 
