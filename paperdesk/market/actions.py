@@ -1,4 +1,4 @@
-"""Corporate actions: those that the data lists, and those that only show in its adjustment factors."""
+"""Puts splits and dividends on the bars: those that the data lists, and those that its adjustment columns imply."""
 
 import numpy as np
 import pandas as pd
@@ -6,14 +6,16 @@ from numba import njit
 from numpy.typing import ArrayLike
 
 from ..errors import SymbolError
+from .grid import Grid
+from .times import DAY
 
 REPEAT_DAYS = 5  # two sources may date one action this far apart
 
 
 def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, actions: pd.DataFrame) -> np.ndarray:
-    """Put each listed action on the first bar on or after its ex-date.
+    """Put each listed corporate action on the first bar on or after its ex-date.
 
-    Return the row and column of each, less the dividends that came late to a feed and were dated after their ex-date.
+    Return each action's row and column, omitting dividends that reached a feed late and were dated after their ex-date.
     """
     actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date", "vendor_day"])
     # Vendors write 0 for "no split".
@@ -28,7 +30,8 @@ def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, action
         )
     days = day_numbers(actions["date"])
     pay_days = day_numbers(pd.to_datetime(actions["pay_date"]).fillna(actions["date"]))
-    rows, columns = clock["day"].searchsorted(days), symbols.get_indexer(actions["symbol"].to_numpy())
+    rows = clock["day"].searchsorted(days)
+    columns = symbols.get_indexer(actions["symbol"].to_numpy())
     inside = (columns >= 0) & (days >= clock["day"][0]) & (rows < len(clock))
     splits = np.where(_is_repeat(columns, rows, days, splits), 1, splits)
     dividends = np.where(_is_repeat(columns, rows, days, dividends), 0, dividends)
@@ -41,7 +44,7 @@ def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, action
 
 
 def _is_repeat(columns: np.ndarray, rows: np.ndarray, days: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """Return which amounts were listed for the same bar already, under the same date or one close to it."""
+    """Return a mask of the amounts that duplicate one listed for the same bar, under the same or a nearby date."""
     order = np.lexsort((days, amounts, rows, columns))
     is_same = (np.diff(columns[order]) == 0) & (np.diff(rows[order]) == 0) & (np.diff(amounts[order]) == 0)
     is_repeat = np.zeros(len(order), bool)
@@ -54,8 +57,8 @@ def day_numbers(dates: ArrayLike) -> np.ndarray:
 
 
 ADJ_FACTOR, ADJ_CLOSE, PRE_CLOSE = range(3)
-ADJUSTMENTS = {"adj_factor": ADJ_FACTOR, "adj_close": ADJ_CLOSE, "pre_close": PRE_CLOSE}
-# How much an adjustment column of some kind changed from a symbol's bar before.
+_ADJUSTMENT_COLUMNS = {"adj_factor": ADJ_FACTOR, "adj_close": ADJ_CLOSE, "pre_close": PRE_CLOSE}
+# A step is the ratio by which a symbol's adjustment changed since its previous bar. `kind` says in which column.
 STEP = np.dtype([("row", "i8"), ("column", "i8"), ("step", "f8"), ("kind", "i8")])
 
 # Vendors compute adjusted closes in single precision, however many decimals they print.
@@ -63,11 +66,28 @@ _VENDOR_NOISE = 1e-5
 _MAX_FACTOR_ERROR = 0.002  # a coarser factor is taken as it is, since a ratio that near could be chance
 
 
-@njit(cache=True)
-def infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> list[tuple[int, int, float, int]]:
-    """Turn each real step in an adjustment column into a split, unless a listed action explains it.
+def infer_adjustments(bars: np.ndarray, grid: Grid) -> np.ndarray:
+    """Place the splits that the adjustment columns imply, and return their STEP records.
 
-    Return the fields of a STEP for each real step, and for each bar that follows a listed action.
+    Each symbol goes by the best column that it has, since a folder's files may come from several vendors.
+    """
+    steps = []
+    settled = np.zeros(bars.shape[1], bool)
+    for name, kind in _ADJUSTMENT_COLUMNS.items():
+        if name in grid.table and (name != "pre_close" or grid.interval == DAY) and not settled.all():
+            values = np.full(bars.shape, np.nan)
+            values[grid.rows, grid.columns] = grid.table[name]
+            values[:, settled] = np.nan
+            steps += _infer_splits(bars, values, kind)
+            settled |= (values > 0).any(axis=0)
+    return np.array(steps, STEP)
+
+
+@njit(cache=True)
+def _infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> list[tuple[int, int, float, int]]:
+    """Record a split on each bar where an adjustment column changes by more than rounding and no action is listed.
+
+    Return the fields of a STEP for each such change, listed or not, and for each bar that follows a listed action.
     """
     steps = []
     symbols = bars.shape[1]
@@ -82,19 +102,22 @@ def infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> list[tuple[
             if not bar.close > 0 or (kind != PRE_CLOSE and not value > 0):
                 continue
             if kind == ADJ_FACTOR:
-                step, error = value / last_value[n], 0.0
+                step = value / last_value[n]
+                error = 0.0
                 if abs(step - 1) > 0:
                     step = _unrounded_step(step, value, last_value[n])
             elif kind == PRE_CLOSE:
-                step, error = last_close[n] / value if value > 0 else 1.0, 1e-6
+                step = last_close[n] / value if value > 0 else 1.0
+                error = 1e-6
             else:
-                close_unit[n], value_unit[n] = _unit(bar.close, close_unit[n]), _unit(value, value_unit[n])
+                close_unit[n] = _decimal_unit(bar.close, close_unit[n])
+                value_unit[n] = _decimal_unit(value, value_unit[n])
                 step = (value / bar.close) / (last_value[n] / last_close[n])
                 error = _VENDOR_NOISE + value_unit[n] / 2 * (1 / value + 1 / last_value[n])
                 error += close_unit[n] / 2 * (1 / bar.close + 1 / last_close[n])
             is_real = abs(step - 1) > error
             if is_real or (explained[n] and value > 0 and step > 0):
-                step = _plain_ratio(step, error) if is_real else 1.0
+                step = _round_ratio(step, error) if is_real else 1.0
                 steps.append((t, n, step, kind))
             if is_real and not explained[n]:
                 bar.split, bar.implied = step, True
@@ -104,10 +127,10 @@ def infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> list[tuple[
 
 @njit
 def _unrounded_step(step: float, factor: float, last_factor: float) -> float:
-    """Return the split ratio that two rounded factors stand for, as 0.1428572 and 1 do for 7, or else their step."""
-    unit = _unit(factor, _unit(last_factor, 0.01))
+    """Return the split ratio that two rounded factors imply, such as 7 for 0.1428572 and 1, or else `step`."""
+    unit = _decimal_unit(factor, _decimal_unit(last_factor, 0.01))
     error = min(_VENDOR_NOISE + unit * (1 / factor + 1 / last_factor) / 2, _MAX_FACTOR_ERROR)
-    ratio = _plain_ratio(step, error)
+    ratio = _round_ratio(step, error)
     percent = np.rint(step * 100) / 100  # as of a bonus of 3 shares for 100
     if ratio == step and abs(percent / step - 1) <= error:
         ratio = percent
@@ -115,15 +138,15 @@ def _unrounded_step(step: float, factor: float, last_factor: float) -> float:
 
 
 @njit
-def _unit(price: float, unit: float) -> float:
+def _decimal_unit(price: float, unit: float) -> float:
     while unit > 1e-8 and abs(price / unit - np.rint(price / unit)) > 1e-4:
         unit /= 10
     return unit
 
 
 @njit
-def _plain_ratio(step: float, error: float) -> float:
-    """A 2-for-1 split read from rounded prices as 1.99997 must still double the shares."""
+def _round_ratio(step: float, error: float) -> float:
+    """Return a simple fraction within `error` of `step`, or else `step`, so that 1.99997 still doubles the shares."""
     for whole in (1, 2, 3, 4, 5, 10):
         for ratio in (np.rint(step * whole) / whole, whole / max(np.rint(whole / step), 1.0)):
             if abs(ratio / step - 1) <= error:

@@ -112,6 +112,16 @@ def check_actions(
     return lines if venue.has_price_limits else lines + _reused_tickers(bars, clock, symbols)
 
 
+def refuse_impossible_dividends(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, interval: int) -> None:
+    """Raise SymbolError if a dividend is as large as the share's last price. The bars' marks must be set already."""
+    for row, column in np.argwhere(bars["dividend"][1:] >= bars["mark"][:-1])[:1]:
+        raise SymbolError(
+            f"actions, {symbols[column]} on {label_text(clock['time'].item(row + 1), interval)}: the dividend "
+            f"{bars['dividend'][row + 1, column]:g} is more than the share's price. Give it as cash per share.",
+            [symbols[column]],
+        )
+
+
 def _sizes(events: np.ndarray) -> np.ndarray:
     """Return how far each event's actions lower the price."""
     return np.log(events["close_before"] * events["split"] / (events["close_before"] - events["dividend"]))
