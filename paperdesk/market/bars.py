@@ -1,4 +1,4 @@
-"""The record kept for one symbol at one time, and the part of it that follows from earlier bars."""
+"""The BAR record, which holds one symbol's data at one time, and the CLOCK record, which dates a row of them."""
 
 from collections.abc import Iterator
 from typing import Any, Protocol
@@ -15,7 +15,7 @@ Record = Any  # one element of a structured array, with its fields as attributes
 
 
 class Records(Protocol):
-    """A structured array as compiled code sees it."""
+    """The type of a numpy structured array in compiled code, where its elements' fields are attributes."""
 
     def __getitem__(self, index: Any, /) -> Record: ...
     def __iter__(self) -> Iterator[Record]: ...
@@ -36,8 +36,8 @@ _BAR_FIELDS = {
     "split": 1.0,
     "dividend": 0.0,
     # Set by `derive_fields`.
-    "reference": np.nan,  # the previous session's close, after today's actions
-    "mark": np.nan,  # the last good close, after the actions since
+    "reference": np.nan,  # the previous session's close, adjusted for today's actions
+    "mark": np.nan,  # the last good close, adjusted for the actions since
     "factor": 1.0,  # price × factor is comparable over time
     # Set by `estimate_liquidity`, from earlier bars.
     "half_spread": np.float32(np.nan),  # as a share of the price
@@ -45,14 +45,14 @@ _BAR_FIELDS = {
     "daily_value": np.float32(np.nan),  # the usual value traded in a day; NaN where the data has no volume
     # Kept last, so that the record needs no padding between its fields.
     "pay_day": np.int32(0),  # when the dividend becomes cash
-    "is_st": np.int8(-1),  # -1 where the data does not say
-    "fell": np.int8(0),  # FELL_TODAY and FELL_YESTERDAY, as of this bar's open
+    "is_st": np.int8(-1),  # 1 for an A-share under special treatment; -1 where the data does not say
+    "fell": np.int8(0),  # the short-sale restriction's flags FELL_TODAY and FELL_YESTERDAY, as of this bar's open
     "implied": np.False_,  # the split was read from an adjustment factor
     "member": np.True_,  # in the account's universe that day
-    "stale": np.False_,  # it only repeats the last print, so it is no trade
-    "stale_open": np.False_,  # its open copies the close from before a time without trades
-    "one_price": np.False_,  # it has no range, though its symbol has shown that it moves
-    "wild_open": np.int8(0),  # 1 or -1 if it lies far above or below the closes on both sides of it
+    "stale": np.False_,  # the bar only repeats the last print, so it is not a trade
+    "stale_open": np.False_,  # the open copies the close from before a time without trades
+    "one_price": np.False_,  # high equals low, though the symbol has shown that it moves
+    "wild_open": np.int8(0),  # 1 or -1 if the open lies far above or below the closes on both sides of it
 }
 BAR = np.dtype([(name, np.asarray(blank).dtype) for name, blank in _BAR_FIELDS.items()], align=True)
 BAR_FIELDS = tuple(_BAR_FIELDS)
@@ -71,12 +71,12 @@ def blank_bars(times: int, symbols: int) -> np.ndarray:
 
 
 def seconds_of(times: ArrayLike) -> np.ndarray:
-    """Times without a zone, as seconds since 1970."""
+    """Return times that have no time zone as seconds since 1970."""
     return np.asarray(times, "datetime64[s]").view("i8")
 
 
 def interval_of(labels: np.ndarray) -> int:
-    """The usual gap between these sorted labels, and a day at most."""
+    """Return the most common gap in seconds between sorted bar labels, or a day if that gap is over 12 hours."""
     if len(labels) < 2 or not (labels % DAY).any():
         return DAY
     gaps, counts = np.unique(np.diff(labels), return_counts=True)
@@ -85,7 +85,7 @@ def interval_of(labels: np.ndarray) -> int:
 
 
 def clock_of(labels: np.ndarray, market: Market, interval: int) -> np.ndarray:
-    """Each label with the session that it belongs to."""
+    """Return a CLOCK record for each bar label, which adds the date of its session in the market's time zone."""
     local = labels
     if interval != DAY:
         zoned = pd.to_datetime(labels, unit="s", utc=True).tz_convert(VENUES[market].zone)
@@ -100,15 +100,16 @@ def clock_of(labels: np.ndarray, market: Market, interval: int) -> np.ndarray:
 
 @njit(cache=True)
 def derive_fields(bars: np.ndarray, clock: np.ndarray, start: int) -> None:
-    """Derive rows from `start` on, each from the row before alone.
+    """Set the bars' `reference`, `mark`, `factor`, `fell` and `stale` fields, in the rows from `start` on.
 
-    The daemon derives one new row at a time and replay derives them all at once, with the same bits.
+    Each row depends only on the one before, so the daemon, adding a row at a time, gets the same bits as a replay.
     """
     for t in range(start, len(bars)):
         new_day = t == 0 or clock[t].day != clock[t - 1].day
         for column in range(bars.shape[1]):
             bar = bars[t, column]
-            carried, fell = np.nan, 0
+            carried = np.nan  # the last close, adjusted for this bar's actions
+            fell = 0
             if t:
                 previous = bars[t - 1, column]
                 carried = (previous.mark - bar.dividend) / bar.split

@@ -1,8 +1,9 @@
-"""When each market trades, and so when each bar closes."""
+"""Trading calendars, which say when each market is open and when each bar closes. `times` explains the units."""
 
 from datetime import date
 from functools import cache
 from importlib import import_module
+from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,12 @@ FIRST_DAY, LAST_DAY = day_number(date(1899, 12, 31)), day_number(date(2100, 12, 
 
 
 class Calendar:
-    """A market's sessions. Past the last year with known holidays, every weekday counts as one."""
+    """A market's trading days and hours. Past the last year with known holidays, every weekday is a session."""
 
     def __init__(self, market: Market, extra_holidays: tuple[date, ...] = ()) -> None:
         venue = VENUES[market]
         self._hours = [(int(start.total_seconds()), int(end.total_seconds())) for start, end in venue.hours]
-        holidays, early_closes = _exceptions(venue.calendar, venue.zone) if venue.calendar else ([], {})
+        holidays, early_closes = _exchange_holidays(venue.calendar, venue.zone) if venue.calendar else ([], {})
         holidays = [*holidays, *venue.extra_holidays, *extra_holidays]
         last_known_year = max(day.year for day in holidays) if holidays and not venue.always_open else 2100
         self.known_until = day_number(date(last_known_year + 1, 1, 1)) * DAY
@@ -42,11 +43,11 @@ class Calendar:
         self._opens, self._ends = periods[trades].reshape(-1, 2).T.copy()
 
     def sessions_later(self, day: int, count: int) -> int:
-        """The session that comes `count` sessions after the first one on or after `day`."""
+        """Return the day of the session that comes `count` sessions after the first one on or after `day`."""
         return int(self.sessions[self.sessions.searchsorted(day) + count])
 
     def closes(self, labels: np.ndarray, interval: int) -> np.ndarray:
-        """When the bars with these labels close. Bars outside the known sessions get the usual hours."""
+        """Return the closing times of the bars with these labels. Bars outside known sessions get the usual hours."""
         if interval == DAY:
             return self._day_closes[labels // DAY - FIRST_DAY]
         ends = self._ends[self._ends.searchsorted(labels, "right")]
@@ -57,20 +58,21 @@ class Calendar:
         return self._periods[days - FIRST_DAY]
 
     def opens(self, label: int, interval: int) -> int:
+        """Return the opening time of the bar with this label."""
         return int(self._day_opens[label // DAY - FIRST_DAY]) if interval == DAY else label
 
     def back(self, time: float, bars: int, interval: int) -> int:
-        """A time that lies at least this many bars before `time`."""
-        a_day = sum(-(-(end - start) // interval) for start, end in self._hours) if interval < DAY else 1
-        sessions = -(-bars * 11 // (a_day * 10)) + 2  # some are half days
+        """Return a time that lies at least `bars` bars before `time`."""
+        bars_per_day = sum(ceil((end - start) / interval) for start, end in self._hours) if interval < DAY else 1
+        sessions = ceil(bars * 11 / (bars_per_day * 10)) + 2  # a tenth more, since some are half days
         return int(self._session_closes[max(self._session_closes.searchsorted(int(time)) - sessions, 0)])
 
     def next_open(self, time: float) -> float:
-        """The first moment from `time` on at which the market trades."""
+        """Return `time` if the market is open then, and else the time at which it next opens."""
         return max(time, int(self._opens[self._ends.searchsorted(int(time), "right")]))
 
     def next_close(self, time: float, interval: int) -> int:
-        """When the first bar after `time` closes."""
+        """Return the first time after `time` at which a bar closes."""
         time = int(time)
         if interval == DAY:
             return int(self._session_closes[self._session_closes.searchsorted(time, "right")])
@@ -80,7 +82,7 @@ class Calendar:
         return min(opened + (finished + 1) * interval, int(self._ends[period]))
 
     def last_close(self, time: float, interval: int) -> int:
-        """When the newest bar that is finished at `time` closed."""
+        """Return the closing time of the newest bar that is finished at `time`."""
         time = int(time)
         if interval == DAY:
             return int(self._session_closes[self._session_closes.searchsorted(time, "right") - 1])
@@ -91,12 +93,12 @@ class Calendar:
         return ended if time >= ended else time - (time - opened) % interval
 
     def label_before(self, time: int, bars: int, interval: int) -> int:
-        """The label that is `bars` before `time`, counting from 1."""
+        """Return the label that lies `bars` bars before `time`, where 1 gives the last label before it."""
         labels = self.labels(self.back(time, bars, interval) // DAY - 1, time // DAY, interval)
         return int(labels[labels < time][-bars])
 
     def labels(self, first_day: int, last_day: int, interval: int) -> np.ndarray:
-        """The labels of all bars in the sessions of these days."""
+        """Return the labels of all bars in the sessions from `first_day` to `last_day` inclusive."""
         days = self.sessions[self.sessions.searchsorted(first_day) : self.sessions.searchsorted(last_day, "right")]
         if interval == DAY or not len(days):
             return days * DAY
@@ -111,8 +113,8 @@ def calendar_of(market: Market, extra_holidays: tuple[date, ...] = ()) -> Calend
 
 
 @cache
-def _exceptions(code: str, zone: str) -> tuple[list[date], dict[int, int]]:
-    """Return the holidays of a calendar of exchange-calendars, and the closing time of each short day."""
+def _exchange_holidays(code: str, zone: str) -> tuple[list[date], dict[int, int]]:
+    """Return an exchange's holidays from exchange-calendars, and each short day's close in seconds after midnight."""
     module = import_module(f"exchange_calendars.exchange_calendar_{code.lower()}")
     calendar_cls = getattr(module, f"{code}ExchangeCalendar")
     if hasattr(calendar_cls, "precomputed_holidays"):  # they follow no rule, and are known for some years only

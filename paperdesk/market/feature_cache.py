@@ -1,6 +1,6 @@
-"""Keeping features that folds and trials would each compute again.
+"""An in-memory cache for features that every fold and tuning trial would otherwise compute again.
 
-A result is found by the very bytes that it was computed from, so nothing can reach a span from outside it.
+A result is keyed by the exact bytes of its inputs, so the cache cannot leak data from outside a fold's span.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,10 +16,14 @@ Arguments = ParamSpec("Arguments")
 
 
 class FeatureCache:
-    """Once full it keeps what it has: each fold reads from the start, so evicting the oldest would evict the next."""
+    """Holds the results of `@cached` functions, up to a size limit, while `in_use` is active.
 
-    def __init__(self, most_bytes: int = 2**30) -> None:
-        self.room, self.kept = most_bytes, dict[bytes, np.ndarray]()
+    It never evicts: each fold reads from the start, so the oldest result is the one that is needed next.
+    """
+
+    def __init__(self, max_bytes: int = 2**30) -> None:
+        self.free_bytes = max_bytes
+        self.kept: dict[bytes, np.ndarray] = {}
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -30,25 +34,29 @@ class FeatureCache:
             _current.reset(token)
 
 
-_current: ContextVar[FeatureCache | None] = ContextVar("memo", default=None)
+_current: ContextVar[FeatureCache | None] = ContextVar("feature_cache", default=None)
 
 
 def cached(compute: Callable[Arguments, np.ndarray]) -> Callable[Arguments, np.ndarray]:
-    """For a pure function of arrays, numbers, text and tuples of them. Callers must not write to its result."""
+    """Make a pure function of arrays, numbers, strings and tuples use the active FeatureCache, if there is one.
+
+    Callers must not write to the array that it returns.
+    """
 
     @wraps(compute)
-    def recall(*args: Arguments.args, **kwargs: Arguments.kwargs) -> np.ndarray:
-        if (memo := _current.get()) is None:
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> np.ndarray:
+        if (cache := _current.get()) is None:
             return compute(*args, **kwargs)
         key = _digest((compute.__module__, compute.__qualname__, args, tuple(kwargs.items())))
-        if (values := memo.kept.get(key)) is None:
+        if (values := cache.kept.get(key)) is None:
             values = compute(*args, **kwargs)
-            if values.nbytes <= memo.room:
+            if values.nbytes <= cache.free_bytes:
                 values.flags.writeable = False
-                memo.kept[key], memo.room = values, memo.room - values.nbytes
+                cache.kept[key] = values
+                cache.free_bytes -= values.nbytes
         return values
 
-    return recall
+    return wrapper
 
 
 def _digest(value: Any) -> bytes:

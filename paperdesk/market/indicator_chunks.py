@@ -1,7 +1,7 @@
-"""Prices for recursive indicators, cut so that replay and the daemon compute the same bits.
+"""Cuts prices into chunks for recursive indicators, so that replay and the daemon compute the same bits.
 
-An exponential average never quite forgets where it began, and the daemon's window begins later than a replay.
-So both begin again at fixed times, each time with the same run-up of earlier bars.
+An exponential average never quite forgets where it began, and the daemon's window begins later than a replay. So both
+restart the indicator at fixed times, each time with the same warm-up of earlier bars.
 """
 
 from collections.abc import Iterator
@@ -14,12 +14,12 @@ from ..errors import InputError
 from .bars import derive_fields
 from .panel import Panel
 
-_RUN_UP, _LONGEST = 128, 256  # bars
-STRETCH_HISTORY = _RUN_UP + _LONGEST
+_WARM_UP, _MAX_CHUNK = 128, 256  # bars
+STRETCH_HISTORY = _WARM_UP + _MAX_CHUNK
 
 
 class Prices(NamedTuple):
-    """Symbols × bars, or one symbol's bars. Where there was no bar, the last close stands, with no volume."""
+    """Adjusted OHLCV arrays, as symbols × bars or for one symbol. A missing bar has the last close and no volume."""
 
     open: np.ndarray
     high: np.ndarray
@@ -29,16 +29,16 @@ class Prices(NamedTuple):
 
 
 def stretches(panel: Panel, first: int = 0) -> Iterator[tuple[slice, Prices]]:
-    """The rows of each stretch that reaches `first`, and prices that end with them, adjusted to their first bar."""
-    numbers = panel.clock["time"] // (panel.interval * _LONGEST)
-    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(panel)]):
+    """Yield the rows of each chunk that ends after row `first`, and the prices of its warm-up and those rows."""
+    chunk_numbers = panel.clock["time"] // (panel.interval * _MAX_CHUNK)
+    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(chunk_numbers)) + 1).tolist(), len(panel)]):
         if stop <= first:
             continue
-        part = panel[max(start - _RUN_UP, 0) : stop]
+        part = panel[max(start - _WARM_UP, 0) : stop]
         bars = part.bars
         if (bars["factor"] != 1).any():
             bars = bars.view(np.uint8).copy().view(bars.dtype)
-            bars["factor"][0] = 1
+            bars["factor"][0] = 1  # so that the adjustment does not depend on where the panel begins
             derive_fields(bars, part.clock, 1)
         factor, mark = bars["factor"].T.copy(), bars["mark"].T
         prices = (np.where(bars[name].T > 0, bars[name].T, mark) * factor for name in ("open", "high", "low", "close"))
@@ -47,13 +47,13 @@ def stretches(panel: Panel, first: int = 0) -> Iterator[tuple[slice, Prices]]:
 
 
 def each_symbol(prices: Prices) -> Iterator[tuple[int, Prices]]:
-    """Those that have begun to trade."""
+    """Yield the column and the prices of each symbol that has traded by the last bar."""
     for column in np.flatnonzero(prices.close[:, -1] > 0).tolist():
         yield column, Prices(*(values[column] for values in prices))
 
 
 def earlier(values: np.ndarray, bars: int = 1) -> np.ndarray:
-    """What each value was some bars before, along the last axis."""
+    """Return the values lagged by `bars` along the last axis, with NaN at the start."""
     shifted = np.full(values.shape, np.nan)
     shifted[..., bars:] = values[..., :-bars]
     return shifted

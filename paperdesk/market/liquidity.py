@@ -1,8 +1,10 @@
-"""Each symbol's spread, volatility and traded value, estimated from its earlier bars; and the bars that are no trade.
+"""Estimates each symbol's spread, volatility and traded value from its earlier bars, and flags stale or wild bars.
 
-Bars are summed in blocks of calendar days, and an estimate reads a fixed number of blocks. A block's sums depend on
-its own bars alone, and are always added in the same order. So the daemon, which loads only `estimation_start` onward,
-gets the same bits as a replay of the whole history. docs/costs.md gives the method in words.
+Bars are summed in blocks of calendar days, and an estimate reads a fixed number of blocks. A block's sums depend on its
+own bars alone, and are always added in the same order. So the daemon, which loads only `estimation_start` onward, gets
+the same bits as a replay of the whole history. docs/costs.md gives the method in words.
+
+The spread is measured with EDGE (Ardia, Guidotti and Kroencke, 2024) and with Roll's (1984) estimator.
 """
 
 from collections import deque
@@ -23,6 +25,7 @@ from .venues import VENUES, Market, quote_currency
 
 _inlined = njit(error_model="numpy", forceinline=True)
 
+# The counts and sums that are kept for each symbol in each block.
 _SUM_NAMES = (
     "bars",  # with a trade
     "days",  # with a bar
@@ -47,10 +50,10 @@ _SUM_NAMES = (
 )
 _SUMS = np.dtype([(name, "f8") for name in _SUM_NAMES])
 
-# What is carried from one of a symbol's bars to the next.
+# The state that is carried from one of a symbol's bars to the next, with its initial values.
 _STATE_FIELDS = {
     # Fixed.
-    "dollars": 1.0,
+    "dollars": 1.0,  # the value of one unit of its currency
     "stated_half_spread": np.nan,
     # Its last bar, adjusted for the actions since.
     "open": np.nan,
@@ -97,7 +100,7 @@ _CLEAR_CORRELATION = 0.22  # a moment this strong needs fewer standard errors th
 
 
 class _Window(NamedTuple):
-    """How far back the estimates look, and how often they change."""
+    """The length of history that the liquidity estimates read, and how often they are updated."""
 
     block_days: int
     spread_blocks: int  # finished blocks that are read beside the current one
@@ -106,7 +109,7 @@ class _Window(NamedTuple):
 
 
 class _Block(NamedTuple):
-    """A finished block, with a value for each symbol."""
+    """The sums of a finished block of days, for each symbol."""
 
     number: int
     sums: np.ndarray  # _SUMS records, seen as plain floats
@@ -122,7 +125,7 @@ _SETTINGS = np.dtype(
         ("renewal_seconds", "i8"),
         ("min_misprint_gap", "f8"),
         *((field.name, "f8") for field in fields(Liquidity)),
-        # The fewest and the most standard errors by which each estimator's moment must be above zero.
+        # The minimum and maximum number of standard errors by which each estimator's moment must be above zero.
         ("edge_errors", "f8", 2),
         ("roll_errors", "f8", 2),
     ],
@@ -131,7 +134,7 @@ _SETTINGS = np.dtype(
 
 
 def estimation_start(time: float, interval: int) -> int:
-    """Return a time from which bars must be loaded, for the estimates of those that close after `time`."""
+    """Return the time from which bars must be loaded to estimate the liquidity of those that close after `time`."""
     window = _window(interval)
     block = (int(time) // DAY - 1) // window.block_days  # a market's own date may lag the one in UTC
     return ((block - window.spread_blocks) * window.block_days - 1) * DAY
@@ -140,27 +143,30 @@ def estimation_start(time: float, interval: int) -> int:
 def estimate_liquidity(
     bars: np.ndarray, clock: np.ndarray, market: Market, interval: int, securities: Sequence[Security]
 ) -> list[tuple[int, int]]:
-    """Fill in the bars' estimates and flags, blank misprinted opens, and then derive the fields that follow.
+    """Set the bars' liquidity estimates and staleness flags, blank misprinted opens, and then call `derive_fields`.
 
     Return the row and column of each misprint.
     """
-    window, settings = _window(interval), _settings(market, interval)
+    window = _window(interval)
+    settings = _settings(market, interval)
     states = np.array([tuple(_STATE_FIELDS.values())], _STATE).repeat(len(securities))
-    states["dollars"] = [quote_currency(market, each.symbol).dollars for each in securities]
-    states["stated_half_spread"] = np.array([each.half_spread_bps for each in securities], float) / 10_000
+    states["dollars"] = [quote_currency(market, security.symbol).dollars for security in securities]
+    states["stated_half_spread"] = np.array([security.half_spread_bps for security in securities], float) / 10_000
 
-    numbers = clock["day"] // window.block_days
+    block_numbers = clock["day"] // window.block_days
     blocks: deque[_Block] = deque()
     misprints = []
-    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(clock)]):
-        number = numbers.item(start)
+    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(block_numbers)) + 1).tolist(), len(clock)]):
+        number = block_numbers.item(start)
         while blocks and blocks[0].number < number - window.spread_blocks:
             blocks.popleft()
-        earlier = _total(blocks, len(securities))
-        recent = _total([block for block in blocks if block.number >= number - window.recent_blocks], len(securities))
+        earlier = _sum_blocks(blocks, len(securities))
+        recent = _sum_blocks(
+            [block for block in blocks if block.number >= number - window.recent_blocks], len(securities)
+        )
         states["earlier_price_scale"] = reduce(np.maximum, (block.price_scale for block in blocks), 1.0)
-        current = _total([], len(securities))
-        found = _sweep(bars[start:stop], clock[start:stop], states, current, earlier, recent, settings)
+        current = _sum_blocks([], len(securities))
+        found = _process_block(bars[start:stop], clock[start:stop], states, current, earlier, recent, settings)
         derive_fields(bars[:stop], clock[:stop], start)  # while these rows are still in the processor's cache
         misprints += [(start + row, column) for row, column in found]
         blocks.append(_Block(number, current.view(float), states["price_scale"].copy()))
@@ -176,8 +182,9 @@ def _window(interval: int) -> _Window:
 
 
 def _settings(market: Market, interval: int) -> np.ndarray:
-    """Return an array of one _SETTINGS record."""
-    venue, is_daily = VENUES[market], interval == DAY
+    """Return the estimator's settings for a market and interval, as an array of one record that numba can read."""
+    venue = VENUES[market]
+    is_daily = interval == DAY
     values = {
         "is_daily": is_daily,
         "bar_share": min(interval / venue.session_seconds, 1.0),
@@ -194,7 +201,7 @@ def _settings(market: Market, interval: int) -> np.ndarray:
     return np.array([tuple(values[name] for name in _SETTINGS.names or ())], _SETTINGS)
 
 
-def _total(blocks: Sequence[_Block], symbols: int) -> np.ndarray:
+def _sum_blocks(blocks: Sequence[_Block], symbols: int) -> np.ndarray:
     total = np.zeros(symbols * len(_SUM_NAMES))
     for block in blocks:
         total += block.sums
@@ -202,7 +209,7 @@ def _total(blocks: Sequence[_Block], symbols: int) -> np.ndarray:
 
 
 @njit(cache=True, error_model="numpy")
-def _sweep(
+def _process_block(
     bars: np.ndarray,
     clock: Records,
     states: Records,
@@ -211,12 +218,16 @@ def _sweep(
     recent: Records,
     all_settings: Records,
 ) -> list[tuple[int, int]]:
-    """Go through one block's rows. `earlier` and `recent` sum the finished blocks, and `current` gets this one's."""
+    """Set the estimates and flags of one block's bars, and return the row and column of each misprinted open.
+
+    `earlier` and `recent` are sums over finished blocks, and this block's sums are added to `current`.
+    """
     settings = all_settings[0]
     for state in states:
         state.day, state.price_scale = np.nan, 1.0
         state.last_return = state.return_before = 0.0
-    misprints, renewed_in = [], -1
+    misprints = []
+    renewed_in = -1
     for row in range(len(bars)):
         now = clock[row]
         period = now.time // settings.renewal_seconds
@@ -228,16 +239,16 @@ def _sweep(
             if renews:
                 state.max_move = _max_move(sums, settings)
             if renews or state.is_young:
-                _renew(state, sums, earlier[column], recent[column], now.day, settings)
+                _update_estimates(state, sums, earlier[column], recent[column], now.day, settings)
             bar.half_spread, bar.volatility, bar.daily_value = state.half_spread, state.volatility, state.daily_value
             if bar.split != 1 or bar.dividend:
-                _adjust(state, bar)
+                _adjust_last_bar(state, bar)
             if not bar.close > 0:
                 state.has_paused = True
                 continue
             if not state.daily_value > 0 and bar.volume >= 0:
                 bar.daily_value = _THIN_DAILY_DOLLARS / state.dollars
-            if _take_bar(bar, now, state, sums, earlier[column], settings):
+            if _process_bar(bar, now, state, sums, earlier[column], settings):
                 bar.open = bar.high = bar.low = np.nan
                 misprints.append((row, column))
     return misprints
@@ -245,15 +256,15 @@ def _sweep(
 
 @_inlined
 def _max_move(sums: Record, settings: Record) -> float:
-    """Return the level at which moves are clipped. It reads this block alone, as all that shapes its sums must."""
+    """Return the size at which price moves are clipped, from this block alone so that its sums are reproducible."""
     if sums.changes < _MIN_CHANGES:
         return _MAX_MOVE_MULTIPLE * settings.default_volatility * np.sqrt(settings.bar_share)
     return _MAX_MOVE_MULTIPLE * sums.change_sizes / sums.changes
 
 
 @_inlined
-def _adjust(state: Record, bar: Record) -> None:
-    """Bring the last bar's prices to the scale of this one, which has a split or a dividend."""
+def _adjust_last_bar(state: Record, bar: Record) -> None:
+    """Adjust the previous bar's prices, which `state` holds, for this bar's split or dividend."""
     state.open = (state.open - bar.dividend) / bar.split
     state.high = (state.high - bar.dividend) / bar.split
     state.low = (state.low - bar.dividend) / bar.split
@@ -262,8 +273,8 @@ def _adjust(state: Record, bar: Record) -> None:
 
 
 @_inlined
-def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Record, settings: Record) -> bool:
-    """Flag a bar by what came before it, and add it to the sums. Return True if its open is a misprint."""
+def _process_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Record, settings: Record) -> bool:
+    """Set a bar's staleness flags from earlier bars, and add it to the sums. Return True if its open is a misprint."""
     if now.day != state.day:
         sums.days += 1
         state.day, state.day_began = now.day, now.time
@@ -272,7 +283,8 @@ def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Re
     # In data that has only closes, or whose price has never moved, a bar with one price shows nothing.
     has_ranges = earlier.ranges + sums.ranges > 0
     has_moved = earlier.changes + sums.changes >= _MIN_CHANGES_FOR_STALE
-    is_flat, is_repeat = bar.high == bar.low, False
+    is_flat = bar.high == bar.low
+    is_repeat = False
     if is_flat:
         bar.one_price = has_ranges or has_moved
     if bar.close == state.close:
@@ -291,7 +303,7 @@ def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Re
         return False
 
     if earlier.bars + sums.bars:
-        bar.wild_open = _wild_side(bar, state, earlier.changes + sums.changes)
+        bar.wild_open = _wild_open_side(bar, state, earlier.changes + sums.changes)
     # A real gap comes with heavy trading, and a copied close may have been real. Telling so takes this bar's close,
     # so such an open is kept, and the broker refuses only the side that it favours.
     is_misprint = False
@@ -304,11 +316,13 @@ def _take_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Re
 
 
 @_inlined
-def _wild_side(bar: Record, state: Record, changes: float) -> int:
+def _wild_open_side(bar: Record, state: Record, changes: float) -> int:
     """Return 1 or -1 if the open lies far above or below the closes on both sides of it, and else 0."""
-    level, limit = state.close, min(state.misprint_gap, _MAX_MISPRINT_GAP)
+    level = state.close
+    limit = min(state.misprint_gap, _MAX_MISPRINT_GAP)
     if bar.open == state.close and changes >= _MIN_CHANGES_FOR_MISPRINT:  # it may copy a misprinted close
-        level, limit = state.close_before, max(state.misprint_gap, _MIN_COPIED_MISPRINT_GAP)
+        level = state.close_before
+        limit = max(state.misprint_gap, _MIN_COPIED_MISPRINT_GAP)
     gap = abs(bar.open - level)
     if gap > limit * level and abs(bar.close - level) < gap / 3:
         return 1 if bar.open > level else -1
@@ -317,7 +331,7 @@ def _wild_side(bar: Record, state: Record, changes: float) -> int:
 
 @_inlined
 def _add_prices(bar: Record, state: Record, sums: Record) -> None:
-    """Add a traded bar's prices to the block's sums. Its moves are taken as shares of the close before."""
+    """Add a traded bar's returns and spread moments to the block's sums, as fractions of the previous close."""
     # As locals, since the compiler would read a record's field again after every write to another.
     open_, high, low, close = bar.open, bar.high, bar.low, bar.close
     last_high, last_low, last_close = state.high, state.low, state.close
@@ -330,7 +344,8 @@ def _add_prices(bar: Record, state: Record, sums: Record) -> None:
     if sums.bars == 1:
         return
 
-    unit, limit = 1 / last_close, state.max_move
+    unit = 1 / last_close
+    limit = state.max_move
     change = _clip((close - last_close) * unit, _MAX_RETURN)
     sums.returns += 1
     sums.return_squares += change * change
@@ -369,8 +384,8 @@ def _clip(value: float, limit: float) -> float:
 
 
 @njit(error_model="numpy")
-def _renew(state: Record, sums: Record, earlier: Record, recent: Record, day: int, settings: Record) -> None:
-    """Compute the estimates from all the bars so far."""
+def _update_estimates(state: Record, sums: Record, earlier: Record, recent: Record, day: int, settings: Record) -> None:
+    """Recompute a symbol's half spread, volatility, daily traded value and misprint threshold from its sums."""
     state.is_young = earlier.bars + sums.bars < _YOUNG_BARS
     changes = earlier.changes + sums.changes
     state.misprint_gap = _MAX_MISPRINT_GAP
@@ -401,11 +416,11 @@ def _renew(state: Record, sums: Record, earlier: Record, recent: Record, day: in
 
 @_inlined
 def _measured_half_spread(sums: Record, earlier: Record, settings: Record) -> float:
-    """Return the largest half spread that the bounce of prices shows beyond doubt, or zero."""
+    """Return the largest half spread that is statistically significant in the bid-ask bounce, or zero if none is."""
     pairs, inside = earlier.pairs + sums.pairs, earlier.inside_prints + sums.inside_prints
     square = 0.0
     moment, squares = earlier.gap_moment + sums.gap_moment, earlier.gap_moment_squares + sums.gap_moment_squares
-    if inside and _is_clear(moment, squares, pairs, settings.edge_errors):
+    if inside and _is_significant(moment, squares, pairs, settings.edge_errors):
         square = moment / inside
 
     # EDGE needs opens that are trades of their own. Without them, Roll's (1984) estimator reads the closes.
@@ -415,17 +430,17 @@ def _measured_half_spread(sums: Record, earlier: Record, settings: Record) -> fl
         if earlier.lag_two + sums.lag_two > _SWING_ERRORS * np.sqrt(earlier.lag_two_squares + sums.lag_two_squares):
             return np.sqrt(square)
         moment, squares = earlier.roll_moment + sums.roll_moment, earlier.roll_moment_squares + sums.roll_moment_squares
-        if _is_clear(moment, squares, pairs, settings.roll_errors):
+        if _is_significant(moment, squares, pairs, settings.roll_errors):
             square = max(square, moment / (earlier.returns + sums.returns))
 
     moment, squares = earlier.range_moment + sums.range_moment, earlier.range_moment_squares + sums.range_moment_squares
-    if inside and _is_clear(moment, squares, pairs, settings.edge_errors):
+    if inside and _is_significant(moment, squares, pairs, settings.edge_errors):
         square = max(square, moment / inside)
     return np.sqrt(square)
 
 
 @_inlined
-def _is_clear(total: float, squares: float, count: float, errors: np.ndarray) -> bool:
-    """True if a sum of `count` terms is enough standard errors above zero."""
+def _is_significant(total: float, squares: float, count: float, errors: np.ndarray) -> bool:
+    """Return whether a sum of `count` terms, whose squares sum to `squares`, is enough standard errors above zero."""
     needed_squared = min(max(_CLEAR_CORRELATION**2 * count, errors[0] ** 2), errors[1] ** 2)
     return total > 0 and total * total > needed_squared * squares

@@ -1,4 +1,4 @@
-"""Bars laid out as time × symbol."""
+"""The Panel, which holds a market's bars and related data as arrays of time × symbol."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,16 +20,16 @@ from .venues import Market
 
 @dataclass(frozen=True)
 class Security:
-    """What is known of a symbol apart from its bars. Dates are day numbers."""
+    """The facts about a symbol other than its bars, from the `securities` table. Dates are days since 1970."""
 
     symbol: str
     industry: str | None = None
     listed: int | None = None
     delisted: int | None = None
     merged_into: str | None = None
-    merge_ratio: float | None = None
-    step: float | None = None
-    min_notional: float | None = None
+    merge_ratio: float | None = None  # shares of `merged_into` for each of its own
+    step: float | None = None  # quantities are multiples of this
+    min_notional: float | None = None  # the smallest value of an order
     tick: float | None = None
     taker_fee: float | None = None
     borrow_fee: float | None = None  # a year
@@ -38,57 +38,56 @@ class Security:
     rules: str | None = None  # the name of its board, if its code does not show it
 
     def before_delisting(self) -> "Security":
-        """Return it without the facts that are known only once it has gone."""
+        """Return a copy without the facts that become known only when the symbol is delisted."""
         return replace(self, delisted=None, merged_into=None, merge_ratio=None, delisting_return=None)
 
 
 @dataclass(frozen=True)
 class Panel:
+    """A market's history, with a row for each bar time and a column for each symbol. `panel[a:b]` slices its rows."""
+
     market: Market
-    interval: int
-    securities: tuple[Security, ...]
-    clock: np.ndarray  # a CLOCK record for each row
-    bars: np.ndarray  # a BAR record for each row and symbol
-    series: Mapping[str, np.ndarray] = field(default_factory=dict)  # as known at each row's close
-    defects: tuple[str, ...] = ()  # the rows that were set aside, each named with its fault
-    news: News | None = None  # only for an agent that reads it
-    warm_up: int = 0  # the first rows, on which the agent will not decide and needs no features
-    guesses: tuple[str, ...] = ()  # what its price files did not say of themselves
-    hindsight: Hindsight | None = None  # in the choice of its symbols
-    inconsistencies: tuple[str, ...] = ()  # where its data contradicts itself, each with what was done about it
-    # The user's own, each rows × symbols and as known at each row's close.
-    fields: Mapping[str, np.ndarray] = field(default_factory=dict)
+    interval: int  # the length of a bar, in seconds
+    securities: tuple[Security, ...]  # one for each column
+    clock: np.ndarray  # a CLOCK record for each row, with its label as `time` and its session as `day`
+    bars: np.ndarray  # rows × symbols of BAR records, so `bars["close"]` has the closes as traded
+    series: Mapping[str, np.ndarray] = field(default_factory=dict)  # macro and index values, as known at each close
+    defects: tuple[str, ...] = ()  # a line for each row of the data that was set aside, with its fault
+    news: News | None = None  # loaded only for an agent that reads news
+    warm_up: int = 0  # the number of first rows, on which the agent will not decide and needs no features
+    guesses: tuple[str, ...] = ()  # a line for each thing that had to be inferred about the price files
+    hindsight: Hindsight | None = None  # evidence that the symbols were chosen with knowledge of later years
+    inconsistencies: tuple[str, ...] = ()  # a line for each contradiction in the data, and what was done about it
+    fields: Mapping[str, np.ndarray] = field(default_factory=dict)  # the user's own columns, as known at each close
 
     def __len__(self) -> int:
         return len(self.clock)
 
     def __getitem__(self, rows: slice) -> "Panel":
-        series = {name: values[rows] for name, values in self.series.items()}
-        news = self.news and self.news[rows]
-        clock, bars = self.clock[rows], self.bars[rows]
-        fields = {name: values[rows] for name, values in self.fields.items()}
         return Panel(
             self.market,
             self.interval,
             self.securities,
-            clock,
-            bars,
-            series,
-            (),
-            news,
+            self.clock[rows],
+            self.bars[rows],
+            series={name: values[rows] for name, values in self.series.items()},
+            news=self.news and self.news[rows],
             hindsight=self.hindsight,
-            fields=fields,
+            fields={name: values[rows] for name, values in self.fields.items()},
         )
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
+        """The symbols, in the order of the panel's columns."""
         return tuple(security.symbol for security in self.securities)
 
     @cached_property
     def columns(self) -> dict[str, int]:
+        """The column number of each symbol."""
         return {symbol: column for column, symbol in enumerate(self.symbols)}
 
     def column(self, symbol: str) -> int:
+        """Return the column of a symbol in any accepted spelling. Raise InputError if the panel lacks it."""
         column = self.columns.get(symbol)
         if column is None:
             column = self.columns.get(canonical_symbol(symbol, self.market))
@@ -97,24 +96,25 @@ class Panel:
         return column
 
     def only(self, symbols: Sequence[str]) -> "Panel":
+        """Return a panel with only these symbols, in this order."""
         columns = [self.column(symbol) for symbol in symbols]
         securities = tuple(self.securities[column] for column in columns)
         fields = {name: values.take(columns, axis=1) for name, values in self.fields.items()}
         return replace(self, securities=securities, bars=self.bars.take(columns, axis=1), fields=fields)
 
     def read_only(self) -> "Panel":
-        """Return it with arrays that cannot be changed, for an agent or the broker to share."""
+        """Return a panel that shares these arrays but refuses writes, to be given to an agent or the broker."""
         series = {name: read_only(values) for name, values in self.series.items()}
         fields = {name: read_only(values) for name, values in self.fields.items()}
         return replace(self, clock=read_only(self.clock), bars=read_only(self.bars), series=series, fields=fields)
 
     def listed(self) -> "Panel":
-        """Without the symbols that have not traded by its end."""
+        """Return the panel without the symbols that have not traded by its last row, unless none has."""
         traded = np.flatnonzero(self.bars["mark"][-1] > 0)
         return self.only([self.symbols[column] for column in traded]) if 0 < len(traded) < len(self.symbols) else self
 
     def aligned(self, securities: tuple[Security, ...]) -> "Panel":
-        """With exactly these symbols. One that this panel lacks has no bars."""
+        """Return a panel with exactly these securities as its columns. One that this panel lacks has blank bars."""
         if securities == self.securities:
             return self
         bars = blank_bars(len(self), len(securities))
@@ -128,30 +128,35 @@ class Panel:
         return replace(self, securities=securities, bars=bars, fields=fields)
 
     def extended(self, later: "Panel") -> "Panel":
-        """With the rows of `later` after its own, their marks and factors following on from them."""
-        clock, bars = _joined(self.clock, later.clock), _joined(self.bars, later.bars)
+        """Return the panel with the rows of `later` appended, their marks and factors continuing from its own."""
+        clock, bars = _concatenate_records(self.clock, later.clock), _concatenate_records(self.bars, later.bars)
         derive_fields(bars, clock, len(self) or len(clock))
         series = {name: np.concatenate([values, later.series[name]]) for name, values in self.series.items()}
         news = self.news and later.news and self.news + later.news
         fields = {name: np.concatenate([values, later.fields[name]]) for name, values in self.fields.items()}
-        return Panel(self.market, self.interval, self.securities, clock, bars, series, (), news, fields=fields)
+        return Panel(self.market, self.interval, self.securities, clock, bars, series, news=news, fields=fields)
 
     def hindsight_from(self, row: int = 0) -> Hindsight | None:
-        """Return the hindsight that concerns a result which begins at this row, if any does."""
+        """Return the sign of hindsight in the choice of symbols, if it affects a result that begins at this row."""
         return self.hindsight if self.hindsight and self.clock["day"][row] < self.hindsight.until else None
 
     def label(self, row: int) -> str:
+        """Return a row's label as text: a date for daily bars, or else the bar's opening time in UTC."""
         return label_text(int(self.clock["time"][row]), self.interval)
 
     def rows(self, first: date | None = None, last: date | None = None) -> range:
-        """The rows from `first` to `last` inclusive, which must not be none. A date is a session, a time a label."""
+        """Return the rows from `first` to `last` inclusive, and raise InputError if they have no bars.
+
+        A date selects whole sessions, and a datetime is compared with the bars' labels.
+        """
 
         def find(when: date, side: Literal["left", "right"]) -> int:
             if isinstance(when, datetime):
                 return int(self.clock["time"].searchsorted(when.timestamp(), side))
             return int(self.clock["day"].searchsorted(day_number(when), side))
 
-        start, stop = find(first, "left") if first else 0, find(last, "right") if last else len(self)
+        start = find(first, "left") if first else 0
+        stop = find(last, "right") if last else len(self)
         closes = self.bars["close"][start:stop]
         if np.isnan(closes[:1]).all() and np.isnan(closes).all():  # the first row nearly always settles it
             raise InputError(
@@ -161,13 +166,14 @@ class Panel:
         return range(start, stop)
 
     def adjusted(self, price: str = "mark") -> np.ndarray:
-        """Prices that are comparable over time. Only their ratios mean anything.
+        """Return one price field as rows × symbols, adjusted for splits and dividends. Only its ratios are meaningful.
 
         `mark` is the last good close, so it has no gaps once a symbol has traded.
         """
         return self.bars[price] * self.bars["factor"]
 
     def fingerprint(self) -> str:
+        """Return a short hash of the panel's data, which shows whether two results had the same inputs."""
         digest = sha256(repr((self.market, self.symbols)).encode() + self.clock["time"].tobytes())
         for values in (*(self.bars[name] for name in BAR_FIELDS), *self.series.values(), *self.fields.values()):
             digest.update(values.tobytes())
@@ -183,6 +189,6 @@ def read_only(values: np.ndarray) -> np.ndarray:
     return view
 
 
-def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """As bytes, since numpy would copy records one field at a time."""
+def _concatenate_records(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Concatenate two structured arrays as raw bytes, since numpy would copy them one field at a time."""
     return np.concatenate([first.view(np.uint8), second.view(np.uint8)]).view(first.dtype)

@@ -8,17 +8,17 @@ from numba import njit
 
 
 def rolling_mean(values: np.ndarray, window: int) -> np.ndarray:
-    """Down each column; NaN until a window is full, and while it holds a NaN."""
+    """Return the rolling mean down each column, which is NaN until a window is full and while it holds a NaN."""
     return _moments(values, window, False)
 
 
 def rolling_deviation(values: np.ndarray, window: int) -> np.ndarray:
-    """The sample standard deviation, otherwise like `rolling_mean`."""
+    """Return the rolling sample standard deviation down each column, which is NaN unless a window is full."""
     return _moments(values, window, True)
 
 
 def rolling_zscore(values: np.ndarray, window: int) -> np.ndarray:
-    """Deviations from the window's mean; zero where the window is flat."""
+    """Return how many standard deviations each value lies from its window's mean, or zero if the window is flat."""
     mean, deviation = rolling_mean(values, window), rolling_deviation(values, window)
     return (values - mean) / np.where(deviation <= 1e-12 * np.abs(mean), np.inf, deviation)
 
@@ -30,7 +30,7 @@ def _moments(values: np.ndarray, window: int, deviation: bool) -> np.ndarray:
 
 @njit(cache=True)
 def _slide(flat: np.ndarray, width: int, window: int, deviation: bool) -> np.ndarray:
-    """Works through the flattened panel in blocks, which vectorises for one symbol as well as for many."""
+    """Return the rolling mean or deviation of a flattened array, in blocks that vectorise for any number of columns."""
     result = np.full(len(flat), np.nan)
     for start in range((window - 1) * width, len(flat), 1024):
         size = min(1024, len(flat) - start)

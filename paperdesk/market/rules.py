@@ -1,4 +1,4 @@
-"""The properties that describe a market and its instruments. `venues.py` gives their values."""
+"""The classes that describe a market's rules and instruments. `venues.py` gives their values for each market."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ ALWAYS = "1900-01-01"
 
 @dataclass(frozen=True)
 class Currency:
-    """The money in which an account keeps its books."""
+    """A currency in which an account keeps its books, with its precision and default amounts."""
 
     name: str
     decimals: int
@@ -24,7 +24,7 @@ class Currency:
 
 @dataclass(frozen=True)
 class PriceLimit:
-    """How far an instrument may move in a day. `usual` and `special` are names of the venue's dated `limits`."""
+    """A board's daily price limits. `usual` and `special` name the dated rates in the venue's `limits`."""
 
     usual: str
     special: str  # for a stock under special treatment (ST)
@@ -36,7 +36,7 @@ class PriceLimit:
 
 @dataclass(frozen=True)
 class Board:
-    """The rules that one kind of instrument trades under."""
+    """The lot size, tick, settlement and price limits of one kind of instrument, such as ChiNext stocks."""
 
     name: str
     pattern: str  # a regular expression for its whole symbols
@@ -51,7 +51,7 @@ class Board:
 
 @dataclass(frozen=True)
 class Liquidity:
-    """What a market's spreads and volatility are like, for where a symbol's own bars say too little."""
+    """A market's typical spreads and volatility, which are used where a symbol's own bars say too little."""
 
     spread_coefficient: float  # half the spread over the cube root of daily variance per dollar traded
     min_half_spread: float
@@ -61,7 +61,7 @@ class Liquidity:
 
 @dataclass(frozen=True, kw_only=True)
 class Venue:
-    """Everything in which one market differs from another."""
+    """The description of one market: its hours, instruments, trading rules, costs and data conventions."""
 
     # When it trades. Times of day are on the market's own clock.
     zone: str
@@ -76,7 +76,7 @@ class Venue:
     symbol_style: Literal["ticker", "code", "pair"]  # as in AAPL, 600519.SH and BTC/USDT
     boards: tuple[Board, ...]  # the first that matches a symbol applies
     unsupported: Mapping[str, str] = field(default_factory=dict)  # maps a pattern of symbols to what they are
-    trades_shares: bool = True  # they are whole, and they split; coins are divisible, and do not
+    trades_shares: bool = True  # shares are whole and can split; coins are divisible and cannot
 
     # How it trades.
     allows_shorts: bool = False

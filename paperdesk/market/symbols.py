@@ -1,4 +1,4 @@
-"""One spelling for each symbol, however a file or a user wrote it."""
+"""Normalises symbols to one spelling, however a user typed them or a file's name holds them."""
 
 import re
 import unicodedata
@@ -55,7 +55,7 @@ _EXPIRY = re.compile(r"[-_](?:[23]\d[01]\d[0-3]\d|\d\d?[A-Z]{3}\d\d)(?![a-z\d])"
 
 
 def canonical_symbol(text: str, market: Market) -> str:
-    """The symbol as paperdesk writes it: AAPL, 600519.SH or BTC/USDT."""
+    """Return a symbol in paperdesk's own spelling for the market, such as AAPL, 600519.SH or BTC/USDT."""
     symbol = (text if text.isascii() else unicodedata.normalize("NFKC", text)).strip().upper()
     if len(symbol) > LONGEST_SYMBOL:
         return symbol
@@ -72,15 +72,15 @@ def canonical_symbol(text: str, market: Market) -> str:
 
 
 def ticker_of(symbol: str) -> str:
-    """Return the ticker under which the data has a security's bars: RE for RE~20240312."""
+    """Return a symbol without the listing date that marks a reused ticker: RE for RE~20240312."""
     return LISTING_DATE.sub("", symbol)
 
 
 def symbols_in_names(paths: Sequence[Path], market: Market) -> list[str]:
-    """The symbol that each file's name holds.
+    """Return the symbol that each price file's name holds.
 
-    Names that differ only in their numbers are parts of one history. Others that hold the same symbol, such as
-    KO_raw and KO_adjusted, may be on different scales, so each stands for itself.
+    Names that differ only in their numbers are parts of one history. Others that hold the same symbol, such as KO_raw
+    and KO_adjusted, may be on different scales, so each keeps its whole name as its symbol.
     """
     stems = [unicodedata.normalize("NFKC", stem_of(path).encode(errors="replace").decode()) for path in paths]
     symbols = [canonical_symbol(_symbol_in(stem, market), market) for stem in stems]
@@ -102,7 +102,7 @@ def symbols_in_names(paths: Sequence[Path], market: Market) -> list[str]:
 
 
 def _refuse_share_classes(paths: Sequence[Path], stems: Sequence[str]) -> None:
-    """Refuse two files such as ABpC and ABPC, which would be read as one symbol."""
+    """Raise InputError for two files such as ABpC and ABPC, which would be read as one symbol."""
     names = set(stems)
     for path, stem in zip(paths, stems, strict=True):
         if SHARE_CLASS.fullmatch(stem) and stem.upper() in names:
@@ -134,11 +134,12 @@ def _symbol_in(stem: str, market: Market) -> str:
 
 
 def _pair_in(stem: str) -> str | None:
-    """Return the pair in a file's name, whatever stands around it. A derivative keeps a mark, so that it is refused."""
+    """Return the crypto pair in a file's name, or None. A derivative keeps a suffix, so that it is refused later."""
     stem = _CRYPTO_EXCHANGES.sub("", stem)
     # In daily_ETH_BTC, the first word and ETH would make a pair too.
     starts = (word.start() for word in re.finditer(r"[A-Za-z\d]+", stem) if not _NOT_A_SYMBOL.fullmatch(word[0]))
-    if not (match := next(filter(None, (_PAIR_AMONG_WORDS.match(stem, start) for start in starts)), None)):
+    match = next(filter(None, (_PAIR_AMONG_WORDS.match(stem, start) for start in starts)), None)
+    if not match:
         return None
     base, separator, quote = match.groups()
     pair = f"{base}/{quote}" if separator else base + quote

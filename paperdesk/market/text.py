@@ -1,4 +1,4 @@
-"""Text as publishers write it, and the words in it."""
+"""Strips markup from news text, and splits English and Chinese text into words."""
 
 import html
 import re
@@ -25,7 +25,7 @@ def plain_text(markup: object) -> str:
 
 
 def words_of(text: str) -> list[str]:
-    """In lower case. Chinese has no spaces, and most of its words have two characters, so each pair counts as one."""
+    """Return a text's words in lower case. In Chinese, which has no spaces, each two adjacent characters are one."""
     words = []
     for ideographs, word in _RUNS.findall(unicodedata.normalize("NFKC", text).casefold()):
         words += [word] if word else [ideographs[at : at + 2] for at in range(max(len(ideographs) - 1, 1))]

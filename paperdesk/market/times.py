@@ -36,7 +36,7 @@ def day_date(number: int) -> date:
 
 
 def midnight(day: date, market: Market) -> int:
-    """When a date begins on the market's own clock."""
+    """Return the time at which a date begins in the market's time zone, in seconds since 1970."""
     return int(datetime.combine(day, time(), ZoneInfo(VENUES[market].zone)).timestamp())
 
 
@@ -45,12 +45,12 @@ def moment(seconds: float) -> datetime:
 
 
 def label_text(label: int, interval: int) -> str:
-    """A bar's label as people read it: a date, or a time in UTC."""
+    """Return a bar's label as text: a date for daily bars, or else a time in UTC."""
     return moment(label).strftime("%Y-%m-%d" if interval == DAY else "%Y-%m-%dT%H:%M:%SZ")
 
 
 def parse_moment(text: str, place: str) -> datetime:
-    """A typed date or time. Only year-first spellings pass, since 01/02/2024 has two readings."""
+    """Parse a date or time that the user typed at `place`. It must be year first, as 01/02/2024 has two readings."""
     spelled = re.sub(
         r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)",
         lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()),

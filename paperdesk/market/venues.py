@@ -1,4 +1,8 @@
-"""The description of each market: its calendar, instruments, limits and fees. Other code tests these properties."""
+"""The description of each market: its calendar, instruments, limits and fees.
+
+To add a market, such as Hong Kong, write a `Venue` here and add its name to `Market` and `VENUES`. Other code tests a
+venue's properties and not its name. The broker charges only the `costs` that are fields of its `RATES` record.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -233,7 +237,7 @@ def quote_currency(market: Market, symbol: str) -> Currency:
 
 
 def currency_of(market: Market, symbols: Sequence[str]) -> Currency:
-    """Return the quote currency that the symbols share, and refuse a mix."""
+    """Return the quote currency that the symbols share, and raise InputError if they have several."""
     if currency := VENUES[market].currency:
         return currency
     by_currency: dict[Currency, list[str]] = {}

@@ -1,4 +1,4 @@
-"""What an agent may know of the market at one bar's close."""
+"""The MarketView, which shows an agent only what was known of the market at one bar's close."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,10 +15,11 @@ _CELLS_AT_ONCE = 4_096  # few enough to stay in the processor's cache from one f
 
 
 class MarketView:
-    """The last `history` bars, oldest first, with NaN where there was no bar.
+    """The market as an agent sees it at one bar's close: the last `history` bars of each of its `symbols`.
 
-    Prices are adjusted for the splits and dividends known so far, so the newest equal the traded ones.
-    Each window is a fresh copy: the rest of the panel cannot be reached through it.
+    Prices and volume are arrays of bars × symbols, oldest first, with NaN where there was no bar. Prices are adjusted
+    for the splits and dividends known so far, so the newest equal the traded ones. Each array is a fresh copy: the rest
+    of the panel cannot be reached through it.
     """
 
     __slots__ = ("_features", "_fields", "_history", "_panel", "_row", "symbols")
@@ -30,64 +31,70 @@ class MarketView:
 
     @property
     def label(self) -> int:
-        """The newest bar's label, in seconds since 1970."""
+        """The newest bar's label (its date if it is daily, or else its opening time), in seconds since 1970."""
         return int(self._panel.clock[self._row]["time"])
 
     @property
     def time(self) -> datetime:
-        """The newest bar's label: its date if it is daily, or else its open in UTC."""
+        """The newest bar's label as a datetime in UTC: its date if it is daily, or else its opening time."""
         return moment(self.label)
 
     @property
     def open(self) -> np.ndarray:
+        """The adjusted opening prices, as bars × symbols."""
         return self._prices("open")
 
     @property
     def high(self) -> np.ndarray:
+        """The adjusted highs, as bars × symbols."""
         return self._prices("high")
 
     @property
     def low(self) -> np.ndarray:
+        """The adjusted lows, as bars × symbols."""
         return self._prices("low")
 
     @property
     def close(self) -> np.ndarray:
+        """The adjusted closing prices, as bars × symbols."""
         return self._prices("close")
 
     @property
     def last_close(self) -> np.ndarray:
-        """Like `close`, but a symbol without a bar keeps the close before."""
+        """The adjusted closing prices as bars × symbols, with each gap filled by the close before it."""
         return self._prices("mark")
 
     @property
     def volume(self) -> np.ndarray:
-        """As traded, without adjustment."""
+        """The volumes as bars × symbols, as they were traded and not adjusted for splits."""
         return self._padded(self._field("volume").copy())
 
     @property
     def members(self) -> np.ndarray:
-        """Whether each symbol is in today's universe."""
+        """A mask of the symbols that are in today's universe."""
         return self._panel.bars[self._row]["member"].copy()
 
     @property
     def universe(self) -> list[str]:
+        """The names of the symbols that are in today's universe."""
         return [self.symbols[column] for column in np.flatnonzero(self.members)]
 
     @property
     def panel(self) -> Panel:
-        """The same bars as traded, with all their fields, and unpadded. It is slow, so it suits rare decisions."""
+        """A copy of the visible bars as a Panel, unadjusted and unpadded. It is slow, so it suits rare decisions."""
         window = self._panel[self._window]
-        known = tuple(each.before_delisting() for each in window.securities)
+        known = tuple(security.before_delisting() for security in window.securities)
         series = {name: values.copy() for name, values in window.series.items()}
         fields = {name: values.copy() for name, values in window.fields.items()}
         clock, bars = window.clock.copy(), window.bars.copy()
         return replace(window, securities=known, clock=clock, bars=bars, series=series, fields=fields, hindsight=None)
 
     def column(self, symbol: str) -> int:
+        """Return a symbol's column in the view's arrays. Raise InputError if the symbol is not among them."""
         return self._panel.column(symbol)
 
     def series(self, name: str) -> np.ndarray:
-        """One of the agent's `series`, as it was known at each bar's close."""
+        """Return one of the macro or index series that the agent declares, as it was known at each bar's close."""
         return self._padded(self._panel.series[name][self._window].copy())
 
     def field(self, name: str) -> np.ndarray:
@@ -97,26 +104,27 @@ class MarketView:
         return self._padded(self._panel.fields[name][self._window].copy())
 
     def news(self, bars: int = 1) -> list[Story]:
-        """What became known in the last `bars` of the `history`, oldest first. The agent must set `reads_news`."""
-        news, symbols = self._panel.news, set(self.symbols)
+        """Return the stories that became known in the last `bars` bars, oldest first, if the agent `reads_news`."""
+        news = self._panel.news
+        symbols = set(self.symbols)
         rows = news.rows[self._window][-bars:] if news else ()
         return [story for stories in rows for story in stories if story.symbol in symbols]
 
     def feature(self, name: str) -> np.ndarray:
-        """This bar's row of one of the agent's `features`."""
+        """Return the current bar's row of one of the arrays that the agent's `features` method computed."""
         values = self._features[name]
         return values[self._row] if values.ndim == 1 else values[self._row].copy()
 
     def recent(self, name: str, bars: int) -> np.ndarray:
-        """Up to this many of a feature's last rows. The `history` must cover all that the oldest depends on."""
+        """Return up to `bars` last rows of an agent's feature. The `history` must cover all that they depend on."""
         return self._features[name][self._window][-bars:].copy()
 
     def features(self) -> dict[str, np.ndarray]:
-        """This bar's row of each feature whose name does not begin with an underscore."""
+        """Return the current bar's row of each of the agent's features whose name has no leading underscore."""
         return {name: self.feature(name) for name in self._features if not name.startswith("_")}
 
     def largest(self, scores: np.ndarray, count: int) -> list[str]:
-        """The members with the highest scores, best first. A symbol without a score is left out."""
+        """Return the `count` universe members with the highest finite scores, best first."""
         ranked = np.flatnonzero(self.members & np.isfinite(scores))
         best = ranked[np.argsort(-scores[ranked], kind="stable")[:count]]
         return [self.symbols[column] for column in best.tolist()]
@@ -126,13 +134,12 @@ class MarketView:
         return slice(max(self._row + 1 - self._history, 0), self._row + 1)
 
     def _field(self, name: str) -> np.ndarray:
-        """Return the window of one field."""
         if name not in self._fields:
             self._copy_fields(name)
         return self._fields[name][self._window]
 
     def _copy_fields(self, *names: str) -> None:
-        """Copy whole fields out of the records, where reading them is several times slower."""
+        """Copy fields of the bar records into contiguous arrays, from which they are read several times faster."""
         bars = self._panel.bars
         copies = {name: np.empty(bars.shape) for name in names if name not in self._fields}
         stride = _CELLS_AT_ONCE // bars.shape[1] + 1

@@ -1,0 +1,1 @@
+"""Consistency checks that run while a panel is built. Each repairs, reports or refuses contradictory data."""

@@ -1,7 +1,7 @@
-"""Checking corporate actions against the prices around them.
+"""Checks splits and dividends against the prices around them.
 
-A repair reads no bar later than the one that it changes. The daemon therefore makes the same repairs
-as a replay of the whole history. Whatever needs later bars to be seen is refused, and never repaired.
+A repair reads no bar later than the one that it changes. The daemon therefore makes the same repairs as a replay of the
+whole history. A fault that needs later bars to be seen is refused, and never repaired.
 """
 
 from math import log
@@ -19,7 +19,7 @@ from ..rules import Venue
 from ..symbols import ticker_of
 from ..times import DAY, label_text
 
-# Distances between two prices are the sizes of their log ratios.
+# A gap or distance between two prices is the absolute value of their log ratio.
 _USUAL_GAP = 0.08  # an open this near to its expected price needs no explanation
 _LARGE_GAP = 0.18
 _LIMIT_MARGIN = 0.008  # past a daily price limit, for the rounding of prices
@@ -38,26 +38,9 @@ _LONG_PAUSE_DAYS = 180
 _SPLIT_TOLERANCE = 0.02
 _MAX_UNLISTED_RATIO = 50
 
-# A bar that has had actions since the symbol's bar before.
-_EVENT = np.dtype(
-    [
-        ("row", "i8"),
-        ("column", "i8"),
-        ("row_before", "i8"),
-        ("close_before", "f8"),
-        ("open", "f8"),
-        ("close", "f8"),
-        ("split", "f8"),
-        ("dividend", "f8"),  # per share that was held at the close before
-        ("step", "f8"),  # in the symbol's adjustment column, or NaN if it has none
-        ("kind", "i8"),  # of that column
-        ("is_listed", "?"),
-    ]
-)
-
 
 class _Event(NamedTuple):
-    """One _EVENT record."""
+    """A bar whose symbol has had splits or dividends since its previous bar, with the prices on both sides."""
 
     row: int
     column: int
@@ -66,24 +49,27 @@ class _Event(NamedTuple):
     open: float
     close: float
     split: float
-    dividend: float
-    step: float
-    kind: int
-    is_listed: bool
+    dividend: float  # per share that was held at the close before
+    step: float  # in the symbol's adjustment column, or NaN if it has none
+    kind: int  # of that column
+    is_listed: bool  # in the actions table, and not only implied by that column
 
-    def miss(self, split: float, dividend: float) -> float:
-        """Return how far the open lies from the price that these actions would lead to."""
+    def gap(self, split: float, dividend: float) -> float:
+        """Return the log distance between the open and the price that this split and dividend would lead to."""
         return abs(log(self.open * split / (self.close_before - dividend)))
 
     @property
     def expected(self) -> float:
-        """The close before, after the actions."""
+        """The expected open: the previous close, adjusted for the split and the dividend."""
         return (self.close_before - self.dividend) / self.split
 
     @property
-    def dispute(self) -> float:
-        """How far the actions are from the step in the adjustment column, or NaN without one."""
+    def step_error(self) -> float:
+        """The log distance between the actions and the step in the adjustment column, or NaN without a column."""
         return abs(log(self.step * self.expected / self.close_before))
+
+
+_EVENT = np.dtype(list(_Event.__annotations__.items()))  # the same fields, for arrays of events
 
 
 def check_actions(
@@ -95,16 +81,16 @@ def check_actions(
     """
     events = _events(bars, listed, steps)
     _refuse_adjusted_prices(bars, clock, symbols, events)
-    size = _sizes(events)
-    miss = np.log(events["open"] / events["close_before"]) + size
+    size = _log_drops(events)
+    gap = np.log(events["open"] / events["close_before"]) + size
     is_disputed = np.abs(np.log(events["step"]) - size) > _SAME_STEP
-    checker = _Checker(bars, clock, symbols, venue)
-    is_suspect = (np.abs(miss) > _USUAL_GAP) | is_disputed
-    lines = [line for event in events[is_suspect].tolist() if (line := checker.check(_Event(*event)))]
+    checker = _EventChecker(bars, clock, symbols, venue)
+    is_suspect = (np.abs(gap) > _USUAL_GAP) | is_disputed
+    lines = list(filter(None, (checker.check(_Event(*event)) for event in events[is_suspect].tolist())))
 
     is_adjacent = clock["day"][events["row"]] - clock["day"][events["row_before"]] <= _NEARBY_DAYS
     is_small = is_adjacent & ~is_suspect & (np.abs(size) < _USUAL_GAP)
-    lines += _check_small_actions(size[is_small], miss[is_small], symbols[events["column"][is_small]])
+    lines += _check_small_actions(size[is_small], gap[is_small], symbols[events["column"][is_small]])
     lines += _drop_repeats(bars, clock, symbols, _events(bars, listed, steps) if lines else events)
     if venue.trades_shares:
         lines += _unlisted_splits(bars, clock, symbols)
@@ -122,13 +108,14 @@ def refuse_impossible_dividends(bars: np.ndarray, clock: np.ndarray, symbols: pd
         )
 
 
-def _sizes(events: np.ndarray) -> np.ndarray:
-    """Return how far each event's actions lower the price."""
+def _log_drops(events: np.ndarray) -> np.ndarray:
+    """Return the log of the ratio by which each event's split and dividend should lower the price."""
     return np.log(events["close_before"] * events["split"] / (events["close_before"] - events["dividend"]))
 
 
 def _refuse_adjusted_prices(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, events: np.ndarray) -> None:
-    """Refuse a dividend that the prices hold already. Forward adjustment leaves whole cents only after the last one."""
+    """Raise SymbolError if a dividend is listed for prices that are already adjusted for it."""
+    # Forward adjustment leaves prices in whole cents only after the last dividend.
     last = events[::-1][np.unique(events["column"][::-1], return_index=True)[1]]
     last = last[(last["split"] == 1) & ~(last["step"] > 1) & are_between_cents(last["close_before"])]
     for row, column in last[["row", "column"]].tolist():
@@ -138,7 +125,7 @@ def _refuse_adjusted_prices(bars: np.ndarray, clock: np.ndarray, symbols: pd.Ind
         before, after = np.split(are_between_cents(closes), 2)
         if before.mean() >= 0.8 and not after.any():
             raise SymbolError(
-                f"actions, {_place(symbols, clock, row, column)}: a dividend is listed, but prices are in whole cents "
+                f"actions, {_where(symbols, clock, row, column)}: a dividend is listed, but prices are in whole cents "
                 "only from that day on, so they hold it already. Remove the dividends, or use "
                 "`paperdesk data import --prices adjusted`.",
                 [symbols[column]],
@@ -146,9 +133,9 @@ def _refuse_adjusted_prices(bars: np.ndarray, clock: np.ndarray, symbols: pd.Ind
 
 
 def _drop_repeats(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, events: np.ndarray) -> list[str]:
-    """Take off each action that only repeats the symbol's one of a few days before, and return a line for it."""
+    """Remove each action that duplicates its symbol's action of a few days before, and return a line for each."""
     events = events[np.argsort(events["column"], kind="stable")]
-    sizes, days = _sizes(events), clock["day"][events["row"]]
+    sizes, days = _log_drops(events), clock["day"][events["row"]]
     first, second = events[:-1], events[1:]
     is_equal = (first["dividend"] == second["dividend"]) & (first["split"] == second["split"])
     is_listed_twice = first["is_listed"] & second["is_listed"] & is_equal & ~(second["step"] > 1)
@@ -159,20 +146,19 @@ def _drop_repeats(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, events
     is_near = (first["column"] == second["column"]) & (np.diff(days) <= REPEAT_DAYS)
     is_small = (np.abs(sizes[1:]) >= _MIN_REPEAT) & (np.abs(sizes[1:]) <= _USUAL_GAP)  # the price settles the others
     lines = []
-    for row_before, row, column in second[is_near & is_small & (is_listed_twice | is_in_both)][
-        ["row_before", "row", "column"]
-    ].tolist():
+    repeats = second[is_near & is_small & (is_listed_twice | is_in_both)]
+    for row_before, row, column in repeats[["row_before", "row", "column"]].tolist():
         if (bars["dividend"][row_before + 1 : row, column] == 0).all():  # one in a suspension has been credited
             bar = bars[row, column]
             bar["dividend"], bar["split"], bar["implied"] = 0, 1, False
-            lines.append(f"{_place(symbols, clock, row, column)}: its action repeats the one before, and counts once.")
+            lines.append(f"{_where(symbols, clock, row, column)}: its action repeats the one before, and counts once.")
     return lines
 
 
 def _reused_tickers(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index) -> list[str]:
     """Return a line for each symbol that comes back after a long pause at a very different price."""
     return [
-        f"{_place(symbols, clock, row, column)}: it resumes after {days:,} days at {ratio:.3g} times its last close. "
+        f"{_where(symbols, clock, row, column)}: it resumes after {days:,} days at {ratio:.3g} times its last close. "
         "The move counts as real. If this is another security, give it a `listed` date in securities."
         for row, column, days, ratio in _gaps_after_pauses(bars, clock)
     ]
@@ -181,50 +167,52 @@ def _reused_tickers(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index) -> l
 def _unlisted_splits(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index) -> list[str]:
     """Return a line for each open that looks like a split which no action explains. A crash may look the same."""
     return [
-        f"{_place(symbols, clock, row, column)}: it opens at {ratio:.3g} times its last close, as after a split, "
+        f"{_where(symbols, clock, row, column)}: it opens at {ratio:.3g} times its last close, as after a split, "
         "and no action says so. The move counts as real."
         for row, column, ratio in _whole_ratio_gaps(bars, clock)
     ]
 
 
-class _Checker:
-    """Judges one suspect event at a time, and changes the bars where only one reading fits."""
+class _EventChecker:
+    """Examines splits and dividends that the prices contradict, and repairs the bars where only one reading fits."""
 
     def __init__(self, bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, venue: Venue) -> None:
         self._bars, self._clock, self._symbols, self._venue = bars, clock, symbols, venue
         self._days = np.ascontiguousarray(clock["day"])
 
     def check(self, event: _Event) -> str | None:
-        """Return what was found and done, or None if the event is plausible."""
+        """Return a line that says what is wrong with the event and what was done, or None if it is plausible."""
         is_adjacent = self._days[event.row] - self._days[event.row_before] <= _NEARBY_DAYS
         if not (event.is_listed or is_adjacent):
             return None
-        if event.miss(event.split, event.dividend) > _LARGE_GAP and abs(log(event.close / event.expected)) < _USUAL_GAP:
+        if event.gap(event.split, event.dividend) > _LARGE_GAP and abs(log(event.close / event.expected)) < _USUAL_GAP:
             return None  # the open alone is wrong
         outcome = (
-            self._follow_column(event) or self._reread_split(event, is_adjacent) or self._doubt(event, is_adjacent)
+            self._prefer_adjustment_column(event)
+            or self._repair_split(event, is_adjacent)
+            or self._refuse_or_warn(event, is_adjacent)
         )
-        return outcome and f"{self._facts(event)}. {outcome}"
+        return outcome and f"{self._describe(event)}. {outcome}"
 
-    def _facts(self, event: _Event) -> str:
+    def _describe(self, event: _Event) -> str:
         amounts = {"split": event.split != 1 and event.split, "dividend": event.dividend}
         actions = " and ".join(f"a {name} of {amount:.6g}" for name, amount in amounts.items() if amount)
         source = "is listed" if event.is_listed else "follows from the adjustment column"
         return (
-            f"{_place(self._symbols, self._clock, event.row, event.column)}: {actions} {source}, "
+            f"{_where(self._symbols, self._clock, event.row, event.column)}: {actions} {source}, "
             f"but the price goes from {event.close_before:g} to {event.open:g}"
         )
 
-    def _follow_column(self, event: _Event) -> str | None:
+    def _prefer_adjustment_column(self, event: _Event) -> str | None:
         """Take the step in the adjustment column in place of a listed action, if the open agrees with it."""
-        if not (event.is_listed and event.dispute > _SAME_STEP):
+        if not (event.is_listed and event.step_error > _SAME_STEP):
             return None
-        by_column = event.miss(event.step, 0)
-        if by_column > min(_LARGE_GAP, event.miss(event.split, event.dividend) / 2):
+        by_column = event.gap(event.step, 0)
+        if by_column > min(_LARGE_GAP, event.gap(event.split, event.dividend) / 2):
             return None
         if event.step == 1 and event.split != 1:
             return self._drop_split(event)
-        if event.step == 1 and event.miss(1, event.dividend) <= _USUAL_GAP:  # some columns adjust for splits alone
+        if event.step == 1 and event.gap(1, event.dividend) <= _USUAL_GAP:  # some columns adjust for splits alone
             return None
         bar = self._bars[event.row, event.column]
         if bar["dividend"] != event.dividend:  # it went ex during a suspension, and has been credited
@@ -234,13 +222,13 @@ class _Checker:
         bar["implied"] = event.step != 1
         return f"The adjustment column agrees with the price, so its step of {event.step:.6g} is used instead."
 
-    def _reread_split(self, event: _Event, is_adjacent: bool) -> str | None:
+    def _repair_split(self, event: _Event, is_adjacent: bool) -> str | None:
         """Drop or invert a split that the open clearly contradicts."""
         # adj_close and pre_close state the return itself, so they cannot be counted twice.
         if event.split == 1 or not (event.is_listed or event.kind == ADJ_FACTOR):
             return None
-        as_given = event.miss(event.split, event.dividend)
-        is_confirmed = event.kind != ADJ_FACTOR and event.dispute <= _SAME_STEP
+        as_given = event.gap(event.split, event.dividend)
+        is_confirmed = event.kind != ADJ_FACTOR and event.step_error <= _SAME_STEP
         # A stock that opens at its upper limit after a bonus issue of the same size opens exactly unchanged.
         limit = self._limit_gap(event)
         plausible_gap = limit or (_USUAL_GAP if event.is_listed else _LARGE_GAP)
@@ -250,9 +238,9 @@ class _Checker:
         tolerance = min(as_given / 4, _LARGE_GAP * 2) if as_given > _LARGE_GAP else as_given / 20
         if limit and is_adjacent:
             tolerance = min(tolerance, limit + _LIMIT_MARGIN * 2)  # a fall to the limit is the longer distance
-        if event.miss(1, event.dividend) <= tolerance:
+        if event.gap(1, event.dividend) <= tolerance:
             return self._drop_split(event)
-        if event.miss(1 / event.split, event.dividend) <= tolerance / 2 and abs(log(event.split)) > _LARGE_GAP:
+        if event.gap(1 / event.split, event.dividend) <= tolerance / 2 and abs(log(event.split)) > _LARGE_GAP:
             self._set_split(event, 1 / event.split)
             return f"It is read as old shares per new one, which makes it {1 / event.split:.6g}."
         return None
@@ -265,14 +253,14 @@ class _Checker:
         return log(1 + max(self._venue.limits[board.price_limit.usual].values())) + _LIMIT_MARGIN
 
     def _drop_split(self, event: _Event) -> str:
-        """Take a split off its bar, and put it on a later one that opens as it should."""
+        """Remove a split from its bar, move it to a later bar whose open shows it if any does, and say which."""
         day = self._days[event.row]
         first, stop = self._days.searchsorted([day - _EARLIER_DAYS, day + _NEARBY_DAYS + 1]).tolist()
         if (row := self._split_row(event, first, event.row)) is not None:
             if not event.is_listed:  # a feed's factor may step late, and holders are still owed the shares
                 return f"The prices show that split on {self._date(row)}. It is applied as given."
             raise SymbolError(
-                f"actions, {self._facts(event)}. The prices show that split on {self._date(row)}. "
+                f"actions, {self._describe(event)}. The prices show that split on {self._date(row)}. "
                 "Give that day as its ex-date.",
                 [self._symbols[event.column]],
             )
@@ -283,15 +271,15 @@ class _Checker:
         return f"It is applied on {self._date(row)}, when the prices show it."
 
     def _split_row(self, event: _Event, first: int, stop: int) -> int | None:
-        """Return the first row after `first` and before `stop` that has no action and opens as after the split."""
+        """Return the first row between `first` and `stop` whose open shows the event's split and that has none yet."""
         if abs(log(event.split)) <= _LARGE_GAP:
             return None
-        own = self._bars[first:stop, event.column]
-        rows = np.flatnonzero(own["close"] > 0)
-        own = own[rows]
-        opens = np.array(list(map(_first_price, own["open"][1:], own["close"][1:], own["close"][:-1])))
-        misses = np.abs(np.log(opens * event.split / own["close"][:-1]))
-        fits = (misses <= min(abs(log(event.split)) / 4, _LARGE_GAP)) & (own["split"][1:] == 1)
+        history = self._bars[first:stop, event.column]
+        rows = np.flatnonzero(history["close"] > 0)
+        history = history[rows]
+        opens = np.array(list(map(_first_price, history["open"][1:], history["close"][1:], history["close"][:-1])))
+        gaps = np.abs(np.log(opens * event.split / history["close"][:-1]))
+        fits = (gaps <= min(abs(log(event.split)) / 4, _LARGE_GAP)) & (history["split"][1:] == 1)
         return first + int(rows[1:][fits][0]) if fits.any() else None
 
     def _set_split(self, event: _Event, split: float) -> None:
@@ -301,36 +289,36 @@ class _Checker:
         bar["split"] = split / during_suspension
         bar["implied"] &= bar["split"] != 1
 
-    def _doubt(self, event: _Event, is_adjacent: bool) -> str | None:
-        """Refuse a listed action that no reading reconciles with the open, and describe one that is only unlikely."""
-        miss, unadjusted = event.miss(event.split, event.dividend), event.miss(1, 0)
-        if not is_adjacent or miss <= _USUAL_GAP:
+    def _refuse_or_warn(self, event: _Event, is_adjacent: bool) -> str | None:
+        """Raise SymbolError if no reading of a listed action fits the open, and warn of one that is only unlikely."""
+        gap = event.gap(event.split, event.dividend)
+        if not is_adjacent or gap <= _USUAL_GAP:
             return None
-        if event.dividend >= _LARGE_DIVIDEND * event.close_before and miss > _LARGE_GAP:
-            is_unpaid = event.miss(event.split, 0) < miss / 2
+        if event.dividend >= _LARGE_DIVIDEND * event.close_before and gap > _LARGE_GAP:
+            is_unpaid = event.gap(event.split, 0) < gap / 2
         else:
-            is_unpaid = event.miss(event.split, 0) < miss / 4 and not event.dispute <= _SAME_STEP
-        is_impossible = miss > (_LARGE_GAP * 2 if self._limit_gap(event) else _IMPOSSIBLE_GAP)
+            is_unpaid = event.gap(event.split, 0) < gap / 4 and not event.step_error <= _SAME_STEP
+        is_impossible = gap > (_LARGE_GAP * 2 if self._limit_gap(event) else _IMPOSSIBLE_GAP)
         if event.is_listed and (is_unpaid or (event.split != 1 and is_impossible)):
             raise SymbolError(
-                f"actions, {self._facts(event)}. Give the dividend as cash for one share and the split as new shares "
-                "per old one, or remove the action if the prices are adjusted.",
+                f"actions, {self._describe(event)}. Give the dividend as cash for one share and the split as new "
+                "shares per old one, or remove the action if the prices are adjusted.",
                 [self._symbols[event.column]],
             )
-        is_cause = unadjusted < miss or (event.is_listed and event.split != 1)
-        return "It is applied as given." if is_cause and miss > _LARGE_GAP else None
+        is_cause = event.gap(1, 0) < gap or (event.is_listed and event.split != 1)
+        return "It is applied as given." if is_cause and gap > _LARGE_GAP else None
 
     def _date(self, row: int) -> str:
         return label_text(int(self._days[row]) * DAY, DAY)
 
 
-def _place(symbols: pd.Index, clock: np.ndarray, row: int, column: int) -> str:
+def _where(symbols: pd.Index, clock: np.ndarray, row: int, column: int) -> str:
     return f"{symbols[column]} {label_text(clock['day'].item(row) * DAY, DAY)}"
 
 
-def _check_small_actions(sizes: np.ndarray, misses: np.ndarray, symbols: pd.Index) -> list[str]:
-    """Name or refuse small actions that the opens together do not show. One alone is lost in the noise."""
-    drops = sizes - misses
+def _check_small_actions(sizes: np.ndarray, gaps: np.ndarray, symbols: pd.Index) -> list[str]:
+    """Report or refuse small dividends if, taken together, the opens on their ex-dates do not fall by them."""
+    drops = sizes - gaps  # one alone is lost in the noise, so they are regressed on the sizes
     # Prices that do not move at all are made by hand, and say nothing.
     if len(sizes) < _MIN_SMALL_ACTIONS or (np.abs(drops) < 1e-9).mean() > 0.5 or not sizes.any():
         return []
@@ -351,7 +339,8 @@ def _check_small_actions(sizes: np.ndarray, misses: np.ndarray, symbols: pd.Inde
 def _events(bars: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Return an _EVENT record for each bar that follows an action and has a bar before it, in order of time."""
     width = bars.shape[1]
-    listed_cells, step_cells = _next_priced(bars, listed), steps["row"] * width + steps["column"]
+    listed_cells = _next_priced(bars, listed)
+    step_cells = steps["row"] * width + steps["column"]
     cells = np.union1d(listed_cells[listed_cells >= 0], step_cells)
     events = np.zeros(len(cells), _EVENT)
     events["row"], events["column"] = np.divmod(cells, width)
@@ -388,9 +377,9 @@ def _fill_events(bars: np.ndarray, events: Records) -> None:
             if before.close > 0:
                 event.row_before, event.close_before = row - 1, before.close
                 break
-        own: Record = bars[event.row, event.column]
-        event.open = _first_price(own.open, own.close, event.close_before)
-        event.close = own.close
+        event_bar: Record = bars[event.row, event.column]
+        event.open = _first_price(event_bar.open, event_bar.close, event.close_before)
+        event.close = event_bar.close
 
 
 @njit(cache=True)
@@ -406,7 +395,8 @@ def _gaps_after_pauses(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, i
     closes, days = np.full(bars.shape[1], np.nan), np.zeros(bars.shape[1], np.int64)
     for row in range(len(bars)):
         for column in range(bars.shape[1]):
-            bar, pause = bars[row, column], clock[row].day - days[column]
+            bar = bars[row, column]
+            pause = clock[row].day - days[column]
             closes[column] /= bar.split
             if bar.close > 0:
                 if pause > _LONG_PAUSE_DAYS and bar.close > 2 * closes[column]:

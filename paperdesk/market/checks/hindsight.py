@@ -1,4 +1,4 @@
-"""Telling from the data itself whether its symbols were chosen with knowledge of later years."""
+"""Detects from the data itself whether its symbols were chosen with knowledge of later years (survivorship bias)."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -19,11 +19,11 @@ _PAST_MEMBERS = "the index's past members, with their dates"
 
 
 class Hindsight(NamedTuple):
-    """Why the choice of symbols could not have been made at the time."""
+    """Evidence that a dataset's symbols could not have been chosen at the time, as with survivorship bias."""
 
     cause: str
-    missing: str  # what the data would need
-    until: int = _FOREVER  # the first day that it no longer concerns
+    missing: str  # what the data would need to be free of it
+    until: int = _FOREVER  # the first day that it no longer affects
 
     @property
     def warning(self) -> str:
@@ -31,8 +31,9 @@ class Hindsight(NamedTuple):
 
 
 def find_survivorship(closes: np.ndarray, days: np.ndarray, has_delistings: bool) -> Hindsight | None:
-    """Return the hindsight of a long and wide history in which every symbol trades to the end."""
-    count, span = closes.shape[1], days.item(-1) - days.item(0)
+    """Return a Hindsight if the history is long and wide and yet every symbol trades to its end, or else None."""
+    count = closes.shape[1]
+    span = days.item(-1) - days.item(0)
     if has_delistings or count < _MIN_SYMBOLS or span < _MIN_DAYS:
         return None
     if not (closes[days.searchsorted(days[-1] - _END_MARGIN_DAYS) :] > 0).any(axis=0).all():
@@ -42,7 +43,7 @@ def find_survivorship(closes: np.ndarray, days: np.ndarray, has_delistings: bool
 
 
 def find_undated_members(members: pd.DataFrame, days: np.ndarray) -> Hindsight | None:
-    """Return the hindsight of an index whose list from a later day stands for its past."""
+    """Return a Hindsight if no member leaves the index for so long that a later list must stand for its past."""
     joined, left = members["joined"].dropna(), members["left"].dropna()
     is_undated = 2 * len(joined) < len(members)
     start = days.item(0) if is_undated else max(days.item(0), day_number(joined.min().date()))
@@ -56,7 +57,7 @@ def find_undated_members(members: pd.DataFrame, days: np.ndarray) -> Hindsight |
 
 
 def find_backdated_members(members: pd.DataFrame, first_days: Mapping[str, int], start: int) -> Hindsight | None:
-    """Return the hindsight of an index whose members joined it long before they were first traded.
+    """Return a Hindsight if many members are said to have joined the index long before they were first traded.
 
     `first_days` has the day of each symbol's first bar, and `start` is the data's first day.
     """

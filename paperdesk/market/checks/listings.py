@@ -1,4 +1,4 @@
-"""Checking symbols against their listing dates, and telling apart the securities that have shared a ticker."""
+"""Checks symbols against their listing dates, and tells apart the securities that have shared a ticker."""
 
 import re
 from collections import defaultdict
@@ -23,7 +23,7 @@ _BREAK_DAYS, _BREAK_RATIO = pd.Timedelta(days=30), 2
 
 
 def later_holders(symbols: Iterable[str]) -> dict[str, list[tuple[int, str]]]:
-    """Return for each ticker the securities that took it over, each with the time of its listing, the newest first."""
+    """Return for each reused ticker the (listing time, symbol) of the securities that took it over, newest first."""
     holders = defaultdict(list)
     for symbol in sorted(symbols, reverse=True):
         if match := LISTING_DATE.search(symbol):
@@ -33,17 +33,19 @@ def later_holders(symbols: Iterable[str]) -> dict[str, list[tuple[int, str]]]:
 
 
 def check_listings(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
-    """Return the dataset with a symbol for each security, and a line for each symbol with bars outside its dates.
+    """Give each security that reused a ticker its own symbol, and return the dataset with a line for each oddity.
 
     The first security keeps the ticker, so that its name says nothing of what came later.
     """
-    dataset, respelled = _with_spelling_of_bars(dataset) if VENUES[market].symbol_style == "ticker" else (dataset, [])
+    respelled = []
+    if VENUES[market].symbol_style == "ticker":
+        dataset, respelled = _with_spelling_of_bars(dataset)
     dataset, lines = _check_dates(dataset, market)
     return dataset, respelled + lines
 
 
 def _with_spelling_of_bars(dataset: Dataset) -> tuple[Dataset, list[str]]:
-    """Return the dataset with BRK.B in its actions and securities as BRK-B, if its bars have only that, and say so."""
+    """Respell symbols in the actions and securities as the bars do (BRK.B as BRK-B), with a line for each change."""
     tables = {name: table for name in ("actions", "securities") if (table := getattr(dataset, name)) is not None}
     if not tables:
         return dataset, []
@@ -51,13 +53,11 @@ def _with_spelling_of_bars(dataset: Dataset) -> tuple[Dataset, list[str]]:
     spellings = {_plain_ticker(symbol): symbol for symbol in sorted(symbols)}
     lines = []
     for name, table in tables.items():
-        given = set(table["symbol"].unique())
-        others = {other: spellings.get(_plain_ticker(other)) for other in sorted(given - symbols)}
-        if fixes := {other: own for other, own in others.items() if own and own not in given}:
+        in_table = set(table["symbol"].unique())
+        matches = {old: spellings.get(_plain_ticker(old)) for old in sorted(in_table - symbols)}
+        if fixes := {old: new for old, new in matches.items() if new and new not in in_table}:
             dataset = replace(dataset, **{name: table.assign(symbol=table["symbol"].astype("str").replace(fixes))})
-            lines += [
-                f"{own}: it is spelled {other} in {name}, and those rows are used." for other, own in fixes.items()
-            ]
+            lines += [f"{new}: it is spelled {old} in {name}, and those rows are used." for old, new in fixes.items()]
     return dataset, lines
 
 
@@ -72,14 +72,16 @@ def _check_dates(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
     table = dataset.securities.reindex(columns=dataset.securities.columns.union(["listed", "delisted"], sort=False))
     table = table.astype({"listed": "M8[s]", "delisted": "M8[s]"})
     spans = _spans(dataset.bars)
-    own = table.loc[table["symbol"].isin(list(spans.index))]
-    first, last = (spans[end].reindex(own["symbol"]).to_numpy() for end in ("first", "last"))
-    is_odd = (first < own["listed"]) | (last >= own["delisted"] + pd.Timedelta(days=1))
-    if not len(tickers := own.loc[is_odd | own["symbol"].duplicated(), "symbol"].unique()):
+    traded = table.loc[table["symbol"].isin(list(spans.index))]
+    first, last = (spans[end].reindex(traded["symbol"]).to_numpy() for end in ("first", "last"))
+    is_odd = (first < traded["listed"]) | (last >= traded["delisted"] + pd.Timedelta(days=1))
+    tickers = traded.loc[is_odd | traded["symbol"].duplicated(), "symbol"].unique()
+    if not len(tickers):
         return dataset, []
 
     bars = dataset.bars.loc[dataset.bars["symbol"].isin(tickers), ["symbol", "time", "open", "close"]]
-    lines, starts, rows = [], {}, [table.loc[~table["symbol"].isin(tickers)]]
+    lines, starts = [], {}
+    rows = [table.loc[~table["symbol"].isin(tickers)]]
     for ticker, history in bars.loc[bars["close"] > 0].sort_values("time").groupby("symbol", observed=True):
         ticker = str(ticker)
         listings = _listings(table.loc[table["symbol"] == ticker], history)
@@ -92,7 +94,7 @@ def _check_dates(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
 
 
 def describe_coverage(members: pd.DataFrame | None, symbols: pd.Index, days: np.ndarray) -> list[str]:
-    """Return a line if the data lacks symbols that were in the universe during its span."""
+    """Return a warning, in a list, if the data lacks symbols that were in the universe during its span."""
     if members is None:
         return []
     joined, left = membership_days(members)
@@ -106,14 +108,15 @@ def describe_coverage(members: pd.DataFrame | None, symbols: pd.Index, days: np.
 
 
 def membership_days(members: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Return the day on which each member joined, and the first on which it was no longer one."""
+    """Return the day on which each index member joined, and the first day on which it was no longer a member."""
     joined, left = members["joined"].fillna(pd.Timestamp("1900")), members["left"].fillna(pd.Timestamp("2200"))
     return day_numbers(joined), day_numbers(left)
 
 
 def _spans(bars: pd.DataFrame) -> pd.DataFrame:
     """Return the times of each symbol's first and last row."""
-    names, times = bars["symbol"].astype("category").cat, bars["time"].to_numpy("M8[s]").view("i8")
+    names = bars["symbol"].astype("category").cat
+    times = bars["time"].to_numpy("M8[s]").view("i8")
     codes = names.codes.to_numpy()
     # Rows mostly come by symbol, so each run of them is reduced first.
     runs = np.flatnonzero(np.diff(codes, prepend=codes[:1] - 1))
@@ -137,7 +140,8 @@ def _listings(rows: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
                 f"{row['listed']:%Y-%m-%d}. Correct the dates, or give each security a row of its own.",
                 [row["symbol"]],
             )
-    if _begins_anew(history, listed := rows["listed"].iloc[0]):
+    listed = rows["listed"].iloc[0]
+    if _begins_anew(history, listed):
         rows = rows.assign(delisted=rows["delisted"].mask(rows["delisted"] < rows["listed"]))
         earlier = pd.DataFrame({"symbol": rows["symbol"].iloc[:1], "delisted": listed})
         rows = pd.concat([earlier, rows], ignore_index=True)
@@ -146,7 +150,7 @@ def _listings(rows: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
 
 
 def _begins_anew(history: pd.DataFrame, listed: pd.Timestamp) -> bool:
-    """Return whether there are bars on both sides of a listing date that cannot be one security's."""
+    """Return whether the bars before and after a listing date are too far apart in time or price to be one stock's."""
     before, after = history.loc[history["time"] < listed], history.loc[history["time"] >= listed]
     if before.empty or after.empty:
         return False
@@ -156,16 +160,16 @@ def _begins_anew(history: pd.DataFrame, listed: pd.Timestamp) -> bool:
 
 
 def _later_name(ticker: str, listed: pd.Timestamp) -> str:
-    """Return a name such as RE~20240312. A pair's quote currency stays at the end."""
+    """Return the symbol of a security that reused a ticker, such as RE~20240312. A quote currency stays at the end."""
     base, slash, quote = ticker.partition("/")
     return f"{base}~{listed:%Y%m%d}{slash}{quote}"
 
 
 def _named(listings: pd.DataFrame, names: list[str], market: Market) -> pd.DataFrame:
-    """Return the rows under these names, with the board that only the bare ticker's code would show."""
+    """Return a ticker's listings under their new symbols, naming the board that the new symbols no longer show."""
     if len(names) > 1 and (board := VENUES[market].board_of(names[0])):
-        given = listings["rules"].fillna("") if "rules" in listings else pd.Series("", listings.index)
-        listings = listings.assign(rules=given.mask(given == "", [None, *[board.name] * (len(names) - 1)]))
+        rules = listings["rules"].fillna("") if "rules" in listings else pd.Series("", listings.index)
+        listings = listings.assign(rules=rules.mask(rules == "", [None, *[board.name] * (len(names) - 1)]))
     return listings.assign(symbol=names)
 
 

@@ -1,4 +1,4 @@
-"""Checking the times of bars against the market's sessions."""
+"""Checks the times of bars against the market's trading sessions."""
 
 from datetime import timedelta
 
@@ -13,7 +13,7 @@ from ..venues import VENUES, Market
 
 _FRIDAY, _SATURDAY, _SUNDAY = 4, 5, 6
 _NEARLY_ALL = 0.95
-_MOST = 0.8
+_MOSTLY = 0.8
 _MIN_SUNDAYS = 4
 _AUCTIONS = timedelta(minutes=30)  # before the open and after the close, at most
 
@@ -26,23 +26,27 @@ def check_sessions(
     securities: pd.DataFrame | None,
     symbols: pd.Index,
 ) -> list[str]:
-    """Keep bars outside the session from filling orders, and return a line that says so. Their closes still mark."""
+    """Blank the open, high and low of bars outside the sessions, so that they fill no orders, and say so in a line.
+
+    Their closes are still used to value positions.
+    """
     if VENUES[market].always_open:
         return []
     weekdays = (clock["day"] + 3) % 7
     if interval == DAY:
         _refuse_early_dates(clock, weekdays)
         outside = weekdays >= _SATURDAY
-        is_real = outside.mean() <= 1 - _NEARLY_ALL
+        follows_sessions = outside.mean() <= 1 - _NEARLY_ALL
     else:
-        outside, is_real = _outside_hours(clock, weekdays < _SATURDAY, market, interval)
-    rows, columns = np.flatnonzero(outside), np.flatnonzero(~symbols.isin(_with_extended_hours(securities)))
+        outside, follows_sessions = _outside_hours(clock, weekdays < _SATURDAY, market, interval)
+    rows = np.flatnonzero(outside)
+    columns = np.flatnonzero(~symbols.isin(_with_extended_hours(securities)))
     cells = np.ix_(rows, columns)
     if not (priced := bars["close"][cells] > 0).any():
         return []
     first = label_text(clock["time"].item(rows[priced.any(axis=1).argmax()]), interval)
     found = f"Bars outside the market's sessions: {priced.sum():,}, the first at {first}."
-    if not is_real:
+    if not follows_sessions:
         return [f"{found} The data does not follow the sessions at all, so they fill orders as any bar does."]
     for name in ("open", "high", "low"):
         bars[name][cells] = np.nan
@@ -50,12 +54,13 @@ def check_sessions(
 
 
 def _outside_hours(clock: np.ndarray, is_weekday: np.ndarray, market: Market, interval: int) -> tuple[np.ndarray, bool]:
-    """Return which rows overlap no session, and whether the times are the market's at all, and not made up."""
-    venue, times = VENUES[market], clock["time"]
+    """Return a mask of the rows that overlap no session, and whether the data follows the market's hours at all."""
+    venue = VENUES[market]
+    times = clock["time"]
     periods = calendar_of(market).periods(clock["day"])
     opens, closes = periods[:, :, 0], periods[:, :, 1]
     inside = is_weekday & ((times[:, None] + interval > opens) & (times[:, None] < closes)).any(axis=1)
-    if inside.mean() >= _MOST:
+    if inside.mean() >= _MOSTLY:
         return ~inside, True
     is_extended = is_weekday & in_extended_hours(times - opens[:, 0] + venue.hours[0][0].total_seconds(), venue)
     # The exchange's clock, taken for UTC, also lies within the extended hours, but it never reaches the close.
@@ -83,7 +88,7 @@ def _with_extended_hours(securities: pd.DataFrame | None) -> list[str]:
 
 
 def _refuse_early_dates(clock: np.ndarray, weekdays: np.ndarray) -> None:
-    """Refuse weeks that run from Sunday to Thursday, in which each close would be known a day early."""
+    """Raise InputError if weeks run from Sunday to Thursday, since each close would then be known a day early."""
     sundays = clock["time"][weekdays == _SUNDAY]
     if len(sundays) >= _MIN_SUNDAYS and not np.isin(weekdays, (_FRIDAY, _SATURDAY)).any():
         raise InputError(

@@ -1,4 +1,4 @@
-"""Checking volume and prices against the amount traded.
+"""Checks volume and prices against the amount (the value traded).
 
 Amount ÷ volume is a bar's average price. Each repair reads its own bar alone, so it is the same in any window.
 """
@@ -12,7 +12,7 @@ from ...files.infer.units import LOT, RANGE_TOLERANCE
 from ..panel import read_only
 from ..rules import Venue
 
-_UNJUDGED, _FITS, _IN_LOTS, _SWAPPED, _MISFIT = range(5)
+_UNKNOWN, _FITS, _IN_LOTS, _SWAPPED, _MISFIT = range(5)
 _REPAIRS = {
     _IN_LOTS: f"volume fits the amount only in lots of {LOT}, and is read so",
     _SWAPPED: "volume and amount fit the price only if they are swapped, and are read so",
@@ -32,65 +32,63 @@ _SUBTRACTION_FIX = (
 
 
 def check_volumes(table: pd.DataFrame, venue: Venue) -> tuple[pd.DataFrame, list[str]]:
-    """Return the bars with volumes that fit their amounts, and a line for each symbol whose did not."""
+    """Return the bars with volumes repaired to fit their amounts, and a line for each symbol that did not fit."""
     _refuse_negative_prices(table)
     if "volume" not in table or "amount" not in table:
         return table, []
     amount, volume, low, high = (
         read_only(np.ascontiguousarray(table[name], float)) for name in ("amount", "volume", "low", "high")
     )
-    verdicts = _judge(amount, volume, low, high, venue.volume_often_in_lots, not venue.trades_shares)
-    if not len(odd := np.flatnonzero(verdicts > _FITS)):
+    readings = _classify_volumes(amount, volume, low, high, venue.volume_often_in_lots, not venue.trades_shares)
+    odd = np.flatnonzero(readings > _FITS)
+    if not len(odd):
         return table, []
 
     names = table["symbol"].astype("category").cat
     codes, size = names.codes.to_numpy(), len(names.categories)
-    misfits = np.bincount(codes[odd], verdicts[odd] == _MISFIT, size).astype(int)
+    misfits = np.bincount(codes[odd], readings[odd] == _MISFIT, size).astype(int)
     lines = []
     if (misfits >= _MIN_BARS).any():
-        rows = odd[(verdicts[odd] == _MISFIT) & (misfits[codes[odd]] >= _MIN_BARS)]
+        rows = odd[(readings[odd] == _MISFIT) & (misfits[codes[odd]] >= _MIN_BARS)]
         totals = np.bincount(codes, minlength=size)
-        for code, own in table.iloc[rows].groupby(codes[rows]):
+        for code, symbol_bars in table.iloc[rows].groupby(codes[rows]):
             if venue.unsupported_kind(names.categories[code]):  # an index's level is no average price
                 continue
-            _refuse_subtracted_prices(own.sort_values("time"))
-            if 2 * len(own) > totals[code]:
-                lines += _describe_misfit(own)
-    for verdict, repair in _REPAIRS.items():
-        counts = np.bincount(codes[odd], verdicts[odd] == verdict, size).astype(int)
+            _refuse_subtracted_prices(symbol_bars.sort_values("time"))
+            if 2 * len(symbol_bars) > totals[code]:
+                lines += _describe_misfit(symbol_bars)
+    for reading, repair in _REPAIRS.items():
+        counts = np.bincount(codes[odd], readings[odd] == reading, size).astype(int)
         lines += [
             f"{names.categories[code]}: on {counts[code]:,} of its bars, {repair}." for code in counts.nonzero()[0]
         ]
-    if (verdicts[odd] == _MISFIT).all():
+    if (readings[odd] == _MISFIT).all():
         return table, lines
-    in_lots, swapped = verdicts == _IN_LOTS, verdicts == _SWAPPED
+    in_lots, swapped = readings == _IN_LOTS, readings == _SWAPPED
     repaired = np.select([in_lots, swapped], [(volume * LOT).round(6), amount], volume)
     return table.assign(volume=repaired, amount=np.where(swapped, volume, amount)), lines
 
 
 @njit(cache=True, error_model="numpy")
-def _judge(
+def _classify_volumes(
     amount: np.ndarray, volume: np.ndarray, low: np.ndarray, high: np.ndarray, may_be_lots: bool, may_be_swapped: bool
 ) -> np.ndarray:
-    """Return for each bar the reading that puts its average price within its range."""
-    verdicts = np.full(len(amount), _UNJUDGED, np.int8)
+    """Return a code for each bar that says how its volume must be read for amount ÷ volume to lie in low..high."""
+    readings = np.full(len(amount), _UNKNOWN, np.int8)
     for i in range(len(amount)):
         if not (amount[i] > 0 and volume[i] > 0 and 0 < low[i] <= high[i]):
             continue
-        average, lowest, highest = (
-            amount[i] / volume[i],
-            low[i] * (1 - RANGE_TOLERANCE),
-            high[i] * (1 + RANGE_TOLERANCE),
-        )
+        average = amount[i] / volume[i]
+        lowest, highest = low[i] * (1 - RANGE_TOLERANCE), high[i] * (1 + RANGE_TOLERANCE)
         if lowest <= average <= highest:
-            verdicts[i] = _FITS
+            readings[i] = _FITS
         elif may_be_lots and lowest <= average / LOT <= highest:
-            verdicts[i] = _IN_LOTS
+            readings[i] = _IN_LOTS
         elif may_be_swapped and lowest <= 1 / average <= highest:
-            verdicts[i] = _SWAPPED
+            readings[i] = _SWAPPED
         else:
-            verdicts[i] = _MISFIT
-    return verdicts
+            readings[i] = _MISFIT
+    return readings
 
 
 def _describe_misfit(bars: pd.DataFrame) -> list[str]:
@@ -104,25 +102,25 @@ def _describe_misfit(bars: pd.DataFrame) -> list[str]:
 
 
 def _refuse_negative_prices(table: pd.DataFrame) -> None:
-    """Refuse a symbol whose bars are well formed and below zero, as a misprint or a placeholder is not."""
+    """Raise SymbolError if a symbol has well-formed bars below zero, which come from adjusting by subtraction."""
     if not (is_negative := table["close"].to_numpy(float) < 0).any():
         return
     bars = table.loc[is_negative]
     bars = bars.loc[bars["close"].between(bars["low"], bars["high"]) & (bars["open"] < 0)]
-    for symbol, own in bars.groupby("symbol", observed=True):
-        if (own["low"] < own["high"]).any() or len(set(own["close"])) >= _MIN_NEGATIVE_CLOSES:
-            first = own.iloc[0]
+    for symbol, symbol_bars in bars.groupby("symbol", observed=True):
+        if (symbol_bars["low"] < symbol_bars["high"]).any() or len(set(symbol_bars["close"])) >= _MIN_NEGATIVE_CLOSES:
+            first = symbol_bars.iloc[0]
             raise SymbolError(
                 f"{symbol} closes at {first['close']:g} on {first['time']:%Y-%m-%d}. {_SUBTRACTION_FIX}", [symbol]
             )
 
 
 def _refuse_subtracted_prices(bars: pd.DataFrame) -> None:
-    """Refuse prices that move in step with the average price paid, but by another share."""
+    """Raise SymbolError if the prices' returns are a steady multiple, other than 1, of those of amount ÷ volume."""
     with np.errstate(all="ignore"):
-        shown = np.log(bars[["open", "high", "low", "close"]].to_numpy(float).mean(axis=1))
+        quoted = np.log(bars[["open", "high", "low", "close"]].to_numpy(float).mean(axis=1))
         paid = np.log(bars["amount"].to_numpy(float) / bars["volume"].to_numpy(float))
-    multiple = _distortion_of_each_bar(shown, paid) or _distortion_over_weeks(shown, paid)
+    multiple = _distortion_of_each_bar(quoted, paid) or _distortion_over_weeks(quoted, paid)
     if multiple:
         symbol = bars["symbol"].iloc[0]
         raise SymbolError(
@@ -131,33 +129,34 @@ def _refuse_subtracted_prices(bars: pd.DataFrame) -> None:
         )
 
 
-def _distortion_of_each_bar(shown: np.ndarray, paid: np.ndarray) -> float | None:
-    """Return by how much the log prices `shown` exaggerate each bar's move, if they clearly do."""
-    multiples = _multiples(np.diff(shown), np.diff(paid), 1e-3)
+def _distortion_of_each_bar(quoted: np.ndarray, paid: np.ndarray) -> float | None:
+    """Return the factor by which quoted log prices exaggerate each bar's move in the price paid, if they clearly do."""
+    multiples = _move_ratios(np.diff(quoted), np.diff(paid), 1e-3)
     if len(multiples) < _MIN_BARS - 1 or (multiples > 1).mean() < _MIN_AGREEMENT:
         return None
-    return usual if (usual := float(np.median(multiples))) > _MAX_EXAGGERATION else None
+    usual = float(np.median(multiples))
+    return usual if usual > _MAX_EXAGGERATION else None
 
 
-def _distortion_over_weeks(shown: np.ndarray, paid: np.ndarray) -> float | None:
-    """Return by how much the log prices `shown` enlarge or shrink longer moves, in which a milder distortion shows."""
-    if len(shown) < 3 * _LONG_MOVE_BARS:
+def _distortion_over_weeks(quoted: np.ndarray, paid: np.ndarray) -> float | None:
+    """Return the factor by which quoted log prices scale moves over weeks, where a milder distortion shows, or None."""
+    if len(quoted) < 3 * _LONG_MOVE_BARS:
         return None
-    shown, paid = (prices[_LONG_MOVE_BARS:] - prices[:-_LONG_MOVE_BARS] for prices in (shown, paid))
+    quoted, paid = (prices[_LONG_MOVE_BARS:] - prices[:-_LONG_MOVE_BARS] for prices in (quoted, paid))
     # One adjustment by a ratio may enlarge the rises around it, but not the falls too.
-    rises, falls = (_multiples(shown[rows], paid[rows], _MIN_LONG_MOVE) for rows in (paid > 0, paid < 0))
+    rises, falls = (_move_ratios(quoted[rows], paid[rows], _MIN_LONG_MOVE) for rows in (paid > 0, paid < 0))
     if min(len(rises), len(falls)) < _MIN_BARS:
         return None
-    least, most = sorted(float(np.median(multiples)) for multiples in (rises, falls))
-    usual = (least + most) / 2
-    if least > _MAX_LONG_DISTORTION and (np.concatenate([rises, falls]) > 1).mean() >= _MIN_AGREEMENT:
+    lower, upper = sorted(float(np.median(multiples)) for multiples in (rises, falls))
+    usual = (lower + upper) / 2
+    if lower > _MAX_LONG_DISTORTION and (np.concatenate([rises, falls]) > 1).mean() >= _MIN_AGREEMENT:
         return usual
     # An index moves less than the average price of its members too, but by no steady multiple.
     is_steady = np.isclose(np.concatenate([rises, falls]), usual, rtol=0.2).mean() >= _MIN_AGREEMENT
-    return usual if is_steady and most < 1 / _MAX_LONG_DISTORTION else None
+    return usual if is_steady and upper < 1 / _MAX_LONG_DISTORTION else None
 
 
-def _multiples(shown: np.ndarray, paid: np.ndarray, min_move: float) -> np.ndarray:
-    """Return the moves shown over those paid, where the latter are past `min_move`."""
-    moved = np.isfinite(shown) & (np.abs(paid) > min_move)
-    return shown[moved] / paid[moved]
+def _move_ratios(quoted: np.ndarray, paid: np.ndarray, min_move: float) -> np.ndarray:
+    """Return the quoted moves divided by the moves in the price paid, where the latter exceed `min_move`."""
+    moved = np.isfinite(quoted) & (np.abs(paid) > min_move)
+    return quoted[moved] / paid[moved]
