@@ -27,9 +27,9 @@ _FIRST_PRICE = 50.0
 _DAILY_VOLUME = 5_000_000
 _HALF_SPREAD_BPS = 1.0
 _SYMBOLS = {
-    "us": ("SIMA", "SIMB", "SIMC", "SIMD"),
-    "cn": ("600001.SH", "600002.SH", "000001.SZ", "300001.SZ"),
-    "crypto": ("SIMA/USDT", "SIMB/USDT"),
+    "ticker": ("SIMA", "SIMB", "SIMC", "SIMD"),
+    "code": ("600001.SH", "600002.SH", "000001.SZ", "300001.SZ"),
+    "pair": ("SIMA/USDT", "SIMB/USDT"),
 }
 
 
@@ -54,7 +54,7 @@ class SimulatedFeed(Feed):
         sessions = calendar.labels(_FIRST_DAY, last, DAY) // DAY
         labels = calendar.labels(first, last, want.interval)
         days = clock_of(labels, want.market, want.interval)["day"]
-        symbols = want.symbols or _SYMBOLS[want.market]
+        symbols = want.symbols or _SYMBOLS[VENUES[want.market].symbol_style]
         decimals = 2 if VENUES[want.market].trades_shares else 6
         frames = [self._bars(symbol, sessions, days, decimals) for symbol in symbols]
         bars = pd.concat(frames, ignore_index=True).assign(

@@ -124,7 +124,7 @@ _CN = Venue(
     calendar="XSHG",
     extra_holidays=tuple(date(2027, month, day) for month, day in _SHANGHAI_2027),
     days_a_year=252,
-    currency=Currency("CNY", 2, 1_000_000, dollars=0.15),
+    currency=Currency("CNY", 2, 1_000_000, dollars=0.15),  # less cash would not buy a lot of each of fifty A-shares
     symbol_style="code",
     boards=(
         _MAIN_BOARD,

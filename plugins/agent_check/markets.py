@@ -24,15 +24,12 @@ from ...feeds.simulated import SimulatedFeed
 CHECKED_BARS = 120
 
 # In the order in which they are offered, until the agent trades on one.
-_KINDS: tuple[tuple[Market, int], ...] = (
-    ("us", DAY),
-    ("us", 15 * MINUTE),
-    ("cn", DAY),
-    ("cn", 15 * MINUTE),
-    ("crypto", DAY),
-    ("crypto", 30 * MINUTE),
+_KINDS: tuple[tuple[Market, int], ...] = tuple(
+    (market, interval)
+    for market, venue in VENUES.items()
+    for interval in (DAY, 30 * MINUTE if venue.always_open else 15 * MINUTE)
 )
-_SPELLINGS = {"us": "SIM{letter}", "cn": "6000{number:02}.SH", "crypto": "SIM{letter}/USDT"}
+_SPELLINGS = {"ticker": "SIM{letter}", "code": "6000{number:02}.SH", "pair": "SIM{letter}/USDT"}
 _LAST, _EARLIER_BARS = date(2024, 1, 2), 1_500
 _PRICES = ["open", "high", "low", "close"]
 
@@ -61,7 +58,8 @@ def simulated_markets(
     ]
     grounds = []
     for each, its_interval, count in offers:
-        names = symbols or [_SPELLINGS[each].format(letter=chr(65 + n), number=n + 1) for n in range(count)]
+        spelling = _SPELLINGS[VENUES[each].symbol_style]
+        names = symbols or [spelling.format(letter=chr(65 + n), number=n + 1) for n in range(count)]
         load = partial(_simulate, Want(each, its_interval, tuple(names)), first, last)
         grounds.append(CheckMarket(f"simulated {interval_name(its_interval)} {each} bars", load, first, last))
     return grounds
