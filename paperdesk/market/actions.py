@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 from numba import njit
-from numpy.typing import ArrayLike
 
 from ..errors import SymbolError
+from .bars import day_numbers
 from .grid import Grid
 from .times import DAY
 
@@ -50,10 +50,6 @@ def _is_repeat(columns: np.ndarray, rows: np.ndarray, days: np.ndarray, amounts:
     is_repeat = np.zeros(len(order), bool)
     is_repeat[order[1:]] = is_same & (np.diff(days[order]) <= REPEAT_DAYS)
     return is_repeat
-
-
-def day_numbers(dates: ArrayLike) -> np.ndarray:
-    return np.asarray(dates, "datetime64[D]").view("i8")
 
 
 ADJ_FACTOR, ADJ_CLOSE, PRE_CLOSE = range(3)

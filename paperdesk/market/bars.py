@@ -75,6 +75,10 @@ def seconds_of(times: ArrayLike) -> np.ndarray:
     return np.asarray(times, "datetime64[s]").view("i8")
 
 
+def day_numbers(dates: ArrayLike) -> np.ndarray:
+    return np.asarray(dates, "datetime64[D]").view("i8")
+
+
 def interval_of(labels: np.ndarray) -> int:
     """Return the most common gap in seconds between sorted bar labels, or a day if that gap is over 12 hours."""
     if len(labels) < 2 or not (labels % DAY).any():

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ...errors import SymbolError, join_names
 from ...files.dataset import Dataset
-from ..actions import day_numbers
+from ..bars import day_numbers
 from ..symbols import LISTING_DATE, ticker_of
 from ..times import DAY, day_number
 from ..venues import VENUES, Market
