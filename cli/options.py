@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Sequence
 from datetime import date
-from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated, Any
@@ -14,21 +13,16 @@ from typer import Argument, Option
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import parse_moment
+from paperdesk.market.venues import Market
 
 DEFAULT_CONFIG = Path("config.toml")
-
-
-class MarketName(StrEnum):
-    us = "us"
-    cn = "cn"
-    crypto = "crypto"
 
 
 ConfigFile = Annotated[Path, Option("--config", "-c", help="The desk's config file.")]
 AsJson = Annotated[bool, Option("--json", help="Print only JSON.")]
 First = Annotated[str | None, Option("--from", metavar="DATE", help="The first day.")]
 Last = Annotated[str | None, Option("--to", metavar="DATE", help="The last day, inclusive.")]
-InMarket = Annotated[MarketName, Option(case_sensitive=False, help="Whose rules apply.")]
+InMarket = Annotated[Market, Option(case_sensitive=False, help="Whose rules apply.")]
 Symbols = Annotated[str | None, Option(metavar="A,B", help="Only these symbols.  [default: all]")]
 Universe = Annotated[str | None, Option(metavar="INDEX", help="An index's members as of each day.")]
 OneAccount = Annotated[str, Argument(metavar="ACCOUNT", help="The account's name.")]

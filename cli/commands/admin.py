@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option, Typer
 
 from paperdesk.market.times import moment
 
-from ..options import DEFAULT_CONFIG, AsJson, ConfigFile, InMarket, MarketName, parse_symbols, state_dir_of
+from ..options import DEFAULT_CONFIG, AsJson, ConfigFile, InMarket, parse_symbols, state_dir_of
 
 app = Typer()
 OPERATE = "Set up and look after"
@@ -17,7 +17,7 @@ OPERATE = "Set up and look after"
 @app.command(rich_help_panel=OPERATE)
 def init(
     config: ConfigFile = DEFAULT_CONFIG,
-    market: InMarket = MarketName.us,
+    market: InMarket = "us",
     symbols: Annotated[str | None, Option(metavar="A,B", help="[default: what suits the market]")] = None,
     state_dir: Annotated[str, Option(metavar="DIR", help="Where the desk keeps its state.")] = "state",
 ) -> None:
@@ -25,7 +25,7 @@ def init(
     from ..config_template import write_starter
     from ..output import console, plain
 
-    write_starter(config, market.value, parse_symbols(symbols), state_dir)
+    write_starter(config, market, parse_symbols(symbols), state_dir)
     option = "" if config == DEFAULT_CONFIG else f" --config {config}"
     console().print(plain(f"Wrote {config}. Check it with `paperdesk doctor{option}`, then `paperdesk run{option}`."))
 

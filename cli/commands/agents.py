@@ -11,11 +11,11 @@ from typer import Argument, Exit, Option, Typer
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import parse_interval
+from paperdesk.market.venues import Market
 
 from ..options import (
     AsJson,
     Last,
-    MarketName,
     Symbols,
     Universe,
     parse_assignments,
@@ -56,7 +56,7 @@ def agent(
 def check(
     agent: AgentName,
     data: Annotated[Path | None, Option(help="A dataset or price files.  [default: simulated markets]")] = None,
-    market: Annotated[MarketName | None, Option(case_sensitive=False, help="[default: one that it trades]")] = None,
+    market: Annotated[Market | None, Option(case_sensitive=False, help="[default: one that it trades]")] = None,
     interval: Annotated[str | None, Option(metavar="1d", help="Of the simulated bars.")] = None,
     symbols: Symbols = None,
     universe: Universe = None,
@@ -85,7 +85,7 @@ def check(
     from ..views.agent_check import render_agent_check
 
     trained = Model.load(model) if model else None
-    venue = market.value if market else trained.manifest.market if trained else None
+    venue = market or (trained.manifest.market if trained else None)
     if not data:
         interval = interval or (trained.manifest.interval if trained else None)
         names = dict.fromkeys(canonical_symbol(symbol, venue or "us") for symbol in parse_symbols(symbols))

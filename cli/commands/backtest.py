@@ -119,7 +119,7 @@ def replay(
     from ..progress import progress_bar
     from ..views.backtest import render_backtest, render_per_symbol
 
-    history = api.load(data, market.value, parse_symbols(symbols), universe)
+    history = api.load(data, market, parse_symbols(symbols), universe)
     options: dict[str, Any] = {"model": model, "params": given, "terms": terms}
     # An agent's prints are not part of the report.
     with redirect_stdout(sys.stderr), progress_bar("Replaying", estimates=True) as progress:
@@ -177,7 +177,7 @@ def train(
     from ..progress import progress_bar
     from ..views.backtest import render_model
 
-    history = api.load(data, market.value, parse_symbols(symbols), universe)
+    history = api.load(data, market, parse_symbols(symbols), universe)
     with redirect_stdout(sys.stderr), progress_bar("Training") as progress:
         model = api.train(agent, history, *span, out=out, budget=left(), progress=progress, **options)
     say_guesses(history)

@@ -62,8 +62,8 @@ def show(
     from ..output import console, print_json
     from ..views.dataset import describe_panel, render_description
 
-    dataset = read_dataset(path, market.value, parse_symbols(symbols), news=True, hints=hints)
-    description = describe_panel(build_panel(dataset, market.value, news=True), dataset)
+    dataset = read_dataset(path, market, parse_symbols(symbols), news=True, hints=hints)
+    description = describe_panel(build_panel(dataset, market, news=True), dataset)
     print_json(description) if as_json else console().print(render_description(description))
 
 
@@ -96,9 +96,9 @@ def import_(
     from ..views.dataset import describe_assumed, render_import
 
     with progress_bar("Importing") as progress:
-        summary = import_files(paths, out, market.value, hints, replace, progress)
+        summary = import_files(paths, out, market, hints, replace, progress)
         progress(summary["files"], summary["files"], "checking")
-        found = check_imported(out, market.value)
+        found = check_imported(out, market)
     summary |= {"assumed": describe_assumed(summary["assumed"]), **found._asdict()}
     print_json(summary) if as_json else console().print(render_import(summary))
     for line in describe_inconsistencies(found.inconsistencies, _MAX_INCONSISTENCIES):
@@ -145,7 +145,7 @@ def fetch(
         for name in names
     ]
     order = DownloadRequest(
-        market.value, interval, parse_symbols(symbols), universe, parse_symbols(series), news, *span, repair
+        market, interval, parse_symbols(symbols), universe, parse_symbols(series), news, *span, repair
     )
     with progress_bar("Fetching") as progress:
         summary = download(out, adapters, order, progress)

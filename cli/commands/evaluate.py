@@ -95,7 +95,7 @@ def evaluate(
     from ..progress import say
     from ..views.evaluation import render_evaluation
 
-    history = api.load(data, market.value, parse_symbols(symbols), universe, vouch=vouch)
+    history = api.load(data, market, parse_symbols(symbols), universe, vouch=vouch)
     with watched("Evaluating", estimates=True) as progress:
         options |= {"progress": progress, "say": say}
         result = api.evaluate(agent, history, *span, params=given, budget=left(), device=device, **options)
@@ -156,7 +156,7 @@ def tune(
     from ..progress import say
     from ..views.evaluation import render_evaluation
 
-    history = api.load(data, market.value, parse_symbols(symbols), universe, vouch=vouch)
+    history = api.load(data, market, parse_symbols(symbols), universe, vouch=vouch)
     with watched("Tuning", estimates=True) as progress:
         options |= {"progress": progress, "say": say}
         result = api.tune(agent, history, *span, out=out, budget=left(), device=device, **options)

@@ -60,7 +60,7 @@ def factor(
     agent = cast(Factors, make_agent("factors", {}, Model.load(model))) if model else None
     fields = {name for formula in typed.values() for name in formula.fields} | set(agent.reads_fields if agent else ())
     try:
-        panel = load_panel(data, market.value, parse_symbols(symbols), universe, fields=sorted(fields))
+        panel = load_panel(data, market, parse_symbols(symbols), universe, fields=sorted(fields))
     except UnknownFieldError as error:
         for text in typed:  # the parser shows where a formula has the name
             parse(text, error.available)

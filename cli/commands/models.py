@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 from paperdesk.errors import InputError
+from paperdesk.market.venues import Market
 
 from ..options import (
     DEFAULT_CONFIG,
@@ -16,7 +17,6 @@ from ..options import (
     ConfigFile,
     First,
     Last,
-    MarketName,
     OneAccount,
     Symbols,
     Universe,
@@ -108,7 +108,7 @@ def compare(
     a: Annotated[str, Argument(metavar="A", help="An account, a model's folder or a listed digest.")],
     b: Annotated[str, Argument(metavar="B", help="Another of the same kind.")],
     data: Annotated[Path | None, Option(help="Replay the models on this.  [default: their account's feed]")] = None,
-    market: Annotated[MarketName | None, Option(case_sensitive=False, help="[default: the models' own]")] = None,
+    market: Annotated[Market | None, Option(case_sensitive=False, help="[default: the models' own]")] = None,
     symbols: Symbols = None,
     universe: Universe = None,
     first: First = None,
@@ -127,7 +127,7 @@ def compare(
 
     with redirect_stdout(sys.stderr):
         if data:
-            chosen = Data(data, market.value if market else None, parse_symbols(symbols), universe)
+            chosen = Data(data, market, parse_symbols(symbols), universe)
             report = compare_on_data((a, b), chosen, agent, config, *span)
         else:
             if market or symbols or universe or agent:

@@ -79,7 +79,7 @@ def study(
     from ..views.study import render_report
 
     plan = import_module(f".{source}", studies.__name__).STUDY
-    history = api.load(data, market.value, parse_symbols(symbols), universe)
+    history = api.load(data, market, parse_symbols(symbols), universe)
     split = Split(start, validated, trained, tested, end).settled(history.panel(), plan.test_share)
     lab = StudyContext(source.value, history, split, size.value, ResultStore(out), seeds, folds, given, benchmark)
     with watched("Runs") as progress:
