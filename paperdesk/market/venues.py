@@ -1,4 +1,9 @@
-"""The description of each market: its calendar, instruments, limits and fees. Other code tests these properties."""
+"""The description of each market: its calendar, instruments, limits and fees.
+
+To add a market, such as Hong Kong, write a `Venue` here and add its name to `Market` and `VENUES`. Other code tests a
+venue's properties and not its name. The broker charges only the `costs` that are fields of its `RATES` record,
+and `calendar.py` must be able to read the form in which exchange-calendars gives the exchange's holidays.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -120,7 +125,7 @@ _CN = Venue(
     calendar="XSHG",
     extra_holidays=tuple(date(2027, month, day) for month, day in _SHANGHAI_2027),
     days_a_year=252,
-    currency=Currency("CNY", 2, 1_000_000, dollars=0.15),
+    currency=Currency("CNY", 2, 1_000_000, dollars=0.15),  # less cash would not buy a lot of each of fifty A-shares
     symbol_style="code",
     boards=(
         _MAIN_BOARD,
@@ -233,7 +238,7 @@ def quote_currency(market: Market, symbol: str) -> Currency:
 
 
 def currency_of(market: Market, symbols: Sequence[str]) -> Currency:
-    """Return the quote currency that the symbols share, and refuse a mix."""
+    """Return the quote currency that the symbols share, and raise InputError if they have several."""
     if currency := VENUES[market].currency:
         return currency
     by_currency: dict[Currency, list[str]] = {}
