@@ -1,6 +1,7 @@
-"""Rounding, and entries in the books.
+"""The broker's rounding rules, and its updates of cash, positions and the journal.
 
-Amounts are floats that always hold a whole number of the currency's smallest unit.
+Amounts of money are floats that always hold a whole number of the currency's smallest unit. `scale` is the number
+of those units in one of the currency, such as 100 for cents.
 """
 
 import numpy as np
@@ -17,6 +18,7 @@ _MAX_TOLERANCE = 1e-3
 
 @compiled
 def half_up(amount: float, scale: float) -> float:
+    """Round an amount to the nearest multiple of 1 / `scale`, with ties away from zero."""
     units = abs(amount) * scale
     whole = np.floor(units)
     whole += units - whole >= 0.5 - min(units * _EPSILON, _MAX_TOLERANCE)
@@ -34,27 +36,27 @@ def round_down(amount: float, scale: float) -> float:
 
 
 @compiled
-def plus(total: float, amount: float, scale: float) -> float:
-    """The sum of two rounded amounts, with no residue of binary arithmetic."""
+def add_money(total: float, amount: float, scale: float) -> float:
+    """Return the sum of two rounded amounts, with the floating-point error rounded away."""
     return np.rint((total + amount) * scale) / scale + 0.0
 
 
 @compiled
 def round_quantity(quantity: float) -> float:
-    """Round to the eight decimals that quantities have."""
+    """Round a quantity to eight decimals, unless it is too large for a float to hold that many."""
     return np.rint(quantity * 1e8) / 1e8 + 0.0 if abs(quantity) < 4e7 else quantity
 
 
 @compiled
 def whole_steps(quantity: float, step: float) -> float:
-    """Round toward zero to whole steps, and never past the quantity, which the tolerance could for billions."""
+    """Round a quantity toward zero to a multiple of `step`. The result never exceeds it, even for billions."""
     size = round_quantity(abs(quantity))
     return np.copysign(min(round_quantity(np.trunc(size / step * (1 + _EPSILON)) * step), size), quantity) + 0.0
 
 
 @compiled
 def carried_price(column: int, row: Records, before: Records) -> float:
-    """The last close, after this bar's corporate actions."""
+    """Return a symbol's previous close, adjusted for this bar's dividend and split."""
     return (before[column].mark - row[column].dividend) / row[column].split
 
 
@@ -71,8 +73,8 @@ def clear_position(position: Record) -> None:
 
 
 @compiled
-def move(position: Record, quantity: float, price: float) -> float:
-    """Change a position and its average cost. Return how much of the change opens or adds."""
+def change_position(position: Record, quantity: float, price: float) -> float:
+    """Add a signed quantity to a position, update its average cost, and return the part that is newly opened."""
     held = position.quantity
     position.quantity = round_quantity(held + quantity)
     opened = abs(quantity) if held * quantity >= 0 else max(abs(quantity) - abs(held), 0.0)
@@ -85,13 +87,14 @@ def move(position: Record, quantity: float, price: float) -> float:
 
 @compiled
 def post(book: Book, position: Record, event: Event, quantity: float, price: float, cash: float) -> None:
-    """Move cash, and write it in the journal if one is kept."""
+    """Add `cash` to the account's balance, and write a journal entry for the event if a journal is kept."""
     account = book.account
-    account.cash = plus(account.cash, cash, account.scale)
+    account.cash = add_money(account.cash, cash, account.scale)
     if len(book.journal):
         entry = book.journal[account.entries]
         account.entries += 1
-        entry.row, entry.column, entry.event = account.row, position.column, event
+        entry.row, entry.column = account.row, position.column
+        entry.event = event
         entry.quantity, entry.price, entry.cash = quantity, price, cash
         entry.wanted = entry.fee = entry.spread = entry.impact = 0.0
         entry.reason = entry.cause = Reason.NONE
@@ -101,11 +104,12 @@ def post(book: Book, position: Record, event: Event, quantity: float, price: flo
 def post_trade(
     book: Book, position: Record, price: float, fee: float, cash: float, spread: float, impact: float
 ) -> None:
-    """Post the position's planned trade."""
+    """Book the cash of the position's planned trade, and write its costs and reasons in the journal."""
     post(book, position, Event.TRADE, position.planned, price, cash)
     if len(book.journal):
         entry = book.journal[book.account.entries - 1]
-        entry.wanted, entry.reason = position.wanted, position.cut
+        entry.wanted = position.wanted
+        entry.reason = position.cut
         entry.fee, entry.spread, entry.impact = fee, spread, impact
         entry.cause = 0 if position.request else position.forced
 

@@ -1,4 +1,4 @@
-"""The broker as Python sees it."""
+"""The Python interface to the compiled broker."""
 
 from collections.abc import Iterable
 
@@ -16,16 +16,15 @@ from .terms import Terms
 
 
 class Broker:
-    """The books of one account or thousands, on one panel and the same terms.
+    """A simulated broker that keeps one account or thousands, all on the same panel and terms.
 
-    Each account has its own place in time, and a position for each of its `columns` of the panel.
-    `recorded` keeps a journal of every entry and an equity curve, which training does without.
+    Each account has its own current bar, and a position (a slot) for each of its `columns` of the panel.
+    With `recorded`, the broker also keeps a journal of every entry and an equity curve, which training does not need.
     """
 
     def __init__(self, panel: Panel, terms: Terms, columns: np.ndarray | None = None, recorded: bool = True) -> None:
         columns = np.arange(len(panel.symbols))[None] if columns is None else columns
         count, slots = columns.shape
-        venue = VENUES[panel.market]
         self.panel = panel.read_only()
         self.currency = currency_of(panel.market, panel.symbols)
         self.initial_cash = terms.opening_cash(self.currency)
@@ -35,22 +34,23 @@ class Broker:
 
         self.accounts = self._opening.repeat(count)
         self.positions = self._flat[columns]
-        # Views of single fields, which take longer to make than a request takes to place.
+        # These views are kept because making one takes longer than placing a request.
         self._requests = self.positions["request"], self.positions["amount"], self.positions["refused"]
         self._together, self._unlevered = self.accounts["together"], self.accounts["unlevered"]
-        self.lots = np.zeros((count, slots, MAX_TAX_LOTS if "dividend_tax_month" in venue.costs else 0), LOT)
+        taxes_dividends = "dividend_tax_month" in VENUES[panel.market].costs
+        self.lots = np.zeros((count, slots, MAX_TAX_LOTS if taxes_dividends else 0), LOT)
         self._scratch = np.zeros(slots, np.int64)
         self.curves = np.zeros((count, max(len(panel), 1) if recorded else 0))
         self._journals = np.zeros((count, 64 + 2 * MAX_ENTRIES_PER_POSITION * slots if recorded else 0), ENTRY)
 
     def restart(self, which: np.ndarray | slice, rows: np.ndarray | int, columns: np.ndarray | None = None) -> None:
-        """Reopen accounts with their first cash. Their next bar is the one in `rows`."""
+        """Reset the chosen accounts to their opening cash and no positions, with `rows` as their next bars."""
         self.accounts[which] = self._opening[0]
         self.accounts["row"][which] = np.subtract(rows, 1)
         self.positions[which] = self._flat[self.positions["column"][which] if columns is None else columns]
 
     def move_to(self, panel: Panel, row: int) -> None:
-        """Go on in a panel of the same symbols, where `row` is every account's next bar.
+        """Continue on another panel of the same symbols, in which `row` is every account's next bar.
 
         An account that holds something reads its last closes from the row before, so keep that row.
         """
@@ -60,13 +60,13 @@ class Broker:
             self.curves = np.zeros((len(self.accounts), len(panel)))
 
     def advance(self, count: int = 1) -> None:
-        """Take every account through its next bars: actions, fills at the open, marks, risk limits."""
-        panel, accounts = self.panel, self.accounts
+        """Take every account through `count` bars of corporate actions, fills at the open, marks and risk limits."""
         while True:
-            arrays = accounts, self.positions, self.lots, self._journals, self.curves, self._scratch
-            count = engine.advance(panel.bars, panel.clock, self._rate_periods, *arrays, count)
+            arrays = self.accounts, self.positions, self.lots, self._journals, self.curves, self._scratch
+            count = engine.advance(self.panel.bars, self.panel.clock, self._rate_periods, *arrays, count)
             if not count:
                 return
+            # The engine stopped early because a journal is full.
             self._journals = np.concatenate([self._journals, self._journals], axis=1, dtype=ENTRY)
 
     def place(
@@ -76,7 +76,7 @@ class Broker:
         unlevered: bool = False,
         account: int = 0,
     ) -> None:
-        """Queue a request for each slot until the next open, replacing what stood for its symbol."""
+        """Queue each (slot, request) pair for the next open, replacing any earlier request for that slot."""
         kinds, amounts, refusals = self._requests
         if self._together[account] and not together:
             # Legs that still wait stay tied, or one of them could fill alone.
@@ -92,50 +92,51 @@ class Broker:
     def clear(self, account: int = 0) -> None:
         """Queue the closing of every position, and withdraw all other requests."""
         positions = self.positions[account]
-        positions["request"] = (positions["quantity"] != 0) * RequestKind.WEIGHT
+        positions["request"] = np.where(positions["quantity"], RequestKind.WEIGHT, RequestKind.NONE)
         positions["amount"] = positions["refused"] = 0
         self.accounts["together"][account] = False
 
     def halt(self, reason: Reason, account: int = 0) -> None:
-        """Close every position from the next open on, and refuse the agent until `resume`."""
+        """Close every position from the next open on, and refuse the agent's requests until `resume` is called."""
         positions = self.positions[account]
         self.accounts["halted"][account] = reason
-        positions["forced"] = (positions["quantity"] != 0) * reason
+        positions["forced"] = np.where(positions["quantity"], reason, Reason.NONE)
         positions["request"] = positions["amount"] = positions["refused"] = 0
 
     def resume(self, account: int = 0) -> None:
-        if (books := self.accounts[account])["halted"]:
-            books["halted"], books["halt_peak"] = Reason.NONE, books["equity"]
+        """Let a halted account trade again, and measure the drawdown for its next halt from its present equity."""
+        record = self.accounts[account]
+        if record["halted"]:
+            record["halted"] = Reason.NONE
+            record["halt_peak"] = record["equity"]
 
     def slippage(self, value: float) -> np.ndarray:
-        """Return the slippage of a day's first order of this value, as a share of the price, by bar and symbol."""
+        """Return the slippage of a day's first order of this value, as a fraction of the price, by bar and symbol."""
         shares = np.zeros(self.panel.bars.shape)
         engine.slippage(self.panel.bars, self._opening[0], self._flat, float(value), shares)
         return shares
 
     def fee_rates(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """Return each symbol's fees on the panel's last day.
-
-        They are the shares of a purchase's and of a sale's value, and the least fee of one fill.
-        """
+        """Return each symbol's fee rate for buying and for selling, and the minimum fee, on the panel's last day."""
         starts = self._rate_periods["since"][:, 0]
         rates = self._rate_periods[starts.searchsorted(self.panel.clock["day"][-1], "right") - 1][self._flat["board"]]
-        own_taker = self._flat["taker_fee"]
-        taker = np.where(rates["taker_overrides"] | np.isnan(own_taker), rates["taker"], own_taker)
-        either = rates["commission"] + rates["transfer"] + taker
-        selling = either + rates["stamp_sell"] + rates["sec_per_million"] / 1e6
-        return either + rates["stamp_buy"], selling, float(rates["min_commission"].max())
+        symbol_taker = self._flat["taker_fee"]
+        taker = np.where(rates["taker_overrides"] | np.isnan(symbol_taker), rates["taker"], symbol_taker)
+        both_sides = rates["commission"] + rates["transfer"] + taker
+        selling = both_sides + rates["stamp_sell"] + rates["sec_per_million"] / 1e6
+        return both_sides + rates["stamp_buy"], selling, float(rates["min_commission"].max())
 
     def take_journal(self, account: int = 0) -> np.ndarray:
-        """The entries made since the last call."""
+        """Return the journal entries made since the last call, and empty the journal."""
         entries = self._journals[account, : self.accounts["entries"][account]].copy()
         self.accounts["entries"][account] = 0
         return entries
 
 
 def _opening_account(panel: Panel, terms: Terms, cash: float, decimals: int) -> np.ndarray:
-    """Return an array of one ACCOUNT record, as it is before its first bar."""
-    account, venue = np.zeros(1, ACCOUNT), VENUES[panel.market]
+    """Return an array with one ACCOUNT record, set up from the terms for an account that has seen no bar yet."""
+    account = np.zeros(1, ACCOUNT)
+    venue = VENUES[panel.market]
     for name in ("cash", "equity", "peak", "halt_peak", "day_start_equity"):
         account[name] = cash
     account["row"] = -1

@@ -1,15 +1,15 @@
-"""What dividends, splits, mergers, delistings and write-offs do to a position."""
+"""The effects of dividends, splits, mergers, delistings and write-offs on a position."""
 
 import numpy as np
 
 from ..market.bars import Record, Records
 from .accounting import (
+    add_money,
     carried_price,
+    change_position,
     clear_position,
     half_up,
     has_traded,
-    move,
-    plus,
     post,
     round_quantity,
     whole_steps,
@@ -24,6 +24,7 @@ _SAME_STOCK = 0.01  # a successor whose last close is this near has the old tick
 
 @compiled
 def apply_actions(book: Book, slot: int, row: Records, before: Records) -> None:
+    """Apply this bar's dividend and split to a position, and pay out any dividend that has become due."""
     position = book.positions[slot]
     bar = row[position.column]
     _collect_dividend(book, position)  # first, or a new dividend would put off one that is due
@@ -38,15 +39,15 @@ def apply_actions(book: Book, slot: int, row: Records, before: Records) -> None:
 def _collect_dividend(book: Book, position: Record) -> None:
     if position.receivable and book.account.day >= position.pay_day:
         post(book, position, Event.DIVIDEND, 0.0, 0.0, position.receivable)
-        position.receivable, position.pay_day = 0.0, 0
+        position.receivable = position.pay_day = 0
 
 
 @compiled
 def _earn_dividend(book: Book, slot: int, bar: Record) -> None:
     account, position = book.account, book.positions[slot]
     earned = half_up(position.quantity * bar.dividend, account.scale)
-    account.dividends = plus(account.dividends, earned, account.scale)
-    position.receivable = plus(position.receivable, earned, account.scale)
+    account.dividends = add_money(account.dividends, earned, account.scale)
+    position.receivable = add_money(position.receivable, earned, account.scale)
     position.pay_day = max(position.pay_day, bar.pay_day)
     position.entry -= bar.dividend  # or the drop on the ex-date would trip a stop-loss
     for index in range(position.lots):
@@ -60,13 +61,13 @@ def _split(book: Book, slot: int, bar: Record, price: float) -> None:
     if position.request in (RequestKind.ORDER, RequestKind.POSITION):
         # A request for less than a share is kept, to be refused along with its other legs.
         scaled = position.amount * bar.split
-        position.amount = _shares(account, scaled) or scaled
-    position.written_off = _shares(account, position.written_off * bar.split)
+        position.amount = _round_holding(account, scaled) or scaled
+    position.written_off = _round_holding(account, position.written_off * bar.split)
     held = position.quantity
     if not held:
         return
     due = round_quantity(held * bar.split)
-    position.quantity = _shares(account, due)
+    position.quantity = _round_holding(account, due)
     position.entry /= bar.split
     if not position.quantity:
         clear_position(position)
@@ -82,13 +83,16 @@ def _split(book: Book, slot: int, bar: Record, price: float) -> None:
 
 
 @compiled
-def _shares(account: Record, quantity: float) -> float:
+def _round_holding(account: Record, quantity: float) -> float:
     return whole_steps(quantity, 1.0) if account.trades_shares else round_quantity(quantity)
 
 
 @compiled
 def delist(book: Book, slot: int, row: Records, before: Records, rates: Record) -> None:
-    """Convert a position or pay it out. A waiting request stays, to be refused along with its other legs."""
+    """Convert a delisted position into the acquirer's shares or into cash.
+
+    A waiting request is left in place, so that it is refused along with its other legs.
+    """
     position = book.positions[slot]
     price = carried_price(position.column, row, before)
     acquirer_slot = _acquirer_slot(book, position)
@@ -120,20 +124,22 @@ def write_off_if_asked(book: Book, slot: int, row: Records, before: Records, rat
 
 @compiled
 def write_back(book: Book, slot: int, row: Records, before: Records) -> None:
-    """Restore shares that were written off, as a real holder would still have them, and close the position."""
+    """Restore written-off shares that have a price again, and queue their sale, as a real holder could sell them."""
     position = book.positions[slot]
-    shares, position.written_off = position.written_off, 0.0
+    shares = position.written_off
+    position.written_off = 0.0
     post(book, position, Event.WRITE_BACK, shares, 0.0, 0.0)
-    if move(position, shares, carried_price(position.column, row, before)):
+    if change_position(position, shares, carried_price(position.column, row, before)):
         add_lot(book, slot, shares)
-    # Until this bar's close they count as they did when they left.
-    position.written_down, position.idle_days = 1.0, int(book.account.write_down_end)
+    # The shares stay valued at zero until this bar's close.
+    position.written_down = 1.0
+    position.idle_days = int(book.account.write_down_end)
     position.forced, position.refused = Reason.WRITTEN_OFF, Reason.NONE
 
 
 @compiled
 def _acquirer_slot(book: Book, position: Record) -> int:
-    """Return the slot of the symbol that this one merges into, or -1 if the account cannot hold it."""
+    """Return the slot of the symbol that a position merges into, or -1 if the account cannot hold that symbol."""
     for slot, acquirer in enumerate(book.positions):
         if acquirer.column == position.acquirer and book.account.day < acquirer.delisted:
             return slot
@@ -162,11 +168,11 @@ def _merge(
 ) -> None:
     account, position, acquirer = book.account, book.positions[slot], book.positions[acquirer_slot]
     due = round_quantity(position.quantity * ratio)
-    shares = _shares(account, due)
+    shares = _round_holding(account, due)
     cost = position.entry / ratio
     cash = half_up(round_quantity(due - shares) * acquirer_price, account.scale)
     _remove(book, slot, Event.MERGER, price, cash, rates)
     post(book, acquirer, Event.MERGER, shares, acquirer_price, 0.0)
     acquirer.close = acquirer_price
-    if move(acquirer, shares, cost):
+    if change_position(acquirer, shares, cost):
         add_lot(book, acquirer_slot, shares)

@@ -1,20 +1,21 @@
-"""The price of a fill, and its fees."""
+"""The price of a fill, with its spread and market impact, and the fees on it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ..market.bars import Record
-from .accounting import half_up, plus, round_up
+from .accounting import add_money, half_up, round_quantity, round_up
 from .dtypes import compiled
 
 _MAX_SLIPPAGE = 0.5  # so that a sale's price stays positive
 
 
 class Execution(NamedTuple):
-    """Holds a fill's price, and the half spread and impact in it, each as a share of the price without costs."""
+    """A fill's price, the `quoted` price before costs, and the half spread and impact as fractions of the latter."""
 
     price: float
+    quoted: float
     spread: float
     impact: float
 
@@ -27,7 +28,7 @@ def execution_price(account: Record, position: Record, bar: Record, quantity: fl
 
 @compiled
 def with_slippage(account: Record, position: Record, bar: Record, quantity: float, price: float) -> Execution:
-    """Move a price against a signed quantity, by half the spread and the impact or by the fixed cost."""
+    """Return the execution of a signed quantity at `price`, worsened by spread and impact or by the fixed slippage."""
     spread = impact = 0.0
     if account.spread_multiplier:
         tick = position.tick if price >= 1 else position.tick_below_one
@@ -38,7 +39,7 @@ def with_slippage(account: Record, position: Record, bar: Record, quantity: floa
         participation = _root_of_slice(earlier, abs(quantity) * price) / np.sqrt(np.float64(bar.daily_value))
         impact = min(account.impact_coefficient * bar.volatility * participation, _MAX_SLIPPAGE - spread)
     slippage = min(account.fixed_slippage, _MAX_SLIPPAGE) + spread + impact
-    return Execution(price * (1 + slippage if quantity > 0 else 1 - slippage), spread, impact)
+    return Execution(price * (1 + slippage if quantity > 0 else 1 - slippage), price, spread, impact)
 
 
 @compiled
@@ -55,7 +56,7 @@ def _root_of_slice(earlier: float, value: float) -> float:
 
 @compiled
 def record_flow(position: Record, quantity: float, value: float) -> None:
-    """Add a trade to today's flow on its side, and take it off the other side, whose impact it undoes."""
+    """Add a trade's value to the day's total for its side, and take it off the other side, whose impact it undoes."""
     if quantity > 0:
         position.bought_today += value
         position.sold_today = max(position.sold_today - value, 0.0)
@@ -66,12 +67,13 @@ def record_flow(position: Record, quantity: float, value: float) -> None:
 
 @compiled
 def taker_rate(position: Record, rates: Record) -> float:
+    """Return the exchange's taker fee rate: the user's own, or else the symbol's, or else the market's."""
     return rates.taker if rates.taker_overrides or np.isnan(position.taker_fee) else position.taker_fee
 
 
 @compiled
 def fees(account: Record, position: Record, rates: Record, quantity: float, price: float) -> float:
-    """Return the sum of a fill's fees, each rounded by itself. Those of other markets have a rate of zero."""
+    """Return the sum of a fill's fees, each rounded separately. Fees that the market lacks have a rate of zero."""
     value, scale = abs(quantity) * price, account.scale
     total = half_up(max(value * rates.commission, rates.min_commission), scale)
     total += half_up(value * (rates.stamp_buy if quantity > 0 else rates.stamp_sell), scale)
@@ -80,14 +82,27 @@ def fees(account: Record, position: Record, rates: Record, quantity: float, pric
     if quantity < 0:
         total += round_up(value * rates.sec_per_million / 1e6, scale)
         total += round_up(min(-quantity * rates.taf_per_share, rates.taf_cap), scale)
-    return plus(0.0, total, scale)
+    return add_money(0.0, total, scale)
+
+
+@compiled
+def _pays_fee_in_kind(account: Record, quantity: float) -> bool:
+    return account.takes_fee_in_kind and quantity > 0
+
+
+@compiled
+def received_quantity(account: Record, position: Record, rates: Record, quantity: float) -> float:
+    """Return the change in the position from a fill. Crypto exchanges take a purchase's fee out of the coins bought."""
+    if _pays_fee_in_kind(account, quantity):
+        return round_quantity(quantity * (1 - taker_rate(position, rates)))
+    return quantity
 
 
 @compiled
 def proceeds(account: Record, quantity: float, price: float, fee: float) -> float:
-    """Return what a fill adds to cash, which a fee that is taken in kind does not touch."""
-    in_kind = account.takes_fee_in_kind and quantity > 0
-    return plus(half_up(-quantity * price, account.scale), 0.0 if in_kind else -fee, account.scale)
+    """Return the change in cash from a fill: its value, less the fee unless that is taken in the coin bought."""
+    cash_fee = 0.0 if _pays_fee_in_kind(account, quantity) else fee
+    return add_money(half_up(-quantity * price, account.scale), -cash_fee, account.scale)
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""The arrays that the compiled broker works on."""
+"""The numpy record types of the broker's accounts, positions, tax lots, journal entries and rates."""
 
 from typing import Any, NamedTuple
 
@@ -8,15 +8,16 @@ from numba import njit
 from ..market.bars import Record, Records
 
 # Nothing in the broker allocates, so it needs no reference counts, which would cost more than the work.
-NO_COUNTS: dict[str, Any] = {"_nrt": False}
-compiled = njit(error_model="numpy", **NO_COUNTS)
+# `_nrt` is a private option of numba, which is why pyproject.toml pins numba narrowly.
+NO_REFCOUNTS: dict[str, Any] = {"_nrt": False}
+compiled = njit(error_model="numpy", **NO_REFCOUNTS)
 
 
 def _record(*groups: dict[str, str]) -> np.dtype:
     return np.dtype([field for group in groups for field in group.items()], align=True)
 
 
-# What the ledger keeps of an account; the rest follows from its terms.
+# The ledger stores these fields of an account, and POSITION_STATE of a position. The rest follow from the terms.
 ACCOUNT_STATE = {
     "cash": "f8",
     "equity": "f8",
@@ -80,10 +81,10 @@ ACCOUNT = _record({"row": "i8", "entries": "i8"}, ACCOUNT_STATE, _ACCOUNT_TERMS,
 
 POSITION_STATE = {
     "quantity": "f8",
-    "amount": "f8",  # of the request
-    "receivable": "f8",
+    "amount": "f8",  # the request's quantity or weight
+    "receivable": "f8",  # dividends earned but not yet paid
     "entry": "f8",  # average cost, less dividends since
-    "fresh": "f8",  # opened today
+    "fresh": "f8",  # the quantity opened today
     "accrued_borrow": "f8",
     "bought_today": "f8",  # the value whose impact a further purchase continues
     "sold_today": "f8",
@@ -105,7 +106,7 @@ _PLAN = {
 }
 INSTRUMENT = {
     "column": "i4",
-    "board": "i1",  # its place among the venue's boards
+    "board": "i1",  # the index among the venue's boards
     "settles_next_day": "?",
     "sells_odd_lots": "?",
     "has_price_limit": "?",
@@ -160,7 +161,7 @@ RATES = _record({"since": "i8"}, dict.fromkeys(_RATE_NAMES, "f8"), {"taker_overr
 
 
 class Book(NamedTuple):
-    """One account's share of the arrays."""
+    """One account's part of the broker's arrays: its balances, positions, tax lots and journal."""
 
     account: Record
     positions: Records

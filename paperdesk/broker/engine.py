@@ -1,4 +1,4 @@
-"""The compiled loop: every account through its bars, in the one order of events."""
+"""The compiled loop that takes every account through its bars, and fixes the order of events within a bar."""
 
 from collections.abc import Callable
 from hashlib import sha256
@@ -12,7 +12,7 @@ from ..market.bars import Record, Records
 from .accounting import has_traded
 from .corporate import apply_actions, delist, write_back, write_off_if_asked
 from .costs import with_slippage
-from .dtypes import MAX_ENTRIES_PER_POSITION, NO_COUNTS, Book, compiled
+from .dtypes import MAX_ENTRIES_PER_POSITION, NO_REFCOUNTS, Book, compiled
 from .fills import fill_requests
 from .financing import charge_financing
 from .risk import mark_and_check
@@ -53,7 +53,7 @@ def _step(book: Book, bars: Records, now: Record, rates: Records, scratch: np.nd
 
 @compiled
 def _find_active(positions: Records, slots: np.ndarray) -> int:
-    """Write the slots in which anything is held, due or asked for, and return their count.
+    """Write into `slots` the positions with a holding, a payment due or a request, and return their count.
 
     An account holds few of a wide universe's symbols, so the rest of a step visits only these.
     """
@@ -69,7 +69,7 @@ def _find_active(positions: Records, slots: np.ndarray) -> int:
 
 @compiled
 def _roll_day(book: Book, active: np.ndarray, before: Records, now: Record, rates: Records) -> None:
-    """Close the books of the day that has ended."""
+    """End a trading day: record its return, reset the daily counters, and accrue financing costs."""
     account = book.account
     if account.steps > 1:  # the opening bar alone is no day of trading
         gain = account.equity / account.day_start_equity - 1 if account.day_start_equity > 0 else 0.0
@@ -90,16 +90,19 @@ def _roll_day(book: Book, active: np.ndarray, before: Records, now: Record, rate
 
 @compiled
 def _period_of(rate_periods: Records, day: int) -> int:
-    """Return the number of the period that holds this day, by binary search."""
-    first, past = 0, len(rate_periods)
-    while past - first > 1:
-        middle = (first + past) // 2
-        first, past = (middle, past) if rate_periods[middle, 0].since <= day else (first, middle)
+    """Return the index of the rate period that contains `day`, by binary search."""
+    first, stop = 0, len(rate_periods)
+    while stop - first > 1:
+        middle = (first + stop) // 2
+        if rate_periods[middle, 0].since <= day:
+            first = middle
+        else:
+            stop = middle
     return first
 
 
 def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
-    @njit(cache=True, **NO_COUNTS)
+    @njit(cache=True, **NO_REFCOUNTS)
     def advance(
         bars: Records,
         clock: Records,
@@ -112,7 +115,7 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
         scratch: np.ndarray,
         count: int,
     ) -> int:
-        """Take every account through `count` more bars, or until a journal is full. Return the rest."""
+        """Take every account through `count` bars or until a journal is full, and return how many bars are left."""
         _ = sources
         room = journals.shape[1] - MAX_ENTRIES_PER_POSITION * positions.shape[1]
         for done in range(count):
@@ -129,16 +132,16 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
                         curves[index, account.row] = account.equity
         return 0
 
-    @njit(cache=True, **NO_COUNTS)
-    def slippage(bars: Records, account: Record, positions: Records, value: float, shares: np.ndarray) -> None:
-        """Set `shares` to the slippage of a purchase of this value, at each bar's mark."""
+    @njit(cache=True, **NO_REFCOUNTS)
+    def slippage(bars: Records, account: Record, positions: Records, value: float, fractions: np.ndarray) -> None:
+        """Fill `fractions`, by bar and symbol, with the relative slippage of buying this value at the last close."""
         _ = sources
         for row in range(len(bars)):
             for column, position in enumerate(positions):
                 bar = bars[row, column]
                 if bar.mark > 0:
                     price = with_slippage(account, position, bar, value / bar.mark, bar.mark).price
-                    shares[row, column] = price / bar.mark - 1
+                    fractions[row, column] = price / bar.mark - 1
 
     return advance, slippage
 

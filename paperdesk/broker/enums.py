@@ -1,10 +1,12 @@
-"""The broker's vocabulary. The ledger stores these codes, so a new one takes a new number."""
+"""The broker's codes for requests, events and reasons. The ledger stores them, so a new one takes a new number."""
 
 from enum import IntEnum
 from typing import NamedTuple
 
 
 class RequestKind(IntEnum):
+    """How the broker reads a request's amount, and how long it keeps trying."""
+
     NONE = 0
     ORDER = 1  # a signed quantity, for one bar
     POSITION = 2  # a quantity to hold, until it is reached
@@ -12,13 +14,15 @@ class RequestKind(IntEnum):
 
 
 class Request(NamedTuple):
-    """What an agent asks the broker to do in one symbol."""
+    """An agent's request to trade one symbol, as an order, a target position or a target weight."""
 
     kind: RequestKind
     amount: float
 
 
 class Event(IntEnum):
+    """The kind of a journal entry."""
+
     TRADE = 0  # a fill, a cut or a refusal
     DIVIDEND = 1
     SPLIT = 2
@@ -34,6 +38,8 @@ class Event(IntEnum):
 
 
 class Reason(IntEnum):
+    """Why the broker cut or refused an order, or closed a position unasked."""
+
     NONE = 0
     # Why an order was cut or refused.
     LOT_SIZE = 1

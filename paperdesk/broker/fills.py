@@ -1,22 +1,27 @@
-"""Turning waiting requests into trades. They are sized at the previous close, and fill at this bar's open."""
+"""This module turns waiting requests into trades, which are sized at the previous close and fill at this bar's open.
+
+Each position's record carries the working values: the `wanted` quantity, the `planned` part of it that is allowed,
+the reason for any `cut`, and whether the request `ends` with this bar. Legs are requests that must fill `together`.
+"""
 
 import numpy as np
 
 from ..market.bars import Record, Records
-from .accounting import move, plus, post_refusal, post_trade, round_quantity
-from .costs import cash_change, execution_price, fees, proceeds, record_flow, taker_rate, with_slippage
+from .accounting import add_money, change_position, post_refusal, post_trade, round_quantity
+from .costs import cash_change, execution_price, fees, proceeds, received_quantity, record_flow, with_slippage
 from .dividend_tax import add_lot, dividend_tax, sell_lots
 from .dtypes import Book, compiled
 from .enums import Reason, RequestKind
 from .financing import post_borrow_fee
-from .order_checks import check_order, in_lots, pays_in_cash, rejection, valuation_price, weekday_number
+from .order_checks import check_order, in_lots, pays_in_cash, rejection_reason, valuation_price, weekday_number
 
 
 @compiled
 def fill_requests(book: Book, active: np.ndarray, row: Records, before: Records, rates: Records) -> None:
-    """Plan every trade, sales and covers first, and then make them."""
+    """Plan the trades for all of an account's waiting requests, sales and covers first, and then execute them."""
     account, positions = book.account, book.positions
-    gross, refused = 0.0, False
+    gross = 0.0
+    refused = False
     for slot in active:
         position = positions[slot]
         if position.quantity or position.request or position.forced:
@@ -28,16 +33,16 @@ def fill_requests(book: Book, active: np.ndarray, row: Records, before: Records,
             if position.close > 0:
                 gross += abs(position.quantity) * position.close * (1 - position.written_down)
             if position.request or position.forced:
-                refused |= _want(book, position, bar, rates[position.board])
+                refused |= _size_request(book, position, bar, rates[position.board])
 
-    _plan(book, active, row, rates, gross)
+    _plan_trades(book, active, row, rates, gross)
     if account.together:
         _hold_legs_together(positions, refused)
     for reducing in (True, False):
         for slot in active:
             position = positions[slot]
             if position.wanted and _reduces(position) == reducing:
-                _settle(book, slot, row[position.column], rates[position.board])
+                _execute_plan(book, slot, row[position.column], rates[position.board])
 
 
 @compiled
@@ -46,28 +51,30 @@ def _reduces(position: Record) -> bool:
 
 
 @compiled
-def _want(book: Book, position: Record, bar: Record, rates: Record) -> bool:
-    """Set `wanted`, and `cut` if the bar rejects it. Return True if the agent was overruled by a closing or a halt."""
-    account, refused = book.account, False
+def _size_request(book: Book, position: Record, bar: Record, rates: Record) -> bool:
+    """Set the quantity that a position wants to trade. Return True if a forced close or halt overruled the agent."""
+    account = book.account
+    refused = False
     position.planned = 0.0
-    position.wanted = _requested(account, position, bar, rates) if position.request else 0.0
+    position.wanted = _requested_quantity(account, position, bar, rates) if position.request else 0.0
     if position.forced or account.halted:
         # To ask for the closing that is under way is no conflict, and must not strand the other legs.
         closes = position.forced != 0 and abs(position.quantity + position.wanted) < min(position.step, 1.0)
         if position.wanted and not closes:
-            position.cut, refused = position.forced or account.halted, True
+            position.cut = position.forced or account.halted
+            refused = True
             post_refusal(book, position)
         position.request = RequestKind.NONE
         position.wanted = -position.quantity if position.forced else 0.0
     if position.wanted:
-        position.cut = rejection(account, position, bar, rates)
+        position.cut = rejection_reason(account, position, bar, rates)
     else:
         _drop_request(position)
     return refused
 
 
 @compiled
-def _requested(account: Record, position: Record, bar: Record, rates: Record) -> float:
+def _requested_quantity(account: Record, position: Record, bar: Record, rates: Record) -> float:
     """Return the signed quantity that would meet the position's request."""
     held, close = position.quantity, position.close
     if position.request == RequestKind.ORDER:
@@ -76,7 +83,8 @@ def _requested(account: Record, position: Record, bar: Record, rates: Record) ->
         return round_quantity(position.amount - held)
     if not close > 0:
         return np.sign(position.amount)  # it cannot be sized yet, so it waits as suspended
-    target, kept = position.amount * max(account.equity, 0.0) / close, max(held, 0.0)
+    target = position.amount * max(account.equity, 0.0) / close
+    kept = max(held, 0.0)
     if target > kept:  # a purchase leaves room for its own costs
         slippage = with_slippage(account, position, bar, target - kept, close).price / close
         target = kept + (target - kept) / (slippage * (1 + rates.commission + rates.stamp_buy + rates.transfer))
@@ -86,8 +94,8 @@ def _requested(account: Record, position: Record, bar: Record, rates: Record) ->
 
 
 @compiled
-def _plan(book: Book, active: np.ndarray, row: Records, rates: Records, gross: float) -> None:
-    """Set each wanted trade's `planned` quantity, and whether its request `ends` with this bar."""
+def _plan_trades(book: Book, active: np.ndarray, row: Records, rates: Records, gross: float) -> None:
+    """Set how much of each wanted trade the rules and the cash allow, and whether its request ends with this bar."""
     account, cash = book.account, book.account.cash
     leg_share = _share_of_all_legs(book, active, row) if account.together else 1.0
     sale_waits = False
@@ -97,15 +105,15 @@ def _plan(book: Book, active: np.ndarray, row: Records, rates: Records, gross: f
             position = book.positions[slot]
             if not position.wanted or _reduces(position) != reducing:
                 continue
-            bar, own_rates = row[position.column], rates[position.board]
+            bar, board_rates = row[position.column], rates[position.board]
             if not position.cut:
                 is_sliced = leg_share < 1 and position.request
                 max_volume = leg_share * abs(position.wanted) if is_sliced else _volume_cap(account, bar)
-                check_order(account, position, bar, own_rates, max_volume, cash_share, cash, gross)
+                check_order(account, position, bar, board_rates, max_volume, cash_share, cash, gross)
             planned = position.planned
             if planned:
-                tax = dividend_tax(book, slot, -planned, own_rates)
-                cash = plus(cash, cash_change(account, position, bar, own_rates, planned) - tax, account.scale)
+                tax = dividend_tax(book, slot, -planned, board_rates)
+                cash = add_money(cash, cash_change(account, position, bar, board_rates, planned) - tax, account.scale)
                 gross += _added_exposure(position) * valuation_price(position, bar)
             position.ends = _is_final(position)
             if reducing:
@@ -116,7 +124,7 @@ def _plan(book: Book, active: np.ndarray, row: Records, rates: Records, gross: f
 
 @compiled
 def _added_exposure(position: Record) -> float:
-    """Return the quantity that the planned trade opens, less what it closes, which counts after its write-down."""
+    """Return the quantity that the planned trade opens, less the quantity that it closes net of any write-down."""
     size = abs(position.planned)
     closed = min(size, abs(position.quantity)) if _reduces(position) else 0.0
     return size - closed - closed * (1 - position.written_down)
@@ -129,7 +137,7 @@ def _volume_cap(account: Record, bar: Record) -> float:
 
 @compiled
 def _share_of_all_legs(book: Book, active: np.ndarray, row: Records) -> float:
-    """Return the share to which the volume cap shrinks every leg, so that a large pair trades in slices."""
+    """Return the fraction of every leg that fits the tightest volume cap, so that a large pair trades in slices."""
     share = 1.0
     for slot in active:
         position = book.positions[slot]
@@ -141,10 +149,11 @@ def _share_of_all_legs(book: Book, active: np.ndarray, row: Records) -> float:
 
 @compiled
 def _share_that_cash_covers(book: Book, active: np.ndarray, row: Records, rates: Records, cash: float) -> float:
-    """Return the share of the weights' purchases that is affordable, so that a high open cuts them all alike."""
-    account, needed = book.account, 0.0
+    """Return the affordable fraction of the purchases for target weights, so that a high open cuts all alike."""
+    account = book.account
     if not pays_in_cash(account):
         return 1.0
+    needed = 0.0
     for slot in active:
         position = book.positions[slot]
         if position.wanted > 0 and position.request == RequestKind.WEIGHT and not (_reduces(position) or position.cut):
@@ -156,10 +165,10 @@ def _share_that_cash_covers(book: Book, active: np.ndarray, row: Records, rates:
 
 @compiled
 def _is_final(position: Record) -> bool:
-    """True for an order, which lives for one bar, and for a target that is as near as waiting could bring it."""
+    """True if a request ends with this bar: an order always does, and a target does once waiting cannot help it."""
     reached = position.cut in (Reason.NONE, Reason.LOT_SIZE, Reason.MIN_NOTIONAL)
-    barred = position.cut in (Reason.NO_SHORTING, Reason.DELISTED, Reason.POSITION_CAP, Reason.GROSS_EXPOSURE)
-    return position.request == RequestKind.ORDER or reached or barred
+    blocked = position.cut in (Reason.NO_SHORTING, Reason.DELISTED, Reason.POSITION_CAP, Reason.GROSS_EXPOSURE)
+    return position.request == RequestKind.ORDER or reached or blocked
 
 
 @compiled
@@ -175,7 +184,7 @@ def _leg_fills(position: Record) -> bool:
 
 @compiled
 def _hold_legs_together(positions: Records, refused: bool) -> None:
-    """If one leg cannot fill, none does. If that leg's request ends, the others end with it."""
+    """Cancel this bar's trade in every leg if one cannot fill, and end all their requests if that leg's ends."""
     failed = ends = refused
     for position in positions:
         if position.request and not _leg_fills(position):
@@ -192,7 +201,8 @@ def _hold_legs_together(positions: Records, refused: bool) -> None:
 
 
 @compiled
-def _settle(book: Book, slot: int, bar: Record, rates: Record) -> None:
+def _execute_plan(book: Book, slot: int, bar: Record, rates: Record) -> None:
+    """Make a position's planned trade or record its refusal, and drop its request if that has ended."""
     position = book.positions[slot]
     if position.planned:
         _trade(book, slot, bar, rates)
@@ -212,31 +222,31 @@ def _drop_request(position: Record) -> None:
 
 @compiled
 def _trade(book: Book, slot: int, bar: Record, rates: Record) -> None:
+    """Book a fill: its cash and costs, the new position, the tax lots and the count of day trades."""
     account, position = book.account, book.positions[slot]
     quantity, held = position.planned, position.quantity
-    price, spread_share, impact_share = execution_price(account, position, bar, quantity)
-    value = abs(quantity) * bar.open
-    spread, impact = value * spread_share, value * impact_share
+    execution = execution_price(account, position, bar, quantity)
+    price = execution.price
+    value = abs(quantity) * execution.quoted
+    spread, impact = value * execution.spread, value * execution.impact
     fee = fees(account, position, rates, quantity, price)
     post_trade(book, position, price, fee, proceeds(account, quantity, price, fee), spread, impact)
     record_flow(position, quantity, value)
     account.fills += 1
-    account.fees = plus(account.fees, fee, account.scale)
-    account.slippage += quantity * (price - bar.open)
+    account.fees = add_money(account.fees, fee, account.scale)
+    account.slippage += quantity * (price - execution.quoted)
     account.spread += spread
     account.impact += impact
     account.turnover += abs(quantity) * price / account.equity if account.equity > 0 else 0.0
 
-    received = quantity
-    if account.takes_fee_in_kind and quantity > 0:
-        received = round_quantity(quantity * (1 - taker_rate(position, rates)))
-    opened = move(position, received, price)
+    opened = change_position(position, received_quantity(account, position, rates, quantity), price)
     if held * quantity < 0:
         sell_lots(book, slot, abs(quantity) - opened, rates)
         post_borrow_fee(book, position)
         if account.lends_on_margin and position.fresh:
             account.day_trade_3, account.day_trade_2 = account.day_trade_2, account.day_trade_1
-            account.day_trade_1, position.fresh = weekday_number(account.day), 0.0
+            account.day_trade_1 = weekday_number(account.day)
+            position.fresh = 0.0
     if opened:
         add_lot(book, slot, opened)
         position.fresh += opened

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..market.bars import MONTH, Record, Records
-from .accounting import half_up, plus, post
+from .accounting import add_money, half_up, post
 from .dtypes import Book, compiled
 from .enums import Event
 
@@ -39,11 +39,12 @@ def charge_financing(book: Book, before: Records, now: Record, rates: Records) -
 
 @compiled
 def post_borrow_fee(book: Book, position: Record) -> None:
+    """Deduct a short position's accrued borrow fee from cash."""
     account = book.account
     fee = half_up(position.accrued_borrow, account.scale)
     position.accrued_borrow = 0.0
     if fee:
-        account.borrow = plus(account.borrow, fee, account.scale)
+        account.borrow = add_money(account.borrow, fee, account.scale)
         post(book, position, Event.BORROW_FEE, 0.0, 0.0, -fee)
 
 
@@ -53,6 +54,6 @@ def _post_interest(book: Book) -> None:
     interest = half_up(account.accrued_interest, account.scale)
     account.accrued_interest = 0.0
     if interest:
-        account.interest = plus(account.interest, interest, account.scale)
+        account.interest = add_money(account.interest, interest, account.scale)
         # Every entry needs a symbol, so one that concerns the whole account takes the first.
         post(book, book.positions[0], Event.INTEREST, 0.0, 0.0, -interest)

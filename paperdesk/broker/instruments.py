@@ -1,4 +1,4 @@
-"""Each symbol's own rules, from its board and from what the data says of it."""
+"""Each symbol's trading rules, such as its lot size and tick, taken from its board and from the securities table."""
 
 from collections.abc import Iterable
 
@@ -16,7 +16,7 @@ _NEVER_BEFORE, _NEVER_AFTER = -(2**30), 2**30
 
 
 def require_known_rules(market: Market, securities: Iterable[Security]) -> None:
-    """Refuse symbols whose rules are unknown, which would otherwise trade under those of another instrument."""
+    """Raise InputError for symbols with unknown trading rules, which would otherwise trade under the wrong ones."""
     venue = VENUES[market]
     unknown = [security for security in securities if venue.board_of(security.symbol, security.rules) is None]
     if not unknown:
@@ -26,7 +26,7 @@ def require_known_rules(market: Market, securities: Iterable[Security]) -> None:
     if rules:
         raise InputError(f"securities, {symbol}: the {market} market has no rules {rules!r}. {suggest(rules, boards)}")
     kind = venue.unsupported_kind(symbol) or "an unknown kind of code"
-    others = f" So it is with {join_names((each.symbol for each in unknown[1:]), 5)}." if unknown[1:] else ""
+    others = f" So it is with {join_names((security.symbol for security in unknown[1:]), 5)}." if unknown[1:] else ""
     raise InputError(
         f"{symbol} is {kind}, and paperdesk has no rules for that in the {market} market.{others} Choose other "
         f"symbols, or say in a `rules` column of the securities table which it trades under: {join_names(boards)}."
@@ -34,21 +34,22 @@ def require_known_rules(market: Market, securities: Iterable[Security]) -> None:
 
 
 def instruments(panel: Panel) -> np.ndarray:
-    """Return a record of the INSTRUMENT fields for each symbol."""
+    """Return a record of each symbol's trading rules, with the fields of INSTRUMENT."""
     venue, securities = VENUES[panel.market], panel.securities
     # A benchmark, such as an index, may have no board, and takes the first.
-    boards = [venue.board_of(each.symbol, each.rules) or venue.boards[0] for each in securities]
+    boards = [venue.board_of(security.symbol, security.rules) or venue.boards[0] for security in securities]
     numbers = {board.name: number for number, board in enumerate(venue.boards)}
 
-    def given(name: str, default: ArrayLike) -> np.ndarray:
-        values = np.array([getattr(each, name) for each in securities], float)
+    def stated(name: str, default: ArrayLike) -> np.ndarray:
+        values = np.array([getattr(security, name) for security in securities], float)
         return np.where(np.isnan(values), default, values)
 
     limits = [board.price_limit for board in boards]
     has_lots = np.array([board.min_buy is not None for board in boards], bool)
-    own_steps, own_ticks = given("step", 0), given("tick", 0)
-    steps = np.where(has_lots | (own_steps == 0), [board.step for board in boards], own_steps)
+    symbol_steps, ticks = stated("step", 0), stated("tick", 0)
+    steps = np.where(has_lots | (symbol_steps == 0), [board.step for board in boards], symbol_steps)
     has_first_day_limits = [limit is not None and limit.has_first_day_limits for limit in limits]
+    is_merged = [bool(security.merged_into) for security in securities]
     fields = {
         "column": np.arange(len(securities)),
         "board": [numbers[board.name] for board in boards],
@@ -58,17 +59,17 @@ def instruments(panel: Panel) -> np.ndarray:
         "limit_rounds_inward": [limit is not None and limit.rounds_inward for limit in limits],
         "min_buy": np.where(has_lots, [board.min_buy or 0 for board in boards], steps),
         "step": steps,
-        "min_notional": given("min_notional", currency_of(panel.market, panel.symbols).min_notional),
-        "tick": np.where(own_ticks, own_ticks, [board.tick for board in boards]),
-        "tick_below_one": np.where(own_ticks, own_ticks, [board.tick_below_one or board.tick for board in boards]),
-        "taker_fee": given("taker_fee", np.nan),
-        "borrow_fee": given("borrow_fee", np.nan),
-        "delisting_return": given("delisting_return", [0.0 if each.merged_into else np.nan for each in securities]),
-        "merge_ratio": given("merge_ratio", 0),
-        "acquirer": [panel.columns.get(each.merged_into or "", -1) for each in securities],
-        "first_day": np.where(has_first_day_limits, given("listed", _NEVER_BEFORE), _NEVER_BEFORE),
+        "min_notional": stated("min_notional", currency_of(panel.market, panel.symbols).min_notional),
+        "tick": np.where(ticks, ticks, [board.tick for board in boards]),
+        "tick_below_one": np.where(ticks, ticks, [board.tick_below_one or board.tick for board in boards]),
+        "taker_fee": stated("taker_fee", np.nan),
+        "borrow_fee": stated("borrow_fee", np.nan),
+        "delisting_return": stated("delisting_return", np.where(is_merged, 0.0, np.nan)),
+        "merge_ratio": stated("merge_ratio", 0),
+        "acquirer": [panel.columns.get(security.merged_into or "", -1) for security in securities],
+        "first_day": np.where(has_first_day_limits, stated("listed", _NEVER_BEFORE), _NEVER_BEFORE),
         "unlimited_until": [_unlimited_until(panel.market, *pair) for pair in zip(securities, boards, strict=True)],
-        "delisted": given("delisted", _NEVER_AFTER),
+        "delisted": stated("delisted", _NEVER_AFTER),
     }
     records = np.empty(len(securities), list(INSTRUMENT.items()))
     for name in INSTRUMENT:

@@ -1,4 +1,4 @@
-"""How much of a wanted trade the market's rules and the account's means allow."""
+"""The checks that cut an order down to what the market's rules, the risk limits and the account's cash allow."""
 
 import numpy as np
 
@@ -21,40 +21,40 @@ def check_order(
     cash: float,
     gross: float,
 ) -> None:
-    """Set `planned` to as much of `wanted` as is allowed, and `cut` to the reason why that is less.
+    """Set a position's `planned` trade to the allowed part of the `wanted` one, and `cut` to the reason for less.
 
-    `cash` and the `gross` value of all positions follow the trades before this one. `cash_share` is the share of
-    the weights' purchases that cash covers.
+    `cash` and the `gross` value of all positions are as the bar's earlier trades leave them. `cash_share` is the
+    affordable fraction of the purchases for target weights.
     """
     wanted, held = position.wanted, position.quantity
     position.planned = abs(wanted)
-    # Closing needs no means, so only what goes beyond it is limited by them.
+    # Closing a position needs no cash or margin, so those limit only the part of a trade that goes beyond it.
     closing = abs(held) if held * wanted < 0 else 0.0
     close = valuation_price(position, bar)
     gross_left = gross - closing * close * (1 - position.written_down)
 
     if wanted < 0 and not account.allows_shorts:
-        _limit(position, held, Reason.NO_SHORTING)
+        _cut_to(position, held, Reason.NO_SHORTING)
     if wanted < 0 and position.settles_next_day:
-        _limit(position, held - position.fresh, Reason.T_PLUS_1)
+        _cut_to(position, held - position.fresh, Reason.T_PLUS_1)
     has_fallen = bar.fell or bar.open <= bar.reference * SHORT_SALE_TRIGGER
     if wanted < 0 and account.restricts_shorts_after_fall and has_fallen:
-        _limit(position, closing, Reason.SHORT_RESTRICTION)
+        _cut_to(position, closing, Reason.SHORT_RESTRICTION)
     if max(account.equity, 0.0) < rates.day_trading_equity and weekday_number(account.day) - account.day_trade_3 < 5:
-        _limit(position, closing, Reason.DAY_TRADING)
+        _cut_to(position, closing, Reason.DAY_TRADING)
     kept = (abs(held) - closing) * close
-    _limit(position, closing + _room(account, account.position_cap, kept) / close, Reason.POSITION_CAP)
-    _limit(position, closing + _room(account, account.gross_exposure, gross_left) / close, Reason.GROSS_EXPOSURE)
-    _limit(position, max_volume, Reason.VOLUME)
+    _cut_to(position, closing + _headroom(account, account.position_cap, kept) / close, Reason.POSITION_CAP)
+    _cut_to(position, closing + _headroom(account, account.gross_exposure, gross_left) / close, Reason.GROSS_EXPOSURE)
+    _cut_to(position, max_volume, Reason.VOLUME)
     if account.lends_on_margin and position.planned > closing:
         price = execution_price(account, position, bar, wanted).price
-        _limit(position, closing + _room(account, 1 / rates.initial_margin, gross_left) / price, Reason.MARGIN)
+        _cut_to(position, closing + _headroom(account, 1 / rates.initial_margin, gross_left) / price, Reason.MARGIN)
     if wanted > 0 and pays_in_cash(account):
         if cash_share < 1 and position.request == RequestKind.WEIGHT:
             # Rounding up keeps a small shortfall from costing every purchase a whole lot.
-            own_share = np.ceil(round_quantity(cash_share * wanted) / position.step) * position.step
-            _limit(position, max(own_share, position.min_buy), Reason.CASH)
-        _limit(position, max(closing, _affordable(account, position, bar, rates, cash)), Reason.CASH)
+            pro_rata = np.ceil(round_quantity(cash_share * wanted) / position.step) * position.step
+            _cut_to(position, max(pro_rata, position.min_buy), Reason.CASH)
+        _cut_to(position, max(closing, _affordable(account, position, bar, rates, cash)), Reason.CASH)
 
     size = in_lots(position, np.copysign(position.planned, wanted))
     if size < position.planned and not position.cut:
@@ -67,7 +67,7 @@ def check_order(
 
 
 @compiled
-def rejection(account: Record, position: Record, bar: Record, rates: Record) -> Reason:
+def rejection_reason(account: Record, position: Record, bar: Record, rates: Record) -> Reason:
     """Return the reason why this bar can fill none of the wanted trade, or NONE."""
     if account.day >= position.delisted:
         return Reason.DELISTED
@@ -96,7 +96,7 @@ def valuation_price(position: Record, bar: Record) -> float:
 
 @compiled
 def in_lots(position: Record, quantity: float) -> float:
-    """Return the largest size up to that of the signed `quantity` that may be traded."""
+    """Return the largest unsigned size, up to that of `quantity`, that the symbol's lot rules allow."""
     size, held = round_quantity(abs(quantity)), position.quantity
     whole = whole_steps(size, position.step)
     whole = whole if whole >= position.min_buy else 0.0
@@ -113,26 +113,28 @@ def in_lots(position: Record, quantity: float) -> float:
 
 @compiled
 def weekday_number(day: int) -> int:
-    """Count Mondays to Fridays, starting long enough ago that zero can stand for never."""
+    """Return a day's number in a count of Mondays to Fridays, which starts so long ago that zero can mean never."""
     weeks, weekday = divmod(day + 3 + 7 * 4_000, 7)
     return weeks * 5 + min(weekday, 4)
 
 
 @compiled
-def _limit(position: Record, limit: float, reason: Reason) -> None:
+def _cut_to(position: Record, limit: float, reason: Reason) -> None:
+    """Reduce the position's planned trade to `limit` if it is larger, and note the reason."""
     if limit < position.planned and round_quantity(limit) < position.planned:
-        position.planned, position.cut = max(round_quantity(limit), 0.0), reason
+        position.planned = max(round_quantity(limit), 0.0)
+        position.cut = reason
 
 
 @compiled
-def _room(account: Record, multiple: float, used: float) -> float:
+def _headroom(account: Record, multiple: float, used: float) -> float:
     """Return how much value can be added to `used` before it reaches a multiple of equity."""
     return max(multiple * account.equity - used, 0.0) if multiple < np.inf else np.inf
 
 
 @compiled
 def _affordable(account: Record, position: Record, bar: Record, rates: Record, cash: float) -> float:
-    """Return the planned purchase if cash covers its whole steps with their costs, or else the most that it does."""
+    """Return the planned purchase if cash covers it with its costs, or else the largest quantity that cash covers."""
     step = position.step
     too_much = whole_steps(position.planned, step)
     if not too_much or cash + cash_change(account, position, bar, rates, too_much) >= 0:

@@ -1,4 +1,7 @@
-"""Telling whether a bar is locked at its daily price limit, also when its prices were adjusted or rounded."""
+"""The test of whether a bar is locked at its daily price limit, which also copes with adjusted or rounded prices.
+
+It alone decides fills. Factor scoring and SARL's labels screen whole arrays with rougher tests of their own.
+"""
 
 import numpy as np
 
@@ -10,13 +13,14 @@ _SAME_PRICE = 1e-7
 # Rounding to a tick moves a cheap stock's limit by up to this share of its price, which adjustment then hides.
 _ADJUSTED_TOLERANCE = 0.003
 # A day at one price counts as locked between these shares of the way to a limit. The usual limit has no upper one.
-_NEARLY_THERE, _SLIGHTLY_PAST = 0.9 - 1e-9, 1.15 + 1e-9
+_MIN_LOCKED_MOVE, _MAX_LOCKED_MOVE = 0.9 - 1e-9, 1.15 + 1e-9
 
 
 @compiled
 def is_locked(account: Record, position: Record, bar: Record, rates: Record, buying: bool) -> bool:
     """True if the bar opens at the upper limit for a buyer, or at the lower limit for a seller."""
-    day, side = account.day, 1.0 if buying else -1.0
+    day = account.day
+    side = 1.0 if buying else -1.0
     all_day = bar.one_price and account.has_daily_bars
     reference = half_up(bar.reference, np.rint(1 / position.tick))
     ticks = bar.open / position.tick
@@ -30,19 +34,21 @@ def is_locked(account: Record, position: Record, bar: Record, rates: Record, buy
         up = down = 0.0
     elif day == position.first_day:
         up, down = rates.limit_first_day_up, rates.limit_first_day_down
-    ceiling = bar.limit_up if bar.limit_up > 0 else _limit_price(position, reference, up) if up else np.inf
-    floor = bar.limit_down if bar.limit_down > 0 else _limit_price(position, reference, -down) if down else -np.inf
+    ceiling = _limit_price(position, reference, up) if up else np.inf
+    floor = _limit_price(position, reference, -down) if down else -np.inf
+    ceiling = bar.limit_up if bar.limit_up > 0 else ceiling
+    floor = bar.limit_down if bar.limit_down > 0 else floor
     limit = ceiling if buying else floor
 
     move = bar.open - reference
-    if all_day and move / (limit - reference) >= _NEARLY_THERE:
+    if all_day and move / (limit - reference) >= _MIN_LOCKED_MOVE:
         return True
-    has_own_limit = (bar.limit_up if buying else bar.limit_down) > 0
-    if bar.is_st < 0 and bar.high == bar.low and rates.st_limit and not (is_new_listing or has_own_limit):
-        # Without a flag, a one-price bar at the ST limit gives an ST stock away.
+    has_stated_limit = (bar.limit_up if buying else bar.limit_down) > 0
+    if bar.is_st < 0 and bar.high == bar.low and rates.st_limit and not (is_new_listing or has_stated_limit):
+        # Where the data has no ST (special treatment) flag, a one-price bar at the ST limit reveals an ST stock.
         st_limit = _limit_price(position, reference, side * rates.st_limit)
         if all_day:
-            if _NEARLY_THERE <= move / (st_limit - reference) <= _SLIGHTLY_PAST:
+            if _MIN_LOCKED_MOVE <= move / (st_limit - reference) <= _MAX_LOCKED_MOVE:
                 return True
         elif abs(bar.open - st_limit) <= tolerance:
             return True
@@ -53,7 +59,7 @@ def is_locked(account: Record, position: Record, bar: Record, rates: Record, buy
 
 @compiled
 def _limit_price(position: Record, reference: float, change: float) -> float:
-    """Return the reference moved by a signed share of itself, in whole ticks."""
+    """Return the limit price that lies a signed fraction `change` away from the reference price, in whole ticks."""
     price, scale = reference * (1 + change), np.rint(1 / position.tick)
     if not position.limit_rounds_inward:
         return half_up(price, scale)

@@ -1,4 +1,4 @@
-"""A market's dated rates under an account's terms, laid out for the compiled broker."""
+"""This module lays out a market's dated fees and limits, under an account's terms, for the compiled broker."""
 
 from datetime import date
 
@@ -10,7 +10,7 @@ from ..market.venues import VENUES, Market
 from .dtypes import RATES
 from .terms import Terms
 
-_FIXED_BY_OTHERS = ("dividend_tax_month", "dividend_tax_year", "short_rate")  # `cost_multiplier` leaves these alone
+_UNSCALED_RATES = ("dividend_tax_month", "dividend_tax_year", "short_rate")  # `cost_multiplier` leaves these alone
 
 
 def rate_periods(market: Market, terms: Terms) -> np.ndarray:
@@ -21,14 +21,14 @@ def rate_periods(market: Market, terms: Terms) -> np.ndarray:
     period_of = {start: period for period, start in enumerate(starts)}
     by_period = {name: np.zeros(len(starts)) for name in tables}
     for name, table in tables.items():
-        is_scaled = name in venue.costs and name not in _FIXED_BY_OTHERS
+        is_scaled = name in venue.costs and name not in _UNSCALED_RATES
         for start, rate in sorted(table.items()):
             by_period[name][period_of[start] :] = rate * terms.cost_multiplier if is_scaled else rate
 
     periods = np.zeros((len(starts), len(venue.boards)), RATES)
     periods["since"].T[:] = [day_number(date.fromisoformat(start)) for start in starts]
-    if own_taker := terms.rates.get("taker"):
-        periods["taker_overrides"] = periods["since"] >= day_number(min(own_taker))
+    if user_taker := terms.rates.get("taker"):
+        periods["taker_overrides"] = periods["since"] >= day_number(min(user_taker))
     for board, rates in zip(venue.boards, periods.T, strict=True):
         for name in set(tables).intersection(RATES.names or ()).difference(board.exempt_from):
             rates[name] = by_period[name]

@@ -1,4 +1,4 @@
-"""Marking to market at a bar's close, and the limits that the new values may breach."""
+"""This module marks an account to market at a bar's close, and enforces its risk and margin limits."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ _EPSILON = 1e-12  # a limit that is met exactly is breached
 
 @compiled
 def mark_and_check(book: Book, active: np.ndarray, row: Records, rates: Records) -> None:
+    """Update the account's equity and drawdown, and queue the closing of positions that breach a limit."""
     account = book.account
     equity = account.cash
     maintenance = accrued_borrow = 0.0
@@ -28,9 +29,9 @@ def mark_and_check(book: Book, active: np.ndarray, row: Records, rates: Records)
             maintenance += _maintenance(position.quantity, price, rates[position.board])
             gain = (bar.mark / position.entry - 1) * np.sign(position.quantity) if position.entry > 0 else 0.0
             if gain <= _EPSILON - account.stop_loss:
-                _force(position, Reason.STOP_LOSS.value)
+                _force_close(position, Reason.STOP_LOSS.value)
             elif gain >= account.take_profit - _EPSILON:
-                _force(position, Reason.TAKE_PROFIT.value)
+                _force_close(position, Reason.TAKE_PROFIT.value)
 
     account.accrued_borrow = accrued_borrow
     equity -= accrued_borrow + account.accrued_interest
@@ -43,14 +44,14 @@ def mark_and_check(book: Book, active: np.ndarray, row: Records, rates: Records)
     called = account.lends_on_margin and equity < maintenance
     if account.halted or called:
         for position in book.positions:
-            _force(position, account.halted or Reason.MARGIN_CALL.value)
+            _force_close(position, account.halted or Reason.MARGIN_CALL.value)
 
 
 @compiled
 def _write_down(account: Record, position: Record, bar: Record) -> None:
     """Lower the value of a long holding that has stopped trading, and restore it once it trades again."""
     if has_traded(bar):
-        position.idle_days, position.written_down = 0, 0.0
+        position.idle_days = position.written_down = 0
     elif position.quantity > 0:
         share = (position.idle_days - account.write_down_start) / (account.write_down_end - account.write_down_start)
         position.written_down = min(max(share, 0.0), 1.0)
@@ -65,7 +66,7 @@ def _maintenance(quantity: float, price: float, rates: Record) -> float:
 
 
 @compiled
-def _force(position: Record, reason: int) -> None:
-    """Close at the next open. A waiting request stays, to be refused then along with its other legs."""
+def _force_close(position: Record, reason: int) -> None:
+    """Queue a position's closing for the next open, where a waiting request is refused along with its other legs."""
     if position.quantity and not position.forced:
         position.forced, position.refused = reason, Reason.NONE

@@ -1,4 +1,4 @@
-"""The terms on which an account trades."""
+"""The terms on which an account trades: its opening cash, its costs and its risk limits."""
 
 import math
 from datetime import date
@@ -25,16 +25,16 @@ _Table = Annotated[
 
 
 class Risk(StrictModel):
-    """Limits that the broker enforces, as fractions. Each is off unless it is set."""
+    """The risk limits that the broker enforces, as fractions. Each is off unless it is set."""
 
-    stop_loss: Fraction | None = None
-    take_profit: PositiveFloat | None = None
-    position_cap: PositiveFloat | None = None
-    gross_exposure: PositiveFloat | None = None
-    drawdown_halt: Fraction | None = None
+    stop_loss: Fraction | None = None  # close a position that has lost this much of its average cost
+    take_profit: PositiveFloat | None = None  # close a position that has gained this much
+    position_cap: PositiveFloat | None = None  # the largest value of one position, over equity
+    gross_exposure: PositiveFloat | None = None  # the largest value of longs plus shorts, over equity
+    drawdown_halt: Fraction | None = None  # close everything and halt once equity is this far below its peak
 
     def __and__(self, other: "Risk") -> "Risk":
-        """The tighter of each limit."""
+        """Combine two sets of risk limits by taking the tighter value of each."""
         tighter: dict[str, Any] = {
             name: min(filter(None, (limit, getattr(other, name))), default=None) for name, limit in self
         }
@@ -42,14 +42,14 @@ class Risk(StrictModel):
 
 
 class Terms(StrictModel):
-    """An account's opening cash, its costs and its limits."""
+    """An account's opening cash, trading costs and risk limits."""
 
     cash: Annotated[float, Field(gt=0, le=1e12)] | None = None
     costs: Literal["market", "none"] = "market"
     slippage: Annotated[float, Field(ge=0, le=1_000)] | None = None  # basis points, in place of spread and impact
     impact: Annotated[float, Field(ge=0, le=100)] = 0.5  # the coefficient of the square-root law
     cost_multiplier: Annotated[float, Field(ge=0, le=100)] = 1.0
-    volume_cap: Annotated[float, Field(gt=0, le=1)] = 0.25
+    volume_cap: Annotated[float, Field(gt=0, le=1)] = 0.25  # the largest fill, as a fraction of the bar's volume
     delisting_haircut: Annotated[float, Field(ge=0, le=1)] | None = None
     rates: dict[str, _Table] = Field(default_factory=dict)
     risk: Risk = Field(default_factory=Risk)
@@ -60,26 +60,27 @@ class Terms(StrictModel):
 
     @property
     def haircut(self) -> float:
-        """The share of its last close that a long position loses in a delisting that is not a known merger."""
+        """The fraction of its last close that a long position loses in a delisting that is not a known merger."""
         if self.delisting_haircut is not None:
             return self.delisting_haircut
         return DELISTING_HAIRCUT if self.costs == "market" else 0.0
 
     def opening_cash(self, currency: Currency) -> float:
-        if not (cash := round(self.cash or currency.default_cash, currency.decimals)):
+        cash = round(self.cash or currency.default_cash, currency.decimals)
+        if not cash:
             raise InputError(f"cash = {self.cash} is less than the smallest unit of {currency.name}. Give more.")
         return cash
 
     def for_benchmark(self, panel: "Panel") -> "Terms":
-        """Return the terms of a fund so large that whole lots do not matter, and that is scaled down afterwards.
+        """Return the terms for the benchmark: an account so large that lot sizes do not matter, to be scaled down.
 
-        At the account's own size, equal parts of many stocks would be less than a lot each, and stay in cash.
-        The fund pays the impact of that size, not of its own.
+        At the real account's size, equal parts of many stocks would be less than a lot each, and stay in cash.
+        The benchmark still pays only the market impact that the real account would.
         """
-        own_cash = self.opening_cash(currency_of(panel.market, panel.symbols))
-        impact = self.impact * math.sqrt(own_cash / BENCHMARK_CASH)
-        fund = {"cash": BENCHMARK_CASH, "impact": impact, "volume_cap": math.inf, "risk": Risk()}
-        return self.model_copy(update=fund)
+        real_cash = self.opening_cash(currency_of(panel.market, panel.symbols))
+        impact = self.impact * math.sqrt(real_cash / BENCHMARK_CASH)
+        changes = {"cash": BENCHMARK_CASH, "impact": impact, "volume_cap": math.inf, "risk": Risk()}
+        return self.model_copy(update=changes)
 
     def without_costs(self) -> "Terms":
         limits = {name for venue in VENUES.values() for name in venue.limits}
@@ -93,13 +94,14 @@ class Terms(StrictModel):
         return self.model_copy(update={"risk": self.risk & risk})
 
     def dated_rates(self, market: Market) -> dict[str, DatedRates]:
-        """The market's tables, with the user's own taking over from their first date."""
+        """Return the market's tables of fees and limits, each replaced by the user's rates from their first date on."""
         venue = VENUES[market]
         tables = {name: table if self.costs == "market" else {} for name, table in venue.costs.items()}
         tables |= venue.limits
-        for name, given in self.rates.items():
+        for name, user_table in self.rates.items():
             if name not in tables:
                 raise InputError(f"The {market} market has no rate {name!r}. {suggest(name, tables)}")
-            own = {day.isoformat(): rate for day, rate in given.items()}
-            tables[name] = {day: rate for day, rate in tables[name].items() if day < min(own, default="9")} | own
+            overrides = {day.isoformat(): rate for day, rate in user_table.items()}
+            first_day = min(overrides, default=date.max.isoformat())
+            tables[name] = {day: rate for day, rate in tables[name].items() if day < first_day} | overrides
         return tables
