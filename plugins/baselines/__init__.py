@@ -1,1 +1,1 @@
-"""Agents that learn nothing, to measure the others against."""
+"""The baseline agents, which learn nothing and which the learning agents are measured against."""

@@ -1,3 +1,5 @@
+"""The `random` agent, which shows what trading without skill earns after costs."""
+
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -6,7 +8,7 @@ from paperdesk.market.venues import Market, require_shorts
 
 
 class CoinFlip(Agent):
-    """On each bar, buy, sell or hold each symbol at random. It shorts only as a pair."""
+    """An agent that buys, sells or holds each symbol at random on each bar. It shorts only as one leg of a pair."""
 
     class Params(Agent.Params):
         seed: NonNegativeInt = 0
@@ -24,8 +26,9 @@ class CoinFlip(Agent):
                 raise InputError(f"pair_shares needs two symbols, and there are {len(symbols)}. Name two.")
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        # Seeded by the bar, so that a restart draws the same.
-        universe, activity = market.universe, self.params.activity
+        universe = market.universe
+        activity = self.params.activity
+        # The seed includes the bar, so that a restart draws the same.
         draws = np.random.default_rng([self.params.seed, account.age]).random(len(universe))
         if self.params.pair_shares:
             if len(universe) != 2 or draws[0] >= activity:

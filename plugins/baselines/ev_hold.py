@@ -1,3 +1,5 @@
+"""The `ev_hold` agent, which is the baseline of the ISTG paper."""
+
 import numpy as np
 from pydantic import PositiveInt
 
@@ -8,7 +10,7 @@ _SPENT = Wait("the cash has run out, and it holds")
 
 
 class Accumulate(Agent):
-    """ISTG's baseline: buy one lot of each symbol on every bar, until the cash runs out."""
+    """An agent that buys one lot of each symbol on every bar, until its cash runs out."""
 
     class Params(Agent.Params):
         lot: PositiveInt = 100

@@ -1,3 +1,5 @@
+"""The `ggr` agent: pairs trading by the distance method of Gatev, Goetzmann and Rouwenhorst (2006)."""
+
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,12 +11,12 @@ from paperdesk.market.venues import Market, require_shorts
 
 
 class DistancePairs(Agent):
-    """Gatev, Goetzmann and Rouwenhorst (2006): trade the closest pairs when they drift apart."""
+    """An agent that picks the pairs whose prices moved most alike, and bets on a gap between them closing."""
 
     class Params(Agent.Params):
         formation: int = Field(252, ge=3, le=10_000)  # bars on which pairs are chosen
         trading: PositiveInt = 126  # bars until all are closed and chosen again
-        threshold: PositiveFloat = 2.0  # deviations of the gap at which to open
+        threshold: PositiveFloat = 2.0  # standard deviations of the gap at which to open
         top: PositiveInt = 1
 
         ranges: ClassVar[Any] = {
@@ -36,11 +38,13 @@ class DistancePairs(Agent):
         formed = self.state.get("formed")
         ended = formed is not None and account.age - formed >= self.params.trading
         if formed is None or ended:
-            self.state = self._form(market, account.age)
+            self.state = self._form_pairs(market, account.age)
         pairs = self.state.get("pairs", [])
-        close = market.last_close[-self.params.formation - (account.age - self.state.get("formed", account.age)) :]
+        bars_traded = account.age - self.state.get("formed", account.age)
+        close = market.last_close[-self.params.formation - bars_traded :]
 
-        gaps, moved = {}, set()
+        gaps = {}
+        moved = set()
         for pair in pairs:
             a, b = (close[-1, column] / close[0, column] for column in map(market.column, pair["legs"]))
             gap = gaps["/".join(pair["legs"])] = round((a - b) / pair["deviation"], 9)
@@ -63,7 +67,8 @@ class DistancePairs(Agent):
         note = "a new period begins" if ended else "a gap opened or closed"
         return Weights(weights, note, because, together=not ended, keep_others=not ended)
 
-    def _form(self, market: MarketView, age: int) -> dict:
+    def _form_pairs(self, market: MarketView, age: int) -> dict:
+        """Choose the pairs with the closest normalised prices, and return the state for a new trading period."""
         close = market.last_close[-self.params.formation :]
         columns = np.flatnonzero(market.members & np.isfinite(close[0]))
         paths = (close[:, columns] / close[0, columns]).T

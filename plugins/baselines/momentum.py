@@ -1,3 +1,5 @@
+"""The `momentum` agent, a cross-sectional momentum baseline."""
+
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +11,7 @@ _BETWEEN_REBALANCES = Wait("it is not a rebalancing bar")
 
 
 class Momentum(Agent):
-    """Hold the symbols that gained most, in equal parts."""
+    """An agent that holds the symbols with the highest recent return in equal parts, and rebalances periodically."""
 
     class Params(Agent.Params):
         window: int = Field(20, ge=1, le=10_000)

@@ -1,4 +1,4 @@
-"""Classic online portfolio selection. Each is fully invested in the universe, and rebalances on every bar."""
+"""The classic online portfolio selection agents, which are fully invested and rebalance on every bar."""
 
 from typing import Any, ClassVar
 
@@ -11,7 +11,7 @@ from paperdesk.market.rolling import rolling_mean
 
 
 class ConstantRebalanced(Agent):
-    """CRP (Cover, 1991): back to equal weights."""
+    """The constant rebalanced portfolio (Cover, 1991), which returns to equal weights on every bar."""
 
     @property
     def history(self) -> int:
@@ -22,9 +22,9 @@ class ConstantRebalanced(Agent):
 
 
 class _Reverting(Agent):
-    """Moves its last weights just far enough for a forecast of their growth to pass a threshold."""
+    """A mean-reversion agent that moves its weights just far enough for their forecast growth to meet a threshold."""
 
-    direction: float  # up for a forecast of the next move, and down for one that will be undone
+    direction: float  # 1 for a forecast of the next move, and -1 for a past move that will be reversed
     damping = 0.0
 
     class Params(Agent.Params):
@@ -33,6 +33,7 @@ class _Reverting(Agent):
         ranges: ClassVar[Any] = {"window": Range(2, 60, log=True)}
 
     def forecast(self, closes: np.ndarray) -> np.ndarray:
+        """Return a price ratio for each bar and symbol, which the weights move toward or away from by `direction`."""
         raise NotImplementedError
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
@@ -51,7 +52,7 @@ class _Reverting(Agent):
 
 
 class Olmar(_Reverting):
-    """Li and Hoi (2012): each price will return to its moving average."""
+    """The OLMAR agent (Li and Hoi, 2012), which bets that each price will return to its moving average."""
 
     direction = 1.0
 
@@ -67,9 +68,10 @@ class Olmar(_Reverting):
 
 
 class Wmamr(_Reverting):
-    """Gao and Zhang (2013): each symbol's mean recent move will be undone."""
+    """The WMAMR agent (Gao and Zhang, 2013), which bets that each symbol's mean recent move will be reversed."""
 
-    direction, damping = -1.0, 0.001
+    direction = -1.0
+    damping = 0.001
 
     class Params(_Reverting.Params):
         threshold: float = Field(0.5, ge=0)
@@ -84,12 +86,14 @@ class Wmamr(_Reverting):
 
 @njit(cache=True)
 def _update(weights: np.ndarray, forecast: np.ndarray, threshold: float, direction: float, damping: float) -> None:
-    """The passive-aggressive step, among the symbols that have a forecast."""
+    """Apply one passive-aggressive update to `weights` in place. Symbols without a forecast get no weight."""
     known = np.isfinite(forecast)
     weights[~known] = 0
     if known.any():
-        last, growth = _onto_simplex(weights[known]), forecast[known]
-        excess, shortfall = growth - growth.mean(), max(direction * (threshold - (last * growth).sum()), 0.0)
+        last = _onto_simplex(weights[known])
+        growth = forecast[known]
+        excess = growth - growth.mean()
+        shortfall = max(direction * (threshold - (last * growth).sum()), 0.0)
         spread = (excess * excess).sum() + damping
         step = direction * shortfall / spread if spread > 1e-24 else 0.0
         weights[known] = _onto_simplex(last + step * excess)
@@ -97,7 +101,7 @@ def _update(weights: np.ndarray, forecast: np.ndarray, threshold: float, directi
 
 @njit(cache=True)
 def _onto_simplex(point: np.ndarray) -> np.ndarray:
-    """The nearest weights that are long and sum to 1 (Duchi et al., 2008)."""
+    """Return the weights nearest to `point` that are non-negative and sum to 1 (Duchi et al., 2008)."""
     point = point - point.max()  # a long step would otherwise drown the 1 in rounding
     levels = (np.sort(point)[::-1].cumsum() - 1) / np.arange(1, len(point) + 1)
     return np.maximum(point - levels.max(), 0.0)

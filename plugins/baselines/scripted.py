@@ -1,3 +1,5 @@
+"""The `scripted` agent, which backtests signals that were made elsewhere."""
+
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -5,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Wait
+from paperdesk import AccountView, Agent, Decision, Finding, InputError, MarketView, Wait
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import join_names, suggest
 from paperdesk.files.scripts import read_script
@@ -14,7 +16,6 @@ from paperdesk.market.checks.listings import later_holders
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, label_text
 from paperdesk.market.venues import Market
-from paperdesk.reporting.finding import Finding
 
 if TYPE_CHECKING:
     from paperdesk.replay import Replay
@@ -23,7 +24,7 @@ _NOTHING = Wait("the script has nothing for this bar")
 
 
 class Scripted(Agent):
-    """Play the user's own signals, each placed at the close of the bar with its label."""
+    """An agent that places the orders and weights in the user's file, each at the close of the bar that it names."""
 
     class Params(Agent.Params):
         file: Path  # time, symbol, and quantity (a signed order) or weight (a target)
@@ -39,15 +40,17 @@ class Scripted(Agent):
         self._labels, self._lines = table["time"].to_numpy(), table.index
         self._requests: dict[int, dict[str, Request]] = defaultdict(dict)
         for line, label, typed, quantity, weight in table.itertuples():
-            place, symbol = f"{self.params.file} line {line}", canonical_symbol(typed, market)
+            place = f"{self.params.file} line {line}"
+            symbol = canonical_symbol(typed, market)
             symbol = next((holder for start, holder in holders.get(symbol, ()) if start <= label), symbol)
             if symbol not in symbols:
                 raise InputError(f"{place}: the data has no symbol {typed!r}. {suggest(typed, symbols)}")
             if np.isnan(quantity) == np.isnan(weight):
                 raise InputError(f"{place} needs a quantity or a weight, and not both.")
-            request = (
-                Request(RequestKind.WEIGHT, weight) if np.isnan(quantity) else Request(RequestKind.ORDER, quantity)
-            )
+            if np.isnan(quantity):
+                request = Request(RequestKind.WEIGHT, weight)
+            else:
+                request = Request(RequestKind.ORDER, quantity)
             earlier = self._requests[label].get(symbol)
             if earlier and RequestKind.WEIGHT in (earlier.kind, request.kind):
                 raise InputError(f"{place}: {symbol} has another row at this time. Keep one weight for each bar.")
@@ -55,8 +58,9 @@ class Scripted(Agent):
 
     def check_times(self, labels: np.ndarray, interval: int) -> None:
         inside = (self._labels >= labels[0]) & (self._labels <= labels[-1])
-        astray = inside & ~np.isin(self._labels, labels) if inside.any() else ~inside
-        for index in np.flatnonzero(astray)[:1]:
+        unmatched = inside & ~np.isin(self._labels, labels) if inside.any() else ~inside
+        if unmatched.any():
+            index = int(unmatched.argmax())
             label = self._labels.item(index)
             nearest = labels.item(min(labels.searchsorted(label), len(labels) - 1))
             raise InputError(
@@ -73,6 +77,6 @@ class Scripted(Agent):
         lines = self._lines[(self._labels < first) | (self._labels > last)]
         text = (
             f"{len(lines):,} of the script's {len(self._lines):,} rows lie outside the replayed bars, and were not "
-            f"played: line{'s' * (len(lines) > 1)} {join_names(lines, 5)}."
+            f"played: {'lines' if len(lines) > 1 else 'line'} {join_names(lines, 5)}."
         )
         return [Finding("Script", text, {"rows_not_played": len(lines)})] if len(lines) else []

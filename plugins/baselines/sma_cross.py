@@ -1,3 +1,5 @@
+"""The `sma-cross` agent, a moving-average crossover baseline."""
+
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +12,7 @@ _NO_CROSS = Wait("the averages have not crossed")
 
 
 class SmaCross(Agent):
-    """Hold each symbol, in an equal part, while its fast average is above its slow one."""
+    """An agent that holds an equal part of each symbol while its fast moving average is above its slow one."""
 
     class Params(Agent.Params):
         fast: int = Field(10, ge=1)
@@ -32,7 +34,8 @@ class SmaCross(Agent):
         close, members = panel.adjusted(), panel.bars["member"]
         lead = np.round(rolling_mean(close, self.params.fast) / rolling_mean(close, self.params.slow) - 1, 12)
         long = (lead > 0) & members
-        part, crossed = long / np.maximum(members.sum(axis=1, keepdims=True), 1), long.copy()
+        part = long / np.maximum(members.sum(axis=1, keepdims=True), 1)
+        crossed = long.copy()
         crossed[1:] ^= long[:-1]
         return {"fast over slow": lead, "_part": part, "_crossed": crossed, "_any": crossed.max(axis=1)}
 

@@ -1,10 +1,12 @@
+"""An example agent, installed under the name `dip`."""
+
 from pydantic import PositiveInt
 
 from paperdesk import AccountView, Agent, Decision, MarketView, Wait, Weights
 
 
 class Dip(Agent):
-    """Hold the symbols that stand below their average."""
+    """An agent that holds, in equal parts, the symbols whose price is below its moving average."""
 
     class Params(Agent.Params):
         window: PositiveInt = 20

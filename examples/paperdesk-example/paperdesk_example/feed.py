@@ -1,3 +1,5 @@
+"""An example feed, installed under the name `waves`."""
+
 import numpy as np
 import pandas as pd
 from pydantic import PositiveInt
@@ -9,7 +11,7 @@ from paperdesk.market.times import DAY
 
 
 class Waves(Feed):
-    """Made-up prices that rise and fall like a sine."""
+    """A feed of made-up prices that rise and fall like a sine wave."""
 
     class Params(Feed.Params):
         period: PositiveInt = 30  # days
