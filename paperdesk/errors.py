@@ -1,4 +1,4 @@
-"""Errors that the user can fix, and the wording they share."""
+"""The errors that a user can fix, and helpers for wording their messages."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -9,11 +9,11 @@ from traceback import extract_tb
 
 
 class InputError(Exception):
-    """Bad input. The message names the place, the value and the fix; the command line exits with 2."""
+    """An error in the user's input, whose message names the place, the value and the fix. Commands exit with 2."""
 
 
 class SymbolError(InputError):
-    """Bad data that concerns only `symbols`, so the rest can be used without them."""
+    """An error in the data of only these `symbols`, so that the other symbols can still be used."""
 
     def __init__(self, message: str, symbols: Iterable[object] = ()) -> None:
         super().__init__(message)
@@ -21,34 +21,34 @@ class SymbolError(InputError):
 
 
 def suggest(typed: str, choices: Iterable[str]) -> str:
-    """The fix for a mistyped name: the nearest choice, or else a list of them."""
+    """Return a sentence that proposes the choice nearest to a mistyped name, or else lists the choices."""
     spellings = {choice.lower(): choice for choice in choices}
     if nearest := get_close_matches(typed[:200].lower(), spellings, n=1):
         return f"Did you mean {spellings[nearest[0]]!r}?"
     return f"Choose from {join_names(sorted(spellings.values()), 20)}." if spellings else "There are none."
 
 
-def join_names(names: Iterable[object], most: int = 12) -> str:
-    """Names joined for a message, cut short when there are many."""
+def join_names(names: Iterable[object], limit: int = 12) -> str:
+    """Join names with commas for a message, and give only the count of those beyond `limit`."""
     texts = [str(name)[:200] for name in names]
-    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + rest
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
 
 
 def describe_exception(error: BaseException) -> str:
-    """An error in a plugin's code, with the line of that code from which it came."""
+    """Return an exception's type and message, with the file and line of the plugin code that raised it."""
     if isinstance(error, InputError):
         return str(error)
     frames = extract_tb(error.__traceback__)
     library = str(Path(__file__).parent)
-    own = [frame for frame in frames if not frame.filename.startswith((library, sys.prefix, sys.base_prefix, "<"))]
-    place = f" (at {Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
+    outside = [frame for frame in frames if not frame.filename.startswith((library, sys.prefix, sys.base_prefix, "<"))]
+    place = f" (at {Path(outside[-1].filename).name}:{outside[-1].lineno})" if outside else ""
     return f"{type(error).__name__}: {error}{place}"
 
 
 @contextmanager
 def agent_errors(agent: str) -> Iterator[None]:
-    """A fault in an agent's own code becomes a message that names its line."""
+    """Turn any exception from an agent's code in this block into an InputError that names the failing line."""
     try:
         yield
     except InputError:

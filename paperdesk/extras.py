@@ -1,4 +1,4 @@
-"""Optional libraries, and what to say when one is missing."""
+"""This module imports optional libraries, and tells the user how to install one that is missing."""
 
 import shlex
 import sys
@@ -10,7 +10,7 @@ from .errors import InputError
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
-    """A module that the `extra` installs. `purpose` names what the user asked for, such as `--cluster`."""
+    """Import an optional module, or raise InputError saying that `purpose`, such as `--cluster`, needs the `extra`."""
     try:
         return import_module(module)
     except ImportError:
@@ -19,7 +19,7 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 
 
 def install_command(extra: str) -> str:
-    """It names the libraries themselves, so it works from any folder, however paperdesk was installed."""
+    """Return a pip command for an extra. It lists the libraries, so it works however paperdesk was installed."""
     from packaging.requirements import Requirement
 
     libraries = []

@@ -1,4 +1,4 @@
-"""The contract that every feed keeps."""
+"""The base class of all market data feeds, and the request that a feed answers."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Want:
-    """What an account needs. With neither symbols nor a universe, it takes all that the feed has."""
+    """The market data that an account asks a feed for. With neither symbols nor a universe, it asks for all symbols."""
 
     market: Market
-    interval: int
+    interval: int  # the length of a bar in seconds
     symbols: tuple[str, ...] = ()
     universe: str | None = None
     series: tuple[str, ...] = ()
@@ -26,25 +26,25 @@ class Want:
 
 
 class Feed:
-    """A source of market data."""
+    """A source of market data for the daemon. Only `fetch` must be overridden."""
 
     class Params(StrictModel):
-        """The keys of its table in the config, beside `plugin`."""
+        """The feed's settings, which are the keys other than `plugin` in its table of the config file."""
 
     def __init__(self, params: Any = None) -> None:
         self.params: Any = params or self.Params()
 
     def fetch(self, want: Want, start: int, end: int) -> Dataset:
-        """Raw, finished bars from `start` to `end`, in seconds since 1970, with the tables that go with them.
+        """Return unadjusted, finished bars from `start` to `end` (seconds since 1970), with their related tables.
 
         More may be returned: the daemon uses no bar before its clock has passed that bar's close.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method fetch(self, want, start, end).")
 
     def version(self) -> object | None:
-        """A value that stays equal while `fetch` would return the same for any span, or None if there is none."""
+        """Return a value that changes whenever the feed's data does, or None if the feed cannot tell."""
         return None
 
     def is_unfinished(self) -> bool:
-        """Return whether the newest bar may be only partly written. The daemon then waits for it as for a late one."""
+        """Return True if the newest bar may be only partly written. The daemon then waits as it does for a late bar."""
         return False

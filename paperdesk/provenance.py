@@ -1,4 +1,4 @@
-"""Telling whether the code behind a result is still the same."""
+"""Hashes of source code, which tell whether the code behind a stored result has changed."""
 
 import inspect
 from collections.abc import Iterable, Iterator
@@ -11,25 +11,25 @@ from .agent import Agent
 
 @cache
 def library_fingerprint() -> str:
-    """Of the parts of the library that decide what an agent sees, learns and earns."""
+    """Return a hash of the library code that decides what an agent sees, learns and earns."""
     modules = ("agent.py", "decisions.py", "replay.py", "step.py")
     return _digest(_sources(*modules, "broker", "formulas", "learning", "market"))
 
 
 @cache
 def release_fingerprint() -> str:
-    """Of all the code behind a verdict."""
+    """Return a hash of all library code behind a verdict: simulation, training, evaluation, metrics and reports."""
     return library_fingerprint() + _digest(_sources("evaluation", "metrics", "reporting"))
 
 
 @cache
-def agent_fingerprint(kind: type[Agent]) -> str:
-    """Of the agent's file, or of its whole folder if that is a package. Code without a file has only its name."""
+def agent_fingerprint(agent_cls: type[Agent]) -> str:
+    """Return a hash of the agent's source file or package folder, or just its name if the class has no file."""
     try:
-        file = Path(inspect.getfile(kind))
+        file = Path(inspect.getfile(agent_cls))
     except (OSError, TypeError):
-        return kind.__qualname__
-    return _digest(file.parent.rglob("*.py") if "." in kind.__module__ else [file])
+        return agent_cls.__qualname__
+    return _digest(file.parent.rglob("*.py") if "." in agent_cls.__module__ else [file])
 
 
 def _sources(*names: str) -> Iterator[Path]:

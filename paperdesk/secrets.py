@@ -1,4 +1,4 @@
-"""Keeping tokens and passwords out of messages, logs and the ledger."""
+"""This module keeps tokens and passwords out of messages, logs and the ledger."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,7 @@ from pydantic import BaseModel, SecretStr
 HIDDEN = "***"
 _SECRET_NAME = re.compile(r"(^|_)(api_?key|key|token|secret|password|urls?)$", re.IGNORECASE)
 _URL = re.compile(r"\b([a-z][a-z0-9+]*://)[^\s'\"]+", re.IGNORECASE)
-_SHORTEST_SECRET = 6  # a shorter one would blank out ordinary words
+_MIN_SECRET_LENGTH = 6  # a shorter one would blank out ordinary words
 
 
 def is_secret(name: str) -> bool:
@@ -17,7 +17,7 @@ def is_secret(name: str) -> bool:
 
 
 def without_secrets(settings: Any) -> Any:
-    """Plain settings, with the text under each secret-sounding key hidden."""
+    """Return a copy of nested settings in which the text under keys such as `token` or `password` is masked."""
     if not isinstance(settings, Mapping):
         return settings
     return {
@@ -27,14 +27,14 @@ def without_secrets(settings: Any) -> Any:
 
 
 def with_secrets(stored: Any, current: Any) -> Any:
-    """Stored settings, with what was hidden taken from the current ones."""
+    """Return stored settings with each masked value restored from the current settings."""
     if isinstance(stored, Mapping) and isinstance(current, Mapping):
         return {name: with_secrets(value, current.get(name)) for name, value in stored.items()}
     return current if stored == HIDDEN else stored
 
 
 class Redactor:
-    """Hides the settings' secrets, and all of any URL but its scheme, in text from anywhere."""
+    """A function that masks, in any text, the secret values of the settings and everything after a URL's scheme."""
 
     def __init__(self, settings: BaseModel) -> None:
         self._secrets = sorted(set(_secrets_in(settings.model_dump(), False)), key=len, reverse=True)
@@ -54,5 +54,5 @@ def _secrets_in(value: Any, secret: bool) -> Iterator[str]:
             yield from _secrets_in(item, secret)
     elif isinstance(value, SecretStr):
         yield from _secrets_in(value.get_secret_value(), True)
-    elif secret and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+    elif secret and isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH:
         yield value

@@ -1,4 +1,4 @@
-"""Settings that reject what they do not know, and say how to fix it."""
+"""The base class of all settings, which rejects unknown keys, and the error messages for invalid settings."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -12,80 +12,83 @@ from .errors import InputError, suggest
 from .secrets import HIDDEN, is_secret
 
 Settings = TypeVar("Settings", bound=BaseModel)
-_LONGEST_VALUE = 200  # characters in a message
+_MAX_VALUE_LENGTH = 200  # characters in a message
 
 
-def _names(given: Any) -> Any:
-    """A list, or names with commas between them. A-share codes are often typed as numbers."""
-    if isinstance(given, str):
-        return [name.strip() for name in re.split("[,;，；]", given) if name.strip()]
-    if type(given) is int:
-        return [str(given)]
-    return [str(name).strip() for name in given] if isinstance(given, list) else given
+def _split_names(value: Any) -> Any:
+    """Turn a list, comma-separated text or one number (as A-share codes are often typed) into a list of names."""
+    if isinstance(value, str):
+        return [name.strip() for name in re.split("[,;，；]", value) if name.strip()]
+    if type(value) is int:
+        return [str(value)]
+    return [str(name).strip() for name in value] if isinstance(value, list) else value
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_names)]  # a list, or text with commas
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]  # a list, or text with commas
 
 
 class StrictModel(BaseModel):
+    """Immutable settings that reject unknown keys, infinity and NaN, and accept a choice in any letter case."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _name_unknown_keys(cls, given: Any) -> Any:
-        closed = isinstance(given, Mapping) and cls.model_config.get("extra") == "forbid"
-        for key in given if closed else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {_shown(key)}. {suggest(str(key), cls.model_fields)}")
-        return given
+    def _name_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping) and cls.model_config.get("extra") == "forbid":
+            for key in values:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key {_short_repr(key)}. {suggest(str(key), cls.model_fields)}")
+        return values
 
     @model_validator(mode="before")
     @classmethod
-    def _ignore_case_of_choices(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return given
+    def _ignore_case_of_choices(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
         choices = _choices_by_field(cls)
-        return {key: as_listed(value, choices[key]) if choices.get(key) else value for key, value in given.items()}
+        return {key: as_listed(value, choices[key]) if choices.get(key) else value for key, value in values.items()}
 
     def relative_to(self, folder: Path) -> Self:
-        """The same settings, with each path read from `folder`."""
+        """Return a copy of the settings in which relative paths start from `folder`."""
         paths = {name: folder / value.expanduser() for name, value in self if isinstance(value, Path)}
         return self.model_copy(update=paths)
 
 
-def validated(kind: type[Settings], given: Mapping[str, Any], place: str) -> Settings:
-    """Build settings from what a user typed at `place`."""
+def validated(settings_cls: type[Settings], values: Mapping[str, Any], place: str) -> Settings:
+    """Build settings from a user's values, or raise an InputError that names `place`, where they were typed."""
     try:
-        return kind(**given)
+        return settings_cls(**values)
     except ValidationError as error:
         raise InputError(_explain(error, place)) from None
 
 
 def as_listed(value: Any, choices: Collection[str]) -> Any:
-    """A choice, or a list of them, in the letter case of `choices`. Anything else stays as it is."""
+    """Respell a value, or each of a list, in the letter case that it has in `choices`. Others are left unchanged."""
     if isinstance(value, list | tuple):
-        return [as_listed(each, choices) if isinstance(each, str) else each for each in value]
+        return [as_listed(item, choices) if isinstance(item, str) else item for item in value]
     if not isinstance(value, str) or value in choices:
         return value
     return next((choice for choice in choices if choice.lower() == value.lower()), value)
 
 
 @cache
-def _choices_by_field(kind: type[BaseModel]) -> dict[str, list[str]]:
+def _choices_by_field(settings_cls: type[BaseModel]) -> dict[str, list[str]]:
     def choices(annotation: Any) -> list[str]:
         if get_origin(annotation) is Literal:
             return [choice for choice in get_args(annotation) if isinstance(choice, str)]
         return [choice for part in get_args(annotation) for choice in choices(part)]
 
-    return {name: choices(field.annotation) for name, field in kind.model_fields.items()}
+    return {name: choices(field.annotation) for name, field in settings_cls.model_fields.items()}
 
 
-def _shown(value: Any) -> str:
+def _short_repr(value: Any) -> str:
+    """Return the value's repr, cut to a length that suits an error message."""
     try:
         text = repr(value)
     except (RecursionError, ValueError):  # nested without end, or a number of thousands of digits
         return "…"
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+    return text if len(text) <= _MAX_VALUE_LENGTH else f"{text[:_MAX_VALUE_LENGTH]}…"
 
 
 def _explain(error: ValidationError, place: str) -> str:
@@ -95,5 +98,5 @@ def _explain(error: ValidationError, place: str) -> str:
         return f"{place}: {key} is missing. Add it."
     if fault["type"] == "value_error":
         return f"{place}: {key + ': ' if key else ''}{fault['msg'].removeprefix('Value error, ')}"
-    value = HIDDEN if any(is_secret(str(part)) for part in fault["loc"]) else _shown(fault["input"])
+    value = HIDDEN if any(is_secret(str(part)) for part in fault["loc"]) else _short_repr(fault["input"])
     return f"{place}: {key} = {value}. {fault['msg'].replace('Input', 'It', 1)}."
