@@ -1,4 +1,4 @@
-"""Paper trading for learning agents. These names are what an agent's author needs."""
+"""Paperdesk trains, replays and paper-trades learning agents. This module exports what an agent's author needs."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,21 +6,29 @@ from typing import TYPE_CHECKING, Any
 from .compile_cache import ensure_compile_cache
 
 if TYPE_CHECKING:
-    from .agent import Agent, LearningAgent
-    from .broker.terms import Risk, Terms
-    from .decisions import Decision, Orders, Positions, Wait, Weights
-    from .errors import InputError
-    from .market.build import load_panel
-    from .market.panel import Panel
-    from .market.view import MarketView
-    from .ranges import Range
-    from .step import AccountView
+    from .agent import Agent as Agent
+    from .agent import LearningAgent as LearningAgent
+    from .broker.terms import Risk as Risk
+    from .broker.terms import Terms as Terms
+    from .decisions import Decision as Decision
+    from .decisions import Orders as Orders
+    from .decisions import Positions as Positions
+    from .decisions import Wait as Wait
+    from .decisions import Weights as Weights
+    from .errors import InputError as InputError
+    from .market.build import load_panel as load_panel
+    from .market.panel import Panel as Panel
+    from .market.view import MarketView as MarketView
+    from .ranges import Range as Range
+    from .reporting.finding import Finding as Finding
+    from .step import AccountView as AccountView
 
-# Imported on first use, so that `paperdesk status` loads neither pandas nor numba.
-_HOMES = {
+# Each name is imported on first use, so that `paperdesk status` loads neither pandas nor numba.
+_MODULE_OF = {
     "AccountView": "step",
     "Agent": "agent",
     "Decision": "decisions",
+    "Finding": "reporting.finding",
     "InputError": "errors",
     "LearningAgent": "agent",
     "MarketView": "market.view",
@@ -34,28 +42,12 @@ _HOMES = {
     "Weights": "decisions",
     "load_panel": "market.build",
 }
-__all__ = [
-    "AccountView",
-    "Agent",
-    "Decision",
-    "InputError",
-    "LearningAgent",
-    "MarketView",
-    "Orders",
-    "Panel",
-    "Positions",
-    "Range",
-    "Risk",
-    "Terms",
-    "Wait",
-    "Weights",
-    "load_panel",
-]
+__all__ = list(_MODULE_OF)  # pyright: ignore[reportUnsupportedDunderAll]
 
 ensure_compile_cache()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'paperdesk' has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)

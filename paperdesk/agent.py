@@ -1,8 +1,8 @@
-"""The contract that every agent keeps."""
+"""The base classes of all agents, which declare every hook and convention that an agent can use."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import model_validator
@@ -16,6 +16,8 @@ from .settings import StrictModel, as_listed
 if TYPE_CHECKING:
     import numpy as np
 
+    from .broker.broker import Broker
+    from .broker.terms import Terms
     from .decisions import Decision
     from .learning.model import Model
     from .learning.training import Training
@@ -26,92 +28,132 @@ if TYPE_CHECKING:
     from .reporting.finding import Finding
     from .step import AccountView
 
+# The only installed agents that the library knows by name.
+BENCHMARK_AGENT = "hold"
+DEFAULT_BASELINES = ("sma-cross", "momentum")
+
 
 class Agent:
-    """Looks at closed bars and its account, and answers with a decision."""
+    """A trading strategy, which sees closed bars and its own account, and returns a decision at each close.
 
-    baselines: ClassVar[tuple[str, ...]] = ("sma-cross", "momentum")  # which `evaluate` shows beside buy-and-hold
+    Only `decide` must be overridden. Whatever the agent remembers between bars belongs in `self.state`, which alone
+    survives a restart. It may hold numbers, text, plain containers and numpy arrays. One key is special:
+    `state["status"]` may be a dict whose `"text"` the `status` command shows, and whose other keys go in its JSON.
+    """
+
+    baselines: ClassVar[tuple[str, ...]] = DEFAULT_BASELINES
+    """The names of the agents that `evaluate` compares this one with, besides buy-and-hold."""
 
     class Params(StrictModel):
-        """Set with `--set` or an account's `params`."""
+        """The agent's parameters, which the user sets with `--set` or with an account's `params`."""
 
         presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-        ranges: ClassVar[Ranges] = {}  # what `tune` searches
+        """Named sets of parameter values. `preset` chooses one, and values that the user sets override it."""
+        ranges: ClassVar[Ranges] = {}
+        """The values that `tune` searches: a Range or a list of choices for each parameter."""
         preset: str = "default"
 
         @model_validator(mode="before")
         @classmethod
-        def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
-            known = {"default": {}, **cls.presets}
-            name = as_listed(str(given.get("preset", "default")), known)
-            if name not in known:
-                raise ValueError(f"unknown preset {name!r}. {suggest(name, known)}")
-            return {**known[name], **given} | ({"preset": name} if "preset" in given else {})
+        def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
+            presets = {"default": {}, **cls.presets}
+            name = as_listed(str(values.get("preset", "default")), presets)
+            if name not in presets:
+                raise ValueError(f"unknown preset {name!r}. {suggest(name, presets)}")
+            return {**presets[name], **values} | ({"preset": name} if "preset" in values else {})
 
     def __init__(self, params: Any = None) -> None:
         self.params: Any = params or self.Params()
-        # All that it remembers between bars and across restarts: numbers, text, plain containers and numpy arrays.
         self.state: dict[str, Any] = {}
 
     @property
     def history(self) -> int:
-        """How many bars the agent looks back, the newest included. The daemon keeps no more."""
+        """The number of bars that the agent looks back, the newest included. The daemon keeps no more than these."""
         return 256
 
     @property
     def series(self) -> tuple[str, ...]:
-        """The macro and index series that the agent reads."""
+        """The names of the macro and index series that the agent reads with `market.series`."""
         return ()
 
     @property
     def reads_news(self) -> bool:
+        """True if the agent needs news stories, in `market.news` and `panel.news`."""
         return False
 
     @property
     def reads_fields(self) -> tuple[str, ...]:
-        """The extra columns of the bars, or of the `fields` table, that the agent reads."""
+        """The names of the extra data columns, such as fundamentals, that the agent reads with `market.field`."""
         return ()
 
     @classmethod
     def reads_future(cls, params: Any) -> bool:
-        """True for an experiment whose features look ahead on purpose. Replay allows that; the daemon refuses it."""
+        """Return True if these parameters make the features look ahead on purpose, which only replay allows."""
         return False
 
     @property
     def risk(self) -> Risk:
-        """Limits for the broker to enforce, beside the account's own."""
+        """The risk limits that the broker enforces for this agent. Where the account has one too, the tighter holds."""
         return Risk()
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
-        """Called once before the first bar. Raise InputError if the agent cannot trade these."""
+        """Set up before the first bar, or raise InputError if the agent cannot trade this market or these symbols.
+
+        `interval` is the length of a bar in seconds.
+        """
 
     def check_times(self, labels: np.ndarray, interval: int) -> None:
-        """Called after `prepare` where the data is all there already, with the labels of its bars."""
+        """Raise InputError if the agent cannot work with bars at these times, which are in seconds since 1970.
+
+        This is called after `prepare`, but only where all the bars exist already, as in a replay.
+        """
 
     def features(self, panel: Panel) -> Mapping[str, np.ndarray]:
-        """Arrays with a row for each bar, computed for a whole span at once to make replay fast.
+        """Return named arrays with a row for each bar, computed for a whole span at once to make replay fast.
 
-        A row may depend only on the `history` bars that end with it. Replay spot-checks this.
+        A row may depend only on the `history` bars that end with it, which replay spot-checks. `decide` reads the
+        current row with `market.feature`, and `why` shows the features whose names do not begin with an underscore.
         """
         return {}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision | None:
+        """Return what to trade at the next open, given the bar that has just closed. None asks for nothing new."""
         raise NotImplementedError(f"{type(self).__name__} needs a method decide(self, market, account).")
 
     def findings(self, replay: Replay) -> Sequence[Finding]:
-        """Remarks and charts of its own for the report on a finished replay."""
+        """Return the agent's own remarks, figures and charts for the report on a finished replay."""
         return ()
+
+    def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]:
+        """Trade every symbol in a separate account at once, and yield their one broker after each bar in `rows`.
+
+        This is an optional fast path for `replay --each`, and must trade as `decide` would with a single symbol.
+        """
+        raise NotImplementedError
+
+
+class AdjustableSettings(StrictModel):
+    """The base of an agent's parameters and a learner's settings, through which either can set `adjustable`."""
+
+    adjustable: ClassVar[tuple[str, ...]] = ()
+    """The parameters that may change when `train --adjust` resumes a checkpoint. `rounds` and `steps` always may."""
 
 
 class LearningAgent(Agent):
-    """An agent that trades with a trained model."""
+    """An agent that makes a model in the class method `train`, and trades with that model as `self.model`."""
 
-    training_files: ClassVar[tuple[str, ...]] = ()  # the parameters with paths that trading does without
-    outside_names: ClassVar[tuple[str, ...]] = ()  # the parameters whose text names something to load
+    training_files: ClassVar[tuple[str, ...]] = ()
+    """The parameters that hold paths which only training reads. In trading they are None unless set again."""
+    outside_names: ClassVar[tuple[str, ...]] = ()
+    """The parameters that name something to load, such as a model on a hub. A stored model cannot choose them."""
 
-    class Params(Agent.Params):
-        # The settings that may differ from those that the model was trained with.
+    class Params(Agent.Params, AdjustableSettings):
+        """The parameters of training and trading. A model stores those that it was trained with."""
+
         free: ClassVar[tuple[str, ...]] = ("seed",)
+        """The parameters that may differ in trading from those that the model was trained with."""
+        quick_training: ClassVar[Mapping[str, Any]] = {}
+        """The parameter values with which `check` trains: just enough for the agent to trade, well or badly."""
         seed: int | None = None  # trade one of the model's seeds, instead of all of them together
 
     def __init__(self, params: Any, model: Model) -> None:
@@ -119,6 +161,7 @@ class LearningAgent(Agent):
         self.model = model
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        """Raise InputError if the model was trained on another market or interval. An override should call this."""
         manifest = self.model.manifest
         if (manifest.market, manifest.interval) != (market, interval_name(interval)):
             raise InputError(
@@ -127,30 +170,30 @@ class LearningAgent(Agent):
             )
 
     def describe(self) -> str:
-        """A sentence on what the model trades, for reports."""
+        """Return a sentence for reports on what the model trades."""
         return ""
 
     @classmethod
     def check_training(cls, params: Any, market: Market, symbols: tuple[str, ...]) -> None:
-        """Raise InputError if no model can be trained on these. The symbols are none if they are not yet known."""
+        """Raise InputError if no model can be trained on this market and these symbols (empty if not yet known)."""
 
     @classmethod
     def check_interval(cls, market: Market, interval: int) -> None:
-        """Raise InputError if no model can be trained on bars of this many seconds. The daemon asks at its start."""
+        """Raise InputError if no model can be trained on bars of this many seconds. The daemon checks this at start."""
 
     @classmethod
     def label_bars(cls, params: Any) -> int:
-        """How many bars a label or a reward looks ahead. `evaluate` leaves this gap between training and test."""
+        """Return how many bars a label or reward looks ahead. `evaluate` leaves this gap between training and test."""
         return 1
 
     @classmethod
     def training_series(cls, params: Any) -> tuple[str, ...]:
-        """The series that `train` needs in its panel."""
+        """Return the names of the macro and index series that `train` needs in its panel."""
         return ()
 
     @classmethod
     def training_news(cls, params: Any) -> bool:
-        """Whether `train` needs the news in its panel."""
+        """Return True if `train` needs news stories in its panel."""
         return False
 
     @classmethod
@@ -161,11 +204,16 @@ class LearningAgent(Agent):
 
     @classmethod
     def train(cls, params: Any, training: Training) -> Model:
+        """Learn from `training.panel`, and return the model that `training.model(...)` builds from the result.
+
+        The model's `facts` may be any JSON, and three keys are shown to the user: `summary` (a sentence on the model),
+        `warning` (a reason to distrust it) and `candidates` (a table for `train` to print, as a list of dicts).
+        """
         raise NotImplementedError(f"{cls.__name__} needs a class method train(cls, params, training).")
 
 
 class DataNeeds(NamedTuple):
-    """What an agent needs in its panel beside the bars."""
+    """The series, news and extra columns that must be loaded into an agent's panel along with the bars."""
 
     series: tuple[str, ...] = ()
     news: bool = False
@@ -177,10 +225,10 @@ class DataNeeds(NamedTuple):
 
     @classmethod
     def to_train(cls, agent_cls: type[LearningAgent], params: Any) -> Self:
-        series, fields = agent_cls.training_series(params), agent_cls.training_fields(params)
-        return cls(tuple(series), agent_cls.training_news(params), _names(fields))
+        series = tuple(agent_cls.training_series(params))
+        return cls(series, agent_cls.training_news(params), _names(agent_cls.training_fields(params)))
 
 
 def _names(fields: str | Sequence[str]) -> tuple[str, ...]:
-    """Return the names as a tuple. One name in brackets without a comma is a string, not its letters."""
+    """Return the field names as a tuple, reading the common slip `("pe")` as one name and not as its letters."""
     return (fields,) if isinstance(fields, str) else tuple(fields)

@@ -1,4 +1,4 @@
-"""From what a user typed to an agent that is ready to trade."""
+"""This module finds agents and feeds by name, and builds agents from the parameters that a user typed."""
 
 import sys
 from collections.abc import Mapping
@@ -10,99 +10,101 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, TypeVar
 
-from .agent import Agent, LearningAgent
+from .agent import BENCHMARK_AGENT, Agent, LearningAgent
 from .errors import InputError, describe_exception, join_names, suggest
 from .learning.model import Model
 from .settings import validated
 
-
-def agent_class(name: str, folder: Path = Path()) -> type[Agent]:
-    return find_plugin("agent", name, Agent, folder)
+Plugin = TypeVar("Plugin")
 
 
-def short_name(name: str) -> str:
-    """What a model calls its agent: the entry point's name, or the class in `file.py:Class`."""
-    return name.rpartition(":")[2] if ":" in name else name.lower()
+def agent_class(agent: str | type[Agent], folder: Path = Path()) -> type[Agent]:
+    """Return the class of an agent that is given by its installed name, as `file.py:Class`, or as the class itself."""
+    if isinstance(agent, str):
+        return find_plugin("agent", agent, Agent, folder)
+    if not (isinstance(agent, type) and issubclass(agent, Agent)):
+        raise InputError(
+            f"{agent!r:.80} is no agent. Give an agent's name, 'file.py:Class', or a class that extends Agent."
+        )
+    return agent
+
+
+def short_name(agent: str | type[Agent]) -> str:
+    """Return the name under which a model records its agent: the installed name, or else the name of the class."""
+    if isinstance(agent, str):
+        return agent.rpartition(":")[2] if ":" in agent else agent.lower()
+    target = f"{agent_class(agent).__module__}:{agent.__name__}"
+    return next((point.name.lower() for point in _installed("agent") if point.value == target), agent.__name__)
+
+
+def make_benchmark(symbol: str | None = None) -> Agent:
+    """Return the buy-and-hold agent that results are compared with. It holds `symbol`, or else the whole universe."""
+    return make_agent(BENCHMARK_AGENT, {"symbol": symbol})
 
 
 def make_agent(
-    name: str,
-    given: Mapping[str, Any],
+    agent: str | type[Agent],
+    overrides: Mapping[str, Any],
     model: Model | None = None,
     folder: Path = Path(),
     place: str = "--set",
 ) -> Agent:
-    """The agent with its parameters, which for a learning agent start from its model's."""
-    kind = agent_class(name, folder)
-    if model and model.manifest.agent != short_name(name):
+    """Build an agent from its default parameters, or from those of its model, with `overrides` applied.
+
+    Relative paths start from `folder`. `place` tells error messages where the user typed the overrides.
+    """
+    agent_cls = agent_class(agent, folder)
+    name = agent if isinstance(agent, str) else short_name(agent)
+    if model and model.manifest.agent != short_name(agent):
         owner = model.manifest.agent
         raise InputError(f"The model belongs to the agent {owner!r}, not {name!r}. Use it with {owner}, or drop it.")
-    if not issubclass(kind, LearningAgent):
-        return kind(validated(kind.Params, given, place).relative_to(folder))
+    if not issubclass(agent_cls, LearningAgent):
+        return agent_cls(validated(agent_cls.Params, overrides, place).relative_to(folder))
     if model is None:
         raise InputError(f"{name} needs a trained model. Make one with `paperdesk train {name}`, and give --model.")
-    trained = validated(kind.Params, model.manifest.params, "The model's manifest")
-    inherited = {**model.manifest.params, **dict.fromkeys(kind.training_files)}
-    params = validated(kind.Params, inherited | dict(given), place)
+    trained = validated(agent_cls.Params, model.manifest.params, "The model's manifest")
+    inherited = {**model.manifest.params, **dict.fromkeys(agent_cls.training_files)}
+    params = validated(agent_cls.Params, inherited | dict(overrides), place)
     for key, value in params:
-        if key not in given and _reaches_outside(kind, key, value):
+        if key not in overrides and _names_outside_resource(agent_cls, key, value):
             raise InputError(
                 f"The model's manifest has {key} = {str(value)[:200]!r}, which lies outside its folder. "
                 f"If you trust that, give {key} yourself in {place}."
             )
-        may_differ = key in (*kind.Params.free, *kind.training_files) or isinstance(value, Path)
+        may_differ = key in (*agent_cls.Params.free, *agent_cls.training_files) or isinstance(value, Path)
         if not may_differ and value != getattr(trained, key):
             raise InputError(
                 f"{place}: {key} = {value!r}, but the model was trained with {getattr(trained, key)!r}. "
-                f"Train again to change it; without that you can set {join_names(kind.Params.free)}."
+                f"Train again to change it; without that you can set {join_names(agent_cls.Params.free)}."
             )
-    return kind(params.relative_to(folder), model)
+    return agent_cls(params.relative_to(folder), model)
 
 
-def _reaches_outside(kind: type[LearningAgent], key: str, value: Any) -> bool:
-    """A model may be a stranger's, so only the user chooses what is opened or downloaded for it."""
+def _names_outside_resource(agent_cls: type[LearningAgent], key: str, value: Any) -> bool:
+    """True if a parameter names a file or download other than its default, which a stranger's model may not choose."""
     values = value if isinstance(value, list | tuple) else [value]
-    is_outside = key in kind.outside_names or any(isinstance(each, Path) for each in values)
-    return is_outside and value != kind.Params.model_fields[key].default
+    is_outside = key in agent_cls.outside_names or any(isinstance(item, Path) for item in values)
+    return is_outside and value != agent_cls.Params.model_fields[key].default
 
 
 def resolve_trainable(
-    name: str, given: Mapping[str, Any], folder: Path = Path(), place: str = "--set"
+    agent: str | type[Agent], overrides: Mapping[str, Any], folder: Path = Path(), place: str = "--set"
 ) -> tuple[str, type[LearningAgent], Any]:
-    """What training needs: the agent's name for the manifest, its class and its parameters."""
-    kind = agent_class(name, folder)
-    if not issubclass(kind, LearningAgent):
+    """Return a learning agent's short name, class and validated parameters. Raise InputError for any other agent."""
+    agent_cls = agent_class(agent, folder)
+    name = agent if isinstance(agent, str) else short_name(agent)
+    if not issubclass(agent_cls, LearningAgent):
         raise InputError(f"{name} learns nothing, so there is nothing to train. Use `paperdesk replay {name}`.")
-    return short_name(name), kind, validated(kind.Params, given, place).relative_to(folder)
-
-
-Plugin = TypeVar("Plugin")
-
-_given: dict[str, Any] = {}
-
-
-def name_of(plugin: str | type) -> str:
-    """A name by which `find_plugin` finds a class that a program holds."""
-    if isinstance(plugin, str):
-        return plugin
-    if not (isinstance(plugin, type) and issubclass(plugin, Agent)):
-        raise InputError(
-            f"{plugin!r:.80} is no agent. Give an agent's name, 'file.py:Class', or a class that extends Agent."
-        )
-    installed = (point.name for point in _installed("agent") if point.value == f"{plugin.__module__}:{plugin.__name__}")
-    _given[name := next(installed, f"{id(plugin)}:{plugin.__name__}")] = plugin
-    return name
+    return short_name(agent), agent_cls, validated(agent_cls.Params, overrides, place).relative_to(folder)
 
 
 def find_plugin(kind: Literal["agent", "feed"], name: str, base: type[Plugin], folder: Path = Path()) -> type[Plugin]:
-    """The class that `name` stands for. A file is looked for in `folder`."""
-    if name in _given and issubclass(_given[name], base):
-        return _given[name]
+    """Return the agent or feed class for an installed name, or for `file.py:Class` with the file in `folder`."""
     file, _, class_name = name.rpartition(":")
     if file.endswith(".py"):
         classes = {
             key: value
-            for key, value in vars(_run_file((folder / file).resolve())).items()
+            for key, value in vars(_import_file((folder / file).resolve())).items()
             if isinstance(value, type) and issubclass(value, base) and value is not base
         }
         if class_name not in classes:
@@ -117,8 +119,8 @@ def find_plugin(kind: Literal["agent", "feed"], name: str, base: type[Plugin], f
 
 
 def forget_files() -> None:
-    """Plugins' files are run again when they are next needed, as in a new process."""
-    _run_file.cache_clear()
+    """Make the next lookup of a `file.py:Class` plugin import its file again, as a new process would."""
+    _import_file.cache_clear()
 
 
 @cache
@@ -127,7 +129,7 @@ def _installed(kind: str) -> EntryPoints:
 
 
 @cache
-def _run_file(path: Path) -> ModuleType:
+def _import_file(path: Path) -> ModuleType:
     spec = spec_from_file_location(f"paperdesk_plugin_{sha256(bytes(path)).hexdigest()[:8]}", path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise InputError(f"There is no file {path}. Check the path before the colon.")

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from paperdesk import LearningAgent
+from paperdesk.learning.dqn.settings import DQNSettings
 from tests.daemon.helpers import assert_same_books, configure, save
 from tests.markets import bars_of, walks
 from tests.test_docs import ROOT, blocks
@@ -79,3 +81,10 @@ def test_the_example_package_installs_and_is_found(cli, tmp_path):
     account = paperdesk("run --from 2024-01-02 --to 2024-02-29")["accounts"]["one"]
     assert account["agent"] == "dip" and account["fills"] >= 4
     assert cli("check", tmp_path / "site/paperdesk_example/agent.py:Dip").code == 0
+
+
+def test_an_agent_inherits_the_adjustable_settings_of_its_learner():
+    class Params(LearningAgent.Params, DQNSettings): ...
+
+    assert LearningAgent.Params.adjustable == ()
+    assert Params.adjustable == DQNSettings.adjustable != ()
