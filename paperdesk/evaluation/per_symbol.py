@@ -1,16 +1,15 @@
 """Each symbol traded alone, in an account of its own, with the mean and the spread over all of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from datetime import date
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..agent import Agent
-from ..broker.broker import Broker
 from ..broker.terms import Terms
 from ..errors import InputError, agent_errors
 from ..market.panel import Panel
@@ -27,13 +26,6 @@ FIGURES = {
     "max_drawdown": ("Max drawdown", "{:.2%}"),
     "fills": ("Fills", "{:,.1f}"),
 }
-
-
-@runtime_checkable
-class VectorisedAgent(Protocol):
-    """An agent whose training already steps an account for each symbol."""
-
-    def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]: ...
 
 
 @dataclass(frozen=True)
@@ -109,7 +101,7 @@ def run_per_symbol(
     panel = panel[rows.start - warm_up : rows.stop].only([panel.symbols[column] for column in members])
     rows = range(warm_up, len(panel))
     with agent_errors(name):
-        if isinstance(agent, VectorisedAgent):
+        if type(agent).each_alone is not Agent.each_alone:
             own = _together(agent, panel, rows, terms)
         else:
             own = _in_turn(lambda: deepcopy(agent), panel, first, terms)

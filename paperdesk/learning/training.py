@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import BaseModel
 
+from ..agent import AdjustableSettings
 from ..broker.terms import Terms
 from ..errors import InputError, join_names
 from ..market.panel import Panel
@@ -64,10 +65,10 @@ class Training:
             border = int(days.searchsorted(days[border])) if border < end else end
         return range(self.first_row, border), range(border, end)
 
-    def identity(self, params: BaseModel) -> dict[str, Any]:
+    def identity(self, params: AdjustableSettings) -> dict[str, Any]:
         """What must be the same for a checkpoint to be resumed, and the settings that are `adjustable`."""
         fixed = params.model_dump(mode="json", exclude={"rounds", "steps"})
-        adjustable = {name: fixed.pop(name) for name in getattr(params, "adjustable", ())}
+        adjustable = {name: fixed.pop(name) for name in params.adjustable}
         return {
             "agent": self.agent,
             "data": self.panel.fingerprint(),
@@ -108,7 +109,9 @@ def constant_policy_warning(habits: Sequence[str]) -> str:
     )
 
 
-def train_into(folder: Path | None, kind: "type[LearningAgent]", params: BaseModel, training: Training) -> Model:
+def train_into(
+    folder: Path | None, kind: "type[LearningAgent]", params: AdjustableSettings, training: Training
+) -> Model:
     """Train, and save if there is a `folder`. Another training's model is replaced only if this does not resume."""
     kind.check_training(params, training.panel.market, training.panel.symbols)
     if (seed := getattr(params, "seed", None)) not in (None, *training.seeds):

@@ -52,6 +52,7 @@ class FactorsParams(LearningAgent.Params, GradientSettings):
 
     free: ClassVar[tuple[str, ...]] = ("seed", "top", "buffer", "smallest")
     adjustable: ClassVar[tuple[str, ...]] = free  # none of them changes what is mined
+    quick_training: ClassVar[Any] = {"steps": 1_000, "pool": 5}
     ranges: ClassVar[Any] = {
         "pool": Range(10, 100, log=True),
         "steadiness": Range(10.0, 1_000.0, log=True),

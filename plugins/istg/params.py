@@ -98,6 +98,7 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     adjustable: ClassVar[tuple[str, ...]] = (
         *DQNSettings.adjustable, "unfilled_penalty", "timing_penalty", "start_held", "no_ops", "loss_limit",
     )  # fmt: skip
+    quick_training: ClassVar[Any] = {"rounds": 2, "accounts": 32, "batch": 64}
     ranges: ClassVar[Any] = {
         "learning_rate": Range(2e-4, 1e-2, log=True),
         "discount": Range(0.5, 0.95),

@@ -40,6 +40,7 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
 
     free: ClassVar[tuple[str, ...]] = ("seed", "min_order")
     adjustable: ClassVar[tuple[str, ...]] = (*DQNSettings.adjustable, "dropout", "sharpe_of")
+    quick_training: ClassVar[Any] = {"rounds": 3, "accounts": 32, "batch": 64, "learning_rate": 0.005}
     ranges: ClassVar[Any] = {
         "learning_rate": Range(1e-5, 1e-2, log=True),
         "discount": Range(0.8, 0.999),

@@ -44,6 +44,7 @@ class PairsParams(LearningAgent.Params, DQNSettings):
     rounds: PositiveInt = 24
 
     free: ClassVar[tuple[str, ...]] = ("seed", "learn_daily", "gross", "stop_loss", "cool_off", "break_at")
+    quick_training: ClassVar[Any] = {"rounds": 4, "accounts": 16, "batch": 64}
     ranges: ClassVar[Any] = {
         "learning_rate": Range(1e-4, 1e-2, log=True),
         "discount": Range(0.0, 0.95),

@@ -52,6 +52,7 @@ class SarlParams(LearningAgent.Params):
     online_rate: float = Field(0.00028, gt=0, le=1)
 
     free: ClassVar[tuple[str, ...]] = ("seed", "min_trade", "online_steps", "online_bars", "online_rate", "embeddings")
+    quick_training: ClassVar[Any] = {"folds": 2, "classifier_steps": 20, "steps": 50}
     ranges: ClassVar[Any] = {
         "learning_rate": Range(3e-4, 3e-2, log=True),
         "doubt": Range(1.0, 500.0, log=True),

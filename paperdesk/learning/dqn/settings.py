@@ -4,12 +4,12 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ...settings import StrictModel
+from ...agent import AdjustableSettings
 
 Episode = Annotated[int, Field(ge=1, le=10_000)]  # steps
 
 
-class DQNSettings(StrictModel):
+class DQNSettings(AdjustableSettings):
     double: bool = False  # the online network picks the next action, and the target network values it
     dueling: bool = False  # Q = value + advantage - mean advantage
     prioritised: bool = False  # replay large errors more often
