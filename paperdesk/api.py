@@ -26,7 +26,7 @@ from .evaluation.trial_log import TrialLog
 from .history import History
 from .learning.model import Model
 from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
-from .loading import make_agent, name_of, resolve_trainable
+from .loading import make_agent, make_benchmark, resolve_trainable
 from .market.feature_cache import FeatureCache
 from .market.panel import Panel
 from .market.times import parse_moment
@@ -86,7 +86,7 @@ def train(
 ) -> Model:
     """`budget` is in seconds. With `out` the model is saved, and a checkpoint there is resumed."""
     deadline, folder = time.monotonic() + budget, Path(out) if out else None
-    name, kind, settings = resolve_trainable(name_of(agent), params or {})
+    name, kind, settings = resolve_trainable(agent, params or {})
     panel = _panel(history, DataNeeds.to_train(kind, settings))
     rows = panel.rows(_day(first), _day(last))
     training = Training(
@@ -120,7 +120,7 @@ def replay(
     held = history.only(benchmark).panel() if benchmark else panel
     with FeatureCache(2**28).in_use():
         trial = run_backtest(
-            name, hired, panel, make_agent("hold", {}), held, _terms(terms), _day(first), _day(last), progress
+            name, hired, panel, make_benchmark(), held, _terms(terms), _day(first), _day(last), progress
         )
     if hired.reads_future(hired.params):  # an experiment, and no candidate
         return trial
@@ -146,7 +146,7 @@ def replay_each(
     """Each symbol in an account of its own."""
     name, hired = _hired(agent, params, model)
     panel = _panel(history, DataNeeds.to_trade(hired))
-    return run_per_symbol(name, hired, panel, make_agent("hold", {}), _terms(terms), _day(first), _day(last))
+    return run_per_symbol(name, hired, panel, make_benchmark(), _terms(terms), _day(first), _day(last))
 
 
 def evaluate(
@@ -210,7 +210,7 @@ def options_of(
 
 def _hired(agent: AgentLike, params: Params, model: Model | Path | str | None) -> tuple[str, Agent]:
     trained = Model.load(Path(model)) if isinstance(model, Path | str) else model
-    return agent if isinstance(agent, str) else AgentSpec(agent).name, make_agent(name_of(agent), params or {}, trained)
+    return agent if isinstance(agent, str) else AgentSpec(agent).name, make_agent(agent, params or {}, trained)
 
 
 def _panel(history: History, needs: DataNeeds) -> Panel:

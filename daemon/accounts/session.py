@@ -9,11 +9,11 @@ from paperdesk.agent import Agent
 from paperdesk.broker.enums import Reason, display_name
 from paperdesk.broker.terms import BENCHMARK_CASH
 from paperdesk.decisions import Decision
+from paperdesk.loading import make_benchmark
 from paperdesk.market.panel import Panel
 from paperdesk.market.view import MarketView
 from paperdesk.step import Trader, bars_kept
 
-from ...plugins.baselines.hold import Hold
 from ...storage.books import Bookkeeper
 from ...storage.ledger import RawConnection, Row
 from ...storage.state import pack_state, to_json
@@ -38,7 +38,7 @@ class TradingSession:
         self._visible = visible if len(visible) < len(window.symbols) else None
         terms = spec.settings
         self.trader = Trader(agent, self._agents_part(window), terms)
-        holder = Hold(Hold.Params(symbol=spec.benchmark))
+        holder = make_benchmark(spec.benchmark)
         self._benchmark = Trader(holder, window, terms.for_benchmark(window))
         self._keeper = Bookkeeper(books, account_id, False, self.trader)
         self._benchmark_keeper = Bookkeeper(books, account_id, True, self._benchmark)

@@ -7,6 +7,7 @@ from pathlib import Path
 from shlex import quote
 from typing import Any, cast
 
+from paperdesk.agent import BENCHMARK_AGENT
 from paperdesk.broker.enums import Reason, display_name
 from paperdesk.errors import join_names
 from paperdesk.market.times import DAY, MINUTE, day_number, moment
@@ -62,7 +63,7 @@ def _account(standing: AccountSnapshot, now: float, is_down: bool, waiting: dict
             if held.idle_days >= NOTABLE_IDLE_DAYS
         },
         "waiting_symbols": {} if state in ("archived", "retired") else waiting,
-        "benchmark": setting.config["benchmark"] or "hold",
+        "benchmark": setting.config["benchmark"] or BENCHMARK_AGENT,
         "benchmark_return": None if standing.lacks_benchmark else step.benchmark / cash - 1 if step else 0.0,
         "last_bar": step and bar_label(step.bar, account.interval),
         "data_age": step and now - step.closed_at,

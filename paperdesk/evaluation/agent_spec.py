@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from ..agent import Agent, DataNeeds, LearningAgent
 from ..errors import InputError
-from ..loading import agent_class, name_of, short_name
+from ..loading import agent_class, short_name
 from ..market.panel import Panel
 from ..provenance import agent_fingerprint, release_fingerprint
 from ..settings import validated
@@ -27,11 +27,11 @@ class AgentSpec:
 
     @property
     def name(self) -> str:
-        return short_name(name_of(self.agent))
+        return short_name(self.agent)
 
     @cached_property
     def kind(self) -> type[Agent]:
-        return agent_class(name_of(self.agent))
+        return agent_class(self.agent)
 
     @cached_property
     def params(self) -> Any:
@@ -79,7 +79,7 @@ class AgentSpec:
         contents = [sha256(path.read_bytes()).hexdigest() for path in self.files]
         code = [release_fingerprint(), agent_fingerprint(self.kind)]
         if self.kind.__qualname__ in code:  # a notebook's class has no file, and may have changed under its name
-            code.append(f"{os.getpid()}:{name_of(self.kind)}")
+            code.append(f"{os.getpid()}:{id(self.kind)}")  # never reused: agent_fingerprint's cache keeps the class
         return [self.name, self.params.model_dump_json(), *code, *contents]
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 from ..agent import Agent
 from ..broker.terms import Terms
 from ..decisions import Decision, Weights
-from ..loading import make_agent
+from ..loading import make_benchmark
 from ..market.panel import Panel
 from ..market.view import MarketView
 from ..replay import replay
@@ -21,7 +21,7 @@ def market_runs(panel: Panel, terms: Terms, first: date | None, last: date | Non
     Holding only the first day's symbols would make an edge of being long in any that came later.
     """
     rows = panel.rows(first, last)
-    holders = make_agent("hold", {}), EqualWeightIndex(panel[rows.start : rows.stop])
+    holders = make_benchmark(), EqualWeightIndex(panel[rows.start : rows.stop])
     return [RunSummary.of(replay(holder, panel, terms.for_benchmark(panel), first, last)) for holder in holders]
 
 
