@@ -16,6 +16,7 @@ from paperdesk.fetching.store import Store
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.rolling import rolling_mean
 from paperdesk.market.times import DAY, HOUR, MINUTE
+from paperdesk.market.view import Cursor
 from tests.daemon.helpers import configure, query, run_live, save, whole_record
 from tests.feeds.conftest import at
 from tests.feeds.standins import Bar
@@ -55,7 +56,7 @@ def test_a_dividend_gives_the_same_features_day_by_day_as_from_a_full_reload(tmp
         store.add_bars("A", Dataset(bars[day : day + 1], actions=table[: day // 2]), monday, monday + day * DAY, 1)
         store.mark_used(["A"], monday + day * DAY)
     for panel in (load_panel(tmp_path, "us"), panel_of({"A": [10, 10, 9]}, actions=actions)):
-        closes = MarketView(panel, 3, {}, 2).close
+        closes = MarketView(panel, 3, Cursor(2, {})).close
         assert (closes[-1, 0] / closes[-2, 0] - 1, rolling_mean(closes, 3)[-1, 0]) == pytest.approx((0, 9), abs=1e-12)
 
 
@@ -139,7 +140,7 @@ def test_one_signal_gives_one_entry_across_a_stop_and_restarts(cli):
 def test_no_value_is_filled_backwards():
     def features(last):
         panel = panel_of({"A": [NAN, 10, NAN, last], "B": [1, 1, 1, 1]})
-        seen = [MarketView(panel, 1, {}, row).close[-1, 0] for row in range(4)]
+        seen = [MarketView(panel, 1, Cursor(row, {})).close[-1, 0] for row in range(4)]
         return np.array([seen, *computed(panel, "close", "Mean(close, 2)", lenient=True)[..., 0]])
 
     np.testing.assert_array_equal(features(20)[:, :3], features(2_000)[:, :3])
@@ -155,4 +156,4 @@ def test_a_halted_day_is_not_a_flat_one():
     panel = panel_of({"A": [10, 11, NAN, 12], "B": [10, 11, 10, 12]})
     (shares,) = computed(panel, "Mean(Less(Greater(Delta(close, 1) * 1000, 0), 1), 3)")
     np.testing.assert_allclose(shares[-1], [NAN, 2 / 3], rtol=1e-6)
-    assert MarketView(panel, 4, {}, 3).largest(shares[-1], 2) == ["B"]
+    assert MarketView(panel, 4, Cursor(3, {})).largest(shares[-1], 2) == ["B"]

@@ -1,7 +1,7 @@
 """What an agent may know of the market at one bar's close."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
@@ -14,6 +14,14 @@ from .times import moment
 _CELLS_AT_ONCE = 4_096  # few enough to stay in the processor's cache from one field to the next
 
 
+@dataclass(slots=True)
+class Cursor:
+    """The current bar of a MarketView and the agent's features. The trader moves it, and an agent is never given it."""
+
+    row: int
+    features: Mapping[str, np.ndarray]
+
+
 class MarketView:
     """The last `history` bars, oldest first, with NaN where there was no bar.
 
@@ -21,17 +29,17 @@ class MarketView:
     Each window is a fresh copy: the rest of the panel cannot be reached through it.
     """
 
-    __slots__ = ("_features", "_fields", "_history", "_panel", "_row", "symbols")
+    __slots__ = ("_cursor", "_fields", "_history", "_panel", "symbols")
 
-    def __init__(self, panel: Panel, history: int, features: Mapping[str, np.ndarray], row: int = 0) -> None:
+    def __init__(self, panel: Panel, history: int, cursor: Cursor) -> None:
         self.symbols = panel.symbols
-        self._panel, self._history, self._features, self._row = panel, history, features, row
+        self._panel, self._history, self._cursor = panel, history, cursor
         self._fields: dict[str, np.ndarray] = {}
 
     @property
     def label(self) -> int:
         """The newest bar's label, in seconds since 1970."""
-        return int(self._panel.clock[self._row]["time"])
+        return int(self._panel.clock[self._cursor.row]["time"])
 
     @property
     def time(self) -> datetime:
@@ -67,7 +75,7 @@ class MarketView:
     @property
     def members(self) -> np.ndarray:
         """Whether each symbol is in today's universe."""
-        return self._panel.bars[self._row]["member"].copy()
+        return self._panel.bars[self._cursor.row]["member"].copy()
 
     @property
     def universe(self) -> list[str]:
@@ -104,16 +112,16 @@ class MarketView:
 
     def feature(self, name: str) -> np.ndarray:
         """This bar's row of one of the agent's `features`."""
-        values = self._features[name]
-        return values[self._row] if values.ndim == 1 else values[self._row].copy()
+        values = self._cursor.features[name]
+        return values[self._cursor.row] if values.ndim == 1 else values[self._cursor.row].copy()
 
     def recent(self, name: str, bars: int) -> np.ndarray:
         """Up to this many of a feature's last rows. The `history` must cover all that the oldest depends on."""
-        return self._features[name][self._window][-bars:].copy()
+        return self._cursor.features[name][self._window][-bars:].copy()
 
     def features(self) -> dict[str, np.ndarray]:
         """This bar's row of each feature whose name does not begin with an underscore."""
-        return {name: self.feature(name) for name in self._features if not name.startswith("_")}
+        return {name: self.feature(name) for name in self._cursor.features if not name.startswith("_")}
 
     def largest(self, scores: np.ndarray, count: int) -> list[str]:
         """The members with the highest scores, best first. A symbol without a score is left out."""
@@ -123,7 +131,7 @@ class MarketView:
 
     @property
     def _window(self) -> slice:
-        return slice(max(self._row + 1 - self._history, 0), self._row + 1)
+        return slice(max(self._cursor.row + 1 - self._history, 0), self._cursor.row + 1)
 
     def _field(self, name: str) -> np.ndarray:
         """Return the window of one field."""

@@ -9,7 +9,7 @@ from paperdesk.formulas import engine
 from paperdesk.formulas.language import OPERATORS, Formula
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.ranks import Target, ranks, z_scores
-from paperdesk.market.view import MarketView
+from paperdesk.market.view import Cursor, MarketView
 from tests.plugins.factors.markets import by_pandas, computed, panel_from, stocks, wide
 
 OPERANDS = parse("close - 20"), parse("Log(volume)")
@@ -70,7 +70,7 @@ def test_each_day_sees_prices_as_they_were_adjusted_on_that_day():
     texts = "close - 5", "Mean(Log(close + 3), 10) * Ref(low, 4)"
     whole = computed(panel, *texts, lenient=True)
     for row in range(14, 100):
-        view = MarketView(panel, 10, {}, row)
+        view = MarketView(panel, 10, Cursor(row, {}))
         expected = view.close[-1] - 5, np.nanmean(np.log(view.close + 3), axis=0) * view.low[-5]
         assert_allclose(whole[:, row], np.where(view.close[-1] > 0, expected, np.nan), rtol=1e-12)
     assert_allclose(computed(panel[30:70], *texts, lenient=True)[:, 10:], whole[:, 40:70], rtol=1e-12)

@@ -10,6 +10,7 @@ from paperdesk.market.bars import BAR_FIELDS
 from paperdesk.market.build import build_panel
 from paperdesk.market.rolling import rolling_deviation, rolling_mean, rolling_zscore
 from paperdesk.market.series import as_known
+from paperdesk.market.view import Cursor
 from tests.markets import bars_of, panel_of, walks
 
 NAN = np.nan
@@ -38,17 +39,17 @@ def test_a_stray_row_adds_no_time_and_refuses_nothing():
 
 def test_a_dividend_is_no_loss_and_the_newest_price_is_the_traded_one():
     panel = panel_of({"A": [10, 10, 9]}, actions=DIVIDEND)
-    assert MarketView(panel, 3, {}, 2).close[:, 0] == pytest.approx([9, 9, 9])
-    np.testing.assert_array_equal(MarketView(panel, 3, {}, 1).close[:, 0], [NAN, 10, 10])
+    assert MarketView(panel, 3, Cursor(2, {})).close[:, 0] == pytest.approx([9, 9, 9])
+    np.testing.assert_array_equal(MarketView(panel, 3, Cursor(1, {})).close[:, 0], [NAN, 10, 10])
 
 
 def test_a_view_is_a_copy_of_the_past_alone():
     panel = panel_of({"A": [NAN, 10, NAN, 20], "B": [5, 5, 5, 5]})
-    view = MarketView(panel, 3, {}, 2)
+    view = MarketView(panel, 3, Cursor(2, {}))
     np.testing.assert_array_equal(view.close[:, 0], [NAN, 10, NAN])
     np.testing.assert_array_equal(view.last_close[:, 0], [NAN, 10, 10])
     assert not any(np.shares_memory(window, panel.bars) for window in (view.close, view.volume, view.members))
-    assert MarketView(panel, 3, {}, 0).universe == ["B"]
+    assert MarketView(panel, 3, Cursor(0, {})).universe == ["B"]
 
 
 def test_rounding_in_adj_close_is_no_step_but_a_dividend_and_a_split_are():
@@ -90,7 +91,7 @@ def test_a_universe_is_that_days_members():
     members = pd.DataFrame({"symbol": ["A", "B"], "joined": [None, "2016-01-06"], "left": ["2016-01-05", None]})
     members = members.astype({"joined": "datetime64[s]", "left": "datetime64[s]"})
     panel = build_panel(Dataset(bars_of(walks(0, 3)), members=members), "us")
-    assert [MarketView(panel, 1, {}, row).universe for row in range(3)] == [["A"], [], ["B"]]
+    assert [MarketView(panel, 1, Cursor(row, {})).universe for row in range(3)] == [["A"], [], ["B"]]
 
 
 def test_a_series_counts_from_its_release_until_it_is_stale():

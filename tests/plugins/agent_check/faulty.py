@@ -40,7 +40,7 @@ class AvoidsDelistings(Sound):
 
 class PeeksBehindTheView(Agent):
     def decide(self, market, account):
-        close = market._panel.bars["mark"][market._row : market._row + 2]
+        close = market._panel.bars["mark"][market._cursor.row : market._cursor.row + 2]
         return Weights.equal(market.largest(close[-1] / close[0], 2))
 
 
