@@ -1,4 +1,4 @@
-"""The simulator as a Gymnasium environment. It needs the `gym` extra."""
+"""This module offers the trading simulator as a Gymnasium environment. It needs the `gym` extra."""
 
 from collections.abc import Callable
 from datetime import date
@@ -23,19 +23,22 @@ else:
     gymnasium = import_extra("gymnasium", "gym", "paperdesk.gym")
 
 Observer = Callable[[MarketView, AccountView], np.ndarray]
-_LARGEST = float(np.finfo(np.float32).max)
-_RUIN = 1e-6  # of the equity before, so that a wiped-out account's reward is finite
+_MAX_FLOAT = float(np.finfo(np.float32).max)
+_RUIN = 1e-6  # a floor on equity and on its growth, so that a wiped-out account's reward is finite
 
 
 def returns_and_weights(market: MarketView, account: AccountView) -> np.ndarray:
-    """Each symbol's log returns in per cent, oldest first, and then each one's share of equity. Unknown ones are 0."""
+    """Return the default observation: each symbol's recent log returns, and then each symbol's share of equity.
+
+    The returns are in per cent, oldest first. Unknown values are 0.
+    """
     close = market.last_close
     weights = account.quantities * close[-1] / max(account.equity, _RUIN)
     return np.nan_to_num(np.append(100 * np.diff(np.log(close), axis=0).T, weights)).astype(np.float32)
 
 
 def decision_of(action: np.ndarray, market: MarketView, shorts: bool = False) -> Weights:
-    """An action is a weight for each symbol. They are scaled down if their sizes add up to more than 1."""
+    """Turn an action, which is a weight for each symbol, into a decision whose gross exposure is at most 1."""
     weights = np.asarray(action, float)
     if weights.shape != (len(market.symbols),) or not np.isfinite(weights).all():
         raise InputError(f"The action is {action}. Give a finite weight for each of the {len(market.symbols)} symbols.")
@@ -45,7 +48,10 @@ def decision_of(action: np.ndarray, market: MarketView, shorts: bool = False) ->
 
 
 class TradingEnv(gymnasium.Env):
-    """One account on a panel. An action fills at the next open, and its reward is that bar's log return after costs."""
+    """An environment that trades one account on historical bars, with portfolio weights as its actions.
+
+    An action fills at the next open, and its reward is that bar's log return after costs.
+    """
 
     def __init__(
         self,
@@ -59,9 +65,11 @@ class TradingEnv(gymnasium.Env):
         shorts: bool = False,
         observe: Observer = returns_and_weights,
     ) -> None:
-        """With `episode`, each has that many steps from a random bar; otherwise it runs from `first` to `last`."""
+        """An episode has `episode` steps from a random bar, or by default runs from `first` to `last`."""
         require_known_rules(panel.market, panel.securities)
-        self._panel, self._rows, self._terms = panel, panel.rows(first, last), terms or Terms()
+        self._panel = panel
+        self._rows = panel.rows(first, last)
+        self._terms = terms or Terms()
         self._steps = len(self._rows) - 1 if episode is None else episode
         if not 0 < self._steps < len(self._rows):
             raise InputError(
@@ -72,10 +80,12 @@ class TradingEnv(gymnasium.Env):
             raise InputError(f"history = {history} shows no bar. Give 1 or more.")
         if shorts:
             require_shorts(panel.market, "shorts=True")
-        self._onlooker, self._shorts, self._observe = _Onlooker(history), shorts, observe
+        self._agent = _PlaceholderAgent(history)
+        self._shorts = shorts
+        self._observe = observe
         self._begin(self._rows.start)
         self.action_space = gymnasium.spaces.Box(-1.0 if shorts else 0.0, 1.0, (len(panel.symbols),), np.float32)
-        self.observation_space = gymnasium.spaces.Box(-_LARGEST, _LARGEST, self._observation().shape, np.float32)
+        self.observation_space = gymnasium.spaces.Box(-_MAX_FLOAT, _MAX_FLOAT, self._observation().shape, np.float32)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
@@ -84,20 +94,18 @@ class TradingEnv(gymnasium.Env):
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         trader = self._trader
-        if (before := trader.account.equity) <= 0 or trader.account.age >= self._steps:
+        before = trader.account.equity
+        if before <= 0 or trader.account.age >= self._steps:
             raise InputError("The episode has ended. Call reset() before the next step.")
-        trader._queue(decision_of(action, trader.market, self._shorts))
+        trader.submit(decision_of(action, trader.market, self._shorts))
         trader.step_without_agent()
         growth = trader.account.equity / before
         reward = float(np.log(max(growth, _RUIN)))
         return self._observation(), reward, growth <= 0, trader.account.age >= self._steps, self._info()
 
     def _begin(self, row: int) -> None:
-        """At the close of `row`, with all in cash."""
-        warm_up = min(row, self._onlooker.history)
-        span = self._panel[row - warm_up : row + self._steps + 1]
-        self._trader = Trader(self._onlooker, span, self._terms)
-        self._trader.move_to(span, warm_up)
+        """Start an episode at the close of `row`, with the whole account in cash."""
+        self._trader = Trader.starting_at(self._agent, self._panel, range(row, row + self._steps + 1), self._terms)
         self._trader.step_without_agent()
 
     def _observation(self) -> np.ndarray:
@@ -108,8 +116,8 @@ class TradingEnv(gymnasium.Env):
         return {"time": self._trader.market.time, "equity": account.equity, "cash": account.cash}
 
 
-class _Onlooker(Agent):
-    """The trader's agent, which is never asked: decisions come from outside."""
+class _PlaceholderAgent(Agent):
+    """A stand-in agent that only sets the look-back, since the environment's decisions come from outside."""
 
     def __init__(self, history: int) -> None:
         super().__init__()

@@ -1,7 +1,8 @@
-"""The one step that replay and the daemon both take."""
+"""The step that takes an agent and its account through one bar, which replay and the daemon share."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -11,22 +12,22 @@ from .broker.terms import Terms
 from .decisions import Decision
 from .errors import InputError
 from .market.panel import Panel
-from .market.view import MarketView
+from .market.view import Cursor, MarketView
 
 MAX_AMOUNT = 1e15
 
 
 def bars_kept(agent: Agent) -> int:
-    """How many bars a step needs before its own."""
+    """Return how many earlier bars a step needs: the agent's look-back, and at least one for the last close."""
     return max(agent.history - 1, 1)
 
 
 class Trader:
-    """An agent with its account.
+    """An agent together with its broker account, which advance one bar at a time.
 
     A step is: corporate actions, fills at the open, marks, risk limits, the agent's decision, its requests.
-    The first four wait until somebody looks at the books or adds to them, and then run in one compiled
-    call. The outcome is the same, and an agent that mostly waits costs almost nothing.
+    The first four are put off until the account is read or gets a request, and then run in one compiled call.
+    The outcome is the same, and an agent that mostly waits costs almost nothing.
     """
 
     def __init__(self, agent: Agent, panel: Panel, terms: Terms) -> None:
@@ -34,46 +35,63 @@ class Trader:
         self.broker = Broker(panel, terms.with_risk(agent.risk))
         self.account = AccountView(self)
         self._history = agent.history
-        self.market = MarketView(panel, self._history, {})
-        self._unsettled = 0
+        self.cursor = Cursor(0, {})
+        self.market = MarketView(panel, self._history, self.cursor)
+        self.pending_bars = 0  # stepped through, but not yet run by the broker
+
+    @classmethod
+    def starting_at(cls, agent: Agent, panel: Panel, rows: range, terms: Terms) -> Self:
+        """Return a trader that is ready to step through `rows`, with its features computed.
+
+        Its own panel, `broker.panel`, is cut down to those rows and the warm-up bars before them.
+        """
+        warm_up = min(rows.start, bars_kept(agent))
+        span = panel[rows.start - warm_up : rows.stop]
+        trader = cls(agent, span, terms)
+        trader.move_to(span, warm_up)
+        trader.compute_features()
+        return trader
 
     def move_to(self, panel: Panel, row: int) -> None:
-        """Go on in a panel of the same symbols, where `row` is the next bar."""
+        """Continue on another panel of the same symbols, in which `row` is the next bar."""
         self.sync_broker().move_to(panel, row)
-        self.market = MarketView(panel, self._history, {}, row - 1)
+        self.cursor = Cursor(row - 1, {})
+        self.market = MarketView(panel, self._history, self.cursor)
 
     def compute_features(self) -> Mapping[str, np.ndarray]:
-        """Let the agent compute its features for this panel."""
-        self.market._features = self.agent.features(replace(self.broker.panel, warm_up=self.market._row + 1))
-        return self.market._features
+        """Compute the agent's features for the current panel, and return them."""
+        self.cursor.features = self.agent.features(replace(self.broker.panel, warm_up=self.cursor.row + 1))
+        return self.cursor.features
 
     def step_without_agent(self) -> None:
-        """A step in which the agent is not asked."""
-        self.market._row += 1
-        self._unsettled += 1
+        """Advance one bar without asking the agent for a decision."""
+        self.cursor.row += 1
+        self.pending_bars += 1
 
     def step(self) -> Decision | None:
-        # The same as `skip`, whose call would be a tenth of a waiting agent's time.
-        self.market._row += 1
-        self._unsettled += 1
+        """Advance one bar, ask the agent for its decision, and submit that to the broker."""
+        # This repeats `step_without_agent`, since calling it would take a tenth of a waiting agent's time.
+        self.cursor.row += 1
+        self.pending_bars += 1
         decision = self.agent.decide(self.market, self.account)
         if decision is not None and (decision.requests or decision.closes_others):
-            self._queue(decision)
+            self.submit(decision)
         return decision
 
     def sync_broker(self) -> Broker:
-        """Bring the books up to the current bar's close."""
-        if self._unsettled:
-            self.broker.advance(self._unsettled)
-            self._unsettled = 0
+        """Run the broker up to the current bar's close, and return it."""
+        if self.pending_bars:
+            self.broker.advance(self.pending_bars)
+            self.pending_bars = 0
         return self.broker
 
-    def _queue(self, decision: Decision) -> None:
-        requests, column = [], self.broker.panel.column
+    def submit(self, decision: Decision) -> None:
+        """Queue a decision's requests for the next open."""
+        requests = []
         for symbol, request in decision.requests.items():
             if not abs(request.amount) < MAX_AMOUNT:
                 raise InputError(f"The agent asked for {request.amount} of {symbol}. Ask for a finite, real amount.")
-            requests.append((column(symbol), request))
+            requests.append((self.broker.panel.column(symbol), request))
         broker = self.sync_broker()
         if decision.closes_others:
             broker.clear()
@@ -81,7 +99,7 @@ class Trader:
 
 
 class AccountView:
-    """The agent's own books at this bar's close. Arrays have a value for each of the market's symbols."""
+    """A read-only view of the agent's account at this bar's close. Its arrays are in the order of `market.symbols`."""
 
     __slots__ = ("_trader",)
 
@@ -90,31 +108,37 @@ class AccountView:
 
     @property
     def age(self) -> int:
-        """How many bars the account had seen before this one."""
-        return int(self._trader.broker.accounts["steps"][0]) + self._trader._unsettled - 1
+        """The number of bars that the account has seen before this one, so 0 on its first bar."""
+        return int(self._trader.broker.accounts["steps"][0]) + self._trader.pending_bars - 1
 
     @property
     def initial_cash(self) -> float:
+        """The cash with which the account opened."""
         return self._trader.broker.initial_cash
 
     @property
     def cash(self) -> float:
+        """The cash balance, which includes the proceeds of short sales and is negative under a margin loan."""
         return float(self._trader.sync_broker().accounts["cash"][0])
 
     @property
     def equity(self) -> float:
+        """The account's value: cash, positions at this close and dividends due, less accrued financing costs."""
         return float(self._trader.sync_broker().accounts["equity"][0])
 
     @property
     def quantities(self) -> np.ndarray:
+        """The quantity held of each symbol, which is negative for a short position."""
         return self._trader.sync_broker().positions["quantity"][0].copy()
 
     @property
     def entry_prices(self) -> np.ndarray:
-        """The average cost, less dividends since; zero where nothing is held."""
+        """The average cost of each position, less dividends since it was opened. It is zero where nothing is held."""
         return self._trader.sync_broker().positions["entry"][0].copy()
 
     @property
     def positions(self) -> dict[str, float]:
-        quantities, symbols = self.quantities, self._trader.market.symbols
+        """The signed quantity of each open position, by symbol."""
+        quantities = self.quantities
+        symbols = self._trader.market.symbols
         return {symbols[column]: float(quantities[column]) for column in np.flatnonzero(quantities)}

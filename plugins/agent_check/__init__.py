@@ -1,1 +1,1 @@
-"""`check`: does an agent keep the promises that replay and the daemon rest on?"""
+"""The `check` command's tests that an agent is repeatable, does not look ahead, and survives a restart."""

@@ -1,4 +1,4 @@
-"""Where two runs of an agent first part, in words."""
+"""This module finds and describes the first difference between two runs of an agent, or between two models."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paperdesk.broker.enums import Request, display_name
 from paperdesk.errors import describe_exception, join_names
 from paperdesk.learning.model import Model
 
@@ -13,12 +14,14 @@ from .replays import BarOutput
 
 
 class Difference(NamedTuple):
+    """The first bar on which two runs of an agent differ, and a description of how."""
+
     row: int
     what: str
 
 
 def first_difference(rows: range, expected: Iterable[BarOutput], found: Iterator[BarOutput]) -> Difference | None:
-    """An error in the agent's code is a difference too."""
+    """Return the first bar on which two runs differ or the agent raises an error, or None if they agree."""
     expected = iter(expected)
     for row in rows:
         try:
@@ -31,7 +34,7 @@ def first_difference(rows: range, expected: Iterable[BarOutput], found: Iterator
 
 
 def model_difference(expected: Model, found: Model) -> str:
-    """Empty if there is none."""
+    """Return a phrase that names the tensors and manifest keys in which two models differ, or an empty string."""
     if expected.digest == found.digest:
         return ""
     names = [
@@ -45,23 +48,23 @@ def model_difference(expected: Model, found: Model) -> str:
 
 def _difference(expected: BarOutput, found: BarOutput) -> str:
     for name, values in found.features.items():
-        if name not in expected.features or not _alike(np.asarray(expected.features[name]), np.asarray(values)):
+        if name not in expected.features or not _arrays_match(np.asarray(expected.features[name]), np.asarray(values)):
             return f"the feature {name!r} differs"
     for symbol in expected.requests | found.requests:
         before, after = expected.requests.get(symbol), found.requests.get(symbol)
         if before == after:
             continue
-        if before and after and before[0] == after[0] and math.isclose(before[1], after[1], rel_tol=1e-6):
-            return f"the {after[0]} of {symbol} differs in its last digits, so round it"
-        return f"it asks for {_spell(after)} in {symbol} instead of {_spell(before)}"
-    return "" if expected.manner == found.manner else "it makes another kind of decision"
+        if before and after and before.kind == after.kind and math.isclose(before.amount, after.amount, rel_tol=1e-6):
+            return f"the {display_name(after.kind)} of {symbol} differs in its last digits, so round it"
+        return f"it asks for {_describe_request(after)} in {symbol} instead of {_describe_request(before)}"
+    return "" if expected.flags == found.flags else "it makes another kind of decision"
 
 
-def _alike(expected: np.ndarray, found: np.ndarray) -> bool:
+def _arrays_match(expected: np.ndarray, found: np.ndarray) -> bool:
     if expected.shape != found.shape or expected.dtype.kind != "f":
         return np.array_equal(expected, found)
     return np.allclose(expected, found, rtol=1e-9, atol=1e-12, equal_nan=True)
 
 
-def _spell(request: tuple[str, float] | None) -> str:
-    return f"the {request[0]} {request[1]:.7g}" if request else "nothing"
+def _describe_request(request: Request | None) -> str:
+    return f"the {display_name(request.kind)} {request.amount:.7g}" if request else "nothing"

@@ -1,9 +1,10 @@
-"""Made-up markets to check an agent on, and another future for any market."""
+"""The simulated markets on which an agent is checked, and the rewriting of a market's future to expose look-ahead."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache, partial
+from itertools import chain, repeat
 from typing import Any
 from zlib import crc32
 
@@ -23,8 +24,8 @@ from ...feeds.simulated import SimulatedFeed
 
 CHECKED_BARS = 120
 
-# In the order in which they are offered, until the agent trades on one.
-_KINDS: tuple[tuple[Market, int], ...] = (
+# These markets and intervals are tried in order, until the agent trades on one.
+_MARKETS: tuple[tuple[Market, int], ...] = (
     ("us", DAY),
     ("us", 15 * MINUTE),
     ("cn", DAY),
@@ -32,14 +33,15 @@ _KINDS: tuple[tuple[Market, int], ...] = (
     ("crypto", DAY),
     ("crypto", 30 * MINUTE),
 )
-_SPELLINGS = {"us": "SIM{letter}", "cn": "6000{number:02}.SH", "crypto": "SIM{letter}/USDT"}
-_LAST, _EARLIER_BARS = date(2024, 1, 2), 1_500
+_SYMBOL_FORMATS = {"us": "SIM{letter}", "cn": "6000{number:02}.SH", "crypto": "SIM{letter}/USDT"}
+_DEFAULT_DAY = date(2024, 1, 2)
+_EARLIER_BARS = 1_500
 _PRICES = ["open", "high", "low", "close"]
 
 
 @dataclass(frozen=True)
 class CheckMarket:
-    """Where an agent is checked: on the bars from `first` to `last`, after training on earlier ones."""
+    """The data on which an agent is checked: the bars from `first` to `last`, with earlier ones for training."""
 
     name: str
     load: Callable[[tuple[str, ...], bool, tuple[str, ...]], Panel]  # takes the parts of a DataNeeds
@@ -54,38 +56,32 @@ class CheckMarket:
 def simulated_markets(
     market: Market | None, interval: int | None, symbols: Sequence[str], first: date | None, last: date | None
 ) -> list[CheckMarket]:
-    """What is not given is tried in turn, each market with many symbols, with a pair, and with one."""
-    kinds = dict.fromkeys((market or each, interval or its_interval) for each, its_interval in _KINDS)
-    offers: list[tuple[Any, int, int]] = [
-        (*kind, count) for kind in kinds for count in ([0] if symbols else [12 if kind[1] == DAY else 3, 2, 1])
-    ]
-    grounds = []
-    for each, its_interval, count in offers:
-        names = symbols or [_SPELLINGS[each].format(letter=chr(65 + n), number=n + 1) for n in range(count)]
-        load = partial(_simulate, Want(each, its_interval, tuple(names)), first, last)
-        grounds.append(CheckMarket(f"simulated {interval_name(its_interval)} {each} bars", load, first, last))
-    return grounds
+    """Return the simulated markets to try in turn: each market and interval allowed, with many, two and one symbols."""
+    allowed: list[tuple[Market, int]] = [(market or code, interval or seconds) for code, seconds in _MARKETS]
+    markets = []
+    for code, seconds in dict.fromkeys(allowed):
+        count = 12 if seconds == DAY else 3
+        names = [_SYMBOL_FORMATS[code].format(letter=chr(65 + n), number=n + 1) for n in range(count)]
+        for chosen in [symbols] if symbols else [names, names[:2], names[:1]]:
+            load = partial(_simulate, Want(code, seconds, tuple(chosen)), first, last)
+            markets.append(CheckMarket(f"simulated {interval_name(seconds)} {code} bars", load, first, last))
+    return markets
 
 
 @cache
 def _simulate(
     want: Want, first: date | None, last: date | None, series: tuple[str, ...], news: bool, fields: tuple[str, ...]
 ) -> Panel:
-    """A pair that reverts and symbols that trend, so that most agents find something to trade."""
+    """Return a panel with a mean-reverting pair and trending symbols, so that most agents find something to trade."""
     is_daily = want.interval == DAY
-    open_share = 1 if VENUES[want.market].always_open else 2 / 3 if is_daily else 1 / 6
-    pace = int(want.interval / open_share)  # seconds on the calendar for each bar
-    start, end = (
-        day_number(date(day.year, day.month, day.day)) * DAY for day in (first or last or _LAST, last or first or _LAST)
-    )
-    start, end = start - max(_EARLIER_BARS * pace, 10 * DAY), end if last else end + CHECKED_BARS * pace
+    open_share = 2 / 3 if is_daily else 1 / 6
+    pace = want.interval if VENUES[want.market].always_open else int(want.interval / open_share)  # seconds for each bar
+    start = _seconds(first or last or _DEFAULT_DAY) - max(_EARLIER_BARS * pace, 10 * DAY)
+    end = _seconds(last) if last else _seconds(first or _DEFAULT_DAY) + CHECKED_BARS * pace
+    pair = {"pattern": "pairs", "half_life": 4}
     trends = {"pattern": "trends", "half_life": 40, "strength": 0.6}
     drifts = {"pattern": "drifts", "half_life": 4, "strength": 1}
-    patterns = (
-        [{"pattern": "pairs", "half_life": 4}] * 2 + [trends] * len(want.symbols)
-        if is_daily
-        else [drifts] * len(want.symbols)
-    )
+    patterns: Iterable[Any] = chain([pair, pair], repeat(trends)) if is_daily else repeat(drifts)
     parts = [
         SimulatedFeed(SimulatedFeed.Params(**pattern)).fetch(replace(want, symbols=(symbol,)), start, end)
         for symbol, pattern in zip(want.symbols, patterns, strict=False)
@@ -93,15 +89,20 @@ def _simulate(
     frames = [part.bars for part in parts]
     securities = pd.concat([part.securities for part in parts if part.securities is not None])
     headlines = plant_headlines(pd.concat(frames), want.market, want.interval, 0, 0.9) if news else None
-    actions = _roughen(frames, want.symbols)
+    actions = _add_events(frames, want.symbols)
     dataset = Dataset(pd.concat(frames, ignore_index=True), actions=actions, securities=securities, news=headlines)
     panel = build_panel(dataset, want.market, interval=want.interval, news=news)
-    values = {name: np.column_stack([_series(name + each, len(panel)) for each in panel.symbols]) for name in fields}
-    return replace(panel, series={name: _series(name, len(panel)) for name in series}, fields=values)
+    walk = partial(_random_walk, count=len(panel))
+    values = {name: np.column_stack([walk(name + symbol) for symbol in panel.symbols]) for name in fields}
+    return replace(panel, series={name: walk(name) for name in series}, fields=values)
 
 
-def _roughen(frames: list[pd.DataFrame], symbols: Sequence[str]) -> pd.DataFrame:
-    """Put a split, a dividend, a suspension and a new listing among the checked bars. Returns the actions."""
+def _seconds(day: date) -> int:
+    return day_number(date(day.year, day.month, day.day)) * DAY
+
+
+def _add_events(frames: list[pd.DataFrame], symbols: Sequence[str]) -> pd.DataFrame:
+    """Edit a split, a dividend, a suspension and a new listing into the checked bars, and return the actions table."""
     split, paid = (frames[0]["time"].iloc[-CHECKED_BARS // part].normalize() for part in (2, 3))
     frames[0].loc[frames[0]["time"] < split, _PRICES] *= 2
     if len(frames) > 2:
@@ -112,14 +113,17 @@ def _roughen(frames: list[pd.DataFrame], symbols: Sequence[str]) -> pd.DataFrame
     return pd.DataFrame(actions)
 
 
-def _series(name: str, count: int) -> np.ndarray:
+def _random_walk(name: str, count: int) -> np.ndarray:
     return 100 * np.exp(np.random.default_rng(crc32(name.encode())).normal(0, 0.01, count).cumsum())
 
 
 def with_other_future(panel: Panel, row: int) -> Panel:
-    """The same up to `row`. After it prices move the opposite way, and all else that can differ does."""
-    generator, later, today = np.random.default_rng(row), slice(row + 1, None), int(panel.clock["day"][row])
-    bars, adjusted = panel.bars.copy(), panel.adjusted()
+    """Return a panel that is the same up to `row`, after which prices move the opposite way and all else changes."""
+    generator = np.random.default_rng(row)
+    later = slice(row + 1, None)
+    today = int(panel.clock["day"][row])
+    bars = panel.bars.copy()
+    adjusted = panel.adjusted()
     future = bars[later]
     mirror = np.nan_to_num((adjusted[row] / adjusted[later]) ** 2, nan=2.0)
     mirror *= np.exp(generator.normal(0, 0.002, future.shape).cumsum(axis=0))
@@ -146,6 +150,6 @@ def with_other_future(panel: Panel, row: int) -> Panel:
         values[later] = generator.permuted(values[later], axis=1) * generator.lognormal(0, 1, future.shape)
     news = panel.news
     if news:
-        retold = [news.rows[other] for other in generator.integers(0, len(panel), len(future))]
-        news = replace(news, rows=[*news.rows[: row + 1], *retold])
+        resampled = [news.rows[other] for other in generator.integers(0, len(panel), len(future))]
+        news = replace(news, rows=[*news.rows[: row + 1], *resampled])
     return replace(panel, securities=securities, bars=bars, series=series, news=news, fields=fields)
