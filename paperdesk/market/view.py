@@ -1,7 +1,7 @@
 """The MarketView, which shows an agent only what was known of the market at one bar's close."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
@@ -14,6 +14,14 @@ from .times import moment
 _CELLS_AT_ONCE = 4_096  # few enough to stay in the processor's cache from one field to the next
 
 
+@dataclass(slots=True)
+class Cursor:
+    """The current bar of a MarketView and the agent's features. The trader moves it, and an agent is never given it."""
+
+    row: int
+    features: Mapping[str, np.ndarray]
+
+
 class MarketView:
     """The market as an agent sees it at one bar's close: the last `history` bars of each of its `symbols`.
 
@@ -22,17 +30,17 @@ class MarketView:
     of the panel cannot be reached through it.
     """
 
-    __slots__ = ("_features", "_fields", "_history", "_panel", "_row", "symbols")
+    __slots__ = ("_cursor", "_fields", "_history", "_panel", "symbols")
 
-    def __init__(self, panel: Panel, history: int, features: Mapping[str, np.ndarray], row: int = 0) -> None:
+    def __init__(self, panel: Panel, history: int, cursor: Cursor) -> None:
         self.symbols = panel.symbols
-        self._panel, self._history, self._features, self._row = panel, history, features, row
+        self._panel, self._history, self._cursor = panel, history, cursor
         self._fields: dict[str, np.ndarray] = {}
 
     @property
     def label(self) -> int:
         """The newest bar's label (its date if it is daily, or else its opening time), in seconds since 1970."""
-        return int(self._panel.clock[self._row]["time"])
+        return int(self._panel.clock[self._cursor.row]["time"])
 
     @property
     def time(self) -> datetime:
@@ -72,7 +80,7 @@ class MarketView:
     @property
     def members(self) -> np.ndarray:
         """A mask of the symbols that are in today's universe."""
-        return self._panel.bars[self._row]["member"].copy()
+        return self._panel.bars[self._cursor.row]["member"].copy()
 
     @property
     def universe(self) -> list[str]:
@@ -112,16 +120,16 @@ class MarketView:
 
     def feature(self, name: str) -> np.ndarray:
         """Return the current bar's row of one of the arrays that the agent's `features` method computed."""
-        values = self._features[name]
-        return values[self._row] if values.ndim == 1 else values[self._row].copy()
+        values = self._cursor.features[name]
+        return values[self._cursor.row] if values.ndim == 1 else values[self._cursor.row].copy()
 
     def recent(self, name: str, bars: int) -> np.ndarray:
         """Return up to `bars` last rows of an agent's feature. The `history` must cover all that they depend on."""
-        return self._features[name][self._window][-bars:].copy()
+        return self._cursor.features[name][self._window][-bars:].copy()
 
     def features(self) -> dict[str, np.ndarray]:
         """Return the current bar's row of each of the agent's features whose name has no leading underscore."""
-        return {name: self.feature(name) for name in self._features if not name.startswith("_")}
+        return {name: self.feature(name) for name in self._cursor.features if not name.startswith("_")}
 
     def largest(self, scores: np.ndarray, count: int) -> list[str]:
         """Return the `count` universe members with the highest finite scores, best first."""
@@ -131,7 +139,7 @@ class MarketView:
 
     @property
     def _window(self) -> slice:
-        return slice(max(self._row + 1 - self._history, 0), self._row + 1)
+        return slice(max(self._cursor.row + 1 - self._history, 0), self._cursor.row + 1)
 
     def _field(self, name: str) -> np.ndarray:
         if name not in self._fields:
