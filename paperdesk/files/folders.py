@@ -7,22 +7,20 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from ..errors import InputError
 from ..market.bars import interval_of, seconds_of
 from ..market.symbols import symbols_in_names
 from ..market.times import DAY, interval_name
-from ..market.venues import VENUES, Market
+from ..market.venues import Market
+from .combining import as_days, disagree
 from .infer.hints import Assumed, Hints
-from .infer.timezones import merge_bars
 from .limits import MAX_SYMBOLS, require_within
 from .prices import PriceFile, read_prices
 from .qlib import is_qlib, read_qlib
 
 MERGED = Assumed("merged into days", "most of the files are daily")
 _ENOUGH_TIMES = 20  # to tell a longer interval from a few bars that lie apart
-_SAME_PRICE = 0.002
 
 
 class BarSpacing(NamedTuple):
@@ -89,24 +87,6 @@ def common_interval(place: object, paces: Sequence[BarSpacing]) -> int:
             "Keep each interval in a folder of its own."
         )
     return finest.usual
-
-
-def as_days(bars: pd.DataFrame, market: Market) -> pd.DataFrame:
-    bars = bars.drop_duplicates(["symbol", "time"], keep="last").sort_values("time")
-    bars = bars.loc[(bars[["open", "high", "low", "close"]] > 0).all(axis=1) & bars["time"].between("1900", "2100")]
-    local = bars["time"].dt.tz_localize("UTC").dt.tz_convert(VENUES[market].zone).dt.tz_localize(None)
-    return merge_bars(bars.assign(time=local.dt.normalize()))
-
-
-def disagree(one: pd.Series, other: pd.Series) -> str:
-    """An example, if two series of closes differ at many of the times that they share: more than revisions would."""
-    both = pd.concat([closes.loc[~closes.index.duplicated("last")] for closes in (one, other)], axis=1, join="inner")
-    both = both.dropna()
-    differing = both.loc[~np.isclose(both.iloc[:, 0], both.iloc[:, 1], rtol=_SAME_PRICE, atol=0)]
-    if len(differing) <= max(2, len(both) / 4):
-        return ""
-    time, (first, second) = str(differing.index[0]).removesuffix(" 00:00:00"), differing.iloc[0]
-    return f"{len(differing):,} of {len(both):,} shared closes differ, such as {first:g} and {second:g} on {time}"
 
 
 def _in_days(file: PriceFile, market: Market) -> PriceFile:

@@ -18,11 +18,12 @@ from ..market.times import DAY, interval_name
 from ..market.venues import Market
 from .action_columns import combined_actions
 from .columns import plain_heading
+from .combining import as_days, disagree
 from .dataset import ACTION_TABLES, find_files, read_side_table
 from .fetched import VALUES, read_index
 from .field_names import ALL_FIELDS, MAX_FIELDS
 from .fields import FIELDS, read_fields_table
-from .folders import MERGED, BarSpacing, as_days, common_interval, disagree, each_price_file
+from .folders import MERGED, BarSpacing, common_interval, each_price_file
 from .imported import BARS_FILE, BarWriter, DatasetMetadata, read_metadata, stored_bars
 from .infer.hints import Assumed, Hints
 from .limits import MAX_SYMBOLS, require_within
@@ -186,7 +187,9 @@ class _Import:
         repeated = bars.index.duplicated("last")
         self._skipped += [f"{pace.name}: {symbol} {time} is repeated" for time in bars.index[repeated]]
         if interval == DAY != pace.usual:
-            return as_days(bars.reset_index().assign(symbol=symbol), self._market).set_index("time").iloc[:, 1:]
+            return (
+                as_days(bars.reset_index().assign(symbol=symbol), self._market).set_index("time").drop(columns="symbol")
+            )
         return bars.loc[~repeated].sort_index()
 
     def _joined(self, symbol: str, old: pd.DataFrame, new: pd.DataFrame, source: str) -> pd.DataFrame:

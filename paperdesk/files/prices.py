@@ -13,12 +13,13 @@ from paperdesk.market.venues import Market
 
 from ..market.symbols import SHARE_CLASS, canonical_symbol, symbols_in_names
 from .action_columns import ACTION_COLUMNS, actions_in, unread_actions, without_sample_labels
+from .combining import merge_bars
 from .fields import read_field_values
 from .imported import read_metadata
 from .infer.column_roles import with_amount_column, with_symbol_column
 from .infer.datetimes import Datetimes, read_datetimes
 from .infer.hints import GIVEN, Assumed, Guessed, Hints, ask_for
-from .infer.timezones import bar_opens, merge_bars, with_repeated_hour
+from .infer.timezones import bar_opens, with_repeated_hour
 from .infer.units import in_shares, settle_adjustment
 from .infer.values import decimal_mark, distinct, is_blank, read_text
 from .limits import LONGEST_SYMBOL, MAX_SYMBOLS, require_within
@@ -106,7 +107,8 @@ def read_prices(
     if "label" in of_times and of_times["label"].value == "close":
         # The opening auction's own row belongs to the first bar.
         stamped = bars.assign(stamp=moments.utc[moments.codes[rows]])
-        bars = merge_bars(stamped.drop_duplicates(["symbol", "stamp"], keep="last").sort_values("stamp"))
+        stamped = stamped.drop_duplicates(["symbol", "stamp"], keep="last").sort_values("stamp")
+        bars = merge_bars(stamped.drop(columns="stamp"), ["symbol", "time"])
     if "symbol" not in cells.frame:
         _refuse_several_symbols(path, bars)
     elif not cells.is_stored:

@@ -17,7 +17,6 @@ from .hints import ask_for
 from .values import arrow_of, as_text, distinct
 
 LONGEST_MOMENT = 100  # characters
-NO_TIME = np.datetime64("NaT", "s")
 NO_OFFSET = np.timedelta64("NaT", "s")
 _FIRST_ZONED, _LAST_ZONED = np.datetime64("1900"), np.datetime64("2100")
 DAY_AND_CLOCK = r"(?i)^(?P<day>.*?)(?:(?:T|[ _,]+)(?P<clock>\d\d?:\d\d.*|\d\d? ?[AP]M|\d{6}Z?)| ?(?:Z|UTC))?$"

@@ -16,7 +16,6 @@ from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 
 _DAYS_JUDGED = 30  # on each side of the file's middle
 _NEARLY_ALL = 0.95
-_MERGED_BY = {"open": "first", "high": "max", "low": "min", "pre_close": "first"}
 
 
 def bar_opens(
@@ -57,15 +56,6 @@ def with_repeated_hour(moments: Datetimes, symbols: np.ndarray, zone: str) -> Da
     codes[second] = len(moments.written) + places
     offsets = moments.written[own] - winter[own]
     return Datetimes(codes, np.append(moments.written, moments.written[own]), np.append(moments.offsets, offsets))
-
-
-def merge_bars(bars: pd.DataFrame) -> pd.DataFrame:
-    """One bar from all the rows of a symbol and a time, which come in order."""
-    groups = bars.groupby(["symbol", "time"], observed=True, sort=False)
-    names = [name for name in bars.columns if name not in ("symbol", "time", "stamp")]
-    merged = groups.agg({name: _MERGED_BY.get(name, "last") for name in names})
-    sums = {name: groups[name].sum(min_count=1) for name in ("volume", "amount", "tick_volume") if name in names}
-    return merged.assign(**sums).reset_index()
 
 
 def _zone(cells: RawTable, written: np.ndarray, market: Market) -> Assumed:
