@@ -12,7 +12,7 @@ import pandas as pd
 from paperdesk.errors import InputError
 from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.fetching.resample import merged
+from paperdesk.files.combining import merge_bars
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
@@ -104,7 +104,8 @@ def _normalised(source: str, table: pd.DataFrame, interval: int) -> pd.DataFrame
     if interval != DAY:
         # They are stamped with their end. The opening auction's own row belongs to the first bar.
         ends = seconds_of(rows["time"]) - BEIJING
-        rows = merged(rows.assign(time=np.where(ends % DAY == _OPENING, ends, ends - interval).astype("datetime64[s]")))
+        opens = np.where(ends % DAY == _OPENING, ends, ends - interval).astype("datetime64[s]")
+        rows = merge_bars(rows.assign(time=opens), ["time"]).sort_values("time", ignore_index=True)
     rows = coarsened(rows).filter(["time", *_NUMBERS])
     return rows.loc[rows["volume"] > 0]
 

@@ -6,15 +6,12 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..files.combining import merge_bars
 from ..files.dataset import Dataset
 from ..market.bars import interval_of, seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name
 from ..market.venues import Market
-
-# Any other column keeps its last known value.
-_MERGES = {"open": "first", "high": "max", "low": "min", "pre_close": "first"}
-_SUMS = ["volume", "amount"]
 
 
 def coarser(bars: pd.DataFrame, market: Market, fine: int, coarse: int) -> pd.DataFrame:
@@ -30,7 +27,7 @@ def coarser(bars: pd.DataFrame, market: Market, fine: int, coarse: int) -> pd.Da
     bars = on_grid(bars, market, fine)
     times = seconds_of(bars["time"])
     labels = _grid(times, market, coarse)
-    return merged(bars.assign(time=labels[labels.searchsorted(times, "right") - 1].astype("datetime64[s]")))
+    return merge_bars(bars.assign(time=labels[labels.searchsorted(times, "right") - 1].astype("M8[s]")), ["time"])
 
 
 def at_interval(dataset: Dataset, market: Market, interval: int) -> Dataset:
@@ -48,15 +45,6 @@ def at_interval(dataset: Dataset, market: Market, interval: int) -> Dataset:
     calendar = calendar_of(market)
     whole = calendar.closes(seconds_of(bars["time"]), interval) <= calendar.closes(times[-1:], own)
     return replace(dataset, bars=bars.loc[whole].astype({"symbol": dataset.bars["symbol"].dtype}), times=None)
-
-
-def merged(bars: pd.DataFrame) -> pd.DataFrame:
-    """Rows in time order that share a label, as one bar each."""
-    groups = bars.groupby("time")
-    whole = groups.agg({name: _MERGES.get(name, "last") for name in bars.columns.drop("time")})
-    sums = list(bars.columns.intersection(_SUMS))
-    whole[sums] = groups[sums].sum(min_count=1)  # unknown is not zero
-    return whole.reset_index().filter(bars.columns)
 
 
 def on_grid(bars: pd.DataFrame, market: Market, interval: int) -> pd.DataFrame:
