@@ -10,18 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..fileio import write_atomically
+from ..files.tables import write_table
 from ..market.bars import seconds_of
 from ..market.times import DAY, moment
 
 _MOVED_DAYS = 5
 
 Decided = tuple[int, int]  # the span in which decisions may have been made without a row that is new now
-
-
-def write_table(path: Path, table: pd.DataFrame) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, table.to_parquet(index=False, compression="zstd"))
 
 
 class SideTables:

@@ -14,8 +14,10 @@ import pandas as pd
 
 from ..errors import InputError
 from ..fileio import write_atomically
+from ..files.combining import on_the_same_scale
 from ..files.dataset import Dataset
 from ..files.fetched import FORMAT, INDEX, VALUES, part_path, read_index, read_parts
+from ..files.tables import write_table
 from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, moment
@@ -23,7 +25,7 @@ from ..market.venues import VENUES, Market
 from .linking import linked
 from .rescaling import MIN_INFERRED_SPLIT, rescaling
 from .screening import CORRECTION_WAIT, HeldBack, Hold, has_usual_prices, refused_action, unlisted_split
-from .side_tables import SideTables, write_table
+from .side_tables import SideTables
 
 _TRADED = ["open", "high", "low", "close", "volume"]
 _SAVE_EVERY = 2  # seconds, during a round; the index of 1,000 symbols is too large to write for each
@@ -319,20 +321,3 @@ def _months(labels: pd.Index, interval: int) -> np.ndarray:
         return np.full(len(labels), "")
     months, which = np.unique(labels.to_numpy().astype("M8[s]").astype("M8[M]"), return_inverse=True)
     return months.astype(str)[which]
-
-
-def on_the_same_scale(new: pd.DataFrame, old: pd.DataFrame, action_dates: np.ndarray | None = None) -> pd.DataFrame:
-    """A vendor may rescale its whole adjustment column, which must not look like a step where two parts meet."""
-    for name in ("adj_factor", "adj_close"):
-        both = pd.concat([old[name], new[name]], axis=1, join="inner").dropna().sort_index()
-        if name == "adj_close":  # a revised close moves it too, which says nothing of the scale
-            both = both.loc[np.isclose(old["close"].loc[both.index], new["close"].loc[both.index], rtol=1e-6, atol=0)]
-        if action_dates is not None and len(both) > 1 and name == "adj_factor":
-            (old_before, new_before), (old_last, new_last) = both.to_numpy()[-2:]
-            unexplained = both.index[-1] // DAY not in action_dates // DAY
-            if old_before == old_last and new_before != new_last and unexplained:
-                both = both.iloc[:-1]  # the step came a bar late, so let it show on the next
-        if len(both):
-            stored, fetched = both.to_numpy()[-1]
-            new = new.assign(**{name: new[name] / fetched * stored})
-    return new

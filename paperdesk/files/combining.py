@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ..market.times import DAY
 from ..market.venues import VENUES, Market
 
 _MERGED_BY = {"open": "first", "high": "max", "low": "min", "pre_close": "first"}  # any other column keeps its last
@@ -34,3 +35,20 @@ def disagree(one: pd.Series, other: pd.Series) -> str:
         return ""
     time, (first, second) = str(differing.index[0]).removesuffix(" 00:00:00"), differing.iloc[0]
     return f"{len(differing):,} of {len(both):,} shared closes differ, such as {first:g} and {second:g} on {time}"
+
+
+def on_the_same_scale(new: pd.DataFrame, old: pd.DataFrame, action_dates: np.ndarray | None = None) -> pd.DataFrame:
+    """A vendor may rescale its whole adjustment column, which must not look like a step where two parts meet."""
+    for name in ("adj_factor", "adj_close"):
+        both = pd.concat([old[name], new[name]], axis=1, join="inner").dropna().sort_index()
+        if name == "adj_close":  # a revised close moves it too, which says nothing of the scale
+            both = both.loc[np.isclose(old["close"].loc[both.index], new["close"].loc[both.index], rtol=1e-6, atol=0)]
+        if action_dates is not None and len(both) > 1 and name == "adj_factor":
+            (old_before, new_before), (old_last, new_last) = both.to_numpy()[-2:]
+            unexplained = both.index[-1] // DAY not in action_dates // DAY
+            if old_before == old_last and new_before != new_last and unexplained:
+                both = both.iloc[:-1]  # the step came a bar late, so let it show on the next
+        if len(both):
+            stored, fetched = both.to_numpy()[-1]
+            new = new.assign(**{name: new[name] / fetched * stored})
+    return new

@@ -12,13 +12,11 @@ from filelock import FileLock, Timeout
 from pandas.api.typing import DataFrameGroupBy
 
 from ..errors import InputError
-from ..fetching.side_tables import write_table
-from ..fetching.store import on_the_same_scale
 from ..market.times import DAY, interval_name
 from ..market.venues import Market
 from .action_columns import combined_actions
 from .columns import plain_heading
-from .combining import as_days, disagree
+from .combining import as_days, disagree, on_the_same_scale
 from .dataset import ACTION_TABLES, find_files, read_side_table
 from .fetched import VALUES, read_index
 from .field_names import ALL_FIELDS, MAX_FIELDS
@@ -30,6 +28,7 @@ from .limits import MAX_SYMBOLS, require_within
 from .news import read_news
 from .qlib import is_qlib, read_qlib_members
 from .staging import Staging
+from .tables import write_table
 
 Progress = Callable[[int, int, str], None]
 

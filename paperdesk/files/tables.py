@@ -11,6 +11,7 @@ import pandas as pd
 from paperdesk.errors import InputError, join_names
 from paperdesk.market.venues import Market
 
+from ..fileio import write_atomically
 from .infer.datetimes import read_datetimes
 from .infer.hints import Hints, ask_for
 from .infer.values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_ratios, read_text
@@ -139,3 +140,8 @@ def _merge_timing(cells: RawTable, wanted: str) -> RawTable:
     day = as_text(cells.column("date"))
     joined = day.str.replace(r"[ T]\d\d?:.*", "", regex=True) + " " + spelled.where(clock.str.isdigit(), clock)
     return replace(cells, frame=frame.assign(time=joined.where(clock != "", day)))
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, table.to_parquet(index=False, compression="zstd"))
