@@ -22,7 +22,7 @@ from . import limits
 from .columns import find_columns
 from .containers import UNPACKING_ERRORS, feather_schema, read_feather, read_text_bytes
 from .field_names import extra_headings, find_fields
-from .infer.csv_dialect import HEADER_WITHIN, CsvDialect, find_dialect
+from .infer.csv_dialect import HEADER_WITHIN, CsvDialect, allow_huge_cells, find_dialect
 from .infer.hints import Hints
 from .limits import require_within
 from .suffixes import FEATHER_SUFFIXES, PARQUET_SUFFIXES, stem_of
@@ -38,8 +38,6 @@ _FIELD = "field "  # and its name: a column of the user's own that was asked for
 
 # Says, from the names of the wanted columns that a file has, whether its other columns are needed too.
 KeepsOthers = Callable[[Collection[str]], bool]
-
-csv.field_size_limit(2**31 - 1)  # One enormous article must not refuse a whole news file.
 
 
 @dataclass(frozen=True)
@@ -256,6 +254,7 @@ def _split_rows(path: Path, body: bytes, layout: CsvDialect, positions: set[int]
     return rows.set_axis(layout.lines_above + offsets)
 
 
+@allow_huge_cells()
 def _first_lines(body: bytes, separator: str) -> np.ndarray:
     """How far below the header each row starts, when quoted cells hold line breaks."""
     reader = csv.reader(io.StringIO(body.decode()), delimiter=separator, skipinitialspace=True)

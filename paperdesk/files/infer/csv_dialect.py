@@ -2,7 +2,9 @@
 
 import csv
 import re
-from collections.abc import Collection
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ..columns import count_known
@@ -14,6 +16,7 @@ _NUMBER = re.compile(r"[-+$]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _CLOCK = re.compile(r"\d\d?:\d\d(?::\d\d)?")
 _BAR = ["open", "high", "low", "close", "volume"]
 _KLINE_WIDTH = 12  # an exchange's dump of candles, in which the quote volume follows the closing time
+_FIELD_SIZE_LOCK = threading.Lock()  # the csv module has one limit for all threads
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,18 @@ class CsvDialect:
     is_guessed: bool = False
 
 
+@contextmanager
+def allow_huge_cells() -> Iterator[None]:
+    """Lift the csv module's limit on a cell's size for a while, so that one huge article refuses no news file."""
+    with _FIELD_SIZE_LOCK:
+        previous = csv.field_size_limit(2**31 - 1)
+        try:
+            yield
+        finally:
+            csv.field_size_limit(previous)
+
+
+@allow_huge_cells()
 def find_dialect(top: list[str], wanted: Collection[str], hints: Hints | None) -> CsvDialect:
     """From a file's first lines. Only a price file, which has hints, may do without a header."""
     known, layout = _best_header(top, wanted)
