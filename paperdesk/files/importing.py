@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,6 @@ from .infer.hints import Assumed, Hints
 from .limits import MAX_SYMBOLS, require_within
 from .news import read_news
 from .qlib import is_qlib, read_qlib_members
-from .staging import Staging
 from .tables import write_table
 
 Progress = Callable[[int, int, str], None]
@@ -49,6 +48,33 @@ class _Origin(NamedTuple):
     adjusted: frozenset[str]
 
 
+class _BarSpool:
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        self._pieces: dict[str, list[tuple[_Origin, int, list[str]]]] = defaultdict(list)
+        self.columns = set[str]()
+
+    @property
+    def symbols(self) -> list[str]:
+        return sorted(self._pieces)
+
+    def add(self, bars: pd.DataFrame, origin: _Origin) -> None:
+        names = [name for name in bars.columns if name not in ("symbol", "time")]
+        self.columns.update(names)
+        times, values = bars["time"].to_numpy("M8[s]"), bars[names].to_numpy(float)
+        for symbol, rows in bars.groupby("symbol", observed=True).indices.items():
+            self._pieces[str(symbol)].append((origin, self._scratch.tell(), names))
+            for array in (times[rows], values[rows]):
+                np.save(self._scratch, array, allow_pickle=False)
+
+    def pieces(self, symbol: str) -> Iterator[tuple[_Origin, pd.DataFrame]]:
+        """In the order in which they were added, each indexed by time. Nothing is added after this."""
+        for origin, offset, names in self._pieces[symbol]:
+            self._scratch.seek(offset)
+            times, values = np.load(self._scratch), np.load(self._scratch)
+            yield origin, pd.DataFrame(values, pd.Index(times, name="time"), names)
+
+
 def import_files(
     sources: Sequence[Path], out: Path, market: Market, hints: Hints, replaces: bool, progress: Progress
 ) -> dict[str, Any]:
@@ -60,7 +86,7 @@ def import_files(
     out.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(out / _LOCK, timeout=0), TemporaryFile(dir=out) as scratch:
-            job = _Import(out, market, replaces, Staging(scratch))
+            job = _Import(out, market, replaces, _BarSpool(scratch))
             job.read([path for paths, _ in found for path in paths], hints, progress)
             return job.write([table for _, tables in found for table in tables.items()], progress)
     except Timeout:
@@ -73,8 +99,8 @@ def import_files(
 
 
 class _Import:
-    def __init__(self, out: Path, market: Market, replaces: bool, staging: Staging[_Origin]) -> None:
-        self._out, self._replaces, self._staging = out, replaces, staging
+    def __init__(self, out: Path, market: Market, replaces: bool, spool: _BarSpool) -> None:
+        self._out, self._replaces, self._spool = out, replaces, spool
         self._market: Market = market
         self._heading = _heading_of(out, market)
         self._paces: list[BarSpacing] = []
@@ -90,12 +116,12 @@ class _Import:
     def read(self, paths: Sequence[Path], hints: Hints, progress: Progress) -> None:
         own = _Origin(None, frozenset(self._adjusted))
         for bars in stored_bars(self._out / BARS_FILE) if self._heading else ():
-            self._staging.add(self._respelled(bars), own)
+            self._spool.add(self._respelled(bars), own)
         for done, file in enumerate(each_price_file(paths, self._market, None, hints, ALL_FIELDS), 1):
             self._skipped += file.skipped
             if file.symbols:
                 self._paces.append(BarSpacing.of(file))
-                self._staging.add(self._respelled(file.bars), _Origin(self._paces[-1], file.adjusted))
+                self._spool.add(self._respelled(file.bars), _Origin(self._paces[-1], file.adjusted))
                 self._left_out |= dict.fromkeys(name for name in file.extra_headings if name not in file.bars)
                 self._assumed[file.path.name] = file.assumed
                 self._adjusted.difference_update(file.symbols if self._replaces else ())
@@ -109,13 +135,13 @@ class _Import:
             raise InputError(f"{paths[0]} has a header but no bars. Save or download it again, with its rows.")
 
     def write(self, table_paths: Sequence[tuple[str, Path]], progress: Progress) -> dict[str, Any]:
-        symbols, interval = self._staging.symbols, self._interval()
+        symbols, interval = self._spool.symbols, self._interval()
         require_within(self._out, len(symbols), MAX_SYMBOLS, "symbols")
         tables = self._grown_tables(table_paths, set(symbols))
         heading = DatasetMetadata(market=self._market, interval=interval, adjusted=tuple(sorted(self._adjusted)))
-        extras = sorted(self._staging.columns.difference(VALUES))
+        extras = sorted(self._spool.columns.difference(VALUES))
         require_within(self._out, len(extras), MAX_FIELDS, "extra columns", "Remove those that you do not need.")
-        columns = [name for name in (*VALUES, *extras) if name in self._staging.columns]
+        columns = [name for name in (*VALUES, *extras) if name in self._spool.columns]
         with BarWriter(self._out / BARS_FILE, heading, columns) as writer:
             for done, symbol in enumerate(symbols, 1):
                 writer.add(symbol, self._history(symbol, interval))
@@ -164,7 +190,7 @@ class _Import:
         """The dataset's own bars come first, and then each file's."""
         parts: list[pd.DataFrame] = []
         kinds = set[bool]()  # whether they are adjusted
-        for (pace, adjusted), bars in self._staging.pieces(symbol):
+        for (pace, adjusted), bars in self._spool.pieces(symbol):
             bars = self._tidied(symbol, bars, pace, interval) if pace else bars
             if pace and any(bars.index.isin(part.index).any() for part in parts if _meet(part, bars)):
                 parts = [self._joined(symbol, pd.concat(parts).sort_index(), bars, pace.name)]
