@@ -1,163 +1,22 @@
 """The config's feeds, read directly if they are local, or through a store that threads keep topped up."""
 
 import math
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from paperdesk.errors import InputError, describe_exception
-from paperdesk.feed import Feed, Want
+from paperdesk.feed import Want
 from paperdesk.fetching.adapter import FeedAdapter, FeedChains, open_feed
-from paperdesk.fetching.remote import Unavailable
-from paperdesk.fetching.resample import at_interval
 from paperdesk.fetching.store import Store
 from paperdesk.fetching.updater import StoreUpdater
-from paperdesk.files.dataset import Dataset
-from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import Calendar, calendar_of
 from paperdesk.market.liquidity import estimation_start
-from paperdesk.market.times import DAY
 
 from ..settings import AccountSettings, Config
 from .absences import Absences
 from .fields import FieldReader, require_fields
-from .missing import with_named_symbols
-from .panel_cache import BarReader, PanelCache, Pending, bars_up_to
-from .patience import Patience
+from .panel_cache import BarReader, PanelCache
 from .polling import PollingThreads
-from .stores import claim_store, read_store, store_folder
-
-_BARS_AHEAD = 20_000  # intervals, so that a rehearsal holds all of its daily bars, but only weeks of minutes
-
-
-class LocalReader:
-    """Local feeds, in order of fallback. A rehearsal reads ahead, up to `until`, to find its next bar."""
-
-    def __init__(self, adapters: Sequence[FeedAdapter], want: Want, until: float | None = None) -> None:
-        self._adapters, self._want, self._until = adapters, want, until
-        self.name, self.patience = f"feeds.{adapters[0].name}", adapters[0].patience(want)
-        self._version: object | None = None
-        self._feed = adapters[0].feed  # the one that answered last
-        self._trouble: str | None = None
-
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        failures, may_pass, self._trouble = [], False, None
-        for adapter in self._adapters:
-            try:
-                version = adapter.feed.version()
-                if again and version is not None and (adapter.name, version) == self._version:
-                    return None
-                dataset = self._read(adapter.feed, start, int(now), once=version is not None)
-            except Unavailable as error:
-                failures.append(f"feeds.{adapter.name}: {error}")
-                may_pass = True
-            except Exception as error:
-                failures.append(f"feeds.{adapter.name}: {describe_exception(error)}")
-            else:
-                self._version, self._feed = (adapter.name, version), adapter.feed
-                return dataset
-        if again and may_pass and self._until is None:  # the user hears of it only if a bar becomes overdue
-            self._trouble = " ".join(failures)
-            return None
-        raise InputError(" ".join(failures))
-
-    def trouble(self) -> str | None:
-        return self._trouble
-
-    def absences(self) -> Mapping[str, str]:
-        return {}
-
-    def _read(self, feed: Feed, start: int, now: int, once: bool) -> Dataset:
-        want, last = self._want, int(self._until or now)
-        end = last if once else min(now + _BARS_AHEAD * want.interval, last)
-        dataset = feed.fetch(want, start, end)
-        if end < last and not (seconds_of(dataset.bars["time"]) > now + want.interval).any():  # a gap is not the end
-            dataset = feed.fetch(want, start, last)
-        return with_named_symbols(at_interval(dataset, want.market, want.interval), want)
-
-
-class LiveLocalReader(LocalReader):
-    """Local feeds for a live desk. A bar is held back while a symbol's part of it may still be written."""
-
-    def __init__(self, adapters: Sequence[FeedAdapter], want: Want, calendar: Calendar) -> None:
-        super().__init__(adapters, want)
-        self._waiting = Patience(calendar, want.interval, self.patience)
-        self._last: int | None = None
-
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        dataset = super().fetch(start, now, again and self._waiting.last_label(now) == self._last)
-        if dataset is None:
-            return None
-        self._waiting.observe(dataset, now, self._feed.is_unfinished())
-        self._last = self._waiting.last_label(now)
-        return dataset if self._last is None else bars_up_to(dataset, self._last)
-
-
-class LiveStoreReader:
-    """What a collector has brought into its store. In a rehearsal it collects on the spot, up to `until`."""
-
-    def __init__(self, updater: StoreUpdater, until: float | None) -> None:
-        self.updater, self._until, self.name = updater, until, updater.store.folder.name
-        self.patience = updater.adapters.bars[0].patience(updater.want)
-        self._read_until: float | None = None
-        self._rehearsed_from = math.inf
-
-    def require(self, start: int) -> None:
-        """Have the store reach back to `start`. Raises Pending until it does."""
-        updater = self.updater
-        updater.start = min(updater.start, start)
-        if self._until is not None and start < self._rehearsed_from:
-            updater.end = self._until
-            updater.collect(time.time)
-            if updater.trouble:
-                raise InputError(str(updater.trouble))
-            self._rehearsed_from = start
-        if not updater.covers(start) or updater.complete_until == -math.inf:
-            raise InputError(trouble) if (trouble := self.trouble()) else Pending("its history is being fetched")
-
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        updater, store, want = self.updater, self.updater.store, self.updater.want
-        with store.lock:
-            if again and updater.complete_until == self._read_until:
-                return None
-            self.require(start)
-            until = updater.complete_until
-            last = store.calendar.label_before(int(until), 1, want.interval)
-            dataset = read_store(store.folder, want, min(start, last))
-            store.mark_used(updater.symbols, last, want.news)
-            self._read_until = until
-        # Once all symbols have gone, only the calendar has the later times, at which holders are paid.
-        assert dataset.times is not None
-        labels = store.calendar.labels(max(start, seconds_of(dataset.times)[-1]) // DAY, last // DAY, want.interval)
-        times = np.union1d(dataset.times, labels.astype("M8[s]"))
-        return bars_up_to(replace(dataset, times=times), last)
-
-    def trouble(self) -> str | None:
-        return str(self.updater.trouble) if self.updater.trouble else None
-
-    def absences(self) -> Mapping[str, str] | None:
-        return self.updater.absent
-
-
-class StoreReader:
-    """A store as it is, for a process other than the daemon."""
-
-    patience = 0.0
-
-    def __init__(self, folder: Path, want: Want) -> None:
-        self._folder, self._want, self.name = folder, want, folder.name
-
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        return read_store(self._folder, self._want, start)
-
-    def trouble(self) -> str | None:
-        return None
-
-    def absences(self) -> Mapping[str, str]:
-        return {}
+from .readers import LiveLocalReader, LiveStoreReader, LocalReader, StoreReader
+from .stores import claim_store, store_folder
 
 
 def adapter_of(config: Config, name: str) -> FeedAdapter:

@@ -11,7 +11,6 @@ import numpy as np
 from paperdesk.errors import InputError, describe_exception
 from paperdesk.feed import Want
 from paperdesk.files.dataset import Dataset
-from paperdesk.market.bars import seconds_of
 from paperdesk.market.build import build_panel, find_hindsight
 from paperdesk.market.calendar import Calendar
 from paperdesk.market.liquidity import estimation_start
@@ -43,12 +42,6 @@ class BarReader(Protocol):
     def absences(self) -> Mapping[str, str] | None:
         """Return the cause for each symbol that its feeds fail to give, or None if they have yet to be asked."""
         ...
-
-
-def bars_up_to(dataset: Dataset, label: int) -> Dataset:
-    """Return the dataset without the bars that come after this label."""
-    times = dataset.times if dataset.times is None else dataset.times[seconds_of(dataset.times) <= label]
-    return replace(dataset, bars=dataset.bars.loc[seconds_of(dataset.bars["time"]) <= label], times=times)
 
 
 class PanelCache:
