@@ -23,32 +23,36 @@ class Absences(NamedTuple):
     present: frozenset[str]  # the symbols that are not, less the delisted ones
 
 
-def absences_of(source: PanelCache, held: Sequence[str], now: float, is_live: bool) -> Absences:
+def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: bool) -> Absences:
     """Return the symbols that are waiting. One that merely has no bars counts only if it is named or held."""
-    panel, row = source.panel, max(source.closing_after(now) - 1, 0)
-    ended = {each.symbol for each in panel.securities if each.delisted is not None and each.delisted <= now // DAY}
+    panel, row = cache.panel, max(cache.closing_after(now) - 1, 0)
+    ended = {
+        security.symbol
+        for security in panel.securities
+        if security.delisted is not None and security.delisted <= now // DAY
+    }
     reused = {ticker_of(symbol) for symbol in panel.symbols if ticker_of(symbol) != symbol}
     causes = {}
-    for symbol in dict.fromkeys([*source.want.symbols, *held]):
+    for symbol in dict.fromkeys([*cache.want.symbols, *held]):
         column = panel.columns.get(symbol)
         if column is None or not panel.bars["mark"][-1, column] > 0:
             causes[symbol] = _VANISHED if symbol in held else _UNKNOWN
         elif (
             is_live
-            and symbol in source.want.symbols
+            and symbol in cache.want.symbols
             and symbol not in reused
-            and (cause := _silence(source, column, row))
+            and (cause := _silence(cache, column, row))
         ):
             causes[symbol] = cause
-    causes |= {**(source.supply.absences() or {}), **source.refused}
+    causes |= {**(cache.supply.absences() or {}), **cache.refused}
     causes = {symbol: cause for symbol, cause in causes.items() if symbol not in ended}
-    return Absences(source.supply.name, causes, frozenset(panel.symbols) - ended - set(causes))
+    return Absences(cache.supply.name, causes, frozenset(panel.symbols) - ended - set(causes))
 
 
-def _silence(source: PanelCache, column: int, row: int) -> str | None:
+def _silence(cache: PanelCache, column: int, row: int) -> str | None:
     """Return what to say of a symbol that has had no bar for a whole session up to this row."""
-    panel = source.panel
+    panel = cache.panel
     closes = panel.bars["close"][: row + 1, column]
     if closes[-1] > 0 or not len(traded := np.flatnonzero(closes > 0)):
         return None
-    return silence(source.calendar, panel.interval, panel.clock["time"].item(traded[-1]), source.closes.item(row))
+    return silence(cache.calendar, panel.interval, panel.clock["time"].item(traded[-1]), cache.closes.item(row))

@@ -24,16 +24,16 @@ class FieldReader:
     A store keeps only the usual columns. The ledger records each value that the account saw.
     """
 
-    def __init__(self, supply: BarReader, want: Want, table_path: Path | None, local_feed: Feed | None) -> None:
-        self._supply, self._want = supply, want
+    def __init__(self, reader: BarReader, want: Want, table_path: Path | None, local_feed: Feed | None) -> None:
+        self._reader, self._want = reader, want
         self._table_path, self._local_feed = table_path, local_feed
         self._delivered = False
-        self._lines = HalfLineGuard()
-        self.name, self.patience = supply.name, supply.patience
+        self._line_guard = HalfLineGuard()
+        self.name, self.patience = reader.name, reader.patience
 
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
+    def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
         # A failure below must not leave the other supply believing that its bars were delivered.
-        dataset = self._supply.fetch(start, now, again and self._delivered)
+        dataset = self._reader.fetch(start, now, if_changed and self._delivered)
         if dataset is None:
             return None
         self._delivered = False
@@ -45,16 +45,16 @@ class FieldReader:
         return dataset
 
     def trouble(self) -> str | None:
-        return self._supply.trouble()
+        return self._reader.trouble()
 
     def absences(self) -> Mapping[str, str] | None:
-        return self._supply.absences()
+        return self._reader.absences()
 
     def _with_fields(self, dataset: Dataset, start: int) -> Dataset:
         if self._local_feed:
             dataset = self._with_feed_fields(dataset, self._local_feed, start)
         if self._table_path:
-            self._lines.check([self._table_path])
+            self._line_guard.check([self._table_path])
             table = read_fields_table(self._table_path, self._want.market, self._want.fields)
             tables = [table.rows] if dataset.fields is None else [dataset.fields, table.rows]
             headings = (*dataset.extra_headings, *table.headings)

@@ -34,7 +34,7 @@ class MarketData:
         self.pollers: dict[tuple[str, FeedChains], PollingThreads] = {}
         self.new_absences: dict[int, Absences] = {}  # by account, until the user has been told
         self._stores: dict[str, Store] = {}
-        self._sources: dict[tuple[FeedChains, Want, Path | None], PanelCache] = {}
+        self._caches: dict[tuple[FeedChains, Want, Path | None], PanelCache] = {}
 
     def adapters_of(self, account: AccountSettings) -> FeedChains:
         chains = account.feed, account.series or account.feed, account.news
@@ -45,25 +45,25 @@ class MarketData:
 
     def of(self, account: AccountSettings, want: Want) -> PanelCache:
         key = self.adapters_of(account), want, account.fields
-        if key not in self._sources:
+        if key not in self._caches:
             if not self.is_direct(account):
-                supply = self._stored(account, want)
+                reader = self._live_store_reader(account, want)
             elif self._rehearsal_end is None:
-                supply = LiveLocalReader(key[0].bars, want, self._calendar(want))
+                reader = LiveLocalReader(key[0].bars, want, self._calendar(want))
             else:
-                supply = LocalReader(key[0].bars, want, self._rehearsal_end)
-            self._sources[key] = self._source(account, want, supply)
-        return self._sources[key]
+                reader = LocalReader(key[0].bars, want, self._rehearsal_end)
+            self._caches[key] = self._new_cache(account, want, reader)
+        return self._caches[key]
 
     def inconsistencies(self) -> set[tuple[str, ...]]:
         """Return what the checks have found in the data of each source that has any."""
-        return {source.panel.inconsistencies for source in self._sources.values() if len(source.closes)}
+        return {cache.panel.inconsistencies for cache in self._caches.values() if len(cache.closes)}
 
     def past(self, account: AccountSettings, want: Want) -> PanelCache:
         """One that asks no service and writes nothing."""
         if self.is_direct(account):
-            return self._source(account, want, LocalReader(self.adapters_of(account).bars, want))
-        return self._source(account, want, StoreReader(store_folder(self._config, account), want))
+            return self._new_cache(account, want, LocalReader(self.adapters_of(account).bars, want))
+        return self._new_cache(account, want, StoreReader(store_folder(self._config, account), want))
 
     def check_fields(self, account: AccountSettings, want: Want) -> None:
         """Refuse fields that only a service could give, without a request, since services have none."""
@@ -74,14 +74,14 @@ class MarketData:
         """Raises Pending until `past` has the bars from before `start` on."""
         if not self.is_direct(account):
             warm = self._calendar(want).back(start, warm_up, want.interval)
-            self._stored(account, want).require(estimation_start(warm, want.interval))
+            self._live_store_reader(account, want).require(estimation_start(warm, want.interval))
 
-    def _source(self, account: AccountSettings, want: Want, supply: BarReader) -> PanelCache:
+    def _new_cache(self, account: AccountSettings, want: Want, reader: BarReader) -> PanelCache:
         if want.fields:
             first = self.adapters[account.feed[0]]
             local_feed = None if first.remote or self.is_direct(account) else first.feed
-            supply = FieldReader(supply, want, self._fields_path(account), local_feed)
-        return PanelCache(supply, want, self._calendar(want), is_rehearsal=self._rehearsal_end is not None)
+            reader = FieldReader(reader, want, self._fields_path(account), local_feed)
+        return PanelCache(reader, want, self._calendar(want), is_rehearsal=self._rehearsal_end is not None)
 
     def _fields_path(self, account: AccountSettings) -> Path | None:
         return account.fields and self._config.folder / account.fields.expanduser()
@@ -89,7 +89,7 @@ class MarketData:
     def _calendar(self, want: Want) -> Calendar:
         return calendar_of(want.market, self._config.settings.holidays_of(want.market))
 
-    def _stored(self, account: AccountSettings, want: Want) -> LiveStoreReader:
+    def _live_store_reader(self, account: AccountSettings, want: Want) -> LiveStoreReader:
         folder, adapters = claim_store(self._config, account), self.adapters_of(account)
         if folder.name not in self._stores:
             holidays = self._config.settings.holidays_of(want.market)

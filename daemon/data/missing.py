@@ -73,11 +73,11 @@ def _without_refused_rows(dataset: Dataset, symbols: list[str], build: Build) ->
 def _only(dataset: Dataset, symbols: list[str]) -> Dataset:
     """Return the dataset with the bars, actions and securities of these symbols alone."""
 
-    def own(table: pd.DataFrame | None) -> pd.DataFrame | None:
+    def selected(table: pd.DataFrame | None) -> pd.DataFrame | None:
         return None if table is None else table.loc[table["symbol"].isin(symbols)]
 
     bars = dataset.bars.loc[dataset.bars["symbol"].isin(symbols)].astype({"symbol": "str"})
-    return replace(dataset, bars=bars, actions=own(dataset.actions), securities=own(dataset.securities))
+    return replace(dataset, bars=bars, actions=selected(dataset.actions), securities=selected(dataset.securities))
 
 
 def _before(dataset: Dataset, symbols: list[str], time: float) -> Dataset:

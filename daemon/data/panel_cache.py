@@ -31,7 +31,7 @@ class BarReader(Protocol):
     name: str  # of its feed or store, for messages
     patience: float  # after this many seconds, a missing bar is late
 
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
+    def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
         """The bars from `start` on. With `again`, None if they are what was returned last time."""
         ...
 

@@ -36,12 +36,12 @@ class PollingThreads:
             if updater.trouble or updater.last_round.began == -math.inf:
                 continue
             want, failures = updater.want, updater.side_failures
-            for kind in ("members", "news", *want.series):
-                cause = str(failures[kind]) if kind in failures else None
-                troubles[f"{kind} for {want.universe or join_names(want.symbols, 3)}"] = cause
+            for topic in ("members", "news", *want.series):
+                cause = str(failures[topic]) if topic in failures else None
+                troubles[f"{topic} for {want.universe or join_names(want.symbols, 3)}"] = cause
             for feed, error in updater.outages().items():
-                kind = f"bars from {feed}"
-                troubles[kind] = troubles.get(kind) or (error and f"{error} The next feed is asked meanwhile.")
+                topic = f"bars from {feed}"
+                troubles[topic] = troubles.get(topic) or (error and f"{error} The next feed is asked meanwhile.")
         return troubles
 
     def start(self, now: Callable[[], float], stop: threading.Event) -> None:
@@ -53,9 +53,9 @@ class PollingThreads:
                     work(updater, now, stop)
                 stop.wait(_LOOK_EVERY)
 
-        for work in [self._bars, self._news] if self.updaters[0].adapters.live_news else [self._bars]:
+        for work in [self._poll_bars, self._poll_news] if self.updaters[0].adapters.live_news else [self._poll_bars]:
             if work not in self._threads:
-                self._threads[work] = threading.Thread(target=repeat, args=(work,), name="gatherer", daemon=True)
+                self._threads[work] = threading.Thread(target=repeat, args=(work,), name="poller", daemon=True)
                 self._threads[work].start()
 
     def join(self) -> None:
@@ -65,7 +65,7 @@ class PollingThreads:
             if thread.is_alive():
                 self.store.lock.acquire()
 
-    def _bars(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
+    def _poll_bars(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
         if stop.is_set() or not updater.is_due(now()):
             return
         # A download of history may take hours, so the other collectors' new bars are fetched in between.
@@ -76,7 +76,7 @@ class PollingThreads:
         def progress(*_: object) -> bool:
             for other in others:
                 if other.is_due(now()) and other.covers(other.start):
-                    self._bars(other, now, stop)
+                    self._poll_bars(other, now, stop)
             self._busy_since = time.monotonic()
             return not stop.is_set()
 
@@ -85,7 +85,7 @@ class PollingThreads:
         self.notes.extend((note, under_way) for note in updater.collect(now, progress).notes)
         self._busy_since = None
 
-    def _news(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
+    def _poll_news(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
         try:
             if updater.collect_news(now()):
                 self._news_trouble["news"] = updater.news_trouble

@@ -19,9 +19,9 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import Calendar
 from paperdesk.market.times import DAY
 
+from .completeness import CompletenessTracker
 from .missing import with_named_symbols
 from .panel_cache import Pending
-from .patience import Patience
 from .stores import read_store
 
 _BARS_AHEAD = 20_000  # intervals, so that a rehearsal holds all of its daily bars, but only weeks of minutes
@@ -37,23 +37,23 @@ class LocalReader:
         self._feed = adapters[0].feed  # the one that answered last
         self._trouble: str | None = None
 
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        failures, may_pass, self._trouble = [], False, None
+    def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
+        failures, is_transient, self._trouble = [], False, None
         for adapter in self._adapters:
             try:
                 version = adapter.feed.version()
-                if again and version is not None and (adapter.name, version) == self._version:
+                if if_changed and version is not None and (adapter.name, version) == self._version:
                     return None
-                dataset = self._read(adapter.feed, start, int(now), once=version is not None)
+                dataset = self._read(adapter.feed, start, int(now), to_the_end=version is not None)
             except Unavailable as error:
                 failures.append(f"feeds.{adapter.name}: {error}")
-                may_pass = True
+                is_transient = True
             except Exception as error:
                 failures.append(f"feeds.{adapter.name}: {describe_exception(error)}")
             else:
                 self._version, self._feed = (adapter.name, version), adapter.feed
                 return dataset
-        if again and may_pass and self._until is None:  # the user hears of it only if a bar becomes overdue
+        if if_changed and is_transient and self._until is None:  # the user hears of it only if a bar becomes overdue
             self._trouble = " ".join(failures)
             return None
         raise InputError(" ".join(failures))
@@ -64,9 +64,9 @@ class LocalReader:
     def absences(self) -> Mapping[str, str]:
         return {}
 
-    def _read(self, feed: Feed, start: int, now: int, once: bool) -> Dataset:
+    def _read(self, feed: Feed, start: int, now: int, to_the_end: bool) -> Dataset:
         want, last = self._want, int(self._until or now)
-        end = last if once else min(now + _BARS_AHEAD * want.interval, last)
+        end = last if to_the_end else min(now + _BARS_AHEAD * want.interval, last)
         dataset = feed.fetch(want, start, end)
         if end < last and not (seconds_of(dataset.bars["time"]) > now + want.interval).any():  # a gap is not the end
             dataset = feed.fetch(want, start, last)
@@ -78,16 +78,16 @@ class LiveLocalReader(LocalReader):
 
     def __init__(self, adapters: Sequence[FeedAdapter], want: Want, calendar: Calendar) -> None:
         super().__init__(adapters, want)
-        self._waiting = Patience(calendar, want.interval, self.patience)
-        self._last: int | None = None
+        self._completeness = CompletenessTracker(calendar, want.interval, self.patience)
+        self._last_label: int | None = None
 
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        dataset = super().fetch(start, now, again and self._waiting.last_label(now) == self._last)
+    def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
+        dataset = super().fetch(start, now, if_changed and self._completeness.last_label(now) == self._last_label)
         if dataset is None:
             return None
-        self._waiting.observe(dataset, now, self._feed.is_unfinished())
-        self._last = self._waiting.last_label(now)
-        return dataset if self._last is None else bars_up_to(dataset, self._last)
+        self._completeness.observe(dataset, now, self._feed.is_unfinished())
+        self._last_label = self._completeness.last_label(now)
+        return dataset if self._last_label is None else bars_up_to(dataset, self._last_label)
 
 
 class LiveStoreReader:
@@ -112,10 +112,10 @@ class LiveStoreReader:
         if not updater.covers(start) or updater.complete_until == -math.inf:
             raise InputError(trouble) if (trouble := self.trouble()) else Pending("its history is being fetched")
 
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
+    def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
         updater, store, want = self.updater, self.updater.store, self.updater.want
         with store.lock:
-            if again and updater.complete_until == self._read_until:
+            if if_changed and updater.complete_until == self._read_until:
                 return None
             self.require(start)
             until = updater.complete_until
@@ -144,7 +144,7 @@ class StoreReader:
     def __init__(self, folder: Path, want: Want) -> None:
         self._folder, self._want, self.name = folder, want, folder.name
 
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
+    def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
         return read_store(self._folder, self._want, start)
 
     def trouble(self) -> str | None:

@@ -55,15 +55,15 @@ class Revisions:
             return bars
         records = bars.bars.copy()
         for symbol, ratio in self.rescaled.items():
-            _precede(records[0, bars.columns[symbol]], Action(ratio, 0.0))
+            _prepend_action(records[0, bars.columns[symbol]], Action(ratio, 0.0))
             records["implied"][0, bars.columns[symbol]] = True
         for symbol, action in self.missed.items():
-            _precede(records[0, bars.columns[symbol]], action)
+            _prepend_action(records[0, bars.columns[symbol]], action)
         for column in map(bars.columns.__getitem__, self.vanished):
             records["member"][:, column] = bars.clock["day"] < (bars.securities[column].delisted or math.inf)
         return replace(bars, bars=records)
 
-    def warnings(self, told: frozenset[str]) -> list[str]:
+    def warnings(self, reported: frozenset[str]) -> list[str]:
         """Return what to tell the user, who knows of the changes to the symbols in `told`."""
         messages = [
             f"The feed has divided the past prices of {symbol} by {ratio:g}, as an adjusted download does. "
@@ -74,12 +74,12 @@ class Revisions:
             f"{symbol} had a split or a dividend while the account went without its bars. That is booked now."
             for symbol in self.missed
         ]
-        if late := sorted(self.late - told):
+        if late := sorted(self.late - reported):
             messages.append(
                 f"A split or a dividend of {join_names(late)} was listed after its bar had been used, so it is not "
                 "booked. Reset the account if it held them then, and list actions before their bars."
             )
-        if others := sorted(self.changed - told - {*self.rescaled, *self.missed, *self.late}):
+        if others := sorted(self.changed - reported - {*self.rescaled, *self.missed, *self.late}):
             messages.append(
                 f"The feed has changed bars of {join_names(others)} that were used. The record keeps its own."
             )
@@ -88,14 +88,16 @@ class Revisions:
 
 def compare(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
     """Compare an account's newest recorded rows with a feed's panel, whose row `next_row` it will step next."""
-    _, own, theirs = np.intersect1d(recorded.clock["time"], offered.clock["time"][:next_row], return_indices=True)
-    old, new = recorded.bars[own], offered.bars[theirs]
+    _, recorded_rows, offered_rows = np.intersect1d(
+        recorded.clock["time"], offered.clock["time"][:next_row], return_indices=True
+    )
+    old, new = recorded.bars[recorded_rows], offered.bars[offered_rows]
     differs = (abs(old["close"] / new["close"] - 1) > _SAME_WITHIN).any(axis=0)
     columns = np.flatnonzero(differs).tolist()
     rescaled = {}
     for column in columns:
         ratio = rescaling(_on_last_scale(old[:, column]), _on_last_scale(new[:, column]))
-        ratio = _unexplained(ratio, offered.bars[next_row : next_row + 1, column])
+        ratio = _unexplained_ratio(ratio, offered.bars[next_row : next_row + 1, column])
         if ratio != 1 and recorded.bars["close"][-1, column] > 0:  # else it is among the missed actions
             rescaled[offered.symbols[column]] = ratio
     is_late = (old["close"] > 0) & _has_action(new) & ~_has_action(old)
@@ -112,14 +114,14 @@ def missed_actions(
     """
     if not (len(recorded) and next_row):
         return {}
-    own, theirs = recorded.bars[-1], offered.bars[next_row - 1]
-    differs = (theirs["close"] > 0) | (abs(theirs["mark"] / own["mark"] - 1) > _SAME_WITHIN)
+    recorded_bars, offered_bars = recorded.bars[-1], offered.bars[next_row - 1]
+    differs = (offered_bars["close"] > 0) | (abs(offered_bars["mark"] / recorded_bars["mark"] - 1) > _SAME_WITHIN)
     missed = {}
-    for column in np.flatnonzero(np.isnan(own["close"]) & (own["mark"] > 0) & differs).tolist():
+    for column in np.flatnonzero(np.isnan(recorded_bars["close"]) & (recorded_bars["mark"] > 0) & differs).tolist():
         symbol = offered.symbols[column]
         if (offered.bars["close"][next_row - 1 :, column] > 0).any():  # else it may never trade again
             rows = np.array(ledger.execute(_SINCE_LAST_CLOSES, account_id, symbol), float).reshape(-1, 4)
-            action = _difference(rows, offered.clock["time"][:next_row], offered.bars[: next_row + 1, column])
+            action = _missing_action(rows, offered.clock["time"][:next_row], offered.bars[: next_row + 1, column])
             if abs(action.split - 1) > _SAME_WITHIN or action.dividend:
                 missed[symbol] = action
     return missed
@@ -140,7 +142,7 @@ def has_new_history(before: Panel | None, offered: Panel, next_row: int) -> bool
     return bool(((offered.bars["mark"][next_row - 1] > 0) & ~(before.bars["mark"][-1] > 0)).any())
 
 
-def _difference(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> Action:
+def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> Action:
     """Return the action that brings one symbol's recorded rows of _SINCE_LAST_CLOSES in line with a feed's bars.
 
     The bars go one further than their labels, to the one that is stepped next.
@@ -148,22 +150,22 @@ def _difference(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> Actio
     traded = rows[rows[:, 1] > 0]
     if not len(traded):
         return Action(1.0, 0.0)
-    _, own, theirs = np.intersect1d(traded[:, 0], labels, return_indices=True)
+    _, recorded_rows, offered_rows = np.intersect1d(traded[:, 0], labels, return_indices=True)
     since = max(traded[-1, 0], labels[0])
     booked, listed = rows[rows[:, 0] > since], bars[labels.searchsorted(since, "right") :]
-    scale = _unexplained(rescaling(traded[own, 1], bars["close"][theirs]), listed)
+    scale = _unexplained_ratio(rescaling(traded[recorded_rows, 1], bars["close"][offered_rows]), listed)
     had, owed = _combined(booked[:, 2], booked[:, 3]), _combined(listed["split"][:-1], listed["dividend"][:-1])
     dividend = (owed.dividend * scale - had.dividend) / had.split
     return Action(owed.split * scale / had.split, dividend if dividend > _SAME_WITHIN else 0.0)
 
 
-def _precede(bar: Record, action: Action) -> None:
+def _prepend_action(bar: Record, action: Action) -> None:
     """Put an action on a bar, ahead of the bar's own."""
     bar["dividend"] = action.dividend + action.split * bar["dividend"]
     bar["split"] *= action.split
 
 
-def _unexplained(ratio: float, later: np.ndarray) -> float:
+def _unexplained_ratio(ratio: float, later: np.ndarray) -> float:
     """Return the ratio of a rescaling, or 1 if an action on one symbol's later bars explains it."""
     may_be_dividend = max(ratio, 1 / ratio) < MIN_INFERRED_SPLIT
     return 1.0 if (later["split"] != 1).any() or (may_be_dividend and later["dividend"].any()) else ratio

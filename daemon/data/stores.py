@@ -15,21 +15,23 @@ from .missing import with_named_symbols
 
 def store_folder(config: Config, account: AccountSettings) -> Path:
     """One set of news feeds has the plain name. It keeps it, or hands it on when it leaves the config."""
-    plain = _plain(config, account)
-    rivals = [_news(other) for other in config.settings.accounts.values() if _plain(config, other) == plain]
-    holder = json.loads(_claim(plain).read_bytes()) if _claim(plain).exists() else None
-    if holder not in rivals:
-        homeless = [news for news in rivals if not _marked(plain, news).exists()]
-        holder = max(homeless, key=bool, default=None)
-    return plain if _news(account) == holder else _marked(plain, _news(account))
+    base = _base_folder(config, account)
+    news_sets = [
+        _news_feeds(other) for other in config.settings.accounts.values() if _base_folder(config, other) == base
+    ]
+    owner = json.loads(_claim_path(base).read_bytes()) if _claim_path(base).exists() else None
+    if owner not in news_sets:
+        without_folder = [news for news in news_sets if not _suffixed_folder(base, news).exists()]
+        owner = max(without_folder, key=bool, default=None)
+    return base if _news_feeds(account) == owner else _suffixed_folder(base, _news_feeds(account))
 
 
 def claim_store(config: Config, account: AccountSettings) -> Path:
-    if (folder := store_folder(config, account)) == _plain(config, account):
-        claim = json.dumps(_news(account)).encode()
-        if not _claim(folder).exists() or _claim(folder).read_bytes() != claim:
+    if (folder := store_folder(config, account)) == _base_folder(config, account):
+        claim = json.dumps(_news_feeds(account)).encode()
+        if not _claim_path(folder).exists() or _claim_path(folder).read_bytes() != claim:
             folder.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(_claim(folder), claim)
+            write_atomically(_claim_path(folder), claim)
     return folder
 
 
@@ -43,17 +45,17 @@ def read_store(folder: Path, want: Want, start: int) -> Dataset:
     return with_named_symbols(dataset, want)
 
 
-def _news(account: AccountSettings) -> list[str]:
+def _news_feeds(account: AccountSettings) -> list[str]:
     return sorted(set(account.news))
 
 
-def _plain(config: Config, account: AccountSettings) -> Path:
+def _base_folder(config: Config, account: AccountSettings) -> Path:
     return config.state_dir / "data" / f"{quote(account.feed[0], safe='')}-{account.market}-{account.interval}"
 
 
-def _marked(plain: Path, news: list[str]) -> Path:
-    return plain.with_name(f"{plain.name}+{'+'.join(quote(name, safe='') for name in news)}")
+def _suffixed_folder(base: Path, news: list[str]) -> Path:
+    return base.with_name(f"{base.name}+{'+'.join(quote(name, safe='') for name in news)}")
 
 
-def _claim(plain: Path) -> Path:
-    return plain.with_name(f"{plain.name}.json")
+def _claim_path(base: Path) -> Path:
+    return base.with_name(f"{base.name}.json")

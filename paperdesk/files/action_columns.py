@@ -33,18 +33,18 @@ _FIXES = {
 _MIN_REPEATS = 10
 
 
-def without_sample_labels(cells: RawTable) -> RawTable:
+def without_sample_labels(table: RawTable) -> RawTable:
     """Return the cells less a `split` column that has a word in every row, such as train or test."""
-    if "split" not in cells.frame or is_blank(column := cells.column("split")).any():
-        return cells
-    return replace(cells, frame=cells.frame.drop(columns="split")) if as_text(column).str.isalpha().all() else cells
+    if "split" not in table.frame or is_blank(column := table.column("split")).any():
+        return table
+    return replace(table, frame=table.frame.drop(columns="split")) if as_text(column).str.isalpha().all() else table
 
 
-def unread_actions(cells: RawTable) -> dict[str, Assumed]:
+def unread_actions(table: RawTable) -> dict[str, Assumed]:
     """Return a note if a price file has a column that seems to hold actions, and is not read."""
-    headings = [heading for name in ACTION_COLUMNS for heading in _unread_headings(cells, name)]
-    if not cells.frame.columns.isin([*ACTION_COLUMNS, "adj_close", "adj_factor", "pre_close"]).any():
-        headings += [heading for heading in cells.header if _LIKE_AN_ADJUSTMENT.match(plain_heading(heading))]
+    headings = [heading for name in ACTION_COLUMNS for heading in _unread_headings(table, name)]
+    if not table.frame.columns.isin([*ACTION_COLUMNS, "adj_close", "adj_factor", "pre_close"]).any():
+        headings += [heading for heading in table.header if _LIKE_AN_ADJUSTMENT.match(plain_heading(heading))]
     if not headings:
         return {}
     return {
@@ -55,31 +55,31 @@ def unread_actions(cells: RawTable) -> dict[str, Assumed]:
     }
 
 
-def refuse_unread_actions(cells: RawTable) -> None:
+def refuse_unread_actions(table: RawTable) -> None:
     """Refuse an `actions` table with amounts under a heading that does not give their unit, or with two dates."""
     for name, fix in _FIXES.items():
-        for heading in _unread_headings(cells, name, _BARE_HEADINGS[name]):
-            raise InputError(f"{cells.path}: the column {heading!r} seems to list {fix}")
-    headings = list(map(plain_heading, cells.header))
+        for heading in _unread_headings(table, name, _BARE_HEADINGS[name]):
+            raise InputError(f"{table.path}: the column {heading!r} seems to list {fix}")
+    headings = list(map(plain_heading, table.header))
     if "date" in headings and any(map(_EX_DATE.fullmatch, headings)):
-        raise InputError(f"{cells.path} has a column for the ex-date beside the one headed 'date'. Remove the latter.")
+        raise InputError(f"{table.path} has a column for the ex-date beside the one headed 'date'. Remove the latter.")
 
 
-def _unread_headings(cells: RawTable, name: str, also: Collection[str] = ()) -> list[str]:
-    if name in cells.frame:
+def _unread_headings(table: RawTable, name: str, also: Collection[str] = ()) -> list[str]:
+    if name in table.frame:
         return []
-    plain = {heading: plain_heading(heading) for heading in cells.header}
+    plain = {heading: plain_heading(heading) for heading in table.header}
     return [heading for heading, words in plain.items() if _LIKE_AN_ACTION[name].match(words) or words in also]
 
 
-def actions_in(cells: RawTable, bars: pd.DataFrame, daily: bool, market: Market) -> pd.DataFrame | None:
+def actions_in(table: RawTable, bars: pd.DataFrame, daily: bool, market: Market) -> pd.DataFrame | None:
     """Return the rows that have an action as an `actions` table, or None if none has."""
     if not (names := [name for name in ACTION_COLUMNS if name in bars]):
         return None
     for name in names:
-        unread = cells.column(name).loc[np.isnan(bars[name].to_numpy())]
+        unread = table.column(name).loc[np.isnan(bars[name].to_numpy())]
         if len(unread := unread.loc[~is_blank(unread)]):
-            raise InputError(f"{cells.quote(name, unread.index[0])} {FIXES['number']}")
+            raise InputError(f"{table.quote(name, unread.index[0])} {FIXES['number']}")
     values = bars.reindex(columns=ACTION_COLUMNS).fillna(0).replace({"split": {0: 1}})
     rows = ((values["dividend"] != 0) | (values["split"] != 1)).to_numpy()
     if not rows.any():
@@ -87,7 +87,7 @@ def actions_in(cells: RawTable, bars: pd.DataFrame, daily: bool, market: Market)
     paid = values["dividend"].to_numpy()
     if daily and ((paid[1:] == paid[:-1]) & (paid[1:] > 0)).sum() >= max(_MIN_REPEATS, len(paid) / 2):
         raise InputError(
-            f"{cells.path} repeats its dividends from day to day, so each would be paid many times. "
+            f"{table.path} repeats its dividends from day to day, so each would be paid many times. "
             "Give a dividend on its ex-date alone, or rename the column."
         )
     times = bars.loc[rows, "time"]
@@ -100,15 +100,15 @@ def actions_in(cells: RawTable, bars: pd.DataFrame, daily: bool, market: Market)
 
 def combined_actions(tables: Sequence[pd.DataFrame | None], adjusted: Collection[str]) -> pd.DataFrame | None:
     """Return each action once, from the first table that has it, and none of a symbol whose prices hold them."""
-    if not (given := [table for table in tables if table is not None]):
+    if not (present := [table for table in tables if table is not None]):
         return None
-    actions = given[0]
-    if len(given) > 1:
-        actions = pd.concat(given, keys=range(len(given)), names=["table", None]).reset_index("table")
+    actions = present[0]
+    if len(present) > 1:
+        actions = pd.concat(present, keys=range(len(present)), names=["table", None]).reset_index("table")
         actions = actions.reset_index(drop=True)
-        for name, nothing in (("dividend", [0]), ("split", [0, 1])):
+        for name, no_action in (("dividend", [0]), ("split", [0, 1])):
             if name in actions:
-                sources = actions["table"].where(actions[name].notna() & ~actions[name].isin(nothing))
+                sources = actions["table"].where(actions[name].notna() & ~actions[name].isin(no_action))
                 first = sources.groupby([actions["symbol"], actions["date"]]).transform("min")
                 actions[name] = actions[name].where(sources == first)
         actions = actions.drop(columns="table").loc[actions.filter(ACTION_COLUMNS).notna().any(axis=1)]

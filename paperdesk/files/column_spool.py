@@ -36,7 +36,7 @@ class ColumnSpool:
 
     def _rows(self, keys: dict[str, np.ndarray], start: int, count: int) -> pa.Table:
         columns = {name: values[start : start + count] for name, values in keys.items()}
-        for name, (offset, kind) in self._columns.items():
-            self._scratch.seek(offset + start * kind.itemsize)
-            columns[name] = np.frombuffer(self._scratch.read(count * kind.itemsize), kind)
+        for name, (offset, dtype) in self._columns.items():
+            self._scratch.seek(offset + start * dtype.itemsize)
+            columns[name] = np.frombuffer(self._scratch.read(count * dtype.itemsize), dtype)
         return pa.Table.from_pandas(pd.DataFrame(columns, copy=False), preserve_index=False)

@@ -26,7 +26,7 @@ def as_days(bars: pd.DataFrame, market: Market) -> pd.DataFrame:
     return merge_bars(bars.assign(time=local.dt.normalize()), ["symbol", "time"])
 
 
-def disagree(one: pd.Series, other: pd.Series) -> str:
+def describe_disagreement(one: pd.Series, other: pd.Series) -> str:
     """An example, if two series of closes differ at many of the times that they share: more than revisions would."""
     both = pd.concat([closes.loc[~closes.index.duplicated("last")] for closes in (one, other)], axis=1, join="inner")
     both = both.dropna()

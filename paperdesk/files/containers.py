@@ -15,7 +15,7 @@ import pyarrow as pa
 from ..errors import InputError, join_names
 from . import limits
 from .columns import count_known
-from .infer.csv_dialect import HEADER_WITHIN
+from .infer.csv_dialect import MAX_HEADER_LINE
 from .limits import require_within
 from .suffixes import COMPRESSED_SUFFIXES, PLAIN_SUFFIXES, SPREADSHEET_SUFFIXES, stem_of
 
@@ -120,9 +120,9 @@ def _sheet_as_csv(path: Path, wanted: Collection[str]) -> bytes:
             sheets = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in loaded}
     except CalamineError as error:
         raise ValueError(error) from None
-    known = {name: _most_known(rows, wanted) for name, rows in sheets.items() if rows}
-    most = max(known.values(), default=0)
-    tables = [name for name, count in known.items() if count == most or count >= 4]
+    known_counts = {name: _count_known_columns(rows, wanted) for name, rows in sheets.items() if rows}
+    best_count = max(known_counts.values(), default=0)
+    tables = [name for name, count in known_counts.items() if count == best_count or count >= 4]
     if len(tables) > 1:
         raise InputError(
             f"{path} has a table in several sheets ({join_names(tables, 4)}). Save each as a file of its own."
@@ -132,8 +132,8 @@ def _sheet_as_csv(path: Path, wanted: Collection[str]) -> bytes:
     return text.getvalue().encode()
 
 
-def _most_known(rows: Sequence[Iterable[object]], wanted: Collection[str]) -> int:
-    return max(count_known([str(cell) for cell in row], wanted) for row in rows[:HEADER_WITHIN])
+def _count_known_columns(rows: Sequence[Iterable[object]], wanted: Collection[str]) -> int:
+    return max(count_known([str(cell) for cell in row], wanted) for row in rows[:MAX_HEADER_LINE])
 
 
 def _cell_text(cell: object) -> str:

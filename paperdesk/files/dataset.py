@@ -87,10 +87,11 @@ class Dataset:
     def guesses(self) -> tuple[str, ...]:
         """In words. A dataset's own `bars` follow the defaults by its layout, so those are no guess."""
         phrases = (
-            _GUESSES[hint].format(each.value)
-            for file, own in self.assumed.items()
-            for hint, each in own.items()
-            if isinstance(each, Guessed) and (stem_of(Path(file)).lower(), each.because) != ("bars", "the default")
+            _GUESSES[hint].format(assumption.value)
+            for file, assumptions in self.assumed.items()
+            for hint, assumption in assumptions.items()
+            if isinstance(assumption, Guessed)
+            and (stem_of(Path(file)).lower(), assumption.because) != ("bars", "the default")
         )
         return tuple(dict.fromkeys(phrases))
 
@@ -184,16 +185,16 @@ def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
 
 def read_side_table(path: Path, name: str, market: Market, extras: Sequence[str] = ()) -> pd.DataFrame:
     """Return a table's known columns with their types, and its `extras` as text."""
-    cells = open_table(path, SCHEMAS[name], fields=extras)
-    table = typed_table(cells, SCHEMAS[name], market)
-    table = table.assign(**{extra: as_text(cells.column(label)) for extra, label in cells.fields.items()})
+    table = open_table(path, SCHEMAS[name], fields=extras)
+    frame = typed_table(table, SCHEMAS[name], market)
+    frame = frame.assign(**{extra: as_text(table.column(label)) for extra, label in table.fields.items()})
     if name in ACTION_TABLES:
-        refuse_unread_actions(cells)
-    if name in ACTION_TABLES and "dividend" not in table and "split" not in table:
+        refuse_unread_actions(table)
+    if name in ACTION_TABLES and "dividend" not in frame and "split" not in frame:
         raise InputError(f"{path} has no column for dividend or split. Add or rename one.")
-    for column in table.columns.intersection(["symbol", "merged_into"]):
-        table[column] = table[column].map(lambda symbol: canonical_symbol(symbol, market)).astype("str")
-    return table
+    for column in frame.columns.intersection(["symbol", "merged_into"]):
+        frame[column] = frame[column].map(lambda symbol: canonical_symbol(symbol, market)).astype("str")
+    return frame
 
 
 def _read_members(dataset: Path, path: Path | None, universe: str, market: Market) -> pd.DataFrame:

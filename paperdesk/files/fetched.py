@@ -77,8 +77,11 @@ def part_paths(folder: Path, symbols: Iterable[str], since: int | None = None) -
     paths = []
     for symbol in symbols:
         first = part_path(folder, symbol, month).name
-        own = names[first.partition("@")[0]]
-        paths += [folder / PARTS / name for name in own[max(bisect_left(own, first) - 1, 0) if since else 0 :]]
+        symbol_parts = names[first.partition("@")[0]]
+        paths += [
+            folder / PARTS / name
+            for name in symbol_parts[max(bisect_left(symbol_parts, first) - 1, 0) if since else 0 :]
+        ]
     return paths
 
 

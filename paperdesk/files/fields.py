@@ -31,23 +31,23 @@ class FieldsTable(NamedTuple):
 
 def read_fields_table(path: Path, market: Market, names: Sequence[str]) -> FieldsTable:
     """Read the named fields of a table, with `known_at` in UTC."""
-    cells = open_table(path, FIELDS, fields=names)
-    rows = typed_table(cells, FIELDS, market)
+    table = open_table(path, FIELDS, fields=names)
+    rows = typed_table(table, FIELDS, market)
     rows["symbol"] = rows["symbol"].map(cache(lambda symbol: canonical_symbol(symbol, market)))
-    rows["known_at"] = _latest_reading(cells, market)
-    values = read_field_values(cells, decimal_mark(cells, cells.fields.values()), names, max_unreadable=0)
-    return FieldsTable(pd.concat([rows, values], axis=1), cells.extra_headings)
+    rows["known_at"] = _latest_known_at(table, market)
+    values = read_field_values(table, decimal_mark(table, table.fields.values()), names, max_unreadable=0)
+    return FieldsTable(pd.concat([rows, values], axis=1), table.extra_headings)
 
 
-def read_field_values(cells: RawTable, mark: str, names: Sequence[str], max_unreadable: float) -> pd.DataFrame:
+def read_field_values(table: RawTable, mark: str, names: Sequence[str], max_unreadable: float) -> pd.DataFrame:
     """Return the cells' fields as numbers. `max_unreadable` is the share of a column's values that may be no number.
 
     A column with more is refused if it was named, and left out if all were asked for.
     """
-    require_within(cells.path, len(cells.fields), MAX_FIELDS, "extra columns", "Remove those that you do not need.")
+    require_within(table.path, len(table.fields), MAX_FIELDS, "extra columns", "Remove those that you do not need.")
     values = {}
-    for name, label in cells.fields.items():
-        column = cells.column(label)
+    for name, label in table.fields.items():
+        column = table.column(label)
         numbers = read_numbers(column, mark, abbreviated=True)
         if np.isnan(numbers).all():
             numbers = read_flags(column)
@@ -57,21 +57,21 @@ def read_field_values(cells: RawTable, mark: str, names: Sequence[str], max_unre
         if len(unreadable) <= max_unreadable * filled:
             values[name] = numbers
         elif names != ALL_FIELDS or 2 * len(unreadable) <= filled:
-            raise InputError(f"{cells.quote(label, unreadable[0])} {FIXES['number']}")
-    return pd.DataFrame(values, index=cells.frame.index, copy=False)
+            raise InputError(f"{table.quote(label, unreadable[0])} {FIXES['number']}")
+    return pd.DataFrame(values, index=table.frame.index, copy=False)
 
 
-def _latest_reading(cells: RawTable, market: Market) -> np.ndarray:
+def _latest_known_at(table: RawTable, market: Market) -> np.ndarray:
     """Return `known_at` in UTC, at the latest moment that it can mean, so that no value is seen early.
 
     A date means the end of that day. A time that is written without a zone may be in UTC or on the exchange's clock.
     """
-    moments = read_datetimes(cells, "known_at")
-    has_zone = ~np.isnat(moments.offsets)
-    is_date = ~has_zone & (moments.written == moments.dates)
-    written = pd.DatetimeIndex(moments.written + is_date * np.timedelta64(1, "D"))
+    datetimes = read_datetimes(table, "known_at")
+    has_zone = ~np.isnat(datetimes.offsets)
+    is_date = ~has_zone & (datetimes.written == datetimes.dates)
+    written = pd.DatetimeIndex(datetimes.written + is_date * np.timedelta64(1, "D"))
     zoned = written.tz_localize(VENUES[market].zone, ambiguous=False, nonexistent="shift_forward")
     on_exchange_clock = zoned.tz_convert(None).to_numpy("M8[s]")
-    is_utc = has_zone | pa.types.is_timestamp(arrow_of(cells.column("known_at")).type)
-    timed = np.where(is_utc, moments.utc, np.maximum(moments.utc, on_exchange_clock))
-    return np.where(is_date, on_exchange_clock, timed)[moments.codes]
+    is_utc = has_zone | pa.types.is_timestamp(arrow_of(table.column("known_at")).type)
+    timed = np.where(is_utc, datetimes.utc, np.maximum(datetimes.utc, on_exchange_clock))
+    return np.where(is_date, on_exchange_clock, timed)[datetimes.codes]

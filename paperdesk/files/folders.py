@@ -13,7 +13,7 @@ from ..market.bars import interval_of, seconds_of
 from ..market.symbols import symbols_in_names
 from ..market.times import DAY, interval_name
 from ..market.venues import Market
-from .combining import as_days, disagree
+from .combining import as_days, describe_disagreement
 from .infer.hints import Assumed, Hints
 from .limits import MAX_SYMBOLS, require_within
 from .prices import PriceFile, read_prices
@@ -28,18 +28,18 @@ class BarSpacing(NamedTuple):
 
     name: str
     usual: int
-    least: int  # zero where there are too few to tell
+    shortest: int  # zero where there are too few to tell
 
     @classmethod
     def of(cls, file: PriceFile) -> Self:
         if file.daily:
             return cls(file.path.name, DAY, DAY)
         labels = np.unique(seconds_of(file.times))
-        least = int(np.diff(labels).min()) if len(labels) >= _ENOUGH_TIMES else 0
-        return cls(file.path.name, min(interval_of(labels), DAY // 2), least)
+        shortest = int(np.diff(labels).min()) if len(labels) >= _ENOUGH_TIMES else 0
+        return cls(file.path.name, min(interval_of(labels), DAY // 2), shortest)
 
 
-def each_price_file(
+def iter_price_files(
     paths: Sequence[Path], market: Market, wanted: set[str] | None, hints: Hints | None, fields: Sequence[str]
 ) -> Iterator[PriceFile]:
     require_within(paths[0].parent, len(paths), MAX_SYMBOLS, "price files")
@@ -58,29 +58,32 @@ def read_price_files(
     hints: Hints | None,
     fields: Sequence[str],
 ) -> list[PriceFile]:
-    files = [file for file in each_price_file(paths, market, wanted, hints, fields) if file.symbols]
+    files = [file for file in iter_price_files(paths, market, wanted, hints, fields) if file.symbols]
     if not files:
         raise InputError(f"{place} has a header but no bars. Save or download it again, with its rows.")
     if len(files) == 1:
         return files
     daily = common_interval(place, [BarSpacing.of(file) for file in files if len(file.bars)]) == DAY
     files = [file if file.daily == daily else _in_days(file, market) for file in files]
-    sources = defaultdict(list)
+    files_by_symbol = defaultdict(list)
     for file in files:
         for symbol in file.symbols:
-            sources[symbol].append(file)
-    for symbol, own in sources.items():
-        if len(own) > 1 and (wanted is None or symbol in wanted):
-            _require_one_history(symbol, own)
+            files_by_symbol[symbol].append(file)
+    for symbol, symbol_files in files_by_symbol.items():
+        if len(symbol_files) > 1 and (wanted is None or symbol in wanted):
+            _require_one_history(symbol, symbol_files)
     return files
 
 
-def common_interval(place: object, paces: Sequence[BarSpacing]) -> int:
+def common_interval(place: object, spacings: Sequence[BarSpacing]) -> int:
     """A day if most of the files are daily, and the others are then merged into days."""
-    if not paces or 2 * sum(pace.usual == DAY for pace in paces) > len(paces):
+    if not spacings or 2 * sum(spacing.usual == DAY for spacing in spacings) > len(spacings):
         return DAY
-    finest, coarsest = min(paces, key=lambda pace: pace.usual), max(paces, key=lambda pace: pace.least)
-    if coarsest.least > finest.usual:
+    finest, coarsest = (
+        min(spacings, key=lambda spacing: spacing.usual),
+        max(spacings, key=lambda spacing: spacing.shortest),
+    )
+    if coarsest.shortest > finest.usual:
         kind = "daily" if coarsest.usual == DAY else interval_name(coarsest.usual)
         raise InputError(
             f"{place} mixes {kind} bars ({coarsest.name}) with shorter ones ({finest.name}). "
@@ -100,11 +103,11 @@ def _in_days(file: PriceFile, market: Market) -> PriceFile:
 def _require_one_history(symbol: str, files: list[PriceFile]) -> None:
     """Raw and adjusted prices, taken in turn, would jump at every seam."""
     closes = {file.path: file.bars.loc[file.bars["symbol"] == symbol].set_index("time")["close"] for file in files}
-    reach = None  # of the files that begin earlier, the one that ends last
+    latest = None  # of the files that begin earlier, the one that ends last
     for path in sorted((path for path in closes if len(closes[path])), key=lambda path: closes[path].index.min()):
-        if reach and (example := disagree(closes[reach], closes[path])):
+        if latest and (example := describe_disagreement(closes[latest], closes[path])):
             raise InputError(
-                f"{reach} and {path.name} both have {symbol}, but {example}. One may be adjusted. Remove one of them."
+                f"{latest} and {path.name} both have {symbol}, but {example}. One may be adjusted. Remove one of them."
             )
-        if not reach or closes[path].index.max() > closes[reach].index.max():
-            reach = path
+        if not latest or closes[path].index.max() > closes[latest].index.max():
+            latest = path

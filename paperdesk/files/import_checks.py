@@ -24,27 +24,30 @@ class Findings(NamedTuple):
 
 def check_imported(folder: Path, market: Market) -> Findings:
     """Return what the checks find in a dataset that `data import` wrote."""
-    heading, paths = read_metadata(folder / BARS_FILE), find_files(folder, news=False)[1]
-    assert heading
+    metadata, paths = read_metadata(folder / BARS_FILE), find_files(folder, news=False)[1]
+    assert metadata
     actions, securities = (
         read_side_table(paths[name], name, market) if name in paths else None for name in ("actions", "securities")
     )
-    actions, found = combined_actions([actions], heading.adjusted), Findings([], [])
+    actions, findings = combined_actions([actions], metadata.adjusted), Findings([], [])
     for bars in stored_bars(folder / BARS_FILE):
         times = bars["time"].dt.tz_localize(None).astype("M8[s]")
         _check(
-            Dataset(bars.assign(time=times), actions=actions, securities=securities), market, heading.interval, found
+            Dataset(bars.assign(time=times), actions=actions, securities=securities),
+            market,
+            metadata.interval,
+            findings,
         )
-    return Findings(*(list(dict.fromkeys(lines)) for lines in found))
+    return Findings(*(list(dict.fromkeys(lines)) for lines in findings))
 
 
-def _check(dataset: Dataset, market: Market, interval: int, found: Findings) -> None:
+def _check(dataset: Dataset, market: Market, interval: int, findings: Findings) -> None:
     """Add a dataset's findings to `found`, going on without the symbols that are refused."""
-    while len(dataset.bars) and len(found.refusals) < _MAX_REFUSALS:
+    while len(dataset.bars) and len(findings.refusals) < _MAX_REFUSALS:
         try:
-            found.inconsistencies.extend(build_panel(dataset, market, interval=interval).inconsistencies)
+            findings.inconsistencies.extend(build_panel(dataset, market, interval=interval).inconsistencies)
         except InputError as error:
-            found.refusals.append(str(error))
+            findings.refusals.append(str(error))
             symbols = error.symbols if isinstance(error, SymbolError) else ()
             is_refused = dataset.bars["symbol"].isin([ticker_of(symbol) for symbol in symbols]).to_numpy()
             if is_refused.any():

@@ -56,13 +56,13 @@ def stored_bars(path: Path) -> Iterator[pd.DataFrame]:
 class BarWriter:
     """Writes beside the file. Only `commit` takes its place."""
 
-    def __init__(self, path: Path, heading: DatasetMetadata, columns: Sequence[str]) -> None:
+    def __init__(self, path: Path, metadata: DatasetMetadata, columns: Sequence[str]) -> None:
         self._path, self._partial, self._columns = path, path.with_name(f".{path.name}.partial"), columns
-        label = ("date", pa.timestamp("s")) if heading.interval == DAY else ("time", pa.timestamp("s", "UTC"))
+        label = ("date", pa.timestamp("s")) if metadata.interval == DAY else ("time", pa.timestamp("s", "UTC"))
         fields = [("symbol", pa.string()), label, *((name, pa.float64()) for name in columns)]
-        self._schema = pa.schema(fields, {_KEY: heading.model_dump_json()})
+        self._schema = pa.schema(fields, {_KEY: metadata.model_dump_json()})
         self._writer = pq.ParquetWriter(self._partial, self._schema, compression="zstd")
-        self._waiting: list[pa.Table] = []
+        self._buffered: list[pa.Table] = []
 
     def __enter__(self) -> Self:
         return self
@@ -74,8 +74,8 @@ class BarWriter:
     def add(self, symbol: str, bars: pd.DataFrame) -> None:
         values = np.ascontiguousarray(bars.reindex(columns=self._columns).to_numpy().T)
         arrays = [pa.repeat(symbol, len(bars)), bars.index.to_numpy(), *values]
-        self._waiting.append(pa.table(arrays, schema=self._schema))
-        if sum(map(len, self._waiting)) >= _GROUP_ROWS:
+        self._buffered.append(pa.table(arrays, schema=self._schema))
+        if sum(map(len, self._buffered)) >= _GROUP_ROWS:
             self._flush()
 
     def commit(self) -> None:
@@ -86,6 +86,6 @@ class BarWriter:
         self._partial.replace(self._path)
 
     def _flush(self) -> None:
-        if self._waiting:
-            self._writer.write_table(pa.concat_tables(self._waiting))
-        self._waiting = []
+        if self._buffered:
+            self._writer.write_table(pa.concat_tables(self._buffered))
+        self._buffered = []

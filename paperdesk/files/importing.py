@@ -16,12 +16,12 @@ from ..market.times import DAY, interval_name
 from ..market.venues import Market
 from .action_columns import combined_actions
 from .columns import plain_heading
-from .combining import as_days, disagree, on_the_same_scale
+from .combining import as_days, describe_disagreement, on_the_same_scale
 from .dataset import ACTION_TABLES, find_files, read_side_table
 from .fetched import VALUES, read_index
 from .field_names import ALL_FIELDS, MAX_FIELDS
 from .fields import FIELDS, read_fields_table
-from .folders import MERGED, BarSpacing, common_interval, each_price_file
+from .folders import MERGED, BarSpacing, common_interval, iter_price_files
 from .imported import BARS_FILE, BarWriter, DatasetMetadata, read_metadata, stored_bars
 from .infer.hints import Assumed, Hints
 from .limits import MAX_SYMBOLS, require_within
@@ -44,7 +44,7 @@ _KEYS = {
 
 
 class _Origin(NamedTuple):
-    pace: BarSpacing | None  # of a file; the dataset's own bars have none
+    spacing: BarSpacing | None  # of a file; the dataset's own bars have none
     adjusted: frozenset[str]
 
 
@@ -79,8 +79,8 @@ def import_files(
     sources: Sequence[Path], out: Path, market: Market, hints: Hints, replaces: bool, progress: Progress
 ) -> dict[str, Any]:
     """Returns a summary. With `replaces`, a bar that differs takes the place of the dataset's."""
-    if index_at := next((source for source in sources if read_index(source)), None):
-        raise InputError(f"{index_at} is a dataset that a feed fills. Use it with --data as it is.")
+    if fetched := next((source for source in sources if read_index(source)), None):
+        raise InputError(f"{fetched} is a dataset that a feed fills. Use it with --data as it is.")
     found = [find_files(source, news=True) for source in sources]
     is_new = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
@@ -102,61 +102,61 @@ class _Import:
     def __init__(self, out: Path, market: Market, replaces: bool, spool: _BarSpool) -> None:
         self._out, self._replaces, self._spool = out, replaces, spool
         self._market: Market = market
-        self._heading = _heading_of(out, market)
-        self._paces: list[BarSpacing] = []
+        self._metadata = _read_import_metadata(out, market)
+        self._spacings: list[BarSpacing] = []
         self._assumed: dict[str, Mapping[str, Assumed]] = {}
         self._skipped: list[str] = []
-        self._adjusted = set(self._heading.adjusted if self._heading else ())
-        self._own_tables: dict[str, list[tuple[Path, pd.DataFrame]]] = defaultdict(list)  # that price files hold
+        self._adjusted = set(self._metadata.adjusted if self._metadata else ())
+        self._embedded_tables: dict[str, list[tuple[Path, pd.DataFrame]]] = defaultdict(list)  # that price files hold
         self._spellings: dict[str, str] = {}  # the first heading of each extra column, by its plain form
         self._left_out: dict[str, None] = {}  # the headings of extra columns that hold no numbers
         self._counts = Counter[str]()
         self._replaced: list[pd.DataFrame] = []
 
     def read(self, paths: Sequence[Path], hints: Hints, progress: Progress) -> None:
-        own = _Origin(None, frozenset(self._adjusted))
-        for bars in stored_bars(self._out / BARS_FILE) if self._heading else ():
-            self._spool.add(self._respelled(bars), own)
-        for done, file in enumerate(each_price_file(paths, self._market, None, hints, ALL_FIELDS), 1):
+        stored_origin = _Origin(None, frozenset(self._adjusted))
+        for bars in stored_bars(self._out / BARS_FILE) if self._metadata else ():
+            self._spool.add(self._with_first_spellings(bars), stored_origin)
+        for done, file in enumerate(iter_price_files(paths, self._market, None, hints, ALL_FIELDS), 1):
             self._skipped += file.skipped
             if file.symbols:
-                self._paces.append(BarSpacing.of(file))
-                self._spool.add(self._respelled(file.bars), _Origin(self._paces[-1], file.adjusted))
+                self._spacings.append(BarSpacing.of(file))
+                self._spool.add(self._with_first_spellings(file.bars), _Origin(self._spacings[-1], file.adjusted))
                 self._left_out |= dict.fromkeys(name for name in file.extra_headings if name not in file.bars)
                 self._assumed[file.path.name] = file.assumed
                 self._adjusted.difference_update(file.symbols if self._replaces else ())
                 self._adjusted |= file.adjusted
             if file.actions is not None:
-                self._own_tables["actions"].append((file.path, file.actions))
+                self._embedded_tables["actions"].append((file.path, file.actions))
             if is_qlib(file.path) and (members := read_qlib_members(file.path, self._market)) is not None:
-                self._own_tables["members"].append((file.path, members))
+                self._embedded_tables["members"].append((file.path, members))
             progress(done, len(paths), file.path.name)
-        if not self._paces:
+        if not self._spacings:
             raise InputError(f"{paths[0]} has a header but no bars. Save or download it again, with its rows.")
 
     def write(self, table_paths: Sequence[tuple[str, Path]], progress: Progress) -> dict[str, Any]:
         symbols, interval = self._spool.symbols, self._interval()
         require_within(self._out, len(symbols), MAX_SYMBOLS, "symbols")
-        tables = self._grown_tables(table_paths, set(symbols))
-        heading = DatasetMetadata(market=self._market, interval=interval, adjusted=tuple(sorted(self._adjusted)))
+        tables = self._extended_tables(table_paths, set(symbols))
+        metadata = DatasetMetadata(market=self._market, interval=interval, adjusted=tuple(sorted(self._adjusted)))
         extras = sorted(self._spool.columns.difference(VALUES))
         require_within(self._out, len(extras), MAX_FIELDS, "extra columns", "Remove those that you do not need.")
         columns = [name for name in (*VALUES, *extras) if name in self._spool.columns]
-        with BarWriter(self._out / BARS_FILE, heading, columns) as writer:
+        with BarWriter(self._out / BARS_FILE, metadata, columns) as writer:
             for done, symbol in enumerate(symbols, 1):
                 writer.add(symbol, self._history(symbol, interval))
-                progress(len(self._paces), len(self._paces), f"writing {done:,} of {len(symbols):,} symbols")
+                progress(len(self._spacings), len(self._spacings), f"writing {done:,} of {len(symbols):,} symbols")
             if self._replaced:
                 earlier = [pd.read_parquet(self._out / REPLACED)] if (self._out / REPLACED).exists() else []
                 write_table(self._out / REPLACED, pd.concat([*earlier, *self._replaced]).drop_duplicates())
-            if self._counts["added"] or self._counts["completed"] or self._replaced or heading != self._heading:
+            if self._counts["added"] or self._counts["completed"] or self._replaced or metadata != self._metadata:
                 writer.commit()
         for name, table in tables.items():
             write_table(self._out / f"{name}.parquet", table)
         return {
             "out": str(self._out),
             "interval": interval_name(interval),
-            "files": len(self._paces),
+            "files": len(self._spacings),
             **{name: self._counts[name] for name in ("rows", "added", "differing", "replaced")},
             "symbols": symbols,
             "tables": list(tables),
@@ -166,52 +166,52 @@ class _Import:
             "defects": self._skipped,
         }
 
-    def _respelled(self, bars: pd.DataFrame) -> pd.DataFrame:
+    def _with_first_spellings(self, bars: pd.DataFrame) -> pd.DataFrame:
         """Return the bars with each extra column under the spelling that it first had, so that `PE` joins `pe`."""
         names = {name: self._spellings.setdefault(plain_heading(name), name) for name in bars.columns}
         uses = Counter(names.values())
         return bars.rename(columns={name: first for name, first in names.items() if uses[first] == 1})
 
     def _interval(self) -> int:
-        interval = common_interval("The import", self._paces)
-        for pace in self._paces:
-            if interval == DAY != pace.usual:
-                self._assumed[pace.name] = {**self._assumed[pace.name], "bars": MERGED}
-        if not self._heading:
+        interval = common_interval("The import", self._spacings)
+        for spacing in self._spacings:
+            if interval == DAY != spacing.usual:
+                self._assumed[spacing.name] = {**self._assumed[spacing.name], "bars": MERGED}
+        if not self._metadata:
             return interval
-        own, least = self._heading.interval, max(pace.least for pace in self._paces)
-        if interval < own or least > own:
+        stored, shortest = self._metadata.interval, max(spacing.shortest for spacing in self._spacings)
+        if interval < stored or shortest > stored:
             raise InputError(
-                f"{self._out} holds {interval_name(own)} bars, not {interval_name(interval)} ones. Name another folder."
+                f"{self._out} holds {interval_name(stored)} bars, not {interval_name(interval)} ones. Name another folder."
             )
-        return own
+        return stored
 
     def _history(self, symbol: str, interval: int) -> pd.DataFrame:
         """The dataset's own bars come first, and then each file's."""
         parts: list[pd.DataFrame] = []
-        kinds = set[bool]()  # whether they are adjusted
-        for (pace, adjusted), bars in self._spool.pieces(symbol):
-            bars = self._tidied(symbol, bars, pace, interval) if pace else bars
-            if pace and any(bars.index.isin(part.index).any() for part in parts if _meet(part, bars)):
-                parts = [self._joined(symbol, pd.concat(parts).sort_index(), bars, pace.name)]
-            elif pace and kinds and (symbol in adjusted) not in kinds and not self._replaces:
+        adjusted_flags = set[bool]()  # whether they are adjusted
+        for (spacing, adjusted), bars in self._spool.pieces(symbol):
+            bars = self._normalized(symbol, bars, spacing, interval) if spacing else bars
+            if spacing and any(bars.index.isin(part.index).any() for part in parts if _overlap(part, bars)):
+                parts = [self._joined(symbol, pd.concat(parts).sort_index(), bars, spacing.name)]
+            elif spacing and adjusted_flags and (symbol in adjusted) not in adjusted_flags and not self._replaces:
                 raise InputError(
-                    f"{pace.name} would join raw and adjusted prices of {symbol}, which would jump where they meet. "
+                    f"{spacing.name} would join raw and adjusted prices of {symbol}, which would jump where they meet. "
                     "Download them alike, or give it another name with --symbol."
                 )
             else:
-                self._counts["added"] += len(bars) if pace else 0
+                self._counts["added"] += len(bars) if spacing else 0
                 parts.append(bars)
-            kinds.add(symbol in adjusted)
+            adjusted_flags.add(symbol in adjusted)
         history = pd.concat(parts).sort_index() if len(parts) > 1 else parts[0]
         self._counts["rows"] += len(history)
         return history
 
-    def _tidied(self, symbol: str, bars: pd.DataFrame, pace: BarSpacing, interval: int) -> pd.DataFrame:
+    def _normalized(self, symbol: str, bars: pd.DataFrame, spacing: BarSpacing, interval: int) -> pd.DataFrame:
         """In order, with one row for each time."""
         repeated = bars.index.duplicated("last")
-        self._skipped += [f"{pace.name}: {symbol} {time} is repeated" for time in bars.index[repeated]]
-        if interval == DAY != pace.usual:
+        self._skipped += [f"{spacing.name}: {symbol} {time} is repeated" for time in bars.index[repeated]]
+        if interval == DAY != spacing.usual:
             return (
                 as_days(bars.reset_index().assign(symbol=symbol), self._market).set_index("time").drop(columns="symbol")
             )
@@ -222,7 +222,7 @@ class _Import:
         old, new = old.reindex(columns=[*VALUES, *extras]), new.reindex(columns=[*VALUES, *extras])
         if old.equals(new):
             return old
-        if not self._replaces and (example := disagree(old.loc[:, "close"], new.loc[:, "close"])):
+        if not self._replaces and (example := describe_disagreement(old.loc[:, "close"], new.loc[:, "close"])):
             raise InputError(
                 f"{source} does not continue the bars of {symbol} that came before it: {example}. One may be adjusted. "
                 "Give it another name with --symbol, or let it take their place with --replace."
@@ -239,14 +239,14 @@ class _Import:
             return old.drop(shared[differs]).combine_first(new).combine_first(old.loc[:, extras])
         return old.combine_first(new.drop(shared[differs]))
 
-    def _grown_tables(self, paths: Sequence[tuple[str, Path]], symbols: set[str]) -> dict[str, pd.DataFrame]:
+    def _extended_tables(self, paths: Sequence[tuple[str, Path]], symbols: set[str]) -> dict[str, pd.DataFrame]:
         """The side tables that gain rows."""
-        own = find_files(self._out, news=True)[1] if self._heading else {}
+        stored_paths = find_files(self._out, news=True)[1] if self._metadata else {}
         grown: dict[str, pd.DataFrame] = {}
         for name, path, new in self._new_tables(paths, symbols):
-            stored = own.get(name)
-            old = grown.get(name, pd.read_parquet(stored) if stored and _is_ours(stored) else None)
-            if stored and not _is_ours(stored):
+            stored = stored_paths.get(name)
+            old = grown.get(name, pd.read_parquet(stored) if stored and _is_imported(stored) else None)
+            if stored and not _is_imported(stored):
                 raise InputError(f"{stored} is your own, and stays as it is. Add the rows of {path} to it yourself.")
             if name == "fields":
                 new, old = _combined_fields(old, new), None
@@ -266,7 +266,7 @@ class _Import:
         sources = defaultdict(list)
         for name, path in paths:
             sources["actions" if name in ACTION_TABLES else name].append((path, self._side_table(name, path, symbols)))
-        for name, tables in self._own_tables.items():
+        for name, tables in self._embedded_tables.items():
             sources[name] += tables
         listed = sources.pop("actions", [])
         if (actions := combined_actions([table for _, table in listed], self._adjusted)) is not None:
@@ -298,21 +298,21 @@ def _combined_fields(old: pd.DataFrame | None, new: pd.DataFrame) -> pd.DataFram
     return combined if combined.count().sum() > old.count().sum() else combined.iloc[:0]
 
 
-def _meet(one: pd.DataFrame, other: pd.DataFrame) -> bool:
+def _overlap(one: pd.DataFrame, other: pd.DataFrame) -> bool:
     return bool(len(one) and len(other) and one.index[0] <= other.index[-1] and other.index[0] <= one.index[-1])
 
 
-def _is_ours(table: Path) -> bool:
+def _is_imported(table: Path) -> bool:
     return table.suffix == ".parquet" and "imported" in pd.read_parquet(table, columns=[]).attrs
 
 
-def _heading_of(out: Path, market: Market) -> DatasetMetadata | None:
-    heading = read_metadata(out / BARS_FILE)
-    if not heading and any(not file.name.startswith(".") for file in out.iterdir()):
+def _read_import_metadata(out: Path, market: Market) -> DatasetMetadata | None:
+    metadata = read_metadata(out / BARS_FILE)
+    if not metadata and any(not file.name.startswith(".") for file in out.iterdir()):
         raise InputError(
             f"{out} holds files that `data import` did not write. Name a new or empty folder. "
             "To add to a dataset of your own, import it too."
         )
-    if heading and heading.market != market:
-        raise InputError(f"{out} holds {heading.market} bars, not {market} ones. Name another folder.")
-    return heading
+    if metadata and metadata.market != market:
+        raise InputError(f"{out} holds {metadata.market} bars, not {market} ones. Name another folder.")
+    return metadata

@@ -18,7 +18,7 @@ from .raw_table import RawTable
 from .tables import Schema, open_table, shifted_rows
 
 NEWS = Schema({"symbol": "text", "time": "time", "headline": "text"}, {"body": "text", "received_at": "time"})
-_REACH = 35 * DAY  # past the oldest item that can still be delivered, or be repeated by one that is
+_LOOKBACK = 35 * DAY  # past the oldest item that can still be delivered, or be repeated by one that is
 _SYMBOL = re.compile(r"[\w.^=/-]+")
 
 
@@ -29,7 +29,7 @@ def read_news(
 
     `path` is a file, or a folder with a part for each month. Parts from long before `since` are not read.
     """
-    month = str(np.datetime64(since - _REACH, "s").astype("M8[M]")) if since else ""
+    month = str(np.datetime64(since - _LOOKBACK, "s").astype("M8[M]")) if since else ""
     parts = sorted(part for part in path.glob("*.parquet") if part.stem >= month) if path.is_dir() else [path]
     skipped = Counter[str]()
     tables = [_items(open_table(part, NEWS), skipped) for part in parts]
@@ -49,35 +49,40 @@ def _symbols_in(cell: str, market: Market, known: Collection[str]) -> list[str]:
     return [cell] if canonical_symbol(cell, market) in known else _SYMBOL.findall(cell)
 
 
-def _items(cells: RawTable, skipped: Counter[str]) -> pd.DataFrame:
-    columns = {name: as_text(cells.column(name)) for name in ("symbol", "headline", "body") if name in cells.frame}
-    published, unreadable, vague, zoneless = _instants(cells, "time")
+def _items(table: RawTable, skipped: Counter[str]) -> pd.DataFrame:
+    columns = {name: as_text(table.column(name)) for name in ("symbol", "headline", "body") if name in table.frame}
+    published, unreadable, timeless, zoneless = _instants(table, "time")
     items = pd.DataFrame(columns).assign(time=published)
     faults = {
-        "with more cells than the header": shifted_rows(cells),
+        "with more cells than the header": shifted_rows(table),
         "with an unreadable time or zone (write it like 2024-01-31 22:30+08:00)": unreadable,
-        "without a time of day": vague,
+        "without a time of day": timeless,
         "without a time zone (write one, as in 14:30Z or 22:30+08:00)": zoneless,
     }
-    if "received_at" in cells.frame:
-        items["received_at"], _, vague, zoneless = _instants(cells, "received_at")
-        given = ~is_blank(cells.column("received_at"))
-        faults["with a received_at that lacks a time of day or a zone"] = given & (vague | zoneless)
-    sound = np.ones(len(cells.frame), bool)
+    if "received_at" in table.frame:
+        items["received_at"], _, timeless, zoneless = _instants(table, "received_at")
+        has_receipt = ~is_blank(table.column("received_at"))
+        faults["with a received_at that lacks a time of day or a zone"] = has_receipt & (timeless | zoneless)
+    is_valid = np.ones(len(table.frame), bool)
     for cause, faulty in faults.items():
-        skipped[cause] += int((sound & faulty).sum())
-        sound &= ~faulty
-    return items.loc[sound]
+        skipped[cause] += int((is_valid & faulty).sum())
+        is_valid &= ~faulty
+    return items.loc[is_valid]
 
 
-def _instants(cells: RawTable, name: str) -> tuple[np.ndarray, ...]:
+def _instants(table: RawTable, name: str) -> tuple[np.ndarray, ...]:
     """Each row's time in UTC, and whether it is unreadable, lacks a time of day, or lacks a zone.
 
     Taking New York's clock for UTC, or a date for its midnight, would show a headline before it was known.
     """
-    moments = read_datetimes(cells, name)
-    zoneless = np.isnat(moments.offsets)
-    vague = np.isnat(moments.written) | (zoneless & (moments.written == moments.dates))
-    is_utc = pa.types.is_timestamp(arrow_of(cells.column(name)).type)
-    unreadable = np.isnat(moments.written)[moments.codes] & ~is_blank(cells.column(name))
-    return moments.utc[moments.codes], unreadable, vague[moments.codes], zoneless[moments.codes] & (not is_utc)
+    datetimes = read_datetimes(table, name)
+    zoneless = np.isnat(datetimes.offsets)
+    timeless = np.isnat(datetimes.written) | (zoneless & (datetimes.written == datetimes.dates))
+    is_utc = pa.types.is_timestamp(arrow_of(table.column(name)).type)
+    unreadable = np.isnat(datetimes.written)[datetimes.codes] & ~is_blank(table.column(name))
+    return (
+        datetimes.utc[datetimes.codes],
+        unreadable,
+        timeless[datetimes.codes],
+        zoneless[datetimes.codes] & (not is_utc),
+    )

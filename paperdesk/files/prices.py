@@ -20,7 +20,7 @@ from .infer.column_roles import with_amount_column, with_symbol_column
 from .infer.datetimes import Datetimes, read_datetimes
 from .infer.hints import GIVEN, Assumed, Guessed, Hints, ask_for
 from .infer.timezones import bar_opens, with_repeated_hour
-from .infer.units import in_shares, settle_adjustment
+from .infer.units import in_shares, infer_adjustment
 from .infer.values import decimal_mark, distinct, is_blank, read_text
 from .limits import LONGEST_SYMBOL, MAX_SYMBOLS, require_within
 from .raw_table import SURPLUS, RawTable
@@ -41,9 +41,14 @@ BARS = Schema(
     },
 )
 # Some vendors add columns that say how to read the others, or that list actions.
-_CLUES: dict[str, Kind] = {"tick_volume": "number", "adjust_flag": "number", "is_trading": "flag", "funding": "number"}
-_CLUES |= dict.fromkeys(ACTION_COLUMNS, "number")
-_PRICE_FILE = Schema(BARS.required, BARS.optional | _CLUES)
+_AUXILIARY_COLUMNS: dict[str, Kind] = {
+    "tick_volume": "number",
+    "adjust_flag": "number",
+    "is_trading": "flag",
+    "funding": "number",
+}
+_AUXILIARY_COLUMNS |= dict.fromkeys(ACTION_COLUMNS, "number")
+_PRICE_FILE = Schema(BARS.required, BARS.optional | _AUXILIARY_COLUMNS)
 _SAME_SECURITY, _NO_REVISION = 1.02, 1.25  # ratios between two closes of one time
 _SYMBOL_FIX = f"is empty, or longer than {LONGEST_SYMBOL} characters. Correct it, or remove the row."
 
@@ -74,57 +79,57 @@ def read_prices(
 ) -> PriceFile:
     """`named` is the symbol that the file's name stands for, among those of its folder."""
     hints = hints or Hints()
-    cells = without_sample_labels(open_table(path, _PRICE_FILE, hints, _lacks_symbol_or_amount, fields))
-    heading = read_metadata(path) if cells.is_stored else None
+    table = without_sample_labels(open_table(path, _PRICE_FILE, hints, _lacks_symbol_or_amount, fields))
+    heading = read_metadata(path) if table.is_stored else None
     if heading:  # its units are settled, so a vendor's heading that was kept for a field no longer tells them
-        cells = replace(cells, header=[name for name in cells.header if name not in cells.extra_headings])
-    cells, of_column = with_symbol_column(cells)
-    symbols, assumed = _read_symbols(cells, market, hints, named or symbols_in_names([path], market)[0])
+        table = replace(table, header=[name for name in table.header if name not in table.extra_headings])
+    table, of_column = with_symbol_column(table)
+    symbols, assumed = _read_symbols(table, market, hints, named or symbols_in_names([path], market)[0])
     assumed = of_column | assumed
-    moments = read_datetimes(cells, "time")
+    datetimes = read_datetimes(table, "time")
     if hints.zone:
-        moments = with_repeated_hour(moments, symbols.codes, hints.zone)
-    usable, skipped = _usable_rows(cells, symbols, moments)
-    in_use = np.zeros(len(moments.written), bool)
-    in_use[moments.codes[usable]] = True
-    daily = _is_daily(moments.written[in_use])
-    if daily and not cells.is_datasets:
-        _refuse_longer_bars(path, moments.dates[in_use])
-    times, of_times = (moments.session_dates(market), {}) if daily else bar_opens(cells, moments, in_use, market)
+        datetimes = with_repeated_hour(datetimes, symbols.codes, hints.zone)
+    usable, skipped = _usable_rows(table, symbols, datetimes)
+    in_use = np.zeros(len(datetimes.written), bool)
+    in_use[datetimes.codes[usable]] = True
+    daily = _is_daily(datetimes.written[in_use])
+    if daily and not table.is_dataset_bars:
+        _refuse_longer_bars(path, datetimes.dates[in_use])
+    times, of_times = (datetimes.session_dates(market), {}) if daily else bar_opens(table, datetimes, in_use, market)
 
     kept = usable if chosen is None else usable & symbols.categories.isin(chosen)[symbols.codes]
     rows = slice(None) if kept.all() else kept
-    used, mark = replace(cells, frame=cells.frame.loc[rows]), decimal_mark(cells, [*BARS.numbers, *ACTION_COLUMNS])
+    used, mark = replace(table, frame=table.frame.loc[rows]), decimal_mark(table, [*BARS.numbers, *ACTION_COLUMNS])
     bars = _read_values(used, mark)
     bars.insert(0, "symbol", symbols[rows])
     _refuse_perpetuals(path, bars)
-    bars.insert(1, "time", times[moments.codes[rows]])
-    if "symbol" in cells.frame and not hints.symbol:
+    bars.insert(1, "time", times[datetimes.codes[rows]])
+    if "symbol" in table.frame and not hints.symbol:
         _refuse_merged_spellings(used, bars)
     bars = with_amount_column(used, bars, mark)
     bars = bars.assign(**read_field_values(used, mark, fields, max_unreadable=0.5))
     actions = actions_in(used, bars, daily, market)
     if "label" in of_times and of_times["label"].value == "close":
         # The opening auction's own row belongs to the first bar.
-        stamped = bars.assign(stamp=moments.utc[moments.codes[rows]])
+        stamped = bars.assign(stamp=datetimes.utc[datetimes.codes[rows]])
         stamped = stamped.drop_duplicates(["symbol", "stamp"], keep="last").sort_values("stamp")
         bars = merge_bars(stamped.drop(columns="stamp"), ["symbol", "time"])
-    if "symbol" not in cells.frame:
+    if "symbol" not in table.frame:
         _refuse_several_symbols(path, bars)
-    elif not cells.is_stored:
+    elif not table.is_stored:
         _refuse_shared_symbols(path, bars)
-    if cells.layout and cells.layout.is_guessed:
-        assumed["columns"] = _confirm_order(cells, bars)
-    bars, volume = in_shares(cells, bars, market)
-    bars, prices, adjusted = settle_adjustment(cells, bars, market)
+    if table.dialect and table.dialect.is_guessed:
+        assumed["columns"] = _confirm_order(table, bars)
+    bars, volume = in_shares(table, bars, market)
+    bars, prices, adjusted = infer_adjustment(table, bars, market)
     if heading:
         adjusted |= set(heading.adjusted)
         prices = Assumed("adjusted", f"{join_names(heading.adjusted, 3)}, as imported") if heading.adjusted else prices
     present = symbols.categories[np.bincount(symbols.codes[usable], minlength=len(symbols.categories)) > 0]
-    assumed |= of_times | {"volume": volume, "prices": prices} | unread_actions(cells)
-    bars = bars.drop(columns=[name for name in _CLUES if name in bars])
+    assumed |= of_times | {"volume": volume, "prices": prices} | unread_actions(table)
+    bars = bars.drop(columns=[name for name in _AUXILIARY_COLUMNS if name in bars])
     return PriceFile(
-        path, bars, list(present), times[in_use], daily, skipped, assumed, adjusted, actions, cells.extra_headings
+        path, bars, list(present), times[in_use], daily, skipped, assumed, adjusted, actions, table.extra_headings
     )
 
 
@@ -133,58 +138,58 @@ def _lacks_symbol_or_amount(found: Collection[str]) -> bool:
 
 
 def _read_symbols(
-    cells: RawTable, market: Market, hints: Hints, named: str
+    table: RawTable, market: Market, hints: Hints, named: str
 ) -> tuple[pd.Categorical, dict[str, Assumed]]:
-    if "symbol" in cells.frame:
-        codes, spellings = distinct(cells.column("symbol"))
-        require_within(cells.path, len(spellings) - 1, MAX_SYMBOLS, "symbols", "Check its symbol column, or split it.")
+    if "symbol" in table.frame:
+        codes, spellings = distinct(table.column("symbol"))
+        require_within(table.path, len(spellings) - 1, MAX_SYMBOLS, "symbols", "Check its symbol column, or split it.")
         names = list(read_text(spellings))
     else:
-        codes, names = np.zeros(len(cells.frame), np.int8), [named]
+        codes, names = np.zeros(len(table.frame), np.int8), [named]
     symbols = [canonical_symbol(name, market) if len(name) <= LONGEST_SYMBOL else "" for name in names]
-    assumed = {} if "symbol" in cells.frame else {"symbol": Assumed(symbols[0], "from the file's name")}
+    assumed = {} if "symbol" in table.frame else {"symbol": Assumed(symbols[0], "from the file's name")}
     if hints.symbol:
         if len(set(symbols) - {""}) > 1:
-            raise InputError(f"{cells.path} has several symbols, so --symbol cannot name it. Leave the flag out.")
+            raise InputError(f"{table.path} has several symbols, so --symbol cannot name it. Leave the flag out.")
         symbols = [canonical_symbol(hints.symbol, market)] * len(symbols)
         assumed = {"symbol": Assumed(symbols[0], GIVEN)}
     elif assumed and not symbols[0]:
-        raise InputError(f"{cells.path} has no symbol column, and its name is no symbol. {ask_for('--symbol')}")
+        raise InputError(f"{table.path} has no symbol column, and its name is no symbol. {ask_for('--symbol')}")
     return pd.Categorical([symbol or None for symbol in symbols])[codes], assumed
 
 
-def _usable_rows(cells: RawTable, symbols: pd.Categorical, moments: Datetimes) -> tuple[np.ndarray, list[str]]:
+def _usable_rows(table: RawTable, symbols: pd.Categorical, datetimes: Datetimes) -> tuple[np.ndarray, list[str]]:
     """Which rows have a symbol and a time, and a description of each of the others."""
     faults = [
-        (SURPLUS, shifted_rows(cells), SURPLUS_FIX),
-        ("time", np.isnat(moments.written)[moments.codes], FIXES["time"]),
+        (SURPLUS, shifted_rows(table), SURPLUS_FIX),
+        ("time", np.isnat(datetimes.written)[datetimes.codes], FIXES["time"]),
         ("symbol", symbols.codes < 0, _SYMBOL_FIX),
     ]
     skipped: dict[int, str] = {}
     for name, faulty, fix in faults:
-        lines = cells.frame.index[np.flatnonzero(faulty)]
-        _refuse_if_most(cells, name, lines, fix)
-        skipped = {line: cells.quote(name, line) for line in lines} | skipped
+        lines = table.frame.index[np.flatnonzero(faulty)]
+        _refuse_if_most(table, name, lines, fix)
+        skipped = {line: table.quote(name, line) for line in lines} | skipped
     usable = ~np.logical_or.reduce([faulty for _, faulty, _ in faults])
-    return usable, [skipped[line].replace(str(cells.path), cells.path.name, 1) for line in sorted(skipped)]
+    return usable, [skipped[line].replace(str(table.path), table.path.name, 1) for line in sorted(skipped)]
 
 
-def _read_values(cells: RawTable, mark: str) -> pd.DataFrame:
+def _read_values(table: RawTable, mark: str) -> pd.DataFrame:
     kinds: dict[str, Kind] = {
-        name: kind for name, kind in _PRICE_FILE.kinds.items() if name in cells.frame and kind in ("number", "flag")
+        name: kind for name, kind in _PRICE_FILE.kinds.items() if name in table.frame and kind in ("number", "flag")
     }
-    bars = read_columns(cells, kinds, mark)
+    bars = read_columns(table, kinds, mark)
     for name, kind in kinds.items():
         if 2 * (missing := np.isnan(bars[name].to_numpy())).sum() > len(bars):
-            written = cells.column(name).loc[missing]
-            _refuse_if_most(cells, name, written.index[~is_blank(written)], FIXES[kind])
+            written = table.column(name).loc[missing]
+            _refuse_if_most(table, name, written.index[~is_blank(written)], FIXES[kind])
     return bars
 
 
-def _refuse_if_most(cells: RawTable, name: str, lines: pd.Index, fix: str) -> None:
-    if 2 * len(lines) > len(cells.frame):
-        count = f"{len(lines):,} of {len(cells.frame):,} rows have this fault."
-        raise InputError(f"{cells.quote(name, lines[0])} {fix} {count}")
+def _refuse_if_most(table: RawTable, name: str, lines: pd.Index, fix: str) -> None:
+    if 2 * len(lines) > len(table.frame):
+        count = f"{len(lines):,} of {len(table.frame):,} rows have this fault."
+        raise InputError(f"{table.quote(name, lines[0])} {fix} {count}")
 
 
 def _refuse_several_symbols(path: Path, bars: pd.DataFrame) -> None:
@@ -202,34 +207,34 @@ def _refuse_several_symbols(path: Path, bars: pd.DataFrame) -> None:
 def _refuse_shared_symbols(path: Path, bars: pd.DataFrame) -> None:
     """Refuse two securities under one symbol at the same times, such as an index and a stock with the code 000001."""
     repeated = bars.loc[bars.duplicated(["symbol", "time"], keep=False), ["symbol", "time", "close"]]
-    for symbol, own in repeated.groupby("symbol", observed=True):
-        if (is_far := _spread_of_closes(own) > _NO_REVISION).sum() >= 3 and is_far.mean() > 0.5:
+    for symbol, rows in repeated.groupby("symbol", observed=True):
+        if (is_far := _spread_of_closes(rows) > _NO_REVISION).sum() >= 3 and is_far.mean() > 0.5:
             raise InputError(
                 f"{path} has very different closes for {symbol} at {is_far.sum():,} of its times. Give each security "
                 "a symbol of its own, and keep either raw or adjusted prices."
             )
 
 
-def _refuse_merged_spellings(cells: RawTable, bars: pd.DataFrame) -> None:
+def _refuse_merged_spellings(table: RawTable, bars: pd.DataFrame) -> None:
     """Refuse two securities whose symbols differ only in ways that are otherwise ignored, such as letter case."""
-    codes, values = distinct(cells.column("symbol"))
+    codes, values = distinct(table.column("symbol"))
     if len(values) - 1 <= len(bars["symbol"].cat.remove_unused_categories().cat.categories):
         return
     spellings, groups = list(read_text(values)), defaultdict(list)
     for code, row in zip(*np.unique(codes, return_index=True), strict=True):
         groups[bars["symbol"].iloc[row]].append(code)
-    for symbol, own in groups.items():
-        names = sorted({spellings[code] for code in own})
-        if len(names) > 1 and _are_two_securities(names, bars.loc[(rows := np.isin(codes, own))], codes[rows]):
+    for symbol, symbol_codes in groups.items():
+        names = sorted({spellings[code] for code in symbol_codes})
+        if len(names) > 1 and _are_two_securities(names, bars.loc[(rows := np.isin(codes, symbol_codes))], codes[rows]):
             raise InputError(
-                f"{cells.path} has {join_names(names, 4)}, which are different securities, but would all be read as "
+                f"{table.path} has {join_names(names, 4)}, which are different securities, but would all be read as "
                 f"{symbol}. Rename all but one, or choose other symbols with --symbols."
             )
 
 
 def _are_two_securities(names: Sequence[str], bars: pd.DataFrame, spellings: np.ndarray) -> bool:
-    each_once = bars.assign(spelling=spellings).drop_duplicates(["spelling", "time"], keep="last")
-    return any(map(SHARE_CLASS.fullmatch, names)) or bool((_spread_of_closes(each_once) > _SAME_SECURITY).any())
+    unique_rows = bars.assign(spelling=spellings).drop_duplicates(["spelling", "time"], keep="last")
+    return any(map(SHARE_CLASS.fullmatch, names)) or bool((_spread_of_closes(unique_rows) > _SAME_SECURITY).any())
 
 
 def _spread_of_closes(bars: pd.DataFrame) -> np.ndarray:
@@ -248,17 +253,17 @@ def _refuse_longer_bars(path: Path, dates: np.ndarray) -> None:
         )
 
 
-def _confirm_order(cells: RawTable, bars: pd.DataFrame) -> Assumed:
+def _confirm_order(table: RawTable, bars: pd.DataFrame) -> Assumed:
     """Without a header, the usual order of columns must show in the prices."""
     open_, high, low, close = bars.sort_values("time")[["open", "high", "low", "close"]].to_numpy().T
     nested = (low <= np.minimum(open_, close)) & (np.maximum(open_, close) <= high)
     backwards = np.abs(close[1:] - open_[:-1]) < np.abs(open_[1:] - close[:-1])  # a bar opens near the last close
     if nested.sum() < 0.9 * (close > 0).sum() or (len(bars) > 10 and backwards.mean() > 0.7):
         raise InputError(
-            f"{cells.path} has no header, and its columns are not time, open, high, low and close. "
+            f"{table.path} has no header, and its columns are not time, open, high, low and close. "
             f"{ask_for('--columns with their names, such as time,low,high,open,close,volume')}"
         )
-    return Guessed(",".join(name or "-" for name in cells.header).rstrip(",-"), "there is no header")
+    return Guessed(",".join(name or "-" for name in table.header).rstrip(",-"), "there is no header")
 
 
 def _refuse_perpetuals(path: Path, bars: pd.DataFrame) -> None:

@@ -32,19 +32,19 @@ def read_qlib(
 ) -> PriceFile:
     """Return the daily bars as traded. Qlib stores prices times `factor`, and volumes divided by it."""
     days = _read_calendar(folder)
-    places = {canonical_symbol(place.name, market): place for place in sorted(folder.glob("features/*/"))}
-    require_within(folder, len(places), MAX_SYMBOLS, "symbols")
+    symbol_folders = {canonical_symbol(place.name, market): place for place in sorted(folder.glob("features/*/"))}
+    require_within(folder, len(symbol_folders), MAX_SYMBOLS, "symbols")
     # Indices lie among the stocks, and are read only if they are named.
     venue = VENUES[market]
-    present = [symbol for symbol in places if symbol in (chosen or ()) or not venue.unsupported_kind(symbol)]
+    present = [symbol for symbol in symbol_folders if symbol in (chosen or ()) or not venue.unsupported_kind(symbol)]
     histories, rows = {}, 0
     extras: dict[str, None] = {}
     for symbol in present:
         if chosen is None or symbol in chosen:
-            own = _extra_fields(places[symbol])
-            extras |= dict.fromkeys(own)
-            asked = {name: own[at] for name, at in find_fields(own, (), fields).items()}
-            histories[symbol] = _read_symbol(places[symbol], days, asked)
+            extra_names = _extra_fields(symbol_folders[symbol])
+            extras |= dict.fromkeys(extra_names)
+            asked = {name: extra_names[at] for name, at in find_fields(extra_names, (), fields).items()}
+            histories[symbol] = _read_symbol(symbol_folders[symbol], days, asked)
             require_within(folder, rows := rows + len(histories[symbol]), MAX_ROWS, "rows or more", "Choose symbols.")
     if not histories:
         return PriceFile(folder, pd.DataFrame(), present, days, True, [])
@@ -92,19 +92,19 @@ def _read_calendar(folder: Path) -> np.ndarray:
     return days.astype("M8[s]")
 
 
-def _extra_fields(place: Path) -> list[str]:
+def _extra_fields(folder: Path) -> list[str]:
     """Return the names of a symbol's files, less those that the bars' own columns go by."""
-    names = sorted(path.name.removesuffix(".day.bin") for path in place.glob("*.day.bin"))
-    taken = find_columns(names, BARS.kinds, str(place)).values()
+    names = sorted(path.name.removesuffix(".day.bin") for path in folder.glob("*.day.bin"))
+    taken = find_columns(names, BARS.kinds, str(folder)).values()
     return [name for at, name in enumerate(names) if at not in taken and name not in _BAR_FIELDS]
 
 
-def _read_symbol(place: Path, days: np.ndarray, extras: dict[str, str]) -> pd.DataFrame:
+def _read_symbol(folder: Path, days: np.ndarray, extras: dict[str, str]) -> pd.DataFrame:
     """Return one symbol's bars. `extras` gives the file's name for each further column."""
     stems = {name: name for name in _BAR_FIELDS} | extras
-    paths = {name: place / f"{stem}.day.bin" for name, stem in stems.items()}
+    paths = {name: folder / f"{stem}.day.bin" for name, stem in stems.items()}
     if absent := [paths[name].name for name in _PRICES if not paths[name].is_file()]:
-        raise InputError(f"{place} has no {join_names(absent)}. Dump it again with open, high, low and close.")
+        raise InputError(f"{folder} has no {join_names(absent)}. Dump it again with open, high, low and close.")
     fields = {name: _read_field(path, len(days)) for name, path in paths.items() if path.is_file()}
     traded = ~np.isnan(fields["close"])
     fields = {name: values[traded] for name, values in fields.items()}

@@ -22,13 +22,13 @@ from . import limits
 from .columns import find_columns
 from .containers import UNPACKING_ERRORS, feather_schema, read_feather, read_text_bytes
 from .field_names import extra_headings, find_fields
-from .infer.csv_dialect import HEADER_WITHIN, CsvDialect, allow_huge_cells, find_dialect
+from .infer.csv_dialect import MAX_HEADER_LINE, CsvDialect, allow_huge_cells, find_dialect
 from .infer.hints import Hints
 from .limits import require_within
 from .suffixes import FEATHER_SUFFIXES, PARQUET_SUFFIXES, stem_of
 
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "gb18030", "cp1252"]
-LONGEST_HEADER = 200_000  # characters
+MAX_HEADER_CHARS = 200_000  # characters
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # Stands among a text file's columns for whatever a row holds beyond the header's last column.
 SURPLUS = "surplus value"
@@ -47,7 +47,7 @@ class RawTable:
     path: Path
     frame: pd.DataFrame
     header: list[str]
-    layout: CsvDialect | None = None  # of a text file
+    dialect: CsvDialect | None = None  # of a text file
     hints: Hints | None = None  # of a price file
     labels: dict[str, str] = field(default_factory=dict)  # For a column that stands in for another.
     extra_headings: tuple[str, ...] = ()  # of all the columns that could be asked for as fields
@@ -63,14 +63,14 @@ class RawTable:
         return {name: heading for name, heading in self.labels.items() if name.startswith(_OTHER)}
 
     @property
-    def is_datasets(self) -> bool:
+    def is_dataset_bars(self) -> bool:
         """Whether these are a dataset's own bars, whose times mean what the layout says."""
         return stem_of(self.path).lower() == "bars"
 
     @property
     def is_stored(self) -> bool:
         """A dataset's own Parquet bars are in UTC and in shares, so nothing about them is guessed."""
-        return self.is_datasets and self.path.suffix.lower() in PARQUET_SUFFIXES
+        return self.is_dataset_bars and self.path.suffix.lower() in PARQUET_SUFFIXES
 
     def column(self, name: str) -> pd.Series:
         return cast(pd.Series, self.frame[name])
@@ -79,7 +79,7 @@ class RawTable:
         """A cell as messages name it: bars.csv line 7: date 'foo'."""
         value = self.frame.at[line, name]
         value = value.iloc[0] if isinstance(value, pd.Series) else value  # a line may hold several symbols' bars
-        place = f"{self.path} {'line' if self.layout else 'row'} {line}"
+        place = f"{self.path} {'line' if self.dialect else 'row'} {line}"
         return f"{place}: {self.labels.get(name, name)} {'' if value is pd.NA else str(value)[:60]!r}"
 
 
@@ -158,7 +158,7 @@ def _text_bytes(column: pa.ChunkedArray) -> int:
     if not (pa.types.is_dictionary(column.type) and column.type.value_type in TEXT_TYPES):
         return 0
     lengths = (pc.call_function("binary_length", [part.dictionary]).take(part.indices) for part in column.chunks)
-    return sum(each.sum().as_py() or 0 for each in lengths)
+    return sum(chunk.sum().as_py() or 0 for chunk in lengths)
 
 
 def _read_text(
@@ -171,24 +171,24 @@ def _read_text(
         raise InputError(f"{path} is not a text file. Save it as CSV, or as Parquet named *.parquet.")
     lines = io.BytesIO(text.replace("\r\n", "\n").replace("\r", "\n").encode())
     del text  # A big file is held as few times as possible.
-    top = [line.decode() for line in islice(lines, HEADER_WITHIN)]
+    top = [line.decode() for line in islice(lines, MAX_HEADER_LINE)]
     if not "".join(top).strip():
         raise InputError(f"{path} is empty. Save it again, with a header and rows.")
-    layout = find_dialect([line[:LONGEST_HEADER] for line in top], wanted, hints)
-    require_within(path, len(layout.header), limits.MAX_COLUMNS, "columns")
-    groups = _positions(layout, wanted, f"{path} line {layout.header_line}")
-    others = _others(layout.header, groups[""], keeps_others) if "" in groups else {}
-    extras = dict.fromkeys(extra_headings(layout.header, {at for own in groups.values() for at in own.values()}))
+    dialect = find_dialect([line[:MAX_HEADER_CHARS] for line in top], wanted, hints)
+    require_within(path, len(dialect.header), limits.MAX_COLUMNS, "columns")
+    groups = _positions(dialect, wanted, f"{path} line {dialect.header_line}")
+    others = _others(dialect.header, groups[""], keeps_others) if "" in groups else {}
+    extras = dict.fromkeys(extra_headings(dialect.header, {at for own in groups.values() for at in own.values()}))
     for symbol, positions in groups.items():
         # Where the header has a line of symbols, a field belongs to the symbol that stands over it.
-        own = [name if not symbol or layout.symbols[at] == symbol else "" for at, name in enumerate(layout.header)]
+        own = [name if not symbol or dialect.symbols[at] == symbol else "" for at, name in enumerate(dialect.header)]
         positions |= _fields(own, positions, fields) | others
     # A header of our own, one column wider, catches rows that a stray separator has shifted.
-    wider = layout.separator.join(map(str, range(len(layout.header) + 1))) + "\n"
-    body = "".join([wider, *top[layout.lines_above :]]).encode() + lines.read()
+    wider = dialect.separator.join(map(str, range(len(dialect.header) + 1))) + "\n"
+    body = "".join([wider, *top[dialect.lines_above :]]).encode() + lines.read()
     lines.close()
     rows = _split_rows(
-        path, _without_footer(body, layout), layout, {at for own in groups.values() for at in own.values()}
+        path, _without_footer(body, dialect), dialect, {at for own in groups.values() for at in own.values()}
     )
     frames = []
     for symbol, positions in groups.items():
@@ -200,8 +200,8 @@ def _read_text(
         frame = frame if filled.all() else frame.loc[filled]
         frames.append(frame.assign(symbol=symbol) if symbol else frame)
     frame = pd.concat(frames).fillna("") if len(frames) > 1 else frames[0]
-    labels = {name: layout.header[at] for name, at in others.items()}
-    return RawTable(path, frame, layout.header, layout, hints, labels, tuple(extras))
+    labels = {name: dialect.header[at] for name, at in others.items()}
+    return RawTable(path, frame, dialect.header, dialect, hints, labels, tuple(extras))
 
 
 def _decoded(raw: bytes) -> str:
@@ -212,34 +212,37 @@ def _decoded(raw: bytes) -> str:
     return str(charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=1).best() or "\0")
 
 
-def _positions(layout: CsvDialect, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:
+def _positions(dialect: CsvDialect, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:
     """Of the wanted columns, for each symbol that the header names, or else for none."""
     groups: dict[str, list[int]] = {}
-    for at in range(1, len(layout.header)):
-        groups.setdefault(layout.symbols[at] if layout.symbols else "", [0]).append(at)
+    for at in range(1, len(dialect.header)):
+        groups.setdefault(dialect.symbols[at] if dialect.symbols else "", [0]).append(at)
     return {
-        symbol: {name: own[at] for name, at in find_columns([layout.header[at] for at in own], wanted, place).items()}
-        | {SURPLUS: len(layout.header)}
-        for symbol, own in (groups or {"": [0]}).items()
+        symbol: {
+            name: columns[at]
+            for name, at in find_columns([dialect.header[at] for at in columns], wanted, place).items()
+        }
+        | {SURPLUS: len(dialect.header)}
+        for symbol, columns in (groups or {"": [0]}).items()
     }
 
 
-def _without_footer(body: bytes, layout: CsvDialect) -> bytes:
+def _without_footer(body: bytes, dialect: CsvDialect) -> bytes:
     """A last line that is one cell of words, such as the name of the source."""
     above, _, last = body[-1_000:].rstrip().rpartition(b"\n")
-    is_words = re.fullmatch(rf'[^\d"][^{layout.separator}"]*{re.escape(layout.separator)}*'.encode(), last)
-    return body[: body.rindex(last)] if b"\n" in above and is_words and len(layout.header) > 2 else body
+    is_words = re.fullmatch(rf'[^\d"][^{dialect.separator}"]*{re.escape(dialect.separator)}*'.encode(), last)
+    return body[: body.rindex(last)] if b"\n" in above and is_words and len(dialect.header) > 2 else body
 
 
-def _split_rows(path: Path, body: bytes, layout: CsvDialect, positions: set[int]) -> pd.DataFrame:
+def _split_rows(path: Path, body: bytes, dialect: CsvDialect, positions: set[int]) -> pd.DataFrame:
     """Indexed by line."""
     count = body.count(b"\n", 0, -1)
     require_within(path, count, limits.MAX_ROWS, "rows")
-    require_within(path, count * len(layout.header), limits.MAX_TEXT_CELLS, "cells")
+    require_within(path, count * len(dialect.header), limits.MAX_TEXT_CELLS, "cells")
     try:
         rows = pd.read_csv(
             io.BytesIO(body),
-            sep=layout.separator,
+            sep=dialect.separator,
             usecols=[str(at) for at in positions],
             index_col=False,
             dtype="str",
@@ -248,10 +251,10 @@ def _split_rows(path: Path, body: bytes, layout: CsvDialect, positions: set[int]
             skip_blank_lines=False,
         )
     except pd.errors.ParserError:
-        line = layout.lines_above + _first_lines(body, layout.separator)[-1]
+        line = dialect.lines_above + _first_lines(body, dialect.separator)[-1]
         raise InputError(f'{path} line {line}: a quote (") is never closed. Close or remove it.') from None
-    offsets = np.arange(1, count + 1) if count == len(rows) else _first_lines(body, layout.separator)[: len(rows)]
-    return rows.set_axis(layout.lines_above + offsets)
+    offsets = np.arange(1, count + 1) if count == len(rows) else _first_lines(body, dialect.separator)[: len(rows)]
+    return rows.set_axis(dialect.lines_above + offsets)
 
 
 @allow_huge_cells()

@@ -23,50 +23,50 @@ _NOT_FILLED = r"(?i)cancel|reject|expire|已撤|废单|撤单"
 def read_script(path: Path, daily: bool, market: Market) -> pd.DataFrame:
     """Return the rows, indexed by line, with the side of each as the sign of its quantity or weight."""
     schema = Schema({"time": "date" if daily else "time", "symbol": "text"}, _OPTIONAL)
-    cells = open_table(path, schema, keeps_others=lambda _: True)
-    table = typed_table(cells, schema, market)
-    if "quantity" not in table and "weight" not in table:
+    table = open_table(path, schema, keeps_others=lambda _: True)
+    orders = typed_table(table, schema, market)
+    if "quantity" not in orders and "weight" not in orders:
         raise InputError(f"{path} has no column for quantity or weight. Add one of them.")
-    table = table.reindex(columns=["time", "symbol", "quantity", "weight"])
-    _refuse_cancelled_orders(cells)
-    _refuse_price_conditions(cells)
-    quantities = table["quantity"].to_numpy()
-    if not (sides := read_sides(cells, is_unsigned=bool((quantities > 0).any() and not (quantities < 0).any()))):
-        return table
+    orders = orders.reindex(columns=["time", "symbol", "quantity", "weight"])
+    _refuse_cancelled_orders(table)
+    _refuse_price_conditions(table)
+    quantities = orders["quantity"].to_numpy()
+    if not (sides := read_sides(table, is_unsigned=bool((quantities > 0).any() and not (quantities < 0).any()))):
+        return orders
     name, signs = sides
-    amounts = table["quantity"].fillna(table["weight"]).to_numpy()
+    amounts = orders["quantity"].fillna(orders["weight"]).to_numpy()
     faults = {
         "is no side. Write buy or sell, or remove the row.": np.isnan(signs) & (amounts > 0),
         "contradicts the negative number beside it. Correct one of them.": (signs > 0) & (amounts < 0),
         # "Sell" beside a weight may mean a smaller holding, none, or a short one.
         "is no side for a target weight. Write long or short, or give a quantity.": (
-            (signs < 0) & (table["weight"].to_numpy() > 0) & ~names_position(cells, name)
+            (signs < 0) & (orders["weight"].to_numpy() > 0) & ~names_position(table, name)
         ),
     }
     for fault, rows in faults.items():
         if rows.any():
-            raise InputError(f"{cells.quote(name, table.index[rows][0])} {fault}")
+            raise InputError(f"{table.quote(name, orders.index[rows][0])} {fault}")
     flips = np.where((signs < 0) & (amounts > 0), -1, 1)
-    return table.assign(quantity=table["quantity"] * flips, weight=table["weight"] * flips)
+    return orders.assign(quantity=orders["quantity"] * flips, weight=orders["weight"] * flips)
 
 
-def _refuse_cancelled_orders(cells: RawTable) -> None:
+def _refuse_cancelled_orders(table: RawTable) -> None:
     """Refuse the orders in a broker's export that never filled, since they would fill here."""
-    for name, heading in cells.others.items():
+    for name, heading in table.others.items():
         if _STATUS_HEADING.fullmatch(plain_heading(heading)):
-            for line in cells.frame.index[read_text(cells.column(name)).str.contains(_NOT_FILLED)]:
+            for line in table.frame.index[read_text(table.column(name)).str.contains(_NOT_FILLED)]:
                 raise InputError(
-                    f"{cells.quote(name, line)} marks an order that did not fill. "
+                    f"{table.quote(name, line)} marks an order that did not fill. "
                     "Remove the row, or the column if every row is to be played."
                 )
 
 
-def _refuse_price_conditions(cells: RawTable) -> None:
+def _refuse_price_conditions(table: RawTable) -> None:
     """Refuse limit and stop prices, since each order would fill at the open whatever they say."""
-    for name, heading in cells.others.items():
+    for name, heading in table.others.items():
         if _CONDITION_HEADING.fullmatch(plain_heading(heading)):
-            for line in cells.frame.index[read_numbers(cells.column(name), ".") > 0]:
+            for line in table.frame.index[read_numbers(table.column(name), ".") > 0]:
                 raise InputError(
-                    f"{cells.quote(name, line)} sets a price, but every order fills at the next open. "
+                    f"{table.quote(name, line)} sets a price, but every order fills at the next open. "
                     "Remove the column to accept that."
                 )

@@ -35,37 +35,37 @@ _NOTE_HEADING = re.compile(r"(?:note|comment|remark|reason|memo)s?|备注")
 _FLAG_HEADINGS = {"buy": 1, "isbuy": 1, "isbuyer": 1, "sell": -1, "issell": -1}  # with the sign that "yes" gives
 
 
-def read_sides(cells: RawTable, is_unsigned: bool) -> tuple[str, np.ndarray] | None:
+def read_sides(table: RawTable, is_unsigned: bool) -> tuple[str, np.ndarray] | None:
     """Return the column that says buy or sell and its signs, with NaN for any other word. Return None without one.
 
     `is_unsigned` says that no quantity is negative, so that a sale could show only in such a column.
     """
-    signs = {name: _signs(cells, name) for name in ("side", *cells.others) if name in cells.frame}
-    sides = [name for name in signs if _holds_sides(cells, name, signs[name])]
+    signs = {name: _signs(table, name) for name in ("side", *table.others) if name in table.frame}
+    sides = [name for name in signs if _holds_sides(table, name, signs[name])]
     if is_unsigned and not sides:
-        sides = [name for name in cells.others if _may_hold_sales(cells, name, signs[name])]
+        sides = [name for name in table.others if _may_hold_sales(table, name, signs[name])]
     # Beside buy and sell, long and short name the position that the order opens or closes.
-    orders = [name for name in sides if not (names_position(cells, name) | is_blank(cells.column(name))).all()]
+    orders = [name for name in sides if not (names_position(table, name) | is_blank(table.column(name))).all()]
     if is_unsigned and not orders:
-        _refuse_closing_words(cells)
+        _refuse_closing_words(table)
     sides = orders or sides
     for other in sides[1:]:
         if not np.array_equal(signs[other], signs[sides[0]], equal_nan=True):
-            first, second = (cells.labels.get(name, name) for name in (sides[0], other))
-            raise InputError(f"{cells.path}: the columns {first!r} and {second!r} give different sides. Remove one.")
+            first, second = (table.labels.get(name, name) for name in (sides[0], other))
+            raise InputError(f"{table.path}: the columns {first!r} and {second!r} give different sides. Remove one.")
     if sides:
         return sides[0], signs[sides[0]]
-    return ("side", signs["side"]) if "side" in signs and not is_blank(cells.column("side")).all() else None
+    return ("side", signs["side"]) if "side" in signs and not is_blank(table.column("side")).all() else None
 
 
-def names_position(cells: RawTable, name: str) -> np.ndarray:
+def names_position(table: RawTable, name: str) -> np.ndarray:
     """Return which cells of a column say long or short."""
-    return _words(cells, name).isin(_POSITION_WORDS).to_numpy()
+    return _words(table, name).isin(_POSITION_WORDS).to_numpy()
 
 
-def _holds_sides(cells: RawTable, name: str, signs: np.ndarray) -> bool:
+def _holds_sides(table: RawTable, name: str, signs: np.ndarray) -> bool:
     """Return whether a column has sides under a side's heading, or else mostly both sides, or nothing but sales."""
-    words, heading = _words(cells, name), _heading(cells, name)
+    words, heading = _words(table, name), _heading(table, name)
     if name == "side":
         return bool(np.isfinite(signs).any())
     is_brief = words.str.len().between(1, 12).to_numpy() & ~words.str.isdigit().to_numpy()
@@ -78,9 +78,9 @@ def _holds_sides(cells: RawTable, name: str, signs: np.ndarray) -> bool:
     return bool((has_both and np.isfinite(signs).mean() >= 0.5) or ((signs < 0).all() and _is_spelled(words).any()))
 
 
-def _may_hold_sales(cells: RawTable, name: str, signs: np.ndarray) -> bool:
+def _may_hold_sales(table: RawTable, name: str, signs: np.ndarray) -> bool:
     """Return whether to take every row for a purchase would ignore what a column says."""
-    words, heading = _words(cells, name), _heading(cells, name)
+    words, heading = _words(table, name), _heading(table, name)
     if _NOTE_HEADING.fullmatch(heading):
         return bool(np.isfinite(signs).all() and (signs > 0).any() and (signs < 0).any())
     if heading in _FLAG_HEADINGS:
@@ -89,19 +89,19 @@ def _may_hold_sales(cells: RawTable, name: str, signs: np.ndarray) -> bool:
         are_codes = words.str.fullmatch(r"\d").all() and words.nunique() == 2  # 0 is a purchase in some programs
         if are_codes or ((signs < 0) & (words != "")).any() or ((signs < 0).any() and (signs > 0).any()):
             return True
-    is_sale = (signs < 0) & _is_spelled(words) & ~names_position(cells, name)
+    is_sale = (signs < 0) & _is_spelled(words) & ~names_position(table, name)
     return bool(is_sale.any() or words.isin(["buy", "bought", "买入"]).any())
 
 
-def _refuse_closing_words(cells: RawTable) -> None:
-    for name in cells.others:
-        lines = cells.frame.index[_words(cells, name).isin(_CLOSING_WORDS)]
-        if len(lines) and not re.search(r"at$|when|price|fill|time", _heading(cells, name)):  # as in "fill at: close"
-            raise InputError(f"{cells.quote(name, lines[0])} could be a sale or a purchase. Write buy or sell.")
+def _refuse_closing_words(table: RawTable) -> None:
+    for name in table.others:
+        lines = table.frame.index[_words(table, name).isin(_CLOSING_WORDS)]
+        if len(lines) and not re.search(r"at$|when|price|fill|time", _heading(table, name)):  # as in "fill at: close"
+            raise InputError(f"{table.quote(name, lines[0])} could be a sale or a purchase. Write buy or sell.")
 
 
-def _signs(cells: RawTable, name: str) -> np.ndarray:
-    heading, column = _heading(cells, name), cells.column(name)
+def _signs(table: RawTable, name: str) -> np.ndarray:
+    heading, column = _heading(table, name), table.column(name)
     if heading in _FLAG_HEADINGS:
         return _FLAG_HEADINGS[heading] * (2 * read_flags(column) - 1)
     marks = _SIGN_MARKS if _SIDE_HEADING.fullmatch(heading) else {}
@@ -120,10 +120,10 @@ def _is_spelled(words: pd.Series) -> np.ndarray:
     return ((words.str.len().gt(1) & ~words.str.isdigit()) | ~words.str.isascii()).to_numpy()
 
 
-def _heading(cells: RawTable, name: str) -> str:
-    return plain_heading(cells.others.get(name, name))
+def _heading(table: RawTable, name: str) -> str:
+    return plain_heading(table.others.get(name, name))
 
 
-def _words(cells: RawTable, name: str) -> pd.Series:
+def _words(table: RawTable, name: str) -> pd.Series:
     """Return a column in lower case without spaces or punctuation."""
-    return read_text(cells.column(name)).map(plain_heading).astype("str")
+    return read_text(table.column(name)).map(plain_heading).astype("str")

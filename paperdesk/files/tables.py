@@ -51,19 +51,19 @@ def read_table(path: Path, schema: Schema, market: Market | None = None) -> pd.D
     return typed_table(open_table(path, schema), schema, market)
 
 
-def typed_table(cells: RawTable, schema: Schema, market: Market | None) -> pd.DataFrame:
+def typed_table(table: RawTable, schema: Schema, market: Market | None) -> pd.DataFrame:
     """Return the schema's columns of an opened file. With a market, dates are those of its sessions."""
-    if (shifted := shifted_rows(cells)).any():
-        raise InputError(f"{cells.quote(SURPLUS, cells.frame.index[shifted][0])} {SURPLUS_FIX}")
-    kinds: dict[str, Kind] = {name: kind for name, kind in schema.kinds.items() if name in cells.frame}
-    table = read_columns(cells, kinds, decimal_mark(cells, schema.numbers), market)
+    if (shifted := shifted_rows(table)).any():
+        raise InputError(f"{table.quote(SURPLUS, table.frame.index[shifted][0])} {SURPLUS_FIX}")
+    kinds: dict[str, Kind] = {name: kind for name, kind in schema.kinds.items() if name in table.frame}
+    frame = read_columns(table, kinds, decimal_mark(table, schema.numbers), market)
     for name, kind in kinds.items():
-        missing = cells.column(name).loc[table[name] == "" if kind == "text" else table[name].isna()]
+        missing = table.column(name).loc[frame[name] == "" if kind == "text" else frame[name].isna()]
         if name in schema.optional or kind in ("number", "flag"):
             missing = missing.loc[~is_blank(missing)]
         if len(missing):
-            raise InputError(f"{cells.quote(name, missing.index[0])} {FIXES[kind]}")
-    return table
+            raise InputError(f"{table.quote(name, missing.index[0])} {FIXES[kind]}")
+    return frame
 
 
 def open_table(
@@ -75,71 +75,75 @@ def open_table(
 ) -> RawTable:
     """The file's cells, once it is known to have the required columns."""
     timing = schema.kinds.keys() & {"date", "time"}
-    cells = read_raw_table(
+    table = read_raw_table(
         path, [*schema.kinds, *({"date", "time"} - timing if timing else [])], hints, keeps_others, fields
     )
     if len(timing) == 1:
-        cells = _merge_timing(cells, *timing)
-    if absent := [name for name in schema.required if name not in cells.frame]:
+        table = _with_one_time_column(table, *timing)
+    if absent := [name for name in schema.required if name not in table.frame]:
         names = ", ".join("date or time" if name == "time" else name for name in absent)
         raise InputError(
-            f"{path} has no column for {names}; its header reads: {join_names(h[:30] for h in cells.header)}. "
+            f"{path} has no column for {names}; its header reads: {join_names(h[:30] for h in table.header)}. "
             "Add or rename columns, so that one header line names them all."
             + f" Or else: {ask_for('--columns date,open,high,low,close,volume in their order')}"
             * bool(hints)
         )
-    return cells
+    return table
 
 
-def read_columns(cells: RawTable, kinds: dict[str, Kind], mark: str, market: Market | None = None) -> pd.DataFrame:
+def read_columns(table: RawTable, kinds: dict[str, Kind], mark: str, market: Market | None = None) -> pd.DataFrame:
     """Typed columns, with NaN or NaT for whatever is blank or unreadable."""
-    columns = {name: _read_column(cells, name, kind, mark, market) for name, kind in kinds.items()}
-    return pd.DataFrame(columns, index=cells.frame.index, copy=False)
+    columns = {name: _read_column(table, name, kind, mark, market) for name, kind in kinds.items()}
+    return pd.DataFrame(columns, index=table.frame.index, copy=False)
 
 
-def shifted_rows(cells: RawTable) -> np.ndarray:
+def shifted_rows(table: RawTable) -> np.ndarray:
     """Rows with more values than the header has names, so that none of them can be trusted."""
-    if SURPLUS not in cells.frame:
-        return np.zeros(len(cells.frame), bool)
-    return cells.column(SURPLUS).ne("").to_numpy()
+    if SURPLUS not in table.frame:
+        return np.zeros(len(table.frame), bool)
+    return table.column(SURPLUS).ne("").to_numpy()
 
 
-def _read_column(cells: RawTable, name: str, kind: Kind, mark: str, market: Market | None) -> np.ndarray | pd.Series:
+def _read_column(table: RawTable, name: str, kind: Kind, mark: str, market: Market | None) -> np.ndarray | pd.Series:
     match kind:
         case "text":
-            return read_text(cells.column(name))
+            return read_text(table.column(name))
         case "number" if name == "split":
-            return read_ratios(cells.column(name), mark)
+            return read_ratios(table.column(name), mark)
         case "number":
-            return read_numbers(cells.column(name), mark, name in _ABBREVIATED)
+            return read_numbers(table.column(name), mark, name in _ABBREVIATED)
         case "flag":
-            return read_flags(cells.column(name))
+            return read_flags(table.column(name))
         case "date":
-            moments = read_datetimes(cells, name)
-            return (moments.session_dates(market) if market else moments.dates)[moments.codes]
+            datetimes = read_datetimes(table, name)
+            return (datetimes.session_dates(market) if market else datetimes.dates)[datetimes.codes]
         case "time":
-            moments = read_datetimes(cells, name)
-            return moments.utc[moments.codes]
+            datetimes = read_datetimes(table, name)
+            return datetimes.utc[datetimes.codes]
 
 
-def _merge_timing(cells: RawTable, wanted: str) -> RawTable:
+def _with_one_time_column(table: RawTable, wanted: str) -> RawTable:
     """Lets `date` and `time` stand in for each other, and joins a date to a time of day."""
-    frame, other = cells.frame, "date" if wanted == "time" else "time"
+    frame, other = table.frame, "date" if wanted == "time" else "time"
     if wanted not in frame:
-        return replace(cells, frame=frame.rename(columns={other: wanted}), labels=cells.labels | {wanted: other})
+        return replace(table, frame=frame.rename(columns={other: wanted}), labels=table.labels | {wanted: other})
     if wanted == "date" or "date" not in frame:
-        return cells
-    clock = as_text(cells.column("time"))
-    if clock.head(1).str.fullmatch(r"\d(?:[.,]\d{1,5})?E\+\d+").any():  # an epoch that a spreadsheet has rounded
-        return replace(cells, frame=frame.assign(time=frame["date"]), labels=cells.labels | {"time": "date"})
-    if clock.str.fullmatch(r"(?i)\d{0,6}|\d\d?(?::\d\d.*| ?[ap]m)").mean() <= 0.5:
-        return cells  # The time column holds whole moments.
+        return table
+    time_of_day = as_text(table.column("time"))
+    if time_of_day.head(1).str.fullmatch(r"\d(?:[.,]\d{1,5})?E\+\d+").any():  # an epoch that a spreadsheet has rounded
+        return replace(table, frame=frame.assign(time=frame["date"]), labels=table.labels | {"time": "date"})
+    if time_of_day.str.fullmatch(r"(?i)\d{0,6}|\d\d?(?::\d\d.*| ?[ap]m)").mean() <= 0.5:
+        return table  # The time column holds whole moments.
     # Spreadsheets turn 093000 into 93000, and 0930 into 930.
-    padded = clock.str.zfill(6 if clock.str.fullmatch(r"\d{5,6}").any() else 4)
-    spelled = padded.str.replace(r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3", regex=True).str.rstrip(":")
-    day = as_text(cells.column("date"))
-    joined = day.str.replace(r"[ T]\d\d?:.*", "", regex=True) + " " + spelled.where(clock.str.isdigit(), clock)
-    return replace(cells, frame=frame.assign(time=joined.where(clock != "", day)))
+    padded = time_of_day.str.zfill(6 if time_of_day.str.fullmatch(r"\d{5,6}").any() else 4)
+    with_colons = padded.str.replace(r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3", regex=True).str.rstrip(":")
+    day = as_text(table.column("date"))
+    joined = (
+        day.str.replace(r"[ T]\d\d?:.*", "", regex=True)
+        + " "
+        + with_colons.where(time_of_day.str.isdigit(), time_of_day)
+    )
+    return replace(table, frame=frame.assign(time=joined.where(time_of_day != "", day)))
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

@@ -34,39 +34,39 @@ _MAY_BE_SYMBOLS = {
 _TICKER = re.compile(r"(?=.*[A-Z])[A-Z0-9]{1,12}(?:[./_-][A-Z0-9]{1,6})?")
 
 
-def with_symbol_column(cells: RawTable) -> tuple[RawTable, dict[str, Assumed]]:
+def with_symbol_column(table: RawTable) -> tuple[RawTable, dict[str, Assumed]]:
     """Return the cells with another column that tells several symbols apart as `symbol`, if there is one."""
-    if "symbol" in cells.frame or not cells.others:
-        return cells, {}
-    times = distinct(cells.column("time"))[0]
-    fitting = [name for name in cells.others if _holds_symbols(cells, name, times)]
+    if "symbol" in table.frame or not table.others:
+        return table, {}
+    times = distinct(table.column("time"))[0]
+    fitting = [name for name in table.others if _holds_symbols(table, name, times)]
     if not fitting:
-        return cells, {}
+        return table, {}
     # A company's name may stand beside its ticker, and an exchange's name has fewer values.
-    best = max(fitting, key=lambda name: (cells.column(name).nunique(), -read_text(cells.column(name)).str.len().max()))
-    heading = cells.others[best]
-    named = replace(cells, frame=cells.frame.assign(symbol=cells.column(best)))
+    best = max(fitting, key=lambda name: (table.column(name).nunique(), -read_text(table.column(name)).str.len().max()))
+    heading = table.others[best]
+    named = replace(table, frame=table.frame.assign(symbol=table.column(best)))
     return named, {"symbol": Guessed(f"the column {heading!r}", "it tells the rows apart")}
 
 
-def with_amount_column(cells: RawTable, bars: pd.DataFrame, mark: str) -> pd.DataFrame:
+def with_amount_column(table: RawTable, bars: pd.DataFrame, mark: str) -> pd.DataFrame:
     """Return the bars with the other column that fits price × volume as `amount`, if they have none and one does."""
     if "amount" in bars or "volume" not in bars:
         return bars
-    for name in cells.others:
-        candidate = bars.assign(amount=read_numbers(cells.column(name), mark, abbreviated=True))
+    for name in table.others:
+        candidate = bars.assign(amount=read_numbers(table.column(name), mark, abbreviated=True))
         if fits_as_amount(candidate):
             return candidate
     return bars
 
 
-def _holds_symbols(cells: RawTable, name: str, times: np.ndarray) -> bool:
-    codes, values = distinct(cells.column(name))
+def _holds_symbols(table: RawTable, name: str, times: np.ndarray) -> bool:
+    codes, values = distinct(table.column(name))
     if len(values) > MAX_SYMBOLS:
         return False
     names = set(read_text(values)) - {""}
     are_tickers = all(_TICKER.fullmatch(name) for name in names)
-    heading = plain_heading(cells.others[name])
+    heading = plain_heading(table.others[name])
     is_likely = heading in _MAY_BE_SYMBOLS or heading.endswith("name")
     if len(names) < 2:
         return False
@@ -75,17 +75,17 @@ def _holds_symbols(cells: RawTable, name: str, times: np.ndarray) -> bool:
     # A company's name may change, so other values count only where they separate the rows of one time.
     time_count, pair_count = len(np.unique(times)), len(np.unique(times.astype("i8") * len(values) + codes))
     separates = pair_count > time_count + 1 and pair_count >= 0.99 * len(codes) and 2 * len(names) <= len(codes)
-    return (separates and (is_likely or are_tickers)) or (is_likely and _changes_with_price(cells, codes))
+    return (separates and (is_likely or are_tickers)) or (is_likely and _changes_with_price(table, codes))
 
 
-def _changes_with_price(cells: RawTable, codes: np.ndarray) -> bool:
+def _changes_with_price(table: RawTable, codes: np.ndarray) -> bool:
     """Return whether a column's values come in runs, most of which begin at over twice or under half the last close."""
     changes = np.flatnonzero(np.diff(codes))
     if (
         2 * (len(changes) + 1) > len(codes)
-        or cells.frame.columns.isin(["split", "adj_factor", "adj_close", "pre_close"]).any()
+        or table.frame.columns.isin(["split", "adj_factor", "adj_close", "pre_close"]).any()
     ):
         return False
-    closes = read_numbers(cells.column("close"), decimal_mark(cells, ["open", "high", "low", "close"]))
+    closes = read_numbers(table.column("close"), decimal_mark(table, ["open", "high", "low", "close"]))
     before, after = closes[changes], closes[changes + 1]
     return 2 * ((after > 2 * before) | (before > 2 * after)).sum() > len(changes)

@@ -11,7 +11,7 @@ from ..columns import count_known
 from .hints import Hints
 
 SEPARATORS = ",;\t| "
-HEADER_WITHIN = 50  # lines
+MAX_HEADER_LINE = 50  # lines
 _NUMBER = re.compile(r"[-+$]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _CLOCK = re.compile(r"\d\d?:\d\d(?::\d\d)?")
 _BAR = ["open", "high", "low", "close", "volume"]
@@ -44,35 +44,35 @@ def allow_huge_cells() -> Iterator[None]:
 @allow_huge_cells()
 def find_dialect(top: list[str], wanted: Collection[str], hints: Hints | None) -> CsvDialect:
     """From a file's first lines. Only a price file, which has hints, may do without a header."""
-    known, layout = _best_header(top, wanted)
-    if hints and (hints.columns or known < 2) and (bare := _without_header(top, hints.columns)):
-        return bare
-    layout = _with_more_header_rows(layout, top) if hints else layout
-    rows = [line for line in top[layout.lines_above :] if line.strip()][:5]
-    if not any(layout.separator in row for row in rows):
-        fitting = (mark for mark in SEPARATORS if any(len(_split(row, mark)) == len(layout.header) for row in rows))
-        return replace(layout, separator=next(fitting, layout.separator))
-    return layout
+    known, dialect = _best_header(top, wanted)
+    if hints and (hints.columns or known < 2) and (headerless := _without_header(top, hints.columns)):
+        return headerless
+    dialect = _with_more_header_rows(dialect, top) if hints else dialect
+    rows = [line for line in top[dialect.lines_above :] if line.strip()][:5]
+    if not any(dialect.separator in row for row in rows):
+        fitting = (mark for mark in SEPARATORS if any(len(_split(row, mark)) == len(dialect.header) for row in rows))
+        return replace(dialect, separator=next(fitting, dialect.separator))
+    return dialect
 
 
 def _best_header(top: list[str], wanted: Collection[str]) -> tuple[int, CsvDialect]:
     """The line and separator that yield the most known column names, and how many."""
-    most, best = -1, CsvDialect([], ",", 1, 1)
+    best_count, best = -1, CsvDialect([], ",", 1, 1)
     for number, line in enumerate(top, 1):
-        if most > 2 and _is_row(_split(line, best.separator)):
+        if best_count > 2 and _is_row(_split(line, best.separator)):
             break
         for separator in SEPARATORS if line.strip() else "":
-            if (known := count_known(header := _split(line, separator), wanted)) > most:
-                most, best = known, CsvDialect(header, separator, number, number, "".join(top[: number - 1]))
-    return most, best
+            if (known := count_known(header := _split(line, separator), wanted)) > best_count:
+                best_count, best = known, CsvDialect(header, separator, number, number, "".join(top[: number - 1]))
+    return best_count, best
 
 
-def _with_more_header_rows(layout: CsvDialect, top: list[str]) -> CsvDialect:
+def _with_more_header_rows(dialect: CsvDialect, top: list[str]) -> CsvDialect:
     """pandas writes columns of two levels as a row of fields, a row of symbols, and a row that names the dates."""
-    header, symbols, above = list(layout.header), (), layout.lines_above
+    header, symbols, above = list(dialect.header), (), dialect.lines_above
     for number in range(max(above - 2, 0), min(above + 2, len(top))):
-        first, *rest = _split(top[number], layout.separator) or [""]
-        if number + 1 == layout.header_line or len(rest) != len(header) - 1 or not rest:
+        first, *rest = _split(top[number], dialect.separator) or [""]
+        if number + 1 == dialect.header_line or len(rest) != len(header) - 1 or not rest:
             continue
         if count_known([first], ["symbol"]) and all(rest):
             symbols, header[0], above = ("", *rest), "date", max(above, number + 1)
@@ -80,7 +80,7 @@ def _with_more_header_rows(layout: CsvDialect, top: list[str]) -> CsvDialect:
             header[0], above = first, number + 1
     if not header[0].strip() and not count_known(header, ["date", "time"]):
         header[0] = "date"  # an index without a name
-    return replace(layout, header=header, symbols=symbols, lines_above=above)
+    return replace(dialect, header=header, symbols=symbols, lines_above=above)
 
 
 def _without_header(top: list[str], names: tuple[str, ...] | None) -> CsvDialect | None:

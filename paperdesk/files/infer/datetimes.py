@@ -16,7 +16,7 @@ from ..raw_table import RawTable
 from .hints import ask_for
 from .values import arrow_of, as_text, distinct
 
-LONGEST_MOMENT = 100  # characters
+MAX_DATETIME_CHARS = 100  # characters
 NO_OFFSET = np.timedelta64("NaT", "s")
 _FIRST_ZONED, _LAST_ZONED = np.datetime64("1900"), np.datetime64("2100")
 DAY_AND_CLOCK = r"(?i)^(?P<day>.*?)(?:(?:T|[ _,]+)(?P<clock>\d\d?:\d\d.*|\d\d? ?[AP]M|\d{6}Z?)| ?(?:Z|UTC))?$"
@@ -51,11 +51,11 @@ class Datetimes:
         """
         utc, written = self.utc, self.written.copy()
         is_timed = ~np.isnat(self.offsets) & (written != self.dates) & (utc > _FIRST_ZONED) & (utc < _LAST_ZONED)
-        moments = pd.DatetimeIndex(utc[is_timed])
-        local = moments.tz_localize("UTC").tz_convert(VENUES[market].zone).tz_localize(None)
+        instants = pd.DatetimeIndex(utc[is_timed])
+        local = instants.tz_localize("UTC").tz_convert(VENUES[market].zone).tz_localize(None)
         # A vendor that writes UTC may put New York's midnight an hour early, so there the date is never moved back.
-        keeps_utc = (moments == moments.normalize()) | ((written[is_timed] == moments) & (local < moments))
-        written[is_timed] = np.where(keeps_utc, moments, local)
+        keeps_utc = (instants == instants.normalize()) | ((written[is_timed] == instants) & (local < instants))
+        written[is_timed] = np.where(keeps_utc, instants, local)
         return replace(self, written=written).dates
 
     @property
@@ -63,19 +63,19 @@ class Datetimes:
         return np.where(np.isnat(self.offsets), self.written, self.written - self.offsets)
 
 
-def read_datetimes(cells: RawTable, name: str) -> Datetimes:
-    codes, values = distinct(cells.column(name))
+def read_datetimes(table: RawTable, name: str) -> Datetimes:
+    codes, values = distinct(table.column(name))
     stored = arrow_of(values).type
     if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
-        written, offsets = _stored_moments(values)
+        written, offsets = _from_timestamps(values)
     else:
         # Arrow would write a large float with an exponent, like an epoch that a spreadsheet has rounded.
         text = values.map("{:f}".format, "ignore").astype("str") if pa.types.is_floating(stored) else values
-        written, offsets = _parse_moments(as_text(text).fillna(""), cells, name, codes)
+        written, offsets = _from_text(as_text(text).fillna(""), table, name, codes)
     return Datetimes(codes, written, offsets)
 
 
-def _stored_moments(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def _from_timestamps(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     stored = arrow_of(values)
     utc = stored.to_numpy().astype("M8[s]")
     if not getattr(stored.type, "tz", None):
@@ -84,13 +84,13 @@ def _stored_moments(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return written, written - utc
 
 
-def _parse_moments(text: pd.Series, cells: RawTable, name: str, codes: np.ndarray) -> tuple[np.ndarray, ...]:
+def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray) -> tuple[np.ndarray, ...]:
     with suppress(pa.ArrowInvalid):  # Most files hold plain ISO dates, which need none of the rest.
-        return _stored_moments(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s"))))
+        return _from_timestamps(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s"))))
     numeric = text.str.replace(COMPACT, r"\1 \2:\3:\4", regex=True).str.rstrip(": ")
-    counted, offsets = _counted_moments(numeric)
+    counted, offsets = _from_epoch_numbers(numeric)
     parts = (
-        numeric.where(np.isnat(counted) & (numeric.str.len() <= LONGEST_MOMENT), "")
+        numeric.where(np.isnat(counted) & (numeric.str.len() <= MAX_DATETIME_CHARS), "")
         .astype(pd.ArrowDtype(pa.string()))
         .str.extract(DAY_AND_CLOCK)
     )
@@ -98,25 +98,25 @@ def _parse_moments(text: pd.Series, cells: RawTable, name: str, codes: np.ndarra
     clock_codes, clocks = pd.factorize(parts["clock"].fillna(""))
     if are_half_converted(days):
         raise InputError(
-            f"{cells.path} spells its dates up to the 12th in another way than the rest, as when a spreadsheet has "
+            f"{table.path} spells its dates up to the 12th in another way than the rest, as when a spreadsheet has "
             "swapped their day and month. Use the file as it was downloaded."
         )
-    order, *rivals = [cells.hints.dates] if cells.hints and cells.hints.dates else likely_orders(days)
-    for position, day in enumerate(days if rivals else []):
-        one, other = read_day(day, order), read_day(day, rivals[0])
+    order, *other_orders = [table.hints.dates] if table.hints and table.hints.dates else likely_orders(days)
+    for position, day in enumerate(days if other_orders else []):
+        one, other = read_day(day, order), read_day(day, other_orders[0])
         if one and other and one != other:
-            line = cells.frame.index[np.argmax(day_codes[codes] == position)]
-            fix = ask_for(f"--dates {order}", rivals[0]) if cells.hints else "Write the dates as YYYY-MM-DD."
+            line = table.frame.index[np.argmax(day_codes[codes] == position)]
+            fix = ask_for(f"--dates {order}", other_orders[0]) if table.hints else "Write the dates as YYYY-MM-DD."
             raise InputError(
-                f"{cells.quote(name, line)} could be {one} or {other}, and the other rows do not settle which. {fix}"
+                f"{table.quote(name, line)} could be {one} or {other}, and the other rows do not settle which. {fix}"
             )
     midnights = np.array([read_day(day, order) for day in days], "M8[s]")[day_codes]
     clock, zone = np.array([_read_clock(clock) for clock in clocks], "m8[s]")[clock_codes].T
-    spelled = np.isnat(counted)
-    return np.where(spelled, midnights + clock, counted), np.where(spelled, zone, offsets)
+    is_text = np.isnat(counted)
+    return np.where(is_text, midnights + clock, counted), np.where(is_text, zone, offsets)
 
 
-def _counted_moments(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def _from_epoch_numbers(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Seconds, or thousandths and finer, since 1970 UTC; or a spreadsheet's count of days."""
     digits = text.where(text.str.fullmatch(r"[0-9]+(?:\.[0-9]+)?"))
     count = arrow_of(digits).cast(pa.float64()).to_numpy()
@@ -192,9 +192,9 @@ def likely_orders(texts: Iterable[str]) -> list[str]:
         return sum(bool(a and not b) for a, b in zip(readings[one], readings[other], strict=True))
 
     # One mistyped day does not outvote a file, but a real mix of orders leaves the rest in doubt.
-    rivals = [
+    other_orders = [
         order
         for order in days
         if readings[order] != readings[best] and only_in(best, order) <= 5 * only_in(order, best)
     ]
-    return [best, *rivals]
+    return [best, *other_orders]

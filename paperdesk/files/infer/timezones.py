@@ -14,61 +14,67 @@ from ..raw_table import RawTable
 from .datetimes import Datetimes
 from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 
-_DAYS_JUDGED = 30  # on each side of the file's middle
+_SAMPLE_DAYS = 30  # on each side of the file's middle
 _NEARLY_ALL = 0.95
 
 
 def bar_opens(
-    cells: RawTable, moments: Datetimes, in_use: np.ndarray, market: Market
+    table: RawTable, datetimes: Datetimes, in_use: np.ndarray, market: Market
 ) -> tuple[np.ndarray, dict[str, Assumed]]:
     """Each of the moments as its bar's open in UTC, with the zone and the label that were taken."""
-    hints, zoneless = cells.hints or Hints(), np.isnat(moments.offsets)
+    hints, zoneless = table.hints or Hints(), np.isnat(datetimes.offsets)
     if not zoneless[in_use].any():
         zone = Assumed("as written", "the times have their zone")
     else:
-        zone = Assumed(hints.zone, GIVEN) if hints.zone else _zone(cells, moments.written[in_use & zoneless], market)
-    times = moments.utc
+        zone = (
+            Assumed(hints.zone, GIVEN)
+            if hints.zone
+            else _infer_zone(table, datetimes.written[in_use & zoneless], market)
+        )
+    times = datetimes.utc
     if zone.value not in ("UTC", "as written"):
-        times = np.where(zoneless, _to_utc(moments.written, zone.value), times)
-    label = Assumed(hints.label, GIVEN) if hints.label else _label(cells, times[in_use], market)
+        times = np.where(zoneless, _to_utc(datetimes.written, zone.value), times)
+    label = Assumed(hints.label, GIVEN) if hints.label else _infer_label(table, times[in_use], market)
     if label.value == "close":
-        times[in_use] = _opens(seconds_of(times[in_use]), market).astype("M8[s]")
+        times[in_use] = _opens_from_ends(seconds_of(times[in_use]), market).astype("M8[s]")
     return times, {"zone": zone, "label": label}
 
 
-def with_repeated_hour(moments: Datetimes, symbols: np.ndarray, zone: str) -> Datetimes:
+def with_repeated_hour(datetimes: Datetimes, symbols: np.ndarray, zone: str) -> Datetimes:
     """Return the moments, with an offset for the rows in the second run of the hour that repeats when clocks go back.
 
     Only the order of a symbol's rows tells the two runs apart.
     """
-    summer, winter = (_to_utc(moments.written, zone, is_summer) for is_summer in (True, False))
-    is_repeated = np.isnat(moments.offsets) & (summer < winter)
-    if not len(rows := np.flatnonzero(is_repeated[moments.codes])):
-        return moments
-    written = seconds_of(moments.written)[moments.codes]
+    summer, winter = (_to_utc(datetimes.written, zone, is_summer) for is_summer in (True, False))
+    is_repeated = np.isnat(datetimes.offsets) & (summer < winter)
+    if not len(rows := np.flatnonzero(is_repeated[datetimes.codes])):
+        return datetimes
+    written = seconds_of(datetimes.written)[datetimes.codes]
     if np.sign(np.diff(written)).sum() < 0:  # the newest row comes first
         rows = rows[::-1]
     keys = [symbols[rows], written[rows] // DAY]
     latest = pd.Series(written[rows]).groupby(keys).cummax().groupby(keys).shift()
     second = rows[written[rows] <= latest.to_numpy()]
-    own, places = np.unique(moments.codes[second], return_inverse=True)
-    codes = moments.codes.astype("i8")
-    codes[second] = len(moments.written) + places
-    offsets = moments.written[own] - winter[own]
-    return Datetimes(codes, np.append(moments.written, moments.written[own]), np.append(moments.offsets, offsets))
+    repeated_codes, places = np.unique(datetimes.codes[second], return_inverse=True)
+    codes = datetimes.codes.astype("i8")
+    codes[second] = len(datetimes.written) + places
+    offsets = datetimes.written[repeated_codes] - winter[repeated_codes]
+    return Datetimes(
+        codes, np.append(datetimes.written, datetimes.written[repeated_codes]), np.append(datetimes.offsets, offsets)
+    )
 
 
-def _zone(cells: RawTable, written: np.ndarray, market: Market) -> Assumed:
-    if VENUES[market].always_open or cells.is_datasets:
+def _infer_zone(table: RawTable, written: np.ndarray, market: Market) -> Assumed:
+    if VENUES[market].always_open or table.is_dataset_bars:
         return Guessed("UTC", "the default")
-    clocks = _judged(written)
-    readings = {zone: seconds_of(_to_utc(clocks.astype("M8[s]"), zone)) for zone in ("UTC", VENUES[market].zone)}
-    for zone, times in readings.items():
+    clocks = _middle_sample(written)
+    times_by_zone = {zone: seconds_of(_to_utc(clocks.astype("M8[s]"), zone)) for zone in ("UTC", VENUES[market].zone)}
+    for zone, times in times_by_zone.items():
         if not len(times) or np.logical_or(*_in_session(times, market)).mean() >= _NEARLY_ALL:
             return Guessed(zone, "the bars fall in the sessions")
-    if zone := _zone_of_extended_hours(readings, VENUES[market]):
+    if zone := _zone_of_extended_hours(times_by_zone, VENUES[market]):
         return Guessed(zone, "the bars fall in the extended hours")
-    for zone, times in readings.items():
+    for zone, times in times_by_zone.items():
         # Hourly bars often begin on the hour, so that the first begins before its session.
         ends = times + interval_of(np.unique(times))
         if (_in_session(times, market)[0] | _in_session(ends, market)[1]).mean() >= _NEARLY_ALL:
@@ -76,14 +82,14 @@ def _zone(cells: RawTable, written: np.ndarray, market: Market) -> Assumed:
     if len(np.unique(clocks % DAY // HOUR)) > 20:
         return Guessed("UTC", "the default")
     raise InputError(
-        f"{cells.quote('time', cells.frame.index[0])} has no zone, and the bars fit the {market} market's hours "
+        f"{table.quote('time', table.frame.index[0])} has no zone, and the bars fit the {market} market's hours "
         f"neither in UTC nor in {VENUES[market].zone}. {ask_for('--zone, such as --zone Europe/London')}"
     )
 
 
-def _label(cells: RawTable, times: np.ndarray, market: Market) -> Assumed:
-    if not VENUES[market].always_open and not cells.is_datasets and len(judged := _judged(times)):
-        begins, ends = _in_session(judged, market)
+def _infer_label(table: RawTable, times: np.ndarray, market: Market) -> Assumed:
+    if not VENUES[market].always_open and not table.is_dataset_bars and len(sample := _middle_sample(times)):
+        begins, ends = _in_session(sample, market)
         at_opening, at_closing = (begins & ~ends).sum(), (ends & ~begins).sum()
         # A row for the opening auction begins one of Shanghai's two periods, even where bars are stamped at their end.
         # In New York, a row for the closing auction may end a session whose bars are stamped at their start.
@@ -93,10 +99,10 @@ def _label(cells: RawTable, times: np.ndarray, market: Market) -> Assumed:
     return Guessed("open", "the default")
 
 
-def _judged(times: np.ndarray) -> np.ndarray:
+def _middle_sample(times: np.ndarray) -> np.ndarray:
     seconds = seconds_of(times)
     seconds = np.sort(seconds[_in_calendar(seconds)])
-    return seconds[np.abs(seconds - seconds[len(seconds) // 2]) < _DAYS_JUDGED * DAY] if len(seconds) else seconds
+    return seconds[np.abs(seconds - seconds[len(seconds) // 2]) < _SAMPLE_DAYS * DAY] if len(seconds) else seconds
 
 
 def _in_calendar(seconds: np.ndarray) -> np.ndarray:
@@ -109,14 +115,14 @@ def _in_session(times: np.ndarray, market: Market) -> tuple[np.ndarray, np.ndarr
     return np.isin(times // MINUTE, minutes), np.isin((times - 1) // MINUTE, minutes)
 
 
-def _zone_of_extended_hours(readings: dict[str, np.ndarray], venue: Venue) -> str | None:
+def _zone_of_extended_hours(times_by_zone: dict[str, np.ndarray], venue: Venue) -> str | None:
     """Return the zone in which the times fit the extended hours in a way that a neighbouring zone's would not.
 
     They either begin exactly at the open, or reach past both ends of the session.
     """
     opens, closes = venue.hours[0][0].total_seconds(), venue.hours[-1][1].total_seconds()
     fitting = {}
-    for zone, times in readings.items():
+    for zone, times in times_by_zone.items():
         local = pd.to_datetime(times, unit="s", utc=True).tz_convert(venue.zone).tz_localize(None)
         clocks = seconds_of(local) % DAY
         spans_session = clocks.min() == opens or (clocks.min() < opens and clocks.max() >= closes)
@@ -134,7 +140,7 @@ def _to_utc(written: np.ndarray, zone: str, is_summer: bool = True) -> np.ndarra
     return utc
 
 
-def _opens(ends: np.ndarray, market: Market) -> np.ndarray:
+def _opens_from_ends(ends: np.ndarray, market: Market) -> np.ndarray:
     """A period's first and last bars may be short, so bars begin on the calendar's grid where it has one."""
     ends = ends + (ends % MINUTE == MINUTE - 1)  # 09:59:59 stands for 10:00
     interval, known = interval_of(np.unique(ends)), _in_calendar(ends)
@@ -146,6 +152,6 @@ def _opens(ends: np.ndarray, market: Market) -> np.ndarray:
     if not len(grid):
         return opens
     closes = calendar.closes(grid, interval)
-    own = closes.searchsorted(ends).clip(max=len(grid) - 1)
+    slots = closes.searchsorted(ends).clip(max=len(grid) - 1)
     is_auction = np.isin(ends, grid) & VENUES[market].has_opening_auction_row
-    return np.where(closes[own] == ends, grid[own], np.where(is_auction, ends, opens))
+    return np.where(closes[slots] == ends, grid[slots], np.where(is_auction, ends, opens))

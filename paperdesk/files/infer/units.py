@@ -20,7 +20,7 @@ RANGE_TOLERANCE = 0.01  # by which an average price may lie outside low..high, a
 _UNITS = np.array([(1, 1), (LOT, 1), (LOT, 1_000), (LOT, 10_000), (1, 10_000), (1, 1_000), (1, 1e8), (LOT, 1e8)])
 _SHARES_IN_A_UNIT = {"volume000": 1_000, "成交量万股": 10_000, "成交量万手": LOT * 10_000}  # by heading
 # Headings that give the units away, for where the amounts cannot: an index, or prices that were adjusted.
-_TELLTALES = {
+_UNITS_BY_HEADINGS = {
     ("成交量手", "成交额千元"): (LOT, 1_000),
     ("成交量手", "成交额万元"): (LOT, 10_000),
     ("成交量手",): (LOT, 1),
@@ -33,15 +33,15 @@ _TELLTALES = {
 _NEWEST = 5  # bars of a symbol, which forward adjustment leaves as they were traded
 _ADJUSTED_TITLE = re.compile(r"[前后]复权")
 _ADJUSTMENTS = ["adj_factor", "adj_close", "pre_close"]
-_MISFIT = "older ones do not fit the amounts"
+_AMOUNTS_MISMATCH = "older ones do not fit the amounts"
 
 
-def in_shares(cells: RawTable, bars: pd.DataFrame, market: Market) -> tuple[pd.DataFrame, Assumed]:
+def in_shares(table: RawTable, bars: pd.DataFrame, market: Market) -> tuple[pd.DataFrame, Assumed]:
     """With volume in shares or coins, and amount in the currency itself."""
-    given = cells.hints and cells.hints.volume
-    if given == "ticks":
+    hint = table.hints and table.hints.volume
+    if hint == "ticks":
         if "tick_volume" not in bars:
-            raise InputError(f"{cells.path} has no column of tick counts. Leave out --volume ticks.")
+            raise InputError(f"{table.path} has no column of tick counts. Leave out --volume ticks.")
         return bars.assign(volume=bars["tick_volume"]), Assumed("ticks", GIVEN)
     if "volume" not in bars or not (bars["volume"].to_numpy() > 0).any():
         because = "tick counts are not shares" if "tick_volume" in bars else "the file has none"
@@ -49,83 +49,88 @@ def in_shares(cells: RawTable, bars: pd.DataFrame, market: Market) -> tuple[pd.D
     if "is_trading" in bars:
         bars = bars.assign(volume=bars["volume"].mask(bars["is_trading"] == 0, 0))
 
-    headings = set(map(plain_heading, cells.header))
+    headings = set(map(plain_heading, table.header))
     if (headed := headings & _SHARES_IN_A_UNIT.keys()) and not headings & {"volume", "vol", "成交量"}:
-        bars, given = bars.assign(volume=(bars["volume"] * _SHARES_IN_A_UNIT[min(headed)]).round()), "shares"
-    told = next((units for telltales, units in _TELLTALES.items() if headings.issuperset(telltales)), None)
-    if cells.is_stored and not (given or told):
+        bars, hint = bars.assign(volume=(bars["volume"] * _SHARES_IN_A_UNIT[min(headed)]).round()), "shares"
+    heading_units = next((units for clues, units in _UNITS_BY_HEADINGS.items() if headings.issuperset(clues)), None)
+    if table.is_stored and not (hint or heading_units):
         return bars, Assumed("shares", "the default")
-    codes, said = bars["symbol"].cat.codes.to_numpy(), LOT if given == "lots" else 1
+    codes, hinted_unit = bars["symbol"].cat.codes.to_numpy(), LOT if hint == "lots" else 1
     often_lots = VENUES[market].volume_often_in_lots
     choices = _UNITS if VENUES[market].trades_shares else _UNITS[:1]  # coins have no lots
-    units, proven = _proven_units(bars, codes, _UNITS[_UNITS[:, 0] == said] if given else choices)
-    if given:
-        usual, because = (said, told[1] if told else 1), "the headings show it" if headed else GIVEN
+    units, proven = _proven_units(bars, codes, _UNITS[_UNITS[:, 0] == hinted_unit] if hint else choices)
+    if hint:
+        default_units, because = (
+            (hinted_unit, heading_units[1] if heading_units else 1),
+            "the headings show it" if headed else GIVEN,
+        )
     elif proven[codes].all():
-        usual, because = (1, 1), "they fit the amounts"
-    elif told:
-        usual, because = told, "the headings show it"
-    elif often_lots and not proven.any() and "成交量" in headings and not any("股)" in h for h in cells.header):
+        default_units, because = (1, 1), "they fit the amounts"
+    elif heading_units:
+        default_units, because = heading_units, "the headings show it"
+    elif often_lots and not proven.any() and "成交量" in headings and not any("股)" in h for h in table.header):
         raise InputError(
-            f"{cells.path}: 成交量 could count shares or lots of {LOT}, and no amount settles which. "
+            f"{table.path}: 成交量 could count shares or lots of {LOT}, and no amount settles which. "
             f"{ask_for('--volume shares', 'lots')}"
         )
     else:
-        usual, because = (1, 1), "the default"
-    scales = np.where(proven[:, None], units, usual)[codes].T
+        default_units, because = (1, 1), "the default"
+    scales = np.where(proven[:, None], units, default_units)[codes].T
     scaled = {
         name: (bars[name] * scale).round(6).where(scale > 1, bars[name])
         for name, scale in zip(("volume", "amount"), scales, strict=True)
         if name in bars and (scale > 1).any()
     }
-    taken = Guessed if because == "the default" and often_lots else Assumed
-    return bars.assign(**scaled) if scaled else bars, taken("lots" if "volume" in scaled else "shares", because)
+    assumption_cls = Guessed if because == "the default" and often_lots else Assumed
+    return bars.assign(**scaled) if scaled else bars, assumption_cls(
+        "lots" if "volume" in scaled else "shares", because
+    )
 
 
-def settle_adjustment(
-    cells: RawTable, bars: pd.DataFrame, market: Market
+def infer_adjustment(
+    table: RawTable, bars: pd.DataFrame, market: Market
 ) -> tuple[pd.DataFrame, Assumed, frozenset[str]]:
     """The bars, what their prices are taken for, and the symbols that are known to be adjusted.
 
     Those lose their adjustment columns, which would count each action a second time.
     """
-    codes, given = bars["symbol"].cat.codes.to_numpy(), (cells.hints or Hints()).prices
+    codes, hint = bars["symbol"].cat.codes.to_numpy(), (table.hints or Hints()).prices
     venue = VENUES[market]
     adjusted, because = np.zeros(len(bars), bool), "the default"
-    if given:
-        adjusted[:], because = given == "adjusted", GIVEN
-    elif cells.layout and _ADJUSTED_TITLE.search(cells.layout.title):
+    if hint:
+        adjusted[:], because = hint == "adjusted", GIVEN
+    elif table.dialect and _ADJUSTED_TITLE.search(table.dialect.title):
         adjusted[:], because = True, "the title says so"
     elif "adjust_flag" in bars:
         adjusted, because = bars["adjust_flag"].isin([1, 2]).to_numpy(), "adjustflag says so"
-    elif _is_adjusted_history(cells, bars):
+    elif _is_adjusted_history(table, bars):
         adjusted[:], because = True, "yfinance adjusts them where it gives no Adj Close"
-    elif "amount" in bars and "volume" in bars and venue.volume_often_in_lots and not cells.is_stored:
-        fits, judged = _fits(bars, 1)
-        tally, count = np.bincount(codes, fits), np.bincount(codes, judged)
-        is_stock = np.bincount(codes, fits & _newest(bars, codes, judged)) > 0  # an index never fits
-        adjusted = (is_stock & (count > 4 * _NEWEST) & (tally < 0.7 * count))[codes]
-        because = _MISFIT if adjusted.any() else "they fit the amounts"
+    elif "amount" in bars and "volume" in bars and venue.volume_often_in_lots and not table.is_stored:
+        fits, has_average = _fits(bars, 1)
+        fit_count, count = np.bincount(codes, fits), np.bincount(codes, has_average)
+        is_stock = np.bincount(codes, fits & _newest(bars, codes, has_average)) > 0  # an index never fits
+        adjusted = (is_stock & (count > 4 * _NEWEST) & (fit_count < 0.7 * count))[codes]
+        because = _AMOUNTS_MISMATCH if adjusted.any() else "they fit the amounts"
         because = because if is_stock.any() else "the default"
     elif venue.trades_shares and not bars.columns.isin(_ADJUSTMENTS).any() and _between_cents(bars["close"].to_numpy()):
         return bars, Guessed("perhaps adjusted", "they are not whole cents"), frozenset()
     columns = [name for name in _ADJUSTMENTS if name in bars]
     if not adjusted.any():
         is_evident = not venue.trades_shares or "adj_close" in columns or "adj_factor" in columns
-        taken = Guessed if because == "the default" and not is_evident else Assumed
-        return bars, taken("raw", because), frozenset()
+        assumption_cls = Guessed if because == "the default" and not is_evident else Assumed
+        return bars, assumption_cls("raw", because), frozenset()
     cleared = (
         bars.drop(columns=columns)
         if adjusted.all()
         else bars.assign(**bars[columns].mask(pd.Series(adjusted, bars.index), axis=0))
     )
-    taken = Guessed if because == _MISFIT else Assumed
-    return cleared, taken("adjusted", because), frozenset(bars.loc[adjusted, "symbol"].unique())
+    assumption_cls = Guessed if because == _AMOUNTS_MISMATCH else Assumed
+    return cleared, assumption_cls("adjusted", because), frozenset(bars.loc[adjusted, "symbol"].unique())
 
 
-def _is_adjusted_history(cells: RawTable, bars: pd.DataFrame) -> bool:
+def _is_adjusted_history(table: RawTable, bars: pd.DataFrame) -> bool:
     """Return whether this is yfinance's default table, which lists the actions that its prices hold already."""
-    has_its_headings = {"dividends", "stocksplits"} <= set(map(plain_heading, cells.header))
+    has_its_headings = {"dividends", "stocksplits"} <= set(map(plain_heading, table.header))
     if not has_its_headings or bars.columns.isin(_ADJUSTMENTS).any():
         return False
     # Prices since the last dividend are as traded, so only the earlier ones show it.
@@ -155,8 +160,10 @@ def _fits(bars: pd.DataFrame, scale: float) -> tuple[np.ndarray, np.ndarray]:
     """Whether each bar's average price lies within its range, and whether it has one."""
     amount, volume, low, high = (bars[name].to_numpy() for name in ("amount", "volume", "low", "high"))
     with np.errstate(all="ignore"):
-        average, judged = scale * amount / volume, (amount > 0) & (volume > 0)
-        return judged & (average >= (1 - RANGE_TOLERANCE) * low) & (average <= (1 + RANGE_TOLERANCE) * high), judged
+        average, has_average = scale * amount / volume, (amount > 0) & (volume > 0)
+        return has_average & (average >= (1 - RANGE_TOLERANCE) * low) & (
+            average <= (1 + RANGE_TOLERANCE) * high
+        ), has_average
 
 
 def _newest(bars: pd.DataFrame, codes: np.ndarray, among: np.ndarray) -> np.ndarray:

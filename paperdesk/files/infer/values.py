@@ -92,12 +92,12 @@ def read_ratios(column: pd.Series, mark: str) -> np.ndarray:
     return numbers
 
 
-def decimal_mark(cells: RawTable, names: Iterable[str]) -> str:
+def decimal_mark(table: RawTable, names: Iterable[str]) -> str:
     """Whether the file's decimals follow "." or ",", going by the numbers that can be read only one way."""
-    if cells.hints and cells.hints.decimal:
-        return "," if cells.hints.decimal == "comma" else "."
-    separator = cells.layout and cells.layout.separator
-    columns = {name: cells.column(name) for name in names if name in cells.frame}
+    if table.hints and table.hints.decimal:
+        return "," if table.hints.decimal == "comma" else "."
+    separator = table.dialect and table.dialect.separator
+    columns = {name: table.column(name) for name in names if name in table.frame}
     texts = {name: as_text(column) for name, column in columns.items() if not is_numeric_dtype(column)}
     has_commas = any(text.str.contains(",", regex=False).any() for text in texts.values())
     if not has_commas and separator != ";":
@@ -111,9 +111,9 @@ def decimal_mark(cells: RawTable, names: Iterable[str]) -> str:
     for name, text in texts.items():
         if (doubtful := text.str.fullmatch(EITHER_MARK)).any():
             whole, rest = (value := text[doubtful].iloc[0])[:-4], value[-3:]
-            fix = ask_for("--decimal point", "comma") if cells.hints else f"Write {whole}{rest} or {whole}.{rest}0."
+            fix = ask_for("--decimal point", "comma") if table.hints else f"Write {whole}{rest} or {whole}.{rest}0."
             raise InputError(
-                f"{cells.quote(name, doubtful.idxmax())} could have decimals or thousands, and no other "
+                f"{table.quote(name, doubtful.idxmax())} could have decimals or thousands, and no other "
                 f"number settles which. {fix}"
             )
     return "."

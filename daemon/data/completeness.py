@@ -13,12 +13,12 @@ from paperdesk.market.times import DAY
 _GRACE = 30  # seconds from a bar's first row to its last, for a writer that starts after the patience has run out
 
 
-class Patience:
+class CompletenessTracker:
     """Tells up to which bar a local feed is complete: each symbol has that bar, or the wait for it is over."""
 
-    def __init__(self, calendar: Calendar, interval: int, seconds: float) -> None:
-        self._calendar, self._interval, self._seconds = calendar, interval, seconds
-        self._labels = self._closes = self._last_labels = self._ends = np.empty(0, np.int64)
+    def __init__(self, calendar: Calendar, interval: int, patience: float) -> None:
+        self._calendar, self._interval, self._patience = calendar, interval, patience
+        self._labels = self._closes = self._last_labels = self._delisted_at = np.empty(0, np.int64)
         self._seen_at = np.empty(0)  # when each label first appeared
         self._last_by_symbol: dict[str, int] = {}  # also of those whose file has gone, since it may be being replaced
 
@@ -33,25 +33,25 @@ class Patience:
         self._labels, self._seen_at = labels, seen_at
         self._closes = self._calendar.closes(labels, self._interval)
 
-        lasts = self._last_by_symbol
-        lasts.update(
+        last_by_symbol = self._last_by_symbol
+        last_by_symbol.update(
             (str(symbol), label) for symbol, label in bars.groupby("symbol", observed=True)["label"].max().items()
         )
-        self._last_labels = np.array(list(lasts.values()), np.int64)
+        self._last_labels = np.array(list(last_by_symbol.values()), np.int64)
         if is_unfinished and len(labels) > 1:
             self._last_labels = np.minimum(self._last_labels, labels[-2])
-        self._ends = np.full(len(lasts), LAST_DAY * DAY)
+        self._delisted_at = np.full(len(last_by_symbol), LAST_DAY * DAY)
         if dataset.securities is not None and "delisted" in dataset.securities:
             securities = dataset.securities.drop_duplicates("symbol", keep="last").set_index("symbol")
-            delisted = securities.reindex(list(lasts))["delisted"]
-            self._ends = np.where(delisted.isna(), self._ends, seconds_of(delisted))
+            delisted = securities.reindex(list(last_by_symbol))["delisted"]
+            self._delisted_at = np.where(delisted.isna(), self._delisted_at, seconds_of(delisted))
 
     def last_label(self, now: float) -> int | None:
         """Return the label of the newest bar that may be used, or None if all may."""
-        given_up = (self._closes + self._seconds <= now) & (self._seen_at + min(self._seconds, _GRACE) <= now)
+        given_up = (self._closes + self._patience <= now) & (self._seen_at + min(self._patience, _GRACE) <= now)
         for row in np.flatnonzero(~given_up & (self._closes <= now)).tolist():
             label, recent = self._labels[row], self._labels[max(row - SILENT_BARS, 0)]
-            if ((self._last_labels < label) & (self._last_labels >= recent) & (self._ends > label)).any():
+            if ((self._last_labels < label) & (self._last_labels >= recent) & (self._delisted_at > label)).any():
                 return int(self._labels[row - 1])
         # Bars of the future are judged once they have closed, since the feed is asked again then.
         return None
