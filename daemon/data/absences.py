@@ -18,14 +18,15 @@ _VANISHED = "Its bars have gone from the feed. Put them back, with a `delisted` 
 class Absences(NamedTuple):
     """What one account found in its newest data."""
 
-    feed: str  # or store
+    feed: str  # the name of the feed, or of the store
     causes: dict[str, str]  # for each symbol that is waiting
-    present: frozenset[str]  # the symbols that are not, less the delisted ones
+    present: frozenset[str]  # the symbols that are neither waiting nor delisted
 
 
 def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: bool) -> Absences:
     """Return the symbols that are waiting. One that merely has no bars counts only if it is named or held."""
-    panel, row = cache.panel, max(cache.closing_after(now) - 1, 0)
+    panel = cache.panel
+    row = max(cache.closing_after(now) - 1, 0)
     ended = {
         security.symbol
         for security in panel.securities
@@ -35,14 +36,10 @@ def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: boo
     causes = {}
     for symbol in dict.fromkeys([*cache.want.symbols, *held]):
         column = panel.columns.get(symbol)
+        may_be_silent = is_live and symbol in cache.want.symbols and symbol not in reused
         if column is None or not panel.bars["mark"][-1, column] > 0:
             causes[symbol] = _VANISHED if symbol in held else _UNKNOWN
-        elif (
-            is_live
-            and symbol in cache.want.symbols
-            and symbol not in reused
-            and (cause := _silence(cache, column, row))
-        ):
+        elif may_be_silent and (cause := _silence(cache, column, row)):
             causes[symbol] = cause
     causes |= {**(cache.supply.absences() or {}), **cache.refused}
     causes = {symbol: cause for symbol, cause in causes.items() if symbol not in ended}

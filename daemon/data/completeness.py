@@ -53,5 +53,5 @@ class CompletenessTracker:
             label, recent = self._labels[row], self._labels[max(row - SILENT_BARS, 0)]
             if ((self._last_labels < label) & (self._last_labels >= recent) & (self._delisted_at > label)).any():
                 return int(self._labels[row - 1])
-        # Bars of the future are judged once they have closed, since the feed is asked again then.
+        # Bars of the future are checked once they have closed, since the feed is asked again then.
         return None

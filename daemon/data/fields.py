@@ -32,7 +32,7 @@ class FieldReader:
         self.name, self.patience = reader.name, reader.patience
 
     def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
-        # A failure below must not leave the other supply believing that its bars were delivered.
+        # A failure below must not leave the wrapped reader believing that its bars were delivered.
         dataset = self._reader.fetch(start, now, if_changed and self._delivered)
         if dataset is None:
             return None
@@ -62,7 +62,8 @@ class FieldReader:
         return dataset
 
     def _with_feed_fields(self, dataset: Dataset, feed: Feed, start: int) -> Dataset:
-        want, keys = replace(self._want, series=(), news=False), ["symbol", "time"]
+        want = replace(self._want, series=(), news=False)
+        keys = ["symbol", "time"]
         end = int(dataset.bars["time"].max().timestamp()) + want.interval if len(dataset.bars) else start
         offered = at_interval(feed.fetch(want, start, end), want.market, want.interval)
         extras = offered.bars.drop(columns=[name for name in BARS.kinds if name not in keys], errors="ignore")

@@ -20,7 +20,8 @@ from .stores import claim_store, store_folder
 
 
 def adapter_of(config: Config, name: str) -> FeedAdapter:
-    settings, place = config.settings.feeds[name], f"{config.path}: feeds.{name}"
+    settings = config.settings.feeds[name]
+    place = f"{config.path}: feeds.{name}"
     feed = open_feed(settings.plugin, settings.model_extra or {}, config.folder, place)
     return FeedAdapter(name, feed, settings.settle, settings.patience)
 
@@ -44,14 +45,15 @@ class MarketData:
         return not (account.series or account.news or any(self.adapters[name].remote for name in account.feed))
 
     def of(self, account: AccountSettings, want: Want) -> PanelCache:
-        key = self.adapters_of(account), want, account.fields
+        adapters = self.adapters_of(account)
+        key = adapters, want, account.fields
         if key not in self._caches:
             if not self.is_direct(account):
                 reader = self._live_store_reader(account, want)
             elif self._rehearsal_end is None:
-                reader = LiveLocalReader(key[0].bars, want, self._calendar(want))
+                reader = LiveLocalReader(adapters.bars, want, self._calendar(want))
             else:
-                reader = LocalReader(key[0].bars, want, self._rehearsal_end)
+                reader = LocalReader(adapters.bars, want, self._rehearsal_end)
             self._caches[key] = self._new_cache(account, want, reader)
         return self._caches[key]
 
@@ -90,11 +92,14 @@ class MarketData:
         return calendar_of(want.market, self._config.settings.holidays_of(want.market))
 
     def _live_store_reader(self, account: AccountSettings, want: Want) -> LiveStoreReader:
-        folder, adapters = claim_store(self._config, account), self.adapters_of(account)
+        folder = claim_store(self._config, account)
+        adapters = self.adapters_of(account)
         if folder.name not in self._stores:
             holidays = self._config.settings.holidays_of(want.market)
             self._stores[folder.name] = Store(folder, want.market, want.interval, holidays)
         poller = self.pollers.setdefault((folder.name, adapters), PollingThreads(self._stores[folder.name]))
-        if (updater := next((other for other in poller.updaters if other.want == want), None)) is None:
-            poller.updaters.append(updater := StoreUpdater(poller.store, want, adapters, math.inf))
+        updater = next((other for other in poller.updaters if other.want == want), None)
+        if updater is None:
+            updater = StoreUpdater(poller.store, want, adapters, math.inf)
+            poller.updaters.append(updater)
         return LiveStoreReader(updater, self._rehearsal_end)

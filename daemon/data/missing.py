@@ -37,13 +37,15 @@ def panel_without_refused(dataset: Dataset, build: Build) -> tuple[Panel, dict[s
     A refusal is raised if it leaves no other symbol, or if there are so many that the feed itself is at fault.
     """
     refused: dict[str, str] = {}
-    rest, refusals = dataset, 0
+    rest = dataset
+    refusals = 0
     while True:
         try:
             return build(rest), refused
         except SymbolError as error:
             symbols = sorted(set(map(ticker_of, error.symbols)))
-            refused, refusals = dict.fromkeys(symbols, str(error)) | refused, refusals + 1
+            refused = dict.fromkeys(symbols, str(error)) | refused
+            refusals += 1
             if not symbols or refusals > _MAX_REFUSALS or set(dataset.bars["symbol"].unique()) <= set(refused):
                 raise
             rest = _without_refused_rows(rest, symbols, build)
@@ -55,7 +57,8 @@ def _without_refused_rows(dataset: Dataset, symbols: list[str], build: Build) ->
     dates = [] if alone.actions is None else alone.actions["date"]
     times = np.union1d(seconds_of(alone.bars["time"]), seconds_of(dates)).tolist()
     # Their rows of `securities` go last, since those may give the date on which holders are paid.
-    if not times and (securities := dataset.securities) is not None:
+    securities = dataset.securities
+    if not times and securities is not None:
         return replace(dataset, securities=securities.loc[~securities["symbol"].isin(symbols)])
 
     def is_refused(time: int) -> bool:

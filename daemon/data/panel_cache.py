@@ -49,9 +49,10 @@ class PanelCache:
         self.supply, self.want, self.calendar = supply, want, calendar
         self._is_rehearsal = is_rehearsal
         self.panel: Panel
-        self.closes = np.empty(0, np.int64)
+        self.closes = np.empty(0, np.int64)  # the closing time of each row of the panel
         self.refused: dict[str, str] = {}  # the symbols that the data checks have suspended, each with the cause
-        self._start, self._asked_at = math.inf, -math.inf
+        self._start = math.inf  # the panel has the bars that close after this time
+        self._asked_at = -math.inf
         self._warm_up = 0  # the most bars that an account has needed
 
     def ensure_loaded(self, start: float, now: float, is_live: bool = False) -> None:
@@ -64,7 +65,7 @@ class PanelCache:
         want = self.want
         # A restart reads the warm-up, so a refusal lasts while its cause is in there.
         first = self.calendar.back(start, self._warm_up, want.interval) if self.refused else start
-        dataset = self.supply.fetch(estimation_start(first, want.interval), now, start >= self._start)
+        dataset = self.supply.fetch(estimation_start(first, want.interval), now, if_changed=start >= self._start)
         if dataset:
             build = partial(
                 build_panel,
@@ -81,7 +82,8 @@ class PanelCache:
             except Exception as error:  # what a feed returns is not to be trusted
                 self._start = math.inf
                 raise InputError(describe_exception(error)) from error
-            self.closes, self._start = self.calendar.closes(self.panel.clock["time"], want.interval), start
+            self.closes = self.calendar.closes(self.panel.clock["time"], want.interval)
+            self._start = start
         self._asked_at = now
 
     def load_with_warm_up(self, start: float, bars: int, now: float) -> None:

@@ -20,7 +20,7 @@ class PollingThreads:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.updaters: list[StoreUpdater] = []
-        self.notes: list[tuple[str, bool]] = []  # each with whether it concerns more than the first history
+        self.notes: list[tuple[str, bool]] = []  # each with whether it is urgent, which none of the first download is
         self._news_trouble: dict[str, str | None] = {}
         self._busy_since: float | None = None
         self._threads: dict[Callable[..., None], threading.Thread] = {}
@@ -53,7 +53,8 @@ class PollingThreads:
                     work(updater, now, stop)
                 stop.wait(_LOOK_EVERY)
 
-        for work in [self._poll_bars, self._poll_news] if self.updaters[0].adapters.live_news else [self._poll_bars]:
+        has_news = self.updaters[0].adapters.live_news
+        for work in [self._poll_bars, self._poll_news] if has_news else [self._poll_bars]:
             if work not in self._threads:
                 self._threads[work] = threading.Thread(target=repeat, args=(work,), name="poller", daemon=True)
                 self._threads[work].start()
@@ -68,7 +69,7 @@ class PollingThreads:
     def _poll_bars(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
         if stop.is_set() or not updater.is_due(now()):
             return
-        # A download of history may take hours, so the other collectors' new bars are fetched in between.
+        # A download of history may take hours, so the other updaters' new bars are fetched in between.
         is_download = not updater.covers(updater.start)
         others = [other for other in self.updaters if is_download and other.start < math.inf]
         others = [other for other in others if other.covers(other.start)]

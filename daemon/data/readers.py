@@ -32,13 +32,16 @@ class LocalReader:
 
     def __init__(self, adapters: Sequence[FeedAdapter], want: Want, until: float | None = None) -> None:
         self._adapters, self._want, self._until = adapters, want, until
-        self.name, self.patience = f"feeds.{adapters[0].name}", adapters[0].patience(want)
+        self.name = f"feeds.{adapters[0].name}"
+        self.patience = adapters[0].patience(want)
         self._version: object | None = None
         self._feed = adapters[0].feed  # the one that answered last
         self._trouble: str | None = None
 
     def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
-        failures, is_transient, self._trouble = [], False, None
+        self._trouble = None
+        failures = []
+        is_transient = False
         for adapter in self._adapters:
             try:
                 version = adapter.feed.version()
@@ -51,7 +54,8 @@ class LocalReader:
             except Exception as error:
                 failures.append(f"feeds.{adapter.name}: {describe_exception(error)}")
             else:
-                self._version, self._feed = (adapter.name, version), adapter.feed
+                self._version = (adapter.name, version)
+                self._feed = adapter.feed
                 return dataset
         if if_changed and is_transient and self._until is None:  # the user hears of it only if a bar becomes overdue
             self._trouble = " ".join(failures)
@@ -65,7 +69,8 @@ class LocalReader:
         return {}
 
     def _read(self, feed: Feed, start: int, now: int, to_the_end: bool) -> Dataset:
-        want, last = self._want, int(self._until or now)
+        want = self._want
+        last = int(self._until or now)
         end = last if to_the_end else min(now + _BARS_AHEAD * want.interval, last)
         dataset = feed.fetch(want, start, end)
         if end < last and not (seconds_of(dataset.bars["time"]) > now + want.interval).any():  # a gap is not the end
@@ -94,7 +99,8 @@ class LiveStoreReader:
     """What a collector has brought into its store. In a rehearsal it collects on the spot, up to `until`."""
 
     def __init__(self, updater: StoreUpdater, until: float | None) -> None:
-        self.updater, self._until, self.name = updater, until, updater.store.folder.name
+        self.updater, self._until = updater, until
+        self.name = updater.store.folder.name
         self.patience = updater.adapters.bars[0].patience(updater.want)
         self._read_until: float | None = None
         self._rehearsed_from = math.inf
@@ -110,7 +116,8 @@ class LiveStoreReader:
                 raise InputError(str(updater.trouble))
             self._rehearsed_from = start
         if not updater.covers(start) or updater.complete_until == -math.inf:
-            raise InputError(trouble) if (trouble := self.trouble()) else Pending("its history is being fetched")
+            trouble = self.trouble()
+            raise InputError(trouble) if trouble else Pending("its history is being fetched")
 
     def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
         updater, store, want = self.updater, self.updater.store, self.updater.want
@@ -142,7 +149,8 @@ class StoreReader:
     patience = 0.0
 
     def __init__(self, folder: Path, want: Want) -> None:
-        self._folder, self._want, self.name = folder, want, folder.name
+        self._folder, self._want = folder, want
+        self.name = folder.name
 
     def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
         return read_store(self._folder, self._want, start)

@@ -147,16 +147,18 @@ def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> A
 
     The bars go one further than their labels, to the one that is stepped next.
     """
-    traded = rows[rows[:, 1] > 0]
-    if not len(traded):
+    times, closes, splits, dividends = rows.T
+    traded = closes > 0
+    if not traded.any():
         return Action(1.0, 0.0)
-    _, recorded_rows, offered_rows = np.intersect1d(traded[:, 0], labels, return_indices=True)
-    since = max(traded[-1, 0], labels[0])
-    booked, listed = rows[rows[:, 0] > since], bars[labels.searchsorted(since, "right") :]
-    scale = _unexplained_ratio(rescaling(traded[recorded_rows, 1], bars["close"][offered_rows]), listed)
-    had, owed = _combined(booked[:, 2], booked[:, 3]), _combined(listed["split"][:-1], listed["dividend"][:-1])
-    dividend = (owed.dividend * scale - had.dividend) / had.split
-    return Action(owed.split * scale / had.split, dividend if dividend > _SAME_WITHIN else 0.0)
+    _, recorded_rows, offered_rows = np.intersect1d(times[traded], labels, return_indices=True)
+    since = max(times[traded][-1], labels[0])
+    listed = bars[labels.searchsorted(since, "right") :]
+    scale = _unexplained_ratio(rescaling(closes[traded][recorded_rows], bars["close"][offered_rows]), listed)
+    booked = _combined(splits[times > since], dividends[times > since])
+    owed = _combined(listed["split"][:-1], listed["dividend"][:-1])
+    dividend = (owed.dividend * scale - booked.dividend) / booked.split
+    return Action(owed.split * scale / booked.split, dividend if dividend > _SAME_WITHIN else 0.0)
 
 
 def _prepend_action(bar: Record, action: Action) -> None:

@@ -27,7 +27,8 @@ def store_folder(config: Config, account: AccountSettings) -> Path:
 
 
 def claim_store(config: Config, account: AccountSettings) -> Path:
-    if (folder := store_folder(config, account)) == _base_folder(config, account):
+    folder = store_folder(config, account)
+    if folder == _base_folder(config, account):
         claim = json.dumps(_news_feeds(account)).encode()
         if not _claim_path(folder).exists() or _claim_path(folder).read_bytes() != claim:
             folder.parent.mkdir(parents=True, exist_ok=True)

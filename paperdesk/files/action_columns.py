@@ -35,9 +35,11 @@ _MIN_REPEATS = 10
 
 def without_sample_labels(table: RawTable) -> RawTable:
     """Return the cells less a `split` column that has a word in every row, such as train or test."""
-    if "split" not in table.frame or is_blank(column := table.column("split")).any():
+    if "split" not in table.frame:
         return table
-    return replace(table, frame=table.frame.drop(columns="split")) if as_text(column).str.isalpha().all() else table
+    column = table.column("split")
+    are_labels = not is_blank(column).any() and as_text(column).str.isalpha().all()
+    return replace(table, frame=table.frame.drop(columns="split")) if are_labels else table
 
 
 def unread_actions(table: RawTable) -> dict[str, Assumed]:
@@ -45,14 +47,8 @@ def unread_actions(table: RawTable) -> dict[str, Assumed]:
     headings = [heading for name in ACTION_COLUMNS for heading in _unread_headings(table, name)]
     if not table.frame.columns.isin([*ACTION_COLUMNS, "adj_close", "adj_factor", "pre_close"]).any():
         headings += [heading for heading in table.header if _LIKE_AN_ADJUSTMENT.match(plain_heading(heading))]
-    if not headings:
-        return {}
-    return {
-        "actions": Guessed(
-            f"the column {join_names(map(repr, headings), 3)}",
-            "it is not headed dividend, split, adj_close or adj_factor",
-        )
-    }
+    because = "it is not headed dividend, split, adj_close or adj_factor"
+    return {"actions": Guessed(f"the column {join_names(map(repr, headings), 3)}", because)} if headings else {}
 
 
 def refuse_unread_actions(table: RawTable) -> None:
@@ -78,7 +74,8 @@ def actions_in(table: RawTable, bars: pd.DataFrame, daily: bool, market: Market)
         return None
     for name in names:
         unread = table.column(name).loc[np.isnan(bars[name].to_numpy())]
-        if len(unread := unread.loc[~is_blank(unread)]):
+        unread = unread.loc[~is_blank(unread)]
+        if len(unread):
             raise InputError(f"{table.quote(name, unread.index[0])} {FIXES['number']}")
     values = bars.reindex(columns=ACTION_COLUMNS).fillna(0).replace({"split": {0: 1}})
     rows = ((values["dividend"] != 0) | (values["split"] != 1)).to_numpy()

@@ -24,7 +24,8 @@ class ColumnSpool:
 
     def write(self, path: Path, keys: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
         """`keys` are the columns that come first."""
-        count, step = len(next(iter(keys.values()))), max(_VALUES_AT_ONCE // len(self._columns), 1)
+        count = len(next(iter(keys.values())))
+        step = max(_VALUES_AT_ONCE // len(self._columns), 1)
         parts = (self._rows(keys, start, min(step, count - start)) for start in range(0, count, step))
         first = next(parts)
         schema = first.schema.with_metadata(first.schema.metadata | metadata)

@@ -33,7 +33,8 @@ def describe_disagreement(one: pd.Series, other: pd.Series) -> str:
     differing = both.loc[~np.isclose(both.iloc[:, 0], both.iloc[:, 1], rtol=_SAME_PRICE, atol=0)]
     if len(differing) <= max(2, len(both) / 4):
         return ""
-    time, (first, second) = str(differing.index[0]).removesuffix(" 00:00:00"), differing.iloc[0]
+    time = str(differing.index[0]).removesuffix(" 00:00:00")
+    first, second = differing.iloc[0]
     return f"{len(differing):,} of {len(both):,} shared closes differ, such as {first:g} and {second:g} on {time}"
 
 

@@ -66,12 +66,15 @@ def read_feather(path: Path, headings: Collection[str]) -> pa.Table:
     """Return these columns of a Feather file."""
     header = feather_schema(path).names
     options = pa.ipc.IpcReadOptions(included_fields=[header.index(heading) for heading in headings])
-    batches, rows, size = [], 0, 0
+    batches = []
+    rows = size = 0
     with pa.OSFile(str(path)) as file, pa.ipc.open_file(file, options=options) as reader:
-        for at in range(reader.num_record_batches):
-            batches.append(batch := reader.get_batch(at))
-            require_within(path, rows := rows + len(batch), limits.MAX_ROWS, "rows or more")
-            require_within(path, size := size + batch.nbytes, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
+        for batch in map(reader.get_batch, range(reader.num_record_batches)):
+            batches.append(batch)
+            rows += len(batch)
+            size += batch.nbytes
+            require_within(path, rows, limits.MAX_ROWS, "rows or more")
+            require_within(path, size, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
         return pa.Table.from_batches(batches, reader.schema)
 
 

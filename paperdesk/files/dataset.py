@@ -1,8 +1,9 @@
 """A dataset folder, a price file or a folder of price files, read into memory."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from .folders import read_price_files
 from .infer.hints import Assumed, Guessed, Hints
 from .infer.values import as_text
 from .news import read_news
+from .prices import PriceFile
 from .qlib import is_qlib, read_qlib_members
 from .suffixes import SUFFIXES, stem_of
 from .tables import Schema, open_table, typed_table
@@ -71,12 +73,12 @@ class Dataset:
     """Typed tables. Bars come in any order, may repeat, and have not been judged."""
 
     bars: pd.DataFrame
-    times: np.ndarray | None = None  # Of the whole dataset, so that choosing symbols keeps its calendar.
+    times: np.ndarray | None = None  # the bar times of all symbols, so that choosing symbols keeps the calendar
     actions: pd.DataFrame | None = None
     series: pd.DataFrame | None = None
     securities: pd.DataFrame | None = None
     members: pd.DataFrame | None = None
-    skipped: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()  # a description of each unusable row of bars
     news: pd.DataFrame | None = None  # symbol, time and headline; perhaps body and received_at
     skipped_news: Mapping[str, int] = field(default_factory=dict)  # how many items, for each cause
     assumed: Mapping[str, Mapping[str, Assumed]] = field(default_factory=dict)  # of each price file, by its name
@@ -112,46 +114,56 @@ def read_dataset(
     News and the user's own `fields` are read only if they are asked for.
     """
     price_paths, table_paths = find_files(path, news)
-    members_path, news_path = table_paths.pop("members", None), table_paths.pop("news", None)
-    fields_path = table_paths.pop("fields", None)
+    members_path, news_path, fields_path = (table_paths.pop(name, None) for name in ("members", "news", "fields"))
     members = _read_members(path, members_path, universe, market) if universe else None
     named = list(dict.fromkeys(ticker_of(canonical_symbol(symbol, market)) for symbol in symbols or []))
     wanted = {*named, *members["symbol"]} if members is not None else set(named) or None
 
-    index = read_index(path)
-    files = (
-        [read_fetched(path, index, market, wanted, since)]
-        if index
-        else read_price_files(path, price_paths, market, wanted, hints, fields)
-    )
+    if index := read_index(path):
+        files = [read_fetched(path, index, market, wanted, since)]
+    else:
+        files = read_price_files(path, price_paths, market, wanted, hints, fields)
     available = {symbol for file in files for symbol in file.symbols}
+    dataset = _joined_prices(files, _choose_symbols(path, available, named, wanted, universe))
+    if news_path:
+        items, skipped_news = read_news(news_path, market, available, since)
+        dataset = replace(dataset, news=items, skipped_news=skipped_news)
+    dataset = replace(dataset, members=members, **_read_side_tables(table_paths, files, market))
+    if fields_path and fields:
+        rows, headings = read_fields_table(fields_path, market, fields)
+        dataset = replace(dataset, fields=rows, extra_headings=tuple(dict.fromkeys(dataset.extra_headings + headings)))
+    return dataset
+
+
+def _choose_symbols(
+    path: Path, available: set[str], named: list[str], wanted: set[str] | None, universe: str | None
+) -> list[str]:
+    """Return the dataset's symbols: in the order named, or else sorted. Raise InputError if a named one has no bars."""
     for symbol in named:
         if symbol not in available:
             raise InputError(f"{path} has no bars for {symbol!r}. {suggest(symbol, available)}")
     chosen = named if named and not universe else sorted(available & (wanted or available))
     if not chosen:
         raise InputError(f"{path} has no bars for any member of {universe!r}. Choose another universe.")
+    return chosen
 
-    frames = [file.bars.assign(symbol=file.bars["symbol"].cat.set_categories(chosen)) for file in files]
-    frames = [frame for frame in frames if len(frame)] or frames
-    items, skipped_news = read_news(news_path, market, available, since) if news_path else (None, {})
-    tables = {name: read_side_table(table, name, market) for name, table in table_paths.items()}
-    listed = [*(tables.pop(name, None) for name in ACTION_TABLES), *(file.actions for file in files)]
-    own = read_fields_table(fields_path, market, fields) if fields_path and fields else None
-    headings = [*(heading for file in files for heading in file.extra_headings), *(own.headings if own else ())]
+
+def _joined_prices(files: Sequence[PriceFile], symbols: list[str]) -> Dataset:
+    frames = [file.bars.assign(symbol=file.bars["symbol"].cat.set_categories(symbols)) for file in files]
     return Dataset(
-        bars=pd.concat(frames, ignore_index=True),
+        bars=pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True),
         times=np.sort(pd.unique(np.concatenate([file.times for file in files]))),
-        actions=combined_actions(listed, {symbol for file in files for symbol in file.adjusted}),
-        members=members,
         skipped=tuple(row for file in files for row in file.skipped),
-        news=items,
-        skipped_news=skipped_news,
         assumed={file.path.name: file.assumed for file in files if len(file.bars) and file.assumed},
-        fields=own.rows if own else None,
-        extra_headings=tuple(dict.fromkeys(headings)),
-        **tables,
+        extra_headings=tuple(dict.fromkeys(heading for file in files for heading in file.extra_headings)),
     )
+
+
+def _read_side_tables(paths: dict[str, Path], files: Sequence[PriceFile], market: Market) -> dict[str, Any]:
+    """Return the side tables by name, with the actions of all tables and price files as one table, `actions`."""
+    tables = {name: read_side_table(path, name, market) for name, path in paths.items()}
+    actions = [*(tables.pop(name, None) for name in ACTION_TABLES), *(file.actions for file in files)]
+    return tables | {"actions": combined_actions(actions, {symbol for file in files for symbol in file.adjusted})}
 
 
 def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
@@ -167,12 +179,13 @@ def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
         files = without_copies(files)
     except OSError as error:
         raise InputError(f"{path} cannot be opened ({error.strerror}). Check the path.") from None
+    table_names = {*SCHEMAS, "bars", "fields", "news"} if news else {*SCHEMAS, "bars", "fields"}
     tables: dict[str, Path] = {}
     for file in files:
         name = stem_of(file).lower()
         if name in _FACTOR_TABLES:
             raise InputError(f"{file} would not be read. Add its values to the bars, as the column adj_factor.")
-        if name in (*SCHEMAS, "bars", "fields", *["news"] * news) and tables.setdefault(name, file) != file:
+        if name in table_names and tables.setdefault(name, file) != file:
             raise InputError(f"{path} has both {tables[name].name} and {file.name}. Remove one of them.")
     if "bars" in tables:
         return [tables.pop("bars")], tables
@@ -190,8 +203,8 @@ def read_side_table(path: Path, name: str, market: Market, extras: Sequence[str]
     frame = frame.assign(**{extra: as_text(table.column(label)) for extra, label in table.fields.items()})
     if name in ACTION_TABLES:
         refuse_unread_actions(table)
-    if name in ACTION_TABLES and "dividend" not in frame and "split" not in frame:
-        raise InputError(f"{path} has no column for dividend or split. Add or rename one.")
+        if "dividend" not in frame and "split" not in frame:
+            raise InputError(f"{path} has no column for dividend or split. Add or rename one.")
     for column in frame.columns.intersection(["symbol", "merged_into"]):
         frame[column] = frame[column].map(lambda symbol: canonical_symbol(symbol, market)).astype("str")
     return frame
@@ -200,7 +213,8 @@ def read_side_table(path: Path, name: str, market: Market, extras: Sequence[str]
 def _read_members(dataset: Path, path: Path | None, universe: str, market: Market) -> pd.DataFrame:
     members = read_side_table(path, "members", market) if path else None
     if members is None and is_qlib(dataset):
-        members, path = read_qlib_members(dataset, market), dataset / "instruments"
+        members = read_qlib_members(dataset, market)
+        path = dataset / "instruments"
     if members is None:
         raise InputError(
             f"{dataset} has no members table, so the universe {universe!r} is unknown. "

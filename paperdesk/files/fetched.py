@@ -29,7 +29,8 @@ from ..settings import StrictModel, validated
 from .prices import BARS, PriceFile
 
 FORMAT = 1
-INDEX, PARTS = "dataset.json", "bars.parquet"
+INDEX = "dataset.json"
+PARTS = "bars.parquet"
 VALUES = [name for name in BARS.kinds if name not in ("symbol", "time")]
 
 
@@ -78,10 +79,8 @@ def part_paths(folder: Path, symbols: Iterable[str], since: int | None = None) -
     for symbol in symbols:
         first = part_path(folder, symbol, month).name
         symbol_parts = names[first.partition("@")[0]]
-        paths += [
-            folder / PARTS / name
-            for name in symbol_parts[max(bisect_left(symbol_parts, first) - 1, 0) if since else 0 :]
-        ]
+        start = max(bisect_left(symbol_parts, first) - 1, 0) if since else 0
+        paths += [folder / PARTS / name for name in symbol_parts[start:]]
     return paths
 
 
@@ -105,9 +104,9 @@ def read_fetched(
     present = [name for name, span in index["bars"].items() if span["last"]]
     paths = part_paths(folder, [name for name in present if chosen is None or name in chosen], since)
     if not paths:
-        return PriceFile(folder, pd.DataFrame(), present, np.array([], "M8[s]"), interval == DAY, [])
+        return PriceFile(folder, pd.DataFrame(), present, np.array([], "M8[s]"), daily=interval == DAY)
     bars = read_parts(paths)
-    if since:  # each symbol keeps its bar before, however long it was suspended, to show an adjustment
+    if since:  # each symbol keeps its last earlier bar, however old, so that an adjustment across the gap shows
         bars = bars.loc[(bars["time"] >= since) | (bars.groupby("symbol")["time"].shift(-1, fill_value=since) >= since)]
     stored = np.unique(bars["time"].to_numpy())
     first, last = max(stored.item(0), since or 0), stored.item(-1)
@@ -116,4 +115,4 @@ def read_fetched(
     times = np.union1d(labels[(labels >= first) & (labels <= last)], stored)
     bars = bars.drop(columns=["received_at", *(name for name in VALUES[4:] if bars[name].isna().to_numpy().all())])
     bars = bars.astype({"symbol": "category", "time": "datetime64[s]"})
-    return PriceFile(folder, bars, present, times.astype("M8[s]"), interval == DAY, [])
+    return PriceFile(folder, bars, present, times.astype("M8[s]"), daily=interval == DAY)

@@ -20,15 +20,15 @@ from .prices import PriceFile, read_prices
 from .qlib import is_qlib, read_qlib
 
 MERGED = Assumed("merged into days", "most of the files are daily")
-_ENOUGH_TIMES = 20  # to tell a longer interval from a few bars that lie apart
+_ENOUGH_TIMES = 20  # with fewer, a long interval cannot be told from a few bars that lie far apart
 
 
 class BarSpacing(NamedTuple):
     """How far apart a file's bars are."""
 
-    name: str
+    name: str  # of the file
     usual: int
-    shortest: int  # zero where there are too few to tell
+    shortest: int  # zero if there are too few bars to tell
 
     @classmethod
     def of(cls, file: PriceFile) -> Self:
@@ -79,14 +79,12 @@ def common_interval(place: object, spacings: Sequence[BarSpacing]) -> int:
     """A day if most of the files are daily, and the others are then merged into days."""
     if not spacings or 2 * sum(spacing.usual == DAY for spacing in spacings) > len(spacings):
         return DAY
-    finest, coarsest = (
-        min(spacings, key=lambda spacing: spacing.usual),
-        max(spacings, key=lambda spacing: spacing.shortest),
-    )
+    finest = min(spacings, key=lambda spacing: spacing.usual)
+    coarsest = max(spacings, key=lambda spacing: spacing.shortest)
     if coarsest.shortest > finest.usual:
-        kind = "daily" if coarsest.usual == DAY else interval_name(coarsest.usual)
+        longer = "daily" if coarsest.usual == DAY else interval_name(coarsest.usual)
         raise InputError(
-            f"{place} mixes {kind} bars ({coarsest.name}) with shorter ones ({finest.name}). "
+            f"{place} mixes {longer} bars ({coarsest.name}) with shorter ones ({finest.name}). "
             "Keep each interval in a folder of its own."
         )
     return finest.usual

@@ -24,20 +24,16 @@ class Findings(NamedTuple):
 
 def check_imported(folder: Path, market: Market) -> Findings:
     """Return what the checks find in a dataset that `data import` wrote."""
-    metadata, paths = read_metadata(folder / BARS_FILE), find_files(folder, news=False)[1]
+    metadata = read_metadata(folder / BARS_FILE)
     assert metadata
-    actions, securities = (
-        read_side_table(paths[name], name, market) if name in paths else None for name in ("actions", "securities")
-    )
-    actions, findings = combined_actions([actions], metadata.adjusted), Findings([], [])
+    _, paths = find_files(folder, news=False)
+    tables = {name: read_side_table(paths[name], name, market) for name in ("actions", "securities") if name in paths}
+    actions = combined_actions([tables.get("actions")], metadata.adjusted)
+    findings = Findings([], [])
     for bars in stored_bars(folder / BARS_FILE):
         times = bars["time"].dt.tz_localize(None).astype("M8[s]")
-        _check(
-            Dataset(bars.assign(time=times), actions=actions, securities=securities),
-            market,
-            metadata.interval,
-            findings,
-        )
+        dataset = Dataset(bars.assign(time=times), actions=actions, securities=tables.get("securities"))
+        _check(dataset, market, metadata.interval, findings)
     return Findings(*(list(dict.fromkeys(lines)) for lines in findings))
 
 

@@ -27,7 +27,7 @@ class DatasetMetadata(StrictModel):
     format: int = FORMAT
     market: str
     interval: int
-    adjusted: tuple[str, ...] = ()  # the symbols whose prices are known to be
+    adjusted: tuple[str, ...] = ()  # the symbols whose prices are already adjusted
 
 
 def read_metadata(path: Path) -> DatasetMetadata | None:
@@ -57,7 +57,8 @@ class BarWriter:
     """Writes beside the file. Only `commit` takes its place."""
 
     def __init__(self, path: Path, metadata: DatasetMetadata, columns: Sequence[str]) -> None:
-        self._path, self._partial, self._columns = path, path.with_name(f".{path.name}.partial"), columns
+        self._path, self._columns = path, columns
+        self._partial = path.with_name(f".{path.name}.partial")
         label = ("date", pa.timestamp("s")) if metadata.interval == DAY else ("time", pa.timestamp("s", "UTC"))
         fields = [("symbol", pa.string()), label, *((name, pa.float64()) for name in columns)]
         self._schema = pa.schema(fields, {_KEY: metadata.model_dump_json()})

@@ -33,7 +33,7 @@ Progress = Callable[[int, int, str], None]
 
 REPLACED = "replaced.parquet"
 _LOCK = ".import.lock"
-# A row with the same values in these is there already.
+# The columns that identify a row of each side table, so that a second import does not repeat it.
 _KEYS = {
     "actions": ["symbol", "date"],
     "series": ["series", "date", "known_at"],
@@ -44,8 +44,8 @@ _KEYS = {
 
 
 class _Origin(NamedTuple):
-    spacing: BarSpacing | None  # of a file; the dataset's own bars have none
-    adjusted: frozenset[str]
+    spacing: BarSpacing | None  # None for the bars that the dataset already has
+    adjusted: frozenset[str]  # the symbols whose prices are already adjusted
 
 
 class _BarSpool:
@@ -107,7 +107,7 @@ class _Import:
         self._assumed: dict[str, Mapping[str, Assumed]] = {}
         self._skipped: list[str] = []
         self._adjusted = set(self._metadata.adjusted if self._metadata else ())
-        self._embedded_tables: dict[str, list[tuple[Path, pd.DataFrame]]] = defaultdict(list)  # that price files hold
+        self._embedded_tables: dict[str, list[tuple[Path, pd.DataFrame]]] = defaultdict(list)  # in price files
         self._spellings: dict[str, str] = {}  # the first heading of each extra column, by its plain form
         self._left_out: dict[str, None] = {}  # the headings of extra columns that hold no numbers
         self._counts = Counter[str]()
@@ -124,7 +124,8 @@ class _Import:
                 self._spool.add(self._with_first_spellings(file.bars), _Origin(self._spacings[-1], file.adjusted))
                 self._left_out |= dict.fromkeys(name for name in file.extra_headings if name not in file.bars)
                 self._assumed[file.path.name] = file.assumed
-                self._adjusted.difference_update(file.symbols if self._replaces else ())
+                if self._replaces:
+                    self._adjusted.difference_update(file.symbols)
                 self._adjusted |= file.adjusted
             if file.actions is not None:
                 self._embedded_tables["actions"].append((file.path, file.actions))
@@ -135,7 +136,8 @@ class _Import:
             raise InputError(f"{paths[0]} has a header but no bars. Save or download it again, with its rows.")
 
     def write(self, table_paths: Sequence[tuple[str, Path]], progress: Progress) -> dict[str, Any]:
-        symbols, interval = self._spool.symbols, self._interval()
+        symbols = self._spool.symbols
+        interval = self._interval()
         require_within(self._out, len(symbols), MAX_SYMBOLS, "symbols")
         tables = self._extended_tables(table_paths, set(symbols))
         metadata = DatasetMetadata(market=self._market, interval=interval, adjusted=tuple(sorted(self._adjusted)))
@@ -175,21 +177,23 @@ class _Import:
     def _interval(self) -> int:
         interval = common_interval("The import", self._spacings)
         for spacing in self._spacings:
-            if interval == DAY != spacing.usual:
+            if interval == DAY and spacing.usual != DAY:
                 self._assumed[spacing.name] = {**self._assumed[spacing.name], "bars": MERGED}
         if not self._metadata:
             return interval
-        stored, shortest = self._metadata.interval, max(spacing.shortest for spacing in self._spacings)
+        stored = self._metadata.interval
+        shortest = max(spacing.shortest for spacing in self._spacings)
         if interval < stored or shortest > stored:
             raise InputError(
-                f"{self._out} holds {interval_name(stored)} bars, not {interval_name(interval)} ones. Name another folder."
+                f"{self._out} holds {interval_name(stored)} bars, not {interval_name(interval)} ones. "
+                "Name another folder."
             )
         return stored
 
     def _history(self, symbol: str, interval: int) -> pd.DataFrame:
         """The dataset's own bars come first, and then each file's."""
         parts: list[pd.DataFrame] = []
-        adjusted_flags = set[bool]()  # whether they are adjusted
+        adjusted_flags = set[bool]()  # of the parts so far
         for (spacing, adjusted), bars in self._spool.pieces(symbol):
             bars = self._normalized(symbol, bars, spacing, interval) if spacing else bars
             if spacing and any(bars.index.isin(part.index).any() for part in parts if _overlap(part, bars)):
@@ -211,7 +215,7 @@ class _Import:
         """In order, with one row for each time."""
         repeated = bars.index.duplicated("last")
         self._skipped += [f"{spacing.name}: {symbol} {time} is repeated" for time in bars.index[repeated]]
-        if interval == DAY != spacing.usual:
+        if interval == DAY and spacing.usual != DAY:
             return (
                 as_days(bars.reset_index().assign(symbol=symbol), self._market).set_index("time").drop(columns="symbol")
             )
@@ -227,7 +231,8 @@ class _Import:
                 f"{source} does not continue the bars of {symbol} that came before it: {example}. One may be adjusted. "
                 "Give it another name with --symbol, or let it take their place with --replace."
             )
-        new = new if self._replaces and old.index.isin(new.index).all() else on_the_same_scale(new, old)
+        if not (self._replaces and old.index.isin(new.index).all()):
+            new = on_the_same_scale(new, old)
         shared = new.index.intersection(old.index)
         before, after = old.loc[shared].to_numpy(), new.loc[shared].to_numpy()
         differs = (~np.isclose(before, after, rtol=1e-6, atol=0) & ~np.isnan(before + after)).any(axis=1)
@@ -245,17 +250,18 @@ class _Import:
         grown: dict[str, pd.DataFrame] = {}
         for name, path, new in self._new_tables(paths, symbols):
             stored = stored_paths.get(name)
-            old = grown.get(name, pd.read_parquet(stored) if stored and _is_imported(stored) else None)
             if stored and not _is_imported(stored):
                 raise InputError(f"{stored} is your own, and stays as it is. Add the rows of {path} to it yourself.")
+            old = grown.get(name, pd.read_parquet(stored) if stored else None)
             if name == "fields":
-                new, old = _combined_fields(old, new), None
+                new = _combined_fields(old, new)
+                old = None  # `new` holds its rows now
             if old is not None:
                 keys = [key for key in _KEYS[name] if key in old and key in new]
                 known = new[keys].merge(old[keys].drop_duplicates(), how="left", indicator=True)["_merge"] == "both"
                 new = new.loc[~known.to_numpy()]
             if len(new):
-                grown[name] = pd.concat([*([] if old is None else [old]), new], ignore_index=True)
+                grown[name] = pd.concat([new] if old is None else [old, new], ignore_index=True)
                 grown[name].attrs = {"imported": True}
         return grown
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,15 @@ from .raw_table import RawTable
 from .tables import Schema, open_table, shifted_rows
 
 NEWS = Schema({"symbol": "text", "time": "time", "headline": "text"}, {"body": "text", "received_at": "time"})
-_LOOKBACK = 35 * DAY  # past the oldest item that can still be delivered, or be repeated by one that is
+_LOOKBACK = 35 * DAY  # an older item can no longer be delivered, nor be repeated by one that can
 _SYMBOL = re.compile(r"[\w.^=/-]+")
+
+
+class _Timestamps(NamedTuple):
+    utc: np.ndarray
+    is_unreadable: np.ndarray
+    lacks_time: np.ndarray
+    lacks_zone: np.ndarray
 
 
 def read_news(
@@ -51,18 +59,19 @@ def _symbols_in(cell: str, market: Market, known: Collection[str]) -> list[str]:
 
 def _items(table: RawTable, skipped: Counter[str]) -> pd.DataFrame:
     columns = {name: as_text(table.column(name)) for name in ("symbol", "headline", "body") if name in table.frame}
-    published, unreadable, timeless, zoneless = _instants(table, "time")
-    items = pd.DataFrame(columns).assign(time=published)
+    published = _read_timestamps(table, "time")
+    items = pd.DataFrame(columns).assign(time=published.utc)
     faults = {
         "with more cells than the header": shifted_rows(table),
-        "with an unreadable time or zone (write it like 2024-01-31 22:30+08:00)": unreadable,
-        "without a time of day": timeless,
-        "without a time zone (write one, as in 14:30Z or 22:30+08:00)": zoneless,
+        "with an unreadable time or zone (write it like 2024-01-31 22:30+08:00)": published.is_unreadable,
+        "without a time of day": published.lacks_time,
+        "without a time zone (write one, as in 14:30Z or 22:30+08:00)": published.lacks_zone,
     }
     if "received_at" in table.frame:
-        items["received_at"], _, timeless, zoneless = _instants(table, "received_at")
-        has_receipt = ~is_blank(table.column("received_at"))
-        faults["with a received_at that lacks a time of day or a zone"] = has_receipt & (timeless | zoneless)
+        received = _read_timestamps(table, "received_at")
+        items["received_at"] = received.utc
+        is_vague = ~is_blank(table.column("received_at")) & (received.lacks_time | received.lacks_zone)
+        faults["with a received_at that lacks a time of day or a zone"] = is_vague
     is_valid = np.ones(len(table.frame), bool)
     for cause, faulty in faults.items():
         skipped[cause] += int((is_valid & faulty).sum())
@@ -70,7 +79,7 @@ def _items(table: RawTable, skipped: Counter[str]) -> pd.DataFrame:
     return items.loc[is_valid]
 
 
-def _instants(table: RawTable, name: str) -> tuple[np.ndarray, ...]:
+def _read_timestamps(table: RawTable, name: str) -> _Timestamps:
     """Each row's time in UTC, and whether it is unreadable, lacks a time of day, or lacks a zone.
 
     Taking New York's clock for UTC, or a date for its midnight, would show a headline before it was known.
@@ -79,10 +88,6 @@ def _instants(table: RawTable, name: str) -> tuple[np.ndarray, ...]:
     zoneless = np.isnat(datetimes.offsets)
     timeless = np.isnat(datetimes.written) | (zoneless & (datetimes.written == datetimes.dates))
     is_utc = pa.types.is_timestamp(arrow_of(table.column(name)).type)
-    unreadable = np.isnat(datetimes.written)[datetimes.codes] & ~is_blank(table.column(name))
-    return (
-        datetimes.utc[datetimes.codes],
-        unreadable,
-        timeless[datetimes.codes],
-        zoneless[datetimes.codes] & (not is_utc),
-    )
+    codes = datetimes.codes
+    unreadable = np.isnat(datetimes.written)[codes] & ~is_blank(table.column(name))
+    return _Timestamps(datetimes.utc[codes], unreadable, timeless[codes], zoneless[codes] & (not is_utc))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -49,7 +50,8 @@ _AUXILIARY_COLUMNS: dict[str, Kind] = {
 }
 _AUXILIARY_COLUMNS |= dict.fromkeys(ACTION_COLUMNS, "number")
 _PRICE_FILE = Schema(BARS.required, BARS.optional | _AUXILIARY_COLUMNS)
-_SAME_SECURITY, _NO_REVISION = 1.02, 1.25  # ratios between two closes of one time
+_SAME_SECURITY = 1.02  # two closes of one time within this ratio may be those of one security
+_NO_REVISION = 1.25  # and past this ratio, one cannot be a revision of the other
 _SYMBOL_FIX = f"is empty, or longer than {LONGEST_SYMBOL} characters. Correct it, or remove the row."
 
 
@@ -62,11 +64,18 @@ class PriceFile:
     symbols: list[str]
     times: np.ndarray
     daily: bool
-    skipped: list[str]
-    assumed: dict[str, Assumed] = field(default_factory=dict)  # by the hint that would change it
-    adjusted: frozenset[str] = frozenset()  # the symbols whose prices are known to hold their actions already
-    actions: pd.DataFrame | None = None  # from its own columns
+    skipped: list[str] = field(default_factory=list)  # a description of each unusable row
+    assumed: dict[str, Assumed] = field(default_factory=dict)  # keyed by the name of the hint that would change it
+    adjusted: frozenset[str] = frozenset()  # the symbols whose prices are already adjusted
+    actions: pd.DataFrame | None = None  # from the file's dividend and split columns
     extra_headings: tuple[str, ...] = ()  # of the columns that could be asked for as fields
+
+
+class _BarTimes(NamedTuple):
+    opens: np.ndarray  # for each distinct datetime of the file: its bar's open in UTC, or its session's date
+    in_use: np.ndarray  # whether a usable row has that datetime
+    daily: bool
+    assumed: dict[str, Assumed]  # the zone and the label of intraday times
 
 
 def read_prices(
@@ -80,57 +89,81 @@ def read_prices(
     """`named` is the symbol that the file's name stands for, among those of its folder."""
     hints = hints or Hints()
     table = without_sample_labels(open_table(path, _PRICE_FILE, hints, _lacks_symbol_or_amount, fields))
-    heading = read_metadata(path) if table.is_stored else None
-    if heading:  # its units are settled, so a vendor's heading that was kept for a field no longer tells them
+    metadata = read_metadata(path) if table.is_stored else None
+    if metadata:  # its units are settled, so a vendor's heading that was kept for a field no longer tells them
         table = replace(table, header=[name for name in table.header if name not in table.extra_headings])
-    table, of_column = with_symbol_column(table)
-    symbols, assumed = _read_symbols(table, market, hints, named or symbols_in_names([path], market)[0])
-    assumed = of_column | assumed
+    table, assumed = with_symbol_column(table)
+    symbols, assumed_symbol = _read_symbols(table, market, hints, named or symbols_in_names([path], market)[0])
+    assumed |= assumed_symbol
     datetimes = read_datetimes(table, "time")
     if hints.zone:
         datetimes = with_repeated_hour(datetimes, symbols.codes, hints.zone)
     usable, skipped = _usable_rows(table, symbols, datetimes)
-    in_use = np.zeros(len(datetimes.written), bool)
-    in_use[datetimes.codes[usable]] = True
-    daily = _is_daily(datetimes.written[in_use])
-    if daily and not table.is_dataset_bars:
-        _refuse_longer_bars(path, datetimes.dates[in_use])
-    times, of_times = (datetimes.session_dates(market), {}) if daily else bar_opens(table, datetimes, in_use, market)
+    times = _read_bar_times(table, datetimes, usable, market)
 
     kept = usable if chosen is None else usable & symbols.categories.isin(chosen)[symbols.codes]
     rows = slice(None) if kept.all() else kept
-    used, mark = replace(table, frame=table.frame.loc[rows]), decimal_mark(table, [*BARS.numbers, *ACTION_COLUMNS])
-    bars = _read_values(used, mark)
-    bars.insert(0, "symbol", symbols[rows])
-    _refuse_perpetuals(path, bars)
-    bars.insert(1, "time", times[datetimes.codes[rows]])
-    if "symbol" in table.frame and not hints.symbol:
-        _refuse_merged_spellings(used, bars)
-    bars = with_amount_column(used, bars, mark)
-    bars = bars.assign(**read_field_values(used, mark, fields, max_unreadable=0.5))
-    actions = actions_in(used, bars, daily, market)
-    if "label" in of_times and of_times["label"].value == "close":
-        # The opening auction's own row belongs to the first bar.
-        stamped = bars.assign(stamp=datetimes.utc[datetimes.codes[rows]])
-        stamped = stamped.drop_duplicates(["symbol", "stamp"], keep="last").sort_values("stamp")
-        bars = merge_bars(stamped.drop(columns="stamp"), ["symbol", "time"])
+    mark = decimal_mark(table, [*BARS.numbers, *ACTION_COLUMNS])  # from all rows, whichever symbols are chosen
+    kept_table = replace(table, frame=table.frame.loc[rows])
+    bars = _read_bars(kept_table, symbols[rows], times.opens[datetimes.codes[rows]], mark, fields)
+    actions = actions_in(kept_table, bars, times.daily, market)
+    if not times.daily and times.assumed["label"].value == "close":
+        bars = _merge_opening_auction(bars, datetimes.utc[datetimes.codes[rows]])
     if "symbol" not in table.frame:
         _refuse_several_symbols(path, bars)
     elif not table.is_stored:
         _refuse_shared_symbols(path, bars)
     if table.dialect and table.dialect.is_guessed:
-        assumed["columns"] = _confirm_order(table, bars)
-    bars, volume = in_shares(table, bars, market)
-    bars, prices, adjusted = infer_adjustment(table, bars, market)
-    if heading:
-        adjusted |= set(heading.adjusted)
-        prices = Assumed("adjusted", f"{join_names(heading.adjusted, 3)}, as imported") if heading.adjusted else prices
-    present = symbols.categories[np.bincount(symbols.codes[usable], minlength=len(symbols.categories)) > 0]
-    assumed |= of_times | {"volume": volume, "prices": prices} | unread_actions(table)
-    bars = bars.drop(columns=[name for name in _AUXILIARY_COLUMNS if name in bars])
+        assumed["columns"] = _confirm_column_order(table, bars)
+    assumed |= times.assumed
+    bars, assumed["volume"] = in_shares(table, bars, market)
+    bars, assumed["prices"], adjusted = infer_adjustment(table, bars, market)
+    if metadata and metadata.adjusted:
+        adjusted |= set(metadata.adjusted)
+        assumed["prices"] = Assumed("adjusted", f"{join_names(metadata.adjusted, 3)}, as imported")
     return PriceFile(
-        path, bars, list(present), times[in_use], daily, skipped, assumed, adjusted, actions, table.extra_headings
+        path=path,
+        bars=bars.drop(columns=[name for name in _AUXILIARY_COLUMNS if name in bars]),
+        symbols=list(symbols.categories[np.bincount(symbols.codes[usable], minlength=len(symbols.categories)) > 0]),
+        times=times.opens[times.in_use],
+        daily=times.daily,
+        skipped=skipped,
+        assumed=assumed | unread_actions(table),
+        adjusted=adjusted,
+        actions=actions,
+        extra_headings=table.extra_headings,
     )
+
+
+def _read_bar_times(table: RawTable, datetimes: Datetimes, usable: np.ndarray, market: Market) -> _BarTimes:
+    in_use = np.zeros(len(datetimes.written), bool)
+    in_use[datetimes.codes[usable]] = True
+    if not _is_daily(datetimes.written[in_use]):
+        opens, assumed = bar_opens(table, datetimes, in_use, market)
+        return _BarTimes(opens, in_use, daily=False, assumed=assumed)
+    if not table.is_dataset_bars:
+        _refuse_longer_bars(table.path, datetimes.dates[in_use])
+    return _BarTimes(datetimes.session_dates(market), in_use, daily=True, assumed={})
+
+
+def _read_bars(
+    table: RawTable, symbols: pd.Categorical, times: np.ndarray, mark: str, fields: Sequence[str]
+) -> pd.DataFrame:
+    """Return a price file's rows as typed bars with their fields, given each row's symbol and time."""
+    bars = _read_values(table, mark)
+    bars.insert(0, "symbol", symbols)
+    bars.insert(1, "time", times)
+    _refuse_perpetuals(table.path, bars)
+    if "symbol" in table.frame and not (table.hints and table.hints.symbol):
+        _refuse_merged_spellings(table, bars)
+    bars = with_amount_column(table, bars, mark)
+    return bars.assign(**read_field_values(table, mark, fields, max_unreadable=0.5))
+
+
+def _merge_opening_auction(bars: pd.DataFrame, stamps: np.ndarray) -> pd.DataFrame:
+    """Merge the opening auction's row into the first bar. `stamps` are the rows' closing times in the file."""
+    stamped = bars.assign(stamp=stamps).drop_duplicates(["symbol", "stamp"], keep="last").sort_values("stamp")
+    return merge_bars(stamped.drop(columns="stamp"), ["symbol", "time"])
 
 
 def _lacks_symbol_or_amount(found: Collection[str]) -> bool:
@@ -145,7 +178,8 @@ def _read_symbols(
         require_within(table.path, len(spellings) - 1, MAX_SYMBOLS, "symbols", "Check its symbol column, or split it.")
         names = list(read_text(spellings))
     else:
-        codes, names = np.zeros(len(table.frame), np.int8), [named]
+        codes = np.zeros(len(table.frame), np.int8)
+        names = [named]
     symbols = [canonical_symbol(name, market) if len(name) <= LONGEST_SYMBOL else "" for name in names]
     assumed = {} if "symbol" in table.frame else {"symbol": Assumed(symbols[0], "from the file's name")}
     if hints.symbol:
@@ -180,7 +214,8 @@ def _read_values(table: RawTable, mark: str) -> pd.DataFrame:
     }
     bars = read_columns(table, kinds, mark)
     for name, kind in kinds.items():
-        if 2 * (missing := np.isnan(bars[name].to_numpy())).sum() > len(bars):
+        missing = np.isnan(bars[name].to_numpy())
+        if 2 * missing.sum() > len(bars):
             written = table.column(name).loc[missing]
             _refuse_if_most(table, name, written.index[~is_blank(written)], FIXES[kind])
     return bars
@@ -208,7 +243,8 @@ def _refuse_shared_symbols(path: Path, bars: pd.DataFrame) -> None:
     """Refuse two securities under one symbol at the same times, such as an index and a stock with the code 000001."""
     repeated = bars.loc[bars.duplicated(["symbol", "time"], keep=False), ["symbol", "time", "close"]]
     for symbol, rows in repeated.groupby("symbol", observed=True):
-        if (is_far := _spread_of_closes(rows) > _NO_REVISION).sum() >= 3 and is_far.mean() > 0.5:
+        is_far = _spread_of_closes(rows) > _NO_REVISION
+        if is_far.sum() >= 3 and is_far.mean() > 0.5:
             raise InputError(
                 f"{path} has very different closes for {symbol} at {is_far.sum():,} of its times. Give each security "
                 "a symbol of its own, and keep either raw or adjusted prices."
@@ -220,12 +256,16 @@ def _refuse_merged_spellings(table: RawTable, bars: pd.DataFrame) -> None:
     codes, values = distinct(table.column("symbol"))
     if len(values) - 1 <= len(bars["symbol"].cat.remove_unused_categories().cat.categories):
         return
-    spellings, groups = list(read_text(values)), defaultdict(list)
+    spellings = list(read_text(values))
+    groups = defaultdict(list)
     for code, row in zip(*np.unique(codes, return_index=True), strict=True):
         groups[bars["symbol"].iloc[row]].append(code)
     for symbol, symbol_codes in groups.items():
         names = sorted({spellings[code] for code in symbol_codes})
-        if len(names) > 1 and _are_two_securities(names, bars.loc[(rows := np.isin(codes, symbol_codes))], codes[rows]):
+        if len(names) == 1:
+            continue
+        rows = np.isin(codes, symbol_codes)
+        if _are_two_securities(names, bars.loc[rows], codes[rows]):
             raise InputError(
                 f"{table.path} has {join_names(names, 4)}, which are different securities, but would all be read as "
                 f"{symbol}. Rename all but one, or choose other symbols with --symbols."
@@ -246,14 +286,15 @@ def _spread_of_closes(bars: pd.DataFrame) -> np.ndarray:
 def _refuse_longer_bars(path: Path, dates: np.ndarray) -> None:
     """A week taken for a day would show Friday's close on Monday, and inflate every annual figure."""
     gaps = np.diff(np.unique(dates)) / np.timedelta64(1, "D")
-    if len(gaps) >= 10 and (usual := np.median(gaps)) >= 7 and (np.abs(gaps / usual - 1) < 0.3).mean() > 0.8:
+    usual = np.median(gaps) if len(gaps) >= 10 else 0
+    if usual >= 7 and (np.abs(gaps / usual - 1) < 0.3).mean() > 0.8:
         raise InputError(
             f"{path} has a bar about every {usual:.0f} days, and a bar may be a day long at most. "
             "Download daily bars instead."
         )
 
 
-def _confirm_order(table: RawTable, bars: pd.DataFrame) -> Assumed:
+def _confirm_column_order(table: RawTable, bars: pd.DataFrame) -> Assumed:
     """Without a header, the usual order of columns must show in the prices."""
     open_, high, low, close = bars.sort_values("time")[["open", "high", "low", "close"]].to_numpy().T
     nested = (low <= np.minimum(open_, close)) & (np.maximum(open_, close) <= high)
@@ -268,7 +309,8 @@ def _confirm_order(table: RawTable, bars: pd.DataFrame) -> Assumed:
 
 def _refuse_perpetuals(path: Path, bars: pd.DataFrame) -> None:
     """Refuse symbols with a funding rate, whose payments would be missing from every result."""
-    if "funding" in bars and len(funded := bars.loc[bars["funding"].fillna(0) != 0, "symbol"].unique()):
+    funded = bars.loc[bars["funding"].fillna(0) != 0, "symbol"].unique() if "funding" in bars else ()
+    if len(funded):
         raise InputError(
             f"{path} has funding rates for {join_names(funded, 4)}, and paperdesk has no rules for perpetual futures. "
             "Give spot prices instead."

@@ -19,7 +19,7 @@ from .raw_table import RawTable
 
 _PRICES = ("open", "high", "low", "close")
 _BAR_FIELDS = (*_PRICES, "volume", "amount", "factor")
-_FLOAT32_ERROR = 1e-6  # of a quotient of two stored values
+_FLOAT32_ERROR = 1e-6  # the relative error of a quotient of two stored values
 _FACTOR_NOISE = 1e-5  # a factor that was computed from prices changes by this much on days without an action
 
 
@@ -37,7 +37,8 @@ def read_qlib(
     # Indices lie among the stocks, and are read only if they are named.
     venue = VENUES[market]
     present = [symbol for symbol in symbol_folders if symbol in (chosen or ()) or not venue.unsupported_kind(symbol)]
-    histories, rows = {}, 0
+    histories = {}
+    rows = 0
     extras: dict[str, None] = {}
     for symbol in present:
         if chosen is None or symbol in chosen:
@@ -45,9 +46,10 @@ def read_qlib(
             extras |= dict.fromkeys(extra_names)
             asked = {name: extra_names[at] for name, at in find_fields(extra_names, (), fields).items()}
             histories[symbol] = _read_symbol(symbol_folders[symbol], days, asked)
-            require_within(folder, rows := rows + len(histories[symbol]), MAX_ROWS, "rows or more", "Choose symbols.")
+            rows += len(histories[symbol])
+            require_within(folder, rows, MAX_ROWS, "rows or more", "Choose symbols.")
     if not histories:
-        return PriceFile(folder, pd.DataFrame(), present, days, True, [])
+        return PriceFile(folder, pd.DataFrame(), present, days, daily=True)
 
     adjusted = frozenset(symbol for symbol, bars in histories.items() if "adj_factor" not in bars)
     bars = pd.concat(histories.values(), ignore_index=True)
@@ -59,12 +61,15 @@ def read_qlib(
         prices = Assumed("adjusted", f"there is no factor for {join_names(sorted(adjusted), 3)}")
     times = days[days <= bars["time"].max()] if len(bars) else days
     assumed = {"volume": volume, "prices": prices}
-    return PriceFile(folder, bars, present, times, True, [], assumed, adjusted, extra_headings=tuple(extras))
+    return PriceFile(
+        folder, bars, present, times, daily=True, assumed=assumed, adjusted=adjusted, extra_headings=tuple(extras)
+    )
 
 
 def read_qlib_members(folder: Path, market: Market) -> pd.DataFrame | None:
     """Return the lists of instruments as a `members` table, with each file's name as its index, or None."""
-    last_day, tables = _read_calendar(folder)[-1], []
+    last_day = _read_calendar(folder)[-1]
+    tables = []
     for path in sorted(folder.glob("instruments/*.txt")):
         try:
             table = pd.read_csv(path, sep=r"\s+", names=["symbol", "joined", "last"], dtype="str", na_filter=False)
@@ -112,7 +117,8 @@ def _read_symbol(folder: Path, days: np.ndarray, extras: dict[str, str]) -> pd.D
     if factor is not None and (factor > 0).any():
         factor = pd.Series(np.where(factor > 0, factor, np.nan)).ffill().to_numpy()
         fields |= {name: _unrounded(fields[name] / factor) for name in _PRICES}
-        fields |= {"volume": _unrounded(fields["volume"] * factor)} if "volume" in fields else {}
+        if "volume" in fields:
+            fields["volume"] = _unrounded(fields["volume"] * factor)
         fields["adj_factor"] = _without_noise(factor)
     return pd.DataFrame({"time": days[traded], **fields})
 

@@ -28,15 +28,15 @@ from .limits import require_within
 from .suffixes import FEATHER_SUFFIXES, PARQUET_SUFFIXES, stem_of
 
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "gb18030", "cp1252"]
-MAX_HEADER_CHARS = 200_000  # characters
+MAX_HEADER_CHARS = 200_000
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
-# Stands among a text file's columns for whatever a row holds beyond the header's last column.
+# The name of the column that catches whatever a text file's row holds beyond the header's last column.
 SURPLUS = "surplus value"
-_OTHER = "other column "  # and its position: the name of a column whose heading is not known
+_OTHER = "other column "  # with a position appended, this names a column whose heading is not known
 _MAX_OTHERS = 40
-_FIELD = "field "  # and its name: a column of the user's own that was asked for
+_FIELD = "field "  # with a field's name appended, this names a column of the user's own that was asked for
 
-# Says, from the names of the wanted columns that a file has, whether its other columns are needed too.
+# Given the wanted columns that a file has, this returns whether to keep its unrecognised columns too.
 KeepsOthers = Callable[[Collection[str]], bool]
 
 
@@ -49,7 +49,7 @@ class RawTable:
     header: list[str]
     dialect: CsvDialect | None = None  # of a text file
     hints: Hints | None = None  # of a price file
-    labels: dict[str, str] = field(default_factory=dict)  # For a column that stands in for another.
+    labels: dict[str, str] = field(default_factory=dict)  # what messages call a column, if not by its name in the frame
     extra_headings: tuple[str, ...] = ()  # of all the columns that could be asked for as fields
 
     @property
@@ -164,9 +164,7 @@ def _text_bytes(column: pa.ChunkedArray) -> int:
 def _read_text(
     path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None, fields: Sequence[str]
 ) -> RawTable:
-    raw = read_text_bytes(path, wanted)
-    text = _decoded(raw)
-    del raw
+    text = _decoded(read_text_bytes(path, wanted))
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as CSV, or as Parquet named *.parquet.")
     lines = io.BytesIO(text.replace("\r\n", "\n").replace("\r", "\n").encode())
@@ -175,33 +173,36 @@ def _read_text(
     if not "".join(top).strip():
         raise InputError(f"{path} is empty. Save it again, with a header and rows.")
     dialect = find_dialect([line[:MAX_HEADER_CHARS] for line in top], wanted, hints)
-    require_within(path, len(dialect.header), limits.MAX_COLUMNS, "columns")
+    header = dialect.header
+    require_within(path, len(header), limits.MAX_COLUMNS, "columns")
     groups = _positions(dialect, wanted, f"{path} line {dialect.header_line}")
-    others = _others(dialect.header, groups[""], keeps_others) if "" in groups else {}
-    extras = dict.fromkeys(extra_headings(dialect.header, {at for own in groups.values() for at in own.values()}))
+    others = _others(header, groups[""], keeps_others) if "" in groups else {}
+    extras = dict.fromkeys(extra_headings(header, {at for group in groups.values() for at in group.values()}))
     for symbol, positions in groups.items():
         # Where the header has a line of symbols, a field belongs to the symbol that stands over it.
-        own = [name if not symbol or dialect.symbols[at] == symbol else "" for at, name in enumerate(dialect.header)]
-        positions |= _fields(own, positions, fields) | others
+        headings = [name if not symbol or dialect.symbols[at] == symbol else "" for at, name in enumerate(header)]
+        positions |= _fields(headings, positions, fields) | others
     # A header of our own, one column wider, catches rows that a stray separator has shifted.
-    wider = dialect.separator.join(map(str, range(len(dialect.header) + 1))) + "\n"
+    wider = dialect.separator.join(map(str, range(len(header) + 1))) + "\n"
     body = "".join([wider, *top[dialect.lines_above :]]).encode() + lines.read()
     lines.close()
-    rows = _split_rows(
-        path, _without_footer(body, dialect), dialect, {at for own in groups.values() for at in own.values()}
-    )
-    frames = []
-    for symbol, positions in groups.items():
-        frame = pd.DataFrame({name: rows[str(at)].str.strip() for name, at in positions.items()}, copy=False)
-        # Beside other symbols, one that has no bar at some time leaves its cells empty.
-        telling = [name for name in positions.keys() - others if not symbol or name not in ("date", "time")]
-        telling = [name for name in telling if not name.startswith(_FIELD)]
-        filled = np.logical_or.reduce([np.asarray(frame[name].array != "") for name in telling])
-        frame = frame if filled.all() else frame.loc[filled]
-        frames.append(frame.assign(symbol=symbol) if symbol else frame)
+    needed = {at for group in groups.values() for at in group.values()}
+    rows = _split_rows(path, _without_footer(body, dialect), dialect, needed)
+    frames = [_symbol_frame(rows, symbol, positions) for symbol, positions in groups.items()]
     frame = pd.concat(frames).fillna("") if len(frames) > 1 else frames[0]
-    labels = {name: dialect.header[at] for name, at in others.items()}
-    return RawTable(path, frame, dialect.header, dialect, hints, labels, tuple(extras))
+    labels = {name: header[at] for name, at in others.items()}
+    return RawTable(path, frame, header, dialect, hints, labels, tuple(extras))
+
+
+def _symbol_frame(rows: pd.DataFrame, symbol: str, positions: dict[str, int]) -> pd.DataFrame:
+    """Return one symbol's columns of a text file (all columns if `symbol` is ""), without the rows that are empty."""
+    frame = pd.DataFrame({name: rows[str(at)].str.strip() for name, at in positions.items()}, copy=False)
+    # Beside other symbols, one that has no bar at some time leaves all its cells empty but the shared time.
+    shared = ("date", "time") if symbol else ()
+    names = [name for name in positions if name not in shared and not name.startswith((_FIELD, _OTHER))]
+    filled = np.logical_or.reduce([np.asarray(frame[name].array != "") for name in names])
+    frame = frame if filled.all() else frame.loc[filled]
+    return frame.assign(symbol=symbol) if symbol else frame
 
 
 def _decoded(raw: bytes) -> str:
@@ -217,14 +218,11 @@ def _positions(dialect: CsvDialect, wanted: Collection[str], place: str) -> dict
     groups: dict[str, list[int]] = {}
     for at in range(1, len(dialect.header)):
         groups.setdefault(dialect.symbols[at] if dialect.symbols else "", [0]).append(at)
-    return {
-        symbol: {
-            name: columns[at]
-            for name, at in find_columns([dialect.header[at] for at in columns], wanted, place).items()
-        }
-        | {SURPLUS: len(dialect.header)}
-        for symbol, columns in (groups or {"": [0]}).items()
-    }
+    positions = {}
+    for symbol, columns in (groups or {"": [0]}).items():
+        found = find_columns([dialect.header[at] for at in columns], wanted, place)
+        positions[symbol] = {name: columns[at] for name, at in found.items()} | {SURPLUS: len(dialect.header)}
+    return positions
 
 
 def _without_footer(body: bytes, dialect: CsvDialect) -> bytes:

@@ -31,7 +31,8 @@ def read_script(path: Path, daily: bool, market: Market) -> pd.DataFrame:
     _refuse_cancelled_orders(table)
     _refuse_price_conditions(table)
     quantities = orders["quantity"].to_numpy()
-    if not (sides := read_sides(table, is_unsigned=bool((quantities > 0).any() and not (quantities < 0).any()))):
+    sides = read_sides(table, is_unsigned=bool((quantities > 0).any() and not (quantities < 0).any()))
+    if not sides:
         return orders
     name, signs = sides
     amounts = orders["quantity"].fillna(orders["weight"]).to_numpy()

@@ -11,7 +11,7 @@ from .columns import plain_heading
 from .infer.values import is_blank, read_flags, read_text
 from .raw_table import RawTable
 
-# Whole cells, in lower case without spaces or punctuation.
+# These give the side only as a whole cell, in lower case without spaces or punctuation.
 _BUYS = (
     "b bot bid long cover bto btc longentry entrylong enterlong openlong exitshort shortexit closeshort "
     "多 做多 开多 平空 建仓 加仓"
@@ -28,7 +28,7 @@ _SALE_WORD = re.compile(
 )
 _SIGN_MARKS = {"1": 1, "+1": 1, "1.0": 1, "+": 1, "-1": -1, "-1.0": -1, "-": -1}
 _POSITION_WORDS = ("long", "short", "多", "空")
-_CLOSING_WORDS = ("exit", "close", "平", "平仓")  # a sale or a purchase, by what is held
+_CLOSING_WORDS = ("exit", "close", "平", "平仓")  # a sale or a purchase, depending on what is held
 
 _SIDE_HEADING = re.compile(r".*(?:type|signal|side|direction|类型|类别|信号|方向)|dir|sign")
 _NOTE_HEADING = re.compile(r"(?:note|comment|remark|reason|memo)s?|备注")

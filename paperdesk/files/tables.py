@@ -26,7 +26,7 @@ FIXES: dict[Kind, str] = {
     "time": "is not a date or time. Write it like 2024-01-31 or 2024-01-31 14:30:00+00:00.",
     "flag": "is not a yes or no. Write 1 or 0.",
 }
-_ABBREVIATED = ("volume", "amount", "quantity")  # 65.59K is too coarse to be a price
+_ABBREVIATED = ("volume", "amount", "quantity")  # only these may be written like 65.59K, too coarse for a price
 SURPLUS_FIX = "lies beyond the header's last column. Remove it, or quote the value that holds a separator."
 
 
@@ -75,19 +75,17 @@ def open_table(
 ) -> RawTable:
     """The file's cells, once it is known to have the required columns."""
     timing = schema.kinds.keys() & {"date", "time"}
-    table = read_raw_table(
-        path, [*schema.kinds, *({"date", "time"} - timing if timing else [])], hints, keeps_others, fields
-    )
+    wanted = [*schema.kinds, *({"date", "time"} - timing)] if timing else list(schema.kinds)
+    table = read_raw_table(path, wanted, hints, keeps_others, fields)
     if len(timing) == 1:
         table = _with_one_time_column(table, *timing)
     if absent := [name for name in schema.required if name not in table.frame]:
         names = ", ".join("date or time" if name == "time" else name for name in absent)
-        raise InputError(
-            f"{path} has no column for {names}; its header reads: {join_names(h[:30] for h in table.header)}. "
-            "Add or rename columns, so that one header line names them all."
-            + f" Or else: {ask_for('--columns date,open,high,low,close,volume in their order')}"
-            * bool(hints)
-        )
+        fix = "Add or rename columns, so that one header line names them all."
+        if hints:
+            fix += f" Or else: {ask_for('--columns date,open,high,low,close,volume in their order')}"
+        header = join_names(heading[:30] for heading in table.header)
+        raise InputError(f"{path} has no column for {names}; its header reads: {header}. {fix}")
     return table
 
 
@@ -124,7 +122,8 @@ def _read_column(table: RawTable, name: str, kind: Kind, mark: str, market: Mark
 
 def _with_one_time_column(table: RawTable, wanted: str) -> RawTable:
     """Lets `date` and `time` stand in for each other, and joins a date to a time of day."""
-    frame, other = table.frame, "date" if wanted == "time" else "time"
+    frame = table.frame
+    other = "date" if wanted == "time" else "time"
     if wanted not in frame:
         return replace(table, frame=frame.rename(columns={other: wanted}), labels=table.labels | {wanted: other})
     if wanted == "date" or "date" not in frame:
@@ -133,7 +132,7 @@ def _with_one_time_column(table: RawTable, wanted: str) -> RawTable:
     if time_of_day.head(1).str.fullmatch(r"\d(?:[.,]\d{1,5})?E\+\d+").any():  # an epoch that a spreadsheet has rounded
         return replace(table, frame=frame.assign(time=frame["date"]), labels=table.labels | {"time": "date"})
     if time_of_day.str.fullmatch(r"(?i)\d{0,6}|\d\d?(?::\d\d.*| ?[ap]m)").mean() <= 0.5:
-        return table  # The time column holds whole moments.
+        return table  # The time column already holds dates too.
     # Spreadsheets turn 093000 into 93000, and 0930 into 930.
     padded = time_of_day.str.zfill(6 if time_of_day.str.fullmatch(r"\d{5,6}").any() else 4)
     with_colons = padded.str.replace(r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3", regex=True).str.rstrip(":")

@@ -15,22 +15,7 @@ from .units import fits_as_amount
 from .values import decimal_mark, distinct, read_numbers, read_text
 
 # Headings that stand over the symbol in some files, and over something else in others.
-_MAY_BE_SYMBOLS = {
-    "company",
-    "coin",
-    "id",
-    "permno",
-    "gvkey",
-    "isin",
-    "cusip",
-    "ric",
-    "product",
-    "market",
-    "名称",
-    "股票名称",
-    "证券简称",
-    "简称",
-}
+_MAY_BE_SYMBOLS = "company coin id permno gvkey isin cusip ric product market 名称 股票名称 证券简称 简称"
 _TICKER = re.compile(r"(?=.*[A-Z])[A-Z0-9]{1,12}(?:[./_-][A-Z0-9]{1,6})?")
 
 
@@ -67,13 +52,14 @@ def _holds_symbols(table: RawTable, name: str, times: np.ndarray) -> bool:
     names = set(read_text(values)) - {""}
     are_tickers = all(_TICKER.fullmatch(name) for name in names)
     heading = plain_heading(table.others[name])
-    is_likely = heading in _MAY_BE_SYMBOLS or heading.endswith("name")
+    is_likely = heading in _MAY_BE_SYMBOLS.split() or heading.endswith("name")
     if len(names) < 2:
         return False
     if is_likely and (are_tickers or all(CHINESE_CODE.fullmatch(name.upper()) and len(name) >= 6 for name in names)):
         return True
     # A company's name may change, so other values count only where they separate the rows of one time.
-    time_count, pair_count = len(np.unique(times)), len(np.unique(times.astype("i8") * len(values) + codes))
+    time_count = len(np.unique(times))
+    pair_count = len(np.unique(times.astype("i8") * len(values) + codes))
     separates = pair_count > time_count + 1 and pair_count >= 0.99 * len(codes) and 2 * len(names) <= len(codes)
     return (separates and (is_likely or are_tickers)) or (is_likely and _changes_with_price(table, codes))
 
@@ -81,10 +67,8 @@ def _holds_symbols(table: RawTable, name: str, times: np.ndarray) -> bool:
 def _changes_with_price(table: RawTable, codes: np.ndarray) -> bool:
     """Return whether a column's values come in runs, most of which begin at over twice or under half the last close."""
     changes = np.flatnonzero(np.diff(codes))
-    if (
-        2 * (len(changes) + 1) > len(codes)
-        or table.frame.columns.isin(["split", "adj_factor", "adj_close", "pre_close"]).any()
-    ):
+    may_have_splits = table.frame.columns.isin(["split", "adj_factor", "adj_close", "pre_close"]).any()
+    if may_have_splits or 2 * (len(changes) + 1) > len(codes):
         return False
     closes = read_numbers(table.column("close"), decimal_mark(table, ["open", "high", "low", "close"]))
     before, after = closes[changes], closes[changes + 1]

@@ -11,7 +11,7 @@ from ..columns import count_known
 from .hints import Hints
 
 SEPARATORS = ",;\t| "
-MAX_HEADER_LINE = 50  # lines
+MAX_HEADER_LINE = 50
 _NUMBER = re.compile(r"[-+$]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _CLOCK = re.compile(r"\d\d?:\d\d(?::\d\d)?")
 _BAR = ["open", "high", "low", "close", "volume"]
@@ -24,10 +24,10 @@ class CsvDialect:
     header: list[str]
     separator: str  # of the rows, which need not be the header's
     header_line: int  # counted from 1
-    lines_above: int  # the first row
-    title: str = ""
+    lines_above: int  # the number of lines before the first row of data
+    title: str = ""  # the text above the header
     symbols: tuple[str, ...] = ()  # of each column, where the header has a row for them
-    is_guessed: bool = False
+    is_guessed: bool = False  # the file has no header, so the usual order of columns was assumed
 
 
 @contextmanager
@@ -45,9 +45,11 @@ def allow_huge_cells() -> Iterator[None]:
 def find_dialect(top: list[str], wanted: Collection[str], hints: Hints | None) -> CsvDialect:
     """From a file's first lines. Only a price file, which has hints, may do without a header."""
     known, dialect = _best_header(top, wanted)
-    if hints and (hints.columns or known < 2) and (headerless := _without_header(top, hints.columns)):
-        return headerless
-    dialect = _with_more_header_rows(dialect, top) if hints else dialect
+    if hints:
+        headerless = _without_header(top, hints.columns) if hints.columns or known < 2 else None
+        if headerless:
+            return headerless
+        dialect = _with_more_header_rows(dialect, top)
     rows = [line for line in top[dialect.lines_above :] if line.strip()][:5]
     if not any(dialect.separator in row for row in rows):
         fitting = (mark for mark in SEPARATORS if any(len(_split(row, mark)) == len(dialect.header) for row in rows))
@@ -57,27 +59,33 @@ def find_dialect(top: list[str], wanted: Collection[str], hints: Hints | None) -
 
 def _best_header(top: list[str], wanted: Collection[str]) -> tuple[int, CsvDialect]:
     """The line and separator that yield the most known column names, and how many."""
-    best_count, best = -1, CsvDialect([], ",", 1, 1)
+    best = CsvDialect([], ",", header_line=1, lines_above=1)
+    best_count = -1
     for number, line in enumerate(top, 1):
         if best_count > 2 and _is_row(_split(line, best.separator)):
             break
         for separator in SEPARATORS if line.strip() else "":
-            if (known := count_known(header := _split(line, separator), wanted)) > best_count:
+            header = _split(line, separator)
+            if (known := count_known(header, wanted)) > best_count:
                 best_count, best = known, CsvDialect(header, separator, number, number, "".join(top[: number - 1]))
     return best_count, best
 
 
 def _with_more_header_rows(dialect: CsvDialect, top: list[str]) -> CsvDialect:
     """pandas writes columns of two levels as a row of fields, a row of symbols, and a row that names the dates."""
-    header, symbols, above = list(dialect.header), (), dialect.lines_above
+    header, above = list(dialect.header), dialect.lines_above
+    symbols = ()
     for number in range(max(above - 2, 0), min(above + 2, len(top))):
         first, *rest = _split(top[number], dialect.separator) or [""]
         if number + 1 == dialect.header_line or len(rest) != len(header) - 1 or not rest:
             continue
         if count_known([first], ["symbol"]) and all(rest):
-            symbols, header[0], above = ("", *rest), "date", max(above, number + 1)
+            symbols = ("", *rest)
+            header[0] = "date"
+            above = max(above, number + 1)
         elif number == above and count_known([first], ["date", "time"]) and not any(rest):
-            header[0], above = first, number + 1
+            header[0] = first
+            above = number + 1
     if not header[0].strip() and not count_known(header, ["date", "time"]):
         header[0] = "date"  # an index without a name
     return replace(dialect, header=header, symbols=symbols, lines_above=above)
@@ -86,12 +94,14 @@ def _with_more_header_rows(dialect: CsvDialect, top: list[str]) -> CsvDialect:
 def _without_header(top: list[str], names: tuple[str, ...] | None) -> CsvDialect | None:
     for number, line in enumerate(top):
         separator = max(SEPARATORS, key=lambda separator: _count_numbers(_split(line, separator)))
-        if not _is_row(cells := _split(line, separator)):
+        cells = _split(line, separator)
+        if not _is_row(cells):
             continue
         if not names and any(len(_split(above, separator)) >= len(cells) for above in top[:number]):
             return None  # it has a header, in words that are not known
         timing = ["date", "time"] if _CLOCK.fullmatch(cells[1]) else ["time"]
-        header = list(names or [*timing, *_BAR, *["", "amount"] * (len(cells) == _KLINE_WIDTH)][: len(cells)])
+        after_volume = ["", "amount"] if len(cells) == _KLINE_WIDTH else []
+        header = list(names or [*timing, *_BAR, *after_volume][: len(cells)])
         header += [""] * (len(cells) - len(header))
         return CsvDialect(header, separator, number + 1, number, "".join(top[:number]), is_guessed=not names)
     return None

@@ -16,7 +16,7 @@ from ..raw_table import RawTable
 from .hints import ask_for
 from .values import arrow_of, as_text, distinct
 
-MAX_DATETIME_CHARS = 100  # characters
+MAX_DATETIME_CHARS = 100
 NO_OFFSET = np.timedelta64("NaT", "s")
 _FIRST_ZONED, _LAST_ZONED = np.datetime64("1900"), np.datetime64("2100")
 DAY_AND_CLOCK = r"(?i)^(?P<day>.*?)(?:(?:T|[ _,]+)(?P<clock>\d\d?:\d\d.*|\d\d? ?[AP]M|\d{6}Z?)| ?(?:Z|UTC))?$"
@@ -29,6 +29,9 @@ COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(?:([0-2]\d)([0-5]\d)([0-5]\
 ZONE_NAMES = {"EST": "-5", "EDT": "-4", "CDT": "-5", "MST": "-7", "MDT": "-6", "PST": "-8", "PDT": "-7",
               "CET": "+1", "CEST": "+2", "HKT": "+8", "SGT": "+8", "JST": "+9"}  # fmt: skip
 SPREADSHEET_EPOCH = 25_569  # The number of 1970-01-01 in a spreadsheet.
+MONTH_NAMES = "january february march april may june july august september october november december"
+MONTHS = {name[:size]: number for number, name in enumerate(MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
+FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bof\b|\bat\b")
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,8 @@ class Datetimes:
         Midnight in Shanghai is 16:00 of the day before in UTC, and that date would be a look-ahead.
         A midnight, as written or in UTC, stands for its own date on any clock.
         """
-        utc, written = self.utc, self.written.copy()
+        utc = self.utc
+        written = self.written.copy()
         is_timed = ~np.isnat(self.offsets) & (written != self.dates) & (utc > _FIRST_ZONED) & (utc < _LAST_ZONED)
         instants = pd.DatetimeIndex(utc[is_timed])
         local = instants.tz_localize("UTC").tz_convert(VENUES[market].zone).tz_localize(None)
@@ -131,21 +135,16 @@ def _from_epoch_numbers(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 def _read_clock(text: str) -> tuple[int | None, int | None]:
     """Seconds since midnight, and seconds ahead of UTC if a zone is given."""
-    match = CLOCK.fullmatch(
-        re.sub(r"\b[A-Z]{3,4}$", lambda name: ZONE_NAMES.get(name[0], name[0]), text.upper()) or "0"
-    )
-    if not match or (hour := int(match["hour"])) > (12 if match["half"] else 23):
+    text = re.sub(r"\b[A-Z]{3,4}$", lambda name: ZONE_NAMES.get(name[0], name[0]), text.upper())
+    match = CLOCK.fullmatch(text or "0")
+    if not match or int(match["hour"]) > (12 if match["half"] else 23):
         return None, None
+    hour = int(match["hour"])
     if match["half"]:
-        hour = hour % 12 + 12 * (match["half"] == "PM")
+        hour = hour % 12 + (12 if match["half"] == "PM" else 0)
     ahead = 3600 * int(match["hours"] or 0) + 60 * int(match["minutes"] or 0)
     zone = (-ahead if match["sign"] == "-" else ahead) if match["zone"] else None
     return 3600 * hour + 60 * int(match["minute"] or 0) + int(match["second"] or 0), zone
-
-
-MONTH_NAMES = "january february march april may june july august september october november december"
-MONTHS = {name[:size]: number for number, name in enumerate(MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
-FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bof\b|\bat\b")
 
 
 def read_day(text: str, order: str) -> date | None:

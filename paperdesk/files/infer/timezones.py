@@ -22,15 +22,14 @@ def bar_opens(
     table: RawTable, datetimes: Datetimes, in_use: np.ndarray, market: Market
 ) -> tuple[np.ndarray, dict[str, Assumed]]:
     """Each of the moments as its bar's open in UTC, with the zone and the label that were taken."""
-    hints, zoneless = table.hints or Hints(), np.isnat(datetimes.offsets)
+    hints = table.hints or Hints()
+    zoneless = np.isnat(datetimes.offsets)
     if not zoneless[in_use].any():
         zone = Assumed("as written", "the times have their zone")
+    elif hints.zone:
+        zone = Assumed(hints.zone, GIVEN)
     else:
-        zone = (
-            Assumed(hints.zone, GIVEN)
-            if hints.zone
-            else _infer_zone(table, datetimes.written[in_use & zoneless], market)
-        )
+        zone = _infer_zone(table, datetimes.written[in_use & zoneless], market)
     times = datetimes.utc
     if zone.value not in ("UTC", "as written"):
         times = np.where(zoneless, _to_utc(datetimes.written, zone.value), times)
@@ -47,7 +46,8 @@ def with_repeated_hour(datetimes: Datetimes, symbols: np.ndarray, zone: str) -> 
     """
     summer, winter = (_to_utc(datetimes.written, zone, is_summer) for is_summer in (True, False))
     is_repeated = np.isnat(datetimes.offsets) & (summer < winter)
-    if not len(rows := np.flatnonzero(is_repeated[datetimes.codes])):
+    rows = np.flatnonzero(is_repeated[datetimes.codes])
+    if not len(rows):
         return datetimes
     written = seconds_of(datetimes.written)[datetimes.codes]
     if np.sign(np.diff(written)).sum() < 0:  # the newest row comes first
@@ -88,7 +88,8 @@ def _infer_zone(table: RawTable, written: np.ndarray, market: Market) -> Assumed
 
 
 def _infer_label(table: RawTable, times: np.ndarray, market: Market) -> Assumed:
-    if not VENUES[market].always_open and not table.is_dataset_bars and len(sample := _middle_sample(times)):
+    may_be_closes = not VENUES[market].always_open and not table.is_dataset_bars
+    if may_be_closes and len(sample := _middle_sample(times)):
         begins, ends = _in_session(sample, market)
         at_opening, at_closing = (begins & ~ends).sum(), (ends & ~begins).sum()
         # A row for the opening auction begins one of Shanghai's two periods, even where bars are stamped at their end.
@@ -143,7 +144,8 @@ def _to_utc(written: np.ndarray, zone: str, is_summer: bool = True) -> np.ndarra
 def _opens_from_ends(ends: np.ndarray, market: Market) -> np.ndarray:
     """A period's first and last bars may be short, so bars begin on the calendar's grid where it has one."""
     ends = ends + (ends % MINUTE == MINUTE - 1)  # 09:59:59 stands for 10:00
-    interval, known = interval_of(np.unique(ends)), _in_calendar(ends)
+    interval = interval_of(np.unique(ends))
+    known = _in_calendar(ends)
     opens = ends - interval
     if VENUES[market].always_open or not MINUTE <= interval < DAY or not known.any():
         return opens

@@ -16,7 +16,7 @@ from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 
 LOT = 100
 RANGE_TOLERANCE = 0.01  # by which an average price may lie outside low..high, as amounts are rounded
-# Of volume, and of amount.
+# The multipliers that vendors' units may need: one for volume, and one for amount.
 _UNITS = np.array([(1, 1), (LOT, 1), (LOT, 1_000), (LOT, 10_000), (1, 10_000), (1, 1_000), (1, 1e8), (LOT, 1e8)])
 _SHARES_IN_A_UNIT = {"volume000": 1_000, "成交量万股": 10_000, "成交量万手": LOT * 10_000}  # by heading
 # Headings that give the units away, for where the amounts cannot: an index, or prices that were adjusted.
@@ -50,20 +50,21 @@ def in_shares(table: RawTable, bars: pd.DataFrame, market: Market) -> tuple[pd.D
         bars = bars.assign(volume=bars["volume"].mask(bars["is_trading"] == 0, 0))
 
     headings = set(map(plain_heading, table.header))
-    if (headed := headings & _SHARES_IN_A_UNIT.keys()) and not headings & {"volume", "vol", "成交量"}:
-        bars, hint = bars.assign(volume=(bars["volume"] * _SHARES_IN_A_UNIT[min(headed)]).round()), "shares"
+    scaled_headings = headings & _SHARES_IN_A_UNIT.keys()
+    if scaled_headings and not headings & {"volume", "vol", "成交量"}:
+        bars = bars.assign(volume=(bars["volume"] * _SHARES_IN_A_UNIT[min(scaled_headings)]).round())
+        hint = "shares"
     heading_units = next((units for clues, units in _UNITS_BY_HEADINGS.items() if headings.issuperset(clues)), None)
     if table.is_stored and not (hint or heading_units):
         return bars, Assumed("shares", "the default")
-    codes, hinted_unit = bars["symbol"].cat.codes.to_numpy(), LOT if hint == "lots" else 1
+    codes = bars["symbol"].cat.codes.to_numpy()
+    hinted_unit = LOT if hint == "lots" else 1
     often_lots = VENUES[market].volume_often_in_lots
     choices = _UNITS if VENUES[market].trades_shares else _UNITS[:1]  # coins have no lots
     units, proven = _proven_units(bars, codes, _UNITS[_UNITS[:, 0] == hinted_unit] if hint else choices)
     if hint:
-        default_units, because = (
-            (hinted_unit, heading_units[1] if heading_units else 1),
-            "the headings show it" if headed else GIVEN,
-        )
+        default_units = (hinted_unit, heading_units[1] if heading_units else 1)
+        because = "the headings show it" if scaled_headings else GIVEN
     elif proven[codes].all():
         default_units, because = (1, 1), "they fit the amounts"
     elif heading_units:
@@ -82,9 +83,8 @@ def in_shares(table: RawTable, bars: pd.DataFrame, market: Market) -> tuple[pd.D
         if name in bars and (scale > 1).any()
     }
     assumption_cls = Guessed if because == "the default" and often_lots else Assumed
-    return bars.assign(**scaled) if scaled else bars, assumption_cls(
-        "lots" if "volume" in scaled else "shares", because
-    )
+    assumption = assumption_cls("lots" if "volume" in scaled else "shares", because)
+    return (bars.assign(**scaled) if scaled else bars), assumption
 
 
 def infer_adjustment(
@@ -94,7 +94,7 @@ def infer_adjustment(
 
     Those lose their adjustment columns, which would count each action a second time.
     """
-    codes, hint = bars["symbol"].cat.codes.to_numpy(), (table.hints or Hints()).prices
+    hint = (table.hints or Hints()).prices
     venue = VENUES[market]
     adjusted, because = np.zeros(len(bars), bool), "the default"
     if hint:
@@ -106,12 +106,7 @@ def infer_adjustment(
     elif _is_adjusted_history(table, bars):
         adjusted[:], because = True, "yfinance adjusts them where it gives no Adj Close"
     elif "amount" in bars and "volume" in bars and venue.volume_often_in_lots and not table.is_stored:
-        fits, has_average = _fits(bars, 1)
-        fit_count, count = np.bincount(codes, fits), np.bincount(codes, has_average)
-        is_stock = np.bincount(codes, fits & _newest(bars, codes, has_average)) > 0  # an index never fits
-        adjusted = (is_stock & (count > 4 * _NEWEST) & (fit_count < 0.7 * count))[codes]
-        because = _AMOUNTS_MISMATCH if adjusted.any() else "they fit the amounts"
-        because = because if is_stock.any() else "the default"
+        adjusted, because = _adjusted_by_amounts(bars)
     elif venue.trades_shares and not bars.columns.isin(_ADJUSTMENTS).any() and _between_cents(bars["close"].to_numpy()):
         return bars, Guessed("perhaps adjusted", "they are not whole cents"), frozenset()
     columns = [name for name in _ADJUSTMENTS if name in bars]
@@ -119,13 +114,24 @@ def infer_adjustment(
         is_evident = not venue.trades_shares or "adj_close" in columns or "adj_factor" in columns
         assumption_cls = Guessed if because == "the default" and not is_evident else Assumed
         return bars, assumption_cls("raw", because), frozenset()
-    cleared = (
-        bars.drop(columns=columns)
-        if adjusted.all()
-        else bars.assign(**bars[columns].mask(pd.Series(adjusted, bars.index), axis=0))
-    )
+    if adjusted.all():
+        cleared = bars.drop(columns=columns)
+    else:
+        cleared = bars.assign(**bars[columns].mask(pd.Series(adjusted, bars.index), axis=0))
     assumption_cls = Guessed if because == _AMOUNTS_MISMATCH else Assumed
     return cleared, assumption_cls("adjusted", because), frozenset(bars.loc[adjusted, "symbol"].unique())
+
+
+def _adjusted_by_amounts(bars: pd.DataFrame) -> tuple[np.ndarray, str]:
+    """Return which rows are of adjusted symbols, and why: their newest prices fit their amounts, but few older do."""
+    codes = bars["symbol"].cat.codes.to_numpy()
+    fits, has_average = _fits(bars, 1)
+    fit_count, count = np.bincount(codes, fits), np.bincount(codes, has_average)
+    is_stock = np.bincount(codes, fits & _newest(bars, codes, has_average)) > 0  # an index never fits
+    adjusted = (is_stock & (count > 4 * _NEWEST) & (fit_count < 0.7 * count))[codes]
+    if adjusted.any():
+        return adjusted, _AMOUNTS_MISMATCH
+    return adjusted, "they fit the amounts" if is_stock.any() else "the default"
 
 
 def _is_adjusted_history(table: RawTable, bars: pd.DataFrame) -> bool:
@@ -151,7 +157,8 @@ def _proven_units(bars: pd.DataFrame, codes: np.ndarray, choices: np.ndarray) ->
     if "amount" not in bars:
         return np.ones((codes.max() + 1, 2)), np.zeros(codes.max() + 1, bool)
     newest = _newest(bars, codes, _fits(bars, 1)[1])
-    recent, codes, size = bars.loc[newest], codes[newest], codes.max() + 1
+    size = codes.max() + 1
+    recent, codes = bars.loc[newest], codes[newest]
     votes = np.array([np.bincount(codes, _fits(recent, amount / volume)[0], size) for volume, amount in choices])
     return choices[votes.argmax(axis=0)], 2 * votes.max(axis=0) > np.bincount(codes, minlength=size)
 
@@ -160,10 +167,10 @@ def _fits(bars: pd.DataFrame, scale: float) -> tuple[np.ndarray, np.ndarray]:
     """Whether each bar's average price lies within its range, and whether it has one."""
     amount, volume, low, high = (bars[name].to_numpy() for name in ("amount", "volume", "low", "high"))
     with np.errstate(all="ignore"):
-        average, has_average = scale * amount / volume, (amount > 0) & (volume > 0)
-        return has_average & (average >= (1 - RANGE_TOLERANCE) * low) & (
-            average <= (1 + RANGE_TOLERANCE) * high
-        ), has_average
+        average = scale * amount / volume
+    has_average = (amount > 0) & (volume > 0)
+    in_range = (average >= (1 - RANGE_TOLERANCE) * low) & (average <= (1 + RANGE_TOLERANCE) * high)
+    return has_average & in_range, has_average
 
 
 def _newest(bars: pd.DataFrame, codes: np.ndarray, among: np.ndarray) -> np.ndarray:

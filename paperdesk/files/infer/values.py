@@ -85,7 +85,8 @@ def read_numbers(column: pd.Series, mark: str, abbreviated: bool = False) -> np.
 def read_ratios(column: pd.Series, mark: str) -> np.ndarray:
     """Return numbers, of which some may be written as new shares to old: 3:2, 3/2 or 3-for-2."""
     numbers = read_numbers(column, mark)
-    if (unread := np.isnan(numbers)).any() and not is_numeric_dtype(column):
+    unread = np.isnan(numbers)
+    if unread.any() and not is_numeric_dtype(column):
         parts = as_text(column.loc[unread]).str.extract(RATIO)
         new, old = (read_numbers(parts[side].fillna(""), mark) for side in ("new", "old"))
         numbers[unread] = new / np.where(old > 0, old, np.nan)
@@ -110,7 +111,8 @@ def decimal_mark(table: RawTable, names: Iterable[str]) -> str:
         return "," if lead < 0 else "."
     for name, text in texts.items():
         if (doubtful := text.str.fullmatch(EITHER_MARK)).any():
-            whole, rest = (value := text[doubtful].iloc[0])[:-4], value[-3:]
+            value = text[doubtful].iloc[0]
+            whole, rest = value[:-4], value[-3:]
             fix = ask_for("--decimal point", "comma") if table.hints else f"Write {whole}{rest} or {whole}.{rest}0."
             raise InputError(
                 f"{table.quote(name, doubtful.idxmax())} could have decimals or thousands, and no other "
