@@ -1,1 +1,1 @@
-"""Bars for the accounts, from local feeds or from stores that threads top up."""
+"""Market data for the accounts, from local feeds or from stores that background threads keep up to date."""

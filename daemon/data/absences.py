@@ -1,4 +1,4 @@
-"""Which of an account's symbols are waiting for their data, and why."""
+"""Finding which of an account's symbols are waiting for their data, and why."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _VANISHED = "Its bars have gone from the feed. Put them back, with a `delisted` 
 
 
 class Absences(NamedTuple):
-    """What one account found in its newest data."""
+    """Which of one account's symbols lack bars in its newest data, and which have them."""
 
     feed: str  # the name of the feed, or of the store
     causes: dict[str, str]  # for each symbol that is waiting
@@ -24,7 +24,7 @@ class Absences(NamedTuple):
 
 
 def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: bool) -> Absences:
-    """Return the symbols that are waiting. One that merely has no bars counts only if it is named or held."""
+    """Return the symbols that are waiting for bars. One that merely has none counts only if it is named or held."""
     panel = cache.panel
     row = max(cache.closing_after(now) - 1, 0)
     ended = {
@@ -47,7 +47,7 @@ def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: boo
 
 
 def _silence(cache: PanelCache, column: int, row: int) -> str | None:
-    """Return what to say of a symbol that has had no bar for a whole session up to this row."""
+    """Return a message if a symbol has had no bar for a whole session up to this row, or else None."""
     panel = cache.panel
     closes = panel.bars["close"][: row + 1, column]
     if closes[-1] > 0 or not len(traded := np.flatnonzero(closes > 0)):

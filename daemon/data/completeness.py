@@ -1,4 +1,4 @@
-"""Waiting for the symbols of a local feed whose writer has not got to them yet."""
+"""Holding back a local feed's newest bars while its writer has yet to write them for some symbols."""
 
 import math
 
@@ -14,7 +14,7 @@ _GRACE = 30  # seconds from a bar's first row to its last, for a writer that sta
 
 
 class CompletenessTracker:
-    """Tells up to which bar a local feed is complete: each symbol has that bar, or the wait for it is over."""
+    """Finds up to which bar a local feed is complete: every symbol has that bar, or the wait for it is over."""
 
     def __init__(self, calendar: Calendar, interval: int, patience: float) -> None:
         self._calendar, self._interval, self._patience = calendar, interval, patience
@@ -47,7 +47,7 @@ class CompletenessTracker:
             self._delisted_at = np.where(delisted.isna(), self._delisted_at, seconds_of(delisted))
 
     def last_label(self, now: float) -> int | None:
-        """Return the label of the newest bar that may be used, or None if all may."""
+        """Return the label (opening time) of the newest bar that may be used, or None if all bars may."""
         given_up = (self._closes + self._patience <= now) & (self._seen_at + min(self._patience, _GRACE) <= now)
         for row in np.flatnonzero(~given_up & (self._closes <= now)).tolist():
             label, recent = self._labels[row], self._labels[max(row - SILENT_BARS, 0)]

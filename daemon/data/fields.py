@@ -1,4 +1,4 @@
-"""Adding the user's own fields to an account's bars, where those come without them."""
+"""Adding the user's own fields to an account's bars, where the bars come without them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,9 +19,9 @@ from .panel_cache import BarReader, Pending
 
 
 class FieldReader:
-    """Another supply's bars, with the fields of the account's own table and of a local feed behind a store.
+    """Wraps a bar reader, and adds the user's fields from the account's table or from the local feed behind a store.
 
-    A store keeps only the usual columns. The ledger records each value that the account saw.
+    A store keeps only the standard columns of bars. The ledger records each value that the account saw.
     """
 
     def __init__(self, reader: BarReader, want: Want, table_path: Path | None, local_feed: Feed | None) -> None:
@@ -74,7 +74,7 @@ class FieldReader:
 
 
 def require_fields(table_path: Path | None, want: Want) -> None:
-    """Raise InputError unless the table has all the wanted fields."""
+    """Raise InputError unless the account's `fields` table exists and has every field that the agent reads."""
     if table_path is None:
         raise InputError(
             f"The agent reads the fields {join_names(want.fields)}, which its feed lacks. "

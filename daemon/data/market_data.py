@@ -1,4 +1,4 @@
-"""The config's feeds, read directly if they are local, or through a store that threads keep topped up."""
+"""Connecting each account to its feeds: directly if they are local, or else through a store that threads update."""
 
 import math
 from pathlib import Path
@@ -27,7 +27,10 @@ def adapter_of(config: Config, name: str) -> FeedAdapter:
 
 
 class MarketData:
-    """A source for each want. `rehearsal_end` is the time up to which a rehearsal needs bars."""
+    """Owns a desk's feeds, stores and polling threads, and gives each account the panel cache for its want.
+
+    `rehearsal_end` is the time up to which a rehearsal needs bars, and is None on a live desk.
+    """
 
     def __init__(self, config: Config, rehearsal_end: float | None = None) -> None:
         self._config, self._rehearsal_end = config, rehearsal_end
@@ -42,9 +45,11 @@ class MarketData:
         return FeedChains(*(tuple(self.adapters[name] for name in names) for names in chains))
 
     def is_direct(self, account: AccountSettings) -> bool:
+        """Return whether an account reads its feeds without a store: all are local, and none is for series or news."""
         return not (account.series or account.news or any(self.adapters[name].remote for name in account.feed))
 
     def of(self, account: AccountSettings, want: Want) -> PanelCache:
+        """Return the panel cache for an account's want, which is shared by accounts with the same feeds and want."""
         adapters = self.adapters_of(account)
         key = adapters, want, account.fields
         if key not in self._caches:
@@ -58,22 +63,22 @@ class MarketData:
         return self._caches[key]
 
     def inconsistencies(self) -> set[tuple[str, ...]]:
-        """Return what the checks have found in the data of each source that has any."""
+        """Return the data checks' warnings for each panel that has been loaded."""
         return {cache.panel.inconsistencies for cache in self._caches.values() if len(cache.closes)}
 
     def past(self, account: AccountSettings, want: Want) -> PanelCache:
-        """One that asks no service and writes nothing."""
+        """Return a new panel cache over the bars already on disk. It contacts no service and writes nothing."""
         if self.is_direct(account):
             return self._new_cache(account, want, LocalReader(self.adapters_of(account).bars, want))
         return self._new_cache(account, want, StoreReader(store_folder(self._config, account), want))
 
     def check_fields(self, account: AccountSettings, want: Want) -> None:
-        """Refuse fields that only a service could give, without a request, since services have none."""
+        """Raise InputError if an account on a remote feed needs fields that its table lacks, as services have none."""
         if want.fields and self.adapters[account.feed[0]].remote:
             require_fields(self._fields_path(account), want)
 
     def require_past(self, account: AccountSettings, want: Want, start: float, warm_up: int) -> None:
-        """Raises Pending until `past` has the bars from before `start` on."""
+        """Have history fetched from `warm_up` bars before `start`, and raise Pending until the store has it."""
         if not self.is_direct(account):
             warm = self._calendar(want).back(start, warm_up, want.interval)
             self._live_store_reader(account, want).require(estimation_start(warm, want.interval))

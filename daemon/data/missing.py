@@ -1,4 +1,4 @@
-"""Keeping a symbol in an account's panel, when the feed lacks its bars, or the data checks refuse some of them."""
+"""Keeping a symbol in an account's panel when the feed lacks its bars, or the data checks refuse some of them."""
 
 import math
 from bisect import bisect_left
@@ -21,7 +21,7 @@ _MAX_REFUSALS = 20  # each costs a build of the whole panel
 
 
 def with_named_symbols(dataset: Dataset, want: Want) -> Dataset:
-    """Return the dataset with each named symbol that it lacks as one that has no bars."""
+    """Return the dataset with each wanted symbol that it lacks added as a symbol without bars."""
     column = dataset.bars["symbol"].astype("category")
     present = set(column.cat.categories)
     if present >= set(want.symbols):
@@ -52,7 +52,7 @@ def panel_without_refused(dataset: Dataset, build: Build) -> tuple[Panel, dict[s
 
 
 def _without_refused_rows(dataset: Dataset, symbols: list[str], build: Build) -> Dataset:
-    """Return the dataset less these symbols' rows from the first time at which the checks refuse them."""
+    """Return the dataset without these symbols' rows from the first time at which the data checks refuse them."""
     alone = _only(dataset, symbols)
     dates = [] if alone.actions is None else alone.actions["date"]
     times = np.union1d(seconds_of(alone.bars["time"]), seconds_of(dates)).tolist()
@@ -74,7 +74,7 @@ def _without_refused_rows(dataset: Dataset, symbols: list[str], build: Build) ->
 
 
 def _only(dataset: Dataset, symbols: list[str]) -> Dataset:
-    """Return the dataset with the bars, actions and securities of these symbols alone."""
+    """Return the dataset with only these symbols' bars, actions and securities."""
 
     def selected(table: pd.DataFrame | None) -> pd.DataFrame | None:
         return None if table is None else table.loc[table["symbol"].isin(symbols)]
@@ -84,7 +84,7 @@ def _only(dataset: Dataset, symbols: list[str]) -> Dataset:
 
 
 def _before(dataset: Dataset, symbols: list[str], time: float) -> Dataset:
-    """Return the dataset less these symbols' bars and actions from this time on."""
+    """Return the dataset without these symbols' bars and actions from `time` on."""
 
     def earlier(table: pd.DataFrame, column: str) -> pd.DataFrame:
         return table.loc[~(table["symbol"].isin(symbols) & (seconds_of(table[column]) >= time))]

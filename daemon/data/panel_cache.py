@@ -1,4 +1,4 @@
-"""The bars for one want, in memory, shared by the accounts that have it."""
+"""The in-memory panel of bars for one want, which the accounts with that want share."""
 
 import math
 from collections.abc import Mapping
@@ -22,29 +22,31 @@ from .missing import panel_without_refused
 
 
 class Pending(Exception):
-    """Nothing is wrong, but what is needed is not there yet."""
+    """Raised when nothing is wrong, but something that is needed, such as a download or a model, is not ready yet."""
 
 
 class BarReader(Protocol):
-    """Where a source's bars come from. Neither method waits for a network, except in a rehearsal."""
+    """The interface through which a PanelCache gets its bars. No method waits for a network, except in a rehearsal."""
 
     name: str  # of its feed or store, for messages
     patience: float  # after this many seconds, a missing bar is late
 
     def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
-        """The bars from `start` on. With `again`, None if they are what was returned last time."""
+        """Return the bars from `start` on. With `if_changed`, return None if they are the same as last time."""
         ...
 
     def trouble(self) -> str | None:
-        """What keeps new bars from coming."""
+        """Return a description of what keeps new bars from coming, or None if nothing is known to."""
         ...
 
     def absences(self) -> Mapping[str, str] | None:
-        """Return the cause for each symbol that its feeds fail to give, or None if they have yet to be asked."""
+        """Return the cause for each symbol that the feeds fail to give, or None if they have yet to be asked."""
         ...
 
 
 class PanelCache:
+    """Holds the panel of bars for one want, and rebuilds it when its reader has something new."""
+
     def __init__(self, supply: BarReader, want: Want, calendar: Calendar, is_rehearsal: bool = False) -> None:
         self.supply, self.want, self.calendar = supply, want, calendar
         self._is_rehearsal = is_rehearsal
@@ -56,14 +58,14 @@ class PanelCache:
         self._warm_up = 0  # the most bars that an account has needed
 
     def ensure_loaded(self, start: float, now: float, is_live: bool = False) -> None:
-        """Have the bars that close after `start`, asking only if there may be something to add."""
+        """Make sure that the panel has the bars that close after `start`, reading only if there may be more to add."""
         exhausted = not len(self.closes) or self.closes[-1] <= start
         # A file may have held a bar that was still running when it was read.
         exhausted = exhausted or (is_live and self.closing_after(self._asked_at) < self.closing_after(now))
         if start >= self._start and not (exhausted and now != self._asked_at):
             return
         want = self.want
-        # A restart reads the warm-up, so a refusal lasts while its cause is in there.
+        # A restart reads the warm-up, so a refusal lasts while its cause is within the warm-up.
         first = self.calendar.back(start, self._warm_up, want.interval) if self.refused else start
         dataset = self.supply.fetch(estimation_start(first, want.interval), now, if_changed=start >= self._start)
         if dataset:
@@ -91,18 +93,18 @@ class PanelCache:
         self.ensure_loaded(self.calendar.back(start, bars, self.want.interval), now)
 
     def closing_after(self, time: float) -> int:
-        """The first row that closes after `time`."""
+        """Return the index of the panel's first row that closes after `time`."""
         return int(self.closes.searchsorted(math.floor(time), "right"))
 
     def next_close(self, time: float, expect_more: bool) -> float:
-        """When the first bar after `time` closes: by the data if it is there, or else by the calendar."""
+        """Return when the first bar after `time` closes. Past the data, use the calendar if `expect_more`, or inf."""
         if (row := self.closing_after(time)) < len(self.closes):
             return self.closes.item(row)
         return self.calendar.next_close(time, self.want.interval) if expect_more else math.inf
 
     def trouble(self, due: float, now: float) -> str | None:
-        """Why the bar that closes at `due` is late, if it is. A hiccup that passes in time is no trouble."""
-        # Twice over, since a bar with a missing symbol is only stepped once the patience has run out.
+        """Return a message if the bar that closes at `due` is overdue, or None while it may still come in time."""
+        # The patience counts twice, since a bar with a missing symbol is only stepped once the patience has run out.
         if now <= due + 2 * self.supply.patience + min(self.want.interval, DAY // 24):
             return None
         return f"the bar that closed at {when(due)} UTC has not come. {self.supply.trouble() or ''}".strip()

@@ -1,4 +1,4 @@
-"""The threads that run collectors, so that no step ever waits for a network."""
+"""The threads that run the store updaters, so that no trading step ever waits for a network."""
 
 import math
 import threading
@@ -15,7 +15,7 @@ _STUCK_AFTER = 20 * MINUTE  # for one span of one symbol; every request has a ti
 
 
 class PollingThreads:
-    """For the collectors that share a store and its feeds. Bars have one thread, and news another."""
+    """Runs the updaters that share a store and its feeds, with one background thread for bars and one for news."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -30,7 +30,7 @@ class PollingThreads:
         return self._busy_since is not None and time.monotonic() - self._busy_since > _STUCK_AFTER
 
     def troubles(self) -> dict[str, str | None]:
-        """Return the cause for each thing that fails without holding up any bar, and None for each that works."""
+        """Return the error, or None, of each input whose failure holds up no bar: members, news, series or one feed."""
         troubles = dict(self._news_trouble)
         for updater in self.updaters:
             if updater.trouble or updater.last_round.began == -math.inf:
@@ -45,7 +45,7 @@ class PollingThreads:
         return troubles
 
     def start(self, now: Callable[[], float], stop: threading.Event) -> None:
-        """Start whichever threads are not yet running."""
+        """Start the polling threads that are not yet running."""
 
         def repeat(work: Callable[[StoreUpdater, Callable[[], float], threading.Event], None]) -> None:
             while not stop.is_set():
@@ -60,7 +60,7 @@ class PollingThreads:
                 self._threads[work].start()
 
     def join(self) -> None:
-        """A request in flight is given up, but no write to the store is."""
+        """Wait briefly for the threads to end. A request in flight is abandoned, but a write to the store finishes."""
         for thread in self._threads.values():
             thread.join(1)
             if thread.is_alive():

@@ -28,7 +28,7 @@ _BARS_AHEAD = 20_000  # intervals, so that a rehearsal holds all of its daily ba
 
 
 class LocalReader:
-    """Local feeds, in order of fallback. A rehearsal reads ahead, up to `until`, to find its next bar."""
+    """Reads bars from the first local feed that works. A rehearsal reads ahead, up to `until`, to find its next bar."""
 
     def __init__(self, adapters: Sequence[FeedAdapter], want: Want, until: float | None = None) -> None:
         self._adapters, self._want, self._until = adapters, want, until
@@ -79,7 +79,7 @@ class LocalReader:
 
 
 class LiveLocalReader(LocalReader):
-    """Local feeds for a live desk. A bar is held back while a symbol's part of it may still be written."""
+    """Reads local feeds for a live desk, and holds a bar back while some symbol's row of it may still be written."""
 
     def __init__(self, adapters: Sequence[FeedAdapter], want: Want, calendar: Calendar) -> None:
         super().__init__(adapters, want)
@@ -96,7 +96,7 @@ class LiveLocalReader(LocalReader):
 
 
 class LiveStoreReader:
-    """What a collector has brought into its store. In a rehearsal it collects on the spot, up to `until`."""
+    """Reads the bars that an updater has fetched into its store. In a rehearsal it fetches at once, up to `until`."""
 
     def __init__(self, updater: StoreUpdater, until: float | None) -> None:
         self.updater, self._until = updater, until
@@ -106,7 +106,7 @@ class LiveStoreReader:
         self._rehearsed_from = math.inf
 
     def require(self, start: int) -> None:
-        """Have the store reach back to `start`. Raises Pending until it does."""
+        """Have the updater fetch history back to `start`, and raise Pending until the store has it."""
         updater = self.updater
         updater.start = min(updater.start, start)
         if self._until is not None and start < self._rehearsed_from:
@@ -144,7 +144,7 @@ class LiveStoreReader:
 
 
 class StoreReader:
-    """A store as it is, for a process other than the daemon."""
+    """Reads a store of fetched bars without updating it, for a process other than the daemon."""
 
     patience = 0.0
 
@@ -163,6 +163,6 @@ class StoreReader:
 
 
 def bars_up_to(dataset: Dataset, label: int) -> Dataset:
-    """Return the dataset without the bars that come after this label."""
+    """Return the dataset without the bars that open after the time `label`."""
     times = dataset.times if dataset.times is None else dataset.times[seconds_of(dataset.times) <= label]
     return replace(dataset, bars=dataset.bars.loc[seconds_of(dataset.bars["time"]) <= label], times=times)

@@ -1,4 +1,4 @@
-"""Comparing a local feed's past with the record of an account that has already used it."""
+"""Comparing a local feed's past bars with those that an account has already used and recorded."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -26,7 +26,7 @@ _SINCE_LAST_CLOSES = """
 
 
 class Action(NamedTuple):
-    """What one share turns into."""
+    """A split and a dividend together, as the shares and the cash that one share turns into."""
 
     split: float
     dividend: float
@@ -34,16 +34,16 @@ class Action(NamedTuple):
 
 @dataclass(frozen=True)
 class Revisions:
-    """How a feed's bars differ from those on record."""
+    """How a feed's past bars differ from those that an account recorded when it used them."""
 
     rescaled: dict[str, float]  # the ratio by which each of these symbols' past prices were divided
     changed: frozenset[str]  # the symbols of which any close differs, whatever the cause, or that have a late action
     late: frozenset[str] = frozenset()  # those that have an action on a bar that was used without it
-    missed: dict[str, Action] = field(default_factory=dict)  # while the account went without these symbols' bars
+    missed: dict[str, Action] = field(default_factory=dict)  # actions from when the account had no bars
     vanished: tuple[str, ...] = ()  # members of the account's universe of which the feed now has no bar at all
 
     def lasting(self) -> "Revisions":
-        """Return what still holds for later bars of the same panel, once the actions have been booked."""
+        """Return the revisions that still apply to later bars, once the rescalings and missed actions are booked."""
         return Revisions({}, self.changed, vanished=self.vanished)
 
     def applied_to(self, bars: Panel) -> Panel:
@@ -64,7 +64,7 @@ class Revisions:
         return replace(bars, bars=records)
 
     def warnings(self, reported: frozenset[str]) -> list[str]:
-        """Return what to tell the user, who knows of the changes to the symbols in `told`."""
+        """Return the messages for the user, leaving out changed bars of the symbols that were already `reported`."""
         messages = [
             f"The feed has divided the past prices of {symbol} by {ratio:g}, as an adjusted download does. "
             "That is booked as a split. Write prices as traded, and list splits and dividends in `actions`."
@@ -87,7 +87,7 @@ class Revisions:
 
 
 def compare(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
-    """Compare an account's newest recorded rows with a feed's panel, whose row `next_row` it will step next."""
+    """Return how a feed's panel differs from an account's newest recorded rows. `next_row` is the row to step next."""
     _, recorded_rows, offered_rows = np.intersect1d(
         recorded.clock["time"], offered.clock["time"][:next_row], return_indices=True
     )
@@ -108,9 +108,9 @@ def compare(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
 def missed_actions(
     ledger: RawConnection, account_id: int, recorded: Panel, offered: Panel, next_row: int
 ) -> dict[str, Action]:
-    """Return the actions that a feed has for the bars since each symbol's last recorded close, and the record lacks.
+    """Return the splits and dividends that a feed has after each symbol's last recorded close, and the record lacks.
 
-    The symbol could not be traded meanwhile, so the holding is still the one that they are owed on.
+    The symbol could not be traded meanwhile, so the present holding is still the one that they are owed on.
     """
     if not (len(recorded) and next_row):
         return {}
@@ -143,9 +143,9 @@ def has_new_history(before: Panel | None, offered: Panel, next_row: int) -> bool
 
 
 def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> Action:
-    """Return the action that brings one symbol's recorded rows of _SINCE_LAST_CLOSES in line with a feed's bars.
+    """Return the split and dividend that bring one symbol's recorded bars in line with a feed's.
 
-    The bars go one further than their labels, to the one that is stepped next.
+    `rows` come from _SINCE_LAST_CLOSES. `bars` has one more row than `labels`: the bar that is stepped next.
     """
     times, closes, splits, dividends = rows.T
     traded = closes > 0
@@ -162,13 +162,13 @@ def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> A
 
 
 def _prepend_action(bar: Record, action: Action) -> None:
-    """Put an action on a bar, ahead of the bar's own."""
+    """Add a split and dividend to a bar in place, as if they came just before the bar's own."""
     bar["dividend"] = action.dividend + action.split * bar["dividend"]
     bar["split"] *= action.split
 
 
 def _unexplained_ratio(ratio: float, later: np.ndarray) -> float:
-    """Return the ratio of a rescaling, or 1 if an action on one symbol's later bars explains it."""
+    """Return the ratio by which a symbol's past prices were rescaled, or 1 if an action on `later` bars explains it."""
     may_be_dividend = max(ratio, 1 / ratio) < MIN_INFERRED_SPLIT
     return 1.0 if (later["split"] != 1).any() or (may_be_dividend and later["dividend"].any()) else ratio
 
@@ -183,5 +183,5 @@ def _has_action(bars: np.ndarray) -> np.ndarray:
 
 
 def _on_last_scale(bars: np.ndarray) -> np.ndarray:
-    """Return one symbol's marks, adjusted by the actions up to its last bar."""
+    """Return one symbol's mark prices, adjusted for the splits and dividends up to its last bar."""
     return bars["mark"] * bars["factor"] / bars["factor"][-1]

@@ -1,4 +1,4 @@
-"""Which folder holds an account's fetched data. Accounts share one only if they also have the same news feeds."""
+"""Finding and reading the folder of an account's fetched data. Only accounts with the same news feeds share one."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,10 @@ from .missing import with_named_symbols
 
 
 def store_folder(config: Config, account: AccountSettings) -> Path:
-    """One set of news feeds has the plain name. It keeps it, or hands it on when it leaves the config."""
+    """Return the folder of an account's fetched data, which is named after its feed, market and interval.
+
+    One set of news feeds owns that name until it leaves the config. Any other set adds its feeds' names as a suffix.
+    """
     base = _base_folder(config, account)
     news_sets = [
         _news_feeds(other) for other in config.settings.accounts.values() if _base_folder(config, other) == base
@@ -27,6 +30,7 @@ def store_folder(config: Config, account: AccountSettings) -> Path:
 
 
 def claim_store(config: Config, account: AccountSettings) -> Path:
+    """Return an account's store folder, and record which news feeds own it if it has the name without a suffix."""
     folder = store_folder(config, account)
     if folder == _base_folder(config, account):
         claim = json.dumps(_news_feeds(account)).encode()
@@ -37,7 +41,7 @@ def claim_store(config: Config, account: AccountSettings) -> Path:
 
 
 def read_store(folder: Path, want: Want, start: int) -> Dataset:
-    """Return what a store has from `start` on. A named symbol without bars is there as one that has yet to trade."""
+    """Return a store's data from `start` on. A named symbol without bars appears as one that has yet to trade."""
     spans = (read_index(folder) or {}).get("bars", {})
     priced = [symbol for symbol in want.symbols if spans.get(symbol, {}).get("last")]
     # With no symbol at all, the named ones are asked for, so that the refusal names them.

@@ -1,1 +1,1 @@
-"""Reading datasets and the tables that users save or type."""
+"""Reading and importing datasets, and the tables that users save or type."""

@@ -1,4 +1,4 @@
-"""The dividends and splits that a price file lists in columns of its own."""
+"""Reading the dividends and splits that a price file lists in its own columns, and joining tables of such actions."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -34,7 +34,7 @@ _MIN_REPEATS = 10
 
 
 def without_sample_labels(table: RawTable) -> RawTable:
-    """Return the cells less a `split` column that has a word in every row, such as train or test."""
+    """Return the table without its `split` column if that holds labels such as train or test, and not stock splits."""
     if "split" not in table.frame:
         return table
     column = table.column("split")
@@ -43,7 +43,7 @@ def without_sample_labels(table: RawTable) -> RawTable:
 
 
 def unread_actions(table: RawTable) -> dict[str, Assumed]:
-    """Return a note if a price file has a column that seems to hold actions, and is not read."""
+    """Return a note for the user if a price file has an unread column that seems to hold dividends or splits."""
     headings = [heading for name in ACTION_COLUMNS for heading in _unread_headings(table, name)]
     if not table.frame.columns.isin([*ACTION_COLUMNS, "adj_close", "adj_factor", "pre_close"]).any():
         headings += [heading for heading in table.header if _LIKE_AN_ADJUSTMENT.match(plain_heading(heading))]
@@ -52,7 +52,7 @@ def unread_actions(table: RawTable) -> dict[str, Assumed]:
 
 
 def refuse_unread_actions(table: RawTable) -> None:
-    """Refuse an `actions` table with amounts under a heading that does not give their unit, or with two dates."""
+    """Raise InputError if an `actions` table has amounts under a heading of unclear unit, or two date columns."""
     for name, fix in _FIXES.items():
         for heading in _unread_headings(table, name, _BARE_HEADINGS[name]):
             raise InputError(f"{table.path}: the column {heading!r} seems to list {fix}")
@@ -69,7 +69,7 @@ def _unread_headings(table: RawTable, name: str, also: Collection[str] = ()) -> 
 
 
 def actions_in(table: RawTable, bars: pd.DataFrame, daily: bool, market: Market) -> pd.DataFrame | None:
-    """Return the rows that have an action as an `actions` table, or None if none has."""
+    """Return a price file's dividends and splits as an `actions` table, or None if it lists none."""
     if not (names := [name for name in ACTION_COLUMNS if name in bars]):
         return None
     for name in names:
@@ -96,7 +96,10 @@ def actions_in(table: RawTable, bars: pd.DataFrame, daily: bool, market: Market)
 
 
 def combined_actions(tables: Sequence[pd.DataFrame | None], adjusted: Collection[str]) -> pd.DataFrame | None:
-    """Return each action once, from the first table that has it, and none of a symbol whose prices hold them."""
+    """Join `actions` tables, taking each action from the first table that has it. Return None if all are None.
+
+    The actions of the `adjusted` symbols are left out, since their prices already reflect them.
+    """
     if not (present := [table for table in tables if table is not None]):
         return None
     actions = present[0]

@@ -1,4 +1,4 @@
-"""A wide table that is computed column by column, but which Parquet takes row by row."""
+"""Writing a wide Parquet table that is computed column by column, although Parquet is written row by row."""
 
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +12,7 @@ _VALUES_AT_ONCE = 10_000_000
 
 
 class ColumnSpool:
-    """They wait in `scratch`, so that memory does not grow with their number."""
+    """Collects a table's columns in a scratch file, so that memory does not grow with their number."""
 
     def __init__(self, scratch: IO[bytes]) -> None:
         self._scratch = scratch
@@ -23,7 +23,7 @@ class ColumnSpool:
         self._scratch.write(values.tobytes())
 
     def write(self, path: Path, keys: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
-        """`keys` are the columns that come first."""
+        """Write the collected columns to a Parquet file, after the columns in `keys`."""
         count = len(next(iter(keys.values())))
         step = max(_VALUES_AT_ONCE // len(self._columns), 1)
         parts = (self._rows(keys, start, min(step, count - start)) for start in range(0, count, step))

@@ -1,4 +1,4 @@
-"""The names that columns go by, and finding them in a header."""
+"""The headings that vendors use for each known column, and finding those columns in a file's header."""
 
 import re
 import unicodedata
@@ -57,7 +57,7 @@ _IN_A_COIN = re.compile(r"(?i:volume)[ _]([A-Z0-9]{2,10})")
 
 
 def find_columns(header: Sequence[str], wanted: Collection[str], place: str) -> dict[str, int]:
-    """The position in the header of each wanted column that it has."""
+    """Return the position of each wanted column that a header has. `place` names the file in an error."""
     headings = [plain_heading(heading) for heading in header]
     found = _best_headings(headings, wanted)
     for name, heading in found.items():
@@ -71,7 +71,7 @@ def find_columns(header: Sequence[str], wanted: Collection[str], place: str) -> 
 
 
 def count_known(header: Sequence[str], wanted: Collection[str]) -> int:
-    """How many of the wanted columns a line names, which tells the header from a title."""
+    """Return how many of the wanted columns a line names, which tells a header from a title line."""
     return len(_best_headings({plain_heading(heading) for heading in header}, wanted))
 
 
@@ -88,6 +88,7 @@ def _best_headings(headings: Collection[str], wanted: Collection[str]) -> dict[s
 def plain_heading(heading: str) -> str:
     # Only notes that leave the values' meaning alone are dropped: "Close ($)", but not "Volume (lots)".
     # Alpha Vantage numbers its headings, as in "4. close".
+    """Return a column heading in lower case without spaces or punctuation, so that spellings can be compared."""
     return re.sub(
         r"^\d[ab]?\. |\((utc|usdt?|cny|rmb|shares|元|股)\)|[\W_]", "", unicodedata.normalize("NFKC", heading).lower()
     )

@@ -20,6 +20,7 @@ def merge_bars(bars: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def as_days(bars: pd.DataFrame, market: Market) -> pd.DataFrame:
+    """Merge intraday bars into daily bars by the exchange's date, leaving out those with impossible prices or times."""
     bars = bars.drop_duplicates(["symbol", "time"], keep="last").sort_values("time")
     bars = bars.loc[(bars[["open", "high", "low", "close"]] > 0).all(axis=1) & bars["time"].between("1900", "2100")]
     local = bars["time"].dt.tz_localize("UTC").dt.tz_convert(VENUES[market].zone).dt.tz_localize(None)
@@ -27,7 +28,7 @@ def as_days(bars: pd.DataFrame, market: Market) -> pd.DataFrame:
 
 
 def describe_disagreement(one: pd.Series, other: pd.Series) -> str:
-    """An example, if two series of closes differ at many of the times that they share: more than revisions would."""
+    """Return how two series of closes differ, or "" if they differ at no more times than revisions would explain."""
     both = pd.concat([closes.loc[~closes.index.duplicated("last")] for closes in (one, other)], axis=1, join="inner")
     both = both.dropna()
     differing = both.loc[~np.isclose(both.iloc[:, 0], both.iloc[:, 1], rtol=_SAME_PRICE, atol=0)]
@@ -39,7 +40,10 @@ def describe_disagreement(one: pd.Series, other: pd.Series) -> str:
 
 
 def on_the_same_scale(new: pd.DataFrame, old: pd.DataFrame, action_dates: np.ndarray | None = None) -> pd.DataFrame:
-    """A vendor may rescale its whole adjustment column, which must not look like a step where two parts meet."""
+    """Return the new bars with `adj_factor` and `adj_close` rescaled to match the old bars where the two overlap.
+
+    A vendor may rescale its whole adjustment column, which must not look like a corporate action at the join.
+    """
     for name in ("adj_factor", "adj_close"):
         both = pd.concat([old[name], new[name]], axis=1, join="inner").dropna().sort_index()
         if name == "adj_close":  # a revised close moves it too, which says nothing of the scale

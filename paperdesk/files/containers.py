@@ -1,4 +1,4 @@
-"""Getting a table out of a workbook, an archive, or a compressed or Feather file."""
+"""Extracting a table from a workbook, an archive, a compressed file or a Feather file."""
 
 import csv
 import io
@@ -28,7 +28,7 @@ _TOO_LARGE = "Split it, or save it as Parquet."
 
 
 def without_copies(files: Sequence[Path]) -> list[Path]:
-    """Return a folder's files, less the workbooks and archives that lie beside what was saved or unpacked from them."""
+    """Return the files without each workbook or archive that has a saved or unpacked copy among them."""
     plain = {file.stem.lower() for file in files if file.suffix.lower() in PLAIN_SUFFIXES}
 
     def is_copy(file: Path) -> bool:
@@ -45,7 +45,7 @@ def without_copies(files: Sequence[Path]) -> list[Path]:
 
 
 def read_text_bytes(path: Path, wanted: Collection[str]) -> bytes:
-    """Return a text file's bytes once it is unpacked, or as CSV the sheet of a workbook that has `wanted` columns."""
+    """Return a text file's bytes, unpacked if need be. Of a workbook, return the sheet with `wanted` columns as CSV."""
     require_within(path, path.stat().st_size, limits.MAX_TEXT_BYTES, "bytes", _TOO_LARGE)
     suffix = path.suffix.lower()
     with path.open("rb") as file:
@@ -63,7 +63,7 @@ def read_text_bytes(path: Path, wanted: Collection[str]) -> bytes:
 
 
 def read_feather(path: Path, headings: Collection[str]) -> pa.Table:
-    """Return these columns of a Feather file."""
+    """Return the named columns of a Feather file. Raise InputError if they exceed the size limits."""
     header = feather_schema(path).names
     options = pa.ipc.IpcReadOptions(included_fields=[header.index(heading) for heading in headings])
     batches = []
@@ -92,7 +92,7 @@ def _read_within_limit(path: Path, stream: IO[bytes]) -> bytes:
 
 
 def _tables_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    """Return the files of an archive, less the hidden ones that a Mac adds and the vendor's notes."""
+    """Return an archive's files, without hidden files (which a Mac adds) and the vendor's readme or licence."""
     return [
         member
         for member in archive.infolist()
@@ -140,7 +140,7 @@ def _count_known_columns(rows: Sequence[Iterable[object]], wanted: Collection[st
 
 
 def _cell_text(cell: object) -> str:
-    """Return a cell as text. A workbook has only floats, so codes and compact dates come as 20240102.0."""
+    """Return a workbook's cell as text, with whole floats as integers, since a code or date comes as 20240102.0."""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     if isinstance(cell, datetime) and cell.microsecond:  # a fraction of a day may fall just short of its second

@@ -1,4 +1,4 @@
-"""A dataset folder, a price file or a folder of price files, read into memory."""
+"""Reading a dataset folder, a price file or a folder of price files into memory."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -70,7 +70,7 @@ _GUESSES = {
 
 @dataclass(frozen=True)
 class Dataset:
-    """Typed tables. Bars come in any order, may repeat, and have not been judged."""
+    """Bars and their side tables as typed frames. The bars come in any order, may repeat, and are not yet checked."""
 
     bars: pd.DataFrame
     times: np.ndarray | None = None  # the bar times of all symbols, so that choosing symbols keeps the calendar
@@ -87,7 +87,7 @@ class Dataset:
 
     @property
     def guesses(self) -> tuple[str, ...]:
-        """In words. A dataset's own `bars` follow the defaults by its layout, so those are no guess."""
+        """A phrase for each guess about how to read the price files. The defaults of a `bars` file are not listed."""
         phrases = (
             _GUESSES[hint].format(assumption.value)
             for file, assumptions in self.assumed.items()
@@ -108,10 +108,10 @@ def read_dataset(
     hints: Hints | None = None,
     fields: Sequence[str] = (),
 ) -> Dataset:
-    """The bars of `symbols`, and of everything that was ever in the index `universe`, or else of all symbols.
+    """Read the bars of `symbols` and of all that were ever in the index `universe`, or of all symbols without either.
 
-    Of a dataset that a feed filled, bars before the time `since` may be left out.
-    News and the user's own `fields` are read only if they are asked for.
+    In a dataset that a feed filled, bars before the time `since` may be left out. News and the user's own `fields` are
+    read only if they are asked for.
     """
     price_paths, table_paths = find_files(path, news)
     members_path, news_path, fields_path = (table_paths.pop(name, None) for name in ("members", "news", "fields"))
@@ -167,7 +167,7 @@ def _read_side_tables(paths: dict[str, Path], files: Sequence[PriceFile], market
 
 
 def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
-    """The price files, and the file of each other table."""
+    """Return the price files at a path, and the file of each side table (such as `actions`) by the table's name."""
     try:
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
@@ -197,7 +197,7 @@ def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:
 
 
 def read_side_table(path: Path, name: str, market: Market, extras: Sequence[str] = ()) -> pd.DataFrame:
-    """Return a table's known columns with their types, and its `extras` as text."""
+    """Read the side table `name`, such as `actions`: its known columns with their types, and its `extras` as text."""
     table = open_table(path, SCHEMAS[name], fields=extras)
     frame = typed_table(table, SCHEMAS[name], market)
     frame = frame.assign(**{extra: as_text(table.column(label)) for extra, label in table.fields.items()})

@@ -1,7 +1,7 @@
 """The layout of a dataset that a feed fills, and reading its bars.
 
-`bars.parquet` is a folder of parts, one for each symbol and, if intraday, each month. A top-up so rewrites
-little, and pandas still reads it as one table.
+`bars.parquet` is a folder of parts, one for each symbol and, if intraday, each month. An update then rewrites
+little, and pandas still reads the folder as one table.
 """
 
 import json
@@ -51,7 +51,7 @@ class _Index(StrictModel):
 
 
 def read_index(folder: Path) -> dict[str, Any] | None:
-    """What the dataset holds: its format, market, interval, extra holidays and each symbol's span. Else None."""
+    """Return a fetched dataset's dataset.json (market, interval, holidays, each symbol's span), or None without one."""
     if not (folder / INDEX).is_file():
         return None
     try:
@@ -70,7 +70,7 @@ def part_path(folder: Path, symbol: str, month: str = "") -> Path:
 
 
 def part_paths(folder: Path, symbols: Iterable[str], since: int | None = None) -> list[Path]:
-    """Each symbol's, oldest first. With `since`, from the part before the one that holds that time."""
+    """Return each symbol's Parquet parts, oldest first. With `since`, begin one part before the one with that time."""
     names = defaultdict(list)
     for name in sorted(path.name for path in (folder / PARTS).glob("*.parquet")):
         names[name.partition("@")[0]].append(name)
@@ -85,7 +85,7 @@ def part_paths(folder: Path, symbols: Iterable[str], since: int | None = None) -
 
 
 def read_parts(paths: list[Path]) -> pd.DataFrame:
-    """With `time` in seconds."""
+    """Read Parquet parts of bars into one frame, with `time` in seconds since 1970."""
     try:
         table = pyarrow.dataset.dataset(paths).to_table(use_threads=False)
     except (pa.ArrowException, OSError) as error:
@@ -97,7 +97,7 @@ def read_parts(paths: list[Path]) -> pd.DataFrame:
 def read_fetched(
     folder: Path, index: dict[str, Any], market: Market, chosen: Collection[str] | None, since: int | None = None
 ) -> PriceFile:
-    """Its times are the calendar's, so that they do not depend on which other symbols it has."""
+    """Read the bars of a dataset that a feed filled. The times are the calendar's, whichever symbols are stored."""
     if index["market"] != market:
         raise InputError(f"{folder} holds {index['market']} bars, not {market} ones. Use that market.")
     interval = parse_interval(index["interval"])

@@ -22,7 +22,7 @@ class UnknownFieldError(InputError):
 
 
 def match_field(name: str, headings: Sequence[str]) -> str | None:
-    """Return the heading that a name stands for, whatever its letter case and punctuation, or None."""
+    """Return the heading that matches a field's name, ignoring letter case and punctuation, or None if none does."""
     matches = [heading for heading in headings if heading == name]
     matches = matches or [heading for heading in headings if plain_heading(heading) == plain_heading(name)]
     if len(matches) > 1:
@@ -33,13 +33,13 @@ def match_field(name: str, headings: Sequence[str]) -> str | None:
 
 
 def extra_headings(header: Sequence[str], known_positions: Collection[int]) -> list[str]:
-    """Return the headings of the columns that have no meaning of paperdesk's own."""
+    """Return the headings of the columns that are not at `known_positions`, which may be the user's own fields."""
     headings = (heading.strip() for at, heading in enumerate(header) if at not in known_positions)
     return [heading for heading in headings if not _NO_HEADING.fullmatch(heading)]
 
 
 def find_fields(header: Sequence[str], known_positions: Collection[int], names: Sequence[str]) -> dict[str, int]:
-    """Return the position in the header of each named field that it has."""
+    """Return the position of each named field that a header has, among the columns not at `known_positions`."""
     headings = extra_headings(header, known_positions) if names else []
     if names == ALL_FIELDS:
         matches = {heading: heading for heading, count in Counter(headings).items() if count == 1}

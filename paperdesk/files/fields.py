@@ -30,7 +30,7 @@ class FieldsTable(NamedTuple):
 
 
 def read_fields_table(path: Path, market: Market, names: Sequence[str]) -> FieldsTable:
-    """Read the named fields of a table, with `known_at` in UTC."""
+    """Read the named fields from a `fields` table, with each row's `known_at` in UTC."""
     table = open_table(path, FIELDS, fields=names)
     rows = typed_table(table, FIELDS, market)
     rows["symbol"] = rows["symbol"].map(cache(lambda symbol: canonical_symbol(symbol, market)))
@@ -40,9 +40,9 @@ def read_fields_table(path: Path, market: Market, names: Sequence[str]) -> Field
 
 
 def read_field_values(table: RawTable, mark: str, names: Sequence[str], max_unreadable: float) -> pd.DataFrame:
-    """Return the cells' fields as numbers. `max_unreadable` is the share of a column's values that may be no number.
+    """Return a table's fields as numbers. `max_unreadable` is the share of a column that may be other than numbers.
 
-    A column with more is refused if it was named, and left out if all were asked for.
+    A column with more raises InputError, unless all fields were asked for and it is mostly text: then it is left out.
     """
     require_within(table.path, len(table.fields), MAX_FIELDS, "extra columns", "Remove those that you do not need.")
     values = {}
@@ -62,7 +62,7 @@ def read_field_values(table: RawTable, mark: str, names: Sequence[str], max_unre
 
 
 def _latest_known_at(table: RawTable, market: Market) -> np.ndarray:
-    """Return `known_at` in UTC, at the latest moment that it can mean, so that no value is seen early.
+    """Return `known_at` in UTC, as the latest instant that it can mean, so that no value is seen early.
 
     A date means the end of that day. A time that is written without a zone may be in UTC or on the exchange's clock.
     """

@@ -1,4 +1,4 @@
-"""Several price files as one market: one interval, and one history for each symbol."""
+"""Reading several price files as one market, with one interval and one history for each symbol."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ _ENOUGH_TIMES = 20  # with fewer, a long interval cannot be told from a few bars
 
 
 class BarSpacing(NamedTuple):
-    """How far apart a file's bars are."""
+    """The usual and the shortest gap between a price file's bars, in seconds."""
 
     name: str  # of the file
     usual: int
@@ -58,6 +58,7 @@ def read_price_files(
     hints: Hints | None,
     fields: Sequence[str],
 ) -> list[PriceFile]:
+    """Read price files at one common interval. Raise InputError if two files disagree about a symbol's prices."""
     files = [file for file in iter_price_files(paths, market, wanted, hints, fields) if file.symbols]
     if not files:
         raise InputError(f"{place} has a header but no bars. Save or download it again, with its rows.")
@@ -76,7 +77,7 @@ def read_price_files(
 
 
 def common_interval(place: object, spacings: Sequence[BarSpacing]) -> int:
-    """A day if most of the files are daily, and the others are then merged into days."""
+    """Return the files' shared bar interval, or a day if most are daily. Raise InputError for any other mix."""
     if not spacings or 2 * sum(spacing.usual == DAY for spacing in spacings) > len(spacings):
         return DAY
     finest = min(spacings, key=lambda spacing: spacing.usual)
@@ -91,7 +92,7 @@ def common_interval(place: object, spacings: Sequence[BarSpacing]) -> int:
 
 
 def _in_days(file: PriceFile, market: Market) -> PriceFile:
-    """A file that has none of the wanted symbols only loses its say in the calendar."""
+    """Merge an intraday file's bars into days. A file with no wanted symbol only has its times dropped."""
     if not len(file.bars):
         return replace(file, times=file.times[:0])
     bars = as_days(file.bars, market)
@@ -99,7 +100,7 @@ def _in_days(file: PriceFile, market: Market) -> PriceFile:
 
 
 def _require_one_history(symbol: str, files: list[PriceFile]) -> None:
-    """Raw and adjusted prices, taken in turn, would jump at every seam."""
+    """Raise InputError if overlapping files disagree on a symbol's closes, as raw and adjusted prices would."""
     closes = {file.path: file.bars.loc[file.bars["symbol"] == symbol].set_index("time")["close"] for file in files}
     latest = None  # of the files that begin earlier, the one that ends last
     for path in sorted((path for path in closes if len(closes[path])), key=lambda path: closes[path].index.min()):

@@ -16,14 +16,14 @@ _MAX_REFUSALS = 10  # each takes another pass over its part of the bars
 
 
 class Findings(NamedTuple):
-    """What the checks found in a dataset."""
+    """The warnings and the errors that the data checks give for a dataset."""
 
     inconsistencies: list[str]  # as `data show` lists them
     refusals: list[str]  # the errors that loading it would end with
 
 
 def check_imported(folder: Path, market: Market) -> Findings:
-    """Return what the checks find in a dataset that `data import` wrote."""
+    """Run the data checks on a dataset that `data import` wrote, and return their warnings and errors."""
     metadata = read_metadata(folder / BARS_FILE)
     assert metadata
     _, paths = find_files(folder, news=False)
@@ -38,7 +38,7 @@ def check_imported(folder: Path, market: Market) -> Findings:
 
 
 def _check(dataset: Dataset, market: Market, interval: int, findings: Findings) -> None:
-    """Add a dataset's findings to `found`, going on without the symbols that are refused."""
+    """Add what the data checks find in a dataset to `findings`. After a refusal, check the other symbols again."""
     while len(dataset.bars) and len(findings.refusals) < _MAX_REFUSALS:
         try:
             findings.inconsistencies.extend(build_panel(dataset, market, interval=interval).inconsistencies)

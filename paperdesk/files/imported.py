@@ -22,7 +22,7 @@ _GROUP_ROWS = 500_000
 
 
 class DatasetMetadata(StrictModel):
-    """Kept in the file's own metadata."""
+    """The facts about an imported dataset that are kept in the metadata of its Parquet file of bars."""
 
     format: int = FORMAT
     market: str
@@ -31,7 +31,7 @@ class DatasetMetadata(StrictModel):
 
 
 def read_metadata(path: Path) -> DatasetMetadata | None:
-    """None unless `data import` wrote this file."""
+    """Return the metadata of a Parquet file of bars, or None unless `data import` wrote the file."""
     try:
         text = (pq.read_schema(path).metadata or {}).get(_KEY) if path.is_file() else None
         fields = text and json.loads(text)
@@ -45,6 +45,7 @@ def read_metadata(path: Path) -> DatasetMetadata | None:
 
 
 def stored_bars(path: Path) -> Iterator[pd.DataFrame]:
+    """Yield the bars of an imported dataset, one Parquet row group at a time."""
     try:
         with pq.ParquetFile(path, read_dictionary=["symbol"]) as file:
             for group in range(file.num_row_groups):
@@ -54,7 +55,7 @@ def stored_bars(path: Path) -> Iterator[pd.DataFrame]:
 
 
 class BarWriter:
-    """Writes beside the file. Only `commit` takes its place."""
+    """Writes an imported dataset's bars to a temporary file, which replaces the real one only on `commit`."""
 
     def __init__(self, path: Path, metadata: DatasetMetadata, columns: Sequence[str]) -> None:
         self._path, self._columns = path, columns

@@ -1,4 +1,4 @@
-"""Converting price files into a dataset, or adding them to one. It takes all of them or none, and loses nothing."""
+"""Converting price files into a dataset, or adding them to one. An import takes all files or none, and loses no bar."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -49,6 +49,8 @@ class _Origin(NamedTuple):
 
 
 class _BarSpool:
+    """Keeps bars in a scratch file, so that an import holds only one file or one symbol in memory."""
+
     def __init__(self, scratch: IO[bytes]) -> None:
         self._scratch = scratch
         self._pieces: dict[str, list[tuple[_Origin, int, list[str]]]] = defaultdict(list)
@@ -68,7 +70,7 @@ class _BarSpool:
                 np.save(self._scratch, array, allow_pickle=False)
 
     def pieces(self, symbol: str) -> Iterator[tuple[_Origin, pd.DataFrame]]:
-        """In the order in which they were added, each indexed by time. Nothing is added after this."""
+        """Yield a symbol's bars from each source in turn, indexed by time. Nothing may be added afterwards."""
         for origin, offset, names in self._pieces[symbol]:
             self._scratch.seek(offset)
             times, values = np.load(self._scratch), np.load(self._scratch)
@@ -78,7 +80,10 @@ class _BarSpool:
 def import_files(
     sources: Sequence[Path], out: Path, market: Market, hints: Hints, replaces: bool, progress: Progress
 ) -> dict[str, Any]:
-    """Returns a summary. With `replaces`, a bar that differs takes the place of the dataset's."""
+    """Import price files and side tables into the dataset `out`, and return a summary of what changed.
+
+    With `replaces`, a bar that differs from the stored one takes its place.
+    """
     if fetched := next((source for source in sources if read_index(source)), None):
         raise InputError(f"{fetched} is a dataset that a feed fills. Use it with --data as it is.")
     found = [find_files(source, news=True) for source in sources]
@@ -99,6 +104,8 @@ def import_files(
 
 
 class _Import:
+    """One run of `data import`: `read` spools the bars of every file, and `write` joins them symbol by symbol."""
+
     def __init__(self, out: Path, market: Market, replaces: bool, spool: _BarSpool) -> None:
         self._out, self._replaces, self._spool = out, replaces, spool
         self._market: Market = market
@@ -169,7 +176,7 @@ class _Import:
         }
 
     def _with_first_spellings(self, bars: pd.DataFrame) -> pd.DataFrame:
-        """Return the bars with each extra column under the spelling that it first had, so that `PE` joins `pe`."""
+        """Rename each extra column to the spelling that the import met first, so that `PE` joins `pe`."""
         names = {name: self._spellings.setdefault(plain_heading(name), name) for name in bars.columns}
         uses = Counter(names.values())
         return bars.rename(columns={name: first for name, first in names.items() if uses[first] == 1})
@@ -191,7 +198,7 @@ class _Import:
         return stored
 
     def _history(self, symbol: str, interval: int) -> pd.DataFrame:
-        """The dataset's own bars come first, and then each file's."""
+        """Return a symbol's bars, joined from those already stored and then from each imported file."""
         parts: list[pd.DataFrame] = []
         adjusted_flags = set[bool]()  # of the parts so far
         for (spacing, adjusted), bars in self._spool.pieces(symbol):
@@ -212,7 +219,7 @@ class _Import:
         return history
 
     def _normalized(self, symbol: str, bars: pd.DataFrame, spacing: BarSpacing, interval: int) -> pd.DataFrame:
-        """In order, with one row for each time."""
+        """Return one file's bars of a symbol in time order, one for each time, and merged into days if need be."""
         repeated = bars.index.duplicated("last")
         self._skipped += [f"{spacing.name}: {symbol} {time} is repeated" for time in bars.index[repeated]]
         if interval == DAY and spacing.usual != DAY:
@@ -245,7 +252,7 @@ class _Import:
         return old.combine_first(new.drop(shared[differs]))
 
     def _extended_tables(self, paths: Sequence[tuple[str, Path]], symbols: set[str]) -> dict[str, pd.DataFrame]:
-        """The side tables that gain rows."""
+        """Return the side tables that gain rows from the import, each with its stored rows and its new ones."""
         stored_paths = find_files(self._out, news=True)[1] if self._metadata else {}
         grown: dict[str, pd.DataFrame] = {}
         for name, path, new in self._new_tables(paths, symbols):
@@ -268,7 +275,7 @@ class _Import:
     def _new_tables(
         self, paths: Sequence[tuple[str, Path]], symbols: set[str]
     ) -> Iterator[tuple[str, Path, pd.DataFrame]]:
-        """Yield the name, the source and the rows of each table that comes. All actions come as one."""
+        """Yield the name, path and rows of each side table being imported. All tables of actions come as one."""
         sources = defaultdict(list)
         for name, path in paths:
             sources["actions" if name in ACTION_TABLES else name].append((path, self._side_table(name, path, symbols)))
@@ -292,7 +299,7 @@ class _Import:
 
 
 def _combined_fields(old: pd.DataFrame | None, new: pd.DataFrame) -> pd.DataFrame:
-    """Return the stored `fields` table with the values that it lacks, or no rows if it lacks none."""
+    """Return the stored `fields` table plus the new values that it lacks, or an empty table if it lacks none."""
 
     def by_release(table: pd.DataFrame) -> DataFrameGroupBy:
         return table.groupby([key for key in FIELDS.kinds if key in table], dropna=False, as_index=False)

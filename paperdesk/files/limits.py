@@ -1,4 +1,4 @@
-"""How much a file may hold. Each limit is checked before the memory for it is taken."""
+"""Limits on how much a file may hold. Each is checked before the memory for it is taken."""
 
 from ..errors import InputError
 

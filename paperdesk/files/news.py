@@ -1,4 +1,4 @@
-"""Reading a news table. One bad item never refuses the rest: it is skipped, and counted."""
+"""Reading a news table. A bad item is skipped and counted, and the rest are still read."""
 
 import re
 from collections import Counter
@@ -33,7 +33,7 @@ class _Timestamps(NamedTuple):
 def read_news(
     path: Path, market: Market, known: Collection[str], since: int | None = None
 ) -> tuple[pd.DataFrame, dict[str, int]]:
-    """A row for each item and symbol, and how many were skipped for each cause.
+    """Return the news with a row for each item and known symbol, and how many items were skipped for each cause.
 
     `path` is a file, or a folder with a part for each month. Parts from long before `since` are not read.
     """
@@ -53,7 +53,7 @@ def read_news(
 
 
 def _symbols_in(cell: str, market: Market, known: Collection[str]) -> list[str]:
-    """A cell may list several, unless the whole of it is one."""
+    """Return the symbols that a news item's symbol cell lists. A cell that is itself a known symbol is not split."""
     return [cell] if canonical_symbol(cell, market) in known else _SYMBOL.findall(cell)
 
 
@@ -80,7 +80,7 @@ def _items(table: RawTable, skipped: Counter[str]) -> pd.DataFrame:
 
 
 def _read_timestamps(table: RawTable, name: str) -> _Timestamps:
-    """Each row's time in UTC, and whether it is unreadable, lacks a time of day, or lacks a zone.
+    """Return a column's times in UTC, and which of them are unreadable, lack a time of day, or lack a zone.
 
     Taking New York's clock for UTC, or a date for its midnight, would show a headline before it was known.
     """

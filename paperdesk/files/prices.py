@@ -1,4 +1,4 @@
-"""One price file as bars, dropping the rows that cannot be placed in time."""
+"""Reading one price file as bars, skipping the rows that have no usable symbol or time."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -57,7 +57,7 @@ _SYMBOL_FIX = f"is empty, or longer than {LONGEST_SYMBOL} characters. Correct it
 
 @dataclass(frozen=True)
 class PriceFile:
-    """The bars of the chosen symbols, with the symbols and times of the whole file."""
+    """The bars of the chosen symbols in one price file, with the symbols and times of the whole file."""
 
     path: Path
     bars: pd.DataFrame
@@ -86,7 +86,7 @@ def read_prices(
     named: str | None = None,
     fields: Sequence[str] = (),
 ) -> PriceFile:
-    """`named` is the symbol that the file's name stands for, among those of its folder."""
+    """Read the `chosen` symbols' bars from a price file. `named` is the symbol that the file's name stands for."""
     hints = hints or Hints()
     table = without_sample_labels(open_table(path, _PRICE_FILE, hints, _lacks_symbol_or_amount, fields))
     metadata = read_metadata(path) if table.is_stored else None
@@ -193,7 +193,7 @@ def _read_symbols(
 
 
 def _usable_rows(table: RawTable, symbols: pd.Categorical, datetimes: Datetimes) -> tuple[np.ndarray, list[str]]:
-    """Which rows have a symbol and a time, and a description of each of the others."""
+    """Return which rows of a price file have a usable symbol and time, and a description of each other row."""
     faults = [
         (SURPLUS, shifted_rows(table), SURPLUS_FIX),
         ("time", np.isnat(datetimes.written)[datetimes.codes], FIXES["time"]),
@@ -228,7 +228,7 @@ def _refuse_if_most(table: RawTable, name: str, lines: pd.Index, fix: str) -> No
 
 
 def _refuse_several_symbols(path: Path, bars: pd.DataFrame) -> None:
-    """An unrecognised symbol column would otherwise blend many stocks into one."""
+    """Raise InputError if a file without a symbol column seems to hold many stocks, which would blend into one."""
     if bars["time"].is_unique:
         return
     spreads = _spread_of_closes(bars)
@@ -240,7 +240,7 @@ def _refuse_several_symbols(path: Path, bars: pd.DataFrame) -> None:
 
 
 def _refuse_shared_symbols(path: Path, bars: pd.DataFrame) -> None:
-    """Refuse two securities under one symbol at the same times, such as an index and a stock with the code 000001."""
+    """Raise InputError if two securities share a symbol and times, as an index and a stock share the code 000001."""
     repeated = bars.loc[bars.duplicated(["symbol", "time"], keep=False), ["symbol", "time", "close"]]
     for symbol, rows in repeated.groupby("symbol", observed=True):
         is_far = _spread_of_closes(rows) > _NO_REVISION
@@ -252,7 +252,7 @@ def _refuse_shared_symbols(path: Path, bars: pd.DataFrame) -> None:
 
 
 def _refuse_merged_spellings(table: RawTable, bars: pd.DataFrame) -> None:
-    """Refuse two securities whose symbols differ only in ways that are otherwise ignored, such as letter case."""
+    """Raise InputError if two securities' symbols differ only in a way that is ignored, such as letter case."""
     codes, values = distinct(table.column("symbol"))
     if len(values) - 1 <= len(bars["symbol"].cat.remove_unused_categories().cat.categories):
         return
@@ -278,13 +278,13 @@ def _are_two_securities(names: Sequence[str], bars: pd.DataFrame, spellings: np.
 
 
 def _spread_of_closes(bars: pd.DataFrame) -> np.ndarray:
-    """Return the highest close over the lowest, for each time."""
+    """Return the ratio of the highest close to the lowest, for each time in the bars."""
     closes = bars.loc[bars["close"] > 0].groupby("time")["close"]
     return np.asarray(closes.max()) / np.asarray(closes.min())
 
 
 def _refuse_longer_bars(path: Path, dates: np.ndarray) -> None:
-    """A week taken for a day would show Friday's close on Monday, and inflate every annual figure."""
+    """Raise InputError for weekly or longer bars. As days, they would show closes early and inflate annual figures."""
     gaps = np.diff(np.unique(dates)) / np.timedelta64(1, "D")
     usual = np.median(gaps) if len(gaps) >= 10 else 0
     if usual >= 7 and (np.abs(gaps / usual - 1) < 0.3).mean() > 0.8:
@@ -295,7 +295,7 @@ def _refuse_longer_bars(path: Path, dates: np.ndarray) -> None:
 
 
 def _confirm_column_order(table: RawTable, bars: pd.DataFrame) -> Assumed:
-    """Without a header, the usual order of columns must show in the prices."""
+    """Return the column order assumed for a file with no header. Raise InputError if the prices contradict it."""
     open_, high, low, close = bars.sort_values("time")[["open", "high", "low", "close"]].to_numpy().T
     nested = (low <= np.minimum(open_, close)) & (np.maximum(open_, close) <= high)
     backwards = np.abs(close[1:] - open_[:-1]) < np.abs(open_[1:] - close[:-1])  # a bar opens near the last close
@@ -308,7 +308,7 @@ def _confirm_column_order(table: RawTable, bars: pd.DataFrame) -> Assumed:
 
 
 def _refuse_perpetuals(path: Path, bars: pd.DataFrame) -> None:
-    """Refuse symbols with a funding rate, whose payments would be missing from every result."""
+    """Raise InputError if a symbol has a funding rate, since its payments would be missing from every result."""
     funded = bars.loc[bars["funding"].fillna(0) != 0, "symbol"].unique() if "funding" in bars else ()
     if len(funded):
         raise InputError(
@@ -318,7 +318,7 @@ def _refuse_perpetuals(path: Path, bars: pd.DataFrame) -> None:
 
 
 def _is_daily(written: np.ndarray) -> bool:
-    """Daily bars may carry a clock time, even one that shifts in summer, but most days have only one."""
+    """Return whether distinct timestamps are those of daily bars: most days have only one, whatever its time of day."""
     days = written.astype("M8[D]")
     if (written == days).all():
         return True

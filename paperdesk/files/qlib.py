@@ -30,7 +30,7 @@ def is_qlib(path: Path) -> bool:
 def read_qlib(
     folder: Path, market: Market, chosen: Collection[str] | None, hints: Hints | None, fields: Sequence[str]
 ) -> PriceFile:
-    """Return the daily bars as traded. Qlib stores prices times `factor`, and volumes divided by it."""
+    """Return a Qlib folder's daily bars as traded. Qlib stores prices times `factor`, and volumes divided by it."""
     days = _read_calendar(folder)
     symbol_folders = {canonical_symbol(place.name, market): place for place in sorted(folder.glob("features/*/"))}
     require_within(folder, len(symbol_folders), MAX_SYMBOLS, "symbols")
@@ -67,7 +67,7 @@ def read_qlib(
 
 
 def read_qlib_members(folder: Path, market: Market) -> pd.DataFrame | None:
-    """Return the lists of instruments as a `members` table, with each file's name as its index, or None."""
+    """Return a Qlib folder's instrument lists as a `members` table, with an index for each file, or None if none."""
     last_day = _read_calendar(folder)[-1]
     tables = []
     for path in sorted(folder.glob("instruments/*.txt")):
@@ -98,14 +98,14 @@ def _read_calendar(folder: Path) -> np.ndarray:
 
 
 def _extra_fields(folder: Path) -> list[str]:
-    """Return the names of a symbol's files, less those that the bars' own columns go by."""
+    """Return the names of the fields in a symbol's Qlib folder, other than the standard columns of bars."""
     names = sorted(path.name.removesuffix(".day.bin") for path in folder.glob("*.day.bin"))
     taken = find_columns(names, BARS.kinds, str(folder)).values()
     return [name for at, name in enumerate(names) if at not in taken and name not in _BAR_FIELDS]
 
 
 def _read_symbol(folder: Path, days: np.ndarray, extras: dict[str, str]) -> pd.DataFrame:
-    """Return one symbol's bars. `extras` gives the file's name for each further column."""
+    """Read one symbol's bars from its Qlib folder. `extras` gives the file name of each further column."""
     stems = {name: name for name in _BAR_FIELDS} | extras
     paths = {name: folder / f"{stem}.day.bin" for name, stem in stems.items()}
     if absent := [paths[name].name for name in _PRICES if not paths[name].is_file()]:
@@ -116,15 +116,15 @@ def _read_symbol(folder: Path, days: np.ndarray, extras: dict[str, str]) -> pd.D
     factor = fields.pop("factor", None)
     if factor is not None and (factor > 0).any():
         factor = pd.Series(np.where(factor > 0, factor, np.nan)).ffill().to_numpy()
-        fields |= {name: _unrounded(fields[name] / factor) for name in _PRICES}
+        fields |= {name: _without_float32_error(fields[name] / factor) for name in _PRICES}
         if "volume" in fields:
-            fields["volume"] = _unrounded(fields["volume"] * factor)
+            fields["volume"] = _without_float32_error(fields["volume"] * factor)
         fields["adj_factor"] = _without_noise(factor)
     return pd.DataFrame({"time": days[traded], **fields})
 
 
 def _read_field(path: Path, day_count: int) -> np.ndarray:
-    """Return a value for each day. The file holds the position of its first day, and then its values, as float32."""
+    """Read a Qlib field as a value for each day. The file is float32: its first day's position, then the values."""
     fits = path.stat().st_size % 4 == 0 and 0 < path.stat().st_size <= 4 * (day_count + 1)
     stored = np.fromfile(path, "<f4") if fits else np.array([np.nan])
     if not 0 <= stored[0] <= day_count - len(stored) + 1 or stored[0] % 1:
@@ -134,8 +134,8 @@ def _read_field(path: Path, day_count: int) -> np.ndarray:
     return values
 
 
-def _unrounded(values: np.ndarray) -> np.ndarray:
-    """Return the number with the fewest decimals that each value may stand for, since price limits need exact cents."""
+def _without_float32_error(values: np.ndarray) -> np.ndarray:
+    """Round each value to the fewest decimals that float32 error allows, since price limits need exact cents."""
     result = values
     for decimals in (4, 3, 2):
         rounded = values.round(decimals)
@@ -144,6 +144,6 @@ def _unrounded(values: np.ndarray) -> np.ndarray:
 
 
 def _without_noise(factor: np.ndarray) -> np.ndarray:
-    """Return a factor that changes only where the stored one does by more than its noise."""
+    """Return an adjustment factor that starts at 1, and steps only where the stored one moves by more than noise."""
     steps = np.append(1, factor[1:] / factor[:-1])
     return np.where(np.abs(steps - 1) > _FACTOR_NOISE, steps, 1).cumprod()

@@ -42,7 +42,7 @@ KeepsOthers = Callable[[Collection[str]], bool]
 
 @dataclass(frozen=True)
 class RawTable:
-    """A file's wanted columns under their canonical names, indexed by line (by row for Parquet)."""
+    """A file's wanted columns, unparsed, under their canonical names, and indexed by line (by row for Parquet)."""
 
     path: Path
     frame: pd.DataFrame
@@ -54,29 +54,29 @@ class RawTable:
 
     @property
     def fields(self) -> dict[str, str]:
-        """The name in the frame of each field that was asked for and found."""
+        """The frame's column for each of the user's fields that was asked for and found, by the field's name."""
         return {name.removeprefix(_FIELD): name for name in self.frame.columns if name.startswith(_FIELD)}
 
     @property
     def others(self) -> dict[str, str]:
-        """The heading of each column that was kept although its heading is not known, by its name in the frame."""
+        """The file's heading for each unrecognised column that was kept, by its name in the frame."""
         return {name: heading for name, heading in self.labels.items() if name.startswith(_OTHER)}
 
     @property
     def is_dataset_bars(self) -> bool:
-        """Whether these are a dataset's own bars, whose times mean what the layout says."""
+        """Whether the file is a dataset's `bars` table, in which times are by default UTC and mark a bar's open."""
         return stem_of(self.path).lower() == "bars"
 
     @property
     def is_stored(self) -> bool:
-        """A dataset's own Parquet bars are in UTC and in shares, so nothing about them is guessed."""
+        """Whether the file is a dataset's `bars.parquet`, which is in UTC and in shares, so that nothing is guessed."""
         return self.is_dataset_bars and self.path.suffix.lower() in PARQUET_SUFFIXES
 
     def column(self, name: str) -> pd.Series:
         return cast(pd.Series, self.frame[name])
 
     def quote(self, name: str, line: object) -> str:
-        """A cell as messages name it: bars.csv line 7: date 'foo'."""
+        """Return a cell's place and value for an error message, as in: bars.csv line 7: date 'foo'."""
         value = self.frame.at[line, name]
         value = value.iloc[0] if isinstance(value, pd.Series) else value  # a line may hold several symbols' bars
         place = f"{self.path} {'line' if self.dialect else 'row'} {line}"
@@ -124,12 +124,12 @@ def _read_arrow(
 
 
 def _fields(header: Sequence[str], found: dict[str, int], names: Sequence[str]) -> dict[str, int]:
-    """Return the name in the frame and the position of each named field that the header has."""
+    """Return the header position of each named field that the file has, by the field's name in the frame."""
     return {_FIELD + name: at for name, at in find_fields(header, set(found.values()), names).items()}
 
 
 def _others(header: Sequence[str], found: dict[str, int], keeps_others: KeepsOthers | None) -> dict[str, int]:
-    """Return a name and the position for each column that was not found, if those are needed."""
+    """Return the header position of each unrecognised column by a made-up name, if `keeps_others` asks for them."""
     if not (keeps_others and keeps_others(found)):
         return {}
     rest = [at for at, heading in enumerate(header) if heading.strip() not in ("", "-") and at not in found.values()]
@@ -145,7 +145,7 @@ def _read_parquet(path: Path, schema: pa.Schema, headings: Collection[str]) -> p
 
 
 def _check_unpacked_size(path: Path, metadata: pq.FileMetaData, headings: Collection[str]) -> None:
-    """A few kilobytes can unpack to more than any machine has."""
+    """Raise InputError if Parquet columns would unpack past the limits, as a file of a few kilobytes can."""
     require_within(path, metadata.num_rows, limits.MAX_ROWS, "rows")
     read = [at for at in range(metadata.num_columns) if metadata.schema.column(at).path.split(".")[0] in headings]
     chunks = [metadata.row_group(group).column(at) for group in range(metadata.num_row_groups) for at in read]
@@ -154,7 +154,7 @@ def _check_unpacked_size(path: Path, metadata: pq.FileMetaData, headings: Collec
 
 
 def _text_bytes(column: pa.ChunkedArray) -> int:
-    """With each repeat of a dictionary's entry counted."""
+    """Return the bytes of text that a dictionary-encoded column expands to, or 0 for any other column."""
     if not (pa.types.is_dictionary(column.type) and column.type.value_type in TEXT_TYPES):
         return 0
     lengths = (pc.call_function("binary_length", [part.dictionary]).take(part.indices) for part in column.chunks)
@@ -206,7 +206,7 @@ def _symbol_frame(rows: pd.DataFrame, symbol: str, positions: dict[str, int]) ->
 
 
 def _decoded(raw: bytes) -> str:
-    """Return the text, or a NUL for bytes that are none. UTF-8 comes first, since its accents are valid GBK too."""
+    """Decode a file's bytes, or return a NUL if they are not text. UTF-8 comes first, as its accents are valid GBK."""
     if b"\0" not in raw:
         with suppress(UnicodeDecodeError):
             return raw.decode("utf-8-sig")
@@ -214,7 +214,7 @@ def _decoded(raw: bytes) -> str:
 
 
 def _positions(dialect: CsvDialect, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:
-    """Of the wanted columns, for each symbol that the header names, or else for none."""
+    """Return the wanted columns' positions for each symbol in the header, or under "" if the header names none."""
     groups: dict[str, list[int]] = {}
     for at in range(1, len(dialect.header)):
         groups.setdefault(dialect.symbols[at] if dialect.symbols else "", [0]).append(at)
@@ -226,14 +226,14 @@ def _positions(dialect: CsvDialect, wanted: Collection[str], place: str) -> dict
 
 
 def _without_footer(body: bytes, dialect: CsvDialect) -> bytes:
-    """A last line that is one cell of words, such as the name of the source."""
+    """Return a CSV body without its last line, if that line is one cell of words, such as the name of the source."""
     above, _, last = body[-1_000:].rstrip().rpartition(b"\n")
     is_words = re.fullmatch(rf'[^\d"][^{dialect.separator}"]*{re.escape(dialect.separator)}*'.encode(), last)
     return body[: body.rindex(last)] if b"\n" in above and is_words and len(dialect.header) > 2 else body
 
 
 def _split_rows(path: Path, body: bytes, dialect: CsvDialect, positions: set[int]) -> pd.DataFrame:
-    """Indexed by line."""
+    """Split a CSV body into the text columns at `positions`, indexed by each row's line number in the file."""
     count = body.count(b"\n", 0, -1)
     require_within(path, count, limits.MAX_ROWS, "rows")
     require_within(path, count * len(dialect.header), limits.MAX_TEXT_CELLS, "cells")
@@ -257,6 +257,6 @@ def _split_rows(path: Path, body: bytes, dialect: CsvDialect, positions: set[int
 
 @allow_huge_cells()
 def _first_lines(body: bytes, separator: str) -> np.ndarray:
-    """How far below the header each row starts, when quoted cells hold line breaks."""
+    """Return how many lines below the header each row starts, since quoted cells may hold line breaks."""
     reader = csv.reader(io.StringIO(body.decode()), delimiter=separator, skipinitialspace=True)
     return np.array([reader.line_num for _ in reader][:-1])

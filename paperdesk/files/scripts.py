@@ -1,4 +1,4 @@
-"""Reading a script: a user's own orders and target weights."""
+"""Reading a script, which is a table of a user's own orders or target weights."""
 
 import re
 from pathlib import Path
@@ -21,7 +21,7 @@ _NOT_FILLED = r"(?i)cancel|reject|expire|已撤|废单|撤单"
 
 
 def read_script(path: Path, daily: bool, market: Market) -> pd.DataFrame:
-    """Return the rows, indexed by line, with the side of each as the sign of its quantity or weight."""
+    """Read a script's orders, indexed by line, with buy or sell as the sign of each quantity or weight."""
     schema = Schema({"time": "date" if daily else "time", "symbol": "text"}, _OPTIONAL)
     table = open_table(path, schema, keeps_others=lambda _: True)
     orders = typed_table(table, schema, market)
@@ -52,7 +52,7 @@ def read_script(path: Path, daily: bool, market: Market) -> pd.DataFrame:
 
 
 def _refuse_cancelled_orders(table: RawTable) -> None:
-    """Refuse the orders in a broker's export that never filled, since they would fill here."""
+    """Raise InputError if a broker's export has an order that never filled, since it would fill here."""
     for name, heading in table.others.items():
         if _STATUS_HEADING.fullmatch(plain_heading(heading)):
             for line in table.frame.index[read_text(table.column(name)).str.contains(_NOT_FILLED)]:
@@ -63,7 +63,7 @@ def _refuse_cancelled_orders(table: RawTable) -> None:
 
 
 def _refuse_price_conditions(table: RawTable) -> None:
-    """Refuse limit and stop prices, since each order would fill at the open whatever they say."""
+    """Raise InputError if a script sets a limit or stop price, since every order fills at the next open."""
     for name, heading in table.others.items():
         if _CONDITION_HEADING.fullmatch(plain_heading(heading)):
             for line in table.frame.index[read_numbers(table.column(name), ".") > 0]:

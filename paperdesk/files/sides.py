@@ -1,4 +1,4 @@
-"""Finding the column of a script that says buy or sell, and reading it."""
+"""Finding and reading the column that says buy or sell in a user's table of orders."""
 
 import re
 import unicodedata
@@ -36,7 +36,7 @@ _FLAG_HEADINGS = {"buy": 1, "isbuy": 1, "isbuyer": 1, "sell": -1, "issell": -1} 
 
 
 def read_sides(table: RawTable, is_unsigned: bool) -> tuple[str, np.ndarray] | None:
-    """Return the column that says buy or sell and its signs, with NaN for any other word. Return None without one.
+    """Return the name of the buy-or-sell column and its signs (NaN for any other word), or None if there is none.
 
     `is_unsigned` says that no quantity is negative, so that a sale could show only in such a column.
     """
@@ -59,12 +59,12 @@ def read_sides(table: RawTable, is_unsigned: bool) -> tuple[str, np.ndarray] | N
 
 
 def names_position(table: RawTable, name: str) -> np.ndarray:
-    """Return which cells of a column say long or short."""
+    """Return which cells of a column say long or short, and so name a position rather than an order's side."""
     return _words(table, name).isin(_POSITION_WORDS).to_numpy()
 
 
 def _holds_sides(table: RawTable, name: str, signs: np.ndarray) -> bool:
-    """Return whether a column has sides under a side's heading, or else mostly both sides, or nothing but sales."""
+    """Return whether a column gives orders' sides: by its heading, or as it has mostly both sides, or only sales."""
     words, heading = _words(table, name), _heading(table, name)
     if name == "side":
         return bool(np.isfinite(signs).any())
@@ -79,7 +79,7 @@ def _holds_sides(table: RawTable, name: str, signs: np.ndarray) -> bool:
 
 
 def _may_hold_sales(table: RawTable, name: str, signs: np.ndarray) -> bool:
-    """Return whether to take every row for a purchase would ignore what a column says."""
+    """Return whether a column hints at orders' sides, so that not every row may be taken for a purchase."""
     words, heading = _words(table, name), _heading(table, name)
     if _NOTE_HEADING.fullmatch(heading):
         return bool(np.isfinite(signs).all() and (signs > 0).any() and (signs < 0).any())
@@ -116,7 +116,7 @@ def _sign(cell: str) -> float:
 
 
 def _is_spelled(words: pd.Series) -> np.ndarray:
-    """Return which cells are words, since a lone S or a number may mean anything."""
+    """Return which cells are whole words, since a lone S or a number may mean anything."""
     return ((words.str.len().gt(1) & ~words.str.isdigit()) | ~words.str.isascii()).to_numpy()
 
 
@@ -125,5 +125,5 @@ def _heading(table: RawTable, name: str) -> str:
 
 
 def _words(table: RawTable, name: str) -> pd.Series:
-    """Return a column in lower case without spaces or punctuation."""
+    """Return a column's cells in lower case, without spaces or punctuation."""
     return read_text(table.column(name)).map(plain_heading).astype("str")

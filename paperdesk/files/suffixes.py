@@ -12,7 +12,7 @@ SUFFIXES = PLAIN_SUFFIXES + FEATHER_SUFFIXES + SPREADSHEET_SUFFIXES + COMPRESSED
 
 
 def stem_of(path: Path) -> str:
-    """Return a file's name without its suffixes: AAPL for AAPL.csv.gz."""
+    """Return a file's name without its format and compression suffixes: AAPL for AAPL.csv.gz."""
     inner = Path(path.stem)
     is_packed = path.suffix.lower() in COMPRESSED_SUFFIXES and inner.suffix.lower() in SUFFIXES
     return inner.stem if is_packed else path.stem

@@ -1,4 +1,4 @@
-"""One file as a typed frame."""
+"""Reading a file into a frame with the columns and types of a schema, and writing a frame as Parquet."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -47,12 +47,12 @@ class Schema:
 
 
 def read_table(path: Path, schema: Schema, market: Market | None = None) -> pd.DataFrame:
-    """The schema's columns, indexed by line number (row number for Parquet). Any bad value is an error."""
+    """Read a schema's columns from a file, indexed by line (by row for Parquet). A bad value raises InputError."""
     return typed_table(open_table(path, schema), schema, market)
 
 
 def typed_table(table: RawTable, schema: Schema, market: Market | None) -> pd.DataFrame:
-    """Return the schema's columns of an opened file. With a market, dates are those of its sessions."""
+    """Convert a raw table's columns to the schema's types. With a market, dates are those of its sessions."""
     if (shifted := shifted_rows(table)).any():
         raise InputError(f"{table.quote(SURPLUS, table.frame.index[shifted][0])} {SURPLUS_FIX}")
     kinds: dict[str, Kind] = {name: kind for name, kind in schema.kinds.items() if name in table.frame}
@@ -73,7 +73,7 @@ def open_table(
     keeps_others: KeepsOthers | None = None,
     fields: Sequence[str] = (),
 ) -> RawTable:
-    """The file's cells, once it is known to have the required columns."""
+    """Read a schema's columns from a file, unparsed. Raise InputError if a required column is missing."""
     timing = schema.kinds.keys() & {"date", "time"}
     wanted = [*schema.kinds, *({"date", "time"} - timing)] if timing else list(schema.kinds)
     table = read_raw_table(path, wanted, hints, keeps_others, fields)
@@ -90,13 +90,13 @@ def open_table(
 
 
 def read_columns(table: RawTable, kinds: dict[str, Kind], mark: str, market: Market | None = None) -> pd.DataFrame:
-    """Typed columns, with NaN or NaT for whatever is blank or unreadable."""
+    """Convert the named columns of a raw table to their types, with NaN or NaT for a blank or unreadable cell."""
     columns = {name: _read_column(table, name, kind, mark, market) for name, kind in kinds.items()}
     return pd.DataFrame(columns, index=table.frame.index, copy=False)
 
 
 def shifted_rows(table: RawTable) -> np.ndarray:
-    """Rows with more values than the header has names, so that none of them can be trusted."""
+    """Return which rows have more cells than the header has names, so that none of their cells can be trusted."""
     if SURPLUS not in table.frame:
         return np.zeros(len(table.frame), bool)
     return table.column(SURPLUS).ne("").to_numpy()
@@ -121,7 +121,7 @@ def _read_column(table: RawTable, name: str, kind: Kind, mark: str, market: Mark
 
 
 def _with_one_time_column(table: RawTable, wanted: str) -> RawTable:
-    """Lets `date` and `time` stand in for each other, and joins a date to a time of day."""
+    """Fill the `wanted` column, `date` or `time`, from the other if it is absent, or join a date to a time of day."""
     frame = table.frame
     other = "date" if wanted == "time" else "time"
     if wanted not in frame:

@@ -20,7 +20,7 @@ _TICKER = re.compile(r"(?=.*[A-Z])[A-Z0-9]{1,12}(?:[./_-][A-Z0-9]{1,6})?")
 
 
 def with_symbol_column(table: RawTable) -> tuple[RawTable, dict[str, Assumed]]:
-    """Return the cells with another column that tells several symbols apart as `symbol`, if there is one."""
+    """Return the table with an unrecognised column as `symbol` if one tells symbols apart, and a note of the guess."""
     if "symbol" in table.frame or not table.others:
         return table, {}
     times = distinct(table.column("time"))[0]
@@ -35,7 +35,7 @@ def with_symbol_column(table: RawTable) -> tuple[RawTable, dict[str, Assumed]]:
 
 
 def with_amount_column(table: RawTable, bars: pd.DataFrame, mark: str) -> pd.DataFrame:
-    """Return the bars with the other column that fits price × volume as `amount`, if they have none and one does."""
+    """Return the bars with an unrecognised column as `amount`, if they lack one and it fits price × volume."""
     if "amount" in bars or "volume" not in bars:
         return bars
     for name in table.others:
@@ -65,7 +65,7 @@ def _holds_symbols(table: RawTable, name: str, times: np.ndarray) -> bool:
 
 
 def _changes_with_price(table: RawTable, codes: np.ndarray) -> bool:
-    """Return whether a column's values come in runs, most of which begin at over twice or under half the last close."""
+    """Return whether a column's value stays for runs of rows, and mostly changes where the close doubles or halves."""
     changes = np.flatnonzero(np.diff(codes))
     may_have_splits = table.frame.columns.isin(["split", "adj_factor", "adj_close", "pre_close"]).any()
     if may_have_splits or 2 * (len(changes) + 1) > len(codes):

@@ -1,4 +1,4 @@
-"""Where in a text file the header and the rows are, and what separates their cells."""
+"""Finding where a text file's header and rows are, and what separates their cells."""
 
 import csv
 import re
@@ -21,6 +21,8 @@ _FIELD_SIZE_LOCK = threading.Lock()  # the csv module has one limit for all thre
 
 @dataclass(frozen=True)
 class CsvDialect:
+    """The layout of a delimited text file: its header, its separator and the line where its rows begin."""
+
     header: list[str]
     separator: str  # of the rows, which need not be the header's
     header_line: int  # counted from 1
@@ -32,7 +34,7 @@ class CsvDialect:
 
 @contextmanager
 def allow_huge_cells() -> Iterator[None]:
-    """Lift the csv module's limit on a cell's size for a while, so that one huge article refuses no news file."""
+    """Lift the csv module's limit on a cell's size within a block, so that a huge news article can be read."""
     with _FIELD_SIZE_LOCK:
         previous = csv.field_size_limit(2**31 - 1)
         try:
@@ -43,7 +45,7 @@ def allow_huge_cells() -> Iterator[None]:
 
 @allow_huge_cells()
 def find_dialect(top: list[str], wanted: Collection[str], hints: Hints | None) -> CsvDialect:
-    """From a file's first lines. Only a price file, which has hints, may do without a header."""
+    """Infer a text file's layout from its first lines. Only a price file, which has `hints`, may lack a header."""
     known, dialect = _best_header(top, wanted)
     if hints:
         headerless = _without_header(top, hints.columns) if hints.columns or known < 2 else None
@@ -58,7 +60,7 @@ def find_dialect(top: list[str], wanted: Collection[str], hints: Hints | None) -
 
 
 def _best_header(top: list[str], wanted: Collection[str]) -> tuple[int, CsvDialect]:
-    """The line and separator that yield the most known column names, and how many."""
+    """Return the most known column names that any line and separator yield, and the dialect that yields them."""
     best = CsvDialect([], ",", header_line=1, lines_above=1)
     best_count = -1
     for number, line in enumerate(top, 1):
@@ -72,7 +74,7 @@ def _best_header(top: list[str], wanted: Collection[str]) -> tuple[int, CsvDiale
 
 
 def _with_more_header_rows(dialect: CsvDialect, top: list[str]) -> CsvDialect:
-    """pandas writes columns of two levels as a row of fields, a row of symbols, and a row that names the dates."""
+    """Extend a dialect to a header of several rows, as pandas writes: fields, then symbols, then the index's name."""
     header, above = list(dialect.header), dialect.lines_above
     symbols = ()
     for number in range(max(above - 2, 0), min(above + 2, len(top))):

@@ -36,7 +36,7 @@ FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)
 
 @dataclass(frozen=True)
 class Datetimes:
-    """A column's distinct moments. `codes` gives each row's position among them."""
+    """The distinct dates and times of a column. `codes` gives each row's position among them."""
 
     codes: np.ndarray
     written: np.ndarray  # NaT where blank or unreadable
@@ -47,7 +47,7 @@ class Datetimes:
         return self.written.astype("M8[D]").astype("M8[s]")
 
     def session_dates(self, market: Market) -> np.ndarray:
-        """Return the dates, with those of moments that have a zone taken on the market's own clock.
+        """Return the dates, taking those of times that have a zone in the market's own zone.
 
         Midnight in Shanghai is 16:00 of the day before in UTC, and that date would be a look-ahead.
         A midnight, as written or in UTC, stands for its own date on any clock.
@@ -121,7 +121,7 @@ def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray) -
 
 
 def _from_epoch_numbers(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Seconds, or thousandths and finer, since 1970 UTC; or a spreadsheet's count of days."""
+    """Return the times and UTC offsets of numbers that count from 1970 (seconds or finer), or a spreadsheet's days."""
     digits = text.where(text.str.fullmatch(r"[0-9]+(?:\.[0-9]+)?"))
     count = arrow_of(digits).cast(pa.float64()).to_numpy()
     seconds = np.full(len(count), np.nan)
@@ -134,7 +134,7 @@ def _from_epoch_numbers(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _read_clock(text: str) -> tuple[int | None, int | None]:
-    """Seconds since midnight, and seconds ahead of UTC if a zone is given."""
+    """Parse a time of day into seconds since midnight and seconds ahead of UTC, with None for what is not given."""
     text = re.sub(r"\b[A-Z]{3,4}$", lambda name: ZONE_NAMES.get(name[0], name[0]), text.upper())
     match = CLOCK.fullmatch(text or "0")
     if not match or int(match["hour"]) > (12 if match["half"] else 23):
@@ -148,7 +148,7 @@ def _read_clock(text: str) -> tuple[int | None, int | None]:
 
 
 def read_day(text: str, order: str) -> date | None:
-    """`order`, such as "dmy", applies only where neither a month's name nor a leading year shows it."""
+    """Parse a date, or return None. `order`, such as "dmy", applies unless a month name or a leading year shows it."""
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
     parts = re.findall(r"[0-9]+|[a-z]+", FILLER.sub(" ", text.lower()))
     if len(parts) != 3:
@@ -167,7 +167,7 @@ def read_day(text: str, order: str) -> date | None:
 
 
 def are_half_converted(texts: Iterable[str]) -> bool:
-    """A spreadsheet that expects the other order swaps each date that it can, and leaves those after the 12th."""
+    """Return whether a spreadsheet seems to have swapped day and month, which it can do only up to the 12th."""
     readings = [(read_day(text, "mdy"), read_day(text, "dmy")) for text in texts]
     converted = [one for one, other in readings if one and one == other]
     left = [(one, other) for one, other in readings if one != other]
@@ -175,7 +175,7 @@ def are_half_converted(texts: Iterable[str]) -> bool:
 
 
 def likely_orders(texts: Iterable[str]) -> list[str]:
-    """The orders of day, month and year that fit these days. More than one means that they are ambiguous."""
+    """Return the orders of day, month and year, such as "dmy", that fit these dates. Several mean an ambiguity."""
     texts = list(texts)
     readings = {order: [read_day(text, order) for text in texts] for order in ("mdy", "dmy", "ymd")}
     days = {order: [day for day in reading if day] for order, reading in readings.items()}
@@ -190,7 +190,7 @@ def likely_orders(texts: Iterable[str]) -> list[str]:
     def only_in(one: str, other: str) -> int:
         return sum(bool(a and not b) for a, b in zip(readings[one], readings[other], strict=True))
 
-    # One mistyped day does not outvote a file, but a real mix of orders leaves the rest in doubt.
+    # One mistyped day does not decide a whole file's order, but a real mix of orders leaves the rest in doubt.
     other_orders = [
         order
         for order in days

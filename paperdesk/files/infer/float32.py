@@ -11,7 +11,7 @@ COARSE_PLACES = np.ceil((150 - np.arange(256)) * np.log10(2)).astype(np.int64) -
 
 
 def shortest_decimals(values: np.ndarray) -> np.ndarray:
-    """`float(str(x))` for each float32 x."""
+    """Widen float32 values to the float64 of their shortest decimals: a fast `float(str(x))` for each x."""
     narrow = np.require(values, np.float32, "C").view()
     narrow.flags.writeable = False  # Arrow's arrays are read-only; one signature means one compilation.
     wide = np.empty(len(narrow))
@@ -23,7 +23,7 @@ def shortest_decimals(values: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _widen(narrow: np.ndarray, bits: np.ndarray, wide: np.ndarray) -> None:
-    """Leaves NaN where the arithmetic would not be exact, for the caller to do as text."""
+    """Fill `wide` with each float32's shortest decimal, or with NaN where arithmetic cannot find it exactly."""
     for row in range(len(narrow)):
         value = float(narrow[row])
         coarse = COARSE_PLACES[(bits[row] >> 23) & 0xFF]

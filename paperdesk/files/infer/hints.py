@@ -1,4 +1,4 @@
-"""What a user may say about price files, where they do not say it themselves."""
+"""What a user may state about price files that do not state it themselves, and what is assumed otherwise."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 @dataclass(frozen=True)
 class Hints:
-    """Each is a flag of `data show` and `data import`. What is None is worked out from the file."""
+    """The flags of `data show` and `data import` that say how to read a price file. What is None is inferred."""
 
     symbol: str | None = None
     columns: tuple[str, ...] | None = None
@@ -19,19 +19,19 @@ class Hints:
 
 
 class Assumed(NamedTuple):
-    """What was taken for one of the hints, and on what grounds."""
+    """The value that was taken for one property of a price file, such as its time zone, and the reason."""
 
     value: str
     because: str
 
 
 class Guessed(Assumed):
-    """One that the file does not prove, and that would change a result if it were wrong."""
+    """An assumption about a price file that the file does not prove, and that would change a result if wrong."""
 
 
 GIVEN = "as you said"
 
 
 def ask_for(*flags: str) -> str:
-    """The fix for a file that could be read in several ways."""
+    """Return the sentence of an error that tells the user which import flags settle an ambiguous file."""
     return f"Give `paperdesk data import` {' or '.join(flags)}, and use the dataset that it writes."

@@ -1,4 +1,4 @@
-"""Whose clock an intraday file is on, and whether it stamps a bar with its open or its close."""
+"""Inferring an intraday file's time zone, and whether it stamps a bar with its open or its close."""
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ _NEARLY_ALL = 0.95
 def bar_opens(
     table: RawTable, datetimes: Datetimes, in_use: np.ndarray, market: Market
 ) -> tuple[np.ndarray, dict[str, Assumed]]:
-    """Each of the moments as its bar's open in UTC, with the zone and the label that were taken."""
+    """Convert an intraday file's timestamps to bar opens in UTC. Also return the zone and the label assumed."""
     hints = table.hints or Hints()
     zoneless = np.isnat(datetimes.offsets)
     if not zoneless[in_use].any():
@@ -40,7 +40,7 @@ def bar_opens(
 
 
 def with_repeated_hour(datetimes: Datetimes, symbols: np.ndarray, zone: str) -> Datetimes:
-    """Return the moments, with an offset for the rows in the second run of the hour that repeats when clocks go back.
+    """Return the datetimes with a UTC offset for rows in the second run of the hour that repeats when clocks go back.
 
     Only the order of a symbol's rows tells the two runs apart.
     """
@@ -111,7 +111,7 @@ def _in_calendar(seconds: np.ndarray) -> np.ndarray:
 
 
 def _in_session(times: np.ndarray, market: Market) -> tuple[np.ndarray, np.ndarray]:
-    """Whether the market is open just after each time, and just before it."""
+    """Return whether the market is open just after each time, and whether it is open just before."""
     minutes = calendar_of(market).labels(times.min() // DAY - 1, times.max() // DAY + 1, MINUTE) // MINUTE
     return np.isin(times // MINUTE, minutes), np.isin((times - 1) // MINUTE, minutes)
 
@@ -133,7 +133,7 @@ def _zone_of_extended_hours(times_by_zone: dict[str, np.ndarray], venue: Venue) 
 
 
 def _to_utc(written: np.ndarray, zone: str, is_summer: bool = True) -> np.ndarray:
-    """`is_summer` says which of the two moments is meant by a time that the clock shows twice."""
+    """Convert times in a zone to UTC. `is_summer` chooses between the meanings of a time that the clock shows twice."""
     known = _in_calendar(seconds_of(written))
     clocks = pd.DatetimeIndex(written[known])
     utc = written.copy()
@@ -142,7 +142,7 @@ def _to_utc(written: np.ndarray, zone: str, is_summer: bool = True) -> np.ndarra
 
 
 def _opens_from_ends(ends: np.ndarray, market: Market) -> np.ndarray:
-    """A period's first and last bars may be short, so bars begin on the calendar's grid where it has one."""
+    """Convert bars' closing times to their opens, by the calendar where possible, since some bars are short."""
     ends = ends + (ends % MINUTE == MINUTE - 1)  # 09:59:59 stands for 10:00
     interval = interval_of(np.unique(ends))
     known = _in_calendar(ends)

@@ -1,4 +1,4 @@
-"""Whether a file counts shares or lots, and whether its prices are raw or adjusted.
+"""Inferring whether a file counts shares or lots, and whether its prices are raw or adjusted.
 
 Amount over volume is the average price paid. It lies within low..high only in the right units, and for raw prices.
 """
@@ -19,7 +19,7 @@ RANGE_TOLERANCE = 0.01  # by which an average price may lie outside low..high, a
 # The multipliers that vendors' units may need: one for volume, and one for amount.
 _UNITS = np.array([(1, 1), (LOT, 1), (LOT, 1_000), (LOT, 10_000), (1, 10_000), (1, 1_000), (1, 1e8), (LOT, 1e8)])
 _SHARES_IN_A_UNIT = {"volume000": 1_000, "成交量万股": 10_000, "成交量万手": LOT * 10_000}  # by heading
-# Headings that give the units away, for where the amounts cannot: an index, or prices that were adjusted.
+# Headings that reveal the units where the amounts cannot: an index, or prices that were adjusted.
 _UNITS_BY_HEADINGS = {
     ("成交量手", "成交额千元"): (LOT, 1_000),
     ("成交量手", "成交额万元"): (LOT, 10_000),
@@ -37,7 +37,7 @@ _AMOUNTS_MISMATCH = "older ones do not fit the amounts"
 
 
 def in_shares(table: RawTable, bars: pd.DataFrame, market: Market) -> tuple[pd.DataFrame, Assumed]:
-    """With volume in shares or coins, and amount in the currency itself."""
+    """Return the bars with volume in shares or coins and amount in whole currency, and the volume unit assumed."""
     hint = table.hints and table.hints.volume
     if hint == "ticks":
         if "tick_volume" not in bars:
@@ -90,9 +90,9 @@ def in_shares(table: RawTable, bars: pd.DataFrame, market: Market) -> tuple[pd.D
 def infer_adjustment(
     table: RawTable, bars: pd.DataFrame, market: Market
 ) -> tuple[pd.DataFrame, Assumed, frozenset[str]]:
-    """The bars, what their prices are taken for, and the symbols that are known to be adjusted.
+    """Return the bars, whether their prices are taken as raw or adjusted, and the symbols known to be adjusted.
 
-    Those lose their adjustment columns, which would count each action a second time.
+    Adjusted symbols lose their adjustment columns, which would count each corporate action a second time.
     """
     hint = (table.hints or Hints()).prices
     venue = VENUES[market]
@@ -135,7 +135,7 @@ def _adjusted_by_amounts(bars: pd.DataFrame) -> tuple[np.ndarray, str]:
 
 
 def _is_adjusted_history(table: RawTable, bars: pd.DataFrame) -> bool:
-    """Return whether this is yfinance's default table, which lists the actions that its prices hold already."""
+    """Return whether a table is yfinance's default download, which lists actions that its prices already reflect."""
     has_its_headings = {"dividends", "stocksplits"} <= set(map(plain_heading, table.header))
     if not has_its_headings or bars.columns.isin(_ADJUSTMENTS).any():
         return False
@@ -144,7 +144,7 @@ def _is_adjusted_history(table: RawTable, bars: pd.DataFrame) -> bool:
 
 
 def fits_as_amount(bars: pd.DataFrame) -> bool:
-    """Return whether, in some units, `amount` fits the prices and volumes of most symbols' newest bars."""
+    """Return whether, in some units, `amount` equals about price × volume in most symbols' newest bars."""
     if not len(bars):
         return False
     codes = bars["symbol"].cat.codes.to_numpy()
@@ -153,7 +153,10 @@ def fits_as_amount(bars: pd.DataFrame) -> bool:
 
 
 def _proven_units(bars: pd.DataFrame, codes: np.ndarray, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each symbol's best units, and whether most of its newest bars fit them. They differ by board in some sources."""
+    """Return each symbol's best volume and amount multipliers, and whether most of its newest bars fit them.
+
+    Each symbol has its own, because some vendors' units differ by board.
+    """
     if "amount" not in bars:
         return np.ones((codes.max() + 1, 2)), np.zeros(codes.max() + 1, bool)
     newest = _newest(bars, codes, _fits(bars, 1)[1])
@@ -164,7 +167,7 @@ def _proven_units(bars: pd.DataFrame, codes: np.ndarray, choices: np.ndarray) ->
 
 
 def _fits(bars: pd.DataFrame, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each bar's average price lies within its range, and whether it has one."""
+    """Return whether each bar's average price (amount over volume) is within low..high, and whether it has one."""
     amount, volume, low, high = (bars[name].to_numpy() for name in ("amount", "volume", "low", "high"))
     with np.errstate(all="ignore"):
         average = scale * amount / volume

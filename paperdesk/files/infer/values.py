@@ -29,7 +29,7 @@ def arrow_of(column: pd.Series) -> pa.ChunkedArray:
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """Any column as text, with "" for what is missing."""
+    """Return a column of any type as text, with "" for each missing value."""
     if column.dtype == "str":
         return column
     try:
@@ -44,7 +44,7 @@ def is_blank(column: pd.Series) -> np.ndarray:
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """Each row's position among the column's distinct values, and those, so each is read only once."""
+    """Return each row's position among a column's distinct values, and those values, so that each is parsed once."""
     if column.empty:
         return np.zeros(0, np.int32), as_text(column)
     if pa.types.is_nested(arrow_of(column).type):
@@ -68,7 +68,7 @@ def read_flags(column: pd.Series) -> np.ndarray:
 
 
 def read_numbers(column: pd.Series, mark: str, abbreviated: bool = False) -> np.ndarray:
-    """float64, with NaN for what is blank, unreadable or infinite."""
+    """Parse a column as float64, with NaN for what is blank, unreadable or infinite. `mark` is the decimal mark."""
     stored = arrow_of(column)
     if stored.type == pa.float32():
         from .float32 import shortest_decimals  # numba is slow to import, and text files never need it.
@@ -83,7 +83,7 @@ def read_numbers(column: pd.Series, mark: str, abbreviated: bool = False) -> np.
 
 
 def read_ratios(column: pd.Series, mark: str) -> np.ndarray:
-    """Return numbers, of which some may be written as new shares to old: 3:2, 3/2 or 3-for-2."""
+    """Parse split ratios, which are numbers or are written as new shares to old: 3:2, 3/2 or 3-for-2."""
     numbers = read_numbers(column, mark)
     unread = np.isnan(numbers)
     if unread.any() and not is_numeric_dtype(column):
@@ -94,7 +94,7 @@ def read_ratios(column: pd.Series, mark: str) -> np.ndarray:
 
 
 def decimal_mark(table: RawTable, names: Iterable[str]) -> str:
-    """Whether the file's decimals follow "." or ",", going by the numbers that can be read only one way."""
+    """Return the file's decimal mark, "." or ",", as shown by those numbers that can be read in only one way."""
     if table.hints and table.hints.decimal:
         return "," if table.hints.decimal == "comma" else "."
     separator = table.dialect and table.dialect.separator
@@ -139,7 +139,7 @@ def _floats(text: pd.Series) -> np.ndarray:
 
 
 def _bare(text: pd.Series) -> pd.Series:
-    """Without currency signs and grouping spaces, and with a plain minus for (5) and −5."""
+    """Return numeric text without currency signs or grouping spaces, and with a plain minus for (5) and −5."""
     if not text.str.isascii().all():
         text = text.str.normalize("NFKC")  # Full-width digits and the many kinds of space.
     text = text.str.replace(CURRENCY, "", regex=True).str.replace(PLAIN_GROUPING, r"\1", regex=True)
