@@ -18,7 +18,7 @@ from ...feeds.files import HalfLineGuard
 from .panel_cache import BarReader, Pending
 
 
-class FieldReader:
+class FieldReader(BarReader):
     """Wraps a bar reader, and adds the user's fields from the account's table or from the local feed behind a store.
 
     A store keeps only the standard columns of bars. The ledger records each value that the account saw.

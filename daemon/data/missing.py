@@ -74,7 +74,6 @@ def _without_refused_rows(dataset: Dataset, symbols: list[str], build: Build) ->
 
 
 def _only(dataset: Dataset, symbols: list[str]) -> Dataset:
-    """Return the dataset with only these symbols' bars, actions and securities."""
 
     def selected(table: pd.DataFrame | None) -> pd.DataFrame | None:
         return None if table is None else table.loc[table["symbol"].isin(symbols)]

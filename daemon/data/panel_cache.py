@@ -37,11 +37,11 @@ class BarReader(Protocol):
 
     def trouble(self) -> str | None:
         """Return a description of what keeps new bars from coming, or None if nothing is known to."""
-        ...
+        return None
 
     def absences(self) -> Mapping[str, str] | None:
         """Return the cause for each symbol that the feeds fail to give, or None if they have yet to be asked."""
-        ...
+        return {}
 
 
 class PanelCache:

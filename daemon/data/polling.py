@@ -45,7 +45,6 @@ class PollingThreads:
         return troubles
 
     def start(self, now: Callable[[], float], stop: threading.Event) -> None:
-        """Start the polling threads that are not yet running."""
 
         def repeat(work: Callable[[StoreUpdater, Callable[[], float], threading.Event], None]) -> None:
             while not stop.is_set():

@@ -21,13 +21,13 @@ from paperdesk.market.times import DAY
 
 from .completeness import CompletenessTracker
 from .missing import with_named_symbols
-from .panel_cache import Pending
+from .panel_cache import BarReader, Pending
 from .stores import read_store
 
 _BARS_AHEAD = 20_000  # intervals, so that a rehearsal holds all of its daily bars, but only weeks of minutes
 
 
-class LocalReader:
+class LocalReader(BarReader):
     """Reads bars from the first local feed that works. A rehearsal reads ahead, up to `until`, to find its next bar."""
 
     def __init__(self, adapters: Sequence[FeedAdapter], want: Want, until: float | None = None) -> None:
@@ -65,9 +65,6 @@ class LocalReader:
     def trouble(self) -> str | None:
         return self._trouble
 
-    def absences(self) -> Mapping[str, str]:
-        return {}
-
     def _read(self, feed: Feed, start: int, now: int, to_the_end: bool) -> Dataset:
         want = self._want
         last = int(self._until or now)
@@ -95,7 +92,7 @@ class LiveLocalReader(LocalReader):
         return dataset if self._last_label is None else bars_up_to(dataset, self._last_label)
 
 
-class LiveStoreReader:
+class LiveStoreReader(BarReader):
     """Reads the bars that an updater has fetched into its store. In a rehearsal it fetches at once, up to `until`."""
 
     def __init__(self, updater: StoreUpdater, until: float | None) -> None:
@@ -143,7 +140,7 @@ class LiveStoreReader:
         return self.updater.absent
 
 
-class StoreReader:
+class StoreReader(BarReader):
     """Reads a store of fetched bars without updating it, for a process other than the daemon."""
 
     patience = 0.0
@@ -154,12 +151,6 @@ class StoreReader:
 
     def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
         return read_store(self._folder, self._want, start)
-
-    def trouble(self) -> str | None:
-        return None
-
-    def absences(self) -> Mapping[str, str]:
-        return {}
 
 
 def bars_up_to(dataset: Dataset, label: int) -> Dataset:

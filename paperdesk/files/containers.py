@@ -63,7 +63,6 @@ def read_text_bytes(path: Path, wanted: Collection[str]) -> bytes:
 
 
 def read_feather(path: Path, headings: Collection[str]) -> pa.Table:
-    """Return the named columns of a Feather file. Raise InputError if they exceed the size limits."""
     header = feather_schema(path).names
     options = pa.ipc.IpcReadOptions(included_fields=[header.index(heading) for heading in headings])
     batches = []

@@ -45,7 +45,6 @@ def read_metadata(path: Path) -> DatasetMetadata | None:
 
 
 def stored_bars(path: Path) -> Iterator[pd.DataFrame]:
-    """Yield the bars of an imported dataset, one Parquet row group at a time."""
     try:
         with pq.ParquetFile(path, read_dictionary=["symbol"]) as file:
             for group in range(file.num_row_groups):

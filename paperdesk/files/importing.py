@@ -223,9 +223,8 @@ class _Import:
         repeated = bars.index.duplicated("last")
         self._skipped += [f"{spacing.name}: {symbol} {time} is repeated" for time in bars.index[repeated]]
         if interval == DAY and spacing.usual != DAY:
-            return (
-                as_days(bars.reset_index().assign(symbol=symbol), self._market).set_index("time").drop(columns="symbol")
-            )
+            days = as_days(bars.reset_index().assign(symbol=symbol), self._market)
+            return days.set_index("time").drop(columns="symbol")
         return bars.loc[~repeated].sort_index()
 
     def _joined(self, symbol: str, old: pd.DataFrame, new: pd.DataFrame, source: str) -> pd.DataFrame:

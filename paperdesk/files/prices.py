@@ -79,12 +79,7 @@ class _BarTimes(NamedTuple):
 
 
 def read_prices(
-    path: Path,
-    market: Market,
-    chosen: set[str] | None,
-    hints: Hints | None = None,
-    named: str | None = None,
-    fields: Sequence[str] = (),
+    path: Path, market: Market, chosen: set[str] | None, hints: Hints | None, named: str, fields: Sequence[str]
 ) -> PriceFile:
     """Read the `chosen` symbols' bars from a price file. `named` is the symbol that the file's name stands for."""
     hints = hints or Hints()
@@ -149,7 +144,6 @@ def _read_bar_times(table: RawTable, datetimes: Datetimes, usable: np.ndarray, m
 def _read_bars(
     table: RawTable, symbols: pd.Categorical, times: np.ndarray, mark: str, fields: Sequence[str]
 ) -> pd.DataFrame:
-    """Return a price file's rows as typed bars with their fields, given each row's symbol and time."""
     bars = _read_values(table, mark)
     bars.insert(0, "symbol", symbols)
     bars.insert(1, "time", times)

@@ -98,7 +98,6 @@ def _read_calendar(folder: Path) -> np.ndarray:
 
 
 def _extra_fields(folder: Path) -> list[str]:
-    """Return the names of the fields in a symbol's Qlib folder, other than the standard columns of bars."""
     names = sorted(path.name.removesuffix(".day.bin") for path in folder.glob("*.day.bin"))
     taken = find_columns(names, BARS.kinds, str(folder)).values()
     return [name for at, name in enumerate(names) if at not in taken and name not in _BAR_FIELDS]

@@ -124,7 +124,6 @@ def _read_arrow(
 
 
 def _fields(header: Sequence[str], found: dict[str, int], names: Sequence[str]) -> dict[str, int]:
-    """Return the header position of each named field that the file has, by the field's name in the frame."""
     return {_FIELD + name: at for name, at in find_fields(header, set(found.values()), names).items()}
 
 

@@ -125,5 +125,4 @@ def _heading(table: RawTable, name: str) -> str:
 
 
 def _words(table: RawTable, name: str) -> pd.Series:
-    """Return a column's cells in lower case, without spaces or punctuation."""
     return read_text(table.column(name)).map(plain_heading).astype("str")

@@ -46,11 +46,6 @@ class Schema:
         return [name for name, kind in self.kinds.items() if kind == "number"]
 
 
-def read_table(path: Path, schema: Schema, market: Market | None = None) -> pd.DataFrame:
-    """Read a schema's columns from a file, indexed by line (by row for Parquet). A bad value raises InputError."""
-    return typed_table(open_table(path, schema), schema, market)
-
-
 def typed_table(table: RawTable, schema: Schema, market: Market | None) -> pd.DataFrame:
     """Convert a raw table's columns to the schema's types. With a market, dates are those of its sessions."""
     if (shifted := shifted_rows(table)).any():

@@ -10,10 +10,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from paperdesk.errors import InputError
-from paperdesk.files.tables import Schema, read_table
+from paperdesk.files.tables import Schema, open_table, typed_table
 
 ORDERS = Schema({"time": "time", "symbol": "text"}, {"quantity": "number", "weight": "number"})
 CLEAN = "time,symbol,quantity\n2024-01-02,000001,1500.5\n2024-01-15,NA,-200\n"
+
+
+def read_table(path, schema):
+    return typed_table(open_table(path, schema), schema, None)
 
 
 @pytest.fixture
