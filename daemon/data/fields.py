@@ -1,4 +1,4 @@
-"""Adding the user's own fields to an account's bars, where those come without them."""
+"""Adding the user's own fields to an account's bars, where the bars come without them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,22 +18,22 @@ from ...feeds.files import HalfLineGuard
 from .panel_cache import BarReader, Pending
 
 
-class FieldReader:
-    """Another supply's bars, with the fields of the account's own table and of a local feed behind a store.
+class FieldReader(BarReader):
+    """Wraps a bar reader, and adds the user's fields from the account's table or from the local feed behind a store.
 
-    A store keeps only the usual columns. The ledger records each value that the account saw.
+    A store keeps only the standard columns of bars. The ledger records each value that the account saw.
     """
 
-    def __init__(self, supply: BarReader, want: Want, table_path: Path | None, local_feed: Feed | None) -> None:
-        self._supply, self._want = supply, want
+    def __init__(self, reader: BarReader, want: Want, table_path: Path | None, local_feed: Feed | None) -> None:
+        self._reader, self._want = reader, want
         self._table_path, self._local_feed = table_path, local_feed
         self._delivered = False
-        self._lines = HalfLineGuard()
-        self.name, self.patience = supply.name, supply.patience
+        self._line_guard = HalfLineGuard()
+        self.name, self.patience = reader.name, reader.patience
 
-    def fetch(self, start: int, now: float, again: bool) -> Dataset | None:
-        # A failure below must not leave the other supply believing that its bars were delivered.
-        dataset = self._supply.fetch(start, now, again and self._delivered)
+    def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
+        # A failure below must not leave the wrapped reader believing that its bars were delivered.
+        dataset = self._reader.fetch(start, now, if_changed and self._delivered)
         if dataset is None:
             return None
         self._delivered = False
@@ -45,16 +45,16 @@ class FieldReader:
         return dataset
 
     def trouble(self) -> str | None:
-        return self._supply.trouble()
+        return self._reader.trouble()
 
     def absences(self) -> Mapping[str, str] | None:
-        return self._supply.absences()
+        return self._reader.absences()
 
     def _with_fields(self, dataset: Dataset, start: int) -> Dataset:
         if self._local_feed:
             dataset = self._with_feed_fields(dataset, self._local_feed, start)
         if self._table_path:
-            self._lines.check([self._table_path])
+            self._line_guard.check([self._table_path])
             table = read_fields_table(self._table_path, self._want.market, self._want.fields)
             tables = [table.rows] if dataset.fields is None else [dataset.fields, table.rows]
             headings = (*dataset.extra_headings, *table.headings)
@@ -62,7 +62,8 @@ class FieldReader:
         return dataset
 
     def _with_feed_fields(self, dataset: Dataset, feed: Feed, start: int) -> Dataset:
-        want, keys = replace(self._want, series=(), news=False), ["symbol", "time"]
+        want = replace(self._want, series=(), news=False)
+        keys = ["symbol", "time"]
         end = int(dataset.bars["time"].max().timestamp()) + want.interval if len(dataset.bars) else start
         offered = at_interval(feed.fetch(want, start, end), want.market, want.interval)
         extras = offered.bars.drop(columns=[name for name in BARS.kinds if name not in keys], errors="ignore")
@@ -73,7 +74,7 @@ class FieldReader:
 
 
 def require_fields(table_path: Path | None, want: Want) -> None:
-    """Raise InputError unless the table has all the wanted fields."""
+    """Raise InputError unless the account's `fields` table exists and has every field that the agent reads."""
     if table_path is None:
         raise InputError(
             f"The agent reads the fields {join_names(want.fields)}, which its feed lacks. "

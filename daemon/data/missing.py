@@ -1,4 +1,4 @@
-"""Keeping a symbol in an account's panel, when the feed lacks its bars, or the data checks refuse some of them."""
+"""Keeping a symbol in an account's panel when the feed lacks its bars, or the data checks refuse some of them."""
 
 import math
 from bisect import bisect_left
@@ -21,7 +21,7 @@ _MAX_REFUSALS = 20  # each costs a build of the whole panel
 
 
 def with_named_symbols(dataset: Dataset, want: Want) -> Dataset:
-    """Return the dataset with each named symbol that it lacks as one that has no bars."""
+    """Return the dataset with each wanted symbol that it lacks added as a symbol without bars."""
     column = dataset.bars["symbol"].astype("category")
     present = set(column.cat.categories)
     if present >= set(want.symbols):
@@ -37,25 +37,28 @@ def panel_without_refused(dataset: Dataset, build: Build) -> tuple[Panel, dict[s
     A refusal is raised if it leaves no other symbol, or if there are so many that the feed itself is at fault.
     """
     refused: dict[str, str] = {}
-    rest, refusals = dataset, 0
+    rest = dataset
+    refusals = 0
     while True:
         try:
             return build(rest), refused
         except SymbolError as error:
             symbols = sorted(set(map(ticker_of, error.symbols)))
-            refused, refusals = dict.fromkeys(symbols, str(error)) | refused, refusals + 1
+            refused = dict.fromkeys(symbols, str(error)) | refused
+            refusals += 1
             if not symbols or refusals > _MAX_REFUSALS or set(dataset.bars["symbol"].unique()) <= set(refused):
                 raise
             rest = _without_refused_rows(rest, symbols, build)
 
 
 def _without_refused_rows(dataset: Dataset, symbols: list[str], build: Build) -> Dataset:
-    """Return the dataset less these symbols' rows from the first time at which the checks refuse them."""
+    """Return the dataset without these symbols' rows from the first time at which the data checks refuse them."""
     alone = _only(dataset, symbols)
     dates = [] if alone.actions is None else alone.actions["date"]
     times = np.union1d(seconds_of(alone.bars["time"]), seconds_of(dates)).tolist()
     # Their rows of `securities` go last, since those may give the date on which holders are paid.
-    if not times and (securities := dataset.securities) is not None:
+    securities = dataset.securities
+    if not times and securities is not None:
         return replace(dataset, securities=securities.loc[~securities["symbol"].isin(symbols)])
 
     def is_refused(time: int) -> bool:
@@ -71,17 +74,16 @@ def _without_refused_rows(dataset: Dataset, symbols: list[str], build: Build) ->
 
 
 def _only(dataset: Dataset, symbols: list[str]) -> Dataset:
-    """Return the dataset with the bars, actions and securities of these symbols alone."""
 
-    def own(table: pd.DataFrame | None) -> pd.DataFrame | None:
+    def selected(table: pd.DataFrame | None) -> pd.DataFrame | None:
         return None if table is None else table.loc[table["symbol"].isin(symbols)]
 
     bars = dataset.bars.loc[dataset.bars["symbol"].isin(symbols)].astype({"symbol": "str"})
-    return replace(dataset, bars=bars, actions=own(dataset.actions), securities=own(dataset.securities))
+    return replace(dataset, bars=bars, actions=selected(dataset.actions), securities=selected(dataset.securities))
 
 
 def _before(dataset: Dataset, symbols: list[str], time: float) -> Dataset:
-    """Return the dataset less these symbols' bars and actions from this time on."""
+    """Return the dataset without these symbols' bars and actions from `time` on."""
 
     def earlier(table: pd.DataFrame, column: str) -> pd.DataFrame:
         return table.loc[~(table["symbol"].isin(symbols) & (seconds_of(table[column]) >= time))]

@@ -1,4 +1,4 @@
-"""The threads that run collectors, so that no step ever waits for a network."""
+"""The threads that run the store updaters, so that no trading step ever waits for a network."""
 
 import math
 import threading
@@ -15,12 +15,12 @@ _STUCK_AFTER = 20 * MINUTE  # for one span of one symbol; every request has a ti
 
 
 class PollingThreads:
-    """For the collectors that share a store and its feeds. Bars have one thread, and news another."""
+    """Runs the updaters that share a store and its feeds, with one background thread for bars and one for news."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self.updaters: list[StoreUpdater] = []
-        self.notes: list[tuple[str, bool]] = []  # each with whether it concerns more than the first history
+        self.notes: list[tuple[str, bool]] = []  # each with whether it is urgent, which none of the first download is
         self._news_trouble: dict[str, str | None] = {}
         self._busy_since: float | None = None
         self._threads: dict[Callable[..., None], threading.Thread] = {}
@@ -30,22 +30,21 @@ class PollingThreads:
         return self._busy_since is not None and time.monotonic() - self._busy_since > _STUCK_AFTER
 
     def troubles(self) -> dict[str, str | None]:
-        """Return the cause for each thing that fails without holding up any bar, and None for each that works."""
+        """Return the error, or None, of each input whose failure holds up no bar: members, news, series or one feed."""
         troubles = dict(self._news_trouble)
         for updater in self.updaters:
             if updater.trouble or updater.last_round.began == -math.inf:
                 continue
             want, failures = updater.want, updater.side_failures
-            for kind in ("members", "news", *want.series):
-                cause = str(failures[kind]) if kind in failures else None
-                troubles[f"{kind} for {want.universe or join_names(want.symbols, 3)}"] = cause
+            for topic in ("members", "news", *want.series):
+                cause = str(failures[topic]) if topic in failures else None
+                troubles[f"{topic} for {want.universe or join_names(want.symbols, 3)}"] = cause
             for feed, error in updater.outages().items():
-                kind = f"bars from {feed}"
-                troubles[kind] = troubles.get(kind) or (error and f"{error} The next feed is asked meanwhile.")
+                topic = f"bars from {feed}"
+                troubles[topic] = troubles.get(topic) or (error and f"{error} The next feed is asked meanwhile.")
         return troubles
 
     def start(self, now: Callable[[], float], stop: threading.Event) -> None:
-        """Start whichever threads are not yet running."""
 
         def repeat(work: Callable[[StoreUpdater, Callable[[], float], threading.Event], None]) -> None:
             while not stop.is_set():
@@ -53,22 +52,23 @@ class PollingThreads:
                     work(updater, now, stop)
                 stop.wait(_LOOK_EVERY)
 
-        for work in [self._bars, self._news] if self.updaters[0].adapters.live_news else [self._bars]:
+        has_news = self.updaters[0].adapters.live_news
+        for work in [self._poll_bars, self._poll_news] if has_news else [self._poll_bars]:
             if work not in self._threads:
-                self._threads[work] = threading.Thread(target=repeat, args=(work,), name="gatherer", daemon=True)
+                self._threads[work] = threading.Thread(target=repeat, args=(work,), name="poller", daemon=True)
                 self._threads[work].start()
 
     def join(self) -> None:
-        """A request in flight is given up, but no write to the store is."""
+        """Wait briefly for the threads to end. A request in flight is abandoned, but a write to the store finishes."""
         for thread in self._threads.values():
             thread.join(1)
             if thread.is_alive():
                 self.store.lock.acquire()
 
-    def _bars(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
+    def _poll_bars(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
         if stop.is_set() or not updater.is_due(now()):
             return
-        # A download of history may take hours, so the other collectors' new bars are fetched in between.
+        # A download of history may take hours, so the other updaters' new bars are fetched in between.
         is_download = not updater.covers(updater.start)
         others = [other for other in self.updaters if is_download and other.start < math.inf]
         others = [other for other in others if other.covers(other.start)]
@@ -76,7 +76,7 @@ class PollingThreads:
         def progress(*_: object) -> bool:
             for other in others:
                 if other.is_due(now()) and other.covers(other.start):
-                    self._bars(other, now, stop)
+                    self._poll_bars(other, now, stop)
             self._busy_since = time.monotonic()
             return not stop.is_set()
 
@@ -85,7 +85,7 @@ class PollingThreads:
         self.notes.extend((note, under_way) for note in updater.collect(now, progress).notes)
         self._busy_since = None
 
-    def _news(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
+    def _poll_news(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
         try:
             if updater.collect_news(now()):
                 self._news_trouble["news"] = updater.news_trouble

@@ -1,4 +1,4 @@
-"""Comparing a local feed's past with the record of an account that has already used it."""
+"""Comparing a local feed's past bars with those that an account has already used and recorded."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -26,7 +26,7 @@ _SINCE_LAST_CLOSES = """
 
 
 class Action(NamedTuple):
-    """What one share turns into."""
+    """A split and a dividend together, as the shares and the cash that one share turns into."""
 
     split: float
     dividend: float
@@ -34,16 +34,16 @@ class Action(NamedTuple):
 
 @dataclass(frozen=True)
 class Revisions:
-    """How a feed's bars differ from those on record."""
+    """How a feed's past bars differ from those that an account recorded when it used them."""
 
     rescaled: dict[str, float]  # the ratio by which each of these symbols' past prices were divided
     changed: frozenset[str]  # the symbols of which any close differs, whatever the cause, or that have a late action
     late: frozenset[str] = frozenset()  # those that have an action on a bar that was used without it
-    missed: dict[str, Action] = field(default_factory=dict)  # while the account went without these symbols' bars
+    missed: dict[str, Action] = field(default_factory=dict)  # actions from when the account had no bars
     vanished: tuple[str, ...] = ()  # members of the account's universe of which the feed now has no bar at all
 
     def lasting(self) -> "Revisions":
-        """Return what still holds for later bars of the same panel, once the actions have been booked."""
+        """Return the revisions that still apply to later bars, once the rescalings and missed actions are booked."""
         return Revisions({}, self.changed, vanished=self.vanished)
 
     def applied_to(self, bars: Panel) -> Panel:
@@ -55,16 +55,16 @@ class Revisions:
             return bars
         records = bars.bars.copy()
         for symbol, ratio in self.rescaled.items():
-            _precede(records[0, bars.columns[symbol]], Action(ratio, 0.0))
+            _prepend_action(records[0, bars.columns[symbol]], Action(ratio, 0.0))
             records["implied"][0, bars.columns[symbol]] = True
         for symbol, action in self.missed.items():
-            _precede(records[0, bars.columns[symbol]], action)
+            _prepend_action(records[0, bars.columns[symbol]], action)
         for column in map(bars.columns.__getitem__, self.vanished):
             records["member"][:, column] = bars.clock["day"] < (bars.securities[column].delisted or math.inf)
         return replace(bars, bars=records)
 
-    def warnings(self, told: frozenset[str]) -> list[str]:
-        """Return what to tell the user, who knows of the changes to the symbols in `told`."""
+    def warnings(self, reported: frozenset[str]) -> list[str]:
+        """Return the messages for the user, leaving out changed bars of the symbols that were already `reported`."""
         messages = [
             f"The feed has divided the past prices of {symbol} by {ratio:g}, as an adjusted download does. "
             "That is booked as a split. Write prices as traded, and list splits and dividends in `actions`."
@@ -74,12 +74,12 @@ class Revisions:
             f"{symbol} had a split or a dividend while the account went without its bars. That is booked now."
             for symbol in self.missed
         ]
-        if late := sorted(self.late - told):
+        if late := sorted(self.late - reported):
             messages.append(
                 f"A split or a dividend of {join_names(late)} was listed after its bar had been used, so it is not "
                 "booked. Reset the account if it held them then, and list actions before their bars."
             )
-        if others := sorted(self.changed - told - {*self.rescaled, *self.missed, *self.late}):
+        if others := sorted(self.changed - reported - {*self.rescaled, *self.missed, *self.late}):
             messages.append(
                 f"The feed has changed bars of {join_names(others)} that were used. The record keeps its own."
             )
@@ -87,15 +87,17 @@ class Revisions:
 
 
 def compare(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
-    """Compare an account's newest recorded rows with a feed's panel, whose row `next_row` it will step next."""
-    _, own, theirs = np.intersect1d(recorded.clock["time"], offered.clock["time"][:next_row], return_indices=True)
-    old, new = recorded.bars[own], offered.bars[theirs]
+    """Return how a feed's panel differs from an account's newest recorded rows. `next_row` is the row to step next."""
+    _, recorded_rows, offered_rows = np.intersect1d(
+        recorded.clock["time"], offered.clock["time"][:next_row], return_indices=True
+    )
+    old, new = recorded.bars[recorded_rows], offered.bars[offered_rows]
     differs = (abs(old["close"] / new["close"] - 1) > _SAME_WITHIN).any(axis=0)
     columns = np.flatnonzero(differs).tolist()
     rescaled = {}
     for column in columns:
         ratio = rescaling(_on_last_scale(old[:, column]), _on_last_scale(new[:, column]))
-        ratio = _unexplained(ratio, offered.bars[next_row : next_row + 1, column])
+        ratio = _unexplained_ratio(ratio, offered.bars[next_row : next_row + 1, column])
         if ratio != 1 and recorded.bars["close"][-1, column] > 0:  # else it is among the missed actions
             rescaled[offered.symbols[column]] = ratio
     is_late = (old["close"] > 0) & _has_action(new) & ~_has_action(old)
@@ -106,20 +108,20 @@ def compare(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
 def missed_actions(
     ledger: RawConnection, account_id: int, recorded: Panel, offered: Panel, next_row: int
 ) -> dict[str, Action]:
-    """Return the actions that a feed has for the bars since each symbol's last recorded close, and the record lacks.
+    """Return the splits and dividends that a feed has after each symbol's last recorded close, and the record lacks.
 
-    The symbol could not be traded meanwhile, so the holding is still the one that they are owed on.
+    The symbol could not be traded meanwhile, so the present holding is still the one that they are owed on.
     """
     if not (len(recorded) and next_row):
         return {}
-    own, theirs = recorded.bars[-1], offered.bars[next_row - 1]
-    differs = (theirs["close"] > 0) | (abs(theirs["mark"] / own["mark"] - 1) > _SAME_WITHIN)
+    recorded_bars, offered_bars = recorded.bars[-1], offered.bars[next_row - 1]
+    differs = (offered_bars["close"] > 0) | (abs(offered_bars["mark"] / recorded_bars["mark"] - 1) > _SAME_WITHIN)
     missed = {}
-    for column in np.flatnonzero(np.isnan(own["close"]) & (own["mark"] > 0) & differs).tolist():
+    for column in np.flatnonzero(np.isnan(recorded_bars["close"]) & (recorded_bars["mark"] > 0) & differs).tolist():
         symbol = offered.symbols[column]
         if (offered.bars["close"][next_row - 1 :, column] > 0).any():  # else it may never trade again
             rows = np.array(ledger.execute(_SINCE_LAST_CLOSES, account_id, symbol), float).reshape(-1, 4)
-            action = _difference(rows, offered.clock["time"][:next_row], offered.bars[: next_row + 1, column])
+            action = _missing_action(rows, offered.clock["time"][:next_row], offered.bars[: next_row + 1, column])
             if abs(action.split - 1) > _SAME_WITHIN or action.dividend:
                 missed[symbol] = action
     return missed
@@ -140,31 +142,33 @@ def has_new_history(before: Panel | None, offered: Panel, next_row: int) -> bool
     return bool(((offered.bars["mark"][next_row - 1] > 0) & ~(before.bars["mark"][-1] > 0)).any())
 
 
-def _difference(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> Action:
-    """Return the action that brings one symbol's recorded rows of _SINCE_LAST_CLOSES in line with a feed's bars.
+def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> Action:
+    """Return the split and dividend that bring one symbol's recorded bars in line with a feed's.
 
-    The bars go one further than their labels, to the one that is stepped next.
+    `rows` come from _SINCE_LAST_CLOSES. `bars` has one more row than `labels`: the bar that is stepped next.
     """
-    traded = rows[rows[:, 1] > 0]
-    if not len(traded):
+    times, closes, splits, dividends = rows.T
+    traded = closes > 0
+    if not traded.any():
         return Action(1.0, 0.0)
-    _, own, theirs = np.intersect1d(traded[:, 0], labels, return_indices=True)
-    since = max(traded[-1, 0], labels[0])
-    booked, listed = rows[rows[:, 0] > since], bars[labels.searchsorted(since, "right") :]
-    scale = _unexplained(rescaling(traded[own, 1], bars["close"][theirs]), listed)
-    had, owed = _combined(booked[:, 2], booked[:, 3]), _combined(listed["split"][:-1], listed["dividend"][:-1])
-    dividend = (owed.dividend * scale - had.dividend) / had.split
-    return Action(owed.split * scale / had.split, dividend if dividend > _SAME_WITHIN else 0.0)
+    _, recorded_rows, offered_rows = np.intersect1d(times[traded], labels, return_indices=True)
+    since = max(times[traded][-1], labels[0])
+    listed = bars[labels.searchsorted(since, "right") :]
+    scale = _unexplained_ratio(rescaling(closes[traded][recorded_rows], bars["close"][offered_rows]), listed)
+    booked = _combined(splits[times > since], dividends[times > since])
+    owed = _combined(listed["split"][:-1], listed["dividend"][:-1])
+    dividend = (owed.dividend * scale - booked.dividend) / booked.split
+    return Action(owed.split * scale / booked.split, dividend if dividend > _SAME_WITHIN else 0.0)
 
 
-def _precede(bar: Record, action: Action) -> None:
-    """Put an action on a bar, ahead of the bar's own."""
+def _prepend_action(bar: Record, action: Action) -> None:
+    """Add a split and dividend to a bar in place, as if they came just before the bar's own."""
     bar["dividend"] = action.dividend + action.split * bar["dividend"]
     bar["split"] *= action.split
 
 
-def _unexplained(ratio: float, later: np.ndarray) -> float:
-    """Return the ratio of a rescaling, or 1 if an action on one symbol's later bars explains it."""
+def _unexplained_ratio(ratio: float, later: np.ndarray) -> float:
+    """Return the ratio by which a symbol's past prices were rescaled, or 1 if an action on `later` bars explains it."""
     may_be_dividend = max(ratio, 1 / ratio) < MIN_INFERRED_SPLIT
     return 1.0 if (later["split"] != 1).any() or (may_be_dividend and later["dividend"].any()) else ratio
 
@@ -179,5 +183,5 @@ def _has_action(bars: np.ndarray) -> np.ndarray:
 
 
 def _on_last_scale(bars: np.ndarray) -> np.ndarray:
-    """Return one symbol's marks, adjusted by the actions up to its last bar."""
+    """Return one symbol's mark prices, adjusted for the splits and dividends up to its last bar."""
     return bars["mark"] * bars["factor"] / bars["factor"][-1]

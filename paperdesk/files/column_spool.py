@@ -1,4 +1,4 @@
-"""A wide table that is computed column by column, but which Parquet takes row by row."""
+"""Writing a wide Parquet table that is computed column by column, although Parquet is written row by row."""
 
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +12,7 @@ _VALUES_AT_ONCE = 10_000_000
 
 
 class ColumnSpool:
-    """They wait in `scratch`, so that memory does not grow with their number."""
+    """Collects a table's columns in a scratch file, so that memory does not grow with their number."""
 
     def __init__(self, scratch: IO[bytes]) -> None:
         self._scratch = scratch
@@ -23,8 +23,9 @@ class ColumnSpool:
         self._scratch.write(values.tobytes())
 
     def write(self, path: Path, keys: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
-        """`keys` are the columns that come first."""
-        count, step = len(next(iter(keys.values()))), max(_VALUES_AT_ONCE // len(self._columns), 1)
+        """Write the collected columns to a Parquet file, after the columns in `keys`."""
+        count = len(next(iter(keys.values())))
+        step = max(_VALUES_AT_ONCE // len(self._columns), 1)
         parts = (self._rows(keys, start, min(step, count - start)) for start in range(0, count, step))
         first = next(parts)
         schema = first.schema.with_metadata(first.schema.metadata | metadata)
@@ -36,7 +37,7 @@ class ColumnSpool:
 
     def _rows(self, keys: dict[str, np.ndarray], start: int, count: int) -> pa.Table:
         columns = {name: values[start : start + count] for name, values in keys.items()}
-        for name, (offset, kind) in self._columns.items():
-            self._scratch.seek(offset + start * kind.itemsize)
-            columns[name] = np.frombuffer(self._scratch.read(count * kind.itemsize), kind)
+        for name, (offset, dtype) in self._columns.items():
+            self._scratch.seek(offset + start * dtype.itemsize)
+            columns[name] = np.frombuffer(self._scratch.read(count * dtype.itemsize), dtype)
         return pa.Table.from_pandas(pd.DataFrame(columns, copy=False), preserve_index=False)

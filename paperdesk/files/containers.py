@@ -1,4 +1,4 @@
-"""Getting a table out of a workbook, an archive, or a compressed or Feather file."""
+"""Extracting a table from a workbook, an archive, a compressed file or a Feather file."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ import pyarrow as pa
 from ..errors import InputError, join_names
 from . import limits
 from .columns import count_known
-from .infer.csv_dialect import HEADER_WITHIN
+from .infer.csv_dialect import MAX_HEADER_LINE
 from .limits import require_within
 from .suffixes import COMPRESSED_SUFFIXES, PLAIN_SUFFIXES, SPREADSHEET_SUFFIXES, stem_of
 
@@ -28,7 +28,7 @@ _TOO_LARGE = "Split it, or save it as Parquet."
 
 
 def without_copies(files: Sequence[Path]) -> list[Path]:
-    """Return a folder's files, less the workbooks and archives that lie beside what was saved or unpacked from them."""
+    """Return the files without each workbook or archive that has a saved or unpacked copy among them."""
     plain = {file.stem.lower() for file in files if file.suffix.lower() in PLAIN_SUFFIXES}
 
     def is_copy(file: Path) -> bool:
@@ -45,7 +45,7 @@ def without_copies(files: Sequence[Path]) -> list[Path]:
 
 
 def read_text_bytes(path: Path, wanted: Collection[str]) -> bytes:
-    """Return a text file's bytes once it is unpacked, or as CSV the sheet of a workbook that has `wanted` columns."""
+    """Return a text file's bytes, unpacked if need be. Of a workbook, return the sheet with `wanted` columns as CSV."""
     require_within(path, path.stat().st_size, limits.MAX_TEXT_BYTES, "bytes", _TOO_LARGE)
     suffix = path.suffix.lower()
     with path.open("rb") as file:
@@ -63,15 +63,17 @@ def read_text_bytes(path: Path, wanted: Collection[str]) -> bytes:
 
 
 def read_feather(path: Path, headings: Collection[str]) -> pa.Table:
-    """Return these columns of a Feather file."""
     header = feather_schema(path).names
     options = pa.ipc.IpcReadOptions(included_fields=[header.index(heading) for heading in headings])
-    batches, rows, size = [], 0, 0
+    batches = []
+    rows = size = 0
     with pa.OSFile(str(path)) as file, pa.ipc.open_file(file, options=options) as reader:
-        for at in range(reader.num_record_batches):
-            batches.append(batch := reader.get_batch(at))
-            require_within(path, rows := rows + len(batch), limits.MAX_ROWS, "rows or more")
-            require_within(path, size := size + batch.nbytes, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
+        for batch in map(reader.get_batch, range(reader.num_record_batches)):
+            batches.append(batch)
+            rows += len(batch)
+            size += batch.nbytes
+            require_within(path, rows, limits.MAX_ROWS, "rows or more")
+            require_within(path, size, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
         return pa.Table.from_batches(batches, reader.schema)
 
 
@@ -89,7 +91,7 @@ def _read_within_limit(path: Path, stream: IO[bytes]) -> bytes:
 
 
 def _tables_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    """Return the files of an archive, less the hidden ones that a Mac adds and the vendor's notes."""
+    """Return an archive's files, without hidden files (which a Mac adds) and the vendor's readme or licence."""
     return [
         member
         for member in archive.infolist()
@@ -120,9 +122,9 @@ def _sheet_as_csv(path: Path, wanted: Collection[str]) -> bytes:
             sheets = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in loaded}
     except CalamineError as error:
         raise ValueError(error) from None
-    known = {name: _most_known(rows, wanted) for name, rows in sheets.items() if rows}
-    most = max(known.values(), default=0)
-    tables = [name for name, count in known.items() if count == most or count >= 4]
+    known_counts = {name: _count_known_columns(rows, wanted) for name, rows in sheets.items() if rows}
+    best_count = max(known_counts.values(), default=0)
+    tables = [name for name, count in known_counts.items() if count == best_count or count >= 4]
     if len(tables) > 1:
         raise InputError(
             f"{path} has a table in several sheets ({join_names(tables, 4)}). Save each as a file of its own."
@@ -132,12 +134,12 @@ def _sheet_as_csv(path: Path, wanted: Collection[str]) -> bytes:
     return text.getvalue().encode()
 
 
-def _most_known(rows: Sequence[Iterable[object]], wanted: Collection[str]) -> int:
-    return max(count_known([str(cell) for cell in row], wanted) for row in rows[:HEADER_WITHIN])
+def _count_known_columns(rows: Sequence[Iterable[object]], wanted: Collection[str]) -> int:
+    return max(count_known([str(cell) for cell in row], wanted) for row in rows[:MAX_HEADER_LINE])
 
 
 def _cell_text(cell: object) -> str:
-    """Return a cell as text. A workbook has only floats, so codes and compact dates come as 20240102.0."""
+    """Return a workbook's cell as text, with whole floats as integers, since a code or date comes as 20240102.0."""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     if isinstance(cell, datetime) and cell.microsecond:  # a fraction of a day may fall just short of its second

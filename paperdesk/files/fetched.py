@@ -1,7 +1,7 @@
 """The layout of a dataset that a feed fills, and reading its bars.
 
-`bars.parquet` is a folder of parts, one for each symbol and, if intraday, each month. A top-up so rewrites
-little, and pandas still reads it as one table.
+`bars.parquet` is a folder of parts, one for each symbol and, if intraday, each month. An update then rewrites
+little, and pandas still reads the folder as one table.
 """
 
 import json
@@ -29,7 +29,8 @@ from ..settings import StrictModel, validated
 from .prices import BARS, PriceFile
 
 FORMAT = 1
-INDEX, PARTS = "dataset.json", "bars.parquet"
+INDEX = "dataset.json"
+PARTS = "bars.parquet"
 VALUES = [name for name in BARS.kinds if name not in ("symbol", "time")]
 
 
@@ -50,7 +51,7 @@ class _Index(StrictModel):
 
 
 def read_index(folder: Path) -> dict[str, Any] | None:
-    """What the dataset holds: its format, market, interval, extra holidays and each symbol's span. Else None."""
+    """Return a fetched dataset's dataset.json (market, interval, holidays, each symbol's span), or None without one."""
     if not (folder / INDEX).is_file():
         return None
     try:
@@ -69,7 +70,7 @@ def part_path(folder: Path, symbol: str, month: str = "") -> Path:
 
 
 def part_paths(folder: Path, symbols: Iterable[str], since: int | None = None) -> list[Path]:
-    """Each symbol's, oldest first. With `since`, from the part before the one that holds that time."""
+    """Return each symbol's Parquet parts, oldest first. With `since`, begin one part before the one with that time."""
     names = defaultdict(list)
     for name in sorted(path.name for path in (folder / PARTS).glob("*.parquet")):
         names[name.partition("@")[0]].append(name)
@@ -77,13 +78,14 @@ def part_paths(folder: Path, symbols: Iterable[str], since: int | None = None) -
     paths = []
     for symbol in symbols:
         first = part_path(folder, symbol, month).name
-        own = names[first.partition("@")[0]]
-        paths += [folder / PARTS / name for name in own[max(bisect_left(own, first) - 1, 0) if since else 0 :]]
+        symbol_parts = names[first.partition("@")[0]]
+        start = max(bisect_left(symbol_parts, first) - 1, 0) if since else 0
+        paths += [folder / PARTS / name for name in symbol_parts[start:]]
     return paths
 
 
 def read_parts(paths: list[Path]) -> pd.DataFrame:
-    """With `time` in seconds."""
+    """Read Parquet parts of bars into one frame, with `time` in seconds since 1970."""
     try:
         table = pyarrow.dataset.dataset(paths).to_table(use_threads=False)
     except (pa.ArrowException, OSError) as error:
@@ -95,16 +97,16 @@ def read_parts(paths: list[Path]) -> pd.DataFrame:
 def read_fetched(
     folder: Path, index: dict[str, Any], market: Market, chosen: Collection[str] | None, since: int | None = None
 ) -> PriceFile:
-    """Its times are the calendar's, so that they do not depend on which other symbols it has."""
+    """Read the bars of a dataset that a feed filled. The times are the calendar's, whichever symbols are stored."""
     if index["market"] != market:
         raise InputError(f"{folder} holds {index['market']} bars, not {market} ones. Use that market.")
     interval = parse_interval(index["interval"])
     present = [name for name, span in index["bars"].items() if span["last"]]
     paths = part_paths(folder, [name for name in present if chosen is None or name in chosen], since)
     if not paths:
-        return PriceFile(folder, pd.DataFrame(), present, np.array([], "M8[s]"), interval == DAY, [])
+        return PriceFile(folder, pd.DataFrame(), present, np.array([], "M8[s]"), daily=interval == DAY)
     bars = read_parts(paths)
-    if since:  # each symbol keeps its bar before, however long it was suspended, to show an adjustment
+    if since:  # each symbol keeps its last earlier bar, however old, so that an adjustment across the gap shows
         bars = bars.loc[(bars["time"] >= since) | (bars.groupby("symbol")["time"].shift(-1, fill_value=since) >= since)]
     stored = np.unique(bars["time"].to_numpy())
     first, last = max(stored.item(0), since or 0), stored.item(-1)
@@ -113,4 +115,4 @@ def read_fetched(
     times = np.union1d(labels[(labels >= first) & (labels <= last)], stored)
     bars = bars.drop(columns=["received_at", *(name for name in VALUES[4:] if bars[name].isna().to_numpy().all())])
     bars = bars.astype({"symbol": "category", "time": "datetime64[s]"})
-    return PriceFile(folder, bars, present, times.astype("M8[s]"), interval == DAY, [])
+    return PriceFile(folder, bars, present, times.astype("M8[s]"), daily=interval == DAY)

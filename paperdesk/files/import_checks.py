@@ -16,35 +16,34 @@ _MAX_REFUSALS = 10  # each takes another pass over its part of the bars
 
 
 class Findings(NamedTuple):
-    """What the checks found in a dataset."""
+    """The warnings and the errors that the data checks give for a dataset."""
 
     inconsistencies: list[str]  # as `data show` lists them
     refusals: list[str]  # the errors that loading it would end with
 
 
 def check_imported(folder: Path, market: Market) -> Findings:
-    """Return what the checks find in a dataset that `data import` wrote."""
-    heading, paths = read_metadata(folder / BARS_FILE), find_files(folder, news=False)[1]
-    assert heading
-    actions, securities = (
-        read_side_table(paths[name], name, market) if name in paths else None for name in ("actions", "securities")
-    )
-    actions, found = combined_actions([actions], heading.adjusted), Findings([], [])
+    """Run the data checks on a dataset that `data import` wrote, and return their warnings and errors."""
+    metadata = read_metadata(folder / BARS_FILE)
+    assert metadata
+    _, paths = find_files(folder, news=False)
+    tables = {name: read_side_table(paths[name], name, market) for name in ("actions", "securities") if name in paths}
+    actions = combined_actions([tables.get("actions")], metadata.adjusted)
+    findings = Findings([], [])
     for bars in stored_bars(folder / BARS_FILE):
         times = bars["time"].dt.tz_localize(None).astype("M8[s]")
-        _check(
-            Dataset(bars.assign(time=times), actions=actions, securities=securities), market, heading.interval, found
-        )
-    return Findings(*(list(dict.fromkeys(lines)) for lines in found))
+        dataset = Dataset(bars.assign(time=times), actions=actions, securities=tables.get("securities"))
+        _check(dataset, market, metadata.interval, findings)
+    return Findings(*(list(dict.fromkeys(lines)) for lines in findings))
 
 
-def _check(dataset: Dataset, market: Market, interval: int, found: Findings) -> None:
-    """Add a dataset's findings to `found`, going on without the symbols that are refused."""
-    while len(dataset.bars) and len(found.refusals) < _MAX_REFUSALS:
+def _check(dataset: Dataset, market: Market, interval: int, findings: Findings) -> None:
+    """Add what the data checks find in a dataset to `findings`. After a refusal, check the other symbols again."""
+    while len(dataset.bars) and len(findings.refusals) < _MAX_REFUSALS:
         try:
-            found.inconsistencies.extend(build_panel(dataset, market, interval=interval).inconsistencies)
+            findings.inconsistencies.extend(build_panel(dataset, market, interval=interval).inconsistencies)
         except InputError as error:
-            found.refusals.append(str(error))
+            findings.refusals.append(str(error))
             symbols = error.symbols if isinstance(error, SymbolError) else ()
             is_refused = dataset.bars["symbol"].isin([ticker_of(symbol) for symbol in symbols]).to_numpy()
             if is_refused.any():

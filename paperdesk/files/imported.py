@@ -22,16 +22,16 @@ _GROUP_ROWS = 500_000
 
 
 class DatasetMetadata(StrictModel):
-    """Kept in the file's own metadata."""
+    """The facts about an imported dataset that are kept in the metadata of its Parquet file of bars."""
 
     format: int = FORMAT
     market: str
     interval: int
-    adjusted: tuple[str, ...] = ()  # the symbols whose prices are known to be
+    adjusted: tuple[str, ...] = ()  # the symbols whose prices are already adjusted
 
 
 def read_metadata(path: Path) -> DatasetMetadata | None:
-    """None unless `data import` wrote this file."""
+    """Return the metadata of a Parquet file of bars, or None unless `data import` wrote the file."""
     try:
         text = (pq.read_schema(path).metadata or {}).get(_KEY) if path.is_file() else None
         fields = text and json.loads(text)
@@ -54,15 +54,16 @@ def stored_bars(path: Path) -> Iterator[pd.DataFrame]:
 
 
 class BarWriter:
-    """Writes beside the file. Only `commit` takes its place."""
+    """Writes an imported dataset's bars to a temporary file, which replaces the real one only on `commit`."""
 
-    def __init__(self, path: Path, heading: DatasetMetadata, columns: Sequence[str]) -> None:
-        self._path, self._partial, self._columns = path, path.with_name(f".{path.name}.partial"), columns
-        label = ("date", pa.timestamp("s")) if heading.interval == DAY else ("time", pa.timestamp("s", "UTC"))
+    def __init__(self, path: Path, metadata: DatasetMetadata, columns: Sequence[str]) -> None:
+        self._path, self._columns = path, columns
+        self._partial = path.with_name(f".{path.name}.partial")
+        label = ("date", pa.timestamp("s")) if metadata.interval == DAY else ("time", pa.timestamp("s", "UTC"))
         fields = [("symbol", pa.string()), label, *((name, pa.float64()) for name in columns)]
-        self._schema = pa.schema(fields, {_KEY: heading.model_dump_json()})
+        self._schema = pa.schema(fields, {_KEY: metadata.model_dump_json()})
         self._writer = pq.ParquetWriter(self._partial, self._schema, compression="zstd")
-        self._waiting: list[pa.Table] = []
+        self._buffered: list[pa.Table] = []
 
     def __enter__(self) -> Self:
         return self
@@ -74,8 +75,8 @@ class BarWriter:
     def add(self, symbol: str, bars: pd.DataFrame) -> None:
         values = np.ascontiguousarray(bars.reindex(columns=self._columns).to_numpy().T)
         arrays = [pa.repeat(symbol, len(bars)), bars.index.to_numpy(), *values]
-        self._waiting.append(pa.table(arrays, schema=self._schema))
-        if sum(map(len, self._waiting)) >= _GROUP_ROWS:
+        self._buffered.append(pa.table(arrays, schema=self._schema))
+        if sum(map(len, self._buffered)) >= _GROUP_ROWS:
             self._flush()
 
     def commit(self) -> None:
@@ -86,6 +87,6 @@ class BarWriter:
         self._partial.replace(self._path)
 
     def _flush(self) -> None:
-        if self._waiting:
-            self._writer.write_table(pa.concat_tables(self._waiting))
-        self._waiting = []
+        if self._buffered:
+            self._writer.write_table(pa.concat_tables(self._buffered))
+        self._buffered = []

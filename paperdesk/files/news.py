@@ -1,9 +1,10 @@
-"""Reading a news table. One bad item never refuses the rest: it is skipped, and counted."""
+"""Reading a news table. A bad item is skipped and counted, and the rest are still read."""
 
 import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,18 +19,25 @@ from .raw_table import RawTable
 from .tables import Schema, open_table, shifted_rows
 
 NEWS = Schema({"symbol": "text", "time": "time", "headline": "text"}, {"body": "text", "received_at": "time"})
-_REACH = 35 * DAY  # past the oldest item that can still be delivered, or be repeated by one that is
+_LOOKBACK = 35 * DAY  # an older item can no longer be delivered, nor be repeated by one that can
 _SYMBOL = re.compile(r"[\w.^=/-]+")
+
+
+class _Timestamps(NamedTuple):
+    utc: np.ndarray
+    is_unreadable: np.ndarray
+    lacks_time: np.ndarray
+    lacks_zone: np.ndarray
 
 
 def read_news(
     path: Path, market: Market, known: Collection[str], since: int | None = None
 ) -> tuple[pd.DataFrame, dict[str, int]]:
-    """A row for each item and symbol, and how many were skipped for each cause.
+    """Return the news with a row for each item and known symbol, and how many items were skipped for each cause.
 
     `path` is a file, or a folder with a part for each month. Parts from long before `since` are not read.
     """
-    month = str(np.datetime64(since - _REACH, "s").astype("M8[M]")) if since else ""
+    month = str(np.datetime64(since - _LOOKBACK, "s").astype("M8[M]")) if since else ""
     parts = sorted(part for part in path.glob("*.parquet") if part.stem >= month) if path.is_dir() else [path]
     skipped = Counter[str]()
     tables = [_items(open_table(part, NEWS), skipped) for part in parts]
@@ -45,39 +53,41 @@ def read_news(
 
 
 def _symbols_in(cell: str, market: Market, known: Collection[str]) -> list[str]:
-    """A cell may list several, unless the whole of it is one."""
+    """Return the symbols that a news item's symbol cell lists. A cell that is itself a known symbol is not split."""
     return [cell] if canonical_symbol(cell, market) in known else _SYMBOL.findall(cell)
 
 
-def _items(cells: RawTable, skipped: Counter[str]) -> pd.DataFrame:
-    columns = {name: as_text(cells.column(name)) for name in ("symbol", "headline", "body") if name in cells.frame}
-    published, unreadable, vague, zoneless = _instants(cells, "time")
-    items = pd.DataFrame(columns).assign(time=published)
+def _items(table: RawTable, skipped: Counter[str]) -> pd.DataFrame:
+    columns = {name: as_text(table.column(name)) for name in ("symbol", "headline", "body") if name in table.frame}
+    published = _read_timestamps(table, "time")
+    items = pd.DataFrame(columns).assign(time=published.utc)
     faults = {
-        "with more cells than the header": shifted_rows(cells),
-        "with an unreadable time or zone (write it like 2024-01-31 22:30+08:00)": unreadable,
-        "without a time of day": vague,
-        "without a time zone (write one, as in 14:30Z or 22:30+08:00)": zoneless,
+        "with more cells than the header": shifted_rows(table),
+        "with an unreadable time or zone (write it like 2024-01-31 22:30+08:00)": published.is_unreadable,
+        "without a time of day": published.lacks_time,
+        "without a time zone (write one, as in 14:30Z or 22:30+08:00)": published.lacks_zone,
     }
-    if "received_at" in cells.frame:
-        items["received_at"], _, vague, zoneless = _instants(cells, "received_at")
-        given = ~is_blank(cells.column("received_at"))
-        faults["with a received_at that lacks a time of day or a zone"] = given & (vague | zoneless)
-    sound = np.ones(len(cells.frame), bool)
+    if "received_at" in table.frame:
+        received = _read_timestamps(table, "received_at")
+        items["received_at"] = received.utc
+        is_vague = ~is_blank(table.column("received_at")) & (received.lacks_time | received.lacks_zone)
+        faults["with a received_at that lacks a time of day or a zone"] = is_vague
+    is_valid = np.ones(len(table.frame), bool)
     for cause, faulty in faults.items():
-        skipped[cause] += int((sound & faulty).sum())
-        sound &= ~faulty
-    return items.loc[sound]
+        skipped[cause] += int((is_valid & faulty).sum())
+        is_valid &= ~faulty
+    return items.loc[is_valid]
 
 
-def _instants(cells: RawTable, name: str) -> tuple[np.ndarray, ...]:
-    """Each row's time in UTC, and whether it is unreadable, lacks a time of day, or lacks a zone.
+def _read_timestamps(table: RawTable, name: str) -> _Timestamps:
+    """Return a column's times in UTC, and which of them are unreadable, lack a time of day, or lack a zone.
 
     Taking New York's clock for UTC, or a date for its midnight, would show a headline before it was known.
     """
-    moments = read_datetimes(cells, name)
-    zoneless = np.isnat(moments.offsets)
-    vague = np.isnat(moments.written) | (zoneless & (moments.written == moments.dates))
-    is_utc = pa.types.is_timestamp(arrow_of(cells.column(name)).type)
-    unreadable = np.isnat(moments.written)[moments.codes] & ~is_blank(cells.column(name))
-    return moments.utc[moments.codes], unreadable, vague[moments.codes], zoneless[moments.codes] & (not is_utc)
+    datetimes = read_datetimes(table, name)
+    zoneless = np.isnat(datetimes.offsets)
+    timeless = np.isnat(datetimes.written) | (zoneless & (datetimes.written == datetimes.dates))
+    is_utc = pa.types.is_timestamp(arrow_of(table.column(name)).type)
+    codes = datetimes.codes
+    unreadable = np.isnat(datetimes.written)[codes] & ~is_blank(table.column(name))
+    return _Timestamps(datetimes.utc[codes], unreadable, timeless[codes], zoneless[codes] & (not is_utc))

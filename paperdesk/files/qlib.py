@@ -19,7 +19,7 @@ from .raw_table import RawTable
 
 _PRICES = ("open", "high", "low", "close")
 _BAR_FIELDS = (*_PRICES, "volume", "amount", "factor")
-_FLOAT32_ERROR = 1e-6  # of a quotient of two stored values
+_FLOAT32_ERROR = 1e-6  # the relative error of a quotient of two stored values
 _FACTOR_NOISE = 1e-5  # a factor that was computed from prices changes by this much on days without an action
 
 
@@ -30,24 +30,26 @@ def is_qlib(path: Path) -> bool:
 def read_qlib(
     folder: Path, market: Market, chosen: Collection[str] | None, hints: Hints | None, fields: Sequence[str]
 ) -> PriceFile:
-    """Return the daily bars as traded. Qlib stores prices times `factor`, and volumes divided by it."""
+    """Return a Qlib folder's daily bars as traded. Qlib stores prices times `factor`, and volumes divided by it."""
     days = _read_calendar(folder)
-    places = {canonical_symbol(place.name, market): place for place in sorted(folder.glob("features/*/"))}
-    require_within(folder, len(places), MAX_SYMBOLS, "symbols")
+    symbol_folders = {canonical_symbol(place.name, market): place for place in sorted(folder.glob("features/*/"))}
+    require_within(folder, len(symbol_folders), MAX_SYMBOLS, "symbols")
     # Indices lie among the stocks, and are read only if they are named.
     venue = VENUES[market]
-    present = [symbol for symbol in places if symbol in (chosen or ()) or not venue.unsupported_kind(symbol)]
-    histories, rows = {}, 0
+    present = [symbol for symbol in symbol_folders if symbol in (chosen or ()) or not venue.unsupported_kind(symbol)]
+    histories = {}
+    rows = 0
     extras: dict[str, None] = {}
     for symbol in present:
         if chosen is None or symbol in chosen:
-            own = _extra_fields(places[symbol])
-            extras |= dict.fromkeys(own)
-            asked = {name: own[at] for name, at in find_fields(own, (), fields).items()}
-            histories[symbol] = _read_symbol(places[symbol], days, asked)
-            require_within(folder, rows := rows + len(histories[symbol]), MAX_ROWS, "rows or more", "Choose symbols.")
+            extra_names = _extra_fields(symbol_folders[symbol])
+            extras |= dict.fromkeys(extra_names)
+            asked = {name: extra_names[at] for name, at in find_fields(extra_names, (), fields).items()}
+            histories[symbol] = _read_symbol(symbol_folders[symbol], days, asked)
+            rows += len(histories[symbol])
+            require_within(folder, rows, MAX_ROWS, "rows or more", "Choose symbols.")
     if not histories:
-        return PriceFile(folder, pd.DataFrame(), present, days, True, [])
+        return PriceFile(folder, pd.DataFrame(), present, days, daily=True)
 
     adjusted = frozenset(symbol for symbol, bars in histories.items() if "adj_factor" not in bars)
     bars = pd.concat(histories.values(), ignore_index=True)
@@ -59,12 +61,15 @@ def read_qlib(
         prices = Assumed("adjusted", f"there is no factor for {join_names(sorted(adjusted), 3)}")
     times = days[days <= bars["time"].max()] if len(bars) else days
     assumed = {"volume": volume, "prices": prices}
-    return PriceFile(folder, bars, present, times, True, [], assumed, adjusted, extra_headings=tuple(extras))
+    return PriceFile(
+        folder, bars, present, times, daily=True, assumed=assumed, adjusted=adjusted, extra_headings=tuple(extras)
+    )
 
 
 def read_qlib_members(folder: Path, market: Market) -> pd.DataFrame | None:
-    """Return the lists of instruments as a `members` table, with each file's name as its index, or None."""
-    last_day, tables = _read_calendar(folder)[-1], []
+    """Return a Qlib folder's instrument lists as a `members` table, with an index for each file, or None if none."""
+    last_day = _read_calendar(folder)[-1]
+    tables = []
     for path in sorted(folder.glob("instruments/*.txt")):
         try:
             table = pd.read_csv(path, sep=r"\s+", names=["symbol", "joined", "last"], dtype="str", na_filter=False)
@@ -92,33 +97,33 @@ def _read_calendar(folder: Path) -> np.ndarray:
     return days.astype("M8[s]")
 
 
-def _extra_fields(place: Path) -> list[str]:
-    """Return the names of a symbol's files, less those that the bars' own columns go by."""
-    names = sorted(path.name.removesuffix(".day.bin") for path in place.glob("*.day.bin"))
-    taken = find_columns(names, BARS.kinds, str(place)).values()
+def _extra_fields(folder: Path) -> list[str]:
+    names = sorted(path.name.removesuffix(".day.bin") for path in folder.glob("*.day.bin"))
+    taken = find_columns(names, BARS.kinds, str(folder)).values()
     return [name for at, name in enumerate(names) if at not in taken and name not in _BAR_FIELDS]
 
 
-def _read_symbol(place: Path, days: np.ndarray, extras: dict[str, str]) -> pd.DataFrame:
-    """Return one symbol's bars. `extras` gives the file's name for each further column."""
+def _read_symbol(folder: Path, days: np.ndarray, extras: dict[str, str]) -> pd.DataFrame:
+    """Read one symbol's bars from its Qlib folder. `extras` gives the file name of each further column."""
     stems = {name: name for name in _BAR_FIELDS} | extras
-    paths = {name: place / f"{stem}.day.bin" for name, stem in stems.items()}
+    paths = {name: folder / f"{stem}.day.bin" for name, stem in stems.items()}
     if absent := [paths[name].name for name in _PRICES if not paths[name].is_file()]:
-        raise InputError(f"{place} has no {join_names(absent)}. Dump it again with open, high, low and close.")
+        raise InputError(f"{folder} has no {join_names(absent)}. Dump it again with open, high, low and close.")
     fields = {name: _read_field(path, len(days)) for name, path in paths.items() if path.is_file()}
     traded = ~np.isnan(fields["close"])
     fields = {name: values[traded] for name, values in fields.items()}
     factor = fields.pop("factor", None)
     if factor is not None and (factor > 0).any():
         factor = pd.Series(np.where(factor > 0, factor, np.nan)).ffill().to_numpy()
-        fields |= {name: _unrounded(fields[name] / factor) for name in _PRICES}
-        fields |= {"volume": _unrounded(fields["volume"] * factor)} if "volume" in fields else {}
+        fields |= {name: _without_float32_error(fields[name] / factor) for name in _PRICES}
+        if "volume" in fields:
+            fields["volume"] = _without_float32_error(fields["volume"] * factor)
         fields["adj_factor"] = _without_noise(factor)
     return pd.DataFrame({"time": days[traded], **fields})
 
 
 def _read_field(path: Path, day_count: int) -> np.ndarray:
-    """Return a value for each day. The file holds the position of its first day, and then its values, as float32."""
+    """Read a Qlib field as a value for each day. The file is float32: its first day's position, then the values."""
     fits = path.stat().st_size % 4 == 0 and 0 < path.stat().st_size <= 4 * (day_count + 1)
     stored = np.fromfile(path, "<f4") if fits else np.array([np.nan])
     if not 0 <= stored[0] <= day_count - len(stored) + 1 or stored[0] % 1:
@@ -128,8 +133,8 @@ def _read_field(path: Path, day_count: int) -> np.ndarray:
     return values
 
 
-def _unrounded(values: np.ndarray) -> np.ndarray:
-    """Return the number with the fewest decimals that each value may stand for, since price limits need exact cents."""
+def _without_float32_error(values: np.ndarray) -> np.ndarray:
+    """Round each value to the fewest decimals that float32 error allows, since price limits need exact cents."""
     result = values
     for decimals in (4, 3, 2):
         rounded = values.round(decimals)
@@ -138,6 +143,6 @@ def _unrounded(values: np.ndarray) -> np.ndarray:
 
 
 def _without_noise(factor: np.ndarray) -> np.ndarray:
-    """Return a factor that changes only where the stored one does by more than its noise."""
+    """Return an adjustment factor that starts at 1, and steps only where the stored one moves by more than noise."""
     steps = np.append(1, factor[1:] / factor[:-1])
     return np.where(np.abs(steps - 1) > _FACTOR_NOISE, steps, 1).cumprod()

@@ -22,66 +22,64 @@ from . import limits
 from .columns import find_columns
 from .containers import UNPACKING_ERRORS, feather_schema, read_feather, read_text_bytes
 from .field_names import extra_headings, find_fields
-from .infer.csv_dialect import HEADER_WITHIN, CsvDialect, find_dialect
+from .infer.csv_dialect import MAX_HEADER_LINE, CsvDialect, allow_huge_cells, find_dialect
 from .infer.hints import Hints
 from .limits import require_within
 from .suffixes import FEATHER_SUFFIXES, PARQUET_SUFFIXES, stem_of
 
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "gb18030", "cp1252"]
-LONGEST_HEADER = 200_000  # characters
+MAX_HEADER_CHARS = 200_000
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
-# Stands among a text file's columns for whatever a row holds beyond the header's last column.
+# The name of the column that catches whatever a text file's row holds beyond the header's last column.
 SURPLUS = "surplus value"
-_OTHER = "other column "  # and its position: the name of a column whose heading is not known
+_OTHER = "other column "  # with a position appended, this names a column whose heading is not known
 _MAX_OTHERS = 40
-_FIELD = "field "  # and its name: a column of the user's own that was asked for
+_FIELD = "field "  # with a field's name appended, this names a column of the user's own that was asked for
 
-# Says, from the names of the wanted columns that a file has, whether its other columns are needed too.
+# Given the wanted columns that a file has, this returns whether to keep its unrecognised columns too.
 KeepsOthers = Callable[[Collection[str]], bool]
-
-csv.field_size_limit(2**31 - 1)  # One enormous article must not refuse a whole news file.
 
 
 @dataclass(frozen=True)
 class RawTable:
-    """A file's wanted columns under their canonical names, indexed by line (by row for Parquet)."""
+    """A file's wanted columns, unparsed, under their canonical names, and indexed by line (by row for Parquet)."""
 
     path: Path
     frame: pd.DataFrame
     header: list[str]
-    layout: CsvDialect | None = None  # of a text file
+    dialect: CsvDialect | None = None  # of a text file
     hints: Hints | None = None  # of a price file
-    labels: dict[str, str] = field(default_factory=dict)  # For a column that stands in for another.
+    labels: dict[str, str] = field(default_factory=dict)  # what messages call a column, if not by its name in the frame
     extra_headings: tuple[str, ...] = ()  # of all the columns that could be asked for as fields
 
     @property
     def fields(self) -> dict[str, str]:
-        """The name in the frame of each field that was asked for and found."""
+        """The frame's column for each of the user's fields that was asked for and found, by the field's name."""
         return {name.removeprefix(_FIELD): name for name in self.frame.columns if name.startswith(_FIELD)}
 
     @property
     def others(self) -> dict[str, str]:
-        """The heading of each column that was kept although its heading is not known, by its name in the frame."""
+        """The file's heading for each unrecognised column that was kept, by its name in the frame."""
         return {name: heading for name, heading in self.labels.items() if name.startswith(_OTHER)}
 
     @property
-    def is_datasets(self) -> bool:
-        """Whether these are a dataset's own bars, whose times mean what the layout says."""
+    def is_dataset_bars(self) -> bool:
+        """Whether the file is a dataset's `bars` table, in which times are by default UTC and mark a bar's open."""
         return stem_of(self.path).lower() == "bars"
 
     @property
     def is_stored(self) -> bool:
-        """A dataset's own Parquet bars are in UTC and in shares, so nothing about them is guessed."""
-        return self.is_datasets and self.path.suffix.lower() in PARQUET_SUFFIXES
+        """Whether the file is a dataset's `bars.parquet`, which is in UTC and in shares, so that nothing is guessed."""
+        return self.is_dataset_bars and self.path.suffix.lower() in PARQUET_SUFFIXES
 
     def column(self, name: str) -> pd.Series:
         return cast(pd.Series, self.frame[name])
 
     def quote(self, name: str, line: object) -> str:
-        """A cell as messages name it: bars.csv line 7: date 'foo'."""
+        """Return a cell's place and value for an error message, as in: bars.csv line 7: date 'foo'."""
         value = self.frame.at[line, name]
         value = value.iloc[0] if isinstance(value, pd.Series) else value  # a line may hold several symbols' bars
-        place = f"{self.path} {'line' if self.layout else 'row'} {line}"
+        place = f"{self.path} {'line' if self.dialect else 'row'} {line}"
         return f"{place}: {self.labels.get(name, name)} {'' if value is pd.NA else str(value)[:60]!r}"
 
 
@@ -126,12 +124,11 @@ def _read_arrow(
 
 
 def _fields(header: Sequence[str], found: dict[str, int], names: Sequence[str]) -> dict[str, int]:
-    """Return the name in the frame and the position of each named field that the header has."""
     return {_FIELD + name: at for name, at in find_fields(header, set(found.values()), names).items()}
 
 
 def _others(header: Sequence[str], found: dict[str, int], keeps_others: KeepsOthers | None) -> dict[str, int]:
-    """Return a name and the position for each column that was not found, if those are needed."""
+    """Return the header position of each unrecognised column by a made-up name, if `keeps_others` asks for them."""
     if not (keeps_others and keeps_others(found)):
         return {}
     rest = [at for at, heading in enumerate(header) if heading.strip() not in ("", "-") and at not in found.values()]
@@ -147,7 +144,7 @@ def _read_parquet(path: Path, schema: pa.Schema, headings: Collection[str]) -> p
 
 
 def _check_unpacked_size(path: Path, metadata: pq.FileMetaData, headings: Collection[str]) -> None:
-    """A few kilobytes can unpack to more than any machine has."""
+    """Raise InputError if Parquet columns would unpack past the limits, as a file of a few kilobytes can."""
     require_within(path, metadata.num_rows, limits.MAX_ROWS, "rows")
     read = [at for at in range(metadata.num_columns) if metadata.schema.column(at).path.split(".")[0] in headings]
     chunks = [metadata.row_group(group).column(at) for group in range(metadata.num_row_groups) for at in read]
@@ -156,92 +153,93 @@ def _check_unpacked_size(path: Path, metadata: pq.FileMetaData, headings: Collec
 
 
 def _text_bytes(column: pa.ChunkedArray) -> int:
-    """With each repeat of a dictionary's entry counted."""
+    """Return the bytes of text that a dictionary-encoded column expands to, or 0 for any other column."""
     if not (pa.types.is_dictionary(column.type) and column.type.value_type in TEXT_TYPES):
         return 0
     lengths = (pc.call_function("binary_length", [part.dictionary]).take(part.indices) for part in column.chunks)
-    return sum(each.sum().as_py() or 0 for each in lengths)
+    return sum(chunk.sum().as_py() or 0 for chunk in lengths)
 
 
 def _read_text(
     path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None, fields: Sequence[str]
 ) -> RawTable:
-    raw = read_text_bytes(path, wanted)
-    text = _decoded(raw)
-    del raw
+    text = _decoded(read_text_bytes(path, wanted))
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as CSV, or as Parquet named *.parquet.")
     lines = io.BytesIO(text.replace("\r\n", "\n").replace("\r", "\n").encode())
     del text  # A big file is held as few times as possible.
-    top = [line.decode() for line in islice(lines, HEADER_WITHIN)]
+    top = [line.decode() for line in islice(lines, MAX_HEADER_LINE)]
     if not "".join(top).strip():
         raise InputError(f"{path} is empty. Save it again, with a header and rows.")
-    layout = find_dialect([line[:LONGEST_HEADER] for line in top], wanted, hints)
-    require_within(path, len(layout.header), limits.MAX_COLUMNS, "columns")
-    groups = _positions(layout, wanted, f"{path} line {layout.header_line}")
-    others = _others(layout.header, groups[""], keeps_others) if "" in groups else {}
-    extras = dict.fromkeys(extra_headings(layout.header, {at for own in groups.values() for at in own.values()}))
+    dialect = find_dialect([line[:MAX_HEADER_CHARS] for line in top], wanted, hints)
+    header = dialect.header
+    require_within(path, len(header), limits.MAX_COLUMNS, "columns")
+    groups = _positions(dialect, wanted, f"{path} line {dialect.header_line}")
+    others = _others(header, groups[""], keeps_others) if "" in groups else {}
+    extras = dict.fromkeys(extra_headings(header, {at for group in groups.values() for at in group.values()}))
     for symbol, positions in groups.items():
         # Where the header has a line of symbols, a field belongs to the symbol that stands over it.
-        own = [name if not symbol or layout.symbols[at] == symbol else "" for at, name in enumerate(layout.header)]
-        positions |= _fields(own, positions, fields) | others
+        headings = [name if not symbol or dialect.symbols[at] == symbol else "" for at, name in enumerate(header)]
+        positions |= _fields(headings, positions, fields) | others
     # A header of our own, one column wider, catches rows that a stray separator has shifted.
-    wider = layout.separator.join(map(str, range(len(layout.header) + 1))) + "\n"
-    body = "".join([wider, *top[layout.lines_above :]]).encode() + lines.read()
+    wider = dialect.separator.join(map(str, range(len(header) + 1))) + "\n"
+    body = "".join([wider, *top[dialect.lines_above :]]).encode() + lines.read()
     lines.close()
-    rows = _split_rows(
-        path, _without_footer(body, layout), layout, {at for own in groups.values() for at in own.values()}
-    )
-    frames = []
-    for symbol, positions in groups.items():
-        frame = pd.DataFrame({name: rows[str(at)].str.strip() for name, at in positions.items()}, copy=False)
-        # Beside other symbols, one that has no bar at some time leaves its cells empty.
-        telling = [name for name in positions.keys() - others if not symbol or name not in ("date", "time")]
-        telling = [name for name in telling if not name.startswith(_FIELD)]
-        filled = np.logical_or.reduce([np.asarray(frame[name].array != "") for name in telling])
-        frame = frame if filled.all() else frame.loc[filled]
-        frames.append(frame.assign(symbol=symbol) if symbol else frame)
+    needed = {at for group in groups.values() for at in group.values()}
+    rows = _split_rows(path, _without_footer(body, dialect), dialect, needed)
+    frames = [_symbol_frame(rows, symbol, positions) for symbol, positions in groups.items()]
     frame = pd.concat(frames).fillna("") if len(frames) > 1 else frames[0]
-    labels = {name: layout.header[at] for name, at in others.items()}
-    return RawTable(path, frame, layout.header, layout, hints, labels, tuple(extras))
+    labels = {name: header[at] for name, at in others.items()}
+    return RawTable(path, frame, header, dialect, hints, labels, tuple(extras))
+
+
+def _symbol_frame(rows: pd.DataFrame, symbol: str, positions: dict[str, int]) -> pd.DataFrame:
+    """Return one symbol's columns of a text file (all columns if `symbol` is ""), without the rows that are empty."""
+    frame = pd.DataFrame({name: rows[str(at)].str.strip() for name, at in positions.items()}, copy=False)
+    # Beside other symbols, one that has no bar at some time leaves all its cells empty but the shared time.
+    shared = ("date", "time") if symbol else ()
+    names = [name for name in positions if name not in shared and not name.startswith((_FIELD, _OTHER))]
+    filled = np.logical_or.reduce([np.asarray(frame[name].array != "") for name in names])
+    frame = frame if filled.all() else frame.loc[filled]
+    return frame.assign(symbol=symbol) if symbol else frame
 
 
 def _decoded(raw: bytes) -> str:
-    """Return the text, or a NUL for bytes that are none. UTF-8 comes first, since its accents are valid GBK too."""
+    """Decode a file's bytes, or return a NUL if they are not text. UTF-8 comes first, as its accents are valid GBK."""
     if b"\0" not in raw:
         with suppress(UnicodeDecodeError):
             return raw.decode("utf-8-sig")
     return str(charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=1).best() or "\0")
 
 
-def _positions(layout: CsvDialect, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:
-    """Of the wanted columns, for each symbol that the header names, or else for none."""
+def _positions(dialect: CsvDialect, wanted: Collection[str], place: str) -> dict[str, dict[str, int]]:
+    """Return the wanted columns' positions for each symbol in the header, or under "" if the header names none."""
     groups: dict[str, list[int]] = {}
-    for at in range(1, len(layout.header)):
-        groups.setdefault(layout.symbols[at] if layout.symbols else "", [0]).append(at)
-    return {
-        symbol: {name: own[at] for name, at in find_columns([layout.header[at] for at in own], wanted, place).items()}
-        | {SURPLUS: len(layout.header)}
-        for symbol, own in (groups or {"": [0]}).items()
-    }
+    for at in range(1, len(dialect.header)):
+        groups.setdefault(dialect.symbols[at] if dialect.symbols else "", [0]).append(at)
+    positions = {}
+    for symbol, columns in (groups or {"": [0]}).items():
+        found = find_columns([dialect.header[at] for at in columns], wanted, place)
+        positions[symbol] = {name: columns[at] for name, at in found.items()} | {SURPLUS: len(dialect.header)}
+    return positions
 
 
-def _without_footer(body: bytes, layout: CsvDialect) -> bytes:
-    """A last line that is one cell of words, such as the name of the source."""
+def _without_footer(body: bytes, dialect: CsvDialect) -> bytes:
+    """Return a CSV body without its last line, if that line is one cell of words, such as the name of the source."""
     above, _, last = body[-1_000:].rstrip().rpartition(b"\n")
-    is_words = re.fullmatch(rf'[^\d"][^{layout.separator}"]*{re.escape(layout.separator)}*'.encode(), last)
-    return body[: body.rindex(last)] if b"\n" in above and is_words and len(layout.header) > 2 else body
+    is_words = re.fullmatch(rf'[^\d"][^{dialect.separator}"]*{re.escape(dialect.separator)}*'.encode(), last)
+    return body[: body.rindex(last)] if b"\n" in above and is_words and len(dialect.header) > 2 else body
 
 
-def _split_rows(path: Path, body: bytes, layout: CsvDialect, positions: set[int]) -> pd.DataFrame:
-    """Indexed by line."""
+def _split_rows(path: Path, body: bytes, dialect: CsvDialect, positions: set[int]) -> pd.DataFrame:
+    """Split a CSV body into the text columns at `positions`, indexed by each row's line number in the file."""
     count = body.count(b"\n", 0, -1)
     require_within(path, count, limits.MAX_ROWS, "rows")
-    require_within(path, count * len(layout.header), limits.MAX_TEXT_CELLS, "cells")
+    require_within(path, count * len(dialect.header), limits.MAX_TEXT_CELLS, "cells")
     try:
         rows = pd.read_csv(
             io.BytesIO(body),
-            sep=layout.separator,
+            sep=dialect.separator,
             usecols=[str(at) for at in positions],
             index_col=False,
             dtype="str",
@@ -250,13 +248,14 @@ def _split_rows(path: Path, body: bytes, layout: CsvDialect, positions: set[int]
             skip_blank_lines=False,
         )
     except pd.errors.ParserError:
-        line = layout.lines_above + _first_lines(body, layout.separator)[-1]
+        line = dialect.lines_above + _first_lines(body, dialect.separator)[-1]
         raise InputError(f'{path} line {line}: a quote (") is never closed. Close or remove it.') from None
-    offsets = np.arange(1, count + 1) if count == len(rows) else _first_lines(body, layout.separator)[: len(rows)]
-    return rows.set_axis(layout.lines_above + offsets)
+    offsets = np.arange(1, count + 1) if count == len(rows) else _first_lines(body, dialect.separator)[: len(rows)]
+    return rows.set_axis(dialect.lines_above + offsets)
 
 
+@allow_huge_cells()
 def _first_lines(body: bytes, separator: str) -> np.ndarray:
-    """How far below the header each row starts, when quoted cells hold line breaks."""
+    """Return how many lines below the header each row starts, since quoted cells may hold line breaks."""
     reader = csv.reader(io.StringIO(body.decode()), delimiter=separator, skipinitialspace=True)
     return np.array([reader.line_num for _ in reader][:-1])

@@ -1,4 +1,4 @@
-"""One file as a typed frame."""
+"""Reading a file into a frame with the columns and types of a schema, and writing a frame as Parquet."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +11,7 @@ import pandas as pd
 from paperdesk.errors import InputError, join_names
 from paperdesk.market.venues import Market
 
+from ..fileio import write_atomically
 from .infer.datetimes import read_datetimes
 from .infer.hints import Hints, ask_for
 from .infer.values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_ratios, read_text
@@ -25,7 +26,7 @@ FIXES: dict[Kind, str] = {
     "time": "is not a date or time. Write it like 2024-01-31 or 2024-01-31 14:30:00+00:00.",
     "flag": "is not a yes or no. Write 1 or 0.",
 }
-_ABBREVIATED = ("volume", "amount", "quantity")  # 65.59K is too coarse to be a price
+_ABBREVIATED = ("volume", "amount", "quantity")  # only these may be written like 65.59K, too coarse for a price
 SURPLUS_FIX = "lies beyond the header's last column. Remove it, or quote the value that holds a separator."
 
 
@@ -45,24 +46,19 @@ class Schema:
         return [name for name, kind in self.kinds.items() if kind == "number"]
 
 
-def read_table(path: Path, schema: Schema, market: Market | None = None) -> pd.DataFrame:
-    """The schema's columns, indexed by line number (row number for Parquet). Any bad value is an error."""
-    return typed_table(open_table(path, schema), schema, market)
-
-
-def typed_table(cells: RawTable, schema: Schema, market: Market | None) -> pd.DataFrame:
-    """Return the schema's columns of an opened file. With a market, dates are those of its sessions."""
-    if (shifted := shifted_rows(cells)).any():
-        raise InputError(f"{cells.quote(SURPLUS, cells.frame.index[shifted][0])} {SURPLUS_FIX}")
-    kinds: dict[str, Kind] = {name: kind for name, kind in schema.kinds.items() if name in cells.frame}
-    table = read_columns(cells, kinds, decimal_mark(cells, schema.numbers), market)
+def typed_table(table: RawTable, schema: Schema, market: Market | None) -> pd.DataFrame:
+    """Convert a raw table's columns to the schema's types. With a market, dates are those of its sessions."""
+    if (shifted := shifted_rows(table)).any():
+        raise InputError(f"{table.quote(SURPLUS, table.frame.index[shifted][0])} {SURPLUS_FIX}")
+    kinds: dict[str, Kind] = {name: kind for name, kind in schema.kinds.items() if name in table.frame}
+    frame = read_columns(table, kinds, decimal_mark(table, schema.numbers), market)
     for name, kind in kinds.items():
-        missing = cells.column(name).loc[table[name] == "" if kind == "text" else table[name].isna()]
+        missing = table.column(name).loc[frame[name] == "" if kind == "text" else frame[name].isna()]
         if name in schema.optional or kind in ("number", "flag"):
             missing = missing.loc[~is_blank(missing)]
         if len(missing):
-            raise InputError(f"{cells.quote(name, missing.index[0])} {FIXES[kind]}")
-    return table
+            raise InputError(f"{table.quote(name, missing.index[0])} {FIXES[kind]}")
+    return frame
 
 
 def open_table(
@@ -72,70 +68,78 @@ def open_table(
     keeps_others: KeepsOthers | None = None,
     fields: Sequence[str] = (),
 ) -> RawTable:
-    """The file's cells, once it is known to have the required columns."""
+    """Read a schema's columns from a file, unparsed. Raise InputError if a required column is missing."""
     timing = schema.kinds.keys() & {"date", "time"}
-    cells = read_raw_table(
-        path, [*schema.kinds, *({"date", "time"} - timing if timing else [])], hints, keeps_others, fields
-    )
+    wanted = [*schema.kinds, *({"date", "time"} - timing)] if timing else list(schema.kinds)
+    table = read_raw_table(path, wanted, hints, keeps_others, fields)
     if len(timing) == 1:
-        cells = _merge_timing(cells, *timing)
-    if absent := [name for name in schema.required if name not in cells.frame]:
+        table = _with_one_time_column(table, *timing)
+    if absent := [name for name in schema.required if name not in table.frame]:
         names = ", ".join("date or time" if name == "time" else name for name in absent)
-        raise InputError(
-            f"{path} has no column for {names}; its header reads: {join_names(h[:30] for h in cells.header)}. "
-            "Add or rename columns, so that one header line names them all."
-            + f" Or else: {ask_for('--columns date,open,high,low,close,volume in their order')}"
-            * bool(hints)
-        )
-    return cells
+        fix = "Add or rename columns, so that one header line names them all."
+        if hints:
+            fix += f" Or else: {ask_for('--columns date,open,high,low,close,volume in their order')}"
+        header = join_names(heading[:30] for heading in table.header)
+        raise InputError(f"{path} has no column for {names}; its header reads: {header}. {fix}")
+    return table
 
 
-def read_columns(cells: RawTable, kinds: dict[str, Kind], mark: str, market: Market | None = None) -> pd.DataFrame:
-    """Typed columns, with NaN or NaT for whatever is blank or unreadable."""
-    columns = {name: _read_column(cells, name, kind, mark, market) for name, kind in kinds.items()}
-    return pd.DataFrame(columns, index=cells.frame.index, copy=False)
+def read_columns(table: RawTable, kinds: dict[str, Kind], mark: str, market: Market | None = None) -> pd.DataFrame:
+    """Convert the named columns of a raw table to their types, with NaN or NaT for a blank or unreadable cell."""
+    columns = {name: _read_column(table, name, kind, mark, market) for name, kind in kinds.items()}
+    return pd.DataFrame(columns, index=table.frame.index, copy=False)
 
 
-def shifted_rows(cells: RawTable) -> np.ndarray:
-    """Rows with more values than the header has names, so that none of them can be trusted."""
-    if SURPLUS not in cells.frame:
-        return np.zeros(len(cells.frame), bool)
-    return cells.column(SURPLUS).ne("").to_numpy()
+def shifted_rows(table: RawTable) -> np.ndarray:
+    """Return which rows have more cells than the header has names, so that none of their cells can be trusted."""
+    if SURPLUS not in table.frame:
+        return np.zeros(len(table.frame), bool)
+    return table.column(SURPLUS).ne("").to_numpy()
 
 
-def _read_column(cells: RawTable, name: str, kind: Kind, mark: str, market: Market | None) -> np.ndarray | pd.Series:
+def _read_column(table: RawTable, name: str, kind: Kind, mark: str, market: Market | None) -> np.ndarray | pd.Series:
     match kind:
         case "text":
-            return read_text(cells.column(name))
+            return read_text(table.column(name))
         case "number" if name == "split":
-            return read_ratios(cells.column(name), mark)
+            return read_ratios(table.column(name), mark)
         case "number":
-            return read_numbers(cells.column(name), mark, name in _ABBREVIATED)
+            return read_numbers(table.column(name), mark, name in _ABBREVIATED)
         case "flag":
-            return read_flags(cells.column(name))
+            return read_flags(table.column(name))
         case "date":
-            moments = read_datetimes(cells, name)
-            return (moments.session_dates(market) if market else moments.dates)[moments.codes]
+            datetimes = read_datetimes(table, name)
+            return (datetimes.session_dates(market) if market else datetimes.dates)[datetimes.codes]
         case "time":
-            moments = read_datetimes(cells, name)
-            return moments.utc[moments.codes]
+            datetimes = read_datetimes(table, name)
+            return datetimes.utc[datetimes.codes]
 
 
-def _merge_timing(cells: RawTable, wanted: str) -> RawTable:
-    """Lets `date` and `time` stand in for each other, and joins a date to a time of day."""
-    frame, other = cells.frame, "date" if wanted == "time" else "time"
+def _with_one_time_column(table: RawTable, wanted: str) -> RawTable:
+    """Fill the `wanted` column, `date` or `time`, from the other if it is absent, or join a date to a time of day."""
+    frame = table.frame
+    other = "date" if wanted == "time" else "time"
     if wanted not in frame:
-        return replace(cells, frame=frame.rename(columns={other: wanted}), labels=cells.labels | {wanted: other})
+        return replace(table, frame=frame.rename(columns={other: wanted}), labels=table.labels | {wanted: other})
     if wanted == "date" or "date" not in frame:
-        return cells
-    clock = as_text(cells.column("time"))
-    if clock.head(1).str.fullmatch(r"\d(?:[.,]\d{1,5})?E\+\d+").any():  # an epoch that a spreadsheet has rounded
-        return replace(cells, frame=frame.assign(time=frame["date"]), labels=cells.labels | {"time": "date"})
-    if clock.str.fullmatch(r"(?i)\d{0,6}|\d\d?(?::\d\d.*| ?[ap]m)").mean() <= 0.5:
-        return cells  # The time column holds whole moments.
+        return table
+    time_of_day = as_text(table.column("time"))
+    if time_of_day.head(1).str.fullmatch(r"\d(?:[.,]\d{1,5})?E\+\d+").any():  # an epoch that a spreadsheet has rounded
+        return replace(table, frame=frame.assign(time=frame["date"]), labels=table.labels | {"time": "date"})
+    if time_of_day.str.fullmatch(r"(?i)\d{0,6}|\d\d?(?::\d\d.*| ?[ap]m)").mean() <= 0.5:
+        return table  # The time column already holds dates too.
     # Spreadsheets turn 093000 into 93000, and 0930 into 930.
-    padded = clock.str.zfill(6 if clock.str.fullmatch(r"\d{5,6}").any() else 4)
-    spelled = padded.str.replace(r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3", regex=True).str.rstrip(":")
-    day = as_text(cells.column("date"))
-    joined = day.str.replace(r"[ T]\d\d?:.*", "", regex=True) + " " + spelled.where(clock.str.isdigit(), clock)
-    return replace(cells, frame=frame.assign(time=joined.where(clock != "", day)))
+    padded = time_of_day.str.zfill(6 if time_of_day.str.fullmatch(r"\d{5,6}").any() else 4)
+    with_colons = padded.str.replace(r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3", regex=True).str.rstrip(":")
+    day = as_text(table.column("date"))
+    joined = (
+        day.str.replace(r"[ T]\d\d?:.*", "", regex=True)
+        + " "
+        + with_colons.where(time_of_day.str.isdigit(), time_of_day)
+    )
+    return replace(table, frame=frame.assign(time=joined.where(time_of_day != "", day)))
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, table.to_parquet(index=False, compression="zstd"))

@@ -16,8 +16,7 @@ from ..raw_table import RawTable
 from .hints import ask_for
 from .values import arrow_of, as_text, distinct
 
-LONGEST_MOMENT = 100  # characters
-NO_TIME = np.datetime64("NaT", "s")
+MAX_DATETIME_CHARS = 100
 NO_OFFSET = np.timedelta64("NaT", "s")
 _FIRST_ZONED, _LAST_ZONED = np.datetime64("1900"), np.datetime64("2100")
 DAY_AND_CLOCK = r"(?i)^(?P<day>.*?)(?:(?:T|[ _,]+)(?P<clock>\d\d?:\d\d.*|\d\d? ?[AP]M|\d{6}Z?)| ?(?:Z|UTC))?$"
@@ -30,11 +29,14 @@ COMPACT = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(?:([0-2]\d)([0-5]\d)([0-5]\
 ZONE_NAMES = {"EST": "-5", "EDT": "-4", "CDT": "-5", "MST": "-7", "MDT": "-6", "PST": "-8", "PDT": "-7",
               "CET": "+1", "CEST": "+2", "HKT": "+8", "SGT": "+8", "JST": "+9"}  # fmt: skip
 SPREADSHEET_EPOCH = 25_569  # The number of 1970-01-01 in a spreadsheet.
+MONTH_NAMES = "january february march april may june july august september october november december"
+MONTHS = {name[:size]: number for number, name in enumerate(MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
+FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bof\b|\bat\b")
 
 
 @dataclass(frozen=True)
 class Datetimes:
-    """A column's distinct moments. `codes` gives each row's position among them."""
+    """The distinct dates and times of a column. `codes` gives each row's position among them."""
 
     codes: np.ndarray
     written: np.ndarray  # NaT where blank or unreadable
@@ -45,18 +47,19 @@ class Datetimes:
         return self.written.astype("M8[D]").astype("M8[s]")
 
     def session_dates(self, market: Market) -> np.ndarray:
-        """Return the dates, with those of moments that have a zone taken on the market's own clock.
+        """Return the dates, taking those of times that have a zone in the market's own zone.
 
         Midnight in Shanghai is 16:00 of the day before in UTC, and that date would be a look-ahead.
         A midnight, as written or in UTC, stands for its own date on any clock.
         """
-        utc, written = self.utc, self.written.copy()
+        utc = self.utc
+        written = self.written.copy()
         is_timed = ~np.isnat(self.offsets) & (written != self.dates) & (utc > _FIRST_ZONED) & (utc < _LAST_ZONED)
-        moments = pd.DatetimeIndex(utc[is_timed])
-        local = moments.tz_localize("UTC").tz_convert(VENUES[market].zone).tz_localize(None)
+        instants = pd.DatetimeIndex(utc[is_timed])
+        local = instants.tz_localize("UTC").tz_convert(VENUES[market].zone).tz_localize(None)
         # A vendor that writes UTC may put New York's midnight an hour early, so there the date is never moved back.
-        keeps_utc = (moments == moments.normalize()) | ((written[is_timed] == moments) & (local < moments))
-        written[is_timed] = np.where(keeps_utc, moments, local)
+        keeps_utc = (instants == instants.normalize()) | ((written[is_timed] == instants) & (local < instants))
+        written[is_timed] = np.where(keeps_utc, instants, local)
         return replace(self, written=written).dates
 
     @property
@@ -64,19 +67,19 @@ class Datetimes:
         return np.where(np.isnat(self.offsets), self.written, self.written - self.offsets)
 
 
-def read_datetimes(cells: RawTable, name: str) -> Datetimes:
-    codes, values = distinct(cells.column(name))
+def read_datetimes(table: RawTable, name: str) -> Datetimes:
+    codes, values = distinct(table.column(name))
     stored = arrow_of(values).type
     if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
-        written, offsets = _stored_moments(values)
+        written, offsets = _from_timestamps(values)
     else:
         # Arrow would write a large float with an exponent, like an epoch that a spreadsheet has rounded.
         text = values.map("{:f}".format, "ignore").astype("str") if pa.types.is_floating(stored) else values
-        written, offsets = _parse_moments(as_text(text).fillna(""), cells, name, codes)
+        written, offsets = _from_text(as_text(text).fillna(""), table, name, codes)
     return Datetimes(codes, written, offsets)
 
 
-def _stored_moments(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def _from_timestamps(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     stored = arrow_of(values)
     utc = stored.to_numpy().astype("M8[s]")
     if not getattr(stored.type, "tz", None):
@@ -85,13 +88,13 @@ def _stored_moments(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return written, written - utc
 
 
-def _parse_moments(text: pd.Series, cells: RawTable, name: str, codes: np.ndarray) -> tuple[np.ndarray, ...]:
+def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray) -> tuple[np.ndarray, ...]:
     with suppress(pa.ArrowInvalid):  # Most files hold plain ISO dates, which need none of the rest.
-        return _stored_moments(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s"))))
+        return _from_timestamps(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s"))))
     numeric = text.str.replace(COMPACT, r"\1 \2:\3:\4", regex=True).str.rstrip(": ")
-    counted, offsets = _counted_moments(numeric)
+    counted, offsets = _from_epoch_numbers(numeric)
     parts = (
-        numeric.where(np.isnat(counted) & (numeric.str.len() <= LONGEST_MOMENT), "")
+        numeric.where(np.isnat(counted) & (numeric.str.len() <= MAX_DATETIME_CHARS), "")
         .astype(pd.ArrowDtype(pa.string()))
         .str.extract(DAY_AND_CLOCK)
     )
@@ -99,26 +102,26 @@ def _parse_moments(text: pd.Series, cells: RawTable, name: str, codes: np.ndarra
     clock_codes, clocks = pd.factorize(parts["clock"].fillna(""))
     if are_half_converted(days):
         raise InputError(
-            f"{cells.path} spells its dates up to the 12th in another way than the rest, as when a spreadsheet has "
+            f"{table.path} spells its dates up to the 12th in another way than the rest, as when a spreadsheet has "
             "swapped their day and month. Use the file as it was downloaded."
         )
-    order, *rivals = [cells.hints.dates] if cells.hints and cells.hints.dates else likely_orders(days)
-    for position, day in enumerate(days if rivals else []):
-        one, other = read_day(day, order), read_day(day, rivals[0])
+    order, *other_orders = [table.hints.dates] if table.hints and table.hints.dates else likely_orders(days)
+    for position, day in enumerate(days if other_orders else []):
+        one, other = read_day(day, order), read_day(day, other_orders[0])
         if one and other and one != other:
-            line = cells.frame.index[np.argmax(day_codes[codes] == position)]
-            fix = ask_for(f"--dates {order}", rivals[0]) if cells.hints else "Write the dates as YYYY-MM-DD."
+            line = table.frame.index[np.argmax(day_codes[codes] == position)]
+            fix = ask_for(f"--dates {order}", other_orders[0]) if table.hints else "Write the dates as YYYY-MM-DD."
             raise InputError(
-                f"{cells.quote(name, line)} could be {one} or {other}, and the other rows do not settle which. {fix}"
+                f"{table.quote(name, line)} could be {one} or {other}, and the other rows do not settle which. {fix}"
             )
     midnights = np.array([read_day(day, order) for day in days], "M8[s]")[day_codes]
     clock, zone = np.array([_read_clock(clock) for clock in clocks], "m8[s]")[clock_codes].T
-    spelled = np.isnat(counted)
-    return np.where(spelled, midnights + clock, counted), np.where(spelled, zone, offsets)
+    is_text = np.isnat(counted)
+    return np.where(is_text, midnights + clock, counted), np.where(is_text, zone, offsets)
 
 
-def _counted_moments(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Seconds, or thousandths and finer, since 1970 UTC; or a spreadsheet's count of days."""
+def _from_epoch_numbers(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Return the times and UTC offsets of numbers that count from 1970 (seconds or finer), or a spreadsheet's days."""
     digits = text.where(text.str.fullmatch(r"[0-9]+(?:\.[0-9]+)?"))
     count = arrow_of(digits).cast(pa.float64()).to_numpy()
     seconds = np.full(len(count), np.nan)
@@ -131,26 +134,21 @@ def _counted_moments(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _read_clock(text: str) -> tuple[int | None, int | None]:
-    """Seconds since midnight, and seconds ahead of UTC if a zone is given."""
-    match = CLOCK.fullmatch(
-        re.sub(r"\b[A-Z]{3,4}$", lambda name: ZONE_NAMES.get(name[0], name[0]), text.upper()) or "0"
-    )
-    if not match or (hour := int(match["hour"])) > (12 if match["half"] else 23):
+    """Parse a time of day into seconds since midnight and seconds ahead of UTC, with None for what is not given."""
+    text = re.sub(r"\b[A-Z]{3,4}$", lambda name: ZONE_NAMES.get(name[0], name[0]), text.upper())
+    match = CLOCK.fullmatch(text or "0")
+    if not match or int(match["hour"]) > (12 if match["half"] else 23):
         return None, None
+    hour = int(match["hour"])
     if match["half"]:
-        hour = hour % 12 + 12 * (match["half"] == "PM")
+        hour = hour % 12 + (12 if match["half"] == "PM" else 0)
     ahead = 3600 * int(match["hours"] or 0) + 60 * int(match["minutes"] or 0)
     zone = (-ahead if match["sign"] == "-" else ahead) if match["zone"] else None
     return 3600 * hour + 60 * int(match["minute"] or 0) + int(match["second"] or 0), zone
 
 
-MONTH_NAMES = "january february march april may june july august september october november december"
-MONTHS = {name[:size]: number for number, name in enumerate(MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
-FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bof\b|\bat\b")
-
-
 def read_day(text: str, order: str) -> date | None:
-    """`order`, such as "dmy", applies only where neither a month's name nor a leading year shows it."""
+    """Parse a date, or return None. `order`, such as "dmy", applies unless a month name or a leading year shows it."""
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
     parts = re.findall(r"[0-9]+|[a-z]+", FILLER.sub(" ", text.lower()))
     if len(parts) != 3:
@@ -169,7 +167,7 @@ def read_day(text: str, order: str) -> date | None:
 
 
 def are_half_converted(texts: Iterable[str]) -> bool:
-    """A spreadsheet that expects the other order swaps each date that it can, and leaves those after the 12th."""
+    """Return whether a spreadsheet seems to have swapped day and month, which it can do only up to the 12th."""
     readings = [(read_day(text, "mdy"), read_day(text, "dmy")) for text in texts]
     converted = [one for one, other in readings if one and one == other]
     left = [(one, other) for one, other in readings if one != other]
@@ -177,7 +175,7 @@ def are_half_converted(texts: Iterable[str]) -> bool:
 
 
 def likely_orders(texts: Iterable[str]) -> list[str]:
-    """The orders of day, month and year that fit these days. More than one means that they are ambiguous."""
+    """Return the orders of day, month and year, such as "dmy", that fit these dates. Several mean an ambiguity."""
     texts = list(texts)
     readings = {order: [read_day(text, order) for text in texts] for order in ("mdy", "dmy", "ymd")}
     days = {order: [day for day in reading if day] for order, reading in readings.items()}
@@ -192,10 +190,10 @@ def likely_orders(texts: Iterable[str]) -> list[str]:
     def only_in(one: str, other: str) -> int:
         return sum(bool(a and not b) for a, b in zip(readings[one], readings[other], strict=True))
 
-    # One mistyped day does not outvote a file, but a real mix of orders leaves the rest in doubt.
-    rivals = [
+    # One mistyped day does not decide a whole file's order, but a real mix of orders leaves the rest in doubt.
+    other_orders = [
         order
         for order in days
         if readings[order] != readings[best] and only_in(best, order) <= 5 * only_in(order, best)
     ]
-    return [best, *rivals]
+    return [best, *other_orders]

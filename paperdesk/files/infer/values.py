@@ -29,7 +29,7 @@ def arrow_of(column: pd.Series) -> pa.ChunkedArray:
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """Any column as text, with "" for what is missing."""
+    """Return a column of any type as text, with "" for each missing value."""
     if column.dtype == "str":
         return column
     try:
@@ -44,7 +44,7 @@ def is_blank(column: pd.Series) -> np.ndarray:
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """Each row's position among the column's distinct values, and those, so each is read only once."""
+    """Return each row's position among a column's distinct values, and those values, so that each is parsed once."""
     if column.empty:
         return np.zeros(0, np.int32), as_text(column)
     if pa.types.is_nested(arrow_of(column).type):
@@ -68,7 +68,7 @@ def read_flags(column: pd.Series) -> np.ndarray:
 
 
 def read_numbers(column: pd.Series, mark: str, abbreviated: bool = False) -> np.ndarray:
-    """float64, with NaN for what is blank, unreadable or infinite."""
+    """Parse a column as float64, with NaN for what is blank, unreadable or infinite. `mark` is the decimal mark."""
     stored = arrow_of(column)
     if stored.type == pa.float32():
         from .float32 import shortest_decimals  # numba is slow to import, and text files never need it.
@@ -83,21 +83,22 @@ def read_numbers(column: pd.Series, mark: str, abbreviated: bool = False) -> np.
 
 
 def read_ratios(column: pd.Series, mark: str) -> np.ndarray:
-    """Return numbers, of which some may be written as new shares to old: 3:2, 3/2 or 3-for-2."""
+    """Parse split ratios, which are numbers or are written as new shares to old: 3:2, 3/2 or 3-for-2."""
     numbers = read_numbers(column, mark)
-    if (unread := np.isnan(numbers)).any() and not is_numeric_dtype(column):
+    unread = np.isnan(numbers)
+    if unread.any() and not is_numeric_dtype(column):
         parts = as_text(column.loc[unread]).str.extract(RATIO)
         new, old = (read_numbers(parts[side].fillna(""), mark) for side in ("new", "old"))
         numbers[unread] = new / np.where(old > 0, old, np.nan)
     return numbers
 
 
-def decimal_mark(cells: RawTable, names: Iterable[str]) -> str:
-    """Whether the file's decimals follow "." or ",", going by the numbers that can be read only one way."""
-    if cells.hints and cells.hints.decimal:
-        return "," if cells.hints.decimal == "comma" else "."
-    separator = cells.layout and cells.layout.separator
-    columns = {name: cells.column(name) for name in names if name in cells.frame}
+def decimal_mark(table: RawTable, names: Iterable[str]) -> str:
+    """Return the file's decimal mark, "." or ",", as shown by those numbers that can be read in only one way."""
+    if table.hints and table.hints.decimal:
+        return "," if table.hints.decimal == "comma" else "."
+    separator = table.dialect and table.dialect.separator
+    columns = {name: table.column(name) for name in names if name in table.frame}
     texts = {name: as_text(column) for name, column in columns.items() if not is_numeric_dtype(column)}
     has_commas = any(text.str.contains(",", regex=False).any() for text in texts.values())
     if not has_commas and separator != ";":
@@ -110,10 +111,11 @@ def decimal_mark(cells: RawTable, names: Iterable[str]) -> str:
         return "," if lead < 0 else "."
     for name, text in texts.items():
         if (doubtful := text.str.fullmatch(EITHER_MARK)).any():
-            whole, rest = (value := text[doubtful].iloc[0])[:-4], value[-3:]
-            fix = ask_for("--decimal point", "comma") if cells.hints else f"Write {whole}{rest} or {whole}.{rest}0."
+            value = text[doubtful].iloc[0]
+            whole, rest = value[:-4], value[-3:]
+            fix = ask_for("--decimal point", "comma") if table.hints else f"Write {whole}{rest} or {whole}.{rest}0."
             raise InputError(
-                f"{cells.quote(name, doubtful.idxmax())} could have decimals or thousands, and no other "
+                f"{table.quote(name, doubtful.idxmax())} could have decimals or thousands, and no other "
                 f"number settles which. {fix}"
             )
     return "."
@@ -137,7 +139,7 @@ def _floats(text: pd.Series) -> np.ndarray:
 
 
 def _bare(text: pd.Series) -> pd.Series:
-    """Without currency signs and grouping spaces, and with a plain minus for (5) and −5."""
+    """Return numeric text without currency signs or grouping spaces, and with a plain minus for (5) and −5."""
     if not text.str.isascii().all():
         text = text.str.normalize("NFKC")  # Full-width digits and the many kinds of space.
     text = text.str.replace(CURRENCY, "", regex=True).str.replace(PLAIN_GROUPING, r"\1", regex=True)

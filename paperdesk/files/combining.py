@@ -1,0 +1,59 @@
+"""Merging bars into longer ones, and joining two histories of one symbol."""
+
+import numpy as np
+import pandas as pd
+
+from ..market.times import DAY
+from ..market.venues import VENUES, Market
+
+_MERGED_BY = {"open": "first", "high": "max", "low": "min", "pre_close": "first"}  # any other column keeps its last
+_SUMMED = ("volume", "amount", "tick_volume")
+_SAME_PRICE = 0.002  # relative difference
+
+
+def merge_bars(bars: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Return one OHLC bar for each set of rows with equal values in the `keys` columns. Rows must be in time order."""
+    groups = bars.groupby(keys, observed=True, sort=False)
+    merged = groups.agg({name: _MERGED_BY.get(name, "last") for name in bars.columns.drop(keys)})
+    sums = {name: groups[name].sum(min_count=1) for name in _SUMMED if name in bars}  # unknown is not zero
+    return merged.assign(**sums).reset_index().filter(bars.columns)
+
+
+def as_days(bars: pd.DataFrame, market: Market) -> pd.DataFrame:
+    """Merge intraday bars into daily bars by the exchange's date, leaving out those with impossible prices or times."""
+    bars = bars.drop_duplicates(["symbol", "time"], keep="last").sort_values("time")
+    bars = bars.loc[(bars[["open", "high", "low", "close"]] > 0).all(axis=1) & bars["time"].between("1900", "2100")]
+    local = bars["time"].dt.tz_localize("UTC").dt.tz_convert(VENUES[market].zone).dt.tz_localize(None)
+    return merge_bars(bars.assign(time=local.dt.normalize()), ["symbol", "time"])
+
+
+def describe_disagreement(one: pd.Series, other: pd.Series) -> str:
+    """Return how two series of closes differ, or "" if they differ at no more times than revisions would explain."""
+    both = pd.concat([closes.loc[~closes.index.duplicated("last")] for closes in (one, other)], axis=1, join="inner")
+    both = both.dropna()
+    differing = both.loc[~np.isclose(both.iloc[:, 0], both.iloc[:, 1], rtol=_SAME_PRICE, atol=0)]
+    if len(differing) <= max(2, len(both) / 4):
+        return ""
+    time = str(differing.index[0]).removesuffix(" 00:00:00")
+    first, second = differing.iloc[0]
+    return f"{len(differing):,} of {len(both):,} shared closes differ, such as {first:g} and {second:g} on {time}"
+
+
+def on_the_same_scale(new: pd.DataFrame, old: pd.DataFrame, action_dates: np.ndarray | None = None) -> pd.DataFrame:
+    """Return the new bars with `adj_factor` and `adj_close` rescaled to match the old bars where the two overlap.
+
+    A vendor may rescale its whole adjustment column, which must not look like a corporate action at the join.
+    """
+    for name in ("adj_factor", "adj_close"):
+        both = pd.concat([old[name], new[name]], axis=1, join="inner").dropna().sort_index()
+        if name == "adj_close":  # a revised close moves it too, which says nothing of the scale
+            both = both.loc[np.isclose(old["close"].loc[both.index], new["close"].loc[both.index], rtol=1e-6, atol=0)]
+        if action_dates is not None and len(both) > 1 and name == "adj_factor":
+            (old_before, new_before), (old_last, new_last) = both.to_numpy()[-2:]
+            unexplained = both.index[-1] // DAY not in action_dates // DAY
+            if old_before == old_last and new_before != new_last and unexplained:
+                both = both.iloc[:-1]  # the step came a bar late, so let it show on the next
+        if len(both):
+            stored, fetched = both.to_numpy()[-1]
+            new = new.assign(**{name: new[name] / fetched * stored})
+    return new
