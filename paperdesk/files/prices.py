@@ -156,8 +156,9 @@ def _read_bars(
 
 def _merge_opening_auction(bars: pd.DataFrame, stamps: np.ndarray) -> pd.DataFrame:
     """Merge the opening auction's row into the first bar. `stamps` are the rows' closing times in the file."""
-    stamped = bars.assign(stamp=stamps).drop_duplicates(["symbol", "stamp"], keep="last").sort_values("stamp")
-    return merge_bars(stamped.drop(columns="stamp"), ["symbol", "time"])
+    keys = pd.DataFrame({"symbol": bars["symbol"].array, "stamp": stamps})
+    rows = keys.drop_duplicates(keep="last").sort_values("stamp").index
+    return merge_bars(bars.iloc[rows], ["symbol", "time"])
 
 
 def _lacks_symbol_or_amount(found: Collection[str]) -> bool:
