@@ -40,12 +40,11 @@ from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 
 from .environment import EvalEnv, TrainingData
-from .features import ACCOUNT, SERIES, market_features, market_names
+from .features import ACCOUNT, SERIES, market_features, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams
 from .portfolio import rebalance
 from .rewards import RewardScale
-from .scaling import rescale
 from .scores import scores_of, timed
 from .single_stock import AccountArrays, SingleStockPolicyState
 from .states import NO_TRADE, STEPS, network_inputs

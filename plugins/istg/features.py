@@ -1,4 +1,4 @@
-"""What the network sees of each stock and of the economy, before scaling."""
+"""The network's features of each stock and of the economy, and their scaling, which is fitted on the training span."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from paperdesk.market.feature_cache import cached
 from paperdesk.market.indicator_chunks import Prices, each_symbol, earlier, stretches
 from paperdesk.market.rolling import rolling_deviation, rolling_mean
 
-from .params import IstgParams
+from .params import IstgParams, Scaling
 
 ACCOUNT = ("cash", "in shares", "equity", "close over cost", "last filled", "last refused")
 _LABELS = ("stock", "month")
@@ -25,6 +25,8 @@ _MACRO = ("index return", "index 20-day return", "M1 growth", "M2 growth", "CPI 
 FROM_VOLUME = ("volume", "value traded", "MFI", "usual value", "recent volume", "volume today")
 SERIES = ("SSE_COMPOSITE", "CN_M1_YOY", "CN_M2_YOY", "CN_CPI_YOY", "CN_LOAN_RATE_1Y", "CN_LPR_1Y", "USDCNY")
 _LPR_SINCE = np.datetime64("2019-08-20").astype(int)  # when the prime rate replaced the benchmark rate
+_MAX_DEVIATIONS = 4
+_TAILS = 0.1, 99.9  # percentiles; a few wild prints must not squeeze all other values into one point
 
 
 def market_names(params: IstgParams, volume: bool) -> list[str]:
@@ -105,3 +107,22 @@ def _macro(panel: Panel) -> dict[str, np.ndarray]:
     rate = np.where(panel.clock["day"] < _LPR_SINCE, benchmark, prime)
     values = index / earlier(index) - 1, index / earlier(index, 20) - 1, m1, m2, cpi, rate, dollar
     return {name: series[:, None] for name, series in zip(_MACRO, values, strict=True)}
+
+
+def fit_scale(rows: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """Each column's centre, width, floor and ceiling. A column that never varied will always be zero."""
+    if scaling == "range":
+        centre, width, bounds = rows.min(axis=0), np.ptp(rows, axis=0), (0, 1)
+    else:
+        tame = rows.clip(*np.percentile(rows, _TAILS, axis=0))
+        centre, width, bounds = tame.mean(axis=0), tame.std(axis=0), (-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+    width = np.where(width > 1e-6 * np.abs(centre) + 1e-12, width, np.inf)
+    return np.array([centre, width, *np.broadcast_to(np.array(bounds)[:, None], (2, len(centre)))], np.float32)
+
+
+def rescale(features: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """In place. What is missing stays missing."""
+    centre, width, floor, ceiling = scale
+    features -= centre
+    features /= width
+    return features.clip(floor, ceiling, out=features)

@@ -9,8 +9,7 @@ from paperdesk import LearningAgent, Range
 from paperdesk.broker.terms import Fraction
 from paperdesk.learning.dqn.settings import DQNSettings, Episode
 
-from .scaling import Scaling
-
+Scaling = Literal["range", "standard"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=1, le=1_024)]
 

@@ -14,12 +14,11 @@ from paperdesk.market.indicator_chunks import has_volume
 from paperdesk.metrics.performance import Performance
 
 from .environment import EvalEnv, TrainEnv, TrainingData
-from .features import ACCOUNT, market_features, market_names
+from .features import ACCOUNT, fit_scale, market_features, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams
 from .prefill import seed_with_good_episodes, seed_with_record
 from .rewards import reward_scale_of
-from .scaling import fit_scale, rescale
 from .scores import market_timing
 from .tradability import Tradability
 

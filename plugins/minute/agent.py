@@ -22,8 +22,7 @@ from paperdesk.reporting.finding import Finding
 from .indicators import WARM_UP_BARS
 from .network import MinuteNetwork
 from .params import MinuteParams
-from .rules import Action, asks, require_intraday, targets_of
-from .session import must_be_flat
+from .rules import Action, asks, must_be_flat, require_intraday, targets_of
 from .train import train_minute
 from .windows import Windows, input_names
 

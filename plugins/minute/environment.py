@@ -10,8 +10,7 @@ from paperdesk.broker.enums import RequestKind
 from paperdesk.learning.dqn.env import VectorEnv
 
 from .params import MinuteParams
-from .rules import request_sides, targets_of
-from .session import must_be_flat
+from .rules import must_be_flat, request_sides, targets_of
 from .windows import Windows
 
 _ROW, _COLUMN, _SIDE, _CASH = range(4)  # float32 holds every row exactly, since training takes under 2**24

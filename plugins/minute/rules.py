@@ -1,12 +1,13 @@
-"""From an action to a side, and from a side to a request. Training and trading share these."""
+"""How an action becomes a request, and when the session forces a flat position. Training and trading share these."""
 
 from enum import IntEnum
 
 import numpy as np
 from numba import njit
 
-from paperdesk import InputError
-from paperdesk.market.times import DAY, interval_name
+from paperdesk import InputError, Panel
+from paperdesk.market.calendar import calendar_of
+from paperdesk.market.times import DAY, MINUTE, interval_name
 from paperdesk.market.venues import VENUES, Market
 
 from .params import MinuteParams
@@ -62,3 +63,23 @@ def request_sides(
         trades = actions[n] != Action.HOLD.value
         asked[n] = asks(trades, targets[n], aims[n], quantities[n] * price, budgets[n], min_order * price)
     return asked
+
+
+def minutes_since_open(panel: Panel) -> np.ndarray:
+    return (panel.clock["time"] - _bells(panel)[0]) / MINUTE
+
+
+def must_be_flat(panel: Panel, bell: int | None) -> np.ndarray:
+    """Whether a decision at each bar's close must be flat. The last bar's open is the last chance to trade."""
+    if bell is None or VENUES[panel.market].always_open:
+        return np.zeros(len(panel), bool)
+    opens, closes = _bells(panel)
+    fills_at = panel.clock["time"] + panel.interval
+    return (fills_at >= closes - max(bell * MINUTE, panel.interval)) | (fills_at < opens)
+
+
+def _bells(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+    """By the calendar, which knows the half days."""
+    calendar = calendar_of(panel.market)
+    days, each = np.unique(panel.clock["day"].astype(np.int64) * DAY, return_inverse=True)
+    return np.array([calendar.opens(day, DAY) for day in days])[each], calendar.closes(days, DAY)[each]

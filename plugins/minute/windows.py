@@ -10,7 +10,7 @@ from paperdesk.market.feature_cache import cached
 from paperdesk.market.indicator_chunks import Prices, each_symbol, stretches
 
 from .indicators import FROM_VOLUME, NAMES, indicators
-from .session import minutes_since_open
+from .rules import minutes_since_open
 
 _SESSION_MINUTES = 390
 

@@ -14,9 +14,8 @@ from paperdesk.market.venues import Market, require_shorts
 from paperdesk.settings import StrictModel
 
 from .environment import rewards_of
-from .network import build_network
 from .params import PairsParams
-from .rules import RISK, Action, Override, Rules, act, observe
+from .rules import RISK, Action, Override, Rules, act, build_network, observe
 from .spread import Pair, history_of, input_names, pair_features
 
 

@@ -1,5 +1,6 @@
-"""From books to the network's state, and from its action to requests. Training and trading share these."""
+"""The network, the state that it sees, and the requests that its actions become. Training and trading share these."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple, Self
 
@@ -8,9 +9,10 @@ from numba import njit
 
 from paperdesk import Risk
 from paperdesk.broker.enums import RequestKind
+from paperdesk.learning.networks import Perceptron, QNetwork, generators_for
 
 from .params import PairsParams
-from .spread import PRICE_A, PRICE_B, STRETCH
+from .spread import PRICE_A, PRICE_B, STRETCH, input_names
 
 RISK = Risk(gross_exposure=2)
 
@@ -117,3 +119,10 @@ def act(
         requests[n, 0], amounts[n, 0] = request, order_a
         requests[n, 1], amounts[n, 1] = request, order_b
     return override
+
+
+def build_network(params: PairsParams, seeds: Sequence[int]) -> QNetwork:
+    """Return an untrained Q-network for each seed: a small perceptron, which is 7-16-16-4 in the source."""
+    generators = generators_for(seeds)
+    body = Perceptron([len(input_names(params)), *params.hidden], generators)
+    return QNetwork(body, params.hidden[-1], len(Action), params.dueling, generators)

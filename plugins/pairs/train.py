@@ -13,8 +13,8 @@ from paperdesk.market.venues import require_shorts
 from paperdesk.metrics.performance import Performance
 
 from .environment import PairsEnvironment, reward_unit
-from .network import build_network
 from .params import PairsParams
+from .rules import build_network
 from .selection import Selection, select
 from .spread import Pair, history_of, input_names, pair_features
 

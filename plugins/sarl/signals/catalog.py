@@ -14,8 +14,7 @@ from .attention import NewsClassifier, common_words, documents_in
 from .contract import Signal
 from .embeddings import read_embeddings
 from .encoder import TextClassifier
-from .prices import PriceClassifier
-from .simulated import SimulatedLabels
+from .prices import PriceClassifier, SimulatedLabels
 
 _ENOUGH_NEWS = 300  # bars of one symbol or another that have some
 _WIDEST_VECTOR = 10_000

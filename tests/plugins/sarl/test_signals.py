@@ -13,8 +13,7 @@ from paperdesk.plugins.sarl.signals import encoder
 from paperdesk.plugins.sarl.signals.contract import accuracy_of
 from paperdesk.plugins.sarl.signals.embeddings import read_embeddings
 from paperdesk.plugins.sarl.signals.folds import OutOfFoldPredictor
-from paperdesk.plugins.sarl.signals.prices import PriceClassifier
-from paperdesk.plugins.sarl.signals.simulated import SimulatedLabels
+from paperdesk.plugins.sarl.signals.prices import PriceClassifier, SimulatedLabels
 from scipy.signal import lfilter
 
 from paperdesk import InputError
