@@ -112,7 +112,11 @@ def main() -> None:
     report("CNN training, over stable-baselines3", detail, times[1] / times[0], 2)
 
     learner = trained(PARAMS.model_copy(update={"prioritised": True}))
-    stored = learner.memory.rows.nbytes + learner.memory.trees.nbytes + learner.environment.kept["diary"].nbytes
+    stored = (
+        learner.replay_buffer.rows.nbytes
+        + learner.replay_buffer.trees.nbytes
+        + learner.environment.checkpoint_arrays["diary"].nbytes
+    )
     detail = f"{PARAMS.memory:,} of them, with priorities and the accounts' features"
     report("A stored transition", detail, stored / PARAMS.memory, 200, at_most=True, unit=" bytes")
 

@@ -35,7 +35,7 @@ class HoldingHead(nn.Module):
         return values.addcmul(exposed[0], targets.abs()) if self.shorts else values
 
 
-def usual_cost(panel: Panel, terms: Terms) -> float:
+def measure_trading_cost(panel: Panel, terms: Terms) -> float:
     """What the broker takes of a trade's value, found by trading in and out over the panel's last bars."""
     panel = panel[-_TRIAL_BARS:]
     columns = np.flatnonzero(np.isfinite(panel.bars["open"]).any(axis=0))[:_TRIAL_SYMBOLS, None]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .networks import uniform_start
+from .networks import uniform_init
 
 
 class Convolutions(nn.Module):
@@ -27,8 +27,8 @@ class Convolutions(nn.Module):
         self._strides_and_paddings: list[tuple[int, list[int]]] = []
         for channels, kernel, stride in layers:
             fan_in = kernel * kernel * inputs
-            self.kernels.append(uniform_start((channels, kernel, kernel, inputs), fan_in, generators))
-            self.biases.append(uniform_start((channels,), fan_in, generators))
+            self.kernels.append(uniform_init((channels, kernel, kernel, inputs), fan_in, generators))
+            self.biases.append(uniform_init((channels,), fan_in, generators))
             paddings = [math.ceil((kernel - (side % stride or stride)) / 2) for side in sides]
             self._strides_and_paddings.append((stride, paddings))
             sides, inputs = [math.ceil(side / stride) for side in sides], channels
@@ -48,7 +48,7 @@ class LSTM(nn.Module):
     def __init__(self, inputs: int, cells: int, generators: Sequence[torch.Generator]) -> None:
         super().__init__()
         shapes = (4 * cells, inputs), (4 * cells, cells), (4 * cells,), (4 * cells,)
-        self.weights = nn.ParameterList(uniform_start(shape, cells, generators) for shape in shapes)
+        self.weights = nn.ParameterList(uniform_init(shape, cells, generators) for shape in shapes)
         self.width = cells
 
     def forward(self, windows: Tensor) -> Tensor:

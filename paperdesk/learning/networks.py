@@ -16,7 +16,7 @@ class StackedLinear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, generators: Sequence[torch.Generator]) -> None:
         super().__init__()
-        start = uniform_start((inputs + 1, outputs), inputs, generators).data
+        start = uniform_init((inputs + 1, outputs), inputs, generators).data
         self.weight, self.bias = nn.Parameter(start[:, 1:].clone()), nn.Parameter(start[:, :1].clone())
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ class StackedLinear(nn.Module):
         return torch.baddbmm(self.bias, inputs, weight)
 
 
-class Perceptron(nn.Module):
+class MLP(nn.Module):
     def __init__(self, widths: Sequence[int], generators: Sequence[torch.Generator]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(StackedLinear(*sizes, generators) for sizes in pairwise(widths))
@@ -70,7 +70,7 @@ class QNetwork(nn.Module):
         return value + advantages - advantages.mean(-1, keepdim=True)
 
 
-def uniform_start(shape: Sequence[int], fan_in: int, generators: Sequence[torch.Generator]) -> nn.Parameter:
+def uniform_init(shape: Sequence[int], fan_in: int, generators: Sequence[torch.Generator]) -> nn.Parameter:
     draws = torch.stack([torch.rand(shape, generator=generator) for generator in generators])
     return nn.Parameter((2 * draws - 1) / fan_in**0.5)
 
@@ -79,7 +79,7 @@ def generators_for(seeds: Sequence[int]) -> list[torch.Generator]:
     return [torch.Generator().manual_seed(seed) for seed in seeds]
 
 
-def flatten(network: nn.Module) -> Tensor:
+def flatten_parameters(network: nn.Module) -> Tensor:
     """Move the parameters into one seeds × size tensor, so that one operation updates or copies them all."""
     parameters = list(network.parameters())
     flat = torch.cat([parameter.detach().flatten(1) for parameter in parameters], dim=1)

@@ -34,17 +34,17 @@ class PolicySearch(RandomSearch):
         return self._drafts.formulas
 
     def learn(self, proposals: Proposals, rewards: np.ndarray, ics: np.ndarray, generator: np.random.Generator) -> None:
-        tokens, legal, real = map(torch.from_numpy, self._drafts[1:])
+        tokens, legal, mask = map(torch.from_numpy, self._drafts[1:])
         states = torch.cat([tokens[..., None], legal], dim=-1).to(torch.uint8)
-        ended = ~torch.nn.functional.pad(real[:, 1:], (0, 1))
-        paid = torch.from_numpy(rewards).float()[:, None] * (ended & real)
+        ended = ~torch.nn.functional.pad(mask[:, 1:], (0, 1))
+        paid = torch.from_numpy(rewards).float()[:, None] * (ended & mask)
         if isinstance(self._learner, DiscreteSAC):
-            self._learner.update(states, tokens, paid, real, generator)
+            self._learner.update(states, tokens, paid, mask, generator)
             return
         with torch.no_grad():
             values = self._policy(states)[1]
         advantages, returns = estimate_advantages(paid, values, ended, self._params.discount, self._params.gae)
-        self._learner.update(Rollout(states, tokens, advantages, returns, real), generator)
+        self._learner.update(Rollout(states, tokens, advantages, returns, mask), generator)
 
     def snapshot(self) -> dict[str, np.ndarray]:
         return self._learner.snapshot()

@@ -136,15 +136,15 @@ class TrainEnv(EvalEnv):
             self._draw(ended)
         return self.observe(), rewards, ended
 
-    def known_values(self, states: np.ndarray, following: np.ndarray) -> np.ndarray | None:
+    def known_values(self, states: np.ndarray, next_states: np.ndarray) -> np.ndarray | None:
         if not self.params.known_values:
             return None
-        goes_on = following[..., at.ROW, None] == states[..., at.ROW, None] + 1
-        best_next = self._each_reward(following).max(axis=-1, keepdims=True)
-        return (self._each_reward(states) + self.params.discount * goes_on * best_next).astype(np.float32)
+        not_done = next_states[..., at.ROW, None] == states[..., at.ROW, None] + 1
+        best_next = self._each_reward(next_states).max(axis=-1, keepdims=True)
+        return (self._each_reward(states) + self.params.discount * not_done * best_next).astype(np.float32)
 
     @property
-    def kept(self) -> dict[str, np.ndarray]:
+    def checkpoint_arrays(self) -> dict[str, np.ndarray]:
         return {name: self.alone.memory[name] for name in ("diary", "page")}
 
     def _draw(self, ended: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from paperdesk.learning.holding import HoldingHead
 from paperdesk.learning.layers import Convolutions
-from paperdesk.learning.networks import Perceptron, QNetwork, generators_for
+from paperdesk.learning.networks import MLP, QNetwork, generators_for
 
 from .params import IstgParams
 from .states import STEPS
@@ -25,7 +25,7 @@ class IstgNetwork(nn.Module):
             layers = list(zip(params.channels, _KERNELS, _STRIDES, strict=True))
             self.convolutions = Convolutions((params.days, features, params.frames), layers, generators)
             width = self.convolutions.width
-        self.dense = Perceptron([width, *params.hidden], generators)
+        self.dense = MLP([width, *params.hidden], generators)
         if params.head == "holding":
             self.head = HoldingHead(params.hidden[-1], cost, generators)
         else:

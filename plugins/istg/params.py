@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from paperdesk import LearningAgent, Range
 from paperdesk.broker.terms import Fraction
-from paperdesk.learning.dqn.settings import DQNSettings, Episode
+from paperdesk.learning.dqn.settings import DQNSettings, EpisodeLength
 
 Scaling = Literal["range", "standard"]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -58,7 +58,7 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     # Episodes.
     accounts: int = Field(512, ge=1, le=4_096)  # for each seed
     horizon: int = Field(5, ge=1, le=60)  # days from one decision to the next, in training
-    episode: Episode | None = 100  # decisions, from a random day; without it, from the stock's first day on
+    episode: EpisodeLength | None = 100  # decisions, from a random day; without it, from the stock's first day on
     start_held: Share | Literal["random"] = "random"
     no_ops: int = Field(0, ge=0, le=250)  # at most, at an episode's start
     loss_limit: Fraction | None = None  # ends an episode

@@ -27,9 +27,9 @@ def seed_with_good_episodes(memory: ReplayBuffer, episodes: TrainEnv, seeds: Seq
         for _ in range(episodes.length):
             chances = np.stack([generator.random((states.shape[1], 2 * NO_TRADE + 1)) for generator in generators])
             actions = (chances + episodes.inputs(states)[-1]).argmax(-1)
-            following, rewards, ended = episodes.step(actions)
-            steps.append((states, actions, rewards, following, ended))
-            states = following
+            next_states, rewards, ended = episodes.step(actions)
+            steps.append((states, actions, rewards, next_states, ended))
+            states = next_states
         played += steps
         earnings.append(_episode_totals(*(np.stack([step[part] for step in steps]) for part in (2, 4))))
 
@@ -65,10 +65,10 @@ def seed_with_record(memory: ReplayBuffer, episodes: TrainEnv, file: Path) -> No
             steps = (fullness[due, episodes.column].reshape(seeds, -1) - states[..., at.HELD]) * NO_TRADE
         steps = steps.round().clip(-states[..., at.SELLS], states[..., at.BUYS]) * (1 - states[..., at.WAITS])
         actions = steps.astype(int) + NO_TRADE
-        rewards, following = episodes.trade(actions), episodes.observe()
-        transition = states, actions, rewards, following, np.zeros(actions.shape, bool)
+        rewards, next_states = episodes.trade(actions), episodes.observe()
+        transition = states, actions, rewards, next_states, np.zeros(actions.shape, bool)
         memory.add(*(part[:, : len(columns)].copy() for part in transition))
-        states = following
+        states = next_states
 
 
 def _holdings(stocks: TrainingData, rows: range, file: Path) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from paperdesk.evaluation.backtest import describe_symbols
 from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.train import fit, play_greedily
-from paperdesk.learning.holding import usual_cost
+from paperdesk.learning.holding import measure_trading_cost
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training, constant_policy_warning
 from paperdesk.market.indicator_chunks import has_volume
@@ -33,31 +33,31 @@ def train_istg(params: IstgParams, training: Training) -> Model:
     validation = validation if len(validation) > params.horizon + 1 else range(0)
     stocks, names, scale = prepare_stocks(params, training, span)
     panel, seeds = stocks.panel, len(training.seeds)
-    cost = usual_cost(panel[: span.stop], training.terms) if params.fee is None else params.fee
+    cost = measure_trading_cost(panel[: span.stop], training.terms) if params.fee is None else params.fee
 
     def walk(rows: range, params: IstgParams) -> EvalEnv:
         listed = np.flatnonzero(stocks.quotes.buyable[rows.start : rows.stop].any(axis=0))
         chosen = np.random.default_rng(0).permutation(listed)[: params.validation_stocks]
         return EvalEnv(stocks, params, rows, np.sort(chosen), seeds)
 
-    def prime(learner: DQN) -> None:
+    def prefill(learner: DQN) -> None:
         if params.good_episodes:
-            seed_with_good_episodes(learner.memory, episodes, training.seeds)
+            seed_with_good_episodes(learner.replay_buffer, episodes, training.seeds)
         if params.demonstrations:
-            seed_with_record(learner.memory, episodes, params.demonstrations)
+            seed_with_record(learner.replay_buffer, episodes, params.demonstrations)
 
     if not stocks.quotes.buyable[validation.start : validation.stop].any():
         validation = range(0)
     episodes, unseen = TrainEnv(stocks, params, span, seeds), walk(validation, params) if validation else None
     features = [*ACCOUNT * params.account, *names]
     network = IstgNetwork(params, len(features), cost / stocks.gauge.unit, training.seeds)
-    fitted = fit(network, episodes, params, training, unseen and (lambda dqn: play_greedily(dqn, unseen)), prime)
+    fitted = fit(network, episodes, params, training, unseen and (lambda dqn: play_greedily(dqn, unseen)), prefill)
 
     daily = walk(validation or span, params.model_copy(update={"horizon": 1}))
     play_greedily(fitted.learner, daily)
-    trained = cast(IstgNetwork, fitted.learner.product)
+    trained = cast(IstgNetwork, fitted.learner.eval_network)
     timing = market_timing(trained, params, stocks, range(span.start, len(panel))) if params.picky else None
-    summary = f"Learned from {describe_symbols(panel)}. Training ended as {fitted.ending}."
+    summary = f"Learned from {describe_symbols(panel)}. Training ended as {fitted.stop_reason}."
     facts = {
         "summary": summary + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
         "warning": _warning(daily),

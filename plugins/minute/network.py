@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from paperdesk.learning.holding import HoldingHead
 from paperdesk.learning.layers import LSTM
-from paperdesk.learning.networks import Dropout, Perceptron, QNetwork, generators_for
+from paperdesk.learning.networks import MLP, Dropout, QNetwork, generators_for
 
 from .params import MinuteParams
 from .rules import Action
@@ -21,10 +21,10 @@ class MinuteNetwork(nn.Module):
         generators, self.seeds = generators_for(seeds), len(seeds)
         self.lstm, self.dropout = LSTM(inputs, params.cells, generators), Dropout(params.dropout)
         if params.head == "holding":
-            self.dense = Perceptron([params.cells + inputs, params.hidden], generators)
+            self.dense = MLP([params.cells + inputs, params.hidden], generators)
             self.head = HoldingHead(params.hidden, cost, generators, shorts=True)
         else:
-            self.dense = Perceptron([params.cells + len(_SIDES) + 1, params.hidden], generators)
+            self.dense = MLP([params.cells + len(_SIDES) + 1, params.hidden], generators)
             self.head = QNetwork(nn.Identity(), params.hidden, len(Action), params.dueling, generators)
 
     def forward(self, windows: Tensor, side: Tensor, cash: Tensor, targets: Tensor) -> Tensor:

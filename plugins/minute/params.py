@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from paperdesk import LearningAgent, Range
-from paperdesk.learning.dqn.settings import DQNSettings, Episode
+from paperdesk.learning.dqn.settings import DQNSettings, EpisodeLength
 
 
 class MinuteParams(LearningAgent.Params, DQNSettings):
@@ -22,7 +22,7 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
     # The change in the account's value, in units of a bar's usual move or unscaled.
     reward: Literal["return", "value"] = "return"
     accounts: int = Field(128, ge=1, le=4_096)  # for each seed
-    episode: Episode | None = 100  # bars, from a random one; without it, the accounts share one pass
+    episode: EpisodeLength | None = 100  # bars, from a random one; without it, the accounts share one pass
     validation_share: float = Field(0.25, ge=0, lt=1)
     sharpe_of: Literal["bars", "days"] = "bars"  # the returns whose Sharpe ratio chooses the best round
 

@@ -7,7 +7,7 @@ import numpy as np
 from paperdesk import InputError, Panel
 from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.train import fit, greedy_rewards
-from paperdesk.learning.holding import usual_cost
+from paperdesk.learning.holding import measure_trading_cost
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training, constant_policy_warning
 from paperdesk.market.indicator_chunks import has_volume
@@ -44,7 +44,7 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
 
     prices = panel[span.start : span.stop].adjusted()
     unit = max(float(np.nanstd(prices[1:] / prices[:-1])), 1e-6)
-    cost = usual_cost(panel[: span.stop], training.terms)
+    cost = measure_trading_cost(panel[: span.stop], training.terms)
 
     def environment(spans: np.ndarray, accounts: int, episode: int | None = None) -> MinuteEnvironment:
         return MinuteEnvironment(panel, windows, spans, params, training.terms, unit, (seeds, accounts), episode)
@@ -67,7 +67,7 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
         f"{name} fills": (unseen.broker.accounts["fills"].reshape(unseen.shape).sum(axis=1) / symbols).tolist(),
     }
     facts = {
-        "summary": f"A trade costs about {cost * 1e4:.1f} basis points. Training ended as {fitted.ending}."
+        "summary": f"A trade costs about {cost * 1e4:.1f} basis points. Training ended as {fitted.stop_reason}."
         + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
         "warning": constant_policy_warning([_habit(sides) for sides in played.sides]),
         "cost": cost,

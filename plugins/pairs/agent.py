@@ -137,7 +137,7 @@ class Pairs(LearningAgent):
         if last := self.state.get("last"):
             unit = np.array(self.model.manifest.facts["reward_unit"])
             reward = rewards_of(self.params, np.array([last["equity"]]), equity, unit)[0]
-            transition = {"states": last["state"], "actions": last["action"], "rewards": reward, "following": state}
+            transition = {"states": last["state"], "actions": last["action"], "rewards": reward, "next_states": state}
         self._policy.learn(self.params, self.state, transition, len(state))
 
     def _pair_among(self, symbols: tuple[str, ...]) -> Pair | None:

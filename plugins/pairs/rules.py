@@ -9,7 +9,7 @@ from numba import njit
 
 from paperdesk import Risk
 from paperdesk.broker.enums import RequestKind
-from paperdesk.learning.networks import Perceptron, QNetwork, generators_for
+from paperdesk.learning.networks import MLP, QNetwork, generators_for
 
 from .params import PairsParams
 from .spread import PRICE_A, PRICE_B, STRETCH, input_names
@@ -124,5 +124,5 @@ def act(
 def build_network(params: PairsParams, seeds: Sequence[int]) -> QNetwork:
     """Return an untrained Q-network for each seed: a small perceptron, which is 7-16-16-4 in the source."""
     generators = generators_for(seeds)
-    body = Perceptron([len(input_names(params)), *params.hidden], generators)
+    body = MLP([len(input_names(params)), *params.hidden], generators)
     return QNetwork(body, params.hidden[-1], len(Action), params.dueling, generators)

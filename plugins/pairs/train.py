@@ -62,7 +62,7 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
     facts |= {
         "pair": asdict(pair),
         "reward_unit": reward_unit(pair, panel[rows.start : rows.stop], params),
-        "summary": f"Trades {pair}, {how}, hedge ratio {pair.hedge:.2f}. Training ended as {fitted.ending}.",
+        "summary": f"Trades {pair}, {how}, hedge ratio {pair.hedge:.2f}. Training ended as {fitted.stop_reason}.",
     }
     tensors = fitted.tensors | {"covariance": selection.covariance}
     return training.model(

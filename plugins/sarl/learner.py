@@ -68,7 +68,7 @@ class PortfolioLearner:
             rollout = Rollout(torch.arange(size), tried.transpose(0, 1), gains, torch.zeros_like(gains))
             self._optimiser.update(rollout, np.random.default_rng(0))
         else:
-            self._optimiser.descend(network.penalty() - rewards.sum() / (size * network.unit))
+            self._optimiser.step(network.penalty() - rewards.sum() / (size * network.unit))
         self.memory[seeds, rows] = chosen.detach().numpy()
         return rewards.detach().numpy().mean(axis=1)
 

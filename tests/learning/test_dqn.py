@@ -14,7 +14,7 @@ from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.learning.dqn.settings import DQNSettings
 from paperdesk.learning.dqn.train import fit
 from paperdesk.learning.layers import LSTM, Convolutions
-from paperdesk.learning.networks import Dropout, Perceptron, QNetwork, StackedLinear, choose_device, generators_for
+from paperdesk.learning.networks import MLP, Dropout, QNetwork, StackedLinear, choose_device, generators_for
 from paperdesk.learning.training import Training
 from tests.markets import panel_of
 
@@ -23,7 +23,7 @@ VARIANTS = [{}, {"double": True}, {"dueling": True}, {"prioritised": True}, {"lo
 
 def network(seeds, settings, inputs=2, actions=2):
     generators = generators_for(seeds)
-    return QNetwork(Perceptron([inputs, 16], generators), 16, actions, settings.dueling, generators)
+    return QNetwork(MLP([inputs, 16], generators), 16, actions, settings.dueling, generators)
 
 
 class TwoRooms(VectorEnv):
@@ -49,7 +49,7 @@ def train(seeds=(0,), validate=None, options=None, **settings):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_it_finds_the_known_q_values(variant):
     learner = train(rounds=10, learning_rate=0.01, **variant).learner
-    assert learner.q_values(learner.product, (np.eye(2, dtype=np.float32)[None],))[0] == pytest.approx(
+    assert learner.q_values(learner.eval_network, (np.eye(2, dtype=np.float32)[None],))[0] == pytest.approx(
         np.array([[0.5, 1], [2, 0.5]]), abs=0.05
     )
 
@@ -63,20 +63,22 @@ def test_updates_equal_a_textbook_implementation(variant, optimiser):
     environment = VectorEnv()
     environment.state_size = 5
     learner = DQN(start, environment, settings, torch.device("cpu"))
-    states, following = generator.normal(size=(2, 1, 40, 5)).astype(np.float32)
+    states, next_states = generator.normal(size=(2, 1, 40, 5)).astype(np.float32)
     ended = generator.random((1, 40)) < 0.3
-    learner.memory.add(states, generator.integers(3, size=(1, 40)), generator.normal(size=(1, 40)), following, ended)
+    learner.replay_buffer.add(
+        states, generator.integers(3, size=(1, 40)), generator.normal(size=(1, 40)), next_states, ended
+    )
     descent = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[optimiser](online.parameters(), 0.01)
 
     for update in range(1, 8):
         learner.update(generator.random((1, 8)))
-        before, after, action, reward, goes_on = torch.tensor(learner.memory.batch).split([5, 5, 1, 1, 1], -1)
+        before, after, action, reward, not_done = torch.tensor(learner.replay_buffer.batch).split([5, 5, 1, 1, 1], -1)
         best = (online if settings.double else target)(after).argmax(-1, keepdim=True)
-        goal = (reward + 0.9 * goes_on * target(after).gather(-1, best)).detach()
+        goal = (reward + 0.9 * not_done * target(after).gather(-1, best)).detach()
         descent.zero_grad()
         errors = online(before).gather(-1, action.long()) - goal
         losses = errors**2 if settings.loss == "squared" else errors.cosh().log()
-        (torch.tensor(learner.memory.weights) * losses).mean().backward()
+        (torch.tensor(learner.replay_buffer.importance_weights) * losses).mean().backward()
         torch.nn.utils.clip_grad_norm_(online.parameters(), 0.5)
         descent.step()
         target = deepcopy(online) if update % 3 == 0 else target
@@ -89,11 +91,11 @@ def test_priorities_set_the_odds_and_the_weights_undo_them():
     memory.add(states, zeros.astype(int), zeros, states, zeros.astype(bool))
     draws = np.random.default_rng(0).random((1, 3_000))
     memory.sample(draws, 1.0)
-    memory.reprioritise(np.float32([1, 2, 4])[memory.batch[..., :1].astype(int)])
+    memory.update_priorities(np.float32([1, 2, 4])[memory.batch[..., :1].astype(int)])
     memory.sample(draws, 1.0)
     drawn, odds = memory.batch[0, :, 0].astype(int), np.array([1, 2, 4]) ** 0.6
     assert np.bincount(drawn) / 3_000 == pytest.approx(odds / odds.sum(), abs=0.002)
-    assert memory.weights[0, :, 0] == pytest.approx(1 / odds[drawn], rel=1e-4)
+    assert memory.importance_weights[0, :, 0] == pytest.approx(1 / odds[drawn], rel=1e-4)
 
 
 def test_a_seed_learns_the_same_alone_and_among_others():
@@ -130,7 +132,7 @@ def test_each_seed_keeps_its_best_round_and_stops_without_a_better_one():
 
 def test_a_spent_budget_ends_training_after_one_round():
     fitted = train(options={"deadline": time.monotonic()})
-    assert (fitted.steps, fitted.ending) == (100, "the budget ran out")
+    assert (fitted.steps, fitted.stop_reason) == (100, "the budget ran out")
 
 
 def test_neither_rounds_nor_a_budget_end_training_before_its_first_update():
@@ -148,8 +150,8 @@ def test_a_masked_action_is_never_taken_or_counted_on():
 
     training = Training("rooms", panel_of({"A": [1, 2]}), 0)
     learner = fit(NoStaying(), TwoRooms(), DQNSettings(rounds=8, discount=0.5, target_every=50), training).learner
-    assert set(learner.memory.rows[0, : len(learner.memory), -3]) == {1}
-    assert learner.q_values(learner.product, (np.eye(2, dtype=np.float32)[None],))[0, :, 1] == pytest.approx(
+    assert set(learner.replay_buffer.rows[0, : len(learner.replay_buffer), -3]) == {1}
+    assert learner.q_values(learner.eval_network, (np.eye(2, dtype=np.float32)[None],))[0, :, 1] == pytest.approx(
         0, abs=0.02
     )
 
@@ -159,7 +161,7 @@ def test_with_averaging_the_mean_of_the_updates_is_what_trades():
     learner = train(rounds=1, warm_up=99, averaging=5, validate=lambda dqn: np.zeros(1)).learner
     for _ in range(5):
         seen.append(learner.weights.clone())
-        mean = learner.product_weights.clone()
+        mean = learner.eval_weights.clone()
         learner.update(np.random.default_rng(0).random((1, 32)))
     torch.testing.assert_close(mean, torch.stack(seen).mean(dim=0))
 

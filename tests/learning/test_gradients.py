@@ -98,5 +98,5 @@ def test_padding_teaches_nothing_and_a_restored_learner_goes_on_alike(name):
     steps = rollout.states, rollout.actions, rollout.advantages, rollout.returns
     padded = (torch.stack([values, values.flip(0)], 1) for values in steps)
     first.update(rollout, np.random.default_rng(0))
-    second.update(Rollout(*padded, real=torch.tensor([[True, False]] * 128)), np.random.default_rng(0))
+    second.update(Rollout(*padded, mask=torch.tensor([[True, False]] * 128)), np.random.default_rng(0))
     torch.testing.assert_close(first.network.state_dict(), second.network.state_dict(), atol=1e-4, rtol=1e-3)

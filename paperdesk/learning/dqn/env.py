@@ -27,11 +27,11 @@ class VectorEnv:
         """Each account's return in its episode so far, for the training curves."""
         return np.nan
 
-    def known_values(self, states: np.ndarray, following: np.ndarray) -> np.ndarray | None:
+    def known_values(self, states: np.ndarray, next_states: np.ndarray) -> np.ndarray | None:
         """Every action's value, where the environment works them out and no target network has to."""
         return None
 
     @property
-    def kept(self) -> dict[str, np.ndarray]:
+    def checkpoint_arrays(self) -> dict[str, np.ndarray]:
         """The arrays that stored states point into, which a checkpoint must keep with them."""
         return {}

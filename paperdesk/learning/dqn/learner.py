@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from ..networks import flatten
+from ..networks import flatten_parameters
 from .env import VectorEnv
 from .replay_buffer import ReplayBuffer
 from .settings import DQNSettings
@@ -25,21 +25,25 @@ class DQN:
         self.settings, self.device, self.environment = settings, device, environment
         self.online = network.to(device)
         self.target = deepcopy(self.online).requires_grad_(False)
-        self.weights, self.target_weights = flatten(self.online), flatten(self.target)
+        self.weights, self.target_weights = flatten_parameters(self.online), flatten_parameters(self.target)
         # What is validated and, in the end, trades.
-        self.product, self.product_weights = (
+        self.eval_network, self.eval_weights = (
             (self.target, self.target_weights) if settings.averaging else (self.online, self.weights)
         )
         self.updates = 0
         size = environment.state_size
-        self.memory = ReplayBuffer(len(self.weights), settings.memory, size, settings.batch, settings.prioritised)
+        self.replay_buffer = ReplayBuffer(
+            len(self.weights), settings.memory, size, settings.batch, settings.prioritised
+        )
 
         self._parameters = list(self.online.parameters())
         self._gradient = torch.zeros_like(self.weights)
         self._moments = torch.zeros((2, *self.weights.shape), device=device)
         self._adam_steps = torch.zeros((), device=device)
         self._adam_state = [self._moments[0]], [self._moments[1]], [], [self._adam_steps]
-        self._states, self._following, *self._outcome = np.split(self.memory.batch, np.cumsum([size, size, 1, 1]), -1)
+        self._states, self._following, *self._outcome = np.split(
+            self.replay_buffer.batch, np.cumsum([size, size, 1, 1]), -1
+        )
 
     def q_values(self, network: nn.Module, inputs: tuple[np.ndarray, ...]) -> np.ndarray:
         """Seeds × accounts × actions."""
@@ -49,14 +53,14 @@ class DQN:
     def update(self, draws: np.ndarray) -> np.ndarray:
         """One gradient step, with a batch chosen by uniform `draws`. Returns the errors."""
         settings = self.settings
-        self.memory.sample(draws, _FIRST_BETA + (1 - _FIRST_BETA) * min(self.updates / settings.beta_steps, 1))
+        self.replay_buffer.sample(draws, _FIRST_BETA + (1 - _FIRST_BETA) * min(self.updates / settings.beta_steps, 1))
         known = self.environment.known_values(self._states, self._following)
         values, errors = self._bootstrap() if known is None else self._compare(known)
 
         # The loss's slope is known, so autograd starts from it; the factor 2 / batch joins the clipping.
         slopes = errors if settings.loss == "squared" else errors.tanh() / 2
         if settings.prioritised:
-            slopes = slopes * self._on_device(self.memory.weights)[0]
+            slopes = slopes * self._on_device(self.replay_buffer.importance_weights)[0]
         gradients = torch.autograd.grad(values, self._parameters, slopes)
         torch.cat([gradient.flatten(1) for gradient in gradients], dim=1, out=self._gradient)
         self._descend(2 / slopes[0].numel())
@@ -68,21 +72,21 @@ class DQN:
             self.target_weights.copy_(self.weights)
         errors = (errors if known is None else errors.abs().mean(-1, keepdim=True)).numpy(force=True)
         if settings.prioritised:
-            self.memory.reprioritise(errors)
+            self.replay_buffer.update_priorities(errors)
         return errors
 
     def _bootstrap(self) -> tuple[Tensor, Tensor]:
         """The values of the actions taken, and their errors against the reward and the next state's value."""
-        inputs, (actions, rewards, goes_on) = self.environment.inputs, self._on_device(*self._outcome)
+        inputs, (actions, rewards, not_done) = self.environment.inputs, self._on_device(*self._outcome)
         with torch.no_grad():
-            following = self._on_device(*inputs(self._following))
-            ahead = self.target.forward(*following)
+            next_states = self._on_device(*inputs(self._following))
+            ahead = self.target.forward(*next_states)
             if self.settings.double:
-                future = ahead.gather(-1, self.online.forward(*following).argmax(-1, keepdim=True))
+                future = ahead.gather(-1, self.online.forward(*next_states).argmax(-1, keepdim=True))
             else:
                 future = ahead.amax(-1, keepdim=True)
         chosen = self.online.forward(*self._on_device(*inputs(self._states))).gather(-1, actions.long())
-        return chosen, chosen.detach() - torch.addcmul(rewards, goes_on, future, value=self.settings.discount)
+        return chosen, chosen.detach() - torch.addcmul(rewards, not_done, future, value=self.settings.discount)
 
     def _compare(self, known: np.ndarray) -> tuple[Tensor, Tensor]:
         values = self.online.forward(*self._on_device(*self.environment.inputs(self._states)))
@@ -108,16 +112,23 @@ class DQN:
     def snapshot(self) -> dict[str, np.ndarray]:
         """All that `restore` needs to go on with the same bits."""
         arrays = {name: tensor.numpy(force=True).copy() for name, tensor in self._tensors.items()}
-        counts = np.array([self.updates, self.memory.written])
-        memory = {"counts": counts, "memory": self.memory.rows[:, : len(self.memory)], "trees": self.memory.trees}
-        return arrays | memory | self.environment.kept
+        counts = np.array([self.updates, self.replay_buffer.written])
+        memory = {
+            "counts": counts,
+            "memory": self.replay_buffer.rows[:, : len(self.replay_buffer)],
+            "trees": self.replay_buffer.trees,
+        }
+        return arrays | memory | self.environment.checkpoint_arrays
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        self.updates, self.memory.written = arrays["counts"].tolist()
-        self.memory.rows[:, : len(self.memory)], self.memory.trees[:] = arrays["memory"], arrays["trees"]
+        self.updates, self.replay_buffer.written = arrays["counts"].tolist()
+        self.replay_buffer.rows[:, : len(self.replay_buffer)], self.replay_buffer.trees[:] = (
+            arrays["memory"],
+            arrays["trees"],
+        )
         for name, tensor in self._tensors.items():
             tensor.copy_(torch.tensor(arrays[name]).view_as(tensor))
-        for name, array in self.environment.kept.items():
+        for name, array in self.environment.checkpoint_arrays.items():
             array[...] = arrays[name]
         self._adam_steps.fill_(self.updates)
 

@@ -11,7 +11,7 @@ from torch import nn
 from ...errors import InputError, join_names
 from ..model import Model
 from ..model_validation import WEIGHTS_MISMATCH
-from ..networks import flatten
+from ..networks import flatten_parameters
 from .env import VectorEnv
 from .learner import DQN
 from .settings import DQNSettings
@@ -43,7 +43,7 @@ class Policy:
         self._model, self._seeds, self._voters = model, model.manifest.seeds, _voters(model, seed)
         self._trained = _loaded(network, model, slice(None))
         self._network = deepcopy(network).double().requires_grad_(False)
-        self._weights = flatten(self._network)
+        self._weights = flatten_parameters(self._network)
         self._learner: DQN | None = None
 
     def q_values(self, state: np.ndarray) -> np.ndarray:
@@ -68,12 +68,12 @@ class Policy:
         learner = self._learner
         if transition:
             each_seed = {name: np.array([[value]] * len(self._seeds)) for name, value in transition.items()}
-            learner.memory.add(**each_seed, ended=np.zeros((len(self._seeds), 1), bool))
-            if len(learner.memory) >= min(settings.batch, settings.memory, 32):
-                generators = [np.random.default_rng([seed, learner.memory.written]) for seed in self._seeds]
+            learner.replay_buffer.add(**each_seed, ended=np.zeros((len(self._seeds), 1), bool))
+            if len(learner.replay_buffer) >= min(settings.batch, settings.memory, 32):
+                generators = [np.random.default_rng([seed, learner.replay_buffer.written]) for seed in self._seeds]
                 learner.update(np.stack([generator.random(settings.batch) for generator in generators]))
             saved.update({_PREFIX + name: array for name, array in learner.snapshot().items()})
-        self._weights.copy_(learner.product_weights)
+        self._weights.copy_(learner.eval_weights)
 
 
 def _voters(model: Model, seed: int | None) -> slice:

@@ -20,7 +20,7 @@ class ReplayBuffer:
         self.trees[:, 0] = 1
         # `sample` fills these in place, so that tensors can share them.
         self.batch = np.zeros((seeds, batch, self.rows.shape[2]), np.float32)
-        self.weights = np.ones((seeds, batch, 1), np.float32)
+        self.importance_weights = np.ones((seeds, batch, 1), np.float32)
         self._drawn = np.zeros((seeds, batch), np.int64)
 
     def __len__(self) -> int:
@@ -31,18 +31,18 @@ class ReplayBuffer:
         states: np.ndarray,
         actions: np.ndarray,
         rewards: np.ndarray,
-        following: np.ndarray,
+        next_states: np.ndarray,
         ended: np.ndarray,
     ) -> None:
         """Each array is seeds × accounts, and states have their size last."""
-        _add(self.rows, self.trees, self.written, states, following, actions, rewards, ended)
+        _add(self.rows, self.trees, self.written, states, next_states, actions, rewards, ended)
         self.written += actions.shape[1]
 
     def sample(self, draws: np.ndarray, beta: float) -> None:
         """Fill `batch` and `weights` from uniform `draws`, seeds × batch."""
-        _sample(self.rows, self.trees, len(self), draws, beta, self._drawn, self.batch, self.weights)
+        _sample(self.rows, self.trees, len(self), draws, beta, self._drawn, self.batch, self.importance_weights)
 
-    def reprioritise(self, errors: np.ndarray) -> None:
+    def update_priorities(self, errors: np.ndarray) -> None:
         """Give the last batch priorities by its errors."""
         _reprioritise(self.trees, self._drawn, errors)
 
@@ -53,7 +53,7 @@ def _add(
     trees: np.ndarray,
     written: int,
     states: np.ndarray,
-    following: np.ndarray,
+    next_states: np.ndarray,
     actions: np.ndarray,
     rewards: np.ndarray,
     ended: np.ndarray,
@@ -63,7 +63,7 @@ def _add(
         index = (written + account) % rows.shape[1]
         row = rows[seed, index]
         for k in range(size):
-            row[k], row[size + k] = states[seed, account, k], following[seed, account, k]
+            row[k], row[size + k] = states[seed, account, k], next_states[seed, account, k]
         row[-3], row[-2], row[-1] = actions[seed, account], rewards[seed, account], not ended[seed, account]
         if trees.shape[1] > 1:
             _set_priority(trees[seed], index, trees[seed, 0])

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ...settings import StrictModel
 
-Episode = Annotated[int, Field(ge=1, le=10_000)]  # steps
+EpisodeLength = Annotated[int, Field(ge=1, le=10_000)]  # steps
 
 
 class DQNSettings(StrictModel):

@@ -25,14 +25,14 @@ _PASSES_OVER_PRIMER = 8
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FitResult:
     learner: DQN  # holding each seed's best weights
     steps: int
-    ending: str  # why training ended
+    stop_reason: str  # why training ended
 
     @property
     def tensors(self) -> dict[str, np.ndarray]:
-        return {name: tensor.numpy(force=True) for name, tensor in self.learner.product.state_dict().items()}
+        return {name: tensor.numpy(force=True) for name, tensor in self.learner.eval_network.state_dict().items()}
 
 
 def fit(
@@ -41,8 +41,8 @@ def fit(
     settings: DQNSettings,
     training: Training,
     validate: Callable[[DQN], np.ndarray] | None = None,
-    prime: Callable[[DQN], None] | None = None,
-) -> Fitted:
+    prefill: Callable[[DQN], None] | None = None,
+) -> FitResult:
     """Train until no seed improves on `validate`, the rounds are done or the deadline is near.
 
     `prime` may fill the memory first. A round's randomness depends only on its number and the seed, so a
@@ -58,8 +58,8 @@ def fit(
         standing.restore(arrays)
         if changed_params(training.folder, identity):
             standing.turn()
-    elif prime:
-        prime(learner)
+    elif prefill:
+        prefill(learner)
         _rehearse(learner, training.seeds)
 
     def save() -> float:
@@ -86,7 +86,7 @@ def fit(
         if not learner.weights.isfinite().all():
             raise InputError(f"Training diverged at learning_rate = {settings.learning_rate}. Set a lower one.")
         scores = validate(learner) if validate and learner.updates else None
-        standing.record(curves, learner.product_weights.numpy(force=True), scores, settings.patience)
+        standing.record(curves, learner.eval_weights.numpy(force=True), scores, settings.patience)
         remark = "" if scores is None else f"validation {standing.best_scores.mean():+.3g}"
         training.progress(len(standing.curves) * length, rounds * length, remark)
         pace = time.monotonic() - began
@@ -96,16 +96,18 @@ def fit(
     save()
     if training.folder:
         write_atomically(training.folder / CURVES, standing.table(training.seeds).to_csv(float_format="%.5g").encode())
-    learner.product_weights.copy_(torch.from_numpy(standing.best_weights))
+    learner.eval_weights.copy_(torch.from_numpy(standing.best_weights))
     turned = f", with new settings from step {first * length:,}" if first else ""
-    return Fitted(learner, len(standing.curves) * length, ending + turned)
+    return FitResult(learner, len(standing.curves) * length, ending + turned)
 
 
 def greedy_rewards(learner: DQN, environment: VectorEnv) -> Iterator[np.ndarray]:
     """Play one round without exploration, giving each step's rewards."""
     states = environment.reset([np.random.default_rng(0) for _ in learner.weights])
     for _ in range(environment.length):
-        states, rewards, _ = environment.step(learner.q_values(learner.product, environment.inputs(states)).argmax(-1))
+        states, rewards, _ = environment.step(
+            learner.q_values(learner.eval_network, environment.inputs(states)).argmax(-1)
+        )
         yield rewards
 
 
@@ -117,7 +119,7 @@ def play_greedily(learner: DQN, environment: VectorEnv) -> np.ndarray:
 def _rehearse(learner: DQN, seeds: Sequence[int]) -> None:
     """Learn from what the memory was primed with, before the learner's own play crowds it out."""
     generators, batch = [np.random.default_rng(seed) for seed in seeds], learner.settings.batch
-    for _ in range(math.ceil(_PASSES_OVER_PRIMER * len(learner.memory) / batch)):
+    for _ in range(math.ceil(_PASSES_OVER_PRIMER * len(learner.replay_buffer) / batch)):
         learner.update(np.stack([generator.random(batch) for generator in generators]))
 
 
@@ -140,9 +142,9 @@ def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:
         epsilon = 1.0 if step < settings.warm_up else max(falling, settings.epsilon)
         q_values = learner.q_values(learner.online, environment.inputs(states))
         actions = _explore(q_values, chances[index], epsilon, curves[index])
-        following, rewards, ended = environment.step(actions)
-        learner.memory.add(states, actions, rewards, following, ended)
-        states, rewards_seen[index], returns_seen[index] = following, rewards, environment.returns()
+        next_states, rewards, ended = environment.step(actions)
+        learner.replay_buffer.add(states, actions, rewards, next_states, ended)
+        states, rewards_seen[index], returns_seen[index] = next_states, rewards, environment.returns()
         if step >= settings.warm_up and step % settings.update_every == 0:
             errors_seen[index] = [learner.update(batch) for batch in draws[index]]
     curves[..., 0], curves[..., 3] = rewards_seen.mean(axis=2), returns_seen.mean(axis=2)

@@ -17,7 +17,7 @@ class Learner:
         self._means, self._squares = ([torch.zeros_like(each) for each in self.parameters] for _ in range(2))
         self._steps = [each.new_zeros((), dtype=torch.float32) for each in self.parameters]
 
-    def descend(self, loss: Tensor, only: Sequence[int] | None = None) -> None:
+    def step(self, loss: Tensor, only: Sequence[int] | None = None) -> None:
         """One clipped Adam step on the parameters that the loss depends on, among those numbered in `only`."""
         numbers = range(len(self.parameters)) if only is None else only
         found = torch.autograd.grad(loss, [self.parameters[number] for number in numbers], allow_unused=True)

@@ -41,7 +41,7 @@ class Reinforce(OnPolicy):
 
     def _learn(self, rollout: Rollout, generator: np.random.Generator) -> None:
         policy, _ = self.network(rollout.states)
-        self.descend(-self._objective(rollout, policy, policy.log_prob(rollout.actions) * rollout.advantages))
+        self.step(-self._objective(rollout, policy, policy.log_prob(rollout.actions) * rollout.advantages))
 
 
 class A2C(OnPolicy):
@@ -50,7 +50,7 @@ class A2C(OnPolicy):
     def _learn(self, rollout: Rollout, generator: np.random.Generator) -> None:
         policy, values = self.network(rollout.states)
         gains = policy.log_prob(rollout.actions) * rollout.advantages
-        self.descend(self._value_loss(rollout, values) - self._objective(rollout, policy, gains))
+        self.step(self._value_loss(rollout, values) - self._objective(rollout, policy, gains))
 
 
 class PPO(OnPolicy):
@@ -66,7 +66,7 @@ class PPO(OnPolicy):
             ratios = (policy.log_prob(batch.actions) - before[rows]).exp()
             clipped = ratios.clamp(1 - settings.clip, 1 + settings.clip)
             gains = torch.minimum(ratios * batch.advantages, clipped * batch.advantages)
-            self.descend(self._value_loss(batch, values) - self._objective(batch, policy, gains))
+            self.step(self._value_loss(batch, values) - self._objective(batch, policy, gains))
 
 
 class TRPO(OnPolicy):
@@ -77,7 +77,7 @@ class TRPO(OnPolicy):
             critic = self._move_actor(rollout)
         for rows in rollout.batches(self.settings.batch, self.settings.epochs, generator) if critic else ():
             batch = rollout[rows]
-            self.descend(self._value_loss(batch, self.network(batch.states)[1]), only=critic)
+            self.step(self._value_loss(batch, self.network(batch.states)[1]), only=critic)
 
     def _move_actor(self, rollout: Rollout) -> list[int]:
         """Returns the numbers of the parameters on which the policy does not depend."""

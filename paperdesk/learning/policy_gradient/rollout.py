@@ -20,7 +20,7 @@ class Rollout:
     actions: Tensor
     advantages: Tensor
     returns: Tensor  # what the value should have been
-    real: Tensor | None = None  # False for the padding after a short episode
+    mask: Tensor | None = None  # False for the padding after a short episode
 
     def __len__(self) -> int:
         return len(self.advantages)
@@ -30,7 +30,7 @@ class Rollout:
 
     def mean(self, values: Tensor) -> Tensor:
         """Over the real steps."""
-        return values.mean() if self.real is None else values[self.real].mean()
+        return values.mean() if self.mask is None else values[self.mask].mean()
 
     def normalised(self) -> Self:
         centred = self.advantages - self.mean(self.advantages)

@@ -26,28 +26,28 @@ class DiscreteSAC(Learner):
         self._memory: list[Tensor] = []
 
     def update(
-        self, states: Tensor, actions: Tensor, rewards: Tensor, real: Tensor, generator: np.random.Generator
+        self, states: Tensor, actions: Tensor, rewards: Tensor, mask: Tensor, generator: np.random.Generator
     ) -> None:
         """Remember these episodes × steps, and replay `epochs` times as many. Padding is not `real`."""
-        fresh = [states, actions, rewards, real]
+        fresh = [states, actions, rewards, mask]
         pairs = zip(self._memory, fresh, strict=True)
         self._memory = [torch.cat(pair)[-_MEMORY:] for pair in pairs] if self._memory else fresh
         drawn = generator.integers(len(self._memory[0]), size=len(states) * self.settings.epochs)
         for rows in torch.from_numpy(drawn).split(self.settings.batch):
             self._learn(*(remembered[rows] for remembered in self._memory))
 
-    def _learn(self, states: Tensor, actions: Tensor, rewards: Tensor, real: Tensor) -> None:
+    def _learn(self, states: Tensor, actions: Tensor, rewards: Tensor, mask: Tensor) -> None:
         policy, q_values = self.network(states)
 
         def soft_value(q_values: Tensor) -> Tensor:
             return (policy.probs * q_values.amin(-2)).sum(-1) + self.settings.entropy * policy.entropy()
 
         with torch.no_grad():
-            ahead = soft_value(self._target(states)[1]) * real
+            ahead = soft_value(self._target(states)[1]) * mask
             wanted = rewards + self.settings.discount * nn.functional.pad(ahead[:, 1:], (0, 1))
         chosen = q_values.take_along_dim(actions[..., None, None], dim=-1)[..., 0]
         errors = (chosen - wanted[..., None]).square().mean(-1)
-        self.descend((errors - soft_value(q_values.detach()))[real].mean())
+        self.step((errors - soft_value(q_values.detach()))[mask].mean())
         with torch.no_grad():
             for target, online in zip(self._target.parameters(), self.network.parameters(), strict=True):
                 target.lerp_(online, _TRACKING)

@@ -62,7 +62,7 @@ class OutOfFoldPredictor:
                 break
             numbers = generator.choice(taught, classifier.batch)
             classifier.train()
-            learner.descend(loss_of(classifier.head(classifier(self._examples.inputs(numbers)))[:, 0], numbers))
+            learner.step(loss_of(classifier.head(classifier(self._examples.inputs(numbers)))[:, 0], numbers))
             due = step % _CHECK_EVERY == 0 or step == classifier.params.classifier_steps
             if due and (loss := check()) < least_loss:
                 best, least_loss, best_step = deepcopy(classifier.state_dict()), loss, step

@@ -158,9 +158,9 @@ def test_known_values_are_the_rewards_that_the_broker_gives_and_the_best_that_fo
             states, rewards, _ = episodes.step(np.broadcast_to(action, (1, 21)))
         return before, states, rewards[0]
 
-    states, following, _ = after(15, 10)
+    states, next_states, _ = after(15, 10)
     expected = after(15, every)[2] + 0.95 * after(15, 10, every)[2].max()
-    assert episodes.known_values(states, following)[0, 0] == pytest.approx(expected, abs=1e-6)
+    assert episodes.known_values(states, next_states)[0, 0] == pytest.approx(expected, abs=1e-6)
 
 
 def test_only_a_shared_market_is_taken_out_of_the_rewards():
