@@ -89,6 +89,12 @@ class Broker:
             amounts[account, slot] = request.amount
             refusals[account, slot] = 0
 
+    def place_many(self, kinds: np.ndarray | int, amounts: np.ndarray, where: np.ndarray | bool = True) -> None:
+        """Queue requests for all accounts at once, in the slots that `where` selects. Arrays are accounts × slots."""
+        queued_kinds, queued_amounts, _ = self._requests
+        np.copyto(queued_kinds, kinds, "unsafe", where)
+        np.copyto(queued_amounts, amounts, "unsafe", where)
+
     def clear(self, account: int = 0) -> None:
         """Queue the closing of every position, and withdraw all other requests."""
         positions = self.positions[account]

@@ -42,7 +42,7 @@ def measure_trading_cost(panel: Panel, terms: Terms) -> float:
     broker, traded = Broker(panel, terms, columns, recorded=False), 0.0
     accounts, positions = broker.accounts, broker.positions
     for _ in range(len(panel)):
-        positions["request"], positions["amount"] = RequestKind.WEIGHT, positions["quantity"] == 0
+        broker.place_many(RequestKind.WEIGHT, positions["quantity"] == 0)
         turnover, equity = accounts["turnover"].copy(), accounts["equity"].copy()
         broker.advance()
         traded += (accounts["turnover"] - turnover) @ equity

@@ -38,9 +38,7 @@ class EvalEnv(VectorEnv):
         self.length = (len(rows) - 1) // params.horizon
         self.broker = Broker(stocks.panel, stocks.terms, np.tile(columns, seeds)[:, None], recorded=False)
         accounts, positions = self.broker.accounts, self.broker.positions[:, 0]
-        self.row, self.column, self._accounts, self._positions = (
-            accounts["row"], positions["column"], accounts, positions,
-        )  # fmt: skip
+        self.row, self.column, self._accounts = accounts["row"], positions["column"], accounts
         self.books = AccountArrays(
             self.broker.initial_cash, accounts["cash"], accounts["equity"], positions["quantity"], positions["entry"]
         )
@@ -66,8 +64,7 @@ class EvalEnv(VectorEnv):
         """Fill the actions and go on to the next decision. Returns the rewards."""
         params, books, accounts, gauge = self.params, self.books, self._accounts, self.stocks.gauge
         requests, amounts = self.alone.order(actions.ravel(), books, self.quotes)
-        asks = requests != 0
-        self._positions["request"][asks], self._positions["amount"][asks] = requests[asks], amounts[asks]
+        self.broker.place_many(requests[:, None], amounts[:, None], where=requests[:, None] != 0)
         accounts["unlevered"] = True
         row, before, paid = self.row.copy(), books.equity.copy(), accounts["fees"] + accounts["slippage"]
         self.broker.advance(params.horizon)

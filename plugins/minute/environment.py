@@ -69,7 +69,7 @@ class MinuteEnvironment(VectorEnv):
         quantities, prices = positions["quantity"], self._marks[self.row, self.column]
         targets = self._targets[self._rung[self.row], np.sign(quantities).astype(int), actions]
         asked = request_sides(actions, targets, self.aims, quantities, prices, before, self._params.min_order or np.inf)
-        positions["request"][asked], positions["amount"][asked] = RequestKind.WEIGHT, targets[asked]
+        self.broker.place_many(RequestKind.WEIGHT, targets[:, None], where=asked[:, None])
         self.aims[:] = targets
         self.broker.advance()
 

@@ -28,8 +28,7 @@ class ValidationBacktest:
         broker, scores = self._broker, network.score_span(self._tape, self._rows)
         broker.restart(slice(None), self._rows.start)
         broker.accounts["unlevered"] = True
-        equity, positions = broker.accounts["equity"][:, None], broker.positions
-        quantities, requests, amounts = positions["quantity"], positions["request"], positions["amount"]
+        equity, quantities = broker.accounts["equity"][:, None], broker.positions["quantity"]
         for row, score in zip(self._rows, scores.split(1, dim=1), strict=True):
             broker.advance()
             held, ready = quantities * self._prices[row] / equity, self._tape.ready[row]
@@ -37,5 +36,5 @@ class ValidationBacktest:
             targets = rebalance(
                 wanted[:, 0, 1:].copy(), held, self._least[row] / equity, band_of(self._min_trade, ready)
             )
-            requests[:], amounts[:] = (targets >= 0) * RequestKind.WEIGHT, np.fmax(targets, 0)
+            broker.place_many((targets >= 0) * RequestKind.WEIGHT, np.fmax(targets, 0))
         return [Performance.of(books, broker.initial_cash, broker.panel.market) for books in broker.accounts]
