@@ -53,12 +53,14 @@ class StrictModel(BaseModel):
         return self.model_copy(update=paths)
 
 
-def validated(kind: type[Settings], given: Mapping[str, Any], place: str) -> Settings:
+def validated(kind: type[Settings], given: Mapping[str, Any], place: str, remedy: str = "") -> Settings:
     """Build settings from what a user typed at `place`."""
     try:
         return kind(**given)
     except ValidationError as error:
-        raise InputError(_explain(error, place)) from None
+        if not remedy and error.errors()[0]["type"] == "missing":
+            remedy = "Add it."
+        raise InputError(f"{_explain(error, place)} {remedy}".rstrip()) from None
 
 
 def as_listed(value: Any, choices: Collection[str]) -> Any:
@@ -92,7 +94,7 @@ def _explain(error: ValidationError, place: str) -> str:
     fault = error.errors()[0]
     key = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))
     if fault["type"] == "missing":
-        return f"{place}: {key} is missing. Add it."
+        return f"{place}: {key} is missing."
     if fault["type"] == "value_error":
         return f"{place}: {key + ': ' if key else ''}{fault['msg'].removeprefix('Value error, ')}"
     value = HIDDEN if any(is_secret(str(part)) for part in fault["loc"]) else _shown(fault["input"])

@@ -29,10 +29,7 @@ class Facts(StrictModel):
 
 
 def require_facts(model: Model, kind: type[Facts]) -> None:
-    try:
-        validated(kind, model.manifest.facts, "The model's manifest is damaged, in facts")
-    except InputError as error:
-        raise InputError(f"{str(error).removesuffix(' Add it.')} Train it again.") from None
+    validated(kind, model.manifest.facts, "The model's manifest is damaged, in facts", "Train it again.")
 
 
 def require_weights(model: Model, one_seed: "nn.Module") -> None:
