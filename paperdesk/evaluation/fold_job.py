@@ -2,10 +2,8 @@
 
 import json
 import math
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
@@ -20,6 +18,7 @@ from ..broker.terms import Terms
 from ..decisions import Decision, Positions
 from ..errors import InputError, agent_errors
 from ..learning.model import Model
+from ..learning.threads import one_torch_thread
 from ..learning.training import Progress, Training, train_into
 from ..loading import make_agent
 from ..market.panel import Panel
@@ -55,7 +54,8 @@ class FoldJob:
     def run(self, panel: Panel, progress: Progress) -> FoldResult:
         subject, test = self.subject, self.fold.test
         kind, params = subject.kind, subject.params
-        with _one_thread(), agent_errors(subject.name):
+        # The order of a sum depends on its threads, and a result must not depend on the machine that it ran on.
+        with one_torch_thread(), threadpool_limits(1), agent_errors(subject.name):
             subject.require_judgeable(panel)  # a trial's values may differ from those that were checked
             model = self._train(kind, panel, progress) if issubclass(kind, LearningAgent) else None
             panel, first = panel[: test.stop], moment(panel.clock["time"][self.fold.opens])
@@ -91,21 +91,6 @@ class FoldJob:
         deadline = time.monotonic() + self.seconds
         training = replace(training, deadline=deadline, folder=self.folder, progress=progress, resumes=False)
         return train_into(self.folder, kind, params, training)
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """The order of a sum depends on its threads, and a result must not depend on the machine that it ran on."""
-    torch = sys.modules.get("torch")
-    threads = torch and torch.get_num_threads()
-    with threadpool_limits(1):
-        try:
-            if torch:
-                torch.set_num_threads(1)
-            yield
-        finally:
-            if torch:
-                torch.set_num_threads(threads)
 
 
 class DelayedReplayAgent(Agent):
