@@ -1,1 +1,1 @@
-"""Training: the DQN family, replay memory and model files."""
+"""What the learning agents share: DQN and policy-gradient learners, networks, checkpoints and model files."""

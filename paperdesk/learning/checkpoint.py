@@ -1,6 +1,8 @@
-"""Where training stood, kept beside the model so that it can go on."""
+"""The state of a training run, saved beside its model so that the run can be resumed."""
 
 import json
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,41 +14,63 @@ from ..fileio import write_atomically
 
 CHECKPOINT = "checkpoint.safetensors"
 OTHER_FOLDER = "Choose another --out, or pass --overwrite to start again."
+_MAX_TIME_SHARE = 0.05  # of training that periodic saves may take
 
 
-def save_checkpoint(folder: Path, identity: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    packed = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    write_atomically(folder / CHECKPOINT, safetensors.numpy.save(packed, {"identity": json.dumps(identity)}))
+class Checkpointer:
+    """Loads and saves the checkpoint in a training's folder. Without a folder, it saves nothing.
+
+    `identity` comes from `Training.identity`. A checkpoint with another one is refused, and not overwritten.
+    """
+
+    def __init__(self, folder: Path | None, identity: dict[str, Any], resume: bool) -> None:
+        self._path = folder and folder / CHECKPOINT
+        self._identity = identity
+        self._saved_at = time.monotonic()
+        self._save_seconds = 0.0
+        self.arrays: dict[str, np.ndarray] = {}
+        self.resumed = False
+        self.adjusted_params: list[str] = []  # the adjustable settings that differ from the checkpoint's
+        if resume and self._path and self._path.exists():
+            self._load(self._path)
+
+    def save(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Write the checkpoint, with these arrays added to it or replacing those of the same names."""
+        if self._path:
+            self.arrays |= arrays
+            packed = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._path, safetensors.numpy.save(packed, {"identity": json.dumps(self._identity)}))
+
+    def save_if_due(self, snapshot: Callable[[], Mapping[str, np.ndarray]], seconds: float) -> None:
+        """Save the result of `snapshot` if `seconds` have passed since the last time, or longer if saving is slow."""
+        now = time.monotonic()
+        if self._path and now - self._saved_at > max(seconds, self._save_seconds / _MAX_TIME_SHARE):
+            self.save(snapshot())
+            self._saved_at = now
+            self._save_seconds = time.monotonic() - now
+
+    def _load(self, path: Path) -> None:
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                stored = json.loads(file.metadata()["identity"])
+            self.arrays = safetensors.numpy.load_file(path)
+            if differences := " and ".join(_differences(stored, self._identity)):
+                raise InputError(f"{path.parent} holds a training with other {differences}. {OTHER_FOLDER}")
+            self.adjusted_params = _changed_params(stored["adjustable"], self._identity["adjustable"])
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged ({error}). {OTHER_FOLDER}") from None
+        self.resumed = True
 
 
-def load_checkpoint(folder: Path, identity: dict[str, Any]) -> dict[str, np.ndarray] | None:
-    """The folder's checkpoint, if it has one. One from another training is refused, not overwritten."""
-    path = folder / CHECKPOINT
-    if not path.exists():
-        return None
-    try:
-        theirs, arrays = _stored_identity(path), safetensors.numpy.load_file(path)
-        keys = _changed(theirs, identity["params"])
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({error}). {OTHER_FOLDER}") from None
-    differences = [name for name in identity.keys() - {"params", "adjustable"} if theirs.get(name) != identity[name]]
-    if differences := sorted(differences) + [f"params ({join_names(keys)})"] * bool(keys):
-        raise InputError(f"{folder} holds a training with other {' and '.join(differences)}. {OTHER_FOLDER}")
-    return arrays
+def _differences(stored: dict[str, Any], identity: dict[str, Any]) -> list[str]:
+    """Return the parts of a training's identity that differ from the stored one, and so forbid resuming."""
+    params = _changed_params(stored["params"], identity["params"])
+    parts = sorted(name for name in identity.keys() - {"params", "adjustable"} if stored.get(name) != identity[name])
+    return [*parts, f"params ({join_names(params)})"] if params else parts
 
 
-def changed_params(folder: Path, identity: dict[str, Any]) -> list[str]:
-    """The adjustable settings that differ from those of the folder's checkpoint."""
-    return _changed(_stored_identity(folder / CHECKPOINT), identity["adjustable"])
-
-
-def _stored_identity(path: Path) -> dict[str, Any]:
-    with safetensors.safe_open(path, "numpy") as file:
-        return json.loads(file.metadata()["identity"])
-
-
-def _changed(stored: dict[str, Any], params: dict[str, Any]) -> list[str]:
-    """A setting that was added since the checkpoint's release is no change."""
-    theirs = stored["params"] | stored.get("adjustable", {})
-    return [name for name, value in params.items() if theirs.get(name, value) != value]
+def _changed_params(stored: dict[str, Any], params: dict[str, Any]) -> list[str]:
+    """Return the names of the settings whose stored values differ. One that the checkpoint lacks is no change."""
+    stored = params | stored
+    return [name for name, value in params.items() if stored[name] != value]

@@ -1,47 +1,43 @@
-"""How a training stands: its curves, and each seed's best weights."""
+"""Early stopping on a validation score, for several seeds at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
+import torch
 
-CURVE_NAMES = ("reward", "max_q", "loss", "return")
+STOPPED_EARLY = "no seed improved on validation any more"
 
 
 class EarlyStopping:
-    """A seed that has run out of patience keeps its best weights for good."""
+    """Keeps each seed's best weights. After `patience` rounds without a better score, that seed's are final.
 
-    def __init__(self, weights: np.ndarray) -> None:
-        self.best_weights = weights.copy()
-        self.best_scores = np.full(len(weights), -np.inf)
-        self.stale = np.zeros(len(weights), np.int64)
-        self.curves: list[np.ndarray] = []  # for each round, steps × seeds × CURVE_NAMES
-        self.turns = np.zeros(1, np.int64)  # the rounds with which each choice of settings began
+    `weights` are the tensors that training changes in place. Each has the seed as its first dimension.
+    """
 
-    def record(self, curves: np.ndarray, weights: np.ndarray, scores: np.ndarray | None, patience: int) -> None:
-        self.curves.append(curves)
-        better = np.ones(len(self.stale), bool)
+    def __init__(self, weights: Mapping[str, torch.Tensor], patience: int) -> None:
+        self._weights = weights
+        self._patience = patience
+        self.best_weights = {name: tensor.numpy(force=True).copy() for name, tensor in weights.items()}
+        seeds = len(next(iter(weights.values())))
+        self.best_scores = np.full(seeds, -np.inf)
+        self.rounds_since_best = np.zeros(seeds, np.int64)
+
+    @property
+    def active(self) -> np.ndarray:
+        """Whether each seed still has patience left."""
+        return self.rounds_since_best < self._patience
+
+    def record(self, scores: np.ndarray | None) -> None:
+        """Keep the current weights of each active seed whose score is its highest yet, or of all without `scores`."""
+        improved = np.ones(len(self.best_scores), bool)
         if scores is not None:
-            better = (scores > self.best_scores) & (self.stale < patience)
-            self.best_scores[better] = scores[better]
-        self.best_weights[better] = weights[better]
-        self.stale = np.where(better, 0, self.stale + 1)
+            improved = (scores > self.best_scores) & self.active
+            self.best_scores[improved] = scores[improved]
+        for name, tensor in self._weights.items():
+            self.best_weights[name][improved] = tensor.numpy(force=True)[improved]
+        self.rounds_since_best = np.where(improved, 0, self.rounds_since_best + 1)
 
-    def turn(self) -> None:
-        """New settings begin. They may change what a score means, so the old scores no longer count."""
-        self.turns = np.append(self.turns, len(self.curves))
-        self.best_scores[:], self.stale[:] = -np.inf, 0
-
-    def snapshot(self) -> dict[str, np.ndarray]:
-        return vars(self) | {"curves": np.stack(self.curves)}
-
-    def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        """A checkpoint of release 0.1 has no turns and no curve of returns."""
-        missing = len(CURVE_NAMES) - arrays["curves"].shape[-1]
-        curves = np.pad(arrays["curves"], [(0, 0)] * 3 + [(0, missing)], constant_values=np.nan)
-        vars(self).update({name: arrays[name].copy() for name in vars(self) if name in arrays}, curves=list(curves))
-
-    def table(self, seeds: Sequence[int]) -> pd.DataFrame:
-        curves = np.concatenate(self.curves)
-        index = pd.MultiIndex.from_product([range(1, len(curves) + 1), seeds], names=["step", "seed"])
-        return pd.DataFrame(curves.reshape(len(index), -1), index, list(CURVE_NAMES))
+    def load_best_weights(self) -> None:
+        """Copy each seed's best weights back into the network."""
+        for name, tensor in self._weights.items():
+            tensor.copy_(torch.from_numpy(self.best_weights[name]))

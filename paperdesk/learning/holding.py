@@ -1,7 +1,7 @@
-"""Q-values for an account that cannot move the market: what a position is worth, less the cost of getting there.
+"""Q-values for an account that is too small to move the market.
 
-Each action of a plain head has to learn its cost and its worth from noisy rewards of its own, and their errors
-make it trade. Here all share one estimate of the worth, and the cost is known.
+A plain head learns each action's cost and worth from noisy rewards of its own, and their errors make it trade.
+Here all actions share one estimate of a position's worth, and the cost is known.
 """
 
 from collections.abc import Sequence
@@ -17,29 +17,33 @@ from ..errors import InputError
 from ..market.panel import Panel
 from .networks import StackedLinear
 
-_TRIAL_BARS, _TRIAL_SYMBOLS = 200, 64
+_SAMPLE_BARS, _SAMPLE_SYMBOLS = 200, 64
 
 
 class HoldingHead(nn.Module):
+    """A Q-network head that values each action as the learned worth of its position, less the known trading cost."""
+
     def __init__(self, width: int, cost: float, generators: Sequence[torch.Generator], shorts: bool = False) -> None:
-        """`cost` is that of trading the whole position, in units of reward."""
+        """Build the head on `width` features. `cost` is the cost of trading a full position, in units of reward."""
         super().__init__()
-        self.worth, self.cost, self.shorts = StackedLinear(width, 2 + shorts, generators), cost, shorts
+        self.worth = StackedLinear(width, 3 if shorts else 2, generators)
+        self.cost, self.shorts = cost, shorts
         for parameter in self.worth.parameters():
-            parameter.data.zero_()  # it starts with no opinion, and so does not trade
+            parameter.data.zero_()  # all positions start equally good, so an untrained head does not trade
 
     def forward(self, features: Tensor, held: Tensor, targets: Tensor) -> Tensor:
-        """`held` is the position now, and `targets` what each action makes it, as shares of the largest."""
-        flat, long, *exposed = self.worth.forward(features).split(1, dim=-1)
-        values = torch.addcmul(flat, long, targets).sub((targets - held).abs(), alpha=self.cost)
-        return values.addcmul(exposed[0], targets.abs()) if self.shorts else values
+        """Return Q-values. `held` is the position now and `targets` that after each action, as shares of a full one."""
+        flat_value, long_value, *exposure_value = self.worth.forward(features).split(1, dim=-1)
+        values = torch.addcmul(flat_value, long_value, targets).sub((targets - held).abs(), alpha=self.cost)
+        return values.addcmul(exposure_value[0], targets.abs()) if self.shorts else values
 
 
 def measure_trading_cost(panel: Panel, terms: Terms) -> float:
-    """What the broker takes of a trade's value, found by trading in and out over the panel's last bars."""
-    panel = panel[-_TRIAL_BARS:]
-    columns = np.flatnonzero(np.isfinite(panel.bars["open"]).any(axis=0))[:_TRIAL_SYMBOLS, None]
-    broker, traded = Broker(panel, terms, columns, recorded=False), 0.0
+    """Return fees and slippage as a share of the value traded, measured by buying and selling over the last bars."""
+    panel = panel[-_SAMPLE_BARS:]
+    columns = np.flatnonzero(np.isfinite(panel.bars["open"]).any(axis=0))[:_SAMPLE_SYMBOLS, None]
+    broker = Broker(panel, terms, columns, recorded=False)
+    traded = 0.0
     accounts, positions = broker.accounts, broker.positions
     for _ in range(len(panel)):
         broker.place_many(RequestKind.WEIGHT, positions["quantity"] == 0)

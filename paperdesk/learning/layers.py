@@ -1,7 +1,8 @@
-"""Convolutions and an LSTM for several seeds. Each seed has a call of its own, since torch fuses only those."""
+"""Convolutions and an LSTM for several seeds. Each seed is a separate call, since torch's fast kernels need that."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +11,10 @@ from .networks import uniform_init
 
 
 class Convolutions(nn.Module):
-    """From seeds × batch × height × width × channels to `width` features, with "same" padding and ReLU.
+    """Convolutional layers, with "same" padding and ReLU, from seeds × batch × height × width × channels to features.
 
-    Channels come last in memory, which is the faster layout on a CPU.
+    Each seed is a separate call, which torch's fast kernels need. Channels come last in memory,
+    which is the faster layout on a CPU.
     """
 
     def __init__(
@@ -31,19 +33,20 @@ class Convolutions(nn.Module):
             self.biases.append(uniform_init((channels,), fan_in, generators))
             paddings = [math.ceil((kernel - (side % stride or stride)) / 2) for side in sides]
             self._strides_and_paddings.append((stride, paddings))
-            sides, inputs = [math.ceil(side / stride) for side in sides], channels
-        self.width = math.prod(sides) * inputs
+            sides = [math.ceil(side / stride) for side in sides]
+            inputs = channels
+        self.width = math.prod(sides) * inputs  # the number of output features
 
     def forward(self, images: Tensor) -> Tensor:
-        each_seed = each(images.permute(0, 1, 4, 2, 3))
+        maps = _per_seed(images.permute(0, 1, 4, 2, 3))
         for kernels, biases, layout in zip(self.kernels, self.biases, self._strides_and_paddings, strict=True):
-            arguments = zip(each_seed, each(kernels.permute(0, 1, 4, 2, 3)), each(biases), strict=True)
-            each_seed = [torch.conv2d(image, kernel, bias, *layout).relu_() for image, kernel, bias in arguments]
-        return torch.stack([image.permute(0, 2, 3, 1) for image in each_seed]).flatten(2)
+            arguments = zip(maps, _per_seed(kernels.permute(0, 1, 4, 2, 3)), _per_seed(biases), strict=True)
+            maps = [torch.conv2d(image, kernel, bias, *layout).relu_() for image, kernel, bias in arguments]
+        return torch.stack([image.permute(0, 2, 3, 1) for image in maps]).flatten(2)
 
 
 class LSTM(nn.Module):
-    """From seeds × batch × time × inputs to the last output."""
+    """A one-layer LSTM for each seed, which reads seeds × batch × time × inputs and returns its last output."""
 
     def __init__(self, inputs: int, cells: int, generators: Sequence[torch.Generator]) -> None:
         super().__init__()
@@ -52,15 +55,15 @@ class LSTM(nn.Module):
         self.width = cells
 
     def forward(self, windows: Tensor) -> Tensor:
-        rest = windows.new_zeros(1, windows.shape[1], self.width)
-        learns = torch.is_grad_enabled()
-        lasts = [
-            torch.lstm(window, (rest, rest), weights, True, 1, 0.0, learns, False, True)[1]
-            for window, *weights in zip(windows, *map(each, self.weights), strict=True)
+        state = (windows.new_zeros(1, windows.shape[1], self.width),) * 2  # hidden and cell
+        options: dict[str, Any] = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False}
+        last_outputs = [
+            torch.lstm(window, state, weights, train=torch.is_grad_enabled(), batch_first=True, **options)[1]
+            for window, *weights in zip(windows, *map(_per_seed, self.weights), strict=True)
         ]
-        return torch.cat(lasts)
+        return torch.cat(last_outputs)
 
 
-def each(stacked: Tensor) -> Sequence[Tensor]:
-    """Each seed's part. For one seed it is a view whose gradient needs no copying."""
+def _per_seed(stacked: Tensor) -> Sequence[Tensor]:
+    """Split a tensor along its seed dimension. A single seed gets a view, whose gradient needs no copying."""
     return stacked.unbind() if len(stacked) > 1 else [stacked.squeeze(0)]

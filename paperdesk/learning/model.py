@@ -1,4 +1,4 @@
-"""A model is a folder: safetensors weights and a JSON manifest. Loading one runs no code."""
+"""Trained models, each stored as a folder of safetensors weights and a JSON manifest. Loading one runs no code."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import safetensors.numpy
 
-from ..errors import InputError
+from ..errors import InputError, join_names
 from ..fileio import write_atomically
 from ..files.limits import require_within
 from ..market.times import parse_interval
@@ -22,10 +22,12 @@ FORMAT = 1
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
 MAX_BYTES = {MANIFEST: 20_000_000, WEIGHTS: 4_000_000_000}
 MAX_SEEDS = 256
-_FIX = "Give a folder that `paperdesk train --out` wrote, or train again."
+_REMEDY = "Give a folder that `paperdesk train --out` wrote, or train again."
 
 
 class Manifest(StrictModel):
+    """The record of which agent trained a model, with what settings, on what data, and with what results."""
+
     format: int = FORMAT
     agent: str
     params: dict[str, Any]
@@ -44,37 +46,45 @@ class Manifest(StrictModel):
 
 @dataclass(frozen=True)
 class Model:
+    """A trained model: its manifest and its named weight arrays."""
+
     manifest: Manifest
     tensors: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def digest(self) -> str:
-        return sha256(self.manifest.model_dump_json().encode() + self._weights).hexdigest()[:12]
+        """A short hash of the manifest and the weights, which identifies the model."""
+        return sha256(self.manifest.model_dump_json().encode() + self._weight_bytes).hexdigest()[:12]
 
-    def facts(self, *names: str) -> list[Any]:
-        if missing := [name for name in names if name not in self.manifest.facts]:
-            raise InputError(f"The model's manifest lacks the fact {missing[0]!r}, so it is damaged. Train it again.")
-        return [self.manifest.facts[name] for name in names]
+    def select_seeds(self, seed: int | None) -> slice:
+        """Return the slice of the model's seeds that is to trade: `seed` alone, or all of them if it is None."""
+        if seed is None:
+            return slice(None)
+        seeds = self.manifest.seeds
+        if seed not in seeds:
+            raise InputError(f"seed = {seed}: the model was trained with {join_names(seeds)}. Choose one of them.")
+        return slice(seeds.index(seed), seeds.index(seed) + 1)
 
     @property
-    def _weights(self) -> bytes:
+    def _weight_bytes(self) -> bytes:
         return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in self.tensors.items()})
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        weights = self._weights
+        weights = self._weight_bytes
         manifest = self.manifest.model_dump(mode="json") | {"weights_sha256": sha256(weights).hexdigest()}
         write_atomically(folder / WEIGHTS, weights)
         write_atomically(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read the model in a folder. Raise InputError if it is damaged, too large, or of a newer format."""
         try:
             fields = json.loads(_read(folder, MANIFEST))
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{folder / MANIFEST} is damaged ({error}). {_FIX}") from None
+            raise InputError(f"{folder / MANIFEST} is damaged ({error}). {_REMEDY}") from None
         if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
-            raise InputError(f"{folder / MANIFEST} is not a model's manifest. {_FIX}")
+            raise InputError(f"{folder / MANIFEST} is not a model's manifest. {_REMEDY}")
         if fields["format"] > FORMAT:
             raise InputError(
                 f"{folder} has model format {fields['format']}, and this release reads up to {FORMAT}. "
@@ -86,10 +96,10 @@ class Model:
                 raise ValueError("it does not match the manifest's checksum")
             tensors = safetensors.numpy.load(weights)
         except (ValueError, KeyError, safetensors.SafetensorError) as error:
-            raise InputError(f"{folder / WEIGHTS} is damaged ({error}). {_FIX}") from None
+            raise InputError(f"{folder / WEIGHTS} is damaged ({error}). {_REMEDY}") from None
         manifest = validated(Manifest, fields, str(folder / MANIFEST))
-        if fault := _fault_in(manifest):
-            raise InputError(f"{folder / MANIFEST} is damaged ({fault}). {_FIX}")
+        if defect := _find_defect(manifest):
+            raise InputError(f"{folder / MANIFEST} is damaged ({defect}). {_REMEDY}")
         return cls(manifest, tensors)
 
 
@@ -99,13 +109,14 @@ def _read(folder: Path, name: str) -> bytes:
         size = path.stat().st_size
         if not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
             raise InputError(f"{path} is not a plain file of the model's own folder. Copy the file itself there.")
-        require_within(path, size, MAX_BYTES[name], "bytes", _FIX)
+        require_within(path, size, MAX_BYTES[name], "bytes", _REMEDY)
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). {_FIX}") from None
+        raise InputError(f"{path} cannot be read ({error.strerror}). {_REMEDY}") from None
 
 
-def _fault_in(manifest: Manifest) -> str:
+def _find_defect(manifest: Manifest) -> str:
+    """Return what makes a manifest unsafe or unusable, or an empty string if nothing does."""
     # A name such as file.py:Class would have code run, wherever a model's agent is looked up.
     if not re.fullmatch(r"\w[\w.-]{0,99}", manifest.agent):
         return f"{manifest.agent[:60]!r} is not the name of an agent"

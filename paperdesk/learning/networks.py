@@ -1,18 +1,25 @@
 """Networks for several seeds at once. Every input and parameter has the seed as its first dimension."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from ..errors import InputError
+from .model import Model
+from .model_validation import require_tensors
 from .onednn import WideProduct, is_wide
+
+Network = TypeVar("Network", bound=nn.Module)
+Tensors = list[Tensor]
 
 
 class StackedLinear(nn.Module):
-    """One linear layer for each seed, in one batched product. Each starts as it would alone."""
+    """One linear layer for each seed, computed in one batched product. Each is initialised as it would be alone."""
 
     def __init__(self, inputs: int, outputs: int, generators: Sequence[torch.Generator]) -> None:
         super().__init__()
@@ -27,6 +34,8 @@ class StackedLinear(nn.Module):
 
 
 class MLP(nn.Module):
+    """A multilayer perceptron for each seed, with a ReLU after every layer. `widths` begins with the input's."""
+
     def __init__(self, widths: Sequence[int], generators: Sequence[torch.Generator]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(StackedLinear(*sizes, generators) for sizes in pairwise(widths))
@@ -38,29 +47,29 @@ class MLP(nn.Module):
 
 
 class Dropout(nn.Module):
-    """It acts only where a gradient is taken, and each seed draws from its own generator."""
+    """Dropout that applies only while gradients are recorded, and draws each seed's mask from its own generator."""
 
-    def __init__(self, share: float) -> None:
+    def __init__(self, rate: float) -> None:
         super().__init__()
-        self.share = share
+        self.rate = rate
         self.generators: Sequence[np.random.Generator] = ()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not (self.share and inputs.requires_grad):
+        if not (self.rate and inputs.requires_grad):
             return inputs
-        draws = np.stack([generator.random(inputs.shape[1:], np.float32) for generator in self.generators])
-        return inputs * torch.from_numpy(draws >= self.share).to(inputs.device) / (1 - self.share)
+        uniforms = np.stack([generator.random(inputs.shape[1:], np.float32) for generator in self.generators])
+        return inputs * torch.from_numpy(uniforms >= self.rate).to(inputs.device) / (1 - self.rate)
 
 
 class QNetwork(nn.Module):
-    """Any body that gives `width` features, under a plain or a dueling head."""
+    """A Q-network made of any body that returns `width` features, and a plain or a dueling linear head."""
 
     def __init__(
         self, body: nn.Module, width: int, actions: int, dueling: bool, generators: Sequence[torch.Generator]
     ) -> None:
         super().__init__()
         self.body, self.actions, self.dueling = body, actions, dueling
-        self.head = StackedLinear(width, actions + dueling, generators)
+        self.head = StackedLinear(width, actions + 1 if dueling else actions, generators)
 
     def forward(self, states: Tensor) -> Tensor:
         outputs = self.head.forward(self.body.forward(states))
@@ -71,8 +80,9 @@ class QNetwork(nn.Module):
 
 
 def uniform_init(shape: Sequence[int], fan_in: int, generators: Sequence[torch.Generator]) -> nn.Parameter:
-    draws = torch.stack([torch.rand(shape, generator=generator) for generator in generators])
-    return nn.Parameter((2 * draws - 1) / fan_in**0.5)
+    """Return a parameter of this shape for each seed, drawn uniformly from ±1 / √fan_in as in torch's own layers."""
+    uniforms = torch.stack([torch.rand(shape, generator=generator) for generator in generators])
+    return nn.Parameter((2 * uniforms - 1) / fan_in**0.5)
 
 
 def generators_for(seeds: Sequence[int]) -> list[torch.Generator]:
@@ -89,7 +99,31 @@ def flatten_parameters(network: nn.Module) -> Tensor:
     return flat
 
 
+def load_network(model: Model, build: Callable[[Sequence[int]], Network], seed: int | None = None) -> Network:
+    """Return the network that `build` makes for the model's seeds, or for `seed` alone, with their trained weights."""
+    seeds, members = model.manifest.seeds, model.select_seeds(seed)
+    # The shapes are checked on one seed's network, so that a small file cannot have a huge one built for hundreds.
+    require_tensors(model, {name: (len(seeds), *tensor.shape[1:]) for name, tensor in build([0]).state_dict().items()})
+    network = build(seeds[members])
+    network.load_state_dict({name: torch.tensor(model.tensors[name][members]) for name in network.state_dict()})
+    return network
+
+
+def for_inference(network: Network) -> Network:
+    """Freeze a network and convert it to float64, since float32's last bits differ by machine and batch size."""
+    return network.double().requires_grad_(False)
+
+
+def adam_step(params: Tensors, grads: Tensors, means: Tensors, squares: Tensors, steps: Tensors, lr: float) -> None:
+    """Take one Adam step in place. torch's Adam class loads the compiler, which is slower than a small training."""
+    adam(
+        params, grads, means, squares, [], steps, fused=True, lr=lr,
+        beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
+    )  # fmt: skip
+
+
 def choose_device(name: str) -> torch.device:
+    """Return the torch device that `--device` names, where "auto" prefers a GPU. Raise InputError if it is absent."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:

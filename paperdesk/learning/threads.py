@@ -12,7 +12,7 @@ def one_torch_thread() -> Iterator[None]:
     A sum's last bits depend on the number of threads, and threads cost a small network more than they give.
     """
     torch = sys.modules.get("torch")
-    if torch is None:
+    if torch is None or torch.get_num_threads() == 1:
         yield
         return
     threads = torch.get_num_threads()

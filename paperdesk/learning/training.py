@@ -1,4 +1,4 @@
-"""What a learning agent is given to train with."""
+"""The inputs of a training run, and the entry point that trains an agent and saves its model."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel
 
+from ..broker.broker import Broker
 from ..broker.terms import Terms
 from ..errors import InputError, join_names
+from ..fileio import write_atomically
 from ..market.panel import Panel
 from ..market.times import day_date, day_number, interval_name
-from .checkpoint import OTHER_FOLDER, changed_params, load_checkpoint, save_checkpoint
+from ..metrics.performance import Performance
+from .checkpoint import OTHER_FOLDER, Checkpointer
 from .model import MANIFEST, Manifest, Model
 
 if TYPE_CHECKING:
@@ -22,16 +26,19 @@ if TYPE_CHECKING:
 
 DEFAULT_SEEDS = 5
 CURVES = "training.csv"
+OUT_OF_TIME = "the budget ran out"
 
-Progress = Callable[[int, int, str], None]  # steps done, the most there will be, and a remark
+Progress = Callable[[int, int, str], None]  # called with the steps done, their total, and a remark
 
 
 class TooLittleData(InputError):
-    """A longer span would do. `evaluate` leaves out such a fold, or gives the verdict `too little data`."""
+    """Raised when a span is too short to train on. `evaluate` skips such a fold, or answers `too little data`."""
 
 
 @dataclass(frozen=True)
 class Training:
+    """Everything that an agent's `train` is given: the data and its span, the terms, the seeds, and where to save."""
+
     agent: str
     panel: Panel  # ends with the span, so later data cannot matter
     first_row: int  # earlier rows are warm-up
@@ -41,31 +48,31 @@ class Training:
     device: str = "auto"
     deadline: float = math.inf  # on time.monotonic()
     folder: Path | None = None  # for the checkpoint and the training curves
-    progress: Progress = lambda done, most, remark: None
+    progress: Progress = lambda done, total, remark: None
     resumes: bool = True  # from a checkpoint in `folder`; otherwise what is there is replaced
     adjusts: bool = False  # lets the settings that are `adjustable` differ from the checkpoint's
 
     def __post_init__(self) -> None:
-        # That a stock will list is news from the future.
+        # Symbols that list after the span are dropped, since even their names would be look-ahead.
         object.__setattr__(self, "panel", self.panel.listed().read_only())
 
     def split(self, validation_share: float) -> tuple[range, range]:
-        """The rows to learn from, and the later ones to validate on. They part between two sessions."""
+        """Return the rows to learn from and the later rows to validate on. The boundary never cuts a session."""
         days, end = self.panel.clock["day"], len(self.panel)
         if self.validate_from:
-            border = int(days.searchsorted(day_number(self.validate_from)))
-            if not self.first_row < border < end:
+            boundary = int(days.searchsorted(day_number(self.validate_from)))
+            if not self.first_row < boundary < end:
                 raise InputError(
                     f"--validate-from {self.validate_from} lies outside the span. Choose a date after "
                     f"{self._date(self.first_row)} and up to {self._date(-1)}."
                 )
         else:
-            border = end - int((end - self.first_row) * validation_share)
-            border = int(days.searchsorted(days[border])) if border < end else end
-        return range(self.first_row, border), range(border, end)
+            boundary = end - int((end - self.first_row) * validation_share)
+            boundary = int(days.searchsorted(days[boundary])) if boundary < end else end
+        return range(self.first_row, boundary), range(boundary, end)
 
     def identity(self, params: BaseModel) -> dict[str, Any]:
-        """What must be the same for a checkpoint to be resumed, and the settings that are `adjustable`."""
+        """Return what must match for a checkpoint to be resumed, and under `adjustable` the settings that need not."""
         fixed = params.model_dump(mode="json", exclude={"rounds", "steps"})
         adjustable = {name: fixed.pop(name) for name in getattr(params, "adjustable", ())}
         return {
@@ -78,8 +85,19 @@ class Training:
             "adjustable": adjustable,
         }
 
+    def checkpointer(self, params: BaseModel) -> Checkpointer:
+        """Return the checkpointer for `folder`, holding the folder's checkpoint if this training resumes one."""
+        return Checkpointer(self.folder, self.identity(params) if self.folder else {}, self.resumes)
+
+    def save_curves(self, steps: np.ndarray, curves: np.ndarray, names: Sequence[str]) -> None:
+        """Write the training curves, an array of steps × seeds × names, as a CSV file in `folder` if there is one."""
+        if self.folder:
+            index = pd.MultiIndex.from_product([steps, self.seeds], names=["step", "seed"])
+            table = pd.DataFrame(curves.reshape(-1, len(names)), index, list(names))
+            write_atomically(self.folder / CURVES, table.to_csv(float_format="%.5g").encode())
+
     def model(self, params: BaseModel, validation: range, tensors: dict[str, np.ndarray], **learned: Any) -> Model:
-        """`learned` gives the manifest's `features`, `steps`, `metrics` and `facts`."""
+        """Return the trained model. `learned` gives its manifest's `features`, `steps`, `metrics` and `facts`."""
         manifest = Manifest(
             agent=self.agent,
             params=params.model_dump(mode="json"),
@@ -98,34 +116,53 @@ class Training:
         return day_date(self.panel.clock["day"][row])
 
 
-def constant_policy_warning(habits: Sequence[str]) -> str:
-    """`habits` says for each seed what it does whatever the market does, or nothing if it reacts."""
-    if not (fixed := [habit for habit in habits if habit]):
+def account_metrics(span: str, broker: Broker) -> dict[str, list[float]]:
+    """Return each account's return, Sharpe ratio and number of fills, as manifest metrics named after `span`."""
+    results = [Performance.of(account, broker.initial_cash, broker.panel.market) for account in broker.accounts]
+    fields = {"return": "total_return", "Sharpe": "sharpe", "fills": "fills"}
+    return {f"{span} {label}": [getattr(result, name) for result in results] for label, name in fields.items()}
+
+
+def constant_policy_warning(behaviours: Sequence[str]) -> str:
+    """Return a warning if any seed ignores the market. Each seed gives a phrase such as "stays flat", or else ""."""
+    constant = [behaviour for behaviour in behaviours if behaviour]
+    if not constant:
         return ""
     return (
-        f"Warning: the policy is constant for {len(fixed)} of {len(habits)} seeds: it "
-        f"{' or '.join(dict.fromkeys(fixed))}. It has found no pattern that pays, or needs more training."
+        f"Warning: the policy is constant for {len(constant)} of {len(behaviours)} seeds: it "
+        f"{' or '.join(dict.fromkeys(constant))}. It has found no pattern that pays, or needs more training."
     )
 
 
-def train_into(folder: Path | None, kind: "type[LearningAgent]", params: BaseModel, training: Training) -> Model:
-    """Train, and save if there is a `folder`. Another training's model is replaced only if this does not resume."""
-    kind.check_training(params, training.panel.market, training.panel.symbols)
-    if (seed := getattr(params, "seed", None)) not in (None, *training.seeds):
+def divergence_error(learning_rate: float) -> InputError:
+    return InputError(f"Training diverged at learning_rate = {learning_rate}. Set a lower one.")
+
+
+def train_into(folder: Path | None, agent_cls: "type[LearningAgent]", params: BaseModel, training: Training) -> Model:
+    """Train an agent and return its model, which is also saved if there is a `folder`."""
+    agent_cls.check_training(params, training.panel.market, training.panel.symbols)
+    seed = getattr(params, "seed", None)
+    if seed not in (None, *training.seeds):
         raise InputError(f"--set seed={seed} picks one of a model's seeds to trade. To train, use --seed {seed}.")
     if folder is None:
-        return kind.train(params, training)
+        return agent_cls.train(params, training)
     identity = training.identity(params)
-    resumed = training.resumes and load_checkpoint(folder, identity) is not None
-    if training.resumes and not resumed and (folder / MANIFEST).exists():
-        raise InputError(f"{folder} already holds a model. {OTHER_FOLDER}")
-    if resumed and not training.adjusts and (changed := changed_params(folder, identity)):
-        raise InputError(
-            f"{folder} holds a training with other params ({join_names(changed)}). Pass --adjust to go on from it with "
-            "these, choose another --out, or pass --overwrite to start again."
-        )
-    model = kind.train(params, training)
+    if training.resumes:
+        _require_resumable(folder, identity, training.adjusts)
+    model = agent_cls.train(params, training)
     if not model.manifest.steps:  # nothing was learned, so nothing has replaced an older checkpoint
-        save_checkpoint(folder, identity, {})
+        Checkpointer(folder, identity, resume=False).save({})
     model.save(folder)
     return model
+
+
+def _require_resumable(folder: Path, identity: dict[str, Any], may_adjust: bool) -> None:
+    """Raise InputError if the folder holds the model or the checkpoint of a different training."""
+    checkpointer = Checkpointer(folder, identity, resume=True)
+    if not checkpointer.resumed and (folder / MANIFEST).exists():
+        raise InputError(f"{folder} already holds a model. {OTHER_FOLDER}")
+    if checkpointer.adjusted_params and not may_adjust:
+        raise InputError(
+            f"{folder} holds a training with other params ({join_names(checkpointer.adjusted_params)}). Pass --adjust "
+            "to go on from it with these, choose another --out, or pass --overwrite to start again."
+        )

@@ -12,7 +12,7 @@ from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.formulas.ranks import MIN_STOCKS, Target
 from paperdesk.formulas.universe import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
 from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import WEIGHTS_MISMATCH, Facts, require_facts, require_tensors
+from paperdesk.learning.model_validation import WEIGHTS_MISMATCH, Facts, read_facts, require_tensors
 from paperdesk.learning.training import Training
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import Market
@@ -81,7 +81,7 @@ class Factors(LearningAgent):
         super().prepare(market, interval, symbols)
         require_stocks(len(symbols))
         manifest = self.model.manifest
-        require_facts(self.model, _Facts)
+        read_facts(self.model, _Facts)
         require_tensors(self.model, {"weights": (len(manifest.seeds), len(manifest.features))})
         if any(len(figures) != len(manifest.seeds) for figures in manifest.metrics.values()):
             raise InputError(WEIGHTS_MISMATCH)

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from paperdesk import InputError
 from paperdesk.formulas.grammar import Grammar
 from paperdesk.learning.policy_gradient.on_policy import ON_POLICY
 from paperdesk.learning.policy_gradient.rollout import Rollout, estimate_advantages
 from paperdesk.learning.policy_gradient.sac import DiscreteSAC
+from paperdesk.learning.training import divergence_error
 
 from .network import FormulaPolicy
 from .params import FactorsParams
@@ -27,7 +27,7 @@ class PolicySearch(RandomSearch):
         def prefer(tokens: np.ndarray) -> np.ndarray:
             logits = self._policy.prefer(torch.from_numpy(tokens)).numpy()
             if not np.isfinite(logits).all():
-                raise InputError(f"Training diverged at learning_rate = {self._params.learning_rate}. Set a lower one.")
+                raise divergence_error(self._params.learning_rate)
             return logits
 
         self._drafts = self._grammar.write(self._params.rollout, generator, prefer)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from paperdesk import InputError, Panel
-from paperdesk.errors import join_names
 from paperdesk.formulas.engine import features_of, require_features
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.parser import parse
@@ -31,15 +30,12 @@ class Ranker:
 
     def __init__(self, model: Model, params: FactorsParams) -> None:
         self._model, self._params, seeds = model, params, model.manifest.seeds
-        if params.seed is not None and params.seed not in seeds:
-            raise InputError(
-                f"seed = {params.seed}: the model was trained with {join_names(seeds)}. Choose one of them."
-            )
-        self.seeds = seeds if params.seed is None else [params.seed]
+        members = model.select_seeds(params.seed)
+        self.seeds = seeds[members]
         texts, weights = model.manifest.features, model.tensors.get("weights", np.empty(0))
         if weights.shape != (len(seeds), len(texts)) or not np.isfinite(weights).all():
             raise InputError(WEIGHTS_MISMATCH)
-        weights = weights[[seeds.index(seed) for seed in self.seeds]]
+        weights = weights[members]
         used = np.flatnonzero(weights.any(axis=0))
         self.formulas: Sequence[Formula] = [parse(texts[index], params.fields) for index in used]
         self.weights = weights[:, used]  # seeds × formulas; trees have a 1 for each of their inputs

@@ -13,7 +13,6 @@ from paperdesk.formulas.engine import describe_lacking, features_of
 from paperdesk.formulas.language import FEATURES, Formula
 from paperdesk.formulas.metrics import information_ratio
 from paperdesk.formulas.universe import require_daily, require_tradable, tradable
-from paperdesk.learning.checkpoint import load_checkpoint, save_checkpoint
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training
 
@@ -85,25 +84,26 @@ class _Trainer:
         self._whole = EvalSample(panel, whole, params) if params.refit and span != whole else None
         # A search over settings may have loaded fields that only other trials read.
         self.features = tuple(name for name in features_of(panel) if name in (*FEATURES, *params.fields))
-        self._identity = training.identity(params) if training.folder else {}
-        self._saved = (training.folder and training.resumes and load_checkpoint(training.folder, self._identity)) or {}
+        self._checkpointer = training.checkpointer(params)
 
     def fill_pool(self, seed: int, deadline: float) -> _Mined:
         params, prefix = self._params, f"{seed}/"
         miner = Miner(self.samples["train"], self.features, params, seed)
-        if saved := {
-            name.removeprefix(prefix): array for name, array in self._saved.items() if name.startswith(prefix)
-        }:
-            miner.restore(saved)
-        saved_at, pace = time.monotonic(), 0.0
+        stored = self._checkpointer.arrays
+        if arrays := {name.removeprefix(prefix): stored[name] for name in stored if name.startswith(prefix)}:
+            miner.restore(arrays)
+
+        def snapshot() -> dict[str, np.ndarray]:
+            return {prefix + name: array for name, array in miner.snapshot().items()}
+
+        pace = 0.0
         while miner.steps < params.steps and not (miner.pool and time.monotonic() + pace > deadline):
             began = time.monotonic()
             miner.play_round()
             self._report(seed, miner.steps / params.steps, f"{len(miner.tried):,} formulas, IC {miner.pool.ic:.1%}")
-            if began - saved_at > _CHECKPOINT_SECONDS:
-                saved_at = self._save(prefix, miner.snapshot())
+            self._checkpointer.save_if_due(snapshot, _CHECKPOINT_SECONDS)
             pace = time.monotonic() - began
-        self._save(prefix, miner.snapshot())
+        self._checkpointer.save(snapshot())
 
         formulas, weights = miner.pool.formulas, self._weights(miner.pool)
         ics = self._rank_ics(formulas, lambda inputs: np.tensordot(weights, np.nan_to_num(inputs, copy=False), 1))
@@ -123,7 +123,7 @@ class _Trainer:
         if self._whole:
             trees, count = grow(self._whole, formulas, seed, deadline)
         self._report(seed, 1, f"{count} trees")
-        self._save(f"{seed}/", {})
+        self._checkpointer.save({})
         return _Mined(dict.fromkeys(formulas, 1.0), ics, count, 0, {f"trees.{seed}": trees})
 
     def _weights(self, pool: Pool) -> np.ndarray:
@@ -140,12 +140,6 @@ class _Trainer:
         seeds, steps = self._training.seeds, self._params.steps
         done = int((seeds.index(seed) + min(share, 1)) * steps)
         self._training.progress(done, len(seeds) * steps, f"seed {seed}: {remark}")
-
-    def _save(self, prefix: str, arrays: dict[str, np.ndarray]) -> float:
-        if self._training.folder:
-            self._saved |= {prefix + name: array for name, array in arrays.items()}
-            save_checkpoint(self._training.folder, self._identity, self._saved)
-        return time.monotonic()
 
 
 def _ratio(ics: np.ndarray) -> float:

@@ -23,17 +23,17 @@ from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import join_names
 from paperdesk.files.limits import LONGEST_SYMBOL
-from paperdesk.learning.dqn.policy import require_features, trained_network
 from paperdesk.learning.model import Model
 from paperdesk.learning.model_validation import (
     WEIGHTS_MISMATCH,
     Facts,
     Rate,
     Scale,
-    require_facts,
+    read_facts,
+    require_features,
     require_tensors,
-    require_weights,
 )
+from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.indicator_chunks import STRETCH_HISTORY, require_volume
 from paperdesk.market.times import DAY, interval_name
@@ -105,19 +105,15 @@ class Istg(LearningAgent):
         manifest, params = self.model.manifest, self.params
         self._names = market_names(params, volume="volume" in manifest.features)
         require_features(self.model, [*ACCOUNT * params.account, *self._names])
-        require_facts(self.model, _Facts)
-        require_tensors(self.model, {"scale": (4, len(self._names))}, largest=np.inf)
+        self._facts = facts = read_facts(self.model, _Facts)
+        require_tensors(self.model, {"scale": (4, len(self._names))}, limit=np.inf)
         centre, width, *bounds = self.model.tensors["scale"]
         if not ((np.abs([centre, *bounds]) < 1e20).all() and (width > 1e-15).all()):
             raise InputError(WEIGHTS_MISMATCH)
-        self._cost, self._unit, hedged, self._timing, self._stocks = self.model.facts(
-            "cost", "reward_unit", "hedged", "timing", "stocks"
-        )
-        build = partial(IstgNetwork, params, len(manifest.features), self._cost / self._unit)
-        require_weights(self.model, build([0]))
-        self._network = trained_network(build, self.model, params.seed)
+        build = partial(IstgNetwork, params, len(manifest.features), facts.cost / facts.reward_unit)
+        self._network = for_inference(load_network(self.model, build, params.seed))
         # A score from which the market was taken out says which stock to hold, and not whether to hold any.
-        absolute = hedged < _LITTLE_HEDGED or self._timing
+        absolute = facts.hedged < _LITTLE_HEDGED or facts.timing
         self._floor = 0.0 if params.picky and absolute else -np.inf
         self._symbols, self._is_portfolio = symbols, len(symbols) > 1
         self._identity = f"{self.model.digest} {symbols[:1]}"
@@ -156,7 +152,7 @@ class Istg(LearningAgent):
     def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]:
         """What `decide` does with one stock, for all of them at once. Gives their broker after each bar."""
         table, params = self._table(panel), self.params.model_copy(update={"horizon": 1})
-        gauge = RewardScale(self._unit, 0, np.zeros(table.shape[:2]))
+        gauge = RewardScale(self._facts.reward_unit, 0, np.zeros(table.shape[:2]))
         stocks = TrainingData(panel, terms, table, Tradability.of(panel, table, params), gauge)
         walk = EvalEnv(stocks, params, rows, np.arange(len(panel.symbols)), seeds=1)
         states = walk.reset([])
@@ -168,7 +164,7 @@ class Istg(LearningAgent):
     def _table(self, panel: Panel) -> np.ndarray:
         if "volume" in self._names:
             require_volume(panel)
-        features = market_features(panel, self._names, self._stocks, panel.warm_up + 1 - self.params.span)
+        features = market_features(panel, self._names, self._facts.stocks, panel.warm_up + 1 - self.params.span)
         return rescale(features, self.model.tensors["scale"])
 
     def _trade_alone(self, recent: np.ndarray, books: AccountArrays, quotes: Tradability) -> Decision:
@@ -185,7 +181,7 @@ class Istg(LearningAgent):
         if not (request or quotes.known_days):
             return self._lacking(recent)
 
-        gains = (values - values[NO_TRADE]) * self._unit
+        gains = (values - values[NO_TRADE]) * self._facts.reward_unit
         because = {
             "Q over no trade": {f"{STEPS[n]:+.0f}": gains[n] for n in np.flatnonzero(np.isfinite(gains))},
             "scaled inputs": dict(zip(self.model.manifest.features, inputs[0][0, -1, :, -1].tolist(), strict=True)),
@@ -201,7 +197,7 @@ class Istg(LearningAgent):
         scores, symbols = self._scores(recent, books, quotes, market.members), market.symbols
         held = {symbols[column] for column in np.flatnonzero(books.quantity)}
         quotes.buyable[[market.column(symbol) for symbol in self._cooling(held) if symbol in symbols]] = False
-        changes = rebalance(self.params, scores, market.members, books, quotes, self._cost, self._floor)
+        changes = rebalance(self.params, scores, market.members, books, quotes, self._facts.cost, self._floor)
         weights = {symbols[column]: weight for column, weight in changes.items()}
         # A purchase that did not fill would stand, and fill on some later day.
         withdrawn = [symbol for symbol in self.state.get("asked", ()) if symbol in symbols and symbol not in held]
@@ -233,7 +229,7 @@ class Istg(LearningAgent):
 
     def _scores(self, recent: np.ndarray, books: AccountArrays, quotes: Tradability, members: np.ndarray) -> np.ndarray:
         scores = scores_of(self._network, self.params, recent, quotes, members, books.capital)
-        return timed(scores * self._unit, self._timing)
+        return timed(scores * self._facts.reward_unit, self._facts.timing)
 
     def _lacking(self, recent: np.ndarray) -> Decision:
         missing = np.array(self._names)[np.isnan(recent).any(axis=0).all(axis=0)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
-from paperdesk.learning.dqn.env import VectorEnv
+from paperdesk.learning.dqn.env import BrokerEnv
 
 from . import states as at
 from .params import IstgParams
@@ -26,7 +26,7 @@ class TrainingData:
     gauge: RewardScale
 
 
-class EvalEnv(VectorEnv):
+class EvalEnv(BrokerEnv):
     """Each seed's accounts take the given stocks once through `rows`, as the agent would."""
 
     state_size = STATE_SIZE
@@ -85,9 +85,6 @@ class EvalEnv(VectorEnv):
 
     def inputs(self, states: np.ndarray) -> tuple[np.ndarray, ...]:
         return network_inputs(self.params, self.stocks.features, self.alone.diary, states)
-
-    def returns(self) -> np.ndarray:
-        return self.books.equity.reshape(self.shape) / self.books.capital - 1
 
     def _quotes_since(self, rows: np.ndarray) -> Tradability:
         table = self.stocks.quotes

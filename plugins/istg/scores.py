@@ -5,6 +5,8 @@ from copy import deepcopy
 import numpy as np
 from scipy.stats import linregress
 
+from paperdesk.learning.networks import for_inference
+
 from .environment import TrainingData
 from .network import IstgNetwork
 from .params import IstgParams
@@ -49,7 +51,7 @@ def market_timing(network: IstgNetwork, params: IstgParams, stocks: TrainingData
     The network sees one stock at a time, but where all share a trend, their mean says more than any one of them.
     None, unless the rows show that beyond doubt.
     """
-    network, panel, unit = deepcopy(network).cpu().double().requires_grad_(False), stocks.panel, stocks.gauge.unit
+    network, panel, unit = for_inference(deepcopy(network).cpu()), stocks.panel, stocks.gauge.unit
     prices, means, leads = panel.adjusted(), [], []
     for row in range(max(rows.start, params.span), rows.stop - params.horizon, params.horizon):
         recent, quotes = (

@@ -9,9 +9,8 @@ from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.train import fit, play_greedily
 from paperdesk.learning.holding import measure_trading_cost
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import TooLittleData, Training, constant_policy_warning
+from paperdesk.learning.training import TooLittleData, Training, account_metrics, constant_policy_warning
 from paperdesk.market.indicator_chunks import has_volume
-from paperdesk.metrics.performance import Performance
 
 from .environment import EvalEnv, TrainEnv, TrainingData
 from .features import ACCOUNT, fit_scale, market_features, market_names, rescale
@@ -56,7 +55,8 @@ def train_istg(params: IstgParams, training: Training) -> Model:
     daily = walk(validation or span, params.model_copy(update={"horizon": 1}))
     play_greedily(fitted.learner, daily)
     trained = cast(IstgNetwork, fitted.learner.eval_network)
-    timing = market_timing(trained, params, stocks, range(span.start, len(panel))) if params.picky else None
+    with fitted.learner.thread_limit():
+        timing = market_timing(trained, params, stocks, range(span.start, len(panel))) if params.picky else None
     summary = f"Learned from {describe_symbols(panel)}. Training ended as {fitted.stop_reason}."
     facts = {
         "summary": summary + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
@@ -101,12 +101,8 @@ def prepare_stocks(params: IstgParams, training: Training, span: range) -> tuple
 
 def _metrics(name: str, walk: EvalEnv) -> dict[str, list[float]]:
     """For each seed, the mean over the stocks, each traded alone."""
-    broker = walk.broker
-    results = [Performance.of(books, broker.initial_cash, broker.panel.market) for books in broker.accounts]
-    figures = {"return": "total_return", "Sharpe": "sharpe", "fills": "fills"}
-    each = {label: [getattr(result, key) for result in results] for label, key in figures.items()}
-    each["unfilled orders"] = walk.orders[2].tolist()
-    return {f"{name} {label}": np.reshape(values, walk.shape).mean(axis=1).tolist() for label, values in each.items()}
+    per_account = account_metrics(name, walk.broker) | {f"{name} unfilled orders": walk.orders[2]}
+    return {label: np.reshape(values, walk.shape).mean(axis=1).tolist() for label, values in per_account.items()}
 
 
 def _warning(walk: EvalEnv) -> str:

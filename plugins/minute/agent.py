@@ -10,9 +10,9 @@ import torch
 
 from paperdesk import AccountView, Decision, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.learning.dqn.policy import require_features, trained_network
 from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import Facts, Rate, Scale, require_facts, require_weights
+from paperdesk.learning.model_validation import Facts, Rate, Scale, read_facts, require_features
+from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.indicator_chunks import STRETCH_HISTORY, require_volume
 from paperdesk.market.venues import Market
@@ -69,11 +69,9 @@ class Minute(LearningAgent):
         super().prepare(market, interval, symbols)
         params, manifest = self.params, self.model.manifest
         require_features(self.model, input_names(volume="volume" in manifest.features))
-        require_facts(self.model, _Facts)
-        cost, unit = self.model.facts("cost", "reward_unit")
-        build = partial(MinuteNetwork, params, len(manifest.features), cost / unit)
-        require_weights(self.model, build([0]))
-        self._network = trained_network(build, self.model, params.seed)
+        facts = read_facts(self.model, _Facts)
+        build = partial(MinuteNetwork, params, len(manifest.features), facts.cost / facts.reward_unit)
+        self._network = for_inference(load_network(self.model, build, params.seed))
         self._targets = targets_of(params, market)[0]
         self._sides_after = self._targets.astype(int).tolist()
         self._actions = ["buy", "sell", "hold" if params.hold == "keep" else "flat"]

@@ -7,7 +7,7 @@ import numpy as np
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import RequestKind
-from paperdesk.learning.dqn.env import VectorEnv
+from paperdesk.learning.dqn.env import BrokerEnv
 
 from .params import MinuteParams
 from .rules import must_be_flat, request_sides, targets_of
@@ -16,7 +16,7 @@ from .windows import Windows
 _ROW, _COLUMN, _SIDE, _CASH = range(4)  # float32 holds every row exactly, since training takes under 2**24
 
 
-class MinuteEnvironment(VectorEnv):
+class MinuteEnvironment(BrokerEnv):
     """`spans` has a column, a first row and an end for each run of bars that can be traded.
 
     With `episode`, each account begins at a random bar. Without, they cut the spans into parts and take one each.
@@ -84,9 +84,6 @@ class MinuteEnvironment(VectorEnv):
         rows, columns, sides = (states[..., part].astype(int) for part in (_ROW, _COLUMN, _SIDE))
         targets = self._targets[self._rung[rows], sides]
         return self._windows.at(rows, columns), states[..., _SIDE, None], states[..., _CASH, None], targets
-
-    def returns(self) -> np.ndarray:
-        return self.equity.reshape(self.shape) / self.broker.initial_cash - 1
 
     def _observe(self) -> np.ndarray:
         parts = self.row, self.column, np.sign(self._positions["quantity"]), self._accounts["cash"] / self.equity

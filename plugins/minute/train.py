@@ -111,6 +111,7 @@ def _sharpe(played: _Played, of: str, panel: Panel) -> np.ndarray:
     if of == "days" and len(firsts) > 1:
         returns = np.expm1(np.add.reduceat(np.log1p(returns), firsts, axis=1))
     a_year = VENUES[panel.market].days_a_year * returns.shape[1] / len(firsts)
+    # The deviation has ddof 0, unlike that of `sharpe_of`.
     return returns.mean(axis=1) / np.maximum(returns.std(axis=1), 1e-12) * a_year**0.5
 
 

@@ -1,14 +1,17 @@
 """Huang (2021): a DQN opens, holds and closes a cointegrated pair, with no fixed thresholds."""
 
+from functools import partial
+
 import numpy as np
 from pydantic import ConfigDict
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Positions, Risk, Wait
 from paperdesk.broker.enums import Request, RequestKind, display_name
 from paperdesk.errors import join_names
-from paperdesk.learning.dqn.policy import Policy, require_features
+from paperdesk.learning.dqn.policy import Policy
 from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import Facts, Scale, require_facts, require_tensors, require_weights
+from paperdesk.learning.model_validation import Facts, Scale, read_facts, require_features, require_tensors
+from paperdesk.learning.networks import load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.venues import Market, require_shorts
 from paperdesk.settings import StrictModel
@@ -72,13 +75,12 @@ class Pairs(LearningAgent):
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         require_shorts(market, "pairs")
         super().prepare(market, interval, symbols)
-        require_facts(self.model, _TradingFacts if self.model.manifest.facts.get("pair") else _Facts)
+        read_facts(self.model, _TradingFacts if self.model.manifest.facts.get("pair") else _Facts)
         self._pair = self._pair_among(symbols)
         self._rules, self._inputs = Rules.of(self.params), input_names(self.params)
         if self._pair:
             require_features(self.model, self._inputs)
-            require_weights(self.model, build_network(self.params, [0]))
-            network = build_network(self.params, self.model.manifest.seeds)
+            network = load_network(self.model, partial(build_network, self.params))
             self._policy = Policy(network, self.model, self.params.seed)
 
     def describe(self) -> str:
@@ -155,7 +157,7 @@ class Pairs(LearningAgent):
         if {pair.a, pair.b} <= set(symbols):
             return pair
         if len(symbols) == 2 and set(symbols) <= set(facts["symbols"]):
-            require_tensors(self.model, {"covariance": (len(facts["symbols"]),) * 2}, largest=np.inf)
+            require_tensors(self.model, {"covariance": (len(facts["symbols"]),) * 2}, limit=np.inf)
             legs = [facts["symbols"].index(symbol) for symbol in symbols]
             return Pair.fitted(symbols[0], symbols[1], self.model.tensors["covariance"][np.ix_(legs, legs)])
         raise InputError(

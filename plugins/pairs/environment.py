@@ -6,7 +6,7 @@ import numpy as np
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
-from paperdesk.learning.dqn.env import VectorEnv
+from paperdesk.learning.dqn.env import BrokerEnv
 
 from .params import PairsParams
 from .rules import RISK, Rules, act, observe
@@ -27,7 +27,7 @@ def rewards_of(params: PairsParams, before: np.ndarray, after: np.ndarray, units
     return (after - before) / (np.maximum(before, 1.0) * units)
 
 
-class PairsEnvironment(VectorEnv):
+class PairsEnvironment(BrokerEnv):
     """Each seed's accounts take the pairs in turn. With `episode`, each begins at a random bar."""
 
     def __init__(
@@ -42,7 +42,7 @@ class PairsEnvironment(VectorEnv):
     ) -> None:
         self.state_size = len(input_names(params))
         self.length = min(episode or len(rows), len(rows) - 1)
-        self._params, self._rules, self._rows, self._shape = params, Rules.of(params), rows, shape
+        self._params, self._rules, self._rows, self.shape = params, Rules.of(params), rows, shape
 
         panel = panel.only(list(dict.fromkeys(symbol for pair in pairs for symbol in (pair.a, pair.b))))[: rows.stop]
         turns = np.tile(np.arange(shape[1]) % len(pairs), shape[0])
@@ -61,7 +61,7 @@ class PairsEnvironment(VectorEnv):
         self._requests = positions["request"], positions["amount"]
 
     def reset(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
-        starts = [generator.integers(len(self._rows) - self.length, size=self._shape[1]) for generator in generators]
+        starts = [generator.integers(len(self._rows) - self.length, size=self.shape[1]) for generator in generators]
         self.broker.restart(slice(None), self._rows.start + np.concatenate(starts))
         self.broker.accounts["together"] = True
         self._cooling[:] = 0
@@ -73,13 +73,10 @@ class PairsEnvironment(VectorEnv):
         act(self._rules, actions.ravel(), self._now, self._hedges, *books, *self._requests)
         states = self._next_states()
         rewards = rewards_of(self._params, before, self._equity, self._units)
-        return states, rewards.reshape(self._shape), self._never_ended
-
-    def returns(self) -> np.ndarray:
-        return self._equity.reshape(self._shape) / self.broker.initial_cash - 1
+        return states, rewards.reshape(self.shape), self._never_ended
 
     def _next_states(self) -> np.ndarray:
         self.broker.advance()
         self._now = self._tracks.take(self._track_starts + self._row, axis=0)
         states = observe(self._rules, self._now, self._held, self._equity, self.broker.initial_cash)
-        return states.astype(np.float32).reshape(*self._shape, -1)
+        return states.astype(np.float32).reshape(*self.shape, -1)

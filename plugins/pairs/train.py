@@ -8,9 +8,8 @@ import numpy as np
 from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.train import fit, play_greedily
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import TooLittleData, Training
+from paperdesk.learning.training import TooLittleData, Training, account_metrics
 from paperdesk.market.venues import require_shorts
-from paperdesk.metrics.performance import Performance
 
 from .environment import PairsEnvironment, reward_unit
 from .params import PairsParams
@@ -81,10 +80,7 @@ def _require_bars(rows: range, params: PairsParams) -> None:
 
 def _metrics(name: str, learner: DQN, environment: PairsEnvironment) -> dict[str, list[float]]:
     play_greedily(learner, environment)
-    broker = environment.broker
-    results = [Performance.of(books, broker.initial_cash, broker.panel.market) for books in broker.accounts]
-    figures = {"return": "total_return", "Sharpe": "sharpe", "fills": "fills"}
-    return {f"{name} {label}": [getattr(result, key) for result in results] for label, key in figures.items()}
+    return account_metrics(name, environment.broker)
 
 
 def _facts(selection: Selection) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Ye et al. (2020): a policy network sets portfolio weights from prices and a prediction of each symbol's move."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -9,9 +10,9 @@ from pydantic import ConfigDict, Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.errors import join_names
 from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import Facts, Rate, Scale, require_facts, require_weights
+from paperdesk.learning.model_validation import Facts, Rate, Scale, read_facts
+from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.times import moment
 from paperdesk.market.venues import Market, currency_of
@@ -91,23 +92,16 @@ class Sarl(LearningAgent):
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         super().prepare(market, interval, symbols)
         self.check_training(self.params, market, symbols)
-        params, facts, seeds = self.params, self.model.manifest.facts, self.model.manifest.seeds
-        if params.seed is not None and params.seed not in seeds:
-            raise InputError(
-                f"seed = {params.seed}: the model was trained with {join_names(seeds)}. Choose one of them."
-            )
-        voters = [number for number, seed in enumerate(seeds) if params.seed in (None, seed)]
-        seeds = [seeds[number] for number in voters]
-        require_facts(self.model, _Facts)
+        params, facts = self.params, self.model.manifest.facts
+        read_facts(self.model, _Facts)
         self._signal, self._costs = trained_signal(params, self.model), Costs(**facts["costs"])
-        require_weights(self.model, Eiie(params, self._signal.width, facts, [0]))
-        network = Eiie(params, self._signal.width, facts, seeds)
-        network.load_state_dict({name: torch.tensor(self.model.tensors[name][voters]) for name in network.state_dict()})
+        network = load_network(self.model, partial(Eiie, params, self._signal.width, facts), params.seed)
         self._online = None
         if params.online_steps:
+            seeds = self.model.manifest.seeds[self.model.select_seeds(params.seed)]
             self._online = OnlineLearner(network, params, self._costs, seeds, self.model.digest)
         # Online, each bar is scored alone. Otherwise a whole span is, in sums whose float32 bits would vary with it.
-        self._network = network if self._online else network.double().requires_grad_(False)
+        self._network = network if self._online else for_inference(network)
 
     def describe(self) -> str:
         if self.reads_future(self.params):

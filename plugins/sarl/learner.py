@@ -30,7 +30,6 @@ class PortfolioLearner:
 
     def __init__(self, network: Eiie, params: SarlParams, costs: Costs, slippage: np.ndarray) -> None:
         """A trade pays `costs` plus `slippage`, which holds a share of the value traded for each bar and symbol."""
-        torch.set_num_threads(1)  # threads cost a small network more than they give, and change its last bits
         self.network, self._params = network, params
         self._costs, self._slippage = costs, slippage
         if params.commission is not None:

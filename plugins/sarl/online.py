@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from paperdesk import MarketView
+from paperdesk.learning.threads import one_torch_thread
 
 from .costs import Costs
 from .inputs import PolicyInputs
@@ -24,6 +25,7 @@ class OnlineLearner:
         self._span = range(params.window - 1, params.window - 1 + params.online_bars)
         self._learner: PortfolioLearner | None = None
 
+    @one_torch_thread()
     def scores(self, market: MarketView, age: int, state: dict[str, Any]) -> Tensor:
         """This bar's, after learning from the bars before it."""
         length, learner = self._span.stop, self._resumed(market, state)

@@ -2,20 +2,18 @@
 
 import math
 import time
-from copy import deepcopy
 from itertools import compress
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import torch
 
-from paperdesk import InputError, Panel
+from paperdesk import Panel
 from paperdesk.broker.broker import Broker
-from paperdesk.fileio import write_atomically
-from paperdesk.learning.checkpoint import load_checkpoint, save_checkpoint
+from paperdesk.learning.checkpoint import Checkpointer
+from paperdesk.learning.early_stopping import STOPPED_EARLY, EarlyStopping
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import TooLittleData, Training
+from paperdesk.learning.threads import one_torch_thread
+from paperdesk.learning.training import OUT_OF_TIME, TooLittleData, Training, divergence_error
 
 from .costs import Costs
 from .inputs import PolicyInputs, next_moves, ready_in, usual_move
@@ -38,17 +36,6 @@ _SOURCES = {
 }
 
 
-class Checkpoint(dict[str, np.ndarray]):
-    def __init__(self, training: Training, params: SarlParams) -> None:
-        self._folder, self._identity = training.folder, training.identity(params) if training.folder else {}
-        super().__init__((self._folder and training.resumes and load_checkpoint(self._folder, self._identity)) or {})
-
-    def save(self, arrays: dict[str, np.ndarray]) -> None:
-        self.update(arrays)
-        if self._folder:
-            save_checkpoint(self._folder, self._identity, self)
-
-
 def train_sarl(params: SarlParams, training: Training) -> Model:
     panel, (span, validation) = training.panel, training.split(params.validation_share)
     span = range(max(span.start, params.window - 1), span.stop)
@@ -65,7 +52,7 @@ def train_sarl(params: SarlParams, training: Training) -> Model:
     costs = fees.plus(float(slippage[span][past.bars["close"] > 0].mean()))
     facts: dict[str, Any] = {"costs": costs._asdict(), "usual_move": usual_move(past), "bars": len(past)}
     signal, words = new_signal(params, past, facts, training.seeds[0])
-    checkpoint, whole = Checkpoint(training, params), True
+    checkpoint, whole = training.checkpointer(params), True
     checkpoint.save({})
     if isinstance(signal, Classifier):
         readings, whole = _teach(signal, panel, span, training, checkpoint)
@@ -76,33 +63,32 @@ def train_sarl(params: SarlParams, training: Training) -> Model:
     tape = PolicyInputs.of(panel, params.window, signal.as_input(readings))
     network = Eiie(params, signal.width, facts, training.seeds)
     learner = PortfolioLearner(network, params, fees, slippage)
-    if params.inputs == "scaled" and params.signal != "none":
-        learner.warm_start(tape, span)
     rehearsal = None
     if len(validation) > 1:
         rehearsal = ValidationBacktest(panel, tape, validation, training.terms, params.min_trade, len(training.seeds))
-    # A policy for a signal that was cut short is not worth going on with.
-    steps, ending = _fit(learner, tape, span, rehearsal, params, training, checkpoint if whole else None)
+    with one_torch_thread():
+        if params.inputs == "scaled" and params.signal != "none":
+            learner.warm_start(tape, span)
+        # A policy for a signal that was cut short is not worth going on with.
+        steps, ending = _fit(learner, tape, span, rehearsal, params, training, checkpoint if whole else None)
+        metrics = rehearsal.play(network) if rehearsal else {}
 
-    results = rehearsal.play(network) if rehearsal else []
-    figures = {"return": "total_return", "Sharpe": "sharpe", "fills": "fills"} if results else {}
-    metrics = {f"validation {label}": [getattr(each, key) for each in results] for label, key in figures.items()}
     moves, parts = next_moves(panel, params.labels), {"out of fold": span, "in validation": validation}
     facts["accuracy"] = {name: accuracy_of(readings[rows, :, 0], moves[rows]) for name, rows in parts.items()}
-    facts["summary"] = _summary(facts, ending if whole else "the budget ran out, and cut the signal short too")
+    facts["summary"] = _summary(facts, ending if whole else f"{OUT_OF_TIME}, and cut the signal short too")
     tensors = {name: tensor.numpy() for name, tensor in network.state_dict().items()} | signal_tensors(signal, words)
     features = ["close", "high", "low", "previous weight", *[f"signal: {facts['signal']}"] * (params.signal != "none")]
     return training.model(params, validation, tensors, features=features, steps=steps, metrics=metrics, facts=facts)
 
 
 def _teach(
-    classifier: Classifier, panel: Panel, span: range, training: Training, checkpoint: Checkpoint
+    classifier: Classifier, panel: Panel, span: range, training: Training, checkpoint: Checkpointer
 ) -> tuple[np.ndarray, bool]:
     """The readings, and whether every fold had the time that it wanted."""
     walk, folds = OutOfFoldPredictor(classifier, panel, span, training.seeds[0]), classifier.params.folds
-    if done := int(checkpoint.get("folds", np.zeros(1)).item()):
-        load_signal(classifier, checkpoint)
-        walk.readings = checkpoint["readings"].copy()
+    if done := int(checkpoint.arrays.get("folds", np.zeros(1)).item()):
+        load_signal(classifier, checkpoint.arrays)
+        walk.readings = checkpoint.arrays["readings"].copy()
     deadline, whole = time.monotonic() + _SIGNALS_SHARE * (training.deadline - time.monotonic()), True
     for fold in range(done, folds):
         training.progress(fold, folds, "the signal")
@@ -121,56 +107,50 @@ def _fit(
     rehearsal: ValidationBacktest | None,
     params: SarlParams,
     training: Training,
-    checkpoint: Checkpoint | None,
+    checkpoint: Checkpointer | None,
 ) -> tuple[int, str]:
     """Leaves each seed's best weights in the network. Returns the steps taken, and why they ended.
 
     A round's randomness depends only on its number and the seed, so a resumed run equals an unbroken one.
     """
     network, seeds, length = learner.network, training.seeds, params.check_every
-    best = {f"best.{name}": tensor.numpy() for name, tensor in deepcopy(network.state_dict()).items()}
+    stopping = EarlyStopping({f"best.{name}": tensor for name, tensor in network.state_dict().items()}, params.patience)
     curves = np.empty((0, len(seeds), 2))  # each round's mean reward, and its return in validation
-    if checkpoint and "curves" in checkpoint:
-        learner.restore(checkpoint)
-        best, curves = {name: checkpoint[name].copy() for name in best}, checkpoint["curves"]
+    if checkpoint and "curves" in checkpoint.arrays:
+        learner.restore(checkpoint.arrays)
+        curves = checkpoint.arrays["curves"]
+        for returns in curves[..., 1]:
+            stopping.record(returns)
+        stopping.best_weights = {name: checkpoint.arrays[name].copy() for name in stopping.best_weights}
 
     rounds, ending, steps = math.ceil(params.steps / length), "all steps were done", len(curves) * length
     for number in range(len(curves), rounds):
-        learning = _still_learning(curves[..., 1], params.patience)
+        learning = stopping.active
         if not learning.any():
-            ending = "no seed improved on validation any more"
+            ending = STOPPED_EARLY
             break
         generators, rewards = [np.random.default_rng([seed, number]) for seed in seeds], []
         due = min(length, params.steps - steps)
         while len(rewards) < due and (not steps + len(rewards) or time.monotonic() < training.deadline):
             rewards.append(learner.update(tape, span, generators))
         if len(rewards) < due:
-            ending, checkpoint = "the budget ran out", None
+            ending, checkpoint = OUT_OF_TIME, None
             if number:
                 break
         if not np.isfinite(rewards).all():
-            raise InputError(f"Training diverged at learning_rate = {params.learning_rate}. Set a lower one.")
-        returns = [each.total_return for each in rehearsal.play(network)] if rehearsal else [number] * len(seeds)
-        better = learning & (returns > curves[..., 1].max(axis=0, initial=-np.inf))
-        for name, tensor in network.state_dict().items():
-            best[f"best.{name}"][better] = tensor.numpy()[better]
+            raise divergence_error(params.learning_rate)
+        returns = np.array(rehearsal.play(network)["validation return"] if rehearsal else [number] * len(seeds))
+        stopping.record(returns)
         record = np.column_stack([np.mean(rewards, axis=0), np.where(learning, returns, -np.inf)])
         curves, steps = np.concatenate([curves, record[None]]), steps + len(rewards)
         training.progress(steps, params.steps, f"validation {np.mean(returns):+.1%}" if rehearsal else "")
         if checkpoint is not None and due == length:  # a longer run does a short last round again
-            checkpoint.save(learner.snapshot() | best | {"curves": curves})
+            checkpoint.save(learner.snapshot() | stopping.best_weights | {"curves": curves})
 
-    network.load_state_dict({name: torch.from_numpy(best[f"best.{name}"]) for name in network.state_dict()})
-    if training.folder:
-        checks = np.minimum(length * np.arange(1, len(curves) + 1), steps)
-        index = pd.MultiIndex.from_product([checks, seeds], names=["step", "seed"])
-        table = pd.DataFrame(curves.reshape(-1, 2), index, ["reward", "validation"]).replace(-np.inf, np.nan)
-        write_atomically(training.folder / "training.csv", table.to_csv(float_format="%.5g").encode())
+    stopping.load_best_weights()
+    checks = np.minimum(length * np.arange(1, len(curves) + 1), steps)
+    training.save_curves(checks, np.where(curves == -np.inf, np.nan, curves), ["reward", "validation"])
     return steps, ending
-
-
-def _still_learning(returns: np.ndarray, patience: int) -> np.ndarray:
-    return len(returns) - returns.argmax(axis=0) <= patience if len(returns) else np.ones(returns.shape[1], bool)
 
 
 def _summary(facts: dict[str, Any], ending: str) -> str:

@@ -6,7 +6,7 @@ import torch
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import RequestKind
-from paperdesk.metrics.performance import Performance
+from paperdesk.learning.training import account_metrics
 
 from .costs import Costs
 from .inputs import PolicyInputs
@@ -24,7 +24,8 @@ class ValidationBacktest:
         self._least = least_trades(panel, tape.ready, Costs.fees_of(self._broker).least_fee)
 
     @torch.no_grad()
-    def play(self, network: Eiie) -> list[Performance]:
+    def play(self, network: Eiie) -> dict[str, list[float]]:
+        """Trade the validation span with each seed, and return the manifest's metrics for it."""
         broker, scores = self._broker, network.score_span(self._tape, self._rows)
         broker.restart(slice(None), self._rows.start)
         broker.accounts["unlevered"] = True
@@ -37,4 +38,4 @@ class ValidationBacktest:
                 wanted[:, 0, 1:].copy(), held, self._least[row] / equity, band_of(self._min_trade, ready)
             )
             broker.place_many((targets >= 0) * RequestKind.WEIGHT, np.fmax(targets, 0))
-        return [Performance.of(books, broker.initial_cash, broker.panel.market) for books in broker.accounts]
+        return account_metrics("validation", broker)

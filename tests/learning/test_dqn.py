@@ -130,6 +130,15 @@ def test_each_seed_keeps_its_best_round_and_stops_without_a_better_one():
     assert torch.equal(fitted.learner.weights, torch.stack([seen[0][0], seen[2][1]]))
 
 
+def test_training_gives_back_torchs_threads():
+    threads, seen = torch.get_num_threads(), []
+    torch.set_num_threads(2)
+    train(rounds=1, options={"progress": lambda *_: seen.append(torch.get_num_threads())})
+    seen.append(torch.get_num_threads())
+    torch.set_num_threads(threads)
+    assert seen == [1, 2]
+
+
 def test_a_spent_budget_ends_training_after_one_round():
     fitted = train(options={"deadline": time.monotonic()})
     assert (fitted.steps, fitted.stop_reason) == (100, "the budget ran out")
@@ -166,17 +175,12 @@ def test_with_averaging_the_mean_of_the_updates_is_what_trades():
     torch.testing.assert_close(mean, torch.stack(seen).mean(dim=0))
 
 
-def test_a_checkpoint_of_the_first_release_resumes(tmp_path):
+def test_a_setting_that_a_checkpoint_lacks_is_no_change(tmp_path):
     train(options={"folder": tmp_path}, steps=200)
     with safetensors.safe_open(path := tmp_path / "checkpoint.safetensors", "numpy") as file:
         identity, arrays = json.loads(file.metadata()["identity"]), safetensors.numpy.load_file(path)
-    identity["params"] |= identity.pop("adjustable")
-    for added in ("loss", "weight_decay", "averaging", "updates"):
-        del identity["params"][added]
-    del arrays["turns"]
-    safetensors.numpy.save_file(
-        arrays | {"curves": arrays["curves"][..., :3].copy()}, path, {"identity": json.dumps(identity)}
-    )
+    del identity["params"]["averaging"], identity["adjustable"]["loss"]
+    safetensors.numpy.save_file(arrays, path, {"identity": json.dumps(identity)})
     resumed = train(options={"folder": tmp_path}, steps=400)
     assert torch.equal(resumed.learner.weights, train(steps=400).learner.weights)
 

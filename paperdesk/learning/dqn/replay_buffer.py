@@ -1,4 +1,4 @@
-"""Replay memory for several seeds, uniform or prioritised (Schaul et al., 2016).
+"""An experience replay buffer for several seeds, uniform or prioritised (Schaul et al., 2016).
 
 A state is a short vector. An environment with large observations keeps indices into its panel there.
 """
@@ -10,61 +10,58 @@ _PRIORITY_EXPONENT, _PRIORITY_FLOOR = 0.6, 1e-6
 
 
 class ReplayBuffer:
-    """Each transition is one float32 row: state, next state, action, reward, and 1 unless it ended there."""
+    """A ring buffer of transitions for each seed, as float32 rows of state, next state, action, reward, not done."""
 
     def __init__(self, seeds: int, capacity: int, state_size: int, batch: int, prioritised: bool) -> None:
         self.rows = np.zeros((seeds, capacity, 2 * state_size + 3), np.float32)
-        self.written = 0
-        # A sum tree for each seed, with its root at 1. Cell 0 holds the top priority so far.
+        self.total_added = 0
+        # A sum tree for each seed, with its root at 1. Element 0 holds the highest priority so far.
         self.trees = np.zeros((seeds, 2 << (capacity - 1).bit_length() if prioritised else 1))
         self.trees[:, 0] = 1
         # `sample` fills these in place, so that tensors can share them.
         self.batch = np.zeros((seeds, batch, self.rows.shape[2]), np.float32)
         self.importance_weights = np.ones((seeds, batch, 1), np.float32)
-        self._drawn = np.zeros((seeds, batch), np.int64)
+        self._sampled = np.zeros((seeds, batch), np.int64)  # the rows of the last batch
 
     def __len__(self) -> int:
-        return min(self.written, self.rows.shape[1])
+        return min(self.total_added, self.rows.shape[1])
 
     def add(
-        self,
-        states: np.ndarray,
-        actions: np.ndarray,
-        rewards: np.ndarray,
-        next_states: np.ndarray,
-        ended: np.ndarray,
+        self, states: np.ndarray, actions: np.ndarray, rewards: np.ndarray, next_states: np.ndarray, done: np.ndarray
     ) -> None:
-        """Each array is seeds × accounts, and states have their size last."""
-        _add(self.rows, self.trees, self.written, states, next_states, actions, rewards, ended)
-        self.written += actions.shape[1]
+        """Store one transition for each seed and account, overwriting the oldest once the buffer is full."""
+        _add(self.rows, self.trees, self.total_added, states, next_states, actions, rewards, done)
+        self.total_added += actions.shape[1]
 
-    def sample(self, draws: np.ndarray, beta: float) -> None:
-        """Fill `batch` and `weights` from uniform `draws`, seeds × batch."""
-        _sample(self.rows, self.trees, len(self), draws, beta, self._drawn, self.batch, self.importance_weights)
+    def sample(self, uniforms: np.ndarray, beta: float) -> None:
+        """Fill `batch` and `importance_weights` with the transitions that seeds × batch random `uniforms` select."""
+        _sample(self.rows, self.trees, len(self), uniforms, beta, self._sampled, self.batch, self.importance_weights)
 
-    def update_priorities(self, errors: np.ndarray) -> None:
-        """Give the last batch priorities by its errors."""
-        _reprioritise(self.trees, self._drawn, errors)
+    def update_priorities(self, td_errors: np.ndarray) -> None:
+        """Set the priorities of the transitions in the last sampled batch from their TD errors."""
+        _update_priorities(self.trees, self._sampled, td_errors)
 
 
 @njit(cache=True)
 def _add(
     rows: np.ndarray,
     trees: np.ndarray,
-    written: int,
+    total_added: int,
     states: np.ndarray,
     next_states: np.ndarray,
     actions: np.ndarray,
     rewards: np.ndarray,
-    ended: np.ndarray,
+    done: np.ndarray,
 ) -> None:
     size = states.shape[2]
     for seed, account in np.ndindex(actions.shape):
-        index = (written + account) % rows.shape[1]
+        index = (total_added + account) % rows.shape[1]
         row = rows[seed, index]
         for k in range(size):
             row[k], row[size + k] = states[seed, account, k], next_states[seed, account, k]
-        row[-3], row[-2], row[-1] = actions[seed, account], rewards[seed, account], not ended[seed, account]
+        row[-3] = actions[seed, account]
+        row[-2] = rewards[seed, account]
+        row[-1] = not done[seed, account]
         if trees.shape[1] > 1:
             _set_priority(trees[seed], index, trees[seed, 0])
 
@@ -74,39 +71,41 @@ def _sample(
     rows: np.ndarray,
     trees: np.ndarray,
     filled: int,
-    draws: np.ndarray,
+    uniforms: np.ndarray,
     beta: float,
-    drawn: np.ndarray,
+    indices: np.ndarray,
     batch: np.ndarray,
     weights: np.ndarray,
 ) -> None:
-    leaves = trees.shape[1] // 2
-    for seed, n in np.ndindex(drawn.shape):
-        index = int(draws[seed, n] * filled)
+    leaves = trees.shape[1] // 2  # zero without prioritised replay
+    for seed, n in np.ndindex(indices.shape):
+        index = int(uniforms[seed, n] * filled)
         if leaves:
             tree, node = trees[seed], 1
-            mass = (n + draws[seed, n]) / drawn.shape[1] * tree[1]  # one draw from each equal slice
+            mass = (n + uniforms[seed, n]) / indices.shape[1] * tree[1]  # one from each equal slice of the total
             while node < leaves:
                 node *= 2
                 if mass >= tree[node]:
-                    mass, node = mass - tree[node], node + 1
+                    mass -= tree[node]
+                    node += 1
             index = min(node - leaves, filled - 1)
             weights[seed, n, 0] = (filled * tree[leaves + index] / tree[1]) ** -beta
-        drawn[seed, n] = index
+        indices[seed, n] = index
         for k in range(rows.shape[2]):
             batch[seed, n, k] = rows[seed, index, k]
-    for seed in range(len(trees) if leaves else 0):
-        largest = weights[seed].max()
-        for n in range(drawn.shape[1]):
-            weights[seed, n, 0] /= largest
+    if leaves:
+        for seed in range(len(trees)):
+            largest = weights[seed].max()
+            for n in range(indices.shape[1]):
+                weights[seed, n, 0] /= largest
 
 
 @njit(cache=True)
-def _reprioritise(trees: np.ndarray, drawn: np.ndarray, errors: np.ndarray) -> None:
-    for seed, n in np.ndindex(drawn.shape):
-        priority = (abs(errors[seed, n, 0]) + _PRIORITY_FLOOR) ** _PRIORITY_EXPONENT
+def _update_priorities(trees: np.ndarray, indices: np.ndarray, td_errors: np.ndarray) -> None:
+    for seed, n in np.ndindex(indices.shape):
+        priority = (abs(td_errors[seed, n, 0]) + _PRIORITY_FLOOR) ** _PRIORITY_EXPONENT
         trees[seed, 0] = max(trees[seed, 0], priority)
-        _set_priority(trees[seed], int(drawn[seed, n]), priority)
+        _set_priority(trees[seed], int(indices[seed, n]), priority)
 
 
 @njit

@@ -10,9 +10,11 @@ EpisodeLength = Annotated[int, Field(ge=1, le=10_000)]  # steps
 
 
 class DQNSettings(StrictModel):
+    """The hyperparameters of deep Q-learning: its variant, optimiser, exploration and duration."""
+
     double: bool = False  # the online network picks the next action, and the target network values it
     dueling: bool = False  # Q = value + advantage - mean advantage
-    prioritised: bool = False  # replay large errors more often
+    prioritised: bool = False  # replay transitions with large TD errors more often
 
     loss: Literal["squared", "log-cosh"] = "squared"
     optimiser: Literal["adam", "sgd"] = "adam"
@@ -21,23 +23,23 @@ class DQNSettings(StrictModel):
     discount: float = Field(0.9, ge=0, lt=1)
     clip_norm: PositiveFloat = 10.0
     batch: int = Field(32, ge=1, le=8_192)
-    memory: int = Field(50_000, ge=1, le=5_000_000)  # transitions for each seed
+    memory: int = Field(50_000, ge=1, le=5_000_000)  # the replay buffer's transitions, for each seed
     target_every: PositiveInt = 200  # updates between copies to the target network
-    # Instead of copies: the target is the mean of about this many updates, and it is what trades.
+    # Instead of copies, the target network averages the weights of about this many updates, and is what trades.
     averaging: PositiveInt | None = None
     update_every: PositiveInt = 1  # steps between updates
-    updates: int = Field(1, ge=1, le=1_000)  # made each time; with more accounts, the same ratio costs less
+    updates: int = Field(1, ge=1, le=1_000)  # in a row; more accounts and updates give one ratio at less cost
 
     warm_up: NonNegativeInt = 200  # steps of random actions before the first update
     epsilon: float = Field(0.1, ge=0, le=1)  # the chance of a random action, once it has fallen from 1
-    epsilon_steps: NonNegativeInt = 0
-    beta_steps: PositiveInt = 10_000  # over which the correction for priorities rises from 0.4 to 1
+    epsilon_steps: NonNegativeInt = 0  # over which that chance falls
+    beta_steps: PositiveInt = 10_000  # over which the importance-sampling exponent rises from 0.4 to 1
 
     rounds: PositiveInt = 40  # at most; each is one episode for every account, and then a validation
     steps: PositiveInt | None = None  # instead of `rounds`: end with the round that reaches this many
     patience: PositiveInt = 10  # rounds without a better validation score, after which a seed stops
 
-    # What may change when a checkpoint is resumed. The rest gives the network and the memory their meaning.
+    # These may change when a checkpoint is resumed. The others define the network and the replay buffer's contents.
     adjustable: ClassVar[tuple[str, ...]] = (
         "double", "loss", "learning_rate", "weight_decay", "discount", "clip_norm", "batch", "target_every",
         "update_every", "updates", "warm_up", "epsilon", "epsilon_steps", "beta_steps", "patience",

@@ -1,1 +1,1 @@
-"""Policy-gradient algorithms, each generic over a network that answers states with a distribution and a value."""
+"""Policy-gradient algorithms, for any network that maps states to an action distribution and a value."""

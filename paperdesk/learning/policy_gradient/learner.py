@@ -1,42 +1,41 @@
-"""What the algorithms share: a network, its optimiser, and the means to stop and go on."""
+"""The base class of the policy-gradient algorithms."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
+from ..networks import adam_step
 from .settings import GradientSettings
 
 
 class Learner:
+    """A network with an Adam optimiser, whose joint state can be saved and restored."""
+
     def __init__(self, network: nn.Module, settings: GradientSettings) -> None:
         self.network, self.settings = network, settings
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        self._means, self._squares = ([torch.zeros_like(each) for each in self.parameters] for _ in range(2))
-        self._steps = [each.new_zeros((), dtype=torch.float32) for each in self.parameters]
+        self._means = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self._squares = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self._steps = [parameter.new_zeros((), dtype=torch.float32) for parameter in self.parameters]
 
     def step(self, loss: Tensor, only: Sequence[int] | None = None) -> None:
-        """One clipped Adam step on the parameters that the loss depends on, among those numbered in `only`."""
-        numbers = range(len(self.parameters)) if only is None else only
-        found = torch.autograd.grad(loss, [self.parameters[number] for number in numbers], allow_unused=True)
-        slopes = {number: slope for number, slope in zip(numbers, found, strict=True) if slope is not None}
-        scale = (self.settings.clip_norm / nn.utils.get_total_norm(slopes.values())).clamp(max=1)
+        """Take one Adam step down the loss's clipped gradient. `only` limits it to the parameters at those indices."""
+        indices = range(len(self.parameters)) if only is None else only
+        all_grads = torch.autograd.grad(loss, [self.parameters[index] for index in indices], allow_unused=True)
+        grads = {index: grad for index, grad in zip(indices, all_grads, strict=True) if grad is not None}
+        scale = (self.settings.clip_norm / nn.utils.get_total_norm(grads.values())).clamp(max=1)
         parameters, means, squares, steps = (
-            [tensors[number] for number in slopes]
+            [tensors[index] for index in grads]
             for tensors in (self.parameters, self._means, self._squares, self._steps)
         )
-        gradients = [torch.mul(slopes[number], scale, out=torch.empty_like(self._means[number])) for number in slopes]
-        # torch's Adam class would load its compiler, which takes longer than a small training.
+        clipped = [torch.mul(grad, scale, out=torch.empty_like(self._means[index])) for index, grad in grads.items()]
         with torch.no_grad():
-            adam(
-                parameters, gradients, means, squares, [], steps, fused=True, lr=self.settings.learning_rate,
-                beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
-            )  # fmt: skip
+            adam_step(parameters, clipped, means, squares, steps, self.settings.learning_rate)
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        """All that `restore` needs to go on with the same bits."""
+        """Return the weights and the optimiser's state, from which `restore` resumes bit for bit."""
         return {name: tensor.numpy(force=True).copy() for name, tensor in self._tensors.items()}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:

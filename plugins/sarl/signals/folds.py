@@ -1,7 +1,6 @@
 """Teaching a classifier fold by fold, so that each of its readings comes from earlier bars alone."""
 
 import time
-from copy import deepcopy
 
 import numpy as np
 import torch
@@ -9,8 +8,10 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from paperdesk import Panel
+from paperdesk.learning.early_stopping import EarlyStopping
 from paperdesk.learning.policy_gradient.learner import Learner
 from paperdesk.learning.policy_gradient.settings import GradientSettings
+from paperdesk.learning.threads import one_torch_thread
 
 from ..inputs import DELAY, next_moves
 from .contract import Classifier
@@ -36,9 +37,9 @@ class OutOfFoldPredictor:
         self._borders = [*within[len(within) * np.arange(1, params.folds) // params.folds], span.stop, len(panel)]
         self._moves = torch.from_numpy(next_moves(panel, params.labels)[examples.rows, examples.columns]).float()
 
+    @one_torch_thread()
     def learn(self, fold: int, deadline: float) -> bool:
         """Keeps the weights that do best on held-out bars. Returns False if the deadline cut it short."""
-        torch.set_num_threads(1)  # so that the bits do not depend on the number of cores
         classifier, rows, generator = self._classifier, self._examples.rows, np.random.default_rng([self._seed, fold])
         known = (rows >= self._span.start) & (rows + DELAY < self._borders[fold]) & (self._moves != 0).numpy()
         taught, held_out = (np.flatnonzero(known & ((rows % _HELD_OUT_EVERY == 0) == out)) for out in (False, True))
@@ -50,25 +51,29 @@ class OutOfFoldPredictor:
         def loss_of(odds: Tensor, numbers: np.ndarray) -> Tensor:
             return binary_cross_entropy_with_logits(odds, (self._moves[numbers] > 0).float(), worth[numbers])
 
-        def check() -> float:
-            return float(loss_of(classifier.judge(self._examples, held_out)[0], held_out))
+        def validation_score() -> np.ndarray:
+            return -loss_of(classifier.judge(self._examples, held_out)[0], held_out).numpy()[None]
 
         classifier.survey(self._examples, taught, self._moves[taught].numpy())
         settings = GradientSettings.model_validate({"learning_rate": classifier.params.classifier_rate, "clip_norm": 1})
         learner = Learner(classifier, settings)
-        best, least_loss, best_step, finished = deepcopy(classifier.state_dict()), check(), 0, True
+        one_seed = {name: tensor[None] for name, tensor in classifier.state_dict().items()}
+        stopping = EarlyStopping(one_seed, _PATIENCE)
+        stopping.record(validation_score())
+        finished = True
         for step in range(1, classifier.params.classifier_steps + 1):
-            if not (finished := time.monotonic() < deadline) or step > best_step + _PATIENCE * _CHECK_EVERY:
+            finished = time.monotonic() < deadline
+            if not (finished and stopping.active.any()):
                 break
             numbers = generator.choice(taught, classifier.batch)
             classifier.train()
             learner.step(loss_of(classifier.head(classifier(self._examples.inputs(numbers)))[:, 0], numbers))
-            due = step % _CHECK_EVERY == 0 or step == classifier.params.classifier_steps
-            if due and (loss := check()) < least_loss:
-                best, least_loss, best_step = deepcopy(classifier.state_dict()), loss, step
-        classifier.load_state_dict(best)
+            if step % _CHECK_EVERY == 0 or step == classifier.params.classifier_steps:
+                stopping.record(validation_score())
+        stopping.load_best_weights()
         return finished
 
+    @one_torch_thread()
     def read(self, fold: int) -> None:
         rows = self._examples.rows
         numbers = np.flatnonzero((rows >= self._borders[fold]) & (rows < self._borders[fold + 1]))

@@ -8,7 +8,7 @@ import pytest
 from paperdesk.plugins.sarl import train
 from paperdesk.plugins.sarl.agent import Sarl
 
-from paperdesk import Terms
+from paperdesk import InputError, Terms
 from paperdesk.learning.model import Model
 from paperdesk.loading import make_agent
 from paperdesk.replay import replay
@@ -93,7 +93,7 @@ def test_it_takes_the_steps_asked_for_and_more_go_on_to_the_same_model(tmp_path,
 def test_a_model_whose_weights_do_not_fit_is_refused():
     model = trained(planted(), signal="none", steps=1)
     broken = Model(model.manifest, model.tensors | {"spanning": np.zeros((1, 2))})
-    with pytest.raises(train.InputError, match="do not fit"):
+    with pytest.raises(InputError, match="do not fit"):
         unseen(broken, planted())
 
 
