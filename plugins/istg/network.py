@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from paperdesk.learning.holding import HoldingHead
-from paperdesk.learning.layers import Convolutions
-from paperdesk.learning.networks import MLP, QNetwork, generators_for
+from paperdesk.learning.networks import MLP, Convolutions, QNetwork, generators_for
 
 from .params import IstgParams
 from .states import STEPS

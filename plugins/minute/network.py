@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from paperdesk.learning.holding import HoldingHead
-from paperdesk.learning.layers import LSTM
-from paperdesk.learning.networks import MLP, Dropout, QNetwork, generators_for
+from paperdesk.learning.networks import LSTM, MLP, Dropout, QNetwork, generators_for
 
 from .params import MinuteParams
 from .rules import Action

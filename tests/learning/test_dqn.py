@@ -13,8 +13,16 @@ from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.learning.dqn.settings import DQNSettings
 from paperdesk.learning.dqn.train import fit
-from paperdesk.learning.layers import LSTM, Convolutions
-from paperdesk.learning.networks import MLP, Dropout, QNetwork, StackedLinear, choose_device, generators_for
+from paperdesk.learning.networks import (
+    LSTM,
+    MLP,
+    Convolutions,
+    Dropout,
+    QNetwork,
+    StackedLinear,
+    choose_device,
+    generators_for,
+)
 from paperdesk.learning.training import Training
 from tests.markets import panel_of
 
