@@ -1,22 +1,30 @@
 """Networks for several seeds at once. Every input and parameter has the seed as its first dimension."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from ..errors import InputError
+from .model import Model
+from .model_validation import require_tensors
 from .onednn import WideProduct, is_wide
+
+Network = TypeVar("Network", bound=nn.Module)
+Tensors = list[Tensor]
 
 
 class StackedLinear(nn.Module):
-    """One linear layer for each seed, in one batched product. Each starts as it would alone."""
+    """One linear layer for each seed, computed in one batched product. Each is initialised as it would be alone."""
 
     def __init__(self, inputs: int, outputs: int, generators: Sequence[torch.Generator]) -> None:
         super().__init__()
-        start = uniform_start((inputs + 1, outputs), inputs, generators).data
+        start = uniform_init((inputs + 1, outputs), inputs, generators).data
         self.weight, self.bias = nn.Parameter(start[:, 1:].clone()), nn.Parameter(start[:, :1].clone())
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -26,7 +34,9 @@ class StackedLinear(nn.Module):
         return torch.baddbmm(self.bias, inputs, weight)
 
 
-class Perceptron(nn.Module):
+class MLP(nn.Module):
+    """A multilayer perceptron for each seed, with a ReLU after every layer. `widths` begins with the input's."""
+
     def __init__(self, widths: Sequence[int], generators: Sequence[torch.Generator]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(StackedLinear(*sizes, generators) for sizes in pairwise(widths))
@@ -38,29 +48,29 @@ class Perceptron(nn.Module):
 
 
 class Dropout(nn.Module):
-    """It acts only where a gradient is taken, and each seed draws from its own generator."""
+    """Dropout that applies only while gradients are recorded, and draws each seed's mask from its own generator."""
 
-    def __init__(self, share: float) -> None:
+    def __init__(self, rate: float) -> None:
         super().__init__()
-        self.share = share
+        self.rate = rate
         self.generators: Sequence[np.random.Generator] = ()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not (self.share and inputs.requires_grad):
+        if not (self.rate and inputs.requires_grad):
             return inputs
-        draws = np.stack([generator.random(inputs.shape[1:], np.float32) for generator in self.generators])
-        return inputs * torch.from_numpy(draws >= self.share).to(inputs.device) / (1 - self.share)
+        uniforms = np.stack([generator.random(inputs.shape[1:], np.float32) for generator in self.generators])
+        return inputs * torch.from_numpy(uniforms >= self.rate).to(inputs.device) / (1 - self.rate)
 
 
 class QNetwork(nn.Module):
-    """Any body that gives `width` features, under a plain or a dueling head."""
+    """A Q-network made of any body that returns `width` features, and a plain or a dueling linear head."""
 
     def __init__(
         self, body: nn.Module, width: int, actions: int, dueling: bool, generators: Sequence[torch.Generator]
     ) -> None:
         super().__init__()
         self.body, self.actions, self.dueling = body, actions, dueling
-        self.head = StackedLinear(width, actions + dueling, generators)
+        self.head = StackedLinear(width, actions + 1 if dueling else actions, generators)
 
     def forward(self, states: Tensor) -> Tensor:
         outputs = self.head.forward(self.body.forward(states))
@@ -70,16 +80,17 @@ class QNetwork(nn.Module):
         return value + advantages - advantages.mean(-1, keepdim=True)
 
 
-def uniform_start(shape: Sequence[int], fan_in: int, generators: Sequence[torch.Generator]) -> nn.Parameter:
-    draws = torch.stack([torch.rand(shape, generator=generator) for generator in generators])
-    return nn.Parameter((2 * draws - 1) / fan_in**0.5)
+def uniform_init(shape: Sequence[int], fan_in: int, generators: Sequence[torch.Generator]) -> nn.Parameter:
+    """Return a parameter of this shape for each seed, drawn uniformly from ±1 / √fan_in as in torch's own layers."""
+    uniforms = torch.stack([torch.rand(shape, generator=generator) for generator in generators])
+    return nn.Parameter((2 * uniforms - 1) / fan_in**0.5)
 
 
 def generators_for(seeds: Sequence[int]) -> list[torch.Generator]:
     return [torch.Generator().manual_seed(seed) for seed in seeds]
 
 
-def flatten(network: nn.Module) -> Tensor:
+def flatten_parameters(network: nn.Module) -> Tensor:
     """Move the parameters into one seeds × size tensor, so that one operation updates or copies them all."""
     parameters = list(network.parameters())
     flat = torch.cat([parameter.detach().flatten(1) for parameter in parameters], dim=1)
@@ -89,10 +100,93 @@ def flatten(network: nn.Module) -> Tensor:
     return flat
 
 
+def load_network(model: Model, build: Callable[[Sequence[int]], Network], seed: int | None = None) -> Network:
+    """Return the network that `build` makes for the model's seeds, or for `seed` alone, with their trained weights."""
+    seeds, members = model.manifest.seeds, model.select_seeds(seed)
+    # The shapes are checked on one seed's network, so that a small file cannot have a huge one built for hundreds.
+    require_tensors(model, {name: (len(seeds), *tensor.shape[1:]) for name, tensor in build([0]).state_dict().items()})
+    network = build(seeds[members])
+    network.load_state_dict({name: torch.tensor(model.tensors[name][members]) for name in network.state_dict()})
+    return network
+
+
+def for_inference(network: Network) -> Network:
+    """Freeze a network and convert it to float64, since float32's last bits differ by machine and batch size."""
+    return network.double().requires_grad_(False)
+
+
+def adam_step(params: Tensors, grads: Tensors, means: Tensors, squares: Tensors, steps: Tensors, lr: float) -> None:
+    """Take one Adam step in place. torch's Adam class loads the compiler, which is slower than a small training."""
+    adam(
+        params, grads, means, squares, [], steps, fused=True, lr=lr,
+        beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
+    )  # fmt: skip
+
+
 def choose_device(name: str) -> torch.device:
+    """Return the torch device that `--device` names, where "auto" prefers a GPU. Raise InputError if it is absent."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
         return torch.zeros(1, device=name).cpu().to(name).device
     except (RuntimeError, AssertionError, ImportError):
         raise InputError(f"--device {name}: torch finds no such device here. Use auto or cpu.") from None
+
+
+class Convolutions(nn.Module):
+    """Convolutional layers, with "same" padding and ReLU, from seeds × batch × height × width × channels to features.
+
+    Each seed is a separate call, which torch's fast kernels need. Channels come last in memory,
+    which is the faster layout on a CPU.
+    """
+
+    def __init__(
+        self,
+        image: tuple[int, int, int],
+        layers: Sequence[tuple[int, int, int]],  # channels, kernel and stride
+        generators: Sequence[torch.Generator],
+    ) -> None:
+        super().__init__()
+        *sides, inputs = image
+        self.kernels, self.biases = nn.ParameterList(), nn.ParameterList()
+        self._strides_and_paddings: list[tuple[int, list[int]]] = []
+        for channels, kernel, stride in layers:
+            fan_in = kernel * kernel * inputs
+            self.kernels.append(uniform_init((channels, kernel, kernel, inputs), fan_in, generators))
+            self.biases.append(uniform_init((channels,), fan_in, generators))
+            paddings = [math.ceil((kernel - (side % stride or stride)) / 2) for side in sides]
+            self._strides_and_paddings.append((stride, paddings))
+            sides = [math.ceil(side / stride) for side in sides]
+            inputs = channels
+        self.width = math.prod(sides) * inputs  # the number of output features
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = _per_seed(images.permute(0, 1, 4, 2, 3))
+        for kernels, biases, layout in zip(self.kernels, self.biases, self._strides_and_paddings, strict=True):
+            arguments = zip(maps, _per_seed(kernels.permute(0, 1, 4, 2, 3)), _per_seed(biases), strict=True)
+            maps = [torch.conv2d(image, kernel, bias, *layout).relu_() for image, kernel, bias in arguments]
+        return torch.stack([image.permute(0, 2, 3, 1) for image in maps]).flatten(2)
+
+
+class LSTM(nn.Module):
+    """A one-layer LSTM for each seed, which reads seeds × batch × time × inputs and returns its last output."""
+
+    def __init__(self, inputs: int, cells: int, generators: Sequence[torch.Generator]) -> None:
+        super().__init__()
+        shapes = (4 * cells, inputs), (4 * cells, cells), (4 * cells,), (4 * cells,)
+        self.weights = nn.ParameterList(uniform_init(shape, cells, generators) for shape in shapes)
+        self.width = cells
+
+    def forward(self, windows: Tensor) -> Tensor:
+        state = (windows.new_zeros(1, windows.shape[1], self.width),) * 2  # hidden and cell
+        options: dict[str, Any] = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False}
+        last_outputs = [
+            torch.lstm(window, state, weights, train=torch.is_grad_enabled(), batch_first=True, **options)[1]
+            for window, *weights in zip(windows, *map(_per_seed, self.weights), strict=True)
+        ]
+        return torch.cat(last_outputs)
+
+
+def _per_seed(stacked: Tensor) -> Sequence[Tensor]:
+    """Split a tensor along its seed dimension. A single seed gets a view, whose gradient needs no copying."""
+    return stacked.unbind() if len(stacked) > 1 else [stacked.squeeze(0)]

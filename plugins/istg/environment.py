@@ -7,7 +7,7 @@ import numpy as np
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
-from paperdesk.learning.dqn.env import VectorEnv
+from paperdesk.learning.dqn.env import BrokerEnv
 
 from . import states as at
 from .params import IstgParams
@@ -26,7 +26,7 @@ class TrainingData:
     gauge: RewardScale
 
 
-class EvalEnv(VectorEnv):
+class EvalEnv(BrokerEnv):
     """Each seed's accounts take the given stocks once through `rows`, as the agent would."""
 
     state_size = STATE_SIZE
@@ -38,9 +38,7 @@ class EvalEnv(VectorEnv):
         self.length = (len(rows) - 1) // params.horizon
         self.broker = Broker(stocks.panel, stocks.terms, np.tile(columns, seeds)[:, None], recorded=False)
         accounts, positions = self.broker.accounts, self.broker.positions[:, 0]
-        self.row, self.column, self._accounts, self._positions = (
-            accounts["row"], positions["column"], accounts, positions,
-        )  # fmt: skip
+        self.row, self.column, self._accounts = accounts["row"], positions["column"], accounts
         self.books = AccountArrays(
             self.broker.initial_cash, accounts["cash"], accounts["equity"], positions["quantity"], positions["entry"]
         )
@@ -66,8 +64,7 @@ class EvalEnv(VectorEnv):
         """Fill the actions and go on to the next decision. Returns the rewards."""
         params, books, accounts, gauge = self.params, self.books, self._accounts, self.stocks.gauge
         requests, amounts = self.alone.order(actions.ravel(), books, self.quotes)
-        asks = requests != 0
-        self._positions["request"][asks], self._positions["amount"][asks] = requests[asks], amounts[asks]
+        self.broker.place_many(requests[:, None], amounts[:, None], where=requests[:, None] != 0)
         accounts["unlevered"] = True
         row, before, paid = self.row.copy(), books.equity.copy(), accounts["fees"] + accounts["slippage"]
         self.broker.advance(params.horizon)
@@ -88,9 +85,6 @@ class EvalEnv(VectorEnv):
 
     def inputs(self, states: np.ndarray) -> tuple[np.ndarray, ...]:
         return network_inputs(self.params, self.stocks.features, self.alone.diary, states)
-
-    def returns(self) -> np.ndarray:
-        return self.books.equity.reshape(self.shape) / self.books.capital - 1
 
     def _quotes_since(self, rows: np.ndarray) -> Tradability:
         table = self.stocks.quotes
@@ -136,15 +130,15 @@ class TrainEnv(EvalEnv):
             self._draw(ended)
         return self.observe(), rewards, ended
 
-    def known_values(self, states: np.ndarray, following: np.ndarray) -> np.ndarray | None:
+    def known_values(self, states: np.ndarray, next_states: np.ndarray) -> np.ndarray | None:
         if not self.params.known_values:
             return None
-        goes_on = following[..., at.ROW, None] == states[..., at.ROW, None] + 1
-        best_next = self._each_reward(following).max(axis=-1, keepdims=True)
-        return (self._each_reward(states) + self.params.discount * goes_on * best_next).astype(np.float32)
+        not_done = next_states[..., at.ROW, None] == states[..., at.ROW, None] + 1
+        best_next = self._each_reward(next_states).max(axis=-1, keepdims=True)
+        return (self._each_reward(states) + self.params.discount * not_done * best_next).astype(np.float32)
 
     @property
-    def kept(self) -> dict[str, np.ndarray]:
+    def checkpoint_arrays(self) -> dict[str, np.ndarray]:
         return {name: self.alone.memory[name] for name in ("diary", "page")}
 
     def _draw(self, ended: np.ndarray) -> None:

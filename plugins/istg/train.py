@@ -7,19 +7,17 @@ import numpy as np
 from paperdesk.evaluation.backtest import describe_symbols
 from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.train import fit, play_greedily
-from paperdesk.learning.holding import usual_cost
+from paperdesk.learning.holding import measure_trading_cost
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import TooLittleData, Training, constant_policy_warning
+from paperdesk.learning.training import TooLittleData, Training, account_metrics, constant_policy_warning
 from paperdesk.market.indicator_chunks import has_volume
-from paperdesk.metrics.performance import Performance
 
 from .environment import EvalEnv, TrainEnv, TrainingData
-from .features import ACCOUNT, market_features, market_names
+from .features import ACCOUNT, fit_scale, market_features, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams
 from .prefill import seed_with_good_episodes, seed_with_record
 from .rewards import reward_scale_of
-from .scaling import fit_scale, rescale
 from .scores import market_timing
 from .tradability import Tradability
 
@@ -34,31 +32,32 @@ def train_istg(params: IstgParams, training: Training) -> Model:
     validation = validation if len(validation) > params.horizon + 1 else range(0)
     stocks, names, scale = prepare_stocks(params, training, span)
     panel, seeds = stocks.panel, len(training.seeds)
-    cost = usual_cost(panel[: span.stop], training.terms) if params.fee is None else params.fee
+    cost = measure_trading_cost(panel[: span.stop], training.terms) if params.fee is None else params.fee
 
     def walk(rows: range, params: IstgParams) -> EvalEnv:
         listed = np.flatnonzero(stocks.quotes.buyable[rows.start : rows.stop].any(axis=0))
         chosen = np.random.default_rng(0).permutation(listed)[: params.validation_stocks]
         return EvalEnv(stocks, params, rows, np.sort(chosen), seeds)
 
-    def prime(learner: DQN) -> None:
+    def prefill(learner: DQN) -> None:
         if params.good_episodes:
-            seed_with_good_episodes(learner.memory, episodes, training.seeds)
+            seed_with_good_episodes(learner.replay_buffer, episodes, training.seeds)
         if params.demonstrations:
-            seed_with_record(learner.memory, episodes, params.demonstrations)
+            seed_with_record(learner.replay_buffer, episodes, params.demonstrations)
 
     if not stocks.quotes.buyable[validation.start : validation.stop].any():
         validation = range(0)
     episodes, unseen = TrainEnv(stocks, params, span, seeds), walk(validation, params) if validation else None
     features = [*ACCOUNT * params.account, *names]
     network = IstgNetwork(params, len(features), cost / stocks.gauge.unit, training.seeds)
-    fitted = fit(network, episodes, params, training, unseen and (lambda dqn: play_greedily(dqn, unseen)), prime)
+    fitted = fit(network, episodes, params, training, unseen and (lambda dqn: play_greedily(dqn, unseen)), prefill)
 
     daily = walk(validation or span, params.model_copy(update={"horizon": 1}))
     play_greedily(fitted.learner, daily)
-    trained = cast(IstgNetwork, fitted.learner.product)
-    timing = market_timing(trained, params, stocks, range(span.start, len(panel))) if params.picky else None
-    summary = f"Learned from {describe_symbols(panel)}. Training ended as {fitted.ending}."
+    trained = cast(IstgNetwork, fitted.learner.eval_network)
+    with fitted.learner.thread_limit():
+        timing = market_timing(trained, params, stocks, range(span.start, len(panel))) if params.picky else None
+    summary = f"Learned from {describe_symbols(panel)}. Training ended as {fitted.stop_reason}."
     facts = {
         "summary": summary + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
         "warning": _warning(daily),
@@ -102,12 +101,8 @@ def prepare_stocks(params: IstgParams, training: Training, span: range) -> tuple
 
 def _metrics(name: str, walk: EvalEnv) -> dict[str, list[float]]:
     """For each seed, the mean over the stocks, each traded alone."""
-    broker = walk.broker
-    results = [Performance.of(books, broker.initial_cash, broker.panel.market) for books in broker.accounts]
-    figures = {"return": "total_return", "Sharpe": "sharpe", "fills": "fills"}
-    each = {label: [getattr(result, key) for result in results] for label, key in figures.items()}
-    each["unfilled orders"] = walk.orders[2].tolist()
-    return {f"{name} {label}": np.reshape(values, walk.shape).mean(axis=1).tolist() for label, values in each.items()}
+    per_account = account_metrics(name, walk.broker) | {f"{name} unfilled orders": walk.orders[2]}
+    return {label: np.reshape(values, walk.shape).mean(axis=1).tolist() for label, values in per_account.items()}
 
 
 def _warning(walk: EvalEnv) -> str:

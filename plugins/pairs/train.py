@@ -8,13 +8,12 @@ import numpy as np
 from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.train import fit, play_greedily
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import TooLittleData, Training
+from paperdesk.learning.training import TooLittleData, Training, account_metrics
 from paperdesk.market.venues import require_shorts
-from paperdesk.metrics.performance import Performance
 
 from .environment import PairsEnvironment, reward_unit
-from .network import build_network
 from .params import PairsParams
+from .rules import build_network
 from .selection import Selection, select
 from .spread import Pair, history_of, input_names, pair_features
 
@@ -62,7 +61,7 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
     facts |= {
         "pair": asdict(pair),
         "reward_unit": reward_unit(pair, panel[rows.start : rows.stop], params),
-        "summary": f"Trades {pair}, {how}, hedge ratio {pair.hedge:.2f}. Training ended as {fitted.ending}.",
+        "summary": f"Trades {pair}, {how}, hedge ratio {pair.hedge:.2f}. Training ended as {fitted.stop_reason}.",
     }
     tensors = fitted.tensors | {"covariance": selection.covariance}
     return training.model(
@@ -81,10 +80,7 @@ def _require_bars(rows: range, params: PairsParams) -> None:
 
 def _metrics(name: str, learner: DQN, environment: PairsEnvironment) -> dict[str, list[float]]:
     play_greedily(learner, environment)
-    broker = environment.broker
-    results = [Performance.of(books, broker.initial_cash, broker.panel.market) for books in broker.accounts]
-    figures = {"return": "total_return", "Sharpe": "sharpe", "fills": "fills"}
-    return {f"{name} {label}": [getattr(result, key) for result in results] for label, key in figures.items()}
+    return account_metrics(name, environment.broker)
 
 
 def _facts(selection: Selection) -> dict[str, Any]:

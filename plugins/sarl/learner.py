@@ -30,7 +30,6 @@ class PortfolioLearner:
 
     def __init__(self, network: Eiie, params: SarlParams, costs: Costs, slippage: np.ndarray) -> None:
         """A trade pays `costs` plus `slippage`, which holds a share of the value traded for each bar and symbol."""
-        torch.set_num_threads(1)  # threads cost a small network more than they give, and change its last bits
         self.network, self._params = network, params
         self._costs, self._slippage = costs, slippage
         if params.commission is not None:
@@ -68,7 +67,7 @@ class PortfolioLearner:
             rollout = Rollout(torch.arange(size), tried.transpose(0, 1), gains, torch.zeros_like(gains))
             self._optimiser.update(rollout, np.random.default_rng(0))
         else:
-            self._optimiser.descend(network.penalty() - rewards.sum() / (size * network.unit))
+            self._optimiser.step(network.penalty() - rewards.sum() / (size * network.unit))
         self.memory[seeds, rows] = chosen.detach().numpy()
         return rewards.detach().numpy().mean(axis=1)
 
