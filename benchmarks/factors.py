@@ -16,7 +16,7 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.formulas.engine import Engine
 from paperdesk.formulas.grammar import Grammar
 from paperdesk.formulas.language import FEATURES, Formula
-from paperdesk.formulas.ranks import Target
+from paperdesk.formulas.ranks import CorrelationTarget
 from paperdesk.market.build import build_panel
 
 from .factor_peers import with_bottleneck, with_kunquant
@@ -94,7 +94,7 @@ def score(values: np.ndarray) -> float:
         return np.where(np.isnan(x), np.nan, ranks)
 
     returns = np.random.default_rng(1).normal(size=values.shape)
-    target, labels, ranked_labels = Target(returns), standardised(returns), standardised(ranked(returns))
+    target, labels, ranked_labels = CorrelationTarget(returns), standardised(returns), standardised(ranked(returns))
     contestants = (
         lambda: target.correlations(values),
         lambda: np.vecdot(standardised(values), labels),

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..market.bars import Record
+from ..market.venues import VENUES, Market
 from .accounting import add_money, half_up, round_quantity, round_up
 from .dtypes import compiled
 
@@ -110,3 +112,12 @@ def cash_change(account: Record, position: Record, bar: Record, rates: Record, q
     """Return what filling a signed quantity in this bar would add to cash, after all its costs."""
     price = execution_price(account, position, bar, quantity).price
     return proceeds(account, quantity, price, fees(account, position, rates, quantity, price))
+
+
+def position_changes(quantities: ArrayLike, prices: ArrayLike, fees: ArrayLike, market: Market) -> np.ndarray:
+    """Return how much each journal entry changed its position, after any fee that was taken in the coin bought."""
+    changes, fees = np.array(quantities, float), np.asarray(fees, float)
+    if VENUES[market].takes_fee_in_kind:
+        in_kind = (changes > 0) & (fees > 0)
+        changes[in_kind] -= fees[in_kind] / np.asarray(prices, float)[in_kind]
+    return changes

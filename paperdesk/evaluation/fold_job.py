@@ -12,8 +12,8 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ..agent import Agent, LearningAgent
+from ..broker.costs import position_changes
 from ..broker.enums import Event
-from ..broker.journal import position_changes
 from ..broker.terms import Terms
 from ..decisions import Decision, Positions
 from ..errors import InputError, agent_errors

@@ -11,7 +11,7 @@ from .engine import Engine, features_of
 from .language import Formula
 from .metrics import FactorMetrics, mean_of_known
 from .parser import parse
-from .ranks import Target
+from .ranks import CorrelationTarget
 from .universe import forward_returns, month_starts, require_daily, require_stocks, require_tradable, tradable
 
 # Value, size and profitability need accounts and share counts, which bars do not have.
@@ -38,7 +38,7 @@ class FactorEvaluator:
         self.traded = (panel.bars["close"][self.rows] > 0) & panel.bars["member"][self.rows]
         require_tradable(self.tradable)
         self.monthly = month_starts(panel, self.rows)
-        self.target = Target(self.returns(slice(None), self.rows, self.rows + horizon))
+        self.target = CorrelationTarget(self.returns(slice(None), self.rows, self.rows + horizon))
 
     def returns(self, days: slice | np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """Return each stock's return from rows `starts` to `ends`, or NaN if it was untradable on the span's `days`."""
@@ -57,14 +57,15 @@ class FactorEvaluator:
         features = set(features_of(self.panel))
         formulas = {name: formula for name, text in STYLES.items() if (formula := parse(text)).features <= features}
         values = self.values(list(formulas.values()), lenient=True)
-        return [self.appraise(name, style_values) for name, style_values in zip(formulas, values, strict=True)]
+        return [self.evaluate(name, style_values) for name, style_values in zip(formulas, values, strict=True)]
 
     @cached_property
-    def delayed(self) -> dict[int, Target]:
+    def delayed(self) -> dict[int, CorrelationTarget]:
         """For each delay in DECAY_BARS, the forward returns that begin that long after each month's first session."""
         rows = self.rows[self.monthly]
         return {
-            bars: Target(self.returns(self.monthly, rows + bars, rows + bars + self.horizon)) for bars in DECAY_BARS
+            bars: CorrelationTarget(self.returns(self.monthly, rows + bars, rows + bars + self.horizon))
+            for bars in DECAY_BARS
         }
 
     @cached_property
@@ -78,7 +79,7 @@ class FactorEvaluator:
         """The monthly returns of a portfolio that holds all tradable stocks in equal parts."""
         return np.array(list(map(mean_of_known, self.month_returns)))
 
-    def appraise(self, name: str, values: np.ndarray) -> FactorMetrics:
+    def evaluate(self, name: str, values: np.ndarray) -> FactorMetrics:
         """Return the information coefficients and other metrics of a factor's values, which are days × symbols."""
         coverage = np.count_nonzero(self.tradable & np.isfinite(values)) / np.count_nonzero(self.tradable)
         monthly = np.where(self.tradable[self.monthly], values[self.monthly], nan)

@@ -20,7 +20,7 @@ from .language import (
     from_tokens,
 )
 
-LENGTH = 20  # the most tokens in a formula, its end included
+MAX_TOKENS = 20  # the most tokens in a formula, its end included
 END = "SEP"
 
 # The stack is a string with a letter for each item: a Series, a Constant or a Window. ^ is its bottom, and $ a finished
@@ -79,14 +79,14 @@ class Grammar:
         self, count: int, generator: np.random.Generator, prefer: Callable[[np.ndarray], np.ndarray] | None = None
     ) -> TokenBatch:
         """Sample `count` formulas. `prefer` maps the unfinished ones' tokens so far to logits that add to the prior."""
-        tokens, mask = np.zeros((count, LENGTH), np.int64), np.zeros((count, LENGTH), bool)
-        legal = np.ones((count, LENGTH, len(self.vocabulary)), bool)
+        tokens, mask = np.zeros((count, MAX_TOKENS), np.int64), np.zeros((count, MAX_TOKENS), bool)
+        legal = np.ones((count, MAX_TOKENS, len(self.vocabulary)), bool)
         stacks = ["^"] * count
-        for step in range(LENGTH):
+        for step in range(MAX_TOKENS):
             unfinished = [sample for sample, stack in enumerate(stacks) if stack != "$"]
             if not unfinished:
                 break
-            allowed = np.array([self.legal(stacks[sample], LENGTH - step) for sample in unfinished])
+            allowed = np.array([self.legal(stacks[sample], MAX_TOKENS - step) for sample in unfinished])
             legal[unfinished, step] = allowed
             logits = self.prior + (prefer(tokens[unfinished, :step]) if prefer else 0)
             chosen = np.where(allowed, logits + generator.gumbel(size=allowed.shape), -np.inf).argmax(axis=1)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .ranks import Target, ranks
+from .ranks import CorrelationTarget, ranks
 
 if TYPE_CHECKING:
     from .evaluator import FactorEvaluator
@@ -67,7 +67,7 @@ class FactorMetrics:
         return pd.Series(self.rank_ics, self.judge.dates).resample("MS").mean().to_frame("rank_ic").join(curves)
 
     def figures(self) -> dict[str, Any]:
-        judge, own, top = self.judge, Target(self.monthly_values), self.deciles == _DECILES
+        judge, own, top = self.judge, CorrelationTarget(self.monthly_values), self.deciles == _DECILES
         top, years = top[top.any(axis=1)], judge.dates.astype("datetime64[Y]")
         return {
             "formula": self.name,

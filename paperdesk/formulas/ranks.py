@@ -33,7 +33,7 @@ def z_scores(values: np.ndarray, out: np.ndarray | None = None, missing: float =
     return _z_score_days(values, np.empty(values.shape) if out is None else out, missing)
 
 
-class Target:
+class CorrelationTarget:
     """A days × stocks array, such as forward returns, ranked once so that many factors can be correlated with it.
 
     Each day's correlation covers the stocks that have both values. It is NaN if those are too few, or if either side is

@@ -15,7 +15,7 @@ from .bars import derive_fields
 from .panel import Panel
 
 _WARM_UP, _MAX_CHUNK = 128, 256  # bars
-STRETCH_HISTORY = _WARM_UP + _MAX_CHUNK
+CHUNK_HISTORY = _WARM_UP + _MAX_CHUNK
 
 
 class Prices(NamedTuple):
@@ -28,7 +28,7 @@ class Prices(NamedTuple):
     volume: np.ndarray  # adjusted like the prices, so that their product is the value traded
 
 
-def stretches(panel: Panel, first: int = 0) -> Iterator[tuple[slice, Prices]]:
+def price_chunks(panel: Panel, first: int = 0) -> Iterator[tuple[slice, Prices]]:
     """Yield the rows of each chunk that ends after row `first`, and the prices of its warm-up and those rows."""
     chunk_numbers = panel.clock["time"] // (panel.interval * _MAX_CHUNK)
     for start, stop in pairwise([0, *(np.flatnonzero(np.diff(chunk_numbers)) + 1).tolist(), len(panel)]):
@@ -46,13 +46,13 @@ def stretches(panel: Panel, first: int = 0) -> Iterator[tuple[slice, Prices]]:
         yield slice(start, stop), Prices(*map(np.ascontiguousarray, (*prices, volume)))
 
 
-def each_symbol(prices: Prices) -> Iterator[tuple[int, Prices]]:
+def prices_by_symbol(prices: Prices) -> Iterator[tuple[int, Prices]]:
     """Yield the column and the prices of each symbol that has traded by the last bar."""
     for column in np.flatnonzero(prices.close[:, -1] > 0).tolist():
         yield column, Prices(*(values[column] for values in prices))
 
 
-def earlier(values: np.ndarray, bars: int = 1) -> np.ndarray:
+def lagged(values: np.ndarray, bars: int = 1) -> np.ndarray:
     """Return the values lagged by `bars` along the last axis, with NaN at the start."""
     shifted = np.full(values.shape, np.nan)
     shifted[..., bars:] = values[..., :-bars]

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from ..broker.costs import position_changes
 from ..broker.enums import Event
-from ..broker.journal import position_changes
 from ..market.rules import Currency
 from ..market.venues import Market, currency_of
 from ..replay import Replay

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.formulas.ranks import MIN_STOCKS, Target
+from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget
 from paperdesk.formulas.universe import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
 from paperdesk.learning.model import Model
 from paperdesk.learning.model_validation import WEIGHTS_MISMATCH, Facts, read_facts, require_tensors
@@ -127,7 +127,7 @@ class Factors(LearningAgent):
         if self.state.get("model") != digest:
             self.state |= {"model": digest, "forward": {}}
         if len(rows) > 1 and day > self.model.manifest.last:
-            (ic,) = Target(forward_returns(window, rows[:1], rows[1:])).spearman(scores[:1])
+            (ic,) = CorrelationTarget(forward_returns(window, rows[:1], rows[1:])).spearman(scores[:1])
             self.state["forward"] |= {str(day): round(float(ic), 6)} if np.isfinite(ic) else {}
         self.state["status"] = self._decay()
 

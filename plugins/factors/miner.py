@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paperdesk.formulas.grammar import LENGTH, Grammar
+from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.parser import parse
 
@@ -48,7 +48,7 @@ class Miner:
             for formula, ic in zip(proposals, ics, strict=True)
         ]
         self._search.learn(proposals, np.array(rewards), ics, generator)
-        self.steps += sum(len(formula.tokens) + 1 if formula else LENGTH for formula in proposals)
+        self.steps += sum(len(formula.tokens) + 1 if formula else MAX_TOKENS for formula in proposals)
 
     def _weigh(self, formulas: list[Formula]) -> dict[Formula, float]:
         evidence = self._sample.evidence(formulas)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
-from paperdesk.formulas.grammar import LENGTH, Grammar
+from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
 
 from .params import FactorsParams
 
@@ -41,7 +41,7 @@ class Flat(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.maps = nn.Parameter(torch.randn(LENGTH, width, width) / width**0.5)
+        self.maps = nn.Parameter(torch.randn(MAX_TOKENS, width, width) / width**0.5)
 
     def forward(self, embedded: Tensor) -> Tensor:
         return torch.einsum("dpi,pio->dpo", embedded, self.maps[: embedded.shape[1]])
@@ -57,7 +57,7 @@ class FormulaPolicy(nn.Module):
         self.embedding = nn.Embedding(size, width)
         self.encoder = _encoder(params)
         self.actor, self.critic = _head(width, size), _head(width, torch.Size(self._value_shape).numel())
-        angles = torch.arange(LENGTH)[:, None] / 10_000 ** (torch.arange(0, width, 2) / width)
+        angles = torch.arange(MAX_TOKENS)[:, None] / 10_000 ** (torch.arange(0, width, 2) / width)
         self._positions = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
         self._prior = torch.from_numpy(grammar.prior)
 

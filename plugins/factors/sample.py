@@ -7,7 +7,7 @@ import numpy as np
 
 from paperdesk import Panel
 from paperdesk.formulas.language import Formula
-from paperdesk.formulas.ranks import MIN_STOCKS, Target
+from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget
 from paperdesk.formulas.universe import forward_returns, tradable
 
 from .inputs import Inputs
@@ -42,7 +42,7 @@ class EvalSample:
         # Short returns do not overlap, so they show how factors move together ten times as often as the label does.
         starts = range(0, min(params.stride, params.horizon), params.swing)
         earned = [returns(0, params.horizon), *(returns(start, start + params.swing) for start in starts)]
-        self._target = Target(earned[0])
+        self._target = CorrelationTarget(earned[0])
         self._counts = inputs.tradable.sum(axis=1, keepdims=True)
         self.labels = np.stack([inputs.standardise(each, None, 0.0) for each in earned], axis=1, dtype=np.float32)
 

@@ -35,7 +35,7 @@ class FactorScoring:
         self._about_model = {
             "in_sample": is_in_sample(agent, panel[judge.rows[0] : judge.rows[-1] + 1]),
             "tried": agent.model.manifest.facts.get("tried", 0),
-            "seeds": {seed: judge.appraise("", own).headline for seed, own in zip(ranker.seeds, alone, strict=True)},
+            "seeds": {seed: judge.evaluate("", own).headline for seed, own in zip(ranker.seeds, alone, strict=True)},
         }
         each = zip(
             ranker.formulas,
@@ -44,7 +44,7 @@ class FactorScoring:
             strict=True,
         )
         for formula, weight, values in each:
-            self.members.append({"formula": str(formula), **judge.appraise("", values).headline, "weight": weight})
+            self.members.append({"formula": str(formula), **judge.evaluate("", values).headline, "weight": weight})
 
     def add_formulas(self, typed: dict[str, Formula], lenient: bool) -> None:
         formulas = list(typed.values())
@@ -53,7 +53,7 @@ class FactorScoring:
             self._add(text, values, column=text)
 
     def _add(self, name: str, values: np.ndarray, column: str) -> None:
-        self.subjects.append(self.judge.appraise(name, values))
+        self.subjects.append(self.judge.evaluate(name, values))
         if self.values:
             self.values.add(column, values[self.judge.traded])
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from paperdesk.formulas.grammar import LENGTH, Grammar
+from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
 from paperdesk.formulas.language import OPERATORS, Formula
 from paperdesk.formulas.parser import parse
 
@@ -76,7 +76,7 @@ class GeneticSearch(RandomSearch):
             )
             ways = self._altered(old, generator), self._wrapped(old, graft, generator), graft
             child = _replaced(parent, old, _pick(ways, generator))
-            if child != parent and len(child.tokens) < LENGTH and child.lookback <= self._params.reach:
+            if child != parent and len(child.tokens) < MAX_TOKENS and child.lookback <= self._params.reach:
                 return child
         return donor
 

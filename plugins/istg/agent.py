@@ -35,7 +35,7 @@ from paperdesk.learning.model_validation import (
 )
 from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
-from paperdesk.market.indicator_chunks import STRETCH_HISTORY, require_volume
+from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume
 from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 
@@ -89,7 +89,7 @@ class Istg(LearningAgent):
 
     @property
     def history(self) -> int:
-        return STRETCH_HISTORY + self.params.span
+        return CHUNK_HISTORY + self.params.span
 
     @property
     def series(self) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import talib
 from paperdesk import Panel
 from paperdesk.market.bars import MONTH
 from paperdesk.market.feature_cache import cached
-from paperdesk.market.indicator_chunks import Prices, each_symbol, earlier, stretches
+from paperdesk.market.indicator_chunks import Prices, lagged, price_chunks, prices_by_symbol
 from paperdesk.market.rolling import rolling_deviation, rolling_mean
 
 from .params import IstgParams, Scaling
@@ -44,7 +44,7 @@ def market_features(panel: Panel, names: Sequence[str], stocks: Sequence[str], f
     } | (_macro(panel) if _MACRO[0] in names else {})
     daily = {name: np.broadcast_to(values, table.shape[:2]) for name, values in daily.items()}
     own = [index for index, name in enumerate(names) if name not in daily]
-    for rows, prices in stretches(panel, first):
+    for rows, prices in price_chunks(panel, first):
         # Only those that have begun to trade, so that what is remembered also serves a span with later listings.
         listed = np.flatnonzero(prices.close[:, -1] > 0)
         begun = Prices(*(values[listed] for values in prices))
@@ -63,16 +63,16 @@ def _of_prices(prices: Prices, names: Sequence[str], days: int) -> np.ndarray:
 
 
 def _quotes(prices: Prices) -> dict[str, np.ndarray]:
-    before = earlier(prices.close)
+    before = lagged(prices.close)
     return {name: getattr(prices, name) / before for name in ("open", "high", "low", "close")} | {
         "value traded": np.log1p(prices.volume * prices.close),
-        "20-day return": prices.close / earlier(prices.close, 20) - 1,
+        "20-day return": prices.close / lagged(prices.close, 20) - 1,
     }
 
 
 def _indicators(prices: Prices) -> dict[str, np.ndarray]:
     values = np.full((len(_INDICATORS), *prices.close.shape), np.nan)
-    for column, (_, high, low, close, volume) in each_symbol(prices):
+    for column, (_, high, low, close, volume) in prices_by_symbol(prices):
         values[:, column] = (
             *(talib.SMA(close, days) for days in (5, 10, 20, 60)),
             *talib.MACD(close, 12, 26, 9),
@@ -91,10 +91,10 @@ def _context(prices: Prices) -> dict[str, np.ndarray]:
     close, value = prices.close, prices.volume * prices.close
     week, month, quarter = (np.log1p(rolling_mean(value.T, days).T) for days in (5, 20, 60))
     values = (
-        close / earlier(close, 5) - 1,
-        close / earlier(close, 59) - 1,  # ready on the same day as SMA 60
-        rolling_deviation((close / earlier(close)).T, 20).T,
-        rolling_mean((prices.open / earlier(close)).T, 20).T - 1,
+        close / lagged(close, 5) - 1,
+        close / lagged(close, 59) - 1,  # ready on the same day as SMA 60
+        rolling_deviation((close / lagged(close)).T, 20).T,
+        rolling_mean((prices.open / lagged(close)).T, 20).T - 1,
         month,
         week - quarter,
         np.log1p(value) - month,
@@ -105,7 +105,7 @@ def _context(prices: Prices) -> dict[str, np.ndarray]:
 def _macro(panel: Panel) -> dict[str, np.ndarray]:
     index, m1, m2, cpi, benchmark, prime, dollar = (panel.series[name] for name in SERIES)
     rate = np.where(panel.clock["day"] < _LPR_SINCE, benchmark, prime)
-    values = index / earlier(index) - 1, index / earlier(index, 20) - 1, m1, m2, cpi, rate, dollar
+    values = index / lagged(index) - 1, index / lagged(index, 20) - 1, m1, m2, cpi, rate, dollar
     return {name: series[:, None] for name, series in zip(_MACRO, values, strict=True)}
 
 

@@ -14,7 +14,7 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.model_validation import Facts, Rate, Scale, read_facts, require_features
 from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
-from paperdesk.market.indicator_chunks import STRETCH_HISTORY, require_volume
+from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume
 from paperdesk.market.venues import Market
 from paperdesk.replay import Replay
 from paperdesk.reporting.finding import Finding
@@ -62,7 +62,7 @@ class Minute(LearningAgent):
 
     @property
     def history(self) -> int:
-        return STRETCH_HISTORY
+        return CHUNK_HISTORY
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         require_intraday(market, interval)

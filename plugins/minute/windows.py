@@ -7,7 +7,7 @@ from numba import njit
 
 from paperdesk import Panel
 from paperdesk.market.feature_cache import cached
-from paperdesk.market.indicator_chunks import Prices, each_symbol, stretches
+from paperdesk.market.indicator_chunks import Prices, price_chunks, prices_by_symbol
 
 from .indicators import FROM_VOLUME, NAMES, indicators
 from .rules import minutes_since_open
@@ -25,9 +25,9 @@ class Windows:
     def __init__(self, panel: Panel, names: Sequence[str], length: int) -> None:
         minutes, parts, size = minutes_since_open(panel) / _SESSION_MINUTES, [], length
         self._length, self.ends = length, np.zeros(panel.bars.shape, np.int64)  # each bar's row of the table
-        for rows, prices in stretches(panel, panel.warm_up):
+        for rows, prices in price_chunks(panel, panel.warm_up):
             kept = min(rows.stop - rows.start + length - 1, prices.close.shape[1])
-            for column, own in each_symbol(prices):
+            for column, own in prices_by_symbol(prices):
                 parts.append(_inputs(own, minutes[rows.stop - kept : rows.stop], names))
                 size += kept
                 self.ends[rows, column] = np.arange(size - (rows.stop - rows.start), size)

@@ -8,7 +8,7 @@ from paperdesk.files.dataset import read_dataset
 from paperdesk.formulas import engine
 from paperdesk.formulas.language import OPERATORS, Formula
 from paperdesk.formulas.parser import parse
-from paperdesk.formulas.ranks import Target, ranks, z_scores
+from paperdesk.formulas.ranks import CorrelationTarget, ranks, z_scores
 from paperdesk.market.view import Cursor, MarketView
 from tests.plugins.factors.markets import by_pandas, computed, panel_from, stocks, wide
 
@@ -98,7 +98,7 @@ def test_ranks_and_correlations_agree_with_scipy_and_pandas():
     assert_allclose(ranks(x)[55], (x[55].argsort().argsort() - 349.5) / np.arange(700).std())
     assert_allclose(z_scores(x), (x - np.nanmean(x, axis=1)[:, None]) / np.nanstd(x, axis=1)[:, None], atol=1e-12)
     expected = [pd.DataFrame(x).corrwith(pd.DataFrame(y), axis=1, method=method) for method in ("pearson", "spearman")]
-    assert_allclose(Target(y).correlations(x), expected, atol=1e-12)
-    assert_allclose(Target(y).spearman(x), expected[1], atol=1e-12)
+    assert_allclose(CorrelationTarget(y).correlations(x), expected, atol=1e-12)
+    assert_allclose(CorrelationTarget(y).spearman(x), expected[1], atol=1e-12)
     undefined = np.array([np.full(700, 0.1), np.where(np.arange(700) < 4, x[59], np.nan)])
-    assert np.isnan(Target(y[-2:]).correlations(undefined)).all()
+    assert np.isnan(CorrelationTarget(y[-2:]).correlations(undefined)).all()

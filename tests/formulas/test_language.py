@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from paperdesk import InputError
-from paperdesk.formulas.grammar import LENGTH, Grammar
+from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
 from paperdesk.formulas.language import OPERATORS, from_tokens
 from paperdesk.formulas.parser import parse
 
@@ -13,7 +13,7 @@ def test_random_formulas_round_trip_as_text_and_as_tokens():
     formulas = Grammar().write(500, np.random.default_rng(0)).formulas
     for formula in formulas:
         assert parse(str(formula)) == formula == from_tokens(formula.tokens)
-        assert len(formula.tokens) < LENGTH
+        assert len(formula.tokens) < MAX_TOKENS
     uses = Counter(part.head for formula in formulas for part in formula.parts() if part.operands)
     assert uses.keys() == OPERATORS.keys()
     assert len(OPERATORS) == 22

@@ -21,7 +21,7 @@ from paperdesk import InputError
 from paperdesk.formulas.evaluator import FactorEvaluator
 from paperdesk.formulas.grammar import Grammar
 from paperdesk.formulas.parser import parse
-from paperdesk.formulas.ranks import Target
+from paperdesk.formulas.ranks import CorrelationTarget
 from paperdesk.learning.training import Training
 
 from .markets import PLANTED, by_pandas, computed, panel_from, stocks, wide
@@ -109,8 +109,8 @@ def test_it_recovers_a_planted_formula(panel, settings):
         pytest.importorskip("xgboost")
     model, ranker = mined(panel[:620], **settings)
     (judge, scores), truth = unseen(panel, ranker), computed(panel, PLANTED, lenient=True)[0, 620:]
-    assert judge.appraise("", scores).headline["rank_ic"] > 0.7 * judge.appraise("", truth).headline["rank_ic"] > 0.15
-    assert Target(truth).spearman(scores).mean() > 0.65
+    assert judge.evaluate("", scores).headline["rank_ic"] > 0.7 * judge.evaluate("", truth).headline["rank_ic"] > 0.15
+    assert CorrelationTarget(truth).spearman(scores).mean() > 0.65
     assert "holds up" in model.manifest.facts["summary"]
 
 
@@ -119,7 +119,7 @@ def test_it_finds_nothing_that_holds_up_in_noise():
     model, ranker = mined(noise[:620], steps=15_000)
     judge, scores = unseen(noise, ranker)
     assert model.manifest.metrics["train rank IC, %"][0] > 12  # it did fit the noise
-    assert abs(judge.appraise("", scores).headline["rank_ic"]) < 0.06
+    assert abs(judge.evaluate("", scores).headline["rank_ic"]) < 0.06
     assert "no evidence" in model.manifest.facts["summary"]
 
 

@@ -20,7 +20,7 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.learning.training import Training
 from paperdesk.market.build import build_panel
-from paperdesk.market.indicator_chunks import STRETCH_HISTORY
+from paperdesk.market.indicator_chunks import CHUNK_HISTORY
 from tests.markets import bars_of, panel_of, walks
 
 PAPER = {"preset": "paper", "macro": False, "accounts": 1, "memory": 1_000}
@@ -81,7 +81,7 @@ def test_real_features_have_the_same_bits_from_any_trailing_window(real_data):
     whole = market_features(panel, names, [])
     assert np.isfinite(whole[100:, :, names.index("loan rate")]).all()
     for row in range(500, len(panel), 301):
-        window = panel[row + 1 - STRETCH_HISTORY : row + 1]
+        window = panel[row + 1 - CHUNK_HISTORY : row + 1]
         np.testing.assert_array_equal(market_features(window, names, [])[-1], whole[row])
 
 

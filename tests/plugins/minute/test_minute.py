@@ -17,7 +17,7 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
-from paperdesk.market.indicator_chunks import STRETCH_HISTORY
+from paperdesk.market.indicator_chunks import CHUNK_HISTORY
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, query, save
 from tests.markets import bars_of, walks
@@ -89,8 +89,8 @@ def test_real_windows_have_the_same_bits_from_any_trailing_window_and_no_jump_at
     panel, names = panel[split - 2_000 : split + 2_000], input_names(True)
     whole, both = Windows(panel, names, 21), np.array([0, 1])
     for row in [*range(500, len(panel), 173), 2_000, 2_005]:
-        trailing = Windows(panel[row + 1 - STRETCH_HISTORY : row + 1], names, 21)
-        np.testing.assert_array_equal(trailing.at(both * 0 + STRETCH_HISTORY - 1, both), whole.at(both * 0 + row, both))
+        trailing = Windows(panel[row + 1 - CHUNK_HISTORY : row + 1], names, 21)
+        np.testing.assert_array_equal(trailing.at(both * 0 + CHUNK_HISTORY - 1, both), whole.at(both * 0 + row, both))
     raw = whole.table[whole.ends[2_000, 0] - np.array([1, 0]), names.index("close")]
     assert abs(raw[1] / raw[0] - 1) < 0.05
 
