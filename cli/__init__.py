@@ -1,0 +1,1 @@
+"""The command line. It only parses arguments and prints results, and no other part of paperdesk imports it."""

@@ -13,13 +13,13 @@ from rich.text import Text
 from paperdesk.reporting.text import bar_label
 
 from ..daemon.queries.status import status_report
+from ..daemon.queries.why import why_report
 from ..daemon.runtime.logs import configure_logs
 from ..daemon.runtime.scheduler import stopped_by_signals
 from ..daemon.settings import Config
 from ..storage.reader import open_reader
 from .output import console, print_json
-from .views.status import render_status
-from .views.why import render_why, why_report
+from .views.desk import render_status, render_why
 
 _FIRST, _LAST = date(2024, 1, 2), date(2024, 6, 28)
 _BANNER = (
@@ -91,6 +91,7 @@ params = { folds = 2, classifier_steps = 50, steps = 250, window = 10 }
 
 
 def run_demo(seconds: float, as_json: bool) -> None:
+    """Rehearse the demo's accounts in a temporary folder, in about `seconds` or else at full speed."""
     screen = console(stderr=as_json)
     screen.print(Text(_BANNER, "bold yellow"), "")
     configure_logs(io.StringIO())
@@ -102,36 +103,39 @@ def run_demo(seconds: float, as_json: bool) -> None:
             Live(Text("Starting the daemon…"), console=screen, auto_refresh=False) as live,
             ThreadPoolExecutor() as pool,
         ):
-            live.refresh()
+            live.refresh()  # before the slow imports
             from ..daemon.accounts.validation import RehearsalPeriod
             from ..daemon.daemon import run_daemon
 
             speed = (_LAST - _FIRST).total_seconds() / seconds if seconds else None
-            desk = pool.submit(run_daemon, config, stop, RehearsalPeriod(_FIRST, _LAST), speed)
-            while wait([desk], timeout=0.25).not_done:
-                if (report := status_report(config.state_dir))["accounts"]:
+            daemon = pool.submit(run_daemon, config, stop, RehearsalPeriod(_FIRST, _LAST), speed)
+            while wait([daemon], timeout=0.25).not_done:
+                report = status_report(config.state_dir)
+                if report["accounts"]:
                     live.update(render_status(report), refresh=True)
-            desk.result()
+            daemon.result()
             report = status_report(config.state_dir)
             live.update(render_status(report), refresh=True)
-        screen.print(_epilogue(config))
+        screen.print(_closing_screen(config))
     if as_json:
         print_json(report | {"simulated": True})
 
 
-def _epilogue(config: Config) -> RenderableType:
-    with open_reader(config.state_dir) as ledger:
+def _closing_screen(config: Config) -> RenderableType:
+    """Show what `why` says of the last trade of the pairs account, and how to start a real desk."""
+    with open_reader(config.state_dir) as reader:
+        account = reader.account("pairs")
         explained = []
-        for entry in ledger.trades(ledger.accounts("pairs"), filled_only=True, most=1):
-            decision = ledger.step(ledger.accounts("pairs")[0], entry.bar - 1)
+        for fill in reader.trades([account], filled_only=True, limit=1):
+            decision = reader.step(account, until=fill.bar - 1)
             at = bar_label(decision.bar, "1d") if decision else None
             explained = [
                 Text(f"$ paperdesk why pairs --at {at}", "dim"),
-                render_why(why_report(ledger, "pairs", at)),
+                render_why(why_report(reader, "pairs", at)),
                 Text(),
             ]
     return Group(
         Text(),
         *explained,
-        Text("Those markets were simulated. For a desk of your own, run `paperdesk init`.", "bold yellow"),
+        Text("Those markets were simulated. For a daemon of your own, run `paperdesk init`.", "bold yellow"),
     )

@@ -1,4 +1,4 @@
-"""The `paperdesk` command. Exit 0 is success, 1 a failed check, and 2 bad input."""
+"""The `paperdesk` command. It exits with 0 on success, 1 on a failed check and 2 on bad input."""
 
 import atexit
 import gc
@@ -9,21 +9,9 @@ from typer import Exit, Option, Typer
 
 from paperdesk.errors import InputError
 
-from .commands import (
-    admin,
-    agents,
-    backtest,
-    control,
-    data,
-    evaluate,
-    factor,
-    inspect,
-    models,
-    report,
-    run,
-    study,
-    verify,
-)
+from . import commands
+from .commands import admin, agents, control, data, desk, evaluate_tune, factor, models, replay_train, run, study
+from .output import console, plain
 
 app = Typer(
     help="Paper trading for learning agents. No real order is ever sent.",
@@ -32,14 +20,14 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for commands in (run, backtest, evaluate, factor, study, inspect, report, control, models, admin, verify, agents):
-    app.add_typer(commands.app)
-app.add_typer(data.app, name="data", rich_help_panel=backtest.STUDY)
-app.add_typer(control.accounts_app, name="accounts", rich_help_panel=control.STEER)
+for module in (run, replay_train, evaluate_tune, factor, study, desk, control, models, admin, agents):
+    app.add_typer(module.app)
+app.add_typer(data.app, name="data", rich_help_panel=commands.RESEARCH_HEADING)
+app.add_typer(control.accounts_app, name="accounts", rich_help_panel=commands.CONTROL_HEADING)
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"paperdesk {version('paperdesk')}")
@@ -52,20 +40,19 @@ def _options(_: Annotated[bool, Option("--version", callback=_show_version, help
 
 
 def main() -> None:
-    # The libraries make a few hundred thousand lasting objects, which the collector would go over again and again.
+    # The imports create a few hundred thousand long-lived objects, which the garbage collector would keep scanning.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
         app()
     except InputError as error:
-        _refuse(str(error), *getattr(error, "__notes__", ()))
+        _exit_with_error(str(error), *getattr(error, "__notes__", ()))
     except OSError as error:
-        _refuse(f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space.")
+        fix = "Check the path, its permissions and the free space."
+        _exit_with_error(f"{error.filename or 'A file'}: {error.strerror}. {fix}")
 
 
-def _refuse(message: str, *more_lines: str) -> NoReturn:
-    from .output import console, plain
-
+def _exit_with_error(message: str, *more_lines: str) -> NoReturn:
     for line in (plain("Error: ", "bold red") + plain(message, "not bold default"), *map(plain, more_lines)):
         console(stderr=True).print(line, soft_wrap=True)
     sys.exit(2)

@@ -1,27 +1,40 @@
-"""Options that several commands share, and how their text is read."""
+"""The options that several commands share, and the functions that parse their text."""
 
 import json
 import math
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from datetime import date
 from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import parse_moment
 
+if TYPE_CHECKING:
+    from paperdesk.broker.terms import Terms
+
 DEFAULT_CONFIG = Path("config.toml")
 
 
 class MarketName(StrEnum):
+    """The choices of --market."""
+
     us = "us"
     cn = "cn"
     crypto = "crypto"
+
+
+class Costs(StrEnum):
+    """The choices of --costs."""
+
+    market = "market"
+    none = "none"
 
 
 ConfigFile = Annotated[Path, Option("--config", "-c", help="The desk's config file.")]
@@ -33,10 +46,27 @@ Symbols = Annotated[str | None, Option(metavar="A,B", help="Only these symbols. 
 Universe = Annotated[str | None, Option(metavar="INDEX", help="An index's members as of each day.")]
 OneAccount = Annotated[str, Argument(metavar="ACCOUNT", help="The account's name.")]
 AnyAccount = Annotated[str | None, Argument(metavar="[ACCOUNT]", help="Only this account.")]
+WithArchived = Annotated[bool, Option("--all", help="Include archived accounts.")]
+
+_AGENTS = "istg, minute, pairs, sarl, factors, a baseline such as sma-cross, any other installed, or file.py:Class."
+AgentName = Annotated[str, Argument(metavar="AGENT", help=_AGENTS)]
+Data = Annotated[Path, Option(help="A dataset, one price file or a folder of them.")]
+Cash = Annotated[float | None, Option(help="The opening cash.  [default: by currency]")]
+WithCosts = Annotated[Costs, Option(case_sensitive=False, help="`none` drops every cost, and keeps the rules.")]
+Slippage = Annotated[
+    float | None,
+    Option(metavar="BPS", help="A fixed cost in basis points, in parent of the estimated spread and impact."),
+]
+Params = Annotated[list[str] | None, Option("--set", metavar="K=V", help="A parameter of the agent.")]
+MoreTerms = Annotated[list[str] | None, Option("--term", metavar="K=V", help="A term, such as risk.stop_loss=0.1.")]
+Seed = Annotated[int, Option(min=0, max=2**31, help="The first seed.")]
+Seeds = Annotated[int, Option(min=1, max=256, help="How many seeds train together.")]
+Budget = Annotated[str | None, Option(metavar="90s", help="End within about this long.")]
+Device = Annotated[str, Option(help="cpu or cuda; auto takes CUDA where there is one.")]
 
 
 def parse_span(first: str | None, last: str | None, times: bool = False) -> tuple[date | None, date | None]:
-    """With `times`, either end may also be a bar's label in UTC."""
+    """Parse --from and --to as dates. With `times`, either may also have a time of day in UTC."""
     start, end = parse_date(first, "--from", times), parse_date(last, "--to", times)
     if start and end and str(start)[:10] > str(end)[:10]:
         raise InputError(f"--from {start} is after --to {end}, so the span is empty. Swap or correct them.")
@@ -46,39 +76,56 @@ def parse_span(first: str | None, last: str | None, times: bool = False) -> tupl
 def parse_date(text: str | None, option: str, times: bool = False) -> date | None:
     if text is None:
         return None
-    if ":" in text and not times:
+    if ":" not in text:
+        return parse_moment(text, option).date()
+    if not times:
         raise InputError(f"{option} {text!r} has a time of day, which this command cannot use. Give only the date.")
-    return parse_moment(text, option) if ":" in text else parse_moment(text, option).date()
+    return parse_moment(text, option)
 
 
 def parse_assignments(assignments: Sequence[str] | None, option: str) -> dict[str, Any]:
-    """KEY=VALUE pairs. Dots in a key nest it; a value is text unless it is a JSON list, table or `none`."""
+    """Parse KEY=VALUE pairs into a dict. Dots nest a key, and a value stays text unless it is […], {…} or `none`."""
     parsed: dict[str, Any] = {}
     for assignment in assignments or ():
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise InputError(f"{option} {assignment!r} has no value. Write it as KEY=VALUE.")
         *tables, name = key.split(".")
-        place = parsed
+        parent = parsed
         for table in tables:
-            place = place.setdefault(table, {})
-            if not isinstance(place, dict):
+            parent = parent.setdefault(table, {})
+            if not isinstance(parent, dict):
                 raise InputError(f"{option} {assignment!r}: {table} already has a value. Give only one of the two.")
+        value = None if text.lower() == "none" else text
         try:
-            place[name] = json.loads(text) if text[:1] in ("[", "{") else None if text.lower() == "none" else text
+            parent[name] = json.loads(text) if text.startswith(("[", "{")) else value
         except (ValueError, RecursionError):
             raise InputError(f'{option} {assignment!r} is not a list. Write it like [20,60] or ["A","B"].') from None
     return parsed
 
 
 def parse_duration(text: str | None) -> float:
-    """Seconds; without a text, no end."""
+    """Parse a --budget such as 90s, 5m or 1h into seconds. No budget gives infinity."""
     if text is None:
         return math.inf
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|sec|m|min|h|)", text.strip().lower())
     if not match or not float(match[1]):
         raise InputError(f"--budget {text!r} is not a length of time. Write it like 90s, 5m or 1h.")
     return float(match[1]) * {"m": 60, "h": 3_600}.get(match[2][:1], 1)
+
+
+def countdown(budget: str | None) -> Callable[[], float]:
+    """Start the clock on a --budget, before the slow imports, and return a function that gives the seconds left."""
+    deadline = time.monotonic() + parse_duration(budget)
+    return lambda: deadline - time.monotonic()
+
+
+def parse_terms(cash: float | None, costs: Costs, slippage: float | None, more_terms: list[str] | None) -> "Terms":
+    from paperdesk.broker.terms import Terms
+    from paperdesk.settings import validated
+
+    values = {"cash": cash, "costs": costs.value, "slippage": slippage} | parse_assignments(more_terms, "--term")
+    return validated(Terms, values, "The command line")
 
 
 def state_dir_of(config: Path) -> Path:
@@ -88,11 +135,13 @@ def state_dir_of(config: Path) -> Path:
 
 
 def parse_symbols(text: str | None) -> list[str]:
-    return [symbol for symbol in (text or "").replace(",", " ").split() if symbol]
+    return (text or "").replace(",", " ").split()
 
 
-def require_folder(out: Path) -> None:
-    """Fail before the work, not after it."""
+def require_folder(out: Path | None) -> None:
+    """Raise InputError if --out names a folder that cannot be written, so that a command fails before its work."""
+    if out is None:
+        return
     existing = next(path for path in (out, *out.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise InputError(f"--out {out}: {existing} is a file. Name a folder.")

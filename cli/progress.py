@@ -1,73 +1,80 @@
-"""Long work that shows its progress, and that the same command takes up again after Ctrl-C."""
+"""Progress bars on stderr, with an estimate of the time left."""
 
-import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from typer import Exit
 
-from paperdesk.reporting.text import age
+from paperdesk.reporting.text import duration
 
-from .output import console, plain
+from .output import console, plain, print_note, prints_to_stderr
 
+ProgressCallback = Callable[[int, int, str], None]  # takes the steps done, the total and a remark
 
-@contextmanager
-def watched(work: str, estimates: bool = False) -> Iterator[Callable[[int, int, str], None]]:
-
-    try:
-        with redirect_stdout(sys.stderr), progress_bar(work, estimates) as progress:
-            yield progress
-    except KeyboardInterrupt:
-        say("Stopped. Finished work is kept, and the same command goes on from it.")
-        raise Exit(130) from None
+_MIN_MEASURED_SECONDS = 3.0
 
 
-_SETTLING_SECONDS = 3.0
-
-
-def say(text: str) -> None:
-    console(stderr=True).print(plain(text))
-
-
-class _Pace:
-    """From the later reports, since the first are slowed by start-up and compiling."""
+class _TimeEstimator:
+    """Estimates the time left, ignoring the first quarter of the updates, which start-up and compiling slow down."""
 
     def __init__(self) -> None:
-        self._reports: list[tuple[float, int]] = []
+        self._times: list[float] = []
+        self._counts: list[int] = []
 
-    def seconds_left(self, done: int, most: int) -> float | None:
-        now, reports = time.monotonic(), self._reports
-        if not reports or done > reports[-1][1]:
-            reports.append((now, done))
-        began, done_then = reports[len(reports) // 4]
-        settled = now - began > _SETTLING_SECONDS and (len(reports) >= 8 or done - done_then >= most / 10)
-        return (now - began) * (most - done) / (done - done_then) if settled else None
+    def seconds_left(self, done: int, total: int) -> float | None:
+        """Record an update, and return the seconds left, or None while too little has been measured."""
+        now = time.monotonic()
+        if not self._counts or done > self._counts[-1]:
+            self._times.append(now)
+            self._counts.append(done)
+        start = len(self._counts) // 4
+        seconds = now - self._times[start]
+        steps = done - self._counts[start]
+        if seconds > _MIN_MEASURED_SECONDS and (len(self._counts) >= 8 or steps >= total / 10):
+            return seconds * (total - done) / steps
+        return None
 
 
 @contextmanager
-def progress_bar(work: str, estimates: bool = False) -> Iterator[Callable[[int, int, str], None]]:
-    """Takes what is done, the most there will be, and a remark. Off a terminal, it prints a line at each fifth.
+def progress_bar(title: str, estimates: bool = False) -> Iterator[ProgressCallback]:
+    """Show a progress bar, and yield the callback that moves it. Off a terminal, print a line at each fifth instead.
 
-    With `estimates` it shows a share and the time left, instead of a count, and prints no line for quick work.
+    With `estimates`, show a percentage and the time left rather than a count, and print no lines for quick work.
     """
-    errors, pace = console(stderr=True), _Pace()
-    remarks = TextColumn("{task.description}", markup=False)
+    stderr = console(stderr=True)
+    estimator = _TimeEstimator()
     count = TaskProgressColumn() if estimates else MofNCompleteColumn()
-    columns = TextColumn(work), BarColumn(), count, TimeElapsedColumn(), remarks
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task, fifths, estimated = bar.add_task("preparing", total=None), 0, False
+    remarks = TextColumn("{task.description}", markup=False)
+    columns = TextColumn(title), BarColumn(), count, TimeElapsedColumn(), remarks
+    with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
+        task = bar.add_task("preparing", total=None)
+        printed_fifth: int | None = None if estimates else 0  # the first estimate is printed at once
 
-        def report(done: int, most: int, remark: str) -> None:
-            nonlocal fifths, estimated
-            left = pace.seconds_left(done, most) if estimates and done < most else None
-            remark = remark if left is None else f"about {age(left + 1)} left  {remark}"
-            bar.update(task, completed=done, total=most, description=plain(remark).plain)
-            due = done * 5 // most > fifths or (left is not None and not estimated)
-            if due and not errors.is_terminal and not (estimates and left is None):
-                fifths, estimated = done * 5 // most, estimated or left is not None
-                share = f"{done / most:.0%}" if estimates else f"{done:,} of at most {most:,}"
-                errors.print(plain(f"{work}: {share}  {remark}"))
+        def update(done: int, total: int, remark: str) -> None:
+            nonlocal printed_fifth
+            left = estimator.seconds_left(done, total) if estimates and done < total else None
+            if left is not None:
+                remark = f"about {duration(left + 1)} left  {remark}"
+            bar.update(task, completed=done, total=total, description=plain(remark).plain)
+            if stderr.is_terminal or (estimates and left is None):
+                return
+            fifth = done * 5 // total
+            if printed_fifth is None or fifth > printed_fifth:
+                printed_fifth = fifth
+                share = f"{done / total:.0%}" if estimates else f"{done:,} of at most {total:,}"
+                stderr.print(plain(f"{title}: {share}  {remark}"))
 
-        yield report
+        yield update
+
+
+@contextmanager
+def resumable_progress(title: str, estimates: bool = False) -> Iterator[ProgressCallback]:
+    """Show a progress bar for work that saves as it goes. On Ctrl-C, say that it can be resumed, and exit with 130."""
+    try:
+        with prints_to_stderr(), progress_bar(title, estimates) as progress:
+            yield progress
+    except KeyboardInterrupt:
+        print_note("Stopped. Finished work is kept, and the same command goes on from it.")
+        raise Exit(130) from None

@@ -1,4 +1,4 @@
-"""Reading the ledger, whether or not the daemon is up. Needs neither numpy nor pandas."""
+"""Queries on the ledger, which work whether or not the daemon is up. They import neither numpy nor pandas."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -15,11 +15,13 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.market.times import DAY
 
 from .database import DATABASE, damaged, engine_for, revision_of, translate_errors
+from .model_history import challenges_of
 from .tables import (
     REVISION,
     Account,
     Bar,
     Books,
+    Challenge,
     Command,
     DeskInfo,
     Entry,
@@ -35,7 +37,7 @@ from .tables import (
 
 @dataclass(frozen=True)
 class AccountSnapshot:
-    """An account as of its newest step."""
+    """The stored state of one account as of its newest step."""
 
     account: Account
     setting: SettingsVersion
@@ -44,19 +46,20 @@ class AccountSnapshot:
     positions: Sequence[tuple[Position, float]]  # each with its last price
     commands: Sequence[Command]  # given, but not yet in effect
     in_sample: bool  # a model was trained on a bar on which it decided
-    stale_series: Sequence[str]  # those that it reads, and that had no current value
-    lacks_benchmark: bool  # its benchmark is a symbol that could never be bought
+    stale_series: Sequence[str]  # series that the agent reads, and that had no current value
+    lacks_benchmark: bool  # the benchmark is a symbol that could never be bought
     hindsight: str | None  # a warning, if a rehearsal's symbols were chosen with knowledge of later years
 
 
 class Reader:
-    """Everything read through one reader comes from the same moment."""
+    """Queries the ledger inside one transaction, so that all its answers describe the same moment."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
         self.desk = session.get(DeskInfo, 1) or DeskInfo()
 
     def accounts(self, name: str | None = None, with_archived: bool = False) -> Sequence[Account]:
+        """Return all active accounts, or only the one called `name`. Raise InputError if none has that name."""
         accounts = self.session.exec(select(Account).order_by(col(Account.id))).all()
         if name is None:
             return [account for account in accounts if with_archived or account.archived_at is None]
@@ -64,72 +67,84 @@ class Reader:
             return named
         raise InputError(f"There is no account {name!r}. {suggest(name, (account.name for account in accounts))}")
 
+    def account(self, name: str) -> Account:
+        return self.accounts(name)[0]
+
     def now(self) -> float:
-        """The desk's time. A rehearsal's clock stands at its newest decision."""
+        """Return the desk's current time: the wall clock, or for a rehearsal the time of its newest decision."""
         if not self.desk.rehearsal_from:
             return time.time()
-        times = [step.decided_at if (step := self.step(account)) else account.started_at for account in self.accounts()]
-        return max(times, default=0)
+        newest = ((account, self.step(account)) for account in self.accounts())
+        return max((step.decided_at if step else account.started_at for account, step in newest), default=0)
 
     def step(self, account: Account, until: int | None = None) -> Step | None:
-        """The newest step, or the newest whose bar is labelled `until` or earlier."""
+        """Return an account's newest step, or its newest whose bar is labelled `until` or earlier."""
         steps = select(Step).where(Step.account_id == account.id)
         steps = steps if until is None else steps.where(Step.bar <= until)
         return self.session.exec(steps.order_by(col(Step.bar).desc()).limit(1)).first()
 
     def count_steps(self, accounts: Sequence[Account]) -> int:
-        theirs = col(Step.account_id).in_([account.id for account in accounts])
-        return self.session.exec(select(func.count()).select_from(Step).where(theirs)).one()
+        of_accounts = col(Step.account_id).in_([account.id for account in accounts])
+        return self.session.exec(select(func.count()).select_from(Step).where(of_accounts)).one()
 
     def step_after(self, step: Step) -> Step | None:
         later = select(Step).where(Step.account_id == step.account_id, Step.bar > step.bar)
         return self.session.exec(later.order_by(col(Step.bar)).limit(1)).first()
 
-    def standing(self, account: Account) -> AccountSnapshot:
-        session, step = self.session, self.step(account)
+    def snapshot(self, account: Account) -> AccountSnapshot:
+        session = self.session
+        step = self.step(account)
+        bar = step.bar if step else 0
         settings = self.settings(account)
-        priced = and_(Bar.account_id == account.id, Bar.bar == (step.bar if step else 0), Bar.symbol == Position.symbol)
-        own = Position.account_id == account.id, col(Position.is_benchmark).is_(False)
-        positions = select(Position, Bar.mark).join(Bar, priced, isouter=True).where(*own)
+        priced = and_(Bar.account_id == account.id, Bar.bar == bar, Bar.symbol == Position.symbol)
+        held = Position.account_id == account.id, col(Position.is_benchmark).is_(False)
+        positions = select(Position, Bar.mark).join(Bar, priced, isouter=True).where(*held)
         commands = select(Command).where(Command.account_id == account.id, col(Command.applied_before).is_(None))
-        blank = (
-            SeriesValue.account_id == account.id,
-            SeriesValue.bar == (step.bar if step else 0),
-            col(SeriesValue.value).is_(None),
-        )
+        no_value = SeriesValue.account_id == account.id, SeriesValue.bar == bar, col(SeriesValue.value).is_(None)
         return AccountSnapshot(
-            account,
-            settings[-1],
-            step,
-            session.get(Books, (account.id, False)),
-            [(position, mark or 0.0) for position, mark in session.exec(positions)],
-            session.exec(commands.order_by(col(Command.id))).all(),
-            any(self._decided_in_sample(account, setting) for setting in settings),
-            session.exec(select(SeriesValue.series).where(*blank).order_by(SeriesValue.series)).all(),
-            bool(step and settings[-1].config["benchmark"] and not self._has_benchmark(account, step)),
-            self._hindsight(account),
+            account=account,
+            setting=settings[-1],
+            step=step,
+            books=session.get(Books, (account.id, False)),
+            positions=[(position, mark or 0.0) for position, mark in session.exec(positions)],
+            commands=session.exec(commands.order_by(col(Command.id))).all(),
+            in_sample=any(self._decided_in_sample(account, setting) for setting in settings),
+            stale_series=session.exec(select(SeriesValue.series).where(*no_value).order_by(SeriesValue.series)).all(),
+            lacks_benchmark=bool(step and settings[-1].config["benchmark"] and not self._has_benchmark(account, step)),
+            hindsight=self._hindsight(account),
         )
 
     def _hindsight(self, account: Account) -> str | None:
         warning = func.json_extract(SessionStart.layout, "$.hindsight")
-        own = SessionStart.account_id == account.id, func.json_valid(SessionStart.layout), warning.is_not(None)
-        return self.session.exec(select(warning).where(*own).limit(1)).first()
+        conditions = SessionStart.account_id == account.id, func.json_valid(SessionStart.layout), warning.is_not(None)
+        return self.session.exec(select(warning).where(*conditions).limit(1)).first()
 
     def _has_benchmark(self, account: Account, step: Step) -> bool:
-        """Return whether the benchmark has bought its symbol, or is about to."""
+        """Return whether the account's buy-and-hold benchmark has bought its symbol, or is about to."""
         books = self.session.get(Books, (account.id, True))
-        asked = Position.account_id == account.id, col(Position.is_benchmark), Position.request != 0
+        requested = Position.account_id == account.id, col(Position.is_benchmark), Position.request != 0
         priced = and_(Bar.account_id == account.id, Bar.bar == step.bar, Bar.symbol == Position.symbol)
-        about_to_buy = select(Position.symbol).join(Bar, priced).where(*asked)
+        about_to_buy = select(Position.symbol).join(Bar, priced).where(*requested)
         return bool(books and books.all_totals()["fills"]) or self.session.exec(about_to_buy).first() is not None
 
     def settings(self, account: Account) -> Sequence[SettingsVersion]:
-        """Oldest first."""
+        """Return every version of an account's settings, oldest first."""
         settings = select(SettingsVersion).where(SettingsVersion.account_id == account.id)
         return self.session.exec(settings.order_by(col(SettingsVersion.id))).all()
 
+    def settings_at(self, step: Step) -> SettingsVersion:
+        return self.session.get_one(SettingsVersion, step.setting_id)
+
+    def challenges(self, account: Account) -> Sequence[Challenge]:
+        return challenges_of(self.session, account.id)
+
+    def model_digests(self) -> set[str]:
+        """Return the digest of every model that any account's settings have ever named."""
+        return set(filter(None, self.session.exec(select(SettingsVersion.model))))
+
     def _decided_in_sample(self, account: Account, setting: SettingsVersion) -> bool:
-        if (until := setting.trained_until(account.market)) <= setting.since:
+        until = setting.trained_until(account.market)
+        if until <= setting.since:
             return False
         near = Step.account_id == account.id, col(Step.bar).between(setting.since - 2 * DAY, until)
         steps = select(Step.bar).where(*near, Step.setting_id == setting.id, Step.closed_at <= until)
@@ -139,31 +154,35 @@ class Reader:
         entries = select(Entry).where(Entry.account_id == step.account_id, Entry.bar == step.bar)
         return self.session.exec(entries.order_by(col(Entry.id))).all()
 
-    def trades(self, accounts: Sequence[Account], filled_only: bool, most: int | None) -> list[Entry]:
-        """The newest fills, with the refusals unless `filled_only`, oldest first."""
-        entries = select(Entry).where(_among(accounts), Entry.event == "trade")
+    def trades(self, accounts: Sequence[Account], filled_only: bool, limit: int | None) -> list[Entry]:
+        """Return the accounts' last `limit` orders, oldest first. `filled_only` leaves out the refused ones."""
+        entries = select(Entry).where(_entry_in(accounts), Entry.event == "trade")
         entries = entries.where(Entry.quantity != 0) if filled_only else entries
-        return list(self.session.exec(entries.order_by(col(Entry.id).desc()).limit(most)))[::-1]
+        return list(self.session.exec(entries.order_by(col(Entry.id).desc()).limit(limit)))[::-1]
 
-    def notices(self, name: str | None, most: int | None) -> list[Notice]:
+    def notices(self, name: str | None, limit: int | None) -> list[Notice]:
+        """Return the last `limit` log lines, oldest first. With `name`, other accounts' lines are left out."""
         notices = select(Notice)
         notices = notices.where(or_(Notice.account == name, col(Notice.account).is_(None))) if name else notices
-        return list(self.session.exec(notices.order_by(col(Notice.id).desc()).limit(most)))[::-1]
+        return list(self.session.exec(notices.order_by(col(Notice.id).desc()).limit(limit)))[::-1]
+
+    def last_notice_time(self) -> float | None:
+        return self.session.exec(select(func.max(Notice.at))).one()
 
     def rule_changes(self, accounts: Sequence[Account]) -> Sequence[RuleChange]:
-        """Return the accounts' changes of rules, oldest first."""
+        """Return the points at which a new release changed the broker's rules for these accounts, oldest first."""
         changes = select(RuleChange).where(col(RuleChange.account_id).in_([account.id for account in accounts]))
         return self.session.exec(changes.order_by(col(RuleChange.last_bar))).all()
 
-    def other_entries(self, accounts: Sequence[Account], most: int | None) -> Sequence[tuple[Entry, int]]:
-        """The newest dividends, splits and charges, each with its bar's close."""
+    def non_trade_entries(self, accounts: Sequence[Account], limit: int | None) -> Sequence[tuple[Entry, int]]:
+        """Return the last `limit` dividends, splits and charges, newest first, each with its bar's closing time."""
         stepped = and_(Step.account_id == Entry.account_id, Step.bar == Entry.bar)
         entries = select(Entry, Step.closed_at).join(Step, stepped)
-        entries = entries.where(_among(accounts), col(Entry.event).not_in(["trade", "halt"]))
-        return self.session.exec(entries.order_by(col(Entry.id).desc()).limit(most)).all()
+        entries = entries.where(_entry_in(accounts), col(Entry.event).not_in(["trade", "halt"]))
+        return self.session.exec(entries.order_by(col(Entry.id).desc()).limit(limit)).all()
 
 
-def _among(accounts: Sequence[Account]) -> ColumnElement[bool]:
+def _entry_in(accounts: Sequence[Account]) -> ColumnElement[bool]:
     return col(Entry.account_id).in_([account.id for account in accounts])
 
 
@@ -173,6 +192,7 @@ def has_ledger(state_dir: Path) -> bool:
 
 @contextmanager
 def open_reader(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
+    """Open a desk's ledger for one transaction, upgrading an older format first. `writes` takes the write lock."""
     path = state_dir / DATABASE
     if (revision := revision_of(path)) is None:
         raise InputError(f"The ledger {path} does not exist yet. Start the daemon with `paperdesk run` first.")
@@ -183,5 +203,5 @@ def open_reader(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
     with translate_errors(path), Session(engine_for(path, writes), expire_on_commit=False) as session, session.begin():
         try:
             yield Reader(session)
-        except (JSONDecodeError, NoResultFound) as error:  # of rows that SQLite itself finds sound
+        except (JSONDecodeError, NoResultFound) as error:  # damage that SQLite's own checks do not see
             raise damaged(path, error) from None

@@ -1,4 +1,4 @@
-"""An account's whole past, from the ledger into tables."""
+"""An account's whole history, read from the ledger into pandas tables."""
 
 from typing import Any, cast
 
@@ -11,38 +11,35 @@ from paperdesk.metrics.performance import Performance
 from .reader import Reader
 from .tables import Account, Books
 
-_EVER_HELD = "SELECT symbol FROM entry WHERE account_id = :id AND quantity != 0"
+_STEPS = "SELECT bar, closed_at, equity, benchmark, caught_up, setting_id FROM step WHERE account_id = :id ORDER BY bar"
+_POSITION_CHANGES = """SELECT bar, symbol, quantity, price, fee, event = 'trade' AS is_fill FROM entry
+    WHERE account_id = :id AND quantity != 0 ORDER BY id"""
+_BARS_OF_HELD_SYMBOLS = """SELECT bar, symbol, mark, factor FROM bar
+    WHERE account_id = :id AND symbol IN (SELECT symbol FROM entry WHERE account_id = :id AND quantity != 0)"""
 
 
 def steps_of(reader: Reader, account: Account) -> pd.DataFrame:
-    """By the bar's time: its `bar`, `closed_at`, `equity`, `benchmark`, `caught_up` and `setting_id`."""
-    steps = "bar, closed_at, equity, benchmark, caught_up, setting_id FROM step WHERE account_id = :id ORDER BY bar"
-    return _table(reader, account, steps).astype({"caught_up": bool}).set_index("time")
+    """Return a row for each of an account's steps, indexed by bar time, with its equity and its benchmark's."""
+    return _read_table(reader, account, _STEPS).astype({"caught_up": bool}).set_index("time")
 
 
 def history_of(reader: Reader, account: Account, equity: pd.Series) -> AccountHistory:
-    """Of an account that has taken a step."""
-    changes = _table(
-        reader,
-        account,
-        "bar, symbol, quantity, price, fee, event = 'trade' AS is_fill FROM entry "
-        "WHERE account_id = :id AND quantity != 0 ORDER BY id",
-    ).astype({"quantity": float, "price": float, "fee": float, "is_fill": bool})
-    bars = _table(
-        reader, account, f"bar, symbol, mark, factor FROM bar WHERE account_id = :id AND symbol IN ({_EVER_HELD})"
-    )
+    """Return the trades, prices and performance behind an account's equity curve, which must not be empty."""
+    changes = _read_table(reader, account, _POSITION_CHANGES)
+    changes = changes.astype({"quantity": float, "price": float, "fee": float, "is_fill": bool})
+    bars = _read_table(reader, account, _BARS_OF_HELD_SYMBOLS)
     marks, factors = (
         bars.pivot(index="time", columns="symbol", values=name).ffill().reindex(equity.index, method="ffill")
         for name in ("mark", "factor")
     )
-    market, cash = cast(Market, account.market), account.initial_cash
+    market = cast(Market, account.market)
+    cash = account.initial_cash
     performance = Performance.of(reader.session.get_one(Books, (account.id, False)).all_totals(), cash, market)
-    currency = account.currency_rules()
-    return AccountHistory(market, currency, cash, performance, equity, changes, marks, factors)
+    return AccountHistory(market, account.currency_rules(), cash, performance, equity, changes, marks, factors)
 
 
-def _table(reader: Reader, account: Account, selection: str) -> pd.DataFrame:
-    """Straight from SQLite, since making an object of each row would take most of a report's time."""
+def _read_table(reader: Reader, account: Account, query: str) -> pd.DataFrame:
+    # This bypasses the ORM, since making an object of each row would take most of a report's time.
     connection: Any = reader.session.connection().connection.driver_connection
-    table = pd.read_sql_query(f"SELECT {selection}", connection, params={"id": account.id})
+    table = pd.read_sql_query(query, connection, params={"id": account.id})
     return table.assign(time=table["bar"].to_numpy("int64").astype("datetime64[s]"))

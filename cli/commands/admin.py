@@ -1,20 +1,21 @@
-"""Setting a desk up, and keeping it healthy."""
+"""`init`, `doctor`, `backup`, `restore` and `verify`, which set a desk up and keep it healthy."""
 
-import time
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from paperdesk.market.times import moment
-
-from ..options import DEFAULT_CONFIG, AsJson, ConfigFile, InMarket, MarketName, parse_symbols, state_dir_of
+from ..options import DEFAULT_CONFIG, AnyAccount, AsJson, ConfigFile, InMarket, MarketName, parse_symbols, state_dir_of
+from ..output import emit, print_line, prints_to_stderr
+from ..progress import progress_bar
+from ..templates import write_config
+from ..views.admin import render_backup, render_checks, render_restore, render_verification
+from . import ADMIN_HEADING
 
 app = Typer()
-OPERATE = "Set up and look after"
 
 
-@app.command(rich_help_panel=OPERATE)
+@app.command(rich_help_panel=ADMIN_HEADING)
 def init(
     config: ConfigFile = DEFAULT_CONFIG,
     market: InMarket = MarketName.us,
@@ -22,56 +23,40 @@ def init(
     state_dir: Annotated[str, Option(metavar="DIR", help="Where the desk keeps its state.")] = "state",
 ) -> None:
     """Write a config with one account on a free live feed. `run` does the rest."""
-    from ..config_template import write_starter
-    from ..output import console, plain
-
-    write_starter(config, market.value, parse_symbols(symbols), state_dir)
+    write_config(config, market.value, parse_symbols(symbols), state_dir)
     option = "" if config == DEFAULT_CONFIG else f" --config {config}"
-    console().print(plain(f"Wrote {config}. Check it with `paperdesk doctor{option}`, then `paperdesk run{option}`."))
+    print_line(f"Wrote {config}. Check it with `paperdesk doctor{option}`, then `paperdesk run{option}`.")
 
 
-@app.command(rich_help_panel=OPERATE)
+@app.command(rich_help_panel=ADMIN_HEADING)
 def doctor(
     config: ConfigFile = DEFAULT_CONFIG,
     notify: Annotated[bool, Option("--notify", help="Also send a test notification.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check the accounts, feeds, calendars, clock, disk, ledger and models. Exits with 1 if one fails."""
-    from ...daemon.doctor import examine
+    from ...daemon.doctor import run_checks
     from ...daemon.settings import Config
-    from ..output import console, print_json
-    from ..views.checks import render_checks
 
-    checks = examine(Config(config), notify)
-    healthy = all(check.result != "failed" for check in checks)
-    report = {"ok": healthy, "checks": [check._asdict() for check in checks]}
-    print_json(report) if as_json else console().print(render_checks(report))
-    if not healthy:
+    report = run_checks(Config(config), notify)
+    emit(report, as_json, render_checks)
+    if not report["ok"]:
         raise Exit(1)
 
 
-@app.command(rich_help_panel=OPERATE)
+@app.command(rich_help_panel=ADMIN_HEADING)
 def backup(
     file: Annotated[Path | None, Argument(help="A new file, or a folder for one.  [default: here]")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
 ) -> None:
     """Copy the ledger, the models and the recorded data into one file. The daemon may be running."""
-    from rich.filesize import decimal
+    from ...storage.backup_to import back_up_to
 
-    from ...storage.backup import back_up
-    from ..output import console, plain, print_json
-
-    file = file or Path()
-    file = file / f"paperdesk-{moment(time.time()):%Y%m%d-%H%M%S}.tar.gz" if file.is_dir() else file
-    back_up(state_dir_of(config), file)
-    size = file.stat().st_size
-    print_json({"file": str(file), "bytes": size}) if as_json else console().print(
-        plain(f"Wrote {file} ({decimal(size)}).")
-    )
+    emit(back_up_to(state_dir_of(config), file or Path()), as_json, render_backup)
 
 
-@app.command(rich_help_panel=OPERATE)
+@app.command(rich_help_panel=ADMIN_HEADING)
 def restore(
     file: Annotated[Path, Argument(help="What `backup` wrote.")],
     config: ConfigFile = DEFAULT_CONFIG,
@@ -79,10 +64,21 @@ def restore(
 ) -> None:
     """Bring a backup back, while the daemon is stopped. The state that it replaces is kept."""
     from ...storage.backup import restore_backup
-    from ..output import console, plain, print_json
 
     state_dir = state_dir_of(config)
     replaced = restore_backup(file, state_dir)
-    kept = f" The state that was there is kept in {replaced}." if replaced else ""
-    report = {"state_dir": str(state_dir), "replaced": replaced and str(replaced)}
-    print_json(report) if as_json else console().print(plain(f"Restored {state_dir}.{kept}"))
+    emit({"state_dir": str(state_dir), "replaced": replaced and str(replaced)}, as_json, render_restore)
+
+
+@app.command(rich_help_panel=ADMIN_HEADING)
+def verify(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """Replay the recorded inputs, and compare every decision, fill and balance. Exits with 1 on a difference."""
+    from ...daemon.settings import Config
+    from ...daemon.verification.verify_desk import verify_desk
+
+    loaded = Config(config)
+    with prints_to_stderr(), progress_bar("Verifying", estimates=True) as progress:
+        report = verify_desk(loaded, account, progress)
+    emit(report, as_json, render_verification)
+    if not report["ok"]:
+        raise Exit(1)

@@ -1,8 +1,5 @@
-"""For the authors of agents: a first file, and its check."""
+"""`new agent` and `check`, for the authors of agents."""
 
-import shlex
-import sys
-from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -13,9 +10,11 @@ from paperdesk.errors import InputError
 from paperdesk.market.times import parse_interval
 
 from ..options import (
+    AgentName,
     AsJson,
     Last,
     MarketName,
+    Params,
     Symbols,
     Universe,
     parse_assignments,
@@ -23,12 +22,15 @@ from ..options import (
     parse_symbols,
     require_folder,
 )
-from .backtest import AgentName, Params
+from ..output import emit, prints_to_stderr
+from ..progress import progress_bar
+from ..templates import write_agent
+from ..views.agents import render_agent_check, render_new_agent
+from . import AGENTS_HEADING
 
-AUTHOR = "Write an agent"
 app = Typer()
 new_app = Typer(help="Write a working file to start from.", no_args_is_help=True)
-app.add_typer(new_app, name="new", rich_help_panel=AUTHOR)
+app.add_typer(new_app, name="new", rich_help_panel=AGENTS_HEADING)
 
 
 @new_app.command()
@@ -38,21 +40,12 @@ def agent(
     as_json: AsJson = False,
 ) -> None:
     """Write a small agent that passes `check`."""
-    from ..agent_template import write_first_agent
-    from ..output import console, plain, print_json
-
     require_folder(out)
-    plugin = write_first_agent(name, out)
-    file, typed = plugin.rpartition(":")[0], shlex.quote(plugin)
-    if as_json:
-        print_json({"file": file, "agent": plugin})
-        return
-    steps = f"  paperdesk check {typed}", f"  paperdesk replay {typed} --data PATH --market us"
-    for line in (f"Wrote {file}. Edit it, and then:", *steps):
-        console().print(plain(line), soft_wrap=True)
+    plugin = write_agent(name, out)
+    emit({"file": plugin.rpartition(":")[0], "agent": plugin}, as_json, render_new_agent, soft_wrap=True)
 
 
-@app.command(rich_help_panel=AUTHOR)
+@app.command(rich_help_panel=AGENTS_HEADING)
 def check(
     agent: AgentName,
     data: Annotated[Path | None, Option(help="A dataset or price files.  [default: simulated markets]")] = None,
@@ -67,7 +60,8 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Test an agent for look-ahead, chance and lost state. Exits with 1 if it fails."""
-    span, given = parse_span(first, last, times=True), parse_assignments(params, "--set")
+    span = parse_span(first, last, times=True)
+    agent_params = parse_assignments(params, "--set")
     if data and interval:
         raise InputError(f"--interval {interval} is for simulated bars, and --data has its own. Leave one out.")
     if universe and not data:
@@ -80,22 +74,21 @@ def check(
     from ...plugins.agent_check.markets import CheckMarket, simulated_markets
     from ...plugins.agent_check.replays import AgentUnderTest
     from ...plugins.agent_check.run import check_agent
-    from ..output import console, print_json
-    from ..progress import progress_bar
-    from ..views.agent_check import render_agent_check
 
     trained = Model.load(model) if model else None
-    venue = market.value if market else trained.manifest.market if trained else None
+    venue = market.value if market else None
+    if trained:
+        venue = venue or trained.manifest.market
+        interval = interval or trained.manifest.interval
     if not data:
-        interval = interval or (trained.manifest.interval if trained else None)
         names = dict.fromkeys(canonical_symbol(symbol, venue or "us") for symbol in parse_symbols(symbols))
-        grounds = simulated_markets(venue, parse_interval(interval) if interval else None, list(names), *span)
+        markets = simulated_markets(venue, parse_interval(interval) if interval else None, list(names), *span)
     elif venue:
-        grounds = [CheckMarket(str(data), partial(load_panel, data, venue, parse_symbols(symbols), universe), *span)]
+        markets = [CheckMarket(str(data), partial(load_panel, data, venue, parse_symbols(symbols), universe), *span)]
     else:
         raise InputError(f"--data {data} needs its market. Add --market us, cn or crypto.")
-    with redirect_stdout(sys.stderr), progress_bar("Checking") as progress:
-        report = check_agent(AgentUnderTest(agent, given, trained, Path.cwd()), grounds, progress)
-    print_json(report) if as_json else console().print(render_agent_check(report))
+    with prints_to_stderr(), progress_bar("Checking") as progress:
+        report = check_agent(AgentUnderTest(agent, agent_params, trained, Path.cwd()), markets, progress)
+    emit(report, as_json, render_agent_check)
     if not report["ok"]:
         raise Exit(1)

@@ -1,4 +1,4 @@
-"""Inspecting, importing and downloading market data."""
+"""`data show`, `data import` and `data fetch`."""
 
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from typer import Argument, Option, Typer
 from paperdesk.errors import InputError, suggest
 from paperdesk.files.infer.hints import Hints
 from paperdesk.files.limits import LONGEST_SYMBOL
+from paperdesk.reporting.text import describe_inconsistencies
 
 from ..options import (
     AsJson,
@@ -23,19 +24,22 @@ from ..options import (
     parse_symbols,
     require_folder,
 )
+from ..output import emit, print_note
+from ..progress import progress_bar
+from ..views.data import render_description, render_download, render_import
 
 app = Typer(help="Inspect, import or download market data.", no_args_is_help=True)
 
 _MAX_INCONSISTENCIES = 20
-_reading = partial(Option, rich_help_panel="How to read the files, where they do not show it")
-Symbol = Annotated[str | None, _reading(metavar="NAME", help="The symbol, instead of the file's name.")]
-Columns = Annotated[str | None, _reading(metavar="A,B", help="The columns in their order; - skips one.")]
-Dates = Annotated[Literal["dmy", "mdy", "ymd"] | None, _reading(help="The order in 01/02/03.")]
-Decimal = Annotated[Literal["point", "comma"] | None, _reading(help="What comes before decimals.")]
-Zone = Annotated[str | None, _reading(metavar="NAME", help="Of times without one: Asia/Shanghai.")]
-Label = Annotated[Literal["open", "close"] | None, _reading(help="Which end of a bar its time is.")]
-Volume = Annotated[Literal["shares", "lots", "ticks"] | None, _reading(help="A lot is 100 shares.")]
-Prices = Annotated[Literal["raw", "adjusted"] | None, _reading(help="Adjusted ones take no actions.")]
+_hint_option = partial(Option, rich_help_panel="How to read the files, where they do not show it")
+Symbol = Annotated[str | None, _hint_option(metavar="NAME", help="The symbol, instead of the file's name.")]
+Columns = Annotated[str | None, _hint_option(metavar="A,B", help="The columns in their order; - skips one.")]
+Dates = Annotated[Literal["dmy", "mdy", "ymd"] | None, _hint_option(help="The order in 01/02/03.")]
+Decimal = Annotated[Literal["point", "comma"] | None, _hint_option(help="What comes before decimals.")]
+Zone = Annotated[str | None, _hint_option(metavar="NAME", help="Of times without one: Asia/Shanghai.")]
+Label = Annotated[Literal["open", "close"] | None, _hint_option(help="Which end of a bar its time is.")]
+Volume = Annotated[Literal["shares", "lots", "ticks"] | None, _hint_option(help="A lot is 100 shares.")]
+Prices = Annotated[Literal["raw", "adjusted"] | None, _hint_option(help="Adjusted ones take no actions.")]
 
 
 @app.command()
@@ -54,17 +58,13 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """What a file or dataset holds, what was assumed in reading it, and which of its rows are defective."""
-    hints = Hints(_symbol(symbol), _names(columns), dates, decimal, _zone(zone), label, volume, prices)
+    hints = Hints(
+        _check_symbol(symbol), _parse_columns(columns), dates, decimal, _parse_zone(zone), label, volume, prices
+    )
 
-    from paperdesk.files.dataset import read_dataset
-    from paperdesk.market.build import build_panel
+    from paperdesk.files.summary import describe_dataset
 
-    from ..output import console, print_json
-    from ..views.dataset import describe_panel, render_description
-
-    dataset = read_dataset(path, market.value, parse_symbols(symbols), news=True, hints=hints)
-    description = describe_panel(build_panel(dataset, market.value, news=True), dataset)
-    print_json(description) if as_json else console().print(render_description(description))
+    emit(describe_dataset(path, market.value, parse_symbols(symbols), hints), as_json, render_description)
 
 
 @app.command("import")
@@ -84,27 +84,20 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Convert price files into a dataset, or add them to one. Importing twice changes nothing."""
-    hints = Hints(_symbol(symbol), _names(columns), dates, decimal, _zone(zone), label, volume, prices)
+    hints = Hints(
+        _check_symbol(symbol), _parse_columns(columns), dates, decimal, _parse_zone(zone), label, volume, prices
+    )
     require_folder(out)
 
-    from paperdesk.files.import_checks import check_imported
-    from paperdesk.files.importing import import_files
-    from paperdesk.reporting.text import describe_inconsistencies
-
-    from ..output import console, print_json
-    from ..progress import progress_bar, say
-    from ..views.dataset import describe_assumed, render_import
+    from paperdesk.files.summary import import_and_check
 
     with progress_bar("Importing") as progress:
-        summary = import_files(paths, out, market.value, hints, replace, progress)
-        progress(summary["files"], summary["files"], "checking")
-        found = check_imported(out, market.value)
-    summary |= {"assumed": describe_assumed(summary["assumed"]), **found._asdict()}
-    print_json(summary) if as_json else console().print(render_import(summary))
-    for line in describe_inconsistencies(found.inconsistencies, _MAX_INCONSISTENCIES):
-        say(line)
-    for refusal in found.refusals:
-        say(f"Until this is corrected, the data will be refused: {refusal}")
+        summary = import_and_check(paths, out, market.value, hints, replace, progress)
+    emit(summary, as_json, render_import)
+    for line in describe_inconsistencies(summary["inconsistencies"], _MAX_INCONSISTENCIES):
+        print_note(line)
+    for refusal in summary["refusals"]:
+        print_note(f"Until this is corrected, the data will be refused: {refusal}")
 
 
 @app.command()
@@ -125,47 +118,38 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Download a dataset, or top one up. If it is interrupted, run it again."""
-    span, given = parse_span(first, last), parse_assignments(params, "--set")
+    span = parse_span(first, last)
+    feed_params = parse_assignments(params, "--set")
     require_folder(out)
 
-    from paperdesk.fetching.adapter import FeedAdapter, open_feed
     from paperdesk.fetching.download import DownloadRequest, download
 
-    from ...daemon.data.market_data import adapter_of
+    from ...daemon.data.open_adapters import open_adapters
     from ...daemon.settings import Config
-    from ..output import console, print_json
-    from ..progress import progress_bar
-    from ..views.dataset import render_download
 
-    names, configured = parse_symbols(feed), Config(config) if config else None
-    adapters = [
-        adapter_of(configured, name)
-        if configured and name in configured.settings.feeds
-        else FeedAdapter(name, open_feed(name, given, Path(), "The feed"))
-        for name in names
-    ]
-    order = DownloadRequest(
+    adapters = open_adapters(parse_symbols(feed), feed_params, Config(config) if config else None)
+    request = DownloadRequest(
         market.value, interval, parse_symbols(symbols), universe, parse_symbols(series), news, *span, repair
     )
     with progress_bar("Fetching") as progress:
-        summary = download(out, adapters, order, progress)
-    print_json(summary) if as_json else console().print(render_download(summary))
+        summary = download(out, adapters, request, progress)
+    emit(summary, as_json, render_download)
 
 
-def _symbol(text: str | None) -> str | None:
+def _check_symbol(text: str | None) -> str | None:
     if text is not None and not (0 < len(text.strip()) <= LONGEST_SYMBOL and text.isprintable()):
         raise InputError(f"--symbol {text[:40]!r} is no symbol. Give 1 to {LONGEST_SYMBOL} printable characters.")
     return text
 
 
-def _names(text: str | None) -> tuple[str, ...] | None:
+def _parse_columns(text: str | None) -> tuple[str, ...] | None:
     return tuple(name.strip() for name in text.split(",")) if text else None
 
 
-def _zone(text: str | None) -> str | None:
+def _parse_zone(text: str | None) -> str | None:
     if text is None:
         return None
-    # EST and the like are in the list too, but keep no summer time.
+    # Names such as EST are left out, since they ignore daylight saving time.
     zones = {name.lower(): name for name in available_timezones() if "/" in name or name == "UTC"}
     if text.lower() not in zones:
         nearest = suggest(text, zones.values()) if "/" in text else "Name one like America/New_York, or UTC."

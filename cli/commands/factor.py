@@ -1,24 +1,23 @@
-"""Scoring formulas, or a mined pool."""
+"""`factor`, which scores formulas or a mined pool of them."""
 
-from contextlib import nullcontext
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Annotated, cast
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from paperdesk.errors import InputError
 
-from ..options import AsJson, First, InMarket, Last, Symbols, Universe, parse_span, parse_symbols, require_folder
-from .backtest import STUDY, Data, say_guesses
+from ..options import AsJson, Data, First, InMarket, Last, Symbols, Universe, parse_span, parse_symbols, require_folder
+from ..output import emit, print_data_notes, print_note
+from . import RESEARCH_HEADING
 
 app = Typer()
 
 _MAX_FORMULAS = 2_000
 
 
-# So that a formula may begin with a minus sign.
-@app.command(rich_help_panel=STUDY, context_settings={"ignore_unknown_options": True})
+# Unknown options are passed on as arguments, so that a formula may begin with a minus sign.
+@app.command(rich_help_panel=RESEARCH_HEADING, context_settings={"ignore_unknown_options": True})
 def factor(
     data: Data,
     market: InMarket,
@@ -41,50 +40,26 @@ def factor(
 
     span = parse_span(first, last)
     _check_formulas(formulas or [], model)
-    typed = {text.strip(): parse(text, fields=None) for text in formulas or ()}
+    parsed = {text.strip(): parse(text, fields=None) for text in formulas or ()}
     _check_file(out, "--out", ".parquet")
     _check_file(report, "--report", ".html")
 
-    from paperdesk.files.column_spool import ColumnSpool
-    from paperdesk.files.field_names import UnknownFieldError
-    from paperdesk.formulas.evaluator import FactorEvaluator
-    from paperdesk.learning.model import Model
-    from paperdesk.loading import make_agent
-    from paperdesk.market.build import load_panel
+    from paperdesk.history import History
 
-    from ...plugins.factors.agent import Factors
-    from ...plugins.factors.scoring import FactorScoring
-    from ..output import console, plain, print_json
+    from ...plugins.factors.score_factors import score_factors
     from ..views.factor import render_scoring, write_scoring_page
 
-    agent = cast(Factors, make_agent("factors", {}, Model.load(model))) if model else None
-    fields = {name for formula in typed.values() for name in formula.fields} | set(agent.reads_fields if agent else ())
-    try:
-        panel = load_panel(data, market.value, parse_symbols(symbols), universe, fields=sorted(fields))
-    except UnknownFieldError as error:
-        for text in typed:  # the parser shows where a formula has the name
-            parse(text, error.available)
-        raise
-    judge = FactorEvaluator(panel, panel.rows(*span), horizon)
-    for path in filter(None, (out, report)):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryFile(dir=out.parent) if out else nullcontext() as scratch:
-        values = scratch and ColumnSpool(scratch)
-        study = FactorScoring(judge, values)
-        if agent:
-            study.add_model(agent)
-        study.add_formulas(typed, lenient)
-        if out:
-            study.write_values(out)
-    say_guesses(panel)
+    history = History(data, market.value, parse_symbols(symbols), universe)
+    scoring = score_factors(history, *span, parsed, model=model, horizon=horizon, lenient=lenient, out=out)
+    print_data_notes(scoring.judge.panel)
     if report:
-        write_scoring_page(study, report)
+        report.parent.mkdir(parents=True, exist_ok=True)
+        write_scoring_page(scoring, report)
     if as_json:
-        for notice in study.notices():
-            console(stderr=True).print(plain(notice))
-        print_json(study.figures + study.members)
-    else:
-        console().print(render_scoring(study, [path for path in (out, report) if path]))
+        for notice in scoring.notices():
+            print_note(notice)
+    written = [path for path in (out, report) if path]
+    emit(scoring.figures + scoring.members, as_json, lambda _: render_scoring(scoring, written))
 
 
 def _check_formulas(formulas: list[str], model: Path | None) -> None:

@@ -1,9 +1,7 @@
-"""The accounts' models: the registry, retraining and comparison."""
+"""`models list`, `retrain`, `add`, `promote` and `rollback`, and `compare`."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
@@ -24,33 +22,23 @@ from ..options import (
     parse_symbols,
     state_dir_of,
 )
-from .control import STEER, say
-from .inspect import LOOK
+from ..output import emit, prints_to_stderr
+from ..views.models import render_comparison, render_models, render_outcome
+from . import CONTROL_HEADING, DESK_HEADING
 
 app = Typer()
 models_app = Typer(help="Each account's models: list, retrain, add, promote and roll back.", no_args_is_help=True)
-app.add_typer(models_app, name="models", rich_help_panel=STEER)
+app.add_typer(models_app, name="models", rich_help_panel=CONTROL_HEADING)
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A folder from `train`, or the start of a listed digest.")]
-
-
-def _tell(outcome: dict[str, Any], as_json: bool) -> None:
-    from ..output import print_json
-
-    print_json(outcome) if as_json else say(outcome["message"])
 
 
 @models_app.command("list")
 def list_models(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """The champion, and every challenger with its verdict."""
-    from ...storage.reader import open_reader
-    from ..output import console, print_json
-    from ..views.models import models_report, render_models
+    from ...daemon.queries.models import models_report
 
-    state_dir = state_dir_of(config)
-    with open_reader(state_dir) as ledger:
-        report = models_report(ledger, state_dir, account)
-    print_json(report) if as_json else console().print(render_models(report))
+    emit(models_report(state_dir_of(config), account), as_json, render_models)
 
 
 @models_app.command()
@@ -58,7 +46,7 @@ def retrain(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: A
     """Have the daemon train a challenger and put it to the gate."""
     from ...daemon.retraining.models import ModelManager
 
-    _tell(ModelManager(config, account).ask_for_retraining(), as_json)
+    emit(ModelManager(config, account).ask_for_retraining(), as_json, render_outcome)
 
 
 @models_app.command()
@@ -72,9 +60,9 @@ def add(
     """Copy a model into the desk, as a challenger."""
     from ...daemon.retraining.models import ModelManager
 
-    with redirect_stdout(sys.stderr):
+    with prints_to_stderr():
         outcome = ModelManager(config, account).add(model, shadow)
-    _tell(outcome, as_json)
+    emit(outcome, as_json, render_outcome)
 
 
 @models_app.command()
@@ -88,9 +76,9 @@ def promote(
     """Trade a model from the next close on, if it passes the gate. Exits with 1 if it does not."""
     from ...daemon.retraining.models import ModelManager
 
-    with redirect_stdout(sys.stderr):
+    with prints_to_stderr():
         outcome = ModelManager(config, account).promote(model, force)
-    _tell(outcome, as_json)
+    emit(outcome, as_json, render_outcome)
     if outcome["verdict"] != "promoted":
         raise Exit(1)
 
@@ -100,10 +88,10 @@ def rollback(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: 
     """Go back to the model before the champion. Positions stay."""
     from ...daemon.retraining.models import ModelManager
 
-    _tell(ModelManager(config, account).roll_back(), as_json)
+    emit(ModelManager(config, account).roll_back(), as_json, render_outcome)
 
 
-@app.command(rich_help_panel=LOOK)
+@app.command(rich_help_panel=DESK_HEADING)
 def compare(
     a: Annotated[str, Argument(metavar="A", help="An account, a model's folder or a listed digest.")],
     b: Annotated[str, Argument(metavar="B", help="Another of the same kind.")],
@@ -122,15 +110,13 @@ def compare(
     span = parse_span(first, last)
 
     from ...daemon.retraining.comparison import Data, compare_on_data, compare_on_desk
-    from ..output import console, print_json
-    from ..views.models import render_comparison
 
-    with redirect_stdout(sys.stderr):
+    with prints_to_stderr():
         if data:
-            chosen = Data(data, market.value if market else None, parse_symbols(symbols), universe)
-            report = compare_on_data((a, b), chosen, agent, config, *span)
+            dataset = Data(data, market.value if market else None, parse_symbols(symbols), universe)
+            report = compare_on_data((a, b), dataset, agent, config, *span)
         else:
             if market or symbols or universe or agent:
                 raise InputError("--market, --symbols, --universe and --agent go with --data. Add it, or drop them.")
             report = compare_on_desk((a, b), account, config, *span)
-    print_json(report) if as_json else console().print(render_comparison(report))
+    emit(report, as_json, render_comparison)

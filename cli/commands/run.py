@@ -1,8 +1,7 @@
-"""Running the daemon."""
+"""`demo` and `run`, which start the daemon."""
 
 import os
 import sys
-from contextlib import redirect_stdout
 from typing import Annotated
 
 from typer import Exit, Option, Typer
@@ -10,12 +9,13 @@ from typer import Exit, Option, Typer
 from paperdesk.errors import InputError
 
 from ..options import DEFAULT_CONFIG, AsJson, ConfigFile, First, Last, parse_span
+from ..output import emit, prints_to_stderr
+from . import RUN_HEADING
 
 app = Typer()
-RUN = "Run the desk"
 
 
-@app.command(rich_help_panel=RUN)
+@app.command(rich_help_panel=RUN_HEADING)
 def demo(
     seconds: Annotated[float, Option(min=0, help="How long the simulated half year plays.")] = 20,
     as_json: AsJson = False,
@@ -26,7 +26,7 @@ def demo(
     run_demo(seconds, as_json)
 
 
-@app.command(rich_help_panel=RUN)
+@app.command(rich_help_panel=RUN_HEADING)
 def run(
     config: ConfigFile = DEFAULT_CONFIG,
     first: First = None,
@@ -53,17 +53,15 @@ def run(
         raise already_running(loaded.state_dir)
     configure_logs(sys.stderr)
     os.umask(0o077)
-    with stopped_by_signals() as stop, redirect_stdout(sys.stderr):  # an agent's prints belong in the log
+    with stopped_by_signals() as stop, prints_to_stderr():
+        # These imports are slow, so they come after the signal handlers are in place.
         from ...daemon.accounts.validation import RehearsalPeriod
         from ...daemon.daemon import run_daemon
         from ...daemon.queries.status import status_report
-        from ..output import console, print_json
-        from ..views.status import render_status
+        from ..views.desk import render_status
 
         completed = run_daemon(loaded, stop, RehearsalPeriod(start, end) if start and end else None, speed)
-    if as_json:
-        print_json(status_report(loaded.state_dir))
-    elif start:
-        console().print(render_status(status_report(loaded.state_dir)))
+    if as_json or start:
+        emit(status_report(loaded.state_dir), as_json, render_status)
     if not completed:
         raise Exit(1)

@@ -1,8 +1,7 @@
-"""Running the sources' experiments again."""
+"""`study`, which runs again the experiments of the paper behind a built-in agent."""
 
 import sys
 from enum import StrEnum
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +9,11 @@ from typer import Argument, Exit, Option, Typer
 
 from ..options import (
     AsJson,
+    Data,
     First,
     InMarket,
     Last,
+    Params,
     Symbols,
     Universe,
     parse_assignments,
@@ -21,13 +22,16 @@ from ..options import (
     parse_symbols,
     require_folder,
 )
-from ..progress import watched
-from .backtest import STUDY, Data, Params
+from ..output import emit, print_note
+from ..progress import resumable_progress
+from . import RESEARCH_HEADING
 
 app = Typer()
 
 
-class Source(StrEnum):
+class StudiedAgent(StrEnum):
+    """The built-in agents whose published experiments `study` can run again."""
+
     istg = "istg"
     minute = "minute"
     pairs = "pairs"
@@ -36,13 +40,15 @@ class Source(StrEnum):
 
 
 class Size(StrEnum):
+    """The choices of --size."""
+
     quick = "quick"
     full = "full"
 
 
-@app.command(rich_help_panel=STUDY)
+@app.command(rich_help_panel=RESEARCH_HEADING)
 def study(
-    source: Annotated[Source, Argument(metavar="AGENT", help="istg, minute, pairs, factors or sarl.")],
+    source: Annotated[StudiedAgent, Argument(metavar="AGENT", help="istg, minute, pairs, factors or sarl.")],
     data: Data,
     market: InMarket,
     out: Annotated[Path, Option(metavar="DIR", help="For the tables and report.html. A study there is resumed.")],
@@ -62,28 +68,28 @@ def study(
     as_json: AsJson = False,
 ) -> None:
     """Run the experiments of an agent's source again on your data, and write their tables and figures."""
-    (start, end), given = parse_span(first, last), parse_assignments(params, "--set")
-    borders = {"--validate-from": validate_from, "--train-to": train_to, "--test-from": test_from}
-    validated, trained, tested = (parse_date(text, option) for option, text in borders.items())
+    start, end = parse_span(first, last)
+    overrides = {"seeds": seeds, "folds": folds, "params": parse_assignments(params, "--set"), "benchmark": benchmark}
+    borders = {
+        "validate_from": parse_date(validate_from, "--validate-from"),
+        "train_to": parse_date(train_to, "--train-to"),
+        "test_from": parse_date(test_from, "--test-from"),
+    }
     require_folder(out)
 
     from paperdesk import api
 
-    from ...plugins import studies
-    from ...plugins.studies.context import StudyContext
-    from ...plugins.studies.result_store import ResultStore
+    from ...plugins.studies.prepare import prepare_study
     from ...plugins.studies.runner import run_study
     from ...plugins.studies.split import Split
-    from ..output import console, print_json
-    from ..progress import say
-    from ..views.study import render_report
+    from ..views.study import render_study
 
-    plan = import_module(f".{source}", studies.__name__).STUDY
     history = api.load(data, market.value, parse_symbols(symbols), universe)
-    split = Split(start, validated, trained, tested, end).settled(history.panel(), plan.test_share)
-    lab = StudyContext(source.value, history, split, size.value, ResultStore(out), seeds, folds, given, benchmark)
-    with watched("Runs") as progress:
+    split = Split(first=start, last=end, **borders)
+    plan, context = prepare_study(source.value, history, split, size.value, out, **overrides)
+    with resumable_progress("Runs") as progress:
         # Off a terminal, the line that each run ends with is enough.
-        report = run_study(plan, lab, only or (), progress if sys.stderr.isatty() else lab.progress, say)
-    print_json(report.summary()) if as_json else console().print(render_report(report))
-    raise Exit(1 if report.failures else 0)
+        report = run_study(plan, context, only or (), progress if sys.stderr.isatty() else context.progress, print_note)
+    emit(report, as_json, render_study)
+    if report.failures:
+        raise Exit(1)

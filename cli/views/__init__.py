@@ -1,1 +1,1 @@
-"""What the terminal shows."""
+"""How results look in the terminal. Each module renders for the module of the same name in `commands`."""

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from ...plugins.factors.scoring import FactorScoring
-from ..output import console, plain, table
+from ..output import Curve, plain, plot, table
 
 Grid = tuple[list[str], list[list[str]]]  # the headings and the rows
 
@@ -30,21 +29,22 @@ _METHOD = (
     "weights; Sharpe and drawdown are those of the excess. Turnover is the share of the top decile replaced each month."
 )
 _MEMBERS_SHOWN, _MAX_CHARTS = 10, 20
-_PLOT_HEIGHT, _WIDEST_PLOT = 11, 110
+_PLOT_HEIGHT = 11
 
 
-def render_scoring(study: FactorScoring, written: Sequence[Path]) -> RenderableType:
-    """Details are given for the first subject only."""
-    parts: list[RenderableType] = [plain(study.title, "bold")]
-    first, months = study.figures[0], study.subjects[0].by_month()
-    for headings, rows in _overview(study):
+def render_scoring(scoring: FactorScoring, written: Sequence[Path]) -> RenderableType:
+    """Return an overview of all the scored formulas, followed by plots and details of the first one."""
+    parts: list[RenderableType] = [plain(scoring.title, "bold")]
+    for headings, rows in _overview(scoring):
         parts += [Text(), table(headings[:1], headings[1:], rows)]
+    first = scoring.figures[0]
+    months = scoring.subjects[0].by_month()
     parts += [Text(), plain(f"{first['formula']}, in detail", "bold")]
     parts += _plot(months, {"rank_ic": "rank IC"}) + _plot(months, {"long_short": "long-short", "excess": "excess"})
-    for headings, rows in (*_details(first), *_members(study.members[:_MEMBERS_SHOWN])):
+    for headings, rows in (*_details(first), *_members(scoring.members[:_MEMBERS_SHOWN])):
         parts += [Text(), table(headings[:1], headings[1:], rows)]
-    others = ["--report and --json give the details of every formula."] * (len(study.subjects) > 1)
-    remarks = [_METHOD, *study.remarks(), *others, *(f"Wrote {path}." for path in written)]
+    others = ["--report and --json give the details of every formula."] if len(scoring.subjects) > 1 else []
+    remarks = [_METHOD, *scoring.remarks(), *others, *(f"Wrote {path}." for path in written)]
     return Group(*parts, Text(), *map(plain, remarks))
 
 
@@ -102,18 +102,12 @@ def _shown(figure: float, pattern: str) -> str:
 
 
 def _plot(months: pd.DataFrame, names: Mapping[str, str]) -> list[RenderableType]:
-    import plotext
-
     known = months[list(names)].dropna()
     if len(known) < 2:
         return []
-    plotext.terminal.limit(False, False)
-    figure = plotext.figure.clear().theme("colorless").plot_size(min(console().width, _WIDEST_PLOT), _PLOT_HEIGHT)
-    legend = Text("  By month, in %")
-    for (key, name), symbol, colour in zip(names.items(), ("braille", "·"), ("cyan", "white"), strict=False):
-        marker = plotext.marker(symbol, plotext.pixel(colour))
-        figure.draw(figure.signal(list(range(len(known))), (100 * known[key]).tolist(), marker=marker).lines())
-        legend += plain(f"  {'⠒⠒' if symbol == 'braille' else '··'} {name}", colour)
-    ticks = np.unique(np.linspace(0, len(known) - 1, 4, dtype=int)).tolist()
-    figure.ruler("x").ticks(ticks, [str(known.index[tick])[:7] for tick in ticks])
-    return [Text(), Text.from_ansi(figure.build().string().rstrip(), no_wrap=True), legend]
+    rows = list(range(len(known)))
+    curves = [
+        Curve(name, rows, (100 * known[key]).tolist(), is_main=key == known.columns[0]) for key, name in names.items()
+    ]
+    chart, legend = plot(curves, len(known), lambda row: str(known.index[row])[:7], _PLOT_HEIGHT)
+    return [Text(), chart, Text("  By month, in %") + legend]

@@ -1,51 +1,17 @@
-"""`models list` and `compare`."""
+"""The screens of the `models` commands and of `compare`."""
 
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from paperdesk.market.times import moment
-
-from ...storage.model_history import challenges_of
-from ...storage.reader import Reader
-from ...storage.registry import Registry
-from ...storage.tables import Account
 from ..output import gain, plain, table
 
 _COLOURS = {"promoted": "green", "failed": "red", "degenerate": "yellow"}
 
 
-def models_report(ledger: Reader, state_dir: Path, name: str | None) -> dict[str, Any]:
-    kept, accounts = Registry(state_dir).digests(), {}
-    for account in ledger.accounts(name):
-        history = sorted(_history(ledger, account), key=lambda event: event["time"])
-        if history and (name or account.shadow_of is None):
-            champion = ledger.settings(account)[-1]
-            accounts[account.name] = {
-                "champion": champion.model,
-                "trained_until": champion.model_last,
-                "history": [event | {"kept": event["model"] in kept} for event in history],
-            }
-    return {"accounts": accounts}
-
-
-def _history(ledger: Reader, account: Account) -> Iterator[dict[str, Any]]:
-    def event(at: float, model: str | None, last: str | None, origin: str, verdict: str, **more: Any) -> dict[str, Any]:
-        facts = {"model": model, "trained_until": last, "origin": origin, "verdict": verdict}
-        return {"time": moment(at).isoformat(timespec="seconds"), **facts, "reason": "", "figures": None, **more}
-
-    before = None
-    for setting in ledger.settings(account):
-        if setting.model not in (None, before) and setting.origin != "promotion":
-            verdict = "rolled back to" if setting.origin == "rollback" else "installed"
-            yield event(setting.since, setting.model, setting.model_last, setting.origin, verdict)
-        before = setting.model
-    for each in challenges_of(ledger.session, account.id):
-        more = each.model_dump(include={"champion", "reason", "figures"})
-        yield event(each.asked_at, each.model, each.model_last, each.origin, each.verdict or "waiting", **more)
+def render_outcome(outcome: dict[str, Any]) -> Text:
+    return plain(outcome["message"])
 
 
 def render_models(report: dict[str, Any]) -> RenderableType:

@@ -1,4 +1,4 @@
-"""The results of `study`."""
+"""The screen of `study`."""
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -8,11 +8,12 @@ from ...plugins.studies.tables import as_text
 from ..output import plain, table
 
 
-def render_report(report: Report) -> RenderableType:
+def render_study(report: Report) -> RenderableType:
     parts: list[RenderableType] = [plain(report.title, "bold"), *map(plain, report.remarks()), Text()]
-    for own, frame in report.tables.items():
-        if len((shown := as_text(frame, [*own.labels, *own.brief])).columns):
-            headings, words = list(shown.columns), max(len(own.labels), 1)
-            parts += [plain(own.title, "bold"), table(headings[:words], headings[words:], shown.to_numpy().tolist())]
-        parts += [*map(plain, report.notes(own)), Text()]
+    for spec, frame in report.tables.items():
+        shown = as_text(frame, [*spec.labels, *spec.brief])
+        if headings := list(shown.columns):
+            left = max(len(spec.labels), 1)
+            parts += [plain(spec.title, "bold"), table(headings[:left], headings[left:], shown.to_numpy().tolist())]
+        parts += [*map(plain, report.notes(spec)), Text()]
     return Group(*parts, plain(f"Wrote report.html and a CSV file for each table to {report.lab.shelf.folder}."))

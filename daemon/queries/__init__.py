@@ -1,1 +1,1 @@
-"""What the commands report of a desk, as plain data."""
+"""Questions about a desk, answered from its ledger as plain data. The commands print these answers."""

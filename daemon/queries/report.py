@@ -1,4 +1,4 @@
-"""What `report` says of the desk: each account's record, and how the accounts stand to each other."""
+"""The figures behind `report`: each account's track record, and the totals and correlations across accounts."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -17,16 +17,18 @@ from ...storage.reader import Reader
 from ...storage.tables import Account, SettingsVersion
 from ...storage.track_record import history_of, steps_of
 
-MIN_DAYS = 20  # that two accounts must share for a correlation
+MIN_DAYS = 20  # two accounts must share this many daily returns to have a correlation
 
 
 @dataclass(frozen=True)
 class AccountReport:
+    """One account's track record: its equity, trades and steps, and every version of its settings."""
+
     account: Account
     record: AccountHistory
     steps: pd.DataFrame
     settings: Sequence[SettingsVersion]
-    lacks_benchmark: bool  # its benchmark is a symbol that could never be bought
+    lacks_benchmark: bool  # the benchmark is a symbol that could never be bought
     hindsight: str | None
 
     @property
@@ -36,22 +38,23 @@ class AccountReport:
 
     @property
     def caught_up(self) -> np.ndarray:
-        """The bars that follow a decision made too late for them. Their profit was never on offer."""
+        """Return a mask of the bars whose orders were decided after their open, which no real account could do."""
         return self.steps["caught_up"].shift(fill_value=False).to_numpy(bool)
 
     @property
     def in_sample(self) -> np.ndarray:
-        """The bars that their model had seen in training."""
+        """Return a mask of the bars that lie within the training period of the model that traded them."""
         trained_until = {setting.id: setting.trained_until(self.account.market) for setting in self.settings}
         return self.steps["closed_at"].to_numpy() <= self.steps["setting_id"].map(trained_until.get).to_numpy()
 
     def profit_on(self, bars: np.ndarray) -> float:
+        """Return the account's total profit over the bars that a boolean mask selects."""
         gains = np.diff(self.record.equity, prepend=self.record.initial_cash)
         return round(float(gains[bars].sum()), self.record.currency.decimals)
 
     def changes(self) -> list[dict[str, Any]]:
-        """Each version of the settings, with what is new in it."""
-        changed = [["opened"], *(_differences(before, after) for before, after in pairwise(self.settings))]
+        """Return each version of the account's settings, with the keys that differ from the version before."""
+        changed = [["opened"], *(_changed_keys(before, after) for before, after in pairwise(self.settings))]
         return [
             {
                 "since": moment(setting.since),
@@ -64,9 +67,10 @@ class AccountReport:
         ]
 
     def summary(self) -> dict[str, Any]:
-        account, record, labels = self.account, self.record, self.steps["bar"].to_numpy()
+        account, record = self.account, self.record
+        labels = self.steps["bar"].to_numpy()
 
-        def part(bars: np.ndarray) -> dict[str, Any]:
+        def subset(bars: np.ndarray) -> dict[str, Any]:
             spans = [[bar_label(labels.item(row), account.interval) for row in span] for span in spans_of(bars)]
             return {"bars": int(bars.sum()), "profit": self.profit_on(bars), "spans": spans}
 
@@ -83,8 +87,8 @@ class AccountReport:
             "benchmark": self.benchmark_name,
             "benchmark_return": None if self.lacks_benchmark else benchmark / record.initial_cash - 1,
             "profit": record.profit(),
-            "caught_up": part(self.caught_up),
-            "in_sample": part(self.in_sample),
+            "caught_up": subset(self.caught_up),
+            "in_sample": subset(self.in_sample),
             "hindsight": self.hindsight,
             "monthly_returns": {f"{month:%Y-%m}": gain for month, gain in months.items()},
             "mean_exposure": pd.Series(record.exposure().mean()).to_dict(),
@@ -94,36 +98,41 @@ class AccountReport:
 
 @dataclass(frozen=True)
 class DeskReport:
+    """The track records of a desk's accounts, and the names of the accounts that have not yet taken a step."""
+
     accounts: dict[str, AccountReport]
     unstarted: list[str]
     is_rehearsal: bool
 
     @classmethod
     def of(cls, reader: Reader, name: str | None, with_archived: bool) -> "DeskReport":
+        """Read the report of the account `name`, or of all accounts, from the ledger."""
         accounts, unstarted = {}, []
         for account in reader.accounts(name, with_archived):
-            if (steps := steps_of(reader, account)).empty:
+            steps = steps_of(reader, account)
+            if steps.empty:
                 unstarted.append(account.name)
                 continue
             record = history_of(reader, account, pd.Series(steps["equity"]))
-            standing = reader.standing(account)
+            snapshot = reader.snapshot(account)
             accounts[account.name] = AccountReport(
-                account, record, steps, reader.settings(account), standing.lacks_benchmark, standing.hindsight
+                account, record, steps, reader.settings(account), snapshot.lacks_benchmark, snapshot.hindsight
             )
         return cls(accounts, unstarted, bool(reader.desk.rehearsal_from))
 
     def totals(self) -> dict[str, dict[str, float]]:
-        """For each currency apart. A shadow is no money of its own, so it does not count."""
+        """Return the number of accounts, their equity and their profit in each currency, leaving out shadows."""
         totals: dict[str, dict[str, float]] = {}
-        for record in (review.record for review in self.accounts.values() if review.account.shadow_of is None):
+        for record in (report.record for report in self.accounts.values() if report.account.shadow_of is None):
             total = totals.setdefault(record.currency.name, dict.fromkeys(("accounts", "equity", "profit"), 0))
-            for name, amount in zip(total, (1, record.performance.equity, record.profit()["total"]), strict=True):
-                total[name] = round(total[name] + amount, record.currency.decimals)
+            total["accounts"] += 1
+            total["equity"] = round(total["equity"] + record.performance.equity, record.currency.decimals)
+            total["profit"] = round(total["profit"] + record.profit()["total"], record.currency.decimals)
         return totals
 
     def correlation(self) -> pd.DataFrame:
-        """Of daily returns. Each pair is measured between the days that both have, so that weekends match."""
-        equities = {name: review.record.equity for name, review in self.accounts.items()}
+        """Return the correlations of the accounts' daily returns, each pair measured on the days that both have."""
+        equities = {name: report.record.equity for name, report in self.accounts.items()}
         closes = {
             name: equity.groupby(equity.index.to_numpy("datetime64[D]")).last() for name, equity in equities.items()
         }
@@ -132,7 +141,7 @@ class DeskReport:
     def summary(self) -> dict[str, Any]:
         return {
             "rehearsal": self.is_rehearsal,
-            "accounts": {name: review.summary() for name, review in self.accounts.items()},
+            "accounts": {name: report.summary() for name, report in self.accounts.items()},
             "not_started": self.unstarted,
             "totals": self.totals(),
             "correlation": self.correlation().to_dict(),
@@ -140,15 +149,15 @@ class DeskReport:
 
 
 def spans_of(bars: np.ndarray) -> list[list[int]]:
-    """The first and last row of each run of true values."""
+    """Return the first and last index of each run of true values in a boolean mask."""
     return (np.flatnonzero(np.diff(bars, prepend=False, append=False)).reshape(-1, 2) - [0, 1]).tolist()
 
 
-def _differences(before: SettingsVersion, after: SettingsVersion) -> list[str]:
+def _changed_keys(before: SettingsVersion, after: SettingsVersion) -> list[str]:
     keys = [key for key, value in after.config.items() if key != "model" and value != before.config.get(key)]
-    return ["model"] * (after.model != before.model) + keys
+    return ["model", *keys] if after.model != before.model else keys
 
 
 def _correlation_of_returns(*equities: np.ndarray) -> float:
-    with np.errstate(all="ignore"):  # an account that never moved has none
+    with np.errstate(all="ignore"):  # a constant equity gives NaN
         return np.asarray(np.corrcoef([equity[1:] / equity[:-1] for equity in equities])).item(0, 1)

@@ -13,7 +13,7 @@ from paperdesk.market.times import DAY, MINUTE, day_number, moment
 from paperdesk.market.venues import Market
 from paperdesk.metrics.performance import Performance
 from paperdesk.reporting.idle_holdings import NOTABLE_IDLE_DAYS, describe_idle_holdings
-from paperdesk.reporting.text import age, bar_label, escape_controls, money, when
+from paperdesk.reporting.text import bar_label, duration, escape_controls, money, when
 
 from ...storage.lock import daemon_is_up
 from ...storage.outages import read_outages
@@ -23,30 +23,33 @@ _MAX_WAITING_SHOWN = 3
 
 
 def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any]:
+    """Return whether the daemon is running, and each account's state, performance and next action."""
     report: dict[str, Any] = {"running": daemon_is_up(state_dir), "rehearsal": None, "time": None, "accounts": {}}
     if not has_ledger(state_dir):
         return report
-    with open_reader(state_dir) as ledger:
-        now, desk = ledger.now(), ledger.desk
+    with open_reader(state_dir) as reader:
+        now = reader.now()
+        desk = reader.desk
         is_down = not (desk.rehearsal_from or report["running"])
-        waiting = {number: each.causes for number, each in read_outages(state_dir).accounts.items()}
+        waiting = {account_id: outage.causes for account_id, outage in read_outages(state_dir).accounts.items()}
         return report | {
             "rehearsal": {"from": desk.rehearsal_from, "to": desk.rehearsal_to} if desk.rehearsal_from else None,
             "time": moment(now).isoformat(timespec="seconds"),
             "accounts": {
-                account.name: _account(ledger.standing(account), now, is_down, waiting.get(account.id, {}))
-                for account in ledger.accounts(with_archived=with_archived)
+                account.name: _account(reader.snapshot(account), now, is_down, waiting.get(account.id, {}))
+                for account in reader.accounts(with_archived=with_archived)
             },
         }
 
 
-def _account(standing: AccountSnapshot, now: float, is_down: bool, waiting: dict[str, str]) -> dict[str, Any]:
-    account, step, books, setting = standing.account, standing.step, standing.books, standing.setting
+def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict[str, str]) -> dict[str, Any]:
+    account, step, books, setting = snapshot.account, snapshot.step, snapshot.books, snapshot.setting
     cash = account.initial_cash
     opening = defaultdict(int, cash=cash, equity=cash, peak=cash, day_start_equity=cash)
     totals = books.all_totals() if books else opening
-    state, why = _state(standing, Reason(totals["halted"]), now if is_down else None)
+    state, why = _state(snapshot, Reason(totals["halted"]), now, is_down)
     trained_until = (day_number(date.fromisoformat(setting.model_last)) + 1) * DAY if setting.model_last else None
+    benchmark_return = step.benchmark / cash - 1 if step else 0.0
     return {
         "agent": account.agent,
         "market": account.market,
@@ -55,97 +58,95 @@ def _account(standing: AccountSnapshot, now: float, is_down: bool, waiting: dict
         "state": state,
         "why": why,
         **asdict(Performance.of(totals, cash, cast(Market, account.market))),
-        "positions": {held.symbol: held.quantity for held, _ in standing.positions if held.quantity},
+        "positions": {held.symbol: held.quantity for held, _ in snapshot.positions if held.quantity},
         "idle_holdings": {
             held.symbol: {"idle_days": held.idle_days, "written_down": held.written_down}
-            for held, _ in standing.positions
+            for held, _ in snapshot.positions
             if held.idle_days >= NOTABLE_IDLE_DAYS
         },
         "waiting_symbols": {} if state in ("archived", "retired") else waiting,
         "benchmark": setting.config["benchmark"] or "hold",
-        "benchmark_return": None if standing.lacks_benchmark else step.benchmark / cash - 1 if step else 0.0,
+        "benchmark_return": None if snapshot.lacks_benchmark else benchmark_return,
         "last_bar": step and bar_label(step.bar, account.interval),
         "data_age": step and now - step.closed_at,
         "model": setting.model,
         "model_age": trained_until and now - trained_until,
-        "in_sample": standing.in_sample,
-        "hindsight": standing.hindsight,
-        "stale_series": list(standing.stale_series),
+        "in_sample": snapshot.in_sample,
+        "hindsight": snapshot.hindsight,
+        "stale_series": list(snapshot.stale_series),
         "agent_status": _agent_status(books.agent_state if books else {}),
-        "next_action": _next_action(standing, state, now),
+        "next_action": _next_action(snapshot, state, now),
     }
 
 
 def _agent_status(state: dict[str, Any]) -> dict[str, Any] | None:
-    """An agent may keep a `text` for the screen, with any figures beside it, in `state["status"]`."""
+    """Return what an agent keeps in `state["status"]`, if that is a dict with a `text` for the status screen."""
     status = state.get("status")
     return status if isinstance(status, dict) and "text" in status else None
 
 
-def _state(standing: AccountSnapshot, halted: Reason, now: float | None) -> tuple[str, str | None]:
-    account, books = standing.account, standing.books
+def _state(snapshot: AccountSnapshot, halted: Reason, now: float, is_down: bool) -> tuple[str, str | None]:
+    """Return an account's state in one word, and a sentence of explanation if the state needs one."""
+    account, books = snapshot.account, snapshot.books
     resume = f"`paperdesk resume {quote(account.name)}`"
     if account.archived_at is not None:
         return "archived", None
     if not account.configured:
         return "retired", "It is no longer in the config."
     if account.fault:
-        return ("halted", f"The agent failed: {account.fault.rstrip('.')}. Fix that, restart, and run {resume}.")
+        return "halted", f"The agent failed: {account.fault.rstrip('.')}. Fix that, restart, and run {resume}."
     if halted:
         return "halted", f"It holds nothing new after a {display_name(halted)}, until you run {resume}."
     if account.waiting_for:
-        return (
-            "stale" if account.troubled else "waiting",
-            f"{account.waiting_for[0].upper()}{account.waiting_for[1:].rstrip('.')}.",
-        )
+        sentence = f"{account.waiting_for[0].upper()}{account.waiting_for[1:].rstrip('.')}."
+        return "stale" if account.troubled else "waiting", sentence
     if account.paused:
         return "paused", f"The agent is not asked until you run {resume}."
-    # A running daemon says this itself, with the cause.
-    if books and now and now > books.next_close + MINUTE:
+    # A running daemon records an overdue bar itself, with the cause, in `waiting_for`.
+    if books and is_down and now > books.next_close + MINUTE:
         return "stale", f"The daemon is down, and has not seen the bar that closed at {when(books.next_close)} UTC."
     return "trading", None
 
 
-def _next_action(standing: AccountSnapshot, state: str, now: float) -> str:
-    if standing.commands:
-        return standing.commands[0].action
+def _next_action(snapshot: AccountSnapshot, state: str, now: float) -> str:
+    if snapshot.commands:
+        return snapshot.commands[0].action
     if state in ("archived", "retired", "stale", "waiting"):
         return state
-    if waiting := sum(bool(held.request or held.forced) for held, _ in standing.positions):
+    if waiting := sum(bool(held.request or held.forced) for held, _ in snapshot.positions):
         return f"fill {waiting} at open"
     if state != "trading":
         return state
-    if standing.books is None:
+    if snapshot.books is None:
         return "await 1st bar"
-    wait = standing.books.next_close - now
-    return f"decide in {age(wait)}" if wait > 0 else "await bar"
+    wait = snapshot.books.next_close - now
+    return f"decide in {duration(wait)}" if wait > 0 else "await bar"
 
 
 def account_warnings(account: dict[str, Any]) -> list[str]:
-    in_sample = ["Its model was trained on some of these dates, so the result is in-sample."] * account["in_sample"]
-    stale = "The series {} is stale or not yet released, so the agent has no value for it."
-    stale_series = [stale.format(name) for name in account["stale_series"]]
-    waiting = _describe_waiting(account["waiting_symbols"])
-    hindsight = [account["hindsight"]] if account["hindsight"] else []
-    return in_sample + hindsight + stale_series + waiting + describe_idle_holdings(account["idle_holdings"])
-
-
-def _describe_waiting(causes: dict[str, str]) -> list[str]:
-    """Return a sentence for each of the first symbols that wait for their data, and one for the rest."""
-    lines = [f"{symbol} is waiting. {cause}" for symbol, cause in list(causes.items())[:_MAX_WAITING_SHOWN]]
+    """Return a sentence for each thing that a user should know about one account of a status report."""
+    lines = []
+    if account["in_sample"]:
+        lines.append("Its model was trained on some of these dates, so the result is in-sample.")
+    if account["hindsight"]:
+        lines.append(account["hindsight"])
+    for name in account["stale_series"]:
+        lines.append(f"The series {name} is stale or not yet released, so the agent has no value for it.")
+    causes = account["waiting_symbols"]
+    lines += [f"{symbol} is waiting. {causes[symbol]}" for symbol in list(causes)[:_MAX_WAITING_SHOWN]]
     if rest := list(causes)[_MAX_WAITING_SHOWN:]:
         lines.append(f"Also waiting: {join_names(rest, 5)}. `status --json` says why.")
-    return lines
-
-
-def _against(benchmark_return: float | None) -> str:
-    return "" if benchmark_return is None else f" against {benchmark_return:+.2%}"
+    return lines + describe_idle_holdings(account["idle_holdings"])
 
 
 def digest_text(report: dict[str, Any]) -> str:
-    return "\n".join(
-        f"{escape_controls(name)}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%}"
-        f"{_against(account['benchmark_return'])}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. "
-        f"{' '.join([*account_warnings(account), account['why'] or ''])}".strip()
-        for name, account in report["accounts"].items()
-    )
+    """Return a status report as the text of the daily notification, with one line for each account."""
+    lines = []
+    for name, account in report["accounts"].items():
+        benchmark = "" if account["benchmark_return"] is None else f" against {account['benchmark_return']:+.2%}"
+        notes = " ".join([*account_warnings(account), account["why"] or ""])
+        lines.append(
+            f"{escape_controls(name)}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%}"
+            f"{benchmark}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. {notes}".strip()
+        )
+    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Numbers, times and users' text, written for people to read."""
+"""Formatting of money, quantities, times and user-supplied text for people to read."""
 
 import re
 from collections.abc import Sequence
@@ -14,31 +14,36 @@ def escape_controls(text: object) -> str:
 
 
 def money(amount: float) -> str:
-    """Two decimals, or more for a few coins."""
+    """Format an amount with two decimals, or with more if it is small and has them, as amounts in BTC do."""
     if abs(amount) >= 100 or round(amount, 2) == amount:
         return f"{amount:,.2f}"
     return f"{amount:.4f}" if abs(amount) >= 0.01 else quantity(amount)
 
 
-def brief(amount: float) -> str:
-    """Money in at most nine characters."""
+def short_money(amount: float) -> str:
+    """Format an amount of money in at most nine characters, with M for millions and B for billions."""
     if abs(amount) >= 1e7:
         return f"{amount / 1e6:,.2f}M" if abs(amount) < 1e9 else f"{amount / 1e9:,.3f}B"
     return f"{amount:,.0f}" if abs(amount) >= 10_000 else money(amount)
 
 
 def quantity(amount: float, signed: bool = False) -> str:
-    return f"{amount:{'+' if signed and amount else ''},.8f}".rstrip("0").rstrip(".")
+    sign = "+" if signed and amount else ""
+    return f"{amount:{sign},.8f}".rstrip("0").rstrip(".")
 
 
 def price(amount: float) -> str:
-    return f"{amount:,.2f}" if amount >= 1_000 else f"{amount:.6g}" if amount else ""
+    if not amount:  # a refused order has no price
+        return ""
+    return f"{amount:,.2f}" if amount >= 1_000 else f"{amount:.6g}"
 
 
-def age(seconds: float) -> str:
-    units = ((730 * DAY, 365 * DAY, "y"), (2 * DAY, DAY, "d"), (2 * HOUR, HOUR, "h"), (2 * MINUTE, MINUTE, "m"))
-    size, unit = next(((size, unit) for least, size, unit in units if seconds >= least), (1, "s"))
-    return f"{max(seconds, 0) // size:.0f}{unit}"
+def duration(seconds: float) -> str:
+    """Format a length of time in the largest unit that fits into it twice, such as 90m or 3d."""
+    for unit, size in {"y": 365 * DAY, "d": DAY, "h": HOUR, "m": MINUTE}.items():
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{max(seconds, 0) // 1:.0f}s"
 
 
 def when(time: float) -> str:
@@ -50,12 +55,13 @@ def bar_label(label: int, interval: str) -> str:
 
 
 def short_label(text: str) -> str:
+    """Shorten an ISO time for a table: 2024-01-02T14:30:00Z becomes 2024-01-02 14:30."""
     return text.replace("T", " ").removesuffix("Z").removesuffix(":00")
 
 
-def describe_inconsistencies(findings: Sequence[str], most: int) -> list[str]:
-    """Return a line for each of the first `most` findings of the data checks, and one that counts the rest."""
-    lines = [f"Data: {finding}" for finding in findings[:most]]
-    if (more := len(findings) - most) > 0:
+def describe_inconsistencies(findings: Sequence[str], limit: int) -> list[str]:
+    """Return a line for each of the first `limit` findings of the data checks, and one that counts the rest."""
+    lines = [f"Data: {finding}" for finding in findings[:limit]]
+    if (more := len(findings) - limit) > 0:
         lines.append(f"Data: `paperdesk data show` lists {more:,} more.")
     return lines

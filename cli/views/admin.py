@@ -1,9 +1,10 @@
-"""`doctor` and `verify`."""
+"""The screens of `doctor`, `backup`, `restore` and `verify`."""
 
 import json
 from typing import Any
 
 from rich.console import Group, RenderableType
+from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
@@ -12,45 +13,51 @@ from paperdesk.reporting.text import short_label
 
 from ..output import plain, table
 
-_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
-_LONGEST_VALUE = 400
+_COLOURS = {"ok": "green", "skipped": "dim", "warning": "yellow", "failed": "red"}
+_MAX_VALUE_LENGTH = 400
 
 
 def render_checks(report: dict[str, Any]) -> RenderableType:
-    rows = (
-        [check["name"], plain(check["result"], _COLOURS[check["result"]]), check["detail"]]
-        for check in report["checks"]
-    )
+    """Return the table of checks for `doctor` and for `check`, whose checks may also name a cause."""
+    rows = []
+    for check in report["checks"]:
+        detail = f"{check['detail']} {check['cause'] or ''}" if "cause" in check else check["detail"]
+        rows.append([check["name"], plain(check["result"], _COLOURS[check["result"]]), detail])
     return table(["Check", "Result"], [], rows, "Detail")
 
 
+def render_backup(report: dict[str, Any]) -> Text:
+    return plain(f"Wrote {report['file']} ({decimal(report['bytes'])}).")
+
+
+def render_restore(report: dict[str, Any]) -> Text:
+    kept = f" The state that was there is kept in {report['replaced']}." if report["replaced"] else ""
+    return plain(f"Restored {report['state_dir']}.{kept}")
+
+
 def render_verification(report: dict[str, Any]) -> RenderableType:
-    audits = report["accounts"]
+    results = report["accounts"]
     rows = (
-        [
-            name,
-            f"{each['decisions']:,}",
-            f"{each['fills']:,}",
-            _outcome(each),
-        ]
-        for name, each in audits.items()
+        [name, f"{result['decisions']:,}", f"{result['fills']:,}", _outcome(result)] for name, result in results.items()
     )
     parts: list[RenderableType] = [table(["Account"], ["Decisions", "Fills"], rows, "Replayed")]
-    if summed := [f"{each['summed_steps']:,} of {name}" for name, each in audits.items() if each["summed_steps"]]:
+    summed = [f"{result['summed_steps']:,} of {name}" for name, result in results.items() if result["summed_steps"]]
+    if summed:
         earlier = (
             f"Steps that an earlier release took under other rules were not replayed: {join_names(summed)}. For those, "
             "it was only checked that the fills and charges add up to the books."
         )
         parts += [Text(), plain(earlier, "yellow")]
-    for name, audit in audits.items():
-        parts += _difference(name, audit["difference"]) if audit["difference"] else []
+    for name, result in results.items():
+        if result["difference"]:
+            parts += _difference(name, result["difference"])
     return Group(*parts)
 
 
-def _outcome(audit: dict[str, Any]) -> Text:
-    if not audit["ok"]:
+def _outcome(result: dict[str, Any]) -> Text:
+    if not result["ok"]:
         return Text("differs", "red")
-    return Text("adds up" if audit["summed_steps"] and not audit["decisions"] else "same", "green")
+    return Text("adds up" if result["summed_steps"] and not result["decisions"] else "same", "green")
 
 
 def _difference(name: str, first: dict[str, Any]) -> list[RenderableType]:
@@ -59,7 +66,9 @@ def _difference(name: str, first: dict[str, Any]) -> list[RenderableType]:
     values.add_column(overflow="fold")
     for side in ("recorded", "replayed"):
         text = first[side] if isinstance(first[side], str) else json.dumps(first[side], ensure_ascii=False)
-        values.add_row(f"  {side}", plain(text[:_LONGEST_VALUE] + "…" * (len(text) > _LONGEST_VALUE)))
+        if len(text) > _MAX_VALUE_LENGTH:
+            text = f"{text[:_MAX_VALUE_LENGTH]}…"
+        values.add_row(f"  {side}", plain(text))
     causes = [f"The {kind} changed: {join_names(parts).rstrip('.')}." for kind, parts in first["changed"].items()]
     unexplained = (
         "No change in data, model, settings or code shows. Either the record was edited, or the agent does not "

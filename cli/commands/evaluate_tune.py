@@ -1,4 +1,4 @@
-"""Skill or luck: walk-forward evaluation and tuning."""
+"""`evaluate` and `tune`, which test by walking forward whether an agent has skill."""
 
 import json
 from pathlib import Path
@@ -10,37 +10,35 @@ from paperdesk.errors import InputError
 from paperdesk.ranges import Range, Ranges
 
 from ..options import (
-    AsJson,
-    First,
-    InMarket,
-    Last,
-    Symbols,
-    Universe,
-    parse_assignments,
-    parse_date,
-    parse_span,
-    parse_symbols,
-    require_folder,
-)
-from ..progress import watched
-from .backtest import (
-    STUDY,
     AgentName,
+    AsJson,
     Budget,
     Cash,
     Costs,
     Data,
     Device,
+    First,
+    InMarket,
+    Last,
     MoreTerms,
     Params,
     Seed,
     Seeds,
     Slippage,
+    Symbols,
+    Universe,
     WithCosts,
     countdown,
+    parse_assignments,
+    parse_date,
+    parse_span,
+    parse_symbols,
     parse_terms,
-    say_guesses,
+    require_folder,
 )
+from ..output import emit, print_data_notes, print_note
+from ..progress import resumable_progress
+from . import RESEARCH_HEADING
 
 app = Typer()
 
@@ -52,7 +50,7 @@ Vouch = Annotated[bool, Option("--vouch", help="The symbols were not chosen with
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
 
 
-@app.command(rich_help_panel=STUDY)
+@app.command(rich_help_panel=RESEARCH_HEADING)
 def evaluate(
     agent: AgentName,
     data: Data,
@@ -80,34 +78,30 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Skill or luck? Walk forward, training afresh in each fold, and give a verdict."""
-    left, span, given = countdown(budget), parse_span(first, last), parse_assignments(params, "--set")
-    options = {
-        "test_from": parse_date(test_from, "--test-from"),
-        "terms": parse_terms(cash, costs, slippage, more_terms),
-    }
-    options |= {"folds": folds, "gap": gap, "seed": seed, "seeds": seeds, "jobs": jobs, "cluster": cluster}
-    if out:
-        require_folder(out)
+    seconds_left = countdown(budget)
+    span = parse_span(first, last)
+    options: dict[str, Any] = {"folds": folds, "gap": gap, "seed": seed, "seeds": seeds, "jobs": jobs}
+    options |= {"cluster": cluster, "device": device, "say": print_note, "params": parse_assignments(params, "--set")}
+    options["test_from"] = parse_date(test_from, "--test-from")
+    options["terms"] = parse_terms(cash, costs, slippage, more_terms)
+    require_folder(out)
 
     from paperdesk import api
 
-    from ..output import console, print_json
-    from ..progress import say
-    from ..views.evaluation import render_evaluation
+    from ..views.evaluate_tune import render_evaluation
 
     history = api.load(data, market.value, parse_symbols(symbols), universe, vouch=vouch)
-    with watched("Evaluating", estimates=True) as progress:
-        options |= {"progress": progress, "say": say}
-        result = api.evaluate(agent, history, *span, params=given, budget=left(), device=device, **options)
-    say_guesses(history)
+    with resumable_progress("Evaluating", estimates=True) as progress:
+        result = api.evaluate(agent, history, *span, budget=seconds_left(), progress=progress, **options)
+    print_data_notes(history)
     if out:
         from paperdesk.reporting.evaluation import write_evaluation_report
 
         write_evaluation_report(result, out)
-    print_json(result.summary()) if as_json else console().print(render_evaluation(result, out))
+    emit(result, as_json, lambda evaluation: render_evaluation(evaluation, out))
 
 
-@app.command(rich_help_panel=STUDY)
+@app.command(rich_help_panel=RESEARCH_HEADING)
 def tune(
     agent: AgentName,
     data: Data,
@@ -139,37 +133,32 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Search an agent's parameters, and judge the best on dates that the search never saw."""
-    left, span = countdown(budget), parse_span(first, last)
-    options = {
-        "test_from": parse_date(test_from, "--test-from"),
-        "terms": parse_terms(cash, costs, slippage, more_terms),
-    }
-    options |= {"folds": folds, "gap": gap, "seed": seed, "seeds": seeds, "jobs": jobs, "cluster": cluster}
-    options |= {"params": parse_assignments(params, "--set"), "ranges": _parse_ranges(ranges), "trials": trials}
-    if out:
-        require_folder(out)
+    seconds_left = countdown(budget)
+    span = parse_span(first, last)
+    options: dict[str, Any] = {"folds": folds, "gap": gap, "seed": seed, "seeds": seeds, "jobs": jobs}
+    options |= {"cluster": cluster, "device": device, "say": print_note, "trials": trials, "out": out}
+    options["test_from"] = parse_date(test_from, "--test-from")
+    options["terms"] = parse_terms(cash, costs, slippage, more_terms)
+    options["params"] = parse_assignments(params, "--set")
+    options["ranges"] = _parse_ranges(ranges)
+    require_folder(out)
 
     from paperdesk import api
     from paperdesk.reporting.evaluation import write_evaluation_report
 
-    from ..output import console, print_json
-    from ..progress import say
-    from ..views.evaluation import render_evaluation
+    from ..views.evaluate_tune import render_tuning
 
     history = api.load(data, market.value, parse_symbols(symbols), universe, vouch=vouch)
-    with watched("Tuning", estimates=True) as progress:
-        options |= {"progress": progress, "say": say}
-        result = api.tune(agent, history, *span, out=out, budget=left(), device=device, **options)
-    say_guesses(history)
+    with resumable_progress("Tuning", estimates=True) as progress:
+        result = api.tune(agent, history, *span, budget=seconds_left(), progress=progress, **options)
+    print_data_notes(history)
     if result.folder:
         write_evaluation_report(result.evaluation, result.folder, result.remarks(), result.trials)
-    remarks = result.remarks() + [f"Saved its model to {result.model}."] * bool(result.model)
-    print_json(result.summary()) if as_json else console().print(
-        render_evaluation(result.evaluation, result.folder, remarks)
-    )
+    emit(result, as_json, render_tuning)
 
 
 def _parse_ranges(texts: list[str] | None) -> Ranges:
+    """Parse each --range into the interval or the list of choices that tuning searches for that parameter."""
     ranges: dict[str, Any] = {}
     for text in texts or ():
         name, _, values = (part.strip() for part in text.partition("="))
@@ -180,8 +169,10 @@ def _parse_ranges(texts: list[str] | None) -> Ranges:
                     raise ValueError
                 low, high = (int(end) if end.removeprefix("-").isdigit() else float(end) for end in (low, high))
                 ranges[name] = Range(low, high, bool(scale))
+            elif values[0] == "[":
+                ranges[name] = json.loads(values)
             else:
-                ranges[name] = json.loads(values) if values[0] == "[" else list(map(_choice, values.split(",")))
+                ranges[name] = [_parse_choice(choice) for choice in values.split(",")]
         except (ValueError, IndexError, RecursionError):
             raise InputError(
                 f"--range {text!r} is not a range. Write it like window=5:60, rate=0.0001:0.01:log or loss=a,b."
@@ -189,7 +180,7 @@ def _parse_ranges(texts: list[str] | None) -> Ranges:
     return ranges
 
 
-def _choice(text: str) -> Any:
+def _parse_choice(text: str) -> Any:
     try:
         return json.loads(text.lower().replace("none", "null"))
     except ValueError:

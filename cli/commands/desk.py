@@ -1,0 +1,147 @@
+"""`status`, `positions`, `orders`, `fills`, `log`, `why` and `report`, which only read the desk's ledger."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from rich.live import Live
+from typer import Option, Typer
+
+from ..options import (
+    DEFAULT_CONFIG,
+    AnyAccount,
+    AsJson,
+    ConfigFile,
+    OneAccount,
+    WithArchived,
+    require_folder,
+    state_dir_of,
+)
+from ..output import console, emit
+from . import DESK_HEADING
+
+app = Typer()
+LastRows = Annotated[
+    int | None,
+    Option("--last", "-n", min=0, help="How many of the newest; 0 for all.  [default: 30, or all with --json]"),
+]
+
+
+def _read(config: Path, query: Callable[..., Any], *arguments: Any) -> Any:
+    from ...storage.reader import open_reader
+
+    with open_reader(state_dir_of(config)) as reader:
+        return query(reader, *arguments)
+
+
+def _row_limit(last: int | None, as_json: bool) -> int | None:
+    """Return how many rows --last asks for, or None for all of them."""
+    if last is None:
+        return None if as_json else 30
+    return last or None
+
+
+@app.command(rich_help_panel=DESK_HEADING)
+def status(
+    config: ConfigFile = DEFAULT_CONFIG,
+    watch: Annotated[bool, Option("--watch", "-w", help="Keep the screen current, until Ctrl-C.")] = False,
+    archived: WithArchived = False,
+    as_json: AsJson = False,
+) -> None:
+    """Each account's equity against its benchmark, and what it does next."""
+    from ...daemon.queries.status import status_report
+    from ..views.desk import render_status
+
+    state_dir = state_dir_of(config)
+    report = status_report(state_dir, archived)
+    if as_json or not watch:
+        emit(report, as_json, render_status)
+        return
+    with suppress(KeyboardInterrupt), Live(render_status(report), console=console(), auto_refresh=False) as live:
+        while True:
+            time.sleep(1)
+            live.update(render_status(status_report(state_dir, archived)), refresh=True)
+
+
+@app.command(rich_help_panel=DESK_HEADING)
+def positions(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """What is held."""
+    from ...daemon.queries import activity
+    from ..views.desk import render_positions
+
+    emit(_read(config, activity.positions, account), as_json, render_positions)
+
+
+@app.command(rich_help_panel=DESK_HEADING)
+def orders(
+    account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, last: LastRows = None, as_json: AsJson = False
+) -> None:
+    """Past orders with the reason for each cut or refusal, and those that wait."""
+    from ...daemon.queries import activity
+    from ..views.desk import render_orders
+
+    emit(_read(config, activity.orders, account, _row_limit(last, as_json)), as_json, render_orders)
+
+
+@app.command(rich_help_panel=DESK_HEADING)
+def fills(
+    account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, last: LastRows = None, as_json: AsJson = False
+) -> None:
+    """The trades that were made."""
+    from ...daemon.queries import activity
+    from ..views.desk import render_fills
+
+    emit(_read(config, activity.fills, account, _row_limit(last, as_json)), as_json, render_fills)
+
+
+@app.command(rich_help_panel=DESK_HEADING)
+def log(
+    account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, last: LastRows = None, as_json: AsJson = False
+) -> None:
+    """Starts, halts, changed settings, dividends, splits and charges."""
+    from ...daemon.queries import activity
+    from ..views.desk import render_log
+
+    emit(_read(config, activity.log, account, _row_limit(last, as_json)), as_json, render_log)
+
+
+@app.command(rich_help_panel=DESK_HEADING)
+def why(
+    account: OneAccount,
+    at: Annotated[
+        str | None, Option(metavar="TIME", help="A bar's date, or its open in UTC.  [default: the newest]")
+    ] = None,
+    symbol: Annotated[str | None, Option(help="Give the reasons for this one.")] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Explain a trade, or the lack of one."""
+    from ...daemon.queries.why import why_report
+    from ..views.desk import render_why
+
+    emit(_read(config, why_report, account, at, symbol), as_json, render_why)
+
+
+@app.command(rich_help_panel=DESK_HEADING)
+def report(
+    account: AnyAccount = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    out: Annotated[Path, Option(metavar="FILE", help="An .html file, or a folder for it.")] = Path("report.html"),
+    archived: WithArchived = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write the accounts' record as one HTML file, which needs no network."""
+    page = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
+    require_folder(page.parent)
+
+    from ...daemon.queries.report import DeskReport
+    from ..views.desk import render_desk_report
+    from ..views.desk_page import write_desk_page
+
+    desk_report = _read(config, DeskReport.of, account, archived)
+    summary = {"out": str(page), **desk_report.summary()}
+    page.parent.mkdir(parents=True, exist_ok=True)
+    write_desk_page(desk_report, summary, page)
+    emit(summary, as_json, render_desk_report)

@@ -1,0 +1,70 @@
+"""The screens of `replay` and `train`."""
+
+from pathlib import Path
+from statistics import mean
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from paperdesk.evaluation.backtest import BacktestResult, describe_defects
+from paperdesk.evaluation.per_symbol import PerSymbolResult
+from paperdesk.learning.model import Model
+from paperdesk.market.checks.hindsight import Hindsight
+from paperdesk.reporting.charts import downsample_minmax
+
+from ..output import Curve, counted, plain, plot, plot_width, table
+
+_PLOT_HEIGHT = 16
+
+
+def render_replay(result: BacktestResult | PerSymbolResult, out: Path | None) -> RenderableType:
+    if isinstance(result, PerSymbolResult):
+        body = [Text(), table([""], [result.agent, "buy and hold"], result.figures())]
+        files = "each.csv"
+    else:
+        body = [_plot_returns(result), table([""], result.columns, result.figures())]
+        files = "equity.csv, fills.csv"
+    written = [f"Wrote {files} and report.html to {out}."] if out else []
+    return Group(plain(result.title, "bold"), *body, Text(), *map(plain, result.remarks() + written))
+
+
+def _plot_returns(backtest: BacktestResult) -> Text:
+    panel = backtest.result.panel
+    curves = []
+    for name, run in (backtest.benchmark_name, backtest.benchmark), (backtest.agent, backtest.result):
+        points = downsample_minmax(run.curve, 4 * plot_width())
+        # The x axis counts bars rather than time, so that nights and weekends take no room.
+        rows = panel.clock["time"].searchsorted(run.panel.clock["time"][points])
+        percent = 100 * (run.curve[points] / run.initial_cash - 1)
+        curves.append(Curve(name, rows.tolist(), percent.tolist(), is_main=run is backtest.result))
+    chart, legend = plot(curves, len(panel), lambda row: panel.label(row)[:10], _PLOT_HEIGHT)
+    return chart + "\n  Return in %  " + legend + "\n"
+
+
+def render_model(model: Model, out: Path, defects: tuple[str, ...], hindsight: Hindsight | None) -> RenderableType:
+    manifest = model.manifest
+    validated = f", validating from {manifest.validate_from}" if manifest.validate_from else ""
+    parts: list[RenderableType] = [
+        plain(f"{manifest.agent}, {manifest.first} to {manifest.last}{validated}: {manifest.steps:,} steps", "bold"),
+        plain(manifest.facts.get("summary", "")),
+    ]
+    warnings = hindsight and hindsight.warning, manifest.facts.get("warning")
+    parts += [plain(warning, "yellow") for warning in warnings if warning]
+    if candidates := manifest.facts.get("candidates"):
+        first, *figures, last = (name.capitalize() for name in candidates[0])
+        parts += [Text(), table([first], figures, (list(candidate.values()) for candidate in candidates), last)]
+    if manifest.metrics:
+        rows = (
+            [name, *(_metric(name, figure) for figure in (mean(values), min(values), max(values)))]
+            for name, values in manifest.metrics.items()
+        )
+        seeds = f"Over {counted(len(manifest.seeds), 'seed')}"
+        parts += [Text(), table([seeds], ["Mean", "Lowest", "Highest"], rows)]
+        parts += [Text(), Text("These figures helped to choose the model, so they flatter it. Replay later dates.")]
+    return Group(*parts, *map(plain, describe_defects(defects)), plain(f"Saved the model {model.digest} to {out}."))
+
+
+def _metric(name: str, figure: float) -> str:
+    if name.endswith("return"):
+        return f"{figure:+.2%}"
+    return f"{figure:,.0f}" if name.endswith("fills") else f"{figure:.2f}"

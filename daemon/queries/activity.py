@@ -1,0 +1,110 @@
+"""The accounts' positions, orders, fills and log.
+
+Each query covers the account `name`, or every active account. A `limit` keeps only that many of the newest rows.
+"""
+
+from operator import itemgetter
+from typing import Any
+
+from paperdesk.broker.enums import Reason, RequestKind, display_name
+from paperdesk.market.times import moment
+from paperdesk.reporting.text import bar_label, money, quantity
+
+from ...storage.reader import Reader
+from ...storage.tables import Account, Entry, Position
+
+Rows = list[dict[str, Any]]
+
+_ACCOUNT_EVENTS = {"halt": "drawdown halt", "interest": "interest on the margin loan"}  # these concern no symbol
+
+
+def positions(reader: Reader, name: str | None = None) -> Rows:
+    """Return each open position with its cost, last price, value, share of equity and unrealised return."""
+    rows = []
+    for account in reader.accounts(name):
+        snapshot = reader.snapshot(account)
+        equity = snapshot.step.equity if snapshot.step else 0.0
+        rows += [_position(account, held, mark, equity) for held, mark in snapshot.positions if held.quantity]
+    return rows
+
+
+def _position(account: Account, held: Position, mark: float, equity: float) -> dict[str, Any]:
+    unit_value = mark * (1 - held.written_down)
+    side = 1 if held.quantity > 0 else -1
+    return {
+        "account": account.name,
+        "symbol": held.symbol,
+        "quantity": held.quantity,
+        "cost": held.entry,
+        "price": mark,
+        "value": held.quantity * unit_value,
+        "weight": held.quantity * unit_value / equity if equity else 0.0,
+        "gain": (unit_value / held.entry - 1) * side if held.entry > 0 else 0.0,
+        "idle_days": held.idle_days,
+        "written_down": held.written_down,
+    }
+
+
+def fills(reader: Reader, name: str | None = None, limit: int | None = None, filled_only: bool = True) -> Rows:
+    """Return the fills, oldest first. Without `filled_only`, refused orders are included."""
+    accounts = {account.id: account for account in reader.accounts(name)}
+    entries = reader.trades(list(accounts.values()), filled_only, limit)
+    return [describe_trade(entry, accounts[entry.account_id]) for entry in entries]
+
+
+def orders(reader: Reader, name: str | None = None, limit: int | None = None) -> dict[str, Rows]:
+    """Return the orders that are `waiting` for the next open, and the `past` ones, whether filled or refused."""
+    waiting = [
+        {
+            "account": account.name,
+            "symbol": held.symbol,
+            "request": display_name(RequestKind(held.request)) or "position",
+            "amount": held.amount,
+            "reason": display_name(Reason(held.refused)),
+            "cause": display_name(Reason(held.forced)),
+        }
+        for account in reader.accounts(name)
+        for held, _ in reader.snapshot(account).positions
+        if held.request or held.forced
+    ]
+    return {"waiting": waiting, "past": fills(reader, name, limit, filled_only=False)}
+
+
+def log(reader: Reader, name: str | None = None, limit: int | None = None) -> Rows:
+    """Return the daemon's notices and the accounts' dividends, splits, charges and rule changes, oldest first."""
+    accounts = reader.accounts(name)
+    names = {account.id: account.name for account in accounts}
+    rows = []
+
+    def add(time: float, account: str | None, level: str, message: str) -> None:
+        rows.append({"time": time, "account": account, "level": level, "message": message})
+
+    for notice in reader.notices(name, limit):
+        add(notice.at, notice.account, notice.level, notice.message)
+    for entry, closed_at in reversed(reader.non_trade_entries(accounts, limit)):
+        add(closed_at, names[entry.account_id], "info", describe_event(entry))
+    for change in reader.rule_changes(accounts):
+        add(change.closed_at, names[change.account_id], "warning", change.note)
+    rows.sort(key=itemgetter("time"))
+    newest = rows[-limit:] if limit else rows
+    return [row | {"time": moment(row["time"]).isoformat(timespec="seconds")} for row in newest]
+
+
+def describe_trade(entry: Entry, account: Account) -> dict[str, Any]:
+    """Return a fill or a refused order as a dict, with its spread and impact rounded to the account's currency."""
+    decimals = account.currency_rules().decimals
+    return {
+        "account": account.name,
+        "time": bar_label(entry.bar, account.interval),
+        **{key: getattr(entry, key) for key in ("symbol", "wanted", "quantity", "price", "fee", "reason", "cause")},
+        **{key: round(getattr(entry, key), decimals) for key in ("spread", "impact")},
+    }
+
+
+def describe_event(entry: Entry) -> str:
+    """Return a line for a ledger entry that is not a trade, such as "KO dividend: cash +48.50"."""
+    event = _ACCOUNT_EVENTS.get(entry.event, f"{entry.symbol} {entry.event}")
+    shares = f" {quantity(entry.quantity, signed=True)} shares" if entry.quantity else ""
+    sign = "+" if entry.cash > 0 else ""
+    cash = f" cash {sign}{money(entry.cash)}" if entry.cash else ""
+    return f"{event}:{shares}{cash}".rstrip(":")

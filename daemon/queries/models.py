@@ -1,0 +1,53 @@
+"""Each account's champion model, and the history of the models that it was given or offered."""
+
+from collections.abc import Iterator
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from paperdesk.market.times import moment
+
+from ...storage.reader import Reader, open_reader
+from ...storage.registry import Registry
+from ...storage.tables import Account, Challenge, SettingsVersion
+
+
+def models_report(state_dir: Path, name: str | None = None) -> dict[str, Any]:
+    """Return the champion and the model history of the account `name`, or of all accounts except shadows."""
+    accounts = {}
+    with open_reader(state_dir) as reader:
+        stored = Registry(state_dir).digests()
+        for account in reader.accounts(name):
+            history = sorted(_history(reader, account), key=itemgetter("time"))
+            if history and (name or account.shadow_of is None):
+                setting = reader.settings(account)[-1]
+                accounts[account.name] = {
+                    "champion": setting.model,
+                    "trained_until": setting.model_last,
+                    "history": [event | {"kept": event["model"] in stored} for event in history],
+                }
+    return {"accounts": accounts}
+
+
+def _history(reader: Reader, account: Account) -> Iterator[dict[str, Any]]:
+    previous_model = None
+    for setting in reader.settings(account):
+        # A promotion is listed once, as the challenge that it won.
+        if setting.model not in (None, previous_model) and setting.origin != "promotion":
+            yield _event(setting, setting.since, "rolled back to" if setting.origin == "rollback" else "installed")
+        previous_model = setting.model
+    for challenge in reader.challenges(account):
+        outcome = challenge.model_dump(include={"champion", "reason", "figures"})
+        yield _event(challenge, challenge.asked_at, challenge.verdict or "waiting") | outcome
+
+
+def _event(row: SettingsVersion | Challenge, time: float, verdict: str) -> dict[str, Any]:
+    return {
+        "time": moment(time).isoformat(timespec="seconds"),
+        "model": row.model,
+        "trained_until": row.model_last,
+        "origin": row.origin,
+        "verdict": verdict,
+        "reason": "",
+        "figures": None,
+    }
