@@ -27,30 +27,12 @@ _BANNER = (
     "No result here says anything about a real market."
 )
 _CONFIG = """
-[feeds.twins]
-plugin = "simulated"
-pattern = "pairs"
-
-[feeds.trends]
-plugin = "simulated"
-pattern = "trends"
-half_life = 20
-
-[feeds.drifts]
-plugin = "simulated"
-pattern = "drifts"
-half_life = 4
-strength = 1
-
-[feeds.stocks]
-plugin = "simulated"
-pattern = "trends"
-half_life = 40
-strength = 0.4
-
-[feeds.headlines]
-plugin = "simulated"
-pattern = "news"
+[feeds]
+twins = { plugin = "simulated", pattern = "pairs" }
+trends = { plugin = "simulated", pattern = "trends", half_life = 20 }
+drifts = { plugin = "simulated", pattern = "drifts", half_life = 4, strength = 1 }
+stocks = { plugin = "simulated", pattern = "trends", half_life = 40, strength = 0.4 }
+headlines = { plugin = "simulated", pattern = "news" }
 
 [accounts]
 pairs = { agent = "pairs", feed = "twins", market = "us" }

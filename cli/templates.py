@@ -19,6 +19,7 @@ patience = 21_600  # after which the next feed is asked
 [feeds.akshare]
 plugin = "akshare\""""
 _A_SHARE_SOURCE = 'feed = ["baostock", "akshare"]  # in order of fallback\ninterval = "1d"'
+_CRYPTO_SOURCE = 'feed = ["binance", "okx"]  # in order of fallback\ninterval = "1h"'
 # In these markets the account trades an index's members, unless the user names symbols.
 _INDEX_ACCOUNTS: dict[Market, str] = {
     "cn": f"""\
@@ -35,14 +36,12 @@ universe = "CSI500"
 _FEEDS = {
     "us": '[feeds.yahoo]\nplugin = "yahoo"',
     "cn": _A_SHARE_FEEDS,
-    "crypto": '[feeds.binance]\nplugin = "ccxt"\nexchange = "binance"\n\n'
-    '[feeds.okx]\nplugin = "ccxt"\nexchange = "okx"',
+    "crypto": "\n\n".join(f'[feeds.{name}]\nplugin = "ccxt"\nexchange = "{name}"' for name in ("binance", "okx")),
 }
 _ACCOUNTS = {
     "us": '[accounts.utilities]\nagent = "pairs"\nfeed = "yahoo"\ninterval = "1d"\nbenchmark = "SPY"',
     "cn": f'[accounts.leaders]\nagent = "momentum"\nparams = {{ top = 3 }}\n{_A_SHARE_SOURCE}',
-    "crypto": '[accounts.coins]\nagent = "sma-cross"\nfeed = ["binance", "okx"]  # in order of fallback\n'
-    'interval = "1h"',
+    "crypto": f'[accounts.coins]\nagent = "sma-cross"\n{_CRYPTO_SOURCE}',
 }
 _DEFAULT_SYMBOLS = {"us": _UTILITIES, "crypto": "BTC/USDT ETH/USDT"}
 _CONFIG = """\

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from ..options import DEFAULT_CONFIG, AnyAccount, AsJson, ConfigFile, InMarket, MarketName, parse_symbols, state_dir_of
+from .. import options as opt
+from ..options import DEFAULT_CONFIG, parse_symbols, state_dir_of
 from ..output import emit, print_line, prints_to_stderr
 from ..progress import progress_bar
 from ..templates import write_config
@@ -17,8 +18,8 @@ app = Typer()
 
 @app.command(rich_help_panel=ADMIN_HEADING)
 def init(
-    config: ConfigFile = DEFAULT_CONFIG,
-    market: InMarket = MarketName.us,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    market: opt.InMarket = opt.MarketName.us,
     symbols: Annotated[str | None, Option(metavar="A,B", help="[default: what suits the market]")] = None,
     state_dir: Annotated[str, Option(metavar="DIR", help="Where the desk keeps its state.")] = "state",
 ) -> None:
@@ -30,9 +31,9 @@ def init(
 
 @app.command(rich_help_panel=ADMIN_HEADING)
 def doctor(
-    config: ConfigFile = DEFAULT_CONFIG,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
     notify: Annotated[bool, Option("--notify", help="Also send a test notification.")] = False,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Check the accounts, feeds, calendars, clock, disk, ledger and models. Exits with 1 if one fails."""
     from ...daemon.doctor import run_checks
@@ -47,8 +48,8 @@ def doctor(
 @app.command(rich_help_panel=ADMIN_HEADING)
 def backup(
     file: Annotated[Path | None, Argument(help="A new file, or a folder for one.  [default: here]")] = None,
-    config: ConfigFile = DEFAULT_CONFIG,
-    as_json: AsJson = False,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Copy the ledger, the models and the recorded data into one file. The daemon may be running."""
     from ...storage.backup_to import back_up_to
@@ -59,8 +60,8 @@ def backup(
 @app.command(rich_help_panel=ADMIN_HEADING)
 def restore(
     file: Annotated[Path, Argument(help="What `backup` wrote.")],
-    config: ConfigFile = DEFAULT_CONFIG,
-    as_json: AsJson = False,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Bring a backup back, while the daemon is stopped. The state that it replaces is kept."""
     from ...storage.backup import restore_backup
@@ -71,7 +72,9 @@ def restore(
 
 
 @app.command(rich_help_panel=ADMIN_HEADING)
-def verify(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+def verify(
+    account: opt.AnyAccount = None, config: opt.ConfigFile = DEFAULT_CONFIG, as_json: opt.AsJson = False
+) -> None:
     """Replay the recorded inputs, and compare every decision, fill and balance. Exits with 1 on a difference."""
     from ...daemon.settings import Config
     from ...daemon.verification.verify_desk import verify_desk

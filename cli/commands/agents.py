@@ -9,19 +9,8 @@ from typer import Argument, Exit, Option, Typer
 from paperdesk.errors import InputError
 from paperdesk.market.times import parse_interval
 
-from ..options import (
-    AgentName,
-    AsJson,
-    Last,
-    MarketName,
-    Params,
-    Symbols,
-    Universe,
-    parse_assignments,
-    parse_span,
-    parse_symbols,
-    require_folder,
-)
+from .. import options as opt
+from ..options import parse_assignments, parse_span, parse_symbols, require_folder
 from ..output import emit, prints_to_stderr
 from ..progress import progress_bar
 from ..templates import write_agent
@@ -37,7 +26,7 @@ app.add_typer(new_app, name="new", rich_help_panel=AGENTS_HEADING)
 def agent(
     name: Annotated[str, Argument(metavar="NAME", help="Such as dip-buyer, for the class DipBuyer in dip_buyer.py.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the file.")] = Path(),
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Write a small agent that passes `check`."""
     require_folder(out)
@@ -47,17 +36,17 @@ def agent(
 
 @app.command(rich_help_panel=AGENTS_HEADING)
 def check(
-    agent: AgentName,
+    agent: opt.AgentName,
     data: Annotated[Path | None, Option(help="A dataset or price files.  [default: simulated markets]")] = None,
-    market: Annotated[MarketName | None, Option(case_sensitive=False, help="[default: one that it trades]")] = None,
+    market: Annotated[opt.MarketName | None, Option(case_sensitive=False, help="[default: one that it trades]")] = None,
     interval: Annotated[str | None, Option(metavar="1d", help="Of the simulated bars.")] = None,
-    symbols: Symbols = None,
-    universe: Universe = None,
+    symbols: opt.Symbols = None,
+    universe: opt.Universe = None,
     first: Annotated[str | None, Option("--from", metavar="DATE", help="[default: the last 120 bars]")] = None,
-    last: Last = None,
+    last: opt.Last = None,
     model: Annotated[Path | None, Option(metavar="DIR", help="[default: train briefly on earlier bars]")] = None,
-    params: Params = None,
-    as_json: AsJson = False,
+    params: opt.Params = None,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Test an agent for look-ahead, chance and lost state. Exits with 1 if it fails."""
     span = parse_span(first, last, times=True)

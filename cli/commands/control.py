@@ -5,7 +5,8 @@ from typing import Literal
 
 from typer import Typer
 
-from ..options import DEFAULT_CONFIG, ConfigFile, OneAccount, state_dir_of
+from .. import options as opt
+from ..options import DEFAULT_CONFIG, state_dir_of
 from ..output import print_line
 from . import CONTROL_HEADING
 
@@ -21,25 +22,25 @@ def _send(config: Path, name: str, action: Literal["pause", "resume", "flatten"]
 
 
 @app.command(rich_help_panel=CONTROL_HEADING)
-def pause(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
+def pause(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
     """Stop asking the agent. Positions and risk limits stay."""
     _send(config, account, "pause", "decides nothing from the next close on")
 
 
 @app.command(rich_help_panel=CONTROL_HEADING)
-def resume(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
+def resume(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
     """Go on after a pause, a flatten, a drawdown halt or a failure of the agent."""
     _send(config, account, "resume", "decides again from the next close on")
 
 
 @app.command(rich_help_panel=CONTROL_HEADING)
-def flatten(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
+def flatten(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
     """Close every position, and stay flat until `resume`."""
     _send(config, account, "flatten", "closes its positions at the next open")
 
 
 @accounts_app.command()
-def reset(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
+def reset(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
     """Archive the account under another name, and open a new one from the config."""
     from ...daemon import control
 
@@ -48,7 +49,7 @@ def reset(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 
 @accounts_app.command()
-def archive(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG) -> None:
+def archive(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
     """Stop the account for good, as it stands. `status --all` still shows it."""
     from ...daemon import control
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
 from typer import Argument, Option, Typer
@@ -12,18 +12,8 @@ from paperdesk.files.infer.hints import Hints
 from paperdesk.files.limits import LONGEST_SYMBOL
 from paperdesk.reporting.text import describe_inconsistencies
 
-from ..options import (
-    AsJson,
-    First,
-    InMarket,
-    Last,
-    Symbols,
-    Universe,
-    parse_assignments,
-    parse_span,
-    parse_symbols,
-    require_folder,
-)
+from .. import options as opt
+from ..options import parse_assignments, parse_span, parse_symbols, require_folder
 from ..output import emit, print_note
 from ..progress import progress_bar
 from ..views.data import render_description, render_download, render_import
@@ -45,8 +35,8 @@ Prices = Annotated[Literal["raw", "adjusted"] | None, _hint_option(help="Adjuste
 @app.command()
 def show(
     path: Annotated[Path, Argument(help="A dataset, one price file or a folder of them.")],
-    market: InMarket,
-    symbols: Symbols = None,
+    market: opt.InMarket,
+    symbols: opt.Symbols = None,
     symbol: Symbol = None,
     columns: Columns = None,
     dates: Dates = None,
@@ -55,12 +45,10 @@ def show(
     label: Label = None,
     volume: Volume = None,
     prices: Prices = None,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """What a file or dataset holds, what was assumed in reading it, and which of its rows are defective."""
-    hints = Hints(
-        _check_symbol(symbol), _parse_columns(columns), dates, decimal, _parse_zone(zone), label, volume, prices
-    )
+    hints = _parse_hints(symbol, columns, zone, dates=dates, decimal=decimal, label=label, volume=volume, prices=prices)
 
     from paperdesk.files.summary import describe_dataset
 
@@ -70,7 +58,7 @@ def show(
 @app.command("import")
 def import_(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Price files, or folders of them.")],
-    market: InMarket,
+    market: opt.InMarket,
     out: Annotated[Path, Option(metavar="DIR", help="The dataset. One that was imported before is added to.")],
     replace: Annotated[bool, Option("--replace", help="Where a bar differs from the dataset's, take it.")] = False,
     symbol: Symbol = None,
@@ -81,12 +69,10 @@ def import_(
     label: Label = None,
     volume: Volume = None,
     prices: Prices = None,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Convert price files into a dataset, or add them to one. Importing twice changes nothing."""
-    hints = Hints(
-        _check_symbol(symbol), _parse_columns(columns), dates, decimal, _parse_zone(zone), label, volume, prices
-    )
+    hints = _parse_hints(symbol, columns, zone, dates=dates, decimal=decimal, label=label, volume=volume, prices=prices)
     require_folder(out)
 
     from paperdesk.files.summary import import_and_check
@@ -103,19 +89,19 @@ def import_(
 @app.command()
 def fetch(
     feed: Annotated[str, Argument(help="yahoo, baostock, akshare, ccxt or another feed; A,B falls back to B.")],
-    market: InMarket,
+    market: opt.InMarket,
     out: Annotated[Path, Option(metavar="DIR", help="The dataset. One that was fetched before is topped up.")],
     symbols: Annotated[str | None, Option(metavar="A,B", help="[default: those that the dataset has]")] = None,
-    universe: Universe = None,
+    universe: opt.Universe = None,
     interval: Annotated[str | None, Option(metavar="1d", help="[default: the dataset's, or 1d]")] = None,
-    first: First = None,
-    last: Last = None,
+    first: opt.First = None,
+    last: opt.Last = None,
     series: Annotated[str | None, Option(metavar="A,B", help="Macro and index series, such as VIX.")] = None,
     news: Annotated[bool, Option("--news", help="Add the newest headlines too.")] = False,
     params: Annotated[list[str] | None, Option("--set", metavar="K=V", help="A key of the feed.")] = None,
     config: Annotated[Path | None, Option("--config", "-c", help="Take the feeds by name from this config.")] = None,
     repair: Annotated[bool, Option("--repair", help="Ask for the whole span again, to fill old gaps.")] = False,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Download a dataset, or top one up. If it is interrupted, run it again."""
     span = parse_span(first, last)
@@ -136,19 +122,14 @@ def fetch(
     emit(summary, as_json, render_download)
 
 
-def _check_symbol(text: str | None) -> str | None:
-    if text is not None and not (0 < len(text.strip()) <= LONGEST_SYMBOL and text.isprintable()):
-        raise InputError(f"--symbol {text[:40]!r} is no symbol. Give 1 to {LONGEST_SYMBOL} printable characters.")
-    return text
+def _parse_hints(symbol: str | None, columns: str | None, zone: str | None, **choices: Any) -> Hints:
+    if symbol is not None and not (0 < len(symbol.strip()) <= LONGEST_SYMBOL and symbol.isprintable()):
+        raise InputError(f"--symbol {symbol[:40]!r} is no symbol. Give 1 to {LONGEST_SYMBOL} printable characters.")
+    names = tuple(name.strip() for name in columns.split(",")) if columns else None
+    return Hints(symbol=symbol, columns=names, zone=None if zone is None else _parse_zone(zone), **choices)
 
 
-def _parse_columns(text: str | None) -> tuple[str, ...] | None:
-    return tuple(name.strip() for name in text.split(",")) if text else None
-
-
-def _parse_zone(text: str | None) -> str | None:
-    if text is None:
-        return None
+def _parse_zone(text: str) -> str:
     # Names such as EST are left out, since they ignore daylight saving time.
     zones = {name.lower(): name for name in available_timezones() if "/" in name or name == "UTC"}
     if text.lower() not in zones:

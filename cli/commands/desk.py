@@ -9,16 +9,8 @@ from typing import Annotated, Any
 from rich.live import Live
 from typer import Option, Typer
 
-from ..options import (
-    DEFAULT_CONFIG,
-    AnyAccount,
-    AsJson,
-    ConfigFile,
-    OneAccount,
-    WithArchived,
-    require_folder,
-    state_dir_of,
-)
+from .. import options as opt
+from ..options import DEFAULT_CONFIG, require_folder, state_dir_of
 from ..output import console, emit
 from . import DESK_HEADING
 
@@ -45,10 +37,10 @@ def _row_limit(last: int | None, as_json: bool) -> int | None:
 
 @app.command(rich_help_panel=DESK_HEADING)
 def status(
-    config: ConfigFile = DEFAULT_CONFIG,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
     watch: Annotated[bool, Option("--watch", "-w", help="Keep the screen current, until Ctrl-C.")] = False,
-    archived: WithArchived = False,
-    as_json: AsJson = False,
+    archived: opt.WithArchived = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Each account's equity against its benchmark, and what it does next."""
     from ...daemon.queries.status import status_report
@@ -66,7 +58,9 @@ def status(
 
 
 @app.command(rich_help_panel=DESK_HEADING)
-def positions(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+def positions(
+    account: opt.AnyAccount = None, config: opt.ConfigFile = DEFAULT_CONFIG, as_json: opt.AsJson = False
+) -> None:
     """What is held."""
     from ...daemon.queries import activity
     from ..views.desk import render_positions
@@ -76,7 +70,10 @@ def positions(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, a
 
 @app.command(rich_help_panel=DESK_HEADING)
 def orders(
-    account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, last: LastRows = None, as_json: AsJson = False
+    account: opt.AnyAccount = None,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    last: LastRows = None,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Past orders with the reason for each cut or refusal, and those that wait."""
     from ...daemon.queries import activity
@@ -87,7 +84,10 @@ def orders(
 
 @app.command(rich_help_panel=DESK_HEADING)
 def fills(
-    account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, last: LastRows = None, as_json: AsJson = False
+    account: opt.AnyAccount = None,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    last: LastRows = None,
+    as_json: opt.AsJson = False,
 ) -> None:
     """The trades that were made."""
     from ...daemon.queries import activity
@@ -98,7 +98,10 @@ def fills(
 
 @app.command(rich_help_panel=DESK_HEADING)
 def log(
-    account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, last: LastRows = None, as_json: AsJson = False
+    account: opt.AnyAccount = None,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    last: LastRows = None,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Starts, halts, changed settings, dividends, splits and charges."""
     from ...daemon.queries import activity
@@ -109,13 +112,13 @@ def log(
 
 @app.command(rich_help_panel=DESK_HEADING)
 def why(
-    account: OneAccount,
+    account: opt.OneAccount,
     at: Annotated[
         str | None, Option(metavar="TIME", help="A bar's date, or its open in UTC.  [default: the newest]")
     ] = None,
     symbol: Annotated[str | None, Option(help="Give the reasons for this one.")] = None,
-    config: ConfigFile = DEFAULT_CONFIG,
-    as_json: AsJson = False,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Explain a trade, or the lack of one."""
     from ...daemon.queries.why import why_report
@@ -126,11 +129,11 @@ def why(
 
 @app.command(rich_help_panel=DESK_HEADING)
 def report(
-    account: AnyAccount = None,
-    config: ConfigFile = DEFAULT_CONFIG,
+    account: opt.AnyAccount = None,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
     out: Annotated[Path, Option(metavar="FILE", help="An .html file, or a folder for it.")] = Path("report.html"),
-    archived: WithArchived = False,
-    as_json: AsJson = False,
+    archived: opt.WithArchived = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Write the accounts' record as one HTML file, which needs no network."""
     page = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"

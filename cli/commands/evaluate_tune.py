@@ -9,33 +9,8 @@ from typer import Option, Typer
 from paperdesk.errors import InputError
 from paperdesk.ranges import Range, Ranges
 
-from ..options import (
-    AgentName,
-    AsJson,
-    Budget,
-    Cash,
-    Costs,
-    Data,
-    Device,
-    First,
-    InMarket,
-    Last,
-    MoreTerms,
-    Params,
-    Seed,
-    Seeds,
-    Slippage,
-    Symbols,
-    Universe,
-    WithCosts,
-    countdown,
-    parse_assignments,
-    parse_date,
-    parse_span,
-    parse_symbols,
-    parse_terms,
-    require_folder,
-)
+from .. import options as opt
+from ..options import countdown, parse_assignments, parse_date, parse_span, parse_symbols, parse_terms, require_folder
 from ..output import emit, print_data_notes, print_note
 from ..progress import resumable_progress
 from . import RESEARCH_HEADING
@@ -52,30 +27,30 @@ Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the worke
 
 @app.command(rich_help_panel=RESEARCH_HEADING)
 def evaluate(
-    agent: AgentName,
-    data: Data,
-    market: InMarket,
-    symbols: Symbols = None,
-    universe: Universe = None,
-    first: First = None,
-    last: Last = None,
+    agent: opt.AgentName,
+    data: opt.Data,
+    market: opt.InMarket,
+    symbols: opt.Symbols = None,
+    universe: opt.Universe = None,
+    first: opt.First = None,
+    last: opt.Last = None,
     test_from: TestFrom = None,
     folds: Folds = None,
     gap: Gap = None,
-    seed: Seed = 0,
-    seeds: Seeds = 5,
-    budget: Budget = None,
+    seed: opt.Seed = 0,
+    seeds: opt.Seeds = 5,
+    budget: opt.Budget = None,
     jobs: Jobs = 1,
     cluster: Cluster = None,
-    device: Device = "auto",
-    cash: Cash = None,
-    costs: WithCosts = Costs.market,
-    slippage: Slippage = None,
-    params: Params = None,
-    more_terms: MoreTerms = None,
+    device: opt.Device = "auto",
+    cash: opt.Cash = None,
+    costs: opt.WithCosts = opt.Costs.market,
+    slippage: opt.Slippage = None,
+    params: opt.Params = None,
+    more_terms: opt.MoreTerms = None,
     vouch: Vouch = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and returns.csv.")] = None,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Skill or luck? Walk forward, training afresh in each fold, and give a verdict."""
     seconds_left = countdown(budget)
@@ -103,13 +78,13 @@ def evaluate(
 
 @app.command(rich_help_panel=RESEARCH_HEADING)
 def tune(
-    agent: AgentName,
-    data: Data,
-    market: InMarket,
-    symbols: Symbols = None,
-    universe: Universe = None,
-    first: First = None,
-    last: Last = None,
+    agent: opt.AgentName,
+    data: opt.Data,
+    market: opt.InMarket,
+    symbols: opt.Symbols = None,
+    universe: opt.Universe = None,
+    first: opt.First = None,
+    last: opt.Last = None,
     test_from: TestFrom = None,
     trials: Annotated[int, Option(min=1, max=10_000, help="How many settings to try.")] = 30,
     ranges: Annotated[
@@ -117,20 +92,20 @@ def tune(
     ] = None,
     folds: Folds = None,
     gap: Gap = None,
-    seed: Seed = 0,
-    seeds: Seeds = 5,
-    budget: Budget = None,
+    seed: opt.Seed = 0,
+    seeds: opt.Seeds = 5,
+    budget: opt.Budget = None,
     jobs: Jobs = 1,
     cluster: Cluster = None,
-    device: Device = "auto",
-    cash: Cash = None,
-    costs: WithCosts = Costs.market,
-    slippage: Slippage = None,
-    params: Params = None,
-    more_terms: MoreTerms = None,
+    device: opt.Device = "auto",
+    cash: opt.Cash = None,
+    costs: opt.WithCosts = opt.Costs.market,
+    slippage: opt.Slippage = None,
+    params: opt.Params = None,
+    more_terms: opt.MoreTerms = None,
     vouch: Vouch = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="A search there is resumed.  [default: in tuning/]")] = None,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Search an agent's parameters, and judge the best on dates that the search never saw."""
     seconds_left = countdown(budget)

@@ -7,7 +7,8 @@ from typer import Argument, Option, Typer
 
 from paperdesk.errors import InputError
 
-from ..options import AsJson, Data, First, InMarket, Last, Symbols, Universe, parse_span, parse_symbols, require_folder
+from .. import options as opt
+from ..options import parse_span, parse_symbols, require_folder
 from ..output import emit, print_data_notes, print_note
 from . import RESEARCH_HEADING
 
@@ -19,21 +20,21 @@ _MAX_FORMULAS = 2_000
 # Unknown options are passed on as arguments, so that a formula may begin with a minus sign.
 @app.command(rich_help_panel=RESEARCH_HEADING, context_settings={"ignore_unknown_options": True})
 def factor(
-    data: Data,
-    market: InMarket,
+    data: opt.Data,
+    market: opt.InMarket,
     formulas: Annotated[
         list[str] | None, Argument(metavar="[FORMULA]...", help="Such as 'Corr(close, Log(volume), 20)'.")
     ] = None,
-    symbols: Symbols = None,
-    universe: Universe = None,
-    first: First = None,
-    last: Last = None,
+    symbols: opt.Symbols = None,
+    universe: opt.Universe = None,
+    first: opt.First = None,
+    last: opt.Last = None,
     model: Annotated[Path | None, Option(metavar="DIR", help="What `train factors` wrote.")] = None,
     horizon: Annotated[int, Option(min=1, max=1_000, help="Bars of forward return.")] = 20,
     lenient: Annotated[bool, Option("--lenient", help="A formula's window need only be over half full.")] = False,
     out: Annotated[Path | None, Option(metavar="F.parquet", help="Write each stock's values for each day.")] = None,
     report: Annotated[Path | None, Option(metavar="F.html", help="Write the figures with their charts.")] = None,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Score formulas, or a mined pool: how well they rank stocks by their later returns."""
     from paperdesk.formulas.parser import parse

@@ -7,21 +7,8 @@ from typer import Argument, Exit, Option, Typer
 
 from paperdesk.errors import InputError
 
-from ..options import (
-    DEFAULT_CONFIG,
-    AnyAccount,
-    AsJson,
-    ConfigFile,
-    First,
-    Last,
-    MarketName,
-    OneAccount,
-    Symbols,
-    Universe,
-    parse_span,
-    parse_symbols,
-    state_dir_of,
-)
+from .. import options as opt
+from ..options import DEFAULT_CONFIG, parse_span, parse_symbols, state_dir_of
 from ..output import emit, prints_to_stderr
 from ..views.models import render_comparison, render_models, render_outcome
 from . import CONTROL_HEADING, DESK_HEADING
@@ -34,7 +21,9 @@ ModelName = Annotated[str, Argument(metavar="MODEL", help="A folder from `train`
 
 
 @models_app.command("list")
-def list_models(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+def list_models(
+    account: opt.AnyAccount = None, config: opt.ConfigFile = DEFAULT_CONFIG, as_json: opt.AsJson = False
+) -> None:
     """The champion, and every challenger with its verdict."""
     from ...daemon.queries.models import models_report
 
@@ -42,7 +31,7 @@ def list_models(account: AnyAccount = None, config: ConfigFile = DEFAULT_CONFIG,
 
 
 @models_app.command()
-def retrain(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+def retrain(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG, as_json: opt.AsJson = False) -> None:
     """Have the daemon train a challenger and put it to the gate."""
     from ...daemon.retraining.models import ModelManager
 
@@ -51,11 +40,11 @@ def retrain(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: A
 
 @models_app.command()
 def add(
-    account: OneAccount,
+    account: opt.OneAccount,
     model: ModelName,
     shadow: Annotated[bool, Option("--shadow", help="Also trade it in an account of its own.")] = False,
-    config: ConfigFile = DEFAULT_CONFIG,
-    as_json: AsJson = False,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Copy a model into the desk, as a challenger."""
     from ...daemon.retraining.models import ModelManager
@@ -67,11 +56,11 @@ def add(
 
 @models_app.command()
 def promote(
-    account: OneAccount,
+    account: opt.OneAccount,
     model: ModelName,
     force: Annotated[bool, Option("--force", help="Skip the gate. The record says so.")] = False,
-    config: ConfigFile = DEFAULT_CONFIG,
-    as_json: AsJson = False,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Trade a model from the next close on, if it passes the gate. Exits with 1 if it does not."""
     from ...daemon.retraining.models import ModelManager
@@ -84,7 +73,7 @@ def promote(
 
 
 @models_app.command()
-def rollback(account: OneAccount, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+def rollback(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG, as_json: opt.AsJson = False) -> None:
     """Go back to the model before the champion. Positions stay."""
     from ...daemon.retraining.models import ModelManager
 
@@ -96,15 +85,15 @@ def compare(
     a: Annotated[str, Argument(metavar="A", help="An account, a model's folder or a listed digest.")],
     b: Annotated[str, Argument(metavar="B", help="Another of the same kind.")],
     data: Annotated[Path | None, Option(help="Replay the models on this.  [default: their account's feed]")] = None,
-    market: Annotated[MarketName | None, Option(case_sensitive=False, help="[default: the models' own]")] = None,
-    symbols: Symbols = None,
-    universe: Universe = None,
-    first: First = None,
-    last: Last = None,
+    market: Annotated[opt.MarketName | None, Option(case_sensitive=False, help="[default: the models' own]")] = None,
+    symbols: opt.Symbols = None,
+    universe: opt.Universe = None,
+    first: opt.First = None,
+    last: opt.Last = None,
     agent: Annotated[str | None, Option(help="file.py:Class, if the agent is not installed.")] = None,
     account: Annotated[str | None, Option(help="Replay the models on its feed and terms.")] = None,
-    config: ConfigFile = DEFAULT_CONFIG,
-    as_json: AsJson = False,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Two accounts or two models, after costs, on the dates that both have and neither was trained on."""
     span = parse_span(first, last)

@@ -8,33 +8,8 @@ from typer import Option, Typer
 
 from paperdesk.errors import InputError
 
-from ..options import (
-    AgentName,
-    AsJson,
-    Budget,
-    Cash,
-    Costs,
-    Data,
-    Device,
-    First,
-    InMarket,
-    Last,
-    MoreTerms,
-    Params,
-    Seed,
-    Seeds,
-    Slippage,
-    Symbols,
-    Universe,
-    WithCosts,
-    countdown,
-    parse_assignments,
-    parse_date,
-    parse_span,
-    parse_symbols,
-    parse_terms,
-    require_folder,
-)
+from .. import options as opt
+from ..options import countdown, parse_assignments, parse_date, parse_span, parse_symbols, parse_terms, require_folder
 from ..output import emit, print_data_notes, prints_to_stderr
 from ..progress import progress_bar
 from . import RESEARCH_HEADING
@@ -44,23 +19,23 @@ app = Typer()
 
 @app.command(rich_help_panel=RESEARCH_HEADING)
 def replay(
-    agent: AgentName,
-    data: Data,
-    market: InMarket,
-    symbols: Symbols = None,
-    universe: Universe = None,
-    first: First = None,
-    last: Last = None,
+    agent: opt.AgentName,
+    data: opt.Data,
+    market: opt.InMarket,
+    symbols: opt.Symbols = None,
+    universe: opt.Universe = None,
+    first: opt.First = None,
+    last: opt.Last = None,
     model: Annotated[Path | None, Option(metavar="DIR", help="What `train` wrote.")] = None,
-    cash: Cash = None,
-    costs: WithCosts = Costs.market,
-    slippage: Slippage = None,
-    params: Params = None,
-    more_terms: MoreTerms = None,
+    cash: opt.Cash = None,
+    costs: opt.WithCosts = opt.Costs.market,
+    slippage: opt.Slippage = None,
+    params: opt.Params = None,
+    more_terms: opt.MoreTerms = None,
     benchmark: Annotated[str | None, Option(metavar="SYMBOL", help="Hold this to compare.  [default: all]")] = None,
     each: Annotated[bool, Option("--each", help="Trade each symbol alone, and give the mean and spread.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write equity.csv, fills.csv and report.html.")] = None,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Run an agent over history, beside buy-and-hold. Bars before --from, which may be a time, are its warm-up."""
     span = parse_span(first, last, times=True)
@@ -94,27 +69,27 @@ def replay(
 
 @app.command(rich_help_panel=RESEARCH_HEADING)
 def train(
-    agent: AgentName,
-    data: Data,
-    market: InMarket,
+    agent: opt.AgentName,
+    data: opt.Data,
+    market: opt.InMarket,
     out: Annotated[Path, Option(metavar="DIR", help="The model's folder. A checkpoint there is resumed.")],
-    symbols: Symbols = None,
-    universe: Universe = None,
-    first: First = None,
-    last: Last = None,
+    symbols: opt.Symbols = None,
+    universe: opt.Universe = None,
+    first: opt.First = None,
+    last: opt.Last = None,
     validate_from: Annotated[str | None, Option(metavar="DATE", help="[default: the span's last part]")] = None,
-    seed: Seed = 0,
-    seeds: Seeds = 5,
-    budget: Budget = None,
-    device: Device = "auto",
-    cash: Cash = None,
-    costs: WithCosts = Costs.market,
-    slippage: Slippage = None,
-    params: Params = None,
-    more_terms: MoreTerms = None,
+    seed: opt.Seed = 0,
+    seeds: opt.Seeds = 5,
+    budget: opt.Budget = None,
+    device: opt.Device = "auto",
+    cash: opt.Cash = None,
+    costs: opt.WithCosts = opt.Costs.market,
+    slippage: opt.Slippage = None,
+    params: opt.Params = None,
+    more_terms: opt.MoreTerms = None,
     adjust: Annotated[bool, Option("--adjust", help="Go on from the checkpoint with new settings.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Start again, replacing the folder's model.")] = False,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Train a learning agent on the span, validating on its last part."""
     seconds_left = countdown(budget)

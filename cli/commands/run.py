@@ -8,7 +8,8 @@ from typer import Exit, Option, Typer
 
 from paperdesk.errors import InputError
 
-from ..options import DEFAULT_CONFIG, AsJson, ConfigFile, First, Last, parse_span
+from .. import options as opt
+from ..options import DEFAULT_CONFIG, parse_span
 from ..output import emit, prints_to_stderr
 from . import RUN_HEADING
 
@@ -18,7 +19,7 @@ app = Typer()
 @app.command(rich_help_panel=RUN_HEADING)
 def demo(
     seconds: Annotated[float, Option(min=0, help="How long the simulated half year plays.")] = 20,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Watch the real daemon trade simulated markets, offline."""
     from ..demo import run_demo
@@ -28,13 +29,13 @@ def demo(
 
 @app.command(rich_help_panel=RUN_HEADING)
 def run(
-    config: ConfigFile = DEFAULT_CONFIG,
-    first: First = None,
-    last: Last = None,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    first: opt.First = None,
+    last: opt.Last = None,
     speed: Annotated[
         float | None, Option(help="Rehearse this many times faster than real time.  [default: flat out]")
     ] = None,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Trade every account of the config until stopped. With dates, rehearse that span and exit."""
     start, end = parse_span(first, last)

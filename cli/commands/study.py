@@ -7,21 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from ..options import (
-    AsJson,
-    Data,
-    First,
-    InMarket,
-    Last,
-    Params,
-    Symbols,
-    Universe,
-    parse_assignments,
-    parse_date,
-    parse_span,
-    parse_symbols,
-    require_folder,
-)
+from .. import options as opt
+from ..options import parse_assignments, parse_date, parse_span, parse_symbols, require_folder
 from ..output import emit, print_note
 from ..progress import resumable_progress
 from . import RESEARCH_HEADING
@@ -49,23 +36,23 @@ class Size(StrEnum):
 @app.command(rich_help_panel=RESEARCH_HEADING)
 def study(
     source: Annotated[StudiedAgent, Argument(metavar="AGENT", help="istg, minute, pairs, factors or sarl.")],
-    data: Data,
-    market: InMarket,
+    data: opt.Data,
+    market: opt.InMarket,
     out: Annotated[Path, Option(metavar="DIR", help="For the tables and report.html. A study there is resumed.")],
     size: Annotated[Size, Option(case_sensitive=False, help="Minutes, or the source's own size.")] = Size.quick,
-    symbols: Symbols = None,
-    universe: Universe = None,
-    first: First = None,
+    symbols: opt.Symbols = None,
+    universe: opt.Universe = None,
+    first: opt.First = None,
     validate_from: Annotated[str | None, Option(metavar="DATE", help="By default, the agent's share.")] = None,
     train_to: Annotated[str | None, Option(metavar="DATE", help="By default, the day before the test.")] = None,
     test_from: Annotated[str | None, Option(metavar="DATE", help="By default, the source's share.")] = None,
-    last: Last = None,
+    last: opt.Last = None,
     seeds: Annotated[int | None, Option(min=1, max=256, help="For each model, instead of the size's.")] = None,
     folds: Annotated[int | None, Option(min=1, max=100, help="For the verdict, instead of the size's.")] = None,
-    params: Params = None,
+    params: opt.Params = None,
     benchmark: Annotated[str | None, Option(metavar="SYMBOL", help="Hold this to compare, instead of all.")] = None,
     only: Annotated[list[str] | None, Option(metavar="RUN", help="Such as verdict, or 'pairings/*/lstm'.")] = None,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Run the experiments of an agent's source again on your data, and write their tables and figures."""
     start, end = parse_span(first, last)
