@@ -55,7 +55,7 @@ Cash = Annotated[float | None, Option(help="The opening cash.  [default: by curr
 WithCosts = Annotated[Costs, Option(case_sensitive=False, help="`none` drops every cost, and keeps the rules.")]
 Slippage = Annotated[
     float | None,
-    Option(metavar="BPS", help="A fixed cost in basis points, in parent of the estimated spread and impact."),
+    Option(metavar="BPS", help="A fixed cost in basis points, in place of the estimated spread and impact."),
 ]
 Params = Annotated[list[str] | None, Option("--set", metavar="K=V", help="A parameter of the agent.")]
 MoreTerms = Annotated[list[str] | None, Option("--term", metavar="K=V", help="A term, such as risk.stop_loss=0.1.")]

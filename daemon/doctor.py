@@ -93,11 +93,12 @@ def _check_account(config: Config, name: str, market_data: MarketData, guard: Ag
     symbols = validated.symbols[0] if len(validated.symbols) == 1 else f"{len(validated.symbols):,} symbols"
     detail = f"{settings.agent} on {settings.universe or symbols}, {settings.interval}"
     if market_data.is_direct(settings):
-        bars = market_data.of(settings, validated.spec.want(DataNeeds()))
-        bars.ensure_loaded(time.time(), time.time())
-        if bars.trouble(bars.next_close(bars.closes[-1], True), time.time()):
-            raise CheckWarning(f"{detail}; its data ends at {when(bars.closes[-1])} UTC, so it suits only a rehearsal")
-        if waiting := absences_of(bars, (), time.time(), is_live=False).causes:
+        panel_cache = market_data.of(settings, validated.spec.want(DataNeeds()))
+        panel_cache.ensure_loaded(time.time(), time.time())
+        last_close = panel_cache.closes[-1]
+        if panel_cache.trouble(panel_cache.next_close(last_close, True), time.time()):
+            raise CheckWarning(f"{detail}; its data ends at {when(last_close)} UTC, so it suits only a rehearsal")
+        if waiting := absences_of(panel_cache, (), time.time(), is_live=False).causes:
             raise CheckWarning(f"{detail}; {join_names(waiting)} will not trade. {next(iter(waiting.values()))}")
     return detail
 
