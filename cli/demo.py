@@ -119,5 +119,5 @@ def _closing_screen(config: Config) -> RenderableType:
     return Group(
         Text(),
         *explained,
-        Text("Those markets were simulated. For a daemon of your own, run `paperdesk init`.", "bold yellow"),
+        Text("Those markets were simulated. For a desk of your own, run `paperdesk init`.", "bold yellow"),
     )
