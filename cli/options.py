@@ -15,19 +15,12 @@ from typer import Argument, Option
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import parse_moment
+from paperdesk.market.venues import Market
 
 if TYPE_CHECKING:
     from paperdesk.broker.terms import Terms
 
 DEFAULT_CONFIG = Path("config.toml")
-
-
-class MarketName(StrEnum):
-    """The choices of --market."""
-
-    us = "us"
-    cn = "cn"
-    crypto = "crypto"
 
 
 class Costs(StrEnum):
@@ -41,7 +34,7 @@ ConfigFile = Annotated[Path, Option("--config", "-c", help="The desk's config fi
 AsJson = Annotated[bool, Option("--json", help="Print only JSON.")]
 First = Annotated[str | None, Option("--from", metavar="DATE", help="The first day.")]
 Last = Annotated[str | None, Option("--to", metavar="DATE", help="The last day, inclusive.")]
-InMarket = Annotated[MarketName, Option(case_sensitive=False, help="Whose rules apply.")]
+InMarket = Annotated[Market, Option(case_sensitive=False, help="Whose rules apply.")]
 Symbols = Annotated[str | None, Option(metavar="A,B", help="Only these symbols.  [default: all]")]
 Universe = Annotated[str | None, Option(metavar="INDEX", help="An index's members as of each day.")]
 OneAccount = Annotated[str, Argument(metavar="ACCOUNT", help="The account's name.")]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from paperdesk.errors import InputError
 from paperdesk.market.symbols import canonical_symbol
-from paperdesk.market.venues import Market
+from paperdesk.market.venues import Market, currency_of
 
 _UTILITIES = "AEE AEP AES AWK CMS CNP D DTE DUK ED EIX ES ETR EXC FE LNT NEE NI PCG PEG PNW PPL SO XEL"
 _A_SHARE_FEEDS = """\
@@ -71,7 +71,7 @@ def write_config(path: Path, market: Market, symbols: list[str], state_dir: str)
     account = f"{_ACCOUNTS[market]}\nsymbols = {_as_toml(chosen)}" if chosen else _INDEX_ACCOUNTS[market]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(0o600)  # it may come to hold tokens
-    cash = "1_000_000" if market == "cn" else "100_000"  # less would not buy a lot of each of fifty A-shares
+    cash = f"{currency_of(market, []).default_cash:_.0f}"
     text = _CONFIG.format(
         feeds=_FEEDS[market], account=account, market=market, cash=cash, state_dir=_as_toml(state_dir)
     )

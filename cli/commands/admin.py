@@ -19,12 +19,12 @@ app = Typer()
 @app.command(rich_help_panel=ADMIN_HEADING)
 def init(
     config: opt.ConfigFile = DEFAULT_CONFIG,
-    market: opt.InMarket = opt.MarketName.us,
+    market: opt.InMarket = "us",
     symbols: Annotated[str | None, Option(metavar="A,B", help="[default: what suits the market]")] = None,
     state_dir: Annotated[str, Option(metavar="DIR", help="Where the desk keeps its state.")] = "state",
 ) -> None:
     """Write a config with one account on a free live feed. `run` does the rest."""
-    write_config(config, market.value, parse_symbols(symbols), state_dir)
+    write_config(config, market, parse_symbols(symbols), state_dir)
     option = "" if config == DEFAULT_CONFIG else f" --config {config}"
     print_line(f"Wrote {config}. Check it with `paperdesk doctor{option}`, then `paperdesk run{option}`.")
 

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option, Typer
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import parse_interval
+from paperdesk.market.venues import Market
 
 from .. import options as opt
 from ..options import parse_assignments, parse_span, parse_symbols, require_folder
@@ -38,7 +39,7 @@ def agent(
 def check(
     agent: opt.AgentName,
     data: Annotated[Path | None, Option(help="A dataset or price files.  [default: simulated markets]")] = None,
-    market: Annotated[opt.MarketName | None, Option(case_sensitive=False, help="[default: one that it trades]")] = None,
+    market: Annotated[Market | None, Option(case_sensitive=False, help="[default: one that it trades]")] = None,
     interval: Annotated[str | None, Option(metavar="1d", help="Of the simulated bars.")] = None,
     symbols: opt.Symbols = None,
     universe: opt.Universe = None,
@@ -65,15 +66,14 @@ def check(
     from ...plugins.agent_check.run import check_agent
 
     trained = Model.load(model) if model else None
-    venue = market.value if market else None
     if trained:
-        venue = venue or trained.manifest.market
+        market = market or trained.manifest.market
         interval = interval or trained.manifest.interval
     if not data:
-        names = dict.fromkeys(canonical_symbol(symbol, venue or "us") for symbol in parse_symbols(symbols))
-        markets = simulated_markets(venue, parse_interval(interval) if interval else None, list(names), *span)
-    elif venue:
-        markets = [CheckMarket(str(data), partial(load_panel, data, venue, parse_symbols(symbols), universe), *span)]
+        names = dict.fromkeys(canonical_symbol(symbol, market or "us") for symbol in parse_symbols(symbols))
+        markets = simulated_markets(market, parse_interval(interval) if interval else None, list(names), *span)
+    elif market:
+        markets = [CheckMarket(str(data), partial(load_panel, data, market, parse_symbols(symbols), universe), *span)]
     else:
         raise InputError(f"--data {data} needs its market. Add --market us, cn or crypto.")
     with prints_to_stderr(), progress_bar("Checking") as progress:

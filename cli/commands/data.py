@@ -52,7 +52,7 @@ def show(
 
     from paperdesk.files.summary import describe_dataset
 
-    emit(describe_dataset(path, market.value, parse_symbols(symbols), hints), as_json, render_description)
+    emit(describe_dataset(path, market, parse_symbols(symbols), hints), as_json, render_description)
 
 
 @app.command("import")
@@ -78,7 +78,7 @@ def import_(
     from paperdesk.files.summary import import_and_check
 
     with progress_bar("Importing") as progress:
-        summary = import_and_check(paths, out, market.value, hints, replace, progress)
+        summary = import_and_check(paths, out, market, hints, replace, progress)
     emit(summary, as_json, render_import)
     for line in describe_inconsistencies(summary["inconsistencies"], _MAX_INCONSISTENCIES):
         print_note(line)
@@ -115,7 +115,7 @@ def fetch(
 
     adapters = open_adapters(parse_symbols(feed), feed_params, Config(config) if config else None)
     request = DownloadRequest(
-        market.value, interval, parse_symbols(symbols), universe, parse_symbols(series), news, *span, repair
+        market, interval, parse_symbols(symbols), universe, parse_symbols(series), news, *span, repair
     )
     with progress_bar("Fetching") as progress:
         summary = download(out, adapters, request, progress)

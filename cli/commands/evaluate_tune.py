@@ -65,7 +65,7 @@ def evaluate(
 
     from ..views.evaluate_tune import render_evaluation
 
-    history = api.load(data, market.value, parse_symbols(symbols), universe, vouch=vouch)
+    history = api.load(data, market, parse_symbols(symbols), universe, vouch=vouch)
     with resumable_progress("Evaluating", estimates=True) as progress:
         result = api.evaluate(agent, history, *span, budget=seconds_left(), progress=progress, **options)
     print_data_notes(history)
@@ -123,7 +123,7 @@ def tune(
 
     from ..views.evaluate_tune import render_tuning
 
-    history = api.load(data, market.value, parse_symbols(symbols), universe, vouch=vouch)
+    history = api.load(data, market, parse_symbols(symbols), universe, vouch=vouch)
     with resumable_progress("Tuning", estimates=True) as progress:
         result = api.tune(agent, history, *span, budget=seconds_left(), progress=progress, **options)
     print_data_notes(history)

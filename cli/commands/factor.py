@@ -50,7 +50,7 @@ def factor(
     from ...plugins.factors.score_factors import score_factors
     from ..views.factor import render_scoring, write_scoring_page
 
-    history = History(data, market.value, parse_symbols(symbols), universe)
+    history = History(data, market, parse_symbols(symbols), universe)
     scoring = score_factors(history, *span, parsed, model=model, horizon=horizon, lenient=lenient, out=out)
     print_data_notes(scoring.judge.panel)
     if report:

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from paperdesk.errors import InputError
+from paperdesk.market.venues import Market
 
 from .. import options as opt
 from ..options import DEFAULT_CONFIG, parse_span, parse_symbols, state_dir_of
@@ -85,7 +86,7 @@ def compare(
     a: Annotated[str, Argument(metavar="A", help="An account, a model's folder or a listed digest.")],
     b: Annotated[str, Argument(metavar="B", help="Another of the same kind.")],
     data: Annotated[Path | None, Option(help="Replay the models on this.  [default: their account's feed]")] = None,
-    market: Annotated[opt.MarketName | None, Option(case_sensitive=False, help="[default: the models' own]")] = None,
+    market: Annotated[Market | None, Option(case_sensitive=False, help="[default: the models' own]")] = None,
     symbols: opt.Symbols = None,
     universe: opt.Universe = None,
     first: opt.First = None,
@@ -102,7 +103,7 @@ def compare(
 
     with prints_to_stderr():
         if data:
-            dataset = Data(data, market.value if market else None, parse_symbols(symbols), universe)
+            dataset = Data(data, market, parse_symbols(symbols), universe)
             report = compare_on_data((a, b), dataset, agent, config, *span)
         else:
             if market or symbols or universe or agent:

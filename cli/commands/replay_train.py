@@ -50,7 +50,7 @@ def replay(
 
     from ..views.replay_train import render_replay
 
-    history = api.load(data, market.value, parse_symbols(symbols), universe)
+    history = api.load(data, market, parse_symbols(symbols), universe)
     with prints_to_stderr(), progress_bar("Replaying", estimates=True) as progress:
         if each:
             result = api.replay_each(agent, history, *span, **options)
@@ -103,7 +103,7 @@ def train(
 
     from ..views.replay_train import render_model
 
-    history = api.load(data, market.value, parse_symbols(symbols), universe)
+    history = api.load(data, market, parse_symbols(symbols), universe)
     with prints_to_stderr(), progress_bar("Training") as progress:
         model = api.train(agent, history, start, end, out=out, budget=seconds_left(), progress=progress, **options)
     print_data_notes(history)

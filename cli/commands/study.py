@@ -71,7 +71,7 @@ def study(
     from ...plugins.studies.split import Split
     from ..views.study import render_study
 
-    history = api.load(data, market.value, parse_symbols(symbols), universe)
+    history = api.load(data, market, parse_symbols(symbols), universe)
     split = Split(first=start, last=end, **borders)
     plan, context = prepare_study(source.value, history, split, size.value, out, **overrides)
     with resumable_progress("Runs") as progress:
