@@ -1,33 +1,24 @@
-"""Running the sources' experiments again."""
+"""`study`, which runs again the experiments of the paper behind a built-in agent."""
 
 import sys
 from enum import StrEnum
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from ..options import (
-    AsJson,
-    First,
-    InMarket,
-    Last,
-    Symbols,
-    Universe,
-    parse_assignments,
-    parse_date,
-    parse_span,
-    parse_symbols,
-    require_folder,
-)
-from ..progress import watched
-from .backtest import STUDY, Data, Params
+from .. import options as opt
+from ..options import parse_assignments, parse_date, parse_span, parse_symbols, require_folder
+from ..output import emit, print_note
+from ..progress import resumable_progress
+from . import RESEARCH_HEADING
 
 app = Typer()
 
 
-class Source(StrEnum):
+class StudiedAgent(StrEnum):
+    """The built-in agents whose published experiments `study` can run again."""
+
     istg = "istg"
     minute = "minute"
     pairs = "pairs"
@@ -36,54 +27,56 @@ class Source(StrEnum):
 
 
 class Size(StrEnum):
+    """The choices of --size."""
+
     quick = "quick"
     full = "full"
 
 
-@app.command(rich_help_panel=STUDY)
+@app.command(rich_help_panel=RESEARCH_HEADING)
 def study(
-    source: Annotated[Source, Argument(metavar="AGENT", help="istg, minute, pairs, factors or sarl.")],
-    data: Data,
-    market: InMarket,
+    source: Annotated[StudiedAgent, Argument(metavar="AGENT", help="istg, minute, pairs, factors or sarl.")],
+    data: opt.Data,
+    market: opt.InMarket,
     out: Annotated[Path, Option(metavar="DIR", help="For the tables and report.html. A study there is resumed.")],
     size: Annotated[Size, Option(case_sensitive=False, help="Minutes, or the source's own size.")] = Size.quick,
-    symbols: Symbols = None,
-    universe: Universe = None,
-    first: First = None,
+    symbols: opt.Symbols = None,
+    universe: opt.Universe = None,
+    first: opt.First = None,
     validate_from: Annotated[str | None, Option(metavar="DATE", help="By default, the agent's share.")] = None,
     train_to: Annotated[str | None, Option(metavar="DATE", help="By default, the day before the test.")] = None,
     test_from: Annotated[str | None, Option(metavar="DATE", help="By default, the source's share.")] = None,
-    last: Last = None,
+    last: opt.Last = None,
     seeds: Annotated[int | None, Option(min=1, max=256, help="For each model, instead of the size's.")] = None,
     folds: Annotated[int | None, Option(min=1, max=100, help="For the verdict, instead of the size's.")] = None,
-    params: Params = None,
+    params: opt.Params = None,
     benchmark: Annotated[str | None, Option(metavar="SYMBOL", help="Hold this to compare, instead of all.")] = None,
     only: Annotated[list[str] | None, Option(metavar="RUN", help="Such as verdict, or 'pairings/*/lstm'.")] = None,
-    as_json: AsJson = False,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Run the experiments of an agent's source again on your data, and write their tables and figures."""
-    (start, end), given = parse_span(first, last), parse_assignments(params, "--set")
-    borders = {"--validate-from": validate_from, "--train-to": train_to, "--test-from": test_from}
-    validated, trained, tested = (parse_date(text, option) for option, text in borders.items())
+    start, end = parse_span(first, last)
+    overrides = {"seeds": seeds, "folds": folds, "params": parse_assignments(params, "--set"), "benchmark": benchmark}
+    borders = {
+        "validate_from": parse_date(validate_from, "--validate-from"),
+        "train_to": parse_date(train_to, "--train-to"),
+        "test_from": parse_date(test_from, "--test-from"),
+    }
     require_folder(out)
 
     from paperdesk import api
 
-    from ...plugins import studies
-    from ...plugins.studies.context import StudyContext
-    from ...plugins.studies.result_store import ResultStore
+    from ...plugins.studies.prepare import prepare_study
     from ...plugins.studies.runner import run_study
     from ...plugins.studies.split import Split
-    from ..output import console, print_json
-    from ..progress import say
-    from ..views.study import render_report
+    from ..views.study import render_study
 
-    plan = import_module(f".{source}", studies.__name__).STUDY
     history = api.load(data, market, parse_symbols(symbols), universe)
-    split = Split(start, validated, trained, tested, end).settled(history.panel(), plan.test_share)
-    lab = StudyContext(source.value, history, split, size.value, ResultStore(out), seeds, folds, given, benchmark)
-    with watched("Runs") as progress:
+    split = Split(first=start, last=end, **borders)
+    plan, context = prepare_study(source.value, history, split, size.value, out, **overrides)
+    with resumable_progress("Runs") as progress:
         # Off a terminal, the line that each run ends with is enough.
-        report = run_study(plan, lab, only or (), progress if sys.stderr.isatty() else lab.progress, say)
-    print_json(report.summary()) if as_json else console().print(render_report(report))
-    raise Exit(1 if report.failures else 0)
+        report = run_study(plan, context, only or (), progress if sys.stderr.isatty() else context.progress, print_note)
+    emit(report, as_json, render_study)
+    if report.failures:
+        raise Exit(1)

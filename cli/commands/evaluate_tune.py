@@ -1,0 +1,162 @@
+"""`evaluate` and `tune`, which test by walking forward whether an agent has skill."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option, Typer
+
+from paperdesk.errors import InputError
+from paperdesk.ranges import Range, Ranges
+
+from .. import options as opt
+from ..options import countdown, parse_assignments, parse_date, parse_span, parse_symbols, parse_terms, require_folder
+from ..output import emit, print_data_notes, print_note
+from ..progress import resumable_progress
+from . import RESEARCH_HEADING
+
+app = Typer()
+
+TestFrom = Annotated[str | None, Option(metavar="DATE", help="The first day to test.  [default: by the span]")]
+Folds = Annotated[int | None, Option(min=1, max=100, help="How many times to train.  [default: by the span]")]
+Gap = Annotated[int | None, Option(min=0, metavar="BARS", help="Between training and test.  [default: the agent's]")]
+Jobs = Annotated[int, Option(min=1, max=256, help="How many processes to use.")]
+Vouch = Annotated[bool, Option("--vouch", help="The symbols were not chosen with hindsight, whatever it seems.")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
+
+
+@app.command(rich_help_panel=RESEARCH_HEADING)
+def evaluate(
+    agent: opt.AgentName,
+    data: opt.Data,
+    market: opt.InMarket,
+    symbols: opt.Symbols = None,
+    universe: opt.Universe = None,
+    first: opt.First = None,
+    last: opt.Last = None,
+    test_from: TestFrom = None,
+    folds: Folds = None,
+    gap: Gap = None,
+    seed: opt.Seed = 0,
+    seeds: opt.Seeds = 5,
+    budget: opt.Budget = None,
+    jobs: Jobs = 1,
+    cluster: Cluster = None,
+    device: opt.Device = "auto",
+    cash: opt.Cash = None,
+    costs: opt.WithCosts = opt.Costs.market,
+    slippage: opt.Slippage = None,
+    params: opt.Params = None,
+    more_terms: opt.MoreTerms = None,
+    vouch: Vouch = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and returns.csv.")] = None,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Skill or luck? Walk forward, training afresh in each fold, and give a verdict."""
+    seconds_left = countdown(budget)
+    span = parse_span(first, last)
+    options: dict[str, Any] = {"folds": folds, "gap": gap, "seed": seed, "seeds": seeds, "jobs": jobs}
+    options |= {"cluster": cluster, "device": device, "say": print_note, "params": parse_assignments(params, "--set")}
+    options["test_from"] = parse_date(test_from, "--test-from")
+    options["terms"] = parse_terms(cash, costs, slippage, more_terms)
+    require_folder(out)
+
+    from paperdesk import api
+
+    from ..views.evaluate_tune import render_evaluation
+
+    history = api.load(data, market, parse_symbols(symbols), universe, vouch=vouch)
+    with resumable_progress("Evaluating", estimates=True) as progress:
+        result = api.evaluate(agent, history, *span, budget=seconds_left(), progress=progress, **options)
+    print_data_notes(history)
+    if out:
+        from paperdesk.reporting.evaluation import write_evaluation_report
+
+        write_evaluation_report(result, out)
+    emit(result, as_json, lambda evaluation: render_evaluation(evaluation, out))
+
+
+@app.command(rich_help_panel=RESEARCH_HEADING)
+def tune(
+    agent: opt.AgentName,
+    data: opt.Data,
+    market: opt.InMarket,
+    symbols: opt.Symbols = None,
+    universe: opt.Universe = None,
+    first: opt.First = None,
+    last: opt.Last = None,
+    test_from: TestFrom = None,
+    trials: Annotated[int, Option(min=1, max=10_000, help="How many settings to try.")] = 30,
+    ranges: Annotated[
+        list[str] | None, Option("--range", metavar="K=LOW:HIGH", help="Or K=LOW:HIGH:log, or K=A,B.")
+    ] = None,
+    folds: Folds = None,
+    gap: Gap = None,
+    seed: opt.Seed = 0,
+    seeds: opt.Seeds = 5,
+    budget: opt.Budget = None,
+    jobs: Jobs = 1,
+    cluster: Cluster = None,
+    device: opt.Device = "auto",
+    cash: opt.Cash = None,
+    costs: opt.WithCosts = opt.Costs.market,
+    slippage: opt.Slippage = None,
+    params: opt.Params = None,
+    more_terms: opt.MoreTerms = None,
+    vouch: Vouch = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A search there is resumed.  [default: in tuning/]")] = None,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Search an agent's parameters, and judge the best on dates that the search never saw."""
+    seconds_left = countdown(budget)
+    span = parse_span(first, last)
+    options: dict[str, Any] = {"folds": folds, "gap": gap, "seed": seed, "seeds": seeds, "jobs": jobs}
+    options |= {"cluster": cluster, "device": device, "say": print_note, "trials": trials, "out": out}
+    options["test_from"] = parse_date(test_from, "--test-from")
+    options["terms"] = parse_terms(cash, costs, slippage, more_terms)
+    options["params"] = parse_assignments(params, "--set")
+    options["ranges"] = _parse_ranges(ranges)
+    require_folder(out)
+
+    from paperdesk import api
+    from paperdesk.reporting.evaluation import write_evaluation_report
+
+    from ..views.evaluate_tune import render_tuning
+
+    history = api.load(data, market, parse_symbols(symbols), universe, vouch=vouch)
+    with resumable_progress("Tuning", estimates=True) as progress:
+        result = api.tune(agent, history, *span, budget=seconds_left(), progress=progress, **options)
+    print_data_notes(history)
+    if result.folder:
+        write_evaluation_report(result.evaluation, result.folder, result.remarks(), result.trials)
+    emit(result, as_json, render_tuning)
+
+
+def _parse_ranges(texts: list[str] | None) -> Ranges:
+    """Parse each --range into the interval or the list of choices that tuning searches for that parameter."""
+    ranges: dict[str, Any] = {}
+    for text in texts or ():
+        name, _, values = (part.strip() for part in text.partition("="))
+        try:
+            if ":" in values:
+                low, high, *scale = values.lower().split(":")
+                if scale not in ([], ["log"]):
+                    raise ValueError
+                low, high = (int(end) if end.removeprefix("-").isdigit() else float(end) for end in (low, high))
+                ranges[name] = Range(low, high, bool(scale))
+            elif values[0] == "[":
+                ranges[name] = json.loads(values)
+            else:
+                ranges[name] = [_parse_choice(choice) for choice in values.split(",")]
+        except (ValueError, IndexError, RecursionError):
+            raise InputError(
+                f"--range {text!r} is not a range. Write it like window=5:60, rate=0.0001:0.01:log or loss=a,b."
+            ) from None
+    return ranges
+
+
+def _parse_choice(text: str) -> Any:
+    try:
+        return json.loads(text.lower().replace("none", "null"))
+    except ValueError:
+        return text.strip()
