@@ -86,7 +86,7 @@ class Training:
             "adjustable": adjustable,
         }
 
-    def checkpointer(self, params: BaseModel) -> Checkpointer:
+    def checkpointer(self, params: AdjustableSettings) -> Checkpointer:
         """Return the checkpointer for `folder`, holding the folder's checkpoint if this training resumes one."""
         return Checkpointer(self.folder, self.identity(params) if self.folder else {}, self.resumes)
 
