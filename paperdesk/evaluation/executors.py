@@ -1,19 +1,13 @@
 """Where jobs run: in this process, or in others on this machine."""
 
-import os
-import signal
-import sys
-import time
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from threading import Thread
-from typing import Any, Self
+from typing import Self
 
 from pydantic import ValidationError
 
@@ -23,6 +17,7 @@ from ..fileio import write_atomically
 from ..learning.training import Progress
 from ..market.feature_cache import FeatureCache
 from ..market.panel import Panel
+from ..processes import WorkerProcess
 from .agent_spec import AgentSpec
 from .fold_job import FoldJob
 from .fold_results import FoldResult
@@ -71,38 +66,37 @@ class InlineExecutor:
 
 
 class ProcessExecutor(InlineExecutor):
-    """Each has a pool of its own, so that one that dies takes no other job with it."""
+    """Runs jobs in separate processes on this machine. If a process dies, only its own job is run again."""
 
     def __init__(self, panel: Panel, count: int) -> None:
-        self.count, self._panel = count, panel
-        self._pools: list[Any] = []
-        self._idle: list[Any] = []
-        self._ended: SimpleQueue[tuple[FoldJob, int, Any, Future[Result]]] = SimpleQueue()
+        self.count = count
+        self._panel = panel
+        self._workers: list[WorkerProcess] = []
+        self._idle: list[WorkerProcess] = []
+        self._ended: SimpleQueue[tuple[FoldJob, int, WorkerProcess, Future[Result]]] = SimpleQueue()
 
     def start(self, job: FoldJob, attempt: int = 1) -> None:
-        from loky import ProcessPoolExecutor
-
-        fresh = not self._idle
-        if fresh:
-            follow = partial(_follow, os.getpid())
-            self._pools.append(ProcessPoolExecutor(1, initializer=follow, env={"OMP_NUM_THREADS": "1"}))
-        pool = self._pools[-1] if fresh else self._idle.pop()
-        future = pool.submit(_run_in_process, job, self._panel if fresh else None)
-        future.add_done_callback(lambda future: self._ended.put((job, attempt, pool, future)))
+        if self._idle:
+            worker = self._idle.pop()
+        else:
+            worker = WorkerProcess(partial(WorkerState, self._panel))
+            self._workers.append(worker)
+        future = worker.submit(WorkerState.run, job)
+        future.add_done_callback(lambda future: self._ended.put((job, attempt, worker, future)))
 
     def finish(self) -> tuple[FoldJob, Result]:
         while True:
-            job, attempt, pool, future = self._ended.get()
+            job, attempt, worker, future = self._ended.get()
             if not (error := future.exception()):
-                self._idle.append(pool)
+                self._idle.append(worker)
                 return job, future.result()
             if attempt == _ATTEMPTS:
                 return job, lost(attempt, error)
             self.start(job, attempt + 1)
 
     def close(self) -> None:
-        for pool in self._pools:
-            pool.shutdown(kill_workers=True)
+        for worker in self._workers:
+            worker.kill()
 
 
 def lost(attempts: int, error: BaseException) -> InputError:
@@ -110,28 +104,6 @@ def lost(attempts: int, error: BaseException) -> InputError:
         f"A worker was lost {attempts} times on the same fold ({type(error).__name__}). If it ran out of memory, "
         "use fewer workers on each machine, or fewer symbols."
     )
-
-
-_benches: list[WorkerState] = []
-
-
-def _run_in_process(job: FoldJob, panel: Panel | None) -> Result:
-    if panel is not None:
-        _benches.append(WorkerState(panel))
-    with redirect_stdout(sys.stderr):
-        return _benches[-1].run(job)
-
-
-def _follow(parent: int) -> None:
-    """Ctrl-C reaches every process of the terminal, and the parent ends the others. A killed parent cannot."""
-
-    def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    Thread(target=end_with_parent, daemon=True).start()
 
 
 class CachingExecutor:

@@ -1,18 +1,16 @@
 """The checks themselves. Each compares another run with a plain replay."""
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from loky import get_reusable_executor
 
 from paperdesk.errors import describe_exception, join_names
 from paperdesk.market.panel import Panel
+from paperdesk.processes import call_in_subprocess
 
 from .differences import Difference, first_difference, model_difference
 from .markets import with_other_future
@@ -55,9 +53,9 @@ class CheckSuite:
     def checks(self) -> Iterator[CheckResult]:
         """Of an agent that trades. Other checks mean nothing unless its decisions repeat."""
         panel, rows, candidate = self.panel, self.rows, self.candidate
-        repeated = _elsewhere(_replayed, candidate, panel, rows)
+        repeated = call_in_subprocess(_replayed, candidate, panel, rows)
         rewritten = with_other_future(self.trained_on, rows.start - 1) if self.trained_on else None
-        retrained = _elsewhere(candidate.trained, rewritten, rows.start) if rewritten else None
+        retrained = call_in_subprocess(candidate.trained, rewritten, rows.start) if rewritten else None
         trades = sum(answer.trades for answer in self.answers)
         yield CheckResult("decides", "ok", f"It asks for a trade on {trades:,} of {len(rows):,} bars.")
 
@@ -115,7 +113,7 @@ class CheckSuite:
         try:
             if not (difference := model_difference(model, retrained.result())):
                 return CheckResult("training", "ok", f"Other data after {panel.label(stop - 1)} gives the same model.")
-            if repeated := model_difference(model, _elsewhere(self.candidate.trained, panel, stop).result()):
+            if repeated := model_difference(model, call_in_subprocess(self.candidate.trained, panel, stop).result()):
                 return CheckResult("training", "failed", f"Trained again, {repeated}.", None, _CAUSES["training seed"])
         except Exception as error:
             difference = f"it fails with {describe_exception(error).rstrip('.')}"
@@ -133,18 +131,6 @@ def _doubted(check: CheckResult, habit: str) -> CheckResult:
     """A habit that did no harm on these bars may on others."""
     warning = CheckResult(check.name, "warning", f"{habit}, which changed no decision here.", None, _CAUSES[check.name])
     return warning if check.result == "ok" else check
-
-
-def _elsewhere(work: Callable[..., Any], *arguments: Any) -> Future:
-    """In another process, which orders sets in another way, as a restarted daemon does."""
-    # loky would take a training's memory for a leak, and warn.
-    settings = {"PYTHONHASHSEED": str(hash("paperdesk") % 2**31 + 1), "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
-    return get_reusable_executor(1, env=settings).submit(_quietly, work, *arguments)
-
-
-def _quietly(work: Callable[..., Any], *arguments: Any) -> Any:
-    with redirect_stdout(sys.stderr):
-        return work(*arguments)
 
 
 def _replayed(candidate: AgentUnderTest, panel: Panel, rows: range) -> list[BarOutput]:
