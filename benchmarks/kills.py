@@ -29,7 +29,6 @@ from paperdesk.daemon.accounts.training import train_first_model
 from paperdesk.daemon.accounts.validation import RehearsalPeriod
 from paperdesk.daemon.daemon import run_daemon
 from paperdesk.daemon.queries.status import status_report
-from paperdesk.daemon.runtime import background
 from paperdesk.daemon.runtime.logs import configure_logs
 from paperdesk.daemon.settings import Config
 from paperdesk.daemon.verification.verifier import LedgerVerifier
@@ -39,6 +38,7 @@ from paperdesk.storage.lock import daemon_is_up
 from paperdesk.storage.reader import open_reader
 from paperdesk.storage.tables import REVISION
 
+from paperdesk import processes
 from paperdesk.evaluation.promotion import PASSED, PairedComparison, PromotionDecision
 
 from .lives import FORK, Aim, Lives
@@ -151,7 +151,7 @@ def rehearse(config: Config, last: date, backup_file: Path | None = None) -> Non
 
 def prepare(config: Config) -> None:
     """Load everything once, so that no fork has to. Every challenger passes, so that all five agents are promoted."""
-    background.PROCESSES, os.nice = FORK, lambda _: 0  # on a busy machine, a polite trainer would take ages
+    processes.PROCESSES, os.nice = FORK, lambda _: 0  # on a busy machine, a polite trainer would take ages
     PairedComparison.verdict = lambda self, level: PromotionDecision(PASSED, "All pass here.", self.figures())
     configure_logs(io.StringIO())
     rehearse(config, FIRST + timedelta(days=3))

@@ -8,13 +8,13 @@ from paperdesk.agent import Agent, DataNeeds
 from paperdesk.errors import InputError
 from paperdesk.learning.model import Model
 from paperdesk.market.times import HOUR
+from paperdesk.processes import BackgroundProcess
 
 from ...storage.books import held_symbols
 from ...storage.state import pack_state
 from ...storage.tables import Account, SettingsVersion
 from ..context import DaemonContext
 from ..data.panel_cache import PanelCache, Pending
-from ..runtime.background import BackgroundProcess
 from ..runtime.guard import LOAD_TIMEOUT_SECONDS
 from ..settings import AccountSettings
 from .spec import AccountSpec

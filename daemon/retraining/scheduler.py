@@ -12,6 +12,7 @@ from paperdesk.errors import InputError
 from paperdesk.evaluation.promotion import PASSED, REJECTED, PairedComparison, PromotionDecision
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY
+from paperdesk.processes import BackgroundProcess
 
 from ...storage import model_history
 from ...storage.model_history import FAILED, IN_SHADOW, PROMOTED
@@ -21,7 +22,6 @@ from ..accounts.spec import AccountSpec
 from ..accounts.training import require_training_bars
 from ..context import DaemonContext
 from ..data.panel_cache import Pending
-from ..runtime.background import BackgroundProcess
 from ..runtime.guard import LOAD_TIMEOUT_SECONDS, AgentFault
 from .challenger import ChallengerEvaluator
 from .recorded_returns import recorded_track

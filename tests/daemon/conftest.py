@@ -1,10 +1,11 @@
 import multiprocessing
 
 import pytest
-from paperdesk.daemon.runtime import background
+
+from paperdesk import processes
 
 
 @pytest.fixture
 def forked(monkeypatch):
     """Trainers that need not import everything again."""
-    monkeypatch.setattr(background, "PROCESSES", multiprocessing.get_context("fork"))
+    monkeypatch.setattr(processes, "PROCESSES", multiprocessing.get_context("fork"))
