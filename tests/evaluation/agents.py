@@ -1,5 +1,6 @@
 """Small agents from outside the project, which the tests name as a file."""
 
+import fcntl
 import os
 import signal
 from pathlib import Path
@@ -38,9 +39,12 @@ class Follower(LearningAgent):
     def train(cls, params, training):
         panel = training.panel[training.first_row :]
         if params.diary:
-            with Path(params.diary).open("a") as diary:
+            with Path(params.diary).open("a+") as diary:
+                fcntl.flock(diary, fcntl.LOCK_EX)  # or two workers could count the same lines, and both stop
                 diary.write(f"{os.getpid()} {params.window} {panel.label(-1)}\n")
-            if len(Path(params.diary).read_text().splitlines()) == params.stops_at:
+                diary.seek(0)
+                trainings = len(diary.readlines())
+            if trainings == params.stops_at:
                 os.kill(os.getpid(), params.stop)
         if len(panel) < params.fewest:
             raise TooLittleData(f"It has {len(panel)} bars and needs {params.fewest}.")
