@@ -1,4 +1,4 @@
-"""`report`: the desk as one HTML page."""
+"""The HTML page that `paperdesk report` writes: an overview of the desk, and a section for each account."""
 
 from html import escape
 from pathlib import Path
@@ -7,101 +7,104 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from paperdesk.evaluation.backtest import format_metric
-from paperdesk.reporting.charts import equity_chart, shade
-from paperdesk.reporting.html import LOSS_COLOUR, OWN_COLOUR, drawn, grid, heading, paragraphs, write_page
-from paperdesk.reporting.sections import record_sections
+from paperdesk.metrics.formats import METRICS
+from paperdesk.reporting.charts import equity_chart, heat_map, shade
+from paperdesk.reporting.html import (
+    LOSS_COLOUR,
+    OWN_COLOUR,
+    chart_html,
+    heading,
+    paragraphs,
+    table_html,
+    text_table_html,
+    write_page,
+)
+from paperdesk.reporting.sections import account_sections
 from paperdesk.reporting.text import money, short_label
 
 from ...daemon.queries.report import MIN_DAYS, AccountReport, DeskReport, spans_of
 
-# A curve's points for all accounts together, so that the page stays small however many there are.
+# All accounts share one budget of points for each kind of curve, so that the page stays small however many there are.
 _POINTS, _MIN_POINTS, _MAX_POINTS = 7_000, 100, 2_000
 _MAX_SPANS = 200
 
 
-def write_desk_page(review: DeskReport, summary: dict, path: Path) -> None:
-    most = int(np.clip(_POINTS // max(len(review.accounts), 1), _MIN_POINTS, _MAX_POINTS))
+def write_desk_page(report: DeskReport, summary: dict, path: Path) -> None:
+    max_points = int(np.clip(_POINTS // max(len(report.accounts), 1), _MIN_POINTS, _MAX_POINTS))
     accounts = summary["accounts"]
     parts = [_overview(summary)] if accounts else []
-    parts.append(paragraphs(f"{name} has not yet taken a step." for name in review.unstarted))
+    parts.append(paragraphs(f"{name} has not yet taken a step." for name in report.unstarted))
     if len(accounts) > 1:
         about = f"Of daily returns, on the days that both accounts have. It is blank with fewer than {MIN_DAYS}."
-        parts += [heading("Correlation"), paragraphs([about]), drawn(_heat_map(pd.DataFrame(summary["correlation"])))]
-    for name, account in review.accounts.items():
-        parts += _account(account, accounts[name], most)
-    title = "The rehearsal" if review.is_rehearsal else "The desk"
+        chart = _correlation_chart(pd.DataFrame(summary["correlation"]))
+        parts += [heading("Correlation"), paragraphs([about]), chart_html(chart)]
+    for name, account in report.accounts.items():
+        parts += _account_section(account, accounts[name], max_points)
+    title = "The rehearsal" if report.is_rehearsal else "The desk"
     if accounts:
-        first, last = (pick(each[end] for each in accounts.values()) for pick, end in ((min, "first"), (max, "last")))
+        first = min(account["first"] for account in accounts.values())
+        last = max(account["last"] for account in accounts.values())
         title += f", {first[:10]} to {last[:10]}"
     write_page(path, title, *parts)
 
 
 def _overview(summary: dict) -> str:
-    accounts = [
-        {
-            "Account": name,
-            "Equity": f"{money(account['equity'])} {account['currency']}",
-            "Return": format_metric(account["total_return"], "{:+,.2%}"),
-            "Benchmark": ""
-            if account["benchmark_return"] is None
-            else format_metric(account["benchmark_return"], "{:+,.2%}"),
-            "Sharpe": f"{account['sharpe']:.2f}",
-            "Max drawdown": f"{account['max_drawdown']:.2%}",
-            "Fills": f"{account['fills']:,}",
-            "": ", ".join(["shadow"] * account["shadow"] + cautions(account)),
-        }
-        for name, account in summary["accounts"].items()
-    ]
+    rows = []
+    for name, account in summary["accounts"].items():
+        benchmark = account["benchmark_return"]
+        row = {"Account": name, "Equity": f"{money(account['equity'])} {account['currency']}"}
+        row["Return"] = METRICS["total_return"].format(account["total_return"])
+        row["Benchmark"] = "" if benchmark is None else METRICS["total_return"].format(benchmark)
+        row |= {METRICS[key].label: METRICS[key].format(account[key]) for key in ("sharpe", "max_drawdown", "fills")}
+        row[""] = ", ".join(["shadow", *cautions(account)] if account["shadow"] else cautions(account))
+        rows.append(row)
+    html = table_html(pd.DataFrame(rows))
     totals = [
-        {
-            "Currency": name,
-            "Accounts": total["accounts"],
-            "Equity": money(total["equity"]),
-            "Profit": money(total["profit"]),
-        }
-        for name, total in summary["totals"].items()
+        (currency, total["accounts"], money(total["equity"]), money(total["profit"]))
+        for currency, total in summary["totals"].items()
     ]
-    by_currency = heading("Totals, by currency") + grid(pd.DataFrame(totals)) if totals and len(accounts) > 1 else ""
-    return grid(pd.DataFrame(accounts)) + by_currency
+    if totals and len(rows) > 1:
+        html += heading("Totals, by currency") + text_table_html(["Currency", "Accounts", "Equity", "Profit"], totals)
+    return html
 
 
 def cautions(account: dict) -> list[str]:
+    """Return "in-sample" and "caught up", each if the account has bars of that kind, whose profit may mislead."""
     return [words for key, words in (("in_sample", "in-sample"), ("caught_up", "caught up")) if account[key]["bars"]]
 
 
-def _account(review: AccountReport, summary: dict, most: int) -> list[str]:
-    account, record = review.account, review.record
+def _account_section(report: AccountReport, summary: dict, max_points: int) -> list[str]:
+    account, record = report.account, report.record
     span = " to ".join(short_label(summary[end]) for end in ("first", "last"))
     remarks = [f"{account.agent} on {account.interval} {account.market} bars, {span}."]
-    if review.hindsight:
-        remarks.append(review.hindsight)
-    chart = equity_chart(
-        {account.name: record.equity, f"benchmark: {review.benchmark_name}": pd.Series(review.steps["benchmark"])},
-        account.currency,
-        most,
-    )
-    for bars, name, colour, cause in (
-        (review.in_sample, "in-sample", "#f0b429", "In-sample: the model was trained on {} of these bars"),
-        (
-            review.caught_up,
-            "caught up",
-            "#8662c7",
-            "Caught up: the decisions for {} of these bars were made afterwards",
-        ),
-    ):
-        if bars.any():
-            longest = sorted(spans_of(bars), key=lambda span: span[0] - span[1])[:_MAX_SPANS]
-            shade(
-                chart, [tuple(record.equity.index[[max(first - 1, 0), last]]) for first, last in longest], name, colour
-            )
-            theirs, others = (f"{money(review.profit_on(part))} {account.currency}" for part in (bars, ~bars))
-            remarks.append(
-                f"{cause.format(f'{bars.sum():,}')}. The profit is {theirs} on those, and {others} on the rest."
-            )
-    changes = review.changes()
-    _mark(chart, [change["since"].replace(tzinfo=None) for change in changes if "model" in change["changed"]])
-    parts = ["<hr>", heading(account.name), paragraphs(remarks), drawn(chart), *record_sections(record, most, level=3)]
+    if report.hindsight:
+        remarks.append(report.hindsight)
+    benchmark = pd.Series(report.steps["benchmark"])
+    curves = {account.name: record.equity, f"benchmark: {report.benchmark_name}": benchmark}
+    chart = equity_chart(curves, account.currency, max_points)
+
+    def flag(bars: np.ndarray, name: str, colour: str, remark: str) -> None:
+        """Shade the flagged bars in the chart, and remark on the profit that was made on them."""
+        if not bars.any():
+            return
+        longest = sorted(spans_of(bars), key=lambda span: span[0] - span[1])[:_MAX_SPANS]
+        shade(chart, [tuple(record.equity.index[[max(first - 1, 0), last]]) for first, last in longest], name, colour)
+        flagged, rest = (f"{money(report.profit_on(part))} {account.currency}" for part in (bars, ~bars))
+        remarks.append(f"{remark.format(bars.sum())}. The profit is {flagged} on those, and {rest} on the rest.")
+
+    flag(report.in_sample, "in-sample", "#f0b429", "In-sample: the model was trained on {:,} of these bars")
+    late = "Caught up: the decisions for {:,} of these bars were made afterwards"
+    flag(report.caught_up, "caught up", "#8662c7", late)
+    changes = report.changes()
+    new_models = [change["since"].replace(tzinfo=None) for change in changes if "model" in change["changed"]]
+    _mark_new_models(chart, new_models)
+    parts = [
+        "<hr>",
+        heading(account.name),
+        paragraphs(remarks),
+        chart_html(chart),
+        *account_sections(record, max_points, level=3),
+    ]
     if len(changes) > 1 or changes[0]["model"]:
         rows = [
             (
@@ -114,30 +117,19 @@ def _account(review: AccountReport, summary: dict, most: int) -> list[str]:
             for change in changes
         ]
         table = pd.DataFrame(rows, columns=["Since (UTC)", "Change", "By", "Model", "Trained to"]).fillna("")
-        parts += [heading("Models and settings", 3), grid(table)]
+        parts += [heading("Models and settings", 3), table_html(table)]
     return parts
 
 
-def _mark(chart: go.Figure, times: list) -> None:
-    look = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"dash": "dot", "width": 1, "color": "#52606d"}}
+def _mark_new_models(chart: go.Figure, times: list) -> None:
+    style = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"dash": "dot", "width": 1, "color": "#52606d"}}
     for index, time in enumerate(times):
-        chart.add_shape(x0=time, x1=time, name="new model", legendgroup="new model", showlegend=not index, **look)
+        chart.add_shape(x0=time, x1=time, name="new model", legendgroup="new model", showlegend=not index, **style)
 
 
-def _heat_map(correlation: pd.DataFrame) -> go.Figure:
+def _correlation_chart(correlation: pd.DataFrame) -> go.Figure:
     names = [escape(str(name)) for name in correlation.columns]
-    cells = go.Heatmap(
-        x=names,
-        y=names,
-        z=correlation,
-        text=correlation.map(lambda value: "" if np.isnan(value) else f"{value:.2f}"),
-        texttemplate="%{text}",
-        hoverinfo="x+y+text",
-        zmin=-1,
-        zmax=1,
-        colorscale=[LOSS_COLOUR, "white", OWN_COLOUR],
-        showscale=False,
-    )
-    chart = go.Figure(cells).update_xaxes(type="category", showgrid=False)
-    chart.update_yaxes(type="category", autorange="reversed", showgrid=False)
+    colours = [LOSS_COLOUR, "white", OWN_COLOUR]
+    chart = heat_map(correlation, ".2f", x=names, y=names, hoverinfo="x+y+text", zmin=-1, zmax=1, colorscale=colours)
+    chart.update_xaxes(showgrid=False).update_yaxes(autorange="reversed", showgrid=False)
     return chart.update_layout(height=80 + 32 * len(names), width=min(160 + 90 * len(names), 960))

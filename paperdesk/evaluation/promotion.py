@@ -142,6 +142,9 @@ def p_value_of_lead(ahead: ReturnSeries, behind: ReturnSeries) -> float:
 
 def p_value_of(gains: pd.Series) -> float:
     """That luck alone would gain as much."""
-    from ..metrics.significance import strictest, superior_ability  # slow to import, and most challengers fail before
+    from ..metrics.significance import (  # slow to import, and most challengers fail before
+        strictest_p_value,
+        superior_ability,
+    )
 
-    return strictest(gains, superior_ability(gains))
+    return strictest_p_value(gains, superior_ability(gains))

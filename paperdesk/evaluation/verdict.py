@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from ..metrics.returns import sharpe_of
-from ..metrics.significance import deflated_sharpe, reality_check, strictest, superior_ability
+from ..metrics.significance import deflated_sharpe, reality_check, strictest_p_value, superior_ability
 from .fold_results import FoldResult
 from .trial_log import OtherTrials
 
@@ -40,7 +40,7 @@ class SignificanceTests:
             spa=spa,
             reality_check=max(reality_check(edge, rivals) for rivals in fields),
             deflated_sharpe=deflated_sharpe(edge, others.count + 1),
-            p_value=1.0 if outcome.own.ruined else strictest(edge, spa),
+            p_value=1.0 if outcome.own.ruined else strictest_p_value(edge, spa),
         )
 
     @property

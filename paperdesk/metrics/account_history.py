@@ -1,4 +1,4 @@
-"""What an account did, as plain tables. A replay and the ledger both give one, and the reports read it."""
+"""An account's history as plain tables, built from a replay or from the ledger, for the reports to read."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -16,6 +16,8 @@ from .performance import COSTS, Performance
 
 @dataclass(frozen=True)
 class AccountHistory:
+    """An account's equity curve and position changes, with the prices of the symbols that it held."""
+
     market: Market
     currency: Currency
     initial_cash: float
@@ -28,7 +30,8 @@ class AccountHistory:
     @classmethod
     def of(cls, replay: Replay) -> Self:
         panel, equity = replay.panel, replay.equity
-        entries, symbols = replay.journal[replay.journal["quantity"] != 0], np.array(panel.symbols)
+        entries = replay.journal[replay.journal["quantity"] != 0]
+        symbols = np.array(panel.symbols)
         changes = pd.DataFrame(
             {
                 "time": equity.index[entries["row"]],
@@ -49,35 +52,32 @@ class AccountHistory:
         return self.changes.loc[self.changes["is_fill"]]
 
     def profit(self) -> dict[str, float]:
-        """Its parts, in whole units of the currency, and their `total`. Costs are negative.
+        """Split the profit into price moves, dividends and each cost (negative), and add their `total`.
 
-        `price` is what the positions made had they been filled at the open, for free.
+        `price` is what the positions would have made had they been filled at the open, without costs.
         """
-        books, decimals = self.performance, self.currency.decimals
-        costs = {name: -getattr(books, name) for name in COSTS}
-        parts = {
-            name: round(amount, decimals) + 0.0 for name, amount in {"dividends": books.dividends, **costs}.items()
-        }
-        total = round(books.equity - self.initial_cash, decimals)
+        decimals = self.currency.decimals
+        amounts = {"dividends": self.performance.dividends} | {name: -getattr(self.performance, name) for name in COSTS}
+        parts = {name: round(amount, decimals) + 0.0 for name, amount in amounts.items()}  # adding 0.0 turns -0.0 to 0
+        total = round(self.performance.equity - self.initial_cash, decimals)
         return {"price": round(total - sum(parts.values()), decimals) + 0.0, **parts, "total": total}
 
     def holdings(self) -> pd.DataFrame:
-        """Each symbol's quantity at each bar's close."""
+        """Return the quantity held of each symbol at each bar's close."""
         changes = self.changes
         received = position_changes(changes["quantity"], changes["price"], changes["fee"], self.market)
         moves = np.zeros(self.marks.shape)
-        cells = cells_of(changes, self.marks)
-        np.add.at(moves, cells, received)
+        np.add.at(moves, locate_entries(changes, self.marks), received)
         return pd.DataFrame(moves.cumsum(axis=0), self.marks.index, self.marks.columns)
 
     def exposure(self) -> pd.DataFrame:
-        """The value of the `long` and of the `short` positions over equity, by bar. Shorts are negative."""
+        """Return the value of the `long` and `short` positions as shares of equity, by bar. Shorts are negative."""
         values = self.holdings() * self.marks
         sides = pd.DataFrame({"long": values.clip(lower=0).sum(axis=1), "short": values.clip(upper=0).sum(axis=1)})
         return sides.div(self.equity.where(self.equity > 0), axis=0)
 
 
-def cells_of(entries: pd.DataFrame, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The row and column of each entry's `time` and `symbol`, in a table of bars × symbols."""
+def locate_entries(entries: pd.DataFrame, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Return the row and column of each entry's `time` and `symbol` in a table of bars × symbols."""
     times, symbols = (pd.Index(entries[name]) for name in ("time", "symbol"))
     return table.index.get_indexer(times), table.columns.get_indexer(symbols)

@@ -1,4 +1,4 @@
-"""How far a replay's gain is from vanishing: in the size of the account, and in the fee for borrowing shares."""
+"""Estimates of the account size and of the borrow fee that a replay's gain could bear."""
 
 import math
 
@@ -39,12 +39,15 @@ def capacity(result: Replay, terms: Terms) -> float | None:
     low, high = 1.0, _MAX_MULTIPLE
     for _ in range(_SEARCH_STEPS):
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if growth_at(middle) > math.log1p(gain / 2) else (low, middle)
+        if growth_at(middle) > math.log1p(gain / 2):
+            low = middle
+        else:
+            high = middle
     return float(f"{low * result.initial_cash:.2g}")  # an estimate deserves no more digits
 
 
 def break_even_borrow_fee(result: Replay) -> float | None:
-    """Return the yearly borrow fee on every short that would have taken the whole gain, or None without both."""
+    """Return the yearly borrow fee on all shorts that would cancel the gain, or None without shorts or a gain."""
     gain, totals = result.performance.total_return, result.totals
     if gain <= -1 or not totals["short_years"]:
         return None

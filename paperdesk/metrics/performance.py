@@ -1,4 +1,4 @@
-"""An account's figures, from the running totals that the broker keeps. Replay and `status` share them."""
+"""The summary metrics of an account, computed from the broker's running totals for both replays and `status`."""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ _AMOUNTS = ("equity", "cash", *COSTS, "spread", "impact", "dividends")
 
 @dataclass(frozen=True)
 class Performance:
+    """An account's balances, returns, risk and costs since it was opened."""
+
     equity: float
     cash: float
     total_return: float
@@ -23,18 +25,19 @@ class Performance:
     turnover: float  # value traded a year, as a multiple of equity
     fills: int
     fees: float
-    slippage: float  # the fixed cost, or else the sum of the next two
+    slippage: float  # the fixed cost, or else spread plus impact
     spread: float
     impact: float
-    borrow: float  # with what has accrued and is not yet posted, as is the next
+    borrow: float  # this and interest include what has accrued but is not yet posted
     interest: float
     taxes: float
     dividends: float
 
     @classmethod
     def of(cls, books: Mapping[str, Any] | Any, initial_cash: float, market: Market) -> Self:
-        """`books` has the fields of the broker's account record."""
-        equity, days_a_year = float(books["equity"]), VENUES[market].days_a_year
+        """Compute the metrics from `books`, which has the fields of the broker's account record."""
+        equity = float(books["equity"])
+        days_a_year = VENUES[market].days_a_year
         today = equity / books["day_start_equity"] - 1 if books["day_start_equity"] > 0 else 0.0
         days = int(books["days"]) + 1
         mean = (books["return_sum"] + today) / days
@@ -55,4 +58,5 @@ class Performance:
         )
 
     def scaled(self, factor: float) -> Self:
+        """Return a copy with every amount of money multiplied by `factor`."""
         return replace(self, **{name: getattr(self, name) * factor for name in _AMOUNTS})

@@ -1,4 +1,4 @@
-"""Could luck have earned this? Each test takes returns by period whose mean, without skill, is at most zero."""
+"""Tests of whether luck could explain a series of returns. The null hypothesis is a mean of at most zero."""
 
 from collections.abc import Sequence
 
@@ -12,16 +12,16 @@ from .returns import sharpe_of
 _DRAWS = 1_000
 
 
-def sharpe_interval(returns: pd.Series, a_year: float) -> tuple[float, float]:
-    """The 95% interval of the annual Sharpe ratio, by the stationary bootstrap."""
-    bootstrap = StationaryBootstrap(_block(len(returns)), returns.to_numpy(), seed=0)
-    ratios = [sharpe_of(np.asarray(draw[0]), a_year) for draw, _ in bootstrap.bootstrap(_DRAWS)]
+def sharpe_interval(returns: pd.Series, periods_a_year: float) -> tuple[float, float]:
+    """Return the 95% confidence interval of the annual Sharpe ratio, by the stationary bootstrap."""
+    bootstrap = StationaryBootstrap(_block_length(len(returns)), returns.to_numpy(), seed=0)
+    ratios = [sharpe_of(np.asarray(draw[0]), periods_a_year) for draw, _ in bootstrap.bootstrap(_DRAWS)]
     low, high = np.quantile(ratios, [0.025, 0.975])
     return float(low), float(high)
 
 
 def deflated_sharpe(edge: pd.Series, trials: int = 1) -> float:
-    """The chance that the true Sharpe ratio is above what the luckiest of so many trials would show.
+    """Return the probability that the true Sharpe ratio exceeds what the luckiest of `trials` would show.
 
     Bailey and López de Prado (2014). The trials' ratios are taken to spread as they would without skill.
     """
@@ -36,53 +36,57 @@ def deflated_sharpe(edge: pd.Series, trials: int = 1) -> float:
 
 
 def sign_flips(edge: pd.Series) -> float:
-    """The chance of as high a mean, were each period as likely to be a loss as a gain. It holds for few trades too."""
-    values, generator = edge.to_numpy(), np.random.default_rng(0)
-    as_high = sum(values @ generator.integers(0, 2, len(values)) <= 0 for _ in range(_DRAWS))  # sums those flipped
+    """Return the p-value of the mean when each period's sign is flipped at random. It holds for few trades too."""
+    values = edge.to_numpy()
+    generator = np.random.default_rng(0)
+    # Flipping leaves the mean at least as high exactly when the flipped periods sum to at most zero.
+    as_high = sum(values @ generator.integers(0, 2, len(values)) <= 0 for _ in range(_DRAWS))
     return float(as_high + 1) / (_DRAWS + 1)
 
 
 def reality_check(edge: pd.Series, rivals: Sequence[pd.Series] = ()) -> float:
-    """White's (2000) p-value for the best mean among `edge` and its `rivals`."""
-    return _best_of(_side_by_side(edge, rivals), studentize=False, bound="upper")
+    """Return White's (2000) Reality Check p-value for the best mean among `edge` and its `rivals`."""
+    return _best_mean_p_value(_side_by_side(edge, rivals), studentize=False, bound="upper")
 
 
 def superior_ability(edge: pd.Series, rivals: Sequence[pd.Series] = ()) -> float:
-    """Hansen's (2005) p-value for `edge`, allowing for the luck that its `rivals` had a chance at.
+    """Return Hansen's (2005) SPA p-value for `edge`, corrected for the `rivals` that were also tried.
 
-    A better rival's skill is not this one's, so the test steps down as Romano and Wolf (2005) do.
+    A better rival's skill must not count for `edge`, so the test steps down as Romano and Wolf (2005) do.
     """
     edges = _side_by_side(edge, rivals)
     ratios = np.array([sharpe_of(column) for column in edges.T])
     if not ratios[0]:
         return 1.0
-    families = [edges, edges[:, ratios <= ratios[0]]][: 1 + (ratios > ratios[0]).any()]
-    return max(_best_of(family, studentize=True, bound="consistent") for family in families)
+    families = [edges]
+    if (ratios > ratios[0]).any():
+        families.append(edges[:, ratios <= ratios[0]])
+    return max(_best_mean_p_value(family, studentize=True, bound="consistent") for family in families)
 
 
-def strictest(edge: pd.Series, spa: float) -> float:
-    """The p-value that a verdict goes by, given that of `superior_ability`.
+def strictest_p_value(edge: pd.Series, spa: float) -> float:
+    """Return the p-value that a verdict uses: the largest of the SPA, deflated Sharpe and sign-flip tests.
 
-    The bootstrap is too kind to skew and fat tails in a short span, and both tests are to a few trades. An agent that
-    quits while it is ahead, or averages down, passes any such test twice as often as it should.
+    The bootstrap is too lenient with skew and fat tails in a short span, and the first two tests are with few trades.
+    An agent that quits while it is ahead, or averages down, passes any such test twice as often as it should.
     """
     return max(spa, 1 - deflated_sharpe(edge), min(2 * sign_flips(edge), 1.0))
 
 
 def _side_by_side(edge: pd.Series, rivals: Sequence[pd.Series]) -> np.ndarray:
-    """A rival earns nothing in the periods that it did not trade."""
-    return np.column_stack([each.reindex(edge.index, fill_value=0.0) for each in (edge, *rivals)])
+    """Stack the edge and its rivals as columns. A rival earns zero in the periods that it did not trade."""
+    return np.column_stack([returns.reindex(edge.index, fill_value=0.0) for returns in (edge, *rivals)])
 
 
-def _best_of(edges: np.ndarray, studentize: bool, bound: str) -> float:
+def _best_mean_p_value(edges: np.ndarray, studentize: bool, bound: str) -> float:
     edges = edges[:, np.ptp(edges, axis=0) > 1e-12]
     if not edges.size:
         return 1.0
-    test = SPA(np.zeros(len(edges)), -edges, _block(len(edges)), _DRAWS, studentize=studentize, seed=0)
+    test = SPA(np.zeros(len(edges)), -edges, _block_length(len(edges)), _DRAWS, studentize=studentize, seed=0)
     test.compute()
     return (test.pvalues.to_dict()[bound] * _DRAWS + 1) / (_DRAWS + 1)
 
 
-def _block(periods: int) -> int:
-    """The mean length of the resampled runs, which keep what one period owes to the last."""
+def _block_length(periods: int) -> int:
+    """Return the bootstrap's mean block length. Resampling in blocks keeps the autocorrelation."""
     return max(round(periods ** (1 / 3)), 1)

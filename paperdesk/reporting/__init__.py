@@ -1,1 +1,1 @@
-"""Metrics and reports."""
+"""Results for people to read: HTML pages, charts, CSV files and formatted text."""

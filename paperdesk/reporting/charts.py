@@ -1,4 +1,4 @@
-"""Charts of plain pandas objects, which the reports share. A series is indexed by time."""
+"""Charts and tables of plain pandas objects, which the reports share. Every series is indexed by time."""
 
 from collections.abc import Iterable, Mapping
 from html import escape
@@ -10,26 +10,31 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from ..metrics.returns import drawdowns
 from .html import BENCHMARK_COLOUR, MAX_POINTS, OWN_COLOUR
 
 LEGEND = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
 _FURTHER_COLOURS = ("#cb6e17", "#3f9142", "#8662c7", "#b44d8c", "#2cb1bc", "#8d6e4b")
 
 
-def line(values: pd.Series, name: str, colour: str, most: int = MAX_POINTS) -> go.Scatter:
-    """A curve of any length, thinned so that its peaks and troughs stay."""
+def line(values: pd.Series, name: str, colour: str, max_points: int = MAX_POINTS) -> go.Scatter:
+    """Return a line trace of about `max_points` points at most, which keeps the curve's peaks and troughs."""
     known = values.dropna()
-    points = known.iloc[downsample_minmax(known.to_numpy(), most)]
+    points = known.iloc[downsample_minmax(known.to_numpy(), max_points)]
     return go.Scatter(x=points.index, y=points, name=escape(name), mode="lines", line={"color": colour, "width": 1.5})
 
 
-def equity_chart(curves: Mapping[str, pd.Series], unit: str, most: int = MAX_POINTS) -> go.Figure:
-    """Equity above drawdown. The first curve is the subject, and the others are its benchmarks."""
+def equity_chart(curves: Mapping[str, pd.Series], unit: str, max_points: int = MAX_POINTS) -> go.Figure:
+    """Plot equity curves above their drawdowns. The first curve is the agent's, and the others are benchmarks."""
     chart = make_subplots(2, 1, shared_xaxes=True, row_heights=[0.72, 0.28], vertical_spacing=0.05)
-    coloured = zip(curves.items(), chain((OWN_COLOUR, BENCHMARK_COLOUR), cycle(_FURTHER_COLOURS)), strict=False)
-    for rank, ((name, equity), colour) in reversed(list(enumerate(coloured))):  # the subject is drawn on top
-        for row, values in enumerate((equity, equity / equity.cummax() - 1), start=1):
-            trace = line(values, name, colour, most).update(legendgroup=name, legendrank=rank, showlegend=row == 1)
+    colours = dict(zip(curves, chain((OWN_COLOUR, BENCHMARK_COLOUR), cycle(_FURTHER_COLOURS)), strict=False))
+    for rank, name in reversed(list(enumerate(curves))):  # the agent's curve is drawn last, on top
+        equity, colour = curves[name], colours[name]
+        underwater = pd.Series(0 - drawdowns(equity.to_numpy(float)), equity.index)
+        for row, values in enumerate((equity, underwater), start=1):
+            trace = line(values, name, colour, max_points).update(
+                legendgroup=name, legendrank=rank, showlegend=row == 1
+            )
             chart.add_trace(trace, row, 1)
     chart.update_yaxes(title=f"Equity ({escape(unit)})", row=1)
     chart.update_yaxes(title="Drawdown", tickformat=".1~%", hoverformat=".2%", row=2)
@@ -38,31 +43,32 @@ def equity_chart(curves: Mapping[str, pd.Series], unit: str, most: int = MAX_POI
 
 def shade(chart: go.Figure, spans: Iterable[tuple[Any, Any]], name: str, colour: str = "#f0b429") -> go.Figure:
     """Tint spans of time through all the chart's rows, under one entry of the legend."""
-    look = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "fillcolor": colour, "opacity": 0.2, "line_width": 0}
+    style = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "fillcolor": colour, "opacity": 0.2, "line_width": 0}
     shapes = [
-        go.layout.Shape(x0=start, x1=end, name=escape(name), legendgroup=name, showlegend=not index, **look)
+        go.layout.Shape(x0=start, x1=end, name=escape(name), legendgroup=name, showlegend=not index, **style)
         for index, (start, end) in enumerate(spans)
     ]
     return chart.update_layout(shapes=[*chart.layout["shapes"], *shapes])
 
 
-def monthly_returns(equity: pd.Series, initial: float | None = None) -> pd.Series:
-    """By calendar month. The first is measured from `initial`, or else from the first value."""
-    closes = pd.Series(equity.groupby(equity.index.to_numpy("datetime64[M]")).last())
-    return closes / closes.shift(fill_value=equity.iloc[0] if initial is None else initial) - 1
+def heat_map(table: pd.DataFrame, pattern: str, **style: Any) -> go.Figure:
+    """Plot a table as coloured cells, each with its value in the format `pattern`. `style` goes to `go.Heatmap`."""
+    values = table.to_numpy(float)
+    texts = [["" if np.isnan(value) else format(value, pattern) for value in row] for row in values]
+    cells = {"x": table.columns, "y": table.index, "z": values, "text": texts}
+    chart = go.Figure(go.Heatmap(**(cells | style), texttemplate="%{text}", showscale=False))
+    return chart.update_xaxes(type="category").update_yaxes(type="category")
 
 
 def monthly_table(returns: pd.Series) -> str:
-    """HTML, with a row for each year, from what `monthly_returns` gives."""
-    months = pd.Series(returns.index)
+    """Return an HTML table of monthly returns, with a row for each year and each cell tinted by its return."""
     names = "".join(f"<th>{month:%b}</th>" for month in pd.date_range("2001-01", periods=12, freq="MS"))
     scale = max(float(returns.abs().quantile(0.95)), 1e-4)
     rows = [f"<tr><th></th>{names}<th>Year</th></tr>"]
-    for year in months.dt.year.unique():
-        own = returns.loc[(months.dt.year == year).to_numpy()]
-        by_month = dict(zip(pd.Series(own.index).dt.month, own, strict=True))
+    for year, in_year in returns.groupby(pd.Series(returns.index).dt.year.to_numpy()):
+        by_month = dict(zip(pd.Series(in_year.index).dt.month, in_year, strict=True))
         cells = "".join(_tinted(by_month[month], scale) if month in by_month else "<td></td>" for month in range(1, 13))
-        rows.append(f"<tr><th>{year}</th>{cells}<th>{(own + 1).to_numpy().prod() - 1:+.1%}</th></tr>")
+        rows.append(f"<tr><th>{year}</th>{cells}<th>{(in_year + 1).to_numpy().prod() - 1:+.1%}</th></tr>")
     return f'<table class="dense">{"".join(rows)}</table>'
 
 
@@ -71,11 +77,11 @@ def _tinted(value: float, scale: float) -> str:
     return f'<td style="background: rgb({hue} / {0.4 * min(abs(value) / scale, 1):.2f})">{value:+.1%}</td>'
 
 
-def downsample_minmax(values: np.ndarray, most: int) -> np.ndarray:
-    """About `most` indices to plot a long curve by. They keep its ends, and each stretch's peak and trough."""
-    if len(values) <= most:
+def downsample_minmax(values: np.ndarray, max_points: int) -> np.ndarray:
+    """Return about `max_points` indices to plot a curve by: its ends, and each bucket's minimum and maximum."""
+    if len(values) <= max_points:
         return np.arange(len(values))
-    size = -(-2 * len(values) // most)
-    stretches = np.pad(values, (0, -len(values) % size), "edge").reshape(-1, size)
-    starts = np.arange(len(stretches)) * size
-    return np.unique([0, *(starts + stretches.argmin(1)), *(starts + stretches.argmax(1)), len(values) - 1])
+    size = -(-2 * len(values) // max_points)
+    buckets = np.pad(values, (0, -len(values) % size), "edge").reshape(-1, size)
+    starts = np.arange(len(buckets)) * size
+    return np.unique([0, *(starts + buckets.argmin(1)), *(starts + buckets.argmax(1)), len(values) - 1])

@@ -1,4 +1,4 @@
-"""Factors' charts for HTML reports."""
+"""Charts of a factor's information coefficients and returns, for the HTML reports."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,8 @@ _OTHER_COLOUR = "#cb6e17"
 _SMOOTHING = 6  # months
 
 
-def factor_chart(appraisal: "FactorMetrics", figures: Mapping[str, Any]) -> go.Figure:
+def factor_chart(metrics: "FactorMetrics", figures: Mapping[str, Any]) -> go.Figure:
+    """Plot a factor's rank IC, returns and drawdown by month, beside its decay, deciles and style correlations."""
     titles = (
         "Rank IC by month",
         "Rank IC with returns that begin later",
@@ -26,7 +27,7 @@ def factor_chart(appraisal: "FactorMetrics", figures: Mapping[str, Any]) -> go.F
         "Correlation with styles",
     )
     chart = make_subplots(3, 2, subplot_titles=titles, column_widths=[0.6, 0.4], vertical_spacing=0.11)
-    months = appraisal.by_month()
+    months = metrics.by_month()
     for trace in _ic_traces(months["rank_ic"]):
         chart.add_trace(trace.update(showlegend=False), 1, 1)
     chart.add_trace(_line(months["long_short"], "top less bottom decile", _OTHER_COLOUR), 2, 1)
@@ -44,6 +45,7 @@ def factor_chart(appraisal: "FactorMetrics", figures: Mapping[str, Any]) -> go.F
 
 
 def forward_chart(ics: Mapping[str, float], mined: Mapping[str, float]) -> go.Figure:
+    """Plot a mined pool's monthly rank ICs in a replay, with a level line for its IC in each span of `mined`."""
     chart = go.Figure(_ic_traces(pd.Series(ics)))
     for span, ic in mined.items():
         chart.add_trace(_line(pd.Series(ic, [min(ics), max(ics)]), span, _OTHER_COLOUR))

@@ -1,4 +1,4 @@
-"""What an agent adds to the report on its replay."""
+"""The type of the remarks that an agent adds to the report on its replay."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Finding:
+    """A remark that an agent adds to the report on its replay, with optional figures and a chart."""
+
     title: str
     text: str  # a sentence or two
     figures: Mapping[str, Any] = field(default_factory=dict)  # for --json

@@ -1,6 +1,6 @@
-"""The parts of the HTML reports, which need no network, and of the CSV files beside them."""
+"""Building blocks of the HTML reports, which work offline and escape all text, and of the CSV files beside them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 
@@ -24,7 +24,7 @@ th:first-child, td:first-child { text-align: left; padding-left: 0 }
 
 
 def write_page(path: Path, title: str, *parts: str) -> None:
-    """The parts are HTML from the functions below."""
+    """Write a self-contained HTML page. Each of the `parts` must be HTML whose text is already escaped."""
     head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style>'
     body = "\n".join([f"<script>{get_plotlyjs()}</script>", f"<h1>{escape(title)}</h1>", *parts])
     path.write_text(f'<!doctype html>\n<html lang="en">{head}\n{body}\n</html>', encoding="utf-8")
@@ -38,16 +38,20 @@ def paragraphs(texts: Iterable[str]) -> str:
     return "".join(f"<p>{escape(text)}</p>" for text in texts if text)
 
 
-def grid(table: pd.DataFrame) -> str:
+def table_html(table: pd.DataFrame) -> str:
     return table.to_html(index=False, border=0, float_format="{:,.8g}".format)
 
 
-def drawn(chart: go.Figure) -> str:
+def text_table_html(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return table_html(pd.DataFrame(rows, columns=headings))
+
+
+def chart_html(chart: go.Figure) -> str:
     chart.update_layout(template="plotly_white", margin={"l": 0, "r": 0, "t": 40, "b": 0})
     return chart.to_html(full_html=False, include_plotlyjs=False, config=_OFFLINE)
 
 
 def write_symbols_csv(table: pd.DataFrame, path: Path) -> None:
-    """A spreadsheet would run a symbol that begins like a formula."""
+    """Write a table as CSV, with an apostrophe before any symbol that a spreadsheet would run as a formula."""
     symbols = table["symbol"].astype(str).str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
     table.assign(symbol=symbols).to_csv(path, index=False, float_format="%.15g")

@@ -13,7 +13,7 @@ def describe_idle(idle_days: float, written_down: float) -> str:
 
 
 def describe_idle_holdings(holdings: Mapping[str, Mapping[str, float]]) -> list[str]:
-    """Return a sentence on the holdings, longest idle first, or none. Each has its `idle_days` and `written_down`."""
+    """Return one sentence that names the holdings that have stopped trading, longest idle first, or an empty list."""
     symbols = sorted(holdings, key=lambda symbol: -holdings[symbol]["idle_days"])
     named = join_names((f"{symbol} ({describe_idle(**holdings[symbol])})" for symbol in symbols), 3)
     return [f"Holdings that have stopped trading: {named}."] if holdings else []

@@ -1,4 +1,4 @@
-"""The files that `replay` and `train` write for people to read."""
+"""The report pages and CSV files that `replay` and `train` write."""
 
 from html import escape
 from pathlib import Path
@@ -19,85 +19,91 @@ from .html import (
     BENCHMARK_COLOUR,
     MAX_POINTS,
     OWN_COLOUR,
-    drawn,
-    grid,
+    chart_html,
     heading,
     paragraphs,
+    table_html,
+    text_table_html,
     write_page,
     write_symbols_csv,
 )
-from .sections import record_sections
+from .sections import account_sections
 
 _MAX_FILLS, _CURVE_POINTS = 200, 200
 _CURVE_TITLES = {"return": "Return in the episode", "reward": "Reward", "max_q": "Mean maximum Q", "loss": "Loss"}
 
 
-def write_report(trial: BacktestResult, folder: Path) -> None:
+def write_report(backtest: BacktestResult, folder: Path) -> None:
+    """Write a replay's equity.csv, fills.csv and report.html to the folder."""
     folder.mkdir(parents=True, exist_ok=True)
-    result = trial.result
-    equity, fills = (_labelled(table, result.panel.interval) for table in (result.equity.reset_index(), result.fills))
-    equity.to_csv(folder / "equity.csv", index=False)
+    result = backtest.result
+    fills = _with_time_labels(result.fills, result.panel.interval)
+    _with_time_labels(result.equity.reset_index(), result.panel.interval).to_csv(folder / "equity.csv", index=False)
     write_symbols_csv(fills, folder / "fills.csv")
-    write_page(
-        folder / "report.html",
-        trial.title,
-        grid(pd.DataFrame(trial.figures(), columns=["", *trial.columns])),
-        paragraphs(trial.remarks()),
-        drawn(_equity_chart(trial)),
-        *record_sections(AccountHistory.of(result)),
-        *(heading(own.title) + paragraphs([own.text]) + drawn(own.chart()) for own in trial.findings if own.chart),
-        heading(f"The last {_MAX_FILLS} of {len(fills):,} fills" if len(fills) > _MAX_FILLS else "Fills"),
-        grid(fills.tail(_MAX_FILLS)) if len(fills) else paragraphs(["None."]),
-    )
+    curves = {backtest.agent: result.equity, backtest.benchmark_name: backtest.benchmark.equity}
+    parts = [
+        text_table_html(["", *backtest.columns], backtest.figures()),
+        paragraphs(backtest.remarks()),
+        chart_html(equity_chart(curves, result.currency)),
+        *account_sections(AccountHistory.of(result)),
+    ]
+    for finding in backtest.findings:
+        if finding.chart:
+            parts.append(heading(finding.title) + paragraphs([finding.text]) + chart_html(finding.chart()))
+    parts.append(heading(f"The last {_MAX_FILLS} of {len(fills):,} fills" if len(fills) > _MAX_FILLS else "Fills"))
+    parts.append(table_html(fills.tail(_MAX_FILLS)) if len(fills) else paragraphs(["None."]))
+    write_page(folder / "report.html", backtest.title, *parts)
 
 
-def write_each_report(each: PerSymbolResult, folder: Path) -> None:
+def write_each_report(result: PerSymbolResult, folder: Path) -> None:
+    """Write each.csv and report.html for a replay that traded every symbol in an account of its own."""
     folder.mkdir(parents=True, exist_ok=True)
-    table = each.own.figures.assign(benchmark_return=each.held.figures["total_return"])
+    table = result.own.figures.assign(benchmark_return=result.held.figures["total_return"])
     write_symbols_csv(table.reset_index(), folder / "each.csv")
-    figures = pd.DataFrame(each.figures(), columns=["", each.agent, "buy and hold"])
-    write_page(
-        folder / "report.html", each.title, grid(figures), paragraphs(each.remarks()), drawn(_spread_chart(each))
-    )
+    figures = text_table_html(["", result.agent, "buy and hold"], result.figures())
+    chart = chart_html(_spread_chart(result))
+    write_page(folder / "report.html", result.title, figures, paragraphs(result.remarks()), chart)
 
 
 def write_training_report(manifest: Manifest, folder: Path, warnings: list[str]) -> None:
-    """From the curves in the model's folder, each averaged down to a few hundred points."""
+    """Write training.html, which plots the training curves in a model's folder with a line for each seed."""
     curves = pd.read_csv(folder / CURVES).dropna(axis="columns", how="all")
     names = list(curves.columns.difference(["step", "seed"], sort=False))
     chart = make_subplots(len(names), 1, shared_xaxes=True, vertical_spacing=0.03)
-    for seed, own in curves.groupby("seed"):
-        means = pd.DataFrame(own.groupby(np.arange(len(own)) * _CURVE_POINTS // len(own)).mean())
+    for seed, steps in curves.groupby("seed"):
+        means = pd.DataFrame(steps.groupby(np.arange(len(steps)) * _CURVE_POINTS // len(steps)).mean())
         for row, name in enumerate(names, start=1):
             line = {"color": OWN_COLOUR, "width": 1}
             chart.add_scatter(x=means["step"], y=means[name], name=f"seed {seed}", line=line, row=row, col=1)
-            chart.update_yaxes(title=_CURVE_TITLES.get(name, name), tickformat=".1%" * (name == "return"), row=row)
+            tick_format = ".1%" if name == "return" else ""
+            chart.update_yaxes(title=_CURVE_TITLES.get(name, name), tickformat=tick_format, row=row)
     chart.update_xaxes(title="Step", row=len(names)).update_layout(height=220 * len(names), showlegend=False)
     remarks = [manifest.facts.get(key, "") for key in ("summary", "warning")] + warnings
     remarks.append("Each line is one seed. The curves are those of training, exploration included.")
     title = f"Training {manifest.agent}, {manifest.first} to {manifest.last}"
-    write_page(folder / "training.html", title, paragraphs(remarks), drawn(chart))
+    write_page(folder / "training.html", title, paragraphs(remarks), chart_html(chart))
 
 
-def _labelled(table: pd.DataFrame, interval: int) -> pd.DataFrame:
+def _with_time_labels(table: pd.DataFrame, interval: int) -> pd.DataFrame:
     times = table["time"].to_numpy("datetime64[D]" if interval == DAY else "datetime64[s]")
     return table.assign(time=np.datetime_as_string(times, timezone="naive" if interval == DAY else "UTC"))
 
 
-def _equity_chart(trial: BacktestResult) -> go.Figure:
-    curves = {trial.agent: trial.result.equity, trial.benchmark_name: trial.benchmark.equity}
-    return equity_chart(curves, trial.result.currency)
-
-
-def _spread_chart(each: PerSymbolResult) -> go.Figure:
+def _spread_chart(result: PerSymbolResult) -> go.Figure:
+    """Plot the mean return over the symbols in a band of one standard deviation, for the agent and for holding."""
     chart = go.Figure()
-    for name, side, colour in (("buy and hold", each.held, BENCHMARK_COLOUR), (each.agent, each.own, OWN_COLOUR)):
-        rows = downsample_minmax(side.returns.mean(axis=1), MAX_POINTS)
-        times = each.panel.clock["time"][rows].astype("datetime64[s]")
-        mean, deviation = side.returns[rows].mean(axis=1), side.returns[rows].std(axis=1)
-        band = np.concatenate([times, times[::-1]]), np.concatenate([mean + deviation, (mean - deviation)[::-1]])
-        look = {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "mode": "none", "hoverinfo": "skip"}
-        chart.add_scatter(x=band[0], y=band[1], showlegend=False, legendgroup=name, **look)
+    for name, accounts, colour in (
+        ("buy and hold", result.held, BENCHMARK_COLOUR),
+        (result.agent, result.own, OWN_COLOUR),
+    ):
+        rows = downsample_minmax(accounts.returns.mean(axis=1), MAX_POINTS)
+        times = result.panel.clock["time"][rows].astype("datetime64[s]")
+        mean, deviation = accounts.returns[rows].mean(axis=1), accounts.returns[rows].std(axis=1)
+        outline = np.concatenate([mean + deviation, (mean - deviation)[::-1]])
+        style = {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "mode": "none", "hoverinfo": "skip"}
+        chart.add_scatter(
+            x=np.concatenate([times, times[::-1]]), y=outline, showlegend=False, legendgroup=name, **style
+        )
         chart.add_scatter(x=times, y=mean, name=escape(name), legendgroup=name, mode="lines", line_color=colour)
     chart.update_yaxes(title="Return: the mean ± the deviation over the symbols", tickformat=".0%")
     return chart.update_layout(height=480, legend=LEGEND, hovermode="x")

@@ -1,4 +1,4 @@
-"""What `paperdesk factor` finds out about typed formulas and a mined model."""
+"""The scoring of typed formulas and of a mined model, which `paperdesk factor` reports."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,59 +19,60 @@ from .agent import Factors
 
 @dataclass
 class FactorScoring:
-    judge: FactorEvaluator
-    values: ColumnSpool | None = None  # takes each formula's, for `write_values`
+    """Collects the metrics of several factors, a mined model's pool or typed formulas, on the same data."""
+
+    evaluator: FactorEvaluator
+    values: ColumnSpool | None = None  # keeps each factor's values for `write_values`
     subjects: list[FactorMetrics] = field(default_factory=list)  # the model first, if there is one
     members: list[dict[str, Any]] = field(default_factory=list)  # the model's formulas
     _about_model: dict[str, Any] = field(default_factory=dict)
 
     def add_model(self, agent: Factors) -> None:
-        judge, panel = self.judge, self.judge.panel
+        """Score a mined model's combined output, each of its seeds alone, and each formula in its pool."""
+        evaluator = self.evaluator
+        panel = evaluator.panel
         agent.prepare(panel.market, panel.interval, panel.symbols)
         ranker = agent.ranker
         ranker.require_features(panel)
-        scores, *alone = ranker.scores(panel, judge.rows)
+        scores, *seed_scores = ranker.scores(panel, evaluator.rows)
         self._add("pool", scores, column="score")
+        seed_metrics = (evaluator.appraise("", values).headline for values in seed_scores)
         self._about_model = {
-            "in_sample": is_in_sample(agent, panel[judge.rows[0] : judge.rows[-1] + 1]),
+            "in_sample": is_in_sample(agent, panel[evaluator.rows[0] : evaluator.rows[-1] + 1]),
             "tried": agent.model.manifest.facts.get("tried", 0),
-            "seeds": {seed: judge.appraise("", own).headline for seed, own in zip(ranker.seeds, alone, strict=True)},
+            "seeds": dict(zip(ranker.seeds, seed_metrics, strict=True)),
         }
-        each = zip(
-            ranker.formulas,
-            ranker.weights.mean(axis=0),
-            judge.values(ranker.formulas, agent.params.lenient),
-            strict=True,
-        )
-        for formula, weight, values in each:
-            self.members.append({"formula": str(formula), **judge.appraise("", values).headline, "weight": weight})
+        all_values = evaluator.values(ranker.formulas, agent.params.lenient)
+        for formula, weight, values in zip(ranker.formulas, ranker.weights.mean(axis=0), all_values, strict=True):
+            self.members.append({"formula": str(formula), **evaluator.appraise("", values).headline, "weight": weight})
 
     def add_formulas(self, typed: dict[str, Formula], lenient: bool) -> None:
         formulas = list(typed.values())
-        require_features(formulas, features_of(self.judge.panel), "Write it with the features that there are.")
-        for text, values in zip(typed, self.judge.values(formulas, lenient), strict=True):
+        require_features(formulas, features_of(self.evaluator.panel), "Write it with the features that there are.")
+        for text, values in zip(typed, self.evaluator.values(formulas, lenient), strict=True):
             self._add(text, values, column=text)
 
     def _add(self, name: str, values: np.ndarray, column: str) -> None:
-        self.subjects.append(self.judge.appraise(name, values))
+        self.subjects.append(self.evaluator.appraise(name, values))
         if self.values:
-            self.values.add(column, values[self.judge.traded])
+            self.values.add(column, values[self.evaluator.traded])
 
     @cached_property
     def figures(self) -> list[dict[str, Any]]:
-        hindsight = {"hindsight": bool(self.judge.panel.hindsight_from(self.judge.rows[0]))}
-        first, *others = (subject.figures() | hindsight for subject in self.subjects)
+        hindsight = {"hindsight": bool(self.evaluator.panel.hindsight_from(self.evaluator.rows[0]))}
+        first, *others = (factor.figures() | hindsight for factor in self.subjects)
         return [first | self._about_model, *others]
 
     @property
     def title(self) -> str:
-        judge = self.judge
-        stocks = judge.tradable.any(axis=0).sum()
-        return f"{stocks:,} stocks, {judge.dates[0]} to {judge.dates[-1]}, against {judge.horizon}-bar forward returns"
+        stocks = self.evaluator.tradable.any(axis=0).sum()
+        dates = self.evaluator.dates
+        return f"{stocks:,} stocks, {dates[0]} to {dates[-1]}, against {self.evaluator.horizon}-bar forward returns"
 
     def remarks(self) -> list[str]:
-        about, panel = self._about_model, self.judge.panel
-        remarks = [IN_SAMPLE] * about.get("in_sample", False) + describe_hindsight(panel, self.judge.rows[0])
+        about, panel = self._about_model, self.evaluator.panel
+        remarks = [IN_SAMPLE] if about.get("in_sample") else []
+        remarks += describe_hindsight(panel, self.evaluator.rows[0])
         if about.get("tried"):
             remarks.append(f"The pool has {len(self.members)} formulas, of {about['tried']:,} that were tried.")
         if len(seeds := about.get("seeds", {}).values()) > 1:
@@ -80,16 +81,18 @@ class FactorScoring:
                 f"Its {len(seeds)} seeds score together. Alone, their rank ICs run from {ics[0]:.2%} to {ics[-1]:.2%}, "
                 f"and their ICIRs from {ratios[0]:.2f} to {ratios[-1]:.2f}."
             )
-        if np.isnan(self.judge.target.values).all():
-            remarks.append(f"No day has {self.judge.horizon} bars after it, so there is no IC. Choose earlier dates.")
+        if np.isnan(self.evaluator.target.values).all():
+            horizon = self.evaluator.horizon
+            remarks.append(f"No day has {horizon} bars after it, so there is no IC. Choose earlier dates.")
         return remarks + self.notices() + describe_defects(panel.defects)
 
     def notices(self) -> list[str]:
-        return describe_lacking(features_of(self.judge.panel))
+        """Return remarks on the features that formulas cannot use because the data lacks them."""
+        return describe_lacking(features_of(self.evaluator.panel))
 
     def write_values(self, path: Path) -> None:
-        """A row for each member's bar."""
-        days, columns = np.nonzero(self.judge.traded)
-        keys = {"date": self.judge.dates[days], "symbol": np.array(self.judge.panel.symbols, object)[columns]}
+        """Write every factor's values to a Parquet file, with a row for each day and traded stock of the universe."""
+        days, columns = np.nonzero(self.evaluator.traded)
+        keys = {"date": self.evaluator.dates[days], "symbol": np.array(self.evaluator.panel.symbols, object)[columns]}
         if self.values:
             self.values.write(path, keys, {"in_sample": str(self.figures[0].get("in_sample", False)).lower()})

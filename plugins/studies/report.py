@@ -13,7 +13,7 @@ from plotly.graph_objects import Figure
 
 from paperdesk.evaluation.backtest import describe_symbols
 from paperdesk.reporting.charts import equity_chart
-from paperdesk.reporting.html import drawn, grid, heading, paragraphs, write_page, write_symbols_csv
+from paperdesk.reporting.html import chart_html, heading, paragraphs, table_html, write_page, write_symbols_csv
 
 from .context import VERDICT, StudyContext
 from .plan import Experiment, ExperimentResult, Study, Table
@@ -86,7 +86,7 @@ class Report:
     def _charts(self, table: Table) -> Iterator[str]:
         own = [(run, result) for run, result in self.finished if run.table == table]
         if table.chart:
-            yield drawn(table.chart(self.tables[table]))
+            yield chart_html(table.chart(self.tables[table]))
         groups: dict[str, dict[str, pd.Series]] = {}
         for run, result in own:
             if table.curves_by is not None and result.returns:
@@ -97,16 +97,16 @@ class Report:
                 curves[name or self.lab.agent] = growth["own"]
                 curves.setdefault("buy and hold", growth["held"])
         for title, curves in groups.items():
-            yield heading(title, 3) + drawn(equity_chart(curves, "1 at the start", _CURVE_POINTS))
+            yield heading(title, 3) + chart_html(equity_chart(curves, "1 at the start", _CURVE_POINTS))
         for run, result in own:
             if result.picture:
-                yield heading(run.name, 3) + drawn(Figure(plotly.io.from_json(result.picture)))
+                yield heading(run.name, 3) + chart_html(Figure(plotly.io.from_json(result.picture)))
 
 
 def _grid(table: Table, frame: pd.DataFrame) -> str:
     shown = [key for key in frame.columns if key in table.brief or key not in _ONLY_IN_CSV]
     unbroken = as_text(frame, shown).replace(" ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}", regex=True)
-    return grid(unbroken).replace('class="dataframe"', 'class="dense"', 1)
+    return table_html(unbroken).replace('class="dataframe"', 'class="dense"', 1)
 
 
 def heat_map(frame: pd.DataFrame, across: str, down: str, value: str, pattern: str, log: bool = False) -> go.Figure:

@@ -13,9 +13,10 @@ from paperdesk.storage.reader import open_reader
 
 from paperdesk import Agent, Orders, Terms
 from paperdesk.metrics.account_history import AccountHistory
+from paperdesk.metrics.returns import monthly_returns
 from paperdesk.replay import replay
-from paperdesk.reporting.charts import monthly_returns, monthly_table
-from paperdesk.reporting.sections import record_sections
+from paperdesk.reporting.charts import monthly_table
+from paperdesk.reporting.sections import account_sections
 from tests.daemon.helpers import configure, query, run_live, save
 from tests.markets import bars_of, panel_of, reverting_pair, walks
 
@@ -72,7 +73,7 @@ def test_a_long_record_is_thinned():
     record = AccountHistory.of(
         replay(CoinFlip(), panel_of(walks(0, 20_000, ["A/USDT"], 1e-4), "crypto", times=times), Terms(costs="none"))
     )
-    html = "".join(record_sections(record, most=200))
+    html = "".join(account_sections(record, most=200))
     assert len(html) < 60_000 and f"of their {len(record.fills):,} fills" in html
 
 
