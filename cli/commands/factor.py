@@ -54,8 +54,9 @@ def factor(
 
     from ...plugins.factors.agent import Factors
     from ...plugins.factors.scoring import FactorScoring
+    from ...plugins.factors.scoring_report import write_scoring_page
     from ..output import console, plain, print_json
-    from ..views.factor import render_scoring, write_scoring_page
+    from ..views.factor import render_scoring
 
     agent = cast(Factors, make_agent("factors", {}, Model.load(model))) if model else None
     fields = {name for formula in typed.values() for name in formula.fields} | set(agent.reads_fields if agent else ())

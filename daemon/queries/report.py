@@ -10,7 +10,7 @@ import pandas as pd
 
 from paperdesk.market.times import moment
 from paperdesk.metrics.account_history import AccountHistory
-from paperdesk.reporting.charts import monthly_returns
+from paperdesk.metrics.returns import monthly_returns
 from paperdesk.reporting.text import bar_label
 
 from ...storage.reader import Reader
