@@ -20,7 +20,7 @@ from .evaluation.agent_spec import AgentSpec
 from .evaluation.backtest import BacktestResult, describe_hindsight, run_backtest
 from .evaluation.benchmarks import market_runs
 from .evaluation.fold_results import RunSummary
-from .evaluation.options import EvalOptions
+from .evaluation.folds import EvalOptions
 from .evaluation.per_symbol import PerSymbolResult, run_per_symbol
 from .evaluation.trial_log import TrialLog
 from .history import History

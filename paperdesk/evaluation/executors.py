@@ -21,7 +21,7 @@ from ..processes import WorkerProcess
 from .agent_spec import AgentSpec
 from .fold_job import FoldJob
 from .fold_results import FoldResult
-from .options import EvalOptions
+from .folds import EvalOptions
 
 Result = FoldResult | InputError
 _ATTEMPTS = 3
@@ -163,3 +163,24 @@ def _cluster(subject: AgentSpec, panel: Panel, address: str) -> InlineExecutor:
     from .dask_executor import DaskExecutor
 
     return DaskExecutor(panel, subject.files, address)
+
+
+_PARTS, _TRAINING_PARTS = 10_000, 8_500
+
+
+class ProgressTracker:
+    """Progress over jobs, and within the one that trains in this process."""
+
+    def __init__(self, jobs: int, progress: Progress) -> None:
+        self._most, self._progress, self._done, self._part = jobs * _PARTS, progress, 0, 0
+
+    def within(self, done: int, most: int, remark: str) -> None:
+        self._part = max(self._part, _TRAINING_PARTS * done // max(most, done, 1))
+        self._report(remark)
+
+    def advance(self, jobs: int = 1, remark: str = "") -> None:
+        self._done, self._part = self._done + jobs * _PARTS, 0
+        self._report(remark)
+
+    def _report(self, remark: str) -> None:
+        self._progress(min(self._done + self._part, self._most), self._most, remark)

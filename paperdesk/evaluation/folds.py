@@ -1,13 +1,17 @@
 """Cutting a span into parts to learn from and later parts to be tested on. Tests begin and end with a session."""
 
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import date
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from ..broker.terms import Terms
 from ..errors import InputError
-from ..learning.training import TooLittleData
+from ..learning.training import DEFAULT_SEEDS, Progress, TooLittleData
 from ..market.panel import Panel
 from ..market.times import HOUR, day_date, day_number
 
@@ -70,3 +74,20 @@ def _session_starts(panel: Panel, rows: range) -> np.ndarray:
 def _sessions_needed(panel: Panel, rows: range) -> int:
     periods = len(np.unique(panel.clock["time"][rows.start : rows.stop] // HOUR))
     return max(-(-MIN_PERIODS * len(_session_starts(panel, rows)) // max(periods, 1)), MIN_SESSIONS)
+
+
+@dataclass(frozen=True)
+class EvalOptions:
+    first: date | None = None
+    last: date | None = None
+    test_from: date | None = None
+    folds: int | None = None
+    gap: int | None = None  # bars between a training and its test; by default, as far as the agent's labels look
+    terms: Terms = field(default_factory=Terms)
+    seeds: range = range(DEFAULT_SEEDS)
+    device: str = "auto"
+    deadline: float = math.inf  # on time.monotonic()
+    jobs: int = 1
+    cluster: str | None = None
+    progress: Progress = lambda done, most, remark: None
+    say: Callable[[str], None] = lambda text: None

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, Self
 
 import pandas as pd
 
@@ -11,13 +11,12 @@ from ..market.panel import Panel
 from ..market.times import day_date
 from ..market.venues import VENUES
 from ..metrics.returns import daily_returns, drawdown_of, sharpe_of, total_of
-from ..metrics.significance import sharpe_interval
+from ..metrics.significance import deflated_sharpe, reality_check, sharpe_interval, strictest_p_value, superior_ability
 from .agent_spec import AgentSpec
 from .backtest import describe_defects, describe_seeds, describe_symbols, format_metric
 from .fold_results import FoldResult, RunSummary
 from .folds import Fold
 from .trial_log import OtherTrials
-from .verdict import SignificanceTests, Verdict
 
 MARKET = "buy and hold"
 FORMATS = {
@@ -224,3 +223,43 @@ class Evaluation:
 
 def _by_day(run: RunSummary) -> pd.Series:
     return daily_returns((run.returns.series + 1).cumprod(), 1.0)
+
+
+LEVEL = 0.05
+Verdict = Literal["skill", "no evidence", "too little data"]
+
+
+@dataclass(frozen=True)
+class SignificanceTests:
+    """Of the edge: the return beyond its usual share of the market."""
+
+    trials: int  # this one included
+    market_share: float
+    edge: float  # a year, not compounded
+    edge_sharpe: float
+    spa: float
+    reality_check: float
+    deflated_sharpe: float
+    p_value: float
+
+    @classmethod
+    def of(cls, outcome: FoldResult, others: OtherTrials, periods_a_year: float) -> Self:
+        edge, share = outcome.edge
+        spa = superior_ability(edge, others.edges)
+        worse = [rival for rival in others.edges if rival.reindex(edge.index).sum() <= edge.sum()]
+        # White's test is of the best trial, so where that is another, it is made without the better ones too.
+        fields = [others.edges] if len(worse) == len(others.edges) else [others.edges, worse]
+        return cls(
+            trials=others.count + 1,
+            market_share=share,
+            edge=float(edge.to_numpy().mean() * periods_a_year),
+            edge_sharpe=sharpe_of(edge, periods_a_year),
+            spa=spa,
+            reality_check=max(reality_check(edge, rivals) for rivals in fields),
+            deflated_sharpe=deflated_sharpe(edge, others.count + 1),
+            p_value=1.0 if outcome.own.ruined else strictest_p_value(edge, spa),
+        )
+
+    @property
+    def word(self) -> Verdict:
+        return "skill" if self.p_value < LEVEL else "no evidence"

@@ -15,11 +15,10 @@ from optuna.trial import FrozenTrial, TrialState
 from ..errors import InputError
 from ..learning.training import TooLittleData
 from ..metrics.returns import sharpe_of
-from .executors import CachingExecutor, Result
+from .executors import CachingExecutor, ProgressTracker, Result
 from .fold_job import FoldJob
 from .fold_results import FoldResult
 from .folds import Fold
-from .progress import ProgressTracker
 from .search_space import SearchSpace
 from .trial_log import TrialLog
 

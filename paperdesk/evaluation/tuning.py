@@ -20,11 +20,9 @@ from ..market.panel import Panel
 from ..market.times import HOUR
 from ..market.venues import VENUES
 from .agent_spec import AgentSpec
-from .executors import CachingExecutor
+from .executors import CachingExecutor, ProgressTracker
 from .fold_job import FoldJob
-from .folds import first_tested, require_enough, walk_forward
-from .options import EvalOptions
-from .progress import ProgressTracker
+from .folds import EvalOptions, first_tested, require_enough, walk_forward
 from .results import Evaluation
 from .search import JOURNAL, Search
 from .search_space import SearchSpace

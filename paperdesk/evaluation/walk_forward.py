@@ -11,12 +11,10 @@ from ..errors import InputError
 from ..learning.training import TooLittleData
 from ..market.panel import Panel
 from .agent_spec import AgentSpec
-from .executors import CachingExecutor, Result
+from .executors import CachingExecutor, ProgressTracker, Result
 from .fold_job import FoldJob
 from .fold_results import FoldResult
-from .folds import Fold, first_tested, require_enough, sensible_count, walk_forward
-from .options import EvalOptions
-from .progress import ProgressTracker
+from .folds import EvalOptions, Fold, first_tested, require_enough, sensible_count, walk_forward
 from .results import Evaluation
 from .trial_log import TrialLog
 
