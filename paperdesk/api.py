@@ -1,4 +1,4 @@
-"""paperdesk from Python. The commands of the same names call these functions."""
+"""The Python interface to paperdesk. The commands of the same names call these functions."""
 
 import math
 import re
@@ -84,17 +84,18 @@ def train(
     overwrite: bool = False,
     progress: Progress = _quiet,
 ) -> Model:
-    """`budget` is in seconds. With `out` the model is saved, and a checkpoint there is resumed."""
-    deadline, folder = time.monotonic() + budget, Path(out) if out else None
-    name, kind, settings = resolve_trainable(name_of(agent), params or {})
-    panel = _panel(history, DataNeeds.to_train(kind, settings))
+    """Train an agent and return its model. `budget` is in seconds. With `out`, save there and resume a checkpoint."""
+    deadline = time.monotonic() + budget
+    folder = Path(out) if out else None
+    name, agent_cls, settings = resolve_trainable(name_of(agent), params or {})
+    panel = _panel(history, DataNeeds.to_train(agent_cls, settings))
     rows = panel.rows(_day(first), _day(last))
     training = Training(
         name, panel[: rows.stop], rows.start, _day(validate_from), _terms(terms), _seeds(seed, seeds), device,
         deadline, folder, progress, resumes=not overwrite, adjusts=adjust,
     )  # fmt: skip
     with agent_errors(name):
-        model = train_into(folder, kind, settings, training)
+        model = train_into(folder, agent_cls, settings, training)
     if folder and model.manifest.steps and (folder / CURVES).exists():
         from .reporting.replay import write_training_report
 
@@ -114,23 +115,22 @@ def replay(
     benchmark: str | None = None,
     progress: Progress = _quiet,
 ) -> BacktestResult:
-    """Beside buy-and-hold: of every symbol, or of the one named as `benchmark`."""
-    name, hired = _hired(agent, params, model)
-    panel = _panel(history, DataNeeds.to_trade(hired))
-    held = history.only(benchmark).panel() if benchmark else panel
+    """Backtest an agent beside buy-and-hold of all symbols, or of the `benchmark` symbol, and log it as a trial."""
+    name, instance = _name_and_agent(agent, params, model)
+    panel = _panel(history, DataNeeds.to_trade(instance))
+    benchmark_panel = history.only(benchmark).panel() if benchmark else panel
+    terms = _terms(terms)
+    span = _day(first), _day(last)
     with FeatureCache(2**28).in_use():
-        trial = run_backtest(
-            name, hired, panel, make_agent("hold", {}), held, _terms(terms), _day(first), _day(last), progress
-        )
-    if hired.reads_future(hired.params):  # an experiment, and no candidate
-        return trial
+        backtest = run_backtest(name, instance, panel, make_agent("hold", {}), benchmark_panel, terms, *span, progress)
+    if instance.reads_future(instance.params):  # such an agent can get no verdict, so it counts as no trial
+        return backtest
     with suppress(OSError):  # a replay needs no writable home
-        trial_log, markets = TrialLog(panel), market_runs(panel, _terms(terms), _day(first), _day(last))
-        edge = RunSummary.of(trial.result).edge(markets).returns
-        return replace(
-            trial, trials=trial_log.count(trial_log.log(name, hired.params.model_dump_json(), edge), edge.index)
-        )
-    return trial
+        trial_log = TrialLog(panel)
+        edge = RunSummary.of(backtest.result).edge(market_runs(panel, terms, *span)).returns
+        entry = trial_log.log(name, instance.params.model_dump_json(), edge)
+        return replace(backtest, trials=trial_log.count(entry, edge.index))
+    return backtest
 
 
 def replay_each(
@@ -143,20 +143,21 @@ def replay_each(
     params: Params = None,
     terms: Terms | None = None,
 ) -> PerSymbolResult:
-    """Each symbol in an account of its own."""
-    name, hired = _hired(agent, params, model)
-    panel = _panel(history, DataNeeds.to_trade(hired))
-    return run_per_symbol(name, hired, panel, make_agent("hold", {}), _terms(terms), _day(first), _day(last))
+    """Backtest an agent on each symbol alone, in an account of its own, beside holding that symbol."""
+    name, instance = _name_and_agent(agent, params, model)
+    panel = _panel(history, DataNeeds.to_trade(instance))
+    return run_per_symbol(name, instance, panel, make_agent("hold", {}), _terms(terms), _day(first), _day(last))
 
 
 def evaluate(
     agent: AgentLike, history: History, first: Day = None, last: Day = None, *, params: Params = None, **options: Any
 ) -> "Evaluation":
-    """Walk forward, and give a verdict. For the `options`, see `options_of`."""
+    """Evaluate an agent walk-forward, and give a verdict on its skill. `options_of` lists the `options`."""
     from .evaluation import walk_forward
 
-    subject, settled = AgentSpec(agent, params or {}), options_of(first, last, **options)
-    return walk_forward.evaluate(subject, _panel(history, subject.needs), settled)
+    spec = AgentSpec(agent, params or {})
+    eval_options = options_of(first, last, **options)
+    return walk_forward.evaluate(spec, _panel(history, spec.needs), eval_options)
 
 
 def tune(
@@ -171,15 +172,16 @@ def tune(
     out: Path | str | None = None,
     **options: Any,
 ) -> "Tuning":
-    """Search all but the `params`, and judge the best on dates that the search never saw."""
+    """Search the parameters that `params` does not fix, and evaluate the best on dates that the search never saw."""
     from .evaluation import tuning
     from .evaluation.search_space import SearchSpace
 
-    subject, settled = AgentSpec(agent, params or {}), options_of(first, last, **options)
+    spec = AgentSpec(agent, params or {})
+    eval_options = options_of(first, last, **options)
     if trials < 1:
         raise InputError(f"trials = {trials}. Give 1 or more.")
-    space = SearchSpace(subject, ranges or {})
-    return tuning.tune(subject, _panel(history, space.needs), settled, space, trials, Path(out) if out else None)
+    space = SearchSpace(spec, ranges or {})
+    return tuning.tune(spec, _panel(history, space.needs), eval_options, space, trials, Path(out) if out else None)
 
 
 def options_of(
@@ -199,18 +201,20 @@ def options_of(
     progress: Progress = _quiet,
     say: Callable[[str], None] = _quiet,
 ) -> EvalOptions:
-    for name, value, least in (("folds", folds, 1), ("gap", gap, 0), ("jobs", jobs, 1)):
-        if value is not None and value < least:
-            raise InputError(f"{name} = {value}. Give {least} or more.")
+    """Check the keyword arguments of `evaluate` and `tune`, and collect them. `budget` is in seconds."""
+    for name, value, minimum in (("folds", folds, 1), ("gap", gap, 0), ("jobs", jobs, 1)):
+        if value is not None and value < minimum:
+            raise InputError(f"{name} = {value}. Give {minimum} or more.")
     return EvalOptions(
         _day(first), _day(last), _day(test_from), folds, gap, _terms(terms), _seeds(seed, seeds), device,
         time.monotonic() + budget, jobs, cluster, progress, say,
     )  # fmt: skip
 
 
-def _hired(agent: AgentLike, params: Params, model: Model | Path | str | None) -> tuple[str, Agent]:
+def _name_and_agent(agent: AgentLike, params: Params, model: Model | Path | str | None) -> tuple[str, Agent]:
     trained = Model.load(Path(model)) if isinstance(model, Path | str) else model
-    return agent if isinstance(agent, str) else AgentSpec(agent).name, make_agent(name_of(agent), params or {}, trained)
+    name = agent if isinstance(agent, str) else AgentSpec(agent).name
+    return name, make_agent(name_of(agent), params or {}, trained)
 
 
 def _panel(history: History, needs: DataNeeds) -> Panel:

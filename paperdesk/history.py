@@ -1,4 +1,4 @@
-"""The bars that a study works on."""
+"""The price history that the functions of `paperdesk.api` work on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ from .market.venues import Market
 
 @dataclass(frozen=True)
 class History:
-    """It is read when it is first needed, since the agent decides which series, news and fields come with the bars."""
+    """A dataset and a choice of its symbols. It loads lazily, since the agent decides which side tables it needs."""
 
     path: Path
     market: Market
@@ -32,7 +32,7 @@ class History:
 
     @classmethod
     def of_table(cls, bars: pd.DataFrame, market: Market, symbols: Sequence[str] | None, universe: str | None) -> Self:
-        """By way of a dataset, so that it is read and checked as any other."""
+        """Make a history from a DataFrame of bars, through a temporary file that is checked like any other data."""
         if isinstance(bars.index, pd.DatetimeIndex):
             bars = bars.rename_axis("time")
         table = pd.DataFrame(bars.stack() if bars.columns.nlevels > 1 else bars)  # yfinance has a level for tickers
@@ -42,36 +42,39 @@ class History:
                 raise InputError("The table has no column for symbol. Add one, or name its one symbol in `symbols`.")
             table["symbol"] = symbols[0]
         scratch = TemporaryDirectory(prefix="your-table-")
-        table.to_parquet(path := Path(scratch.name, "bars.parquet"))
+        path = Path(scratch.name, "bars.parquet")
+        table.to_parquet(path)
         return cls(path, market, symbols, universe, scratch)
 
     def only(self, symbol: str) -> Self:
-        """Any symbol of the same data, also one that was not chosen."""
+        """Return the history of one symbol of the same dataset, which need not be among the chosen symbols."""
         return replace(self, symbols=[symbol], universe=None)
 
     def panel(self, series: Sequence[str] = (), news: bool = False, fields: Sequence[str] = ()) -> Panel:
-        if (needs := (tuple(series), news, tuple(fields))) not in self._panels:
+        """Load the bars with the given series, news and fields, or return the panel that was loaded before."""
+        needs = tuple(series), news, tuple(fields)
+        if needs not in self._panels:
             panel = load_panel(self.path, self.market, self.symbols, self.universe, *needs)
             self._panels[needs] = replace(panel, hindsight=None) if self.vouched else panel
         return self._panels[needs]
 
     @property
     def defects(self) -> tuple[str, ...]:
-        """The rows that were set aside, each named with its fault."""
+        """A description of each defective row of the data. Such rows fill no order."""
         return self._any_panel().defects
 
     @property
     def guesses(self) -> tuple[str, ...]:
-        """What price files did not say of themselves, and was taken for granted."""
+        """The assumptions that were made in reading price files, where the files did not say."""
         return self._any_panel().guesses
 
     @property
     def inconsistencies(self) -> tuple[str, ...]:
-        """Where the data contradicts itself, each with what was done about it."""
+        """A description of each place where the data contradicts itself, and of what was done about it."""
         return self._any_panel().inconsistencies
 
     def hindsight_from(self, first: date | None = None) -> Hindsight | None:
-        """Return the hindsight in the choice of symbols that concerns a result from this day on, if any does."""
+        """Return the hindsight in the choice of symbols that affects results from day `first` on, or None."""
         panel = self._any_panel()
         return panel.hindsight_from(panel.rows(first).start)
 
@@ -80,7 +83,7 @@ class History:
 
     @property
     def bars(self) -> pd.DataFrame:
-        """As traded, by time and symbol."""
+        """The unadjusted prices and volumes, indexed by time and symbol."""
         panel = self.panel()
         rows, columns = np.nonzero(panel.bars["close"] > 0)
         keys = [panel.clock["time"][rows].astype("datetime64[s]"), np.array(panel.symbols)[columns]]
@@ -89,7 +92,7 @@ class History:
 
     @property
     def closes(self) -> pd.DataFrame:
-        """Time × symbol, adjusted for splits and dividends so that the newest are as traded."""
+        """The closes by time and symbol, adjusted for splits and dividends so that the newest are as traded."""
         panel = self.panel()
         times = pd.Index(panel.clock["time"].astype("datetime64[s]"), name="time")
         return pd.DataFrame(panel.adjusted("close") / panel.bars["factor"][-1], times, pd.Index(panel.symbols))

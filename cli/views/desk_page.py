@@ -69,7 +69,7 @@ def _overview(summary: dict) -> str:
 
 
 def cautions(account: dict) -> list[str]:
-    """Return "in-sample" and "caught up", each if the account has bars of that kind, whose profit may mislead."""
+    """Return the labels, "in-sample" and "caught up", that apply to some of an account's bars."""
     return [words for key, words in (("in_sample", "in-sample"), ("caught_up", "caught up")) if account[key]["bars"]]
 
 

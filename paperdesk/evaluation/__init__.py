@@ -1,1 +1,1 @@
-"""Skill or luck: walk-forward evaluation, tuning, and the workers that run them."""
+"""Telling skill from luck: backtests, walk-forward evaluation, tuning, and the gate for promoting a model."""

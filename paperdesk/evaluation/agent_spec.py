@@ -1,4 +1,4 @@
-"""An agent with its settings, in a form that can travel to a worker."""
+"""An agent with its settings, in a form that can be sent to a worker process."""
 
 import os
 from collections.abc import Mapping
@@ -18,68 +18,72 @@ from ..settings import validated
 
 @dataclass(frozen=True)
 class AgentSpec:
+    """An agent, given by name or by class, with the parameters that the user set. It can be sent to a worker."""
+
     agent: str | type[Agent]
-    given: Mapping[str, Any] = field(default_factory=dict)
+    overrides: Mapping[str, Any] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        """Without the cached class, whose file a worker loads for itself."""
-        return AgentSpec, (self.agent, dict(self.given))
+        """Pickle the spec without its cached class, since a worker loads the agent's file for itself."""
+        return AgentSpec, (self.agent, dict(self.overrides))
 
     @property
     def name(self) -> str:
         return short_name(name_of(self.agent))
 
     @cached_property
-    def kind(self) -> type[Agent]:
+    def agent_cls(self) -> type[Agent]:
         return agent_class(name_of(self.agent))
 
     @cached_property
     def params(self) -> Any:
-        return validated(self.kind.Params, self.given, "--set").relative_to(Path())
+        return validated(self.agent_cls.Params, self.overrides, "--set").relative_to(Path())
 
     @property
     def learns(self) -> bool:
-        return issubclass(self.kind, LearningAgent)
+        return issubclass(self.agent_cls, LearningAgent)
 
     @property
     def gap(self) -> int:
-        return self.kind.label_bars(self.params) if issubclass(self.kind, LearningAgent) else 0
+        """The number of bars that the agent's labels look ahead, which must separate training from testing."""
+        return self.agent_cls.label_bars(self.params) if issubclass(self.agent_cls, LearningAgent) else 0
 
     @property
     def needs(self) -> DataNeeds:
-        """What its panel must have beside the bars."""
-        if issubclass(self.kind, LearningAgent):
-            return DataNeeds.to_train(self.kind, self.params)
-        return DataNeeds.to_trade(self.kind(self.params))
+        """The series, news and fields that the agent's panel must have beside the bars."""
+        if issubclass(self.agent_cls, LearningAgent):
+            return DataNeeds.to_train(self.agent_cls, self.params)
+        return DataNeeds.to_trade(self.agent_cls(self.params))
 
     @property
     def files(self) -> list[Path]:
-        """The agent's own file, and those that its parameters name."""
-        own = [Path(self.agent.rpartition(":")[0])] if isinstance(self.agent, str) else []
-        return [path for path in (*own, *self._paths.values()) if path.is_file()]
+        """The agent's source file, if it was named by one, and the files that its parameters name."""
+        source = [Path(self.agent.rpartition(":")[0])] if isinstance(self.agent, str) else []
+        return [path for path in (*source, *self._paths.values()) if path.is_file()]
 
     def require_judgeable(self, panel: Panel) -> None:
-        if self.kind.reads_future(self.params):
+        """Raise InputError if the agent reads the future or cannot be trained on this panel."""
+        if self.agent_cls.reads_future(self.params):
             raise InputError(f"With these settings {self.name} reads the future, so it gets no verdict. Use `replay`.")
-        if issubclass(self.kind, LearningAgent):
-            self.kind.check_training(self.params, panel.market, panel.symbols)
+        if issubclass(self.agent_cls, LearningAgent):
+            self.agent_cls.check_training(self.params, panel.market, panel.symbols)
 
-    def moved(self, copies: Mapping[Path, Path]) -> Self:
-        """Reading `copies` of its files."""
-        here = self
+    def with_file_copies(self, copies: Mapping[Path, Path]) -> Self:
+        """Return a spec that reads each of its files from the path that `copies` maps it to."""
+        spec = self
         if isinstance(self.agent, str) and (file := Path(self.agent.rpartition(":")[0])) in copies:
-            here = replace(self, agent=f"{copies[file]}:{self.name}")
-        return here.varied({name: copies[path] for name, path in here._paths.items() if path in copies})
+            spec = replace(self, agent=f"{copies[file]}:{self.name}")
+        return spec.with_params({name: copies[path] for name, path in spec._paths.items() if path in copies})
 
-    def varied(self, changes: Mapping[str, Any]) -> Self:
-        return replace(self, given={**self.given, **changes})
+    def with_params(self, changes: Mapping[str, Any]) -> Self:
+        return replace(self, overrides={**self.overrides, **changes})
 
     def identity(self) -> list[str]:
-        """All that its results depend on, apart from the data."""
+        """Return the name, parameters and hashes of code and files: all but the data that results depend on."""
         contents = [sha256(path.read_bytes()).hexdigest() for path in self.files]
-        code = [release_fingerprint(), agent_fingerprint(self.kind)]
-        if self.kind.__qualname__ in code:  # a notebook's class has no file, and may have changed under its name
-            code.append(f"{os.getpid()}:{name_of(self.kind)}")
+        code = [release_fingerprint(), agent_fingerprint(self.agent_cls)]
+        if self.agent_cls.__qualname__ in code:  # a notebook's class has no file, and may have changed under its name
+            code.append(f"{os.getpid()}:{name_of(self.agent_cls)}")
         return [self.name, self.params.model_dump_json(), *code, *contents]
 
     @property

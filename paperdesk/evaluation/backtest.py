@@ -1,4 +1,4 @@
-"""A replay with what is needed to judge it: buy-and-hold, and the spread over the model's seeds."""
+"""A backtest: an agent's replay beside buy-and-hold, a cost-free replay, and a replay of each of its seeds."""
 
 from dataclasses import asdict, dataclass, replace
 from datetime import date
@@ -18,16 +18,21 @@ from ..market.panel import Panel
 from ..market.times import day_date, moment
 from ..market.venues import currency_of
 from ..metrics.capacity import break_even_borrow_fee, capacity
+from ..metrics.formats import METRICS, Metric
 from ..metrics.performance import Performance
 from ..replay import Replay, replay
 from ..reporting.finding import Finding
 from ..reporting.idle_holdings import describe_idle_holdings
 
 IN_SAMPLE = "In-sample: the model was trained on some of these dates, or on later ones."
+_PERFORMANCE_ROWS = ("total_return", "annual_return", "sharpe", "max_drawdown", "turnover", "fills")
+_OPTIONAL_COSTS = {"borrow": "Borrow", "interest": "Interest", "taxes": "Dividend tax"}  # shown only if charged
 
 
 @dataclass(frozen=True)
 class BacktestResult:
+    """An agent's replay with the replays that it is compared with, and the figures and remarks to report."""
+
     agent: str
     result: Replay
     benchmark_name: str
@@ -51,9 +56,12 @@ class BacktestResult:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row of figures for each of the `columns`."""
-        runs = (self.result, self.cost_free, self.benchmark)
-        return pd.DataFrame([asdict(run.performance) for run in runs if run], pd.Index(self.columns))
+        """The performance metrics of the agent, its cost-free replay if any, and the benchmark, a row for each."""
+        return pd.DataFrame([asdict(run.performance) for run in self._replays], pd.Index(self.columns))
+
+    @property
+    def _replays(self) -> list[Replay]:
+        return [run for run in (self.result, self.cost_free, self.benchmark) if run]
 
     @property
     def is_cost_free(self) -> bool:
@@ -78,17 +86,19 @@ class BacktestResult:
 
     @property
     def refusals(self) -> dict[str, int]:
-        """How many orders were cut or refused, by reason."""
+        """The number of orders that were cut or refused, by reason."""
         reasons = self.result.orders["reason"]
         return {str(reason): int(times) for reason, times in reasons.loc[reasons != ""].value_counts().items()}
 
     @property
     def columns(self) -> list[str]:
-        return [self.agent, *["without costs"] * bool(self.cost_free), self.benchmark_name]
+        if self.cost_free:
+            return [self.agent, "without costs", self.benchmark_name]
+        return [self.agent, self.benchmark_name]
 
     @property
     def break_even_bps(self) -> float | None:
-        """The cost of a trade, over its value, that would have eaten the whole gain of the cost-free replay."""
+        """The cost of trading, in basis points of traded value, that would cancel the cost-free replay's gain."""
         run = self.cost_free or (self.result if self.is_cost_free else None)
         if run is None or not run.performance.fills or run.performance.total_return <= -1:
             return None
@@ -97,44 +107,35 @@ class BacktestResult:
         return float(1e4 * np.log1p(run.performance.total_return) / turned_over)
 
     def figures(self) -> list[list[str]]:
-        """Each figure's name, with its value in each of the `columns`."""
+        """Return the table of results as text: a row for each metric, with its label and a value for each replay."""
         panel = self.result.panel
         decimals = currency_of(panel.market, panel.symbols).decimals if self.result.initial_cash < 1_000 else 2
         amount = f"{{:,.{min(decimals, 6)}f}}"
-        slippage_parts = ("spread", "impact") if self.terms.estimates_slippage else ("slippage",)
-        formats = {
-            f"Equity ({self.result.currency})": ("equity", amount),
-            "Return": ("total_return", "{:+,.2%}"),
-            "Annual return": ("annual_return", "{:+,.2%}"),
-            "Sharpe": ("sharpe", "{:.2f}"),
-            "Max drawdown": ("max_drawdown", "{:.2%}"),
-            "Turnover a year": ("turnover", "{:,.1f}×"),
-            "Fills": ("fills", "{:,}"),
-            "Fees": ("fees", amount),
-            **{name.capitalize(): (name, amount) for name in slippage_parts},
-            "Borrow": ("borrow", amount),
-            "Interest": ("interest", amount),
-            "Dividend tax": ("taxes", amount),
+        costs = ("fees", "spread", "impact") if self.terms.estimates_slippage else ("fees", "slippage")
+        metrics = {
+            "equity": Metric(f"Equity ({self.result.currency})", amount),
+            **{key: METRICS[key] for key in _PERFORMANCE_ROWS},
+            **{key: Metric(key.capitalize(), amount) for key in costs},
+            **{key: Metric(label, amount) for key, label in _OPTIONAL_COSTS.items()},
         }
         rows = []
-        for name, (key, pattern) in formats.items():
-            values = [getattr(run.performance, key) for run in (self.result, self.cost_free, self.benchmark) if run]
-            if any(values) or key not in ("borrow", "interest", "taxes"):
-                rows.append([name, *(format_metric(value, pattern) for value in values)])
+        for key, metric in metrics.items():
+            values = [getattr(run.performance, key) for run in self._replays]
+            if any(values) or key not in _OPTIONAL_COSTS:
+                rows.append([metric.label, *map(metric.format, values)])
         return rows
 
     def remarks(self) -> list[str]:
-        remarks = [IN_SAMPLE] * self.in_sample + describe_hindsight(self.result.panel)
-        remarks += [self.about_model] * bool(self.about_model)
+        remarks = [IN_SAMPLE] if self.in_sample else []
+        remarks += describe_hindsight(self.result.panel)
+        if self.about_model:
+            remarks.append(self.about_model)
         if self.seeds:
             seeds = self.seeds.values()
             remarks.append(describe_seeds([seed.total_return for seed in seeds], [seed.sharpe for seed in seeds]))
-        if (edge := self.break_even_bps) is not None:
-            remarks.append(
-                f"The gain vanishes at a cost of {edge:,.2f} basis points of each trade."
-                if edge > 0
-                else "It loses even without costs."
-            )
+        if (bps := self.break_even_bps) is not None:
+            margin = f"The gain vanishes at a cost of {bps:,.2f} basis points of each trade."
+            remarks.append(margin if bps > 0 else "It loses even without costs.")
         remarks += self._describe_margins()
         if written_off := self.result.written_off:
             remarks.append(f"Holdings that were written off, and have not traded since: {join_names(written_off, 5)}.")
@@ -149,8 +150,9 @@ class BacktestResult:
         return remarks + describe_defects(self.defects)
 
     def _describe_margins(self) -> list[str]:
-        """Return sentences on the size, and on the borrow fee, that the gain could bear."""
-        remarks, performance = [], self.result.performance
+        """Return sentences on the account size and the borrow fee that the gain could bear."""
+        remarks = []
+        performance = self.result.performance
         if self.capacity:
             size = f"{self.capacity:,.12g} {self.result.currency}"
             remarks.append(f"The gain would halve with about {size}, through impact and the volume cap.")
@@ -187,15 +189,8 @@ class BacktestResult:
         }
 
 
-def format_metric(value: float, pattern: str) -> str:
-    """A few good days make an absurd annual return, which must not widen the table."""
-    if "%" in pattern and value >= 1_000:
-        return f"×{value + 1:.3g}"
-    return pattern.format(value) if abs(value) < 1e15 else f"{value:.1e}"
-
-
 def _describe_delistings(result: Replay) -> list[str]:
-    """Return a sentence on the payouts that were assumed, since the data does not say what holders got."""
+    """Return a remark on delisted holdings whose payout was assumed, since the data does not give it."""
     entries = result.journal[(result.journal["event"] == Event.DELISTING) & (result.journal["quantity"] < 0)]
     assumed = entries[np.isnan(result.holdings["delisting_return"][entries["column"]])]
     if not len(assumed):
@@ -207,7 +202,7 @@ def _describe_delistings(result: Replay) -> list[str]:
 
 
 def _describe_idle_ends(panel: Panel) -> list[str]:
-    """A dataset's other symbols may set times at which these have no bars."""
+    """Return a warning if the symbols have no bars at the ends of the span, which dilutes annual figures."""
     traded = np.flatnonzero((panel.bars["close"] > 0).any(axis=1))
     if traded[-1] + 1 - traded[0] > 0.95 * len(panel):
         return []
@@ -242,53 +237,56 @@ def run_backtest(
     name: str,
     agent: Agent,
     panel: Panel,
-    holder: Agent,
-    held: Panel,
+    benchmark_agent: Agent,
+    benchmark_panel: Panel,
     terms: Terms,
     first: date | None,
     last: date | None,
     progress: Progress,
 ) -> BacktestResult:
-    """`holder` is the benchmark's agent, and `held` what it buys."""
-    learned = isinstance(agent, LearningAgent) and bool(agent.model.tensors)
-    voters = agent.model.manifest.seeds if isinstance(agent, LearningAgent) and agent.params.seed is None else []
-    alone = voters if learned and len(voters) > 1 else []
-    also_free = learned and terms.costs == "market"
-    numbers, runs = count(), 1 + also_free + len(alone)
+    """Replay an agent and its benchmark. A trained model is also replayed without costs, and with each seed alone."""
+    is_trained = isinstance(agent, LearningAgent) and bool(agent.model.tensors)
+    ensemble = agent.model.manifest.seeds if isinstance(agent, LearningAgent) and agent.params.seed is None else []
+    single_seeds = ensemble if is_trained and len(ensemble) > 1 else []
+    needs_cost_free = is_trained and terms.costs == "market"
+    replay_count = len(single_seeds) + (2 if needs_cost_free else 1)
+    numbers = count()
 
-    def play(player: Agent, terms: Terms, remark: str = "") -> Replay:
+    def run(agent: Agent, terms: Terms, remark: str = "") -> Replay:
         number = next(numbers)
 
         def report(share: float) -> None:
-            progress(int(1_000 * (number + share)), 1_000 * runs, remark)
+            progress(int(1_000 * (number + share)), 1_000 * replay_count, remark)
 
-        return replay(player, panel, terms, first, last, check=not number, progress=report)
+        return replay(agent, panel, terms, first, last, check=not number, progress=report)
 
     with agent_errors(name):
-        result = play(agent, terms)
+        result = run(agent, terms)
         findings = tuple(agent.findings(result))
     first, last = map(moment, result.panel.clock["time"][[0, -1]])
-    fund = replay(holder, held, terms.for_benchmark(panel), first, last)
-    scale = result.initial_cash / fund.initial_cash
+    held = replay(benchmark_agent, benchmark_panel, terms.for_benchmark(panel), first, last)
+    scale = result.initial_cash / held.initial_cash
     benchmark = replace(
-        fund, initial_cash=result.initial_cash, performance=fund.performance.scaled(scale), curve=fund.curve * scale
+        held, initial_cash=result.initial_cash, performance=held.performance.scaled(scale), curve=held.curve * scale
     )
 
-    seeds, cost_free, about = {}, None, ""
+    seeds = {}
+    cost_free = None
+    about = ""
     if isinstance(agent, LearningAgent):
-        about, kind, model = agent.describe(), type(agent), agent.model
-        if also_free:
-            cost_free = play(kind(agent.params, model), terms.without_costs(), "without costs")
-        for seed in alone:
-            voter = kind(agent.params.model_copy(update={"seed": seed}), model)
-            seeds[seed] = play(voter, terms, f"seed {seed} alone").performance
-    held_name = f"hold {held.symbols[0]}" if len(held.symbols) == 1 else "buy and hold"
+        about = agent.describe()
+        if needs_cost_free:
+            cost_free = run(type(agent)(agent.params, agent.model), terms.without_costs(), "without costs")
+        for seed in single_seeds:
+            member = type(agent)(agent.params.model_copy(update={"seed": seed}), agent.model)
+            seeds[seed] = run(member, terms, f"seed {seed} alone").performance
+    benchmark_name = f"hold {benchmark_panel.symbols[0]}" if len(benchmark_panel.symbols) == 1 else "buy and hold"
     in_sample = is_in_sample(agent, result.panel)
     return BacktestResult(
-        name, result, held_name, benchmark, cost_free, seeds, in_sample, panel.defects, terms, about, findings
+        name, result, benchmark_name, benchmark, cost_free, seeds, in_sample, panel.defects, terms, about, findings
     )
 
 
 def is_in_sample(agent: Agent, replayed: Panel) -> bool:
-    """Dates before a model's training count too, since it has seen their future."""
+    """Return whether a replay starts on or before the model's last training day, so that it has seen the future."""
     return isinstance(agent, LearningAgent) and day_date(replayed.clock["day"][0]) <= agent.model.manifest.last

@@ -1,4 +1,4 @@
-"""The markets that an edge is measured against."""
+"""The benchmarks that an agent's edge is measured against: buy-and-hold, and an equal-weight index."""
 
 from datetime import date
 
@@ -16,20 +16,26 @@ from .fold_results import RunSummary
 
 
 def market_runs(panel: Panel, terms: Terms, first: date | None, last: date | None = None) -> list[RunSummary]:
-    """Buy-and-hold, and one that starts again in equal parts whenever a symbol joins or leaves.
+    """Replay the two benchmarks: buy-and-hold, and an equal-weight index of the changing universe.
 
-    Holding only the first day's symbols would make an edge of being long in any that came later.
+    Against buy-and-hold alone, being long in any symbol that joined after the first day would count as an edge.
     """
     rows = panel.rows(first, last)
-    holders = make_agent("hold", {}), EqualWeightIndex(panel[rows.start : rows.stop])
-    return [RunSummary.of(replay(holder, panel, terms.for_benchmark(panel), first, last)) for holder in holders]
+    benchmark_agents = make_agent("hold", {}), EqualWeightIndex(panel[rows.start : rows.stop])
+    return [
+        RunSummary.of(replay(benchmark_agent, panel, terms.for_benchmark(panel), first, last))
+        for benchmark_agent in benchmark_agents
+    ]
 
 
 class EqualWeightIndex(Agent):
+    """A benchmark agent that holds the universe, and resets to equal weights when a symbol joins or leaves."""
+
     def __init__(self, span: Panel) -> None:
         super().__init__()
         # A symbol whose prices end is sold on its last bar, lest the market turn into cash. That takes hindsight.
-        days, priced = span.clock["day"], span.bars["close"] > 0
+        days = span.clock["day"]
+        priced = span.bars["close"] > 0
         last = np.where(priced.any(axis=0), len(span) - 1 - priced[::-1].argmax(axis=0), -1)
         ends = np.where((last >= 0) & (days[last] == days[-1]), len(span), last - 1)
         self._held = span.bars["member"] & (np.arange(len(span))[:, None] < ends)

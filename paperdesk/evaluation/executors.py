@@ -1,4 +1,4 @@
-"""Where jobs run: in this process, or in others on this machine."""
+"""Executors that run fold jobs in this process or in others, with a cache of their results and progress reports."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -25,44 +25,48 @@ from .folds import EvalOptions
 
 Result = FoldResult | InputError
 _ATTEMPTS = 3
+_PARTS, _TRAINING_PARTS = 10_000, 8_500  # the units of progress in one job, and how many of them its training takes
 
 
 @dataclass
 class WorkerState:
-    """What a worker keeps from one job to the next."""
+    """The panel and the cache of features that a worker keeps from one job to the next."""
 
     panel: Panel
-    copies: Mapping[Path, Path] = field(default_factory=dict)  # of files that only the asking machine has
-    memo: FeatureCache = field(default_factory=FeatureCache)
+    copies: Mapping[Path, Path] = field(default_factory=dict)  # local copies of files from the client's machine
+    feature_cache: FeatureCache = field(default_factory=FeatureCache)
 
-    def run(self, job: FoldJob, progress: Progress = lambda done, most, remark: None) -> Result:
+    def run(self, job: FoldJob, progress: Progress = lambda done, total, remark: None) -> Result:
+        """Run the job and return its result. An InputError is returned too, and not raised."""
         try:
-            with self.memo.in_use():
-                job = replace(job, subject=job.subject.moved(self.copies)) if self.copies else job
+            with self.feature_cache.in_use():
+                job = replace(job, spec=job.spec.with_file_copies(self.copies)) if self.copies else job
                 return job.run(self.panel, progress)
         except InputError as error:
             return error
 
 
 class InlineExecutor:
-    """This process alone, which does a job when its result is asked for."""
+    """Runs each job in this process when its result is asked for. The other executors have the same interface."""
 
     count = 1
 
     def __init__(self, panel: Panel, progress: Progress) -> None:
-        self._bench, self._progress, self._waiting = WorkerState(panel), progress, list[FoldJob]()
+        self._state = WorkerState(panel)
+        self._progress = progress
+        self._waiting: list[FoldJob] = []
 
     def start(self, job: FoldJob) -> None:
-        """No more than `count` jobs may be unfinished."""
+        """Submit a job. The caller must keep no more than `count` jobs unfinished."""
         self._waiting.append(job)
 
     def finish(self) -> tuple[FoldJob, Result]:
-        """The next job to end."""
+        """Wait for the next job to end, and return it with its result."""
         job = self._waiting.pop(0)
-        return job, self._bench.run(job, self._progress)
+        return job, self._state.run(job, self._progress)
 
     def close(self) -> None:
-        """Stop whatever still runs."""
+        """Stop any jobs that are still running."""
 
 
 class ProcessExecutor(InlineExecutor):
@@ -91,7 +95,7 @@ class ProcessExecutor(InlineExecutor):
                 self._idle.append(worker)
                 return job, future.result()
             if attempt == _ATTEMPTS:
-                return job, lost(attempt, error)
+                return job, worker_lost_error(attempt, error)
             self.start(job, attempt + 1)
 
     def close(self) -> None:
@@ -99,7 +103,7 @@ class ProcessExecutor(InlineExecutor):
             worker.kill()
 
 
-def lost(attempts: int, error: BaseException) -> InputError:
+def worker_lost_error(attempts: int, error: BaseException) -> InputError:
     return InputError(
         f"A worker was lost {attempts} times on the same fold ({type(error).__name__}). If it ran out of memory, "
         "use fewer workers on each machine, or fewer symbols."
@@ -107,20 +111,27 @@ def lost(attempts: int, error: BaseException) -> InputError:
 
 
 class CachingExecutor:
+    """Runs jobs on the executor that the options choose, and saves each result so that a stopped run resumes."""
+
     def __init__(
-        self, subject: AgentSpec, panel: Panel, options: EvalOptions, most: int, folder: Path, progress: Progress
+        self, spec: AgentSpec, panel: Panel, options: EvalOptions, max_jobs: int, folder: Path, progress: Progress
     ) -> None:
-        """No more than `most` jobs will run at once. `progress` hears of a training in this process."""
-        self._data, self._folder, self._recalled = panel.fingerprint(), folder, deque[tuple[FoldJob, Result]]()
+        """Start no more than `max_jobs` processes. `progress` is called only by training in this process."""
+        self._fingerprint = panel.fingerprint()
+        self._folder = folder
+        self._cached: deque[tuple[FoldJob, Result]] = deque()
         self._running: dict[int, Path] = {}
-        self._kept: list[Path] = []
+        self._saved: list[Path] = []
         folder.mkdir(parents=True, exist_ok=True)
         if options.cluster:
             if options.jobs > 1:
                 raise InputError("--jobs and --cluster were both given. Give only one of them.")
-            self.workers: InlineExecutor = _cluster(subject, panel, options.cluster)
+            import_extra("distributed", "cluster", "--cluster")
+            from .dask_executor import DaskExecutor
+
+            self.workers: InlineExecutor = DaskExecutor(panel, spec.files, options.cluster)
         else:
-            count = min(options.jobs, most)
+            count = min(options.jobs, max_jobs)
             self.workers = ProcessExecutor(panel, count) if count > 1 else InlineExecutor(panel, progress)
 
     def __enter__(self) -> Self:
@@ -138,49 +149,42 @@ class CachingExecutor:
         return self.busy < self.workers.count
 
     def start(self, job: FoldJob) -> None:
-        path = self._running[id(job)] = self._folder / f"{job.key(self._data)}.json"
+        path = self._running[id(job)] = self._folder / f"{job.key(self._fingerprint)}.json"
         try:
-            self._recalled.append((job, FoldResult.model_validate_json(path.read_bytes())))
+            self._cached.append((job, FoldResult.model_validate_json(path.read_bytes())))
         except (FileNotFoundError, ValidationError):
             self.workers.start(job)
 
     def finish(self) -> tuple[FoldJob, Result]:
-        job, result = self._recalled.popleft() if self._recalled else self.workers.finish()
+        job, result = self._cached.popleft() if self._cached else self.workers.finish()
         path = self._running.pop(id(job))
         if isinstance(result, FoldResult):
             write_atomically(path, result.model_dump_json().encode())
-            self._kept.append(path)
+            self._saved.append(path)
         return job, result
 
-    def forget(self) -> None:
-        """Once the run is whole, the same command must do its work afresh."""
-        for path in self._kept:
+    def delete_saved(self) -> None:
+        """Delete the saved results once a run is complete, so that the same command does its work afresh."""
+        for path in self._saved:
             path.unlink(missing_ok=True)
 
 
-def _cluster(subject: AgentSpec, panel: Panel, address: str) -> InlineExecutor:
-    import_extra("distributed", "cluster", "--cluster")
-    from .dask_executor import DaskExecutor
-
-    return DaskExecutor(panel, subject.files, address)
-
-
-_PARTS, _TRAINING_PARTS = 10_000, 8_500
-
-
 class ProgressTracker:
-    """Progress over jobs, and within the one that trains in this process."""
+    """Combines the count of finished jobs and the current job's training steps into one progress report."""
 
     def __init__(self, jobs: int, progress: Progress) -> None:
-        self._most, self._progress, self._done, self._part = jobs * _PARTS, progress, 0, 0
+        self._total = jobs * _PARTS
+        self._progress = progress
+        self._done = self._current = 0
 
-    def within(self, done: int, most: int, remark: str) -> None:
-        self._part = max(self._part, _TRAINING_PARTS * done // max(most, done, 1))
+    def report_training(self, done: int, total: int, remark: str) -> None:
+        self._current = max(self._current, _TRAINING_PARTS * done // max(total, done, 1))
         self._report(remark)
 
     def advance(self, jobs: int = 1, remark: str = "") -> None:
-        self._done, self._part = self._done + jobs * _PARTS, 0
+        self._done += jobs * _PARTS
+        self._current = 0
         self._report(remark)
 
     def _report(self, remark: str) -> None:
-        self._progress(min(self._done + self._part, self._most), self._most, remark)
+        self._progress(min(self._done + self._current, self._total), self._total, remark)

@@ -1,4 +1,4 @@
-"""One fold's work: train, and replay the bars that follow."""
+"""The work of one walk-forward fold: training the agent, and replaying the bars that follow."""
 
 import json
 import math
@@ -37,65 +37,65 @@ DOUBLE_COSTS, DELAYED = "at double costs", "one bar late"
 
 @dataclass(frozen=True)
 class FoldJob:
-    subject: AgentSpec
+    """One fold's training and testing of one agent, in a form that can be sent to a worker."""
+
+    spec: AgentSpec
     fold: Fold
     terms: Terms
     seeds: range
     device: str = "auto"
-    thorough: bool = True  # also under stress, each seed alone, and the baselines
+    thorough: bool = True  # whether to replay the stress tests, each seed alone and the baselines too
     seconds: float = field(default=math.inf, compare=False)  # for training
     folder: Path | None = None  # where to keep the model
 
     def key(self, data: str) -> str:
-        """`data` is the panel's fingerprint."""
+        """Return the hash under which the job's result is cached. `data` is the panel's fingerprint."""
         settings = self.terms, self.seeds, self.device, self.thorough, math.isfinite(self.seconds), self.folder
-        work = [data, *self.subject.identity(), self.fold, *settings]
+        work = [data, *self.spec.identity(), self.fold, *settings]
         return sha256(json.dumps(work, default=repr).encode()).hexdigest()[:20]
 
     def run(self, panel: Panel, progress: Progress) -> FoldResult:
-        subject, test = self.subject, self.fold.test
-        kind, params = subject.kind, subject.params
-        with _one_thread(), agent_errors(subject.name):
-            subject.require_judgeable(panel)  # a trial's values may differ from those that were checked
-            model = self._train(kind, panel, progress) if issubclass(kind, LearningAgent) else None
-            panel, first = panel[: test.stop], moment(panel.clock["time"][self.fold.opens])
+        spec, agent_cls, params = self.spec, self.spec.agent_cls, self.spec.params
+        with _one_thread(), agent_errors(spec.name):
+            spec.require_judgeable(panel)  # a trial's values may differ from those that were checked
+            model = self._train(agent_cls, panel, progress) if issubclass(agent_cls, LearningAgent) else None
+            first = moment(panel.clock["time"][self.fold.opens])
+            panel = panel[: self.fold.test.stop]
 
-            def hired(**changes: int) -> Agent:
-                return kind(params.model_copy(update=changes), *[model] if model else [])
+            def new_agent(**changes: int) -> Agent:
+                return agent_cls(params.model_copy(update=changes), *[model] if model else [])
 
-            def play(agent: Agent, terms: Terms = self.terms, check: bool = False) -> Replay:
-                return replay(agent, panel, terms, first, check=check)
+            def summarise(agent: Agent, terms: Terms = self.terms) -> RunSummary:
+                return RunSummary.of(replay(agent, panel, terms, first, check=False))
 
-            original = play(agent := hired(), check=True)
-            outcome = FoldResult(own=RunSummary.of(original), markets=market_runs(panel, self.terms, first))
-            outcome.about = agent.describe() if isinstance(agent, LearningAgent) else ""
+            agent = new_agent()
+            original = replay(agent, panel, self.terms, first, check=True)
+            result = FoldResult(own=RunSummary.of(original), markets=market_runs(panel, self.terms, first))
+            result.about = agent.describe() if isinstance(agent, LearningAgent) else ""
             if not self.thorough:
-                return outcome
+                return result
             if self.terms.costs == "market" or self.terms.slippage:
-                outcome.stressed[DOUBLE_COSTS] = RunSummary.of(play(hired(), self.terms.with_double_costs()))
-            outcome.stressed[DELAYED] = RunSummary.of(play(DelayedReplayAgent(original)))
+                result.stressed[DOUBLE_COSTS] = summarise(new_agent(), self.terms.with_double_costs())
+            result.stressed[DELAYED] = summarise(DelayedReplayAgent(original))
             if model and len(self.seeds) > 1 and params.seed is None:
-                outcome.seeds = {seed: RunSummary.of(play(hired(seed=seed))) for seed in self.seeds}
-            for name in kind.baselines:
-                with suppress(InputError):  # a baseline that cannot trade this market is left out
-                    outcome.baselines |= (
-                        {name: RunSummary.of(play(make_agent(name, {})))} if name != subject.name else {}
-                    )
-            return outcome
+                result.seeds = {seed: summarise(new_agent(seed=seed)) for seed in self.seeds}
+            for name in agent_cls.baselines:
+                if name != spec.name:
+                    with suppress(InputError):  # a baseline that cannot trade this market is left out
+                        result.baselines[name] = summarise(make_agent(name, {}))
+            return result
 
-    def _train(self, kind: type[LearningAgent], panel: Panel, progress: Progress) -> Model:
-        learn, params = self.fold.learn, self.subject.params
-        training = Training(
-            self.subject.name, panel[: learn.stop], learn.start, None, self.terms, self.seeds, self.device
-        )
+    def _train(self, agent_cls: type[LearningAgent], panel: Panel, progress: Progress) -> Model:
+        learn = self.fold.learn
+        training = Training(self.spec.name, panel[: learn.stop], learn.start, None, self.terms, self.seeds, self.device)
         deadline = time.monotonic() + self.seconds
         training = replace(training, deadline=deadline, folder=self.folder, progress=progress, resumes=False)
-        return train_into(self.folder, kind, params, training)
+        return train_into(self.folder, agent_cls, self.spec.params, training)
 
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """The order of a sum depends on its threads, and a result must not depend on the machine that it ran on."""
+    """Limit numerical libraries to one thread, since the order of a sum must not depend on the machine."""
     torch = sys.modules.get("torch")
     threads = torch and torch.get_num_threads()
     with threadpool_limits(1):
@@ -109,18 +109,18 @@ def _one_thread() -> Iterator[None]:
 
 
 class DelayedReplayAgent(Agent):
-    """At each close it asks for what the original held by then, in the symbols that the original traded."""
+    """Repeats the trades of a finished replay one bar later, to test whether its edge survives a delay."""
 
     def __init__(self, original: Replay) -> None:
         super().__init__()
-        journal, symbols = original.journal, original.panel.symbols
+        journal = original.journal
         traded = (journal["event"] == Event.TRADE) & (journal["quantity"] != 0)
         changes = position_changes(journal["quantity"], journal["price"], journal["fee"], original.panel.market)
         held = pd.Series(changes).groupby(journal["column"]).cumsum().to_numpy().round(8)
         self._targets: dict[int, dict[str, float]] = {}
         rows, columns = journal["row"][traded].tolist(), journal["column"][traded].tolist()
         for row, column, quantity in zip(rows, columns, held[traded].tolist(), strict=True):
-            self._targets.setdefault(row, {})[symbols[column]] = quantity
+            self._targets.setdefault(row, {})[original.panel.symbols[column]] = quantity
 
     @property
     def history(self) -> int:

@@ -1,4 +1,4 @@
-"""What is kept of a replay in order to judge it. It is small, and stored as JSON."""
+"""The small summaries of replays that an evaluation keeps. They are cached as JSON."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -13,6 +13,8 @@ from ..replay import Replay
 
 
 class Returns(BaseModel):
+    """A series of returns by period, in a form that can be stored as JSON. Times are in Unix seconds."""
+
     times: list[int] = []
     values: list[float] = []
 
@@ -26,8 +28,10 @@ class Returns(BaseModel):
 
 
 class RunSummary(BaseModel):
+    """The returns, mean exposure and number of fills of one replay."""
+
     returns: Returns
-    exposure: float  # the mean of what it held, less what it was short, over its equity
+    exposure: float  # the mean of longs less shorts, as a share of equity
     fills: int
 
     @classmethod
@@ -38,6 +42,7 @@ class RunSummary(BaseModel):
 
     @classmethod
     def chained(cls, runs: Sequence["RunSummary"]) -> Self:
+        """Join the summaries of consecutive replays into one."""
         times = [time for run in runs for time in run.returns.times]
         returns = Returns(times=times, values=[value for run in runs for value in run.returns.values])
         exposure = np.average([run.exposure for run in runs], weights=[len(run.returns.times) for run in runs])
@@ -52,28 +57,30 @@ class RunSummary(BaseModel):
 
 
 class FoldResult(BaseModel):
-    """Of one fold, or of several in a row."""
+    """The replays of one fold, or of several in a row: the agent's, the benchmarks' and the stress tests'."""
 
     own: RunSummary
     markets: list[RunSummary]  # buy-and-hold first
     stressed: dict[str, RunSummary] = {}
     seeds: dict[int, RunSummary] = {}  # each alone
     baselines: dict[str, RunSummary] = {}
-    about: str = ""  # what the model says of itself
+    about: str = ""  # the trained agent's `describe()`
 
     @classmethod
-    def chained(cls, outcomes: Sequence["FoldResult"]) -> Self:
+    def chained(cls, results: Sequence["FoldResult"]) -> Self:
+        """Join the results of consecutive folds, keeping only the replays that every fold has."""
+
         def common(groups: list[dict]) -> dict:
             names = [name for name in groups[0] if all(name in group for group in groups)]
             return {name: RunSummary.chained([group[name] for group in groups]) for name in names}
 
         return cls(
-            own=RunSummary.chained([outcome.own for outcome in outcomes]),
-            markets=[RunSummary.chained(runs) for runs in zip(*(outcome.markets for outcome in outcomes), strict=True)],
-            stressed=common([outcome.stressed for outcome in outcomes]),
-            seeds=common([outcome.seeds for outcome in outcomes]),
-            baselines=common([outcome.baselines for outcome in outcomes]),
-            about=outcomes[-1].about,
+            own=RunSummary.chained([result.own for result in results]),
+            markets=[RunSummary.chained(runs) for runs in zip(*(result.markets for result in results), strict=True)],
+            stressed=common([result.stressed for result in results]),
+            seeds=common([result.seeds for result in results]),
+            baselines=common([result.baselines for result in results]),
+            about=results[-1].about,
         )
 
     @property

@@ -1,6 +1,6 @@
-"""Each symbol traded alone, in an account of its own, with the mean and the spread over all of them."""
+"""Backtests that trade each symbol in an account of its own, and report the mean and spread over the symbols."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from datetime import date
@@ -15,35 +15,35 @@ from ..broker.terms import Terms
 from ..errors import InputError, agent_errors
 from ..market.panel import Panel
 from ..market.times import day_date
+from ..metrics.formats import METRICS
 from ..metrics.performance import Performance
 from ..replay import replay
 from ..step import bars_kept
-from .backtest import IN_SAMPLE, describe_hindsight, format_metric, is_in_sample
+from .backtest import IN_SAMPLE, describe_hindsight, is_in_sample
 
-FIGURES = {
-    "total_return": ("Return", "{:+,.2%}"),
-    "annual_return": ("Annual return", "{:+,.2%}"),
-    "sharpe": ("Sharpe", "{:.2f}"),
-    "max_drawdown": ("Max drawdown", "{:.2%}"),
-    "fills": ("Fills", "{:,.1f}"),
-}
+FIGURES = {key: METRICS[key] for key in ("total_return", "annual_return", "sharpe", "max_drawdown")}
+FIGURES["fills"] = METRICS["fills"]._replace(pattern="{:,.1f}")  # a mean over the symbols
 
 
 @runtime_checkable
 class VectorisedAgent(Protocol):
-    """An agent whose training already steps an account for each symbol."""
+    """An agent that can step one account for each symbol at once, which is faster than a replay for each."""
 
     def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]: ...
 
 
 @dataclass(frozen=True)
 class Accounts:
+    """The metrics and cumulative returns of a set of accounts that each trade one symbol."""
+
     figures: pd.DataFrame  # a row of Performance for each symbol
     returns: np.ndarray  # bars × symbols, since the start
 
 
 @dataclass(frozen=True)
 class PerSymbolResult:
+    """The results of trading each symbol alone (`own`), beside those of holding each symbol (`held`)."""
+
     agent: str
     panel: Panel  # the replayed span
     own: Accounts
@@ -59,27 +59,30 @@ class PerSymbolResult:
 
     @property
     def ahead(self) -> int:
+        """The number of symbols on which the agent ended ahead of holding."""
         return int((self.own.returns[-1] > self.held.returns[-1]).sum())
 
     def figures(self) -> list[list[str]]:
-        """Each figure's name, with its mean and deviation for the agent and for holding."""
-        return [
-            [name, *(_spread(side.figures[key].to_numpy(), pattern) for side in (self.own, self.held))]
-            for key, (name, pattern) in FIGURES.items()
-        ]
+        """Return a row of text for each metric: its label, and its mean ± deviation for the agent and for holding."""
+        rows = []
+        for key, metric in FIGURES.items():
+            columns = (accounts.figures[key].to_numpy() for accounts in (self.own, self.held))
+            rows.append([metric.label, *(metric.format_spread(values.mean(), values.std()) for values in columns)])
+        return rows
 
     def remarks(self) -> list[str]:
         returns = self.own.returns[-1]
         ends = (f"{returns[n]:+.1%} ({self.panel.symbols[n]})" for n in (returns.argmin(), returns.argmax()))
-        return [IN_SAMPLE] * self.in_sample + [
+        return [
+            *([IN_SAMPLE] if self.in_sample else []),
             *describe_hindsight(self.panel),
             "Figures are the mean ± the deviation over the first bar's universe, less symbols that never traded.",
             f"It is ahead of holding on {self.ahead:,} of {len(returns):,}. Its returns run from {' to '.join(ends)}.",
         ]
 
     def summary(self) -> dict[str, Any]:
-        def over_symbols(side: Accounts) -> dict[str, Any]:
-            figures = {key: side.figures[key].to_numpy() for key in FIGURES}
+        def over_symbols(accounts: Accounts) -> dict[str, Any]:
+            figures = {key: accounts.figures[key].to_numpy() for key in FIGURES}
             deviations = {key: values.std() for key, values in figures.items()}
             return {key: values.mean() for key, values in figures.items()} | {"deviation": deviations}
 
@@ -97,9 +100,9 @@ class PerSymbolResult:
 
 
 def run_per_symbol(
-    name: str, agent: Agent, panel: Panel, holder: Agent, terms: Terms, first: date | None, last: date | None
+    name: str, agent: Agent, panel: Panel, benchmark_agent: Agent, terms: Terms, first: date | None, last: date | None
 ) -> PerSymbolResult:
-    """`holder` is the benchmark's agent."""
+    """Replay the agent and the benchmark agent separately on each symbol of the first bar's universe."""
     rows = panel.rows(first, last)
     trades = (panel.bars["close"][rows.start : rows.stop] > 0).any(axis=0)
     members = np.flatnonzero(panel.bars["member"][rows.start] & trades)
@@ -110,23 +113,23 @@ def run_per_symbol(
     rows = range(warm_up, len(panel))
     with agent_errors(name):
         if isinstance(agent, VectorisedAgent):
-            own = _together(agent, panel, rows, terms)
+            own = _step_together(agent, panel, rows, terms)
         else:
-            own = _in_turn(lambda: deepcopy(agent), panel, first, terms)
-    held = _in_turn(lambda: deepcopy(holder), panel, first, terms.for_benchmark(panel))
+            own = _replay_in_turn(agent, panel, first, terms)
+    held = _replay_in_turn(benchmark_agent, panel, first, terms.for_benchmark(panel))
     return PerSymbolResult(name, panel[warm_up:], own, held, terms.costs, is_in_sample(agent, panel[warm_up:]))
 
 
-def _in_turn(hire: Callable[[], Agent], panel: Panel, first: date | None, terms: Terms) -> Accounts:
+def _replay_in_turn(agent: Agent, panel: Panel, first: date | None, terms: Terms) -> Accounts:
     results, returns = [], []
     for symbol in panel.symbols:
-        result = replay(hire(), panel.only([symbol]), terms, first)
+        result = replay(deepcopy(agent), panel.only([symbol]), terms, first)
         results.append(result.performance)
         returns.append(result.curve / result.initial_cash - 1)
     return _accounts(panel, results, np.stack(returns, axis=1))
 
 
-def _together(agent: Any, panel: Panel, rows: range, terms: Terms) -> Accounts:
+def _step_together(agent: Any, panel: Panel, rows: range, terms: Terms) -> Accounts:
     agent.prepare(panel.market, panel.interval, panel.symbols[:1])
     steps = [(broker, broker.accounts["equity"].copy()) for broker in agent.each_alone(panel, rows, terms)]
     broker = steps[-1][0]
@@ -136,7 +139,3 @@ def _together(agent: Any, panel: Panel, rows: range, terms: Terms) -> Accounts:
 
 def _accounts(panel: Panel, results: list[Performance], returns: np.ndarray) -> Accounts:
     return Accounts(pd.DataFrame(map(asdict, results), pd.Index(panel.symbols, name="symbol")), returns)
-
-
-def _spread(values: np.ndarray, pattern: str) -> str:
-    return f"{format_metric(values.mean(), pattern)} ± {format_metric(values.std(), pattern).removeprefix('+')}"

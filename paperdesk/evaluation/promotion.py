@@ -1,4 +1,4 @@
-"""Two records side by side, and whether the first deserves to replace the second."""
+"""The gate for promotion: a paired test of whether a challenger's returns justify replacing the champion."""
 
 from dataclasses import asdict, dataclass, replace
 from datetime import date
@@ -22,15 +22,16 @@ PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "
 
 @dataclass(frozen=True)
 class ReturnSeries:
-    """An account's returns after costs by period, beside its markets'. Unlike a `Run`, it can be cut to any dates."""
+    """An account's returns after costs by period, with its benchmarks', in a form that can be cut to any dates."""
 
     returns: pd.Series
     markets: list[pd.Series]  # buy-and-hold first
     exposure: pd.Series  # the share of its equity that was invested, net, at each bar
-    fills: pd.DatetimeIndex  # the bar of each
+    fills: pd.DatetimeIndex  # the bar of each fill
 
     @classmethod
     def of(cls, agent: Agent, panel: Panel, terms: Terms, first: date, last: date | None = None) -> Self:
+        """Replay the agent and the benchmarks from `first` to `last`, and collect their returns."""
         with agent_errors(type(agent).__name__):
             run = replay(agent, panel, terms, first, last)
         markets = [market.returns.series for market in market_runs(panel, terms, first, last)]
@@ -49,7 +50,7 @@ class ReturnSeries:
 
     @cached_property
     def edge(self) -> pd.Series:
-        """What its usual share of the market does not explain."""
+        """The returns beyond what the account's usual share of the market would have earned."""
         return least_edge(self.returns, self.markets, float(np.nan_to_num(self.exposure.mean()))).returns
 
     def score(self) -> "Score":
@@ -64,6 +65,8 @@ class ReturnSeries:
 
 @dataclass(frozen=True)
 class Score:
+    """The totals by which a challenger and a champion are compared."""
+
     total_return: float
     market_return: float
     edge: float  # the sum of its returns beyond its share of the market's
@@ -72,13 +75,15 @@ class Score:
 
 
 class PromotionDecision(NamedTuple):
+    """The gate's outcome for a challenger, with the reason in words and the figures behind it."""
+
     outcome: str
     reason: str
     figures: dict[str, Any] | None = None
 
 
 class PairedComparison:
-    """A challenger and a champion, in the periods that both have."""
+    """A comparison of a challenger with a champion over the periods in which both have returns."""
 
     def __init__(self, challenger: ReturnSeries, champion: ReturnSeries) -> None:
         self.periods = challenger.returns.index.intersection(champion.returns.index)
@@ -88,13 +93,11 @@ class PairedComparison:
     def figures(self) -> dict[str, Any]:
         days = [str(period)[:10] for period in self.periods] or [None]
         challenger, champion = map(asdict, self.scores)
-        return {"first": days[0], "last": days[-1], "periods": len(self.periods)} | {
-            "challenger": challenger,
-            "champion": champion,
-        }
+        span = {"first": days[0], "last": days[-1], "periods": len(self.periods)}
+        return span | {"challenger": challenger, "champion": champion}
 
     def shortfall(self) -> str | None:
-        """Why the challenger is not ahead, whether or not by luck."""
+        """Return a sentence on why the challenger is not ahead, or None if it is. Significance is not tested."""
         new, old = self.scores
         if new.total_return <= old.total_return:
             return f"It made {new.total_return:+.2%} after costs, and the champion {old.total_return:+.2%}."
@@ -105,6 +108,7 @@ class PairedComparison:
         return None
 
     def lead(self) -> str:
+        """Return a clause that gives the challenger's return and edge against the champion's."""
         new, old = self.scores
         return (
             f"It made {new.total_return:+.2%} after costs against {old.total_return:+.2%}, and beyond the market "
@@ -112,8 +116,12 @@ class PairedComparison:
         )
 
     def verdict(self, level: float) -> PromotionDecision:
-        """The challenger must show both an edge and a lead: a coin flip would beat a champion that is always wrong."""
-        figures, fills = self.figures(), self.challenger.fills
+        """Decide on promotion. The challenger's edge and its lead must both be significant at `level`.
+
+        A lead alone is not enough, since a coin flip would beat a champion that is always wrong.
+        """
+        figures = self.figures()
+        fills = self.challenger.fills
         if len(self.periods) < MIN_PERIODS:
             return too_little_data(len(self.periods))
         if fills.nunique() < 2:
@@ -134,17 +142,15 @@ def too_little_data(periods: int) -> PromotionDecision:
 
 
 def p_value_of_lead(ahead: ReturnSeries, behind: ReturnSeries) -> float:
-    """What a ruined account gained before counts for nothing."""
+    """Return the p-value of one account's lead in edge over another. A ruined account's earlier gains are ignored."""
     if is_ruin(ahead.returns):
         return 1.0
     return p_value_of(ahead.edge if is_ruin(behind.returns) else ahead.edge - behind.edge)
 
 
 def p_value_of(gains: pd.Series) -> float:
-    """That luck alone would gain as much."""
-    from ..metrics.significance import (  # slow to import, and most challengers fail before
-        strictest_p_value,
-        superior_ability,
-    )
+    """Return the probability that luck alone would produce gains as high as these."""
+    # Imported here, since it is slow to load and most challengers fail before this test.
+    from ..metrics.significance import strictest_p_value, superior_ability
 
     return strictest_p_value(gains, superior_ability(gains))

@@ -1,4 +1,4 @@
-"""Bayesian search on validation folds. Its journal is written as it goes, so it can be stopped at any time."""
+"""Bayesian search of parameters on validation folds. It keeps a journal, so it can be stopped and resumed."""
 
 import json
 import time
@@ -28,14 +28,16 @@ _ENDED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
 
 
 @dataclass
-class _Attempt:
+class _RunningTrial:
+    """A running trial, with its parameter values and the results of the folds that it has finished."""
+
     trial: optuna.Trial
     values: dict[str, Any]
-    outcomes: list[FoldResult] = field(default_factory=list)
+    fold_results: list[FoldResult] = field(default_factory=list)
 
 
 class _Unlocked:
-    """The whole folder is locked already. Optuna's own lock file would outlive a kill."""
+    """A lock that does nothing. The whole folder is locked already, and optuna's lock file would outlive a kill."""
 
     def acquire(self) -> bool:
         return True
@@ -45,14 +47,17 @@ class _Unlocked:
 
 
 class Search:
-    """A trial's score is the Sharpe ratio of its edge. One that trails the median after a fold is pruned."""
+    """An optuna search that maximises the Sharpe ratio of the edge, and prunes trials that trail the median."""
 
     def __init__(self, folder: Path, identity: str, space: SearchSpace, seed: int, periods_a_year: float) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         unlocked: Any = _Unlocked()
-        self._space, self._seed, self._a_year = space, seed, periods_a_year
+        self._space = space
+        self._seed = seed
+        self._periods_a_year = periods_a_year
+        self._storage = JournalStorage(JournalFileBackend(str(folder / JOURNAL), unlocked))
         self._study = optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(folder / JOURNAL), unlocked)),
+            storage=self._storage,
             pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS),
             study_name="paperdesk",
             direction="maximize",
@@ -70,82 +75,97 @@ class Search:
 
     def run(
         self,
-        pattern: FoldJob,
+        template: FoldJob,
         folds: list[Fold],
         trials: int,
         deadline: float,
-        crew: CachingExecutor,
+        executor: CachingExecutor,
         trial_log: TrialLog,
-        meter: ProgressTracker,
+        tracker: ProgressTracker,
     ) -> None:
-        """Each job is `pattern` with a fold and a trial's values. No trial begins after the deadline, bar the first."""
+        """Run trials until `trials` have ended. After the deadline, one starts only if none is running or complete.
+
+        Each job is a copy of `template` with one of the folds and a trial's parameter values.
+        """
         stopped = self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING])
-        resumed = [optuna.Trial(self._study, trial._trial_id) for trial in stopped]
-        running: dict[int, _Attempt] = {}
-        meter.advance(len(self.trials) * len(folds))
+        resumed = [self._reopen(trial.number) for trial in stopped]
+        running: dict[int, _RunningTrial] = {}
+        tracker.advance(len(self.trials) * len(folds))
 
-        def go_on(attempt: _Attempt) -> None:
-            job = replace(pattern, subject=pattern.subject.varied(attempt.values), fold=folds[len(attempt.outcomes)])
+        def start_next_fold(running_trial: _RunningTrial) -> None:
+            spec = template.spec.with_params(running_trial.values)
+            job = replace(template, spec=spec, fold=folds[len(running_trial.fold_results)])
             try:
-                crew.start(job)
-                running[id(job)] = attempt
+                executor.start(job)
+                running[id(job)] = running_trial
             except InputError as error:  # the values do not fit together
-                take(attempt, error)
+                handle_result(running_trial, error)
 
-        def take(attempt: _Attempt, result: Result) -> None:
-            left = len(folds) - len(attempt.outcomes)
-            if self._record(attempt, result, len(folds), pattern.subject.name, trial_log):
-                meter.advance(left, self._describe())
+        def handle_result(running_trial: _RunningTrial, result: Result) -> None:
+            left = len(folds) - len(running_trial.fold_results)
+            if self._record(running_trial, result, len(folds), template.spec.name, trial_log):
+                tracker.advance(left, self._describe())
             else:
-                meter.advance(1, self._describe())
-                go_on(attempt)
+                tracker.advance(1, self._describe())
+                start_next_fold(running_trial)
 
         def wants_more() -> bool:
             begun = len(self.trials) + len(running)
             return begun < trials and (time.monotonic() < deadline or not (running or self.best))
 
         while True:
-            while crew.has_room and wants_more():
+            while executor.has_room and wants_more():
                 trial = resumed.pop(0) if resumed else self._ask()
-                for name, distribution in self._space.distributions.items():
-                    trial._suggest(name, distribution)  # a kill may have come between two of them
-                go_on(_Attempt(trial, self._space.values(trial.params)))
+                self._space.suggest(trial)  # a resumed trial draws the values that a kill left undrawn
+                start_next_fold(_RunningTrial(trial, self._space.values(trial.params)))
             if not running:
                 return
-            job, result = crew.finish()
-            take(running.pop(id(job)), result)
+            job, result = executor.finish()
+            handle_result(running.pop(id(job)), result)
 
     @property
     def best(self) -> FrozenTrial | None:
         complete = [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
         return max(complete, key=lambda trial: trial.value or 0.0, default=None)
 
+    def _reopen(self, number: int) -> optuna.Trial:
+        study_id = self._storage.get_study_id_from_name(self._study.study_name)
+        return optuna.Trial(self._study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number))
+
     def _ask(self) -> optuna.Trial:
         # Seeded by the trial's number, so that a search that was stopped draws as an unbroken one does.
         number = len(self._study.get_trials(deepcopy=False, states=[*_ENDED, TrialState.RUNNING]))
         seed = (self._seed * 100_003 + number) % 2**32
         self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
-        return self._study.ask(dict(self._space.distributions))
+        return self._study.ask()
 
-    def _record(self, attempt: _Attempt, result: Result, folds: int, agent: str, trial_log: TrialLog) -> bool:
-        """Whether the trial has ended."""
-        trial, values = attempt.trial, json.dumps(attempt.values)
+    def _record(
+        self, running_trial: _RunningTrial, result: Result, folds: int, agent: str, trial_log: TrialLog
+    ) -> bool:
+        """Record one fold's result for a trial, and return whether the trial has failed, finished or been pruned."""
+        trial = running_trial.trial
+        values = json.dumps(running_trial.values)
         if not isinstance(result, FoldResult):
             trial_log.log_failure(agent, values, str(result))
             trial.set_user_attr("failure", str(result))
             trial.set_user_attr("too little data", isinstance(result, TooLittleData))
             self._study.tell(trial, state=TrialState.FAIL)
             return True
-        attempt.outcomes.append(result)
-        edge = FoldResult.chained(attempt.outcomes).edge.returns
-        score, complete = sharpe_of(edge, self._a_year), len(attempt.outcomes) == folds
+        running_trial.fold_results.append(result)
+        edge = FoldResult.chained(running_trial.fold_results).edge.returns
+        score = sharpe_of(edge, self._periods_a_year)
+        complete = len(running_trial.fold_results) == folds
         with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its finished folds again
-            trial.report(score, len(attempt.outcomes))
+            trial.report(score, len(running_trial.fold_results))
         if not complete and not trial.should_prune():
             return False
         trial_log.log(agent, values, edge)
-        self._study.tell(trial, score) if complete else self._study.tell(trial, state=TrialState.PRUNED)
+        if complete:
+            self._study.tell(trial, score)
+        else:
+            self._study.tell(trial, state=TrialState.PRUNED)
         return True
 
     def _describe(self) -> str:
-        return f"after trial {len(self.trials)}" + (f", the best {best.value:.2f}" if (best := self.best) else "")
+        text = f"after trial {len(self.trials)}"
+        return f"{text}, the best {best.value:.2f}" if (best := self.best) else text

@@ -1,4 +1,4 @@
-"""The parameters that a search may vary, as optuna takes them."""
+"""The parameters that a search may vary, as optuna distributions."""
 
 import json
 import math
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from optuna import Trial
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from ..agent import DataNeeds
@@ -15,58 +16,71 @@ from .agent_spec import AgentSpec
 
 
 class SearchSpace:
-    """The agent's own ranges, less the parameters that the user has set, with the user's ranges over them."""
+    """The ranges to search: those that the agent declares and the user has not fixed, and the user's own."""
 
-    def __init__(self, subject: AgentSpec, asked: Ranges) -> None:
-        fields = subject.kind.Params.model_fields
-        for name in asked:
+    def __init__(self, spec: AgentSpec, user_ranges: Ranges) -> None:
+        fields = spec.agent_cls.Params.model_fields
+        for name in user_ranges:
             if name not in fields:
-                raise InputError(f"--range: {subject.name} has no parameter {name!r}. {suggest(name, fields)}")
-            if name in subject.given:
+                raise InputError(f"--range: {spec.name} has no parameter {name!r}. {suggest(name, fields)}")
+            if name in spec.overrides:
                 raise InputError(f"{name} is given by both --set and --range. Leave out one of them.")
-        declared = {name: values for name, values in subject.kind.Params.ranges.items() if name not in subject.given}
-        if not (ranges := {**declared, **asked}):
+        declared = {name: values for name, values in spec.agent_cls.Params.ranges.items() if name not in spec.overrides}
+        if not (ranges := {**declared, **user_ranges}):
             raise InputError(
-                f"{subject.name} has nothing to search. Name a parameter with --range NAME=LOW:HIGH, or declare "
+                f"{spec.name} has nothing to search. Name a parameter with --range NAME=LOW:HIGH, or declare "
                 "`ranges` in its Params."
             )
         self.distributions = {
-            name: _distribution(name, values, isinstance(getattr(subject.params, name, None), float))
+            name: _distribution(name, values, isinstance(getattr(spec.params, name, None), float))
             for name, values in ranges.items()
         }
-        self._subject, self._ranges, self._own = subject, ranges, subject.params.model_dump(mode="json")
+        self._spec = spec
+        self._ranges = ranges
+        self._defaults = spec.params.model_dump(mode="json")
 
     @property
     def needs(self) -> DataNeeds:
-        """The series, news and fields that any of the choices needs."""
-        needs = [self._subject.needs]
+        """The series, news and fields that the agent needs under any of the choices in the space."""
+        needs = [self._spec.needs]
         for name, values in self._ranges.items():
             for choice in () if isinstance(values, Range) else values:
                 with suppress(InputError):  # that trial will fail, and say why
-                    needs.append(self._subject.varied({name: choice}).needs)
-        series = dict.fromkeys(name for each in needs for name in each.series)
-        fields = dict.fromkeys(name for each in needs for name in each.fields)
-        return DataNeeds(tuple(series), any(each.news for each in needs), tuple(fields))
+                    needs.append(self._spec.with_params({name: choice}).needs)
+        series = dict.fromkeys(name for need in needs for name in need.series)
+        fields = dict.fromkeys(name for need in needs for name in need.fields)
+        return DataNeeds(tuple(series), any(need.news for need in needs), tuple(fields))
+
+    def suggest(self, trial: Trial) -> None:
+        """Draw a value for each parameter that the trial does not have yet."""
+        for name, distribution in self.distributions.items():
+            if isinstance(distribution, CategoricalDistribution):
+                trial.suggest_categorical(name, distribution.choices)
+            elif isinstance(distribution, IntDistribution):
+                trial.suggest_int(name, distribution.low, distribution.high, log=distribution.log)
+            else:
+                trial.suggest_float(name, distribution.low, distribution.high, log=distribution.log)
 
     def values(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: json.loads(drawn[name])
-            if isinstance(kind, CategoricalDistribution)
-            else float(f"{drawn[name]:.4g}")  # short enough to type again
-            if isinstance(kind, FloatDistribution)
-            else drawn[name]
-            for name, kind in self.distributions.items()
-        }
+        """Convert the values that optuna drew for a trial into the agent's parameters."""
+        values = {name: drawn[name] for name in self.distributions}
+        for name, distribution in self.distributions.items():
+            if isinstance(distribution, CategoricalDistribution):
+                values[name] = json.loads(drawn[name])
+            elif isinstance(distribution, FloatDistribution):
+                values[name] = float(f"{drawn[name]:.4g}")  # short enough to type again
+        return values
 
     def defaults(self) -> dict[str, Any]:
-        """The agent's own values, wherever they lie in the space."""
+        """Return those of the agent's default values that lie in the space, as optuna would have drawn them."""
         drawn = {}
-        for name, kind in self.distributions.items():
-            own = self._own.get(name)
-            if isinstance(kind, CategoricalDistribution):
-                drawn |= {name: json.dumps(own)} if json.dumps(own) in kind.choices else {}
-            elif isinstance(own, int | float) and kind.low <= own <= kind.high:
-                drawn[name] = own
+        for name, distribution in self.distributions.items():
+            default = self._defaults.get(name)
+            if isinstance(distribution, CategoricalDistribution):
+                if json.dumps(default) in distribution.choices:
+                    drawn[name] = json.dumps(default)
+            elif isinstance(default, int | float) and distribution.low <= default <= distribution.high:
+                drawn[name] = default
         return drawn
 
 

@@ -1,4 +1,4 @@
-"""Tuning: search the earlier bars, then train the winner once and judge it on the later ones."""
+"""Tuning: a search of parameters on the earlier bars, and a verdict on the best trial from the later bars."""
 
 import json
 import math
@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock, Timeout
 
 from ..errors import InputError
+from ..fileio import locked_folder
 from ..learning.model import MANIFEST
 from ..learning.training import TooLittleData
 from ..market.panel import Panel
@@ -22,12 +22,12 @@ from ..market.venues import VENUES
 from .agent_spec import AgentSpec
 from .executors import CachingExecutor, ProgressTracker
 from .fold_job import FoldJob
-from .folds import EvalOptions, first_tested, require_enough, walk_forward
+from .folds import EvalOptions, first_test_row, make_folds, require_enough_sessions
 from .results import Evaluation
 from .search import JOURNAL, Search
 from .search_space import SearchSpace
 from .trial_log import TrialLog
-from .walk_forward import TRAINING_SHARE, judge, plan_folds
+from .walk_forward import TRAINING_SHARE, evaluate_folds, plan_folds
 
 _HELD_BACK, _MAX_FOLDS = 0.25, 3
 _SEARCH_SHARE = 0.8  # of a budget
@@ -36,6 +36,8 @@ _COLUMNS = ("trial", "state", "score", "failure")
 
 @dataclass(frozen=True)
 class Tuning:
+    """The result of tuning: every trial, the best parameters, and their evaluation on the held-back dates."""
+
     evaluation: Evaluation  # of the best trial, on the bars that were held back
     trials: pd.DataFrame  # by number: state, score, failure, and a column for each parameter
     best: dict[str, Any]
@@ -52,8 +54,10 @@ class Tuning:
         remarks = [f"The search ran {len(self.trials)} trials ({states}), and never saw the tested dates."]
         failures = self.trials.loc[self.trials["failure"] != "", "failure"]
         remarks += [f"Trial {number} failed: {failure}" for number, failure in failures.head(3).items()]
-        settings = (shlex.join(["--set", f"{name}={_typed(value)}"]) for name, value in self.best.items())
-        return remarks + [f"The best: {' '.join(settings)}"] * bool(self.best)
+        if self.best:
+            settings = (shlex.join(["--set", f"{name}={_as_typed(value)}"]) for name, value in self.best.items())
+            remarks.append(f"The best: {' '.join(settings)}")
+        return remarks
 
     def summary(self) -> dict[str, Any]:
         search = self.trials.reset_index().to_dict("records")
@@ -66,65 +70,65 @@ class Tuning:
 
 
 def tune(
-    subject: AgentSpec, panel: Panel, options: EvalOptions, space: SearchSpace, trials: int, folder: Path | None = None
+    spec: AgentSpec, panel: Panel, options: EvalOptions, space: SearchSpace, trials: int, folder: Path | None = None
 ) -> Tuning:
-    """Without a `folder`, one is named after the search, so that the same call resumes it."""
-    subject.require_judgeable(panel)
+    """Search the space on the earlier bars, and evaluate the best trial on the bars that were held back.
+
+    The default `folder` is named after the data and settings, so that the same call resumes the search.
+    """
+    spec.require_judgeable(panel)
     rows = panel.rows(options.first, options.last)
     panel = replace(panel[: rows.stop], defects=panel.defects)
-    border = first_tested(panel, rows, _HELD_BACK, options.test_from)
+    border = first_test_row(panel, rows, _HELD_BACK, options.test_from)
     seen = panel[:border]
     try:
-        require_enough(panel, range(border, rows.stop))
+        require_enough_sessions(panel, range(border, rows.stop))
         if border == rows.start:
             raise TooLittleData("No bars are left to search on before those that are tested. Give a longer span.")
-        folds = plan_folds(subject, seen, range(rows.start, border), replace(options, test_from=None), _MAX_FOLDS)
+        folds = plan_folds(spec, seen, range(rows.start, border), replace(options, test_from=None), _MAX_FOLDS)
     except TooLittleData as error:
-        return Tuning(Evaluation(subject, panel, options.terms.costs, shortfall=str(error)), pd.DataFrame(), {})
+        return Tuning(Evaluation(spec, panel, options.terms.costs, shortfall=str(error)), pd.DataFrame(), {})
 
-    work = [seen.fingerprint(), subject.identity(), space.distributions, folds, options.terms, options.seeds]
+    work = [seen.fingerprint(), spec.identity(), space.distributions, folds, options.terms, options.seeds]
     identity = sha256(json.dumps(work, default=repr).encode()).hexdigest()
-    folder = folder or Path("tuning", f"{subject.name}-{identity[:8]}")
+    folder = folder or Path("tuning", f"{spec.name}-{identity[:8]}")
     if (folder / "model").exists() and not (folder / JOURNAL).exists():
         raise InputError(f"{folder / 'model'} is no search's, and would be replaced. Choose another --out.")
-    folder.mkdir(parents=True, exist_ok=True)
     options.say(
         f"Searching {trials} trials of {', '.join(space.distributions)} up to {seen.label(-1)[:10]}, in {folder}. "
         "Later dates are held back for the verdict."
     )
-    try:
-        with FileLock(folder / ".lock", timeout=0):
-            search = Search(folder, identity, space, options.seeds[0], _periods_a_year(seen))
-            pattern = FoldJob(subject, folds[0], options.terms, options.seeds, options.device, thorough=False)
-            meter = ProgressTracker(trials * len(folds) + 1, options.progress)
-            with CachingExecutor(subject, seen, options, trials, folder / "folds", meter.within) as crew:
-                seconds = _SEARCH_SHARE * max(options.deadline - time.monotonic(), 0)
-                turns = math.ceil(max(trials - len(search.trials), 1) / crew.workers.count) * len(folds)
-                pattern = replace(pattern, seconds=TRAINING_SHARE * seconds / turns)
-                search.run(pattern, folds, trials, time.monotonic() + seconds, crew, TrialLog(seen), meter)
-            crew.forget()
-            return _conclude(search, space, pattern, panel, range(rows.start, border), options, folder)
-    except Timeout:
-        raise InputError(f"Another search is running in {folder}. Wait for it, or choose another --out.") from None
+    with locked_folder(folder, f"Another search is running in {folder}. Wait for it, or choose another --out."):
+        search = Search(folder, identity, space, options.seeds[0], _periods_a_year(seen))
+        template = FoldJob(spec, folds[0], options.terms, options.seeds, options.device, thorough=False)
+        tracker = ProgressTracker(trials * len(folds) + 1, options.progress)
+        with CachingExecutor(spec, seen, options, trials, folder / "folds", tracker.report_training) as executor:
+            seconds = _SEARCH_SHARE * max(options.deadline - time.monotonic(), 0)
+            turns = math.ceil(max(trials - len(search.trials), 1) / executor.workers.count) * len(folds)
+            template = replace(template, seconds=TRAINING_SHARE * seconds / turns)
+            search.run(template, folds, trials, time.monotonic() + seconds, executor, TrialLog(seen), tracker)
+        executor.delete_saved()
+        return _evaluate_best(search, space, template, panel, range(rows.start, border), options, folder)
 
 
-def _conclude(
-    search: Search, space: SearchSpace, pattern: FoldJob, panel: Panel, seen: range, options: EvalOptions, folder: Path
+def _evaluate_best(
+    search: Search, space: SearchSpace, template: FoldJob, panel: Panel, seen: range, options: EvalOptions, folder: Path
 ) -> Tuning:
+    """Train the best trial on all the rows that the search saw, and evaluate it on the rows that follow."""
     table = _table(search, space)
     if search.best is None:
         failure = search.trials[0].user_attrs
         if not failure["too little data"]:
             raise InputError(f"All {len(table)} trials failed. The first: {failure['failure']}")
-        return Tuning(Evaluation(pattern.subject, panel, options.terms.costs, shortfall=failure["failure"]), table, {})
+        return Tuning(Evaluation(template.spec, panel, options.terms.costs, shortfall=failure["failure"]), table, {})
     best = space.values(search.best.params)
-    subject = pattern.subject.varied(best)
-    gap = subject.gap if options.gap is None else options.gap
-    (fold,) = walk_forward(panel, range(seen.stop, len(panel)), 1, seen.start if subject.learns else None, gap)
-    final = replace(pattern, subject=subject, fold=fold, thorough=True, folder=folder / "model")
-    here = replace(options, jobs=1, cluster=None, progress=lambda done, most, remark: None)
-    options.say("Training and testing the best trial." if subject.learns else "Testing the best trial.")
-    return Tuning(judge([final], panel, here), table, best, folder)
+    spec = template.spec.with_params(best)
+    gap = spec.gap if options.gap is None else options.gap
+    (fold,) = make_folds(panel, range(seen.stop, len(panel)), 1, seen.start if spec.learns else None, gap)
+    final = replace(template, spec=spec, fold=fold, thorough=True, folder=folder / "model")
+    in_process = replace(options, jobs=1, cluster=None, progress=lambda done, total, remark: None)
+    options.say("Training and testing the best trial." if spec.learns else "Testing the best trial.")
+    return Tuning(evaluate_folds([final], panel, in_process), table, best, folder)
 
 
 def _table(search: Search, space: SearchSpace) -> pd.DataFrame:
@@ -143,5 +147,8 @@ def _periods_a_year(panel: Panel) -> float:
     return VENUES[panel.market].days_a_year * periods / days
 
 
-def _typed(value: Any) -> str:
-    return "none" if value is None else value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+def _as_typed(value: Any) -> str:
+    """Return a parameter's value as it would be typed after `--set`."""
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

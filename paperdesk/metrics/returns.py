@@ -38,11 +38,11 @@ def total_of(returns: pd.Series) -> float:
     return float((1 + returns.to_numpy()).prod() - 1)
 
 
-def sharpe_of(returns: pd.Series | np.ndarray, periods_a_year: float = 1, min_deviation: float = 1e-12) -> float:
-    """Return the Sharpe ratio with no risk-free rate, or zero if the returns vary by no more than `min_deviation`."""
+def sharpe_of(returns: pd.Series | np.ndarray, periods_a_year: float = 1) -> float:
+    """Return the Sharpe ratio with no risk-free rate, or zero if the returns do not vary."""
     values = np.asarray(returns)
     deviation = values.std(ddof=1) if len(values) > 1 else 0.0
-    return float(values.mean() / deviation * periods_a_year**0.5) if deviation > min_deviation else 0.0
+    return float(values.mean() / deviation * periods_a_year**0.5) if deviation > 1e-12 else 0.0
 
 
 def drawdowns(equity: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ def write_evaluation_report(
     if evaluation.outcomes:
         evaluation.returns.to_csv(folder / "returns.csv", float_format="%.10g")
         growth = (evaluation.returns + 1).cumprod()
-        name = evaluation.subject.name
+        name = evaluation.spec.name
         curves = {column: pd.Series(growth[column]) for column in dict.fromkeys([name, MARKET, *growth.columns])}
         chart = equity_chart(curves, "from 1")
         for first in evaluation.folds["first"].iloc[1:]:

@@ -42,7 +42,7 @@ def table_html(table: pd.DataFrame) -> str:
     return table.to_html(index=False, border=0, float_format="{:,.8g}".format)
 
 
-def text_table_html(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def text_table_html(headings: list[str], rows: Iterable[Sequence[object]]) -> str:
     return table_html(pd.DataFrame(rows, columns=headings))
 
 

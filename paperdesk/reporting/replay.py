@@ -92,10 +92,8 @@ def _with_time_labels(table: pd.DataFrame, interval: int) -> pd.DataFrame:
 def _spread_chart(result: PerSymbolResult) -> go.Figure:
     """Plot the mean return over the symbols in a band of one standard deviation, for the agent and for holding."""
     chart = go.Figure()
-    for name, accounts, colour in (
-        ("buy and hold", result.held, BENCHMARK_COLOUR),
-        (result.agent, result.own, OWN_COLOUR),
-    ):
+    groups = ("buy and hold", result.held, BENCHMARK_COLOUR), (result.agent, result.own, OWN_COLOUR)
+    for name, accounts, colour in groups:
         rows = downsample_minmax(accounts.returns.mean(axis=1), MAX_POINTS)
         times = result.panel.clock["time"][rows].astype("datetime64[s]")
         mean, deviation = accounts.returns[rows].mean(axis=1), accounts.returns[rows].std(axis=1)

@@ -9,15 +9,7 @@ import plotly.graph_objects as go
 from ..metrics.account_history import AccountHistory, locate_entries
 from ..metrics.returns import monthly_returns
 from .charts import LEGEND, line, monthly_table
-from .html import (
-    BENCHMARK_COLOUR,
-    LOSS_COLOUR,
-    OWN_COLOUR,
-    chart_html,
-    heading,
-    paragraphs,
-    text_table_html,
-)
+from .html import BENCHMARK_COLOUR, LOSS_COLOUR, OWN_COLOUR, chart_html, heading, paragraphs, text_table_html
 
 _MAX_SYMBOLS = 6
 _PROFIT_LABELS = {

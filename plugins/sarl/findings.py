@@ -3,7 +3,6 @@
 import numpy as np
 
 from paperdesk.market.venues import VENUES
-from paperdesk.metrics.returns import sharpe_of
 from paperdesk.replay import Replay
 from paperdesk.reporting.finding import Finding
 
@@ -51,7 +50,8 @@ def horizons(replay: Replay) -> Finding:
     counts = {name: int((elapsed < span).sum()) for name, span in _HORIZONS.items() if span <= days[-1] - days[0]}
     figures = {}
     for name, count in (counts | {"all": len(excess)}).items():
-        sharpe = sharpe_of(excess[:count], a_year, min_deviation=_IDLE)
+        spread = excess[:count].std(ddof=1) if count > 1 else 0.0
+        sharpe = float(excess[:count].mean() / spread * a_year**0.5) if spread > _IDLE else 0.0
         figures[name] = {"value": float(values[count]), "sharpe": sharpe}
     listed = "; ".join(f"{name} {each['value']:.3f}, {each['sharpe']:.2f}" for name, each in figures.items())
     return Finding("Horizons", f"Final value, and Sharpe ratio over a risk-free 2%: {listed}.", figures)

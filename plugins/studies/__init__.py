@@ -1,1 +1,1 @@
-"""Each source's experiments, run again through `paperdesk.api`."""
+"""Studies, which run the experiments of each built-in agent's source paper again through `paperdesk.api`."""

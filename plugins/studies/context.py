@@ -1,4 +1,4 @@
-"""The data, dates and size of one study, and the steps that all five share."""
+"""The data, dates and size of one study, and the training and testing steps that all studies share."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -38,18 +38,21 @@ VERDICT = Table(
 
 @dataclass(frozen=True)
 class StudyContext:
+    """The data, dates and settings of one study, with methods that train and test its agent under them."""
+
     agent: str
     history: History
     split: Split
     size: Literal["quick", "full"]
-    shelf: ResultStore
-    seeds: int | None = None  # these three are the user's, and overrule the size
+    store: ResultStore
+    seeds: int | None = None  # seeds, folds and params are set by the user, and overrule the size
     folds: int | None = None
     params: Settings = field(default_factory=dict)
     benchmark: str | None = None
-    progress: Progress = lambda done, most, remark: None
+    progress: Progress = lambda done, total, remark: None
 
     def sized(self, quick: Choice, full: Choice) -> Choice:
+        """Return the first value in a quick study, and the second in a full one."""
         return quick if self.size == "quick" else full
 
     def only(self, symbols: Sequence[str]) -> "StudyContext":
@@ -57,28 +60,33 @@ class StudyContext:
 
     @cached_property
     def lacks_series(self) -> bool:
-        """Whether the data is without a macro series that `preset=paper` reads."""
+        """Whether the data lacks a macro series that `preset=paper` reads."""
         with suppress(InputError):
             return not self.history.panel(*AgentSpec(self.agent, PAPER).needs)
         return True
 
     @property
     def identity(self) -> dict[str, Any]:
-        subject = AgentSpec(self.agent, {} if self.lacks_series else PAPER)
+        """The data, settings and code that the results depend on, which must match for a study to be resumed."""
+        spec = AgentSpec(self.agent, {} if self.lacks_series else PAPER)
         return {
             "source": self.agent,
-            "data": self.history.panel(*subject.needs).fingerprint(),
+            "data": self.history.panel(*spec.needs).fingerprint(),
             "universe": self.history.universe,
             "dates": asdict(self.split),
             **{key: getattr(self, key) for key in ("size", "seeds", "folds", "params", "benchmark")},
-            "code": [release_fingerprint(), agent_fingerprint(subject.kind)],
+            "code": [release_fingerprint(), agent_fingerprint(spec.agent_cls)],
         }
 
     def train(
         self, name: str, variant: Settings, effort: Settings, costly: bool = False, terms: Terms | None = None
     ) -> Model:
-        """The user's settings overrule the size's `effort`, but not what makes the `variant`."""
-        folder, split = self.shelf.model(name), self.split
+        """Train the model called `name`, or load it if it was trained before. A `costly` one gets fewer seeds.
+
+        The user's parameters overrule `effort`, which sets the length of training, but not those of the `variant`.
+        """
+        folder = self.store.model(name)
+        split = self.split
         if (folder / MANIFEST).exists():
             return Model.load(folder)
         seeds = self.seeds or (self.sized(1, 3) if costly else self.sized(2, 5))
@@ -87,27 +95,28 @@ class StudyContext:
             terms=terms, validate_from=split.validate_from, seeds=seeds, out=folder, progress=self.progress,
         )  # fmt: skip
 
-    def test(self, subject: Model | str, span: tuple[date, date] | None = None, **options: Any) -> BacktestResult:
-        """A model, or a baseline by its name."""
-        agent, model = (subject, None) if isinstance(subject, str) else (self.agent, subject)
+    def test(self, tested: Model | str, span: tuple[date, date] | None = None, **options: Any) -> BacktestResult:
+        """Backtest a trained model, or a baseline given by its name, on the test dates or on `span`."""
+        agent, model = (tested, None) if isinstance(tested, str) else (self.agent, tested)
         first, last = span or (self.split.test_from, self.split.last)
         return api.replay(agent, self.history, first, last, model=model, benchmark=self.benchmark, **options)
 
     def verdict(self, effort: Settings) -> Experiment:
-        """It comes last, so that it allows for the study's other trials."""
+        """Return the walk-forward evaluation of the default agent. Run it last, so that it counts the other trials."""
 
         def work() -> ExperimentResult:
-            split, seeds = self.split, self.seeds or self.sized(1, 5)
-            judged = api.evaluate(
-                self.agent, self.history, split.first, split.last, params={**effort, **self.params},
-                test_from=split.test_from, folds=self.folds or self.sized(2, None), seeds=seeds, progress=self.progress,
+            seeds = self.seeds or self.sized(1, 5)
+            evaluation = api.evaluate(
+                self.agent, self.history, self.split.first, self.split.last, params={**effort, **self.params},
+                test_from=self.split.test_from, folds=self.folds or self.sized(2, None), seeds=seeds,
+                progress=self.progress,
             )  # fmt: skip
-            verdict = {"verdict": judged.verdict, "p_value": judged.p_value, "folds": len(judged.folds), "seeds": seeds}
-            own, *others = judged.table.reset_index(names="run").to_dict("records") or [{}]
-            curves = zip(("own", "held"), (self.agent, "buy and hold"), strict=True) if others else ()
-            returns = {key: Returns.of(pd.Series(judged.returns[name])) for key, name in curves}
-            return ExperimentResult(
-                rows=[own | verdict, *others], returns=returns, notes=[*judged.remarks(), judged.sentence]
+            rows = evaluation.table.reset_index(names="run").to_dict("records") or [{}]
+            rows[0].update(
+                verdict=evaluation.verdict, p_value=evaluation.p_value, folds=len(evaluation.folds), seeds=seeds
             )
+            curves = {"own": self.agent, "held": "buy and hold"} if len(rows) > 1 else {}
+            returns = {key: Returns.of(pd.Series(evaluation.returns[name])) for key, name in curves.items()}
+            return ExperimentResult(rows=rows, returns=returns, notes=[*evaluation.remarks(), evaluation.sentence])
 
         return VERDICT.run(work=work)

@@ -1,4 +1,4 @@
-"""The miner's 16 pairings, its pool sizes and its baselines."""
+"""The study of the factors agent: 16 pairings of search and encoder, pool sizes, and baseline searches."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -15,14 +15,14 @@ from paperdesk.loading import make_agent
 from paperdesk.reporting.charts import LEGEND
 
 from ..factors.agent import Factors
-from ..factors.scoring import FactorScoring as Scoring
+from ..factors.scoring import FactorScoring
 from .context import PAPER, Settings, StudyContext
 from .plan import Experiment, ExperimentResult, Study, Table, spread
-from .report import heat_map
+from .report import pivot_heat_map
 
 SEARCHES, ENCODERS = ("trpo", "ppo", "a2c", "sac"), ("lstm", "gru", "transformer", "linear")
 POOL_SIZES = (10, 20, 50, 100, 200)
-# Unguided, so few tokens would finish too few formulas to fill a pool.
+# The brief search is guided, since without that so few tokens would finish too few formulas to fill a pool.
 _BRIEF_SEARCH = {"steps": 8_000, "guided": True, "rollout": 32, "population": 100, "stride": 10, "width": 32}
 _FIGURES = ("tried", "validation_rank_ic", "rank_ic", "icir", "excess")
 
@@ -55,7 +55,7 @@ PAIRINGS = Table(
     "With the paper preset. Choose among them by the rank IC in validation, never by the test's.",
     labels=("search", "encoder"),
     brief=_FIGURES,
-    chart=partial(heat_map, across="encoder", down="search", value="rank_ic", pattern=".1%"),
+    chart=partial(pivot_heat_map, across="encoder", down="search", value="rank_ic", pattern=".1%"),
 )
 BASELINES = Table(
     "baselines",
@@ -67,30 +67,36 @@ BASELINES = Table(
 POOLS = Table("pools", "Pool sizes", "By TRPO with an LSTM.", labels=("pool",), brief=_FIGURES, chart=_by_pool_size)
 
 
-def runs(lab: StudyContext) -> Iterator[Experiment]:
-    effort = lab.sized({"steps": 10_000}, {})
-    paper_effort = lab.sized(_BRIEF_SEARCH, {})
+def runs(context: StudyContext) -> Iterator[Experiment]:
+    effort = context.sized({"steps": 10_000}, {})
+    paper_effort = context.sized(_BRIEF_SEARCH, {})
 
     @cache
-    def judge() -> FactorEvaluator:
-        panel = lab.history.panel()
-        return FactorEvaluator(panel, panel.rows(lab.split.test_from, lab.split.last))
+    def evaluator() -> FactorEvaluator:
+        panel = context.history.panel()
+        return FactorEvaluator(panel, panel.rows(context.split.test_from, context.split.last))
 
     def paper(search: str = "trpo", encoder: str = "lstm", pool: int = 20) -> Callable[[], Model]:
         variant = {**PAPER, "search": search, "encoder": encoder, "pool": pool}
-        return partial(lab.train, f"{search}-{encoder}-{pool}", variant, paper_effort, costly=True)
+        return partial(context.train, f"{search}-{encoder}-{pool}", variant, paper_effort, costly=True)
 
-    def scored(mine: Callable[[], Model]) -> Callable[[], ExperimentResult]:
-        return lambda: ExperimentResult(rows=[_score(judge(), mine())])
+    def scored(get_model: Callable[[], Model]) -> Callable[[], ExperimentResult]:
+        return lambda: ExperimentResult(rows=[_score(evaluator(), get_model())])
 
-    def traded(mine: Callable[[], Model]) -> Callable[[], ExperimentResult]:
-        return lambda: ExperimentResult.of(lab.test(model := mine()), **_score(judge(), model))
+    def traded(get_model: Callable[[], Model]) -> Callable[[], ExperimentResult]:
+        def work() -> ExperimentResult:
+            model = get_model()
+            return ExperimentResult.of(context.test(model), **_score(evaluator(), model))
 
-    yield RANKERS.run("default", work=traded(partial(lab.train, "default", {}, effort)))
+        return work
+
+    yield RANKERS.run("default", work=traded(partial(context.train, "default", {}, effort)))
     yield RANKERS.run("paper", work=traded(paper()))
-    yield RANKERS.run("trees", work=traded(partial(lab.train, "trees", {"search": "trees"}, effort, costly=True)))
+    yield RANKERS.run("trees", work=traded(partial(context.train, "trees", {"search": "trees"}, effort, costly=True)))
     yield STYLES.run(
-        work=lambda: ExperimentResult(rows=[{"style": style.name, **_ics(style.headline)} for style in judge().styles])
+        work=lambda: ExperimentResult(
+            rows=[{"style": style.name, **_ics(style.headline)} for style in evaluator().styles]
+        )
     )
     for search, encoder in product(SEARCHES, ENCODERS):
         yield PAIRINGS.run(search, encoder, work=scored(paper(search, encoder)))
@@ -98,17 +104,18 @@ def runs(lab: StudyContext) -> Iterator[Experiment]:
         yield BASELINES.run(search, work=scored(paper(search)))
     for pool in POOL_SIZES:
         yield POOLS.run(pool, work=scored(paper(pool=pool)))
-    yield lab.verdict(effort)
+    yield context.verdict(effort)
 
 
 def _ics(figures: Settings) -> dict[str, Any]:
     return {key: figures[key] for key in ("rank_ic", "icir", "coverage")}
 
 
-def _score(judge: FactorEvaluator, model: Model) -> dict[str, Any]:
-    scoring = Scoring(judge)
+def _score(evaluator: FactorEvaluator, model: Model) -> dict[str, Any]:
+    scoring = FactorScoring(evaluator)
     scoring.add_model(cast(Factors, make_agent("factors", {}, model)))
-    pool, validation = scoring.figures[0], model.manifest.metrics.get("validation rank IC, %")
+    pool = scoring.figures[0]
+    validation = model.manifest.metrics.get("validation rank IC, %")
     return {
         "tried": pool["tried"] or None,
         "validation_rank_ic": validation and np.mean(validation) / 100,

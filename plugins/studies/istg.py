@@ -1,5 +1,6 @@
-"""The source's variants on each stock alone, and the portfolios, year by year."""
+"""The study of the ISTG agent: its paper's variants on each stock alone and as a portfolio, year by year."""
 
+import math
 from collections.abc import Callable, Iterator
 from datetime import date
 from functools import partial
@@ -18,7 +19,9 @@ from .context import Settings, StudyContext
 from .plan import TRADING, Experiment, ExperimentResult, Study, Table
 
 VARIANTS = ("ev_tq", "ev_tqh", "ev_mq")
-_CUT_OFF, _MAIN_YEARS, _QUICK_STOCKS = -0.1, 3, 40
+_CUT_OFF = -0.1  # the return at which the paper ends an account
+_MAIN_YEARS = 3
+_QUICK_STOCKS = 40
 Span = tuple[date, date]
 
 PORTFOLIO = Table(
@@ -39,48 +42,60 @@ ALONE = Table(
 )
 
 
-def runs(lab: StudyContext) -> Iterator[Experiment]:
-    symbols, spans = lab.history.panel().symbols, _spans(lab)
-    sample = lab.sized(lab.only(symbols[:: -(-len(symbols) // _QUICK_STOCKS)]), lab)
+def runs(context: StudyContext) -> Iterator[Experiment]:
+    symbols = context.history.panel().symbols
+    spans = _spans(context)
+    stride = math.ceil(len(symbols) / _QUICK_STOCKS)
+    sample = context.sized(context.only(symbols[::stride]), context)
     for name, span in product(("default", "ev_tq", "hold"), spans):
-        yield PORTFOLIO.run(name, span, work=partial(_portfolio, sample, partial(_subject, lab, name), spans[span]))
+        yield PORTFOLIO.run(
+            name, span, work=partial(_portfolio, sample, partial(_model_or_name, context, name), spans[span])
+        )
     for name, span in product(("default", *VARIANTS, "ev_hold"), spans):
-        yield ALONE.run(name, span, work=partial(_alone, sample, partial(_subject, lab, name), spans[span]))
-    yield lab.verdict(_effort(lab))
+        yield ALONE.run(
+            name, span, work=partial(_each_stock_alone, sample, partial(_model_or_name, context, name), spans[span])
+        )
+    yield context.verdict(_effort(context))
 
 
-def _effort(lab: StudyContext) -> Settings:
-    return lab.sized({"rounds": 5, "validation_stocks": 128}, {})
+def _effort(context: StudyContext) -> Settings:
+    return context.sized({"rounds": 5, "validation_stocks": 128}, {})
 
 
-def _spans(lab: StudyContext) -> dict[str, Span]:
-    """The source's main test is three years long. A quick study adds only the first year and the last."""
-    first, last = lab.split.test_from, lab.split.last
+def _spans(context: StudyContext) -> dict[str, Span]:
+    """Return the test spans: the first three years, as in the paper, and each year (if quick, the first and last)."""
+    first, last = context.split.test_from, context.split.last
     assert first and last
     years = range(first.year, last.year + 1)
-    ends = [(years[0], years[:_MAIN_YEARS][-1]), *((year, year) for year in lab.sized((years[0], years[-1]), years))]
+    ends = [
+        (years[0], years[:_MAIN_YEARS][-1]),
+        *((year, year) for year in context.sized((years[0], years[-1]), years)),
+    ]
     return {
         f"{start}-{end}" if start < end else str(start): (max(first, date(start, 1, 1)), min(last, date(end, 12, 31)))
         for start, end in ends
     }
 
 
-def _subject(lab: StudyContext, name: str) -> Model | str:
+def _model_or_name(context: StudyContext, name: str) -> Model | str:
     if name not in VARIANTS:
-        return lab.train(name, {}, _effort(lab)) if name == "default" else name
-    effort = lab.sized({"rounds": 1, "updates": 1, "warm_up": 100, "epsilon_steps": 1_000, "target_every": 200}, {})
-    return lab.train(name, {"preset": name, "macro": not lab.lacks_series}, effort, costly=True)
+        return context.train(name, {}, _effort(context)) if name == "default" else name
+    effort = context.sized({"rounds": 1, "updates": 1, "warm_up": 100, "epsilon_steps": 1_000, "target_every": 200}, {})
+    return context.train(name, {"preset": name, "macro": not context.lacks_series}, effort, costly=True)
 
 
-def _portfolio(lab: StudyContext, find: Callable[[], Model | str], span: Span) -> ExperimentResult:
-    trial = lab.test(subject := find(), span)
-    return ExperimentResult.held(trial) if isinstance(subject, str) else ExperimentResult.of(trial)
+def _portfolio(context: StudyContext, get_agent: Callable[[], Model | str], span: Span) -> ExperimentResult:
+    model_or_name = get_agent()
+    backtest = context.test(model_or_name, span)
+    return ExperimentResult.held(backtest) if isinstance(model_or_name, str) else ExperimentResult.of(backtest)
 
 
-def _alone(lab: StudyContext, find: Callable[[], Model | str], span: Span) -> ExperimentResult:
-    agent, model = (subject, None) if isinstance(subject := find(), str) else (lab.agent, subject)
-    each = api.replay_each(agent, lab.history, *span, model=model)
-    returns, times = each.own.returns, each.panel.clock["time"].astype("datetime64[s]")
+def _each_stock_alone(context: StudyContext, get_agent: Callable[[], Model | str], span: Span) -> ExperimentResult:
+    model_or_name = get_agent()
+    agent, model = (model_or_name, None) if isinstance(model_or_name, str) else (context.agent, model_or_name)
+    result = api.replay_each(agent, context.history, *span, model=model)
+    returns = result.own.returns
+    times = result.panel.clock["time"].astype("datetime64[s]")
     lost = returns < _CUT_OFF
     ends = np.where(lost.any(axis=0), lost.argmax(axis=0), -1)
     row = {
@@ -88,14 +103,14 @@ def _alone(lab: StudyContext, find: Callable[[], Model | str], span: Span) -> Ex
         "stock_return_mean": returns[-1].mean(),
         "stock_return_std": returns[-1].std(),
         "cut_off_return": returns[ends, np.arange(len(ends))].mean(),
-        **{key: each.own.figures[key].mean() for key in ("sharpe", "max_drawdown", "fills")},
-        "held_total_return": each.held.returns[-1].mean(),
+        **{key: result.own.figures[key].mean() for key in ("sharpe", "max_drawdown", "fills")},
+        "held_total_return": result.held.returns[-1].mean(),
     }
 
-    def mean_of(side: Accounts) -> Returns:
-        return Returns.of(period_returns(pd.Series(1 + side.returns.mean(axis=1), times), 1.0))
+    def mean_of(accounts: Accounts) -> Returns:
+        return Returns.of(period_returns(pd.Series(1 + accounts.returns.mean(axis=1), times), 1.0))
 
-    return ExperimentResult(rows=[row], returns={"own": mean_of(each.own), "held": mean_of(each.held)})
+    return ExperimentResult(rows=[row], returns={"own": mean_of(result.own), "held": mean_of(result.held)})
 
 
 STUDY = Study("ISTG's variants and years", 0.3, runs)

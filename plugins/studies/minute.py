@@ -1,4 +1,4 @@
-"""A model for each of five stocks, the Reality Check, and the t-SNE picture."""
+"""The study of the minute agent: a model for each of five stocks, White's Reality Check, and a t-SNE plot."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -34,41 +34,45 @@ REALITY = Table(
 )
 
 
-def runs(lab: StudyContext) -> Iterator[Experiment]:
-    symbols = list(lab.history.symbols or lab.history.panel().symbols[:_STOCKS])
+def runs(context: StudyContext) -> Iterator[Experiment]:
+    symbols = list(context.history.symbols or context.history.panel().symbols[:_STOCKS])
     for symbol in symbols:
-        stock, is_main = lab.only([symbol]), symbol == symbols[0]
-        variants = {"default": {}, "paper": PAPER} | {name: PAPER | own for name, own in RIVALS.items() if is_main}
-        candidates = [
-            STOCKS.run(symbol, name, work=partial(_trade, stock, f"{symbol}-{name}", own, is_main and own is PAPER))
-            for name, own in variants.items()
-        ]
+        stock = context.only([symbol])
+        is_main = symbol == symbols[0]
+        variants = {"default": {}, "paper": PAPER}
+        if is_main:
+            variants |= {name: PAPER | changes for name, changes in RIVALS.items()}
+        candidates = []
+        for name, variant in variants.items():
+            work = partial(_trade, stock, f"{symbol}-{name}", variant, keeps_chart=is_main and name == "paper")
+            candidates.append(STOCKS.run(symbol, name, work=work))
         yield from candidates
-        yield REALITY.run(symbol, work=partial(_check, lab, candidates))
-    yield lab.only(symbols).verdict(_effort(lab))
+        yield REALITY.run(symbol, work=partial(_reality_check, context, candidates))
+    yield context.only(symbols).verdict(_effort(context))
 
 
-def _effort(lab: StudyContext) -> Settings:
-    return lab.sized({"rounds": 3}, {})
+def _effort(context: StudyContext) -> Settings:
+    return context.sized({"rounds": 3}, {})
 
 
-def _trade(lab: StudyContext, name: str, variant: Settings, draws: bool) -> ExperimentResult:
+def _trade(context: StudyContext, name: str, variant: Settings, keeps_chart: bool) -> ExperimentResult:
     if variant:
-        model = lab.train(name, variant, lab.sized({"rounds": 1}, {}), costly=True, terms=Terms(costs="none"))
+        model = context.train(name, variant, context.sized({"rounds": 1}, {}), costly=True, terms=Terms(costs="none"))
     else:
-        model = lab.train(name, variant, _effort(lab))
-    result = ExperimentResult.of(trial := lab.test(model))
-    for finding in trial.findings:
-        if draws and finding.chart:
+        model = context.train(name, variant, _effort(context))
+    backtest = context.test(model)
+    result = ExperimentResult.of(backtest)
+    for finding in backtest.findings:
+        if keeps_chart and finding.chart:
             result.picture = str(finding.chart().to_json())
     return result
 
 
-def _check(lab: StudyContext, candidates: Sequence[Experiment]) -> ExperimentResult:
-    returns = [lab.shelf.finish(run).returns for run in candidates]
+def _reality_check(context: StudyContext, candidates: Sequence[Experiment]) -> ExperimentResult:
+    returns = [context.store.finish(run).returns for run in candidates]
     row: dict[str, float] = {"models": len(returns)}
     for column, key in (("p_value", "own"), ("p_without_costs", "cost_free")):
-        first, *rivals = (each[key].series.sub(each["held"].series, fill_value=0) for each in returns)
+        first, *rivals = (curves[key].series.sub(curves["held"].series, fill_value=0) for curves in returns)
         row[column] = reality_check(first, rivals)
     return ExperimentResult(rows=[row])
 

@@ -1,4 +1,4 @@
-"""The four DQN variants, against GGR, chance and holding."""
+"""The study of the pairs agent: four DQN variants against the GGR distance rule, random trading and holding."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -32,21 +32,21 @@ LEARNERS = Table(
 )
 
 
-def runs(lab: StudyContext) -> Iterator[Experiment]:
-    yield AGENTS.run("default", work=partial(_learner, lab, "default", {}))
-    yield AGENTS.run("ggr", work=lambda: ExperimentResult.of(lab.test("ggr")))
-    yield AGENTS.run("random", work=partial(_chance, lab))
-    yield AGENTS.run("hold", work=lambda: ExperimentResult.held(lab.test("hold")))
-    presets = {"paper": {**PAPER, **({"macro": ()} if lab.lacks_series else {})}, "default": {}}
+def runs(context: StudyContext) -> Iterator[Experiment]:
+    yield AGENTS.run("default", work=partial(_learner, context, "default", {}))
+    yield AGENTS.run("ggr", work=lambda: ExperimentResult.of(context.test("ggr")))
+    yield AGENTS.run("random", work=partial(_random_trading, context))
+    yield AGENTS.run("hold", work=lambda: ExperimentResult.held(context.test("hold")))
+    presets = {"paper": {**PAPER, **({"macro": ()} if context.lacks_series else {})}, "default": {}}
     for preset, variant in product(presets, VARIANTS):
         switches = {switch: switch == VARIANTS[variant] for switch in VARIANTS.values() if switch}
-        work = partial(_learner, lab, f"{preset}-{variant}", presets[preset] | switches)
+        work = partial(_learner, context, f"{preset}-{variant}", presets[preset] | switches)
         yield LEARNERS.run(preset, variant, work=work)
-    yield lab.verdict(_effort(lab))
+    yield context.verdict(_effort(context))
 
 
-def _effort(lab: StudyContext) -> Settings:
-    return lab.sized({"rounds": 4}, {})
+def _effort(context: StudyContext) -> Settings:
+    return context.sized({"rounds": 4}, {})
 
 
 def _legs(model: Model) -> list[str]:
@@ -54,17 +54,19 @@ def _legs(model: Model) -> list[str]:
     return [pair["a"], pair["b"]] if pair else []
 
 
-def _learner(lab: StudyContext, name: str, variant: Settings) -> ExperimentResult:
-    model = lab.train(name, variant, _effort(lab))
-    return ExperimentResult.of(lab.test(model), symbol="/".join(_legs(model)) or "none passed")
+def _learner(context: StudyContext, name: str, variant: Settings) -> ExperimentResult:
+    model = context.train(name, variant, _effort(context))
+    return ExperimentResult.of(context.test(model), symbol="/".join(_legs(model)) or "none passed")
 
 
-def _chance(lab: StudyContext) -> ExperimentResult:
-    if not (legs := _legs(lab.train("default", {}, _effort(lab)))):
+def _random_trading(context: StudyContext) -> ExperimentResult:
+    """Trade the default model's pair at random, and return the mean over several seeds."""
+    legs = _legs(context.train("default", {}, _effort(context)))
+    if not legs:
         return ExperimentResult(rows=[{"symbol": "none passed"}])
-    pair = lab.only(legs)
-    trials = [pair.test("random", params={"pair_shares": 100, "seed": seed}) for seed in range(_DRAWS)]
-    draws = pd.DataFrame(vars(trial.result.performance) for trial in trials)
+    pair = context.only(legs)
+    backtests = [pair.test("random", params={"pair_shares": 100, "seed": seed}) for seed in range(_DRAWS)]
+    draws = pd.DataFrame(vars(backtest.result.performance) for backtest in backtests)
     means = {key: draws[key].mean() for key in ("total_return", "sharpe", "max_drawdown", "turnover", "fills")}
     return ExperimentResult(rows=[{"symbol": "/".join(legs)} | means | spread(draws, "total_return", "sharpe")])
 

@@ -1,4 +1,4 @@
-"""What a study is made of: runs, each of which adds rows to a table."""
+"""The parts of a study: experiments, their results, and the tables to which they add rows."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -8,16 +8,15 @@ import pandas as pd
 import plotly.graph_objects as go
 from pydantic import BaseModel
 
-from paperdesk.evaluation import fold_results
 from paperdesk.evaluation.backtest import BacktestResult
-from paperdesk.evaluation.fold_results import Returns
+from paperdesk.evaluation.fold_results import Returns, RunSummary
 
 if TYPE_CHECKING:
     from .context import StudyContext
 
 
 class ExperimentResult(BaseModel):
-    """What is kept of a finished run."""
+    """The table rows, returns, notes and chart that a finished experiment stores."""
 
     rows: list[dict[str, Any]]
     returns: dict[str, Returns] = {}  # by period: "own", "held" and perhaps "cost_free"
@@ -25,24 +24,27 @@ class ExperimentResult(BaseModel):
     picture: str = ""  # a plotly figure, as JSON
 
     @classmethod
-    def of(cls, trial: BacktestResult, **more: Any) -> Self:
-        own, seeds = trial.result.performance, pd.DataFrame(map(vars, trial.seeds.values()))
-        row = {key: getattr(own, key) for key in ("total_return", "annual_return", "sharpe", "max_drawdown")}
-        row |= {"turnover": own.turnover, "fills": own.fills} | spread(seeds, "total_return", "sharpe")
-        row["without_costs"] = trial.cost_free and trial.cost_free.performance.total_return
-        row |= {f"held_{key}": getattr(trial.benchmark.performance, key) for key in ("total_return", "annual_return")}
-        replays = {"own": trial.result, "held": trial.benchmark, "cost_free": trial.cost_free}
-        returns = {name: fold_results.RunSummary.of(replay).returns for name, replay in replays.items() if replay}
-        return cls(rows=[more | row], returns=returns)
+    def of(cls, backtest: BacktestResult, **extra: Any) -> Self:
+        """Summarise a backtest as one row, with the `extra` columns first, and keep its returns for the charts."""
+        keys = "total_return", "annual_return", "sharpe", "max_drawdown", "turnover", "fills"
+        row = {key: getattr(backtest.result.performance, key) for key in keys}
+        row |= spread(pd.DataFrame(map(vars, backtest.seeds.values())), "total_return", "sharpe")
+        row["without_costs"] = backtest.cost_free and backtest.cost_free.performance.total_return
+        row |= {
+            f"held_{key}": getattr(backtest.benchmark.performance, key) for key in ("total_return", "annual_return")
+        }
+        replays = {"own": backtest.result, "held": backtest.benchmark, "cost_free": backtest.cost_free}
+        returns = {name: RunSummary.of(replay).returns for name, replay in replays.items() if replay}
+        return cls(rows=[extra | row], returns=returns)
 
     @classmethod
-    def held(cls, trial: BacktestResult) -> Self:
-        """Its benchmark, which can hold equal parts of more stocks than the account could buy a lot of."""
-        return cls(rows=cls.of(replace(trial, result=trial.benchmark, cost_free=None, seeds={})).rows)
+    def held(cls, backtest: BacktestResult) -> Self:
+        """Summarise a backtest's benchmark, which can hold more stocks than the account could buy whole lots of."""
+        return cls(rows=cls.of(replace(backtest, result=backtest.benchmark, cost_free=None, seeds={})).rows)
 
 
 def spread(seeds: pd.DataFrame, *keys: str) -> dict[str, Any]:
-    """The mean and the deviation over the seeds alone, if there are several."""
+    """Return the mean and standard deviation of each of the `keys` over the seeds, or nothing for a single seed."""
     if len(seeds) < 2:
         return {}
     return {"seeds": len(seeds)} | {f"{key}_{how}": seeds[key].agg(how) for key in keys for how in ("mean", "std")}
@@ -50,20 +52,25 @@ def spread(seeds: pd.DataFrame, *keys: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Table:
+    """One table of a study's report: its title, its explanation, its columns and its charts."""
+
     name: str  # of its CSV file
     title: str
     text: str
     labels: tuple[str, ...]  # the columns that tell its runs apart
     brief: tuple[str, ...]  # the further columns that a terminal has room for
-    curves_by: tuple[str, ...] | None = None  # the labels by which its runs' equity is parted into charts
+    curves_by: tuple[str, ...] | None = None  # the labels whose values each get an equity chart; None draws none
     chart: Callable[[pd.DataFrame], go.Figure] | None = None
 
     def run(self, *labels: object, work: Callable[[], ExperimentResult]) -> "Experiment":
+        """Return an experiment that adds the rows from `work` to this table, under the given label values."""
         return Experiment(self, dict(zip(self.labels, labels, strict=True)), work)
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """One unit of a study's work, which is stored when it finishes. The command line calls it a run."""
+
     table: Table
     labels: dict[str, Any]
     work: Callable[[], ExperimentResult]
@@ -75,6 +82,8 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Study:
+    """The plan for reproducing one paper: its title, its share of test sessions, and its experiments."""
+
     title: str
     test_share: float  # of the sessions, as in the source
     runs: Callable[["StudyContext"], Iterator[Experiment]]

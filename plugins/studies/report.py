@@ -1,4 +1,4 @@
-"""A study's finished runs, as CSV files and one page."""
+"""The report on a study's finished experiments: a CSV file for each table, and one HTML page."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 import plotly.io
 from plotly.graph_objects import Figure
 
 from paperdesk.evaluation.backtest import describe_symbols
-from paperdesk.reporting.charts import equity_chart
+from paperdesk.reporting.charts import equity_chart, heat_map
 from paperdesk.reporting.html import chart_html, heading, paragraphs, table_html, write_page, write_symbols_csv
 
 from .context import VERDICT, StudyContext
@@ -25,8 +24,10 @@ _ONLY_IN_CSV = ("annual_return", "held_annual_return", "turnover", "long_short")
 
 @dataclass(frozen=True)
 class Report:
+    """A study's finished and failed experiments, from which its tables, remarks and page are made."""
+
     study: Study
-    lab: StudyContext
+    context: StudyContext
     finished: list[tuple[Experiment, ExperimentResult]]
     planned: int
     failures: dict[str, str]
@@ -36,26 +37,26 @@ class Report:
         rows: dict[Table, list[dict[str, Any]]] = {}
         for run, result in self.finished:
             rows.setdefault(run.table, []).extend(run.labels | row for row in result.rows)
-        return {table: pd.DataFrame(own).dropna(axis="columns", how="all") for table, own in rows.items()}
+        return {table: pd.DataFrame(rows[table]).dropna(axis="columns", how="all") for table in rows}
 
     @property
     def title(self) -> str:
-        return f"{self.study.title}, on {describe_symbols(self.lab.history.panel())}"
+        return f"{self.study.title}, on {describe_symbols(self.context.history.panel())}"
 
     def remarks(self) -> list[str]:
-        lab = self.lab
-        given = {"seeds": lab.seeds, "folds": lab.folds}
-        changes = [
-            f"{key}={value}" for key, value in [*(each for each in given.items() if each[1]), *lab.params.items()]
+        context = self.context
+        overrides = [f"{key}={value}" for key, value in (("seeds", context.seeds), ("folds", context.folds)) if value]
+        overrides += [f"{key}={value}" for key, value in context.params.items()]
+        caveat = context.sized(" Its models are too briefly trained to judge a method by.", "")
+        remarks = [
+            f"{context.split} Returns are after costs.",
+            f"Size: {', '.join([context.size, *overrides])}.{caveat}",
         ]
-        size = f"Size: {lab.size}{''.join(f', {change}' for change in changes)}."
-        return [
-            f"{lab.split} Returns are after costs.",
-            size + lab.sized(" Its models are too briefly trained to judge a method by.", ""),
-            *["The data lacks the source's macro series, so its variants do without."] * lab.lacks_series,
-            *[f"Finished: {len(self.finished)} of {self.planned} runs."] * (len(self.finished) < self.planned),
-            *(f"{name} failed: {reason}" for name, reason in self.failures.items()),
-        ]
+        if context.lacks_series:
+            remarks.append("The data lacks the source's macro series, so its variants do without.")
+        if len(self.finished) < self.planned:
+            remarks.append(f"Finished: {len(self.finished)} of {self.planned} runs.")
+        return remarks + [f"{name} failed: {reason}" for name, reason in self.failures.items()]
 
     def notes(self, table: Table) -> list[str]:
         return [note for run, result in self.finished if run.table == table for note in result.notes]
@@ -63,7 +64,7 @@ class Report:
     def summary(self) -> dict[str, Any]:
         verdict = next((result.rows[0] for run, result in self.finished if run.table == VERDICT), {})
         return {
-            **self.lab.identity,
+            **self.context.identity,
             **{key: verdict.get(key) for key in ("verdict", "p_value")},
             "finished": len(self.finished),
             "planned": self.planned,
@@ -72,49 +73,48 @@ class Report:
         }
 
     def write(self) -> None:
-        folder, parts = self.lab.shelf.folder, [paragraphs(self.remarks())]
+        folder = self.context.store.folder
+        parts = [paragraphs(self.remarks())]
         for table, frame in self.tables.items():
             path = folder / f"{table.name}.csv"
             if "symbol" in frame:
                 write_symbols_csv(frame, path)
             else:
                 frame.to_csv(path, index=False)
-            parts += [heading(table.title), paragraphs([table.text]), _grid(table, frame)]
+            parts += [heading(table.title), paragraphs([table.text]), _dense_table_html(table, frame)]
             parts += [paragraphs(self.notes(table)), *self._charts(table)]
         write_page(folder / "report.html", self.title, *parts)
 
     def _charts(self, table: Table) -> Iterator[str]:
-        own = [(run, result) for run, result in self.finished if run.table == table]
+        finished = [(run, result) for run, result in self.finished if run.table == table]
         if table.chart:
             yield chart_html(table.chart(self.tables[table]))
         groups: dict[str, dict[str, pd.Series]] = {}
-        for run, result in own:
+        for run, result in finished:
             if table.curves_by is not None and result.returns:
                 title = ", ".join(str(run.labels[key]) for key in table.curves_by)
                 name = ", ".join(str(label) for key, label in run.labels.items() if key not in table.curves_by)
                 growth = {key: (returns.series + 1).cumprod() for key, returns in result.returns.items()}
                 curves = groups.setdefault(title, {})
-                curves[name or self.lab.agent] = growth["own"]
+                curves[name or self.context.agent] = growth["own"]
                 curves.setdefault("buy and hold", growth["held"])
         for title, curves in groups.items():
             yield heading(title, 3) + chart_html(equity_chart(curves, "1 at the start", _CURVE_POINTS))
-        for run, result in own:
+        for run, result in finished:
             if result.picture:
                 yield heading(run.name, 3) + chart_html(Figure(plotly.io.from_json(result.picture)))
 
 
-def _grid(table: Table, frame: pd.DataFrame) -> str:
+def _dense_table_html(table: Table, frame: pd.DataFrame) -> str:
     shown = [key for key in frame.columns if key in table.brief or key not in _ONLY_IN_CSV]
     unbroken = as_text(frame, shown).replace(" ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}", regex=True)
     return table_html(unbroken).replace('class="dataframe"', 'class="dense"', 1)
 
 
-def heat_map(frame: pd.DataFrame, across: str, down: str, value: str, pattern: str, log: bool = False) -> go.Figure:
-    cells = frame.reindex(columns=[across, down, value]).pivot_table(value, down, across, sort=False)
-    values = cells.to_numpy(float)
-    texts = [["" if np.isnan(cell) else format(cell, pattern) for cell in row] for row in values]
-    look = {"texttemplate": "%{text}", "colorscale": "Blues", "showscale": False, "hoverinfo": "skip"}
+def pivot_heat_map(frame: pd.DataFrame, across: str, down: str, value: str, pattern: str, log: bool = False) -> Figure:
+    """Plot the column `value` against the columns `across` and `down`. With `log`, the shading is logarithmic."""
+    table = frame.reindex(columns=[across, down, value]).pivot_table(value, down, across, sort=False)
+    values = table.to_numpy(float)
     shades = np.log(values.clip(min=1e-9)) if log else values
-    chart = go.Figure(go.Heatmap(z=shades, x=cells.columns, y=cells.index, text=texts, **look))
-    chart.update_xaxes(title=across.capitalize(), type="category")
-    return chart.update_yaxes(title=down.capitalize(), type="category").update_layout(height=320)
+    chart = heat_map(table, pattern, z=shades, colorscale="Blues", hoverinfo="skip")
+    return chart.update_layout(xaxis_title=across.capitalize(), yaxis_title=down.capitalize(), height=320)

@@ -1,4 +1,4 @@
-"""Making the runs that a study's folder lacks."""
+"""The loop that runs those of a study's experiments that its folder does not hold yet."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -16,33 +16,39 @@ from .report import Report
 
 
 def run_study(
-    study: Study, lab: StudyContext, only: Sequence[str], progress: Progress, say: Callable[[str], None]
+    study: Study, context: StudyContext, only: Sequence[str], progress: Progress, say: Callable[[str], None]
 ) -> Report:
-    """A run that the data or a missing extra rules out does not stop the others, unless it is the very first."""
-    _ = AgentSpec(lab.agent, lab.params).params  # a mistyped --set is refused before the work
-    done, due, failures = 0, [], {}
+    """Run the unfinished experiments that match `only`, or all of them, and write the report.
 
-    def within(steps: int, most: int, _: str) -> None:
-        progress(done, len(due), f"{due[done].name} {steps / most:.0%}")
+    An experiment that the data or a missing extra rules out is listed as failed, unless none has finished yet: then its
+    error is raised.
+    """
+    _ = AgentSpec(context.agent, context.params).params  # a mistyped --set is refused before the work
+    done = 0
+    due: list[Experiment] = []
+    failures = {}
 
-    runs = list(study.runs(replace(lab, progress=within)))
+    def report_training(steps: int, total: int, _: str) -> None:
+        progress(done, len(due), f"{due[done].name} {steps / total:.0%}")
+
+    runs = list(study.runs(replace(context, progress=report_training)))
     chosen = _chosen(runs, only)
-    with lab.shelf.claimed(lab.identity):
-        due = [run for run in chosen if not lab.shelf.kept(run)]
-        say(f"{lab.split} Runs to make: {len(due)} of {len(runs)}.")
+    with context.store.locked(context.identity):
+        due = [run for run in chosen if not context.store.stored(run)]
+        say(f"{context.split} Runs to make: {len(due)} of {len(runs)}.")
         for done, run in enumerate(due):
             progress(done, len(due), run.name)
             began = time.monotonic()
             try:
-                lab.shelf.finish(run)
+                context.store.finish(run)
             except InputError as error:
-                if not any(map(lab.shelf.kept, runs)):
+                if not any(map(context.store.stored, runs)):
                     raise
                 failures[run.name] = str(error)
             ending = "failed" if run.name in failures else f"{time.monotonic() - began:.0f} s"
             say(f"{done + 1}/{len(due)} {run.name}: {ending}")
-        finished = [(run, result) for run in runs if (result := lab.shelf.kept(run))]
-        report = Report(study, lab, finished, len(runs), failures)
+        finished = [(run, result) for run in runs if (result := context.store.stored(run))]
+        report = Report(study, context, finished, len(runs), failures)
         report.write()
     return report
 

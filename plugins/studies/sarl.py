@@ -1,4 +1,4 @@
-"""SARL against its baselines, and what simulated labels of known worth would earn."""
+"""The study of the SARL agent: its baselines, and what simulated labels of known accuracy would earn."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +13,7 @@ from paperdesk.market.venues import VENUES
 from ..sarl.findings import horizons
 from .context import PAPER, Settings, StudyContext
 from .plan import TRADING, Experiment, ExperimentResult, Study, Table
-from .report import heat_map
+from .report import pivot_heat_map
 
 BASELINES = ("crp", "hold", "olmar", "wmamr")
 ACCURACIES, DENSITIES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0), (0.2, 0.5, 0.8, 1.0)
@@ -56,81 +56,87 @@ LABELS = Table(
     "These read the future. They show what a signal of a known accuracy and density would be worth.",
     labels=("density", "accuracy"),
     brief=("value", "sharpe"),
-    chart=partial(heat_map, across="accuracy", down="density", value="value", pattern=",.2f", log=True),
+    chart=partial(pivot_heat_map, across="accuracy", down="density", value="value", pattern=",.2f", log=True),
 )
 
 
-def runs(lab: StudyContext) -> Iterator[Experiment]:
+def runs(context: StudyContext) -> Iterator[Experiment]:
     for name in (*LEARNERS, *BASELINES):
-        yield AGENTS.run(name, work=lambda name=name: _with_signal(_trial(lab, name)))
+        yield AGENTS.run(name, work=lambda name=name: _with_signal(_backtest(context, name)))
     for name in LEARNERS:
-        yield HORIZONS.run(name, work=partial(_by_horizon, lab, name))
+        yield HORIZONS.run(name, work=partial(_by_horizon, context, name))
     for name in (*LEARNERS, "crp"):
-        yield SOURCES.run(name.replace("default", "sarl"), work=partial(_as_published, lab, name))
+        yield SOURCES.run(name.replace("default", "sarl"), work=partial(_as_published, context, name))
     for algorithm in ("ppo", "reinforce"):
-        yield VARIANTS.run(algorithm, work=partial(_by_gradient, lab, algorithm))
-    yield VARIANTS.run("simulated", work=partial(_as_good_as_real, lab))
+        yield VARIANTS.run(algorithm, work=partial(_by_gradient, context, algorithm))
+    yield VARIANTS.run("simulated", work=partial(_as_good_as_real, context))
     for name in ("default", "crp"):
         yield VARIANTS.run(
-            f"{name}, slipping", work=lambda name=name: ExperimentResult.of(_trial(lab, name, _WIDE_SPREAD))
+            f"{name}, slipping", work=lambda name=name: ExperimentResult.of(_backtest(context, name, _WIDE_SPREAD))
         )
-    for density, accuracy in product(lab.sized(DENSITIES[1::2], DENSITIES), lab.sized(ACCURACIES[:5:2], ACCURACIES)):
-        yield LABELS.run(density, accuracy, work=partial(_with_labels, lab, density, accuracy))
-    yield lab.verdict(_effort(lab))
+    for density, accuracy in product(
+        context.sized(DENSITIES[1::2], DENSITIES), context.sized(ACCURACIES[:5:2], ACCURACIES)
+    ):
+        yield LABELS.run(density, accuracy, work=partial(_with_labels, context, density, accuracy))
+    yield context.verdict(_effort(context))
 
 
-def _effort(lab: StudyContext) -> Settings:
-    return lab.sized({"steps": 500, "classifier_steps": 100}, {})
+def _effort(context: StudyContext) -> Settings:
+    return context.sized({"steps": 500, "classifier_steps": 100}, {})
 
 
-def _trial(lab: StudyContext, name: str, terms: Terms | None = None) -> BacktestResult:
-    return lab.test(lab.train(name, LEARNERS[name], _effort(lab)) if name in LEARNERS else name, terms=terms)
+def _backtest(context: StudyContext, name: str, terms: Terms | None = None) -> BacktestResult:
+    return context.test(
+        context.train(name, LEARNERS[name], _effort(context)) if name in LEARNERS else name, terms=terms
+    )
 
 
-def _signal(trial: BacktestResult) -> Settings:
-    return next((finding.figures for finding in trial.findings if finding.title == "Signal"), {})
+def _signal(backtest: BacktestResult) -> Settings:
+    return next((finding.figures for finding in backtest.findings if finding.title == "Signal"), {})
 
 
-def _with_signal(trial: BacktestResult) -> ExperimentResult:
-    result, signal = ExperimentResult.of(trial), _signal(trial)
+def _with_signal(backtest: BacktestResult) -> ExperimentResult:
+    result = ExperimentResult.of(backtest)
+    signal = _signal(backtest)
     result.rows[0] |= {"signal_accuracy": signal.get("accuracy"), "majority": signal.get("majority")}
     return result
 
 
-def _by_horizon(lab: StudyContext, name: str) -> ExperimentResult:
-    figures = horizons(_trial(lab, name).result).figures.items()
+def _by_horizon(context: StudyContext, name: str) -> ExperimentResult:
+    figures = horizons(_backtest(context, name).result).figures.items()
     return ExperimentResult(
-        rows=[{"horizon": key, "value": own["value"], "excess_sharpe": own["sharpe"]} for key, own in figures]
+        rows=[{"horizon": key, "value": row["value"], "excess_sharpe": row["sharpe"]} for key, row in figures]
     )
 
 
-def _as_published(lab: StudyContext, name: str) -> ExperimentResult:
-    fee = "taker" if "taker" in VENUES[lab.history.market].costs else "commission"
+def _as_published(context: StudyContext, name: str) -> ExperimentResult:
+    fee = "taker" if "taker" in VENUES[context.history.market].costs else "commission"
     terms = Terms(rates={fee: _COMMISSION})  # pyright: ignore[reportArgumentType]
     if name not in LEARNERS:
-        return ExperimentResult.of(lab.test(name, terms=terms))
-    effort = lab.sized({"steps": 2_000, "check_every": 500, "classifier_steps": 100, "online_steps": 1}, {})
-    model = lab.train(f"paper-{name}", {**PAPER, **LEARNERS[name]}, effort, costly=True)
-    return _with_signal(lab.test(model, terms=terms))
+        return ExperimentResult.of(context.test(name, terms=terms))
+    effort = context.sized({"steps": 2_000, "check_every": 500, "classifier_steps": 100, "online_steps": 1}, {})
+    model = context.train(f"paper-{name}", {**PAPER, **LEARNERS[name]}, effort, costly=True)
+    return _with_signal(context.test(model, terms=terms))
 
 
-def _by_gradient(lab: StudyContext, algorithm: str) -> ExperimentResult:
-    effort = {**_effort(lab), "steps": lab.sized(250, 2_000)}
-    return ExperimentResult.of(lab.test(lab.train(algorithm, {"algorithm": algorithm}, effort, costly=True)))
+def _by_gradient(context: StudyContext, algorithm: str) -> ExperimentResult:
+    effort = {**_effort(context), "steps": context.sized(250, 2_000)}
+    return ExperimentResult.of(context.test(context.train(algorithm, {"algorithm": algorithm}, effort, costly=True)))
 
 
-def _as_good_as_real(lab: StudyContext) -> ExperimentResult:
-    real = _trial(lab, "default")
+def _as_good_as_real(context: StudyContext) -> ExperimentResult:
+    """Train and test on simulated labels that are as accurate and as dense as the real signal."""
+    real = _backtest(context, "default")
     density = float(np.isfinite(real.result.features["_lean"]).mean())
     labels = {"signal": "simulated", "accuracy": _signal(real).get("accuracy", 0.5), "density": density}
-    return ExperimentResult.of(lab.test(lab.train("simulated", labels, _effort(lab))))
+    return ExperimentResult.of(context.test(context.train("simulated", labels, _effort(context))))
 
 
-def _with_labels(lab: StudyContext, density: float, accuracy: float) -> ExperimentResult:
+def _with_labels(context: StudyContext, density: float, accuracy: float) -> ExperimentResult:
     labels = {"signal": "simulated", "accuracy": accuracy, "density": density}
-    model = lab.train(f"labels-{density}-{accuracy}", labels, {"steps": lab.sized(250, 500)}, costly=True)
-    own = lab.test(model).result.performance
-    return ExperimentResult(rows=[{"value": 1 + own.total_return, "sharpe": own.sharpe}])
+    model = context.train(f"labels-{density}-{accuracy}", labels, {"steps": context.sized(250, 500)}, costly=True)
+    performance = context.test(model).result.performance
+    return ExperimentResult(rows=[{"value": 1 + performance.total_return, "sharpe": performance.sharpe}])
 
 
 STUDY = Study("SARL's baselines and label sweep", 0.15, runs)

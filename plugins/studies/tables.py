@@ -1,55 +1,47 @@
-"""A study's tables as text."""
+"""The formatting of a study's tables as text."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from paperdesk.evaluation.backtest import format_metric
+from paperdesk.metrics.formats import COMPACT_METRICS, Metric
 
 _GAIN, _SHARE, _RATIO, _COUNT = "{:+,.1%}", "{:.1%}", "{:.2f}", "{:,.0f}"
 # A column that ends in _mean is shown with its _std.
-_COLUMNS = {
-    "total_return": ("Return", _GAIN),
-    "total_return_mean": ("Seeds alone", _GAIN),
-    "annual_return": ("A year", _GAIN),
-    "without_costs": ("No costs", _GAIN),
-    "held_total_return": ("Holding", _GAIN),
-    "held_annual_return": ("Holding, a year", _GAIN),
-    "sharpe": ("Sharpe", _RATIO),
-    "sharpe_mean": ("Seeds' Sharpe", _RATIO),
-    "max_drawdown": ("Drawdown", _SHARE),
-    "turnover": ("Turnover", _COUNT),
-    "fills": ("Fills", _COUNT),
-    "seeds": ("Seeds", _COUNT),
-    "folds": ("Folds", _COUNT),
-    "edge": ("Edge a year", _GAIN),
-    "p_value": ("p", "{:.3f}"),
-    "p_without_costs": ("p, no costs", "{:.3f}"),
-    "stock_return_mean": ("Return", _GAIN),
-    "cut_off_return": ("Ended at -10%", _GAIN),
-    "stocks": ("Stocks", _COUNT),
-    "tried": ("Formulas", _COUNT),
-    "validation_rank_ic": ("Validation", _SHARE),
-    "rank_ic": ("Rank IC", _SHARE),
-    "rank_ic_mean": ("Seeds' rank IC", _SHARE),
-    "icir": ("ICIR", _RATIO),
-    "icir_mean": ("Seeds' ICIR", _RATIO),
-    "coverage": ("Scored", _SHARE),
-    "excess": ("Excess", _GAIN),
-    "long_short": ("Long-short", _GAIN),
-    "liquidity": ("Like traded value", _RATIO),
-    "signal_accuracy": ("Signal right", _SHARE),
-    "majority": ("Commoner move", _SHARE),
-    "value": ("Value", "{:,.3f}"),
-    "excess_sharpe": ("Sharpe over 2%", _RATIO),
+_COLUMNS = COMPACT_METRICS | {
+    "total_return_mean": Metric("Seeds alone", _GAIN),
+    "without_costs": Metric("No costs", _GAIN),
+    "held_total_return": Metric("Holding", _GAIN),
+    "held_annual_return": Metric("Holding, a year", _GAIN),
+    "sharpe_mean": Metric("Seeds' Sharpe", _RATIO),
+    "turnover": Metric("Turnover", _COUNT),
+    "seeds": Metric("Seeds", _COUNT),
+    "folds": Metric("Folds", _COUNT),
+    "p_value": Metric("p", "{:.3f}"),
+    "p_without_costs": Metric("p, no costs", "{:.3f}"),
+    "stock_return_mean": Metric("Return", _GAIN),
+    "cut_off_return": Metric("Ended at -10%", _GAIN),
+    "stocks": Metric("Stocks", _COUNT),
+    "tried": Metric("Formulas", _COUNT),
+    "validation_rank_ic": Metric("Validation", _SHARE),
+    "rank_ic_mean": Metric("Seeds' rank IC", _SHARE),
+    "icir_mean": Metric("Seeds' ICIR", _RATIO),
+    "excess": Metric("Excess", _GAIN),
+    "long_short": Metric("Long-short", _GAIN),
+    "liquidity": Metric("Like traded value", _RATIO),
+    "signal_accuracy": Metric("Signal right", _SHARE),
+    "majority": Metric("Commoner move", _SHARE),
+    "value": Metric("Value", "{:,.3f}"),
+    "excess_sharpe": Metric("Sharpe over 2%", _RATIO),
 }
 
 
 def as_text(frame: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """Return the table, or the given columns of it, with labels for headings and formatted text for values."""
     shown = [key for key in columns or frame.columns if key in frame and not key.endswith("_std")]
     rows = [[_cell(row, key) for key in shown] for row in frame.to_dict("records")]
-    return pd.DataFrame(rows, columns=[_COLUMNS[key][0] if key in _COLUMNS else key.capitalize() for key in shown])
+    return pd.DataFrame(rows, columns=[_COLUMNS[key].label if key in _COLUMNS else key.capitalize() for key in shown])
 
 
 def _cell(row: dict[str, Any], key: str) -> str:
@@ -57,8 +49,6 @@ def _cell(row: dict[str, Any], key: str) -> str:
         return ""
     if key not in _COLUMNS:
         return str(row[key])
-    pattern = _COLUMNS[key][1]
-    text = format_metric(row[key], pattern)
     if key.endswith("_mean"):
-        return f"{text} ± {format_metric(row[key.removesuffix('mean') + 'std'], pattern).removeprefix('+')}"
-    return text
+        return _COLUMNS[key].format_spread(row[key], row[key.removesuffix("mean") + "std"])
+    return _COLUMNS[key].format(row[key])
