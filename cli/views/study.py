@@ -15,4 +15,4 @@ def render_report(report: Report) -> RenderableType:
             headings, words = list(shown.columns), max(len(own.labels), 1)
             parts += [plain(own.title, "bold"), table(headings[:words], headings[words:], shown.to_numpy().tolist())]
         parts += [*map(plain, report.notes(own)), Text()]
-    return Group(*parts, plain(f"Wrote report.html and a CSV file for each table to {report.lab.shelf.folder}."))
+    return Group(*parts, plain(f"Wrote report.html and a CSV file for each table to {report.context.store.folder}."))

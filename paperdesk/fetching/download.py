@@ -8,10 +8,9 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from ..errors import InputError, join_names
 from ..feed import Want
+from ..fileio import locked_folder
 from ..files.fetched import read_index
 from ..market.symbols import canonical_symbol
 from ..market.times import DAY, day_number, interval_name, label_text, midnight, parse_interval
@@ -60,16 +59,13 @@ def download(
         progress(done, total, symbol)
         return True
 
-    folder.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(folder / _LOCK, timeout=0):
+        with locked_folder(folder, f"Another `data fetch` is filling {folder}. Wait for it to finish.", _LOCK):
             if order.repair:
                 store.forget(updater.symbols)
             outcome = updater.collect(time.time, report)
             if updater.trouble is None:
                 updater.collect_news(time.time(), is_only_poll=True)
-    except Timeout:
-        raise InputError(f"Another `data fetch` is filling {folder}. Wait for it to finish.") from None
     except Unavailable as error:
         raise InputError(f"The bars are complete, but no news came. {error} Try again later.") from None
 
