@@ -73,7 +73,7 @@ def test_a_long_record_is_thinned():
     record = AccountHistory.of(
         replay(CoinFlip(), panel_of(walks(0, 20_000, ["A/USDT"], 1e-4), "crypto", times=times), Terms(costs="none"))
     )
-    html = "".join(account_sections(record, most=200))
+    html = "".join(account_sections(record, max_points=200))
     assert len(html) < 60_000 and f"of their {len(record.fills):,} fills" in html
 
 
