@@ -13,13 +13,13 @@ from .agent import Agent
 def library_fingerprint() -> str:
     """Return a hash of the library code that decides what an agent sees, learns and earns."""
     modules = ("agent.py", "decisions.py", "replay.py", "step.py")
-    return _digest(_sources(*modules, "broker", "formulas", "learning", "market"))
+    return _digest(_sources(*modules, "broker", "formulas", "learning", "market", "metrics"))
 
 
 @cache
 def release_fingerprint() -> str:
     """Return a hash of all library code behind a verdict: simulation, training, evaluation, metrics and reports."""
-    return library_fingerprint() + _digest(_sources("evaluation", "metrics", "reporting"))
+    return library_fingerprint() + _digest(_sources("evaluation"))
 
 
 @cache

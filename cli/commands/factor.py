@@ -48,7 +48,8 @@ def factor(
     from paperdesk.history import History
 
     from ...plugins.factors.score_factors import score_factors
-    from ..views.factor import render_scoring, write_scoring_page
+    from ...plugins.factors.scoring_report import write_scoring_page
+    from ..views.factor import render_scoring
 
     history = History(data, market, parse_symbols(symbols), universe)
     scoring = score_factors(history, *span, parsed, model=model, horizon=horizon, lenient=lenient, out=out)
