@@ -7,6 +7,7 @@ from .compile_cache import ensure_compile_cache
 
 if TYPE_CHECKING:
     from .agent import Agent as Agent
+    from .agent import Finding as Finding
     from .agent import LearningAgent as LearningAgent
     from .broker.terms import Risk as Risk
     from .broker.terms import Terms as Terms
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from .market.panel import Panel as Panel
     from .market.view import MarketView as MarketView
     from .ranges import Range as Range
-    from .reporting.finding import Finding as Finding
     from .step import AccountView as AccountView
 
 # Each name is imported on first use, so that `paperdesk status` loads neither pandas nor numba.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import model_validator
@@ -15,6 +16,7 @@ from .settings import StrictModel, as_listed
 
 if TYPE_CHECKING:
     import numpy as np
+    from plotly.graph_objects import Figure
 
     from .broker.broker import Broker
     from .broker.terms import Terms
@@ -25,7 +27,6 @@ if TYPE_CHECKING:
     from .market.venues import Market
     from .market.view import MarketView
     from .replay import Replay
-    from .reporting.finding import Finding
     from .step import AccountView
 
 # The only installed agents that the library knows by name.
@@ -232,3 +233,13 @@ class DataNeeds(NamedTuple):
 def _names(fields: str | Sequence[str]) -> tuple[str, ...]:
     """Return the field names as a tuple, reading the common slip `("pe")` as one name and not as its letters."""
     return (fields,) if isinstance(fields, str) else tuple(fields)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A remark that an agent adds to the report on its replay, with optional figures and a chart."""
+
+    title: str
+    text: str  # a sentence or two
+    figures: Mapping[str, Any] = field(default_factory=dict)  # for --json
+    chart: Callable[[], Figure] | None = None  # drawn only when report.html is written

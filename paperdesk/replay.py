@@ -12,8 +12,7 @@ from .broker.enums import Event, Reason, display_name
 from .broker.terms import Terms
 from .errors import InputError
 from .market.panel import Panel
-from .metrics.performance import Performance
-from .reporting.idle_holdings import NOTABLE_IDLE_DAYS
+from .metrics.performance import NOTABLE_IDLE_DAYS, Performance
 from .step import Trader
 
 _PROGRESS_UPDATES = 50

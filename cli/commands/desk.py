@@ -140,8 +140,8 @@ def report(
     require_folder(page.parent)
 
     from ...daemon.queries.report import DeskReport
+    from ...daemon.queries.report_page import write_desk_page
     from ..views.desk import render_desk_report
-    from ..views.desk_page import write_desk_page
 
     desk_report = _read(config, DeskReport.of, account, archived)
     summary = {"out": str(page), **desk_report.summary()}

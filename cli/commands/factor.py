@@ -47,13 +47,13 @@ def factor(
 
     from paperdesk.history import History
 
-    from ...plugins.factors.score_factors import score_factors
+    from ...plugins.factors.scoring import score_factors
     from ...plugins.factors.scoring_report import write_scoring_page
     from ..views.factor import render_scoring
 
     history = History(data, market, parse_symbols(symbols), universe)
     scoring = score_factors(history, *span, parsed, model=model, horizon=horizon, lenient=lenient, out=out)
-    print_data_notes(scoring.judge.panel)
+    print_data_notes(scoring.evaluator.panel)
     if report:
         report.parent.mkdir(parents=True, exist_ok=True)
         write_scoring_page(scoring, report)

@@ -58,12 +58,12 @@ def replay(
             result = api.replay(agent, history, *span, benchmark=benchmark, progress=progress, **options)
     print_data_notes(history)
     if out:
-        from paperdesk.reporting.replay import write_each_report, write_report
+        from paperdesk.reporting.replay import write_backtest_report, write_per_symbol_report
 
         if isinstance(result, PerSymbolResult):
-            write_each_report(result, out)
+            write_per_symbol_report(result, out)
         else:
-            write_report(result, out)
+            write_backtest_report(result, out)
     emit(result, as_json, partial(render_replay, out=out))
 
 

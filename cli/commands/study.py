@@ -66,9 +66,8 @@ def study(
 
     from paperdesk import api
 
-    from ...plugins.studies.prepare import prepare_study
-    from ...plugins.studies.runner import run_study
-    from ...plugins.studies.split import Split
+    from ...plugins.studies.plan import Split
+    from ...plugins.studies.runner import prepare_study, run_study
     from ..views.study import render_study
 
     history = api.load(data, market, parse_symbols(symbols), universe)

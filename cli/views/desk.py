@@ -9,8 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from paperdesk.metrics.performance import COSTS
-from paperdesk.reporting.idle_holdings import NOTABLE_IDLE_DAYS, describe_idle
+from paperdesk.metrics.performance import COSTS, NOTABLE_IDLE_DAYS, describe_idle
 from paperdesk.reporting.text import duration, money, price, quantity, short_label, short_money
 
 from ...daemon.queries.activity import Rows
@@ -210,7 +209,7 @@ def _score_attribution(report: dict[str, Any]) -> RenderableType | None:
 
 
 def render_desk_report(summary: dict[str, Any]) -> RenderableType:
-    from .desk_page import cautions  # not at the top, since it loads pandas
+    from ...daemon.queries.report_page import cautions  # not at the top, since it loads pandas
 
     rows, remarks = [], []
     for name, account in summary["accounts"].items():

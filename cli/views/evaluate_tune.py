@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from paperdesk.evaluation.results import FORMATS, Evaluation
+from paperdesk.evaluation.results import TABLE_METRICS, Evaluation
 
 from ..output import plain, table
 
@@ -19,9 +19,9 @@ _STYLES = {"skill": "bold green", "no evidence": "bold", "too little data": "bol
 
 def render_evaluation(evaluation: Evaluation, out: Path | None, more_remarks: Sequence[str] = ()) -> RenderableType:
     parts: list[RenderableType] = [plain(evaluation.title, "bold"), Text()]
-    if evaluation.outcomes:
-        parts += [table([""], [label for label, _ in FORMATS.values()], evaluation.figures()), Text()]
-        if len(evaluation.outcomes) > 1:
+    if evaluation.fold_results:
+        parts += [table([""], [label for label, _ in TABLE_METRICS.values()], evaluation.figures()), Text()]
+        if len(evaluation.fold_results) > 1:
             headings, rows = evaluation.fold_figures()
             parts += [table(headings[:2], headings[2:], rows), Text()]
         written = [f"Wrote report.html and returns.csv to {out}."] if out else []

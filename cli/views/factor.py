@@ -21,12 +21,12 @@ def render_scoring(scoring: FactorScoring, written: Sequence[Path]) -> Renderabl
     for headings, rows in overview_tables(scoring):
         parts += [Text(), table(headings[:1], headings[1:], rows)]
     first = scoring.figures[0]
-    months = scoring.subjects[0].by_month()
+    months = scoring.factors[0].by_month()
     parts += [Text(), plain(f"{first['formula']}, in detail", "bold")]
     parts += _plot(months, {"rank_ic": "rank IC"}) + _plot(months, {"long_short": "long-short", "excess": "excess"})
     for headings, rows in (*detail_tables(first), *member_tables(scoring.members[:_MEMBERS_SHOWN])):
         parts += [Text(), table(headings[:1], headings[1:], rows)]
-    others = ["--report and --json give the details of every formula."] if len(scoring.subjects) > 1 else []
+    others = ["--report and --json give the details of every formula."] if len(scoring.factors) > 1 else []
     remarks = [METHOD, *scoring.remarks(), *others, *(f"Wrote {path}." for path in written)]
     return Group(*parts, Text(), *map(plain, remarks))
 

@@ -16,4 +16,4 @@ def render_study(report: Report) -> RenderableType:
             left = max(len(spec.labels), 1)
             parts += [plain(spec.title, "bold"), table(headings[:left], headings[left:], shown.to_numpy().tolist())]
         parts += [*map(plain, report.notes(spec)), Text()]
-    return Group(*parts, plain(f"Wrote report.html and a CSV file for each table to {report.lab.shelf.folder}."))
+    return Group(*parts, plain(f"Wrote report.html and a CSV file for each table to {report.context.store.folder}."))

@@ -25,7 +25,7 @@ class AccountReport:
     """One account's track record: its equity, trades and steps, and every version of its settings."""
 
     account: Account
-    record: AccountHistory
+    history: AccountHistory
     steps: pd.DataFrame
     settings: Sequence[SettingsVersion]
     lacks_benchmark: bool  # the benchmark is a symbol that could never be bought
@@ -49,8 +49,8 @@ class AccountReport:
 
     def profit_on(self, bars: np.ndarray) -> float:
         """Return the account's total profit over the bars that a boolean mask selects."""
-        gains = np.diff(self.record.equity, prepend=self.record.initial_cash)
-        return round(float(gains[bars].sum()), self.record.currency.decimals)
+        gains = np.diff(self.history.equity, prepend=self.history.initial_cash)
+        return round(float(gains[bars].sum()), self.history.currency.decimals)
 
     def changes(self) -> list[dict[str, Any]]:
         """Return each version of the account's settings, with the keys that differ from the version before."""
@@ -67,7 +67,7 @@ class AccountReport:
         ]
 
     def summary(self) -> dict[str, Any]:
-        account, record = self.account, self.record
+        account, history = self.account, self.history
         labels = self.steps["bar"].to_numpy()
 
         def subset(bars: np.ndarray) -> dict[str, Any]:
@@ -75,23 +75,23 @@ class AccountReport:
             return {"bars": int(bars.sum()), "profit": self.profit_on(bars), "spans": spans}
 
         benchmark = self.steps["benchmark"].to_numpy().item(-1)
-        months = monthly_returns(record.equity, record.initial_cash)
+        months = monthly_returns(history.equity, history.initial_cash)
         return {
             "agent": account.agent,
             "currency": account.currency,
             "shadow": account.shadow_of is not None,
             "first": bar_label(labels.item(0), account.interval),
             "last": bar_label(labels.item(-1), account.interval),
-            "initial_cash": record.initial_cash,
-            **asdict(record.performance),
+            "initial_cash": history.initial_cash,
+            **asdict(history.performance),
             "benchmark": self.benchmark_name,
-            "benchmark_return": None if self.lacks_benchmark else benchmark / record.initial_cash - 1,
-            "profit": record.profit(),
+            "benchmark_return": None if self.lacks_benchmark else benchmark / history.initial_cash - 1,
+            "profit": history.profit(),
             "caught_up": subset(self.caught_up),
             "in_sample": subset(self.in_sample),
             "hindsight": self.hindsight,
             "monthly_returns": {f"{month:%Y-%m}": gain for month, gain in months.items()},
-            "mean_exposure": pd.Series(record.exposure().mean()).to_dict(),
+            "mean_exposure": pd.Series(history.exposure().mean()).to_dict(),
             "changes": [change | {"since": change["since"].isoformat(timespec="seconds")} for change in self.changes()],
         }
 
@@ -101,38 +101,38 @@ class DeskReport:
     """The track records of a desk's accounts, and the names of the accounts that have not yet taken a step."""
 
     accounts: dict[str, AccountReport]
-    unstarted: list[str]
+    not_started: list[str]
     is_rehearsal: bool
 
     @classmethod
     def of(cls, reader: Reader, name: str | None, with_archived: bool) -> "DeskReport":
         """Read the report of the account `name`, or of all accounts, from the ledger."""
-        accounts, unstarted = {}, []
+        accounts, not_started = {}, []
         for account in reader.accounts(name, with_archived):
             steps = steps_of(reader, account)
             if steps.empty:
-                unstarted.append(account.name)
+                not_started.append(account.name)
                 continue
-            record = history_of(reader, account, pd.Series(steps["equity"]))
+            history = history_of(reader, account, pd.Series(steps["equity"]))
             snapshot = reader.snapshot(account)
             accounts[account.name] = AccountReport(
-                account, record, steps, reader.settings(account), snapshot.lacks_benchmark, snapshot.hindsight
+                account, history, steps, reader.settings(account), snapshot.lacks_benchmark, snapshot.hindsight
             )
-        return cls(accounts, unstarted, bool(reader.desk.rehearsal_from))
+        return cls(accounts, not_started, bool(reader.desk.rehearsal_from))
 
     def totals(self) -> dict[str, dict[str, float]]:
         """Return the number of accounts, their equity and their profit in each currency, leaving out shadows."""
         totals: dict[str, dict[str, float]] = {}
-        for record in (report.record for report in self.accounts.values() if report.account.shadow_of is None):
-            total = totals.setdefault(record.currency.name, dict.fromkeys(("accounts", "equity", "profit"), 0))
+        for history in (report.history for report in self.accounts.values() if report.account.shadow_of is None):
+            total = totals.setdefault(history.currency.name, dict.fromkeys(("accounts", "equity", "profit"), 0))
             total["accounts"] += 1
-            total["equity"] = round(total["equity"] + record.performance.equity, record.currency.decimals)
-            total["profit"] = round(total["profit"] + record.profit()["total"], record.currency.decimals)
+            total["equity"] = round(total["equity"] + history.performance.equity, history.currency.decimals)
+            total["profit"] = round(total["profit"] + history.profit()["total"], history.currency.decimals)
         return totals
 
     def correlation(self) -> pd.DataFrame:
         """Return the correlations of the accounts' daily returns, each pair measured on the days that both have."""
-        equities = {name: report.record.equity for name, report in self.accounts.items()}
+        equities = {name: report.history.equity for name, report in self.accounts.items()}
         closes = {
             name: equity.groupby(equity.index.to_numpy("datetime64[D]")).last() for name, equity in equities.items()
         }
@@ -142,7 +142,7 @@ class DeskReport:
         return {
             "rehearsal": self.is_rehearsal,
             "accounts": {name: report.summary() for name, report in self.accounts.items()},
-            "not_started": self.unstarted,
+            "not_started": self.not_started,
             "totals": self.totals(),
             "correlation": self.correlation().to_dict(),
         }

@@ -12,8 +12,7 @@ from paperdesk.broker.enums import Reason, display_name
 from paperdesk.errors import join_names
 from paperdesk.market.times import DAY, MINUTE, day_number, moment
 from paperdesk.market.venues import Market
-from paperdesk.metrics.performance import Performance
-from paperdesk.reporting.idle_holdings import NOTABLE_IDLE_DAYS, describe_idle_holdings
+from paperdesk.metrics.performance import NOTABLE_IDLE_DAYS, Performance, describe_idle_holdings
 from paperdesk.reporting.text import bar_label, duration, escape_controls, money, when
 
 from ...storage.lock import daemon_is_up

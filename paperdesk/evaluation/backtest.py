@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..agent import Agent, LearningAgent
+from ..agent import Agent, Finding, LearningAgent
 from ..broker.enums import Event
 from ..broker.terms import Terms
 from ..errors import agent_errors, join_names
@@ -19,10 +19,8 @@ from ..market.times import day_date, moment
 from ..market.venues import currency_of
 from ..metrics.capacity import break_even_borrow_fee, capacity
 from ..metrics.formats import METRICS, Metric
-from ..metrics.performance import Performance
+from ..metrics.performance import Performance, describe_idle_holdings
 from ..replay import Replay, replay
-from ..reporting.finding import Finding
-from ..reporting.idle_holdings import describe_idle_holdings
 
 IN_SAMPLE = "In-sample: the model was trained on some of these dates, or on later ones."
 _PERFORMANCE_ROWS = ("total_return", "annual_return", "sharpe", "max_drawdown", "turnover", "fills")

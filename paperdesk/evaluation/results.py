@@ -20,8 +20,8 @@ from .folds import Fold
 from .trial_log import OtherTrials
 
 MARKET = "buy and hold"
-FORMATS = {key: METRICS[key] for key in ("total_return", "sharpe", "max_drawdown", "edge", "fills")}
-FORMATS["max_drawdown"] = COMPACT_METRICS["max_drawdown"]
+TABLE_METRICS = {key: METRICS[key] for key in ("total_return", "sharpe", "max_drawdown", "edge", "fills")}
+TABLE_METRICS["max_drawdown"] = COMPACT_METRICS["max_drawdown"]
 LEVEL = 0.05  # a p-value below this gives the verdict "skill"
 Verdict = Literal["skill", "no evidence", "too little data"]
 
@@ -69,24 +69,26 @@ class Evaluation:
     spec: AgentSpec
     panel: Panel = field(repr=False)
     costs: str
-    outcomes: dict[Fold, FoldResult] = field(default_factory=dict, repr=False)  # none where there was too little data
+    fold_results: dict[Fold, FoldResult] = field(
+        default_factory=dict, repr=False
+    )  # none where there was too little data
     others: OtherTrials = field(default=OtherTrials([], 0), repr=False)
     shortfall: str = ""  # why there is no verdict, or why early folds were left out
 
     @property
     def verdict(self) -> Verdict:
-        if not self.outcomes or (self.tests.verdict == "skill" and self.hindsight):
+        if not self.fold_results or (self.tests.verdict == "skill" and self.hindsight):
             return "too little data"
         return self.tests.verdict
 
     @property
     def hindsight(self) -> Hindsight | None:
         """The hindsight in the choice of symbols that affects the tested dates, or None."""
-        return self.panel.hindsight_from(next(iter(self.outcomes)).test.start) if self.outcomes else None
+        return self.panel.hindsight_from(next(iter(self.fold_results)).test.start) if self.fold_results else None
 
     @property
     def p_value(self) -> float | None:
-        return self.tests.p_value if self.outcomes else None
+        return self.tests.p_value if self.fold_results else None
 
     @cached_property
     def tests(self) -> SignificanceTests:
@@ -108,7 +110,7 @@ class Evaluation:
 
     @cached_property
     def seeds(self) -> pd.DataFrame:
-        return self._figures(self._all_folds.seeds if self.outcomes else {})
+        return self._figures(self._all_folds.seeds if self.fold_results else {})
 
     @cached_property
     def folds(self) -> pd.DataFrame:
@@ -122,14 +124,14 @@ class Evaluation:
                 "fills": result.own.fills,
                 "model": result.about,
             }
-            for fold, result in self.outcomes.items()
+            for fold, result in self.fold_results.items()
         ]
         return pd.DataFrame(rows)
 
     @property
     def title(self) -> str:
         title = f"{self.spec.name} on {describe_symbols(self.panel)}"
-        if not self.outcomes:
+        if not self.fold_results:
             return title
         first, last = self.folds["first"].iloc[0], self.folds["last"].iloc[-1]
         return f"{title}, tested {first} to {last}, {'with' if self.costs == 'market' else 'without'} costs"
@@ -137,7 +139,7 @@ class Evaluation:
     @property
     def sentence(self) -> str:
         """The verdict and its reason, in words."""
-        if not self.outcomes:
+        if not self.fold_results:
             return f"Too little data. {self.shortfall}"
         tests = self.tests
         if not self._all_folds.own.fills:
@@ -166,7 +168,7 @@ class Evaluation:
     def figures(self) -> list[list[str]]:
         """Return the rows of the table of metrics as text, each beginning with the name of its replay."""
         return [
-            [str(name), *(metric.format(float(row[key])) for key, metric in FORMATS.items())]
+            [str(name), *(metric.format(float(row[key])) for key, metric in TABLE_METRICS.items())]
             for name, row in self.table.to_dict("index").items()
         ]
 
@@ -181,7 +183,7 @@ class Evaluation:
         return ["Tested", "Trained to", "Return", "Market", "Fills"], rows
 
     def remarks(self) -> list[str]:
-        if not self.outcomes:
+        if not self.fold_results:
             return []
         tests = self.tests
         low, high = self.sharpe_interval
@@ -208,7 +210,7 @@ class Evaluation:
             "p_value": self.p_value,
             "reason": self.sentence,
         }
-        if not self.outcomes:
+        if not self.fold_results:
             return summary
         rows = self.table.to_dict("index")
         return {
@@ -227,11 +229,11 @@ class Evaluation:
 
     @cached_property
     def _all_folds(self) -> FoldResult:
-        return FoldResult.chained(list(self.outcomes.values()))
+        return FoldResult.chained(list(self.fold_results.values()))
 
     @property
     def _runs(self) -> dict[str, RunSummary]:
-        if not self.outcomes:
+        if not self.fold_results:
             return {}
         whole = self._all_folds
         return {self.spec.name: whole.own, **whole.stressed, MARKET: whole.markets[0], **whole.baselines}
@@ -254,7 +256,7 @@ class Evaluation:
                 "edge": float(run.edge(self._all_folds.markets).returns.to_numpy().mean() * self._periods_a_year) + 0.0,
                 "fills": run.fills,
             }
-        return pd.DataFrame.from_dict(rows, "index", columns=list(FORMATS))
+        return pd.DataFrame.from_dict(rows, "index", columns=list(TABLE_METRICS))
 
     def _date(self, row: int) -> Any:
         return day_date(self.panel.clock["day"][row])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..evaluation.results import FORMATS, MARKET, Evaluation
+from ..evaluation.results import MARKET, TABLE_METRICS, Evaluation
 from ..metrics.returns import monthly_returns
 from .charts import equity_chart, monthly_table
 from .html import chart_html, heading, paragraphs, table_html, text_table_html, write_page
@@ -15,7 +15,7 @@ def write_evaluation_report(
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     parts = [heading(evaluation.sentence)]
-    if evaluation.outcomes:
+    if evaluation.fold_results:
         evaluation.returns.to_csv(folder / "returns.csv", float_format="%.10g")
         growth = (evaluation.returns + 1).cumprod()
         name = evaluation.spec.name
@@ -24,7 +24,7 @@ def write_evaluation_report(
         for first in evaluation.folds["first"].iloc[1:]:
             chart.add_vline(str(first), line={"width": 1, "dash": "dot", "color": "#9aa5b1"})
         parts += [
-            text_table_html(["", *(metric.label for metric in FORMATS.values())], evaluation.figures()),
+            text_table_html(["", *(metric.label for metric in TABLE_METRICS.values())], evaluation.figures()),
             paragraphs(evaluation.remarks() + (remarks or [])),
             chart_html(chart),
             heading("Folds"),

@@ -33,7 +33,7 @@ _MAX_FILLS, _CURVE_POINTS = 200, 200
 _CURVE_TITLES = {"return": "Return in the episode", "reward": "Reward", "max_q": "Mean maximum Q", "loss": "Loss"}
 
 
-def write_report(backtest: BacktestResult, folder: Path) -> None:
+def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
     """Write a replay's equity.csv, fills.csv and report.html to the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     result = backtest.result
@@ -55,7 +55,7 @@ def write_report(backtest: BacktestResult, folder: Path) -> None:
     write_page(folder / "report.html", backtest.title, *parts)
 
 
-def write_each_report(result: PerSymbolResult, folder: Path) -> None:
+def write_per_symbol_report(result: PerSymbolResult, folder: Path) -> None:
     """Write each.csv and report.html for a replay that traded every symbol in an account of its own."""
     folder.mkdir(parents=True, exist_ok=True)
     table = result.own.figures.assign(benchmark_return=result.held.figures["total_return"])

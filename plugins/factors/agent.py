@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
+from paperdesk.agent import Finding
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget
 from paperdesk.formulas.universe import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
@@ -16,7 +17,6 @@ from paperdesk.learning.model_validation import WEIGHTS_MISMATCH, Facts, read_fa
 from paperdesk.learning.training import Training
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import Market
-from paperdesk.reporting.finding import Finding
 
 from .params import FactorsParams
 from .portfolio import plan

@@ -1,18 +1,27 @@
 """The scoring of typed formulas and of a mined model, which `paperdesk factor` reports."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import Any, cast
 
 import numpy as np
 
 from paperdesk.evaluation.backtest import IN_SAMPLE, describe_defects, describe_hindsight, is_in_sample
 from paperdesk.files.column_spool import ColumnSpool
+from paperdesk.files.field_names import UnknownFieldError
 from paperdesk.formulas.engine import describe_lacking, features_of, require_features
 from paperdesk.formulas.evaluator import FactorEvaluator
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.metrics import FactorMetrics
+from paperdesk.formulas.parser import parse
+from paperdesk.history import History
+from paperdesk.learning.model import Model
+from paperdesk.loading import make_agent
+from paperdesk.market.build import load_panel
 
 from .agent import Factors
 
@@ -23,7 +32,7 @@ class FactorScoring:
 
     evaluator: FactorEvaluator
     values: ColumnSpool | None = None  # keeps each factor's values for `write_values`
-    subjects: list[FactorMetrics] = field(default_factory=list)  # the model first, if there is one
+    factors: list[FactorMetrics] = field(default_factory=list)  # the model first, if there is one
     members: list[dict[str, Any]] = field(default_factory=list)  # the model's formulas
     _about_model: dict[str, Any] = field(default_factory=dict)
 
@@ -53,14 +62,14 @@ class FactorScoring:
             self._add(text, values, column=text)
 
     def _add(self, name: str, values: np.ndarray, column: str) -> None:
-        self.subjects.append(self.evaluator.evaluate(name, values))
+        self.factors.append(self.evaluator.evaluate(name, values))
         if self.values:
             self.values.add(column, values[self.evaluator.traded])
 
     @cached_property
     def figures(self) -> list[dict[str, Any]]:
         hindsight = {"hindsight": bool(self.evaluator.panel.hindsight_from(self.evaluator.rows[0]))}
-        first, *others = (factor.figures() | hindsight for factor in self.subjects)
+        first, *others = (factor.figures() | hindsight for factor in self.factors)
         return [first | self._about_model, *others]
 
     @property
@@ -96,3 +105,40 @@ class FactorScoring:
         keys = {"date": self.evaluator.dates[days], "symbol": np.array(self.evaluator.panel.symbols, object)[columns]}
         if self.values:
             self.values.write(path, keys, {"in_sample": str(self.figures[0].get("in_sample", False)).lower()})
+
+
+def score_factors(
+    history: History,
+    first: date | None,
+    last: date | None,
+    formulas: dict[str, Formula],
+    *,
+    model: Path | None = None,
+    horizon: int = 20,
+    lenient: bool = False,
+    out: Path | None = None,
+) -> FactorScoring:
+    """Measure how well formulas, keyed by their text, and a mined model rank stocks by their forward returns.
+
+    With `out`, every stock's daily values are also written to that Parquet file.
+    """
+    agent = cast(Factors, make_agent("factors", {}, Model.load(model))) if model else None
+    fields = {name for formula in formulas.values() for name in formula.fields}
+    fields.update(agent.reads_fields if agent else ())
+    try:
+        panel = load_panel(history.path, history.market, history.symbols, history.universe, fields=sorted(fields))
+    except UnknownFieldError as error:
+        for text in formulas:  # the parser's error is better, since it points at the name in the formula
+            parse(text, error.available)
+        raise
+    evaluator = FactorEvaluator(panel, panel.rows(first, last), horizon)
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryFile(dir=out.parent) if out else nullcontext() as scratch:
+        scoring = FactorScoring(evaluator, scratch and ColumnSpool(scratch))
+        if agent:
+            scoring.add_model(agent)
+        scoring.add_formulas(formulas, lenient)
+        if out:
+            scoring.write_values(out)
+    return scoring

@@ -42,10 +42,10 @@ def write_scoring_page(scoring: FactorScoring, path: Path) -> None:
         return "".join("<br>" + text_table_html(*table) for table in tables)
 
     remarks = [METHOD, *scoring.remarks()]
-    if len(scoring.subjects) > _MAX_CHARTS:
+    if len(scoring.factors) > _MAX_CHARTS:
         remarks.append(f"Only the first {_MAX_CHARTS} have charts.")
     parts = [html(overview_tables(scoring)), paragraphs(remarks)]
-    for factor, figures in zip(scoring.subjects[:_MAX_CHARTS], scoring.figures, strict=False):
+    for factor, figures in zip(scoring.factors[:_MAX_CHARTS], scoring.figures, strict=False):
         parts += [heading(factor.name), chart_html(factor_chart(factor, figures)), html(detail_tables(figures))]
     if scoring.members:
         parts += [heading("The pool's formulas"), html(member_tables(scoring.members))]

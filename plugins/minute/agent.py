@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from paperdesk import AccountView, Decision, LearningAgent, MarketView, Panel, Wait
+from paperdesk.agent import Finding
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.learning.model import Model
 from paperdesk.learning.model_validation import Facts, Rate, Scale, read_facts, require_features
@@ -17,7 +18,6 @@ from paperdesk.learning.training import Training
 from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume
 from paperdesk.market.venues import Market
 from paperdesk.replay import Replay
-from paperdesk.reporting.finding import Finding
 
 from .indicators import WARM_UP_BARS
 from .network import MinuteNetwork

@@ -9,6 +9,7 @@ import torch
 from pydantic import ConfigDict, Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
+from paperdesk.agent import Finding
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.learning.model import Model
 from paperdesk.learning.model_validation import Facts, Rate, Scale, read_facts
@@ -17,7 +18,6 @@ from paperdesk.learning.training import Training
 from paperdesk.market.times import moment
 from paperdesk.market.venues import Market, currency_of
 from paperdesk.replay import Replay
-from paperdesk.reporting.finding import Finding
 from paperdesk.settings import StrictModel
 
 from .costs import Costs

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from paperdesk.agent import Finding
 from paperdesk.market.venues import VENUES
 from paperdesk.metrics.returns import sharpe_of
 from paperdesk.replay import Replay
-from paperdesk.reporting.finding import Finding
 
 from .inputs import next_moves
 from .signals.contract import accuracy_of

@@ -18,9 +18,8 @@ from paperdesk.learning.model import MANIFEST, Model
 from paperdesk.learning.training import Progress
 from paperdesk.provenance import agent_fingerprint, release_fingerprint
 
-from .plan import Experiment, ExperimentResult, Table
+from .plan import Experiment, ExperimentResult, Split, Table
 from .result_store import ResultStore
-from .split import Split
 
 Choice = TypeVar("Choice")
 Settings = Mapping[str, Any]

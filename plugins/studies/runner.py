@@ -4,15 +4,20 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal
 
 from paperdesk import InputError
 from paperdesk.errors import suggest
 from paperdesk.evaluation.agent_spec import AgentSpec
+from paperdesk.history import History
 from paperdesk.learning.training import Progress
 
 from .context import StudyContext
-from .plan import Experiment, Study
+from .plan import Experiment, Split, Study
 from .report import Report
+from .result_store import ResultStore
 
 
 def run_study(
@@ -62,3 +67,15 @@ def _chosen(runs: list[Experiment], patterns: Sequence[str]) -> list[Experiment]
             names = {name for run in runs for name in (run.table.name, run.name)}
             raise InputError(f"--only {pattern!r} names no run of this study. {suggest(pattern, names)}")
     return [run for run in runs if not patterns or any(matches(run, pattern) for pattern in patterns)]
+
+
+def prepare_study(
+    agent: str, history: History, split: Split, size: Literal["quick", "full"], out: Path, **overrides: Any
+) -> tuple[Study, StudyContext]:
+    """Return a built-in agent's study and the context to run it in, for `run_study`.
+
+    Dates that `split` leaves open come from the data. The `overrides` are the optional fields of StudyContext.
+    """
+    study = import_module(f".{agent}", __package__).STUDY
+    split = split.settled(history.panel(), study.test_share)
+    return study, StudyContext(agent, history, split, size, ResultStore(out), **overrides)

@@ -39,12 +39,12 @@ def test_profit_and_exposure_of_a_worked_example():
         {"symbol": "A", "date": "2016-02-01", "split": 2, "dividend": 0},
         {"symbol": "B", "date": "2016-01-20", "split": 1, "dividend": 0.5},
     ]
-    record = AccountHistory.of(replay(LongAndShort(), panel_of(closes, actions=actions), Terms(slippage=10)))
-    profit = record.profit()
+    history = AccountHistory.of(replay(LongAndShort(), panel_of(closes, actions=actions), Terms(slippage=10)))
+    profit = history.profit()
     assert (profit["price"], profit["dividends"], profit["slippage"]) == (200 * 55 - 100 * 100 + 50 * 4, -25, -12)
     assert profit["borrow"] < 0 and profit["fees"] < 0
-    assert sum(Decimal(str(profit[part])) for part in PARTS) == Decimal(str(record.equity.iloc[-1])) - 100_000
-    values = record.exposure().mul(record.equity, axis=0)
+    assert sum(Decimal(str(profit[part])) for part in PARTS) == Decimal(str(history.equity.iloc[-1])) - 100_000
+    values = history.exposure().mul(history.equity, axis=0)
     assert values.iloc[[0, 1, -1]].to_numpy() == pytest.approx(np.array([[0, 0], [10_000, -2_000], [11_000, -1_800]]))
 
 
@@ -52,12 +52,12 @@ def test_profit_and_exposure_of_a_worked_example():
 def test_the_price_part_is_what_the_holdings_made(market, symbols):
     panel = panel_of(walks(1, 60, symbols), market)
     result = replay(CoinFlip(), panel)
-    record = AccountHistory.of(result)
-    held = record.holdings()
+    history = AccountHistory.of(result)
+    held = history.holdings()
     assert held.iloc[-1].to_dict() == pytest.approx(dict.fromkeys(symbols, 0) | result.positions, abs=1e-6)
     # Each bar opens at the close before, so all of a bar's move belongs to what is held at its close.
-    made = (held * record.marks.diff()).sum().sum()
-    assert record.profit()["price"] == pytest.approx(made, abs=0.01 * len(record.fills) if market == "cn" else 1)
+    made = (held * history.marks.diff()).sum().sum()
+    assert history.profit()["price"] == pytest.approx(made, abs=0.01 * len(history.fills) if market == "cn" else 1)
 
 
 def test_months_compound_from_the_opening_cash():
@@ -70,11 +70,11 @@ def test_months_compound_from_the_opening_cash():
 
 def test_a_long_record_is_thinned():
     times = pd.date_range("2024-01-01", periods=20_000, freq="min")
-    record = AccountHistory.of(
+    history = AccountHistory.of(
         replay(CoinFlip(), panel_of(walks(0, 20_000, ["A/USDT"], 1e-4), "crypto", times=times), Terms(costs="none"))
     )
-    html = "".join(account_sections(record, max_points=200))
-    assert len(html) < 60_000 and f"of their {len(record.fills):,} fills" in html
+    html = "".join(account_sections(history, max_points=200))
+    assert len(html) < 60_000 and f"of their {len(history.fills):,} fills" in html
 
 
 def test_the_desks_report_agrees_with_replay_and_keeps_currencies_apart(cli):
@@ -90,7 +90,7 @@ def test_the_desks_report_agrees_with_replay_and_keeps_currencies_apart(cli):
     replayed = AccountHistory.of(replay(CoinFlip(), panel_of(walks(0, 70, ["A", hostile])).only(["A", hostile])))
     assert accounts["one"]["profit"] == replayed.profit()
     with open_reader(Path("state")) as ledger:
-        stored = DeskReport.of(ledger, "one", False).accounts["one"].record
+        stored = DeskReport.of(ledger, "one", False).accounts["one"].history
     assert stored.exposure().to_numpy() == pytest.approx(replayed.exposure().to_numpy())
     assert totals["USD"]["equity"] == pytest.approx(accounts["one"]["equity"] + accounts["two"]["equity"])
     assert totals["USDT"]["equity"] == accounts["coins"]["equity"]

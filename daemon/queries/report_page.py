@@ -22,7 +22,7 @@ from paperdesk.reporting.html import (
 from paperdesk.reporting.sections import account_sections
 from paperdesk.reporting.text import money, short_label
 
-from ...daemon.queries.report import MIN_DAYS, AccountReport, DeskReport, spans_of
+from .report import MIN_DAYS, AccountReport, DeskReport, spans_of
 
 # All accounts share one budget of points for each kind of curve, so that the page stays small however many there are.
 _POINTS, _MIN_POINTS, _MAX_POINTS = 7_000, 100, 2_000
@@ -33,7 +33,7 @@ def write_desk_page(report: DeskReport, summary: dict, path: Path) -> None:
     max_points = int(np.clip(_POINTS // max(len(report.accounts), 1), _MIN_POINTS, _MAX_POINTS))
     accounts = summary["accounts"]
     parts = [_overview(summary)] if accounts else []
-    parts.append(paragraphs(f"{name} has not yet taken a step." for name in report.unstarted))
+    parts.append(paragraphs(f"{name} has not yet taken a step." for name in report.not_started))
     if len(accounts) > 1:
         about = f"Of daily returns, on the days that both accounts have. It is blank with fewer than {MIN_DAYS}."
         chart = _correlation_chart(pd.DataFrame(summary["correlation"]))
@@ -74,13 +74,13 @@ def cautions(account: dict) -> list[str]:
 
 
 def _account_section(report: AccountReport, summary: dict, max_points: int) -> list[str]:
-    account, record = report.account, report.record
+    account, history = report.account, report.history
     span = " to ".join(short_label(summary[end]) for end in ("first", "last"))
     remarks = [f"{account.agent} on {account.interval} {account.market} bars, {span}."]
     if report.hindsight:
         remarks.append(report.hindsight)
     benchmark = pd.Series(report.steps["benchmark"])
-    curves = {account.name: record.equity, f"benchmark: {report.benchmark_name}": benchmark}
+    curves = {account.name: history.equity, f"benchmark: {report.benchmark_name}": benchmark}
     chart = equity_chart(curves, account.currency, max_points)
 
     def flag(bars: np.ndarray, name: str, colour: str, remark: str) -> None:
@@ -88,7 +88,7 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
         if not bars.any():
             return
         longest = sorted(spans_of(bars), key=lambda span: span[0] - span[1])[:_MAX_SPANS]
-        shade(chart, [tuple(record.equity.index[[max(first - 1, 0), last]]) for first, last in longest], name, colour)
+        shade(chart, [tuple(history.equity.index[[max(first - 1, 0), last]]) for first, last in longest], name, colour)
         flagged, rest = (f"{money(report.profit_on(part))} {account.currency}" for part in (bars, ~bars))
         remarks.append(f"{remark.format(bars.sum())}. The profit is {flagged} on those, and {rest} on the rest.")
 
@@ -103,7 +103,7 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
         heading(account.name),
         paragraphs(remarks),
         chart_html(chart),
-        *account_sections(record, max_points, level=3),
+        *account_sections(history, max_points, level=3),
     ]
     if len(changes) > 1 or changes[0]["model"]:
         rows = [
