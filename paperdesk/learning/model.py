@@ -68,41 +68,41 @@ class Model:
         write_atomically(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, fix: str = _FIX) -> Self:
         try:
-            fields = json.loads(_read(folder, MANIFEST))
+            fields = json.loads(_read(folder, MANIFEST, fix))
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{folder / MANIFEST} is damaged ({error}). {_FIX}") from None
+            raise InputError(f"{folder / MANIFEST} is damaged ({error}). {fix}") from None
         if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
-            raise InputError(f"{folder / MANIFEST} is not a model's manifest. {_FIX}")
+            raise InputError(f"{folder / MANIFEST} is not a model's manifest. {fix}")
         if fields["format"] > FORMAT:
             raise InputError(
                 f"{folder} has model format {fields['format']}, and this release reads up to {FORMAT}. "
                 "Upgrade paperdesk."
             )
-        weights = _read(folder, WEIGHTS)
+        weights = _read(folder, WEIGHTS, fix)
         try:
             if fields.pop("weights_sha256", None) != sha256(weights).hexdigest():
                 raise ValueError("it does not match the manifest's checksum")
             tensors = safetensors.numpy.load(weights)
         except (ValueError, KeyError, safetensors.SafetensorError) as error:
-            raise InputError(f"{folder / WEIGHTS} is damaged ({error}). {_FIX}") from None
+            raise InputError(f"{folder / WEIGHTS} is damaged ({error}). {fix}") from None
         manifest = validated(Manifest, fields, str(folder / MANIFEST))
         if fault := _fault_in(manifest):
-            raise InputError(f"{folder / MANIFEST} is damaged ({fault}). {_FIX}")
+            raise InputError(f"{folder / MANIFEST} is damaged ({fault}). {fix}")
         return cls(manifest, tensors)
 
 
-def _read(folder: Path, name: str) -> bytes:
+def _read(folder: Path, name: str, fix: str) -> bytes:
     path = folder / name
     try:
         size = path.stat().st_size
         if not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
             raise InputError(f"{path} is not a plain file of the model's own folder. Copy the file itself there.")
-        require_within(path, size, MAX_BYTES[name], "bytes", _FIX)
+        require_within(path, size, MAX_BYTES[name], "bytes", fix)
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). {_FIX}") from None
+        raise InputError(f"{path} cannot be read ({error.strerror}). {fix}") from None
 
 
 def _fault_in(manifest: Manifest) -> str:
