@@ -1,1 +1,1 @@
-"""Settings, the scheduler and its jobs, the command line and the terminal views."""
+"""The daemon that paper-trades a desk's accounts, with its config, retraining, verification and queries."""

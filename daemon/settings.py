@@ -1,4 +1,4 @@
-"""The config file, with overrides from PAPERDESK_ variables."""
+"""The schema of the daemon's config file, and its loading with overrides from PAPERDESK_ environment variables."""
 
 import json
 import tomllib
@@ -37,33 +37,38 @@ def _interval(text: str) -> str:
         raise ValueError(str(error)) from None
 
 
-def plugin_name(typed: str) -> str:
-    """An installed plugin's has no case. That of a file and its class does."""
-    return typed.strip() if ".py" in typed else typed.strip().lower()
+def plugin_name(name: str) -> str:
+    """Normalise a plugin's name: lower-case an installed plugin's, and keep the case of a `file.py:Class`."""
+    return name.strip() if ".py" in name else name.strip().lower()
 
 
-def _day(given: Any) -> Any:
+def _day(value: Any) -> Any:
     try:
-        return parse_moment(str(given), "the holiday").date()
+        return parse_moment(str(value), "the holiday").date()
     except InputError as error:
         raise ValueError(str(error)) from None
 
 
 Day = Annotated[date, BeforeValidator(_day)]
-AnyCase = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_SplitAtSpaces = BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)
 
 
 class RetrainSettings(StrictModel):
-    every_days: PositiveInt | None = None  # without it, only `models retrain` starts one
-    test_days: PositiveInt | None = None  # that the gate judges on; 90, or 14 of intraday bars
+    """When an account's model is retrained, within what limits, and how a challenger is tested before it trades."""
+
+    every_days: PositiveInt | None = None  # without it, only `models retrain` starts a retraining
+    test_days: PositiveInt | None = None  # the promotion gate's test period; by default 90, or 14 if intraday
     level: Annotated[float, Field(gt=0, le=0.5)] = 0.1  # the highest p-value that passes
-    shadow_days: NonNegativeInt = 0  # for which a winner first trades in a shadow account
-    keep: NonNegativeInt = 3  # of the newest challengers that never traded
+    shadow_days: NonNegativeInt = 0  # how long a winner first trades in a shadow account
+    keep: NonNegativeInt = 3  # how many of the newest challengers that never traded stay on disk
     memory_gb: PositiveFloat = 3.0
     hours: PositiveFloat = 12.0  # after which a training is given up
 
 
 class AccountSettings(Terms):
+    """One `[accounts.NAME]` table of the config: the agent, its market and data, and the terms on which it trades."""
+
     agent: Annotated[str, AfterValidator(plugin_name)]
     feed: Annotated[Names, Field(min_length=1)]  # in order of fallback
     fields: Path | None = None  # a `fields` table, beside any that the feed has
@@ -79,7 +84,7 @@ class AccountSettings(Terms):
     model: Path | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     timeout: PositiveFloat = 60.0  # seconds that the agent may take for one bar
-    train_days: PositiveInt | None = None  # of history for a model; six years, or 120 days of intraday bars
+    train_days: PositiveInt | None = None  # the history to train on; by default six years, or 120 days if intraday
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
 
     @model_validator(mode="after")
@@ -94,7 +99,7 @@ class AccountSettings(Terms):
 
 
 class FeedSettings(StrictModel):
-    """The plugin checks the other keys."""
+    """One `[feeds.NAME]` table of the config. Keys other than these are passed to the feed plugin to check."""
 
     model_config = ConfigDict(extra="allow")
     plugin: str
@@ -103,15 +108,17 @@ class FeedSettings(StrictModel):
 
 
 class NotifySettings(StrictModel):
-    urls: Annotated[
-        tuple[SecretStr, ...], BeforeValidator(lambda urls: urls.split() if isinstance(urls, str) else urls)
-    ] = ()  # apprise's
+    """Where alerts are sent, and when the daily digest is."""
+
+    urls: Annotated[tuple[SecretStr, ...], _SplitAtSpaces] = ()  # in apprise's notation
     digest_at: time | None = time(22)  # UTC
 
 
 class Settings(StrictModel):
+    """The validated contents of the daemon's config file."""
+
     state_dir: Path = Path("state")
-    # Beyond those that are built in.
+    # Market holidays to add to the built-in calendars.
     holidays: dict[Annotated[Market, AnyCase], tuple[Day, ...]] = Field(default_factory=dict)
     notify: NotifySettings = Field(default_factory=NotifySettings)
     feeds: dict[str, FeedSettings] = Field(default_factory=dict)
@@ -122,11 +129,12 @@ class Settings(StrictModel):
 
     @model_validator(mode="after")
     def _feeds_exist(self) -> Self:
-        """An account may write a feed's name in any case."""
+        """Check that each feed which an account names is defined, ignoring case, and adopt the defined spelling."""
         spellings = {feed.lower(): feed for feed in self.feeds} | {feed: feed for feed in self.feeds}
 
         def spelled(feed: str, account: str) -> str:
-            if (found := spellings.get(feed) or spellings.get(feed.lower())) is None:
+            found = spellings.get(feed) or spellings.get(feed.lower())
+            if found is None:
                 raise ValueError(f"accounts.{account}: there is no [feeds.{feed}]. {suggest(feed, self.feeds)}")
             return found
 
@@ -152,15 +160,16 @@ class _Overridden(Settings, BaseSettings):
 
 
 class Config:
-    """Settings with the file that they came from, against whose folder paths are read."""
+    """A loaded config file: its validated settings, and the folder against which their relative paths are resolved."""
 
     def __init__(self, path: Path, environment: bool = True) -> None:
         try:
             # The byte order mark decides. Guessing a code page could misread a name, so only comments may be in one.
-            given = tomllib.loads((saved := path.read_bytes()).decode(json.detect_encoding(saved), "replace"))
-            if "\N{REPLACEMENT CHARACTER}" in str(given):
+            content = path.read_bytes()
+            values = tomllib.loads(content.decode(json.detect_encoding(content), "replace"))
+            if "\N{REPLACEMENT CHARACTER}" in str(values):
                 raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.")
-            self.settings: Settings = validated(_Overridden if environment else Settings, given, str(path))
+            self.settings: Settings = validated(_Overridden if environment else Settings, values, str(path))
         except OSError as error:
             raise InputError(
                 f"{path} cannot be read ({error.strerror}). Name a config with --config, or write one with "

@@ -1,1 +1,1 @@
-"""The ledger in SQLite, and the models that accounts trade."""
+"""Everything that a desk keeps on disk: the SQLite ledger with all its SQL, the model registry, and backups."""

@@ -1,4 +1,4 @@
-"""The state folder as one file, and back."""
+"""Backing up a desk's state folder to one archive, and restoring it from one."""
 
 import gzip
 import os
@@ -20,6 +20,7 @@ _FOLDERS = ("models", "data")
 
 
 def back_up(state_dir: Path, file: Path) -> None:
+    """Write a consistent copy of the ledger, models and market data to a new .tar.gz, even while the daemon runs."""
     database = state_dir / DATABASE
     if revision_of(database) is None:
         raise InputError(f"{state_dir} has no ledger yet, so there is nothing to back up. Check --config.")
@@ -27,7 +28,8 @@ def back_up(state_dir: Path, file: Path) -> None:
         raise InputError(f"{file} exists already. Name a new file.")
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".backup-", dir=file.parent) as scratch:
-        snapshot, partial = Path(scratch, DATABASE), Path(scratch, "partial")
+        snapshot = Path(scratch, DATABASE)
+        partial = Path(scratch, "partial")
         with translate_errors(database), closing(connect(database)) as live, closing(sqlite3.connect(snapshot)) as copy:
             live.backup(copy)
         with partial.open("wb") as output:
@@ -35,24 +37,23 @@ def back_up(state_dir: Path, file: Path) -> None:
                 archive.add(snapshot, DATABASE)
                 # Files only grow and are replaced whole, so those copied later hold all that earlier ones
                 # mention: the ledger's models, and the bars in each dataset's index.
-                _add(archive, state_dir, "*.json")
-                _add(archive, state_dir, "*.safetensors")
-                _add(archive, state_dir, "*.parquet")
+                for pattern in ("*.json", "*.safetensors", "*.parquet"):
+                    _add_files(archive, state_dir, pattern)
             output.flush()
             os.fsync(output.fileno())
         partial.chmod(0o600)
         partial.replace(file)
 
 
-def _add(archive: tarfile.TarFile, state_dir: Path, pattern: str) -> None:
+def _add_files(archive: tarfile.TarFile, state_dir: Path, pattern: str) -> None:
     for path in [path for folder in _FOLDERS for path in (state_dir / folder).rglob(pattern) if path.is_file()]:
-        # It is measured once it is open, since the name may soon mean a newer file, or a pruned model's.
+        # Take the size from the open file, since the daemon may replace or delete the path at any moment.
         with suppress(FileNotFoundError), path.open("rb") as content:
             archive.addfile(archive.gettarinfo(arcname=str(path.relative_to(state_dir)), fileobj=content), content)
 
 
 def restore_backup(file: Path, state_dir: Path) -> Path | None:
-    """Returns where the state that was there has gone. It is moved only once the backup has proved sound."""
+    """Check a backup and unpack it into `state_dir`. Return the folder to which any existing state was moved."""
     if not file.is_file():
         raise InputError(f"There is no file {file}. Name one that `paperdesk backup` wrote.")
     with sole_daemon(state_dir), tempfile.TemporaryDirectory(prefix=".restore-", dir=state_dir) as scratch:
@@ -69,8 +70,8 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
 
         # The ledger leaves first and comes last, so a kill in between leaves none, and `restore` can run again.
         names = [DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", *_FOLDERS]
-        present, replaced = [name for name in names if (state_dir / name).exists()], None
-        if present:
+        replaced = None
+        if present := [name for name in names if (state_dir / name).exists()]:
             replaced = Path(tempfile.mkdtemp(prefix=f"replaced-{moment(time.time()):%Y%m%d-%H%M%S}-", dir=state_dir))
             for name in present:
                 (state_dir / name).rename(replaced / name)

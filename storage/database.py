@@ -17,13 +17,14 @@ _BUSY_SECONDS = 30
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    """Transactions are explicit, and a commit survives a power cut."""
+    """Open a SQLite connection on which transactions are explicit and a commit survives a power cut."""
     connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;")
     return connection
 
 
 def engine_for(path: Path, writes: bool) -> Engine:
+    """Return an SQLAlchemy engine for the ledger. With `writes`, each transaction takes the write lock at its start."""
     engine = create_engine("sqlite://", creator=lambda: connect(path), poolclass=NullPool)
 
     @event.listens_for(engine, "begin")
@@ -35,7 +36,7 @@ def engine_for(path: Path, writes: bool) -> Engine:
 
 
 def revision_of(path: Path) -> str | None:
-    """The schema's revision, or None if there is no ledger yet."""
+    """Return the ledger's schema revision, or None if there is no ledger yet. Refuse a newer release's ledger."""
     if not path.exists():
         return None
     with translate_errors(path), engine_for(path, writes=False).connect() as connection:
@@ -67,13 +68,14 @@ def migrate(path: Path) -> None:
 
 def check_integrity(path: Path) -> None:
     with translate_errors(path), closing(connect(path)) as connection:
-        (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok":
-            raise sqlite3.DatabaseError(verdict)
+        (result,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+        if result != "ok":
+            raise sqlite3.DatabaseError(result)
 
 
 @contextmanager
 def translate_errors(path: Path) -> Iterator[None]:
+    """Turn SQLite's errors about a locked, full or damaged ledger into an InputError that says what to do."""
     try:
         yield
     except (sqlite3.DatabaseError, exc.DatabaseError) as error:

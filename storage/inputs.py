@@ -1,4 +1,4 @@
-"""The bars, series, news and fields that an account has seen, to the ledger and back."""
+"""Recording the bars, series, news and fields that an account has seen, and reading them back as a panel."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -20,12 +20,12 @@ _MARK = BAR_FIELDS.index("mark")
 
 
 def record_inputs(ledger: RawConnection, account_id: int, panel: Panel, row: int, received_at: int) -> None:
-    """What is already recorded stays as it is. SQLite stores NaN as NULL."""
+    """Record one row of the panel as seen by the account. Values recorded earlier stay, and NaN is stored as NULL."""
     label = panel.clock[row].item()[0]
-    bars, readings, stories = _inputs(panel, row)
+    bars, series_values, stories = _inputs(panel, row)
     ledger.insert(Bar, [(account_id, label, symbol, received_at, *bar) for symbol, bar in bars], "IGNORE")
-    if readings:
-        ledger.insert(SeriesValue, [(account_id, label, *reading) for reading in readings], "IGNORE")
+    if series_values:
+        ledger.insert(SeriesValue, [(account_id, label, name, value) for name, value in series_values], "IGNORE")
     if stories:
         ledger.insert(StoredStory, [(account_id, label, n, *story) for n, story in enumerate(stories)], "IGNORE")
     if values := _field_values(panel, row):
@@ -34,18 +34,18 @@ def record_inputs(ledger: RawConnection, account_id: int, panel: Panel, row: int
 
 
 def checksum(panel: Panel, row: int) -> int:
-    """Of all that `record_inputs` writes."""
+    """Return a CRC of the bars, series, news and fields in one row of the panel, to detect later changes to them."""
     return crc32(repr((*_inputs(panel, row), *_field_values(panel, row))).encode())
 
 
 def last_received(ledger: RawConnection, account_id: int, first_label: int) -> int:
-    """Return the time at which the last bar or field value from a label on was recorded, or 0."""
+    """Return when the account last recorded a bar or field value labelled `first_label` or later, or 0 if never."""
     newest = "SELECT coalesce(max(received_at), 0) FROM {} WHERE account_id = ? AND bar >= ?"
     return max(ledger.execute(newest.format(table), account_id, first_label)[0][0] for table in ("bar", "fieldvalue"))
 
 
 def _field_values(panel: Panel, row: int) -> list[Row]:
-    """Return a row's values by name and symbol. A missing one is included, so that no late value takes its place."""
+    """Return a row's (field, symbol, value) triples. NaNs are included, so that no late value takes their place."""
     values = []
     for name, field in panel.fields.items():
         columns = np.flatnonzero((panel.bars["mark"][row] > 0) | ~np.isnan(field[row]))
@@ -63,7 +63,11 @@ def _inputs(panel: Panel, row: int) -> tuple[list[Row], list[Row], list[Story]]:
 
 
 def record_warm_up(ledger: Ledger, account_id: int, panel: Panel, received_at: int) -> None:
-    """Add older bars and new symbols to the record, but no bar or news that the account passed without seeing."""
+    """Record the history that an agent needs before its next step.
+
+    Once the account has stepped, only older bars and new symbols are added: never a bar or a story that it went past
+    without seeing.
+    """
     labels = panel.clock["time"].tolist()
     (oldest,) = ledger.execute("SELECT min(bar) FROM bar WHERE account_id = ?", account_id)[0]
     since = "SELECT DISTINCT bar FROM bar WHERE account_id = ? AND bar >= ?"
@@ -86,7 +90,7 @@ def recorded_window(
     before: float = math.inf,
     received_by: float = math.inf,
 ) -> Panel:
-    """The last `count` recorded rows before a label, for the symbols, series, news and fields of `like`."""
+    """Return the account's last `count` recorded bars labelled before `before`, as a panel shaped like `like`."""
     newest = "SELECT DISTINCT bar FROM bar WHERE account_id = ? AND bar < ? ORDER BY bar DESC LIMIT ?"
     labels = [label for (label,) in reversed(ledger.execute(newest, account_id, before, count))]
     window = recorded_rows(ledger, account_id, like, dict.fromkeys(labels, received_by))
@@ -95,20 +99,25 @@ def recorded_window(
 
 
 def recorded_rows(ledger: RawConnection, account_id: int, like: Panel, received_by: Mapping[int, float]) -> Panel:
-    """A row for each label of `received_by`, in order, with the bars that had been received by its time."""
+    """Return recorded inputs as a panel with the symbols, series, news and fields of `like`.
+
+    `received_by` maps each row's bar label to a time. Bars and field values that arrived after it are left out.
+    """
     rows = {label: row for row, label in enumerate(received_by)}
     columns = {symbol: column for column, symbol in enumerate(like.symbols)}
 
     def select(names: Iterable[str], table: str, order: str = "") -> list[Any]:
         statement = f"SELECT bar, {', '.join(names)} FROM {table} WHERE account_id = ? AND bar BETWEEN ? AND ? {order}"
         found = ledger.execute(statement, account_id, min(rows, default=1), max(rows, default=0))
-        return [each for each in found if each[0] in rows]
+        return [values for values in found if values[0] in rows]
 
     bars = blank_bars(len(rows), len(columns))
     bars["member"] = False
     stored = select(("symbol", "received_at", *BAR_FIELDS), "bar")
-    if stored := [bar for bar in stored if bar[1] in columns and bar[2] <= received_by[bar[0]]]:
-        cells = [rows[bar[0]] for bar in stored], [columns[bar[1]] for bar in stored]
+    label_at, symbol_at, received_at = range(3)  # indices, since unpacking each of millions of bars is slow
+    stored = [bar for bar in stored if bar[symbol_at] in columns and bar[received_at] <= received_by[bar[label_at]]]
+    if stored:
+        cells = [rows[bar[label_at]] for bar in stored], [columns[bar[symbol_at]] for bar in stored]
         bars[cells] = np.array([bar[3:] for bar in stored], BAR)
 
     series = {name: np.full(len(rows), np.nan) for name in like.series}
@@ -118,8 +127,8 @@ def recorded_rows(ledger: RawConnection, account_id: int, like: Panel, received_
 
     fields = {name: np.full(bars.shape, np.nan) for name in like.fields}
     stored = select(("name", "symbol", "received_at", "value"), "fieldvalue") if fields else []
-    for label, name, symbol, received_at, value in stored:
-        if name in fields and symbol in columns and received_at <= received_by[label]:
+    for label, name, symbol, received, value in stored:
+        if name in fields and symbol in columns and received <= received_by[label]:
             fields[name][rows[label], columns[symbol]] = value
 
     stories: list[list[Story]] = [[] for _ in rows]

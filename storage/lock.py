@@ -1,4 +1,4 @@
-"""One daemon to a state folder. The system frees the lock when its holder dies."""
+"""The file lock that allows only one daemon per state folder. The system frees it when its holder dies."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +13,7 @@ _LOCK = "daemon.lock"
 
 @contextmanager
 def sole_daemon(state_dir: Path) -> Iterator[None]:
+    """Create the private state folder and hold its lock. Raise InputError if another daemon holds it."""
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     state_dir.chmod(0o700)
     lock = FileLock(state_dir / _LOCK)

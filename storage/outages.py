@@ -1,4 +1,4 @@
-"""What a desk is going without, as a file beside its data. Needs neither numpy nor pandas."""
+"""The JSON file that lists the data which a desk cannot get at present. `status` reads it, so it needs no pandas."""
 
 from pathlib import Path
 
@@ -8,21 +8,21 @@ from paperdesk.fileio import write_atomically
 
 
 class WaitingSymbols(BaseModel):
-    """The symbols that one account is trading without."""
+    """The symbols for which one account gets no bars at present, each with the cause."""
 
     feed: str  # or store
     causes: dict[str, str]
 
 
 class Outages(BaseModel):
-    """Each one that the user has been told of, and that has not ended."""
+    """The data outages that have been reported to the user and have not yet ended."""
 
     subjects: list[str] = []  # news, series and lists of members, each with its store's name
     accounts: dict[int, WaitingSymbols] = {}
 
 
 def read_outages(state_dir: Path) -> Outages:
-    """Return the outages, or none if their file is missing or damaged. The daemon then finds them again."""
+    """Return the saved data outages. A missing or damaged file counts as empty, as the daemon finds them again."""
     try:
         return Outages.model_validate_json(_path(state_dir).read_bytes())
     except (OSError, ValidationError):

@@ -1,4 +1,4 @@
-"""The desk's own copy of each model that an account has traded or been offered, named by its digest."""
+"""The desk's store of trained models."""
 
 import shutil
 from collections.abc import Collection
@@ -12,6 +12,8 @@ _DIGEST = "[0-9a-f]" * 12
 
 
 class Registry:
+    """Keeps a copy of each model that an account has traded or been offered, in a folder named by its digest."""
+
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "models"
 
@@ -19,7 +21,7 @@ class Registry:
         return sorted(manifest.parent.name for manifest in self._folder.glob(f"{_DIGEST}/{MANIFEST}"))
 
     def add(self, model: Model) -> str:
-        """A damaged copy is mended."""
+        """Store the model, replacing a damaged copy if there is one, and return its digest."""
         digest = model.digest
         with suppress(InputError):
             self.get(digest)
@@ -28,17 +30,18 @@ class Registry:
         return digest
 
     def get(self, digest: str) -> Model:
+        """Load a stored model. Raise InputError if it is missing, damaged or altered."""
         fix = "Bring it back with `paperdesk models add` or `restore`, or go on with `paperdesk models rollback`."
         try:
-            model = Model.load(self._folder / digest)
+            model = Model.load(self._folder / digest, fix="")
         except InputError as error:
-            raise InputError(f"{str(error).partition('. Give a folder')[0].rstrip('.')}. {fix}") from None
+            raise InputError(f"{str(error).rstrip('. ')}. {fix}") from None
         if model.digest != digest:
             raise InputError(f"{self._folder / digest} has been changed since it was recorded. {fix}")
         return model
 
     def keep_only(self, digests: Collection[str]) -> None:
-        """A folder that the user has put here under a name of their own stays."""
+        """Delete every stored model except these. A folder whose name is not a digest is the user's, and stays."""
         for folder in self._folder.glob(_DIGEST):
             if folder.name not in digests:
                 (folder / MANIFEST).unlink(missing_ok=True)  # first, so that half a model never counts as one

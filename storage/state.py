@@ -1,4 +1,4 @@
-"""An agent's state as JSON and safetensors. It comes back as it went in, or it is refused."""
+"""Serialising an agent's state as JSON and safetensors. A value that would not come back unchanged is refused."""
 
 import json
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-PackedState = tuple[str, bytes | None]
-_TAG = "$"  # the one key of an object that stands for what JSON lacks
+PackedState = tuple[str, bytes | None]  # JSON, and the safetensors of any arrays
+_TAG = "$"  # {"$": [type, content]} stands for a value of a type that JSON lacks
 
 
 def _plain(value: Any) -> Any:
@@ -20,20 +20,22 @@ to_json = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
 
 
 def pack_state(state: dict[str, Any]) -> PackedState:
+    """Serialise an agent's state. Raise TypeError for anything but numbers, text, containers and numpy arrays."""
     arrays: dict[str, np.ndarray] = {}
 
     def packed(value: Any) -> Any:
-        kind = type(value)
+        value_type = type(value)
         if value is None or isinstance(value, str | int | float | np.number | np.bool):
             return value
-        if kind is np.ndarray:
-            arrays[name := str(len(arrays))] = np.asarray(value, order="C")
+        if value_type is np.ndarray:
+            name = str(len(arrays))
+            arrays[name] = np.asarray(value, order="C")
             return {_TAG: ["array", name]}
-        if kind is dict and all(type(key) is str for key in value) and _TAG not in value:
+        if value_type is dict and all(type(key) is str for key in value) and _TAG not in value:
             return {key: packed(item) for key, item in value.items()}
-        if kind in (list, tuple, set, dict):
-            items = [packed(item) for item in (value.items() if kind is dict else value)]
-            return items if kind is list else {_TAG: [kind.__name__, items]}
+        if value_type in (list, tuple, set, dict):
+            items = [packed(item) for item in (value.items() if value_type is dict else value)]
+            return items if value_type is list else {_TAG: [value_type.__name__, items]}
         return _plain(value)
 
     return to_json(packed(state)), safetensors.numpy.save(arrays) if arrays else None
@@ -41,5 +43,12 @@ def pack_state(state: dict[str, Any]) -> PackedState:
 
 def unpack_state(values: str, packed_arrays: bytes | None) -> dict[str, Any]:
     arrays = safetensors.numpy.load(packed_arrays) if packed_arrays else {}
-    kinds = {"array": lambda name: arrays[name].copy(), "tuple": tuple, "set": set, "dict": dict}
-    return json.loads(values, object_hook=lambda item: kinds[item[_TAG][0]](item[_TAG][1]) if _TAG in item else item)
+    builders = {"array": lambda name: arrays[name].copy(), "tuple": tuple, "set": set, "dict": dict}
+
+    def untag(item: dict[str, Any]) -> Any:
+        if _TAG not in item:
+            return item
+        type_name, content = item[_TAG]
+        return builders[type_name](content)
+
+    return json.loads(values, object_hook=untag)

@@ -22,7 +22,7 @@ def _account(primary_key: bool = True) -> Any:
 
 
 class DeskInfo(SQLModel, table=True):
-    """One row, which says what the folder is for."""
+    """The single row that says whether a state folder holds a live desk or a rehearsal, and of which dates."""
 
     __tablename__: Any = "desk"
     id: int = Field(default=1, primary_key=True)
@@ -31,6 +31,8 @@ class DeskInfo(SQLModel, table=True):
 
 
 class Account(SQLModel, table=True):
+    """A paper-trading account: the facts that are fixed when it opens, and its present status."""
+
     id: int = Field(default=None, primary_key=True)
     name: str = Field(unique=True)
     agent: str
@@ -45,21 +47,21 @@ class Account(SQLModel, table=True):
     waiting_for: str | None = None  # what holds the account up for now
     troubled: bool = False  # and whether that is a failure
     archived_at: float | None = None
-    shadow_of: int | None = None  # the account beside which it tries a model
-    trial_ends: float | None = None  # when the daemon judges that model, if it is to
+    shadow_of: int | None = None  # for a shadow account, the account for which it tests a challenger
+    trial_ends: float | None = None  # when the shadow period ends; none if the user opened the shadow account
 
     def currency_rules(self) -> Currency:
-        """Return the account's currency, of which the ledger stores only the name."""
+        """Return the rules of the account's currency, such as its decimals. The ledger stores only its name."""
         return quote_currency(cast(Market, self.market), f"/{self.currency}")
 
     def archive_and_rename(self, now: float) -> None:
-        """Archive it under another name, so that a new account can have this one."""
+        """Archive the account and add the date and id to its name, so that a new account can take the old name."""
         self.archived_at = self.archived_at or now
         self.name = f"{self.name}@{moment(self.archived_at):%Y-%m-%d}.{self.id}"
 
 
 class SettingsVersion(SQLModel, table=True):
-    """An account's settings, for the bars that close after `since`."""
+    """One version of an account's settings and model, which applies to the bars that close after `since`."""
 
     __tablename__: Any = "setting"
     id: int = Field(default=None, primary_key=True)
@@ -69,33 +71,35 @@ class SettingsVersion(SQLModel, table=True):
     model: str | None = None  # its digest, which names its folder under models/
     model_last: str | None = None  # the last date that it was trained on
     origin: str = "config"  # or promotion, rollback
-    configured_model: str | None = None  # the digest of the config's own, which may since have been replaced
+    configured_model: str | None = (
+        None  # the digest of the model that the config names, which may since have been replaced
+    )
 
     def trained_until(self, market: str) -> int:
-        """A bar that closed by this time is in-sample."""
+        """Return the time up to which bars are in-sample for this version's model, or 0 if it has no model."""
         if not self.model_last:
             return 0
         return midnight(date.fromisoformat(self.model_last) + timedelta(days=1), cast(Market, market))
 
 
 class Challenge(SQLModel, table=True):
-    """A model that was offered to an account, and what came of it."""
+    """One attempt to replace an account's model (the champion) by another (the challenger), with its verdict."""
 
     id: int = Field(default=None, primary_key=True)
     account_id: int = _account(primary_key=False)
-    origin: str  # schedule or request for a retraining; hand for the user's own; shadow for the end of a trial
+    origin: str  # schedule or request for a retraining; hand for a user's model; shadow at a shadow period's end
     asked_at: float
     champion: str | None = None
     model: str | None = None
     model_last: str | None = None
     verdict: str | None = None  # none while it waits or trains
     reason: str = ""
-    judged_until: str | None = None  # the last date that counted, so that the winner was selected on it
+    judged_until: str | None = None  # the test period's last date; a winner is in-sample up to it
     figures: dict[str, Any] | None = Field(default=None, sa_type=JSON)
 
 
 class SessionStart(SQLModel, table=True):
-    """How an account was set up in memory, for the steps from `bar` on. `verify` sets it up alike."""
+    """How an account was set up in memory for its steps from `bar` on, so that `verify` can set it up the same way."""
 
     __tablename__: Any = "seating"
     account_id: int = _account()
@@ -140,7 +144,7 @@ class Bar(SQLModel, table=True):
 
 
 class SeriesValue(SQLModel, table=True):
-    """A series' value as it was known at a bar's close."""
+    """The value of an outside series, such as a macro figure, as an account knew it at a bar's close."""
 
     __tablename__: Any = "reading"
     __table_args__ = _CLUSTERED
@@ -151,7 +155,7 @@ class SeriesValue(SQLModel, table=True):
 
 
 class FieldValue(SQLModel, table=True):
-    """A value of one of the user's own fields, as it was known at a bar's close."""
+    """One symbol's value in an extra data column of the user's, as an account knew it at a bar's close."""
 
     __table_args__ = _CLUSTERED
     account_id: int = _account()
@@ -176,6 +180,8 @@ class Story(SQLModel, table=True):
 
 
 class Step(SQLModel, table=True):
+    """An account's decision at one bar's close, with its balances at that moment."""
+
     __table_args__ = _CLUSTERED
     account_id: int = _account()
     bar: int = Field(primary_key=True)
@@ -192,7 +198,7 @@ class Step(SQLModel, table=True):
 
 
 class Books(SQLModel, table=True):
-    """The newest state of an account, or of the benchmark that runs beside it."""
+    """The latest cash, running totals and agent state of an account, or of the benchmark that runs beside it."""
 
     __table_args__ = _CLUSTERED
     account_id: int = _account()
@@ -203,12 +209,12 @@ class Books(SQLModel, table=True):
     agent_arrays: bytes | None  # safetensors
 
     def all_totals(self) -> dict[str, Any]:
-        """Return the totals, in which one that was never written reads as zero."""
+        """Return the broker's running totals, such as cash and fees. A total that was never stored reads as zero."""
         return defaultdict(int, self.totals)
 
 
 class Position(SQLModel, table=True):
-    """The broker's position record, wherever it is not all zero."""
+    """The broker's latest state for one symbol of an account or its benchmark. An all-zero state has no row."""
 
     __table_args__ = _CLUSTERED
     account_id: int = _account()
@@ -235,6 +241,7 @@ class Position(SQLModel, table=True):
 class Entry(SQLModel, table=True):
     """A line of the broker's journal: a fill, a refusal, a dividend, a split or a charge."""
 
+    __tablename__: Any = "entry"
     __table_args__ = (Index("entry_by_bar", "account_id", "bar"),)
     id: int = Field(default=None, primary_key=True)
     account_id: int = _account(primary_key=False)
@@ -265,15 +272,17 @@ class RuleChange(SQLModel, table=True):
 
 
 class Command(SQLModel, table=True):
+    """A user's `pause`, `resume` or `flatten`, which waits here until the daemon applies it."""
+
     id: int = Field(default=None, primary_key=True)
     account_id: int = _account(primary_key=False)
     action: str
     given_at: float
-    applied_before: int | None = Field(default=None, index=True)  # a bar
+    applied_before: int | None = Field(default=None, index=True)  # a bar's label; none while it waits
 
 
 class Notice(SQLModel, table=True):
-    """A line of the desk's log."""
+    """A line of the desk's log, which `paperdesk log` shows."""
 
     id: int = Field(default=None, primary_key=True)
     at: float

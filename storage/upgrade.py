@@ -1,4 +1,4 @@
-"""Bringing a state folder to this release's format: a backup first, and then one transaction."""
+"""Upgrading a state folder from an earlier release's format."""
 
 import shutil
 import time
@@ -14,13 +14,15 @@ from .tables import REVISION
 
 
 def upgrade(state_dir: Path) -> None:
-    path, backups = state_dir / DATABASE, state_dir / "backups"
+    """Create the ledger, or back up an older one and then migrate it in one transaction."""
+    path = state_dir / DATABASE
     if revision_of(path) == REVISION:
         return
     with FileLock(state_dir / "upgrade.lock"):  # any command may be the first to meet the old format
         if (revision := revision_of(path)) == REVISION:
             return
         if revision is not None:
+            backups = state_dir / "backups"
             for unfinished in backups.glob(".backup-*"):
                 shutil.rmtree(unfinished)
             back_up(state_dir, backups / f"format-{revision}-{moment(time.time()):%Y%m%d-%H%M%S-%f}.tar.gz")

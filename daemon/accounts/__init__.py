@@ -1,1 +1,1 @@
-"""From an account's settings to its committed steps."""
+"""Running one account: validating its settings, loading its agent, and committing a step for each bar."""

@@ -1,1 +1,1 @@
-"""Challengers, their verdicts, and the user's say in which model trades."""
+"""Replacing the model that an account trades: retraining, promotion, rollback, and comparison of models."""

@@ -1,1 +1,1 @@
-"""What the daemon runs on: time, scheduling, guarded calls, processes, logs and notices."""
+"""The daemon's infrastructure: clocks, scheduling, time limits, background processes, logs and notifications."""

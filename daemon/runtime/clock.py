@@ -1,40 +1,45 @@
-"""The desk's time, which is injected: the real one, or a faster one over the past."""
+"""The clocks that the daemon can run on: the real one, or a rehearsal's faster one over past dates."""
 
 import time
 from typing import Protocol
 
 
 class Clock(Protocol):
+    """The daemon's source of time, which also decides how long it sleeps between two rounds of work."""
+
     def now(self) -> float: ...
 
     def alarm(self, due: float) -> float:
-        """The wall-clock time at which to wake for work that is `due` on this clock."""
+        """Return the wall-clock time at which to wake for work that is `due` on this clock."""
         ...
 
     def wake(self) -> None:
-        """The alarm has rung."""
+        """Signal that the time returned by `alarm` has come, so that a simulated clock can jump forward."""
 
 
 class RealClock:
+    """The system clock, on which a live desk runs."""
+
     # Waking this often notices late bars, a finished training, and a system clock that has jumped.
-    LONGEST_SLEEP = 2.0
+    MAX_SLEEP = 2.0
 
     def now(self) -> float:
         return time.time()
 
     def alarm(self, due: float) -> float:
-        return min(due, time.time() + self.LONGEST_SLEEP)
+        return min(due, time.time() + self.MAX_SLEEP)
 
     def wake(self) -> None:
         pass
 
 
 class RehearsalClock:
-    """Stands still while the desk works, and then jumps to the next work, so every run is the same."""
+    """A simulated clock that stands still while the daemon works and then jumps to the next work, so runs repeat."""
 
     def __init__(self, start: float, speed: float | None = None) -> None:
         self._now = self._due = start
-        self._speed, self._last_alarm = speed, 0.0
+        self._speed = speed  # simulated seconds per real second; None never waits
+        self._last_alarm = 0.0
 
     def now(self) -> float:
         return self._now

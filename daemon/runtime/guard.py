@@ -1,4 +1,4 @@
-"""Running agents' code so that an error or a hang in it harms nothing else."""
+"""Running an agent's code under a time limit, so that an error or a hang in it harms no other account."""
 
 import ctypes
 import math
@@ -11,19 +11,19 @@ from typing import Any, TypeVar
 from paperdesk.errors import describe_exception
 
 Result = TypeVar("Result")
-LOAD_TIMEOUT_SECONDS = 120.0  # imports are slow, so hiring an agent is not held to its account's own timeout
+LOAD_TIMEOUT_SECONDS = 120.0  # imports are slow, so loading an agent is not held to its account's timeout
 _CHECK_EVERY = 0.1
 
 
 class AgentFault(Exception):
-    """The agent raised an error, which is then the cause, or it did not answer in time."""
+    """Raised when an agent's code times out or raises an error, which is then this exception's `__cause__`."""
 
 
 class AgentTimeoutGuard:
-    """Does work on a thread of its own, and gives that thread up if an agent hangs it.
+    """Runs the daemon's work on a worker thread, and abandons that thread for a new one if an agent hangs it.
 
     Passing each decision to another thread would cost more than the step, so a whole round of accounts
-    goes there at once, and `call` only marks the stretches that are an agent's.
+    goes there at once, and `call` only sets a deadline around each part that is an agent's code.
     """
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class AgentTimeoutGuard:
         self._start()
 
     def supervise(self, work: Callable[[], Result]) -> Result:
-        """If a `call` inside `work` hangs, the rest of `work` is never done, and AgentFault is raised here."""
+        """Run `work` on the worker thread. If a `call` in it times out, drop the rest of it and raise AgentFault."""
         self._work.put(work)
         while True:
             try:
@@ -46,18 +46,20 @@ class AgentTimeoutGuard:
                     raise error
                 return result
 
-    def call(self, agents_code: Callable[[], Result], timeout: float) -> Result:
-        me = threading.current_thread()
-        if me is not self._thread:
-            return self.supervise(lambda: self.call(agents_code, timeout))
-        self._timeout, self._deadline = timeout, time.monotonic() + timeout
+    def call(self, agent_code: Callable[[], Result], timeout: float) -> Result:
+        """Return the result of an agent's code. Raise AgentFault if it fails or takes more than `timeout` seconds."""
+        thread = threading.current_thread()
+        if thread is not self._thread:
+            return self.supervise(lambda: self.call(agent_code, timeout))
+        self._timeout = timeout
+        self._deadline = time.monotonic() + timeout
         try:
-            return agents_code()
+            return agent_code()
         except BaseException as error:
             raise AgentFault(describe_exception(error)) from error
         finally:
             with self._lock:
-                if me is not self._thread:  # it was given up, and must touch nothing more
+                if thread is not self._thread:  # this thread was abandoned, and must touch nothing more
                     raise SystemExit
                 self._deadline = math.inf
 
@@ -72,15 +74,18 @@ class AgentTimeoutGuard:
         self._thread.start()
 
     def _abandon(self) -> None:
-        # A busy loop would keep a core and the interpreter's lock for good, so raise an exception in it.
+        # Python cannot kill a thread, and one left in a busy loop would take a core and compete for the GIL for good.
+        # This documented C function is the only way to raise an exception in another thread. It takes effect at the
+        # next bytecode, so a thread that is stuck in C code lives on until that returns, and `call` then ends it.
+        # A process could be killed, but every step would have to copy the bars and the agent's state to and from it.
         thread = ctypes.c_ulong(self._thread.ident or 0)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(SystemExit))
         self.close()
         self._start()
 
 
-def _serve(works: SimpleQueue[Callable[[], Any] | None], outcomes: SimpleQueue[Any]) -> None:
-    while work := works.get():
+def _serve(queue: SimpleQueue[Callable[[], Any] | None], outcomes: SimpleQueue[Any]) -> None:
+    while work := queue.get():
         try:
             outcomes.put((work(), None))
         except BaseException as error:

@@ -1,4 +1,4 @@
-"""The process's own log: for a person at a terminal, or for the journal."""
+"""The daemon process's log output, formatted either for a terminal or for systemd's journal."""
 
 import logging
 import os
@@ -21,17 +21,17 @@ def configure_logs(file: TextIO) -> None:
     ]
     to_journal = "JOURNAL_STREAM" in os.environ and not file.isatty()
     structlog.configure(
-        processors=[_defuse, *([_for_journal] if to_journal else terminal)],
+        processors=[_escape_values, _for_journal] if to_journal else [_escape_values, *terminal],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=structlog.WriteLoggerFactory(file),
     )
 
 
-def _defuse(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
-    """Symbols and error messages must not steer the terminal or forge a line."""
+def _escape_values(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
+    """Escape control characters, so that a symbol or an error message cannot steer the terminal or forge a log line."""
     return {key: escape_controls(value) if isinstance(value, str) else value for key, value in event.items()}
 
 
 def _for_journal(logger: WrappedLogger, method: str, event: EventDict) -> str:
-    """The journal adds the time itself, and reads a line's priority from its start."""
+    """Format an event for systemd's journal, which adds the time itself and reads the priority from a prefix."""
     return f"<{_PRIORITIES[method]}>{_logfmt(logger, method, event)}"

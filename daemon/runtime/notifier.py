@@ -1,4 +1,4 @@
-"""Messages to the user through apprise, sent from a thread so that trading never waits for them."""
+"""Notifications to the user through apprise, sent from threads so that trading never waits for them."""
 
 import logging
 import threading
@@ -16,26 +16,30 @@ _PAUSES = (0, 5, 30, 300, 1_800)  # before each attempt; the network that failed
 
 
 class Notifier:
+    """Sends each message to all the configured notification services. It is falsy if none is configured."""
+
     def __init__(self, settings: NotifySettings) -> None:
-        self._context = [_service(url.get_secret_value(), number) for number, url in enumerate(settings.urls, 1)]
+        self._services = [_service(url.get_secret_value(), number) for number, url in enumerate(settings.urls, 1)]
         self._queues: list[SimpleQueue[tuple[str, str] | None]] = []
         self._threads: list[threading.Thread] = []
         self._closing = threading.Event()
 
     def __bool__(self) -> bool:
-        return bool(self._context)
+        return bool(self._services)
 
     def send(self, title: str, body: str) -> None:
-        """Each service has its own queue, so that one that is down neither delays nor repeats for the others."""
-        for service in self._context[len(self._threads) :]:
-            self._queues.append(queue := SimpleQueue())
+        """Queue a message for each service apart, so that one that is down causes no delay or repeat for the others."""
+        for service in self._services[len(self._threads) :]:
+            queue = SimpleQueue()
+            self._queues.append(queue)
             self._threads.append(threading.Thread(target=self._deliver, args=(service, queue), daemon=True))
             self._threads[-1].start()
         for queue in self._queues:
             queue.put((title, body))
 
     def send_now(self, title: str, body: str) -> list[bool]:
-        return [_notify(service, title, body) for service in self._context]
+        """Send a message at once and without retries, and return for each service whether it was delivered."""
+        return [_notify(service, title, body) for service in self._services]
 
     def close(self) -> None:
         self._closing.set()
@@ -46,6 +50,7 @@ class Notifier:
 
     def _deliver(self, service: Any, queue: SimpleQueue[tuple[str, str] | None]) -> None:
         while message := queue.get():
+            # Not stamina, whose sleep cannot be cut short: `close` must bring the remaining attempts forward.
             for pause in _PAUSES:
                 self._closing.wait(pause)
                 if _notify(service, *message):

@@ -1,4 +1,4 @@
-"""Running the desk's job on APScheduler, at the times that a clock asks for."""
+"""Running the daemon's work on APScheduler, at the times that a clock asks for."""
 
 import signal
 import threading
@@ -19,7 +19,7 @@ Job = Callable[[], float | None]  # does what is due; returns when more will be,
 
 
 def run_until_done(job: Job, clock: Clock, stop: threading.Event) -> bool:
-    """Returns whether the job finished, as against being stopped. The job is never cut short."""
+    """Call `job` whenever it is due, never cutting a call short. Return True once it is done, or False on `stop`."""
     # A late run is never dropped: the job catches up from the ledger.
     scheduler = BackgroundScheduler(
         executors={"default": ThreadPoolExecutor(1)}, job_defaults={"misfire_grace_time": None}, timezone=UTC
@@ -32,10 +32,10 @@ def run_until_done(job: Job, clock: Clock, stop: threading.Event) -> bool:
             clock.wake()
             due = job()
             with planning:
-                if due is not None and not stop.is_set():
-                    scheduler.add_job(tick, DateTrigger(moment(clock.alarm(due)), UTC))
-                elif due is None:
+                if due is None:
                     outcome.set_result(None)
+                elif not stop.is_set():
+                    scheduler.add_job(tick, DateTrigger(moment(clock.alarm(due)), UTC))
         except BaseException as error:
             outcome.set_exception(error)
 
@@ -51,7 +51,7 @@ def run_until_done(job: Job, clock: Clock, stop: threading.Event) -> bool:
 
 @contextmanager
 def stopped_by_signals() -> Iterator[threading.Event]:
-    """An event that SIGTERM and Ctrl-C set."""
+    """Yield an event that SIGTERM or Ctrl-C sets, and restore the previous signal handlers afterwards."""
     stop = threading.Event()
     before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGTERM, signal.SIGINT)}
     try:

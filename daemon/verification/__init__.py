@@ -1,1 +1,1 @@
-"""Reading the ledger back: to verify it, and to report on it."""
+"""The work behind `verify`, which replays an account's recorded inputs and checks the ledger against the result."""

@@ -1,4 +1,4 @@
-"""The first schema."""
+"""Create the ledger's first tables."""
 
 import sqlalchemy as sa
 from alembic import op

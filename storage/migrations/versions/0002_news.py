@@ -1,4 +1,4 @@
-"""The news that each account has seen."""
+"""Add the table of the news that each account has seen."""
 
 import sqlalchemy as sa
 from alembic import op

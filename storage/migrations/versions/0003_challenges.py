@@ -1,4 +1,4 @@
-"""Challengers, shadow accounts, and what `verify` needs to know of each step."""
+"""Add challengers, shadow accounts, and what `verify` needs to know of each step."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Estimated costs, stale bars and idle holdings; and each account's books at the change of rules."""
+"""Add columns for estimated costs, stale bars and idle holdings, and save each account's books at this rule change."""
 
 import json
 import re
