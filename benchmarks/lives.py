@@ -22,10 +22,10 @@ FORK = multiprocessing.get_context("fork")
 WATCHED: list[tuple[str, Any, str]] = [
     ("step", AccountRunner, "_step"),
     ("training", AgentLoader, "_train"),
-    ("training", RetrainingScheduler, "_pursue"),
+    ("training", RetrainingScheduler, "_advance"),
     ("fetch", StoreUpdater, "collect"),
     ("promotion", Registry, "add"),
-    ("promotion", RetrainingScheduler, "_conclude"),
+    ("promotion", RetrainingScheduler, "_record_verdict"),
     ("migration", upgrade, "migrate"),
     ("backup", upgrade, "back_up"),
     ("backup", backup, "back_up"),

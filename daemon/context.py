@@ -1,19 +1,17 @@
-"""What the accounts of one desk share."""
+"""The services that all parts of a running daemon share."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import structlog
-from sqlmodel import Session, func, select
 
 from paperdesk.market.times import label_text
 from paperdesk.reporting.text import escape_controls
 from paperdesk.secrets import Redactor
 
-from ..storage.ledger import Ledger, Row
+from ..storage.ledger import Ledger
 from ..storage.registry import Registry
+from ..storage.steps import JournalRow
 from ..storage.tables import Notice
 from .data.market_data import MarketData
 from .runtime.clock import Clock
@@ -25,60 +23,60 @@ from .settings import Config
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
+@dataclass
 class DaemonContext:
+    """Holds the daemon's config, storage, market data and clock, and reports events to the log and the user."""
+
     config: Config
     ledger: Ledger
-    registry: Registry
-    sources: MarketData
+    market_data: MarketData
     guard: AgentTimeoutGuard
     clock: Clock
-    is_live: bool
     stop: threading.Event
     notifier: Notifier
     systemd: Systemd
-    redact: Redactor
+    is_live: bool  # False in a rehearsal
+
+    def __post_init__(self) -> None:
+        self.registry = Registry(self.config.state_dir)
+        self.redact = Redactor(self.config.settings)
 
     def notice(self, account: str | None, level: str, message: str, alert: bool = False) -> None:
-        """To the ledger for `paperdesk log`, to the process's own log, and with `alert` to the user."""
+        """Write a message, less any secrets, to the ledger and the process's log. With `alert`, notify the user too."""
         message = self.redact(message)
         self.ledger.notice(self.clock.now(), account, level, message)
-        # Not before, or a full disk would have it told again at every attempt.
+        # Announcing before the commit would repeat the message at every attempt while the disk is full.
         self.ledger.after_commit(lambda: self.announce(account, level, message, alert))
 
-    @contextmanager
-    def recording(self) -> Iterator[Session]:
-        """One transaction, whose notices are announced once it is committed. A warning also goes to the user."""
-        with self.ledger.session() as session:
-            (newest,) = session.exec(select(func.coalesce(func.max(Notice.id), 0)))
-            yield session
-            notices = session.exec(select(Notice).where(Notice.id > newest)).all()
-        for notice in notices:
-            self.announce(notice.account, notice.level, notice.message, alert=notice.level != "info")
+    def announce_stored(self, notice: Notice) -> None:
+        """Log a notice that the ledger already has, and notify the user if it is a warning or an error."""
+        self.announce(notice.account, notice.level, notice.message, alert=notice.level != "info")
 
     def announce(self, account: str | None, level: str, message: str, alert: bool) -> None:
-        getattr(log, level)(message, **{"account": account} if account else {})
+        """Write a message to the process's log but not to the ledger. With `alert`, a live desk notifies the user."""
+        logger = log.bind(account=account) if account else log
+        getattr(logger, level)(message)
         if alert and self.is_live:
             self.notifier.send(escape_controls(f"paperdesk: {account}") if account else "paperdesk", message)
 
-    def progressed(self) -> None:
-        """The watchdog is fed from the work itself, so systemd restarts a daemon in which any of it hangs."""
-        if self.systemd.watchdog_due() and not any(poller.is_stuck for poller in self.sources.pollers.values()):
+    def heartbeat(self) -> None:
+        """Feed systemd's watchdog. The work itself calls this, so systemd restarts a daemon in which any work hangs."""
+        if self.systemd.watchdog_due() and not any(poller.is_stuck for poller in self.market_data.pollers.values()):
             self.systemd.feed_watchdog()
 
-    def log_entry(self, account: str, entry: Row, interval: int) -> None:
-        _, _, bar, symbol, event, reason, cause, _, quantity, price, fee, cash, *_ = entry
-        if event == "halt":
+    def log_entry(self, account: str, entry: JournalRow, interval: int) -> None:
+        """Log a fill or another entry of the broker's journal. A halt at the drawdown limit also alerts the user."""
+        if entry.event == "halt":
             self.notice(account, "warning", "halted, as the drawdown limit was reached", alert=True)
         elif self.is_live:  # a rehearsal's thousands of fills would bury the few lines that matter
             figures = {
-                "symbol": None if event == "interest" else symbol,
-                "quantity": quantity,
-                "price": round(price, 8),
-                "fee": fee,
-                "cash": cash,
-                "cut": reason,
-                "for": cause,
+                "symbol": None if entry.event == "interest" else entry.symbol,
+                "quantity": entry.quantity,
+                "price": round(entry.price, 8),
+                "fee": entry.fee,
+                "cash": entry.cash,
+                "cut": entry.reason,
+                "for": entry.cause,
             }
             shown = {name: figure for name, figure in figures.items() if figure}
-            log.info(event, account=account, bar=label_text(bar, interval), **shown)
+            log.info(entry.event, account=account, bar=label_text(entry.bar, interval), **shown)

@@ -1,22 +1,18 @@
-"""The daemon: every account of a config in one process, on the real clock or in a rehearsal."""
+"""The daemon, which trades every account of a config in one process, on the real clock or in a rehearsal."""
 
 import math
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from contextlib import ExitStack, closing, suppress
 
-from sqlmodel import col, update
-
 from paperdesk.market.venues import VENUES
-from paperdesk.secrets import Redactor
 
+from ..storage import accounts
 from ..storage.database import DATABASE, translate_errors
 from ..storage.ledger import Ledger
 from ..storage.lock import sole_daemon
-from ..storage.registry import Registry
-from ..storage.tables import Account, Command
 from .accounts.runner import AccountRunner
-from .accounts.sync import bind_state_dir, refuse_falsified_history, rehearsed_until, upsert_account
+from .accounts.sync import bind_state_dir, refuse_falsified_history, upsert_account
 from .accounts.validation import RehearsalPeriod, ValidatedAccount, validate_accounts
 from .context import DaemonContext
 from .data.market_data import MarketData
@@ -33,153 +29,150 @@ from .settings import AccountSettings, Config
 def run_daemon(
     config: Config,
     stop: threading.Event,
-    span: RehearsalPeriod | None = None,
+    period: RehearsalPeriod | None = None,
     speed: float | None = None,
     clock: Clock | None = None,
 ) -> bool:
-    """Run until `stop` is set, or the rehearsal of `span` is over. Returns False if an account could not finish it."""
-    clock, systemd = clock or RealClock(), Systemd()
+    """Trade until `stop` is set or the rehearsal of `period` ends. Return False if an account failed to finish it."""
+    clock = clock or RealClock()
+    systemd = Systemd()
     with ExitStack() as stack:
         guard = stack.enter_context(closing(AgentTimeoutGuard()))
-        sources = MarketData(config, span and max(map(span.end, VENUES)))
+        market_data = MarketData(config, period and max(map(period.end, VENUES)))
         notifier = stack.enter_context(closing(Notifier(config.settings.notify)))
-        validated_accounts = validate_accounts(config, sources, guard, span, clock.now())
+        validated = validate_accounts(config, market_data, guard, period, clock.now())
         stack.enter_context(sole_daemon(config.state_dir))
         stack.enter_context(translate_errors(config.state_dir / DATABASE))
         ledger = stack.enter_context(closing(Ledger(config.state_dir)))
-        if span:
-            clock = RehearsalClock(rehearsed_until(ledger, validated_accounts), speed)
-        registry, redact = Registry(config.state_dir), Redactor(config.settings)
-        context = DaemonContext(
-            config, ledger, registry, sources, guard, clock, not span, stop, notifier, systemd, redact
-        )
-        desk = stack.enter_context(closing(TradingDaemon(context, validated_accounts, span)))
+        if period:  # resume with the account that is furthest behind, so that none has to catch up
+            start = min(accounts.last_stepped_close(ledger, account.name, account.start) for account in validated)
+            clock = RehearsalClock(start, speed)
+        context = DaemonContext(config, ledger, market_data, guard, clock, stop, notifier, systemd, is_live=not period)
+        daemon = stack.enter_context(closing(TradingDaemon(context, validated, period)))
 
-        context.notice(None, "info", f"rehearsing {span.first} to {span.last}" if span else "started")
-        systemd.tell("READY=1")
-        finished = run_until_done(desk.work, clock, stop)
-        systemd.tell("STOPPING=1")
+        context.notice(None, "info", f"rehearsing {period.first} to {period.last}" if period else "started")
+        systemd.notify("READY=1")
+        finished = run_until_done(daemon.work, clock, stop)
+        systemd.notify("STOPPING=1")
         with suppress(*ledger.FAILURES):  # a full disk is no reason to fail at stopping
             context.notice(None, "info", "the rehearsal is complete" if finished else "stopped")
-        return not (finished and any(job.account.troubled or job.account.fault for job in desk.jobs.values()))
+        any_failed = any(runner.account.troubled or runner.account.fault for runner in daemon.runners.values())
+        return not (finished and any_failed)
 
 
 class TradingDaemon:
+    """Opens the config's accounts, and on each wake-up steps them and then runs retraining and housekeeping."""
+
     def __init__(
-        self, context: DaemonContext, validated_accounts: list[ValidatedAccount], span: RehearsalPeriod | None
+        self, context: DaemonContext, validated: list[ValidatedAccount], period: RehearsalPeriod | None
     ) -> None:
-        self._context, self._span = context, span
-        self._applicants = {validated_account.name: validated_account for validated_account in validated_accounts}
-        self._housekeeping, self._ledger_fails = Housekeeping(context), False
-        self.jobs: dict[int, AccountRunner] = {}
-        self._due: dict[int, float] = {}
-        self._coach, self._newest_setting = RetrainingScheduler(context, self.jobs), 0
-        with context.ledger.session() as session:
-            bind_state_dir(session, context.config, span)
-            refuse_falsified_history(session, context.config, validated_accounts)
-            session.exec(update(Account).values(configured=col(Account.name).in_(self._applicants)))
-        for validated_account in validated_accounts:
-            self._open(validated_account)
+        self._context, self._period = context, period
+        self._validated = {account.name: account for account in validated}
+        self.runners: dict[int, AccountRunner] = {}  # by account id
+        self._due: dict[int, float] = {}  # when each account's next bar closes
+        self._housekeeping = Housekeeping(context)
+        self._retraining = RetrainingScheduler(context, self.runners)
+        self._ledger_is_failing = False
+        self._newest_settings_id = 0
+        with context.ledger.session() as db:
+            bind_state_dir(db, context.config, period)
+            refuse_falsified_history(db, context.config, validated)
+            accounts.set_configured(db, self._validated)
+        for account in validated:
+            self._open(account)
 
     def close(self) -> None:
         self._context.stop.set()
-        self._coach.close()
-        for job in self.jobs.values():
-            job.loader.close()
-        for poller in self._context.sources.pollers.values():
+        self._retraining.close()
+        for runner in self.runners.values():
+            runner.loader.close()
+        for poller in self._context.market_data.pollers.values():
             poller.join()
 
     def work(self) -> float | None:
-        """Step every account as far as the clock allows. Returns when to come back; None ends a rehearsal."""
-        context, now = self._context, self._context.clock.now()
+        """Step every account as far as the clock allows. Return when more is due, or None once a rehearsal is over."""
+        context = self._context
+        now = context.clock.now()
         try:
             self._work(now)
         except context.ledger.FAILURES as error:
             if not context.is_live:
                 raise
-            if not self._ledger_fails:
-                context.announce(None, "error", f"the ledger cannot be written, so trading waits: {error}", True)
-            self._ledger_fails = True
-        context.progressed()
+            if not self._ledger_is_failing:
+                context.announce(None, "error", f"the ledger cannot be written, so trading waits: {error}", alert=True)
+            self._ledger_is_failing = True
+        context.heartbeat()
         if context.is_live:  # a late bar is looked for again when the clock next wakes
             return min((due for due in self._due.values() if due > now), default=math.inf)
         due = min(self._due.values(), default=math.inf)
         return None if due == math.inf else due
 
     def _work(self, now: float) -> None:
-        context = self._context
-        if self._ledger_fails:
-            for job in self.jobs.values():
-                job.reload()
-        self._retire_archived()
-        self._take_up_new_settings()
-        self._step_accounts(now, self._waiting_commands())
-        while not context.stop.is_set() and self._coach.work(now):
-            self._retire_archived()
-            self._take_up_new_settings()
+        if self._ledger_is_failing:
+            for runner in self.runners.values():
+                runner.reload()
+        self._drop_archived()
+        self._load_new_settings()
+        self._step_accounts(now)
+        while not self._context.stop.is_set() and self._retraining.work(now):
+            self._drop_archived()
+            self._load_new_settings()
         self._housekeeping.work(now)
-        if self._ledger_fails:
-            context.notice(None, "info", "the ledger can be written again", alert=True)
-            self._ledger_fails = False
+        if self._ledger_is_failing:
+            self._context.notice(None, "info", "the ledger can be written again", alert=True)
+            self._ledger_is_failing = False
 
-    def _step_accounts(self, now: float, commands: dict[int, list[Command]]) -> None:
-        waiting = deque(account_id for account_id, due in self._due.items() if not now < due < math.inf)
+    def _step_accounts(self, now: float) -> None:
+        commands = accounts.pending_commands(self._context.ledger)
+        queue = deque(account_id for account_id, due in self._due.items() if due <= now or due == math.inf)
 
-        def work_through() -> None:
-            while waiting:
-                self._due[waiting[0]] = self.jobs[waiting[0]].work(now, commands[waiting[0]])
-                waiting.popleft()
+        def step_queued() -> None:
+            while queue:
+                account_id = queue[0]  # it stays in the queue meanwhile, so that a hang can be traced to it
+                self._due[account_id] = self.runners[account_id].work(now, commands[account_id])
+                queue.popleft()
 
-        while waiting:
+        while queue:
             try:
-                self._context.guard.supervise(work_through)
+                self._context.guard.supervise(step_queued)
             except AgentFault as hang:
-                self.jobs[waiting[0]].fail(hang)
+                self.runners[queue[0]].fail(hang)
 
-    def _open(self, validated_account: ValidatedAccount) -> None:
-        context, settings = self._context, validated_account.spec.settings
-        now = context.clock.now()
-        with context.ledger.session() as session:
-            start = self._span.start(settings.market) if self._span else now
-            account, change = upsert_account(session, context.registry, validated_account, start, now)
+    def _open(self, validated: ValidatedAccount) -> None:
+        settings = validated.spec.settings
+        now = self._context.clock.now()
+        start = self._period.start(settings.market) if self._period else now
+        with self._context.ledger.session() as db:
+            account, change = upsert_account(db, self._context.registry, validated, start, now)
         if account.archived_at is None:
-            self._employ(account.id, settings)
+            self._add_runner(account.id, settings)
         if change:
-            context.notice(account.name, "info", change)
+            self._context.notice(account.name, "info", change)
 
-    def _employ(self, account_id: int, settings: AccountSettings) -> None:
-        end = self._span.end(settings.market) if self._span else math.inf
-        self.jobs[account_id], self._due[account_id] = (
-            AccountRunner(self._context, account_id, settings, end),
-            -math.inf,
-        )
+    def _add_runner(self, account_id: int, settings: AccountSettings) -> None:
+        end = self._period.end(settings.market) if self._period else math.inf
+        self.runners[account_id] = AccountRunner(self._context, account_id, settings, end)
+        self._due[account_id] = -math.inf
 
-    def _take_up_new_settings(self) -> None:
-        """Promotions, rollbacks and shadow accounts, whether the daemon or a command made them."""
+    def _load_new_settings(self) -> None:
+        """Pick up new promotions, rollbacks and shadow accounts, whether the daemon or a user's command made them."""
         ledger = self._context.ledger
-        ((newest,),) = ledger.execute("SELECT max(id) FROM setting")
-        if newest == self._newest_setting:
+        newest_id = accounts.newest_settings_id(ledger)
+        if newest_id == self._newest_settings_id:
             return
-        for job in self.jobs.values():
-            job.read_new_settings()
-        for shadow, owner in ledger.execute("SELECT id, shadow_of FROM account WHERE archived_at IS NULL ORDER BY id"):
-            if owner in self.jobs and shadow not in self.jobs:
-                ledger.execute("UPDATE account SET configured = 1 WHERE id = ?", shadow)
-                self._employ(shadow, self.jobs[owner].current)
-        self._newest_setting = newest
+        for runner in self.runners.values():
+            runner.load_new_settings()
+        for shadow_id, owner_id in accounts.shadow_owners(ledger).items():
+            if owner_id in self.runners and shadow_id not in self.runners:
+                accounts.mark_running(ledger, shadow_id)
+                self._add_runner(shadow_id, self.runners[owner_id].configured)
+        self._newest_settings_id = newest_id
 
-    def _retire_archived(self) -> None:
-        """An account that was reset has given up its name, so a new one opens under it."""
-        for (account_id,) in self._context.ledger.execute("SELECT id FROM account WHERE archived_at IS NOT NULL"):
-            if job := self.jobs.get(account_id):
-                job.loader.close()
-                if job.account.shadow_of is None:
-                    self._open(self._applicants[job.name])
-                del self.jobs[account_id], self._due[account_id]
-
-    def _waiting_commands(self) -> dict[int, list[Command]]:
-        commands = defaultdict(list)
-        waiting = "SELECT id, account_id, action, given_at FROM command WHERE applied_before IS NULL ORDER BY id"
-        for number, account_id, action, given_at in self._context.ledger.execute(waiting):
-            commands[account_id].append(Command(id=number, account_id=account_id, action=action, given_at=given_at))
-        return commands
+    def _drop_archived(self) -> None:
+        """Stop running archived accounts. One that was reset has given up its name, so a new one opens under it."""
+        for account_id in accounts.archived_ids(self._context.ledger):
+            if runner := self.runners.get(account_id):
+                runner.loader.close()
+                if runner.account.shadow_of is None:
+                    self._open(self._validated[runner.name])
+                del self.runners[account_id], self._due[account_id]

@@ -3,44 +3,36 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import groupby
-from operator import itemgetter
-from typing import Any, NamedTuple, cast
+from operator import attrgetter
+from typing import Any, cast
 
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import VENUES, Market
 
 from .ledger import RawConnection
+from .steps import JournalRow, RecordedAccount
 from .tables import Account, RuleChange
 
 _QUANTITY_TOLERANCE = 1e-6
 
 
 class Mismatch(Exception):
-    """The record and what was computed from it differ at a bar."""
+    """Raised when a value in the ledger differs from the one that `verify` recomputed for the same bar."""
 
     def __init__(self, bar: int, what: str, recorded: Any, computed: Any) -> None:
         self.bar, self.what, self.recorded, self.computed = bar, what, recorded, computed
 
 
-class _Entry(NamedTuple):
-    symbol: str
-    event: str
-    quantity: float
-    price: float
-    fee: float
-    cash: float
-
-
 class Reconciler:
-    """Rebuilds cash, positions and equity from the journal alone, with no broker, and compares each with the record."""
+    """Adds up cash, positions and equity from the journal alone, with no broker, and compares each with the ledger."""
 
-    def __init__(self, record: RawConnection, account: Account, change: RuleChange) -> None:
-        self._record, self._account_id, self._change = record, account.id, change
+    def __init__(self, ledger: RawConnection, account: Account, change: RuleChange) -> None:
+        self._ledger, self._account_id, self._change = ledger, account.id, change
         self._market: Market = cast(Market, account.market)
         self._unit = 10.0 ** -account.currency_rules().decimals
-        self._cash, self._fees = account.initial_cash, 0.0
+        self._cash = account.initial_cash
+        self._fees = 0.0
         self._quantities: dict[str, float] = defaultdict(float)
         self._receivable = 0.0
         self._receivable_error = 0.0  # each dividend was rounded by itself
@@ -48,13 +40,15 @@ class Reconciler:
         self.steps = self.fills = 0
 
     def run(self) -> None:
-        """Raise Mismatch at the first step whose books do not follow from its entries."""
-        entries = dict(self._by_bar("SELECT bar, symbol, event, quantity, price, fee, cash FROM entry", "bar, id"))
-        for bar, [(equity, cash)] in self._by_bar("SELECT bar, equity, cash FROM step", "bar"):
+        """Raise Mismatch at the first step whose balances do not follow from the journal's entries."""
+        journal = RecordedAccount(self._ledger, self._account_id).journal(-math.inf, self._change.last_bar)
+        entries = {bar: list(rows) for bar, rows in groupby(journal, attrgetter("bar"))}
+        steps = "SELECT bar, equity, cash FROM step WHERE account_id = ? AND bar <= ? ORDER BY bar"
+        for bar, equity, cash in self._ledger.execute(steps, self._account_id, self._change.last_bar):
             prices = self._prices(bar)
             self._earn_dividends(prices)
             for entry in entries.pop(bar, []):
-                self._post(bar, _Entry(*entry))
+                self._post(bar, entry)
             self._compare(bar, "cash", cash, self._cash, self._unit / 2)
             self._cash = cash
             self._compare_equity(bar, equity, prices)
@@ -63,15 +57,10 @@ class Reconciler:
             raise Mismatch(bar, "decision", "none, though its bar has entries", "one for each bar")
         self._compare_books()
 
-    def _by_bar(self, selection: str, order: str) -> Iterator[tuple[int, list[Any]]]:
-        statement = f"{selection} WHERE account_id = ? AND bar <= ? ORDER BY {order}"
-        rows = self._record.execute(statement, self._account_id, self._change.last_bar)
-        return ((bar, [row[1:] for row in own]) for bar, own in groupby(rows, itemgetter(0)))
-
     def _prices(self, bar: int) -> dict[str, tuple[float, float]]:
-        """Return each symbol's mark and dividend."""
+        """Return each symbol's mark price and dividend per share at this bar."""
         statement = "SELECT symbol, mark, dividend FROM bar WHERE account_id = ? AND bar = ?"
-        rows = self._record.execute(statement, self._account_id, bar)
+        rows = self._ledger.execute(statement, self._account_id, bar)
         return {symbol: (mark, dividend) for symbol, mark, dividend in rows}
 
     def _earn_dividends(self, prices: dict[str, tuple[float, float]]) -> None:
@@ -80,7 +69,7 @@ class Reconciler:
                 self._receivable += self._quantities[symbol] * dividend
                 self._receivable_error += self._unit + self._errors[symbol] * dividend
 
-    def _post(self, bar: int, entry: _Entry) -> None:
+    def _post(self, bar: int, entry: JournalRow) -> None:
         change = entry.quantity
         if entry.event == "trade" and entry.quantity:
             in_kind = VENUES[self._market].takes_fee_in_kind and entry.quantity > 0
@@ -97,7 +86,8 @@ class Reconciler:
         self._quantities[entry.symbol] += change
 
     def _compare_equity(self, bar: int, equity: float, prices: dict[str, tuple[float, float]]) -> None:
-        computed, error = self._cash + self._receivable, self._unit + self._receivable_error
+        computed = self._cash + self._receivable
+        error = self._unit + self._receivable_error
         for symbol, (mark, _) in prices.items():
             if symbol in self._quantities:
                 computed += self._quantities[symbol] * mark
@@ -105,7 +95,7 @@ class Reconciler:
         self._compare(bar, "equity", equity, computed, error)
 
     def _compare_books(self) -> None:
-        """Compare the sums with the books from which the present rules went on."""
+        """Compare the journal's final sums with the books that were stored when the broker's rules changed."""
         bar = self._change.last_bar
         totals = json.loads(next(row["totals"] for row in self._change.books if not row["is_benchmark"]))
         self._compare(bar, "final cash", totals["cash"], self._cash, self._unit / 2)

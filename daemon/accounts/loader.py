@@ -1,8 +1,9 @@
-"""Getting an account its agent: from its settings, with a model that may first have to be trained."""
+"""Building an account's agent from its settings, after training its first model if it needs one."""
 
 import shutil
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from paperdesk.agent import Agent, DataNeeds
 from paperdesk.errors import InputError
@@ -25,58 +26,75 @@ _RETRY_TRAINING_AFTER = HOUR
 
 @dataclass(frozen=True)
 class LoadedAgent:
+    """An agent that is ready to trade, with the spec that it was built from and the cache of its market data."""
+
     spec: AccountSpec
     agent: Agent
-    source: PanelCache
+    cache: PanelCache
     symbols: tuple[str, ...]  # those for which the agent was prepared
 
 
-class AgentLoader:
-    def __init__(self, context: DaemonContext, current: AccountSettings) -> None:
-        self._context, self._current = context, current
-        self._training: BackgroundProcess[None] | None = None
-        self._failed_setting_id: int | None = None
-        self._failure: tuple[int, float, InputError] | None = None
+class _FailedTraining(NamedTuple):
+    version_id: int
+    retry_at: float
+    error: InputError
 
-    def make_agent(self, account: Account, setting: SettingsVersion, closed_at: float, now: float) -> LoadedAgent:
-        context, call = self._context, partial(self._context.guard.call, timeout=LOAD_TIMEOUT_SECONDS)
-        model = context.registry.get(setting.model) if setting.model else None
-        spec = AccountSpec.recorded(setting, self._current, context.config.folder, model)
-        if account.fault and self._failed_setting_id == setting.id:
+
+class AgentLoader:
+    """Loads one account's agent under a time limit, and trains its first model in the background if it has none."""
+
+    def __init__(self, context: DaemonContext, configured: AccountSettings) -> None:
+        self._context, self._configured = context, configured
+        self._training: BackgroundProcess[None] | None = None
+        self._failed_training: _FailedTraining | None = None
+        self._failed_version_id: int | None = None
+
+    def load(self, account: Account, version: SettingsVersion, closed_at: float, now: float) -> LoadedAgent:
+        """Build the agent for the bars after `closed_at`. Raise Pending while its model or its data is not ready."""
+        context = self._context
+        guarded = partial(context.guard.call, timeout=LOAD_TIMEOUT_SECONDS)
+        model = context.registry.get(version.model) if version.model else None
+        spec = AccountSpec.from_ledger(version, self._configured, context.config.folder, model)
+        if account.fault and self._failed_version_id == version.id:
             agent = Agent()  # a stand-in carries the stored state while the books are kept
         else:
-            self._failed_setting_id = setting.id  # until the agent's own code has let these lines finish
-            if call(lambda: spec.awaits_model):
-                spec = replace(spec, model=self._train(account, spec, setting, now))
-            agent = call(spec.make_agent)
-            call(lambda: (DataNeeds.to_trade(agent), agent.history, agent.risk, pack_state(agent.state)))
-            self._failed_setting_id = None
+            self._failed_version_id = version.id  # stays set if the agent's code below fails or hangs
+            if guarded(lambda: spec.needs_first_model):
+                spec = replace(spec, model=self._train(account, spec, version, now))
+            agent = guarded(spec.make_agent)
+            # These are used without the guard from here on, so a fault in them has to show now.
+            guarded(lambda: (DataNeeds.to_trade(agent), agent.history, agent.risk, pack_state(agent.state)))
+            self._failed_version_id = None
 
-        def source_with(extras: list[str]) -> PanelCache:
-            source = context.sources.of(spec.settings, spec.want(DataNeeds.to_trade(agent), extras))
-            source.load_with_warm_up(closed_at, agent.history, now)
-            return source
+        def load_bars(extra_symbols: list[str]) -> PanelCache:
+            cache = context.market_data.of(spec.settings, spec.want(DataNeeds.to_trade(agent), extra_symbols))
+            cache.load_with_warm_up(closed_at, agent.history, now)
+            return cache
 
-        source = source_with([])
-        spec.require_known_rules(source.panel.securities)
-        if dropped := set().union(*held_symbols(context.ledger, account.id)) - set(source.panel.symbols):
-            source = source_with(sorted(dropped))
-        if symbols := () if account.fault else spec.own_symbols(source.panel):
-            call(lambda: agent.prepare(source.want.market, source.want.interval, symbols))
-        return LoadedAgent(spec, agent, source, symbols)
+        cache = load_bars([])
+        spec.require_known_rules(cache.panel.securities)
+        held = held_symbols(context.ledger, account.id)
+        if dropped := {*held.account, *held.benchmark} - set(cache.panel.symbols):
+            cache = load_bars(sorted(dropped))
+        symbols = () if account.fault else spec.traded_symbols(cache.panel)
+        if symbols:
+            guarded(lambda: agent.prepare(cache.want.market, cache.want.interval, symbols))
+        return LoadedAgent(spec, agent, cache, symbols)
 
     def close(self) -> None:
         if self._training:
             self._training.cancel()
 
-    def _train(self, account: Account, spec: AccountSpec, setting: SettingsVersion, now: float) -> Model:
-        """Raises Pending until the model is there."""
-        context, folder = self._context, self._context.config.state_dir / "training" / str(setting.id)
-        if self._failure and self._failure[0] == setting.id and now < self._failure[1]:
-            raise self._failure[2].with_traceback(None)
+    def _train(self, account: Account, spec: AccountSpec, version: SettingsVersion, now: float) -> Model:
+        """Start or poll the training of the account's first model. Raise Pending until it can return the model."""
+        context = self._context
+        folder = context.config.state_dir / "training" / str(version.id)
+        failed = self._failed_training
+        if failed and failed.version_id == version.id and now < failed.retry_at:
+            raise failed.error.with_traceback(None)
         if self._training is None:
-            require_training_bars(context.sources, spec, setting.since)
-            self._training = BackgroundProcess(partial(train_first_model, context.config, spec, setting.since, folder))
+            require_training_bars(context.market_data, spec, version.since)
+            self._training = BackgroundProcess(partial(train_first_model, context.config, spec, version.since, folder))
         if not self._training.has_ended(wait=0 if context.is_live else 0.2):
             raise Pending("its first model is being trained")
         training, self._training = self._training, None
@@ -84,13 +102,11 @@ class AgentLoader:
             training.result()
         except InputError as cause:
             error = InputError(f"Training the first model failed. {cause}")
-            self._failure = setting.id, now + _RETRY_TRAINING_AFTER, error
+            self._failed_training = _FailedTraining(version.id, now + _RETRY_TRAINING_AFTER, error)
             raise error from None
         model = Model.load(folder)
-        setting.model, setting.model_last = context.registry.add(model), str(model.manifest.last)
-        with context.ledger.session() as session:
-            session.merge(setting)
+        context.ledger.update(version, model=context.registry.add(model), model_last=str(model.manifest.last))
         shutil.rmtree(folder, ignore_errors=True)
         summary = model.manifest.facts.get("summary", "")
-        context.notice(account.name, "info", f"trained the model {setting.model} up to {setting.model_last}. {summary}")
+        context.notice(account.name, "info", f"trained the model {version.model} up to {version.model_last}. {summary}")
         return model

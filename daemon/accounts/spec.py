@@ -1,4 +1,4 @@
-"""An account under one version of its settings: its agent, and the data that it needs."""
+"""An account's settings and model, from which its agent and its data request are built."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,18 +22,23 @@ from ..settings import FEED_KEYS, AccountSettings
 
 @dataclass(frozen=True)
 class AccountSpec:
+    """One version of an account's settings together with its trained model, if it has one."""
+
     settings: AccountSettings
-    folder: Path  # the config's
+    folder: Path  # the config's, against which relative paths are resolved
     model: Model | None
 
     @classmethod
-    def recorded(
-        cls, setting: SettingsVersion, current: AccountSettings | None, folder: Path, model: Model | None
+    def from_ledger(
+        cls, version: SettingsVersion, configured: AccountSettings | None, folder: Path, model: Model | None
     ) -> Self:
-        """Older settings get today's secrets, which the ledger lacks, and today's feeds, since theirs may be gone."""
-        config = setting.config
-        if current:
-            today = current.model_dump(mode="json")
+        """Build a spec from stored settings, taking secrets and feed names from the present config.
+
+        The ledger holds no secrets, and the feeds that it names may be gone.
+        """
+        config = version.config
+        if configured:
+            today = configured.model_dump(mode="json")
             config = with_secrets(config, today) | {key: today[key] for key in FEED_KEYS}
         return cls(AccountSettings.model_validate(config), folder, model)
 
@@ -46,24 +51,26 @@ class AccountSpec:
         return self.settings.benchmark and canonical_symbol(self.settings.benchmark, self.settings.market)
 
     @property
-    def awaits_model(self) -> bool:
+    def needs_first_model(self) -> bool:
         return self.model is None and issubclass(agent_class(self.settings.agent, self.folder), LearningAgent)
 
     def make_agent(self) -> Agent:
         agent = make_agent(self.settings.agent, self.settings.params, self.model, self.folder, "params")
-        _refuse_foresight(type(agent), agent.params)
+        _refuse_look_ahead(type(agent), agent.params)
         return agent
 
-    def learner(self) -> tuple[str, type[LearningAgent], Any]:
-        """The agent's name for a manifest, its class and its parameters, which start from its model's."""
-        given = (self.model.manifest.params if self.model else {}) | self.settings.params
-        name, kind, params = resolve_trainable(self.settings.agent, given, self.folder, "params")
-        _refuse_foresight(kind, params)
-        return name, kind, params
+    def require_trainable(self) -> tuple[str, type[LearningAgent], Any]:
+        """Return the agent's (name, class, parameters) for a training, or raise InputError if it does not learn."""
+        model_params = self.model.manifest.params if self.model else {}
+        values = model_params | self.settings.params
+        name, agent_cls, params = resolve_trainable(self.settings.agent, values, self.folder, "params")
+        _refuse_look_ahead(agent_cls, params)
+        return name, agent_cls, params
 
     def want(self, needs: DataNeeds, held: Sequence[str] = ()) -> Want:
-        """Symbols that are still held need prices, even if the settings have dropped them."""
-        settings, chosen = self.settings, self.settings.chosen_symbols
+        """Return the account's data request. It includes `held` symbols, which need prices even if no longer chosen."""
+        settings = self.settings
+        chosen = settings.chosen_symbols
         symbols = [*chosen, *filter(None, [self.benchmark]), *held] if chosen or settings.universe else []
         tickers = tuple(dict.fromkeys(map(ticker_of, symbols)))
         return Want(settings.market, self.interval, tickers, settings.universe, *needs)
@@ -71,18 +78,21 @@ class AccountSpec:
     def require_known_rules(self, securities: Sequence[Security]) -> None:
         """Refuse an instrument that the account would trade and whose rules are unknown. Its benchmark needs none."""
         chosen = self.settings.chosen_symbols
-        traded = (each for each in securities if (each.symbol in chosen if chosen else each.symbol != self.benchmark))
+        if chosen:
+            traded = (security for security in securities if security.symbol in chosen)
+        else:
+            traded = (security for security in securities if security.symbol != self.benchmark)
         require_known_rules(self.settings.market, traded)
 
-    def own_symbols(self, panel: Panel) -> tuple[str, ...]:
-        """Return the configured symbols, with later companies that reuse their tickers, or all if none is set."""
+    def traded_symbols(self, panel: Panel) -> tuple[str, ...]:
+        """Return the configured symbols and later companies that reuse their tickers; if none is set, the panel's."""
         chosen = self.settings.chosen_symbols
         later = [symbol for symbol in panel.symbols if symbol not in chosen and ticker_of(symbol) in chosen]
         return (*chosen, *later) if chosen else panel.symbols
 
 
-def _refuse_foresight(kind: type[Agent], params: Any) -> None:
-    if kind.reads_future(params):
+def _refuse_look_ahead(agent_cls: type[Agent], params: Any) -> None:
+    if agent_cls.reads_future(params):
         raise InputError(
             "With these params or this model the agent reads future prices, as an experiment, so it cannot trade "
             "here. Use it with `paperdesk replay`, and give the account another."

@@ -1,4 +1,4 @@
-"""Training an account's model on what its feeds have of the past."""
+"""Training an account's model on the history that its feeds provide."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from paperdesk.agent import DataNeeds
 from paperdesk.errors import InputError
 from paperdesk.feed import Want
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import DEFAULT_SEEDS, Training
+from paperdesk.learning.training import DEFAULT_SEEDS, Training, train_into
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY
 
@@ -22,42 +22,42 @@ _WARM_UP_BARS = 512
 
 
 def past_bars(
-    sources: MarketData, spec: AccountSpec, want: Want, start: float, until: float, warm_up: int
+    market_data: MarketData, spec: AccountSpec, want: Want, start: float, until: float, warm_up: int
 ) -> tuple[Panel, int]:
-    """The account's own bars that closed by `until`, and the first row that closed after `start`."""
-    source = sources.past(spec.settings, want)
-    source.load_with_warm_up(start, warm_up, until)
-    panel = source.panel[: source.closing_after(until)].only(spec.own_symbols(source.panel))
-    return panel, source.closing_after(start)
+    """Return the traded symbols' bars up to `until`, with a warm-up, and the first row that closed after `start`."""
+    cache = market_data.past(spec.settings, want)
+    cache.load_with_warm_up(start, warm_up, until)
+    panel = cache.panel[: cache.closing_after(until)].only(spec.traded_symbols(cache.panel))
+    return panel, cache.closing_after(start)
 
 
-def require_training_bars(sources: MarketData, spec: AccountSpec, until: float) -> None:
-    """Raises Pending while a service is still being asked for them."""
-    sources.require_past(spec.settings, _want(spec), _start(spec, until), _WARM_UP_BARS)
+def require_training_bars(market_data: MarketData, spec: AccountSpec, until: float) -> None:
+    """Raise Pending while the history needed to train the account's model is still being fetched."""
+    market_data.require_past(spec.settings, _want(spec), _start(spec, until), _WARM_UP_BARS)
 
 
 def train_first_model(config: Config, spec: AccountSpec, until: float, folder: Path) -> None:
     train(MarketData(config), spec, until, range(DEFAULT_SEEDS), folder)
 
 
-def train(sources: MarketData, spec: AccountSpec, until: float, seeds: Sequence[int], folder: Path) -> Model:
-    """On the bars that closed by `until`. The model is saved in `folder`, and returned as it loads from there."""
-    name, kind, params = spec.learner()
-    start = _start(spec, until)
-    panel, first_row = past_bars(sources, spec, _want(spec), start, until, _WARM_UP_BARS)
+def train(market_data: MarketData, spec: AccountSpec, until: float, seeds: Sequence[int], folder: Path) -> Model:
+    """Train a model on the bars that closed by `until`, save it in `folder`, and return it as loaded from there."""
+    name, agent_cls, params = spec.require_trainable()
+    panel, first_row = past_bars(market_data, spec, _want(spec), _start(spec, until), until, _WARM_UP_BARS)
     if first_row >= len(panel):
         raise InputError("The feed has no bars to train on from before the start. Give `model`, or start later.")
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "training.lock"):  # a killed daemon's trainer may not have noticed yet
-        kind.train(params, Training(name, panel, first_row, terms=spec.settings, seeds=seeds)).save(folder)
+        training = Training(name, panel, first_row, terms=spec.settings, seeds=seeds)
+        train_into(None, agent_cls, params, training).save(folder)  # no checkpoint: after a kill it starts again
         return Model.load(folder)
 
 
 def _want(spec: AccountSpec) -> Want:
-    _, kind, params = spec.learner()
-    return spec.want(DataNeeds.to_train(kind, params))
+    _, agent_cls, params = spec.require_trainable()
+    return spec.want(DataNeeds.to_train(agent_cls, params))
 
 
 def _start(spec: AccountSpec, until: float) -> float:
-    usual = _DAILY_DAYS if spec.interval == DAY else _INTRADAY_DAYS
-    return until - DAY * (spec.settings.train_days or usual)
+    default_days = _DAILY_DAYS if spec.interval == DAY else _INTRADAY_DAYS
+    return until - DAY * (spec.settings.train_days or default_days)

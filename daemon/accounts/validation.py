@@ -1,4 +1,4 @@
-"""Checking the config's accounts before anything is written, and without asking any service."""
+"""Checking the config's accounts before anything is written, and without contacting any data service."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ from .spec import AccountSpec
 
 @dataclass(frozen=True)
 class RehearsalPeriod:
-    """The sessions that a rehearsal covers."""
+    """The first and last date of a rehearsal, which is a run of the daemon over past data on a faster clock."""
 
     first: date
     last: date
@@ -35,43 +35,49 @@ class RehearsalPeriod:
 
 @dataclass(frozen=True)
 class ValidatedAccount:
-    """An account of the config that has passed its checks."""
+    """An account of the config file that has passed the start-up checks, with what they found out about it."""
 
     name: str
     spec: AccountSpec
-    symbols: tuple[str, ...]  # none where only a service can tell
+    symbols: tuple[str, ...]  # empty if only a remote data service knows them
     currency: Currency
     start: float
 
 
 def validate_accounts(
-    config: Config, sources: MarketData, guard: AgentTimeoutGuard, span: RehearsalPeriod | None, now: float
+    config: Config, market_data: MarketData, guard: AgentTimeoutGuard, period: RehearsalPeriod | None, now: float
 ) -> list[ValidatedAccount]:
     if not config.settings.accounts:
         raise InputError(f"{config.path} has no accounts. Add a table such as [accounts.first].")
     validated_accounts = []
     for name in config.settings.accounts:
         try:
-            validated_accounts.append(validate_account(config, name, sources, guard, span, now))
+            validated_accounts.append(validate_account(config, name, market_data, guard, period, now))
         except InputError as error:
             raise InputError(f"{config.path}: accounts.{name}: {error}") from None
     return validated_accounts
 
 
 def validate_account(
-    config: Config, name: str, sources: MarketData, guard: AgentTimeoutGuard, span: RehearsalPeriod | None, now: float
+    config: Config,
+    name: str,
+    market_data: MarketData,
+    guard: AgentTimeoutGuard,
+    period: RehearsalPeriod | None,
+    now: float,
 ) -> ValidatedAccount:
-    """A mistake in the config is refused. A faulty agent passes, and halts its own account later."""
+    """Raise InputError if the account's config is wrong. An agent with a bug passes, and later halts only itself."""
     settings = config.settings.accounts[name]
-    settings.dated_rates(settings.market)
+    settings.dated_rates(settings.market)  # refuses bad rates
     model = Model.load(config.folder / settings.model.expanduser()) if settings.model else None
     spec = AccountSpec(settings, config.folder, model)
-    agent = learner = None
-    needs, history = DataNeeds(), 1
+    agent = untrained_cls = params = None
+    needs = DataNeeds()
+    history = 1
     with _only_input_errors():
-        if guard.call(lambda: spec.awaits_model, LOAD_TIMEOUT_SECONDS):
-            learner = spec.learner()[1:]
-            needs = DataNeeds.to_train(*learner)
+        if guard.call(lambda: spec.needs_first_model, LOAD_TIMEOUT_SECONDS):
+            _, untrained_cls, params = spec.require_trainable()
+            needs = DataNeeds.to_train(untrained_cls, params)
         else:
             loaded = agent = guard.call(spec.make_agent, LOAD_TIMEOUT_SECONDS)
             needs, history = guard.call(lambda: (DataNeeds.to_trade(loaded), loaded.history), LOAD_TIMEOUT_SECONDS)
@@ -79,26 +85,28 @@ def validate_account(
     if settings.retrain.every_days and agent and not isinstance(agent, LearningAgent):
         raise InputError(f"{settings.agent} learns nothing, so it cannot be retrained. Remove retrain.every_days.")
 
-    want, symbols, labels = spec.want(needs), settings.chosen_symbols, None
-    start = span.start(settings.market) if span else now
-    sources.adapters_of(settings).check(want)
-    sources.check_fields(settings, want)
+    want = spec.want(needs)
+    symbols = settings.chosen_symbols
+    labels = None
+    start = period.start(settings.market) if period else now
+    market_data.adapters_of(settings).check(want)
+    market_data.check_fields(settings, want)
     securities = [Security(symbol) for symbol in symbols]
-    if sources.is_direct(settings):
-        source = sources.of(settings, want)
-        source.load_with_warm_up(start, history, start)
-        symbols, securities = spec.own_symbols(source.panel), source.panel.securities
-        if span:
-            source.ensure_loaded(start, start)
-            source.panel.rows(span.first, span.last)
-            labels = source.panel.clock["time"] if sources.adapters[settings.feed[0]].feed.version() else None
+    if market_data.is_direct(settings):
+        cache = market_data.of(settings, want)
+        cache.load_with_warm_up(start, history, start)
+        symbols, securities = spec.traded_symbols(cache.panel), cache.panel.securities
+        if period:
+            cache.ensure_loaded(start, start)
+            cache.panel.rows(period.first, period.last)  # refuses a period without bars
+            labels = cache.panel.clock["time"] if market_data.adapters[settings.feed[0]].feed.version() else None
         if spec.benchmark:
-            source.panel.column(spec.benchmark)
+            cache.panel.column(spec.benchmark)  # refuses an unknown symbol
 
     def try_agent() -> None:
-        if learner:
-            learner[0].check_training(learner[1], settings.market, symbols)
-            learner[0].check_interval(settings.market, want.interval)
+        if untrained_cls:
+            untrained_cls.check_training(params, settings.market, symbols)
+            untrained_cls.check_interval(settings.market, want.interval)
         elif agent and symbols:
             agent.prepare(settings.market, want.interval, symbols)
             if labels is not None:
@@ -108,12 +116,13 @@ def validate_account(
         guard.call(try_agent, LOAD_TIMEOUT_SECONDS)
     spec.require_known_rules(securities)
     currency = currency_of(settings.market, [*want.symbols, *symbols])
-    settings.opening_cash(currency)
+    settings.opening_cash(currency)  # refuses a bad amount
     return ValidatedAccount(name, spec, symbols, currency, start)
 
 
 @contextmanager
 def _only_input_errors() -> Iterator[None]:
+    """Let an InputError from guarded agent code through, and ignore the agent's other faults."""
     try:
         yield
     except AgentFault as fault:

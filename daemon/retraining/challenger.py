@@ -1,8 +1,9 @@
-"""Putting a challenger to the gate, on an account's own feeds and terms."""
+"""Testing a challenger model against an account's champion at the promotion gate, on the account's feeds and terms."""
 
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -30,73 +31,88 @@ _A_DAY = timedelta(days=1)
 
 
 def first_unseen(model: Model, selected_until: str | None) -> date:
-    """The first date on which the model was neither trained nor selected."""
+    """Return the first date that is out of sample for the model: after its training and any test that selected it."""
     return max(model.manifest.last, date.fromisoformat(selected_until or "1900-01-01")) + _A_DAY
+
+
+class RetrainingResult(NamedTuple):
+    """The promotion gate's decision after a retraining, and whether there was enough data to train a model at all."""
+
+    decision: PromotionDecision
+    trained: bool
 
 
 @dataclass(frozen=True)
 class ChallengerEvaluator:
-    """An account's champion, and the bars that closed by `until`."""
+    """Replays a challenger and an account's champion on recent bars that neither has seen, and compares the two."""
 
     config: Config
     champion: AccountSpec
-    selected_until: str | None
-    until: float
+    selected_until: str | None  # the last date of the test that the champion won, if any
+    until: float  # only bars that closed by this time are used
 
     @property
-    def last(self) -> date:
+    def last_test_date(self) -> date:
         return datetime.fromtimestamp(self.until - 1, ZoneInfo(VENUES[self.champion.settings.market].zone)).date()
 
     @property
-    def first(self) -> date:
-        """Of the recent dates that the champion has not seen."""
+    def first_test_date(self) -> date:
+        """Return the start of the test period: `retrain.test_days` back, but never a date the champion has seen."""
         assert self.champion.model
-        usual = _DAILY_TEST_DAYS if self.champion.interval == DAY else _INTRADAY_TEST_DAYS
-        recent = self.last - _A_DAY * ((self.champion.settings.retrain.test_days or usual) - 1)
+        default_days = _DAILY_TEST_DAYS if self.champion.interval == DAY else _INTRADAY_TEST_DAYS
+        recent = self.last_test_date - _A_DAY * ((self.champion.settings.retrain.test_days or default_days) - 1)
         return max(recent, first_unseen(self.champion.model, self.selected_until))
 
     @property
-    def first_after_retraining(self) -> date:
-        """Half of what is new since the champion's training is left to learn from, or both would be the same."""
+    def first_retraining_test_date(self) -> date:
+        """Return the date on which a retrained challenger's training data ends and its test period starts.
+
+        At least half of the data that is newer than the champion goes to training, or both models would be the same.
+        """
         assert self.champion.model
         trained = self.champion.model.manifest.last
-        return max(self.first, trained + (self.last - trained) // 2)
+        return max(self.first_test_date, trained + (self.last_test_date - trained) // 2)
 
     @property
     def trains_until(self) -> int:
-        return midnight(self.first_after_retraining, self.champion.settings.market)
+        return midnight(self.first_retraining_test_date, self.champion.settings.market)
 
-    def retrain(self, folder: Path) -> tuple[PromotionDecision, bool]:
-        """Also returns whether a challenger was trained into `folder`."""
+    def retrain(self, folder: Path) -> RetrainingResult:
+        """Train a challenger into `folder` and test it against the champion, unless the test period is too short."""
         assert self.champion.model
-        sources, first = MarketData(self.config), self.first_after_retraining
-        champion = self.track(sources, self.champion.model, first)
+        market_data = MarketData(self.config)
+        first = self.first_retraining_test_date
+        champion = self.replay(market_data, self.champion.model, first)
         if champion is None or len(champion.returns) < MIN_PERIODS:
-            return too_little_data(len(champion.returns) if champion else 0), False
-        model = train(sources, self.champion, self.trains_until, self.champion.model.manifest.seeds, folder)
-        return self._verdict(sources, model, champion, max(first, first_unseen(model, None))), True
+            return RetrainingResult(too_little_data(len(champion.returns) if champion else 0), trained=False)
+        model = train(market_data, self.champion, self.trains_until, self.champion.model.manifest.seeds, folder)
+        decision = self._decide(market_data, model, champion, max(first, first_unseen(model, None)))
+        return RetrainingResult(decision, trained=True)
 
-    def judge(self, model: Model, selected_until: str | None) -> PromotionDecision:
+    def evaluate(self, model: Model, selected_until: str | None) -> PromotionDecision:
+        """Test an already trained model against the champion, on the recent dates that neither has seen."""
         assert self.champion.model
-        sources, first = MarketData(self.config), max(self.first, first_unseen(model, selected_until))
-        return self._verdict(sources, model, self.track(sources, self.champion.model, first), first)
+        market_data = MarketData(self.config)
+        first = max(self.first_test_date, first_unseen(model, selected_until))
+        return self._decide(market_data, model, self.replay(market_data, self.champion.model, first), first)
 
-    def track(self, sources: MarketData, model: Model, first: date) -> ReturnSeries | None:
-        """From cash. None if there is no bar from `first` on."""
+    def replay(self, market_data: MarketData, model: Model, first: date) -> ReturnSeries | None:
+        """Replay a model from cash on the account's bars from `first` on. Return its returns, or None without bars."""
         spec = replace(self.champion, model=model)
-        agent, start = spec.make_agent(), midnight(first, spec.settings.market)
+        agent = spec.make_agent()
+        start = midnight(first, spec.settings.market)
         if start >= self.until:
             return None
         want = spec.want(DataNeeds.to_trade(agent))
-        panel, row = past_bars(sources, spec, want, start, self.until, agent.history)
+        panel, row = past_bars(market_data, spec, want, start, self.until, agent.history)
         return ReturnSeries.of(agent, panel, spec.settings, first) if row < len(panel) else None
 
-    def _verdict(
-        self, sources: MarketData, model: Model, champion: ReturnSeries | None, first: date
+    def _decide(
+        self, market_data: MarketData, model: Model, champion: ReturnSeries | None, first: date
     ) -> PromotionDecision:
         if not all(np.isfinite(tensor).any() for tensor in model.tensors.values() if tensor.size):
             return PromotionDecision(DEGENERATE, "Its weights are not numbers.")
-        challenger = champion and self.track(sources, model, first)
+        challenger = champion and self.replay(market_data, model, first)
         if challenger is None or champion is None:
             return too_little_data(0)
         return PairedComparison(challenger, champion).verdict(self.champion.settings.retrain.level)

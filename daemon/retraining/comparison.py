@@ -1,4 +1,4 @@
-"""`compare`: two accounts or two models, on the dates that both have and neither was trained or selected on."""
+"""Comparing two accounts or two models, on the dates that both have and on which neither was trained or selected."""
 
 from dataclasses import asdict
 from datetime import date
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
-from sqlmodel import col, select
 
 from paperdesk.agent import DataNeeds
 from paperdesk.broker.terms import Terms
@@ -19,21 +18,22 @@ from paperdesk.market.times import day_date
 from paperdesk.market.venues import Market
 from paperdesk.metrics.returns import daily_returns, is_ruin, period_returns
 
-from ...storage.model_history import selected_until
+from ...storage.model_history import accounts_with_models, selected_until
 from ...storage.reader import open_reader
 from ...storage.registry import Registry
-from ...storage.tables import Challenge, SettingsVersion
 from ..data.market_data import MarketData
 from ..settings import Config
 from .challenger import first_unseen
 from .models import ModelManager, find_model
-from .recorded_returns import recorded_track
+from .recorded_returns import recorded_returns
 
 Names = tuple[str, str]
-_LEVEL = 0.05
+_SIGNIFICANCE_LEVEL = 0.05
 
 
 class Data(NamedTuple):
+    """A dataset on disk, and the market and symbols to take from it."""
+
     path: Path
     market: Market | None
     symbols: list[str]
@@ -43,57 +43,51 @@ class Data(NamedTuple):
 def compare_on_data(
     names: Names, data: Data, agent: str | None, config: Path, first: date | None, last: date | None
 ) -> dict[str, Any]:
+    """Replay two models on the same dataset, and report which is ahead and whether the lead is significant."""
     if all(Path(name).is_dir() for name in names) or not config.exists():
         models = [Model.load(Path(name)) for name in names]
         unseen = max(first_unseen(model, None) for model in models)
     else:
         state_dir = Config(config).state_dir
         models = [find_model(name, Registry(state_dir)) for name in names]
-        with open_reader(state_dir) as ledger:
-            unseen = max(first_unseen(model, selected_until(ledger.session, model.digest)) for model in models)
-    tracks = []
+        with open_reader(state_dir) as reader:
+            unseen = max(first_unseen(model, selected_until(reader.session, model.digest)) for model in models)
+    series = []
     for model in models:
-        own = agent if agent and agent.endswith(f":{model.manifest.agent}") else model.manifest.agent
-        loaded, market = make_agent(own, {}, model), data.market or model.manifest.market
+        agent_name = agent if agent and agent.endswith(f":{model.manifest.agent}") else model.manifest.agent
+        loaded = make_agent(agent_name, {}, model)
+        market = data.market or model.manifest.market
         panel = load_panel(data.path, market, data.symbols, data.universe, *DataNeeds.to_trade(loaded))
         _require_unseen(unseen, min(last or date.max, day_date(panel.clock["day"][-1])))
-        tracks.append(ReturnSeries.of(loaded, panel, Terms(), max(unseen, first or unseen), last))
-    return _report("models", names, tracks, first, last)
+        series.append(ReturnSeries.of(loaded, panel, Terms(), max(unseen, first or unseen), last))
+    return _report("models", names, series, first, last)
 
 
 def compare_on_desk(
     names: Names, account: str | None, config: Path, first: date | None, last: date | None
 ) -> dict[str, Any]:
+    """Compare two accounts by their recorded returns, or two models by replaying them on an account's feeds."""
     state_dir = Config(config).state_dir
-    with open_reader(state_dir) as ledger:
-        known = {each.name: each for each in ledger.accounts(with_archived=True)}
+    with open_reader(state_dir) as reader:
+        known = {stored.name for stored in reader.accounts(with_archived=True)}
         if account is None and any(name in known for name in names):
-            accounts = [ledger.accounts(name)[0] for name in names]
-            alike = len({(each.market, each.interval) for each in accounts}) == 1
-            by_period = period_returns if alike else daily_returns
-            tracks = [recorded_track(ledger.session, each, by_period) for each in accounts]
-            return _report("accounts", names, tracks, first, last)
+            accounts = [reader.accounts(name)[0] for name in names]
+            same_bars = len({(stored.market, stored.interval) for stored in accounts}) == 1
+            to_returns = period_returns if same_bars else daily_returns
+            series = [recorded_returns(reader.session, stored, to_returns) for stored in accounts]
+            return _report("accounts", names, series, first, last)
         models = [find_model(name, Registry(state_dir)) for name in names]
-        digests = [model.digest for model in models]
-        owners = {
-            owner
-            for table in (SettingsVersion, Challenge)
-            for owner in ledger.session.exec(select(table.account_id).where(col(table.model).in_(digests)))
-        }
-        active = [each.name for each in ledger.accounts() if each.id in owners and each.shadow_of is None]
+        owners = accounts_with_models(reader.session, [model.digest for model in models])
+        active = [stored.name for stored in reader.accounts() if stored.id in owners and stored.shadow_of is None]
     if account is None and len(active) != 1:
         raise InputError("It is not clear on what to replay these models. Give --data, or --account.")
-    return _compare_for(ModelManager(config, account or active[0]), names, models, first, last)
-
-
-def _compare_for(
-    stable: ModelManager, names: Names, models: list[Model], first: date | None, last: date | None
-) -> dict[str, Any]:
-    arena, sources = stable.arena(models[0]), MarketData(stable.config)
-    unseen = max(first_unseen(model, stable.selected_until(model.digest)) for model in models)
-    _require_unseen(unseen, min(last or date.max, arena.last))
-    tracks = [arena.track(sources, model, max(unseen, first or unseen)) for model in models]
-    return _report("models", names, list(filter(None, tracks)), first, last)
+    manager = ModelManager(config, account or active[0])
+    evaluator = manager.evaluator(models[0])
+    market_data = MarketData(manager.config)
+    unseen = max(first_unseen(model, manager.selected_until(model.digest)) for model in models)
+    _require_unseen(unseen, min(last or date.max, evaluator.last_test_date))
+    series = [evaluator.replay(market_data, model, max(unseen, first or unseen)) for model in models]
+    return _report("models", names, list(filter(None, series)), first, last)
 
 
 def _require_unseen(unseen: date, last: date) -> None:
@@ -105,24 +99,30 @@ def _require_unseen(unseen: date, last: date) -> None:
 
 
 def _report(
-    kind: str, names: Names, tracks: list[ReturnSeries], first: date | None, last: date | None
+    kind: str, names: Names, series: list[ReturnSeries], first: date | None, last: date | None
 ) -> dict[str, Any]:
     span = slice(first and str(first), last and str(last))
-    tracks = [track.during(pd.Series(track.returns.loc[span]).index) for track in tracks]
-    if len(tracks) < 2 or not len((contest := PairedComparison(*tracks)).periods):
+    series = [side.during(pd.Series(side.returns.loc[span]).index) for side in series]
+    comparison = PairedComparison(*series) if len(series) == 2 else None
+    if comparison is None or not len(comparison.periods):
         raise InputError(
             f"{names[0]} and {names[1]} have no date in common in this span on which neither was trained. "
             "Widen --from and --to, or let them trade first."
         )
-    sides, figures, verdict, p_value = (contest.challenger, contest.champion), contest.figures(), TOO_LITTLE, None
-    ahead = max((0, 1), key=lambda n: (not is_ruin(sides[n].returns), contest.scores[n].edge))
-    if len(contest.periods) >= MIN_PERIODS:
+    sides = comparison.challenger, comparison.champion
+    figures = comparison.figures()
+    verdict, p_value = TOO_LITTLE, None
+    ahead = max((0, 1), key=lambda n: (not is_ruin(sides[n].returns), comparison.scores[n].edge))
+    if len(comparison.periods) >= MIN_PERIODS:
         p_value = min(2 * p_value_of_lead(sides[ahead], sides[1 - ahead]), 1.0)  # either might have led
-        verdict = "differs" if p_value <= _LEVEL else "no evidence"
+        verdict = "differs" if p_value <= _SIGNIFICANCE_LEVEL else "no evidence"
     return {
         "kind": kind,
         **{key: figures[key] for key in ("first", "last", "periods")},
-        **{key: {"name": name, **asdict(score)} for key, name, score in zip("ab", names, contest.scores, strict=True)},
+        **{
+            key: {"name": name, **asdict(score)}
+            for key, name, score in zip("ab", names, comparison.scores, strict=True)
+        },
         "ahead": None if sides[0].edge.equals(sides[1].edge) else names[ahead],
         "p_value": p_value,
         "verdict": verdict,

@@ -1,4 +1,4 @@
-"""Retraining between steps: one challenger at a time, each with a recorded verdict."""
+"""Retraining accounts' models between steps, one challenger at a time, and recording the verdict on each."""
 
 import shutil
 from contextlib import suppress
@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from sqlmodel import Session
-
 from paperdesk.errors import InputError
 from paperdesk.evaluation.promotion import PASSED, REJECTED, PairedComparison, PromotionDecision
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY
 
-from ...storage import model_history
+from ...storage import accounts, model_history
+from ...storage.ledger import OrmSession
 from ...storage.model_history import FAILED, IN_SHADOW, PROMOTED
 from ...storage.tables import Account, Challenge
 from ..accounts.runner import AccountRunner
@@ -23,172 +22,192 @@ from ..context import DaemonContext
 from ..data.panel_cache import Pending
 from ..runtime.background import BackgroundProcess
 from ..runtime.guard import LOAD_TIMEOUT_SECONDS, AgentFault
-from .challenger import ChallengerEvaluator
-from .recorded_returns import recorded_track
+from .challenger import ChallengerEvaluator, RetrainingResult
+from .recorded_returns import recorded_returns
 
 
 @dataclass
-class _Training:
+class _Retraining:
     challenge_id: int
-    setting_id: int  # under which it began
+    version_id: int  # of the settings under which it began
     folder: Path
-    worker: BackgroundProcess[tuple[PromotionDecision, bool]] | None = None
-    outcome: tuple[PromotionDecision, Model | None] | None = None  # kept until the ledger has taken it
+    process: BackgroundProcess[RetrainingResult] | None = None
+    decision: PromotionDecision | None = None  # kept until the ledger has taken it
+    model: Model | None = None
 
 
 class RetrainingScheduler:
-    """A challenge waits in the ledger until it has its verdict, so after a kill it is simply trained again."""
+    """Starts scheduled and requested retrainings in the background, and promotes the challengers that pass the gate.
 
-    def __init__(self, context: DaemonContext, jobs: dict[int, AccountRunner]) -> None:
-        self._context, self._ledger, self._jobs = context, context.ledger, jobs
-        self._training: _Training | None = None
-        self._rounds: dict[int, float] = {}  # for each account, the newest round of its schedule that was seen to
+    A challenge waits in the ledger until it has its verdict, so after a kill it is simply trained again.
+    """
+
+    def __init__(self, context: DaemonContext, runners: dict[int, AccountRunner]) -> None:
+        self._context, self._ledger, self._runners = context, context.ledger, runners
+        self._current: _Retraining | None = None
+        self._last_rounds: dict[int, float] = {}  # by account id, the last round of its schedule that was handled
         self._pruned = False
 
     def close(self) -> None:
-        if self._training and self._training.worker:
-            self._training.worker.cancel()
-        self._training = None
+        if self._current and self._current.process:
+            self._current.process.cancel()
+        self._current = None
 
     def work(self, now: float) -> bool:
-        """Returns after each verdict, with True. A rehearsal's clock waits for it."""
-        if ended := [job for job in self._jobs.values() if self._trial_has_ended(job)]:
-            self._finish_shadow(ended[0], now)
-            return True
-        for job in self._jobs.values():
-            if job.current.retrain.every_days and job.account.shadow_of is None:
-                self._schedule(job, job.current.retrain.every_days * DAY)
+        """Do any retraining work that is due, and return True as soon as a challenge gets its verdict.
 
-        waiting = self._ledger.execute("SELECT id, account_id, asked_at FROM challenge WHERE verdict IS NULL")
-        if self._training and not any(self._training.challenge_id == n and a in self._jobs for n, a, _ in waiting):
+        A live desk only polls a training in progress. A rehearsal waits for it to end.
+        """
+        for runner in self._runners.values():
+            if self._shadow_period_is_over(runner):
+                self._finish_shadow(runner, now)
+                return True
+        for runner in self._runners.values():
+            if runner.configured.retrain.every_days and runner.account.shadow_of is None:
+                self._schedule(runner, runner.configured.retrain.every_days * DAY)
+
+        pending = [
+            (challenge_id, self._runners[account_id], asked_at)
+            for challenge_id, account_id, asked_at in model_history.pending_challenges(self._ledger)
+            if account_id in self._runners
+        ]
+        if self._current and all(challenge_id != self._current.challenge_id for challenge_id, _, _ in pending):
             self.close()  # its account was archived
-        for number, account_id, asked_at in waiting:
-            if (job := self._jobs.get(account_id)) and job.setting.model and self._pursue(number, job, asked_at, now):
+        for challenge_id, runner, asked_at in pending:
+            if runner.newest_version.model and self._advance(challenge_id, runner, asked_at, now):
                 self._pruned = False
                 return True
-        if not (self._pruned or self._training):
+        if not (self._pruned or self._current):
             self._prune()
         return False
 
-    def _schedule(self, job: AccountRunner, every: float) -> None:
-        """Rounds count from the account's start, by its own bars. Those that downtime has missed become one."""
-        account = job.account
-        this_round = (job.closed_at - account.started_at) // every
-        if this_round <= self._rounds.get(account.id, 0) or not job.setting.model:
+    def _schedule(self, runner: AccountRunner, every: float) -> None:
+        """Request a retraining each `every` seconds of the account's bar time. Rounds missed in downtime become one."""
+        account = runner.account
+        this_round = (runner.closed_at - account.started_at) // every
+        if this_round <= self._last_rounds.get(account.id, 0) or not runner.newest_version.model:
             return
-        if any(other.account.shadow_of == account.id and other.account.trial_ends for other in self._jobs.values()):
+        if any(other.account.shadow_of == account.id and other.account.trial_ends for other in self._runners.values()):
             return
-        with self._ledger.session() as session:
-            since = account.started_at + this_round * every
-            earlier = model_history.challenges_of(session, account.id)
+        round_start = account.started_at + this_round * every
+        with self._ledger.session() as db:
             if not any(
-                each.verdict is None or (each.origin == "schedule" and each.asked_at >= since) for each in earlier
+                challenge.verdict is None or (challenge.origin == "schedule" and challenge.asked_at >= round_start)
+                for challenge in model_history.challenges_of(db, account.id)
             ):
-                session.add(Challenge(account_id=account.id, origin="schedule", asked_at=job.closed_at))
-        self._rounds[account.id] = this_round
+                accounts.save(db, Challenge(account_id=account.id, origin="schedule", asked_at=runner.closed_at))
+        self._last_rounds[account.id] = this_round
 
-    def _pursue(self, number: int, job: AccountRunner, asked_at: float, now: float) -> bool:
-        folder = self._context.config.state_dir / "training" / f"challenge-{number}"
-        training = self._training = self._training or _Training(number, job.setting.id, folder)
-        if training.challenge_id != number:
+    def _advance(self, challenge_id: int, runner: AccountRunner, asked_at: float, now: float) -> bool:
+        """Start or poll a challenge's training, unless another's is under way. Return whether it has now ended."""
+        folder = self._context.config.state_dir / "training" / f"challenge-{challenge_id}"
+        retraining = self._current = self._current or _Retraining(challenge_id, runner.newest_version.id, folder)
+        if retraining.challenge_id != challenge_id:
             return False
         try:
-            training.worker = training.worker or self._begin(job, asked_at, folder)
-            training.outcome = training.outcome or self._outcome(training.worker, folder)
+            retraining.process = retraining.process or self._start(runner, asked_at, folder)
+            if retraining.decision is None:
+                if not self._has_ended(retraining.process):
+                    return False
+                decision, trained = retraining.process.result()
+                if trained:
+                    model = Model.load(folder)
+                    self._context.registry.add(model)
+                    retraining.model = model
+                retraining.decision = decision
         except Pending:
-            self._training = None  # the next account's turn
+            self._current = None  # the next account's turn
             return False
         except (InputError, AgentFault, OSError) as error:
-            training.outcome = PromotionDecision(FAILED, self._context.redact(str(error))), None
-        if training.outcome is None:
-            return False
-        self._conclude(training, job, *training.outcome, max(now, asked_at))
-        self._training = None
+            retraining.decision = PromotionDecision(FAILED, self._context.redact(str(error)))
+        self._record_verdict(retraining, retraining.decision, runner, max(now, asked_at))
+        self._current = None
         shutil.rmtree(folder, ignore_errors=True)
         return True
 
-    def _outcome(
-        self, worker: BackgroundProcess[tuple[PromotionDecision, bool]], folder: Path
-    ) -> tuple[PromotionDecision, Model | None] | None:
+    def _has_ended(self, process: BackgroundProcess[RetrainingResult]) -> bool:
         context = self._context
-        while not worker.has_ended(wait=0 if context.is_live else 0.2):
+        while not process.has_ended(wait=0 if context.is_live else 0.2):
             if context.is_live or context.stop.is_set():
-                return None
-            context.progressed()
-        verdict, trained = worker.result()
-        if model := Model.load(folder) if trained else None:
-            context.registry.add(model)
-        return verdict, model
+                return False
+            context.heartbeat()
+        return True
 
-    def _begin(
-        self, job: AccountRunner, asked_at: float, folder: Path
-    ) -> BackgroundProcess[tuple[PromotionDecision, bool]]:
-        context, digest, limits = self._context, job.setting.model or "", job.current.retrain
-        champion = AccountSpec.recorded(job.setting, job.current, context.config.folder, context.registry.get(digest))
-        with self._ledger.session() as session:
-            selected_until = model_history.selected_until(session, digest)
-        arena = ChallengerEvaluator(context.config, champion, selected_until, min(asked_at, job.closed_at))
-        context.guard.call(champion.learner, LOAD_TIMEOUT_SECONDS)
-        require_training_bars(context.sources, champion, arena.trains_until)
-        return BackgroundProcess(partial(arena.retrain, folder), limits.memory_gb, limits.hours)
+    def _start(self, runner: AccountRunner, asked_at: float, folder: Path) -> BackgroundProcess[RetrainingResult]:
+        context = self._context
+        digest = runner.newest_version.model or ""
+        model = context.registry.get(digest)
+        champion = AccountSpec.from_ledger(runner.newest_version, runner.configured, context.config.folder, model)
+        with self._ledger.session() as db:
+            selected_until = model_history.selected_until(db, digest)
+        evaluator = ChallengerEvaluator(context.config, champion, selected_until, min(asked_at, runner.closed_at))
+        context.guard.call(champion.require_trainable, LOAD_TIMEOUT_SECONDS)
+        require_training_bars(context.market_data, champion, evaluator.trains_until)
+        limits = runner.configured.retrain
+        return BackgroundProcess(partial(evaluator.retrain, folder), limits.memory_gb, limits.hours)
 
-    def _conclude(
-        self, training: _Training, job: AccountRunner, verdict: PromotionDecision, model: Model | None, now: float
+    def _record_verdict(
+        self, retraining: _Retraining, decision: PromotionDecision, runner: AccountRunner, now: float
     ) -> None:
-        shadow_days = job.current.retrain.shadow_days
-        with self._context.recording() as session:
-            newest, account = (
-                model_history.newest_setting(session, job.account.id),
-                session.get_one(Account, job.account.id),
-            )
-            if newest is None or newest.id != training.setting_id or account.archived_at is not None:
+        shadow_days = runner.configured.retrain.shadow_days
+        with self._ledger.session_with_notices(self._context.announce_stored) as db:
+            newest = accounts.newest_settings(db, runner.account.id)
+            account = accounts.get_account(db, runner.account.id)
+            if newest is None or newest.id != retraining.version_id or account.archived_at is not None:
                 return  # the champion has changed, so the challenge begins again
-            challenge = session.get_one(Challenge, training.challenge_id)
+            challenge = model_history.get_challenge(db, retraining.challenge_id)
             challenge.champion = newest.model
-            if model:
+            if model := retraining.model:
                 challenge.model, challenge.model_last = model.digest, str(model.manifest.last)
-            fill_in(challenge, verdict, IN_SHADOW if shadow_days else PROMOTED)
-            model_history.record_verdict(session, account, challenge, now)
+            set_verdict(challenge, decision, IN_SHADOW if shadow_days else PROMOTED)
+            model_history.record_verdict(db, account, challenge, now)
             if challenge.verdict == IN_SHADOW:
-                model_history.open_shadow(session, account, challenge, now, now + shadow_days * DAY)
+                model_history.open_shadow(db, account, challenge, now, now + shadow_days * DAY)
 
-    def _trial_has_ended(self, job: AccountRunner) -> bool:
-        ends, owner = job.account.trial_ends, self._jobs.get(job.account.shadow_of or 0)
-        return bool(ends and owner and min(job.closed_at, owner.closed_at) >= ends)
+    def _shadow_period_is_over(self, runner: AccountRunner) -> bool:
+        ends = runner.account.trial_ends
+        owner = self._runners.get(runner.account.shadow_of or 0)
+        return bool(ends and owner and min(runner.closed_at, owner.closed_at) >= ends)
 
-    def _finish_shadow(self, job: AccountRunner, now: float) -> None:
-        """The gate has tested for luck already, so the challenger only has to stay ahead."""
-        with self._context.recording() as session:
-            shadow, now = session.get_one(Account, job.account.id), max(now, job.closed_at)
-            owner = session.get_one(Account, shadow.shadow_of)
-            champion = model_history.newest_setting(session, owner.id)
+    def _finish_shadow(self, runner: AccountRunner, now: float) -> None:
+        """Archive a shadow account whose period is over, and promote or reject the challenger that it traded."""
+        now = max(now, runner.closed_at)
+        challenger = runner.newest_version
+        with self._ledger.session_with_notices(self._context.announce_stored) as db:
+            shadow = accounts.get_account(db, runner.account.id)
+            owner = accounts.get_account(db, shadow.shadow_of)
+            champion = accounts.newest_settings(db, owner.id)
             if shadow.archived_at is not None or champion is None:
                 return
             shadow.archived_at = now
             challenge = Challenge(account_id=owner.id, origin="shadow", asked_at=now, champion=champion.model)
-            challenge.model, challenge.model_last = job.setting.model, job.setting.model_last
-            fill_in(challenge, _trial_verdict(session, shadow, owner, champion.id > job.setting.id), PROMOTED)
-            model_history.record_verdict(session, owner, challenge, now)
+            challenge.model, challenge.model_last = challenger.model, challenger.model_last
+            set_verdict(challenge, _shadow_decision(db, shadow, owner, champion.id > challenger.id), PROMOTED)
+            model_history.record_verdict(db, owner, challenge, now)
 
     def _prune(self) -> None:
-        """Inside a transaction, as `models add` is, so that neither comes between the other's file and row."""
-        with self._ledger.session() as session, suppress(OSError):
-            spare = {account_id: job.current.retrain.keep for account_id, job in self._jobs.items()}
-            self._context.registry.keep_only(model_history.models_to_keep(session, spare))
+        """Delete the stored models that are no longer needed."""
+        # `models add` holds a transaction too, so a model is never deleted between its copy and its row.
+        with self._ledger.session() as db, suppress(OSError):
+            spare = {account_id: runner.configured.retrain.keep for account_id, runner in self._runners.items()}
+            self._context.registry.keep_only(model_history.models_to_keep(db, spare))
         self._pruned = True
 
 
-def fill_in(challenge: Challenge, verdict: PromotionDecision, if_passed: str) -> None:
-    challenge.verdict = if_passed if verdict.outcome == PASSED else verdict.outcome
-    challenge.reason, challenge.figures = verdict.reason, verdict.figures
-    challenge.judged_until = verdict.figures["last"] if verdict.figures else None
+def set_verdict(challenge: Challenge, decision: PromotionDecision, if_passed: str) -> None:
+    """Copy the promotion gate's decision onto a challenge, whose verdict becomes `if_passed` if the challenger won."""
+    challenge.verdict = if_passed if decision.outcome == PASSED else decision.outcome
+    challenge.reason, challenge.figures = decision.reason, decision.figures
+    challenge.judged_until = decision.figures["last"] if decision.figures else None
 
 
-def _trial_verdict(session: Session, shadow: Account, owner: Account, changed: bool) -> PromotionDecision:
+def _shadow_decision(db: OrmSession, shadow: Account, owner: Account, owner_changed: bool) -> PromotionDecision:
+    """Pass a challenger that stayed ahead in its shadow account. The gate has already tested its lead for luck."""
     if shadow.fault:
         return PromotionDecision(FAILED, f"In its shadow account the agent failed: {shadow.fault}")
-    if changed:
+    if owner_changed:
         return PromotionDecision(REJECTED, "The account's model or settings were changed during its trial.")
-    contest = PairedComparison(recorded_track(session, shadow), recorded_track(session, owner))
-    shortfall = contest.shortfall()
-    return PromotionDecision(REJECTED if shortfall else PASSED, shortfall or f"{contest.lead()}.", contest.figures())
+    comparison = PairedComparison(recorded_returns(db, shadow), recorded_returns(db, owner))
+    if shortfall := comparison.shortfall():
+        return PromotionDecision(REJECTED, shortfall, comparison.figures())
+    return PromotionDecision(PASSED, f"{comparison.lead()}.", comparison.figures())

@@ -1,4 +1,4 @@
-"""Telling systemd that the daemon is ready, alive and stopping. Without systemd, this does nothing."""
+"""The daemon's side of systemd's sd_notify protocol."""
 
 import os
 import socket
@@ -7,13 +7,15 @@ from contextlib import suppress
 
 
 class Systemd:
+    """Tells systemd that the daemon is ready, alive or stopping. Outside a systemd service it does nothing."""
+
     def __init__(self) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
-        self._feed_every = int(os.environ.get("WATCHDOG_USEC", "0")) / 4e6
+        self._feed_every = int(os.environ.get("WATCHDOG_USEC", "0")) / 4e6  # seconds: a quarter of the timeout
         self._fed_at = 0.0
 
-    def tell(self, message: str) -> None:
+    def notify(self, message: str) -> None:
         if self._address:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
                 channel.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)
@@ -23,4 +25,4 @@ class Systemd:
 
     def feed_watchdog(self) -> None:
         self._fed_at = time.monotonic()
-        self.tell("WATCHDOG=1")
+        self.notify("WATCHDOG=1")

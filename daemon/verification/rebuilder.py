@@ -18,52 +18,55 @@ from ..accounts.spec import AccountSpec
 from ..settings import AccountSettings, Config
 
 
-class Unusable(Exception):
-    """The `part` (model, settings or code) no longer loads."""
+class NoLongerLoads(Exception):
+    """Raised when the model, settings or code with which an account once traded can no longer be loaded."""
 
-    def __init__(self, part: str, error: BaseException) -> None:
+    def __init__(self, category: str, error: BaseException) -> None:
         super().__init__(describe_exception(error))
-        self.part = part
+        self.category = category
 
 
 class SessionRebuilder:
-    """Sets an account up in memory as its record says that it was, and notes what has changed since."""
+    """Rebuilds an account's past trading sessions, and notes which data, model, settings or code have changed since."""
 
-    def __init__(self, config: Config, current: AccountSettings | None, record: RawConnection, account_id: int) -> None:
-        self._config, self._current, self._record, self._id = config, current, record, account_id
+    def __init__(
+        self, config: Config, configured: AccountSettings | None, ledger: RawConnection, account_id: int
+    ) -> None:
+        self._config, self._configured, self._ledger, self._id = config, configured, ledger, account_id
         self._model = cache(Registry(config.state_dir).get)
-        self.books = record.blank_copy()
-        self.changes: dict[str, list[str]] = {}  # of data, model, settings and code, the parts that differ so far
+        self.scratch_ledger = ledger.blank_copy()  # in which the rebuilt sessions keep their books
+        self.changes: dict[str, list[str]] = {}  # by category (data, model, settings, code), the parts that differ
 
-    def seat(self, seating: SessionStart, setting: SettingsVersion) -> tuple[TradingSession, Panel]:
-        """Also returns a panel without rows, which has the seat's symbols and series."""
-        with _using("model"):
-            model = self._model(setting.model) if setting.model else None
-        with _using("settings"):
-            spec = AccountSpec.recorded(setting, self._current, self._config.folder, model)
-        layout = SessionLayout(**seating.layout)
-        with _using("code"):
+    def rebuild(self, start: SessionStart, version: SettingsVersion) -> tuple[TradingSession, Panel]:
+        """Return the trading session as it was at its recorded start, and an empty panel with its columns."""
+        with _loading("model"):
+            model = self._model(version.model) if version.model else None
+        with _loading("settings"):
+            spec = AccountSpec.from_ledger(version, self._configured, self._config.folder, model)
+        layout = SessionLayout(**start.layout)
+        with _loading("code"):
             agent = Agent() if layout.stand_in else spec.make_agent()
         blank = layout.blank_panel(spec)
-        window = recorded_window(self._record, self._id, blank, layout.warm_up, seating.bar, layout.received_by)
+        window = recorded_window(self._ledger, self._id, blank, layout.warm_up, start.bar, layout.received_by)
 
-        today = fingerprints(setting, agent, window)
-        for kind, parts in seating.fingerprints.items():
-            for part in [part for part, then in parts.items() if today[kind].get(part) != then]:
-                self.note_change(kind, part)
-        with _using("code"):
+        today = fingerprints(version, agent, window)
+        for category, parts in start.fingerprints.items():
+            for part, recorded in parts.items():
+                if today[category].get(part) != recorded:
+                    self.note_change(category, part)
+        with _loading("code"):
             if layout.prepared:
                 agent.prepare(blank.market, blank.interval, tuple(layout.prepared))
-            return TradingSession(self.books, self._id, spec, agent, window, layout.visible), blank
+            return TradingSession(self.scratch_ledger, self._id, spec, agent, window, layout.visible), blank
 
-    def note_change(self, kind: str, part: str) -> None:
-        if part not in self.changes.setdefault(kind, []):
-            self.changes[kind].append(part)
+    def note_change(self, category: str, part: str) -> None:
+        if part not in self.changes.setdefault(category, []):
+            self.changes[category].append(part)
 
 
 @contextmanager
-def _using(part: str) -> Iterator[None]:
+def _loading(category: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        raise Unusable(part, error) from error
+        raise NoLongerLoads(category, error) from error

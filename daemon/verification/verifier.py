@@ -1,232 +1,213 @@
-"""`verify`: an account's recorded inputs through its recorded models and settings, against its recorded outcomes."""
+"""Checking an account's ledger by replaying its recorded inputs through its recorded models and settings."""
 
 import json
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 import safetensors.numpy
-from sqlalchemy.exc import NoResultFound
-from sqlmodel import col, select
 
 from paperdesk.errors import describe_exception
 from paperdesk.market.panel import Panel
 from paperdesk.reporting.text import bar_label
 
+from ...storage import accounts
 from ...storage.books import restore_books
 from ...storage.inputs import checksum, recorded_rows
-from ...storage.ledger import RawConnection, Row
+from ...storage.ledger import RawConnection
 from ...storage.reader import Reader
 from ...storage.reconciliation import Mismatch, Reconciler
-from ...storage.tables import Account, Entry, RuleChange, SessionStart, SettingsVersion
-from ..accounts.session import AGENT_FAILED, PAUSED, TradingSession
+from ...storage.steps import UNREADABLE_ROW_ERRORS, JournalRow, RecordedAccount, StepRow
+from ...storage.tables import Account, Entry, RuleChange, SessionStart
+from ..accounts.session import AGENT_FAILED, Decide, StepResult, TradingSession
 from ..settings import Config
-from .rebuilder import SessionRebuilder, Unusable
+from .rebuilder import NoLongerLoads, SessionRebuilder
 
 _CELLS_AT_ONCE, _MAX_BARS_AT_ONCE = 250_000, 4_096
-_NINE_DIGITS = 1e-9
-_BALANCE = "equity", "cash", "benchmark"
-_ENTRY = list(Entry.model_fields)[2:]
-_EVENT, _QUANTITY = _ENTRY.index("event"), _ENTRY.index("quantity")
-
-
-class RecordedStep(NamedTuple):
-    bar: int
-    decided_at: int
-    setting_id: int
-    inputs: int | None
-    equity: float
-    cash: float
-    benchmark: float
-    note: str
-    detail: str | None
+_TOLERANCE = 1e-9  # a feature that is computed for many bars at once may differ in its last bits
 
 
 class LedgerVerifier:
-    """Checks one account's record, as of the reader's moment."""
+    """Replays one account from its recorded inputs, and compares each decision, fill and balance with the ledger.
 
-    def __init__(self, config: Config, ledger: Reader, account: Account, stepped: Callable[[int], None]) -> None:
-        self._ledger, self._account, self._stepped = ledger, account, stepped
-        self._record = RawConnection(ledger.session.connection().connection.driver_connection)  # pyright: ignore[reportArgumentType]
-        name = ledger.session.get_one(Account, account.shadow_of or account.id).name
-        current = config.settings.accounts.get(name) or config.settings.accounts.get(name.rpartition("@")[0])
-        self._rebuilder = SessionRebuilder(config, current, self._record, account.id)
-        obeyed = (
-            "SELECT applied_before, action FROM command WHERE account_id = ? AND applied_before NOTNULL ORDER BY id"
-        )
-        self._commands = deque(self._record.execute(obeyed, account.id))
-        self._paused, self._last_bar, self._reached = False, -math.inf, int(account.started_at)
+    `on_progress` is called with the number of steps in each batch that has been checked.
+    """
+
+    def __init__(self, config: Config, reader: Reader, account: Account, on_progress: Callable[[int], None]) -> None:
+        self._reader, self._account, self._on_progress = reader, account, on_progress
+        self._ledger = RawConnection.of(reader.session)
+        name = accounts.get_account(reader.session, account.shadow_of or account.id).name
+        configured = config.settings.accounts.get(name) or config.settings.accounts.get(name.rpartition("@")[0])
+        self._rebuilder = SessionRebuilder(config, configured, self._ledger, account.id)
+        self._recorded = RecordedAccount(self._ledger, account.id)
+        self._replayed = RecordedAccount(self._rebuilder.scratch_ledger, account.id)
+        self._commands = deque(self._recorded.applied_commands())
+        self._paused = False
+        self._journal_checked_to = -math.inf
+        self._last_good_bar = int(account.started_at)
         self._counts = {"decisions": 0, "fills": 0, "summed_steps": 0}
 
     def run(self) -> dict[str, Any]:
-        try:
-            self._replay_if_readable()
-            difference = None
-        except Mismatch as first:
-            place = {"time": bar_label(first.bar, self._account.interval), "what": first.what}
-            values = {"recorded": first.recorded, "replayed": first.computed}
-            difference = {**place, **values, "changed": self._rebuilder.changes}
-        return {"ok": difference is None, **self._counts, "difference": difference}
-
-    def _replay_if_readable(self) -> None:
+        """Verify the account, and return how much was checked and the first difference from the ledger, if any."""
         try:
             self._replay()
-        except (ValueError, TypeError, LookupError, NoResultFound, safetensors.SafetensorError) as error:
-            raise Mismatch(
-                self._reached, "record", f"unreadable, here or later: {describe_exception(error)}", "nothing"
-            ) from None
+        except Mismatch as error:
+            mismatch = error
+        except UNREADABLE_ROW_ERRORS as error:
+            cause = f"unreadable, here or later: {describe_exception(error)}"
+            mismatch = Mismatch(self._last_good_bar, "record", cause, "nothing")
+        else:
+            return {"ok": True, **self._counts, "difference": None}
+        place = {"time": bar_label(mismatch.bar, self._account.interval), "what": mismatch.what}
+        values = {"recorded": mismatch.recorded, "replayed": mismatch.computed}
+        return {"ok": False, **self._counts, "difference": {**place, **values, "changed": self._rebuilder.changes}}
 
     def _replay(self) -> None:
-        for change in self._ledger.rule_changes([self._account])[-1:]:
-            self._reconcile(change)
-        seatings, seat = self._seatings(), None
-        starts = [step.bar for step in self._steps(-math.inf, math.inf, 1)] + [each.bar for each in seatings[:1]]
-        lost = self._first_lost_step(min(starts, default=math.inf))
-        for seating, following in zip_longest(seatings, seatings[1:]):
-            end = min(following.bar if following else math.inf, lost)
-            for first in self._steps(seating.bar, end, 1):
+        if rule_changes := self._reader.rule_changes([self._account]):
+            self._reconcile(rule_changes[-1])
+        starts = self._session_starts()
+        first_bars = [row.bar for row in (*self._recorded.steps(-math.inf, math.inf, 1), *starts[:1])]
+        # After the warm-up, a bar is only ever recorded together with its step.
+        lost_step = self._recorded.first_bar_without_step(min(first_bars, default=math.inf))
+        session = None
+        for start, next_start in zip_longest(starts, starts[1:]):
+            end = min(next_start.bar if next_start else math.inf, lost_step)
+            for first in self._recorded.steps(start.bar, end, 1):
+                version = accounts.get_settings(self._reader.session, first.setting_id)
                 try:
-                    seat, blank = self._rebuilder.seat(
-                        seating, self._ledger.session.get_one(SettingsVersion, first.setting_id)
-                    )
-                except Unusable as error:
-                    self._rebuilder.note_change(error.part, str(error))
+                    session, blank = self._rebuilder.rebuild(start, version)
+                except NoLongerLoads as error:
+                    self._rebuilder.note_change(error.category, str(error))
                     raise Mismatch(first.bar, "decision", first.note, "none, as it no longer loads") from None
-                self._replay_seated(seat, blank, seating.bar, end)
-        if lost < math.inf:
-            raise Mismatch(int(lost), "decision", "none, though its bar is recorded", "one for each bar")
-        if seat is None:
-            self._compare_entries([], math.inf)
+                self._replay_session(session, blank, start.bar, end)
+        if lost_step < math.inf:
+            raise Mismatch(int(lost_step), "decision", "none, though its bar is recorded", "one for each bar")
+        if session is None:
+            self._compare_journal([], math.inf)
             if self._counts["summed_steps"] and not self._commands:  # a command may have changed the books since
-                self._compare_totals()
+                _compare(self._last_good_bar, "books", self._recorded.books(), self._replayed.books())
         else:
-            self._obey(seat, math.inf)
-            self._compare_entries(seat.save_books(0), math.inf)
-            self._compare_books(seat)
+            self._apply_commands(session, math.inf)
+            self._compare_journal(session.save_books(0), math.inf)
+            self._compare_final_state(session)
 
     def _reconcile(self, change: RuleChange) -> None:
         """Add up the steps that an earlier release took, and start the replay from the books that they left."""
-        reconciler = Reconciler(self._record, self._account, change)
+        reconciler = Reconciler(self._ledger, self._account, change)
         reconciler.run()
         self._counts.update(summed_steps=reconciler.steps, fills=reconciler.fills)
-        self._stepped(reconciler.steps)
-        restore_books(self._rebuilder.books, change)
-        self._last_bar = self._reached = change.last_bar
-        self._obey(None, change.last_bar)
+        self._on_progress(reconciler.steps)
+        restore_books(self._rebuilder.scratch_ledger, change)
+        self._journal_checked_to = self._last_good_bar = change.last_bar
+        self._apply_commands(None, change.last_bar)
 
-    def _first_lost_step(self, start: float) -> float:
-        """From the first step on, a bar is only ever recorded together with its step."""
-        labels = "SELECT bar FROM {} WHERE account_id = ? AND bar >= ?"
-        query = f"{labels.format('bar')} EXCEPT {labels.format('step')} ORDER BY 1 LIMIT 1"
-        return min((bar for (bar,) in self._record.execute(query, *(self._account.id, start) * 2)), default=math.inf)
-
-    def _seatings(self) -> Sequence[SessionStart]:
-        """Return the seatings under the present rules, which must begin with their first step."""
-        own = select(SessionStart).where(SessionStart.account_id == self._account.id, SessionStart.bar > self._last_bar)
-        seatings = self._ledger.session.exec(own.order_by(col(SessionStart.bar))).all()
-        for step in self._steps(self._last_bar + 1, seatings[0].bar if seatings else math.inf, 1):
+    def _session_starts(self) -> Sequence[SessionStart]:
+        """Return the session starts since the broker's rules last changed. Raise Mismatch if a step precedes them."""
+        starts = accounts.session_starts(self._reader.session, self._account.id, self._journal_checked_to)
+        for step in self._recorded.steps(self._journal_checked_to + 1, starts[0].bar if starts else math.inf, 1):
             raise Mismatch(step.bar, "record", "a step, but not how the account was set up for it", "nothing")
-        return seatings
+        return starts
 
-    def _steps(self, start: float, end: float, most: int) -> list[RecordedStep]:
-        fields = ", ".join(RecordedStep._fields)
-        steps = f"SELECT {fields} FROM step WHERE account_id = ? AND bar >= ? AND bar < ? ORDER BY bar LIMIT ?"
-        return list(map(RecordedStep._make, self._record.execute(steps, self._account.id, start, end, most)))
-
-    def _batches(self, blank: Panel, start: float, end: float) -> Iterator[tuple[list[RecordedStep], Panel]]:
-        most = min(_CELLS_AT_ONCE // len(blank.symbols) + 1, _MAX_BARS_AT_ONCE)
-        while steps := self._steps(start, end, most):
-            yield steps, recorded_rows(self._record, self._account.id, blank, {s.bar: s.decided_at for s in steps})
+    def _batches(self, blank: Panel, start: float, end: float) -> Iterator[tuple[list[StepRow], Panel]]:
+        """Yield the recorded steps in batches, each with a panel of the inputs that those steps saw."""
+        limit = min(_CELLS_AT_ONCE // len(blank.symbols) + 1, _MAX_BARS_AT_ONCE)
+        while steps := self._recorded.steps(start, end, limit):
+            received_by = {step.bar: step.decided_at for step in steps}
+            yield steps, recorded_rows(self._ledger, self._account.id, blank, received_by)
             start = steps[-1].bar + 1
 
-    def _replay_seated(self, seat: TradingSession, blank: Panel, start: int, end: float) -> None:
+    def _replay_session(self, session: TradingSession, blank: Panel, start: int, end: float) -> None:
         try:
             for steps, bars in self._batches(blank, start, end):
-                seat.append_bars(bars)
+                session.append_bars(bars)
                 step = steps[0]
                 try:
                     for step in steps:
-                        self._step(seat, step)
+                        self._step(session, step)
                 finally:  # a fill comes before the close's balance and decision, so its difference goes first
-                    self._compare_entries(seat.save_books(0), step.bar)
-                self._reached = step.bar
-                self._stepped(len(steps))
-        except Mismatch as difference:
-            for steps, bars in self._batches(blank, start, difference.bar + 1):
-                if changed := [s.bar for row, s in enumerate(steps) if s.inputs not in (None, checksum(bars, row))]:
-                    label = bar_label(changed[0], self._account.interval)
-                    self._rebuilder.note_change("data", f"the recorded inputs of {label}")
-                    break
+                    self._compare_journal(session.save_books(0), step.bar)
+                self._last_good_bar = step.bar
+                self._on_progress(len(steps))
+        except Mismatch as mismatch:
+            self._note_altered_inputs(blank, start, mismatch.bar + 1)
             raise
 
-    def _step(self, seat: TradingSession, step: RecordedStep) -> None:
-        self._obey(seat, step.bar)
-        benchmark = seat.step_benchmark()
-        if self._paused or step.note == AGENT_FAILED:  # a failure is an input, since a hang need not repeat
-            seat.trader.step_without_agent()
-            decision = AGENT_FAILED if step.note == AGENT_FAILED else PAUSED, None
-        else:
-            try:
-                decision = seat.decide()
-            except (Exception, SystemExit) as error:
-                raise Mismatch(step.bar, "decision", step.note, f"none: {describe_exception(error)}") from None
-        books = seat.trader.account
-        if (balance := (books.equity, books.cash, benchmark)) != (step.equity, step.cash, step.benchmark):
-            recorded = {name: getattr(step, name) for name in _BALANCE}
-            _compare(step.bar, "balance", recorded, dict(zip(_BALANCE, balance, strict=True)))
-        if decision != (step.note, step.detail):
-            _compare(step.bar, "decision", _decision(step.note, step.detail), _decision(*decision), _NINE_DIGITS)
+    def _note_altered_inputs(self, blank: Panel, start: int, end: int) -> None:
+        """Note the first step whose recorded inputs no longer match their checksum, as the cause of a mismatch."""
+        for steps, bars in self._batches(blank, start, end):
+            for row, step in enumerate(steps):
+                if step.inputs not in (None, checksum(bars, row)):
+                    label = bar_label(step.bar, self._account.interval)
+                    self._rebuilder.note_change("data", f"the recorded inputs of {label}")
+                    return
+
+    def _step(self, session: TradingSession, step: StepRow) -> None:
+        self._apply_commands(session, step.bar)
+        # A recorded failure is taken as an input, since a hang need not repeat.
+        result = session.step(partial(_decide, step), failed=step.note == AGENT_FAILED, paused=self._paused)
+        if result != (step.equity, step.cash, step.benchmark, step.note, step.detail):
+            _compare(step.bar, "balance", _balances(step), _balances(result))
+            _compare(step.bar, "decision", _decision(step), _decision(result), _TOLERANCE)
         self._counts["decisions"] += 1
 
-    def _obey(self, seat: TradingSession | None, bar: float) -> None:
-        """Apply the user's commands up to a bar. Without a seat, the books have their effect already."""
+    def _apply_commands(self, session: TradingSession | None, bar: float) -> None:
+        """Apply the user's recorded commands up to a bar. Without a session, only keep track of pauses."""
         while self._commands and self._commands[0][0] <= bar:
-            action = self._commands.popleft()[1]
-            if seat:
-                seat.apply_command(action)
-            self._paused = self._paused if action == "flatten" else action == "pause"
+            _, action = self._commands.popleft()
+            if session:
+                session.apply_command(action)
+            if action != "flatten":
+                self._paused = action == "pause"
 
-    def _compare_entries(self, entries: list[Row], last_bar: float) -> None:
-        query = f"SELECT {', '.join(_ENTRY)} FROM entry WHERE account_id = ? AND bar > ? AND bar <= ? ORDER BY bar, id"
-        recorded = self._record.execute(query, self._account.id, self._last_bar, last_bar)
-        self._last_bar = last_bar
-        self._rebuilder.books.execute("DELETE FROM entry")
-        for pair in zip_longest(recorded, (tuple(entry[2:]) for entry in entries), fillvalue=()):
-            if pair[0] != pair[1]:
-                bar = min(entry[0] for entry in pair if entry)
-                sides = (dict(zip(_ENTRY[1:], e[1:], strict=True)) if e and e[0] == bar else None for e in pair)
-                raise Mismatch(bar, "fill", *sides)
-            self._counts["fills"] += pair[0][_EVENT] == "trade" and pair[0][_QUANTITY] != 0
+    def _compare_journal(self, entries: list[JournalRow], last_bar: float) -> None:
+        """Compare the replay's new journal entries with those that the ledger has up to `last_bar`."""
+        recorded_entries = self._recorded.journal(self._journal_checked_to, last_bar)
+        self._journal_checked_to = last_bar
+        self._rebuilder.scratch_ledger.clear(Entry)
+        for recorded, replayed in zip_longest(recorded_entries, entries):
+            if recorded != replayed:
+                bar = min(entry.bar for entry in (recorded, replayed) if entry)
+                raise Mismatch(bar, "fill", _entry_at(bar, recorded), _entry_at(bar, replayed))
+            if recorded.event == "trade" and recorded.quantity != 0:
+                self._counts["fills"] += 1
 
-    def _compare_totals(self) -> None:
-        """Compare the final balances and positions with the ledger's."""
-
-        def books_in(rows: RawConnection) -> dict[str, Any]:
-            totals = rows.execute("SELECT is_benchmark, totals FROM books WHERE account_id = ?", self._account.id)
-            positions = rows.execute("SELECT * FROM position WHERE account_id = ?", self._account.id)
-            books = {"benchmark " * whose + name: v for whose, text in totals for name, v in json.loads(text).items()}
-            return books | {"benchmark " * whose + symbol: state for _, whose, symbol, *state in positions}
-
-        _compare(self._reached, "books", books_in(self._record), books_in(self._rebuilder.books))
-
-    def _compare_books(self, seat: TradingSession) -> None:
-        """Compare the final balances, positions and agent state with the ledger's."""
-        self._compare_totals()
-        bar = self._reached
-        _compare(bar, "books", {"opening": self._account.initial_cash}, {"opening": seat.trader.account.initial_cash})
-        own = "SELECT agent_state, agent_arrays FROM books WHERE account_id = ? AND NOT is_benchmark"
-        states = [rows.execute(own, self._account.id)[0] for rows in (self._record, self._rebuilder.books)]
-        if states[0] != states[1] and "code" not in self._rebuilder.changes:  # other code may keep it its way
-            _compare(bar, "agent's state", _state(*states[0]), _state(*states[1]), _NINE_DIGITS)
+    def _compare_final_state(self, session: TradingSession) -> None:
+        """Compare the replay's final balances, positions and agent state with the ledger's."""
+        bar = self._last_good_bar
+        _compare(bar, "books", self._recorded.books(), self._replayed.books())
+        _compare(
+            bar, "books", {"opening": self._account.initial_cash}, {"opening": session.trader.account.initial_cash}
+        )
+        recorded, replayed = self._recorded.agent_state(), self._replayed.agent_state()
+        if recorded != replayed and "code" not in self._rebuilder.changes:  # new code may lay out its state differently
+            _compare(bar, "agent's state", _state(*recorded), _state(*replayed), _TOLERANCE)
 
 
-def _decision(note: str, detail: str | None) -> dict[str, Any]:
+def _decide(step: StepRow, decide: Decide) -> tuple[str, str | None]:
     try:
-        return {"note": note, **json.loads(detail or "{}")}
+        return decide()
+    except (Exception, SystemExit) as error:
+        raise Mismatch(step.bar, "decision", step.note, f"none: {describe_exception(error)}") from None
+
+
+def _balances(step: StepRow | StepResult) -> dict[str, float]:
+    return {"equity": step.equity, "cash": step.cash, "benchmark": step.benchmark}
+
+
+def _decision(step: StepRow | StepResult) -> dict[str, Any]:
+    try:
+        return {"note": step.note, **json.loads(step.detail or "{}")}
     except (ValueError, TypeError):
-        return {"note": note, "detail": detail}
+        return {"note": step.note, "detail": step.detail}
+
+
+def _entry_at(bar: int, entry: JournalRow | None) -> dict[str, Any] | None:
+    if entry is None or entry.bar != bar:
+        return None
+    return {name: value for name, value in entry._asdict().items() if name not in ("id", "account_id", "bar")}
 
 
 def _state(values: str, arrays: bytes | None) -> dict[str, Any]:
@@ -235,13 +216,13 @@ def _state(values: str, arrays: bytes | None) -> dict[str, Any]:
 
 
 def _compare(bar: int, what: str, recorded: dict[str, Any], replayed: dict[str, Any], tolerance: float = 0) -> None:
-    """Names only the parts that differ."""
+    """Raise a Mismatch that holds only the keys on which the two dicts differ, if there are any."""
     if keys := [key for key in recorded | replayed if not _agree(recorded.get(key), replayed.get(key), tolerance)]:
-        raise Mismatch(bar, what, *({key: side.get(key) for key in keys} for side in (recorded, replayed)))
+        raise Mismatch(bar, what, {key: recorded.get(key) for key in keys}, {key: replayed.get(key) for key in keys})
 
 
 def _agree(first: Any, second: Any, tolerance: float) -> bool:
-    """A feature that is computed for many bars at once may differ in its last bits, as replay allows too."""
+    """Return whether two JSON values are equal, with floats compared to a relative tolerance and NaN equal to NaN."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(_agree(first[key], second[key], tolerance) for key in first)
     if isinstance(first, list) and isinstance(second, list):

@@ -233,7 +233,7 @@ def test_secrets_reach_neither_the_ledger_nor_any_message(cli):
 def test_the_watchdog_starves_while_a_fetch_is_stuck(cli, monkeypatch):
     told = []
     monkeypatch.setenv("WATCHDOG_USEC", "1")
-    monkeypatch.setattr(Systemd, "tell", lambda self, message: told.append(message))
+    monkeypatch.setattr(Systemd, "notify", lambda self, message: told.append(message))
     configure(one=f'{RANDOM}, series = "history"')
 
     def stick():

@@ -1,0 +1,104 @@
+"""An account's steps and journal as plain tuples, for code that handles too many of them to use the ORM."""
+
+import json
+import math
+from typing import Any, NamedTuple
+
+from safetensors import SafetensorError
+from sqlalchemy.exc import NoResultFound
+
+from .ledger import RawConnection
+
+# What a damaged or hand-edited row raises when it is read or decoded.
+UNREADABLE_ROW_ERRORS = ValueError, TypeError, LookupError, NoResultFound, SafetensorError
+
+
+class StepRow(NamedTuple):
+    """A row of the table `Step`: an account's decision and balances at one bar's close."""
+
+    account_id: int
+    bar: int
+    closed_at: int
+    decided_at: int
+    caught_up: bool
+    setting_id: int
+    equity: float
+    cash: float
+    benchmark: float
+    note: str
+    detail: str | None  # JSON
+    inputs: int | None
+
+
+class JournalRow(NamedTuple):
+    """A row of the table `JournalEntry`: a fill, a refusal, a dividend, a split or a charge."""
+
+    id: None  # SQLite assigns it, and it is not read back, so that a replayed entry equals the stored one
+    account_id: int
+    bar: int
+    symbol: str
+    event: str
+    reason: str
+    cause: str
+    wanted: float
+    quantity: float
+    price: float
+    fee: float
+    cash: float
+    spread: float
+    impact: float
+
+
+class RecordedAccount:
+    """Reads what the ledger holds of one account's past. Bars are given by their labels."""
+
+    def __init__(self, ledger: RawConnection, account_id: int) -> None:
+        self._ledger, self._account_id = ledger, account_id
+
+    def steps(self, start: float, end: float, limit: int) -> list[StepRow]:
+        """Return the first `limit` steps from the bar `start` up to, but not including, the bar `end`."""
+        columns = ", ".join(StepRow._fields)
+        rows = self._select(columns, "step", "AND bar >= ? AND bar < ? ORDER BY bar LIMIT ?", start, end, limit)
+        return list(map(StepRow._make, rows))
+
+    def step_columns(self, *columns: str) -> list[tuple[Any, ...]]:
+        """Return the named columns of all the account's steps, oldest first."""
+        return self._select(", ".join(columns), "step", "ORDER BY bar")
+
+    def first_bar_without_step(self, start: float) -> float:
+        """Return the first recorded bar from `start` on that has no step, or infinity if all have one."""
+        labels = "SELECT bar FROM {} WHERE account_id = ?1 AND bar >= ?2"
+        query = f"{labels.format('bar')} EXCEPT {labels.format('step')} ORDER BY 1 LIMIT 1"
+        return min((bar for (bar,) in self._ledger.execute(query, self._account_id, start)), default=math.inf)
+
+    def journal(self, after: float, until: float) -> list[JournalRow]:
+        """Return the journal's entries after the bar `after`, up to and including the bar `until`, oldest first."""
+        columns = ", ".join(("NULL", *JournalRow._fields[1:]))
+        rows = self._select(columns, "entry", "AND bar > ? AND bar <= ? ORDER BY bar, id", after, until)
+        return list(map(JournalRow._make, rows))
+
+    def fill_bars(self) -> list[int]:
+        """Return the bar of each of the account's fills."""
+        return [bar for (bar,) in self._select("bar", "entry", "AND event = 'trade' AND quantity != 0")]
+
+    def applied_commands(self) -> list[tuple[int, str]]:
+        """Return (bar, action) for each user's command that took effect before a bar's step, oldest first."""
+        return self._select("applied_before, action", "command", "AND applied_before NOTNULL ORDER BY id")
+
+    def books(self) -> dict[str, Any]:
+        """Return the latest totals by name and positions by symbol. The benchmark's keys start with "benchmark "."""
+        books = {}
+        for is_benchmark, totals in self._select("is_benchmark, totals", "books"):
+            prefix = "benchmark " if is_benchmark else ""
+            books |= {prefix + name: value for name, value in json.loads(totals).items()}
+        for _, is_benchmark, symbol, *state in self._select("*", "position"):
+            books[f"benchmark {symbol}" if is_benchmark else symbol] = state
+        return books
+
+    def agent_state(self) -> tuple[str, bytes | None]:
+        """Return the agent's latest state as stored: JSON, and the safetensors of any arrays."""
+        return self._select("agent_state, agent_arrays", "books", "AND NOT is_benchmark")[0]
+
+    def _select(self, columns: str, table: str, clauses: str = "", *values: Any) -> list[Any]:
+        query = f"SELECT {columns} FROM {table} WHERE account_id = ? {clauses}"
+        return self._ledger.execute(query, self._account_id, *values)
