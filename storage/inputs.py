@@ -44,6 +44,18 @@ def last_received(ledger: RawConnection, account_id: int, first_label: int) -> i
     return max(ledger.execute(newest.format(table), account_id, first_label)[0][0] for table in ("bar", "fieldvalue"))
 
 
+def bars_since_last_closes(ledger: RawConnection, account_id: int, symbol: str) -> np.ndarray:
+    """Return a symbol's recorded bars from its second-last close on, as rows of label, close, split and dividend."""
+    query = """
+        SELECT bar, close, split, dividend FROM bar WHERE account_id = ?1 AND symbol = ?2 AND bar >= (
+            SELECT min(bar) FROM (
+                SELECT bar FROM bar WHERE account_id = ?1 AND symbol = ?2 AND close NOTNULL ORDER BY bar DESC LIMIT 2
+            )
+        ) ORDER BY bar
+    """
+    return np.array(ledger.execute(query, account_id, symbol), float).reshape(-1, 4)
+
+
 def _field_values(panel: Panel, row: int) -> list[Row]:
     """Return a row's (field, symbol, value) triples. NaNs are included, so that no late value takes their place."""
     values = []

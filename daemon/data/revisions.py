@@ -11,18 +11,11 @@ from paperdesk.fetching.rescaling import MIN_INFERRED_SPLIT, rescaling
 from paperdesk.market.bars import Record
 from paperdesk.market.panel import Panel
 
+from ...storage.inputs import bars_since_last_closes
 from ...storage.ledger import RawConnection
 
 OVERLAP_BARS = 5
 _SAME_WITHIN = 1e-6
-# One symbol's recorded bars, from the earlier of its last two closes on.
-_SINCE_LAST_CLOSES = """
-    SELECT bar, close, split, dividend FROM bar WHERE account_id = ?1 AND symbol = ?2 AND bar >= (
-        SELECT min(bar) FROM (
-            SELECT bar FROM bar WHERE account_id = ?1 AND symbol = ?2 AND close NOTNULL ORDER BY bar DESC LIMIT 2
-        )
-    ) ORDER BY bar
-"""
 
 
 class Action(NamedTuple):
@@ -118,7 +111,7 @@ def missed_actions(
     for column in np.flatnonzero(np.isnan(own["close"]) & (own["mark"] > 0) & differs).tolist():
         symbol = offered.symbols[column]
         if (offered.bars["close"][next_row - 1 :, column] > 0).any():  # else it may never trade again
-            rows = np.array(ledger.execute(_SINCE_LAST_CLOSES, account_id, symbol), float).reshape(-1, 4)
+            rows = bars_since_last_closes(ledger, account_id, symbol)
             action = _difference(rows, offered.clock["time"][:next_row], offered.bars[: next_row + 1, column])
             if abs(action.split - 1) > _SAME_WITHIN or action.dividend:
                 missed[symbol] = action
