@@ -28,7 +28,7 @@ _MODULE_OF = {
     "AccountView": "step",
     "Agent": "agent",
     "Decision": "decisions",
-    "Finding": "reporting.finding",
+    "Finding": "agent",
     "InputError": "errors",
     "LearningAgent": "agent",
     "MarketView": "market.view",
