@@ -74,6 +74,11 @@ class FeedAdapter:
         reach = self.remote and self.remote.intervals[self.native_interval(want)]
         return now - reach if reach else -np.inf
 
+    @property
+    def has_dated_members(self) -> bool:
+        """Whether the feed is a service that knows an index's past members."""
+        return self.remote is not None and type(self.remote).dated_members is not RemoteFeed.dated_members
+
     def has_series(self, name: str) -> bool:
         return self.remote is None or name in self.remote.series_names
 

@@ -25,7 +25,13 @@ class Interrupted(Exception):
     """Whoever watches the progress has said to stop."""
 
 
-def answers(adapters: Sequence[FeedAdapter], ask: Callable[[FeedAdapter], Answer]) -> Iterator[Answer]:
+class HistoryDeferred(Unavailable):
+    """A universe's history waits for a feed that has its past members, since a fallback's would be stored for good."""
+
+
+def answers(
+    adapters: Sequence[FeedAdapter], ask: Callable[[FeedAdapter], Answer], is_universe_history: bool = False
+) -> Iterator[Answer]:
     """From each that gives one. If none does, the failure is lasting only if each one's is."""
     failures: dict[str, Exception] = {}
     for adapter in adapters:
@@ -34,6 +40,11 @@ def answers(adapters: Sequence[FeedAdapter], ask: Callable[[FeedAdapter], Answer
         except Exception as error:  # a plugin's own bug must not end the collecting
             cause = error if isinstance(error, Unavailable) else describe_exception(error)
             failures[f"feeds.{adapter.name}: {cause}"] = error
+            may_wait = is_universe_history and adapter.has_dated_members and adapter is not adapters[-1]
+            if may_wait and isinstance(error, Unavailable):
+                raise HistoryDeferred(
+                    f"{' '.join(failures)} The universe's history waits for this feed, which knows its past members."
+                ) from None
         else:
             yield answer
     if len(failures) == len(adapters):
@@ -102,7 +113,14 @@ class SymbolUpdate:
         if not reaching:
             self.notes.add(f"No feed reaches back to {label_text(end, DAY)}, so the bars up to then are missing.")
             return iter(())
-        return answers(reaching, lambda adapter: adapter.bars(self._want, symbol, start, end, self._now()))
+        # A top-up of a suspended stock also starts long ago, but in a span that has been asked for before.
+        span = self._store.spans.get(symbol)
+        is_top_up = start >= self._recent or (span and span.start <= start and span.until >= self._recent)
+        return answers(
+            reaching,
+            lambda adapter: adapter.bars(self._want, symbol, start, end, self._now()),
+            is_universe_history=bool(self._want.universe) and not is_top_up,
+        )
 
     def _fetch_span(self, symbol: str, start: int, end: int) -> None:
         """From the first feed that answers. If that one lacks bars that are overdue, from the next too."""

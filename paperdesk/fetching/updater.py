@@ -20,7 +20,7 @@ from .news_schedule import POLL_EVERY, NewsSchedule
 from .remote import Throttled, Unavailable
 from .screening import HeldBack
 from .store import Store
-from .symbol_update import Interrupted, SymbolUpdate, answers
+from .symbol_update import HistoryDeferred, Interrupted, SymbolUpdate, answers
 
 Progress = Callable[[int, int, str], bool]  # symbols done, of how many, and the next; returns whether to go on
 
@@ -217,7 +217,10 @@ class StoreUpdater:
         """Return what must hold up every account. A fault of one symbol does not, while the source serves others."""
         all_fail = set(self._trading()) <= set(this.failures) and not is_source_up
         for symbol, error in this.failures.items():
-            is_its_own = _is_refusal(error) or isinstance(error, HeldBack)
+            # Accounts that are under way go without a new member until its history has come.
+            is_new_member = self.complete_until > -math.inf and not self._last_closes([symbol])
+            is_deferred_alone = is_new_member and isinstance(error, HistoryDeferred)
+            is_its_own = _is_refusal(error) or isinstance(error, HeldBack) or is_deferred_alone
             if all_fail or not (is_its_own or self._failed_alone[symbol] >= _FAILURES_ALONE):
                 return error
             self.store.skip(symbol, start, start)
@@ -300,7 +303,8 @@ class StoreUpdater:
 
     def _collect_members(self, this: Round, now: int) -> None:
         store, universe = self.store, self.want.universe
-        members = next(answers(self.adapters.bars, lambda adapter: adapter.members(self.want, now)))
+        is_first_list = bool(universe) and not self._listed
+        members = next(answers(self.adapters.bars, lambda adapter: adapter.members(self.want, now), is_first_list))
         with store.lock:
             if not isinstance(members, list):
                 store.tables.set_members(members)

@@ -64,6 +64,22 @@ def test_a_second_feed_that_revises_bars_leaves_their_st_flags(cli, web):
     assert pd.read_parquet("cn/bars.parquet")[["volume", "is_st"]].to_numpy().tolist() == [[1100, 1]]
 
 
+def test_a_first_download_of_a_universe_waits_out_a_ban_of_the_feed_with_its_past_members(cli, web, set_clock):
+    set_clock("2024-06-03 12:00")
+    days = sessions("2024-01-02", "2024-06-03")
+    web.bars = {(symbol, DAY): flat(days, 10) for symbol in (BANK, MOUTAI)}
+    web.past_members["000905"] = {days[0]: [BANK], days[9]: [MOUTAI]}
+    web.members["000905"] = [MOUTAI]
+    command = "data fetch baostock,akshare --market cn --out cn --set pause=0 --universe CSI500 --from 2024-01-02"
+
+    web.faults["baostock"] = "10001011"
+    assert "history waits for this feed" in " ".join(cli(command).err.split())
+    assert not web.requests["akshare"]
+    web.faults.clear()
+    assert cli(command).code == 0
+    assert set(pd.read_parquet("cn/members.parquet")["symbol"]) == {BANK, MOUTAI}
+
+
 def test_init_with_symbols_trades_those(cli):
     assert cli("init --market cn --symbols 600519,1").code == 0
     (account,) = Config(Path("config.toml")).settings.accounts.values()

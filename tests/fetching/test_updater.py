@@ -107,6 +107,37 @@ def test_a_symbol_that_alone_keeps_failing_stops_holding_up_the_others(collect, 
     assert str(until.updater.last_round.failures["B"]) == f"feeds.feed0: {failure}"
 
 
+class Index(Exchange):
+    """Has the members of an index, with their dates."""
+
+    def dated_members(self, index):
+        return pd.DataFrame({"index": index, "symbol": list(self.minutes), "joined": pd.NaT, "left": pd.NaT})
+
+
+def test_a_universe_waits_for_its_history_but_not_for_a_top_up_or_a_new_member(tmp_path):
+    first = Index(A=range(200), B=Unavailable("Down."), SUSPENDED=[0, 115])
+    second = Exchange(A=range(200), B=range(200), SUSPENDED=[0, 115], NEW=range(200))
+    chains = FeedChains((FeedAdapter("first", first), FeedAdapter("second", second)), ())
+    updater = StoreUpdater(Store(tmp_path, "crypto", MINUTE), Want("crypto", MINUTE, universe="X"), chains, START)
+
+    def complete_at(minute):
+        updater.collect(lambda: START + minute * MINUTE + 40)
+        return (updater.complete_until - START) / MINUTE
+
+    assert all(complete_at(100) < 0 for _ in range(6))
+    assert "B" not in second.asked
+    first.minutes["B"] = range(200)
+    assert complete_at(100) == 100
+
+    first.minutes = dict.fromkeys(second.minutes, Throttled("Banned."))
+    assert complete_at(120) == 120
+    assert "NEW" not in second.asked
+    assert list(updater.absent) == ["NEW"]
+    first.minutes = second.minutes
+    assert complete_at(121) == 121
+    assert (pd.read_parquet(tmp_path / "bars.parquet")["symbol"] == "NEW").sum() == 121
+
+
 def test_an_outage_is_waited_out_however_long(collect):
     feed = Exchange(A=range(99), B=range(99))
     until = collect(feed)
