@@ -1,16 +1,16 @@
-"""Any feed, remote or local, as something that answers one question at a time."""
+"""One interface over remote and local feeds, and the fallback from one feed to the next."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from platformdirs import user_cache_path
 
-from ..errors import InputError, join_names, suggest
+from ..errors import InputError, describe_exception, join_names, suggest
 from ..feed import Feed, Want
 from ..files.dataset import Dataset
 from ..loading import find_plugin
@@ -20,57 +20,68 @@ from ..market.times import DAY, HOUR, MINUTE, interval_name
 from ..market.venues import VENUES
 from ..settings import validated
 from .gate import Blocked
-from .remote import RemoteFeed, Unavailable
+from .remote import RemoteFeed, Throttled, Unavailable
 from .resample import at_interval, coarser
 
+T = TypeVar("T")
 
-def open_feed(plugin: str, given: Mapping[str, Any], folder: Path, place: str) -> Feed:
-    """The feed with its parameters. It has made no request yet."""
+
+class HistoryDeferred(Unavailable):
+    """A universe's history waits for a feed that has its past members, since a fallback's would be stored for good."""
+
+
+def open_feed(plugin: str, options: Mapping[str, Any], folder: Path, place: str) -> Feed:
+    """Create the feed that `plugin` names, without making a request. Errors begin with `place`."""
     try:
-        kind = find_plugin("feed", plugin, Feed, folder)
+        feed_cls = find_plugin("feed", plugin, Feed, folder)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    params = validated(kind.Params, given, place).relative_to(folder)
-    return kind(params, user_cache_path("paperdesk")) if issubclass(kind, RemoteFeed) else kind(params)
+    params = validated(feed_cls.Params, options, place).relative_to(folder)
+    return feed_cls(params, user_cache_path("paperdesk")) if issubclass(feed_cls, RemoteFeed) else feed_cls(params)
 
 
 class FeedAdapter:
-    """Threads take turns, so a feed is asked one thing at a time. Only a service's news runs beside the rest."""
+    """Wraps a remote or local feed, so that it gives finished bars for one symbol at a time, at any interval.
+
+    Calls from different threads are serialised, except that a remote feed's news may run beside the rest.
+    """
 
     def __init__(self, name: str, feed: Feed, settle: float | None = None, patience: float | None = None) -> None:
-        self.name, self.feed, self._settle, self._patience = name, feed, settle, patience
+        self.name = name
+        self.feed = feed
+        self._settle, self._patience = settle, patience
         self.remote = feed if isinstance(feed, RemoteFeed) else None
-        self.news_readers = 0  # the wants that share its budget for news
-        self.failures: dict[str, Exception] = {}  # of a service by symbol, since it last gave any bars
-        self._turn, self._news_turn = threading.Lock(), threading.Lock()
-        self._whole: tuple[Any, Dataset] | None = None
+        self.news_readers = 0  # how many wants share the feed's news budget
+        self.failures: dict[str, Exception] = {}  # by symbol, since a remote feed last gave any bars
+        self._lock, self._news_lock = threading.Lock(), threading.Lock()
+        self._cached: tuple[Any, Dataset] | None = None
 
     def settle(self, want: Want) -> float:
-        """How long after its close a bar is taken for final. An exchange's day is, only after its auction."""
-        return self._settle if self._settle is not None else 15 * MINUTE if _is_stock_day(want) else 5
+        """Return the seconds from a bar's close until it counts as final. A stock's day waits for its auction."""
+        default = 15 * MINUTE if _is_stock_day(want) else 5
+        return default if self._settle is None else self._settle
 
     def patience(self, want: Want) -> float:
-        """How long after its close a bar may still be missing, before the symbol counts as not having traded."""
-        return max(
-            self._patience if self._patience is not None else HOUR if _is_stock_day(want) else 30, self.settle(want)
-        )
+        """Return the seconds from a bar's close for which it is awaited, before the symbol counts as not traded."""
+        default = HOUR if _is_stock_day(want) else 30
+        return max(default if self._patience is None else self._patience, self.settle(want))
 
     def native_interval(self, want: Want) -> int:
-        """The wanted interval, or else the longest from which it can be built. Refuses what the feed lacks."""
+        """Return the feed's longest interval that divides the wanted one. Raise InputError if there is none."""
         if self.remote is None:
             return want.interval
         if want.market not in self.remote.markets:
             has = f"only {join_names(self.remote.markets)} bars" if self.remote.markets else "no bars"
             raise InputError(f"The feed {self.name} has {has}, so none of the {want.market} market. Use another.")
-        if not (fitting := [interval for interval in self.remote.intervals if want.interval % interval == 0]):
+        if not (divisors := [interval for interval in self.remote.intervals if want.interval % interval == 0]):
             raise InputError(
                 f"The feed {self.name} has no {interval_name(want.interval)} bars, nor any to build them from. "
                 f"Use {join_names(map(interval_name, sorted(self.remote.intervals)), 20)}, or a multiple of one."
             )
-        return max(fitting)
+        return max(divisors)
 
-    def oldest(self, want: Want, now: float) -> float:
-        """From when on it has bars."""
+    def earliest_time(self, want: Want, now: float) -> float:
+        """Return the earliest time for which the feed still has bars, or -infinity if it keeps them all."""
         reach = self.remote and self.remote.intervals[self.native_interval(want)]
         return now - reach if reach else -np.inf
 
@@ -79,49 +90,55 @@ class FeedAdapter:
         """Whether the feed is a service that knows an index's past members."""
         return self.remote is not None and type(self.remote).dated_members is not RemoteFeed.dated_members
 
+    def describe_failure(self, error: Exception) -> str:
+        return f"feeds.{self.name}: {error if isinstance(error, Unavailable) else describe_exception(error)}"
+
     def has_series(self, name: str) -> bool:
         return self.remote is None or name in self.remote.series_names
 
     def bars(self, want: Want, symbol: str, start: int, end: int, now: float) -> Dataset:
-        """Finished bars only, judged by `now`, which must be no later than the request."""
+        """Return a symbol's bars that were final at the time `now`, which must be no later than the request."""
         calendar, native = calendar_of(want.market), self.native_interval(want)
-        with self._turn:
+        with self._lock:
             if self.remote:
                 try:
-                    answer = self.remote.bars(want.market, symbol, native, start, end + want.interval - native)
+                    dataset = self.remote.bars(want.market, symbol, native, start, end + want.interval - native)
                 except (Unavailable, Blocked) as error:
                     self.failures.setdefault(symbol, error)
                     raise
                 self.failures = {}
             else:
-                answer = _only(symbol, self._local(want, start, end), start, end)
+                dataset = _select_symbol(symbol, self._fetch_local(want, start, end), start, end)
             is_unfinished = self.feed.is_unfinished()
-        bars, final = answer.bars, now - (self.patience(want) if is_unfinished else self.settle(want))
+        bars = dataset.bars
+        cutoff = now - (self.patience(want) if is_unfinished else self.settle(want))
         if native != want.interval and len(bars):
-            # A coarse bar is whole once its last part has come, or is past waiting for.
+            # A coarse bar is complete once its last part has come, or the patience with that part has run out.
             newest = calendar.closes(seconds_of(bars["time"]), native).max()
-            final = min(final, max(newest, now - self.patience(want)))
+            cutoff = min(cutoff, max(newest, now - self.patience(want)))
             bars = coarser(bars, want.market, native, want.interval)
-        return replace(answer, bars=bars.loc[calendar.closes(seconds_of(bars["time"]), want.interval) <= final])
+        return replace(dataset, bars=bars.loc[calendar.closes(seconds_of(bars["time"]), want.interval) <= cutoff])
 
     def series(self, want: Want, name: str, start: int, end: int) -> pd.DataFrame:
-        with self._turn:
+        with self._lock:
             if self.remote:
                 return self.remote.series(name, start, end)
-            table = self._local(Want(want.market, want.interval, series=want.series), start, end, bars=False).series
+            table = self._fetch_local(
+                Want(want.market, want.interval, series=want.series), start, end, bars=False
+            ).series
         if table is None or name not in set(table["series"]):
             raise InputError(f"It has no series {name!r}. {suggest(name, [] if table is None else table['series'])}")
         return table.loc[(table["series"] == name) & (seconds_of(table["known_at"]) <= end)]
 
     def news(self, want: Want, symbols: Sequence[str]) -> pd.DataFrame:
-        """A service's newest items."""
+        """Return a remote feed's newest news items for these symbols."""
         assert self.remote
-        with self._news_turn:
+        with self._news_lock:
             return self.remote.news(want.market, symbols)
 
     def past_news(self, want: Want, start: int, end: int) -> pd.DataFrame | None:
-        """A local feed's items, which count as received when they were published unless it knows better."""
-        with self._turn:
+        """Return a local feed's news received in the span. Without a time of receipt, that of publication is used."""
+        with self._lock:
             items = self.feed.fetch(replace(want, series=(), news=True), start, end).news
         if items is None:
             return None
@@ -130,30 +147,30 @@ class FeedAdapter:
         return items.loc[(known >= start) & (known <= end)]
 
     def members(self, want: Want, now: int) -> pd.DataFrame | list[str]:
-        """The history of the index from a dataset, today's list from a service, or else all that a dataset has."""
-        with self._turn:
+        """Return the index's dated members if known, or else today's list or all of a local feed's symbols."""
+        with self._lock:
             if self.remote:
                 dated = self.remote.dated_members(want.universe or "")
                 return self.remote.members(want.universe or "") if dated is None else dated
-            dataset = self._local(want, now - DAY, now)
+            dataset = self._fetch_local(want, now - DAY, now)
         symbols = list(dataset.bars["symbol"].unique())
         if dataset.members is None:
             return symbols
         return dataset.members.loc[dataset.members["symbol"].isin(symbols)].assign(index=want.universe)
 
-    def _local(self, want: Want, start: int, end: int, bars: bool = True) -> Dataset:
-        """A local feed gives all its symbols at once, so keep its answer for the next symbol."""
+    def _fetch_local(self, want: Want, start: int, end: int, bars: bool = True) -> Dataset:
+        """Return a local feed's dataset. It holds all symbols, so it is cached for the next symbol's call."""
         version = self.feed.version()
-        question = want, (start, end) if version is None else version
-        if self._whole is None or self._whole[0] != question:
+        key = want, (start, end) if version is None else version
+        if self._cached is None or self._cached[0] != key:
             dataset = self.feed.fetch(want, start, end)
-            self._whole = question, at_interval(dataset, want.market, want.interval) if bars else dataset
-        return self._whole[1]
+            self._cached = key, at_interval(dataset, want.market, want.interval) if bars else dataset
+        return self._cached[1]
 
 
 @dataclass(frozen=True)
 class FeedChains:
-    """Each in order of fallback."""
+    """An account's feeds for bars, for series and for news, each in order of fallback."""
 
     bars: tuple[FeedAdapter, ...]
     series: tuple[FeedAdapter, ...]
@@ -161,15 +178,16 @@ class FeedChains:
 
     @property
     def live_news(self) -> list[FeedAdapter]:
-        """The news feeds that have only their newest items, and so must be asked all the time."""
+        """The remote news feeds, which have only their newest items and so must be polled all the time."""
         return [adapter for adapter in self.news if adapter.remote]
 
-    def archives(self, want: Want) -> list[FeedAdapter]:
-        """The news feeds that have a past. Unless others are named, a local feed for bars gives its news too."""
-        return [adapter for adapter in self.news or self.bars[: want.news] if not adapter.remote]
+    def news_archives(self, want: Want) -> list[FeedAdapter]:
+        """Return the local feeds that supply past news. With no news feed named, the first feed for bars does."""
+        default = self.bars[:1] if want.news else ()
+        return [adapter for adapter in self.news or default if not adapter.remote]
 
     def check(self, want: Want) -> None:
-        """Refuse, without a request, what can never be had."""
+        """Raise InputError, without making a request, if these feeds can never supply what is wanted."""
         for adapter in self.bars:
             adapter.native_interval(want)
         if not (want.symbols or want.universe) and any(adapter.remote for adapter in self.bars):
@@ -183,16 +201,47 @@ class FeedChains:
                 )
 
 
+def try_in_order(
+    adapters: Sequence[FeedAdapter], request: Callable[[FeedAdapter], T], is_universe_history: bool = False
+) -> Iterator[T]:
+    """Yield the result of `request` for each feed in turn, skipping the feeds that fail.
+
+    If all fail, raise one error with all their messages: an InputError if each one was, or else Unavailable.
+    A universe's history does not fall back past a feed with dated members whose failure may pass.
+    """
+    failures: dict[str, Exception] = {}
+    for adapter in adapters:
+        try:
+            result = request(adapter)
+        except Exception as error:  # a bug in a plugin must not end the update
+            failures[adapter.describe_failure(error)] = error
+            may_wait = is_universe_history and adapter.has_dated_members and adapter is not adapters[-1]
+            if may_wait and isinstance(error, Unavailable):
+                raise HistoryDeferred(
+                    f"{' '.join(failures)} The universe's history waits for this feed, which knows its past members."
+                ) from None
+        else:
+            yield result
+    if len(failures) == len(adapters):
+        if all(isinstance(error, InputError) for error in failures.values()):
+            blocked = any(isinstance(error, Blocked) for error in failures.values())
+            raise (Blocked if blocked else InputError)(" ".join(failures))
+        throttled = any(isinstance(error, Throttled) for error in failures.values())
+        raise (Throttled if throttled else Unavailable)(" ".join(failures))
+
+
 def _is_stock_day(want: Want) -> bool:
     return want.interval == DAY and not VENUES[want.market].always_open
 
 
-def _only(symbol: str, dataset: Dataset, start: int, end: int) -> Dataset:
-    def part(table: pd.DataFrame | None) -> pd.DataFrame | None:
+def _select_symbol(symbol: str, dataset: Dataset, start: int, end: int) -> Dataset:
+    def rows_of(table: pd.DataFrame | None) -> pd.DataFrame | None:
         return None if table is None else table.loc[table["symbol"] == symbol]
 
     bars = dataset.bars.loc[dataset.bars["symbol"] == symbol]
     times = seconds_of(bars["time"])
     return Dataset(
-        bars.loc[(times >= start) & (times <= end)], actions=part(dataset.actions), securities=part(dataset.securities)
+        bars.loc[(times >= start) & (times <= end)],
+        actions=rows_of(dataset.actions),
+        securities=rows_of(dataset.securities),
     )

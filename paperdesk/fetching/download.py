@@ -1,4 +1,4 @@
-"""Building or topping up a dataset in one go."""
+"""The one-off download behind `data fetch`, which builds a dataset folder or brings one up to date."""
 
 import math
 import time
@@ -27,7 +27,7 @@ _LOCK = ".fetch.lock"
 
 @dataclass(frozen=True)
 class DownloadRequest:
-    """What is left out is taken from the dataset, if there is one already."""
+    """What `data fetch` is to download. Anything left out is taken from the existing dataset, if there is one."""
 
     market: Market
     interval: str | None = None
@@ -41,31 +41,31 @@ class DownloadRequest:
 
 
 def download(
-    folder: Path, feeds: Sequence[FeedAdapter], order: DownloadRequest, progress: Callable[[int, int, str], None]
+    folder: Path, feeds: Sequence[FeedAdapter], request: DownloadRequest, progress: Callable[[int, int, str], None]
 ) -> dict[str, Any]:
-    """Returns a summary. What has come is kept even if the rest fails."""
+    """Fetch the requested data into `folder` and return a summary. What has arrived is kept even if the rest fails."""
     index = read_index(folder)
     if index is None and folder.is_dir() and any(not file.name.startswith(".") for file in folder.iterdir()):
         raise InputError(f"{folder} holds files that `data fetch` did not write. Name a new or empty folder.")
-    store = Store(folder, order.market, parse_interval(order.interval or (index["interval"] if index else "1d")))
+    store = Store(folder, request.market, parse_interval(request.interval or (index["interval"] if index else "1d")))
     if store.used_until:
         raise InputError(f"{folder} is a desk's own record, which its daemon tops up. Name another folder.")
-    want = _want(store, order)
-    adapters = FeedChains(tuple(feeds), tuple(feeds), tuple(feeds) if order.news else ())
+    want = _want_of(store, request)
+    adapters = FeedChains(tuple(feeds), tuple(feeds), tuple(feeds) if request.news else ())
     adapters.check(want)
-    end = midnight(order.last + timedelta(days=1), order.market) if order.last else math.inf
-    updater = StoreUpdater(store, want, adapters, _start(store, feeds, want, order, min(end, time.time())), end)
+    end = midnight(request.last + timedelta(days=1), request.market) if request.last else math.inf
+    updater = StoreUpdater(store, want, adapters, _start_time(store, feeds, want, request, min(end, time.time())), end)
 
-    def report(done: int, total: int, symbol: str) -> bool:
+    def on_progress(done: int, total: int, symbol: str) -> bool:
         progress(done, total, symbol)
         return True
 
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / _LOCK, timeout=0):
-            if order.repair:
+            if request.repair:
                 store.forget(updater.symbols)
-            outcome = updater.collect(time.time, report)
+            report = updater.collect(time.time, on_progress)
             if updater.trouble is None:
                 updater.collect_news(time.time(), is_only_poll=True)
     except Timeout:
@@ -75,48 +75,54 @@ def download(
 
     failure = updater.trouble or next(iter(updater.side_failures.values()), None)
     # A desk goes on without a symbol, but whoever typed this command can correct it at once.
-    if not failure and (empty := [symbol for symbol in want.symbols if not store.spans[symbol].last]):
-        failure = outcome.failures.get(empty[0], no_bars_error(empty))
+    empty = [symbol for symbol in want.symbols if not store.last_label(symbol)]
+    if empty and not failure:
+        failure = report.failures.get(empty[0], no_bars_error(empty))
     if failure:
-        failed = f" Not fetched: {join_names(outcome.failures)}." if len(outcome.failures) > 1 else ""
-        again = "" if isinstance(failure, InputError) else " What came is kept: run the command again to resume."
-        raise InputError(f"{failure}{failed}{again}")
-    lasts = {symbol: span.last for symbol, span in store.spans.items() if span.last}
-    if not lasts:
+        failed = f" Not fetched: {join_names(report.failures)}." if len(report.failures) > 1 else ""
+        advice = "" if isinstance(failure, InputError) else " What came is kept: run the command again to resume."
+        raise InputError(f"{failure}{failed}{advice}")
+    last_labels = {symbol: coverage.last for symbol, coverage in store.coverage.items() if coverage.last}
+    if not last_labels:
         raise InputError("The feeds have no bars in this span. Check the symbols and dates.")
     return {
         "out": str(folder),
         "interval": interval_name(store.interval),
-        "added": outcome.added,
-        "symbols": list(lasts),
-        "last": label_text(max(lasts.values()), store.interval),
+        "added": report.added,
+        "symbols": list(last_labels),
+        "last": label_text(max(last_labels.values()), store.interval),
         "notes": [
-            *sorted(outcome.notes),
-            *(f"{name}: {error}" for name, error in outcome.failures.items()),
+            *sorted(report.notes),
+            *(f"{name}: {error}" for name, error in report.failures.items()),
             *filter(None, [updater.news_trouble]),
         ],
     }
 
 
-def _want(store: Store, order: DownloadRequest) -> Want:
-    if order.symbols and order.universe:
+def _want_of(store: Store, request: DownloadRequest) -> Want:
+    if request.symbols and request.universe:
         raise InputError("Both --symbols and --universe were given. Give only one of them.")
-    symbols = [canonical_symbol(symbol, order.market) for symbol in order.symbols]
-    symbols = symbols or ([] if order.universe else [symbol for symbol, span in store.spans.items() if span.last])
-    series = dict.fromkeys([*(name.upper() for name in order.series), *store.series_spans])
-    return Want(order.market, store.interval, tuple(dict.fromkeys(symbols)), order.universe, tuple(series))
+    symbols = [canonical_symbol(symbol, request.market) for symbol in request.symbols]
+    if not (symbols or request.universe):
+        symbols = list(filter(store.last_label, store.coverage))
+    series = dict.fromkeys([*(name.upper() for name in request.series), *store.series_coverage])
+    return Want(request.market, store.interval, tuple(dict.fromkeys(symbols)), request.universe, tuple(series))
 
 
-def _start(store: Store, feeds: Sequence[FeedAdapter], want: Want, order: DownloadRequest, end: float) -> float:
-    oldest = min(feed.oldest(want, time.time()) for feed in feeds)
-    stored = min((span.start for span in store.spans.values()), default=math.inf)
-    usual = end - DAY * (_DAILY_DAYS if want.interval == DAY else _INTRADAY_DAYS)
-    start = day_number(order.first) * DAY if order.first else stored if store.spans else max(usual, oldest)
+def _start_time(store: Store, feeds: Sequence[FeedAdapter], want: Want, request: DownloadRequest, end: float) -> float:
+    oldest = min(feed.earliest_time(want, time.time()) for feed in feeds)
+    stored = min((coverage.start for coverage in store.coverage.values()), default=math.inf)
+    if request.first:
+        start = day_number(request.first) * DAY
+    elif store.coverage:
+        start = stored
+    else:
+        start = max(end - DAY * (_DAILY_DAYS if want.interval == DAY else _INTRADAY_DAYS), oldest)
     if end < oldest or start < min(oldest - DAY, stored):
         raise InputError(
             f"{join_names(feed.name for feed in feeds)} keeps {interval_name(want.interval)} bars only from "
             f"{label_text(int(oldest), DAY)} on. Choose a later --from and --to, a longer interval or another feed."
         )
     if start > end:
-        raise InputError(f"--from {order.first} lies in the future. Choose an earlier date.")
+        raise InputError(f"--from {request.first} lies in the future. Choose an earlier date.")
     return start

@@ -1,4 +1,4 @@
-"""The contract for feeds that ask a service over the network. A feed implements the parts that it has."""
+"""The base class of feeds that use a network service, and the errors that they raise."""
 
 from __future__ import annotations
 
@@ -20,33 +20,34 @@ if TYPE_CHECKING:
 
 
 class Unavailable(Exception):
-    """The service failed in a way that may pass. What will not pass is an InputError."""
+    """A request failed for a reason that may pass, such as an outage. A lasting failure is an InputError."""
 
 
 class Throttled(Unavailable):
-    """The service asks to be left alone, so trying again at once would make it worse."""
+    """The service is refusing requests for a while, so retrying at once would make it worse."""
 
 
 class RemoteFeed(Feed):
-    """Answers one small question at a time. Storing, topping up and fallback are done for it.
+    """The base class of a feed that fetches from a network service, one symbol or series at a time.
 
-    Times are seconds since 1970. Each method may raise Unavailable or InputError.
+    A subclass implements the methods that its service supports. Storage, top-ups and fallback are done for it. Times
+    are seconds since 1970. Each method may raise Unavailable or InputError.
     """
 
     class Params(Feed.Params):
         timeout: float = Field(10, gt=0, le=300)  # seconds, for each request
-        pause: float = Field(0.5, ge=0)  # the least seconds between two requests
-        news_budget: int = Field(2_000, ge=1)  # the most requests for news in a day
+        pause: float = Field(0.5, ge=0)  # the minimum seconds between two requests
+        news_budget: int = Field(2_000, ge=1)  # the maximum number of requests for news in a day
         proxy: SecretStr | None = None
 
         @field_validator("proxy", mode="before")
         @classmethod
-        def _proxy_address(cls, given: Any) -> Any:
-            """Refuse what is no proxy's address, without quoting it, since it may hold a password."""
-            text = given.get_secret_value() if isinstance(given, SecretStr) else given
+        def _proxy_address(cls, value: Any) -> Any:
+            """Refuse a value that is not a proxy's address, without quoting it, since it may hold a password."""
+            text = value.get_secret_value() if isinstance(value, SecretStr) else value
             if text is not None and not re.match(r"(https?|socks(4a?|5h?))://[^/]", str(text)):
                 raise ValueError("It is not a proxy's address. Write http://HOST:PORT or socks5h://HOST:PORT.")
-            return given
+            return value
 
     markets: ClassVar[tuple[Market, ...]] = ()
     # Each interval that the service has, with how many seconds back it reaches, or None for no limit.
@@ -56,30 +57,30 @@ class RemoteFeed(Feed):
     probe_symbols: ClassVar[Mapping[Market, str]] = {}  # sure to exist, for `doctor`
 
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
-        """Makes no request. `cache` is a folder for the client's own files."""
+        """Set the feed up without making a request. `cache` is a folder in which it may keep files of its own."""
         super().__init__(params)
         self.cache = cache
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
-        """The raw bars labelled from `start` to `end`, with their actions and what is known of the security.
+        """Return a symbol's raw bars labelled from `start` to `end`, with its actions and its row of `securities`.
 
-        Volume is in shares or coins. There may be none, and the newest may be unfinished: the caller drops it.
+        Volume is in shares or coins. There may be no bars, and the newest may be unfinished: the caller drops it.
         """
         raise InputError(f"{type(self).__name__} has no bars. Use it for `news` or `series` only.")
 
     def series(self, name: str, start: int, end: int) -> pd.DataFrame:
-        """One of `series_names`, as series, date, value and known_at."""
+        """Return one of `series_names` as a table with the columns series, date, value and known_at."""
         raise NotImplementedError
 
     def news(self, market: Market, symbols: Sequence[str]) -> pd.DataFrame:
-        """The newest items, as symbol, time, headline and body.
+        """Return the newest news items as a table with the columns symbol, time, headline and body.
 
-        It runs on a thread of its own, perhaps while bars are being asked for, so give it its own Gate.
+        It runs on a thread of its own, perhaps while bars are being fetched, so give it its own Gate.
         """
         raise InputError(f"{type(self).__name__} has no news. Name another feed for `news`.")
 
     def members(self, index: str) -> list[str]:
-        """The index's members today."""
+        """Return the symbols that are in the index today."""
         raise InputError(f"{type(self).__name__} knows no index, so not {index!r}. Name symbols instead.")
 
     def dated_members(self, index: str) -> pd.DataFrame | None:
@@ -91,5 +92,5 @@ class RemoteFeed(Feed):
         return symbols * bars
 
     def assumptions(self) -> Mapping[str, Callable[[], str]]:
-        """Return the checks for `doctor`, by name. Each asks the service, and says what it found or raises."""
+        """Return the checks for `doctor`, by name. Each queries the service, and returns what it found or raises."""
         return {}

@@ -1,4 +1,4 @@
-"""Coarser bars from finer ones, on the calendar's grid."""
+"""The resampling of bars to a longer interval, on the labels of the market's calendar."""
 
 from dataclasses import replace
 
@@ -18,9 +18,9 @@ _SUMS = ["volume", "amount"]
 
 
 def coarser(bars: pd.DataFrame, market: Market, fine: int, coarse: int) -> pd.DataFrame:
-    """One symbol's bars at a longer interval.
+    """Return one symbol's bars resampled from the interval `fine` to its multiple `coarse`.
 
-    The first and last are only as whole as the bars given: start at a coarse label, and drop the unfinished.
+    The first and last may be partial, so start at a coarse label, and drop an unfinished last bar.
     """
     if coarse % fine:
         raise InputError(
@@ -34,19 +34,19 @@ def coarser(bars: pd.DataFrame, market: Market, fine: int, coarse: int) -> pd.Da
 
 
 def at_interval(dataset: Dataset, market: Market, interval: int) -> Dataset:
-    """The dataset with bars of this interval, built from its own if those are finer."""
+    """Return the dataset with its bars resampled to this interval. Raise InputError if they are coarser than that."""
     times = np.unique(seconds_of(dataset.bars["time"])) if dataset.times is None else dataset.times.view("i8")
-    own = interval_of(times)
-    if own == interval or len(times) < 2:
+    source_interval = interval_of(times)
+    if source_interval == interval or len(times) < 2:
         return dataset
-    if own > interval:
+    if source_interval > interval:
         raise InputError(
-            f"Its bars are {interval_name(own)}, not {interval_name(interval)}. Set the interval to match."
+            f"Its bars are {interval_name(source_interval)}, not {interval_name(interval)}. Set the interval to match."
         )
-    bars = pd.concat(coarser(rows, market, own, interval) for _, rows in dataset.bars.groupby("symbol"))
+    bars = pd.concat(coarser(rows, market, source_interval, interval) for _, rows in dataset.bars.groupby("symbol"))
     # A file that ends in the middle of a coarse bar has only a part of it.
     calendar = calendar_of(market)
-    whole = calendar.closes(seconds_of(bars["time"]), interval) <= calendar.closes(times[-1:], own)
+    whole = calendar.closes(seconds_of(bars["time"]), interval) <= calendar.closes(times[-1:], source_interval)
     return replace(dataset, bars=bars.loc[whole].astype({"symbol": dataset.bars["symbol"].dtype}), times=None)
 
 
@@ -60,7 +60,7 @@ def merged(bars: pd.DataFrame) -> pd.DataFrame:
 
 
 def on_grid(bars: pd.DataFrame, market: Market, interval: int) -> pd.DataFrame:
-    """The bars that the calendar has a label for, in order, with the last row of a repeated one."""
+    """Return the bars whose time is a label of the calendar, in time order, keeping the last row of any duplicates."""
     times = seconds_of(bars["time"])
     labelled = bars.loc[np.isin(times, _grid(times, market, interval))]
     return labelled.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)

@@ -1,4 +1,4 @@
-"""Screening a symbol's new bars and actions, before they enter a store that accounts trade from."""
+"""The checks of a symbol's new bars and corporate actions, before they enter a store that accounts trade from."""
 
 import math
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class HeldBack(Unavailable):
 
 
 class Hold(NamedTuple):
-    """From which label a symbol's bars are held back, and why."""
+    """The label from which a symbol's new bars are kept out of the store, and the reason for the user."""
 
     label: int
     cause: str
@@ -36,7 +36,8 @@ def unlisted_split(symbol: str, bars: pd.DataFrame, action_dates: np.ndarray, no
 
     A price that halves overnight is more often a split that the vendor has yet to list than a crash.
     """
-    labels, action_days = bars.index.tolist(), action_dates // DAY
+    labels = bars.index.tolist()
+    action_days = action_dates // DAY
     ratios = (bars["close"].shift() / bars["open"]).mask(bars["adj_factor"].diff().abs() > 0).to_numpy()[1:]
     for before, label, ratio in zip(labels, labels[1:], ratios.tolist(), strict=False):
         jump = max(ratio, 1 / ratio) if 0 < ratio < math.inf else 1.0
@@ -54,7 +55,7 @@ def unlisted_split(symbol: str, bars: pd.DataFrame, action_dates: np.ndarray, no
 
 
 def refused_action(bars: pd.DataFrame, actions: pd.DataFrame, market: Market, interval: int) -> Hold | None:
-    """Return a hold from the first of one symbol's actions, if the data checks refuse them beside its bars."""
+    """Return a hold from the earliest of a symbol's actions if the data checks refuse them, or else None."""
     times = pd.to_datetime(bars.index, unit="s")
     table = bars.drop(columns="received_at").assign(symbol=actions["symbol"].iloc[0], time=times)
     try:

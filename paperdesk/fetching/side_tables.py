@@ -1,11 +1,11 @@
-"""The tables beside a store's bars. Each row keeps the time at which it arrived.
+"""A store's tables other than its bars. Each row keeps the time at which it arrived.
 
 A dividend or a release that arrives too late for a decision is dated after that decision, so that replay agrees.
 """
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,20 @@ from ..market.times import DAY, moment
 
 _MOVED_DAYS = 5
 
-Decided = tuple[int, int]  # the span in which decisions may have been made without a row that is new now
+
+class DecisionSpan(NamedTuple):
+    """The times between which decisions may have been made without a row that arrives only now."""
+
+    start: int
+    end: int
+
+
+class Split(NamedTuple):
+    """A stored split. It is booked later than its ex-date if it arrived after decisions were made."""
+
+    ex_date: int
+    booked_on: int
+    ratio: float
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
@@ -25,37 +38,40 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 class SideTables:
+    """Reads and extends a store's Parquet tables of actions, series, news, revisions, securities and index members."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def add_actions(self, actions: pd.DataFrame, decided: Decided, last_traded: int, received_at: int) -> bool:
+    def add_actions(self, actions: pd.DataFrame, decided: DecisionSpan, last_traded: int, received_at: int) -> bool:
         """Store the new actions of one symbol, and return whether a split came too late to be booked.
 
-        That is so if decisions have seen a bar from after the split: a later date would double shares bought since.
+        A split is too late if decisions have seen a bar from after it: a later date would double shares bought since.
         """
-        new = self._unknown(_one_row_for_each_kind(actions))
-        days, is_split = seconds_of(new["date"]), (new["split"] != 1).to_numpy()
-        late = (days >= decided[0]) & (days <= decided[1])
+        new = self._not_yet_stored(_one_row_for_each_kind(actions))
+        days = seconds_of(new["date"])
+        is_split = (new["split"] != 1).to_numpy()
+        late = (days >= decided.start) & (days <= decided.end)
         missed = late & is_split & (days <= last_traded)
-        new["date"] = np.where(late & ~missed, (decided[1] // DAY + 1) * DAY, days).astype("datetime64[s]")
+        new["date"] = np.where(late & ~missed, (decided.end // DAY + 1) * DAY, days).astype("datetime64[s]")
         self._append("actions.parquet", new, ["symbol", "vendor_day", "dividend", "split"], received_at)
         return bool(missed.any())
 
     def has_new(self, actions: pd.DataFrame) -> np.ndarray:
         """Return for each row of actions whether it holds a dividend or a split that is not stored yet."""
-        return actions["date"].isin(self._unknown(_one_row_for_each_kind(actions))["date"]).to_numpy()
+        return actions["date"].isin(self._not_yet_stored(_one_row_for_each_kind(actions))["date"]).to_numpy()
 
-    def splits(self, symbol: str) -> list[tuple[int, int, float]]:
-        """Return each stored split of a symbol as its true date, the date on which it is booked, and its ratio."""
+    def splits(self, symbol: str) -> list[Split]:
+        """Return the stored splits of a symbol."""
         path = self._folder / "actions.parquet"
         if not path.exists():
             return []
         rows = pd.read_parquet(path, filters=[("symbol", "==", symbol), ("split", "!=", 1.0)])
-        dates = seconds_of(rows["vendor_day"]).tolist(), seconds_of(rows["date"]).tolist()
-        return list(zip(*dates, rows["split"].tolist(), strict=True))
+        ex_dates, booked_on = (seconds_of(rows[name]).tolist() for name in ("vendor_day", "date"))
+        return list(map(Split, ex_dates, booked_on, rows["split"].tolist()))
 
-    def _unknown(self, actions: pd.DataFrame) -> pd.DataFrame:
-        """Less those that are stored, also if the vendor has since corrected the amount or moved the date."""
+    def _not_yet_stored(self, actions: pd.DataFrame) -> pd.DataFrame:
+        """Drop the actions that are already stored, even if the vendor has since changed their amount or date."""
         path = self._folder / "actions.parquet"
         if actions.empty or not path.exists():
             return actions
@@ -65,10 +81,10 @@ class SideTables:
         same_size = np.isclose(pairs[["dividend", "split"]], pairs[["dividend_stored", "split_stored"]]).all(axis=1)
         return actions.drop(pairs.loc[(same_kind & (apart == 0)) | (same_size & (apart <= _MOVED_DAYS)), "index"])
 
-    def add_series(self, releases: pd.DataFrame, decided: Decided | None, received_at: int) -> None:
+    def add_series(self, releases: pd.DataFrame, decided: DecisionSpan | None, received_at: int) -> None:
         known_at = seconds_of(releases["known_at"])
         if decided:
-            known_at = np.where((known_at >= decided[0]) & (known_at <= decided[1]), decided[1] + 1, known_at)
+            known_at = np.where((known_at >= decided.start) & (known_at <= decided.end), decided.end + 1, known_at)
         releases = releases.assign(known_at=pd.to_datetime(known_at, unit="s", utc=True))
         self._append("series.parquet", releases, ["series", "date", "value"], received_at)
 
@@ -78,15 +94,15 @@ class SideTables:
             self._append(f"news.parquet/{month}.parquet", rows, ["symbol", "time", "headline"], received_at)
 
     def add_revisions(self, bars: pd.DataFrame, received_at: int) -> None:
-        """The versions that `bars.parquet` does not have. `newer` tells which came second."""
+        """Store the versions of bars that `bars.parquet` does not hold. Their `newer` column says which came second."""
         month = np.datetime64(received_at, "s").astype("M8[M]")
         keys = [*bars.columns[:2], "open", "high", "low", "close", "volume"]
         self._append(f"revisions.parquet/{month}.parquet", bars, keys, received_at)
 
     def add_securities(self, facts: pd.DataFrame) -> None:
-        """What is known stays, since a changed lot size would change how the past replays."""
-        offered = _facts_by_symbol(facts)
-        merged = {symbol: known | self.security(symbol) for symbol, known in offered.items()}
+        """Store new facts about securities. Stored ones stay, since a changed lot size would change past replays."""
+        incoming = _facts_by_symbol(facts)
+        merged = {symbol: known | self.security(symbol) for symbol, known in incoming.items()}
         if any(len(known) > len(self.security(symbol)) for symbol, known in merged.items()):
             securities = self._securities | merged
             write_table(self._folder / "securities.parquet", pd.DataFrame(list(securities.values())))
@@ -111,8 +127,9 @@ class SideTables:
         return table.loc[table["index"] == index]
 
     def add_members(self, index: str, symbols: list[str], day: int) -> None:
-        """Today's list. The first one also stands for the past, of which the sources know nothing."""
-        table, date = self._members(), np.datetime64(day, "D")
+        """Record an index's members from `day` on. The first list that is recorded also stands for the whole past."""
+        table = self._members()
+        date = np.datetime64(day, "D")
         current = (table["index"] == index) & table["left"].isna()
         joiners = sorted(set(symbols) - set(table.loc[current, "symbol"]))
         table.loc[current & ~table["symbol"].isin(symbols), "left"] = date
@@ -122,6 +139,7 @@ class SideTables:
         self.set_members(pd.concat([table, joined.astype(table.dtypes)]))
 
     def set_members(self, table: pd.DataFrame) -> None:
+        """Replace the stored membership history of the indexes in `table`."""
         others = self._members()
         write_table(
             self._folder / "members.parquet", pd.concat([others.loc[~others["index"].isin(table["index"])], table])
@@ -133,7 +151,7 @@ class SideTables:
         return (pd.read_parquet(path) if path.exists() else pd.DataFrame(columns=list(types))).astype(types)
 
     def _append(self, name: str, rows: pd.DataFrame, keys: list[str], received_at: int) -> None:
-        """Rows whose keys are there already keep their first form."""
+        """Append rows to a table, except those whose `keys` match a stored row."""
         if rows.empty:
             return
         path = self._folder / name
@@ -145,7 +163,7 @@ class SideTables:
 
 
 def _one_row_for_each_kind(actions: pd.DataFrame) -> pd.DataFrame:
-    """Return dividends and splits apart, since a vendor may list a dividend days after the split of the same date."""
+    """Return dividends and splits in separate rows, since a vendor may list one days after the other of its date."""
     actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date"])
     actions = actions.astype({"pay_date": "datetime64[s]"}).assign(vendor_day=actions["date"])
     dividends = actions.loc[actions["dividend"] > 0].assign(split=1.0)
@@ -154,6 +172,6 @@ def _one_row_for_each_kind(actions: pd.DataFrame) -> pd.DataFrame:
 
 
 def _facts_by_symbol(securities: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """Return the cells of each row that are not empty."""
+    """Return, by symbol, the values of its row that are not missing."""
     rows = securities.to_dict("records")
     return {row["symbol"]: {str(name): value for name, value in row.items() if pd.notna(value)} for row in rows}

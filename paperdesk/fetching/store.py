@@ -1,4 +1,4 @@
-"""A dataset that grows. Nothing that a decision has used is ever changed, and no version of a bar is lost."""
+"""The folder of fetched data. Nothing that a decision has used is ever changed, and no version of a bar is lost."""
 
 import json
 import math
@@ -20,10 +20,9 @@ from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, moment
 from ..market.venues import VENUES, Market
-from .linking import linked
-from .rescaling import MIN_INFERRED_SPLIT, rescaling
+from .rescaling import MIN_INFERRED_SPLIT, link_factors, rescaling
 from .screening import CORRECTION_WAIT, HeldBack, Hold, has_usual_prices, refused_action, unlisted_split
-from .side_tables import SideTables, write_table
+from .side_tables import DecisionSpan, SideTables, write_table
 
 _TRADED = ["open", "high", "low", "close", "volume"]
 _SAVE_EVERY = 2  # seconds, during a round; the index of 1,000 symbols is too large to write for each
@@ -33,7 +32,10 @@ _GAPS_WITHIN = 30  # bars; an older gap is taken for a time without trades
 
 @dataclass
 class Coverage:
-    """What has been asked for, and what came."""
+    """The span of one symbol or series that has been requested, and what of it has arrived and been used.
+
+    The field names are keys of the store's index file.
+    """
 
     start: int
     until: int
@@ -44,53 +46,64 @@ class Coverage:
 
 
 class Store:
-    """Each file is replaced whole, and the index last, so a kill only loses work that is then done again."""
+    """A growing folder of one market's fetched bars at one interval, with their side tables and an index of coverage.
+
+    Each file is replaced atomically, and the index last, so a killed process only loses work that is then done again.
+    """
 
     def __init__(self, folder: Path, market: Market, interval: int, holidays: tuple[date, ...] = ()) -> None:
-        self.folder, self.interval, self.calendar = folder, interval, calendar_of(market, holidays)
+        self.folder = folder
+        self.interval = interval
+        self.calendar = calendar_of(market, holidays)
         self.market: Market = market
         self.lock = threading.RLock()
-        self._saved_at, self._notes = -math.inf, set[str]()
+        self._saved_at = -math.inf
+        self._notes: set[str] = set()
         self.tables = SideTables(folder)
         wanted = {"format": FORMAT, "market": market, "interval": interval_name(interval)}
         index = read_index(folder) or wanted | {"bars": {}, "series": {}}
         if (index["market"], index["interval"]) != (market, wanted["interval"]):
             raise InputError(f"{folder} holds {index['interval']} {index['market']} bars. Choose another folder.")
-        self._heading = wanted | {"holidays": [day.isoformat() for day in holidays]}
-        self.spans = {symbol: Coverage(**span) for symbol, span in index["bars"].items()}
-        self.series_spans = {name: Coverage(**span) for name, span in index["series"].items()}
+        self._header = wanted | {"holidays": [day.isoformat() for day in holidays]}
+        self.coverage = {symbol: Coverage(**coverage) for symbol, coverage in index["bars"].items()}
+        self.series_coverage = {name: Coverage(**coverage) for name, coverage in index["series"].items()}
 
     def save(self) -> None:
         with self.lock:
-            spans = {"bars": self.spans, "series": self.series_spans}
+            index = self._header | {"bars": self.coverage, "series": self.series_coverage}
             self.folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(self.folder / INDEX, json.dumps(self._heading | spans, default=vars).encode())
+            write_atomically(self.folder / INDEX, json.dumps(index, default=vars).encode())
             self._saved_at = time.monotonic()
 
     def take_notes(self) -> set[str]:
-        """What the user should hear of, since the last call."""
+        """Return the notes for the user that have gathered since the last call."""
         notes, self._notes = self._notes, set()
         return notes
+
+    def last_label(self, symbol: str) -> int | None:
+        coverage = self.coverage.get(symbol)
+        return coverage and coverage.last
 
     def close_of(self, label: int) -> int:
         return int(self.calendar.closes(np.array([label]), self.interval)[0])
 
     @property
     def used_until(self) -> int | None:
-        """The close of the newest bar that a decision may have seen."""
-        used = max((span.used for span in self.spans.values() if span.used), default=None)
+        """The close time of the newest bar that a decision may have seen, or None if there has been no decision."""
+        used = max((coverage.used for coverage in self.coverage.values() if coverage.used), default=None)
         return used and self.close_of(used)
 
     def has_ended(self, symbol: str) -> bool:
         """Return whether a symbol is delisted, and its bars up to then have been asked for."""
-        delisted, span = self.tables.delisted_at(symbol), self.spans.get(symbol)
-        return bool(delisted and span and span.until >= delisted)
+        delisted = self.tables.delisted_at(symbol)
+        coverage = self.coverage.get(symbol)
+        return bool(delisted and coverage and coverage.until >= delisted)
 
     def adjusted_closes(self, symbol: str, seconds: int) -> np.ndarray:
         """Return a symbol's daily closes from this long before its last bar, divided by the splits since."""
-        last = self.spans[symbol].last or 0
+        last = self.last_label(symbol) or 0
         with self.lock:
-            bars = read_parts([path for path in self._parts(symbol, last - seconds, last) if path.exists()])
+            bars = read_parts([path for path in self._part_paths(symbol, last - seconds, last) if path.exists()])
             splits = self.tables.splits(symbol)
         bars = bars.loc[bars["time"] >= last - seconds]
         bars = bars.loc[~(bars["time"] // DAY).duplicated(keep="last")]
@@ -100,111 +113,118 @@ class Store:
         return closes
 
     def forget(self, symbols: list[str]) -> None:
-        """Have all their bars asked for again. Those that are stored stay."""
+        """Reset these symbols' coverage, so that all their bars are fetched again. The stored bars stay."""
         for symbol in symbols:
-            if span := self.spans.get(symbol):
-                span.until, span.last, span.gap = span.start, None, None
+            if coverage := self.coverage.get(symbol):
+                coverage.until, coverage.last, coverage.gap = coverage.start, None, None
 
     def mark_used(self, symbols: list[str], label: int, news: bool = True) -> None:
-        """`news` tells whether the decisions read it. Those that do not are no reason to hold any back."""
-        spans = [self.spans[name] for name in symbols if name in self.spans]
-        marks = [(span, mark, getattr(span, mark)) for span in spans for mark in ("used", *["used_with_news"] * news)]
-        # A symbol without any bar may still bring its history, which agents need for their warm-up.
-        behind = [
-            (span, mark, used) for span, mark, used in marks if (used or 0) < label and (span.last or mark != "used")
-        ]
+        """Record that decisions may have seen these symbols' bars up to `label`, and their news too if `news` is set.
+
+        Data that is marked as used is never changed afterwards.
+        """
+        changes = []
+        for coverage in filter(None, map(self.coverage.get, symbols)):
+            # A symbol without any bar may still bring its history, which agents need for their warm-up.
+            if coverage.last and (coverage.used or 0) < label:
+                changes.append((coverage, "used", coverage.used))
+            if news and (coverage.used_with_news or 0) < label:
+                changes.append((coverage, "used_with_news", coverage.used_with_news))
         try:
-            for span, mark, _ in behind:
-                setattr(span, mark, label)
-            if behind:
+            for coverage, field, _ in changes:
+                setattr(coverage, field, label)
+            if changes:
                 self.save()
         except OSError:
-            for span, mark, used in behind:
-                setattr(span, mark, used)
+            for coverage, field, previous in changes:
+                setattr(coverage, field, previous)
             raise
 
-    def add_bars(self, symbol: str, answer: Dataset, start: int, until: int, received_at: int) -> int:
-        """Take in one symbol's finished bars for a span that touches what is there. Returns how many were new."""
-        bars = answer.bars.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
-        new = (
-            bars.reindex(columns=VALUES)
-            .astype(float)
-            .set_axis(seconds_of(bars["time"]))
-            .assign(received_at=moment(received_at))
-        )
+    def add_bars(self, symbol: str, dataset: Dataset, start: int, until: int, received_at: int) -> int:
+        """Store a symbol's finished bars for a span that adjoins its coverage, and return how many were new.
+
+        Raise HeldBack, after storing the bars before it, if a suspect split or action must first be confirmed.
+        """
+        bars = dataset.bars.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
+        new = bars.reindex(columns=VALUES).astype(float).set_axis(seconds_of(bars["time"]))
+        new = new.assign(received_at=moment(received_at))
         with self.lock:
-            if not self.spans:
+            if not self.coverage:
                 self.save()  # marks the folder as ours before anything else is in it
-            span, old = self.spans.get(symbol) or Coverage(start, until), self._stored(symbol, new, start, until)
-            listed = self._with_inferred_split(symbol, answer.actions, new, old, span)
-            listed, hold = self._screened(listed, new, old, span, received_at)
+            coverage = self.coverage.get(symbol) or Coverage(start, until)
+            old = self._read_around(symbol, new, start, until)
+            listed = self._with_inferred_split(symbol, dataset.actions, new, old, coverage)
+            listed, hold = self._screen_actions(listed, new, old, coverage, received_at)
             actions = np.empty(0, np.int64) if listed is None else seconds_of(listed["date"])
-            if span.used and VENUES[self.market].trades_shares:
-                unseen = pd.concat([old.tail(1), new.loc[new.index > (span.last or 0)]])
+            if coverage.used and VENUES[self.market].trades_shares:
+                unseen = pd.concat([old.tail(1), new.loc[new.index > (coverage.last or 0)]])
                 unseen = unseen.loc[unseen.index < hold.label] if hold else unseen
                 hold = unlisted_split(symbol, unseen, actions, received_at) or hold
             if hold:
                 new = new.loc[new.index < hold.label]
             if listed is not None:
-                self._add_actions(symbol, listed, old, span, received_at)
-            if answer.securities is not None:
-                self.add_securities(symbol, answer.securities)
-            passed = self._passed_over(symbol, new.index.difference(old.index), span, len(actions) > 0)
+                self._add_actions(symbol, listed, old, coverage, received_at)
+            if dataset.securities is not None:
+                self.add_securities(symbol, dataset.securities)
+            unusable = self._unusable_labels(symbol, new.index.difference(old.index), coverage, len(actions) > 0)
             if len(new):
                 # A second source that revises a bar may not know these.
                 new = new.fillna({name: old[name] for name in ("is_st", "pre_close")})
-                new = linked(new, old) if self.interval == DAY else new
-                self._merge(symbol, on_the_same_scale(new, old, actions), old, passed, span, received_at)
-            self._cover(symbol, span, start, until)
+                new = link_factors(new, old) if self.interval == DAY else new
+                self._merge(symbol, on_the_same_scale(new, old, actions), old, unusable, coverage, received_at)
+            self._extend_coverage(symbol, coverage, start, until)
         if hold:
             raise HeldBack(hold.cause)
-        return len(new.index.difference(old.index)) - len(passed)
+        return len(new.index.difference(old.index)) - len(unusable)
 
     def add_securities(self, symbol: str, facts: pd.DataFrame) -> None:
-        """Store what is known of a symbol. A delisting that decisions went without is dated after them."""
+        """Store facts about a symbol. A delisting that arrives after decisions were made is dated after them."""
         with self.lock:
-            if "delisted" in facts and (span := self.spans.get(symbol)) and span.used:
-                unseen = pd.Timestamp(span.used // DAY + 1, unit="D").as_unit("s")
+            coverage = self.coverage.get(symbol)
+            if "delisted" in facts and coverage and coverage.used:
+                unseen = pd.Timestamp(coverage.used // DAY + 1, unit="D").as_unit("s")
                 facts = facts.assign(delisted=facts["delisted"].astype("datetime64[s]").clip(lower=unseen))
             self.tables.add_securities(facts)
 
     def skip(self, symbol: str, start: int, until: int) -> None:
-        """Note a span for which no feed has bars."""
+        """Record a span as requested, though no feed has bars of the symbol in it."""
         with self.lock:
-            self._cover(symbol, self.spans.get(symbol) or Coverage(start, until), start, until)
+            self._extend_coverage(symbol, self.coverage.get(symbol) or Coverage(start, until), start, until)
 
     def add_series(self, name: str, releases: pd.DataFrame, start: int, received_at: int) -> None:
         with self.lock:
-            known = self.series_spans.get(name)
-            self.tables.add_series(releases, known and (known.start, self.used_until or 0), received_at)
-            self.series_spans[name] = Coverage(min(start, known.start) if known else start, received_at)
+            known = self.series_coverage.get(name)
+            self.tables.add_series(releases, known and DecisionSpan(known.start, self.used_until or 0), received_at)
+            self.series_coverage[name] = Coverage(min(start, known.start) if known else start, received_at)
             self.save()
 
     def add_news(self, items: pd.DataFrame, received_at: int) -> None:
-        """An item that decisions have gone without counts as received after them, so that replay agrees."""
+        """Store news items. One that decisions went without counts as received after them, so that replay agrees."""
         if items.empty:
             return
         arrivals = seconds_of(items["received_at"]) if "received_at" in items else np.full(len(items), received_at)
         with self.lock:
             for symbol in items["symbol"].unique():
-                if (span := self.spans.get(symbol)) and (used := span.used_with_news):
-                    missed = (items["symbol"] == symbol).to_numpy() & (arrivals >= span.start)
+                coverage = self.coverage.get(symbol)
+                if coverage and (used := coverage.used_with_news):
+                    missed = (items["symbol"] == symbol).to_numpy() & (arrivals >= coverage.start)
                     arrivals = np.where(missed, np.maximum(arrivals, self.close_of(used) + 1), arrivals)
             self.tables.add_news(items.assign(received_at=pd.to_datetime(arrivals, unit="s", utc=True)), received_at)
 
-    def _cover(self, symbol: str, span: Coverage, start: int, until: int) -> None:
-        span.start, span.until = min(span.start, start), max(span.until, until)
-        self.spans[symbol] = span
+    def _extend_coverage(self, symbol: str, coverage: Coverage, start: int, until: int) -> None:
+        coverage.start, coverage.until = min(coverage.start, start), max(coverage.until, until)
+        self.coverage[symbol] = coverage
         if time.monotonic() > self._saved_at + _SAVE_EVERY:
             self.save()
 
     def _with_inferred_split(
-        self, symbol: str, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, span: Coverage
+        self, symbol: str, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, coverage: Coverage
     ) -> pd.DataFrame | None:
         """Return the actions, with a split if the source has rescaled bars that were used and lists no cause."""
-        last = span.last or 0
-        common, later = old.index.intersection(new.index), new.loc[new.index > last].index.tolist()
-        if not (later and last in common and last <= (span.used or 0)):
+        last = coverage.last or 0
+        common = old.index.intersection(new.index)
+        later = new.loc[new.index > last].index.tolist()
+        if not (later and last in common and last <= (coverage.used or 0)):
             return actions
         ratio = rescaling(old.loc[common, "close"].to_numpy(), new.loc[common, "close"].to_numpy())
         is_listed = actions is not None and (seconds_of(actions["date"]) > last).any()
@@ -216,16 +236,17 @@ class Store:
         split = pd.DataFrame({"symbol": symbol, "date": ex_date, "dividend": 0.0, "split": ratio})
         return split if actions is None else pd.concat([actions, split])
 
-    def _screened(
-        self, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, span: Coverage, now: int
+    def _screen_actions(
+        self, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, coverage: Coverage, now: int
     ) -> tuple[pd.DataFrame | None, Hold | None]:
         """Return the actions less the new ones that the data checks refuse, and the hold that those cause.
 
         A stored action is never changed, so a refused one would stay in every replay of the store.
         """
-        if actions is None or actions.empty or new.empty or not (span.used and span.last):
+        if actions is None or actions.empty or new.empty or not (coverage.used and coverage.last):
             return actions, None
-        actions, since = actions.reset_index(drop=True), span.last - _SCREENED_SPAN
+        actions = actions.reset_index(drop=True)
+        since = coverage.last - _SCREENED_SPAN
         dates = seconds_of(actions["date"])
         is_new = (dates >= since) & self.tables.has_new(actions)
         if not is_new.any():
@@ -240,81 +261,89 @@ class Store:
         return actions.loc[~is_new], hold
 
     def _add_actions(
-        self, symbol: str, actions: pd.DataFrame, old: pd.DataFrame, span: Coverage, received_at: int
+        self, symbol: str, actions: pd.DataFrame, old: pd.DataFrame, coverage: Coverage, received_at: int
     ) -> None:
-        used = span.used or 0
-        # One that the adjustment factor has already brought into the books must not come twice.
+        used = coverage.used or 0
+        # An action that the adjustment factor has already brought into the books must not come twice.
         factors = old["adj_factor"].dropna()
         stepped = factors.index.to_numpy()[1:][np.diff(factors) != 0]
         booked = np.isin(seconds_of(actions["date"]) // DAY, stepped[stepped <= used] // DAY)
-        if self.tables.add_actions(actions.loc[~booked], (span.start, used), min(span.last or 0, used), received_at):
+        decided = DecisionSpan(coverage.start, used)
+        if self.tables.add_actions(actions.loc[~booked], decided, min(coverage.last or 0, used), received_at):
             self._notes.add(f"A split of {symbol} was listed too late. Reset the accounts that held it then.")
 
-    def _passed_over(self, symbol: str, labels: pd.Index, span: Coverage, has_actions: bool) -> pd.Index:
+    def _unusable_labels(self, symbol: str, labels: pd.Index, coverage: Coverage, has_actions: bool) -> pd.Index:
         """Return the labels of new bars that cannot be used: decisions went without them, or without their split."""
-        if not (span.used and span.last):
+        if not (coverage.used and coverage.last):
             return labels[:0]
         times = labels.to_numpy()
-        passed = (times >= span.start) & (times <= span.used)
-        for true_date, booked_on, _ in self.tables.splits(symbol) if has_actions else ():
-            passed |= (times >= true_date) & (times < booked_on)
-        return labels[passed]
+        unusable = (times >= coverage.start) & (times <= coverage.used)
+        if has_actions:
+            for split in self.tables.splits(symbol):
+                unusable |= (times >= split.ex_date) & (times < split.booked_on)
+        return labels[unusable]
 
-    def _stored(self, symbol: str, like: pd.DataFrame, start: int, until: int) -> pd.DataFrame:
-        """The whole of each part that the span or `like` touches, and of the one before."""
-        labels = like.index.tolist()
+    def _read_around(self, symbol: str, template: pd.DataFrame, start: int, until: int) -> pd.DataFrame:
+        """Return the stored bars of each file that the span or `template` touches, and of the file before those."""
+        labels = template.index.tolist()
         first, last = (labels[0], max(until, labels[-1])) if labels else (start, until)
-        begun = self.spans[symbol].start if symbol in self.spans else start
-        # Asked for by name, since listing the folder for each symbol would take time by the square of their number.
-        touched = self._parts(symbol, first, last)
-        earlier = (path for path in reversed(self._parts(symbol, min(begun, first), first)[:-1]) if path.exists())
+        begun = self.coverage[symbol].start if symbol in self.coverage else start
+        # Files are looked up by name, since listing the folder for each symbol would take quadratic time.
+        touched = self._part_paths(symbol, first, last)
+        earlier = (path for path in reversed(self._part_paths(symbol, min(begun, first), first)[:-1]) if path.exists())
         paths = [*islice(earlier, 1), *filter(Path.exists, touched)]
-        return read_parts(paths).set_index("time").drop(columns="symbol") if paths else like.iloc[:0]
+        return read_parts(paths).set_index("time").drop(columns="symbol") if paths else template.iloc[:0]
 
     def _merge(
-        self, symbol: str, new: pd.DataFrame, old: pd.DataFrame, passed: pd.Index, span: Coverage, received_at: int
+        self,
+        symbol: str,
+        new: pd.DataFrame,
+        old: pd.DataFrame,
+        unusable: pd.Index,
+        coverage: Coverage,
+        received_at: int,
     ) -> None:
         """Write the new and the revised bars. Those that would change a decision's inputs go to the revisions."""
         common = new.index.intersection(old.index)
         same = np.isclose(new.loc[common, _TRADED], old.loc[common, _TRADED], rtol=1e-6, atol=0, equal_nan=True)
         revised = common[~same.all(axis=1)]
-        frozen, open_to_change = revised[revised <= (span.used or 0)], revised[revised > (span.used or 0)]
-        if len(revised) or len(passed):
-            frozen = frozen.union(passed)
-            beside = pd.concat([new.loc[frozen].assign(newer=True), old.loc[open_to_change].assign(newer=False)])
-            self.tables.add_revisions(self._labelled(symbol, beside), received_at)
-        taken = new.drop(common.difference(open_to_change).union(passed))
-        if taken.empty and old.empty:
+        used = coverage.used or 0
+        frozen, replaceable = revised[revised <= used], revised[revised > used]
+        if len(revised) or len(unusable):
+            frozen = frozen.union(unusable)
+            revisions = pd.concat([new.loc[frozen].assign(newer=True), old.loc[replaceable].assign(newer=False)])
+            self.tables.add_revisions(self._as_table(symbol, revisions), received_at)
+        accepted = new.drop(common.difference(replaceable).union(unusable))
+        if accepted.empty and old.empty:
             return
-        merged = pd.concat([old.drop(open_to_change), taken]).sort_index()
+        merged = pd.concat([old.drop(replaceable), accepted]).sort_index()
 
         months = _months(merged.index, self.interval)
-        for month in np.unique(_months(taken.index, self.interval)):
-            write_table(part_path(self.folder, symbol, month), self._labelled(symbol, merged.loc[months == month]))
-        newest = merged.index.tolist()[-1]
-        if newest >= (span.last or 0):
-            recent = self.calendar.labels(
-                newest // DAY - (45 if self.interval == DAY else 0), newest // DAY, self.interval
-            )
-            recent = recent[(recent <= newest) & (recent > max(merged.index.tolist()[0], span.used or 0))][
-                -_GAPS_WITHIN:
-            ]
-            span.last, span.gap = newest, next(iter(np.setdiff1d(recent, merged.index).tolist()), None)
+        for month in np.unique(_months(accepted.index, self.interval)):
+            write_table(part_path(self.folder, symbol, month), self._as_table(symbol, merged.loc[months == month]))
+        labels = merged.index.tolist()
+        newest = labels[-1]
+        if newest >= (coverage.last or 0):
+            days_back = 45 if self.interval == DAY else 0  # enough calendar days for _GAPS_WITHIN sessions
+            recent = self.calendar.labels(newest // DAY - days_back, newest // DAY, self.interval)
+            recent = recent[(recent <= newest) & (recent > max(labels[0], used))][-_GAPS_WITHIN:]
+            coverage.last = newest
+            coverage.gap = min(np.setdiff1d(recent, merged.index).tolist(), default=None)
 
-    def _parts(self, symbol: str, first: int, last: int) -> list[Path]:
-        """Where the bars with these labels and those between belong."""
+    def _part_paths(self, symbol: str, first: int, last: int) -> list[Path]:
+        """Return the paths of the files in which a symbol's bars labelled from `first` to `last` belong."""
         since, until = np.array([first, last], "M8[s]").astype("M8[M]")
         months = [""] if self.interval == DAY else np.arange(since, until + 1).astype(str)
         return [part_path(self.folder, symbol, month) for month in months]
 
-    def _labelled(self, symbol: str, bars: pd.DataFrame) -> pd.DataFrame:
+    def _as_table(self, symbol: str, bars: pd.DataFrame) -> pd.DataFrame:
         times = pd.to_datetime(bars.index, unit="s", utc=self.interval < DAY)
         label = {"date" if self.interval == DAY else "time": times}
         return pd.DataFrame({"symbol": symbol, **label}, bars.index).join(bars)
 
 
 def _months(labels: pd.Index, interval: int) -> np.ndarray:
-    """The name of each label's part."""
+    """Return the month that names each label's file, or "" for daily bars, which share one file."""
     if interval == DAY:
         return np.full(len(labels), "")
     months, which = np.unique(labels.to_numpy().astype("M8[s]").astype("M8[M]"), return_inverse=True)

@@ -7,23 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import stamina
 from paperdesk.daemon.settings import Config
 
-from paperdesk.fetching.gate import ATTEMPTS
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY
 from tests.daemon.helpers import ScriptedClock, Until, query, run_live
-from tests.feeds.conftest import at
+from tests.feeds.conftest import at, retries_without_waiting  # noqa: F401
 from tests.feeds.standins import Bar, wave
 
 BANK, MOUTAI, FUND = "000001.SZ", "600519.SH", "510300.SH"
-
-
-@pytest.fixture(autouse=True)
-def retries_without_waiting():
-    with stamina.set_testing(True, attempts=ATTEMPTS, cap=True):
-        yield
 
 
 def sessions(first, last):
@@ -110,7 +102,7 @@ def test_the_starter_config_mines_factors_on_each_days_members_and_trades_them(c
 
 def test_a_ban_is_told_once_and_the_fallback_keeps_the_account_trading(cli, web, set_clock, monkeypatch):
     monkeypatch.setattr("paperdesk.daemon.data.polling._LOOK_EVERY", 0.01)
-    monkeypatch.setattr("paperdesk.fetching.gate.LONGEST_REST", 0)
+    monkeypatch.setattr("paperdesk.fetching.gate.MAX_REST", 0)
     monkeypatch.setattr(ScriptedClock, "now", lambda _: time.time())
     days = sessions("2024-01-02", "2024-03-08")
     web.bars = {(symbol, DAY): [wave(day, DAY) for day in days] for symbol in (BANK, MOUTAI)}

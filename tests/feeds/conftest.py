@@ -2,9 +2,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import stamina
-
-from paperdesk.fetching.gate import ATTEMPTS
 
 REPLIES = Path(__file__).parents[3] / "shared" / "data" / "replies"
 
@@ -14,8 +11,8 @@ def at(text):
     return int(pd.Timestamp(text).timestamp())
 
 
-def quick(kind, cache=None, **params):
-    return kind(kind.Params(**{"pause": 0, "timeout": 5} | params), cache)
+def quick(feed_cls, cache=None, **params):
+    return feed_cls(feed_cls.Params(**{"pause": 0, "timeout": 5} | params), cache)
 
 
 def rows(bars):
@@ -31,9 +28,8 @@ def recorded(name):
 
 
 @pytest.fixture(autouse=True)
-def retries_without_waiting():
-    with stamina.set_testing(True, attempts=ATTEMPTS, cap=True):
-        yield
+def retries_without_waiting(monkeypatch):
+    monkeypatch.setattr("paperdesk.fetching.gate.RETRY_WAIT", 0)
 
 
 @pytest.fixture

@@ -7,13 +7,13 @@ import traceback
 from functools import partial
 
 import pytest
-import stamina
 from paperdesk.feeds.akshare.feed import AkshareFeed
 from paperdesk.feeds.ccxt import CcxtFeed
 from paperdesk.feeds.rss import RssFeed
 from paperdesk.feeds.yahoo import YahooFeed
 
 from paperdesk.errors import InputError
+from paperdesk.fetching.gate import RETRY_WAIT
 from paperdesk.fetching.remote import Throttled, Unavailable
 from paperdesk.market.times import DAY
 from paperdesk.settings import validated
@@ -96,10 +96,10 @@ def test_requests_within_one_call_are_paced(web, question):
     assert time.monotonic() - began >= 0.3
 
 
-def test_real_retries_are_soon_over_and_silent(web, question):
+def test_real_retries_are_soon_over_and_silent(web, question, monkeypatch):
     ask, web.faults["rss"], began = question("rss"), 500, time.monotonic()
-    with stamina.set_testing(False):
-        failure(ask, Unavailable)
+    monkeypatch.setattr("paperdesk.fetching.gate.RETRY_WAIT", RETRY_WAIT)
+    failure(ask, Unavailable)
     assert web.requests["rss"] == 3
     assert 0.75 <= time.monotonic() - began < 4
 

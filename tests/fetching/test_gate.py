@@ -15,6 +15,7 @@ def clock(monkeypatch):
     clock.time = clock.monotonic = lambda: clock.now
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
     monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(module, "RETRY_WAIT", 0)
     return clock
 
 

@@ -47,10 +47,10 @@ def test_a_bar_that_comes_twice_changes_only_if_no_decision_has_used_it(store, u
 
 def test_a_gap_is_noticed_and_filled(store):
     give(store, [10, np.nan, 12])
-    assert store.spans["A"].gap == MONDAY + DAY
+    assert store.coverage["A"].gap == MONDAY + DAY
     assert np.isnan(read(store, "close")[1])
     assert give(store, [10, 11, 12], received_at=2) == 1
-    assert (read(store, "close"), store.spans["A"].gap) == ([10, 11, 12], None)
+    assert (read(store, "close"), store.coverage["A"].gap) == ([10, 11, 12], None)
 
 
 def test_a_price_that_halves_waits_for_its_split_for_a_few_days(store):
@@ -131,7 +131,7 @@ def test_a_release_that_comes_late_counts_from_after_the_last_decision(store):
 def test_a_configured_holiday_is_no_bar_time(tmp_path):
     store = Store(tmp_path, "us", DAY, (date(2016, 1, 5),))
     give(store, [10, np.nan, 12])
-    assert (read(store, "close"), store.spans["A"].gap) == ([10, 12], None)
+    assert (read(store, "close"), store.coverage["A"].gap) == ([10, 12], None)
 
 
 def test_members_are_dated_by_the_lists_seen(store):
