@@ -18,8 +18,7 @@ from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY, MINUTE, day_number, interval_name
 from paperdesk.market.venues import VENUES, Market
 
-from ...feeds.headlines import plant_headlines
-from ...feeds.simulated import SimulatedFeed
+from ...feeds.simulated import SimulatedFeed, plant_headlines
 
 CHECKED_BARS = 120
 
