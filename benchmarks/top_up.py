@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from paperdesk.feeds.akshare.feed import AkshareFeed
-from paperdesk.feeds.ashares.caching import Saved
+from paperdesk.feeds.ashares.caching import DiskCache
 from paperdesk.feeds.baostock.feed import BaostockFeed
 
 from paperdesk.fetching.remote import RemoteFeed
@@ -52,7 +52,7 @@ def fetch_the_day_before(web: StandIns, feed_cls: type[RemoteFeed], cache: Path)
     with started(feed_cls, cache, DAYS[-2]) as feed:
         for symbol in (plain, *eventful):
             feed.bars("cn", symbol, DAY, DAYS[0], DAYS[-2])
-    recent = Saved(cache, "ashares/recent")
+    recent = DiskCache(cache, "ashares/recent")
     if window := recent.get(plain):
         for symbol in set(SYMBOLS) - eventful:
             recent.put(symbol, window)

@@ -1,4 +1,4 @@
-"""Spot candles from any exchange that ccxt knows."""
+"""The `ccxt` feed: spot candles from any crypto exchange that the ccxt library supports."""
 
 import re
 import time
@@ -15,30 +15,32 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 
-from .frames import OHLCV, bar_table, reachable
-from .service import Service
+from .frames import OHLCV, bar_table, clip_to_reach
+from .http_client import HttpClient
 
 _PAGE_SIZES = {"binance": 1000, "binanceus": 1000, "okx": 300, "kraken": 720, "coinbase": 300}
 _SAFE_PAGE_SIZE = 100  # a larger page than the exchange allows would skip candles after an empty one
 # These take no start time, and answer with their newest candles.
 _NEWEST_ONLY = ("bitrue", "bitteam", "bittrade", "deepcoin", "gemini", "nado", "p2b", "phemex", "weex")
 _BARS_KEPT = {"kraken": 720} | dict.fromkeys(_NEWEST_ONLY, _SAFE_PAGE_SIZE)
-_MAX_FEE = 0.05  # some descriptions give a percentage where ccxt means a share
+_MAX_FEE = 0.05  # some descriptions give a percentage where ccxt means a fraction
 
 
-class _Exchange(Service):
-    def judge(self, url: str, reply: Any) -> None:
-        super().judge(url, reply)
+class _ExchangeClient(HttpClient):
+    def check_reply(self, url: str, reply: Any) -> None:
+        super().check_reply(url, reply)
         # ccxt would read a web page as no markets or no candles, and drop rows without a time.
         try:
-            answer = reply.json()
+            body = reply.json()
         except ValueError:
             raise Unavailable(f"{self.name} sent something other than JSON (HTTP {reply.status_code}).") from None
-        if isinstance(answer, list) and any(isinstance(row, list) and None in row[:1] for row in answer):
+        if isinstance(body, list) and any(isinstance(row, list) and None in row[:1] for row in body):
             raise Unavailable(f"{self.name} sent candles without values.")
 
 
 class CcxtFeed(RemoteFeed):
+    """Fetches spot candles, with each pair's step, tick, minimum order and fee, from one exchange."""
+
     class Params(RemoteFeed.Params):
         exchange: str = "binance"
 
@@ -48,16 +50,16 @@ class CcxtFeed(RemoteFeed):
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)
         self._name: str = self.params.exchange.strip().lower()
-        self._service = _Exchange(self._name, self.params)
+        self._http = _ExchangeClient(self._name, self.params)
         self._markets_day: int | None = None
 
     @property
     def intervals(self) -> dict[int, int | None]:  # pyright: ignore[reportIncompatibleVariableOverride]
-        kept = _BARS_KEPT.get(self._name)
-        return {interval: kept and kept * interval for interval in self._timeframes}
+        bar_count = _BARS_KEPT.get(self._name)
+        return {interval: bar_count and bar_count * interval for interval in self._timeframes}
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
-        start, end, notes = reachable(self._name, self.intervals, interval, start, end)
+        start, end, notes = clip_to_reach(self._name, self.intervals, interval, start, end)
         pair = self._pair(symbol)
         if pair["active"] is False:
             notes += (f"{self._name} no longer trades {symbol}, so no new bars will come.",)
@@ -68,8 +70,8 @@ class CcxtFeed(RemoteFeed):
             notes += (f"ccxt gives {self._name} a fee of {fee:.0%}, which cannot be right, so the default applies.",)
             fee = None
         facts = {
-            "step": self._smallest_change(pair["precision"]["amount"]),
-            "tick": self._smallest_change(pair["precision"]["price"]),
+            "step": self._step_of(pair["precision"]["amount"]),
+            "tick": self._step_of(pair["precision"]["price"]),
             "min_notional": pair["limits"]["cost"]["min"],
             "taker_fee": fee,
         }
@@ -97,8 +99,8 @@ class CcxtFeed(RemoteFeed):
         lengths = {name: self._client.parse_timeframe(name) for name in names}
         return {seconds: name for name, seconds in lengths.items() if DAY % seconds == 0}
 
-    def _smallest_change(self, precision: float | None) -> float | None:
-        """Return the step that a precision stands for, or None if it counts significant digits."""
+    def _step_of(self, precision: float | None) -> float | None:
+        """Return the smallest increment that a ccxt precision stands for, or None if it counts significant digits."""
         from ccxt.base.decimal_to_precision import DECIMAL_PLACES, TICK_SIZE
 
         if precision is not None and self._client.precisionMode == DECIMAL_PLACES:
@@ -108,7 +110,7 @@ class CcxtFeed(RemoteFeed):
     def _pair(self, symbol: str) -> dict[str, Any]:
         today = int(time.time()) // DAY
         if self._markets_day != today:
-            self._ask(self._load_markets)
+            self._call(self._load_markets)
             self._markets_day = today
         pairs = {name: pair for name, pair in self._client.markets.items() if pair["spot"]}
         if symbol not in pairs:
@@ -120,12 +122,13 @@ class CcxtFeed(RemoteFeed):
             raise Unavailable(f"{self._name} sent an empty list of markets.")
 
     def _candles(self, symbol: str, interval: int, start: int, end: int) -> list[list[float]]:
-        candles, cursor = [], -(-start // interval) * interval
+        candles = []
+        cursor = -(-start // interval) * interval  # rounded up to a bar's label
         while cursor <= end:
             size = _PAGE_SIZES.get(self._name, _SAFE_PAGE_SIZE)
-            if self._name not in _NEWEST_ONLY:  # whose smaller page would not reach back to the cursor
+            if self._name not in _NEWEST_ONLY:  # there, a smaller page would not reach back to the cursor
                 size = min(size, (end - cursor) // interval + 1)
-            page = self._ask(partial(self._page, symbol, interval, cursor, size))
+            page = self._call(partial(self._page, symbol, interval, cursor, size))
             candles += page
             # Neither a short page nor an empty one is the end: some exchanges answer for a fixed window.
             newest = max((candle[0] // 1000 for candle in page), default=cursor + (size - 1) * interval)
@@ -143,13 +146,13 @@ class CcxtFeed(RemoteFeed):
             raise Unavailable(f"{self._name} sent candles without values.")
         return [candle[:6] for candle in page]
 
-    def _ask(self, question: Callable[[], Any]) -> Any:
-        """Some exchanges give their refusal in the body of an ordinary reply."""
+    def _call(self, function: Callable[[], Any]) -> Any:
+        """Call ccxt through the HTTP client, and translate the refusals that come in the body of an ordinary reply."""
         from ccxt.base import errors
 
         def translated() -> Any:
             try:
-                return question()
+                return function()
             except (errors.DDoSProtection, errors.RateLimitExceeded):
                 raise Throttled(f"{self._name} is refusing requests for now.") from None
             except (errors.AuthenticationError, errors.ArgumentsRequired, errors.NotSupported) as error:
@@ -160,11 +163,11 @@ class CcxtFeed(RemoteFeed):
             except errors.BadSymbol:
                 raise InputError(f"{self._name} no longer knows the pair. Remove it from the symbols.") from None
 
-        return self._service.ask(translated)
+        return self._http.call(translated)
 
 
 def _load_spot_markets_only(options: Any) -> None:
-    """Narrow an exchange's `fetchMarkets` options, in the form that it uses, since derivatives have other hosts."""
+    """Restrict an exchange's `fetchMarkets` options to spot markets, since derivatives are served by other hosts."""
     types = options.get("types") if isinstance(options, dict) else None
     if isinstance(types, list) and "spot" in types:
         options["types"] = ["spot"]

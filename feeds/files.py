@@ -1,4 +1,4 @@
-"""A feed that reads files, which another program may be writing."""
+"""The `files` feed, which reads local files that another program may be writing."""
 
 import os
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ _LINE_ENDS = (b"\n", b"\r", b"\n\0", b"\r\0")  # the last two are UTF-16's
 
 
 class FilesFeed(Feed):
-    """A dataset, a price file or a folder of them. It is read again whenever a file changes."""
+    """Reads a dataset, a price file or a folder of price files, and reads it again whenever a file changes."""
 
     class Params(Feed.Params):
         path: Path
@@ -48,40 +48,40 @@ class FilesFeed(Feed):
         return not all(map(_ends_a_line, filter(_is_text, prices)))
 
     def _read(self, want: Want) -> Dataset:
-        """Return the bars of those named symbols that the files have. It is refused if they have none."""
+        """Return the dataset for those named symbols that the files have. Raise InputError if they have none."""
         read = partial(
             read_dataset, self.params.path, want.market, universe=want.universe, news=want.news, fields=want.fields
         )
         try:
             return read(want.symbols)
         except InputError:
-            present = self._present(want) if want.symbols else ()
+            present = self._available_symbols(want) if want.symbols else ()
             if present == want.symbols or not (present or want.universe):
                 raise
         return read(present)
 
-    def _present(self, want: Want) -> tuple[str, ...]:
-        path, named = self.params.path, set(want.symbols)
+    def _available_symbols(self, want: Want) -> tuple[str, ...]:
+        path = self.params.path
         if index := read_index(path):
             files = [read_fetched(path, index, want.market, ())]
         else:
-            files = read_price_files(path, find_files(path, news=False)[0], want.market, named, None, ())
+            files = read_price_files(path, find_files(path, news=False)[0], want.market, set(want.symbols), None, ())
         available = {symbol for file in files for symbol in file.symbols}
         return tuple(symbol for symbol in want.symbols if symbol in available)
 
 
 class HalfLineGuard:
-    """Notices text files whose writer is in the middle of a line."""
+    """Detects text files that another program has written only up to the middle of a line."""
 
     def __init__(self) -> None:
-        self._seen_whole: set[Path] = set()  # many programs leave the last line open, so only these must close it
+        self._ended_cleanly: set[Path] = set()  # only these must end with a line break, since many files never do
 
     def check(self, files: Iterable[Path]) -> None:
         """Raise Unavailable if a file that used to end with a line break no longer does."""
         for file in filter(_is_text, files):
             if _ends_a_line(file):
-                self._seen_whole.add(file)
-            elif file in self._seen_whole:
+                self._ended_cleanly.add(file)
+            elif file in self._ended_cleanly:
                 raise Unavailable(
                     f"{file} stops in the middle of a line. If that line is whole, end it with a line break."
                 )

@@ -1,4 +1,4 @@
-"""The tables that the remote feeds return, and the spans that they can serve."""
+"""Builders of the tables that remote feeds return, in the types and order that the store expects."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -18,11 +18,12 @@ PRICES = ["open", "high", "low", "close"]
 OHLCV = [*PRICES, "volume"]
 
 
-def reachable(
+def clip_to_reach(
     source: str, intervals: Mapping[int, int | None], interval: int, start: int, end: int
 ) -> tuple[int, int, tuple[str, ...]]:
-    """The part of a span that the source can have, and a note if that cuts off its start."""
-    name, now = interval_name(interval), int(time.time())
+    """Return the start and end of the part of a span that the source keeps, and a note if its start was cut off."""
+    name = interval_name(interval)
+    now = int(time.time())
     if interval not in intervals:
         choices = join_names(map(interval_name, sorted(intervals)), 20)
         raise InputError(f"{source} has no {name} bars. Choose from {choices}.")
@@ -45,22 +46,22 @@ def no_bars(*extra: str) -> pd.DataFrame:
 
 
 def bar_table(rows: pd.DataFrame, market: Market, symbol: str, interval: int, start: int, end: int) -> pd.DataFrame:
-    """The priced rows of the span that lie on the grid. `rows` has a time and otherwise numbers."""
+    """Return a symbol's bars from `rows` of a time and numbers, keeping priced rows on the calendar in the span."""
     times = seconds_of(rows["time"])
     bars = on_grid(rows.loc[(times >= start) & (times <= end)].dropna(subset=PRICES), market, interval)
-    return _of_symbol(symbol, bars.astype(dict.fromkeys(bars.columns, float) | {"time": "datetime64[s]"}))
+    return _with_symbol(symbol, bars.astype(dict.fromkeys(bars.columns, float) | {"time": "datetime64[s]"}))
 
 
 def action_table(rows: pd.DataFrame, symbol: str, start: int, end: int) -> pd.DataFrame:
-    """The real actions among `rows` (date, dividend, split) on the days of the span."""
+    """Return a symbol's actions in the span from `rows` of date, dividend and split, without those of no effect."""
     dates = seconds_of(rows["date"])
     wanted = (dates >= start // DAY * DAY) & (dates <= end) & ((rows["dividend"] != 0) | (rows["split"] != 1))
     actions = rows.loc[wanted, ["date", "dividend", "split"]].sort_values("date", ignore_index=True)
-    return _of_symbol(symbol, actions.astype({"date": "datetime64[s]", "dividend": float, "split": float}))
+    return _with_symbol(symbol, actions.astype({"date": "datetime64[s]", "dividend": float, "split": float}))
 
 
 def series_table(name: str, dates: np.ndarray, values: Any, known_at: np.ndarray, end: int) -> pd.DataFrame:
-    """The values that are known by now, so never one of an unfinished day or month. Times are seconds."""
+    """Return a series' values that are known by now, so none of an unfinished day or month. Times are seconds."""
     table = pd.DataFrame(
         {
             "series": name,
@@ -74,24 +75,21 @@ def series_table(name: str, dates: np.ndarray, values: Any, known_at: np.ndarray
 
 
 def news_table(items: Iterable[tuple[str, Any, str, str]], zone: str = "UTC") -> pd.DataFrame:
-    """From symbol, time, headline and body. A time that names no zone is on the clock of `zone`."""
-    rows = [
-        (symbol, at, headline, body)
-        for symbol, given, headline, body in items
-        if headline and (at := _utc(given, zone))
-    ]
+    """Return a news table from tuples of symbol, time, headline and body. A time without a zone is in `zone`."""
+    dated = ((symbol, _utc(written, zone), headline, body) for symbol, written, headline, body in items if headline)
+    rows = [(symbol, at, headline, body) for symbol, at, headline, body in dated if at]
     types = {"symbol": "str", "time": "datetime64[s]", "headline": "str", "body": "str"}
     table = pd.DataFrame(rows, columns=list(types)).astype(types)
     return table.drop_duplicates(["symbol", "time", "headline"]).sort_values("time", ignore_index=True)
 
 
-def _utc(given: Any, zone: str) -> pd.Timestamp | None:
-    at = pd.to_datetime(given, errors="coerce")
+def _utc(written: Any, zone: str) -> pd.Timestamp | None:
+    at = pd.to_datetime(written, errors="coerce")
     if pd.isna(at) or not 1971 <= at.year < 2100:  # 1970 is a publisher's "no date"
         return None
     return (at if at.tzinfo else at.tz_localize(zone)).tz_convert(None)
 
 
-def _of_symbol(symbol: str, table: pd.DataFrame) -> pd.DataFrame:
+def _with_symbol(symbol: str, table: pd.DataFrame) -> pd.DataFrame:
     table.insert(0, "symbol", pd.Series(symbol, table.index, "str"))
     return table

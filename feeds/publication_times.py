@@ -1,4 +1,4 @@
-"""Reading the time of a news item, in the many ways that publishers write it."""
+"""The parsing of a news item's time, in the many ways that publishers write it."""
 
 import re
 from datetime import UTC, datetime, tzinfo
@@ -39,21 +39,22 @@ def publication_time(text: str, zone: ZoneInfo) -> datetime | None:
         text = re.sub(pattern, replacement, text)
     try:
         if named := re.search(r"\b[A-Z][a-z]+/[A-Z][A-Za-z_]+$", text):
-            text, zone = text[: named.start()], ZoneInfo(named[0])
+            zone = ZoneInfo(named[0])
+            text = text[: named.start()]
         at = parser.parse(text, default=_NO_DATE, tzinfos=lambda name, offset: _zone_of(name, offset, zone))
         return at.astimezone(UTC) if at.year > _NO_DATE.year else None
     except (ValueError, OverflowError, ZoneInfoNotFoundError):
         return None
 
 
-def _zone_of(name: str | None, offset: int | None, own: ZoneInfo) -> tzinfo:
-    """Return the zone that an offset or an abbreviation stands for. CST is China's only on China's clock."""
+def _zone_of(name: str | None, offset: int | None, default_zone: ZoneInfo) -> tzinfo:
+    """Return the time zone that an offset or abbreviation stands for. CST is China's only if `default_zone` is."""
     if offset is not None:
         return tz.tzoffset(None, offset)
     if name is None:
-        return own
+        return default_zone
     for month in (1, 7):
-        season = datetime(datetime.now(UTC).year, month, 1, tzinfo=own)
+        season = datetime(datetime.now(UTC).year, month, 1, tzinfo=default_zone)
         if season.tzname() == name:
             return tz.tzoffset(None, season.utcoffset() or 0)
     if name in _ZONES:

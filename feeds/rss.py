@@ -1,4 +1,4 @@
-"""News from any RSS or Atom feed."""
+"""The `rss` feed: news from any RSS or Atom URLs, matched to the symbols that it mentions."""
 
 import io
 import re
@@ -21,19 +21,31 @@ from paperdesk.market.times import HOUR
 from paperdesk.market.venues import VENUES, Market
 
 from .frames import news_table
-from .mentions import Mention
+from .http_client import HttpClient
 from .publication_times import publication_time
-from .service import Service
 
 _HEADERS = {"User-Agent": "paperdesk (feed reader)"}  # many sites refuse the HTTP library's own
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=2)]
 
+# Tickers that news also prints in capitals as words or abbreviations. So are all of one or two letters.
+_WORD_TICKERS = (
+    "ADP AIR ALL AND ANY API APP ARE ARM ATH BIG BILL BOX BUY CAN CAR CASH CAT CEO CFO COO COST CPI CTO DAY DEI DOJ "
+    "DOW EAT ECB EDIT EPS ESG EST ETF EUR FAST FBI FCC FDA FED FIVE FOR FOUR FTC FUN GAS GDP GMT GOLD GOOD HAS HOPE "
+    "HOT ICE IMF IPO IRS JOB KEY LIFE LIVE LNG LOVE LOW MAN MAX NET NEW NEWS NEXT NFT NOT NOW NYC NYSE OIL ONE OPEC "
+    "OPEN OUT PAY PLAY PMI POST PPI REAL RUN SAFE SAVE SEC SEE SELL TEAM TECH THE TOP TRUE TWO USA USD WELL WIN YOU"
+)
+_COMMON = frozenset(_WORD_TICKERS.split())
+_EXCHANGE = r"(?i:NYSE|NASDAQ|AMEX|ARCA|CBOE|BATS|OTC)[\w ]{0,10}: ?"
+# Not \b, since Chinese sets a Latin word between its own without spaces.
+_BEGINS, _ENDS = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
+_NOT_A_QUANTITY = r"(?![.,]\d|\s?[元股万亿手人户吨台辆%])"
 
-class _Site(Service):
-    most_bytes = 5_000_000
+
+class _SiteClient(HttpClient):
+    max_bytes = 5_000_000
 
     def read(self, reply: Any) -> list[tuple[str, str, str]]:
-        """Return each item's time as it is written, its headline and its summary."""
+        """Return each item's time as the publisher wrote it, its headline and its summary."""
         import feedparser
 
         if reply.status_code in (401, 404, 410):
@@ -50,7 +62,7 @@ class _Site(Service):
         ]
 
     def dated_items(self, url: str, zone: ZoneInfo) -> tuple[list[tuple[datetime, str, str]], list[str]]:
-        """Return the items whose time can be read, and what is wrong with the times."""
+        """Fetch a URL, and return the items whose time can be parsed, with any warnings about their times."""
         written = self.fetch(url, self.read, headers=_HEADERS)
         items = [(at, headline, body) for text, headline, body in written if (at := publication_time(text, zone))]
         if written and not items:
@@ -61,10 +73,12 @@ class _Site(Service):
 
 
 class RssFeed(RemoteFeed):
+    """Polls RSS or Atom URLs, and gives each item to the symbols that its headline or summary mentions."""
+
     class Params(RemoteFeed.Params):
         urls: tuple[SecretStr, ...] = Field(min_length=1)
         names: dict[str, tuple[_Name, ...]] = Field(default_factory=dict)
-        zone: str | None = None  # of times that name none; the market's by default
+        zone: str | None = None  # of times that name no zone; the market's by default
 
         @field_validator("zone")
         @classmethod
@@ -75,9 +89,9 @@ class RssFeed(RemoteFeed):
 
         @field_validator("urls", mode="before")
         @classmethod
-        def _web_addresses(cls, given: Any) -> Any:
-            """Checked here because pydantic's own complaint would quote the URL."""
-            urls = given if isinstance(given, list | tuple) else [given]
+        def _web_addresses(cls, value: Any) -> Any:
+            """Refuse anything but web addresses. This is done here because pydantic's error would quote the URL."""
+            urls = value if isinstance(value, list | tuple) else [value]
             for number, url in enumerate(urls, 1):
                 text = url.get_secret_value() if isinstance(url, SecretStr) else url
                 if not (isinstance(text, str) and re.match(r"https?://\w", text)):
@@ -91,31 +105,68 @@ class RssFeed(RemoteFeed):
         super().__init__(params, cache)
         urls = [url.get_secret_value() for url in self.params.urls]
         self._sites = {
-            url: _Site(f"News feed {number} ({urlsplit(url).hostname})", self.params)
+            url: _SiteClient(f"News feed {number} ({urlsplit(url).hostname})", self.params)
             for number, url in enumerate(urls, 1)
         }
 
     def news(self, market: Market, symbols: Sequence[str]) -> pd.DataFrame:
-        """One dead URL does not hide the others' news: its message is in the table's `attrs["failures"]`."""
-        items, failures, doubts = [], [], []
+        """Return the items that mention the symbols. Failures of single URLs are listed in `attrs["failures"]`."""
+        items, failures, warnings = [], [], []
         zone = ZoneInfo(self.params.zone or VENUES[market].zone)
         for url, site in self._sites.items():
             try:
-                own_items, own_doubts = site.dated_items(url, zone)
+                site_items, site_warnings = site.dated_items(url, zone)
             except (Unavailable, InputError) as error:
                 failures.append(error)
             else:
-                items += own_items
-                doubts += own_doubts
+                items += site_items
+                warnings += site_warnings
         if len(failures) == len(self._sites):
             raise type(failures[0])(" ".join(map(str, failures)))
-        names = {canonical_symbol(symbol, market): given for symbol, given in self.params.names.items()}
-        mentions = {symbol: Mention(symbol, market, names.get(symbol, ())) for symbol in symbols}
+        names = {canonical_symbol(symbol, market): value for symbol, value in self.params.names.items()}
+        matchers = {symbol: MentionMatcher(symbol, market, names.get(symbol, ())) for symbol in symbols}
         table = news_table(
             (symbol, at, headline, body)
             for at, headline, body in items
-            for symbol, mention in mentions.items()
-            if mention.is_in(headline) or mention.is_in(body)
+            for symbol, matcher in matchers.items()
+            if matcher.is_in(headline) or matcher.is_in(body)
         )
-        table.attrs["failures"] = [*map(str, failures), *doubts]
+        table.attrs["failures"] = [*map(str, failures), *warnings]
         return table
+
+
+class MentionMatcher:
+    """Recognises one symbol in a news text by its names, ticker, cashtag or A-share code."""
+
+    def __init__(self, symbol: str, market: Market, names: Sequence[str]) -> None:
+        certain = [_whole_word(name, *map(re.escape, {name, name.upper()})) for name in names]
+        bare = None
+        if VENUES[market].symbol_style == "code":
+            code, _, exchange = symbol.partition(".")
+            others = "|".join({"SH", "SZ", "BJ", "HK"} - {exchange})  # 000001.SH is an index, 000001.SZ a bank
+            certain.append(
+                rf"(?i:(?<![\d¥￥$])(?<!\d[.,])(?<!{others}){re.escape(code)}(?!\d|\.(?:{others})){_NOT_A_QUANTITY})"
+            )
+        else:
+            base, _, quote = symbol.partition("/")
+            ticker = "[-.]".join(map(re.escape, re.split(r"[-.]", base))) + r"(?![A-Za-z0-9]|\.[A-Z]\b)"
+            certain += [rf"\$(?i:{ticker})", _EXCHANGE + ticker]
+            if quote:
+                certain.append(_whole_word(base, rf"{re.escape(base)}[-/]?(?:{re.escape(quote)}|USD)"))
+            if len(base) > 2 and base not in _COMMON:
+                certain.append(rf"\({ticker}\)")
+                bare = re.compile(_BEGINS + ticker)
+        self._certain, self._bare = re.compile("|".join(certain)), bare
+
+    def is_in(self, text: str) -> bool:
+        """Return whether a text mentions the symbol. In a text of capitals, a bare ticker does not count."""
+        if self._certain.search(text):
+            return True
+        return bool(self._bare and self._bare.search(text) and not (text.isascii() and text.isupper()))
+
+
+def _whole_word(word: str, *spellings: str) -> str:
+    """Return a pattern for any of the spellings of `word`, as a whole word at each end that is in ASCII."""
+    begins = _BEGINS if word[0].isascii() else ""
+    ends = _ENDS if word[-1].isascii() else ""
+    return f"{begins}(?:{'|'.join(spellings)}){ends}"

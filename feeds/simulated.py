@@ -1,4 +1,4 @@
-"""Made-up markets with a known pattern. A bar is the same whenever, and with whatever span, it is asked for."""
+"""The `simulated` feed: synthetic markets with a known pattern, and synthetic headlines that hint at their moves."""
 
 from dataclasses import replace
 from datetime import date
@@ -13,16 +13,14 @@ from scipy.signal import lfilter
 from paperdesk import InputError
 from paperdesk.feed import Feed, Want
 from paperdesk.files.dataset import Dataset
-from paperdesk.market.bars import clock_of
+from paperdesk.market.bars import clock_of, seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, day_number
-from paperdesk.market.venues import VENUES
-
-from .headlines import plant_headlines
+from paperdesk.market.venues import VENUES, Market
 
 _FIRST_DAY, _LAST_DAY = day_number(date(1990, 1, 1)), day_number(date(2098, 12, 31))
 _AHEAD = 14  # days beyond the span: past any holiday, and so that the daemon need not ask for every bar
-_LEASH = 1_000  # the half-life in days of a pull toward the first price, so that decades later it is still sensible
+_REVERSION_DAYS = 1_000  # the half-life of a pull toward the first price, which keeps prices sensible for decades
 _FIRST_PRICE = 50.0
 _DAILY_VOLUME = 5_000_000
 _HALF_SPREAD_BPS = 1.0
@@ -32,8 +30,12 @@ _SYMBOLS = {
     "crypto": ("SIMA/USDT", "SIMB/USDT"),
 }
 
+_HEADLINE_RATE, _HINT_RATE = 0.6, 0.5  # the share of bars with a headline, and of headlines with a hint
+
 
 class SimulatedFeed(Feed):
+    """Generates bars with a planted pattern. A bar is the same whenever, and in whatever span, it is fetched."""
+
     class Params(Feed.Params):
         seed: NonNegativeInt = 0
         # noise: independent walks. pairs: one shared walk, and spreads that revert. trends: drifts that last.
@@ -73,24 +75,22 @@ class SimulatedFeed(Feed):
         return plant_headlines(bars, want.market, want.interval, self.params.seed, self.params.accuracy)
 
     def _bars(self, symbol: str, sessions: np.ndarray, days: np.ndarray, decimals: int) -> pd.DataFrame:
-        """A Brownian bridge joins each session's close to the one before."""
-        closes, name = self._log_closes(symbol, sessions), crc32(symbol.encode())
+        """Return a symbol's bars, given each one's day. A Brownian bridge joins each session's close to the last."""
+        closes = self._log_closes(symbol, sessions)
         parts = [np.empty((5, 0))]
         for day, count in zip(*np.unique(days, return_counts=True), strict=True):
-            session, generator = (
-                sessions.searchsorted(day),
-                np.random.default_rng([self.params.seed, name, 0, day]),
-            )
-            moves, above, below, busy = generator.standard_normal((4, count))
+            session = sessions.searchsorted(day)
+            generator = np.random.default_rng([self.params.seed, crc32(symbol.encode()), 0, day])
+            moves, above, below, volume_noise = generator.standard_normal((4, count))
             if self.params.pattern == "drifts":
                 moves += self._drift(generator.standard_normal(2 * count))[count:]  # under way at the open
-            size = self.params.volatility / count**0.5
-            moves = (moves - moves.mean()) * size + (closes[session] - closes[session - 1]) / count
+            bar_volatility = self.params.volatility / count**0.5
+            moves = (moves - moves.mean()) * bar_volatility + (closes[session] - closes[session - 1]) / count
             close = closes[session - 1] + moves.cumsum()
             open_ = close - moves
-            high = np.maximum(open_, close) + abs(above) * size / 2
-            low = np.minimum(open_, close) - abs(below) * size / 2
-            parts.append(np.stack([open_, high, low, close, busy / 3 + np.log(_DAILY_VOLUME / count)]))
+            high = np.maximum(open_, close) + abs(above) * bar_volatility / 2
+            low = np.minimum(open_, close) - abs(below) * bar_volatility / 2
+            parts.append(np.stack([open_, high, low, close, volume_noise / 3 + np.log(_DAILY_VOLUME / count)]))
         *prices, volume = np.exp(np.concatenate(parts, axis=1))
         rounded = (_FIRST_PRICE * np.array(prices)).round(decimals)
         return pd.DataFrame(rounded.T, columns=["open", "high", "low", "close"]).assign(volume=volume.round())
@@ -102,18 +102,71 @@ class SimulatedFeed(Feed):
 
         half_life = self.params.half_life
         if self.params.pattern == "pairs":
-            return _fading(shocks("", 1), _LEASH) + _fading(shocks(symbol, 1) / 2, half_life)
+            return _decaying_sum(shocks("", 1), _REVERSION_DAYS) + _decaying_sum(shocks(symbol, 1) / 2, half_life)
         if self.params.pattern == "echoes":
-            moves, signs = shocks(symbol, 1), np.where(sessions < day_number(self.params.flips_on or date.max), 1, -1)
+            moves = shocks(symbol, 1)
+            signs = np.where(sessions < day_number(self.params.flips_on or date.max), 1, -1)
             moves[1:] += self.params.strength * signs[1:] * moves[:-1]
-            return _fading(moves, _LEASH)
+            return _decaying_sum(moves, _REVERSION_DAYS)
         drift = self._drift(shocks(symbol, 2)) if self.params.pattern == "trends" else 0
-        return _fading(shocks(symbol, 1) + drift, _LEASH)
+        return _decaying_sum(shocks(symbol, 1) + drift, _REVERSION_DAYS)
 
     def _drift(self, shocks: np.ndarray) -> np.ndarray:
-        return _fading(shocks, self.params.half_life) * self.params.strength / self.params.half_life**0.5
+        return _decaying_sum(shocks, self.params.half_life) * self.params.strength / self.params.half_life**0.5
 
 
-def _fading(shocks: np.ndarray, half_life: float) -> np.ndarray:
-    """The running sum of shocks that each fade."""
+def _decaying_sum(shocks: np.ndarray, half_life: float) -> np.ndarray:
+    """Return the running sum of shocks, each of which decays with this half-life in steps."""
     return np.asarray(lfilter([1], [1, -(0.5 ** (1 / half_life))], shocks))
+
+
+def _choices(**lists: str) -> dict[str, list[str]]:
+    return {name: text.split(",") for name, text in lists.items()}
+
+
+ENGLISH = _choices(
+    up="beats,raises,tops,lifts,boosts,exceeds",
+    down="misses,cuts,lowers,slashes,trims,withdraws",
+    neutral="reviews,publishes,discusses,repeats,presents,schedules,details,confirms",
+    period="quarterly,annual,interim,regional,monthly,group,export,retail",
+    subject="sales,profit,margin,revenue,output,earnings,order,cash",
+    measure="forecast,target,outlook,estimate,guidance,goal",
+    aside="says filing,sources say,ahead of meeting,after board vote,in letter to holders,at investor day",
+)
+CHINESE = _choices(
+    up="上调,提高,超出,增加,突破,刷新",
+    down="下调,削减,不及,撤回,降低,错失",
+    neutral="审议,发布,讨论,重申,介绍,安排,说明,确认",
+    period="季度,年度,中期,区域,月度,集团,出口,零售",
+    subject="销售,利润,毛利,营收,产量,盈利,订单,现金",
+    measure="预测,目标,展望,预期,指引,计划",
+    aside="公告显示,消息人士称,股东会召开在即,董事会已表决,详见致股东信,投资者日披露",
+)
+
+
+def plant_headlines(bars: pd.DataFrame, market: Market, interval: int, seed: int, accuracy: float) -> pd.DataFrame:
+    """Return synthetic headlines, some with a verb that predicts the next bar's direction with this accuracy.
+
+    Each is published at a random time between two closes, so also at night and at the weekend.
+    """
+    is_chinese = VENUES[market].language == "zh"
+    words = CHINESE if is_chinese else ENGLISH
+    template = "{}{}{}{}{}，{}" if is_chinese else "{} {} {} {} {}, {}"
+    items = []
+    for symbol, symbol_bars in bars.groupby("symbol", observed=True):
+        labels = seconds_of(symbol_bars["time"])
+        name = str(symbol).partition("/")[0]
+        closes = calendar_of(market).closes(labels, interval)
+        rises = (symbol_bars["close"] > symbol_bars["open"]).to_numpy()
+        days = zip(*np.unique(labels // DAY, return_counts=True), strict=True)
+        draws = np.concatenate(
+            [np.random.default_rng([seed, crc32(name.encode()), 3, day]).random((count, 9)) for day, count in days]
+        )
+        for row in np.flatnonzero(draws[1:-1, 0] < _HEADLINE_RATE) + 1:
+            _, hint_draw, accuracy_draw, delay, *picks = draws[row]
+            direction = "up" if rises[row + 1] == (accuracy_draw < accuracy) else "down"
+            verbs = direction if hint_draw < _HINT_RATE else "neutral"
+            parts = zip((verbs, "period", "subject", "measure", "aside"), picks, strict=True)
+            headline = template.format(name, *(words[part][int(pick * len(words[part]))] for part, pick in parts))
+            items.append((symbol, closes[row] - int(delay * (closes[row] - closes[row - 1])), headline))
+    return pd.DataFrame(items, columns=["symbol", "time", "headline"]).astype({"time": "datetime64[s]"})

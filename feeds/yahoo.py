@@ -1,10 +1,11 @@
-"""US bars, actions, news and series from Yahoo Finance, with Yahoo's split adjustment undone."""
+"""The `yahoo` feed: US bars, actions, news and series from Yahoo Finance, with its split adjustment undone."""
 
 import logging
 import re
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from contextlib import ExitStack
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -23,16 +24,17 @@ from paperdesk.market.venues import Market
 
 from .frames import (
     OHLCV,
+    PRICES,
     action_table,
     bar_table,
+    clip_to_reach,
     labels_between,
     news_table,
     no_bars,
-    reachable,
     series_table,
 )
-from .service import Service
-from .unsplit import raw_days, raw_intraday
+from .http_client import HttpClient, T
+from .patching import patched
 
 # The ticker, and how long after the stock market's close its value is final.
 _SERIES = {"SP500": ("^GSPC", 0), "VIX": ("^VIX", 15 * MINUTE), "US_FED_FUNDS": ("^IRX", 0)}
@@ -44,11 +46,14 @@ _HANDSHAKE_SECONDS = 2
 _CRUMB = re.compile(r"[^\s<>{}]+")
 _CLOSED_TO_CHINA = re.compile(r"accessible\s+from\s+mainland\s+China|无法从中国大陆", re.IGNORECASE)
 
+# A smaller split cannot be told from a night's ordinary move, so it is taken to have been applied.
+_VISIBLE_SPLIT = np.log(1.2)
 
-class _Yahoo(Service):
-    """yfinance does without a cookie when it gets none, so the handshake may fail, but must do so soon."""
 
-    def judge(self, url: str, reply: Any) -> None:
+class _YahooClient(HttpClient):
+    """The HTTP client for yfinance. Its handshake for a cookie and a crumb is optional, and so gets little time."""
+
+    def check_reply(self, url: str, reply: Any) -> None:
         if "getcrumb" in url and not (reply.status_code == 200 and _CRUMB.fullmatch(reply.text.strip())):
             from yfinance.exceptions import YFRateLimitError
 
@@ -61,14 +66,33 @@ class _Yahoo(Service):
                 "Yahoo does not serve mainland China. Give the feed a `proxy` elsewhere, or use another feed."
             )
         try:
-            super().judge(url, reply)
+            super().check_reply(url, reply)
         except Throttled:
             _forget_crumb()
             raise
 
+    def call(self, function: Callable[[], T]) -> T:
+        with ExitStack() as stack:
+            for owner, name, value in _yfinance_overrides():
+                stack.enter_context(patched(owner, name, lambda _, value=value: value))
+            return super().call(function)
+
     def send(self, url: str, request: Callable[[float], Any]) -> Any:
-        most = _HANDSHAKE_SECONDS if _HANDSHAKE.search(url) else self.timeout
-        return super().send(url, lambda timeout: request(min(timeout, most)))
+        max_timeout = _HANDSHAKE_SECONDS if _HANDSHAKE.search(url) else self.timeout
+        return super().send(url, lambda timeout: request(min(timeout, max_timeout)))
+
+
+@cache
+def _yfinance_overrides() -> list[tuple[Any, str, Any]]:
+    """Return the owner, name and value of each attribute of yfinance that is changed during a call."""
+    import yfinance
+    from yfinance.data import YfData
+
+    return [
+        (yfinance.config.debug, "hide_exceptions", False),
+        (logging.getLogger("yfinance"), "disabled", True),  # it prints URLs and guesses at causes
+        (YfData, "cache_get", YfData.get),  # its cache would replay a failure, or prices from before a split
+    ]
 
 
 def _forget_crumb() -> None:
@@ -80,6 +104,8 @@ def _forget_crumb() -> None:
 
 
 class YahooFeed(RemoteFeed):
+    """Fetches US data through yfinance, and restores the prices as traded, which Yahoo divides by later splits."""
+
     markets = ("us",)
     # A day less than Yahoo's limits, which it measures to the second.
     intervals = (
@@ -90,17 +116,17 @@ class YahooFeed(RemoteFeed):
 
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)
-        self._service = _Yahoo("Yahoo", self.params)
-        self._news = _Yahoo("Yahoo's news", self.params)  # its own gate, so that a refusal of news rests no bars
+        self._http = _YahooClient("Yahoo", self.params)
+        self._news = _YahooClient("Yahoo's news", self.params)  # its own gate, so that a refusal of news rests no bars
         self._recent_days: dict[str, tuple[int, pd.DataFrame]] = {}
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
-        start, end, notes = reachable("Yahoo", self.intervals, interval, start, end)
+        start, end, notes = clip_to_reach("Yahoo", self.intervals, interval, start, end)
         if interval == DAY:
             rows = days = self._days(symbol, start)
         else:
-            days = self._days_behind_intraday(symbol, start)
-            rows = raw_intraday(self._intraday(symbol, interval, start, end), days)
+            days = self._days_for_intraday(symbol, start)
+            rows = _unadjust_intraday(self._intraday(symbol, interval, start, end), days)
         return Dataset(
             bar_table(rows.filter(["time", *OHLCV]), market, symbol, interval, start, end),
             actions=action_table(days.rename(columns={"time": "date"}), symbol, start, end),
@@ -110,7 +136,8 @@ class YahooFeed(RemoteFeed):
     def series(self, name: str, start: int, end: int) -> pd.DataFrame:
         if name not in _SERIES:
             raise InputError(f"Yahoo has no series {name!r}. {suggest(name, _SERIES)}")
-        (ticker, delay), start = _SERIES[name], start - _LEAD
+        ticker, delay = _SERIES[name]
+        start -= _LEAD
         rows = self._history(ticker, DAY, start, int(time.time()) + MINUTE)
         days = bar_table(rows, "us", ticker, DAY, start, end)
         dates = seconds_of(days["time"])
@@ -121,29 +148,27 @@ class YahooFeed(RemoteFeed):
         return news_table(
             (symbol, story["pubDate"], plain_text(story["title"]), plain_text(story["summary"]))
             for symbol in symbols
-            for story in self._news.ask(partial(self._stories, symbol))
+            for story in self._news.call(partial(self._stories, symbol))
         )
 
     @cached_property
     def _library(self) -> Any:
         import yfinance
 
-        yfinance.config.debug.hide_exceptions = False
-        logging.getLogger("yfinance").disabled = True  # it prints URLs and guesses at causes
         if self.cache:
             yfinance.set_tz_cache_location(str(self.cache))
         return yfinance
 
     def _ticker(self, symbol: str) -> Any:
-        """A new one each time, since it keeps its answers. Yahoo writes the share class BRK.B as BRK-B."""
+        """Return a new yfinance Ticker, since an old one caches replies. Yahoo writes BRK.B as BRK-B."""
         return self._library.Ticker(re.sub(r"\.([ABC])$", r"-\1", symbol))
 
     def _days(self, symbol: str, start: int) -> pd.DataFrame:
-        """Up to today whatever the span's end, since every later split has changed the prices."""
-        return raw_days(symbol, self._history(symbol, DAY, start - _LEAD, int(time.time()) + MINUTE))
+        """Return raw daily rows from before `start` up to today, since any later split has changed Yahoo's prices."""
+        return _unadjust_daily(symbol, self._history(symbol, DAY, start - _LEAD, int(time.time()) + MINUTE))
 
-    def _days_behind_intraday(self, symbol: str, start: int) -> pd.DataFrame:
-        """No split can have changed today's bars, so a poll for only those need not ask each minute."""
+    def _days_for_intraday(self, symbol: str, start: int) -> pd.DataFrame:
+        """Return the daily rows that undo splits in intraday bars. They are cached while only today is polled."""
         now = int(time.time())
         period, days = self._recent_days.get(symbol, (None, None))
         if days is None or period != now // _ACTIONS_KEPT or start // DAY < now // DAY:
@@ -152,24 +177,24 @@ class YahooFeed(RemoteFeed):
         return days
 
     def _intraday(self, symbol: str, interval: int, start: int, end: int) -> pd.DataFrame:
-        labels, pages = labels_between("us", interval, start, end), []
+        labels = labels_between("us", interval, start, end)
+        page_span = 7 * DAY if interval == MINUTE else 730 * DAY
+        pages = []
         while len(labels):
-            page, labels = np.split(labels, [labels.searchsorted(labels[0] + _page_span(interval))])
+            page, labels = np.split(labels, [labels.searchsorted(labels[0] + page_span)])
             pages.append(self._history(symbol, interval, int(page[0]), int(page[-1]) + interval))
         return pd.concat(pages, ignore_index=True) if pages else no_bars()
 
     def _history(self, symbol: str, interval: int, start: int, before: int) -> pd.DataFrame:
-        return self._service.ask(lambda: self._chart(symbol, interval, start, before))
+        return self._http.call(lambda: self._chart(symbol, interval, start, before))
 
     def _chart(self, symbol: str, interval: int, start: int, before: int) -> pd.DataFrame:
-        # Else a failure is replayed, and so are prices from before a split.
-        self._library.data.YfData.cache_get.cache_clear()
         span = {"interval": interval_name(interval), "start": start, "end": before}
         try:
             rows = self._ticker(symbol).history(**span, auto_adjust=False)
         except self._library.exceptions.YFTickerMissingError:
             rows = None  # for a weekend, an unknown symbol and a fault alike, which only the reply tells apart
-        reply = [reply for reply in self._service.replies if "/chart/" in reply.url][-1]
+        reply = [reply for reply in self._http.replies if "/chart/" in reply.url][-1]
         _check_chart(symbol, interval, reply.status_code, reply.json()["chart"])
         if rows is None or rows.empty:
             return no_bars("dividend", "split")
@@ -182,10 +207,6 @@ class YahooFeed(RemoteFeed):
         if not self._news.replies[-1].json().get("data"):  # yfinance would call it no news
             raise Unavailable("Yahoo answered a request for news with an error.")
         return stories
-
-
-def _page_span(interval: int) -> int:
-    return 7 * DAY if interval == MINUTE else 730 * DAY
 
 
 def _check_chart(symbol: str, interval: int, status: int, chart: dict[str, Any]) -> None:
@@ -209,3 +230,61 @@ def _check_chart(symbol: str, interval: int, status: int, chart: dict[str, Any])
     closes = result["indicators"]["quote"][0].get("close", [])
     if interval == DAY and len(closes) > 1 and not any(closes):
         raise Unavailable(f"Yahoo sent rows without prices for {symbol}.")
+
+
+def _unadjust_daily(symbol: str, days: pd.DataFrame) -> pd.DataFrame:
+    """Return daily rows with Yahoo's split adjustment undone, and `later_splits`: the product of those after each."""
+    splits = days["split"].replace(0, 1).to_numpy()
+    applied = np.ones(len(days))
+    for row in np.flatnonzero(splits != 1).tolist():
+        if _was_applied(symbol, days, row, splits[row]):
+            applied[row] = splits[row]
+    # A dividend on the day of a split is owed on the old shares.
+    per_share = days["dividend"] * _product_after(applied) * applied
+    return _multiply_prices(days, _product_after(applied)).assign(
+        dividend=per_share.round(4), split=splits, later_splits=_product_after(splits)
+    )
+
+
+def _unadjust_intraday(bars: pd.DataFrame, days: pd.DataFrame) -> pd.DataFrame:
+    """Return intraday bars with any split adjustment undone.
+
+    Yahoo may adjust them but not the daily rows, or the reverse, so each session is compared with its raw close.
+    """
+    sessions = seconds_of(bars["time"]) // DAY
+    by_session = days.set_index(seconds_of(days["time"]) // DAY)
+    later = by_session["later_splits"].reindex(sessions, method="ffill").fillna(days["split"].prod()).to_numpy()
+    typical = bars["close"].groupby(sessions).transform("median").to_numpy()
+    close = by_session["close"].reindex(sessions).to_numpy()
+    return _multiply_prices(bars, np.where(_shows_split(typical * later, close, later), 1, later))
+
+
+def _was_applied(symbol: str, days: pd.DataFrame, row: int, split: float) -> bool:
+    """Return whether Yahoo has divided the earlier prices by the split that it lists in this row."""
+    before, after = days["close"].iloc[:row].dropna(), days["open"].fillna(days["close"]).iloc[row:].dropna()
+    if after.empty and seconds_of(days["time"])[row] > time.time() - DAY:
+        raise Unavailable(f"{symbol} splits today, and its earlier prices cannot be read before its first trade.")
+    return before.empty or after.empty or not _shows_split(before.iloc[-1], after.iloc[0], split)
+
+
+def _shows_split(before: np.ndarray, after: np.ndarray, split: np.ndarray | float) -> np.ndarray:
+    """Return whether the step between two prices is closer to this split's ratio than to no change."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        step, size = np.log(before / after), np.log(split)
+    return (abs(size) >= _VISIBLE_SPLIT) & (abs(step - size) < abs(step))
+
+
+def _product_after(splits: np.ndarray) -> np.ndarray:
+    return np.append(np.cumprod(splits[::-1])[::-1], 1)[1:]
+
+
+def _multiply_prices(rows: pd.DataFrame, factors: np.ndarray) -> pd.DataFrame:
+    prices = {name: _round_to_tick(rows[name].to_numpy() * factors) for name in PRICES}
+    return rows.assign(**prices, volume=(rows["volume"] / factors).round())
+
+
+def _round_to_tick(prices: np.ndarray) -> np.ndarray:
+    """Round prices to the tick, first removing float32 noise, which varies with splits and could tip a half cent."""
+    scale = 10 ** (5 - np.floor(np.log10(np.maximum(prices, 1e-9))))
+    clean = np.rint(prices * scale) / scale
+    return np.where(clean < 1, clean.round(4), clean.round(2))

@@ -1,1 +1,1 @@
-"""A-shares, from the sites that akshare reads."""
+"""The `akshare` feed: A-shares from Eastmoney, Sina, Tencent and the other sites that the akshare library reads."""

@@ -1,4 +1,4 @@
-"""What the whole-market top-up assumes of its sources, as checks that `doctor` runs against them."""
+"""The checks with which `doctor` tests what the whole-market top-up assumes of its sources."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,14 +10,15 @@ from paperdesk.market.times import DAY, label_text
 from ..ashares.conventions import require
 from ..ashares.days import final_session
 from ..frames import OHLCV
-from .market import QUOTE_SOURCES, WholeMarket, has_closing_quotes
+from .market import QUOTE_SOURCES, SpecialTreatment, WholeMarket, has_closing_quotes
 from .quotes import Quotes
-from .special_treatment import SpecialTreatment
 
 STOCK = "600519.SH"
 
 
 class Assumptions:
+    """Checks Tencent's stock list, the ST list and the closing quotes against the live sources."""
+
     def __init__(self, quotes: Quotes, market: WholeMarket, special_treatment: SpecialTreatment) -> None:
         self._quotes, self._market, self._special_treatment = quotes, market, special_treatment
 

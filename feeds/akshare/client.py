@@ -1,26 +1,28 @@
-"""What the parts of the A-share feed share."""
+"""Calls of the akshare library, and helpers for the formats of the sites that it reads."""
 
 import json
 import re
-from functools import cache
 from typing import Any
 
+from ..patching import patched
 
-@cache
-def library() -> Any:
+
+def call_akshare(function: str, *args: Any, **options: Any) -> Any:
+    """Call the akshare function of this name without its progress bar."""
     import akshare
     from akshare.utils.tqdm import get_tqdm
 
-    get_tqdm.__defaults__ = (False,)  # its only switch for progress bars, which no caller passes on
-    return akshare
+    # This default is akshare's only switch for progress bars, and none of its functions passes the argument on.
+    with patched(get_tqdm, "__defaults__", lambda _: (False,)):
+        return getattr(akshare, function)(*args, **options)
 
 
 def prefixed(symbol: str) -> str:
-    """600519.SH as Sina and Tencent write it."""
+    """Return a symbol as Sina and Tencent write it, such as sh600519 for 600519.SH."""
     return symbol[-2:].lower() + symbol[:6]
 
 
 def json_in_script(script: str) -> Any:
-    """The value that a line of JavaScript assigns or passes. It is parsed, never run."""
+    """Return the JSON value that a line of JavaScript assigns or passes. The script is parsed, never run."""
     opening = re.search(r"[=(]\s*(?=[\[{]|null)", script)
     return json.JSONDecoder().raw_decode(script, opening.end() if opening else 0)[0]

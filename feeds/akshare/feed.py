@@ -1,4 +1,4 @@
-"""The A-share feed: bars with their factors and flags, and the day's lists."""
+"""The akshare feed's class, which joins the package's bars, actions, ST flags, series, members and news."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,20 +20,19 @@ from paperdesk.market.text import plain_text
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import VENUES, Market
 
-from ..ashares.caching import FEW_SYMBOLS, DailyAnswers
+from ..ashares.caching import FEW_SYMBOLS, DailyCache
 from ..ashares.conventions import A_SHARE, WHOLE_MARKET
 from ..ashares.days import beijing_day, opened_session
 from ..ashares.dividends import DividendList, report_rows
-from ..frames import news_table, reachable
-from ..service import Service
+from ..frames import clip_to_reach, news_table
+from ..http_client import HttpClient
 from .actions import Actions
 from .assumptions import Assumptions
-from .client import json_in_script, library
-from .market import WholeMarket
-from .quotes import SINA_MOST_BARS, Quotes
+from .client import call_akshare, json_in_script
+from .market import SpecialTreatment, WholeMarket
+from .quotes import SINA_MAX_BARS, Quotes
 from .recent import RecentBars
 from .series import NAMES, Series
-from .special_treatment import SpecialTreatment
 
 _INDEX_CODES = {"SSE50": "000016", "STAR50": "000688", "CSI300": "000300", "CSI500": "000905",
                 "CSI800": "000906", "CSI1000": "000852", "CSI2000": "932000"}  # fmt: skip
@@ -41,11 +40,13 @@ _WHOLE_MARKET_REQUESTS = 40  # the pages of the stock list, the quotes and the S
 
 
 def _reach(interval: int) -> int:
-    """Sina's most bars, in whole weeks of five four-hour sessions."""
-    return SINA_MOST_BARS * interval // (5 * 4 * HOUR) * 7 * DAY
+    """Return how many seconds back Sina's intraday bars reach, in whole weeks of five four-hour sessions."""
+    return SINA_MAX_BARS * interval // (5 * 4 * HOUR) * 7 * DAY
 
 
 class AkshareFeed(RemoteFeed):
+    """Fetches the daily and intraday bars of listed A-shares, with today's index members and ST flags."""
+
     markets = ("cn",)
     intervals = {count * MINUTE: _reach(count * MINUTE) for count in (1, 5, 15, 30, 60)} | {DAY: None}
     series_names = NAMES
@@ -54,15 +55,17 @@ class AkshareFeed(RemoteFeed):
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)
         dividends = DividendList(self.params)
-        self._quotes, self._actions = Quotes(self.params), Actions(self.params, dividends)
-        self._series, self._answers = Series(self.params, self._quotes), DailyAnswers()
+        self._quotes = Quotes(self.params)
+        self._actions = Actions(self.params, dividends)
+        self._series = Series(self.params, self._quotes)
+        self._daily = DailyCache()
         self._market = WholeMarket(self.params, cache)
         self._recent = RecentBars(self._market, dividends, cache)
         self._special_treatment = SpecialTreatment(self.params, self._market, cache)
         # A gate each, so that one broken list neither stops the bars nor is asked again for every symbol.
-        self._suspension_list = Service("Eastmoney's suspension list", self.params)
-        self._search = Service("Eastmoney's news search", self.params)
-        self._csindex = Service("China Securities Index", self.params)
+        self._suspension_list = HttpClient("Eastmoney's suspension list", self.params)
+        self._search = HttpClient("Eastmoney's news search", self.params)
+        self._csindex = HttpClient("China Securities Index", self.params)
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
         if not A_SHARE.fullmatch(symbol):
@@ -70,24 +73,26 @@ class AkshareFeed(RemoteFeed):
                 f"{symbol!r} is not an A-share, and akshare's dividend list covers no fund, bond or index. "
                 "Write a stock's code, such as 600519.SH, or use baostock for a fund."
             )
-        start, end, notes = reachable("akshare", self.intervals, interval, start, end)
-        answer = None
+        start, end, notes = clip_to_reach("akshare", self.intervals, interval, start, end)
+        dataset = None
         if interval == DAY:
             try:
-                answer = self._recent.extended(symbol, start, end)
+                dataset = self._recent.from_closing_quotes(symbol, start, end)
             except (Unavailable, Blocked):
                 notes += ("The whole market's quotes cannot be had, so each stock is asked for by itself.",)
-        if answer is None:
-            answer = self._own_bars(symbol, interval, start, end)
-        today = seconds_of(answer.bars["time"]) >= opened_session()  # today's list says nothing of older bars
+        if dataset is None:
+            dataset = self._fetch_one_symbol(symbol, interval, start, end)
+        today = seconds_of(dataset.bars["time"]) >= opened_session()  # today's list says nothing of older bars
         is_st, st_notes = self._special_treatment.flag(symbol) if today.any() else (np.nan, ())
-        return replace(answer, bars=answer.bars.assign(is_st=np.where(today, is_st, np.nan)), skipped=notes + st_notes)
+        return replace(
+            dataset, bars=dataset.bars.assign(is_st=np.where(today, is_st, np.nan)), skipped=notes + st_notes
+        )
 
     def series(self, name: str, start: int, end: int) -> pd.DataFrame:
-        return self._series.named(name, start, end)
+        return self._series.fetch(name, start, end)
 
     def news(self, market: Market, symbols: Sequence[str]) -> pd.DataFrame:
-        items = (item for symbol in symbols for item in self._search.ask(partial(self._articles, symbol)))
+        items = (item for symbol in symbols for item in self._search.call(partial(self._articles, symbol)))
         return news_table(items, VENUES["cn"].zone)
 
     def members(self, index: str) -> list[str]:
@@ -95,8 +100,8 @@ class AkshareFeed(RemoteFeed):
             return sorted(filter(A_SHARE.fullmatch, self._market.names()))
         if (code := _INDEX_CODES.get(name)) is None:
             raise InputError(f"akshare has no index {index!r}. {suggest(index, [*_INDEX_CODES, WHOLE_MARKET])}")
-        members = self._list(self._csindex, code, lambda: library().index_stock_cons_csindex(code)["成分券代码"])
-        return sorted(members)
+        fetch_members = partial(call_akshare, "index_stock_cons_csindex", code)
+        return sorted(self._daily_list(self._csindex, code, lambda: fetch_members()["成分券代码"]))
 
     def requests_a_day(self, symbols: int, bars: int) -> int:
         if bars == 1 and symbols > FEW_SYMBOLS:
@@ -107,43 +112,44 @@ class AkshareFeed(RemoteFeed):
         return Assumptions(self._quotes, self._market, self._special_treatment).checks()
 
     def suspended(self) -> frozenset[str]:
-        """The stocks that are suspended for all or part of today."""
-        return self._list(self._suspension_list, "suspended", self._suspensions)
+        """Return the stocks that are suspended for all or part of today."""
+        return self._daily_list(self._suspension_list, "suspended", self._suspensions)
 
-    def _own_bars(self, symbol: str, interval: int, start: int, end: int) -> Dataset:
-        """Return the span from requests for this symbol alone."""
+    def _fetch_one_symbol(self, symbol: str, interval: int, start: int, end: int) -> Dataset:
+        """Return a span's bars and actions from requests for this symbol alone."""
         bars = self._quotes.bars(symbol, interval, start, end, partial(self._is_suspended, symbol))
-        factors, actions = self._actions.of(symbol, seconds_of(bars["time"]), start, end)
-        answer = Dataset(bars.assign(adj_factor=factors), actions=actions)
+        factors, actions = self._actions.factors_and_actions(symbol, seconds_of(bars["time"]), start, end)
+        dataset = Dataset(bars.assign(adj_factor=factors), actions=actions)
         if interval == DAY:
-            self._recent.remember(symbol, answer, start, end)
-        return answer
+            self._recent.remember(symbol, dataset, start, end)
+        return dataset
 
     def _is_suspended(self, symbol: str) -> bool:
         with suppress(Unavailable, Blocked):  # without the list, the next source is asked
             return symbol in self.suspended()
         return False
 
-    def _list(self, service: Service, name: str, codes: Callable[[], Any]) -> frozenset[str]:
+    def _daily_list(self, http: HttpClient, name: str, codes: Callable[[], Any]) -> frozenset[str]:
         def read() -> frozenset[str]:
             return frozenset(canonical_symbol(code, "cn") for code in codes())
 
-        return self._answers.get(name, partial(service.ask, read))
+        return self._daily.get(name, partial(http.call, read))
 
     def _suspensions(self) -> Any:
         today = moment(beijing_day())
         try:
-            table = library().stock_tfp_em(f"{today:%Y%m%d}")
+            table = call_akshare("stock_tfp_em", f"{today:%Y%m%d}")
         except TypeError:  # akshare's way of saying that there are none
             if report_rows(self._suspension_list.replies[-1]):
                 raise
             return []
-        first, last, day = pd.to_datetime(table["停牌时间"]), pd.to_datetime(table["停牌截止时间"]), f"{today:%F}"
+        first, last = pd.to_datetime(table["停牌时间"]), pd.to_datetime(table["停牌截止时间"])
+        day = f"{today:%F}"
         return table.loc[(first <= day) & ~(last < day), "代码"]
 
     def _articles(self, symbol: str) -> list[tuple[str, Any, str, str]]:
         try:
-            table = library().stock_news_em(symbol[:6])
+            table = call_akshare("stock_news_em", symbol[:6])
         except KeyError:  # akshare's way of saying that there are none
             if json_in_script(self._search.replies[-1].text)["result"]["cmsArticleWebOld"]:
                 raise

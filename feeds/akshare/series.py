@@ -14,12 +14,12 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, moment
 
-from ..ashares.caching import DailyAnswers
+from ..ashares.caching import DailyCache
 from ..ashares.conventions import INDEX_SERIES
 from ..ashares.days import BEIJING, INDEX_LEAD, known_at_close
 from ..frames import series_table
-from ..service import Service
-from .client import library, prefixed
+from ..http_client import HttpClient
+from .client import call_akshare, prefixed
 from .quotes import Quotes
 
 # akshare's function, and the column.
@@ -38,39 +38,42 @@ _MONTHLY_LEAD = 125 * DAY
 
 
 class Series:
-    def __init__(self, params: Any, quotes: Quotes) -> None:
-        self._quotes, self._answers = quotes, DailyAnswers()
-        self._eastmoney, self._safe = Service("Eastmoney's data centre", params), Service("SAFE", params)
+    """Fetches China's index closes, money supply, inflation, loan rates and exchange rate."""
 
-    def named(self, name: str, start: int, end: int) -> pd.DataFrame:
+    def __init__(self, params: Any, quotes: Quotes) -> None:
+        self._quotes = quotes
+        self._daily = DailyCache()
+        self._eastmoney, self._safe = HttpClient("Eastmoney's data centre", params), HttpClient("SAFE", params)
+
+    def fetch(self, name: str, start: int, end: int) -> pd.DataFrame:
         if name in INDEX_SERIES:
             return known_at_close(name, self._closes(prefixed(INDEX_SERIES[name]), start - INDEX_LEAD, end), end)
         if name in _RATES:  # not kept for the day: the rate may come out after the morning's request
-            table = self._eastmoney.ask(library().macro_china_lpr)
+            table = self._eastmoney.call(partial(call_akshare, "macro_china_lpr"))
             return known_at_close(name, table.set_index("TRADE_DATE")[_RATES[name]], end)
         if name in _MONTHLY:
             function, column = _MONTHLY[name]
-            table = self._answers.get(function, partial(self._eastmoney.ask, getattr(library(), function)))
-            return _known_next_month(
-                name, table[column].set_axis(pd.to_datetime(table["月份"], format="%Y年%m月份")), end
-            )
+            table = self._daily.get(function, partial(self._eastmoney.call, partial(call_akshare, function)))
+            months = pd.to_datetime(table["月份"], format="%Y年%m月份")
+            return _known_next_month(name, table[column].set_axis(months), end)
         if name == "USDCNY":
             return _known_next_month(name, self._monthly_parity(start - _MONTHLY_LEAD, end), end)
         raise InputError(f"akshare has no series {name!r}. {suggest(name, NAMES)}")
 
     def _closes(self, index: str, start: int, end: int) -> pd.Series:
-        """Return an index's closes from the first source that has the newest, or else from the one that has most."""
+        """Return an index's closes from the first site that has the newest, or else from the one with the most rows."""
         span = [f"{moment(edge):%Y%m%d}" for edge in (start, min(end, time.time()))]
 
-        def read(function: Any) -> pd.Series:
-            table = function(index, *span)
+        def read(function: str) -> pd.Series:
+            table = call_akshare(function, index, *span)
             return pd.Series(dtype=float) if table.empty else table.set_index("date")["close"].round(2)
 
         sources = {self._quotes.eastmoney: "stock_zh_index_daily_em", self._quotes.tencent: "stock_zh_index_daily_tx"}
-        due, found, failures = calendar_of("cn").last_close(min(end, time.time()), DAY) // DAY * DAY, [], []
-        for service, function in sources.items():
+        due = calendar_of("cn").last_close(min(end, time.time()), DAY) // DAY * DAY
+        found, failures = [], []
+        for http, function in sources.items():
             try:
-                found.append(service.ask(partial(read, getattr(library(), function))))
+                found.append(http.call(partial(read, function)))
             except (Unavailable, Blocked) as error:
                 failures.append(error)
             if found and due in seconds_of(pd.to_datetime(found[-1].index)):
@@ -82,11 +85,11 @@ class Series:
     def _monthly_parity(self, start: int, end: int) -> pd.Series:
         last = moment(min(end, time.time() - 31 * DAY)).year  # a new year has no finished month to ask for
         years = range(min(max(moment(start).year, _FIRST_PARITY_YEAR), last), last + 1)
-        rates = pd.concat([self._answers.get(year, partial(self._parity, year)) for year in years])
+        rates = pd.concat([self._daily.get(year, partial(self._parity, year)) for year in years])
         return rates.resample("MS").mean().round(4)
 
     def _parity(self, year: int) -> pd.Series:
-        """Not through akshare, which downloads a spreadsheet by a road that has no time-out."""
+        """Return a year's daily USD/CNY central parity from SAFE. akshare would download it without a time-out."""
 
         def read(reply: Any) -> pd.Series:
             table = pd.read_html(io.StringIO(reply.content.decode(errors="replace")), flavor="lxml")[-1]
@@ -98,6 +101,6 @@ class Series:
 
 
 def _known_next_month(name: str, values: pd.Series, end: int) -> pd.DataFrame:
-    """The source gives no release dates. By the 26th of the next month a figure has always been out."""
+    """Return a monthly series as known from the 26th of the next month, a safe bound for unknown release dates."""
     released = seconds_of(pd.DatetimeIndex(values.index) + pd.offsets.MonthBegin()) + 25 * DAY - BEIJING
     return series_table(name, seconds_of(values.index), values, released, end)

@@ -1,1 +1,1 @@
-"""What the two A-share feeds share."""
+"""Helpers that the two A-share feeds, akshare and baostock, share. This package is not a feed."""

@@ -1,4 +1,4 @@
-"""Saving requests, by keeping answers and by choosing when one for the whole market pays."""
+"""The caches that save requests, and the rule for when one request for the whole market replaces many."""
 
 import json
 from collections.abc import Callable, Hashable
@@ -8,38 +8,38 @@ from typing import Any, TypeVar
 
 from .days import auction_day
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 FEW_SYMBOLS = 10
 
 
-class Demand:
-    """Counts the symbols that need the same kind of answer, since a feed is asked about one at a time."""
+class SymbolCounter:
+    """Counts the distinct symbols that have needed one kind of data, since a feed is asked for one at a time."""
 
     def __init__(self) -> None:
         self._symbols: set[str] = set()
 
-    def is_broad(self, symbol: str) -> bool:
+    def is_many(self, symbol: str) -> bool:
         """Count this symbol, and return whether a whole-market call now costs less than a request for each."""
         self._symbols.add(symbol)
         return len(self._symbols) > FEW_SYMBOLS
 
 
-class DailyAnswers:
-    """Caches replies until the next 09:15 in Beijing, by when sources have that day's lists and adjustments."""
+class DailyCache:
+    """Caches values until the next 09:15 in Beijing, by when the sources have that day's lists and adjustments."""
 
     def __init__(self) -> None:
-        self._day, self._answers = 0, {}
+        self._day, self._values = 0, {}
 
-    def get(self, key: Hashable, ask: Callable[[], Answer]) -> Answer:
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
         if (day := auction_day()) != self._day:
-            self._day, self._answers = day, {}
-        if key not in self._answers:
-            self._answers[key] = ask()
-        return self._answers[key]
+            self._day, self._values = day, {}
+        if key not in self._values:
+            self._values[key] = compute()
+        return self._values[key]
 
 
-class Saved:
+class DiskCache:
     """Keeps a JSON file for each key in the cache folder. A lost or damaged file reads as absent."""
 
     def __init__(self, cache: Path | None, name: str) -> None:

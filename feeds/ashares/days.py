@@ -1,4 +1,4 @@
-"""Days and sessions in Beijing time."""
+"""The current day and session of the A-share market, as labels: the seconds from 1970 to a date's midnight UTC."""
 
 import time
 
@@ -18,17 +18,17 @@ _FINAL_AFTER = 15 * MINUTE
 
 
 def beijing_day() -> int:
-    """Return today's label."""
+    """Return the label of today's date in Beijing."""
     return (int(time.time()) + BEIJING) // DAY * DAY
 
 
 def auction_day() -> int:
-    """Return the label of the last day on which the time of the opening auction has passed."""
+    """Return the label of the latest day on which 09:15 in Beijing, the time of the opening auction, has passed."""
     return (int(time.time()) + BEIJING - _AUCTION) // DAY * DAY
 
 
 def final_session(back: int = 0) -> int:
-    """Return the label of the newest session whose prices are final, or of the one that many sessions before it."""
+    """Return the label of the newest session whose prices are final, or of the one `back` sessions before it."""
     calendar = calendar_of("cn")
     return calendar.label_before(calendar.last_close(time.time() - _FINAL_AFTER, DAY), back + 1, DAY)
 

@@ -10,8 +10,8 @@ import pandas as pd
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import moment
 
-from ..service import Service
-from .caching import Answer, DailyAnswers
+from ..http_client import HttpClient
+from .caching import DailyCache, T
 
 Plan = dict[str, Any]
 
@@ -21,31 +21,35 @@ _PAGE_SIZE, _MAX_PAGES = 500, 12
 
 
 class DividendList:
-    """Reads the list directly, since akshare asks twice and names thirty columns by their position."""
+    """Fetches Eastmoney's dividend list, and caches it for the day.
+
+    It does not use akshare, which makes two requests and names thirty columns by their position.
+    """
 
     def __init__(self, params: Any) -> None:
-        self._service, self._answers = Service("Eastmoney's dividend list", params), DailyAnswers()
+        self._http = HttpClient("Eastmoney's dividend list", params)
+        self._daily = DailyCache()
 
-    def of(self, symbol: str) -> pd.DataFrame:
+    def for_symbol(self, symbol: str) -> pd.DataFrame:
         """Return the date, dividend and split of each of a stock's actions."""
-        return self._answers.get(symbol, partial(self._ask, f'(SECURITY_CODE="{symbol[:6]}")', as_actions))
+        return self._daily.get(symbol, partial(self._call, f'(SECURITY_CODE="{symbol[:6]}")', as_actions))
 
-    def on(self, day: int) -> dict[str, list[tuple[float, float]]]:
-        """Return the dividend and split of every stock with this ex-date."""
-        return self._answers.get(day, partial(self._ask, f"(EX_DIVIDEND_DATE='{moment(day):%Y-%m-%d}')", _by_symbol))
+    def for_day(self, day: int) -> dict[str, list[tuple[float, float]]]:
+        """Return, by symbol, the dividend and split of every stock with this ex-date."""
+        return self._daily.get(day, partial(self._call, f"(EX_DIVIDEND_DATE='{moment(day):%Y-%m-%d}')", _by_symbol))
 
-    def _ask(self, condition: str, read: Callable[[list[Plan]], Answer]) -> Answer:
-        return self._service.ask(lambda: read(_plans(condition)))
+    def _call(self, condition: str, read: Callable[[list[Plan]], T]) -> T:
+        return self._http.call(lambda: read(_plans(condition)))
 
 
 def report_rows(reply: Any) -> list[dict[str, Any]]:
     """Return the rows of a reply from Eastmoney's data centre."""
-    answer = reply.json()
-    return [] if answer.get("code") == _NO_ROWS else answer["result"]["data"]
+    body = reply.json()
+    return [] if body.get("code") == _NO_ROWS else body["result"]["data"]
 
 
 def as_actions(plans: list[Plan]) -> pd.DataFrame:
-    """Return an action for each ex-date. A plan gives cash and new shares for every ten held, and two may share one."""
+    """Return one action per ex-date from Eastmoney's dividend plans, which give cash and new shares per ten held."""
     rows = [
         (plan["EX_DIVIDEND_DATE"], plan["PRETAX_BONUS_RMB"], plan["BONUS_IT_RATIO"])
         for plan in plans
@@ -66,14 +70,15 @@ def _plans(condition: str) -> list[Plan]:
     plans = []
     for page in range(1, _MAX_PAGES + 1):
         reply = requests.get(_DATA_CENTRE, params=query | {"pageNumber": page})
-        plans += (rows := report_rows(reply))
+        rows = report_rows(reply)
+        plans += rows
         if len(rows) < _PAGE_SIZE or page >= reply.json()["result"]["pages"]:
             break
     return plans
 
 
 def _by_symbol(plans: list[Plan]) -> dict[str, list[tuple[float, float]]]:
-    own = defaultdict(list)
+    grouped = defaultdict(list)
     for plan in plans:
-        own[canonical_symbol(plan["SECURITY_CODE"], "cn")].append(plan)
-    return {symbol: as_actions(each)[["dividend", "split"]].to_numpy().tolist() for symbol, each in own.items()}
+        grouped[canonical_symbol(plan["SECURITY_CODE"], "cn")].append(plan)
+    return {symbol: as_actions(group)[["dividend", "split"]].to_numpy().tolist() for symbol, group in grouped.items()}

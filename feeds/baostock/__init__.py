@@ -1,1 +1,1 @@
-"""A-shares with their delisted stocks and dated index members, from baostock."""
+"""The `baostock` feed: daily bars of A-shares, delisted ones included, with past ST flags and index members."""

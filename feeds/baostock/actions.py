@@ -13,8 +13,8 @@ from paperdesk.fetching.gate import Blocked
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.times import DAY, moment
 
-from ..ashares.caching import DailyAnswers, Demand, Saved
-from ..ashares.conventions import explains
+from ..ashares.caching import DailyCache, DiskCache, SymbolCounter
+from ..ashares.conventions import explains_reference
 from ..ashares.days import final_session
 from ..ashares.dividends import DividendList
 from ..frames import action_table, labels_between
@@ -27,81 +27,88 @@ _SAME_PRICE = 1e-4  # a tenth of a fund's tick
 
 
 class Action(NamedTuple):
+    """A stock's cash dividend per share and its split ratio, bonus shares included, on one ex-date."""
+
     day: int
     dividend: float
     split: float
 
 
 class Actions:
-    def __init__(self, client: Client, eastmoney: DividendList, cache: Path | None) -> None:
-        self._client, self._eastmoney, self._answers = client, eastmoney, DailyAnswers()
-        self._demand: defaultdict[int, Demand] = defaultdict(Demand)  # by ex-date
-        self._saved = Saved(cache, "baostock/dividends")
+    """Finds a security's adjustment factors from its reference prices, and the dividends that explain their steps."""
 
-    def of(self, symbol: str, listing: Listing, rows: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+    def __init__(self, client: Client, eastmoney: DividendList, cache: Path | None) -> None:
+        self._client = client
+        self._eastmoney = eastmoney
+        self._daily = DailyCache()
+        self._requested: defaultdict[int, SymbolCounter] = defaultdict(SymbolCounter)  # by ex-date
+        self._disk = DiskCache(cache, "baostock/dividends")
+
+    def factors_and_actions(self, symbol: str, listing: Listing, rows: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
         """Return the adjustment factor of each row that has volume, counted from the first, and the listed actions.
 
         A step that the dividend list does not explain, such as a rights issue, shows in the factor alone.
         """
         traded = rows.loc[rows["volume"] > 0]
         days, closes, references = (traded[name].to_numpy() for name in ("time", "close", "pre_close"))
-        steps, actions = np.ones(len(traded)), []
+        steps = np.ones(len(traded))
+        actions = []
         differs = (np.abs(closes[:-1] - references[1:]) > _SAME_PRICE) & (references[1:] > 0) & (closes[:-1] > 0)
         for row in np.flatnonzero(differs) + 1:
             after, until = int(days[row - 1]), int(days[row])
-            step = symbol, after, until, closes[row - 1], references[row]
-            listed = self._listed(*step) if listing.kind == STOCK else []
-            explained = explains([action[1:] for action in listed], closes[row - 1], references[row])
+            close, reference = closes[row - 1], references[row]
+            listed = self._find_listed(symbol, after, until, close, reference) if listing.kind == STOCK else []
+            explained = explains_reference([action[1:] for action in listed], close, reference)
             # Across a session that has no row, the difference may only be that session's move.
             adjacent = np.isin(labels_between("cn", DAY, after, until), rows["time"]).all()
             if adjacent or (listed and explained):
-                steps[row] = closes[row - 1] / references[row]
+                steps[row] = close / reference
             if explained or not adjacent:
                 actions += listed
         table = pd.DataFrame(actions, columns=["date", "dividend", "split"]).astype({"date": "datetime64[s]"})
         return steps.cumprod(), action_table(table, symbol, 0, int(days.max(initial=0)))
 
     def between(self, symbol: str, after: int, until: int) -> list[Action]:
-        """Return the dividends and bonus shares with an ex-date after the one day and up to the other."""
+        """Return a stock's dividends and bonus shares whose ex-date is later than `after` and no later than `until`."""
         actions = []
         for year in range(moment(after + DAY).year, moment(until).year + 1):
-            known = self._kept(symbol, year)
+            known = self._cached(symbol, year)
             if not any(after < action.day <= until for action in known):
-                known = self._answers.get((symbol, year), partial(self._of_year, symbol, year))
-                self._keep(symbol, year, known)
+                known = self._daily.get((symbol, year), partial(self._fetch_year, symbol, year))
+                self._cache(symbol, year, known)
             actions += [action for action in known if after < action.day <= until]
         return actions
 
     def from_eastmoney(self, symbol: str, day: int) -> list[Action]:
         """Return a stock's action from Eastmoney's list of all with this ex-date. baostock has no such list."""
-        return [Action(day, *action) for action in self._eastmoney.on(day).get(symbol, [])]
+        return [Action(day, *action) for action in self._eastmoney.for_day(day).get(symbol, [])]
 
-    def _listed(self, symbol: str, after: int, until: int, close: float, reference: float) -> list[Action]:
-        """Return the actions between two bars. On a day with many, one list of them all saves a request for each."""
+    def _find_listed(self, symbol: str, after: int, until: int, close: float, reference: float) -> list[Action]:
+        """Return the listed actions between two bars. On a day with many, one list of them all saves requests."""
         year = moment(until).year
-        known = self._kept(symbol, year)
+        known = self._cached(symbol, year)
         is_new = until >= final_session(RECENT_SESSIONS) and not any(action.day > after for action in known)
         skipped_sessions = labels_between("cn", DAY, after + DAY, until - DAY)
-        if is_new and not len(skipped_sessions) and self._demand[until].is_broad(symbol):
+        if is_new and not len(skipped_sessions) and self._requested[until].is_many(symbol):
             with suppress(Unavailable, Blocked):  # baostock is asked instead
                 listed = self.from_eastmoney(symbol, until)
-                if listed and explains([action[1:] for action in listed], close, reference):
-                    self._keep(symbol, year, known + listed)
+                if listed and explains_reference([action[1:] for action in listed], close, reference):
+                    self._cache(symbol, year, known + listed)
                     return listed
         return self.between(symbol, after, until)
 
-    def _kept(self, symbol: str, year: int) -> list[Action]:
-        return [Action(*action) for action in self._saved.get(f"{symbol}-{year}") or []]
+    def _cached(self, symbol: str, year: int) -> list[Action]:
+        return [Action(*action) for action in self._disk.get(f"{symbol}-{year}") or []]
 
-    def _keep(self, symbol: str, year: int, actions: list[Action]) -> None:
-        self._saved.put(f"{symbol}-{year}", actions)
+    def _cache(self, symbol: str, year: int, actions: list[Action]) -> None:
+        self._disk.put(f"{symbol}-{year}", actions)
 
-    def _of_year(self, symbol: str, year: int) -> list[Action]:
+    def _fetch_year(self, symbol: str, year: int) -> list[Action]:
         by_ex_date = "operate"
-        return self._client.ask("query_dividend_data", _read, code_of(symbol), str(year), by_ex_date)
+        return self._client.call("query_dividend_data", _parse_actions, code_of(symbol), str(year), by_ex_date)
 
 
-def _read(table: pd.DataFrame) -> list[Action]:
+def _parse_actions(table: pd.DataFrame) -> list[Action]:
     """Return an action for each ex-date. Two plans may share one, and a plan may be listed twice."""
     if table.empty:
         return []

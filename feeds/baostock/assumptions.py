@@ -1,4 +1,4 @@
-"""What the feed assumes of baostock's replies, as checks that `doctor` runs against the service."""
+"""The checks with which `doctor` tests what the feed assumes of baostock's replies."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from paperdesk.errors import InputError
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.times import DAY
 
-from ..ashares.conventions import explains, require
+from ..ashares.conventions import amounts_fit, explains_reference, require
 from ..ashares.days import auction_day, final_session
 from .actions import Actions
 from .client import date_of, label_of
@@ -23,6 +23,8 @@ _DIVIDEND_WITHIN = 400 * DAY
 
 
 class Assumptions:
+    """Checks baostock's units, whole-market replies, dividends, delistings, past members and funds."""
+
     def __init__(self, listings: Listings, quotes: Quotes, actions: Actions, indexes: Indexes) -> None:
         self._listings, self._quotes, self._actions, self._indexes = listings, quotes, actions, indexes
 
@@ -39,17 +41,20 @@ class Assumptions:
 
     def _units(self) -> str:
         rows = self._traded(STOCK, final_session(10), final_session())
-        average = rows["amount"] / rows["volume"]
-        fits = average.between(rows["low"] * 0.99, rows["high"] * 1.01).to_numpy().all()
+        fits = amounts_fit(rows).to_numpy().all()
         require(fits, f"Amount ÷ volume of {STOCK} lies outside its prices, so the units are not yuan and shares.")
         require(rows["is_st"].isin([0, 1]).to_numpy().all(), f"The ST flag of {STOCK} is neither 0 nor 1.")
         return "prices are as traded, volume is in shares, and bars have an ST flag"
 
     def _whole_market(self) -> str:
         session = final_session(1)  # the newest may not be out yet
-        own = self._traded(STOCK, session, session)
-        shared = self._quotes.from_whole_market(STOCK, self._listings.of(STOCK), [session])
-        same = shared is not None and shared.shape == own.shape and np.allclose(shared, own, rtol=1e-6, atol=0)
+        from_history = self._traded(STOCK, session, session)
+        from_market = self._quotes.from_whole_market(STOCK, self._listings.lookup(STOCK), [session])
+        same = (
+            from_market is not None
+            and from_market.shape == from_history.shape
+            and np.allclose(from_market, from_history, rtol=1e-6, atol=0)
+        )
         require(same, f"The whole-market reply for {date_of(session)} lacks the bar of {STOCK}, or has another.")
         return f"its bar of {STOCK} for {date_of(session)} equals the stock's own"
 
@@ -61,7 +66,7 @@ class Assumptions:
         row = days.searchsorted(listed[-1].day)
         close, reference = rows["close"].iloc[row - 1], rows["pre_close"].iloc[row]
         require(
-            reference < close and explains([listed[-1][1:]], close, reference),
+            reference < close and explains_reference([listed[-1][1:]], close, reference),
             f"The dividend of {STOCK} on {date_of(listed[-1].day)} does not fit that day's reference price.",
         )
         return f"that of {STOCK} on {date_of(listed[-1].day)} fits the reference price"
@@ -73,21 +78,21 @@ class Assumptions:
         return f"Eastmoney's list for {date_of(listed[0].day)} has the same dividend of {STOCK}"
 
     def _delisted(self) -> str:
-        ends = {symbol: each.delisted for symbol, each in self._listings.stocks().items() if each.delisted}
+        ends = {symbol: stock.delisted for symbol, stock in self._listings.stocks().items() if stock.delisted}
         require(bool(ends), "No stock has a delisting date, so the history has survivors only.")
-        symbol = max(ends, key=lambda each: ends[each])
+        symbol = max(ends, key=lambda name: ends[name])
         self._traded(symbol, ends[symbol] - 2 * _DIVIDEND_WITHIN, ends[symbol])
         return f"{len(ends):,} have a delisting date, and the latest, {symbol}, has its bars"
 
     def _members(self) -> str:
-        then, now = (self._indexes.on("CSI500", day) for day in (_PAST_DAY, auction_day()))
+        then, now = (self._indexes.members_on("CSI500", day) for day in (_PAST_DAY, auction_day()))
         require(bool(then and now), f"CSI500 has no members for {date_of(_PAST_DAY)}, or none for today.")
         require(then != now, f"CSI500 has today's members for {date_of(_PAST_DAY)} too, which is hindsight.")
         return f"{len(then - now):,} of the {len(then):,} members of CSI500 on {date_of(_PAST_DAY)} have left"
 
     def _funds(self) -> str:
         try:
-            self._listings.of(FUND)
+            self._listings.lookup(FUND)
             first = self._traded(FUND, _PAST_DAY, final_session())["time"].iloc[0]
         except InputError:  # stocks can still be traded
             raise Unavailable(f"It has no listing or no bars of {FUND}, so it cannot serve funds.") from None

@@ -1,6 +1,8 @@
-"""Queries to baostock, through its library and the gate."""
+"""The connection to baostock, and the queries that run over it through its library and a Gate."""
 
+import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date
@@ -15,9 +17,9 @@ from paperdesk.fetching.remote import Throttled, Unavailable
 from paperdesk.market.times import DAY, HOUR, day_number, label_text
 
 from ..ashares.days import beijing_day
-from .connection import Connection
+from ..patching import patched
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 _SUCCESS = "0"
 _TOO_MANY_LOGINS, _BLACKLISTED = "10001005", "10001011"
@@ -28,11 +30,13 @@ _LASTING_REFUSALS = {
 # baostock blacklists an address for concurrent connections, so an idle one makes way for other commands.
 _IDLE_SECONDS = 10
 # The library keeps its socket in a global.
-_turn = threading.Lock()
+_library_lock = threading.Lock()
+
+_MAX_BYTES = 64_000_000
 
 
 def code_of(symbol: str) -> str:
-    """Return 600519.SH as baostock writes it."""
+    """Return a symbol as baostock writes it, such as sh.600519 for 600519.SH."""
     return f"{symbol[-2:].lower()}.{symbol[:6]}"
 
 
@@ -42,61 +46,93 @@ def symbols_of(codes: Any) -> pd.Series:
 
 
 def date_of(label: float) -> str:
-    """Return a day as baostock writes it."""
+    """Return a day's label as an ISO date, which is how baostock writes days."""
     return label_text(int(label), DAY)
 
 
 def label_of(text: str) -> int:
-    """Return the label of a day that baostock has written."""
+    """Return the label of an ISO date, in seconds since 1970."""
     return day_number(date.fromisoformat(text)) * DAY
-
-
-@contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Set an attribute of the library for a while, so that other code in this process can still use it as it is."""
-    before = dict(vars(owner))
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if name in before:
-            setattr(owner, name, before[name])
-        else:
-            delattr(owner, name)
 
 
 def _do_nothing(*_: object) -> None:
     pass
 
 
+class Connection:
+    """A socket with a time-out for the baostock library, whose own has none and is read forever once it is closed.
+
+    It keeps its last error in `fault`, because the library discards that.
+    """
+
+    def __init__(self, address: tuple[str, int], timeout: float, before_request: Callable[[], None]) -> None:
+        self._socket = socket.create_connection(address, timeout)
+        self._timeout = timeout
+        self._before_request = before_request
+        self._deadline = 0.0
+        self._received = 0
+        self.fault: Exception | None = None
+
+    def send(self, message: bytes) -> None:
+        try:
+            self._before_request()
+            self._deadline = time.monotonic() + self._timeout
+            self._received = 0
+            self._socket.settimeout(self._timeout)
+            self._socket.sendall(message)
+        except Exception as error:
+            self.fault = error
+            raise
+
+    def recv(self, size: int) -> bytes:
+        try:
+            return self._next_bytes(size)
+        except OSError as error:
+            self.fault = error
+            raise
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _next_bytes(self, size: int) -> bytes:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        self._socket.settimeout(left)
+        chunk = self._socket.recv(size)
+        self._received += len(chunk)
+        if not chunk or self._received > _MAX_BYTES:
+            raise ConnectionAbortedError
+        return chunk
+
+
 class Client:
-    """Logs in when it has to, and keeps within a day's number of requests."""
+    """Runs baostock queries over one connection, logging in when needed and keeping within the daily request limit."""
 
     def __init__(self, params: Any) -> None:
-        self._params, self._gate = params, Gate("baostock", params.pause)
+        self._params = params
+        self._gate = Gate("baostock", params.pause)
         self._connection: Connection | None = None
-        self._closer: threading.Timer | None = None
-        self._day, self._requests_today, self._is_paced = 0, 0, False
+        self._idle_timer: threading.Timer | None = None
+        self._day, self._requests_today = 0, 0
+        self._is_paced = False
 
-    def ask(self, query: str, read: Callable[[pd.DataFrame], Answer], *arguments: str, paged: bool = True) -> Answer:
-        """Run one of the library's queries, and return what `read` makes of its table of text."""
+    def call(self, query: str, read: Callable[[pd.DataFrame], T], *arguments: str, paged: bool = True) -> T:
+        """Run the library's query of this name, and return what `read` makes of the resulting table of strings."""
         return self._gate.call(partial(self._attempt, query, read, arguments, paged))
 
-    def _attempt(
-        self, query: str, read: Callable[[pd.DataFrame], Answer], arguments: tuple[str, ...], paged: bool
-    ) -> Answer:
-        with _turn:
+    def _attempt(self, query: str, read: Callable[[pd.DataFrame], T], arguments: tuple[str, ...], paged: bool) -> T:
+        with _library_lock:
             self._is_paced = True  # the gate has paced the first request
             try:
                 with self._logged_in() as library:
-                    answer = read(self._table(getattr(library, query)(*arguments), paged))
+                    result = read(self._table(getattr(library, query)(*arguments), paged))
             except Exception as error:  # the library meets a strange reply with any kind of error
                 self._close()
                 if isinstance(error, InputError | Unavailable):
                     raise
-                raise Unavailable(f"baostock {self._fault(error)}.") from None
+                raise Unavailable(f"baostock {self._describe_fault(error)}.") from None
             self._close_when_idle()
-            return answer
+            return result
 
     @contextmanager
     def _logged_in(self) -> Iterator[Any]:
@@ -111,17 +147,17 @@ class Client:
             address = contants.BAOSTOCK_SERVER_IP, contants.BAOSTOCK_SERVER_PORT
             self._connection = Connection(address, self._params.timeout, self._before_request)
         with (
-            _replaced(context, "default_socket", self._connection),
-            _replaced(socketutil.SocketUtil, "connect", _do_nothing),
-            _replaced(socketutil, "print", _do_nothing),
-            _replaced(loginout, "print", _do_nothing),
+            patched(context, "default_socket", lambda _: self._connection),
+            patched(socketutil.SocketUtil, "connect", lambda _: _do_nothing),
+            patched(socketutil, "print", lambda _: _do_nothing),
+            patched(loginout, "print", lambda _: _do_nothing),
         ):
             if is_new:
                 self._require_success(baostock.login())
             yield baostock
 
     def _table(self, result: Any, paged: bool) -> pd.DataFrame:
-        """Read every page. The library's own reader calls a method that pandas no longer has."""
+        """Return all pages of a result as a table. The library's own reader needs a method that pandas dropped."""
         rows = []
         while True:
             self._require_success(result)
@@ -158,7 +194,7 @@ class Client:
             self._gate.pace()
         self._is_paced = False
 
-    def _fault(self, error: Exception) -> str:
+    def _describe_fault(self, error: Exception) -> str:
         if isinstance(error, TimeoutError):
             return f"did not answer within {self._params.timeout:g} s"
         if isinstance(error, OSError):
@@ -167,15 +203,15 @@ class Client:
 
     def _close_when_idle(self) -> None:
         def close() -> None:
-            with _turn:
-                if self._closer is closer:
+            with _library_lock:
+                if self._idle_timer is timer:
                     self._close()
 
-        if self._closer:
-            self._closer.cancel()
-        self._closer = closer = threading.Timer(_IDLE_SECONDS, close)
-        closer.daemon = True
-        closer.start()
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        self._idle_timer = timer = threading.Timer(_IDLE_SECONDS, close)
+        timer.daemon = True
+        timer.start()
 
     def _close(self) -> None:
         if self._connection:

@@ -1,6 +1,7 @@
-"""The baostock feed: daily bars of stocks and funds, listed or not, and dated index members."""
+"""The baostock feed's class, which joins the package's bars, actions, listings and index members."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,25 +14,30 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY
 from paperdesk.market.venues import Market
 
-from ..ashares.caching import FEW_SYMBOLS
-from ..ashares.conventions import INDEX_SERIES, coarsened
-from ..ashares.days import INDEX_LEAD, auction_day, final_session, known_at_close
+from ..ashares.caching import FEW_SYMBOLS, DailyCache
+from ..ashares.conventions import INDEX_SERIES, round_to_lots
+from ..ashares.days import INDEX_LEAD, auction_day, beijing_day, final_session, known_at_close
 from ..ashares.dividends import DividendList
-from ..ashares.windows import Windows
-from ..frames import bar_table, reachable
+from ..ashares.windows import WindowCache
+from ..frames import bar_table, clip_to_reach
 from .actions import Actions
 from .assumptions import Assumptions
 from .client import Client, code_of, date_of
-from .endings import Endings
-from .listings import Listing, Listings
+from .listings import FUND, Listing, Listings
 from .members import Indexes
 from .quotes import Quotes
 
 _FIXED_REQUESTS = 8  # logins, the pages of the list of securities, and an index's members
 _SESSIONS_A_DIVIDEND = 250
 
+_YEAR = 365 * DAY
+# An exchange flags a stock as ST before it expels it, unless the cause is a price under one yuan.
+_MIN_HEALTHY_PRICE = 2.0
+
 
 class BaostockFeed(RemoteFeed):
+    """Fetches daily bars of A-shares and ETFs, listed or delisted, with dated index members and index closes."""
+
     class Params(RemoteFeed.Params):
         timeout: float = Field(60, gt=0, le=300)  # a reply may hold the whole market
         pause: float = Field(0.2, ge=0)
@@ -39,10 +45,10 @@ class BaostockFeed(RemoteFeed):
 
         @model_validator(mode="before")
         @classmethod
-        def _has_no_proxy(cls, given: Any) -> Any:
-            if isinstance(given, Mapping) and given.get("proxy"):
+        def _has_no_proxy(cls, options: Any) -> Any:
+            if isinstance(options, Mapping) and options.get("proxy"):
                 raise ValueError("baostock connects straight to TCP port 10030, and takes no proxy. Remove `proxy`.")
-            return given
+            return options
 
     markets = ("cn",)
     intervals: Mapping[int, int | None] = {DAY: None}
@@ -52,24 +58,29 @@ class BaostockFeed(RemoteFeed):
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)
         self._client = client = Client(self.params)
-        self._listings, self._quotes, self._windows = Listings(client), Quotes(client), Windows(cache)
+        self._listings = Listings(client)
+        self._quotes = Quotes(client)
+        self._windows = WindowCache(cache)
         self._actions = Actions(client, DividendList(self.params), cache)
-        self._indexes, self._endings = Indexes(client, self._listings, cache), Endings(self._quotes)
+        self._indexes = Indexes(client, self._listings, cache)
+        self._daily = DailyCache()
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
-        start, end, _ = reachable("baostock", self.intervals, interval, start, end)
-        listing = self._listings.of(symbol)
+        start, end, _ = clip_to_reach("baostock", self.intervals, interval, start, end)
+        listing = self._listings.lookup(symbol)
         rows = self._quotes.rows(symbol, listing, start, end)
-        factors, actions = self._actions.of(symbol, listing, rows)
+        factors, actions = self._actions.factors_and_actions(symbol, listing, rows)
         traded = rows.loc[rows["volume"] > 0]
         dated = traded.assign(time=pd.to_datetime(traded["time"], unit="s"), adj_factor=factors)
-        answer = Dataset(
-            bar_table(coarsened(dated), "cn", symbol, DAY, start, end),
+        dataset = Dataset(
+            bar_table(round_to_lots(dated), "cn", symbol, DAY, start, end),
             actions=actions,
             securities=self._security(symbol, listing, int(traded["time"].to_numpy().max(initial=0))),
         )
-        self._windows.remember(symbol, answer, start, min(int(rows["time"].to_numpy().max(initial=0)), final_session()))
-        return answer
+        self._windows.remember(
+            symbol, dataset, start, min(int(rows["time"].to_numpy().max(initial=0)), final_session())
+        )
+        return dataset
 
     def series(self, name: str, start: int, end: int) -> pd.DataFrame:
         if name not in INDEX_SERIES:
@@ -78,11 +89,11 @@ class BaostockFeed(RemoteFeed):
         def read(table: pd.DataFrame) -> pd.Series:
             return table.loc[table["close"] != ""].set_index("date")["close"].astype(float).round(2)
 
-        question = code_of(INDEX_SERIES[name]), "date,close", date_of(start - INDEX_LEAD), date_of(end)
-        return known_at_close(name, self._client.ask("query_history_k_data_plus", read, *question), end)
+        arguments = code_of(INDEX_SERIES[name]), "date,close", date_of(start - INDEX_LEAD), date_of(end)
+        return known_at_close(name, self._client.call("query_history_k_data_plus", read, *arguments), end)
 
     def members(self, index: str) -> list[str]:
-        if not (members := self._indexes.on(index, auction_day())):
+        if not (members := self._indexes.members_on(index, auction_day())):
             raise Unavailable(f"baostock sent no members of {index}.")
         return sorted(members)
 
@@ -101,6 +112,20 @@ class BaostockFeed(RemoteFeed):
         # baostock's date may be the last day of trading, on which a position must not end yet.
         delisted = listing.delisted and max(listing.delisted, last_traded + DAY)
         table = pd.DataFrame({"symbol": [symbol], "listed": [listing.listed], "delisted": [delisted]})
-        if self._endings.is_orderly(symbol, listing):
+        if self._ended_orderly(symbol, listing):
             table["delisting_return"] = 0.0
         return table.astype({"listed": "datetime64[s]", "delisted": "datetime64[s]"})
+
+    def _ended_orderly(self, symbol: str, listing: Listing) -> bool:
+        """Return whether a security was delisted without failing, as in a merger or the closing of a fund.
+
+        baostock gives no cause for a delisting, so it is inferred from a stock's last year.
+        """
+        if listing.delisted is None or listing.delisted > beijing_day():
+            return False
+        return listing.kind == FUND or self._daily.get(symbol, partial(self._was_healthy, symbol, listing.delisted))
+
+    def _was_healthy(self, symbol: str, delisted: int) -> bool:
+        rows = self._quotes.from_history(symbol, delisted - _YEAR, delisted)
+        closes = rows.loc[rows["volume"] > 0, "close"].tolist()
+        return bool(closes) and closes[-1] >= _MIN_HEALTHY_PRICE and set(rows["is_st"]) == {0}

@@ -8,7 +8,7 @@ import pandas as pd
 from paperdesk.errors import InputError
 from paperdesk.fetching.remote import Unavailable
 
-from ..ashares.caching import DailyAnswers
+from ..ashares.caching import DailyCache
 from ..ashares.conventions import A_SHARE
 from .client import Client, label_of, symbols_of
 
@@ -16,6 +16,8 @@ STOCK, FUND = "1", "5"
 
 
 class Listing(NamedTuple):
+    """A security's kind, STOCK or FUND, and the labels of the days of its listing and delisting."""
+
     kind: str
     listed: int | None
     delisted: int | None
@@ -26,11 +28,14 @@ class Listing(NamedTuple):
 
 
 class Listings:
-    def __init__(self, client: Client) -> None:
-        self._client, self._answers = client, DailyAnswers()
+    """Fetches baostock's list of all securities, once a day."""
 
-    def of(self, symbol: str) -> Listing:
-        """Return the listing of a stock or a fund, and refuse any other symbol."""
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._daily = DailyCache()
+
+    def lookup(self, symbol: str) -> Listing:
+        """Return the listing of a stock or a fund. Raise InputError for any other symbol."""
         if (listing := self._all().get(symbol)) is None:
             raise InputError(
                 f"baostock lists no stock or ETF {symbol!r}. Check the code. "
@@ -43,7 +48,7 @@ class Listings:
         return {symbol: listing for symbol, listing in self._all().items() if A_SHARE.fullmatch(symbol)}
 
     def _all(self) -> dict[str, Listing]:
-        return self._answers.get("all", partial(self._client.ask, "query_stock_basic", _read))
+        return self._daily.get("all", partial(self._client.call, "query_stock_basic", _read))
 
 
 def _read(table: pd.DataFrame) -> dict[str, Listing]:

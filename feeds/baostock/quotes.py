@@ -1,4 +1,4 @@
-"""Daily rows from baostock, for one symbol or from the whole market's."""
+"""Daily rows from baostock, either from one symbol's history or from replies for the whole market."""
 
 import math
 import time
@@ -9,7 +9,7 @@ import pandas as pd
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY, MINUTE
 
-from ..ashares.caching import Demand
+from ..ashares.caching import SymbolCounter
 from ..ashares.days import final_session
 from ..frames import OHLCV, labels_between
 from .client import Client, code_of, date_of, symbols_of
@@ -24,20 +24,20 @@ _ASK_AGAIN_AFTER = 5 * MINUTE
 
 
 class _MarketDay:
-    """Holds one whole-market reply."""
+    """One session's rows of the whole market, and the time at which they arrived."""
 
     def __init__(self, table: pd.DataFrame) -> None:
         self.received_at = time.time()
-        self.places = {} if table.empty else {symbol: n for n, symbol in enumerate(symbols_of(table["code"]))}
+        self.row_of = {} if table.empty else {symbol: n for n, symbol in enumerate(symbols_of(table["code"]))}
         self.rows = _numbers(table)
 
 
 class Quotes:
-    """Gives rows of COLUMNS, oldest first. A suspended day has a row without volume."""
+    """Fetches a symbol's daily rows of COLUMNS, oldest first. A suspended day has a row without volume."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._demand = {kind: Demand() for kind in _WHOLE_MARKET_QUERIES}
+        self._requested = {kind: SymbolCounter() for kind in _WHOLE_MARKET_QUERIES}
         self._days: dict[tuple[str, int], _MarketDay] = {}
 
     def rows(self, symbol: str, listing: Listing, start: int, end: int) -> pd.DataFrame:
@@ -45,7 +45,7 @@ class Quotes:
         sessions = labels_between("cn", DAY, max(start, listing.listed or 0), min(end, listing.delisted or end))
         if not len(sessions):
             return pd.DataFrame(np.empty((0, len(COLUMNS))), columns=COLUMNS)
-        if sessions[0] >= final_session(RECENT_SESSIONS) and self._demand[listing.kind].is_broad(symbol):
+        if sessions[0] >= final_session(RECENT_SESSIONS) and self._requested[listing.kind].is_many(symbol):
             rows = self.from_whole_market(symbol, listing, sessions[sessions <= final_session()].tolist())
             if rows is not None:
                 return rows
@@ -55,8 +55,8 @@ class Quotes:
         """Return the rows of the span from a query for this symbol alone."""
         fields = ",".join(["date", *_FIELDS, "tradestatus"])
         daily, unadjusted = "d", "3"
-        question = code_of(symbol), fields, date_of(start), date_of(end), daily, unadjusted
-        rows = pd.DataFrame(self._client.ask("query_history_k_data_plus", _numbers, *question), columns=COLUMNS)
+        arguments = code_of(symbol), fields, date_of(start), date_of(end), daily, unadjusted
+        rows = pd.DataFrame(self._client.call("query_history_k_data_plus", _numbers, *arguments), columns=COLUMNS)
         return rows.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
 
     def from_whole_market(self, symbol: str, listing: Listing, sessions: list[int]) -> pd.DataFrame | None:
@@ -64,26 +64,26 @@ class Quotes:
         rows = []
         for session in sessions:
             day = self._market_day(listing.kind, session, symbol)
-            if symbol in day.places:
-                rows.append(day.rows[day.places[symbol]])
-            elif day.places and listing.covers(session) and session < final_session():
+            if symbol in day.row_of:
+                rows.append(day.rows[day.row_of[symbol]])
+            elif day.row_of and listing.covers(session) and session < final_session():
                 return None
         return pd.DataFrame(np.reshape(rows, (-1, len(COLUMNS))), columns=COLUMNS)
 
     def _market_day(self, kind: str, session: int, symbol: str) -> _MarketDay:
-        """Return a session's reply. One that lacks the symbol may have come before baostock's update."""
+        """Return a session's whole-market rows. If they lack the symbol they may be incomplete, and are refetched."""
         day = self._days.get((kind, session))
-        if day is None or (symbol not in day.places and time.time() > _doubted_from(day, session)):
+        if day is None or (symbol not in day.row_of and time.time() > _refetch_time(day, session)):
             oldest = final_session(RECENT_SESSIONS)
-            self._days = {key: kept for key, kept in self._days.items() if key[1] >= oldest}
-            day = self._client.ask(_WHOLE_MARKET_QUERIES[kind], _MarketDay, date_of(session), paged=False)
+            self._days = {key: cached for key, cached in self._days.items() if key[1] >= oldest}
+            day = self._client.call(_WHOLE_MARKET_QUERIES[kind], _MarketDay, date_of(session), paged=False)
             self._days[kind, session] = day
         return day
 
 
-def _doubted_from(day: _MarketDay, session: int) -> float:
-    """Return when a reply that lacks a symbol is worth asking for again."""
-    if not day.places or day.received_at < session + DAY:
+def _refetch_time(day: _MarketDay, session: int) -> float:
+    """Return the time from which a whole-market reply that lacks a symbol is worth fetching again."""
+    if not day.row_of or day.received_at < session + DAY:
         return day.received_at + _ASK_AGAIN_AFTER
     return math.inf
 

@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..market.times import HOUR, moment
 from .remote import Throttled, Unavailable
 
-T = TypeVar("Answer")
+T = TypeVar("T")
 
 ATTEMPTS = 3
 RETRY_SECONDS = 4  # no attempt starts later than this, so a hang is not waited for twice

@@ -56,7 +56,7 @@ class StoreUpdater:
         self.start, self.end = start, end
         self.last_round = RoundReport()
         self.trouble: Exception | None = None  # what keeps new bars from coming
-        self.side_failures: dict[str, Exception] = {}  # of series, members and past news, which keep their older values
+        self.side_failures: dict[str, Exception] = {}  # of series, members and past news, which block no bars
         self.news_trouble: str | None = None  # the partial failure of a feed that still gives some news
         # The symbols that accounts go without, each with the cause. It is unknown until a round has succeeded.
         self.absent: dict[str, str] | None = None
@@ -80,9 +80,9 @@ class StoreUpdater:
 
     def covers(self, start: float) -> bool:
         """Return whether every wanted symbol and series has been requested back to the time `start`."""
-        coverage = [*map(self.store.coverage.get, self.symbols), *map(self.store.series_coverage.get, self.want.series)]
+        spans = [*map(self.store.coverage.get, self.symbols), *map(self.store.series_coverage.get, self.want.series)]
         listed = self._members or (self.want.symbols and not self.want.universe)
-        return bool(listed) and all(coverage and coverage.start <= start for coverage in coverage)
+        return bool(listed) and all(span and span.start <= start for span in spans)
 
     def is_due(self, now: float) -> bool:
         """Return whether it is time for another round: a new bar has closed, or a retry is due."""
@@ -102,14 +102,12 @@ class StoreUpdater:
         """Fetch all that is missing, and return a report. Failures are recorded, since other symbols may succeed."""
         report = RoundReport(now())
         start = self.start  # another thread may move it during the round
-        symbol_update = SymbolUpdate(
-            self.store, self.want, self.adapters.bars, start, self._expected_close(report.began), now
-        )
+        update = SymbolUpdate(self.store, self.want, self.adapters.bars, start, self._expected_close(report.began), now)
         try:
             self._update_side_tables(report, start)
             self._update_past_news(report, start)
-            settled = self._update_bars(symbol_update, report, progress)
-            settled_when_gone = self._settled_when_all_gone(symbol_update, report)
+            settled = self._update_bars(update, report, progress)
+            settled_when_gone = self._settled_when_all_gone(update, report)
             trouble = self._blocking_error(report, int(start), is_source_up=settled_when_gone > -math.inf)
             if trouble is None:
                 self._record_delistings(report)
@@ -124,9 +122,9 @@ class StoreUpdater:
             trouble = error
         except Exception as error:  # a full disk, or an answer that the store cannot take
             trouble = Unavailable(f"{self.store.folder} cannot be topped up: {describe_exception(error)}.")
-        report.added = symbol_update.added
-        report.incomplete = any(map(symbol_update.is_behind, self._awaited_symbols(report)))
-        report.notes |= symbol_update.notes | self.store.take_notes()
+        report.added = update.added
+        report.incomplete = any(map(update.is_behind, self._awaited_symbols(report)))
+        report.notes |= update.notes | self.store.take_notes()
         self.last_round = report
         self.trouble = trouble
         self._covered_from = start
@@ -174,7 +172,7 @@ class StoreUpdater:
         labels = {label for label in map(self.store.last_label, symbols) if label}
         return [self.store.close_of(label) for label in labels]
 
-    def _update_bars(self, symbol_update: SymbolUpdate, report: RoundReport, progress: Progress) -> float:
+    def _update_bars(self, update: SymbolUpdate, report: RoundReport, progress: Progress) -> float:
         """Fetch the missing bars, and return the close time up to which a bar that has not come counts as not traded.
 
         A bar is given up once the patience has run out and its symbol was requested after another symbol had that bar.
@@ -184,24 +182,18 @@ class StoreUpdater:
         seen = -math.inf
         for _ in range(2):
             seen = max(self._last_closes(self.symbols), default=-math.inf)
-            wanted = [
-                symbol for symbol in self.symbols if symbol_update.is_behind(symbol) and symbol not in report.failures
-            ]
+            wanted = [symbol for symbol in self.symbols if update.is_behind(symbol) and symbol not in report.failures]
             if seen >= given_up:  # a symbol that has stopped trading is asked once for each bar
                 waited = given_up + self._patience
                 wanted = [
-                    name
-                    for name in wanted
-                    if not (symbol_update.is_silent(name) and self._fetched_at.get(name, 0) >= waited)
+                    name for name in wanted if not (update.is_silent(name) and self._fetched_at.get(name, 0) >= waited)
                 ]
-            self._fetch_symbols(wanted, symbol_update, report, progress)
+            self._fetch_symbols(wanted, update, report, progress)
             if min(max(self._last_closes(self.symbols), default=-math.inf), given_up) <= seen:
                 break
         return min(seen, given_up)
 
-    def _fetch_symbols(
-        self, symbols: list[str], symbol_update: SymbolUpdate, report: RoundReport, progress: Progress
-    ) -> None:
+    def _fetch_symbols(self, symbols: list[str], update: SymbolUpdate, report: RoundReport, progress: Progress) -> None:
         failing = self.last_round.failures
         if symbols and failing:  # rotate them, since the first request after a rest decides whether the rest goes on
             self._rounds += 1
@@ -214,8 +206,8 @@ class StoreUpdater:
             others_answer = False
             if healthy and type(failing.get(symbol)) is Unavailable:
                 # An answer for another symbol shows whose fault it is, and keeps the circuit breaker closed.
-                others_answer = _try_fetch(symbol_update, healthy[0], keep_going) is None
-            if error := _try_fetch(symbol_update, symbol, keep_going):
+                others_answer = _try_fetch(update, healthy[0], keep_going) is None
+            if error := _try_fetch(update, symbol, keep_going):
                 report.failures[symbol] = error
                 if others_answer and not isinstance(error, Throttled):
                     self._isolated_failures[symbol] += 1
@@ -223,7 +215,7 @@ class StoreUpdater:
                 self._fetched_at[symbol] = report.began
                 self._isolated_failures.pop(symbol, None)
 
-    def _settled_when_all_gone(self, symbol_update: SymbolUpdate, report: RoundReport) -> float:
+    def _settled_when_all_gone(self, update: SymbolUpdate, report: RoundReport) -> float:
         """Return the close time up to which accounts may go on though all their symbols have gone, or -infinity.
 
         No other symbol then shows that the source works, so it is asked for one that is sure to trade.
@@ -239,7 +231,7 @@ class StoreUpdater:
             return -math.inf
         if not is_long_after(self.store.calendar, max(self._last_closes(self.symbols)), expected):
             return -math.inf
-        return symbol_update.probe()
+        return update.probe()
 
     def _blocking_error(self, report: RoundReport, start: int, is_source_up: bool) -> Exception | None:
         """Return the error that must hold up every account, or None. One symbol's fault does not, if others work."""
@@ -314,7 +306,7 @@ class StoreUpdater:
         for adapter in self.adapters.news_archives(self.want):
             try:
                 items = adapter.past_news(self.want, since - _NEWS_LEAD, now)
-            except Exception as error:  # trading goes on without
+            except Exception as error:  # trading goes on without the news
                 self.side_failures["news"] = InputError(f"feeds.{adapter.name}: {describe_exception(error)}")
                 return
             if items is not None:
@@ -366,9 +358,9 @@ def _is_refusal(error: Exception) -> bool:
     return isinstance(error, InputError) and not isinstance(error, Blocked)
 
 
-def _try_fetch(symbol_update: SymbolUpdate, symbol: str, keep_going: Callable[[str], bool]) -> Exception | None:
+def _try_fetch(update: SymbolUpdate, symbol: str, keep_going: Callable[[str], bool]) -> Exception | None:
     try:
-        symbol_update.fetch(symbol, keep_going)
+        update.fetch(symbol, keep_going)
     except (InputError, Unavailable) as error:
         return error
     return None

@@ -24,7 +24,7 @@ class PlainDecoder:
 
 @cache
 def install():
-    """For good, since the feeds wrap the same methods. With no stand-ins running, a request is refused."""
+    """Redirect for good, since the feeds patch the same methods in each call. With no stand-ins, a request fails."""
     import curl_cffi.requests
     import py_mini_racer
     import requests

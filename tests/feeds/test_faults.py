@@ -6,11 +6,15 @@ import time
 import traceback
 from functools import partial
 
+import curl_cffi.requests
 import pytest
+import requests
+from akshare.utils.tqdm import get_tqdm
 from paperdesk.feeds.akshare.feed import AkshareFeed
 from paperdesk.feeds.ccxt import CcxtFeed
 from paperdesk.feeds.rss import RssFeed
 from paperdesk.feeds.yahoo import YahooFeed
+from yfinance.data import YfData
 
 from paperdesk.errors import InputError
 from paperdesk.fetching.gate import RETRY_WAIT
@@ -34,16 +38,16 @@ def question(web, tmp_path):
         if name == "rss":
             web.rss = [(MONDAY, "ACME rises", "")]
             return partial(quick(RssFeed, urls=[URL], **params).news, "us", ["ACME"])
-        kind = {"yahoo": YahooFeed, "akshare": AkshareFeed, "ccxt": CcxtFeed}[name]
-        ((market, symbol),) = kind.probe_symbols.items()
-        web.bars[symbol, DAY], feed = [wave(MONDAY, DAY)], quick(kind, tmp_path, **params)
+        feed_cls = {"yahoo": YahooFeed, "akshare": AkshareFeed, "ccxt": CcxtFeed}[name]
+        ((market, symbol),) = feed_cls.probe_symbols.items()
+        web.bars[symbol, DAY], feed = [wave(MONDAY, DAY)], quick(feed_cls, tmp_path, **params)
         return lambda: feed.bars(market, symbol, DAY, MONDAY, MONDAY).bars
 
     return of
 
 
-def failure(ask, kind):
-    with pytest.raises(kind) as caught:
+def failure(ask, error_cls):
+    with pytest.raises(error_cls) as caught:
         ask()
     printed = "".join(traceback.format_exception(caught.value))
     assert not [secret for secret in ("hunter2", "words of the reply", "://") if secret in printed]
@@ -62,17 +66,17 @@ def test_a_passing_fault_is_not_remembered(web, question, name, fault, cause):
 
 
 @pytest.mark.parametrize("name", FEEDS)
-@pytest.mark.parametrize(("status", "kind"), [(429, Unavailable), (418, Unavailable), (451, InputError)])
-def test_a_refusal_is_not_asked_again(web, question, name, status, kind):
+@pytest.mark.parametrize(("status", "error_cls"), [(429, Unavailable), (418, Unavailable), (451, InputError)])
+def test_a_refusal_is_not_asked_again(web, question, name, status, error_cls):
     ask = question(name)
     ask()  # Yahoo's handshake, which an earlier test may or may not have left in place
     web.requests.clear()
     web.faults[name] = status
-    error = failure(ask, kind)
+    error = failure(ask, error_cls)
     assert f"HTTP {status}" in str(error)
     assert isinstance(error, Throttled) == (status != 451 and name != "akshare")  # which sums up three sources
     made = web.requests[name]
-    assert "tried again at" in str(failure(ask, kind))
+    assert "tried again at" in str(failure(ask, error_cls))
     assert web.requests[name] == made <= 3
 
 
@@ -87,6 +91,16 @@ def test_a_hang_ends(web, question, name, fault):
         if thread.name.startswith("request to"):
             thread.join(2)
             assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("name", FEEDS)
+def test_a_call_leaves_the_libraries_as_it_found_them(web, question, name):
+    def patched_in_calls():
+        return requests.Session.request, curl_cffi.requests.Session.request, YfData.cache_get, get_tqdm.__defaults__
+
+    before = patched_in_calls()
+    question(name)()
+    assert patched_in_calls() == before
 
 
 def test_requests_within_one_call_are_paced(web, question):

@@ -1,7 +1,6 @@
 import pandas as pd
 import pytest
-from paperdesk.feeds.mentions import Mention
-from paperdesk.feeds.rss import RssFeed
+from paperdesk.feeds.rss import MentionMatcher, RssFeed
 
 from paperdesk.errors import InputError
 from paperdesk.fetching.remote import Unavailable
@@ -73,7 +72,7 @@ def test_urls_are_secret():
     ],
 )
 def test_mentions(market, symbol, names, about, not_about):
-    mention = Mention(symbol, market, names)
+    mention = MentionMatcher(symbol, market, names)
     assert [text for text in [*about, *not_about] if mention.is_in(text)] == about
 
 

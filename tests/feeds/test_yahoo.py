@@ -135,7 +135,7 @@ def test_days_without_prices_are_a_fault(web, feed):
 
 
 def test_a_refused_cookie_does_not_stop_the_bars(web, feed):
-    feed._library.data.YfData()._crumb = None
+    yfinance.data.YfData()._crumb = None
     web.bars["ACME", DAY], web.canned["getcrumb"] = [flat(MONDAY, 10)], (429, "Too Many Requests")
     assert len(days(feed).bars) == 1
 

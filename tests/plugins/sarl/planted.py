@@ -5,8 +5,7 @@ from datetime import date
 from functools import cache
 
 import numpy as np
-from paperdesk.feeds.headlines import CHINESE, ENGLISH
-from paperdesk.feeds.simulated import SimulatedFeed
+from paperdesk.feeds.simulated import CHINESE, ENGLISH, SimulatedFeed
 from paperdesk.plugins.sarl.agent import Sarl
 
 from paperdesk import Agent, Weights

@@ -7,7 +7,7 @@ from zlib import crc32
 import numpy as np
 import pytest
 import torch
-from paperdesk.feeds.headlines import ENGLISH
+from paperdesk.feeds.simulated import ENGLISH
 from paperdesk.plugins.sarl.params import SarlParams
 from paperdesk.plugins.sarl.signals import encoder
 from paperdesk.plugins.sarl.signals.contract import accuracy_of
