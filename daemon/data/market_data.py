@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from paperdesk.errors import InputError, describe_exception
+from paperdesk.errors import InputError
 from paperdesk.feed import Feed, Want
 from paperdesk.fetching.adapter import FeedAdapter, FeedChains, open_feed
 from paperdesk.fetching.remote import Unavailable
@@ -51,11 +51,9 @@ class LocalReader:
                 if again and version is not None and (adapter.name, version) == self._version:
                     return None
                 dataset = self._read(adapter.feed, start, int(now), once=version is not None)
-            except Unavailable as error:
-                failures.append(f"feeds.{adapter.name}: {error}")
-                may_pass = True
             except Exception as error:
-                failures.append(f"feeds.{adapter.name}: {describe_exception(error)}")
+                failures.append(adapter.describe_failure(error))
+                may_pass |= isinstance(error, Unavailable)
             else:
                 self._version, self._feed = (adapter.name, version), adapter.feed
                 return dataset
