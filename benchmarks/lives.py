@@ -23,7 +23,7 @@ WATCHED: list[tuple[str, Any, str]] = [
     ("step", AccountRunner, "_step"),
     ("training", AgentLoader, "_train"),
     ("training", RetrainingScheduler, "_advance"),
-    ("fetch", StoreUpdater, "collect"),
+    ("fetch", StoreUpdater, "update"),
     ("promotion", Registry, "add"),
     ("promotion", RetrainingScheduler, "_record_verdict"),
     ("migration", upgrade, "migrate"),

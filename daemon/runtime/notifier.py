@@ -50,7 +50,7 @@ class Notifier:
 
     def _deliver(self, service: Any, queue: SimpleQueue[tuple[str, str] | None]) -> None:
         while message := queue.get():
-            # Not stamina, whose sleep cannot be cut short: `close` must bring the remaining attempts forward.
+            # Not tenacity, whose sleep cannot be cut short: `close` must bring the remaining attempts forward.
             for pause in _PAUSES:
                 self._closing.wait(pause)
                 if _notify(service, *message):

@@ -7,23 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import stamina
 from paperdesk.daemon.settings import Config
 
-from paperdesk.fetching.gate import ATTEMPTS
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY
 from tests.daemon.helpers import ScriptedClock, Until, query, run_live
-from tests.feeds.conftest import at
+from tests.feeds.conftest import at, retries_without_waiting  # noqa: F401
 from tests.feeds.standins import Bar, wave
 
 BANK, MOUTAI, FUND = "000001.SZ", "600519.SH", "510300.SH"
-
-
-@pytest.fixture(autouse=True)
-def retries_without_waiting():
-    with stamina.set_testing(True, attempts=ATTEMPTS, cap=True):
-        yield
 
 
 def sessions(first, last):
@@ -64,6 +56,22 @@ def test_a_second_feed_that_revises_bars_leaves_their_st_flags(cli, web):
     assert pd.read_parquet("cn/bars.parquet")[["volume", "is_st"]].to_numpy().tolist() == [[1100, 1]]
 
 
+def test_a_first_download_of_a_universe_waits_out_a_ban_of_the_feed_with_its_past_members(cli, web, set_clock):
+    set_clock("2024-06-03 12:00")
+    days = sessions("2024-01-02", "2024-06-03")
+    web.bars = {(symbol, DAY): flat(days, 10) for symbol in (BANK, MOUTAI)}
+    web.past_members["000905"] = {days[0]: [BANK], days[9]: [MOUTAI]}
+    web.members["000905"] = [MOUTAI]
+    command = "data fetch baostock,akshare --market cn --out cn --set pause=0 --universe CSI500 --from 2024-01-02"
+
+    web.faults["baostock"] = "10001011"
+    assert "history waits for this feed" in " ".join(cli(command).err.split())
+    assert not web.requests["akshare"]
+    web.faults.clear()
+    assert cli(command).code == 0
+    assert set(pd.read_parquet("cn/members.parquet")["symbol"]) == {BANK, MOUTAI}
+
+
 def test_init_with_symbols_trades_those(cli):
     assert cli("init --market cn --symbols 600519,1").code == 0
     (account,) = Config(Path("config.toml")).settings.accounts.values()
@@ -94,7 +102,7 @@ def test_the_starter_config_mines_factors_on_each_days_members_and_trades_them(c
 
 def test_a_ban_is_told_once_and_the_fallback_keeps_the_account_trading(cli, web, set_clock, monkeypatch):
     monkeypatch.setattr("paperdesk.daemon.data.polling._LOOK_EVERY", 0.01)
-    monkeypatch.setattr("paperdesk.fetching.gate.LONGEST_REST", 0)
+    monkeypatch.setattr("paperdesk.fetching.gate.MAX_REST", 0)
     monkeypatch.setattr(ScriptedClock, "now", lambda _: time.time())
     days = sessions("2024-01-02", "2024-03-08")
     web.bars = {(symbol, DAY): [wave(day, DAY) for day in days] for symbol in (BANK, MOUTAI)}
