@@ -25,7 +25,7 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, MINUTE, moment, parse_interval
 from paperdesk.market.venues import VENUES, Market
-from paperdesk.reporting.text import duration, when
+from paperdesk.reporting.text import duration, utc_time
 from paperdesk.secrets import Redactor
 
 from ..storage.database import DATABASE, check_integrity
@@ -93,11 +93,11 @@ def _check_account(config: Config, name: str, market_data: MarketData, guard: Ag
     symbols = validated.symbols[0] if len(validated.symbols) == 1 else f"{len(validated.symbols):,} symbols"
     detail = f"{settings.agent} on {settings.universe or symbols}, {settings.interval}"
     if market_data.is_direct(settings):
-        panel_cache = market_data.of(settings, validated.spec.want(DataNeeds()))
+        panel_cache = market_data.cache_for(settings, validated.spec.want(DataNeeds()))
         panel_cache.ensure_loaded(time.time(), time.time())
         last_close = panel_cache.closes[-1]
         if panel_cache.trouble(panel_cache.next_close(last_close, True), time.time()):
-            raise CheckWarning(f"{detail}; its data ends at {when(last_close)} UTC, so it suits only a rehearsal")
+            raise CheckWarning(f"{detail}; its data ends at {utc_time(last_close)} UTC, so it suits only a rehearsal")
         if waiting := absences_of(panel_cache, (), time.time(), is_live=False).causes:
             raise CheckWarning(f"{detail}; {join_names(waiting)} will not trade. {next(iter(waiting.values()))}")
     return detail
@@ -185,7 +185,7 @@ def _check_clock(config: Config) -> str:
         )
         if reply.stdout.strip() == "no":
             raise CheckWarning("It is not synchronised, and a fast one takes unfinished bars for final. Turn on NTP.")
-    return f"{when(time.time())} UTC"
+    return f"{utc_time(time.time())} UTC"
 
 
 def _check_disk(config: Config) -> str:

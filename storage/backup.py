@@ -9,6 +9,7 @@ import time
 import zlib
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import moment
@@ -79,3 +80,10 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
             if Path(scratch, name).exists():
                 Path(scratch, name).rename(state_dir / name)
     return replaced
+
+
+def back_up_to(state_dir: Path, target: Path) -> dict[str, Any]:
+    """Back a desk up to the file `target`, or to a dated file if `target` is a folder. Return its path and size."""
+    file = target / f"paperdesk-{moment(time.time()):%Y%m%d-%H%M%S}.tar.gz" if target.is_dir() else target
+    back_up(state_dir, file)
+    return {"file": str(file), "bytes": file.stat().st_size}

@@ -11,7 +11,7 @@ from paperdesk.step import Trader
 from .ledger import RawConnection
 from .state import PackedState, to_json, unpack_state
 from .steps import JournalRow
-from .tables import Books, Entry, Position, RuleChange
+from .tables import Books, JournalEntry, Position, RuleChange
 
 _account_state = itemgetter(*(n for n, name in enumerate(ACCOUNT.names or ()) if name in ACCOUNT_STATE))
 _position_state = itemgetter(*(n for n, name in enumerate(POSITION.names or ()) if name in POSITION_STATE))
@@ -63,7 +63,7 @@ class Bookkeeper:
             return []
         journal = broker.take_journal().tolist()
         entries = [] if self._is_benchmark else [self._journal_row(fields) for fields in journal]
-        self._ledger.insert(Entry, entries)
+        self._ledger.insert(JournalEntry, entries)
         return entries
 
     def _snapshot(self) -> bytes:

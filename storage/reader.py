@@ -24,7 +24,7 @@ from .tables import (
     Challenge,
     Command,
     DeskInfo,
-    Entry,
+    JournalEntry,
     Notice,
     Position,
     RuleChange,
@@ -150,15 +150,15 @@ class Reader:
         steps = select(Step.bar).where(*near, Step.setting_id == setting.id, Step.closed_at <= until)
         return self.session.exec(steps.limit(1)).first() is not None
 
-    def entries_at(self, step: Step) -> Sequence[Entry]:
-        entries = select(Entry).where(Entry.account_id == step.account_id, Entry.bar == step.bar)
-        return self.session.exec(entries.order_by(col(Entry.id))).all()
+    def entries_at(self, step: Step) -> Sequence[JournalEntry]:
+        entries = select(JournalEntry).where(JournalEntry.account_id == step.account_id, JournalEntry.bar == step.bar)
+        return self.session.exec(entries.order_by(col(JournalEntry.id))).all()
 
-    def trades(self, accounts: Sequence[Account], filled_only: bool, limit: int | None) -> list[Entry]:
+    def trades(self, accounts: Sequence[Account], filled_only: bool, limit: int | None) -> list[JournalEntry]:
         """Return the accounts' last `limit` orders, oldest first. `filled_only` leaves out the refused ones."""
-        entries = select(Entry).where(_entry_in(accounts), Entry.event == "trade")
-        entries = entries.where(Entry.quantity != 0) if filled_only else entries
-        return list(self.session.exec(entries.order_by(col(Entry.id).desc()).limit(limit)))[::-1]
+        entries = select(JournalEntry).where(_entry_in(accounts), JournalEntry.event == "trade")
+        entries = entries.where(JournalEntry.quantity != 0) if filled_only else entries
+        return list(self.session.exec(entries.order_by(col(JournalEntry.id).desc()).limit(limit)))[::-1]
 
     def notices(self, name: str | None, limit: int | None) -> list[Notice]:
         """Return the last `limit` log lines, oldest first. With `name`, other accounts' lines are left out."""
@@ -174,16 +174,16 @@ class Reader:
         changes = select(RuleChange).where(col(RuleChange.account_id).in_([account.id for account in accounts]))
         return self.session.exec(changes.order_by(col(RuleChange.last_bar))).all()
 
-    def non_trade_entries(self, accounts: Sequence[Account], limit: int | None) -> Sequence[tuple[Entry, int]]:
+    def non_trade_entries(self, accounts: Sequence[Account], limit: int | None) -> Sequence[tuple[JournalEntry, int]]:
         """Return the last `limit` dividends, splits and charges, newest first, each with its bar's closing time."""
-        stepped = and_(Step.account_id == Entry.account_id, Step.bar == Entry.bar)
-        entries = select(Entry, Step.closed_at).join(Step, stepped)
-        entries = entries.where(_entry_in(accounts), col(Entry.event).not_in(["trade", "halt"]))
-        return self.session.exec(entries.order_by(col(Entry.id).desc()).limit(limit)).all()
+        stepped = and_(Step.account_id == JournalEntry.account_id, Step.bar == JournalEntry.bar)
+        entries = select(JournalEntry, Step.closed_at).join(Step, stepped)
+        entries = entries.where(_entry_in(accounts), col(JournalEntry.event).not_in(["trade", "halt"]))
+        return self.session.exec(entries.order_by(col(JournalEntry.id).desc()).limit(limit)).all()
 
 
 def _entry_in(accounts: Sequence[Account]) -> ColumnElement[bool]:
-    return col(Entry.account_id).in_([account.id for account in accounts])
+    return col(JournalEntry.account_id).in_([account.id for account in accounts])
 
 
 def has_ledger(state_dir: Path) -> bool:

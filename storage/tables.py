@@ -238,7 +238,7 @@ class Position(SQLModel, table=True):
     tax_lots: list[Any] = Field(sa_type=JSON)
 
 
-class Entry(SQLModel, table=True):
+class JournalEntry(SQLModel, table=True):
     """A line of the broker's journal: a fill, a refusal, a dividend, a split or a charge."""
 
     __tablename__: Any = "entry"

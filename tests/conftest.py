@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import sys
 import time
@@ -11,6 +12,7 @@ import pytest
 import structlog
 from paperdesk.cli.main import main
 
+from paperdesk import processes
 from tests.feeds.standins import StandIns
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -35,6 +37,12 @@ def web():
     """Loopback stand-ins for every service, which all requests then go to."""
     with StandIns() as stand_ins:
         yield stand_ins
+
+
+@pytest.fixture
+def forked(monkeypatch):
+    """Makes background processes fork, so that they need not import everything again."""
+    monkeypatch.setattr(processes, "PROCESSES", multiprocessing.get_context("fork"))
 
 
 @pytest.fixture

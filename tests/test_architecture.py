@@ -1,8 +1,11 @@
-"""Imports run one way."""
+"""Imports run one way, and each kind of code stays in its folder."""
 
 import ast
+import re
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -14,46 +17,99 @@ MAY_IMPORT = {
     "plugins": {"plugins"},
     "feeds": {"feeds"},
     "storage": {"storage"},
-    "daemon": {"daemon", "storage", "plugins", "feeds"},
+    "daemon": {"daemon", "storage", "feeds"},
+    "cli": {"cli", "daemon", "storage", "plugins"},
 }
+# Within one list, a folder imports none of those after it.
+LAYERS = [
+    ["daemon/data", "daemon/accounts", "daemon/retraining", "daemon/verification"],
+    ["paperdesk/market", "paperdesk/broker", "paperdesk/metrics", "paperdesk/evaluation", "paperdesk/reporting"],
+    ["paperdesk/files", "paperdesk/fetching"],
+    ["cli/views", "cli/commands"],
+]
+SQL = re.compile(r"\b(SELECT .* FROM|INSERT (OR \w+ )?INTO|UPDATE \S+ SET|DELETE FROM|PRAGMA)\b")
+BUILT_IN_LEARNERS = {"factors", "istg", "minute", "pairs", "sarl"}
+
+
+class Import(NamedTuple):
+    path: Path
+    name: str
+    is_relative: bool
+
+
+@cache
+def nodes_in(folder):
+    paths = list((ROOT / folder).rglob("*.py"))
+    assert paths, f"{folder} has no code"
+    return [(path, node) for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+
+
+def module_name(path):
+    return "paperdesk." + ".".join(path.parts).removeprefix("paperdesk").lstrip(".")
+
+
+def imports_in(folder):
+    for path, node in nodes_in(folder):
+        if isinstance(node, ast.ImportFrom):
+            package = module_name(path.relative_to(ROOT).parent).rstrip(".")
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (Import(path, f"{module}.{alias.name}", node.level > 0) for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (Import(path, alias.name, False) for alias in node.names)
+
+
+def libraries_in(folder):
+    return {each.name.split(".")[0] for each in imports_in(folder)}
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_each_folder_imports_only_what_it_may(folder):
-    seen = set()
-    for path in (ROOT / folder).rglob("*.py"):
-        package = ".".join(("paperdesk", *path.relative_to(ROOT).parts[folder == "paperdesk" : -1]))
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                module = resolve_name("." * node.level + (node.module or ""), package)
-                names = [(f"{module}.{alias.name}", node.level > 0) for alias in node.names]
-            else:
-                names = [(alias.name, False) for alias in node.names] if isinstance(node, ast.Import) else []
-            for name, relative in names:
-                top, part, *_ = f"{name}.".split(".")
-                seen.add(top)
-                if top == "paperdesk" and part in MAY_IMPORT:
-                    assert part in MAY_IMPORT[folder], f"{path} imports {name}"
-                    assert relative, f"{path} must import {name} relatively"
-                elif top == "paperdesk" and folder != "paperdesk":
-                    assert not relative, f"{path} must import {name} absolutely"
-    assert "paperdesk" in seen
-    assert "pickle" not in seen
+    for path, name, is_relative in imports_in(folder):
+        top, part, *_ = f"{name}.".split(".")
+        if top == "paperdesk" and part in MAY_IMPORT:
+            assert part in MAY_IMPORT[folder], f"{path} imports {name}"
+            assert is_relative, f"{path} must import {name} relatively"
+        elif top == "paperdesk" and folder != "paperdesk":
+            assert not is_relative, f"{path} must import {name} absolutely"
+    assert "pickle" not in libraries_in(folder)
 
 
-def test_the_daemons_folders_build_on_each_other_in_one_order():
-    layers = ["supply", "runtime", "accounts", "retraining", "records", "commands"]
+@pytest.mark.parametrize("layers", LAYERS)
+def test_folders_build_on_each_other_in_one_order(layers):
     for height, layer in enumerate(layers):
-        for path in (ROOT / "daemon" / layer).glob("*.py"):
-            imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
-            siblings = {(node.module or "").split(".")[0] for node in imports if node.level == 2}
-            assert not siblings & set(layers[height + 1 :]), path
+        above = tuple(f"{module_name(Path(each))}." for each in layers[height + 1 :])
+        assert [each for each in imports_in(layer) if each.name.startswith(above)] == []
+
+
+@pytest.mark.parametrize("folder", [folder for folder in MAY_IMPORT if folder != "storage"])
+def test_all_sql_is_in_storage(folder):
+    assert not libraries_in(folder) & {"sqlite3", "sqlalchemy", "sqlmodel", "alembic"}
+    for path, node in nodes_in(folder):
+        assert not (isinstance(node, ast.Constant) and SQL.search(str(node.value))), f"{path}:{node.lineno}"
+
+
+@pytest.mark.parametrize("folder", [folder for folder in MAY_IMPORT if folder != "cli"])
+def test_only_the_command_line_parses_arguments_and_draws_in_the_terminal(folder):
+    assert not libraries_in(folder) & {"typer", "rich", "plotext"}
+
+
+@pytest.mark.parametrize("folder", ["paperdesk", "daemon", "storage"])
+def test_the_core_names_no_built_in_learner(folder):
+    for path, node in nodes_in(folder):
+        if isinstance(node, ast.Compare | ast.MatchValue | ast.Dict):
+            named = {part.value for part in ast.walk(node) if isinstance(part, ast.Constant)}
+            assert not named & BUILT_IN_LEARNERS, f"{path}:{node.lineno}"
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_no_code_tests_a_markets_name(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Compare | ast.MatchValue):
-                compared = {part.value for part in ast.walk(node) if isinstance(part, ast.Constant)}
-                assert not compared & set(VENUES), f"{path}:{node.lineno} should test a property of the Venue"
+    for path, node in nodes_in(folder):
+        if isinstance(node, ast.Compare | ast.MatchValue):
+            compared = {part.value for part in ast.walk(node) if isinstance(part, ast.Constant)}
+            assert not compared & set(VENUES), f"{path}:{node.lineno} should test a property of the Venue"
+
+
+def test_each_folder_of_tests_mirrors_one_of_the_source():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    strays = {folder for folder in folders if not ((ROOT / folder).is_dir() or (ROOT / "paperdesk" / folder).is_dir())}
+    assert strays == {Path("hostile")}  # bad input to every part

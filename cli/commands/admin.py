@@ -52,7 +52,7 @@ def backup(
     as_json: opt.AsJson = False,
 ) -> None:
     """Copy the ledger, the models and the recorded data into one file. The daemon may be running."""
-    from ...storage.backup_to import back_up_to
+    from ...storage.backup import back_up_to
 
     emit(back_up_to(state_dir_of(config), file or Path()), as_json, render_backup)
 
@@ -77,7 +77,7 @@ def verify(
 ) -> None:
     """Replay the recorded inputs, and compare every decision, fill and balance. Exits with 1 on a difference."""
     from ...daemon.settings import Config
-    from ...daemon.verification.verify_desk import verify_desk
+    from ...daemon.verification.verifier import verify_desk
 
     loaded = Config(config)
     with prints_to_stderr(), progress_bar("Verifying", estimates=True) as progress:

@@ -61,9 +61,9 @@ def check(
     from paperdesk.market.build import load_panel
     from paperdesk.market.symbols import canonical_symbol
 
-    from ...plugins.agent_check.markets import CheckMarket, simulated_markets
-    from ...plugins.agent_check.replays import AgentUnderTest
-    from ...plugins.agent_check.run import check_agent
+    from ...daemon.agent_check.markets import CheckMarket, simulated_markets
+    from ...daemon.agent_check.replays import AgentUnderTest
+    from ...daemon.agent_check.run import check_agent
 
     trained = Model.load(model) if model else None
     if trained:

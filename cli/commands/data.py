@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 
 from paperdesk.errors import InputError, suggest
 from paperdesk.files.infer.hints import Hints
-from paperdesk.files.limits import LONGEST_SYMBOL
+from paperdesk.files.limits import MAX_SYMBOL_CHARS
 from paperdesk.reporting.text import describe_inconsistencies
 
 from .. import options as opt
@@ -110,7 +110,7 @@ def fetch(
 
     from paperdesk.fetching.download import DownloadRequest, download
 
-    from ...daemon.data.open_adapters import open_adapters
+    from ...daemon.data.market_data import open_adapters
     from ...daemon.settings import Config
 
     adapters = open_adapters(parse_symbols(feed), feed_params, Config(config) if config else None)
@@ -123,8 +123,8 @@ def fetch(
 
 
 def _parse_hints(symbol: str | None, columns: str | None, zone: str | None, **choices: Any) -> Hints:
-    if symbol is not None and not (0 < len(symbol.strip()) <= LONGEST_SYMBOL and symbol.isprintable()):
-        raise InputError(f"--symbol {symbol[:40]!r} is no symbol. Give 1 to {LONGEST_SYMBOL} printable characters.")
+    if symbol is not None and not (0 < len(symbol.strip()) <= MAX_SYMBOL_CHARS and symbol.isprintable()):
+        raise InputError(f"--symbol {symbol[:40]!r} is no symbol. Give 1 to {MAX_SYMBOL_CHARS} printable characters.")
     names = tuple(name.strip() for name in columns.split(",")) if columns else None
     return Hints(symbol=symbol, columns=names, zone=None if zone is None else _parse_zone(zone), **choices)
 

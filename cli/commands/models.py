@@ -36,7 +36,7 @@ def retrain(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG, as
     """Have the daemon train a challenger and put it to the gate."""
     from ...daemon.retraining.models import ModelManager
 
-    emit(ModelManager(config, account).ask_for_retraining(), as_json, render_outcome)
+    emit(ModelManager(config, account).request_retraining(), as_json, render_outcome)
 
 
 @models_app.command()
@@ -99,11 +99,11 @@ def compare(
     """Two accounts or two models, after costs, on the dates that both have and neither was trained on."""
     span = parse_span(first, last)
 
-    from ...daemon.retraining.comparison import Data, compare_on_data, compare_on_desk
+    from ...daemon.retraining.comparison import DataSelection, compare_on_data, compare_on_desk
 
     with prints_to_stderr():
         if data:
-            dataset = Data(data, market, parse_symbols(symbols), universe)
+            dataset = DataSelection(data, market, parse_symbols(symbols), universe)
             report = compare_on_data((a, b), dataset, agent, config, *span)
         else:
             if market or symbols or universe or agent:

@@ -67,7 +67,7 @@ class AgentLoader:
             self._failed_version_id = None
 
         def load_bars(extra_symbols: list[str]) -> PanelCache:
-            cache = context.market_data.of(spec.settings, spec.want(DataNeeds.to_trade(agent), extra_symbols))
+            cache = context.market_data.cache_for(spec.settings, spec.want(DataNeeds.to_trade(agent), extra_symbols))
             cache.load_with_warm_up(closed_at, agent.history, now)
             return cache
 

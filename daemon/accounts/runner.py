@@ -17,7 +17,7 @@ from ...storage.tables import Command, SettingsVersion, Step
 from ..context import DaemonContext
 from ..data.absences import absences_of
 from ..data.panel_cache import PanelCache, Pending
-from ..data.revisions import OVERLAP_BARS, Revisions, compare, has_new_history, missed_actions, vanished_members
+from ..data.revisions import OVERLAP_BARS, Revisions, find_revisions, has_new_history, missed_actions, vanished_members
 from ..runtime.guard import AgentFault
 from ..settings import AccountSettings
 from .loader import AgentLoader, LoadedAgent
@@ -131,7 +131,7 @@ class AccountRunner:
         return None
 
     def _report_absences(self, cache: PanelCache, now: float) -> None:
-        if cache.panel is not self._absences_panel and cache.supply.absences() is not None:
+        if cache.panel is not self._absences_panel and cache.reader.absences() is not None:
             held = held_symbols(self._ledger, self._id).account
             self._context.market_data.new_absences[self._id] = absences_of(cache, held, now, self._context.is_live)
             self._absences_panel = cache.panel
@@ -169,7 +169,7 @@ class AccountRunner:
         like = replace(panel[:0], series={}, news=None, fields={})
         is_direct = self._context.market_data.is_direct(self.configured)
         recorded = recorded_window(self._ledger, self._id, like, OVERLAP_BARS if is_direct else 1)
-        revisions = compare(recorded, panel, next_row) if is_direct else self._known_revisions
+        revisions = find_revisions(recorded, panel, next_row) if is_direct else self._known_revisions
         missed = missed_actions(self._ledger, self._id, recorded, panel, next_row)
         return replace(revisions, missed=missed, vanished=vanished_members(recorded, panel))
 

@@ -25,7 +25,7 @@ def past_bars(
     market_data: MarketData, spec: AccountSpec, want: Want, start: float, until: float, warm_up: int
 ) -> tuple[Panel, int]:
     """Return the traded symbols' bars up to `until`, with a warm-up, and the first row that closed after `start`."""
-    cache = market_data.past(spec.settings, want)
+    cache = market_data.read_only_cache(spec.settings, want)
     cache.load_with_warm_up(start, warm_up, until)
     panel = cache.panel[: cache.closing_after(until)].only(spec.traded_symbols(cache.panel))
     return panel, cache.closing_after(start)

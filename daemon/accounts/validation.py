@@ -93,7 +93,7 @@ def validate_account(
     market_data.check_fields(settings, want)
     securities = [Security(symbol) for symbol in symbols]
     if market_data.is_direct(settings):
-        cache = market_data.of(settings, want)
+        cache = market_data.cache_for(settings, want)
         cache.load_with_warm_up(start, history, start)
         symbols, securities = spec.traded_symbols(cache.panel), cache.panel.securities
         if period:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paperdesk.fetching.updater import silence
+from paperdesk.fetching.updater import describe_silence
 from paperdesk.market.symbols import ticker_of
 from paperdesk.market.times import DAY
 
@@ -41,9 +41,9 @@ def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: boo
             causes[symbol] = _VANISHED if symbol in held else _UNKNOWN
         elif may_be_silent and (cause := _silence(cache, column, row)):
             causes[symbol] = cause
-    causes |= {**(cache.supply.absences() or {}), **cache.refused}
+    causes |= {**(cache.reader.absences() or {}), **cache.refused}
     causes = {symbol: cause for symbol, cause in causes.items() if symbol not in ended}
-    return Absences(cache.supply.name, causes, frozenset(panel.symbols) - ended - set(causes))
+    return Absences(cache.reader.name, causes, frozenset(panel.symbols) - ended - set(causes))
 
 
 def _silence(cache: PanelCache, column: int, row: int) -> str | None:
@@ -52,4 +52,6 @@ def _silence(cache: PanelCache, column: int, row: int) -> str | None:
     closes = panel.bars["close"][: row + 1, column]
     if closes[-1] > 0 or not len(traded := np.flatnonzero(closes > 0)):
         return None
-    return silence(cache.calendar, panel.interval, panel.clock["time"].item(traded[-1]), cache.closes.item(row))
+    return describe_silence(
+        cache.calendar, panel.interval, panel.clock["time"].item(traded[-1]), cache.closes.item(row)
+    )

@@ -1,7 +1,9 @@
 """Connecting each account to its feeds: directly if they are local, or else through a store that threads update."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from paperdesk.feed import Want
 from paperdesk.fetching.adapter import FeedAdapter, FeedChains, open_feed
@@ -48,7 +50,7 @@ class MarketData:
         """Return whether an account reads its feeds without a store: all are local, and none is for series or news."""
         return not (account.series or account.news or any(self.adapters[name].remote for name in account.feed))
 
-    def of(self, account: AccountSettings, want: Want) -> PanelCache:
+    def cache_for(self, account: AccountSettings, want: Want) -> PanelCache:
         """Return the panel cache for an account's want, which is shared by accounts with the same feeds and want."""
         adapters = self.adapters_of(account)
         key = adapters, want, account.fields
@@ -66,7 +68,7 @@ class MarketData:
         """Return the data checks' warnings for each panel that has been loaded."""
         return {cache.panel.inconsistencies for cache in self._caches.values() if len(cache.closes)}
 
-    def past(self, account: AccountSettings, want: Want) -> PanelCache:
+    def read_only_cache(self, account: AccountSettings, want: Want) -> PanelCache:
         """Return a new panel cache over the bars already on disk. It contacts no service and writes nothing."""
         if self.is_direct(account):
             return self._new_cache(account, want, LocalReader(self.adapters_of(account).bars, want))
@@ -108,3 +110,13 @@ class MarketData:
             updater = StoreUpdater(poller.store, want, adapters, math.inf)
             poller.updaters.append(updater)
         return LiveStoreReader(updater, self._rehearsal_end)
+
+
+def open_adapters(names: Sequence[str], params: dict[str, Any], config: Config | None) -> list[FeedAdapter]:
+    """Open each named feed as the config defines it, or else as the plugin of that name with `params`."""
+    return [
+        adapter_of(config, name)
+        if config and name in config.settings.feeds
+        else FeedAdapter(name, open_feed(name, params, Path(), "The feed"))
+        for name in names
+    ]

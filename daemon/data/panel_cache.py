@@ -16,7 +16,7 @@ from paperdesk.market.calendar import Calendar
 from paperdesk.market.liquidity import estimation_start
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY
-from paperdesk.reporting.text import when
+from paperdesk.reporting.text import utc_time
 
 from .missing import panel_without_refused
 
@@ -47,8 +47,8 @@ class BarReader(Protocol):
 class PanelCache:
     """Holds the panel of bars for one want, and rebuilds it when its reader has something new."""
 
-    def __init__(self, supply: BarReader, want: Want, calendar: Calendar, is_rehearsal: bool = False) -> None:
-        self.supply, self.want, self.calendar = supply, want, calendar
+    def __init__(self, reader: BarReader, want: Want, calendar: Calendar, is_rehearsal: bool = False) -> None:
+        self.reader, self.want, self.calendar = reader, want, calendar
         self._is_rehearsal = is_rehearsal
         self.panel: Panel
         self.closes = np.empty(0, np.int64)  # the closing time of each row of the panel
@@ -67,7 +67,7 @@ class PanelCache:
         want = self.want
         # A restart reads the warm-up, so a refusal lasts while its cause is within the warm-up.
         first = self.calendar.back(start, self._warm_up, want.interval) if self.refused else start
-        dataset = self.supply.fetch(estimation_start(first, want.interval), now, if_changed=start >= self._start)
+        dataset = self.reader.fetch(estimation_start(first, want.interval), now, if_changed=start >= self._start)
         if dataset:
             build = partial(
                 build_panel,
@@ -105,6 +105,6 @@ class PanelCache:
     def trouble(self, due: float, now: float) -> str | None:
         """Return a message if the bar that closes at `due` is overdue, or None while it may still come in time."""
         # The patience counts twice, since a bar with a missing symbol is only stepped once the patience has run out.
-        if now <= due + 2 * self.supply.patience + min(self.want.interval, DAY // 24):
+        if now <= due + 2 * self.reader.patience + min(self.want.interval, DAY // 24):
             return None
-        return f"the bar that closed at {when(due)} UTC has not come. {self.supply.trouble() or ''}".strip()
+        return f"the bar that closed at {utc_time(due)} UTC has not come. {self.reader.trouble() or ''}".strip()

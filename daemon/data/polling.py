@@ -82,12 +82,12 @@ class PollingThreads:
 
         self._busy_since = time.monotonic()
         under_way = updater.complete_until > -math.inf
-        self.notes.extend((note, under_way) for note in updater.collect(now, progress).notes)
+        self.notes.extend((note, under_way) for note in updater.update(now, progress).notes)
         self._busy_since = None
 
     def _poll_news(self, updater: StoreUpdater, now: Callable[[], float], stop: threading.Event) -> None:
         try:
-            if updater.collect_news(now()):
+            if updater.update_news(now()):
                 self._news_trouble["news"] = updater.news_trouble
         except Exception as error:  # whatever a feed does, the thread goes on
             self._news_trouble["news"] = str(error)

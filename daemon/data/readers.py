@@ -108,7 +108,7 @@ class LiveStoreReader(BarReader):
         updater.start = min(updater.start, start)
         if self._until is not None and start < self._rehearsed_from:
             updater.end = self._until
-            updater.collect(time.time)
+            updater.update(time.time)
             if updater.trouble:
                 raise InputError(str(updater.trouble))
             self._rehearsed_from = start

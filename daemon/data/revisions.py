@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paperdesk.errors import join_names
-from paperdesk.fetching.rescaling import MIN_INFERRED_SPLIT, rescaling
+from paperdesk.fetching.rescaling import MIN_INFERRED_SPLIT, rescaling_ratio
 from paperdesk.market.bars import Record
 from paperdesk.market.panel import Panel
 
@@ -79,7 +79,7 @@ class Revisions:
         return messages
 
 
-def compare(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
+def find_revisions(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
     """Return how a feed's panel differs from an account's newest recorded rows. `next_row` is the row to step next."""
     _, recorded_rows, offered_rows = np.intersect1d(
         recorded.clock["time"], offered.clock["time"][:next_row], return_indices=True
@@ -89,7 +89,7 @@ def compare(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
     columns = np.flatnonzero(differs).tolist()
     rescaled = {}
     for column in columns:
-        ratio = rescaling(_on_last_scale(old[:, column]), _on_last_scale(new[:, column]))
+        ratio = rescaling_ratio(_on_last_scale(old[:, column]), _on_last_scale(new[:, column]))
         ratio = _unexplained_ratio(ratio, offered.bars[next_row : next_row + 1, column])
         if ratio != 1 and recorded.bars["close"][-1, column] > 0:  # else it is among the missed actions
             rescaled[offered.symbols[column]] = ratio
@@ -147,7 +147,7 @@ def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> A
     _, recorded_rows, offered_rows = np.intersect1d(times[traded], labels, return_indices=True)
     since = max(times[traded][-1], labels[0])
     listed = bars[labels.searchsorted(since, "right") :]
-    scale = _unexplained_ratio(rescaling(closes[traded][recorded_rows], bars["close"][offered_rows]), listed)
+    scale = _unexplained_ratio(rescaling_ratio(closes[traded][recorded_rows], bars["close"][offered_rows]), listed)
     booked = _combined(splits[times > since], dividends[times > since])
     owed = _combined(listed["split"][:-1], listed["dividend"][:-1])
     dividend = (owed.dividend * scale - booked.dividend) / booked.split

@@ -11,7 +11,7 @@ from paperdesk.market.times import moment
 from paperdesk.reporting.text import bar_label, money, quantity
 
 from ...storage.reader import Reader
-from ...storage.tables import Account, Entry, Position
+from ...storage.tables import Account, JournalEntry, Position
 
 Rows = list[dict[str, Any]]
 
@@ -90,7 +90,7 @@ def log(reader: Reader, name: str | None = None, limit: int | None = None) -> Ro
     return [row | {"time": moment(row["time"]).isoformat(timespec="seconds")} for row in newest]
 
 
-def describe_trade(entry: Entry, account: Account) -> dict[str, Any]:
+def describe_trade(entry: JournalEntry, account: Account) -> dict[str, Any]:
     """Return a fill or a refused order as a dict, with its spread and impact rounded to the account's currency."""
     decimals = account.currency_rules().decimals
     return {
@@ -101,7 +101,7 @@ def describe_trade(entry: Entry, account: Account) -> dict[str, Any]:
     }
 
 
-def describe_event(entry: Entry) -> str:
+def describe_event(entry: JournalEntry) -> str:
     """Return a line for a ledger entry that is not a trade, such as "KO dividend: cash +48.50"."""
     event = _ACCOUNT_EVENTS.get(entry.event, f"{entry.symbol} {entry.event}")
     shares = f" {quantity(entry.quantity, signed=True)} shares" if entry.quantity else ""

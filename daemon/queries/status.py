@@ -13,7 +13,7 @@ from paperdesk.errors import join_names
 from paperdesk.market.times import DAY, MINUTE, day_number, moment
 from paperdesk.market.venues import Market
 from paperdesk.metrics.performance import NOTABLE_IDLE_DAYS, Performance, describe_idle_holdings
-from paperdesk.reporting.text import bar_label, duration, escape_controls, money, when
+from paperdesk.reporting.text import bar_label, duration, escape_controls, money, utc_time
 
 from ...storage.lock import daemon_is_up
 from ...storage.outages import read_outages
@@ -104,7 +104,7 @@ def _state(snapshot: AccountSnapshot, halted: Reason, now: float, is_down: bool)
         return "paused", f"The agent is not asked until you run {resume}."
     # A running daemon records an overdue bar itself, with the cause, in `waiting_for`.
     if books and is_down and now > books.next_close + MINUTE:
-        return "stale", f"The daemon is down, and has not seen the bar that closed at {when(books.next_close)} UTC."
+        return "stale", f"The daemon is down, and has not seen the bar that closed at {utc_time(books.next_close)} UTC."
     return "trading", None
 
 

@@ -31,7 +31,7 @@ Names = tuple[str, str]
 _SIGNIFICANCE_LEVEL = 0.05
 
 
-class Data(NamedTuple):
+class DataSelection(NamedTuple):
     """A dataset on disk, and the market and symbols to take from it."""
 
     path: Path
@@ -41,7 +41,7 @@ class Data(NamedTuple):
 
 
 def compare_on_data(
-    names: Names, data: Data, agent: str | None, config: Path, first: date | None, last: date | None
+    names: Names, data: DataSelection, agent: str | None, config: Path, first: date | None, last: date | None
 ) -> dict[str, Any]:
     """Replay two models on the same dataset, and report which is ahead and whether the lead is significant."""
     if all(Path(name).is_dir() for name in names) or not config.exists():

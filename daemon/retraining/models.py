@@ -57,7 +57,7 @@ class ModelManager:
             self._version, self.config.settings.accounts[name], self.config.folder, None
         )
 
-    def ask_for_retraining(self) -> dict[str, Any]:
+    def request_retraining(self) -> dict[str, Any]:
         """Record a request for the daemon to train a challenger, unless one is already waiting or being trained."""
         self._spec.require_trainable()
         with self._write_transaction() as (reader, account):

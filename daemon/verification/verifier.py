@@ -18,10 +18,10 @@ from ...storage import accounts
 from ...storage.books import restore_books
 from ...storage.inputs import checksum, recorded_rows
 from ...storage.ledger import RawConnection
-from ...storage.reader import Reader
+from ...storage.reader import Reader, open_reader
 from ...storage.reconciliation import Mismatch, Reconciler
 from ...storage.steps import UNREADABLE_ROW_ERRORS, JournalRow, RecordedAccount, StepRow
-from ...storage.tables import Account, Entry, RuleChange, SessionStart
+from ...storage.tables import Account, JournalEntry, RuleChange, SessionStart
 from ..accounts.session import AGENT_FAILED, Decide, StepResult, TradingSession
 from ..settings import Config
 from .rebuilder import NoLongerLoads, SessionRebuilder
@@ -166,7 +166,7 @@ class LedgerVerifier:
         """Compare the replay's new journal entries with those that the ledger has up to `last_bar`."""
         recorded_entries = self._recorded.journal(self._journal_checked_to, last_bar)
         self._journal_checked_to = last_bar
-        self._rebuilder.scratch_ledger.clear(Entry)
+        self._rebuilder.scratch_ledger.clear(JournalEntry)
         for recorded, replayed in zip_longest(recorded_entries, entries):
             if recorded != replayed:
                 bar = min(entry.bar for entry in (recorded, replayed) if entry)
@@ -231,3 +231,19 @@ def _agree(first: Any, second: Any, tolerance: float) -> bool:
         close = math.isclose(first, second, rel_tol=tolerance, abs_tol=tolerance / 1_000)
         return close or (math.isnan(first) and math.isnan(second))
     return first == second
+
+
+def verify_desk(config: Config, name: str | None, progress: Callable[[int, int, str], None]) -> dict[str, Any]:
+    """Replay the recorded inputs of one account, or of all, and return whether each matches its ledger."""
+    with open_reader(config.state_dir) as reader:
+        accounts = reader.accounts(name, with_archived=True)
+        total = reader.count_steps(accounts)
+        done = 0
+
+        def advance(steps: int) -> None:
+            nonlocal done
+            done += steps
+            progress(done, total, "")
+
+        results = {account.name: LedgerVerifier(config, reader, account, advance).run() for account in accounts}
+    return {"ok": all(result["ok"] for result in results.values()), "accounts": results}

@@ -63,9 +63,9 @@ def download(
         with locked_folder(folder, f"Another `data fetch` is filling {folder}. Wait for it to finish.", _LOCK):
             if request.repair:
                 store.forget(updater.symbols)
-            report = updater.collect(time.time, on_progress)
+            report = updater.update(time.time, on_progress)
             if updater.trouble is None:
-                updater.collect_news(time.time(), is_only_poll=True)
+                updater.update_news(time.time(), is_only_poll=True)
     except Unavailable as error:
         raise InputError(f"The bars are complete, but no news came. {error} Try again later.") from None
 

@@ -12,7 +12,7 @@ _MIN_CHANGE = 1e-4
 _MAX_DISAGREEMENT = 0.02
 
 
-def rescaling(recorded: np.ndarray, offered: np.ndarray) -> float:
+def rescaling_ratio(recorded: np.ndarray, offered: np.ndarray) -> float:
     """Return the ratio by which a source has divided its prices since they were recorded, or 1 if it has not.
 
     The arrays hold the same bars, oldest first. The last two must agree, since one alone may be a correction.

@@ -22,7 +22,7 @@ from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, moment
 from ..market.venues import VENUES, Market
-from .rescaling import MIN_INFERRED_SPLIT, link_factors, rescaling
+from .rescaling import MIN_INFERRED_SPLIT, link_factors, rescaling_ratio
 from .screening import CORRECTION_WAIT, HeldBack, Hold, has_usual_prices, refused_action, unlisted_split
 from .side_tables import DecisionSpan, SideTables
 
@@ -228,7 +228,7 @@ class Store:
         later = new.loc[new.index > last].index.tolist()
         if not (later and last in common and last <= (coverage.used or 0)):
             return actions
-        ratio = rescaling(old.loc[common, "close"].to_numpy(), new.loc[common, "close"].to_numpy())
+        ratio = rescaling_ratio(old.loc[common, "close"].to_numpy(), new.loc[common, "close"].to_numpy())
         is_listed = actions is not None and (seconds_of(actions["date"]) > last).any()
         day = later[0] // DAY
         if is_listed or max(ratio, 1 / ratio) < MIN_INFERRED_SPLIT or day == last // DAY:

@@ -98,7 +98,7 @@ class StoreUpdater:
             retry_at = min(retry_at, expected + self._patience)
         return last.incomplete and now >= retry_at
 
-    def collect(self, now: Callable[[], float], progress: Progress = lambda done, total, symbol: True) -> RoundReport:
+    def update(self, now: Callable[[], float], progress: Progress = lambda done, total, symbol: True) -> RoundReport:
         """Fetch all that is missing, and return a report. Failures are recorded, since other symbols may succeed."""
         report = RoundReport(now())
         start = self.start  # another thread may move it during the round
@@ -130,7 +130,7 @@ class StoreUpdater:
         self._covered_from = start
         return report
 
-    def collect_news(self, now: float, is_only_poll: bool = False) -> bool:
+    def update_news(self, now: float, is_only_poll: bool = False) -> bool:
         """Poll all remote news feeds if a poll is due, and return whether any answered. Raise if all of them fail."""
         symbols = self._trading_symbols()
         if not (self._news_schedules and symbols) or now < self._news_at + POLL_EVERY:
@@ -275,7 +275,7 @@ class StoreUpdater:
             elif symbol in self.want.symbols:
                 if not last:
                     absent[symbol] = str(no_bars_error([symbol]))
-                elif cause := silence(self.store.calendar, self.store.interval, last, until):
+                elif cause := describe_silence(self.store.calendar, self.store.interval, last, until):
                     absent[symbol] = cause
         return absent
 
@@ -345,7 +345,7 @@ def no_bars_error(symbols: Sequence[str]) -> InputError:
     return InputError(f"The feeds have no bars for {join_names(symbols)} in this span. Check the symbols and dates.")
 
 
-def silence(calendar: Calendar, interval: int, last_label: int, until: float) -> str | None:
+def describe_silence(calendar: Calendar, interval: int, last_label: int, until: float) -> str | None:
     """Return a message if a symbol with this last bar has missed a whole session by the time `until`, or else None."""
     session_before = calendar.last_close(calendar.last_close(until, DAY) - 1, DAY)
     if calendar.closes(np.array([last_label]), interval).item() > session_before:

@@ -8,7 +8,7 @@ MAX_ROWS = 100_000_000
 MAX_COLUMNS = 10_000
 MAX_TEXT_CELLS = 1_000_000_000  # rows × columns, since short rows are filled up to the header's width
 MAX_SYMBOLS = 100_000
-LONGEST_SYMBOL = 100  # characters
+MAX_SYMBOL_CHARS = 100  # characters
 
 
 def require_within(place: object, count: int, limit: int, things: str, fix: str = "Split it into parts.") -> None:

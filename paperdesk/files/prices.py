@@ -23,7 +23,7 @@ from .infer.hints import GIVEN, Assumed, Guessed, Hints, ask_for
 from .infer.timezones import bar_opens, with_repeated_hour
 from .infer.units import in_shares, infer_adjustment
 from .infer.values import decimal_mark, distinct, is_blank, read_text
-from .limits import LONGEST_SYMBOL, MAX_SYMBOLS, require_within
+from .limits import MAX_SYMBOL_CHARS, MAX_SYMBOLS, require_within
 from .raw_table import SURPLUS, RawTable
 from .tables import FIXES, SURPLUS_FIX, Kind, Schema, open_table, read_columns, shifted_rows
 
@@ -52,7 +52,7 @@ _AUXILIARY_COLUMNS |= dict.fromkeys(ACTION_COLUMNS, "number")
 _PRICE_FILE = Schema(BARS.required, BARS.optional | _AUXILIARY_COLUMNS)
 _SAME_SECURITY = 1.02  # two closes of one time within this ratio may be those of one security
 _NO_REVISION = 1.25  # and past this ratio, one cannot be a revision of the other
-_SYMBOL_FIX = f"is empty, or longer than {LONGEST_SYMBOL} characters. Correct it, or remove the row."
+_SYMBOL_FIX = f"is empty, or longer than {MAX_SYMBOL_CHARS} characters. Correct it, or remove the row."
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ def _read_symbols(
     else:
         codes = np.zeros(len(table.frame), np.int8)
         names = [named]
-    symbols = [canonical_symbol(name, market) if len(name) <= LONGEST_SYMBOL else "" for name in names]
+    symbols = [canonical_symbol(name, market) if len(name) <= MAX_SYMBOL_CHARS else "" for name in names]
     assumed = {} if "symbol" in table.frame else {"symbol": Assumed(symbols[0], "from the file's name")}
     if hints.symbol:
         if len(set(symbols) - {""}) > 1:

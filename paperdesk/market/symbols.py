@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import InputError
-from ..files.limits import LONGEST_SYMBOL
+from ..files.limits import MAX_SYMBOL_CHARS
 from ..files.suffixes import stem_of
 from .venues import VENUES, Market
 
@@ -57,7 +57,7 @@ _EXPIRY = re.compile(r"[-_](?:[23]\d[01]\d[0-3]\d|\d\d?[A-Z]{3}\d\d)(?![a-z\d])"
 def canonical_symbol(text: str, market: Market) -> str:
     """Return a symbol in paperdesk's own spelling for the market, such as AAPL, 600519.SH or BTC/USDT."""
     symbol = (text if text.isascii() else unicodedata.normalize("NFKC", text)).strip().upper()
-    if len(symbol) > LONGEST_SYMBOL:
+    if len(symbol) > MAX_SYMBOL_CHARS:
         return symbol
     style = VENUES[market].symbol_style
     if style == "code" and (match := CHINESE_CODE.fullmatch(symbol)):

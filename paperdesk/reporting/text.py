@@ -46,7 +46,7 @@ def duration(seconds: float) -> str:
     return f"{max(seconds, 0) // 1:.0f}s"
 
 
-def when(time: float) -> str:
+def utc_time(time: float) -> str:
     return f"{moment(time):%Y-%m-%d %H:%M}"
 
 

@@ -22,7 +22,7 @@ from paperdesk import (
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import join_names
-from paperdesk.files.limits import LONGEST_SYMBOL
+from paperdesk.files.limits import MAX_SYMBOL_CHARS
 from paperdesk.learning.model import Model
 from paperdesk.learning.model_validation import (
     WEIGHTS_MISMATCH,
@@ -59,7 +59,7 @@ class _Facts(Facts):
     reward_unit: Scale
     hedged: float
     timing: Annotated[list[float], Field(min_length=3, max_length=3)] | None
-    stocks: list[Annotated[str, Field(max_length=LONGEST_SYMBOL)]]
+    stocks: list[Annotated[str, Field(max_length=MAX_SYMBOL_CHARS)]]
 
 
 class Istg(LearningAgent):

@@ -65,21 +65,21 @@ def test_an_item_that_a_decision_missed_is_replayed_after_that_decision():
     store, wire, exchange = Store(Path("store"), "crypto", MINUTE), Exchange(), Exchange(A=range(9))
     adapters = FeedChains((FeedAdapter("bars", exchange),), (), (FeedAdapter("wire", wire),))
     updater = StoreUpdater(store, Want("crypto", MINUTE, ("A",)), adapters, START)
-    updater.collect(lambda: START + 10 * MINUTE)
+    updater.update(lambda: START + 10 * MINUTE)
 
     def slow_reply(market, symbols):
         store.mark_used(["A"], START + 3 * MINUTE)  # the account decides on that bar meanwhile
         return pd.DataFrame({"symbol": ["A"], "time": pd.to_datetime([START], unit="s"), "headline": "late"})
 
     wire.news = slow_reply
-    assert updater.collect_news(START + 3 * MINUTE + 50)
+    assert updater.update_news(START + 3 * MINUTE + 50)
     assert [len(stories) for stories in load_panel("store", "crypto", news=True).news.rows[:6]] == [0, 0, 0, 0, 1, 0]
 
 
 def test_decisions_that_read_no_news_hold_none_back():
     store = Store(Path("store"), "crypto", MINUTE)
     adapters = FeedChains((FeedAdapter("bars", Exchange(A=range(9))),), ())
-    StoreUpdater(store, Want("crypto", MINUTE, ("A",)), adapters, START).collect(lambda: START + 10 * MINUTE)
+    StoreUpdater(store, Want("crypto", MINUTE, ("A",)), adapters, START).update(lambda: START + 10 * MINUTE)
     store.mark_used(["A"], START + 3 * MINUTE, news=False)
     item = pd.DataFrame({"symbol": ["A"], "time": pd.to_datetime([START], unit="s"), "headline": "archived"})
     store.add_news(item, START + 30)

@@ -44,7 +44,7 @@ class Exchange(RemoteFeed):
 
 
 @pytest.fixture
-def collect(tmp_path):
+def update(tmp_path):
     """Polls each second up to a time, and returns how many minutes are complete."""
 
     def over(*feeds):
@@ -58,7 +58,7 @@ def collect(tmp_path):
         while run.now < START + minute * MINUTE + second:
             run.now += 1
             if run.updater.is_due(run.now):
-                run.updater.collect(lambda: run.now)
+                run.updater.update(lambda: run.now)
         return (run.updater.complete_until - START) / MINUTE
 
     return over
@@ -121,7 +121,7 @@ def test_a_universe_waits_for_its_history_but_not_for_a_top_up_or_a_new_member(t
     updater = StoreUpdater(Store(tmp_path, "crypto", MINUTE), Want("crypto", MINUTE, universe="X"), chains, START)
 
     def complete_at(minute):
-        updater.collect(lambda: START + minute * MINUTE + 40)
+        updater.update(lambda: START + minute * MINUTE + 40)
         return (updater.complete_until - START) / MINUTE
 
     assert all(complete_at(100) < 0 for _ in range(6))
@@ -248,7 +248,7 @@ def test_news_for_500_symbols_stays_within_one_budget_and_each_has_its_turns(tmp
     updaters = [StoreUpdater(store, want, adapters, START) for want in wants]
     for now in range(START, START + DAY, MINUTE):
         for updater in updaters:
-            updater.collect_news(now)
+            updater.update_news(now)
     turns = Counter(wire.asked)
     assert 1_990 < len(wire.asked) <= 2_000
     assert (len(turns), min(turns.values())) == (499, 4)

@@ -19,8 +19,8 @@ from paperdesk.market.panel import Panel
 from paperdesk.market.view import Cursor
 from paperdesk.step import Trader, bars_kept
 
-from ...daemon.accounts.session import describe_decision
 from ...storage.state import PackedState, pack_state, unpack_state
+from ..accounts.session import describe_decision
 
 _TRAINING_SESSIONS = 1_000
 _RELOAD_EVERY = 7  # bars between imports of the agent's file, which may be slow

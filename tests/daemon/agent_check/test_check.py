@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from paperdesk.plugins.agent_check.markets import simulated_markets, with_other_future
+from paperdesk.daemon.agent_check.markets import simulated_markets, with_other_future
 
 from tests.daemon.helpers import save
 from tests.markets import bars_of, walks
