@@ -1,1 +1,1 @@
-"""Portfolio weights from prices and news."""
+"""The sarl agent, which sets portfolio weights from prices and news."""

@@ -1,4 +1,4 @@
-"""Ye et al. (2020): a policy network sets portfolio weights from prices and a prediction of each symbol's move."""
+"""The sarl agent: the state-augmented reinforcement learning of Ye et al. (2020)."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -20,15 +20,14 @@ from paperdesk.replay import Replay
 from paperdesk.reporting.finding import Finding
 from paperdesk.settings import StrictModel
 
-from .costs import Costs
-from .findings import describe_news, horizons, judge_signal
-from .inputs import PolicyInputs
+from .features import PolicyInputs
+from .findings import horizons, news_finding, signal_finding
+from .learner import OnlineLearner
 from .network import Eiie
-from .online import OnlineLearner
-from .orders import band_of, least_trades, rebalance
+from .news import require_extra
 from .params import SarlParams
-from .signals.catalog import trained_signal
-from .signals.encoder import require_extra
+from .signals import trained_signal
+from .trading import Costs, min_trade_values, no_trade_band, rebalance
 from .train import train_sarl
 
 MAX_SYMBOLS = 1_000
@@ -52,9 +51,12 @@ class _Facts(Facts):
 
 
 class Sarl(LearningAgent):
+    """A policy network sets long portfolio weights on every bar, from prices and a prediction of each symbol's move."""
+
     Params = SarlParams
     params: SarlParams
-    training_files, outside_names = ("embeddings",), ("encoder",)
+    training_files = ("embeddings",)
+    outside_names = ("encoder",)
     baselines = ("crp", "olmar", "wmamr")
 
     @classmethod
@@ -94,13 +96,14 @@ class Sarl(LearningAgent):
         self.check_training(self.params, market, symbols)
         params, facts = self.params, self.model.manifest.facts
         read_facts(self.model, _Facts)
-        self._signal, self._costs = trained_signal(params, self.model), Costs(**facts["costs"])
+        self._signal = trained_signal(params, self.model)
+        self._costs = Costs(**facts["costs"])
         network = load_network(self.model, partial(Eiie, params, self._signal.width, facts), params.seed)
         self._online = None
         if params.online_steps:
             seeds = self.model.manifest.seeds[self.model.select_seeds(params.seed)]
             self._online = OnlineLearner(network, params, self._costs, seeds, self.model.digest)
-        # Online, each bar is scored alone. Otherwise a whole span is, in sums whose float32 bits would vary with it.
+        # Online, each bar is scored alone. Offline a whole span is, and float32 sums would vary with its length.
         self._network = network if self._online else for_inference(network)
 
     def describe(self) -> str:
@@ -109,37 +112,39 @@ class Sarl(LearningAgent):
         return f"Its signal is {self.model.manifest.facts['signal']}."
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        window, readings = self.params.window, self._signal.read(panel)
-        tape = PolicyInputs.of(panel, window, self._signal.as_input(readings))
-        features = {f"_{name}": values for name, values in tape._asdict().items()} | {
-            "_lean": readings[..., 0],
+        predictions = self._signal.predict(panel)
+        inputs = PolicyInputs.of(panel, self.params.window, self._signal.as_input(predictions))
+        features = {f"_{name}": values for name, values in inputs._asdict().items()} | {
+            "_signal_score": predictions[..., 0],
             "_price": np.nan_to_num(panel.bars["mark"]),
-            "_least": least_trades(panel, tape.ready, self._costs.least_fee),
+            "_min_trade": min_trade_values(panel, inputs.ready, self._costs.least_fee),
         }
         if self._online:
             return features | {"_unseen": panel.clock["time"] > self.model.manifest.facts.get("taught_until", -np.inf)}
-        rows = range(window - 1, window - 1 + len(panel))
-        return features | {"_scores": self._network.score_span(tape.padded(rows.stop), rows).numpy().swapaxes(0, 1)}
+        rows = range(self.params.window - 1, self.params.window - 1 + len(panel))
+        return features | {"_scores": self._network.score_span(inputs.padded(rows.stop), rows).numpy().swapaxes(0, 1)}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        if not self._online:
-            scores = torch.from_numpy(market.feature("_scores")[:, None])
-        else:
+        if self._online:
             scores = self._online.scores(market, account.age, self.state)
-        quantities, equity, ready = account.quantities, max(account.equity, 1e-9), market.feature("_ready")
+        else:
+            scores = torch.from_numpy(market.feature("_scores")[:, None])
+        quantities, equity = account.quantities, max(account.equity, 1e-9)
+        ready = market.feature("_ready")
         held = quantities * market.feature("_price") / equity
         with torch.no_grad():
             weights = self._network.weights(scores, torch.from_numpy(held), ready).numpy().mean(axis=(0, 1))
-        least = market.feature("_least") / equity
-        targets = rebalance(weights[None, 1:], held[None], least[None], band_of(self.params.min_trade, ready))[0]
+        min_trades = market.feature("_min_trade") / equity
+        band = no_trade_band(self.params.min_trade, ready)
+        targets = rebalance(weights[None, 1:], held[None], min_trades[None], band)[0]
 
         asked = {symbol: target for symbol, target in zip(market.symbols, targets.tolist(), strict=True) if target >= 0}
         requests = {symbol: Request(RequestKind.WEIGHT, target) for symbol, target in asked.items()}
-        # A target that was held up would stand, and fill long after its reason had gone.
+        # Withdraw an earlier target that is still unfilled, or it could fill long after its reason had gone.
         for symbol, target in self.state.get("asked", {}).items():
             if symbol in market.symbols and symbol not in asked:
                 column = market.column(symbol)
-                if abs(held[column] - target) > min(least[column], 0.01):
+                if abs(held[column] - target) > min(min_trades[column], 0.01):
                     requests[symbol] = Request(RequestKind.POSITION, float(quantities[column]))
         self.state["asked"] = asked
 
@@ -150,15 +155,18 @@ class Sarl(LearningAgent):
         return Decision(requests, "rebalance" if asked else "keep what is held", because, unlevered=True)
 
     def findings(self, replay: Replay) -> Sequence[Finding]:
-        judged = [judge_signal(replay, self.params.labels)] if self.params.signal != "none" else []
-        return [*judged, *([describe_news(replay)] if self.reads_news else []), horizons(replay)]
+        findings = [signal_finding(replay, self.params.labels)] if self.params.signal != "none" else []
+        if self.reads_news:
+            findings.append(news_finding(replay))
+        return [*findings, horizons(replay)]
 
     def _reasons(self, market: MarketView, weights: np.ndarray) -> dict[str, Any]:
-        (cash, *shares), leans = weights.round(4).tolist(), market.feature("_lean").tolist()
-        shown = sorted(zip(market.symbols, shares, leans, strict=True), key=lambda each: -each[1])[:_SYMBOLS_SHOWN]
+        cash, *shares = weights.round(4).tolist()
+        scores = market.feature("_signal_score").tolist()
+        shown = sorted(range(len(shares)), key=lambda column: -shares[column])[:_SYMBOLS_SHOWN]
         because: dict[str, Any] = {
-            "weights": {symbol: share for symbol, share, _ in shown} | {"cash": cash},
-            "signal": {symbol: lean for symbol, _, lean in shown if abs(lean) <= 1},
+            "weights": {market.symbols[column]: shares[column] for column in shown} | {"cash": cash},
+            "signal": {market.symbols[column]: scores[column] for column in shown if abs(scores[column]) <= 1},
         }
         if self.reads_news and (stories := market.news(self.params.news_bars)):
             because["headlines"] = [

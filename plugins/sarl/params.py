@@ -14,19 +14,21 @@ _Signal = Annotated[
 
 
 class SarlParams(LearningAgent.Params):
+    """The settings of the sarl agent: its signal, the signal's classifier, its policy, and how it trades."""
+
     # The signal. `auto` is `news` where there is enough of it, and otherwise `prices`.
     signal: _Signal = "auto"
     embeddings: Path | None = None  # for `news`: a GloVe, word2vec or fastText file
     encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"  # for `text`: a name or a folder
     accuracy: float = Field(0.7, ge=0, le=1)  # for `simulated`: the share of labels that are right
-    density: float = Field(0.5, ge=0, le=1)  # and the share of bars that have one
-    news_bars: int = Field(12, ge=1, le=1_000)  # over which news is averaged
+    density: float = Field(0.5, ge=0, le=1)  # for `simulated`: the share of bars that have a label
+    news_bars: int = Field(12, ge=1, le=1_000)  # the bars over which a news signal is averaged
 
     # Its classifier.
     labels: Literal["fills", "closes"] = "fills"  # the move from the next fill to the one after, or from this close
-    false_words: float = Field(0.1, gt=0, le=1)  # of those that get a learned embedding, the share that may be luck
-    hidden: int = Field(16, ge=1, le=512)  # in the LSTM
-    folds: int = Field(5, ge=2, le=50)  # the first part of the span has no readings
+    false_words: float = Field(0.1, gt=0, le=1)  # the false discovery rate among the words that are used
+    hidden: int = Field(16, ge=1, le=512)  # units in the LSTM
+    folds: int = Field(5, ge=2, le=50)  # the first part of the span has no predictions
     classifier_steps: int = Field(300, ge=1, le=100_000)  # at most, in each fold
     classifier_rate: float = Field(0.002, gt=0, le=1)
 
@@ -36,7 +38,7 @@ class SarlParams(LearningAgent.Params):
     algorithm: Literal["dpg", "ppo", "reinforce"] = "dpg"
     learning_rate: float = Field(0.01, gt=0, le=1)
     batch: int = Field(109, ge=2, le=1_024)  # consecutive bars
-    recency: float = Field(5e-5, gt=0, lt=1)  # of the geometric distance between a batch and the newest bar
+    recency: float = Field(5e-5, gt=0, lt=1)  # p of the geometric distance from a batch to the newest bar
     doubt: NonNegativeFloat = 50.0  # L2 on the layers that read prices, divided by the number of training bars
     decay: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0, 0, 0)  # more L2, for each of the three
     commission: float | None = Field(None, ge=0, le=0.1)  # to learn with, instead of the account's own costs

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 import torch
 from paperdesk.feeds.headlines import ENGLISH
+from paperdesk.plugins.sarl import news
+from paperdesk.plugins.sarl.classifier import OutOfFoldPredictor, directional_accuracy
+from paperdesk.plugins.sarl.news import read_embeddings
 from paperdesk.plugins.sarl.params import SarlParams
-from paperdesk.plugins.sarl.signals import encoder
-from paperdesk.plugins.sarl.signals.contract import accuracy_of
-from paperdesk.plugins.sarl.signals.embeddings import read_embeddings
-from paperdesk.plugins.sarl.signals.folds import OutOfFoldPredictor
-from paperdesk.plugins.sarl.signals.prices import PriceClassifier, SimulatedLabels
+from paperdesk.plugins.sarl.signals import PriceClassifier, SimulatedLabels
 from scipy.signal import lfilter
 
 from paperdesk import InputError
@@ -32,37 +31,37 @@ def swinging(seed, count=900):
     return dict(zip("ABC", 50 * np.exp(moves.cumsum(axis=1)), strict=True))
 
 
-def readings_of(closes):
+def scores_of(closes):
     torch.manual_seed(0)
     params = SarlParams(window=6, folds=3, classifier_steps=100, classifier_rate=0.02)
-    walk = OutOfFoldPredictor(PriceClassifier(params, 0.01), panel_of(closes), range(5, 605), 0)
+    predictor = OutOfFoldPredictor(PriceClassifier(params, 0.01), panel_of(closes), range(5, 605), 0)
     for fold in range(3):
-        assert walk.learn(fold, np.inf)
-        walk.read(fold)
-    return walk.readings[..., 0]
+        assert predictor.fit(fold, np.inf)
+        predictor.predict(fold)
+    return predictor.predictions[..., 0]
 
 
 def test_the_lstm_learns_a_pattern_and_no_reading_depends_on_a_later_bar():
     closes = swinging(0)
-    leans = readings_of(closes)
-    assert np.isnan(leans[:205]).all()
-    assert 0.66 < accuracy_of(leans[:-1], np.diff(list(closes.values())).T)["accuracy"] < 0.74
+    scores = scores_of(closes)
+    assert np.isnan(scores[:205]).all()
+    assert 0.66 < directional_accuracy(scores[:-1], np.diff(list(closes.values())).T)["accuracy"] < 0.74
     for row in (205, 405):  # a fold's first reading, whose own move comes next
-        changed = readings_of(
+        changed = scores_of(
             {name: np.append(values[: row + 1], swinging(1)[name][row + 1 :]) for name, values in closes.items()}
         )
-        np.testing.assert_array_equal(changed[: row + 1], leans[: row + 1])
-        assert (changed[row + 1] != leans[row + 1]).all()
+        np.testing.assert_array_equal(changed[: row + 1], scores[: row + 1])
+        assert (changed[row + 1] != scores[row + 1]).all()
 
 
 def test_accuracy_leaves_out_flat_moves_and_silence():
-    leans, moves = np.array([0.2, -0.1, 0.3, np.nan, -0.4, 0.1]), np.array([1, 1, 1, -1, 0, -1])
-    assert accuracy_of(leans, moves) == {"accuracy": 0.5, "majority": 0.75, "moves": 4}
+    scores, moves = np.array([0.2, -0.1, 0.3, np.nan, -0.4, 0.1]), np.array([1, 1, 1, -1, 0, -1])
+    assert directional_accuracy(scores, moves) == {"accuracy": 0.5, "majority": 0.75, "moves": 4}
 
 
 def test_simulated_labels_have_their_accuracy_and_density():
     closes = walks(0, 5_000)
-    labels = SimulatedLabels(SarlParams(accuracy=0.7, density=0.2)).read(panel_of(closes))[:-2, :, 0]
+    labels = SimulatedLabels(SarlParams(accuracy=0.7, density=0.2)).predict(panel_of(closes))[:-2, :, 0]
     truth = np.sign(np.diff(list(closes.values())).T[:-1])
     assert np.isfinite(labels).mean() == pytest.approx(0.2, abs=0.015)
     assert (labels == truth).sum() / np.isfinite(labels).sum() == pytest.approx(0.7, abs=0.03)
@@ -109,8 +108,8 @@ def test_given_vectors_carry_over_to_words_that_training_never_met(tmp_path):
     panel = planted()[-260:]
     for word, sign in (("soars", 1), ("sinks", -1)):
         rows = [[story._replace(headline=f"it {word} a b c d e f") for story in row] for row in panel.news.rows]
-        leans = unseen(model, replace(panel, news=replace(panel.news, rows=rows))).features["_lean"]
-        assert np.nanmin(sign * leans) > 0.2
+        scores = unseen(model, replace(panel, news=replace(panel.news, rows=rows))).features["_signal_score"]
+        assert np.nanmin(sign * scores) > 0.2
 
 
 @pytest.fixture
@@ -137,14 +136,16 @@ def text_extra(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=Model))
     yield Model
-    encoder._load.cache_clear()
+    news._load.cache_clear()
 
 
 def test_an_encoders_vectors_are_learned_from_and_stored_and_a_changed_one_is_refused(text_extra):
     model = trained(planted(), signal="text", **QUICK | {"classifier_steps": 200})
     assert model.manifest.facts["accuracy"]["in validation"]["accuracy"] > 0.57
     first, text_extra.encoded = unseen(model, planted()[-100:]), 0
-    np.testing.assert_array_equal(unseen(model, planted()[-100:]).features["_lean"], first.features["_lean"])
+    np.testing.assert_array_equal(
+        unseen(model, planted()[-100:]).features["_signal_score"], first.features["_signal_score"]
+    )
     assert text_extra.encoded == 1  # only the sentence by which it is recognised
     text_extra.salt = 1
     with pytest.raises(InputError, match="has changed since"):

@@ -1,0 +1,72 @@
+"""The policy's inputs and the classifiers' labels. All are price ratios, so none depends on where a span begins."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from paperdesk import Panel
+from paperdesk.market.venues import VENUES
+
+DELAY = 2  # weights chosen at one close are bought at the next open, and held until the open after that
+
+
+class PolicyInputs(NamedTuple):
+    """The arrays, each of bars × symbols, from which the policy chooses its weights and computes its rewards."""
+
+    ratios: np.ndarray  # × 3: the previous close, the high and the low, each divided by the close
+    relatives: np.ndarray  # see `price_relatives`
+    ready: np.ndarray  # see `ready_mask`
+    signal: np.ndarray  # × the signal's width
+
+    @classmethod
+    def of(cls, panel: Panel, window: int, signal: np.ndarray) -> Self:
+        return cls(_price_ratios(panel), price_relatives(panel), ready_mask(panel, window), signal.astype(np.float32))
+
+    def padded(self, length: int) -> Self:
+        """Return these inputs with enough flat, untradable bars in front to make `length` bars."""
+        return self._make(
+            np.concatenate([np.full((length - len(values), *values.shape[1:]), blank, values.dtype), values])
+            for values, blank in zip(self, (1, 1, False, 0), strict=True)
+        )
+
+
+def _price_ratios(panel: Panel) -> np.ndarray:
+    closes, bars = panel.adjusted(), panel.bars
+    ratios = np.stack([_lag(closes) / closes, bars["high"] / bars["mark"], bars["low"] / bars["mark"]], axis=-1)
+    return np.nan_to_num(ratios, nan=1.0).astype(np.float32)
+
+
+def price_relatives(panel: Panel) -> np.ndarray:
+    """Return each bar's open divided by the previous open, or 1 where that previous open could not be bought."""
+    bars = panel.bars
+    traded = (bars["open"] > 0) & ~(bars["volume"] <= 0) & ~bars["stale"] & ~bars["stale_open"]
+    opens = np.where(traded, panel.adjusted("open"), _lag(panel.adjusted()))
+    locked = (bars["high"] == bars["low"]) & (bars["open"] > bars["reference"]) & VENUES[panel.market].has_price_limits
+    # Without this mask, the policy would learn to buy at stale or limit-locked prices.
+    return np.nan_to_num(opens / _lag(np.where(traded & ~locked, opens, np.nan)), nan=1.0).astype(np.float32)
+
+
+def ready_mask(panel: Panel, window: int) -> np.ndarray:
+    """Return where a symbol is in the universe, has a bar, and has been listed for at least `window` bars."""
+    return panel.bars["member"] & (panel.bars["close"] > 0) & (_lag(panel.bars["mark"], window - 1) > 0)
+
+
+def log_returns(panel: Panel) -> np.ndarray:
+    return -np.log(_price_ratios(panel)[..., 0].astype(float))
+
+
+def future_returns(panel: Panel, labels: str) -> np.ndarray:
+    """Return the log return after each bar, from fill to fill or close to close, or zero where the panel ends first."""
+    ahead = DELAY if labels == "fills" else 1
+    returns = np.log(price_relatives(panel).astype(float)) if labels == "fills" else log_returns(panel)
+    return np.pad(returns, ((0, ahead), (0, 0)))[ahead:]
+
+
+def robust_volatility(panel: Panel) -> float:
+    """Return twice the median size of a bar's nonzero log return, a volatility that bad prints do not distort."""
+    sizes = np.abs(log_returns(panel))
+    return 2 * float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+
+
+def _lag(values: np.ndarray, bars: int = 1) -> np.ndarray:
+    return np.pad(values, ((bars, 0), (0, 0)), constant_values=np.nan)[: len(values)]

@@ -1,1 +1,0 @@
-"""Predictions of each symbol's next move, which the policy reads beside its prices."""
