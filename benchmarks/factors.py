@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from paperdesk.plugins.factors.miner import Miner
+from paperdesk.plugins.factors.features import EvalSample
+from paperdesk.plugins.factors.mining import Miner
 from paperdesk.plugins.factors.params import FactorsParams
-from paperdesk.plugins.factors.sample import EvalSample
 
 from paperdesk import Panel
 from paperdesk.files.dataset import Dataset

@@ -1,59 +1,75 @@
-"""The days on which formulas are judged, with the returns that followed."""
+"""Formulas' values as model inputs, and the sample of days and forward returns on which formulas are evaluated."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from paperdesk import Panel
+from paperdesk.formulas.engine import Engine
 from paperdesk.formulas.language import Formula
-from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget
+from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget, ranks, z_scores
+from paperdesk.formulas.threads import in_threads
 from paperdesk.formulas.universe import forward_returns, tradable
 
-from .inputs import Inputs
 from .params import FactorsParams
 
-MIN_DAYS = 5
+
+class Exposures:
+    """Computes formulas on some days of a panel, standardised across each day's tradable stocks."""
+
+    def __init__(self, panel: Panel, rows: np.ndarray, params: FactorsParams) -> None:
+        self.tradable = tradable(panel, rows)
+        self.standardise = ranks if params.ranked else z_scores
+        self._engine = Engine(panel, rows, self.tradable, params.reach)
+        self._lenient = params.lenient
+
+    def of(self, formulas: Sequence[Formula], missing: float = np.nan) -> np.ndarray:
+        """Return the formulas' standardised values, as a float32 array of formulas × days × symbols."""
+        result: np.ndarray = np.empty((len(formulas), *self.tradable.shape), np.float32)
+        outputs = iter(result)  # each batch takes up where the last one ended
+        for batch in self._engine.batches(formulas, self._lenient):
+            in_threads(lambda pair: self.standardise(pair[0], pair[1], missing), zip(batch, outputs, strict=False))
+        return result
 
 
-@dataclass(frozen=True)
-class FactorStats:
-    """A row for each formula. A missing value counts as average, so it shrinks all three."""
+class FactorStats(NamedTuple):
+    """What the pool needs to weight formulas, with a row for each. A missing value counts as average."""
 
-    values: np.ndarray  # the product of two rows is the mean daily correlation of their formulas
+    values: np.ndarray  # scaled so that the dot product of two rows is their formulas' mean daily correlation
     ics: np.ndarray  # the mean daily correlation with the label
-    swings: np.ndarray  # the product of two rows is the covariance of their formulas' short-term ICs
+    short_horizon_ics: np.ndarray  # centred and scaled so that the dot product of two rows is their covariance
 
 
-def judged_rows(panel: Panel, span: range, params: FactorsParams) -> np.ndarray:
-    """Days whose labels end inside the span. Neighbours share most of a label, so little is lost by a stride."""
+def sample_rows(panel: Panel, span: range, params: FactorsParams) -> np.ndarray:
+    """Return every `stride`-th day whose label ends inside the span. Labels overlap, so the stride loses little."""
     rows = np.arange(span.stop - 1 - params.horizon, span.start - 1, -params.stride)[::-1]
     return rows[tradable(panel, rows).sum(axis=1) >= MIN_STOCKS]
 
 
 class EvalSample:
+    """The days of a span on which formulas are evaluated, with the standardised forward returns that are the labels."""
+
     def __init__(self, panel: Panel, span: range, params: FactorsParams) -> None:
-        panel, self.rows = panel[: span.stop], judged_rows(panel, span, params)
-        self.inputs = inputs = Inputs(panel, self.rows, params)
-
-        def returns(start: int, end: int) -> np.ndarray:
-            return np.where(inputs.tradable, forward_returns(panel, self.rows + start, self.rows + end), np.nan)
-
+        rows = sample_rows(panel, span, params)
+        panel = panel[: span.stop]
+        self.exposures = exposures = Exposures(panel, rows, params)
         # Short returns do not overlap, so they show how factors move together ten times as often as the label does.
         starts = range(0, min(params.stride, params.horizon), params.swing)
-        earned = [returns(0, params.horizon), *(returns(start, start + params.swing) for start in starts)]
-        self._target = CorrelationTarget(earned[0])
-        self._counts = inputs.tradable.sum(axis=1, keepdims=True)
-        self.labels = np.stack([inputs.standardise(each, None, 0.0) for each in earned], axis=1, dtype=np.float32)
+        periods = [(0, params.horizon), *((start, start + params.swing) for start in starts)]
+        returns = [np.where(exposures.tradable, forward_returns(panel, rows + a, rows + b), np.nan) for a, b in periods]
+        self._target = CorrelationTarget(returns[0])
+        self._counts = exposures.tradable.sum(axis=1, keepdims=True)
+        self.labels = np.stack([exposures.standardise(raw, None, 0.0) for raw in returns], axis=1, dtype=np.float32)
 
-    def evidence(self, formulas: Sequence[Formula]) -> FactorStats:
-        values, days = self.inputs.of(formulas, missing=0.0), len(self.rows)
-        daily = (self.labels @ values.transpose(1, 2, 0)).transpose(2, 0, 1) / self._counts
-        swings = daily[..., 1:] - daily[..., 1:].mean(axis=1, keepdims=True)
-        swings = swings.reshape(len(formulas), days * swings.shape[2])
+    def stats(self, formulas: Sequence[Formula]) -> FactorStats:
+        values, days = self.exposures.of(formulas, missing=0.0), len(self.labels)
+        daily_ics = (self.labels @ values.transpose(1, 2, 0)).transpose(2, 0, 1) / self._counts
+        short = daily_ics[..., 1:] - daily_ics[..., 1:].mean(axis=1, keepdims=True)
+        short = short.reshape(len(formulas), days * short.shape[2])
         values *= (self._counts * days).astype(np.float32) ** -0.5
-        values = values.reshape(len(formulas), self.inputs.tradable.size)
-        return FactorStats(values, daily[..., 0].mean(axis=1), swings / (swings.shape[1] - 1) ** 0.5)
+        values = values.reshape(len(formulas), self.exposures.tradable.size)
+        return FactorStats(values, daily_ics[..., 0].mean(axis=1), short / (short.shape[1] - 1) ** 0.5)
 
     def rank_ics(self, scores: np.ndarray) -> np.ndarray:
         return np.nan_to_num(self._target.spearman(np.ascontiguousarray(scores, float)))

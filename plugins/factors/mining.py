@@ -1,123 +1,164 @@
-"""The best formulas so far, and the weights that combine them.
-
-The weights maximise 2 w·IC − w·(C + ridge + steadiness × Σ)·w − sparsity × |w|, where C is the formulas' mutual IC
-and Σ the covariance of their ICs. A newcomer adds one row to each, so no member is ever computed again.
-"""
+"""Formula mining: in each round a search proposes formulas, a pool keeps the most useful, and the search learns."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numba import njit
 
+from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
 from paperdesk.formulas.language import Formula
+from paperdesk.formulas.parser import parse
 
+from .features import EvalSample, FactorStats
 from .params import FactorsParams
-from .sample import FactorStats
+from .search import GeneticSearch, RandomSearch, from_json_array, to_json_array
 
-_MAX_ALIKE = 0.99
-_MIN_VARIANCE = 0.25  # a formula with less is missing, or the same, for most stocks
+_MAX_CORRELATION = 0.99
+_MIN_VARIANCE = 0.25  # a formula with less is missing, or constant, for most stocks
+_UNFINISHED_REWARD = -1.0
+_BATCH_SIZE = 32  # formulas computed at once, which bounds the memory of a round
 
 
 class Pool:
-    """Arrays have a place for each member, and one more for the newcomer that is being weighed."""
+    """The best formulas so far, and the weights that combine them into one factor.
 
-    def __init__(self, params: FactorsParams, members: Sequence[Formula], evidence: FactorStats) -> None:
-        self.formulas, self._params, size = list(members), params, params.pool + 1
-        self._values, self._ics, self._swings = (_padded(array, size) for array in vars(evidence).values())
-        self.mutual = np.zeros((size, size))
-        self.mutual[: len(self), : len(self)] = evidence.values @ evidence.values.T
-        self._comoving = self._swings @ self._swings.T
+    The weights maximise 2 w·IC − w·(C + ridge + steadiness × Σ)·w − sparsity × |w|, where C is the formulas' mutual IC
+    and Σ the covariance of their ICs. A candidate fills a spare row of each, so no member is ever computed again.
+    """
+
+    def __init__(self, params: FactorsParams, members: Sequence[Formula], stats: FactorStats) -> None:
+        self.formulas, self._params = list(members), params
+        spare = (0, params.pool + 1 - len(members))
+        self._ics = np.pad(stats.ics, spare)
+        self._values = np.pad(stats.values, (spare, (0, 0)))
+        self._short_ics = np.pad(np.ascontiguousarray(stats.short_horizon_ics), (spare, (0, 0)))
+        self._mutual_ics = np.pad(stats.values @ stats.values.T, spare).astype(float)
+        self._ic_cov = self._short_ics @ self._short_ics.T
 
     def __len__(self) -> int:
         return len(self.formulas)
 
     @property
-    def ics(self) -> np.ndarray:
-        return self._ics[: len(self)]
-
-    @property
     def weights(self) -> np.ndarray:
-        """Scaled so that the scores have a variance of 1."""
+        """The members' weights, scaled so that the combined factor has a variance of 1."""
         weights = self._solve(len(self))[0]
-        return weights / (np.sqrt(weights @ self.mutual[: len(self), : len(self)] @ weights) or 1)
+        return weights / (np.sqrt(weights @ self._mutual_ics[: len(self), : len(self)] @ weights) or 1)
 
     @property
     def ic(self) -> float:
-        return float(self.weights @ self.ics)
+        return float(self.weights @ self._ics[: len(self)])
 
-    def offer(self, formulas: Sequence[Formula], evidence: FactorStats) -> np.ndarray:
-        """Weigh each in turn, and return its reward: NaN if it is flat, or a member's double."""
-        values, rewards = evidence.values, np.full(len(formulas), np.nan)
+    def offer(self, formulas: Sequence[Formula], stats: FactorStats) -> np.ndarray:
+        """Try each formula for a place in the pool. Return their rewards: NaN if constant or a copy of a member."""
+        values = stats.values
+        rewards = np.full(len(formulas), np.nan)
         overlaps = np.zeros((len(formulas), self._params.pool))
         overlaps[:, : len(self)] = values @ self._values[: len(self)].T
         for index, formula in enumerate(formulas):
-            new, variance = len(self), float(values[index] @ values[index])
-            overlap, variances = overlaps[index, :new], self.mutual.diagonal()[:new]
-            if variance < _MIN_VARIANCE or (overlap**2 > _MAX_ALIKE**2 * variance * variances).any():
+            new = len(self)
+            variance, variances = float(values[index] @ values[index]), self._mutual_ics.diagonal()[:new]
+            overlap = overlaps[index, :new]
+            if variance < _MIN_VARIANCE or (overlap**2 > _MAX_CORRELATION**2 * variance * variances).any():
                 continue
-            self._ics[new], self._swings[new] = evidence.ics[index], evidence.swings[index]
-            _set_cross(self.mutual, new, np.append(overlap, variance))
-            _set_cross(self._comoving, new, self._swings[: new + 1] @ self._swings[new])
-            weights, uses = self._solve(new + 1)
-            place = new if new < self._params.pool else self._weakest(weights, uses)
-            if place < self._params.pool:
-                self._seat(place, formula, values[index])
-                overlaps[index + 1 :, place] = values[index + 1 :] @ values[index]
+            self._ics[new], self._short_ics[new] = stats.ics[index], stats.short_horizon_ics[index]
+            self._mutual_ics[new, : new + 1] = self._mutual_ics[: new + 1, new] = np.append(overlap, variance)
+            covariances = self._short_ics[: new + 1] @ self._short_ics[new]
+            self._ic_cov[new, : new + 1] = self._ic_cov[: new + 1, new] = covariances
+            weights, contributions = self._solve(new + 1)
+            merits = contributions if self._params.evict == "least useful" else abs(weights)
+            slot = new if new < self._params.pool else new - int(merits[::-1].argmin())  # a tie evicts the candidate
+            if slot < self._params.pool:
+                self._insert(slot, formula, values[index])
+                overlaps[index + 1 :, slot] = values[index + 1 :] @ values[index]
             # With more formulas than the sample can tell apart, rounding may leave either of these below zero.
-            gain = np.sqrt(max(uses[new] / (weights @ self._ics[: new + 1] or 1), 0.0))
+            gain = np.sqrt(max(contributions[new] / (weights @ self._ics[: new + 1] or 1), 0.0))
             rewards[index] = gain if self._params.reward == "gain" else self.ic
         return rewards
 
     def _solve(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first `count` formulas' weights, and how much of the objective would be lost without each."""
+        """Return the first `count` formulas' best weights, and how much of the objective is lost without each one."""
         params, ics = self._params, self._ics[:count]
-        system = (self.mutual + params.steadiness * self._comoving)[:count, :count] + params.ridge * np.eye(count)
-        inverse = np.linalg.inv(system)
-        weights = _lasso(system, ics, params.sparsity / 2) if params.sparsity else inverse @ ics
+        penalised = self._mutual_ics + params.steadiness * self._ic_cov
+        gram = penalised[:count, :count] + params.ridge * np.eye(count)
+        inverse = np.linalg.inv(gram)
+        weights = _lasso(gram, ics, params.sparsity / 2) if params.sparsity else inverse @ ics
         return weights, weights**2 / inverse.diagonal()
 
-    def _weakest(self, weights: np.ndarray, uses: np.ndarray) -> int:
-        """Of equals, the newcomer."""
-        merits = uses if self._params.evict == "least useful" else abs(weights)
-        return len(merits) - 1 - int(merits[::-1].argmin())
-
-    def _seat(self, place: int, formula: Formula, values: np.ndarray) -> None:
-        new = len(self)
-        self.formulas[place : place + 1], self._values[place] = [formula], values
-        for array in (self._ics, self._swings, self.mutual, self.mutual.T, self._comoving, self._comoving.T):
-            array[place] = array[new]
+    def _insert(self, slot: int, formula: Formula, values: np.ndarray) -> None:
+        for array in (self._ics, self._short_ics, self._mutual_ics, self._mutual_ics.T, self._ic_cov, self._ic_cov.T):
+            array[slot] = array[len(self)]
+        self.formulas[slot : slot + 1], self._values[slot] = [formula], values
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        """Products round differently in one batch than in many, so a resumed pool takes these as they were."""
-        return {"ics": self._ics, "swings": self._swings, "mutual": self.mutual, "comoving": self._comoving}
-
-    def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        for name, array in self.snapshot().items():
-            array[:] = arrays[name]
-
-
-def _padded(array: np.ndarray, rows: int) -> np.ndarray:
-    padded = np.zeros((rows, *array.shape[1:]), array.dtype)
-    padded[: len(array)] = array
-    return padded
-
-
-def _set_cross(matrix: np.ndarray, last: int, values: np.ndarray) -> None:
-    matrix[last, : last + 1] = matrix[: last + 1, last] = values
+        """Return the pool's own arrays, to save or to restore into. Computed again, they would round differently."""
+        return {"ics": self._ics, "swings": self._short_ics, "mutual": self._mutual_ics, "comoving": self._ic_cov}
 
 
 @njit(cache=True)
-def _lasso(system: np.ndarray, ics: np.ndarray, threshold: float) -> np.ndarray:
-    """Coordinate descent to the minimum that AlphaGen approaches with Adam."""
-    weights, unexplained = np.zeros(len(ics)), ics.copy()
+def _lasso(gram: np.ndarray, ics: np.ndarray, threshold: float) -> np.ndarray:
+    """Return the L1-penalised weights, found by coordinate descent. AlphaGen approaches the same minimum with Adam."""
+    weights, residuals = np.zeros(len(ics)), ics.copy()
     for _ in range(10_000):
-        moved = 0.0
+        max_step = 0.0
         for i in range(len(ics)):
-            pull = unexplained[i] + system[i, i] * weights[i]
-            step = np.sign(pull) * max(abs(pull) - threshold, 0.0) / system[i, i] - weights[i]
-            weights[i], moved = weights[i] + step, max(moved, abs(step))
+            partial = residuals[i] + gram[i, i] * weights[i]
+            step = np.sign(partial) * max(abs(partial) - threshold, 0.0) / gram[i, i] - weights[i]
+            weights[i] += step
+            max_step = max(max_step, abs(step))
             for j in range(len(ics)):
-                unexplained[j] -= step * system[i, j]
-        if moved < 1e-9:
+                residuals[j] -= step * gram[i, j]
+        if max_step < 1e-9:
             break
     return weights
+
+
+class Miner:
+    """Mines one seed's pool. A round's randomness depends only on the seed and the step, so a run resumes exactly."""
+
+    def __init__(self, sample: EvalSample, features: Sequence[str], params: FactorsParams, seed: int) -> None:
+        self._sample, self._params, self._seed = sample, params, seed
+        search_cls = {"random": RandomSearch, "genetic": GeneticSearch}.get(params.search)
+        if search_cls is None:
+            from .network import PolicySearch as search_cls  # torch is slow to import
+
+        self._search = search_cls(Grammar(features, params.windows, params.guided), params, seed)
+        self.pool = Pool(params, [], sample.stats([]))
+        self.steps = 0
+        self.tried: dict[str, float] = {}  # each formula's own IC, or zero if the pool refused it
+
+    def play_round(self) -> None:
+        params = self._params
+        generator = np.random.default_rng([self._seed, self.steps])
+        proposals = self._search.propose(generator)
+        within_reach = (formula for formula in dict.fromkeys(proposals) if formula and formula.lookback <= params.reach)
+        new = [formula for formula in within_reach if str(formula) not in self.tried]
+        earned: dict[Formula, float] = {}
+        for batch in (new[start : start + _BATCH_SIZE] for start in range(0, len(new), _BATCH_SIZE)):
+            stats = self._sample.stats(batch)
+            offered = self.pool.offer(batch, stats)
+            self.tried.update(zip(map(str, batch), np.where(np.isnan(offered), 0, stats.ics).tolist(), strict=True))
+            earned.update(zip(batch, np.nan_to_num(offered).tolist(), strict=True))
+
+        ics = np.array([self.tried.get(str(formula), 0.0) for formula in proposals])
+        # A formula that comes again is not computed again. It adds nothing, and leaves the pool's IC as it is.
+        unchanged = self.pool.ic if params.reward == "pool" else 0.0
+        rewards = np.full(len(proposals), _UNFINISHED_REWARD)
+        for index, formula in enumerate(proposals):
+            if formula:
+                is_valid_nonmember = ics[index] and formula not in self.pool.formulas
+                rewards[index] = earned.pop(formula, unchanged if is_valid_nonmember else 0.0)
+        self._search.learn(proposals, rewards, ics, generator)
+        self.steps += sum(len(formula.tokens) + 1 if formula else MAX_TOKENS for formula in proposals)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        progress = {"members": list(map(str, self.pool.formulas)), "steps": self.steps, "tried": self.tried}
+        return {"progress": to_json_array(progress), **self.pool.snapshot(), **self._search.snapshot()}
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        progress = from_json_array(arrays["progress"])
+        self.steps, self.tried = progress["steps"], progress["tried"]
+        members = list(map(parse, progress["members"]))
+        self.pool = Pool(self._params, members, self._sample.stats(members))
+        for name, array in self.pool.snapshot().items():
+            array[:] = arrays[name]
+        self._search.restore(arrays)

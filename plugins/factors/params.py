@@ -10,25 +10,27 @@ from paperdesk.formulas.parser import is_field_name
 from paperdesk.learning.policy_gradient.settings import GradientSettings
 from paperdesk.settings import Names
 
+_Window = Annotated[int, Field(ge=1, le=250)]
+
 
 class FactorsParams(LearningAgent.Params, GradientSettings):
+    """The settings of the factors agent: its formulas and labels, its pool, its search and its portfolio."""
+
     # The formulas, and what they should predict.
-    windows: tuple[Annotated[int, Field(ge=1, le=250)], ...] = Field(
-        (1, 3, 5, 10, 20, 40, 60), min_length=1, max_length=32
-    )
+    windows: tuple[_Window, ...] = Field((1, 3, 5, 10, 20, 40, 60), min_length=1, max_length=32)
     fields: Names = Field((), max_length=100)  # the user's own columns that formulas may read
     reach: int = Field(100, ge=1, le=500)  # the most bars that a formula may look back
     lenient: bool = True  # a window need only be over half full
     ranked: bool = True  # compare daily ranks of factors and returns, instead of z-scores
     horizon: int = Field(20, ge=1, le=120)  # bars of forward return
-    stride: int = Field(6, ge=1, le=60)  # bars between the days on which formulas are judged
+    stride: int = Field(6, ge=1, le=60)  # bars between the days on which formulas are evaluated
     validation_share: float = Field(0.25, ge=0, lt=1)
     refit: bool = True  # once validated, fit the weights again on the whole span
 
     # The pool.
     pool: int = Field(50, ge=1, le=200)
-    steadiness: float = Field(100, ge=0, le=10_000)  # how much a swinging IC counts against a factor
-    swing: int = Field(2, ge=1, le=120)  # bars of the returns by which swings are measured
+    steadiness: float = Field(100, ge=0, le=10_000)  # the penalty on the variance of the pool's IC
+    swing: int = Field(2, ge=1, le=120)  # bars of the short returns from which that variance is estimated
     ridge: float = Field(0.05, ge=1e-6, le=100)
     sparsity: float = Field(0, ge=0, le=0.1)  # the penalty on absolute weights
     evict: Literal["least useful", "lightest"] = "least useful"

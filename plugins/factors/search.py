@@ -1,4 +1,4 @@
-"""The searches that need no network."""
+"""The formula searches that need no neural network: random sampling and genetic programming."""
 
 import json
 from collections.abc import Sequence
@@ -13,13 +13,13 @@ from paperdesk.formulas.parser import parse
 from .params import FactorsParams
 
 Item = TypeVar("Item")
-Proposals = Sequence[Formula | None]  # None was unfinished at the length limit
+Proposals = Sequence[Formula | None]  # None stands for a formula that was unfinished at the length limit
 
-_TOURNAMENT = 5
+_TOURNAMENT_SIZE = 5
 
 
 class RandomSearch:
-    """Draws each token blindly. The other searches extend it."""
+    """A search that writes formulas by drawing each token at random from the grammar. The other searches extend it."""
 
     def __init__(self, grammar: Grammar, params: FactorsParams, seed: int) -> None:
         self._grammar, self._params = grammar, params
@@ -28,7 +28,7 @@ class RandomSearch:
         return self._grammar.write(self._params.rollout, generator).formulas
 
     def learn(self, proposals: Proposals, rewards: np.ndarray, ics: np.ndarray, generator: np.random.Generator) -> None:
-        """From the pool's reward for each of the last proposals, and each one's own IC."""
+        """Update the search from the pool's reward for each of its last proposals, and from each one's own IC."""
 
     def snapshot(self) -> dict[str, np.ndarray]:
         return {}
@@ -38,7 +38,7 @@ class RandomSearch:
 
 
 class GeneticSearch(RandomSearch):
-    """Genetic programming. The population is the formulas with the largest IC of their own, and begins at random."""
+    """A search by genetic programming, whose population is the formulas with the largest absolute IC so far."""
 
     def __init__(self, grammar: Grammar, params: FactorsParams, seed: int) -> None:
         super().__init__(grammar, params, seed)
@@ -50,37 +50,35 @@ class GeneticSearch(RandomSearch):
             return fresh
 
         def winner() -> Formula:
-            return population[generator.integers(len(population), size=_TOURNAMENT).min()]
+            return population[generator.integers(len(population), size=_TOURNAMENT_SIZE).min()]
 
         # A fresh donor makes a mutation, and one from the population a crossover.
         donors = [formula if formula and generator.random() < 0.5 else winner() for formula in fresh]
         return [self._child(winner(), donor, generator) for donor in donors]
 
     def learn(self, proposals: Proposals, rewards: np.ndarray, ics: np.ndarray, generator: np.random.Generator) -> None:
-        self._fitness |= {
-            formula: abs(ic) for formula, ic in zip(proposals, ics.tolist(), strict=True) if formula and ic
-        }
+        fitness = zip(proposals, abs(ics).tolist(), strict=True)
+        self._fitness |= {formula: value for formula, value in fitness if formula and value}
         self._fitness = dict(sorted(self._fitness.items(), key=lambda pair: -pair[1])[: self._params.population])
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return {"fitness": packed({str(formula): fitness for formula, fitness in self._fitness.items()})}
+        return {"fitness": to_json_array({str(formula): fitness for formula, fitness in self._fitness.items()})}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        self._fitness = {parse(text): fitness for text, fitness in unpacked(arrays["fitness"]).items()}
+        self._fitness = {parse(text): fitness for text, fitness in from_json_array(arrays["fitness"]).items()}
 
     def _child(self, parent: Formula, donor: Formula, generator: np.random.Generator) -> Formula:
-        """One of the parent's parts is altered, wrapped in an operator, or replaced by one of the donor's."""
+        """Return the parent with one subtree mutated, wrapped in an operator, or replaced by one of the donor's."""
         for _ in range(10):
-            old, graft = (
-                _pick([part for part in each.parts() if part.features], generator) for each in (parent, donor)
-            )
-            ways = self._altered(old, generator), self._wrapped(old, graft, generator), graft
-            child = _replaced(parent, old, _pick(ways, generator))
+            old = _pick([part for part in parent.parts() if part.features], generator)
+            graft = _pick([part for part in donor.parts() if part.features], generator)
+            variants = self._mutated(old, generator), self._wrapped(old, graft, generator), graft
+            child = _replaced(parent, old, _pick(variants, generator))
             if child != parent and len(child.tokens) < MAX_TOKENS and child.lookback <= self._params.reach:
                 return child
         return donor
 
-    def _altered(self, part: Formula, generator: np.random.Generator) -> Formula:
+    def _mutated(self, part: Formula, generator: np.random.Generator) -> Formula:
         if part.window and generator.random() < 0.5:
             return part._replace(window=_pick(self._params.windows, generator))
         alike = [name for name, shape in OPERATORS.items() if shape == OPERATORS.get(str(part.head))]
@@ -88,7 +86,8 @@ class GeneticSearch(RandomSearch):
 
     def _wrapped(self, part: Formula, other: Formula, generator: np.random.Generator) -> Formula:
         name, shape = _pick(list(OPERATORS.items()), generator)
-        return Formula(name, (part, other)[: shape.operands], _pick(self._params.windows, generator) * shape.windowed)
+        window = _pick(self._params.windows, generator)
+        return Formula(name, (part, other)[: shape.operands], window if shape.windowed else 0)
 
 
 def _pick(items: Sequence[Item], generator: np.random.Generator) -> Item:
@@ -101,10 +100,9 @@ def _replaced(formula: Formula, old: Formula, new: Formula) -> Formula:
     return formula._replace(operands=tuple(_replaced(operand, old, new) for operand in formula.operands))
 
 
-def packed(value: Any) -> np.ndarray:
-    """A checkpoint holds only arrays."""
-    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+def to_json_array(value: Any) -> np.ndarray:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)  # a checkpoint holds only arrays
 
 
-def unpacked(array: np.ndarray) -> Any:
+def from_json_array(array: np.ndarray) -> Any:
     return json.loads(array.tobytes())

@@ -1,9 +1,8 @@
-"""Mine a pool for each seed, validate it, and join the pools in one model."""
+"""Training of the factors agent: each seed mines and validates a pool of formulas, and the pools form one model."""
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -16,115 +15,116 @@ from paperdesk.formulas.universe import require_daily, require_tradable, tradabl
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training
 
-from .miner import Miner
+from .features import EvalSample, sample_rows
+from .mining import Miner, Pool
 from .params import FactorsParams
-from .pool import Pool
-from .sample import MIN_DAYS, EvalSample, judged_rows
 
+_MIN_DAYS = 5
 _CHECKPOINT_SECONDS = 5.0
 _FORMULAS_SHOWN = 10
 
 
-@dataclass(frozen=True)
-class _Mined:
-    """One seed's result."""
-
+class _SeedResult(NamedTuple):
     weights: dict[Formula, float]
     ics: dict[str, np.ndarray]  # daily rank ICs in each span, from before any refit
     steps: int
     tried: int
-    tensors: dict[str, np.ndarray] = field(default_factory=dict)
+    tensors: dict[str, np.ndarray]
 
 
 def train_factors(params: FactorsParams, training: Training) -> Model:
-    """The seeds take turns, each with an equal share of the time that is left."""
-    mine, results = _Trainer(params, training), []
+    """Train the seeds in turn, each with an equal share of the time that is left, and return their joint model."""
+    trainer = _Trainer(params, training)
+    train_seed = trainer.grow_trees if params.search == "trees" else trainer.mine_pool
+    results = []
     for seed in training.seeds:
         now = time.monotonic()
         deadline = now + (training.deadline - now) / (len(training.seeds) - len(results))
         with threadpool_limits(1, "blas"):  # its idle threads would spin on the cores that the engine needs
-            results.append((mine.grow_trees if params.search == "trees" else mine.fill_pool)(seed, deadline))
+            results.append(train_seed(seed, deadline))
 
     formulas = list(dict.fromkeys(formula for result in results for formula in result.weights))
     weights = np.array([[result.weights.get(formula, 0.0) for formula in formulas] for result in results])
     order = np.argsort(-abs(weights.mean(axis=0)), kind="stable")
     texts, weights = [str(formulas[index]) for index in order], weights[:, order]
     facts: dict[str, Any] = {"tried": sum(result.tried for result in results)}
-    facts["summary"] = _summary(params, results, mine.features, len(texts), facts["tried"])
+    facts["summary"] = _summary(params, results, trainer.features, len(texts), facts["tried"])
     if params.search != "trees":
         heaviest = list(zip(texts, weights.mean(axis=0), strict=True))[:_FORMULAS_SHOWN]
         facts["candidates"] = [{"weight": f"{weight:+.3f}", "formula": text} for text, weight in heaviest]
     metrics = {}
-    for span in mine.samples:
+    for span in trainer.samples:
         metrics[f"{span} rank IC, %"] = [100 * float(result.ics[span].mean()) for result in results]
-        metrics[f"{span} ICIR"] = [_ratio(result.ics[span]) for result in results]
+        metrics[f"{span} ICIR"] = [_icir(result.ics[span]) for result in results]
     tensors = {"weights": weights} | {name: array for result in results for name, array in result.tensors.items()}
     steps = sum(result.steps for result in results)
-    return training.model(params, mine.validation, tensors, features=texts, steps=steps, metrics=metrics, facts=facts)
+    return training.model(params, trainer.held_out, tensors, features=texts, steps=steps, metrics=metrics, facts=facts)
 
 
 class _Trainer:
-    """What the seeds share: the samples and the checkpoint."""
+    """Trains one seed at a time, on evaluation samples and with a checkpoint that all seeds share."""
 
     def __init__(self, params: FactorsParams, training: Training) -> None:
-        self._params, self._training, panel = params, training, training.panel
+        self._params, self._training = params, training
+        panel = training.panel
         require_daily(panel.interval)
-        span, self.validation = training.split(params.validation_share)
+        span, self.held_out = training.split(params.validation_share)
         whole = range(span.start, len(panel))
         require_tradable(tradable(panel, np.array(whole)))
-        if len(judged_rows(panel, self.validation, params)) < MIN_DAYS:
-            span, self.validation = span if training.validate_from else whole, range(0)
-        if len(judged_rows(panel, span, params)) < MIN_DAYS:
+        if len(sample_rows(panel, self.held_out, params)) < _MIN_DAYS:
+            span = span if training.validate_from else whole
+            self.held_out = range(0)
+        if len(sample_rows(panel, span, params)) < _MIN_DAYS:
             raise TooLittleData(
-                f"factors has {len(span)} bars to learn from, and needs {params.horizon + MIN_DAYS * params.stride} "
+                f"factors has {len(span)} bars to learn from, and needs {params.horizon + _MIN_DAYS * params.stride} "
                 "with enough stocks to rank. Give a longer span."
             )
-        spans = {"train": span, "validation": self.validation}
+        spans = {"train": span, "validation": self.held_out}
         self.samples = {name: EvalSample(panel, rows, params) for name, rows in spans.items() if rows}
-        self._whole = EvalSample(panel, whole, params) if params.refit and span != whole else None
+        self._refit = EvalSample(panel, whole, params) if params.refit and span != whole else None
         # A search over settings may have loaded fields that only other trials read.
         self.features = tuple(name for name in features_of(panel) if name in (*FEATURES, *params.fields))
         self._checkpointer = training.checkpointer(params)
 
-    def fill_pool(self, seed: int, deadline: float) -> _Mined:
-        params, prefix = self._params, f"{seed}/"
+    def mine_pool(self, seed: int, deadline: float) -> _SeedResult:
+        params, stored = self._params, self._checkpointer.arrays
         miner = Miner(self.samples["train"], self.features, params, seed)
-        stored = self._checkpointer.arrays
+        prefix = f"{seed}/"
         if arrays := {name.removeprefix(prefix): stored[name] for name in stored if name.startswith(prefix)}:
             miner.restore(arrays)
 
         def snapshot() -> dict[str, np.ndarray]:
             return {prefix + name: array for name, array in miner.snapshot().items()}
 
-        pace = 0.0
-        while miner.steps < params.steps and not (miner.pool and time.monotonic() + pace > deadline):
+        round_seconds = 0.0
+        while miner.steps < params.steps and not (miner.pool and time.monotonic() + round_seconds > deadline):
             began = time.monotonic()
             miner.play_round()
             self._report(seed, miner.steps / params.steps, f"{len(miner.tried):,} formulas, IC {miner.pool.ic:.1%}")
             self._checkpointer.save_if_due(snapshot, _CHECKPOINT_SECONDS)
-            pace = time.monotonic() - began
+            round_seconds = time.monotonic() - began
         self._checkpointer.save(snapshot())
 
         formulas, weights = miner.pool.formulas, self._weights(miner.pool)
         ics = self._rank_ics(formulas, lambda inputs: np.tensordot(weights, np.nan_to_num(inputs, copy=False), 1))
-        if self._whole:
-            weights = self._weights(Pool(params, formulas, self._whole.evidence(formulas)))
+        if self._refit:
+            weights = self._weights(Pool(params, formulas, self._refit.stats(formulas)))
         kept = {formula: weight for formula, weight in zip(formulas, weights.tolist(), strict=True) if weight}
-        return _Mined(kept, ics, miner.steps, len(miner.tried))
+        return _SeedResult(kept, ics, steps=miner.steps, tried=len(miner.tried), tensors={})
 
-    def grow_trees(self, seed: int, deadline: float) -> _Mined:
+    def grow_trees(self, seed: int, deadline: float) -> _SeedResult:
         from .trees import Forest, grow, tree_inputs
 
         formulas = tree_inputs(self._params, self.features)
         halfway = (time.monotonic() + deadline) / 2
-        trees, count = grow(self.samples["train"], formulas, seed, halfway if self._whole else deadline)
+        trees, count = grow(self.samples["train"], formulas, seed, halfway if self._refit else deadline)
         forest = Forest([trees], len(formulas))
         ics = self._rank_ics(formulas, lambda inputs: forest.predict(inputs)[0])
-        if self._whole:
-            trees, count = grow(self._whole, formulas, seed, deadline)
+        if self._refit:
+            trees, count = grow(self._refit, formulas, seed, deadline)
         self._report(seed, 1, f"{count} trees")
         self._checkpointer.save({})
-        return _Mined(dict.fromkeys(formulas, 1.0), ics, count, 0, {f"trees.{seed}": trees})
+        return _SeedResult(dict.fromkeys(formulas, 1.0), ics, steps=count, tried=0, tensors={f"trees.{seed}": trees})
 
     def _weights(self, pool: Pool) -> np.ndarray:
         weights, sparsity = pool.weights, self._params.sparsity
@@ -134,7 +134,7 @@ class _Trainer:
         return weights
 
     def _rank_ics(self, formulas: list[Formula], score: Callable[[np.ndarray], np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: sample.rank_ics(score(sample.inputs.of(formulas))) for name, sample in self.samples.items()}
+        return {name: days.rank_ics(score(days.exposures.of(formulas))) for name, days in self.samples.items()}
 
     def _report(self, seed: int, share: float, remark: str) -> None:
         seeds, steps = self._training.seeds, self._params.steps
@@ -142,11 +142,11 @@ class _Trainer:
         self._training.progress(done, len(seeds) * steps, f"seed {seed}: {remark}")
 
 
-def _ratio(ics: np.ndarray) -> float:
+def _icir(ics: np.ndarray) -> float:
     return float(np.nan_to_num(information_ratio(ics)))
 
 
-def _summary(params: FactorsParams, results: list[_Mined], features: Sequence[str], kept: int, tried: int) -> str:
+def _summary(params: FactorsParams, results: list[_SeedResult], features: Sequence[str], kept: int, tried: int) -> str:
     remarks = [f"The {params.search} search tried {tried:,} formulas and kept {kept}."]
     if params.search == "trees":
         remarks = [f"Boosted trees on {kept} fixed formulas."]
@@ -157,6 +157,6 @@ def _summary(params: FactorsParams, results: list[_Mined], features: Sequence[st
         return " ".join([*remarks, "There were too few days to validate on."])
     ics = np.mean([result.ics["validation"] for result in results], axis=0)
     # Days within a horizon of each other share their returns, so they count as one.
-    t = _ratio(ics) * (len(ics) * min(params.stride / params.horizon, 1)) ** 0.5
+    t = _icir(ics) * (len(ics) * min(params.stride / params.horizon, 1)) ** 0.5
     verdict = "holds up" if t > 2.5 else "shows no evidence of skill"
     return " ".join([*remarks, f"It {verdict} in validation: rank IC {ics.mean():.1%}, t = {t:.1f}."])

@@ -1,4 +1,7 @@
-"""Checking saved trees before XGBoost reads them. It trusts their indices, and a wrong one reaches any memory."""
+"""Validation of a model's stored trees before XGBoost reads them, since it follows a bad index to any memory.
+
+Stored models hold their trees as UBJSON, and XGBoost must not see them unchecked, so the reader is our own.
+"""
 
 from io import BytesIO
 from typing import Any
@@ -14,11 +17,11 @@ _PER_NODE = ("left_children", "right_children", "parents", "split_indices", "spl
 
 
 def require_plain_trees(saved: np.ndarray | None, inputs: int) -> None:
-    """Only what `grow` writes passes: one regression tree a round, which splits on numbers."""
+    """Raise InputError unless the bytes hold what training writes: one regression tree a round, with numeric splits."""
     try:
         source = BytesIO(b"" if saved is None else saved.tobytes())
-        whole = _value(source, source.read(1))
-        is_plain = whole["version"][0] >= 2 and _is_plain(whole["learner"], inputs)
+        document = _read_value(source, source.read(1))
+        is_plain = document["version"][0] >= 2 and _is_plain(document["learner"], inputs)
     except (KeyError, ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError):
         is_plain = False
     if not is_plain:
@@ -39,50 +42,52 @@ def _is_plain(learner: dict[str, Any], inputs: int) -> bool:
 
 
 def _is_a_tree(tree: dict[str, Any], inputs: int) -> bool:
-    left, right, parents, features, kinds = (tree[name] for name in _PER_NODE[:5])
-    size, forks = len(left), np.flatnonzero(left != -1)
+    left, right, parents, features, split_types = (tree[name] for name in _PER_NODE[:5])
+    size, splits = len(left), np.flatnonzero(left != -1)
     shape = {"num_deleted": "0", "num_feature": str(inputs), "num_nodes": str(size), "size_leaf_vector": "1"}
     return bool(
         tree["tree_param"] == shape
         and all(tree[name].shape == (size,) and np.isfinite(tree[name]).all() for name in _PER_NODE)
         and not any(len(values) for name, values in tree.items() if name.startswith("categories"))
-        and not kinds.any()
+        and not split_types.any()
         and ((features >= 0) & (features < inputs)).all()
         # Every node but the root is the child of exactly one earlier node, and siblings are neighbours.
         and np.array_equal(right, np.where(left == -1, -1, left + 1))
-        and np.array_equal(np.sort([*left[forks], *right[forks]]), np.arange(1, size))
-        and (left[forks] > forks).all()
-        and (parents[[left[forks], right[forks]]] == forks).all()
+        and np.array_equal(np.sort([*left[splits], *right[splits]]), np.arange(1, size))
+        and (left[splits] > splits).all()
+        and (parents[[left[splits], right[splits]]] == splits).all()
         and parents[0] == 2**31 - 1
     )
 
 
-def _value(source: BytesIO, marker: bytes) -> Any:
-    """The part of Universal Binary JSON that XGBoost writes."""
+def _read_value(source: BytesIO, marker: bytes) -> Any:
+    """Read the value that begins with `marker`, in the subset of Universal Binary JSON that XGBoost writes."""
     if marker == b"{":
         table = {}
         while (marker := source.read(1)) != b"}":
-            if (key := source.read(_length(source, marker)).decode()) in table:
+            if (key := source.read(_read_length(source, marker)).decode()) in table:
                 raise ValueError("a repeated key")
-            table[key] = _value(source, source.read(1))
+            table[key] = _read_value(source, source.read(1))
         return table
     if marker == b"[":
-        marker, kind = source.read(1), None
+        marker = source.read(1)
+        dtype = None
         if marker == b"$":
-            kind, marker = np.dtype(_NUMBERS[source.read(1)]), source.read(1)
+            dtype = np.dtype(_NUMBERS[source.read(1)])
+            marker = source.read(1)
         if marker != b"#":
             raise ValueError("an array without a count")
-        count = _length(source, source.read(1))
-        if kind is None:
-            return [_value(source, source.read(1)) for _ in range(count)]
-        return np.frombuffer(source.read(count * kind.itemsize), kind, count)
+        count = _read_length(source, source.read(1))
+        if dtype is None:
+            return [_read_value(source, source.read(1)) for _ in range(count)]
+        return np.frombuffer(source.read(count * dtype.itemsize), dtype, count)
     if marker == b"S":
-        return source.read(_length(source, source.read(1))).decode()
-    kind = np.dtype(_NUMBERS[marker])
-    return np.frombuffer(source.read(kind.itemsize), kind, 1).item()
+        return source.read(_read_length(source, source.read(1))).decode()
+    dtype = np.dtype(_NUMBERS[marker])
+    return np.frombuffer(source.read(dtype.itemsize), dtype, 1).item()
 
 
-def _length(source: BytesIO, marker: bytes) -> int:
-    if marker != b"L" or (length := _value(source, marker)) < 0:
+def _read_length(source: BytesIO, marker: bytes) -> int:
+    if marker != b"L" or (length := _read_value(source, marker)) < 0:
         raise ValueError("no length")
     return length

@@ -1,4 +1,4 @@
-"""The baseline that mines nothing: gradient-boosted trees on fixed formulas."""
+"""The factors agent's baseline without mining: gradient-boosted trees on fixed formulas."""
 
 import time
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from paperdesk.extras import import_extra
 from paperdesk.formulas.language import FEATURES, Formula
 from paperdesk.formulas.parser import parse
 
+from .features import EvalSample
 from .params import FactorsParams
-from .sample import EvalSample
 
 xgboost = import_extra("xgboost", "baselines", "search = trees")
 
@@ -33,24 +33,21 @@ _SUMMARIES = (
 
 
 def tree_inputs(params: FactorsParams, features: Sequence[str]) -> list[Formula]:
-    """With `ranked`, the usual summaries of price and volume. Otherwise, as in the source, each of 60 days' bars.
-
-    Each of the user's `fields` is one more input.
-    """
+    """Return the trees' inputs: the user's fields, and price and volume summaries (or 60 raw bars, if not ranked)."""
     texts = [summary.format(window) for summary in _SUMMARIES for window in _WINDOWS]
-    if not params.ranked:
+    if not params.ranked:  # as in the paper
         bases = {name: "volume" if name == "volume" else "close" for name in FEATURES}
         texts = [f"Ref({name}, {lag}) / {base}" for name, base in bases.items() for lag in range(1, _LAGS + 1)]
-    formulas = [each for each in map(parse, texts) if each.features <= set(features) and each.lookback <= params.reach]
+    formulas = [f for f in map(parse, texts) if f.features <= set(features) and f.lookback <= params.reach]
     if not formulas:
         raise InputError(f"search = trees has no input that fits in reach = {params.reach}. Set it to {_LAGS} or more.")
     return [*formulas, *map(Formula, params.fields)]
 
 
 def grow(sample: EvalSample, formulas: Sequence[Formula], seed: int, deadline: float) -> tuple[np.ndarray, int]:
-    """The trees as bytes, which hold no code, and how many there are."""
-    tradable = sample.inputs.tradable
-    examples = xgboost.QuantileDMatrix(sample.inputs.of(formulas)[:, tradable].T, sample.labels[:, 0][tradable])
+    """Train boosted trees on a sample. Return them as UBJSON bytes, which hold no code, and their number."""
+    tradable = sample.exposures.tradable
+    examples = xgboost.QuantileDMatrix(sample.exposures.of(formulas)[:, tradable].T, sample.labels[:, 0][tradable])
     booster = xgboost.Booster(_SETTINGS | {"seed": seed, "base_score": 0}, [examples])
     for number in range(_ROUNDS):
         booster.update(examples, number)
@@ -60,7 +57,7 @@ def grow(sample: EvalSample, formulas: Sequence[Formula], seed: int, deadline: f
 
 
 class Forest:
-    """Each seed's trees. Inputs have the formulas first."""
+    """The boosted trees of several seeds. Their inputs are arrays whose first axis is the formula."""
 
     def __init__(self, grown: Sequence[np.ndarray], formulas: int) -> None:
         self._boosters = [xgboost.Booster(model_file=bytearray(trees)) for trees in grown]
@@ -71,7 +68,7 @@ class Forest:
         cells = inputs.reshape(len(inputs), -1).T
         return np.array([booster.inplace_predict(cells).reshape(inputs.shape[1:]) for booster in self._boosters], float)
 
-    def shares(self, inputs: np.ndarray) -> np.ndarray:
+    def contributions(self, inputs: np.ndarray) -> np.ndarray:
         stocks = xgboost.DMatrix(inputs.T)
-        shares = [booster.predict(stocks, pred_contribs=True, approx_contribs=True) for booster in self._boosters]
-        return np.mean(shares, axis=0, dtype=float)[:, :-1].T
+        parts = [booster.predict(stocks, pred_contribs=True, approx_contribs=True) for booster in self._boosters]
+        return np.mean(parts, axis=0, dtype=float)[:, :-1].T

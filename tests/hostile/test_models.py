@@ -137,7 +137,7 @@ def test_fuzz_the_trees_that_xgboost_would_trust():
             forest = Forest([damaged], 3)
         except ValueError:
             raise InputError(WEIGHTS_MISMATCH) from None  # as the ranker does
-        assert forest.predict(inputs).shape[1] == forest.shares(inputs).shape[1] == 50
+        assert forest.predict(inputs).shape[1] == forest.contributions(inputs).shape[1] == 50
 
     fuzz("trees", 300, make, use)
 

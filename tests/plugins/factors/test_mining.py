@@ -7,14 +7,12 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from paperdesk.plugins.factors.agent import Factors
-from paperdesk.plugins.factors.network import FormulaPolicy
+from paperdesk.plugins.factors.agent import Factors, Ranker
+from paperdesk.plugins.factors.features import EvalSample
+from paperdesk.plugins.factors.mining import Pool
+from paperdesk.plugins.factors.network import FormulaPolicy, PolicySearch
 from paperdesk.plugins.factors.params import FactorsParams
-from paperdesk.plugins.factors.policy_search import PolicySearch
-from paperdesk.plugins.factors.pool import Pool
-from paperdesk.plugins.factors.ranker import Ranker
-from paperdesk.plugins.factors.sample import EvalSample
-from paperdesk.plugins.factors.searches import GeneticSearch
+from paperdesk.plugins.factors.search import GeneticSearch
 from sklearn.linear_model import Lasso
 
 from paperdesk import InputError
@@ -52,16 +50,16 @@ def mined(panel, seeds=(0,), folder=None, deadline=math.inf, **settings):
 
 
 def unseen(panel, ranker):
-    judge = FactorEvaluator(panel, range(620, len(panel)))
-    return judge, ranker.scores(panel, judge.rows)[0]
+    evaluator = FactorEvaluator(panel, range(620, len(panel)))
+    return evaluator, ranker.scores(panel, evaluator.rows)[0]
 
 
 def test_the_papers_pool_is_a_lasso_on_z_scores(bars, panel):
     params = FactorsParams(preset="paper", pool=4)
     texts = [PLANTED, "Std(volume, 30)", "Corr(close, volume, 10)", "Delta(close, 20)", "Mad(volume, 10)", "high / low"]
     formulas, sample = list(map(parse, texts)), EvalSample(panel, range(60, 400), params)
-    pool = Pool(params, [], sample.evidence([]))
-    rewards = pool.offer(formulas, sample.evidence(formulas))
+    pool = Pool(params, [], sample.stats([]))
+    rewards = pool.offer(formulas, sample.stats(formulas))
 
     features = wide(bars)
     traded, close = features["close"].notna(), features["close"].ffill()
@@ -92,15 +90,17 @@ def test_a_pool_that_was_updated_equals_one_built_afresh(panel):
     params = FactorsParams(pool=8)
     sample = EvalSample(panel, range(60, 500), params)
     drafts = Grammar().write(150, np.random.default_rng(0)).formulas
-    formulas, pool = [formula for formula in drafts if formula.lookback <= 100], Pool(params, [], sample.evidence([]))
+    formulas, pool = [formula for formula in drafts if formula.lookback <= 100], Pool(params, [], sample.stats([]))
     for part in (formulas[:50], formulas[50:]):
-        pool.offer(part, sample.evidence(part))
-    evidence = sample.evidence(pool.formulas)
-    system = evidence.values @ evidence.values.T + 100 * evidence.swings @ evidence.swings.T + 0.05 * np.eye(8)
-    assert_allclose(np.corrcoef(pool.weights, np.linalg.solve(system, evidence.ics))[0, 1], 1, atol=1e-8)
+        pool.offer(part, sample.stats(part))
+    stats = sample.stats(pool.formulas)
+    system = (
+        stats.values @ stats.values.T + 100 * stats.short_horizon_ics @ stats.short_horizon_ics.T + 0.05 * np.eye(8)
+    )
+    assert_allclose(np.corrcoef(pool.weights, np.linalg.solve(system, stats.ics))[0, 1], 1, atol=1e-8)
     assert set(pool.formulas) & set(formulas[50:])
     useless = [parse(f"-2 * {pool.formulas[0]}"), parse("close / close")]
-    assert np.isnan(pool.offer(useless, sample.evidence(useless))).all()
+    assert np.isnan(pool.offer(useless, sample.stats(useless))).all()
 
 
 @pytest.mark.parametrize("settings", [{"steps": 30_000}, {"search": "trees"}], ids=["default", "trees"])
@@ -108,8 +108,12 @@ def test_it_recovers_a_planted_formula(panel, settings):
     if "search" in settings:
         pytest.importorskip("xgboost")
     model, ranker = mined(panel[:620], **settings)
-    (judge, scores), truth = unseen(panel, ranker), computed(panel, PLANTED, lenient=True)[0, 620:]
-    assert judge.evaluate("", scores).headline["rank_ic"] > 0.7 * judge.evaluate("", truth).headline["rank_ic"] > 0.15
+    (evaluator, scores), truth = unseen(panel, ranker), computed(panel, PLANTED, lenient=True)[0, 620:]
+    assert (
+        evaluator.evaluate("", scores).headline["rank_ic"]
+        > 0.7 * evaluator.evaluate("", truth).headline["rank_ic"]
+        > 0.15
+    )
     assert CorrelationTarget(truth).spearman(scores).mean() > 0.65
     assert "holds up" in model.manifest.facts["summary"]
 
@@ -117,9 +121,9 @@ def test_it_recovers_a_planted_formula(panel, settings):
 def test_it_finds_nothing_that_holds_up_in_noise():
     noise = panel_from(stocks(1, 900, 80))
     model, ranker = mined(noise[:620], steps=15_000)
-    judge, scores = unseen(noise, ranker)
+    evaluator, scores = unseen(noise, ranker)
     assert model.manifest.metrics["train rank IC, %"][0] > 12  # it did fit the noise
-    assert abs(judge.evaluate("", scores).headline["rank_ic"]) < 0.06
+    assert abs(evaluator.evaluate("", scores).headline["rank_ic"]) < 0.06
     assert "no evidence" in model.manifest.facts["summary"]
 
 
@@ -180,7 +184,7 @@ def test_the_policy_that_learns_is_the_one_that_wrote(encoder):
     tokens, legal = torch.from_numpy(drafts.tokens), torch.from_numpy(drafts.legal)
     learned = policy(torch.cat([tokens[..., None], legal], dim=-1))[0].probs
     for step in (0, 1, 7):
-        logits = policy.prefer(tokens[:, :step]) + torch.from_numpy(grammar.prior)
+        logits = policy.next_logits(tokens[:, :step]) + torch.from_numpy(grammar.prior)
         torch.testing.assert_close(learned[:, step], logits.masked_fill(~legal[:, step], -math.inf).softmax(-1))
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from paperdesk.plugins.factors.agent import target_quantities
 from paperdesk.plugins.factors.params import FactorsParams
-from paperdesk.plugins.factors.portfolio import plan
 
 from paperdesk import api
 from paperdesk.formulas.parser import parse
@@ -117,7 +117,7 @@ def test_an_account_in_bitcoin_holds_its_tenth():
     bars = stocks(0, 2, 50, market="crypto")
     bars[["open", "high", "low", "close"]] /= 1e4
     today, nothing = panel_from(bars.assign(symbol=bars["symbol"] + "/BTC"), "crypto"), np.zeros(50)
-    assert np.count_nonzero(plan(today, np.arange(50.0), nothing, nothing > 0, 10, FactorsParams())) == 5
+    assert np.count_nonzero(target_quantities(today, np.arange(50.0), nothing, nothing > 0, 10, FactorsParams())) == 5
 
 
 def test_a_small_account_holds_whole_lots_and_a_buffer_saves_trades():
@@ -126,7 +126,7 @@ def test_a_small_account_holds_whole_lots_and_a_buffer_saves_trades():
     prices[0] = 900  # a lot costs more than the small account
 
     def planned(equity, held=nothing, kept=nothing > 0, **settings):
-        return plan(today, np.where(kept, np.nan, scores), held, kept, equity, FactorsParams(**settings))
+        return target_quantities(today, np.where(kept, np.nan, scores), held, kept, equity, FactorsParams(**settings))
 
     large, small = planned(1e8), planned(30_000)
     assert np.flatnonzero(large).tolist() == list(range(20))
