@@ -121,7 +121,7 @@ def _by_gradient(lab: StudyContext, algorithm: str) -> ExperimentResult:
 
 def _as_good_as_real(lab: StudyContext) -> ExperimentResult:
     real = _trial(lab, "default")
-    density = float(np.isfinite(real.result.features["_lean"]).mean())
+    density = float(np.isfinite(real.result.features["_signal_score"]).mean())
     labels = {"signal": "simulated", "accuracy": _signal(real).get("accuracy", 0.5), "density": density}
     return ExperimentResult.of(lab.test(lab.train("simulated", labels, _effort(lab))))
 
