@@ -127,7 +127,7 @@ def _by_gradient(context: StudyContext, algorithm: str) -> ExperimentResult:
 def _as_good_as_real(context: StudyContext) -> ExperimentResult:
     """Train and test on simulated labels that are as accurate and as dense as the real signal."""
     real = _backtest(context, "default")
-    density = float(np.isfinite(real.result.features["_lean"]).mean())
+    density = float(np.isfinite(real.result.features["_signal_score"]).mean())
     labels = {"signal": "simulated", "accuracy": _signal(real).get("accuracy", 0.5), "density": density}
     return ExperimentResult.of(context.test(context.train("simulated", labels, _effort(context))))
 
