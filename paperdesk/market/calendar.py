@@ -35,12 +35,13 @@ class Calendar:
         midnights = noons.as_unit("s").asi8 - 12 * HOUR
         periods = midnights[:, None, None] + np.array(self._hours)
         for day, close in early_closes.items():
-            periods[day - FIRST_DAY, -1, 1] = midnights[day - FIRST_DAY] + close
+            periods[day - FIRST_DAY] = periods[day - FIRST_DAY].clip(max=midnights[day - FIRST_DAY] + close)
         self._periods = periods
         self._day_closes = periods[:, -1, 1].copy()
         self._day_opens = periods[:, 0, 0].copy()
         self._session_closes = self._day_closes[trades]
-        self._opens, self._ends = periods[trades].reshape(-1, 2).T.copy()
+        opens, ends = periods[trades].reshape(-1, 2).T
+        self._opens, self._ends = opens[opens < ends], ends[opens < ends]  # a half day's afternoon may be empty
 
     def sessions_later(self, day: int, count: int) -> int:
         """Return the day of the session that comes `count` sessions after the first one on or after `day`."""
@@ -117,10 +118,14 @@ def _exchange_holidays(code: str, zone: str) -> tuple[list[date], dict[int, int]
     """Return an exchange's holidays from exchange-calendars, and each short day's close in seconds after midnight."""
     module = import_module(f"exchange_calendars.exchange_calendar_{code.lower()}")
     calendar_cls = getattr(module, f"{code}ExchangeCalendar")
-    if hasattr(calendar_cls, "precomputed_holidays"):  # they follow no rule, and are known for some years only
+    has_rules = vars(calendar_cls).keys() & {"regular_holidays", "special_closes", "special_closes_adhoc"}
+    if hasattr(calendar_cls, "precomputed_holidays") and not has_rules:  # the list is all, and is quicker to read
         return [day.date() for day in pd.DatetimeIndex(calendar_cls.precomputed_holidays())], {}
 
-    exchange = calendar_cls(*pd.to_datetime(["1970-01-01", "2060-12-31"]))
-    closed = pd.bdate_range(exchange.first_session, exchange.last_session).difference(exchange.sessions)
+    first, last = pd.to_datetime(["1970-01-01", "2060-12-31"])
+    first = max(first, calendar_cls.bound_min() or first)
+    last = min(last, calendar_cls.bound_max() or last)
+    exchange = calendar_cls(first, last)
+    closed = pd.bdate_range(exchange.first_session, last).difference(exchange.sessions)
     short = [close.tz_convert(zone) for close in exchange.closes.loc[exchange.early_closes]]
     return [day.date() for day in closed], {day_number(at.date()): at.hour * HOUR + at.minute * MINUTE for at in short}

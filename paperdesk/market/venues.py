@@ -1,8 +1,7 @@
 """The description of each market: its calendar, instruments, limits and fees.
 
 To add a market, such as Hong Kong, write a `Venue` here and add its name to `Market` and `VENUES`. Other code tests a
-venue's properties and not its name. The broker charges only the `costs` that are fields of its `RATES` record,
-and `calendar.py` must be able to read the form in which exchange-calendars gives the exchange's holidays.
+venue's properties and not its name. The broker charges only the `costs` that are fields of its `RATES` record.
 """
 
 from collections.abc import Sequence

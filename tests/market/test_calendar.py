@@ -1,12 +1,14 @@
-from datetime import date
+from dataclasses import replace
+from datetime import date, timedelta
 
 import exchange_calendars
 import numpy as np
 import pandas as pd
 import pytest
 
-from paperdesk.market.calendar import calendar_of
+from paperdesk.market.calendar import Calendar, calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, day_number
+from paperdesk.market.venues import VENUES
 
 
 def at(text):
@@ -19,6 +21,22 @@ def test_sessions_and_closes_are_the_exchanges(market, exchange):
     labels = calendar_of(market).labels(day_number(date(2006, 1, 1)), day_number(date(2026, 12, 31)), DAY)
     assert labels.tolist() == theirs.sessions.as_unit("s").asi8.tolist()
     assert calendar_of(market).closes(labels, DAY).tolist() == [close.timestamp() for close in theirs.closes]
+
+
+def test_a_new_market_gets_its_exchanges_holidays_and_half_days(monkeypatch):
+    hours = ((timedelta(hours=9.5), timedelta(hours=12)), (timedelta(hours=13), timedelta(hours=16)))
+    venue = replace(VENUES["cn"], zone="Asia/Hong_Kong", hours=hours, calendar="XHKG", extra_holidays=())
+    monkeypatch.setitem(VENUES, "hk", venue)
+    calendar = Calendar("hk")
+    exchange = exchange_calendars.get_calendar("XHKG", start="2013-01-01", end="2026-12-31")
+    span = day_number(date(2013, 1, 1)), day_number(date(2026, 12, 31))
+    labels = calendar.labels(*span, DAY)
+    assert labels.tolist() == exchange.sessions.as_unit("s").asi8.tolist()
+    assert calendar.closes(labels, DAY).tolist() == [close.timestamp() for close in exchange.closes]
+    assert np.array_equal(calendar.labels(*span, MINUTE), exchange.minutes.as_unit("s").asi8)
+    # Christmas Eve has no afternoon.
+    assert calendar.next_open(at("2024-12-24 04:00")) == at("2024-12-27 01:30")
+    assert calendar.last_close(at("2024-12-24 06:00"), HOUR) == at("2024-12-24 04:00")
 
 
 def test_shanghai_goes_on_past_the_library():
