@@ -24,7 +24,7 @@ class Absences(NamedTuple):
 
 
 def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: bool) -> Absences:
-    """Return the symbols that are waiting for bars. One that merely has none counts only if it is named or held."""
+    """Return the symbols that the feed fails to give or the checks refuse, and the named or held ones without bars."""
     panel = cache.panel
     row = max(cache.closing_after(now) - 1, 0)
     ended = {

@@ -10,7 +10,7 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import FIRST_DAY, LAST_DAY, Calendar
 from paperdesk.market.times import DAY
 
-_GRACE = 30  # seconds from a bar's first row to its last, for a writer that starts after the patience has run out
+_GRACE = 30  # seconds that a writer gets to finish a bar, if it starts after the patience has run out
 
 
 class CompletenessTracker:
@@ -34,9 +34,8 @@ class CompletenessTracker:
         self._closes = self._calendar.closes(labels, self._interval)
 
         last_by_symbol = self._last_by_symbol
-        last_by_symbol.update(
-            (str(symbol), label) for symbol, label in bars.groupby("symbol", observed=True)["label"].max().items()
-        )
+        for symbol, label in bars.groupby("symbol", observed=True)["label"].max().items():
+            last_by_symbol[str(symbol)] = label
         self._last_labels = np.array(list(last_by_symbol.values()), np.int64)
         if is_unfinished and len(labels) > 1:
             self._last_labels = np.minimum(self._last_labels, labels[-2])

@@ -38,7 +38,10 @@ class FieldReader(BarReader):
             return None
         self._delivered = False
         try:
-            dataset = self._with_fields(dataset, start)
+            if self._local_feed:
+                dataset = self._with_feed_fields(dataset, self._local_feed, start)
+            if self._table_path:
+                dataset = self._with_table_fields(dataset, self._table_path)
         except Unavailable as error:
             raise Pending(str(error)) from None
         self._delivered = True
@@ -50,16 +53,12 @@ class FieldReader(BarReader):
     def absences(self) -> Mapping[str, str] | None:
         return self._reader.absences()
 
-    def _with_fields(self, dataset: Dataset, start: int) -> Dataset:
-        if self._local_feed:
-            dataset = self._with_feed_fields(dataset, self._local_feed, start)
-        if self._table_path:
-            self._line_guard.check([self._table_path])
-            table = read_fields_table(self._table_path, self._want.market, self._want.fields)
-            tables = [table.rows] if dataset.fields is None else [dataset.fields, table.rows]
-            headings = (*dataset.extra_headings, *table.headings)
-            dataset = replace(dataset, fields=pd.concat(tables, ignore_index=True), extra_headings=headings)
-        return dataset
+    def _with_table_fields(self, dataset: Dataset, path: Path) -> Dataset:
+        self._line_guard.check([path])
+        table = read_fields_table(path, self._want.market, self._want.fields)
+        tables = [table.rows] if dataset.fields is None else [dataset.fields, table.rows]
+        headings = (*dataset.extra_headings, *table.headings)
+        return replace(dataset, fields=pd.concat(tables, ignore_index=True), extra_headings=headings)
 
     def _with_feed_fields(self, dataset: Dataset, feed: Feed, start: int) -> Dataset:
         want = replace(self._want, series=(), news=False)
@@ -82,6 +81,5 @@ def require_fields(table_path: Path | None, want: Want) -> None:
         )
     table = read_fields_table(table_path, want.market, want.fields)
     if lacking := [name for name in want.fields if name not in table.rows]:
-        raise InputError(
-            f"{table_path} has no column for {join_names(lacking)}. It has {join_names(table.headings, 12)}."
-        )
+        available = join_names(table.headings, 12)
+        raise InputError(f"{table_path} has no column for {join_names(lacking)}. It has {available}.")

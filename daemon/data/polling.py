@@ -20,7 +20,7 @@ class PollingThreads:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.updaters: list[StoreUpdater] = []
-        self.notes: list[tuple[str, bool]] = []  # each with whether it is urgent, which none of the first download is
+        self.notes: list[tuple[str, bool]] = []  # (text, is_urgent); notes from the first download are not urgent
         self._news_trouble: dict[str, str | None] = {}
         self._busy_since: float | None = None
         self._threads: dict[Callable[..., None], threading.Thread] = {}

@@ -130,9 +130,8 @@ def missed_actions(
 def vanished_members(recorded: Panel, offered: Panel) -> tuple[str, ...]:
     """Return the symbols that were in the universe at the last recorded bar, and have no bar in the feed's panel."""
     were_members = recorded.bars["member"][-1:].any(axis=0)
-    return tuple(
-        offered.symbols[column] for column in np.flatnonzero(were_members & np.isnan(offered.bars["mark"][-1]))
-    )
+    has_vanished = were_members & np.isnan(offered.bars["mark"][-1])
+    return tuple(offered.symbols[column] for column in np.flatnonzero(has_vanished))
 
 
 def has_new_history(before: Panel | None, offered: Panel, next_row: int) -> bool:

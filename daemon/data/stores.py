@@ -19,9 +19,8 @@ def store_folder(config: Config, account: AccountSettings) -> Path:
     One set of news feeds owns that name until it leaves the config. Any other set adds its feeds' names as a suffix.
     """
     base = _base_folder(config, account)
-    news_sets = [
-        _news_feeds(other) for other in config.settings.accounts.values() if _base_folder(config, other) == base
-    ]
+    accounts = config.settings.accounts.values()
+    news_sets = [_news_feeds(other) for other in accounts if _base_folder(config, other) == base]
     owner = json.loads(_claim_path(base).read_bytes()) if _claim_path(base).exists() else None
     if owner not in news_sets:
         without_folder = [news for news in news_sets if not _suffixed_folder(base, news).exists()]

@@ -118,9 +118,9 @@ class Broker:
 
     def slippage(self, value: float) -> np.ndarray:
         """Return the slippage of a day's first order of this value, as a fraction of the price, by bar and symbol."""
-        shares = np.zeros(self.panel.bars.shape)
-        engine.slippage(self.panel.bars, self._opening[0], self._flat, float(value), shares)
-        return shares
+        fractions = np.zeros(self.panel.bars.shape)
+        engine.slippage(self.panel.bars, self._opening[0], self._flat, float(value), fractions)
+        return fractions
 
     def fee_rates(self) -> tuple[np.ndarray, np.ndarray, float]:
         """Return each symbol's fee rate for buying and for selling, and the minimum fee, on the panel's last day."""

@@ -1,4 +1,4 @@
-"""This module turns waiting requests into trades, which are sized at the previous close and fill at this bar's open.
+"""Turns waiting requests into trades, which are sized at the previous close and fill at this bar's open.
 
 Each position's record carries the working values: the `wanted` quantity, the `planned` part of it that is allowed,
 the reason for any `cut`, and whether the request `ends` with this bar. Legs are requests that must fill `together`.

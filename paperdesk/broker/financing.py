@@ -34,7 +34,12 @@ def charge_financing(book: Book, before: Records, now: Record, rates: Records) -
     if now.date // MONTH != account.date // MONTH:
         for position in book.positions:
             post_borrow_fee(book, position)
-        _post_interest(book)
+        interest = half_up(account.accrued_interest, account.scale)
+        account.accrued_interest = 0.0
+        if interest:
+            account.interest = add_money(account.interest, interest, account.scale)
+            # Every entry needs a symbol, so one that concerns the whole account takes the first.
+            post(book, book.positions[0], Event.INTEREST, 0.0, 0.0, -interest)
 
 
 @compiled
@@ -46,14 +51,3 @@ def post_borrow_fee(book: Book, position: Record) -> None:
     if fee:
         account.borrow = add_money(account.borrow, fee, account.scale)
         post(book, position, Event.BORROW_FEE, 0.0, 0.0, -fee)
-
-
-@compiled
-def _post_interest(book: Book) -> None:
-    account = book.account
-    interest = half_up(account.accrued_interest, account.scale)
-    account.accrued_interest = 0.0
-    if interest:
-        account.interest = add_money(account.interest, interest, account.scale)
-        # Every entry needs a symbol, so one that concerns the whole account takes the first.
-        post(book, book.positions[0], Event.INTEREST, 0.0, 0.0, -interest)

@@ -1,4 +1,4 @@
-"""This module lays out a market's dated fees and limits, under an account's terms, for the compiled broker."""
+"""Lays out a market's dated fees and limits, under an account's terms, for the compiled broker."""
 
 from datetime import date
 

@@ -1,4 +1,4 @@
-"""This module marks an account to market at a bar's close, and enforces its risk and margin limits."""
+"""Marks an account to market at a bar's close, and enforces its risk and margin limits."""
 
 import numpy as np
 

@@ -2,7 +2,7 @@
 
 import math
 from datetime import date
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
@@ -35,10 +35,8 @@ class Risk(StrictModel):
 
     def __and__(self, other: "Risk") -> "Risk":
         """Combine two sets of risk limits by taking the tighter value of each."""
-        tighter: dict[str, Any] = {
-            name: min(filter(None, (limit, getattr(other, name))), default=None) for name, limit in self
-        }
-        return Risk(**tighter)
+        tighter = {name: min(filter(None, (limit, getattr(other, name))), default=None) for name, limit in self}
+        return Risk.model_validate(tighter)
 
 
 class Terms(StrictModel):

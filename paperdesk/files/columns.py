@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from paperdesk.errors import InputError
+from ..errors import InputError
 
 # Other names for each column, the best first, in lower case without spaces or punctuation.
 OTHER_NAMES = {
@@ -86,9 +86,8 @@ def _best_headings(headings: Collection[str], wanted: Collection[str]) -> dict[s
 
 @lru_cache(1_024)
 def plain_heading(heading: str) -> str:
+    """Return a column heading in lower case without spaces or punctuation, so that spellings can be compared."""
     # Only notes that leave the values' meaning alone are dropped: "Close ($)", but not "Volume (lots)".
     # Alpha Vantage numbers its headings, as in "4. close".
-    """Return a column heading in lower case without spaces or punctuation, so that spellings can be compared."""
-    return re.sub(
-        r"^\d[ab]?\. |\((utc|usdt?|cny|rmb|shares|元|股)\)|[\W_]", "", unicodedata.normalize("NFKC", heading).lower()
-    )
+    text = unicodedata.normalize("NFKC", heading).lower()
+    return re.sub(r"^\d[ab]?\. |\((utc|usdt?|cny|rmb|shares|元|股)\)|[\W_]", "", text)

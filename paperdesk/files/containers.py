@@ -126,9 +126,8 @@ def _sheet_as_csv(path: Path, wanted: Collection[str]) -> bytes:
     best_count = max(known_counts.values(), default=0)
     tables = [name for name, count in known_counts.items() if count == best_count or count >= 4]
     if len(tables) > 1:
-        raise InputError(
-            f"{path} has a table in several sheets ({join_names(tables, 4)}). Save each as a file of its own."
-        )
+        names = join_names(tables, 4)
+        raise InputError(f"{path} has a table in several sheets ({names}). Save each as a file of its own.")
     text = io.StringIO()
     csv.writer(text).writerows(map(_cell_text, row) for name in tables for row in sheets[name])
     return text.getvalue().encode()

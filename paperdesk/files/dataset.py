@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from paperdesk.errors import InputError, suggest
-from paperdesk.market.venues import Market
-
+from ..errors import InputError, suggest
 from ..market.symbols import canonical_symbol, ticker_of
+from ..market.venues import Market
 from .action_columns import combined_actions, refuse_unread_actions
 from .containers import without_copies
 from .fetched import read_fetched, read_index
@@ -128,7 +127,10 @@ def read_dataset(
     if news_path:
         items, skipped_news = read_news(news_path, market, available, since)
         dataset = replace(dataset, news=items, skipped_news=skipped_news)
-    dataset = replace(dataset, members=members, **_read_side_tables(table_paths, files, market))
+    tables: dict[str, Any] = {name: read_side_table(file, name, market) for name, file in table_paths.items()}
+    actions = [*(tables.pop(name, None) for name in ACTION_TABLES), *(file.actions for file in files)]
+    adjusted = {symbol for file in files for symbol in file.adjusted}
+    dataset = replace(dataset, members=members, actions=combined_actions(actions, adjusted), **tables)
     if fields_path and fields:
         rows, headings = read_fields_table(fields_path, market, fields)
         dataset = replace(dataset, fields=rows, extra_headings=tuple(dict.fromkeys(dataset.extra_headings + headings)))
@@ -157,13 +159,6 @@ def _joined_prices(files: Sequence[PriceFile], symbols: list[str]) -> Dataset:
         assumed={file.path.name: file.assumed for file in files if len(file.bars) and file.assumed},
         extra_headings=tuple(dict.fromkeys(heading for file in files for heading in file.extra_headings)),
     )
-
-
-def _read_side_tables(paths: dict[str, Path], files: Sequence[PriceFile], market: Market) -> dict[str, Any]:
-    """Return the side tables by name, with the actions of all tables and price files as one table, `actions`."""
-    tables = {name: read_side_table(path, name, market) for name, path in paths.items()}
-    actions = [*(tables.pop(name, None) for name in ACTION_TABLES), *(file.actions for file in files)]
-    return tables | {"actions": combined_actions(actions, {symbol for file in files for symbol in file.adjusted})}
 
 
 def find_files(path: Path, news: bool) -> tuple[list[Path], dict[str, Path]]:

@@ -19,12 +19,11 @@ import pyarrow as pa
 import pyarrow.dataset
 from pydantic import ConfigDict
 
-from paperdesk.errors import InputError
-from paperdesk.market.bars import seconds_of
-from paperdesk.market.calendar import calendar_of
-from paperdesk.market.times import DAY, parse_interval
-from paperdesk.market.venues import Market
-
+from ..errors import InputError
+from ..market.bars import seconds_of
+from ..market.calendar import calendar_of
+from ..market.times import DAY, parse_interval
+from ..market.venues import Market
 from ..settings import StrictModel, validated
 from .prices import BARS, PriceFile
 

@@ -26,9 +26,8 @@ def match_field(name: str, headings: Sequence[str]) -> str | None:
     matches = [heading for heading in headings if heading == name]
     matches = matches or [heading for heading in headings if plain_heading(heading) == plain_heading(name)]
     if len(matches) > 1:
-        raise InputError(
-            f"The field {name!r} could be any of the columns {join_names(map(repr, matches))}. Rename them."
-        )
+        columns = join_names(map(repr, matches))
+        raise InputError(f"The field {name!r} could be any of the columns {columns}. Rename them.")
     return matches[0] if matches else None
 
 

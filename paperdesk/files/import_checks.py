@@ -33,21 +33,21 @@ def check_imported(folder: Path, market: Market) -> Findings:
     for bars in stored_bars(folder / BARS_FILE):
         times = bars["time"].dt.tz_localize(None).astype("M8[s]")
         dataset = Dataset(bars.assign(time=times), actions=actions, securities=tables.get("securities"))
-        _check(dataset, market, metadata.interval, findings)
+        _check_bars(dataset, market, metadata.interval, findings)
     return Findings(*(list(dict.fromkeys(lines)) for lines in findings))
 
 
-def _check(dataset: Dataset, market: Market, interval: int, findings: Findings) -> None:
+def _check_bars(dataset: Dataset, market: Market, interval: int, findings: Findings) -> None:
     """Add what the data checks find in a dataset to `findings`. After a refusal, check the other symbols again."""
     while len(dataset.bars) and len(findings.refusals) < _MAX_REFUSALS:
         try:
             findings.inconsistencies.extend(build_panel(dataset, market, interval=interval).inconsistencies)
+            return
         except InputError as error:
             findings.refusals.append(str(error))
             symbols = error.symbols if isinstance(error, SymbolError) else ()
             is_refused = dataset.bars["symbol"].isin([ticker_of(symbol) for symbol in symbols]).to_numpy()
-            if is_refused.any():
-                rest = dataset.bars.loc[~is_refused]
-                dataset = replace(dataset, bars=rest.assign(symbol=rest["symbol"].cat.remove_unused_categories()))
-                continue
-        return
+            if not is_refused.any():
+                return
+            rest = dataset.bars.loc[~is_refused]
+            dataset = replace(dataset, bars=rest.assign(symbol=rest["symbol"].cat.remove_unused_categories()))

@@ -109,7 +109,14 @@ class _Import:
     def __init__(self, out: Path, market: Market, replaces: bool, spool: _BarSpool) -> None:
         self._out, self._replaces, self._spool = out, replaces, spool
         self._market: Market = market
-        self._metadata = _read_import_metadata(out, market)
+        self._metadata = metadata = read_metadata(out / BARS_FILE)
+        if not metadata and any(not file.name.startswith(".") for file in out.iterdir()):
+            raise InputError(
+                f"{out} holds files that `data import` did not write. Name a new or empty folder. "
+                "To add to a dataset of your own, import it too."
+            )
+        if metadata and metadata.market != market:
+            raise InputError(f"{out} holds {metadata.market} bars, not {market} ones. Name another folder.")
         self._spacings: list[BarSpacing] = []
         self._assumed: dict[str, Mapping[str, Assumed]] = {}
         self._skipped: list[str] = []
@@ -316,15 +323,3 @@ def _overlap(one: pd.DataFrame, other: pd.DataFrame) -> bool:
 
 def _is_imported(table: Path) -> bool:
     return table.suffix == ".parquet" and "imported" in pd.read_parquet(table, columns=[]).attrs
-
-
-def _read_import_metadata(out: Path, market: Market) -> DatasetMetadata | None:
-    metadata = read_metadata(out / BARS_FILE)
-    if not metadata and any(not file.name.startswith(".") for file in out.iterdir()):
-        raise InputError(
-            f"{out} holds files that `data import` did not write. Name a new or empty folder. "
-            "To add to a dataset of your own, import it too."
-        )
-    if metadata and metadata.market != market:
-        raise InputError(f"{out} holds {metadata.market} bars, not {market} ones. Name another folder.")
-    return metadata

@@ -1,7 +1,7 @@
 """Reading one price file as bars, skipping the rows that have no usable symbol or time."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from paperdesk.errors import InputError, join_names
-from paperdesk.market.venues import Market
-
+from ..errors import InputError, join_names
 from ..market.symbols import SHARE_CLASS, canonical_symbol, symbols_in_names
+from ..market.venues import Market
 from .action_columns import ACTION_COLUMNS, actions_in, unread_actions, without_sample_labels
 from .combining import merge_bars
 from .fields import read_field_values
@@ -49,7 +48,12 @@ _AUXILIARY_COLUMNS: dict[str, Kind] = {
     "funding": "number",
 }
 _AUXILIARY_COLUMNS |= dict.fromkeys(ACTION_COLUMNS, "number")
-_PRICE_FILE = Schema(BARS.required, BARS.optional | _AUXILIARY_COLUMNS)
+_PRICE_FILE = Schema(
+    BARS.required,
+    BARS.optional | _AUXILIARY_COLUMNS,
+    # The symbol or the amount may stand under an unknown heading.
+    keeps_others=lambda found: "symbol" not in found or ("volume" in found and "amount" not in found),
+)
 _SAME_SECURITY = 1.02  # two closes of one time within this ratio may be those of one security
 _NO_REVISION = 1.25  # and past this ratio, one cannot be a revision of the other
 _SYMBOL_FIX = f"is empty, or longer than {LONGEST_SYMBOL} characters. Correct it, or remove the row."
@@ -83,9 +87,9 @@ def read_prices(
 ) -> PriceFile:
     """Read the `chosen` symbols' bars from a price file. `named` is the symbol that the file's name stands for."""
     hints = hints or Hints()
-    table = without_sample_labels(open_table(path, _PRICE_FILE, hints, _lacks_symbol_or_amount, fields))
+    table = without_sample_labels(open_table(path, _PRICE_FILE, hints, fields))
     metadata = read_metadata(path) if table.is_stored else None
-    if metadata:  # its units are settled, so a vendor's heading that was kept for a field no longer tells them
+    if metadata:  # imported units are settled, so the headings of its fields must not be taken as clues to them
         table = replace(table, header=[name for name in table.header if name not in table.extra_headings])
     table, assumed = with_symbol_column(table)
     symbols, assumed_symbol = _read_symbols(table, market, hints, named or symbols_in_names([path], market)[0])
@@ -144,7 +148,16 @@ def _read_bar_times(table: RawTable, datetimes: Datetimes, usable: np.ndarray, m
 def _read_bars(
     table: RawTable, symbols: pd.Categorical, times: np.ndarray, mark: str, fields: Sequence[str]
 ) -> pd.DataFrame:
-    bars = _read_values(table, mark)
+    """Return a price file's rows as typed bars. Raise InputError if most of a column's values are unreadable."""
+    kinds: dict[str, Kind] = {
+        name: kind for name, kind in _PRICE_FILE.kinds.items() if name in table.frame and kind in ("number", "flag")
+    }
+    bars = read_columns(table, kinds, mark)
+    for name, kind in kinds.items():
+        missing = np.isnan(bars[name].to_numpy())
+        if 2 * missing.sum() > len(bars):
+            written = table.column(name).loc[missing]
+            _refuse_if_most(table, name, written.index[~is_blank(written)], FIXES[kind])
     bars.insert(0, "symbol", symbols)
     bars.insert(1, "time", times)
     _refuse_perpetuals(table.path, bars)
@@ -159,10 +172,6 @@ def _merge_opening_auction(bars: pd.DataFrame, stamps: np.ndarray) -> pd.DataFra
     keys = pd.DataFrame({"symbol": bars["symbol"].array, "stamp": stamps})
     rows = keys.drop_duplicates(keep="last").sort_values("stamp").index
     return merge_bars(bars.iloc[rows], ["symbol", "time"])
-
-
-def _lacks_symbol_or_amount(found: Collection[str]) -> bool:
-    return "symbol" not in found or ("volume" in found and "amount" not in found)
 
 
 def _read_symbols(
@@ -201,19 +210,6 @@ def _usable_rows(table: RawTable, symbols: pd.Categorical, datetimes: Datetimes)
         skipped = {line: table.quote(name, line) for line in lines} | skipped
     usable = ~np.logical_or.reduce([faulty for _, faulty, _ in faults])
     return usable, [skipped[line].replace(str(table.path), table.path.name, 1) for line in sorted(skipped)]
-
-
-def _read_values(table: RawTable, mark: str) -> pd.DataFrame:
-    kinds: dict[str, Kind] = {
-        name: kind for name, kind in _PRICE_FILE.kinds.items() if name in table.frame and kind in ("number", "flag")
-    }
-    bars = read_columns(table, kinds, mark)
-    for name, kind in kinds.items():
-        missing = np.isnan(bars[name].to_numpy())
-        if 2 * missing.sum() > len(bars):
-            written = table.column(name).loc[missing]
-            _refuse_if_most(table, name, written.index[~is_blank(written)], FIXES[kind])
-    return bars
 
 
 def _refuse_if_most(table: RawTable, name: str, lines: pd.Index, fix: str) -> None:
@@ -260,16 +256,12 @@ def _refuse_merged_spellings(table: RawTable, bars: pd.DataFrame) -> None:
         if len(names) == 1:
             continue
         rows = np.isin(codes, symbol_codes)
-        if _are_two_securities(names, bars.loc[rows], codes[rows]):
+        unique_rows = bars.loc[rows].assign(spelling=codes[rows]).drop_duplicates(["spelling", "time"], keep="last")
+        if any(map(SHARE_CLASS.fullmatch, names)) or (_spread_of_closes(unique_rows) > _SAME_SECURITY).any():
             raise InputError(
                 f"{table.path} has {join_names(names, 4)}, which are different securities, but would all be read as "
                 f"{symbol}. Rename all but one, or choose other symbols with --symbols."
             )
-
-
-def _are_two_securities(names: Sequence[str], bars: pd.DataFrame, spellings: np.ndarray) -> bool:
-    unique_rows = bars.assign(spelling=spellings).drop_duplicates(["spelling", "time"], keep="last")
-    return any(map(SHARE_CLASS.fullmatch, names)) or bool((_spread_of_closes(unique_rows) > _SAME_SECURITY).any())
 
 
 def _spread_of_closes(bars: pd.DataFrame) -> np.ndarray:

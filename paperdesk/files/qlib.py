@@ -73,9 +73,8 @@ def read_qlib_members(folder: Path, market: Market) -> pd.DataFrame | None:
     for path in sorted(folder.glob("instruments/*.txt")):
         try:
             table = pd.read_csv(path, sep=r"\s+", names=["symbol", "joined", "last"], dtype="str", na_filter=False)
-            joined, last = (
-                pd.to_datetime(table[name], format="ISO8601").astype("M8[s]") for name in ("joined", "last")
-            )
+            joined = pd.to_datetime(table["joined"], format="ISO8601").astype("M8[s]")
+            last = pd.to_datetime(table["last"], format="ISO8601").astype("M8[s]")
         except (OSError, ValueError) as error:
             raise InputError(f"{path} is damaged ({error}). Give a symbol, a first and a last date a line.") from None
         symbols = table["symbol"].map(lambda symbol: canonical_symbol(symbol, market)).astype("str")

@@ -84,12 +84,9 @@ class RawTable:
 
 
 def read_raw_table(
-    path: Path,
-    wanted: Collection[str],
-    hints: Hints | None = None,
-    keeps_others: KeepsOthers | None = None,
-    fields: Sequence[str] = (),
+    path: Path, wanted: Collection[str], hints: Hints | None, keeps_others: KeepsOthers | None, fields: Sequence[str]
 ) -> RawTable:
+    """Read the `wanted` columns and the user's `fields` from a file. Raise InputError if the file is unreadable."""
     try:
         if path.stat().st_size == 0:
             raise InputError(f"{path} is empty. Save it again, with a header and rows.")
@@ -136,20 +133,17 @@ def _others(header: Sequence[str], found: dict[str, int], keeps_others: KeepsOth
 
 
 def _read_parquet(path: Path, schema: pa.Schema, headings: Collection[str]) -> pa.Table:
+    """Read columns of a Parquet file, unless they would unpack past the limits, as a few kilobytes can."""
     # As a dictionary, text costs one string per symbol rather than one per row.
     repetitive = [column.name for column in schema if column.type in TEXT_TYPES]
     with pq.ParquetFile(path, read_dictionary=repetitive) as file:
-        _check_unpacked_size(path, file.metadata, headings)
+        metadata = file.metadata
+        require_within(path, metadata.num_rows, limits.MAX_ROWS, "rows")
+        read = [at for at in range(metadata.num_columns) if metadata.schema.column(at).path.split(".")[0] in headings]
+        chunks = [metadata.row_group(group).column(at) for group in range(metadata.num_row_groups) for at in read]
+        size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
+        require_within(path, size, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
         return file.read(list(headings))
-
-
-def _check_unpacked_size(path: Path, metadata: pq.FileMetaData, headings: Collection[str]) -> None:
-    """Raise InputError if Parquet columns would unpack past the limits, as a file of a few kilobytes can."""
-    require_within(path, metadata.num_rows, limits.MAX_ROWS, "rows")
-    read = [at for at in range(metadata.num_columns) if metadata.schema.column(at).path.split(".")[0] in headings]
-    chunks = [metadata.row_group(group).column(at) for group in range(metadata.num_row_groups) for at in read]
-    size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
-    require_within(path, size, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
 
 
 def _text_bytes(column: pa.ChunkedArray) -> int:

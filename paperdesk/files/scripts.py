@@ -22,14 +22,13 @@ _NOT_FILLED = r"(?i)cancel|reject|expire|已撤|废单|撤单"
 
 def read_script(path: Path, daily: bool, market: Market) -> pd.DataFrame:
     """Read a script's orders, indexed by line, with buy or sell as the sign of each quantity or weight."""
-    schema = Schema({"time": "date" if daily else "time", "symbol": "text"}, _OPTIONAL)
-    table = open_table(path, schema, keeps_others=lambda _: True)
+    schema = Schema({"time": "date" if daily else "time", "symbol": "text"}, _OPTIONAL, keeps_others=lambda _: True)
+    table = open_table(path, schema)
     orders = typed_table(table, schema, market)
     if "quantity" not in orders and "weight" not in orders:
         raise InputError(f"{path} has no column for quantity or weight. Add one of them.")
     orders = orders.reindex(columns=["time", "symbol", "quantity", "weight"])
-    _refuse_cancelled_orders(table)
-    _refuse_price_conditions(table)
+    _refuse_unplayable_orders(table)
     quantities = orders["quantity"].to_numpy()
     sides = read_sides(table, is_unsigned=bool((quantities > 0).any() and not (quantities < 0).any()))
     if not sides:
@@ -51,8 +50,8 @@ def read_script(path: Path, daily: bool, market: Market) -> pd.DataFrame:
     return orders.assign(quantity=orders["quantity"] * flips, weight=orders["weight"] * flips)
 
 
-def _refuse_cancelled_orders(table: RawTable) -> None:
-    """Raise InputError if a broker's export has an order that never filled, since it would fill here."""
+def _refuse_unplayable_orders(table: RawTable) -> None:
+    """Raise InputError for a cancelled order, or a limit or stop price, since every order fills at the next open."""
     for name, heading in table.others.items():
         if _STATUS_HEADING.fullmatch(plain_heading(heading)):
             for line in table.frame.index[read_text(table.column(name)).str.contains(_NOT_FILLED)]:
@@ -60,10 +59,6 @@ def _refuse_cancelled_orders(table: RawTable) -> None:
                     f"{table.quote(name, line)} marks an order that did not fill. "
                     "Remove the row, or the column if every row is to be played."
                 )
-
-
-def _refuse_price_conditions(table: RawTable) -> None:
-    """Raise InputError if a script sets a limit or stop price, since every order fills at the next open."""
     for name, heading in table.others.items():
         if _CONDITION_HEADING.fullmatch(plain_heading(heading)):
             for line in table.frame.index[read_numbers(table.column(name), ".") > 0]:

@@ -8,10 +8,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from paperdesk.errors import InputError, join_names
-from paperdesk.market.venues import Market
-
+from ..errors import InputError, join_names
 from ..fileio import write_atomically
+from ..market.venues import Market
 from .infer.datetimes import read_datetimes
 from .infer.hints import Hints, ask_for
 from .infer.values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_ratios, read_text
@@ -36,6 +35,7 @@ class Schema:
 
     required: dict[str, Kind]
     optional: dict[str, Kind] = field(default_factory=dict)
+    keeps_others: KeepsOthers | None = None  # says whether a file's unrecognised columns are read too
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -61,17 +61,11 @@ def typed_table(table: RawTable, schema: Schema, market: Market | None) -> pd.Da
     return frame
 
 
-def open_table(
-    path: Path,
-    schema: Schema,
-    hints: Hints | None = None,
-    keeps_others: KeepsOthers | None = None,
-    fields: Sequence[str] = (),
-) -> RawTable:
+def open_table(path: Path, schema: Schema, hints: Hints | None = None, fields: Sequence[str] = ()) -> RawTable:
     """Read a schema's columns from a file, unparsed. Raise InputError if a required column is missing."""
     timing = schema.kinds.keys() & {"date", "time"}
     wanted = [*schema.kinds, *({"date", "time"} - timing)] if timing else list(schema.kinds)
-    table = read_raw_table(path, wanted, hints, keeps_others, fields)
+    table = read_raw_table(path, wanted, hints, schema.keeps_others, fields)
     if len(timing) == 1:
         table = _with_one_time_column(table, *timing)
     if absent := [name for name in schema.required if name not in table.frame]:
@@ -132,11 +126,8 @@ def _with_one_time_column(table: RawTable, wanted: str) -> RawTable:
     padded = time_of_day.str.zfill(6 if time_of_day.str.fullmatch(r"\d{5,6}").any() else 4)
     with_colons = padded.str.replace(r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3", regex=True).str.rstrip(":")
     day = as_text(table.column("date"))
-    joined = (
-        day.str.replace(r"[ T]\d\d?:.*", "", regex=True)
-        + " "
-        + with_colons.where(time_of_day.str.isdigit(), time_of_day)
-    )
+    clock = with_colons.where(time_of_day.str.isdigit(), time_of_day)
+    joined = day.str.replace(r"[ T]\d\d?:.*", "", regex=True) + " " + clock
     return replace(table, frame=frame.assign(time=joined.where(time_of_day != "", day)))
 
 

@@ -12,11 +12,13 @@ from .times import DAY
 REPEAT_DAYS = 5  # two sources may date one action this far apart
 
 
-def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, actions: pd.DataFrame) -> np.ndarray:
+def place_actions(bars: np.ndarray, grid: Grid, actions: pd.DataFrame | None) -> np.ndarray:
     """Put each listed corporate action on the first bar on or after its ex-date.
 
     Return each action's row and column, omitting dividends that reached a feed late and were dated after their ex-date.
     """
+    if actions is None:
+        return np.empty((0, 2), int)
     actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date", "vendor_day"])
     # Vendors write 0 for "no split".
     splits = actions["split"].fillna(0).replace(0, 1).to_numpy(float)
@@ -30,9 +32,9 @@ def place_actions(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, action
         )
     days = day_numbers(actions["date"])
     pay_days = day_numbers(pd.to_datetime(actions["pay_date"]).fillna(actions["date"]))
-    rows = clock["day"].searchsorted(days)
-    columns = symbols.get_indexer(actions["symbol"].to_numpy())
-    inside = (columns >= 0) & (days >= clock["day"][0]) & (rows < len(clock))
+    rows = grid.clock["day"].searchsorted(days)
+    columns = grid.symbols.get_indexer(actions["symbol"].to_numpy())
+    inside = (columns >= 0) & (days >= grid.clock["day"][0]) & (rows < len(bars))
     splits = np.where(_is_repeat(columns, rows, days, splits), 1, splits)
     dividends = np.where(_is_repeat(columns, rows, days, dividends), 0, dividends)
     cells = rows[inside], columns[inside]

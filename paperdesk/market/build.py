@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from ..errors import InputError
@@ -17,7 +16,7 @@ from .checks.listings import check_listings, describe_coverage
 from .checks.sessions import check_sessions
 from .checks.volumes import check_volumes
 from .fields import place_fields
-from .grid import Grid, describe_faults, make_grid, place_bars, refuse_endless_span
+from .grid import describe_faults, make_grid, place_bars, refuse_endless_span
 from .liquidity import estimate_liquidity
 from .news import place_news
 from .panel import Panel
@@ -71,12 +70,14 @@ def build_panel(
     grid = grid._replace(table=table)
 
     bars, faults = place_bars(grid, VENUES[market])
-    action_notes = _apply_actions(bars, grid, dataset.actions, market)
-    session_notes = check_sessions(bars, clock, market, interval, dataset.securities, symbols)
+    listed = place_actions(bars, grid, dataset.actions)
+    steps = infer_adjustments(bars, grid)
+    action_notes = check_actions(bars, grid, VENUES[market], listed, steps)
+    session_notes = check_sessions(bars, grid, market, dataset.securities)
     securities = with_ticker_changes(read_securities(dataset.securities, symbols), bars, clock["day"])
     misprints = estimate_liquidity(bars, clock, market, interval, securities)  # this also sets marks and factors
     if dataset.actions is not None:
-        refuse_impossible_dividends(bars, clock, symbols, interval)
+        refuse_impossible_dividends(bars, grid)
     mark_members(bars, clock["day"], securities, dataset.members)
 
     defects = (*dataset.skipped, *grid.strays, *describe_faults(grid, faults, misprints))
@@ -85,24 +86,12 @@ def build_panel(
     panel = Panel(
         market, interval, securities, clock, bars, defects=defects, guesses=dataset.guesses, inconsistencies=notes
     )
-    return _with_side_data(panel, dataset, grid, series, news, fields) if series or news or fields else panel
-
-
-def _apply_actions(bars: np.ndarray, grid: Grid, actions: pd.DataFrame | None, market: Market) -> list[str]:
-    """Put the listed and the implied corporate actions on the bars, and return a line for each doubtful one."""
-    listed = np.empty((0, 2), int) if actions is None else place_actions(bars, grid.clock, grid.symbols, actions)
-    steps = infer_adjustments(bars, grid)
-    return check_actions(bars, grid.clock, grid.symbols, VENUES[market], listed, steps)
-
-
-def _with_side_data(
-    panel: Panel, dataset: Dataset, grid: Grid, series: Sequence[str], news: bool, fields: Sequence[str]
-) -> Panel:
-    """Return the panel with the requested series, fields and news, each as it was known at every bar's close."""
-    closes = calendar_of(panel.market).closes(panel.clock["time"], panel.interval)
+    if not (series or news or fields):
+        return panel
+    closes = calendar_of(market).closes(clock["time"], interval)
     return replace(
         panel,
         series={name: as_known(dataset.series, name, closes) for name in series},
-        fields=place_fields(fields, dataset, grid, closes, panel.bars["mark"] > 0) if fields else {},
-        news=place_news(dataset.news, grid.symbols, closes, panel.interval, dataset.skipped_news) if news else None,
+        fields=place_fields(fields, dataset, grid, closes, bars["mark"] > 0) if fields else {},
+        news=place_news(dataset.news, symbols, closes, interval, dataset.skipped_news) if news else None,
     )

@@ -1,6 +1,6 @@
 """Trading calendars, which say when each market is open and when each bar closes. `times` explains the units."""
 
-from datetime import date
+from datetime import date, timedelta
 from functools import cache
 from importlib import import_module
 from math import ceil
@@ -8,10 +8,12 @@ from math import ceil
 import numpy as np
 import pandas as pd
 
+from .rules import Venue
 from .times import DAY, HOUR, MINUTE, day_number
 from .venues import VENUES, Market
 
 FIRST_DAY, LAST_DAY = day_number(date(1899, 12, 31)), day_number(date(2100, 12, 31))
+_AUCTIONS = timedelta(minutes=30)  # they lie at most this long before the open and after the close
 
 
 class Calendar:
@@ -129,3 +131,9 @@ def _exchange_holidays(code: str, zone: str) -> tuple[list[date], dict[int, int]
     closed = pd.bdate_range(exchange.first_session, last).difference(exchange.sessions)
     short = [close.tz_convert(zone) for close in exchange.closes.loc[exchange.early_closes]]
     return [day.date() for day in closed], {day_number(at.date()): at.hour * HOUR + at.minute * MINUTE for at in short}
+
+
+def in_extended_hours(since_midnight: np.ndarray, venue: Venue) -> np.ndarray:
+    """Return which times of the exchange's day lie within its extended hours, or near its session if it has none."""
+    first, last = venue.extended_hours or (venue.hours[0][0] - _AUCTIONS, venue.hours[-1][1] + _AUCTIONS)
+    return (since_midnight >= first.total_seconds()) & (since_midnight <= last.total_seconds())

@@ -23,9 +23,8 @@ def place_fields(
     `closes` has the time at which each row of the grid closes.
     """
     bar_columns = [name for name in grid.table.columns if name not in BARS.kinds]
-    table_columns = (
-        [] if dataset.fields is None else [name for name in dataset.fields.columns if name not in FIELDS.kinds]
-    )
+    table = pd.DataFrame() if dataset.fields is None else dataset.fields
+    table_columns = [name for name in table.columns if name not in FIELDS.kinds]
     placed = {}
     for name in names:
         in_bars, in_table = match_field(name, bar_columns), match_field(name, table_columns)
@@ -34,8 +33,8 @@ def place_fields(
         if in_bars:
             values = np.full(is_listed.shape, np.nan)
             values[grid.rows, grid.columns] = grid.table[in_bars].to_numpy(float, na_value=np.nan)
-        elif in_table and dataset.fields is not None:
-            values = _as_known(dataset.fields, in_table, grid.symbols, closes, is_listed)
+        elif in_table:
+            values = _field_as_known(table, in_table, grid.symbols, closes, is_listed)
         else:
             available = list(dict.fromkeys([*dataset.extra_headings, *bar_columns, *table_columns]))
             has = f"It has {join_names(available, 12)}." if available else "It has no extra columns."
@@ -46,7 +45,7 @@ def place_fields(
     return placed
 
 
-def _as_known(
+def _field_as_known(
     table: pd.DataFrame, name: str, symbols: pd.Index, closes: np.ndarray, is_listed: np.ndarray
 ) -> np.ndarray:
     """Return each symbol's newest value of a field at each close. An empty cell does not replace an earlier value."""

@@ -81,7 +81,7 @@ def make_grid(dataset: Dataset, market: Market, interval: int | None) -> Grid:
 
 def _factorize(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each time's index among the distinct times, and the distinct times, so that each is looked up once."""
-    if (times[1:] > times[:-1]).all():  # one symbol's bars, which need no hashing
+    if (times[1:] > times[:-1]).all():  # as for one symbol's bars: all are distinct, so skip the hashing
         return np.arange(len(times)), times
     encoded = pa.array(times).dictionary_encode()
     return encoded.indices.to_numpy(), encoded.dictionary.to_numpy()

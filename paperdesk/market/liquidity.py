@@ -161,9 +161,8 @@ def estimate_liquidity(
         while blocks and blocks[0].number < number - window.spread_blocks:
             blocks.popleft()
         earlier = _sum_blocks(blocks, len(securities))
-        recent = _sum_blocks(
-            [block for block in blocks if block.number >= number - window.recent_blocks], len(securities)
-        )
+        recent_blocks = [block for block in blocks if block.number >= number - window.recent_blocks]
+        recent = _sum_blocks(recent_blocks, len(securities))
         states["earlier_price_scale"] = reduce(np.maximum, (block.price_scale for block in blocks), 1.0)
         current = _sum_blocks([], len(securities))
         found = _process_block(bars[start:stop], clock[start:stop], states, current, earlier, recent, settings)

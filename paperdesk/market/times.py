@@ -51,13 +51,10 @@ def label_text(label: int, interval: int) -> str:
 
 def parse_moment(text: str, place: str) -> datetime:
     """Parse a date or time that the user typed at `place`. It must be year first, as 01/02/2024 has two readings."""
-    spelled = re.sub(
-        r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)",
-        lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()),
-        text.strip(),
-    )
+    year_first = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
+    padded = re.sub(year_first, lambda match: "{}-{:0>2}-{:0>2}".format(*match.groups()), text.strip())
     try:
-        parsed = datetime.fromisoformat(spelled)
+        parsed = datetime.fromisoformat(padded)
     except ValueError:
         raise InputError(f"{place}: {text!r} is not a date. Write it year first, as in 2016-01-04.") from None
     if not 1900 <= parsed.year < 2100:

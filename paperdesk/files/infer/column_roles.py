@@ -50,11 +50,11 @@ def _holds_symbols(table: RawTable, name: str, times: np.ndarray) -> bool:
     if len(values) > MAX_SYMBOLS:
         return False
     names = set(read_text(values)) - {""}
+    if len(names) < 2:
+        return False
     are_tickers = all(_TICKER.fullmatch(name) for name in names)
     heading = plain_heading(table.others[name])
     is_likely = heading in _MAY_BE_SYMBOLS.split() or heading.endswith("name")
-    if len(names) < 2:
-        return False
     if is_likely and (are_tickers or all(CHINESE_CODE.fullmatch(name.upper()) and len(name) >= 6 for name in names)):
         return True
     # A company's name may change, so other values count only where they separate the rows of one time.

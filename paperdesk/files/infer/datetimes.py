@@ -1,7 +1,7 @@
 """Reading dates and times, keeping both the wall clock as written and its offset from UTC."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -93,11 +93,9 @@ def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray) -
         return _from_timestamps(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s"))))
     numeric = text.str.replace(COMPACT, r"\1 \2:\3:\4", regex=True).str.rstrip(": ")
     counted, offsets = _from_epoch_numbers(numeric)
-    parts = (
-        numeric.where(np.isnat(counted) & (numeric.str.len() <= MAX_DATETIME_CHARS), "")
-        .astype(pd.ArrowDtype(pa.string()))
-        .str.extract(DAY_AND_CLOCK)
-    )
+    is_text = np.isnat(counted)
+    readable = numeric.where(is_text & (numeric.str.len() <= MAX_DATETIME_CHARS), "")
+    parts = readable.astype(pd.ArrowDtype(pa.string())).str.extract(DAY_AND_CLOCK)
     day_codes, days = pd.factorize(parts["day"].fillna(""))
     clock_codes, clocks = pd.factorize(parts["clock"].fillna(""))
     if are_half_converted(days):
@@ -105,7 +103,7 @@ def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray) -
             f"{table.path} spells its dates up to the 12th in another way than the rest, as when a spreadsheet has "
             "swapped their day and month. Use the file as it was downloaded."
         )
-    order, *other_orders = [table.hints.dates] if table.hints and table.hints.dates else likely_orders(days)
+    order, *other_orders = [table.hints.dates] if table.hints and table.hints.dates else likely_orders(list(days))
     for position, day in enumerate(days if other_orders else []):
         one, other = read_day(day, order), read_day(day, other_orders[0])
         if one and other and one != other:
@@ -116,7 +114,6 @@ def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray) -
             )
     midnights = np.array([read_day(day, order) for day in days], "M8[s]")[day_codes]
     clock, zone = np.array([_read_clock(clock) for clock in clocks], "m8[s]")[clock_codes].T
-    is_text = np.isnat(counted)
     return np.where(is_text, midnights + clock, counted), np.where(is_text, zone, offsets)
 
 
@@ -174,9 +171,8 @@ def are_half_converted(texts: Iterable[str]) -> bool:
     return min(len(converted), len(left)) >= 5 and all(day.day <= 12 for day in converted) and not any(map(all, left))
 
 
-def likely_orders(texts: Iterable[str]) -> list[str]:
+def likely_orders(texts: Collection[str]) -> list[str]:
     """Return the orders of day, month and year, such as "dmy", that fit these dates. Several mean an ambiguity."""
-    texts = list(texts)
     readings = {order: [read_day(text, order) for text in texts] for order in ("mdy", "dmy", "ymd")}
     days = {order: [day for day in reading if day] for order, reading in readings.items()}
     spans = {order: max(found) - min(found) for order, found in days.items() if found}
@@ -191,9 +187,5 @@ def likely_orders(texts: Iterable[str]) -> list[str]:
         return sum(bool(a and not b) for a, b in zip(readings[one], readings[other], strict=True))
 
     # One mistyped day does not decide a whole file's order, but a real mix of orders leaves the rest in doubt.
-    other_orders = [
-        order
-        for order in days
-        if readings[order] != readings[best] and only_in(best, order) <= 5 * only_in(order, best)
-    ]
-    return [best, *other_orders]
+    rivals = [order for order in days if readings[order] != readings[best]]
+    return [best, *(order for order in rivals if only_in(best, order) <= 5 * only_in(order, best))]

@@ -1,4 +1,4 @@
-"""What a user may state about price files that do not state it themselves, and what is assumed otherwise."""
+"""The hints with which a user says how to read a price file, and the assumptions that are made without them."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple

@@ -5,8 +5,7 @@ import pandas as pd
 
 from ...errors import InputError
 from ...market.bars import interval_of, seconds_of
-from ...market.calendar import FIRST_DAY, LAST_DAY, calendar_of
-from ...market.checks.sessions import in_extended_hours
+from ...market.calendar import FIRST_DAY, LAST_DAY, calendar_of, in_extended_hours
 from ...market.rules import Venue
 from ...market.times import DAY, HOUR, MINUTE
 from ...market.venues import VENUES, Market
@@ -58,10 +57,9 @@ def with_repeated_hour(datetimes: Datetimes, symbols: np.ndarray, zone: str) -> 
     repeated_codes, places = np.unique(datetimes.codes[second], return_inverse=True)
     codes = datetimes.codes.astype("i8")
     codes[second] = len(datetimes.written) + places
-    offsets = datetimes.written[repeated_codes] - winter[repeated_codes]
-    return Datetimes(
-        codes, np.append(datetimes.written, datetimes.written[repeated_codes]), np.append(datetimes.offsets, offsets)
-    )
+    repeated = datetimes.written[repeated_codes]
+    extended = np.append(datetimes.written, repeated)
+    return Datetimes(codes, extended, np.append(datetimes.offsets, repeated - winter[repeated_codes]))
 
 
 def _infer_zone(table: RawTable, written: np.ndarray, market: Market) -> Assumed:

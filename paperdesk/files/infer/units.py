@@ -107,7 +107,7 @@ def infer_adjustment(
         adjusted[:], because = True, "yfinance adjusts them where it gives no Adj Close"
     elif "amount" in bars and "volume" in bars and venue.volume_often_in_lots and not table.is_stored:
         adjusted, because = _adjusted_by_amounts(bars)
-    elif venue.trades_shares and not bars.columns.isin(_ADJUSTMENTS).any() and _between_cents(bars["close"].to_numpy()):
+    elif venue.trades_shares and not bars.columns.isin(_ADJUSTMENTS).any() and _mostly_between_cents(bars):
         return bars, Guessed("perhaps adjusted", "they are not whole cents"), frozenset()
     columns = [name for name in _ADJUSTMENTS if name in bars]
     if not adjusted.any():
@@ -140,7 +140,8 @@ def _is_adjusted_history(table: RawTable, bars: pd.DataFrame) -> bool:
     if not has_its_headings or bars.columns.isin(_ADJUSTMENTS).any():
         return False
     # Prices since the last dividend are as traded, so only the earlier ones show it.
-    return _between_cents(bars.loc[bars["time"] < bars.loc[bars["dividend"] > 0, "time"].max(), "close"].to_numpy())
+    last_dividend = bars.loc[bars["dividend"] > 0, "time"].max()
+    return _mostly_between_cents(bars.loc[bars["time"] < last_dividend])
 
 
 def fits_as_amount(bars: pd.DataFrame) -> bool:
@@ -157,10 +158,10 @@ def _proven_units(bars: pd.DataFrame, codes: np.ndarray, choices: np.ndarray) ->
 
     Each symbol has its own, because some vendors' units differ by board.
     """
-    if "amount" not in bars:
-        return np.ones((codes.max() + 1, 2)), np.zeros(codes.max() + 1, bool)
-    newest = _newest(bars, codes, _fits(bars, 1)[1])
     size = codes.max() + 1
+    if "amount" not in bars:
+        return np.ones((size, 2)), np.zeros(size, bool)
+    newest = _newest(bars, codes, _fits(bars, 1)[1])
     recent, codes = bars.loc[newest], codes[newest]
     votes = np.array([np.bincount(codes, _fits(recent, amount / volume)[0], size) for volume, amount in choices])
     return choices[votes.argmax(axis=0)], 2 * votes.max(axis=0) > np.bincount(codes, minlength=size)
@@ -177,6 +178,7 @@ def _fits(bars: pd.DataFrame, scale: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _newest(bars: pd.DataFrame, codes: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Return a mask of each symbol's few newest rows, out of those that the mask `among` selects."""
     rows = np.flatnonzero(among)
     rows = rows[np.lexsort((bars["time"].to_numpy()[rows], codes[rows]))]
     later = np.append(codes[rows], [-1] * _NEWEST)[_NEWEST:]
@@ -191,6 +193,6 @@ def are_between_cents(prices: np.ndarray) -> np.ndarray:
     return np.abs(cents - cents.round()) > 0.01 + 1e-6 * cents
 
 
-def _between_cents(closes: np.ndarray) -> bool:
-    sample = closes[:: max(len(closes) // 1_000, 1)]
+def _mostly_between_cents(bars: pd.DataFrame) -> bool:
+    sample = bars["close"].to_numpy()[:: max(len(bars) // 1_000, 1)]
     return 2 * are_between_cents(sample).sum() > len(sample)

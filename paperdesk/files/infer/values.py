@@ -13,9 +13,8 @@ from ..raw_table import RawTable
 from .hints import ask_for
 
 BLANKS = ["", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"]
-FLAGS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y", "是"], 1.0) | dict.fromkeys(
-    ["0", "0.0", "0,0", "false", "f", "no", "n", "否"], 0.0
-)
+FLAGS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y", "是"], 1.0)
+FLAGS |= dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n", "否"], 0.0)
 CURRENCY = r"(?i)US\$|[$€£¥元]|USDT?|CNY|RMB|EUR"
 # Spaces and apostrophes never mark decimals, so they can go before the decimal mark is known.
 PLAIN_GROUPING = r"[ '’](\d{3})"

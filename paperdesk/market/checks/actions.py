@@ -15,6 +15,7 @@ from ...errors import SymbolError
 from ...files.infer.units import are_between_cents
 from ..actions import ADJ_FACTOR, REPEAT_DAYS
 from ..bars import Record, Records
+from ..grid import Grid
 from ..rules import Venue
 from ..symbols import ticker_of
 from ..times import DAY, label_text
@@ -28,9 +29,9 @@ _SAME_STEP = 0.02  # between a listed action and a step in an adjustment column
 _EARLIER_DAYS = 31  # by which a listed date may follow the ex-date, as the day on which shares arrive does
 _NEARBY_DAYS = 7  # by which it may come before the ex-date, and beyond which a pause explains any move
 _LARGE_DIVIDEND = 0.2  # as a share of the price
-_MIN_SMALL_ACTIONS = 8  # before their opens are judged together
+_MIN_SMALL_ACTIONS = 8  # with fewer, the opens on their ex-dates are not tested
 _MIN_GAP_NOISE = 0.005
-_ERRORS_TO_NAME, _ERRORS_TO_REFUSE = 5, 12  # standard errors; single real stocks reach 8
+_ERRORS_TO_WARN, _ERRORS_TO_REFUSE = 5, 12  # standard errors; single real stocks reach 8
 _MIN_REPEAT = 0.001  # as a share of the price, since a money market fund pays less than this every day
 _SAME_SIZE = 0.1  # by which a dividend and the step that it causes in an adjustment column may differ
 _BARS_OF_CENTS = 10  # on each side of a dividend
@@ -72,39 +73,48 @@ class _Event(NamedTuple):
 _EVENT = np.dtype(list(_Event.__annotations__.items()))  # the same fields, for arrays of events
 
 
-def check_actions(
-    bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, venue: Venue, listed: np.ndarray, steps: np.ndarray
-) -> list[str]:
+def check_actions(bars: np.ndarray, grid: Grid, venue: Venue, listed: np.ndarray, steps: np.ndarray) -> list[str]:
     """Repair or refuse the actions that the prices contradict, and return a line for each that was not refused.
 
     `listed` holds the row and column of each listed action, and `steps` the STEP records of the adjustment columns.
     """
     events = _events(bars, listed, steps)
-    _refuse_adjusted_prices(bars, clock, symbols, events)
+    _refuse_adjusted_prices(bars, grid, events)
     size = _log_drops(events)
     gap = np.log(events["open"] / events["close_before"]) + size
     is_disputed = np.abs(np.log(events["step"]) - size) > _SAME_STEP
-    checker = _EventChecker(bars, clock, symbols, venue)
+    checker = _EventChecker(bars, grid, venue)
     is_suspect = (np.abs(gap) > _USUAL_GAP) | is_disputed
     lines = list(filter(None, (checker.check(_Event(*event)) for event in events[is_suspect].tolist())))
 
-    is_adjacent = clock["day"][events["row"]] - clock["day"][events["row_before"]] <= _NEARBY_DAYS
+    is_adjacent = grid.clock["day"][events["row"]] - grid.clock["day"][events["row_before"]] <= _NEARBY_DAYS
     is_small = is_adjacent & ~is_suspect & (np.abs(size) < _USUAL_GAP)
-    lines += _check_small_actions(size[is_small], gap[is_small], symbols[events["column"][is_small]])
-    lines += _drop_repeats(bars, clock, symbols, _events(bars, listed, steps) if lines else events)
+    lines += _check_small_actions(size[is_small], gap[is_small], grid.symbols[events["column"][is_small]])
+    lines += _drop_repeats(bars, grid, _events(bars, listed, steps) if lines else events)
     if venue.trades_shares:
-        lines += _unlisted_splits(bars, clock, symbols)
+        lines += [  # a crash may look the same, so these are only reported
+            f"{_where(grid, row, column)}: it opens at {ratio:.3g} times its last close, as after a split, "
+            "and no action says so. The move counts as real."
+            for row, column, ratio in _whole_ratio_gaps(bars, grid.clock)
+        ]
     # Where prices have daily limits, long suspensions are common and codes are not given out again.
-    return lines if venue.has_price_limits else lines + _reused_tickers(bars, clock, symbols)
+    if not venue.has_price_limits:
+        lines += [
+            f"{_where(grid, row, column)}: it resumes after {days:,} days at {ratio:.3g} times its last close. "
+            "The move counts as real. If this is another security, give it a `listed` date in securities."
+            for row, column, days, ratio in _gaps_after_pauses(bars, grid.clock)
+        ]
+    return lines
 
 
-def refuse_impossible_dividends(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, interval: int) -> None:
+def refuse_impossible_dividends(bars: np.ndarray, grid: Grid) -> None:
     """Raise SymbolError if a dividend is as large as the share's last price. The bars' marks must be set already."""
     for row, column in np.argwhere(bars["dividend"][1:] >= bars["mark"][:-1])[:1]:
+        label = label_text(grid.clock["time"].item(row + 1), grid.interval)
         raise SymbolError(
-            f"actions, {symbols[column]} on {label_text(clock['time'].item(row + 1), interval)}: the dividend "
-            f"{bars['dividend'][row + 1, column]:g} is more than the share's price. Give it as cash per share.",
-            [symbols[column]],
+            f"actions, {grid.symbols[column]} on {label}: the dividend {bars['dividend'][row + 1, column]:g} "
+            "is more than the share's price. Give it as cash per share.",
+            [grid.symbols[column]],
         )
 
 
@@ -113,7 +123,7 @@ def _log_drops(events: np.ndarray) -> np.ndarray:
     return np.log(events["close_before"] * events["split"] / (events["close_before"] - events["dividend"]))
 
 
-def _refuse_adjusted_prices(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, events: np.ndarray) -> None:
+def _refuse_adjusted_prices(bars: np.ndarray, grid: Grid, events: np.ndarray) -> None:
     """Raise SymbolError if a dividend is listed for prices that are already adjusted for it."""
     # Forward adjustment leaves prices in whole cents only after the last dividend.
     last = events[::-1][np.unique(events["column"][::-1], return_index=True)[1]]
@@ -125,17 +135,17 @@ def _refuse_adjusted_prices(bars: np.ndarray, clock: np.ndarray, symbols: pd.Ind
         before, after = np.split(are_between_cents(closes), 2)
         if before.mean() >= 0.8 and not after.any():
             raise SymbolError(
-                f"actions, {_where(symbols, clock, row, column)}: a dividend is listed, but prices are in whole cents "
+                f"actions, {_where(grid, row, column)}: a dividend is listed, but prices are in whole cents "
                 "only from that day on, so they hold it already. Remove the dividends, or use "
                 "`paperdesk data import --prices adjusted`.",
-                [symbols[column]],
+                [grid.symbols[column]],
             )
 
 
-def _drop_repeats(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, events: np.ndarray) -> list[str]:
+def _drop_repeats(bars: np.ndarray, grid: Grid, events: np.ndarray) -> list[str]:
     """Remove each action that duplicates its symbol's action of a few days before, and return a line for each."""
     events = events[np.argsort(events["column"], kind="stable")]
-    sizes, days = _log_drops(events), clock["day"][events["row"]]
+    sizes, days = _log_drops(events), grid.clock["day"][events["row"]]
     first, second = events[:-1], events[1:]
     is_equal = (first["dividend"] == second["dividend"]) & (first["split"] == second["split"])
     is_listed_twice = first["is_listed"] & second["is_listed"] & is_equal & ~(second["step"] > 1)
@@ -148,37 +158,21 @@ def _drop_repeats(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, events
     lines = []
     repeats = second[is_near & is_small & (is_listed_twice | is_in_both)]
     for row_before, row, column in repeats[["row_before", "row", "column"]].tolist():
-        if (bars["dividend"][row_before + 1 : row, column] == 0).all():  # one in a suspension has been credited
+        if (
+            bars["dividend"][row_before + 1 : row, column] == 0
+        ).all():  # a dividend during a suspension is paid already
             bar = bars[row, column]
             bar["dividend"], bar["split"], bar["implied"] = 0, 1, False
-            lines.append(f"{_where(symbols, clock, row, column)}: its action repeats the one before, and counts once.")
+            lines.append(f"{_where(grid, row, column)}: its action repeats the one before, and counts once.")
     return lines
-
-
-def _reused_tickers(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index) -> list[str]:
-    """Return a line for each symbol that comes back after a long pause at a very different price."""
-    return [
-        f"{_where(symbols, clock, row, column)}: it resumes after {days:,} days at {ratio:.3g} times its last close. "
-        "The move counts as real. If this is another security, give it a `listed` date in securities."
-        for row, column, days, ratio in _gaps_after_pauses(bars, clock)
-    ]
-
-
-def _unlisted_splits(bars: np.ndarray, clock: np.ndarray, symbols: pd.Index) -> list[str]:
-    """Return a line for each open that looks like a split which no action explains. A crash may look the same."""
-    return [
-        f"{_where(symbols, clock, row, column)}: it opens at {ratio:.3g} times its last close, as after a split, "
-        "and no action says so. The move counts as real."
-        for row, column, ratio in _whole_ratio_gaps(bars, clock)
-    ]
 
 
 class _EventChecker:
     """Examines splits and dividends that the prices contradict, and repairs the bars where only one reading fits."""
 
-    def __init__(self, bars: np.ndarray, clock: np.ndarray, symbols: pd.Index, venue: Venue) -> None:
-        self._bars, self._clock, self._symbols, self._venue = bars, clock, symbols, venue
-        self._days = np.ascontiguousarray(clock["day"])
+    def __init__(self, bars: np.ndarray, grid: Grid, venue: Venue) -> None:
+        self._bars, self._grid, self._venue = bars, grid, venue
+        self._days = np.ascontiguousarray(grid.clock["day"])
 
     def check(self, event: _Event) -> str | None:
         """Return a line that says what is wrong with the event and what was done, or None if it is plausible."""
@@ -198,10 +192,8 @@ class _EventChecker:
         amounts = {"split": event.split != 1 and event.split, "dividend": event.dividend}
         actions = " and ".join(f"a {name} of {amount:.6g}" for name, amount in amounts.items() if amount)
         source = "is listed" if event.is_listed else "follows from the adjustment column"
-        return (
-            f"{_where(self._symbols, self._clock, event.row, event.column)}: {actions} {source}, "
-            f"but the price goes from {event.close_before:g} to {event.open:g}"
-        )
+        where = _where(self._grid, event.row, event.column)
+        return f"{where}: {actions} {source}, but the price goes from {event.close_before:g} to {event.open:g}"
 
     def _prefer_adjustment_column(self, event: _Event) -> str | None:
         """Take the step in the adjustment column in place of a listed action, if the open agrees with it."""
@@ -247,7 +239,7 @@ class _EventChecker:
 
     def _limit_gap(self, event: _Event) -> float | None:
         """Return a distance just past the symbol's widest daily price limit, or None if it has no limit."""
-        board = self._venue.board_of(ticker_of(self._symbols[event.column]))
+        board = self._venue.board_of(ticker_of(self._grid.symbols[event.column]))
         if not (board and board.price_limit):
             return None
         return log(1 + max(self._venue.limits[board.price_limit.usual].values())) + _LIMIT_MARGIN
@@ -258,17 +250,17 @@ class _EventChecker:
         first, stop = self._days.searchsorted([day - _EARLIER_DAYS, day + _NEARBY_DAYS + 1]).tolist()
         if (row := self._split_row(event, first, event.row)) is not None:
             if not event.is_listed:  # a feed's factor may step late, and holders are still owed the shares
-                return f"The prices show that split on {self._date(row)}. It is applied as given."
+                return f"The prices show that split on {_date(self._grid, row)}. It is applied as given."
             raise SymbolError(
-                f"actions, {self._describe(event)}. The prices show that split on {self._date(row)}. "
+                f"actions, {self._describe(event)}. The prices show that split on {_date(self._grid, row)}. "
                 "Give that day as its ex-date.",
-                [self._symbols[event.column]],
+                [self._grid.symbols[event.column]],
             )
         self._set_split(event, 1)
         if (row := self._split_row(event, event.row, stop)) is None:
             return "The prices hold the split already, so it is not applied again."
         self._bars["split"][row, event.column] = event.split
-        return f"It is applied on {self._date(row)}, when the prices show it."
+        return f"It is applied on {_date(self._grid, row)}, when the prices show it."
 
     def _split_row(self, event: _Event, first: int, stop: int) -> int | None:
         """Return the first row between `first` and `stop` whose open shows the event's split and that has none yet."""
@@ -303,17 +295,18 @@ class _EventChecker:
             raise SymbolError(
                 f"actions, {self._describe(event)}. Give the dividend as cash for one share and the split as new "
                 "shares per old one, or remove the action if the prices are adjusted.",
-                [self._symbols[event.column]],
+                [self._grid.symbols[event.column]],
             )
         is_cause = event.gap(1, 0) < gap or (event.is_listed and event.split != 1)
         return "It is applied as given." if is_cause and gap > _LARGE_GAP else None
 
-    def _date(self, row: int) -> str:
-        return label_text(int(self._days[row]) * DAY, DAY)
+
+def _date(grid: Grid, row: int) -> str:
+    return label_text(grid.clock["day"].item(row) * DAY, DAY)
 
 
-def _where(symbols: pd.Index, clock: np.ndarray, row: int, column: int) -> str:
-    return f"{symbols[column]} {label_text(clock['day'].item(row) * DAY, DAY)}"
+def _where(grid: Grid, row: int, column: int) -> str:
+    return f"{grid.symbols[column]} {_date(grid, row)}"
 
 
 def _check_small_actions(sizes: np.ndarray, gaps: np.ndarray, symbols: pd.Index) -> list[str]:
@@ -324,7 +317,7 @@ def _check_small_actions(sizes: np.ndarray, gaps: np.ndarray, symbols: pd.Index)
         return []
     share = sizes @ drops / (sizes @ sizes)
     error = max(float(np.std(drops - share * sizes, ddof=1)), _MIN_GAP_NOISE) / np.sqrt(sizes @ sizes)
-    if share >= 1 / 3 or 1 - share <= _ERRORS_TO_NAME * error:
+    if share >= 1 / 3 or 1 - share <= _ERRORS_TO_WARN * error:
         return []
     line = (
         f"On the ex-dates of {len(sizes):,} dividends and adjustments, prices open lower by only {share:.0%} of "
@@ -368,6 +361,7 @@ def _next_priced(bars: np.ndarray, cells: np.ndarray) -> np.ndarray:
 
 @njit(cache=True)
 def _fill_events(bars: np.ndarray, events: Records) -> None:
+    """Set each event's prices, and the combined split and dividend since its symbol's previous close."""
     for event in events:
         event.split, event.row_before = 1.0, -1
         for row in range(event.row, 0, -1):

@@ -37,17 +37,15 @@ def check_listings(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]
 
     The first security keeps the ticker, so that its name says nothing of what came later.
     """
-    respelled = []
-    if VENUES[market].symbol_style == "ticker":
-        dataset, respelled = _with_spelling_of_bars(dataset)
-    dataset, lines = _check_dates(dataset, market)
-    return dataset, respelled + lines
+    dataset, spelling_lines = _with_spelling_of_bars(dataset, market)
+    dataset, date_lines = _check_dates(dataset, market)
+    return dataset, spelling_lines + date_lines
 
 
-def _with_spelling_of_bars(dataset: Dataset) -> tuple[Dataset, list[str]]:
+def _with_spelling_of_bars(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
     """Respell symbols in the actions and securities as the bars do (BRK.B as BRK-B), with a line for each change."""
     tables = {name: table for name in ("actions", "securities") if (table := getattr(dataset, name)) is not None}
-    if not tables:
+    if not tables or VENUES[market].symbol_style != "ticker":
         return dataset, []
     symbols = set(dataset.bars["symbol"].astype("category").cat.categories)
     spellings = {_plain_ticker(symbol): symbol for symbol in sorted(symbols)}
@@ -67,6 +65,7 @@ def _plain_ticker(symbol: str) -> str:
 
 
 def _check_dates(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
+    """Split each reused ticker at its later listing dates, with a line for that and for bars outside a listing."""
     if dataset.securities is None or not dataset.securities.columns.isin(["listed", "delisted"]).any():
         return dataset, []
     table = dataset.securities.reindex(columns=dataset.securities.columns.union(["listed", "delisted"], sort=False))

@@ -1,13 +1,11 @@
 """Checks the times of bars against the market's trading sessions."""
 
-from datetime import timedelta
-
 import numpy as np
 import pandas as pd
 
 from ...errors import InputError, SymbolError
-from ..calendar import calendar_of
-from ..rules import Venue
+from ..calendar import calendar_of, in_extended_hours
+from ..grid import Grid
 from ..times import DAY, HOUR, label_text
 from ..venues import VENUES, Market
 
@@ -15,23 +13,16 @@ _FRIDAY, _SATURDAY, _SUNDAY = 4, 5, 6
 _NEARLY_ALL = 0.95
 _MOSTLY = 0.8
 _MIN_SUNDAYS = 4
-_AUCTIONS = timedelta(minutes=30)  # before the open and after the close, at most
 
 
-def check_sessions(
-    bars: np.ndarray,
-    clock: np.ndarray,
-    market: Market,
-    interval: int,
-    securities: pd.DataFrame | None,
-    symbols: pd.Index,
-) -> list[str]:
+def check_sessions(bars: np.ndarray, grid: Grid, market: Market, securities: pd.DataFrame | None) -> list[str]:
     """Blank the open, high and low of bars outside the sessions, so that they fill no orders, and say so in a line.
 
     Their closes are still used to value positions.
     """
     if VENUES[market].always_open:
         return []
+    clock, interval = grid.clock, grid.interval
     weekdays = (clock["day"] + 3) % 7
     if interval == DAY:
         _refuse_early_dates(clock, weekdays)
@@ -40,7 +31,7 @@ def check_sessions(
     else:
         outside, follows_sessions = _outside_hours(clock, weekdays < _SATURDAY, market, interval)
     rows = np.flatnonzero(outside)
-    columns = np.flatnonzero(~symbols.isin(_with_extended_hours(securities)))
+    columns = np.flatnonzero(~grid.symbols.isin(_with_extended_hours(securities)))
     cells = np.ix_(rows, columns)
     if not (priced := bars["close"][cells] > 0).any():
         return []
@@ -66,12 +57,6 @@ def _outside_hours(clock: np.ndarray, is_weekday: np.ndarray, market: Market, in
     # The exchange's clock, taken for UTC, also lies within the extended hours, but it never reaches the close.
     reaches_close = (inside & (times + max(interval, HOUR) >= closes[:, -1])).any()
     return ~inside, bool(is_extended.mean() >= _NEARLY_ALL and (reaches_close or inside.mean() >= 0.5))
-
-
-def in_extended_hours(since_midnight: np.ndarray, venue: Venue) -> np.ndarray:
-    """Return which times of the exchange's day lie within its extended hours, or near its session if it has none."""
-    first, last = venue.extended_hours or (venue.hours[0][0] - _AUCTIONS, venue.hours[-1][1] + _AUCTIONS)
-    return (since_midnight >= first.total_seconds()) & (since_midnight <= last.total_seconds())
 
 
 def _with_extended_hours(securities: pd.DataFrame | None) -> list[str]:

@@ -59,9 +59,8 @@ def check_volumes(table: pd.DataFrame, venue: Venue) -> tuple[pd.DataFrame, list
                 lines += _describe_misfit(symbol_bars)
     for reading, repair in _REPAIRS.items():
         counts = np.bincount(codes[odd], readings[odd] == reading, size).astype(int)
-        lines += [
-            f"{names.categories[code]}: on {counts[code]:,} of its bars, {repair}." for code in counts.nonzero()[0]
-        ]
+        for code in counts.nonzero()[0]:
+            lines.append(f"{names.categories[code]}: on {counts[code]:,} of its bars, {repair}.")
     if (readings[odd] == _MISFIT).all():
         return table, lines
     in_lots, swapped = readings == _IN_LOTS, readings == _SWAPPED
