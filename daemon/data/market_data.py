@@ -1,22 +1,26 @@
-"""Connecting each account to its feeds: directly if they are local, or else through a store that threads update."""
+"""Connecting each account to its feeds: directly if they are local, or else through a store that threads update.
 
+A store is a folder of fetched data. Only accounts with the same news feeds share one.
+"""
+
+import json
 import math
 from pathlib import Path
+from urllib.parse import quote
 
 from paperdesk.feed import Want
 from paperdesk.fetching.adapter import FeedAdapter, FeedChains, open_feed
 from paperdesk.fetching.store import Store
 from paperdesk.fetching.updater import StoreUpdater
+from paperdesk.fileio import write_atomically
 from paperdesk.market.calendar import Calendar, calendar_of
 from paperdesk.market.liquidity import estimation_start
 
 from ..settings import AccountSettings, Config
 from .absences import Absences
-from .fields import FieldReader, require_fields
 from .panel_cache import BarReader, PanelCache
 from .polling import PollingThreads
-from .readers import LiveLocalReader, LiveStoreReader, LocalReader, StoreReader
-from .stores import claim_store, store_folder
+from .readers import FieldReader, LiveLocalReader, LiveStoreReader, LocalReader, StoreReader, require_fields
 
 
 def adapter_of(config: Config, name: str) -> FeedAdapter:
@@ -70,7 +74,7 @@ class MarketData:
         """Return a new panel cache over the bars already on disk. It contacts no service and writes nothing."""
         if self.is_direct(account):
             return self._new_cache(account, want, LocalReader(self.adapters_of(account).bars, want))
-        return self._new_cache(account, want, StoreReader(store_folder(self._config, account), want))
+        return self._new_cache(account, want, StoreReader(_store_folder(self._config, account), want))
 
     def check_fields(self, account: AccountSettings, want: Want) -> None:
         """Raise InputError if an account on a remote feed needs fields that its table lacks, as services have none."""
@@ -97,7 +101,7 @@ class MarketData:
         return calendar_of(want.market, self._config.settings.holidays_of(want.market))
 
     def _live_store_reader(self, account: AccountSettings, want: Want) -> LiveStoreReader:
-        folder = claim_store(self._config, account)
+        folder = _claim_store(self._config, account)
         adapters = self.adapters_of(account)
         if folder.name not in self._stores:
             holidays = self._config.settings.holidays_of(want.market)
@@ -108,3 +112,45 @@ class MarketData:
             updater = StoreUpdater(poller.store, want, adapters, math.inf)
             poller.updaters.append(updater)
         return LiveStoreReader(updater, self._rehearsal_end)
+
+
+def _store_folder(config: Config, account: AccountSettings) -> Path:
+    """Return the folder of an account's fetched data, which is named after its feed, market and interval.
+
+    One set of news feeds owns that name until it leaves the config. Any other set adds its feeds' names as a suffix.
+    """
+    base = _base_folder(config, account)
+    accounts = config.settings.accounts.values()
+    news_sets = [_news_feeds(other) for other in accounts if _base_folder(config, other) == base]
+    owner = json.loads(_claim_path(base).read_bytes()) if _claim_path(base).exists() else None
+    if owner not in news_sets:
+        without_folder = [news for news in news_sets if not _suffixed_folder(base, news).exists()]
+        owner = max(without_folder, key=bool, default=None)
+    return base if _news_feeds(account) == owner else _suffixed_folder(base, _news_feeds(account))
+
+
+def _claim_store(config: Config, account: AccountSettings) -> Path:
+    """Return an account's store folder, and record which news feeds own it if it has the name without a suffix."""
+    folder = _store_folder(config, account)
+    if folder == _base_folder(config, account):
+        claim = json.dumps(_news_feeds(account)).encode()
+        if not _claim_path(folder).exists() or _claim_path(folder).read_bytes() != claim:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(_claim_path(folder), claim)
+    return folder
+
+
+def _news_feeds(account: AccountSettings) -> list[str]:
+    return sorted(set(account.news))
+
+
+def _base_folder(config: Config, account: AccountSettings) -> Path:
+    return config.state_dir / "data" / f"{quote(account.feed[0], safe='')}-{account.market}-{account.interval}"
+
+
+def _suffixed_folder(base: Path, news: list[str]) -> Path:
+    return base.with_name(f"{base.name}+{'+'.join(quote(name, safe='') for name in news)}")
+
+
+def _claim_path(base: Path) -> Path:
+    return base.with_name(f"{base.name}.json")

@@ -14,10 +14,9 @@ from .accounting import (
     round_quantity,
     whole_steps,
 )
-from .dividend_tax import add_lot, sell_lots
 from .dtypes import Book, compiled
 from .enums import Event, Reason, RequestKind
-from .financing import post_borrow_fee
+from .holding_costs import add_lot, post_borrow_fee, sell_lots
 
 _SAME_STOCK = 0.01  # a successor whose last close is this near has the old ticker's history under its own name
 

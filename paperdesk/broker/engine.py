@@ -14,7 +14,7 @@ from .corporate import apply_actions, delist, write_back, write_off_if_asked
 from .costs import with_slippage
 from .dtypes import MAX_ENTRIES_PER_POSITION, NO_REFCOUNTS, Book, compiled
 from .fills import fill_requests
-from .financing import charge_financing
+from .holding_costs import charge_financing
 from .risk import mark_and_check
 
 

@@ -9,10 +9,9 @@ import numpy as np
 from ..market.bars import Record, Records
 from .accounting import add_money, change_position, post_refusal, post_trade, round_quantity
 from .costs import cash_change, execution_price, fees, proceeds, received_quantity, record_flow, with_slippage
-from .dividend_tax import add_lot, dividend_tax, sell_lots
 from .dtypes import Book, compiled
 from .enums import Reason, RequestKind
-from .financing import post_borrow_fee
+from .holding_costs import add_lot, dividend_tax, post_borrow_fee, sell_lots
 from .order_checks import check_order, in_lots, pays_in_cash, rejection_reason, valuation_price, weekday_number
 
 
