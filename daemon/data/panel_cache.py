@@ -2,9 +2,8 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -21,8 +20,6 @@ from paperdesk.market.panel import Panel
 from paperdesk.market.symbols import ticker_of
 from paperdesk.market.times import DAY
 from paperdesk.reporting.text import when
-
-_Build = Callable[[Dataset], Panel]
 
 _MAX_REFUSALS = 20  # each costs a build of the whole panel
 
@@ -75,16 +72,8 @@ class PanelCache:
         first = self.calendar.back(start, self._warm_up, want.interval) if self.refused else start
         dataset = self.supply.fetch(estimation_start(first, want.interval), now, if_changed=start >= self._start)
         if dataset:
-            build = partial(
-                build_panel,
-                market=want.market,
-                series=want.series,
-                interval=want.interval,
-                news=want.news,
-                fields=want.fields,
-            )
             try:
-                self.panel, self.refused = _panel_without_refused(dataset, build)
+                self.panel, self.refused = _panel_without_refused(dataset, want)
                 if self._is_rehearsal:  # a live account trades only after its symbols were chosen
                     self.panel = replace(self.panel, hindsight=find_hindsight(self.panel, dataset.members))
             except Exception as error:  # what a feed returns is not to be trusted
@@ -116,7 +105,11 @@ class PanelCache:
         return f"the bar that closed at {when(due)} UTC has not come. {self.supply.trouble() or ''}".strip()
 
 
-def _panel_without_refused(dataset: Dataset, build: _Build) -> tuple[Panel, dict[str, str]]:
+def _build(dataset: Dataset, want: Want) -> Panel:
+    return build_panel(dataset, want.market, want.series, want.interval, want.news, want.fields)
+
+
+def _panel_without_refused(dataset: Dataset, want: Want) -> tuple[Panel, dict[str, str]]:
     """Return a panel in which each symbol that the checks refuse is suspended, and the refusal of each of those.
 
     The symbol keeps its bars from before the refused one, so that a later fault changes no earlier decision.
@@ -127,19 +120,24 @@ def _panel_without_refused(dataset: Dataset, build: _Build) -> tuple[Panel, dict
     refusals = 0
     while True:
         try:
-            return build(rest), refused
+            return _build(rest, want), refused
         except SymbolError as error:
             symbols = sorted(set(map(ticker_of, error.symbols)))
             refused = dict.fromkeys(symbols, str(error)) | refused
             refusals += 1
             if not symbols or refusals > _MAX_REFUSALS or set(dataset.bars["symbol"].unique()) <= set(refused):
                 raise
-            rest = _without_refused_rows(rest, symbols, build)
+            rest = _without_refused_rows(rest, symbols, want)
 
 
-def _without_refused_rows(dataset: Dataset, symbols: list[str], build: _Build) -> Dataset:
+def _without_refused_rows(dataset: Dataset, symbols: list[str], want: Want) -> Dataset:
     """Return the dataset without these symbols' rows from the first time at which the data checks refuse them."""
-    alone = _only(dataset, symbols)
+
+    def selected(table: pd.DataFrame | None) -> pd.DataFrame | None:
+        return None if table is None else table.loc[table["symbol"].isin(symbols)]
+
+    bars = dataset.bars.loc[dataset.bars["symbol"].isin(symbols)].astype({"symbol": "str"})
+    alone = replace(dataset, bars=bars, actions=selected(dataset.actions), securities=selected(dataset.securities))
     dates = [] if alone.actions is None else alone.actions["date"]
     times = np.union1d(seconds_of(alone.bars["time"]), seconds_of(dates)).tolist()
     # Their rows of `securities` go last, since those may give the date on which holders are paid.
@@ -149,7 +147,7 @@ def _without_refused_rows(dataset: Dataset, symbols: list[str], build: _Build) -
 
     def is_refused(time: int) -> bool:
         try:
-            build(_before(alone, symbols, time + 1))
+            _build(_before(alone, symbols, time + 1), want)
         except InputError as error:
             return isinstance(error, SymbolError)
         return False
@@ -157,15 +155,6 @@ def _without_refused_rows(dataset: Dataset, symbols: list[str], build: _Build) -
     first = bisect_left(times, True, key=is_refused)
     # If the refusal needs other symbols too, no time is found, and all of the rows go.
     return _before(dataset, symbols, times[first] if first < len(times) else -math.inf)
-
-
-def _only(dataset: Dataset, symbols: list[str]) -> Dataset:
-
-    def selected(table: pd.DataFrame | None) -> pd.DataFrame | None:
-        return None if table is None else table.loc[table["symbol"].isin(symbols)]
-
-    bars = dataset.bars.loc[dataset.bars["symbol"].isin(symbols)].astype({"symbol": "str"})
-    return replace(dataset, bars=bars, actions=selected(dataset.actions), securities=selected(dataset.securities))
 
 
 def _before(dataset: Dataset, symbols: list[str], time: float) -> Dataset:

@@ -21,7 +21,7 @@ from paperdesk.files.fetched import read_index
 from paperdesk.files.fields import read_fields_table
 from paperdesk.files.prices import BARS
 from paperdesk.market.bars import seconds_of
-from paperdesk.market.calendar import FIRST_DAY, LAST_DAY, Calendar
+from paperdesk.market.calendar import LAST_DAY, Calendar, in_calendar
 from paperdesk.market.times import DAY
 
 from ...feeds.files import HalfLineGuard
@@ -184,7 +184,7 @@ def _read_store(folder: Path, want: Want, start: int) -> Dataset:
 
 
 class _CompletenessTracker:
-    """Finds up to which bar a local feed is complete: every symbol has that bar, or the wait for it is over."""
+    """Finds a local feed's newest complete bar: one that every symbol has, or for which the wait is over."""
 
     def __init__(self, calendar: Calendar, interval: int, patience: float) -> None:
         self._calendar, self._interval, self._patience = calendar, interval, patience
@@ -195,7 +195,7 @@ class _CompletenessTracker:
     def observe(self, dataset: Dataset, now: float, is_unfinished: bool) -> None:
         """Record which bars each symbol has so far. With `is_unfinished`, the newest bar counts as missing."""
         bars = dataset.bars[["symbol"]].assign(label=seconds_of(dataset.bars["time"]))
-        bars = bars.loc[(bars["label"] > FIRST_DAY * DAY) & (bars["label"] < (LAST_DAY - 366) * DAY)]
+        bars = bars.loc[in_calendar(bars["label"].to_numpy())]
         labels = np.unique(bars["label"].to_numpy())
         seen_at = np.full(len(labels), now if len(self._labels) else -math.inf)
         _, new_places, old_places = np.intersect1d(labels, self._labels, return_indices=True)

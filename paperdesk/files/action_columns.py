@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, join_names
+from ..market.bars import local_times
 from ..market.venues import VENUES, Market
 from .columns import plain_heading
 from .infer.hints import Assumed, Guessed
@@ -87,10 +88,8 @@ def actions_in(table: RawTable, bars: pd.DataFrame, daily: bool, market: Market)
             f"{table.path} repeats its dividends from day to day, so each would be paid many times. "
             "Give a dividend on its ex-date alone, or rename the column."
         )
-    times = bars.loc[rows, "time"]
-    if not daily:
-        times = times.dt.tz_localize("UTC").dt.tz_convert(VENUES[market].zone).dt.tz_localize(None)
-    actions = values.loc[rows].assign(symbol=bars.loc[rows, "symbol"].astype("str"), date=times.dt.normalize())
+    times = local_times(bars.loc[rows, "time"], "UTC" if daily else VENUES[market].zone)
+    actions = values.loc[rows].assign(symbol=bars.loc[rows, "symbol"].astype("str"), date=times.normalize())
     # An intraday file may repeat the day's action on each of its bars.
     return actions.drop_duplicates(["symbol", "date"], keep="last").reset_index(drop=True)
 

@@ -12,7 +12,7 @@ _VALUES_AT_ONCE = 10_000_000
 
 
 class ColumnSpool:
-    """Collects a table's columns in a scratch file, so that memory does not grow with their number."""
+    """Writes a wide Parquet table that is computed column by column, using a scratch file to save memory."""
 
     def __init__(self, scratch: IO[bytes]) -> None:
         self._scratch = scratch

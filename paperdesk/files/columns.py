@@ -1,4 +1,4 @@
-"""The headings that vendors use for each known column, and finding those columns in a file's header."""
+"""The headings that vendors use for each known column, and finding those and the user's own fields in a header."""
 
 import re
 import unicodedata

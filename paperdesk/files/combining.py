@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ..market.bars import local_times
 from ..market.times import DAY
 from ..market.venues import VENUES, Market
 
@@ -23,8 +24,8 @@ def as_days(bars: pd.DataFrame, market: Market) -> pd.DataFrame:
     """Merge intraday bars into daily bars by the exchange's date, leaving out those with impossible prices or times."""
     bars = bars.drop_duplicates(["symbol", "time"], keep="last").sort_values("time")
     bars = bars.loc[(bars[["open", "high", "low", "close"]] > 0).all(axis=1) & bars["time"].between("1900", "2100")]
-    local = bars["time"].dt.tz_localize("UTC").dt.tz_convert(VENUES[market].zone).dt.tz_localize(None)
-    return merge_bars(bars.assign(time=local.dt.normalize()), ["symbol", "time"])
+    local = local_times(bars["time"], VENUES[market].zone)
+    return merge_bars(bars.assign(time=local.normalize()), ["symbol", "time"])
 
 
 def describe_disagreement(one: pd.Series, other: pd.Series) -> str:

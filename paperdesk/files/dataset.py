@@ -1,4 +1,7 @@
-"""Reading a dataset folder, a price file or a folder of price files into memory."""
+"""Reading a dataset folder, a price file or a folder of price files into memory.
+
+Several price files are read as one market, with one interval and one history for each symbol.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -23,7 +23,7 @@ class Findings(NamedTuple):
 
 
 def check_imported(folder: Path, market: Market) -> Findings:
-    """Run the data checks on a dataset that `data import` wrote, and return their warnings and errors."""
+    """Return the warnings and errors of an imported dataset, checking a few symbols at a time to save memory."""
     metadata = read_metadata(folder / BARS_FILE)
     assert metadata
     _, paths = find_files(folder, news=False)

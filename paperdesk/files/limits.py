@@ -1,4 +1,4 @@
-"""Limits on how much a file may hold. Each is checked before the memory for it is taken."""
+"""The suffixes of the files that can be read, and limits on their size, each checked before memory is taken."""
 
 from ..errors import InputError
 

@@ -1,4 +1,4 @@
-"""Reading a file into a frame with the columns and types of a schema, and writing a frame as Parquet."""
+"""Reading a file into a frame with the columns and types of a schema, and writing tables as Parquet."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -79,6 +79,11 @@ def day_numbers(dates: ArrayLike) -> np.ndarray:
     return np.asarray(dates, "datetime64[D]").view("i8")
 
 
+def local_times(utc: ArrayLike, zone: str) -> pd.DatetimeIndex:
+    """Convert times in UTC to the clock of a time zone. Neither the argument nor the result carries a zone."""
+    return pd.DatetimeIndex(utc).tz_localize("UTC").tz_convert(zone).tz_localize(None)
+
+
 def interval_of(labels: np.ndarray) -> int:
     """Return the most common gap in seconds between sorted bar labels, or a day if that gap is over 12 hours."""
     if len(labels) < 2 or not (labels % DAY).any():
@@ -90,10 +95,7 @@ def interval_of(labels: np.ndarray) -> int:
 
 def clock_of(labels: np.ndarray, market: Market, interval: int) -> np.ndarray:
     """Return a CLOCK record for each bar label, which adds the date of its session in the market's time zone."""
-    local = labels
-    if interval != DAY:
-        zoned = pd.to_datetime(labels, unit="s", utc=True).tz_convert(VENUES[market].zone)
-        local = zoned.tz_localize(None).as_unit("s").asi8
+    local = labels if interval == DAY else seconds_of(local_times(labels.astype("M8[s]"), VENUES[market].zone))
     days = (local // DAY).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
     clock = np.empty(len(labels), CLOCK)

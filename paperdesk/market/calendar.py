@@ -133,6 +133,11 @@ def _exchange_holidays(code: str, zone: str) -> tuple[list[date], dict[int, int]
     return [day.date() for day in closed], {day_number(at.date()): at.hour * HOUR + at.minute * MINUTE for at in short}
 
 
+def in_calendar(times: np.ndarray) -> np.ndarray:
+    """Return which times lie in the years that the calendars cover, less a last year in which bars may close."""
+    return (times > FIRST_DAY * DAY) & (times < (LAST_DAY - 366) * DAY)
+
+
 def in_extended_hours(since_midnight: np.ndarray, venue: Venue) -> np.ndarray:
     """Return which times of the exchange's day lie within its extended hours, or near its session if it has none."""
     first, last = venue.extended_hours or (venue.hours[0][0] - _AUCTIONS, venue.hours[-1][1] + _AUCTIONS)

@@ -10,7 +10,7 @@ from numba import njit
 from ..errors import InputError
 from ..files.dataset import Dataset
 from .bars import BAR, Record, blank_bars, clock_of, interval_of, seconds_of
-from .calendar import FIRST_DAY, LAST_DAY, calendar_of
+from .calendar import FIRST_DAY, LAST_DAY, calendar_of, in_calendar
 from .panel import read_only
 from .rules import Venue
 from .times import DAY, interval_name, label_text
@@ -49,14 +49,14 @@ def make_grid(dataset: Dataset, market: Market, interval: int | None) -> Grid:
     """
     table = dataset.bars
     codes, times = _factorize(seconds_of(table["time"]))
-    in_range = (times > FIRST_DAY * DAY) & (times < (LAST_DAY - 366) * DAY)
+    in_range = in_calendar(times)
     if not in_range.any():
         raise InputError("The data has no bars. Give rows with a date from 1900 to 2099, open, high, low and close.")
     is_priced = table["close"].to_numpy(float) > 0
     has_price = is_priced.all() or np.bincount(codes[is_priced], minlength=len(times)) > 0
     priced = times[in_range & has_price]
     labels = np.sort(times) if dataset.times is None else seconds_of(dataset.times)
-    labels = labels[(labels >= times[in_range].min()) & (labels < (LAST_DAY - 366) * DAY)]
+    labels = labels[(labels >= times[in_range].min()) & in_calendar(labels)]
     interval = interval or interval_of(labels)
 
     if 0 < len(priced) < len(labels):

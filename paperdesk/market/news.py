@@ -1,4 +1,4 @@
-"""Assigns each news item to the bar at whose close it was first known, and drops duplicates."""
+"""Assigns each news item to the bar at whose close it was first known, in plain text and without duplicates."""
 
 import re
 from collections import Counter, defaultdict, deque

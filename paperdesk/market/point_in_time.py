@@ -1,4 +1,4 @@
-"""Lays out the user's own data columns as time × symbol, each value from the first bar at whose close it was known."""
+"""Lays out the user's own fields, and macro and index series, so that no value is seen before it was known."""
 
 from collections.abc import Sequence
 

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ...errors import InputError
+from ...market.bars import local_times
 from ...market.venues import VENUES, Market
 from ..raw_table import RawTable
 from .hints import ask_for
@@ -56,7 +57,7 @@ class Datetimes:
         written = self.written.copy()
         is_timed = ~np.isnat(self.offsets) & (written != self.dates) & (utc > _FIRST_ZONED) & (utc < _LAST_ZONED)
         instants = pd.DatetimeIndex(utc[is_timed])
-        local = instants.tz_localize("UTC").tz_convert(VENUES[market].zone).tz_localize(None)
+        local = local_times(instants, VENUES[market].zone)
         # A vendor that writes UTC may put New York's midnight an hour early, so there the date is never moved back.
         keeps_utc = (instants == instants.normalize()) | ((written[is_timed] == instants) & (local < instants))
         written[is_timed] = np.where(keeps_utc, instants, local)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from ...market.bars import interval_of, seconds_of
+from ...market.bars import interval_of, local_times, seconds_of
 from ...market.calendar import FIRST_DAY, LAST_DAY, calendar_of, in_extended_hours
 from ...market.rules import Venue
 from ...market.times import DAY, HOUR, MINUTE
@@ -122,8 +122,7 @@ def _zone_of_extended_hours(times_by_zone: dict[str, np.ndarray], venue: Venue) 
     opens, closes = venue.hours[0][0].total_seconds(), venue.hours[-1][1].total_seconds()
     fitting = {}
     for zone, times in times_by_zone.items():
-        local = pd.to_datetime(times, unit="s", utc=True).tz_convert(venue.zone).tz_localize(None)
-        clocks = seconds_of(local) % DAY
+        clocks = seconds_of(local_times(times.astype("M8[s]"), venue.zone)) % DAY
         spans_session = clocks.min() == opens or (clocks.min() < opens and clocks.max() >= closes)
         if spans_session and in_extended_hours(clocks, venue).mean() >= _NEARLY_ALL:
             fitting[zone] = clocks.min()
