@@ -1,4 +1,4 @@
-"""This module turns waiting requests into trades, which are sized at the previous close and fill at this bar's open.
+"""Turns waiting requests into trades, which are sized at the previous close and fill at this bar's open.
 
 Each position's record carries the working values: the `wanted` quantity, the `planned` part of it that is allowed,
 the reason for any `cut`, and whether the request `ends` with this bar. Legs are requests that must fill `together`.
@@ -9,10 +9,9 @@ import numpy as np
 from ..market.bars import Record, Records
 from .accounting import add_money, change_position, post_refusal, post_trade, round_quantity
 from .costs import cash_change, execution_price, fees, proceeds, received_quantity, record_flow, with_slippage
-from .dividend_tax import add_lot, dividend_tax, sell_lots
 from .dtypes import Book, compiled
 from .enums import Reason, RequestKind
-from .financing import post_borrow_fee
+from .holding_costs import add_lot, dividend_tax, post_borrow_fee, sell_lots
 from .order_checks import check_order, in_lots, pays_in_cash, rejection_reason, valuation_price, weekday_number
 
 
