@@ -11,7 +11,7 @@ import pandas as pd
 import stable_baselines3
 import torch
 from gymnasium.spaces import Box, Discrete
-from paperdesk.plugins.istg.environment import TrainEnv
+from paperdesk.plugins.istg.env import TrainEnv
 from paperdesk.plugins.istg.features import SERIES
 from paperdesk.plugins.istg.network import IstgNetwork
 from paperdesk.plugins.istg.params import IstgParams

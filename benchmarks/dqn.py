@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import stable_baselines3
 import torch
-from paperdesk.plugins.pairs.environment import PairsEnvironment
+from paperdesk.plugins.pairs.env import PairsEnvironment
+from paperdesk.plugins.pairs.features import Pair
 from paperdesk.plugins.pairs.params import PairsParams
 from paperdesk.plugins.pairs.rules import build_network
-from paperdesk.plugins.pairs.spread import Pair
 
 from paperdesk import Terms
 from paperdesk.files.dataset import Dataset

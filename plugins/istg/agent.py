@@ -39,7 +39,7 @@ from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume
 from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 
-from .environment import EvalEnv, TrainingData
+from .env import EvalEnv, TrainingData
 from .features import ACCOUNT, SERIES, market_features, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams

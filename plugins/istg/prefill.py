@@ -11,7 +11,7 @@ from paperdesk.replay import replay
 
 from ..baselines.scripted import Scripted
 from . import states as at
-from .environment import TrainEnv, TrainingData
+from .env import TrainEnv, TrainingData
 from .states import NO_TRADE
 
 _BEST_SHARE = 0.25

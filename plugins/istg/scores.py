@@ -7,7 +7,7 @@ from scipy.stats import linregress
 
 from paperdesk.learning.networks import for_inference
 
-from .environment import TrainingData
+from .env import TrainingData
 from .network import IstgNetwork
 from .params import IstgParams
 from .single_stock import AccountArrays, SingleStockPolicyState

@@ -12,7 +12,7 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training, account_metrics, constant_policy_warning
 from paperdesk.market.indicator_chunks import has_volume
 
-from .environment import EvalEnv, TrainEnv, TrainingData
+from .env import EvalEnv, TrainEnv, TrainingData
 from .features import ACCOUNT, fit_scale, market_features, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams

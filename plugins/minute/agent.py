@@ -19,12 +19,12 @@ from paperdesk.market.venues import Market
 from paperdesk.replay import Replay
 from paperdesk.reporting.finding import Finding
 
+from .features import Windows, input_names
 from .indicators import WARM_UP_BARS
 from .network import MinuteNetwork
 from .params import MinuteParams
 from .rules import Action, asks, must_be_flat, require_intraday, targets_of
 from .train import train_minute
-from .windows import Windows, input_names
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

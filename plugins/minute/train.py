@@ -13,11 +13,11 @@ from paperdesk.learning.training import TooLittleData, Training, constant_policy
 from paperdesk.market.indicator_chunks import has_volume
 from paperdesk.market.venues import VENUES
 
-from .environment import MinuteEnvironment
+from .env import MinuteEnvironment
+from .features import Windows, input_names
 from .indicators import WARM_UP_BARS
 from .network import MinuteNetwork
 from .params import MinuteParams
-from .windows import Windows, input_names
 
 _MIN_BARS, _MAX_BARS = 300, 2**24
 _VALIDATION_BARS = 390  # in a part, each of which one account takes

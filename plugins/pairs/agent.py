@@ -16,10 +16,10 @@ from paperdesk.learning.training import Training
 from paperdesk.market.venues import Market, require_shorts
 from paperdesk.settings import StrictModel
 
-from .environment import rewards_of
+from .env import rewards_of
+from .features import Pair, history_of, input_names, pair_features
 from .params import PairsParams
 from .rules import RISK, Action, Override, Rules, act, build_network, observe
-from .spread import Pair, history_of, input_names, pair_features
 
 
 class _Pair(StrictModel):

@@ -11,8 +11,8 @@ from paperdesk import Risk
 from paperdesk.broker.enums import RequestKind
 from paperdesk.learning.networks import MLP, QNetwork, generators_for
 
+from .features import PRICE_A, PRICE_B, STRETCH, input_names
 from .params import PairsParams
-from .spread import PRICE_A, PRICE_B, STRETCH, input_names
 
 RISK = Risk(gross_exposure=2)
 

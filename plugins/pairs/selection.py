@@ -12,8 +12,8 @@ from statsmodels.tsa.stattools import adfuller, coint
 from paperdesk import InputError, Panel
 from paperdesk.market.feature_cache import cached
 
+from .features import Pair
 from .params import PairsParams
-from .spread import Pair
 
 _MAX_TESTS = 5_000  # the most correlated pairs, where there are more
 _MAX_POINTS = 2_500  # a longer span is thinned evenly, which leaves cointegration as it is

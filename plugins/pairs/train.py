@@ -11,11 +11,11 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training, account_metrics
 from paperdesk.market.venues import require_shorts
 
-from .environment import PairsEnvironment, reward_unit
+from .env import PairsEnvironment, reward_unit
+from .features import Pair, history_of, input_names, pair_features
 from .params import PairsParams
 from .rules import build_network
 from .selection import Selection, select
-from .spread import Pair, history_of, input_names, pair_features
 
 _MIN_BARS = 60
 _CANDIDATES_SHOWN = 10

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import talib
 from paperdesk.plugins.istg import states as at
-from paperdesk.plugins.istg.environment import EvalEnv, TrainEnv
+from paperdesk.plugins.istg.env import EvalEnv, TrainEnv
 from paperdesk.plugins.istg.features import SERIES, market_features, market_names
 from paperdesk.plugins.istg.params import IstgParams
 from paperdesk.plugins.istg.portfolio import rebalance

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 import talib
 from paperdesk.plugins.minute.agent import Minute
-from paperdesk.plugins.minute.environment import MinuteEnvironment
-from paperdesk.plugins.minute.windows import Windows, input_names
+from paperdesk.plugins.minute.env import MinuteEnvironment
+from paperdesk.plugins.minute.features import Windows, input_names
 
 from paperdesk import Terms, load_panel
 from paperdesk.files.dataset import Dataset

@@ -5,9 +5,9 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
+from paperdesk.plugins.pairs.features import Pair, pair_features
 from paperdesk.plugins.pairs.params import PairsParams
 from paperdesk.plugins.pairs.rules import Action
-from paperdesk.plugins.pairs.spread import Pair, pair_features
 
 from paperdesk import InputError, Terms
 from paperdesk.learning.model import Model

@@ -8,9 +8,9 @@ from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
 from paperdesk.learning.dqn.env import BrokerEnv
 
+from .features import Pair, input_names, pair_features
 from .params import PairsParams
 from .rules import RISK, Rules, act, observe
-from .spread import Pair, input_names, pair_features
 
 _PAPER_REWARD_UNIT = 100.0  # dollars
 

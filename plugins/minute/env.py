@@ -9,9 +9,9 @@ from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import RequestKind
 from paperdesk.learning.dqn.env import BrokerEnv
 
+from .features import Windows
 from .params import MinuteParams
 from .rules import must_be_flat, request_sides, targets_of
-from .windows import Windows
 
 _ROW, _COLUMN, _SIDE, _CASH = range(4)  # float32 holds every row exactly, since training takes under 2**24
 
