@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 import stable_baselines3
 import torch
-from paperdesk.plugins.pairs.env import PairsEnvironment
+from paperdesk.plugins.pairs.env import PairsEnv
 from paperdesk.plugins.pairs.features import Pair
+from paperdesk.plugins.pairs.network import build_network
 from paperdesk.plugins.pairs.params import PairsParams
-from paperdesk.plugins.pairs.rules import build_network
 
-from paperdesk import Terms
 from paperdesk.files.dataset import Dataset
 from paperdesk.learning.dqn.train import fit
 from paperdesk.learning.training import Training
@@ -31,8 +30,9 @@ PARAMS = PairsParams.model_validate(
 PANEL = build_panel(Dataset(random_walks(pd.bdate_range("2010-01-01", periods=1_251), 2, 0.01)), "us")
 
 
-def environment(seeds: int) -> PairsEnvironment:
-    return PairsEnvironment(PANEL, [Pair(*PANEL.symbols, 1.0, 0.1)], range(250, 1_251), PARAMS, Terms(), (seeds, 1))
+def environment(seeds: int) -> PairsEnv:
+    training = Training("pairs", PANEL, 0, seeds=range(seeds))
+    return PairsEnv(training, PARAMS, [Pair(*PANEL.symbols, 1.0, 0.1)], range(250, 1_251), 1)
 
 
 class ForGymnasium(gymnasium.Env):

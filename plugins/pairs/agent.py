@@ -1,9 +1,8 @@
-"""Huang (2021): a DQN opens, holds and closes a cointegrated pair, with no fixed thresholds."""
+"""The pairs agent, which trades with the model that `train.py` makes and by the rules in `env.py`."""
 
 from functools import partial
 
 import numpy as np
-from pydantic import ConfigDict
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Positions, Risk, Wait
 from paperdesk.broker.enums import Request, RequestKind, display_name
@@ -16,14 +15,13 @@ from paperdesk.learning.training import Training
 from paperdesk.market.venues import Market, require_shorts
 from paperdesk.settings import StrictModel
 
-from .env import rewards_of
-from .features import Pair, history_of, input_names, pair_features
+from .env import RISK, Override, Rules, act, observe, rewards_of
+from .features import Pair, history_bars, input_names, pair_features
+from .network import Action, build_network
 from .params import PairsParams
-from .rules import RISK, Action, Override, Rules, act, build_network, observe
 
 
-class _Pair(StrictModel):
-    model_config = ConfigDict(strict=True)
+class _Pair(StrictModel, strict=True):
     a: str
     b: str
     hedge: Scale
@@ -40,6 +38,8 @@ class _TradingFacts(_Facts):
 
 
 class Pairs(LearningAgent):
+    """A DQN that opens, holds and closes a cointegrated pair of stocks, with no fixed thresholds (Huang, 2021)."""
+
     Params = PairsParams
     params: PairsParams
     baselines = ("ggr",)
@@ -62,7 +62,7 @@ class Pairs(LearningAgent):
 
     @property
     def history(self) -> int:
-        return history_of(self.params)
+        return history_bars(self.params)
 
     @property
     def series(self) -> tuple[str, ...]:
@@ -77,36 +77,36 @@ class Pairs(LearningAgent):
         super().prepare(market, interval, symbols)
         read_facts(self.model, _TradingFacts if self.model.manifest.facts.get("pair") else _Facts)
         self._pair = self._pair_among(symbols)
-        self._rules, self._inputs = Rules.of(self.params), input_names(self.params)
+        self._rules = Rules.of(self.params)
+        self._inputs = input_names(self.params)
         if self._pair:
             require_features(self.model, self._inputs)
             network = load_network(self.model, partial(build_network, self.params))
             self._policy = Policy(network, self.model, self.params.seed)
 
     def describe(self) -> str:
-        pair = self._pair
-        return (
-            f"It trades {pair}, with a hedge ratio of {pair.hedge:.2f}."
-            if pair
-            else self.model.manifest.facts.get("summary", "")
-        )
+        if self._pair:
+            return f"It trades {self._pair}, with a hedge ratio of {self._pair.hedge:.2f}."
+        return self.model.manifest.facts.get("summary", "")
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        return {"_track": pair_features(self._pair, panel, self.params)} if self._pair else {}
+        return {"_pair": pair_features(self._pair, panel, self.params)} if self._pair else {}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         pair = self._pair
         legs = [pair.a, pair.b] if pair else []
-        if strays := [symbol for symbol in account.positions if symbol not in legs]:
-            return Positions(dict.fromkeys(strays, 0), "close what this model does not cover")
+        if uncovered := [symbol for symbol in account.positions if symbol not in legs]:
+            return Positions(dict.fromkeys(uncovered, 0), "close what this model does not cover")
         if pair is None:
             return Wait("no pair passed selection, so it stays flat")
-        now, columns = market.feature("_track")[None], [market.column(symbol) for symbol in legs]
-        if np.isnan(now).any():
+        features = market.feature("_pair")[None]  # the rules take many accounts, so each array here has one row
+        if np.isnan(features).any():
             return Wait(f"it needs {self.history} unbroken bars of prices and series")
 
-        held, equity = account.quantities[None, columns], np.array([account.equity])
-        state = observe(self._rules, now, held, equity, account.initial_cash)[0]
+        columns = [market.column(symbol) for symbol in legs]
+        held, entries = account.quantities[None, columns], account.entry_prices[None, columns]
+        equity = np.array([account.equity])
+        state = observe(self._rules, features, held, equity, account.initial_cash)[0]
         if self.params.learn_daily:
             self._learn(state, equity)
         q_values = self._policy.q_values(state)
@@ -114,8 +114,8 @@ class Pairs(LearningAgent):
 
         cooling = np.array([self.state.get("cooling", 0)])
         requests, amounts = np.zeros((1, 2), np.int8), np.zeros((1, 2))
-        books = held, account.entry_prices[None, columns], equity, cooling
-        override = act(self._rules, np.array([action]), now, np.array([pair.hedge]), *books, requests, amounts)
+        actions, hedges = np.array([action]), np.array([pair.hedge])
+        override = act(self._rules, actions, features, hedges, held, entries, equity, cooling, requests, amounts)
         self.state["cooling"] = int(cooling[0])
         if self.params.learn_daily:
             self.state["last"] = {"state": state.tolist(), "action": int(action), "equity": account.equity}
@@ -134,7 +134,7 @@ class Pairs(LearningAgent):
         return Decision(orders, note, because, together=True)
 
     def _learn(self, state: np.ndarray, equity: np.ndarray) -> None:
-        """From the last bar's action and what has come of it."""
+        """Update the policy online, from the previous bar's action and the reward that followed it."""
         transition = None
         if last := self.state.get("last"):
             unit = np.array(self.model.manifest.facts["reward_unit"])
@@ -143,14 +143,13 @@ class Pairs(LearningAgent):
         self._policy.learn(self.params, self.state, transition, len(state))
 
     def _pair_among(self, symbols: tuple[str, ...]) -> Pair | None:
-        """The model's own pair, or else the only two symbols on offer."""
+        """Return the pair to trade: the model's own, or else the account's only two symbols. None if it found none."""
         facts = self.model.manifest.facts
-        if not facts["pair"] and len(symbols) == 2:
-            raise InputError(
-                f"The model found no pair, so it learned nothing. Train with --symbols {','.join(symbols)}."
-            )
         if not facts["pair"]:
-            return None
+            if len(symbols) != 2:
+                return None
+            listed = ",".join(symbols)
+            raise InputError(f"The model found no pair, so it learned nothing. Train with --symbols {listed}.")
         pair = Pair(**facts["pair"])
         if pair.a == pair.b:
             raise InputError(f"The model's manifest pairs {pair.a} with itself, so it is damaged. Train it again.")

@@ -1,4 +1,4 @@
-"""A pair, and what is known of its spread at each bar."""
+"""A pair of stocks, and the features of its spread at each bar."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,29 +10,27 @@ from paperdesk.market.rolling import rolling_deviation, rolling_mean, rolling_zs
 
 from .params import PairsParams
 
-# A track's row: the network's market inputs, then these.
-PRICE_A, PRICE_B, STRETCH = -3, -2, -1
+# The last columns of `pair_features`, which the trading rules read and the network does not.
+PRICE_A, PRICE_B, SPREAD_DEVIATION = -3, -2, -1
 _VARIATION_DAYS = 20
-_HEDGES = 0.25, 4.0  # beyond these, one leg would be all but unhedged
+_HEDGE_BOUNDS = 0.25, 4.0  # beyond these, one leg would be all but unhedged
 
 
 @dataclass(frozen=True)
 class Pair:
+    """Two symbols that are traded against each other, with the hedge ratio and spread volatility from training."""
+
     a: str
     b: str
     hedge: float  # the value of B held against each unit of A
-    deviation: float  # of log A - hedge × log B in training
+    deviation: float  # the standard deviation of the spread, log A - hedge × log B
 
     @classmethod
     def fitted(cls, a: str, b: str, covariance: np.ndarray) -> Self:
-        """By least squares, from the covariance of the two log prices."""
-        hedge = float(np.clip(covariance[0, 1] / max(covariance[1, 1], 1e-18), *_HEDGES))
+        """Return the pair with the least-squares hedge ratio, given the 2 × 2 covariance of its log prices."""
+        hedge = float(np.clip(covariance[0, 1] / max(covariance[1, 1], 1e-18), *_HEDGE_BOUNDS))
         legs = np.array([1, -hedge])
         return cls(a, b, hedge, float(np.sqrt(max(legs @ covariance @ legs, 1e-18))))
-
-    @property
-    def mirrored(self) -> "Pair":
-        return Pair(self.b, self.a, 1 / self.hedge, self.deviation / self.hedge)
 
     def __str__(self) -> str:
         return f"{self.a}/{self.b}"
@@ -42,38 +40,39 @@ class Pair:
 
 
 def input_names(params: PairsParams) -> list[str]:
-    market = [f"spread z{window}" for window in params.windows]
-    account = ["position"] * params.see_position
+    names = [f"spread z{window}" for window in params.windows]
     if params.inputs == "paper":
-        return [*market, "variation A", "variation B", *params.macro, "account value", *account]
-    return [*market, *params.macro, *account]
+        names += ["variation A", "variation B", *params.macro, "account value"]
+    else:
+        names += params.macro
+    return [*names, "position"] if params.see_position else names
 
 
-def history_of(params: PairsParams) -> int:
+def history_bars(params: PairsParams) -> int:
     return max(params.windows) + (_VARIATION_DAYS - 1 if params.inputs == "paper" else 0)
 
 
 def pair_features(pair: Pair, panel: Panel, params: PairsParams) -> np.ndarray:
-    """A row for each bar, which depends only on the `history_of` bars that end with it."""
-    legs, longest = panel.only([pair.a, pair.b]), max(params.windows)
+    """Return a row for each bar: the network's market inputs, both prices, and the spread's deviation from its mean."""
+    legs = panel.only([pair.a, pair.b])
+    longest = max(params.windows)
     spread = pair.log_spread(legs)
     if params.inputs == "paper":
         closes = legs.adjusted()
         variation = rolling_deviation(closes, _VARIATION_DAYS) / rolling_mean(closes, _VARIATION_DAYS)
-        inputs = [
-            *(_price_gap_zscore(legs, window) for window in params.windows),
-            rolling_zscore(variation, longest),
-        ]
+        inputs = [_price_gap_zscore(legs, window) for window in params.windows]
+        inputs.append(rolling_zscore(variation, longest))
     else:
         inputs = [rolling_zscore(spread, window) for window in params.windows]
     inputs += [rolling_zscore(panel.series[name], longest) for name in params.macro]
-    stretch = (spread - rolling_mean(spread, longest)) / pair.deviation
-    return np.column_stack([*inputs, legs.bars["mark"], stretch]).round(9)
+    deviation = (spread - rolling_mean(spread, longest)) / pair.deviation
+    return np.column_stack([*inputs, legs.bars["mark"], deviation]).round(9)
 
 
 def _price_gap_zscore(legs: Panel, window: int) -> np.ndarray:
-    """Of A - B, with each window's prices adjusted as of its own last bar."""
-    closes, scales = legs.adjusted(), [1, -1] / legs.bars["factor"]
+    """Return the rolling z-score of price A - price B, with each window's prices adjusted as of its own last bar."""
+    closes = legs.adjusted()
+    scales = [1, -1] / legs.bars["factor"]
     variances = rolling_deviation(closes, window) ** 2
     covariance = (rolling_deviation(closes.sum(axis=1), window) ** 2 - variances.sum(axis=1)) / 2
     variance = (variances * scales**2).sum(axis=1) + 2 * covariance * scales.prod(axis=1)

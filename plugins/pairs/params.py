@@ -1,4 +1,4 @@
-"""The pairs agent's settings."""
+"""The parameters of the pairs agent."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -9,6 +9,8 @@ from paperdesk.learning.dqn.settings import DQNSettings
 
 
 class PairsParams(LearningAgent.Params, DQNSettings):
+    """How the pairs agent selects a pair, what it observes, how it sizes and stops its trades, and how it learns."""
+
     # Choosing the pair.
     selection: Literal["strict", "paper"] = "strict"
     min_correlation: float = Field(0.8, ge=-1, le=1)
@@ -25,8 +27,8 @@ class PairsParams(LearningAgent.Params, DQNSettings):
 
     # How it trades.
     sizing: Literal["hedge", "shares"] = "hedge"
-    gross: float = Field(1.0, gt=0, le=2)  # both legs' value over equity, with `hedge`
-    shares: PositiveInt = 100  # of each leg for each action, with `shares`
+    gross: float = Field(1.0, gt=0, le=2)  # both legs' value over equity, with sizing=hedge
+    shares: PositiveInt = 100  # of each leg for each action, with sizing=shares
     stop_loss: PositiveFloat | None = 0.05  # the open loss, over equity, at which both legs close
     cool_off: NonNegativeInt = 10  # bars without a new trade after a stop-loss or a break
     break_at: PositiveFloat | None = 4.0  # training deviations from the spread's mean at which the pair is broken

@@ -1,98 +1,170 @@
-"""Select a pair, and teach the network to trade it."""
+"""Training for the pairs agent: select a cointegrated pair on training data alone, then fit a DQN to trade it."""
 
+import warnings
 from dataclasses import asdict
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import false_discovery_control
+from statsmodels.tsa.stattools import adfuller, coint
 
-from paperdesk.learning.dqn.learner import DQN
+from paperdesk import InputError, Panel
 from paperdesk.learning.dqn.train import fit, play_greedily
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training, account_metrics
+from paperdesk.market.feature_cache import cached
 from paperdesk.market.venues import require_shorts
 
-from .env import PairsEnvironment, reward_unit
-from .features import Pair, history_of, input_names, pair_features
+from .env import PairsEnv, reward_unit
+from .features import Pair, history_bars, input_names, pair_features
+from .network import build_network
 from .params import PairsParams
-from .rules import build_network
-from .selection import Selection, select
 
 _MIN_BARS = 60
 _CANDIDATES_SHOWN = 10
+_MAX_TESTS = 5_000  # the most correlated pairs, where there are more
+_MAX_POINTS = 2_500  # a longer span is thinned evenly, which leaves cointegration as it is
+_UNIT_ROOT_P = 0.01
+_CONFIRMED_WITHIN = 2.0  # the spread's root mean square in validation, in training deviations
 
 
 def train_pairs(params: PairsParams, training: Training) -> Model:
     panel = training.panel
     require_shorts(panel.market, "pairs")
     span, validation = training.split(params.validation_share)
-    _require_bars(range(max(span.start, history_of(params) - 1), span.stop), params)
+    _require_bars(range(max(span.start, history_bars(params) - 1), span.stop), params)
     validation = validation if len(validation) > 1 else range(0)
-    selection = select(panel, span, validation, params)
-    facts, features = _facts(selection), input_names(params)
-    if selection.chosen is None:
-        facts["summary"] = f"None of {selection.considered:,} pairs passed, so this model stays flat."
-        return training.model(params, validation, {}, features=features, steps=0, metrics={}, facts=facts)
+    pairs, covariance, facts = _select_pairs(panel, span, validation, params)
+    model = partial(training.model, params, validation, features=input_names(params))
+    if not pairs:
+        facts["summary"] = f"None of {facts['considered']:,} pairs passed, so this model stays flat."
+        return model({}, steps=0, metrics={}, facts=facts)
 
-    pair, seeds = selection.chosen, len(training.seeds)
-    others = [other.pair for other in selection.candidates if other.p_value < params.max_p and other.pair != pair]
-    pool = [pair, *others][: params.pool]
+    pair, pool = pairs[0], pairs[: params.pool]  # it trades the first, and learns from all
     # A symbol that listed just before the span has no inputs until its windows are full.
     ready = np.all([np.isfinite(pair_features(member, panel, params)).all(axis=1) for member in pool], axis=0)
     rows = range(max(span.start, int(np.flatnonzero(~ready).max(initial=-1)) + 1), span.stop)
     _require_bars(rows, params)
-    pool += [member.mirrored for member in pool] if params.mirror else []
+    if params.mirror:
+        pool += [Pair(p.b, p.a, hedge=1 / p.hedge, deviation=p.deviation / p.hedge) for p in pool]
 
-    def environment(pairs: list[Pair], rows: range, accounts: int, episode: int | None = None) -> PairsEnvironment:
-        return PairsEnvironment(panel, pairs, rows, params, training.terms, (seeds, accounts), episode)
+    make_env = partial(PairsEnv, training, params)
+    train_env = make_env(pool, rows, params.accounts, params.episode or 0)
+    eval_env = make_env(pool, validation, len(pool)) if validation else None
+    validate = (lambda learner: play_greedily(learner, eval_env) * 252**0.5) if eval_env else None
+    fitted = fit(build_network(params, training.seeds), train_env, params, training, validate)
 
-    unseen = environment(pool, validation, len(pool)) if validation else None
-    fitted = fit(
-        build_network(params, training.seeds),
-        environment(pool, rows, params.accounts, params.episode),
-        params,
-        training,
-        (lambda learner: play_greedily(learner, unseen) * 252**0.5) if unseen else None,
-    )
-
-    metrics = _metrics("train", fitted.learner, environment([pair], rows, 1))
-    if validation:
-        metrics |= _metrics("validation", fitted.learner, environment([pair], validation, 1))
-    how = "as asked" if len(panel.symbols) == 2 else f"the best of {selection.considered:,} pairs"
+    metrics = {}
+    for name, played_rows in {"train": rows, "validation": validation}.items():
+        if played_rows:
+            env = make_env([pair], played_rows, 1)
+            play_greedily(fitted.learner, env)
+            metrics |= account_metrics(name, env.broker)
+    how = "as asked" if len(panel.symbols) == 2 else f"the best of {facts['considered']:,} pairs"
     facts |= {
         "pair": asdict(pair),
         "reward_unit": reward_unit(pair, panel[rows.start : rows.stop], params),
         "summary": f"Trades {pair}, {how}, hedge ratio {pair.hedge:.2f}. Training ended as {fitted.stop_reason}.",
     }
-    tensors = fitted.tensors | {"covariance": selection.covariance}
-    return training.model(
-        params, validation, tensors, features=features, steps=fitted.steps, metrics=metrics, facts=facts
-    )
+    return model(fitted.tensors | {"covariance": covariance}, steps=fitted.steps, metrics=metrics, facts=facts)
 
 
 def _require_bars(rows: range, params: PairsParams) -> None:
     if len(rows) < _MIN_BARS:
         raise TooLittleData(
-            f"pairs has {len(rows)} bars to learn from and needs {_MIN_BARS}, each with {history_of(params)} "
+            f"pairs has {len(rows)} bars to learn from and needs {_MIN_BARS}, each with {history_bars(params)} "
             "unbroken bars of prices and series up to it. Give a longer span, or shorter windows with "
             "--set windows=[5,60]."
         )
 
 
-def _metrics(name: str, learner: DQN, environment: PairsEnvironment) -> dict[str, list[float]]:
-    play_greedily(learner, environment)
-    return account_metrics(name, environment.broker)
+class _Selection(NamedTuple):
+    pairs: list[Pair]  # the chosen pair and then the other cointegrated ones, best first; empty if none was chosen
+    covariance: np.ndarray  # of the log prices of facts["symbols"], which have prices throughout training
+    facts: dict[str, Any]
 
 
-def _facts(selection: Selection) -> dict[str, Any]:
-    first = sorted(selection.candidates, key=lambda candidate: candidate.pair != selection.chosen)
+def _select_pairs(panel: Panel, span: range, validation: range, params: PairsParams) -> _Selection:
+    """Test pairs for correlation, unit roots and Engle-Granger cointegration, and choose the best one that passes.
+
+    With only two symbols their pair is chosen anyway, and its tests are only reported.
+    """
+    sample = panel[span.start : span.stop : -(-len(span) // _MAX_POINTS)]
+    priced = np.isfinite(sample.adjusted()).all(axis=0) & (np.ptp(sample.adjusted(), axis=0) > 0)
+    symbols = [symbol for symbol, ok in zip(panel.symbols, priced & sample.bars["member"][-1], strict=True) if ok]
+    if len(symbols) < 2:
+        raise InputError(
+            f"Fewer than two symbols have moving prices from {panel.label(span.start)} on. "
+            "Choose other symbols, or a later --from."
+        )
+    sample = sample.only(symbols)
+    strict = params.selection == "strict"
+    forced = len(panel.symbols) == 2
+    covariance = np.cov(np.log(sample.adjusted()).T)
+    prices = np.log(sample.adjusted()) if strict else sample.bars["mark"]
+    lags = {"maxlag": 1, "autolag": None} if strict else {}
+
+    industries = np.array([security.industry or "" for security in sample.securities])
+    firsts, seconds = np.nonzero(np.triu((industries[:, None] == industries) | forced, 1))
+    correlations = np.corrcoef(prices.T)[firsts, seconds]
+    ranked = np.argsort(-correlations, kind="stable")
+    # Even if none is correlated enough, the nearest are tested, to show why they were rejected.
+    tested = ranked[: np.clip((correlations > params.min_correlation).sum(), 5, _MAX_TESTS)]
+    p_values = np.ones(len(firsts))
+    p_values[tested] = _cointegration_p(prices, firsts[tested], seconds[tested], **lags)
+    # Benjamini-Hochberg, over every pair that could have been chosen.
+    corrected = false_discovery_control(p_values) if len(p_values) > 1 else p_values
+
+    @cache
+    def has_unit_root(column: int) -> bool:
+        with warnings.catch_warnings(action="ignore"):
+            level_p = adfuller(prices[:, column], **lags)[1]
+            change_p = adfuller(np.diff(prices[:, column]), **lags)[1]
+        return level_p >= _UNIT_ROOT_P > change_p
+
+    def fitted_pair(index: int) -> Pair:
+        legs = [firsts[index], seconds[index]]
+        return Pair.fitted(symbols[legs[0]], symbols[legs[1]], covariance[np.ix_(legs, legs)])
+
+    def verdict(index: int) -> str:
+        if correlations[index] <= params.min_correlation:
+            return "too little correlation"
+        if p_values[index] >= params.max_p:
+            return "not cointegrated"
+        if not (has_unit_root(firsts[index]) and has_unit_root(seconds[index])):
+            return "a price fails the unit-root test"
+        if strict and corrected[index] >= params.max_p:
+            return "may be chance among so many"
+        if strict and validation and not _stays_together(fitted_pair(index), panel, span, validation, params):
+            return "drifted apart in validation"
+        return "passed"
+
+    by_p_value = sorted(tested, key=p_values.__getitem__)
+    chosen = next((index for index in by_p_value if forced or verdict(index) == "passed"), None)
+    order = sorted(by_p_value, key=lambda index: index != chosen)
     candidates = [
         {
-            "pair": str(candidate.pair),
-            "correlation": round(candidate.correlation, 3),
-            "p": float(f"{candidate.p_value:.2g}"),
-            "corrected p": float(f"{candidate.corrected_p:.2g}"),
-            "verdict": candidate.rejection or "passed",
+            "pair": str(fitted_pair(index)),
+            "correlation": round(correlations.item(index), 3),
+            "p": float(f"{p_values[index]:.2g}"),
+            "corrected p": float(f"{corrected[index]:.2g}"),
+            "verdict": verdict(index),
         }
-        for candidate in first[:_CANDIDATES_SHOWN]
+        for index in order[:_CANDIDATES_SHOWN]
     ]
-    return {"pair": None, "symbols": selection.symbols, "considered": selection.considered, "candidates": candidates}
+    pairs = [fitted_pair(index) for index in order if index == chosen or p_values[index] < params.max_p]
+    facts = {"pair": None, "symbols": symbols, "considered": len(firsts), "candidates": candidates}
+    return _Selection([] if chosen is None else pairs, covariance, facts)
+
+
+@cached
+def _cointegration_p(prices: np.ndarray, firsts: np.ndarray, seconds: np.ndarray, **lags: Any) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):  # statsmodels warns of near-identical prices
+        return np.array([coint(prices[:, a], prices[:, b], **lags)[1] for a, b in zip(firsts, seconds, strict=True)])
+
+
+def _stays_together(pair: Pair, panel: Panel, span: range, validation: range, params: PairsParams) -> bool:
+    spread = pair.log_spread(panel)
+    later = (spread[validation.start : validation.stop] - spread[span.start : span.stop].mean()) / pair.deviation
+    return np.sqrt(np.mean(later**2)) <= _CONFIRMED_WITHIN and np.abs(later).max() <= (params.break_at or np.inf)

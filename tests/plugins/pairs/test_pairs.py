@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from paperdesk.plugins.pairs.features import Pair, pair_features
+from paperdesk.plugins.pairs.network import Action
 from paperdesk.plugins.pairs.params import PairsParams
-from paperdesk.plugins.pairs.rules import Action
 
 from paperdesk import InputError, Terms
 from paperdesk.learning.model import Model
@@ -22,9 +22,9 @@ PAPER = {"preset": "paper", "macro": []}
 QUICK = {"rounds": 1, "windows": [5, 30]}
 
 
-def train(panel, seeds=(0, 1), **given):
-    name, kind, params = resolve_trainable("pairs", given)
-    return kind.train(params, Training(name, panel, 0, seeds=seeds))
+def train(panel, seeds=(0, 1), **params):
+    name, agent_cls, params = resolve_trainable("pairs", params)
+    return agent_cls.train(params, Training(name, panel, 0, seeds=seeds))
 
 
 def day(panel, row):
@@ -101,9 +101,9 @@ class TestRules:
     """With the network replaced by a list of actions."""
 
     @staticmethod
-    def play(closes, actions, **given):
+    def play(closes, actions, **params):
         past = reverting_pair(0, 400)[0]
-        agent = make_agent("pairs", {}, train(panel_of(past), **QUICK | given))
+        agent = make_agent("pairs", {}, train(panel_of(past), **QUICK | params))
         panel = panel_of({name: [*[50.0] * 60, *later] for name, later in closes.items()}, volume=1e9)
         prepare, script = agent.prepare, iter(actions)
 
@@ -139,10 +139,10 @@ class TestRules:
         assert trades == [(1, 800, -1_200), (3, -800, 1_200)]
 
 
-@pytest.mark.parametrize("given", [QUICK, PAPER | QUICK])
-def test_training_sees_the_same_simulator_as_replay(given):
+@pytest.mark.parametrize("params", [QUICK, PAPER | QUICK])
+def test_training_sees_the_same_simulator_as_replay(params):
     panel = panel_of(reverting_pair(0, 600)[0], actions=[{"symbol": "A", "date": "2018-01-10", "dividend": 0.3}])
-    model = train(panel, **given | {"validation_share": 0.3})
+    model = train(panel, **params | {"validation_share": 0.3})
     result = replay(make_agent("pairs", {"seed": 1}, model), panel, first=model.manifest.validate_from).performance
     assert result.fills > 10
     assert result.total_return == model.manifest.metrics["validation return"][1]
