@@ -1,1 +1,1 @@
-"""The minute trader: Double DQN with an LSTM, all in one stock, long or short."""
+"""An intraday agent: a Double DQN with an LSTM, which is fully long, fully short or flat in each stock."""

@@ -1,57 +1,103 @@
-"""The LSTM's windows, kept as one table of bars and cut out when they are needed."""
+"""The minute agent's inputs: windows of OHLCV bars, 28 technical indicators and the time of day."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import talib
 from numba import njit
 
 from paperdesk import Panel
+from paperdesk.market.calendar import calendar_of
 from paperdesk.market.feature_cache import cached
 from paperdesk.market.indicator_chunks import Prices, price_chunks, prices_by_symbol
+from paperdesk.market.times import DAY, MINUTE
 
-from .indicators import FROM_VOLUME, NAMES, indicators
-from .rules import minutes_since_open
-
+_NAMES = (
+    "open", "high", "low", "close", "SMA", "EMA", "WMA", "DEMA", "KAMA", "upper band", "lower band", "SAR", "MOM",
+    "STDDEV", "ATR", "MACD", "MACD histogram", "ROC", "TRIX", "RSI", "WILLR", "CCI", "ADX", "+DI", "-DI", "AROONOSC",
+    "K", "D", "ULTOSC", "volume", "MFI", "ADOSC", "OBV",
+)  # fmt: skip
+_FROM_VOLUME = _NAMES[-4:]
+WARM_UP_BARS = 33  # which MACD needs
 _SESSION_MINUTES = 390
 
 
 def input_names(volume: bool) -> list[str]:
-    return [*(name for name in NAMES if volume or name not in FROM_VOLUME), "minute"]
+    return [*(name for name in _NAMES if volume or name not in _FROM_VOLUME), "minute"]
+
+
+def session_times(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+    """Return the opening and the closing time of each bar's session, by the calendar, which knows the half days."""
+    calendar = calendar_of(panel.market)
+    days, day_index = np.unique(panel.clock["day"].astype(np.int64) * DAY, return_inverse=True)
+    return np.array([calendar.opens(day, DAY) for day in days])[day_index], calendar.closes(days, DAY)[day_index]
 
 
 class Windows:
-    """Each stretch comes with the bars before it, so that a window never joins two runs of the indicators."""
+    """The LSTM's input windows for every bar and symbol, stored as one table of bars and cut out on demand.
+
+    The indicators restart with each chunk of prices. A chunk is stored with the bars before it, so no window spans two.
+    """
 
     def __init__(self, panel: Panel, names: Sequence[str], length: int) -> None:
-        minutes, parts, size = minutes_since_open(panel) / _SESSION_MINUTES, [], length
-        self._length, self.ends = length, np.zeros(panel.bars.shape, np.int64)  # each bar's row of the table
+        opens, _ = session_times(panel)
+        time_of_day = (panel.clock["time"] - opens) / MINUTE / _SESSION_MINUTES
+        self._length = length
+        self.ends = np.zeros(panel.bars.shape, np.int64)  # each bar's row of the table
+        parts = [np.full((length, len(names)), np.nan)]
+        size = length
         for rows, prices in price_chunks(panel, panel.warm_up):
             kept = min(rows.stop - rows.start + length - 1, prices.close.shape[1])
-            for column, own in prices_by_symbol(prices):
-                parts.append(_inputs(own, minutes[rows.stop - kept : rows.stop], names))
+            for column, symbol_prices in prices_by_symbol(prices):
+                parts.append(_inputs(symbol_prices, time_of_day[rows.stop - kept : rows.stop], names))
                 size += kept
                 self.ends[rows, column] = np.arange(size - (rows.stop - rows.start), size)
-        self.table = np.concatenate([np.full((length, len(names)), np.nan), *parts])
+        self.table = np.concatenate(parts)
         gaps = np.isnan(self.table).any(axis=1).cumsum()
         self.ready = (self.ends > 0) & (gaps[self.ends] == gaps[self.ends - length])
         self.ready[: panel.warm_up] = False
 
     def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The windows that end with these bars, which must be `ready`."""
-        windows = _cut(self.table, self.ends[rows, columns].ravel(), self._length)
+        """Return the standardised windows that end with these bars, which must be `ready`."""
+        windows = _cut_windows(self.table, self.ends[rows, columns].ravel(), self._length)
         return windows.reshape(*rows.shape, *windows.shape[1:])
 
 
 @cached
-def _inputs(prices: Prices, minutes: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """For as many of the last bars as there are `minutes`."""
-    inputs = indicators(prices) | {"minute": minutes}
-    return np.array([inputs[name][-len(minutes) :] for name in names]).T
+def _inputs(prices: Prices, time_of_day: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """Return one symbol's inputs as bars × names, for as many of its last bars as `time_of_day` has."""
+    _, high, low, close, volume = prices
+    values = (
+        *prices[:4],
+        *(average(close, 10) for average in (talib.SMA, talib.EMA, talib.WMA, talib.DEMA, talib.KAMA)),
+        *talib.BBANDS(close, 20, 2, 2)[::2],
+        talib.SAR(high, low, 0.02, 0.2),
+        talib.MOM(close, 10),
+        talib.STDDEV(close, 10),
+        talib.ATR(high, low, close, 14),
+        *talib.MACD(close, 12, 26, 9)[::2],
+        talib.ROC(close, 10),
+        talib.TRIX(close, 10),
+        talib.RSI(close, 14),
+        *(
+            compute(high, low, close, 14)
+            for compute in (talib.WILLR, talib.CCI, talib.ADX, talib.PLUS_DI, talib.MINUS_DI)
+        ),
+        talib.AROONOSC(high, low, 14),
+        *talib.STOCH(high, low, close, fastk_period=5, slowk_period=3, slowd_period=3),
+        talib.ULTOSC(high, low, close, 7, 14, 28),
+        volume,
+        talib.MFI(high, low, close, volume, 14),
+        talib.ADOSC(high, low, close, volume, 3, 10),
+        talib.OBV(close, volume),
+    )
+    inputs = dict(zip(_NAMES, values, strict=True)) | {"minute": time_of_day}
+    return np.array([inputs[name][-len(time_of_day) :] for name in names]).T
 
 
 @njit(cache=True, error_model="numpy")
-def _cut(table: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray:
-    """Each column but the last, the minute, is z-scored within its window. A constant one becomes zero."""
+def _cut_windows(table: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray:
+    """Return the windows that end at these rows, with each column but the time of day z-scored, or zero if constant."""
     width = table.shape[1]
     windows = np.empty((len(ends), length, width), np.float32)
     mean, factor = np.empty(width), np.empty(width)

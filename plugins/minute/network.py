@@ -1,6 +1,7 @@
-"""The minute agent's network: an LSTM reads the window, and the position joins after it."""
+"""The minute agent's actions, and the Q-network that values them."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 
 import torch
 from torch import Tensor, nn
@@ -9,16 +10,27 @@ from paperdesk.learning.holding import HoldingHead
 from paperdesk.learning.networks import LSTM, MLP, Dropout, QNetwork, generators_for
 
 from .params import MinuteParams
-from .rules import Action
 
 _SIDES = (-1, 0, 1)
 
 
+class Action(IntEnum):
+    """Go fully long, go fully short, or hold, which goes flat or keeps the position as the parameter `hold` says."""
+
+    BUY = 0
+    SELL = 1
+    HOLD = 2
+
+
 class MinuteNetwork(nn.Module):
+    """A Q-network in which an LSTM encodes a window of bars, and dense layers combine that with the position held."""
+
     def __init__(self, params: MinuteParams, inputs: int, cost: float, seeds: Sequence[int]) -> None:
         super().__init__()
-        generators, self.seeds = generators_for(seeds), len(seeds)
-        self.lstm, self.dropout = LSTM(inputs, params.cells, generators), Dropout(params.dropout)
+        generators = generators_for(seeds)
+        self.seeds = len(seeds)
+        self.lstm = LSTM(inputs, params.cells, generators)
+        self.dropout = Dropout(params.dropout)
         if params.head == "holding":
             self.dense = MLP([params.cells + inputs, params.hidden], generators)
             self.head = HoldingHead(params.hidden, cost, generators, shorts=True)
@@ -27,17 +39,17 @@ class MinuteNetwork(nn.Module):
             self.head = QNetwork(nn.Identity(), params.hidden, len(Action), params.dueling, generators)
 
     def forward(self, windows: Tensor, side: Tensor, cash: Tensor, targets: Tensor) -> Tensor:
-        return self.values(self.read(windows), side, cash, targets)
+        return self.q_values(self.encode(windows), side, cash, targets)
 
-    def read(self, windows: Tensor) -> Tensor:
-        """The holding head also gets the newest bar itself, from which a faint drift is learned far sooner."""
-        memory = self.lstm.forward(windows)
-        return torch.cat([memory, windows[:, :, -1]], dim=-1) if isinstance(self.head, HoldingHead) else memory
+    def encode(self, windows: Tensor) -> Tensor:
+        """Return the LSTM's output, plus for the holding head the newest bar, which shows a faint drift far sooner."""
+        encoding = self.lstm.forward(windows)
+        return torch.cat([encoding, windows[:, :, -1]], dim=-1) if isinstance(self.head, HoldingHead) else encoding
 
-    def values(self, memory: Tensor, side: Tensor, cash: Tensor, targets: Tensor) -> Tensor:
-        """From the LSTM's output, the side held, cash over equity, and the side after each action."""
-        memory = self.dropout.forward(memory)
+    def q_values(self, encoding: Tensor, side: Tensor, cash: Tensor, targets: Tensor) -> Tensor:
+        """Return Q-values, given a window's encoding, the side held, cash over equity, and each action's new side."""
+        encoding = self.dropout.forward(encoding)
         if isinstance(self.head, HoldingHead):
-            return self.head.forward(self.dropout.forward(self.dense.forward(memory)), side, targets)
-        joined = torch.cat([memory, side == side.new_tensor(_SIDES), cash], dim=-1)
+            return self.head.forward(self.dropout.forward(self.dense.forward(encoding)), side, targets)
+        joined = torch.cat([encoding, side == side.new_tensor(_SIDES), cash], dim=-1)
         return self.head.forward(self.dropout.forward(self.dense.forward(joined)))

@@ -1,4 +1,4 @@
-"""The minute agent's settings."""
+"""The parameters of the minute agent."""
 
 from typing import Any, ClassVar, Literal, Self
 
@@ -9,8 +9,10 @@ from paperdesk.learning.dqn.settings import DQNSettings, EpisodeLength
 
 
 class MinuteParams(LearningAgent.Params, DQNSettings):
+    """The size of the minute agent's network, its trading rules, its reward, and how it learns."""
+
     window: int = Field(12, ge=2, le=64)  # bars
-    cells: int = Field(16, ge=1, le=512)
+    cells: int = Field(16, ge=1, le=512)  # of the LSTM
     hidden: int = Field(16, ge=1, le=512)
     dropout: float = Field(0.0, ge=0, lt=1)
     head: Literal["holding", "plain"] = "holding"
@@ -49,7 +51,7 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
     }
     presets: ClassVar[Any] = {
         "paper": {
-             "window": 21, "cells": 35, "hidden": 16, "dropout": 0.2, "head": "plain",
+            "window": 21, "cells": 35, "hidden": 16, "dropout": 0.2, "head": "plain",
             "hold": "keep", "min_order": 100, "bell": None, "reward": "value", "episode": None, "sharpe_of": "days",
             "loss": "squared", "batch": 64, "discount": 0.95, "learning_rate": 0.001,
             "weight_decay": 0, "averaging": None, "memory": 100_000, "epsilon": 0.1, "rounds": 50, "patience": 6,
@@ -59,7 +61,7 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
     }  # fmt: skip
 
     @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _check_head(self) -> Self:
         if self.dueling and self.head == "holding":
             raise ValueError("the holding head has no dueling form. Set head=plain, or leave out dueling.")
         return self

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import talib
 from paperdesk.plugins.minute.agent import Minute
-from paperdesk.plugins.minute.env import MinuteEnvironment
+from paperdesk.plugins.minute.env import MinuteEnv, TrainingData
 from paperdesk.plugins.minute.features import Windows, input_names
 
 from paperdesk import Terms, load_panel
@@ -70,8 +70,8 @@ def test_the_papers_windows_are_34_inputs_each_scored_on_its_own():
     assert window.shape == (21, 34)
     close = bars["close"].to_numpy()
     for name, values in {"close": close, "RSI": talib.RSI(close, 14), "WMA": talib.WMA(close, 10)}.items():
-        own = values[380:401]
-        assert window[:, names.index(name)] == pytest.approx((own - own.mean()) / own.std(), abs=1e-3)
+        recent = values[380:401]
+        assert window[:, names.index(name)] == pytest.approx((recent - recent.mean()) / recent.std(), abs=1e-3)
     assert window[:, -1] * 390 == pytest.approx([*range(380, 390), *range(11)])  # over the night
 
 
@@ -103,10 +103,10 @@ def test_the_training_environment_and_the_agent_keep_the_same_books(preset):
     result = replay(agent, panel, first=pd.Timestamp(MINUTES[2_000], tz="UTC"))
 
     windows = Windows(panel, model.manifest.features, params.window)
-    environment = MinuteEnvironment(panel, windows, np.array([[0, 2_000, len(panel)]]), params, Terms(), 1, (1, 1))
+    environment = MinuteEnv(TrainingData(panel, Terms(), windows, 1), params, np.array([[0, 2_000, len(panel)]]), 1, 1)
     states = environment.reset([])
     for _ in range(environment.length):
-        values = agent._network(*map(agent._each_seed, environment.inputs(states[0])))
+        values = agent._network(*map(agent._for_each_seed, environment.inputs(states[0])))
         states, _, _ = environment.step(values.numpy().mean(axis=0).argmax(-1))
     assert result.performance.fills > 20
     assert (environment.equity[0], environment.broker.accounts["fills"][0]) == (
@@ -115,7 +115,7 @@ def test_the_training_environment_and_the_agent_keep_the_same_books(preset):
     )
 
 
-def test_it_is_all_in_by_day_and_flat_at_every_bell(cli):
+def test_it_is_all_in_by_day_and_flat_at_every_close(cli):
     save(drifting())
     assert cli(f"{TRAIN} {QUICK}").code == 0
     result = cli(f"replay {LATER} --json --out out").json
@@ -184,7 +184,7 @@ def test_it_trades_only_members_with_volume_and_a_later_listing_changes_nothing(
 def test_a_pass_plays_nearly_every_bar_and_always_the_newest(symbols, accounts):
     panel, params = planted("noise", 0, 3, symbols, 10, 0, intraday=True), Minute.Params()
     spans = np.array([(column, 100, len(panel)) for column in range(symbols)])
-    environment = MinuteEnvironment(panel, None, spans, params, Terms(), 1, (1, accounts))
+    environment = MinuteEnv(TrainingData(panel, Terms(), None, 1), params, spans, 1, accounts)
     starts = environment.reset([])[0, :, 0]
     assert starts.max() + environment.length == len(panel) - 1
     assert len(starts) * environment.length > 0.97 * symbols * (len(panel) - 101)
