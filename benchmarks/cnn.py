@@ -15,7 +15,7 @@ from paperdesk.plugins.istg.env import TrainEnv
 from paperdesk.plugins.istg.features import SERIES
 from paperdesk.plugins.istg.network import IstgNetwork
 from paperdesk.plugins.istg.params import IstgParams
-from paperdesk.plugins.istg.train import prepare_stocks
+from paperdesk.plugins.istg.train import prepare_data
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
@@ -42,11 +42,11 @@ RELEASES = pd.concat(
 )
 PANEL = build_panel(Dataset(random_walks(DAYS, 50, 0.02).assign(volume=1e7), series=RELEASES), "us", SERIES)
 TRAINING = Training("istg", PANEL, 0, device="cpu")
-STOCKS = prepare_stocks(PARAMS, TRAINING, range(len(PANEL)))[0]
+DATA = prepare_data(PARAMS, TRAINING, range(len(PANEL)))[0]
 
 
 def environment(params: IstgParams) -> TrainEnv:
-    return TrainEnv(STOCKS, params, range(len(PANEL)), seeds=1)
+    return TrainEnv(DATA, params, range(len(PANEL)), seeds=1)
 
 
 class ForBaselines(VecEnv):

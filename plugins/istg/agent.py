@@ -1,4 +1,4 @@
-"""Trading with the ISTG network: one stock alone, or a portfolio of the day's best."""
+"""The ISTG agent, which trades with the model that `train.py` makes."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,50 +8,28 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 
-from paperdesk import (
-    AccountView,
-    Decision,
-    InputError,
-    LearningAgent,
-    MarketView,
-    Panel,
-    Risk,
-    Terms,
-    Wait,
-)
+from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Risk, Terms, Wait
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import join_names
 from paperdesk.files.limits import LONGEST_SYMBOL
 from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import (
-    WEIGHTS_MISMATCH,
-    Facts,
-    Rate,
-    Scale,
-    read_facts,
-    require_features,
-    require_tensors,
-)
+from paperdesk.learning.model_validation import Facts, Rate, Scale, read_facts, require_features
 from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume
 from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 
-from .env import EvalEnv, TrainingData
-from .features import ACCOUNT, SERIES, market_features, market_names, rescale
+from .env import EvalEnv, RewardScale, TrainingData
+from .features import SERIES, Tradability, input_names, load_scale, market_features, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams
-from .portfolio import rebalance
-from .rewards import RewardScale
-from .scores import scores_of, timed
-from .single_stock import AccountArrays, SingleStockPolicyState
-from .states import NO_TRADE, STEPS, network_inputs
-from .tradability import Tradability
+from .portfolio import apply_timing, rebalance, score_stocks
+from .states import NO_TRADE, STEPS, AccountArrays, SingleStockPolicyState, network_inputs
 from .train import WARM_UP_DAYS, train_istg
 
-_LITTLE_HEDGED = 0.4
+_MAX_HEDGED = 0.4  # if less of the market than this was taken out of the rewards, a score's sign has meaning
 
 
 class _Facts(Facts):
@@ -63,6 +41,8 @@ class _Facts(Facts):
 
 
 class Istg(LearningAgent):
+    """A daily DQN that trades a single stock, or given several symbols holds those with the best Q-values."""
+
     Params = IstgParams
     params: IstgParams
     training_files = ("demonstrations",)
@@ -71,7 +51,7 @@ class Istg(LearningAgent):
 
     @classmethod
     def training_series(cls, params: IstgParams) -> tuple[str, ...]:
-        return SERIES * params.macro
+        return SERIES if params.macro else ()
 
     @classmethod
     def label_bars(cls, params: IstgParams) -> int:
@@ -104,21 +84,20 @@ class Istg(LearningAgent):
         super().prepare(market, interval, symbols)
         manifest, params = self.model.manifest, self.params
         self._names = market_names(params, volume="volume" in manifest.features)
-        require_features(self.model, [*ACCOUNT * params.account, *self._names])
+        require_features(self.model, input_names(params, self._names))
         self._facts = facts = read_facts(self.model, _Facts)
-        require_tensors(self.model, {"scale": (4, len(self._names))}, limit=np.inf)
-        centre, width, *bounds = self.model.tensors["scale"]
-        if not ((np.abs([centre, *bounds]) < 1e20).all() and (width > 1e-15).all()):
-            raise InputError(WEIGHTS_MISMATCH)
+        self._scale = load_scale(self.model, len(self._names))
         build = partial(IstgNetwork, params, len(manifest.features), facts.cost / facts.reward_unit)
         self._network = for_inference(load_network(self.model, build, params.seed))
         # A score from which the market was taken out says which stock to hold, and not whether to hold any.
-        absolute = facts.hedged < _LITTLE_HEDGED or facts.timing
+        absolute = facts.hedged < _MAX_HEDGED or facts.timing
         self._floor = 0.0 if params.picky and absolute else -np.inf
-        self._symbols, self._is_portfolio = symbols, len(symbols) > 1
+        self._symbols = symbols
+        self._is_portfolio = len(symbols) > 1
         self._identity = f"{self.model.digest} {symbols[:1]}"
-        for limit in ("stop_loss", "take_profit") if not self._is_portfolio else ():
-            if (value := getattr(params, limit)) not in (None, manifest.params.get(limit, value)):
+        for limit in ("stop_loss", "take_profit"):
+            value = getattr(params, limit)
+            if not self._is_portfolio and value not in (None, manifest.params.get(limit, value)):
                 raise InputError(f"{limit} = {value} binds only a portfolio. For one stock, set the term risk.{limit}.")
 
     def describe(self) -> str:
@@ -126,78 +105,80 @@ class Istg(LearningAgent):
         return f"It trades {use}. {self.model.manifest.facts.get('warning', '')}".strip()
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        table, span = self._table(panel), self.params.span
-        quotes = Tradability.of(panel, table, self.params)
-        padded = np.concatenate([np.full((span - 1, *table.shape[1:]), np.nan, np.float32), table])
-        recent = np.moveaxis(sliding_window_view(padded, span, axis=0), -1, 1)
-        return {"_recent": recent} | {f"_{name}": values for name, values in quotes._asdict().items()}
+        table = self._scaled_features(panel)
+        stocks = Tradability.of(panel, table, self.params)
+        padded = np.concatenate([np.full((self.params.span - 1, *table.shape[1:]), np.nan, np.float32), table])
+        recent = np.moveaxis(sliding_window_view(padded, self.params.span, axis=0), -1, 1)
+        return {"_recent": recent} | {f"_{name}": values for name, values in stocks._asdict().items()}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        recent, quotes = (
-            market.feature("_recent"),
-            Tradability(*(market.feature(f"_{name}") for name in Tradability._fields)),
-        )
-        money = np.array([account.cash]), np.array([account.equity])
-        books = AccountArrays(account.initial_cash, *money, account.quantities, account.entry_prices)
+        recent = market.feature("_recent")
+        stocks = Tradability(*(market.feature(f"_{name}") for name in Tradability._fields))
+        cash, equity = np.array([account.cash]), np.array([account.equity])
+        balances = AccountArrays(account.initial_cash, cash, equity, account.quantities, account.entry_prices)
         if self._is_portfolio:
-            return self._rebalance(market, recent, books, quotes)
-        own = [market.column(self._symbols[0])]
-        if strays := [market.symbols[column] for column in np.flatnonzero(books.quantity) if column not in own]:
-            return Decision(
-                dict.fromkeys(strays, Request(RequestKind.WEIGHT, 0)), "sell what is no longer among the symbols"
-            )
-        books = books._replace(quantity=books.quantity[own], entry=books.entry[own])
-        return self._trade_alone(recent[:, own].copy(), books, Tradability(*(values[own] for values in quotes)))
+            return self._rebalance(market, recent, balances, stocks)
+        traded = [market.column(self._symbols[0])]
+        if uncovered := [market.symbols[n] for n in np.flatnonzero(balances.quantity) if n not in traded]:
+            requests = dict.fromkeys(uncovered, Request(RequestKind.WEIGHT, 0))
+            return Decision(requests, "sell what is no longer among the symbols")
+        balances = balances._replace(quantity=balances.quantity[traded], entry=balances.entry[traded])
+        return self._trade_one_stock(recent[:, traded].copy(), balances, stocks.at(traded))
 
     def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]:
-        """What `decide` does with one stock, for all of them at once. Gives their broker after each bar."""
-        table, params = self._table(panel), self.params.model_copy(update={"horizon": 1})
-        gauge = RewardScale(self._facts.reward_unit, 0, np.zeros(table.shape[:2]))
-        stocks = TrainingData(panel, terms, table, Tradability.of(panel, table, params), gauge)
-        walk = EvalEnv(stocks, params, rows, np.arange(len(panel.symbols)), seeds=1)
-        states = walk.reset([])
-        yield walk.broker
-        for _ in range(walk.length):
-            states, _, _ = walk.step(self._network.vote(walk.inputs(states[0])).argmax(-1))
-            yield walk.broker
+        table = self._scaled_features(panel)
+        params = self.params.model_copy(update={"horizon": 1})
+        reward_scale = RewardScale(self._facts.reward_unit, 0, np.zeros(table.shape[:2]))
+        data = TrainingData(panel, terms, table, Tradability.of(panel, table, params), reward_scale)
+        env = EvalEnv(data, params, rows, np.arange(len(panel.symbols)), seeds=1)
+        states = env.reset([])
+        yield env.broker
+        for _ in range(env.length):
+            states, _, _ = env.step(self._network.mean_q_values(env.inputs(states[0])).argmax(-1))
+            yield env.broker
 
-    def _table(self, panel: Panel) -> np.ndarray:
+    def _scaled_features(self, panel: Panel) -> np.ndarray:
         if "volume" in self._names:
             require_volume(panel)
         features = market_features(panel, self._names, self._facts.stocks, panel.warm_up + 1 - self.params.span)
-        return rescale(features, self.model.tensors["scale"])
+        return rescale(features, self._scale)
 
-    def _trade_alone(self, recent: np.ndarray, books: AccountArrays, quotes: Tradability) -> Decision:
-        params, begins = self.params, not self.state
-        if self.state.get("of") != self._identity:  # another model's diary has another shape
+    def _trade_one_stock(self, recent: np.ndarray, balances: AccountArrays, stocks: Tradability) -> Decision:
+        params = self.params
+        is_first_bar = not self.state
+        if self.state.get("of") != self._identity:  # another model's account history has another shape
             self.state.update(of=self._identity, alone={})
-        alone = SingleStockPolicyState(params, self.state["alone"])
-        if begins and params.start_held != "random":
-            alone.begin(slice(None), params.start_held)
-        states = alone.observe(books, quotes, params.span - 1, np.zeros(1))
-        inputs = network_inputs(params, recent, alone.diary, states)
-        (values,) = self._network.vote(inputs)
-        (request,), (amount,) = alone.order(values.argmax()[None], books, quotes)
-        if not (request or quotes.known_days):
-            return self._lacking(recent)
+        policy_state = SingleStockPolicyState(params, self.state["alone"])
+        if is_first_bar and params.start_held != "random":
+            policy_state.begin(slice(None), params.start_held)
+        states = policy_state.observe(balances, stocks, params.span - 1, np.zeros(1))
+        inputs = network_inputs(params, recent, policy_state.account_history, states)
+        (q_values,) = self._network.mean_q_values(inputs)
+        (request,), (amount,) = policy_state.order(q_values.argmax()[None], balances, stocks)
+        if not (request or stocks.known_days):
+            return self._wait_for_data(recent)
 
-        gains = (values - values[NO_TRADE]) * self._facts.reward_unit
+        gains = (q_values - q_values[NO_TRADE]) * self._facts.reward_unit
         because = {
             "Q over no trade": {f"{STEPS[n]:+.0f}": gains[n] for n in np.flatnonzero(np.isfinite(gains))},
             "scaled inputs": dict(zip(self.model.manifest.features, inputs[0][0, -1, :, -1].tolist(), strict=True)),
         }
         if not request:
             return Wait("no trade is worth most" if np.isfinite(gains).sum() > 1 else "it cannot trade now", because)
-        steps = int(values.argmax()) - NO_TRADE
+        steps = int(q_values.argmax()) - NO_TRADE
         unit = "lots" if params.sizing == "lots" else "tenths of the position"
         note = f"{'buy' if steps > 0 else 'sell'} {abs(steps)} {unit}" if steps else "buy the starting holding"
         return Decision({self._symbols[0]: Request(RequestKind(request), float(amount))}, note, because, unlevered=True)
 
-    def _rebalance(self, market: MarketView, recent: np.ndarray, books: AccountArrays, quotes: Tradability) -> Decision:
-        scores, symbols = self._scores(recent, books, quotes, market.members), market.symbols
-        held = {symbols[column] for column in np.flatnonzero(books.quantity)}
-        quotes.buyable[[market.column(symbol) for symbol in self._cooling(held) if symbol in symbols]] = False
-        changes = rebalance(self.params, scores, market.members, books, quotes, self._facts.cost, self._floor)
+    def _rebalance(
+        self, market: MarketView, recent: np.ndarray, balances: AccountArrays, stocks: Tradability
+    ) -> Decision:
+        scores = score_stocks(self._network, recent, stocks, balances.capital)
+        scores = apply_timing(scores * self._facts.reward_unit, self._facts.timing)
+        symbols = market.symbols
+        held = {symbols[column] for column in np.flatnonzero(balances.quantity)}
+        stocks.buyable[[market.column(symbol) for symbol in self._cooling(held) if symbol in symbols]] = False
+        changes = rebalance(self.params, scores, balances, stocks, self._facts.cost, self._floor)
         weights = {symbols[column]: weight for column, weight in changes.items()}
         # A purchase that did not fill would stand, and fill on some later day.
         withdrawn = [symbol for symbol in self.state.get("asked", ()) if symbol in symbols and symbol not in held]
@@ -205,7 +186,7 @@ class Istg(LearningAgent):
         self.state["kept"] = sorted(symbol for symbol in held if weights.get(symbol, 1))
         weights = dict.fromkeys(withdrawn, 0.0) | weights
         if not weights and np.isnan(scores).all():
-            return self._lacking(recent)
+            return self._wait_for_data(recent)
 
         best = market.largest(scores, self.params.top)
         because: dict[str, dict[str, float]] = {
@@ -221,17 +202,14 @@ class Istg(LearningAgent):
         return Decision(requests, "hold the stocks with the best scores", because, unlevered=True)
 
     def _cooling(self, held: set[str]) -> dict[str, int]:
-        """The days for which stocks that the broker has closed stay out. Buying back at once would undo the limit."""
+        """Count down and return the days until each stock sold by a stop-loss or take-profit may be bought again."""
+        # Buying such a stock back at once would undo the limit.
         closed = {symbol: self.params.cool_off + 1 for symbol in self.state.get("kept", ()) if symbol not in held}
         left = self.state.get("cooling", {}) | closed
         self.state["cooling"] = {symbol: days - 1 for symbol, days in left.items() if days > 1}
         return self.state["cooling"]
 
-    def _scores(self, recent: np.ndarray, books: AccountArrays, quotes: Tradability, members: np.ndarray) -> np.ndarray:
-        scores = scores_of(self._network, self.params, recent, quotes, members, books.capital)
-        return timed(scores * self._facts.reward_unit, self._facts.timing)
-
-    def _lacking(self, recent: np.ndarray) -> Decision:
+    def _wait_for_data(self, recent: np.ndarray) -> Decision:
         missing = np.array(self._names)[np.isnan(recent).any(axis=0).all(axis=0)]
         days = WARM_UP_DAYS + self.params.span - 1
         lacks = join_names(missing, 4) or "stocks"

@@ -1,7 +1,7 @@
-"""Many accounts, each trading one stock through the broker."""
+"""ISTG's training and evaluation environments and their rewards. Penalties change a reward, and never the cash."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,156 +9,190 @@ from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
 from paperdesk.learning.dqn.env import BrokerEnv
 
-from . import states as at
+from . import states as fields
+from .features import Tradability
 from .params import IstgParams
-from .rewards import RewardScale, Trade
-from .single_stock import AccountArrays, SingleStockPolicyState
-from .states import NO_TRADE, STATE_SIZE, STEPS, network_inputs
-from .tradability import Tradability
+from .states import NO_TRADE, STATE_SIZE, STEPS, AccountArrays, SingleStockPolicyState, network_inputs
 
 
-@dataclass(frozen=True)
-class TrainingData:
+class RewardScale(NamedTuple):
+    """The unit in which rewards are measured, and the market return that is subtracted from them."""
+
+    unit: float  # the usual size of a reward, as a return
+    hedged: float  # the share of the market's moves that is taken out
+    market: np.ndarray  # days × symbols: the running sum of what is taken out
+
+
+def fit_reward_scale(panel: Panel, rows: range, params: IstgParams) -> RewardScale:
+    """Fit the rewards' unit, and the share of the market's moves to subtract from them, on the training `rows`.
+
+    The market's moves are most of a reward's noise, and say nothing about which stock to hold. A stock's market
+    is the other stocks, so where they move on their own, nothing is taken out.
+    """
+    prices = panel.adjusted()
+    traded = (panel.bars["close"] > 0) & panel.bars["member"]
+    returns = np.nan_to_num(prices / np.roll(prices, 1, axis=0) - 1) * traded
+    returns[0] = 0
+    others = (returns.sum(axis=1, keepdims=True) - returns) / np.maximum(traded.sum(axis=1, keepdims=True) - 1, 1)
+    others *= traded
+    stock, market = (values[rows.start : rows.stop][traded[rows.start : rows.stop]] for values in (returns, others))
+    share = params.hedge * np.clip(stock @ market / max(market @ market, 1e-18), 0, 1)
+    unit = params.reward_unit or max(float(np.std(stock - share * market)), 1e-6) * params.horizon**0.5
+    return RewardScale(unit, float(share), (share * others).cumsum(axis=0))
+
+
+class TrainingData(NamedTuple):
+    """The market data, account terms and reward scale that ISTG's environments share."""
+
     panel: Panel
     terms: Terms
     features: np.ndarray  # scaled
-    quotes: Tradability
-    gauge: RewardScale
+    tradability: Tradability
+    reward_scale: RewardScale
 
 
 class EvalEnv(BrokerEnv):
-    """Each seed's accounts take the given stocks once through `rows`, as the agent would."""
+    """An environment in which each account trades one of the given stocks once through `rows`, as the agent would."""
 
     state_size = STATE_SIZE
 
     def __init__(
-        self, stocks: TrainingData, params: IstgParams, rows: range, columns: np.ndarray, seeds: int, pages: int = 0
+        self, data: TrainingData, params: IstgParams, rows: range, columns: np.ndarray, seeds: int, slots: int = 0
     ) -> None:
-        self.stocks, self.params, self.rows, self.shape = stocks, params, rows, (seeds, len(columns))
+        self.data, self.params, self.rows = data, params, rows
+        self.shape = seeds, len(columns)
         self.length = (len(rows) - 1) // params.horizon
-        self.broker = Broker(stocks.panel, stocks.terms, np.tile(columns, seeds)[:, None], recorded=False)
+        self.broker = Broker(data.panel, data.terms, np.tile(columns, seeds)[:, None], recorded=False)
         accounts, positions = self.broker.accounts, self.broker.positions[:, 0]
-        self.row, self.column, self._accounts = accounts["row"], positions["column"], accounts
-        self.books = AccountArrays(
-            self.broker.initial_cash, accounts["cash"], accounts["equity"], positions["quantity"], positions["entry"]
-        )
-        self.alone = SingleStockPolicyState(params, {}, len(accounts), pages)
-        self.orders = np.zeros((3, len(accounts)))  # how many were purchases, were sales, and were not filled
+        self.row, self.column = accounts["row"], positions["column"]
+        cash, equity = accounts["cash"], accounts["equity"]
+        self.balances = AccountArrays(self.broker.initial_cash, cash, equity, positions["quantity"], positions["entry"])
+        self.policy_state = SingleStockPolicyState(params, {}, len(accounts), slots)
+        self.order_counts = np.zeros((3, len(accounts)))  # of purchases, of sales, and of orders left unfilled
 
     def reset(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
-        self.begin(self.column.copy())
-        return self.observe()
+        return self.begin(self.column.copy())
 
-    def begin(self, columns: np.ndarray) -> None:
+    def begin(self, columns: np.ndarray) -> np.ndarray:
         self.broker.restart(slice(None), self.rows.start, columns[:, None])
         self.broker.advance()
-        self.alone.begin(slice(None), 0 if self.params.start_held == "random" else self.params.start_held)
-        self.orders[:] = 0
-        self.quotes = self._quotes_since(self.row - 1)
+        self.policy_state.begin(slice(None), 0 if self.params.start_held == "random" else self.params.start_held)
+        self.order_counts[:] = 0
+        self.stocks = self._stocks_since(self.row - 1)
+        return self._observe()
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rewards = self.trade(actions)
-        return self.observe(), rewards, np.zeros(self.shape, bool)
+        rewards = self._trade(actions)
+        return self._observe(), rewards, np.zeros(self.shape, bool)
 
-    def trade(self, actions: np.ndarray) -> np.ndarray:
-        """Fill the actions and go on to the next decision. Returns the rewards."""
-        params, books, accounts, gauge = self.params, self.books, self._accounts, self.stocks.gauge
-        requests, amounts = self.alone.order(actions.ravel(), books, self.quotes)
+    def _trade(self, actions: np.ndarray) -> np.ndarray:
+        """Send the actions to the broker, advance to the next decision, and return the rewards."""
+        params, balances = self.params, self.balances
+        accounts = self.broker.accounts
+        requests, amounts = self.policy_state.order(actions.ravel(), balances, self.stocks)
         self.broker.place_many(requests[:, None], amounts[:, None], where=requests[:, None] != 0)
         accounts["unlevered"] = True
-        row, before, paid = self.row.copy(), books.equity.copy(), accounts["fees"] + accounts["slippage"]
+        row, before = self.row.copy(), balances.equity.copy()
+        paid = accounts["fees"] + accounts["slippage"]
         self.broker.advance(params.horizon)
 
-        self.quotes = quotes = self._quotes_since(row)
+        self.stocks = stocks = self._stocks_since(row)
         paid = accounts["fees"] + accounts["slippage"] - paid
-        trade = self._trade_at(row + 1, self.column, *self.alone.outcome(books.quantity, quotes), quotes.close)
-        self.orders += actions.ravel() > NO_TRADE, actions.ravel() < NO_TRADE, trade.unfilled > 0
-        gain = trade.gain() if params.reward == "trade" else books.equity - before + paid
-        gain -= trade.deductions(params) + (paid if params.fee is None else 0)
-        gain /= np.maximum(before, 1e-9) if params.reward == "return" else books.capital
-        held = np.nan_to_num(books.quantity * quotes.close) / np.maximum(books.equity, 1e-9)
-        gain -= held * (gauge.market[self.row, self.column] - gauge.market[row, self.column])
-        return (gain / gauge.unit).reshape(self.shape)
+        filled, unfilled = self.policy_state.outcome(balances.quantity, stocks)
+        self.order_counts += actions.ravel() > NO_TRADE, actions.ravel() < NO_TRADE, unfilled > 0
+        gain, penalty = self._gain_and_penalty(row + 1, self.column, filled, unfilled, stocks.close)
+        if params.reward != "trade":
+            gain = balances.equity - before + paid
+        gain -= penalty + (paid if params.fee is None else 0)
+        gain /= np.maximum(before, 1e-9) if params.reward == "return" else balances.capital
+        held = np.nan_to_num(balances.quantity * stocks.close) / np.maximum(balances.equity, 1e-9)
+        market = self.data.reward_scale.market
+        gain -= held * (market[self.row, self.column] - market[row, self.column])
+        return (gain / self.data.reward_scale.unit).reshape(self.shape)
 
-    def observe(self) -> np.ndarray:
-        return self.alone.observe(self.books, self.quotes, self.row, self.column).reshape(*self.shape, -1)
+    def _observe(self) -> np.ndarray:
+        return self.policy_state.observe(self.balances, self.stocks, self.row, self.column).reshape(*self.shape, -1)
 
     def inputs(self, states: np.ndarray) -> tuple[np.ndarray, ...]:
-        return network_inputs(self.params, self.stocks.features, self.alone.diary, states)
+        return network_inputs(self.params, self.data.features, self.policy_state.account_history, states)
 
-    def _quotes_since(self, rows: np.ndarray) -> Tradability:
-        table = self.stocks.quotes
-        cells = self.row * table.close.shape[1] + self.column
-        quotes = Tradability(*(values.take(cells) for values in table))
+    def _stocks_since(self, rows: np.ndarray) -> Tradability:
+        table = self.data.tradability
+        flat_index = self.row * table.close.shape[1] + self.column
+        stocks = Tradability(*(values.take(flat_index) for values in table))
         for back in range(1, self.params.horizon):
-            quotes.split[:] *= np.where(self.row - back > rows, table.split[self.row - back, self.column], 1)
-        return quotes
+            stocks.split[:] *= np.where(self.row - back > rows, table.split[self.row - back, self.column], 1)
+        return stocks
 
-    def _trade_at(
+    def _gain_and_penalty(
         self, rows: np.ndarray, columns: np.ndarray, filled: np.ndarray, unfilled: np.ndarray, close: np.ndarray
-    ) -> Trade:
-        opens = self.stocks.panel.bars["open"][rows, columns]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return what the `filled` shares gain from the open of `rows` to `close`, and their fees and penalties."""
+        opens = self.data.panel.bars["open"][rows, columns]
         price = np.nan_to_num(np.where(opens > 0, opens, close))
-        return Trade(filled, unfilled, price, np.nan_to_num(close) - price)
+        gain = filled * (np.nan_to_num(close) - price)
+        rate = (self.params.fee or 0) + self.params.timing_penalty * (gain < 0)
+        return gain, (rate * np.abs(filled) + self.params.unfilled_penalty * unfilled) * price
 
 
 class TrainEnv(EvalEnv):
-    """For learning: each account draws a stock, and another when its episode ends."""
+    """A training environment in which each account draws a random stock and start, and again when its episode ends."""
 
-    def __init__(self, stocks: TrainingData, params: IstgParams, rows: range, seeds: int) -> None:
+    def __init__(self, data: TrainingData, params: IstgParams, rows: range, seeds: int) -> None:
         length = params.episode or len(rows) // params.horizon
-        # A page must outlast every transition that points to it, and the rounds that seed the memory.
-        pages = (params.memory // (params.accounts * length) + 2 + params.good_episodes) * (length + 1)
-        pages += 2 * len(rows) * bool(params.demonstrations)
-        super().__init__(stocks, params, rows, np.zeros(params.accounts, int), seeds, pages)
+        # A slot of the account history must outlast every transition that points to it, prefilled ones included.
+        slots = (params.memory // (params.accounts * length) + 2 + params.good_episodes) * (length + 1)
+        slots += 2 * len(rows) if params.demonstrations else 0
+        super().__init__(data, params, rows, np.zeros(params.accounts, int), seeds, slots)
         self.length = length
         self._last_start = rows.stop - 2 - params.horizon
-        starts = stocks.quotes.buyable[rows.start : self._last_start + 1]
+        starts = data.tradability.buyable[rows.start : self._last_start + 1]
         if not params.episode:
             starts = starts & (starts.cumsum(axis=0) == 1)
         self._starts = np.argwhere(starts) + np.array([rows.start, 0])
 
     def reset(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
         self._generators = generators
-        self._draw(np.ones(self.shape, bool))
-        return self.observe()
+        self._restart(np.ones(self.shape, bool))
+        return self._observe()
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rewards = self.trade(actions)
+        rewards = self._trade(actions)
         ended = (self.row > self._last_start).reshape(self.shape) | (self.returns() < -(self.params.loss_limit or 1))
         if ended.any():
-            self._draw(ended)
-        return self.observe(), rewards, ended
+            self._restart(ended)
+        return self._observe(), rewards, ended
 
     def known_values(self, states: np.ndarray, next_states: np.ndarray) -> np.ndarray | None:
         if not self.params.known_values:
             return None
-        not_done = next_states[..., at.ROW, None] == states[..., at.ROW, None] + 1
-        best_next = self._each_reward(next_states).max(axis=-1, keepdims=True)
-        return (self._each_reward(states) + self.params.discount * not_done * best_next).astype(np.float32)
+        not_done = next_states[..., fields.ROW, None] == states[..., fields.ROW, None] + 1
+        best_next = self._action_rewards(next_states).max(axis=-1, keepdims=True)
+        return (self._action_rewards(states) + self.params.discount * not_done * best_next).astype(np.float32)
 
     @property
     def checkpoint_arrays(self) -> dict[str, np.ndarray]:
-        return {name: self.alone.memory[name] for name in ("diary", "page")}
+        return {name: self.policy_state.arrays[name] for name in ("diary", "page")}
 
-    def _draw(self, ended: np.ndarray) -> None:
+    def _restart(self, ended: np.ndarray) -> None:
         draws = [generator.random((count, 3)) for generator, count in zip(self._generators, ended.sum(1), strict=True)]
-        cell, opening, no_ops = np.concatenate(draws).T
-        which, params = np.flatnonzero(ended), self.params
-        rows, columns = self._starts[(cell * len(self._starts)).astype(int)].T
+        start, opening, no_ops = np.concatenate(draws).T
+        which = np.flatnonzero(ended)
+        rows, columns = self._starts[(start * len(self._starts)).astype(int)].T
         self.broker.restart(which, rows + 1, columns[:, None])  # an account with no shares needs no marking
-        opening = opening if params.start_held == "random" else params.start_held
-        self.alone.begin(which, opening, (no_ops * (params.no_ops + 1)).astype(int))
+        opening = opening if self.params.start_held == "random" else self.params.start_held
+        self.policy_state.begin(which, opening, (no_ops * (self.params.no_ops + 1)).astype(int))
         if len(which) == ended.size:
-            self.quotes = self._quotes_since(self.row - 1)
-        for now, table in zip(self.quotes, self.stocks.quotes, strict=True):
+            self.stocks = self._stocks_since(self.row - 1)
+        for now, table in zip(self.stocks, self.data.tradability, strict=True):
             now[which] = table[rows, columns]
 
-    def _each_reward(self, states: np.ndarray) -> np.ndarray:
-        """Every action's single-trade reward, from the next day's prices."""
-        rows, columns = states[..., at.ROW, None].astype(int) + 1, states[..., at.COLUMN, None].astype(int)
-        quotes, lot = self.stocks.quotes, self.params.lot
-        steps = STEPS.clip(-states[..., at.SELLS, None], states[..., at.BUYS, None])
-        steps = steps * (quotes.traded[rows, columns] > 0)
-        trade = self._trade_at(rows, columns, steps * lot, np.abs(STEPS - steps) * lot, quotes.close[rows, columns])
-        return (trade.gain() - trade.deductions(self.params)) / self.books.capital / self.stocks.gauge.unit
+    def _action_rewards(self, states: np.ndarray) -> np.ndarray:
+        """Return the reward that every action's trade would earn in these states, from the next day's prices."""
+        rows, columns = states[..., fields.ROW, None].astype(int) + 1, states[..., fields.COLUMN, None].astype(int)
+        lot = self.params.lot
+        steps = STEPS.clip(-states[..., fields.SELLS, None], states[..., fields.BUYS, None])
+        steps = steps * (self.data.tradability.traded[rows, columns] > 0)
+        close = self.data.tradability.close[rows, columns]
+        gain, penalty = self._gain_and_penalty(rows, columns, steps * lot, np.abs(STEPS - steps) * lot, close)
+        return (gain - penalty) / self.balances.capital / self.data.reward_scale.unit

@@ -1,4 +1,4 @@
-"""The ISTG network: the source's three convolutions or none, dense layers, and a value for each action."""
+"""The ISTG agent's Q-network."""
 
 from collections.abc import Sequence
 
@@ -16,10 +16,14 @@ _KERNELS, _STRIDES = (8, 4, 3), (4, 2, 1)
 
 
 class IstgNetwork(nn.Module):
+    """A Q-network over frames of one stock's features: three optional convolutions, as in the paper, then an MLP."""
+
     def __init__(self, params: IstgParams, features: int, cost: float, seeds: Sequence[int]) -> None:
         super().__init__()
-        generators, self.seeds = generators_for(seeds), len(seeds)
-        self.convolutions, width = nn.Flatten(2), params.days * features * params.frames
+        generators = generators_for(seeds)
+        self.params, self.seeds = params, len(seeds)
+        self.convolutions = nn.Flatten(2)
+        width = params.days * features * params.frames
         if params.channels:
             layers = list(zip(params.channels, _KERNELS, _STRIDES, strict=True))
             self.convolutions = Convolutions((params.days, features, params.frames), layers, generators)
@@ -36,7 +40,7 @@ class IstgNetwork(nn.Module):
             return self.head.forward(features, held, targets) + masks
         return self.head.forward(features) + masks
 
-    def vote(self, inputs: tuple[np.ndarray, ...]) -> np.ndarray:
-        """The seeds' mean values for one batch, rounded so that the batch's size cannot matter."""
+    def mean_q_values(self, inputs: tuple[np.ndarray, ...]) -> np.ndarray:
+        """Return the seeds' mean Q-values for one batch, rounded so that the batch's size cannot change them."""
         tensors = (torch.from_numpy(part).double().expand(self.seeds, *part.shape) for part in inputs)
         return self.forward(*tensors).numpy().mean(axis=0).round(9)

@@ -1,4 +1,4 @@
-"""The ISTG agent's settings."""
+"""The parameters of the ISTG agent."""
 
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -13,6 +13,7 @@ Scaling = Literal["range", "standard"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=1, le=1_024)]
 
+# The paper's base variant, under the paper's name for it.
 _EV_TQ = {
     "account": True, "labels": True, "macro": True, "context": False, "scaling": "range",
     "frames": 4, "days": 20, "channels": (32, 64, 64), "hidden": (512,), "head": "plain",
@@ -20,7 +21,7 @@ _EV_TQ = {
     "reward": "value", "reward_unit": 0.01, "hedge": 0, "fee": 0.001, "unfilled_penalty": 0.003, "timing_penalty": 0.01,
     "horizon": 1, "episode": None, "start_held": 0, "no_ops": 20, "loss_limit": 0.1, "validation_stocks": 64,
     "top": 10, "breadth": 1, "position_cap": 0.1, "take_profit": 0.3, "buffer": 0, "picky": False, "skip_st": False,
-    # A step is 40 transitions and 8 updates, which is the source's ratio; its counts are scaled to match.
+    # A step is 40 transitions and 8 updates, which is the paper's ratio; its counts are scaled to match.
     "accounts": 40, "updates": 8, "warm_up": 1_250, "epsilon_steps": 25_000, "target_every": 2_000, "averaging": None,
     "epsilon": 0.1, "memory": 1_000_000, "batch": 32, "discount": 0.95, "learning_rate": 0.00025, "weight_decay": 0,
     "double": True, "loss": "squared", "rounds": 15, "patience": 15,
@@ -28,11 +29,13 @@ _EV_TQ = {
 
 
 class IstgParams(LearningAgent.Params, DQNSettings):
+    """The ISTG agent's features, network, actions, rewards, episodes, portfolio rules and learning settings."""
+
     # What the network sees, beside the quotes and indicators.
     account: bool = False
     labels: bool = False  # the stock's number, and the month
     macro: bool = False
-    context: bool = True  # returns, volatility and volume over more spans than the source's
+    context: bool = True  # returns, volatility and volume over more spans than the paper's
     scaling: Scaling = "standard"
     frames: int = Field(1, ge=1, le=16)
     days: int = Field(1, ge=1, le=100)  # in a frame
@@ -62,8 +65,8 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     start_held: Share | Literal["random"] = "random"
     no_ops: int = Field(0, ge=0, le=250)  # at most, at an episode's start
     loss_limit: Fraction | None = None  # ends an episode
-    good_episodes: int = Field(0, ge=0, le=20)  # rounds of random play, whose best quarter seeds the memory
-    demonstrations: Path | None = None  # a `scripted` file that seeds it
+    good_episodes: int = Field(0, ge=0, le=20)  # random rounds, whose best quarter prefills the replay buffer
+    demonstrations: Path | None = None  # a `scripted` file of trades that prefill it
     validation_share: float = Field(0.125, ge=0, lt=1)
     validation_stocks: PositiveInt = 1_024
 
@@ -114,11 +117,11 @@ class IstgParams(LearningAgent.Params, DQNSettings):
 
     @property
     def span(self) -> int:
-        """The days that the frames cover together."""
+        """The number of days that the network's overlapping input frames cover together."""
         return self.days + self.frames - 1
 
     @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.horizon > 1 and self.account and self.span > 1:
             raise ValueError("frames of the account need a decision on every day. Set horizon=1, or account=false.")
         if self.known_values and (self.sizing, self.reward, self.horizon) != ("lots", "trade", 1):

@@ -1,49 +1,114 @@
-"""One account holding the day's best stocks."""
+"""ISTG as a portfolio: score every stock with the network, and hold the day's best in one account."""
 
 import math
+from copy import deepcopy
 
 import numpy as np
+from scipy.stats import linregress
 
+from paperdesk.learning.networks import for_inference
+
+from .env import TrainingData
+from .features import Tradability
+from .network import IstgNetwork
 from .params import IstgParams
-from .single_stock import AccountArrays
-from .tradability import Tradability
+from .states import BUYS, DEPTH, NO_TRADE, AccountArrays, SingleStockPolicyState, network_inputs
 
-_TOP_UP_BELOW, _TRIM_ABOVE, _SMALLEST_ORDER = 0.75, 1.5, 0.1  # of a full position
-_SURE_PROCEEDS = 0.98  # a sale's costs, and a lower open
+_TOP_UP_BELOW, _TRIM_ABOVE, _MIN_ORDER = 0.75, 1.5, 0.1  # of a full position
+_SURE_PROCEEDS = 0.98  # the share of a sale's value that is left after its costs and a lower open
+_MIN_PERIODS = 20
+_MIN_T = 5.0  # high, since the network has learned from most of these periods
+_MIN_LEAD_SLOPE = 0.05  # keeps the stocks in their order
+
+
+def score_stocks(network: IstgNetwork, recent: np.ndarray, stocks: Tradability, cash: float) -> np.ndarray:
+    """Return each stock's score: the Q-value of buying it less that of no trade, for an account with only cash."""
+    params = network.params
+    scores = np.full(len(stocks.member), np.nan)
+    columns = np.flatnonzero(stocks.member & (stocks.known_days == params.span))
+    if len(columns):
+        equity, no_shares = np.full(len(columns), cash), np.zeros(len(columns))
+        accounts = AccountArrays(cash, equity, equity, no_shares, no_shares)
+        idle = SingleStockPolicyState(params, {}, len(columns))
+        states = idle.observe(accounts, stocks.at(columns), params.span - 1, columns)
+        idle.account_history[:] = idle.account_history[idle.arrays["page"]]
+        states[:, DEPTH], states[:, BUYS] = params.span - 1, NO_TRADE
+        q_values = network.mean_q_values(network_inputs(params, recent, idle.account_history, states))
+        purchases = q_values[:, NO_TRADE + 1 :] if params.sizing == "lots" else q_values[:, -1:]
+        scores[columns] = purchases.max(axis=1) - q_values[:, NO_TRADE]
+    return scores
+
+
+def fit_timing(network: IstgNetwork, data: TrainingData, rows: range) -> list[float] | None:
+    """Regress returns on a stock's lead over the mean score and on that mean. Return both slopes and the intercept.
+
+    The network sees one stock at a time, but where all share a trend, their mean says more than any one of them.
+    Return None unless the rows show that beyond doubt.
+    """
+    network = for_inference(deepcopy(network).cpu())
+    params = network.params
+    prices = data.panel.adjusted()
+    means, leads = [], []
+    for row in range(max(rows.start, params.span), rows.stop - params.horizon, params.horizon):
+        recent = data.features[row + 1 - params.span : row + 1]
+        scores = score_stocks(network, recent, data.tradability.at(row), 1e6) * data.reward_scale.unit
+        scored = np.isfinite(scores)
+        if scored.any():
+            pairs = np.array([scores, prices[row + params.horizon] / prices[row] - 1])[:, scored]
+            means.append(pairs.mean(axis=1))
+            leads.append(pairs - means[-1][:, None])
+    if len(means) < _MIN_PERIODS:
+        return None
+    slope, intercept = _rising_line(*np.transpose(means))
+    lead_slope, _ = _rising_line(*np.concatenate(leads, axis=1))
+    return [min(lead_slope, 1) or _MIN_LEAD_SLOPE, slope, intercept] if slope else None
+
+
+def _rising_line(scores: np.ndarray, returns: np.ndarray) -> tuple[float, float]:
+    """Return the slope and intercept of returns on scores, or zeros unless the slope is significantly positive."""
+    if not np.ptp(scores):
+        return 0.0, 0.0
+    slope, intercept, _, _, error = np.array(linregress(scores, returns)).tolist()
+    return (slope, intercept) if slope > _MIN_T * error else (0.0, 0.0)
+
+
+def apply_timing(scores: np.ndarray, timing: list[float] | None) -> np.ndarray:
+    """Return the scores as the returns that `fit_timing`'s regression expects, or unchanged if there is none."""
+    if timing is None or np.isnan(scores).all():
+        return scores
+    lead_slope, slope, intercept = timing
+    mean = np.nanmean(scores)
+    return lead_slope * (scores - mean) + slope * mean + intercept
 
 
 def rebalance(
-    params: IstgParams,
-    scores: np.ndarray,
-    members: np.ndarray,
-    books: AccountArrays,
-    quotes: Tradability,
-    cost: float,
-    floor: float,
+    params: IstgParams, scores: np.ndarray, balances: AccountArrays, stocks: Tradability, cost: float, floor: float
 ) -> dict[int, float]:
-    """New weights by column, for the positions that must change.
+    """Return the new weight, by column, of each position that must change for the account to hold the best stocks.
 
     A score is the gain from buying, after `cost`. Cash is kept rather than a stock that is not above `floor`.
     """
-    slots = max(min(params.top, math.ceil(params.breadth * members.sum())), 1)
-    full, equity, held = min(1 / slots, params.position_cap), max(books.equity[0], 1e-9), books.quantity > 0
-    weights = np.nan_to_num(books.quantity * quotes.close) / equity
-    # Missing data is no reason to sell.
-    stuck = held & ((quotes.traded == 0) | (members & np.isnan(scores)))
-    largest_order = np.minimum(params.order_cap * quotes.traded / equity, full)
-    buyable = quotes.buyable & (largest_order >= np.maximum(quotes.smallest / equity, _SMALLEST_ORDER * full))
+    places = max(min(params.top, math.ceil(params.breadth * stocks.member.sum())), 1)
+    full = min(1 / places, params.position_cap)
+    equity = max(balances.equity[0], 1e-9)
+    held = balances.quantity > 0
+    weights = np.nan_to_num(balances.quantity * stocks.close) / equity
+    stuck = held & ((stocks.traded == 0) | (stocks.member & np.isnan(scores)))  # missing data is no reason to sell
+    max_order = np.minimum(params.order_cap * stocks.traded / equity, full)
+    buyable = stocks.buyable & (max_order >= np.maximum(stocks.smallest / equity, _MIN_ORDER * full))
 
     # What is held has paid for its purchase, and saves the cost of a sale.
     worthwhile = scores + 2 * cost * held > floor
-    rivals = np.flatnonzero(worthwhile & members & ~stuck & (held | buyable))
-    ranked = rivals[np.argsort(-(scores + params.buffer * held)[rivals], kind="stable")]
-    chosen = ranked[: max(slots - stuck.sum(), 0)]
+    candidates = np.flatnonzero(worthwhile & stocks.member & ~stuck & (held | buyable))
+    ranked = candidates[np.argsort(-(scores + params.buffer * held)[candidates], kind="stable")]
+    chosen = ranked[: max(places - stuck.sum(), 0)]
 
     changes = dict.fromkeys(np.setdiff1d(np.flatnonzero(held & ~stuck), chosen).tolist(), 0.0)
     changes |= dict.fromkeys(chosen[weights[chosen] > _TRIM_ABOVE * full].tolist(), full)
-    cash = books.cash[0] / equity + _SURE_PROCEEDS * sum(weights[n] - weight for n, weight in changes.items())
+    cash = balances.cash[0] / equity + _SURE_PROCEEDS * sum(weights[n] - weight for n, weight in changes.items())
     for column in chosen[buyable[chosen] & (weights[chosen] < _TOP_UP_BELOW * full)].tolist():
-        size = min(full - weights[column], largest_order[column], cash)
-        if size >= max(quotes.smallest[column] / equity, _SMALLEST_ORDER * full):
-            changes[column], cash = round(float(weights[column] + size), 6), cash - size
+        size = min(full - weights[column], max_order[column], cash)
+        if size >= max(stocks.smallest[column] / equity, _MIN_ORDER * full):
+            changes[column] = round(float(weights[column] + size), 6)
+            cash -= size
     return changes

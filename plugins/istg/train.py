@@ -1,88 +1,100 @@
-"""Teach one network to trade every stock."""
+"""Training for the ISTG agent, in which one network learns from every stock, optionally after demonstrations."""
 
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from typing import cast
 
 import numpy as np
 
+from paperdesk import InputError
 from paperdesk.evaluation.backtest import describe_symbols
 from paperdesk.learning.dqn.learner import DQN
+from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.learning.dqn.train import fit, play_greedily
 from paperdesk.learning.holding import measure_trading_cost
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training, account_metrics, constant_policy_warning
 from paperdesk.market.indicator_chunks import has_volume
+from paperdesk.replay import replay
 
-from .env import EvalEnv, TrainEnv, TrainingData
-from .features import ACCOUNT, fit_scale, market_features, market_names, rescale
+from ..baselines.scripted import Scripted
+from .env import EvalEnv, TrainEnv, TrainingData, fit_reward_scale
+from .features import Tradability, fit_scale, input_names, market_features, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams
-from .prefill import seed_with_good_episodes, seed_with_record
-from .rewards import reward_scale_of
-from .scores import market_timing
-from .tradability import Tradability
+from .portfolio import fit_timing
+from .states import BUYS, HELD, NO_TRADE, SELLS, STEPS, WAITS
 
 WARM_UP_DAYS = 60
 _MIN_DAYS = 60
 _SCALE_SAMPLE = 200_000
 _RARELY = 0.002  # of the days; a policy that buys or sells less often than this does not react to the market
+_BEST_SHARE = 0.25  # of the random episodes, which prefill the replay buffer
+_PREFILL_ROUND = 2**31  # seeds their randomness; no round of training has this number
 
 
 def train_istg(params: IstgParams, training: Training) -> Model:
     span, validation = training.split(params.validation_share)
-    validation = validation if len(validation) > params.horizon + 1 else range(0)
-    stocks, names, scale = prepare_stocks(params, training, span)
-    panel, seeds = stocks.panel, len(training.seeds)
+    panel = training.panel
+    data, scale = prepare_data(params, training, span)
+    if len(validation) <= params.horizon + 1 or not data.tradability.buyable[validation.start : validation.stop].any():
+        validation = range(0)
     cost = measure_trading_cost(panel[: span.stop], training.terms) if params.fee is None else params.fee
 
-    def walk(rows: range, params: IstgParams) -> EvalEnv:
-        listed = np.flatnonzero(stocks.quotes.buyable[rows.start : rows.stop].any(axis=0))
+    def make_eval_env(rows: range, params: IstgParams) -> EvalEnv:
+        listed = np.flatnonzero(data.tradability.buyable[rows.start : rows.stop].any(axis=0))
         chosen = np.random.default_rng(0).permutation(listed)[: params.validation_stocks]
-        return EvalEnv(stocks, params, rows, np.sort(chosen), seeds)
+        return EvalEnv(data, params, rows, np.sort(chosen), len(training.seeds))
 
     def prefill(learner: DQN) -> None:
         if params.good_episodes:
-            seed_with_good_episodes(learner.replay_buffer, episodes, training.seeds)
+            add_best_episodes(learner.replay_buffer, train_env, training.seeds)
         if params.demonstrations:
-            seed_with_record(learner.replay_buffer, episodes, params.demonstrations)
+            add_demonstrations(learner.replay_buffer, train_env, params.demonstrations)
 
-    if not stocks.quotes.buyable[validation.start : validation.stop].any():
-        validation = range(0)
-    episodes, unseen = TrainEnv(stocks, params, span, seeds), walk(validation, params) if validation else None
-    features = [*ACCOUNT * params.account, *names]
-    network = IstgNetwork(params, len(features), cost / stocks.gauge.unit, training.seeds)
-    fitted = fit(network, episodes, params, training, unseen and (lambda dqn: play_greedily(dqn, unseen)), prefill)
+    train_env = TrainEnv(data, params, span, len(training.seeds))
+    validate = partial(play_greedily, environment=make_eval_env(validation, params)) if validation else None
+    names = input_names(params, market_names(params, has_volume(panel)))
+    network = IstgNetwork(params, len(names), cost / data.reward_scale.unit, training.seeds)
+    fitted = fit(network, train_env, params, training, validate, prefill)
 
-    daily = walk(validation or span, params.model_copy(update={"horizon": 1}))
+    daily = make_eval_env(validation or span, params.model_copy(update={"horizon": 1}))
     play_greedily(fitted.learner, daily)
     trained = cast(IstgNetwork, fitted.learner.eval_network)
     with fitted.learner.thread_limit():
-        timing = market_timing(trained, params, stocks, range(span.start, len(panel))) if params.picky else None
+        timing = fit_timing(trained, data, range(span.start, len(panel))) if params.picky else None
+    buys, sales, unfilled = daily.order_counts
+    rarely_buys, rarely_sells = (n.reshape(daily.shape).mean(axis=1) / daily.length < _RARELY for n in (buys, sales))
+    behaviours = np.where(rarely_buys, "hardly ever buys", np.where(rarely_sells, "buys and then holds", ""))
     summary = f"Learned from {describe_symbols(panel)}. Training ended as {fitted.stop_reason}."
     facts = {
         "summary": summary + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
-        "warning": _warning(daily),
+        "warning": constant_policy_warning(behaviours.tolist()),
         "stocks": sorted(panel.symbols) if params.labels else [],
         "timing": timing,
-        "hedged": stocks.gauge.hedged,
+        "hedged": data.reward_scale.hedged,
         "cost": cost,
-        "reward_unit": stocks.gauge.unit,
+        "reward_unit": data.reward_scale.unit,
     }
-    metrics = _metrics("validation" if validation else "train", daily)
+    name = "validation" if validation else "train"
+    per_account = account_metrics(name, daily.broker) | {f"{name} unfilled orders": unfilled}
+    metrics = {label: np.reshape(values, daily.shape).mean(axis=1).tolist() for label, values in per_account.items()}
     tensors = fitted.tensors | {"scale": scale}
-    return training.model(
-        params, validation, tensors, features=features, steps=fitted.steps, metrics=metrics, facts=facts
-    )
+    return training.model(params, validation, tensors, features=names, steps=fitted.steps, metrics=metrics, facts=facts)
 
 
-def prepare_stocks(params: IstgParams, training: Training, span: range) -> tuple[TrainingData, list[str], np.ndarray]:
-    """With the names of the market's features, and their scale."""
+def prepare_data(params: IstgParams, training: Training, span: range) -> tuple[TrainingData, np.ndarray]:
+    """Return the environments' data and the feature scale fitted on `span`. Raise TooLittleData if that is short."""
     panel = training.panel
     names = market_names(params, has_volume(panel))
     features = market_features(panel, names, sorted(panel.symbols))
-    quotes = Tradability.of(panel, features, params)
+    stocks = Tradability.of(panel, features, params)
 
-    cells = np.argwhere(quotes.buyable[span.start : span.stop])
-    if (days := len(np.unique(cells[:, 0]))) < (needed := _MIN_DAYS + params.horizon):
+    samples = np.argwhere(stocks.buyable[span.start : span.stop])
+    days = len(np.unique(samples[:, 0]))
+    needed = _MIN_DAYS + params.horizon
+    if days < needed:
         gaps = np.isnan(features[span.start : span.stop]).all(axis=1).sum(axis=0)
         scarce = f"; {names[gaps.argmax()]!r} is missing on {gaps.max():,}" if gaps.max() > WARM_UP_DAYS else ""
         raise TooLittleData(
@@ -90,22 +102,60 @@ def prepare_stocks(params: IstgParams, training: Training, span: range) -> tuple
             "Give a longer span" + (", or --set macro=false." if scarce and params.macro else ".")
         )
     if params.scaling == "standard":
-        cells = cells[:: len(cells) // _SCALE_SAMPLE + 1]
-    scale = fit_scale(features[span.start + cells[:, 0], cells[:, 1]], params.scaling)
-    return (
-        TrainingData(panel, training.terms, rescale(features, scale), quotes, reward_scale_of(panel, span, params)),
-        names,
-        scale,
-    )
+        samples = samples[:: len(samples) // _SCALE_SAMPLE + 1]
+    scale = fit_scale(features[span.start + samples[:, 0], samples[:, 1]], params.scaling)
+    reward_scale = fit_reward_scale(panel, span, params)
+    return TrainingData(panel, training.terms, rescale(features, scale), stocks, reward_scale), scale
 
 
-def _metrics(name: str, walk: EvalEnv) -> dict[str, list[float]]:
-    """For each seed, the mean over the stocks, each traded alone."""
-    per_account = account_metrics(name, walk.broker) | {f"{name} unfilled orders": walk.orders[2]}
-    return {label: np.reshape(values, walk.shape).mean(axis=1).tolist() for label, values in per_account.items()}
+def add_best_episodes(buffer: ReplayBuffer, env: TrainEnv, seeds: Sequence[int]) -> None:
+    """Play at random, and add the transitions of the most profitable episodes to the replay buffer."""
+    transitions, earnings = [], []
+    for number in range(env.params.good_episodes):
+        generators = [np.random.default_rng([seed, _PREFILL_ROUND + number]) for seed in seeds]
+        states = env.reset(generators)
+        for _ in range(env.length):
+            uniforms = np.stack([generator.random((states.shape[1], len(STEPS))) for generator in generators])
+            *_, masks = env.inputs(states)
+            actions = (uniforms + masks).argmax(-1)
+            next_states, rewards, done = env.step(actions)
+            transitions.append((states, actions, rewards, next_states, done))
+            states = next_states
+        _, _, rewards, _, done = map(np.stack, zip(*transitions[-env.length :], strict=True))
+        episode = (done.cumsum(axis=0) - done) * done[0].size + np.arange(done[0].size).reshape(done.shape[1:])
+        earnings += list(np.bincount(episode.ravel(), rewards.ravel())[episode])  # each step gets its episode's total
+
+    earned = np.concatenate(earnings, axis=1)
+    best = np.argsort(-earned, axis=1, kind="stable")[:, : int(_BEST_SHARE * earned.shape[1])]
+    seed_index = np.arange(len(seeds))[:, None]
+    buffer.add(*(np.concatenate(parts, axis=1)[seed_index, best] for parts in zip(*transitions, strict=True)))
 
 
-def _warning(walk: EvalEnv) -> str:
-    buys, sales = (counts.reshape(walk.shape).mean(axis=1) / walk.length for counts in walk.orders[:2])
-    habits = np.where(buys < _RARELY, "hardly ever buys", np.where(sales < _RARELY, "buys and then holds", ""))
-    return constant_policy_warning(habits.tolist())
+def add_demonstrations(buffer: ReplayBuffer, env: TrainEnv, file: Path) -> None:
+    """Imitate a `scripted` file's trades as closely as the actions allow, and add the transitions to the buffer."""
+    params, rows = env.params, env.rows
+    seeds, accounts = env.shape
+    panel = env.data.panel[rows.start : rows.stop]
+    journal = replay(Scripted(Scripted.Params(file=file)), panel, env.data.terms).journal
+    changes = np.zeros(panel.bars.shape)
+    np.add.at(changes, (journal["row"], journal["column"]), journal["quantity"])
+    shares = changes.cumsum(axis=0).clip(0)
+    columns = np.flatnonzero(shares.any(axis=0))
+    if not 0 < len(columns) <= accounts:
+        fix = f"Set accounts={len(columns)}." if len(columns) else "Give one that does."
+        raise InputError(f"{file} buys {len(columns)} stocks in the training span, for {accounts} accounts. {fix}")
+    values = np.nan_to_num(shares * env.data.tradability.close[rows.start : rows.stop])
+    weights = values / np.maximum(values.max(axis=0), 1e-9)
+
+    states = env.begin(np.tile(np.resize(columns, accounts), seeds))
+    for due in range(1, len(rows) - 1 - params.horizon, params.horizon):
+        if params.sizing == "lots":
+            steps = (shares[due, env.column] - env.balances.quantity).reshape(seeds, -1) / params.lot
+        else:
+            steps = (weights[due, env.column].reshape(seeds, -1) - states[..., HELD]) * NO_TRADE
+        steps = steps.round().clip(-states[..., SELLS], states[..., BUYS]) * (1 - states[..., WAITS])
+        actions = steps.astype(int) + NO_TRADE
+        next_states, rewards, done = EvalEnv.step(env, actions)  # which never restarts an account
+        transition = states, actions, rewards, next_states, done
+        buffer.add(*(part[:, : len(columns)].copy() for part in transition))
+        states = next_states

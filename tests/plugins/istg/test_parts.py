@@ -1,19 +1,16 @@
-"""ISTG's features, frames, rewards and portfolio rules, against plain reckoning."""
+"""ISTG's features, frames, rewards and portfolio rules, against direct calculations."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import talib
-from paperdesk.plugins.istg import states as at
-from paperdesk.plugins.istg.env import EvalEnv, TrainEnv
-from paperdesk.plugins.istg.features import SERIES, market_features, market_names
+from paperdesk.plugins.istg import states as fields
+from paperdesk.plugins.istg.env import EvalEnv, TrainEnv, fit_reward_scale
+from paperdesk.plugins.istg.features import SERIES, Tradability, market_features, market_names
 from paperdesk.plugins.istg.params import IstgParams
 from paperdesk.plugins.istg.portfolio import rebalance
-from paperdesk.plugins.istg.prefill import seed_with_good_episodes, seed_with_record
-from paperdesk.plugins.istg.rewards import reward_scale_of
-from paperdesk.plugins.istg.single_stock import AccountArrays
-from paperdesk.plugins.istg.tradability import Tradability
-from paperdesk.plugins.istg.train import prepare_stocks
+from paperdesk.plugins.istg.states import AccountArrays
+from paperdesk.plugins.istg.train import add_best_episodes, add_demonstrations, prepare_data
 
 from paperdesk import Terms, load_panel
 from paperdesk.files.dataset import Dataset
@@ -27,22 +24,22 @@ PAPER = {"preset": "paper", "macro": False, "accounts": 1, "memory": 1_000}
 A, B = "600001.SH", "600002.SH"
 
 
-def stocks_of(closes, costs="none", **params):
+def data_of(closes, costs="none", **params):
     params, panel = IstgParams(**params), panel_of(closes, "cn", volume=1e9)
     training = Training("istg", panel, 0, terms=Terms(costs=costs))
-    return prepare_stocks(params, training, range(len(panel)))[0], params
+    return prepare_data(params, training, range(len(panel)))[0], params
 
 
-def walk_on(prices, **params):
+def env_on(prices, **params):
     """One account, from the first of these prices on. Each day opens at the close before."""
     closes = {A: [*walks(0, 130)["A"] / 200 + 9.75, 10, *prices], B: np.full(131 + len(prices), 10.0)}
-    stocks, params = stocks_of(closes, **PAPER | params)
-    walk = EvalEnv(stocks, params, range(131, len(stocks.panel)), np.array([0]), seeds=1)
-    return walk, walk.reset([])
+    data, params = data_of(closes, **PAPER | params)
+    env = EvalEnv(data, params, range(131, len(data.panel)), np.array([0]), seeds=1)
+    return env, env.reset([])
 
 
-def act(walk, lots):
-    states, rewards, _ = walk.step(np.array([[10 + lots]]))
+def act(env, lots):
+    states, rewards, _ = env.step(np.array([[10 + lots]]))
     return states, rewards.item()
 
 
@@ -86,15 +83,15 @@ def test_real_features_have_the_same_bits_from_any_trailing_window(real_data):
 
 
 def test_frames_are_four_shifted_windows_that_begin_by_repeating_the_first_day():
-    walk, states = walk_on(np.full(40, 10.0))
+    env, states = env_on(np.full(40, 10.0))
     seen = []
     for day in range(30):
-        frames = walk.inputs(states)[0][0, 0]
+        frames = env.inputs(states)[0][0, 0]
         seen.append(frames[-1, :, -1])
-        assert np.array_equal(seen[-1][6:], walk.stocks.features[131 + day, 0])
+        assert np.array_equal(seen[-1][6:], env.data.features[131 + day, 0])
         history = np.array([seen[0]] * 22 + seen)[-23:]
         assert np.array_equal(frames, np.stack([history[shift : shift + 20] for shift in range(4)], axis=-1))
-        states, _ = act(walk, 5)
+        states, _ = act(env, 5)
     # 145 lots at 10 yuan: cash and equity over three times the capital, shares over equity, five lots just filled.
     assert seen[-1][:6] == pytest.approx([0.855 / 3, 0.145, 1 / 3, 0.5, 0.75, 0])
 
@@ -104,112 +101,113 @@ def test_frames_are_four_shifted_windows_that_begin_by_repeating_the_first_day()
     [("value", [1_000, -1_500]), ("return", [1_000, -1_500 / 1.001]), ("trade", [1_000, -500])],
 )
 def test_the_three_rewards_with_their_deductions(reward, gains):
-    walk, _ = walk_on([10, 11, 10, 10, 10], reward=reward)
+    env, _ = env_on([10, 11, 10, 10, 10], reward=reward)
     scale = 1.001 if reward == "return" else 1
-    assert act(walk, 10)[1] * 10_000 == pytest.approx(gains[0] - 0.001 * 10_000)
-    assert act(walk, 5)[1] * 10_000 == pytest.approx(gains[1] - (0.001 + 0.01) * 5_500 / scale)  # before a fall
-    act(walk, -10)
-    assert act(walk, -8)[1] * 10_000 == pytest.approx(-0.001 * 5_000 - 0.003 * 3_000, rel=1e-3)  # it had only 5 lots
-    assert walk.books.cash == 1_000_000 - 500  # no penalty touched the cash
+    assert act(env, 10)[1] * 10_000 == pytest.approx(gains[0] - 0.001 * 10_000)
+    assert act(env, 5)[1] * 10_000 == pytest.approx(gains[1] - (0.001 + 0.01) * 5_500 / scale)  # before a fall
+    act(env, -10)
+    assert act(env, -8)[1] * 10_000 == pytest.approx(-0.001 * 5_000 - 0.003 * 3_000, rel=1e-3)  # it had only 5 lots
+    assert env.balances.cash == 1_000_000 - 500  # no penalty touched the cash
 
 
 def test_the_mask_leaves_only_what_can_fill():
-    walk, states = walk_on([10, 10, 10.8, np.nan, 10.8], mask=True, lot=30_000)
+    env, states = env_on([10, 10, 10.8, np.nan, 10.8], mask=True, lot=30_000)
 
     def allowed():
-        return at.STEPS[np.isfinite(walk.inputs(states)[-1][0, 0])].tolist()
+        return fields.STEPS[np.isfinite(env.inputs(states)[-1][0, 0])].tolist()
 
     assert allowed() == [0, 1, 2, 3]
-    states, _ = act(walk, 2)
+    states, _ = act(env, 2)
     assert allowed() == [-2, -1, 0, 1]
-    states, _ = act(walk, 0)
+    states, _ = act(env, 0)
     assert allowed() == [-2, -1, 0]  # it rose by 8%
-    states, _ = act(walk, 0)
+    states, _ = act(env, 0)
     assert allowed() == [0]  # it is suspended
 
 
 def test_an_episode_begins_with_no_ops_and_ends_at_a_loss_of_a_tenth():
     closes = {A: [*walks(0, 70)["A"] / 200 + 9.75, *10 * 0.99 ** np.arange(100)]}
-    stocks, params = stocks_of(closes, **PAPER | {"accounts": 50, "start_held": 1})
-    episodes = TrainEnv(stocks, params, range(170), seeds=1)
-    states, waits, ends = episodes.reset([np.random.default_rng(0)]), 0, []
-    assert set(states[0, :, at.ROW]) == {59}
+    data, params = data_of(closes, **PAPER | {"accounts": 50, "start_held": 1})
+    env = TrainEnv(data, params, range(170), seeds=1)
+    states, waits, ends = env.reset([np.random.default_rng(0)]), 0, []
+    assert set(states[0, :, fields.ROW]) == {59}
     for _ in range(22):
-        waits += states[0, :, at.WAITS]
-        before = episodes.returns().copy()
-        states, _, ended = episodes.step(np.full((1, 50), 10))
+        waits += states[0, :, fields.WAITS]
+        before = env.returns().copy()
+        states, _, ended = env.step(np.full((1, 50), 10))
         ends.append(ended.all())
         if ended.any():
             break
     assert ends[-1]
     assert -0.1 < before.max() < -0.09
     assert (waits.min(), waits.max()) == (1, 20)
-    assert set(states[0, :, at.ROW]) == {59}
+    assert set(states[0, :, fields.ROW]) == {59}
 
 
 def test_known_values_are_the_rewards_that_the_broker_gives_and_the_best_that_follows():
-    stocks, params = stocks_of({A: walks(2, 150)["A"]}, **PAPER | {"preset": "ev_mq", "no_ops": 0, "accounts": 21})
-    episodes, every = TrainEnv(stocks, params, range(150), seeds=1), np.arange(21)[None]
+    data, params = data_of({A: walks(2, 150)["A"]}, **PAPER | {"preset": "ev_mq", "no_ops": 0, "accounts": 21})
+    env, every = TrainEnv(data, params, range(150), seeds=1), np.arange(21)[None]
 
     def after(*actions):
-        states = episodes.reset([np.random.default_rng(0)])
+        states = env.reset([np.random.default_rng(0)])
         for action in actions:
             before = states
-            states, rewards, _ = episodes.step(np.broadcast_to(action, (1, 21)))
+            states, rewards, _ = env.step(np.broadcast_to(action, (1, 21)))
         return before, states, rewards[0]
 
     states, next_states, _ = after(15, 10)
     expected = after(15, every)[2] + 0.95 * after(15, 10, every)[2].max()
-    assert episodes.known_values(states, next_states)[0, 0] == pytest.approx(expected, abs=1e-6)
+    assert env.known_values(states, next_states)[0, 0] == pytest.approx(expected, abs=1e-6)
 
 
 def test_only_a_shared_market_is_taken_out_of_the_rewards():
     own, market = walks(0, 2_000, "ABCDEF"), walks(1, 2_000, volatility=0.03)["A"]
     apart, together = panel_of(own), panel_of({name: prices * market for name, prices in own.items()})
-    assert reward_scale_of(apart, range(2_000), IstgParams()).hedged < 0.05
-    gauge = reward_scale_of(together, range(2_000), IstgParams(hedge=1, horizon=1))
-    assert gauge.hedged == pytest.approx(0.97, abs=0.02)
-    assert gauge.unit == pytest.approx(0.012 * 1.2**0.5, rel=0.05)
+    assert fit_reward_scale(apart, range(2_000), IstgParams()).hedged < 0.05
+    reward_scale = fit_reward_scale(together, range(2_000), IstgParams(hedge=1, horizon=1))
+    assert reward_scale.hedged == pytest.approx(0.97, abs=0.02)
+    assert reward_scale.unit == pytest.approx(0.012 * 1.2**0.5, rel=0.05)
 
 
 def test_good_episodes_are_those_that_earned_most():
-    stocks, params = stocks_of(walks(0, 400, (A, B)), good_episodes=2, accounts=16, episode=8, hedge=0)
-    memory = ReplayBuffer(2, 1_000, at.STATE_SIZE, 1, prioritised=False)
-    seed_with_good_episodes(memory, TrainEnv(stocks, params, range(400), seeds=2), [0, 1])
-    assert len(memory) == 2 * 16 * 8 // 4
-    for rows in memory.rows[:, : len(memory)]:
-        totals = np.add.reduceat(rows[:, -2], np.flatnonzero(np.diff(rows[:, at.ROW], prepend=0) != params.horizon))
+    data, params = data_of(walks(0, 400, (A, B)), good_episodes=2, accounts=16, episode=8, hedge=0)
+    buffer = ReplayBuffer(2, 1_000, fields.STATE_SIZE, 1, prioritised=False)
+    add_best_episodes(buffer, TrainEnv(data, params, range(400), seeds=2), [0, 1])
+    assert len(buffer) == 2 * 16 * 8 // 4
+    for rows in buffer.rows[:, : len(buffer)]:
+        totals = np.add.reduceat(rows[:, -2], np.flatnonzero(np.diff(rows[:, fields.ROW], prepend=0) != params.horizon))
         assert totals[:-1].tolist() == sorted(totals[:-1], reverse=True)
         assert totals[-2] > 0
 
 
-def test_a_record_seeds_the_memory_with_its_own_trades(tmp_path):
-    stocks, params = stocks_of(walks(0, 150, (A, B)), **PAPER | {"accounts": 2})
+def test_demonstrations_prefill_the_buffer_with_their_trades(tmp_path):
+    data, params = data_of(walks(0, 150, (A, B)), **PAPER | {"accounts": 2})
     script = tmp_path / "orders.csv"
-    script.write_text(f"time,symbol,quantity\n{stocks.panel.label(80)},{B},1300\n{stocks.panel.label(90)},{B},-400\n")
-    memory = ReplayBuffer(1, 1_000, at.STATE_SIZE, 1, prioritised=False)
-    seed_with_record(memory, TrainEnv(stocks, params, range(150), seeds=1), script)
-    rows = memory.rows[0, : len(memory)]
-    assert set(rows[:, at.COLUMN]) == {1}
-    assert {row[at.ROW]: row[-3] - 10 for row in rows if row[-3] != 10} == {80: 10, 81: 3, 90: -4}
+    script.write_text(f"time,symbol,quantity\n{data.panel.label(80)},{B},1300\n{data.panel.label(90)},{B},-400\n")
+    buffer = ReplayBuffer(1, 1_000, fields.STATE_SIZE, 1, prioritised=False)
+    add_demonstrations(buffer, TrainEnv(data, params, range(150), seeds=1), script)
+    rows = buffer.rows[0, : len(buffer)]
+    assert set(rows[:, fields.COLUMN]) == {1}
+    assert {row[fields.ROW]: row[-3] - 10 for row in rows if row[-3] != 10} == {80: 10, 81: 3, 90: -4}
 
 
-def changes(scores, held=(0, 0, 0, 0), floor=0.0, members=(1, 1, 1, 1), params=None, **quotes):
-    """Four stocks at 10, for two places in an account of 1,000,000. `held` are weights."""
+def changes(scores, held=(0, 0, 0, 0), floor=0.0, params=None, **stocks):
+    """Four symbols at 10, for two places in an account of 1,000,000. `held` are weights."""
     usual = {
         "close": 10.0,
         "split": 1.0,
         "traded": 1e9,
         "smallest": 1_000.0,
+        "member": True,
         "buyable": True,
         "known_days": 1,
     }
-    quotes = Tradability(**{name: np.broadcast_to(value, 4) for name, value in (usual | quotes).items()})
-    books = AccountArrays(
+    stocks = Tradability(**{name: np.broadcast_to(value, 4) for name, value in (usual | stocks).items()})
+    balances = AccountArrays(
         1e6, np.array([1e6 * (1 - sum(held))]), np.array([1e6]), np.array(held) * 1e5, np.full(4, 10.0)
     )
     params = IstgParams(top=2, breadth=1, **params or {})
-    return rebalance(params, np.array(scores) / 100, np.array(members, bool), books, quotes, 0.001, floor)
+    return rebalance(params, np.array(scores) / 100, balances, stocks, 0.001, floor)
 
 
 def test_the_portfolio_rules():
@@ -229,5 +227,5 @@ def test_the_portfolio_rules():
     assert changes([-0.3, 3, -1, -1], half) == {0: 0}
     assert changes([np.nan, -3, 2, 1], half) == {1: 0, 2: 0.49}  # missing data is no reason to sell
     assert changes([-3, 3, 2, 1], half, traded=[0, 1e9, 1e9, 1e9]) == {}
-    assert changes([np.nan, 3, 2, 1], half, members=(0, 1, 1, 1)) == {0: 0, 2: 0.49}
+    assert changes([np.nan, 3, 2, 1], half, member=[False, True, True, True]) == {0: 0, 2: 0.49}
     assert changes([3, 3, 0, 0], (0.8, 0.2, 0, 0)) == {0: 0.5, 1: 0.494}
