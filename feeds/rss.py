@@ -4,13 +4,14 @@ import io
 import re
 import time
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import pandas as pd
+from dateutil import parser, tz
 from pydantic import Field, SecretStr, StringConstraints, field_validator
 
 from paperdesk.errors import InputError, suggest
@@ -22,7 +23,6 @@ from paperdesk.market.venues import VENUES, Market
 
 from .frames import news_table
 from .http_client import HttpClient
-from .publication_times import publication_time
 
 _HEADERS = {"User-Agent": "paperdesk (feed reader)"}  # many sites refuse the HTTP library's own
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=2)]
@@ -39,6 +39,27 @@ _EXCHANGE = r"(?i:NYSE|NASDAQ|AMEX|ARCA|CBOE|BATS|OTC)[\w ]{0,10}: ?"
 # Not \b, since Chinese sets a Latin word between its own without spaces.
 _BEGINS, _ENDS = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
 _NOT_A_QUANTITY = r"(?![.,]\d|\s?[元股万亿手人户吨台辆%])"
+
+_HOURS_AHEAD = {"UT": 0, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
+                "BST": 1, "CET": 1, "CEST": 2, "MET": 1, "MEST": 2, "EET": 2, "EEST": 3, "MSK": 3,
+                "BJT": 8, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11}  # fmt: skip
+_ZONES = {"ET": "America/New_York", "CT": "America/Chicago", "MT": "America/Denver", "PT": "America/Los_Angeles"}
+_MONTH_NAMES = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_CHINESE_NUMERALS = (*"一二三四五六七八九十", "十一", "十二")
+_MONTHS = dict(zip((*_CHINESE_NUMERALS, *map(str, range(1, 13))), _MONTH_NAMES * 2, strict=True))
+_RESPELLINGS = (
+    (r"(?i)\b(?:gmt|utc)\b", "UTC"),
+    (r"(?:GMT|UTC?)\s*(?=[+-]\d)", " "),  # dateutil reads GMT+8 as POSIX does, which is eight hours behind
+    (r"(:\d\d[.\d]*\s*[+-]\d\d?:?(?:\d\d)?)\s*(?:\([^)]*\)|[A-Z]+)$", r"\1"),  # a zone's name after its offset
+    (r"[()\uff08\uff09]", " "),
+    (r"(\d{4})\s*年\s*(\d\d?)\s*月\s*(\d\d?)\s*日", r"\1-\2-\3 "),
+    (r"(?:周|星期)[一二三四五六日天],?", " "),
+    (r"(\d\d?)[时点](\d\d?)分(?:(\d\d?)秒)?", lambda match: ":".join(part.zfill(2) for part in match.groups("0"))),
+    (r"([上下])午\s*([\d:]+)", lambda match: f" {match[2]} {'AM' if match[1] == '上' else 'PM'}"),
+    (r"(?<= )(1[0-2]|[1-9]|十[一二]?|[一二三四五六七八九])月(?= \d{4})", lambda match: _MONTHS[match[1]]),
+    (r"(.*)北京时间(.*)", r"\1 \2 +0800"),
+)
+_NO_DATE = datetime(1970, 1, 1)
 
 
 class _SiteClient(HttpClient):
@@ -170,3 +191,37 @@ def _whole_word(word: str, *spellings: str) -> str:
     begins = _BEGINS if word[0].isascii() else ""
     ends = _ENDS if word[-1].isascii() else ""
     return f"{begins}(?:{'|'.join(spellings)}){ends}"
+
+
+def publication_time(text: str, zone: ZoneInfo) -> datetime | None:
+    """Parse a news item's time into UTC, or return None. A time without a time zone is taken to be in `zone`."""
+    text = text.strip()
+    if re.fullmatch(r"\d{10}(\d{3}|\.\d+)?", text):
+        return datetime.fromtimestamp(int(text[:10]), UTC)
+    for pattern, replacement in _RESPELLINGS:
+        text = re.sub(pattern, replacement, text)
+    try:
+        if named := re.search(r"\b[A-Z][a-z]+/[A-Z][A-Za-z_]+$", text):
+            zone = ZoneInfo(named[0])
+            text = text[: named.start()]
+        at = parser.parse(text, default=_NO_DATE, tzinfos=lambda name, offset: _zone_of(name, offset, zone))
+        return at.astimezone(UTC) if at.year > _NO_DATE.year else None
+    except (ValueError, OverflowError, ZoneInfoNotFoundError):
+        return None
+
+
+def _zone_of(name: str | None, offset: int | None, default_zone: ZoneInfo) -> tzinfo:
+    """Return the time zone that an offset or abbreviation stands for. CST is China's only if `default_zone` is."""
+    if offset is not None:
+        return tz.tzoffset(None, offset)
+    if name is None:
+        return default_zone
+    for month in (1, 7):
+        season = datetime(datetime.now(UTC).year, month, 1, tzinfo=default_zone)
+        if season.tzname() == name:
+            return tz.tzoffset(None, season.utcoffset() or 0)
+    if name in _ZONES:
+        return ZoneInfo(_ZONES[name])
+    if name in _HOURS_AHEAD:
+        return tz.tzoffset(None, _HOURS_AHEAD[name] * HOUR)
+    raise ValueError(f"{name} is no known time zone.")

@@ -7,11 +7,10 @@ import numpy as np
 
 from paperdesk.market.times import DAY, label_text
 
-from ..ashares.conventions import require
-from ..ashares.days import final_session
+from ..ashares.conventions import final_session, require
 from ..frames import OHLCV
+from .bars import Quotes
 from .market import QUOTE_SOURCES, SpecialTreatment, WholeMarket, has_closing_quotes
-from .quotes import Quotes
 
 STOCK = "600519.SH"
 

@@ -21,17 +21,14 @@ from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import VENUES, Market
 
 from ..ashares.caching import FEW_SYMBOLS, DailyCache
-from ..ashares.conventions import A_SHARE, WHOLE_MARKET
-from ..ashares.days import beijing_day, opened_session
+from ..ashares.conventions import A_SHARE, WHOLE_MARKET, beijing_day, opened_session
 from ..ashares.dividends import DividendList, report_rows
 from ..frames import clip_to_reach, news_table
 from ..http_client import HttpClient
-from .actions import Actions
 from .assumptions import Assumptions
+from .bars import SINA_MAX_BARS, Actions, Quotes
 from .client import call_akshare, json_in_script
-from .market import SpecialTreatment, WholeMarket
-from .quotes import SINA_MAX_BARS, Quotes
-from .recent import RecentBars
+from .market import RecentBars, SpecialTreatment, WholeMarket
 from .series import NAMES, Series
 
 _INDEX_CODES = {"SSE50": "000016", "STAR50": "000688", "CSI300": "000300", "CSI500": "000905",

@@ -15,12 +15,11 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, moment
 
 from ..ashares.caching import DailyCache
-from ..ashares.conventions import INDEX_SERIES
-from ..ashares.days import BEIJING, INDEX_LEAD, known_at_close
+from ..ashares.conventions import BEIJING, INDEX_LEAD, INDEX_SERIES, known_at_close
 from ..frames import series_table
 from ..http_client import HttpClient
+from .bars import Quotes
 from .client import call_akshare, prefixed
-from .quotes import Quotes
 
 # akshare's function, and the column.
 _MONTHLY = {

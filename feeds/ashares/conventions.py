@@ -1,6 +1,10 @@
-"""The conventions of A-share data that both feeds rely on: codes, precision, units and reference prices."""
+"""The conventions of A-share data that both feeds rely on: codes, units, reference prices and session times.
+
+A day or a session is given as its label, which is the seconds from 1970 to its date's midnight UTC.
+"""
 
 import re
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +12,11 @@ import pandas as pd
 
 from paperdesk.errors import InputError
 from paperdesk.files.infer.units import RANGE_TOLERANCE
+from paperdesk.market.bars import seconds_of
+from paperdesk.market.calendar import calendar_of
+from paperdesk.market.times import DAY, HOUR, MINUTE
+
+from ..frames import labels_between, series_table
 
 A_SHARE = re.compile(r"6[08]\d{4}\.SH|(00|30)\d{4}\.SZ|[489]\d{5}\.BJ")
 INDEX_SERIES = {"SSE_COMPOSITE": "000001.SH", "CSI300": "000300.SH", "CSI500": "000905.SH", "CSI1000": "000852.SH"}
@@ -17,6 +26,12 @@ WHOLE_MARKET = "ALL"
 _TICK = 0.01
 # Shares that a company holds itself get no dividend, so the reference falls by a little less than is paid.
 _TOLERANCE = 0.005
+
+BEIJING = 8 * HOUR  # ahead of UTC all year
+# What precedes a span tells an index's value at its start, and how often a new one is due.
+INDEX_LEAD = 20 * DAY
+_AUCTION = 9 * HOUR + 15 * MINUTE
+_FINAL_AFTER = 15 * MINUTE
 
 
 def round_to_lots(rows: pd.DataFrame) -> pd.DataFrame:
@@ -45,3 +60,30 @@ def require(condition: Any, finding: str) -> None:
     """Raise an InputError that reports `finding` unless `condition`, an assumption that `doctor` checks, is true."""
     if not condition:
         raise InputError(f"{finding} Report this, and use another feed meanwhile.")
+
+
+def beijing_day() -> int:
+    """Return the label of today's date in Beijing."""
+    return (int(time.time()) + BEIJING) // DAY * DAY
+
+
+def auction_day() -> int:
+    """Return the label of the latest day on which 09:15 in Beijing, the time of the opening auction, has passed."""
+    return (int(time.time()) + BEIJING - _AUCTION) // DAY * DAY
+
+
+def final_session(back: int = 0) -> int:
+    """Return the label of the newest session whose prices are final, or of the one `back` sessions before it."""
+    calendar = calendar_of("cn")
+    return calendar.label_before(calendar.last_close(time.time() - _FINAL_AFTER, DAY), back + 1, DAY)
+
+
+def opened_session() -> int:
+    """Return the label of the newest session whose opening auction has begun."""
+    return labels_between("cn", DAY, final_session(), auction_day()).item(-1)
+
+
+def known_at_close(name: str, values: pd.Series, end: int) -> pd.DataFrame:
+    """Return a series in which each value, indexed by its date, is known at that day's close."""
+    dates = seconds_of(pd.to_datetime(values.index))
+    return series_table(name, dates, values, calendar_of("cn").closes(dates, DAY), end)

@@ -9,13 +9,10 @@ from paperdesk.errors import InputError
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.times import DAY
 
-from ..ashares.conventions import amounts_fit, explains_reference, require
-from ..ashares.days import auction_day, final_session
-from .actions import Actions
+from ..ashares.conventions import amounts_fit, auction_day, explains_reference, final_session, require
+from .bars import Actions, Quotes
 from .client import date_of, label_of
-from .listings import Listings
-from .members import Indexes
-from .quotes import Quotes
+from .listings import Indexes, Listings
 
 STOCK, FUND = "600519.SH", "510300.SH"  # the stock pays a dividend every year
 _PAST_DAY = label_of("2015-07-01")

@@ -16,7 +16,7 @@ from paperdesk.fetching.gate import Blocked, Gate, ThrottledFor
 from paperdesk.fetching.remote import Throttled, Unavailable
 from paperdesk.market.times import DAY, HOUR, day_number, label_text
 
-from ..ashares.days import beijing_day
+from ..ashares.conventions import beijing_day
 from ..patching import patched
 
 T = TypeVar("T")

@@ -14,18 +14,22 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY
 from paperdesk.market.venues import Market
 
-from ..ashares.caching import FEW_SYMBOLS, DailyCache
-from ..ashares.conventions import INDEX_SERIES, round_to_lots
-from ..ashares.days import INDEX_LEAD, auction_day, beijing_day, final_session, known_at_close
+from ..ashares.caching import FEW_SYMBOLS, DailyCache, WindowCache
+from ..ashares.conventions import (
+    INDEX_LEAD,
+    INDEX_SERIES,
+    auction_day,
+    beijing_day,
+    final_session,
+    known_at_close,
+    round_to_lots,
+)
 from ..ashares.dividends import DividendList
-from ..ashares.windows import WindowCache
 from ..frames import bar_table, clip_to_reach
-from .actions import Actions
 from .assumptions import Assumptions
+from .bars import Actions, Quotes
 from .client import Client, code_of, date_of
-from .listings import FUND, Listing, Listings
-from .members import Indexes
-from .quotes import Quotes
+from .listings import FUND, Indexes, Listing, Listings
 
 _FIXED_REQUESTS = 8  # logins, the pages of the list of securities, and an index's members
 _SESSIONS_A_DIVIDEND = 250

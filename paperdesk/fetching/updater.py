@@ -14,14 +14,12 @@ from ..errors import InputError, describe_exception, join_names
 from ..feed import Want
 from ..market.calendar import Calendar
 from ..market.times import DAY, HOUR, MINUTE, label_text
-from .adapter import FeedChains, HistoryDeferred, try_in_order
-from .delisting import delist, has_gone, is_long_after
+from .adapter import POLL_EVERY, FeedChains, HistoryDeferred, NewsSchedule, try_in_order
 from .gate import Blocked
-from .news_schedule import POLL_EVERY, NewsSchedule
 from .remote import Throttled, Unavailable
 from .screening import HeldBack
 from .store import Store
-from .symbol_update import Interrupted, SymbolUpdate
+from .symbol_update import Interrupted, SymbolUpdate, delist, has_gone, is_long_after
 
 # Called with the number of symbols done, their total and what is fetched next. It returns whether to go on.
 Progress = Callable[[int, int, str], bool]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from paperdesk.fetching.delisting import looks_like_a_failure
+from paperdesk.fetching.symbol_update import looks_like_a_failure
 from paperdesk.market.venues import VENUES
 
 STORIES = {

@@ -1,4 +1,4 @@
-"""One stock's bars from Eastmoney, Sina and Tencent, normalised so that it does not matter which site answered."""
+"""One stock's bars and corporate actions from Eastmoney, Sina and Tencent, in one form whichever site answered."""
 
 import time
 from collections.abc import Callable
@@ -18,9 +18,10 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 
-from ..ashares.conventions import amounts_fit, round_to_lots
-from ..ashares.days import BEIJING
-from ..frames import OHLCV, bar_table, labels_between, no_bars
+from ..ashares.caching import DailyCache
+from ..ashares.conventions import BEIJING, amounts_fit, round_to_lots
+from ..ashares.dividends import DividendList, as_actions
+from ..frames import OHLCV, action_table, bar_table, labels_between, no_bars
 from ..http_client import HttpClient
 from .client import call_akshare, json_in_script, prefixed
 
@@ -37,6 +38,8 @@ _OPENING = 9 * HOUR + 30 * MINUTE - BEIJING
 
 # Given a symbol, an interval and a span, the site's own table, or None if it does not know the symbol.
 Reader = Callable[[HttpClient, str, int, int, int], pd.DataFrame | None]
+
+_FACTORS = "https://finance.sina.com.cn/realstock/company/{}/hfq.js"
 
 
 class Quotes:
@@ -165,3 +168,49 @@ def _tencent_days(http: HttpClient, symbol: str, interval: int, start: int, end:
         return call_akshare("stock_zh_a_hist_tx", prefixed(symbol), first, last)
     except IndexError:  # no rows; the first reply is the stock's listing date
         return pd.DataFrame() if json_in_script(http.replies[0].text)["data"] else None
+
+
+class Actions:
+    """Combines Eastmoney's dividend list with Sina's adjustment factors, and manages with one if the other fails."""
+
+    def __init__(self, params: Any, dividends: DividendList) -> None:
+        self._sina = HttpClient("Sina's factor list", params)
+        self._dividends = dividends
+        self._daily = DailyCache()
+
+    def factors_and_actions(
+        self, symbol: str, labels: np.ndarray, start: int, end: int
+    ) -> tuple[np.ndarray, pd.DataFrame]:
+        """Return a stock's adjustment factor at each label, or NaN where it is unknown, and its actions in the span.
+
+        Raise Unavailable unless one of the two sources covers the span, since the price drop of an unseen action would
+        be booked as a loss.
+        """
+        factors = pd.Series(index=pd.Index([], dtype="i8"), dtype=float)
+        with suppress(Unavailable, Blocked):
+            factors = self._daily.get(symbol, partial(self._factors, symbol))
+        steps = factors.index.to_numpy()
+        try:
+            listed = self._dividends.for_symbol(symbol)
+        except (Unavailable, Blocked) as error:
+            if factors.empty or ((steps >= start // DAY * DAY) & (steps <= end)).any():
+                reason = "Sina has no factors for it either" if factors.empty else "its factor shows one"
+                raise Unavailable(
+                    f"The bars of {symbol} are held back until its corporate actions are known: {reason}. {error}"
+                ) from None
+            listed = as_actions([])
+        values = factors.reindex(labels, method="ffill").to_numpy()
+        # Sina may be late with a step. Stored now, the old factor would make tomorrow's look like a second action.
+        ex_dates = seconds_of(action_table(listed, symbol, 0, end)["date"])
+        first_missing_step = ex_dates[ex_dates > steps.max(initial=0)].min(initial=end + 1)
+        return np.where(labels < first_missing_step, values, np.nan), action_table(listed, symbol, start, end)
+
+    def _factors(self, symbol: str) -> pd.Series:
+        """Return Sina's adjustment factors by ex-date, oldest first. akshare would pass the reply to `eval`."""
+
+        def read(reply: Any) -> pd.Series:
+            steps = [] if reply.status_code == 404 else json_in_script(reply.text)["data"]
+            dates = seconds_of(pd.to_datetime([step["d"] for step in steps]))
+            return pd.Series(dict(zip(dates, (step["f"] for step in steps), strict=True)), dtype=float).sort_index()
+
+        return self._sina.fetch(_FACTORS.format(prefixed(symbol)), read)
