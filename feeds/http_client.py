@@ -15,8 +15,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from paperdesk.errors import InputError
-from paperdesk.fetching.gate import Blocked, Gate, ThrottledFor
-from paperdesk.fetching.remote import Unavailable
+from paperdesk.fetching.gate import Gate
+from paperdesk.fetching.remote import Blocked, Throttled, Unavailable
 
 from .patching import patched
 
@@ -72,7 +72,7 @@ class HttpClient:
         if status in _THROTTLES:
             wait = reply.headers.get("Retry-After", "")
             message = f"{self.name} is refusing requests for now (HTTP {status})."
-            raise ThrottledFor(message, float(wait) if wait.isdecimal() else 0)
+            raise Throttled(message, float(wait) if wait.isdecimal() else 0)
         if status >= 500:
             raise Unavailable(f"{self.name} failed with HTTP {status}.")
 

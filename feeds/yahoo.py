@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.errors import InputError, suggest
-from paperdesk.fetching.gate import Blocked
-from paperdesk.fetching.remote import RemoteFeed, Throttled, Unavailable
+from paperdesk.fetching.remote import Blocked, RemoteFeed, Throttled, Unavailable
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.errors import InputError
-from paperdesk.fetching.gate import Blocked
-from paperdesk.fetching.remote import Unavailable
+from paperdesk.fetching.remote import Blocked, Unavailable
 from paperdesk.files.combining import merge_bars
 from paperdesk.files.infer.units import LOT
 from paperdesk.market.bars import seconds_of

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from paperdesk.fetching.gate import Blocked
-from paperdesk.fetching.remote import Unavailable
+from paperdesk.fetching.remote import Blocked, Unavailable
 from paperdesk.files.dataset import Dataset
 from paperdesk.files.infer.units import LOT
 from paperdesk.market.bars import seconds_of

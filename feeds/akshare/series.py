@@ -8,8 +8,7 @@ from typing import Any
 import pandas as pd
 
 from paperdesk.errors import InputError, suggest
-from paperdesk.fetching.gate import Blocked
-from paperdesk.fetching.remote import Unavailable
+from paperdesk.fetching.remote import Blocked, Unavailable
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, moment

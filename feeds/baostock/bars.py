@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from paperdesk.fetching.gate import Blocked
-from paperdesk.fetching.remote import Unavailable
+from paperdesk.fetching.remote import Blocked, Unavailable
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY, MINUTE, moment
 

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from paperdesk.errors import InputError
-from paperdesk.fetching.gate import Blocked, Gate, ThrottledFor
-from paperdesk.fetching.remote import Throttled, Unavailable
+from paperdesk.fetching.gate import Gate
+from paperdesk.fetching.remote import Blocked, Throttled, Unavailable
 from paperdesk.market.times import DAY, HOUR, day_number, label_text
 
 from ..ashares.conventions import beijing_day
@@ -173,7 +173,7 @@ class Client:
             raise self._connection.fault
         code = result.error_code
         if code == _BLACKLISTED:
-            raise ThrottledFor("baostock has blacklisted this address for too many requests or connections.", HOUR)
+            raise Throttled("baostock has blacklisted this address for too many requests or connections.", HOUR)
         if code == _TOO_MANY_LOGINS:
             raise Throttled("baostock has too many logins from this address.")
         if code in _LASTING_REFUSALS:

@@ -20,8 +20,7 @@ from ..market.calendar import calendar_of
 from ..market.times import DAY, HOUR, MINUTE, interval_name
 from ..market.venues import VENUES
 from ..settings import validated
-from .gate import Blocked
-from .remote import RemoteFeed, Throttled, Unavailable
+from .remote import Blocked, RemoteFeed, Throttled, Unavailable
 from .resample import at_interval, coarser
 
 T = TypeVar("T")

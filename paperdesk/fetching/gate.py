@@ -6,9 +6,8 @@ from typing import TypeVar
 
 import tenacity
 
-from ..errors import InputError
 from ..market.times import HOUR, moment
-from .remote import Throttled, Unavailable
+from .remote import Blocked, Throttled, Unavailable
 
 T = TypeVar("T")
 
@@ -18,18 +17,6 @@ RETRY_WAIT = 0.25  # seconds before the second attempt; it doubles for the third
 FAILURES_TO_OPEN = 3
 FIRST_REST, MAX_REST = 10, 4 * HOUR
 BLOCKED_REST = 12 * HOUR
-
-
-class Blocked(InputError):
-    """The service refuses this country or network, whatever is requested."""
-
-
-class ThrottledFor(Throttled):
-    """The service is throttling requests, and has said for how many `seconds` to stay away."""
-
-    def __init__(self, message: str, seconds: float = 0) -> None:
-        super().__init__(message)
-        self.seconds = seconds
 
 
 class Gate:
@@ -67,7 +54,7 @@ class Gate:
         except Unavailable as error:
             self._failures += 1
             if self._rest or self._failures >= FAILURES_TO_OPEN or isinstance(error, Throttled):
-                retry_after = error.seconds if isinstance(error, ThrottledFor) else 0
+                retry_after = error.retry_after if isinstance(error, Throttled) else 0
                 self._rest = min(max(FIRST_REST, 2 * self._rest, retry_after), MAX_REST)
                 self._start_rest(Unavailable, error, self._rest)
             raise

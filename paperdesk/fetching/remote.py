@@ -26,6 +26,14 @@ class Unavailable(Exception):
 class Throttled(Unavailable):
     """The service is refusing requests for a while, so retrying at once would make it worse."""
 
+    def __init__(self, message: str = "", retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after  # the seconds for which to stay away, if the service has said
+
+
+class Blocked(InputError):
+    """The service refuses this country or network, whatever is requested."""
+
 
 class RemoteFeed(Feed):
     """The base class of a feed that fetches from a network service, one symbol or series at a time.

@@ -15,8 +15,7 @@ from ..feed import Want
 from ..market.calendar import Calendar
 from ..market.times import DAY, HOUR, MINUTE, label_text
 from .adapter import POLL_EVERY, FeedChains, HistoryDeferred, NewsSchedule, try_in_order
-from .gate import Blocked
-from .remote import Throttled, Unavailable
+from .remote import Blocked, Throttled, Unavailable
 from .screening import HeldBack
 from .store import Store
 from .symbol_update import Interrupted, SymbolUpdate, delist, has_gone, is_long_after

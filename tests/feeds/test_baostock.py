@@ -9,8 +9,7 @@ from paperdesk.feeds.ashares.caching import FEW_SYMBOLS
 from paperdesk.feeds.baostock.feed import BaostockFeed
 
 from paperdesk.errors import InputError
-from paperdesk.fetching.gate import Blocked
-from paperdesk.fetching.remote import Throttled, Unavailable
+from paperdesk.fetching.remote import Blocked, Throttled, Unavailable
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY

@@ -4,8 +4,8 @@ import pytest
 
 from paperdesk.errors import InputError
 from paperdesk.fetching import gate as module
-from paperdesk.fetching.gate import Blocked, Gate, ThrottledFor
-from paperdesk.fetching.remote import Throttled, Unavailable
+from paperdesk.fetching.gate import Gate
+from paperdesk.fetching.remote import Blocked, Throttled, Unavailable
 from paperdesk.market.times import HOUR
 
 
@@ -60,7 +60,7 @@ def test_the_rest_doubles_up_to_hours_and_one_success_ends_it(clock):
     assert [requests_made(gate, Unavailable()) for _ in range(4)] == [3, 3, 3, 0]
 
 
-@pytest.mark.parametrize(("error", "rest"), [(ThrottledFor("", 600), 600), (Blocked(), 12 * HOUR)])
+@pytest.mark.parametrize(("error", "rest"), [(Throttled("", 600), 600), (Blocked(), 12 * HOUR)])
 def test_longer_rests(clock, error, rest):
     gate = Gate("Site", 0)
     requests_made(gate, error)

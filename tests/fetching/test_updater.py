@@ -15,8 +15,7 @@ from paperdesk.feeds.files import FilesFeed
 from paperdesk import InputError
 from paperdesk.feed import Want
 from paperdesk.fetching.adapter import FeedAdapter, FeedChains
-from paperdesk.fetching.gate import Blocked
-from paperdesk.fetching.remote import RemoteFeed, Throttled, Unavailable
+from paperdesk.fetching.remote import Blocked, RemoteFeed, Throttled, Unavailable
 from paperdesk.fetching.store import Store
 from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.files.dataset import Dataset
