@@ -19,8 +19,7 @@ from paperdesk.agent import DataNeeds
 from paperdesk.errors import InputError, describe_exception, join_names
 from paperdesk.feed import Want
 from paperdesk.fetching.adapter import FeedAdapter
-from paperdesk.fetching.gate import Blocked
-from paperdesk.fetching.remote import RemoteFeed, Unavailable
+from paperdesk.fetching.remote import Blocked, RemoteFeed, Unavailable
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, MINUTE, moment, parse_interval
