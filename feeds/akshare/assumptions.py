@@ -41,6 +41,10 @@ class Assumptions:
         session = final_session()
         quote = self._market.sample(source, STOCK, session)
         bars = self._quotes.bars(STOCK, DAY, session, session, lambda: False)
-        same = quote and len(bars) and np.allclose(quote[: len(OHLCV)], bars[OHLCV], rtol=1e-3, atol=0)
+        same = (
+            quote
+            and len(bars)
+            and np.allclose([getattr(quote, name) for name in OHLCV], bars[OHLCV], rtol=1e-3, atol=0)
+        )
         require(same, f"Its quote of {STOCK} is not the daily bar of {label_text(session, DAY)}.")
         return f"its quote of {STOCK} is the daily bar of {label_text(session, DAY)}"

@@ -18,14 +18,15 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 
 from ..ashares.caching import DailyCache
-from ..ashares.conventions import BEIJING, amounts_fit, round_to_lots
-from ..ashares.dividends import DividendList, as_actions
-from ..frames import OHLCV, action_table, bar_table, labels_between, no_bars
+from ..ashares.conventions import BEIJING, amounts_fit, round_to_lots, table_of
+from ..ashares.dividends import DividendList
+from ..frames import OHLCV, bar_table, labels_between, no_bars
 from ..http_client import HttpClient
 from .client import call_akshare, json_in_script, prefixed
 
 SINA_MAX_BARS = 1970
 _SINA_MINUTES = "https://quotes.sina.cn/cn/api/jsonp_v2.php/=/CN_MarketDataService.getKLineData"
+_SINA_FACTORS = "https://finance.sina.com.cn/realstock/company/{}/hfq.js"
 _NUMBERS = [*OHLCV, "amount"]
 _HEADINGS = {"date": "time", "day": "time", "日期": "time", "时间": "time"} | dict(
     zip(["开盘", "最高", "最低", "收盘", "成交量", "成交额"], _NUMBERS, strict=True)
@@ -35,10 +36,8 @@ _PUBLISHED_AFTER = 3 * MINUTE
 _MAX_LAG = 14 * DAY  # longer than the longest holiday
 _OPENING = 9 * HOUR + 30 * MINUTE - BEIJING
 
-# Given a symbol, an interval and a span, the site's own table, or None if it does not know the symbol.
+# Returns one site's own table for a symbol, an interval and a span, or None if the site does not know the symbol.
 Reader = Callable[[HttpClient, str, int, int, int], pd.DataFrame | None]
-
-_FACTORS = "https://finance.sina.com.cn/realstock/company/{}/hfq.js"
 
 
 class Quotes:
@@ -197,12 +196,12 @@ class Actions:
                 raise Unavailable(
                     f"The bars of {symbol} are held back until its corporate actions are known: {reason}. {error}"
                 ) from None
-            listed = as_actions([])
+            listed = []
         values = factors.reindex(labels, method="ffill").to_numpy()
         # Sina may be late with a step. Stored now, the old factor would make tomorrow's look like a second action.
-        ex_dates = seconds_of(action_table(listed, symbol, 0, end)["date"])
+        ex_dates = seconds_of(table_of(listed, symbol, 0, end)["date"])
         first_missing_step = ex_dates[ex_dates > steps.max(initial=0)].min(initial=end + 1)
-        return np.where(labels < first_missing_step, values, np.nan), action_table(listed, symbol, start, end)
+        return np.where(labels < first_missing_step, values, np.nan), table_of(listed, symbol, start, end)
 
     def _factors(self, symbol: str) -> pd.Series:
         """Return Sina's adjustment factors by ex-date, oldest first. akshare would pass the reply to `eval`."""
@@ -212,4 +211,4 @@ class Actions:
             dates = seconds_of(pd.to_datetime([step["d"] for step in steps]))
             return pd.Series(dict(zip(dates, (step["f"] for step in steps), strict=True)), dtype=float).sort_index()
 
-        return self._sina.fetch(_FACTORS.format(prefixed(symbol)), read)
+        return self._sina.fetch(_SINA_FACTORS.format(prefixed(symbol)), read)

@@ -16,7 +16,7 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, label_text, moment
 
-from ..ashares.caching import Bar, DailyCache, DiskCache, Quote, SymbolCounter, Window, WindowCache
+from ..ashares.caching import Bar, DailyCache, DiskCache, SymbolCounter, Window, WindowCache
 from ..ashares.conventions import (
     amounts_fit,
     beijing_day,
@@ -26,10 +26,12 @@ from ..ashares.conventions import (
     round_to_lots,
 )
 from ..ashares.dividends import DividendList
+from ..frames import OHLCV
 from ..http_client import HttpClient
 from .client import call_akshare, prefixed
 
 _LINE = re.compile(r'_((?:sh|sz|bj)\d{6})="([^"]*)"')
+_QUOTE_FIELDS = [*OHLCV, "amount", "pre_close"]
 _CLOSE = "150000"
 
 
@@ -38,7 +40,7 @@ class _QuoteFormat(NamedTuple):
     page_size: int
     separator: str
     timestamp: slice  # the fields with the quote's date and time
-    positions: tuple[int, ...]  # in a line, of each field of Quote
+    positions: tuple[int, ...]  # in a line, of each of _QUOTE_FIELDS
     referer: str
 
 
@@ -72,11 +74,11 @@ class WholeMarket:
 
         return self._daily.get("names", partial(self._stock_list.call, read))
 
-    def quotes(self, session: int) -> dict[str, Quote]:
+    def quotes(self, session: int) -> dict[str, Bar]:
         """Return the closing quotes of the newest session, from the first source that has them."""
         return self._daily.get(session, partial(self._from_any_source, session))
 
-    def sample(self, source: str, symbol: str, session: int) -> Quote | None:
+    def sample(self, source: str, symbol: str, session: int) -> Bar | None:
         """Return one symbol's closing quote from one of QUOTE_SOURCES."""
         return _fetch_page(self._http_clients[source], QUOTE_SOURCES[source], [symbol], session).get(symbol)
 
@@ -90,7 +92,7 @@ class WholeMarket:
                 raise
         return symbols
 
-    def _from_any_source(self, session: int) -> dict[str, Quote]:
+    def _from_any_source(self, session: int) -> dict[str, Bar]:
         symbols = self._symbols()
         failures = []
         for source, quote_format in QUOTE_SOURCES.items():
@@ -144,14 +146,14 @@ def has_closing_quotes() -> bool:
     return opened_session() == final_session()
 
 
-def _fetch_page(http: HttpClient, quote_format: _QuoteFormat, symbols: list[str], session: int) -> dict[str, Quote]:
+def _fetch_page(http: HttpClient, quote_format: _QuoteFormat, symbols: list[str], session: int) -> dict[str, Bar]:
     url = quote_format.url + ",".join(map(prefixed, symbols))
     return http.fetch(
         url, partial(_parse_quotes, http.name, quote_format, session), headers={"Referer": quote_format.referer}
     )
 
 
-def _parse_quotes(source: str, quote_format: _QuoteFormat, session: int, reply: Any) -> dict[str, Quote]:
+def _parse_quotes(source: str, quote_format: _QuoteFormat, session: int, reply: Any) -> dict[str, Bar]:
     """Return the quotes that were made after the session's close and on its day."""
     closed, next_day = f"{moment(session):%Y%m%d}{_CLOSE}", f"{moment(session + DAY):%Y%m%d}"
     rows = {}
@@ -164,18 +166,21 @@ def _parse_quotes(source: str, quote_format: _QuoteFormat, session: int, reply: 
             ]
     if not rows:
         raise Unavailable(f"{source} has no closing quotes of {moment(session):%Y-%m-%d}.")
-    table = pd.DataFrame.from_dict(rows, "index", columns=list(Quote._fields))
+    table = pd.DataFrame.from_dict(rows, "index", columns=_QUOTE_FIELDS)
     # Tencent counts shares on the STAR Market and lots elsewhere, so each row's unit is found by itself.
     in_lots = table["amount"] > 10 * table["volume"] * table["high"]
     table = round_to_lots(table.assign(volume=table["volume"].mask(in_lots, table["volume"] * LOT)))
     traded = table.loc[table["volume"] > 0]
     if 2 * amounts_fit(traded).sum() < len(traded):
         raise Unavailable(f"{source} sent volumes that fit its amounts neither as shares nor as lots.")
-    return {symbol: Quote(*values) for symbol, *values in table.itertuples()}
+    return {symbol: Bar(session, *values) for symbol, *values in table.itertuples()}
 
 
 class RecentBars:
-    """Serves a stock's recent daily bars from its cached window plus the newest closing quote."""
+    """Serves a stock's recent daily bars from its cached window plus the newest closing quote.
+
+    A quote holds one session only, while a top-up also asks for the sessions before it.
+    """
 
     def __init__(self, market: WholeMarket, dividends: DividendList, cache: Path | None) -> None:
         self._market, self._dividends = market, dividends
@@ -211,7 +216,7 @@ class RecentBars:
             self._windows.put(symbol, window)
         return window.dataset(symbol, start, end)
 
-    def _with_quote(self, symbol: str, window: Window, session: int, quote: Quote | None) -> Window | None:
+    def _with_quote(self, symbol: str, window: Window, session: int, quote: Bar | None) -> Window | None:
         """Return the window with the session added, or None unless the quote follows from its last bar."""
         last = window.bars[-1] if window.bars else None
         if quote is None and last and last.time == final_session(1):
@@ -220,13 +225,12 @@ class RecentBars:
             return window._replace(until=session)
         if last is None or last.time != final_session(1):
             return None  # an action may have come during the suspension
-        close = last.quote.close
+        close = last.close
         listed = []
         with suppress(Unavailable, Blocked):  # the reference price still shows whether there was an action
             listed = self._dividends.for_day(session).get(symbol, [])
         if not (explains_reference(listed, close, quote.pre_close) if listed else np.isclose(close, quote.pre_close)):
             return None
-        bar = Bar(session, quote, last.adj_factor * (close / quote.pre_close))
-        actions = [(day, dividend, split) for day, dividend, split in window.actions if day < session]
-        actions += [(session, dividend, split) for dividend, split in listed]
+        bar = quote._replace(adj_factor=last.adj_factor * (close / quote.pre_close))
+        actions = [action for action in window.actions if action.date < session] + listed
         return Window(window.start, session, [*window.bars, bar], actions)

@@ -1,10 +1,11 @@
 """The caches that save requests, and the rule for when one request for the whole market replaces many."""
 
 import json
+import math
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
@@ -12,15 +13,13 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY
 
-from ..frames import action_table, bar_table
-from .conventions import auction_day, final_session
+from ..frames import bar_table
+from .conventions import Action, actions_in, auction_day, final_session, table_of
 
 T = TypeVar("T")
 
 FEW_SYMBOLS = 10
-
-# A top-up reaches back this far for a stock that was suspended lately.
-_KEPT_SESSIONS = 70
+_KEPT_SESSIONS = 70  # a top-up reaches back this far for a stock that was suspended lately
 
 
 class SymbolCounter:
@@ -75,9 +74,10 @@ class DiskCache:
                 del self._unwritten[key]
 
 
-class Quote(NamedTuple):
-    """One session's prices of a stock, with volume in shares. A suspended stock has no volume."""
+class Bar(NamedTuple):
+    """A stock's daily bar, with volume in shares. A suspended stock has no volume."""
 
+    time: int
     open: float
     high: float
     low: float
@@ -85,24 +85,7 @@ class Quote(NamedTuple):
     volume: float
     amount: float
     pre_close: float
-
-
-_COLUMNS = ["time", *Quote._fields, "adj_factor"]
-
-
-class Bar(NamedTuple):
-    """A daily bar: a session's label, its prices and its adjustment factor."""
-
-    time: int
-    quote: Quote
-    adj_factor: float
-
-    @classmethod
-    def from_row(cls, row: list[float]) -> Self:
-        return cls(int(row[0]), Quote(*row[1:-1]), row[-1])
-
-    def row(self) -> list[float]:
-        return [self.time, *self.quote, self.adj_factor]
+    adj_factor: float = math.nan
 
 
 class Window(NamedTuple):
@@ -111,19 +94,21 @@ class Window(NamedTuple):
     start: int
     until: int
     bars: list[Bar]
-    actions: list[tuple[int, float, float]]  # the ex-date, the dividend and the split
+    actions: list[Action]
 
     def dataset(self, symbol: str, start: int, end: int) -> Dataset:
         """Return the window's bars and actions from `start` to `end`, in the form that a feed returns."""
-        bars = pd.DataFrame(map(Bar.row, self.bars), columns=_COLUMNS).astype({"time": "datetime64[s]"})
-        actions = pd.DataFrame(self.actions, columns=["date", "dividend", "split"]).astype({"date": "datetime64[s]"})
+        rows = pd.DataFrame(self.bars, columns=Bar._fields).astype({"time": "datetime64[s]"})
         return Dataset(
-            bar_table(bars, "cn", symbol, DAY, start, end), actions=action_table(actions, symbol, start, end)
+            bar_table(rows, "cn", symbol, DAY, start, end), actions=table_of(self.actions, symbol, start, end)
         )
 
 
 class WindowCache:
-    """Keeps each stock's Window of recent sessions in the cache folder."""
+    """Keeps each stock's Window of recent sessions in the cache folder.
+
+    Both feeds write it, so akshare can extend the bars from closing quotes on the first day that it replaces baostock.
+    """
 
     def __init__(self, cache: Path | None) -> None:
         self._disk = DiskCache(cache, "ashares/recent")
@@ -131,21 +116,21 @@ class WindowCache:
     def get(self, symbol: str) -> Window | None:
         if (saved := self._disk.get(symbol)) is None:
             return None
-        start, until, rows, actions = saved
-        return Window(start, until, list(map(Bar.from_row, rows)), actions)
+        start, until, bars, actions = saved
+        return Window(start, until, list(map(Bar._make, bars)), list(map(Action._make, actions)))
 
     def put(self, symbol: str, window: Window) -> None:
         start = max(window.start, final_session(_KEPT_SESSIONS))
-        rows = [bar.row() for bar in window.bars if bar.time >= start]
-        actions = [(day, dividend, split) for day, dividend, split in window.actions if day >= start]
-        self._disk.put(symbol, (start, window.until, rows, actions))
+        bars = [bar for bar in window.bars if bar.time >= start]
+        actions = [action for action in window.actions if action.date >= start]
+        self._disk.put(symbol, Window(start, window.until, bars, actions))
 
     def remember(self, symbol: str, dataset: Dataset, start: int, until: int) -> None:
         """Cache a dataset that is complete from `start` to `until`, unless it is stale or a newer one is cached."""
         cached = self.get(symbol)
         if dataset.actions is None or until < max(final_session(1), cached.until if cached else 0):
             return
-        table = dataset.bars.reindex(columns=_COLUMNS).assign(time=seconds_of(dataset.bars["time"]))
-        bars = [Bar.from_row(row) for row in table.tail(2 * _KEPT_SESSIONS).to_numpy().tolist() if row[0] <= until]
-        actions = zip(*(dataset.actions[name].tolist() for name in ("date", "dividend", "split")), strict=True)
-        self.put(symbol, Window(start, until, bars, [(int(day.timestamp()), *rest) for day, *rest in actions]))
+        table = dataset.bars.reindex(columns=Bar._fields).assign(time=seconds_of(dataset.bars["time"]))
+        rows = table.tail(2 * _KEPT_SESSIONS).to_numpy().tolist()
+        bars = [Bar(int(label), *values) for label, *values in rows if label <= until]
+        self.put(symbol, Window(start, until, bars, actions_in(dataset.actions)))

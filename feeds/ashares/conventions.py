@@ -6,7 +6,7 @@ A day or a session is given as its label, which is the seconds from 1970 to its 
 import re
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -16,7 +16,7 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE
 
-from ..frames import labels_between, series_table
+from ..frames import action_table, labels_between, series_table
 
 A_SHARE = re.compile(r"6[08]\d{4}\.SH|(00|30)\d{4}\.SZ|[489]\d{5}\.BJ")
 INDEX_SERIES = {"SSE_COMPOSITE": "000001.SH", "CSI300": "000300.SH", "CSI500": "000905.SH", "CSI1000": "000852.SH"}
@@ -25,13 +25,32 @@ WHOLE_MARKET = "ALL"
 
 _TICK = 0.01
 # Shares that a company holds itself get no dividend, so the reference falls by a little less than is paid.
-_TOLERANCE = 0.005
+_REFERENCE_TOLERANCE = 0.005
 
 BEIJING = 8 * HOUR  # ahead of UTC all year
-# What precedes a span tells an index's value at its start, and how often a new one is due.
+# An index is fetched from this long before a span, to learn its value at the start and how often a new one is due.
 INDEX_LEAD = 20 * DAY
 _AUCTION = 9 * HOUR + 15 * MINUTE
 _FINAL_AFTER = 15 * MINUTE
+
+
+class Action(NamedTuple):
+    """A stock's cash dividend per share and its split ratio, bonus shares included, on one ex-date."""
+
+    date: int
+    dividend: float
+    split: float
+
+
+def actions_in(table: pd.DataFrame) -> list[Action]:
+    """Return the rows of a table with the columns date, dividend and split as actions."""
+    return list(map(Action, seconds_of(table["date"]).tolist(), table["dividend"].tolist(), table["split"].tolist()))
+
+
+def table_of(actions: list[Action], symbol: str, start: int, end: int) -> pd.DataFrame:
+    """Return a symbol's actions from `start` to `end` as the `actions` table of a dataset."""
+    rows = pd.DataFrame(actions, columns=Action._fields).astype({"date": "datetime64[s]"})
+    return action_table(rows, symbol, start, end)
 
 
 def round_to_lots(rows: pd.DataFrame) -> pd.DataFrame:
@@ -49,11 +68,11 @@ def amounts_fit(rows: pd.DataFrame, unit: int = 1, rounding: float = 0) -> pd.Se
     return rows["amount"].between(min_amount, max_amount)
 
 
-def explains_reference(actions: Iterable[tuple[float, float]], close: float, reference: float) -> bool:
+def explains_reference(actions: Iterable[Action], close: float, reference: float) -> bool:
     """Return whether these dividends and splits, oldest first, turn a close into the next reference price."""
-    for dividend, split in actions:
-        close = (close - dividend) / split
-    return abs(close - reference) <= _TICK + _TOLERANCE * reference
+    for action in actions:
+        close = (close - action.dividend) / action.split
+    return abs(close - reference) <= _TICK + _REFERENCE_TOLERANCE * reference
 
 
 def require(condition: Any, finding: str) -> None:

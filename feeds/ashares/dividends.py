@@ -12,6 +12,7 @@ from paperdesk.market.times import moment
 
 from ..http_client import HttpClient
 from .caching import DailyCache, T
+from .conventions import Action, actions_in
 
 Plan = dict[str, Any]
 
@@ -30,12 +31,12 @@ class DividendList:
         self._http = HttpClient("Eastmoney's dividend list", params)
         self._daily = DailyCache()
 
-    def for_symbol(self, symbol: str) -> pd.DataFrame:
-        """Return the date, dividend and split of each of a stock's actions."""
-        return self._daily.get(symbol, partial(self._call, f'(SECURITY_CODE="{symbol[:6]}")', as_actions))
+    def for_symbol(self, symbol: str) -> list[Action]:
+        """Return all of a stock's actions, oldest first."""
+        return self._daily.get(symbol, partial(self._call, f'(SECURITY_CODE="{symbol[:6]}")', _actions))
 
-    def for_day(self, day: int) -> dict[str, list[tuple[float, float]]]:
-        """Return, by symbol, the dividend and split of every stock with this ex-date."""
+    def for_day(self, day: int) -> dict[str, list[Action]]:
+        """Return, by symbol, the action of every stock with this ex-date."""
         return self._daily.get(day, partial(self._call, f"(EX_DIVIDEND_DATE='{moment(day):%Y-%m-%d}')", _by_symbol))
 
     def _call(self, condition: str, read: Callable[[list[Plan]], T]) -> T:
@@ -48,7 +49,7 @@ def report_rows(reply: Any) -> list[dict[str, Any]]:
     return [] if body.get("code") == _NO_ROWS else body["result"]["data"]
 
 
-def as_actions(plans: list[Plan]) -> pd.DataFrame:
+def _actions(plans: list[Plan]) -> list[Action]:
     """Return one action per ex-date from Eastmoney's dividend plans, which give cash and new shares per ten held."""
     rows = [
         (plan["EX_DIVIDEND_DATE"], plan["PRETAX_BONUS_RMB"], plan["BONUS_IT_RATIO"])
@@ -58,7 +59,8 @@ def as_actions(plans: list[Plan]) -> pd.DataFrame:
     ]
     types = {"date": "datetime64[s]", "dividend": float, "split": float}
     per_ten = pd.DataFrame(pd.DataFrame(rows, columns=list(types)).astype(types).groupby("date").sum())
-    return per_ten.assign(dividend=per_ten["dividend"] / 10, split=1 + per_ten["split"] / 10).round(8).reset_index()
+    per_share = per_ten.assign(dividend=per_ten["dividend"] / 10, split=1 + per_ten["split"] / 10)
+    return actions_in(per_share.round(8).reset_index())
 
 
 def _plans(condition: str) -> list[Plan]:
@@ -77,8 +79,8 @@ def _plans(condition: str) -> list[Plan]:
     return plans
 
 
-def _by_symbol(plans: list[Plan]) -> dict[str, list[tuple[float, float]]]:
+def _by_symbol(plans: list[Plan]) -> dict[str, list[Action]]:
     grouped = defaultdict(list)
     for plan in plans:
         grouped[canonical_symbol(plan["SECURITY_CODE"], "cn")].append(plan)
-    return {symbol: as_actions(group)[["dividend", "split"]].to_numpy().tolist() for symbol, group in grouped.items()}
+    return {symbol: _actions(group) for symbol, group in grouped.items()}

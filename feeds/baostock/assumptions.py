@@ -60,19 +60,19 @@ class Assumptions:
         days = rows["time"].to_numpy(int)
         listed = self._actions.between(STOCK, days.item(0), days.item(-1))
         require(bool(listed), f"No dividend of {STOCK} is listed for the last year.")
-        row = days.searchsorted(listed[-1].day)
+        row = days.searchsorted(listed[-1].date)
         close, reference = rows["close"].iloc[row - 1], rows["pre_close"].iloc[row]
         require(
-            reference < close and explains_reference([listed[-1][1:]], close, reference),
-            f"The dividend of {STOCK} on {date_of(listed[-1].day)} does not fit that day's reference price.",
+            reference < close and explains_reference(listed[-1:], close, reference),
+            f"The dividend of {STOCK} on {date_of(listed[-1].date)} does not fit that day's reference price.",
         )
-        return f"that of {STOCK} on {date_of(listed[-1].day)} fits the reference price"
+        return f"that of {STOCK} on {date_of(listed[-1].date)} fits the reference price"
 
     def _days_dividends(self) -> str:
         listed = self._actions.between(STOCK, final_session() - _DIVIDEND_WITHIN, final_session())[-1:]
-        if not listed or self._actions.from_eastmoney(STOCK, listed[0].day) != listed:
+        if not listed or self._actions.eastmoney.for_day(listed[0].date).get(STOCK) != listed:
             raise Unavailable(f"Eastmoney does not list the dividend of {STOCK}, so each ex-date may cost a request.")
-        return f"Eastmoney's list for {date_of(listed[0].day)} has the same dividend of {STOCK}"
+        return f"Eastmoney's list for {date_of(listed[0].date)} has the same dividend of {STOCK}"
 
     def _delisted(self) -> str:
         ends = {symbol: stock.delisted for symbol, stock in self._listings.stocks().items() if stock.delisted}

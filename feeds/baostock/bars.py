@@ -6,7 +6,6 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,9 +15,9 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY, MINUTE, moment
 
 from ..ashares.caching import DailyCache, DiskCache, SymbolCounter
-from ..ashares.conventions import explains_reference, final_session
+from ..ashares.conventions import Action, explains_reference, final_session, table_of
 from ..ashares.dividends import DividendList
-from ..frames import OHLCV, action_table, labels_between
+from ..frames import OHLCV, labels_between
 from .client import Client, code_of, date_of, label_of, symbols_of
 from .listings import FUND, STOCK, Listing
 
@@ -106,20 +105,12 @@ def _numbers(table: pd.DataFrame) -> np.ndarray:
     return np.column_stack([seconds_of(pd.to_datetime(table["date"], format="%Y-%m-%d")), values])
 
 
-class Action(NamedTuple):
-    """A stock's cash dividend per share and its split ratio, bonus shares included, on one ex-date."""
-
-    day: int
-    dividend: float
-    split: float
-
-
 class Actions:
     """Finds a security's adjustment factors from its reference prices, and the dividends that explain their steps."""
 
     def __init__(self, client: Client, eastmoney: DividendList, cache: Path | None) -> None:
         self._client = client
-        self._eastmoney = eastmoney
+        self.eastmoney = eastmoney
         self._daily = DailyCache()
         self._requested: defaultdict[int, SymbolCounter] = defaultdict(SymbolCounter)  # by ex-date
         self._disk = DiskCache(cache, "baostock/dividends")
@@ -138,50 +129,42 @@ class Actions:
             after, until = int(days[row - 1]), int(days[row])
             close, reference = closes[row - 1], references[row]
             listed = self._find_listed(symbol, after, until, close, reference) if listing.kind == STOCK else []
-            explained = explains_reference([action[1:] for action in listed], close, reference)
+            explained = explains_reference(listed, close, reference)
             # Across a session that has no row, the difference may only be that session's move.
             adjacent = np.isin(labels_between("cn", DAY, after, until), rows["time"]).all()
             if adjacent or (listed and explained):
                 steps[row] = close / reference
             if explained or not adjacent:
                 actions += listed
-        table = pd.DataFrame(actions, columns=["date", "dividend", "split"]).astype({"date": "datetime64[s]"})
-        return steps.cumprod(), action_table(table, symbol, 0, int(days.max(initial=0)))
+        return steps.cumprod(), table_of(actions, symbol, 0, int(days.max(initial=0)))
 
     def between(self, symbol: str, after: int, until: int) -> list[Action]:
         """Return a stock's dividends and bonus shares whose ex-date is later than `after` and no later than `until`."""
         actions = []
         for year in range(moment(after + DAY).year, moment(until).year + 1):
             known = self._cached(symbol, year)
-            if not any(after < action.day <= until for action in known):
+            if not any(after < action.date <= until for action in known):
                 known = self._daily.get((symbol, year), partial(self._fetch_year, symbol, year))
-                self._cache(symbol, year, known)
-            actions += [action for action in known if after < action.day <= until]
+                self._disk.put(f"{symbol}-{year}", known)
+            actions += [action for action in known if after < action.date <= until]
         return actions
 
-    def from_eastmoney(self, symbol: str, day: int) -> list[Action]:
-        """Return a stock's action from Eastmoney's list of all with this ex-date. baostock has no such list."""
-        return [Action(day, *action) for action in self._eastmoney.for_day(day).get(symbol, [])]
-
     def _find_listed(self, symbol: str, after: int, until: int, close: float, reference: float) -> list[Action]:
-        """Return the listed actions between two bars. On a day with many, one list of them all saves requests."""
+        """Return the listed actions between two bars. On a day with many, Eastmoney's one list saves requests."""
         year = moment(until).year
         known = self._cached(symbol, year)
-        is_new = until >= final_session(RECENT_SESSIONS) and not any(action.day > after for action in known)
+        is_new = until >= final_session(RECENT_SESSIONS) and not any(action.date > after for action in known)
         skipped_sessions = labels_between("cn", DAY, after + DAY, until - DAY)
         if is_new and not len(skipped_sessions) and self._requested[until].is_many(symbol):
-            with suppress(Unavailable, Blocked):  # baostock is asked instead
-                listed = self.from_eastmoney(symbol, until)
-                if listed and explains_reference([action[1:] for action in listed], close, reference):
-                    self._cache(symbol, year, known + listed)
+            with suppress(Unavailable, Blocked):  # baostock, which has no list by day, is asked instead
+                listed = self.eastmoney.for_day(until).get(symbol)
+                if listed and explains_reference(listed, close, reference):
+                    self._disk.put(f"{symbol}-{year}", known + listed)
                     return listed
         return self.between(symbol, after, until)
 
     def _cached(self, symbol: str, year: int) -> list[Action]:
         return [Action(*action) for action in self._disk.get(f"{symbol}-{year}") or []]
-
-    def _cache(self, symbol: str, year: int, actions: list[Action]) -> None:
-        self._disk.put(f"{symbol}-{year}", actions)
 
     def _fetch_year(self, symbol: str, year: int) -> list[Action]:
         by_ex_date = "operate"
