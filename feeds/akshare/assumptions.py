@@ -10,7 +10,7 @@ from paperdesk.market.times import DAY, label_text
 from ..ashares.conventions import final_session, require
 from ..frames import OHLCV
 from .bars import Quotes
-from .market import QUOTE_SOURCES, SpecialTreatment, WholeMarket, has_closing_quotes
+from .market import QUOTE_SOURCES, WholeMarket, has_closing_quotes
 
 STOCK = "600519.SH"
 
@@ -18,8 +18,12 @@ STOCK = "600519.SH"
 class Assumptions:
     """Checks Tencent's stock list, the ST list and the closing quotes against the live sources."""
 
-    def __init__(self, quotes: Quotes, market: WholeMarket, special_treatment: SpecialTreatment) -> None:
-        self._quotes, self._market, self._special_treatment = quotes, market, special_treatment
+    def __init__(
+        self,
+        quotes: Quotes,
+        market: WholeMarket,
+    ) -> None:
+        self._quotes, self._market = quotes, market
 
     def checks(self) -> dict[str, Callable[[], str]]:
         quotes = {source: partial(self._closing_quote, source) for source in QUOTE_SOURCES}
@@ -31,7 +35,7 @@ class Assumptions:
         return f"{len(names):,} stocks"
 
     def _st_list(self) -> str:
-        symbols = self._special_treatment.today()
+        symbols = self._market.st_stocks()
         require(symbols and STOCK not in symbols, f"The ST list is empty, or has {STOCK}.")
         return f"{len(symbols):,} stocks"
 

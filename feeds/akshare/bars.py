@@ -17,7 +17,7 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 
-from ..ashares.caching import DailyCache
+from ..ashares.caching import cached_daily
 from ..ashares.conventions import BEIJING, amounts_fit, round_to_lots, table_of
 from ..ashares.dividends import DividendList
 from ..frames import OHLCV, bar_table, labels_between, no_bars
@@ -174,7 +174,6 @@ class Actions:
     def __init__(self, params: Any, dividends: DividendList) -> None:
         self._sina = HttpClient("Sina's factor list", params)
         self._dividends = dividends
-        self._daily = DailyCache()
 
     def factors_and_actions(
         self, symbol: str, labels: np.ndarray, start: int, end: int
@@ -186,7 +185,7 @@ class Actions:
         """
         factors = pd.Series(index=pd.Index([], dtype="i8"), dtype=float)
         with suppress(Unavailable, Blocked):
-            factors = self._daily.get(symbol, partial(self._factors, symbol))
+            factors = self._factors(symbol)
         steps = factors.index.to_numpy()
         try:
             listed = self._dividends.for_symbol(symbol)
@@ -203,6 +202,7 @@ class Actions:
         first_missing_step = ex_dates[ex_dates > steps.max(initial=0)].min(initial=end + 1)
         return np.where(labels < first_missing_step, values, np.nan), table_of(listed, symbol, start, end)
 
+    @cached_daily
     def _factors(self, symbol: str) -> pd.Series:
         """Return Sina's adjustment factors by ex-date, oldest first. akshare would pass the reply to `eval`."""
 

@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from paperdesk.market.symbols import canonical_symbol
+
 from ..patching import patched
 
 
@@ -20,6 +22,11 @@ def call_akshare(function: str, *args: Any, **options: Any) -> Any:
 def prefixed(symbol: str) -> str:
     """Return a symbol as Sina and Tencent write it, such as sh600519 for 600519.SH."""
     return symbol[-2:].lower() + symbol[:6]
+
+
+def symbols_of(codes: Any) -> frozenset[str]:
+    """Return the symbols that a column of any site's stock codes stands for."""
+    return frozenset(canonical_symbol(code, "cn") for code in codes)
 
 
 def json_in_script(script: str) -> Any:

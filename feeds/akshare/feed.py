@@ -14,20 +14,19 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.fetching.remote import Blocked, RemoteFeed, Unavailable
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
-from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.text import plain_text
 from paperdesk.market.times import DAY, HOUR, MINUTE, moment
 from paperdesk.market.venues import VENUES, Market
 
-from ..ashares.caching import FEW_SYMBOLS, DailyCache
+from ..ashares.caching import FEW_SYMBOLS, cached_daily
 from ..ashares.conventions import A_SHARE, WHOLE_MARKET, beijing_day, opened_session
 from ..ashares.dividends import DividendList, report_rows
 from ..frames import clip_to_reach, news_table
 from ..http_client import HttpClient
 from .assumptions import Assumptions
 from .bars import SINA_MAX_BARS, Actions, Quotes
-from .client import call_akshare, json_in_script
-from .market import RecentBars, SpecialTreatment, WholeMarket
+from .client import call_akshare, json_in_script, symbols_of
+from .market import RecentBars, WholeMarket
 from .series import NAMES, Series
 
 _INDEX_CODES = {"SSE50": "000016", "STAR50": "000688", "CSI300": "000300", "CSI500": "000905",
@@ -54,10 +53,8 @@ class AkshareFeed(RemoteFeed):
         self._quotes = Quotes(self.params)
         self._actions = Actions(self.params, dividends)
         self._series = Series(self.params, self._quotes)
-        self._daily = DailyCache()
         self._market = WholeMarket(self.params, cache)
         self._recent = RecentBars(self._market, dividends, cache)
-        self._special_treatment = SpecialTreatment(self.params, self._market, cache)
         # A gate each, so that one broken list neither stops the bars nor is asked again for every symbol.
         self._suspension_list = HttpClient("Eastmoney's suspension list", self.params)
         self._search = HttpClient("Eastmoney's news search", self.params)
@@ -79,7 +76,7 @@ class AkshareFeed(RemoteFeed):
         if dataset is None:
             dataset = self._fetch_one_symbol(symbol, interval, start, end)
         today = seconds_of(dataset.bars["time"]) >= opened_session()  # today's list says nothing of older bars
-        is_st, st_notes = self._special_treatment.flag(symbol) if today.any() else (np.nan, ())
+        is_st, st_notes = self._market.st_flag(symbol) if today.any() else (np.nan, ())
         return replace(
             dataset, bars=dataset.bars.assign(is_st=np.where(today, is_st, np.nan)), skipped=notes + st_notes
         )
@@ -96,8 +93,7 @@ class AkshareFeed(RemoteFeed):
             return sorted(filter(A_SHARE.fullmatch, self._market.names()))
         if (code := _INDEX_CODES.get(name)) is None:
             raise InputError(f"akshare has no index {index!r}. {suggest(index, [*_INDEX_CODES, WHOLE_MARKET])}")
-        fetch_members = partial(call_akshare, "index_stock_cons_csindex", code)
-        return sorted(self._daily_list(self._csindex, code, lambda: fetch_members()["成分券代码"]))
+        return sorted(self._index_members(code))
 
     def requests_a_day(self, symbols: int, bars: int) -> int:
         if bars == 1 and symbols > FEW_SYMBOLS:
@@ -105,11 +101,7 @@ class AkshareFeed(RemoteFeed):
         return symbols * (bars + 2)  # with each symbol's factors and dividends
 
     def assumptions(self) -> Mapping[str, Callable[[], str]]:
-        return Assumptions(self._quotes, self._market, self._special_treatment).checks()
-
-    def suspended(self) -> frozenset[str]:
-        """Return the stocks that are suspended for all or part of today."""
-        return self._daily_list(self._suspension_list, "suspended", self._suspensions)
+        return Assumptions(self._quotes, self._market).checks()
 
     def _fetch_one_symbol(self, symbol: str, interval: int, start: int, end: int) -> Dataset:
         """Return a span's bars and actions from requests for this symbol alone."""
@@ -122,16 +114,19 @@ class AkshareFeed(RemoteFeed):
 
     def _is_suspended(self, symbol: str) -> bool:
         with suppress(Unavailable, Blocked):  # without the list, the next source is asked
-            return symbol in self.suspended()
+            return symbol in self._suspended_stocks()
         return False
 
-    def _daily_list(self, http: HttpClient, name: str, codes: Callable[[], Any]) -> frozenset[str]:
-        def read() -> frozenset[str]:
-            return frozenset(canonical_symbol(code, "cn") for code in codes())
+    @cached_daily
+    def _index_members(self, code: str) -> frozenset[str]:
+        return self._csindex.call(lambda: symbols_of(call_akshare("index_stock_cons_csindex", code)["成分券代码"]))
 
-        return self._daily.get(name, partial(http.call, read))
+    @cached_daily
+    def _suspended_stocks(self) -> frozenset[str]:
+        return self._suspension_list.call(lambda: symbols_of(self._suspended_codes()))
 
-    def _suspensions(self) -> Any:
+    def _suspended_codes(self) -> Any:
+        """Return the codes of the stocks that are suspended for all or part of today."""
         today = moment(beijing_day())
         try:
             table = call_akshare("stock_tfp_em", f"{today:%Y%m%d}")

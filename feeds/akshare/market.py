@@ -16,7 +16,7 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, label_text, moment
 
-from ..ashares.caching import Bar, DailyCache, DiskCache, SymbolCounter, Window, WindowCache
+from ..ashares.caching import Bar, DiskCache, SymbolCounter, Window, WindowCache, cached_daily
 from ..ashares.conventions import (
     amounts_fit,
     beijing_day,
@@ -28,7 +28,7 @@ from ..ashares.conventions import (
 from ..ashares.dividends import DividendList
 from ..frames import OHLCV
 from ..http_client import HttpClient
-from .client import call_akshare, prefixed
+from .client import call_akshare, prefixed, symbols_of
 
 _LINE = re.compile(r'_((?:sh|sz|bj)\d{6})="([^"]*)"')
 _QUOTE_FIELDS = [*OHLCV, "amount", "pre_close"]
@@ -54,17 +54,18 @@ QUOTE_SOURCES = {"Sina's quote list": _SINA, "Tencent's quote list": _TENCENT}
 
 
 class WholeMarket:
-    """Fetches every listed stock's name and closing quote.
+    """Fetches every listed stock's name and closing quote, and the list of stocks under special treatment (ST).
 
     It reads the quotes directly, since akshare's whole-market tables lack either the date or the open, high and low.
     """
 
     def __init__(self, params: Any, cache: Path | None) -> None:
         self._stock_list = HttpClient("Tencent's stock list", params)
-        self._daily = DailyCache()
-        self._http_clients = {source: HttpClient(source, params) for source in QUOTE_SOURCES}
+        self._st_list = HttpClient("Eastmoney's ST list", params)
+        self._quote_lists = {source: HttpClient(source, params) for source in QUOTE_SOURCES}
         self._disk = DiskCache(cache, "akshare")
 
+    @cached_daily
     def names(self) -> dict[str, str]:
         """Return today's name of every listed stock."""
 
@@ -72,15 +73,47 @@ class WholeMarket:
             table = call_akshare("stock_zh_a_spot_tx")
             return {canonical_symbol(code, "cn"): name for code, name in zip(table["code"], table["name"], strict=True)}
 
-        return self._daily.get("names", partial(self._stock_list.call, read))
+        return self._stock_list.call(read)
 
+    @cached_daily
     def quotes(self, session: int) -> dict[str, Bar]:
         """Return the closing quotes of the newest session, from the first source that has them."""
-        return self._daily.get(session, partial(self._from_any_source, session))
+        symbols = self._symbols()
+        failures = []
+        for source, quote_format in QUOTE_SOURCES.items():
+            batches = (symbols[n : n + quote_format.page_size] for n in range(0, len(symbols), quote_format.page_size))
+            pages = (_fetch_page(self._quote_lists[source], quote_format, batch, session) for batch in batches)
+            try:
+                return {symbol: quote for page in pages for symbol, quote in page.items()}
+            except (Unavailable, Blocked) as error:
+                failures.append(str(error))
+        raise Unavailable(" ".join(failures))
 
     def sample(self, source: str, symbol: str, session: int) -> Bar | None:
         """Return one symbol's closing quote from one of QUOTE_SOURCES."""
-        return _fetch_page(self._http_clients[source], QUOTE_SOURCES[source], [symbol], session).get(symbol)
+        return _fetch_page(self._quote_lists[source], QUOTE_SOURCES[source], [symbol], session).get(symbol)
+
+    def st_flag(self, symbol: str) -> tuple[float, tuple[str, ...]]:
+        """Return a stock's ST flag (1, 0, or NaN without any list), and a note if the list is not today's."""
+        with suppress(Unavailable, Blocked):
+            return float(symbol in self.st_stocks()), ()
+        failed = "Neither Eastmoney nor Tencent gave today's ST list"
+        if (saved := self._disk.get("st")) is None:
+            return float("nan"), (f"{failed}, so today's bars have no ST flag, and agents take them for not ST.",)
+        day, symbols = saved
+        return float(symbol in symbols), (f"{failed}, so that of {label_text(day, DAY)} is used.",)
+
+    @cached_daily
+    def st_stocks(self) -> frozenset[str]:
+        """Return today's ST stocks from Eastmoney, or else the stocks that have ST in their name at Tencent."""
+        try:
+            symbols = self._st_list.call(lambda: symbols_of(call_akshare("stock_zh_a_st_em")["代码"]))
+        except (Unavailable, Blocked):
+            symbols = frozenset(symbol for symbol, name in self.names().items() if "ST" in name)
+        if not symbols:  # there are always dozens
+            raise Unavailable("The list of ST stocks is empty.")
+        self._disk.put("st", (beijing_day(), sorted(symbols)))
+        return symbols
 
     def _symbols(self) -> list[str]:
         """Return today's stocks, or else the last known ones. A stock that is missing here is fetched by itself."""
@@ -91,89 +124,6 @@ class WholeMarket:
             if (symbols := self._disk.get("stocks")) is None:
                 raise
         return symbols
-
-    def _from_any_source(self, session: int) -> dict[str, Bar]:
-        symbols = self._symbols()
-        failures = []
-        for source, quote_format in QUOTE_SOURCES.items():
-            batches = (symbols[n : n + quote_format.page_size] for n in range(0, len(symbols), quote_format.page_size))
-            pages = (_fetch_page(self._http_clients[source], quote_format, batch, session) for batch in batches)
-            try:
-                return {symbol: quote for page in pages for symbol, quote in page.items()}
-            except (Unavailable, Blocked) as error:
-                failures.append(str(error))
-        raise Unavailable(" ".join(failures))
-
-
-class SpecialTreatment:
-    """Fetches the list of stocks under special treatment (ST), and falls back to the last known list."""
-
-    def __init__(self, params: Any, market: WholeMarket, cache: Path | None) -> None:
-        self._eastmoney = HttpClient("Eastmoney's ST list", params)
-        self._market = market
-        self._daily = DailyCache()
-        self._disk = DiskCache(cache, "akshare")
-
-    def flag(self, symbol: str) -> tuple[float, tuple[str, ...]]:
-        """Return a stock's ST flag (1, 0, or NaN without any list), and a note if the list is not today's."""
-        with suppress(Unavailable, Blocked):
-            return float(symbol in self.today()), ()
-        failed = "Neither Eastmoney nor Tencent gave today's ST list"
-        if (saved := self._disk.get("st")) is None:
-            return float("nan"), (f"{failed}, so today's bars have no ST flag, and agents take them for not ST.",)
-        day, symbols = saved
-        return float(symbol in symbols), (f"{failed}, so that of {label_text(day, DAY)} is used.",)
-
-    def today(self) -> frozenset[str]:
-        """Return today's list from Eastmoney, or else the stocks that have ST in their name at Tencent."""
-        return self._daily.get("st", self._from_any_source)
-
-    def _from_any_source(self) -> frozenset[str]:
-        try:
-            symbols = self._eastmoney.call(
-                lambda: frozenset(canonical_symbol(code, "cn") for code in call_akshare("stock_zh_a_st_em")["代码"])
-            )
-        except (Unavailable, Blocked):
-            symbols = frozenset(symbol for symbol, name in self._market.names().items() if "ST" in name)
-        if not symbols:  # there are always dozens
-            raise Unavailable("The list of ST stocks is empty.")
-        self._disk.put("st", (beijing_day(), sorted(symbols)))
-        return symbols
-
-
-def has_closing_quotes() -> bool:
-    """Return whether quotes are now those of the newest final session, as they are until the next opening auction."""
-    return opened_session() == final_session()
-
-
-def _fetch_page(http: HttpClient, quote_format: _QuoteFormat, symbols: list[str], session: int) -> dict[str, Bar]:
-    url = quote_format.url + ",".join(map(prefixed, symbols))
-    return http.fetch(
-        url, partial(_parse_quotes, http.name, quote_format, session), headers={"Referer": quote_format.referer}
-    )
-
-
-def _parse_quotes(source: str, quote_format: _QuoteFormat, session: int, reply: Any) -> dict[str, Bar]:
-    """Return the quotes that were made after the session's close and on its day."""
-    closed, next_day = f"{moment(session):%Y%m%d}{_CLOSE}", f"{moment(session + DAY):%Y%m%d}"
-    rows = {}
-    for code, line in _LINE.findall(reply.content.decode("gbk", "replace")):
-        fields = line.split(quote_format.separator)
-        if closed <= re.sub(r"\D", "", "".join(fields[quote_format.timestamp])) < next_day:
-            # Tencent's exact amount ends a field of the form price/volume/amount.
-            rows[canonical_symbol(code, "cn")] = [
-                float(fields[n].rpartition("/")[2] or 0) for n in quote_format.positions
-            ]
-    if not rows:
-        raise Unavailable(f"{source} has no closing quotes of {moment(session):%Y-%m-%d}.")
-    table = pd.DataFrame.from_dict(rows, "index", columns=_QUOTE_FIELDS)
-    # Tencent counts shares on the STAR Market and lots elsewhere, so each row's unit is found by itself.
-    in_lots = table["amount"] > 10 * table["volume"] * table["high"]
-    table = round_to_lots(table.assign(volume=table["volume"].mask(in_lots, table["volume"] * LOT)))
-    traded = table.loc[table["volume"] > 0]
-    if 2 * amounts_fit(traded).sum() < len(traded):
-        raise Unavailable(f"{source} sent volumes that fit its amounts neither as shares nor as lots.")
-    return {symbol: Bar(session, *values) for symbol, *values in table.itertuples()}
 
 
 class RecentBars:
@@ -234,3 +184,38 @@ class RecentBars:
         bar = quote._replace(adj_factor=last.adj_factor * (close / quote.pre_close))
         actions = [action for action in window.actions if action.date < session] + listed
         return Window(window.start, session, [*window.bars, bar], actions)
+
+
+def has_closing_quotes() -> bool:
+    """Return whether quotes are now those of the newest final session, as they are until the next opening auction."""
+    return opened_session() == final_session()
+
+
+def _fetch_page(http: HttpClient, quote_format: _QuoteFormat, symbols: list[str], session: int) -> dict[str, Bar]:
+    url = quote_format.url + ",".join(map(prefixed, symbols))
+    return http.fetch(
+        url, partial(_parse_quotes, http.name, quote_format, session), headers={"Referer": quote_format.referer}
+    )
+
+
+def _parse_quotes(source: str, quote_format: _QuoteFormat, session: int, reply: Any) -> dict[str, Bar]:
+    """Return the quotes that were made after the session's close and on its day."""
+    closed, next_day = f"{moment(session):%Y%m%d}{_CLOSE}", f"{moment(session + DAY):%Y%m%d}"
+    rows = {}
+    for code, line in _LINE.findall(reply.content.decode("gbk", "replace")):
+        fields = line.split(quote_format.separator)
+        if closed <= re.sub(r"\D", "", "".join(fields[quote_format.timestamp])) < next_day:
+            # Tencent's exact amount ends a field of the form price/volume/amount.
+            rows[canonical_symbol(code, "cn")] = [
+                float(fields[n].rpartition("/")[2] or 0) for n in quote_format.positions
+            ]
+    if not rows:
+        raise Unavailable(f"{source} has no closing quotes of {moment(session):%Y-%m-%d}.")
+    table = pd.DataFrame.from_dict(rows, "index", columns=_QUOTE_FIELDS)
+    # Tencent counts shares on the STAR Market and lots elsewhere, so each row's unit is found by itself.
+    in_lots = table["amount"] > 10 * table["volume"] * table["high"]
+    table = round_to_lots(table.assign(volume=table["volume"].mask(in_lots, table["volume"] * LOT)))
+    traded = table.loc[table["volume"] > 0]
+    if 2 * amounts_fit(traded).sum() < len(traded):
+        raise Unavailable(f"{source} sent volumes that fit its amounts neither as shares nor as lots.")
+    return {symbol: Bar(session, *values) for symbol, *values in table.itertuples()}

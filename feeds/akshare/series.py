@@ -13,14 +13,14 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, moment
 
-from ..ashares.caching import DailyCache
+from ..ashares.caching import cached_daily
 from ..ashares.conventions import BEIJING, INDEX_LEAD, INDEX_SERIES, known_at_close
 from ..frames import series_table
 from ..http_client import HttpClient
 from .bars import Quotes
 from .client import call_akshare, prefixed
 
-# akshare's function, and the column.
+# For each monthly series, the akshare function that returns it, and its column there.
 _MONTHLY = {
     "CN_M1_YOY": ("macro_china_money_supply", "货币(M1)-同比增长"),
     "CN_M2_YOY": ("macro_china_money_supply", "货币和准货币(M2)-同比增长"),
@@ -31,8 +31,7 @@ NAMES = (*INDEX_SERIES, *_MONTHLY, "USDCNY", *_RATES)
 
 _PARITY = "https://www.safe.gov.cn/AppStructured/hlw/RMBQuery.do"
 _FIRST_PARITY_YEAR = 1994
-# What precedes the span tells the value at its start, and how often a new one is due.
-_MONTHLY_LEAD = 125 * DAY
+_MONTHLY_LEAD = 125 * DAY  # as INDEX_LEAD, for a monthly series
 
 
 class Series:
@@ -40,7 +39,6 @@ class Series:
 
     def __init__(self, params: Any, quotes: Quotes) -> None:
         self._quotes = quotes
-        self._daily = DailyCache()
         self._eastmoney, self._safe = HttpClient("Eastmoney's data centre", params), HttpClient("SAFE", params)
 
     def fetch(self, name: str, start: int, end: int) -> pd.DataFrame:
@@ -51,12 +49,16 @@ class Series:
             return known_at_close(name, table.set_index("TRADE_DATE")[_RATES[name]], end)
         if name in _MONTHLY:
             function, column = _MONTHLY[name]
-            table = self._daily.get(function, partial(self._eastmoney.call, partial(call_akshare, function)))
+            table = self._monthly_table(function)
             months = pd.to_datetime(table["月份"], format="%Y年%m月份")
             return _known_next_month(name, table[column].set_axis(months), end)
         if name == "USDCNY":
             return _known_next_month(name, self._monthly_parity(start - _MONTHLY_LEAD, end), end)
         raise InputError(f"akshare has no series {name!r}. {suggest(name, NAMES)}")
+
+    @cached_daily
+    def _monthly_table(self, function: str) -> pd.DataFrame:
+        return self._eastmoney.call(partial(call_akshare, function))
 
     def _closes(self, index: str, start: int, end: int) -> pd.Series:
         """Return an index's closes from the first site that has the newest, or else from the one with the most rows."""
@@ -83,9 +85,10 @@ class Series:
     def _monthly_parity(self, start: int, end: int) -> pd.Series:
         last = moment(min(end, time.time() - 31 * DAY)).year  # a new year has no finished month to ask for
         years = range(min(max(moment(start).year, _FIRST_PARITY_YEAR), last), last + 1)
-        rates = pd.concat([self._daily.get(year, partial(self._parity, year)) for year in years])
+        rates = pd.concat([self._parity(year) for year in years])
         return rates.resample("MS").mean().round(4)
 
+    @cached_daily
     def _parity(self, year: int) -> pd.Series:
         """Return a year's daily USD/CNY central parity from SAFE. akshare would download it without a time-out."""
 

@@ -4,8 +4,9 @@ import json
 import math
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import wraps
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import pandas as pd
 
@@ -16,7 +17,7 @@ from paperdesk.market.times import DAY
 from ..frames import bar_table
 from .conventions import Action, actions_in, auction_day, final_session, table_of
 
-T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 FEW_SYMBOLS = 10
 _KEPT_SESSIONS = 70  # a top-up reaches back this far for a stock that was suspended lately
@@ -34,18 +35,19 @@ class SymbolCounter:
         return len(self._symbols) > FEW_SYMBOLS
 
 
-class DailyCache:
-    """Caches values until the next 09:15 in Beijing, by when the sources have that day's lists and adjustments."""
+def cached_daily(method: Method) -> Method:
+    """Cache a method's results on its object until the next 09:15 in Beijing, when the sources have that day's data."""
 
-    def __init__(self) -> None:
-        self._day, self._values = 0, {}
+    @wraps(method)
+    def cached(self: Any, *arguments: Hashable) -> Any:
+        if getattr(self, "_cached_on", None) != (today := auction_day()):
+            self._cached_on, self._cached_results = today, {}
+        key = method, arguments
+        if key not in self._cached_results:
+            self._cached_results[key] = method(self, *arguments)
+        return self._cached_results[key]
 
-    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if (day := auction_day()) != self._day:
-            self._day, self._values = day, {}
-        if key not in self._values:
-            self._values[key] = compute()
-        return self._values[key]
+    return cast(Method, cached)
 
 
 class DiskCache:

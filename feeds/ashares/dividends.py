@@ -1,8 +1,6 @@
 """Dividends and bonus shares from Eastmoney's list, for one stock or for one ex-date."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -11,7 +9,7 @@ from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import moment
 
 from ..http_client import HttpClient
-from .caching import DailyCache, T
+from .caching import cached_daily
 from .conventions import Action, actions_in
 
 Plan = dict[str, Any]
@@ -29,18 +27,16 @@ class DividendList:
 
     def __init__(self, params: Any) -> None:
         self._http = HttpClient("Eastmoney's dividend list", params)
-        self._daily = DailyCache()
 
+    @cached_daily
     def for_symbol(self, symbol: str) -> list[Action]:
         """Return all of a stock's actions, oldest first."""
-        return self._daily.get(symbol, partial(self._call, f'(SECURITY_CODE="{symbol[:6]}")', _actions))
+        return self._http.call(lambda: _actions(_plans(f'(SECURITY_CODE="{symbol[:6]}")')))
 
+    @cached_daily
     def for_day(self, day: int) -> dict[str, list[Action]]:
         """Return, by symbol, the action of every stock with this ex-date."""
-        return self._daily.get(day, partial(self._call, f"(EX_DIVIDEND_DATE='{moment(day):%Y-%m-%d}')", _by_symbol))
-
-    def _call(self, condition: str, read: Callable[[list[Plan]], T]) -> T:
-        return self._http.call(lambda: read(_plans(condition)))
+        return self._http.call(lambda: _by_symbol(_plans(f"(EX_DIVIDEND_DATE='{moment(day):%Y-%m-%d}')")))
 
 
 def report_rows(reply: Any) -> list[dict[str, Any]]:

@@ -4,7 +4,6 @@ import math
 import time
 from collections import defaultdict
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from paperdesk.fetching.remote import Blocked, Unavailable
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY, MINUTE, moment
 
-from ..ashares.caching import DailyCache, DiskCache, SymbolCounter
+from ..ashares.caching import DiskCache, SymbolCounter, cached_daily
 from ..ashares.conventions import Action, explains_reference, final_session, table_of
 from ..ashares.dividends import DividendList
 from ..frames import OHLCV, labels_between
@@ -111,7 +110,6 @@ class Actions:
     def __init__(self, client: Client, eastmoney: DividendList, cache: Path | None) -> None:
         self._client = client
         self.eastmoney = eastmoney
-        self._daily = DailyCache()
         self._requested: defaultdict[int, SymbolCounter] = defaultdict(SymbolCounter)  # by ex-date
         self._disk = DiskCache(cache, "baostock/dividends")
 
@@ -144,7 +142,7 @@ class Actions:
         for year in range(moment(after + DAY).year, moment(until).year + 1):
             known = self._cached(symbol, year)
             if not any(after < action.date <= until for action in known):
-                known = self._daily.get((symbol, year), partial(self._fetch_year, symbol, year))
+                known = self._fetch_year(symbol, year)
                 self._disk.put(f"{symbol}-{year}", known)
             actions += [action for action in known if after < action.date <= until]
         return actions
@@ -166,6 +164,7 @@ class Actions:
     def _cached(self, symbol: str, year: int) -> list[Action]:
         return [Action(*action) for action in self._disk.get(f"{symbol}-{year}") or []]
 
+    @cached_daily
     def _fetch_year(self, symbol: str, year: int) -> list[Action]:
         by_ex_date = "operate"
         return self._client.call("query_dividend_data", _parse_actions, code_of(symbol), str(year), by_ex_date)

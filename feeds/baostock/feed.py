@@ -1,7 +1,6 @@
 """The baostock feed's class, which joins the package's bars, actions, listings and index members."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,7 +13,7 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY
 from paperdesk.market.venues import Market
 
-from ..ashares.caching import FEW_SYMBOLS, DailyCache, WindowCache
+from ..ashares.caching import FEW_SYMBOLS, WindowCache, cached_daily
 from ..ashares.conventions import (
     INDEX_LEAD,
     INDEX_SERIES,
@@ -67,7 +66,6 @@ class BaostockFeed(RemoteFeed):
         self._windows = WindowCache(cache)
         self._actions = Actions(client, DividendList(self.params), cache)
         self._indexes = Indexes(client, self._listings, cache)
-        self._daily = DailyCache()
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
         start, end, _ = clip_to_reach("baostock", self.intervals, interval, start, end)
@@ -127,8 +125,9 @@ class BaostockFeed(RemoteFeed):
         """
         if listing.delisted is None or listing.delisted > beijing_day():
             return False
-        return listing.kind == FUND or self._daily.get(symbol, partial(self._was_healthy, symbol, listing.delisted))
+        return listing.kind == FUND or self._was_healthy(symbol, listing.delisted)
 
+    @cached_daily
     def _was_healthy(self, symbol: str, delisted: int) -> bool:
         rows = self._quotes.from_history(symbol, delisted - _YEAR, delisted)
         closes = rows.loc[rows["volume"] > 0, "close"].tolist()

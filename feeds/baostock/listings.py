@@ -1,7 +1,6 @@
 """The dates on which baostock's securities were listed and delisted, and on which they joined and left each index."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,13 +10,12 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.times import DAY
 
-from ..ashares.caching import DailyCache, DiskCache
+from ..ashares.caching import DiskCache, cached_daily
 from ..ashares.conventions import A_SHARE, WHOLE_MARKET, auction_day
 from .client import Client, date_of, label_of, symbols_of
 
-STOCK, FUND = "1", "5"
-
-QUERIES = {"SSE50": "query_sz50_stocks", "CSI300": "query_hs300_stocks", "CSI500": "query_zz500_stocks"}
+STOCK, FUND = "1", "5"  # baostock's codes for these kinds of security
+_INDEX_QUERIES = {"SSE50": "query_sz50_stocks", "CSI300": "query_hs300_stocks", "CSI500": "query_zz500_stocks"}
 _BEFORE_ANY_LIST = label_of("2005-12-31")
 # The indexes are reviewed every six months, so no stock joins and leaves again between two samples.
 _SAMPLE_EVERY = 64 * DAY
@@ -44,7 +42,6 @@ class Listings:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._daily = DailyCache()
 
     def lookup(self, symbol: str) -> Listing:
         """Return the listing of a stock or a fund. Raise InputError for any other symbol."""
@@ -59,11 +56,12 @@ class Listings:
         """Return the listing of every A-share, delisted or not."""
         return {symbol: listing for symbol, listing in self._all().items() if A_SHARE.fullmatch(symbol)}
 
+    @cached_daily
     def _all(self) -> dict[str, Listing]:
-        return self._daily.get("all", partial(self._client.call, "query_stock_basic", _read))
+        return self._client.call("query_stock_basic", _parse_listings)
 
 
-def _read(table: pd.DataFrame) -> dict[str, Listing]:
+def _parse_listings(table: pd.DataFrame) -> dict[str, Listing]:
     table = table.loc[table["type"].isin([STOCK, FUND])]
     if table.empty:
         raise Unavailable("baostock sent an empty list of securities.")
@@ -85,19 +83,19 @@ class Indexes:
 
     def members_on(self, index: str, day: int) -> Members:
         """Return an index's members on a day. There are none before the index began."""
-        if (name := _name(index)) == WHOLE_MARKET:
+        if (name := _index_name(index)) == WHOLE_MARKET:
             return frozenset(symbol for symbol, listing in self._listings.stocks().items() if listing.covers(day))
 
         def read(table: pd.DataFrame) -> Members:
             # A list from a later day would be hindsight.
             return frozenset(symbols_of(table.loc[table["updateDate"] <= date_of(day), "code"]) if len(table) else ())
 
-        return self._client.call(QUERIES[name], read, date_of(day))
+        return self._client.call(_INDEX_QUERIES[name], read, date_of(day))
 
     def history(self, index: str) -> pd.DataFrame:
         """Return the `members` table of the index up to today."""
         history: Iterable[Membership]
-        if (name := _name(index)) == WHOLE_MARKET:
+        if (name := _index_name(index)) == WHOLE_MARKET:
             history = [(symbol, stock.listed, stock.delisted) for symbol, stock in self._listings.stocks().items()]
         else:
             history = self._memberships(name)
@@ -145,9 +143,9 @@ class Indexes:
         yield from self._changes(name, middle, between, last, new)
 
 
-def _name(index: str) -> str:
+def _index_name(index: str) -> str:
     name = index.strip().upper()
-    known = [*QUERIES, WHOLE_MARKET]
+    known = [*_INDEX_QUERIES, WHOLE_MARKET]
     if name not in known:
         raise InputError(f"baostock has no index {index!r}. {suggest(index, known)}")
     return name
