@@ -35,7 +35,7 @@ from .frames import (
 from .http_client import HttpClient, T
 from .patching import patched
 
-# The ticker, and how long after the stock market's close its value is final.
+# For each series, its ticker, and how long after the stock market's close its value is final.
 _SERIES = {"SP500": ("^GSPC", 0), "VIX": ("^VIX", 15 * MINUTE), "US_FED_FUNDS": ("^IRX", 0)}
 _COLUMNS = {name.title(): name for name in OHLCV} | {"Dividends": "dividend", "Stock Splits": "split"}
 _LEAD = 10 * DAY  # enough to hold the close before a split
@@ -116,7 +116,7 @@ class YahooFeed(RemoteFeed):
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)
         self._http = _YahooClient("Yahoo", self.params)
-        self._news = _YahooClient("Yahoo's news", self.params)  # its own gate, so that a refusal of news rests no bars
+        self._news = _YahooClient("Yahoo's news", self.params)  # its own gate, so that throttled news stops no bars
         self._recent_days: dict[str, tuple[int, pd.DataFrame]] = {}
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:

@@ -15,22 +15,22 @@ from paperdesk.fetching.remote import Blocked, RemoteFeed, Unavailable
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.text import plain_text
-from paperdesk.market.times import DAY, HOUR, MINUTE, moment
+from paperdesk.market.times import DAY, HOUR, MINUTE, label_text, moment
 from paperdesk.market.venues import VENUES, Market
 
 from ..ashares.caching import FEW_SYMBOLS, cached_daily
-from ..ashares.conventions import A_SHARE, WHOLE_MARKET, beijing_day, opened_session
+from ..ashares.conventions import A_SHARE, WHOLE_MARKET, beijing_day, final_session, opened_session, require
 from ..ashares.dividends import DividendList, report_rows
-from ..frames import clip_to_reach, news_table
+from ..frames import OHLCV, clip_to_reach, news_table
 from ..http_client import HttpClient
-from .assumptions import Assumptions
 from .bars import SINA_MAX_BARS, Actions, Quotes
 from .client import call_akshare, json_in_script, symbols_of
-from .market import RecentBars, WholeMarket
+from .market import QUOTE_SOURCES, RecentBars, WholeMarket, has_closing_quotes
 from .series import NAMES, Series
 
 _INDEX_CODES = {"SSE50": "000016", "STAR50": "000688", "CSI300": "000300", "CSI500": "000905",
                 "CSI800": "000906", "CSI1000": "000852", "CSI2000": "932000"}  # fmt: skip
+_PROBE = "600519.SH"  # a stock that trades every day, and is not ST
 _WHOLE_MARKET_REQUESTS = 40  # the pages of the stock list, the quotes and the ST list, and the dividends
 
 
@@ -45,7 +45,7 @@ class AkshareFeed(RemoteFeed):
     markets = ("cn",)
     intervals = {count * MINUTE: _reach(count * MINUTE) for count in (1, 5, 15, 30, 60)} | {DAY: None}
     series_names = NAMES
-    probe_symbols: ClassVar = {"cn": "600519.SH"}
+    probe_symbols: ClassVar = {"cn": _PROBE}
 
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)
@@ -101,7 +101,8 @@ class AkshareFeed(RemoteFeed):
         return symbols * (bars + 2)  # with each symbol's factors and dividends
 
     def assumptions(self) -> Mapping[str, Callable[[], str]]:
-        return Assumptions(self._quotes, self._market).checks()
+        quotes = {source: partial(self._check_closing_quote, source) for source in QUOTE_SOURCES}
+        return {"stock list": self._check_stock_list, "ST list": self._check_st_list, **quotes}
 
     def _fetch_one_symbol(self, symbol: str, interval: int, start: int, end: int) -> Dataset:
         """Return a span's bars and actions from requests for this symbol alone."""
@@ -147,3 +148,27 @@ class AkshareFeed(RemoteFeed):
             return []
         articles = table[["发布时间", "新闻标题", "新闻内容"]].to_numpy()
         return [(symbol, at, plain_text(headline), plain_text(body)) for at, headline, body in articles]
+
+    def _check_stock_list(self) -> str:
+        names = self._market.names()
+        require(_PROBE in names, f"Tencent's stock list lacks {_PROBE}.")
+        return f"{len(names):,} stocks"
+
+    def _check_st_list(self) -> str:
+        symbols = self._market.st_stocks()
+        require(symbols and _PROBE not in symbols, f"The ST list is empty, or has {_PROBE}.")
+        return f"{len(symbols):,} stocks"
+
+    def _check_closing_quote(self, source: str) -> str:
+        if not has_closing_quotes():
+            return "not checked while the market is open"
+        session = final_session()
+        quote = self._market.sample(source, _PROBE, session)
+        bars = self._quotes.bars(_PROBE, DAY, session, session, lambda: False)
+        same = (
+            quote
+            and len(bars)
+            and np.allclose([getattr(quote, name) for name in OHLCV], bars[OHLCV], rtol=1e-3, atol=0)
+        )
+        require(same, f"Its quote of {_PROBE} is not the daily bar of {label_text(session, DAY)}.")
+        return f"its quote of {_PROBE} is the daily bar of {label_text(session, DAY)}"

@@ -1,6 +1,5 @@
 """A security's daily rows from baostock, and the corporate actions that their reference prices reveal."""
 
-import math
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -21,12 +20,10 @@ from .client import Client, code_of, date_of, label_of, symbols_of
 from .listings import FUND, STOCK, Listing
 
 _FIELDS = {name: name for name in (*OHLCV, "amount")} | {"preclose": "pre_close", "isST": "is_st"}
-COLUMNS = ["time", *_FIELDS.values()]
+_COLUMNS = ["time", *_FIELDS.values()]
 _WHOLE_MARKET_QUERIES = {STOCK: "query_daily_history_k_AStock", FUND: "query_daily_history_k_ETF"}
-# A top-up reaches back this far for a stock that was suspended lately.
-RECENT_SESSIONS = 40
+_RECENT_SESSIONS = 40  # a top-up reaches back this far for a stock that was suspended lately
 _ASK_AGAIN_AFTER = 5 * MINUTE
-
 _PER_SHARE = ["dividCashPsBeforeTax", "dividStocksPs", "dividReserveToStockPs"]
 _SAME_PRICE = 1e-4  # a tenth of a fund's tick
 
@@ -39,9 +36,14 @@ class _MarketDay:
         self.row_of = {} if table.empty else {symbol: n for n, symbol in enumerate(symbols_of(table["code"]))}
         self.rows = _numbers(table)
 
+    def may_have_grown(self, session: int) -> bool:
+        """Return whether to ask again: the reply was empty or came on the session's own day, and is no longer fresh."""
+        was_early = not self.row_of or self.received_at < session + DAY
+        return was_early and time.time() > self.received_at + _ASK_AGAIN_AFTER
+
 
 class Quotes:
-    """Fetches a symbol's daily rows of COLUMNS, oldest first. A suspended day has a row without volume."""
+    """Fetches a symbol's daily rows, oldest first. A suspended day has a row without volume."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -52,8 +54,8 @@ class Quotes:
         """Return the rows of the span by the route that takes fewer requests."""
         sessions = labels_between("cn", DAY, max(start, listing.listed or 0), min(end, listing.delisted or end))
         if not len(sessions):
-            return pd.DataFrame(np.empty((0, len(COLUMNS))), columns=COLUMNS)
-        if sessions[0] >= final_session(RECENT_SESSIONS) and self._requested[listing.kind].is_many(symbol):
+            return pd.DataFrame(np.empty((0, len(_COLUMNS))), columns=_COLUMNS)
+        if sessions[0] >= final_session(_RECENT_SESSIONS) and self._requested[listing.kind].is_many(symbol):
             rows = self.from_whole_market(symbol, listing, sessions[sessions <= final_session()].tolist())
             if rows is not None:
                 return rows
@@ -64,7 +66,7 @@ class Quotes:
         fields = ",".join(["date", *_FIELDS, "tradestatus"])
         daily, unadjusted = "d", "3"
         arguments = code_of(symbol), fields, date_of(start), date_of(end), daily, unadjusted
-        rows = pd.DataFrame(self._client.call("query_history_k_data_plus", _numbers, *arguments), columns=COLUMNS)
+        rows = pd.DataFrame(self._client.call("query_history_k_data_plus", _numbers, *arguments), columns=_COLUMNS)
         return rows.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
 
     def from_whole_market(self, symbol: str, listing: Listing, sessions: list[int]) -> pd.DataFrame | None:
@@ -76,29 +78,22 @@ class Quotes:
                 rows.append(day.rows[day.row_of[symbol]])
             elif day.row_of and listing.covers(session) and session < final_session():
                 return None
-        return pd.DataFrame(np.reshape(rows, (-1, len(COLUMNS))), columns=COLUMNS)
+        return pd.DataFrame(np.reshape(rows, (-1, len(_COLUMNS))), columns=_COLUMNS)
 
     def _market_day(self, kind: str, session: int, symbol: str) -> _MarketDay:
         """Return a session's whole-market rows. If they lack the symbol they may be incomplete, and are refetched."""
         day = self._days.get((kind, session))
-        if day is None or (symbol not in day.row_of and time.time() > _refetch_time(day, session)):
-            oldest = final_session(RECENT_SESSIONS)
+        if day is None or (symbol not in day.row_of and day.may_have_grown(session)):
+            oldest = final_session(_RECENT_SESSIONS)
             self._days = {key: cached for key, cached in self._days.items() if key[1] >= oldest}
             day = self._client.call(_WHOLE_MARKET_QUERIES[kind], _MarketDay, date_of(session), paged=False)
             self._days[kind, session] = day
         return day
 
 
-def _refetch_time(day: _MarketDay, session: int) -> float:
-    """Return the time from which a whole-market reply that lacks a symbol is worth fetching again."""
-    if not day.row_of or day.received_at < session + DAY:
-        return day.received_at + _ASK_AGAIN_AFTER
-    return math.inf
-
-
 def _numbers(table: pd.DataFrame) -> np.ndarray:
     if table.empty:
-        return np.empty((0, len(COLUMNS)))
+        return np.empty((0, len(_COLUMNS)))
     values = table[list(_FIELDS)].replace("", np.nan).astype(float)
     values.loc[table["tradestatus"] == "0", "volume"] = 0
     return np.column_stack([seconds_of(pd.to_datetime(table["date"], format="%Y-%m-%d")), values])
@@ -151,7 +146,7 @@ class Actions:
         """Return the listed actions between two bars. On a day with many, Eastmoney's one list saves requests."""
         year = moment(until).year
         known = self._cached(symbol, year)
-        is_new = until >= final_session(RECENT_SESSIONS) and not any(action.date > after for action in known)
+        is_new = until >= final_session(_RECENT_SESSIONS) and not any(action.date > after for action in known)
         skipped_sessions = labels_between("cn", DAY, after + DAY, until - DAY)
         if is_new and not len(skipped_sessions) and self._requested[until].is_many(symbol):
             with suppress(Unavailable, Blocked):  # baostock, which has no list by day, is asked instead

@@ -29,10 +29,8 @@ _LASTING_REFUSALS = {
 }
 # baostock blacklists an address for concurrent connections, so an idle one makes way for other commands.
 _IDLE_SECONDS = 10
-# The library keeps its socket in a global.
-_library_lock = threading.Lock()
-
 _MAX_BYTES = 64_000_000
+_library_lock = threading.Lock()  # the library keeps its socket in a global
 
 
 def code_of(symbol: str) -> str:
@@ -86,23 +84,20 @@ class Connection:
 
     def recv(self, size: int) -> bytes:
         try:
-            return self._next_bytes(size)
+            if (left := self._deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            self._socket.settimeout(left)
+            chunk = self._socket.recv(size)
+            self._received += len(chunk)
+            if not chunk or self._received > _MAX_BYTES:
+                raise ConnectionAbortedError
+            return chunk
         except OSError as error:
             self.fault = error
             raise
 
     def close(self) -> None:
         self._socket.close()
-
-    def _next_bytes(self, size: int) -> bytes:
-        if (left := self._deadline - time.monotonic()) <= 0:
-            raise TimeoutError
-        self._socket.settimeout(left)
-        chunk = self._socket.recv(size)
-        self._received += len(chunk)
-        if not chunk or self._received > _MAX_BYTES:
-            raise ConnectionAbortedError
-        return chunk
 
 
 class Client:

@@ -31,8 +31,7 @@ from .client import Client, code_of, date_of
 from .listings import FUND, Indexes, Listing, Listings
 
 _FIXED_REQUESTS = 8  # logins, the pages of the list of securities, and an index's members
-_SESSIONS_A_DIVIDEND = 250
-
+_SESSIONS_PER_DIVIDEND = 250
 _YEAR = 365 * DAY
 # An exchange flags a stock as ST before it expels it, unless the cause is a price under one yuan.
 _MIN_HEALTHY_PRICE = 2.0
@@ -79,9 +78,8 @@ class BaostockFeed(RemoteFeed):
             actions=actions,
             securities=self._security(symbol, listing, int(traded["time"].to_numpy().max(initial=0))),
         )
-        self._windows.remember(
-            symbol, dataset, start, min(int(rows["time"].to_numpy().max(initial=0)), final_session())
-        )
+        newest_row = int(rows["time"].to_numpy().max(initial=0))
+        self._windows.remember(symbol, dataset, start, min(newest_row, final_session()))
         return dataset
 
     def series(self, name: str, start: int, end: int) -> pd.DataFrame:
@@ -103,7 +101,7 @@ class BaostockFeed(RemoteFeed):
         return self._indexes.history(index)
 
     def requests_a_day(self, symbols: int, bars: int) -> int:
-        dividends = min(symbols // _SESSIONS_A_DIVIDEND, FEW_SYMBOLS + 1)
+        dividends = min(symbols // _SESSIONS_PER_DIVIDEND, FEW_SYMBOLS + 1)
         return _FIXED_REQUESTS + (symbols if symbols <= FEW_SYMBOLS else 1) + dividends
 
     def assumptions(self) -> Mapping[str, Callable[[], str]]:

@@ -25,7 +25,7 @@ from .resample import at_interval, coarser
 
 T = TypeVar("T")
 
-POLL_EVERY = 5 * MINUTE
+NEWS_POLL_EVERY = 5 * MINUTE
 
 
 class HistoryDeferred(Unavailable):
@@ -92,9 +92,6 @@ class FeedAdapter:
         """Whether the feed is a service that knows an index's past members."""
         return self.remote is not None and type(self.remote).dated_members is not RemoteFeed.dated_members
 
-    def describe_failure(self, error: Exception) -> str:
-        return f"feeds.{self.name}: {error if isinstance(error, Unavailable) else describe_exception(error)}"
-
     def has_series(self, name: str) -> bool:
         return self.remote is None or name in self.remote.series_names
 
@@ -125,9 +122,8 @@ class FeedAdapter:
         with self._lock:
             if self.remote:
                 return self.remote.series(name, start, end)
-            table = self._fetch_local(
-                Want(want.market, want.interval, series=want.series), start, end, bars=False
-            ).series
+            series_only = Want(want.market, want.interval, series=want.series)
+            table = self._fetch_local(series_only, start, end, bars=False).series
         if table is None or name not in set(table["series"]):
             raise InputError(f"It has no series {name!r}. {suggest(name, [] if table is None else table['series'])}")
         return table.loc[(table["series"] == name) & (seconds_of(table["known_at"]) <= end)]
@@ -203,6 +199,45 @@ class FeedChains:
                 )
 
 
+class NewsSchedule:
+    """Spreads one want's share of a feed's daily news budget over the day, and rotates through the symbols."""
+
+    def __init__(self, adapter: FeedAdapter, want: Want) -> None:
+        assert adapter.remote
+        self._adapter = adapter
+        self._want = want
+        self._budget: int = adapter.remote.params.news_budget
+        self._is_by_symbol = adapter.remote.has_news_by_symbol
+        self._credit = 0.0  # the requests that the budget has allowed and that are not yet spent
+        self._polled_at: dict[str, float] = {}
+        adapter.news_readers += 1
+
+    def poll(self, symbols: Sequence[str], now: float, is_only_poll: bool = False) -> list[pd.DataFrame]:
+        """Return news tables for the symbols whose turn it is, and raise if every request fails.
+
+        With `is_only_poll`, as in a one-off download, the whole day's budget may be spent at once.
+        """
+        share = self._budget if is_only_poll else self._budget * NEWS_POLL_EVERY / DAY / self._adapter.news_readers
+        self._credit += share
+        count = math.floor(self._credit)
+        self._credit -= count
+        waiting = sorted(symbols, key=lambda symbol: self._polled_at.get(symbol, -math.inf))
+        requests = [[symbol] for symbol in waiting] if self._is_by_symbol else [waiting]
+
+        tables, failures = [], []
+        for batch in requests[:count]:
+            self._polled_at.update(dict.fromkeys(batch, now))
+            try:
+                tables.append(self._adapter.news(self._want, batch))
+            except (InputError, Unavailable) as error:
+                failures.append(error)
+                if isinstance(error, Throttled):
+                    break
+        if failures and not tables:
+            raise failures[0]
+        return tables
+
+
 def try_in_order(
     adapters: Sequence[FeedAdapter], request: Callable[[FeedAdapter], T], is_universe_history: bool = False
 ) -> Iterator[T]:
@@ -216,7 +251,8 @@ def try_in_order(
         try:
             result = request(adapter)
         except Exception as error:  # a bug in a plugin must not end the update
-            failures[adapter.describe_failure(error)] = error
+            cause = error if isinstance(error, Unavailable) else describe_exception(error)
+            failures[f"feeds.{adapter.name}: {cause}"] = error
             may_wait = is_universe_history and adapter.has_dated_members and adapter is not adapters[-1]
             if may_wait and isinstance(error, Unavailable):
                 raise HistoryDeferred(
@@ -247,42 +283,3 @@ def _select_symbol(symbol: str, dataset: Dataset, start: int, end: int) -> Datas
         actions=rows_of(dataset.actions),
         securities=rows_of(dataset.securities),
     )
-
-
-class NewsSchedule:
-    """Spreads one want's share of a feed's daily news budget over the day, and rotates through the symbols."""
-
-    def __init__(self, adapter: FeedAdapter, want: Want) -> None:
-        assert adapter.remote
-        self._adapter = adapter
-        self._want = want
-        self._budget: int = adapter.remote.params.news_budget
-        self._is_by_symbol = adapter.remote.has_news_by_symbol
-        self._credit = 0.0  # the requests that the budget has allowed and that are not yet spent
-        self._polled_at: dict[str, float] = {}
-        adapter.news_readers += 1
-
-    def poll(self, symbols: Sequence[str], now: float, is_only_poll: bool = False) -> list[pd.DataFrame]:
-        """Return news tables for the symbols whose turn it is, and raise if every request fails.
-
-        With `is_only_poll`, as in a one-off download, the whole day's budget may be spent at once.
-        """
-        share = self._budget if is_only_poll else self._budget * POLL_EVERY / DAY / self._adapter.news_readers
-        self._credit += share
-        count = math.floor(self._credit)
-        self._credit -= count
-        waiting = sorted(symbols, key=lambda symbol: self._polled_at.get(symbol, -math.inf))
-        requests = [[symbol] for symbol in waiting] if self._is_by_symbol else [waiting]
-
-        tables, failures = [], []
-        for batch in requests[:count]:
-            self._polled_at.update(dict.fromkeys(batch, now))
-            try:
-                tables.append(self._adapter.news(self._want, batch))
-            except (InputError, Unavailable) as error:
-                failures.append(error)
-                if isinstance(error, Throttled):
-                    break
-        if failures and not tables:
-            raise failures[0]
-        return tables

@@ -1,4 +1,4 @@
-"""The checks of a symbol's new bars and corporate actions, before they enter a store that accounts trade from."""
+"""The checks of a symbol's new bars and actions, for unlisted splits and rescaled prices, before they are stored."""
 
 import math
 from typing import NamedTuple

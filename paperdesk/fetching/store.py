@@ -44,7 +44,7 @@ class Coverage:
     last: int | None = None  # the newest label
     gap: int | None = None  # the first label that is missing among the newest bars
     used: int | None = None  # the newest label that a decision may have seen
-    used_with_news: int | None = None  # and the newest that an agent which reads news may have
+    used_with_news: int | None = None  # the same, for the decisions of agents that read news
 
 
 class Store:

@@ -14,7 +14,7 @@ from ..errors import InputError, describe_exception, join_names
 from ..feed import Want
 from ..market.calendar import Calendar
 from ..market.times import DAY, HOUR, MINUTE, label_text
-from .adapter import POLL_EVERY, FeedChains, HistoryDeferred, NewsSchedule, try_in_order
+from .adapter import NEWS_POLL_EVERY, FeedChains, HistoryDeferred, NewsSchedule, try_in_order
 from .remote import Blocked, Throttled, Unavailable
 from .screening import HeldBack
 from .store import Store
@@ -130,7 +130,7 @@ class StoreUpdater:
     def update_news(self, now: float, is_only_poll: bool = False) -> bool:
         """Poll all remote news feeds if a poll is due, and return whether any answered. Raise if all of them fail."""
         symbols = self._trading_symbols()
-        if not (self._news_schedules and symbols) or now < self._news_at + POLL_EVERY:
+        if not (self._news_schedules and symbols) or now < self._news_at + NEWS_POLL_EVERY:
             return False
         self._news_at = now
         began = time.monotonic()
@@ -159,15 +159,15 @@ class StoreUpdater:
 
     def _awaited_symbols(self, report: RoundReport) -> list[str]:
         """Return the symbols whose next bar is waited for. A failing symbol is waited for at one bar only."""
-
-        def is_lagging(symbol: str) -> bool:
-            return max(self._last_closes([symbol]), default=-math.inf) < self.complete_until
-
-        return [symbol for symbol in self._trading_symbols() if not (symbol in report.failures and is_lagging(symbol))]
+        lagging = {symbol for symbol in report.failures if self._newest_close([symbol]) < self.complete_until}
+        return [symbol for symbol in self._trading_symbols() if symbol not in lagging]
 
     def _last_closes(self, symbols: list[str]) -> list[int]:
         labels = {label for label in map(self.store.last_label, symbols) if label}
         return [self.store.close_of(label) for label in labels]
+
+    def _newest_close(self, symbols: list[str]) -> float:
+        return max(self._last_closes(symbols), default=-math.inf)
 
     def _update_bars(self, update: SymbolUpdate, report: RoundReport, progress: Progress) -> float:
         """Fetch the missing bars, and return the close time up to which a bar that has not come counts as not traded.
@@ -178,7 +178,7 @@ class StoreUpdater:
         given_up = self.store.calendar.last_close(min(report.began - self._patience, self.end), self.want.interval)
         seen = -math.inf
         for _ in range(2):
-            seen = max(self._last_closes(self.symbols), default=-math.inf)
+            seen = self._newest_close(self.symbols)
             wanted = [symbol for symbol in self.symbols if update.is_behind(symbol) and symbol not in report.failures]
             if seen >= given_up:  # a symbol that has stopped trading is asked once for each bar
                 waited = given_up + self._patience
@@ -186,13 +186,13 @@ class StoreUpdater:
                     name for name in wanted if not (update.is_silent(name) and self._fetched_at.get(name, 0) >= waited)
                 ]
             self._fetch_symbols(wanted, update, report, progress)
-            if min(max(self._last_closes(self.symbols), default=-math.inf), given_up) <= seen:
+            if min(self._newest_close(self.symbols), given_up) <= seen:
                 break
         return min(seen, given_up)
 
     def _fetch_symbols(self, symbols: list[str], update: SymbolUpdate, report: RoundReport, progress: Progress) -> None:
         failing = self.last_round.failures
-        if symbols and failing:  # rotate them, since the first request after a rest decides whether the rest goes on
+        if symbols and failing:  # rotate them, since one failed request keeps the circuit breaker open
             self._rounds += 1
             first = self._rounds % len(symbols)
             symbols = symbols[first:] + symbols[:first]
