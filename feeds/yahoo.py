@@ -4,8 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -71,27 +70,21 @@ class _YahooClient(HttpClient):
             raise
 
     def call(self, function: Callable[[], T]) -> T:
-        with ExitStack() as stack:
-            for owner, name, value in _yfinance_overrides():
-                stack.enter_context(patched(owner, name, lambda _, value=value: value))
+        from yfinance.config import NestedConfig
+        from yfinance.data import YfData
+
+        with (
+            # On the class, since `config.debug` is a new object at each use, whose patch two threads could not share.
+            patched(NestedConfig, "hide_exceptions", lambda _: False),
+            patched(logging.getLogger("yfinance"), "disabled", lambda _: True),  # it prints URLs and guesses at causes
+            # Its cache would replay a failure, or prices from before a split.
+            patched(YfData, "cache_get", lambda _: YfData.get),
+        ):
             return super().call(function)
 
     def send(self, url: str, request: Callable[[float], Any]) -> Any:
         max_timeout = _HANDSHAKE_SECONDS if _HANDSHAKE.search(url) else self.timeout
         return super().send(url, lambda timeout: request(min(timeout, max_timeout)))
-
-
-@cache
-def _yfinance_overrides() -> list[tuple[Any, str, Any]]:
-    """Return the owner, name and value of each attribute of yfinance that is changed during a call."""
-    import yfinance
-    from yfinance.data import YfData
-
-    return [
-        (yfinance.config.debug, "hide_exceptions", False),
-        (logging.getLogger("yfinance"), "disabled", True),  # it prints URLs and guesses at causes
-        (YfData, "cache_get", YfData.get),  # its cache would replay a failure, or prices from before a split
-    ]
 
 
 def _forget_crumb() -> None:

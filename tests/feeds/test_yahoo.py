@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -223,3 +225,35 @@ def test_the_page_for_mainland_china_is_named(web, feed, status):
     web.canned["/chart/"] = status, "<html>Yahoo's suite of services will no longer be accessible from mainland China."
     with pytest.raises(InputError, match=r"does not serve mainland China.*`proxy`"):
         feed.bars("us", "ACME", DAY, MONDAY, MONDAY)
+
+
+OVERLAPPING_FIRST_CALLS = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from paperdesk.feeds.yahoo import YahooFeed
+
+def hides_exceptions():
+    import yfinance
+    return yfinance.config.debug.hide_exceptions
+
+def wait_for_the_other_call():
+    first = arrivals.setdefault("first", threading.get_ident()) == threading.get_ident()
+    both_began.wait(30)
+    if not first:
+        one_ended.wait(30)
+    return hides_exceptions()
+
+def call(client):
+    hidden = client.call(wait_for_the_other_call)
+    one_ended.set()
+    return hidden
+
+feed, arrivals, both_began, one_ended = YahooFeed(), {}, threading.Barrier(2), threading.Event()
+print(*ThreadPoolExecutor(2).map(call, [feed._http, feed._news]), hides_exceptions())
+"""
+
+
+def test_bars_and_news_that_begin_together_share_one_patch_of_yfinance():
+    """It needs a new process, in which both threads wait for the import of yfinance. No request is made."""
+    result = subprocess.run([sys.executable, "-c", OVERLAPPING_FIRST_CALLS], capture_output=True, text=True, check=True)
+    assert result.stdout.split() == ["False", "False", "True"]
