@@ -163,7 +163,7 @@ class AkshareFeed(RemoteFeed):
         if not has_closing_quotes():
             return "not checked while the market is open"
         session = final_session()
-        quote = self._market.sample(source, _PROBE, session)
+        quote = self._market.quotes_from(source, [_PROBE], session).get(_PROBE)
         bars = self._quotes.bars(_PROBE, DAY, session, session, lambda: False)
         same = (
             quote

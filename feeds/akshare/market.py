@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,18 +79,29 @@ class WholeMarket:
         """Return the closing quotes of the newest session, from the first source that has them."""
         symbols = self._symbols()
         failures = []
-        for source, quote_format in QUOTE_SOURCES.items():
-            batches = (symbols[n : n + quote_format.page_size] for n in range(0, len(symbols), quote_format.page_size))
-            pages = (_fetch_page(self._quote_lists[source], quote_format, batch, session) for batch in batches)
+        for source in QUOTE_SOURCES:
             try:
-                return {symbol: quote for page in pages for symbol, quote in page.items()}
+                return self.quotes_from(source, symbols, session)
             except (Unavailable, Blocked) as error:
                 failures.append(str(error))
         raise Unavailable(" ".join(failures))
 
-    def sample(self, source: str, symbol: str, session: int) -> Bar | None:
-        """Return one symbol's closing quote from one of QUOTE_SOURCES."""
-        return _fetch_page(self._quote_lists[source], QUOTE_SOURCES[source], [symbol], session).get(symbol)
+    def quotes_from(self, source: str, symbols: list[str], session: int) -> dict[str, Bar]:
+        """Return these symbols' closing quotes from one of QUOTE_SOURCES."""
+        import requests
+
+        site = QUOTE_SOURCES[source]
+
+        def read_pages() -> dict[str, Bar]:
+            quotes = {}
+            for first in range(0, len(symbols), site.page_size):
+                codes = ",".join(map(prefixed, symbols[first : first + site.page_size]))
+                reply = requests.get(site.url + codes, headers={"Referer": site.referer})
+                quotes |= _parse_quotes(source, session, reply)
+            return quotes
+
+        # As one call, or good pages would keep the circuit breaker closed while a later one fails for every stock.
+        return self._quote_lists[source].call(read_pages)
 
     def st_flag(self, symbol: str) -> tuple[float, tuple[str, ...]]:
         """Return a stock's ST flag (1, 0, or NaN without any list), and a note if the list is not today's."""
@@ -191,24 +201,16 @@ def has_closing_quotes() -> bool:
     return opened_session() == final_session()
 
 
-def _fetch_page(http: HttpClient, quote_format: _QuoteFormat, symbols: list[str], session: int) -> dict[str, Bar]:
-    url = quote_format.url + ",".join(map(prefixed, symbols))
-    return http.fetch(
-        url, partial(_parse_quotes, http.name, quote_format, session), headers={"Referer": quote_format.referer}
-    )
-
-
-def _parse_quotes(source: str, quote_format: _QuoteFormat, session: int, reply: Any) -> dict[str, Bar]:
+def _parse_quotes(source: str, session: int, reply: Any) -> dict[str, Bar]:
     """Return the quotes that were made after the session's close and on its day."""
+    site = QUOTE_SOURCES[source]
     closed, next_day = f"{moment(session):%Y%m%d}{_CLOSE}", f"{moment(session + DAY):%Y%m%d}"
     rows = {}
     for code, line in _LINE.findall(reply.content.decode("gbk", "replace")):
-        fields = line.split(quote_format.separator)
-        if closed <= re.sub(r"\D", "", "".join(fields[quote_format.timestamp])) < next_day:
+        fields = line.split(site.separator)
+        if closed <= re.sub(r"\D", "", "".join(fields[site.timestamp])) < next_day:
             # Tencent's exact amount ends a field of the form price/volume/amount.
-            rows[canonical_symbol(code, "cn")] = [
-                float(fields[n].rpartition("/")[2] or 0) for n in quote_format.positions
-            ]
+            rows[canonical_symbol(code, "cn")] = [float(fields[n].rpartition("/")[2] or 0) for n in site.positions]
     if not rows:
         raise Unavailable(f"{source} has no closing quotes of {moment(session):%Y-%m-%d}.")
     table = pd.DataFrame.from_dict(rows, "index", columns=_QUOTE_FIELDS)

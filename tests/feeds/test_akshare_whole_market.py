@@ -3,7 +3,10 @@
 import pandas as pd
 import pytest
 from paperdesk.feeds.akshare.feed import AkshareFeed
+from paperdesk.feeds.akshare.market import QUOTE_SOURCES, WholeMarket
 
+from paperdesk.fetching.gate import FAILURES_TO_OPEN
+from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.times import DAY
 
 from .conftest import at, quick, rows
@@ -98,3 +101,15 @@ def test_quotes_are_not_asked_for_while_the_market_is_open(web, top_up):
     top_up(WEDNESDAY, hour="03:00")
     assert asked_alone(web)
     assert not any("list=" in url for url in web.urls)
+
+
+def test_a_page_that_keeps_failing_does_not_cost_every_stock_the_pages_before_it(web, top_up, monkeypatch):
+    for source, quote_format in QUOTE_SOURCES.items():
+        monkeypatch.setitem(QUOTE_SOURCES, source, quote_format._replace(page_size=1))
+    web.canned = {"list=sh688981": (500, ""), "q=sh688981": (500, "")}
+    market = WholeMarket(AkshareFeed.Params(pause=0), None)
+    for _ in range(FAILURES_TO_OPEN + 1):
+        web.urls.clear()
+        with pytest.raises(Unavailable, match="HTTP 500"):
+            market.quotes(TUESDAY)
+    assert not web.urls
