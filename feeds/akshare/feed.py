@@ -1,4 +1,4 @@
-"""The akshare feed's class, which joins the package's bars, actions, ST flags, series, members and news."""
+"""The akshare feed's class, and the checks with which `doctor` tests what it assumes of its sources."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress

@@ -51,7 +51,7 @@ class Series:
             function, column = _MONTHLY[name]
             table = self._monthly_table(function)
             months = pd.to_datetime(table["月份"], format="%Y年%m月份")
-            return _known_next_month(name, table[column].set_axis(months), end)
+            return _known_next_month(name, table.loc[:, column].set_axis(months), end)
         if name == "USDCNY":
             return _known_next_month(name, self._monthly_parity(start - _MONTHLY_LEAD, end), end)
         raise InputError(f"akshare has no series {name!r}. {suggest(name, NAMES)}")
