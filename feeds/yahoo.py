@@ -70,12 +70,12 @@ class _YahooClient(HttpClient):
             raise
 
     def call(self, function: Callable[[], T]) -> T:
-        from yfinance.config import NestedConfig
+        import yfinance
         from yfinance.data import YfData
 
         with (
             # On the class, since `config.debug` is a new object at each use, whose patch two threads could not share.
-            patched(NestedConfig, "hide_exceptions", lambda _: False),
+            patched(type(yfinance.config.debug), "hide_exceptions", lambda _: False),
             patched(logging.getLogger("yfinance"), "disabled", lambda _: True),  # it prints URLs and guesses at causes
             # Its cache would replay a failure, or prices from before a split.
             patched(YfData, "cache_get", lambda _: YfData.get),
