@@ -43,7 +43,7 @@ class Exchange(RemoteFeed):
 
 
 @pytest.fixture
-def update(tmp_path):
+def updating(tmp_path):
     """Polls each second up to a time, and returns how many minutes are complete."""
 
     def over(*feeds):
@@ -63,9 +63,9 @@ def update(tmp_path):
     return over
 
 
-def test_a_late_bar_is_waited_for_until_the_patience_ends(collect):
+def test_a_late_bar_is_waited_for_until_the_patience_ends(updating):
     feed = Exchange(A=[0, 1, 2, 3], B=[0, 1])
-    until = collect(feed)
+    until = updating(feed)
     assert until(3, 15) == 2
     feed.minutes["B"] = [0, 1, 2]
     assert until(3, 25) == 3
@@ -74,13 +74,13 @@ def test_a_late_bar_is_waited_for_until_the_patience_ends(collect):
     assert feed.asked.count("B") <= 9
 
 
-def test_a_source_that_has_gone_quiet_completes_nothing(collect):
-    assert collect(Exchange(A=[0, 1], B=[0, 1]))(20, 0) == 2
+def test_a_source_that_has_gone_quiet_completes_nothing(updating):
+    assert updating(Exchange(A=[0, 1], B=[0, 1]))(20, 0) == 2
 
 
-def test_a_source_that_recovers_in_the_middle_of_a_round_costs_no_bar(collect):
+def test_a_source_that_recovers_in_the_middle_of_a_round_costs_no_bar(updating):
     feed = Exchange(A=[0, 1], B=[0, 1])
-    until, answer = collect(feed), feed.bars
+    until, answer = updating(feed), feed.bars
     assert until(9, 0) == 2
 
     def recover_after_a(*question):
@@ -97,9 +97,9 @@ def test_a_source_that_recovers_in_the_middle_of_a_round_costs_no_bar(collect):
 @pytest.mark.parametrize(
     ("failure", "complete"), [(Throttled("Slow down."), 2), (Unavailable("HTTP 500."), 6), (InputError("Unknown."), 6)]
 )
-def test_a_symbol_that_alone_keeps_failing_stops_holding_up_the_others(collect, failure, complete):
+def test_a_symbol_that_alone_keeps_failing_stops_holding_up_the_others(updating, failure, complete):
     feed = Exchange(A=range(9), B=range(9))
-    until = collect(feed)
+    until = updating(feed)
     assert until(2, 10) == 2
     feed.minutes["B"] = failure
     assert until(6, 50) == complete
@@ -137,9 +137,9 @@ def test_a_universe_waits_for_its_history_but_not_for_a_top_up_or_a_new_member(t
     assert (pd.read_parquet(tmp_path / "bars.parquet")["symbol"] == "NEW").sum() == 121
 
 
-def test_an_outage_is_waited_out_however_long(collect):
+def test_an_outage_is_waited_out_however_long(updating):
     feed = Exchange(A=range(99), B=range(99))
-    until = collect(feed)
+    until = updating(feed)
     until(2, 10)
     feed.minutes = dict.fromkeys("AB", Unavailable("Down."))
     assert until(50, 0) == 2
@@ -147,9 +147,9 @@ def test_an_outage_is_waited_out_however_long(collect):
     assert until(50, 15) == 50
 
 
-def test_a_symbol_that_has_stopped_costs_one_short_request_a_bar_until_it_is_back(collect):
+def test_a_symbol_that_has_stopped_costs_one_short_request_a_bar_until_it_is_back(updating):
     feed = Exchange(A=range(99), B=[0])
-    until = collect(feed)
+    until = updating(feed)
     until(40, 50)
     feed.asked.clear()
     assert (until(45, 50), feed.asked.count("B")) == (45, 5)
@@ -158,22 +158,22 @@ def test_a_symbol_that_has_stopped_costs_one_short_request_a_bar_until_it_is_bac
     assert len(pd.read_parquet(until.updater.store.folder / "bars.parquet")) == 2 * 46
 
 
-def test_a_refusal_of_everything_is_not_asked_again_soon(collect):
+def test_a_refusal_of_everything_is_not_asked_again_soon(updating):
     feed = Exchange(A=InputError("Blocked."), B=InputError("Blocked."))
-    until = collect(feed)
+    until = updating(feed)
     until(30, 0)
     assert (feed.asked, str(until.updater.trouble)) == (["A", "B"], "feeds.feed0: Blocked.")
 
 
 @pytest.mark.parametrize("first", [Unavailable("Down."), KeyError("a bug"), [0, 1]])
-def test_the_next_feed_stands_in_for_one_that_fails_or_lags(collect, first):
-    assert collect(Exchange(A=first, B=first), Exchange(A=range(9), B=range(9)))(5, 50) == 5
+def test_the_next_feed_stands_in_for_one_that_fails_or_lags(updating, first):
+    assert updating(Exchange(A=first, B=first), Exchange(A=range(9), B=range(9)))(5, 50) == 5
 
 
-def test_a_hanging_news_feed_delays_no_bar(collect):
+def test_a_hanging_news_feed_delays_no_bar(updating):
     stop, wire = threading.Event(), Exchange()
     wire.news = lambda market, symbols: stop.wait()
-    updater = collect(Exchange(A=range(9), B=range(9))).updater
+    updater = updating(Exchange(A=range(9), B=range(9))).updater
     updater.adapters = replace(updater.adapters, news=(FeedAdapter("wire", wire),))
     poller, clock = PollingThreads(updater.store), [START + 2 * MINUTE + 5]
     poller.updaters.append(updater)
@@ -188,20 +188,20 @@ def test_a_hanging_news_feed_delays_no_bar(collect):
     assert updater.complete_until == START + 3 * MINUTE
 
 
-def test_a_recent_gap_is_asked_for_again(collect):
+def test_a_recent_gap_is_asked_for_again(updating):
     feed = Exchange(A=[0, *range(2, 30)], B=range(30))
-    until = collect(feed)
+    until = updating(feed)
     until(15, 10)
     feed.minutes["A"] = range(30)
     until(16, 10)
     assert len(pd.read_parquet(until.updater.store.folder / "bars.parquet")) == 2 * 16
 
 
-def test_a_full_disk_loses_nothing(collect, monkeypatch):
+def test_a_full_disk_loses_nothing(updating, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    until = collect(Exchange(A=range(9), B=range(9)))
+    until = updating(Exchange(A=range(9), B=range(9)))
     until(2, 10)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
@@ -211,9 +211,9 @@ def test_a_full_disk_loses_nothing(collect, monkeypatch):
     assert len(pd.read_parquet(until.updater.store.folder / "bars.parquet")) == 2 * 5
 
 
-def test_a_refused_symbol_delays_one_bar_and_then_costs_one_request_a_bar(collect):
+def test_a_refused_symbol_delays_one_bar_and_then_costs_one_request_a_bar(updating):
     feed = Exchange(A=range(99), B=range(99))
-    until = collect(feed)
+    until = updating(feed)
     until(2, 10)
     feed.minutes["B"] = InputError("Unknown.")
     assert (until(3, 29), until(3, 30)) == (2, 3)
@@ -221,9 +221,9 @@ def test_a_refused_symbol_delays_one_bar_and_then_costs_one_request_a_bar(collec
     assert (until(4, 5), until(9, 5), feed.asked.count("B")) == (4, 9, 6)
 
 
-def test_a_block_in_the_middle_of_a_round_suspends_no_symbol(collect):
+def test_a_block_in_the_middle_of_a_round_suspends_no_symbol(updating):
     feed = Exchange(A=range(99), B=range(99))
-    until = collect(feed)
+    until = updating(feed)
     until(2, 10)
     feed.minutes["B"] = Blocked("Not in your country.")
     assert until(9, 0) == 2
@@ -253,10 +253,10 @@ def test_news_for_500_symbols_stays_within_one_budget_and_each_has_its_turns(tmp
     assert (len(turns), min(turns.values())) == (499, 4)
 
 
-def test_news_that_hangs_delays_no_bar_of_the_same_feed(collect):
+def test_news_that_hangs_delays_no_bar_of_the_same_feed(updating):
     feed, asked, released = Exchange(A=range(9), B=range(9)), threading.Event(), threading.Event()
     feed.news = lambda market, symbols: asked.set() or released.wait(10)
-    until = collect(feed)
+    until = updating(feed)
     news = threading.Thread(target=until.updater.adapters.bars[0].news, args=(until.updater.want, ["A"]))
     news.start()
     asked.wait(10)
@@ -264,9 +264,9 @@ def test_news_that_hangs_delays_no_bar_of_the_same_feed(collect):
     released.set()
 
 
-def test_a_first_download_does_not_delay_the_bars_of_another_account(collect):
+def test_a_first_download_does_not_delay_the_bars_of_another_account(updating):
     feed, stop = Exchange(**dict.fromkeys("ABCDE", range(9))), threading.Event()
-    until, answer = collect(feed), feed.bars
+    until, answer = updating(feed), feed.bars
     assert until(2, 10) == 2
     trading, clock = until.updater, [until.now]
     starting = StoreUpdater(trading.store, Want("crypto", MINUTE, ("C", "D", "E")), trading.adapters, START)
