@@ -4,8 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.errors import InputError, suggest
-from paperdesk.fetching.gate import Blocked
-from paperdesk.fetching.remote import RemoteFeed, Throttled, Unavailable
+from paperdesk.fetching.remote import Blocked, RemoteFeed, Throttled, Unavailable
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
@@ -36,7 +34,7 @@ from .frames import (
 from .http_client import HttpClient, T
 from .patching import patched
 
-# The ticker, and how long after the stock market's close its value is final.
+# For each series, its ticker, and how long after the stock market's close its value is final.
 _SERIES = {"SP500": ("^GSPC", 0), "VIX": ("^VIX", 15 * MINUTE), "US_FED_FUNDS": ("^IRX", 0)}
 _COLUMNS = {name.title(): name for name in OHLCV} | {"Dividends": "dividend", "Stock Splits": "split"}
 _LEAD = 10 * DAY  # enough to hold the close before a split
@@ -72,27 +70,21 @@ class _YahooClient(HttpClient):
             raise
 
     def call(self, function: Callable[[], T]) -> T:
-        with ExitStack() as stack:
-            for owner, name, value in _yfinance_overrides():
-                stack.enter_context(patched(owner, name, lambda _, value=value: value))
+        import yfinance
+        from yfinance.data import YfData
+
+        with (
+            # On the class, since `config.debug` is a new object at each use, whose patch two threads could not share.
+            patched(type(yfinance.config.debug), "hide_exceptions", lambda _: False),
+            patched(logging.getLogger("yfinance"), "disabled", lambda _: True),  # it prints URLs and guesses at causes
+            # Its cache would replay a failure, or prices from before a split.
+            patched(YfData, "cache_get", lambda _: YfData.get),
+        ):
             return super().call(function)
 
     def send(self, url: str, request: Callable[[float], Any]) -> Any:
         max_timeout = _HANDSHAKE_SECONDS if _HANDSHAKE.search(url) else self.timeout
         return super().send(url, lambda timeout: request(min(timeout, max_timeout)))
-
-
-@cache
-def _yfinance_overrides() -> list[tuple[Any, str, Any]]:
-    """Return the owner, name and value of each attribute of yfinance that is changed during a call."""
-    import yfinance
-    from yfinance.data import YfData
-
-    return [
-        (yfinance.config.debug, "hide_exceptions", False),
-        (logging.getLogger("yfinance"), "disabled", True),  # it prints URLs and guesses at causes
-        (YfData, "cache_get", YfData.get),  # its cache would replay a failure, or prices from before a split
-    ]
 
 
 def _forget_crumb() -> None:
@@ -117,7 +109,7 @@ class YahooFeed(RemoteFeed):
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)
         self._http = _YahooClient("Yahoo", self.params)
-        self._news = _YahooClient("Yahoo's news", self.params)  # its own gate, so that a refusal of news rests no bars
+        self._news = _YahooClient("Yahoo's news", self.params)  # its own gate, so that throttled news stops no bars
         self._recent_days: dict[str, tuple[int, pd.DataFrame]] = {}
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:

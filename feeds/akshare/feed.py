@@ -1,4 +1,4 @@
-"""The akshare feed's class, which joins the package's bars, actions, ST flags, series, members and news."""
+"""The akshare feed's class, and the checks with which `doctor` tests what it assumes of its sources."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -11,31 +11,26 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.errors import InputError, suggest
-from paperdesk.fetching.gate import Blocked
-from paperdesk.fetching.remote import RemoteFeed, Unavailable
+from paperdesk.fetching.remote import Blocked, RemoteFeed, Unavailable
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
-from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.text import plain_text
-from paperdesk.market.times import DAY, HOUR, MINUTE, moment
+from paperdesk.market.times import DAY, HOUR, MINUTE, label_text, moment
 from paperdesk.market.venues import VENUES, Market
 
-from ..ashares.caching import FEW_SYMBOLS, DailyCache
-from ..ashares.conventions import A_SHARE, WHOLE_MARKET
-from ..ashares.days import beijing_day, opened_session
+from ..ashares.caching import FEW_SYMBOLS, cached_daily
+from ..ashares.conventions import A_SHARE, WHOLE_MARKET, beijing_day, final_session, opened_session, require
 from ..ashares.dividends import DividendList, report_rows
-from ..frames import clip_to_reach, news_table
+from ..frames import OHLCV, clip_to_reach, news_table
 from ..http_client import HttpClient
-from .actions import Actions
-from .assumptions import Assumptions
-from .client import call_akshare, json_in_script
-from .market import SpecialTreatment, WholeMarket
-from .quotes import SINA_MAX_BARS, Quotes
-from .recent import RecentBars
+from .bars import SINA_MAX_BARS, Actions, Quotes
+from .client import call_akshare, json_in_script, symbols_of
+from .market import QUOTE_SOURCES, RecentBars, WholeMarket, has_closing_quotes
 from .series import NAMES, Series
 
 _INDEX_CODES = {"SSE50": "000016", "STAR50": "000688", "CSI300": "000300", "CSI500": "000905",
                 "CSI800": "000906", "CSI1000": "000852", "CSI2000": "932000"}  # fmt: skip
+_PROBE = "600519.SH"  # a stock that trades every day, and is not ST
 _WHOLE_MARKET_REQUESTS = 40  # the pages of the stock list, the quotes and the ST list, and the dividends
 
 
@@ -50,7 +45,7 @@ class AkshareFeed(RemoteFeed):
     markets = ("cn",)
     intervals = {count * MINUTE: _reach(count * MINUTE) for count in (1, 5, 15, 30, 60)} | {DAY: None}
     series_names = NAMES
-    probe_symbols: ClassVar = {"cn": "600519.SH"}
+    probe_symbols: ClassVar = {"cn": _PROBE}
 
     def __init__(self, params: Any = None, cache: Path | None = None) -> None:
         super().__init__(params, cache)
@@ -58,10 +53,8 @@ class AkshareFeed(RemoteFeed):
         self._quotes = Quotes(self.params)
         self._actions = Actions(self.params, dividends)
         self._series = Series(self.params, self._quotes)
-        self._daily = DailyCache()
         self._market = WholeMarket(self.params, cache)
         self._recent = RecentBars(self._market, dividends, cache)
-        self._special_treatment = SpecialTreatment(self.params, self._market, cache)
         # A gate each, so that one broken list neither stops the bars nor is asked again for every symbol.
         self._suspension_list = HttpClient("Eastmoney's suspension list", self.params)
         self._search = HttpClient("Eastmoney's news search", self.params)
@@ -83,7 +76,7 @@ class AkshareFeed(RemoteFeed):
         if dataset is None:
             dataset = self._fetch_one_symbol(symbol, interval, start, end)
         today = seconds_of(dataset.bars["time"]) >= opened_session()  # today's list says nothing of older bars
-        is_st, st_notes = self._special_treatment.flag(symbol) if today.any() else (np.nan, ())
+        is_st, st_notes = self._market.st_flag(symbol) if today.any() else (np.nan, ())
         return replace(
             dataset, bars=dataset.bars.assign(is_st=np.where(today, is_st, np.nan)), skipped=notes + st_notes
         )
@@ -100,8 +93,7 @@ class AkshareFeed(RemoteFeed):
             return sorted(filter(A_SHARE.fullmatch, self._market.names()))
         if (code := _INDEX_CODES.get(name)) is None:
             raise InputError(f"akshare has no index {index!r}. {suggest(index, [*_INDEX_CODES, WHOLE_MARKET])}")
-        fetch_members = partial(call_akshare, "index_stock_cons_csindex", code)
-        return sorted(self._daily_list(self._csindex, code, lambda: fetch_members()["成分券代码"]))
+        return sorted(self._index_members(code))
 
     def requests_a_day(self, symbols: int, bars: int) -> int:
         if bars == 1 and symbols > FEW_SYMBOLS:
@@ -109,11 +101,8 @@ class AkshareFeed(RemoteFeed):
         return symbols * (bars + 2)  # with each symbol's factors and dividends
 
     def assumptions(self) -> Mapping[str, Callable[[], str]]:
-        return Assumptions(self._quotes, self._market, self._special_treatment).checks()
-
-    def suspended(self) -> frozenset[str]:
-        """Return the stocks that are suspended for all or part of today."""
-        return self._daily_list(self._suspension_list, "suspended", self._suspensions)
+        quotes = {source: partial(self._check_closing_quote, source) for source in QUOTE_SOURCES}
+        return {"stock list": self._check_stock_list, "ST list": self._check_st_list, **quotes}
 
     def _fetch_one_symbol(self, symbol: str, interval: int, start: int, end: int) -> Dataset:
         """Return a span's bars and actions from requests for this symbol alone."""
@@ -126,16 +115,19 @@ class AkshareFeed(RemoteFeed):
 
     def _is_suspended(self, symbol: str) -> bool:
         with suppress(Unavailable, Blocked):  # without the list, the next source is asked
-            return symbol in self.suspended()
+            return symbol in self._suspended_stocks()
         return False
 
-    def _daily_list(self, http: HttpClient, name: str, codes: Callable[[], Any]) -> frozenset[str]:
-        def read() -> frozenset[str]:
-            return frozenset(canonical_symbol(code, "cn") for code in codes())
+    @cached_daily
+    def _index_members(self, code: str) -> frozenset[str]:
+        return self._csindex.call(lambda: symbols_of(call_akshare("index_stock_cons_csindex", code)["成分券代码"]))
 
-        return self._daily.get(name, partial(http.call, read))
+    @cached_daily
+    def _suspended_stocks(self) -> frozenset[str]:
+        return self._suspension_list.call(lambda: symbols_of(self._suspended_codes()))
 
-    def _suspensions(self) -> Any:
+    def _suspended_codes(self) -> Any:
+        """Return the codes of the stocks that are suspended for all or part of today."""
         today = moment(beijing_day())
         try:
             table = call_akshare("stock_tfp_em", f"{today:%Y%m%d}")
@@ -156,3 +148,27 @@ class AkshareFeed(RemoteFeed):
             return []
         articles = table[["发布时间", "新闻标题", "新闻内容"]].to_numpy()
         return [(symbol, at, plain_text(headline), plain_text(body)) for at, headline, body in articles]
+
+    def _check_stock_list(self) -> str:
+        names = self._market.names()
+        require(_PROBE in names, f"Tencent's stock list lacks {_PROBE}.")
+        return f"{len(names):,} stocks"
+
+    def _check_st_list(self) -> str:
+        symbols = self._market.st_stocks()
+        require(symbols and _PROBE not in symbols, f"The ST list is empty, or has {_PROBE}.")
+        return f"{len(symbols):,} stocks"
+
+    def _check_closing_quote(self, source: str) -> str:
+        if not has_closing_quotes():
+            return "not checked while the market is open"
+        session = final_session()
+        quote = self._market.quotes_from(source, [_PROBE], session).get(_PROBE)
+        bars = self._quotes.bars(_PROBE, DAY, session, session, lambda: False)
+        same = (
+            quote
+            and len(bars)
+            and np.allclose([getattr(quote, name) for name in OHLCV], bars[OHLCV], rtol=1e-3, atol=0)
+        )
+        require(same, f"Its quote of {_PROBE} is not the daily bar of {label_text(session, DAY)}.")
+        return f"its quote of {_PROBE} is the daily bar of {label_text(session, DAY)}"

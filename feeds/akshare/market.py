@@ -1,27 +1,36 @@
-"""Data on all A-shares at once, in a few dozen requests: names, closing quotes and the list of ST stocks."""
+"""Data on all A-shares in a few dozen requests (names, closing quotes, ST stocks), and the daily top-up from them."""
 
 import re
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from paperdesk.fetching.gate import Blocked
-from paperdesk.fetching.remote import Unavailable
+from paperdesk.fetching.remote import Blocked, Unavailable
+from paperdesk.files.dataset import Dataset
 from paperdesk.files.infer.units import LOT
+from paperdesk.market.bars import seconds_of
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, label_text, moment
 
-from ..ashares.caching import DailyCache, DiskCache
-from ..ashares.conventions import amounts_fit, round_to_lots
-from ..ashares.days import beijing_day, final_session, opened_session
-from ..ashares.windows import Quote
+from ..ashares.caching import Bar, DiskCache, SymbolCounter, Window, WindowCache, cached_daily
+from ..ashares.conventions import (
+    amounts_fit,
+    beijing_day,
+    explains_reference,
+    final_session,
+    opened_session,
+    round_to_lots,
+)
+from ..ashares.dividends import DividendList
+from ..frames import OHLCV
 from ..http_client import HttpClient
-from .client import call_akshare, prefixed
+from .client import call_akshare, prefixed, symbols_of
 
 _LINE = re.compile(r'_((?:sh|sz|bj)\d{6})="([^"]*)"')
+_QUOTE_FIELDS = [*OHLCV, "amount", "pre_close"]
 _CLOSE = "150000"
 
 
@@ -30,7 +39,7 @@ class _QuoteFormat(NamedTuple):
     page_size: int
     separator: str
     timestamp: slice  # the fields with the quote's date and time
-    positions: tuple[int, ...]  # in a line, of each field of Quote
+    positions: tuple[int, ...]  # in a line, of each of _QUOTE_FIELDS
     referer: str
 
 
@@ -44,17 +53,18 @@ QUOTE_SOURCES = {"Sina's quote list": _SINA, "Tencent's quote list": _TENCENT}
 
 
 class WholeMarket:
-    """Fetches every listed stock's name and closing quote.
+    """Fetches every listed stock's name and closing quote, and the list of stocks under special treatment (ST).
 
     It reads the quotes directly, since akshare's whole-market tables lack either the date or the open, high and low.
     """
 
     def __init__(self, params: Any, cache: Path | None) -> None:
         self._stock_list = HttpClient("Tencent's stock list", params)
-        self._daily = DailyCache()
-        self._http_clients = {source: HttpClient(source, params) for source in QUOTE_SOURCES}
+        self._st_list = HttpClient("Eastmoney's ST list", params)
+        self._quote_lists = {source: HttpClient(source, params) for source in QUOTE_SOURCES}
         self._disk = DiskCache(cache, "akshare")
 
+    @cached_daily
     def names(self) -> dict[str, str]:
         """Return today's name of every listed stock."""
 
@@ -62,15 +72,58 @@ class WholeMarket:
             table = call_akshare("stock_zh_a_spot_tx")
             return {canonical_symbol(code, "cn"): name for code, name in zip(table["code"], table["name"], strict=True)}
 
-        return self._daily.get("names", partial(self._stock_list.call, read))
+        return self._stock_list.call(read)
 
-    def quotes(self, session: int) -> dict[str, Quote]:
+    @cached_daily
+    def quotes(self, session: int) -> dict[str, Bar]:
         """Return the closing quotes of the newest session, from the first source that has them."""
-        return self._daily.get(session, partial(self._from_any_source, session))
+        symbols = self._symbols()
+        failures = []
+        for source in QUOTE_SOURCES:
+            try:
+                return self.quotes_from(source, symbols, session)
+            except (Unavailable, Blocked) as error:
+                failures.append(str(error))
+        raise Unavailable(" ".join(failures))
 
-    def sample(self, source: str, symbol: str, session: int) -> Quote | None:
-        """Return one symbol's closing quote from one of QUOTE_SOURCES."""
-        return _fetch_page(self._http_clients[source], QUOTE_SOURCES[source], [symbol], session).get(symbol)
+    def quotes_from(self, source: str, symbols: list[str], session: int) -> dict[str, Bar]:
+        """Return these symbols' closing quotes from one of QUOTE_SOURCES."""
+        import requests
+
+        site = QUOTE_SOURCES[source]
+
+        def read_pages() -> dict[str, Bar]:
+            quotes = {}
+            for first in range(0, len(symbols), site.page_size):
+                codes = ",".join(map(prefixed, symbols[first : first + site.page_size]))
+                reply = requests.get(site.url + codes, headers={"Referer": site.referer})
+                quotes |= _parse_quotes(source, session, reply)
+            return quotes
+
+        # As one call, or good pages would keep the circuit breaker closed while a later one fails for every stock.
+        return self._quote_lists[source].call(read_pages)
+
+    def st_flag(self, symbol: str) -> tuple[float, tuple[str, ...]]:
+        """Return a stock's ST flag (1, 0, or NaN without any list), and a note if the list is not today's."""
+        with suppress(Unavailable, Blocked):
+            return float(symbol in self.st_stocks()), ()
+        failed = "Neither Eastmoney nor Tencent gave today's ST list"
+        if (saved := self._disk.get("st")) is None:
+            return float("nan"), (f"{failed}, so today's bars have no ST flag, and agents take them for not ST.",)
+        day, symbols = saved
+        return float(symbol in symbols), (f"{failed}, so that of {label_text(day, DAY)} is used.",)
+
+    @cached_daily
+    def st_stocks(self) -> frozenset[str]:
+        """Return today's ST stocks from Eastmoney, or else the stocks that have ST in their name at Tencent."""
+        try:
+            symbols = self._st_list.call(lambda: symbols_of(call_akshare("stock_zh_a_st_em")["代码"]))
+        except (Unavailable, Blocked):
+            symbols = frozenset(symbol for symbol, name in self.names().items() if "ST" in name)
+        if not symbols:  # there are always dozens
+            raise Unavailable("The list of ST stocks is empty.")
+        self._disk.put("st", (beijing_day(), sorted(symbols)))
+        return symbols
 
     def _symbols(self) -> list[str]:
         """Return today's stocks, or else the last known ones. A stock that is missing here is fetched by itself."""
@@ -82,53 +135,65 @@ class WholeMarket:
                 raise
         return symbols
 
-    def _from_any_source(self, session: int) -> dict[str, Quote]:
-        symbols = self._symbols()
-        failures = []
-        for source, quote_format in QUOTE_SOURCES.items():
-            batches = (symbols[n : n + quote_format.page_size] for n in range(0, len(symbols), quote_format.page_size))
-            pages = (_fetch_page(self._http_clients[source], quote_format, batch, session) for batch in batches)
-            try:
-                return {symbol: quote for page in pages for symbol, quote in page.items()}
-            except (Unavailable, Blocked) as error:
-                failures.append(str(error))
-        raise Unavailable(" ".join(failures))
 
+class RecentBars:
+    """Serves a stock's recent daily bars from its cached window plus the newest closing quote.
 
-class SpecialTreatment:
-    """Fetches the list of stocks under special treatment (ST), and falls back to the last known list."""
+    A quote holds one session only, while a top-up also asks for the sessions before it.
+    """
 
-    def __init__(self, params: Any, market: WholeMarket, cache: Path | None) -> None:
-        self._eastmoney = HttpClient("Eastmoney's ST list", params)
-        self._market = market
-        self._daily = DailyCache()
-        self._disk = DiskCache(cache, "akshare")
+    def __init__(self, market: WholeMarket, dividends: DividendList, cache: Path | None) -> None:
+        self._market, self._dividends = market, dividends
+        self._windows = WindowCache(cache)
+        self._requested = SymbolCounter()
 
-    def flag(self, symbol: str) -> tuple[float, tuple[str, ...]]:
-        """Return a stock's ST flag (1, 0, or NaN without any list), and a note if the list is not today's."""
-        with suppress(Unavailable, Blocked):
-            return float(symbol in self.today()), ()
-        failed = "Neither Eastmoney nor Tencent gave today's ST list"
-        if (saved := self._disk.get("st")) is None:
-            return float("nan"), (f"{failed}, so today's bars have no ST flag, and agents take them for not ST.",)
-        day, symbols = saved
-        return float(symbol in symbols), (f"{failed}, so that of {label_text(day, DAY)} is used.",)
+    def remember(self, symbol: str, dataset: Dataset, start: int, end: int) -> None:
+        """Cache the final bars of a dataset, if its span reaches the newest session."""
+        if end < (session := final_session()):
+            return
+        labels = seconds_of(dataset.bars["time"])
+        # A source that lacks the newest bar alone may only be late.
+        is_late = labels[labels <= session].max(initial=0) == final_session(1)
+        self._windows.remember(symbol, dataset, start, final_session(1) if is_late else session)
 
-    def today(self) -> frozenset[str]:
-        """Return today's list from Eastmoney, or else the stocks that have ST in their name at Tencent."""
-        return self._daily.get("st", self._from_any_source)
+    def from_closing_quotes(self, symbol: str, start: int, end: int) -> Dataset | None:
+        """Return a span's bars without a request for this symbol, or None if it needs one.
 
-    def _from_any_source(self) -> frozenset[str]:
-        try:
-            symbols = self._eastmoney.call(
-                lambda: frozenset(canonical_symbol(code, "cn") for code in call_akshare("stock_zh_a_st_em")["代码"])
-            )
-        except (Unavailable, Blocked):
-            symbols = frozenset(symbol for symbol, name in self._market.names().items() if "ST" in name)
-        if not symbols:  # there are always dozens
-            raise Unavailable("The list of ST stocks is empty.")
-        self._disk.put("st", (beijing_day(), sorted(symbols)))
-        return symbols
+        Raise Unavailable or Blocked if the whole market's quotes cannot be fetched.
+        """
+        session = final_session()
+        if end < session or not has_closing_quotes():
+            return None
+        window = self._windows.get(symbol)
+        if window is None or window.start > start or window.until < final_session(1):
+            return None
+        if not self._requested.is_many(symbol):
+            return None
+        if not (window.bars and window.bars[-1].time == session):
+            window = self._with_quote(symbol, window, session, self._market.quotes(session).get(symbol))
+            if window is None:
+                return None
+            self._windows.put(symbol, window)
+        return window.dataset(symbol, start, end)
+
+    def _with_quote(self, symbol: str, window: Window, session: int, quote: Bar | None) -> Window | None:
+        """Return the window with the session added, or None unless the quote follows from its last bar."""
+        last = window.bars[-1] if window.bars else None
+        if quote is None and last and last.time == final_session(1):
+            return None  # it traded a session ago, so the list may only have missed it
+        if quote is None or not (quote.volume > 0 and quote.open > 0):
+            return window._replace(until=session)
+        if last is None or last.time != final_session(1):
+            return None  # an action may have come during the suspension
+        close = last.close
+        listed = []
+        with suppress(Unavailable, Blocked):  # the reference price still shows whether there was an action
+            listed = self._dividends.for_day(session).get(symbol, [])
+        if not (explains_reference(listed, close, quote.pre_close) if listed else np.isclose(close, quote.pre_close)):
+            return None
+        bar = quote._replace(adj_factor=last.adj_factor * (close / quote.pre_close))
+        actions = [action for action in window.actions if action.date < session] + listed
+        return Window(window.start, session, [*window.bars, bar], actions)
 
 
 def has_closing_quotes() -> bool:
@@ -136,31 +201,23 @@ def has_closing_quotes() -> bool:
     return opened_session() == final_session()
 
 
-def _fetch_page(http: HttpClient, quote_format: _QuoteFormat, symbols: list[str], session: int) -> dict[str, Quote]:
-    url = quote_format.url + ",".join(map(prefixed, symbols))
-    return http.fetch(
-        url, partial(_parse_quotes, http.name, quote_format, session), headers={"Referer": quote_format.referer}
-    )
-
-
-def _parse_quotes(source: str, quote_format: _QuoteFormat, session: int, reply: Any) -> dict[str, Quote]:
+def _parse_quotes(source: str, session: int, reply: Any) -> dict[str, Bar]:
     """Return the quotes that were made after the session's close and on its day."""
+    site = QUOTE_SOURCES[source]
     closed, next_day = f"{moment(session):%Y%m%d}{_CLOSE}", f"{moment(session + DAY):%Y%m%d}"
     rows = {}
     for code, line in _LINE.findall(reply.content.decode("gbk", "replace")):
-        fields = line.split(quote_format.separator)
-        if closed <= re.sub(r"\D", "", "".join(fields[quote_format.timestamp])) < next_day:
+        fields = line.split(site.separator)
+        if closed <= re.sub(r"\D", "", "".join(fields[site.timestamp])) < next_day:
             # Tencent's exact amount ends a field of the form price/volume/amount.
-            rows[canonical_symbol(code, "cn")] = [
-                float(fields[n].rpartition("/")[2] or 0) for n in quote_format.positions
-            ]
+            rows[canonical_symbol(code, "cn")] = [float(fields[n].rpartition("/")[2] or 0) for n in site.positions]
     if not rows:
         raise Unavailable(f"{source} has no closing quotes of {moment(session):%Y-%m-%d}.")
-    table = pd.DataFrame.from_dict(rows, "index", columns=list(Quote._fields))
+    table = pd.DataFrame.from_dict(rows, "index", columns=_QUOTE_FIELDS)
     # Tencent counts shares on the STAR Market and lots elsewhere, so each row's unit is found by itself.
     in_lots = table["amount"] > 10 * table["volume"] * table["high"]
     table = round_to_lots(table.assign(volume=table["volume"].mask(in_lots, table["volume"] * LOT)))
     traded = table.loc[table["volume"] > 0]
     if 2 * amounts_fit(traded).sum() < len(traded):
         raise Unavailable(f"{source} sent volumes that fit its amounts neither as shares nor as lots.")
-    return {symbol: Quote(*values) for symbol, *values in table.itertuples()}
+    return {symbol: Bar(session, *values) for symbol, *values in table.itertuples()}

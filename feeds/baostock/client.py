@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from paperdesk.errors import InputError
-from paperdesk.fetching.gate import Blocked, Gate, ThrottledFor
-from paperdesk.fetching.remote import Throttled, Unavailable
+from paperdesk.fetching.gate import Gate
+from paperdesk.fetching.remote import Blocked, Throttled, Unavailable
 from paperdesk.market.times import DAY, HOUR, day_number, label_text
 
-from ..ashares.days import beijing_day
+from ..ashares.conventions import beijing_day
 from ..patching import patched
 
 T = TypeVar("T")
@@ -29,10 +29,8 @@ _LASTING_REFUSALS = {
 }
 # baostock blacklists an address for concurrent connections, so an idle one makes way for other commands.
 _IDLE_SECONDS = 10
-# The library keeps its socket in a global.
-_library_lock = threading.Lock()
-
 _MAX_BYTES = 64_000_000
+_library_lock = threading.Lock()  # the library keeps its socket in a global
 
 
 def code_of(symbol: str) -> str:
@@ -86,23 +84,20 @@ class Connection:
 
     def recv(self, size: int) -> bytes:
         try:
-            return self._next_bytes(size)
+            if (left := self._deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            self._socket.settimeout(left)
+            chunk = self._socket.recv(size)
+            self._received += len(chunk)
+            if not chunk or self._received > _MAX_BYTES:
+                raise ConnectionAbortedError
+            return chunk
         except OSError as error:
             self.fault = error
             raise
 
     def close(self) -> None:
         self._socket.close()
-
-    def _next_bytes(self, size: int) -> bytes:
-        if (left := self._deadline - time.monotonic()) <= 0:
-            raise TimeoutError
-        self._socket.settimeout(left)
-        chunk = self._socket.recv(size)
-        self._received += len(chunk)
-        if not chunk or self._received > _MAX_BYTES:
-            raise ConnectionAbortedError
-        return chunk
 
 
 class Client:
@@ -173,7 +168,7 @@ class Client:
             raise self._connection.fault
         code = result.error_code
         if code == _BLACKLISTED:
-            raise ThrottledFor("baostock has blacklisted this address for too many requests or connections.", HOUR)
+            raise Throttled("baostock has blacklisted this address for too many requests or connections.", HOUR)
         if code == _TOO_MANY_LOGINS:
             raise Throttled("baostock has too many logins from this address.")
         if code in _LASTING_REFUSALS:
