@@ -9,8 +9,10 @@ from typing import Literal
 
 from paperdesk.errors import InputError
 
-from ..storage.account_control import add_command, archive_account
+from ..storage.accounts import save
+from ..storage.model_history import archive_shadows
 from ..storage.reader import open_reader
+from ..storage.tables import Command
 
 
 def send_command(state_dir: Path, name: str, action: Literal["pause", "resume", "flatten"]) -> None:
@@ -19,7 +21,7 @@ def send_command(state_dir: Path, name: str, action: Literal["pause", "resume", 
         account = reader.account(name)
         if account.archived_at is not None:
             raise InputError(f"{name} is archived. Start it afresh with `paperdesk accounts reset {quote(name)}`.")
-        add_command(reader, account, action)
+        save(reader.session, Command(account_id=account.id, action=action, given_at=reader.now()))
 
 
 def reset(state_dir: Path, name: str) -> str:
@@ -28,11 +30,14 @@ def reset(state_dir: Path, name: str) -> str:
         account = reader.account(name)
         if account.shadow_of is not None:
             raise InputError(f"{name} is a shadow account. Start it afresh with `paperdesk models add --shadow`.")
-        archive_account(reader, account, rename=True)
+        archive_shadows(reader.session, account, reader.now())
+        account.archive_and_rename(reader.now())
     return account.name
 
 
 def archive(state_dir: Path, name: str) -> None:
     """Stop an account and its shadow accounts for good. Their history stays in the ledger."""
     with open_reader(state_dir, writes=True) as reader:
-        archive_account(reader, reader.account(name), rename=False)
+        account = reader.account(name)
+        archive_shadows(reader.session, account, reader.now())
+        account.archived_at = account.archived_at or reader.now()

@@ -16,7 +16,7 @@ def desk_info(session: Session) -> DeskInfo | None:
     return session.get(DeskInfo, 1)
 
 
-def save(session: Session, row: DeskInfo | Account | SettingsVersion | Challenge) -> None:
+def save(session: Session, row: DeskInfo | Account | SettingsVersion | Challenge | Command) -> None:
     """Write a new or changed row in the session's transaction, which gives a new row its id."""
     session.add(row)
     session.flush()
@@ -54,8 +54,10 @@ def newest_settings(session: Session, account_id: int) -> SettingsVersion | None
     return session.exec(versions.order_by(col(SettingsVersion.id).desc()).limit(1)).first()
 
 
-def newest_step(session: Session, account_id: int) -> Step | None:
+def newest_step(session: Session, account_id: int, until: int | None = None) -> Step | None:
+    """Return an account's newest step, or its newest whose bar is labelled `until` or earlier."""
     steps = select(Step).where(Step.account_id == account_id)
+    steps = steps if until is None else steps.where(Step.bar <= until)
     return session.exec(steps.order_by(col(Step.bar).desc()).limit(1)).first()
 
 

@@ -2,7 +2,7 @@
 
 import json
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from paperdesk.broker.dtypes import ACCOUNT, ACCOUNT_STATE, POSITION, POSITION_STATE
 from paperdesk.broker.enums import Event, Reason, display_name
@@ -19,19 +19,10 @@ _position_state = itemgetter(*(n for n, name in enumerate(POSITION.names or ()) 
 _OF_ACCOUNT = "WHERE account_id = ? AND is_benchmark = ?"
 
 
-class HeldSymbols(NamedTuple):
-    """The symbols in which an account, and its benchmark, have a position, a pending request or a dividend due."""
-
-    account: list[str]
-    benchmark: list[str]
-
-
-def held_symbols(ledger: RawConnection, account_id: int) -> HeldSymbols:
-    account, benchmark = (
-        [symbol for (symbol,) in ledger.execute(f"SELECT symbol FROM position {_OF_ACCOUNT}", account_id, is_benchmark)]
-        for is_benchmark in (False, True)
-    )
-    return HeldSymbols(account, benchmark)
+def held_symbols(ledger: RawConnection, account_id: int, with_benchmark: bool = False) -> list[str]:
+    """Return the symbols in which an account has a position, a pending request or a dividend due."""
+    query = "SELECT symbol FROM position WHERE account_id = ? AND (? OR NOT is_benchmark) ORDER BY symbol"
+    return [symbol for (symbol,) in ledger.execute(query, account_id, with_benchmark)]
 
 
 def restore_books(ledger: RawConnection, change: RuleChange) -> None:

@@ -14,14 +14,13 @@ from sqlmodel import Session, and_, col, func, or_, select
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.times import DAY
 
+from .accounts import desk_info, newest_step, settings_versions
 from .database import DATABASE, damaged, engine_for, revision_of, translate_errors
-from .model_history import challenges_of
 from .tables import (
     REVISION,
     Account,
     Bar,
     Books,
-    Challenge,
     Command,
     DeskInfo,
     JournalEntry,
@@ -33,6 +32,7 @@ from .tables import (
     SettingsVersion,
     Step,
 )
+from .upgrade import upgrade
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Reader:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.desk = session.get(DeskInfo, 1) or DeskInfo()
+        self.desk = desk_info(session) or DeskInfo()
 
     def accounts(self, name: str | None = None, with_archived: bool = False) -> Sequence[Account]:
         """Return all active accounts, or only the one called `name`. Raise InputError if none has that name."""
@@ -78,10 +78,7 @@ class Reader:
         return max((step.decided_at if step else account.started_at for account, step in newest), default=0)
 
     def step(self, account: Account, until: int | None = None) -> Step | None:
-        """Return an account's newest step, or its newest whose bar is labelled `until` or earlier."""
-        steps = select(Step).where(Step.account_id == account.id)
-        steps = steps if until is None else steps.where(Step.bar <= until)
-        return self.session.exec(steps.order_by(col(Step.bar).desc()).limit(1)).first()
+        return newest_step(self.session, account.id, until)
 
     def count_steps(self, accounts: Sequence[Account]) -> int:
         of_accounts = col(Step.account_id).in_([account.id for account in accounts])
@@ -128,15 +125,7 @@ class Reader:
         return bool(books and books.all_totals()["fills"]) or self.session.exec(about_to_buy).first() is not None
 
     def settings(self, account: Account) -> Sequence[SettingsVersion]:
-        """Return every version of an account's settings, oldest first."""
-        settings = select(SettingsVersion).where(SettingsVersion.account_id == account.id)
-        return self.session.exec(settings.order_by(col(SettingsVersion.id))).all()
-
-    def settings_at(self, step: Step) -> SettingsVersion:
-        return self.session.get_one(SettingsVersion, step.setting_id)
-
-    def challenges(self, account: Account) -> Sequence[Challenge]:
-        return challenges_of(self.session, account.id)
+        return settings_versions(self.session, account.id)
 
     def model_digests(self) -> set[str]:
         """Return the digest of every model that any account's settings have ever named."""
@@ -197,8 +186,6 @@ def open_reader(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
     if (revision := revision_of(path)) is None:
         raise InputError(f"The ledger {path} does not exist yet. Start the daemon with `paperdesk run` first.")
     if revision != REVISION:
-        from .upgrade import upgrade
-
         upgrade(state_dir)
     with translate_errors(path), Session(engine_for(path, writes), expire_on_commit=False) as session, session.begin():
         try:

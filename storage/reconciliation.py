@@ -10,7 +10,6 @@ from typing import Any, cast
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import VENUES, Market
 
-from .ledger import RawConnection
 from .steps import JournalRow, RecordedAccount
 from .tables import Account, RuleChange
 
@@ -27,8 +26,8 @@ class Mismatch(Exception):
 class Reconciler:
     """Adds up cash, positions and equity from the journal alone, with no broker, and compares each with the ledger."""
 
-    def __init__(self, ledger: RawConnection, account: Account, change: RuleChange) -> None:
-        self._ledger, self._account_id, self._change = ledger, account.id, change
+    def __init__(self, recorded: RecordedAccount, account: Account, change: RuleChange) -> None:
+        self._recorded, self._change = recorded, change
         self._market: Market = cast(Market, account.market)
         self._unit = 10.0 ** -account.currency_rules().decimals
         self._cash = account.initial_cash
@@ -41,11 +40,10 @@ class Reconciler:
 
     def run(self) -> None:
         """Raise Mismatch at the first step whose balances do not follow from the journal's entries."""
-        journal = RecordedAccount(self._ledger, self._account_id).journal(-math.inf, self._change.last_bar)
+        journal = self._recorded.journal(-math.inf, self._change.last_bar)
         entries = {bar: list(rows) for bar, rows in groupby(journal, attrgetter("bar"))}
-        steps = "SELECT bar, equity, cash FROM step WHERE account_id = ? AND bar <= ? ORDER BY bar"
-        for bar, equity, cash in self._ledger.execute(steps, self._account_id, self._change.last_bar):
-            prices = self._prices(bar)
+        for bar, equity, cash in self._recorded.balances(self._change.last_bar):
+            prices = self._recorded.prices(bar)
             self._earn_dividends(prices)
             for entry in entries.pop(bar, []):
                 self._post(bar, entry)
@@ -56,12 +54,6 @@ class Reconciler:
         for bar in entries:
             raise Mismatch(bar, "decision", "none, though its bar has entries", "one for each bar")
         self._compare_books()
-
-    def _prices(self, bar: int) -> dict[str, tuple[float, float]]:
-        """Return each symbol's mark price and dividend per share at this bar."""
-        statement = "SELECT symbol, mark, dividend FROM bar WHERE account_id = ? AND bar = ?"
-        rows = self._ledger.execute(statement, self._account_id, bar)
-        return {symbol: (mark, dividend) for symbol, mark, dividend in rows}
 
     def _earn_dividends(self, prices: dict[str, tuple[float, float]]) -> None:
         for symbol, (_, dividend) in prices.items():

@@ -61,9 +61,14 @@ class RecordedAccount:
         rows = self._select(columns, "step", "AND bar >= ? AND bar < ? ORDER BY bar LIMIT ?", start, end, limit)
         return list(map(StepRow._make, rows))
 
-    def step_columns(self, *columns: str) -> list[tuple[Any, ...]]:
-        """Return the named columns of all the account's steps, oldest first."""
-        return self._select(", ".join(columns), "step", "ORDER BY bar")
+    def balances(self, until: int) -> list[tuple[int, float, float]]:
+        """Return (bar, equity, cash) for each step up to and including the bar `until`, oldest first."""
+        return self._select("bar, equity, cash", "step", "AND bar <= ? ORDER BY bar", until)
+
+    def prices(self, bar: int) -> dict[str, tuple[float, float]]:
+        """Return each symbol's mark price and dividend per share at one bar."""
+        rows = self._select("symbol, mark, dividend", "bar", "AND bar = ?", bar)
+        return {symbol: (mark, dividend) for symbol, mark, dividend in rows}
 
     def first_bar_without_step(self, start: float) -> float:
         """Return the first recorded bar from `start` on that has no step, or infinity if all have one."""

@@ -73,8 +73,8 @@ class AgentLoader:
 
         cache = load_bars([])
         spec.require_known_rules(cache.panel.securities)
-        held = held_symbols(context.ledger, account.id)
-        if dropped := {*held.account, *held.benchmark} - set(cache.panel.symbols):
+        held = held_symbols(context.ledger, account.id, with_benchmark=True)
+        if dropped := set(held) - set(cache.panel.symbols):
             cache = load_bars(sorted(dropped))
         symbols = () if account.fault else spec.traded_symbols(cache.panel)
         if symbols:

@@ -86,12 +86,11 @@ class RecordedSession(TradingSession):
         self.feed_securities = past.securities
         agent = loaded.agent
         traded = loaded.spec.traded_symbols(past)
-        held = held_symbols(ledger, account_id)
-        vanished = sorted({*held.account, *held.benchmark} - set(past.symbols))
+        vanished = sorted(set(held_symbols(ledger, account_id, with_benchmark=True)) - set(past.symbols))
         self._securities = (*past.securities, *map(Security, vanished))
         self._untraded_columns = [n for n, security in enumerate(self._securities) if security.symbol not in traded]
         # The agent sees what it still holds, so that it can sell it, but not the benchmark's symbol.
-        visible = [*traded, *(symbol for symbol in held.account if symbol not in traded)]
+        visible = [*traded, *(symbol for symbol in held_symbols(ledger, account_id) if symbol not in traded)]
 
         record_warm_up(ledger, account_id, self._as_seen(past[-bars_kept(agent) :]), int(now))
         window = recorded_window(ledger, account_id, self._as_seen(past[:0]), bars_kept(agent))

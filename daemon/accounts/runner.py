@@ -132,7 +132,7 @@ class AccountRunner:
 
     def _report_absences(self, cache: PanelCache, now: float) -> None:
         if cache.panel is not self._absences_panel and cache.reader.absences() is not None:
-            held = held_symbols(self._ledger, self._id).account
+            held = held_symbols(self._ledger, self._id)
             self._context.market_data.new_absences[self._id] = absences_of(cache, held, now, self._context.is_live)
             self._absences_panel = cache.panel
 

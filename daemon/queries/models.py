@@ -7,6 +7,7 @@ from typing import Any
 
 from paperdesk.market.times import moment
 
+from ...storage.model_history import challenges_of
 from ...storage.reader import Reader, open_reader
 from ...storage.registry import Registry
 from ...storage.tables import Account, Challenge, SettingsVersion
@@ -36,7 +37,7 @@ def _history(reader: Reader, account: Account) -> Iterator[dict[str, Any]]:
         if setting.model not in (None, previous_model) and setting.origin != "promotion":
             yield _event(setting, setting.since, "rolled back to" if setting.origin == "rollback" else "installed")
         previous_model = setting.model
-    for challenge in reader.challenges(account):
+    for challenge in challenges_of(reader.session, account.id):
         outcome = challenge.model_dump(include={"champion", "reason", "figures"})
         yield _event(challenge, challenge.asked_at, challenge.verdict or "waiting") | outcome
 

@@ -44,8 +44,7 @@ class AccountReport:
     @property
     def in_sample(self) -> np.ndarray:
         """Return a mask of the bars that lie within the training period of the model that traded them."""
-        trained_until = {setting.id: setting.trained_until(self.account.market) for setting in self.settings}
-        return self.steps["closed_at"].to_numpy() <= self.steps["setting_id"].map(trained_until.get).to_numpy()
+        return self.steps["in_sample"].to_numpy()
 
     def profit_on(self, bars: np.ndarray) -> float:
         """Return the account's total profit over the bars that a boolean mask selects."""
@@ -109,11 +108,11 @@ class DeskReport:
         """Read the report of the account `name`, or of all accounts, from the ledger."""
         accounts, not_started = {}, []
         for account in reader.accounts(name, with_archived):
-            steps = steps_of(reader, account)
+            steps = steps_of(reader.session, account)
             if steps.empty:
                 not_started.append(account.name)
                 continue
-            history = history_of(reader, account, pd.Series(steps["equity"]))
+            history = history_of(reader.session, account, pd.Series(steps["equity"]))
             snapshot = reader.snapshot(account)
             accounts[account.name] = AccountReport(
                 account, history, steps, reader.settings(account), snapshot.lacks_benchmark, snapshot.hindsight

@@ -8,6 +8,7 @@ from paperdesk.market.times import DAY, midnight, parse_interval, parse_moment
 from paperdesk.market.venues import Market
 from paperdesk.reporting.text import bar_label
 
+from ...storage.accounts import get_settings
 from ...storage.reader import Reader
 from ...storage.tables import Account
 from .activity import describe_event, describe_trade
@@ -26,7 +27,7 @@ def why_report(reader: Reader, name: str, at: str | None = None, symbol: str | N
     entries = reader.entries_at(step)
     next_step = reader.step_after(step)
     next_entries = reader.entries_at(next_step) if next_step else []
-    setting = reader.settings_at(step)
+    setting = get_settings(reader.session, step.setting_id)
     report = {
         "account": name,
         "agent": account.agent,

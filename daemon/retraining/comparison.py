@@ -71,7 +71,7 @@ def compare_on_desk(
     with open_reader(state_dir) as reader:
         known = {stored.name for stored in reader.accounts(with_archived=True)}
         if account is None and any(name in known for name in names):
-            accounts = [reader.accounts(name)[0] for name in names]
+            accounts = [reader.account(name) for name in names]
             same_bars = len({(stored.market, stored.interval) for stored in accounts}) == 1
             to_returns = period_returns if same_bars else daily_returns
             series = [recorded_returns(reader.session, stored, to_returns) for stored in accounts]

@@ -44,7 +44,7 @@ class ModelManager:
         self.config = Config(config)
         self.registry = Registry(self.config.state_dir)
         with open_reader(self.config.state_dir) as reader:
-            (account,) = reader.accounts(name)
+            account = reader.account(name)
             self._version = reader.settings(account)[-1]
             step = reader.step(account)
         if account.shadow_of is not None:

@@ -96,7 +96,7 @@ class LedgerVerifier:
 
     def _reconcile(self, change: RuleChange) -> None:
         """Add up the steps that an earlier release took, and start the replay from the books that they left."""
-        reconciler = Reconciler(self._ledger, self._account, change)
+        reconciler = Reconciler(self._recorded, self._account, change)
         reconciler.run()
         self._counts.update(summed_steps=reconciler.steps, fills=reconciler.fills)
         self._on_progress(reconciler.steps)
