@@ -97,19 +97,14 @@ def parse_assignments(assignments: Sequence[str] | None, option: str) -> dict[st
     return parsed
 
 
-def parse_duration(text: str | None) -> float:
-    """Parse a --budget such as 90s, 5m or 1h into seconds. No budget gives infinity."""
-    if text is None:
-        return math.inf
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|sec|m|min|h|)", text.strip().lower())
-    if not match or not float(match[1]):
-        raise InputError(f"--budget {text!r} is not a length of time. Write it like 90s, 5m or 1h.")
-    return float(match[1]) * {"m": 60, "h": 3_600}.get(match[2][:1], 1)
-
-
 def countdown(budget: str | None) -> Callable[[], float]:
-    """Start the clock on a --budget, before the slow imports, and return a function that gives the seconds left."""
-    deadline = time.monotonic() + parse_duration(budget)
+    """Start the clock on a --budget such as 90s, 5m or 1h, and return a function that gives the seconds left."""
+    if budget is None:
+        return lambda: math.inf
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|sec|m|min|h|)", budget.strip().lower())
+    if not match or not float(match[1]):
+        raise InputError(f"--budget {budget!r} is not a length of time. Write it like 90s, 5m or 1h.")
+    deadline = time.monotonic() + float(match[1]) * {"m": 60, "h": 3_600}.get(match[2][:1], 1)
     return lambda: deadline - time.monotonic()
 
 

@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
+from typer import Exit
 
 from paperdesk.reporting.text import describe_inconsistencies, escape_controls
 
@@ -35,6 +36,13 @@ def emit(result: Result, as_json: bool, render: Callable[[Result], RenderableTyp
         return
     data: Any = result
     print_json(data if isinstance(data, dict | list) else data.summary())
+
+
+def emit_checks(report: dict[str, Any], as_json: bool, render: Callable[[dict[str, Any]], RenderableType]) -> None:
+    """Print the report of a command that checks something, and exit with 1 unless the report is `ok`."""
+    emit(report, as_json, render)
+    if not report["ok"]:
+        raise Exit(1)
 
 
 def print_json(data: Any) -> None:

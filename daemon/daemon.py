@@ -17,7 +17,7 @@ from .accounts.validation import RehearsalPeriod, ValidatedAccount, validate_acc
 from .context import DaemonContext
 from .data.market_data import MarketData
 from .retraining.scheduler import RetrainingScheduler
-from .runtime.clock import Clock, RealClock, RehearsalClock
+from .runtime.clock import Clock, RehearsalClock
 from .runtime.guard import AgentFault, AgentTimeoutGuard
 from .runtime.housekeeping import Housekeeping
 from .runtime.notifier import Notifier
@@ -34,7 +34,7 @@ def run_daemon(
     clock: Clock | None = None,
 ) -> bool:
     """Trade until `stop` is set or the rehearsal of `period` ends. Return False if an account failed to finish it."""
-    clock = clock or RealClock()
+    clock = clock or Clock()
     systemd = Systemd()
     with ExitStack() as stack:
         guard = stack.enter_context(closing(AgentTimeoutGuard()))

@@ -9,7 +9,6 @@ import time
 import zlib
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import moment
@@ -20,8 +19,12 @@ from .lock import sole_daemon
 _FOLDERS = ("models", "data")
 
 
-def back_up(state_dir: Path, file: Path) -> None:
-    """Write a consistent copy of the ledger, models and market data to a new .tar.gz, even while the daemon runs."""
+def back_up(state_dir: Path, target: Path) -> Path:
+    """Write a consistent copy of the ledger, models and market data to a new .tar.gz, even while the daemon runs.
+
+    Return the file's path, which is `target`, or a dated name in it if `target` is a folder.
+    """
+    file = target / f"paperdesk-{moment(time.time()):%Y%m%d-%H%M%S}.tar.gz" if target.is_dir() else target
     database = state_dir / DATABASE
     if revision_of(database) is None:
         raise InputError(f"{state_dir} has no ledger yet, so there is nothing to back up. Check --config.")
@@ -43,7 +46,7 @@ def back_up(state_dir: Path, file: Path) -> None:
             output.flush()
             os.fsync(output.fileno())
         partial.chmod(0o600)
-        partial.replace(file)
+        return partial.replace(file)
 
 
 def _add_files(archive: tarfile.TarFile, state_dir: Path, pattern: str) -> None:
@@ -80,10 +83,3 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
             if Path(scratch, name).exists():
                 Path(scratch, name).rename(state_dir / name)
     return replaced
-
-
-def back_up_to(state_dir: Path, target: Path) -> dict[str, Any]:
-    """Back a desk up to the file `target`, or to a dated file if `target` is a folder. Return its path and size."""
-    file = target / f"paperdesk-{moment(time.time()):%Y%m%d-%H%M%S}.tar.gz" if target.is_dir() else target
-    back_up(state_dir, file)
-    return {"file": str(file), "bytes": file.stat().st_size}

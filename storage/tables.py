@@ -70,10 +70,8 @@ class SettingsVersion(SQLModel, table=True):
     config: dict[str, Any] = Field(sa_type=JSON)
     model: str | None = None  # its digest, which names its folder under models/
     model_last: str | None = None  # the last date that it was trained on
-    origin: str = "config"  # or promotion, rollback
-    configured_model: str | None = (
-        None  # the digest of the model that the config names, which may since have been replaced
-    )
+    origin: str = "config"  # what made this version: config, promotion or rollback
+    configured_model: str | None = None  # the digest of the config's model, which may since have been replaced
 
     def trained_until(self, market: str) -> int:
         """Return the time up to which bars are in-sample for this version's model, or 0 if it has no model."""

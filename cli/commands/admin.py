@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Option, Typer
 
 from .. import options as opt
 from ..options import DEFAULT_CONFIG, parse_symbols, state_dir_of
-from ..output import emit, print_line, prints_to_stderr
+from ..output import emit, emit_checks, print_line, prints_to_stderr
 from ..progress import progress_bar
 from ..templates import write_config
 from ..views.admin import render_backup, render_checks, render_restore, render_verification
@@ -39,10 +39,7 @@ def doctor(
     from ...daemon.doctor import run_checks
     from ...daemon.settings import Config
 
-    report = run_checks(Config(config), notify)
-    emit(report, as_json, render_checks)
-    if not report["ok"]:
-        raise Exit(1)
+    emit_checks(run_checks(Config(config), notify), as_json, render_checks)
 
 
 @app.command(rich_help_panel=ADMIN_HEADING)
@@ -52,9 +49,10 @@ def backup(
     as_json: opt.AsJson = False,
 ) -> None:
     """Copy the ledger, the models and the recorded data into one file. The daemon may be running."""
-    from ...storage.backup import back_up_to
+    from ...storage.backup import back_up
 
-    emit(back_up_to(state_dir_of(config), file or Path()), as_json, render_backup)
+    written = back_up(state_dir_of(config), file or Path())
+    emit({"file": str(written), "bytes": written.stat().st_size}, as_json, render_backup)
 
 
 @app.command(rich_help_panel=ADMIN_HEADING)
@@ -82,6 +80,4 @@ def verify(
     loaded = Config(config)
     with prints_to_stderr(), progress_bar("Verifying", estimates=True) as progress:
         report = verify_desk(loaded, account, progress)
-    emit(report, as_json, render_verification)
-    if not report["ok"]:
-        raise Exit(1)
+    emit_checks(report, as_json, render_verification)

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Option, Typer
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import parse_interval
@@ -12,7 +12,7 @@ from paperdesk.market.venues import Market
 
 from .. import options as opt
 from ..options import parse_assignments, parse_span, parse_symbols, require_folder
-from ..output import emit, prints_to_stderr
+from ..output import emit, emit_checks, prints_to_stderr
 from ..progress import progress_bar
 from ..templates import write_agent
 from ..views.agents import render_agent_check, render_new_agent
@@ -78,6 +78,4 @@ def check(
         raise InputError(f"--data {data} needs its market. Add --market us, cn or crypto.")
     with prints_to_stderr(), progress_bar("Checking") as progress:
         report = check_agent(AgentUnderTest(agent, agent_params, trained, Path.cwd()), markets, progress)
-    emit(report, as_json, render_agent_check)
-    if not report["ok"]:
-        raise Exit(1)
+    emit_checks(report, as_json, render_agent_check)

@@ -12,6 +12,7 @@ from typer import Option, Typer
 from .. import options as opt
 from ..options import DEFAULT_CONFIG, require_folder, state_dir_of
 from ..output import console, emit
+from ..views import desk as views
 from . import DESK_HEADING
 
 app = Typer()
@@ -44,17 +45,16 @@ def status(
 ) -> None:
     """Each account's equity against its benchmark, and what it does next."""
     from ...daemon.queries.status import status_report
-    from ..views.desk import render_status
 
     state_dir = state_dir_of(config)
     report = status_report(state_dir, archived)
     if as_json or not watch:
-        emit(report, as_json, render_status)
+        emit(report, as_json, views.render_status)
         return
-    with suppress(KeyboardInterrupt), Live(render_status(report), console=console(), auto_refresh=False) as live:
+    with suppress(KeyboardInterrupt), Live(views.render_status(report), console=console(), auto_refresh=False) as live:
         while True:
             time.sleep(1)
-            live.update(render_status(status_report(state_dir, archived)), refresh=True)
+            live.update(views.render_status(status_report(state_dir, archived)), refresh=True)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -63,9 +63,8 @@ def positions(
 ) -> None:
     """What is held."""
     from ...daemon.queries import activity
-    from ..views.desk import render_positions
 
-    emit(_read(config, activity.positions, account), as_json, render_positions)
+    emit(_read(config, activity.positions, account), as_json, views.render_positions)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -77,9 +76,8 @@ def orders(
 ) -> None:
     """Past orders with the reason for each cut or refusal, and those that wait."""
     from ...daemon.queries import activity
-    from ..views.desk import render_orders
 
-    emit(_read(config, activity.orders, account, _row_limit(last, as_json)), as_json, render_orders)
+    emit(_read(config, activity.orders, account, _row_limit(last, as_json)), as_json, views.render_orders)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -91,9 +89,8 @@ def fills(
 ) -> None:
     """The trades that were made."""
     from ...daemon.queries import activity
-    from ..views.desk import render_fills
 
-    emit(_read(config, activity.fills, account, _row_limit(last, as_json)), as_json, render_fills)
+    emit(_read(config, activity.fills, account, _row_limit(last, as_json)), as_json, views.render_fills)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -105,9 +102,8 @@ def log(
 ) -> None:
     """Starts, halts, changed settings, dividends, splits and charges."""
     from ...daemon.queries import activity
-    from ..views.desk import render_log
 
-    emit(_read(config, activity.log, account, _row_limit(last, as_json)), as_json, render_log)
+    emit(_read(config, activity.log, account, _row_limit(last, as_json)), as_json, views.render_log)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -122,9 +118,8 @@ def why(
 ) -> None:
     """Explain a trade, or the lack of one."""
     from ...daemon.queries.why import why_report
-    from ..views.desk import render_why
 
-    emit(_read(config, why_report, account, at, symbol), as_json, render_why)
+    emit(_read(config, why_report, account, at, symbol), as_json, views.render_why)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -141,10 +136,9 @@ def report(
 
     from ...daemon.queries.report import DeskReport
     from ...daemon.queries.report_page import write_desk_page
-    from ..views.desk import render_desk_report
 
     desk_report = _read(config, DeskReport.of, account, archived)
     summary = {"out": str(page), **desk_report.summary()}
     page.parent.mkdir(parents=True, exist_ok=True)
     write_desk_page(desk_report, summary, page)
-    emit(summary, as_json, render_desk_report)
+    emit(summary, as_json, views.render_desk_report)

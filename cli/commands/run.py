@@ -11,6 +11,7 @@ from paperdesk.errors import InputError
 from .. import options as opt
 from ..options import DEFAULT_CONFIG, parse_span
 from ..output import emit, prints_to_stderr
+from ..views.desk import render_status
 from . import RUN_HEADING
 
 app = Typer()
@@ -59,7 +60,6 @@ def run(
         from ...daemon.accounts.validation import RehearsalPeriod
         from ...daemon.daemon import run_daemon
         from ...daemon.queries.status import status_report
-        from ..views.desk import render_status
 
         completed = run_daemon(loaded, stop, RehearsalPeriod(start, end) if start and end else None, speed)
     if as_json or start:

@@ -12,9 +12,9 @@ from rich.text import Text
 from paperdesk.metrics.performance import COSTS, NOTABLE_IDLE_DAYS, describe_idle
 from paperdesk.reporting.text import duration, money, price, quantity, short_label, short_money
 
-from ...daemon.queries.activity import Rows
-from ...daemon.queries.status import account_warnings
 from ..output import gain, plain, table
+
+Rows = list[dict[str, Any]]
 
 _MAX_REASON_VALUES = 24
 _MAX_CONTRIBUTIONS = 12
@@ -22,6 +22,8 @@ _MAX_CONTRIBUTIONS = 12
 
 def render_status(report: dict[str, Any]) -> RenderableType:
     """Return the status screen: a row for each account within 80 columns, and any warnings below the rows."""
+    from ...daemon.queries.status import account_warnings  # not at the top, since `--help` needs no database
+
     accounts = report["accounts"]
     heading = Text("paperdesk  ", "bold")
     heading.append("running" if report["running"] else "not running", "green" if report["running"] else "yellow")

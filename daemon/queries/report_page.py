@@ -106,17 +106,10 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
         *account_sections(history, max_points, level=3),
     ]
     if len(changes) > 1 or changes[0]["model"]:
-        rows = [
-            (
-                f"{change['since']:%Y-%m-%d %H:%M}",
-                ", ".join(change["changed"]),
-                change["origin"],
-                change["model"],
-                change["trained_to"],
-            )
-            for change in changes
-        ]
-        table = pd.DataFrame(rows, columns=["Since (UTC)", "Change", "By", "Model", "Trained to"]).fillna("")
+        table = pd.DataFrame(changes).fillna("")
+        table["since"] = [f"{since:%Y-%m-%d %H:%M}" for since in table["since"]]
+        table["changed"] = table["changed"].map(", ".join)
+        table.columns = ["Since (UTC)", "Change", "By", "Model", "Trained to"]
         parts += [heading("Models and settings", 3), table_html(table)]
     return parts
 

@@ -1,39 +1,25 @@
 """The clocks that the daemon can run on: the real one, or a rehearsal's faster one over past dates."""
 
 import time
-from typing import Protocol
+
+_MAX_SLEEP = 2.0  # waking this often notices late bars, a finished training, and a system clock that has jumped
 
 
-class Clock(Protocol):
-    """The daemon's source of time, which also decides how long it sleeps between two rounds of work."""
-
-    def now(self) -> float: ...
-
-    def alarm(self, due: float) -> float:
-        """Return the wall-clock time at which to wake for work that is `due` on this clock."""
-        ...
-
-    def wake(self) -> None:
-        """Signal that the time returned by `alarm` has come, so that a simulated clock can jump forward."""
-
-
-class RealClock:
-    """The system clock, on which a live desk runs."""
-
-    # Waking this often notices late bars, a finished training, and a system clock that has jumped.
-    MAX_SLEEP = 2.0
+class Clock:
+    """The system clock, on which a live desk runs. It also decides how long the daemon sleeps between its rounds."""
 
     def now(self) -> float:
         return time.time()
 
     def alarm(self, due: float) -> float:
-        return min(due, time.time() + self.MAX_SLEEP)
+        """Return the wall-clock time at which to wake for work that is `due` on this clock."""
+        return min(due, time.time() + _MAX_SLEEP)
 
     def wake(self) -> None:
-        pass
+        """Signal that the time returned by `alarm` has come, so that a simulated clock can jump forward."""
 
 
-class RehearsalClock:
+class RehearsalClock(Clock):
     """A simulated clock that stands still while the daemon works and then jumps to the next work, so runs repeat."""
 
     def __init__(self, start: float, speed: float | None = None) -> None:

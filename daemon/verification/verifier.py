@@ -24,7 +24,7 @@ from ...storage.steps import UNREADABLE_ROW_ERRORS, JournalRow, RecordedAccount,
 from ...storage.tables import Account, JournalEntry, RuleChange, SessionStart
 from ..accounts.session import AGENT_FAILED, Decide, StepResult, TradingSession
 from ..settings import Config
-from .rebuilder import NoLongerLoads, SessionRebuilder
+from .rebuilder import SessionRebuilder
 
 _CELLS_AT_ONCE, _MAX_BARS_AT_ONCE = 250_000, 4_096
 _TOLERANCE = 1e-9  # a feature that is computed for many bars at once may differ in its last bits
@@ -77,11 +77,7 @@ class LedgerVerifier:
             end = min(next_start.bar if next_start else math.inf, lost_step)
             for first in self._recorded.steps(start.bar, end, 1):
                 version = accounts.get_settings(self._reader.session, first.setting_id)
-                try:
-                    session, blank = self._rebuilder.rebuild(start, version)
-                except NoLongerLoads as error:
-                    self._rebuilder.note_change(error.category, str(error))
-                    raise Mismatch(first.bar, "decision", first.note, "none, as it no longer loads") from None
+                session, blank = self._rebuilder.rebuild(start, version, first)
                 self._replay_session(session, blank, start.bar, end)
         if lost_step < math.inf:
             raise Mismatch(int(lost_step), "decision", "none, though its bar is recorded", "one for each bar")
@@ -178,9 +174,8 @@ class LedgerVerifier:
         """Compare the replay's final balances, positions and agent state with the ledger's."""
         bar = self._last_good_bar
         _compare(bar, "books", self._recorded.books(), self._replayed.books())
-        _compare(
-            bar, "books", {"opening": self._account.initial_cash}, {"opening": session.trader.account.initial_cash}
-        )
+        opening_cash = session.trader.account.initial_cash
+        _compare(bar, "books", {"opening": self._account.initial_cash}, {"opening": opening_cash})
         recorded, replayed = self._recorded.agent_state(), self._replayed.agent_state()
         if recorded != replayed and "code" not in self._rebuilder.changes:  # new code may lay out its state differently
             _compare(bar, "agent's state", _state(*recorded), _state(*replayed), _TOLERANCE)
