@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 CAPPED = """
 import json, resource, sys, time
 import paperdesk.market.build, paperdesk.loading
-from paperdesk.daemon.cli import app
+from paperdesk.cli.main import app
 from paperdesk.errors import InputError
 
 held = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
