@@ -13,9 +13,9 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
-from paperdesk.daemon.accounts.validation import RehearsalPeriod
+from paperdesk.daemon.accounts.startup import RehearsalPeriod
 from paperdesk.daemon.daemon import run_daemon
-from paperdesk.daemon.runtime.logs import configure_logs
+from paperdesk.daemon.runtime.monitoring import configure_logs
 from paperdesk.daemon.settings import Config
 from paperdesk.storage.database import DATABASE, connect
 from paperdesk.storage.ledger import Ledger

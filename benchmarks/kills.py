@@ -25,16 +25,15 @@ os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")  # a 
 from alembic import command
 from alembic.config import Config as Migrations
 from paperdesk.daemon.accounts.spec import AccountSpec
+from paperdesk.daemon.accounts.startup import RehearsalPeriod
 from paperdesk.daemon.accounts.training import train_first_model
-from paperdesk.daemon.accounts.validation import RehearsalPeriod
 from paperdesk.daemon.daemon import run_daemon
 from paperdesk.daemon.queries.status import status_report
-from paperdesk.daemon.runtime.logs import configure_logs
+from paperdesk.daemon.runtime.monitoring import configure_logs
 from paperdesk.daemon.settings import Config
 from paperdesk.daemon.verification.verifier import LedgerVerifier
 from paperdesk.storage import backup
-from paperdesk.storage.database import DATABASE, check_integrity, engine_for, revision_of
-from paperdesk.storage.lock import daemon_is_up
+from paperdesk.storage.database import DATABASE, check_integrity, daemon_is_up, engine_for, revision_of
 from paperdesk.storage.reader import open_reader
 from paperdesk.storage.tables import REVISION
 

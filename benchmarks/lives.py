@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from paperdesk.daemon.accounts.loader import AgentLoader
 from paperdesk.daemon.accounts.runner import AccountRunner
 from paperdesk.daemon.retraining.scheduler import RetrainingScheduler
-from paperdesk.storage import backup, upgrade
+from paperdesk.storage import backup
 from paperdesk.storage.registry import Registry
 
 from paperdesk.fetching.updater import StoreUpdater
@@ -26,8 +26,7 @@ WATCHED: list[tuple[str, Any, str]] = [
     ("fetch", StoreUpdater, "update"),
     ("promotion", Registry, "add"),
     ("promotion", RetrainingScheduler, "_record_verdict"),
-    ("migration", upgrade, "migrate"),
-    ("backup", upgrade, "back_up"),
+    ("migration", backup, "migrate"),
     ("backup", backup, "back_up"),
 ]
 

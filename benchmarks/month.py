@@ -19,7 +19,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 from paperdesk.daemon.daemon import run_daemon
-from paperdesk.daemon.runtime.logs import configure_logs
+from paperdesk.daemon.runtime.monitoring import configure_logs
 from paperdesk.daemon.settings import Config
 
 from paperdesk.fetching.updater import StoreUpdater

@@ -7,9 +7,9 @@ import threading
 from datetime import date
 from pathlib import Path
 
-from paperdesk.daemon.accounts.validation import RehearsalPeriod
+from paperdesk.daemon.accounts.startup import RehearsalPeriod
 from paperdesk.daemon.daemon import run_daemon
-from paperdesk.daemon.runtime.logs import configure_logs
+from paperdesk.daemon.runtime.monitoring import configure_logs
 from paperdesk.daemon.settings import Config
 
 from .daemon import configure

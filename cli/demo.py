@@ -12,9 +12,9 @@ from rich.text import Text
 
 from paperdesk.reporting.text import bar_label
 
+from ..daemon.queries.activity import why_report
 from ..daemon.queries.status import status_report
-from ..daemon.queries.why import why_report
-from ..daemon.runtime.logs import configure_logs
+from ..daemon.runtime.monitoring import configure_logs
 from ..daemon.runtime.scheduler import stopped_by_signals
 from ..daemon.settings import Config
 from ..storage.reader import open_reader
@@ -86,7 +86,7 @@ def run_demo(seconds: float, as_json: bool) -> None:
             ThreadPoolExecutor() as pool,
         ):
             live.refresh()  # before the slow imports
-            from ..daemon.accounts.validation import RehearsalPeriod
+            from ..daemon.accounts.startup import RehearsalPeriod
             from ..daemon.daemon import run_daemon
 
             speed = (_LAST - _FIRST).total_seconds() / seconds if seconds else None

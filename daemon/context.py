@@ -14,10 +14,9 @@ from ..storage.registry import Registry
 from ..storage.steps import JournalRow
 from ..storage.tables import Notice
 from .data.market_data import MarketData
-from .runtime.clock import Clock
 from .runtime.guard import AgentTimeoutGuard
-from .runtime.notifier import Notifier
-from .runtime.systemd import Systemd
+from .runtime.monitoring import Notifier, Systemd
+from .runtime.scheduler import Clock
 from .settings import Config
 
 log = structlog.get_logger()

@@ -8,21 +8,24 @@ from contextlib import ExitStack, closing, suppress
 from paperdesk.market.venues import VENUES
 
 from ..storage import accounts
-from ..storage.database import DATABASE, translate_errors
+from ..storage.database import DATABASE, sole_daemon, translate_errors
 from ..storage.ledger import Ledger
-from ..storage.lock import sole_daemon
 from .accounts.runner import AccountRunner
-from .accounts.sync import bind_state_dir, refuse_falsified_history, upsert_account
-from .accounts.validation import RehearsalPeriod, ValidatedAccount, validate_accounts
+from .accounts.startup import (
+    RehearsalPeriod,
+    ValidatedAccount,
+    bind_state_dir,
+    refuse_falsified_history,
+    upsert_account,
+    validate_accounts,
+)
 from .context import DaemonContext
 from .data.market_data import MarketData
 from .retraining.scheduler import RetrainingScheduler
-from .runtime.clock import Clock, RehearsalClock
 from .runtime.guard import AgentFault, AgentTimeoutGuard
 from .runtime.housekeeping import Housekeeping
-from .runtime.notifier import Notifier
-from .runtime.scheduler import run_until_done
-from .runtime.systemd import Systemd
+from .runtime.monitoring import Notifier, Systemd
+from .runtime.scheduler import Clock, RehearsalClock, run_until_done
 from .settings import AccountSettings, Config
 
 

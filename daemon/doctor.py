@@ -31,11 +31,11 @@ from paperdesk.secrets import Redactor
 from ..storage.database import DATABASE, check_integrity
 from ..storage.reader import has_ledger, open_reader
 from ..storage.registry import Registry
-from .accounts.validation import validate_account
+from .accounts.startup import validate_account
 from .data.absences import absences_of
 from .data.market_data import MarketData
 from .runtime.guard import AgentTimeoutGuard
-from .runtime.notifier import Notifier
+from .runtime.monitoring import Notifier
 from .settings import AccountSettings, Config
 
 _WARN_FREE_BYTES = 1e9

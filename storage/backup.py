@@ -1,7 +1,8 @@
-"""Backing up a desk's state folder to one archive, and restoring it from one."""
+"""Backing up a desk's state folder, restoring it, and upgrading an older format after a backup."""
 
 import gzip
 import os
+import shutil
 import sqlite3
 import tarfile
 import tempfile
@@ -10,11 +11,13 @@ import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 
+from filelock import FileLock
+
 from paperdesk.errors import InputError
 from paperdesk.market.times import moment
 
-from .database import DATABASE, check_integrity, connect, revision_of, translate_errors
-from .lock import sole_daemon
+from .database import DATABASE, check_integrity, connect, migrate, revision_of, sole_daemon, translate_errors
+from .tables import REVISION
 
 _FOLDERS = ("models", "data")
 
@@ -83,3 +86,19 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
             if Path(scratch, name).exists():
                 Path(scratch, name).rename(state_dir / name)
     return replaced
+
+
+def upgrade(state_dir: Path) -> None:
+    """Create the ledger, or back up an older one and then migrate it in one transaction."""
+    path = state_dir / DATABASE
+    if revision_of(path) == REVISION:
+        return
+    with FileLock(state_dir / "upgrade.lock"):  # any command may be the first to meet the old format
+        if (revision := revision_of(path)) == REVISION:
+            return
+        if revision is not None:
+            backups = state_dir / "backups"
+            for unfinished in backups.glob(".backup-*"):
+                shutil.rmtree(unfinished)
+            back_up(state_dir, backups / f"format-{revision}-{moment(time.time()):%Y%m%d-%H%M%S-%f}.tar.gz")
+        migrate(path)

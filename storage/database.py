@@ -1,4 +1,4 @@
-"""Opening the SQLite file in a state folder, and migrating its schema."""
+"""Opening and migrating the SQLite file in a state folder, and the lock that allows only one daemon there."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from sqlalchemy import Connection, Engine, NullPool, create_engine, event, exc
 
 from paperdesk.errors import InputError
@@ -14,6 +15,7 @@ from .tables import REVISION
 
 DATABASE = "desk.sqlite"
 _BUSY_SECONDS = 30
+_LOCK = "daemon.lock"
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -91,3 +93,33 @@ def translate_errors(path: Path) -> Iterator[None]:
 def damaged(path: Path, cause: Exception) -> InputError:
     fix = "Restore it from a backup, or choose another state_dir to start afresh."
     return InputError(f"{path} is damaged ({cause}). {fix}")
+
+
+@contextmanager
+def sole_daemon(state_dir: Path) -> Iterator[None]:
+    """Create the private state folder and hold its lock, which a crash frees. Raise InputError if it is taken."""
+    state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    state_dir.chmod(0o700)
+    lock = FileLock(state_dir / _LOCK)
+    try:
+        lock.acquire(timeout=0.5)  # `status` takes it for an instant
+    except Timeout:
+        raise already_running(state_dir) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def daemon_is_up(state_dir: Path) -> bool:
+    if not (state_dir / _LOCK).exists():
+        return False
+    try:
+        with FileLock(state_dir / _LOCK, timeout=0.02, poll_interval=0.01):
+            return False
+    except Timeout:
+        return True
+
+
+def already_running(state_dir: Path) -> InputError:
+    return InputError(f"Another daemon is running on {state_dir}. Stop it first, or choose another state_dir.")

@@ -13,9 +13,9 @@ from typing import Any, cast
 from sqlalchemy import exc
 from sqlmodel import Session, SQLModel, func, select
 
+from .backup import upgrade
 from .database import DATABASE, connect, engine_for
 from .tables import Account, Command, Notice, SettingsVersion
-from .upgrade import upgrade
 
 OrmSession = Session  # an open transaction, which callers only pass on to the functions of this package
 Row = Sequence[Any]  # plain Python values, in the order of the table's columns

@@ -15,6 +15,7 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.market.times import DAY
 
 from .accounts import desk_info, newest_step, settings_versions
+from .backup import upgrade
 from .database import DATABASE, damaged, engine_for, revision_of, translate_errors
 from .tables import (
     REVISION,
@@ -32,7 +33,6 @@ from .tables import (
     SettingsVersion,
     Step,
 )
-from .upgrade import upgrade
 
 
 @dataclass(frozen=True)

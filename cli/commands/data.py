@@ -14,8 +14,7 @@ from paperdesk.reporting.text import describe_inconsistencies
 
 from .. import options as opt
 from ..options import parse_assignments, parse_span, parse_symbols, require_folder
-from ..output import emit, print_note
-from ..progress import progress_bar
+from ..output import emit, print_note, progress_bar
 from ..views.data import render_description, render_download, render_import
 
 app = Typer(help="Inspect, import or download market data.", no_args_is_help=True)

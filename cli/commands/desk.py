@@ -1,25 +1,26 @@
-"""`status`, `positions`, `orders`, `fills`, `log`, `why` and `report`, which only read the desk's ledger."""
+"""The commands that show a desk's accounts, from `status` to `report`, and those that pause, flatten or reset one."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from rich.live import Live
 from typer import Option, Typer
 
 from .. import options as opt
 from ..options import DEFAULT_CONFIG, require_folder, state_dir_of
-from ..output import console, emit
+from ..output import console, emit, print_line
 from ..views import desk as views
-from . import DESK_HEADING
+from . import CONTROL_HEADING, DESK_HEADING
 
 app = Typer()
 LastRows = Annotated[
     int | None,
     Option("--last", "-n", min=0, help="How many of the newest; 0 for all.  [default: 30, or all with --json]"),
 ]
+accounts_app = Typer(help="Start an account afresh, or put it away. Its record stays.", no_args_is_help=True)
 
 
 def _read(config: Path, query: Callable[..., Any], *arguments: Any) -> Any:
@@ -117,7 +118,7 @@ def why(
     as_json: opt.AsJson = False,
 ) -> None:
     """Explain a trade, or the lack of one."""
-    from ...daemon.queries.why import why_report
+    from ...daemon.queries.activity import why_report
 
     emit(_read(config, why_report, account, at, symbol), as_json, views.render_why)
 
@@ -142,3 +143,46 @@ def report(
     page.parent.mkdir(parents=True, exist_ok=True)
     write_desk_page(desk_report, summary, page)
     emit(summary, as_json, views.render_desk_report)
+
+
+def _send(config: Path, name: str, action: Literal["pause", "resume", "flatten"], effect: str) -> None:
+    from ...daemon import control
+
+    control.send_command(state_dir_of(config), name, action)
+    print_line(f"Recorded. {name} {effect}.")
+
+
+@app.command(rich_help_panel=CONTROL_HEADING)
+def pause(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
+    """Stop asking the agent. Positions and risk limits stay."""
+    _send(config, account, "pause", "decides nothing from the next close on")
+
+
+@app.command(rich_help_panel=CONTROL_HEADING)
+def resume(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
+    """Go on after a pause, a flatten, a drawdown halt or a failure of the agent."""
+    _send(config, account, "resume", "decides again from the next close on")
+
+
+@app.command(rich_help_panel=CONTROL_HEADING)
+def flatten(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
+    """Close every position, and stay flat until `resume`."""
+    _send(config, account, "flatten", "closes its positions at the next open")
+
+
+@accounts_app.command()
+def reset(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
+    """Archive the account under another name, and open a new one from the config."""
+    from ...daemon import control
+
+    old_name = control.reset(state_dir_of(config), account)
+    print_line(f"The old record is kept as {old_name}. The daemon opens {account} afresh, now or at its next start.")
+
+
+@accounts_app.command()
+def archive(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
+    """Stop the account for good, as it stands. `status --all` still shows it."""
+    from ...daemon import control
+
+    control.archive(state_dir_of(config), account)
+    print_line(f"Archived {account}. You can remove it from the config.")

@@ -45,10 +45,10 @@ def run(
     if speed is not None and not (start and 0 < speed < float("inf")):
         raise InputError(f"--speed {speed:g} must be above zero, and goes only with --from and --to.")
 
-    from ...daemon.runtime.logs import configure_logs
+    from ...daemon.runtime.monitoring import configure_logs
     from ...daemon.runtime.scheduler import stopped_by_signals
     from ...daemon.settings import Config
-    from ...storage.lock import already_running, daemon_is_up
+    from ...storage.database import already_running, daemon_is_up
 
     loaded = Config(config)
     if daemon_is_up(loaded.state_dir):
@@ -57,7 +57,7 @@ def run(
     os.umask(0o077)
     with stopped_by_signals() as stop, prints_to_stderr():
         # These imports are slow, so they come after the signal handlers are in place.
-        from ...daemon.accounts.validation import RehearsalPeriod
+        from ...daemon.accounts.startup import RehearsalPeriod
         from ...daemon.daemon import run_daemon
         from ...daemon.queries.status import status_report
 

@@ -9,8 +9,7 @@ from typer import Argument, Exit, Option, Typer
 
 from .. import options as opt
 from ..options import parse_assignments, parse_date, parse_span, parse_symbols, require_folder
-from ..output import emit, print_note
-from ..progress import resumable_progress
+from ..output import emit, print_note, resumable_progress
 from . import RESEARCH_HEADING
 
 app = Typer()

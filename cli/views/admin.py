@@ -1,6 +1,7 @@
-"""The screens of `doctor`, `backup`, `restore` and `verify`."""
+"""The screens of `doctor`, `backup`, `restore`, `verify`, `new agent` and `check`."""
 
 import json
+import shlex
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -11,7 +12,7 @@ from rich.text import Text
 from paperdesk.errors import join_names
 from paperdesk.reporting.text import short_label
 
-from ..output import plain, table
+from ..output import counted, plain, table
 
 _COLOURS = {"ok": "green", "skipped": "dim", "warning": "yellow", "failed": "red"}
 _MAX_VALUE_LENGTH = 400
@@ -76,3 +77,21 @@ def _difference(name: str, first: dict[str, Any]) -> list[RenderableType]:
     )
     heading = plain(f"{name}: the first difference is in the {first['what']} of {short_label(first['time'])}.", "bold")
     return [Text(), heading, values, *map(plain, causes or [unexplained])]
+
+
+def render_new_agent(report: dict[str, str]) -> RenderableType:
+    agent = shlex.quote(report["agent"])
+    return Group(
+        plain(f"Wrote {report['file']}. Edit it, and then:"),
+        plain(f"  paperdesk check {agent}"),
+        plain(f"  paperdesk replay {agent} --data PATH --market us"),
+    )
+
+
+def render_agent_check(report: dict[str, Any]) -> RenderableType:
+    title = f"{report['agent']} on {report['data']}"
+    if report["first"]:
+        span = f"{short_label(report['first'])} to {short_label(report['last'])}"
+        title += f", {counted(report['symbols'], 'symbol')}, {span}"
+    verdict = Text("Passed.", "bold green") if report["ok"] else Text("Failed.", "bold red")
+    return Group(plain(title, "bold"), Text(), render_checks(report), Text(), verdict)

@@ -1,4 +1,4 @@
-"""The results of `factor`, for the terminal."""
+"""The screen of `factor`."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

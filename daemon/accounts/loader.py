@@ -11,8 +11,7 @@ from paperdesk.learning.model import Model
 from paperdesk.market.times import HOUR
 from paperdesk.processes import BackgroundProcess
 
-from ...storage.books import held_symbols
-from ...storage.state import pack_state
+from ...storage.books import held_symbols, pack_state
 from ...storage.tables import Account, SettingsVersion
 from ..context import DaemonContext
 from ..data.panel_cache import PanelCache, Pending

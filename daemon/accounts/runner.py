@@ -21,7 +21,7 @@ from ..data.revisions import OVERLAP_BARS, Revisions, find_revisions, has_new_hi
 from ..runtime.guard import AgentFault
 from ..settings import AccountSettings
 from .loader import AgentLoader, LoadedAgent
-from .recorded_session import RecordedSession
+from .session import RecordedSession
 
 _BARS_AT_ONCE = 512  # while catching up, features are computed for this many together
 

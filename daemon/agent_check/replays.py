@@ -1,17 +1,19 @@
-"""The ways to run an agent over the same bars, as replay or as the daemon would, which must all decide alike."""
+"""The ways to run an agent over the same bars, as replay or as the daemon would, and how two such runs differ."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from paperdesk.agent import Agent
-from paperdesk.broker.enums import Request
+from paperdesk.broker.enums import Request, display_name
 from paperdesk.broker.terms import Terms
 from paperdesk.decisions import Decision
+from paperdesk.errors import describe_exception, join_names
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training, train_into
 from paperdesk.loading import forget_files, make_agent, resolve_trainable
@@ -19,7 +21,7 @@ from paperdesk.market.panel import Panel
 from paperdesk.market.view import Cursor
 from paperdesk.step import Trader, bars_kept
 
-from ...storage.state import PackedState, pack_state, unpack_state
+from ...storage.books import PackedState, pack_state, unpack_state
 from ..accounts.session import describe_decision
 
 _TRAINING_SESSIONS = 1_000
@@ -114,3 +116,60 @@ def _attributes(agent: Agent) -> dict[str, PackedState]:
         with suppress(Exception):
             packed[name] = pack_state({name: getattr(agent, name)})
     return packed
+
+
+class Difference(NamedTuple):
+    """The first bar on which two runs of an agent differ, and a description of how."""
+
+    row: int
+    what: str
+
+
+def first_difference(rows: range, expected: Iterable[BarOutput], found: Iterator[BarOutput]) -> Difference | None:
+    """Return the first bar on which two runs differ or the agent raises an error, or None if they agree."""
+    expected = iter(expected)
+    for row in rows:
+        try:
+            what = _difference(next(expected), next(found))
+        except (Exception, SystemExit) as error:
+            what = f"it fails with {describe_exception(error).rstrip('.')}"
+        if what:
+            return Difference(row, what)
+    return None
+
+
+def model_difference(expected: Model, found: Model) -> str:
+    """Return a phrase that names the tensors and manifest keys in which two models differ, or an empty string."""
+    if expected.digest == found.digest:
+        return ""
+    names = [
+        name
+        for name in expected.tensors | found.tensors
+        if not np.array_equal(expected.tensors.get(name, []), found.tensors.get(name, []), equal_nan=True)
+    ]
+    names += [name for name, value in expected.manifest if repr(value) != repr(getattr(found.manifest, name))]
+    return f"the model differs in {join_names(names, 3)}"
+
+
+def _difference(expected: BarOutput, found: BarOutput) -> str:
+    for name, values in found.features.items():
+        if name not in expected.features or not _arrays_match(np.asarray(expected.features[name]), np.asarray(values)):
+            return f"the feature {name!r} differs"
+    for symbol in expected.requests | found.requests:
+        before, after = expected.requests.get(symbol), found.requests.get(symbol)
+        if before == after:
+            continue
+        if before and after and before.kind == after.kind and math.isclose(before.amount, after.amount, rel_tol=1e-6):
+            return f"the {display_name(after.kind)} of {symbol} differs in its last digits, so round it"
+        return f"it asks for {_describe_request(after)} in {symbol} instead of {_describe_request(before)}"
+    return "" if expected.flags == found.flags else "it makes another kind of decision"
+
+
+def _arrays_match(expected: np.ndarray, found: np.ndarray) -> bool:
+    if expected.shape != found.shape or expected.dtype.kind != "f":
+        return np.array_equal(expected, found)
+    return np.allclose(expected, found, rtol=1e-9, atol=1e-12, equal_nan=True)
+
+
+def _describe_request(request: Request | None) -> str:
+    return f"the {display_name(request.kind)} {request.amount:.7g}" if request else "nothing"

@@ -1,21 +1,24 @@
 """The checks of `paperdesk check`. Each runs the agent in another way, and compares that with a plain replay."""
 
-from collections.abc import Iterator, Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.random import bit_generator
 
-from paperdesk.errors import describe_exception, join_names
+from paperdesk.agent import DataNeeds, LearningAgent
+from paperdesk.errors import InputError, describe_exception, join_names
+from paperdesk.loading import agent_class, resolve_trainable
 from paperdesk.market.panel import Panel
 from paperdesk.processes import call_in_subprocess
 
-from .differences import Difference, first_difference, model_difference
-from .markets import with_other_future
-from .replays import AgentUnderTest, BarOutput
-from .rng import unseeded_draws
+from .markets import CheckMarket, with_other_future
+from .replays import AgentUnderTest, BarOutput, Difference, first_difference, model_difference
 
 NAMES = ("decides", "same seed", "future", "window", "restart", "training")
 _CUTS = 4  # the future is rewritten after this many bars of the span, and after as many on which the agent trades
@@ -31,6 +34,10 @@ _CAUSES = {
     "training": "Training reads beyond its span. Use only `training.panel`, and no delisting that lies after its end.",
     "training seed": "Seed each random draw from `training.seeds`, and keep timings out of the model.",
 }
+_IDLE_ADVICE = (
+    "An agent that never trades would pass any comparison. Give it settings or data on which it trades, with --set, "
+    "--model, --data or --from."
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,75 @@ class CheckResult:
     detail: str
     bar: str | None = None
     cause: str | None = None
+
+
+def check_agent(
+    tested: AgentUnderTest, markets: Sequence[CheckMarket], progress: Callable[[int, int, str], None]
+) -> dict:
+    """Return the report of all checks, on the first of the markets on which the agent trades.
+
+    If the agent refuses every market, its first refusal is raised.
+    """
+    agent_cls = agent_class(tested.name, tested.folder)
+    trains = False
+    if tested.model is None and issubclass(agent_cls, LearningAgent):
+        trains = True
+        tested = replace(tested, overrides={**agent_cls.Params.quick_training, **tested.overrides})
+    refusals, idle = [], []
+    for market in markets:
+        progress(0, len(NAMES), f"{'training' if trains else 'replaying'} on {market.name}")
+        outputs: list[BarOutput] = []
+        panel, rows = None, range(0)
+        try:
+            ready, trained_on = _trained(tested, market) if trains else (tested, None)
+            agent = ready.make_agent()
+            panel = market.load(*DataNeeds.to_trade(agent))
+            rows = market.rows(panel)
+            outputs.extend(ready.whole_span(panel, rows))
+        except (Exception, SystemExit) as error:
+            if isinstance(error, InputError | OSError) and not outputs:
+                refusals.append(error)
+                continue
+            bar = panel.label(rows[len(outputs)]) if panel and rows else None
+            where = f" on {bar}" if bar else ""
+            failure = CheckResult(NAMES[0], "failed", f"It fails{where}: {describe_exception(error)}", bar)
+            return _report(tested, market, panel, rows, [failure])
+        if any(output.trades for output in outputs):
+            progress(1, len(NAMES), "comparing")
+            checks = list(CheckSuite(ready, panel, rows, outputs, trained_on).checks())
+            return _report(tested, market, panel, rows, checks)
+        failure = CheckResult(NAMES[0], "failed", f"It asks for no trade in {len(rows):,} bars.", cause=_IDLE_ADVICE)
+        idle.append(_report(tested, market, panel, rows, [failure]))
+        if trains and len(idle) > 2:  # each further market would cost another training
+            break
+    if idle:
+        return idle[0]
+    raise refusals[0]
+
+
+def _trained(tested: AgentUnderTest, market: CheckMarket) -> tuple[AgentUnderTest, Panel]:
+    """Return the agent with a model trained on the bars before the checked ones, and the panel used for that."""
+    _, agent_cls, params = resolve_trainable(tested.name, tested.overrides, tested.folder)
+    panel = market.load(*DataNeeds.to_train(agent_cls, params))
+    stop = market.rows(panel).start
+    if not stop:
+        raise InputError(f"There are no bars before {panel.label(0)} to train on. Give a later --from, or --model.")
+    return replace(tested, model=tested.trained(panel, stop)), panel
+
+
+def _report(
+    tested: AgentUnderTest, market: CheckMarket, panel: Panel | None, rows: range, checks: list[CheckResult]
+) -> dict:
+    checks += [CheckResult(name, "skipped", "It takes an agent that trades.") for name in NAMES[len(checks) :]]
+    return {
+        "agent": tested.name,
+        "ok": all(check.result != "failed" for check in checks),
+        "data": market.name,
+        "symbols": panel and len(panel.symbols),
+        "first": panel.label(rows[0]) if panel and rows else None,
+        "last": panel.label(rows[-1]) if panel and rows else None,
+        "checks": [asdict(check) for check in checks],
+    }
 
 
 @dataclass(frozen=True)
@@ -153,3 +229,36 @@ def _replayed(agent: AgentUnderTest, panel: Panel, rows: range) -> list[BarOutpu
 def _awaited(outputs: Future) -> Iterator[BarOutput]:
     """Yield a future's outputs, waiting for them only when the first is asked for."""
     yield from outputs.result()
+
+
+@contextmanager
+def unseeded_draws() -> Iterator[list[str]]:
+    """Yield a list that afterwards names the unseeded random sources that the block used, even to no effect.
+
+    Wrap an agent's second run in this: one that seeds a global generator leaves it in the state that its first run did.
+    """
+    sources = []
+    before = _global_states()
+    # numpy has no hook for a generator made without a seed, but each such one takes its entropy from this function.
+    namespace: Any = vars(bit_generator)
+    randbits = namespace["randbits"]
+    entropy_requests = []
+
+    def recording_randbits(bits: int) -> int:
+        entropy_requests.append(bits)
+        return randbits(bits)
+
+    namespace["randbits"] = recording_randbits
+    try:
+        yield sources
+    finally:
+        namespace["randbits"] = randbits
+    sources += [name for name, state in _global_states().items() if state != before[name]]
+    if entropy_requests:
+        sources.append("a new numpy generator")
+
+
+def _global_states() -> dict[str, object]:
+    """Return the states of the process-wide generators of `random` and `numpy.random`."""
+    _, keys, *rest = np.random.get_state()
+    return {"`random`": random.getstate(), "`numpy.random`": (np.asarray(keys).tobytes(), *rest)}

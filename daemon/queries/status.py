@@ -15,7 +15,7 @@ from paperdesk.market.venues import Market
 from paperdesk.metrics.performance import NOTABLE_IDLE_DAYS, Performance, describe_idle_holdings
 from paperdesk.reporting.text import bar_label, duration, escape_controls, money, utc_time
 
-from ...storage.lock import daemon_is_up
+from ...storage.database import daemon_is_up
 from ...storage.outages import read_outages
 from ...storage.reader import AccountSnapshot, has_ledger, open_reader
 

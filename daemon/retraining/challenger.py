@@ -1,5 +1,6 @@
-"""Testing a challenger model against an account's champion at the promotion gate, on the account's feeds and terms."""
+"""Testing a challenger model against an account's champion, by replay or by the returns that a shadow account made."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 
 from paperdesk.agent import DataNeeds
 from paperdesk.evaluation.promotion import (
@@ -20,7 +22,12 @@ from paperdesk.evaluation.promotion import (
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY, midnight
 from paperdesk.market.venues import VENUES
+from paperdesk.metrics.returns import period_returns
 
+from ...storage.ledger import OrmSession, RawConnection
+from ...storage.steps import RecordedAccount
+from ...storage.tables import Account
+from ...storage.track_record import steps_of
 from ..accounts.spec import AccountSpec
 from ..accounts.training import past_bars, train
 from ..data.market_data import MarketData
@@ -28,6 +35,7 @@ from ..settings import Config
 
 _DAILY_TEST_DAYS, _INTRADAY_TEST_DAYS = 90, 14
 _A_DAY = timedelta(days=1)
+Returns = Callable[[pd.Series, float], pd.Series]  # from an equity curve and its opening value
 
 
 def first_unseen(model: Model, selected_until: str | None) -> date:
@@ -116,3 +124,15 @@ class ChallengerEvaluator:
         if challenger is None or champion is None:
             return too_little_data(0)
         return PairedComparison(challenger, champion).verdict(self.champion.settings.retrain.level)
+
+
+def recorded_returns(db: OrmSession, account: Account, to_returns: Returns = period_returns) -> ReturnSeries:
+    """Return the account's recorded returns, less the days that were in the training data of the model it traded."""
+    steps = steps_of(db, account)
+    equity, cash, benchmark = (pd.Series(steps[name]) for name in ("equity", "cash", "benchmark"))
+    in_sample_days = pd.DatetimeIndex(steps.loc[steps["in_sample"]].index).floor("D")
+    returns = to_returns(equity, account.initial_cash)
+    returns = returns.loc[~pd.DatetimeIndex(returns.index).floor("D").isin(in_sample_days)]
+    exposure = 1 - cash / equity.where(equity > 0)
+    fills = pd.DatetimeIndex(pd.to_datetime(RecordedAccount(RawConnection.of(db), account.id).fill_bars(), unit="s"))
+    return ReturnSeries(returns, [to_returns(benchmark, account.initial_cash)], exposure, fills)

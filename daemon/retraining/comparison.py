@@ -23,9 +23,8 @@ from ...storage.reader import open_reader
 from ...storage.registry import Registry
 from ..data.market_data import MarketData
 from ..settings import Config
-from .challenger import first_unseen
+from .challenger import first_unseen, recorded_returns
 from .models import ModelManager, find_model
-from .recorded_returns import recorded_returns
 
 Names = tuple[str, str]
 _SIGNIFICANCE_LEVEL = 0.05

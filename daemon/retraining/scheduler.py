@@ -22,8 +22,7 @@ from ..accounts.training import require_training_bars
 from ..context import DaemonContext
 from ..data.panel_cache import Pending
 from ..runtime.guard import LOAD_TIMEOUT_SECONDS, AgentFault
-from .challenger import ChallengerEvaluator, RetrainingResult
-from .recorded_returns import recorded_returns
+from .challenger import ChallengerEvaluator, RetrainingResult, recorded_returns
 
 
 @dataclass

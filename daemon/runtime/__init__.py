@@ -1,1 +1,1 @@
-"""The daemon's infrastructure: clocks, scheduling, time limits, background processes, logs and notifications."""
+"""The daemon's infrastructure: scheduling, time limits on agents, monitoring, and chores between steps."""

@@ -4,30 +4,49 @@ import json
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from contextlib import contextmanager
+from functools import cache, partial
 from itertools import zip_longest
 from typing import Any
 
 import safetensors.numpy
 
+from paperdesk.agent import Agent
 from paperdesk.errors import describe_exception
 from paperdesk.market.panel import Panel
 from paperdesk.reporting.text import bar_label
 
 from ...storage import accounts
 from ...storage.books import restore_books
-from ...storage.inputs import checksum, recorded_rows
+from ...storage.inputs import checksum, recorded_rows, recorded_window
 from ...storage.ledger import RawConnection
 from ...storage.reader import Reader, open_reader
-from ...storage.reconciliation import Mismatch, Reconciler
+from ...storage.registry import Registry
 from ...storage.steps import UNREADABLE_ROW_ERRORS, JournalRow, RecordedAccount, StepRow
-from ...storage.tables import Account, JournalEntry, RuleChange, SessionStart
-from ..accounts.session import AGENT_FAILED, Decide, StepResult, TradingSession
-from ..settings import Config
-from .rebuilder import SessionRebuilder
+from ...storage.tables import Account, JournalEntry, RuleChange, SessionStart, SettingsVersion
+from ..accounts.session import AGENT_FAILED, Decide, SessionLayout, StepResult, TradingSession, fingerprints
+from ..accounts.spec import AccountSpec
+from ..settings import AccountSettings, Config
+from .reconciliation import Mismatch, Reconciler
 
 _CELLS_AT_ONCE, _MAX_BARS_AT_ONCE = 250_000, 4_096
 _TOLERANCE = 1e-9  # a feature that is computed for many bars at once may differ in its last bits
+
+
+def verify_desk(config: Config, name: str | None, progress: Callable[[int, int, str], None]) -> dict[str, Any]:
+    """Replay the recorded inputs of one account, or of all, and return whether each matches its ledger."""
+    with open_reader(config.state_dir) as reader:
+        accounts = reader.accounts(name, with_archived=True)
+        total = reader.count_steps(accounts)
+        done = 0
+
+        def advance(steps: int) -> None:
+            nonlocal done
+            done += steps
+            progress(done, total, "")
+
+        results = {account.name: LedgerVerifier(config, reader, account, advance).run() for account in accounts}
+    return {"ok": all(result["ok"] for result in results.values()), "accounts": results}
 
 
 class LedgerVerifier:
@@ -181,6 +200,53 @@ class LedgerVerifier:
             _compare(bar, "agent's state", _state(*recorded), _state(*replayed), _TOLERANCE)
 
 
+class SessionRebuilder:
+    """Rebuilds an account's past trading sessions, and notes which data, model, settings or code have changed since."""
+
+    def __init__(
+        self, config: Config, configured: AccountSettings | None, ledger: RawConnection, account_id: int
+    ) -> None:
+        self._config, self._configured, self._ledger, self._id = config, configured, ledger, account_id
+        self._model = cache(Registry(config.state_dir).get)
+        self.scratch_ledger = ledger.blank_copy()  # in which the rebuilt sessions keep their books
+        self.changes: dict[str, list[str]] = {}  # by category (data, model, settings, code), the parts that differ
+
+    def rebuild(self, start: SessionStart, version: SettingsVersion, first: StepRow) -> tuple[TradingSession, Panel]:
+        """Return the trading session as it was before its `first` step, and an empty panel with its columns."""
+        with self._loading("model", first):
+            model = self._model(version.model) if version.model else None
+        with self._loading("settings", first):
+            spec = AccountSpec.from_ledger(version, self._configured, self._config.folder, model)
+        layout = SessionLayout(**start.layout)
+        with self._loading("code", first):
+            agent = Agent() if layout.stand_in else spec.make_agent()
+        blank = layout.blank_panel(spec)
+        window = recorded_window(self._ledger, self._id, blank, layout.warm_up, start.bar, layout.received_by)
+
+        current = fingerprints(version, agent, window)
+        for category, parts in start.fingerprints.items():
+            for part, recorded in parts.items():
+                if current[category].get(part) != recorded:
+                    self.note_change(category, part)
+        with self._loading("code", first):
+            if layout.prepared:
+                agent.prepare(blank.market, blank.interval, tuple(layout.prepared))
+            return TradingSession(self.scratch_ledger, self._id, spec, agent, window, layout.visible), blank
+
+    def note_change(self, category: str, part: str) -> None:
+        if part not in self.changes.setdefault(category, []):
+            self.changes[category].append(part)
+
+    @contextmanager
+    def _loading(self, category: str, step: StepRow) -> Iterator[None]:
+        """Note an error in the block as a change in `category`, and raise it as a Mismatch at `step`."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self.note_change(category, describe_exception(error))
+            raise Mismatch(step.bar, "decision", step.note, "none, as it no longer loads") from None
+
+
 def _decide(step: StepRow, decide: Decide) -> tuple[str, str | None]:
     try:
         return decide()
@@ -226,19 +292,3 @@ def _agree(first: Any, second: Any, tolerance: float) -> bool:
         close = math.isclose(first, second, rel_tol=tolerance, abs_tol=tolerance / 1_000)
         return close or (math.isnan(first) and math.isnan(second))
     return first == second
-
-
-def verify_desk(config: Config, name: str | None, progress: Callable[[int, int, str], None]) -> dict[str, Any]:
-    """Replay the recorded inputs of one account, or of all, and return whether each matches its ledger."""
-    with open_reader(config.state_dir) as reader:
-        accounts = reader.accounts(name, with_archived=True)
-        total = reader.count_steps(accounts)
-        done = 0
-
-        def advance(steps: int) -> None:
-            nonlocal done
-            done += steps
-            progress(done, total, "")
-
-        results = {account.name: LedgerVerifier(config, reader, account, advance).run() for account in accounts}
-    return {"ok": all(result["ok"] for result in results.values()), "accounts": results}

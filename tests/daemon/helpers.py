@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from paperdesk.daemon.daemon import run_daemon
-from paperdesk.daemon.runtime.logs import configure_logs
+from paperdesk.daemon.runtime.monitoring import configure_logs
 from paperdesk.daemon.settings import Config
 
 from paperdesk.learning.model import Manifest, Model

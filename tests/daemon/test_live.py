@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from paperdesk.daemon.accounts import loader, validation
+from paperdesk.daemon.accounts import loader, startup
 from paperdesk.storage import database, reader
 
 from tests.daemon.helpers import configure, query, run_live, save
@@ -130,7 +130,7 @@ def test_a_failing_agent_halts_its_own_account_only(cli, trouble, words):
 
 
 def test_an_agent_that_hangs_while_it_is_built_halts_its_own_account_only(cli, monkeypatch):
-    for module in (loader, validation):
+    for module in (loader, startup):
         monkeypatch.setattr(module, "LOAD_TIMEOUT_SECONDS", 1)
     Path("stuck.py").write_text(BUYER + "\n    def __init__(self, params): time.sleep(600)")
     configure(one=ACCOUNT.replace("buyer", "stuck"), two=ACCOUNT)

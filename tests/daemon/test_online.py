@@ -1,7 +1,7 @@
 """What an agent learns while trading lasts as long as its model."""
 
 import numpy as np
-from paperdesk.storage.state import unpack_state
+from paperdesk.storage.books import unpack_state
 
 from paperdesk.loading import make_agent
 from paperdesk.replay import replay

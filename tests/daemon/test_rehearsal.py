@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from paperdesk.storage.state import pack_state, unpack_state
+from paperdesk.storage.books import pack_state, unpack_state
 
 from tests.daemon.helpers import assert_same_books, configure, query, save, whole_record
 from tests.markets import bars_of, reverting_pair, walks

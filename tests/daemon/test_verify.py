@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from paperdesk.daemon.accounts import recorded_session
+from paperdesk.daemon.accounts import session
 
 from paperdesk import loading, provenance
 from tests.daemon.helpers import configure, configure_echo, query, run_live, save, write_model
@@ -128,7 +128,7 @@ class TestItFails:
         edit("a millisecond", "no time")
         assert verified(cli)
         edit("    return Weights(chosen", "    return Weights({'SIMA': 1} if market.time.day == 20 else chosen")
-        monkeypatch.setattr(recorded_session, "library_fingerprint", lambda: "another")
+        monkeypatch.setattr(session, "library_fingerprint", lambda: "another")
         first = difference(cli)
         assert (first["time"], first["changed"]) == ("2022-01-20", {"code": ["the agent", "paperdesk"]})
 

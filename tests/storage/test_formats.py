@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from paperdesk.storage import upgrade
 from paperdesk.storage.database import engine_for
 from paperdesk.storage.tables import REVISION
 from sqlmodel import SQLModel
@@ -112,7 +111,7 @@ def test_without_a_backup_there_is_no_migration(cli, monkeypatch):
 
     unpack("0002")
     before = contents()
-    monkeypatch.setattr(upgrade, "back_up", no_room)
+    monkeypatch.setattr("paperdesk.storage.backup.back_up", no_room)
     assert cli(f"run {FEBRUARY}").refused("No space left")
     assert contents() == before
 

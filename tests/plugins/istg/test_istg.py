@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from paperdesk.plugins.istg.agent import Istg
-from paperdesk.storage.state import unpack_state
+from paperdesk.storage.books import unpack_state
 
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training

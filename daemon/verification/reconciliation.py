@@ -10,8 +10,8 @@ from typing import Any, cast
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import VENUES, Market
 
-from .steps import JournalRow, RecordedAccount
-from .tables import Account, RuleChange
+from ...storage.steps import JournalRow, RecordedAccount
+from ...storage.tables import Account, RuleChange
 
 _QUANTITY_TOLERANCE = 1e-6
 

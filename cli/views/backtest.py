@@ -1,7 +1,9 @@
-"""The screens of `replay` and `train`."""
+"""The screens of `replay`, `train`, `evaluate` and `tune`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
+from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -14,7 +16,12 @@ from paperdesk.reporting.charts import downsample_minmax
 
 from ..output import Curve, counted, plain, plot, plot_width, table
 
+if TYPE_CHECKING:  # these load statsmodels, which would add a second to every `replay`
+    from paperdesk.evaluation.results import Evaluation
+    from paperdesk.evaluation.tuning import Tuning
+
 _PLOT_HEIGHT = 16
+_STYLES = {"skill": "bold green", "no evidence": "bold", "too little data": "bold yellow"}
 
 
 def render_replay(result: BacktestResult | PerSymbolResult, out: Path | None) -> RenderableType:
@@ -68,3 +75,22 @@ def _metric(name: str, figure: float) -> str:
     if name.endswith("return"):
         return f"{figure:+.2%}"
     return f"{figure:,.0f}" if name.endswith("fills") else f"{figure:.2f}"
+
+
+def render_evaluation(evaluation: "Evaluation", out: Path | None, more_remarks: Sequence[str] = ()) -> RenderableType:
+    from paperdesk.evaluation.results import TABLE_METRICS
+
+    parts: list[RenderableType] = [plain(evaluation.title, "bold"), Text()]
+    if evaluation.fold_results:
+        parts += [table([""], [label for label, _ in TABLE_METRICS.values()], evaluation.figures()), Text()]
+        if len(evaluation.fold_results) > 1:
+            headings, rows = evaluation.fold_figures()
+            parts += [table(headings[:2], headings[2:], rows), Text()]
+        written = [f"Wrote report.html and returns.csv to {out}."] if out else []
+        parts += [*map(plain, [*evaluation.remarks(), *more_remarks, *written]), Text()]
+    return Group(*parts, plain(evaluation.sentence, _STYLES[evaluation.verdict]))
+
+
+def render_tuning(tuning: "Tuning") -> RenderableType:
+    saved = [f"Saved its model to {tuning.model}."] if tuning.model else []
+    return render_evaluation(tuning.evaluation, tuning.folder, tuning.remarks() + saved)
