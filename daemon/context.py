@@ -41,7 +41,7 @@ class DaemonContext:
         self.redact = Redactor(self.config.settings)
 
     def notice(self, account: str | None, level: str, message: str, alert: bool = False) -> None:
-        """Write a message, less any secrets, to the ledger and the process's log. With `alert`, notify the user too."""
+        """Write a message to the ledger and the process's log, with secrets hidden. With `alert`, notify the user."""
         message = self.redact(message)
         self.ledger.notice(self.clock.now(), account, level, message)
         # Announcing before the commit would repeat the message at every attempt while the disk is full.

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from paperdesk.market.venues import VENUES
 
 from ..storage import accounts
-from ..storage.database import DATABASE, sole_daemon, translate_errors
+from ..storage.database import DATABASE, daemon_lock, translate_errors
 from ..storage.ledger import Ledger
 from .accounts.runner import AccountRunner
 from .accounts.startup import (
@@ -44,7 +44,7 @@ def run_daemon(
         market_data = MarketData(config, period and max(map(period.end, VENUES)))
         notifier = stack.enter_context(closing(Notifier(config.settings.notify)))
         validated = validate_accounts(config, market_data, guard, period, clock.now())
-        stack.enter_context(sole_daemon(config.state_dir))
+        stack.enter_context(daemon_lock(config.state_dir))
         stack.enter_context(translate_errors(config.state_dir / DATABASE))
         ledger = stack.enter_context(closing(Ledger(config.state_dir)))
         if period:  # resume with the account that is furthest behind, so that none has to catch up

@@ -16,7 +16,7 @@ from filelock import FileLock
 from paperdesk.errors import InputError
 from paperdesk.market.times import moment
 
-from .database import DATABASE, check_integrity, connect, migrate, revision_of, sole_daemon, translate_errors
+from .database import DATABASE, check_integrity, connect, daemon_lock, migrate, revision_of, translate_errors
 from .tables import REVISION
 
 _FOLDERS = ("models", "data")
@@ -63,7 +63,7 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
     """Check a backup and unpack it into `state_dir`. Return the folder to which any existing state was moved."""
     if not file.is_file():
         raise InputError(f"There is no file {file}. Name one that `paperdesk backup` wrote.")
-    with sole_daemon(state_dir), tempfile.TemporaryDirectory(prefix=".restore-", dir=state_dir) as scratch:
+    with daemon_lock(state_dir), tempfile.TemporaryDirectory(prefix=".restore-", dir=state_dir) as scratch:
         try:
             with tarfile.open(file, "r:gz") as archive:
                 archive.extractall(scratch, filter="data")

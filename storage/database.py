@@ -96,7 +96,7 @@ def damaged(path: Path, cause: Exception) -> InputError:
 
 
 @contextmanager
-def sole_daemon(state_dir: Path) -> Iterator[None]:
+def daemon_lock(state_dir: Path) -> Iterator[None]:
     """Create the private state folder and hold its lock, which a crash frees. Raise InputError if it is taken."""
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     state_dir.chmod(0o700)

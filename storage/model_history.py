@@ -74,14 +74,16 @@ def roll_back(
     return previous
 
 
-def open_shadow(session: Session, owner: Account, challenge: Challenge, now: float, ends: float | None = None) -> str:
+def open_shadow(
+    session: Session, owner: Account, challenge: Challenge, now: float, shadow_until: float | None = None
+) -> str:
     """Open a shadow account that starts in cash and trades the challenger with `owner`'s settings. Return its name."""
     name = f"{owner.name}~{(challenge.model or '')[:4]}"
     if namesake := find_account(session, name):
         namesake.archive_and_rename(now)
         session.flush()
     facts = owner.model_dump(include={"agent", "market", "interval", "currency", "initial_cash"})
-    shadow = Account(name=name, started_at=now, shadow_of=owner.id, trial_ends=ends, **facts)
+    shadow = Account(name=name, started_at=now, shadow_of=owner.id, trial_ends=shadow_until, **facts)
     save(session, shadow)
     current = newest_settings(session, owner.id)
     assert current
@@ -99,15 +101,15 @@ def archive_shadows(session: Session, owner: Account, now: float, of_model: str 
             shadow.archived_at = now
 
 
-def models_to_keep(session: Session, spare: dict[int, int]) -> set[str]:
+def models_to_keep(session: Session, keep_counts: dict[int, int]) -> set[str]:
     """Return the digests of the stored models that must not be deleted.
 
     These are all that any settings have named or the user has added, and each account's newest other challengers,
-    of which `spare` gives the number by account id.
+    of which `keep_counts` gives the number by account id.
     """
     named = session.exec(select(SettingsVersion.model, SettingsVersion.configured_model))
     kept = {digest for pair in named for digest in pair}
-    remaining = dict(spare)
+    remaining = dict(keep_counts)
     offered = select(Challenge.account_id, Challenge.origin, Challenge.model).where(col(Challenge.model).is_not(None))
     for account_id, origin, digest in session.exec(offered.order_by(col(Challenge.id).desc())):
         if origin not in _RETRAINING_ORIGINS or account_id not in remaining:

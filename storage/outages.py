@@ -10,7 +10,7 @@ from paperdesk.fileio import write_atomically
 class WaitingSymbols(BaseModel):
     """The symbols for which one account gets no bars at present, each with the cause."""
 
-    feed: str  # or store
+    feed: str  # the name of the feed, or of the store that it fills
     causes: dict[str, str]
 
 

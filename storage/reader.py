@@ -40,12 +40,12 @@ class AccountSnapshot:
     """The stored state of one account as of its newest step."""
 
     account: Account
-    setting: SettingsVersion
+    version: SettingsVersion
     step: Step | None
     books: Books | None
     positions: Sequence[tuple[Position, float]]  # each with its last price
     commands: Sequence[Command]  # given, but not yet in effect
-    in_sample: bool  # a model was trained on a bar on which it decided
+    in_sample: bool  # it traded some bar with a model that had been trained on that bar
     stale_series: Sequence[str]  # series that the agent reads, and that had no current value
     lacks_benchmark: bool  # the benchmark is a symbol that could never be bought
     hindsight: str | None  # a warning, if a rehearsal's symbols were chosen with knowledge of later years
@@ -100,12 +100,12 @@ class Reader:
         no_value = SeriesValue.account_id == account.id, SeriesValue.bar == bar, col(SeriesValue.value).is_(None)
         return AccountSnapshot(
             account=account,
-            setting=settings[-1],
+            version=settings[-1],
             step=step,
             books=session.get(Books, (account.id, False)),
             positions=[(position, mark or 0.0) for position, mark in session.exec(positions)],
             commands=session.exec(commands.order_by(col(Command.id))).all(),
-            in_sample=any(self._decided_in_sample(account, setting) for setting in settings),
+            in_sample=any(self._decided_in_sample(account, version) for version in settings),
             stale_series=session.exec(select(SeriesValue.series).where(*no_value).order_by(SeriesValue.series)).all(),
             lacks_benchmark=bool(step and settings[-1].config["benchmark"] and not self._has_benchmark(account, step)),
             hindsight=self._hindsight(account),
@@ -131,12 +131,12 @@ class Reader:
         """Return the digest of every model that any account's settings have ever named."""
         return set(filter(None, self.session.exec(select(SettingsVersion.model))))
 
-    def _decided_in_sample(self, account: Account, setting: SettingsVersion) -> bool:
-        until = setting.trained_until(account.market)
-        if until <= setting.since:
+    def _decided_in_sample(self, account: Account, version: SettingsVersion) -> bool:
+        until = version.trained_until(account.market)
+        if until <= version.since:
             return False
-        near = Step.account_id == account.id, col(Step.bar).between(setting.since - 2 * DAY, until)
-        steps = select(Step.bar).where(*near, Step.setting_id == setting.id, Step.closed_at <= until)
+        near = Step.account_id == account.id, col(Step.bar).between(version.since - 2 * DAY, until)
+        steps = select(Step.bar).where(*near, Step.setting_id == version.id, Step.closed_at <= until)
         return self.session.exec(steps.limit(1)).first() is not None
 
     def entries_at(self, step: Step) -> Sequence[JournalEntry]:

@@ -45,7 +45,7 @@ class Account(SQLModel, table=True):
     paused: bool = False
     fault: str | None = None  # why the agent is no longer asked
     waiting_for: str | None = None  # what holds the account up for now
-    troubled: bool = False  # and whether that is a failure
+    troubled: bool = False  # whether `waiting_for` is a failure rather than an ordinary wait
     archived_at: float | None = None
     shadow_of: int | None = None  # for a shadow account, the account for which it tests a challenger
     trial_ends: float | None = None  # when the shadow period ends; none if the user opened the shadow account
@@ -107,7 +107,7 @@ class SessionStart(SQLModel, table=True):
 
 
 class Bar(SQLModel, table=True):
-    """A bar as the account saw it, never changed afterwards. The fields are those of a panel's record."""
+    """A bar as the account saw it, never changed afterwards. The fields are those of a panel's bars."""
 
     __table_args__ = _CLUSTERED
     account_id: int = _account()
@@ -261,12 +261,12 @@ class RuleChange(SQLModel, table=True):
     """An account's books when a release changed the broker's rules. `verify` replays from the newest of these."""
 
     account_id: int = _account()
-    last_bar: int = Field(primary_key=True)  # under the earlier rules
+    last_bar: int = Field(primary_key=True)  # the last bar stepped under the earlier rules
     closed_at: int
     note: str  # what changed, for the log
-    books: list[dict[str, Any]] = Field(sa_type=JSON)  # its rows of Books, less their arrays
+    books: list[dict[str, Any]] = Field(sa_type=JSON)  # the account's rows of Books, without their arrays
     agent_arrays: bytes | None
-    positions: list[dict[str, Any]] = Field(sa_type=JSON)  # its rows of Position
+    positions: list[dict[str, Any]] = Field(sa_type=JSON)  # the account's rows of Position
 
 
 class Command(SQLModel, table=True):

@@ -72,8 +72,8 @@ def render_download(summary: dict[str, Any]) -> RenderableType:
 
 
 def _listed(sentence: str, names: list[str], style: str = "") -> list[Text]:
-    """Return the sentence with the names filled in as a list of one line, or no lines if there are no names."""
-    return [plain(sentence.format(join_names(names, 12)), style)] if names else []
+    """Return one line, which is `sentence` with the names filled in, or no lines if there are no names."""
+    return [plain(sentence.format(join_names(names)), style)] if names else []
 
 
 def _volume(amount: float) -> str:

@@ -31,7 +31,7 @@ class AccountRunner:
 
     def __init__(self, context: DaemonContext, account_id: int, configured: AccountSettings, end: float) -> None:
         self._context, self._ledger, self._id, self._end = context, context.ledger, account_id, end
-        self.configured = configured  # as the config file has them now
+        self.configured = configured  # the settings in the config file now, which may not be in force yet
         self.loader = AgentLoader(context, configured)
         self._known_revisions = Revisions({}, frozenset())  # found at the last step, and already reported
         self.reload()

@@ -161,7 +161,7 @@ class SessionLayout:
     series: list[str]
     news: bool
     stand_in: bool  # the agent could not be built, and the books were kept without it
-    warm_up: int  # rows
+    warm_up: int  # the number of bars before the first step
     received_by: float  # bars that a later session added to the warm-up were received after this time
     fields: Sequence[str] = ()
     hindsight: str | None = None  # the warning, if a rehearsal's symbols were chosen with knowledge of later years

@@ -38,8 +38,8 @@ class AccountSpec:
         """
         config = version.config
         if configured:
-            today = configured.model_dump(mode="json")
-            config = with_secrets(config, today) | {key: today[key] for key in FEED_KEYS}
+            current = configured.model_dump(mode="json")
+            config = with_secrets(config, current) | {key: current[key] for key in FEED_KEYS}
         return cls(AccountSettings.model_validate(config), folder, model)
 
     @property

@@ -21,7 +21,7 @@ from .markets import CheckMarket, with_other_future
 from .replays import AgentUnderTest, BarOutput, Difference, first_difference, model_difference
 
 NAMES = ("decides", "same seed", "future", "window", "restart", "training")
-_CUTS = 4  # the future is rewritten after this many bars of the span, and after as many on which the agent trades
+_CUTS = 4  # the future is rewritten at this many evenly spread bars, and at as many on which the agent trades
 _CAUSES = {
     "same seed": "Seed each random draw from a parameter and `account.age`. Do not rely on the time of day, on the "
     "order of a set, or on what is kept in a class or a module.",

@@ -127,12 +127,12 @@ def why_report(reader: Reader, name: str, at: str | None = None, symbol: str | N
     entries = reader.entries_at(step)
     next_step = reader.step_after(step)
     next_entries = reader.entries_at(next_step) if next_step else []
-    setting = get_settings(reader.session, step.setting_id)
+    version = get_settings(reader.session, step.setting_id)
     report = {
         "account": name,
         "agent": account.agent,
-        "model": setting.model,
-        "in_sample": step.closed_at <= setting.trained_until(account.market),
+        "model": version.model,
+        "in_sample": step.closed_at <= version.trained_until(account.market),
         "time": bar_label(step.bar, account.interval),
         "caught_up": step.caught_up,
         "equity": step.equity,

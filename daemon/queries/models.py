@@ -21,10 +21,10 @@ def models_report(state_dir: Path, name: str | None = None) -> dict[str, Any]:
         for account in reader.accounts(name):
             history = sorted(_history(reader, account), key=itemgetter("time"))
             if history and (name or account.shadow_of is None):
-                setting = reader.settings(account)[-1]
+                version = reader.settings(account)[-1]
                 accounts[account.name] = {
-                    "champion": setting.model,
-                    "trained_until": setting.model_last,
+                    "champion": version.model,
+                    "trained_until": version.model_last,
                     "history": [event | {"kept": event["model"] in stored} for event in history],
                 }
     return {"accounts": accounts}
@@ -32,11 +32,11 @@ def models_report(state_dir: Path, name: str | None = None) -> dict[str, Any]:
 
 def _history(reader: Reader, account: Account) -> Iterator[dict[str, Any]]:
     previous_model = None
-    for setting in reader.settings(account):
+    for version in reader.settings(account):
         # A promotion is listed once, as the challenge that it won.
-        if setting.model not in (None, previous_model) and setting.origin != "promotion":
-            yield _event(setting, setting.since, "rolled back to" if setting.origin == "rollback" else "installed")
-        previous_model = setting.model
+        if version.model not in (None, previous_model) and version.origin != "promotion":
+            yield _event(version, version.since, "rolled back to" if version.origin == "rollback" else "installed")
+        previous_model = version.model
     for challenge in challenges_of(reader.session, account.id):
         outcome = challenge.model_dump(include={"champion", "reason", "figures"})
         yield _event(challenge, challenge.asked_at, challenge.verdict or "waiting") | outcome

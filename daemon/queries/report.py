@@ -56,13 +56,13 @@ class AccountReport:
         changed = [["opened"], *(_changed_keys(before, after) for before, after in pairwise(self.settings))]
         return [
             {
-                "since": moment(setting.since),
+                "since": moment(version.since),
                 "changed": keys,
-                "origin": setting.origin,
-                "model": setting.model,
-                "trained_to": setting.model_last,
+                "origin": version.origin,
+                "model": version.model,
+                "trained_to": version.model_last,
             }
-            for setting, keys in zip(self.settings, changed, strict=True)
+            for version, keys in zip(self.settings, changed, strict=True)
         ]
 
     def summary(self) -> dict[str, Any]:

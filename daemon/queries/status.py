@@ -43,12 +43,12 @@ def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any
 
 
 def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict[str, str]) -> dict[str, Any]:
-    account, step, books, setting = snapshot.account, snapshot.step, snapshot.books, snapshot.setting
+    account, step, books, version = snapshot.account, snapshot.step, snapshot.books, snapshot.version
     cash = account.initial_cash
     opening = defaultdict(int, cash=cash, equity=cash, peak=cash, day_start_equity=cash)
     totals = books.all_totals() if books else opening
     state, why = _state(snapshot, Reason(totals["halted"]), now, is_down)
-    trained_until = (day_number(date.fromisoformat(setting.model_last)) + 1) * DAY if setting.model_last else None
+    trained_until = (day_number(date.fromisoformat(version.model_last)) + 1) * DAY if version.model_last else None
     benchmark_return = step.benchmark / cash - 1 if step else 0.0
     return {
         "agent": account.agent,
@@ -65,11 +65,11 @@ def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict
             if held.idle_days >= NOTABLE_IDLE_DAYS
         },
         "waiting_symbols": {} if state in ("archived", "retired") else waiting,
-        "benchmark": setting.config["benchmark"] or BENCHMARK_AGENT,
+        "benchmark": version.config["benchmark"] or BENCHMARK_AGENT,
         "benchmark_return": None if snapshot.lacks_benchmark else benchmark_return,
         "last_bar": step and bar_label(step.bar, account.interval),
         "data_age": step and now - step.closed_at,
-        "model": setting.model,
+        "model": version.model,
         "model_age": trained_until and now - trained_until,
         "in_sample": snapshot.in_sample,
         "hindsight": snapshot.hindsight,

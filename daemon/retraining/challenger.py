@@ -127,7 +127,7 @@ class ChallengerEvaluator:
 
 
 def recorded_returns(db: OrmSession, account: Account, to_returns: Returns = period_returns) -> ReturnSeries:
-    """Return the account's recorded returns, less the days that were in the training data of the model it traded."""
+    """Return the account's recorded returns, without the days on which the model that it traded had been trained."""
     steps = steps_of(db, account)
     equity, cash, benchmark = (pd.Series(steps[name]) for name in ("equity", "cash", "benchmark"))
     in_sample_days = pd.DatetimeIndex(steps.loc[steps["in_sample"]].index).floor("D")

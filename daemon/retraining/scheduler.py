@@ -164,9 +164,9 @@ class RetrainingScheduler:
                 model_history.open_shadow(db, account, challenge, now, now + shadow_days * DAY)
 
     def _shadow_period_is_over(self, runner: AccountRunner) -> bool:
-        ends = runner.account.trial_ends
+        shadow_until = runner.account.trial_ends
         owner = self._runners.get(runner.account.shadow_of or 0)
-        return bool(ends and owner and min(runner.closed_at, owner.closed_at) >= ends)
+        return bool(shadow_until and owner and min(runner.closed_at, owner.closed_at) >= shadow_until)
 
     def _finish_shadow(self, runner: AccountRunner, now: float) -> None:
         """Archive a shadow account whose period is over, and promote or reject the challenger that it traded."""
@@ -188,8 +188,8 @@ class RetrainingScheduler:
         """Delete the stored models that are no longer needed."""
         # `models add` holds a transaction too, so a model is never deleted between its copy and its row.
         with self._ledger.session() as db, suppress(OSError):
-            spare = {account_id: runner.configured.retrain.keep for account_id, runner in self._runners.items()}
-            self._context.registry.keep_only(model_history.models_to_keep(db, spare))
+            keep_counts = {account_id: runner.configured.retrain.keep for account_id, runner in self._runners.items()}
+            self._context.registry.keep_only(model_history.models_to_keep(db, keep_counts))
         self._pruned = True
 
 

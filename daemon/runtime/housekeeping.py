@@ -55,10 +55,10 @@ class Housekeeping:
         while poller.notes:
             note, urgent = poller.notes.pop()
             # The same shortfall is noted for each symbol, with only its time changed.
-            gist = (store, urgent), _TIME.sub("", note)
-            if gist not in self._reported:
+            key = (store, urgent), _TIME.sub("", note)
+            if key not in self._reported:
                 self._context.notice(None, "warning", f"{store}: {note}", alert=urgent)
-                self._reported.add(gist)
+                self._reported.add(key)
 
     def _report_inconsistencies(self) -> None:
         """Log each finding of the data checks only once, even if the counts in its text grow as bars arrive."""
@@ -67,9 +67,9 @@ class Housekeeping:
         for findings in sorted(current - self._seen_inconsistencies):
             for finding in findings:
                 subject, _, detail = finding.partition(":")
-                gist = subject, _NUMBER.sub("", detail)
-                if gist not in self._reported:
-                    self._reported.add(gist)
+                key = subject, _NUMBER.sub("", detail)
+                if key not in self._reported:
+                    self._reported.add(key)
                     unreported.append(finding)
         self._seen_inconsistencies = current
         for line in describe_inconsistencies(unreported, _MAX_INCONSISTENCIES):
@@ -143,8 +143,8 @@ class OutageReporter:
         for cause, symbols in by_cause.items():
             message = f"{absences.feed}: {join_names(symbols)} will not trade for now. {cause}"
             context.notice(None, "warning", message, alert=True)
-        if back := sorted(before.keys() & (absences.present - known)):
-            context.notice(None, "info", f"{absences.feed}: {join_names(back)} can trade again", alert=True)
+        if recovered := sorted(before.keys() & (absences.present - known)):
+            context.notice(None, "info", f"{absences.feed}: {join_names(recovered)} can trade again", alert=True)
         accounts[account_id] = WaitingSymbols(feed=absences.feed, causes=causes)
         self._is_saved = False
 

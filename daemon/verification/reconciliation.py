@@ -1,4 +1,4 @@
-"""Checks that the fills and charges which an earlier release stored add up to the account's books."""
+"""Checking that the fills and charges which an earlier release stored add up to the account's books."""
 
 import json
 import math
@@ -34,8 +34,8 @@ class Reconciler:
         self._fees = 0.0
         self._quantities: dict[str, float] = defaultdict(float)
         self._receivable = 0.0
-        self._receivable_error = 0.0  # each dividend was rounded by itself
-        self._errors: dict[str, float] = defaultdict(float)  # so was each fee that was taken in kind
+        self._receivable_error = 0.0  # the rounding error that the dividends may add up to
+        self._quantity_errors: dict[str, float] = defaultdict(float)  # the same for each symbol's fees taken in kind
         self.steps = self.fills = 0
 
     def run(self) -> None:
@@ -59,17 +59,17 @@ class Reconciler:
         for symbol, (_, dividend) in prices.items():
             if dividend and symbol in self._quantities:
                 self._receivable += self._quantities[symbol] * dividend
-                self._receivable_error += self._unit + self._errors[symbol] * dividend
+                self._receivable_error += self._unit + self._quantity_errors[symbol] * dividend
 
     def _post(self, bar: int, entry: JournalRow) -> None:
         change = entry.quantity
         if entry.event == "trade" and entry.quantity:
             in_kind = VENUES[self._market].takes_fee_in_kind and entry.quantity > 0
-            due = -entry.quantity * entry.price - (0 if in_kind else entry.fee)
-            self._compare(bar, f"cash of the fill in {entry.symbol}", entry.cash, due, self._unit)
+            expected = -entry.quantity * entry.price - (0 if in_kind else entry.fee)
+            self._compare(bar, f"cash of the fill in {entry.symbol}", entry.cash, expected, self._unit)
             if in_kind:
                 change -= entry.fee / entry.price
-                self._errors[entry.symbol] += self._unit / entry.price + 1e-8
+                self._quantity_errors[entry.symbol] += self._unit / entry.price + 1e-8
             self._fees += entry.fee
             self.fills += 1
         if entry.event == "dividend":
@@ -83,7 +83,7 @@ class Reconciler:
         for symbol, (mark, _) in prices.items():
             if symbol in self._quantities:
                 computed += self._quantities[symbol] * mark
-                error += self._errors[symbol] * mark
+                error += self._quantity_errors[symbol] * mark
         self._compare(bar, "equity", equity, computed, error)
 
     def _compare_books(self) -> None:
@@ -99,7 +99,7 @@ class Reconciler:
                 held[canonical_symbol(position["symbol"], self._market)] += position["quantity"]
         for symbol, quantity in self._quantities.items():
             summed[canonical_symbol(symbol, self._market)] += quantity
-            errors[canonical_symbol(symbol, self._market)] += self._errors[symbol]
+            errors[canonical_symbol(symbol, self._market)] += self._quantity_errors[symbol]
         for symbol in held | summed:
             tolerance = _QUANTITY_TOLERANCE + errors[symbol]
             self._compare(bar, f"position in {symbol}", held[symbol], summed[symbol], tolerance)
