@@ -6,10 +6,9 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from datetime import date
-from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -22,13 +21,7 @@ if TYPE_CHECKING:
 
 DEFAULT_CONFIG = Path("config.toml")
 
-
-class Costs(StrEnum):
-    """The choices of --costs."""
-
-    market = "market"
-    none = "none"
-
+Costs = Literal["market", "none"]
 
 ConfigFile = Annotated[Path, Option("--config", "-c", help="The desk's config file.")]
 AsJson = Annotated[bool, Option("--json", help="Print only JSON.")]
@@ -112,7 +105,7 @@ def parse_terms(cash: float | None, costs: Costs, slippage: float | None, more_t
     from paperdesk.broker.terms import Terms
     from paperdesk.settings import validated
 
-    values = {"cash": cash, "costs": costs.value, "slippage": slippage} | parse_assignments(more_terms, "--term")
+    values = {"cash": cash, "costs": costs, "slippage": slippage} | parse_assignments(more_terms, "--term")
     return validated(Terms, values, "The command line")
 
 

@@ -2,51 +2,22 @@
 
 import json
 import math
-from typing import Any, NamedTuple
+from collections import namedtuple
+from typing import Any
 
 from safetensors import SafetensorError
 from sqlalchemy.exc import NoResultFound
 
 from .ledger import RawConnection
+from .tables import JournalEntry, Step
 
 # What a damaged or hand-edited row raises when it is read or decoded.
 UNREADABLE_ROW_ERRORS = ValueError, TypeError, LookupError, NoResultFound, SafetensorError
 
-
-class StepRow(NamedTuple):
-    """A row of the table `Step`: an account's decision and balances at one bar's close."""
-
-    account_id: int
-    bar: int
-    closed_at: int
-    decided_at: int
-    caught_up: bool
-    setting_id: int
-    equity: float
-    cash: float
-    benchmark: float
-    note: str
-    detail: str | None  # JSON
-    inputs: int | None
-
-
-class JournalRow(NamedTuple):
-    """A row of the table `JournalEntry`: a fill, a refusal, a dividend, a split or a charge."""
-
-    id: None  # SQLite assigns it, and it is not read back, so that a replayed entry equals the stored one
-    account_id: int
-    bar: int
-    symbol: str
-    event: str
-    reason: str
-    cause: str
-    wanted: float
-    quantity: float
-    price: float
-    fee: float
-    cash: float
-    spread: float
-    impact: float
+# Rows of the tables `Step` and `JournalEntry`. A step's `detail` is still JSON text. An entry's `id` is None: SQLite
+# assigns it, and it is not read back, so that a replayed entry equals the stored one.
+StepRow = namedtuple("StepRow", list(Step.model_fields))
+JournalRow = namedtuple("JournalRow", list(JournalEntry.model_fields))
 
 
 class RecordedAccount:

@@ -1,9 +1,8 @@
 """`study`, which runs again the experiments of the paper behind a built-in agent."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option, Typer
 
@@ -14,22 +13,8 @@ from . import RESEARCH_HEADING
 
 app = Typer()
 
-
-class StudiedAgent(StrEnum):
-    """The built-in agents whose published experiments `study` can run again."""
-
-    istg = "istg"
-    minute = "minute"
-    pairs = "pairs"
-    factors = "factors"
-    sarl = "sarl"
-
-
-class Size(StrEnum):
-    """The choices of --size."""
-
-    quick = "quick"
-    full = "full"
+StudiedAgent = Literal["istg", "minute", "pairs", "factors", "sarl"]
+Size = Literal["quick", "full"]
 
 
 @app.command(rich_help_panel=RESEARCH_HEADING)
@@ -38,7 +23,7 @@ def study(
     data: opt.Data,
     market: opt.InMarket,
     out: Annotated[Path, Option(metavar="DIR", help="For the tables and report.html. A study there is resumed.")],
-    size: Annotated[Size, Option(case_sensitive=False, help="Minutes, or the source's own size.")] = Size.quick,
+    size: Annotated[Size, Option(case_sensitive=False, help="Minutes, or the source's own size.")] = "quick",
     symbols: opt.Symbols = None,
     universe: opt.Universe = None,
     first: opt.First = None,
@@ -71,7 +56,7 @@ def study(
 
     history = api.load(data, market, parse_symbols(symbols), universe)
     split = Split(first=start, last=end, **borders)
-    plan, context = prepare_study(source.value, history, split, size.value, out, **overrides)
+    plan, context = prepare_study(source, history, split, size, out, **overrides)
     with resumable_progress("Runs") as progress:
         # Off a terminal, the line that each run ends with is enough.
         report = run_study(plan, context, only or (), progress if sys.stderr.isatty() else context.progress, print_note)
