@@ -1,26 +1,35 @@
-"""Building an account's agent from its settings, after training its first model if it needs one."""
+"""Building an account's agent from its settings, and training its models on the history that its feeds provide."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
+
+from filelock import FileLock
 
 from paperdesk.agent import Agent, DataNeeds
 from paperdesk.errors import InputError
+from paperdesk.feed import Want
 from paperdesk.learning.model import Model
-from paperdesk.market.times import HOUR
+from paperdesk.learning.training import DEFAULT_SEEDS, Training, train_into
+from paperdesk.market.panel import Panel
+from paperdesk.market.times import DAY, HOUR
 from paperdesk.processes import BackgroundProcess
 
 from ...storage.books import held_symbols, pack_state
 from ...storage.tables import Account, SettingsVersion
 from ..context import DaemonContext
+from ..data.market_data import MarketData
 from ..data.panel_cache import PanelCache, Pending
 from ..runtime.guard import LOAD_TIMEOUT_SECONDS
-from ..settings import AccountSettings
+from ..settings import AccountSettings, Config
 from .spec import AccountSpec
-from .training import require_training_bars, train_first_model
 
 _RETRY_TRAINING_AFTER = HOUR
+_DAILY_TRAIN_DAYS, _INTRADAY_TRAIN_DAYS = 6 * 365, 120
+_WARM_UP_BARS = 512
 
 
 @dataclass(frozen=True)
@@ -109,3 +118,47 @@ class AgentLoader:
         summary = model.manifest.facts.get("summary", "")
         context.notice(account.name, "info", f"trained the model {version.model} up to {version.model_last}. {summary}")
         return model
+
+
+def past_bars(
+    market_data: MarketData, spec: AccountSpec, want: Want, start: float, until: float, warm_up: int
+) -> tuple[Panel, int]:
+    """Return the traded symbols' bars up to `until`, with a warm-up, and the first row that closed after `start`."""
+    cache = market_data.read_only_cache(spec.settings, want)
+    cache.load_with_warm_up(start, warm_up, until)
+    panel = cache.panel[: cache.closing_after(until)].only(spec.traded_symbols(cache.panel))
+    return panel, cache.closing_after(start)
+
+
+def require_training_bars(market_data: MarketData, spec: AccountSpec, until: float) -> None:
+    """Raise Pending while the history needed to train the account's model is still being fetched."""
+    market_data.require_past(spec.settings, _training_want(spec), _training_start(spec, until), _WARM_UP_BARS)
+
+
+def train_first_model(config: Config, spec: AccountSpec, until: float, folder: Path) -> None:
+    train(MarketData(config), spec, until, range(DEFAULT_SEEDS), folder)
+
+
+def train(market_data: MarketData, spec: AccountSpec, until: float, seeds: Sequence[int], folder: Path) -> Model:
+    """Train a model on the bars that closed by `until`, save it in `folder`, and return it as loaded from there."""
+    name, agent_cls, params = spec.require_trainable()
+    panel, first_row = past_bars(
+        market_data, spec, _training_want(spec), _training_start(spec, until), until, _WARM_UP_BARS
+    )
+    if first_row >= len(panel):
+        raise InputError("The feed has no bars to train on from before the start. Give `model`, or start later.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "training.lock"):  # a killed daemon's trainer may not have noticed yet
+        training = Training(name, panel, first_row, terms=spec.settings, seeds=seeds)
+        train_into(None, agent_cls, params, training).save(folder)  # no checkpoint: after a kill it starts again
+        return Model.load(folder)
+
+
+def _training_want(spec: AccountSpec) -> Want:
+    _, agent_cls, params = spec.require_trainable()
+    return spec.want(DataNeeds.to_train(agent_cls, params))
+
+
+def _training_start(spec: AccountSpec, until: float) -> float:
+    default_days = _DAILY_TRAIN_DAYS if spec.interval == DAY else _INTRADAY_TRAIN_DAYS
+    return until - DAY * (spec.settings.train_days or default_days)
