@@ -122,7 +122,7 @@ class TestItFails:
     def test_on_changed_code_but_only_if_it_matters(self, cli, monkeypatch):
         def edit(old, new):
             Path("echo.py").write_text(Path("echo.py").read_text().replace(old, new))
-            loading._run_file.cache_clear()
+            loading.forget_files()
             provenance.agent_fingerprint.cache_clear()
 
         edit("a millisecond", "no time")
