@@ -8,21 +8,24 @@ from contextlib import ExitStack, closing, suppress
 from paperdesk.market.venues import VENUES
 
 from ..storage import accounts
-from ..storage.database import DATABASE, translate_errors
+from ..storage.database import DATABASE, daemon_lock, translate_errors
 from ..storage.ledger import Ledger
-from ..storage.lock import sole_daemon
 from .accounts.runner import AccountRunner
-from .accounts.sync import bind_state_dir, refuse_falsified_history, upsert_account
-from .accounts.validation import RehearsalPeriod, ValidatedAccount, validate_accounts
+from .accounts.startup import (
+    RehearsalPeriod,
+    ValidatedAccount,
+    bind_state_dir,
+    refuse_falsified_history,
+    upsert_account,
+    validate_accounts,
+)
 from .context import DaemonContext
 from .data.market_data import MarketData
 from .retraining.scheduler import RetrainingScheduler
-from .runtime.clock import Clock, RealClock, RehearsalClock
 from .runtime.guard import AgentFault, AgentTimeoutGuard
 from .runtime.housekeeping import Housekeeping
-from .runtime.notifier import Notifier
-from .runtime.scheduler import run_until_done
-from .runtime.systemd import Systemd
+from .runtime.monitoring import Notifier, Systemd
+from .runtime.scheduler import Clock, RehearsalClock, run_until_done
 from .settings import AccountSettings, Config
 
 
@@ -34,14 +37,14 @@ def run_daemon(
     clock: Clock | None = None,
 ) -> bool:
     """Trade until `stop` is set or the rehearsal of `period` ends. Return False if an account failed to finish it."""
-    clock = clock or RealClock()
+    clock = clock or Clock()
     systemd = Systemd()
     with ExitStack() as stack:
         guard = stack.enter_context(closing(AgentTimeoutGuard()))
         market_data = MarketData(config, period and max(map(period.end, VENUES)))
         notifier = stack.enter_context(closing(Notifier(config.settings.notify)))
         validated = validate_accounts(config, market_data, guard, period, clock.now())
-        stack.enter_context(sole_daemon(config.state_dir))
+        stack.enter_context(daemon_lock(config.state_dir))
         stack.enter_context(translate_errors(config.state_dir / DATABASE))
         ledger = stack.enter_context(closing(Ledger(config.state_dir)))
         if period:  # resume with the account that is furthest behind, so that none has to catch up

@@ -1,7 +1,8 @@
-"""Backing up a desk's state folder to one archive, and restoring it from one."""
+"""Backing up a desk's state folder, restoring it, and upgrading an older format after a backup."""
 
 import gzip
 import os
+import shutil
 import sqlite3
 import tarfile
 import tempfile
@@ -9,19 +10,24 @@ import time
 import zlib
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+
+from filelock import FileLock
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import moment
 
-from .database import DATABASE, check_integrity, connect, revision_of, translate_errors
-from .lock import sole_daemon
+from .database import DATABASE, check_integrity, connect, daemon_lock, migrate, revision_of, translate_errors
+from .tables import REVISION
 
 _FOLDERS = ("models", "data")
 
 
-def back_up(state_dir: Path, file: Path) -> None:
-    """Write a consistent copy of the ledger, models and market data to a new .tar.gz, even while the daemon runs."""
+def back_up(state_dir: Path, target: Path) -> Path:
+    """Write a consistent copy of the ledger, models and market data to a new .tar.gz, even while the daemon runs.
+
+    Return the file's path, which is `target`, or a dated name in it if `target` is a folder.
+    """
+    file = target / f"paperdesk-{moment(time.time()):%Y%m%d-%H%M%S}.tar.gz" if target.is_dir() else target
     database = state_dir / DATABASE
     if revision_of(database) is None:
         raise InputError(f"{state_dir} has no ledger yet, so there is nothing to back up. Check --config.")
@@ -43,7 +49,7 @@ def back_up(state_dir: Path, file: Path) -> None:
             output.flush()
             os.fsync(output.fileno())
         partial.chmod(0o600)
-        partial.replace(file)
+        return partial.replace(file)
 
 
 def _add_files(archive: tarfile.TarFile, state_dir: Path, pattern: str) -> None:
@@ -57,7 +63,7 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
     """Check a backup and unpack it into `state_dir`. Return the folder to which any existing state was moved."""
     if not file.is_file():
         raise InputError(f"There is no file {file}. Name one that `paperdesk backup` wrote.")
-    with sole_daemon(state_dir), tempfile.TemporaryDirectory(prefix=".restore-", dir=state_dir) as scratch:
+    with daemon_lock(state_dir), tempfile.TemporaryDirectory(prefix=".restore-", dir=state_dir) as scratch:
         try:
             with tarfile.open(file, "r:gz") as archive:
                 archive.extractall(scratch, filter="data")
@@ -82,8 +88,17 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
     return replaced
 
 
-def back_up_to(state_dir: Path, target: Path) -> dict[str, Any]:
-    """Back a desk up to the file `target`, or to a dated file if `target` is a folder. Return its path and size."""
-    file = target / f"paperdesk-{moment(time.time()):%Y%m%d-%H%M%S}.tar.gz" if target.is_dir() else target
-    back_up(state_dir, file)
-    return {"file": str(file), "bytes": file.stat().st_size}
+def upgrade(state_dir: Path) -> None:
+    """Create the ledger, or back up an older one and then migrate it in one transaction."""
+    path = state_dir / DATABASE
+    if revision_of(path) == REVISION:
+        return
+    with FileLock(state_dir / "upgrade.lock"):  # any command may be the first to meet the old format
+        if (revision := revision_of(path)) == REVISION:
+            return
+        if revision is not None:
+            backups = state_dir / "backups"
+            for unfinished in backups.glob(".backup-*"):
+                shutil.rmtree(unfinished)
+            back_up(state_dir, backups / f"format-{revision}-{moment(time.time()):%Y%m%d-%H%M%S-%f}.tar.gz")
+        migrate(path)

@@ -14,14 +14,14 @@ from sqlmodel import Session, and_, col, func, or_, select
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.times import DAY
 
+from .accounts import desk_info, newest_step, settings_versions
+from .backup import upgrade
 from .database import DATABASE, damaged, engine_for, revision_of, translate_errors
-from .model_history import challenges_of
 from .tables import (
     REVISION,
     Account,
     Bar,
     Books,
-    Challenge,
     Command,
     DeskInfo,
     JournalEntry,
@@ -40,12 +40,12 @@ class AccountSnapshot:
     """The stored state of one account as of its newest step."""
 
     account: Account
-    setting: SettingsVersion
+    version: SettingsVersion
     step: Step | None
     books: Books | None
     positions: Sequence[tuple[Position, float]]  # each with its last price
     commands: Sequence[Command]  # given, but not yet in effect
-    in_sample: bool  # a model was trained on a bar on which it decided
+    in_sample: bool  # it traded some bar with a model that had been trained on that bar
     stale_series: Sequence[str]  # series that the agent reads, and that had no current value
     lacks_benchmark: bool  # the benchmark is a symbol that could never be bought
     hindsight: str | None  # a warning, if a rehearsal's symbols were chosen with knowledge of later years
@@ -56,7 +56,7 @@ class Reader:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.desk = session.get(DeskInfo, 1) or DeskInfo()
+        self.desk = desk_info(session) or DeskInfo()
 
     def accounts(self, name: str | None = None, with_archived: bool = False) -> Sequence[Account]:
         """Return all active accounts, or only the one called `name`. Raise InputError if none has that name."""
@@ -78,10 +78,7 @@ class Reader:
         return max((step.decided_at if step else account.started_at for account, step in newest), default=0)
 
     def step(self, account: Account, until: int | None = None) -> Step | None:
-        """Return an account's newest step, or its newest whose bar is labelled `until` or earlier."""
-        steps = select(Step).where(Step.account_id == account.id)
-        steps = steps if until is None else steps.where(Step.bar <= until)
-        return self.session.exec(steps.order_by(col(Step.bar).desc()).limit(1)).first()
+        return newest_step(self.session, account.id, until)
 
     def count_steps(self, accounts: Sequence[Account]) -> int:
         of_accounts = col(Step.account_id).in_([account.id for account in accounts])
@@ -103,12 +100,12 @@ class Reader:
         no_value = SeriesValue.account_id == account.id, SeriesValue.bar == bar, col(SeriesValue.value).is_(None)
         return AccountSnapshot(
             account=account,
-            setting=settings[-1],
+            version=settings[-1],
             step=step,
             books=session.get(Books, (account.id, False)),
             positions=[(position, mark or 0.0) for position, mark in session.exec(positions)],
             commands=session.exec(commands.order_by(col(Command.id))).all(),
-            in_sample=any(self._decided_in_sample(account, setting) for setting in settings),
+            in_sample=any(self._decided_in_sample(account, version) for version in settings),
             stale_series=session.exec(select(SeriesValue.series).where(*no_value).order_by(SeriesValue.series)).all(),
             lacks_benchmark=bool(step and settings[-1].config["benchmark"] and not self._has_benchmark(account, step)),
             hindsight=self._hindsight(account),
@@ -128,26 +125,18 @@ class Reader:
         return bool(books and books.all_totals()["fills"]) or self.session.exec(about_to_buy).first() is not None
 
     def settings(self, account: Account) -> Sequence[SettingsVersion]:
-        """Return every version of an account's settings, oldest first."""
-        settings = select(SettingsVersion).where(SettingsVersion.account_id == account.id)
-        return self.session.exec(settings.order_by(col(SettingsVersion.id))).all()
-
-    def settings_at(self, step: Step) -> SettingsVersion:
-        return self.session.get_one(SettingsVersion, step.setting_id)
-
-    def challenges(self, account: Account) -> Sequence[Challenge]:
-        return challenges_of(self.session, account.id)
+        return settings_versions(self.session, account.id)
 
     def model_digests(self) -> set[str]:
         """Return the digest of every model that any account's settings have ever named."""
         return set(filter(None, self.session.exec(select(SettingsVersion.model))))
 
-    def _decided_in_sample(self, account: Account, setting: SettingsVersion) -> bool:
-        until = setting.trained_until(account.market)
-        if until <= setting.since:
+    def _decided_in_sample(self, account: Account, version: SettingsVersion) -> bool:
+        until = version.trained_until(account.market)
+        if until <= version.since:
             return False
-        near = Step.account_id == account.id, col(Step.bar).between(setting.since - 2 * DAY, until)
-        steps = select(Step.bar).where(*near, Step.setting_id == setting.id, Step.closed_at <= until)
+        near = Step.account_id == account.id, col(Step.bar).between(version.since - 2 * DAY, until)
+        steps = select(Step.bar).where(*near, Step.setting_id == version.id, Step.closed_at <= until)
         return self.session.exec(steps.limit(1)).first() is not None
 
     def entries_at(self, step: Step) -> Sequence[JournalEntry]:
@@ -197,8 +186,6 @@ def open_reader(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
     if (revision := revision_of(path)) is None:
         raise InputError(f"The ledger {path} does not exist yet. Start the daemon with `paperdesk run` first.")
     if revision != REVISION:
-        from .upgrade import upgrade
-
         upgrade(state_dir)
     with translate_errors(path), Session(engine_for(path, writes), expire_on_commit=False) as session, session.begin():
         try:

@@ -2,51 +2,22 @@
 
 import json
 import math
-from typing import Any, NamedTuple
+from collections import namedtuple
+from typing import Any
 
 from safetensors import SafetensorError
 from sqlalchemy.exc import NoResultFound
 
 from .ledger import RawConnection
+from .tables import JournalEntry, Step
 
 # What a damaged or hand-edited row raises when it is read or decoded.
 UNREADABLE_ROW_ERRORS = ValueError, TypeError, LookupError, NoResultFound, SafetensorError
 
-
-class StepRow(NamedTuple):
-    """A row of the table `Step`: an account's decision and balances at one bar's close."""
-
-    account_id: int
-    bar: int
-    closed_at: int
-    decided_at: int
-    caught_up: bool
-    setting_id: int
-    equity: float
-    cash: float
-    benchmark: float
-    note: str
-    detail: str | None  # JSON
-    inputs: int | None
-
-
-class JournalRow(NamedTuple):
-    """A row of the table `JournalEntry`: a fill, a refusal, a dividend, a split or a charge."""
-
-    id: None  # SQLite assigns it, and it is not read back, so that a replayed entry equals the stored one
-    account_id: int
-    bar: int
-    symbol: str
-    event: str
-    reason: str
-    cause: str
-    wanted: float
-    quantity: float
-    price: float
-    fee: float
-    cash: float
-    spread: float
-    impact: float
+# Rows of the tables `Step` and `JournalEntry`. A step's `detail` is still JSON text. An entry's `id` is None: SQLite
+# assigns it, and it is not read back, so that a replayed entry equals the stored one.
+StepRow = namedtuple("StepRow", list(Step.model_fields))
+JournalRow = namedtuple("JournalRow", list(JournalEntry.model_fields))
 
 
 class RecordedAccount:
@@ -61,9 +32,14 @@ class RecordedAccount:
         rows = self._select(columns, "step", "AND bar >= ? AND bar < ? ORDER BY bar LIMIT ?", start, end, limit)
         return list(map(StepRow._make, rows))
 
-    def step_columns(self, *columns: str) -> list[tuple[Any, ...]]:
-        """Return the named columns of all the account's steps, oldest first."""
-        return self._select(", ".join(columns), "step", "ORDER BY bar")
+    def balances(self, until: int) -> list[tuple[int, float, float]]:
+        """Return (bar, equity, cash) for each step up to and including the bar `until`, oldest first."""
+        return self._select("bar, equity, cash", "step", "AND bar <= ? ORDER BY bar", until)
+
+    def prices(self, bar: int) -> dict[str, tuple[float, float]]:
+        """Return each symbol's mark price and dividend per share at one bar."""
+        rows = self._select("symbol, mark, dividend", "bar", "AND bar = ?", bar)
+        return {symbol: (mark, dividend) for symbol, mark, dividend in rows}
 
     def first_bar_without_step(self, start: float) -> float:
         """Return the first recorded bar from `start` on that has no step, or infinity if all have one."""

@@ -1,24 +1,26 @@
-"""`status`, `positions`, `orders`, `fills`, `log`, `why` and `report`, which only read the desk's ledger."""
+"""The commands that show a desk's accounts, from `status` to `report`, and those that pause, flatten or reset one."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from rich.live import Live
 from typer import Option, Typer
 
 from .. import options as opt
 from ..options import DEFAULT_CONFIG, require_folder, state_dir_of
-from ..output import console, emit
-from . import DESK_HEADING
+from ..output import console, emit, print_line
+from ..views import desk as views
+from . import CONTROL_HEADING, DESK_HEADING
 
 app = Typer()
 LastRows = Annotated[
     int | None,
     Option("--last", "-n", min=0, help="How many of the newest; 0 for all.  [default: 30, or all with --json]"),
 ]
+accounts_app = Typer(help="Start an account afresh, or put it away. Its record stays.", no_args_is_help=True)
 
 
 def _read(config: Path, query: Callable[..., Any], *arguments: Any) -> Any:
@@ -44,17 +46,16 @@ def status(
 ) -> None:
     """Each account's equity against its benchmark, and what it does next."""
     from ...daemon.queries.status import status_report
-    from ..views.desk import render_status
 
     state_dir = state_dir_of(config)
     report = status_report(state_dir, archived)
     if as_json or not watch:
-        emit(report, as_json, render_status)
+        emit(report, as_json, views.render_status)
         return
-    with suppress(KeyboardInterrupt), Live(render_status(report), console=console(), auto_refresh=False) as live:
+    with suppress(KeyboardInterrupt), Live(views.render_status(report), console=console(), auto_refresh=False) as live:
         while True:
             time.sleep(1)
-            live.update(render_status(status_report(state_dir, archived)), refresh=True)
+            live.update(views.render_status(status_report(state_dir, archived)), refresh=True)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -63,9 +64,8 @@ def positions(
 ) -> None:
     """What is held."""
     from ...daemon.queries import activity
-    from ..views.desk import render_positions
 
-    emit(_read(config, activity.positions, account), as_json, render_positions)
+    emit(_read(config, activity.positions, account), as_json, views.render_positions)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -77,9 +77,8 @@ def orders(
 ) -> None:
     """Past orders with the reason for each cut or refusal, and those that wait."""
     from ...daemon.queries import activity
-    from ..views.desk import render_orders
 
-    emit(_read(config, activity.orders, account, _row_limit(last, as_json)), as_json, render_orders)
+    emit(_read(config, activity.orders, account, _row_limit(last, as_json)), as_json, views.render_orders)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -91,9 +90,8 @@ def fills(
 ) -> None:
     """The trades that were made."""
     from ...daemon.queries import activity
-    from ..views.desk import render_fills
 
-    emit(_read(config, activity.fills, account, _row_limit(last, as_json)), as_json, render_fills)
+    emit(_read(config, activity.fills, account, _row_limit(last, as_json)), as_json, views.render_fills)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -105,9 +103,8 @@ def log(
 ) -> None:
     """Starts, halts, changed settings, dividends, splits and charges."""
     from ...daemon.queries import activity
-    from ..views.desk import render_log
 
-    emit(_read(config, activity.log, account, _row_limit(last, as_json)), as_json, render_log)
+    emit(_read(config, activity.log, account, _row_limit(last, as_json)), as_json, views.render_log)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -121,10 +118,9 @@ def why(
     as_json: opt.AsJson = False,
 ) -> None:
     """Explain a trade, or the lack of one."""
-    from ...daemon.queries.why import why_report
-    from ..views.desk import render_why
+    from ...daemon.queries.activity import why_report
 
-    emit(_read(config, why_report, account, at, symbol), as_json, render_why)
+    emit(_read(config, why_report, account, at, symbol), as_json, views.render_why)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -141,10 +137,52 @@ def report(
 
     from ...daemon.queries.report import DeskReport
     from ...daemon.queries.report_page import write_desk_page
-    from ..views.desk import render_desk_report
 
     desk_report = _read(config, DeskReport.of, account, archived)
     summary = {"out": str(page), **desk_report.summary()}
     page.parent.mkdir(parents=True, exist_ok=True)
     write_desk_page(desk_report, summary, page)
-    emit(summary, as_json, render_desk_report)
+    emit(summary, as_json, views.render_desk_report)
+
+
+def _send(config: Path, name: str, action: Literal["pause", "resume", "flatten"], effect: str) -> None:
+    from ...daemon import control
+
+    control.send_command(state_dir_of(config), name, action)
+    print_line(f"Recorded. {name} {effect}.")
+
+
+@app.command(rich_help_panel=CONTROL_HEADING)
+def pause(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
+    """Stop asking the agent. Positions and risk limits stay."""
+    _send(config, account, "pause", "decides nothing from the next close on")
+
+
+@app.command(rich_help_panel=CONTROL_HEADING)
+def resume(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
+    """Go on after a pause, a flatten, a drawdown halt or a failure of the agent."""
+    _send(config, account, "resume", "decides again from the next close on")
+
+
+@app.command(rich_help_panel=CONTROL_HEADING)
+def flatten(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
+    """Close every position, and stay flat until `resume`."""
+    _send(config, account, "flatten", "closes its positions at the next open")
+
+
+@accounts_app.command()
+def reset(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
+    """Archive the account under another name, and open a new one from the config."""
+    from ...daemon import control
+
+    old_name = control.reset(state_dir_of(config), account)
+    print_line(f"The old record is kept as {old_name}. The daemon opens {account} afresh, now or at its next start.")
+
+
+@accounts_app.command()
+def archive(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG) -> None:
+    """Stop the account for good, as it stands. `status --all` still shows it."""
+    from ...daemon import control
+
+    control.archive(state_dir_of(config), account)
+    print_line(f"Archived {account}. You can remove it from the config.")

@@ -21,7 +21,7 @@ from ..data.revisions import OVERLAP_BARS, Revisions, find_revisions, has_new_hi
 from ..runtime.guard import AgentFault
 from ..settings import AccountSettings
 from .loader import AgentLoader, LoadedAgent
-from .recorded_session import RecordedSession
+from .session import RecordedSession
 
 _BARS_AT_ONCE = 512  # while catching up, features are computed for this many together
 
@@ -31,7 +31,7 @@ class AccountRunner:
 
     def __init__(self, context: DaemonContext, account_id: int, configured: AccountSettings, end: float) -> None:
         self._context, self._ledger, self._id, self._end = context, context.ledger, account_id, end
-        self.configured = configured  # as the config file has them now
+        self.configured = configured  # the settings in the config file now, which may not be in force yet
         self.loader = AgentLoader(context, configured)
         self._known_revisions = Revisions({}, frozenset())  # found at the last step, and already reported
         self.reload()
@@ -132,7 +132,7 @@ class AccountRunner:
 
     def _report_absences(self, cache: PanelCache, now: float) -> None:
         if cache.panel is not self._absences_panel and cache.reader.absences() is not None:
-            held = held_symbols(self._ledger, self._id).account
+            held = held_symbols(self._ledger, self._id)
             self._context.market_data.new_absences[self._id] = absences_of(cache, held, now, self._context.is_live)
             self._absences_panel = cache.panel
 

@@ -23,9 +23,8 @@ from ...storage.reader import open_reader
 from ...storage.registry import Registry
 from ..data.market_data import MarketData
 from ..settings import Config
-from .challenger import first_unseen
+from .challenger import first_unseen, recorded_returns
 from .models import ModelManager, find_model
-from .recorded_returns import recorded_returns
 
 Names = tuple[str, str]
 _SIGNIFICANCE_LEVEL = 0.05
@@ -71,7 +70,7 @@ def compare_on_desk(
     with open_reader(state_dir) as reader:
         known = {stored.name for stored in reader.accounts(with_archived=True)}
         if account is None and any(name in known for name in names):
-            accounts = [reader.accounts(name)[0] for name in names]
+            accounts = [reader.account(name) for name in names]
             same_bars = len({(stored.market, stored.interval) for stored in accounts}) == 1
             to_returns = period_returns if same_bars else daily_returns
             series = [recorded_returns(reader.session, stored, to_returns) for stored in accounts]

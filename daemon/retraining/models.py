@@ -17,8 +17,8 @@ from ...storage.model_history import ADDED, PROMOTED
 from ...storage.reader import Reader, open_reader
 from ...storage.registry import Registry
 from ...storage.tables import Account, Challenge
+from ..accounts.loader import past_bars
 from ..accounts.spec import AccountSpec
-from ..accounts.training import past_bars
 from ..data.market_data import MarketData
 from ..settings import Config
 from .challenger import ChallengerEvaluator
@@ -44,7 +44,7 @@ class ModelManager:
         self.config = Config(config)
         self.registry = Registry(self.config.state_dir)
         with open_reader(self.config.state_dir) as reader:
-            (account,) = reader.accounts(name)
+            account = reader.account(name)
             self._version = reader.settings(account)[-1]
             step = reader.step(account)
         if account.shadow_of is not None:

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from paperdesk.daemon.accounts import recorded_session
+from paperdesk.daemon.accounts import session
 
 from paperdesk import loading, provenance
 from tests.daemon.helpers import configure, configure_echo, query, run_live, save, write_model
@@ -122,13 +122,13 @@ class TestItFails:
     def test_on_changed_code_but_only_if_it_matters(self, cli, monkeypatch):
         def edit(old, new):
             Path("echo.py").write_text(Path("echo.py").read_text().replace(old, new))
-            loading._run_file.cache_clear()
+            loading.forget_files()
             provenance.agent_fingerprint.cache_clear()
 
         edit("a millisecond", "no time")
         assert verified(cli)
         edit("    return Weights(chosen", "    return Weights({'SIMA': 1} if market.time.day == 20 else chosen")
-        monkeypatch.setattr(recorded_session, "library_fingerprint", lambda: "another")
+        monkeypatch.setattr(session, "library_fingerprint", lambda: "another")
         first = difference(cli)
         assert (first["time"], first["changed"]) == ("2022-01-20", {"code": ["the agent", "paperdesk"]})
 

@@ -1,4 +1,4 @@
-"""Checks that the fills and charges which an earlier release stored add up to the account's books."""
+"""Checking that the fills and charges which an earlier release stored add up to the account's books."""
 
 import json
 import math
@@ -10,9 +10,8 @@ from typing import Any, cast
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import VENUES, Market
 
-from .ledger import RawConnection
-from .steps import JournalRow, RecordedAccount
-from .tables import Account, RuleChange
+from ...storage.steps import JournalRow, RecordedAccount
+from ...storage.tables import Account, RuleChange
 
 _QUANTITY_TOLERANCE = 1e-6
 
@@ -27,25 +26,24 @@ class Mismatch(Exception):
 class Reconciler:
     """Adds up cash, positions and equity from the journal alone, with no broker, and compares each with the ledger."""
 
-    def __init__(self, ledger: RawConnection, account: Account, change: RuleChange) -> None:
-        self._ledger, self._account_id, self._change = ledger, account.id, change
+    def __init__(self, recorded: RecordedAccount, account: Account, change: RuleChange) -> None:
+        self._recorded, self._change = recorded, change
         self._market: Market = cast(Market, account.market)
         self._unit = 10.0 ** -account.currency_rules().decimals
         self._cash = account.initial_cash
         self._fees = 0.0
         self._quantities: dict[str, float] = defaultdict(float)
         self._receivable = 0.0
-        self._receivable_error = 0.0  # each dividend was rounded by itself
-        self._errors: dict[str, float] = defaultdict(float)  # so was each fee that was taken in kind
+        self._receivable_error = 0.0  # the rounding error that the dividends may add up to
+        self._quantity_errors: dict[str, float] = defaultdict(float)  # the same for each symbol's fees taken in kind
         self.steps = self.fills = 0
 
     def run(self) -> None:
         """Raise Mismatch at the first step whose balances do not follow from the journal's entries."""
-        journal = RecordedAccount(self._ledger, self._account_id).journal(-math.inf, self._change.last_bar)
+        journal = self._recorded.journal(-math.inf, self._change.last_bar)
         entries = {bar: list(rows) for bar, rows in groupby(journal, attrgetter("bar"))}
-        steps = "SELECT bar, equity, cash FROM step WHERE account_id = ? AND bar <= ? ORDER BY bar"
-        for bar, equity, cash in self._ledger.execute(steps, self._account_id, self._change.last_bar):
-            prices = self._prices(bar)
+        for bar, equity, cash in self._recorded.balances(self._change.last_bar):
+            prices = self._recorded.prices(bar)
             self._earn_dividends(prices)
             for entry in entries.pop(bar, []):
                 self._post(bar, entry)
@@ -57,27 +55,21 @@ class Reconciler:
             raise Mismatch(bar, "decision", "none, though its bar has entries", "one for each bar")
         self._compare_books()
 
-    def _prices(self, bar: int) -> dict[str, tuple[float, float]]:
-        """Return each symbol's mark price and dividend per share at this bar."""
-        statement = "SELECT symbol, mark, dividend FROM bar WHERE account_id = ? AND bar = ?"
-        rows = self._ledger.execute(statement, self._account_id, bar)
-        return {symbol: (mark, dividend) for symbol, mark, dividend in rows}
-
     def _earn_dividends(self, prices: dict[str, tuple[float, float]]) -> None:
         for symbol, (_, dividend) in prices.items():
             if dividend and symbol in self._quantities:
                 self._receivable += self._quantities[symbol] * dividend
-                self._receivable_error += self._unit + self._errors[symbol] * dividend
+                self._receivable_error += self._unit + self._quantity_errors[symbol] * dividend
 
     def _post(self, bar: int, entry: JournalRow) -> None:
         change = entry.quantity
         if entry.event == "trade" and entry.quantity:
             in_kind = VENUES[self._market].takes_fee_in_kind and entry.quantity > 0
-            due = -entry.quantity * entry.price - (0 if in_kind else entry.fee)
-            self._compare(bar, f"cash of the fill in {entry.symbol}", entry.cash, due, self._unit)
+            expected = -entry.quantity * entry.price - (0 if in_kind else entry.fee)
+            self._compare(bar, f"cash of the fill in {entry.symbol}", entry.cash, expected, self._unit)
             if in_kind:
                 change -= entry.fee / entry.price
-                self._errors[entry.symbol] += self._unit / entry.price + 1e-8
+                self._quantity_errors[entry.symbol] += self._unit / entry.price + 1e-8
             self._fees += entry.fee
             self.fills += 1
         if entry.event == "dividend":
@@ -91,7 +83,7 @@ class Reconciler:
         for symbol, (mark, _) in prices.items():
             if symbol in self._quantities:
                 computed += self._quantities[symbol] * mark
-                error += self._errors[symbol] * mark
+                error += self._quantity_errors[symbol] * mark
         self._compare(bar, "equity", equity, computed, error)
 
     def _compare_books(self) -> None:
@@ -107,7 +99,7 @@ class Reconciler:
                 held[canonical_symbol(position["symbol"], self._market)] += position["quantity"]
         for symbol, quantity in self._quantities.items():
             summed[canonical_symbol(symbol, self._market)] += quantity
-            errors[canonical_symbol(symbol, self._market)] += self._errors[symbol]
+            errors[canonical_symbol(symbol, self._market)] += self._quantity_errors[symbol]
         for symbol in held | summed:
             tolerance = _QUANTITY_TOLERANCE + errors[symbol]
             self._compare(bar, f"position in {symbol}", held[symbol], summed[symbol], tolerance)
