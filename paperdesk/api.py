@@ -26,7 +26,7 @@ from .evaluation.trial_log import TrialLog
 from .history import History
 from .learning.model import Model
 from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
-from .loading import make_agent, make_benchmark, resolve_trainable
+from .loading import make_agent, resolve_trainable, short_name
 from .market.feature_cache import FeatureCache
 from .market.panel import Panel
 from .market.times import parse_moment
@@ -122,10 +122,10 @@ def replay(
     terms = _terms(terms)
     span = _day(first), _day(last)
     with FeatureCache(2**28).in_use():
-        backtest = run_backtest(name, instance, panel, make_benchmark(), benchmark_panel, terms, *span, progress)
+        backtest = run_backtest(name, instance, panel, benchmark_panel, terms, *span, progress)
     if instance.reads_future(instance.params):  # such an agent can get no verdict, so it counts as no trial
         return backtest
-    with suppress(OSError):  # a replay needs no writable home
+    with suppress(OSError):  # a replay must work where the trial log cannot be written
         trial_log = TrialLog(panel)
         edge = RunSummary.of(backtest.result).edge(market_runs(panel, terms, *span)).returns
         entry = trial_log.log(name, instance.params.model_dump_json(), edge)
@@ -146,7 +146,7 @@ def replay_each(
     """Backtest an agent on each symbol alone, in an account of its own, beside holding that symbol."""
     name, instance = _name_and_agent(agent, params, model)
     panel = _panel(history, DataNeeds.to_trade(instance))
-    return run_per_symbol(name, instance, panel, make_benchmark(), _terms(terms), _day(first), _day(last))
+    return run_per_symbol(name, instance, panel, _terms(terms), _day(first), _day(last))
 
 
 def evaluate(
@@ -213,7 +213,7 @@ def options_of(
 
 def _name_and_agent(agent: AgentLike, params: Params, model: Model | Path | str | None) -> tuple[str, Agent]:
     trained = Model.load(Path(model)) if isinstance(model, Path | str) else model
-    name = agent if isinstance(agent, str) else AgentSpec(agent).name
+    name = agent if isinstance(agent, str) else short_name(agent)
     return name, make_agent(agent, params or {}, trained)
 
 

@@ -27,7 +27,7 @@ class History:
     symbols: Sequence[str] | None = None
     universe: str | None = None
     vouched: bool = field(default=False, kw_only=True)  # the user knows that its symbols were not chosen with hindsight
-    _scratch: TemporaryDirectory | None = field(default=None, repr=False, compare=False)  # lasts as long as this does
+    _scratch: TemporaryDirectory | None = field(default=None, repr=False, compare=False)  # keeps a table's file alive
     _panels: dict[tuple, Panel] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod

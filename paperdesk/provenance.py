@@ -18,7 +18,7 @@ def library_fingerprint() -> str:
 
 @cache
 def release_fingerprint() -> str:
-    """Return a hash of all library code behind a verdict: simulation, training, evaluation, metrics and reports."""
+    """Return a hash of all library code behind a verdict: simulation, training, metrics and evaluation."""
     return library_fingerprint() + _digest(_sources("evaluation"))
 
 

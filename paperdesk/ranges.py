@@ -7,12 +7,11 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Range:
-    """Both ends are included. It holds whole numbers if both ends are ints."""
+    """The span in which `tune` searches a parameter, ends included. If both ends are ints, it tries whole numbers."""
 
     low: float
     high: float
-    log: bool = False
+    log: bool = False  # search on a logarithmic scale
 
 
-# For each parameter, a Range or a list of choices.
-Ranges = Mapping[str, Range | Sequence[Any]]
+Ranges = Mapping[str, Range | Sequence[Any]]  # for each parameter, a Range or a list of choices

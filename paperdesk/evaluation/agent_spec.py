@@ -79,7 +79,7 @@ class AgentSpec:
         return replace(self, overrides={**self.overrides, **changes})
 
     def identity(self) -> list[str]:
-        """Return the name, parameters and hashes of code and files: all but the data that results depend on."""
+        """Return what a result depends on besides the data: the name, the parameters, and hashes of code and files."""
         contents = [sha256(path.read_bytes()).hexdigest() for path in self.files]
         code = [release_fingerprint(), agent_fingerprint(self.agent_cls)]
         if self.agent_cls.__qualname__ in code:  # a notebook's class has no file, and may have changed under its name

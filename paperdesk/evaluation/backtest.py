@@ -14,6 +14,7 @@ from ..broker.enums import Event
 from ..broker.terms import Terms
 from ..errors import agent_errors, join_names
 from ..learning.training import Progress
+from ..loading import make_benchmark
 from ..market.panel import Panel
 from ..market.times import day_date, moment
 from ..market.venues import currency_of
@@ -35,7 +36,7 @@ class BacktestResult:
     result: Replay
     benchmark_name: str
     benchmark: Replay
-    cost_free: Replay | None  # of a model that was replayed with costs
+    cost_free: Replay | None  # only for a trained model whose own replay had costs
     seeds: dict[int, Performance]  # each of the model's seeds alone
     in_sample: bool
     defects: tuple[str, ...]
@@ -61,10 +62,6 @@ class BacktestResult:
     def _replays(self) -> list[Replay]:
         return [run for run in (self.result, self.cost_free, self.benchmark) if run]
 
-    @property
-    def is_cost_free(self) -> bool:
-        return self.terms.costs == "none"
-
     @cached_property
     def capacity(self) -> float | None:
         """The opening cash at which impact and the volume cap would take half of the gain."""
@@ -78,9 +75,7 @@ class BacktestResult:
     @property
     def title(self) -> str:
         panel = self.result.panel
-        symbols = describe_symbols(panel)
-        first, last = (day_date(day) for day in panel.clock["day"][[0, -1]])
-        return f"{self.agent} on {symbols}, {first} to {last}, {'without' if self.is_cost_free else 'with'} costs"
+        return f"{self.agent} on {describe_symbols(panel)}, {describe_span(panel, self.terms.costs)}"
 
     @property
     def refusals(self) -> dict[str, int]:
@@ -97,7 +92,7 @@ class BacktestResult:
     @property
     def break_even_bps(self) -> float | None:
         """The cost of trading, in basis points of traded value, that would cancel the cost-free replay's gain."""
-        run = self.cost_free or (self.result if self.is_cost_free else None)
+        run = self.cost_free or (self.result if self.terms.costs == "none" else None)
         if run is None or not run.performance.fills or run.performance.total_return <= -1:
             return None
         trades = run.journal[run.journal["event"] == Event.TRADE]
@@ -219,6 +214,11 @@ def describe_symbols(panel: Panel) -> str:
     return join_names(panel.symbols) if len(panel.symbols) <= 3 else f"{len(panel.symbols):,} symbols"
 
 
+def describe_span(panel: Panel, costs: str) -> str:
+    first, last = (day_date(day) for day in panel.clock["day"][[0, -1]])
+    return f"{first} to {last}, {'with' if costs == 'market' else 'without'} costs"
+
+
 def describe_hindsight(panel: Panel, first_row: int = 0) -> list[str]:
     """Return a warning if a result from this row on rests on symbols that were chosen with hindsight."""
     return [hindsight.warning] if (hindsight := panel.hindsight_from(first_row)) else []
@@ -235,7 +235,6 @@ def run_backtest(
     name: str,
     agent: Agent,
     panel: Panel,
-    benchmark_agent: Agent,
     benchmark_panel: Panel,
     terms: Terms,
     first: date | None,
@@ -243,10 +242,10 @@ def run_backtest(
     progress: Progress,
 ) -> BacktestResult:
     """Replay an agent and its benchmark. A trained model is also replayed without costs, and with each seed alone."""
-    is_trained = isinstance(agent, LearningAgent) and bool(agent.model.tensors)
-    ensemble = agent.model.manifest.seeds if isinstance(agent, LearningAgent) and agent.params.seed is None else []
-    single_seeds = ensemble if is_trained and len(ensemble) > 1 else []
-    needs_cost_free = is_trained and terms.costs == "market"
+    model = agent.model if isinstance(agent, LearningAgent) and agent.model.tensors else None
+    ensemble = model.manifest.seeds if model and agent.params.seed is None else []
+    single_seeds = ensemble if len(ensemble) > 1 else []
+    needs_cost_free = model and terms.costs == "market"
     replay_count = len(single_seeds) + (2 if needs_cost_free else 1)
     numbers = count()
 
@@ -262,7 +261,7 @@ def run_backtest(
         result = run(agent, terms)
         findings = tuple(agent.findings(result))
     first, last = map(moment, result.panel.clock["time"][[0, -1]])
-    held = replay(benchmark_agent, benchmark_panel, terms.for_benchmark(panel), first, last)
+    held = replay(make_benchmark(), benchmark_panel, terms.for_benchmark(panel), first, last)
     scale = result.initial_cash / held.initial_cash
     benchmark = replace(
         held, initial_cash=result.initial_cash, performance=held.performance.scaled(scale), curve=held.curve * scale

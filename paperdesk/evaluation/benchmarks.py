@@ -21,11 +21,8 @@ def market_runs(panel: Panel, terms: Terms, first: date | None, last: date | Non
     Against buy-and-hold alone, being long in any symbol that joined after the first day would count as an edge.
     """
     rows = panel.rows(first, last)
-    benchmark_agents = make_benchmark(), EqualWeightIndex(panel[rows.start : rows.stop])
-    return [
-        RunSummary.of(replay(benchmark_agent, panel, terms.for_benchmark(panel), first, last))
-        for benchmark_agent in benchmark_agents
-    ]
+    agents = make_benchmark(), EqualWeightIndex(panel[rows.start : rows.stop])
+    return [RunSummary.of(replay(agent, panel, terms.for_benchmark(panel), first, last)) for agent in agents]
 
 
 class EqualWeightIndex(Agent):
@@ -33,7 +30,7 @@ class EqualWeightIndex(Agent):
 
     def __init__(self, span: Panel) -> None:
         super().__init__()
-        # A symbol whose prices end is sold on its last bar, lest the market turn into cash. That takes hindsight.
+        # With hindsight, a symbol whose prices end is sold on its last bar, so that the index stays fully invested.
         days = span.clock["day"]
         priced = span.bars["close"] > 0
         last = np.where(priced.any(axis=0), len(span) - 1 - priced[::-1].argmax(axis=0), -1)

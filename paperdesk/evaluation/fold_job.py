@@ -86,8 +86,8 @@ class FoldJob:
             return result
 
     def _train(self, agent_cls: type[LearningAgent], panel: Panel, progress: Progress) -> Model:
-        learn = self.fold.learn
-        training = Training(self.spec.name, panel[: learn.stop], learn.start, None, self.terms, self.seeds, self.device)
+        rows = self.fold.train
+        training = Training(self.spec.name, panel[: rows.stop], rows.start, None, self.terms, self.seeds, self.device)
         deadline = time.monotonic() + self.seconds
         training = replace(training, deadline=deadline, folder=self.folder, progress=progress, resumes=False)
         return train_into(self.folder, agent_cls, self.spec.params, training)

@@ -40,7 +40,7 @@ class EvalOptions:
 class Fold(NamedTuple):
     """The rows of a panel that one walk-forward step trains on, and the later rows that it is tested on."""
 
-    learn: range  # empty for an agent that learns nothing
+    train: range  # empty for an agent that learns nothing
     test: range
     opens: int  # the row at whose close the account opens: the last of the fold before, so that no bar is left out
 
@@ -61,18 +61,18 @@ def first_test_row(panel: Panel, rows: range, share: float, test_from: date | No
     return int(starts[-min(tested_sessions, len(starts))])
 
 
-def make_folds(panel: Panel, tested: range, count: int, learn_from: int | None = None, gap: int = 0) -> list[Fold]:
-    """Cut the `tested` rows into `count` folds. Each trains from row `learn_from` to `gap` bars before its test."""
+def make_folds(panel: Panel, tested: range, count: int, train_from: int | None = None, gap: int = 0) -> list[Fold]:
+    """Cut the `tested` rows into `count` folds. Each trains from row `train_from` to `gap` bars before its test."""
     starts = _session_starts(panel, tested)
     if 2 * count > len(starts):
         raise InputError(f"--folds {count} needs two sessions each, and there are {len(starts)} to test. Give fewer.")
     borders = [*(int(part[0]) for part in np.array_split(starts, count)), tested.stop]
-    if learn_from is not None and borders[0] - gap <= learn_from:
+    if train_from is not None and borders[0] - gap <= train_from:
         raise TooLittleData("No bars are left to learn from before those that are tested. Give a longer span.")
     folds = []
     for start, stop in pairwise(borders):
-        learn = range(0) if learn_from is None else range(learn_from, start - gap)
-        folds.append(Fold(learn, test=range(start, stop), opens=max(start - 1, borders[0])))
+        train = range(0) if train_from is None else range(train_from, start - gap)
+        folds.append(Fold(train, test=range(start, stop), opens=max(start - 1, borders[0])))
     return folds
 
 

@@ -11,13 +11,13 @@ import pandas as pd
 from ..agent import Agent
 from ..broker.terms import Terms
 from ..errors import InputError, agent_errors
+from ..loading import make_benchmark
 from ..market.panel import Panel
-from ..market.times import day_date
 from ..metrics.formats import METRICS
 from ..metrics.performance import Performance
 from ..replay import replay
 from ..step import bars_kept
-from .backtest import IN_SAMPLE, describe_hindsight, is_in_sample
+from .backtest import IN_SAMPLE, describe_hindsight, describe_span, is_in_sample
 
 FIGURES = {key: METRICS[key] for key in ("total_return", "annual_return", "sharpe", "max_drawdown")}
 FIGURES["fills"] = METRICS["fills"]._replace(pattern="{:,.1f}")  # a mean over the symbols
@@ -44,9 +44,8 @@ class PerSymbolResult:
 
     @property
     def title(self) -> str:
-        first, last = (day_date(day) for day in self.panel.clock["day"][[0, -1]])
-        costs = "with" if self.costs == "market" else "without"
-        return f"{self.agent} on each of {len(self.panel.symbols):,} symbols alone, {first} to {last}, {costs} costs"
+        span = describe_span(self.panel, self.costs)
+        return f"{self.agent} on each of {len(self.panel.symbols):,} symbols alone, {span}"
 
     @property
     def ahead(self) -> int:
@@ -91,9 +90,9 @@ class PerSymbolResult:
 
 
 def run_per_symbol(
-    name: str, agent: Agent, panel: Panel, benchmark_agent: Agent, terms: Terms, first: date | None, last: date | None
+    name: str, agent: Agent, panel: Panel, terms: Terms, first: date | None, last: date | None
 ) -> PerSymbolResult:
-    """Replay the agent and the benchmark agent separately on each symbol of the first bar's universe."""
+    """Replay the agent and buy-and-hold separately on each symbol of the first bar's universe."""
     rows = panel.rows(first, last)
     trades = (panel.bars["close"][rows.start : rows.stop] > 0).any(axis=0)
     members = np.flatnonzero(panel.bars["member"][rows.start] & trades)
@@ -102,12 +101,10 @@ def run_per_symbol(
     warm_up = min(rows.start, bars_kept(agent))
     panel = panel[rows.start - warm_up : rows.stop].only([panel.symbols[column] for column in members])
     rows = range(warm_up, len(panel))
+    vectorised = type(agent).each_alone is not Agent.each_alone
     with agent_errors(name):
-        if type(agent).each_alone is not Agent.each_alone:
-            own = _step_together(agent, panel, rows, terms)
-        else:
-            own = _replay_in_turn(agent, panel, first, terms)
-    held = _replay_in_turn(benchmark_agent, panel, first, terms.for_benchmark(panel))
+        own = _step_together(agent, panel, rows, terms) if vectorised else _replay_in_turn(agent, panel, first, terms)
+    held = _replay_in_turn(make_benchmark(), panel, first, terms.for_benchmark(panel))
     return PerSymbolResult(name, panel[warm_up:], own, held, terms.costs, is_in_sample(agent, panel[warm_up:]))
 
 
@@ -120,11 +117,11 @@ def _replay_in_turn(agent: Agent, panel: Panel, first: date | None, terms: Terms
     return _accounts(panel, results, np.stack(returns, axis=1))
 
 
-def _step_together(agent: Any, panel: Panel, rows: range, terms: Terms) -> Accounts:
+def _step_together(agent: Agent, panel: Panel, rows: range, terms: Terms) -> Accounts:
     agent.prepare(panel.market, panel.interval, panel.symbols[:1])
     steps = [(broker, broker.accounts["equity"].copy()) for broker in agent.each_alone(panel, rows, terms)]
     broker = steps[-1][0]
-    results = [Performance.of(books, broker.initial_cash, panel.market) for books in broker.accounts]
+    results = [Performance.of(account, broker.initial_cash, panel.market) for account in broker.accounts]
     return _accounts(panel, results, np.array([equity for _, equity in steps]) / broker.initial_cash - 1)
 
 

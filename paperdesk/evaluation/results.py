@@ -69,9 +69,7 @@ class Evaluation:
     spec: AgentSpec
     panel: Panel = field(repr=False)
     costs: str
-    fold_results: dict[Fold, FoldResult] = field(
-        default_factory=dict, repr=False
-    )  # none where there was too little data
+    fold_results: dict[Fold, FoldResult] = field(default_factory=dict, repr=False)  # empty if there was too little data
     others: OtherTrials = field(default=OtherTrials([], 0), repr=False)
     shortfall: str = ""  # why there is no verdict, or why early folds were left out
 
@@ -116,7 +114,7 @@ class Evaluation:
     def folds(self) -> pd.DataFrame:
         rows = [
             {
-                "trained_to": self._date(fold.learn[-1]) if fold.learn else None,
+                "trained_to": self._date(fold.train[-1]) if fold.train else None,
                 "first": self._date(fold.test[0]),
                 "last": self._date(fold.test[-1]),
                 "total_return": total_of(result.own.returns.series),
@@ -204,12 +202,7 @@ class Evaluation:
         return remarks + describe_defects(self.panel.defects)
 
     def summary(self) -> dict[str, Any]:
-        summary = {
-            "agent": self.spec.name,
-            "verdict": self.verdict,
-            "p_value": self.p_value,
-            "reason": self.sentence,
-        }
+        summary = {"agent": self.spec.name, "verdict": self.verdict, "p_value": self.p_value, "reason": self.sentence}
         if not self.fold_results:
             return summary
         rows = self.table.to_dict("index")

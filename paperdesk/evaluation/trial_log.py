@@ -22,7 +22,7 @@ from ..market.times import HOUR, interval_name
 from .fold_results import Returns
 
 _MIN_CORRELATION = 0.95  # two datasets count as the same if their mean moves correlate more than this
-_MIN_SHARED_PERIODS = 20  # periods
+_MIN_OVERLAP = 20  # periods
 _MOVES = "moves.json"
 
 Stored = TypeVar("Stored", bound=BaseModel)
@@ -84,7 +84,7 @@ class TrialLog:
             for path in sorted(folder.glob("*_*_*.json")) if self._is_same_data(folder, periods) else ():
                 # An entry's name begins with its first and last period, so that counting opens no file.
                 first, last = map(int, path.name.split("_")[:2])
-                if path.name != own_entry and ((first <= times) & (times <= last)).sum() >= _MIN_SHARED_PERIODS:
+                if path.name != own_entry and ((first <= times) & (times <= last)).sum() >= _MIN_OVERLAP:
                     paths[path.name] = path
         return list(paths.values())
 
@@ -105,9 +105,7 @@ class TrialLog:
         other_moves = _read(folder / _MOVES, Returns).series.reindex(periods).dropna()
         own_moves = self._moves.reindex(other_moves.index, fill_value=0.0)
         with np.errstate(invalid="ignore"):
-            return (
-                len(other_moves) >= _MIN_SHARED_PERIODS and np.corrcoef(other_moves, own_moves)[0, 1] > _MIN_CORRELATION
-            )
+            return len(other_moves) >= _MIN_OVERLAP and np.corrcoef(other_moves, own_moves)[0, 1] > _MIN_CORRELATION
 
 
 def _mean_moves(panel: Panel) -> pd.Series:

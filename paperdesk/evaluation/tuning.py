@@ -29,7 +29,8 @@ from .search_space import SearchSpace
 from .trial_log import TrialLog
 from .walk_forward import TRAINING_SHARE, evaluate_folds, plan_folds
 
-_HELD_BACK, _MAX_FOLDS = 0.25, 3
+_HELD_BACK = 0.25  # of the sessions
+_MAX_FOLDS = 3
 _SEARCH_SHARE = 0.8  # of a budget
 _COLUMNS = ("trial", "state", "score", "failure")
 
@@ -60,13 +61,8 @@ class Tuning:
         return remarks
 
     def summary(self) -> dict[str, Any]:
-        search = self.trials.reset_index().to_dict("records")
-        return self.evaluation.summary() | {
-            "best": self.best,
-            "search": search,
-            "out": self.folder,
-            "model": self.model,
-        }
+        search = {"best": self.best, "search": self.trials.reset_index().to_dict("records")}
+        return self.evaluation.summary() | search | {"out": self.folder, "model": self.model}
 
 
 def tune(
@@ -104,8 +100,8 @@ def tune(
         tracker = ProgressTracker(trials * len(folds) + 1, options.progress)
         with CachingExecutor(spec, seen, options, trials, folder / "folds", tracker.report_training) as executor:
             seconds = _SEARCH_SHARE * max(options.deadline - time.monotonic(), 0)
-            turns = math.ceil(max(trials - len(search.trials), 1) / executor.workers.count) * len(folds)
-            template = replace(template, seconds=TRAINING_SHARE * seconds / turns)
+            waves = math.ceil(max(trials - len(search.trials), 1) / executor.workers.count) * len(folds)
+            template = replace(template, seconds=TRAINING_SHARE * seconds / waves)
             search.run(template, folds, trials, time.monotonic() + seconds, executor, TrialLog(seen), tracker)
         executor.delete_saved()
         return _evaluate_best(search, space, template, panel, range(rows.start, border), options, folder)

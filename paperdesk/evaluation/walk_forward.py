@@ -19,7 +19,8 @@ from .results import Evaluation
 from .trial_log import TrialLog
 
 TRAINING_SHARE = 0.75  # of a job's time; the replays take the rest
-_TESTED_SHARE, _MAX_FOLDS = 0.5, 5
+_TESTED_SHARE = 0.5  # of the sessions
+_MAX_FOLDS = 5
 
 
 def evaluate(spec: AgentSpec, panel: Panel, options: EvalOptions) -> Evaluation:
@@ -64,10 +65,9 @@ def evaluate_folds(jobs: Sequence[FoldJob], panel: Panel, options: EvalOptions) 
             place = f"In the fold from {panel.label(fold.test.start)}: " if fold_results else ""
             raise InputError(f"{place}{result}")
     executor.delete_saved()
+    tested = range(next(iter(fold_results)).test.start, len(panel)) if fold_results else range(0)
     try:
-        require_enough_sessions(
-            panel, range(next(iter(fold_results)).test.start, len(panel)) if fold_results else range(0)
-        )
+        require_enough_sessions(panel, tested)
     except TooLittleData as error:
         return Evaluation(spec, panel, options.terms.costs, shortfall=shortfall or str(error))
     edge = FoldResult.chained(list(fold_results.values())).edge.returns
@@ -82,8 +82,8 @@ def _run(
     results = {}
     while waiting or executor.busy:
         while waiting and executor.has_room:
-            turns = math.ceil((len(waiting) + executor.busy) / executor.workers.count)
-            seconds = TRAINING_SHARE * max(deadline - time.monotonic(), 0) / turns
+            waves = math.ceil((len(waiting) + executor.busy) / executor.workers.count)
+            seconds = TRAINING_SHARE * max(deadline - time.monotonic(), 0) / waves
             # The last fold has the most to learn from, so it goes first, and no worker is left with it at the end.
             executor.start(replace(waiting.pop(), seconds=seconds))
         job, result = executor.finish()

@@ -98,9 +98,9 @@ def _shared_parts(formulas: Sequence[Formula]) -> set[Formula]:
 
 def features_of(panel: Panel) -> tuple[str, ...]:
     """Return the names that formulas can read from this panel, with the user's fields last. VWAP needs `amount`."""
-    lacks = {"volume", "vwap"} if not (panel.bars["volume"] > 0).any() else set()
-    lacks |= {"vwap"} if not (panel.bars["amount"] > 0).any() else set()
-    return *(name for name in FEATURES if name not in lacks), *panel.fields
+    has_volume, has_amount = ((panel.bars[name] > 0).any() for name in ("volume", "amount"))
+    available = {"volume": has_volume, "vwap": has_volume and has_amount}
+    return *(name for name in FEATURES if available.get(name, True)), *panel.fields
 
 
 def describe_lacking(features: Sequence[str]) -> list[str]:

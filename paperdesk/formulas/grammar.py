@@ -6,19 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .language import (
-    BINARY,
-    CONSTANTS,
-    FEATURES,
-    OPERATORS,
-    PAIRED,
-    ROLLING,
-    UNARY,
-    WINDOWS,
-    Formula,
-    Token,
-    from_tokens,
-)
+from .language import CONSTANTS, FEATURES, OPERATORS, WINDOWS, Formula, Token, from_tokens
 
 MAX_TOKENS = 20  # the most tokens in a formula, its end included
 END = "SEP"
@@ -48,7 +36,6 @@ _ODDS = {
     "paired": 6,
     "end": 5,
 }
-_KINDS = {UNARY: "unary", BINARY: "binary", ROLLING: "rolling", PAIRED: "paired"}
 
 
 class TokenBatch(NamedTuple):
@@ -112,7 +99,7 @@ def _kind_of(token: Token) -> str:
     if not isinstance(token, str):
         return "window" if isinstance(token, int) else "constant"
     if token in OPERATORS:
-        return "extreme" if token in ("Greater", "Less") else _KINDS[OPERATORS[token]]
+        return "extreme" if token in ("Greater", "Less") else OPERATORS[token].kind
     return "end" if token == END else "feature"
 
 

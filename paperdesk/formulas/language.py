@@ -13,11 +13,13 @@ WINDOWS = (10, 20, 30, 40, 50)
 class Signature(NamedTuple):
     """The arguments that an operator takes: a number of operands, and then a window length if it is `windowed`."""
 
+    kind: str  # its name in the grammar
     operands: int
     windowed: bool
 
 
-UNARY, BINARY, ROLLING, PAIRED = Signature(1, False), Signature(2, False), Signature(1, True), Signature(2, True)
+UNARY, BINARY = Signature("unary", 1, False), Signature("binary", 2, False)
+ROLLING, PAIRED = Signature("rolling", 1, True), Signature("paired", 2, True)
 OPERATORS = {  # each is implemented in operators.py; the parser and the grammar need only this table
     **dict.fromkeys(["Abs", "Log"], UNARY),
     **dict.fromkeys(["Add", "Sub", "Mul", "Div", "Greater", "Less"], BINARY),

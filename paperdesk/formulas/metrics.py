@@ -14,7 +14,8 @@ from .ranks import CorrelationTarget, ranks
 if TYPE_CHECKING:
     from .evaluator import FactorEvaluator
 
-_DECILES, _MONTHS = 10, 12
+_DECILES = 10
+_MONTHS_A_YEAR = 12
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,9 @@ class FactorMetrics:
         """Return each month's mean rank IC, with the cumulative returns and drawdown up to its first session."""
         starts = self.evaluator.dates[self.evaluator.monthly].astype("datetime64[M]").astype("datetime64[s]")
         long_short, excess = (_growth(returns)[: len(starts)] for returns in (self.long_short, self.excess))
-        curves = pd.DataFrame(
-            {"long_short": long_short - 1, "excess": excess - 1, "drawdown": -drawdowns(excess)}, starts
-        )
-        return pd.Series(self.rank_ics, self.evaluator.dates).resample("MS").mean().to_frame("rank_ic").join(curves)
+        curves = {"long_short": long_short - 1, "excess": excess - 1, "drawdown": -drawdowns(excess)}
+        rank_ics = pd.Series(self.rank_ics, self.evaluator.dates).resample("MS").mean()
+        return rank_ics.to_frame("rank_ic").join(pd.DataFrame(curves, starts))
 
     def figures(self) -> dict[str, Any]:
         """Return all the metrics, as `paperdesk factor --json` prints them."""
@@ -85,7 +85,7 @@ class FactorMetrics:
             "long": _annual(self.decile_returns[:, -1]),
             "long_short": _annual(self.long_short),
             "excess": _annual(self.excess),
-            "sharpe": information_ratio(self.excess) * _MONTHS**0.5,
+            "sharpe": information_ratio(self.excess) * _MONTHS_A_YEAR**0.5,
             "max_drawdown": float(drawdowns(_growth(self.excess)).max()) if len(top) else nan,
             "turnover": mean_of_known((top[1:] & ~top[:-1]).sum(axis=1) / top[1:].sum(axis=1)),
             "deciles": list(map(_annual, self.decile_returns.T)),
@@ -113,7 +113,7 @@ def information_ratio(values: np.ndarray) -> float:
 
 def _annual(monthly: np.ndarray) -> float:
     """Compound monthly returns to an annual rate. A long-short loss of over 100% counts as a total loss."""
-    return float(np.expm1(_MONTHS * mean_of_known(np.log1p(monthly.clip(min=-1 + 1e-12)))))
+    return float(np.expm1(_MONTHS_A_YEAR * mean_of_known(np.log1p(monthly.clip(min=-1 + 1e-12)))))
 
 
 def _growth(monthly: np.ndarray) -> np.ndarray:

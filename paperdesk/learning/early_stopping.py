@@ -1,9 +1,12 @@
 """Early stopping on a validation score, for several seeds at once."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 STOPPED_EARLY = "no seed improved on validation any more"
 
@@ -14,7 +17,7 @@ class EarlyStopping:
     `weights` are the tensors that training changes in place. Each has the seed as its first dimension.
     """
 
-    def __init__(self, weights: Mapping[str, torch.Tensor], patience: int) -> None:
+    def __init__(self, weights: Mapping[str, "Tensor"], patience: int) -> None:
         self._weights = weights
         self._patience = patience
         self.best_weights = {name: tensor.numpy(force=True).copy() for name, tensor in weights.items()}
@@ -40,4 +43,4 @@ class EarlyStopping:
     def load_best_weights(self) -> None:
         """Copy each seed's best weights back into the network."""
         for name, tensor in self._weights.items():
-            tensor.copy_(torch.from_numpy(self.best_weights[name]))
+            tensor.copy_(tensor.new_tensor(self.best_weights[name]))

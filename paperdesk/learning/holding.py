@@ -1,4 +1,4 @@
-"""Q-values for an account that is too small to move the market.
+"""A Q-network head that knows the cost of trading, for an account that is too small to move the market.
 
 A plain head learns each action's cost and worth from noisy rewards of its own, and their errors make it trade.
 Here all actions share one estimate of a position's worth, and the cost is known.

@@ -37,10 +37,8 @@ def require_features(model: Model, names: Sequence[str]) -> None:
     """Raise InputError unless the model was trained on exactly these features, in this order."""
     trained = model.manifest.features
     if trained != list(names):
-        differing = join_names(sorted(set(trained) ^ set(names))) or "their order"
-        raise InputError(
-            f"The model was trained on other features than the agent computes ({differing}). Train it again."
-        )
+        diff = join_names(sorted(set(trained) ^ set(names))) or "their order"
+        raise InputError(f"The model was trained on other features than the agent computes ({diff}). Train it again.")
 
 
 def require_tensors(model: Model, shapes: Mapping[str, tuple[int, ...]], limit: float = _MAX_WEIGHT) -> None:

@@ -35,26 +35,26 @@ class Performance:
     dividends: float
 
     @classmethod
-    def of(cls, books: Mapping[str, Any] | Any, initial_cash: float, market: Market) -> Self:
-        """Compute the metrics from `books`, which has the fields of the broker's account record."""
-        equity = float(books["equity"])
+    def of(cls, account: Mapping[str, Any] | Any, initial_cash: float, market: Market) -> Self:
+        """Compute the metrics from the broker's record of an account, or from a mapping with the same fields."""
+        equity = float(account["equity"])
         days_a_year = VENUES[market].days_a_year
-        today = equity / books["day_start_equity"] - 1 if books["day_start_equity"] > 0 else 0.0
-        days = int(books["days"]) + 1
-        mean = (books["return_sum"] + today) / days
-        variance = (books["return_squares"] + today**2 - days * mean**2) / max(days - 1, 1)
+        today = equity / account["day_start_equity"] - 1 if account["day_start_equity"] > 0 else 0.0
+        days = int(account["days"]) + 1
+        mean = (account["return_sum"] + today) / days
+        variance = (account["return_squares"] + today**2 - days * mean**2) / max(days - 1, 1)
         growth = equity / initial_cash
-        amounts = {name: float(books[name]) for name in _AMOUNTS}
-        amounts["borrow"] += float(books["accrued_borrow"])
-        amounts["interest"] += float(books["accrued_interest"])
+        amounts = {name: float(account[name]) for name in _AMOUNTS}
+        amounts["borrow"] += float(account["accrued_borrow"])
+        amounts["interest"] += float(account["accrued_interest"])
         return cls(
             total_return=growth - 1,
             annual_return=math.expm1(min(math.log(growth) * days_a_year / days, 700)) if growth > 0 else -1.0,
             sharpe=float(mean / math.sqrt(variance / days_a_year)) if variance > 1e-24 else 0.0,
-            drawdown=float(1 - equity / books["peak"]),
-            turnover=float(books["turnover"]) * days_a_year / days,
-            fills=int(books["fills"]),
-            max_drawdown=float(books["max_drawdown"]),
+            drawdown=float(1 - equity / account["peak"]),
+            turnover=float(account["turnover"]) * days_a_year / days,
+            fills=int(account["fills"]),
+            max_drawdown=float(account["max_drawdown"]),
             **amounts,
         )
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..market.times import HOUR
 
-_JUST_THE_MARKET = 0.05  # a residual below this share of an account's deviation comes from lot sizes and rounding
+_NEGLIGIBLE_RESIDUAL = 0.05  # as a share of an account's deviation; this much comes from lot sizes and rounding
 _MIN_MOVES = 10  # market moves needed to estimate a beta
 
 
@@ -72,13 +72,13 @@ def edge_over(returns: pd.Series, market: pd.Series, exposure: float | None = No
     """Return what an account earned beyond its usual share of the market, which anybody could have held.
 
     The share is the account's beta, its mean net `exposure` or its beta so far, whichever would have earned most. So
-    neither being long in a rising market counts, nor staying out of a falling one, nor holding its calmer stocks.
-    Nor does buying dips, which beats the first two by hindsight: its share is high just where the market has fallen.
+    there is no edge in being long in a rising market, staying out of a falling one, or holding its calmer stocks.
+    The beta so far removes the edge of buying dips, which the two whole-span shares would show through hindsight.
     """
     account_moves, market_moves = returns.to_numpy(), market.to_numpy()
     # The regression goes through the origin, since an intercept would take a steady rise for skill.
     beta = float(account_moves @ market_moves / (market_moves @ market_moves)) if market_moves.any() else 0.0
-    if np.linalg.norm(account_moves - beta * market_moves) <= _JUST_THE_MARKET * np.linalg.norm(account_moves):
+    if np.linalg.norm(account_moves - beta * market_moves) <= _NEGLIGIBLE_RESIDUAL * np.linalg.norm(account_moves):
         return Edge(returns * 0.0, beta)
     shares = beta, beta if exposure is None else exposure, _beta_so_far(account_moves, market_moves, beta)
     share = max(shares, key=lambda share: np.sum(share * market_moves))

@@ -36,7 +36,7 @@ def deflated_sharpe(edge: pd.Series, trials: int = 1) -> float:
 
 
 def sign_flips(edge: pd.Series) -> float:
-    """Return the p-value of the mean when each period's sign is flipped at random. It holds for few trades too."""
+    """Return the p-value of the mean when each period's sign is flipped at random, valid even with few trades."""
     values = edge.to_numpy()
     generator = np.random.default_rng(0)
     # Flipping leaves the mean at least as high exactly when the flipped periods sum to at most zero.
@@ -67,8 +67,9 @@ def superior_ability(edge: pd.Series, rivals: Sequence[pd.Series] = ()) -> float
 def strictest_p_value(edge: pd.Series, spa: float) -> float:
     """Return the p-value that a verdict uses: the largest of the SPA, deflated Sharpe and sign-flip tests.
 
-    The bootstrap is too lenient with skew and fat tails in a short span, and the first two tests are with few trades.
-    An agent that quits while it is ahead, or averages down, passes any such test twice as often as it should.
+    SPA's bootstrap is too lenient with skew and fat tails in a short span, and both SPA and the deflated Sharpe ratio
+    are too lenient with few trades. The sign-flip p-value is doubled, since an agent that quits while it is ahead, or
+    averages down, passes such a test twice as often as it should.
     """
     return max(spa, 1 - deflated_sharpe(edge), min(2 * sign_flips(edge), 1.0))
 

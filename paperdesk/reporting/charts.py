@@ -11,10 +11,10 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from ..metrics.returns import drawdowns
-from .html import BENCHMARK_COLOUR, MAX_POINTS, OWN_COLOUR
+from .html import BENCHMARK_COLOUR, LOSS_COLOUR, MAX_POINTS, OWN_COLOUR
 
 LEGEND = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
-_FURTHER_COLOURS = ("#cb6e17", "#3f9142", "#8662c7", "#b44d8c", "#2cb1bc", "#8d6e4b")
+_FURTHER_COLOURS = (LOSS_COLOUR, "#3f9142", "#8662c7", "#b44d8c", "#2cb1bc", "#8d6e4b")
 
 
 def line(values: pd.Series, name: str, colour: str, max_points: int = MAX_POINTS) -> go.Scatter:
@@ -32,10 +32,8 @@ def equity_chart(curves: Mapping[str, pd.Series], unit: str, max_points: int = M
         equity, colour = curves[name], colours[name]
         underwater = pd.Series(0 - drawdowns(equity.to_numpy(float)), equity.index)
         for row, values in enumerate((equity, underwater), start=1):
-            trace = line(values, name, colour, max_points).update(
-                legendgroup=name, legendrank=rank, showlegend=row == 1
-            )
-            chart.add_trace(trace, row, 1)
+            trace = line(values, name, colour, max_points)
+            chart.add_trace(trace.update(legendgroup=name, legendrank=rank, showlegend=row == 1), row, 1)
     chart.update_yaxes(title=f"Equity ({escape(unit)})", row=1)
     chart.update_yaxes(title="Drawdown", tickformat=".1~%", hoverformat=".2%", row=2)
     return chart.update_layout(height=520, legend=LEGEND, hovermode="x")

@@ -1,18 +1,24 @@
 """The report page and CSV file that `evaluate` and `tune` write."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from ..evaluation.results import MARKET, TABLE_METRICS, Evaluation
 from ..metrics.returns import monthly_returns
 from .charts import equity_chart, monthly_table
-from .html import chart_html, heading, paragraphs, table_html, text_table_html, write_page
+from .html import BENCHMARK_COLOUR, chart_html, heading, paragraphs, table_html, text_table_html, write_page
+
+if TYPE_CHECKING:
+    from ..evaluation.results import Evaluation
 
 
 def write_evaluation_report(
-    evaluation: Evaluation, folder: Path, remarks: list[str] | None = None, trials: pd.DataFrame | None = None
+    evaluation: "Evaluation", folder: Path, remarks: list[str] | None = None, trials: pd.DataFrame | None = None
 ) -> None:
+    """Write an evaluation's returns.csv and report.html to the folder. `tune` adds its `remarks` and `trials`."""
+    from ..evaluation.results import MARKET, TABLE_METRICS  # its significance tests are slow to import
+
     folder.mkdir(parents=True, exist_ok=True)
     parts = [heading(evaluation.sentence)]
     if evaluation.fold_results:
@@ -22,7 +28,7 @@ def write_evaluation_report(
         curves = {column: pd.Series(growth[column]) for column in dict.fromkeys([name, MARKET, *growth.columns])}
         chart = equity_chart(curves, "from 1")
         for first in evaluation.folds["first"].iloc[1:]:
-            chart.add_vline(str(first), line={"width": 1, "dash": "dot", "color": "#9aa5b1"})
+            chart.add_vline(str(first), line={"width": 1, "dash": "dot", "color": BENCHMARK_COLOUR})
         parts += [
             text_table_html(["", *(metric.label for metric in TABLE_METRICS.values())], evaluation.figures()),
             paragraphs(evaluation.remarks() + (remarks or [])),

@@ -7,13 +7,12 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from .html import BENCHMARK_COLOUR, OWN_COLOUR
+from .html import BENCHMARK_COLOUR, LOSS_COLOUR, OWN_COLOUR
 
 if TYPE_CHECKING:
     from ..formulas.metrics import FactorMetrics
 
-_OTHER_COLOUR = "#cb6e17"
-_SMOOTHING = 6  # months
+_IC_SMOOTHING = 6  # months
 
 
 def factor_chart(metrics: "FactorMetrics", figures: Mapping[str, Any]) -> go.Figure:
@@ -30,9 +29,9 @@ def factor_chart(metrics: "FactorMetrics", figures: Mapping[str, Any]) -> go.Fig
     months = metrics.by_month()
     for trace in _ic_traces(months["rank_ic"]):
         chart.add_trace(trace.update(showlegend=False), 1, 1)
-    chart.add_trace(_line(months["long_short"], "top less bottom decile", _OTHER_COLOUR), 2, 1)
-    chart.add_trace(_line(months["excess"], "top decile less equal weights", OWN_COLOUR), 2, 1)
-    chart.add_trace(_line(months["drawdown"], "drawdown", OWN_COLOUR).update(showlegend=False), 3, 1)
+    chart.add_trace(_plain_line(months["long_short"], "top less bottom decile", LOSS_COLOUR), 2, 1)
+    chart.add_trace(_plain_line(months["excess"], "top decile less equal weights", OWN_COLOUR), 2, 1)
+    chart.add_trace(_plain_line(months["drawdown"], "drawdown", OWN_COLOUR).update(showlegend=False), 3, 1)
     bars = (
         {f"{bars} bars": ic for bars, ic in figures["decay"].items()},
         {str(decile): earned for decile, earned in enumerate(figures["deciles"], start=1)},
@@ -48,16 +47,16 @@ def forward_chart(ics: Mapping[str, float], mined: Mapping[str, float]) -> go.Fi
     """Plot a mined pool's monthly rank ICs in a replay, with a level line for its IC in each span of `mined`."""
     chart = go.Figure(_ic_traces(pd.Series(ics)))
     for span, ic in mined.items():
-        chart.add_trace(_line(pd.Series(ic, [min(ics), max(ics)]), span, _OTHER_COLOUR))
+        chart.add_trace(_plain_line(pd.Series(ic, [min(ics), max(ics)]), span, LOSS_COLOUR))
         chart.update_traces(line_dash="dot" if span == "train" else "dash", selector=-1)
     chart.update_yaxes(title="Rank IC", tickformat=".0%")
     return chart.update_layout(height=340, legend={"orientation": "h", "y": 1.12})
 
 
 def _ic_traces(monthly: Any) -> list[Any]:
-    smooth = _line(monthly.rolling(_SMOOTHING).mean(), f"mean of {_SMOOTHING} months", OWN_COLOUR)
+    smooth = _plain_line(monthly.rolling(_IC_SMOOTHING).mean(), f"mean of {_IC_SMOOTHING} months", OWN_COLOUR)
     return [go.Bar(x=monthly.index, y=monthly, name="each month", marker_color=BENCHMARK_COLOUR), smooth]
 
 
-def _line(values: Any, name: str, colour: str) -> go.Scatter:
+def _plain_line(values: Any, name: str, colour: str) -> go.Scatter:
     return go.Scatter(x=values.index, y=values, name=name, mode="lines", line_color=colour)

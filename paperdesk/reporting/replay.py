@@ -29,7 +29,8 @@ from .html import (
 )
 from .sections import account_sections
 
-_MAX_FILLS, _CURVE_POINTS = 200, 200
+_MAX_FILLS = 200
+_CURVE_POINTS = 200
 _CURVE_TITLES = {"return": "Return in the episode", "reward": "Reward", "max_q": "Mean maximum Q", "loss": "Loss"}
 
 
@@ -99,9 +100,7 @@ def _spread_chart(result: PerSymbolResult) -> go.Figure:
         mean, deviation = accounts.returns[rows].mean(axis=1), accounts.returns[rows].std(axis=1)
         outline = np.concatenate([mean + deviation, (mean - deviation)[::-1]])
         style = {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "mode": "none", "hoverinfo": "skip"}
-        chart.add_scatter(
-            x=np.concatenate([times, times[::-1]]), y=outline, showlegend=False, legendgroup=name, **style
-        )
+        chart.add_scatter(x=np.append(times, times[::-1]), y=outline, showlegend=False, legendgroup=name, **style)
         chart.add_scatter(x=times, y=mean, name=escape(name), legendgroup=name, mode="lines", line_color=colour)
     chart.update_yaxes(title="Return: the mean ± the deviation over the symbols", tickformat=".0%")
     return chart.update_layout(height=480, legend=LEGEND, hovermode="x")

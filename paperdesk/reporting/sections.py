@@ -27,10 +27,8 @@ def account_sections(history: AccountHistory, max_points: int = 2_000, level: in
         "Where the profit came from": _profit_section(history),
     }
     if len(history.fills):
-        sections |= {
-            "Trades": _trades_section(history, max_points),
-            "Exposure": chart_html(exposure_chart(history.exposure(), max_points)),
-        }
+        sections["Trades"] = _trades_section(history, max_points)
+        sections["Exposure"] = chart_html(exposure_chart(history.exposure(), max_points))
     return [heading(title, level) + content for title, content in sections.items()]
 
 
@@ -38,9 +36,8 @@ def exposure_chart(exposure: pd.DataFrame, max_points: int) -> go.Figure:
     chart = go.Figure()
     for side, colour in (("long", OWN_COLOUR), ("short", LOSS_COLOUR)):
         if (values := pd.Series(exposure[side])).abs().max() > 1e-6:
-            chart.add_trace(
-                line(values, side, colour, max_points).update(fill="tozeroy", line_width=0.5, line_shape="hv")
-            )
+            trace = line(values, side, colour, max_points)
+            chart.add_trace(trace.update(fill="tozeroy", line_width=0.5, line_shape="hv"))
     chart.update_yaxes(title="Share of equity", tickformat=".0%", hoverformat=".1%")
     return chart.update_layout(height=240, legend=LEGEND, showlegend=True, hovermode="x")
 
@@ -49,6 +46,7 @@ def trades_chart(prices: pd.DataFrame, fills: pd.DataFrame, max_points: int) -> 
     """Plot prices with markers for buys and sells, and a menu of symbols. A fill's `level` is its adjusted price."""
     chart = go.Figure()
     symbols = list(prices.columns)
+    buttons = []
     for symbol in symbols:
         symbol_fills = fills.loc[fills["symbol"] == symbol]
         traces = [
@@ -57,14 +55,8 @@ def trades_chart(prices: pd.DataFrame, fills: pd.DataFrame, max_points: int) -> 
             _markers(symbol_fills.loc[symbol_fills["quantity"] < 0], "sell", "triangle-down", LOSS_COLOUR),
         ]
         chart.add_traces([trace.update(visible=symbol == symbols[0]) for trace in traces])
-    buttons = [
-        {
-            "label": escape(symbol),
-            "method": "restyle",
-            "args": ["visible", np.equal(symbols, symbol).repeat(3).tolist()],
-        }
-        for symbol in symbols
-    ]
+        visible = np.equal(symbols, symbol).repeat(len(traces)).tolist()
+        buttons.append({"label": escape(symbol), "method": "restyle", "args": ["visible", visible]})
     menus = [{"buttons": buttons, "x": 0.5, "y": 1.02, "yanchor": "bottom"}] if len(symbols) > 1 else []
     return chart.update_yaxes(title="Price").update_layout(height=380, legend=LEGEND, updatemenus=menus)
 
@@ -109,15 +101,11 @@ def _profit_section(history: AccountHistory) -> str:
         amounts[part] = amount
         if part == "slippage" and history.performance.spread:
             amounts |= {"spread": -history.performance.spread, "impact": -history.performance.impact}
-    rows = [
-        (
-            _PROFIT_LABELS.get(part, part.capitalize()),
-            f"{amount:+,.{currency.decimals}f}",
-            f"{amount / history.initial_cash:+,.2%}",
-        )
-        for part, amount in amounts.items()
-        if amount or part not in ("interest", "taxes")
-    ]
+    rows = []
+    for part, amount in amounts.items():
+        if amount or part not in ("interest", "taxes"):
+            label = _PROFIT_LABELS.get(part, part.capitalize())
+            rows.append((label, f"{amount:+,.{currency.decimals}f}", f"{amount / history.initial_cash:+,.2%}"))
     html = text_table_html(["", currency.name, "Of the opening cash"], rows)
     if not history.performance.dividends and (history.factors.nunique() > 1).any():
         html += paragraphs(["Dividends that the data gives only through an adjusted close or a factor count as price."])

@@ -30,7 +30,8 @@ _STYLES = {
     "icir": METRICS["icir"]._replace(label="Its ICIR"),
 }
 _MEMBERS = {"weight": Metric("Weight", "{:+.3f}"), "rank_ic": METRICS["rank_ic"], "icir": METRICS["icir"]}
-_MAX_CHARTS, _MAX_COLUMNS = 20, 10
+_MAX_CHARTS = 20
+_MAX_COLUMNS = 10
 
 
 def write_scoring_page(scoring: FactorScoring, path: Path) -> None:

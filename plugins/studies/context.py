@@ -61,7 +61,8 @@ class StudyContext:
     def lacks_series(self) -> bool:
         """Whether the data lacks a macro series that `preset=paper` reads."""
         with suppress(InputError):
-            return not self.history.panel(*AgentSpec(self.agent, PAPER).needs)
+            self.history.panel(*AgentSpec(self.agent, PAPER).needs)
+            return False
         return True
 
     @property

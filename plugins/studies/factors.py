@@ -1,6 +1,6 @@
 """The study of the factors agent: 16 pairings of search and encoder, pool sizes, and baseline searches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, partial
 from itertools import product
 from typing import Any, cast
@@ -76,34 +76,29 @@ def runs(context: StudyContext) -> Iterator[Experiment]:
         panel = context.history.panel()
         return FactorEvaluator(panel, panel.rows(context.split.test_from, context.split.last))
 
-    def paper(search: str = "trpo", encoder: str = "lstm", pool: int = 20) -> Callable[[], Model]:
+    def paper(search: str = "trpo", encoder: str = "lstm", pool: int = 20) -> Model:
         variant = {**PAPER, "search": search, "encoder": encoder, "pool": pool}
-        return partial(context.train, f"{search}-{encoder}-{pool}", variant, paper_effort, costly=True)
+        return context.train(f"{search}-{encoder}-{pool}", variant, paper_effort, costly=True)
 
-    def scored(get_model: Callable[[], Model]) -> Callable[[], ExperimentResult]:
-        return lambda: ExperimentResult(rows=[_score(evaluator(), get_model())])
+    def scored(**variant: Any) -> ExperimentResult:
+        return ExperimentResult(rows=[_score(evaluator(), paper(**variant))])
 
-    def traded(get_model: Callable[[], Model]) -> Callable[[], ExperimentResult]:
-        def work() -> ExperimentResult:
-            model = get_model()
-            return ExperimentResult.of(context.test(model), **_score(evaluator(), model))
+    def traded(model: Model) -> ExperimentResult:
+        return ExperimentResult.of(context.test(model), **_score(evaluator(), model))
 
-        return work
+    def styles() -> ExperimentResult:
+        return ExperimentResult(rows=[{"style": style.name, **_ics(style.headline)} for style in evaluator().styles])
 
-    yield RANKERS.run("default", work=traded(partial(context.train, "default", {}, effort)))
-    yield RANKERS.run("paper", work=traded(paper()))
-    yield RANKERS.run("trees", work=traded(partial(context.train, "trees", {"search": "trees"}, effort, costly=True)))
-    yield STYLES.run(
-        work=lambda: ExperimentResult(
-            rows=[{"style": style.name, **_ics(style.headline)} for style in evaluator().styles]
-        )
-    )
+    yield RANKERS.run("default", work=lambda: traded(context.train("default", {}, effort)))
+    yield RANKERS.run("paper", work=lambda: traded(paper()))
+    yield RANKERS.run("trees", work=lambda: traded(context.train("trees", {"search": "trees"}, effort, costly=True)))
+    yield STYLES.run(work=styles)
     for search, encoder in product(SEARCHES, ENCODERS):
-        yield PAIRINGS.run(search, encoder, work=scored(paper(search, encoder)))
+        yield PAIRINGS.run(search, encoder, work=partial(scored, search=search, encoder=encoder))
     for search in ("random", "genetic"):
-        yield BASELINES.run(search, work=scored(paper(search)))
+        yield BASELINES.run(search, work=partial(scored, search=search))
     for pool in POOL_SIZES:
-        yield POOLS.run(pool, work=scored(paper(pool=pool)))
+        yield POOLS.run(pool, work=partial(scored, pool=pool))
     yield context.verdict(effort)
 
 

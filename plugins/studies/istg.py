@@ -1,7 +1,7 @@
 """The study of the ISTG agent: its paper's variants on each stock alone and as a portfolio, year by year."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import date
 from functools import partial
 from itertools import product
@@ -48,13 +48,9 @@ def runs(context: StudyContext) -> Iterator[Experiment]:
     stride = math.ceil(len(symbols) / _QUICK_STOCKS)
     sample = context.sized(context.only(symbols[::stride]), context)
     for name, span in product(("default", "ev_tq", "hold"), spans):
-        yield PORTFOLIO.run(
-            name, span, work=partial(_portfolio, sample, partial(_model_or_name, context, name), spans[span])
-        )
+        yield PORTFOLIO.run(name, span, work=partial(_portfolio, context, sample, name, spans[span]))
     for name, span in product(("default", *VARIANTS, "ev_hold"), spans):
-        yield ALONE.run(
-            name, span, work=partial(_each_stock_alone, sample, partial(_model_or_name, context, name), spans[span])
-        )
+        yield ALONE.run(name, span, work=partial(_each_stock_alone, context, sample, name, spans[span]))
     yield context.verdict(_effort(context))
 
 
@@ -67,10 +63,8 @@ def _spans(context: StudyContext) -> dict[str, Span]:
     first, last = context.split.test_from, context.split.last
     assert first and last
     years = range(first.year, last.year + 1)
-    ends = [
-        (years[0], years[:_MAIN_YEARS][-1]),
-        *((year, year) for year in context.sized((years[0], years[-1]), years)),
-    ]
+    single_years = context.sized((years[0], years[-1]), years)
+    ends = [(years[0], years[:_MAIN_YEARS][-1]), *((year, year) for year in single_years)]
     return {
         f"{start}-{end}" if start < end else str(start): (max(first, date(start, 1, 1)), min(last, date(end, 12, 31)))
         for start, end in ends
@@ -84,16 +78,16 @@ def _model_or_name(context: StudyContext, name: str) -> Model | str:
     return context.train(name, {"preset": name, "macro": not context.lacks_series}, effort, costly=True)
 
 
-def _portfolio(context: StudyContext, get_agent: Callable[[], Model | str], span: Span) -> ExperimentResult:
-    model_or_name = get_agent()
-    backtest = context.test(model_or_name, span)
+def _portfolio(context: StudyContext, sample: StudyContext, name: str, span: Span) -> ExperimentResult:
+    model_or_name = _model_or_name(context, name)
+    backtest = sample.test(model_or_name, span)
     return ExperimentResult.held(backtest) if isinstance(model_or_name, str) else ExperimentResult.of(backtest)
 
 
-def _each_stock_alone(context: StudyContext, get_agent: Callable[[], Model | str], span: Span) -> ExperimentResult:
-    model_or_name = get_agent()
+def _each_stock_alone(context: StudyContext, sample: StudyContext, name: str, span: Span) -> ExperimentResult:
+    model_or_name = _model_or_name(context, name)
     agent, model = (model_or_name, None) if isinstance(model_or_name, str) else (context.agent, model_or_name)
-    result = api.replay_each(agent, context.history, *span, model=model)
+    result = api.replay_each(agent, sample.history, *span, model=model)
     returns = result.own.returns
     times = result.panel.clock["time"].astype("datetime64[s]")
     lost = returns < _CUT_OFF

@@ -34,9 +34,8 @@ class ExperimentResult(BaseModel):
         row = {key: getattr(backtest.result.performance, key) for key in keys}
         row |= spread(pd.DataFrame(map(vars, backtest.seeds.values())), "total_return", "sharpe")
         row["without_costs"] = backtest.cost_free and backtest.cost_free.performance.total_return
-        row |= {
-            f"held_{key}": getattr(backtest.benchmark.performance, key) for key in ("total_return", "annual_return")
-        }
+        held = backtest.benchmark.performance
+        row |= {"held_total_return": held.total_return, "held_annual_return": held.annual_return}
         replays = {"own": backtest.result, "held": backtest.benchmark, "cost_free": backtest.cost_free}
         returns = {name: RunSummary.of(replay).returns for name, replay in replays.items() if replay}
         return cls(rows=[extra | row], returns=returns)

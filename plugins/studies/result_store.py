@@ -41,11 +41,7 @@ class ResultStore:
 
     def stored(self, run: Experiment) -> ExperimentResult | None:
         """Return the experiment's stored result, or None if it has not finished."""
-        path = self._path(run)
-        try:
-            return ExperimentResult.model_validate_json(path.read_bytes()) if path.exists() else None
-        except ValueError:
-            raise InputError(f"{path} is damaged. Delete it, and that run is made again.") from None
+        return self.finish(run) if self._path(run).exists() else None
 
     def finish(self, run: Experiment) -> ExperimentResult:
         """Return the experiment's result, running it and storing the result first if there is none."""
@@ -54,9 +50,10 @@ class ResultStore:
             content = run.work().model_dump_json().encode()
             path.parent.mkdir(exist_ok=True)
             write_atomically(path, content)
-        result = self.stored(run)
-        assert result
-        return result
+        try:
+            return ExperimentResult.model_validate_json(path.read_bytes())
+        except ValueError:
+            raise InputError(f"{path} is damaged. Delete it, and that run is made again.") from None
 
     def _path(self, run: Experiment) -> Path:
         return self.folder / "runs" / f"{quote(run.name.replace('/', ','), safe=',')}.json"

@@ -18,7 +18,7 @@ from .report import pivot_heat_map
 BASELINES = ("crp", "hold", "olmar", "wmamr")
 ACCURACIES, DENSITIES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0), (0.2, 0.5, 0.8, 1.0)
 LEARNERS: dict[str, Settings] = {"default": {}, "dpm": {"signal": "none"}}
-_COMMISSION, _WIDE_SPREAD = 0.0025, Terms(slippage=25)
+_COMMISSION = 0.0025
 
 AGENTS = Table(
     "agents",
@@ -71,12 +71,8 @@ def runs(context: StudyContext) -> Iterator[Experiment]:
         yield VARIANTS.run(algorithm, work=partial(_by_gradient, context, algorithm))
     yield VARIANTS.run("simulated", work=partial(_as_good_as_real, context))
     for name in ("default", "crp"):
-        yield VARIANTS.run(
-            f"{name}, slipping", work=lambda name=name: ExperimentResult.of(_backtest(context, name, _WIDE_SPREAD))
-        )
-    for density, accuracy in product(
-        context.sized(DENSITIES[1::2], DENSITIES), context.sized(ACCURACIES[:5:2], ACCURACIES)
-    ):
+        yield VARIANTS.run(f"{name}, slipping", work=partial(_with_slippage, context, name))
+    for density, accuracy in context.sized(product((0.5, 1.0), (0.5, 0.7, 0.9)), product(DENSITIES, ACCURACIES)):
         yield LABELS.run(density, accuracy, work=partial(_with_labels, context, density, accuracy))
     yield context.verdict(_effort(context))
 
@@ -86,9 +82,12 @@ def _effort(context: StudyContext) -> Settings:
 
 
 def _backtest(context: StudyContext, name: str, terms: Terms | None = None) -> BacktestResult:
-    return context.test(
-        context.train(name, LEARNERS[name], _effort(context)) if name in LEARNERS else name, terms=terms
-    )
+    model_or_name = context.train(name, LEARNERS[name], _effort(context)) if name in LEARNERS else name
+    return context.test(model_or_name, terms=terms)
+
+
+def _with_slippage(context: StudyContext, name: str) -> ExperimentResult:
+    return ExperimentResult.of(_backtest(context, name, Terms(slippage=25)))
 
 
 def _signal(backtest: BacktestResult) -> Settings:
@@ -104,9 +103,8 @@ def _with_signal(backtest: BacktestResult) -> ExperimentResult:
 
 def _by_horizon(context: StudyContext, name: str) -> ExperimentResult:
     figures = horizons(_backtest(context, name).result).figures.items()
-    return ExperimentResult(
-        rows=[{"horizon": key, "value": row["value"], "excess_sharpe": row["sharpe"]} for key, row in figures]
-    )
+    rows = [{"horizon": key, "value": row["value"], "excess_sharpe": row["sharpe"]} for key, row in figures]
+    return ExperimentResult(rows=rows)
 
 
 def _as_published(context: StudyContext, name: str) -> ExperimentResult:
