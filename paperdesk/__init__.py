@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .market.build import load_panel as load_panel
     from .market.panel import Panel as Panel
     from .market.view import MarketView as MarketView
-    from .ranges import Range as Range
+    from .settings import Range as Range
     from .step import AccountView as AccountView
 
 # Each name is imported on first use, so that `paperdesk status` loads neither pandas nor numba.
@@ -35,7 +35,7 @@ _MODULE_OF = {
     "Orders": "decisions",
     "Panel": "market.panel",
     "Positions": "decisions",
-    "Range": "ranges",
+    "Range": "settings",
     "Risk": "broker.terms",
     "Terms": "broker.terms",
     "Wait": "decisions",

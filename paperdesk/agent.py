@@ -11,8 +11,7 @@ from pydantic import model_validator
 from .broker.terms import Risk
 from .errors import InputError, suggest
 from .market.times import interval_name
-from .ranges import Ranges
-from .settings import StrictModel, as_listed
+from .settings import Ranges, StrictModel, as_listed
 
 if TYPE_CHECKING:
     import numpy as np

@@ -31,7 +31,7 @@ from .market.feature_cache import FeatureCache
 from .market.panel import Panel
 from .market.times import parse_moment
 from .market.venues import VENUES, Market
-from .ranges import Ranges
+from .settings import Ranges
 
 if TYPE_CHECKING:
     from .evaluation.results import Evaluation

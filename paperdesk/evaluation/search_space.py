@@ -11,7 +11,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from ..agent import DataNeeds
 from ..errors import InputError, suggest
-from ..ranges import Range, Ranges
+from ..settings import Range, Ranges
 from .agent_spec import AgentSpec
 
 
