@@ -18,10 +18,9 @@ from .broker.terms import Terms
 from .errors import InputError, agent_errors, suggest
 from .evaluation.agent_spec import AgentSpec
 from .evaluation.backtest import BacktestResult, describe_hindsight, run_backtest
-from .evaluation.benchmarks import market_runs
-from .evaluation.fold_results import RunSummary
 from .evaluation.folds import EvalOptions
 from .evaluation.per_symbol import PerSymbolResult, run_per_symbol
+from .evaluation.run_summary import RunSummary, market_runs
 from .evaluation.trial_log import TrialLog
 from .history import History
 from .learning.model import Model
@@ -174,7 +173,7 @@ def tune(
 ) -> "Tuning":
     """Search the parameters that `params` does not fix, and evaluate the best on dates that the search never saw."""
     from .evaluation import tuning
-    from .evaluation.search_space import SearchSpace
+    from .evaluation.search import SearchSpace
 
     spec = AgentSpec(agent, params or {})
     eval_options = options_of(first, last, **options)

@@ -1,5 +1,6 @@
-"""A backtest: an agent's replay beside buy-and-hold, a cost-free replay, and a replay of each of its seeds."""
+"""A backtest: an agent's replay beside buy-and-hold, without costs and for each seed, and the costs it could bear."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -18,14 +19,15 @@ from ..loading import make_benchmark
 from ..market.panel import Panel
 from ..market.times import day_date, moment
 from ..market.venues import currency_of
-from ..metrics.capacity import break_even_borrow_fee, capacity
-from ..metrics.formats import METRICS, Metric
-from ..metrics.performance import Performance, describe_idle_holdings
+from ..metrics.performance import METRICS, Metric, Performance, describe_idle_holdings
 from ..replay import Replay, replay
 
 IN_SAMPLE = "In-sample: the model was trained on some of these dates, or on later ones."
 _PERFORMANCE_ROWS = ("total_return", "annual_return", "sharpe", "max_drawdown", "turnover", "fills")
 _OPTIONAL_COSTS = {"borrow": "Borrow", "interest": "Interest", "taxes": "Dividend tax"}  # shown only if charged
+
+_MAX_MULTIPLE = 1e9  # of the account's size
+_SEARCH_STEPS = 12  # these place the multiple within half a per cent
 
 
 @dataclass(frozen=True)
@@ -287,3 +289,46 @@ def run_backtest(
 def is_in_sample(agent: Agent, replayed: Panel) -> bool:
     """Return whether a replay starts on or before the model's last training day, so that it has seen the future."""
     return isinstance(agent, LearningAgent) and day_date(replayed.clock["day"][0]) <= agent.model.manifest.last
+
+
+def capacity(result: Replay, terms: Terms) -> float | None:
+    """Return the opening cash at which the gain would be half of what it was, or None if that cannot be told.
+
+    Every fill is scaled up. Its impact grows with the square root of its size, and the part of it that passes the
+    volume cap is lost, with that part's share of the gain.
+    """
+    gain, journal = result.performance.total_return, result.journal
+    fills = journal[(journal["event"] == Event.TRADE) & (journal["quantity"] != 0)]
+    if gain <= 0 or not fills["impact"].any():
+        return None
+    equity = result.curve[fills["row"]]
+    if (equity <= 0).any():
+        return None
+    impacts = fills["impact"] / equity
+    sizes = np.abs(fills["quantity"]) * fills["price"]
+    sizes /= sizes.sum()
+    volumes = result.panel.bars["volume"][fills["row"], fills["column"]]
+    room = np.nan_to_num(terms.volume_cap * volumes / np.abs(fills["quantity"]), nan=np.inf)
+    growth_before_impact = math.log1p(gain) + impacts.sum()
+
+    def growth_at(multiple: float) -> float:
+        scales = np.minimum(room, multiple)
+        return (growth_before_impact * sizes - impacts * np.sqrt(scales)) @ scales / multiple
+
+    low, high = 1.0, _MAX_MULTIPLE
+    for _ in range(_SEARCH_STEPS):
+        middle = math.sqrt(low * high)
+        if growth_at(middle) > math.log1p(gain / 2):
+            low = middle
+        else:
+            high = middle
+    return float(f"{low * result.initial_cash:.2g}")  # an estimate deserves no more digits
+
+
+def break_even_borrow_fee(result: Replay) -> float | None:
+    """Return the yearly borrow fee on all shorts that would cancel the gain, or None without shorts or a gain."""
+    gain, totals = result.performance.total_return, result.totals
+    if gain <= -1 or not totals["short_years"]:
+        return None
+    fee = float((math.log1p(gain) + totals["borrow_drag"]) / totals["short_years"])
+    return fee if fee > 0 else None

@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..market.panel import Panel
 from ..provenance import release_fingerprint
 from .executors import InlineExecutor, Result, WorkerState, worker_lost_error
-from .fold_job import FoldJob
+from .folds import FoldJob
 
 _CONNECT_SECONDS, _EMPTY_SECONDS = 5, 60
 _RESUME_HINT = "Finished work is kept, and the same command goes on from it."

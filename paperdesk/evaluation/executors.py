@@ -19,9 +19,7 @@ from ..market.feature_cache import FeatureCache
 from ..market.panel import Panel
 from ..processes import WorkerProcess
 from .agent_spec import AgentSpec
-from .fold_job import FoldJob
-from .fold_results import FoldResult
-from .folds import EvalOptions
+from .folds import EvalOptions, FoldJob, FoldResult
 
 Result = FoldResult | InputError
 _ATTEMPTS = 3

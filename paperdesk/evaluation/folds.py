@@ -1,21 +1,44 @@
-"""The options of an evaluation, and the cutting of a span into folds whose tests are whole sessions."""
+"""Walk-forward folds: an evaluation's options, the cutting of a span, and the training and testing of one fold."""
 
+import json
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import date
+from hashlib import sha256
 from itertools import pairwise
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+from threadpoolctl import threadpool_limits
 
+from ..agent import Agent, LearningAgent
+from ..broker.costs import position_changes
+from ..broker.enums import Event
 from ..broker.terms import Terms
-from ..errors import InputError
-from ..learning.training import DEFAULT_SEEDS, Progress, TooLittleData
+from ..decisions import Decision, Positions
+from ..errors import InputError, agent_errors
+from ..learning.model import Model
+from ..learning.threads import one_torch_thread
+from ..learning.training import DEFAULT_SEEDS, Progress, TooLittleData, Training, train_into
+from ..loading import make_agent
 from ..market.panel import Panel
-from ..market.times import HOUR, day_date, day_number
+from ..market.times import HOUR, day_date, day_number, moment
+from ..market.view import MarketView
+from ..metrics.returns import Edge
+from ..replay import Replay, replay
+from ..step import AccountView
+from .agent_spec import AgentSpec
+from .run_summary import RunSummary, market_runs
 
 MIN_PERIODS, MIN_SESSIONS = 60, 10
+
+DOUBLE_COSTS, DELAYED = "at double costs", "one bar late"
 
 
 @dataclass(frozen=True)
@@ -96,3 +119,117 @@ def _sessions_needed(panel: Panel, rows: range) -> int:
     """Return how many sessions a verdict needs. Intraday data needs fewer, since each hour counts as a period."""
     periods = len(np.unique(panel.clock["time"][rows.start : rows.stop] // HOUR))
     return max(math.ceil(MIN_PERIODS * len(_session_starts(panel, rows)) / max(periods, 1)), MIN_SESSIONS)
+
+
+class FoldResult(BaseModel):
+    """The replays of one fold, or of several in a row: the agent's, the benchmarks' and the stress tests'."""
+
+    own: RunSummary
+    markets: list[RunSummary]  # buy-and-hold first
+    stressed: dict[str, RunSummary] = {}
+    seeds: dict[int, RunSummary] = {}  # each alone
+    baselines: dict[str, RunSummary] = {}
+    about: str = ""  # the trained agent's `describe()`
+
+    @classmethod
+    def chained(cls, results: Sequence["FoldResult"]) -> Self:
+        """Join the results of consecutive folds, keeping only the replays that every fold has."""
+
+        def common(groups: list[dict]) -> dict:
+            names = [name for name in groups[0] if all(name in group for group in groups)]
+            return {name: RunSummary.chained([group[name] for group in groups]) for name in names}
+
+        return cls(
+            own=RunSummary.chained([result.own for result in results]),
+            markets=[RunSummary.chained(runs) for runs in zip(*(result.markets for result in results), strict=True)],
+            stressed=common([result.stressed for result in results]),
+            seeds=common([result.seeds for result in results]),
+            baselines=common([result.baselines for result in results]),
+            about=results[-1].about,
+        )
+
+    @property
+    def edge(self) -> Edge:
+        return self.own.edge(self.markets)
+
+
+@dataclass(frozen=True)
+class FoldJob:
+    """One fold's training and testing of one agent, in a form that can be sent to a worker."""
+
+    spec: AgentSpec
+    fold: Fold
+    terms: Terms
+    seeds: range
+    device: str = "auto"
+    thorough: bool = True  # whether to replay the stress tests, each seed alone and the baselines too
+    seconds: float = field(default=math.inf, compare=False)  # for training
+    folder: Path | None = None  # where to keep the model
+
+    def key(self, data: str) -> str:
+        """Return the hash under which the job's result is cached. `data` is the panel's fingerprint."""
+        settings = self.terms, self.seeds, self.device, self.thorough, math.isfinite(self.seconds), self.folder
+        work = [data, *self.spec.identity(), self.fold, *settings]
+        return sha256(json.dumps(work, default=repr).encode()).hexdigest()[:20]
+
+    def run(self, panel: Panel, progress: Progress) -> FoldResult:
+        spec, agent_cls, params = self.spec, self.spec.agent_cls, self.spec.params
+        # The order of a sum depends on its threads, and a result must not depend on the machine that it ran on.
+        with one_torch_thread(), threadpool_limits(1), agent_errors(spec.name):
+            spec.require_judgeable(panel)  # a trial's values may differ from those that were checked
+            model = self._train(agent_cls, panel, progress) if issubclass(agent_cls, LearningAgent) else None
+            first = moment(panel.clock["time"][self.fold.opens])
+            panel = panel[: self.fold.test.stop]
+
+            def new_agent(**changes: int) -> Agent:
+                return agent_cls(params.model_copy(update=changes), *[model] if model else [])
+
+            def summarise(agent: Agent, terms: Terms = self.terms) -> RunSummary:
+                return RunSummary.of(replay(agent, panel, terms, first, check=False))
+
+            agent = new_agent()
+            original = replay(agent, panel, self.terms, first, check=True)
+            result = FoldResult(own=RunSummary.of(original), markets=market_runs(panel, self.terms, first))
+            result.about = agent.describe() if isinstance(agent, LearningAgent) else ""
+            if not self.thorough:
+                return result
+            if self.terms.costs == "market" or self.terms.slippage:
+                result.stressed[DOUBLE_COSTS] = summarise(new_agent(), self.terms.with_double_costs())
+            result.stressed[DELAYED] = summarise(DelayedReplayAgent(original))
+            if model and len(self.seeds) > 1 and params.seed is None:
+                result.seeds = {seed: summarise(new_agent(seed=seed)) for seed in self.seeds}
+            for name in agent_cls.baselines:
+                if name != spec.name:
+                    with suppress(InputError):  # a baseline that cannot trade this market is left out
+                        result.baselines[name] = summarise(make_agent(name, {}))
+            return result
+
+    def _train(self, agent_cls: type[LearningAgent], panel: Panel, progress: Progress) -> Model:
+        rows = self.fold.train
+        training = Training(self.spec.name, panel[: rows.stop], rows.start, None, self.terms, self.seeds, self.device)
+        deadline = time.monotonic() + self.seconds
+        training = replace(training, deadline=deadline, folder=self.folder, progress=progress, resumes=False)
+        return train_into(self.folder, agent_cls, self.spec.params, training)
+
+
+class DelayedReplayAgent(Agent):
+    """Repeats the trades of a finished replay one bar later, to test whether its edge survives a delay."""
+
+    def __init__(self, original: Replay) -> None:
+        super().__init__()
+        journal = original.journal
+        traded = (journal["event"] == Event.TRADE) & (journal["quantity"] != 0)
+        changes = position_changes(journal["quantity"], journal["price"], journal["fee"], original.panel.market)
+        held = pd.Series(changes).groupby(journal["column"]).cumsum().to_numpy().round(8)
+        self._targets: dict[int, dict[str, float]] = {}
+        rows, columns = journal["row"][traded].tolist(), journal["column"][traded].tolist()
+        for row, column, quantity in zip(rows, columns, held[traded].tolist(), strict=True):
+            self._targets.setdefault(row, {})[original.panel.symbols[column]] = quantity
+
+    @property
+    def history(self) -> int:
+        return 1
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision | None:
+        targets = self._targets.get(account.age)
+        return Positions(targets) if targets else None

@@ -13,8 +13,7 @@ from ..broker.terms import Terms
 from ..errors import InputError, agent_errors
 from ..loading import make_benchmark
 from ..market.panel import Panel
-from ..metrics.formats import METRICS
-from ..metrics.performance import Performance
+from ..metrics.performance import METRICS, Performance
 from ..replay import replay
 from ..step import bars_kept
 from .backtest import IN_SAMPLE, describe_hindsight, describe_span, is_in_sample

@@ -14,7 +14,7 @@ from ..errors import agent_errors
 from ..market.panel import Panel
 from ..metrics.returns import drawdown_of, is_ruin, least_edge, period_returns, total_of
 from ..replay import replay
-from .benchmarks import market_runs
+from .run_summary import market_runs
 
 MIN_PERIODS = 20
 PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "too little data"

@@ -10,13 +10,13 @@ from ..market.checks.hindsight import Hindsight
 from ..market.panel import Panel
 from ..market.times import day_date
 from ..market.venues import VENUES
-from ..metrics.formats import COMPACT_METRICS, METRICS
+from ..metrics.performance import COMPACT_METRICS, METRICS
 from ..metrics.returns import daily_returns, drawdown_of, sharpe_of, total_of
 from ..metrics.significance import deflated_sharpe, reality_check, sharpe_interval, strictest_p_value, superior_ability
 from .agent_spec import AgentSpec
 from .backtest import describe_defects, describe_seeds, describe_symbols
-from .fold_results import FoldResult, RunSummary
-from .folds import Fold
+from .folds import Fold, FoldResult
+from .run_summary import RunSummary
 from .trial_log import OtherTrials
 
 MARKET = "buy and hold"

@@ -19,7 +19,7 @@ from ..fileio import write_atomically
 from ..market.bars import seconds_of
 from ..market.panel import Panel
 from ..market.times import HOUR, interval_name
-from .fold_results import Returns
+from .run_summary import Returns
 
 _MIN_CORRELATION = 0.95  # two datasets count as the same if their mean moves correlate more than this
 _MIN_OVERLAP = 20  # periods

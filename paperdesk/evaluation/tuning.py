@@ -21,11 +21,9 @@ from ..market.times import HOUR
 from ..market.venues import VENUES
 from .agent_spec import AgentSpec
 from .executors import CachingExecutor, ProgressTracker
-from .fold_job import FoldJob
-from .folds import EvalOptions, first_test_row, make_folds, require_enough_sessions
+from .folds import EvalOptions, FoldJob, first_test_row, make_folds, require_enough_sessions
 from .results import Evaluation
-from .search import JOURNAL, Search
-from .search_space import SearchSpace
+from .search import JOURNAL, Search, SearchSpace
 from .trial_log import TrialLog
 from .walk_forward import TRAINING_SHARE, evaluate_folds, plan_folds
 

@@ -12,9 +12,16 @@ from ..learning.training import TooLittleData
 from ..market.panel import Panel
 from .agent_spec import AgentSpec
 from .executors import CachingExecutor, ProgressTracker, Result
-from .fold_job import FoldJob
-from .fold_results import FoldResult
-from .folds import EvalOptions, Fold, default_fold_count, first_test_row, make_folds, require_enough_sessions
+from .folds import (
+    EvalOptions,
+    Fold,
+    FoldJob,
+    FoldResult,
+    default_fold_count,
+    first_test_row,
+    make_folds,
+    require_enough_sessions,
+)
 from .results import Evaluation
 from .trial_log import TrialLog
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from paperdesk.metrics.formats import METRICS, Metric
+from paperdesk.metrics.performance import METRICS, Metric
 
 from .scoring import FactorScoring
 

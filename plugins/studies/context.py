@@ -12,7 +12,7 @@ import pandas as pd
 from paperdesk import InputError, Terms, api
 from paperdesk.evaluation.agent_spec import AgentSpec
 from paperdesk.evaluation.backtest import BacktestResult
-from paperdesk.evaluation.fold_results import Returns
+from paperdesk.evaluation.run_summary import Returns
 from paperdesk.history import History
 from paperdesk.learning.model import MANIFEST, Model
 from paperdesk.learning.training import Progress

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from paperdesk import api
-from paperdesk.evaluation.fold_results import Returns
 from paperdesk.evaluation.per_symbol import Accounts
+from paperdesk.evaluation.run_summary import Returns
 from paperdesk.learning.model import Model
 from paperdesk.metrics.returns import period_returns
 

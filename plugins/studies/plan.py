@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from paperdesk import InputError, Panel
 from paperdesk.evaluation.backtest import BacktestResult
-from paperdesk.evaluation.fold_results import Returns, RunSummary
 from paperdesk.evaluation.folds import first_test_row
+from paperdesk.evaluation.run_summary import Returns, RunSummary
 from paperdesk.market.times import day_date
 
 if TYPE_CHECKING:

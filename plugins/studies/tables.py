@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from paperdesk.metrics.formats import COMPACT_METRICS, Metric
+from paperdesk.metrics.performance import COMPACT_METRICS, Metric
 
 _GAIN, _SHARE, _RATIO, _COUNT = "{:+,.1%}", "{:.1%}", "{:.2f}", "{:,.0f}"
 # A column that ends in _mean is shown with its _std.

@@ -1,15 +1,23 @@
-"""The small summaries of replays that an evaluation keeps. They are cached as JSON."""
+"""The small summaries of replays that are kept as JSON, and the benchmark replays that an edge is measured against."""
 
 from collections.abc import Sequence
+from datetime import date
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from ..agent import Agent
+from ..broker.terms import Terms
+from ..decisions import Decision, Weights
+from ..loading import make_benchmark
 from ..market.bars import seconds_of
+from ..market.panel import Panel
+from ..market.view import MarketView
 from ..metrics.returns import Edge, is_ruin, least_edge, period_returns
-from ..replay import Replay
+from ..replay import Replay, replay
+from ..step import AccountView
 
 
 class Returns(BaseModel):
@@ -56,33 +64,34 @@ class RunSummary(BaseModel):
         return least_edge(self.returns.series, (market.returns.series for market in markets), self.exposure)
 
 
-class FoldResult(BaseModel):
-    """The replays of one fold, or of several in a row: the agent's, the benchmarks' and the stress tests'."""
+def market_runs(panel: Panel, terms: Terms, first: date | None, last: date | None = None) -> list[RunSummary]:
+    """Replay the two benchmarks: buy-and-hold, and an equal-weight index of the changing universe.
 
-    own: RunSummary
-    markets: list[RunSummary]  # buy-and-hold first
-    stressed: dict[str, RunSummary] = {}
-    seeds: dict[int, RunSummary] = {}  # each alone
-    baselines: dict[str, RunSummary] = {}
-    about: str = ""  # the trained agent's `describe()`
+    Against buy-and-hold alone, being long in any symbol that joined after the first day would count as an edge.
+    """
+    rows = panel.rows(first, last)
+    agents = make_benchmark(), EqualWeightIndex(panel[rows.start : rows.stop])
+    return [RunSummary.of(replay(agent, panel, terms.for_benchmark(panel), first, last)) for agent in agents]
 
-    @classmethod
-    def chained(cls, results: Sequence["FoldResult"]) -> Self:
-        """Join the results of consecutive folds, keeping only the replays that every fold has."""
 
-        def common(groups: list[dict]) -> dict:
-            names = [name for name in groups[0] if all(name in group for group in groups)]
-            return {name: RunSummary.chained([group[name] for group in groups]) for name in names}
+class EqualWeightIndex(Agent):
+    """A benchmark agent that holds the universe, and resets to equal weights when a symbol joins or leaves."""
 
-        return cls(
-            own=RunSummary.chained([result.own for result in results]),
-            markets=[RunSummary.chained(runs) for runs in zip(*(result.markets for result in results), strict=True)],
-            stressed=common([result.stressed for result in results]),
-            seeds=common([result.seeds for result in results]),
-            baselines=common([result.baselines for result in results]),
-            about=results[-1].about,
-        )
+    def __init__(self, span: Panel) -> None:
+        super().__init__()
+        # With hindsight, a symbol whose prices end is sold on its last bar, so that the index stays fully invested.
+        days = span.clock["day"]
+        priced = span.bars["close"] > 0
+        last = np.where(priced.any(axis=0), len(span) - 1 - priced[::-1].argmax(axis=0), -1)
+        ends = np.where((last >= 0) & (days[last] == days[-1]), len(span), last - 1)
+        self._held = span.bars["member"] & (np.arange(len(span))[:, None] < ends)
+        self._changes = {0, *(np.flatnonzero(np.diff(self._held, axis=0).any(axis=1)) + 1).tolist()}
 
     @property
-    def edge(self) -> Edge:
-        return self.own.edge(self.markets)
+    def history(self) -> int:
+        return 1
+
+    def decide(self, market: MarketView, account: AccountView) -> Decision | None:
+        if account.age not in self._changes:
+            return None
+        return Weights.equal(market.symbols[column] for column in np.flatnonzero(self._held[account.age]))
