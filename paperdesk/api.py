@@ -96,7 +96,7 @@ def train(
     with agent_errors(name):
         model = train_into(folder, agent_cls, settings, training)
     if folder and model.manifest.steps and (folder / CURVES).exists():
-        from .reporting.replay import write_training_report
+        from .reporting.pages import write_training_report
 
         write_training_report(model.manifest, folder, describe_hindsight(panel, rows.start))
     return model

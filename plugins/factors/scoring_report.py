@@ -36,7 +36,7 @@ _MAX_COLUMNS = 10
 
 def write_scoring_page(scoring: FactorScoring, path: Path) -> None:
     # Imported here, since plotly is slow to load and the terminal's tables do without it.
-    from paperdesk.reporting.factor_charts import factor_chart
+    from paperdesk.reporting.charts import factor_chart
     from paperdesk.reporting.html import chart_html, heading, paragraphs, text_table_html, write_page
 
     def html(tables: Iterator[TextTable]) -> str:

@@ -1,0 +1,142 @@
+"""The report pages and CSV files that `replay`, `train`, `evaluate` and `tune` write."""
+
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from ..evaluation.backtest import BacktestResult
+from ..evaluation.per_symbol import PerSymbolResult
+from ..learning.model import Manifest
+from ..learning.training import CURVES
+from ..market.times import DAY
+from ..metrics.account_history import AccountHistory
+from ..metrics.returns import monthly_returns
+from .charts import LEGEND, downsample_minmax, equity_chart, monthly_table
+from .html import (
+    BENCHMARK_COLOUR,
+    MAX_POINTS,
+    OWN_COLOUR,
+    chart_html,
+    heading,
+    paragraphs,
+    table_html,
+    text_table_html,
+    write_page,
+    write_symbols_csv,
+)
+from .sections import account_sections
+
+if TYPE_CHECKING:
+    from ..evaluation.results import Evaluation
+
+_MAX_FILLS = 200
+_CURVE_POINTS = 200
+_CURVE_TITLES = {"return": "Return in the episode", "reward": "Reward", "max_q": "Mean maximum Q", "loss": "Loss"}
+
+
+def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
+    """Write a replay's equity.csv, fills.csv and report.html to the folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    result = backtest.result
+    fills = _with_time_labels(result.fills, result.panel.interval)
+    _with_time_labels(result.equity.reset_index(), result.panel.interval).to_csv(folder / "equity.csv", index=False)
+    write_symbols_csv(fills, folder / "fills.csv")
+    curves = {backtest.agent: result.equity, backtest.benchmark_name: backtest.benchmark.equity}
+    parts = [
+        text_table_html(["", *backtest.columns], backtest.figures()),
+        paragraphs(backtest.remarks()),
+        chart_html(equity_chart(curves, result.currency)),
+        *account_sections(AccountHistory.of(result)),
+    ]
+    for finding in backtest.findings:
+        if finding.chart:
+            parts.append(heading(finding.title) + paragraphs([finding.text]) + chart_html(finding.chart()))
+    parts.append(heading(f"The last {_MAX_FILLS} of {len(fills):,} fills" if len(fills) > _MAX_FILLS else "Fills"))
+    parts.append(table_html(fills.tail(_MAX_FILLS)) if len(fills) else paragraphs(["None."]))
+    write_page(folder / "report.html", backtest.title, *parts)
+
+
+def write_per_symbol_report(result: PerSymbolResult, folder: Path) -> None:
+    """Write each.csv and report.html for a replay that traded every symbol in an account of its own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    table = result.own.figures.assign(benchmark_return=result.held.figures["total_return"])
+    write_symbols_csv(table.reset_index(), folder / "each.csv")
+    figures = text_table_html(["", result.agent, "buy and hold"], result.figures())
+    chart = chart_html(_spread_chart(result))
+    write_page(folder / "report.html", result.title, figures, paragraphs(result.remarks()), chart)
+
+
+def write_training_report(manifest: Manifest, folder: Path, warnings: list[str]) -> None:
+    """Write training.html, which plots the training curves in a model's folder with a line for each seed."""
+    curves = pd.read_csv(folder / CURVES).dropna(axis="columns", how="all")
+    names = list(curves.columns.difference(["step", "seed"], sort=False))
+    chart = make_subplots(len(names), 1, shared_xaxes=True, vertical_spacing=0.03)
+    for seed, steps in curves.groupby("seed"):
+        means = pd.DataFrame(steps.groupby(np.arange(len(steps)) * _CURVE_POINTS // len(steps)).mean())
+        for row, name in enumerate(names, start=1):
+            line = {"color": OWN_COLOUR, "width": 1}
+            chart.add_scatter(x=means["step"], y=means[name], name=f"seed {seed}", line=line, row=row, col=1)
+            tick_format = ".1%" if name == "return" else ""
+            chart.update_yaxes(title=_CURVE_TITLES.get(name, name), tickformat=tick_format, row=row)
+    chart.update_xaxes(title="Step", row=len(names)).update_layout(height=220 * len(names), showlegend=False)
+    remarks = [manifest.facts.get(key, "") for key in ("summary", "warning")] + warnings
+    remarks.append("Each line is one seed. The curves are those of training, exploration included.")
+    title = f"Training {manifest.agent}, {manifest.first} to {manifest.last}"
+    write_page(folder / "training.html", title, paragraphs(remarks), chart_html(chart))
+
+
+def _with_time_labels(table: pd.DataFrame, interval: int) -> pd.DataFrame:
+    times = table["time"].to_numpy("datetime64[D]" if interval == DAY else "datetime64[s]")
+    return table.assign(time=np.datetime_as_string(times, timezone="naive" if interval == DAY else "UTC"))
+
+
+def _spread_chart(result: PerSymbolResult) -> go.Figure:
+    """Plot the mean return over the symbols in a band of one standard deviation, for the agent and for holding."""
+    chart = go.Figure()
+    groups = ("buy and hold", result.held, BENCHMARK_COLOUR), (result.agent, result.own, OWN_COLOUR)
+    for name, accounts, colour in groups:
+        rows = downsample_minmax(accounts.returns.mean(axis=1), MAX_POINTS)
+        times = result.panel.clock["time"][rows].astype("datetime64[s]")
+        mean, deviation = accounts.returns[rows].mean(axis=1), accounts.returns[rows].std(axis=1)
+        outline = np.concatenate([mean + deviation, (mean - deviation)[::-1]])
+        style = {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "mode": "none", "hoverinfo": "skip"}
+        chart.add_scatter(x=np.append(times, times[::-1]), y=outline, showlegend=False, legendgroup=name, **style)
+        chart.add_scatter(x=times, y=mean, name=escape(name), legendgroup=name, mode="lines", line_color=colour)
+    chart.update_yaxes(title="Return: the mean ± the deviation over the symbols", tickformat=".0%")
+    return chart.update_layout(height=480, legend=LEGEND, hovermode="x")
+
+
+def write_evaluation_report(
+    evaluation: "Evaluation", folder: Path, remarks: list[str] | None = None, trials: pd.DataFrame | None = None
+) -> None:
+    """Write an evaluation's returns.csv and report.html to the folder. `tune` adds its `remarks` and `trials`."""
+    from ..evaluation.results import MARKET, TABLE_METRICS  # its significance tests are slow to import
+
+    folder.mkdir(parents=True, exist_ok=True)
+    parts = [heading(evaluation.sentence)]
+    if evaluation.fold_results:
+        evaluation.returns.to_csv(folder / "returns.csv", float_format="%.10g")
+        growth = (evaluation.returns + 1).cumprod()
+        name = evaluation.spec.name
+        curves = {column: pd.Series(growth[column]) for column in dict.fromkeys([name, MARKET, *growth.columns])}
+        chart = equity_chart(curves, "from 1")
+        for first in evaluation.folds["first"].iloc[1:]:
+            chart.add_vline(str(first), line={"width": 1, "dash": "dot", "color": BENCHMARK_COLOUR})
+        parts += [
+            text_table_html(["", *(metric.label for metric in TABLE_METRICS.values())], evaluation.figures()),
+            paragraphs(evaluation.remarks() + (remarks or [])),
+            chart_html(chart),
+            heading("Folds"),
+            text_table_html(*evaluation.fold_figures()),
+            heading("Monthly returns"),
+            monthly_table(monthly_returns(curves[name], 1.0)),
+        ]
+    if trials is not None and len(trials):
+        ranked = trials.sort_values(["state", "score"], ascending=[True, False]).round({"score": 2}).reset_index()
+        parts += [heading("The search"), table_html(ranked.astype(object).fillna(""))]
+    write_page(folder / "report.html", evaluation.title, *parts)
