@@ -24,8 +24,7 @@ from ..broker.terms import Terms
 from ..decisions import Decision, Positions
 from ..errors import InputError, agent_errors
 from ..learning.model import Model
-from ..learning.threads import one_torch_thread
-from ..learning.training import DEFAULT_SEEDS, Progress, TooLittleData, Training, train_into
+from ..learning.training import DEFAULT_SEEDS, Progress, TooLittleData, Training, one_torch_thread, train_into
 from ..loading import make_agent
 from ..market.panel import Panel
 from ..market.times import HOUR, day_date, day_number, moment

@@ -1,10 +1,10 @@
-"""The state of a training run, saved beside its model so that the run can be resumed."""
+"""What a training run keeps as it goes: a checkpoint from which to resume, and each seed's best weights."""
 
 import json
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
@@ -12,9 +12,14 @@ import safetensors.numpy
 from ..errors import InputError, join_names
 from ..fileio import write_atomically
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 CHECKPOINT = "checkpoint.safetensors"
 OTHER_FOLDER = "Choose another --out, or pass --overwrite to start again."
 _MAX_TIME_SHARE = 0.05  # of training that periodic saves may take
+
+STOPPED_EARLY = "no seed improved on validation any more"
 
 
 class Checkpointer:
@@ -74,3 +79,38 @@ def _changed_params(stored: dict[str, Any], params: dict[str, Any]) -> list[str]
     """Return the names of the settings whose stored values differ. One that the checkpoint lacks is no change."""
     stored = params | stored
     return [name for name, value in params.items() if stored[name] != value]
+
+
+class EarlyStopping:
+    """Keeps each seed's best weights. After `patience` rounds without a better score, that seed's are final.
+
+    `weights` are the tensors that training changes in place. Each has the seed as its first dimension.
+    """
+
+    def __init__(self, weights: Mapping[str, "Tensor"], patience: int) -> None:
+        self._weights = weights
+        self._patience = patience
+        self.best_weights = {name: tensor.numpy(force=True).copy() for name, tensor in weights.items()}
+        seeds = len(next(iter(weights.values())))
+        self.best_scores = np.full(seeds, -np.inf)
+        self.rounds_since_best = np.zeros(seeds, np.int64)
+
+    @property
+    def active(self) -> np.ndarray:
+        """Whether each seed still has patience left."""
+        return self.rounds_since_best < self._patience
+
+    def record(self, scores: np.ndarray | None) -> None:
+        """Keep the current weights of each active seed whose score is its highest yet, or of all without `scores`."""
+        improved = np.ones(len(self.best_scores), bool)
+        if scores is not None:
+            improved = (scores > self.best_scores) & self.active
+            self.best_scores[improved] = scores[improved]
+        for name, tensor in self._weights.items():
+            self.best_weights[name][improved] = tensor.numpy(force=True)[improved]
+        self.rounds_since_best = np.where(improved, 0, self.rounds_since_best + 1)
+
+    def load_best_weights(self) -> None:
+        """Copy each seed's best weights back into the network."""
+        for name, tensor in self._weights.items():
+            tensor.copy_(tensor.new_tensor(self.best_weights[name]))

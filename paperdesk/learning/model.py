@@ -1,15 +1,20 @@
-"""Trained models, each stored as a folder of safetensors weights and a JSON manifest. Loading one runs no code."""
+"""Trained models, each stored as a folder of safetensors weights and a JSON manifest.
+
+A model may be a stranger's, so loading one runs no code, and an agent checks it before building anything from it.
+"""
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 import safetensors.numpy
+from pydantic import ConfigDict, Field
 
 from ..errors import InputError, join_names
 from ..fileio import write_atomically
@@ -23,6 +28,12 @@ MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
 MAX_BYTES = {MANIFEST: 20_000_000, WEIGHTS: 4_000_000_000}
 MAX_SEEDS = 256
 _REMEDY = "Give a folder that `paperdesk train --out` wrote, or train again."
+
+WEIGHTS_MISMATCH = "The model's weights do not fit its manifest. Train it again."
+_MAX_WEIGHT = 1e12
+
+Rate = Annotated[float, Field(ge=0, le=1e6)]  # a cost
+Scale = Annotated[float, Field(ge=1e-15, le=1e15)]  # a number that is safe to divide by
 
 
 class Manifest(StrictModel):
@@ -132,3 +143,37 @@ def _find_defect(manifest: Manifest) -> str:
     except (InputError, ValueError):
         return "its interval, or some text or nesting in it, is unreadable"
     return ""
+
+
+class Facts(StrictModel):
+    """The base of an agent's schema for its manifest's `facts`. A value of the wrong type is refused, not converted."""
+
+    model_config = ConfigDict(extra="ignore", strict=True)
+    summary: str = ""
+    warning: str = ""
+
+
+AgentFacts = TypeVar("AgentFacts", bound=Facts)
+
+
+def read_facts(model: Model, schema: type[AgentFacts]) -> AgentFacts:
+    """Return the manifest's `facts` as an instance of `schema`. Raise InputError if they do not fit it."""
+    return validated(schema, model.manifest.facts, "The model's manifest is damaged, in facts", "Train it again.")
+
+
+def require_features(model: Model, names: Sequence[str]) -> None:
+    """Raise InputError unless the model was trained on exactly these features, in this order."""
+    trained = model.manifest.features
+    if trained != list(names):
+        diff = join_names(sorted(set(trained) ^ set(names))) or "their order"
+        raise InputError(f"The model was trained on other features than the agent computes ({diff}). Train it again.")
+
+
+def require_tensors(model: Model, shapes: Mapping[str, tuple[int, ...]], limit: float = _MAX_WEIGHT) -> None:
+    """Raise InputError unless the model has float or boolean tensors of these shapes, with no value beyond ±`limit`."""
+    for name, shape in shapes.items():
+        tensor = model.tensors.get(name)
+        if tensor is None or tensor.shape != shape or tensor.dtype.kind not in "fb":
+            raise InputError(WEIGHTS_MISMATCH)
+        if not (np.abs(tensor, dtype=float) <= limit).all():
+            raise InputError(WEIGHTS_MISMATCH)

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from ..errors import InputError
-from .model import Model
-from .model_validation import require_tensors
-from .onednn import WideProduct, is_wide
+from .model import Model, require_tensors
 
 Network = TypeVar("Network", bound=nn.Module)
 Tensors = list[Tensor]
+
+_MIN_WIDE_WEIGHTS = 100_000  # weights for one seed; below this a call to oneDNN costs more than it saves
 
 
 class StackedLinear(nn.Module):
@@ -190,3 +190,30 @@ class LSTM(nn.Module):
 def _per_seed(stacked: Tensor) -> Sequence[Tensor]:
     """Split a tensor along its seed dimension. A single seed gets a view, whose gradient needs no copying."""
     return stacked.unbind() if len(stacked) > 1 else [stacked.squeeze(0)]
+
+
+def is_wide(weight: Tensor) -> bool:
+    """Return whether `WideProduct` can multiply by these weights, and would be faster than `torch.bmm`."""
+    on_cpu = weight.is_cpu and weight.dtype == torch.float32
+    return weight.shape[1] * weight.shape[2] >= _MIN_WIDE_WEIGHTS and on_cpu and torch.backends.mkldnn.is_available()
+
+
+class WideProduct(torch.autograd.Function):
+    """A batched matrix product like `torch.bmm`, but in oneDNN, which on AMD processors is twice as fast as MKL."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return _onednn_product(inputs, weight)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor]:
+        inputs, weight = ctx.saved_tensors
+        inputs_grad = _onednn_product(grads[0], weight.mT) if ctx.needs_input_grad[0] else None
+        return inputs_grad, _onednn_product(inputs.mT, grads[0])
+
+
+def _onednn_product(left: Tensor, right: Tensor) -> Tensor:
+    linear: Any = torch.ops.mkldnn._linear_pointwise  # private, so pyproject.toml bounds torch to one minor release
+    products = [linear(a, b.T, None, "none", [], "") for a, b in zip(left, right, strict=True)]
+    return torch.stack(products) if len(products) > 1 else products[0][None]

@@ -1,7 +1,9 @@
-"""The inputs of a training run, and the entry point that trains an agent and saves its model."""
+"""The inputs of a training run, and the entry point that trains an agent and saves its model. It loads no torch."""
 
 import math
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -169,3 +171,21 @@ def _require_resumable(folder: Path, identity: dict[str, Any], may_adjust: bool)
             f"{folder} holds a training with other params ({join_names(checkpointer.adjusted_params)}). Pass --adjust "
             "to go on from it with these, choose another --out, or pass --overwrite to start again."
         )
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Run torch, if it is loaded, on one thread inside the block, and restore its thread count afterwards.
+
+    A sum's last bits depend on the number of threads, and threads cost a small network more than they give.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None or torch.get_num_threads() == 1:
+        yield
+        return
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

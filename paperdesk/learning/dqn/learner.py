@@ -1,20 +1,72 @@
-"""The DQN update, for several seeds at once (Mnih et al., 2015; van Hasselt et al. and Wang et al., 2016)."""
+"""Deep Q-learning for several seeds at once: the environment's interface, the update, and the trained policy.
 
+Mnih et al., 2015; van Hasselt et al., 2016; Wang et al., 2016.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..networks import adam_step, flatten_parameters
-from ..threads import one_torch_thread
-from .env import VectorEnv
+from ...broker.broker import Broker
+from ..model import Model
+from ..networks import adam_step, flatten_parameters, for_inference
+from ..training import one_torch_thread
 from .replay_buffer import ReplayBuffer
 from .settings import DQNSettings
 
 _INITIAL_BETA = 0.4  # the importance-sampling exponent of prioritised replay, which rises to 1
 _MIN_THREADED_WEIGHTS = 10_000  # for one seed
+
+# The keys that online learning keeps in the agent's state.
+_LEARNER_PREFIX = "learner."
+_MODEL_DIGEST = "learned for"
+
+
+class VectorEnv:
+    """Many accounts that step together. Arrays are seeds × accounts, and states are float32 with one more dimension."""
+
+    state_size: int
+    length: int  # steps in a round
+
+    def reset(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
+        """Begin new episodes, drawing each seed's from its own generator, and return their first states."""
+        raise NotImplementedError
+
+    def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Take the actions, and return the next states, the rewards, and whether each episode has ended."""
+        raise NotImplementedError
+
+    def inputs(self, states: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the network's arguments. A state may be just a few indices, which keeps the replay buffer small."""
+        return (states,)
+
+    def returns(self) -> np.ndarray | float:
+        """Return each account's gain so far in its episode, as a share of its first cash, for the training curves."""
+        return np.nan
+
+    def known_values(self, states: np.ndarray, next_states: np.ndarray) -> np.ndarray | None:
+        """Return every action's target Q-value if the environment can compute it, or None to use the target network."""
+        return None
+
+    @property
+    def checkpoint_arrays(self) -> dict[str, np.ndarray]:
+        """The arrays into which states hold indices, and which must therefore be saved with the replay buffer."""
+        return {}
+
+
+class BrokerEnv(VectorEnv):
+    """An environment whose accounts trade through one broker, which holds them seed after seed."""
+
+    broker: Broker
+    shape: tuple[int, int]  # seeds, and accounts for each
+
+    def returns(self) -> np.ndarray:
+        return self.broker.accounts["equity"].reshape(self.shape) / self.broker.initial_cash - 1
 
 
 class DQN:
@@ -134,3 +186,50 @@ class DQN:
     @property
     def _tensors(self) -> dict[str, Tensor]:
         return {"weights": self.weights, "target": self.target_weights, "moments": self._moments}
+
+
+class Policy:
+    """Values actions by the mean Q-values of a model's seeds, so that none has to be picked, or by `seed` alone.
+
+    `network` holds the weights of all the model's seeds.
+    """
+
+    def __init__(self, network: nn.Module, model: Model, seed: int | None) -> None:
+        self._model = model
+        self._seeds = model.manifest.seeds
+        self._ensemble_members = model.select_seeds(seed)
+        self._trainable = network
+        self._network = for_inference(deepcopy(network))
+        self._weights = flatten_parameters(self._network)
+        self._learner: DQN | None = None
+
+    def q_values(self, state: np.ndarray) -> np.ndarray:
+        states = torch.from_numpy(state).expand(len(self._seeds), 1, -1)
+        return self._network.forward(states).numpy()[self._ensemble_members, 0].mean(axis=0).round(9)
+
+    def learn(
+        self, settings: DQNSettings, agent_state: dict[str, Any], transition: Mapping[str, Any] | None, state_size: int
+    ) -> None:
+        """Add a transition to the replay buffer and update once. The learner's whole state is kept in `agent_state`."""
+        if self._learner is None:
+            environment = VectorEnv()
+            environment.state_size = state_size
+            self._learner = DQN(self._trainable, environment, settings, torch.device("cpu"))
+            keys = [key for key in agent_state if key.startswith(_LEARNER_PREFIX)]
+            digest = self._model.digest
+            if agent_state.get(_MODEL_DIGEST, digest) != digest:  # the weights and the last action were another model's
+                transition = None
+                for key in keys:
+                    del agent_state[key]
+            elif keys:
+                self._learner.restore({key.removeprefix(_LEARNER_PREFIX): agent_state[key] for key in keys})
+            agent_state[_MODEL_DIGEST] = digest
+        learner, buffer = self._learner, self._learner.replay_buffer
+        if transition:
+            per_seed = {name: np.array([[value]] * len(self._seeds)) for name, value in transition.items()}
+            buffer.add(**per_seed, done=np.zeros((len(self._seeds), 1), bool))
+            if len(buffer) >= min(settings.batch, settings.memory, 32):
+                generators = [np.random.default_rng([seed, buffer.total_added]) for seed in self._seeds]
+                learner.update(np.stack([generator.random(settings.batch) for generator in generators]))
+            agent_state.update({_LEARNER_PREFIX + name: array for name, array in learner.snapshot().items()})
+        self._weights.copy_(learner.eval_weights)

@@ -9,11 +9,10 @@ import numpy as np
 from numba import njit
 from torch import nn
 
-from ..early_stopping import STOPPED_EARLY, EarlyStopping
+from ..checkpoint import STOPPED_EARLY, EarlyStopping
 from ..networks import Dropout, choose_device
 from ..training import OUT_OF_TIME, Training, divergence_error
-from .env import VectorEnv
-from .learner import DQN
+from .learner import DQN, VectorEnv
 from .settings import DQNSettings
 
 _CURVE_NAMES = ("reward", "max_q", "loss", "return")
