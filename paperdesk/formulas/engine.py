@@ -1,11 +1,14 @@
-"""Computes formulas over a panel, in float64."""
+"""Computes formulas over a panel, in float64, on as many threads as `NUMBA_NUM_THREADS` allows."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from math import ceil
+from typing import Any, TypeVar
 
 import numpy as np
+from numba import config
 
 from ..errors import InputError
 from ..market.panel import Panel
@@ -13,13 +16,19 @@ from .language import FEATURES, Formula
 from .operators import apply
 from .simd import LANES
 from .simd_layout import SimdLayout
-from .threads import in_threads
 
 _STRIP_ROWS = 3_000  # so that an operator's inputs and its result stay in the core's own cache
 _MAX_BATCH_FORMULAS, _MAX_BATCH_CELLS = 32, 16_000_000
 _MAX_SHARED = 64  # sub-formulas that a thread keeps at once
 
 LRU = OrderedDict[Formula, np.ndarray]  # values of sub-formulas, the least recently used first
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_numba_config: Any = config
+THREADS: int = _numba_config.NUMBA_NUM_THREADS  # for compiled work, which releases the GIL
+_workers = ThreadPoolExecutor(THREADS, "formulas")
 
 
 class Engine:
@@ -114,3 +123,8 @@ def require_features(formulas: Sequence[Formula], features: Sequence[str], fix: 
     for formula in formulas:
         if lacking := formula.features - set(features):
             raise InputError(f"{formula} reads {min(lacking)}. {describe_lacking(features)[0]} {fix}")
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Return `work(item)` for each item, in parallel. `work` must not call this function, which could deadlock."""
+    return list(_workers.map(work, items) if THREADS > 1 else map(work, items))

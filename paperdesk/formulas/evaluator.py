@@ -1,18 +1,23 @@
-"""Scores factors against the later returns of a span's tradable stocks, and against the common styles."""
+"""Scores factors against the later returns of a span's tradable stocks: by IC, by decile and against common styles."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from math import nan
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from ..errors import InputError
 from ..market.panel import Panel
+from ..market.times import DAY, interval_name
+from ..market.venues import VENUES
+from ..metrics.returns import drawdowns, sharpe_of
 from .engine import Engine, features_of
 from .language import Formula
-from .metrics import FactorMetrics, mean_of_known
 from .parser import parse
-from .ranks import CorrelationTarget
-from .universe import forward_returns, month_starts, require_daily, require_stocks, require_tradable, tradable
+from .ranks import MIN_STOCKS, CorrelationTarget, ranks
 
 # Value, size and profitability need accounts and share counts, which bars do not have.
 STYLES = {
@@ -24,6 +29,13 @@ STYLES = {
     "price": "close",
 }
 DECAY_BARS = (0, 5, 10, 20, 40, 60)
+
+_DECILES = 10
+_MONTHS_A_YEAR = 12
+
+YEAR_OF_BARS = 250
+_FIRST_WEEK = 5
+_LOCKING_MOVE = 0.04  # the narrowest price limit is 5%, less rounding
 
 
 class FactorEvaluator:
@@ -52,7 +64,7 @@ class FactorEvaluator:
             yield from batch
 
     @cached_property
-    def styles(self) -> list[FactorMetrics]:
+    def styles(self) -> "list[FactorMetrics]":
         """The metrics of each style factor, such as momentum, that the data has the features for."""
         features = set(features_of(self.panel))
         formulas = {name: formula for name, text in STYLES.items() if (formula := parse(text)).features <= features}
@@ -79,9 +91,168 @@ class FactorEvaluator:
         """The monthly returns of a portfolio that holds all tradable stocks in equal parts."""
         return np.array(list(map(mean_of_known, self.month_returns)))
 
-    def evaluate(self, name: str, values: np.ndarray) -> FactorMetrics:
+    def evaluate(self, name: str, values: np.ndarray) -> "FactorMetrics":
         """Return the information coefficients and other metrics of a factor's values, which are days × symbols."""
         coverage = np.count_nonzero(self.tradable & np.isfinite(values)) / np.count_nonzero(self.tradable)
         monthly = np.where(self.tradable[self.monthly], values[self.monthly], nan)
         ics, rank_ics = self.target.correlations(values)
         return FactorMetrics(self, name, ics, rank_ics, coverage, monthly)
+
+
+@dataclass(frozen=True)
+class FactorMetrics:
+    """One factor's daily information coefficients (ICs) and monthly values, and the metrics derived from them."""
+
+    evaluator: FactorEvaluator
+    name: str
+    ics: np.ndarray  # for each day
+    rank_ics: np.ndarray
+    coverage: float  # the share of tradable stock-days that have a value
+    monthly_values: np.ndarray
+
+    @cached_property
+    def headline(self) -> dict[str, float]:
+        """The mean IC and rank IC, the ICIR of the months' first sessions, and the coverage."""
+        return {
+            "ic": mean_of_known(self.ics),
+            "rank_ic": mean_of_known(self.rank_ics),
+            "icir": information_ratio(self.rank_ics[self.evaluator.monthly]),
+            "coverage": self.coverage,
+        }
+
+    @cached_property
+    def deciles(self) -> np.ndarray:
+        """Each stock's decile in each month, from 1 (lowest) to 10, or 0 without a value. Ties share a decile."""
+        shares = ranks(self.monthly_values[:-1]) / 12**0.5 + 0.5
+        return np.nan_to_num(shares.clip(0, 0.99) * _DECILES + 1).astype(int)
+
+    @cached_property
+    def decile_returns(self) -> np.ndarray:
+        """The equal-weighted return of each decile before costs, as months × deciles."""
+        months = len(self.deciles)
+        bins = _DECILES + 1  # bin 0 takes the stocks without a value
+        groups = (self.deciles + bins * np.arange(months)[:, None]).ravel()
+        totals = np.bincount(groups, self.evaluator.month_returns.ravel(), months * bins)
+        counts = np.bincount(groups, None, months * bins)
+        return (totals / np.where(counts, counts, nan)).reshape(months, bins)[:, 1:]
+
+    @property
+    def long_short(self) -> np.ndarray:
+        return self.decile_returns[:, -1] - self.decile_returns[:, 0]
+
+    @property
+    def excess(self) -> np.ndarray:
+        """Each month's return of the top decile, less that of all tradable stocks."""
+        return self.decile_returns[:, -1] - self.evaluator.equal_weights
+
+    def by_month(self) -> pd.DataFrame:
+        """Return each month's mean rank IC, with the cumulative returns and drawdown up to its first session."""
+        starts = self.evaluator.dates[self.evaluator.monthly].astype("datetime64[M]").astype("datetime64[s]")
+        long_short, excess = (_growth(returns)[: len(starts)] for returns in (self.long_short, self.excess))
+        curves = {"long_short": long_short - 1, "excess": excess - 1, "drawdown": -drawdowns(excess)}
+        rank_ics = pd.Series(self.rank_ics, self.evaluator.dates).resample("MS").mean()
+        return rank_ics.to_frame("rank_ic").join(pd.DataFrame(curves, starts))
+
+    def figures(self) -> dict[str, Any]:
+        """Return all the metrics, as `paperdesk factor --json` prints them."""
+        evaluator = self.evaluator
+        factor = CorrelationTarget(self.monthly_values)
+        top = self.deciles == _DECILES
+        top = top[top.any(axis=1)]
+        years = evaluator.dates.astype("datetime64[Y]")
+        return {
+            "formula": self.name,
+            **self.headline,
+            "long": _annual(self.decile_returns[:, -1]),
+            "long_short": _annual(self.long_short),
+            "excess": _annual(self.excess),
+            "sharpe": information_ratio(self.excess) * _MONTHS_A_YEAR**0.5,
+            "max_drawdown": float(drawdowns(_growth(self.excess)).max()) if len(top) else nan,
+            "turnover": mean_of_known((top[1:] & ~top[:-1]).sum(axis=1) / top[1:].sum(axis=1)),
+            "deciles": list(map(_annual, self.decile_returns.T)),
+            "by_year": {str(year): mean_of_known(self.rank_ics[years == year]) for year in np.unique(years)},
+            "decay": {
+                bars: mean_of_known(later.spearman(self.monthly_values)) for bars, later in evaluator.delayed.items()
+            },
+            "styles": {
+                style.name: {"correlation": mean_of_known(factor.spearman(style.monthly_values)), **style.headline}
+                for style in evaluator.styles
+            },
+        }
+
+
+def mean_of_known(values: np.ndarray) -> float:
+    known = values[np.isfinite(values)]
+    return float(known.mean()) if len(known) else nan
+
+
+def information_ratio(values: np.ndarray) -> float:
+    """Return the mean of the finite values over their standard deviation, or NaN if they do not vary."""
+    known = values[np.isfinite(values)]
+    return sharpe_of(known) if len(known) > 1 and known.std() > 1e-12 else nan
+
+
+def _annual(monthly: np.ndarray) -> float:
+    """Compound monthly returns to an annual rate. A long-short loss of over 100% counts as a total loss."""
+    return float(np.expm1(_MONTHS_A_YEAR * mean_of_known(np.log1p(monthly.clip(min=-1 + 1e-12)))))
+
+
+def _growth(monthly: np.ndarray) -> np.ndarray:
+    return np.nancumprod([1, *1 + monthly])
+
+
+def tradable(panel: Panel, rows: np.ndarray) -> np.ndarray:
+    """Return a rows × symbols mask of the members that are not suspended, ST, limit-locked or under a year old."""
+    close, high, low, reference, member, is_st = (
+        panel.bars[name][rows] for name in ("close", "high", "low", "reference", "member", "is_st")
+    )
+    locked = VENUES[panel.market].has_price_limits & (high == low) & (abs(close / reference - 1) > _LOCKING_MOVE)
+    return member & (close > 0) & (is_st != 1) & ~locked & _seasoned(panel, rows)
+
+
+def _seasoned(panel: Panel, rows: np.ndarray) -> np.ndarray:
+    """Return a rows × symbols mask of the stocks that have been listed for at least a year.
+
+    Without a listing date, a stock is new for a year from its first bar, unless the data began with it.
+    """
+    listed = np.array([security.listed for security in panel.securities], float)
+    # A mark outlasts a suspension, so an old stock does not look new in a window that begins during one.
+    first_rows = (panel.bars["mark"] > 0).argmax(axis=0)
+    by_bars = (first_rows < _FIRST_WEEK) | (rows[:, None] - first_rows >= YEAR_OF_BARS)
+    return np.where(np.isnan(listed), by_bars, panel.clock["day"][rows, None] - listed >= 365)
+
+
+def forward_returns(panel: Panel, rows: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """Return each stock's adjusted return from the close of `rows` to that of `later`, or NaN past the panel's end.
+
+    A stock that is suspended by then counts at its last close, since leaving it out would take hindsight.
+    """
+    marks, factors = panel.bars["mark"], panel.bars["factor"]
+    ends = later.clip(max=len(panel) - 1)
+    returns = marks[ends] / marks[rows] * (factors[ends] / factors[rows]) - 1
+    return np.where((later < len(panel))[:, None], returns.round(12), np.nan)
+
+
+def month_starts(panel: Panel, rows: np.ndarray) -> np.ndarray:
+    """Return a mask of which of the rows are the first session of a month."""
+    months = panel.clock["day"].astype("datetime64[D]").astype("datetime64[M]")
+    return (rows == 0) | (months[rows] != months[rows - 1])
+
+
+def require_daily(interval: int) -> None:
+    if interval != DAY:
+        raise InputError(
+            f"Factors rank stocks on daily bars, and these are {interval_name(interval)}. Give daily ones."
+        )
+
+
+def require_stocks(count: int, which: str = "") -> None:
+    if count < MIN_STOCKS:
+        raise InputError(
+            f"Too few stocks to rank: there {'is' if count == 1 else 'are'} {count}{which}, and it takes at least "
+            f"{MIN_STOCKS}. Give more symbols, and a hundred or more for figures that mean something."
+        )
+
+
+def require_tradable(ranked: np.ndarray) -> None:
+    require_stocks(int(ranked.sum(axis=1).max(initial=0)), " at most that are not suspended, ST or under a year old")

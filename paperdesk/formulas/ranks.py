@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from .engine import in_threads
 from .simd import kernel
-from .threads import in_threads
 
 MIN_STOCKS = 5
 

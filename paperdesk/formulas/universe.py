@@ -1,70 +1,11 @@
-"""Selects the stocks that a factor ranks on each day, and computes their forward returns."""
+"""These definitions are in `evaluator`."""
 
-import numpy as np
-
-from ..errors import InputError
-from ..market.panel import Panel
-from ..market.times import DAY, interval_name
-from ..market.venues import VENUES
-from .ranks import MIN_STOCKS
-
-YEAR_OF_BARS = 250
-_FIRST_WEEK = 5
-_LOCKING_MOVE = 0.04  # the narrowest price limit is 5%, less rounding
-
-
-def tradable(panel: Panel, rows: np.ndarray) -> np.ndarray:
-    """Return a rows × symbols mask of the members that are not suspended, ST, limit-locked or under a year old."""
-    close, high, low, reference, member, is_st = (
-        panel.bars[name][rows] for name in ("close", "high", "low", "reference", "member", "is_st")
-    )
-    locked = VENUES[panel.market].has_price_limits & (high == low) & (abs(close / reference - 1) > _LOCKING_MOVE)
-    return member & (close > 0) & (is_st != 1) & ~locked & _seasoned(panel, rows)
-
-
-def _seasoned(panel: Panel, rows: np.ndarray) -> np.ndarray:
-    """Return a rows × symbols mask of the stocks that have been listed for at least a year.
-
-    Without a listing date, a stock is new for a year from its first bar, unless the data began with it.
-    """
-    listed = np.array([security.listed for security in panel.securities], float)
-    # A mark outlasts a suspension, so an old stock does not look new in a window that begins during one.
-    first_rows = (panel.bars["mark"] > 0).argmax(axis=0)
-    by_bars = (first_rows < _FIRST_WEEK) | (rows[:, None] - first_rows >= YEAR_OF_BARS)
-    return np.where(np.isnan(listed), by_bars, panel.clock["day"][rows, None] - listed >= 365)
-
-
-def forward_returns(panel: Panel, rows: np.ndarray, later: np.ndarray) -> np.ndarray:
-    """Return each stock's adjusted return from the close of `rows` to that of `later`, or NaN past the panel's end.
-
-    A stock that is suspended by then counts at its last close, since leaving it out would take hindsight.
-    """
-    marks, factors = panel.bars["mark"], panel.bars["factor"]
-    ends = later.clip(max=len(panel) - 1)
-    returns = marks[ends] / marks[rows] * (factors[ends] / factors[rows]) - 1
-    return np.where((later < len(panel))[:, None], returns.round(12), np.nan)
-
-
-def month_starts(panel: Panel, rows: np.ndarray) -> np.ndarray:
-    """Return a mask of which of the rows are the first session of a month."""
-    months = panel.clock["day"].astype("datetime64[D]").astype("datetime64[M]")
-    return (rows == 0) | (months[rows] != months[rows - 1])
-
-
-def require_daily(interval: int) -> None:
-    if interval != DAY:
-        raise InputError(
-            f"Factors rank stocks on daily bars, and these are {interval_name(interval)}. Give daily ones."
-        )
-
-
-def require_stocks(count: int, which: str = "") -> None:
-    if count < MIN_STOCKS:
-        raise InputError(
-            f"Too few stocks to rank: there {'is' if count == 1 else 'are'} {count}{which}, and it takes at least "
-            f"{MIN_STOCKS}. Give more symbols, and a hundred or more for figures that mean something."
-        )
-
-
-def require_tradable(ranked: np.ndarray) -> None:
-    require_stocks(int(ranked.sum(axis=1).max(initial=0)), " at most that are not suspended, ST or under a year old")
+from .evaluator import (  # noqa: F401
+    YEAR_OF_BARS,
+    forward_returns,
+    month_starts,
+    require_daily,
+    require_stocks,
+    require_tradable,
+    tradable,
+)

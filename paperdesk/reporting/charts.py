@@ -14,7 +14,7 @@ from ..metrics.returns import drawdowns
 from .html import BENCHMARK_COLOUR, LOSS_COLOUR, MAX_POINTS, OWN_COLOUR
 
 if TYPE_CHECKING:
-    from ..formulas.metrics import FactorMetrics
+    from ..formulas.evaluator import FactorMetrics
 
 LEGEND = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
 _FURTHER_COLOURS = (LOSS_COLOUR, "#3f9142", "#8662c7", "#b44d8c", "#2cb1bc", "#8d6e4b")
