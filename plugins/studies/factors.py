@@ -16,8 +16,7 @@ from paperdesk.reporting.charts import LEGEND
 
 from ..factors.agent import Factors
 from ..factors.scoring import FactorScoring
-from .context import PAPER, Settings, StudyContext
-from .plan import Experiment, ExperimentResult, Study, Table, spread
+from .framework import PAPER, Experiment, ExperimentResult, Settings, Study, StudyContext, Table, spread
 from .report import pivot_heat_map
 
 SEARCHES, ENCODERS = ("trpo", "ppo", "a2c", "sac"), ("lstm", "gru", "transformer", "linear")

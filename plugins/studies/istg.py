@@ -15,8 +15,7 @@ from paperdesk.evaluation.run_summary import Returns
 from paperdesk.learning.model import Model
 from paperdesk.metrics.returns import period_returns
 
-from .context import Settings, StudyContext
-from .plan import TRADING, Experiment, ExperimentResult, Study, Table
+from .framework import TRADING, Experiment, ExperimentResult, Settings, Study, StudyContext, Table
 
 VARIANTS = ("ev_tq", "ev_tqh", "ev_mq")
 _CUT_OFF = -0.1  # the return at which the paper ends an account

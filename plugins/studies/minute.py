@@ -6,8 +6,7 @@ from functools import partial
 from paperdesk import Terms
 from paperdesk.metrics.significance import reality_check
 
-from .context import PAPER, Settings, StudyContext
-from .plan import Experiment, ExperimentResult, Study, Table
+from .framework import PAPER, Experiment, ExperimentResult, Settings, Study, StudyContext, Table
 
 # The source compares several sets of hyper-parameters on its main stock, and names none.
 RIVALS = {

@@ -8,8 +8,7 @@ import pandas as pd
 
 from paperdesk.learning.model import Model
 
-from .context import PAPER, Settings, StudyContext
-from .plan import TRADING, Experiment, ExperimentResult, Study, Table, spread
+from .framework import PAPER, TRADING, Experiment, ExperimentResult, Settings, Study, StudyContext, Table, spread
 
 VARIANTS = {"DQN": None, "Double": "double", "Prioritised": "prioritised", "Dueling": "dueling"}
 _DRAWS = 5

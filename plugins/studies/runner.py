@@ -14,10 +14,8 @@ from paperdesk.evaluation.agent_spec import AgentSpec
 from paperdesk.history import History
 from paperdesk.learning.training import Progress
 
-from .context import StudyContext
-from .plan import Experiment, Split, Study
+from .framework import Experiment, ResultStore, Split, Study, StudyContext
 from .report import Report
-from .result_store import ResultStore
 
 
 def run_study(

@@ -11,8 +11,7 @@ from paperdesk.evaluation.backtest import BacktestResult
 from paperdesk.market.venues import VENUES
 
 from ..sarl.findings import horizons
-from .context import PAPER, Settings, StudyContext
-from .plan import TRADING, Experiment, ExperimentResult, Study, Table
+from .framework import PAPER, TRADING, Experiment, ExperimentResult, Settings, Study, StudyContext, Table
 from .report import pivot_heat_map
 
 BASELINES = ("crp", "hold", "olmar", "wmamr")
