@@ -26,8 +26,8 @@ IN_SAMPLE = "In-sample: the model was trained on some of these dates, or on late
 _PERFORMANCE_ROWS = ("total_return", "annual_return", "sharpe", "max_drawdown", "turnover", "fills")
 _OPTIONAL_COSTS = {"borrow": "Borrow", "interest": "Interest", "taxes": "Dividend tax"}  # shown only if charged
 
-_MAX_MULTIPLE = 1e9  # of the account's size
-_SEARCH_STEPS = 12  # these place the multiple within half a per cent
+_MAX_MULTIPLE = 1e9  # of the account's size, up to which its capacity is sought
+_BISECTIONS = 12  # these place the multiple within half a per cent
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,16 @@ class BacktestResult:
     @cached_property
     def capacity(self) -> float | None:
         """The opening cash at which impact and the volume cap would take half of the gain."""
-        return capacity(self.result, self.terms)
+        return _estimate_capacity(self.result, self.terms)
 
     @property
     def break_even_borrow_fee(self) -> float | None:
         """The yearly fee for borrowing shares that would cancel the replay's gain, or None without shorts or a gain."""
-        return break_even_borrow_fee(self.result)
+        gain, totals = self.result.performance.total_return, self.result.totals
+        if gain <= -1 or not totals["short_years"]:
+            return None
+        fee = float((math.log1p(gain) + totals["borrow_drag"]) / totals["short_years"])
+        return fee if fee > 0 else None
 
     @property
     def title(self) -> str:
@@ -291,7 +295,7 @@ def is_in_sample(agent: Agent, replayed: Panel) -> bool:
     return isinstance(agent, LearningAgent) and day_date(replayed.clock["day"][0]) <= agent.model.manifest.last
 
 
-def capacity(result: Replay, terms: Terms) -> float | None:
+def _estimate_capacity(result: Replay, terms: Terms) -> float | None:
     """Return the opening cash at which the gain would be half of what it was, or None if that cannot be told.
 
     Every fill is scaled up. Its impact grows with the square root of its size, and the part of it that passes the
@@ -316,19 +320,10 @@ def capacity(result: Replay, terms: Terms) -> float | None:
         return (growth_before_impact * sizes - impacts * np.sqrt(scales)) @ scales / multiple
 
     low, high = 1.0, _MAX_MULTIPLE
-    for _ in range(_SEARCH_STEPS):
+    for _ in range(_BISECTIONS):
         middle = math.sqrt(low * high)
         if growth_at(middle) > math.log1p(gain / 2):
             low = middle
         else:
             high = middle
     return float(f"{low * result.initial_cash:.2g}")  # an estimate deserves no more digits
-
-
-def break_even_borrow_fee(result: Replay) -> float | None:
-    """Return the yearly borrow fee on all shorts that would cancel the gain, or None without shorts or a gain."""
-    gain, totals = result.performance.total_return, result.totals
-    if gain <= -1 or not totals["short_years"]:
-        return None
-    fee = float((math.log1p(gain) + totals["borrow_drag"]) / totals["short_years"])
-    return fee if fee > 0 else None

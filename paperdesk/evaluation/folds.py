@@ -35,9 +35,9 @@ from ..step import AccountView
 from .agent_spec import AgentSpec
 from .run_summary import RunSummary, market_runs
 
-MIN_PERIODS, MIN_SESSIONS = 60, 10
+MIN_PERIODS, MIN_SESSIONS = 60, 10  # that a verdict needs
 
-DOUBLE_COSTS, DELAYED = "at double costs", "one bar late"
+DOUBLE_COSTS, DELAYED = "at double costs", "one bar late"  # the stress tests
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from .folds import Fold, FoldJob, FoldResult
 from .trial_log import TrialLog
 
 JOURNAL = "search.log"
-_RANDOM_TRIALS, _UNPRUNED_TRIALS = 8, 4
+_RANDOM_TRIALS, _UNPRUNED_TRIALS = 8, 4  # at the start of a search
 _ENDED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
 
 

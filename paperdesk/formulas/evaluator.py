@@ -34,7 +34,7 @@ _DECILES = 10
 _MONTHS_A_YEAR = 12
 
 YEAR_OF_BARS = 250
-_FIRST_WEEK = 5
+_FIRST_WEEK = 5  # a stock whose first bar is this early in the data counts as already listed
 _LOCKING_MOVE = 0.04  # the narrowest price limit is 5%, less rounding
 
 
@@ -241,9 +241,8 @@ def month_starts(panel: Panel, rows: np.ndarray) -> np.ndarray:
 
 def require_daily(interval: int) -> None:
     if interval != DAY:
-        raise InputError(
-            f"Factors rank stocks on daily bars, and these are {interval_name(interval)}. Give daily ones."
-        )
+        name = interval_name(interval)
+        raise InputError(f"Factors rank stocks on daily bars, and these are {name}. Give daily ones.")
 
 
 def require_stocks(count: int, which: str = "") -> None:

@@ -22,7 +22,7 @@ _NO_CROSS = Wait("the averages have not crossed")
 
 
 class Hold(Agent):
-    """An agent that buys the universe in equal parts on the first bar, and never trades again."""
+    """The buy-and-hold benchmark, which buys the universe in equal parts on the first bar, and never trades again."""
 
     class Params(Agent.Params):
         symbol: str | None = None  # hold this symbol instead of the universe
@@ -46,7 +46,7 @@ class Hold(Agent):
 
 
 class Accumulate(Agent):
-    """An agent that buys one lot of each symbol on every bar, until its cash runs out."""
+    """An agent that buys one lot of each symbol on every bar until its cash runs out: the ISTG paper's baseline."""
 
     class Params(Agent.Params):
         lot: PositiveInt = 100
