@@ -1,5 +1,6 @@
-"""A backtest: an agent's replay beside buy-and-hold, a cost-free replay, and a replay of each of its seeds."""
+"""A backtest: an agent's replay beside buy-and-hold, without costs and for each seed, and the costs it could bear."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -14,17 +15,19 @@ from ..broker.enums import Event
 from ..broker.terms import Terms
 from ..errors import agent_errors, join_names
 from ..learning.training import Progress
+from ..loading import make_benchmark
 from ..market.panel import Panel
 from ..market.times import day_date, moment
 from ..market.venues import currency_of
-from ..metrics.capacity import break_even_borrow_fee, capacity
-from ..metrics.formats import METRICS, Metric
-from ..metrics.performance import Performance, describe_idle_holdings
+from ..metrics.performance import METRICS, Metric, Performance, describe_idle_holdings
 from ..replay import Replay, replay
 
 IN_SAMPLE = "In-sample: the model was trained on some of these dates, or on later ones."
 _PERFORMANCE_ROWS = ("total_return", "annual_return", "sharpe", "max_drawdown", "turnover", "fills")
 _OPTIONAL_COSTS = {"borrow": "Borrow", "interest": "Interest", "taxes": "Dividend tax"}  # shown only if charged
+
+_MAX_MULTIPLE = 1e9  # of the account's size, up to which its capacity is sought
+_BISECTIONS = 12  # these place the multiple within half a per cent
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class BacktestResult:
     result: Replay
     benchmark_name: str
     benchmark: Replay
-    cost_free: Replay | None  # of a model that was replayed with costs
+    cost_free: Replay | None  # only for a trained model whose own replay had costs
     seeds: dict[int, Performance]  # each of the model's seeds alone
     in_sample: bool
     defects: tuple[str, ...]
@@ -61,26 +64,24 @@ class BacktestResult:
     def _replays(self) -> list[Replay]:
         return [run for run in (self.result, self.cost_free, self.benchmark) if run]
 
-    @property
-    def is_cost_free(self) -> bool:
-        return self.terms.costs == "none"
-
     @cached_property
     def capacity(self) -> float | None:
         """The opening cash at which impact and the volume cap would take half of the gain."""
-        return capacity(self.result, self.terms)
+        return _estimate_capacity(self.result, self.terms)
 
     @property
     def break_even_borrow_fee(self) -> float | None:
         """The yearly fee for borrowing shares that would cancel the replay's gain, or None without shorts or a gain."""
-        return break_even_borrow_fee(self.result)
+        gain, totals = self.result.performance.total_return, self.result.totals
+        if gain <= -1 or not totals["short_years"]:
+            return None
+        fee = float((math.log1p(gain) + totals["borrow_drag"]) / totals["short_years"])
+        return fee if fee > 0 else None
 
     @property
     def title(self) -> str:
         panel = self.result.panel
-        symbols = describe_symbols(panel)
-        first, last = (day_date(day) for day in panel.clock["day"][[0, -1]])
-        return f"{self.agent} on {symbols}, {first} to {last}, {'without' if self.is_cost_free else 'with'} costs"
+        return f"{self.agent} on {describe_symbols(panel)}, {describe_span(panel, self.terms.costs)}"
 
     @property
     def refusals(self) -> dict[str, int]:
@@ -97,7 +98,7 @@ class BacktestResult:
     @property
     def break_even_bps(self) -> float | None:
         """The cost of trading, in basis points of traded value, that would cancel the cost-free replay's gain."""
-        run = self.cost_free or (self.result if self.is_cost_free else None)
+        run = self.cost_free or (self.result if self.terms.costs == "none" else None)
         if run is None or not run.performance.fills or run.performance.total_return <= -1:
             return None
         trades = run.journal[run.journal["event"] == Event.TRADE]
@@ -219,6 +220,11 @@ def describe_symbols(panel: Panel) -> str:
     return join_names(panel.symbols) if len(panel.symbols) <= 3 else f"{len(panel.symbols):,} symbols"
 
 
+def describe_span(panel: Panel, costs: str) -> str:
+    first, last = (day_date(day) for day in panel.clock["day"][[0, -1]])
+    return f"{first} to {last}, {'with' if costs == 'market' else 'without'} costs"
+
+
 def describe_hindsight(panel: Panel, first_row: int = 0) -> list[str]:
     """Return a warning if a result from this row on rests on symbols that were chosen with hindsight."""
     return [hindsight.warning] if (hindsight := panel.hindsight_from(first_row)) else []
@@ -235,7 +241,6 @@ def run_backtest(
     name: str,
     agent: Agent,
     panel: Panel,
-    benchmark_agent: Agent,
     benchmark_panel: Panel,
     terms: Terms,
     first: date | None,
@@ -243,10 +248,10 @@ def run_backtest(
     progress: Progress,
 ) -> BacktestResult:
     """Replay an agent and its benchmark. A trained model is also replayed without costs, and with each seed alone."""
-    is_trained = isinstance(agent, LearningAgent) and bool(agent.model.tensors)
-    ensemble = agent.model.manifest.seeds if isinstance(agent, LearningAgent) and agent.params.seed is None else []
-    single_seeds = ensemble if is_trained and len(ensemble) > 1 else []
-    needs_cost_free = is_trained and terms.costs == "market"
+    model = agent.model if isinstance(agent, LearningAgent) and agent.model.tensors else None
+    ensemble = model.manifest.seeds if model and agent.params.seed is None else []
+    single_seeds = ensemble if len(ensemble) > 1 else []
+    needs_cost_free = model and terms.costs == "market"
     replay_count = len(single_seeds) + (2 if needs_cost_free else 1)
     numbers = count()
 
@@ -262,7 +267,7 @@ def run_backtest(
         result = run(agent, terms)
         findings = tuple(agent.findings(result))
     first, last = map(moment, result.panel.clock["time"][[0, -1]])
-    held = replay(benchmark_agent, benchmark_panel, terms.for_benchmark(panel), first, last)
+    held = replay(make_benchmark(), benchmark_panel, terms.for_benchmark(panel), first, last)
     scale = result.initial_cash / held.initial_cash
     benchmark = replace(
         held, initial_cash=result.initial_cash, performance=held.performance.scaled(scale), curve=held.curve * scale
@@ -288,3 +293,37 @@ def run_backtest(
 def is_in_sample(agent: Agent, replayed: Panel) -> bool:
     """Return whether a replay starts on or before the model's last training day, so that it has seen the future."""
     return isinstance(agent, LearningAgent) and day_date(replayed.clock["day"][0]) <= agent.model.manifest.last
+
+
+def _estimate_capacity(result: Replay, terms: Terms) -> float | None:
+    """Return the opening cash at which the gain would be half of what it was, or None if that cannot be told.
+
+    Every fill is scaled up. Its impact grows with the square root of its size, and the part of it that passes the
+    volume cap is lost, with that part's share of the gain.
+    """
+    gain, journal = result.performance.total_return, result.journal
+    fills = journal[(journal["event"] == Event.TRADE) & (journal["quantity"] != 0)]
+    if gain <= 0 or not fills["impact"].any():
+        return None
+    equity = result.curve[fills["row"]]
+    if (equity <= 0).any():
+        return None
+    impacts = fills["impact"] / equity
+    sizes = np.abs(fills["quantity"]) * fills["price"]
+    sizes /= sizes.sum()
+    volumes = result.panel.bars["volume"][fills["row"], fills["column"]]
+    room = np.nan_to_num(terms.volume_cap * volumes / np.abs(fills["quantity"]), nan=np.inf)
+    growth_before_impact = math.log1p(gain) + impacts.sum()
+
+    def growth_at(multiple: float) -> float:
+        scales = np.minimum(room, multiple)
+        return (growth_before_impact * sizes - impacts * np.sqrt(scales)) @ scales / multiple
+
+    low, high = 1.0, _MAX_MULTIPLE
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(low * high)
+        if growth_at(middle) > math.log1p(gain / 2):
+            low = middle
+        else:
+            high = middle
+    return float(f"{low * result.initial_cash:.2g}")  # an estimate deserves no more digits
