@@ -48,7 +48,7 @@ def require_agreement(peer: str, matches: Sequence[bool]) -> None:
 
 def evaluate(panel: Panel) -> tuple[np.ndarray, float]:
     """Returns some formula's values, and bottleneck's seconds for a formula."""
-    drafts = dict.fromkeys(Grammar(windows=ODD_WINDOWS).write(5_000, np.random.default_rng(0)).formulas)
+    drafts = dict.fromkeys(Grammar(windows=ODD_WINDOWS).sample(5_000, np.random.default_rng(0)).formulas)
     formulas = [each for each in drafts if each and 8 <= len(each.tokens) <= 12 and each.lookback <= REACH][:200]
     engine = Engine(panel, range(DAYS), np.ones((DAYS, STOCKS), bool), REACH)
     fields = engine.values([Formula(name) for name in FEATURES])

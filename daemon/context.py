@@ -7,7 +7,7 @@ import structlog
 
 from paperdesk.market.times import label_text
 from paperdesk.reporting.text import escape_controls
-from paperdesk.secrets import Redactor
+from paperdesk.settings import Redactor
 
 from ..storage.ledger import Ledger
 from ..storage.registry import Registry

@@ -25,14 +25,14 @@ from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, MINUTE, moment, parse_interval
 from paperdesk.market.venues import VENUES, Market
 from paperdesk.reporting.text import duration, utc_time
-from paperdesk.secrets import Redactor
+from paperdesk.settings import Redactor
 
 from ..storage.database import DATABASE, check_integrity
 from ..storage.reader import has_ledger, open_reader
 from ..storage.registry import Registry
 from .accounts.startup import validate_account
-from .data.absences import absences_of
 from .data.market_data import MarketData
+from .data.panel_cache import absences_of
 from .runtime.guard import AgentTimeoutGuard
 from .runtime.monitoring import Notifier
 from .settings import AccountSettings, Config

@@ -9,10 +9,9 @@ from typing import Any
 from paperdesk.errors import InputError
 from paperdesk.feed import Feed, Want
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.files.dataset import Dataset, find_files, read_dataset
+from paperdesk.files.dataset import Dataset, find_files, read_dataset, read_price_files
 from paperdesk.files.fetched import read_fetched, read_index
-from paperdesk.files.folders import read_price_files
-from paperdesk.files.suffixes import TEXT_SUFFIXES
+from paperdesk.files.limits import TEXT_SUFFIXES
 
 _READ_ATTEMPTS = 3
 _LINE_ENDS = (b"\n", b"\r", b"\n\0", b"\r\0")  # the last two are UTF-16's

@@ -16,8 +16,8 @@ from pydantic import Field, SecretStr, StringConstraints, field_validator
 
 from paperdesk.errors import InputError, suggest
 from paperdesk.fetching.remote import RemoteFeed, Unavailable
+from paperdesk.market.news import plain_text
 from paperdesk.market.symbols import canonical_symbol
-from paperdesk.market.text import plain_text
 from paperdesk.market.times import HOUR
 from paperdesk.market.venues import VENUES, Market
 

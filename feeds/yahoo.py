@@ -16,7 +16,7 @@ from paperdesk.fetching.remote import Blocked, RemoteFeed, Throttled, Unavailabl
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
-from paperdesk.market.text import plain_text
+from paperdesk.market.news import plain_text
 from paperdesk.market.times import DAY, HOUR, MINUTE, interval_name
 from paperdesk.market.venues import Market
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option, Typer
 
 from paperdesk.errors import InputError
-from paperdesk.ranges import Range, Ranges
+from paperdesk.settings import Range, Ranges
 
 from .. import options as opt
 from ..options import countdown, parse_assignments, parse_date, parse_span, parse_symbols, parse_terms, require_folder
@@ -65,7 +65,7 @@ def replay(
             result = api.replay(agent, history, *span, benchmark=benchmark, progress=progress, **options)
     print_data_notes(history)
     if out:
-        from paperdesk.reporting.replay import write_backtest_report, write_per_symbol_report
+        from paperdesk.reporting.pages import write_backtest_report, write_per_symbol_report
 
         if isinstance(result, PerSymbolResult):
             write_per_symbol_report(result, out)
@@ -165,7 +165,7 @@ def evaluate(
         result = api.evaluate(agent, history, *span, budget=seconds_left(), progress=progress, **options)
     print_data_notes(history)
     if out:
-        from paperdesk.reporting.evaluation import write_evaluation_report
+        from paperdesk.reporting.pages import write_evaluation_report
 
         write_evaluation_report(result, out)
     emit(result, as_json, lambda evaluation: render_evaluation(evaluation, out))
@@ -214,7 +214,7 @@ def tune(
     require_folder(out)
 
     from paperdesk import api
-    from paperdesk.reporting.evaluation import write_evaluation_report
+    from paperdesk.reporting.pages import write_evaluation_report
 
     from ..views.backtest import render_tuning
 

@@ -47,8 +47,7 @@ def factor(
 
     from paperdesk.history import History
 
-    from ...plugins.factors.scoring import score_factors
-    from ...plugins.factors.scoring_report import write_scoring_page
+    from ...plugins.factors.scoring import score_factors, write_scoring_page
     from ..views.factor import render_scoring
 
     history = History(data, market, parse_symbols(symbols), universe)

@@ -50,7 +50,7 @@ def study(
 
     from paperdesk import api
 
-    from ...plugins.studies.plan import Split
+    from ...plugins.studies.framework import Split
     from ...plugins.studies.runner import prepare_study, run_study
     from ..views.study import render_study
 

@@ -7,8 +7,7 @@ import pandas as pd
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from ...plugins.factors.scoring import FactorScoring
-from ...plugins.factors.scoring_report import METHOD, detail_tables, member_tables, overview_tables
+from ...plugins.factors.scoring import METHOD, FactorScoring, detail_tables, member_tables, overview_tables
 from ..output import Curve, plain, plot, table
 
 _MEMBERS_SHOWN = 10

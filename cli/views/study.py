@@ -3,8 +3,7 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from ...plugins.studies.report import Report
-from ...plugins.studies.tables import as_text
+from ...plugins.studies.report import Report, as_text
 from ..output import plain, table
 
 

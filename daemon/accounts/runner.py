@@ -15,8 +15,7 @@ from ...storage.inputs import recorded_window
 from ...storage.steps import JournalRow, StepRow
 from ...storage.tables import Command, SettingsVersion, Step
 from ..context import DaemonContext
-from ..data.absences import absences_of
-from ..data.panel_cache import PanelCache, Pending
+from ..data.panel_cache import PanelCache, Pending, absences_of
 from ..data.revisions import OVERLAP_BARS, Revisions, find_revisions, has_new_history, missed_actions, vanished_members
 from ..runtime.guard import AgentFault
 from ..settings import AccountSettings

@@ -14,7 +14,7 @@ from paperdesk.loading import agent_class, make_agent, resolve_trainable
 from paperdesk.market.panel import Panel, Security
 from paperdesk.market.symbols import canonical_symbol, ticker_of
 from paperdesk.market.times import parse_interval
-from paperdesk.secrets import with_secrets
+from paperdesk.settings import with_secrets
 
 from ...storage.tables import SettingsVersion
 from ..settings import FEED_KEYS, AccountSettings

@@ -17,7 +17,7 @@ from paperdesk.market.panel import Security
 from paperdesk.market.rules import Currency
 from paperdesk.market.times import midnight
 from paperdesk.market.venues import Market, currency_of
-from paperdesk.secrets import without_secrets
+from paperdesk.settings import without_secrets
 
 from ...storage import accounts
 from ...storage.ledger import OrmSession

@@ -19,8 +19,7 @@ from paperdesk.market.calendar import Calendar, calendar_of
 from paperdesk.market.liquidity import estimation_start
 
 from ..settings import AccountSettings, Config
-from .absences import Absences
-from .panel_cache import BarReader, PanelCache
+from .panel_cache import Absences, BarReader, PanelCache
 from .polling import PollingThreads
 from .readers import FieldReader, LiveLocalReader, LiveStoreReader, LocalReader, StoreReader, require_fields
 

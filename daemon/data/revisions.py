@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paperdesk.errors import join_names
-from paperdesk.fetching.rescaling import MIN_INFERRED_SPLIT, rescaling_ratio
+from paperdesk.fetching.screening import MIN_INFERRED_SPLIT, rescaling_ratio
 from paperdesk.market.bars import Record
 from paperdesk.market.panel import Panel
 

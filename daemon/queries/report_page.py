@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from paperdesk.metrics.formats import METRICS
+from paperdesk.metrics.performance import METRICS
 from paperdesk.reporting.charts import equity_chart, heat_map, shade
 from paperdesk.reporting.html import (
     LOSS_COLOUR,

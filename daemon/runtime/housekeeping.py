@@ -13,7 +13,7 @@ from paperdesk.reporting.text import describe_inconsistencies
 from ...storage.accounts import running_ids
 from ...storage.outages import WaitingSymbols, read_outages, write_outages
 from ..context import DaemonContext
-from ..data.absences import Absences
+from ..data.panel_cache import Absences
 from ..data.polling import PollingThreads
 from ..queries.status import digest_text, status_report
 

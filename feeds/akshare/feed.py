@@ -14,7 +14,7 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.fetching.remote import Blocked, RemoteFeed, Unavailable
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
-from paperdesk.market.text import plain_text
+from paperdesk.market.news import plain_text
 from paperdesk.market.times import DAY, HOUR, MINUTE, label_text, moment
 from paperdesk.market.venues import VENUES, Market
 

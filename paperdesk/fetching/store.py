@@ -22,8 +22,17 @@ from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, moment
 from ..market.venues import VENUES, Market
-from .rescaling import MIN_INFERRED_SPLIT, link_factors, rescaling_ratio
-from .screening import CORRECTION_WAIT, HeldBack, Hold, has_usual_prices, refused_action, unlisted_split
+from .screening import (
+    CORRECTION_WAIT,
+    MIN_INFERRED_SPLIT,
+    HeldBack,
+    Hold,
+    has_usual_prices,
+    link_factors,
+    refused_action,
+    rescaling_ratio,
+    unlisted_split,
+)
 from .side_tables import DecisionSpan, SideTables
 
 _TRADED = ["open", "high", "low", "close", "volume"]

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..errors import InputError
 from ..market.symbols import canonical_symbol
 from ..market.venues import VENUES, Market
-from .field_names import ALL_FIELDS, MAX_FIELDS
+from .columns import ALL_FIELDS, MAX_FIELDS
 from .infer.datetimes import read_datetimes
 from .infer.values import arrow_of, decimal_mark, is_blank, read_flags, read_numbers
 from .limits import require_within

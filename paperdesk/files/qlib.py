@@ -9,8 +9,7 @@ import pandas as pd
 from ..errors import InputError, join_names
 from ..market.symbols import canonical_symbol
 from ..market.venues import VENUES, Market
-from .columns import find_columns
-from .field_names import find_fields
+from .columns import find_columns, find_fields
 from .infer.hints import Assumed, Hints
 from .infer.units import in_shares
 from .limits import MAX_ROWS, MAX_SYMBOLS, require_within

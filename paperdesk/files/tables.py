@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ..errors import InputError, join_names
 from ..fileio import write_atomically
@@ -27,6 +29,7 @@ FIXES: dict[Kind, str] = {
 }
 _ABBREVIATED = ("volume", "amount", "quantity")  # only these may be written like 65.59K, too coarse for a price
 SURPLUS_FIX = "lies beyond the header's last column. Remove it, or quote the value that holds a separator."
+_VALUES_AT_ONCE = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -134,3 +137,35 @@ def _with_one_time_column(table: RawTable, wanted: str) -> RawTable:
 def write_table(path: Path, table: pd.DataFrame) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, table.to_parquet(index=False, compression="zstd"))
+
+
+class ColumnSpool:
+    """Writes a wide Parquet table that is computed column by column, using a scratch file to save memory."""
+
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        self._columns: dict[str, tuple[int, np.dtype]] = {}
+
+    def add(self, name: str, values: np.ndarray) -> None:
+        self._columns[name] = self._scratch.tell(), values.dtype
+        self._scratch.write(values.tobytes())
+
+    def write(self, path: Path, keys: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
+        """Write the collected columns to a Parquet file, after the columns in `keys`."""
+        count = len(next(iter(keys.values())))
+        step = max(_VALUES_AT_ONCE // len(self._columns), 1)
+        parts = (self._rows(keys, start, min(step, count - start)) for start in range(0, count, step))
+        first = next(parts)
+        schema = first.schema.with_metadata(first.schema.metadata | metadata)
+        options: dict[str, Any] = {"use_dictionary": list(keys)}
+        with path.open("wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
+            writer.write_table(first)
+            for part in parts:
+                writer.write_table(part)
+
+    def _rows(self, keys: dict[str, np.ndarray], start: int, count: int) -> pa.Table:
+        columns = {name: values[start : start + count] for name, values in keys.items()}
+        for name, (offset, dtype) in self._columns.items():
+            self._scratch.seek(offset + start * dtype.itemsize)
+            columns[name] = np.frombuffer(self._scratch.read(count * dtype.itemsize), dtype)
+        return pa.Table.from_pandas(pd.DataFrame(columns, copy=False), preserve_index=False)

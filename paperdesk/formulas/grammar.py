@@ -62,7 +62,7 @@ class Grammar:
         self._guided = guided
         self.legal = cache(self._legal)
 
-    def write(
+    def sample(
         self, count: int, generator: np.random.Generator, prefer: Callable[[np.ndarray], np.ndarray] | None = None
     ) -> TokenBatch:
         """Sample `count` formulas. `prefer` maps the unfinished ones' tokens so far to logits that add to the prior."""

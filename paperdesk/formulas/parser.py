@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ..errors import InputError, join_names, suggest
-from ..files.field_names import match_field
+from ..files.columns import match_field
 from .language import FEATURES, OPERATORS, Formula
 
 MAX_CHARACTERS, MAX_DEPTH, MAX_LOOKBACK = 2_000, 50, 5_000

@@ -21,8 +21,7 @@ from .grid import describe_faults, make_grid, place_bars, refuse_endless_span
 from .liquidity import estimate_liquidity
 from .news import place_news
 from .panel import Panel, Security
-from .point_in_time import place_fields
-from .series import as_known
+from .point_in_time import as_known, place_fields
 from .times import day_number
 from .venues import VENUES, Market
 

@@ -1,6 +1,8 @@
 """Assigns each news item to the bar at whose close it was first known, in plain text and without duplicates."""
 
+import html
 import re
+import unicodedata
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,13 +12,16 @@ import numpy as np
 import pandas as pd
 
 from .bars import seconds_of
-from .text import plain_text, words_of
 from .times import DAY, MINUTE
 
 MAX_TEXT_LENGTH = 2_000  # characters
 MAX_STORIES = 50  # for one symbol in one bar
 _STALE_AFTER, _REWRITTEN_WITHIN, _SYNDICATED_WITHIN = 28 * DAY, 3 * DAY, 15 * MINUTE
 _REWRITE = re.compile(r"(?:[【(]?(?:UPDATE|WRAPUP|RPT|REFILE|CORRECTED|更新|更正|重发) ?\d* ?[-:：)】] ?)+")
+_IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"
+_RUNS = re.compile(rf"([{_IDEOGRAPHS}]+)|([^\W_{_IDEOGRAPHS}]+)")
+# A < or & that begins no markup. The parser would fail on some, and drop the text after others.
+_STRAY = re.compile(r"<(?![/!?]?[A-Za-z][^<>]*>|!--(?s:.*?)-->)|&(?!#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|[A-Za-z]\w+;)")
 
 
 class Story(NamedTuple):
@@ -113,3 +118,25 @@ def _distinct_stories(known: pd.DataFrame, counts: Counter[str]) -> Iterator[tup
         else:
             per_cell[row, symbol] += 1
             yield row, Story(symbol, published, headline, plain_text(body[: 10 * MAX_TEXT_LENGTH])[:MAX_TEXT_LENGTH])
+
+
+def plain_text(markup: object) -> str:
+    text = markup if isinstance(markup, str) else ""
+    if "<" in text or "&" in text:
+        from bs4 import BeautifulSoup
+
+        text = _STRAY.sub(lambda stray: html.escape(stray[0]), text.replace("<![CDATA[", "").replace("]]>", ""))
+        page = BeautifulSoup(f"<p>{text}", "html.parser")
+        for block in page.find_all(["p", "br", "div", "li", "td", "h1", "h2", "h3"]):
+            block.insert_before(" ")
+            block.insert_after(" ")
+        text = page.get_text()
+    return " ".join(text.split())
+
+
+def words_of(text: str) -> list[str]:
+    """Return a text's words in lower case. In Chinese, which has no spaces, each two adjacent characters are one."""
+    words = []
+    for ideographs, word in _RUNS.findall(unicodedata.normalize("NFKC", text).casefold()):
+        words += [word] if word else [ideographs[at : at + 2] for at in range(max(len(ideographs) - 1, 1))]
+    return words

@@ -14,11 +14,10 @@ from paperdesk.agent import Finding
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.broker.instruments import instruments
 from paperdesk.formulas.engine import features_of, require_features
+from paperdesk.formulas.evaluator import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget
-from paperdesk.formulas.universe import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
-from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import WEIGHTS_MISMATCH, Facts, read_facts, require_tensors
+from paperdesk.learning.model import WEIGHTS_MISMATCH, Facts, Model, read_facts, require_tensors
 from paperdesk.learning.training import Training
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import VENUES, Market, currency_of
@@ -163,7 +162,7 @@ class Factors(LearningAgent):
         return {"text": f"{text}.", **figures, "forward": forward, "recent": recent, "months": len(ics)}
 
     def findings(self, replay: Replay) -> Sequence[Finding]:
-        from paperdesk.reporting.factor_charts import forward_chart
+        from paperdesk.reporting.charts import forward_chart
 
         figures, ics = self._ic_status(), self.state.get("forward", {})
         mined = {span: figures[span] for span in ("train", "validation") if span in figures}

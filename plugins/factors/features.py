@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from paperdesk import Panel
-from paperdesk.formulas.engine import Engine
+from paperdesk.formulas.engine import Engine, in_threads
+from paperdesk.formulas.evaluator import forward_returns, tradable
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget, ranks, z_scores
-from paperdesk.formulas.threads import in_threads
-from paperdesk.formulas.universe import forward_returns, tradable
 
 from .params import FactorsParams
 

@@ -13,8 +13,8 @@ from typing import Any, cast
 import numpy as np
 
 from paperdesk.evaluation.backtest import IN_SAMPLE, describe_defects, describe_hindsight, is_in_sample
-from paperdesk.files.column_spool import ColumnSpool
-from paperdesk.files.field_names import UnknownFieldError
+from paperdesk.files.columns import UnknownFieldError
+from paperdesk.files.tables import ColumnSpool
 from paperdesk.formulas.engine import describe_lacking, features_of, require_features
 from paperdesk.formulas.evaluator import FactorEvaluator, FactorMetrics
 from paperdesk.formulas.language import Formula

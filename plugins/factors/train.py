@@ -9,9 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from paperdesk import InputError
 from paperdesk.formulas.engine import describe_lacking, features_of
+from paperdesk.formulas.evaluator import information_ratio, require_daily, require_tradable, tradable
 from paperdesk.formulas.language import FEATURES, Formula
-from paperdesk.formulas.metrics import information_ratio
-from paperdesk.formulas.universe import require_daily, require_tradable, tradable
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training
 

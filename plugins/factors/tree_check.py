@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from paperdesk import InputError
-from paperdesk.learning.model_validation import WEIGHTS_MISMATCH
+from paperdesk.learning.model import WEIGHTS_MISMATCH
 
 _NUMBERS = {b"i": ">i1", b"U": ">u1", b"I": ">i2", b"l": ">i4", b"L": ">i8", b"d": ">f4", b"D": ">f8"}
 _PER_NODE = ("left_children", "right_children", "parents", "split_indices", "split_type", "split_conditions",

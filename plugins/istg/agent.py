@@ -13,8 +13,7 @@ from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import join_names
 from paperdesk.files.limits import MAX_SYMBOL_CHARS
-from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import Facts, Rate, Scale, read_facts, require_features
+from paperdesk.learning.model import Facts, Model, Rate, Scale, read_facts, require_features
 from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume

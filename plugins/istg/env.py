@@ -7,7 +7,7 @@ import numpy as np
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
-from paperdesk.learning.dqn.env import BrokerEnv
+from paperdesk.learning.dqn.learner import BrokerEnv
 
 from . import states as fields
 from .features import Tradability

@@ -8,8 +8,7 @@ import talib
 
 from paperdesk import InputError, Panel
 from paperdesk.broker.instruments import smallest_purchases
-from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import WEIGHTS_MISMATCH, require_tensors
+from paperdesk.learning.model import WEIGHTS_MISMATCH, Model, require_tensors
 from paperdesk.market.bars import MONTH
 from paperdesk.market.feature_cache import cached
 from paperdesk.market.indicator_chunks import Prices, lagged, price_chunks, prices_by_symbol

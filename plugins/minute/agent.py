@@ -12,8 +12,7 @@ import torch
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.agent import Finding
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import Facts, Rate, Scale, read_facts, require_features
+from paperdesk.learning.model import Facts, Model, Rate, Scale, read_facts, require_features
 from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume

@@ -9,7 +9,7 @@ from numba import njit
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import RequestKind
-from paperdesk.learning.dqn.env import BrokerEnv
+from paperdesk.learning.dqn.learner import BrokerEnv
 from paperdesk.market.times import MINUTE
 from paperdesk.market.venues import VENUES, Market
 

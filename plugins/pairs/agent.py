@@ -7,9 +7,8 @@ import numpy as np
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Positions, Risk, Wait
 from paperdesk.broker.enums import Request, RequestKind, display_name
 from paperdesk.errors import join_names
-from paperdesk.learning.dqn.policy import Policy
-from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import Facts, Scale, read_facts, require_features, require_tensors
+from paperdesk.learning.dqn.learner import Policy
+from paperdesk.learning.model import Facts, Model, Scale, read_facts, require_features, require_tensors
 from paperdesk.learning.networks import load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.venues import Market, require_shorts

@@ -10,7 +10,7 @@ from numba import njit
 from paperdesk import Panel, Risk
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import RequestKind
-from paperdesk.learning.dqn.env import BrokerEnv
+from paperdesk.learning.dqn.learner import BrokerEnv
 from paperdesk.learning.training import Training
 
 from .features import PRICE_A, PRICE_B, SPREAD_DEVIATION, Pair, input_names, pair_features

@@ -11,8 +11,7 @@ from pydantic import ConfigDict, Field
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.agent import Finding
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import Facts, Rate, Scale, read_facts
+from paperdesk.learning.model import Facts, Model, Rate, Scale, read_facts
 from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.times import moment

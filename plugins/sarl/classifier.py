@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from paperdesk import Panel
-from paperdesk.learning.early_stopping import EarlyStopping
+from paperdesk.learning.checkpoint import EarlyStopping
 from paperdesk.learning.policy_gradient.learner import Learner
 from paperdesk.learning.policy_gradient.settings import GradientSettings
-from paperdesk.learning.threads import one_torch_thread
+from paperdesk.learning.training import one_torch_thread
 from paperdesk.market.rolling import rolling_mean
 
 from .features import DELAY, future_returns

@@ -11,11 +11,10 @@ from torch.distributions import Dirichlet
 from torch.nn.functional import pad
 
 from paperdesk import MarketView
-from paperdesk.learning.policy_gradient.learner import Learner
-from paperdesk.learning.policy_gradient.on_policy import ON_POLICY, OnPolicy
-from paperdesk.learning.policy_gradient.rollout import Rollout
+from paperdesk.learning.policy_gradient.algorithms import ON_POLICY, OnPolicy
+from paperdesk.learning.policy_gradient.learner import Learner, Rollout
 from paperdesk.learning.policy_gradient.settings import GradientSettings
-from paperdesk.learning.threads import one_torch_thread
+from paperdesk.learning.training import one_torch_thread
 
 from .features import DELAY, PolicyInputs
 from .network import Eiie, softmax_with_cash

@@ -22,8 +22,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_se
 
 from paperdesk import InputError, Panel
 from paperdesk.extras import import_extra
-from paperdesk.market.news import Story
-from paperdesk.market.text import words_of
+from paperdesk.market.news import Story, words_of
 
 from .classifier import Classifier, Examples
 from .params import SarlParams

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from paperdesk import InputError, Panel
-from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import WEIGHTS_MISMATCH, require_tensors
+from paperdesk.learning.model import WEIGHTS_MISMATCH, Model, require_tensors
 
 from .classifier import Classifier, Examples, Signal
 from .features import future_returns, log_returns, ready_mask

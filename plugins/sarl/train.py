@@ -13,11 +13,16 @@ import torch
 from paperdesk import Panel
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import RequestKind
-from paperdesk.learning.checkpoint import Checkpointer
-from paperdesk.learning.early_stopping import STOPPED_EARLY, EarlyStopping
+from paperdesk.learning.checkpoint import STOPPED_EARLY, Checkpointer, EarlyStopping
 from paperdesk.learning.model import Model
-from paperdesk.learning.threads import one_torch_thread
-from paperdesk.learning.training import OUT_OF_TIME, TooLittleData, Training, account_metrics, divergence_error
+from paperdesk.learning.training import (
+    OUT_OF_TIME,
+    TooLittleData,
+    Training,
+    account_metrics,
+    divergence_error,
+    one_torch_thread,
+)
 
 from .classifier import Classifier, OutOfFoldPredictor, directional_accuracy
 from .features import PolicyInputs, future_returns, ready_mask, robust_volatility

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from paperdesk.daemon.queries.report import DeskReport
-from paperdesk.plugins.baselines.coin_flip import CoinFlip
+from paperdesk.plugins.baselines.simple import CoinFlip
 from paperdesk.storage.reader import open_reader
 
 from paperdesk import Agent, Orders, Terms

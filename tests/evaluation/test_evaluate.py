@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from paperdesk import InputError, Terms, api
-from paperdesk.evaluation.fold_job import DelayedReplayAgent
+from paperdesk.evaluation.folds import DelayedReplayAgent
 from paperdesk.market.feature_cache import FeatureCache, cached
 from paperdesk.replay import replay
 from tests.evaluation.agents import Follower

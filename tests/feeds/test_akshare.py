@@ -8,7 +8,7 @@ from paperdesk.feeds.akshare.feed import AkshareFeed
 from paperdesk.errors import InputError
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.build import build_panel
-from paperdesk.market.series import as_known
+from paperdesk.market.point_in_time import as_known
 from paperdesk.market.times import DAY, HOUR
 
 from .conftest import at, quick, recorded, rows

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from paperdesk import load_panel
-from paperdesk.files import column_spool
+from paperdesk.files import tables
 
 TABLES = {
     "data/bars": "symbol,date,open,high,low,close\n"
@@ -72,7 +72,7 @@ def test_a_scripts_rows_outside_the_data_are_counted(cli):
 
 
 def test_a_wide_table_is_written_in_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(column_spool, "_VALUES_AT_ONCE", 6)
+    monkeypatch.setattr(tables, "_VALUES_AT_ONCE", 6)
     table = {"key": np.arange(7), "a": np.arange(7) / 2, "b": np.arange(7, dtype=np.float32)}
     with (tmp_path / "scratch").open("w+b") as scratch:
         columns = column_spool.ColumnSpool(scratch)

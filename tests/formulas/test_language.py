@@ -10,7 +10,7 @@ from paperdesk.formulas.parser import parse
 
 
 def test_random_formulas_round_trip_as_text_and_as_tokens():
-    formulas = Grammar().write(500, np.random.default_rng(0)).formulas
+    formulas = Grammar().sample(500, np.random.default_rng(0)).formulas
     for formula in formulas:
         assert parse(str(formula)) == formula == from_tokens(formula.tokens)
         assert len(formula.tokens) < MAX_TOKENS
@@ -39,7 +39,7 @@ def test_the_masks_are_the_sources():
     assert {"Add", "close"} <= legal("^SC") and not {"SEP", "Log", 20, 0.5} & legal("^SC")
     assert len(legal("^SW")) == len(legal("^CSW")) == 12
     assert legal("^SSW") - legal("^SW") == {"Cov", "Corr"}
-    assert None in grammar.write(20, np.random.default_rng(0)).formulas
+    assert None in grammar.sample(20, np.random.default_rng(0)).formulas
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,7 @@ from paperdesk.plugins.factors.tree_check import require_plain_trees
 
 from paperdesk import InputError, LearningAgent
 from paperdesk.files.dataset import Dataset
-from paperdesk.learning.model import Model
-from paperdesk.learning.model_validation import WEIGHTS_MISMATCH
+from paperdesk.learning.model import WEIGHTS_MISMATCH, Model
 from paperdesk.learning.training import Training
 from paperdesk.loading import make_agent, resolve_trainable
 from paperdesk.market.build import build_panel

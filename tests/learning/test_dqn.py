@@ -8,8 +8,7 @@ import safetensors.numpy
 import torch
 
 from paperdesk import InputError
-from paperdesk.learning.dqn.env import VectorEnv
-from paperdesk.learning.dqn.learner import DQN
+from paperdesk.learning.dqn.learner import DQN, VectorEnv
 from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.learning.dqn.settings import DQNSettings
 from paperdesk.learning.dqn.train import fit

@@ -9,7 +9,7 @@ from paperdesk.feeds.simulated import SimulatedFeed
 from paperdesk import Agent, InputError, load_panel
 from paperdesk.feed import Want
 from paperdesk.market.build import build_panel
-from paperdesk.market.text import plain_text, words_of
+from paperdesk.market.news import plain_text, words_of
 from paperdesk.market.times import DAY
 from paperdesk.replay import replay
 from tests.daemon.helpers import save

@@ -8,8 +8,8 @@ from paperdesk import InputError, MarketView, load_panel
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import BAR_FIELDS
 from paperdesk.market.build import build_panel
+from paperdesk.market.point_in_time import as_known
 from paperdesk.market.rolling import rolling_deviation, rolling_mean, rolling_zscore
-from paperdesk.market.series import as_known
 from paperdesk.market.view import Cursor
 from tests.markets import bars_of, panel_of, walks
 

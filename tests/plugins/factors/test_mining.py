@@ -89,7 +89,7 @@ def test_the_papers_pool_is_a_lasso_on_z_scores(bars, panel):
 def test_a_pool_that_was_updated_equals_one_built_afresh(panel):
     params = FactorsParams(pool=8)
     sample = EvalSample(panel, range(60, 500), params)
-    drafts = Grammar().write(150, np.random.default_rng(0)).formulas
+    drafts = Grammar().sample(150, np.random.default_rng(0)).formulas
     formulas, pool = [formula for formula in drafts if formula.lookback <= 100], Pool(params, [], sample.stats([]))
     for part in (formulas[:50], formulas[50:]):
         pool.offer(part, sample.stats(part))
@@ -178,7 +178,7 @@ def test_the_policy_that_learns_is_the_one_that_wrote(encoder):
     grammar = Grammar()
     policy, drafts = (
         FormulaPolicy(grammar, FactorsParams(encoder=encoder, **SMALL)),
-        grammar.write(6, np.random.default_rng(0)),
+        grammar.sample(6, np.random.default_rng(0)),
     )
     torch.nn.init.normal_(policy.actor[-1].weight)
     tokens, legal = torch.from_numpy(drafts.tokens), torch.from_numpy(drafts.legal)

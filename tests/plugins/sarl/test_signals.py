@@ -16,7 +16,7 @@ from paperdesk.plugins.sarl.signals import PriceClassifier, SimulatedLabels
 from scipy.signal import lfilter
 
 from paperdesk import InputError
-from paperdesk.market.text import words_of
+from paperdesk.market.news import words_of
 from tests.markets import panel_of, walks
 from tests.plugins.sarl.planted import planted, trained, unseen
 

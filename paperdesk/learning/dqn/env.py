@@ -1,3 +1,0 @@
-"""These definitions are in `learner`."""
-
-from .learner import BrokerEnv, VectorEnv  # noqa: F401

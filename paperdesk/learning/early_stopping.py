@@ -1,3 +1,0 @@
-"""These definitions are in `checkpoint`."""
-
-from .checkpoint import STOPPED_EARLY, EarlyStopping  # noqa: F401

@@ -1,3 +1,0 @@
-"""These definitions are in `learner`."""
-
-from .learner import Rollout, estimate_advantages  # noqa: F401

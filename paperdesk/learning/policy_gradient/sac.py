@@ -1,3 +1,0 @@
-"""These definitions are in `algorithms`."""
-
-from .algorithms import DiscreteSAC  # noqa: F401

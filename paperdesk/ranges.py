@@ -1,3 +1,0 @@
-"""These definitions are in `settings`."""
-
-from .settings import Range, Ranges  # noqa: F401

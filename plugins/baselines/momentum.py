@@ -1,3 +1,0 @@
-"""These definitions are in `simple`."""
-
-from .simple import Momentum  # noqa: F401

@@ -1,3 +1,0 @@
-"""These definitions are in `simple`."""
-
-from .simple import SmaCross  # noqa: F401

@@ -1,3 +1,0 @@
-"""These definitions are in `framework`."""
-
-from .framework import TRADING, VERDICT, Experiment, ExperimentResult, Split, Study, Table, spread  # noqa: F401
