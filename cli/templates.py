@@ -9,7 +9,7 @@ from paperdesk.errors import InputError
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import Market, currency_of
 
-_UTILITIES = "AEE AEP AES AWK CMS CNP D DTE DUK ED EIX ES ETR EXC FE LNT NEE NI PCG PEG PNW PPL SO XEL"
+_UTILITIES = "AEE AEP AWK CMS CNP D DTE DUK ED EIX ES ETR EXC FE LNT NEE NI PCG PEG PNW PPL SO XEL"
 _A_SHARE_FEEDS = """\
 [feeds.baostock]
 plugin = "baostock"
