@@ -112,7 +112,7 @@ class PolicySearch(RandomSearch):
                 raise divergence_error(self._params.learning_rate)
             return logits
 
-        self._batch = self._grammar.write(self._params.rollout, generator, next_logits)
+        self._batch = self._grammar.sample(self._params.rollout, generator, next_logits)
         return self._batch.formulas
 
     def learn(self, proposals: Proposals, rewards: np.ndarray, ics: np.ndarray, generator: np.random.Generator) -> None:

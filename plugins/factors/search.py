@@ -25,7 +25,7 @@ class RandomSearch:
         self._grammar, self._params = grammar, params
 
     def propose(self, generator: np.random.Generator) -> Proposals:
-        return self._grammar.write(self._params.rollout, generator).formulas
+        return self._grammar.sample(self._params.rollout, generator).formulas
 
     def learn(self, proposals: Proposals, rewards: np.ndarray, ics: np.ndarray, generator: np.random.Generator) -> None:
         """Update the search from the pool's reward for each of its last proposals, and from each one's own IC."""

@@ -75,7 +75,7 @@ def test_a_wide_table_is_written_in_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "_VALUES_AT_ONCE", 6)
     table = {"key": np.arange(7), "a": np.arange(7) / 2, "b": np.arange(7, dtype=np.float32)}
     with (tmp_path / "scratch").open("w+b") as scratch:
-        columns = column_spool.ColumnSpool(scratch)
+        columns = tables.ColumnSpool(scratch)
         for name in "ab":
             columns.add(name, table[name])
         columns.write(tmp_path / "out.parquet", {"key": table["key"]}, {})

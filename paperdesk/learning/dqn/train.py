@@ -79,8 +79,9 @@ def fit(
     if checkpointer.arrays:
         run.restore(checkpointer.arrays, new_settings=bool(checkpointer.adjusted_params))
     elif prefill:
-        prefill(learner)
-        _pretrain(learner, training.seeds)
+        with learner.thread_limit():
+            prefill(learner)
+            _pretrain(learner, training.seeds)
 
     length, first_round = environment.length, run.phase_starts[-1]
     total_rounds = _total_rounds(settings, length, first_round)
