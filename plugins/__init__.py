@@ -1,1 +1,1 @@
-"""The built-in agents."""
+"""The built-in agents, and the studies that reproduce their source papers."""
