@@ -104,7 +104,6 @@ def run_demo(seconds: float, as_json: bool) -> None:
 
 
 def _closing_screen(config: Config) -> RenderableType:
-    """Show what `why` says of the last trade of the pairs account, and how to start a real desk."""
     with open_reader(config.state_dir) as reader:
         account = reader.account("pairs")
         explained = []

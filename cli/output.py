@@ -70,7 +70,6 @@ def print_line(text: str) -> None:
 
 
 def print_note(text: str) -> None:
-    """Print a line to stderr, where it does not mix with a command's result."""
     console(stderr=True).print(plain(text))
 
 

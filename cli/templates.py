@@ -64,7 +64,6 @@ market = "{market}"
 
 
 def write_config(path: Path, market: Market, symbols: list[str], state_dir: str) -> None:
-    """Write a new config file with one account on the market's free live feeds."""
     if path.exists():
         raise InputError(f"{path} exists already. Name another with --config, or edit it.")
     chosen = [canonical_symbol(symbol, market) for symbol in symbols or _DEFAULT_SYMBOLS.get(market, "").split()]

@@ -158,7 +158,6 @@ class TradingDaemon:
         self._due[account_id] = -math.inf
 
     def _load_new_settings(self) -> None:
-        """Pick up new promotions, rollbacks and shadow accounts, whether the daemon or a user's command made them."""
         ledger = self._context.ledger
         newest_id = accounts.newest_settings_id(ledger)
         if newest_id == self._newest_settings_id:

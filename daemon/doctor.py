@@ -128,7 +128,6 @@ def _check_feed(config: Config, adapter: FeedAdapter) -> str:
 
 
 def _requests_a_day(feed: RemoteFeed, wants: list[Want], members: Callable[[str], list[str]]) -> int:
-    """Return how many requests a day's bars take. Accounts with the same market and interval share requests."""
     symbols: dict[tuple[Market, int], set[str]] = defaultdict(set)
     for want in wants:
         symbols[want.market, want.interval].update(members(want.universe) if want.universe else want.symbols)

@@ -47,7 +47,6 @@ class FilesFeed(Feed):
         return not all(map(_ends_a_line, filter(_is_text, prices)))
 
     def _read(self, want: Want) -> Dataset:
-        """Return the dataset for those named symbols that the files have. Raise InputError if they have none."""
         read = partial(
             read_dataset, self.params.path, want.market, universe=want.universe, news=want.news, fields=want.fields
         )

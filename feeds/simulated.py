@@ -116,7 +116,6 @@ class SimulatedFeed(Feed):
 
 
 def _decaying_sum(shocks: np.ndarray, half_life: float) -> np.ndarray:
-    """Return the running sum of shocks, each of which decays with this half-life in steps."""
     return np.asarray(lfilter([1], [1, -(0.5 ** (1 / half_life))], shocks))
 
 

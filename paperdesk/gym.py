@@ -104,7 +104,6 @@ class TradingEnv(gymnasium.Env):
         return self._observation(), reward, growth <= 0, trader.account.age >= self._steps, self._info()
 
     def _begin(self, row: int) -> None:
-        """Start an episode at the close of `row`, with the whole account in cash."""
         self._trader = Trader.starting_at(self._agent, self._panel, range(row, row + self._steps + 1), self._terms)
         self._trader.step_without_agent()
 

@@ -90,7 +90,6 @@ def _choices_by_field(settings_cls: type[BaseModel]) -> dict[str, list[str]]:
 
 
 def _short_repr(value: Any) -> str:
-    """Return the value's repr, cut to a length that suits an error message."""
     try:
         text = repr(value)
     except (RecursionError, ValueError):  # nested without end, or a number of thousands of digits

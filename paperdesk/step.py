@@ -59,12 +59,10 @@ class Trader:
         self.market = MarketView(panel, self._history, self.cursor)
 
     def compute_features(self) -> Mapping[str, np.ndarray]:
-        """Compute the agent's features for the current panel, and return them."""
         self.cursor.features = self.agent.features(replace(self.broker.panel, warm_up=self.cursor.row + 1))
         return self.cursor.features
 
     def step_without_agent(self) -> None:
-        """Advance one bar without asking the agent for a decision."""
         self.cursor.row += 1
         self.pending_bars += 1
 
@@ -86,7 +84,6 @@ class Trader:
         return self.broker
 
     def submit(self, decision: Decision) -> None:
-        """Queue a decision's requests for the next open."""
         requests = []
         for symbol, request in decision.requests.items():
             if not abs(request.amount) < MAX_AMOUNT:

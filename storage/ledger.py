@@ -29,7 +29,6 @@ class RawConnection:
 
     @staticmethod
     def of(session: Session) -> "RawConnection":
-        """Return a raw connection that shares the ORM session's transaction."""
         return RawConnection(cast(sqlite3.Connection, session.connection().connection.driver_connection))
 
     def close(self) -> None:

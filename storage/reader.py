@@ -117,7 +117,6 @@ class Reader:
         return self.session.exec(select(warning).where(*conditions).limit(1)).first()
 
     def _has_benchmark(self, account: Account, step: Step) -> bool:
-        """Return whether the account's buy-and-hold benchmark has bought its symbol, or is about to."""
         books = self.session.get(Books, (account.id, True))
         requested = Position.account_id == account.id, col(Position.is_benchmark), Position.request != 0
         priced = and_(Bar.account_id == account.id, Bar.bar == step.bar, Bar.symbol == Position.symbol)
@@ -128,7 +127,6 @@ class Reader:
         return settings_versions(self.session, account.id)
 
     def model_digests(self) -> set[str]:
-        """Return the digest of every model that any account's settings have ever named."""
         return set(filter(None, self.session.exec(select(SettingsVersion.model))))
 
     def _decided_in_sample(self, account: Account, version: SettingsVersion) -> bool:

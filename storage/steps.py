@@ -54,7 +54,6 @@ class RecordedAccount:
         return list(map(JournalRow._make, rows))
 
     def fill_bars(self) -> list[int]:
-        """Return the bar of each of the account's fills."""
         return [bar for (bar,) in self._select("bar", "entry", "AND event = 'trade' AND quantity != 0")]
 
     def applied_commands(self) -> list[tuple[int, str]]:

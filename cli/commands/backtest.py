@@ -228,7 +228,6 @@ def tune(
 
 
 def _parse_ranges(texts: list[str] | None) -> Ranges:
-    """Parse each --range into the interval or the list of choices that tuning searches for that parameter."""
     ranges: dict[str, Any] = {}
     for text in texts or ():
         name, _, values = (part.strip() for part in text.partition("="))

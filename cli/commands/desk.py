@@ -31,7 +31,6 @@ def _read(config: Path, query: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _row_limit(last: int | None, as_json: bool) -> int | None:
-    """Return how many rows --last asks for, or None for all of them."""
     if last is None:
         return None if as_json else 30
     return last or None

@@ -72,7 +72,6 @@ def render_download(summary: dict[str, Any]) -> RenderableType:
 
 
 def _listed(sentence: str, names: list[str], style: str = "") -> list[Text]:
-    """Return one line, which is `sentence` with the names filled in, or no lines if there are no names."""
     return [plain(sentence.format(join_names(names)), style)] if names else []
 
 

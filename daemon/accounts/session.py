@@ -237,7 +237,6 @@ class RecordedSession(TradingSession):
         super().append_bars(self._as_seen(bars))
 
     def checksum(self) -> int:
-        """Return a checksum of the market data of the bar that was just stepped."""
         return checksum(self._window, self._row - 1)
 
     def save_step(self, received_at: int, next_close: int) -> list[JournalRow]:

@@ -157,7 +157,6 @@ class CheckSuite:
             yield CheckResult("training", "skipped", "No model was trained.")
 
     def _comparison_checks(self, changed: list[str]) -> Iterator[CheckResult]:
-        """Yield the results of the checks `future`, `window` and `restart`."""
         panel, rows, agent = self.panel, self.rows, self.agent
         windowed = first_difference(rows, self.outputs, agent.bar_by_bar(panel, rows))
         # A leak too rare for the usual cuts still shows in the window, which has no future at any bar.
@@ -259,6 +258,5 @@ def unseeded_draws() -> Iterator[list[str]]:
 
 
 def _global_states() -> dict[str, object]:
-    """Return the states of the process-wide generators of `random` and `numpy.random`."""
     _, keys, *rest = np.random.get_state()
     return {"`random`": random.getstate(), "`numpy.random`": (np.asarray(keys).tobytes(), *rest)}

@@ -68,7 +68,6 @@ class MarketData:
         return self._caches[key]
 
     def inconsistencies(self) -> set[tuple[str, ...]]:
-        """Return the data checks' warnings for each panel that has been loaded."""
         return {cache.panel.inconsistencies for cache in self._caches.values() if len(cache.closes)}
 
     def read_only_cache(self, account: AccountSettings, want: Want) -> PanelCache:

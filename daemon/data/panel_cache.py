@@ -161,7 +161,6 @@ def _without_refused_rows(dataset: Dataset, symbols: list[str], want: Want) -> D
 
 
 def _before(dataset: Dataset, symbols: list[str], time: float) -> Dataset:
-    """Return the dataset without these symbols' bars and actions from `time` on."""
 
     def earlier(table: pd.DataFrame, column: str) -> pd.DataFrame:
         return table.loc[~(table["symbol"].isin(symbols) & (seconds_of(table[column]) >= time))]
@@ -202,7 +201,6 @@ def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: boo
 
 
 def _silence(cache: PanelCache, column: int, row: int) -> str | None:
-    """Return a message if a symbol has had no bar for a whole session up to this row, or else None."""
     panel = cache.panel
     closes = panel.bars["close"][: row + 1, column]
     if closes[-1] > 0 or not len(traded := np.flatnonzero(closes > 0)):

@@ -158,13 +158,11 @@ class StoreReader(BarReader):
 
 
 def _bars_up_to(dataset: Dataset, label: int) -> Dataset:
-    """Return the dataset without the bars that open after the time `label`."""
     times = dataset.times if dataset.times is None else dataset.times[seconds_of(dataset.times) <= label]
     return replace(dataset, bars=dataset.bars.loc[seconds_of(dataset.bars["time"]) <= label], times=times)
 
 
 def _with_named_symbols(dataset: Dataset, want: Want) -> Dataset:
-    """Return the dataset with each wanted symbol that it lacks added as a symbol without bars."""
     column = dataset.bars["symbol"].astype("category")
     present = set(column.cat.categories)
     if present >= set(want.symbols):

@@ -154,7 +154,6 @@ def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> A
 
 
 def _prepend_action(bar: Record, action: Action) -> None:
-    """Add a split and dividend to a bar in place, as if they came just before the bar's own."""
     bar["dividend"] = action.dividend + action.split * bar["dividend"]
     bar["split"] *= action.split
 

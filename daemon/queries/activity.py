@@ -160,7 +160,6 @@ def _last_label(at: str, account: Account) -> int:
 
 
 def _only_symbol(report: dict[str, Any], spelling: str, market: Market) -> dict[str, Any]:
-    """Return a copy of a decision's report that has only one symbol's request, reasons and trades."""
     requests = report["requests"]
     symbol = spelling if spelling in requests else canonical_symbol(spelling, market)
     if symbol not in requests:

@@ -47,7 +47,6 @@ class AccountReport:
         return self.steps["in_sample"].to_numpy()
 
     def profit_on(self, bars: np.ndarray) -> float:
-        """Return the account's total profit over the bars that a boolean mask selects."""
         gains = np.diff(self.history.equity, prepend=self.history.initial_cash)
         return round(float(gains[bars].sum()), self.history.currency.decimals)
 
@@ -105,7 +104,6 @@ class DeskReport:
 
     @classmethod
     def of(cls, reader: Reader, name: str | None, with_archived: bool) -> "DeskReport":
-        """Read the report of the account `name`, or of all accounts, from the ledger."""
         accounts, not_started = {}, []
         for account in reader.accounts(name, with_archived):
             steps = steps_of(reader.session, account)

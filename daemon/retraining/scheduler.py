@@ -169,7 +169,6 @@ class RetrainingScheduler:
         return bool(shadow_until and owner and min(runner.closed_at, owner.closed_at) >= shadow_until)
 
     def _finish_shadow(self, runner: AccountRunner, now: float) -> None:
-        """Archive a shadow account whose period is over, and promote or reject the challenger that it traded."""
         now = max(now, runner.closed_at)
         challenger = runner.newest_version
         with self._ledger.session_with_notices(self._context.announce_stored) as db:
@@ -185,7 +184,6 @@ class RetrainingScheduler:
             model_history.record_verdict(db, owner, challenge, now)
 
     def _prune(self) -> None:
-        """Delete the stored models that are no longer needed."""
         # `models add` holds a transaction too, so a model is never deleted between its copy and its row.
         with self._ledger.session() as db, suppress(OSError):
             keep_counts = {account_id: runner.configured.retrain.keep for account_id, runner in self._runners.items()}

@@ -149,7 +149,6 @@ class OutageReporter:
         self._is_saved = False
 
     def _reported_by_others(self, account_id: int, feed: str) -> set[str]:
-        """Return the symbols of this feed for which another running account is waiting."""
         others = (
             self._reported.accounts.get(other) for other in running_ids(self._context.ledger) if other != account_id
         )

@@ -58,7 +58,6 @@ class Notifier:
         self._closing = threading.Event()
 
     def __bool__(self) -> bool:
-        """Return whether any service is configured."""
         return bool(self._services)
 
     def send(self, title: str, body: str) -> None:

@@ -87,7 +87,6 @@ class Reconciler:
         self._compare(bar, "equity", equity, computed, error)
 
     def _compare_books(self) -> None:
-        """Compare the journal's final sums with the books that were stored when the broker's rules changed."""
         bar = self._change.last_bar
         totals = json.loads(next(row["totals"] for row in self._change.books if not row["is_benchmark"]))
         self._compare(bar, "final cash", totals["cash"], self._cash, self._unit / 2)

@@ -151,7 +151,6 @@ class LedgerVerifier:
             raise
 
     def _note_altered_inputs(self, blank: Panel, start: int, end: int) -> None:
-        """Note the first step whose recorded inputs no longer match their checksum, as the cause of a mismatch."""
         for steps, bars in self._batches(blank, start, end):
             for row, step in enumerate(steps):
                 if step.inputs not in (None, checksum(bars, row)):
@@ -178,7 +177,6 @@ class LedgerVerifier:
                 self._paused = action == "pause"
 
     def _compare_journal(self, entries: list[JournalRow], last_bar: float) -> None:
-        """Compare the replay's new journal entries with those that the ledger has up to `last_bar`."""
         recorded_entries = self._recorded.journal(self._journal_checked_to, last_bar)
         self._journal_checked_to = last_bar
         self._rebuilder.scratch_ledger.clear(JournalEntry)
@@ -190,7 +188,6 @@ class LedgerVerifier:
                 self._counts["fills"] += 1
 
     def _compare_final_state(self, session: TradingSession) -> None:
-        """Compare the replay's final balances, positions and agent state with the ledger's."""
         bar = self._last_good_bar
         _compare(bar, "books", self._recorded.books(), self._replayed.books())
         opening_cash = session.trader.account.initial_cash
@@ -239,7 +236,6 @@ class SessionRebuilder:
 
     @contextmanager
     def _loading(self, category: str, step: StepRow) -> Iterator[None]:
-        """Note an error in the block as a change in `category`, and raise it as a Mismatch at `step`."""
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -277,13 +273,11 @@ def _state(values: str, arrays: bytes | None) -> dict[str, Any]:
 
 
 def _compare(bar: int, what: str, recorded: dict[str, Any], replayed: dict[str, Any], tolerance: float = 0) -> None:
-    """Raise a Mismatch that holds only the keys on which the two dicts differ, if there are any."""
     if keys := [key for key in recorded | replayed if not _agree(recorded.get(key), replayed.get(key), tolerance)]:
         raise Mismatch(bar, what, {key: recorded.get(key) for key in keys}, {key: replayed.get(key) for key in keys})
 
 
 def _agree(first: Any, second: Any, tolerance: float) -> bool:
-    """Return whether two JSON values are equal, with floats compared to a relative tolerance and NaN equal to NaN."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(_agree(first[key], second[key], tolerance) for key in first)
     if isinstance(first, list) and isinstance(second, list):

@@ -25,7 +25,6 @@ def prefixed(symbol: str) -> str:
 
 
 def symbols_of(codes: Any) -> frozenset[str]:
-    """Return the symbols that a column of any site's stock codes stands for."""
     return frozenset(canonical_symbol(code, "cn") for code in codes)
 
 

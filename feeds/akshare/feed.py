@@ -105,7 +105,6 @@ class AkshareFeed(RemoteFeed):
         return {"stock list": self._check_stock_list, "ST list": self._check_st_list, **quotes}
 
     def _fetch_one_symbol(self, symbol: str, interval: int, start: int, end: int) -> Dataset:
-        """Return a span's bars and actions from requests for this symbol alone."""
         bars = self._quotes.bars(symbol, interval, start, end, partial(self._is_suspended, symbol))
         factors, actions = self._actions.factors_and_actions(symbol, seconds_of(bars["time"]), start, end)
         dataset = Dataset(bars.assign(adj_factor=factors), actions=actions)
@@ -127,7 +126,6 @@ class AkshareFeed(RemoteFeed):
         return self._suspension_list.call(lambda: symbols_of(self._suspended_codes()))
 
     def _suspended_codes(self) -> Any:
-        """Return the codes of the stocks that are suspended for all or part of today."""
         today = moment(beijing_day())
         try:
             table = call_akshare("stock_tfp_em", f"{today:%Y%m%d}")

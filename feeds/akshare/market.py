@@ -87,7 +87,6 @@ class WholeMarket:
         raise Unavailable(" ".join(failures))
 
     def quotes_from(self, source: str, symbols: list[str], session: int) -> dict[str, Bar]:
-        """Return these symbols' closing quotes from one of QUOTE_SOURCES."""
         import requests
 
         site = QUOTE_SOURCES[source]
@@ -202,7 +201,6 @@ def has_closing_quotes() -> bool:
 
 
 def _parse_quotes(source: str, session: int, reply: Any) -> dict[str, Bar]:
-    """Return the quotes that were made after the session's close and on its day."""
     site = QUOTE_SOURCES[source]
     closed, next_day = f"{moment(session):%Y%m%d}{_CLOSE}", f"{moment(session + DAY):%Y%m%d}"
     rows = {}

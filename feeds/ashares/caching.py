@@ -58,7 +58,6 @@ class DiskCache:
         self._unwritten: dict[str, str] = {}
 
     def get(self, key: str) -> Any:
-        """Return the value last put under the key, or None."""
         if key in self._unwritten:
             return json.loads(self._unwritten[key])
         if self._folder:

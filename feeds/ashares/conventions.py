@@ -43,7 +43,6 @@ class Action(NamedTuple):
 
 
 def actions_in(table: pd.DataFrame) -> list[Action]:
-    """Return the rows of a table with the columns date, dividend and split as actions."""
     return list(map(Action, seconds_of(table["date"]).tolist(), table["dividend"].tolist(), table["split"].tolist()))
 
 
@@ -82,7 +81,6 @@ def require(condition: Any, finding: str) -> None:
 
 
 def beijing_day() -> int:
-    """Return the label of today's date in Beijing."""
     return (int(time.time()) + BEIJING) // DAY * DAY
 
 

@@ -30,7 +30,6 @@ class DividendList:
 
     @cached_daily
     def for_symbol(self, symbol: str) -> list[Action]:
-        """Return all of a stock's actions, oldest first."""
         return self._http.call(lambda: _actions(_plans(f'(SECURITY_CODE="{symbol[:6]}")')))
 
     @cached_daily
@@ -40,13 +39,11 @@ class DividendList:
 
 
 def report_rows(reply: Any) -> list[dict[str, Any]]:
-    """Return the rows of a reply from Eastmoney's data centre."""
     body = reply.json()
     return [] if body.get("code") == _NO_ROWS else body["result"]["data"]
 
 
 def _actions(plans: list[Plan]) -> list[Action]:
-    """Return one action per ex-date from Eastmoney's dividend plans, which give cash and new shares per ten held."""
     rows = [
         (plan["EX_DIVIDEND_DATE"], plan["PRETAX_BONUS_RMB"], plan["BONUS_IT_RATIO"])
         for plan in plans

@@ -39,12 +39,10 @@ def code_of(symbol: str) -> str:
 
 
 def symbols_of(codes: Any) -> pd.Series:
-    """Return a column of baostock's codes as symbols."""
     return codes.str[3:] + "." + codes.str[:2].str.upper()
 
 
 def date_of(label: float) -> str:
-    """Return a day's label as an ISO date, which is how baostock writes days."""
     return label_text(int(label), DAY)
 
 

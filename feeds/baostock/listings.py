@@ -33,7 +33,6 @@ class Listing(NamedTuple):
     delisted: int | None
 
     def covers(self, day: int) -> bool:
-        """Return whether the security was listed on that day."""
         return (self.listed or 0) <= day and (self.delisted is None or day < self.delisted)
 
 
@@ -44,7 +43,6 @@ class Listings:
         self._client = client
 
     def lookup(self, symbol: str) -> Listing:
-        """Return the listing of a stock or a fund. Raise InputError for any other symbol."""
         if (listing := self._all().get(symbol)) is None:
             raise InputError(
                 f"baostock lists no stock or ETF {symbol!r}. Check the code. "

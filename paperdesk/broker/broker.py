@@ -140,7 +140,6 @@ class Broker:
 
 
 def _opening_account(panel: Panel, terms: Terms, cash: float, decimals: int) -> np.ndarray:
-    """Return an array with one ACCOUNT record, set up from the terms for an account that has seen no bar yet."""
     account = np.zeros(1, ACCOUNT)
     venue = VENUES[panel.market]
     for name in ("cash", "equity", "peak", "halt_peak", "day_start_equity"):
@@ -164,7 +163,6 @@ def _opening_account(panel: Panel, terms: Terms, cash: float, decimals: int) -> 
 
 
 def _flat_positions(panel: Panel, terms: Terms) -> np.ndarray:
-    """Return an empty POSITION record for each symbol, with the symbol's rules and its own fees under these terms."""
     positions = np.zeros(len(panel.symbols), POSITION)
     positions[list(INSTRUMENT)] = instruments(panel)
     for name in ("taker_fee", "borrow_fee"):

@@ -138,7 +138,6 @@ def write_back(book: Book, slot: int, row: Records, before: Records) -> None:
 
 @compiled
 def _acquirer_slot(book: Book, position: Record) -> int:
-    """Return the slot of the symbol that a position merges into, or -1 if the account cannot hold that symbol."""
     for slot, acquirer in enumerate(book.positions):
         if acquirer.column == position.acquirer and book.account.day < acquirer.delisted:
             return slot

@@ -69,7 +69,6 @@ def _find_active(positions: Records, slots: np.ndarray) -> int:
 
 @compiled
 def _roll_day(book: Book, active: np.ndarray, before: Records, now: Record, rates: Records) -> None:
-    """End a trading day: record its return, reset the daily counters, and accrue financing costs."""
     account = book.account
     if account.steps > 1:  # the opening bar alone is no day of trading
         gain = account.equity / account.day_start_equity - 1 if account.day_start_equity > 0 else 0.0
@@ -90,7 +89,6 @@ def _roll_day(book: Book, active: np.ndarray, before: Records, now: Record, rate
 
 @compiled
 def _period_of(rate_periods: Records, day: int) -> int:
-    """Return the index of the rate period that contains `day`, by binary search."""
     first, stop = 0, len(rate_periods)
     while stop - first > 1:
         middle = (first + stop) // 2

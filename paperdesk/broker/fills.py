@@ -201,7 +201,6 @@ def _hold_legs_together(positions: Records, refused: bool) -> None:
 
 @compiled
 def _execute_plan(book: Book, slot: int, bar: Record, rates: Record) -> None:
-    """Make a position's planned trade or record its refusal, and drop its request if that has ended."""
     position = book.positions[slot]
     if position.planned:
         _trade(book, slot, bar, rates)
@@ -221,7 +220,6 @@ def _drop_request(position: Record) -> None:
 
 @compiled
 def _trade(book: Book, slot: int, bar: Record, rates: Record) -> None:
-    """Book a fill: its cash and costs, the new position, the tax lots and the count of day trades."""
     account, position = book.account, book.positions[slot]
     quantity, held = position.planned, position.quantity
     execution = execution_price(account, position, bar, quantity)

@@ -47,7 +47,6 @@ def charge_financing(book: Book, before: Records, now: Record, rates: Records) -
 
 @compiled
 def post_borrow_fee(book: Book, position: Record) -> None:
-    """Deduct a short position's accrued borrow fee from cash."""
     account = book.account
     fee = half_up(position.accrued_borrow, account.scale)
     position.accrued_borrow = 0.0

@@ -84,7 +84,6 @@ def smallest_purchases(panel: Panel) -> np.ndarray:
 
 
 def _unlimited_until(market: Market, security: Security, board: Board) -> int:
-    """Return the last day on which a new listing trades without price limits."""
     limit, listed = board.price_limit, security.listed
     if not (limit and limit.unlimited_sessions) or listed is None or listed < day_number(limit.unlimited_since):
         return _NEVER_BEFORE

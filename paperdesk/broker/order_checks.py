@@ -125,7 +125,6 @@ def weekday_number(day: int) -> int:
 
 @compiled
 def _cut_to(position: Record, limit: float, reason: Reason) -> None:
-    """Reduce the position's planned trade to `limit` if it is larger, and note the reason."""
     if limit < position.planned and round_quantity(limit) < position.planned:
         position.planned = max(round_quantity(limit), 0.0)
         position.cut = reason
@@ -139,7 +138,6 @@ def _headroom(account: Record, multiple: float, used: float) -> float:
 
 @compiled
 def _affordable(account: Record, position: Record, bar: Record, rates: Record, cash: float) -> float:
-    """Return the planned purchase if cash covers it with its costs, or else the largest quantity that cash covers."""
     step = position.step
     too_much = whole_steps(position.planned, step)
     if not too_much or cash + cash_change(account, position, bar, rates, too_much) >= 0:

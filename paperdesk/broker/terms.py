@@ -34,7 +34,6 @@ class Risk(StrictModel):
     drawdown_halt: Fraction | None = None  # close everything and halt once equity is this far below its peak
 
     def __and__(self, other: "Risk") -> "Risk":
-        """Combine two sets of risk limits by taking the tighter value of each."""
         tighter = {name: min(filter(None, (limit, getattr(other, name))), default=None) for name, limit in self}
         return Risk.model_validate(tighter)
 

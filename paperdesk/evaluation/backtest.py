@@ -85,7 +85,6 @@ class BacktestResult:
 
     @property
     def refusals(self) -> dict[str, int]:
-        """The number of orders that were cut or refused, by reason."""
         reasons = self.result.orders["reason"]
         return {str(reason): int(times) for reason, times in reasons.loc[reasons != ""].value_counts().items()}
 
@@ -149,7 +148,6 @@ class BacktestResult:
         return remarks + describe_defects(self.defects)
 
     def _describe_margins(self) -> list[str]:
-        """Return sentences on the account size and the borrow fee that the gain could bear."""
         remarks = []
         performance = self.result.performance
         if self.capacity:
@@ -189,7 +187,6 @@ class BacktestResult:
 
 
 def _describe_delistings(result: Replay) -> list[str]:
-    """Return a remark on delisted holdings whose payout was assumed, since the data does not give it."""
     entries = result.journal[(result.journal["event"] == Event.DELISTING) & (result.journal["quantity"] < 0)]
     assumed = entries[np.isnan(result.holdings["delisting_return"][entries["column"]])]
     if not len(assumed):

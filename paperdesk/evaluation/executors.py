@@ -59,7 +59,6 @@ class InlineExecutor:
         self._waiting.append(job)
 
     def finish(self) -> tuple[FoldJob, Result]:
-        """Wait for the next job to end, and return it with its result."""
         job = self._waiting.pop(0)
         return job, self._state.run(job, self._progress)
 

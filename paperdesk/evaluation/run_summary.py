@@ -50,7 +50,6 @@ class RunSummary(BaseModel):
 
     @classmethod
     def chained(cls, runs: Sequence["RunSummary"]) -> Self:
-        """Join the summaries of consecutive replays into one."""
         times = [time for run in runs for time in run.returns.times]
         returns = Returns(times=times, values=[value for run in runs for value in run.returns.values])
         exposure = np.average([run.exposure for run in runs], weights=[len(run.returns.times) for run in runs])

@@ -69,7 +69,6 @@ class SearchSpace:
         return DataNeeds(tuple(series), any(need.news for need in needs), tuple(fields))
 
     def suggest(self, trial: Trial) -> None:
-        """Draw a value for each parameter that the trial does not have yet."""
         for name, distribution in self.distributions.items():
             if isinstance(distribution, CategoricalDistribution):
                 trial.suggest_categorical(name, distribution.choices)
@@ -79,7 +78,6 @@ class SearchSpace:
                 trial.suggest_float(name, distribution.low, distribution.high, log=distribution.log)
 
     def values(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
-        """Convert the values that optuna drew for a trial into the agent's parameters."""
         values = {name: drawn[name] for name in self.distributions}
         for name, distribution in self.distributions.items():
             if isinstance(distribution, CategoricalDistribution):

@@ -142,7 +142,6 @@ def _periods_a_year(panel: Panel) -> float:
 
 
 def _as_typed(value: Any) -> str:
-    """Return a parameter's value as it would be typed after `--set`."""
     if value is None:
         return "none"
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

@@ -89,7 +89,6 @@ class FeedAdapter:
 
     @property
     def has_dated_members(self) -> bool:
-        """Whether the feed is a service that knows an index's past members."""
         return self.remote is not None and type(self.remote).dated_members is not RemoteFeed.dated_members
 
     def has_series(self, name: str) -> bool:

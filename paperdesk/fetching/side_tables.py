@@ -104,7 +104,6 @@ class SideTables:
             self._securities = securities
 
     def security(self, symbol: str) -> dict[str, Any]:
-        """Return what is known of a symbol, by the names of the columns of `securities`."""
         return self._securities.get(symbol, {})
 
     def delisted_at(self, symbol: str) -> int | None:
@@ -134,7 +133,6 @@ class SideTables:
         self.set_members(pd.concat([table, joined.astype(table.dtypes)]))
 
     def set_members(self, table: pd.DataFrame) -> None:
-        """Replace the stored membership history of the indexes in `table`."""
         others = self._members()
         write_table(
             self._folder / "members.parquet", pd.concat([others.loc[~others["index"].isin(table["index"])], table])
@@ -167,6 +165,5 @@ def _one_row_for_each_kind(actions: pd.DataFrame) -> pd.DataFrame:
 
 
 def _facts_by_symbol(securities: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """Return, by symbol, the values of its row that are not missing."""
     rows = securities.to_dict("records")
     return {row["symbol"]: {str(name): value for name, value in row.items() if pd.notna(value)} for row in rows}

@@ -87,7 +87,6 @@ class Store:
             self._saved_at = time.monotonic()
 
     def take_notes(self) -> set[str]:
-        """Return the notes for the user that have gathered since the last call."""
         notes, self._notes = self._notes, set()
         return notes
 
@@ -342,7 +341,6 @@ class Store:
             coverage.gap = min(np.setdiff1d(recent, merged.index).tolist(), default=None)
 
     def _part_paths(self, symbol: str, first: int, last: int) -> list[Path]:
-        """Return the paths of the files in which a symbol's bars labelled from `first` to `last` belong."""
         since, until = np.array([first, last], "M8[s]").astype("M8[M]")
         months = [""] if self.interval == DAY else np.arange(since, until + 1).astype(str)
         return [part_path(self.folder, symbol, month) for month in months]

@@ -151,7 +151,6 @@ class StoreUpdater:
         return {name: errors[0] if len(errors) >= threshold else None for name, errors in failures.items()}
 
     def _expected_close(self, now: float) -> int:
-        """Return the close time of the newest bar that should be available at the time `now`."""
         return self.store.calendar.last_close(min(now - self._settle, self.end), self.want.interval)
 
     def _trading_symbols(self) -> list[str]:

@@ -148,7 +148,6 @@ def read_dataset(
 def _choose_symbols(
     path: Path, available: set[str], named: list[str], wanted: set[str] | None, universe: str | None
 ) -> list[str]:
-    """Return the dataset's symbols: in the order named, or else sorted. Raise InputError if a named one has no bars."""
     for symbol in named:
         if symbol not in available:
             raise InputError(f"{path} has no bars for {symbol!r}. {suggest(symbol, available)}")

@@ -203,7 +203,6 @@ class _Import:
         return stored
 
     def _history(self, symbol: str, interval: int) -> pd.DataFrame:
-        """Return a symbol's bars, joined from those already stored and then from each imported file."""
         parts: list[pd.DataFrame] = []
         adjusted_flags = set[bool]()  # of the parts so far
         for (spacing, adjusted), bars in self._spool.pieces(symbol):
@@ -224,7 +223,6 @@ class _Import:
         return history
 
     def _normalized(self, symbol: str, bars: pd.DataFrame, spacing: BarSpacing, interval: int) -> pd.DataFrame:
-        """Return one file's bars of a symbol in time order, one for each time, and merged into days if need be."""
         repeated = bars.index.duplicated("last")
         self._skipped += [f"{spacing.name}: {symbol} {time} is repeated" for time in bars.index[repeated]]
         if interval == DAY and spacing.usual != DAY:
@@ -256,7 +254,6 @@ class _Import:
         return old.combine_first(new.drop(shared[differs]))
 
     def _extended_tables(self, paths: Sequence[tuple[str, Path]], symbols: set[str]) -> dict[str, pd.DataFrame]:
-        """Return the side tables that gain rows from the import, each with its stored rows and its new ones."""
         stored_paths = find_files(self._out, news=True)[1] if self._metadata else {}
         grown: dict[str, pd.DataFrame] = {}
         for name, path, new in self._new_tables(paths, symbols):
@@ -279,7 +276,6 @@ class _Import:
     def _new_tables(
         self, paths: Sequence[tuple[str, Path]], symbols: set[str]
     ) -> Iterator[tuple[str, Path, pd.DataFrame]]:
-        """Yield the name, path and rows of each side table being imported. All tables of actions come as one."""
         sources = defaultdict(list)
         for name, path in paths:
             sources["actions" if name in ACTION_TABLES else name].append((path, self._side_table(name, path, symbols)))
@@ -303,7 +299,6 @@ class _Import:
 
 
 def _combined_fields(old: pd.DataFrame | None, new: pd.DataFrame) -> pd.DataFrame:
-    """Return the stored `fields` table plus the new values that it lacks, or an empty table if it lacks none."""
 
     def by_release(table: pd.DataFrame) -> DataFrameGroupBy:
         return table.groupby([key for key in FIELDS.kinds if key in table], dropna=False, as_index=False)

@@ -197,7 +197,6 @@ def _read_symbols(
 
 
 def _usable_rows(table: RawTable, symbols: pd.Categorical, datetimes: Datetimes) -> tuple[np.ndarray, list[str]]:
-    """Return which rows of a price file have a usable symbol and time, and a description of each other row."""
     faults = [
         (SURPLUS, shifted_rows(table), SURPLUS_FIX),
         ("time", np.isnat(datetimes.written)[datetimes.codes], FIXES["time"]),

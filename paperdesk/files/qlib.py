@@ -102,7 +102,6 @@ def _extra_fields(folder: Path) -> list[str]:
 
 
 def _read_symbol(folder: Path, days: np.ndarray, extras: dict[str, str]) -> pd.DataFrame:
-    """Read one symbol's bars from its Qlib folder. `extras` gives the file name of each further column."""
     stems = {name: name for name in _BAR_FIELDS} | extras
     paths = {name: folder / f"{stem}.day.bin" for name, stem in stems.items()}
     if absent := [paths[name].name for name in _PRICES if not paths[name].is_file()]:

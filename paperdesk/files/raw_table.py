@@ -186,7 +186,6 @@ def _read_text(
 
 
 def _symbol_frame(rows: pd.DataFrame, symbol: str, positions: dict[str, int]) -> pd.DataFrame:
-    """Return one symbol's columns of a text file (all columns if `symbol` is ""), without the rows that are empty."""
     frame = pd.DataFrame({name: rows[str(at)].str.strip() for name, at in positions.items()}, copy=False)
     # Beside other symbols, one that has no bar at some time leaves all its cells empty but the shared time.
     shared = ("date", "time") if symbol else ()
@@ -224,7 +223,6 @@ def _without_footer(body: bytes, dialect: CsvDialect) -> bytes:
 
 
 def _split_rows(path: Path, body: bytes, dialect: CsvDialect, positions: set[int]) -> pd.DataFrame:
-    """Split a CSV body into the text columns at `positions`, indexed by each row's line number in the file."""
     count = body.count(b"\n", 0, -1)
     require_within(path, count, limits.MAX_ROWS, "rows")
     require_within(path, count * len(dialect.header), limits.MAX_TEXT_CELLS, "cells")

@@ -151,7 +151,6 @@ class ColumnSpool:
         self._scratch.write(values.tobytes())
 
     def write(self, path: Path, keys: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
-        """Write the collected columns to a Parquet file, after the columns in `keys`."""
         count = len(next(iter(keys.values())))
         step = max(_VALUES_AT_ONCE // len(self._columns), 1)
         parts = (self._rows(keys, start, min(step, count - start)) for start in range(0, count, step))

@@ -234,7 +234,6 @@ def forward_returns(panel: Panel, rows: np.ndarray, later: np.ndarray) -> np.nda
 
 
 def month_starts(panel: Panel, rows: np.ndarray) -> np.ndarray:
-    """Return a mask of which of the rows are the first session of a month."""
     months = panel.clock["day"].astype("datetime64[D]").astype("datetime64[M]")
     return (rows == 0) | (months[rows] != months[rows - 1])
 

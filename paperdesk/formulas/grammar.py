@@ -111,7 +111,6 @@ def _next_stack(stack: str, kind: str) -> str:
 
 @cache
 def _can_finish(stack: str, tokens_left: int) -> bool:
-    """Return whether a formula with this stack can be finished in `tokens_left` more tokens."""
     # A token takes at most one item and a window off the stack.
     if stack == "$" or len(stack.removesuffix("W")) > tokens_left + 1:
         return stack == "$"

@@ -117,7 +117,6 @@ class _Parser:
         self._refuse(place, f"it is nested more than {MAX_DEPTH} deep. Simplify it.")
 
     def _refuse(self, byte_offset: int, fault: str) -> NoReturn:
-        """Raise InputError for a fault at a syntax node, whose position in the text Python counts in bytes."""
         self._refuse_at(len(self._text.encode()[:byte_offset].decode()), fault)
 
     def _refuse_at(self, place: int, fault: str) -> NoReturn:
@@ -133,7 +132,6 @@ class _Parser:
 
 
 def is_field_name(name: str) -> bool:
-    """Return whether a formula can read a field under this name."""
     return name.isidentifier() and not keyword.iskeyword(name) and name.lower() not in _SPELLINGS
 
 

@@ -187,7 +187,6 @@ def _spearman_days(
 
 @_summing
 def _cosine(x: np.ndarray, y: np.ndarray) -> float:
-    """Return the cosine similarity of two vectors, which for ranks with a mean of zero is their correlation."""
     xx = yy = xy = 0.0
     for column in range(len(x)):
         a, b = x[column], y[column] if y[column] == y[column] else 0.0
@@ -197,7 +196,6 @@ def _cosine(x: np.ndarray, y: np.ndarray) -> float:
 
 @kernel
 def _keys_known_in(keys: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Return the sorted keys of only those stocks for which `other` has a value."""
     mask = (1 << _column_bits(len(other))) - 1
     kept, count = np.empty_like(keys), 0
     for place in range(np.searchsorted(keys, _MISSING)):

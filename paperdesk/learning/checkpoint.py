@@ -69,7 +69,6 @@ class Checkpointer:
 
 
 def _differences(stored: dict[str, Any], identity: dict[str, Any]) -> list[str]:
-    """Return the parts of a training's identity that differ from the stored one, and so forbid resuming."""
     params = _changed_params(stored["params"], identity["params"])
     parts = sorted(name for name in identity.keys() - {"params", "adjustable"} if stored.get(name) != identity[name])
     return [*parts, f"params ({join_names(params)})"] if params else parts
@@ -111,6 +110,5 @@ class EarlyStopping:
         self.rounds_since_best = np.where(improved, 0, self.rounds_since_best + 1)
 
     def load_best_weights(self) -> None:
-        """Copy each seed's best weights back into the network."""
         for name, tensor in self._weights.items():
             tensor.copy_(tensor.new_tensor(self.best_weights[name]))

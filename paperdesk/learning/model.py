@@ -127,7 +127,6 @@ def _read(folder: Path, name: str, fix: str) -> bytes:
 
 
 def _find_defect(manifest: Manifest) -> str:
-    """Return what makes a manifest unsafe or unusable, or an empty string if nothing does."""
     # A name such as file.py:Class would have code run, wherever a model's agent is looked up.
     if not re.fullmatch(r"\w[\w.-]{0,99}", manifest.agent):
         return f"{manifest.agent[:60]!r} is not the name of an agent"

@@ -162,7 +162,6 @@ def train_into(
 
 
 def _require_resumable(folder: Path, identity: dict[str, Any], may_adjust: bool) -> None:
-    """Raise InputError if the folder holds the model or the checkpoint of a different training."""
     checkpointer = Checkpointer(folder, identity, resume=True)
     if not checkpointer.resumed and (folder / MANIFEST).exists():
         raise InputError(f"{folder} already holds a model. {OTHER_FOLDER}")

@@ -108,7 +108,6 @@ def build_panel(
 
 
 def _read_securities(table: pd.DataFrame | None, symbols: pd.Index) -> tuple[Security, ...]:
-    """Return a Security for each symbol, with its facts from the table. Raise SymbolError if one is out of range."""
     rows = [] if table is None else table.filter(list(Security.__annotations__)).to_dict("records")
     by_symbol = {}
     for row in rows:

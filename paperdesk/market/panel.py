@@ -83,7 +83,6 @@ class Panel:
 
     @cached_property
     def columns(self) -> dict[str, int]:
-        """The column number of each symbol."""
         return {symbol: column for column, symbol in enumerate(self.symbols)}
 
     def column(self, symbol: str) -> int:
@@ -183,7 +182,6 @@ class Panel:
 
 
 def read_only(values: np.ndarray) -> np.ndarray:
-    """Return a view of an array that refuses writes."""
     view = values.view()
     view.flags.writeable = False
     return view

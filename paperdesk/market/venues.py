@@ -226,7 +226,6 @@ _QUOTE_CURRENCIES = {
 
 
 def quote_currency(market: Market, symbol: str) -> Currency:
-    """Return the currency in which the symbol's prices are given."""
     if currency := VENUES[market].currency:
         return currency
     if "/" in symbol:

@@ -59,7 +59,6 @@ class Performance:
         )
 
     def scaled(self, factor: float) -> Self:
-        """Return a copy with every amount of money multiplied by `factor`."""
         return replace(self, **{name: getattr(self, name) * factor for name in _AMOUNTS})
 
 

@@ -52,7 +52,6 @@ def drawdowns(equity: np.ndarray) -> np.ndarray:
 
 
 def drawdown_of(returns: pd.Series) -> float:
-    """Return the maximum drawdown of the compounded returns."""
     return float(drawdowns(np.append(1, (1 + returns.to_numpy()).cumprod())).max())
 
 

@@ -40,7 +40,6 @@ _CURVE_TITLES = {"return": "Return in the episode", "reward": "Reward", "max_q":
 
 
 def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
-    """Write a replay's equity.csv, fills.csv and report.html to the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     result = backtest.result
     fills = _with_time_labels(result.fills, result.panel.interval)
@@ -96,7 +95,6 @@ def _with_time_labels(table: pd.DataFrame, interval: int) -> pd.DataFrame:
 
 
 def _spread_chart(result: PerSymbolResult) -> go.Figure:
-    """Plot the mean return over the symbols in a band of one standard deviation, for the agent and for holding."""
     chart = go.Figure()
     groups = ("buy and hold", result.held, BENCHMARK_COLOUR), (result.agent, result.own, OWN_COLOUR)
     for name, accounts, colour in groups:

@@ -68,7 +68,6 @@ class GeneticSearch(RandomSearch):
         self._fitness = {parse(text): fitness for text, fitness in from_json_array(arrays["fitness"]).items()}
 
     def _child(self, parent: Formula, donor: Formula, generator: np.random.Generator) -> Formula:
-        """Return the parent with one subtree mutated, wrapped in an operator, or replaced by one of the donor's."""
         for _ in range(10):
             old = _pick([part for part in parent.parts() if part.features], generator)
             graft = _pick([part for part in donor.parts() if part.features], generator)

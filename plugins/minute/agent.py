@@ -181,7 +181,6 @@ class Minute(LearningAgent):
         return figure.update_layout(height=560, xaxis=hidden, yaxis=hidden, legend={"orientation": "h", "y": 1.06})
 
     def _planned_actions(self, plan: np.ndarray) -> np.ndarray:
-        """Return the action at each bar and symbol of an account that follows the plan and has every order filled."""
         best = plan[..., _Q_VALUES:].reshape(*plan.shape[:2], len(_SIDES), -1).argmax(axis=-1)
         actions = np.zeros(plan.shape[:2], int)
         sides = np.zeros(plan.shape[1], int)

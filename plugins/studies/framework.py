@@ -169,7 +169,6 @@ class ResultStore:
         return self.folder / "models" / quote(name, safe="")
 
     def stored(self, run: Experiment) -> ExperimentResult | None:
-        """Return the experiment's stored result, or None if it has not finished."""
         return self.finish(run) if self._path(run).exists() else None
 
     def finish(self, run: Experiment) -> ExperimentResult:

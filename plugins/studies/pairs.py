@@ -59,7 +59,6 @@ def _learner(context: StudyContext, name: str, variant: Settings) -> ExperimentR
 
 
 def _random_trading(context: StudyContext) -> ExperimentResult:
-    """Trade the default model's pair at random, and return the mean over several seeds."""
     legs = _legs(context.train("default", {}, _effort(context)))
     if not legs:
         return ExperimentResult(rows=[{"symbol": "none passed"}])

@@ -35,7 +35,6 @@ class OnPolicy(Learner):
     """
 
     def update(self, rollout: Rollout, generator: np.random.Generator) -> None:
-        """Learn from a fresh rollout. The generator shuffles its rows."""
         self._learn(rollout.normalised() if self.settings.normalise else rollout, generator)
 
     def _learn(self, rollout: Rollout, generator: np.random.Generator) -> None:

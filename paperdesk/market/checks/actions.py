@@ -263,7 +263,6 @@ class _EventChecker:
         return f"It is applied on {_date(self._grid, row)}, when the prices show it."
 
     def _split_row(self, event: _Event, first: int, stop: int) -> int | None:
-        """Return the first row between `first` and `stop` whose open shows the event's split and that has none yet."""
         if abs(log(event.split)) <= _LARGE_GAP:
             return None
         history = self._bars[first:stop, event.column]

@@ -60,7 +60,6 @@ def _with_spelling_of_bars(dataset: Dataset, market: Market) -> tuple[Dataset, l
 
 
 def _plain_ticker(symbol: str) -> str:
-    """Return a ticker without its exchange or country, and with a point before its share class."""
     return re.sub(r"[-_/ ]", ".", re.sub(r"^[A-Z]+:|\.US$", "", symbol))
 
 
@@ -113,7 +112,6 @@ def membership_days(members: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _spans(bars: pd.DataFrame) -> pd.DataFrame:
-    """Return the times of each symbol's first and last row."""
     names = bars["symbol"].astype("category").cat
     times = bars["time"].to_numpy("M8[s]").view("i8")
     codes = names.codes.to_numpy()
@@ -183,7 +181,6 @@ def _describe(listings: pd.DataFrame, names: list[str], history: pd.DataFrame) -
 
 
 def _renamed(dataset: Dataset, starts: dict[str, list[pd.Timestamp]]) -> Dataset:
-    """Return the dataset with each row of a shared ticker under the name of the security that had it then."""
     if not starts:
         return dataset
     later = [(ticker, start, _later_name(ticker, start)) for ticker, dates in starts.items() for start in dates]

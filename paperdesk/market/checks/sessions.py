@@ -60,7 +60,6 @@ def _outside_hours(clock: np.ndarray, is_weekday: np.ndarray, market: Market, in
 
 
 def _with_extended_hours(securities: pd.DataFrame | None) -> list[str]:
-    """Return the symbols whose bars may fill orders at any time."""
     if securities is None or "hours" not in securities:
         return []
     hours = securities["hours"].fillna("").str.lower()

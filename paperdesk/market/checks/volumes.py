@@ -156,6 +156,5 @@ def _distortion_over_weeks(quoted: np.ndarray, paid: np.ndarray) -> float | None
 
 
 def _move_ratios(quoted: np.ndarray, paid: np.ndarray, min_move: float) -> np.ndarray:
-    """Return the quoted moves divided by the moves in the price paid, where the latter exceed `min_move`."""
     moved = np.isfinite(quoted) & (np.abs(paid) > min_move)
     return quoted[moved] / paid[moved]
