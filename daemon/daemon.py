@@ -10,15 +10,9 @@ from paperdesk.market.venues import VENUES
 from ..storage import accounts
 from ..storage.database import DATABASE, daemon_lock, translate_errors
 from ..storage.ledger import Ledger
+from .accounts import startup
 from .accounts.runner import AccountRunner
-from .accounts.startup import (
-    RehearsalPeriod,
-    ValidatedAccount,
-    bind_state_dir,
-    refuse_falsified_history,
-    upsert_account,
-    validate_accounts,
-)
+from .accounts.startup import RehearsalPeriod, ValidatedAccount
 from .context import DaemonContext
 from .data.market_data import MarketData
 from .retraining.scheduler import RetrainingScheduler
@@ -43,7 +37,7 @@ def run_daemon(
         guard = stack.enter_context(closing(AgentTimeoutGuard()))
         market_data = MarketData(config, period and max(map(period.end, VENUES)))
         notifier = stack.enter_context(closing(Notifier(config.settings.notify)))
-        validated = validate_accounts(config, market_data, guard, period, clock.now())
+        validated = startup.validate_accounts(config, market_data, guard, period, clock.now())
         stack.enter_context(daemon_lock(config.state_dir))
         stack.enter_context(translate_errors(config.state_dir / DATABASE))
         ledger = stack.enter_context(closing(Ledger(config.state_dir)))
@@ -78,8 +72,8 @@ class TradingDaemon:
         self._ledger_is_failing = False
         self._newest_settings_id = 0
         with context.ledger.session() as db:
-            bind_state_dir(db, context.config, period)
-            refuse_falsified_history(db, context.config, validated)
+            startup.bind_state_dir(db, context.config, period)
+            startup.refuse_falsified_history(db, context.config, validated)
             accounts.set_configured(db, self._validated)
         for account in validated:
             self._open(account)
@@ -146,7 +140,7 @@ class TradingDaemon:
         now = self._context.clock.now()
         start = self._period.start(settings.market) if self._period else now
         with self._context.ledger.session() as db:
-            account, change = upsert_account(db, self._context.registry, validated, start, now)
+            account, change = startup.upsert_account(db, self._context.registry, validated, start, now)
         if account.archived_at is None:
             self._add_runner(account.id, settings)
         if change:

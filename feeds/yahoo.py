@@ -20,23 +20,13 @@ from paperdesk.market.news import plain_text
 from paperdesk.market.times import DAY, HOUR, MINUTE, interval_name
 from paperdesk.market.venues import Market
 
-from .frames import (
-    OHLCV,
-    PRICES,
-    action_table,
-    bar_table,
-    clip_to_reach,
-    labels_between,
-    news_table,
-    no_bars,
-    series_table,
-)
+from . import frames
 from .http_client import HttpClient, T
 from .patching import patched
 
 # For each series, its ticker, and how long after the stock market's close its value is final.
 _SERIES = {"SP500": ("^GSPC", 0), "VIX": ("^VIX", 15 * MINUTE), "US_FED_FUNDS": ("^IRX", 0)}
-_COLUMNS = {name.title(): name for name in OHLCV} | {"Dividends": "dividend", "Stock Splits": "split"}
+_COLUMNS = {name.title(): name for name in frames.OHLCV} | {"Dividends": "dividend", "Stock Splits": "split"}
 _LEAD = 10 * DAY  # enough to hold the close before a split
 _ACTIONS_KEPT = 15 * MINUTE
 _HANDSHAKE = re.compile(r"//fc\.yahoo\.com|getcrumb|consent", re.IGNORECASE)
@@ -113,15 +103,15 @@ class YahooFeed(RemoteFeed):
         self._recent_days: dict[str, tuple[int, pd.DataFrame]] = {}
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
-        start, end, notes = clip_to_reach("Yahoo", self.intervals, interval, start, end)
+        start, end, notes = frames.clip_to_reach("Yahoo", self.intervals, interval, start, end)
         if interval == DAY:
             rows = days = self._days(symbol, start)
         else:
             days = self._days_for_intraday(symbol, start)
             rows = _unadjust_intraday(self._intraday(symbol, interval, start, end), days)
         return Dataset(
-            bar_table(rows.filter(["time", *OHLCV]), market, symbol, interval, start, end),
-            actions=action_table(days.rename(columns={"time": "date"}), symbol, start, end),
+            frames.bar_table(rows.filter(["time", *frames.OHLCV]), market, symbol, interval, start, end),
+            actions=frames.action_table(days.rename(columns={"time": "date"}), symbol, start, end),
             skipped=notes,
         )
 
@@ -131,13 +121,13 @@ class YahooFeed(RemoteFeed):
         ticker, delay = _SERIES[name]
         start -= _LEAD
         rows = self._history(ticker, DAY, start, int(time.time()) + MINUTE)
-        days = bar_table(rows, "us", ticker, DAY, start, end)
+        days = frames.bar_table(rows, "us", ticker, DAY, start, end)
         dates = seconds_of(days["time"])
         known_at = calendar_of("us").closes(dates, DAY) + delay
-        return series_table(name, dates, days["close"].round(3), known_at, end)
+        return frames.series_table(name, dates, days["close"].round(3), known_at, end)
 
     def news(self, market: Market, symbols: Sequence[str]) -> pd.DataFrame:
-        return news_table(
+        return frames.news_table(
             (symbol, story["pubDate"], plain_text(story["title"]), plain_text(story["summary"]))
             for symbol in symbols
             for story in self._news.call(partial(self._stories, symbol))
@@ -169,13 +159,13 @@ class YahooFeed(RemoteFeed):
         return days
 
     def _intraday(self, symbol: str, interval: int, start: int, end: int) -> pd.DataFrame:
-        labels = labels_between("us", interval, start, end)
+        labels = frames.labels_between("us", interval, start, end)
         page_span = 7 * DAY if interval == MINUTE else 730 * DAY
         pages = []
         while len(labels):
             page, labels = np.split(labels, [labels.searchsorted(labels[0] + page_span)])
             pages.append(self._history(symbol, interval, int(page[0]), int(page[-1]) + interval))
-        return pd.concat(pages, ignore_index=True) if pages else no_bars()
+        return pd.concat(pages, ignore_index=True) if pages else frames.no_bars()
 
     def _history(self, symbol: str, interval: int, start: int, before: int) -> pd.DataFrame:
         return self._http.call(lambda: self._chart(symbol, interval, start, before))
@@ -189,7 +179,7 @@ class YahooFeed(RemoteFeed):
         reply = [reply for reply in self._http.replies if "/chart/" in reply.url][-1]
         _check_chart(symbol, interval, reply.status_code, reply.json()["chart"])
         if rows is None or rows.empty:
-            return no_bars("dividend", "split")
+            return frames.no_bars("dividend", "split")
         times = rows.index.tz_localize(None) if interval == DAY else rows.index.tz_convert(None)
         rows = rows.rename(columns=_COLUMNS).filter(_COLUMNS.values()).astype(float)
         return rows.assign(time=times).sort_index().reset_index(drop=True)
@@ -271,7 +261,7 @@ def _product_after(splits: np.ndarray) -> np.ndarray:
 
 
 def _multiply_prices(rows: pd.DataFrame, factors: np.ndarray) -> pd.DataFrame:
-    prices = {name: _round_to_tick(rows[name].to_numpy() * factors) for name in PRICES}
+    prices = {name: _round_to_tick(rows[name].to_numpy() * factors) for name in frames.PRICES}
     return rows.assign(**prices, volume=(rows["volume"] / factors).round())
 
 

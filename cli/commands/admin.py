@@ -14,14 +14,7 @@ from .. import options as opt
 from ..options import DEFAULT_CONFIG, parse_assignments, parse_span, parse_symbols, require_folder, state_dir_of
 from ..output import emit, emit_checks, print_line, prints_to_stderr, progress_bar
 from ..templates import write_agent, write_config
-from ..views.admin import (
-    render_agent_check,
-    render_backup,
-    render_checks,
-    render_new_agent,
-    render_restore,
-    render_verification,
-)
+from ..views import admin as views
 from . import ADMIN_HEADING, AGENTS_HEADING
 
 app = Typer()
@@ -52,7 +45,7 @@ def doctor(
     from ...daemon.doctor import run_checks
     from ...daemon.settings import Config
 
-    emit_checks(run_checks(Config(config), notify), as_json, render_checks)
+    emit_checks(run_checks(Config(config), notify), as_json, views.render_checks)
 
 
 @app.command(rich_help_panel=ADMIN_HEADING)
@@ -65,7 +58,7 @@ def backup(
     from ...storage.backup import back_up
 
     written = back_up(state_dir_of(config), file or Path())
-    emit({"file": str(written), "bytes": written.stat().st_size}, as_json, render_backup)
+    emit({"file": str(written), "bytes": written.stat().st_size}, as_json, views.render_backup)
 
 
 @app.command(rich_help_panel=ADMIN_HEADING)
@@ -79,7 +72,7 @@ def restore(
 
     state_dir = state_dir_of(config)
     replaced = restore_backup(file, state_dir)
-    emit({"state_dir": str(state_dir), "replaced": replaced and str(replaced)}, as_json, render_restore)
+    emit({"state_dir": str(state_dir), "replaced": replaced and str(replaced)}, as_json, views.render_restore)
 
 
 @app.command(rich_help_panel=ADMIN_HEADING)
@@ -93,7 +86,7 @@ def verify(
     loaded = Config(config)
     with prints_to_stderr(), progress_bar("Verifying", estimates=True) as progress:
         report = verify_desk(loaded, account, progress)
-    emit_checks(report, as_json, render_verification)
+    emit_checks(report, as_json, views.render_verification)
 
 
 @new_app.command()
@@ -105,7 +98,7 @@ def agent(
     """Write a small agent that passes `check`."""
     require_folder(out)
     plugin = write_agent(name, out)
-    emit({"file": plugin.rpartition(":")[0], "agent": plugin}, as_json, render_new_agent, soft_wrap=True)
+    emit({"file": plugin.rpartition(":")[0], "agent": plugin}, as_json, views.render_new_agent, soft_wrap=True)
 
 
 @app.command(rich_help_panel=AGENTS_HEADING)
@@ -151,4 +144,4 @@ def check(
         raise InputError(f"--data {data} needs its market. Add --market us, cn or crypto.")
     with prints_to_stderr(), progress_bar("Checking") as progress:
         report = check_agent(AgentUnderTest(agent, agent_params, trained, Path.cwd()), markets, progress)
-    emit_checks(report, as_json, render_agent_check)
+    emit_checks(report, as_json, views.render_agent_check)

@@ -11,14 +11,8 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.agent import DataNeeds
-from paperdesk.evaluation.promotion import (
-    DEGENERATE,
-    MIN_PERIODS,
-    PairedComparison,
-    PromotionDecision,
-    ReturnSeries,
-    too_little_data,
-)
+from paperdesk.evaluation import promotion
+from paperdesk.evaluation.promotion import PairedComparison, PromotionDecision, ReturnSeries
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY, midnight
 from paperdesk.market.venues import VENUES
@@ -91,8 +85,8 @@ class ChallengerEvaluator:
         market_data = MarketData(self.config)
         first = self.first_retraining_test_date
         champion = self.replay(market_data, self.champion.model, first)
-        if champion is None or len(champion.returns) < MIN_PERIODS:
-            return RetrainingResult(too_little_data(len(champion.returns) if champion else 0), trained=False)
+        if champion is None or len(champion.returns) < promotion.MIN_PERIODS:
+            return RetrainingResult(promotion.too_little_data(len(champion.returns) if champion else 0), trained=False)
         model = train(market_data, self.champion, self.trains_until, self.champion.model.manifest.seeds, folder)
         decision = self._decide(market_data, model, champion, max(first, first_unseen(model, None)))
         return RetrainingResult(decision, trained=True)
@@ -119,10 +113,10 @@ class ChallengerEvaluator:
         self, market_data: MarketData, model: Model, champion: ReturnSeries | None, first: date
     ) -> PromotionDecision:
         if not all(np.isfinite(tensor).any() for tensor in model.tensors.values() if tensor.size):
-            return PromotionDecision(DEGENERATE, "Its weights are not numbers.")
+            return PromotionDecision(promotion.DEGENERATE, "Its weights are not numbers.")
         challenger = champion and self.replay(market_data, model, first)
         if challenger is None or champion is None:
-            return too_little_data(0)
+            return promotion.too_little_data(0)
         return PairedComparison(challenger, champion).verdict(self.champion.settings.retrain.level)
 
 

@@ -3,17 +3,7 @@
 import numpy as np
 
 from ..market.bars import Record, Records
-from .accounting import (
-    add_money,
-    carried_price,
-    change_position,
-    clear_position,
-    half_up,
-    has_traded,
-    post,
-    round_quantity,
-    whole_steps,
-)
+from . import accounting
 from .dtypes import Book, compiled
 from .enums import Event, Reason, RequestKind
 from .holding_costs import add_lot, post_borrow_fee, sell_lots
@@ -30,23 +20,23 @@ def apply_actions(book: Book, slot: int, row: Records, before: Records) -> None:
     if bar.dividend and position.quantity:
         _earn_dividend(book, slot, bar)
     if bar.split != 1:
-        _split(book, slot, bar, carried_price(position.column, row, before))
+        _split(book, slot, bar, accounting.carried_price(position.column, row, before))
     _collect_dividend(book, position)
 
 
 @compiled
 def _collect_dividend(book: Book, position: Record) -> None:
     if position.receivable and book.account.day >= position.pay_day:
-        post(book, position, Event.DIVIDEND, 0.0, 0.0, position.receivable)
+        accounting.post(book, position, Event.DIVIDEND, 0.0, 0.0, position.receivable)
         position.receivable = position.pay_day = 0
 
 
 @compiled
 def _earn_dividend(book: Book, slot: int, bar: Record) -> None:
     account, position = book.account, book.positions[slot]
-    earned = half_up(position.quantity * bar.dividend, account.scale)
-    account.dividends = add_money(account.dividends, earned, account.scale)
-    position.receivable = add_money(position.receivable, earned, account.scale)
+    earned = accounting.half_up(position.quantity * bar.dividend, account.scale)
+    account.dividends = accounting.add_money(account.dividends, earned, account.scale)
+    position.receivable = accounting.add_money(position.receivable, earned, account.scale)
     position.pay_day = max(position.pay_day, bar.pay_day)
     position.entry -= bar.dividend  # or the drop on the ex-date would trip a stop-loss
     for index in range(position.lots):
@@ -65,17 +55,17 @@ def _split(book: Book, slot: int, bar: Record, price: float) -> None:
     held = position.quantity
     if not held:
         return
-    due = round_quantity(held * bar.split)
+    due = accounting.round_quantity(held * bar.split)
     position.quantity = _round_holding(account, due)
     position.entry /= bar.split
     if not position.quantity:
-        clear_position(position)
+        accounting.clear_position(position)
     # An implied split may be a dividend, so its fraction is always paid.
     is_dropped = account.drops_bonus_fractions and not bar.implied
-    fraction = 0.0 if is_dropped else round_quantity(due - position.quantity)
-    cash = half_up(fraction * price, account.scale)
+    fraction = 0.0 if is_dropped else accounting.round_quantity(due - position.quantity)
+    cash = accounting.half_up(fraction * price, account.scale)
     event = Event.ADJUSTMENT if bar.implied else Event.SPLIT
-    post(book, position, event, round_quantity(position.quantity - held), price, cash)
+    accounting.post(book, position, event, accounting.round_quantity(position.quantity - held), price, cash)
     position.lots = position.lots if position.quantity else 0
     for index in range(position.lots):
         book.lots[slot, index].quantity *= position.quantity / held
@@ -83,7 +73,7 @@ def _split(book: Book, slot: int, bar: Record, price: float) -> None:
 
 @compiled
 def _round_holding(account: Record, quantity: float) -> float:
-    return whole_steps(quantity, 1.0) if account.trades_shares else round_quantity(quantity)
+    return accounting.whole_steps(quantity, 1.0) if account.trades_shares else accounting.round_quantity(quantity)
 
 
 @compiled
@@ -93,9 +83,9 @@ def delist(book: Book, slot: int, row: Records, before: Records, rates: Record) 
     A waiting request is left in place, so that it is refused along with its other legs.
     """
     position = book.positions[slot]
-    price = carried_price(position.column, row, before)
+    price = accounting.carried_price(position.column, row, before)
     acquirer_slot = _acquirer_slot(book, position)
-    acquirer_price = carried_price(position.acquirer, row, before) if acquirer_slot >= 0 else np.nan
+    acquirer_price = accounting.carried_price(position.acquirer, row, before) if acquirer_slot >= 0 else np.nan
     ratio = position.merge_ratio or 1.0
     if acquirer_slot >= 0 and np.isnan(acquirer_price):  # only the ticker has changed
         if row[position.acquirer].mark > 0:
@@ -115,9 +105,9 @@ def write_off_if_asked(book: Book, slot: int, row: Records, before: Records, rat
     position = book.positions[slot]
     direction = position.amount * position.quantity
     is_closing = direction < 0 if position.request == RequestKind.ORDER else position.request != 0 and direction <= 0
-    if (is_closing or position.forced) and not has_traded(row[position.column]):
+    if (is_closing or position.forced) and not accounting.has_traded(row[position.column]):
         position.written_off += max(position.quantity, 0.0)
-        price = 0.0 if position.quantity > 0 else carried_price(position.column, row, before)
+        price = 0.0 if position.quantity > 0 else accounting.carried_price(position.column, row, before)
         _pay_out(book, slot, Event.WRITE_OFF, price, rates)
 
 
@@ -127,8 +117,8 @@ def write_back(book: Book, slot: int, row: Records, before: Records) -> None:
     position = book.positions[slot]
     shares = position.written_off
     position.written_off = 0.0
-    post(book, position, Event.WRITE_BACK, shares, 0.0, 0.0)
-    if change_position(position, shares, carried_price(position.column, row, before)):
+    accounting.post(book, position, Event.WRITE_BACK, shares, 0.0, 0.0)
+    if accounting.change_position(position, shares, accounting.carried_price(position.column, row, before)):
         add_lot(book, slot, shares)
     # The shares stay valued at zero until this bar's close.
     position.written_down = 1.0
@@ -150,13 +140,13 @@ def _remove(book: Book, slot: int, event: Event, price: float, cash: float, rate
     position = book.positions[slot]
     sell_lots(book, slot, abs(position.quantity), rates)
     post_borrow_fee(book, position)
-    post(book, position, event, -position.quantity, price, cash)
-    clear_position(position)
+    accounting.post(book, position, event, -position.quantity, price, cash)
+    accounting.clear_position(position)
 
 
 @compiled
 def _pay_out(book: Book, slot: int, event: Event, price: float, rates: Record) -> None:
-    cash = half_up(book.positions[slot].quantity * price, book.account.scale)
+    cash = accounting.half_up(book.positions[slot].quantity * price, book.account.scale)
     _remove(book, slot, event, price, cash, rates)
 
 
@@ -165,12 +155,12 @@ def _merge(
     book: Book, slot: int, acquirer_slot: int, ratio: float, price: float, acquirer_price: float, rates: Record
 ) -> None:
     account, position, acquirer = book.account, book.positions[slot], book.positions[acquirer_slot]
-    due = round_quantity(position.quantity * ratio)
+    due = accounting.round_quantity(position.quantity * ratio)
     shares = _round_holding(account, due)
     cost = position.entry / ratio
-    cash = half_up(round_quantity(due - shares) * acquirer_price, account.scale)
+    cash = accounting.half_up(accounting.round_quantity(due - shares) * acquirer_price, account.scale)
     _remove(book, slot, Event.MERGER, price, cash, rates)
-    post(book, acquirer, Event.MERGER, shares, acquirer_price, 0.0)
+    accounting.post(book, acquirer, Event.MERGER, shares, acquirer_price, 0.0)
     acquirer.close = acquirer_price
-    if change_position(acquirer, shares, cost):
+    if accounting.change_position(acquirer, shares, cost):
         add_lot(book, acquirer_slot, shares)

@@ -22,17 +22,8 @@ from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, moment
 from ..market.venues import VENUES, Market
-from .screening import (
-    CORRECTION_WAIT,
-    MIN_INFERRED_SPLIT,
-    HeldBack,
-    Hold,
-    has_usual_prices,
-    link_factors,
-    refused_action,
-    rescaling_ratio,
-    unlisted_split,
-)
+from . import screening
+from .screening import HeldBack, Hold
 from .side_tables import DecisionSpan, SideTables
 
 _TRADED = ["open", "high", "low", "close", "volume"]
@@ -169,7 +160,7 @@ class Store:
             if coverage.used and VENUES[self.market].trades_shares:
                 unseen = pd.concat([old.tail(1), new.loc[new.index > (coverage.last or 0)]])
                 unseen = unseen.loc[unseen.index < hold.label] if hold else unseen
-                hold = unlisted_split(symbol, unseen, actions, received_at) or hold
+                hold = screening.unlisted_split(symbol, unseen, actions, received_at) or hold
             if hold:
                 new = new.loc[new.index < hold.label]
             if listed is not None:
@@ -180,7 +171,7 @@ class Store:
             if len(new):
                 # A second source that revises a bar may not know these.
                 new = new.fillna({name: old[name] for name in ("is_st", "pre_close")})
-                new = link_factors(new, old) if self.interval == DAY else new
+                new = screening.link_factors(new, old) if self.interval == DAY else new
                 self._merge(symbol, on_the_same_scale(new, old, actions), old, unusable, coverage, received_at)
             self._extend_coverage(symbol, coverage, start, until)
         if hold:
@@ -236,10 +227,10 @@ class Store:
         later = new.loc[new.index > last].index.tolist()
         if not (later and last in common and last <= (coverage.used or 0)):
             return actions
-        ratio = rescaling_ratio(old.loc[common, "close"].to_numpy(), new.loc[common, "close"].to_numpy())
+        ratio = screening.rescaling_ratio(old.loc[common, "close"].to_numpy(), new.loc[common, "close"].to_numpy())
         is_listed = actions is not None and (seconds_of(actions["date"]) > last).any()
         day = later[0] // DAY
-        if is_listed or max(ratio, 1 / ratio) < MIN_INFERRED_SPLIT or day == last // DAY:
+        if is_listed or max(ratio, 1 / ratio) < screening.MIN_INFERRED_SPLIT or day == last // DAY:
             return actions
         self._notes.add(f"The source has divided the past prices of {symbol} by {ratio:g}. It is booked as a split.")
         ex_date = np.array([day * DAY], "datetime64[s]")
@@ -262,10 +253,10 @@ class Store:
         if not is_new.any():
             return actions, None
         bars = new.combine_first(old.loc[old.index >= since, _TRADED])
-        hold = refused_action(bars, actions.loc[is_new], self.market, self.interval)
+        hold = screening.refused_action(bars, actions.loc[is_new], self.market, self.interval)
         if hold is None:
             return actions, None
-        if now >= hold.label + CORRECTION_WAIT and has_usual_prices(bars, hold.label):
+        if now >= hold.label + screening.CORRECTION_WAIT and screening.has_usual_prices(bars, hold.label):
             self._notes.add(f"An action is left out, since the prices do not show it. {hold.cause}")
             hold = None
         return actions.loc[~is_new], hold
