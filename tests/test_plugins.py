@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from paperdesk import LearningAgent
-from paperdesk.learning.dqn.settings import DQNSettings
+from paperdesk.learning.settings import DQNSettings
 from tests.daemon.helpers import assert_same_books, configure, save
 from tests.markets import bars_of, walks
 from tests.test_docs import ROOT, blocks

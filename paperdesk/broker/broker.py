@@ -10,8 +10,7 @@ from ..market.venues import VENUES, currency_of
 from . import engine
 from .dtypes import ACCOUNT, ENTRY, INSTRUMENT, LOT, MAX_ENTRIES_PER_POSITION, MAX_TAX_LOTS, POSITION, VENUE_FLAGS
 from .enums import Reason, Request, RequestKind
-from .instruments import instruments
-from .rates import rate_periods
+from .instruments import instruments, rate_periods
 from .terms import Terms
 
 

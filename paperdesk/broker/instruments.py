@@ -1,18 +1,21 @@
-"""Each symbol's trading rules, such as its lot size and tick, taken from its board and from the securities table."""
+"""Lays out the rules for the compiled broker: each symbol's, such as its lot size, and the dated fees and limits."""
 
 from collections.abc import Iterable
+from datetime import date
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError, join_names, suggest
 from ..market.panel import Panel, Security
-from ..market.rules import Board
+from ..market.rules import ALWAYS, Board
 from ..market.times import day_number
 from ..market.venues import VENUES, Market, currency_of
-from .dtypes import INSTRUMENT
+from .dtypes import INSTRUMENT, RATES
+from .terms import Terms
 
 _NEVER_BEFORE, _NEVER_AFTER = -(2**30), 2**30
+_UNSCALED_RATES = ("dividend_tax_month", "dividend_tax_year", "short_rate")  # `cost_multiplier` leaves these alone
 
 
 def require_known_rules(market: Market, securities: Iterable[Security]) -> None:
@@ -90,3 +93,28 @@ def _unlimited_until(market: Market, security: Security, board: Board) -> int:
     from ..market.calendar import calendar_of  # the holidays are slow to load, and most panels need none
 
     return calendar_of(market).sessions_later(listed, limit.unlimited_sessions - 1)
+
+
+def rate_periods(market: Market, terms: Terms) -> np.ndarray:
+    """Return RATES records by period and board. A period is a span of days in which no rate changes."""
+    venue = VENUES[market]
+    tables = terms.dated_rates(market)
+    starts = sorted({ALWAYS}.union(*tables.values()))
+    period_of = {start: period for period, start in enumerate(starts)}
+    by_period = {name: np.zeros(len(starts)) for name in tables}
+    for name, table in tables.items():
+        is_scaled = name in venue.costs and name not in _UNSCALED_RATES
+        for start, rate in sorted(table.items()):
+            by_period[name][period_of[start] :] = rate * terms.cost_multiplier if is_scaled else rate
+
+    periods = np.zeros((len(starts), len(venue.boards)), RATES)
+    periods["since"].T[:] = [day_number(date.fromisoformat(start)) for start in starts]
+    if user_taker := terms.rates.get("taker"):
+        periods["taker_overrides"] = periods["since"] >= day_number(min(user_taker))
+    for board, rates in zip(venue.boards, periods.T, strict=True):
+        for name in set(tables).intersection(RATES.names or ()).difference(board.exempt_from):
+            rates[name] = by_period[name]
+        if board.price_limit:
+            rates["limit"] = by_period[board.price_limit.usual]
+            rates["st_limit"] = by_period[board.price_limit.special]
+    return periods

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
-from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
-from paperdesk.agent import Finding
+from paperdesk import AccountView, Decision, Finding, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.broker.instruments import instruments
 from paperdesk.formulas.engine import features_of, require_features

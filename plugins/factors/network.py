@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.distributions import Categorical
 
 from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
-from paperdesk.learning.policy_gradient.algorithms import ON_POLICY, DiscreteSAC
-from paperdesk.learning.policy_gradient.learner import Rollout, estimate_advantages
+from paperdesk.learning.policy_gradient import ON_POLICY, DiscreteSAC, Rollout, estimate_advantages
 from paperdesk.learning.training import divergence_error
 
 from .params import FactorsParams

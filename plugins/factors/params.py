@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt, field_validator
 from paperdesk import LearningAgent, Range
 from paperdesk.formulas.language import WINDOWS
 from paperdesk.formulas.parser import is_field_name
-from paperdesk.learning.policy_gradient.settings import GradientSettings
+from paperdesk.learning.settings import GradientSettings
 from paperdesk.settings import Names
 
 _Window = Annotated[int, Field(ge=1, le=250)]

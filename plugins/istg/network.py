@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from paperdesk.learning.holding import HoldingHead
-from paperdesk.learning.networks import MLP, Convolutions, QNetwork, generators_for
+from paperdesk.learning.networks import MLP, Convolutions, HoldingHead, QNetwork, generators_for
 
 from .params import IstgParams
 from .states import STEPS

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from paperdesk import LearningAgent, Range
 from paperdesk.broker.terms import Fraction
-from paperdesk.learning.dqn.settings import DQNSettings, EpisodeLength
+from paperdesk.learning.settings import DQNSettings, EpisodeLength
 
 Scaling = Literal["range", "standard"]
 Share = Annotated[float, Field(ge=0, le=1)]

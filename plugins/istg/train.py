@@ -12,8 +12,8 @@ from paperdesk.evaluation.backtest import describe_symbols
 from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.learning.dqn.train import fit, play_greedily
-from paperdesk.learning.holding import measure_trading_cost
 from paperdesk.learning.model import Model
+from paperdesk.learning.networks import measure_trading_cost
 from paperdesk.learning.training import TooLittleData, Training, account_metrics, constant_policy_warning
 from paperdesk.market.indicator_chunks import has_volume
 from paperdesk.replay import replay

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Wait
-from paperdesk.agent import Finding
+from paperdesk import AccountView, Decision, Finding, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.learning.model import Facts, Model, Rate, Scale, read_facts, require_features
 from paperdesk.learning.networks import for_inference, load_network

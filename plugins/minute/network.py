@@ -6,8 +6,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor, nn
 
-from paperdesk.learning.holding import HoldingHead
-from paperdesk.learning.networks import LSTM, MLP, Dropout, QNetwork, generators_for
+from paperdesk.learning.networks import LSTM, MLP, Dropout, HoldingHead, QNetwork, generators_for
 
 from .params import MinuteParams
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from paperdesk import LearningAgent, Range
-from paperdesk.learning.dqn.settings import DQNSettings, EpisodeLength
+from paperdesk.learning.settings import DQNSettings, EpisodeLength
 
 
 class MinuteParams(LearningAgent.Params, DQNSettings):

@@ -8,8 +8,8 @@ import numpy as np
 from paperdesk import InputError, Panel
 from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.train import fit, greedy_rewards
-from paperdesk.learning.holding import measure_trading_cost
 from paperdesk.learning.model import Model
+from paperdesk.learning.networks import measure_trading_cost
 from paperdesk.learning.training import TooLittleData, Training, constant_policy_warning
 from paperdesk.market.indicator_chunks import has_volume
 from paperdesk.market.venues import VENUES

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from paperdesk import LearningAgent, Range
-from paperdesk.learning.dqn.settings import DQNSettings
+from paperdesk.learning.settings import DQNSettings
 
 
 class PairsParams(LearningAgent.Params, DQNSettings):

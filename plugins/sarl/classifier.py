@@ -11,8 +11,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from paperdesk import Panel
 from paperdesk.learning.checkpoint import EarlyStopping
-from paperdesk.learning.policy_gradient.learner import Learner
-from paperdesk.learning.policy_gradient.settings import GradientSettings
+from paperdesk.learning.policy_gradient import Learner
+from paperdesk.learning.settings import GradientSettings
 from paperdesk.learning.training import one_torch_thread
 from paperdesk.market.rolling import rolling_mean
 

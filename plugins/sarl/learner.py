@@ -11,9 +11,8 @@ from torch.distributions import Dirichlet
 from torch.nn.functional import pad
 
 from paperdesk import MarketView
-from paperdesk.learning.policy_gradient.algorithms import ON_POLICY, OnPolicy
-from paperdesk.learning.policy_gradient.learner import Learner, Rollout
-from paperdesk.learning.policy_gradient.settings import GradientSettings
+from paperdesk.learning.policy_gradient import ON_POLICY, Learner, OnPolicy, Rollout
+from paperdesk.learning.settings import GradientSettings
 from paperdesk.learning.training import one_torch_thread
 
 from .features import DELAY, PolicyInputs

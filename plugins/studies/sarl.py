@@ -10,7 +10,7 @@ from paperdesk import Terms
 from paperdesk.evaluation.backtest import BacktestResult
 from paperdesk.market.venues import VENUES
 
-from ..sarl.findings import horizons
+from ..sarl.agent import horizons
 from .framework import PAPER, TRADING, Experiment, ExperimentResult, Settings, Study, StudyContext, Table
 from .report import pivot_heat_map
 

@@ -10,7 +10,6 @@ import torch
 from paperdesk import InputError
 from paperdesk.learning.dqn.learner import DQN, VectorEnv
 from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
-from paperdesk.learning.dqn.settings import DQNSettings
 from paperdesk.learning.dqn.train import fit
 from paperdesk.learning.networks import (
     LSTM,
@@ -22,6 +21,7 @@ from paperdesk.learning.networks import (
     choose_device,
     generators_for,
 )
+from paperdesk.learning.settings import DQNSettings
 from paperdesk.learning.training import Training
 from tests.markets import panel_of
 

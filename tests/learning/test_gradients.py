@@ -6,9 +6,8 @@ import torch
 from torch import nn
 from torch.distributions import Categorical, Dirichlet, kl_divergence
 
-from paperdesk.learning.policy_gradient.algorithms import A2C, ON_POLICY, PPO, TRPO
-from paperdesk.learning.policy_gradient.learner import Rollout, estimate_advantages
-from paperdesk.learning.policy_gradient.settings import GradientSettings
+from paperdesk.learning.policy_gradient import A2C, ON_POLICY, PPO, TRPO, Rollout, estimate_advantages
+from paperdesk.learning.settings import GradientSettings
 
 SETTINGS = GradientSettings(learning_rate=0.05, entropy=0, kl_limit=0.05, batch=64, epochs=2)
 

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from ...broker.broker import Broker
 from ..model import Model
 from ..networks import adam_step, flatten_parameters, for_inference
+from ..settings import DQNSettings
 from ..training import one_torch_thread
 from .replay_buffer import ReplayBuffer
-from .settings import DQNSettings
 
 _INITIAL_BETA = 0.4  # the importance-sampling exponent of prioritised replay, which rises to 1
 _MIN_THREADED_WEIGHTS = 10_000  # for one seed

@@ -11,9 +11,9 @@ from torch import nn
 
 from ..checkpoint import STOPPED_EARLY, EarlyStopping
 from ..networks import Dropout, choose_device
+from ..settings import DQNSettings
 from ..training import OUT_OF_TIME, Training, divergence_error
 from .learner import DQN, VectorEnv
-from .settings import DQNSettings
 
 _CURVE_NAMES = ("reward", "max_q", "loss", "return")
 _REWARD, _MAX_Q, _LOSS, _RETURN = range(4)
