@@ -8,17 +8,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from paperdesk.metrics.performance import METRICS
-from paperdesk.reporting.charts import equity_chart, heat_map, shade
-from paperdesk.reporting.html import (
-    LOSS_COLOUR,
-    OWN_COLOUR,
-    chart_html,
-    heading,
-    paragraphs,
-    table_html,
-    text_table_html,
-    write_page,
-)
+from paperdesk.reporting.charts import LOSS_COLOUR, OWN_COLOUR, equity_chart, heat_map, shade
+from paperdesk.reporting.html import chart_html, heading, paragraphs, table_html, text_table_html, write_page
 from paperdesk.reporting.sections import account_sections
 from paperdesk.reporting.text import money, short_label
 

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ..agent import AdjustableSettings
+from ..agent import AdjustableSettings, LearningAgent
 from ..broker.broker import Broker
 from ..broker.terms import Terms
 from ..errors import InputError, join_names
@@ -23,9 +23,6 @@ from ..market.times import day_date, day_number, interval_name
 from ..metrics.performance import Performance
 from .checkpoint import OTHER_FOLDER, Checkpointer
 from .model import MANIFEST, Manifest, Model
-
-if TYPE_CHECKING:
-    from ..agent import LearningAgent
 
 DEFAULT_SEEDS = 5
 CURVES = "training.csv"
@@ -142,7 +139,7 @@ def divergence_error(learning_rate: float) -> InputError:
 
 
 def train_into(
-    folder: Path | None, agent_cls: "type[LearningAgent]", params: AdjustableSettings, training: Training
+    folder: Path | None, agent_cls: type[LearningAgent], params: AdjustableSettings, training: Training
 ) -> Model:
     """Train an agent and return its model, which is also saved if there is a `folder`."""
     agent_cls.check_training(params, training.panel.market, training.panel.symbols)

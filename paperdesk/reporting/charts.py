@@ -11,11 +11,12 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from ..metrics.returns import drawdowns
-from .html import BENCHMARK_COLOUR, LOSS_COLOUR, MAX_POINTS, OWN_COLOUR
 
 if TYPE_CHECKING:
     from ..formulas.evaluator import FactorMetrics
 
+OWN_COLOUR, BENCHMARK_COLOUR, LOSS_COLOUR = "#0b69a3", "#9aa5b1", "#cb6e17"
+MAX_POINTS = 4_000
 LEGEND = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
 _FURTHER_COLOURS = (LOSS_COLOUR, "#3f9142", "#8662c7", "#b44d8c", "#2cb1bc", "#8d6e4b")
 

@@ -8,9 +8,6 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-OWN_COLOUR, BENCHMARK_COLOUR, LOSS_COLOUR = "#0b69a3", "#9aa5b1", "#cb6e17"
-MAX_POINTS = 4_000
-
 _OFFLINE = {"displaylogo": False, "showSendToCloud": False}
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1f2933 }

@@ -16,19 +16,8 @@ from ..learning.training import CURVES
 from ..market.times import DAY
 from ..metrics.account_history import AccountHistory
 from ..metrics.returns import monthly_returns
-from .charts import LEGEND, downsample_minmax, equity_chart, monthly_table
-from .html import (
-    BENCHMARK_COLOUR,
-    MAX_POINTS,
-    OWN_COLOUR,
-    chart_html,
-    heading,
-    paragraphs,
-    table_html,
-    text_table_html,
-    write_page,
-    write_symbols_csv,
-)
+from .charts import BENCHMARK_COLOUR, LEGEND, MAX_POINTS, OWN_COLOUR, downsample_minmax, equity_chart, monthly_table
+from .html import chart_html, heading, paragraphs, table_html, text_table_html, write_page, write_symbols_csv
 from .sections import account_sections
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import plotly.graph_objects as go
 
 from ..metrics.account_history import AccountHistory, locate_entries
 from ..metrics.returns import monthly_returns
-from .charts import LEGEND, line, monthly_table
-from .html import BENCHMARK_COLOUR, LOSS_COLOUR, OWN_COLOUR, chart_html, heading, paragraphs, text_table_html
+from .charts import BENCHMARK_COLOUR, LEGEND, LOSS_COLOUR, OWN_COLOUR, line, monthly_table
+from .html import chart_html, heading, paragraphs, text_table_html
 
 _MAX_SYMBOLS = 6
 _PROFIT_LABELS = {

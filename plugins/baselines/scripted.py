@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,9 +15,7 @@ from paperdesk.market.checks.listings import later_holders
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, label_text
 from paperdesk.market.venues import Market
-
-if TYPE_CHECKING:
-    from paperdesk.replay import Replay
+from paperdesk.replay import Replay
 
 _NOTHING = Wait("the script has nothing for this bar")
 
@@ -72,7 +69,7 @@ class Scripted(Agent):
         requests = self._requests.get(market.label)
         return Decision(requests, "the script says so") if requests else _NOTHING
 
-    def findings(self, replay: "Replay") -> Sequence[Finding]:
+    def findings(self, replay: Replay) -> Sequence[Finding]:
         first, last = replay.panel.clock["time"][[0, -1]]
         lines = self._lines[(self._labels < first) | (self._labels > last)]
         text = (
