@@ -88,7 +88,9 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
     flag(report.caught_up, "caught up", "#8662c7", late)
     changes = report.changes()
     new_models = [change["since"].replace(tzinfo=None) for change in changes if "model" in change["changed"]]
-    _mark_new_models(chart, new_models)
+    style = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"dash": "dot", "width": 1, "color": "#52606d"}}
+    for index, time in enumerate(new_models):
+        chart.add_shape(x0=time, x1=time, name="new model", legendgroup="new model", showlegend=not index, **style)
     parts = [
         "<hr>",
         heading(account.name),
@@ -103,12 +105,6 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
         table.columns = ["Since (UTC)", "Change", "By", "Model", "Trained to"]
         parts += [heading("Models and settings", 3), table_html(table)]
     return parts
-
-
-def _mark_new_models(chart: go.Figure, times: list) -> None:
-    style = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"dash": "dot", "width": 1, "color": "#52606d"}}
-    for index, time in enumerate(times):
-        chart.add_shape(x0=time, x1=time, name="new model", legendgroup="new model", showlegend=not index, **style)
 
 
 def _correlation_chart(correlation: pd.DataFrame) -> go.Figure:

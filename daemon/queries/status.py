@@ -50,6 +50,7 @@ def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict
     state, why = _state(snapshot, Reason(totals["halted"]), now, is_down)
     trained_until = (day_number(date.fromisoformat(version.model_last)) + 1) * DAY if version.model_last else None
     benchmark_return = step.benchmark / cash - 1 if step else 0.0
+    agent_status = books.agent_state.get("status") if books else None
     return {
         "agent": account.agent,
         "market": account.market,
@@ -74,15 +75,9 @@ def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict
         "in_sample": snapshot.in_sample,
         "hindsight": snapshot.hindsight,
         "stale_series": list(snapshot.stale_series),
-        "agent_status": _agent_status(books.agent_state if books else {}),
+        "agent_status": agent_status if isinstance(agent_status, dict) and "text" in agent_status else None,
         "next_action": _next_action(snapshot, state, now),
     }
-
-
-def _agent_status(state: dict[str, Any]) -> dict[str, Any] | None:
-    """Return what an agent keeps in `state["status"]`, if that is a dict with a `text` for the status screen."""
-    status = state.get("status")
-    return status if isinstance(status, dict) and "text" in status else None
 
 
 def _state(snapshot: AccountSnapshot, halted: Reason, now: float, is_down: bool) -> tuple[str, str | None]:

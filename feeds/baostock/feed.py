@@ -35,7 +35,6 @@ from .listings import FUND, Indexes, Listing, Listings
 
 _FIXED_REQUESTS = 8  # logins, the pages of the list of securities, and an index's members
 _SESSIONS_PER_DIVIDEND = 250
-_YEAR = 365 * DAY
 # An exchange flags a stock as ST before it expels it, unless the cause is a price under one yuan.
 _MIN_HEALTHY_PRICE = 2.0
 
@@ -143,7 +142,7 @@ class BaostockFeed(RemoteFeed):
 
     @cached_daily
     def _was_healthy(self, symbol: str, delisted: int) -> bool:
-        rows = self._quotes.from_history(symbol, delisted - _YEAR, delisted)
+        rows = self._quotes.from_history(symbol, delisted - 365 * DAY, delisted)
         closes = rows.loc[rows["volume"] > 0, "close"].tolist()
         return bool(closes) and closes[-1] >= _MIN_HEALTHY_PRICE and set(rows["is_st"]) == {0}
 

@@ -92,8 +92,10 @@ def tune(
         f"Searching {trials} trials of {', '.join(space.distributions)} up to {seen.label(-1)[:10]}, in {folder}. "
         "Later dates are held back for the verdict."
     )
+    periods, days = (len(np.unique(values)) for values in (seen.clock["time"] // HOUR, seen.clock["day"]))
+    periods_a_year = VENUES[seen.market].days_a_year * periods / days
     with locked_folder(folder, f"Another search is running in {folder}. Wait for it, or choose another --out."):
-        search = Search(folder, identity, space, options.seeds[0], _periods_a_year(seen))
+        search = Search(folder, identity, space, options.seeds[0], periods_a_year)
         template = FoldJob(spec, folds[0], options.terms, options.seeds, options.device, thorough=False)
         tracker = ProgressTracker(trials * len(folds) + 1, options.progress)
         with CachingExecutor(spec, seen, options, trials, folder / "folds", tracker.report_training) as executor:
@@ -134,11 +136,6 @@ def _table(search: Search, space: SearchSpace) -> pd.DataFrame:
         for trial in search.trials
     }
     return pd.DataFrame.from_dict(rows, "index").astype({"score": float}).rename_axis("trial")
-
-
-def _periods_a_year(panel: Panel) -> float:
-    periods, days = (len(np.unique(values)) for values in (panel.clock["time"] // HOUR, panel.clock["day"]))
-    return VENUES[panel.market].days_a_year * periods / days
 
 
 def _as_typed(value: Any) -> str:

@@ -42,19 +42,15 @@ def read_news(
     skipped = Counter[str]()
     tables = [_items(open_table(part, NEWS), skipped) for part in parts]
     items = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=list(NEWS.kinds))
-    named = {
-        cell: sorted({canonical_symbol(symbol, market) for symbol in _symbols_in(cell, market, known)})
-        for cell in items["symbol"].unique()
-    }
+    named = {}
+    for cell in items["symbol"].unique():
+        # A cell that is itself a known symbol is not split.
+        listed = [cell] if canonical_symbol(cell, market) in known else _SYMBOL.findall(cell)
+        named[cell] = sorted({canonical_symbol(symbol, market) for symbol in listed})
     items = items.assign(symbol=[named[cell] for cell in items["symbol"]]).explode("symbol", ignore_index=True)
     is_known = items["symbol"].isin(list(known)).to_numpy()
     skipped["for a symbol without bars"] += int((~is_known).sum())
     return items.loc[is_known], dict(+skipped)
-
-
-def _symbols_in(cell: str, market: Market, known: Collection[str]) -> list[str]:
-    """Return the symbols that a news item's symbol cell lists. A cell that is itself a known symbol is not split."""
-    return [cell] if canonical_symbol(cell, market) in known else _SYMBOL.findall(cell)
 
 
 def _items(table: RawTable, skipped: Counter[str]) -> pd.DataFrame:

@@ -15,7 +15,6 @@ from ..fileio import write_atomically
 if TYPE_CHECKING:
     from torch import Tensor
 
-CHECKPOINT = "checkpoint.safetensors"
 OTHER_FOLDER = "Choose another --out, or pass --overwrite to start again."
 _MAX_TIME_SHARE = 0.05  # of training that periodic saves may take
 
@@ -29,7 +28,7 @@ class Checkpointer:
     """
 
     def __init__(self, folder: Path | None, identity: dict[str, Any], resume: bool) -> None:
-        self._path = folder and folder / CHECKPOINT
+        self._path = folder and folder / "checkpoint.safetensors"
         self._identity = identity
         self._saved_at = time.monotonic()
         self._save_seconds = 0.0

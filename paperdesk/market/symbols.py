@@ -84,7 +84,10 @@ def symbols_in_names(paths: Sequence[Path], market: Market) -> list[str]:
     stems = [unicodedata.normalize("NFKC", stem_of(path).encode(errors="replace").decode()) for path in paths]
     symbols = [canonical_symbol(_symbol_in(stem, market), market) for stem in stems]
     patterns = [re.sub(r"[\W\d_]", "", stem.lower()) for stem in stems]
-    _refuse_share_classes(paths, stems)
+    names = set(stems)
+    for path, stem in zip(paths, stems, strict=True):
+        if SHARE_CLASS.fullmatch(stem) and stem.upper() in names:  # ABpC and ABPC would be read as one symbol
+            raise InputError(f"{path} and the file of {stem.upper()} are different securities. Rename one of them.")
     sources, members = defaultdict(list), defaultdict(set)
     for pattern, symbol in zip(patterns, symbols, strict=True):
         sources[symbol].append(pattern)
@@ -98,14 +101,6 @@ def symbols_in_names(paths: Sequence[Path], market: Market) -> list[str]:
 
     shared = {symbol for symbol in sources if not is_one_history(symbol)}
     return [stem if symbol in shared else symbol for stem, symbol in zip(stems, symbols, strict=True)]
-
-
-def _refuse_share_classes(paths: Sequence[Path], stems: Sequence[str]) -> None:
-    """Raise InputError for two files such as ABpC and ABPC, which would be read as one symbol."""
-    names = set(stems)
-    for path, stem in zip(paths, stems, strict=True):
-        if SHARE_CLASS.fullmatch(stem) and stem.upper() in names:
-            raise InputError(f"{path} and the file of {stem.upper()} are different securities. Rename one of them.")
 
 
 def _code_in(stem: str) -> str | None:

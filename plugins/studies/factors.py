@@ -20,7 +20,6 @@ from .framework import PAPER, Experiment, ExperimentResult, Settings, Study, Stu
 from .report import pivot_heat_map
 
 SEARCHES, ENCODERS = ("trpo", "ppo", "a2c", "sac"), ("lstm", "gru", "transformer", "linear")
-POOL_SIZES = (10, 20, 50, 100, 200)
 # The brief search is guided, since without that so few tokens would finish too few formulas to fill a pool.
 _BRIEF_SEARCH = {"steps": 8_000, "guided": True, "rollout": 32, "population": 100, "stride": 10, "width": 32}
 _FIGURES = ("tried", "validation_rank_ic", "rank_ic", "icir", "excess")
@@ -96,7 +95,7 @@ def runs(context: StudyContext) -> Iterator[Experiment]:
         yield PAIRINGS.run(search, encoder, work=partial(scored, search=search, encoder=encoder))
     for search in ("random", "genetic"):
         yield BASELINES.run(search, work=partial(scored, search=search))
-    for pool in POOL_SIZES:
+    for pool in (10, 20, 50, 100, 200):
         yield POOLS.run(pool, work=partial(scored, pool=pool))
     yield context.verdict(effort)
 

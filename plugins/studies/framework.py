@@ -27,8 +27,6 @@ from paperdesk.learning.training import Progress
 from paperdesk.market.times import day_date
 from paperdesk.provenance import agent_fingerprint, release_fingerprint
 
-_IDENTITY = "study.json"
-
 Choice = TypeVar("Choice")
 Settings = Mapping[str, Any]
 PAPER: dict[str, Any] = {"preset": "paper"}
@@ -155,7 +153,7 @@ class ResultStore:
     @contextmanager
     def locked(self, identity: Mapping[str, Any]) -> Iterator[None]:
         """Lock the folder. Raise InputError if it holds other files, or results of other data, settings or code."""
-        path = self.folder / _IDENTITY
+        path = self.folder / "study.json"
         text = json.dumps(identity, indent=2, default=str)
         if not path.exists() and any(self.folder.glob("[!.]*")):
             raise InputError(f"--out {self.folder} holds files that are not a study's. Name a new or empty folder.")
