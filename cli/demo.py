@@ -110,13 +110,7 @@ def _closing_screen(config: Config) -> RenderableType:
         for fill in reader.trades([account], filled_only=True, limit=1):
             decision = reader.step(account, until=fill.bar - 1)
             at = bar_label(decision.bar, "1d") if decision else None
-            explained = [
-                Text(f"$ paperdesk why pairs --at {at}", "dim"),
-                render_why(why_report(reader, "pairs", at)),
-                Text(),
-            ]
-    return Group(
-        Text(),
-        *explained,
-        Text("Those markets were simulated. For a desk of your own, run `paperdesk init`.", "bold yellow"),
-    )
+            command = Text(f"$ paperdesk why pairs --at {at}", "dim")
+            explained = [command, render_why(why_report(reader, "pairs", at)), Text()]
+    next_step = Text("Those markets were simulated. For a desk of your own, run `paperdesk init`.", "bold yellow")
+    return Group(Text(), *explained, next_step)

@@ -71,9 +71,8 @@ def write_config(path: Path, market: Market, symbols: list[str], state_dir: str)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(0o600)  # it may come to hold tokens
     cash = f"{currency_of(market, []).default_cash:_.0f}"
-    text = _CONFIG.format(
-        feeds=_FEEDS[market], account=account, market=market, cash=cash, state_dir=_as_toml(state_dir)
-    )
+    feeds = _FEEDS[market]
+    text = _CONFIG.format(feeds=feeds, account=account, market=market, cash=cash, state_dir=_as_toml(state_dir))
     path.write_text(text, "utf-8")
 
 

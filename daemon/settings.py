@@ -164,10 +164,8 @@ class Config:
                 raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.")
             self.settings: Settings = validated(_Overridden if environment else Settings, values, str(path))
         except OSError as error:
-            raise InputError(
-                f"{path} cannot be read ({error.strerror}). Name a config with --config, or write one with "
-                "`paperdesk init`."
-            ) from None
+            fix = "Name a config with --config, or write one with `paperdesk init`."
+            raise InputError(f"{path} cannot be read ({error.strerror}). {fix}") from None
         except tomllib.TOMLDecodeError as error:
             raise InputError(f'{path} is not valid TOML: {error}. Text needs quotes, as in agent = "hold".') from None
         except SettingsError as error:

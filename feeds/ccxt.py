@@ -134,9 +134,9 @@ class CcxtFeed(RemoteFeed):
             newest = max((candle[0] // 1000 for candle in page), default=cursor + (size - 1) * interval)
             cursor = max(newest, cursor) + interval
         if candles and all(candle[0] % (interval * 1000) for candle in candles):
+            fix = "Use a shorter interval or another exchange."
             raise InputError(
-                f"{self._name}'s {interval_name(interval)} candles are not aligned with midnight UTC. "
-                "Use a shorter interval or another exchange."
+                f"{self._name}'s {interval_name(interval)} candles are not aligned with midnight UTC. {fix}"
             )
         return candles
 

@@ -65,10 +65,8 @@ class HttpClient:
         """Raise if a reply is a geo-block, a rate limit or a server error, before the client library sees it."""
         status = reply.status_code
         if status == 451 or (status == 403 and _REGIONAL.search(reply.text)):
-            raise Blocked(
-                f"{self.name} does not serve this country or network (HTTP {status}). "
-                "Choose another feed or exchange, or give the feed a `proxy`."
-            )
+            fix = "Choose another feed or exchange, or give the feed a `proxy`."
+            raise Blocked(f"{self.name} does not serve this country or network (HTTP {status}). {fix}")
         if status in _THROTTLES:
             wait = reply.headers.get("Retry-After", "")
             message = f"{self.name} is refusing requests for now (HTTP {status})."

@@ -197,10 +197,8 @@ def _check_chart(symbol: str, interval: int, status: int, chart: dict[str, Any])
             f"Yahoo does not know {symbol!r}. Check its spelling. It may be delisted, or have a new ticker."
         )
     if status == 422:
-        raise InputError(
-            f"Yahoo has no {interval_name(interval)} bars of {symbol} for that span. "
-            "Ask for a later span or a longer interval."
-        )
+        fix = "Ask for a later span or a longer interval."
+        raise InputError(f"Yahoo has no {interval_name(interval)} bars of {symbol} for that span. {fix}")
     if chart["error"]:
         if "Data doesn't exist" not in chart["error"]["description"]:  # which it says of the time before a listing
             raise Unavailable(f"Yahoo answered a request for {symbol} with an error (HTTP {status}).")

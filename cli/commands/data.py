@@ -113,9 +113,8 @@ def fetch(
     from ...daemon.settings import Config
 
     adapters = open_adapters(parse_symbols(feed), feed_params, Config(config) if config else None)
-    request = DownloadRequest(
-        market, interval, parse_symbols(symbols), universe, parse_symbols(series), news, *span, repair
-    )
+    symbol_names, series_names = parse_symbols(symbols), parse_symbols(series)
+    request = DownloadRequest(market, interval, symbol_names, universe, series_names, news, *span, repair)
     with progress_bar("Fetching") as progress:
         summary = download(out, adapters, request, progress)
     emit(summary, as_json, render_download)

@@ -70,9 +70,8 @@ def _difference(name: str, first: dict[str, Any]) -> list[RenderableType]:
         if len(text) > _MAX_VALUE_LENGTH:
             text = f"{text[:_MAX_VALUE_LENGTH]}…"
         values.add_row(f"  {side}", plain(text))
-    causes = [
-        f"The {category} changed: {join_names(parts).rstrip('.')}." for category, parts in first["changed"].items()
-    ]
+    changed = first["changed"]
+    causes = [f"The {category} changed: {join_names(parts).rstrip('.')}." for category, parts in changed.items()]
     unexplained = (
         "No change in data, model, settings or code shows. Either the record was edited, or the agent does not "
         "repeat itself, which `paperdesk check` tests."

@@ -142,9 +142,8 @@ def train_first_model(config: Config, spec: AccountSpec, until: float, folder: P
 def train(market_data: MarketData, spec: AccountSpec, until: float, seeds: Sequence[int], folder: Path) -> Model:
     """Train a model on the bars that closed by `until`, save it in `folder`, and return it as loaded from there."""
     name, agent_cls, params = spec.require_trainable()
-    panel, first_row = past_bars(
-        market_data, spec, _training_want(spec), _training_start(spec, until), until, _WARM_UP_BARS
-    )
+    start = _training_start(spec, until)
+    panel, first_row = past_bars(market_data, spec, _training_want(spec), start, until, _WARM_UP_BARS)
     if first_row >= len(panel):
         raise InputError("The feed has no bars to train on from before the start. Give `model`, or start later.")
     folder.mkdir(parents=True, exist_ok=True)

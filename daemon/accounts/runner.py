@@ -183,9 +183,8 @@ class AccountRunner:
 
         now = context.clock.now()
         caught_up = now > calendar.next_open(closed_at) + min(interval, HOUR)
-        step = StepRow(
-            self._id, label, closed_at, int(now), caught_up, self._versions[0].id, *result, session.checksum()
-        )
+        version_id = self._versions[0].id
+        step = StepRow(self._id, label, closed_at, int(now), caught_up, version_id, *result, session.checksum())
         with self._ledger.transaction():
             self._ledger.insert(Step, [step])
             entries = session.save_step(int(now), calendar.next_close(closed_at, interval))

@@ -163,9 +163,8 @@ class CheckSuite:
         cuts = self._cuts(windowed)
         leaks = (self._leak_at(cut) for cut in cuts)
         leak = next(filter(None, leaks), None)
-        yield self._result(
-            "future", leak, "With another future", f"Nothing changes before any of {len(cuts)} rewrites."
-        )
+        if_passed = f"Nothing changes before any of {len(cuts)} rewrites."
+        yield self._result("future", leak, "With another future", if_passed)
         check = self._result("window", windowed, "Given only its `history`", "Its `history` gives what all bars give.")
         if leak and windowed:
             check = replace(check, cause="The window has no later bars, so mend `future` first.")

@@ -181,11 +181,8 @@ def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: boo
     """Return the symbols that the feed fails to give or the checks refuse, and the named or held ones without bars."""
     panel = cache.panel
     row = max(cache.closing_after(now) - 1, 0)
-    ended = {
-        security.symbol
-        for security in panel.securities
-        if security.delisted is not None and security.delisted <= now // DAY
-    }
+    delistings = {security.symbol: security.delisted for security in panel.securities}
+    ended = {symbol for symbol, day in delistings.items() if day is not None and day <= now // DAY}
     reused = {ticker_of(symbol) for symbol in panel.symbols if ticker_of(symbol) != symbol}
     causes = {}
     for symbol in dict.fromkeys([*cache.want.symbols, *held]):
@@ -205,6 +202,5 @@ def _silence(cache: PanelCache, column: int, row: int) -> str | None:
     closes = panel.bars["close"][: row + 1, column]
     if closes[-1] > 0 or not len(traded := np.flatnonzero(closes > 0)):
         return None
-    return describe_silence(
-        cache.calendar, panel.interval, panel.clock["time"].item(traded[-1]), cache.closes.item(row)
-    )
+    last_traded = panel.clock["time"].item(traded[-1])
+    return describe_silence(cache.calendar, panel.interval, last_traded, cache.closes.item(row))

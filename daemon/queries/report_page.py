@@ -91,13 +91,8 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
     style = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"dash": "dot", "width": 1, "color": "#52606d"}}
     for index, time in enumerate(new_models):
         chart.add_shape(x0=time, x1=time, name="new model", legendgroup="new model", showlegend=not index, **style)
-    parts = [
-        "<hr>",
-        heading(account.name),
-        paragraphs(remarks),
-        chart_html(chart),
-        *account_sections(history, max_points, level=3),
-    ]
+    parts = ["<hr>", heading(account.name), paragraphs(remarks), chart_html(chart)]
+    parts += account_sections(history, max_points, level=3)
     if len(changes) > 1 or changes[0]["model"]:
         table = pd.DataFrame(changes).fillna("")
         table["since"] = [f"{since:%Y-%m-%d %H:%M}" for since in table["since"]]

@@ -53,9 +53,8 @@ class ModelManager:
             raise InputError(f"{name} is archived, or no longer in the config. Name an account that trades.")
         self._account = account
         self._until = step.closed_at if step else account.started_at
-        self._spec = AccountSpec.from_ledger(
-            self._version, self.config.settings.accounts[name], self.config.folder, None
-        )
+        configured = self.config.settings.accounts[name]
+        self._spec = AccountSpec.from_ledger(self._version, configured, self.config.folder, None)
 
     def request_retraining(self) -> dict[str, Any]:
         """Record a request for the daemon to train a challenger, unless one is already waiting or being trained."""
@@ -95,9 +94,8 @@ class ModelManager:
             challenge = self._new_challenge(model, reader)
             set_verdict(challenge, decision, PROMOTED)
             model_history.record_verdict(reader.session, account, challenge, reader.now())
-        effect = (
-            f"{name} trades it from the next close on." if decision.outcome == PASSED else "--force skips the gate."
-        )
+        passed = decision.outcome == PASSED
+        effect = f"{name} trades it from the next close on." if passed else "--force skips the gate."
         message = f"{model.digest}: {challenge.verdict}. {challenge.reason} {effect}"
         report = challenge.model_dump(include={"model", "champion", "verdict", "reason", "figures"})
         return report | {"message": message}

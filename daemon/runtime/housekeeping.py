@@ -149,7 +149,6 @@ class OutageReporter:
         self._is_saved = False
 
     def _reported_by_others(self, account_id: int, feed: str) -> set[str]:
-        others = (
-            self._reported.accounts.get(other) for other in running_ids(self._context.ledger) if other != account_id
-        )
+        running = running_ids(self._context.ledger)
+        others = (self._reported.accounts.get(other) for other in running if other != account_id)
         return {symbol for other in others if other and other.feed == feed for symbol in other.causes}

@@ -77,9 +77,8 @@ class AkshareFeed(RemoteFeed):
             dataset = self._fetch_one_symbol(symbol, interval, start, end)
         today = seconds_of(dataset.bars["time"]) >= opened_session()  # today's list says nothing of older bars
         is_st, st_notes = self._market.st_flag(symbol) if today.any() else (np.nan, ())
-        return replace(
-            dataset, bars=dataset.bars.assign(is_st=np.where(today, is_st, np.nan)), skipped=notes + st_notes
-        )
+        bars = dataset.bars.assign(is_st=np.where(today, is_st, np.nan))
+        return replace(dataset, bars=bars, skipped=notes + st_notes)
 
     def series(self, name: str, start: int, end: int) -> pd.DataFrame:
         return self._series.fetch(name, start, end)
@@ -163,10 +162,7 @@ class AkshareFeed(RemoteFeed):
         session = final_session()
         quote = self._market.quotes_from(source, [_PROBE], session).get(_PROBE)
         bars = self._quotes.bars(_PROBE, DAY, session, session, lambda: False)
-        same = (
-            quote
-            and len(bars)
-            and np.allclose([getattr(quote, name) for name in OHLCV], bars[OHLCV], rtol=1e-3, atol=0)
-        )
+        quoted = [getattr(quote, name) for name in OHLCV] if quote else []
+        same = quoted and len(bars) and np.allclose(quoted, bars[OHLCV], rtol=1e-3, atol=0)
         require(same, f"Its quote of {_PROBE} is not the daily bar of {label_text(session, DAY)}.")
         return f"its quote of {_PROBE} is the daily bar of {label_text(session, DAY)}"

@@ -100,9 +100,8 @@ class Window(NamedTuple):
     def dataset(self, symbol: str, start: int, end: int) -> Dataset:
         """Return the window's bars and actions from `start` to `end`, in the form that a feed returns."""
         rows = pd.DataFrame(self.bars, columns=Bar._fields).astype({"time": "datetime64[s]"})
-        return Dataset(
-            bar_table(rows, "cn", symbol, DAY, start, end), actions=table_of(self.actions, symbol, start, end)
-        )
+        bars = bar_table(rows, "cn", symbol, DAY, start, end)
+        return Dataset(bars, actions=table_of(self.actions, symbol, start, end))
 
 
 class WindowCache:

@@ -44,10 +44,8 @@ class Listings:
 
     def lookup(self, symbol: str) -> Listing:
         if (listing := self._all().get(symbol)) is None:
-            raise InputError(
-                f"baostock lists no stock or ETF {symbol!r}. Check the code. "
-                "Use akshare for a stock in Beijing, and `--series` for an index."
-            )
+            fix = "Check the code. Use akshare for a stock in Beijing, and `--series` for an index."
+            raise InputError(f"baostock lists no stock or ETF {symbol!r}. {fix}")
         return listing
 
     def stocks(self) -> dict[str, Listing]:

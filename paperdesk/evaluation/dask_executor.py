@@ -109,9 +109,8 @@ class DaskExecutor(InlineExecutor):
             except KilledWorker as error:
                 result = worker_lost_error(error.allowed_failures + 1, error)
             except Exception as error:
-                raise InputError(
-                    f"--cluster {self._address} failed: {error!r}. Check its logs. {_RESUME_HINT}"
-                ) from None
+                fix = f"Check its logs. {_RESUME_HINT}"
+                raise InputError(f"--cluster {self._address} failed: {error!r}. {fix}") from None
             return job, result
 
     def close(self) -> None:

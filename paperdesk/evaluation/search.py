@@ -44,10 +44,8 @@ class SearchSpace:
                 raise InputError(f"{name} is given by both --set and --range. Leave out one of them.")
         declared = {name: values for name, values in spec.agent_cls.Params.ranges.items() if name not in spec.overrides}
         if not (ranges := {**declared, **user_ranges}):
-            raise InputError(
-                f"{spec.name} has nothing to search. Name a parameter with --range NAME=LOW:HIGH, or declare "
-                "`ranges` in its Params."
-            )
+            fix = "Name a parameter with --range NAME=LOW:HIGH, or declare `ranges` in its Params."
+            raise InputError(f"{spec.name} has nothing to search. {fix}")
         self.distributions = {
             name: _distribution(name, values, isinstance(getattr(spec.params, name, None), float))
             for name, values in ranges.items()

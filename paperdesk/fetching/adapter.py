@@ -277,8 +277,5 @@ def _select_symbol(symbol: str, dataset: Dataset, start: int, end: int) -> Datas
 
     bars = dataset.bars.loc[dataset.bars["symbol"] == symbol]
     times = seconds_of(bars["time"])
-    return Dataset(
-        bars.loc[(times >= start) & (times <= end)],
-        actions=rows_of(dataset.actions),
-        securities=rows_of(dataset.securities),
-    )
+    in_span = (times >= start) & (times <= end)
+    return Dataset(bars.loc[in_span], actions=rows_of(dataset.actions), securities=rows_of(dataset.securities))

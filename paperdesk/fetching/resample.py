@@ -20,10 +20,8 @@ def coarser(bars: pd.DataFrame, market: Market, fine: int, coarse: int) -> pd.Da
     The first and last may be partial, so start at a coarse label, and drop an unfinished last bar.
     """
     if coarse % fine:
-        raise InputError(
-            f"{interval_name(coarse)} bars cannot be built from {interval_name(fine)} bars. "
-            f"Use a multiple of {interval_name(fine)}."
-        )
+        fix = f"Use a multiple of {interval_name(fine)}."
+        raise InputError(f"{interval_name(coarse)} bars cannot be built from {interval_name(fine)} bars. {fix}")
     bars = on_grid(bars, market, fine)
     times = seconds_of(bars["time"])
     labels = _grid(times, market, coarse)

@@ -134,9 +134,8 @@ class SideTables:
 
     def set_members(self, table: pd.DataFrame) -> None:
         others = self._members()
-        write_table(
-            self._folder / "members.parquet", pd.concat([others.loc[~others["index"].isin(table["index"])], table])
-        )
+        kept = others.loc[~others["index"].isin(table["index"])]
+        write_table(self._folder / "members.parquet", pd.concat([kept, table]))
 
     def _members(self) -> pd.DataFrame:
         path = self._folder / "members.parquet"

@@ -91,11 +91,8 @@ def _read_within_limit(path: Path, stream: IO[bytes]) -> bytes:
 
 def _tables_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     """Return an archive's files, without hidden files (which a Mac adds) and the vendor's readme or licence."""
-    return [
-        member
-        for member in archive.infolist()
-        if not member.is_dir() and not Path(member.filename).name.lower().startswith((".", "readme", "license"))
-    ]
+    files = [member for member in archive.infolist() if not member.is_dir()]
+    return [file for file in files if not Path(file.filename).name.lower().startswith((".", "readme", "license"))]
 
 
 def _only_table(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:

@@ -292,10 +292,8 @@ def common_interval(place: object, spacings: Sequence[BarSpacing]) -> int:
     coarsest = max(spacings, key=lambda spacing: spacing.shortest)
     if coarsest.shortest > finest.usual:
         longer = "daily" if coarsest.usual == DAY else interval_name(coarsest.usual)
-        raise InputError(
-            f"{place} mixes {longer} bars ({coarsest.name}) with shorter ones ({finest.name}). "
-            "Keep each interval in a folder of its own."
-        )
+        fix = "Keep each interval in a folder of its own."
+        raise InputError(f"{place} mixes {longer} bars ({coarsest.name}) with shorter ones ({finest.name}). {fix}")
     return finest.usual
 
 

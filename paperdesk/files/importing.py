@@ -109,10 +109,8 @@ class _Import:
         self._market: Market = market
         self._metadata = metadata = read_metadata(out / BARS_FILE)
         if not metadata and any(not file.name.startswith(".") for file in out.iterdir()):
-            raise InputError(
-                f"{out} holds files that `data import` did not write. Name a new or empty folder. "
-                "To add to a dataset of your own, import it too."
-            )
+            fix = "Name a new or empty folder. To add to a dataset of your own, import it too."
+            raise InputError(f"{out} holds files that `data import` did not write. {fix}")
         if metadata and metadata.market != market:
             raise InputError(f"{out} holds {metadata.market} bars, not {market} ones. Name another folder.")
         self._spacings: list[BarSpacing] = []

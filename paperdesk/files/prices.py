@@ -274,10 +274,8 @@ def _refuse_longer_bars(path: Path, dates: np.ndarray) -> None:
     gaps = np.diff(np.unique(dates)) / np.timedelta64(1, "D")
     usual = np.median(gaps) if len(gaps) >= 10 else 0
     if usual >= 7 and (np.abs(gaps / usual - 1) < 0.3).mean() > 0.8:
-        raise InputError(
-            f"{path} has a bar about every {usual:.0f} days, and a bar may be a day long at most. "
-            "Download daily bars instead."
-        )
+        fix = "Download daily bars instead."
+        raise InputError(f"{path} has a bar about every {usual:.0f} days, and a bar may be a day long at most. {fix}")
 
 
 def _confirm_column_order(table: RawTable, bars: pd.DataFrame) -> Assumed:

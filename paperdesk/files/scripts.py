@@ -77,16 +77,14 @@ def _refuse_unplayable_orders(table: RawTable) -> None:
     for name, heading in table.others.items():
         if _STATUS_HEADING.fullmatch(plain_heading(heading)):
             for line in table.frame.index[read_text(table.column(name)).str.contains(_NOT_FILLED)]:
-                raise InputError(
-                    f"{table.quote(name, line)} marks an order that did not fill. "
-                    "Remove the row, or the column if every row is to be played."
-                )
+                fix = "Remove the row, or the column if every row is to be played."
+                raise InputError(f"{table.quote(name, line)} marks an order that did not fill. {fix}")
     for name, heading in table.others.items():
         if _CONDITION_HEADING.fullmatch(plain_heading(heading)):
             for line in table.frame.index[read_numbers(table.column(name), ".") > 0]:
+                fix = "Remove the column to accept that."
                 raise InputError(
-                    f"{table.quote(name, line)} sets a price, but every order fills at the next open. "
-                    "Remove the column to accept that."
+                    f"{table.quote(name, line)} sets a price, but every order fills at the next open. {fix}"
                 )
 
 

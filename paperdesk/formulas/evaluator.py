@@ -75,10 +75,8 @@ class FactorEvaluator:
     def delayed(self) -> dict[int, CorrelationTarget]:
         """For each delay in DECAY_BARS, the forward returns that begin that long after each month's first session."""
         rows = self.rows[self.monthly]
-        return {
-            bars: CorrelationTarget(self.returns(self.monthly, rows + bars, rows + bars + self.horizon))
-            for bars in DECAY_BARS
-        }
+        later = {bars: self.returns(self.monthly, rows + bars, rows + bars + self.horizon) for bars in DECAY_BARS}
+        return {bars: CorrelationTarget(returns) for bars, returns in later.items()}
 
     @cached_property
     def month_returns(self) -> np.ndarray:

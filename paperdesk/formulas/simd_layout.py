@@ -58,9 +58,8 @@ class SimdLayout:
         values[~np.isfinite(values) | (name == "vwap") & (values <= 0)] = nan
         sequence = np.full(self._lookback + 1 + self._lane_length * LANES, nan)
         is_price = name in PRICE_FEATURES
-        _write_segments(
-            self._bars, values, self.columns.start, self._segments, is_price, sequence[self._lookback + 1 :]
-        )
+        after_padding = sequence[self._lookback + 1 :]
+        _write_segments(self._bars, values, self.columns.start, self._segments, is_price, after_padding)
         strip = new_strip(self.height)
         strip[:] = np.lib.stride_tricks.sliding_window_view(sequence, self.height)[:: self._lane_length].T
         return strip

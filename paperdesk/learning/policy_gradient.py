@@ -47,10 +47,8 @@ class Learner:
         all_grads = torch.autograd.grad(loss, [self.parameters[index] for index in indices], allow_unused=True)
         grads = {index: grad for index, grad in zip(indices, all_grads, strict=True) if grad is not None}
         scale = (self.settings.clip_norm / nn.utils.get_total_norm(grads.values())).clamp(max=1)
-        parameters, means, squares, steps = (
-            [tensors[index] for index in grads]
-            for tensors in (self.parameters, self._means, self._squares, self._steps)
-        )
+        state = self.parameters, self._means, self._squares, self._steps
+        parameters, means, squares, steps = ([tensors[index] for index in grads] for tensors in state)
         clipped = [torch.mul(grad, scale, out=torch.empty_like(self._means[index])) for index, grad in grads.items()]
         with torch.no_grad():
             adam_step(parameters, clipped, means, squares, steps, self.settings.learning_rate)

@@ -129,9 +129,8 @@ def _with_ticker_changes(securities: tuple[Security, ...], bars: np.ndarray, day
     def dated(security: Security) -> Security:
         if security.delisted is not None or security.merged_into not in columns:
             return security
-        old, new = (
-            np.flatnonzero(bars["close"][:, columns[name]] > 0) for name in (security.symbol, security.merged_into)
-        )
+        symbols = security.symbol, security.merged_into
+        old, new = (np.flatnonzero(bars["close"][:, columns[name]] > 0) for name in symbols)
         return replace(security, delisted=days.item(new[0])) if len(old) and len(new) and old[-1] < new[0] else security
 
     return tuple(map(dated, securities))

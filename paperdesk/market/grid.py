@@ -114,10 +114,8 @@ def place_bars(grid: Grid, venue: Venue) -> tuple[np.ndarray, np.ndarray]:
     table, rows, columns = grid.table, grid.rows, grid.columns
     times, symbols = len(grid.clock), len(grid.symbols)
     if times * symbols > MAX_CELLS:
-        raise InputError(
-            f"{times:,} times × {symbols:,} symbols is past the limit of {MAX_CELLS:,} bars. "
-            "Choose fewer symbols with --symbols or --universe."
-        )
+        fix = "Choose fewer symbols with --symbols or --universe."
+        raise InputError(f"{times:,} times × {symbols:,} symbols is past the limit of {MAX_CELLS:,} bars. {fix}")
     pa.default_memory_pool().release_unused()  # Arrow keeps what reading took, which is as much as the panel needs
     bars = np.empty((times, symbols), BAR)
     volume = table["volume"].to_numpy(float) if "volume" in table else np.zeros(len(table))

@@ -244,10 +244,8 @@ def currency_of(market: Market, symbols: Sequence[str]) -> Currency:
         by_currency.setdefault(quote_currency(market, symbol), []).append(symbol)
     if len(by_currency) > 1:
         mix = "; ".join(f"{currency.name}: {join_names(names, 4)}" for currency, names in by_currency.items())
-        raise InputError(
-            f"One account holds one currency, but the symbols are quoted in several ({mix}). "
-            "Choose symbols with the same quote."
-        )
+        fix = "Choose symbols with the same quote."
+        raise InputError(f"One account holds one currency, but the symbols are quoted in several ({mix}). {fix}")
     return next(iter(by_currency), _QUOTE_CURRENCIES["USDT"])
 
 

@@ -89,11 +89,8 @@ class CoinFlip(Agent):
                 return Wait("it drew hold")
             shares = self.params.pair_shares * (1 if draws[0] < activity / 2 else -1)
             return Orders({universe[0]: shares, universe[1]: -shares}, "a random draw", together=True)
-        weights = {
-            symbol: 1 / len(universe) if draw < activity / 2 else 0.0
-            for symbol, draw in zip(universe, draws, strict=True)
-            if draw < activity
-        }
+        drawn = {symbol: draw for symbol, draw in zip(universe, draws, strict=True) if draw < activity}
+        weights = {symbol: 1 / len(universe) if draw < activity / 2 else 0.0 for symbol, draw in drawn.items()}
         return Weights(weights, "a random draw", keep_others=True) if weights else Wait("it drew hold")
 
 

@@ -76,9 +76,8 @@ class SingleStockPolicyState:
         slot = arrays["page"][0] = (arrays["page"][0] + 1) % len(self.account_history)
         if params.account:
             filled, unfilled = self.outcome(balances.quantity, stocks)
-            gain = np.divide(
-                stocks.close, balances.entry, out=np.ones(len(held)), where=balances.quantity * balances.entry > 0
-            )
+            has_entry = balances.quantity * balances.entry > 0
+            gain = np.divide(stocks.close, balances.entry, out=np.ones(len(held)), where=has_entry)
             features = balances.cash / balances.capital, held, balances.equity / balances.capital, gain
             features = np.stack([*features, np.nan_to_num(filled * stocks.close) / step, unfilled > 0], axis=1)
             self.account_history[slot] = ((features - _LOWEST) / (_HIGHEST - _LOWEST)).clip(0, 1)

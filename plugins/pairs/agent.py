@@ -158,7 +158,5 @@ class Pairs(LearningAgent):
             require_tensors(self.model, {"covariance": (len(facts["symbols"]),) * 2}, limit=np.inf)
             legs = [facts["symbols"].index(symbol) for symbol in symbols]
             return Pair.fitted(symbols[0], symbols[1], self.model.tensors["covariance"][np.ix_(legs, legs)])
-        raise InputError(
-            f"The model trades {pair}, which is not among the symbols. Add {pair.a} and {pair.b}, "
-            "or train a model on these symbols."
-        )
+        fix = f"Add {pair.a} and {pair.b}, or train a model on these symbols."
+        raise InputError(f"The model trades {pair}, which is not among the symbols. {fix}")

@@ -94,10 +94,8 @@ def _select_pairs(panel: Panel, span: range, validation: range, params: PairsPar
     priced = np.isfinite(sample.adjusted()).all(axis=0) & (np.ptp(sample.adjusted(), axis=0) > 0)
     symbols = [symbol for symbol, ok in zip(panel.symbols, priced & sample.bars["member"][-1], strict=True) if ok]
     if len(symbols) < 2:
-        raise InputError(
-            f"Fewer than two symbols have moving prices from {panel.label(span.start)} on. "
-            "Choose other symbols, or a later --from."
-        )
+        fix = "Choose other symbols, or a later --from."
+        raise InputError(f"Fewer than two symbols have moving prices from {panel.label(span.start)} on. {fix}")
     sample = sample.only(symbols)
     strict = params.selection == "strict"
     forced = len(panel.symbols) == 2

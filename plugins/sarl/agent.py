@@ -65,10 +65,8 @@ class Sarl(LearningAgent):
     def check_training(cls, params: SarlParams, market: Market, symbols: tuple[str, ...]) -> None:
         currency_of(market, symbols)
         if len(symbols) > MAX_SYMBOLS:
-            raise InputError(
-                f"sarl weighs up to {MAX_SYMBOLS:,} symbols, not {len(symbols):,}. Choose fewer with --symbols or "
-                "--universe."
-            )
+            fix = "Choose fewer with --symbols or --universe."
+            raise InputError(f"sarl weighs up to {MAX_SYMBOLS:,} symbols, not {len(symbols):,}. {fix}")
         if params.signal == "text":
             require_extra()
 

@@ -76,10 +76,8 @@ class Report:
         overrides = [f"{key}={value}" for key, value in (("seeds", context.seeds), ("folds", context.folds)) if value]
         overrides += [f"{key}={value}" for key, value in context.params.items()]
         caveat = context.sized(" Its models are too briefly trained to judge a method by.", "")
-        remarks = [
-            f"{context.split} Returns are after costs.",
-            f"Size: {', '.join([context.size, *overrides])}.{caveat}",
-        ]
+        size = ", ".join([context.size, *overrides])
+        remarks = [f"{context.split} Returns are after costs.", f"Size: {size}.{caveat}"]
         if context.lacks_series:
             remarks.append("The data lacks the source's macro series, so its variants do without.")
         if len(self.finished) < self.planned:

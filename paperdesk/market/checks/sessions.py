@@ -64,10 +64,8 @@ def _with_extended_hours(securities: pd.DataFrame | None) -> list[str]:
         return []
     hours = securities["hours"].fillna("").str.lower()
     for _, security in securities.loc[~hours.isin(["", "regular", "extended"])].iterrows():
-        raise SymbolError(
-            f"securities, {security['symbol']}: hours is {security['hours']!r}. Give regular or extended.",
-            [security["symbol"]],
-        )
+        symbol, written = security["symbol"], security["hours"]
+        raise SymbolError(f"securities, {symbol}: hours is {written!r}. Give regular or extended.", [symbol])
     return list(securities.loc[hours == "extended", "symbol"])
 
 

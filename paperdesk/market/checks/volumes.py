@@ -122,10 +122,8 @@ def _refuse_subtracted_prices(bars: pd.DataFrame) -> None:
     multiple = _distortion_of_each_bar(quoted, paid) or _distortion_over_weeks(quoted, paid)
     if multiple:
         symbol = bars["symbol"].iloc[0]
-        raise SymbolError(
-            f"The prices of {symbol} move {multiple:.2f} times as much as its amount ÷ volume does. {_SUBTRACTION_FIX}",
-            [symbol],
-        )
+        fault = f"The prices of {symbol} move {multiple:.2f} times as much as its amount ÷ volume does."
+        raise SymbolError(f"{fault} {_SUBTRACTION_FIX}", [symbol])
 
 
 def _distortion_of_each_bar(quoted: np.ndarray, paid: np.ndarray) -> float | None:
