@@ -1,7 +1,4 @@
-"""Printing results as JSON, text, tables or plots, and progress bars on stderr.
-
-Users' text is never treated as markup or escape codes.
-"""
+"""Printing JSON, text, tables, plots and progress bars. Users' text is never treated as markup or escape codes."""
 
 import json
 import math

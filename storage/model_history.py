@@ -55,10 +55,7 @@ def record_verdict(session: Session, account: Account, challenge: Challenge, now
 def roll_back(
     session: Session, account: Account, versions: Sequence[SettingsVersion], now: float
 ) -> SettingsVersion | None:
-    """Switch the account back to its previous model, and return the settings version that had it, or None if none did.
-
-    Each further rollback goes one model further back.
-    """
+    """Switch the account one model further back, and return the settings version that had it, or None if none did."""
     lineage: list[SettingsVersion] = []
     for version in versions:
         if version.origin == "rollback":

@@ -1,7 +1,4 @@
-"""An account in memory, and the step that the daemon and `verify` both take for it.
-
-The daemon's session also records all that `verify` needs to rebuild and replay it.
-"""
+"""An account in memory, the step that the daemon and `verify` both take for it, and the record of that step."""
 
 import json
 from collections.abc import Callable, Sequence

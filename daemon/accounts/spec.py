@@ -32,10 +32,7 @@ class AccountSpec:
     def from_ledger(
         cls, version: SettingsVersion, configured: AccountSettings | None, folder: Path, model: Model | None
     ) -> Self:
-        """Build a spec from stored settings, taking secrets and feed names from the present config.
-
-        The ledger holds no secrets, and the feeds that it names may be gone.
-        """
+        """Build a spec from stored settings, with the config's secrets (never stored) and present feed names."""
         config = version.config
         if configured:
             current = configured.model_dump(mode="json")

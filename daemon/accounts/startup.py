@@ -1,7 +1,4 @@
-"""Validating the config's accounts when the daemon starts, and then bringing the ledger in line with them.
-
-Validation writes nothing, and contacts no data service.
-"""
+"""Validating the config's accounts at start-up, offline and without writing, and then updating the ledger to match."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

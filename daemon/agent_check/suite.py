@@ -54,10 +54,7 @@ class CheckResult:
 def check_agent(
     tested: AgentUnderTest, markets: Sequence[CheckMarket], progress: Callable[[int, int, str], None]
 ) -> dict:
-    """Return the report of all checks, on the first of the markets on which the agent trades.
-
-    If the agent refuses every market, its first refusal is raised.
-    """
+    """Return the report of all checks on the first market that the agent trades, or else raise its first refusal."""
     agent_cls = agent_class(tested.name, tested.folder)
     trains = False
     if tested.model is None and issubclass(agent_cls, LearningAgent):

@@ -136,10 +136,7 @@ class WholeMarket:
 
 
 class RecentBars:
-    """Serves a stock's recent daily bars from its cached window plus the newest closing quote.
-
-    A quote holds one session only, while a top-up also asks for the sessions before it.
-    """
+    """Serves a stock's recent daily bars: the newest from its closing quote, and those before from its cache."""
 
     def __init__(self, market: WholeMarket, dividends: DividendList, cache: Path | None) -> None:
         self._market, self._dividends = market, dividends

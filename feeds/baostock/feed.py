@@ -132,10 +132,7 @@ class BaostockFeed(RemoteFeed):
         return table.astype({"listed": "datetime64[s]", "delisted": "datetime64[s]"})
 
     def _ended_orderly(self, symbol: str, listing: Listing) -> bool:
-        """Return whether a security was delisted without failing, as in a merger or the closing of a fund.
-
-        baostock gives no cause for a delisting, so it is inferred from a stock's last year.
-        """
+        """Infer whether a delisting was a merger or a fund's closing and no failure, since baostock gives no cause."""
         if listing.delisted is None or listing.delisted > beijing_day():
             return False
         return listing.kind == FUND or self._was_healthy(symbol, listing.delisted)

@@ -120,10 +120,7 @@ class Store:
                 coverage.until, coverage.last, coverage.gap = coverage.start, None, None
 
     def mark_used(self, symbols: list[str], label: int, news: bool = True) -> None:
-        """Record that decisions may have seen these symbols' bars up to `label`, and their news too if `news` is set.
-
-        Data that is marked as used is never changed afterwards.
-        """
+        """Freeze these symbols' bars up to `label`, and their news if `news`, since decisions may have seen them."""
         changes = []
         for coverage in filter(None, map(self.coverage.get, symbols)):
             # A symbol without any bar may still bring its history, which agents need for their warm-up.

@@ -1,7 +1,4 @@
-"""Reading a dataset folder, a price file or a folder of price files into memory.
-
-Several price files are read as one market, with one interval and one history for each symbol.
-"""
+"""Reading a dataset or price files into memory as one market, with one interval and one history for each symbol."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -16,10 +16,7 @@ _MIN_SUNDAYS = 4
 
 
 def check_sessions(bars: np.ndarray, grid: Grid, market: Market, securities: pd.DataFrame | None) -> list[str]:
-    """Blank the open, high and low of bars outside the sessions, so that they fill no orders, and say so in a line.
-
-    Their closes are still used to value positions.
-    """
+    """Blank all prices but the close of bars outside the sessions, so they fill no orders, and say so in a line."""
     if VENUES[market].always_open:
         return []
     clock, interval = grid.clock, grid.interval
