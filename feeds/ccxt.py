@@ -75,11 +75,8 @@ class CcxtFeed(RemoteFeed):
             "min_notional": pair["limits"]["cost"]["min"],
             "taker_fee": fee,
         }
-        return Dataset(
-            bar_table(rows, market, symbol, interval, start, end),
-            securities=pd.DataFrame({"symbol": [symbol]}).join(pd.DataFrame([facts], dtype=float)),
-            skipped=notes,
-        )
+        securities = pd.DataFrame({"symbol": [symbol]}).join(pd.DataFrame([facts], dtype=float))
+        return Dataset(bar_table(rows, market, symbol, interval, start, end), securities=securities, skipped=notes)
 
     @cached_property
     def _client(self) -> Any:
@@ -134,9 +131,9 @@ class CcxtFeed(RemoteFeed):
             newest = max((candle[0] // 1000 for candle in page), default=cursor + (size - 1) * interval)
             cursor = max(newest, cursor) + interval
         if candles and all(candle[0] % (interval * 1000) for candle in candles):
-            fix = "Use a shorter interval or another exchange."
             raise InputError(
-                f"{self._name}'s {interval_name(interval)} candles are not aligned with midnight UTC. {fix}"
+                f"{self._name}'s {interval_name(interval)} candles are not aligned with midnight UTC. "
+                "Use a shorter interval or another exchange."
             )
         return candles
 

@@ -59,10 +59,9 @@ class SimulatedFeed(Feed):
         symbols = want.symbols or _SYMBOLS[VENUES[want.market].symbol_style]
         decimals = 2 if VENUES[want.market].trades_shares else 6
         frames = [self._bars(symbol, sessions, days, decimals) for symbol in symbols]
-        bars = pd.concat(frames, ignore_index=True).assign(
-            symbol=pd.Categorical(np.repeat(symbols, len(labels)), symbols),
-            time=np.tile(labels, len(symbols)).astype("datetime64[s]"),
-        )
+        bars = pd.concat(frames, ignore_index=True)
+        bars["symbol"] = pd.Categorical(np.repeat(symbols, len(labels)), symbols)
+        bars["time"] = np.tile(labels, len(symbols)).astype("datetime64[s]")
         # An estimate would take a planted reversal for a bounce between the bid and the ask.
         securities = pd.DataFrame({"symbol": symbols, "half_spread_bps": _HALF_SPREAD_BPS})
         return Dataset(bars, securities=securities, news=self._news(want, first, last) if want.news else None)

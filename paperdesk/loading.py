@@ -102,11 +102,9 @@ def find_plugin(kind: Literal["agent", "feed"], name: str, base: type[Plugin], f
     """Return the agent or feed class for an installed name, or for `file.py:Class` with the file in `folder`."""
     file, _, class_name = name.rpartition(":")
     if file.endswith(".py"):
-        classes = {
-            key: value
-            for key, value in vars(_import_file((folder / file).resolve())).items()
-            if isinstance(value, type) and issubclass(value, base) and value is not base
-        }
+        defined = vars(_import_file((folder / file).resolve()))
+        all_classes = {key: value for key, value in defined.items() if isinstance(value, type)}
+        classes = {key: value for key, value in all_classes.items() if issubclass(value, base) and value is not base}
         if class_name not in classes:
             raise InputError(f"{file} has no {kind} class {class_name!r}. {suggest(class_name, classes)}")
         return classes[class_name]

@@ -67,11 +67,9 @@ def _field_values(panel: Panel, row: int) -> list[Row]:
 
 def _inputs(panel: Panel, row: int) -> tuple[list[Row], list[Row], list[Story]]:
     bars = zip(panel.symbols, panel.bars[row].tolist(), strict=True)
-    return (
-        [(symbol, bar) for symbol, bar in bars if bar[_MARK] > 0],
-        [(name, values.item(row)) for name, values in panel.series.items()],
-        list(panel.news.rows[row]) if panel.news else [],
-    )
+    priced: list[Row] = [(symbol, bar) for symbol, bar in bars if bar[_MARK] > 0]
+    series: list[Row] = [(name, values.item(row)) for name, values in panel.series.items()]
+    return priced, series, list(panel.news.rows[row]) if panel.news else []
 
 
 def record_warm_up(ledger: Ledger, account_id: int, panel: Panel, received_at: int) -> None:

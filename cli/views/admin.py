@@ -82,11 +82,8 @@ def _difference(name: str, first: dict[str, Any]) -> list[RenderableType]:
 
 def render_new_agent(report: dict[str, str]) -> RenderableType:
     agent = shlex.quote(report["agent"])
-    return Group(
-        plain(f"Wrote {report['file']}. Edit it, and then:"),
-        plain(f"  paperdesk check {agent}"),
-        plain(f"  paperdesk replay {agent} --data PATH --market us"),
-    )
+    commands = f"  paperdesk check {agent}", f"  paperdesk replay {agent} --data PATH --market us"
+    return Group(plain(f"Wrote {report['file']}. Edit it, and then:"), *map(plain, commands))
 
 
 def render_agent_check(report: dict[str, Any]) -> RenderableType:

@@ -61,10 +61,8 @@ def render_model(model: Model, out: Path, defects: tuple[str, ...], hindsight: H
         first, *figures, last = (name.capitalize() for name in candidates[0])
         parts += [Text(), table([first], figures, (list(candidate.values()) for candidate in candidates), last)]
     if manifest.metrics:
-        rows = (
-            [name, *(_metric(name, figure) for figure in (mean(values), min(values), max(values)))]
-            for name, values in manifest.metrics.items()
-        )
+        spreads = {name: (mean(values), min(values), max(values)) for name, values in manifest.metrics.items()}
+        rows = ([name, *(_metric(name, figure) for figure in row)] for name, row in spreads.items())
         seeds = f"Over {counted(len(manifest.seeds), 'seed')}"
         parts += [Text(), table([seeds], ["Mean", "Lowest", "Highest"], rows)]
         parts += [Text(), Text("These figures helped to choose the model, so they flatter it. Replay later dates.")]

@@ -144,10 +144,8 @@ def bind_state_dir(db: OrmSession, config: Config, period: RehearsalPeriod | Non
     if desk.rehearsal_from != first:
         holds = f"a rehearsal from {desk.rehearsal_from}" if desk.rehearsal_from else "a live desk"
         fix = f"Give --from {desk.rehearsal_from} to go on with it, or choose" if desk.rehearsal_from else "Choose"
-        raise InputError(
-            f"{config.state_dir} holds {holds}. {fix} another state_dir, for example by setting "
-            "PAPERDESK_STATE_DIR=other."
-        )
+        example = "for example by setting PAPERDESK_STATE_DIR=other"
+        raise InputError(f"{config.state_dir} holds {holds}. {fix} another state_dir, {example}.")
     desk.rehearsal_to = period and max(str(period.last), desk.rehearsal_to or "")
     accounts.save(db, desk)
 

@@ -142,11 +142,8 @@ def model_difference(expected: Model, found: Model) -> str:
     """Return a phrase that names the tensors and manifest keys in which two models differ, or an empty string."""
     if expected.digest == found.digest:
         return ""
-    names = [
-        name
-        for name in expected.tensors | found.tensors
-        if not np.array_equal(expected.tensors.get(name, []), found.tensors.get(name, []), equal_nan=True)
-    ]
+    old, new = expected.tensors, found.tensors
+    names = [name for name in old | new if not np.array_equal(old.get(name, []), new.get(name, []), equal_nan=True)]
     names += [name for name, value in expected.manifest if repr(value) != repr(getattr(found.manifest, name))]
     return f"the model differs in {join_names(names, 3)}"
 

@@ -79,10 +79,8 @@ class Housekeeping:
         expiring: list[Market] = [market for market, until in self._known_until.items() if now > until - 30 * DAY]
         for market in expiring:
             last = moment(self._known_until.pop(market) - 1)
-            message = (
-                f"The {market} holidays are known only up to {last:%Y-%m-%d}; after that every weekday counts as "
-                f"a session. List the new ones in holidays.{market}."
-            )
+            known = f"The {market} holidays are known only up to {last:%Y-%m-%d}"
+            message = f"{known}; after that every weekday counts as a session. List the new ones in holidays.{market}."
             self._context.notice(None, "warning", message, alert=True)
 
     def _send_digest(self, now: float) -> None:

@@ -80,11 +80,9 @@ class BaostockFeed(RemoteFeed):
         factors, actions = self._actions.factors_and_actions(symbol, listing, rows)
         traded = rows.loc[rows["volume"] > 0]
         dated = traded.assign(time=pd.to_datetime(traded["time"], unit="s"), adj_factor=factors)
-        dataset = Dataset(
-            bar_table(round_to_lots(dated), "cn", symbol, DAY, start, end),
-            actions=actions,
-            securities=self._security(symbol, listing, int(traded["time"].to_numpy().max(initial=0))),
-        )
+        bars = bar_table(round_to_lots(dated), "cn", symbol, DAY, start, end)
+        securities = self._security(symbol, listing, int(traded["time"].to_numpy().max(initial=0)))
+        dataset = Dataset(bars, actions=actions, securities=securities)
         newest_row = int(rows["time"].to_numpy().max(initial=0))
         self._windows.remember(symbol, dataset, start, min(newest_row, final_session()))
         return dataset

@@ -66,10 +66,8 @@ class DaskExecutor(InlineExecutor):
         try:
             self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, RuntimeError, TypeError) as error:
-            message = (
-                f"--cluster {address}: no scheduler answers there ({error}). Start one with `dask scheduler`, and give "
-                "the address that it prints, or use --jobs."
-            )
+            fix = "Start one with `dask scheduler`, and give the address that it prints, or use --jobs."
+            message = f"--cluster {address}: no scheduler answers there ({error}). {fix}"
             if address.startswith("tls"):
                 message += " For TLS, export this machine's certificate as docs/judging.md shows."
             raise InputError(message) from None

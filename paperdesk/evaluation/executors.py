@@ -101,10 +101,8 @@ class ProcessExecutor(InlineExecutor):
 
 
 def worker_lost_error(attempts: int, error: BaseException) -> InputError:
-    return InputError(
-        f"A worker was lost {attempts} times on the same fold ({type(error).__name__}). If it ran out of memory, "
-        "use fewer workers on each machine, or fewer symbols."
-    )
+    fix = "If it ran out of memory, use fewer workers on each machine, or fewer symbols."
+    return InputError(f"A worker was lost {attempts} times on the same fold ({type(error).__name__}). {fix}")
 
 
 class CachingExecutor:

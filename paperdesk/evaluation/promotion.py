@@ -110,10 +110,8 @@ class PairedComparison:
     def lead(self) -> str:
         """Return a clause that gives the challenger's return and edge against the champion's."""
         new, old = self.scores
-        return (
-            f"It made {new.total_return:+.2%} after costs against {old.total_return:+.2%}, and beyond the market "
-            f"{new.edge:+.2%} against {old.edge:+.2%}"
-        )
+        after_costs = f"It made {new.total_return:+.2%} after costs against {old.total_return:+.2%}"
+        return f"{after_costs}, and beyond the market {new.edge:+.2%} against {old.edge:+.2%}"
 
     def verdict(self, level: float) -> PromotionDecision:
         """Decide on promotion. The challenger's edge and its lead must both be significant at `level`.

@@ -155,10 +155,8 @@ class Evaluation:
         if tests.verdict != "skill":
             return f"No evidence of skill: {gain}, but {luck} may do as well (p = {tests.p_value:.3f})."
         if self.hindsight:
-            return (
-                f"Too little data: {gain}, but {self.hindsight.cause}. Add {self.hindsight.missing}, or pass --vouch "
-                "if you know that none is missing."
-            )
+            fix = f"Add {self.hindsight.missing}, or pass --vouch if you know that none is missing."
+            return f"Too little data: {gain}, but {self.hindsight.cause}. {fix}"
         lost = [name for name in self._all_folds.stressed if self.table.loc[name, "edge"] <= 0]
         fragile = f" It is fragile: the edge is gone {' and '.join(lost)}." if lost else ""
         return f"Skill: {gain}, which {luck} seldom does (p = {tests.p_value:.3f}).{fragile}"

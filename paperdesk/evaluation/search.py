@@ -46,10 +46,8 @@ class SearchSpace:
         if not (ranges := {**declared, **user_ranges}):
             fix = "Name a parameter with --range NAME=LOW:HIGH, or declare `ranges` in its Params."
             raise InputError(f"{spec.name} has nothing to search. {fix}")
-        self.distributions = {
-            name: _distribution(name, values, isinstance(getattr(spec.params, name, None), float))
-            for name, values in ranges.items()
-        }
+        floats = {name for name in ranges if isinstance(getattr(spec.params, name, None), float)}
+        self.distributions = {name: _distribution(name, values, name in floats) for name, values in ranges.items()}
         self._spec = spec
         self._ranges = ranges
         self._defaults = spec.params.model_dump(mode="json")

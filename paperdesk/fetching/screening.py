@@ -51,11 +51,8 @@ def unlisted_split(symbol: str, bars: pd.DataFrame, action_dates: np.ndarray, no
         if is_split and now < label + CORRECTION_WAIT:
             first_day = min(before // DAY + 1, label // DAY)  # an action may fall on a day without trades
             if not ((action_days >= first_day) & (action_days <= label // DAY)).any():
-                return Hold(
-                    label,
-                    f"{symbol} moved by a factor of {jump:.2f} on {label_text(label, DAY)}, with no split listed. "
-                    f"Its bars wait for one until {label_text(label + CORRECTION_WAIT, DAY)}.",
-                )
+                jumped = f"{symbol} moved by a factor of {jump:.2f} on {label_text(label, DAY)}, with no split listed."
+                return Hold(label, f"{jumped} Its bars wait for one until {label_text(label + CORRECTION_WAIT, DAY)}.")
     return None
 
 

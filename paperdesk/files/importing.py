@@ -194,10 +194,8 @@ class _Import:
         stored = self._metadata.interval
         shortest = max(spacing.shortest for spacing in self._spacings)
         if interval < stored or shortest > stored:
-            raise InputError(
-                f"{self._out} holds {interval_name(stored)} bars, not {interval_name(interval)} ones. "
-                "Name another folder."
-            )
+            held, offered = interval_name(stored), interval_name(interval)
+            raise InputError(f"{self._out} holds {held} bars, not {offered} ones. Name another folder.")
         return stored
 
     def _history(self, symbol: str, interval: int) -> pd.DataFrame:

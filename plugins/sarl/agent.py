@@ -180,10 +180,8 @@ def _signal_finding(replay: Replay, labels: str) -> Finding:
     hits = directional_accuracy(replay.features["_signal_score"], future_returns(replay.panel, labels))
     if not hits:
         return Finding("Signal", "The signal had no opinion on any move in this span.")
-    text = (
-        f"The signal was right on {hits['accuracy']:.1%} of {hits['moves']:,} moves. Always guessing the commoner "
-        f"direction scores {hits['majority']:.1%}."
-    )
+    baseline = f"Always guessing the commoner direction scores {hits['majority']:.1%}."
+    text = f"The signal was right on {hits['accuracy']:.1%} of {hits['moves']:,} moves. {baseline}"
     return Finding("Signal", text, hits)
 
 
@@ -196,10 +194,8 @@ def _news_finding(replay: Replay) -> Finding:
     if cells:
         strongest = max(cells, key=lambda cell: abs(scores[cell]))
         story = cells[strongest][-1]
-        text = (
-            f"It read {count:,} stories, and leaned most ({scores[strongest]:+.2f}) on {story.symbol}'s "
-            f"“{story.headline[:200]}”."
-        )
+        leaning = f"leaned most ({scores[strongest]:+.2f}) on {story.symbol}'s “{story.headline[:200]}”"
+        text = f"It read {count:,} stories, and {leaning}."
     return Finding("News", f"{text} {news.describe_skipped()}".strip(), {"stories": count, "skipped": news.skipped})
 
 

@@ -70,9 +70,9 @@ def in_shares(table: RawTable, bars: pd.DataFrame, market: Market) -> tuple[pd.D
     elif heading_units:
         default_units, because = heading_units, "the headings show it"
     elif often_lots and not proven.any() and "成交量" in headings and not any("股)" in h for h in table.header):
-        fix = ask_for("--volume shares", "lots")
         raise InputError(
-            f"{table.path}: 成交量 could count shares or lots of {LOT}, and no amount settles which. {fix}"
+            f"{table.path}: 成交量 could count shares or lots of {LOT}, and no amount settles which. "
+            f"{ask_for('--volume shares', 'lots')}"
         )
     else:
         default_units, because = (1, 1), "the default"

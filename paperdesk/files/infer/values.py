@@ -113,10 +113,8 @@ def decimal_mark(table: RawTable, names: Iterable[str]) -> str:
             value = text[doubtful].iloc[0]
             whole, rest = value[:-4], value[-3:]
             fix = ask_for("--decimal point", "comma") if table.hints else f"Write {whole}{rest} or {whole}.{rest}0."
-            raise InputError(
-                f"{table.quote(name, doubtful.idxmax())} could have decimals or thousands, and no other "
-                f"number settles which. {fix}"
-            )
+            cell = table.quote(name, doubtful.idxmax())
+            raise InputError(f"{cell} could have decimals or thousands, and no other number settles which. {fix}")
     return "."
 
 

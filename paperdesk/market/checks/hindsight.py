@@ -68,8 +68,6 @@ def find_backdated_members(members: pd.DataFrame, first_days: Mapping[str, int],
     count = int(is_backdated.sum())
     if count <= max(_MAX_BACKDATED_SHARE * len(set(dated["symbol"])), 2):
         return None
-    cause = (
-        f"{count:,} members of {members['index'].iloc[0]} joined it over a year before their first bar, "
-        "so a later list stands for its past"
-    )
+    joined_early = f"{count:,} members of {members['index'].iloc[0]} joined it over a year before their first bar"
+    cause = f"{joined_early}, so a later list stands for its past"
     return Hindsight(cause, _PAST_MEMBERS, int(first_traded[is_backdated].max()))

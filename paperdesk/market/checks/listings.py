@@ -199,10 +199,7 @@ def _renamed(dataset: Dataset, starts: dict[str, list[pd.Timestamp]]) -> Dataset
             for ticker, start, name in later
         ]
         members = pd.concat([members, *copies], ignore_index=True)
-    return replace(
-        dataset,
-        bars=by_date(dataset.bars, "time"),
-        actions=None if actions is None else by_date(actions, "date"),
-        news=None if news is None else by_date(news, "time"),
-        members=members,
-    )
+    bars = by_date(dataset.bars, "time")
+    actions = None if actions is None else by_date(actions, "date")
+    news = None if news is None else by_date(news, "time")
+    return replace(dataset, bars=bars, actions=actions, news=news, members=members)
