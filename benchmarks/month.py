@@ -24,7 +24,7 @@ from paperdesk.daemon.settings import Config
 
 from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.files.dataset import read_dataset
-from paperdesk.files.fetched import read_index
+from paperdesk.files.fetched_layout import read_index
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE
 from tests.daemon.helpers import BOOKS, query

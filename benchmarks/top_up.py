@@ -8,8 +8,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from paperdesk.feeds.akshare.feed import AkshareFeed
-from paperdesk.feeds.ashares.caching import DiskCache
 from paperdesk.feeds.baostock.feed import BaostockFeed
+from paperdesk.feeds.cn_common.caching import DiskCache
 
 from paperdesk.fetching.remote import RemoteFeed
 from paperdesk.files.dataset import Dataset

@@ -87,11 +87,11 @@ def plain(text: object, style: str = "") -> Text:
     return Text(escape_controls(text), style)
 
 
-def counted(count: int, noun: str) -> str:
+def pluralised(count: int, noun: str) -> str:
     return f"{count:,} {noun}s" if count > 1 else f"{count} {noun}"
 
 
-def gain(fraction: float) -> Text:
+def coloured_return(fraction: float) -> Text:
     """Format a return as a green or red percentage, or as a multiple if it is 10,000% or more."""
     text = f"{fraction:+,.2%}" if abs(fraction) < 100 else f"×{fraction + 1:.3g}"
     if fraction > 0:

@@ -73,7 +73,7 @@ class TradingDaemon:
         self._newest_settings_id = 0
         with context.ledger.session() as db:
             startup.bind_state_dir(db, context.config, period)
-            startup.refuse_falsified_history(db, context.config, validated)
+            startup.refuse_changed_account(db, context.config, validated)
             accounts.set_configured(db, self._validated)
         for account in validated:
             self._open(account)

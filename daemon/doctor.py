@@ -22,7 +22,7 @@ from paperdesk.fetching.adapter import FeedAdapter
 from paperdesk.fetching.remote import Blocked, RemoteFeed, Unavailable
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
-from paperdesk.market.times import DAY, MINUTE, moment, parse_interval
+from paperdesk.market.times import DAY, MINUTE, parse_interval, utc_datetime
 from paperdesk.market.venues import VENUES, Market
 from paperdesk.reporting.text import duration, utc_time
 from paperdesk.settings import Redactor
@@ -166,9 +166,11 @@ def _probe_bars(adapter: FeedAdapter, want: Want, symbol: str) -> str:
 def _check_calendar(config: Config, market: Market) -> str:
     known_until = calendar_of(market, config.settings.holidays_of(market)).known_until
     if time.time() > known_until - 60 * DAY:
-        last_day = moment(known_until - 1)
+        last_day = utc_datetime(known_until - 1)
         raise CheckWarning(f"holidays are known only up to {last_day:%Y-%m-%d}. List more in holidays.{market}.")
-    return "always open" if VENUES[market].always_open else f"holidays known up to {moment(known_until - 1):%Y-%m-%d}"
+    if VENUES[market].always_open:
+        return "always open"
+    return f"holidays known up to {utc_datetime(known_until - 1):%Y-%m-%d}"
 
 
 def _check_clock(config: Config) -> str:

@@ -15,7 +15,7 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 
-from .frames import OHLCV, bar_table, clip_to_reach
+from .frames import OHLCV, bar_table, clip_to_available
 from .http_client import HttpClient
 
 _PAGE_SIZES = {"binance": 1000, "binanceus": 1000, "okx": 300, "kraken": 720, "coinbase": 300}
@@ -59,7 +59,7 @@ class CcxtFeed(RemoteFeed):
         return {interval: bar_count and bar_count * interval for interval in self._timeframes}
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
-        start, end, notes = clip_to_reach(self._name, self.intervals, interval, start, end)
+        start, end, notes = clip_to_available(self._name, self.intervals, interval, start, end)
         pair = self._pair(symbol)
         if pair["active"] is False:
             notes += (f"{self._name} no longer trades {symbol}, so no new bars will come.",)

@@ -10,7 +10,7 @@ from paperdesk.errors import InputError
 from paperdesk.feed import Feed, Want
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.files.dataset import Dataset, find_files, read_dataset, read_price_files
-from paperdesk.files.fetched import read_fetched, read_index
+from paperdesk.files.fetched_layout import read_fetched, read_index
 from paperdesk.files.limits import TEXT_SUFFIXES
 
 _READ_ATTEMPTS = 3
@@ -25,7 +25,7 @@ class FilesFeed(Feed):
 
     def __init__(self, params: Any = None) -> None:
         super().__init__(params)
-        self._lines = HalfLineGuard()
+        self._lines = PartialWriteDetector()
 
     def fetch(self, want: Want, start: int, end: int) -> Dataset:
         for _ in range(_READ_ATTEMPTS):
@@ -68,7 +68,7 @@ class FilesFeed(Feed):
         return tuple(symbol for symbol in want.symbols if symbol in available)
 
 
-class HalfLineGuard:
+class PartialWriteDetector:
     """Detects text files that another program has written only up to the middle of a line."""
 
     def __init__(self) -> None:

@@ -18,7 +18,7 @@ PRICES = ["open", "high", "low", "close"]
 OHLCV = [*PRICES, "volume"]
 
 
-def clip_to_reach(
+def clip_to_available(
     source: str, intervals: Mapping[int, int | None], interval: int, start: int, end: int
 ) -> tuple[int, int, tuple[str, ...]]:
     """Return the start and end of the part of a span that the source keeps, and a note if its start was cut off."""

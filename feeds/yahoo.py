@@ -103,7 +103,7 @@ class YahooFeed(RemoteFeed):
         self._recent_days: dict[str, tuple[int, pd.DataFrame]] = {}
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
-        start, end, notes = frames.clip_to_reach("Yahoo", self.intervals, interval, start, end)
+        start, end, notes = frames.clip_to_available("Yahoo", self.intervals, interval, start, end)
         if interval == DAY:
             rows = days = self._days(symbol, start)
         else:

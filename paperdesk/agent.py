@@ -11,7 +11,7 @@ from pydantic import model_validator
 from .broker.terms import Risk
 from .errors import InputError, suggest
 from .market.times import interval_name
-from .settings import Ranges, StrictModel, as_listed
+from .settings import Ranges, StrictModel, match_case
 
 if TYPE_CHECKING:
     import numpy as np
@@ -57,7 +57,7 @@ class Agent:
         @classmethod
         def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
             presets = {"default": {}, **cls.presets}
-            name = as_listed(str(values.get("preset", "default")), presets)
+            name = match_case(str(values.get("preset", "default")), presets)
             if name not in presets:
                 raise ValueError(f"unknown preset {name!r}. {suggest(name, presets)}")
             return {**presets[name], **values} | ({"preset": name} if "preset" in values else {})

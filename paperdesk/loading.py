@@ -116,7 +116,7 @@ def find_plugin(kind: Literal["agent", "feed"], name: str, base: type[Plugin], f
     return installed[name.lower()].load()
 
 
-def forget_files() -> None:
+def clear_plugin_cache() -> None:
     """Make the next lookup of a `file.py:Class` plugin import its file again, as a new process would."""
     _import_file.cache_clear()
 

@@ -52,7 +52,7 @@ class StrictModel(BaseModel):
         if not isinstance(values, Mapping):
             return values
         choices = _choices_by_field(cls)
-        return {key: as_listed(value, choices[key]) if choices.get(key) else value for key, value in values.items()}
+        return {key: match_case(value, choices[key]) if choices.get(key) else value for key, value in values.items()}
 
     def relative_to(self, folder: Path) -> Self:
         """Return a copy of the settings in which relative paths start from `folder`."""
@@ -70,10 +70,10 @@ def validated(settings_cls: type[Settings], values: Mapping[str, Any], place: st
         raise InputError(f"{_explain(error, place)} {remedy}".rstrip()) from None
 
 
-def as_listed(value: Any, choices: Collection[str]) -> Any:
+def match_case(value: Any, choices: Collection[str]) -> Any:
     """Respell a value, or each of a list, in the letter case that it has in `choices`. Others are left unchanged."""
     if isinstance(value, list | tuple):
-        return [as_listed(item, choices) if isinstance(item, str) else item for item in value]
+        return [match_case(item, choices) if isinstance(item, str) else item for item in value]
     if not isinstance(value, str) or value in choices:
         return value
     return next((choice for choice in choices if choice.lower() == value.lower()), value)

@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from paperdesk.errors import InputError
-from paperdesk.market.times import moment
+from paperdesk.market.times import utc_datetime
 
 from .database import DATABASE, check_integrity, connect, daemon_lock, migrate, revision_of, translate_errors
 from .tables import REVISION
@@ -27,7 +27,7 @@ def back_up(state_dir: Path, target: Path) -> Path:
 
     Return the file's path, which is `target`, or a dated name in it if `target` is a folder.
     """
-    file = target / f"paperdesk-{moment(time.time()):%Y%m%d-%H%M%S}.tar.gz" if target.is_dir() else target
+    file = target / f"paperdesk-{utc_datetime(time.time()):%Y%m%d-%H%M%S}.tar.gz" if target.is_dir() else target
     database = state_dir / DATABASE
     if revision_of(database) is None:
         raise InputError(f"{state_dir} has no ledger yet, so there is nothing to back up. Check --config.")
@@ -79,7 +79,9 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
         names = [DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", *_FOLDERS]
         replaced = None
         if present := [name for name in names if (state_dir / name).exists()]:
-            replaced = Path(tempfile.mkdtemp(prefix=f"replaced-{moment(time.time()):%Y%m%d-%H%M%S}-", dir=state_dir))
+            replaced = Path(
+                tempfile.mkdtemp(prefix=f"replaced-{utc_datetime(time.time()):%Y%m%d-%H%M%S}-", dir=state_dir)
+            )
             for name in present:
                 (state_dir / name).rename(replaced / name)
         for name in (*_FOLDERS, DATABASE):
@@ -100,5 +102,5 @@ def upgrade(state_dir: Path) -> None:
             backups = state_dir / "backups"
             for unfinished in backups.glob(".backup-*"):
                 shutil.rmtree(unfinished)
-            back_up(state_dir, backups / f"format-{revision}-{moment(time.time()):%Y%m%d-%H%M%S-%f}.tar.gz")
+            back_up(state_dir, backups / f"format-{revision}-{utc_datetime(time.time()):%Y%m%d-%H%M%S-%f}.tar.gz")
         migrate(path)

@@ -8,7 +8,7 @@ from sqlalchemy import JSON, Index
 from sqlmodel import Field, SQLModel
 
 from paperdesk.market.rules import Currency
-from paperdesk.market.times import midnight, moment
+from paperdesk.market.times import midnight, utc_datetime
 from paperdesk.market.venues import Market, quote_currency
 
 REVISION = "0005"  # the newest migration
@@ -57,7 +57,7 @@ class Account(SQLModel, table=True):
     def archive_and_rename(self, now: float) -> None:
         """Archive the account and add the date and id to its name, so that a new account can take the old name."""
         self.archived_at = self.archived_at or now
-        self.name = f"{self.name}@{moment(self.archived_at):%Y-%m-%d}.{self.id}"
+        self.name = f"{self.name}@{utc_datetime(self.archived_at):%Y-%m-%d}.{self.id}"
 
 
 class SettingsVersion(SQLModel, table=True):

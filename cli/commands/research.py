@@ -115,12 +115,12 @@ def study(
 
     from paperdesk import api
 
-    from ...plugins.studies.framework import Split
+    from ...plugins.studies.framework import DateSplit
     from ...plugins.studies.runner import prepare_study, run_study
     from ..views.study import render_study
 
     history = api.load(data, market, parse_symbols(symbols), universe)
-    split = Split(first=start, last=end, **borders)
+    split = DateSplit(first=start, last=end, **borders)
     plan, context = prepare_study(source, history, split, size, out, **overrides)
     with resumable_progress("Runs") as progress:
         # Off a terminal, the line that each run ends with is enough.

@@ -12,7 +12,7 @@ from rich.text import Text
 from paperdesk.errors import join_names
 from paperdesk.reporting.text import short_label
 
-from ..output import counted, plain, table
+from ..output import plain, pluralised, table
 
 _COLOURS = {"ok": "green", "skipped": "dim", "warning": "yellow", "failed": "red"}
 _MAX_VALUE_LENGTH = 400
@@ -90,6 +90,6 @@ def render_agent_check(report: dict[str, Any]) -> RenderableType:
     title = f"{report['agent']} on {report['data']}"
     if report["first"]:
         span = f"{short_label(report['first'])} to {short_label(report['last'])}"
-        title += f", {counted(report['symbols'], 'symbol')}, {span}"
+        title += f", {pluralised(report['symbols'], 'symbol')}, {span}"
     verdict = Text("Passed.", "bold green") if report["ok"] else Text("Failed.", "bold red")
     return Group(plain(title, "bold"), Text(), render_checks(report), Text(), verdict)

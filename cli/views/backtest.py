@@ -14,7 +14,7 @@ from paperdesk.learning.model import Model
 from paperdesk.market.checks.hindsight import Hindsight
 from paperdesk.reporting.charts import downsample_minmax
 
-from ..output import Curve, counted, plain, plot, plot_width, table
+from ..output import Curve, plain, plot, plot_width, pluralised, table
 
 if TYPE_CHECKING:  # these load statsmodels, which would add a second to every `replay`
     from paperdesk.evaluation.results import Evaluation
@@ -63,7 +63,7 @@ def render_model(model: Model, out: Path, defects: tuple[str, ...], hindsight: H
     if manifest.metrics:
         spreads = {name: (mean(values), min(values), max(values)) for name, values in manifest.metrics.items()}
         rows = ([name, *(_metric(name, figure) for figure in row)] for name, row in spreads.items())
-        seeds = f"Over {counted(len(manifest.seeds), 'seed')}"
+        seeds = f"Over {pluralised(len(manifest.seeds), 'seed')}"
         parts += [Text(), table([seeds], ["Mean", "Lowest", "Highest"], rows)]
         parts += [Text(), Text("These figures helped to choose the model, so they flatter it. Replay later dates.")]
     return Group(*parts, *map(plain, describe_defects(defects)), plain(f"Saved the model {model.digest} to {out}."))

@@ -12,7 +12,7 @@ from rich.text import Text
 from paperdesk.metrics.performance import COSTS, NOTABLE_IDLE_DAYS, describe_idle
 from paperdesk.reporting.text import duration, money, price, quantity, short_label, short_money
 
-from ..output import gain, plain, table
+from ..output import coloured_return, plain, table
 
 Rows = list[dict[str, Any]]
 
@@ -52,8 +52,8 @@ def _status_row(name: str, account: dict[str, Any]) -> list[object]:
     return [
         label,
         f"{short_money(account['equity'])} {account['currency']}",
-        gain(account["total_return"]),
-        "-" if account["benchmark_return"] is None else gain(account["benchmark_return"]),
+        coloured_return(account["total_return"]),
+        "-" if account["benchmark_return"] is None else coloured_return(account["benchmark_return"]),
         f"{account['drawdown']:.1%}",
         *("-" if account[key] is None else duration(account[key]) for key in ("data_age", "model_age")),
         plain(account["next_action"], "" if account["state"] == "trading" else "yellow"),
@@ -70,7 +70,7 @@ def render_positions(positions: Rows) -> RenderableType:
     rows, warnings = [], []
     for held in positions:
         figures = quantity(held["quantity"]), price(held["cost"]), price(held["price"]), money(held["value"])
-        rows.append([held["account"], held["symbol"], *figures, f"{held['weight']:.1%}", gain(held["gain"])])
+        rows.append([held["account"], held["symbol"], *figures, f"{held['weight']:.1%}", coloured_return(held["gain"])])
         if held["idle_days"] >= NOTABLE_IDLE_DAYS:
             idle = describe_idle(held["idle_days"], held["written_down"])
             warnings.append(plain(f"{held['account']}: {held['symbol']} has had {idle}.", "yellow"))

@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from ..output import gain, plain, table
+from ..output import coloured_return, plain, table
 
 _COLOURS = {"promoted": "green", "failed": "red", "degenerate": "yellow"}
 
@@ -36,7 +36,7 @@ def render_comparison(report: dict[str, Any]) -> RenderableType:
     rows = (
         [
             side["name"],
-            *(gain(side[key]) for key in ("total_return", "market_return", "edge")),
+            *(coloured_return(side[key]) for key in ("total_return", "market_return", "edge")),
             f"{side['max_drawdown']:.1%}",
             f"{side['fills']:,}",
         ]

@@ -150,7 +150,7 @@ def bind_state_dir(db: OrmSession, config: Config, period: RehearsalPeriod | Non
     accounts.save(db, desk)
 
 
-def refuse_falsified_history(db: OrmSession, config: Config, validated_accounts: list[ValidatedAccount]) -> None:
+def refuse_changed_account(db: OrmSession, config: Config, validated_accounts: list[ValidatedAccount]) -> None:
     """Raise InputError if the config changes the agent, market, interval, currency or cash of an account with steps.
 
     An account without steps has no history to falsify, so it is archived to make way for a new one.

@@ -16,7 +16,7 @@ from paperdesk.decisions import Decision
 from paperdesk.errors import describe_exception, join_names
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training, train_into
-from paperdesk.loading import forget_files, make_agent, resolve_trainable
+from paperdesk.loading import clear_plugin_cache, make_agent, resolve_trainable
 from paperdesk.market.panel import Panel
 from paperdesk.market.view import Cursor
 from paperdesk.step import Trader, bars_kept
@@ -99,7 +99,7 @@ class AgentUnderTest:
                 describe_decision(decision, trader.market)  # the daemon stores the reasons too, and halts if it cannot
                 stored = pack_state(trader.agent.state)
                 if (row - rows.start) % _RELOAD_EVERY == 0:
-                    forget_files()  # this drops whatever the agent kept in its class or its module
+                    clear_plugin_cache()  # this drops whatever the agent kept in its class or its module
                 trader.agent = self._prepared(panel)
                 trader.agent.state = unpack_state(*stored)
 

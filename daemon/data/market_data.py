@@ -140,7 +140,7 @@ def _store_folder(config: Config, account: AccountSettings) -> Path:
 
 
 def _claim_store(config: Config, account: AccountSettings) -> Path:
-    """Return an account's store folder, and record which news feeds own it if it has the name without a suffix."""
+    """Return an account's store folder. If it is the base folder, record in a file which news feeds now own it."""
     folder = _store_folder(config, account)
     if folder == _base_folder(config, account):
         claim = json.dumps(_news_feeds(account)).encode()

@@ -178,7 +178,7 @@ class Absences(NamedTuple):
 
 
 def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: bool) -> Absences:
-    """Return the symbols that the feed fails to give or the checks refuse, and the named or held ones without bars."""
+    """Return why each absent symbol has no bars (unknown, silent, failing or refused), and which are present."""
     panel = cache.panel
     row = max(cache.closing_after(now) - 1, 0)
     delistings = {security.symbol: security.delisted for security in panel.securities}

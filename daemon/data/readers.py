@@ -17,14 +17,14 @@ from paperdesk.fetching.resample import at_interval
 from paperdesk.fetching.symbol_update import SILENT_BARS
 from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.files.dataset import Dataset, read_dataset
-from paperdesk.files.fetched import read_index
+from paperdesk.files.fetched_layout import read_index
 from paperdesk.files.fields import read_fields_table
 from paperdesk.files.prices import BARS
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import LAST_DAY, Calendar, in_calendar
 from paperdesk.market.times import DAY
 
-from ...feeds.files import HalfLineGuard
+from ...feeds.files import PartialWriteDetector
 from .panel_cache import BarReader, Pending
 
 _BARS_AHEAD = 20_000  # intervals, so that a rehearsal holds all of its daily bars, but only weeks of minutes
@@ -234,7 +234,7 @@ class FieldReader(BarReader):
         self._reader, self._want = reader, want
         self._table_path, self._local_feed = table_path, local_feed
         self._delivered = False
-        self._line_guard = HalfLineGuard()
+        self._line_guard = PartialWriteDetector()
         self.name, self.patience = reader.name, reader.patience
 
     def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:

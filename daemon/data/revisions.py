@@ -18,7 +18,7 @@ OVERLAP_BARS = 5
 _SAME_WITHIN = 1e-6
 
 
-class Action(NamedTuple):
+class CombinedAction(NamedTuple):
     """A split and a dividend together, as the shares and the cash that one share turns into."""
 
     split: float
@@ -32,7 +32,7 @@ class Revisions:
     rescaled: dict[str, float]  # the ratio by which each of these symbols' past prices were divided
     changed: frozenset[str]  # the symbols of which any close differs, whatever the cause, or that have a late action
     late: frozenset[str] = frozenset()  # those that have an action on a bar that was used without it
-    missed: dict[str, Action] = field(default_factory=dict)  # actions from when the account had no bars
+    missed: dict[str, CombinedAction] = field(default_factory=dict)  # actions from when the account had no bars
     vanished: tuple[str, ...] = ()  # members of the account's universe of which the feed now has no bar at all
 
     def lasting(self) -> "Revisions":
@@ -48,7 +48,7 @@ class Revisions:
             return bars
         records = bars.bars.copy()
         for symbol, ratio in self.rescaled.items():
-            _prepend_action(records[0, bars.columns[symbol]], Action(ratio, 0.0))
+            _prepend_action(records[0, bars.columns[symbol]], CombinedAction(ratio, 0.0))
             records["implied"][0, bars.columns[symbol]] = True
         for symbol, action in self.missed.items():
             _prepend_action(records[0, bars.columns[symbol]], action)
@@ -100,7 +100,7 @@ def find_revisions(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
 
 def missed_actions(
     ledger: RawConnection, account_id: int, recorded: Panel, offered: Panel, next_row: int
-) -> dict[str, Action]:
+) -> dict[str, CombinedAction]:
     """Return the splits and dividends that a feed has after each symbol's last recorded close, and the record lacks.
 
     The symbol could not be traded meanwhile, so the present holding is still the one that they are owed on.
@@ -134,7 +134,7 @@ def has_new_history(before: Panel | None, offered: Panel, next_row: int) -> bool
     return bool(((offered.bars["mark"][next_row - 1] > 0) & ~(before.bars["mark"][-1] > 0)).any())
 
 
-def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> Action:
+def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> CombinedAction:
     """Return the split and dividend that bring one symbol's recorded bars in line with a feed's.
 
     `rows` come from bars_since_last_closes. `bars` has one more row than `labels`: the bar that is stepped next.
@@ -142,7 +142,7 @@ def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> A
     times, closes, splits, dividends = rows.T
     traded = closes > 0
     if not traded.any():
-        return Action(1.0, 0.0)
+        return CombinedAction(1.0, 0.0)
     _, recorded_rows, offered_rows = np.intersect1d(times[traded], labels, return_indices=True)
     since = max(times[traded][-1], labels[0])
     listed = bars[labels.searchsorted(since, "right") :]
@@ -150,10 +150,10 @@ def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> A
     booked = _combined(splits[times > since], dividends[times > since])
     owed = _combined(listed["split"][:-1], listed["dividend"][:-1])
     dividend = (owed.dividend * scale - booked.dividend) / booked.split
-    return Action(owed.split * scale / booked.split, dividend if dividend > _SAME_WITHIN else 0.0)
+    return CombinedAction(owed.split * scale / booked.split, dividend if dividend > _SAME_WITHIN else 0.0)
 
 
-def _prepend_action(bar: Record, action: Action) -> None:
+def _prepend_action(bar: Record, action: CombinedAction) -> None:
     bar["dividend"] = action.dividend + action.split * bar["dividend"]
     bar["split"] *= action.split
 
@@ -164,9 +164,9 @@ def _unexplained_ratio(ratio: float, later: np.ndarray) -> float:
     return 1.0 if (later["split"] != 1).any() or (may_be_dividend and later["dividend"].any()) else ratio
 
 
-def _combined(splits: np.ndarray, dividends: np.ndarray) -> Action:
+def _combined(splits: np.ndarray, dividends: np.ndarray) -> CombinedAction:
     shares_before = np.cumprod(splits) / splits
-    return Action(float(splits.prod()), float(shares_before @ dividends))
+    return CombinedAction(float(splits.prod()), float(shares_before @ dividends))
 
 
 def _has_action(bars: np.ndarray) -> np.ndarray:

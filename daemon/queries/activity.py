@@ -9,7 +9,7 @@ from typing import Any, cast
 from paperdesk.broker.enums import Reason, RequestKind, display_name
 from paperdesk.errors import InputError, join_names
 from paperdesk.market.symbols import canonical_symbol
-from paperdesk.market.times import DAY, midnight, moment, parse_interval, parse_moment
+from paperdesk.market.times import DAY, midnight, parse_interval, parse_moment, utc_datetime
 from paperdesk.market.venues import Market
 from paperdesk.reporting.text import bar_label, money, quantity
 
@@ -91,7 +91,7 @@ def log(reader: Reader, name: str | None = None, limit: int | None = None) -> Ro
         add(change.closed_at, names[change.account_id], "warning", change.note)
     rows.sort(key=itemgetter("time"))
     newest = rows[-limit:] if limit else rows
-    return [row | {"time": moment(row["time"]).isoformat(timespec="seconds")} for row in newest]
+    return [row | {"time": utc_datetime(row["time"]).isoformat(timespec="seconds")} for row in newest]
 
 
 def describe_trade(entry: JournalEntry, account: Account) -> dict[str, Any]:

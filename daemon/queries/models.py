@@ -5,7 +5,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from paperdesk.market.times import moment
+from paperdesk.market.times import utc_datetime
 
 from ...storage.model_history import challenges_of
 from ...storage.reader import Reader, open_reader
@@ -44,7 +44,7 @@ def _history(reader: Reader, account: Account) -> Iterator[dict[str, Any]]:
 
 def _event(row: SettingsVersion | Challenge, time: float, verdict: str) -> dict[str, Any]:
     return {
-        "time": moment(time).isoformat(timespec="seconds"),
+        "time": utc_datetime(time).isoformat(timespec="seconds"),
         "model": row.model,
         "trained_until": row.model_last,
         "origin": row.origin,

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from paperdesk.market.times import moment
+from paperdesk.market.times import utc_datetime
 from paperdesk.metrics.account_history import AccountHistory
 from paperdesk.metrics.returns import monthly_returns
 from paperdesk.reporting.text import bar_label
@@ -55,7 +55,7 @@ class AccountReport:
         changed = [["opened"], *(_changed_keys(before, after) for before, after in pairwise(self.settings))]
         return [
             {
-                "since": moment(version.since),
+                "since": utc_datetime(version.since),
                 "changed": keys,
                 "origin": version.origin,
                 "model": version.model,

@@ -10,7 +10,7 @@ from typing import Any, cast
 from paperdesk.agent import BENCHMARK_AGENT
 from paperdesk.broker.enums import Reason, display_name
 from paperdesk.errors import join_names
-from paperdesk.market.times import DAY, MINUTE, day_number, moment
+from paperdesk.market.times import DAY, MINUTE, day_number, utc_datetime
 from paperdesk.market.venues import Market
 from paperdesk.metrics.performance import NOTABLE_IDLE_DAYS, Performance, describe_idle_holdings
 from paperdesk.reporting.text import bar_label, duration, escape_controls, money, utc_time
@@ -34,7 +34,7 @@ def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any
         waiting = {account_id: outage.causes for account_id, outage in read_outages(state_dir).accounts.items()}
         return report | {
             "rehearsal": {"from": desk.rehearsal_from, "to": desk.rehearsal_to} if desk.rehearsal_from else None,
-            "time": moment(now).isoformat(timespec="seconds"),
+            "time": utc_datetime(now).isoformat(timespec="seconds"),
             "accounts": {
                 account.name: _account(reader.snapshot(account), now, is_down, waiting.get(account.id, {}))
                 for account in reader.accounts(with_archived=with_archived)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from paperdesk.errors import join_names
 from paperdesk.market.calendar import calendar_of
-from paperdesk.market.times import DAY, HOUR, MINUTE, moment
+from paperdesk.market.times import DAY, HOUR, MINUTE, utc_datetime
 from paperdesk.market.venues import Market
 from paperdesk.reporting.text import describe_inconsistencies
 
@@ -78,7 +78,7 @@ class Housekeeping:
     def _warn_of_unknown_holidays(self, now: float) -> None:
         expiring: list[Market] = [market for market, until in self._known_until.items() if now > until - 30 * DAY]
         for market in expiring:
-            last = moment(self._known_until.pop(market) - 1)
+            last = utc_datetime(self._known_until.pop(market) - 1)
             known = f"The {market} holidays are known only up to {last:%Y-%m-%d}"
             message = f"{known}; after that every weekday counts as a session. List the new ones in holidays.{market}."
             self._context.notice(None, "warning", message, alert=True)

@@ -12,7 +12,7 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.date import DateTrigger
 
-from paperdesk.market.times import moment
+from paperdesk.market.times import utc_datetime
 
 Job = Callable[[], float | None]  # does what is due; returns when more will be, or None when all is done
 _MAX_SLEEP = 2.0  # waking this often notices late bars, a finished training, and a system clock that has jumped
@@ -71,7 +71,7 @@ def run_until_done(job: Job, clock: Clock, stop: threading.Event) -> bool:
                 if due is None:
                     outcome.set_result(None)
                 elif not stop.is_set():
-                    scheduler.add_job(tick, DateTrigger(moment(clock.alarm(due)), UTC))
+                    scheduler.add_job(tick, DateTrigger(utc_datetime(clock.alarm(due)), UTC))
         except BaseException as error:
             outcome.set_exception(error)
 

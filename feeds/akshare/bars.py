@@ -15,11 +15,11 @@ from paperdesk.files.combining import merge_bars
 from paperdesk.files.infer.units import LOT
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
-from paperdesk.market.times import DAY, HOUR, MINUTE, moment
+from paperdesk.market.times import DAY, HOUR, MINUTE, utc_datetime
 
-from ..ashares.caching import cached_daily
-from ..ashares.conventions import BEIJING, amounts_fit, round_to_lots, table_of
-from ..ashares.dividends import DividendList
+from ..cn_common.caching import cached_daily
+from ..cn_common.conventions import BEIJING, round_to_lots, table_of, vwap_in_range
+from ..cn_common.dividends import DividendList
 from ..frames import OHLCV, bar_table, labels_between, no_bars
 from ..http_client import HttpClient
 from .client import call_akshare, json_in_script, prefixed
@@ -119,13 +119,13 @@ def _normalised(source: str, table: pd.DataFrame, interval: int) -> pd.DataFrame
 def _volume_unit(source: str, rows: pd.DataFrame) -> int:
     """Return the shares in a unit of volume, 1 or a lot, whichever fits the amounts. It differs by site and board."""
     for unit in (1, LOT):
-        if 2 * amounts_fit(rows, unit, rounding=0.5).sum() >= len(rows):
+        if 2 * vwap_in_range(rows, unit, rounding=0.5).sum() >= len(rows):
             return unit
     raise Unavailable(f"{source} sent volumes that fit its amounts neither as shares nor as lots.")
 
 
 def _eastmoney_days(http: HttpClient, symbol: str, interval: int, start: int, end: int) -> pd.DataFrame | None:
-    first, last = (f"{moment(edge):%Y%m%d}" for edge in (start, end))
+    first, last = (f"{utc_datetime(edge):%Y%m%d}" for edge in (start, end))
     table = call_akshare("stock_zh_a_hist", symbol[:6], start_date=first, end_date=last, adjust="")
     return table if http.replies[-1].json()["data"] else None
 
@@ -162,7 +162,7 @@ def _sina_minutes(http: HttpClient, symbol: str, interval: int, start: int, end:
 def _tencent_days(http: HttpClient, symbol: str, interval: int, start: int, end: int) -> pd.DataFrame | None:
     try:
         # Only with dashes does akshare read the end's year; else it asks for every year until today.
-        first, last = f"{moment(start):%Y%m%d}", f"{moment(end):%Y-%m-%d}"
+        first, last = f"{utc_datetime(start):%Y%m%d}", f"{utc_datetime(end):%Y-%m-%d}"
         return call_akshare("stock_zh_a_hist_tx", prefixed(symbol), first, last)
     except IndexError:  # no rows; the first reply is the stock's listing date
         return pd.DataFrame() if json_in_script(http.replies[0].text)["data"] else None

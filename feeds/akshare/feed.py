@@ -15,13 +15,13 @@ from paperdesk.fetching.remote import Blocked, RemoteFeed, Unavailable
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.news import plain_text
-from paperdesk.market.times import DAY, HOUR, MINUTE, label_text, moment
+from paperdesk.market.times import DAY, HOUR, MINUTE, label_text, utc_datetime
 from paperdesk.market.venues import VENUES, Market
 
-from ..ashares.caching import FEW_SYMBOLS, cached_daily
-from ..ashares.conventions import A_SHARE, WHOLE_MARKET, beijing_day, final_session, opened_session, require
-from ..ashares.dividends import DividendList, report_rows
-from ..frames import OHLCV, clip_to_reach, news_table
+from ..cn_common.caching import FEW_SYMBOLS, cached_daily
+from ..cn_common.conventions import A_SHARE, WHOLE_MARKET, beijing_day, final_session, opened_session, require
+from ..cn_common.dividends import DividendList, report_rows
+from ..frames import OHLCV, clip_to_available, news_table
 from ..http_client import HttpClient
 from .bars import SINA_MAX_BARS, Actions, Quotes
 from .client import call_akshare, json_in_script, symbols_of
@@ -66,7 +66,7 @@ class AkshareFeed(RemoteFeed):
                 f"{symbol!r} is not an A-share, and akshare's dividend list covers no fund, bond or index. "
                 "Write a stock's code, such as 600519.SH, or use baostock for a fund."
             )
-        start, end, notes = clip_to_reach("akshare", self.intervals, interval, start, end)
+        start, end, notes = clip_to_available("akshare", self.intervals, interval, start, end)
         dataset = None
         if interval == DAY:
             try:
@@ -125,7 +125,7 @@ class AkshareFeed(RemoteFeed):
         return self._suspension_list.call(lambda: symbols_of(self._suspended_codes()))
 
     def _suspended_codes(self) -> Any:
-        today = moment(beijing_day())
+        today = utc_datetime(beijing_day())
         try:
             table = call_akshare("stock_tfp_em", f"{today:%Y%m%d}")
         except TypeError:  # akshare's way of saying that there are none

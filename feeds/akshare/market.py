@@ -13,18 +13,18 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.files.infer.units import LOT
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.symbols import canonical_symbol
-from paperdesk.market.times import DAY, label_text, moment
+from paperdesk.market.times import DAY, label_text, utc_datetime
 
-from ..ashares.caching import Bar, DiskCache, SymbolCounter, Window, WindowCache, cached_daily
-from ..ashares.conventions import (
-    amounts_fit,
+from ..cn_common.caching import Bar, DiskCache, SymbolCounter, Window, WindowCache, cached_daily
+from ..cn_common.conventions import (
     beijing_day,
     explains_reference,
     final_session,
     opened_session,
     round_to_lots,
+    vwap_in_range,
 )
-from ..ashares.dividends import DividendList
+from ..cn_common.dividends import DividendList
 from ..frames import OHLCV
 from ..http_client import HttpClient
 from .client import call_akshare, prefixed, symbols_of
@@ -199,7 +199,7 @@ def has_closing_quotes() -> bool:
 
 def _parse_quotes(source: str, session: int, reply: Any) -> dict[str, Bar]:
     site = QUOTE_SOURCES[source]
-    closed, next_day = f"{moment(session):%Y%m%d}{_CLOSE}", f"{moment(session + DAY):%Y%m%d}"
+    closed, next_day = f"{utc_datetime(session):%Y%m%d}{_CLOSE}", f"{utc_datetime(session + DAY):%Y%m%d}"
     rows = {}
     for code, line in _LINE.findall(reply.content.decode("gbk", "replace")):
         fields = line.split(site.separator)
@@ -207,12 +207,12 @@ def _parse_quotes(source: str, session: int, reply: Any) -> dict[str, Bar]:
             # Tencent's exact amount ends a field of the form price/volume/amount.
             rows[canonical_symbol(code, "cn")] = [float(fields[n].rpartition("/")[2] or 0) for n in site.positions]
     if not rows:
-        raise Unavailable(f"{source} has no closing quotes of {moment(session):%Y-%m-%d}.")
+        raise Unavailable(f"{source} has no closing quotes of {utc_datetime(session):%Y-%m-%d}.")
     table = pd.DataFrame.from_dict(rows, "index", columns=_QUOTE_FIELDS)
     # Tencent counts shares on the STAR Market and lots elsewhere, so each row's unit is found by itself.
     in_lots = table["amount"] > 10 * table["volume"] * table["high"]
     table = round_to_lots(table.assign(volume=table["volume"].mask(in_lots, table["volume"] * LOT)))
     traded = table.loc[table["volume"] > 0]
-    if 2 * amounts_fit(traded).sum() < len(traded):
+    if 2 * vwap_in_range(traded).sum() < len(traded):
         raise Unavailable(f"{source} sent volumes that fit its amounts neither as shares nor as lots.")
     return {symbol: Bar(session, *values) for symbol, *values in table.itertuples()}

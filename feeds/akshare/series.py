@@ -11,10 +11,10 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.fetching.remote import Blocked, Unavailable
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
-from paperdesk.market.times import DAY, moment
+from paperdesk.market.times import DAY, utc_datetime
 
-from ..ashares.caching import cached_daily
-from ..ashares.conventions import BEIJING, INDEX_LEAD, INDEX_SERIES, known_at_close
+from ..cn_common.caching import cached_daily
+from ..cn_common.conventions import BEIJING, INDEX_LEAD, INDEX_SERIES, known_at_close
 from ..frames import series_table
 from ..http_client import HttpClient
 from .bars import Quotes
@@ -62,7 +62,7 @@ class Series:
 
     def _closes(self, index: str, start: int, end: int) -> pd.Series:
         """Return an index's closes from the first site that has the newest, or else from the one with the most rows."""
-        span = [f"{moment(edge):%Y%m%d}" for edge in (start, min(end, time.time()))]
+        span = [f"{utc_datetime(edge):%Y%m%d}" for edge in (start, min(end, time.time()))]
 
         def read(function: str) -> pd.Series:
             table = call_akshare(function, index, *span)
@@ -83,8 +83,8 @@ class Series:
         return max(found, key=len)
 
     def _monthly_parity(self, start: int, end: int) -> pd.Series:
-        last = moment(min(end, time.time() - 31 * DAY)).year  # a new year has no finished month to ask for
-        years = range(min(max(moment(start).year, _FIRST_PARITY_YEAR), last), last + 1)
+        last = utc_datetime(min(end, time.time() - 31 * DAY)).year  # a new year has no finished month to ask for
+        years = range(min(max(utc_datetime(start).year, _FIRST_PARITY_YEAR), last), last + 1)
         rates = pd.concat([self._parity(year) for year in years])
         return rates.resample("MS").mean().round(4)
 
@@ -96,7 +96,7 @@ class Series:
             table = pd.read_html(io.StringIO(reply.content.decode(errors="replace")), flavor="lxml")[-1]
             return pd.Series(table["美元"].to_numpy(float) / 100, pd.DatetimeIndex(table["日期"]))  # for 100 dollars
 
-        last = min(f"{year}-12-31", f"{moment(time.time()):%Y-%m-%d}")
+        last = min(f"{year}-12-31", f"{utc_datetime(time.time()):%Y-%m-%d}")
         form = {"startDate": f"{year}-01-01", "endDate": last, "queryYN": "true"}
         return self._safe.fetch(_PARITY, read, "POST", data=form)
 

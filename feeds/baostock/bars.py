@@ -10,11 +10,11 @@ import pandas as pd
 
 from paperdesk.fetching.remote import Blocked, Unavailable
 from paperdesk.market.bars import seconds_of
-from paperdesk.market.times import DAY, MINUTE, moment
+from paperdesk.market.times import DAY, MINUTE, utc_datetime
 
-from ..ashares.caching import DiskCache, SymbolCounter, cached_daily
-from ..ashares.conventions import Action, explains_reference, final_session, table_of
-from ..ashares.dividends import DividendList
+from ..cn_common.caching import DiskCache, SymbolCounter, cached_daily
+from ..cn_common.conventions import ExDateAction, explains_reference, final_session, table_of
+from ..cn_common.dividends import DividendList
 from ..frames import OHLCV, labels_between
 from .client import Client, code_of, date_of, label_of, symbols_of
 from .listings import FUND, STOCK, Listing
@@ -131,10 +131,10 @@ class Actions:
                 actions += listed
         return steps.cumprod(), table_of(actions, symbol, 0, int(days.max(initial=0)))
 
-    def between(self, symbol: str, after: int, until: int) -> list[Action]:
+    def between(self, symbol: str, after: int, until: int) -> list[ExDateAction]:
         """Return a stock's dividends and bonus shares whose ex-date is later than `after` and no later than `until`."""
         actions = []
-        for year in range(moment(after + DAY).year, moment(until).year + 1):
+        for year in range(utc_datetime(after + DAY).year, utc_datetime(until).year + 1):
             known = self._cached(symbol, year)
             if not any(after < action.date <= until for action in known):
                 known = self._fetch_year(symbol, year)
@@ -142,9 +142,9 @@ class Actions:
             actions += [action for action in known if after < action.date <= until]
         return actions
 
-    def _find_listed(self, symbol: str, after: int, until: int, close: float, reference: float) -> list[Action]:
+    def _find_listed(self, symbol: str, after: int, until: int, close: float, reference: float) -> list[ExDateAction]:
         """Return the listed actions between two bars. On a day with many, Eastmoney's one list saves requests."""
-        year = moment(until).year
+        year = utc_datetime(until).year
         known = self._cached(symbol, year)
         is_new = until >= final_session(_RECENT_SESSIONS) and not any(action.date > after for action in known)
         skipped_sessions = labels_between("cn", DAY, after + DAY, until - DAY)
@@ -156,22 +156,22 @@ class Actions:
                     return listed
         return self.between(symbol, after, until)
 
-    def _cached(self, symbol: str, year: int) -> list[Action]:
-        return [Action(*action) for action in self._disk.get(f"{symbol}-{year}") or []]
+    def _cached(self, symbol: str, year: int) -> list[ExDateAction]:
+        return [ExDateAction(*action) for action in self._disk.get(f"{symbol}-{year}") or []]
 
     @cached_daily
-    def _fetch_year(self, symbol: str, year: int) -> list[Action]:
+    def _fetch_year(self, symbol: str, year: int) -> list[ExDateAction]:
         by_ex_date = "operate"
         return self._client.call("query_dividend_data", _parse_actions, code_of(symbol), str(year), by_ex_date)
 
 
-def _parse_actions(table: pd.DataFrame) -> list[Action]:
+def _parse_actions(table: pd.DataFrame) -> list[ExDateAction]:
     """Return an action for each ex-date. Two plans may share one, and a plan may be listed twice."""
     if table.empty:
         return []
     plans = table.loc[table["dividOperateDate"] != "", ["dividOperateDate", *_PER_SHARE]].drop_duplicates()
     sums = plans[_PER_SHARE].replace("", "0").astype(float).groupby(plans["dividOperateDate"]).sum()
     return [
-        Action(label_of(ex_date), round(cash, 8), round(1 + bonus + converted, 8))
+        ExDateAction(label_of(ex_date), round(cash, 8), round(1 + bonus + converted, 8))
         for ex_date, cash, bonus, converted in sums.itertuples()
     ]

@@ -16,7 +16,7 @@ from paperdesk.fetching.gate import Gate
 from paperdesk.fetching.remote import Blocked, Throttled, Unavailable
 from paperdesk.market.times import DAY, HOUR, day_number, label_text
 
-from ..ashares.conventions import beijing_day
+from ..cn_common.conventions import beijing_day
 from ..patching import patched
 
 T = TypeVar("T")

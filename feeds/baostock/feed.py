@@ -14,11 +14,10 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY
 from paperdesk.market.venues import Market
 
-from ..ashares.caching import FEW_SYMBOLS, WindowCache, cached_daily
-from ..ashares.conventions import (
+from ..cn_common.caching import FEW_SYMBOLS, WindowCache, cached_daily
+from ..cn_common.conventions import (
     INDEX_LEAD,
     INDEX_SERIES,
-    amounts_fit,
     auction_day,
     beijing_day,
     explains_reference,
@@ -26,9 +25,10 @@ from ..ashares.conventions import (
     known_at_close,
     require,
     round_to_lots,
+    vwap_in_range,
 )
-from ..ashares.dividends import DividendList
-from ..frames import bar_table, clip_to_reach
+from ..cn_common.dividends import DividendList
+from ..frames import bar_table, clip_to_available
 from .bars import Actions, Quotes
 from .client import Client, code_of, date_of, label_of
 from .listings import FUND, Indexes, Listing, Listings
@@ -74,7 +74,7 @@ class BaostockFeed(RemoteFeed):
         self._indexes = Indexes(client, self._listings, cache)
 
     def bars(self, market: Market, symbol: str, interval: int, start: int, end: int) -> Dataset:
-        start, end, _ = clip_to_reach("baostock", self.intervals, interval, start, end)
+        start, end, _ = clip_to_available("baostock", self.intervals, interval, start, end)
         listing = self._listings.lookup(symbol)
         rows = self._quotes.rows(symbol, listing, start, end)
         factors, actions = self._actions.factors_and_actions(symbol, listing, rows)
@@ -143,7 +143,7 @@ class BaostockFeed(RemoteFeed):
 
     def _check_units(self) -> str:
         rows = self._traded(_PROBE, final_session(10), final_session())
-        fits = amounts_fit(rows).to_numpy().all()
+        fits = vwap_in_range(rows).to_numpy().all()
         require(fits, f"Amount ÷ volume of {_PROBE} lies outside its prices, so the units are not yuan and shares.")
         require(rows["is_st"].isin([0, 1]).to_numpy().all(), f"The ST flag of {_PROBE} is neither 0 nor 1.")
         return "prices are as traded, volume is in shares, and bars have an ST flag"

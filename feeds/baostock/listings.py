@@ -10,8 +10,8 @@ from paperdesk.errors import InputError, suggest
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.market.times import DAY
 
-from ..ashares.caching import DiskCache, cached_daily
-from ..ashares.conventions import A_SHARE, WHOLE_MARKET, auction_day
+from ..cn_common.caching import DiskCache, cached_daily
+from ..cn_common.conventions import A_SHARE, WHOLE_MARKET, auction_day
 from .client import Client, date_of, label_of, symbols_of
 
 STOCK, FUND = "1", "5"  # baostock's codes for these kinds of security

@@ -48,7 +48,7 @@ def round_quantity(quantity: float) -> float:
 
 
 @compiled
-def whole_steps(quantity: float, step: float) -> float:
+def round_to_increment(quantity: float, step: float) -> float:
     """Round a quantity toward zero to a multiple of `step`. The result never exceeds it, even for billions."""
     size = round_quantity(abs(quantity))
     return np.copysign(min(round_quantity(np.trunc(size / step * (1 + _EPSILON)) * step), size), quantity) + 0.0

@@ -73,7 +73,9 @@ def _split(book: Book, slot: int, bar: Record, price: float) -> None:
 
 @compiled
 def _round_holding(account: Record, quantity: float) -> float:
-    return accounting.whole_steps(quantity, 1.0) if account.trades_shares else accounting.round_quantity(quantity)
+    if account.trades_shares:
+        return accounting.round_to_increment(quantity, 1.0)
+    return accounting.round_quantity(quantity)
 
 
 @compiled
@@ -112,7 +114,7 @@ def write_off_if_asked(book: Book, slot: int, row: Records, before: Records, rat
 
 
 @compiled
-def write_back(book: Book, slot: int, row: Records, before: Records) -> None:
+def reverse_write_off(book: Book, slot: int, row: Records, before: Records) -> None:
     """Restore written-off shares that have a price again, and queue their sale, as a real holder could sell them."""
     position = book.positions[slot]
     shares = position.written_off

@@ -57,7 +57,7 @@ def _root_of_slice(earlier: float, value: float) -> float:
 
 
 @compiled
-def record_flow(position: Record, quantity: float, value: float) -> None:
+def add_to_daily_impact(position: Record, quantity: float, value: float) -> None:
     """Add a trade's value to the day's total for its side, and take it off the other side, whose impact it undoes."""
     if quantity > 0:
         position.bought_today += value

@@ -10,7 +10,7 @@ from numba import njit
 from ..market import bars as bar_layout
 from ..market.bars import Record, Records
 from .accounting import has_traded
-from .corporate import apply_actions, delist, write_back, write_off_if_asked
+from .corporate import apply_actions, delist, reverse_write_off, write_off_if_asked
 from .costs import with_slippage
 from .dtypes import MAX_ENTRIES_PER_POSITION, NO_REFCOUNTS, Book, compiled
 from .fills import fill_requests
@@ -35,7 +35,7 @@ def _step(book: Book, bars: Records, now: Record, rates: Records, scratch: np.nd
         if bar.dividend or bar.split != 1 or position.receivable:
             apply_actions(book, slot, row, before)
         if position.written_off and (has_traded(bar) or now.day >= position.delisted):
-            write_back(book, slot, row, before)
+            reverse_write_off(book, slot, row, before)
         leaving |= now.day >= position.delisted or position.idle_days >= account.write_down_end
         waiting |= position.request != 0 or position.forced != 0
     if leaving:  # after all actions, so that an acquirer's own never apply to the shares that a merger brings

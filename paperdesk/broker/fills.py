@@ -8,7 +8,7 @@ import numpy as np
 
 from ..market.bars import Record, Records
 from .accounting import add_money, change_position, post_refusal, post_trade, round_quantity
-from .costs import cash_change, execution_price, fees, proceeds, received_quantity, record_flow, with_slippage
+from .costs import add_to_daily_impact, cash_change, execution_price, fees, proceeds, received_quantity, with_slippage
 from .dtypes import Book, compiled
 from .enums import Reason, RequestKind
 from .holding_costs import add_lot, dividend_tax, post_borrow_fee, sell_lots
@@ -228,7 +228,7 @@ def _trade(book: Book, slot: int, bar: Record, rates: Record) -> None:
     spread, impact = value * execution.spread, value * execution.impact
     fee = fees(account, position, rates, quantity, price)
     post_trade(book, position, price, fee, proceeds(account, quantity, price, fee), spread, impact)
-    record_flow(position, quantity, value)
+    add_to_daily_impact(position, quantity, value)
     account.fills += 1
     account.fees = add_money(account.fees, fee, account.scale)
     account.slippage += quantity * (price - execution.quoted)

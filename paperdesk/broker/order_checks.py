@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..market.bars import SHORT_SALE_TRIGGER, Record
-from .accounting import half_up, round_down, round_quantity, round_up, whole_steps
+from .accounting import half_up, round_down, round_quantity, round_to_increment, round_up
 from .costs import cash_change, execution_price
 from .dtypes import compiled
 from .enums import Reason, RequestKind
@@ -103,7 +103,7 @@ def valuation_price(position: Record, bar: Record) -> float:
 def in_lots(position: Record, quantity: float) -> float:
     """Return the largest unsigned size, up to that of `quantity`, that the symbol's lot rules allow."""
     size, held = round_quantity(abs(quantity)), position.quantity
-    whole = whole_steps(size, position.step)
+    whole = round_to_increment(size, position.step)
     whole = whole if whole >= position.min_buy else 0.0
     if held * quantity >= 0:
         return whole
@@ -113,7 +113,7 @@ def in_lots(position: Record, quantity: float) -> float:
         return whole
     # An odd remainder goes in one piece, alone or together with whole lots.
     odd = held if held < position.min_buy else held % position.step
-    return max(whole, odd + whole_steps(size - odd, position.step)) if 0 < odd <= size else whole
+    return max(whole, odd + round_to_increment(size - odd, position.step)) if 0 < odd <= size else whole
 
 
 @compiled
@@ -139,14 +139,14 @@ def _headroom(account: Record, multiple: float, used: float) -> float:
 @compiled
 def _affordable(account: Record, position: Record, bar: Record, rates: Record, cash: float) -> float:
     step = position.step
-    too_much = whole_steps(position.planned, step)
+    too_much = round_to_increment(position.planned, step)
     if not too_much or cash + cash_change(account, position, bar, rates, too_much) >= 0:
         return position.planned
     # Fees have minimums and are rounded one by one, so search instead of solving.
     # The search is over quantities, since a cheap coin can have more steps than an integer holds.
     fits = 0.0
     while True:
-        middle = whole_steps(max((fits + too_much) / 2, fits + step), step)
+        middle = round_to_increment(max((fits + too_much) / 2, fits + step), step)
         if not fits < middle < too_much:
             return fits
         if cash + cash_change(account, position, bar, rates, middle) >= 0:

@@ -17,7 +17,7 @@ from ..errors import agent_errors, join_names
 from ..learning.training import Progress
 from ..loading import make_benchmark
 from ..market.panel import Panel
-from ..market.times import day_date, moment
+from ..market.times import day_date, utc_datetime
 from ..market.venues import currency_of
 from ..metrics.performance import METRICS, Metric, Performance, describe_idle_holdings
 from ..replay import Replay, replay
@@ -263,7 +263,7 @@ def run_backtest(
     with agent_errors(name):
         result = run(agent, terms)
         findings = tuple(agent.findings(result))
-    first, last = map(moment, result.panel.clock["time"][[0, -1]])
+    first, last = map(utc_datetime, result.panel.clock["time"][[0, -1]])
     held = replay(make_benchmark(), benchmark_panel, terms.for_benchmark(panel), first, last)
     scale = result.initial_cash / held.initial_cash
     benchmark = replace(

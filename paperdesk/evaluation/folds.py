@@ -27,7 +27,7 @@ from ..learning.model import Model
 from ..learning.training import DEFAULT_SEEDS, Progress, TooLittleData, Training, one_torch_thread, train_into
 from ..loading import make_agent
 from ..market.panel import Panel
-from ..market.times import HOUR, day_date, day_number, moment
+from ..market.times import HOUR, day_date, day_number, utc_datetime
 from ..market.view import MarketView
 from ..metrics.returns import Edge
 from ..replay import Replay, replay
@@ -177,7 +177,7 @@ class FoldJob:
         with one_torch_thread(), threadpool_limits(1), agent_errors(spec.name):
             spec.require_judgeable(panel)  # a trial's values may differ from those that were checked
             model = self._train(agent_cls, panel, progress) if issubclass(agent_cls, LearningAgent) else None
-            first = moment(panel.clock["time"][self.fold.opens])
+            first = utc_datetime(panel.clock["time"][self.fold.opens])
             panel = panel[: self.fold.test.stop]
 
             def new_agent(**changes: int) -> Agent:

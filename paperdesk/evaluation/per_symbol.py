@@ -23,7 +23,7 @@ FIGURES["fills"] = METRICS["fills"]._replace(pattern="{:,.1f}")  # a mean over t
 
 
 @dataclass(frozen=True)
-class Accounts:
+class PerSymbolMetrics:
     """The metrics and cumulative returns of a set of accounts that each trade one symbol."""
 
     figures: pd.DataFrame  # a row of Performance for each symbol
@@ -36,8 +36,8 @@ class PerSymbolResult:
 
     agent: str
     panel: Panel  # the replayed span
-    own: Accounts
-    held: Accounts
+    own: PerSymbolMetrics
+    held: PerSymbolMetrics
     costs: str
     in_sample: bool
 
@@ -70,7 +70,7 @@ class PerSymbolResult:
         ]
 
     def summary(self) -> dict[str, Any]:
-        def over_symbols(accounts: Accounts) -> dict[str, Any]:
+        def over_symbols(accounts: PerSymbolMetrics) -> dict[str, Any]:
             figures = {key: accounts.figures[key].to_numpy() for key in FIGURES}
             deviations = {key: values.std() for key, values in figures.items()}
             return {key: values.mean() for key, values in figures.items()} | {"deviation": deviations}
@@ -107,7 +107,7 @@ def run_per_symbol(
     return PerSymbolResult(name, panel[warm_up:], own, held, terms.costs, is_in_sample(agent, panel[warm_up:]))
 
 
-def _replay_in_turn(agent: Agent, panel: Panel, first: date | None, terms: Terms) -> Accounts:
+def _replay_in_turn(agent: Agent, panel: Panel, first: date | None, terms: Terms) -> PerSymbolMetrics:
     results, returns = [], []
     for symbol in panel.symbols:
         result = replay(deepcopy(agent), panel.only([symbol]), terms, first)
@@ -116,7 +116,7 @@ def _replay_in_turn(agent: Agent, panel: Panel, first: date | None, terms: Terms
     return _accounts(panel, results, np.stack(returns, axis=1))
 
 
-def _step_together(agent: Agent, panel: Panel, rows: range, terms: Terms) -> Accounts:
+def _step_together(agent: Agent, panel: Panel, rows: range, terms: Terms) -> PerSymbolMetrics:
     agent.prepare(panel.market, panel.interval, panel.symbols[:1])
     steps = [(broker, broker.accounts["equity"].copy()) for broker in agent.each_alone(panel, rows, terms)]
     broker = steps[-1][0]
@@ -124,5 +124,5 @@ def _step_together(agent: Agent, panel: Panel, rows: range, terms: Terms) -> Acc
     return _accounts(panel, results, np.array([equity for _, equity in steps]) / broker.initial_cash - 1)
 
 
-def _accounts(panel: Panel, results: list[Performance], returns: np.ndarray) -> Accounts:
-    return Accounts(pd.DataFrame(map(asdict, results), pd.Index(panel.symbols, name="symbol")), returns)
+def _accounts(panel: Panel, results: list[Performance], returns: np.ndarray) -> PerSymbolMetrics:
+    return PerSymbolMetrics(pd.DataFrame(map(asdict, results), pd.Index(panel.symbols, name="symbol")), returns)

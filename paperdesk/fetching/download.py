@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import InputError, join_names
 from ..feed import Want
 from ..fileio import locked_folder
-from ..files.fetched import read_index
+from ..files.fetched_layout import read_index
 from ..market.symbols import canonical_symbol
 from ..market.times import DAY, day_number, interval_name, label_text, midnight, parse_interval
 from ..market.venues import Market

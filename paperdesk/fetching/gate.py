@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import tenacity
 
-from ..market.times import HOUR, moment
+from ..market.times import HOUR, utc_datetime
 from .remote import Blocked, Throttled, Unavailable
 
 T = TypeVar("T")
@@ -68,5 +68,5 @@ class Gate:
 
     def _start_rest(self, error_cls: type[Exception], cause: Exception, seconds: float) -> None:
         self._rests_until = time.monotonic() + seconds
-        again = moment(time.time() + seconds)
+        again = utc_datetime(time.time() + seconds)
         self._refusal = error_cls, f"{cause} {self.name} will be tried again at {again:%Y-%m-%d %H:%M:%S} UTC."

@@ -25,18 +25,18 @@ _MIN_CHANGE = 1e-4
 _MAX_DISAGREEMENT = 0.02
 
 
-class HeldBack(Unavailable):
+class BarsQuarantined(Unavailable):
     """A symbol's bars wait for the source to correct itself, since the books could not be corrected afterwards."""
 
 
-class Hold(NamedTuple):
+class Quarantine(NamedTuple):
     """The label from which a symbol's new bars are kept out of the store, and the reason for the user."""
 
     label: int
     cause: str
 
 
-def unlisted_split(symbol: str, bars: pd.DataFrame, action_dates: np.ndarray, now: int) -> Hold | None:
+def unlisted_split(symbol: str, bars: pd.DataFrame, action_dates: np.ndarray, now: int) -> Quarantine | None:
     """Return a hold from the first recent opening jump that looks like a split and has no action.
 
     A price that halves overnight is more often a split that the vendor has yet to list than a crash.
@@ -52,18 +52,19 @@ def unlisted_split(symbol: str, bars: pd.DataFrame, action_dates: np.ndarray, no
             first_day = min(before // DAY + 1, label // DAY)  # an action may fall on a day without trades
             if not ((action_days >= first_day) & (action_days <= label // DAY)).any():
                 jumped = f"{symbol} moved by a factor of {jump:.2f} on {label_text(label, DAY)}, with no split listed."
-                return Hold(label, f"{jumped} Its bars wait for one until {label_text(label + CORRECTION_WAIT, DAY)}.")
+                deadline = label_text(label + CORRECTION_WAIT, DAY)
+                return Quarantine(label, f"{jumped} Its bars wait for one until {deadline}.")
     return None
 
 
-def refused_action(bars: pd.DataFrame, actions: pd.DataFrame, market: Market, interval: int) -> Hold | None:
+def refused_action(bars: pd.DataFrame, actions: pd.DataFrame, market: Market, interval: int) -> Quarantine | None:
     """Return a hold from the earliest of a symbol's actions if the data checks refuse them, or else None."""
     times = pd.to_datetime(bars.index, unit="s")
     table = bars.drop(columns="received_at").assign(symbol=actions["symbol"].iloc[0], time=times)
     try:
         build_panel(Dataset(table, actions=actions), market, interval=interval)
     except SymbolError as error:
-        return Hold(int(seconds_of(actions["date"]).min()), f"The source contradicts itself: {error}")
+        return Quarantine(int(seconds_of(actions["date"]).min()), f"The source contradicts itself: {error}")
     return None
 
 

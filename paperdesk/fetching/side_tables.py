@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..files.tables import write_table
 from ..market.bars import seconds_of
-from ..market.times import DAY, moment
+from ..market.times import DAY, utc_datetime
 
 _MOVED_DAYS = 5
 
@@ -24,7 +24,7 @@ class DecisionSpan(NamedTuple):
     end: int
 
 
-class Split(NamedTuple):
+class StoredSplit(NamedTuple):
     """A stored split. It is booked later than its ex-date if it arrived after decisions were made."""
 
     ex_date: int
@@ -56,14 +56,14 @@ class SideTables:
         """Return for each row of actions whether it holds a dividend or a split that is not stored yet."""
         return actions["date"].isin(self._not_yet_stored(_one_row_for_each_kind(actions))["date"]).to_numpy()
 
-    def splits(self, symbol: str) -> list[Split]:
+    def splits(self, symbol: str) -> list[StoredSplit]:
         """Return the stored splits of a symbol."""
         path = self._folder / "actions.parquet"
         if not path.exists():
             return []
         rows = pd.read_parquet(path, filters=[("symbol", "==", symbol), ("split", "!=", 1.0)])
         ex_dates, booked_on = (seconds_of(rows[name]).tolist() for name in ("vendor_day", "date"))
-        return list(map(Split, ex_dates, booked_on, rows["split"].tolist()))
+        return list(map(StoredSplit, ex_dates, booked_on, rows["split"].tolist()))
 
     def _not_yet_stored(self, actions: pd.DataFrame) -> pd.DataFrame:
         """Drop the actions that are already stored, even if the vendor has since changed their amount or date."""
@@ -147,7 +147,7 @@ class SideTables:
         if rows.empty:
             return
         path = self._folder / name
-        rows = rows if "received_at" in rows else rows.assign(received_at=moment(received_at))
+        rows = rows if "received_at" in rows else rows.assign(received_at=utc_datetime(received_at))
         old = pd.read_parquet(path) if path.exists() else rows.iloc[:0]
         merged = pd.concat([old, rows], ignore_index=True).drop_duplicates(keys)
         if len(merged) > len(old):

@@ -16,14 +16,14 @@ from ..errors import InputError
 from ..fileio import write_atomically
 from ..files.combining import on_the_same_scale
 from ..files.dataset import Dataset
-from ..files.fetched import FORMAT, INDEX, VALUES, part_path, read_index, read_parts
+from ..files.fetched_layout import FORMAT, INDEX, VALUES, part_path, read_index, read_parts
 from ..files.tables import write_table
 from ..market.bars import seconds_of
 from ..market.calendar import calendar_of
-from ..market.times import DAY, interval_name, moment
+from ..market.times import DAY, interval_name, utc_datetime
 from ..market.venues import VENUES, Market
 from . import screening
-from .screening import HeldBack, Hold
+from .screening import BarsQuarantined, Quarantine
 from .side_tables import DecisionSpan, SideTables
 
 _TRADED = ["open", "high", "low", "close", "volume"]
@@ -141,11 +141,11 @@ class Store:
     def add_bars(self, symbol: str, dataset: Dataset, start: int, until: int, received_at: int) -> int:
         """Store a symbol's finished bars for a span that adjoins its coverage, and return how many were new.
 
-        Raise HeldBack, after storing the bars before it, if a suspect split or action must first be confirmed.
+        Raise BarsQuarantined, after storing the bars before it, if a suspect split or action must first be confirmed.
         """
         bars = dataset.bars.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
         new = bars.reindex(columns=VALUES).astype(float).set_axis(seconds_of(bars["time"]))
-        new = new.assign(received_at=moment(received_at))
+        new = new.assign(received_at=utc_datetime(received_at))
         with self.lock:
             if not self.coverage:
                 self.save()  # marks the folder as ours before anything else is in it
@@ -172,7 +172,7 @@ class Store:
                 self._merge(symbol, on_the_same_scale(new, old, actions), old, unusable, coverage, received_at)
             self._extend_coverage(symbol, coverage, start, until)
         if hold:
-            raise HeldBack(hold.cause)
+            raise BarsQuarantined(hold.cause)
         return len(new.index.difference(old.index)) - len(unusable)
 
     def add_securities(self, symbol: str, facts: pd.DataFrame) -> None:
@@ -236,7 +236,7 @@ class Store:
 
     def _screen_actions(
         self, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, coverage: Coverage, now: int
-    ) -> tuple[pd.DataFrame | None, Hold | None]:
+    ) -> tuple[pd.DataFrame | None, Quarantine | None]:
         """Return the actions less the new ones that the data checks refuse, and the hold that those cause.
 
         A stored action is never changed, so a refused one would stay in every replay of the store.

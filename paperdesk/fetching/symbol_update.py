@@ -143,18 +143,18 @@ class SymbolUpdate:
             resume = next_chunk
 
 
-def is_long_after(calendar: Calendar, since: int, until: int) -> bool:
+def is_refused_long_enough(calendar: Calendar, since: int, until: int) -> bool:
     """Return whether `until` is at least as many sessions after `since` as a refusal must last to mean a delisting."""
     return until // DAY >= calendar.sessions_later(since // DAY, _REFUSED_SESSIONS)
 
 
-def has_gone(store: Store, symbol: str, is_refused: bool) -> bool:
+def counts_as_delisted(store: Store, symbol: str, is_refused: bool) -> bool:
     """Return whether accounts have traded without this symbol for so long that it counts as delisted."""
     coverage = store.coverage.get(symbol)
     if not (coverage and coverage.last and coverage.used) or store.tables.delisted_at(symbol):
         return False
     # Counted from the last answer, since a suspended stock may be refused once by mistake.
-    if is_refused and is_long_after(store.calendar, coverage.until, coverage.used):
+    if is_refused and is_refused_long_enough(store.calendar, coverage.until, coverage.used):
         return True
     # A source that gives listing dates will also give the delisting, so its silence is a suspension.
     is_reported = "listed" in store.tables.security(symbol)

@@ -16,9 +16,9 @@ from ..market.calendar import Calendar
 from ..market.times import DAY, HOUR, MINUTE, label_text
 from .adapter import NEWS_POLL_EVERY, FeedChains, HistoryDeferred, NewsSchedule, try_in_order
 from .remote import Blocked, Throttled, Unavailable
-from .screening import HeldBack
+from .screening import BarsQuarantined
 from .store import Store
-from .symbol_update import Interrupted, SymbolUpdate, delist, has_gone, is_long_after
+from .symbol_update import Interrupted, SymbolUpdate, counts_as_delisted, delist, is_refused_long_enough
 
 # Called with the number of symbols done, their total and what is fetched next. It returns whether to go on.
 Progress = Callable[[int, int, str], bool]
@@ -225,7 +225,7 @@ class StoreUpdater:
         priced = [symbol for symbol in trading if self.store.last_label(symbol)]
         if len(priced) > _MAX_GONE_TOGETHER or not all(map(_is_refusal, report.failures.values())):
             return -math.inf
-        if not is_long_after(self.store.calendar, max(self._last_closes(self.symbols)), expected):
+        if not is_refused_long_enough(self.store.calendar, max(self._last_closes(self.symbols)), expected):
             return -math.inf
         return update.probe()
 
@@ -236,7 +236,7 @@ class StoreUpdater:
             # Accounts that are under way go without a new member until its history has come.
             is_new_member = self.complete_until > -math.inf and not self.store.last_label(symbol)
             is_deferred_alone = is_new_member and isinstance(error, HistoryDeferred)
-            is_isolated = _is_refusal(error) or isinstance(error, HeldBack) or is_deferred_alone
+            is_isolated = _is_refusal(error) or isinstance(error, BarsQuarantined) or is_deferred_alone
             if all_fail or not (is_isolated or self._isolated_failures[symbol] >= _MAX_ISOLATED_FAILURES):
                 return error
             self.store.skip(symbol, start, start)
@@ -253,8 +253,8 @@ class StoreUpdater:
         for symbol in self.symbols:
             failure = report.failures.get(symbol)
             was_asked = failure is not None or self._fetched_at.get(symbol) == report.began
-            is_held_back = isinstance(failure, HeldBack)
-            if was_asked and not is_held_back and has_gone(self.store, symbol, isinstance(failure, InputError)):
+            may_be_gone = was_asked and not isinstance(failure, BarsQuarantined)
+            if may_be_gone and counts_as_delisted(self.store, symbol, isinstance(failure, InputError)):
                 report.notes.add(delist(self.store, symbol))
 
     def _absences(self, report: RoundReport, until: float) -> dict[str, str]:
@@ -365,4 +365,4 @@ def _try_fetch(update: SymbolUpdate, symbol: str, keep_going: Callable[[str], bo
 def _retry_delay(trouble: Exception) -> float:
     if isinstance(trouble, InputError):
         return _RETRY_REFUSED
-    return _RETRY_HELD_BACK if isinstance(trouble, HeldBack) else _RETRY
+    return _RETRY_HELD_BACK if isinstance(trouble, BarsQuarantined) else _RETRY

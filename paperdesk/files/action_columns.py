@@ -34,7 +34,7 @@ _FIXES = {
 _MIN_REPEATS = 10
 
 
-def without_sample_labels(table: RawTable) -> RawTable:
+def without_train_test_column(table: RawTable) -> RawTable:
     """Return the table without its `split` column if that holds labels such as train or test, and not stock splits."""
     if "split" not in table.frame:
         return table

@@ -17,7 +17,7 @@ from ..market.venues import Market
 from .action_columns import combined_actions, refuse_unread_actions
 from .combining import as_days, describe_disagreement
 from .containers import without_copies
-from .fetched import read_fetched, read_index
+from .fetched_layout import read_fetched, read_index
 from .fields import read_fields_table
 from .infer.hints import Assumed, Guessed, Hints
 from .infer.values import as_text

@@ -18,9 +18,9 @@ from .action_columns import combined_actions
 from .columns import ALL_FIELDS, MAX_FIELDS, plain_heading
 from .combining import as_days, describe_disagreement, on_the_same_scale
 from .dataset import ACTION_TABLES, MERGED, BarSpacing, common_interval, find_files, iter_price_files, read_side_table
-from .fetched import VALUES, read_index
+from .fetched_layout import VALUES, read_index
 from .fields import FIELDS, read_fields_table
-from .imported import BARS_FILE, BarWriter, DatasetMetadata, read_metadata, stored_bars
+from .imported_layout import BARS_FILE, BarWriter, DatasetMetadata, read_metadata, stored_bars
 from .infer.hints import Assumed, Hints
 from .limits import MAX_SYMBOLS, require_within
 from .news import read_news

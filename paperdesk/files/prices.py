@@ -12,10 +12,10 @@ import pandas as pd
 from ..errors import InputError, join_names
 from ..market.symbols import SHARE_CLASS, canonical_symbol, symbols_in_names
 from ..market.venues import Market
-from .action_columns import ACTION_COLUMNS, actions_in, unread_actions, without_sample_labels
+from .action_columns import ACTION_COLUMNS, actions_in, unread_actions, without_train_test_column
 from .combining import merge_bars
 from .fields import read_field_values
-from .imported import read_metadata
+from .imported_layout import read_metadata
 from .infer.column_roles import with_amount_column, with_symbol_column
 from .infer.datetimes import Datetimes, read_datetimes
 from .infer.hints import GIVEN, Assumed, Guessed, Hints, ask_for
@@ -87,7 +87,7 @@ def read_prices(
 ) -> PriceFile:
     """Read the `chosen` symbols' bars from a price file. `named` is the symbol that the file's name stands for."""
     hints = hints or Hints()
-    table = without_sample_labels(open_table(path, _PRICE_FILE, hints, fields))
+    table = without_train_test_column(open_table(path, _PRICE_FILE, hints, fields))
     metadata = read_metadata(path) if table.is_stored else None
     if metadata:  # imported units are settled, so the headings of its fields must not be taken as clues to them
         table = replace(table, header=[name for name in table.header if name not in table.extra_headings])

@@ -17,7 +17,7 @@ from ..market.times import interval_name
 from ..market.venues import Market
 from .action_columns import combined_actions
 from .dataset import Dataset, find_files, read_dataset, read_side_table
-from .imported import BARS_FILE, read_metadata, stored_bars
+from .imported_layout import BARS_FILE, read_metadata, stored_bars
 from .importing import import_files
 from .infer.hints import Assumed, Hints
 

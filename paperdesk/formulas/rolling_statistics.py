@@ -68,7 +68,7 @@ def _save(strip: np.ndarray, place: int, summary: Summary) -> None:
 
 @inlined
 def _restore(strip: np.ndarray, place: int, template: Summary) -> Summary:
-    """Return the summary that `_save` stored at `place`. `template` is any summary of the same length."""
+    """Return the window summary (count, sums and so on) that `_save` put at `place`. `template` gives its length."""
     for item in range(len(template)):
         template = _with_item(template, item, load(strip, place * len(template) + item))
     return template

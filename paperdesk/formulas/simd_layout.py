@@ -32,7 +32,7 @@ _UNWANTED = 0  # the place in a strip from which cells that nobody asked for are
 
 
 class SimdLayout:
-    """The mapping between a range of a panel's columns and the cells of a strip, in both directions."""
+    """Packs some symbols' bars into a strip (a rows × LANES array, see `simd`), and unpacks the results."""
 
     def __init__(self, bars: np.ndarray, rows: np.ndarray, wanted: np.ndarray, columns: slice, lookback: int) -> None:
         """Lay out `columns` of the bars. `wanted` is a mask of `rows` × all symbols, of the cells to be computed."""
@@ -65,7 +65,7 @@ class SimdLayout:
         return strip
 
     def read_into(self, strip: np.ndarray, out: np.ndarray) -> None:
-        """Copy a strip of results into this layout's columns of `out`, which has the shape of `wanted`."""
+        """Copy results from a strip (see `simd`) into this layout's columns of `out`, a rows × all symbols array."""
         strip.flat[_UNWANTED] = nan
         _gather(strip.reshape(-1), self._places, out, self.columns.start)
 

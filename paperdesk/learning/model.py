@@ -144,7 +144,7 @@ def _find_defect(manifest: Manifest) -> str:
     return ""
 
 
-class Facts(StrictModel):
+class ManifestFacts(StrictModel):
     """The base of an agent's schema for its manifest's `facts`. A value of the wrong type is refused, not converted."""
 
     model_config = ConfigDict(extra="ignore", strict=True)
@@ -152,7 +152,7 @@ class Facts(StrictModel):
     warning: str = ""
 
 
-AgentFacts = TypeVar("AgentFacts", bound=Facts)
+AgentFacts = TypeVar("AgentFacts", bound=ManifestFacts)
 
 
 def read_facts(model: Model, schema: type[AgentFacts]) -> AgentFacts:

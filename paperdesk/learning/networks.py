@@ -35,7 +35,7 @@ class StackedLinear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         weight = self.weight
         if is_wide(weight):
-            return self.bias + WideProduct.apply(inputs, weight)
+            return self.bias + OneDnnMatmul.apply(inputs, weight)
         return torch.baddbmm(self.bias, inputs, weight)
 
 
@@ -203,7 +203,7 @@ def is_wide(weight: Tensor) -> bool:
     return weight.shape[1] * weight.shape[2] >= _MIN_WIDE_WEIGHTS and on_cpu and torch.backends.mkldnn.is_available()
 
 
-class WideProduct(torch.autograd.Function):
+class OneDnnMatmul(torch.autograd.Function):
     """A batched matrix product like `torch.bmm`, but in oneDNN, which on AMD processors is twice as fast as MKL."""
 
     @staticmethod

@@ -40,13 +40,13 @@ def midnight(day: date, market: Market) -> int:
     return int(datetime.combine(day, time(), ZoneInfo(VENUES[market].zone)).timestamp())
 
 
-def moment(seconds: float) -> datetime:
+def utc_datetime(seconds: float) -> datetime:
     return _EPOCH + timedelta(seconds=float(seconds))
 
 
 def label_text(label: int, interval: int) -> str:
     """Return a bar's label as text: a date for daily bars, or else a time in UTC."""
-    return moment(label).strftime("%Y-%m-%d" if interval == DAY else "%Y-%m-%dT%H:%M:%SZ")
+    return utc_datetime(label).strftime("%Y-%m-%d" if interval == DAY else "%Y-%m-%dT%H:%M:%SZ")
 
 
 def parse_moment(text: str, place: str) -> datetime:

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 from .news import Story
 from .panel import Panel
-from .times import moment
+from .times import utc_datetime
 
 _CELLS_AT_ONCE = 4_096  # few enough to stay in the processor's cache from one field to the next
 
@@ -45,7 +45,7 @@ class MarketView:
     @property
     def time(self) -> datetime:
         """The newest bar's label as a datetime in UTC: its date if it is daily, or else its opening time."""
-        return moment(self.label)
+        return utc_datetime(self.label)
 
     @property
     def open(self) -> np.ndarray:

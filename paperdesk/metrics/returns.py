@@ -61,10 +61,10 @@ def is_ruin(returns: Iterable[float]) -> bool:
 
 
 class Edge(NamedTuple):
-    """An account's returns less a share of the market's returns, and the mean of that share."""
+    """An account's returns less a multiple of the market's (see `edge_over`), and that multiple's mean over time."""
 
     returns: pd.Series
-    market_share: float
+    market_multiple: float
 
 
 def edge_over(returns: pd.Series, market: pd.Series, exposure: float | None = None) -> Edge:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ..market.times import DAY, HOUR, MINUTE, label_text, moment, parse_interval
+from ..market.times import DAY, HOUR, MINUTE, label_text, parse_interval, utc_datetime
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -47,7 +47,7 @@ def duration(seconds: float) -> str:
 
 
 def utc_time(time: float) -> str:
-    return f"{moment(time):%Y-%m-%d %H:%M}"
+    return f"{utc_datetime(time):%Y-%m-%d %H:%M}"
 
 
 def bar_label(label: int, interval: str) -> str:

@@ -9,9 +9,9 @@ import numpy as np
 from paperdesk import AccountView, Agent, Decision, Finding, InputError, MarketView, Wait
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import join_names, suggest
-from paperdesk.files.scripts import read_script
+from paperdesk.files.order_files import read_order_file
 from paperdesk.market.bars import seconds_of
-from paperdesk.market.checks.listings import later_holders
+from paperdesk.market.checks.listings import ticker_successors
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, label_text
 from paperdesk.market.venues import Market
@@ -31,8 +31,8 @@ class Scripted(Agent):
         return 1
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
-        table = read_script(self.params.file, interval == DAY, market)
-        holders = later_holders(symbols)
+        table = read_order_file(self.params.file, interval == DAY, market)
+        holders = ticker_successors(symbols)
         table["time"] = seconds_of(table["time"])
         self._labels, self._lines = table["time"].to_numpy(), table.index
         self._requests: dict[int, dict[str, Request]] = defaultdict(dict)

@@ -16,7 +16,7 @@ from paperdesk.formulas.engine import features_of, require_features
 from paperdesk.formulas.evaluator import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget
-from paperdesk.learning.model import WEIGHTS_MISMATCH, Facts, Model, read_facts, require_tensors
+from paperdesk.learning.model import WEIGHTS_MISMATCH, ManifestFacts, Model, read_facts, require_tensors
 from paperdesk.learning.training import Training
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import VENUES, Market, currency_of
@@ -39,7 +39,7 @@ _MAX_COMMISSION = 0.001  # the most of a holding that a minimum commission may t
 _MAX_HOLDINGS = 500  # where there is no minimum, with the currency's default cash: 200 dollars each, or 0.02 BTC
 
 
-class _Facts(Facts):
+class _Facts(ManifestFacts):
     tried: int = Field(0, ge=0, lt=2**63)
 
 

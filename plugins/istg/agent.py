@@ -13,7 +13,7 @@ from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import join_names
 from paperdesk.files.limits import MAX_SYMBOL_CHARS
-from paperdesk.learning.model import Facts, Model, Rate, Scale, read_facts, require_features
+from paperdesk.learning.model import ManifestFacts, Model, Rate, Scale, read_facts, require_features
 from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume
@@ -31,7 +31,7 @@ from .train import WARM_UP_DAYS, train_istg
 _MAX_HEDGED = 0.4  # if less of the market than this was taken out of the rewards, a score's sign has meaning
 
 
-class _Facts(Facts):
+class _Facts(ManifestFacts):
     cost: Rate
     reward_unit: Scale
     hedged: float

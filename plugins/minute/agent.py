@@ -11,7 +11,7 @@ import torch
 
 from paperdesk import AccountView, Decision, Finding, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.learning.model import Facts, Model, Rate, Scale, read_facts, require_features
+from paperdesk.learning.model import ManifestFacts, Model, Rate, Scale, read_facts, require_features
 from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume
@@ -37,7 +37,7 @@ _COLOURS = ("#199473", "#cf1124", "#9aa5b1")  # for each action
 _SHARE, _PRICE, _Q_VALUES = range(3)
 
 
-class _Facts(Facts):
+class _Facts(ManifestFacts):
     cost: Rate
     reward_unit: Scale
 

@@ -8,7 +8,7 @@ from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketVi
 from paperdesk.broker.enums import Request, RequestKind, display_name
 from paperdesk.errors import join_names
 from paperdesk.learning.dqn.learner import Policy
-from paperdesk.learning.model import Facts, Model, Scale, read_facts, require_features, require_tensors
+from paperdesk.learning.model import ManifestFacts, Model, Scale, read_facts, require_features, require_tensors
 from paperdesk.learning.networks import load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.venues import Market, require_shorts
@@ -27,7 +27,7 @@ class _Pair(StrictModel, strict=True):
     deviation: Scale
 
 
-class _Facts(Facts):
+class _Facts(ManifestFacts):
     pair: _Pair | None
     symbols: list[str]
 

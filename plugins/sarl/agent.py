@@ -10,10 +10,10 @@ from pydantic import ConfigDict, Field
 
 from paperdesk import AccountView, Decision, Finding, InputError, LearningAgent, MarketView, Panel, Wait
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.learning.model import Facts, Model, Rate, Scale, read_facts
+from paperdesk.learning.model import ManifestFacts, Model, Rate, Scale, read_facts
 from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
-from paperdesk.market.times import moment
+from paperdesk.market.times import utc_datetime
 from paperdesk.market.venues import VENUES, Market, currency_of
 from paperdesk.metrics.returns import sharpe_of
 from paperdesk.replay import Replay
@@ -43,7 +43,7 @@ class _Costs(StrictModel):
     least_fee: Rate = 0.0
 
 
-class _Facts(Facts):
+class _Facts(ManifestFacts):
     signal: Literal["none", "prices", "news", "text", "simulated"]
     costs: _Costs
     usual_move: Scale
@@ -170,7 +170,7 @@ class Sarl(LearningAgent):
         }
         if self.reads_news and (stories := market.news(self.params.news_bars)):
             because["headlines"] = [
-                f"{moment(story.published):%m-%d %H:%M} {story.symbol}: {story.headline[:200]}"
+                f"{utc_datetime(story.published):%m-%d %H:%M} {story.symbol}: {story.headline[:200]}"
                 for story in stories[: -_HEADLINES_SHOWN - 1 : -1]
             ]
         return because

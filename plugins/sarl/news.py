@@ -59,7 +59,7 @@ def common_words(panel: Panel) -> list[str]:
 
 
 class NewsClassifier(Classifier):
-    """The hierarchical attention network of Yang et al. (2016), over the news of one symbol in one bar."""
+    """Yang et al.'s (2016) network, which attends over words and then sentences of a symbol's news in one bar."""
 
     reads_news = True
 

@@ -117,7 +117,7 @@ VERDICT = Table(
 
 
 @dataclass(frozen=True)
-class Split:
+class DateSplit:
     """The dates on which a study trains, validates and tests."""
 
     first: date | None = None
@@ -202,7 +202,7 @@ class StudyContext:
 
     agent: str
     history: History
-    split: Split
+    split: DateSplit
     size: Literal["quick", "full"]
     store: ResultStore
     seeds: int | None = None  # seeds, folds and params are set by the user, and overrule the size

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from paperdesk import api
-from paperdesk.evaluation.per_symbol import Accounts
+from paperdesk.evaluation.per_symbol import PerSymbolMetrics
 from paperdesk.evaluation.run_summary import Returns
 from paperdesk.learning.model import Model
 from paperdesk.metrics.returns import period_returns
@@ -100,7 +100,7 @@ def _each_stock_alone(context: StudyContext, sample: StudyContext, name: str, sp
         "held_total_return": result.held.returns[-1].mean(),
     }
 
-    def mean_of(accounts: Accounts) -> Returns:
+    def mean_of(accounts: PerSymbolMetrics) -> Returns:
         return Returns.of(period_returns(pd.Series(1 + accounts.returns.mean(axis=1), times), 1.0))
 
     return ExperimentResult(rows=[row], returns={"own": mean_of(result.own), "held": mean_of(result.held)})

@@ -14,7 +14,7 @@ from paperdesk.evaluation.agent_spec import AgentSpec
 from paperdesk.history import History
 from paperdesk.learning.training import Progress
 
-from .framework import Experiment, ResultStore, Split, Study, StudyContext
+from .framework import DateSplit, Experiment, ResultStore, Study, StudyContext
 from .report import Report
 
 
@@ -68,7 +68,7 @@ def _chosen(runs: list[Experiment], patterns: Sequence[str]) -> list[Experiment]
 
 
 def prepare_study(
-    agent: str, history: History, split: Split, size: Literal["quick", "full"], out: Path, **overrides: Any
+    agent: str, history: History, split: DateSplit, size: Literal["quick", "full"], out: Path, **overrides: Any
 ) -> tuple[Study, StudyContext]:
     """Return a built-in agent's study and the context to run it in, for `run_study`.
 

@@ -122,7 +122,7 @@ class TestItFails:
     def test_on_changed_code_but_only_if_it_matters(self, cli, monkeypatch):
         def edit(old, new):
             Path("echo.py").write_text(Path("echo.py").read_text().replace(old, new))
-            loading.forget_files()
+            loading.clear_plugin_cache()
             provenance.agent_fingerprint.cache_clear()
 
         edit("a millisecond", "no time")

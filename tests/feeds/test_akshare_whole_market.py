@@ -24,7 +24,7 @@ def closing_at(*prices):
 @pytest.fixture
 def top_up(web, set_clock, tmp_path, monkeypatch):
     """Asks a newly started feed on the evening of a day. It has fetched BANK and STAR on Tuesday."""
-    monkeypatch.setattr("paperdesk.feeds.ashares.caching.FEW_SYMBOLS", 0)
+    monkeypatch.setattr("paperdesk.feeds.cn_common.caching.FEW_SYMBOLS", 0)
 
     def on(day, symbol=BANK, hour="08:00"):
         set_clock(f"{pd.Timestamp(day, unit='s'):%F} {hour}")

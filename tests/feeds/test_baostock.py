@@ -5,8 +5,8 @@ import time
 import pandas as pd
 import pytest
 from paperdesk.feeds.akshare.feed import AkshareFeed
-from paperdesk.feeds.ashares.caching import FEW_SYMBOLS
 from paperdesk.feeds.baostock.feed import BaostockFeed
+from paperdesk.feeds.cn_common.caching import FEW_SYMBOLS
 
 from paperdesk.errors import InputError
 from paperdesk.fetching.remote import Blocked, Throttled, Unavailable
@@ -179,7 +179,7 @@ class TestWholeMarket:
     def test_a_days_many_dividends_come_from_one_list_if_it_fits_the_prices(
         self, web, feed, tmp_path, monkeypatch, eastmoney
     ):
-        monkeypatch.setattr("paperdesk.feeds.ashares.dividends._PAGE_SIZE", 8)
+        monkeypatch.setattr("paperdesk.feeds.cn_common.dividends._PAGE_SIZE", 8)
         web.dividends = {symbol: {WEDNESDAY: 0.125} for symbol in self.SYMBOLS}
         web.splits = {symbol: {WEDNESDAY: 1.1} for symbol in self.SYMBOLS}
         if eastmoney == "wrong":

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from paperdesk import InputError, load_panel
-from paperdesk.fetching.screening import HeldBack
+from paperdesk.fetching.screening import BarsQuarantined
 from paperdesk.fetching.store import Store
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.times import DAY, HOUR
@@ -57,7 +57,7 @@ def test_a_price_that_halves_waits_for_its_split_for_a_few_days(store):
     give(store, [10])
     store.mark_used(["A"], MONDAY)
     halved = Dataset(bars_of({"A": [10, 5]}).assign(open=[10, 5.0], high=[10, 5.0]))
-    with pytest.raises(HeldBack, match=r"factor of 2\.00 on 2016-01-05"):
+    with pytest.raises(BarsQuarantined, match=r"factor of 2\.00 on 2016-01-05"):
         store.add_bars("A", halved, MONDAY, MONDAY + DAY, MONDAY + 3 * DAY)
     assert read(store, "close") == [10]
     assert store.add_bars("A", halved, MONDAY, MONDAY + DAY, MONDAY + 5 * DAY) == 1
@@ -112,7 +112,7 @@ def test_a_top_up_lists_no_folder_and_finds_the_part_before_a_long_halt(tmp_path
     assert give_hour("2016-01-04 14:30") == 0
     halved = Dataset(bars_of({"A": [5]}, times=pd.to_datetime(["2016-05-02 13:30"])))
     may = int(pd.Timestamp("2016-05-02").timestamp())
-    with pytest.raises(HeldBack):
+    with pytest.raises(BarsQuarantined):
         store.add_bars("A", halved, may, may + DAY, may + DAY)
 
 

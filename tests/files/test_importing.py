@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 
 from paperdesk import load_panel
-from paperdesk.files import imported
+from paperdesk.files import imported_layout
 from tests.markets import bars_of
 
 IMPORT = "data import --market us --out data --json"
@@ -29,7 +29,7 @@ def on_disk():
 
 
 def test_importing_twice_changes_nothing_and_more_files_lose_nothing(cli, monkeypatch):
-    monkeypatch.setattr(imported, "_GROUP_ROWS", 2)
+    monkeypatch.setattr(imported_layout, "_GROUP_ROWS", 2)
     write("first/A.csv", [10, 11, 12], volume=5)
     write("first/B.csv", [20, 21])
     Path("first/actions.csv").write_text("symbol,date,dividend\nA,2016-01-05,0.5\n")
@@ -95,7 +95,7 @@ def test_a_full_disk_leaves_the_dataset_as_it_was(cli, monkeypatch):
     write("A.csv", [10])
     write("B.csv", [20])
     cli(IMPORT, "A.csv")
-    monkeypatch.setattr(imported.os, "fsync", fail)
+    monkeypatch.setattr(imported_layout.os, "fsync", fail)
     assert cli(IMPORT, "B.csv").refused("No space")
     assert (closes(), list(Path("data").glob("*.partial"))) == ({"A": [10]}, [])
 

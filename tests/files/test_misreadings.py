@@ -10,7 +10,7 @@ from paperdesk import load_panel
 from paperdesk.errors import InputError
 from paperdesk.files.dataset import read_dataset
 from paperdesk.files.infer.hints import Hints
-from paperdesk.files.scripts import read_script
+from paperdesk.files.order_files import read_order_file
 from paperdesk.market.symbols import canonical_symbol, symbols_in_names
 from tests.daemon.helpers import assert_same_books, configure, save
 from tests.markets import bars_of
@@ -197,7 +197,7 @@ def test_midnight_in_shanghai_is_that_day_in_every_table(tmp_path, spelling):
     (tmp_path / "actions.csv").write_text(f"symbol,date,dividend\n600001,{spelling},0.3\n")
     (script := tmp_path / ".script.csv").write_text(f"date,symbol,quantity\n{spelling},600001,100\n")
     assert load_panel(tmp_path, "cn").bars["dividend"][:, 0].tolist() == [0, 0, 0.3]
-    assert read_script(script, True, "cn")["time"].tolist() == [pd.Timestamp("2022-05-04")]
+    assert read_order_file(script, True, "cn")["time"].tolist() == [pd.Timestamp("2022-05-04")]
 
 
 @pytest.mark.parametrize(("volume", "traded"), [(4_000, 40_000), (40, 40_000), (40, 40)])
@@ -221,7 +221,7 @@ def test_a_path_that_does_not_exist_is_named_before_its_universe(tmp_path):
 
 def script(tmp_path, amounts=(30, 20), kind="quantity", **columns):
     pd.DataFrame({"date": DAYS[:2], "symbol": "KO", kind: amounts, **columns}).to_csv(tmp_path / "s.csv", index=False)
-    return read_script(tmp_path / "s.csv", True, "us")[kind].tolist()
+    return read_order_file(tmp_path / "s.csv", True, "us")[kind].tolist()
 
 
 @pytest.mark.parametrize(

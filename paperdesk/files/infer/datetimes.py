@@ -99,12 +99,12 @@ def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray) -
     parts = readable.astype(pd.ArrowDtype(pa.string())).str.extract(DAY_AND_CLOCK)
     day_codes, days = pd.factorize(parts["day"].fillna(""))
     clock_codes, clocks = pd.factorize(parts["clock"].fillna(""))
-    if are_half_converted(days):
+    if has_swapped_day_month(days):
         raise InputError(
             f"{table.path} spells its dates up to the 12th in another way than the rest, as when a spreadsheet has "
             "swapped their day and month. Use the file as it was downloaded."
         )
-    order, *other_orders = [table.hints.dates] if table.hints and table.hints.dates else likely_orders(list(days))
+    order, *other_orders = [table.hints.dates] if table.hints and table.hints.dates else likely_date_orders(list(days))
     for position, day in enumerate(days if other_orders else []):
         one, other = read_day(day, order), read_day(day, other_orders[0])
         if one and other and one != other:
@@ -164,7 +164,7 @@ def read_day(text: str, order: str) -> date | None:
         return None
 
 
-def are_half_converted(texts: Iterable[str]) -> bool:
+def has_swapped_day_month(texts: Iterable[str]) -> bool:
     """Return whether a spreadsheet seems to have swapped day and month, which it can do only up to the 12th."""
     readings = [(read_day(text, "mdy"), read_day(text, "dmy")) for text in texts]
     converted = [one for one, other in readings if one and one == other]
@@ -172,7 +172,7 @@ def are_half_converted(texts: Iterable[str]) -> bool:
     return min(len(converted), len(left)) >= 5 and all(day.day <= 12 for day in converted) and not any(map(all, left))
 
 
-def likely_orders(texts: Collection[str]) -> list[str]:
+def likely_date_orders(texts: Collection[str]) -> list[str]:
     """Return the orders of day, month and year, such as "dmy", that fit these dates. Several mean an ambiguity."""
     readings = {order: [read_day(text, order) for text in texts] for order in ("mdy", "dmy", "ymd")}
     days = {order: [day for day in reading if day] for order, reading in readings.items()}

@@ -187,7 +187,7 @@ def _newest(bars: pd.DataFrame, codes: np.ndarray, among: np.ndarray) -> np.ndar
     return newest
 
 
-def are_between_cents(prices: np.ndarray) -> np.ndarray:
+def has_fractional_cents(prices: np.ndarray) -> np.ndarray:
     """Return which prices are not whole cents, even allowing for single precision."""
     cents = 100 * prices.clip(max=1e12)
     return np.abs(cents - cents.round()) > 0.01 + 1e-6 * cents
@@ -195,4 +195,4 @@ def are_between_cents(prices: np.ndarray) -> np.ndarray:
 
 def _mostly_between_cents(bars: pd.DataFrame) -> bool:
     sample = bars["close"].to_numpy()[:: max(len(bars) // 1_000, 1)]
-    return 2 * are_between_cents(sample).sum() > len(sample)
+    return 2 * has_fractional_cents(sample).sum() > len(sample)

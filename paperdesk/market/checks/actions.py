@@ -12,7 +12,7 @@ import pandas as pd
 from numba import njit
 
 from ...errors import SymbolError
-from ...files.infer.units import are_between_cents
+from ...files.infer.units import has_fractional_cents
 from ..actions import ADJ_FACTOR, REPEAT_DAYS
 from ..bars import Record, Records
 from ..grid import Grid
@@ -127,12 +127,12 @@ def _refuse_adjusted_prices(bars: np.ndarray, grid: Grid, events: np.ndarray) ->
     """Raise SymbolError if a dividend is listed for prices that are already adjusted for it."""
     # Forward adjustment leaves prices in whole cents only after the last dividend.
     last = events[::-1][np.unique(events["column"][::-1], return_index=True)[1]]
-    last = last[(last["split"] == 1) & ~(last["step"] > 1) & are_between_cents(last["close_before"])]
+    last = last[(last["split"] == 1) & ~(last["step"] > 1) & has_fractional_cents(last["close_before"])]
     for row, column in last[["row", "column"]].tolist():
         closes = bars["close"][max(row - _BARS_OF_CENTS, 0) : row + _BARS_OF_CENTS, column]
         if len(closes) < 2 * _BARS_OF_CENTS or not (closes > 1).all():  # cheaper shares trade in finer ticks
             continue
-        before, after = np.split(are_between_cents(closes), 2)
+        before, after = np.split(has_fractional_cents(closes), 2)
         if before.mean() >= 0.8 and not after.any():
             raise SymbolError(
                 f"actions, {_where(grid, row, column)}: a dividend is listed, but prices are in whole cents "

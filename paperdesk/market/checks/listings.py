@@ -22,7 +22,7 @@ from ..venues import VENUES, Market
 _BREAK_DAYS, _BREAK_RATIO = pd.Timedelta(days=30), 2
 
 
-def later_holders(symbols: Iterable[str]) -> dict[str, list[tuple[int, str]]]:
+def ticker_successors(symbols: Iterable[str]) -> dict[str, list[tuple[int, str]]]:
     """Return for each reused ticker the (listing time, symbol) of the securities that took it over, newest first."""
     holders = defaultdict(list)
     for symbol in sorted(symbols, reverse=True):

@@ -9,17 +9,17 @@ from urllib.parse import parse_qsl, quote
 import pandas as pd
 
 from paperdesk.market.calendar import calendar_of
-from paperdesk.market.times import DAY, HOUR, moment
+from paperdesk.market.times import DAY, HOUR, utc_datetime
 
 NO_ROWS = {"result": None, "success": False, "code": 9201}
 
 
 def _day(label):
-    return f"{moment(label):%Y-%m-%d}"
+    return f"{utc_datetime(label):%Y-%m-%d}"
 
 
 def _beijing(seconds):
-    return f"{moment(seconds + 8 * HOUR):%Y-%m-%d %H:%M:%S}"
+    return f"{utc_datetime(seconds + 8 * HOUR):%Y-%m-%d %H:%M:%S}"
 
 
 def _amount(bar):
@@ -84,7 +84,7 @@ def eastmoney(web, request):
     fields = min(len(query["fields2"].split(",")), 11)
     if query["klt"] == "101":
         days = published(web, "eastmoney", symbol)
-        days = [bar for bar in days if query["beg"] <= f"{moment(bar.time):%Y%m%d}" <= query["end"]]
+        days = [bar for bar in days if query["beg"] <= f"{utc_datetime(bar.time):%Y%m%d}" <= query["end"]]
         return {"data": {"klines": [_kline(_day(bar.time), bar, fields) for bar in days]}}
     interval = int(query["klt"]) * 60
     lines = [_kline(_beijing(bar.time + interval)[:16], bar, fields) for bar in web.bars_of(symbol, interval)]
@@ -142,7 +142,7 @@ def datacenter(web, request):
 
 
 def _month(day):
-    return f"{moment(day).year}年{moment(day).month:02}月份"
+    return f"{utc_datetime(day).year}年{utc_datetime(day).month:02}月份"
 
 
 def _closing_quotes(web, source, codes):
@@ -196,7 +196,7 @@ def _tencent_volume(code, bar):
 
 def _tencent_quote(code, bar, price):
     fields = {1: "名", 3: bar.close, 4: price, 5: bar.open, 6: _tencent_volume(code, bar), 33: bar.high, 34: bar.low}
-    fields |= {30: f"{moment(bar.time):%Y%m%d}161403", 35: f"{bar.close}/{fields[6]}/{_amount(bar)}"}
+    fields |= {30: f"{utc_datetime(bar.time):%Y%m%d}161403", 35: f"{bar.close}/{fields[6]}/{_amount(bar)}"}
     return f'v_{code}="{"~".join(str(fields.get(place, "")) for place in range(50))}";'
 
 

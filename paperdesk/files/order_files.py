@@ -42,7 +42,7 @@ _NOTE_HEADING = re.compile(r"(?:note|comment|remark|reason|memo)s?|备注")
 _FLAG_HEADINGS = {"buy": 1, "isbuy": 1, "isbuyer": 1, "sell": -1, "issell": -1}  # with the sign that "yes" gives
 
 
-def read_script(path: Path, daily: bool, market: Market) -> pd.DataFrame:
+def read_order_file(path: Path, daily: bool, market: Market) -> pd.DataFrame:
     """Read a script's orders, indexed by line, with buy or sell as the sign of each quantity or weight."""
     schema = Schema({"time": "date" if daily else "time", "symbol": "text"}, _OPTIONAL, keeps_others=lambda _: True)
     table = open_table(path, schema)

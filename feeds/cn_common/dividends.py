@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from paperdesk.market.symbols import canonical_symbol
-from paperdesk.market.times import moment
+from paperdesk.market.times import utc_datetime
 
 from ..http_client import HttpClient
 from .caching import cached_daily
-from .conventions import Action, actions_in
+from .conventions import ExDateAction, actions_in
 
 Plan = dict[str, Any]
 
@@ -29,13 +29,13 @@ class DividendList:
         self._http = HttpClient("Eastmoney's dividend list", params)
 
     @cached_daily
-    def for_symbol(self, symbol: str) -> list[Action]:
+    def for_symbol(self, symbol: str) -> list[ExDateAction]:
         return self._http.call(lambda: _actions(_plans(f'(SECURITY_CODE="{symbol[:6]}")')))
 
     @cached_daily
-    def for_day(self, day: int) -> dict[str, list[Action]]:
+    def for_day(self, day: int) -> dict[str, list[ExDateAction]]:
         """Return, by symbol, the action of every stock with this ex-date."""
-        return self._http.call(lambda: _by_symbol(_plans(f"(EX_DIVIDEND_DATE='{moment(day):%Y-%m-%d}')")))
+        return self._http.call(lambda: _by_symbol(_plans(f"(EX_DIVIDEND_DATE='{utc_datetime(day):%Y-%m-%d}')")))
 
 
 def report_rows(reply: Any) -> list[dict[str, Any]]:
@@ -43,7 +43,7 @@ def report_rows(reply: Any) -> list[dict[str, Any]]:
     return [] if body.get("code") == _NO_ROWS else body["result"]["data"]
 
 
-def _actions(plans: list[Plan]) -> list[Action]:
+def _actions(plans: list[Plan]) -> list[ExDateAction]:
     rows = [
         (plan["EX_DIVIDEND_DATE"], plan["PRETAX_BONUS_RMB"], plan["BONUS_IT_RATIO"])
         for plan in plans
@@ -72,7 +72,7 @@ def _plans(condition: str) -> list[Plan]:
     return plans
 
 
-def _by_symbol(plans: list[Plan]) -> dict[str, list[Action]]:
+def _by_symbol(plans: list[Plan]) -> dict[str, list[ExDateAction]]:
     grouped = defaultdict(list)
     for plan in plans:
         grouped[canonical_symbol(plan["SECURITY_CODE"], "cn")].append(plan)

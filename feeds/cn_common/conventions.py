@@ -34,7 +34,7 @@ _AUCTION = 9 * HOUR + 15 * MINUTE
 _FINAL_AFTER = 15 * MINUTE
 
 
-class Action(NamedTuple):
+class ExDateAction(NamedTuple):
     """A stock's cash dividend per share and its split ratio, bonus shares included, on one ex-date."""
 
     date: int
@@ -42,13 +42,14 @@ class Action(NamedTuple):
     split: float
 
 
-def actions_in(table: pd.DataFrame) -> list[Action]:
-    return list(map(Action, seconds_of(table["date"]).tolist(), table["dividend"].tolist(), table["split"].tolist()))
+def actions_in(table: pd.DataFrame) -> list[ExDateAction]:
+    dates = seconds_of(table["date"]).tolist()
+    return list(map(ExDateAction, dates, table["dividend"].tolist(), table["split"].tolist()))
 
 
-def table_of(actions: list[Action], symbol: str, start: int, end: int) -> pd.DataFrame:
+def table_of(actions: list[ExDateAction], symbol: str, start: int, end: int) -> pd.DataFrame:
     """Return a symbol's actions from `start` to `end` as the `actions` table of a dataset."""
-    rows = pd.DataFrame(actions, columns=Action._fields).astype({"date": "datetime64[s]"})
+    rows = pd.DataFrame(actions, columns=ExDateAction._fields).astype({"date": "datetime64[s]"})
     return action_table(rows, symbol, start, end)
 
 
@@ -57,7 +58,7 @@ def round_to_lots(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(**{name: (rows[name] + 50) // 100 * 100 for name in ("volume", "amount")})
 
 
-def amounts_fit(rows: pd.DataFrame, unit: int = 1, rounding: float = 0) -> pd.Series:
+def vwap_in_range(rows: pd.DataFrame, unit: int = 1, rounding: float = 0) -> pd.Series:
     """Return for each bar whether amount over volume lies within low..high, if its volume counts `unit` shares.
 
     The volume may have been rounded by up to `rounding` units.
@@ -67,7 +68,7 @@ def amounts_fit(rows: pd.DataFrame, unit: int = 1, rounding: float = 0) -> pd.Se
     return rows["amount"].between(min_amount, max_amount)
 
 
-def explains_reference(actions: Iterable[Action], close: float, reference: float) -> bool:
+def explains_reference(actions: Iterable[ExDateAction], close: float, reference: float) -> bool:
     """Return whether these dividends and splits, oldest first, turn a close into the next reference price."""
     for action in actions:
         close = (close - action.dividend) / action.split

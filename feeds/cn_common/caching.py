@@ -15,7 +15,7 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.times import DAY
 
 from ..frames import bar_table
-from .conventions import Action, actions_in, auction_day, final_session, table_of
+from .conventions import ExDateAction, actions_in, auction_day, final_session, table_of
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -95,7 +95,7 @@ class Window(NamedTuple):
     start: int
     until: int
     bars: list[Bar]
-    actions: list[Action]
+    actions: list[ExDateAction]
 
     def dataset(self, symbol: str, start: int, end: int) -> Dataset:
         """Return the window's bars and actions from `start` to `end`, in the form that a feed returns."""
@@ -117,7 +117,7 @@ class WindowCache:
         if (saved := self._disk.get(symbol)) is None:
             return None
         start, until, bars, actions = saved
-        return Window(start, until, list(map(Bar._make, bars)), list(map(Action._make, actions)))
+        return Window(start, until, list(map(Bar._make, bars)), list(map(ExDateAction._make, actions)))
 
     def put(self, symbol: str, window: Window) -> None:
         start = max(window.start, final_session(_KEPT_SESSIONS))
