@@ -69,7 +69,7 @@ class AccountReport:
         labels = self.steps["bar"].to_numpy()
 
         def subset(bars: np.ndarray) -> dict[str, Any]:
-            spans = [[bar_label(labels.item(row), account.interval) for row in span] for span in spans_of(bars)]
+            spans = [[bar_label(labels.item(row), account.interval) for row in span] for span in true_runs(bars)]
             return {"bars": int(bars.sum()), "profit": self.profit_on(bars), "spans": spans}
 
         benchmark = self.steps["benchmark"].to_numpy().item(-1)
@@ -145,7 +145,7 @@ class DeskReport:
         }
 
 
-def spans_of(bars: np.ndarray) -> list[list[int]]:
+def true_runs(bars: np.ndarray) -> list[list[int]]:
     """Return the first and last index of each run of true values in a boolean mask."""
     return (np.flatnonzero(np.diff(bars, prepend=False, append=False)).reshape(-1, 2) - [0, 1]).tolist()
 

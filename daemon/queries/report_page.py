@@ -13,7 +13,7 @@ from paperdesk.reporting.html import chart_html, heading, paragraphs, table_html
 from paperdesk.reporting.sections import account_sections
 from paperdesk.reporting.text import money, short_label
 
-from .report import MIN_DAYS, AccountReport, DeskReport, spans_of
+from .report import MIN_DAYS, AccountReport, DeskReport, true_runs
 
 # All accounts share one budget of points for each kind of curve, so that the page stays small however many there are.
 _POINTS, _MIN_POINTS, _MAX_POINTS = 7_000, 100, 2_000
@@ -78,7 +78,7 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
         """Shade the flagged bars in the chart, and remark on the profit that was made on them."""
         if not bars.any():
             return
-        longest = sorted(spans_of(bars), key=lambda span: span[0] - span[1])[:_MAX_SPANS]
+        longest = sorted(true_runs(bars), key=lambda span: span[0] - span[1])[:_MAX_SPANS]
         shade(chart, [tuple(history.equity.index[[max(first - 1, 0), last]]) for first, last in longest], name, colour)
         flagged, rest = (f"{money(report.profit_on(part))} {account.currency}" for part in (bars, ~bars))
         remarks.append(f"{remark.format(bars.sum())}. The profit is {flagged} on those, and {rest} on the rest.")

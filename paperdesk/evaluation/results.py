@@ -31,7 +31,7 @@ class SignificanceTests:
     """The tests of whether an agent's edge is more than luck, allowing for the other trials on the same data."""
 
     trials: int  # this one included
-    market_multiple: float
+    market_share: float
     edge: float  # a year, not compounded
     edge_sharpe: float
     spa: float
@@ -48,7 +48,7 @@ class SignificanceTests:
         rival_sets = [others.edges] if len(worse) == len(others.edges) else [others.edges, worse]
         return cls(
             trials=others.count + 1,
-            market_multiple=share,
+            market_share=share,
             edge=float(edge.to_numpy().mean() * periods_a_year),
             edge_sharpe=sharpe_of(edge, periods_a_year),
             spa=spa,
@@ -144,8 +144,8 @@ class Evaluation:
             return "No evidence of skill: it never traded."
         if self._all_folds.own.ruined:
             return "No evidence of skill: it lost all its equity."
-        side = "short of" if tests.market_multiple < 0 else "in"
-        share = f"keeping about {abs(tests.market_multiple):.0%} of its equity {side} the market"
+        side = "short of" if tests.market_share < 0 else "in"
+        share = f"keeping about {abs(tests.market_share):.0%} of its equity {side} the market"
         if not tests.edge:
             return f"No evidence of skill: it earned what {share} earns."
         if tests.edge < 0:

@@ -143,7 +143,7 @@ class SymbolUpdate:
             resume = next_chunk
 
 
-def is_refused_long_enough(calendar: Calendar, since: int, until: int) -> bool:
+def refusal_means_delisting(calendar: Calendar, since: int, until: int) -> bool:
     """Return whether `until` is at least as many sessions after `since` as a refusal must last to mean a delisting."""
     return until // DAY >= calendar.sessions_later(since // DAY, _REFUSED_SESSIONS)
 
@@ -154,7 +154,7 @@ def counts_as_delisted(store: Store, symbol: str, is_refused: bool) -> bool:
     if not (coverage and coverage.last and coverage.used) or store.tables.delisted_at(symbol):
         return False
     # Counted from the last answer, since a suspended stock may be refused once by mistake.
-    if is_refused and is_refused_long_enough(store.calendar, coverage.until, coverage.used):
+    if is_refused and refusal_means_delisting(store.calendar, coverage.until, coverage.used):
         return True
     # A source that gives listing dates will also give the delisting, so its silence is a suspension.
     is_reported = "listed" in store.tables.security(symbol)

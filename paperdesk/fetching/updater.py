@@ -18,7 +18,7 @@ from .adapter import NEWS_POLL_EVERY, FeedChains, HistoryDeferred, NewsSchedule,
 from .remote import Blocked, Throttled, Unavailable
 from .screening import BarsQuarantined
 from .store import Store
-from .symbol_update import Interrupted, SymbolUpdate, counts_as_delisted, delist, is_refused_long_enough
+from .symbol_update import Interrupted, SymbolUpdate, counts_as_delisted, delist, refusal_means_delisting
 
 # Called with the number of symbols done, their total and what is fetched next. It returns whether to go on.
 Progress = Callable[[int, int, str], bool]
@@ -225,7 +225,7 @@ class StoreUpdater:
         priced = [symbol for symbol in trading if self.store.last_label(symbol)]
         if len(priced) > _MAX_GONE_TOGETHER or not all(map(_is_refusal, report.failures.values())):
             return -math.inf
-        if not is_refused_long_enough(self.store.calendar, max(self._last_closes(self.symbols)), expected):
+        if not refusal_means_delisting(self.store.calendar, max(self._last_closes(self.symbols)), expected):
             return -math.inf
         return update.probe()
 

@@ -34,7 +34,7 @@ class StackedLinear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         weight = self.weight
-        if is_wide(weight):
+        if suits_onednn(weight):
             return self.bias + OneDnnMatmul.apply(inputs, weight)
         return torch.baddbmm(self.bias, inputs, weight)
 
@@ -197,8 +197,8 @@ def _per_seed(stacked: Tensor) -> Sequence[Tensor]:
     return stacked.unbind() if len(stacked) > 1 else [stacked.squeeze(0)]
 
 
-def is_wide(weight: Tensor) -> bool:
-    """Return whether `WideProduct` can multiply by these weights, and would be faster than `torch.bmm`."""
+def suits_onednn(weight: Tensor) -> bool:
+    """Return whether `OneDnnMatmul` can multiply by these weights, and would be faster than `torch.bmm`."""
     on_cpu = weight.is_cpu and weight.dtype == torch.float32
     return weight.shape[1] * weight.shape[2] >= _MIN_WIDE_WEIGHTS and on_cpu and torch.backends.mkldnn.is_available()
 

@@ -64,7 +64,7 @@ class Edge(NamedTuple):
     """An account's returns less a multiple of the market's (see `edge_over`), and that multiple's mean over time."""
 
     returns: pd.Series
-    market_multiple: float
+    market_share: float
 
 
 def edge_over(returns: pd.Series, market: pd.Series, exposure: float | None = None) -> Edge:

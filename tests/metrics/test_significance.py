@@ -33,7 +33,7 @@ def test_a_fixed_share_of_the_market_is_no_edge(drift, share):
     market = noise(0) + drift
     edge = edge_over(share * market, market, share)
     assert not edge.returns.any()
-    assert edge.market_multiple == pytest.approx(share)
+    assert edge.market_share == pytest.approx(share)
 
 
 def test_being_long_at_random_in_a_steady_rise_is_no_edge():
