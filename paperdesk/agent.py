@@ -198,7 +198,7 @@ class LearningAgent(Agent):
 
     @classmethod
     def training_fields(cls, params: Any) -> tuple[str, ...]:
-        """Return the fields that `train` needs in its panel: by default, a `reads_fields` that is set on the class."""
+        """Return the extra data columns that `train` needs: by default `reads_fields`, unless that is a property."""
         declared: Any = cls.reads_fields
         return () if isinstance(declared, property) else declared
 

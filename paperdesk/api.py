@@ -53,7 +53,7 @@ def load(
     *,
     vouch: bool = False,
 ) -> History:
-    """Open a dataset, one price file, a folder of them, or a table of bars.
+    """Return a History of the bars in a dataset, one price file, a folder of them, or a DataFrame.
 
     `vouch` says that the symbols were not chosen with hindsight, whatever the data suggests.
     """
@@ -114,7 +114,7 @@ def replay(
     benchmark: str | None = None,
     progress: Progress = _quiet,
 ) -> BacktestResult:
-    """Backtest an agent beside buy-and-hold of all symbols, or of the `benchmark` symbol, and log it as a trial."""
+    """Backtest an agent beside holding all symbols, or `benchmark`. Log it as a trial unless it reads the future."""
     name, instance = _name_and_agent(agent, params, model)
     panel = _panel(history, DataNeeds.to_trade(instance))
     benchmark_panel = history.only(benchmark).panel() if benchmark else panel
@@ -171,7 +171,7 @@ def tune(
     out: Path | str | None = None,
     **options: Any,
 ) -> "Tuning":
-    """Search the parameters that `params` does not fix, and evaluate the best on dates that the search never saw."""
+    """Search `ranges` and the agent's own ranges that `params` leaves free, and evaluate the best on later dates."""
     from .evaluation import tuning
     from .evaluation.search import SearchSpace
 
@@ -200,7 +200,7 @@ def options_of(
     progress: Progress = _quiet,
     say: Callable[[str], None] = _quiet,
 ) -> EvalOptions:
-    """Check the keyword arguments of `evaluate` and `tune`, and collect them. `budget` is in seconds."""
+    """Check the keyword arguments of `evaluate` and `tune`, and return them as EvalOptions. `budget` is in seconds."""
     for name, value, minimum in (("folds", folds, 1), ("gap", gap, 0), ("jobs", jobs, 1)):
         if value is not None and value < minimum:
             raise InputError(f"{name} = {value}. Give {minimum} or more.")

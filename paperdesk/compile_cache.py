@@ -8,7 +8,7 @@ from pathlib import Path
 def ensure_compile_cache() -> None:
     """Point numba at a temporary cache if neither the source folder nor the user's cache is writable.
 
-    Call this before numba is imported. With a temporary cache, every command compiles anew.
+    Call this before numba is imported. It respects NUMBA_CACHE_DIR. With a temporary cache, each command compiles anew.
     """
     if "NUMBA_CACHE_DIR" in os.environ or _is_writable(Path(__file__).parent / "__pycache__"):
         return

@@ -36,7 +36,7 @@ def join_names(names: Iterable[object], limit: int = 12) -> str:
 
 
 def describe_exception(error: BaseException) -> str:
-    """Return an exception's type and message, with the file and line of the plugin code that raised it."""
+    """Return an InputError's message, or another error's type and message with any plugin line that raised it."""
     if isinstance(error, InputError):
         return str(error)
     frames = extract_tb(error.__traceback__)

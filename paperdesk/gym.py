@@ -38,7 +38,7 @@ def returns_and_weights(market: MarketView, account: AccountView) -> np.ndarray:
 
 
 def decision_of(action: np.ndarray, market: MarketView, shorts: bool = False) -> Weights:
-    """Turn an action, which is a weight for each symbol, into a decision whose gross exposure is at most 1."""
+    """Return `action` as Weights of gross exposure at most 1. Non-members get 0, as do negatives without `shorts`."""
     weights = np.asarray(action, float)
     if weights.shape != (len(market.symbols),) or not np.isfinite(weights).all():
         raise InputError(f"The action is {action}. Give a finite weight for each of the {len(market.symbols)} symbols.")

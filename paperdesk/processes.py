@@ -37,7 +37,7 @@ class WorkerProcess:
         self._make_state: Callable[[], Any] | None = make_state
 
     def submit(self, task: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        """Start `task(state, *arguments)` in the process."""
+        """Start `task(state, *arguments)` in the process, with the state from `make_state`, and return its future."""
         future = self._pool.submit(_call_with_state, self._make_state, task, *arguments)
         self._make_state = None  # it may hold a large panel, so only the first task carries it
         return future

@@ -47,7 +47,7 @@ class Replay:
 
     @property
     def idle_holdings(self) -> dict[str, dict[str, float]]:
-        """The final holdings that have stopped trading, each with its `idle_days` and the fraction `written_down`."""
+        """The `idle_days` and fraction `written_down`, by symbol, of final holdings idle for NOTABLE_IDLE_DAYS."""
         idle = self.holdings[self.holdings["idle_days"] >= NOTABLE_IDLE_DAYS]
         return {
             self.panel.symbols[column]: {"idle_days": days, "written_down": fraction}

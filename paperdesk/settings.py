@@ -61,7 +61,7 @@ class StrictModel(BaseModel):
 
 
 def validated(settings_cls: type[Settings], values: Mapping[str, Any], place: str, remedy: str = "") -> Settings:
-    """Build settings from a user's values, or raise an InputError that names `place`, where they were typed."""
+    """Return settings built from `values`, or raise an InputError with `place` (where they were typed) and `remedy`."""
     try:
         return settings_cls(**values)
     except ValidationError as error:
@@ -135,7 +135,7 @@ def without_secrets(settings: Any) -> Any:
 
 
 def with_secrets(stored: Any, current: Any) -> Any:
-    """Return stored settings with each masked value restored from the current settings."""
+    """Return a copy of the `stored` settings in which each "***" is replaced by that key's value in `current`."""
     if isinstance(stored, Mapping) and isinstance(current, Mapping):
         return {name: with_secrets(value, current.get(name)) for name, value in stored.items()}
     return current if stored == HIDDEN else stored

@@ -18,7 +18,7 @@ MAX_AMOUNT = 1e15
 
 
 def bars_kept(agent: Agent) -> int:
-    """Return how many earlier bars a step needs: the agent's look-back, and at least one for the last close."""
+    """Return how many bars before the current one a step needs: the agent's `history` less one, and at least one."""
     return max(agent.history - 1, 1)
 
 
@@ -67,7 +67,7 @@ class Trader:
         self.pending_bars += 1
 
     def step(self) -> Decision | None:
-        """Advance one bar, ask the agent for its decision, and submit that to the broker."""
+        """Advance one bar, submit the agent's decision to the broker, and return that decision, which may be None."""
         # This repeats `step_without_agent`, since calling it would take a tenth of a waiting agent's time.
         self.cursor.row += 1
         self.pending_bars += 1

@@ -45,7 +45,7 @@ class AgentSpec:
 
     @property
     def gap(self) -> int:
-        """The number of bars that the agent's labels look ahead, which must separate training from testing."""
+        """The bars between training and test: as many as the agent's labels look ahead, or 0 if it does not learn."""
         return self.agent_cls.label_bars(self.params) if issubclass(self.agent_cls, LearningAgent) else 0
 
     @property

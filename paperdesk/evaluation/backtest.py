@@ -66,7 +66,7 @@ class BacktestResult:
 
     @cached_property
     def capacity(self) -> float | None:
-        """The opening cash at which impact and the volume cap would take half of the gain."""
+        """The opening cash at which impact and the volume cap would halve the gain. None without a gain or impact."""
         return _estimate_capacity(self.result, self.terms)
 
     @property
@@ -96,7 +96,7 @@ class BacktestResult:
 
     @property
     def break_even_bps(self) -> float | None:
-        """The cost of trading, in basis points of traded value, that would cancel the cost-free replay's gain."""
+        """The cost, in basis points of traded value, that would cancel the cost-free gain, or None if unknown."""
         run = self.cost_free or (self.result if self.terms.costs == "none" else None)
         if run is None or not run.performance.fills or run.performance.total_return <= -1:
             return None
@@ -198,7 +198,7 @@ def _describe_delistings(result: Replay) -> list[str]:
 
 
 def _describe_idle_ends(panel: Panel) -> list[str]:
-    """Return a warning if the symbols have no bars at the ends of the span, which dilutes annual figures."""
+    """Return a list of one warning if 5% or more of the span is before the first price or after the last, or []."""
     traded = np.flatnonzero((panel.bars["close"] > 0).any(axis=1))
     if traded[-1] + 1 - traded[0] > 0.95 * len(panel):
         return []
@@ -223,7 +223,7 @@ def describe_span(panel: Panel, costs: str) -> str:
 
 
 def describe_hindsight(panel: Panel, first_row: int = 0) -> list[str]:
-    """Return a warning if a result from this row on rests on symbols that were chosen with hindsight."""
+    """Return a list of one warning if results from `first_row` on rest on symbols chosen with hindsight, or else []."""
     return [hindsight.warning] if (hindsight := panel.hindsight_from(first_row)) else []
 
 

@@ -111,7 +111,7 @@ class CachingExecutor:
     def __init__(
         self, spec: AgentSpec, panel: Panel, options: EvalOptions, max_jobs: int, folder: Path, progress: Progress
     ) -> None:
-        """Start no more than `max_jobs` processes. `progress` is called only by training in this process."""
+        """Save results in `folder`, and use at most `max_jobs` processes. Only training here calls `progress`."""
         self._fingerprint = panel.fingerprint()
         self._folder = folder
         self._cached: deque[tuple[FoldJob, Result]] = deque()

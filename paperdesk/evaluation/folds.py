@@ -35,7 +35,7 @@ from ..step import AccountView
 from .agent_spec import AgentSpec
 from .run_summary import RunSummary, market_runs
 
-MIN_PERIODS, MIN_SESSIONS = 60, 10  # that a verdict needs
+MIN_PERIODS, MIN_SESSIONS = 60, 10  # the fewest tested periods and sessions that a verdict needs
 
 DOUBLE_COSTS, DELAYED = "at double costs", "one bar late"  # the stress tests
 
@@ -68,7 +68,7 @@ class Fold(NamedTuple):
 
 
 def first_test_row(panel: Panel, rows: range, share: float, test_from: date | None = None) -> int:
-    """Return the first row to test: that of `test_from`, or of the last `share` of sessions, extended if too few."""
+    """Return the row of `test_from`, or else where the last `share` of sessions begins (more if a verdict needs it)."""
     days = panel.clock["day"]
     if test_from:
         border = int(days.searchsorted(day_number(test_from)))
@@ -84,7 +84,7 @@ def first_test_row(panel: Panel, rows: range, share: float, test_from: date | No
 
 
 def make_folds(panel: Panel, tested: range, count: int, train_from: int | None = None, gap: int = 0) -> list[Fold]:
-    """Cut the `tested` rows into `count` folds. Each trains from row `train_from` to `gap` bars before its test."""
+    """Cut `tested` into `count` folds. Each trains from row `train_from`, if any, to `gap` bars before its test."""
     starts = _session_starts(panel, tested)
     if 2 * count > len(starts):
         raise InputError(f"--folds {count} needs two sessions each, and there are {len(starts)} to test. Give fewer.")
@@ -99,7 +99,7 @@ def make_folds(panel: Panel, tested: range, count: int, train_from: int | None =
 
 
 def default_fold_count(panel: Panel, tested: range, max_folds: int) -> int:
-    """Return the largest number of folds, up to `max_folds`, that leaves each enough sessions for a verdict."""
+    """Return the most folds, from 1 to `max_folds`, that leave each enough of the `tested` sessions for a verdict."""
     return int(np.clip(len(_session_starts(panel, tested)) // _sessions_needed(panel, tested), 1, max_folds))
 
 
@@ -115,7 +115,7 @@ def _session_starts(panel: Panel, rows: range) -> np.ndarray:
 
 
 def _sessions_needed(panel: Panel, rows: range) -> int:
-    """Return how many sessions a verdict needs. Intraday data needs fewer, since each hour counts as a period."""
+    """Return how many sessions a verdict needs: enough for MIN_PERIODS days (hours if intraday), and MIN_SESSIONS."""
     periods = len(np.unique(panel.clock["time"][rows.start : rows.stop] // HOUR))
     return max(math.ceil(MIN_PERIODS * len(_session_starts(panel, rows)) / max(periods, 1)), MIN_SESSIONS)
 

@@ -27,7 +27,7 @@ class PerSymbolMetrics:
     """The metrics and cumulative returns of a set of accounts that each trade one symbol."""
 
     figures: pd.DataFrame  # a row of Performance for each symbol
-    returns: np.ndarray  # bars × symbols, since the start
+    returns: np.ndarray  # each account's return since the start, as bars × symbols
 
 
 @dataclass(frozen=True)

@@ -26,12 +26,11 @@ class ReturnSeries:
 
     returns: pd.Series
     markets: list[pd.Series]  # buy-and-hold first
-    exposure: pd.Series  # the share of its equity that was invested, net, at each bar
+    exposure: pd.Series  # the value of longs less shorts, over equity, at each bar
     fills: pd.DatetimeIndex  # the bar of each fill
 
     @classmethod
     def of(cls, agent: Agent, panel: Panel, terms: Terms, first: date, last: date | None = None) -> Self:
-        """Replay the agent and the benchmarks from `first` to `last`, and collect their returns."""
         with agent_errors(type(agent).__name__):
             run = replay(agent, panel, terms, first, last)
         markets = [market.returns.series for market in market_runs(panel, terms, first, last)]
@@ -50,7 +49,10 @@ class ReturnSeries:
 
     @cached_property
     def edge(self) -> pd.Series:
-        """The returns beyond what the account's usual share of the market would have earned."""
+        """A series of each period's return, less a multiple of a benchmark's return in that period.
+
+        Of the benchmarks and multiples (beta, mean exposure, beta so far), the pair that leaves the least is used.
+        """
         return least_edge(self.returns, self.markets, float(np.nan_to_num(self.exposure.mean()))).returns
 
     def score(self) -> "Score":
@@ -69,7 +71,7 @@ class Score:
 
     total_return: float
     market_return: float
-    edge: float  # the sum of its returns beyond its share of the market's
+    edge: float  # the sum of `ReturnSeries.edge` over the periods
     max_drawdown: float
     fills: int
 
@@ -97,7 +99,7 @@ class PairedComparison:
         return span | {"challenger": challenger, "champion": champion}
 
     def shortfall(self) -> str | None:
-        """Return a sentence on why the challenger is not ahead, or None if it is. Significance is not tested."""
+        """Return why the challenger fails, or None if it leads in return and in a positive edge, by luck or not."""
         new, old = self.scores
         if new.total_return <= old.total_return:
             return f"It made {new.total_return:+.2%} after costs, and the champion {old.total_return:+.2%}."
@@ -114,7 +116,7 @@ class PairedComparison:
         return f"{after_costs}, and beyond the market {new.edge:+.2%} against {old.edge:+.2%}"
 
     def verdict(self, level: float) -> PromotionDecision:
-        """Decide on promotion. The challenger's edge and its lead must both be significant at `level`.
+        """Return the gate's decision. To pass, the challenger's edge and its lead in edge need p-values up to `level`.
 
         A lead alone is not enough, since a coin flip would beat a champion that is always wrong.
         """
@@ -140,14 +142,14 @@ def too_little_data(periods: int) -> PromotionDecision:
 
 
 def p_value_of_lead(ahead: ReturnSeries, behind: ReturnSeries) -> float:
-    """Return the p-value of one account's lead in edge over another. A ruined account's earlier gains are ignored."""
+    """Return the p-value that `ahead` has more edge, or 1 if it is ruined. A ruined `behind` has an edge of zero."""
     if is_ruin(ahead.returns):
         return 1.0
     return p_value_of(ahead.edge if is_ruin(behind.returns) else ahead.edge - behind.edge)
 
 
 def p_value_of(gains: pd.Series) -> float:
-    """Return the probability that luck alone would produce gains as high as these."""
+    """Return the p-value that the mean of these per-period gains is above zero, by the strictest of three tests."""
     # Imported here, since it is slow to load and most challengers fail before this test.
     from ..metrics.significance import strictest_p_value, superior_ability
 

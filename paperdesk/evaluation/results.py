@@ -31,8 +31,8 @@ class SignificanceTests:
     """The tests of whether an agent's edge is more than luck, allowing for the other trials on the same data."""
 
     trials: int  # this one included
-    market_share: float
-    edge: float  # a year, not compounded
+    market_share: float  # the mean multiple of the market's returns that was subtracted to give the edge
+    edge: float  # the mean edge a year, not compounded
     edge_sharpe: float
     spa: float
     reality_check: float
@@ -103,7 +103,7 @@ class Evaluation:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The return, Sharpe ratio, drawdown, edge and fills of the agent, its stress tests and its baselines."""
+        """A table of return, Sharpe ratio, drawdown, edge and fills for the agent and each replay beside it."""
         return self._figures(self._runs)
 
     @cached_property

@@ -64,7 +64,7 @@ class RunSummary(BaseModel):
 
 
 def market_runs(panel: Panel, terms: Terms, first: date | None, last: date | None = None) -> list[RunSummary]:
-    """Replay the two benchmarks: buy-and-hold, and an equal-weight index of the changing universe.
+    """Return a RunSummary for each of two benchmarks: buy-and-hold, and an equal-weight index of the universe.
 
     Against buy-and-hold alone, being long in any symbol that joined after the first day would count as an edge.
     """

@@ -83,7 +83,7 @@ class SearchSpace:
         return values
 
     def defaults(self) -> dict[str, Any]:
-        """Return those of the agent's default values that lie in the space, as optuna would have drawn them."""
+        """Return, by name, the agent's default values that lie within the searched ranges. A choice is JSON text."""
         drawn = {}
         for name, distribution in self.distributions.items():
             default = self._defaults.get(name)
@@ -112,8 +112,6 @@ def _distribution(
 
 @dataclass
 class _RunningTrial:
-    """A running trial, with its parameter values and the results of the folds that it has finished."""
-
     trial: optuna.Trial
     values: dict[str, Any]
     fold_results: list[FoldResult] = field(default_factory=list)

@@ -57,7 +57,7 @@ class TrialLog:
         self._write_once(_MOVES, text)  # so that a log that cannot be written fails before the work
 
     def log(self, agent: str, params: str, edge: pd.Series) -> str:
-        """Record a trial and return its entry's name. The same result is the same trial, however often it is run."""
+        """Record a trial and return its file's name. An equal `edge`, unless all zero, counts as the same trial."""
         entry = TrialRecord(agent=agent, params=params, edge=Returns.of(edge.round(10) + 0.0))
         identity = entry.edge.model_dump_json()
         if not edge.any():  # different trials can all have an edge of zero
@@ -69,12 +69,12 @@ class TrialLog:
         return self._write(entry, agent + params)
 
     def others(self, own_entry: str, periods: pd.Index) -> OtherTrials:
-        """Return the logged trials on this data that overlap the periods, except the entry named `own_entry`."""
+        """Return the trials on this data that share at least 20 of the `periods`, except the file named `own_entry`."""
         edges = [_read(path, TrialRecord).edge.series for path in self._overlapping(own_entry, periods)]
         return OtherTrials([edge for edge in edges if edge.any()], len(edges))
 
     def count(self, own_entry: str, periods: pd.Index) -> int:
-        """Return the number of trials on this data that overlap the periods, counting `own_entry` once."""
+        """Return 1 for the trial `own_entry`, plus the others on this data that share at least 20 of the `periods`."""
         return len(self._overlapping(own_entry, periods)) + 1
 
     def _overlapping(self, own_entry: str, periods: pd.Index) -> list[Path]:
@@ -109,7 +109,7 @@ class TrialLog:
 
 
 def _mean_moves(panel: Panel) -> pd.Series:
-    """Return the mean log return of the universe in each period, by which a dataset is recognised."""
+    """Return a series of the universe's mean log return by day, or by hour if intraday, which identifies the data."""
     prices = panel.adjusted()
     moves = np.log(prices[1:] / prices[:-1]).clip(-0.2, 0.2)  # one absurd print must not disguise the data
     known = np.isfinite(moves) & panel.bars["member"][1:]

@@ -110,7 +110,7 @@ def tune(
 def _evaluate_best(
     search: Search, space: SearchSpace, template: FoldJob, panel: Panel, seen: range, options: EvalOptions, folder: Path
 ) -> Tuning:
-    """Train the best trial on all the rows that the search saw, and evaluate it on the rows that follow."""
+    """Test the best trial on the rows after `seen`, trained on `seen` if it learns, and return the whole Tuning."""
     table = _table(search, space)
     if search.best is None:
         failure = search.trials[0].user_attrs

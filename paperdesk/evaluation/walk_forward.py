@@ -44,7 +44,7 @@ def evaluate(spec: AgentSpec, panel: Panel, options: EvalOptions) -> Evaluation:
 
 
 def plan_folds(spec: AgentSpec, panel: Panel, rows: range, options: EvalOptions, max_folds: int) -> list[Fold]:
-    """Choose the folds for an agent. One that learns nothing is by default tested on the whole span in one fold."""
+    """Return the folds of `rows`. By default a learner is tested on the later half, and any other agent on all."""
     tested = range(first_test_row(panel, rows, _TESTED_SHARE if spec.learns else 1, options.test_from), rows.stop)
     require_enough_sessions(panel, tested)
     if not spec.learns:
@@ -54,7 +54,7 @@ def plan_folds(spec: AgentSpec, panel: Panel, rows: range, options: EvalOptions,
 
 
 def evaluate_folds(jobs: Sequence[FoldJob], panel: Panel, options: EvalOptions) -> Evaluation:
-    """Run one agent's folds, log the result as a trial, and return it with the other trials on the same data."""
+    """Run one agent's folds and return their Evaluation, which is logged as a trial unless there is too little data."""
     spec = jobs[0].spec
     trial_log = TrialLog(panel)
     tracker = ProgressTracker(len(jobs), options.progress)

@@ -35,9 +35,9 @@ class Engine:
     """Computes formulas for fixed rows of a panel, a few dozen stocks at a time so that they stay in the CPU cache."""
 
     def __init__(self, panel: Panel, rows: Sequence[int] | np.ndarray, wanted: np.ndarray, lookback: int) -> None:
-        """Prepare for formulas that look back `lookback` bars at most.
+        """Prepare to compute, on these rising `rows` of the panel, formulas that look back `lookback` bars at most.
 
-        `rows` must be rising. `wanted` is a mask of those rows × all symbols, of the cells to be computed.
+        `wanted` is a mask of those rows × all symbols, which is True for each cell to compute.
         """
         self.shape, self._lookback = wanted.shape, lookback
         self._fields = panel.fields
@@ -99,21 +99,21 @@ class Engine:
 
 
 def _shared_parts(formulas: Sequence[Formula]) -> set[Formula]:
-    """Return the sub-formulas that are worth caching, because more than one distinct formula uses them."""
+    """Return the sub-formulas that are worth caching, because they are used more than once among these formulas."""
     distinct = {part for formula in formulas for part in formula.parts()}
     uses = Counter([*formulas, *(operand for part in distinct for operand in part.operands)])
     return {part for part, count in uses.items() if count > 1}
 
 
 def features_of(panel: Panel) -> tuple[str, ...]:
-    """Return the names that formulas can read from this panel, with the user's fields last. VWAP needs `amount`."""
+    """Return the names that formulas can read: prices, volume and VWAP if the data has them, and the user's fields."""
     has_volume, has_amount = ((panel.bars[name] > 0).any() for name in ("volume", "amount"))
     available = {"volume": has_volume, "vwap": has_volume and has_amount}
     return *(name for name in FEATURES if available.get(name, True)), *panel.fields
 
 
 def describe_lacking(features: Sequence[str]) -> list[str]:
-    """Return a sentence for the user if volume or VWAP is not among the features, and else an empty list."""
+    """Return a list of one sentence for the user if volume or VWAP is not among the features, or else an empty list."""
     if "volume" not in features:
         return ["The data has no `volume` column, so there is neither volume nor VWAP."]
     return [] if "vwap" in features else ["The data has no `amount` column, so there is no VWAP."]

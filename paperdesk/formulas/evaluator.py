@@ -53,7 +53,10 @@ class FactorEvaluator:
         self.target = CorrelationTarget(self.returns(slice(None), self.rows, self.rows + horizon))
 
     def returns(self, days: slice | np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """Return each stock's return from rows `starts` to `ends`, or NaN if it was untradable on the span's `days`."""
+        """Return an array of days × symbols: the returns from each panel row in `starts` to its partner in `ends`.
+
+        `days` selects the matching days of the span. A stock that is untradable on its day gets NaN.
+        """
         earned = forward_returns(self.panel, starts.clip(max=len(self.panel) - 1), ends)
         return np.where(self.tradable[days], earned, nan)
 
@@ -110,7 +113,7 @@ class FactorMetrics:
 
     @cached_property
     def headline(self) -> dict[str, float]:
-        """The mean IC and rank IC, the ICIR of the months' first sessions, and the coverage."""
+        """A dict of the mean IC and rank IC, the coverage, and `icir`: the monthly rank ICs' mean over deviation."""
         return {
             "ic": mean_of_known(self.ics),
             "rank_ic": mean_of_known(self.rank_ics),
@@ -120,7 +123,7 @@ class FactorMetrics:
 
     @cached_property
     def deciles(self) -> np.ndarray:
-        """Each stock's decile in each month, from 1 (lowest) to 10, or 0 without a value. Ties share a decile."""
+        """Each stock's decile, 1 (lowest) to 10 or 0 without a value, as months × symbols without the last month."""
         shares = ranks(self.monthly_values[:-1]) / 12**0.5 + 0.5
         return np.nan_to_num(shares.clip(0, 0.99) * _DECILES + 1).astype(int)
 
@@ -144,7 +147,7 @@ class FactorMetrics:
         return self.decile_returns[:, -1] - self.evaluator.equal_weights
 
     def by_month(self) -> pd.DataFrame:
-        """Return each month's mean rank IC, with the cumulative returns and drawdown up to its first session."""
+        """Return a table by month of its mean rank IC, and the cumulative returns and drawdown at its first session."""
         starts = self.evaluator.dates[self.evaluator.monthly].astype("datetime64[M]").astype("datetime64[s]")
         long_short, excess = (_growth(returns)[: len(starts)] for returns in (self.long_short, self.excess))
         curves = {"long_short": long_short - 1, "excess": excess - 1, "drawdown": -drawdowns(excess)}
@@ -191,7 +194,7 @@ def information_ratio(values: np.ndarray) -> float:
 
 
 def _annual(monthly: np.ndarray) -> float:
-    """Compound monthly returns to an annual rate. A long-short loss of over 100% counts as a total loss."""
+    """Return the annual rate that the known monthly returns compound to. A loss of over 100% counts as a total loss."""
     return float(np.expm1(_MONTHS_A_YEAR * mean_of_known(np.log1p(monthly.clip(min=-1 + 1e-12)))))
 
 
@@ -200,7 +203,7 @@ def _growth(monthly: np.ndarray) -> np.ndarray:
 
 
 def tradable(panel: Panel, rows: np.ndarray) -> np.ndarray:
-    """Return a rows × symbols mask of the members that are not suspended, ST, limit-locked or under a year old."""
+    """Return a rows × symbols mask of members not suspended, flagged ST, stuck at a price limit or under a year old."""
     close, high, low, reference, member, is_st = (
         panel.bars[name][rows] for name in ("close", "high", "low", "reference", "member", "is_st")
     )
@@ -221,7 +224,7 @@ def _seasoned(panel: Panel, rows: np.ndarray) -> np.ndarray:
 
 
 def forward_returns(panel: Panel, rows: np.ndarray, later: np.ndarray) -> np.ndarray:
-    """Return each stock's adjusted return from the close of `rows` to that of `later`, or NaN past the panel's end.
+    """Return rows × symbols of adjusted returns from each close in `rows` to that in `later`, NaN past the panel's end.
 
     A stock that is suspended by then counts at its last close, since leaving it out would take hindsight.
     """

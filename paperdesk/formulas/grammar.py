@@ -53,7 +53,7 @@ class Grammar:
     def __init__(
         self, features: Sequence[str] = FEATURES, windows: Sequence[int] = WINDOWS, guided: bool = True
     ) -> None:
-        """If `guided`, tokens that leave no room to finish the formula are illegal, and operators get equal odds."""
+        """Build the vocabulary. If `guided`, every formula ends in time, and operators are about equally likely."""
         self.features = features
         self.vocabulary: tuple[Token, ...] = (END, *OPERATORS, *features, *CONSTANTS, *windows)
         self._kinds = [_kind_of(token) for token in self.vocabulary]

@@ -20,7 +20,7 @@ class Signature(NamedTuple):
 
 UNARY, BINARY = Signature("unary", 1, False), Signature("binary", 2, False)
 ROLLING, PAIRED = Signature("rolling", 1, True), Signature("paired", 2, True)
-OPERATORS = {  # each is implemented in operators.py; the parser and the grammar need only this table
+OPERATORS = {  # implemented in operators.py or rolling_statistics.py; the parser and grammar need only this table
     **dict.fromkeys(["Abs", "Log"], UNARY),
     **dict.fromkeys(["Add", "Sub", "Mul", "Div", "Greater", "Less"], BINARY),
     **dict.fromkeys(["Ref", "Delta", "Mean", "Sum", "Max", "Min", "Std", "Var", "Med", "Mad", "WMA", "EMA"], ROLLING),

@@ -1,4 +1,4 @@
-"""The implementation of every formula operator, on strips (see `simd`). A result that is not finite becomes NaN.
+"""This module applies any formula operator to strips (see `simd`). A result that is not finite becomes NaN.
 
 A new operator is named in `language.OPERATORS`, and implemented in one of three places:
 - without a window: in `_ELEMENTWISE`, with a branch in `_elementwise`;
@@ -18,9 +18,9 @@ _ABS, _ADD, _SUB, _MUL, _DIV, _GREATER, _LESS = range(len(_ELEMENTWISE))
 
 
 def apply(name: str, operands: list[np.ndarray], window: int, lenient: bool) -> np.ndarray:
-    """Return the strip that the named operator computes from its operands. A strip of one row is a constant.
+    """Return the named operator's result on its operands, all of them strips (see `simd`). One row is a constant.
 
-    A window needs all of its values to be known, or over half of them if `lenient`.
+    `window` is 0 for an operator without one. A window needs all its values to be known, or over half if `lenient`.
     """
     x, y = operands[0], operands[-1]
     if window:

@@ -21,7 +21,7 @@ _CACHED_CELLS = 64_000
 
 
 def ranks(values: np.ndarray, out: np.ndarray | None = None, missing: float = nan) -> np.ndarray:
-    """Return each day's ranks, scaled to mean 0 and variance 1. Ties share their mean rank, and NaN gets `missing`."""
+    """Return each day's ranks, with mean 0 and, without ties, variance 1. Ties share a rank, and NaN gets `missing`."""
     out = np.empty(values.shape) if out is None else out
     for days in _day_chunks(values):
         _rank_days(_sorted_keys(values[days]), out[days], missing)
@@ -67,10 +67,10 @@ def _day_chunks(values: np.ndarray) -> list[slice]:
 
 
 def _sorted_keys(values: np.ndarray) -> np.ndarray:
-    """Return each day's stocks in rising order, as integers with the value in the high bits and the column below.
+    """Return a sorted row of integers for each day, with a stock's value in the high bits and its column in the low.
 
     Sorting those is three times as fast as `argsort`. Values that agree to eleven digits tie, so rounding errors do not
-    decide an order.
+    decide an order. NaN sorts last.
     """
     keys = _keys(values)
     keys.sort()

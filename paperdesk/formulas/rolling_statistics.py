@@ -128,7 +128,7 @@ def _mean(s: Summary) -> Lanes:
 
 @inlined
 def _scaled_squares(s: Summary) -> Lanes:
-    """Return the count times the sum of squared differences from the mean."""
+    """Return the count times the sum of squared differences from the mean, given the sums of `_row_moments`."""
     return s[0] * s[3] - s[2] * s[2]
 
 
@@ -144,7 +144,7 @@ def _deviation(s: Summary) -> Lanes:
 
 @inlined
 def _row_pair(x: Lanes, y: Lanes, window: int) -> Summary:
-    """Summarise one row as the four moments of x, the four of y and their cross product, if both values are known."""
+    """Return `_row_moments` of x, then of y, then their cross product. The row is missing unless both are known."""
     x, y = if_known(y, x, y), if_known(x, y, x)
     moments = _row_moments(x, x, window) + _row_moments(y, y, window)
     return (*moments, moments[2])

@@ -74,7 +74,7 @@ class SimdLayout:
 def _cut_segments(
     bars: np.ndarray, rows: np.ndarray, wanted: np.ndarray, first_column: int, lookback: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each segment's (column, first row, end row), and each wanted cell's index in the joined segments."""
+    """Return (column, first row, end row) of each run between splits or dividends, and each cell's index in them."""
     segments, places = np.empty((wanted.size, 3), np.int64), np.full(wanted.shape, -1, np.int32)
     count = length = 0
     for offset in range(wanted.shape[1]):

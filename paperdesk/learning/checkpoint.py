@@ -39,7 +39,7 @@ class Checkpointer:
             self._load(self._path)
 
     def save(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Write the checkpoint, with these arrays added to it or replacing those of the same names."""
+        """Write the checkpoint, if there is a folder, with these arrays added or replacing those of the same names."""
         if self._path:
             self.arrays |= arrays
             packed = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
@@ -99,7 +99,7 @@ class EarlyStopping:
         return self.rounds_since_best < self._patience
 
     def record(self, scores: np.ndarray | None) -> None:
-        """Keep the current weights of each active seed whose score is its highest yet, or of all without `scores`."""
+        """Keep the weights of each seed that has patience left and a new best score. With None, keep every seed's."""
         improved = np.ones(len(self.best_scores), bool)
         if scores is not None:
             improved = (scores > self.best_scores) & self.active

@@ -68,7 +68,7 @@ class Model:
         return sha256(self.manifest.model_dump_json().encode() + self._weight_bytes).hexdigest()[:12]
 
     def select_seeds(self, seed: int | None) -> slice:
-        """Return the slice of the model's seeds that is to trade: `seed` alone, or all of them if it is None."""
+        """Return the slice of the weights' seed axis that holds the seed numbered `seed`, or all if it is None."""
         if seed is None:
             return slice(None)
         seeds = self.manifest.seeds
@@ -89,7 +89,7 @@ class Model:
 
     @classmethod
     def load(cls, folder: Path, fix: str = _REMEDY) -> Self:
-        """Read the model in a folder. Raise InputError if it is damaged, too large, or of a newer format."""
+        """Read the model in a folder, or raise InputError. The advice `fix` ends the message on a damaged file."""
         try:
             fields = json.loads(_read(folder, MANIFEST, fix))
         except (ValueError, RecursionError) as error:

@@ -53,7 +53,7 @@ class MLP(nn.Module):
 
 
 class Dropout(nn.Module):
-    """Dropout that applies only while gradients are recorded, and draws each seed's mask from its own generator."""
+    """Dropout that applies only to inputs that need gradients, and draws each seed's mask from its own generator."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -96,7 +96,7 @@ def generators_for(seeds: Sequence[int]) -> list[torch.Generator]:
 
 
 def flatten_parameters(network: nn.Module) -> Tensor:
-    """Move the parameters into one seeds × size tensor, so that one operation updates or copies them all."""
+    """Return one seeds × size tensor and make the parameters views of it, so that one operation updates them all."""
     parameters = list(network.parameters())
     flat = torch.cat([parameter.detach().flatten(1) for parameter in parameters], dim=1)
     parts = flat.split([parameter[0].numel() for parameter in parameters], dim=1)
@@ -193,7 +193,7 @@ class LSTM(nn.Module):
 
 
 def _per_seed(stacked: Tensor) -> Sequence[Tensor]:
-    """Split a tensor along its seed dimension. A single seed gets a view, whose gradient needs no copying."""
+    """Return a tensor for each seed, by splitting the first axis. A lone seed's view needs no copy of its gradient."""
     return stacked.unbind() if len(stacked) > 1 else [stacked.squeeze(0)]
 
 
@@ -240,14 +240,14 @@ class HoldingHead(nn.Module):
             parameter.data.zero_()  # all positions start equally good, so an untrained head does not trade
 
     def forward(self, features: Tensor, held: Tensor, targets: Tensor) -> Tensor:
-        """Return Q-values. `held` is the position now and `targets` that after each action, as shares of a full one."""
+        """Return each action's Q-value. `held` is the position now and `targets` that after each action; 1 is full."""
         flat_value, long_value, *exposure_value = self.worth.forward(features).split(1, dim=-1)
         values = torch.addcmul(flat_value, long_value, targets).sub((targets - held).abs(), alpha=self.cost)
         return values.addcmul(exposure_value[0], targets.abs()) if self.shorts else values
 
 
 def measure_trading_cost(panel: Panel, terms: Terms) -> float:
-    """Return fees and slippage as a share of the value traded, measured by buying and selling over the last bars."""
+    """Return fees and slippage as one fraction of the value traded, by buying and selling on the panel's last bars."""
     panel = panel[-_SAMPLE_BARS:]
     columns = np.flatnonzero(np.isfinite(panel.bars["open"]).any(axis=0))[:_SAMPLE_SYMBOLS, None]
     broker = Broker(panel, terms, columns, recorded=False)

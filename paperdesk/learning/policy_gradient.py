@@ -269,7 +269,7 @@ class DiscreteSAC(Learner):
     def update(
         self, states: Tensor, actions: Tensor, rewards: Tensor, mask: Tensor, generator: np.random.Generator
     ) -> None:
-        """Store these episodes × steps, and learn from `epochs` times as many. `mask` is False on padding."""
+        """Store these episodes × steps, then learn from `epochs` times as many stored ones. `mask` is 0 on padding."""
         episodes = [states, actions, rewards, mask]
         if self._buffer:
             episodes = [torch.cat(pair)[-_BUFFER_EPISODES:] for pair in zip(self._buffer, episodes, strict=True)]

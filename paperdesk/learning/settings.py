@@ -46,7 +46,7 @@ class DQNSettings(AdjustableSettings):
     # Instead of copies, the target network averages the weights of about this many updates, and is what trades.
     averaging: PositiveInt | None = None
     update_every: PositiveInt = 1  # steps between updates
-    updates: int = Field(1, ge=1, le=1_000)  # in a row; more accounts and updates give one ratio at less cost
+    updates: int = Field(1, ge=1, le=1_000)  # gradient steps in a row, each time that an update is due
 
     warm_up: NonNegativeInt = 200  # steps of random actions before the first update
     epsilon: float = Field(0.1, ge=0, le=1)  # the chance of a random action, once it has fallen from 1

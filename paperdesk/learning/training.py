@@ -57,7 +57,7 @@ class Training:
         object.__setattr__(self, "panel", self.panel.listed().read_only())
 
     def split(self, validation_share: float) -> tuple[range, range]:
-        """Return the rows to learn from and the later rows to validate on. The boundary never cuts a session."""
+        """Return the rows to learn from, and those to validate on: from `validate_from`, or else the last fraction."""
         days, end = self.panel.clock["day"], len(self.panel)
         if self.validate_from:
             boundary = int(days.searchsorted(day_number(self.validate_from)))
@@ -117,14 +117,14 @@ class Training:
 
 
 def account_metrics(span: str, broker: Broker) -> dict[str, list[float]]:
-    """Return each account's return, Sharpe ratio and number of fills, as manifest metrics named after `span`."""
+    """Return lists of the accounts' returns, Sharpe ratios and fills, under keys such as "`span` return"."""
     results = [Performance.of(account, broker.initial_cash, broker.panel.market) for account in broker.accounts]
     fields = {"return": "total_return", "Sharpe": "sharpe", "fills": "fills"}
     return {f"{span} {label}": [getattr(result, name) for result in results] for label, name in fields.items()}
 
 
 def constant_policy_warning(behaviours: Sequence[str]) -> str:
-    """Return a warning if any seed ignores the market. Each seed gives a phrase such as "stays flat", or else ""."""
+    """Return a warning if any seed's behaviour is a phrase such as "stays flat", or "" if all of them are empty."""
     constant = [behaviour for behaviour in behaviours if behaviour]
     if not constant:
         return ""

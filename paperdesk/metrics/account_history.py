@@ -52,7 +52,7 @@ class AccountHistory:
         return self.changes.loc[self.changes["is_fill"]]
 
     def profit(self) -> dict[str, float]:
-        """Split the profit into price moves, dividends and each cost (negative), and add their `total`.
+        """Return the profit's parts by name: `price`, `dividends` and each cost (negative), and then their `total`.
 
         `price` is what the positions would have made had they been filled at the open, without costs.
         """
@@ -63,7 +63,7 @@ class AccountHistory:
         return {"price": round(total - sum(parts.values()), decimals) + 0.0, **parts, "total": total}
 
     def holdings(self) -> pd.DataFrame:
-        """Return the quantity held of each symbol at each bar's close."""
+        """Return a table of bars × symbols with the quantity held at each close."""
         changes = self.changes
         received = position_changes(changes["quantity"], changes["price"], changes["fee"], self.market)
         moves = np.zeros(self.marks.shape)
@@ -71,13 +71,13 @@ class AccountHistory:
         return pd.DataFrame(moves.cumsum(axis=0), self.marks.index, self.marks.columns)
 
     def exposure(self) -> pd.DataFrame:
-        """Return the value of the `long` and `short` positions as shares of equity, by bar. Shorts are negative."""
+        """Return a table by bar of the `long` and `short` positions' value over equity. Shorts are negative."""
         values = self.holdings() * self.marks
         sides = pd.DataFrame({"long": values.clip(lower=0).sum(axis=1), "short": values.clip(upper=0).sum(axis=1)})
         return sides.div(self.equity.where(self.equity > 0), axis=0)
 
 
 def locate_entries(entries: pd.DataFrame, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Return the row and column of each entry's `time` and `symbol` in a table of bars × symbols."""
+    """Return two arrays: the row of each entry's `time` in `table`, and the column of its `symbol` (-1 if absent)."""
     times, symbols = (pd.Index(entries[name]) for name in ("time", "symbol"))
     return table.index.get_indexer(times), table.columns.get_indexer(symbols)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..market.times import HOUR
 
-_NEGLIGIBLE_RESIDUAL = 0.05  # as a share of an account's deviation; this much comes from lot sizes and rounding
+_NEGLIGIBLE_RESIDUAL = 0.05  # as a fraction of the returns' norm; this much comes from lot sizes and rounding
 _MIN_MOVES = 10  # market moves needed to estimate a beta
 
 
@@ -18,7 +18,7 @@ def period_returns(equity: pd.Series, opening: float) -> pd.Series:
 
 
 def daily_returns(equity: pd.Series, opening: float) -> pd.Series:
-    """Convert an equity curve to returns by UTC day. That is by session, since none crosses midnight in UTC."""
+    """Return an equity curve's returns by UTC day, from `opening` equity. No session crosses midnight in UTC."""
     return _returns(equity, pd.DatetimeIndex(equity.index).floor("D"), opening)
 
 
@@ -56,7 +56,7 @@ def drawdown_of(returns: pd.Series) -> float:
 
 
 def is_ruin(returns: Iterable[float]) -> bool:
-    """Return whether the account lost all its equity. Its returns then omit any loss beyond that."""
+    """Return whether any of these returns is -100% or worse, which means that the account lost all its equity."""
     return min(returns, default=0) <= -1
 
 
@@ -68,11 +68,11 @@ class Edge(NamedTuple):
 
 
 def edge_over(returns: pd.Series, market: pd.Series, exposure: float | None = None) -> Edge:
-    """Return what an account earned beyond its usual share of the market, which anybody could have held.
+    """Return an Edge: each period's return less a multiple of the `market` return, which anybody could have held.
 
-    The share is the account's beta, its mean net `exposure` or its beta so far, whichever would have earned most. So
-    there is no edge in being long in a rising market, staying out of a falling one, or holding its calmer stocks.
-    The beta so far removes the edge of buying dips, which the two whole-span shares would show through hindsight.
+    The multiple is the account's beta, its mean net `exposure` or its beta so far, whichever earns most. So there is no
+    edge in being long in a rising market, staying out of a falling one, or holding its calmer stocks. The beta so far
+    removes the edge that hindsight in the other two gives to buying dips. Tracking the market closely gives all zeros.
     """
     account_moves, market_moves = returns.to_numpy(), market.to_numpy()
     # The regression goes through the origin, since an intercept would take a steady rise for skill.
@@ -85,7 +85,7 @@ def edge_over(returns: pd.Series, market: pd.Series, exposure: float | None = No
 
 
 def least_edge(returns: pd.Series, markets: Iterable[pd.Series], exposure: float) -> Edge:
-    """Return the account's edge over whichever of the benchmark `markets` leaves it the smallest total."""
+    """Return the Edge (see `edge_over`) against whichever of the benchmarks' returns, `markets`, leaves the least."""
     edges = (edge_over(returns, market, exposure) for market in markets)
     return min(edges, key=lambda edge: edge.returns.to_numpy().sum())
 

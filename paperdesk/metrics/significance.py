@@ -21,9 +21,9 @@ def sharpe_interval(returns: pd.Series, periods_a_year: float) -> tuple[float, f
 
 
 def deflated_sharpe(edge: pd.Series, trials: int = 1) -> float:
-    """Return the probability that the true Sharpe ratio exceeds what the luckiest of `trials` would show.
+    """Return the probability that the true Sharpe ratio of `edge` exceeds what the luckiest of `trials` would show.
 
-    Bailey and López de Prado (2014). The trials' ratios are taken to spread as they would without skill.
+    It is 0 for a flat `edge`. As in Bailey and López de Prado (2014), with the trials' ratios spread as without skill.
     """
     if not (ratio := sharpe_of(edge)):
         return 0.0
@@ -36,7 +36,7 @@ def deflated_sharpe(edge: pd.Series, trials: int = 1) -> float:
 
 
 def sign_flips(edge: pd.Series) -> float:
-    """Return the p-value of the mean when each period's sign is flipped at random, valid even with few trades."""
+    """Return the p-value that the mean of `edge` is positive, by flipping signs at random. It holds with few trades."""
     values = edge.to_numpy()
     generator = np.random.default_rng(0)
     # Flipping leaves the mean at least as high exactly when the flipped periods sum to at most zero.
@@ -65,7 +65,7 @@ def superior_ability(edge: pd.Series, rivals: Sequence[pd.Series] = ()) -> float
 
 
 def strictest_p_value(edge: pd.Series, spa: float) -> float:
-    """Return the p-value that a verdict uses: the largest of the SPA, deflated Sharpe and sign-flip tests.
+    """Return the largest of three p-values for `edge`: the given `spa`, the deflated Sharpe's and the sign flips'.
 
     SPA's bootstrap is too lenient with skew and fat tails in a short span, and both SPA and the deflated Sharpe ratio
     are too lenient with few trades. The sign-flip p-value is doubled, since an agent that quits while it is ahead, or
@@ -75,7 +75,7 @@ def strictest_p_value(edge: pd.Series, spa: float) -> float:
 
 
 def _side_by_side(edge: pd.Series, rivals: Sequence[pd.Series]) -> np.ndarray:
-    """Stack the edge and its rivals as columns. A rival earns zero in the periods that it did not trade."""
+    """Return an array of `edge`'s periods × series, with `edge` first. A rival is zero in the periods that it lacks."""
     return np.column_stack([returns.reindex(edge.index, fill_value=0.0) for returns in (edge, *rivals)])
 
 

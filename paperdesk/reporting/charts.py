@@ -46,7 +46,7 @@ def equity_chart(curves: Mapping[str, pd.Series], unit: str, max_points: int = M
 
 
 def shade(chart: go.Figure, spans: Iterable[tuple[Any, Any]], name: str, colour: str = "#f0b429") -> go.Figure:
-    """Tint spans of time through all the chart's rows, under one entry of the legend."""
+    """Tint each (start, end) span of time through all the chart's rows, under one legend entry. Return the chart."""
     style = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "fillcolor": colour, "opacity": 0.2, "line_width": 0}
     shapes = [
         go.layout.Shape(x0=start, x1=end, name=escape(name), legendgroup=name, showlegend=not index, **style)
@@ -92,7 +92,7 @@ def downsample_minmax(values: np.ndarray, max_points: int) -> np.ndarray:
 
 
 def factor_chart(metrics: "FactorMetrics", figures: Mapping[str, Any]) -> go.Figure:
-    """Plot a factor's rank IC, returns and drawdown by month, beside its decay, deciles and style correlations."""
+    """Plot a factor's monthly rank IC, returns and drawdown, beside the decay, deciles and styles in `figures`."""
     titles = (
         "Rank IC by month",
         "Rank IC with returns that begin later",
@@ -120,7 +120,7 @@ def factor_chart(metrics: "FactorMetrics", figures: Mapping[str, Any]) -> go.Fig
 
 
 def forward_chart(ics: Mapping[str, float], mined: Mapping[str, float]) -> go.Figure:
-    """Plot a mined pool's monthly rank ICs in a replay, with a level line for its IC in each span of `mined`."""
+    """Plot a replay's rank `ics` by month, with a level line for each IC in `mined`, whose keys are like "train"."""
     chart = go.Figure(_ic_traces(pd.Series(ics)))
     for span, ic in mined.items():
         chart.add_trace(_plain_line(pd.Series(ic, [min(ics), max(ics)]), span, LOSS_COLOUR))

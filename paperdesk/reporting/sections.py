@@ -43,7 +43,7 @@ def exposure_chart(exposure: pd.DataFrame, max_points: int) -> go.Figure:
 
 
 def trades_chart(prices: pd.DataFrame, fills: pd.DataFrame, max_points: int) -> go.Figure:
-    """Plot prices with markers for buys and sells, and a menu of symbols. A fill's `level` is its adjusted price."""
+    """Plot `prices`, one symbol at a time from a menu, and mark each fill at the adjusted price in its `level`."""
     chart = go.Figure()
     symbols = list(prices.columns)
     buttons = []

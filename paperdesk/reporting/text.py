@@ -14,14 +14,14 @@ def escape_controls(text: object) -> str:
 
 
 def money(amount: float) -> str:
-    """Format an amount with two decimals, or with more if it is small and has them, as amounts in BTC do."""
+    """Format an amount with two decimals. One under 100 that has more gets four, or up to eight if it is under 0.01."""
     if abs(amount) >= 100 or round(amount, 2) == amount:
         return f"{amount:,.2f}"
     return f"{amount:.4f}" if abs(amount) >= 0.01 else quantity(amount)
 
 
 def short_money(amount: float) -> str:
-    """Format an amount of money in at most nine characters, with M for millions and B for billions."""
+    """Format money briefly: without decimals from 10,000, in M from ten million, and in B from a billion."""
     if abs(amount) >= 1e7:
         return f"{amount / 1e6:,.2f}M" if abs(amount) < 1e9 else f"{amount / 1e9:,.3f}B"
     return f"{amount:,.0f}" if abs(amount) >= 10_000 else money(amount)
@@ -60,7 +60,7 @@ def short_label(text: str) -> str:
 
 
 def describe_inconsistencies(findings: Sequence[str], limit: int) -> list[str]:
-    """Return a line for each of the first `limit` findings of the data checks, and one that counts the rest."""
+    """Return a line for each of the first `limit` findings of the data checks, and one that counts any that remain."""
     lines = [f"Data: {finding}" for finding in findings[:limit]]
     if (more := len(findings) - limit) > 0:
         lines.append(f"Data: `paperdesk data show` lists {more:,} more.")

@@ -147,7 +147,7 @@ class DQN:
         return q_values, q_values.detach() - torch.addcmul(rewards, not_done, next_values, value=self.settings.discount)
 
     def _errors_against(self, targets: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Return the batch's Q-values for every action, and their errors against `targets`, which are 0 if masked."""
+        """Return the batch's Q-values for every action, and those less `targets`. A masked action's error is 0."""
         q_values = self.online.forward(*self._on_device(*self.environment.inputs(self._states)))
         return q_values, (q_values.detach() - self._on_device(targets)[0]).nan_to_num(neginf=0)
 
@@ -210,7 +210,7 @@ class Policy:
     def learn(
         self, settings: DQNSettings, agent_state: dict[str, Any], transition: Mapping[str, Any] | None, state_size: int
     ) -> None:
-        """Add a transition to the replay buffer and update once. The learner's whole state is kept in `agent_state`."""
+        """Store `transition`, if any, and take a gradient step once enough are stored. `agent_state` keeps it all."""
         if self._learner is None:
             environment = VectorEnv()
             environment.state_size = state_size

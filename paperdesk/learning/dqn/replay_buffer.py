@@ -34,11 +34,10 @@ class ReplayBuffer:
         self.total_added += actions.shape[1]
 
     def sample(self, uniforms: np.ndarray, beta: float) -> None:
-        """Fill `batch` and `importance_weights` with the transitions that seeds × batch random `uniforms` select."""
+        """Fill `batch` with rows that the random `uniforms` pick, and `importance_weights` with exponent `beta`."""
         _sample(self.rows, self.trees, len(self), uniforms, beta, self._sampled, self.batch, self.importance_weights)
 
     def update_priorities(self, td_errors: np.ndarray) -> None:
-        """Set the priorities of the transitions in the last sampled batch from their TD errors."""
         _update_priorities(self.trees, self._sampled, td_errors)
 
 

@@ -35,8 +35,6 @@ class FitResult:
 
 
 class _RunState:
-    """Everything that a checkpoint holds of a DQN training."""
-
     def __init__(self, learner: DQN) -> None:
         self._learner = learner
         self.stopping = EarlyStopping({"best_weights": learner.eval_weights}, learner.settings.patience)
@@ -131,7 +129,7 @@ def play_greedily(learner: DQN, environment: VectorEnv) -> np.ndarray:
 
 
 def _total_rounds(settings: DQNSettings, length: int, first_round: int) -> int:
-    """Return the number of rounds after which training ends. They always reach the first gradient update."""
+    """Return the round count at which training ends, if it began at `first_round`. It allows at least one update."""
     rounds = first_round + settings.rounds
     if settings.steps:
         rounds = max(math.ceil(settings.steps / length), first_round + 1)
