@@ -49,7 +49,7 @@ def round_quantity(quantity: float) -> float:
 
 @compiled
 def round_to_increment(quantity: float, step: float) -> float:
-    """Round a quantity toward zero to a multiple of `step`. The result never exceeds it, even for billions."""
+    """Round a quantity toward zero to a multiple of `step`. The result's size never exceeds it, even for billions."""
     size = round_quantity(abs(quantity))
     return np.copysign(min(round_quantity(np.trunc(size / step * (1 + _EPSILON)) * step), size), quantity) + 0.0
 
@@ -62,7 +62,7 @@ def carried_price(column: int, row: Records, before: Records) -> float:
 
 @compiled
 def has_traded(bar: Record) -> bool:
-    """True if the bar's close comes from a trade."""
+    """Return whether the bar has a close, does not have zero volume, and does not merely repeat the bar before."""
     return bar.close > 0 and not bar.volume <= 0 and not bar.stale
 
 
@@ -74,7 +74,7 @@ def clear_position(position: Record) -> None:
 
 @compiled
 def change_position(position: Record, quantity: float, price: float) -> float:
-    """Add a signed quantity to a position, update its average cost, and return the part that is newly opened."""
+    """Add a signed quantity to a position, update its average cost, and return the unsigned quantity it opens."""
     held = position.quantity
     position.quantity = round_quantity(held + quantity)
     opened = abs(quantity) if held * quantity >= 0 else max(abs(quantity) - abs(held), 0.0)
@@ -104,7 +104,7 @@ def post(book: Book, position: Record, event: Event, quantity: float, price: flo
 def post_trade(
     book: Book, position: Record, price: float, fee: float, cash: float, spread: float, impact: float
 ) -> None:
-    """Book the cash of the position's planned trade, and write its costs and reasons in the journal."""
+    """Add a planned trade's `cash` to the balance, and journal its costs and why it was cut or forced, if it was."""
     post(book, position, Event.TRADE, position.planned, price, cash)
     if len(book.journal):
         entry = book.journal[book.account.entries - 1]

@@ -43,7 +43,7 @@ class Broker:
         self._journals = np.zeros((count, 64 + 2 * MAX_ENTRIES_PER_POSITION * slots if recorded else 0), ENTRY)
 
     def restart(self, which: np.ndarray | slice, rows: np.ndarray | int, columns: np.ndarray | None = None) -> None:
-        """Reset the chosen accounts to their opening cash and no positions, with `rows` as their next bars."""
+        """Reset the accounts `which` to their opening cash, with `rows` as next bars and `columns` as symbols."""
         self.accounts[which] = self._opening[0]
         self.accounts["row"][which] = np.subtract(rows, 1)
         self.positions[which] = self._flat[self.positions["column"][which] if columns is None else columns]
@@ -122,7 +122,7 @@ class Broker:
         return fractions
 
     def fee_rates(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """Return each symbol's fee rate for buying and for selling, and the minimum fee, on the panel's last day."""
+        """Return arrays of the symbols' buying and selling fee rates, and the minimum commission, on the last day."""
         starts = self._rate_periods["since"][:, 0]
         rates = self._rate_periods[starts.searchsorted(self.panel.clock["day"][-1], "right") - 1][self._flat["board"]]
         symbol_taker = self._flat["taker_fee"]

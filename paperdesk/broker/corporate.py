@@ -103,7 +103,7 @@ def delist(book: Book, slot: int, row: Records, before: Records, rates: Record) 
 
 @compiled
 def write_off_if_asked(book: Book, slot: int, row: Records, before: Records, rates: Record) -> None:
-    """Remove a holding that has long stopped trading, if the agent or the broker is trying to close it."""
+    """Write off a holding that is being closed but does not trade: a long at zero, and a short at its last close."""
     position = book.positions[slot]
     direction = position.amount * position.quantity
     is_closing = direction < 0 if position.request == RequestKind.ORDER else position.request != 0 and direction <= 0

@@ -24,7 +24,7 @@ class Execution(NamedTuple):
 
 @compiled
 def execution_price(account: Record, position: Record, bar: Record, quantity: float) -> Execution:
-    """Return the price at which a signed quantity fills in this bar. Every fill takes its price from here."""
+    """Return the Execution of a signed quantity at this bar's open. Every fill takes its price from here."""
     return with_slippage(account, position, bar, quantity, bar.open)
 
 
@@ -46,7 +46,7 @@ def with_slippage(account: Record, position: Record, bar: Record, quantity: floa
 
 @compiled
 def _root_of_slice(earlier: float, value: float) -> float:
-    """Return the square root of `value`, raised so that the slices of an order together pay what the whole would.
+    """Return the square root of a trade's `value`, increased after `earlier` trades so that parts cost as the whole.
 
     That is ((earlier + value)^1.5 - earlier^1.5) / value, in a form that keeps its digits for a small slice.
     """

@@ -86,7 +86,7 @@ POSITION_STATE = {
     "entry": "f8",  # average cost, less dividends since
     "fresh": "f8",  # the quantity opened today
     "accrued_borrow": "f8",
-    "bought_today": "f8",  # the value whose impact a further purchase continues
+    "bought_today": "f8",  # the value bought so far today, which raises a further purchase's impact
     "sold_today": "f8",
     "written_down": "f8",  # the share of its value that an idle holding has lost
     "written_off": "f8",  # shares that have left the books, and come back if they ever have a price again

@@ -53,7 +53,7 @@ def _step(book: Book, bars: Records, now: Record, rates: Records, scratch: np.nd
 
 @compiled
 def _find_active(positions: Records, slots: np.ndarray) -> int:
-    """Write into `slots` the positions with a holding, a payment due or a request, and return their count.
+    """Write into `slots` the indices of positions that are held, owed, requested or traded today. Return the count.
 
     An account holds few of a wide universe's symbols, so the rest of a step visits only these.
     """

@@ -51,7 +51,7 @@ def _reduces(position: Record) -> bool:
 
 @compiled
 def _size_request(book: Book, position: Record, bar: Record, rates: Record) -> bool:
-    """Set the quantity that a position wants to trade. Return True if a forced close or halt overruled the agent."""
+    """Set a position's `wanted` trade. Return True if a forced close or a halt refused the agent's request."""
     account = book.account
     refused = False
     position.planned = 0.0
@@ -136,7 +136,7 @@ def _volume_cap(account: Record, bar: Record) -> float:
 
 @compiled
 def _share_of_all_legs(book: Book, active: np.ndarray, row: Records) -> float:
-    """Return the fraction of every leg that fits the tightest volume cap, so that a large pair trades in slices."""
+    """Return the largest fraction, up to 1, of all requested trades that fits each one's cap on the bar's volume."""
     share = 1.0
     for slot in active:
         position = book.positions[slot]
@@ -148,7 +148,7 @@ def _share_of_all_legs(book: Book, active: np.ndarray, row: Records) -> float:
 
 @compiled
 def _share_that_cash_covers(book: Book, active: np.ndarray, row: Records, rates: Records, cash: float) -> float:
-    """Return the affordable fraction of the purchases for target weights, so that a high open cuts all alike."""
+    """Return the fraction, up to 1, of all purchases for target weights that `cash` covers, or 1 if it may borrow."""
     account = book.account
     if not pays_in_cash(account):
         return 1.0
@@ -183,7 +183,7 @@ def _leg_fills(position: Record) -> bool:
 
 @compiled
 def _hold_legs_together(positions: Records, refused: bool) -> None:
-    """Cancel this bar's trade in every leg if one cannot fill, and end all their requests if that leg's ends."""
+    """Cancel this bar's requested trades if one of them cannot fill, and end all the requests if that one ends."""
     failed = ends = refused
     for position in positions:
         if position.request and not _leg_fills(position):

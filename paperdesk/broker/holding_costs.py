@@ -10,12 +10,12 @@ from .accounting import add_money, half_up, post
 from .dtypes import Book, compiled
 from .enums import Event
 
-_DAYS_A_YEAR = 360  # brokers count calendar days over 360
+_DAYS_A_YEAR = 360  # brokers charge 1/360 of a yearly rate for each calendar day
 
 
 @compiled
 def charge_financing(book: Book, before: Records, now: Record, rates: Records) -> None:
-    """Accrue borrow fees and interest for the days since the last close, and post them if a month has begun."""
+    """Accrue borrow fees and margin interest since the last bar, and take them from cash if a month has begun."""
     account = book.account
     years = (now.day - account.day) / _DAYS_A_YEAR
     short_value = borrow_fees = 0.0

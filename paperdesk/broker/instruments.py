@@ -81,7 +81,7 @@ def instruments(panel: Panel) -> np.ndarray:
 
 
 def smallest_purchases(panel: Panel) -> np.ndarray:
-    """Return the value of each symbol's smallest purchase, at each close."""
+    """Return the value of the smallest purchase that the rules allow at each close, as an array of bars × symbols."""
     rules = instruments(panel)
     return np.maximum(rules["min_buy"] * panel.bars["mark"], rules["min_notional"])
 

@@ -101,7 +101,7 @@ def valuation_price(position: Record, bar: Record) -> float:
 
 @compiled
 def in_lots(position: Record, quantity: float) -> float:
-    """Return the largest unsigned size, up to that of `quantity`, that the symbol's lot rules allow."""
+    """Return the largest unsigned size, up to that of a signed `quantity`, that the symbol's lot rules allow."""
     size, held = round_quantity(abs(quantity)), position.quantity
     whole = round_to_increment(size, position.step)
     whole = whole if whole >= position.min_buy else 0.0
@@ -132,7 +132,7 @@ def _cut_to(position: Record, limit: float, reason: Reason) -> None:
 
 @compiled
 def _headroom(account: Record, multiple: float, used: float) -> float:
-    """Return how much value can be added to `used` before it reaches a multiple of equity."""
+    """Return how much value can be added to `used` before it reaches `multiple` times equity, or 0 if it has."""
     return max(multiple * account.equity - used, 0.0) if multiple < np.inf else np.inf
 
 
@@ -157,7 +157,7 @@ def _affordable(account: Record, position: Record, bar: Record, rates: Record, c
 
 @compiled
 def _is_locked(account: Record, position: Record, bar: Record, rates: Record, buying: bool) -> bool:
-    """True if the bar opens at the upper limit for a buyer, or at the lower limit for a seller.
+    """Return whether the bar opens at the upper daily price limit for a buyer, or at the lower one for a seller.
 
     This test copes with adjusted or rounded prices, and it alone decides fills. Factor scoring and SARL's labels
     screen whole arrays with rougher tests of their own.

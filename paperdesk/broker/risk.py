@@ -49,7 +49,7 @@ def mark_and_check(book: Book, active: np.ndarray, row: Records, rates: Records)
 
 @compiled
 def _write_down(account: Record, position: Record, bar: Record) -> None:
-    """Lower the value of a long holding that has stopped trading, and restore it once it trades again."""
+    """Lower the value of a long position by the days since its symbol last traded, and restore it on a trade."""
     if has_traded(bar):
         position.idle_days = position.written_down = 0
     elif position.quantity > 0:

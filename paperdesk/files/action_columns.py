@@ -44,7 +44,7 @@ def without_train_test_column(table: RawTable) -> RawTable:
 
 
 def unread_actions(table: RawTable) -> dict[str, Assumed]:
-    """Return a note for the user if a price file has an unread column that seems to hold dividends or splits."""
+    """Return {"actions": a note} if a price file has an unread column like dividends, splits or factors, or else {}."""
     headings = [heading for name in ACTION_COLUMNS for heading in _unread_headings(table, name)]
     if not table.frame.columns.isin([*ACTION_COLUMNS, "adj_close", "adj_factor", "pre_close"]).any():
         headings += [heading for heading in table.header if _LIKE_AN_ADJUSTMENT.match(plain_heading(heading))]

@@ -91,7 +91,7 @@ def _best_headings(headings: Collection[str], wanted: Collection[str]) -> dict[s
 
 @lru_cache(1_024)
 def plain_heading(heading: str) -> str:
-    """Return a column heading in lower case without spaces or punctuation, so that spellings can be compared."""
+    """Return a heading in lower case without spaces, punctuation or a note such as (USD), to compare spellings."""
     # Only notes that leave the values' meaning alone are dropped: "Close ($)", but not "Volume (lots)".
     # Alpha Vantage numbers its headings, as in "4. close".
     text = unicodedata.normalize("NFKC", heading).lower()
@@ -107,7 +107,7 @@ class UnknownFieldError(InputError):
 
 
 def match_field(name: str, headings: Sequence[str]) -> str | None:
-    """Return the heading that matches a field's name, ignoring letter case and punctuation, or None if none does."""
+    """Return the heading that matches a name, ignoring case and punctuation, or None. Several raise InputError."""
     matches = [heading for heading in headings if heading == name]
     matches = matches or [heading for heading in headings if plain_heading(heading) == plain_heading(name)]
     if len(matches) > 1:

@@ -29,7 +29,7 @@ def as_days(bars: pd.DataFrame, market: Market) -> pd.DataFrame:
 
 
 def describe_disagreement(one: pd.Series, other: pd.Series) -> str:
-    """Return how two series of closes differ, or "" if they differ at no more times than revisions would explain."""
+    """Return a phrase on how two series of closes differ, or "" if at most two, or a quarter, of shared times do."""
     both = pd.concat([closes.loc[~closes.index.duplicated("last")] for closes in (one, other)], axis=1, join="inner")
     both = both.dropna()
     differing = both.loc[~np.isclose(both.iloc[:, 0], both.iloc[:, 1], rtol=_SAME_PRICE, atol=0)]

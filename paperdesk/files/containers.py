@@ -27,7 +27,7 @@ _TOO_LARGE = "Split it, or save it as Parquet."
 
 
 def without_copies(files: Sequence[Path]) -> list[Path]:
-    """Return the files without each workbook or archive that has a saved or unpacked copy among them."""
+    """Return the files, less each workbook or archive that has a text or Parquet copy among them, judged by name."""
     plain = {file.stem.lower() for file in files if file.suffix.lower() in PLAIN_SUFFIXES}
 
     def is_copy(file: Path) -> bool:

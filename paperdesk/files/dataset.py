@@ -295,7 +295,7 @@ def common_interval(place: object, spacings: Sequence[BarSpacing]) -> int:
 
 
 def _in_days(file: PriceFile, market: Market) -> PriceFile:
-    """Merge an intraday file's bars into days. A file with no wanted symbol only has its times dropped."""
+    """Return an intraday price file with its bars merged into days, or with no times if it has no bars."""
     if not len(file.bars):
         return replace(file, times=file.times[:0])
     bars = as_days(file.bars, market)

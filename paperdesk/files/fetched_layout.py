@@ -69,7 +69,7 @@ def part_path(folder: Path, symbol: str, month: str = "") -> Path:
 
 
 def part_paths(folder: Path, symbols: Iterable[str], since: int | None = None) -> list[Path]:
-    """Return each symbol's Parquet parts, oldest first. With `since`, begin one part before the one with that time."""
+    """Return a list of the symbols' Parquet files, oldest first. With `since`, begin one file before its month's."""
     names = defaultdict(list)
     for name in sorted(path.name for path in (folder / PARTS).glob("*.parquet")):
         names[name.partition("@")[0]].append(name)

@@ -78,7 +78,7 @@ class _BarSpool:
 def import_files(
     sources: Sequence[Path], out: Path, market: Market, hints: Hints, replaces: bool, progress: Progress
 ) -> dict[str, Any]:
-    """Import price files and side tables into the dataset `out`, and return a summary of what changed.
+    """Import price files and side tables into the dataset `out`, and return a dict of counts, symbols and defects.
 
     With `replaces`, a bar that differs from the stored one takes its place.
     """

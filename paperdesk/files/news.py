@@ -76,7 +76,7 @@ def _items(table: RawTable, skipped: Counter[str]) -> pd.DataFrame:
 
 
 def _read_timestamps(table: RawTable, name: str) -> _Timestamps:
-    """Return a column's times in UTC, and which of them are unreadable, lack a time of day, or lack a zone.
+    """Return a column's times in UTC, and masks of those that are unreadable, lack a time of day, or lack a zone.
 
     Taking New York's clock for UTC, or a date for its midnight, would show a headline before it was known.
     """

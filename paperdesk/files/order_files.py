@@ -43,7 +43,7 @@ _FLAG_HEADINGS = {"buy": 1, "isbuy": 1, "isbuyer": 1, "sell": -1, "issell": -1} 
 
 
 def read_order_file(path: Path, daily: bool, market: Market) -> pd.DataFrame:
-    """Read a script's orders, indexed by line, with buy or sell as the sign of each quantity or weight."""
+    """Return a table of a file's orders, indexed by line, with buy or sell as the sign of a quantity or weight."""
     schema = Schema({"time": "date" if daily else "time", "symbol": "text"}, _OPTIONAL, keeps_others=lambda _: True)
     table = open_table(path, schema)
     orders = typed_table(table, schema, market)
@@ -112,12 +112,12 @@ def _read_sides(table: RawTable, is_unsigned: bool) -> tuple[str, np.ndarray] | 
 
 
 def _names_position(table: RawTable, name: str) -> np.ndarray:
-    """Return which cells of a column say long or short, and so name a position rather than an order's side."""
+    """Return a mask of a column's cells that say long or short, and so name a position and not an order's side."""
     return _words(table, name).isin(_POSITION_WORDS).to_numpy()
 
 
 def _holds_sides(table: RawTable, name: str, signs: np.ndarray) -> bool:
-    """Return whether a column gives orders' sides: by its heading, or as it has mostly both sides, or only sales."""
+    """Return whether a column says buy or sell, by its heading and `signs` (each cell's 1, -1 or NaN for neither)."""
     words, heading = _words(table, name), _heading(table, name)
     if name == "side":
         return bool(np.isfinite(signs).any())
@@ -132,7 +132,7 @@ def _holds_sides(table: RawTable, name: str, signs: np.ndarray) -> bool:
 
 
 def _may_hold_sales(table: RawTable, name: str, signs: np.ndarray) -> bool:
-    """Return whether a column hints at orders' sides, so that not every row may be taken for a purchase."""
+    """Return whether a column shows weaker signs of saying buy or sell, so that not every row is surely a purchase."""
     words, heading = _words(table, name), _heading(table, name)
     if _NOTE_HEADING.fullmatch(heading):
         return bool(np.isfinite(signs).all() and (signs > 0).any() and (signs < 0).any())
@@ -169,7 +169,7 @@ def _sign(cell: str) -> float:
 
 
 def _is_spelled(words: pd.Series) -> np.ndarray:
-    """Return which cells are whole words, since a lone S or a number may mean anything."""
+    """Return a mask of the cells that are words, and not a lone ASCII letter or a number, which may mean anything."""
     return ((words.str.len().gt(1) & ~words.str.isdigit()) | ~words.str.isascii()).to_numpy()
 
 

@@ -168,7 +168,7 @@ def _read_bars(
 
 
 def _merge_opening_auction(bars: pd.DataFrame, stamps: np.ndarray) -> pd.DataFrame:
-    """Merge the opening auction's row into the first bar. `stamps` are the rows' closing times in the file."""
+    """Return the bars with each opening auction's row merged into the next. `stamps` are the rows' closing times."""
     keys = pd.DataFrame({"symbol": bars["symbol"].array, "stamp": stamps})
     rows = keys.drop_duplicates(keep="last").sort_values("stamp").index
     return merge_bars(bars.iloc[rows], ["symbol", "time"])
@@ -302,7 +302,7 @@ def _refuse_perpetuals(path: Path, bars: pd.DataFrame) -> None:
 
 
 def _is_daily(written: np.ndarray) -> bool:
-    """Return whether distinct timestamps are those of daily bars: most days have only one, whatever its time of day."""
+    """Return whether distinct timestamps are those of daily bars: all midnights, or mostly one a day over several."""
     days = written.astype("M8[D]")
     if (written == days).all():
         return True

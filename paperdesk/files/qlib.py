@@ -29,7 +29,7 @@ def is_qlib(path: Path) -> bool:
 def read_qlib(
     folder: Path, market: Market, chosen: Collection[str] | None, hints: Hints | None, fields: Sequence[str]
 ) -> PriceFile:
-    """Return a Qlib folder's daily bars as traded. Qlib stores prices times `factor`, and volumes divided by it."""
+    """Return a Qlib folder's daily bars, undoing its `factor` where it has one, so that they are as traded."""
     days = _read_calendar(folder)
     symbol_folders = {canonical_symbol(place.name, market): place for place in sorted(folder.glob("features/*/"))}
     require_within(folder, len(symbol_folders), MAX_SYMBOLS, "symbols")

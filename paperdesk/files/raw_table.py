@@ -196,7 +196,7 @@ def _symbol_frame(rows: pd.DataFrame, symbol: str, positions: dict[str, int]) ->
 
 
 def _decoded(raw: bytes) -> str:
-    """Decode a file's bytes, or return a NUL if they are not text. UTF-8 comes first, as its accents are valid GBK."""
+    """Return a file's text, or a NUL character if it has none. UTF-8 is tried first, as its accents are valid GBK."""
     if b"\0" not in raw:
         with suppress(UnicodeDecodeError):
             return raw.decode("utf-8-sig")
@@ -246,6 +246,6 @@ def _split_rows(path: Path, body: bytes, dialect: CsvDialect, positions: set[int
 
 @allow_huge_cells()
 def _first_lines(body: bytes, separator: str) -> np.ndarray:
-    """Return how many lines below the header each row starts, since quoted cells may hold line breaks."""
+    """Return an array of how many lines below the header each CSV row starts, as quoted cells may span lines."""
     reader = csv.reader(io.StringIO(body.decode()), delimiter=separator, skipinitialspace=True)
     return np.array([reader.line_num for _ in reader][:-1])

@@ -25,7 +25,7 @@ _MAX_REFUSALS = 10  # each takes another pass over its part of the bars
 
 
 def describe_dataset(path: Path, market: Market, symbols: Sequence[str], hints: Hints) -> dict[str, Any]:
-    """Read a dataset or price files, and return their contents in brief, their defects and what was assumed."""
+    """Return a dict of a dataset's interval, symbols, row count, first and last bars, defects and assumptions."""
     dataset = read_dataset(path, market, symbols, news=True, hints=hints)
     panel = build_panel(dataset, market, news=True)
     last_close = 0
@@ -57,7 +57,7 @@ def import_and_check(
     replace: bool,
     progress: Callable[[int, int, str], None],
 ) -> dict[str, Any]:
-    """Import price files into the dataset `out`, run the data checks on it, and return a summary of both."""
+    """Import price files into the dataset `out`, and return a dict of what was added and what the data checks find."""
     summary = import_files(paths, out, market, hints, replace, progress)
     progress(summary["files"], summary["files"], "checking")
     return summary | {"assumed": _as_dicts(summary["assumed"]), **check_imported(out, market)._asdict()}

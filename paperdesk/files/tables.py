@@ -88,7 +88,7 @@ def read_columns(table: RawTable, kinds: dict[str, Kind], mark: str, market: Mar
 
 
 def shifted_rows(table: RawTable) -> np.ndarray:
-    """Return which rows have more cells than the header has names, so that none of their cells can be trusted."""
+    """Return a mask of the rows with a value beyond the header's last column, whose cells cannot be trusted."""
     if SURPLUS not in table.frame:
         return np.zeros(len(table.frame), bool)
     return table.column(SURPLUS).ne("").to_numpy()
@@ -113,7 +113,7 @@ def _read_column(table: RawTable, name: str, kind: Kind, mark: str, market: Mark
 
 
 def _with_one_time_column(table: RawTable, wanted: str) -> RawTable:
-    """Fill the `wanted` column, `date` or `time`, from the other if it is absent, or join a date to a time of day."""
+    """Return the table with the `wanted` column, `date` or `time`, renamed from the other or joined from both."""
     frame = table.frame
     other = "date" if wanted == "time" else "time"
     if wanted not in frame:

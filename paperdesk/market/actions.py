@@ -65,7 +65,7 @@ _MAX_FACTOR_ERROR = 0.002  # a coarser factor is taken as it is, since a ratio t
 
 
 def infer_adjustments(bars: np.ndarray, grid: Grid) -> np.ndarray:
-    """Place the splits that the adjustment columns imply, and return their STEP records.
+    """Put the splits that adj_factor, adj_close or pre_close imply on `bars`, and return an array of STEP records.
 
     Each symbol goes by the best column that it has, since a folder's files may come from several vendors.
     """
@@ -125,7 +125,7 @@ def _infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> list[tuple
 
 @njit
 def _unrounded_step(step: float, factor: float, last_factor: float) -> float:
-    """Return the split ratio that two rounded factors imply, such as 7 for 0.1428572 and 1, or else `step`."""
+    """Return the simple ratio that `step`, a quotient of two rounded factors, is within rounding of, or else `step`."""
     unit = _decimal_unit(factor, _decimal_unit(last_factor, 0.01))
     error = min(_VENDOR_NOISE + unit * (1 / factor + 1 / last_factor) / 2, _MAX_FACTOR_ERROR)
     ratio = _round_ratio(step, error)
@@ -144,7 +144,7 @@ def _decimal_unit(price: float, unit: float) -> float:
 
 @njit
 def _round_ratio(step: float, error: float) -> float:
-    """Return a simple fraction within `error` of `step`, or else `step`, so that 1.99997 still doubles the shares."""
+    """Return a simple fraction within a relative `error` of `step`, such as 2 for 1.99997, or else `step`."""
     for whole in (1, 2, 3, 4, 5, 10):
         for ratio in (np.rint(step * whole) / whole, whole / max(np.rint(whole / step), 1.0)):
             if abs(ratio / step - 1) <= error:

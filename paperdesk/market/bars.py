@@ -49,7 +49,7 @@ _BAR_FIELDS = {
     "fell": np.int8(0),  # the short-sale restriction's flags FELL_TODAY and FELL_YESTERDAY, as of this bar's open
     "implied": np.False_,  # the split was read from an adjustment factor
     "member": np.True_,  # in the account's universe that day
-    "stale": np.False_,  # the bar only repeats the last print, so it is not a trade
+    "stale": np.False_,  # the bar only repeats the last trade's prices, so it is not a trade itself
     "stale_open": np.False_,  # the open copies the close from before a time without trades
     "one_price": np.False_,  # high equals low, though the symbol has shown that it moves
     "wild_open": np.int8(0),  # 1 or -1 if the open lies far above or below the closes on both sides of it
@@ -85,7 +85,7 @@ def local_times(utc: ArrayLike, zone: str) -> pd.DatetimeIndex:
 
 
 def interval_of(labels: np.ndarray) -> int:
-    """Return the most common gap in seconds between sorted bar labels, or a day if that gap is over 12 hours."""
+    """Return the most common gap in seconds between sorted bar times, or a day if there is none up to 12 hours."""
     if len(labels) < 2 or not (labels % DAY).any():
         return DAY
     gaps, counts = np.unique(np.diff(labels), return_counts=True)
@@ -106,8 +106,10 @@ def clock_of(labels: np.ndarray, market: Market, interval: int) -> np.ndarray:
 
 @njit(cache=True)
 def derive_fields(bars: np.ndarray, clock: np.ndarray, start: int) -> None:
-    """Set the bars' `reference`, `mark`, `factor`, `fell` and `stale` fields, in the rows from `start` on.
+    """Set the fields of each bar that follow from the bar before it, in the rows from `start` on.
 
+    They are the previous session's close (`reference`), the last good close (`mark`), the adjustment `factor`, whether
+    a 10% fall restricts short sales (`fell`), and whether the bar still repeats an old trade's prices (`stale`).
     Each row depends only on the one before, so the daemon, adding a row at a time, gets the same bits as a replay.
     """
     for t in range(start, len(bars)):

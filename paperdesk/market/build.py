@@ -53,7 +53,7 @@ def load_panel(
 
 
 def find_hindsight(panel: Panel, members: pd.DataFrame | None) -> Hindsight | None:
-    """Return the sign of hindsight in the choice of a panel's symbols that concerns the most days, if it has any."""
+    """Return the longest-lasting evidence that a panel's symbols were chosen with later knowledge, or None."""
     days, closes = panel.clock["day"], panel.bars["close"]
     signs = []
     if members is not None:
@@ -123,7 +123,7 @@ def _read_securities(table: pd.DataFrame | None, symbols: pd.Index) -> tuple[Sec
 
 
 def _with_ticker_changes(securities: tuple[Security, ...], bars: np.ndarray, days: np.ndarray) -> tuple[Security, ...]:
-    """Give a `delisted` date to each symbol that lacks one, if its successor's bars begin after its own have ended."""
+    """Return the securities, with `delisted` set where it is missing and `merged_into` trades only after they end."""
     columns = {security.symbol: column for column, security in enumerate(securities)}
 
     def dated(security: Security) -> Security:

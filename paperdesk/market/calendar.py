@@ -57,11 +57,10 @@ class Calendar:
         return np.minimum(labels + interval, ends)
 
     def periods(self, days: np.ndarray) -> np.ndarray:
-        """Return when each trading period of each day begins and ends. A day without a session gets the usual hours."""
+        """Return the trading periods' (start, end) times as days × periods × 2. A closed day gets the usual hours."""
         return self._periods[days - FIRST_DAY]
 
     def opens(self, label: int, interval: int) -> int:
-        """Return the opening time of the bar with this label."""
         return int(self._day_opens[label // DAY - FIRST_DAY]) if interval == DAY else label
 
     def back(self, time: float, bars: int, interval: int) -> int:
@@ -134,11 +133,11 @@ def _exchange_holidays(code: str, zone: str) -> tuple[list[date], dict[int, int]
 
 
 def in_calendar(times: np.ndarray) -> np.ndarray:
-    """Return which times lie in the years that the calendars cover, less a last year in which bars may close."""
+    """Return a mask of the times from 1900 to 2099, whose bars are sure to close within the calendars' years."""
     return (times > FIRST_DAY * DAY) & (times < (LAST_DAY - 366) * DAY)
 
 
 def in_extended_hours(since_midnight: np.ndarray, venue: Venue) -> np.ndarray:
-    """Return which times of the exchange's day lie within its extended hours, or near its session if it has none."""
+    """Return a mask of local times of day within the extended hours, or if there are none, near the session."""
     first, last = venue.extended_hours or (venue.hours[0][0] - _AUCTIONS, venue.hours[-1][1] + _AUCTIONS)
     return (since_midnight >= first.total_seconds()) & (since_midnight <= last.total_seconds())

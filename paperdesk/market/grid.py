@@ -88,7 +88,6 @@ def _factorize(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _clock_and_rows(labels: np.ndarray, market: Market, interval: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the panel's clock, and the row of each label."""
     if interval < DAY or not (labels % DAY).any():
         return clock_of(labels, market, interval), np.arange(len(labels))
     # Daily bars that are stamped with a time of day.
@@ -152,7 +151,7 @@ def _fill_cells(
     values: tuple[np.ndarray, ...],
     skip_zero_volume: bool,
 ) -> np.ndarray:
-    """Fill empty `bars` with the sound prices, and with `blank` elsewhere. Return the fault of each table row."""
+    """Copy the table's valid prices into `bars`, with `blank` elsewhere, and return a fault code for each table row."""
     faults = np.zeros(len(rows), np.int8)
     sources = np.full((bars.shape[1], len(bars)), -1, np.int32)  # each cell's table row, by symbol
     for i in range(len(rows)):
@@ -172,7 +171,7 @@ def _fill_cells(
 
 @njit(inline="always")
 def _fill_cell(bar: Record, values: tuple[np.ndarray, ...], i: int, skip_zero_volume: bool) -> int:
-    """Copy what is sound of a table row into a blank bar, and return the row's fault."""
+    """Copy the valid prices and volume of row `i` of `values` into a blank bar, and return its fault code or 0."""
     open_price, high, low, close, volume = values[0][i], values[1][i], values[2][i], values[3][i], values[4][i]
     if not (open_price > 0 and high > 0 and low > 0 and close > 0 and open_price + high + low + close < np.inf):
         return _BAD_PRICE

@@ -29,7 +29,7 @@ class Prices(NamedTuple):
 
 
 def price_chunks(panel: Panel, first: int = 0) -> Iterator[tuple[slice, Prices]]:
-    """Yield the rows of each chunk that ends after row `first`, and the prices of its warm-up and those rows."""
+    """Yield for each chunk of rows that ends after row `first` its slice, and its Prices with up to 128 rows before."""
     chunk_numbers = panel.clock["time"] // (panel.interval * _MAX_CHUNK)
     for start, stop in pairwise([0, *(np.flatnonzero(np.diff(chunk_numbers)) + 1).tolist(), len(panel)]):
         if stop <= first:

@@ -36,7 +36,7 @@ _SUM_NAMES = (
     "change_sizes",
     "volume_changes",
     "ranges",  # bars whose high is above their low
-    "pairs",  # of neighbouring bars that the next six sums cover
+    "pairs",  # of neighbouring bars with opens, which the next six sums cover
     "copied_opens",  # that equal the close before
     "inside_prints",  # the mean of two counts: how many of high and low differ from the open, and the close before
     "range_moment",  # the two moments of EDGE
@@ -52,7 +52,7 @@ _SUMS = np.dtype([(name, "f8") for name in _SUM_NAMES])
 
 # The state that is carried from one of a symbol's bars to the next, with its initial values.
 _STATE_FIELDS = {
-    # Fixed.
+    # These two never change.
     "dollars": 1.0,  # the value of one unit of its currency
     "stated_half_spread": np.nan,
     # Its last bar, adjusted for the actions since.
@@ -62,7 +62,7 @@ _STATE_FIELDS = {
     "close": np.nan,
     "volume": np.nan,
     "close_before": np.nan,
-    "has_paused": 0.0,  # a row has passed since then
+    "has_paused": 0.0,  # a row without a trade has passed since then
     # Within the current block.
     "last_return": 0.0,
     "return_before": 0.0,
@@ -100,8 +100,6 @@ _CLEAR_CORRELATION = 0.22  # a moment this strong needs fewer standard errors th
 
 
 class _Window(NamedTuple):
-    """The length of history that the liquidity estimates read, and how often they are updated."""
-
     block_days: int
     spread_blocks: int  # finished blocks that are read beside the current one
     recent_blocks: int  # of those, the ones that volatility and traded value come from
@@ -109,8 +107,6 @@ class _Window(NamedTuple):
 
 
 class _Block(NamedTuple):
-    """The sums of a finished block of days, for each symbol."""
-
     number: int
     sums: np.ndarray  # _SUMS records, seen as plain floats
     price_scale: np.ndarray
@@ -177,7 +173,7 @@ def _window(interval: int) -> _Window:
         return _Window(block_days=42, spread_blocks=17, recent_blocks=1, renewal_bars=14)
     if interval >= 15 * MINUTE:
         return _Window(block_days=7, spread_blocks=8, recent_blocks=3, renewal_bars=16)
-    return _Window(block_days=1, spread_blocks=12, recent_blocks=12, renewal_bars=16)  # past any holiday
+    return _Window(block_days=1, spread_blocks=12, recent_blocks=12, renewal_bars=16)  # longer than a holiday
 
 
 def _settings(market: Market, interval: int) -> np.ndarray:
@@ -255,7 +251,7 @@ def _process_block(
 
 @_inlined
 def _max_move(sums: Record, settings: Record) -> float:
-    """Return the size at which price moves are clipped, from this block alone so that its sums are reproducible."""
+    """Return the relative size at which moves are clipped, from this block alone so its sums are reproducible."""
     if sums.changes < _MIN_CHANGES:
         return _MAX_MOVE_MULTIPLE * settings.default_volatility * np.sqrt(settings.bar_share)
     return _MAX_MOVE_MULTIPLE * sums.change_sizes / sums.changes
@@ -263,7 +259,6 @@ def _max_move(sums: Record, settings: Record) -> float:
 
 @_inlined
 def _adjust_last_bar(state: Record, bar: Record) -> None:
-    """Adjust the previous bar's prices, which `state` holds, for this bar's split or dividend."""
     state.open = (state.open - bar.dividend) / bar.split
     state.high = (state.high - bar.dividend) / bar.split
     state.low = (state.low - bar.dividend) / bar.split
@@ -273,7 +268,7 @@ def _adjust_last_bar(state: Record, bar: Record) -> None:
 
 @_inlined
 def _process_bar(bar: Record, now: Record, state: Record, sums: Record, earlier: Record, settings: Record) -> bool:
-    """Set a bar's staleness flags from earlier bars, and add it to the sums. Return True if its open is a misprint."""
+    """Flag a bar if it is stale or opens wildly, add it to `sums`, and return True if its open is a misprint."""
     if now.day != state.day:
         sums.days += 1
         state.day, state.day_began = now.day, now.time
@@ -316,7 +311,7 @@ def _process_bar(bar: Record, now: Record, state: Record, sums: Record, earlier:
 
 @_inlined
 def _wild_open_side(bar: Record, state: Record, changes: float) -> int:
-    """Return 1 or -1 if the open lies far above or below the closes on both sides of it, and else 0."""
+    """Return 1 (or -1) if the open jumps far above (or below) the last close and the bar closes back, else 0."""
     level = state.close
     limit = min(state.misprint_gap, _MAX_MISPRINT_GAP)
     if bar.open == state.close and changes >= _MIN_CHANGES_FOR_MISPRINT:  # it may copy a misprinted close
@@ -415,7 +410,7 @@ def _update_estimates(state: Record, sums: Record, earlier: Record, recent: Reco
 
 @_inlined
 def _measured_half_spread(sums: Record, earlier: Record, settings: Record) -> float:
-    """Return the largest half spread that is statistically significant in the bid-ask bounce, or zero if none is."""
+    """Return the largest significant half spread that EDGE or Roll's estimator finds, over the price, or else 0."""
     pairs, inside = earlier.pairs + sums.pairs, earlier.inside_prints + sums.inside_prints
     square = 0.0
     moment, squares = earlier.gap_moment + sums.gap_moment, earlier.gap_moment_squares + sums.gap_moment_squares

@@ -64,7 +64,7 @@ class News:
 def place_news(
     items: pd.DataFrame | None, symbols: Iterable[str], closes: np.ndarray, interval: int, skipped: Mapping[str, int]
 ) -> News:
-    """Return the news with each item in the first bar that closes after it was both published and received."""
+    """Return the news with each item in the first bar that closes once it is both published and received."""
     rows: list[Sequence[Story]] = [()] * len(closes)
     counts = Counter(skipped)
     if items is not None:
@@ -79,7 +79,7 @@ def place_news(
 
 
 def _by_time_known(items: pd.DataFrame, counts: Counter[str]) -> pd.DataFrame:
-    """Return the items sorted by when they became known, without those received too late, which `counts` records."""
+    """Return the items sorted by when they became known, less those received over 4 weeks late, added to `counts`."""
     published = seconds_of(items["time"])
     known = np.maximum(published, seconds_of(items["received_at" if "received_at" in items else "time"]))
     texts = items.reindex(columns=["symbol", "headline", "body"]).astype("str").fillna("")

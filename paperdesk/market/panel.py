@@ -32,7 +32,7 @@ class Security:
     min_notional: float | None = None  # the smallest value of an order
     tick: float | None = None
     taker_fee: float | None = None
-    borrow_fee: float | None = None  # a year
+    borrow_fee: float | None = None  # a fraction of a short position's value, for each year
     half_spread_bps: float | None = None  # in place of the estimate
     delisting_return: float | None = None  # from its last close to what holders got
     rules: str | None = None  # the name of its board, if its code does not show it
@@ -136,7 +136,7 @@ class Panel:
         return Panel(self.market, self.interval, self.securities, clock, bars, series, news=news, fields=fields)
 
     def hindsight_from(self, row: int = 0) -> Hindsight | None:
-        """Return the sign of hindsight in the choice of symbols, if it affects a result that begins at this row."""
+        """Return the evidence that later years chose the symbols, if it affects results from this row, or None."""
         return self.hindsight if self.hindsight and self.clock["day"][row] < self.hindsight.until else None
 
     def label(self, row: int) -> str:

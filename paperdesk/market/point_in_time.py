@@ -54,7 +54,7 @@ def place_fields(
 def _field_as_known(
     table: pd.DataFrame, name: str, symbols: pd.Index, closes: np.ndarray, is_listed: np.ndarray
 ) -> np.ndarray:
-    """Return each symbol's newest value of a field at each close. An empty cell does not replace an earlier value."""
+    """Return a field's newest known values as closing times × symbols. An empty cell keeps the earlier value."""
     table = table.filter([*FIELDS.kinds, name]).dropna(subset=[name, "known_at"])
     table = table.sort_values("known_at", kind="stable")
     if "period_end" in table:
@@ -75,7 +75,7 @@ def _field_as_known(
 
 
 def freshness(table: pd.DataFrame | None, time: int) -> dict[str, dict[str, object]]:
-    """Return for each series the date of its newest value released by `time`, and whether that value is stale."""
+    """Return for each series the date of its newest value released by `time`, and whether it is too old to use."""
     released = [] if table is None else table.loc[seconds_of(table["known_at"]) <= time].dropna().groupby("series")
     return {
         str(name): {
@@ -87,7 +87,7 @@ def freshness(table: pd.DataFrame | None, time: int) -> dict[str, dict[str, obje
 
 
 def as_known(table: pd.DataFrame | None, name: str, times: np.ndarray) -> np.ndarray:
-    """Return a series' newest value released by each of `times`, or NaN if there is none or it has gone stale."""
+    """Return an array of a series' newest value released by each of `times`, with NaN if none is, or it is too old."""
     names = [] if table is None else list(table["series"].unique())
     if table is None or name not in names:
         fix = suggest(name, names) if names else "Add a series file with series, date, value and known_at."

@@ -13,7 +13,7 @@ def rolling_mean(values: np.ndarray, window: int) -> np.ndarray:
 
 
 def rolling_deviation(values: np.ndarray, window: int) -> np.ndarray:
-    """Return the rolling sample standard deviation down each column, which is NaN unless a window is full."""
+    """Return each column's rolling sample standard deviation, which is NaN unless a window is full of numbers."""
     return _moments(values, window, True)
 
 
@@ -30,7 +30,7 @@ def _moments(values: np.ndarray, window: int, deviation: bool) -> np.ndarray:
 
 @njit(cache=True)
 def _slide(flat: np.ndarray, width: int, window: int, deviation: bool) -> np.ndarray:
-    """Return the rolling mean or deviation of a flattened array, in blocks that vectorise for any number of columns."""
+    """Return the rolling mean or deviation down each of the `width` columns of an array, flattened to vectorise."""
     result = np.full(len(flat), np.nan)
     for start in range((window - 1) * width, len(flat), 1024):
         size = min(1024, len(flat) - start)

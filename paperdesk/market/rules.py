@@ -109,7 +109,6 @@ class Venue:
 
     @property
     def allows_same_day_sales(self) -> bool:
-        """True if every instrument can be sold on the day that it was bought."""
         return not any(board.settles_next_day for board in self.boards)
 
     @cached_property
@@ -121,7 +120,7 @@ class Venue:
         return re.compile("|".join(f"(?P<_{n}>{board.pattern})" for n, board in enumerate(self.boards)), re.DOTALL)
 
     def board_of(self, symbol: str, rules: str | None = None) -> Board | None:
-        """Return the board that `rules` names, or else the one that the symbol's code shows, or None."""
+        """Return the Board named `rules`, or without that the one whose pattern fits the symbol, or else None."""
         if rules:
             return next((board for board in self.boards if board.name == rules.strip().lower()), None)
         if self._any_unsupported.fullmatch(symbol):
@@ -130,5 +129,5 @@ class Venue:
         return match and self.boards[int(str(match.lastgroup).removeprefix("_"))]
 
     def unsupported_kind(self, symbol: str) -> str | None:
-        """Return what the symbol is, such as "a future", if its code shows a kind that cannot be traded here."""
+        """Return what the symbol is, such as "a future", if that kind cannot be traded here, or else None."""
         return next((kind for pattern, kind in self.unsupported.items() if re.fullmatch(pattern, symbol)), None)

@@ -104,7 +104,7 @@ def symbols_in_names(paths: Sequence[Path], market: Market) -> list[str]:
 
 
 def _code_in(stem: str) -> str | None:
-    """Return the A-share code in a file's name, with the exchange if any word of the name gives it."""
+    """Return the A-share code in a file's name, with the exchange if the name gives it, or None without a code."""
     if not (codes := _CODE_AMONG_WORDS.findall(stem)):
         return None
     code = next((code for code in codes if not _MONTH.fullmatch(code)), codes[0])
@@ -128,7 +128,7 @@ def _symbol_in(stem: str, market: Market) -> str:
 
 
 def _pair_in(stem: str) -> str | None:
-    """Return the crypto pair in a file's name, or None. A derivative keeps a suffix, so that it is refused later."""
+    """Return the crypto pair in a file's name, or None. A future gets its expiry or -PERP, to be refused later."""
     stem = _CRYPTO_EXCHANGES.sub("", stem)
     # In daily_ETH_BTC, the first word and ETH would make a pair too.
     starts = (word.start() for word in re.finditer(r"[A-Za-z\d]+", stem) if not _NOT_A_SYMBOL.fullmatch(word[0]))

@@ -106,7 +106,6 @@ _MAIN_BOARD = Board(
 
 
 def _fund(name: str, pattern: str, limit: str = "limit_main", settles_next_day: bool = True) -> Board:
-    """Return the board of one kind of Chinese exchange-traded fund."""
     return replace(
         _MAIN_BOARD,
         name=name,

@@ -35,7 +35,7 @@ def with_symbol_column(table: RawTable) -> tuple[RawTable, dict[str, Assumed]]:
 
 
 def with_amount_column(table: RawTable, bars: pd.DataFrame, mark: str) -> pd.DataFrame:
-    """Return the bars with an unrecognised column as `amount`, if they lack one and it fits price × volume."""
+    """Return the bars, with an unrecognised column as their missing `amount` if one fits price × volume."""
     if "amount" in bars or "volume" not in bars:
         return bars
     for name in table.others:
@@ -65,7 +65,7 @@ def _holds_symbols(table: RawTable, name: str, times: np.ndarray) -> bool:
 
 
 def _changes_with_price(table: RawTable, codes: np.ndarray) -> bool:
-    """Return whether a column's value stays for runs of rows, and mostly changes where the close doubles or halves."""
+    """Return whether `codes` come in runs that mostly end where the close doubles or halves, in data without splits."""
     changes = np.flatnonzero(np.diff(codes))
     may_have_splits = table.frame.columns.isin(["split", "adj_factor", "adj_close", "pre_close"]).any()
     if may_have_splits or 2 * (len(changes) + 1) > len(codes):

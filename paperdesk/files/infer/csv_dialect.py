@@ -60,7 +60,7 @@ def find_dialect(top: list[str], wanted: Collection[str], hints: Hints | None) -
 
 
 def _best_header(top: list[str], wanted: Collection[str]) -> tuple[int, CsvDialect]:
-    """Return the most known column names that any line and separator yield, and the dialect that yields them."""
+    """Return the highest count of `wanted` columns that a line names with any separator, and that line's dialect."""
     best = CsvDialect([], ",", header_line=1, lines_above=1)
     best_count = -1
     for number, line in enumerate(top, 1):

@@ -119,7 +119,7 @@ def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray) -
 
 
 def _from_epoch_numbers(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Return the times and UTC offsets of numbers that count from 1970 (seconds or finer), or a spreadsheet's days."""
+    """Return the times and UTC offsets of numbers that count from 1970 or a spreadsheet's days, with NaT for others."""
     digits = text.where(text.str.fullmatch(r"[0-9]+(?:\.[0-9]+)?"))
     count = arrow_of(digits).cast(pa.float64()).to_numpy()
     seconds = np.full(len(count), np.nan)
@@ -132,7 +132,7 @@ def _from_epoch_numbers(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _read_clock(text: str) -> tuple[int | None, int | None]:
-    """Parse a time of day into seconds since midnight and seconds ahead of UTC, with None for what is not given."""
+    """Parse a time of day into seconds since midnight and ahead of UTC, with None if unreadable or without a zone."""
     text = re.sub(r"\b[A-Z]{3,4}$", lambda name: ZONE_NAMES.get(name[0], name[0]), text.upper())
     match = CLOCK.fullmatch(text or "0")
     if not match or int(match["hour"]) > (12 if match["half"] else 23):
@@ -173,7 +173,7 @@ def has_swapped_day_month(texts: Iterable[str]) -> bool:
 
 
 def likely_date_orders(texts: Collection[str]) -> list[str]:
-    """Return the orders of day, month and year, such as "dmy", that fit these dates. Several mean an ambiguity."""
+    """Return the orders of day, month and year, such as "dmy", that fit these dates, best first. Several mean doubt."""
     readings = {order: [read_day(text, order) for text in texts] for order in ("mdy", "dmy", "ymd")}
     days = {order: [day for day in reading if day] for order, reading in readings.items()}
     spans = {order: max(found) - min(found) for order, found in days.items() if found}

@@ -20,7 +20,7 @@ _NEARLY_ALL = 0.95
 def bar_opens(
     table: RawTable, datetimes: Datetimes, in_use: np.ndarray, market: Market
 ) -> tuple[np.ndarray, dict[str, Assumed]]:
-    """Convert an intraday file's timestamps to bar opens in UTC. Also return the zone and the label assumed."""
+    """Return an intraday file's distinct times as bar opens in UTC, and the assumed zone and stamp (open or close)."""
     hints = table.hints or Hints()
     zoneless = np.isnat(datetimes.offsets)
     if not zoneless[in_use].any():
@@ -109,13 +109,13 @@ def _in_calendar(seconds: np.ndarray) -> np.ndarray:
 
 
 def _in_session(times: np.ndarray, market: Market) -> tuple[np.ndarray, np.ndarray]:
-    """Return whether the market is open just after each time, and whether it is open just before."""
+    """Return two masks of the times: those just after which the market is open, and those just before which it is."""
     minutes = calendar_of(market).labels(times.min() // DAY - 1, times.max() // DAY + 1, MINUTE) // MINUTE
     return np.isin(times // MINUTE, minutes), np.isin((times - 1) // MINUTE, minutes)
 
 
 def _zone_of_extended_hours(times_by_zone: dict[str, np.ndarray], venue: Venue) -> str | None:
-    """Return the zone in which the times fit the extended hours in a way that a neighbouring zone's would not.
+    """Return the zone in which the times fit the extended hours as a neighbouring zone's would not, or else None.
 
     They either begin exactly at the open, or reach past both ends of the session.
     """

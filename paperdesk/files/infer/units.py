@@ -123,7 +123,7 @@ def infer_adjustment(
 
 
 def _adjusted_by_amounts(bars: pd.DataFrame) -> tuple[np.ndarray, str]:
-    """Return which rows are of adjusted symbols, and why: their newest prices fit their amounts, but few older do."""
+    """Return a row mask of symbols whose newest prices fit amount ÷ volume but many older do not, and a reason."""
     codes = bars["symbol"].cat.codes.to_numpy()
     fits, has_average = _fits(bars, 1)
     fit_count, count = np.bincount(codes, fits), np.bincount(codes, has_average)
@@ -154,7 +154,7 @@ def fits_as_amount(bars: pd.DataFrame) -> bool:
 
 
 def _proven_units(bars: pd.DataFrame, codes: np.ndarray, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each symbol's best volume and amount multipliers, and whether most of its newest bars fit them.
+    """Return two arrays by symbol: the best (volume, amount) multipliers of `choices`, and if its newest bars fit.
 
     Each symbol has its own, because some vendors' units differ by board.
     """
@@ -168,7 +168,7 @@ def _proven_units(bars: pd.DataFrame, codes: np.ndarray, choices: np.ndarray) ->
 
 
 def _fits(bars: pd.DataFrame, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return whether each bar's average price (amount over volume) is within low..high, and whether it has one."""
+    """Return two masks: the bars whose `scale` × amount ÷ volume is in low..high, and those that have both values."""
     amount, volume, low, high = (bars[name].to_numpy() for name in ("amount", "volume", "low", "high"))
     with np.errstate(all="ignore"):
         average = scale * amount / volume
@@ -188,7 +188,7 @@ def _newest(bars: pd.DataFrame, codes: np.ndarray, among: np.ndarray) -> np.ndar
 
 
 def has_fractional_cents(prices: np.ndarray) -> np.ndarray:
-    """Return which prices are not whole cents, even allowing for single precision."""
+    """Return a mask of the prices that are not whole cents, even allowing for single precision."""
     cents = 100 * prices.clip(max=1e12)
     return np.abs(cents - cents.round()) > 0.01 + 1e-6 * cents
 

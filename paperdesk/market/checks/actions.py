@@ -56,7 +56,7 @@ class _Event(NamedTuple):
     is_listed: bool  # in the actions table, and not only implied by that column
 
     def gap(self, split: float, dividend: float) -> float:
-        """Return the log distance between the open and the price that this split and dividend would lead to."""
+        """Return the absolute log ratio of the open to the price that this split and dividend would lead to."""
         return abs(log(self.open * split / (self.close_before - dividend)))
 
     @property
@@ -66,7 +66,7 @@ class _Event(NamedTuple):
 
     @property
     def step_error(self) -> float:
-        """The log distance between the actions and the step in the adjustment column, or NaN without a column."""
+        """The absolute log ratio of the actions' price change to the adjustment column's, or NaN without one."""
         return abs(log(self.step * self.expected / self.close_before))
 
 
@@ -74,7 +74,7 @@ _EVENT = np.dtype(list(_Event.__annotations__.items()))  # the same fields, for 
 
 
 def check_actions(bars: np.ndarray, grid: Grid, venue: Venue, listed: np.ndarray, steps: np.ndarray) -> list[str]:
-    """Repair or refuse the actions that the prices contradict, and return a line for each that was not refused.
+    """Repair `bars` or raise SymbolError where prices contradict a split or dividend, and return a list of warnings.
 
     `listed` holds the row and column of each listed action, and `steps` the STEP records of the adjustment columns.
     """
@@ -143,7 +143,7 @@ def _refuse_adjusted_prices(bars: np.ndarray, grid: Grid, events: np.ndarray) ->
 
 
 def _drop_repeats(bars: np.ndarray, grid: Grid, events: np.ndarray) -> list[str]:
-    """Remove each action that duplicates its symbol's action of a few days before, and return a line for each."""
+    """Remove each small split or dividend that repeats its symbol's of a few days before, and return the warnings."""
     events = events[np.argsort(events["column"], kind="stable")]
     sizes, days = _log_drops(events), grid.clock["day"][events["row"]]
     first, second = events[:-1], events[1:]
@@ -154,13 +154,12 @@ def _drop_repeats(bars: np.ndarray, grid: Grid, events: np.ndarray) -> list[str]
     is_in_both = (is_unseen[:-1] & ~second["is_listed"]) | (is_unseen[1:] & ~first["is_listed"])
     is_in_both &= np.isclose(sizes[1:], sizes[:-1], rtol=_SAME_SIZE, atol=0)
     is_near = (first["column"] == second["column"]) & (np.diff(days) <= REPEAT_DAYS)
-    is_small = (np.abs(sizes[1:]) >= _MIN_REPEAT) & (np.abs(sizes[1:]) <= _USUAL_GAP)  # the price settles the others
+    is_small = (np.abs(sizes[1:]) >= _MIN_REPEAT) & (np.abs(sizes[1:]) <= _USUAL_GAP)  # prices test the larger ones
     lines = []
     repeats = second[is_near & is_small & (is_listed_twice | is_in_both)]
     for row_before, row, column in repeats[["row_before", "row", "column"]].tolist():
-        if (
-            bars["dividend"][row_before + 1 : row, column] == 0
-        ).all():  # a dividend during a suspension is paid already
+        # A dividend that went ex during a suspension has been paid already, so it is kept.
+        if (bars["dividend"][row_before + 1 : row, column] == 0).all():
             bar = bars[row, column]
             bar["dividend"], bar["split"], bar["implied"] = 0, 1, False
             lines.append(f"{_where(grid, row, column)}: its action repeats the one before, and counts once.")
@@ -168,8 +167,6 @@ def _drop_repeats(bars: np.ndarray, grid: Grid, events: np.ndarray) -> list[str]
 
 
 class _EventChecker:
-    """Examines splits and dividends that the prices contradict, and repairs the bars where only one reading fits."""
-
     def __init__(self, bars: np.ndarray, grid: Grid, venue: Venue) -> None:
         self._bars, self._grid, self._venue = bars, grid, venue
         self._days = np.ascontiguousarray(grid.clock["day"])
@@ -196,7 +193,7 @@ class _EventChecker:
         return f"{where}: {actions} {source}, but the price goes from {event.close_before:g} to {event.open:g}"
 
     def _prefer_adjustment_column(self, event: _Event) -> str | None:
-        """Take the step in the adjustment column in place of a listed action, if the open agrees with it."""
+        """Replace a listed action by the adjustment column's if the open fits that. Return a note, or else None."""
         if not (event.is_listed and event.step_error > _SAME_STEP):
             return None
         by_column = event.gap(event.step, 0)
@@ -215,7 +212,7 @@ class _EventChecker:
         return f"The adjustment column agrees with the price, so its step of {event.step:.6g} is used instead."
 
     def _repair_split(self, event: _Event, is_adjacent: bool) -> str | None:
-        """Drop or invert a split that the open clearly contradicts."""
+        """Drop, move or invert a split that the open contradicts. Return a note of what was done, or else None."""
         # adj_close and pre_close state the return itself, so they cannot be counted twice.
         if event.split == 1 or not (event.is_listed or event.kind == ADJ_FACTOR):
             return None
@@ -238,14 +235,17 @@ class _EventChecker:
         return None
 
     def _limit_gap(self, event: _Event) -> float | None:
-        """Return a distance just past the symbol's widest daily price limit, or None if it has no limit."""
+        """Return a log ratio just past the symbol's widest daily price limit, or None if it has no limit."""
         board = self._venue.board_of(ticker_of(self._grid.symbols[event.column]))
         if not (board and board.price_limit):
             return None
         return log(1 + max(self._venue.limits[board.price_limit.usual].values())) + _LIMIT_MARGIN
 
     def _drop_split(self, event: _Event) -> str:
-        """Remove a split from its bar, move it to a later bar whose open shows it if any does, and say which."""
+        """Drop a split that its bar's open does not show, or move it to a later bar that does, and return a note.
+
+        If an earlier bar shows it, a listed split raises SymbolError, and one from an adjustment column is kept.
+        """
         day = self._days[event.row]
         first, stop = self._days.searchsorted([day - _EARLIER_DAYS, day + _NEARBY_DAYS + 1]).tolist()
         if (row := self._split_row(event, first, event.row)) is not None:
@@ -281,7 +281,7 @@ class _EventChecker:
         bar["implied"] &= bar["split"] != 1
 
     def _refuse_or_warn(self, event: _Event, is_adjacent: bool) -> str | None:
-        """Raise SymbolError if no reading of a listed action fits the open, and warn of one that is only unlikely."""
+        """Raise SymbolError if the open rules out a listed action. Return a warning if it is doubtful, or None."""
         gap = event.gap(event.split, event.dividend)
         if not is_adjacent or gap <= _USUAL_GAP:
             return None
@@ -309,8 +309,8 @@ def _where(grid: Grid, row: int, column: int) -> str:
 
 
 def _check_small_actions(sizes: np.ndarray, gaps: np.ndarray, symbols: pd.Index) -> list[str]:
-    """Report or refuse small dividends if, taken together, the opens on their ex-dates do not fall by them."""
-    drops = sizes - gaps  # one alone is lost in the noise, so they are regressed on the sizes
+    """Return a warning in a list, or raise SymbolError if sure, when small dividends do not lower ex-date opens."""
+    drops = sizes - gaps  # one drop is lost in the noise, so all are regressed on the actions' log sizes
     # Prices that do not move at all are made by hand, and say nothing.
     if len(sizes) < _MIN_SMALL_ACTIONS or (np.abs(drops) < 1e-9).mean() > 0.5 or not sizes.any():
         return []
@@ -329,7 +329,7 @@ def _check_small_actions(sizes: np.ndarray, gaps: np.ndarray, symbols: pd.Index)
 
 
 def _events(bars: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Return an _EVENT record for each bar that follows an action and has a bar before it, in order of time."""
+    """Return an _EVENT record for the first priced bar on or after each action, if its symbol has an earlier close."""
     width = bars.shape[1]
     listed_cells = _next_priced(bars, listed)
     step_cells = steps["row"] * width + steps["column"]
@@ -343,7 +343,7 @@ def _events(bars: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> np.ndarr
     _fill_events(bars, events)
     events = events[(events["row_before"] >= 0) & ((events["split"] != 1) | (events["dividend"] != 0))]
     events = events[events["dividend"] < events["close_before"]]  # the others are refused once marks are known
-    return events[events["is_listed"] | (events["dividend"] == 0)]  # the others came late, after the price fell
+    return events[events["is_listed"] | (events["dividend"] == 0)]  # unlisted dividends reached a feed late
 
 
 @njit(cache=True)
@@ -400,7 +400,7 @@ def _gaps_after_pauses(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, i
 
 @njit(cache=True)
 def _whole_ratio_gaps(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, int, float]]:
-    """Return the row, column and ratio of each session's open that is a whole multiple or fraction of the close."""
+    """Return (row, column, ratio) for each day's open at about n or 1/n times the last close, with no action on it."""
     found = []
     for row in range(1, len(bars)):
         if not 0 < clock[row].day - clock[row - 1].day <= _NEARBY_DAYS:

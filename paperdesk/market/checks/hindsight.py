@@ -31,7 +31,7 @@ class Hindsight(NamedTuple):
 
 
 def find_survivorship(closes: np.ndarray, days: np.ndarray, has_delistings: bool) -> Hindsight | None:
-    """Return a Hindsight if the history is long and wide and yet every symbol trades to its end, or else None."""
+    """Return a Hindsight if 100 or more symbols over 3 or more years all trade to the end, undelisted, or else None."""
     count = closes.shape[1]
     span = days.item(-1) - days.item(0)
     if has_delistings or count < _MIN_SYMBOLS or span < _MIN_DAYS:
@@ -43,7 +43,7 @@ def find_survivorship(closes: np.ndarray, days: np.ndarray, has_delistings: bool
 
 
 def find_undated_members(members: pd.DataFrame, days: np.ndarray) -> Hindsight | None:
-    """Return a Hindsight if no member leaves the index for so long that a later list must stand for its past."""
+    """Return a Hindsight if an index's members have no dates, or a year passes before any leaves, or else None."""
     joined, left = members["joined"].dropna(), members["left"].dropna()
     is_undated = 2 * len(joined) < len(members)
     start = days.item(0) if is_undated else max(days.item(0), day_number(joined.min().date()))
@@ -57,7 +57,7 @@ def find_undated_members(members: pd.DataFrame, days: np.ndarray) -> Hindsight |
 
 
 def find_backdated_members(members: pd.DataFrame, first_days: Mapping[str, int], start: int) -> Hindsight | None:
-    """Return a Hindsight if many members are said to have joined the index long before they were first traded.
+    """Return a Hindsight if many members joined the index over a year before their first bar, or else None.
 
     `first_days` has the day of each symbol's first bar, and `start` is the data's first day.
     """

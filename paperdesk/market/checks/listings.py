@@ -33,7 +33,7 @@ def ticker_successors(symbols: Iterable[str]) -> dict[str, list[tuple[int, str]]
 
 
 def check_listings(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
-    """Give each security that reused a ticker its own symbol, and return the dataset with a line for each oddity.
+    """Give each security that reused a ticker its own symbol, and return the dataset and a list of warnings.
 
     The first security keeps the ticker, so that its name says nothing of what came later.
     """
@@ -43,7 +43,7 @@ def check_listings(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]
 
 
 def _with_spelling_of_bars(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
-    """Respell symbols in the actions and securities as the bars do (BRK.B as BRK-B), with a line for each change."""
+    """Return the dataset with its actions' and securities' symbols spelled as in the bars (BRK-B), and warnings."""
     tables = {name: table for name in ("actions", "securities") if (table := getattr(dataset, name)) is not None}
     if not tables or VENUES[market].symbol_style != "ticker":
         return dataset, []
@@ -64,7 +64,7 @@ def _plain_ticker(symbol: str) -> str:
 
 
 def _check_dates(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
-    """Split each reused ticker at its later listing dates, with a line for that and for bars outside a listing."""
+    """Return the dataset with a symbol for each holder of a ticker, and warnings, as of bars outside a listing."""
     if dataset.securities is None or not dataset.securities.columns.isin(["listed", "delisted"]).any():
         return dataset, []
     table = dataset.securities.reindex(columns=dataset.securities.columns.union(["listed", "delisted"], sort=False))
@@ -106,7 +106,7 @@ def describe_coverage(members: pd.DataFrame | None, symbols: pd.Index, days: np.
 
 
 def membership_days(members: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Return the day on which each index member joined, and the first day on which it was no longer a member."""
+    """Return two arrays of day numbers: when each index member joined (or 1900), and when it was out (or 2200)."""
     joined, left = members["joined"].fillna(pd.Timestamp("1900")), members["left"].fillna(pd.Timestamp("2200"))
     return day_numbers(joined), day_numbers(left)
 
@@ -163,7 +163,7 @@ def _later_name(ticker: str, listed: pd.Timestamp) -> str:
 
 
 def _named(listings: pd.DataFrame, names: list[str], market: Market) -> pd.DataFrame:
-    """Return a ticker's listings under their new symbols, naming the board that the new symbols no longer show."""
+    """Return a ticker's listings with `names` as their symbols, and with the ticker's board in the later `rules`."""
     if len(names) > 1 and (board := VENUES[market].board_of(names[0])):
         rules = listings["rules"].fillna("") if "rules" in listings else pd.Series("", listings.index)
         listings = listings.assign(rules=rules.mask(rules == "", [None, *[board.name] * (len(names) - 1)]))

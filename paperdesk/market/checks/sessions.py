@@ -16,7 +16,10 @@ _MIN_SUNDAYS = 4
 
 
 def check_sessions(bars: np.ndarray, grid: Grid, market: Market, securities: pd.DataFrame | None) -> list[str]:
-    """Blank all prices but the close of bars outside the sessions, so they fill no orders, and say so in a line."""
+    """Return a warning, in a list, if bars lie outside the market's sessions, and blank their open, high and low.
+
+    They then fill no orders. Symbols with extended hours are exempt, and data that ignores the sessions is not changed.
+    """
     if VENUES[market].always_open:
         return []
     clock, interval = grid.clock, grid.interval

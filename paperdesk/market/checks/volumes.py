@@ -32,7 +32,7 @@ _SUBTRACTION_FIX = (
 
 
 def check_volumes(table: pd.DataFrame, venue: Venue) -> tuple[pd.DataFrame, list[str]]:
-    """Return the bars with volumes repaired to fit their amounts, and a line for each symbol that did not fit."""
+    """Return the bars with volumes in lots or swapped with amounts repaired, and warnings of repairs and misfits."""
     _refuse_negative_prices(table)
     if "volume" not in table or "amount" not in table:
         return table, []
@@ -115,7 +115,7 @@ def _refuse_negative_prices(table: pd.DataFrame) -> None:
 
 
 def _refuse_subtracted_prices(bars: pd.DataFrame) -> None:
-    """Raise SymbolError if the prices' returns are a steady multiple, other than 1, of those of amount ÷ volume."""
+    """Raise SymbolError if the prices' returns are a steady multiple, far from 1, of those of amount ÷ volume."""
     with np.errstate(all="ignore"):
         quoted = np.log(bars[["open", "high", "low", "close"]].to_numpy(float).mean(axis=1))
         paid = np.log(bars["amount"].to_numpy(float) / bars["volume"].to_numpy(float))
@@ -127,7 +127,11 @@ def _refuse_subtracted_prices(bars: pd.DataFrame) -> None:
 
 
 def _distortion_of_each_bar(quoted: np.ndarray, paid: np.ndarray) -> float | None:
-    """Return the factor by which quoted log prices exaggerate each bar's move in the price paid, if they clearly do."""
+    """Return the median ratio of the bar-to-bar moves in `quoted` to those in `paid`, if it is over 1.25, or else None.
+
+    Both are log prices: `quoted` is a bar's mean of open, high, low and close, and `paid` is its amount ÷ volume.
+    The result is also None if there are too few moves, or if under 80% of the ratios are above 1.
+    """
     multiples = _move_ratios(np.diff(quoted), np.diff(paid), 1e-3)
     if len(multiples) < _MIN_BARS - 1 or (multiples > 1).mean() < _MIN_AGREEMENT:
         return None
@@ -136,7 +140,7 @@ def _distortion_of_each_bar(quoted: np.ndarray, paid: np.ndarray) -> float | Non
 
 
 def _distortion_over_weeks(quoted: np.ndarray, paid: np.ndarray) -> float | None:
-    """Return the factor by which quoted log prices scale moves over weeks, where a milder distortion shows, or None."""
+    """Return the usual ratio of 20-bar moves in log prices to those in log amount ÷ volume, or None unless clear."""
     if len(quoted) < 3 * _LONG_MOVE_BARS:
         return None
     quoted, paid = (prices[_LONG_MOVE_BARS:] - prices[:-_LONG_MOVE_BARS] for prices in (quoted, paid))
