@@ -73,7 +73,7 @@ params = { folds = 2, classifier_steps = 50, steps = 250, window = 10 }
 
 
 def run_demo(seconds: float, as_json: bool) -> None:
-    """Rehearse the demo's accounts in a temporary folder, in about `seconds` or else at full speed."""
+    """Show the daemon trading half a year of simulated markets in about `seconds`, or at full speed if that is 0."""
     screen = console(stderr=as_json)
     screen.print(Text(_BANNER, "bold yellow"), "")
     configure_logs(io.StringIO())

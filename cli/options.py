@@ -52,7 +52,7 @@ Device = Annotated[str, Option(help="cpu or cuda; auto takes CUDA where there is
 
 
 def parse_span(first: str | None, last: str | None, times: bool = False) -> tuple[date | None, date | None]:
-    """Parse --from and --to as dates. With `times`, either may also have a time of day in UTC."""
+    """Return --from and --to as dates, or None if not given. With `times`, one with a time gives a UTC datetime."""
     start, end = parse_date(first, "--from", times), parse_date(last, "--to", times)
     if start and end and str(start)[:10] > str(end)[:10]:
         raise InputError(f"--from {start} is after --to {end}, so the span is empty. Swap or correct them.")
@@ -70,7 +70,7 @@ def parse_date(text: str | None, option: str, times: bool = False) -> date | Non
 
 
 def parse_assignments(assignments: Sequence[str] | None, option: str) -> dict[str, Any]:
-    """Parse KEY=VALUE pairs into a dict. Dots nest a key, and a value stays text unless it is […], {…} or `none`."""
+    """Parse KEY=VALUE pairs into a dict nested at dots. A value is text, but JSON if […] or {…}, and None if `none`."""
     parsed: dict[str, Any] = {}
     for assignment in assignments or ():
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -91,7 +91,7 @@ def parse_assignments(assignments: Sequence[str] | None, option: str) -> dict[st
 
 
 def countdown(budget: str | None) -> Callable[[], float]:
-    """Start the clock on a --budget such as 90s, 5m or 1h, and return a function that gives the seconds left."""
+    """Return a function that gives the seconds left from now of a --budget such as 90s or 5m, or inf without one."""
     if budget is None:
         return lambda: math.inf
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|sec|m|min|h|)", budget.strip().lower())

@@ -34,7 +34,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def emit(result: Result, as_json: bool, render: Callable[[Result], RenderableType], soft_wrap: bool = False) -> None:
-    """Print a command's result as JSON, or as `render` draws it. A result that is not plain data has a `summary()`."""
+    """Print a result as `render` draws it, or with `as_json` as JSON: a dict or list itself, else its `summary()`."""
     if not as_json:
         console().print(render(result), soft_wrap=soft_wrap)
         return
@@ -79,7 +79,7 @@ def print_data_notes(data: "History | Panel") -> None:
 
 
 def prints_to_stderr() -> AbstractContextManager[object]:
-    """Send whatever an agent prints to stderr, so that stdout holds only the command's result."""
+    """Return a context in which all printing goes to stderr, so that an agent cannot mix text into the result."""
     return redirect_stdout(sys.stderr)
 
 
@@ -92,7 +92,7 @@ def pluralised(count: int, noun: str) -> str:
 
 
 def coloured_return(fraction: float) -> Text:
-    """Format a return as a green or red percentage, or as a multiple if it is 10,000% or more."""
+    """Format a return as a percentage, or from 10,000% on as a multiple, in green for a gain and red for a loss."""
     text = f"{fraction:+,.2%}" if abs(fraction) < 100 else f"×{fraction + 1:.3g}"
     if fraction > 0:
         return Text(text, "green")
@@ -100,7 +100,7 @@ def coloured_return(fraction: float) -> Text:
 
 
 def table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[object]], last: str = "") -> Table:
-    """Return a table with left-aligned text columns, right-aligned number columns and an optional `last` for notes."""
+    """Return a table of `rows`, headed by `left` (left-aligned), `right` (right-aligned) and, if given, `last`."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
     for name in left:
         result.add_column(plain(name), overflow="fold")
@@ -127,7 +127,7 @@ def plot_width() -> int:
 
 
 def plot(curves: Iterable[Curve], length: int, date_of: Callable[[int], str], height: int) -> tuple[Text, Text]:
-    """Return a line chart over `length` rows, whose x axis shows the dates of four of them, and its legend."""
+    """Return a text line chart and its legend. The x axis has `length` points, up to four labelled by `date_of`."""
     import plotext
 
     plotext.terminal.limit(False, False)
@@ -151,7 +151,7 @@ class _TimeEstimator:
         self._counts: list[int] = []
 
     def seconds_left(self, done: int, total: int) -> float | None:
-        """Record an update, and return the seconds left, or None while too little has been measured."""
+        """Record that `done` of `total` steps are done, and return the seconds left, or None if it is too soon."""
         now = time.monotonic()
         if not self._counts or done > self._counts[-1]:
             self._times.append(now)
@@ -198,7 +198,7 @@ def progress_bar(title: str, estimates: bool = False) -> Iterator[ProgressCallba
 
 @contextmanager
 def resumable_progress(title: str, estimates: bool = False) -> Iterator[ProgressCallback]:
-    """Show a progress bar for work that saves as it goes. On Ctrl-C, say that it can be resumed, and exit with 130."""
+    """Yield a progress bar's callback. On Ctrl-C, say that the command resumes if run again, and exit with 130."""
     try:
         with prints_to_stderr(), progress_bar(title, estimates) as progress:
             yield progress

@@ -41,14 +41,14 @@ class DaemonContext:
         self.redact = Redactor(self.config.settings)
 
     def notice(self, account: str | None, level: str, message: str, alert: bool = False) -> None:
-        """Write a message to the ledger and the process's log, with secrets hidden. With `alert`, notify the user."""
+        """Log a message, also in the ledger, with secrets hidden. With `alert`, a live desk notifies the user too."""
         message = self.redact(message)
         self.ledger.notice(self.clock.now(), account, level, message)
         # Announcing before the commit would repeat the message at every attempt while the disk is full.
         self.ledger.after_commit(lambda: self.announce(account, level, message, alert))
 
     def announce_stored(self, notice: Notice) -> None:
-        """Log a notice that the ledger already has, and notify the user if it is a warning or an error."""
+        """Log a notice that the ledger already has. A live desk also notifies the user of a warning or an error."""
         self.announce(notice.account, notice.level, notice.message, alert=notice.level != "info")
 
     def announce(self, account: str | None, level: str, message: str, alert: bool) -> None:
@@ -59,12 +59,12 @@ class DaemonContext:
             self.notifier.send(escape_controls(f"paperdesk: {account}") if account else "paperdesk", message)
 
     def heartbeat(self) -> None:
-        """Feed systemd's watchdog. The work itself calls this, so systemd restarts a daemon in which any work hangs."""
+        """Feed systemd's watchdog when due, unless a feed's thread is stuck. Work calls this, so a hang is noticed."""
         if self.systemd.watchdog_due() and not any(poller.is_stuck for poller in self.market_data.pollers.values()):
             self.systemd.feed_watchdog()
 
     def log_entry(self, account: str, entry: JournalRow, interval: int) -> None:
-        """Log a fill or another entry of the broker's journal. A halt at the drawdown limit also alerts the user."""
+        """Log a drawdown halt as an alert. Log a fill or any other journal entry only on a live desk."""
         if entry.event == "halt":
             self.notice(account, "warning", "halted, as the drawdown limit was reached", alert=True)
         elif self.is_live:  # a rehearsal's thousands of fills would bury the few lines that matter

@@ -30,7 +30,7 @@ def run_daemon(
     speed: float | None = None,
     clock: Clock | None = None,
 ) -> bool:
-    """Trade until `stop` is set or the rehearsal of `period` ends. Return False if an account failed to finish it."""
+    """Trade until `stop` is set or `period` is rehearsed. Return False if a rehearsal ends with an account failing."""
     clock = clock or Clock()
     systemd = Systemd()
     with ExitStack() as stack:
@@ -87,7 +87,7 @@ class TradingDaemon:
             poller.join()
 
     def work(self) -> float | None:
-        """Step every account as far as the clock allows. Return when more is due, or None once a rehearsal is over."""
+        """Step the accounts up to now. Return the next closing time (inf if unknown), or None if a rehearsal ends."""
         context = self._context
         now = context.clock.now()
         try:

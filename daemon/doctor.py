@@ -103,7 +103,7 @@ def _check_account(config: Config, name: str, market_data: MarketData, guard: Ag
 
 
 def _check_feed(config: Config, adapter: FeedAdapter) -> str:
-    """Request from a feed what its first account would request, or else a symbol that the feed is sure to have."""
+    """Request sample bars and news from a remote feed, as its accounts would, and return a line on what came back."""
     assert adapter.remote
     started = time.monotonic()
     accounts = config.settings.accounts.values()
@@ -140,7 +140,7 @@ def _requests_a_day(feed: RemoteFeed, wants: list[Want], members: Callable[[str]
 
 
 def _check_assumption(check: Callable[[], str]) -> str:
-    """Test one of a feed's assumptions about its vendor. If the vendor does not answer, that is only a warning."""
+    """Return the result of `check`, a test of a feed's vendor. Raise CheckWarning if the vendor is down or refuses."""
     try:
         return check()
     except (Unavailable, Blocked) as error:

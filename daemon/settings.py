@@ -38,7 +38,7 @@ def _interval(text: str) -> str:
 
 
 def plugin_name(name: str) -> str:
-    """Normalise a plugin's name: lower-case an installed plugin's, and keep the case of a `file.py:Class`."""
+    """Return a plugin's name without outer spaces, and in lower case unless it is a `file.py:Class`."""
     return name.strip() if ".py" in name else name.strip().lower()
 
 

@@ -55,7 +55,7 @@ def newest_settings(session: Session, account_id: int) -> SettingsVersion | None
 
 
 def newest_step(session: Session, account_id: int, until: int | None = None) -> Step | None:
-    """Return an account's newest step, or its newest whose bar is labelled `until` or earlier."""
+    """Return an account's newest step, or its newest whose bar is labelled `until` or earlier, or None if none is."""
     steps = select(Step).where(Step.account_id == account_id)
     steps = steps if until is None else steps.where(Step.bar <= until)
     return session.exec(steps.order_by(col(Step.bar).desc()).limit(1)).first()
@@ -95,7 +95,7 @@ def shadow_owners(ledger: RawConnection) -> dict[int, int]:
 
 
 def mark_running(ledger: RawConnection, shadow_id: int) -> None:
-    """Mark a shadow account as configured. The config never names one, so every start of the daemon unmarks it."""
+    """Set a shadow account's `configured` flag, which each start of the daemon clears, as no config names a shadow."""
     ledger.execute("UPDATE account SET configured = 1 WHERE id = ?", shadow_id)
 
 

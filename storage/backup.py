@@ -60,7 +60,7 @@ def _add_files(archive: tarfile.TarFile, state_dir: Path, pattern: str) -> None:
 
 
 def restore_backup(file: Path, state_dir: Path) -> Path | None:
-    """Check a backup and unpack it into `state_dir`. Return the folder to which any existing state was moved."""
+    """Check a backup and unpack it into `state_dir`. Return the folder to which the old state was moved, or None."""
     if not file.is_file():
         raise InputError(f"There is no file {file}. Name one that `paperdesk backup` wrote.")
     with daemon_lock(state_dir), tempfile.TemporaryDirectory(prefix=".restore-", dir=state_dir) as scratch:
@@ -91,7 +91,7 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
 
 
 def upgrade(state_dir: Path) -> None:
-    """Create the ledger, or back up an older one and then migrate it in one transaction."""
+    """Create the ledger if there is none, or back up and migrate one of an older format. Leave a current one alone."""
     path = state_dir / DATABASE
     if revision_of(path) == REVISION:
         return

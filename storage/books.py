@@ -36,7 +36,7 @@ to_json = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
 
 
 def pack_state(state: dict[str, Any]) -> PackedState:
-    """Serialise an agent's state. Raise TypeError for anything but numbers, text, containers and numpy arrays."""
+    """Return an agent's state as JSON, and safetensors if it has arrays, else None. Raise TypeError if unstorable."""
     arrays: dict[str, np.ndarray] = {}
 
     def packed(value: Any) -> Any:
@@ -95,7 +95,7 @@ class Bookkeeper:
         self._saved = self._snapshot()
 
     def save(self, next_close: int, state: PackedState) -> list[JournalRow]:
-        """Write the books, the agent's state and the new journal entries. Return the entries; a benchmark has none."""
+        """Write the books, the agent's `state` and new journal entries. Return those entries, or [] for a benchmark."""
         broker = self._trader.sync_broker()
         totals = to_json(dict(zip(ACCOUNT_STATE, _account_state(broker.accounts[0].item()), strict=True)))
         self._ledger.insert(Books, [(*self._key, next_close, totals, *state)], "REPLACE")

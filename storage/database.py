@@ -38,7 +38,7 @@ def engine_for(path: Path, writes: bool) -> Engine:
 
 
 def revision_of(path: Path) -> str | None:
-    """Return the ledger's schema revision, or None if there is no ledger yet. Refuse a newer release's ledger."""
+    """Return the ledger's schema revision, or None without a ledger. Raise InputError for a newer or foreign file."""
     if not path.exists():
         return None
     with translate_errors(path), engine_for(path, writes=False).connect() as connection:

@@ -45,7 +45,7 @@ def last_received(ledger: RawConnection, account_id: int, first_label: int) -> i
 
 
 def bars_since_last_closes(ledger: RawConnection, account_id: int, symbol: str) -> np.ndarray:
-    """Return a symbol's recorded bars from its second-last close on, as rows of label, close, split and dividend."""
+    """Return an array of (label, close, split, dividend), from the second-last recorded bar with a close onwards."""
     query = """
         SELECT bar, close, split, dividend FROM bar WHERE account_id = ?1 AND symbol = ?2 AND bar >= (
             SELECT min(bar) FROM (
@@ -57,7 +57,7 @@ def bars_since_last_closes(ledger: RawConnection, account_id: int, symbol: str) 
 
 
 def _field_values(panel: Panel, row: int) -> list[Row]:
-    """Return a row's (field, symbol, value) triples. NaNs are included, so that no late value takes their place."""
+    """Return a row's (field, symbol, value) triples, with a priced symbol's NaNs so that no late value replaces one."""
     values = []
     for name, field in panel.fields.items():
         columns = np.flatnonzero((panel.bars["mark"][row] > 0) | ~np.isnan(field[row]))
@@ -100,7 +100,7 @@ def recorded_window(
     before: float = math.inf,
     received_by: float = math.inf,
 ) -> Panel:
-    """Return the account's last `count` recorded bars labelled before `before`, as a panel shaped like `like`."""
+    """Return a panel, in `like`'s columns, of the last `count` recorded bars before `before`, as of `received_by`."""
     newest = "SELECT DISTINCT bar FROM bar WHERE account_id = ? AND bar < ? ORDER BY bar DESC LIMIT ?"
     labels = [label for (label,) in reversed(ledger.execute(newest, account_id, before, count))]
     window = recorded_rows(ledger, account_id, like, dict.fromkeys(labels, received_by))

@@ -36,7 +36,7 @@ def accounts_with_models(session: Session, digests: Collection[str]) -> set[int]
 
 
 def selected_until(session: Session, digest: str) -> str | None:
-    """Return the last date of any test period on which the model passed the promotion gate, for any account."""
+    """Return the last date of any test period on which the model passed the gate, as ISO text, or None if none."""
     won = Challenge.model == digest, col(Challenge.verdict).in_([PROMOTED, IN_SHADOW])
     return session.exec(select(func.max(Challenge.judged_until)).where(*won)).one()
 
@@ -74,7 +74,7 @@ def roll_back(
 def open_shadow(
     session: Session, owner: Account, challenge: Challenge, now: float, shadow_until: float | None = None
 ) -> str:
-    """Open a shadow account that starts in cash and trades the challenger with `owner`'s settings. Return its name."""
+    """Open an account like `owner`, in cash, that tries the challenger until any `shadow_until`. Return its name."""
     name = f"{owner.name}~{(challenge.model or '')[:4]}"
     if namesake := find_account(session, name):
         namesake.archive_and_rename(now)

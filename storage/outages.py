@@ -17,7 +17,7 @@ class WaitingSymbols(BaseModel):
 class Outages(BaseModel):
     """The data outages that have been reported to the user and have not yet ended."""
 
-    subjects: list[str] = []  # news, series and lists of members, each with its store's name
+    subjects: list[str] = []  # news, series, lists of members and feeds with a fallback, each with its store's name
     accounts: dict[int, WaitingSymbols] = {}
 
 

@@ -59,7 +59,7 @@ class Reader:
         self.desk = desk_info(session) or DeskInfo()
 
     def accounts(self, name: str | None = None, with_archived: bool = False) -> Sequence[Account]:
-        """Return all active accounts, or only the one called `name`. Raise InputError if none has that name."""
+        """List the accounts, archived ones only `with_archived`, or just `name`. Raise InputError if it is unknown."""
         accounts = self.session.exec(select(Account).order_by(col(Account.id))).all()
         if name is None:
             return [account for account in accounts if with_archived or account.archived_at is None]

@@ -37,7 +37,7 @@ class RecordedAccount:
         return self._select("bar, equity, cash", "step", "AND bar <= ? ORDER BY bar", until)
 
     def prices(self, bar: int) -> dict[str, tuple[float, float]]:
-        """Return each symbol's mark price and dividend per share at one bar."""
+        """Map each symbol recorded at one bar to its last good close and the dividend per share on that bar."""
         rows = self._select("symbol, mark, dividend", "bar", "AND bar = ?", bar)
         return {symbol: (mark, dividend) for symbol, mark, dividend in rows}
 
@@ -57,7 +57,7 @@ class RecordedAccount:
         return [bar for (bar,) in self._select("bar", "entry", "AND event = 'trade' AND quantity != 0")]
 
     def applied_commands(self) -> list[tuple[int, str]]:
-        """Return (bar, action) for each user's command that took effect before a bar's step, oldest first."""
+        """Return (bar, action) for each applied pause, resume or flatten, oldest first. It preceded that bar's step."""
         return self._select("applied_before, action", "command", "AND applied_before NOTNULL ORDER BY id")
 
     def books(self) -> dict[str, Any]:

@@ -74,7 +74,7 @@ class SettingsVersion(SQLModel, table=True):
     configured_model: str | None = None  # the digest of the config's model, which may since have been replaced
 
     def trained_until(self, market: str) -> int:
-        """Return the time up to which bars are in-sample for this version's model, or 0 if it has no model."""
+        """Return in epoch seconds when the last day of the model's training data ends, or 0 if there is no model."""
         if not self.model_last:
             return 0
         return midnight(date.fromisoformat(self.model_last) + timedelta(days=1), cast(Market, market))

@@ -21,7 +21,7 @@ _BARS_OF_HELD_SYMBOLS = """SELECT bar, symbol, mark, factor FROM bar
 
 
 def steps_of(session: Session, account: Account) -> pd.DataFrame:
-    """Return an account's steps by bar time. `in_sample` marks the bars on which their model had been trained."""
+    """Return a table of an account's steps by bar time. `in_sample` marks those up to their model's training end."""
     steps = _read_table(session, account, _STEPS).set_index("time")
     steps = steps.astype({"equity": float, "cash": float, "benchmark": float, "caught_up": bool})
     versions = settings_versions(session, account.id)

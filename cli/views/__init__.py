@@ -1,1 +1,1 @@
-"""How results look in the terminal. Each module renders for the module of the same name in `commands`."""
+"""How the results of the commands look in the terminal."""

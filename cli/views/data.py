@@ -80,7 +80,7 @@ def _volume(amount: float) -> str:
 
 
 def _assumptions(assumed: dict[str, Any]) -> list[RenderableType]:
-    """Return a table of what was assumed in reading each file. Files with the same assumption share a row."""
+    """Return a table of what was assumed in reading the files and a blank line, or an empty list if nothing was."""
     several = len(assumed) > 1
     files = defaultdict(list)
     for file, by_hint in assumed.items():

@@ -190,7 +190,7 @@ def _reason_values(value: Any) -> list[str]:
 
 
 def _score_attribution(report: dict[str, Any]) -> RenderableType | None:
-    """Return a table of what each input added to the first requested symbol's score, largest first.
+    """Return the first requested symbol's score and a table of what each input added to it, or a note if it is NaN.
 
     Return None unless the decision's reasons are a `score` and its contributions, each given by symbol.
     """

@@ -58,7 +58,7 @@ class AgentLoader:
         self._failed_version_id: int | None = None
 
     def load(self, account: Account, version: SettingsVersion, closed_at: float, now: float) -> LoadedAgent:
-        """Build the agent for the bars after `closed_at`. Raise Pending while its model or its data is not ready."""
+        """Return the agent with its spec and bars, ready to step after `closed_at`, or raise Pending until it is."""
         context = self._context
         guarded = partial(context.guard.call, timeout=LOAD_TIMEOUT_SECONDS)
         model = context.registry.get(version.model) if version.model else None
@@ -94,7 +94,7 @@ class AgentLoader:
             self._training.cancel()
 
     def _train(self, account: Account, spec: AccountSpec, version: SettingsVersion, now: float) -> Model:
-        """Start or poll the training of the account's first model. Raise Pending until it can return the model."""
+        """Start or poll the training of the account's first model, and return it. Raise Pending while it trains."""
         context = self._context
         folder = context.config.state_dir / "training" / str(version.id)
         failed = self._failed_training
@@ -123,7 +123,7 @@ class AgentLoader:
 def past_bars(
     market_data: MarketData, spec: AccountSpec, want: Want, start: float, until: float, warm_up: int
 ) -> tuple[Panel, int]:
-    """Return the traded symbols' bars up to `until`, with a warm-up, and the first row that closed after `start`."""
+    """Return the account's bars from `warm_up` bars before `start` to `until`, and the first row after `start`."""
     cache = market_data.read_only_cache(spec.settings, want)
     cache.load_with_warm_up(start, warm_up, until)
     panel = cache.panel[: cache.closing_after(until)].only(spec.traded_symbols(cache.panel))
@@ -131,7 +131,7 @@ def past_bars(
 
 
 def require_training_bars(market_data: MarketData, spec: AccountSpec, until: float) -> None:
-    """Raise Pending while the history needed to train the account's model is still being fetched."""
+    """Have the history fetched that a training up to the time `until` needs, and raise Pending until it is there."""
     market_data.require_past(spec.settings, _training_want(spec), _training_start(spec, until), _WARM_UP_BARS)
 
 

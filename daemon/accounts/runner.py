@@ -60,7 +60,7 @@ class AccountRunner:
             self._versions += accounts.settings_versions(db, self._id, self.newest_version.id + 1)
 
     def work(self, now: float, commands: list[Command]) -> float:
-        """Step all bars that have closed by `now`. Return when the next bar closes, or infinity if that is unknown."""
+        """Step the bars closed by `now`. Return the next bar's closing time, inf if none is due, or `now` on a stop."""
         if self._context.is_live and now >= self.closed_at:
             self._fix_future_timestamps(now, commands)
         while not self._context.stop.is_set():
@@ -83,7 +83,7 @@ class AccountRunner:
         return now
 
     def fail(self, fault: AgentFault) -> None:
-        """Halt an agent that failed. Its step is taken again without it, and positions and risk limits stay."""
+        """Record a fault and stop asking the agent. If it never loaded and newer settings wait, use those instead."""
         if self._skip_unloadable_version():
             return
         self._loaded = self._session = None
@@ -93,7 +93,7 @@ class AccountRunner:
             self._context.notice(self.name, "error", f"halted, as the agent failed: {cause}", alert=True)
 
     def _fix_future_timestamps(self, now: float, commands: list[Command]) -> None:
-        """Date back to `now` the settings and commands stamped while the clock ran days ahead, or they would wait."""
+        """Date back to `now` the settings and commands that a wrong clock dated over a day ahead, lest they wait."""
         for version in self._versions[1:]:
             if version.since > now + DAY:
                 self._ledger.update(version, since=now)
@@ -102,7 +102,7 @@ class AccountRunner:
                 self._ledger.update(command, given_at=now)
 
     def _advance(self, now: float, commands: list[Command]) -> float | None:
-        """Step one batch of closed bars and return None. Once none are left, return when the next bar closes."""
+        """Step some closed bars or switch settings, and return None. If no bar waits, return the next close or inf."""
         self._loaded = self._loaded or self.loader.load(self.account, self._versions[0], self.closed_at, now)
         cache = self._loaded.cache
         cache.ensure_loaded(self.closed_at, now, self._context.is_live)
@@ -162,7 +162,7 @@ class AccountRunner:
                 return
 
     def _find_revisions(self, panel: Panel, next_row: int) -> Revisions:
-        """Return how the feed's past bars differ from those in the ledger. A store never changes a bar once used."""
+        """Return how the feed's bars before `next_row` differ from the ledger's. A store never changes a used bar."""
         if panel is self._last_panel:
             return self._known_revisions
         like = replace(panel[:0], series={}, news=None, fields={})
@@ -216,14 +216,14 @@ class AccountRunner:
         self._ledger.update(self.account, fault=None)  # a failed agent may work under the new settings
 
     def _skip_unloadable_version(self) -> bool:
-        """Switch early to the next version of the settings if the one in force does not load. Return whether it did."""
+        """Switch early to the next settings version, if there is one and no agent is loaded. Return whether it did."""
         skips = self._loaded is None and len(self._versions) > 1
         if skips:
             self._switch_to_next_version()
         return skips
 
     def _set_waiting(self, cause: str | None, troubled: bool) -> None:
-        """Record what the account is waiting for. A failure is reported only when it begins and when it ends."""
+        """Record and log what the account waits for, or None. A `troubled` wait alerts only at its start and end."""
         cause = cause and self._context.redact(cause)
         if cause == self.account.waiting_for:
             return

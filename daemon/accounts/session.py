@@ -85,7 +85,7 @@ class TradingSession:
         self._benchmark.move_to(self._window, self._row)
 
     def apply_command(self, action: str) -> None:
-        """Apply a user's `flatten` or `resume` to the broker. A `pause` does not concern the broker."""
+        """Have the broker close all positions and halt on "flatten", or lift a halt on "resume". Ignore "pause"."""
         if action == "flatten":
             self.trader.sync_broker().halt(Reason.FLATTEN)
         elif action == "resume":
@@ -108,7 +108,7 @@ class TradingSession:
         return StepResult(account.equity, account.cash, benchmark, note, detail)
 
     def save_books(self, next_close: int) -> list[JournalRow]:
-        """Write the books of the account and its benchmark to the ledger, and return the new journal entries."""
+        """Write the account's and its benchmark's books to the ledger, and return the account's new journal entries."""
         self._benchmark_bookkeeper.save(next_close, pack_state(self._benchmark.agent.state))
         return self._bookkeeper.save(next_close, self._state)
 
@@ -125,7 +125,7 @@ class TradingSession:
 
 
 def describe_decision(decision: Decision | None, market: MarketView) -> tuple[str, str | None]:
-    """Return a decision as the ledger stores it: its note, and JSON of its requests and the values behind them."""
+    """Return a decision's note, cut to 500 characters, and JSON of its requests and reasons, or None without any."""
     if decision is None:
         decision = Decision({}, "the agent asked for nothing")
     symbols = market.symbols if len(market.symbols) <= _FEW_SYMBOLS else decision.requests
@@ -174,7 +174,7 @@ class SessionLayout:
 
 
 def fingerprints(version: SettingsVersion, agent: Agent, window: Panel) -> dict[str, dict[str, Any]]:
-    """Return fingerprints of a session's data, model, settings and code, by which `verify` names what has changed."""
+    """Return the checksums and versions of an account's data, model, settings and code, in a dict for each of these."""
     files = {name: path for name, path in agent.params if isinstance(path, Path) and path.is_file()}
     return {
         "data": {
@@ -246,7 +246,7 @@ class RecordedSession(TradingSession):
         return self.save_books(next_close)
 
     def _as_seen(self, panel: Panel) -> Panel:
-        """Return the panel in the session's columns, with the symbols that it does not trade marked as non-members."""
+        """Return the panel with the session's symbols as columns, and those it does not trade outside the universe."""
         panel = panel.aligned(self._securities)
         if self._untraded_columns:
             panel = replace(panel, bars=panel.bars.copy())

@@ -32,7 +32,7 @@ class AccountSpec:
     def from_ledger(
         cls, version: SettingsVersion, configured: AccountSettings | None, folder: Path, model: Model | None
     ) -> Self:
-        """Build a spec from stored settings, with the config's secrets (never stored) and present feed names."""
+        """Build a spec from a stored version, with the secrets (never stored) and feed names of `configured`."""
         config = version.config
         if configured:
             current = configured.model_dump(mode="json")
@@ -65,7 +65,7 @@ class AccountSpec:
         return name, agent_cls, params
 
     def want(self, needs: DataNeeds, held: Sequence[str] = ()) -> Want:
-        """Return the account's data request. It includes `held` symbols, which need prices even if no longer chosen."""
+        """Return what the account asks of its feeds: its symbols and benchmark, those `held`, and the `needs`."""
         settings = self.settings
         chosen = settings.chosen_symbols
         symbols = [*chosen, *filter(None, [self.benchmark]), *held] if chosen or settings.universe else []
@@ -73,7 +73,7 @@ class AccountSpec:
         return Want(settings.market, self.interval, tickers, settings.universe, *needs)
 
     def require_known_rules(self, securities: Sequence[Security]) -> None:
-        """Refuse an instrument that the account would trade and whose rules are unknown. Its benchmark needs none."""
+        """Raise InputError if the account would trade one of `securities` whose trading rules are unknown."""
         chosen = self.settings.chosen_symbols
         if chosen:
             traded = (security for security in securities if security.symbol in chosen)

@@ -73,7 +73,7 @@ def validate_account(
     period: RehearsalPeriod | None,
     now: float,
 ) -> ValidatedAccount:
-    """Raise InputError if the account's config is wrong. An agent with a bug passes, and later halts only itself."""
+    """Check the named account's config and return the findings, or raise InputError. An agent with a bug passes."""
     settings = config.settings.accounts[name]
     settings.dated_rates(settings.market)  # refuses bad rates
     model = Model.load(config.folder / settings.model.expanduser()) if settings.model else None
@@ -129,7 +129,7 @@ def validate_account(
 
 @contextmanager
 def _only_input_errors() -> Iterator[None]:
-    """Let an InputError from guarded agent code through, and ignore the agent's other faults."""
+    """Suppress an AgentFault in the block, unless an InputError caused it, which is then raised in its place."""
     try:
         yield
     except AgentFault as fault:
@@ -138,7 +138,7 @@ def _only_input_errors() -> Iterator[None]:
 
 
 def bind_state_dir(db: OrmSession, config: Config, period: RehearsalPeriod | None) -> None:
-    """Mark the state folder as a live desk's or one rehearsal's. Raise InputError if it is already another's."""
+    """Record that the desk rehearses `period`, or is live if that is None. Raise InputError if it began otherwise."""
     first = str(period.first) if period else None
     desk = accounts.desk_info(db) or DeskInfo(rehearsal_from=first)
     if desk.rehearsal_from != first:
@@ -190,7 +190,7 @@ def _fixed_facts(validated: ValidatedAccount) -> dict[str, Any]:
 def upsert_account(
     db: OrmSession, registry: Registry, validated: ValidatedAccount, start: float, now: float
 ) -> tuple[Account, str | None]:
-    """Open the account at `start`, or record its changed settings. Return it, and a log line if anything changed."""
+    """Open the account at `start`, or record its changed settings. Return it, and a log line or None if unchanged."""
     account = accounts.find_account(db, validated.name)
     account = account or Account(name=validated.name, started_at=start, **_fixed_facts(validated))
     if account.archived_at is not None:
@@ -230,7 +230,7 @@ def upsert_account(
 
 
 def _model_still_fits(digest: str | None, registry: Registry, validated: ValidatedAccount) -> bool:
-    """Return whether the model that the account has been trading also works with its new settings."""
+    """Return whether the stored model `digest` works with the account's new settings, and True if it is damaged."""
     if digest is None:
         return False
     try:

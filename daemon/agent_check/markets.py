@@ -52,7 +52,7 @@ class CheckMarket:
 def simulated_markets(
     market: Market | None, interval: int | None, symbols: Sequence[str], first: date | None, last: date | None
 ) -> list[CheckMarket]:
-    """Return the simulated markets to try in turn: each market and interval allowed, with many, two and one symbols."""
+    """Return simulated markets to try in turn, varying whichever of `market`, `interval` and `symbols` is not given."""
     allowed: list[tuple[Market, int]] = [(market or code, interval or seconds) for code, seconds in _MARKETS]
     markets = []
     for code, seconds in dict.fromkeys(allowed):
@@ -69,7 +69,7 @@ def simulated_markets(
 def _simulate(
     want: Want, first: date | None, last: date | None, series: tuple[str, ...], news: bool, fields: tuple[str, ...]
 ) -> Panel:
-    """Return a panel with a mean-reverting pair and trending symbols, so that most agents find something to trade."""
+    """Return a simulated panel with patterns to trade: a pair and trends in daily bars, short drifts in intraday."""
     is_daily = want.interval == DAY
     open_share = 2 / 3 if is_daily else 1 / 6
     pace = want.interval if VENUES[want.market].always_open else int(want.interval / open_share)  # seconds for each bar
@@ -99,7 +99,7 @@ def _seconds(day: date) -> int:
 
 
 def _add_events(frames: list[pd.DataFrame], symbols: Sequence[str]) -> pd.DataFrame:
-    """Edit a split, a dividend, a suspension and a new listing into the checked bars, and return the actions table."""
+    """Return a table of a split and a dividend. Edit into `frames` the split and, with enough symbols, missing bars."""
     split, paid = (frames[0]["time"].iloc[-CHECKED_BARS // part].normalize() for part in (2, 3))
     frames[0].loc[frames[0]["time"] < split, _PRICES] *= 2
     if len(frames) > 2:
@@ -115,7 +115,7 @@ def _random_walk(name: str, count: int) -> np.ndarray:
 
 
 def with_other_future(panel: Panel, row: int) -> Panel:
-    """Return a panel that is the same up to `row`, after which prices move the opposite way and all else changes."""
+    """Return a copy of the panel in which, after `row`, prices move the opposite way and the other data is altered."""
     generator = np.random.default_rng(row)
     later = slice(row + 1, None)
     today = int(panel.clock["day"][row])

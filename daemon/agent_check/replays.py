@@ -110,7 +110,7 @@ class AgentUnderTest:
 
 
 def _attributes(agent: Agent) -> dict[str, PackedState]:
-    """Return, serialised, those of the agent's attributes that hold plain data and so could be kept in its state."""
+    """Return by name the serialised value of each attribute of the agent that can be stored, except `state`."""
     packed = {}
     for name in vars(agent).keys() - {"state"}:
         with suppress(Exception):
@@ -126,7 +126,7 @@ class Difference(NamedTuple):
 
 
 def first_difference(rows: range, expected: Iterable[BarOutput], found: Iterator[BarOutput]) -> Difference | None:
-    """Return the first bar on which two runs differ or the agent raises an error, or None if they agree."""
+    """Return the first of `rows` at which two runs' outputs differ or one raises, and how, or None if they agree."""
     expected = iter(expected)
     for row in rows:
         try:

@@ -54,7 +54,7 @@ class CheckResult:
 def check_agent(
     tested: AgentUnderTest, markets: Sequence[CheckMarket], progress: Callable[[int, int, str], None]
 ) -> dict:
-    """Return the report of all checks on the first market that the agent trades, or else raise its first refusal."""
+    """Return the checks' report on the first market that the agent trades, else a failure. Raise if all are refused."""
     agent_cls = agent_class(tested.name, tested.folder)
     trains = False
     if tested.model is None and issubclass(agent_cls, LearningAgent):
@@ -175,7 +175,7 @@ class CheckSuite:
         yield check
 
     def _cuts(self, suspect: Difference | None) -> list[int]:
-        """Return the rows after which to rewrite the future: evenly spread ones, and that of a `suspect` difference."""
+        """Return the rows after which to alter the data: a few spread over all bars and over trades, and `suspect`."""
         rows = np.array(self.rows[:-1])
         trading = rows[[output.trades for output in self.outputs[:-1]]]
         parts = [*np.array_split(rows, _CUTS), *np.array_split(trading, _CUTS)]
@@ -212,7 +212,7 @@ class CheckSuite:
 
 
 def _warn_if_ok(check: CheckResult, habit: str) -> CheckResult:
-    """Turn a passed check into a warning about a habit that did no harm on these bars but may on others."""
+    """Return a passed check as a warning about `habit`, which did no harm here but may, and any other unchanged."""
     warning = CheckResult(check.name, "warning", f"{habit}, which changed no decision here.", None, _CAUSES[check.name])
     return warning if check.result == "ok" else check
 

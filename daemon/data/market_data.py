@@ -50,7 +50,7 @@ class MarketData:
         return FeedChains(*(tuple(self.adapters[name] for name in names) for names in chains))
 
     def is_direct(self, account: AccountSettings) -> bool:
-        """Return whether an account reads its feeds without a store: all are local, and none is for series or news."""
+        """Return whether an account needs no store, as its bar feeds are local and it names none for series or news."""
         return not (account.series or account.news or any(self.adapters[name].remote for name in account.feed))
 
     def cache_for(self, account: AccountSettings, want: Want) -> PanelCache:
@@ -82,7 +82,7 @@ class MarketData:
             require_fields(self._fields_path(account), want)
 
     def require_past(self, account: AccountSettings, want: Want, start: float, warm_up: int) -> None:
-        """Have history fetched from `warm_up` bars before `start`, and raise Pending until the store has it."""
+        """If the account has a store, fetch from `warm_up` bars before `start`, and raise Pending until it is done."""
         if not self.is_direct(account):
             warm = self._calendar(want).back(start, warm_up, want.interval)
             self._live_store_reader(account, want).require(estimation_start(warm, want.interval))
@@ -140,7 +140,7 @@ def _store_folder(config: Config, account: AccountSettings) -> Path:
 
 
 def _claim_store(config: Config, account: AccountSettings) -> Path:
-    """Return an account's store folder. If it is the base folder, record in a file which news feeds now own it."""
+    """Return the folder of an account's fetched data, and claim it for its news feeds unless it is named after them."""
     folder = _store_folder(config, account)
     if folder == _base_folder(config, account):
         claim = json.dumps(_news_feeds(account)).encode()

@@ -95,7 +95,7 @@ class PanelCache:
         return int(self.closes.searchsorted(math.floor(time), "right"))
 
     def next_close(self, time: float, expect_more: bool) -> float:
-        """Return when the first bar after `time` closes. Past the data, use the calendar if `expect_more`, or inf."""
+        """Return the first bar close after `time`. Past the data, that is the calendar's if `expect_more`, else inf."""
         if (row := self.closing_after(time)) < len(self.closes):
             return self.closes.item(row)
         return self.calendar.next_close(time, self.want.interval) if expect_more else math.inf
@@ -134,7 +134,7 @@ def _panel_without_refused(dataset: Dataset, want: Want) -> tuple[Panel, dict[st
 
 
 def _without_refused_rows(dataset: Dataset, symbols: list[str], want: Want) -> Dataset:
-    """Return the dataset without these symbols' rows from the first time at which the data checks refuse them."""
+    """Return the dataset without these symbols' rows from the first time that fails the data checks, or else all."""
 
     def selected(table: pd.DataFrame | None) -> pd.DataFrame | None:
         return None if table is None else table.loc[table["symbol"].isin(symbols)]
@@ -178,7 +178,7 @@ class Absences(NamedTuple):
 
 
 def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: bool) -> Absences:
-    """Return why each absent symbol has no bars (unknown, silent, failing or refused), and which are present."""
+    """Return why each wanted or `held` symbol that lacks current bars does so, and the symbols that have them."""
     panel = cache.panel
     row = max(cache.closing_after(now) - 1, 0)
     delistings = {security.symbol: security.delisted for security in panel.securities}

@@ -30,7 +30,7 @@ class PollingThreads:
         return self._busy_since is not None and time.monotonic() - self._busy_since > _STUCK_AFTER
 
     def troubles(self) -> dict[str, str | None]:
-        """Return the error, or None, of each input whose failure holds up no bar: members, news, series or one feed."""
+        """Map each input that holds up no bar (members, news, series, a feed with a fallback) to its error or None."""
         troubles = dict(self._news_trouble)
         for updater in self.updaters:
             if updater.trouble or updater.last_round.began == -math.inf:

@@ -214,7 +214,7 @@ class _CompletenessTracker:
             self._delisted_at = np.where(delisted.isna(), self._delisted_at, seconds_of(delisted))
 
     def last_label(self, now: float) -> int | None:
-        """Return the label (opening time) of the newest bar that may be used, or None if all bars may."""
+        """Return the label of the last bar before a closed one that still waits for a symbol, or None if none waits."""
         given_up = (self._closes + self._patience <= now) & (self._seen_at + min(self._patience, _GRACE) <= now)
         for row in np.flatnonzero(~given_up & (self._closes <= now)).tolist():
             label, recent = self._labels[row], self._labels[max(row - SILENT_BARS, 0)]

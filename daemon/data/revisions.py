@@ -36,11 +36,11 @@ class Revisions:
     vanished: tuple[str, ...] = ()  # members of the account's universe of which the feed now has no bar at all
 
     def lasting(self) -> "Revisions":
-        """Return the revisions that still apply to later bars, once the rescalings and missed actions are booked."""
+        """Return a copy with only `changed` and `vanished`, which still apply once the other revisions are booked."""
         return Revisions({}, self.changed, vanished=self.vanished)
 
     def applied_to(self, bars: Panel) -> Panel:
-        """Return the next bars with the rescalings and missed actions on the first, so holdings keep their value.
+        """Return the bars with each rescaling and missed action added to the first as a split or a dividend.
 
         A vanished symbol stays in the universe as a suspended one does, so that no agent sells it for that.
         """
@@ -57,7 +57,7 @@ class Revisions:
         return replace(bars, bars=records)
 
     def warnings(self, reported: frozenset[str]) -> list[str]:
-        """Return the messages for the user, leaving out changed bars of the symbols that were already `reported`."""
+        """Return a message for each revision, except for changed bars and late actions of the `reported` symbols."""
         messages = [
             f"The feed has divided the past prices of {symbol} by {ratio:g}, as an adjusted download does. "
             "That is booked as a split. Write prices as traded, and list splits and dividends in `actions`."
@@ -80,7 +80,7 @@ class Revisions:
 
 
 def find_revisions(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
-    """Return how a feed's panel differs from an account's newest recorded rows. `next_row` is the row to step next."""
+    """Return the Revisions by which a feed's `offered` bars before `next_row` differ from the `recorded` ones."""
     _, recorded_rows, offered_rows = np.intersect1d(
         recorded.clock["time"], offered.clock["time"][:next_row], return_indices=True
     )
@@ -128,16 +128,16 @@ def vanished_members(recorded: Panel, offered: Panel) -> tuple[str, ...]:
 
 
 def has_new_history(before: Panel | None, offered: Panel, next_row: int) -> bool:
-    """Return whether a symbol that had no bars in the feed's earlier panel now has some before `next_row`."""
+    """Return whether two panels have the same symbols, and one with no bars `before` now has some before `next_row`."""
     if before is None or before is offered or before.symbols != offered.symbols or not next_row:
         return False
     return bool(((offered.bars["mark"][next_row - 1] > 0) & ~(before.bars["mark"][-1] > 0)).any())
 
 
 def _missing_action(rows: np.ndarray, labels: np.ndarray, bars: np.ndarray) -> CombinedAction:
-    """Return the split and dividend that bring one symbol's recorded bars in line with a feed's.
+    """Return the split and dividend that a feed has for one symbol since its last recorded close, less those booked.
 
-    `rows` come from bars_since_last_closes. `bars` has one more row than `labels`: the bar that is stepped next.
+    `rows` are the recorded (label, close, split, dividend). `bars` are the feed's at `labels`, and then the next one.
     """
     times, closes, splits, dividends = rows.T
     traded = closes > 0
@@ -159,7 +159,7 @@ def _prepend_action(bar: Record, action: CombinedAction) -> None:
 
 
 def _unexplained_ratio(ratio: float, later: np.ndarray) -> float:
-    """Return the ratio by which a symbol's past prices were rescaled, or 1 if an action on `later` bars explains it."""
+    """Return a price rescaling's `ratio`, or 1 if `later` bars have a split, or a dividend and it is 1/1.2 to 1.2."""
     may_be_dividend = max(ratio, 1 / ratio) < MIN_INFERRED_SPLIT
     return 1.0 if (later["split"] != 1).any() or (may_be_dividend and later["dividend"].any()) else ratio
 
@@ -174,5 +174,5 @@ def _has_action(bars: np.ndarray) -> np.ndarray:
 
 
 def _on_last_scale(bars: np.ndarray) -> np.ndarray:
-    """Return one symbol's mark prices, adjusted for the splits and dividends up to its last bar."""
+    """Return an array of one symbol's last good close at each bar, adjusted for the later splits and dividends."""
     return bars["mark"] * bars["factor"] / bars["factor"][-1]

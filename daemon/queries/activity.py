@@ -23,7 +23,7 @@ _ACCOUNT_EVENTS = {"halt": "drawdown halt", "interest": "interest on the margin 
 
 
 def positions(reader: Reader, name: str | None = None) -> Rows:
-    """Return each open position with its cost, last price, value, share of equity and unrealised return."""
+    """Return a dict for each open position of the account `name`, or of all, with its cost, value, weight and gain."""
     rows = []
     for account in reader.accounts(name):
         snapshot = reader.snapshot(account)
@@ -50,7 +50,7 @@ def _position(account: Account, held: Position, mark: float, equity: float) -> d
 
 
 def fills(reader: Reader, name: str | None = None, limit: int | None = None, filled_only: bool = True) -> Rows:
-    """Return the fills, oldest first. Without `filled_only`, refused orders are included."""
+    """Return the last `limit` fills of the account `name`, or of all. Without `filled_only`, refusals count too."""
     accounts = {account.id: account for account in reader.accounts(name)}
     entries = reader.trades(list(accounts.values()), filled_only, limit)
     return [describe_trade(entry, accounts[entry.account_id]) for entry in entries]
@@ -75,7 +75,7 @@ def orders(reader: Reader, name: str | None = None, limit: int | None = None) ->
 
 
 def log(reader: Reader, name: str | None = None, limit: int | None = None) -> Rows:
-    """Return the daemon's notices and the accounts' dividends, splits, charges and rule changes, oldest first."""
+    """Return the last `limit` notices, dividends, splits, charges and rule changes as dicts, oldest first."""
     accounts = reader.accounts(name)
     names = {account.id: account.name for account in accounts}
     rows = []
@@ -115,7 +115,7 @@ def describe_event(entry: JournalEntry) -> str:
 
 
 def why_report(reader: Reader, name: str, at: str | None = None, symbol: str | None = None) -> dict[str, Any]:
-    """Explain an account's newest decision, or its last one up to the time `at`, for all symbols or only `symbol`."""
+    """Return a dict that explains an account's newest decision, or its last by `at`, for all symbols or `symbol`."""
     account = reader.account(name)
     step = reader.step(account, _last_label(at, account) if at else None)
     if step is None:
@@ -152,7 +152,7 @@ def why_report(reader: Reader, name: str, at: str | None = None, symbol: str | N
 
 
 def _last_label(at: str, account: Account) -> int:
-    """Return the latest bar label that the text `at` covers. A date without a time covers that whole day."""
+    """Return in epoch seconds the latest bar time that `at` covers. For intraday bars, a date covers its whole day."""
     time = parse_moment(at, "--at")
     if ":" in at or parse_interval(account.interval) == DAY:
         return int(time.timestamp())

@@ -14,7 +14,7 @@ from ...storage.tables import Account, Challenge, SettingsVersion
 
 
 def models_report(state_dir: Path, name: str | None = None) -> dict[str, Any]:
-    """Return the champion and the model history of the account `name`, or of all accounts except shadows."""
+    """Return the current model and model history of the account `name`, or of each active non-shadow that has any."""
     accounts = {}
     with open_reader(state_dir) as reader:
         stored = Registry(state_dir).digests()

@@ -51,7 +51,7 @@ class AccountReport:
         return round(float(gains[bars].sum()), self.history.currency.decimals)
 
     def changes(self) -> list[dict[str, Any]]:
-        """Return each version of the account's settings, with the keys that differ from the version before."""
+        """Return a dict for each settings version, with its start, its model and the keys that it changed."""
         changed = [["opened"], *(_changed_keys(before, after) for before, after in pairwise(self.settings))]
         return [
             {
@@ -128,7 +128,7 @@ class DeskReport:
         return totals
 
     def correlation(self) -> pd.DataFrame:
-        """Return the correlations of the accounts' daily returns, each pair measured on the days that both have."""
+        """Return a table of the correlations of the accounts' daily returns, NaN for a pair that shares under 20."""
         equities = {name: report.history.equity for name, report in self.accounts.items()}
         closes = {
             name: equity.groupby(equity.index.to_numpy("datetime64[D]")).last() for name, equity in equities.items()

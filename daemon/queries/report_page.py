@@ -60,7 +60,7 @@ def _overview(summary: dict) -> str:
 
 
 def cautions(account: dict) -> list[str]:
-    """Return the labels, "in-sample" and "caught up", that apply to some of an account's bars."""
+    """Return those of the labels "in-sample" and "caught up" that apply to at least one of an account's bars."""
     return [words for key, words in (("in_sample", "in-sample"), ("caught_up", "caught up")) if account[key]["bars"]]
 
 

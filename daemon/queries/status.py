@@ -81,7 +81,7 @@ def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict
 
 
 def _state(snapshot: AccountSnapshot, halted: Reason, now: float, is_down: bool) -> tuple[str, str | None]:
-    """Return an account's state in one word, and a sentence of explanation if the state needs one."""
+    """Return an account's state in one word, such as "trading" or "halted", and a sentence on why, or None."""
     account, books = snapshot.account, snapshot.books
     resume = f"`paperdesk resume {quote(account.name)}`"
     if account.archived_at is not None:

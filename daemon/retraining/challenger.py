@@ -33,7 +33,7 @@ Returns = Callable[[pd.Series, float], pd.Series]  # from an equity curve and it
 
 
 def first_unseen(model: Model, selected_until: str | None) -> date:
-    """Return the first date that is out of sample for the model: after its training and any test that selected it."""
+    """Return the day after the model's training ends, or after `selected_until` (the end of a test it won) if later."""
     return max(model.manifest.last, date.fromisoformat(selected_until or "1900-01-01")) + _A_DAY
 
 
@@ -59,7 +59,7 @@ class ChallengerEvaluator:
 
     @property
     def first_test_date(self) -> date:
-        """Return the start of the test period: `retrain.test_days` back, but never a date the champion has seen."""
+        """Return the first of the last `retrain.test_days` days, or the champion's first unseen date if later."""
         assert self.champion.model
         default_days = _DAILY_TEST_DAYS if self.champion.interval == DAY else _INTRADAY_TEST_DAYS
         recent = self.last_test_date - _A_DAY * ((self.champion.settings.retrain.test_days or default_days) - 1)
@@ -67,7 +67,7 @@ class ChallengerEvaluator:
 
     @property
     def first_retraining_test_date(self) -> date:
-        """Return the date on which a retrained challenger's training data ends and its test period starts.
+        """Return the first date of a retrained challenger's test period. Its training data ends the day before.
 
         At least half of the data that is newer than the champion goes to training, or both models would be the same.
         """
@@ -80,7 +80,7 @@ class ChallengerEvaluator:
         return midnight(self.first_retraining_test_date, self.champion.settings.market)
 
     def retrain(self, folder: Path) -> RetrainingResult:
-        """Train a challenger into `folder` and test it against the champion, unless the test period is too short."""
+        """Train a challenger into `folder` unless too few bars could test it. Return the verdict and if it trained."""
         assert self.champion.model
         market_data = MarketData(self.config)
         first = self.first_retraining_test_date
@@ -92,7 +92,7 @@ class ChallengerEvaluator:
         return RetrainingResult(decision, trained=True)
 
     def evaluate(self, model: Model, selected_until: str | None) -> PromotionDecision:
-        """Test an already trained model against the champion, on the recent dates that neither has seen."""
+        """Return the gate's decision on `model` against the champion, on dates after their training and tests won."""
         assert self.champion.model
         market_data = MarketData(self.config)
         first = max(self.first_test_date, first_unseen(model, selected_until))
@@ -121,7 +121,7 @@ class ChallengerEvaluator:
 
 
 def recorded_returns(db: OrmSession, account: Account, to_returns: Returns = period_returns) -> ReturnSeries:
-    """Return the account's recorded returns, without the days on which the model that it traded had been trained."""
+    """Return an account's recorded returns, except on days in its model's training data, beside its benchmark's."""
     steps = steps_of(db, account)
     equity, cash, benchmark = (pd.Series(steps[name]) for name in ("equity", "cash", "benchmark"))
     in_sample_days = pd.DatetimeIndex(steps.loc[steps["in_sample"]].index).floor("D")

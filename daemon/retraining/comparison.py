@@ -42,7 +42,7 @@ class DataSelection(NamedTuple):
 def compare_on_data(
     names: Names, data: DataSelection, agent: str | None, config: Path, first: date | None, last: date | None
 ) -> dict[str, Any]:
-    """Replay two models on the same dataset, and report which is ahead and whether the lead is significant."""
+    """Replay two models on a dataset's dates that neither has seen. Return a report of which leads, and if by luck."""
     if all(Path(name).is_dir() for name in names) or not config.exists():
         models = [Model.load(Path(name)) for name in names]
         unseen = max(first_unseen(model, None) for model in models)
@@ -65,7 +65,7 @@ def compare_on_data(
 def compare_on_desk(
     names: Names, account: str | None, config: Path, first: date | None, last: date | None
 ) -> dict[str, Any]:
-    """Compare two accounts by their recorded returns, or two models by replaying them on an account's feeds."""
+    """Return a report that compares two accounts by their recorded returns, or two models replayed on `account`."""
     state_dir = Config(config).state_dir
     with open_reader(state_dir) as reader:
         known = {stored.name for stored in reader.accounts(with_archived=True)}

@@ -82,7 +82,7 @@ class ModelManager:
         return {"model": model.digest, "shadow": name, "message": message}
 
     def promote(self, model_name: str, force: bool) -> dict[str, Any]:
-        """Make a model the account's champion if it passes the promotion gate, or with `force` without the test."""
+        """Switch the account to a model if it passes the gate, or untested with `force`. Return a report either way."""
         model = self._load_tradable(model_name)
         name = self._account.name
         if model.digest == self._version.model:

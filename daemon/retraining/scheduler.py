@@ -81,7 +81,7 @@ class RetrainingScheduler:
         return False
 
     def _schedule(self, runner: AccountRunner, every: float) -> None:
-        """Request a retraining each `every` seconds of the account's bar time. Rounds missed in downtime become one."""
+        """Request a retraining once in each `every` seconds of bar time, unless one is waiting or on trial."""
         account = runner.account
         this_round = (runner.closed_at - account.started_at) // every
         if this_round <= self._last_rounds.get(account.id, 0) or not runner.newest_version.model:
@@ -98,7 +98,7 @@ class RetrainingScheduler:
         self._last_rounds[account.id] = this_round
 
     def _advance(self, challenge_id: int, runner: AccountRunner, asked_at: float, now: float) -> bool:
-        """Start or poll a challenge's training, unless another's is under way. Return whether it has now ended."""
+        """Start or poll a challenge's training, unless another's runs. If it ends, record that and return True."""
         folder = self._context.config.state_dir / "training" / f"challenge-{challenge_id}"
         retraining = self._current = self._current or _Retraining(challenge_id, runner.newest_version.id, folder)
         if retraining.challenge_id != challenge_id:
@@ -199,7 +199,7 @@ def set_verdict(challenge: Challenge, decision: PromotionDecision, if_passed: st
 
 
 def _shadow_decision(db: OrmSession, shadow: Account, owner: Account, owner_changed: bool) -> PromotionDecision:
-    """Pass a challenger that stayed ahead in its shadow account. The gate has already tested its lead for luck."""
+    """Return a pass if the shadow account beat an unchanged `owner` without a fault. The gate has tested for luck."""
     if shadow.fault:
         return PromotionDecision(FAILED, f"In its shadow account the agent failed: {shadow.fault}")
     if owner_changed:

@@ -31,7 +31,7 @@ class AgentTimeoutGuard:
         self._start()
 
     def supervise(self, work: Callable[[], Result]) -> Result:
-        """Run `work` on the worker thread. If a `call` in it times out, drop the rest of it and raise AgentFault."""
+        """Return the result of `work`, run on the worker thread. Raise AgentFault if a `call` in it times out."""
         self._work.put(work)
         while True:
             try:

@@ -39,7 +39,7 @@ def configure_logs(file: TextIO) -> None:
 
 
 def _escape_values(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
-    """Escape control characters, so that a symbol or an error message cannot steer the terminal or forge a log line."""
+    """Return the event with control characters escaped, so that no text can steer the terminal or forge a log line."""
     return {key: escape_controls(value) if isinstance(value, str) else value for key, value in event.items()}
 
 

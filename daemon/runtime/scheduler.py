@@ -25,7 +25,7 @@ class Clock:
         return time.time()
 
     def alarm(self, due: float) -> float:
-        """Return the wall-clock time at which to wake for work that is `due` on this clock."""
+        """Return the wall-clock time at which to wake for work at `due`: then, or in two seconds if that is sooner."""
         return min(due, time.time() + _MAX_SLEEP)
 
     def wake(self) -> None:
@@ -55,7 +55,7 @@ class RehearsalClock(Clock):
 
 
 def run_until_done(job: Job, clock: Clock, stop: threading.Event) -> bool:
-    """Call `job` whenever it is due, never cutting a call short. Return True once it is done, or False on `stop`."""
+    """Call `job` now and at the times it returns, never cutting it short. Return True on its None, False on `stop`."""
     # A late run is never dropped: the job catches up from the ledger.
     scheduler = BackgroundScheduler(
         executors={"default": ThreadPoolExecutor(1)}, job_defaults={"misfire_grace_time": None}, timezone=UTC

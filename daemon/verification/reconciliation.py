@@ -39,7 +39,7 @@ class Reconciler:
         self.steps = self.fills = 0
 
     def run(self) -> None:
-        """Raise Mismatch at the first step whose balances do not follow from the journal's entries."""
+        """Raise Mismatch unless the journal adds up to each step's balances and the books, until the rules changed."""
         journal = self._recorded.journal(-math.inf, self._change.last_bar)
         entries = {bar: list(rows) for bar, rows in groupby(journal, attrgetter("bar"))}
         for bar, equity, cash in self._recorded.balances(self._change.last_bar):

@@ -34,7 +34,7 @@ _TOLERANCE = 1e-9  # a feature that is computed for many bars at once may differ
 
 
 def verify_desk(config: Config, name: str | None, progress: Callable[[int, int, str], None]) -> dict[str, Any]:
-    """Replay the recorded inputs of one account, or of all, and return whether each matches its ledger."""
+    """Replay the account `name`, or all. Return a report on each, and `ok` if every one matches the ledger."""
     with open_reader(config.state_dir) as reader:
         accounts = reader.accounts(name, with_archived=True)
         total = reader.count_steps(accounts)
@@ -70,7 +70,7 @@ class LedgerVerifier:
         self._counts = {"decisions": 0, "fills": 0, "summed_steps": 0}
 
     def run(self) -> dict[str, Any]:
-        """Verify the account, and return how much was checked and the first difference from the ledger, if any."""
+        """Verify the account. Return a dict of `ok`, the counts checked, and the first `difference` or None."""
         try:
             self._replay()
         except Mismatch as error:
@@ -110,7 +110,7 @@ class LedgerVerifier:
             self._compare_final_state(session)
 
     def _reconcile(self, change: RuleChange) -> None:
-        """Add up the steps that an earlier release took, and start the replay from the books that they left."""
+        """Check that the journal adds up until the broker's rules changed, and start the replay from the books then."""
         reconciler = Reconciler(self._recorded, self._account, change)
         reconciler.run()
         self._counts.update(summed_steps=reconciler.steps, fills=reconciler.fills)
@@ -127,7 +127,7 @@ class LedgerVerifier:
         return starts
 
     def _batches(self, blank: Panel, start: float, end: float) -> Iterator[tuple[list[StepRow], Panel]]:
-        """Yield the recorded steps in batches, each with a panel of the inputs that those steps saw."""
+        """Yield batches of the steps from the bar `start` to before `end`, each with a panel of what they saw."""
         limit = min(_CELLS_AT_ONCE // len(blank.symbols) + 1, _MAX_BARS_AT_ONCE)
         while steps := self._recorded.steps(start, end, limit):
             received_by = {step.bar: step.decided_at for step in steps}
