@@ -97,7 +97,7 @@ class CcxtFeed(RemoteFeed):
         return {seconds: name for name, seconds in lengths.items() if DAY % seconds == 0}
 
     def _step_of(self, precision: float | None) -> float | None:
-        """Return the smallest increment that a ccxt precision stands for, or None if it counts significant digits."""
+        """Return the increment that a ccxt precision means, or None if it is absent or counts significant digits."""
         from ccxt.base.decimal_to_precision import DECIMAL_PLACES, TICK_SIZE
 
         if precision is not None and self._client.precisionMode == DECIMAL_PLACES:
@@ -144,7 +144,7 @@ class CcxtFeed(RemoteFeed):
         return [candle[:6] for candle in page]
 
     def _call(self, function: Callable[[], Any]) -> Any:
-        """Call ccxt through the HTTP client, and translate the refusals that come in the body of an ordinary reply."""
+        """Return the result of a ccxt call, raising its rate limits as Throttled and its refusals as InputError."""
         from ccxt.base import errors
 
         def translated() -> Any:

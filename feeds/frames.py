@@ -21,7 +21,7 @@ OHLCV = [*PRICES, "volume"]
 def clip_to_available(
     source: str, intervals: Mapping[int, int | None], interval: int, start: int, end: int
 ) -> tuple[int, int, tuple[str, ...]]:
-    """Return the start and end of the part of a span that the source keeps, and a note if its start was cut off."""
+    """Return the start and end of what a source keeps of a span, and notes on any cut. If it keeps none, raise."""
     name = interval_name(interval)
     now = int(time.time())
     if interval not in intervals:
@@ -46,14 +46,14 @@ def no_bars(*extra: str) -> pd.DataFrame:
 
 
 def bar_table(rows: pd.DataFrame, market: Market, symbol: str, interval: int, start: int, end: int) -> pd.DataFrame:
-    """Return a symbol's bars from `rows` of a time and numbers, keeping priced rows on the calendar in the span."""
+    """Return a symbol's bar table from those `rows` that have all four prices and a valid label in the span."""
     times = seconds_of(rows["time"])
     bars = on_grid(rows.loc[(times >= start) & (times <= end)].dropna(subset=PRICES), market, interval)
     return _with_symbol(symbol, bars.astype(dict.fromkeys(bars.columns, float) | {"time": "datetime64[s]"}))
 
 
 def action_table(rows: pd.DataFrame, symbol: str, start: int, end: int) -> pd.DataFrame:
-    """Return a symbol's actions in the span from `rows` of date, dividend and split, without those of no effect."""
+    """Return a symbol's `actions` table from those `rows` in the span that have a dividend or a split."""
     dates = seconds_of(rows["date"])
     wanted = (dates >= start // DAY * DAY) & (dates <= end) & ((rows["dividend"] != 0) | (rows["split"] != 1))
     actions = rows.loc[wanted, ["date", "dividend", "split"]].sort_values("date", ignore_index=True)
@@ -61,7 +61,7 @@ def action_table(rows: pd.DataFrame, symbol: str, start: int, end: int) -> pd.Da
 
 
 def series_table(name: str, dates: np.ndarray, values: Any, known_at: np.ndarray, end: int) -> pd.DataFrame:
-    """Return a series' values that are known by now, so none of an unfinished day or month. Times are seconds."""
+    """Return a table (series, date, value, known_at) of the values dated up to `end` and known by now."""
     table = pd.DataFrame(
         {
             "series": name,
@@ -75,7 +75,7 @@ def series_table(name: str, dates: np.ndarray, values: Any, known_at: np.ndarray
 
 
 def news_table(items: Iterable[tuple[str, Any, str, str]], zone: str = "UTC") -> pd.DataFrame:
-    """Return a news table from tuples of symbol, time, headline and body. A time without a zone is in `zone`."""
+    """Return a table of the (symbol, time, headline, body) items with a headline and time, by default in `zone`."""
     dated = ((symbol, _utc(written, zone), headline, body) for symbol, written, headline, body in items if headline)
     rows = [(symbol, at, headline, body) for symbol, at, headline, body in dated if at]
     types = {"symbol": "str", "time": "datetime64[s]", "headline": "str", "body": "str"}

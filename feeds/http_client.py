@@ -40,12 +40,12 @@ class HttpClient:
         self.timeout: float = params.timeout
         self.gate = Gate(name, params.pause)
         self.proxy: str | None = params.proxy and params.proxy.get_secret_value()
-        self.replies: list[Any] = []  # of the call in progress, for what the library hides
+        self.replies: list[Any] = []  # the raw replies of the current call, which a library may not pass on
         self._request_count = 0
         self._answered = True
 
     def call(self, function: Callable[[], T]) -> T:
-        """Return the result of `function`, whose HTTP requests all go through this client. It is retried as a whole."""
+        """Return `function()`, with its HTTP requests paced and timed by this client. A retry runs all of it again."""
         import curl_cffi.requests
         import requests
 
@@ -75,7 +75,7 @@ class HttpClient:
             raise Unavailable(f"{self.name} failed with HTTP {status}.")
 
     def send(self, url: str, request: Callable[[float], Any]) -> Any:
-        """Pace and send one intercepted request, which takes its time-out as an argument, and check the reply."""
+        """Return the checked reply of `request(timeout)`, after the pause that is due between two requests."""
         if self._request_count:  # the gate has paced the first
             self.gate.pace()
         self._request_count += 1
@@ -129,7 +129,7 @@ def _with_curl_timeout(request: Callable[..., Any], client: HttpClient, timeout:
 
 
 def _within_deadline(request: Callable[..., Any], client: HttpClient, timeout: float) -> Any:
-    """Send a request of the requests library on a thread, and raise TimeoutError unless it ends within `timeout`.
+    """Return the reply of `request`, run on a thread, or raise TimeoutError if it takes over `timeout` seconds.
 
     The library times each read alone, so a reply that drips, or a stuck name look-up, would never end.
     """

@@ -27,7 +27,7 @@ from .http_client import HttpClient
 _HEADERS = {"User-Agent": "paperdesk (feed reader)"}  # many sites refuse the HTTP library's own
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=2)]
 
-# Tickers that news also prints in capitals as words or abbreviations. So are all of one or two letters.
+# News also prints these tickers in capitals as plain words, as it does all tickers of one or two letters.
 _WORD_TICKERS = (
     "ADP AIR ALL AND ANY API APP ARE ARM ATH BIG BILL BOX BUY CAN CAR CASH CAT CEO CFO COO COST CPI CTO DAY DEI DOJ "
     "DOW EAT ECB EDIT EPS ESG EST ETF EUR FAST FBI FCC FDA FED FIVE FOR FOUR FTC FUN GAS GDP GMT GOLD GOOD HAS HOPE "
@@ -83,7 +83,7 @@ class _SiteClient(HttpClient):
         ]
 
     def dated_items(self, url: str, zone: ZoneInfo) -> tuple[list[tuple[datetime, str, str]], list[str]]:
-        """Fetch a URL, and return the items whose time can be parsed, with any warnings about their times."""
+        """Fetch a URL, and return (time, headline, body) for each item with a readable time, and any warnings."""
         written = self.fetch(url, self.read, headers=_HEADERS)
         items = [(at, headline, body) for text, headline, body in written if (at := publication_time(text, zone))]
         if written and not items:
@@ -131,7 +131,7 @@ class RssFeed(RemoteFeed):
         }
 
     def news(self, market: Market, symbols: Sequence[str]) -> pd.DataFrame:
-        """Return the items that mention the symbols. Failures of single URLs are listed in `attrs["failures"]`."""
+        """Return a table of the items that mention the symbols, with any URL's failure in `attrs["failures"]`."""
         items, failures, warnings = [], [], []
         zone = ZoneInfo(self.params.zone or VENUES[market].zone)
         for url, site in self._sites.items():
@@ -187,7 +187,7 @@ class MentionMatcher:
 
 
 def _whole_word(word: str, *spellings: str) -> str:
-    """Return a pattern for any of the spellings of `word`, as a whole word at each end that is in ASCII."""
+    """Return a regex for any of the `spellings`, with a word boundary at each end where `word` is ASCII."""
     begins = _BEGINS if word[0].isascii() else ""
     ends = _ENDS if word[-1].isascii() else ""
     return f"{begins}(?:{'|'.join(spellings)}){ends}"
@@ -211,7 +211,7 @@ def publication_time(text: str, zone: ZoneInfo) -> datetime | None:
 
 
 def _zone_of(name: str | None, offset: int | None, default_zone: ZoneInfo) -> tzinfo:
-    """Return the time zone that an offset or abbreviation stands for. CST is China's only if `default_zone` is."""
+    """Return the zone of an offset, or else of an abbreviation as `default_zone` uses it, or else as is usual."""
     if offset is not None:
         return tz.tzoffset(None, offset)
     if name is None:

@@ -69,12 +69,12 @@ class SimulatedFeed(Feed):
     def _news(self, want: Want, first_day: int, last_day: int) -> pd.DataFrame | None:
         if self.params.pattern != "news":
             return None
-        # A headline falls after the bar before its own, and speaks of the one after.
+        # A headline is published between two closes, and hints at the bar after the second of them.
         bars = self.fetch(replace(want, news=False), (first_day - _AHEAD) * DAY, last_day * DAY).bars
         return plant_headlines(bars, want.market, want.interval, self.params.seed, self.params.accuracy)
 
     def _bars(self, symbol: str, sessions: np.ndarray, days: np.ndarray, decimals: int) -> pd.DataFrame:
-        """Return a symbol's bars, given each one's day. A Brownian bridge joins each session's close to the last."""
+        """Return a random OHLCV row for each entry of `days`, as a path that joins the closes of the `sessions`."""
         closes = self._log_closes(symbol, sessions)
         parts = [np.empty((5, 0))]
         for day, count in zip(*np.unique(days, return_counts=True), strict=True):
@@ -143,7 +143,7 @@ CHINESE = _choices(
 
 
 def plant_headlines(bars: pd.DataFrame, market: Market, interval: int, seed: int, accuracy: float) -> pd.DataFrame:
-    """Return synthetic headlines, some with a verb that predicts the next bar's direction with this accuracy.
+    """Return a table of made-up headlines, some with a verb that tells the next bar's direction with `accuracy`.
 
     Each is published at a random time between two closes, so also at night and at the weekend.
     """

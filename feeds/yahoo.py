@@ -146,7 +146,7 @@ class YahooFeed(RemoteFeed):
         return self._library.Ticker(re.sub(r"\.([ABC])$", r"-\1", symbol))
 
     def _days(self, symbol: str, start: int) -> pd.DataFrame:
-        """Return raw daily rows from before `start` up to today, since any later split has changed Yahoo's prices."""
+        """Return daily rows as traded, from 10 days before `start` to today, so as to see every later split."""
         return _unadjust_daily(symbol, self._history(symbol, DAY, start - _LEAD, int(time.time()) + MINUTE))
 
     def _days_for_intraday(self, symbol: str, start: int) -> pd.DataFrame:
@@ -213,7 +213,7 @@ def _check_chart(symbol: str, interval: int, status: int, chart: dict[str, Any])
 
 
 def _unadjust_daily(symbol: str, days: pd.DataFrame) -> pd.DataFrame:
-    """Return daily rows with Yahoo's split adjustment undone, and `later_splits`: the product of those after each."""
+    """Return daily rows with Yahoo's split adjustment undone, and the product of later splits in `later_splits`."""
     splits = days["split"].replace(0, 1).to_numpy()
     applied = np.ones(len(days))
     for row in np.flatnonzero(splits != 1).tolist():
@@ -240,7 +240,7 @@ def _unadjust_intraday(bars: pd.DataFrame, days: pd.DataFrame) -> pd.DataFrame:
 
 
 def _was_applied(symbol: str, days: pd.DataFrame, row: int, split: float) -> bool:
-    """Return whether Yahoo has divided the earlier prices by the split that it lists in this row."""
+    """Return whether Yahoo has divided earlier prices by this row's split, assuming so unless they jump by it."""
     before, after = days["close"].iloc[:row].dropna(), days["open"].fillna(days["close"]).iloc[row:].dropna()
     if after.empty and seconds_of(days["time"])[row] > time.time() - DAY:
         raise Unavailable(f"{symbol} splits today, and its earlier prices cannot be read before its first trade.")
@@ -248,7 +248,7 @@ def _was_applied(symbol: str, days: pd.DataFrame, row: int, split: float) -> boo
 
 
 def _shows_split(before: np.ndarray, after: np.ndarray, split: np.ndarray | float) -> np.ndarray:
-    """Return whether the step between two prices is closer to this split's ratio than to no change."""
+    """Return whether each `before` / `after` is nearer `split` than 1 in logs; False for a split under 1.2-fold."""
     with np.errstate(divide="ignore", invalid="ignore"):
         step, size = np.log(before / after), np.log(split)
     return (abs(size) >= _VISIBLE_SPLIT) & (abs(step - size) < abs(step))

@@ -49,8 +49,8 @@ class Quotes:
         )
 
     def bars(self, symbol: str, interval: int, start: int, end: int, suspended: Callable[[], bool]) -> pd.DataFrame:
-        """Return a span's bars, asking each site for what is still missing until the newest due bar has come."""
-        # Sina leads for minutes: it reaches further and has every open.
+        """Return a span's bars, asking site after site for the rest until none is overdue or `suspended()` is true."""
+        # Sina is asked first for intraday bars, since it reaches further back and has every open.
         sources: list[tuple[HttpClient, Reader]] = (
             [(self.eastmoney, _eastmoney_days), (self.sina, _sina_days), (self.tencent, _tencent_days)]
             if interval == DAY
@@ -83,7 +83,7 @@ class Quotes:
 
 
 def _is_due(interval: int, start: int, end: int) -> bool:
-    """Return whether the span is recent and has a bar that should be published, so that a site may only be late."""
+    """Return whether the span began in the last 14 days and has a bar that closed at least 3 minutes ago."""
     now = time.time()
     if start < now - _MAX_LAG:
         return False
@@ -108,7 +108,7 @@ def _normalised(source: str, table: pd.DataFrame, interval: int) -> pd.DataFrame
     rows = rows.loc[(rows["volume"] > 0) & (rows["open"] > 0)].drop_duplicates("time", keep="last")
     rows = rows.assign(volume=rows["volume"] * _volume_unit(source, rows))
     if interval != DAY:
-        # They are stamped with their end. The opening auction's own row belongs to the first bar.
+        # The sites stamp a bar with its end. The opening auction's own row belongs to the first bar.
         ends = seconds_of(rows["time"]) - BEIJING
         opens = np.where(ends % DAY == _OPENING, ends, ends - interval).astype("datetime64[s]")
         rows = merge_bars(rows.assign(time=opens), ["time"]).sort_values("time", ignore_index=True)
@@ -117,7 +117,7 @@ def _normalised(source: str, table: pd.DataFrame, interval: int) -> pd.DataFrame
 
 
 def _volume_unit(source: str, rows: pd.DataFrame) -> int:
-    """Return the shares in a unit of volume, 1 or a lot, whichever fits the amounts. It differs by site and board."""
+    """Return the shares in a unit of volume, 1 or 100, whichever fits the rows' amounts, or raise Unavailable."""
     for unit in (1, LOT):
         if 2 * vwap_in_range(rows, unit, rounding=0.5).sum() >= len(rows):
             return unit
@@ -150,7 +150,7 @@ def _sina_days(http: HttpClient, symbol: str, interval: int, start: int, end: in
 
 
 def _sina_minutes(http: HttpClient, symbol: str, interval: int, start: int, end: int) -> pd.DataFrame | None:
-    """Return Sina's intraday rows. akshare would also download all daily bars, and pass a reply to `eval`."""
+    """Return Sina's intraday rows, or None for an unknown symbol. akshare would fetch more, and `eval` a reply."""
     import requests
 
     count = min(len(labels_between("cn", interval, start, int(time.time()))) + 2, SINA_MAX_BARS)

@@ -76,7 +76,7 @@ class WholeMarket:
 
     @cached_daily
     def quotes(self, session: int) -> dict[str, Bar]:
-        """Return the closing quotes of the newest session, from the first source that has them."""
+        """Return each stock's closing quote as a Bar, from the first source that has those of `session`."""
         symbols = self._symbols()
         failures = []
         for source in QUOTE_SOURCES:
@@ -103,7 +103,7 @@ class WholeMarket:
         return self._quote_lists[source].call(read_pages)
 
     def st_flag(self, symbol: str) -> tuple[float, tuple[str, ...]]:
-        """Return a stock's ST flag (1, 0, or NaN without any list), and a note if the list is not today's."""
+        """Return 1 if a stock is under special treatment, 0 if not or NaN if unknown, and notes if a list failed."""
         with suppress(Unavailable, Blocked):
             return float(symbol in self.st_stocks()), ()
         failed = "Neither Eastmoney nor Tencent gave today's ST list"
@@ -125,7 +125,7 @@ class WholeMarket:
         return symbols
 
     def _symbols(self) -> list[str]:
-        """Return today's stocks, or else the last known ones. A stock that is missing here is fetched by itself."""
+        """Return the symbols of the stocks listed today, or the last saved list if today's cannot be fetched."""
         try:
             symbols = sorted(self.names())
             self._disk.put("stocks", symbols)
@@ -144,7 +144,7 @@ class RecentBars:
         self._requested = SymbolCounter()
 
     def remember(self, symbol: str, dataset: Dataset, start: int, end: int) -> None:
-        """Cache the final bars of a dataset, if its span reaches the newest session."""
+        """Cache the final daily bars of a dataset fetched for `start` to `end`, if that reaches the last close."""
         if end < (session := final_session()):
             return
         labels = seconds_of(dataset.bars["time"])
@@ -153,7 +153,7 @@ class RecentBars:
         self._windows.remember(symbol, dataset, start, final_session(1) if is_late else session)
 
     def from_closing_quotes(self, symbol: str, start: int, end: int) -> Dataset | None:
-        """Return a span's bars without a request for this symbol, or None if it needs one.
+        """Return cached daily bars plus the newest closing quote, or None if the symbol must be fetched alone.
 
         Raise Unavailable or Blocked if the whole market's quotes cannot be fetched.
         """
@@ -173,7 +173,7 @@ class RecentBars:
         return window.dataset(symbol, start, end)
 
     def _with_quote(self, symbol: str, window: Window, session: int, quote: Bar | None) -> Window | None:
-        """Return the window with the session added, or None unless the quote follows from its last bar."""
+        """Return the cached bars extended to `session` by its quote, or None if a bar or action may be missing."""
         last = window.bars[-1] if window.bars else None
         if quote is None and last and last.time == final_session(1):
             return None  # it traded a session ago, so the list may only have missed it
@@ -193,7 +193,7 @@ class RecentBars:
 
 
 def has_closing_quotes() -> bool:
-    """Return whether quotes are now those of the newest final session, as they are until the next opening auction."""
+    """Return whether live quotes show final closes, as they do from just after a close to the next auction."""
     return opened_session() == final_session()
 
 

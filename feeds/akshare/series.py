@@ -31,7 +31,7 @@ NAMES = (*INDEX_SERIES, *_MONTHLY, "USDCNY", *_RATES)
 
 _PARITY = "https://www.safe.gov.cn/AppStructured/hlw/RMBQuery.do"
 _FIRST_PARITY_YEAR = 1994
-_MONTHLY_LEAD = 125 * DAY  # as INDEX_LEAD, for a monthly series
+_MONTHLY_LEAD = 125 * DAY  # a monthly series is fetched from this long before a span, to know its first value
 
 
 class Series:
@@ -61,7 +61,7 @@ class Series:
         return self._eastmoney.call(partial(call_akshare, function))
 
     def _closes(self, index: str, start: int, end: int) -> pd.Series:
-        """Return an index's closes from the first site that has the newest, or else from the one with the most rows."""
+        """Return an index's closes by date, trying sites until one has the newest, and keeping the longest reply."""
         span = [f"{utc_datetime(edge):%Y%m%d}" for edge in (start, min(end, time.time()))]
 
         def read(function: str) -> pd.Series:
@@ -102,6 +102,6 @@ class Series:
 
 
 def _known_next_month(name: str, values: pd.Series, end: int) -> pd.DataFrame:
-    """Return a monthly series as known from the 26th of the next month, a safe bound for unknown release dates."""
+    """Return a series table of monthly values up to `end`, known from the next month's 26th, when all are out."""
     released = seconds_of(pd.DatetimeIndex(values.index) + pd.offsets.MonthBegin()) + 25 * DAY - BEIJING
     return series_table(name, seconds_of(values.index), values, released, end)

@@ -37,7 +37,7 @@ class _MarketDay:
         self.rows = _numbers(table)
 
     def may_have_grown(self, session: int) -> bool:
-        """Return whether to ask again: the reply was empty or came on the session's own day, and is no longer fresh."""
+        """Return whether the reply is over 5 minutes old, and was either empty or received on the session's day."""
         was_early = not self.row_of or self.received_at < session + DAY
         return was_early and time.time() > self.received_at + _ASK_AGAIN_AFTER
 
@@ -51,7 +51,7 @@ class Quotes:
         self._days: dict[tuple[str, int], _MarketDay] = {}
 
     def rows(self, symbol: str, listing: Listing, start: int, end: int) -> pd.DataFrame:
-        """Return the rows of the span by the route that takes fewer requests."""
+        """Return a symbol's daily rows in the span, from whole-market replies if many symbols need recent days."""
         sessions = labels_between("cn", DAY, max(start, listing.listed or 0), min(end, listing.delisted or end))
         if not len(sessions):
             return pd.DataFrame(np.empty((0, len(_COLUMNS))), columns=_COLUMNS)
@@ -62,7 +62,6 @@ class Quotes:
         return self.from_history(symbol, start, end)
 
     def from_history(self, symbol: str, start: int, end: int) -> pd.DataFrame:
-        """Return the rows of the span from a query for this symbol alone."""
         fields = ",".join(["date", *_FIELDS, "tradestatus"])
         daily, unadjusted = "d", "3"
         arguments = code_of(symbol), fields, date_of(start), date_of(end), daily, unadjusted
@@ -70,7 +69,7 @@ class Quotes:
         return rows.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
 
     def from_whole_market(self, symbol: str, listing: Listing, sessions: list[int]) -> pd.DataFrame | None:
-        """Return the rows of these sessions, or None if the reply for an earlier day has left the symbol out."""
+        """Return a symbol's rows from whole-market replies, or None if one before the newest wrongly omits it."""
         rows = []
         for session in sessions:
             day = self._market_day(listing.kind, session, symbol)
@@ -109,7 +108,7 @@ class Actions:
         self._disk = DiskCache(cache, "baostock/dividends")
 
     def factors_and_actions(self, symbol: str, listing: Listing, rows: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
-        """Return the adjustment factor of each row that has volume, counted from the first, and the listed actions.
+        """Return the adjustment factor of each row with volume, the first being 1, and a table of the actions.
 
         A step that the dividend list does not explain, such as a rights issue, shows in the factor alone.
         """
@@ -143,7 +142,7 @@ class Actions:
         return actions
 
     def _find_listed(self, symbol: str, after: int, until: int, close: float, reference: float) -> list[ExDateAction]:
-        """Return the listed actions between two bars. On a day with many, Eastmoney's one list saves requests."""
+        """Return the actions after day `after` up to `until`, from Eastmoney's one list if many stocks need it."""
         year = utc_datetime(until).year
         known = self._cached(symbol, year)
         is_new = until >= final_session(_RECENT_SESSIONS) and not any(action.date > after for action in known)

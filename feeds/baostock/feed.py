@@ -121,7 +121,7 @@ class BaostockFeed(RemoteFeed):
         }
 
     def _security(self, symbol: str, listing: Listing, last_traded: int) -> pd.DataFrame:
-        """Return the symbol's row of `securities`. It has no name, since today's would tell of a later ST flag."""
+        """Return a one-row `securities` table for the symbol, without a name, which could reveal a later ST flag."""
         # baostock's date may be the last day of trading, on which a position must not end yet.
         delisted = listing.delisted and max(listing.delisted, last_traded + DAY)
         table = pd.DataFrame({"symbol": [symbol], "listed": [listing.listed], "delisted": [delisted]})
@@ -130,7 +130,7 @@ class BaostockFeed(RemoteFeed):
         return table.astype({"listed": "datetime64[s]", "delisted": "datetime64[s]"})
 
     def _ended_orderly(self, symbol: str, listing: Listing) -> bool:
-        """Infer whether a delisting was a merger or a fund's closing and no failure, since baostock gives no cause."""
+        """Return whether a symbol is delisted and seems not to have failed: it is a fund, or was a healthy stock."""
         if listing.delisted is None or listing.delisted > beijing_day():
             return False
         return listing.kind == FUND or self._was_healthy(symbol, listing.delisted)

@@ -78,7 +78,7 @@ class Indexes:
         self._disk = DiskCache(cache, "baostock/members")
 
     def members_on(self, index: str, day: int) -> Members:
-        """Return an index's members on a day. There are none before the index began."""
+        """Return the set of an index's symbols on a day, which is empty before the index began."""
         if (name := _index_name(index)) == WHOLE_MARKET:
             return frozenset(symbol for symbol, listing in self._listings.stocks().items() if listing.covers(day))
 
@@ -89,7 +89,7 @@ class Indexes:
         return self._client.call(_INDEX_QUERIES[name], read, date_of(day))
 
     def history(self, index: str) -> pd.DataFrame:
-        """Return the `members` table of the index up to today."""
+        """Return a table of the index's members up to today, with the dates on which each joined and left."""
         history: Iterable[Membership]
         if (name := _index_name(index)) == WHOLE_MARKET:
             history = [(symbol, stock.listed, stock.delisted) for symbol, stock in self._listings.stocks().items()]
@@ -127,7 +127,7 @@ class Indexes:
         return history
 
     def _changes(self, name: str, first: int, old: Members, last: int, new: Members) -> Iterator[tuple[int, Members]]:
-        """Yield each day after `first` and up to `last` on which the list changed, with that list, by bisection."""
+        """Yield each day and new member list as an index goes from `old` on day `first` to `new` on day `last`."""
         if old == new:
             return
         if last - first == DAY:

@@ -30,7 +30,7 @@ class SymbolCounter:
         self._symbols: set[str] = set()
 
     def is_many(self, symbol: str) -> bool:
-        """Count this symbol, and return whether a whole-market call now costs less than a request for each."""
+        """Count this symbol, and return whether over FEW_SYMBOLS are counted, so that a whole-market call pays."""
         self._symbols.add(symbol)
         return len(self._symbols) > FEW_SYMBOLS
 
@@ -126,7 +126,7 @@ class WindowCache:
         self._disk.put(symbol, Window(start, window.until, bars, actions))
 
     def remember(self, symbol: str, dataset: Dataset, start: int, until: int) -> None:
-        """Cache a dataset that is complete from `start` to `until`, unless it is stale or a newer one is cached."""
+        """Cache daily bars complete from `start` to `until`, unless they are stale or have no actions table."""
         cached = self.get(symbol)
         if dataset.actions is None or until < max(final_session(1), cached.until if cached else 0):
             return

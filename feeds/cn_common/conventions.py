@@ -54,12 +54,12 @@ def table_of(actions: list[ExDateAction], symbol: str, start: int, end: int) -> 
 
 
 def round_to_lots(rows: pd.DataFrame) -> pd.DataFrame:
-    """Return the rows in whole lots and hundreds of yuan, so that one source does not seem to revise another's."""
+    """Return the rows with volume and amount rounded to hundreds, so that different sources' bars agree."""
     return rows.assign(**{name: (rows[name] + 50) // 100 * 100 for name in ("volume", "amount")})
 
 
 def vwap_in_range(rows: pd.DataFrame, unit: int = 1, rounding: float = 0) -> pd.Series:
-    """Return for each bar whether amount over volume lies within low..high, if its volume counts `unit` shares.
+    """Return for each bar whether its mean price, amount / (volume × `unit`), is about within its low and high.
 
     The volume may have been rounded by up to `rounding` units.
     """
@@ -69,7 +69,7 @@ def vwap_in_range(rows: pd.DataFrame, unit: int = 1, rounding: float = 0) -> pd.
 
 
 def explains_reference(actions: Iterable[ExDateAction], close: float, reference: float) -> bool:
-    """Return whether these dividends and splits, oldest first, turn a close into the next reference price."""
+    """Return whether `close`, less these dividends and splits, is about the exchange's next `reference` price."""
     for action in actions:
         close = (close - action.dividend) / action.split
     return abs(close - reference) <= _TICK + _REFERENCE_TOLERANCE * reference
@@ -102,6 +102,6 @@ def opened_session() -> int:
 
 
 def known_at_close(name: str, values: pd.Series, end: int) -> pd.DataFrame:
-    """Return a series in which each value, indexed by its date, is known at that day's close."""
+    """Return a series table of the date-indexed `values` dated up to `end`, each known from its day's close."""
     dates = seconds_of(pd.to_datetime(values.index))
     return series_table(name, dates, values, calendar_of("cn").closes(dates, DAY), end)

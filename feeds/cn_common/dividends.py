@@ -34,7 +34,7 @@ class DividendList:
 
     @cached_daily
     def for_day(self, day: int) -> dict[str, list[ExDateAction]]:
-        """Return, by symbol, the action of every stock with this ex-date."""
+        """Return, by symbol, the dividends and bonus shares whose ex-date is `day`."""
         return self._http.call(lambda: _by_symbol(_plans(f"(EX_DIVIDEND_DATE='{utc_datetime(day):%Y-%m-%d}')")))
 
 

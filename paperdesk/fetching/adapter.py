@@ -59,7 +59,7 @@ class FeedAdapter:
         self._cached: tuple[Any, Dataset] | None = None
 
     def settle(self, want: Want) -> float:
-        """Return the seconds from a bar's close until it counts as final. A stock's day waits for its auction."""
+        """Return the seconds from a bar's close until it counts as final, by default longer for a stock's day."""
         default = 15 * MINUTE if _is_stock_day(want) else 5
         return default if self._settle is None else self._settle
 
@@ -69,7 +69,7 @@ class FeedAdapter:
         return max(default if self._patience is None else self._patience, self.settle(want))
 
     def native_interval(self, want: Want) -> int:
-        """Return the feed's longest interval that divides the wanted one. Raise InputError if there is none."""
+        """Return the longest of a remote feed's intervals that divides the wanted one, or for a local feed that one."""
         if self.remote is None:
             return want.interval
         if want.market not in self.remote.markets:
@@ -95,7 +95,7 @@ class FeedAdapter:
         return self.remote is None or name in self.remote.series_names
 
     def bars(self, want: Want, symbol: str, start: int, end: int, now: float) -> Dataset:
-        """Return a symbol's bars that were final at the time `now`, which must be no later than the request."""
+        """Return a dataset of a symbol's bars from `start` to `end`, less those not yet final at the time `now`."""
         calendar, native = calendar_of(want.market), self.native_interval(want)
         with self._lock:
             if self.remote:
@@ -128,13 +128,12 @@ class FeedAdapter:
         return table.loc[(table["series"] == name) & (seconds_of(table["known_at"]) <= end)]
 
     def news(self, want: Want, symbols: Sequence[str]) -> pd.DataFrame:
-        """Return a remote feed's newest news items for these symbols."""
         assert self.remote
         with self._news_lock:
             return self.remote.news(want.market, symbols)
 
     def past_news(self, want: Want, start: int, end: int) -> pd.DataFrame | None:
-        """Return a local feed's news received in the span. Without a time of receipt, that of publication is used."""
+        """Return a table of a local feed's news that became known in the span, or None if it has no news at all."""
         with self._lock:
             items = self.feed.fetch(replace(want, series=(), news=True), start, end).news
         if items is None:
@@ -144,7 +143,7 @@ class FeedAdapter:
         return items.loc[(known >= start) & (known <= end)]
 
     def members(self, want: Want, now: int) -> pd.DataFrame | list[str]:
-        """Return the index's dated members if known, or else today's list or all of a local feed's symbols."""
+        """Return a table of the universe's members with their dates if known, or else a list of today's symbols."""
         with self._lock:
             if self.remote:
                 dated = self.remote.dated_members(want.universe or "")
@@ -179,7 +178,7 @@ class FeedChains:
         return [adapter for adapter in self.news if adapter.remote]
 
     def news_archives(self, want: Want) -> list[FeedAdapter]:
-        """Return the local feeds that supply past news. With no news feed named, the first feed for bars does."""
+        """Return the local ones of the news feeds. If news is wanted and none is named, the first bar feed counts."""
         default = self.bars[:1] if want.news else ()
         return [adapter for adapter in self.news or default if not adapter.remote]
 
@@ -212,9 +211,9 @@ class NewsSchedule:
         adapter.news_readers += 1
 
     def poll(self, symbols: Sequence[str], now: float, is_only_poll: bool = False) -> list[pd.DataFrame]:
-        """Return news tables for the symbols whose turn it is, and raise if every request fails.
+        """Fetch news for the symbols that have waited longest, as the budget allows. Return a table for each reply.
 
-        With `is_only_poll`, as in a one-off download, the whole day's budget may be spent at once.
+        Raise if every request fails. With `is_only_poll`, as in a one-off download, a whole day's budget may be spent.
         """
         share = self._budget if is_only_poll else self._budget * NEWS_POLL_EVERY / DAY / self._adapter.news_readers
         self._credit += share
@@ -240,10 +239,10 @@ class NewsSchedule:
 def try_in_order(
     adapters: Sequence[FeedAdapter], request: Callable[[FeedAdapter], T], is_universe_history: bool = False
 ) -> Iterator[T]:
-    """Yield the result of `request` for each feed in turn, skipping the feeds that fail.
+    """Yield `request(adapter)` for each feed in turn, skipping the feeds that fail.
 
-    If all fail, raise one error with all their messages: an InputError if each one was, or else Unavailable.
-    A universe's history does not fall back past a feed with dated members whose failure may pass.
+    If all fail, raise one error with all their messages: an InputError if each one was, or else Unavailable. With
+    `is_universe_history`, an outage of a feed that knows past members raises HistoryDeferred instead of falling back.
     """
     failures: dict[str, Exception] = {}
     for adapter in adapters:

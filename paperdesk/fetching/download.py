@@ -42,7 +42,7 @@ class DownloadRequest:
 def download(
     folder: Path, feeds: Sequence[FeedAdapter], request: DownloadRequest, progress: Callable[[int, int, str], None]
 ) -> dict[str, Any]:
-    """Fetch the requested data into `folder` and return a summary. What has arrived is kept even if the rest fails."""
+    """Fetch the requested data into `folder`, and return a dict of what was added. A failure keeps what came."""
     index = read_index(folder)
     if index is None and folder.is_dir() and any(not file.name.startswith(".") for file in folder.iterdir()):
         raise InputError(f"{folder} holds files that `data fetch` did not write. Name a new or empty folder.")

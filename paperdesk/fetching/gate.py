@@ -34,7 +34,11 @@ class Gate:
         self._refusal: tuple[type[Exception], str] = Unavailable, ""
 
     def call(self, request: Callable[[], T]) -> T:
-        """Return the result of `request`, retrying it if it raises Unavailable without being throttled."""
+        """Return `request()`, called after the pause between requests, and tried up to 3 times while Unavailable.
+
+        Throttled and Blocked are not retried. Either of them, or 3 failed calls in a row, starts a rest, during which
+        this raises at once without calling `request`.
+        """
         if time.monotonic() < self._rests_until:
             error_cls, message = self._refusal
             raise error_cls(message)
@@ -62,7 +66,7 @@ class Gate:
         return result
 
     def pace(self) -> None:
-        """Sleep until the next request is allowed. A call that makes several requests does this between them."""
+        """Sleep until `pause` seconds after the previous request. Call it between the requests of one `call`."""
         time.sleep(max(self._next_request - time.monotonic(), 0))
         self._next_request = time.monotonic() + self._pause
 

@@ -92,7 +92,7 @@ class RemoteFeed(Feed):
         raise InputError(f"{type(self).__name__} knows no index, so not {index!r}. Name symbols instead.")
 
     def dated_members(self, index: str) -> pd.DataFrame | None:
-        """Return the index's history as index, symbol, joined and left, or None if only today's list is known."""
+        """Return a table with the columns index, symbol, joined and left, or None if past members are unknown."""
         return None
 
     def requests_a_day(self, symbols: int, bars: int) -> int:

@@ -46,7 +46,7 @@ def at_interval(dataset: Dataset, market: Market, interval: int) -> Dataset:
 
 
 def on_grid(bars: pd.DataFrame, market: Market, interval: int) -> pd.DataFrame:
-    """Return the bars whose time is a label of the calendar, in time order, keeping the last row of any duplicates."""
+    """Return the bars whose time is one of the market's labels at `interval`, sorted, keeping the last duplicate."""
     times = seconds_of(bars["time"])
     labelled = bars.loc[np.isin(times, _grid(times, market, interval))]
     return labelled.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)

@@ -37,7 +37,7 @@ class Quarantine(NamedTuple):
 
 
 def unlisted_split(symbol: str, bars: pd.DataFrame, action_dates: np.ndarray, now: int) -> Quarantine | None:
-    """Return a hold from the first recent opening jump that looks like a split and has no action.
+    """Return a Quarantine from the first bar of the last 4 days that opens as if split with no action, or None.
 
     A price that halves overnight is more often a split that the vendor has yet to list than a crash.
     """
@@ -58,7 +58,7 @@ def unlisted_split(symbol: str, bars: pd.DataFrame, action_dates: np.ndarray, no
 
 
 def refused_action(bars: pd.DataFrame, actions: pd.DataFrame, market: Market, interval: int) -> Quarantine | None:
-    """Return a hold from the earliest of a symbol's actions if the data checks refuse them, or else None."""
+    """Return a Quarantine from the first of a symbol's actions if they and its bars fail the data checks, or None."""
     times = pd.to_datetime(bars.index, unit="s")
     table = bars.drop(columns="received_at").assign(symbol=actions["symbol"].iloc[0], time=times)
     try:
@@ -69,7 +69,7 @@ def refused_action(bars: pd.DataFrame, actions: pd.DataFrame, market: Market, in
 
 
 def has_usual_prices(bars: pd.DataFrame, since: int) -> bool:
-    """Return whether no bar from this label on opens far from the close before it."""
+    """Return whether every bar from the label `since` on opens within a factor of 1.2 of the close before it."""
     ratios = (bars["open"] / bars["close"].shift()).loc[bars.index >= since].dropna()
     return bool(ratios.between(1 / _MAX_USUAL_JUMP, _MAX_USUAL_JUMP).all())
 
@@ -89,7 +89,7 @@ def rescaling_ratio(recorded: np.ndarray, offered: np.ndarray) -> float:
 
 
 def split_ratio(ratio: float, max_denominator: int, tolerance: float) -> float | None:
-    """Return the ratio of a split, such as 3:2 or 1:10, that lies within `tolerance` of this one, or None."""
+    """Return the fraction nearest to `ratio`, such as 3/2 or 1/10, or None if it is 1 or not within `tolerance`."""
     nearest = Fraction(max(ratio, 1 / ratio)).limit_denominator(max_denominator)
     split = float(nearest if ratio > 1 else 1 / nearest)
     return split if split != 1 and abs(ratio / split - 1) < tolerance else None

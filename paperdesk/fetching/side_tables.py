@@ -41,7 +41,8 @@ class SideTables:
     def add_actions(self, actions: pd.DataFrame, decided: DecisionSpan, last_traded: int, received_at: int) -> bool:
         """Store the new actions of one symbol, and return whether a split came too late to be booked.
 
-        A split is too late if decisions have seen a bar from after it: a later date would double shares bought since.
+        An action within `decided` is moved to the day after it, unless it is a split up to the bar `last_traded`. That
+        one is too late: decisions have seen its prices, and a later date would double shares bought since.
         """
         new = self._not_yet_stored(_one_row_for_each_kind(actions))
         days = seconds_of(new["date"])
@@ -57,7 +58,6 @@ class SideTables:
         return actions["date"].isin(self._not_yet_stored(_one_row_for_each_kind(actions))["date"]).to_numpy()
 
     def splits(self, symbol: str) -> list[StoredSplit]:
-        """Return the stored splits of a symbol."""
         path = self._folder / "actions.parquet"
         if not path.exists():
             return []
@@ -66,7 +66,7 @@ class SideTables:
         return list(map(StoredSplit, ex_dates, booked_on, rows["split"].tolist()))
 
     def _not_yet_stored(self, actions: pd.DataFrame) -> pd.DataFrame:
-        """Drop the actions that are already stored, even if the vendor has since changed their amount or date."""
+        """Return the actions less those stored, matched by kind and date, or by size and a date within 5 days."""
         path = self._folder / "actions.parquet"
         if actions.empty or not path.exists():
             return actions
@@ -89,7 +89,7 @@ class SideTables:
             self._append(f"news.parquet/{month}.parquet", rows, ["symbol", "time", "headline"], received_at)
 
     def add_revisions(self, bars: pd.DataFrame, received_at: int) -> None:
-        """Store the versions of bars that `bars.parquet` does not hold. Their `newer` column says which came second."""
+        """Store the versions of bars that the bar files do not hold. `newer` is true for one that came after theirs."""
         month = np.datetime64(received_at, "s").astype("M8[M]")
         keys = [*bars.columns[:2], "open", "high", "low", "close", "volume"]
         self._append(f"revisions.parquet/{month}.parquet", bars, keys, received_at)
@@ -155,7 +155,7 @@ class SideTables:
 
 
 def _one_row_for_each_kind(actions: pd.DataFrame) -> pd.DataFrame:
-    """Return dividends and splits in separate rows, since a vendor may list one days after the other of its date."""
+    """Return the actions with dividends and splits in separate rows, since a vendor may list them days apart."""
     actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date"])
     actions = actions.astype({"pay_date": "datetime64[s]"}).assign(vendor_day=actions["date"])
     dividends = actions.loc[actions["dividend"] > 0].assign(split=1.0)

@@ -101,7 +101,7 @@ class Store:
         return bool(delisted and coverage and coverage.until >= delisted)
 
     def adjusted_closes(self, symbol: str, seconds: int) -> np.ndarray:
-        """Return a symbol's daily closes from this long before its last bar, divided by the splits since."""
+        """Return an array of a symbol's daily closes over the `seconds` up to its last bar, adjusted for splits."""
         last = self.last_label(symbol) or 0
         with self.lock:
             bars = read_parts([path for path in self._part_paths(symbol, last - seconds, last) if path.exists()])
@@ -218,7 +218,7 @@ class Store:
     def _with_inferred_split(
         self, symbol: str, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, coverage: Coverage
     ) -> pd.DataFrame | None:
-        """Return the actions, with a split if the source has rescaled bars that were used and lists no cause."""
+        """Return the actions, plus a split if the source rescaled used bars by 1.2 or more and lists no cause."""
         last = coverage.last or 0
         common = old.index.intersection(new.index)
         later = new.loc[new.index > last].index.tolist()
@@ -237,7 +237,7 @@ class Store:
     def _screen_actions(
         self, actions: pd.DataFrame | None, new: pd.DataFrame, old: pd.DataFrame, coverage: Coverage, now: int
     ) -> tuple[pd.DataFrame | None, Quarantine | None]:
-        """Return the actions less the new ones that the data checks refuse, and the hold that those cause.
+        """Return the actions and None, or if the data checks refuse the new ones, the rest and any Quarantine.
 
         A stored action is never changed, so a refused one would stay in every replay of the store.
         """
@@ -271,7 +271,7 @@ class Store:
             self._notes.add(f"A split of {symbol} was listed too late. Reset the accounts that held it then.")
 
     def _unusable_labels(self, symbol: str, labels: pd.Index, coverage: Coverage, has_actions: bool) -> pd.Index:
-        """Return the labels of new bars that cannot be used: decisions went without them, or without their split."""
+        """Return those `labels` whose bars came after their decision, or lie between a split and its late booking."""
         if not (coverage.used and coverage.last):
             return labels[:0]
         times = labels.to_numpy()
@@ -282,7 +282,7 @@ class Store:
         return labels[unusable]
 
     def _read_around(self, symbol: str, template: pd.DataFrame, start: int, until: int) -> pd.DataFrame:
-        """Return the stored bars of each file that the span or `template` touches, and of the file before those."""
+        """Return the stored bars in the files that cover `template`, or else the span, and in the file before."""
         labels = template.index.tolist()
         first, last = (labels[0], max(until, labels[-1])) if labels else (start, until)
         begun = self.coverage[symbol].start if symbol in self.coverage else start
@@ -301,7 +301,7 @@ class Store:
         coverage: Coverage,
         received_at: int,
     ) -> None:
-        """Write the new and the revised bars. Those that would change a decision's inputs go to the revisions."""
+        """Write new and revised bars. The `unusable` ones, and changes to used bars, go to the revisions table."""
         common = new.index.intersection(old.index)
         same = np.isclose(new.loc[common, _TRADED], old.loc[common, _TRADED], rtol=1e-6, atol=0, equal_nan=True)
         revised = common[~same.all(axis=1)]
@@ -340,7 +340,7 @@ class Store:
 
 
 def _months(labels: pd.Index, interval: int) -> np.ndarray:
-    """Return the month that names each label's file, or "" for daily bars, which share one file."""
+    """Return an array of each label's month, which names its file, or of "" for daily bars, which share one."""
     if interval == DAY:
         return np.full(len(labels), "")
     months, which = np.unique(labels.to_numpy().astype("M8[s]").astype("M8[M]"), return_inverse=True)

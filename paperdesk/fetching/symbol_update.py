@@ -81,7 +81,7 @@ class SymbolUpdate:
             self._fetch_span(symbol, start, end)
 
     def probe(self) -> float:
-        """Return the close time of the first feed's newest bar of a symbol that is sure to trade, or -infinity."""
+        """Return the close time of the first feed's newest bar of its test symbol, or -infinity if none comes."""
         adapter, want = self._adapters[0], self._want
         symbol = adapter.remote and adapter.remote.probe_symbols.get(want.market)
         if not symbol:
@@ -144,12 +144,12 @@ class SymbolUpdate:
 
 
 def refusal_means_delisting(calendar: Calendar, since: int, until: int) -> bool:
-    """Return whether `until` is at least as many sessions after `since` as a refusal must last to mean a delisting."""
+    """Return whether a source that refuses a symbol from `since` to `until` has done so for 5 sessions or more."""
     return until // DAY >= calendar.sessions_later(since // DAY, _REFUSED_SESSIONS)
 
 
 def counts_as_delisted(store: Store, symbol: str, is_refused: bool) -> bool:
-    """Return whether accounts have traded without this symbol for so long that it counts as delisted."""
+    """Return whether a symbol not yet recorded as delisted has been refused, or without bars, for long enough."""
     coverage = store.coverage.get(symbol)
     if not (coverage and coverage.last and coverage.used) or store.tables.delisted_at(symbol):
         return False

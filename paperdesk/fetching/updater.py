@@ -145,7 +145,7 @@ class StoreUpdater:
         return has_answer
 
     def outages(self) -> dict[str, Exception | None]:
-        """Return, for each feed that has a fallback, why it fails for one symbol after another, or None if it works."""
+        """Return, by name, an error of each bar feed but the last if it fails symbol after symbol, or else None."""
         threshold = max(min(_OUTAGE_SYMBOLS, len(self._trading_symbols())), 1)
         failures = {adapter.name: list(adapter.failures.values()) for adapter in self.adapters.bars[:-1]}
         return {name: errors[0] if len(errors) >= threshold else None for name, errors in failures.items()}
@@ -157,7 +157,7 @@ class StoreUpdater:
         return [symbol for symbol in self.symbols if not self.store.has_ended(symbol)]
 
     def _awaited_symbols(self, report: RoundReport) -> list[str]:
-        """Return the symbols whose next bar is waited for. A failing symbol is waited for at one bar only."""
+        """Return the symbols that are not delisted, less those that failed this round and were already behind."""
         lagging = {symbol for symbol in report.failures if self._newest_close([symbol]) < self.complete_until}
         return [symbol for symbol in self._trading_symbols() if symbol not in lagging]
 
@@ -212,7 +212,7 @@ class StoreUpdater:
                 self._isolated_failures.pop(symbol, None)
 
     def _settled_when_all_gone(self, update: SymbolUpdate, report: RoundReport) -> float:
-        """Return the close time up to which accounts may go on though all their symbols have gone, or -infinity.
+        """Return the close time up to which accounts may go on if all their symbols seem delisted, or else -infinity.
 
         No other symbol then shows that the source works, so it is asked for one that is sure to trade.
         """
@@ -258,7 +258,7 @@ class StoreUpdater:
                 report.notes.add(delist(self.store, symbol))
 
     def _absences(self, report: RoundReport, until: float) -> dict[str, str]:
-        """Return, by symbol, why it has no bars up to `until`, if it failed or is named and has missed a session."""
+        """Return why each symbol lacks bars up to `until`, for those that failed, or were named and missed a day."""
         absent = {}
         for symbol in self._trading_symbols():
             last = self.store.last_label(symbol)
@@ -337,7 +337,6 @@ class StoreUpdater:
 
 
 def no_bars_error(symbols: Sequence[str]) -> InputError:
-    """Return the error for named symbols that the feeds know, and of which they have no bars."""
     return InputError(f"The feeds have no bars for {join_names(symbols)} in this span. Check the symbols and dates.")
 
 
@@ -350,7 +349,7 @@ def describe_silence(calendar: Calendar, interval: int, last_label: int, until: 
 
 
 def _is_refusal(error: Exception) -> bool:
-    """Return whether the source has refused one symbol, and not the whole network."""
+    """Return whether the error is a lasting refusal of one symbol, and not an outage or a block of the network."""
     return isinstance(error, InputError) and not isinstance(error, Blocked)
 
 

@@ -22,7 +22,7 @@ class ConstantRebalanced(Agent):
 
 
 class _Reverting(Agent):
-    """A mean-reversion agent that moves its weights just far enough for their forecast growth to meet a threshold."""
+    """An agent that moves its weights just far enough for their weighted `forecast` to reach a threshold."""
 
     direction: float  # 1 for a forecast of the next move, and -1 for a past move that will be reversed
     damping = 0.0
@@ -33,7 +33,7 @@ class _Reverting(Agent):
         ranges: ClassVar[Any] = {"window": Range(2, 60, log=True)}
 
     def forecast(self, closes: np.ndarray) -> np.ndarray:
-        """Return a price ratio for each bar and symbol, which the weights move toward or away from by `direction`."""
+        """Return bars × symbols of a close over the one before: expected next if `direction` is 1, or else past."""
         raise NotImplementedError
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
@@ -86,7 +86,7 @@ class Wmamr(_Reverting):
 
 @njit(cache=True)
 def _update(weights: np.ndarray, forecast: np.ndarray, threshold: float, direction: float, damping: float) -> None:
-    """Apply one passive-aggressive update to `weights` in place. Symbols without a forecast get no weight."""
+    """Move `weights` in place so that weights · `forecast` rises (`direction` 1) or falls (-1) toward `threshold`."""
     known = np.isfinite(forecast)
     weights[~known] = 0
     if known.any():

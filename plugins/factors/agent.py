@@ -136,7 +136,7 @@ class Factors(LearningAgent):
         return Decision(requests, note, because, closes_others=True, unlevered=True)
 
     def _record_forward_ic(self, window: Panel, rows: np.ndarray, scores: np.ndarray) -> None:
-        """Record the realised rank IC of the scores from one horizon ago, unless the model was trained on that day."""
+        """Save in the state the rank IC of the scores of `rows[0]` with the returns since, if it is after training."""
         day = day_date(window.clock["day"].item(rows[0]))
         if self.state.get("model") != self._digest:
             self.state |= {"model": self._digest, "forward": {}}
@@ -206,7 +206,7 @@ class Ranker:
         return self._combine(inputs)[0], parts
 
     def _combine(self, inputs: np.ndarray) -> np.ndarray:
-        """Sum weighted exposures in float64 and in a fixed order, so that no score depends on the rest of the batch."""
+        """Return the mean and each seed's scores, summed in float64 in a fixed order so that no batch changes them."""
         scores, coverage = np.zeros((2, len(self.seeds), *inputs.shape[1:]))
         for seed, formula in np.argwhere(self.weights):
             values, weight = inputs[formula], self.weights[seed, formula]
@@ -233,7 +233,7 @@ class Ranker:
 def target_quantities(
     today: Panel, scores: np.ndarray, held: np.ndarray, kept: np.ndarray, equity: float, params: FactorsParams
 ) -> np.ndarray:
-    """Return whole lots of about equal value in the best-scored stocks, leaving the `kept` positions as they are.
+    """Return the shares to hold of each stock: equal values of the best-scored, and as `held` where `kept` is true.
 
     A small account holds fewer stocks, and skips those of which one lot costs more than an equal share.
     """

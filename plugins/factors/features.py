@@ -41,7 +41,7 @@ class FactorStats(NamedTuple):
 
 
 def sample_rows(panel: Panel, span: range, params: FactorsParams) -> np.ndarray:
-    """Return every `stride`-th day whose label ends inside the span. Labels overlap, so the stride loses little."""
+    """Return every `stride`-th row of the span that has `horizon` bars after it there, and enough stocks to rank."""
     rows = np.arange(span.stop - 1 - params.horizon, span.start - 1, -params.stride)[::-1]
     return rows[tradable(panel, rows).sum(axis=1) >= MIN_STOCKS]
 
@@ -53,7 +53,7 @@ class EvalSample:
         rows = sample_rows(panel, span, params)
         panel = panel[: span.stop]
         self.exposures = exposures = Exposures(panel, rows, params)
-        # Short returns do not overlap, so they show how factors move together ten times as often as the label does.
+        # Short returns do not overlap, so they give many more independent samples of how factors move together.
         starts = range(0, min(params.stride, params.horizon), params.swing)
         periods = [(0, params.horizon), *((start, start + params.swing) for start in starts)]
         returns = [np.where(exposures.tradable, forward_returns(panel, rows + a, rows + b), np.nan) for a, b in periods]

@@ -49,7 +49,7 @@ class Pool:
         return float(self.weights @ self._ics[: len(self)])
 
     def offer(self, formulas: Sequence[Formula], stats: FactorStats) -> np.ndarray:
-        """Try each formula for a place in the pool. Return their rewards: NaN if constant or a copy of a member."""
+        """Try each formula for a place in the pool. Return an array of rewards, NaN for a near constant or copy."""
         values = stats.values
         rewards = np.full(len(formulas), np.nan)
         overlaps = np.zeros((len(formulas), self._params.pool))
@@ -96,7 +96,7 @@ class Pool:
 
 @njit(cache=True)
 def _lasso(gram: np.ndarray, ics: np.ndarray, threshold: float) -> np.ndarray:
-    """Return the L1-penalised weights, found by coordinate descent. AlphaGen approaches the same minimum with Adam."""
+    """Return the w that minimises w·gram·w / 2 - w·ics + threshold × |w|, which AlphaGen approaches with Adam."""
     weights, residuals = np.zeros(len(ics)), ics.copy()
     for _ in range(10_000):
         max_step = 0.0

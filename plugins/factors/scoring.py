@@ -122,7 +122,6 @@ class FactorScoring:
         return remarks + self.notices() + describe_defects(panel.defects)
 
     def notices(self) -> list[str]:
-        """Return remarks on the features that formulas cannot use because the data lacks them."""
         return describe_lacking(features_of(self.evaluator.panel))
 
     def write_values(self, path: Path) -> None:
@@ -211,7 +210,6 @@ def detail_tables(figures: Mapping[str, Any]) -> Iterator[TextTable]:
 
 
 def member_tables(members: Sequence[Mapping[str, Any]]) -> Iterator[TextTable]:
-    """Yield the table of a mined pool's formulas and their weights, or nothing if there are none."""
     if members:
         yield _table("Heaviest formulas", {member["formula"]: member for member in members}, _MEMBERS)
 

@@ -17,7 +17,7 @@ _PER_NODE = ("left_children", "right_children", "parents", "split_indices", "spl
 
 
 def require_plain_trees(saved: np.ndarray | None, inputs: int) -> None:
-    """Raise InputError unless the bytes hold what training writes: one regression tree a round, with numeric splits."""
+    """Raise InputError unless `saved` is an XGBoost model of sound regression trees on `inputs` numeric features."""
     try:
         source = BytesIO(b"" if saved is None else saved.tobytes())
         document = _read_value(source, source.read(1))

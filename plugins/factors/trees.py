@@ -33,7 +33,7 @@ _SUMMARIES = (
 
 
 def tree_inputs(params: FactorsParams, features: Sequence[str]) -> list[Formula]:
-    """Return the trees' inputs: the user's fields, and price and volume summaries (or 60 raw bars, if not ranked)."""
+    """Return the trees' formulas: rolling price and volume figures (60 lags unless `ranked`), and user fields."""
     texts = [summary.format(window) for summary in _SUMMARIES for window in _WINDOWS]
     if not params.ranked:  # as in the paper
         bases = {name: "volume" if name == "volume" else "close" for name in FEATURES}

@@ -201,7 +201,7 @@ class Istg(LearningAgent):
         return Decision(requests, "hold the stocks with the best scores", because, unlevered=True)
 
     def _cooling(self, held: set[str]) -> dict[str, int]:
-        """Count down and return the days until each stock sold by a stop-loss or take-profit may be bought again."""
+        """Count down and return, by symbol, the days for which a stock that a risk limit sold may not be bought."""
         # Buying such a stock back at once would undo the limit.
         closed = {symbol: self.params.cool_off + 1 for symbol in self.state.get("kept", ()) if symbol not in held}
         left = self.state.get("cooling", {}) | closed

@@ -127,7 +127,7 @@ class EvalEnv(BrokerEnv):
     def _gain_and_penalty(
         self, rows: np.ndarray, columns: np.ndarray, filled: np.ndarray, unfilled: np.ndarray, close: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return what the `filled` shares gain from the open of `rows` to `close`, and their fees and penalties."""
+        """Return two arrays: the `filled` shares' gain from the open of `rows` to `close`, and fees plus penalties."""
         opens = self.data.panel.bars["open"][rows, columns]
         price = np.nan_to_num(np.where(opens > 0, opens, close))
         gain = filled * (np.nan_to_num(close) - price)

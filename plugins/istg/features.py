@@ -43,7 +43,7 @@ def input_names(params: IstgParams, names: list[str]) -> list[str]:
 
 
 def market_features(panel: Panel, names: Sequence[str], stocks: Sequence[str], first: int = 0) -> np.ndarray:
-    """Return features as days × symbols × names from row `first` on. A stock's number is its place among `stocks`."""
+    """Return days × symbols × names of features, computed from row `first`. "stock" is the index in `stocks`."""
     table = np.full((len(panel), len(panel.symbols), len(names)), np.nan, np.float32)
     daily = {
         "stock": np.searchsorted(np.array(stocks, str), panel.symbols),
@@ -114,7 +114,7 @@ def _macro(panel: Panel) -> dict[str, np.ndarray]:
 
 
 def fit_scale(rows: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """Return each feature's centre, width, floor and ceiling for `rescale`. A constant feature will scale to zero."""
+    """Return a 4 × features array of each column's centre, width, floor and ceiling, for `rescale`."""
     if scaling == "range":
         centre, width, bounds = rows.min(axis=0), np.ptp(rows, axis=0), (0, 1)
     else:
@@ -125,7 +125,7 @@ def fit_scale(rows: np.ndarray, scaling: Scaling) -> np.ndarray:
 
 
 def load_scale(model: Model, columns: int) -> np.ndarray:
-    """Return a model's feature scale, or raise InputError if it has the wrong shape or would overflow."""
+    """Return a model's 4 × `columns` array for `rescale`, or raise InputError if it is misshapen or extreme."""
     require_tensors(model, {"scale": (4, columns)}, limit=np.inf)
     centre, width, *bounds = model.tensors["scale"]
     if not ((np.abs([centre, *bounds]) < 1e20).all() and (width > 1e-15).all()):

@@ -40,7 +40,7 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     frames: int = Field(1, ge=1, le=16)
     days: int = Field(1, ge=1, le=100)  # in a frame
 
-    channels: tuple[Width, Width, Width] | None = None  # of the three convolutions, if there are to be any
+    channels: tuple[Width, Width, Width] | None = None  # the three convolutions' widths; None omits them
     hidden: tuple[Width, ...] = Field((64, 32), min_length=1, max_length=8)
     head: Literal["holding", "plain"] = "holding"
 
@@ -63,7 +63,7 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     horizon: int = Field(5, ge=1, le=60)  # days from one decision to the next, in training
     episode: EpisodeLength | None = 100  # decisions, from a random day; without it, from the stock's first day on
     start_held: Share | Literal["random"] = "random"
-    no_ops: int = Field(0, ge=0, le=250)  # at most, at an episode's start
+    no_ops: int = Field(0, ge=0, le=250)  # the most idle decisions at an episode's start
     loss_limit: Fraction | None = None  # ends an episode
     good_episodes: int = Field(0, ge=0, le=20)  # random rounds, whose best quarter prefills the replay buffer
     demonstrations: Path | None = None  # a `scripted` file of trades that prefill it
@@ -76,12 +76,12 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     position_cap: float = Field(1, gt=0, le=1)  # of equity, where an equal part would be more
     buffer: NonNegativeFloat = 0.01  # the lead in score with which a stock replaces one that is held
     picky: bool = True  # keep cash rather than a stock that is not worth its costs, where scores can tell
-    order_cap: float = Field(0.1, gt=0, le=1)  # a purchase, over the value that the stock traded that day
+    order_cap: float = Field(0.1, gt=0, le=1)  # the largest purchase, as a share of the day's value traded
     max_rise: PositiveFloat | None = 0.07  # no purchase after a day's rise of more
     skip_st: bool = True
     stop_loss: Fraction | None = 0.1
     take_profit: PositiveFloat | None = 1.0
-    cool_off: int = Field(5, ge=0)  # days after either, in which the stock is not bought again
+    cool_off: int = Field(5, ge=0)  # days after a stop-loss or take-profit before the stock is bought again
 
     loss: Literal["squared", "log-cosh"] = "log-cosh"  # a few wild days must not decide the fit
     learning_rate: PositiveFloat = 0.002

@@ -22,7 +22,7 @@ _MIN_LEAD_SLOPE = 0.05  # keeps the stocks in their order
 
 
 def score_stocks(network: IstgNetwork, recent: np.ndarray, stocks: Tradability, cash: float) -> np.ndarray:
-    """Return each stock's score: the Q-value of buying it less that of no trade, for an account with only cash."""
+    """Return each stock's Q-value of buying less that of no trade, with only `cash`, or NaN if it is not scored."""
     params = network.params
     scores = np.full(len(stocks.member), np.nan)
     columns = np.flatnonzero(stocks.member & (stocks.known_days == params.span))
@@ -40,7 +40,7 @@ def score_stocks(network: IstgNetwork, recent: np.ndarray, stocks: Tradability, 
 
 
 def fit_timing(network: IstgNetwork, data: TrainingData, rows: range) -> list[float] | None:
-    """Regress returns on a stock's lead over the mean score and on that mean. Return both slopes and the intercept.
+    """Regress returns on a stock's score less the mean score, and on that mean. Return both slopes and the intercept.
 
     The network sees one stock at a time, but where all share a trend, their mean says more than any one of them.
     Return None unless the rows show that beyond doubt.

@@ -21,7 +21,7 @@ HELD, STEP_SIZE, SELLS, BUYS, WAITS = range(5, 10)
 STATE_SIZE = 10
 
 NO_TRADE = 10  # the middle action
-STEPS = np.arange(-NO_TRADE, NO_TRADE + 1, dtype=np.float32)  # that each action buys: lots, or tenths of equity
+STEPS = np.arange(-NO_TRADE, NO_TRADE + 1, dtype=np.float32)  # what each action buys, in lots or tenths of equity
 _HEADROOM = 1.003  # the cash that a purchase needs, over its value, to cover its costs
 # The account's features have no training range, so they are scaled by these bounds.
 _LOWEST, _HIGHEST = np.array([[0, 0, 0, 0.5, -NO_TRADE, 0], [3, 1, 3, 1.5, NO_TRADE, 1]])
@@ -53,13 +53,13 @@ class SingleStockPolicyState:
         self.account_history = arrays["diary"]  # a ring buffer of account features; "page" is its newest slot
 
     def begin(self, which: np.ndarray | slice, opening: np.ndarray | float, no_ops: np.ndarray | int = 0) -> None:
-        """Start episodes in these accounts, which first put `opening` of equity in the stock and wait `no_ops` days."""
+        """Start episodes in the accounts `which`. Each buys an `opening` share of equity, and idles `no_ops` steps."""
         arrays = self.arrays
         arrays["age"][which] = arrays["had"][which] = arrays["wanted"][which] = 0
         arrays["opening"][which], arrays["waits"][which] = opening, np.maximum(no_ops, np.greater(opening, 0))
 
     def outcome(self, quantity: np.ndarray, stocks: Tradability) -> tuple[np.ndarray, np.ndarray]:
-        """Return the signed shares that each account's last order filled, and the shares that it left unfilled."""
+        """Return two arrays: the signed shares that each account's last order filled, and those left unfilled."""
         filled = quantity - self.arrays["had"] * stocks.split
         wanted = self.arrays["wanted"] * stocks.split
         filled = np.where((wanted != 0) & (np.abs(filled * stocks.close) > stocks.smallest / 2), filled, 0)

@@ -88,7 +88,7 @@ class Minute(LearningAgent):
         return self.model.manifest.facts.get("warning", "")
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        """Run the network over the whole span in batches, which is possible since the LSTM never sees the position."""
+        """Return every bar's Q-values for each side held, computed in batches since the LSTM sees no position."""
         names = self.model.manifest.features
         if "volume" in names:
             require_volume(panel)
@@ -189,7 +189,7 @@ class Minute(LearningAgent):
         return actions
 
     def _q_values(self, encodings: torch.Tensor, side: int, cash: float) -> np.ndarray:
-        """Return the seeds' mean Q-values for an account that holds this side and this share of equity in cash."""
+        """Return the seeds' mean Q-values when long (`side` 1), short (-1) or flat, with a `cash` share of equity."""
         sides, cashes = (encodings.new_full((*encodings.shape[:2], 1), value) for value in (side, cash))
         targets = torch.from_numpy(self._targets[side])
         return self._network.q_values(encodings, sides, cashes, targets).numpy().mean(axis=0)

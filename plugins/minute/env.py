@@ -21,7 +21,7 @@ _ROW, _COLUMN, _SIDE, _CASH = range(4)  # of a state; float32 holds every row ex
 
 
 def target_sides(params: MinuteParams, market: Market) -> np.ndarray:
-    """Return the side to hold after an action, indexed by `must_be_flat`, the side before (0, 1 or -1) and action."""
+    """Return an array of the side to hold (1, -1 or 0), indexed by `must_be_flat`, the side before and the action."""
     targets = np.zeros((2, 3, len(Action)), np.float32)
     targets[0, :, Action.BUY] = 1
     targets[0, :, Action.SELL] = -1 if VENUES[market].allows_shorts else 0
@@ -31,16 +31,16 @@ def target_sides(params: MinuteParams, market: Market) -> np.ndarray:
 
 @njit(cache=True)
 def needs_order(trades: Any, target: Any, last_target: Any, value: Any, budget: Any, min_value: Any) -> Any:
-    """Return whether a position worth `value` needs an order to reach the side `target`. Takes numbers or arrays.
+    """Return whether to order, as the side `target` (1, -1 or 0) differs from `last_target` or from `value`'s sign.
 
-    A buy or sell action (`trades`) on the side already held orders only if `min_value` of the `budget` lies idle.
+    A buy or sell action (`trades`) also orders if `min_value` of the `budget` lies idle. It takes numbers or arrays.
     """
     tops_up = trades & (target != 0) & (budget - np.abs(value) >= min_value)
     return (target != last_target) | (target != np.sign(value)) | tops_up
 
 
 def must_be_flat(panel: Panel, bell: int | None) -> np.ndarray:
-    """Return whether each bar's orders must go flat, as they fill in a day's last bar or last `bell` minutes."""
+    """Return a mask of bars whose orders fill in a session's last bar or `bell` minutes, given a bell and a close."""
     if bell is None or VENUES[panel.market].always_open:
         return np.zeros(len(panel), bool)
     opens, closes = session_times(panel)

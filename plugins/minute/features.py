@@ -97,7 +97,7 @@ def _inputs(prices: Prices, time_of_day: np.ndarray, names: Sequence[str]) -> np
 
 @njit(cache=True, error_model="numpy")
 def _cut_windows(table: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray:
-    """Return the windows that end at these rows, with each column but the time of day z-scored, or zero if constant."""
+    """Return the `length` rows of `table` up to each of `ends`, with every column but the last z-scored in each."""
     width = table.shape[1]
     windows = np.empty((len(ends), length, width), np.float32)
     mean, factor = np.empty(width), np.empty(width)

@@ -41,7 +41,7 @@ class MinuteNetwork(nn.Module):
         return self.q_values(self.encode(windows), side, cash, targets)
 
     def encode(self, windows: Tensor) -> Tensor:
-        """Return the LSTM's output, plus for the holding head the newest bar, which shows a faint drift far sooner."""
+        """Return the LSTM's output, joined for a HoldingHead by the newest bar's inputs, which show a drift sooner."""
         encoding = self.lstm.forward(windows)
         return torch.cat([encoding, windows[:, :, -1]], dim=-1) if isinstance(self.head, HoldingHead) else encoding
 

@@ -19,7 +19,7 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
 
     hold: Literal["flat", "keep"] = "flat"  # what the third action does
     bell: NonNegativeInt | None = 5  # minutes before the close from which it is flat; none to hold overnight
-    min_order: PositiveInt | None = None  # shares; with it, a repeated trade adds idle cash that covers as many
+    min_order: PositiveInt | None = None  # a repeated buy or sell invests idle cash worth at least this many shares
 
     # The change in the account's value, in units of a bar's usual move or unscaled.
     reward: Literal["return", "value"] = "return"

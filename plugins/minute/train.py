@@ -82,7 +82,7 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
 
 
 def _runs(usable: np.ndarray, rows: range) -> np.ndarray:
-    """Return the column, first row and end of each unbroken run of usable bars within `rows`."""
+    """Return a row of (column, first row, end row) for each run of 3 or more `usable` bars within `rows`."""
     columns, edges = np.nonzero(np.diff(usable[rows.start : rows.stop].T, prepend=False, append=False))
     runs = np.stack([columns[::2], edges[::2] + rows.start, edges[1::2] + rows.start], axis=1)
     return runs[runs[:, 2] - runs[:, 1] > 2]
@@ -99,7 +99,7 @@ def _play(learner: DQN, env: MinuteEnv) -> _Rollout:
 
 
 def _sharpe(played: _Rollout, of: str, panel: Panel) -> np.ndarray:
-    """Return each seed's annualised Sharpe ratio of "days", or of "bars", which is steadier over a short span."""
+    """Return each seed's annualised Sharpe ratio, of daily returns if `of` is "days", or else of each bar's."""
     returns = played.returns
     firsts = np.flatnonzero(np.diff(played.days[0], prepend=-1))  # each session's first bar
     if of == "days" and len(firsts) > 1:

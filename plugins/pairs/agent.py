@@ -142,7 +142,7 @@ class Pairs(LearningAgent):
         self._policy.learn(self.params, self.state, transition, len(state))
 
     def _pair_among(self, symbols: tuple[str, ...]) -> Pair | None:
-        """Return the pair to trade: the model's own, or else the account's only two symbols. None if it found none."""
+        """Return the model's pair if `symbols` has it, or else a pair of just those two. None if the model has none."""
         facts = self.model.manifest.facts
         if not facts["pair"]:
             if len(symbols) != 2:

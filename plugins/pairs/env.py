@@ -83,7 +83,7 @@ def act(
     requests: np.ndarray,
     amounts: np.ndarray,
 ) -> Override:
-    """Write each account's orders for both legs into `requests` and `amounts`, and return the last one's override."""
+    """Write each account's orders for both legs into `requests` and `amounts`. Return the last account's Override."""
     override = Override.NONE
     for n, action in enumerate(actions):
         a, b = held[n, 0], held[n, 1]
@@ -125,7 +125,7 @@ def reward_unit(pair: Pair, panel: Panel, params: PairsParams) -> float:
 
 
 def rewards_of(params: PairsParams, before: np.ndarray, after: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Return the rewards for these changes in equity, scaled to be of the order of one."""
+    """Return each account's change in equity, over `before` × `units`, or with sizing=shares over 100 dollars."""
     if params.sizing == "shares":
         return (after - before) / _PAPER_REWARD_UNIT
     return (after - before) / (np.maximum(before, 1.0) * units)

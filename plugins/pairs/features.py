@@ -53,7 +53,7 @@ def history_bars(params: PairsParams) -> int:
 
 
 def pair_features(pair: Pair, panel: Panel, params: PairsParams) -> np.ndarray:
-    """Return a row for each bar: the network's market inputs, both prices, and the spread's deviation from its mean."""
+    """Return a row for each bar: the network's market inputs, both prices, and the spread's gap to its mean in σ."""
     legs = panel.only([pair.a, pair.b])
     longest = max(params.windows)
     spread = pair.log_spread(legs)

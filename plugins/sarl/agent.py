@@ -200,7 +200,7 @@ def _news_finding(replay: Replay) -> Finding:
 
 
 def horizons(replay: Replay) -> Finding:
-    """Return the final value, and the Sharpe ratio of daily excess returns, from a replay's start to each horizon."""
+    """Return a Finding of the account's growth and Sharpe ratio over its first week, month and so on, and in all."""
     days, per_year = replay.panel.clock["day"], VENUES[replay.panel.market].days_a_year
     ends = np.flatnonzero(np.diff(days, append=days[-1] + 1))
     ends = ends[ends > 0]

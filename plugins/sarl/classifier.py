@@ -120,7 +120,7 @@ class OutOfFoldPredictor:
 
     @one_torch_thread()
     def fit(self, fold: int, deadline: float) -> bool:
-        """Train on one fold, keeping the weights with the best held-out loss. Return False if the deadline came."""
+        """Train on one fold, keeping the weights with the best held-out loss. Return False only if time ran out."""
         classifier, params = self._classifier, self._classifier.params
         rows, returns = self._examples.rows, self._returns
         labelled = (rows >= self._span.start) & (rows + DELAY < self._borders[fold]) & (returns != 0).numpy()
@@ -162,14 +162,14 @@ class OutOfFoldPredictor:
 
 
 def _sample_weights(returns: Tensor, train: np.ndarray) -> Tensor:
-    """Weight each example by the size of its return, and balance rises with falls so that no trend is learned."""
+    """Return a weight for each return that grows with its size, and balances the rises and falls among `train`."""
     sizes = (returns.abs() / returns[train].abs().mean()).clamp(max=_MAX_SAMPLE_WEIGHT)
     up, down = ((sizes * side)[train].mean().clamp(min=0.1) for side in (returns > 0, returns <= 0))
     return sizes / (2 * torch.where(returns > 0, up, down))
 
 
 def directional_accuracy(scores: np.ndarray, returns: np.ndarray) -> dict[str, float]:
-    """Return how often scores had the sign of the nonzero returns, the majority class's rate, and the sample size."""
+    """Return the "accuracy" of the scores' signs, the "majority" direction's share and the count of "moves", or {}."""
     counted = np.isfinite(scores) & (returns != 0)
     if not counted.any():
         return {}

@@ -37,7 +37,7 @@ def _price_ratios(panel: Panel) -> np.ndarray:
 
 
 def price_relatives(panel: Panel) -> np.ndarray:
-    """Return each bar's open divided by the previous open, or 1 where that previous open could not be bought."""
+    """Return bars × symbols of each open over the previous open, or 1 where that one could not be bought."""
     bars = panel.bars
     traded = (bars["open"] > 0) & ~(bars["volume"] <= 0) & ~bars["stale"] & ~bars["stale_open"]
     opens = np.where(traded, panel.adjusted("open"), _lag(panel.adjusted()))
@@ -47,7 +47,7 @@ def price_relatives(panel: Panel) -> np.ndarray:
 
 
 def ready_mask(panel: Panel, window: int) -> np.ndarray:
-    """Return where a symbol is in the universe, has a bar, and has been listed for at least `window` bars."""
+    """Return a bars × symbols mask of the members that have a bar, and had a price `window` - 1 bars before."""
     return panel.bars["member"] & (panel.bars["close"] > 0) & (_lag(panel.bars["mark"], window - 1) > 0)
 
 
@@ -56,7 +56,7 @@ def log_returns(panel: Panel) -> np.ndarray:
 
 
 def future_returns(panel: Panel, labels: str) -> np.ndarray:
-    """Return the log return after each bar, from fill to fill or close to close, or zero where the panel ends first."""
+    """Return each bar's log return between the next two opens if `labels` is "fills", or else to the next close."""
     ahead = DELAY if labels == "fills" else 1
     returns = np.log(price_relatives(panel).astype(float)) if labels == "fills" else log_returns(panel)
     return np.pad(returns, ((0, ahead), (0, 0)))[ahead:]

@@ -108,7 +108,7 @@ class PortfolioLearner:
 
 
 def batch_starts(choices: range, recency: float, generators: Sequence[np.random.Generator]) -> np.ndarray:
-    """Return the first row of each seed's batch, drawn at a geometric distance from the last of `choices`."""
+    """Return one of `choices` for each generator, a geometric distance with p = `recency` back from the last."""
     # A geometric distribution has no memory, so wrapping it round is the same as drawing again.
     return np.array([choices[-1 - (generator.geometric(recency) - 1) % len(choices)] for generator in generators])
 

@@ -46,7 +46,7 @@ def documents_in(panel: Panel) -> tuple[np.ndarray, np.ndarray, list[list[Story]
 
 
 def _sentences(stories: Sequence[Story]) -> list[list[str]]:
-    """Return the tokenised newest headlines and, if there is room, the first sentences of each story's body."""
+    """Return up to 24 sentences as word lists: the newest headlines, and if there is room each body's first ones."""
     bodies = [sentence for story in stories for sentence in _SENTENCE_END.split(story.body)[:_BODY_SENTENCES]]
     sentences = [words_of(text)[:_MAX_WORDS] for text in (*bodies, *(story.headline for story in stories))]
     return [words for words in sentences if words][-_MAX_SENTENCES:]
@@ -123,7 +123,7 @@ class _Attention(nn.Module):
 
 
 def read_embeddings(path: Path, wanted: Collection[str]) -> tuple[list[str], np.ndarray]:
-    """Read a GloVe, word2vec or fastText file. Return its words in lower case, and each one's first vector."""
+    """Return the lower-case words and the vectors of an embedding file's first 20,000 entries and any `wanted`."""
     found: dict[str, np.ndarray] = {}
     binary = ".bin" in path.suffixes
     try:

@@ -70,13 +70,13 @@ def min_trade_values(panel: Panel, ready: np.ndarray, min_fee: float) -> np.ndar
 
 
 def no_trade_band(min_trade: float, ready: np.ndarray) -> float:
-    """Return the smallest weight change worth making: `min_trade` times an equal weight among the ready symbols."""
+    """Return the smallest weight change worth making: `min_trade` divided by the number of `ready` symbols."""
     return min_trade / max(int(ready.sum()), 1)
 
 
 @njit(cache=True)
 def rebalance(wanted: np.ndarray, held: np.ndarray, min_trades: np.ndarray, band: float) -> np.ndarray:
-    """Return the target weights to order, or NaN for no trade. Arrays are accounts × symbols, in shares of equity."""
+    """Return accounts × symbols of weights to order, or NaN where `wanted` is too near `held` to be worth a trade."""
     targets = np.full(held.shape, np.nan)
     for account in range(len(held)):
         now, asked = held[account], targets[account]

@@ -55,12 +55,12 @@ class ExperimentResult(BaseModel):
 
     @classmethod
     def held(cls, backtest: BacktestResult) -> Self:
-        """Summarise a backtest's benchmark, which can hold more stocks than the account could buy whole lots of."""
+        """Return one row on a backtest's buy-and-hold benchmark, which is not limited to the lots that cash allows."""
         return cls(rows=cls.of(replace(backtest, result=backtest.benchmark, cost_free=None, seeds={})).rows)
 
 
 def spread(seeds: pd.DataFrame, *keys: str) -> dict[str, Any]:
-    """Return the mean and standard deviation of each of the `keys` over the seeds, or nothing for a single seed."""
+    """Return a dict of the number of seeds (rows), and each key's `_mean` and `_std`, or {} for under two seeds."""
     if len(seeds) < 2:
         return {}
     return {"seeds": len(seeds)} | {f"{key}_{how}": seeds[key].agg(how) for key in keys for how in ("mean", "std")}
@@ -127,7 +127,7 @@ class DateSplit:
     last: date | None = None
 
     def settled(self, panel: Panel, test_share: float) -> Self:
-        """Return a copy whose missing dates are filled in from the panel, testing on its last `test_share`."""
+        """Return a copy with missing dates taken from the panel, by default testing on its last `test_share`."""
         rows = panel.rows(self.first, self.last)
         days = panel.clock["day"]
         after_training = self.train_to and self.train_to + timedelta(days=1)
@@ -212,7 +212,6 @@ class StudyContext:
     progress: Progress = lambda done, total, remark: None
 
     def sized(self, quick: Choice, full: Choice) -> Choice:
-        """Return the first value in a quick study, and the second in a full one."""
         return quick if self.size == "quick" else full
 
     def only(self, symbols: Sequence[str]) -> "StudyContext":
@@ -263,7 +262,7 @@ class StudyContext:
         return api.replay(agent, self.history, first, last, model=model, benchmark=self.benchmark, **options)
 
     def verdict(self, effort: Settings) -> Experiment:
-        """Return the walk-forward evaluation of the default agent. Run it last, so that it counts the other trials."""
+        """Return an experiment that evaluates the default agent walk-forward. Run it last, so it counts all trials."""
 
         def work() -> ExperimentResult:
             seeds = self.seeds or self.sized(1, 5)

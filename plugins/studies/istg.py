@@ -58,7 +58,7 @@ def _effort(context: StudyContext) -> Settings:
 
 
 def _spans(context: StudyContext) -> dict[str, Span]:
-    """Return the test spans: the first three years, as in the paper, and each year (if quick, the first and last)."""
+    """Return first and last dates by name, for the test's first 3 years and each year (if quick, first and last)."""
     first, last = context.split.test_from, context.split.last
     assert first and last
     years = range(first.year, last.year + 1)
