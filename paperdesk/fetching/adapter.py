@@ -157,7 +157,7 @@ class FeedAdapter:
     def _fetch_local(self, want: Want, start: int, end: int, bars: bool = True) -> Dataset:
         """Return a local feed's dataset. It holds all symbols, so it is cached for the next symbol's call."""
         version = self.feed.version()
-        key = want, (start, end) if version is None else version
+        key = want, bars, (start, end) if version is None else version
         if self._cached is None or self._cached[0] != key:
             dataset = self.feed.fetch(want, start, end)
             self._cached = key, at_interval(dataset, want.market, want.interval) if bars else dataset

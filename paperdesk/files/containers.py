@@ -6,6 +6,7 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import IO, cast
@@ -35,10 +36,10 @@ def without_copies(files: Sequence[Path]) -> list[Path]:
             return False
         if stem_of(file).lower() in plain:
             return True
-        if file.suffix.lower() != ".zip" or not zipfile.is_zipfile(file):
-            return False
-        with zipfile.ZipFile(file) as archive:
-            return any(Path(member.filename).stem.lower() in plain for member in _tables_in(archive))
+        if file.suffix.lower() == ".zip":
+            with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:  # reading it will name the damage
+                return any(Path(member.filename).stem.lower() in plain for member in _tables_in(archive))
+        return False
 
     return [file for file in files if not is_copy(file)]
 

@@ -108,6 +108,14 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
         load_panel(tmp_path, "us")
 
 
+def test_an_archive_with_a_damaged_directory_is_named_also_in_a_folder(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "KO.zip", "w") as archive:
+        archive.writestr("KO.csv", TEXT)
+    path.write_bytes(path.read_bytes().replace(b"PK\x01\x02", b"XX\x01\x02"))
+    with pytest.raises(InputError, match=r"KO\.zip is damaged"):
+        load_panel(tmp_path, "us")
+
+
 def write_qlib(folder):
     """Write a stock that splits and is suspended, one that lists late, and an index."""
     for name in ("calendars", "instruments"):
