@@ -61,7 +61,7 @@ class AgentUnderTest:
         return make_agent(self.name, self.overrides, self.model, self.folder)
 
     def trained(self, panel: Panel, stop: int) -> Model:
-        """Return a model trained on the rows before `stop`, as `train --to` would train it."""
+        """Return a model trained on the CPU, with one seed, on at most the last 1,000 sessions before row `stop`."""
         name, agent_cls, params = resolve_trainable(self.name, self.overrides, self.folder)
         days = panel.clock["day"]
         first_row = int(days.searchsorted(np.unique(days[: stop + 1])[-_TRAINING_SESSIONS:][0]))

@@ -107,7 +107,7 @@ class LiveStoreReader(BarReader):
         self._rehearsed_from = math.inf
 
     def require(self, start: int) -> None:
-        """Have the updater fetch history back to `start`, and raise Pending until the store has it."""
+        """Have the updater fetch back to `start`. Raise Pending until the store has it, or InputError if it fails."""
         updater = self.updater
         updater.start = min(updater.start, start)
         if self._until is not None and start < self._rehearsed_from:

@@ -80,7 +80,7 @@ class Quotes:
         return pd.DataFrame(np.reshape(rows, (-1, len(_COLUMNS))), columns=_COLUMNS)
 
     def _market_day(self, kind: str, session: int, symbol: str) -> _MarketDay:
-        """Return a session's whole-market rows. If they lack the symbol they may be incomplete, and are refetched."""
+        """Return a session's cached whole-market rows, refetched if they lack the symbol and may have grown since."""
         day = self._days.get((kind, session))
         if day is None or (symbol not in day.row_of and day.may_have_grown(session)):
             oldest = final_session(_RECENT_SESSIONS)

@@ -126,7 +126,7 @@ class WindowCache:
         self._disk.put(symbol, Window(start, window.until, bars, actions))
 
     def remember(self, symbol: str, dataset: Dataset, start: int, until: int) -> None:
-        """Cache daily bars complete from `start` to `until`, unless they are stale or have no actions table."""
+        """Cache the latest daily bars, unless actions are missing or `until` lags the cache or is 2+ sessions old."""
         cached = self.get(symbol)
         if dataset.actions is None or until < max(final_session(1), cached.until if cached else 0):
             return

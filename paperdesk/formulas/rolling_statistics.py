@@ -144,7 +144,7 @@ def _deviation(s: Summary) -> Lanes:
 
 @inlined
 def _row_pair(x: Lanes, y: Lanes, window: int) -> Summary:
-    """Return `_row_moments` of x, then of y, then their cross product. The row is missing unless both are known."""
+    """Summarise one row as `_row_moments` of x and y, and a zero sum of products. It counts only if both are known."""
     x, y = if_known(y, x, y), if_known(x, y, x)
     moments = _row_moments(x, x, window) + _row_moments(y, y, window)
     return (*moments, moments[2])

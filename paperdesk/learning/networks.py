@@ -116,7 +116,7 @@ def load_network(model: Model, build: Callable[[Sequence[int]], Network], seed: 
 
 
 def for_inference(network: Network) -> Network:
-    """Freeze a network and convert it to float64, since float32's last bits differ by machine and batch size."""
+    """Turn off a network's gradients and make it float64, as float32's last bits vary by machine and batch size."""
     return network.double().requires_grad_(False)
 
 

@@ -127,7 +127,7 @@ class Panel:
         return replace(self, securities=securities, bars=bars, fields=fields)
 
     def extended(self, later: "Panel") -> "Panel":
-        """Return the panel with the rows of `later` appended, their marks and factors continuing from its own."""
+        """Return the panel with `later`'s rows appended, their marks and adjustment factors continuing from its own."""
         clock, bars = _concatenate_records(self.clock, later.clock), _concatenate_records(self.bars, later.bars)
         derive_fields(bars, clock, len(self) or len(clock))
         series = {name: np.concatenate([values, later.series[name]]) for name, values in self.series.items()}

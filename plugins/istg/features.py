@@ -142,7 +142,7 @@ def rescale(features: np.ndarray, scale: np.ndarray) -> np.ndarray:
 
 
 class Tradability(NamedTuple):
-    """The prices and limits that decide whether stocks can be traded, as arrays by day and symbol or by account."""
+    """Each stock's price, value traded and whether it can be bought, as days × symbols arrays. `at` selects a part."""
 
     close: np.ndarray  # the last valid close
     split: np.ndarray  # new shares for each old one, since the previous decision

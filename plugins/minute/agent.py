@@ -149,7 +149,7 @@ class Minute(LearningAgent):
         return [Finding("The LSTM's states", text, chart=partial(self._tsne_chart, replay))]
 
     def _tsne_chart(self, replay: Replay) -> "Figure":
-        """Plot the LSTM's outputs in two dimensions, with as many points for each action so that rare ones show."""
+        """Plot the LSTM's outputs by t-SNE, with the same cap on each action's points so that rare ones show."""
         from plotly.graph_objects import Figure
         from sklearn.manifold import TSNE  # slow to import
 
