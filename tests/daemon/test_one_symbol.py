@@ -17,7 +17,7 @@ from tests.feeds.standins import Bar
 DAYS = calendar_of("us").labels(at("2024-02-01") // DAY, at("2024-04-30") // DAY, DAY).tolist()
 FIRST = DAYS.index(at("2024-03-04"))
 STORE = "state/data/yahoo-us-1d"
-COLLECTORS = []
+UPDATERS = []
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,7 @@ def desk(cli, web, monkeypatch):
     ticks = count()  # an account looks for new bars only when the clock has moved
     monkeypatch.setattr(ScriptedClock, "now", lambda clock: clock._now + next(ticks) / 1000)
     create = StoreUpdater.__init__
-    monkeypatch.setattr(StoreUpdater, "__init__", lambda own, *given: create(own, *given) or COLLECTORS.append(own))
+    monkeypatch.setattr(StoreUpdater, "__init__", lambda own, *given: create(own, *given) or UPDATERS.append(own))
     Path("config.toml").write_text(
         'feeds.yahoo = { plugin = "yahoo", pause = 0 }\n'
         'accounts.one = { agent = "hold", feed = "yahoo", market = "us", symbols = "A,B", slippage = 0, cash = 10_000 }'
@@ -54,7 +54,7 @@ def evening(number):
     seconds = DAYS[FIRST + number] + 23 * 3600
 
     def has_asked():
-        return all(updater.last_round.began >= seconds for updater in COLLECTORS[-1:])
+        return all(updater.last_round.began >= seconds for updater in UPDATERS[-1:])
 
     return [str(pd.Timestamp(seconds, unit="s")), Until(has_asked)]
 
