@@ -20,6 +20,7 @@ from .raw_table import RawTable
 from .tables import FIXES, Schema, open_table, typed_table
 
 FIELDS = Schema({"symbol": "text", "known_at": "time"}, {"period_end": "date"})
+_DATE_RANGE = np.array(["1900", "2200"], "M8[s]")  # vendors write 9999-12-31 for "not yet"
 
 
 class FieldsTable(NamedTuple):
@@ -69,7 +70,8 @@ def _latest_known_at(table: RawTable, market: Market) -> np.ndarray:
     datetimes = read_datetimes(table, "known_at")
     has_zone = ~np.isnat(datetimes.offsets)
     is_date = ~has_zone & (datetimes.written == datetimes.dates)
-    written = pd.DatetimeIndex(datetimes.written + is_date * np.timedelta64(1, "D"))
+    ends = datetimes.written + is_date * np.timedelta64(1, "D")
+    written = pd.DatetimeIndex(ends.clip(*_DATE_RANGE))
     zoned = written.tz_localize(VENUES[market].zone, ambiguous=False, nonexistent="shift_forward")
     on_exchange_clock = zoned.tz_convert(None).to_numpy("M8[s]")
     is_utc = has_zone | pa.types.is_timestamp(arrow_of(table.column("known_at")).type)

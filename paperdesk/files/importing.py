@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..market.times import DAY, interval_name
 from ..market.venues import Market
 from .action_columns import combined_actions
-from .columns import ALL_FIELDS, MAX_FIELDS, plain_heading
+from .columns import ALL_FIELDS, MAX_FIELDS, match_field, plain_heading
 from .combining import as_days, describe_disagreement, on_the_same_scale
 from .dataset import ACTION_TABLES, MERGED, BarSpacing, common_interval, find_files, iter_price_files, read_side_table
 from .fetched_layout import VALUES, read_index
@@ -258,7 +258,9 @@ class _Import:
                 raise InputError(f"{stored} is your own, and stays as it is. Add the rows of {path} to it yourself.")
             old = grown.get(name, pd.read_parquet(stored) if stored else None)
             if name == "fields":
-                new = _combined_fields(old, new)
+                new, differing = _combined_fields(old, new, self._replaces)
+                if differing:
+                    self._skipped.append(f"{path.name}: {differing:,} values differ. --replace would take them.")
                 old = None  # `new` holds its rows now
             if old is not None:
                 keys = [key for key in _KEYS[name] if key in old and key in new]
@@ -294,16 +296,23 @@ class _Import:
         return read_side_table(path, name, self._market, ALL_FIELDS)
 
 
-def _combined_fields(old: pd.DataFrame | None, new: pd.DataFrame) -> pd.DataFrame:
+def _combined_fields(old: pd.DataFrame | None, new: pd.DataFrame, replaces: bool) -> tuple[pd.DataFrame, int]:
+    """Return both `fields` tables as one (empty if `old` would not change), and the count of differing values kept."""
 
     def by_release(table: pd.DataFrame) -> DataFrameGroupBy:
-        return table.groupby([key for key in FIELDS.kinds if key in table], dropna=False, as_index=False)
+        return table.groupby([key for key in FIELDS.kinds if key in table], dropna=False, as_index=False, sort=False)
 
     new = by_release(new).last()
     if old is None:
-        return new
-    combined = by_release(pd.concat([old, new], ignore_index=True)).first()
-    return combined if combined.count().sum() > old.count().sum() else combined.iloc[:0]
+        return new, 0
+    spellings = {name: match_field(name, list(old.columns)) or name for name in new.columns}
+    new = new.rename(columns={name: first for name, first in spellings.items() if first not in new})
+    releases = by_release(pd.concat([old, new], ignore_index=True))
+    kept, replaced = releases.first(), releases.last()
+    differing = int((kept.ne(replaced) & kept.notna()).to_numpy().sum())
+    if replaces and differing:
+        return replaced, 0
+    return kept if kept.count().sum() > old.count().sum() else kept.iloc[:0], differing
 
 
 def _overlap(one: pd.DataFrame, other: pd.DataFrame) -> bool:

@@ -17,6 +17,7 @@ from ..market.times import interval_name
 from ..market.venues import Market
 from .action_columns import combined_actions
 from .dataset import Dataset, find_files, read_dataset, read_side_table
+from .fields import read_fields_table
 from .imported_layout import BARS_FILE, read_metadata, stored_bars
 from .importing import import_files
 from .infer.hints import Assumed, Hints
@@ -28,6 +29,8 @@ def describe_dataset(path: Path, market: Market, symbols: Sequence[str], hints: 
     """Return a dict of a dataset's interval, symbols, row count, first and last bars, defects and assumptions."""
     dataset = read_dataset(path, market, symbols, news=True, hints=hints)
     panel = build_panel(dataset, market, news=True)
+    fields_path = find_files(path, news=False)[1].get("fields")
+    table_headings = read_fields_table(fields_path, market, ()).headings if fields_path else ()
     last_close = 0
     if dataset.series is not None:
         last_close = calendar_of(panel.market).closes(panel.clock["time"][-1:], panel.interval).item()
@@ -41,7 +44,7 @@ def describe_dataset(path: Path, market: Market, symbols: Sequence[str], hints: 
         "actions": int(((panel.bars["split"] != 1) | (panel.bars["dividend"] != 0)).sum()),
         "assumed": _as_dicts(dataset.assumed),
         "series": freshness(dataset.series, last_close),
-        "fields": list(dataset.extra_headings),
+        "fields": [*dataset.extra_headings, *table_headings],
         "defects": list(panel.defects),
         "inconsistencies": list(panel.inconsistencies),
         "news": sum(map(len, panel.news.rows)) if panel.news else 0,

@@ -40,6 +40,9 @@ def place_fields(
             values = np.full(is_listed.shape, np.nan)
             values[grid.rows, grid.columns] = grid.table[in_bars].to_numpy(float, na_value=np.nan)
         elif in_table:
+            if len(table) and set(table["symbol"].unique()).isdisjoint(map(ticker_of, grid.symbols)):
+                theirs, ours = join_names(table["symbol"].unique(), 3), join_names(grid.symbols, 3)
+                raise InputError(f"The fields table has rows for {theirs}, but none for {ours}. Spell them alike.")
             values = _field_as_known(table, in_table, grid.symbols, closes, is_listed)
         else:
             available = list(dict.fromkeys([*dataset.extra_headings, *bar_columns, *table_columns]))

@@ -137,6 +137,24 @@ def test_an_import_keeps_extra_columns_and_gives_the_same_fields(cli):
     assert cli("data import data --market us --out kept --json").json["tables"] == []
 
 
+def test_a_corrected_value_is_counted_or_replaces_the_old_one_under_any_spelling(cli):
+    save(bars_of(WEEK))
+    write_fields("A,2016-01-04,7", "A,9999-12-31,1")
+    assert cli("data import data --market us --out kept").code == 0
+    assert cli("data show kept --market us --json").json["fields"] == ["eps"]
+    write_fields("A,2016-01-04,8", "A,2016-01-06,9", header="symbol,known_at,EPS")
+    for flag, first, defects in ("", 7, 1), ("--replace", 8, 0):
+        assert len(cli(f"data import data --market us --out kept {flag} --json").json["defects"]) == defects
+        assert_array_equal(load_panel("kept", "us", fields=["eps"]).fields["eps"][:, 0], [nan, first, first, 9, 9])
+
+
+def test_a_table_with_none_of_the_symbols_is_refused():
+    save(bars_of(WEEK))
+    write_fields("A US Equity,2016-01-04,7")
+    with pytest.raises(InputError, match="but none for A, B"):
+        load_panel("data", "us", fields=["eps"])
+
+
 def test_a_formula_reads_a_field_that_no_split_rescales(cli):
     closes = walks(1, 60, "ABCDEF")
     closes["A"][30:] /= 2
