@@ -11,7 +11,7 @@ from paperdesk.feed import Feed, Want
 from paperdesk.fetching.remote import Unavailable
 from paperdesk.files.dataset import Dataset, find_files, read_dataset, read_price_files
 from paperdesk.files.fetched_layout import read_fetched, read_index
-from paperdesk.files.limits import TEXT_SUFFIXES
+from paperdesk.files.suffixes import TEXT_SUFFIXES
 
 _READ_ATTEMPTS = 3
 _LINE_ENDS = (b"\n", b"\r", b"\n\0", b"\r\0")  # the last two are UTF-16's

@@ -50,7 +50,7 @@ class MarketData:
         return FeedChains(*(tuple(self.adapters[name] for name in names) for names in chains))
 
     def is_direct(self, account: AccountSettings) -> bool:
-        """Return whether an account needs no store, as its bar feeds are local and it names none for series or news."""
+        """Return whether an account reads its feeds without a store: all are local, and none is for series or news."""
         return not (account.series or account.news or any(self.adapters[name].remote for name in account.feed))
 
     def cache_for(self, account: AccountSettings, want: Want) -> PanelCache:

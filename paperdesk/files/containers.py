@@ -17,7 +17,8 @@ from ..errors import InputError, join_names
 from . import limits
 from .columns import count_known
 from .infer.csv_dialect import MAX_HEADER_LINE
-from .limits import COMPRESSED_SUFFIXES, PLAIN_SUFFIXES, SPREADSHEET_SUFFIXES, require_within, stem_of
+from .limits import require_within
+from .suffixes import COMPRESSED_SUFFIXES, PLAIN_SUFFIXES, SPREADSHEET_SUFFIXES, stem_of
 
 # What the libraries raise for a damaged file, apart from OSError and ValueError.
 UNPACKING_ERRORS = (EOFError, NotImplementedError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)

@@ -21,10 +21,11 @@ from .fetched_layout import read_fetched, read_index
 from .fields import read_fields_table
 from .infer.hints import Assumed, Guessed, Hints
 from .infer.values import as_text
-from .limits import MAX_SYMBOLS, SUFFIXES, require_within, stem_of
+from .limits import MAX_SYMBOLS, require_within
 from .news import read_news
 from .prices import PriceFile, read_prices
 from .qlib import is_qlib, read_qlib, read_qlib_members
+from .suffixes import SUFFIXES, stem_of
 from .tables import Schema, open_table, typed_table
 
 SCHEMAS = {

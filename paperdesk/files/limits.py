@@ -1,6 +1,4 @@
-"""The suffixes of the files that can be read, and limits on their size, each checked before memory is taken."""
-
-from pathlib import Path
+"""Limits on the size of input files. Each is checked before the memory for it is taken."""
 
 from ..errors import InputError
 
@@ -10,23 +8,9 @@ MAX_ROWS = 100_000_000
 MAX_COLUMNS = 10_000
 MAX_TEXT_CELLS = 1_000_000_000  # rows × columns, since short rows are filled up to the header's width
 MAX_SYMBOLS = 100_000
-MAX_SYMBOL_CHARS = 100  # characters
-PARQUET_SUFFIXES = (".parquet", ".pq")
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-FEATHER_SUFFIXES = (".feather", ".ftr", ".arrow")
-SPREADSHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
-PLAIN_SUFFIXES = PARQUET_SUFFIXES + TEXT_SUFFIXES
-SUFFIXES = PLAIN_SUFFIXES + FEATHER_SUFFIXES + SPREADSHEET_SUFFIXES + COMPRESSED_SUFFIXES
+MAX_SYMBOL_CHARS = 100
 
 
 def require_within(place: object, count: int, limit: int, things: str, fix: str = "Split it into parts.") -> None:
     if count > limit:
         raise InputError(f"{place} has {count:,} {things}, which is past the limit of {limit:,}. {fix}")
-
-
-def stem_of(path: Path) -> str:
-    """Return a file's name without its format and compression suffixes: AAPL for AAPL.csv.gz."""
-    inner = Path(path.stem)
-    is_packed = path.suffix.lower() in COMPRESSED_SUFFIXES and inner.suffix.lower() in SUFFIXES
-    return inner.stem if is_packed else path.stem

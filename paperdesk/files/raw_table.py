@@ -23,7 +23,8 @@ from .columns import extra_headings, find_columns, find_fields
 from .containers import UNPACKING_ERRORS, feather_schema, read_feather, read_text_bytes
 from .infer.csv_dialect import MAX_HEADER_LINE, CsvDialect, allow_huge_cells, find_dialect
 from .infer.hints import Hints
-from .limits import FEATHER_SUFFIXES, PARQUET_SUFFIXES, require_within, stem_of
+from .limits import require_within
+from .suffixes import FEATHER_SUFFIXES, PARQUET_SUFFIXES, stem_of
 
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "gb18030", "cp1252"]
 MAX_HEADER_CHARS = 200_000

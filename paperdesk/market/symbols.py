@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import InputError
-from ..files.limits import MAX_SYMBOL_CHARS, stem_of
+from ..files.limits import MAX_SYMBOL_CHARS
+from ..files.suffixes import stem_of
 from .venues import VENUES, Market
 
 EXCHANGES = {
