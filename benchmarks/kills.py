@@ -24,9 +24,9 @@ os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")  # a 
 
 from alembic import command
 from alembic.config import Config as Migrations
-from paperdesk.daemon.accounts.loader import train_first_model
 from paperdesk.daemon.accounts.spec import AccountSpec
 from paperdesk.daemon.accounts.startup import RehearsalPeriod
+from paperdesk.daemon.accounts.training import train_first_model
 from paperdesk.daemon.daemon import run_daemon
 from paperdesk.daemon.queries.status import status_report
 from paperdesk.daemon.runtime.monitoring import configure_logs

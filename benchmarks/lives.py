@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from paperdesk.daemon.accounts.loader import AgentLoader
 from paperdesk.daemon.accounts.runner import AccountRunner
+from paperdesk.daemon.accounts.training import FirstTraining
 from paperdesk.daemon.retraining.scheduler import RetrainingScheduler
 from paperdesk.storage import backup
 from paperdesk.storage.registry import Registry
@@ -21,7 +21,7 @@ FORK = multiprocessing.get_context("fork")
 # Each phase's functions. Of several that are under way, the last in this list counts.
 WATCHED: list[tuple[str, Any, str]] = [
     ("step", AccountRunner, "_step"),
-    ("training", AgentLoader, "_train"),
+    ("training", FirstTraining, "poll"),
     ("training", RetrainingScheduler, "_advance"),
     ("fetch", StoreUpdater, "update"),
     ("promotion", Registry, "add"),

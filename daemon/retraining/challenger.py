@@ -22,8 +22,8 @@ from ...storage.ledger import OrmSession, RawConnection
 from ...storage.steps import RecordedAccount
 from ...storage.tables import Account
 from ...storage.track_record import steps_of
-from ..accounts.loader import past_bars, train
 from ..accounts.spec import AccountSpec
+from ..accounts.training import past_bars, train
 from ..data.market_data import MarketData
 from ..settings import Config
 

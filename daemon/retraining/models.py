@@ -17,8 +17,8 @@ from ...storage.model_history import ADDED, PROMOTED
 from ...storage.reader import Reader, open_reader
 from ...storage.registry import Registry
 from ...storage.tables import Account, Challenge
-from ..accounts.loader import past_bars
 from ..accounts.spec import AccountSpec
+from ..accounts.training import past_bars
 from ..data.market_data import MarketData
 from ..settings import Config
 from .challenger import ChallengerEvaluator

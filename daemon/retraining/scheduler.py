@@ -16,9 +16,9 @@ from ...storage import accounts, model_history
 from ...storage.ledger import OrmSession
 from ...storage.model_history import FAILED, IN_SHADOW, PROMOTED
 from ...storage.tables import Account, Challenge
-from ..accounts.loader import require_training_bars
 from ..accounts.runner import AccountRunner
 from ..accounts.spec import AccountSpec
+from ..accounts.training import require_training_bars
 from ..context import DaemonContext
 from ..data.panel_cache import Pending
 from ..runtime.guard import LOAD_TIMEOUT_SECONDS, AgentFault

@@ -1,0 +1,117 @@
+"""Training an account's models on the history that its feeds provide."""
+
+import shutil
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+
+from paperdesk.agent import DataNeeds
+from paperdesk.errors import InputError
+from paperdesk.feed import Want
+from paperdesk.learning.model import Model
+from paperdesk.learning.training import DEFAULT_SEEDS, Training, train_into
+from paperdesk.market.panel import Panel
+from paperdesk.market.times import DAY, HOUR
+from paperdesk.processes import BackgroundProcess
+
+from ...storage.tables import Account, SettingsVersion
+from ..context import DaemonContext
+from ..data.market_data import MarketData
+from ..data.panel_cache import Pending
+from ..settings import Config
+from .spec import AccountSpec
+
+_RETRY_TRAINING_AFTER = HOUR
+_DAILY_TRAIN_DAYS, _INTRADAY_TRAIN_DAYS = 6 * 365, 120
+_WARM_UP_BARS = 512
+
+
+class _FailedTraining(NamedTuple):
+    version_id: int
+    retry_at: float
+    error: InputError
+
+
+class FirstTraining:
+    """Trains the first model of an account that has none, in a background process."""
+
+    def __init__(self, context: DaemonContext) -> None:
+        self._context = context
+        self._training: BackgroundProcess[None] | None = None
+        self._failed_training: _FailedTraining | None = None
+
+    def close(self) -> None:
+        if self._training:
+            self._training.cancel()
+
+    def poll(self, account: Account, spec: AccountSpec, version: SettingsVersion, now: float) -> Model:
+        """Start or poll the training of the account's first model, and return it. Raise Pending while it trains."""
+        context = self._context
+        folder = context.config.state_dir / "training" / str(version.id)
+        failed = self._failed_training
+        if failed and failed.version_id == version.id and now < failed.retry_at:
+            raise failed.error.with_traceback(None)
+        if self._training is None:
+            require_training_bars(context.market_data, spec, version.since)
+            self._training = BackgroundProcess(partial(train_first_model, context.config, spec, version.since, folder))
+        if not self._training.has_ended(wait=0 if context.is_live else 0.2):
+            raise Pending("its first model is being trained")
+        training, self._training = self._training, None
+        try:
+            training.result()
+        except InputError as cause:
+            error = InputError(f"Training the first model failed. {cause}")
+            self._failed_training = _FailedTraining(version.id, now + _RETRY_TRAINING_AFTER, error)
+            raise error from None
+        model = Model.load(folder)
+        context.ledger.update(version, model=context.registry.add(model), model_last=str(model.manifest.last))
+        shutil.rmtree(folder, ignore_errors=True)
+        summary = model.manifest.facts.get("summary", "")
+        context.notice(account.name, "info", f"trained the model {version.model} up to {version.model_last}. {summary}")
+        return model
+
+
+def past_bars(
+    market_data: MarketData, spec: AccountSpec, want: Want, start: float, until: float, warm_up: int
+) -> tuple[Panel, int]:
+    """Return the account's bars from `warm_up` bars before `start` to `until`, and the first row after `start`."""
+    cache = market_data.read_only_cache(spec.settings, want)
+    cache.load_with_warm_up(start, warm_up, until)
+    panel = cache.panel[: cache.closing_after(until)].only(spec.traded_symbols(cache.panel))
+    return panel, cache.closing_after(start)
+
+
+def require_training_bars(market_data: MarketData, spec: AccountSpec, until: float) -> None:
+    """Have the history fetched that a training up to the time `until` needs, and raise Pending until it is there."""
+    market_data.require_past(spec.settings, _training_want(spec), _training_start(spec, until), _WARM_UP_BARS)
+
+
+def train_first_model(config: Config, spec: AccountSpec, until: float, folder: Path) -> None:
+    train(MarketData(config), spec, until, range(DEFAULT_SEEDS), folder)
+
+
+def train(market_data: MarketData, spec: AccountSpec, until: float, seeds: Sequence[int], folder: Path) -> Model:
+    """Train a model on the bars that closed by `until`, save it in `folder`, and return it as loaded from there."""
+    name, agent_cls, params = spec.require_trainable()
+    start = _training_start(spec, until)
+    panel, first_row = past_bars(market_data, spec, _training_want(spec), start, until, _WARM_UP_BARS)
+    if first_row >= len(panel):
+        raise InputError("The feed has no bars to train on from before the start. Give `model`, or start later.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "training.lock"):  # a killed daemon's trainer may not have noticed yet
+        training = Training(name, panel, first_row, terms=spec.settings, seeds=seeds)
+        train_into(None, agent_cls, params, training).save(folder)  # no checkpoint: after a kill it starts again
+        return Model.load(folder)
+
+
+def _training_want(spec: AccountSpec) -> Want:
+    _, agent_cls, params = spec.require_trainable()
+    return spec.want(DataNeeds.to_train(agent_cls, params))
+
+
+def _training_start(spec: AccountSpec, until: float) -> float:
+    default_days = _DAILY_TRAIN_DAYS if spec.interval == DAY else _INTRADAY_TRAIN_DAYS
+    return until - DAY * (spec.settings.train_days or default_days)
