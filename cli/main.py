@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 from typer import Exit, Option, Typer
 
 from paperdesk.errors import InputError
+from paperdesk.redaction import redact_output
 
 from . import commands
 from .commands import admin, backtest, data, desk, models, research, run
@@ -43,6 +44,7 @@ def main() -> None:
     # The imports create a few hundred thousand long-lived objects, which the garbage collector would keep scanning.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    redact_output()
     try:
         app()
     except InputError as error:

@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 from typer import Exit
 
+from paperdesk.redaction import redact, redact_output
 from paperdesk.reporting.text import describe_inconsistencies, duration, escape_controls
 
 if TYPE_CHECKING:
@@ -50,15 +51,19 @@ def emit_checks(report: dict[str, Any], as_json: bool, render: Callable[[dict[st
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(_without_nan(data), indent=2, default=str))
+    # Redacting the finished JSON could break it, so its texts are redacted one by one instead.
+    stdout = getattr(sys.stdout, "unredacted", sys.stdout)
+    print(json.dumps(_printable(data), indent=2, default=lambda value: redact(str(value))), file=stdout)
 
 
-def _without_nan(value: Any) -> Any:
-    """Return nested data with None in place of every NaN and infinity, which JSON cannot hold."""
+def _printable(value: Any) -> Any:
+    """Return nested data without secrets, and with None in place of every NaN and infinity, which JSON cannot hold."""
+    if isinstance(value, str):
+        return redact(value)
     if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
+        return {key: _printable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_without_nan(item) for item in value]
+        return [_printable(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -84,7 +89,8 @@ def prints_to_stderr() -> AbstractContextManager[object]:
 
 
 def plain(text: object, style: str = "") -> Text:
-    return Text(escape_controls(text), style)
+    # The stream would not recognise a secret once its line has been wrapped.
+    return Text(escape_controls(redact(str(text))), style)
 
 
 def pluralised(count: int, noun: str) -> str:
@@ -176,6 +182,7 @@ def progress_bar(title: str, estimates: bool = False) -> Iterator[ProgressCallba
     remarks = TextColumn("{task.description}", markup=False)
     columns = TextColumn(title), BarColumn(), count, TimeElapsedColumn(), remarks
     with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
+        redact_output()  # the bar has replaced the streams by its own, which wrap lines
         task = bar.add_task("preparing", total=None)
         printed_fifth: int | None = None if estimates else 0  # the first estimate is printed at once
 

@@ -7,9 +7,18 @@ from difflib import get_close_matches
 from pathlib import Path
 from traceback import extract_tb
 
+from .redaction import redact, redact_with_urls
+
 
 class InputError(Exception):
     """An error in the user's input, whose message names the place, the value and the fix. Commands exit with 2."""
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
+
+
+class MissingSecret(InputError):
+    """Raised when a model was trained with a secret parameter, which it does not store, and none is given."""
 
 
 class SymbolError(InputError):
@@ -36,14 +45,17 @@ def join_names(names: Iterable[object], limit: int = 12) -> str:
 
 
 def describe_exception(error: BaseException) -> str:
-    """Return an InputError's message, or another error's type and message with any plugin line that raised it."""
+    """Return an InputError's message, or another error's type and message with any plugin line that raised it.
+
+    The text has no secrets, so it may be stored or sent.
+    """
     if isinstance(error, InputError):
         return str(error)
     frames = extract_tb(error.__traceback__)
     library = str(Path(__file__).parent)
     outside = [frame for frame in frames if not frame.filename.startswith((library, sys.prefix, sys.base_prefix, "<"))]
     place = f" (at {Path(outside[-1].filename).name}:{outside[-1].lineno})" if outside else ""
-    return f"{type(error).__name__}: {error}{place}"
+    return f"{type(error).__name__}: {redact_with_urls(str(error))}{place}"
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import EntryPoints, entry_points
@@ -11,8 +12,9 @@ from types import ModuleType
 from typing import Any, Literal, TypeVar
 
 from .agent import BENCHMARK_AGENT, Agent, LearningAgent
-from .errors import InputError, describe_exception, join_names, suggest
+from .errors import InputError, MissingSecret, describe_exception, join_names, suggest
 from .learning.model import Model
+from .secrets import declared_secrets, is_masked, is_secret, with_secrets
 from .settings import validated
 
 Plugin = TypeVar("Plugin")
@@ -59,12 +61,13 @@ def make_agent(
         owner = model.manifest.agent
         raise InputError(f"The model belongs to the agent {owner!r}, not {name!r}. Use it with {owner}, or drop it.")
     if not issubclass(agent_cls, LearningAgent):
-        return agent_cls(validated(agent_cls.Params, overrides, place).relative_to(folder))
+        return agent_cls(_validated_params(agent_cls, overrides, place).relative_to(folder))
     if model is None:
         raise InputError(f"{name} needs a trained model. Make one with `paperdesk train {name}`, and give --model.")
-    trained = validated(agent_cls.Params, model.manifest.params, "The model's manifest")
-    inherited = {**model.manifest.params, **dict.fromkeys(agent_cls.training_files)}
-    params = validated(agent_cls.Params, inherited | dict(overrides), place)
+    stored = trained_params(agent_cls, model, overrides, place)
+    trained = _validated_params(agent_cls, stored, "The model's manifest")
+    inherited = {**stored, **dict.fromkeys(agent_cls.training_files)}
+    params = _validated_params(agent_cls, inherited | dict(overrides), place)
     for key, value in params:
         if key not in overrides and _names_outside_resource(agent_cls, key, value):
             raise InputError(
@@ -72,12 +75,38 @@ def make_agent(
                 f"If you trust that, give {key} yourself in {place}."
             )
         may_differ = key in (*agent_cls.Params.free, *agent_cls.training_files) or isinstance(value, Path)
+        may_differ = may_differ or is_secret(key, declared_secrets(agent_cls.Params))
         if not may_differ and value != getattr(trained, key):
             raise InputError(
                 f"{place}: {key} = {value!r}, but the model was trained with {getattr(trained, key)!r}. "
                 f"Train again to change it; without that you can set {join_names(agent_cls.Params.free)}."
             )
     return agent_cls(params.relative_to(folder), model)
+
+
+def trained_params(agent_cls: type[Agent], model: Model, overrides: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """Return the parameters that a model was trained with. Its secrets come from `overrides`, or from their defaults.
+
+    Raise MissingSecret for one that has neither.
+    """
+    params = with_secrets(model.manifest.params, {**model.secrets, **overrides})
+    for name in [name for name, value in params.items() if is_masked(value) and name not in overrides]:
+        field = agent_cls.Params.model_fields.get(name)
+        if field and (field.is_required() or not field.get_default(call_default_factory=True)):
+            raise MissingSecret(
+                f"The model was trained with a secret {name}, which it does not store. Give {name} in {place}."
+            )
+        del params[name]
+    return params
+
+
+def _validated_params(agent_cls: type[Agent], values: Mapping[str, Any], place: str) -> Any:
+    """Validate parameters in which a secret may be "***", as in the record of an account that has left the config."""
+    unmasked = {name: value for name, value in values.items() if not is_masked(value)}
+    if len(unmasked) < len(values):
+        with suppress(InputError):  # "***" is no number or table, so these take their defaults
+            return validated(agent_cls.Params, values, place)
+    return validated(agent_cls.Params, unmasked, place)
 
 
 def _names_outside_resource(agent_cls: type[LearningAgent], key: str, value: Any) -> bool:

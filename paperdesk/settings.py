@@ -1,23 +1,20 @@
-"""Settings: their strict base class, the errors for invalid ones, ranges to search, and the masking of secrets."""
+"""Settings: their strict base class, the errors for invalid ones, and ranges to search."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, SecretStr, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from .errors import InputError, suggest
+from .redaction import remember_secrets
+from .secrets import HIDDEN, declared_secrets, is_secret, without_secrets
 
 Settings = TypeVar("Settings", bound=BaseModel)
 _MAX_VALUE_LENGTH = 200  # characters in a message
-
-HIDDEN = "***"
-_SECRET_NAME = re.compile(r"(^|_)(api_?key|key|token|secret|password|urls?)$", re.IGNORECASE)
-_URL = re.compile(r"\b([a-z][a-z0-9+]*://)[^\s'\"]+", re.IGNORECASE)
-_MIN_SECRET_LENGTH = 6  # a shorter one would blank out ordinary words
 
 
 def _split_names(value: Any) -> Any:
@@ -36,6 +33,7 @@ class StrictModel(BaseModel):
     """Immutable settings that reject unknown keys, infinity and NaN, and accept a choice in any letter case."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    may_hold_secrets: ClassVar[bool] = True
 
     @model_validator(mode="before")
     @classmethod
@@ -61,13 +59,22 @@ class StrictModel(BaseModel):
 
 
 def validated(settings_cls: type[Settings], values: Mapping[str, Any], place: str, remedy: str = "") -> Settings:
-    """Return settings built from `values`, or raise an InputError with `place` (where they were typed) and `remedy`."""
+    """Return settings built from `values`, or raise an InputError with `place` (where they were typed) and `remedy`.
+
+    All settings pass through here, so this is where the process learns which secrets to keep out of its messages.
+    """
+    declared = declared_secrets(settings_cls)
+    settings = None
     try:
-        return settings_cls(**values)
+        settings = settings_cls(**values)
+        return settings
     except ValidationError as error:
         if not remedy and error.errors()[0]["type"] == "missing":
             remedy = "Add it."
-        raise InputError(f"{_explain(error, place)} {remedy}".rstrip()) from None
+        raise InputError(f"{_explain(error, place, declared)} {remedy}".rstrip()) from None
+    finally:
+        if getattr(settings_cls, "may_hold_secrets", True):
+            remember_secrets(values if settings is None else settings, declared)
 
 
 def match_case(value: Any, choices: Collection[str]) -> Any:
@@ -97,14 +104,15 @@ def _short_repr(value: Any) -> str:
     return text if len(text) <= _MAX_VALUE_LENGTH else f"{text[:_MAX_VALUE_LENGTH]}…"
 
 
-def _explain(error: ValidationError, place: str) -> str:
+def _explain(error: ValidationError, place: str, declared: Collection[str]) -> str:
     fault = error.errors()[0]
     key = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))
     if fault["type"] == "missing":
         return f"{place}: {key} is missing."
     if fault["type"] == "value_error":
         return f"{place}: {key + ': ' if key else ''}{fault['msg'].removeprefix('Value error, ')}"
-    value = HIDDEN if any(is_secret(str(part)) for part in fault["loc"]) else _short_repr(fault["input"])
+    is_hidden = any(is_secret(part, declared) for part in fault["loc"])
+    value = HIDDEN if is_hidden else _short_repr(without_secrets(fault["input"], declared))
     return f"{place}: {key} = {value}. {fault['msg'].replace('Input', 'It', 1)}."
 
 
@@ -118,49 +126,3 @@ class Range:
 
 
 Ranges = Mapping[str, Range | Sequence[Any]]  # for each parameter, a Range or a list of choices
-
-
-def is_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
-
-
-def without_secrets(settings: Any) -> Any:
-    """Return a copy of nested settings in which the text under keys such as `token` or `password` is masked."""
-    if not isinstance(settings, Mapping):
-        return settings
-    return {
-        name: HIDDEN if is_secret(name) and isinstance(value, str | list) else without_secrets(value)
-        for name, value in settings.items()
-    }
-
-
-def with_secrets(stored: Any, current: Any) -> Any:
-    """Return a copy of the `stored` settings in which each "***" is replaced by that key's value in `current`."""
-    if isinstance(stored, Mapping) and isinstance(current, Mapping):
-        return {name: with_secrets(value, current.get(name)) for name, value in stored.items()}
-    return current if stored == HIDDEN else stored
-
-
-class Redactor:
-    """A function that masks, in any text, the secret values of the settings and everything after a URL's scheme."""
-
-    def __init__(self, settings: BaseModel) -> None:
-        self._secrets = sorted(set(_secrets_in(settings.model_dump(), False)), key=len, reverse=True)
-
-    def __call__(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, HIDDEN)
-        return _URL.sub(rf"\1{HIDDEN}", text)
-
-
-def _secrets_in(value: Any, secret: bool) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _secrets_in(item, is_secret(str(name)))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _secrets_in(item, secret)
-    elif isinstance(value, SecretStr):
-        yield from _secrets_in(value.get_secret_value(), True)
-    elif secret and isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH:
-        yield value

@@ -1,7 +1,8 @@
 """An account's settings and model, from which its agent and its data request are built."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,11 +11,11 @@ from paperdesk.broker.instruments import require_known_rules
 from paperdesk.errors import InputError
 from paperdesk.feed import Want
 from paperdesk.learning.model import Model
-from paperdesk.loading import agent_class, make_agent, resolve_trainable
+from paperdesk.loading import agent_class, make_agent, resolve_trainable, trained_params
 from paperdesk.market.panel import Panel, Security
 from paperdesk.market.symbols import canonical_symbol, ticker_of
 from paperdesk.market.times import parse_interval
-from paperdesk.settings import with_secrets
+from paperdesk.secrets import HIDDEN, declared_secrets, is_masked, with_secrets, without_secrets
 
 from ...storage.tables import SettingsVersion
 from ..settings import FEED_KEYS, AccountSettings
@@ -51,15 +52,36 @@ class AccountSpec:
     def needs_first_model(self) -> bool:
         return self.model is None and issubclass(agent_class(self.settings.agent, self.folder), LearningAgent)
 
+    def declared_secrets(self) -> frozenset[str]:
+        """Load the agent's class, and return the names of the parameters that it declares as secrets."""
+        return declared_secrets(agent_class(self.settings.agent, self.folder).Params)
+
+    def recorded_settings(self, declared: Collection[str] | None, previous: SettingsVersion | None) -> dict[str, Any]:
+        """Return the settings as the ledger stores them, with the secrets masked.
+
+        `declared` is None if the agent did not load. Any new text may then be a secret, and is masked.
+        """
+        config = self.settings.model_dump(mode="json")
+        params = config["params"]
+        if declared is None:
+            stored = previous.config.get("params", {}) if previous else {}
+            for name, value in params.items():
+                if name in stored and with_secrets(stored[name], value) == value:
+                    params[name] = stored[name]
+                elif isinstance(value, str | list | dict):
+                    params[name] = HIDDEN
+        return config | {"params": without_secrets(params, declared or ())}
+
     def make_agent(self) -> Agent:
-        agent = make_agent(self.settings.agent, self.settings.params, self.model, self.folder, "params")
+        agent = make_agent(self.settings.agent, self.settings.params, self._model_with_secrets(), self.folder, "params")
         _refuse_look_ahead(type(agent), agent.params)
         return agent
 
     def require_trainable(self) -> tuple[str, type[LearningAgent], Any]:
         """Return the agent's (name, class, parameters) for a training, or raise InputError if it does not learn."""
-        model_params = self.model.manifest.params if self.model else {}
-        values = model_params | self.settings.params
+        values = self.settings.params
+        if model := self._model_with_secrets():
+            values = trained_params(agent_class(self.settings.agent, self.folder), model, values, "params") | values
         name, agent_cls, params = resolve_trainable(self.settings.agent, values, self.folder, "params")
         _refuse_look_ahead(agent_cls, params)
         return name, agent_cls, params
@@ -86,6 +108,14 @@ class AccountSpec:
         chosen = self.settings.chosen_symbols
         later = [symbol for symbol in panel.symbols if symbol not in chosen and ticker_of(symbol) in chosen]
         return (*chosen, *later) if chosen else panel.symbols
+
+    def _model_with_secrets(self) -> Model | None:
+        """Return the model with any secrets that the config's model folder holds, which its stored copy does not."""
+        model, path = self.model, self.settings.model
+        if model and path and is_masked(model.manifest.params) and not model.secrets:
+            with suppress(InputError):
+                return replace(model, secrets=Model.load(self.folder / path.expanduser()).secrets)
+        return model
 
 
 def _refuse_look_ahead(agent_cls: type[Agent], params: Any) -> None:

@@ -11,6 +11,7 @@ import safetensors.numpy
 
 from ..errors import InputError, join_names
 from ..fileio import write_atomically
+from ..secrets import without_secrets
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -75,7 +76,7 @@ def _differences(stored: dict[str, Any], identity: dict[str, Any]) -> list[str]:
 
 def _changed_params(stored: dict[str, Any], params: dict[str, Any]) -> list[str]:
     """Return the names of the settings whose stored values differ. One that the checkpoint lacks is no change."""
-    stored = params | stored
+    stored = params | without_secrets(stored)
     return [name for name, value in params.items() if stored[name] != value]
 
 

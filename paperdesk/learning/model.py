@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -21,6 +21,8 @@ from ..fileio import write_atomically
 from ..files.limits import require_within
 from ..market.times import parse_interval
 from ..market.venues import Market
+from ..redaction import Redactor
+from ..secrets import find_secrets, is_masked, without_secrets
 from ..settings import StrictModel, validated
 
 FORMAT = 1
@@ -31,6 +33,7 @@ _REMEDY = "Give a folder that `paperdesk train --out` wrote, or train again."
 
 WEIGHTS_MISMATCH = "The model's weights do not fit its manifest. Train it again."
 _MAX_WEIGHT = 1e12
+_WORD = re.compile(r"[A-Za-z_]{1,11}")
 
 Rate = Annotated[float, Field(ge=0, le=1e6)]  # a cost
 Scale = Annotated[float, Field(ge=1e-15, le=1e15)]  # a number that is safe to divide by
@@ -39,6 +42,7 @@ Scale = Annotated[float, Field(ge=1e-15, le=1e15)]  # a number that is safe to d
 class Manifest(StrictModel):
     """The record of which agent trained a model, with what settings, on what data, and with what results."""
 
+    may_hold_secrets: ClassVar[bool] = False
     format: int = FORMAT
     agent: str
     params: dict[str, Any]
@@ -57,15 +61,29 @@ class Manifest(StrictModel):
 
 @dataclass(frozen=True)
 class Model:
-    """A trained model: its manifest and its named weight arrays."""
+    """A trained model: its manifest and its named weight arrays.
+
+    The manifest's secret parameters are masked. Their values are in `secrets`, which is neither saved nor hashed.
+    """
 
     manifest: Manifest
     tensors: dict[str, np.ndarray] = field(default_factory=dict)
+    secrets: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        given = self.manifest.params
+        params = without_secrets(given)
+        if not is_masked(params):
+            return
+        secrets = {name: value for name, value in given.items() if any(find_secrets({name: value}))} | self.secrets
+        manifest = self.manifest.model_copy(update={"params": params})
+        object.__setattr__(self, "secrets", secrets)
+        object.__setattr__(self, "manifest", without_secret_facts(manifest, Redactor(find_secrets(secrets))))
 
     @property
     def digest(self) -> str:
         """A short hash of the manifest and the weights, which identifies the model."""
-        return sha256(self.manifest.model_dump_json().encode() + self._weight_bytes).hexdigest()[:12]
+        return digest_of(self.manifest, self._weight_bytes)
 
     def select_seeds(self, seed: int | None) -> slice:
         """Return the slice of the weights' seed axis that holds the seed numbered `seed`, or all if it is None."""
@@ -114,6 +132,19 @@ class Model:
         return cls(manifest, tensors)
 
 
+def digest_of(manifest: Manifest, weights: bytes) -> str:
+    return sha256(manifest.model_dump_json().encode() + weights).hexdigest()[:12]
+
+
+def without_secret_facts(manifest: Manifest, secrets: Redactor) -> Manifest:
+    """Return the manifest with the secrets masked where its facts repeat them.
+
+    A short word is left, since a parameter named `key` may hold a column's name, which the agent needs to trade.
+    """
+    keys = Redactor((label, text) for text, label in secrets.labels.items() if not _WORD.fullmatch(text))
+    return manifest.model_copy(update={"facts": keys.data(manifest.facts)})
+
+
 def _read(folder: Path, name: str, fix: str) -> bytes:
     path = folder / name
     try:
@@ -148,6 +179,7 @@ class ManifestFacts(StrictModel):
     """The base of an agent's schema for its manifest's `facts`. A value of the wrong type is refused, not converted."""
 
     model_config = ConfigDict(extra="ignore", strict=True)
+    may_hold_secrets: ClassVar[bool] = False
     summary: str = ""
     warning: str = ""
 

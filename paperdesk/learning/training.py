@@ -21,6 +21,7 @@ from ..fileio import write_atomically
 from ..market.panel import Panel
 from ..market.times import day_date, day_number, interval_name
 from ..metrics.performance import Performance
+from ..secrets import is_masked
 from .checkpoint import OTHER_FOLDER, Checkpointer
 from .model import MANIFEST, Manifest, Model
 
@@ -110,7 +111,7 @@ class Training:
             seeds=list(self.seeds),
             **learned,
         )
-        return Model(manifest, tensors)
+        return Model(manifest, tensors, {name: value for name, value in params if is_masked(manifest.params.get(name))})
 
     def _date(self, row: int) -> date:
         return day_date(self.panel.clock["day"][row])
