@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from pydantic import model_validator
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from .broker.terms import Risk
 from .errors import InputError, suggest
 from .market.times import interval_name
+from .secrets import declared_secrets, without_secrets
 from .settings import Ranges, StrictModel, match_case
 
 if TYPE_CHECKING:
@@ -61,6 +62,11 @@ class Agent:
             if name not in presets:
                 raise ValueError(f"unknown preset {name!r}. {suggest(name, presets)}")
             return {**presets[name], **values} | ({"preset": name} if "preset" in values else {})
+
+        @model_serializer(mode="wrap", when_used="json")
+        def _mask_secrets(self, serialize: SerializerFunctionWrapHandler) -> Any:
+            """Mask the secrets in the JSON form, which is what models, checkpoints, trials and reports store."""
+            return without_secrets(serialize(self), declared_secrets(type(self)))
 
     def __init__(self, params: Any = None) -> None:
         self.params: Any = params or self.Params()
