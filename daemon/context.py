@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import structlog
 
 from paperdesk.market.times import label_text
+from paperdesk.redaction import redact_with_urls
 from paperdesk.reporting.text import escape_controls
-from paperdesk.settings import Redactor
 
 from ..storage.ledger import Ledger
 from ..storage.registry import Registry
@@ -38,7 +38,7 @@ class DaemonContext:
 
     def __post_init__(self) -> None:
         self.registry = Registry(self.config.state_dir)
-        self.redact = Redactor(self.config.settings)
+        self.redact = redact_with_urls
 
     def notice(self, account: str | None, level: str, message: str, alert: bool = False) -> None:
         """Log a message, also in the ledger, with secrets hidden. With `alert`, a live desk notifies the user too."""

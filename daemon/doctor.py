@@ -24,8 +24,8 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, MINUTE, parse_interval, utc_datetime
 from paperdesk.market.venues import VENUES, Market
+from paperdesk.redaction import redact_with_urls
 from paperdesk.reporting.text import duration, utc_time
-from paperdesk.settings import Redactor
 
 from ..storage.database import DATABASE, check_integrity
 from ..storage.reader import has_ledger, open_reader
@@ -51,7 +51,6 @@ def run_checks(config: Config, send_test: bool = False) -> dict[str, Any]:
     """Check a desk's accounts, feeds and machine. Return each check's result, and `ok` if none of them failed."""
     settings = config.settings
     market_data = MarketData(config)
-    redact = Redactor(settings)
 
     def run(name: str, check: Callable[..., str], *arguments: Any) -> dict[str, str]:
         try:
@@ -60,7 +59,7 @@ def run_checks(config: Config, send_test: bool = False) -> dict[str, Any]:
             return {"name": name, "result": "warning", "detail": str(warning)}
         except Exception as error:  # whatever went wrong is the finding
             message = str(error) if isinstance(error, Unavailable) else describe_exception(error)
-            return {"name": name, "result": "failed", "detail": redact(message)}
+            return {"name": name, "result": "failed", "detail": redact_with_urls(message)}
 
     def probe(adapter: FeedAdapter) -> list[dict[str, str]]:
         assert adapter.remote
