@@ -8,13 +8,12 @@ from shlex import quote
 from typing import Any
 
 from paperdesk.agent import DataNeeds, LearningAgent
-from paperdesk.errors import InputError
+from paperdesk.errors import InputError, MissingSecret
 from paperdesk.learning.model import Model
 from paperdesk.market.panel import Security
 from paperdesk.market.rules import Currency
 from paperdesk.market.times import midnight
 from paperdesk.market.venues import Market, currency_of
-from paperdesk.settings import without_secrets
 
 from ...storage import accounts
 from ...storage.ledger import OrmSession
@@ -49,6 +48,7 @@ class ValidatedAccount:
     symbols: tuple[str, ...]  # empty if only a remote data service knows them
     currency: Currency
     start: float
+    declared_secrets: frozenset[str] | None = None  # unknown if the agent did not load
 
 
 def validate_accounts(
@@ -78,10 +78,11 @@ def validate_account(
     settings.dated_rates(settings.market)  # refuses bad rates
     model = Model.load(config.folder / settings.model.expanduser()) if settings.model else None
     spec = AccountSpec(settings, config.folder, model)
-    agent = untrained_cls = params = None
+    agent = untrained_cls = params = declared_secrets = None
     needs = DataNeeds()
     history = 1
     with _only_input_errors():
+        declared_secrets = guard.call(spec.declared_secrets, LOAD_TIMEOUT_SECONDS)
         if guard.call(lambda: spec.needs_first_model, LOAD_TIMEOUT_SECONDS):
             _, untrained_cls, params = spec.require_trainable()
             needs = DataNeeds.to_train(untrained_cls, params)
@@ -124,7 +125,7 @@ def validate_account(
     spec.require_known_rules(securities)
     currency = currency_of(settings.market, [*want.symbols, *symbols])
     settings.opening_cash(currency)  # refuses a bad amount
-    return ValidatedAccount(name, spec, symbols, currency, start)
+    return ValidatedAccount(name, spec, symbols, currency, start, declared_secrets)
 
 
 @contextmanager
@@ -198,7 +199,7 @@ def upsert_account(
     account.configured = True
     accounts.save(db, account)
     old = accounts.newest_settings(db, account.id)
-    config = without_secrets(validated.spec.settings.model_dump(mode="json"))
+    config = validated.spec.recorded_settings(validated.declared_secrets, old)
     configured_model = validated.spec.model
     new = SettingsVersion(
         account_id=account.id,
@@ -241,6 +242,6 @@ def _model_still_fits(digest: str | None, registry: Registry, validated: Validat
         agent = spec.make_agent()
         if validated.symbols:
             agent.prepare(spec.settings.market, spec.interval, validated.symbols)
-    except InputError:
-        return False
+    except InputError as error:
+        return isinstance(error, MissingSecret)  # the account asks for the secret, and keeps its model
     return True
