@@ -21,11 +21,13 @@ from paperdesk.market.news import News
 from paperdesk.market.panel import Panel, Security
 from paperdesk.market.view import MarketView
 from paperdesk.provenance import agent_fingerprint, library_fingerprint
+from paperdesk.secrets import find_secrets, is_secret
 from paperdesk.step import Trader, bars_kept
 
 from ...storage.books import Bookkeeper, held_symbols, pack_state, to_json
 from ...storage.inputs import checksum, last_received, record_inputs, record_warm_up, recorded_window
 from ...storage.ledger import Ledger, RawConnection
+from ...storage.masking import RecordMasker
 from ...storage.steps import JournalRow
 from ...storage.tables import SessionStart, SettingsVersion
 from .loader import LoadedAgent
@@ -72,7 +74,9 @@ class TradingSession:
         self._benchmark = Trader(make_benchmark(spec.benchmark), window, spec.settings.for_benchmark(window))
         self._bookkeeper = Bookkeeper(ledger, account_id, False, self.trader)
         self._benchmark_bookkeeper = Bookkeeper(ledger, account_id, True, self._benchmark)
-        self._state = pack_state(agent.state)
+        self._masker = RecordMasker(find_secrets(agent.params))
+        agent.state = self._masker.reveal(agent.state)
+        self._state = pack_state(self._masker.hide(agent.state))
         self._has_features = False
 
     def append_bars(self, bars: Panel) -> None:
@@ -117,8 +121,8 @@ class TradingSession:
             self.trader.compute_features()
             self._has_features = True
         description = describe_decision(self.trader.step(), self.trader.market)
-        self._state = pack_state(self.trader.agent.state)
-        return description
+        self._state = pack_state(self._masker.hide(self.trader.agent.state))
+        return self._masker.decision(*description)
 
     def _visible_part(self, window: Panel) -> Panel:
         return window.only(self._visible) if self._visible else window
@@ -179,7 +183,11 @@ def fingerprints(version: SettingsVersion, agent: Agent, window: Panel) -> dict[
     return {
         "data": {
             "the recorded warm-up": window.fingerprint(),
-            **{f"the file of params.{name}": crc32(path.read_bytes()) for name, path in files.items()},
+            **{
+                f"the file of params.{name}": crc32(path.read_bytes())
+                for name, path in files.items()
+                if not is_secret(name)
+            },
         },
         "model": {"the recorded digest": version.model},
         "settings": {key: crc32(json.dumps(value, sort_keys=True).encode()) for key, value in version.config.items()},
