@@ -18,6 +18,7 @@ import psutil
 
 from .errors import InputError, describe_exception
 from .market.times import HOUR
+from .redaction import redact_output
 
 Result = TypeVar("Result")
 PROCESSES: Any = multiprocessing.get_context("spawn")
@@ -110,6 +111,7 @@ class BackgroundProcess(Generic[Result]):
 
 def _run_in_background(pipe: Connection, parent_pid: int) -> None:
     _tie_to_parent(parent_pid)
+    redact_output()
     os.dup2(2, 1)  # an agent's prints belong in the log
     os.nice(10)
     with suppress(OSError):  # when the machine runs out of memory, this process goes and the daemon stays
@@ -141,5 +143,6 @@ def _call_with_state(make_state: Callable[[], Any] | None, task: Callable[..., R
 
 
 def _call_printing_to_stderr(task: Callable[..., Result], *arguments: Any) -> Result:
+    redact_output()
     with redirect_stdout(sys.stderr):
         return task(*arguments)
