@@ -71,22 +71,25 @@ def parse_date(text: str | None, option: str, times: bool = False) -> date | Non
 
 def parse_assignments(assignments: Sequence[str] | None, option: str) -> dict[str, Any]:
     """Parse KEY=VALUE pairs into a dict nested at dots. A value is text, but JSON if […] or {…}, and None if `none`."""
+    from paperdesk.secrets import HIDDEN, is_secret
+
     parsed: dict[str, Any] = {}
     for assignment in assignments or ():
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise InputError(f"{option} {assignment!r} has no value. Write it as KEY=VALUE.")
         *tables, name = key.split(".")
+        shown = f"{key}={HIDDEN}" if any(map(is_secret, key.split("."))) else assignment
         parent = parsed
         for table in tables:
             parent = parent.setdefault(table, {})
             if not isinstance(parent, dict):
-                raise InputError(f"{option} {assignment!r}: {table} already has a value. Give only one of the two.")
+                raise InputError(f"{option} {shown!r}: {table} already has a value. Give only one of the two.")
         value = None if text.lower() == "none" else text
         try:
             parent[name] = json.loads(text) if text.startswith(("[", "{")) else value
         except (ValueError, RecursionError):
-            raise InputError(f'{option} {assignment!r} is not a list. Write it like [20,60] or ["A","B"].') from None
+            raise InputError(f'{option} {shown!r} is not a list. Write it like [20,60] or ["A","B"].') from None
     return parsed
 
 

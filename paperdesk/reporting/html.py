@@ -8,6 +8,8 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from ..redaction import known_secrets
+
 _OFFLINE = {"displaylogo": False, "showSendToCloud": False}
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1f2933 }
@@ -23,7 +25,9 @@ th:first-child, td:first-child { text-align: left; padding-left: 0 }
 def write_page(path: Path, title: str, *parts: str) -> None:
     """Write a self-contained HTML page. Each of the `parts` must be HTML whose text is already escaped."""
     head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style>'
-    body = "\n".join([f"<script>{get_plotlyjs()}</script>", f"<h1>{escape(title)}</h1>", *parts])
+    body = "\n".join(
+        [f"<script>{get_plotlyjs()}</script>", f"<h1>{escape(title)}</h1>", *map(known_secrets.text, parts)]
+    )
     path.write_text(f'<!doctype html>\n<html lang="en">{head}\n{body}\n</html>', encoding="utf-8")
 
 
