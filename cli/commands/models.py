@@ -9,7 +9,7 @@ from paperdesk.errors import InputError
 from paperdesk.market.venues import Market
 
 from .. import options as opt
-from ..options import DEFAULT_CONFIG, parse_span, parse_symbols, state_dir_of
+from ..options import DEFAULT_CONFIG, parse_assignments, parse_span, parse_symbols, state_dir_of
 from ..output import emit, prints_to_stderr
 from ..views.models import render_comparison, render_models, render_outcome
 from . import CONTROL_HEADING, DESK_HEADING
@@ -92,6 +92,7 @@ def compare(
     first: opt.First = None,
     last: opt.Last = None,
     agent: Annotated[str | None, Option(help="file.py:Class, if the agent is not installed.")] = None,
+    params: opt.Params = None,
     account: Annotated[str | None, Option(help="Replay the models on its feed and terms.")] = None,
     config: opt.ConfigFile = DEFAULT_CONFIG,
     as_json: opt.AsJson = False,
@@ -104,9 +105,11 @@ def compare(
     with prints_to_stderr():
         if data:
             dataset = DataSelection(data, market, parse_symbols(symbols), universe)
-            report = compare_on_data((a, b), dataset, agent, config, *span)
+            report = compare_on_data((a, b), dataset, agent, parse_assignments(params, "--set"), config, *span)
         else:
-            if market or symbols or universe or agent:
-                raise InputError("--market, --symbols, --universe and --agent go with --data. Add it, or drop them.")
+            if market or symbols or universe or agent or params:
+                raise InputError(
+                    "--market, --symbols, --universe, --agent and --set go with --data. Add it, or drop them."
+                )
             report = compare_on_desk((a, b), account, config, *span)
     emit(report, as_json, render_comparison)

@@ -40,7 +40,13 @@ class DataSelection(NamedTuple):
 
 
 def compare_on_data(
-    names: Names, data: DataSelection, agent: str | None, config: Path, first: date | None, last: date | None
+    names: Names,
+    data: DataSelection,
+    agent: str | None,
+    params: dict[str, Any],
+    config: Path,
+    first: date | None,
+    last: date | None,
 ) -> dict[str, Any]:
     """Replay two models on a dataset's dates that neither has seen. Return a report of which leads, and if by luck."""
     if all(Path(name).is_dir() for name in names) or not config.exists():
@@ -54,7 +60,7 @@ def compare_on_data(
     series = []
     for model in models:
         agent_name = agent if agent and agent.endswith(f":{model.manifest.agent}") else model.manifest.agent
-        loaded = make_agent(agent_name, {}, model)
+        loaded = make_agent(agent_name, params, model)
         market = data.market or model.manifest.market
         panel = load_panel(data.path, market, data.symbols, data.universe, *DataNeeds.to_trade(loaded))
         _require_unseen(unseen, min(last or date.max, day_date(panel.clock["day"][-1])))
