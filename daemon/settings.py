@@ -27,6 +27,8 @@ from paperdesk.market.times import interval_name, parse_interval, parse_moment
 from paperdesk.market.venues import Market
 from paperdesk.settings import Names, StrictModel, validated
 
+from ..storage.scrubbing.configured import ConfiguredSecrets, configs_by_state_dir
+
 FEED_KEYS = "feed", "series", "news"
 
 
@@ -174,3 +176,6 @@ class Config:
             ) from None
         self.path, self.folder = path, path.absolute().parent
         self.state_dir = self.folder / self.settings.state_dir.expanduser()
+        configs_by_state_dir[self.state_dir] = ConfiguredSecrets(
+            self.folder, self.settings.accounts, self.settings.feeds
+        )

@@ -17,6 +17,7 @@ from paperdesk.errors import InputError
 from paperdesk.market.times import utc_datetime
 
 from .database import DATABASE, check_integrity, connect, daemon_lock, migrate, revision_of, translate_errors
+from .scrubbing.folders import remove_secrets, scrub_backup, scrub_copy
 from .tables import REVISION
 
 _FOLDERS = ("models", "data")
@@ -48,6 +49,7 @@ def back_up(state_dir: Path, target: Path) -> Path:
                     _add_files(archive, state_dir, pattern)
             output.flush()
             os.fsync(output.fileno())
+        scrub_backup(partial, state_dir)
         partial.chmod(0o600)
         return partial.replace(file)
 
@@ -74,6 +76,7 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
         except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{file} is damaged, or not a backup ({error}). Name another.") from None
         check_integrity(Path(scratch, DATABASE))
+        scrub_copy(Path(scratch), state_dir)
 
         # The ledger leaves first and comes last, so a kill in between leaves none, and `restore` can run again.
         names = [DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", *_FOLDERS]
@@ -87,6 +90,8 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
         for name in (*_FOLDERS, DATABASE):
             if Path(scratch, name).exists():
                 Path(scratch, name).rename(state_dir / name)
+        if replaced:
+            scrub_copy(replaced, state_dir)
     return replaced
 
 
@@ -99,6 +104,7 @@ def upgrade(state_dir: Path) -> None:
         if (revision := revision_of(path)) == REVISION:
             return
         if revision is not None:
+            remove_secrets(state_dir)
             backups = state_dir / "backups"
             for unfinished in backups.glob(".backup-*"):
                 shutil.rmtree(unfinished)

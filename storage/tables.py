@@ -11,7 +11,7 @@ from paperdesk.market.rules import Currency
 from paperdesk.market.times import midnight, utc_datetime
 from paperdesk.market.venues import Market, quote_currency
 
-REVISION = "0005"  # the newest migration
+REVISION = "0006"  # the newest migration
 
 # Rows are read by their key, so storing them in key order saves an index.
 _CLUSTERED: Any = {"sqlite_with_rowid": False}
