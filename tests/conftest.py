@@ -13,6 +13,7 @@ import structlog
 from paperdesk.cli.main import main
 
 from paperdesk import processes
+from paperdesk.redaction import known_secrets
 from tests.feeds.standins import StandIns
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -86,10 +87,12 @@ def cli(tmp_path, monkeypatch, capsys):
         monkeypatch.delenv(name)
 
     def run(command, *more):
+        known_secrets.clear()  # as in a new process
         monkeypatch.setattr(sys, "argv", ["paperdesk", *command.split(), *map(str, more)])
         with pytest.raises(SystemExit) as exit_:
             main()
         return Outcome(exit_.value.code or 0, *capsys.readouterr())
 
     yield run
+    known_secrets.clear()
     structlog.reset_defaults()

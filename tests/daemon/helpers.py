@@ -1,7 +1,9 @@
 """Configs, and a live desk on a clock that a test moves."""
 
+import gzip
 import io
 import json
+import re
 import shutil
 import sqlite3
 import threading
@@ -121,3 +123,13 @@ def run_live(*script):
     clock = ScriptedClock(*script)
     configure_logs(io.StringIO())
     run_daemon(Config(Path("config.toml")), clock.stop, clock=clock)
+
+
+def files_with_secrets(*folders):
+    """The files, backups included, that hold any of the tests' made-up secrets."""
+
+    def content(path):
+        return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+
+    files = (path for folder in folders for path in Path(folder).rglob("*") if path.is_file())
+    return [path for path in files if re.search(rb"hush|(?<![\d.])7654321\d(?!\d)", content(path))]
