@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from ..errors import InputError, suggest
 from ..market.rules import ALWAYS, Currency, DatedRates
-from ..market.venues import VENUES, Market, currency_of
+from ..market.venues import VENUES, Market, currency_of, short_rates
 from ..settings import StrictModel
 
 if TYPE_CHECKING:
@@ -98,7 +98,15 @@ class Terms(StrictModel):
         for name, user_table in self.rates.items():
             if name not in tables:
                 raise InputError(f"The {market} market has no rate {name!r}. {suggest(name, tables)}")
-            overrides = {day.isoformat(): rate for day, rate in user_table.items()}
-            first_day = min(overrides, default=date.max.isoformat())
-            tables[name] = {day: rate for day, rate in tables[name].items() if day < first_day} | overrides
+            tables[name] = _overridden(tables[name], user_table)
         return tables
+
+    def risk_free_rates(self, currency: Currency) -> DatedRates:
+        """Return the short rates that results are measured against, which apply with or without costs."""
+        return _overridden(short_rates(currency.name), self.rates.get("short_rate", {}))
+
+
+def _overridden(table: DatedRates, user_table: dict[date, float]) -> DatedRates:
+    overrides = {day.isoformat(): rate for day, rate in user_table.items()}
+    first_day = min(overrides, default=date.max.isoformat())
+    return {day: rate for day, rate in table.items() if day < first_day} | overrides

@@ -10,7 +10,7 @@ from datetime import date, timedelta
 from typing import Literal
 
 from ..errors import InputError, join_names
-from .rules import ALWAYS, Board, Currency, Liquidity, PriceLimit, Venue
+from .rules import ALWAYS, Board, Currency, DatedRates, Liquidity, PriceLimit, Venue
 
 Market = Literal["us", "cn", "crypto"]
 
@@ -36,6 +36,22 @@ _FED_TARGET = {
     "2023-05-04": 5.25, "2023-07-27": 5.5, "2024-09-19": 5, "2024-11-08": 4.75, "2024-12-19": 4.5,
     "2025-09-18": 4.25, "2025-10-30": 4, "2025-12-11": 3.75,
 }  # fmt: skip
+
+# The People's Bank of China's benchmark for one-year deposits, in per cent.
+_YUAN_DEPOSIT = {
+    ALWAYS: 2.25, "2002-02-21": 1.98, "2004-10-29": 2.25, "2006-08-19": 2.52, "2007-03-18": 2.79, "2007-05-19": 3.06,
+    "2007-07-21": 3.33, "2007-08-22": 3.6, "2007-09-15": 3.87, "2007-12-21": 4.14, "2008-10-09": 3.87,
+    "2008-10-30": 3.6, "2008-11-27": 2.52, "2008-12-23": 2.25, "2010-10-20": 2.5, "2010-12-26": 2.75, "2011-02-09": 3,
+    "2011-04-06": 3.25, "2011-07-07": 3.5, "2012-06-08": 3.25, "2012-07-06": 3, "2014-11-22": 2.75, "2015-03-01": 2.5,
+    "2015-05-11": 2.25, "2015-06-28": 2, "2015-08-26": 1.75, "2015-10-24": 1.5,
+}  # fmt: skip
+_POLICY_RATES = {"CNY": _YUAN_DEPOSIT} | dict.fromkeys(("USD", "USDT", "USDC", "FDUSD", "BUSD", "DAI"), _FED_TARGET)
+
+
+def short_rates(currency: str) -> DatedRates:
+    """Return what a currency earns in a year without risk, by date. It is zero for one without a table, such as BTC."""
+    return {day: percent / 100 for day, percent in _POLICY_RATES.get(currency, {ALWAYS: 0}).items()}
+
 
 _US = Venue(
     zone="America/New_York",
@@ -78,7 +94,7 @@ _US = Venue(
             "2023-01-01": 7.27, "2024-01-01": 8.30, "2026-01-01": 9.79, "2029-01-01": 11.61,
         },
         "borrow": {ALWAYS: 0.003},
-        "short_rate": {day: percent / 100 for day, percent in _FED_TARGET.items()},
+        "short_rate": short_rates("USD"),
         "margin_markup": {ALWAYS: 0.015},
     },
     limits={
