@@ -1,0 +1,87 @@
+"""Whether a growing record shows skill, and how many more days it will take to know."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import pandas as pd
+
+from ..metrics.returns import is_ruin, sharpe_of
+from ..metrics.sequential import EProcess
+from ..metrics.smoothness import describe_smoothness, too_smooth
+from .edge_tests import LEVEL
+from .record import Record
+
+SKILL, NO_EVIDENCE, TOO_LITTLE = "skill", "no evidence", "too little data"
+_MIN_SHARPE, _USUAL_SHARPE = 0.5, 1.0  # a record below the first is projected as if it had the second from now on
+
+
+@dataclass(frozen=True)
+class SkillFinding:
+    """The answer to whether there is skill, which stays valid however often it is asked."""
+
+    verdict: str
+    reason: str
+    days_needed: int | None  # trading days until there is an answer; none if waiting cannot bring one
+    days_needed_reason: str
+    p_value: float | None = None  # corrected for the trials
+    p_value_alone: float | None = None
+    edge: float | None = None  # the mean edge a year, not compounded
+    edge_sharpe: float | None = None
+
+    @classmethod
+    def too_short(cls, days: int, min_days: int) -> Self:
+        reason = f"It has {days:,} of the {min_days} days of evidence that a first answer needs."
+        later = "That is for a first answer. An edge with a Sharpe ratio of 2 takes about two years to show."
+        return cls(TOO_LITTLE, reason, min_days - days, later)
+
+    @classmethod
+    def of(cls, record: Record, periods: pd.Index, trials: int, min_days: int, days_a_year: int) -> Self:
+        """Judge the `periods` that are evidence, which cover `min_days` or more, as one of so many `trials`."""
+        gains = record.edge.returns.reindex(periods)
+        days = pd.DatetimeIndex(periods).floor("D")
+        daily = gains.groupby(days).sum().to_numpy()
+        edge, sharpe = float(daily.mean() * days_a_year), sharpe_of(daily, days_a_year)
+        if cause := _cannot_have_skill(record):
+            return cls(NO_EVIDENCE, cause, None, "Waiting will not change that.", 1.0, 1.0, edge, sharpe)
+
+        process = EProcess(gains.to_numpy(), days_a_year * len(periods) / len(daily))
+        alone = float(process.p_values(first_look=int(days.searchsorted(days.unique()[min_days - 1])))[-1])
+        p_value = min(alone * trials, 1.0)
+        figures = p_value, alone, edge, sharpe
+        gain = f"It earned {abs(edge):.1%} a year {'more' if edge > 0 else 'less'} than {_market_share(record)}"
+        luck = "luck" if trials == 1 else f"the luckiest of {trials:,} accounts"
+        if p_value >= LEVEL:
+            reason = f"{gain}, but {luck} may do as well." if edge > 0 else f"{gain}."
+            return cls(NO_EVIDENCE, reason, *_days_to_skill(process, LEVEL / trials, sharpe, days_a_year), *figures)
+        traded = record.fills["symbol"].unique().tolist()
+        if smoothness := too_smooth(replace(record.edge, returns=gains), record.factors, traded, LEVEL / trials):
+            needed = math.ceil((smoothness.multiple - 1) * len(daily))
+            later = "By then such a loss should have come, if there is one."
+            return cls(TOO_LITTLE, f"{gain}, but {describe_smoothness(smoothness)}.", needed, later)
+        return cls(SKILL, f"{gain}, which {luck} seldom does.", 0, "The record is long enough.", *figures)
+
+
+def _cannot_have_skill(record: Record) -> str | None:
+    if record.fills.empty:
+        return "It has never traded."
+    if is_ruin(record.returns):
+        return "It lost all its equity."
+    return f"It earned what {_market_share(record)} earns." if record.edge.is_negligible else None
+
+
+def _market_share(record: Record) -> str:
+    share = record.edge.market_share
+    return f"keeping about {abs(share):.0%} of its equity {'short of' if share < 0 else 'in'} the market"
+
+
+def _days_to_skill(process: EProcess, level: float, sharpe: float, days_a_year: int) -> tuple[int, str]:
+    """Return the days until the p-value would reach `level`, and a sentence on what that assumes."""
+    assumed = sharpe if sharpe >= _MIN_SHARPE else _USUAL_SHARPE
+    years = process.years_to_reach(level, assumed)
+    wait = f"That is {years:.1f} years" if years >= 1 else "That is"
+    if sharpe >= _MIN_SHARPE:
+        reason = f"{wait} if its edge keeps its Sharpe ratio of {sharpe:.1f}."
+    else:
+        reason = f"{wait} if its edge has a Sharpe ratio of {assumed:g} from now on. So far it has {sharpe:.1f}."
+    return math.ceil(years * days_a_year), reason
