@@ -23,7 +23,11 @@ BASELINES = [
 def test_figures_match_those_computed_from_the_equity_curve():
     result = replay(make_agent("sma-cross", {}), panel_of(walks(3, 600)))
     returns, figures = result.equity.pct_change().dropna(), result.performance
-    assert figures.sharpe == pytest.approx(returns.mean() / returns.std() * 252**0.5)
+    targets = pd.Series({"2016-01-01": 0.5, "2016-12-15": 0.75, "2017-03-16": 1, "2017-06-15": 1.25, "2017-12-14": 1.5})
+    targets["2018-03-22"] = 1.75
+    rates = targets.rename(pd.Timestamp).asof(returns.index) / 100
+    interest = result.exposure.shift().clip(upper=1) * rates * result.equity.index.to_series().diff().dt.days / 360
+    assert figures.sharpe == pytest.approx((returns - interest).mean() / returns.std() * 252**0.5)
     assert figures.max_drawdown == pytest.approx(1 - (result.equity / result.equity.cummax()).min())
     assert figures.annual_return == pytest.approx((1 + returns).prod() ** (252 / 599) - 1)
     assert (figures.fills, figures.fees) == (len(result.fills), pytest.approx(result.fills["fee"].sum()))

@@ -27,7 +27,7 @@ class Broker:
         self.panel = panel.read_only()
         self.currency = currency_of(panel.market, panel.symbols)
         self.initial_cash = terms.opening_cash(self.currency)
-        self._rate_periods = rate_periods(panel.market, terms)
+        self._rate_periods = rate_periods(panel.market, terms, self.currency)
         self._opening = _opening_account(panel, terms, self.initial_cash, self.currency.decimals)
         self._flat = _flat_positions(panel, terms)
 

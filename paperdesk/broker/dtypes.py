@@ -37,6 +37,7 @@ ACCOUNT_STATE = {
     "turnover": "f8",  # the sum of each fill's value over the equity then
     "short_years": "f8",  # the shorts' value over equity, summed over time in years
     "borrow_drag": "f8",  # the sum of each day's borrow fees over the equity then
+    "short_rate_drag": "f8",  # the sum of each night's short rate on the invested share of equity; it is never paid
     "fills": "i8",
     "steps": "i8",
     "day_start_equity": "f8",
@@ -153,7 +154,7 @@ MAX_ENTRIES_PER_POSITION = 13  # in one bar
 _RATE_NAMES = (
     *("commission", "min_commission", "stamp_buy", "stamp_sell", "transfer", "taker"),
     *("sec_per_million", "taf_per_share", "taf_cap", "dividend_tax_month", "dividend_tax_year"),
-    *("borrow", "short_rate", "margin_markup"),
+    *("borrow", "short_rate", "margin_markup", "risk_free"),
     *("limit", "st_limit", "limit_first_day_up", "limit_first_day_down"),
     *("initial_margin", "maintenance_long", "maintenance_short", "day_trading_equity"),
 )

@@ -14,7 +14,7 @@ from .corporate import apply_actions, delist, reverse_write_off, write_off_if_as
 from .costs import with_slippage
 from .dtypes import MAX_ENTRIES_PER_POSITION, NO_REFCOUNTS, Book, compiled
 from .fills import fill_requests
-from .holding_costs import charge_financing
+from .holding_costs import charge_financing, tally_short_rate
 from .risk import mark_and_check
 
 
@@ -76,6 +76,7 @@ def _roll_day(book: Book, active: np.ndarray, before: Records, now: Record, rate
         account.return_sum += gain
         account.return_squares += gain * gain
         account.day_start_equity = account.equity
+    tally_short_rate(account, now, rates[0])
     owes = account.cash < 0 or account.accrued_interest != 0
     for slot in active:
         position = book.positions[slot]

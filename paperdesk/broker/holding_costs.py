@@ -46,6 +46,16 @@ def charge_financing(book: Book, before: Records, now: Record, rates: Records) -
 
 
 @compiled
+def tally_short_rate(account: Record, now: Record, rates: Record) -> None:
+    """Add up what the invested capital would have earned at the short rate overnight, for the Sharpe ratio."""
+    if account.equity > 0:
+        invested = 1 - account.cash / account.equity
+        if rates.short_rate:  # a margin loan pays it already
+            invested = min(invested, 1.0)
+        account.short_rate_drag += invested * rates.risk_free * (now.day - account.day) / _DAYS_A_YEAR
+
+
+@compiled
 def post_borrow_fee(book: Book, position: Record) -> None:
     account = book.account
     fee = half_up(position.accrued_borrow, account.scale)

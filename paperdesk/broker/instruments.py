@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import InputError, join_names, suggest
 from ..market.panel import Panel, Security
-from ..market.rules import ALWAYS, Board
+from ..market.rules import ALWAYS, Board, Currency
 from ..market.times import day_number
 from ..market.venues import VENUES, Market, currency_of
 from .dtypes import INSTRUMENT, RATES
@@ -95,10 +95,10 @@ def _unlimited_until(market: Market, security: Security, board: Board) -> int:
     return calendar_of(market).sessions_later(listed, limit.unlimited_sessions - 1)
 
 
-def rate_periods(market: Market, terms: Terms) -> np.ndarray:
+def rate_periods(market: Market, terms: Terms, currency: Currency) -> np.ndarray:
     """Return RATES records by period and board. A period is a span of days in which no rate changes."""
     venue = VENUES[market]
-    tables = terms.dated_rates(market)
+    tables = terms.dated_rates(market) | {"risk_free": terms.risk_free_rates(currency)}
     starts = sorted({ALWAYS}.union(*tables.values()))
     period_of = {start: period for period, start in enumerate(starts)}
     by_period = {name: np.zeros(len(starts)) for name in tables}

@@ -20,7 +20,7 @@ class Performance:
     cash: float
     total_return: float
     annual_return: float  # compounded over trading days
-    sharpe: float  # of daily returns, with no risk-free rate; zero if they do not vary
+    sharpe: float  # of daily returns, net of the short rate on the capital invested; zero if they do not vary
     drawdown: float
     max_drawdown: float
     turnover: float  # value traded a year, as a multiple of equity
@@ -43,6 +43,7 @@ class Performance:
         days = int(account["days"]) + 1
         mean = (account["return_sum"] + today) / days
         variance = (account["return_squares"] + today**2 - days * mean**2) / max(days - 1, 1)
+        excess = mean - account["short_rate_drag"] / days
         growth = equity / initial_cash
         amounts = {name: float(account[name]) for name in _AMOUNTS}
         amounts["borrow"] += float(account["accrued_borrow"])
@@ -50,7 +51,7 @@ class Performance:
         return cls(
             total_return=growth - 1,
             annual_return=math.expm1(min(math.log(growth) * days_a_year / days, 700)) if growth > 0 else -1.0,
-            sharpe=float(mean / math.sqrt(variance / days_a_year)) if variance > 1e-24 else 0.0,
+            sharpe=float(excess / math.sqrt(variance / days_a_year)) if variance > 1e-24 else 0.0,
             drawdown=float(1 - equity / account["peak"]),
             turnover=float(account["turnover"]) * days_a_year / days,
             fills=int(account["fills"]),
