@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, SymbolError
+from ..files.columns import match_field
 from ..files.dataset import Dataset, read_dataset
 from .actions import infer_adjustments, place_actions
 from .calendar import calendar_of
@@ -43,12 +44,19 @@ def load_panel(
     series: Sequence[str] = (),
     news: bool = False,
     fields: Sequence[str] = (),
+    any_of: Sequence[str] = (),
 ) -> Panel:
-    """Return the panel of a dataset, of one price file or of a folder of them, with any sign of hindsight noted."""
+    """Return the panel of a dataset, of one price file or of a folder of them, with any sign of hindsight noted.
+
+    Beside its `fields`, it has the first of the fields `any_of` that the data has.
+    """
     if symbols and universe:
         raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
-    dataset = read_dataset(Path(path), market, symbols, universe, news=news, fields=fields)
-    panel = build_panel(dataset, market, series, news=news, fields=fields)
+    dataset = read_dataset(
+        Path(path), market, symbols, universe, news=news, fields=[*dict.fromkeys([*fields, *any_of])]
+    )
+    found = [name for name in any_of if match_field(name, dataset.extra_headings)][:1]
+    panel = build_panel(dataset, market, series, news=news, fields=[*dict.fromkeys([*fields, *found])])
     return replace(panel, hindsight=find_hindsight(panel, dataset.members))
 
 
