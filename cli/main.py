@@ -10,7 +10,7 @@ from typer import Exit, Option, Typer
 from paperdesk.errors import InputError
 
 from . import commands
-from .commands import admin, backtest, data, desk, models, research, run
+from .commands import admin, backtest, data, desk, models, research, run, trials
 from .output import console, plain
 
 app = Typer(
@@ -23,6 +23,7 @@ app = Typer(
 for module in (run, backtest, research, desk, models, admin):
     app.add_typer(module.app)
 app.add_typer(data.app, name="data", rich_help_panel=commands.RESEARCH_HEADING)
+app.add_typer(trials.app, name="trials", rich_help_panel=commands.RESEARCH_HEADING)
 app.add_typer(desk.accounts_app, name="accounts", rich_help_panel=commands.CONTROL_HEADING)
 
 

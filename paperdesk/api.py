@@ -20,7 +20,7 @@ from .evaluation.agent_spec import AgentSpec
 from .evaluation.backtest import BacktestResult, describe_hindsight, run_backtest
 from .evaluation.folds import EvalOptions
 from .evaluation.per_symbol import PerSymbolResult, run_per_symbol
-from .evaluation.run_summary import RunSummary, market_runs
+from .evaluation.run_summary import RunSummary
 from .evaluation.trial_log import TrialLog
 from .history import History
 from .learning.model import Model
@@ -30,6 +30,8 @@ from .market.feature_cache import FeatureCache
 from .market.panel import Panel
 from .market.times import parse_moment
 from .market.venues import VENUES, Market
+from .metrics.edge import yearly_attribution
+from .metrics.factor_returns import SIZE_FIELDS, factor_returns
 from .settings import Ranges
 
 if TYPE_CHECKING:
@@ -122,13 +124,17 @@ def replay(
     span = _day(first), _day(last)
     with FeatureCache(2**28).in_use():
         backtest = run_backtest(name, instance, panel, benchmark_panel, terms, *span, progress)
+    rows = panel.rows(*span)
+    factors = factor_returns(panel[: rows.stop], terms, [rows.start])
+    run = RunSummary.of(backtest.result, terms)
+    edge = run.edge(factors)
+    backtest = replace(backtest, attribution=yearly_attribution(edge, factors, VENUES[panel.market].days_a_year))
     if instance.reads_future(instance.params):  # such an agent can get no verdict, so it counts as no trial
         return backtest
-    with suppress(OSError):  # a replay must work where the trial log cannot be written
-        trial_log = TrialLog(panel)
-        edge = RunSummary.of(backtest.result).edge(market_runs(panel, terms, *span)).returns
-        entry = trial_log.log(name, instance.params.model_dump_json(), edge)
-        return replace(backtest, trials=trial_log.count(entry, edge.index))
+    with suppress(OSError, InputError):  # a replay must work where the trial log is damaged or cannot be written
+        trial_log, settings = TrialLog(panel), instance.params.model_dump_json()
+        trial = trial_log.log("replay", name, settings, run.returns.series, edge.returns)
+        return replace(backtest, trials=len(trial_log.rivals(trial, name, settings, edge.returns.index)) + 1)
     return backtest
 
 
@@ -156,7 +162,7 @@ def evaluate(
 
     spec = AgentSpec(agent, params or {})
     eval_options = options_of(first, last, **options)
-    return walk_forward.evaluate(spec, _panel(history, spec.needs), eval_options)
+    return walk_forward.evaluate(spec, _panel(history, spec.needs, SIZE_FIELDS), eval_options)
 
 
 def tune(
@@ -180,7 +186,9 @@ def tune(
     if trials < 1:
         raise InputError(f"trials = {trials}. Give 1 or more.")
     space = SearchSpace(spec, ranges or {})
-    return tuning.tune(spec, _panel(history, space.needs), eval_options, space, trials, Path(out) if out else None)
+    return tuning.tune(
+        spec, _panel(history, space.needs, SIZE_FIELDS), eval_options, space, trials, Path(out) if out else None
+    )
 
 
 def options_of(
@@ -216,10 +224,10 @@ def _name_and_agent(agent: AgentLike, params: Params, model: Model | Path | str 
     return name, make_agent(agent, params or {}, trained)
 
 
-def _panel(history: History, needs: DataNeeds) -> Panel:
+def _panel(history: History, needs: DataNeeds, optional_fields: Sequence[str] = ()) -> Panel:
     if not isinstance(history, History):
         raise InputError(f"history is a {type(history).__name__}. Give what api.load(path, market) returns.")
-    panel = history.panel(*needs)
+    panel = history.panel(*needs, optional_fields)
     require_known_rules(panel.market, panel.securities)
     return panel
 

@@ -50,13 +50,21 @@ class History:
         """Return the history of one symbol of the same dataset, which need not be among the chosen symbols."""
         return replace(self, symbols=[symbol], universe=None)
 
-    def panel(self, series: Sequence[str] = (), news: bool = False, fields: Sequence[str] = ()) -> Panel:
-        """Load the bars with the given series, news and fields, or return the panel that was loaded before."""
+    def panel(
+        self, series: Sequence[str] = (), news: bool = False, fields: Sequence[str] = (), any_of: Sequence[str] = ()
+    ) -> Panel:
+        """Load the bars with the given series, news and fields, or return the panel that was loaded before.
+
+        The panel also has the first of the fields `any_of` that the data has, if any.
+        """
         needs = tuple(series), news, tuple(fields)
-        if needs not in self._panels:
-            panel = load_panel(self.path, self.market, self.symbols, self.universe, *needs)
-            self._panels[needs] = replace(panel, hindsight=None) if self.vouched else panel
-        return self._panels[needs]
+        key = *needs, tuple(any_of)
+        if key not in self._panels:
+            panel = load_panel(self.path, self.market, self.symbols, self.universe, *needs, any_of=any_of)
+            self._panels[key] = panel = replace(panel, hindsight=None) if self.vouched else panel
+            # The two share their bars, which would otherwise be held twice.
+            self._panels[*needs, ()] = replace(panel, fields={name: panel.fields[name] for name in fields})
+        return self._panels[key]
 
     @property
     def defects(self) -> tuple[str, ...]:

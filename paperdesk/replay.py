@@ -61,6 +61,12 @@ class Replay:
         return {self.panel.symbols[column]: float(shares[column]) for column in np.flatnonzero(shares)}
 
     @property
+    def assumed_delistings(self) -> np.ndarray:
+        """The journal's payouts for long positions that were delisted on terms that the data does not give."""
+        entries = self.journal[(self.journal["event"] == Event.DELISTING) & (self.journal["quantity"] < 0)]
+        return entries[np.isnan(self.holdings["delisting_return"][entries["column"]])]
+
+    @property
     def orders(self) -> pd.DataFrame:
         """A table with a row for every order that was filled, partly filled or refused."""
         trades = self.journal[self.journal["event"] == Event.TRADE]

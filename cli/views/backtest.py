@@ -16,7 +16,7 @@ from paperdesk.reporting.charts import downsample_minmax
 
 from ..output import Curve, plain, plot, plot_width, pluralised, table
 
-if TYPE_CHECKING:  # these load statsmodels, which would add a second to every `replay`
+if TYPE_CHECKING:  # these load scipy and optuna, which would slow every `replay`
     from paperdesk.evaluation.results import Evaluation
     from paperdesk.evaluation.tuning import Tuning
 

@@ -1,7 +1,7 @@
 """A backtest: an agent's replay beside buy-and-hold, without costs and for each seed, and the costs it could bear."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from itertools import count
@@ -45,7 +45,8 @@ class BacktestResult:
     terms: Terms
     about_model: str
     findings: tuple[Finding, ...]
-    trials: int = 1  # on this data, this one included
+    trials: int = 1  # of the same search, this one included
+    attribution: dict[str, float] = field(default_factory=dict)  # the return a year by source, not compounded
 
     @property
     def equity(self) -> pd.Series:
@@ -139,7 +140,7 @@ class BacktestResult:
             remarks.append(f"Holdings that were written off, and have not traded since: {join_names(written_off, 5)}.")
         remarks += _describe_delistings(self.result) + describe_idle_holdings(self.result.idle_holdings)
         if self.trials > 1:
-            remarks.append(f"This is one of {self.trials:,} trials on this data. `evaluate` allows for that.")
+            remarks.append(f"This is one of {self.trials:,} trials of a search. `evaluate` allows for that.")
         remarks += [finding.text for finding in self.findings if not finding.chart or finding.figures]
         if refusals := self.refusals:
             reasons = ", ".join(f"{reason} ({times:,})" for reason, times in refusals.items())
@@ -181,14 +182,14 @@ class BacktestResult:
             "in_sample": self.in_sample,
             "hindsight": bool(panel.hindsight_from()),
             "trials": self.trials,
+            "attribution": self.attribution,
             "defective_rows": len(self.defects),
             "defects": self.defects[:100],
         }
 
 
 def _describe_delistings(result: Replay) -> list[str]:
-    entries = result.journal[(result.journal["event"] == Event.DELISTING) & (result.journal["quantity"] < 0)]
-    assumed = entries[np.isnan(result.holdings["delisting_return"][entries["column"]])]
+    assumed = result.assumed_delistings
     if not len(assumed):
         return []
     return [
@@ -207,6 +208,8 @@ def _describe_idle_ends(panel: Panel) -> list[str]:
 
 
 def describe_seeds(returns: list[float], sharpes: list[float]) -> str:
+    if np.ptp(returns) < 1e-12 and np.ptp(sharpes) < 1e-9:
+        return f"The {len(returns)} seeds do not differ: each trades alike, so their agreement is no evidence."
     return (
         f"The {len(returns)} seeds decide together. Alone, their returns run from {min(returns):+.2%} to "
         f"{max(returns):+.2%}, and their Sharpe ratios from {min(sharpes):.2f} to {max(sharpes):.2f}."

@@ -25,19 +25,25 @@ from ..decisions import Decision, Positions
 from ..errors import InputError, agent_errors
 from ..learning.model import Model
 from ..learning.training import DEFAULT_SEEDS, Progress, TooLittleData, Training, one_torch_thread, train_into
-from ..loading import make_agent
+from ..loading import make_agent, make_benchmark
 from ..market.panel import Panel
 from ..market.times import HOUR, day_date, day_number, utc_datetime
 from ..market.view import MarketView
-from ..metrics.returns import Edge
 from ..replay import Replay, replay
 from ..step import AccountView
 from .agent_spec import AgentSpec
-from .run_summary import RunSummary, market_runs
+from .run_summary import RunSummary, returns_after_write_offs
 
 MIN_PERIODS, MIN_SESSIONS = 60, 10  # the fewest tested periods and sessions that a verdict needs
 
-DOUBLE_COSTS, DELAYED = "at double costs", "one bar late"  # the stress tests
+MARKET = "buy and hold"
+DOUBLE_COSTS, DELAYED, WRITTEN_OFF = "at double costs", "one bar late", "after write-offs"  # the stress tests
+
+
+class TooFewSessions(TooLittleData):
+    """A span is too short for a verdict, by `days_needed` sessions."""
+
+    days_needed: int
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,9 @@ def require_enough_sessions(panel: Panel, tested: range) -> None:
     sessions = len(_session_starts(panel, tested))
     needed = _sessions_needed(panel, tested)
     if sessions < needed:
-        raise TooLittleData(f"A verdict needs {needed} sessions to test on, and has {sessions}. Give a longer span.")
+        error = TooFewSessions(f"A verdict needs {needed} sessions to test on, and has {sessions}. Give a longer span.")
+        error.days_needed = needed - sessions
+        raise error
 
 
 def _session_starts(panel: Panel, rows: range) -> np.ndarray:
@@ -121,10 +129,9 @@ def _sessions_needed(panel: Panel, rows: range) -> int:
 
 
 class FoldResult(BaseModel):
-    """The replays of one fold, or of several in a row: the agent's, the benchmarks' and the stress tests'."""
+    """The replays of one fold, or of several in a row: the agent's, the baselines' and the stress tests'."""
 
     own: RunSummary
-    markets: list[RunSummary]  # buy-and-hold first
     stressed: dict[str, RunSummary] = {}
     seeds: dict[int, RunSummary] = {}  # each alone
     baselines: dict[str, RunSummary] = {}
@@ -140,16 +147,11 @@ class FoldResult(BaseModel):
 
         return cls(
             own=RunSummary.chained([result.own for result in results]),
-            markets=[RunSummary.chained(runs) for runs in zip(*(result.markets for result in results), strict=True)],
             stressed=common([result.stressed for result in results]),
             seeds=common([result.seeds for result in results]),
             baselines=common([result.baselines for result in results]),
             about=results[-1].about,
         )
-
-    @property
-    def edge(self) -> Edge:
-        return self.own.edge(self.markets)
 
 
 @dataclass(frozen=True)
@@ -178,23 +180,26 @@ class FoldJob:
             spec.require_judgeable(panel)  # a trial's values may differ from those that were checked
             model = self._train(agent_cls, panel, progress) if issubclass(agent_cls, LearningAgent) else None
             first = utc_datetime(panel.clock["time"][self.fold.opens])
-            panel = panel[: self.fold.test.stop]
+            panel, later = panel[: self.fold.test.stop], panel[self.fold.test.stop :]
 
             def new_agent(**changes: int) -> Agent:
                 return agent_cls(params.model_copy(update=changes), *[model] if model else [])
 
             def summarise(agent: Agent, terms: Terms = self.terms) -> RunSummary:
-                return RunSummary.of(replay(agent, panel, terms, first, check=False))
+                return RunSummary.of(replay(agent, panel, terms, first, check=False), terms)
 
             agent = new_agent()
             original = replay(agent, panel, self.terms, first, check=True)
-            result = FoldResult(own=RunSummary.of(original), markets=market_runs(panel, self.terms, first))
+            result = FoldResult(own=RunSummary.of(original, self.terms))
             result.about = agent.describe() if isinstance(agent, LearningAgent) else ""
             if not self.thorough:
                 return result
             if self.terms.costs == "market" or self.terms.slippage:
                 result.stressed[DOUBLE_COSTS] = summarise(new_agent(), self.terms.with_double_costs())
             result.stressed[DELAYED] = summarise(DelayedReplayAgent(original))
+            written_off = returns_after_write_offs(original, later)
+            result.stressed[WRITTEN_OFF] = result.own.model_copy(update={"returns": written_off})
+            result.baselines[MARKET] = summarise(make_benchmark(), self.terms.for_benchmark(panel))
             if model and len(self.seeds) > 1 and params.seed is None:
                 result.seeds = {seed: summarise(new_agent(seed=seed)) for seed in self.seeds}
             for name in agent_cls.baselines:

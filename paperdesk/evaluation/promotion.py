@@ -2,63 +2,63 @@
 
 from dataclasses import asdict, dataclass, replace
 from datetime import date
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import pandas as pd
 
 from ..agent import Agent
 from ..broker.terms import Terms
 from ..errors import agent_errors
 from ..market.panel import Panel
-from ..metrics.returns import drawdown_of, is_ruin, least_edge, period_returns, total_of
+from ..metrics.edge import WARM_UP, edge_of, invested_by_period
+from ..metrics.factor_returns import HOLD, FactorReturns, factor_returns
+from ..metrics.returns import daily_returns, drawdown_of, is_ruin, period_returns, total_of
+from ..metrics.significance import p_value_of
 from ..replay import replay
-from .run_summary import market_runs
 
 MIN_PERIODS = 20
 PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "too little data"
+_NEGLIGIBLE_LEAD = 2e-3  # of the returns' deviation; two ways of holding the market differ this much by their costs
 
 
 @dataclass(frozen=True)
 class ReturnSeries:
-    """An account's returns after costs by period, with its benchmarks', in a form that can be cut to any dates."""
+    """An account's returns after costs and its edge by period, in a form that can be cut to any dates."""
 
     returns: pd.Series
-    markets: list[pd.Series]  # buy-and-hold first
-    exposure: pd.Series  # the value of longs less shorts, over equity, at each bar
+    edge: pd.Series
+    market: pd.Series  # the returns of buy-and-hold, without costs
     fills: pd.DatetimeIndex  # the bar of each fill
 
     @classmethod
     def of(cls, agent: Agent, panel: Panel, terms: Terms, first: date, last: date | None = None) -> Self:
         with agent_errors(type(agent).__name__):
             run = replay(agent, panel, terms, first, last)
-        markets = [market.returns.series for market in market_runs(panel, terms, first, last)]
-        returns = period_returns(run.equity, run.initial_cash)
-        return cls(returns, markets, run.exposure, pd.DatetimeIndex(run.fills["time"]))
+        rows = panel.rows(first, last)
+        factors = factor_returns(panel[: rows.stop], terms, [rows.start])
+        returns, invested = period_returns(run.equity, run.initial_cash), invested_by_period(run.exposure, terms)
+        return cls.hedged(returns, invested, factors, pd.DatetimeIndex(run.fills["time"]))
+
+    @classmethod
+    def hedged(cls, returns: pd.Series, invested: pd.Series, factors: FactorReturns, fills: pd.DatetimeIndex) -> Self:
+        """Build the series from an account's whole record, so that a later cut keeps the hedges that it had."""
+        market = pd.Series(factors.table[HOLD]).reindex(returns.index, fill_value=0.0)
+        return cls(returns, edge_of(returns, invested, factors).rounded().returns, market, fills)
 
     def during(self, periods: pd.Index) -> Self:
-        days = pd.DatetimeIndex(periods).floor("D")
-        return replace(
-            self,
-            returns=self.returns.reindex(periods),
-            markets=[market.reindex(periods, fill_value=0.0) for market in self.markets],
-            exposure=self.exposure.loc[pd.DatetimeIndex(self.exposure.index).floor("D").isin(days)],
-            fills=self.fills[self.fills.floor("D").isin(days)],
-        )
+        returns, edge, market = (series.reindex(periods) for series in (self.returns, self.edge, self.market))
+        fills = self.fills[self.fills.floor("D").isin(pd.DatetimeIndex(periods).floor("D"))]
+        return replace(self, returns=returns, edge=edge, market=market, fills=fills)
 
-    @cached_property
-    def edge(self) -> pd.Series:
-        """A series of each period's return, less a multiple of a benchmark's return in that period.
-
-        Of the benchmarks and multiples (beta, mean exposure, beta so far), the pair that leaves the least is used.
-        """
-        return least_edge(self.returns, self.markets, float(np.nan_to_num(self.exposure.mean()))).returns
+    def by_day(self) -> Self:
+        returns, market = (daily_returns((series + 1).cumprod(), 1.0) for series in (self.returns, self.market))
+        edge = pd.Series(self.edge.groupby(pd.DatetimeIndex(self.edge.index).floor("D")).sum())
+        return replace(self, returns=returns, edge=edge, market=market)
 
     def score(self) -> "Score":
         return Score(
             total_return=total_of(self.returns),
-            market_return=total_of(self.markets[0]),
+            market_return=total_of(self.market),
             edge=float(self.edge.to_numpy().sum()),
             max_drawdown=drawdown_of(self.returns),
             fills=len(self.fills),
@@ -103,6 +103,8 @@ class PairedComparison:
         new, old = self.scores
         if new.total_return <= old.total_return:
             return f"It made {new.total_return:+.2%} after costs, and the champion {old.total_return:+.2%}."
+        if len(self.periods) <= WARM_UP + 1:  # no hedge is known yet, so neither has an edge
+            return None
         if new.edge <= 0:
             return f"Its {new.total_return:+.2%} is no more than its share of the market's {new.market_return:+.2%}."
         if new.edge <= old.edge and not is_ruin(self.champion.returns):
@@ -145,12 +147,6 @@ def p_value_of_lead(ahead: ReturnSeries, behind: ReturnSeries) -> float:
     """Return the p-value that `ahead` has more edge, or 1 if it is ruined. A ruined `behind` has an edge of zero."""
     if is_ruin(ahead.returns):
         return 1.0
-    return p_value_of(ahead.edge if is_ruin(behind.returns) else ahead.edge - behind.edge)
-
-
-def p_value_of(gains: pd.Series) -> float:
-    """Return the p-value that the mean of these per-period gains is above zero, by the strictest of three tests."""
-    # Imported here, since it is slow to load and most challengers fail before this test.
-    from ..metrics.significance import strictest_p_value, superior_ability
-
-    return strictest_p_value(gains, superior_ability(gains))
+    lead = ahead.edge if is_ruin(behind.returns) else ahead.edge - behind.edge
+    is_negligible = lead.to_numpy().mean() <= _NEGLIGIBLE_LEAD * ahead.returns.to_numpy().std()
+    return 1.0 if is_negligible else p_value_of(lead)

@@ -1,65 +1,36 @@
 """The result of a walk-forward evaluation: its significance tests, its tables, and its verdict in words."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
+import numpy as np
 import pandas as pd
 
+from ..learning.training import TooLittleData
 from ..market.checks.hindsight import Hindsight
 from ..market.panel import Panel
 from ..market.times import day_date
 from ..market.venues import VENUES
+from ..metrics.edge import Edge, yearly_attribution
+from ..metrics.factor_returns import SHORT_RATE, FactorReturns
 from ..metrics.performance import COMPACT_METRICS, METRICS
 from ..metrics.returns import daily_returns, drawdown_of, sharpe_of, total_of
-from ..metrics.significance import deflated_sharpe, reality_check, sharpe_interval, strictest_p_value, superior_ability
+from ..metrics.significance import sharpe_interval
+from ..metrics.smoothness import Smoothness, describe_smoothness, too_smooth
 from .agent_spec import AgentSpec
 from .backtest import describe_defects, describe_seeds, describe_symbols
-from .folds import Fold, FoldResult
+from .edge_tests import LEVEL, SignificanceTests
+from .folds import DELAYED, MARKET, WRITTEN_OFF, Fold, FoldResult, TooFewSessions
 from .run_summary import RunSummary
-from .trial_log import OtherTrials
+from .trial_log import Rival
 
-MARKET = "buy and hold"
 TABLE_METRICS = {key: METRICS[key] for key in ("total_return", "sharpe", "max_drawdown", "edge", "fills")}
 TABLE_METRICS["max_drawdown"] = COMPACT_METRICS["max_drawdown"]
-LEVEL = 0.05  # a p-value below this gives the verdict "skill"
 Verdict = Literal["skill", "no evidence", "too little data"]
-
-
-@dataclass(frozen=True)
-class SignificanceTests:
-    """The tests of whether an agent's edge is more than luck, allowing for the other trials on the same data."""
-
-    trials: int  # this one included
-    market_share: float  # the mean multiple of the market's returns that was subtracted to give the edge
-    edge: float  # the mean edge a year, not compounded
-    edge_sharpe: float
-    spa: float
-    reality_check: float
-    deflated_sharpe: float
-    p_value: float
-
-    @classmethod
-    def of(cls, result: FoldResult, others: OtherTrials, periods_a_year: float) -> Self:
-        edge, share = result.edge
-        spa = superior_ability(edge, others.edges)
-        worse = [rival for rival in others.edges if rival.reindex(edge.index).sum() <= edge.sum()]
-        # White's test is of the best trial. If that is another one, the test is repeated without the better trials.
-        rival_sets = [others.edges] if len(worse) == len(others.edges) else [others.edges, worse]
-        return cls(
-            trials=others.count + 1,
-            market_share=share,
-            edge=float(edge.to_numpy().mean() * periods_a_year),
-            edge_sharpe=sharpe_of(edge, periods_a_year),
-            spa=spa,
-            reality_check=max(reality_check(edge, rivals) for rivals in rival_sets),
-            deflated_sharpe=deflated_sharpe(edge, others.count + 1),
-            p_value=1.0 if result.own.ruined else strictest_p_value(edge, spa),
-        )
-
-    @property
-    def verdict(self) -> Verdict:
-        return "skill" if self.p_value < LEVEL else "no evidence"
+_P_VALUES = ("p_value", "p_value_alone", "spa", "reality_check", "deflated_sharpe")
 
 
 @dataclass(frozen=True)
@@ -70,14 +41,52 @@ class Evaluation:
     panel: Panel = field(repr=False)
     costs: str
     fold_results: dict[Fold, FoldResult] = field(default_factory=dict, repr=False)  # empty if there was too little data
-    others: OtherTrials = field(default=OtherTrials([], 0), repr=False)
+    factors: FactorReturns | None = field(default=None, repr=False)  # over the tested folds
+    rivals: Sequence[Rival] = field(default=(), repr=False)
     shortfall: str = ""  # why there is no verdict, or why early folds were left out
+    missing_sessions: int | None = None  # by which the span is too short to be tested
+
+    @classmethod
+    def without_verdict(cls, spec: AgentSpec, panel: Panel, costs: str, cause: TooLittleData) -> Self:
+        missing = cause.days_needed if isinstance(cause, TooFewSessions) else None
+        return cls(spec, panel, costs, shortfall=str(cause), missing_sessions=missing)
 
     @property
     def verdict(self) -> Verdict:
-        if not self.fold_results or (self.tests.verdict == "skill" and self.hindsight):
+        if self.p_value is None:
             return "too little data"
-        return self.tests.verdict
+        if self.p_value >= LEVEL:
+            return "no evidence"
+        return "too little data" if self.hindsight else "skill"
+
+    @cached_property
+    def smoothness(self) -> Smoothness | None:
+        """Why an edge that would be significant needs a longer record, or None."""
+        if not self.factors or self.tests.p_value >= LEVEL:
+            return None
+        return too_smooth(self._edge, self.factors, self._all_folds.own.traded, LEVEL)
+
+    @property
+    def days_needed(self) -> int | None:
+        """The further sessions that a verdict needs, or None if it has one or more sessions may not be enough."""
+        if self.smoothness:
+            return math.ceil((self.smoothness.multiple - 1) * self._sessions)
+        return self.missing_sessions
+
+    @property
+    def weaknesses(self) -> list[str]:
+        """A clause for each stress test that makes a verdict of skill fragile."""
+        if self.verdict != "skill":
+            return []
+        p_values = self.tests.stressed_p_values.items()
+        failed = [(name, p_value) for name, p_value in p_values if name != DELAYED and p_value >= LEVEL]
+        clauses = [f"it may be luck {name} (p = {p_value:.3f})" for name, p_value in failed]
+        return clauses + ([f"the edge is gone {DELAYED}"] if self.table.loc[DELAYED, "edge"] <= 0 else [])
+
+    @cached_property
+    def attribution(self) -> dict[str, float]:
+        """The agent's return a year, not compounded, by source. The styles and "other" add up to the edge."""
+        return yearly_attribution(self._edge, self.factors, self._days_a_year) if self.factors else {}
 
     @property
     def hindsight(self) -> Hindsight | None:
@@ -86,15 +95,16 @@ class Evaluation:
 
     @property
     def p_value(self) -> float | None:
-        return self.tests.p_value if self.fold_results else None
+        return self.tests.p_value if self.fold_results and not self.smoothness else None
 
     @cached_property
     def tests(self) -> SignificanceTests:
-        return SignificanceTests.of(self._all_folds, self.others, self._periods_a_year)
+        stressed = {name: self._edge_of(run) for name, run in self._stressed.items()}
+        return SignificanceTests.of(self._edge, stressed, self.rivals, self._periods_a_year)
 
     @cached_property
     def sharpe_interval(self) -> tuple[float, float]:
-        return sharpe_interval(_by_day(self._all_folds.own), self._days_a_year)
+        return sharpe_interval(_by_day(self._all_folds.own), self._days_a_year, self._daily_short_rate(self._edge))
 
     @cached_property
     def returns(self) -> pd.DataFrame:
@@ -118,7 +128,7 @@ class Evaluation:
                 "first": self._date(fold.test[0]),
                 "last": self._date(fold.test[-1]),
                 "total_return": total_of(result.own.returns.series),
-                "market_return": total_of(result.markets[0].returns.series),
+                "market_return": total_of(result.baselines[MARKET].returns.series),
                 "fills": result.own.fills,
                 "model": result.about,
             }
@@ -144,22 +154,30 @@ class Evaluation:
             return "No evidence of skill: it never traded."
         if self._all_folds.own.ruined:
             return "No evidence of skill: it lost all its equity."
-        side = "short of" if tests.market_share < 0 else "in"
-        share = f"keeping about {abs(tests.market_share):.0%} of its equity {side} the market"
+        share = self._describe_hedge()
         if not tests.edge:
             return f"No evidence of skill: it earned what {share} earns."
         if tests.edge < 0:
             return f"No evidence of skill: it earned {-tests.edge:.1%} a year less than {share}."
         luck = "luck" if tests.trials == 1 else f"the luckiest of {tests.trials:,} trials"
         gain = f"it earned {tests.edge:.1%} a year more than {share}"
-        if tests.verdict != "skill":
+        if self.smoothness:
+            needed = f"At this rate a verdict needs about {self.days_needed:,} more sessions."
+            return f"Too little data: {gain}, but {describe_smoothness(self.smoothness)}. {needed}"
+        if self.verdict == "no evidence":
             return f"No evidence of skill: {gain}, but {luck} may do as well (p = {tests.p_value:.3f})."
         if self.hindsight:
             fix = f"Add {self.hindsight.missing}, or pass --vouch if you know that none is missing."
             return f"Too little data: {gain}, but {self.hindsight.cause}. {fix}"
-        lost = [name for name in self._all_folds.stressed if self.table.loc[name, "edge"] <= 0]
-        fragile = f" It is fragile: the edge is gone {' and '.join(lost)}." if lost else ""
+        fragile = f" It is fragile: {', and '.join(self.weaknesses)}." if self.weaknesses else ""
         return f"Skill: {gain}, which {luck} seldom does (p = {tests.p_value:.3f}).{fragile}"
+
+    def _describe_hedge(self) -> str:
+        share = self.tests.market_share
+        side = "short of" if share < 0 else "in"
+        market = f"keeping about {abs(share):.0%} of its equity {side} the market"
+        tilts = " with the same tilts" if self.attribution["size"] or self.attribution["liquidity"] else ""
+        return (market if abs(share) >= 0.05 else "the short rate") + tilts
 
     def figures(self) -> list[list[str]]:
         """Return the rows of the table of metrics as text, each beginning with the name of its replay."""
@@ -181,37 +199,46 @@ class Evaluation:
     def remarks(self) -> list[str]:
         if not self.fold_results:
             return []
-        tests = self.tests
+        sources = (f"{source} {gain:+.1%}" for source, gain in self.attribution.items() if gain)
         low, high = self.sharpe_interval
         remarks = [
-            "The edge is the return beyond the share of the market that each held, as a yearly sum. "
-            f"The Sharpe ratio's 95% interval is {low:.2f} to {high:.2f}."
+            "The edge is the return beyond the short rate, the market and any tilt to size or liquidity, as a yearly "
+            f"sum. The Sharpe ratio is net of the short rate, and its 95% interval is {low:.2f} to {high:.2f}."
         ]
+        if self._all_folds.own.fills:
+            remarks.append(f"The return a year, by source: {', '.join(sources)}.")
         if self.hindsight:
             remarks.insert(0, self.hindsight.warning)
         if len(self.seeds):
             remarks.append(describe_seeds(self.seeds["total_return"].tolist(), self.seeds["sharpe"].tolist()))
-        remarks.append(
-            f"Trials on these dates: {tests.trials:,}. Allowing for them, SPA gives p = {tests.spa:.3f} and the "
-            f"Reality Check p = {tests.reality_check:.3f}; the deflated Sharpe ratio is {tests.deflated_sharpe:.1%}."
-        )
+        if not self.smoothness:
+            remarks += self.tests.describe(self.rivals)
         if self.shortfall:
             remarks.append(f"The first folds were left out. {self.shortfall}")
         return remarks + describe_defects(self.panel.defects)
 
     def summary(self) -> dict[str, Any]:
         summary = {"agent": self.spec.name, "verdict": self.verdict, "p_value": self.p_value, "reason": self.sentence}
+        summary["days_needed"] = self.days_needed
         if not self.fold_results:
             return summary
-        rows = self.table.to_dict("index")
+        rows, tests = self.table.to_dict("index"), asdict(self.tests)
+        stressed_p_values = tests.pop("stressed_p_values")
+        if self.smoothness:
+            tests |= dict.fromkeys(_P_VALUES)
+            stressed_p_values = dict.fromkeys(stressed_p_values)
         return {
             **summary,
             "params": self.spec.params.model_dump(mode="json"),
             **rows[self.spec.name],
             "sharpe_interval": self.sharpe_interval,
-            **asdict(self.tests),
-            "stressed": {name: rows[name] for name in self._all_folds.stressed},
-            "baselines": {name: rows[name] for name in (MARKET, *self._all_folds.baselines)},
+            **tests,
+            "fragile": bool(self.weaknesses),
+            "smooth": self.smoothness.symbols if self.smoothness else [],
+            "attribution": self.attribution,
+            "counted_trials": [rival.trial.summary() | {"reason": rival.reason} for rival in self.rivals],
+            "stressed": {name: rows[name] | {"p_value": p_value} for name, p_value in stressed_p_values.items()},
+            "baselines": {name: rows[name] for name in self._all_folds.baselines},
             "seeds": self.seeds.to_dict("index"),
             "folds": self.folds.to_dict("records"),
             "hindsight": bool(self.hindsight),
@@ -227,7 +254,29 @@ class Evaluation:
         if not self.fold_results:
             return {}
         whole = self._all_folds
-        return {self.spec.name: whole.own, **whole.stressed, MARKET: whole.markets[0], **whole.baselines}
+        return {self.spec.name: whole.own, **self._stressed, **whole.baselines}
+
+    @cached_property
+    def _stressed(self) -> dict[str, RunSummary]:
+        """The stress tests, without that of write-offs if no holding vanished."""
+        own, stressed = self._all_folds.own, self._all_folds.stressed
+        has_vanished = not np.array_equal(stressed[WRITTEN_OFF].returns.values, own.returns.values)
+        return {name: run for name, run in stressed.items() if name != WRITTEN_OFF or has_vanished}
+
+    @cached_property
+    def _edge(self) -> Edge:
+        return self._edge_of(self._all_folds.own)
+
+    def _edge_of(self, run: RunSummary) -> Edge:
+        assert self.factors
+        return run.edge(self.factors)
+
+    def _daily_short_rate(self, edge: Edge) -> float:
+        return float(edge.parts[SHORT_RATE].to_numpy().sum()) / self._sessions
+
+    @cached_property
+    def _sessions(self) -> int:
+        return len(_by_day(self._all_folds.own))
 
     @property
     def _days_a_year(self) -> int:
@@ -235,16 +284,17 @@ class Evaluation:
 
     @cached_property
     def _periods_a_year(self) -> float:
-        return self._days_a_year * len(self._all_folds.own.returns.times) / len(_by_day(self._all_folds.own))
+        return self._days_a_year * len(self._all_folds.own.returns.times) / self._sessions
 
     def _figures(self, runs: dict[Any, RunSummary]) -> pd.DataFrame:
         rows = {}
         for name, run in runs.items():
+            edge = self._edge_of(run)
             rows[name] = {
                 "total_return": total_of(run.returns.series),
-                "sharpe": sharpe_of(_by_day(run), self._days_a_year),
+                "sharpe": sharpe_of(_by_day(run), self._days_a_year, self._daily_short_rate(edge)),
                 "max_drawdown": drawdown_of(run.returns.series),
-                "edge": float(run.edge(self._all_folds.markets).returns.to_numpy().mean() * self._periods_a_year) + 0.0,
+                "edge": float(edge.returns.to_numpy().mean() * self._periods_a_year) + 0.0,
                 "fills": run.fills,
             }
         return pd.DataFrame.from_dict(rows, "index", columns=list(TABLE_METRICS))

@@ -1,23 +1,20 @@
-"""The small summaries of replays that are kept as JSON, and the benchmark replays that an edge is measured against."""
+"""The small summaries of replays that are kept as JSON, from which their edges are computed."""
 
 from collections.abc import Sequence
-from datetime import date
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ..agent import Agent
 from ..broker.terms import Terms
-from ..decisions import Decision, Weights
-from ..loading import make_benchmark
 from ..market.bars import seconds_of
 from ..market.panel import Panel
-from ..market.view import MarketView
-from ..metrics.returns import Edge, is_ruin, least_edge, period_returns
-from ..replay import Replay, replay
-from ..step import AccountView
+from ..metrics.edge import Edge, edge_of, invested_by_period
+from ..metrics.factor_returns import FactorReturns
+from ..metrics.performance import NOTABLE_IDLE_DAYS
+from ..metrics.returns import is_ruin, period_returns
+from ..replay import Replay
 
 
 class Returns(BaseModel):
@@ -32,65 +29,59 @@ class Returns(BaseModel):
 
     @property
     def series(self) -> pd.Series:
-        return pd.Series(self.values, pd.Index(np.array(self.times, "datetime64[s]"), name="time"), float)
+        times = np.array(self.times, np.int64).view("datetime64[s]")
+        return pd.Series(np.array(self.values, float), pd.Index(times, name="time"))
 
 
 class RunSummary(BaseModel):
-    """The returns, mean exposure and number of fills of one replay."""
+    """The returns, invested capital and trading of one replay."""
 
     returns: Returns
-    exposure: float  # the mean of longs less shorts, as a share of equity
+    invested: list[float]  # the share of equity that bears the short rate, for each of the returns
     fills: int
+    traded: list[str]  # the symbols
 
     @classmethod
-    def of(cls, replay: Replay) -> Self:
-        traded = replay.equity.iloc[min(len(replay.curve) - 1, 1) :]  # nothing can fill on the opening bar
-        returns = Returns.of(period_returns(traded, replay.initial_cash))
-        return cls(returns=returns, exposure=replay.exposure.to_numpy().mean(), fills=replay.performance.fills)
+    def of(cls, replay: Replay, terms: Terms | None = None) -> Self:
+        returns = _traded_returns(replay.equity, replay.initial_cash)
+        invested = invested_by_period(replay.exposure, terms or Terms()).reindex(returns.index).tolist()
+        columns = np.unique(replay.journal["column"][replay.journal["quantity"] != 0])
+        traded = [replay.panel.symbols[column] for column in columns]
+        return cls(returns=Returns.of(returns), invested=invested, fills=replay.performance.fills, traded=traded)
 
     @classmethod
     def chained(cls, runs: Sequence["RunSummary"]) -> Self:
         times = [time for run in runs for time in run.returns.times]
-        returns = Returns(times=times, values=[value for run in runs for value in run.returns.values])
-        exposure = np.average([run.exposure for run in runs], weights=[len(run.returns.times) for run in runs])
-        return cls(returns=returns, exposure=float(exposure), fills=sum(run.fills for run in runs))
+        return cls(
+            returns=Returns(times=times, values=[value for run in runs for value in run.returns.values]),
+            invested=[share for run in runs for share in run.invested],
+            fills=sum(run.fills for run in runs),
+            traded=sorted({symbol for run in runs for symbol in run.traded}),
+        )
 
     @property
     def ruined(self) -> bool:
         return is_ruin(self.returns.values)
 
-    def edge(self, markets: Sequence["RunSummary"]) -> Edge:
-        return least_edge(self.returns.series, (market.returns.series for market in markets), self.exposure)
+    def edge(self, factors: FactorReturns) -> Edge:
+        """Return the replay's Edge, which is all zero if it is negligible."""
+        returns = self.returns.series
+        return edge_of(returns, pd.Series(self.invested, returns.index), factors).rounded()
 
 
-def market_runs(panel: Panel, terms: Terms, first: date | None, last: date | None = None) -> list[RunSummary]:
-    """Return a RunSummary for each of two benchmarks: buy-and-hold, and an equal-weight index of the universe.
+def returns_after_write_offs(replay: Replay, later: Panel) -> Returns:
+    """Return a replay's returns had its vanished holdings been worth nothing. `later` has the bars after the replay.
 
-    Against buy-and-hold alone, being long in any symbol that joined after the first day would count as an edge.
+    They are the long positions that were delisted on unknown terms, or that stopped trading and never trade again.
     """
-    rows = panel.rows(first, last)
-    agents = make_benchmark(), EqualWeightIndex(panel[rows.start : rows.stop])
-    return [RunSummary.of(replay(agent, panel, terms.for_benchmark(panel), first, last)) for agent in agents]
+    payouts, final = replay.assumed_delistings, replay.holdings
+    losses = np.bincount(payouts["row"], payouts["cash"], len(replay.curve)).astype(float)
+    idle = final[(final["idle_days"] >= NOTABLE_IDLE_DAYS) & (final["quantity"] > 0)]
+    gone = idle[~(later.bars["close"][:, idle["column"]] > 0).any(axis=0)]
+    losses[-1] += gone["quantity"] * (1 - gone["written_down"]) @ replay.panel.bars["mark"][-1, gone["column"]]
+    kept = 1 - np.divide(losses, replay.curve, out=np.zeros(len(losses)), where=replay.curve > 0)
+    return Returns.of(_traded_returns(replay.equity * kept.clip(0).cumprod(), replay.initial_cash))
 
 
-class EqualWeightIndex(Agent):
-    """A benchmark agent that holds the universe, and resets to equal weights when a symbol joins or leaves."""
-
-    def __init__(self, span: Panel) -> None:
-        super().__init__()
-        # With hindsight, a symbol whose prices end is sold on its last bar, so that the index stays fully invested.
-        days = span.clock["day"]
-        priced = span.bars["close"] > 0
-        last = np.where(priced.any(axis=0), len(span) - 1 - priced[::-1].argmax(axis=0), -1)
-        ends = np.where((last >= 0) & (days[last] == days[-1]), len(span), last - 1)
-        self._held = span.bars["member"] & (np.arange(len(span))[:, None] < ends)
-        self._changes = {0, *(np.flatnonzero(np.diff(self._held, axis=0).any(axis=1)) + 1).tolist()}
-
-    @property
-    def history(self) -> int:
-        return 1
-
-    def decide(self, market: MarketView, account: AccountView) -> Decision | None:
-        if account.age not in self._changes:
-            return None
-        return Weights.equal(market.symbols[column] for column in np.flatnonzero(self._held[account.age]))
+def _traded_returns(equity: pd.Series, opening: float) -> pd.Series:
+    return period_returns(equity.iloc[min(len(equity) - 1, 1) :], opening)  # nothing can fill on the opening bar

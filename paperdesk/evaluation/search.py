@@ -20,6 +20,7 @@ from optuna.trial import FrozenTrial, TrialState
 from ..agent import DataNeeds
 from ..errors import InputError, suggest
 from ..learning.training import TooLittleData
+from ..metrics.factor_returns import FactorReturns
 from ..metrics.returns import sharpe_of
 from ..settings import Range, Ranges
 from .agent_spec import AgentSpec
@@ -130,11 +131,14 @@ class _Unlocked:
 class Search:
     """An optuna search that maximises the Sharpe ratio of the edge, and prunes trials that trail the median."""
 
-    def __init__(self, folder: Path, identity: str, space: SearchSpace, seed: int, periods_a_year: float) -> None:
+    def __init__(
+        self, folder: Path, identity: str, space: SearchSpace, seed: int, factors: FactorReturns, periods_a_year: float
+    ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         unlocked: Any = _Unlocked()
         self._space = space
         self._seed = seed
+        self._factors = factors
         self._periods_a_year = periods_a_year
         self._storage = JournalStorage(JournalFileBackend(str(folder / JOURNAL), unlocked))
         self._study = optuna.create_study(
@@ -233,14 +237,15 @@ class Search:
             self._study.tell(trial, state=TrialState.FAIL)
             return True
         running_trial.fold_results.append(result)
-        edge = FoldResult.chained(running_trial.fold_results).edge.returns
+        own = FoldResult.chained(running_trial.fold_results).own
+        edge = own.edge(self._factors).returns
         score = sharpe_of(edge, self._periods_a_year)
         complete = len(running_trial.fold_results) == folds
         with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its finished folds again
             trial.report(score, len(running_trial.fold_results))
         if not complete and not trial.should_prune():
             return False
-        trial_log.log(agent, values, edge)
+        trial_log.log("tune", agent, values, own.returns.series, edge)
         if complete:
             self._study.tell(trial, score)
         else:

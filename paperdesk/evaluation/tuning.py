@@ -19,6 +19,7 @@ from ..learning.training import TooLittleData
 from ..market.panel import Panel
 from ..market.times import HOUR
 from ..market.venues import VENUES
+from ..metrics.factor_returns import factor_returns
 from .agent_spec import AgentSpec
 from .executors import CachingExecutor, ProgressTracker
 from .folds import EvalOptions, FoldJob, first_test_row, make_folds, require_enough_sessions
@@ -81,7 +82,7 @@ def tune(
             raise TooLittleData("No bars are left to search on before those that are tested. Give a longer span.")
         folds = plan_folds(spec, seen, range(rows.start, border), replace(options, test_from=None), _MAX_FOLDS)
     except TooLittleData as error:
-        return Tuning(Evaluation(spec, panel, options.terms.costs, shortfall=str(error)), pd.DataFrame(), {})
+        return Tuning(Evaluation.without_verdict(spec, panel, options.terms.costs, error), pd.DataFrame(), {})
 
     work = [seen.fingerprint(), spec.identity(), space.distributions, folds, options.terms, options.seeds]
     identity = sha256(json.dumps(work, default=repr).encode()).hexdigest()
@@ -95,7 +96,8 @@ def tune(
     periods, days = (len(np.unique(values)) for values in (seen.clock["time"] // HOUR, seen.clock["day"]))
     periods_a_year = VENUES[seen.market].days_a_year * periods / days
     with locked_folder(folder, f"Another search is running in {folder}. Wait for it, or choose another --out."):
-        search = Search(folder, identity, space, options.seeds[0], periods_a_year)
+        factors = factor_returns(seen, options.terms, [fold.opens for fold in folds])
+        search = Search(folder, identity, space, options.seeds[0], factors, periods_a_year)
         template = FoldJob(spec, folds[0], options.terms, options.seeds, options.device, thorough=False)
         tracker = ProgressTracker(trials * len(folds) + 1, options.progress)
         with CachingExecutor(spec, seen, options, trials, folder / "folds", tracker.report_training) as executor:

@@ -10,6 +10,7 @@ from platformdirs import user_cache_path
 from ..errors import InputError
 from ..learning.training import TooLittleData
 from ..market.panel import Panel
+from ..metrics.factor_returns import factor_returns
 from .agent_spec import AgentSpec
 from .executors import CachingExecutor, ProgressTracker, Result
 from .folds import (
@@ -37,7 +38,7 @@ def evaluate(spec: AgentSpec, panel: Panel, options: EvalOptions) -> Evaluation:
     try:
         folds = plan_folds(spec, panel, rows, options, _MAX_FOLDS)
     except TooLittleData as error:
-        return Evaluation(spec, panel, options.terms.costs, shortfall=str(error))
+        return Evaluation.without_verdict(spec, panel, options.terms.costs, error)
     options.say(_describe(spec, panel, folds, options))
     jobs = [FoldJob(spec, fold, options.terms, options.seeds, options.device) for fold in folds]
     return evaluate_folds(jobs, panel, options)
@@ -76,10 +77,15 @@ def evaluate_folds(jobs: Sequence[FoldJob], panel: Panel, options: EvalOptions) 
     try:
         require_enough_sessions(panel, tested)
     except TooLittleData as error:
-        return Evaluation(spec, panel, options.terms.costs, shortfall=shortfall or str(error))
-    edge = FoldResult.chained(list(fold_results.values())).edge.returns
-    entry = trial_log.log(spec.name, spec.params.model_dump_json(), edge)
-    return Evaluation(spec, panel, options.terms.costs, fold_results, trial_log.others(entry, edge.index), shortfall)
+        return Evaluation.without_verdict(
+            spec, panel, options.terms.costs, TooLittleData(shortfall) if shortfall else error
+        )
+    factors = factor_returns(panel, options.terms, [fold.opens for fold in fold_results])
+    own = FoldResult.chained(list(fold_results.values())).own
+    returns, params = own.returns.series, spec.params.model_dump_json()
+    trial = trial_log.log("evaluate", spec.name, params, returns, own.edge(factors).returns)
+    rivals = trial_log.rivals(trial, spec.name, params, returns.index)
+    return Evaluation(spec, panel, options.terms.costs, fold_results, factors, rivals, shortfall)
 
 
 def _run(

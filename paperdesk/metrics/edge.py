@@ -4,18 +4,18 @@ Each period is hedged by a regression on the periods before it. So a period's ed
 later data never changes it.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from ..broker.terms import Terms
 from ..market.times import HOUR
-from .factor_returns import MARKETS, SHORT_RATE, STYLES, TILTS, FactorReturns
+from .factor_returns import HOLD, INDEX, SHORT_RATE, STYLES, TILTS, FactorReturns
 
 WARM_UP = 6  # periods from an account's first trade, which have no edge since no hedge can be estimated yet
-_PRIOR_DEVIATIONS = np.array([1.0] + [0.5] * len(TILTS))  # of the loadings on the market and on each tilt
+_BETA_DEVIATION, _TILT_DEVIATION = 1.0, 0.5  # how far loadings are expected to lie from their priors
 _NEGLIGIBLE = 2e-4  # a mean edge below this multiple of the returns' deviation comes from lot sizes and rounding
 
 
@@ -31,10 +31,21 @@ class Edge:
     market_share: float  # the mean multiple of the market that was subtracted
 
     @property
+    def account_returns(self) -> pd.Series:
+        return self.returns + self.parts.to_numpy().sum(axis=1)
+
+    @property
     def is_negligible(self) -> bool:
         """Whether the edge is too small to be more than rounding, as when an account only holds the market."""
         edge = self.returns.to_numpy()
-        return not edge.any() or abs(edge.mean()) <= _NEGLIGIBLE * (edge + self.parts.to_numpy().sum(axis=1)).std()
+        return not edge.any() or abs(edge.mean()) <= _NEGLIGIBLE * self.account_returns.to_numpy().std()
+
+    def rounded(self) -> Self:
+        """Return this Edge, or if it is negligible one that is all zero and credits the market instead."""
+        if not self.is_negligible:
+            return self
+        parts = self.parts.assign(market=self.parts["market"] + self.returns)
+        return replace(self, returns=self.returns * 0.0 + 0.0, parts=parts)
 
     def attribution(self, factors: FactorReturns) -> dict[str, float]:
         """Return the sum of the account's returns by source: each of `parts`, each of STYLES, and "other".
@@ -46,6 +57,12 @@ class Edge:
         by_style = dict(zip(STYLES, (loadings * styles.sum(axis=0) + 0.0).tolist(), strict=True))
         other = float(self.returns.to_numpy().sum() - sum(by_style.values()))
         return {str(name): float(total) for name, total in self.parts.sum().items()} | by_style | {"other": other}
+
+
+def yearly_attribution(edge: Edge, factors: FactorReturns, days_a_year: int) -> dict[str, float]:
+    """Return `Edge.attribution` as sums for a year of this many sessions."""
+    days = pd.DatetimeIndex(edge.returns.index).floor("D").nunique()
+    return {source: total * days_a_year / days for source, total in edge.attribution(factors).items()}
 
 
 def invested_by_period(exposure: pd.Series, terms: Terms) -> pd.Series:
@@ -67,19 +84,24 @@ def edge_of(returns: pd.Series, invested: pd.Series, factors: FactorReturns) -> 
     """
     table = factors.table.reindex(returns.index, fill_value=0.0)
     invested = invested.reindex(returns.index, fill_value=0.0)
-    rate, tilts = table[SHORT_RATE].to_numpy(), table[list(TILTS)].to_numpy()
+    rate = table[SHORT_RATE].to_numpy()
+    tilts = [name for name in TILTS if table[name].to_numpy().any()]
     interest = invested.to_numpy() * rate
     excess = returns.to_numpy() - interest
-    has_begun = np.logical_or.accumulate(returns.to_numpy() != 0)
-    hold, index = (
-        _hedge(excess, invested.to_numpy(), np.column_stack([table[market].to_numpy() - rate, tilts]), has_begun)
-        for market in MARKETS
-    )
+    # A wait before the first trade says nothing about the account's beta, and after its ruin there is nothing to hedge.
+    is_trading = np.logical_or.accumulate(returns.to_numpy() != 0) & (_sum_before(returns.to_numpy() <= -1) == 0)
+
+    def hedge_with(market: str) -> _Hedge:
+        moves = np.column_stack([table[market].to_numpy() - rate, *(table[name].to_numpy() for name in tilts)])
+        return _hedge(excess, invested.to_numpy(), moves, is_trading)
+
+    hold = hedge_with(HOLD)
+    index = hold if table[INDEX].equals(table[HOLD]) else hedge_with(INDEX)
     fits_hold = (hold.misfit <= index.misfit)[:, None]
     hedged = np.where(fits_hold, hold.gains, index.gains)
     shares = np.where(fits_hold, hold.loadings, index.loadings)[:, 0]
-    kinds = np.array(["market", *TILTS.values()])
-    by_kind = {kind: hedged[:, kinds == kind].sum(axis=1) for kind in kinds.tolist()}
+    kinds = np.array(["market", *(TILTS[name] for name in tilts)])
+    by_kind = {kind: hedged[:, kinds == kind].sum(axis=1) for kind in ("market", *TILTS.values())}
     parts = pd.DataFrame({SHORT_RATE: interest} | by_kind, returns.index)
     edge = pd.Series(excess - hedged.sum(axis=1), returns.index)
     return Edge(edge, parts, invested, float(shares.mean()) if len(shares) else 0.0)
@@ -91,26 +113,29 @@ class _Hedge(NamedTuple):
     misfit: np.ndarray  # the sum of squared residuals of each period's regression
 
 
-def _hedge(excess: np.ndarray, invested: np.ndarray, factors: np.ndarray, has_begun: np.ndarray) -> _Hedge:
+def _hedge(excess: np.ndarray, invested: np.ndarray, factors: np.ndarray, is_trading: np.ndarray) -> _Hedge:
     """Return the hedge of the `excess` returns with the `factors`, of which the first is the market."""
-    factors = factors * has_begun[:, None]  # a wait before the first trade says nothing about the account's beta
-    loadings, misfit = _regress_on_past(excess, invested, factors, _sum_before(has_begun))
-    is_hedged = _sum_before(has_begun) >= WARM_UP
+    factors = factors * is_trading[:, None]
+    loadings, misfit, noise = _regress_on_past(excess, invested, factors, _sum_before(is_trading))
+    is_hedged = (_sum_before(is_trading) >= WARM_UP) & is_trading
+    moved = np.count_nonzero(_sum_before(factors**2), axis=1)
     factors = factors * is_hedged[:, None]
     gains = loadings * factors
     # A hedge lags behind a stake that grows, and in a rising market the gap would pass for an edge. So if the present
-    # loadings would have earned more over the past than the hedge did, the difference is subtracted as well.
+    # loadings would have earned more over the past than the hedge did, the difference is subtracted as well. One
+    # period's noise is let off for each factor, since an estimate of steady loadings errs by that much.
     arrears = loadings * _sum_before(factors) - _sum_before(gains)
-    arrears *= arrears.sum(axis=1, keepdims=True) > 0
+    total = arrears.sum(axis=1)
+    arrears *= np.divide((total - moved * noise).clip(0), total, out=np.zeros(len(total)), where=total > 0)[:, None]
     gains += np.diff(arrears, axis=0, prepend=0.0)
-    gains[~is_hedged, 0] = excess[~is_hedged]
+    gains[~is_hedged] = np.outer(excess[~is_hedged], np.eye(factors.shape[1])[0])  # all is put down to the market
     return _Hedge(loadings, gains, misfit)
 
 
 def _regress_on_past(
     excess: np.ndarray, invested: np.ndarray, factors: np.ndarray, counts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each period's loadings from the `counts` periods before it, and that regression's squared residuals.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each period's loadings from the `counts` periods before it, with the residuals' squares and deviation.
 
     It goes through the origin, since an intercept would take a market's steady rise for skill. While there is little
     to go by, the loadings lean to a beta that equals the mean exposure, and to no tilt.
@@ -128,7 +153,8 @@ def _regress_on_past(
     misfit = (_sum_before(excess**2) - (ridge(0.0, 0.0) * products).sum(axis=1)).clip(0)
     noise = misfit / np.maximum(counts - np.count_nonzero(diagonals, axis=1), 1)
     prior = np.outer(invested.cumsum() / np.maximum(counts, 1), identity[0])
-    return ridge(noise[:, None] / _PRIOR_DEVIATIONS**2, prior), misfit
+    deviations = np.where(identity[0], _BETA_DEVIATION, _TILT_DEVIATION)
+    return ridge(noise[:, None] / deviations**2, prior), misfit, np.sqrt(noise)
 
 
 def _sum_before(values: np.ndarray) -> np.ndarray:

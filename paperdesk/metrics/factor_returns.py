@@ -69,7 +69,8 @@ class FactorBuilder:
         self._held_units = self._session_units
         self._sorted_units = self._sort()
         self._sums = np.zeros((3, len(opening.symbols)))
-        self._logs = [pd.DataFrame(np.empty((0, 3 + len(self._sorted_units))), np.empty(0, np.int64))]
+        self._periods = [np.empty(0, np.int64)]
+        self._logs = [np.empty((0, 3 + len(self._sorted_units)))]  # of each portfolio's growth in those periods
 
     def add(self, panel: Panel) -> None:
         """Take in the bars that follow those given so far."""
@@ -85,7 +86,7 @@ class FactorBuilder:
 
     def result(self) -> FactorReturns:
         """Return the factors' returns in each period so far, which is a bar, or an hour where bars are shorter."""
-        logs = pd.DataFrame(pd.concat(self._logs).groupby(level=0).sum())
+        logs = pd.DataFrame(pd.DataFrame(np.vstack(self._logs)).groupby(np.concatenate(self._periods)).sum())
         returns = np.expm1(logs.to_numpy())
         spreads = returns[:, 3::2] - returns[:, 4::2]
         periods = pd.Index(logs.index.to_numpy("datetime64[s]"), name="time")
@@ -114,7 +115,8 @@ class FactorBuilder:
         index = self._index_growth(block, clock["day"], levels, traded_on)
         logs = np.log([1 + interest, held, index, *sides]).T
         periods, firsts = np.unique(block.clock["time"] // HOUR * HOUR, return_index=True)
-        self._logs.append(pd.DataFrame(np.add.reduceat(logs, firsts), periods))
+        self._periods.append(periods)
+        self._logs.append(np.add.reduceat(logs, firsts))
         self._last, self._levels, self._traded_on = block[-1:], levels[-1], traded_on[-1]
         if not self._held_units.any():  # like the agent `hold`, it waits for a universe
             self.buy_again()
@@ -139,6 +141,8 @@ class FactorBuilder:
     def _sort(self) -> np.ndarray:
         """Return the units of each symbol in the long and then the short side of each of TILTS and STYLES."""
         bar, ends = self._last.bars[0], self._month_ends
+        if len(bar) < _WIDE:
+            return np.zeros((2 * (len(TILTS) + len(STYLES)), len(bar)))
         unknown = np.full(len(bar), np.nan)
         momentum = ends[0] / ends[-2] if len(ends) > _MOMENTUM_MONTHS else unknown
         last_month = ends[-1] / ends[-2] if len(ends) > 1 else unknown
@@ -168,7 +172,7 @@ def _blocks(panel: Panel) -> Iterator[Panel]:
 
 
 def _last_trades(panel: Panel, marks_before: np.ndarray, days_before: np.ndarray) -> np.ndarray:
-    """Return the last day on which each symbol could be bought, as rows × symbols after a first row of `days_before`."""
+    """Return the last day on which each symbol could be bought, as rows × symbols that follow `days_before`."""
     bars = panel.bars
     could_buy = bars["close"] > 0
     if VENUES[panel.market].has_price_limits:  # a new listing may stay locked at its limit while it triples

@@ -1,22 +1,58 @@
 """Tests of whether luck could explain a series of returns. The null hypothesis is a mean of at most zero."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from arch.bootstrap import SPA, StationaryBootstrap
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtr
 
 from .returns import sharpe_of
 
-_DRAWS = 1_000
+_DRAWS = 2_000
+_MAX_BUCKETS = 1_500  # a longer series is resampled in sums of neighbouring periods
+_FEW_PERIODS = 15  # that carry the variance; with fewer, the mean is far from normal
+_QUIET_END = 0.15  # a last tenth with less than this share of the usual variance has stopped taking risk
+_AVERAGING_DOWN = 0.27  # the correlation of a period's risk with the losses before it
 
 
-def sharpe_interval(returns: pd.Series, periods_a_year: float) -> tuple[float, float]:
-    """Return the 95% confidence interval of the annual Sharpe ratio, by the stationary bootstrap."""
-    bootstrap = StationaryBootstrap(_block_length(len(returns)), returns.to_numpy(), seed=0)
-    ratios = [sharpe_of(np.asarray(draw[0]), periods_a_year) for draw, _ in bootstrap.bootstrap(_DRAWS)]
-    low, high = np.quantile(ratios, [0.025, 0.975])
+def p_value_of(gains: pd.Series) -> float:
+    """Return the p-value that the mean of these per-period gains is above zero.
+
+    It is Newey and West's t-test, made stricter by negative skew. Where the risk was uneven, their sum is far from
+    normal, and must also pass Hoeffding's bound, which holds for any bets on a fair coin.
+    """
+    values = gains.to_numpy()
+    if len(values) < 3 or not (ratio := sharpe_of(values)):
+        return 1.0
+    lags = int(4 * (len(values) / 100) ** (2 / 9))
+    error = np.sqrt(_long_run_variance(values, lags) * max(_sharpe_variance(values, ratio), 1) / len(values))
+    p_value = float(stdtr(max(1.5 * len(values) / (lags + 1) - 1, 1), -values.mean() / error))
+    if _has_uneven_risk(values):
+        return max(p_value, float(np.exp(-(max(values.sum(), 0) ** 2) / (2 * values @ values))))
+    return p_value
+
+
+def _has_uneven_risk(gains: np.ndarray) -> bool:
+    """Return whether the gains come from a few periods, stop early, or are staked higher after losses."""
+    squares, sizes = gains**2, np.abs(gains)
+    carrying_periods = squares.sum() ** 2 / (squares @ squares)
+    has_few_periods = carrying_periods < min(_FEW_PERIODS, len(gains) / 10)
+    has_stopped = squares[-max(len(gains) // 10, _FEW_PERIODS) :].mean() < _QUIET_END * squares.mean()
+    leads = (gains - gains.mean()).cumsum()[:-1]
+    correlation = max(_AVERAGING_DOWN, 3 / len(gains) ** 0.5)  # a short record shows some by chance
+    averages_down = np.cov(sizes[1:], leads)[0, 1] < -correlation * sizes.std() * leads.std()
+    return bool(has_few_periods or has_stopped or averages_down)
+
+
+def sharpe_interval(returns: pd.Series, periods_a_year: float, short_rate: float = 0.0) -> tuple[float, float]:
+    """Return the bootstrap's 95% interval of the annual Sharpe ratio, net of `short_rate` for each period."""
+    values = returns.to_numpy()
+    weights = _resampled_counts(len(values)) / len(values)
+    means = weights @ values
+    deviations = np.sqrt((weights @ (values - values.mean()) ** 2 - (means - values.mean()) ** 2).clip(0))
+    ratios = np.divide(means - short_rate, deviations, out=np.zeros(_DRAWS), where=deviations > 1e-12)
+    low, high = np.quantile(ratios * periods_a_year**0.5, [0.025, 0.975])
     return float(low), float(high)
 
 
@@ -27,67 +63,101 @@ def deflated_sharpe(edge: pd.Series, trials: int = 1) -> float:
     """
     if not (ratio := sharpe_of(edge)):
         return 0.0
-    scores = (edge.to_numpy() - edge.to_numpy().mean()) / edge.to_numpy().std()
-    variance = (1 - np.mean(scores**3) * ratio + (np.mean(scores**4) - 1) / 4 * ratio**2) / (len(edge) - 1)
+    variance = _sharpe_variance(edge.to_numpy(), ratio) / (len(edge) - 1)
     luckiest = 0.0
     if trials > 1:
         luckiest = (1 - np.euler_gamma) * ndtri(1 - 1 / trials) + np.euler_gamma * ndtri(1 - 1 / (trials * np.e))
     return float(ndtr((ratio - luckiest / (len(edge) - 1) ** 0.5) / max(variance, 1e-24) ** 0.5))
 
 
-def sign_flips(edge: pd.Series) -> float:
-    """Return the p-value that the mean of `edge` is positive, by flipping signs at random. It holds with few trades."""
-    values = edge.to_numpy()
-    generator = np.random.default_rng(0)
-    # Flipping leaves the mean at least as high exactly when the flipped periods sum to at most zero.
-    as_high = sum(values @ generator.integers(0, 2, len(values)) <= 0 for _ in range(_DRAWS))
-    return float(as_high + 1) / (_DRAWS + 1)
+class TrialBootstrap:
+    """One stationary bootstrap of an edge together with the `rivals` that were also tried, on the same dates or not."""
+
+    def __init__(self, edge: pd.Series, rivals: Sequence[pd.Series] = ()) -> None:
+        trials = [edge, *(rival for rival in rivals if sharpe_of(rival))]
+        times = np.unique(np.concatenate([trial.index.to_numpy() for trial in _one_of_each_span(trials)]))
+        deviations = np.zeros((len(trials), min(len(times), _MAX_BUCKETS)), np.float32)
+        for row, trial in zip(deviations, trials, strict=True):
+            values, aligned = trial.to_numpy(), np.zeros(len(times))
+            aligned[times.searchsorted(trial.index.to_numpy())] = values - values.mean()
+            row[:] = _in_buckets(aligned)
+        self._sums = np.array([trial.to_numpy().sum() for trial in trials])
+        self._draws = _resampled_counts(deviations.shape[1]) @ deviations.T  # draws × trials, of sums without skill
+        errors = self._draws.std(axis=0).clip(1e-15)
+        self._scores = self._sums / errors
+        # As in Hansen (2005), a rival that clearly loses had little chance of being the luckiest.
+        is_hopeless = self._scores < -np.sqrt(2 * np.log(np.log(max(len(edge), 3))))
+        is_hopeless[0] = False
+        self._drawn_scores = self._draws / errors + (self._scores * is_hopeless).astype(np.float32)
+
+    def corrected(self, p_value: float) -> float:
+        """Return the chance that the luckiest of all the trials does as well as `p_value`, which is the edge's alone.
+
+        Trials that resemble the edge or each other add little, and copies add nothing.
+        """
+        passes = self._drawn_scores >= -ndtri(p_value)
+        by_rivals = np.mean(passes[:, 1:].any(axis=1) & ~passes[:, 0])
+        return float(min(p_value + by_rivals, p_value * len(self._sums), 1.0))
+
+    def reality_check(self) -> float:
+        """Return White's (2000) Reality Check p-value for the edge."""
+        return _stepped_down(self._sums, self._draws) if self._sums[0] else 1.0
+
+    def superior_ability(self) -> float:
+        """Return Hansen's (2005) SPA p-value for the edge."""
+        return _stepped_down(self._scores, self._drawn_scores) if self._sums[0] else 1.0
 
 
 def reality_check(edge: pd.Series, rivals: Sequence[pd.Series] = ()) -> float:
     """Return White's (2000) Reality Check p-value for the best mean among `edge` and its `rivals`."""
-    return _best_mean_p_value(_side_by_side(edge, rivals), studentize=False, bound="upper")
+    best, *others = sorted([edge, *rivals], key=lambda trial: -trial.to_numpy().sum())
+    return TrialBootstrap(best, others).reality_check()
 
 
-def superior_ability(edge: pd.Series, rivals: Sequence[pd.Series] = ()) -> float:
-    """Return Hansen's (2005) SPA p-value for `edge`, corrected for the `rivals` that were also tried.
+def _stepped_down(scores: np.ndarray, draws: np.ndarray) -> float:
+    """Return the p-value of the best of the `scores`, or if larger that of the first among those that are no better.
 
-    A better rival's skill must not count for `edge`, so the test steps down as Romano and Wolf (2005) do.
+    A better rival's skill must not count for the first, so the test steps down as Romano and Wolf (2005) do.
     """
-    edges = _side_by_side(edge, rivals)
-    ratios = np.array([sharpe_of(column) for column in edges.T])
-    if not ratios[0]:
-        return 1.0
-    families = [edges]
-    if (ratios > ratios[0]).any():
-        families.append(edges[:, ratios <= ratios[0]])
-    return max(_best_mean_p_value(family, studentize=True, bound="consistent") for family in families)
+    families = np.ones(len(scores), bool), scores <= scores[0]
+    return max(_share_of_draws(draws[:, family].max(axis=1) >= scores[family].max()) for family in families)
 
 
-def strictest_p_value(edge: pd.Series, spa: float) -> float:
-    """Return the largest of three p-values for `edge`: the given `spa`, the deflated Sharpe's and the sign flips'.
+def _share_of_draws(as_high: np.ndarray) -> float:
+    return float(as_high.sum() + 1) / (len(as_high) + 1)
 
-    SPA's bootstrap is too lenient with skew and fat tails in a short span, and both SPA and the deflated Sharpe ratio
-    are too lenient with few trades. The sign-flip p-value is doubled, since an agent that quits while it is ahead, or
-    averages down, passes such a test twice as often as it should.
+
+def _one_of_each_span(trials: Sequence[pd.Series]) -> list[pd.Series]:
+    return list({trial.index.to_numpy().tobytes(): trial for trial in trials}.values())
+
+
+def _long_run_variance(values: np.ndarray, lags: int) -> float:
+    """Return the variance of a period with that of `lags` autocovariances, by Bartlett's weights."""
+    sums = np.convolve(values - values.mean(), np.ones(lags + 1))
+    return float(sums @ sums) / (lags + 1) / max(len(values) - lags - 1, 1)
+
+
+def _sharpe_variance(values: np.ndarray, ratio: float) -> float:
+    """Return the variance of the estimated Sharpe ratio `ratio` times the periods, allowing for skew and fat tails."""
+    scores = (values - values.mean()) / values.std()
+    return float(1 - np.mean(scores**3) * ratio + (np.mean(scores**4) - 1) / 4 * ratio**2)
+
+
+def _in_buckets(values: np.ndarray) -> np.ndarray:
+    count = min(len(values), _MAX_BUCKETS)
+    return np.add.reduceat(values, np.arange(count) * len(values) // count)
+
+
+@lru_cache(2)
+def _resampled_counts(periods: int) -> np.ndarray:
+    """Return how often the stationary bootstrap takes each period, as draws × periods.
+
+    It takes blocks, whose mean length is the cube root of the periods, and so keeps the autocorrelation.
     """
-    return max(spa, 1 - deflated_sharpe(edge), min(2 * sign_flips(edge), 1.0))
-
-
-def _side_by_side(edge: pd.Series, rivals: Sequence[pd.Series]) -> np.ndarray:
-    """Return an array of `edge`'s periods × series, with `edge` first. A rival is zero in the periods that it lacks."""
-    return np.column_stack([returns.reindex(edge.index, fill_value=0.0) for returns in (edge, *rivals)])
-
-
-def _best_mean_p_value(edges: np.ndarray, studentize: bool, bound: str) -> float:
-    edges = edges[:, np.ptp(edges, axis=0) > 1e-12]
-    if not edges.size:
-        return 1.0
-    test = SPA(np.zeros(len(edges)), -edges, _block_length(len(edges)), _DRAWS, studentize=studentize, seed=0)
-    test.compute()
-    return (test.pvalues.to_dict()[bound] * _DRAWS + 1) / (_DRAWS + 1)
-
-
-def _block_length(periods: int) -> int:
-    """Return the bootstrap's mean block length. Resampling in blocks keeps the autocorrelation."""
-    return max(round(periods ** (1 / 3)), 1)
+    generator, steps = np.random.default_rng(0), np.arange(periods)
+    counts = np.empty((_DRAWS, periods), np.float32)
+    for draw in counts:
+        block = (generator.random(periods) < periods ** (-1 / 3)).cumsum()
+        shifts = generator.integers(0, periods, block[-1] + 1)
+        draw[:] = np.bincount((steps + shifts[block]) % periods, minlength=periods)
+    return counts

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import join_names
 from .edge import Edge
 from .factor_returns import FactorReturns
 
@@ -23,6 +24,11 @@ class Smoothness(NamedTuple):
 
     symbols: list[str]
     multiple: float
+
+
+def describe_smoothness(smoothness: Smoothness) -> str:
+    """Return a clause that says why the edge is no evidence yet."""
+    return f"the returns of {join_names(smoothness.symbols, 3)} are too smooth to show the risk of a rare large loss"
 
 
 def too_smooth(edge: Edge, factors: FactorReturns, traded: Collection[str], level: float) -> Smoothness | None:

@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from ..evaluation.backtest import BacktestResult
+from ..evaluation.folds import MARKET
 from ..evaluation.per_symbol import PerSymbolResult
 from ..learning.model import Manifest
 from ..learning.training import CURVES
@@ -18,12 +19,13 @@ from ..metrics.account_history import AccountHistory
 from ..metrics.returns import monthly_returns
 from .charts import BENCHMARK_COLOUR, LEGEND, MAX_POINTS, OWN_COLOUR, downsample_minmax, equity_chart, monthly_table
 from .html import chart_html, heading, paragraphs, table_html, text_table_html, write_page, write_symbols_csv
-from .sections import account_sections
+from .sections import account_sections, attribution_section
 
 if TYPE_CHECKING:
     from ..evaluation.results import Evaluation
 
-_MAX_FILLS = 200
+_MAX_FILLS = _MAX_TRIALS = 200
+_MAX_CELL = 120  # characters
 _CURVE_POINTS = 200
 _CURVE_TITLES = {"return": "Return in the episode", "reward": "Reward", "max_q": "Mean maximum Q", "loss": "Loss"}
 
@@ -39,6 +41,7 @@ def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
         text_table_html(["", *backtest.columns], backtest.figures()),
         paragraphs(backtest.remarks()),
         chart_html(equity_chart(curves, result.currency)),
+        attribution_section(backtest.attribution),
         *account_sections(AccountHistory.of(result)),
     ]
     for finding in backtest.findings:
@@ -102,7 +105,7 @@ def write_evaluation_report(
     evaluation: "Evaluation", folder: Path, remarks: list[str] | None = None, trials: pd.DataFrame | None = None
 ) -> None:
     """Write an evaluation's returns.csv and report.html to the folder. `tune` adds its `remarks` and `trials`."""
-    from ..evaluation.results import MARKET, TABLE_METRICS  # its significance tests are slow to import
+    from ..evaluation.results import TABLE_METRICS  # its significance tests are slow to import
 
     folder.mkdir(parents=True, exist_ok=True)
     parts = [heading(evaluation.sentence)]
@@ -118,11 +121,18 @@ def write_evaluation_report(
             text_table_html(["", *(metric.label for metric in TABLE_METRICS.values())], evaluation.figures()),
             paragraphs(evaluation.remarks() + (remarks or [])),
             chart_html(chart),
+            attribution_section(evaluation.attribution),
             heading("Folds"),
             text_table_html(*evaluation.fold_figures()),
             heading("Monthly returns"),
             monthly_table(monthly_returns(curves[name], 1.0)),
         ]
+    if evaluation.rivals:
+        shown = [rival.trial.summary() | {"reason": rival.reason} for rival in evaluation.rivals[:_MAX_TRIALS]]
+        columns = ["id", "agent", "command", "symbols", "first", "last", "reason", "params"]
+        rows = [[str(trial[column])[:_MAX_CELL] for column in columns] for trial in shown]
+        title = f"The other trials that count ({len(shown):,} of {len(evaluation.rivals):,})"
+        parts += [heading(title), text_table_html([column.capitalize() for column in columns], rows)]
     if trials is not None and len(trials):
         ranked = trials.sort_values(["state", "score"], ascending=[True, False]).round({"score": 2}).reset_index()
         parts += [heading("The search"), table_html(ranked.astype(object).fillna(""))]

@@ -1,5 +1,6 @@
 """The sections on one account's history that the replay's page and the desk's page share."""
 
+from collections.abc import Mapping
 from html import escape
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ..metrics.account_history import AccountHistory, locate_entries
+from ..metrics.factor_returns import STYLES
 from ..metrics.returns import monthly_returns
 from .charts import BENCHMARK_COLOUR, LEGEND, LOSS_COLOUR, OWN_COLOUR, line, monthly_table
 from .html import chart_html, heading, paragraphs, text_table_html
@@ -30,6 +32,19 @@ def account_sections(history: AccountHistory, max_points: int = 2_000, level: in
         sections["Trades"] = _trades_section(history, max_points)
         sections["Exposure"] = chart_html(exposure_chart(history.exposure(), max_points))
     return [heading(title, level) + content for title, content in sections.items()]
+
+
+def attribution_section(attribution: Mapping[str, float], level: int = 2) -> str:
+    """Return an HTML section that splits the return a year into what anybody could have had, and the edge."""
+    edge = {source: attribution[source] for source in (*STYLES, "other")}
+    rows = [(source.capitalize(), gain) for source, gain in attribution.items() if gain and source not in edge]
+    rows.append(("Edge", sum(edge.values())))
+    if any(edge[style] for style in STYLES):
+        rows += [(f"– of which {source}", gain) for source, gain in edge.items()]
+    rows.append(("Return", sum(attribution.values())))
+    remark = "Yearly sums, not compounded. The short rate is on the capital invested; each hedge uses only the past."
+    table = text_table_html(["", "A year"], [(label, f"{gain:+,.2%}") for label, gain in rows])
+    return heading("The return by source", level) + table + paragraphs([remark])
 
 
 def exposure_chart(exposure: pd.DataFrame, max_points: int) -> go.Figure:

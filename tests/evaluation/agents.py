@@ -77,3 +77,13 @@ class Grid(Agent):
         first = self.state.setdefault("first", market.close[-1].tolist())
         shares = (0.5 - np.log(market.close[-1] / first)).clip(0, 1)
         return Weights(dict(zip(market.symbols, shares / len(shares), strict=True)))
+
+
+class Holder(Agent):
+    """Buys these symbols once, in equal parts."""
+
+    class Params(Agent.Params):
+        symbols: list[str]
+
+    def decide(self, market, account):
+        return None if account.age else Weights.equal(self.params.symbols)

@@ -83,14 +83,15 @@ def test_a_few_winning_days_are_not_skill(desk):
     closes = walks(0, 300, "B")
     days = np.abs(np.diff(np.log(closes["B"])) - 0.01).argsort()[:3]  # each gains about 1%
     result = scripted(closes, {day + later: 1 - later for day in sorted(days) for later in (0, 1)})
-    assert result.tests.spa < 0.05 < result.p_value
+    assert result.table.loc["scripted", "total_return"] > 0.025
+    assert result.p_value > 1 / 8
 
 
 def test_a_ruined_account_has_no_skill(desk):
     rows, closes = np.arange(1_000), walks(0, 1_000, volatility=0.002)
     closes["B"] = (closes["B"] * 20 * 0.997**rows * np.where(rows < 990, 1, 20)).round(2)
     result = scripted(closes, dict.fromkeys(range(0, 990, 5), -0.9))
-    assert result.tests.spa < 0.05
+    assert result.tests.deflated_sharpe > 0.95
     assert (result.verdict, result.sentence) == ("no evidence", "No evidence of skill: it lost all its equity.")
 
 
@@ -123,7 +124,8 @@ def test_the_best_of_many_trials_by_hand_is_judged_as_such_under_any_file_name(d
     bars.replace({"A": "X", "B": "Y"}).iloc[:-5].to_csv("copy.csv", index=False)
     assert evaluated(best, api.load("copy.csv", "us")).tests.trials == 61
     write_market(seed=4, count=300, path="other.parquet")
-    assert evaluated(best, api.load("other.parquet", "us")).tests.trials == 1
+    rivals = evaluated(best, api.load("other.parquet", "us")).rivals
+    assert [(rival.trial.facts.symbols, rival.reason) for rival in rivals] == [("X, Y", "on other symbols")]
     monkeypatch.setenv("XDG_DATA_HOME", str(Path("elsewhere").absolute()))
     assert evaluated(best).verdict == "skill"
 
@@ -134,6 +136,7 @@ def test_too_little_data_gets_no_number(desk, command, more):
     result = desk(f"{command} {FOLLOWER} {more} --json").json
     assert (result["verdict"], result["p_value"]) == ("too little data", None)
     assert "sharpe" not in result
+    assert result["days_needed"] == {"--to 2016-02-20": 25, "--to 2016-01-04": 59}.get(more)
     assert "Too little data." in desk(f"{command} {FOLLOWER} {more}").out
 
 

@@ -11,13 +11,15 @@ from paperdesk import Agent, Weights
 from paperdesk.broker.terms import Terms
 from paperdesk.evaluation.promotion import PairedComparison, ReturnSeries, p_value_of_lead
 from tests.markets import panel_of, walks
+from tests.no_skill import factors_of
 
 DAYS = pd.bdate_range("2020-01-01", periods=62)
 
 
 def track(returns, market, exposure=0.0, fills=DAYS):
     days = DAYS[: len(market)]
-    return ReturnSeries(pd.Series(returns, days), [pd.Series(market, days)], pd.Series(exposure, days), fills)
+    factors = factors_of(pd.Series(market, days))
+    return ReturnSeries.hedged(pd.Series(returns, days), pd.Series(exposure, days), factors, fills)
 
 
 def market_of(seed, drift):
@@ -90,6 +92,6 @@ def test_being_long_in_a_later_listing_is_not_skill():
     closes["B"] = np.where(np.arange(70) < 8, np.nan, closes["B"] * 1.01 ** np.arange(70)).round(2)
     panel = panel_of(closes)
     long = ReturnSeries.of(Everything(), panel, Terms(), date(2016, 1, 6))
-    idle = replace(long, returns=0 * long.returns, exposure=0 * long.exposure)
-    assert outcome(replace(long, markets=long.markets[:1]), idle) == "passed"  # against buy-and-hold alone
+    idle = replace(long, returns=0 * long.returns, edge=0 * long.edge)
+    assert outcome(replace(long, edge=long.returns - long.market), idle) == "passed"  # against buy-and-hold alone
     assert outcome(long, idle) == "rejected"
