@@ -44,6 +44,13 @@ def last_received(ledger: RawConnection, account_id: int, first_label: int) -> i
     return max(ledger.execute(newest.format(table), account_id, first_label)[0][0] for table in ("bar", "fieldvalue"))
 
 
+def recorded_symbols(ledger: RawConnection, account_id: int) -> list[str]:
+    """Return every symbol of which the account has recorded a bar, in order."""
+    return sorted(
+        name for (name,) in ledger.execute("SELECT DISTINCT symbol FROM bar WHERE account_id = ?", account_id)
+    )
+
+
 def bars_since_last_closes(ledger: RawConnection, account_id: int, symbol: str) -> np.ndarray:
     """Return an array of (label, close, split, dividend), from the second-last recorded bar with a close onwards."""
     query = """

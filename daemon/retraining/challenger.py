@@ -1,6 +1,5 @@
 """Testing a challenger model against an account's champion, by replay or by the returns that a shadow account made."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -11,14 +10,18 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.agent import DataNeeds
+from paperdesk.broker.terms import Terms
 from paperdesk.evaluation import promotion
 from paperdesk.evaluation.promotion import PairedComparison, PromotionDecision, ReturnSeries
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY, midnight
 from paperdesk.market.venues import VENUES
+from paperdesk.metrics.edge import invested_by_period
 from paperdesk.metrics.returns import period_returns
 
+from ...storage.accounts import get_settings
 from ...storage.ledger import OrmSession, RawConnection
+from ...storage.recorded_factors import recorded_factors
 from ...storage.steps import RecordedAccount
 from ...storage.tables import Account
 from ...storage.track_record import steps_of
@@ -29,7 +32,6 @@ from ..settings import Config
 
 _DAILY_TEST_DAYS, _INTRADAY_TEST_DAYS = 90, 14
 _A_DAY = timedelta(days=1)
-Returns = Callable[[pd.Series, float], pd.Series]  # from an equity curve and its opening value
 
 
 def first_unseen(model: Model, selected_until: str | None) -> date:
@@ -120,13 +122,19 @@ class ChallengerEvaluator:
         return PairedComparison(challenger, champion).verdict(self.champion.settings.retrain.level)
 
 
-def recorded_returns(db: OrmSession, account: Account, to_returns: Returns = period_returns) -> ReturnSeries:
-    """Return an account's recorded returns, except on days in its model's training data, beside its benchmark's."""
-    steps = steps_of(db, account)
-    equity, cash, benchmark = (pd.Series(steps[name]) for name in ("equity", "cash", "benchmark"))
+def recorded_returns(db: OrmSession, account: Account) -> ReturnSeries:
+    """Return an account's recorded returns and edge, except on days in its model's training data."""
+    steps, ledger = steps_of(db, account), RawConnection.of(db)
+    equity, cash = pd.Series(steps["equity"]), pd.Series(steps["cash"])
+    returns = period_returns(equity, account.initial_cash)
+    fills = pd.DatetimeIndex(pd.to_datetime(RecordedAccount(ledger, account.id).fill_bars(), unit="s"))
+    if steps.empty:
+        return ReturnSeries(returns, returns, returns, fills)
+    config = get_settings(db, int(steps["setting_id"].iloc[-1])).config
+    terms = Terms.model_validate({key: config[key] for key in ("costs", "rates") if key in config})
+    factors = recorded_factors(ledger, account, steps["bar"].tolist(), terms)
+    series = ReturnSeries.hedged(
+        returns, invested_by_period(1 - cash / equity.where(equity > 0), terms), factors, fills
+    )
     in_sample_days = pd.DatetimeIndex(steps.loc[steps["in_sample"]].index).floor("D")
-    returns = to_returns(equity, account.initial_cash)
-    returns = returns.loc[~pd.DatetimeIndex(returns.index).floor("D").isin(in_sample_days)]
-    exposure = 1 - cash / equity.where(equity > 0)
-    fills = pd.DatetimeIndex(pd.to_datetime(RecordedAccount(RawConnection.of(db), account.id).fill_bars(), unit="s"))
-    return ReturnSeries(returns, [to_returns(benchmark, account.initial_cash)], exposure, fills)
+    return series.during(returns.index[~pd.DatetimeIndex(returns.index).floor("D").isin(in_sample_days)])

@@ -16,7 +16,7 @@ from paperdesk.loading import make_agent
 from paperdesk.market.build import load_panel
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import Market
-from paperdesk.metrics.returns import daily_returns, is_ruin, period_returns
+from paperdesk.metrics.returns import is_ruin
 
 from ...storage.model_history import accounts_with_models, selected_until
 from ...storage.reader import open_reader
@@ -72,8 +72,8 @@ def compare_on_desk(
         if account is None and any(name in known for name in names):
             accounts = [reader.account(name) for name in names]
             same_bars = len({(stored.market, stored.interval) for stored in accounts}) == 1
-            to_returns = period_returns if same_bars else daily_returns
-            series = [recorded_returns(reader.session, stored, to_returns) for stored in accounts]
+            series = [recorded_returns(reader.session, stored) for stored in accounts]
+            series = series if same_bars else [side.by_day() for side in series]
             return _report("accounts", names, series, first, last)
         models = [find_model(name, Registry(state_dir)) for name in names]
         owners = accounts_with_models(reader.session, [model.digest for model in models])

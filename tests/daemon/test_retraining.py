@@ -218,3 +218,14 @@ def test_an_agent_that_learns_nothing_is_not_retrained(cli):
     assert cli("models retrain one").refused("learns nothing")
     configure(one='agent = "hold", market = "us", retrain.every_days = 5')
     assert cli("run --from 2016-01-04 --to 2016-01-05").refused("cannot be retrained")
+
+
+def test_buying_a_later_listing_does_not_put_one_account_ahead_of_holding(cli):
+    rows, closes = np.arange(130), walks(0, 130, "ABC", 0.005)
+    closes["C"] = np.where(rows < 20, np.nan, (closes["C"] * 1.005**rows).round(2))
+    save(bars_of(closes))
+    configure(one='agent = "hold", market = "us"', two='agent = "crp", market = "us"')
+    assert cli("run --from 2016-01-04 --to 2016-06-30").code == 0
+    report = cli("compare one two --json").json
+    assert report["b"]["total_return"] > report["a"]["total_return"] + 0.1
+    assert report["verdict"] == "no evidence"
