@@ -37,7 +37,6 @@ ACCOUNT_STATE = {
     "turnover": "f8",  # the sum of each fill's value over the equity then
     "short_years": "f8",  # the shorts' value over equity, summed over time in years
     "borrow_drag": "f8",  # the sum of each day's borrow fees over the equity then
-    "short_rate_drag": "f8",  # the sum of each night's short rate on the invested share of equity; it is never paid
     "fills": "i8",
     "steps": "i8",
     "day_start_equity": "f8",
@@ -78,7 +77,9 @@ VENUE_FLAGS = (
     "trades_shares",
     "drops_bonus_fractions",
 )
-ACCOUNT = _record({"row": "i8", "entries": "i8"}, ACCOUNT_STATE, _ACCOUNT_TERMS, dict.fromkeys(VENUE_FLAGS, "?"))
+# `short_rate_drag` sums each night's short rate on the invested share of equity. A ledger's steps give it again.
+_TALLIES = {"row": "i8", "entries": "i8", "short_rate_drag": "f8"}
+ACCOUNT = _record(_TALLIES, ACCOUNT_STATE, _ACCOUNT_TERMS, dict.fromkeys(VENUE_FLAGS, "?"))
 
 POSITION_STATE = {
     "quantity": "f8",

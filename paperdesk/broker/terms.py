@@ -62,6 +62,11 @@ class Terms(StrictModel):
             return self.delisting_haircut
         return DELISTING_HAIRCUT if self.costs == "market" else 0.0
 
+    @property
+    def max_invested(self) -> float:
+        """The largest share of equity that bears the short rate. With costs, a margin loan pays it already."""
+        return 1.0 if self.costs == "market" else math.inf
+
     def opening_cash(self, currency: Currency) -> float:
         cash = round(self.cash or currency.default_cash, currency.decimals)
         if not cash:

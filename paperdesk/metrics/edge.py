@@ -68,12 +68,11 @@ def yearly_attribution(edge: Edge, factors: FactorReturns, days_a_year: int) -> 
 def invested_by_period(exposure: pd.Series, terms: Terms) -> pd.Series:
     """Return the share of equity that bears the short rate in each period, from the net `exposure` at each bar's close.
 
-    It is the exposure with which the period began, since cash earns nothing. A margin loan is left out if the account
-    pays interest on it already.
+    It is the exposure with which the period began, since cash earns nothing.
     """
     periods = pd.DatetimeIndex(exposure.index).floor(pd.Timedelta(seconds=HOUR))
     opening = pd.Series(exposure.fillna(0.0).groupby(periods).last()).shift(fill_value=0.0)
-    return opening.clip(upper=1.0) if terms.costs == "market" else opening
+    return opening.clip(upper=terms.max_invested)
 
 
 def edge_of(returns: pd.Series, invested: pd.Series, factors: FactorReturns) -> Edge:
