@@ -17,6 +17,8 @@ from paperdesk.market.times import DAY
 from .accounts import desk_info, newest_step, settings_versions
 from .backup import upgrade
 from .database import DATABASE, damaged, engine_for, revision_of, translate_errors
+from .ledger import RawConnection
+from .short_rate import short_rate_drag
 from .tables import (
     REVISION,
     Account,
@@ -48,6 +50,7 @@ class AccountSnapshot:
     in_sample: bool  # it traded some bar with a model that had been trained on that bar
     stale_series: Sequence[str]  # series that the agent reads, and that had no current value
     lacks_benchmark: bool  # the benchmark is a symbol that could never be bought
+    short_rate_drag: float  # the total that its Sharpe ratio is net of
     hindsight: str | None  # a warning, if a rehearsal's symbols were chosen with knowledge of later years
 
 
@@ -108,6 +111,7 @@ class Reader:
             in_sample=any(self._decided_in_sample(account, version) for version in settings),
             stale_series=session.exec(select(SeriesValue.series).where(*no_value).order_by(SeriesValue.series)).all(),
             lacks_benchmark=bool(step and settings[-1].config["benchmark"] and not self._has_benchmark(account, step)),
+            short_rate_drag=short_rate_drag(RawConnection.of(session), account, settings[-1].config),
             hindsight=self._hindsight(account),
         )
 

@@ -65,8 +65,7 @@ class RecordedAccount:
         books = {}
         for is_benchmark, totals in self._select("is_benchmark, totals", "books"):
             prefix = "benchmark " if is_benchmark else ""
-            # No balance or trade depends on that total, and an account may be older than it.
-            books |= {prefix + name: value for name, value in json.loads(totals).items() if name != "short_rate_drag"}
+            books |= {prefix + name: value for name, value in json.loads(totals).items()}
         for _, is_benchmark, symbol, *state in self._select("*", "position"):
             books[f"benchmark {symbol}" if is_benchmark else symbol] = state
         return books

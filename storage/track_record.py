@@ -10,6 +10,8 @@ from paperdesk.metrics.account_history import AccountHistory
 from paperdesk.metrics.performance import Performance
 
 from .accounts import settings_versions
+from .ledger import RawConnection
+from .short_rate import short_rate_drag
 from .tables import Account, Books
 
 _STEPS = """SELECT bar, closed_at, equity, cash, benchmark, caught_up, setting_id FROM step
@@ -40,7 +42,10 @@ def history_of(session: Session, account: Account, equity: pd.Series) -> Account
     )
     market = cast(Market, account.market)
     cash = account.initial_cash
-    performance = Performance.of(session.get_one(Books, (account.id, False)).all_totals(), cash, market)
+    totals = session.get_one(Books, (account.id, False)).all_totals()
+    config = settings_versions(session, account.id)[-1].config
+    totals["short_rate_drag"] = short_rate_drag(RawConnection.of(session), account, config)
+    performance = Performance.of(totals, cash, market)
     return AccountHistory(market, account.currency_rules(), cash, performance, equity, changes, marks, factors)
 
 

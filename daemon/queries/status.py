@@ -47,6 +47,7 @@ def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict
     cash = account.initial_cash
     opening = defaultdict(int, cash=cash, equity=cash, peak=cash, day_start_equity=cash)
     totals = books.all_totals() if books else opening
+    totals["short_rate_drag"] = snapshot.short_rate_drag
     state, why = _state(snapshot, Reason(totals["halted"]), now, is_down)
     trained_until = (day_number(date.fromisoformat(version.model_last)) + 1) * DAY if version.model_last else None
     benchmark_return = step.benchmark / cash - 1 if step else 0.0

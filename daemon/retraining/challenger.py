@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.agent import DataNeeds
-from paperdesk.broker.terms import Terms
 from paperdesk.evaluation import promotion
 from paperdesk.evaluation.promotion import PairedComparison, PromotionDecision, ReturnSeries
 from paperdesk.learning.model import Model
@@ -22,6 +21,7 @@ from paperdesk.metrics.returns import period_returns
 from ...storage.accounts import get_settings
 from ...storage.ledger import OrmSession, RawConnection
 from ...storage.recorded_factors import recorded_factors
+from ...storage.short_rate import recorded_terms
 from ...storage.steps import RecordedAccount
 from ...storage.tables import Account
 from ...storage.track_record import steps_of
@@ -130,8 +130,7 @@ def recorded_returns(db: OrmSession, account: Account) -> ReturnSeries:
     fills = pd.DatetimeIndex(pd.to_datetime(RecordedAccount(ledger, account.id).fill_bars(), unit="s"))
     if steps.empty:
         return ReturnSeries(returns, returns, returns, fills)
-    config = get_settings(db, int(steps["setting_id"].iloc[-1])).config
-    terms = Terms.model_validate({key: config[key] for key in ("costs", "rates") if key in config})
+    terms = recorded_terms(get_settings(db, int(steps["setting_id"].iloc[-1])).config)
     factors = recorded_factors(ledger, account, steps["bar"].tolist(), terms)
     series = ReturnSeries.hedged(
         returns, invested_by_period(1 - cash / equity.where(equity > 0), terms), factors, fills

@@ -42,8 +42,9 @@ def test_a_sample_opens_whole_verifies_and_trades_on(cli, ledger_format):
     before = contents() | {"alembic_version": [(REVISION,)]}
     then = json.loads((SAMPLES / f"desk-{ledger_format}.json").read_text())["accounts"]
     now = cli("status --json").json["accounts"]
+    kept = {*BOOKS, "model"} - {"sharpe"}  # which earlier releases gave before the short rate
     for name, account in then.items():
-        assert {key: now[name][key] for key in (*BOOKS, "model")} == {key: account[key] for key in (*BOOKS, "model")}
+        assert {key: now[name][key] for key in kept} == {key: account[key] for key in kept}
     assert contents(before) == before
     with engine_for(Path("state/desk.sqlite"), writes=False).connect() as connection:
         assert not compare_metadata(
