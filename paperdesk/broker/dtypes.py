@@ -77,7 +77,9 @@ VENUE_FLAGS = (
     "trades_shares",
     "drops_bonus_fractions",
 )
-ACCOUNT = _record({"row": "i8", "entries": "i8"}, ACCOUNT_STATE, _ACCOUNT_TERMS, dict.fromkeys(VENUE_FLAGS, "?"))
+# `short_rate_drag` sums each night's short rate on the invested share of equity. A ledger's steps give it again.
+_TALLIES = {"row": "i8", "entries": "i8", "short_rate_drag": "f8"}
+ACCOUNT = _record(_TALLIES, ACCOUNT_STATE, _ACCOUNT_TERMS, dict.fromkeys(VENUE_FLAGS, "?"))
 
 POSITION_STATE = {
     "quantity": "f8",
@@ -153,7 +155,7 @@ MAX_ENTRIES_PER_POSITION = 13  # in one bar
 _RATE_NAMES = (
     *("commission", "min_commission", "stamp_buy", "stamp_sell", "transfer", "taker"),
     *("sec_per_million", "taf_per_share", "taf_cap", "dividend_tax_month", "dividend_tax_year"),
-    *("borrow", "short_rate", "margin_markup"),
+    *("borrow", "short_rate", "margin_markup", "risk_free"),
     *("limit", "st_limit", "limit_first_day_up", "limit_first_day_down"),
     *("initial_margin", "maintenance_long", "maintenance_short", "day_trading_equity"),
 )
