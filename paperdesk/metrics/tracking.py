@@ -17,7 +17,8 @@ from .sequential import autocovariances
 COLUMNS = ["return", "edge", "turnover", "costs"]  # the last two as shares of equity
 
 _WINDOW_YEARS = np.array([1 / 50, 1 / 25, 1 / 12, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 3 / 4, 1, 1.25, 1.5, 2, 3, 4, 8])
-_RETURN_ERRORS, _DRAWDOWN_ERRORS, _TRADING_ERRORS = 3.2, 4.25, 4.5  # the standard errors at which each test fails
+_RETURN_ERRORS, _DRAWDOWN_ERRORS, _TRADING_ERRORS = 3.1, 4.75, 4.5  # the standard errors at which each test fails
+_MONEY_ERRORS = 1.7
 _HEAD_START = 0.8  # errors let off the first year as a whole, since an edge most often fails from the first day
 _RECOVERY_ERRORS = 1.5  # a failed test passes again this far inside its threshold, so that it does not hover about it
 _MAX_SCORE = 1.0  # in deviations; Huber's limit, which makes a mean of fat-tailed days more precise
@@ -77,28 +78,24 @@ class Tracking:
     def _test_return(self) -> np.ndarray:
         """Compare the edge for its risk in each recent span with that of all the days before, the promised included."""
         edge = np.append(self.promised["edge"], self.actual["edge"])
-        scores = _standardised(edge, self.days_a_year)
-        counts = np.arange(len(scores)) + 1
-        variances = pd.Series(scores).expanding().var().to_numpy() + 2 * autocovariances(scores, _WEEK) / counts
-
         ends, spans = self._spans(_WINDOW_YEARS)
-        sums, gains = np.append(0, scores.cumsum()), np.append(0, edge.cumsum())
-        starts = ends - spans
-        shortfalls = sums[starts] / starts - (sums[ends] - sums[starts]) / spans
-        errors = np.sqrt(variances[ends - 1].clip(1e-6) * (1 / starts + 1 / spans))
         # An edge of a usual size takes about a year to be missed, so much shorter or longer spans must show more.
         thresholds = _RETURN_ERRORS + (0.3 * np.log2(spans / self.days_a_year) ** 2).clip(max=1.5)
-        thresholds -= _HEAD_START * ((starts == len(self.promised)) & (spans <= self.days_a_year))
-        promised, actual = edge[: len(self.promised)].mean(), (gains[ends] - gains[starts]) / spans
+        thresholds -= _HEAD_START * ((ends - spans == len(self.promised)) & (spans <= self.days_a_year))
+        margins = _shortfalls(_standardised(edge, self.days_a_year), ends, spans) - thresholds
+
+        # Standardising magnifies the days out of the market, so the shortfall must show in money as well.
+        promised, actual = edge[: len(self.promised)].mean(), _means(edge, ends, spans)
         is_large = (promised - actual) * self.days_a_year > _MIN_DIFFERENCES["edge"]
-        return _failing_spans(shortfalls / errors - thresholds, is_large, spans)
+        return _failing_spans(margins, is_large & (_shortfalls(edge, ends, spans) > _MONEY_ERRORS), spans)
 
     def _test_drawdown(self) -> np.ndarray:
         """Compare the drawdown with the promise's worst, and with the most that its mean and volatility allow."""
         promised = pd.Series(self.promised["return"])
         logs = np.log1p(promised.to_numpy().clip(-0.99))
         days = np.arange(max(len(self.actual), self.days_a_year)) + 1
-        losses = _DRAWDOWN_ERRORS * logs.std() * np.sqrt(days * (1 + days / len(logs))) - logs.mean() * days
+        drift = min(logs.mean(), self.promised["edge"].to_numpy().mean())  # nobody promised that the market would rise
+        losses = _DRAWDOWN_ERRORS * logs.std() * np.sqrt(days * (1 + days / len(logs))) - drift * days
         limits = -np.expm1(-np.maximum.accumulate(losses))
         limits = limits[np.maximum(days[: len(self.actual)], self.days_a_year // 4) - 1]
         limits = limits.clip(min(max(1.5 * drawdown_of(promised), 0.02), 0.99))
@@ -112,8 +109,7 @@ class Tracking:
         typical_week = (weeks**2).cumsum() / weeks.cumsum().clip(1e-12)
 
         ends, spans = self._spans(np.array([1 / 4, 1]))
-        sums = np.append(0, amounts.cumsum())
-        promised, actual = sums[len(self.promised)] / len(self.promised), (sums[ends] - sums[ends - spans]) / spans
+        promised, actual = amounts[: len(self.promised)].mean(), _means(amounts, ends, spans).clip(0)
         # The square root of a Poisson count has the same variance whatever its mean.
         errors = np.sqrt(typical_week[ends - 1].clip(1e-12) * (1 / len(self.promised) + 1 / spans)) / 2
         excess = (np.sqrt(actual) - np.sqrt(promised)) / errors
@@ -127,10 +123,24 @@ class Tracking:
         return len(self.promised) + elapsed, np.minimum(np.round(years * self.days_a_year).astype(int), elapsed)
 
 
+def _means(values: np.ndarray, ends: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    sums = np.append(0, values.cumsum())
+    return (sums[ends] - sums[ends - spans]) / spans
+
+
+def _shortfalls(values: np.ndarray, ends: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Return by how many standard errors the mean of each span is below that of all the values before it."""
+    counts = np.arange(len(values)) + 1
+    variances = pd.Series(values).expanding().var().to_numpy() + 2 * autocovariances(values, _WEEK) / counts
+    starts, means, usual = ends - spans, _means(values, ends, spans), variances[ends - 1].clip(1e-16)
+    own = _means(values**2, ends, spans) - means**2  # a wild span, or one large trade, is no proof of a lower mean
+    return (_means(values, starts, starts) - means) / np.sqrt(usual / starts + np.maximum(usual, own) / spans)
+
+
 def _standardised(gains: np.ndarray, days_a_year: int) -> np.ndarray:
     """Return each day's gain over the recent deviation, so that wild spells do not drown calm ones."""
     squares = pd.Series(gains**2)
-    variances = 0.9 * squares.ewm(halflife=10).mean() + 0.1 * squares.expanding().mean()
+    variances = 0.85 * squares.ewm(halflife=10).mean() + 0.15 * squares.expanding().mean()
     deviations = np.sqrt(variances.shift().bfill().to_numpy().clip(_MIN_VOLATILITY**2 / days_a_year))
     return (gains / deviations).clip(-_MAX_SCORE, _MAX_SCORE)
 

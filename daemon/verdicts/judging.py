@@ -1,0 +1,126 @@
+"""The verdict on an account's own record: whether there is skill, whether it is on track, and when that will be known."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, cast
+
+import pandas as pd
+
+from paperdesk.evaluation.promise import Promise, TrackFinding
+from paperdesk.evaluation.skill import SKILL, TOO_LITTLE, SkillFinding
+from paperdesk.market.venues import VENUES, Market
+
+from ...storage import verdicts
+from ...storage.reader import Reader, open_reader
+from ...storage.tables import Account, Backtest, SettingsVersion, Verdict
+from ...storage.track_record import is_evidence, record_of, steps_of
+from ..runtime.training_queue import TrainingQueue
+from ..settings import Config
+from .background import finish
+from .backtests import missing_backtests, run_backtests
+from .minimum import min_days
+
+
+@dataclass(frozen=True)
+class AccountVerdict:
+    """The answers on one account, with what they rest on."""
+
+    account: Account
+    steps: pd.DataFrame  # as `steps_of` gives them
+    days: int  # of evidence
+    trials: int
+    skill: SkillFinding
+    track: TrackFinding
+
+    def summary(self) -> dict[str, Any]:
+        steps = self.steps
+        dates = [f"{time:%Y-%m-%d}" for time in steps.index[[0, -1]]] if len(steps) else [None, None]
+        in_sample = steps["in_sample"].to_numpy(bool)
+        caught_up = steps["caught_up"].shift(fill_value=False).to_numpy(bool) & ~in_sample
+        return {
+            "account": self.account.name,
+            "agent": self.account.agent,
+            **asdict(self.skill),
+            **self.track.summary(),
+            "trials": self.trials,
+            "first": dates[0],
+            "last": dates[1],
+            "days": self.days,
+            "left_out": {"in_sample": int(in_sample.sum()), "caught_up": int(caught_up.sum())},
+        }
+
+    def short_answer(self) -> Verdict:
+        skill, track = self.skill, self.track
+        return Verdict(
+            account_id=self.account.id,
+            closed_at=int(self.steps["closed_at"].to_numpy().max(initial=0)),
+            verdict=skill.verdict,
+            p_value=skill.p_value,
+            on_track=track.on_track,
+            days_needed=skill.days_needed,
+            reason=skill.reason if track.on_track is None else f"{skill.reason} {track.reason}",
+        )
+
+
+def verdict_report(config: Config, name: str | None, with_archived: bool) -> dict[str, Any]:
+    """Return the verdicts under `accounts`. The verdict on a named or only account is at the top level as well."""
+    summaries = {each: verdict.summary() for each, verdict in desk_verdicts(config, name, with_archived).items()}
+    only = next(iter(summaries.values())) if len(summaries) == 1 else {}
+    return only if name else only | {"accounts": summaries}
+
+
+def desk_verdicts(config: Config, name: str | None, with_archived: bool) -> dict[str, AccountVerdict]:
+    """Judge the accounts, after running any backtest that the daemon has not stored. This changes nothing on disk."""
+    with open_reader(config.state_dir) as reader:
+        plans = missing_backtests(config, reader, list(reader.accounts(name, with_archived)))
+    backtests = {each.setting_id: each for each in finish(run_backtests(TrainingQueue(), config, plans, wait=1))}
+    with open_reader(config.state_dir) as reader:
+        return {account.name: judge(config, reader, account, backtests) for account in reader.accounts(name, with_archived)}
+
+
+def short_answers(config: Config, accounts: Sequence[Account]) -> list[Verdict]:
+    """Judge the accounts by their stored backtests, and return the rows to store."""
+    answers = []
+    for account in accounts:
+        with open_reader(config.state_dir) as reader:  # a long transaction would let the daemon's WAL grow
+            answers.append(judge(config, reader, account, {}).short_answer())
+    return answers
+
+
+def judge(config: Config, reader: Reader, account: Account, backtests: Mapping[int, Backtest]) -> AccountVerdict:
+    """Return the verdict on an account. `backtests`, by the id of their settings, are those that are not stored."""
+    session, needed = reader.session, min_days(account)
+    steps = steps_of(session, account)
+    evidence = is_evidence(steps)
+    periods = evidence.index[evidence.to_numpy()]
+    days = pd.DatetimeIndex(periods).floor("D").nunique()
+    facts = account, steps, days, verdicts.count_trials(session, account)
+    if days < needed:
+        too_short = TrackFinding(None, "That needs the same days of evidence.")
+        return AccountVerdict(*facts, SkillFinding.too_short(days, needed), too_short)
+
+    days_a_year = VENUES[cast(Market, account.market)].days_a_year
+    record, snapshot = record_of(session, account, steps), reader.snapshot(account)
+    skill = SkillFinding.of(record, periods, facts[-1], needed, days_a_year)
+    if skill.verdict == SKILL and snapshot.hindsight:
+        fix = "More of these dates will not help. Rehearse on data with the missing symbols, or trade live."
+        skill = SkillFinding(TOO_LITTLE, f"Its edge would pass for skill, but for this. {snapshot.hindsight}", None, fix)
+
+    assert snapshot.step
+    version = verdicts.promising_version(reader.settings(account), snapshot.step)
+    backtest = backtests.get(version.id) or verdicts.stored_backtest(session, version.id)
+    since = steps.index[steps["setting_id"].to_numpy() >= version.id][0]
+    actual = record.by_day(periods[periods >= since])
+    track = TrackFinding.of(actual, _promise(config, account, backtest), needed, days_a_year)
+    return AccountVerdict(*facts, skill, track)
+
+
+def _promise(config: Config, account: Account, backtest: Backtest | None) -> Promise | str:
+    """Return what the backtest promises, or a clause on why there is none."""
+    if backtest and backtest.source:
+        return Promise(backtest.source, backtest.description, pd.DataFrame(backtest.days))
+    if backtest:
+        return backtest.description
+    if not config.settings.verdicts.backtest:
+        return "verdicts.backtest is false"
+    return "its agent has failed" if account.fault else "its settings are new"

@@ -1,0 +1,122 @@
+"""Keeping the stored verdicts current, and telling the user when an answer changes."""
+
+import math
+from contextlib import closing, suppress
+from functools import partial
+
+from paperdesk.errors import InputError
+from paperdesk.market.times import DAY, HOUR, MINUTE
+
+from ...storage import verdicts
+from ...storage.reader import open_reader
+from ...storage.tables import Account, Notice, Verdict
+from ..accounts.runner import AccountRunner
+from ..context import DaemonContext
+from ..data.panel_cache import Pending
+from .background import Waiting, in_background
+from .backtests import BacktestPlan, missing_backtests, run_backtests
+from .judging import short_answers
+from .minimum import may_be_long_enough
+
+_CHECK_EVERY = MINUTE
+_PAUSE = 10 * MINUTE  # after a review, as an account that catches up is due again at once
+_MAX_FETCHED_CELLS = 100_000  # for a backtest; a longer download could delay the next bar
+_FETCH_PATIENCE = HOUR
+
+
+class VerdictScheduler:
+    """Judges each account of a live desk once a day, in the background, and those of a rehearsal when it ends."""
+
+    def __init__(self, context: DaemonContext, runners: dict[int, AccountRunner]) -> None:
+        self._context, self._runners = context, runners
+        self._review: Waiting[None] | None = None
+        self._checked_at = self._ended_at = -math.inf
+        self._judged_days: dict[int, float] = {}  # by account id, the UTC day of the last close that was judged
+
+    def close(self) -> None:
+        if self._review:
+            self._review.close()
+
+    def work(self, now: float) -> None:
+        """Start or poll a live desk's review."""
+        if self._review is None and abs(now - self._checked_at) >= _CHECK_EVERY and abs(now - self._ended_at) >= _PAUSE:
+            self._checked_at = now
+            if accounts := self._due_accounts():
+                self._review = self._reviewing(accounts)
+        if review := self._review:
+            self._review, self._ended_at = None, now  # also if it raises
+            if next(review, True) is None:
+                self._review = review
+
+    def finish_rehearsal(self) -> bool:
+        """Judge all the accounts, and return True, or False if the daemon is stopped first."""
+        with closing(self._reviewing([runner.account for runner in self._old_enough()])) as review:
+            for _ in review:
+                self._context.heartbeat()
+                if self._context.stop.is_set():
+                    return False
+        return True
+
+    def _old_enough(self) -> list[AccountRunner]:
+        runners = self._runners.values()
+        return [each for each in runners if may_be_long_enough(each.account, each.account.started_at, each.closed_at)]
+
+    def _due_accounts(self) -> list[Account]:
+        due = []
+        for runner in self._old_enough():
+            account, day = runner.account, runner.closed_at // DAY
+            if account.id not in self._judged_days:
+                with open_reader(self._context.config.state_dir) as reader:
+                    stored = verdicts.stored_verdict(reader.session, account.id)
+                self._judged_days[account.id] = stored.closed_at // DAY if stored else -math.inf
+            if day > self._judged_days[account.id]:
+                self._judged_days[account.id] = day  # a review that fails is tried again the next day
+                due.append(account)
+        return due
+
+    def _reviewing(self, accounts: list[Account]) -> Waiting[None]:
+        if not accounts:
+            return
+        context, config = self._context, self._context.config
+        with open_reader(config.state_dir) as reader:
+            plans = missing_backtests(config, reader, accounts)
+        deadline = context.clock.now() + _FETCH_PATIENCE
+        while not all([self._has_history(plan) for plan in plans]) and context.is_live and context.clock.now() < deadline:
+            yield
+        backtests = yield from run_backtests(context.trainings, config, plans, wait=0 if context.is_live else 0.2)
+        with context.ledger.session() as db:
+            for backtest in backtests:
+                backtest.description = context.storable(backtest.description)
+                verdicts.store(db, backtest)
+
+        task = partial(short_answers, config, accounts)
+        try:
+            answers = (yield from in_background(context.trainings, accounts[0].name, task, 0)) if context.is_live else task()
+        except InputError as error:
+            context.notice(None, "warning", f"the verdicts could not be brought up to date: {error}")
+            return
+        self._store(accounts, answers)
+
+    def _has_history(self, plan: BacktestPlan) -> bool:
+        """Have a backtest's bars fetched, and return whether that has ended. It makes do with whatever came."""
+        runner = self._runners.get(plan.account.id)
+        if loaded := runner and runner.loaded:
+            start = plan.start(self._context.config, _MAX_FETCHED_CELLS)
+            try:
+                with suppress(InputError):
+                    self._context.market_data.require_past(loaded.spec.settings, loaded.cache.want, start, 0)
+            except Pending:
+                return False
+        return True
+
+    def _store(self, accounts: list[Account], answers: list[Verdict]) -> None:
+        """Store the answers with a notice of each change, in one transaction, so that no restart repeats one."""
+        context = self._context
+        with context.session_with_notices() as db:
+            for account, answer in zip(accounts, answers, strict=True):
+                before = verdicts.stored_verdict(db, account.id) or Verdict(account_id=account.id, closed_at=0)
+                answer.reason = context.storable(answer.reason)
+                if answer.in_words() != before.in_words():
+                    message = f"verdict: {answer.in_words()}. {answer.reason}"
+                    db.add(Notice(at=context.clock.now(), account=account.name, level="warning", message=message))
+                verdicts.store(db, answer)

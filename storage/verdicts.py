@@ -1,0 +1,46 @@
+"""The stored answers of `verdict`, and the backtests that accounts are compared with."""
+
+from collections.abc import Sequence
+
+from sqlmodel import Session, col, func, select
+
+from .tables import Account, Backtest, SettingsVersion, Step, Verdict
+
+# A change in these leaves an account trading as it did, so its backtest still applies.
+_OPERATING_KEYS = {"benchmark", "feed", "series", "news", "memory_gb", "model", "retrain", "timeout", "train_days"}
+
+
+def stored_verdict(session: Session, account_id: int) -> Verdict | None:
+    return session.get(Verdict, account_id)
+
+
+def stored_backtest(session: Session, setting_id: int) -> Backtest | None:
+    return session.get(Backtest, setting_id)
+
+
+def store(session: Session, row: Verdict | Backtest) -> None:
+    session.merge(row)
+
+
+def count_trials(session: Session, account: Account) -> int:
+    """Return the number of accounts that could have been the lucky one: this one, and all that have ever stepped.
+
+    A shadow that the daemon opened to try a challenger is part of its owner's retraining, and does not count.
+    """
+    has_stepped = select(Step.bar).where(Step.account_id == Account.id).exists()
+    others = Account.id != account.id, col(Account.trial_ends).is_(None), has_stepped
+    return session.exec(select(func.count()).select_from(Account).where(*others)).one() + 1
+
+
+def promising_version(versions: Sequence[SettingsVersion], newest_step: Step) -> SettingsVersion:
+    """Return the version from which the account has traded as it does at its newest step.
+
+    That is the last in which the user changed its settings or model. Retraining is part of what is promised.
+    """
+    found = versions[0]
+    for before, version in zip(versions, versions[1:], strict=False):
+        keys = (before.config.keys() & version.config.keys()) - _OPERATING_KEYS
+        is_edited = any(before.config[key] != version.config[key] for key in keys)
+        if version.id <= newest_step.setting_id and (is_edited or (version.origin == "config" and version.model != before.model)):
+            found = version
+    return found
