@@ -6,6 +6,7 @@ from keyword import iskeyword
 from pathlib import Path
 
 from paperdesk.errors import InputError
+from paperdesk.input_limits import locate
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import Market, currency_of
 
@@ -57,6 +58,10 @@ market = "{market}"
 # cash = {cash}
 # risk = {{ drawdown_halt = 0.2 }}
 
+# The daemon backs itself up every day, into the state folder. Another disk is safer:
+# [backup]
+# folder = "/mnt/backups"
+
 # To hear when something breaks or recovers, and get a daily digest:
 # [notify]
 # urls = ["ntfy://your-topic"]
@@ -66,6 +71,7 @@ market = "{market}"
 def write_config(path: Path, market: Market, symbols: list[str], state_dir: str) -> None:
     if path.exists():
         raise InputError(f"{path} exists already. Name another with --config, or edit it.")
+    locate(Path(state_dir), locate(path, Path(), "--config").parent, "--state-dir")
     chosen = [canonical_symbol(symbol, market) for symbol in symbols or _DEFAULT_SYMBOLS.get(market, "").split()]
     account = f"{_ACCOUNTS[market]}\nsymbols = {_as_toml(chosen)}" if chosen else _INDEX_ACCOUNTS[market]
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from paperdesk.agent import DataNeeds
@@ -27,14 +28,15 @@ from paperdesk.market.venues import VENUES, Market
 from paperdesk.reporting.text import duration, utc_time
 from paperdesk.settings import Redactor
 
-from ..storage.database import DATABASE, check_integrity
+from ..storage.database import DATABASE, check_integrity, daemon_is_up
 from ..storage.reader import has_ledger, open_reader
 from ..storage.registry import Registry
+from ..storage.scheduled_backups import read_record
 from .accounts.startup import validate_account
 from .data.market_data import MarketData
 from .data.panel_cache import absences_of
 from .runtime.guard import AgentTimeoutGuard
-from .runtime.monitoring import Notifier
+from .runtime.notifications import Notifier
 from .settings import AccountSettings, Config
 
 _WARN_FREE_BYTES = 1e9
@@ -80,6 +82,7 @@ def run_checks(config: Config, send_test: bool = False) -> dict[str, Any]:
             run("disk", _check_disk, config),
             run("ledger", _check_ledger, config),
             run("models", _check_models, config),
+            run("backup", _check_backup, config),
             run("notify", _check_notify, config, send_test),
             *chain.from_iterable(probes),
         ]
@@ -217,6 +220,18 @@ def _check_models(config: Config) -> str:
     for digest in digests:
         Registry(config.state_dir).get(digest)
     return f"{len(digests)} sound"
+
+
+def _check_backup(config: Config) -> str:
+    if not config.settings.backup.enabled:
+        return "off"
+    record = read_record(config.state_dir)
+    newest = f"{record.newest}, of {utc_time(record.newest_at)} UTC" if record.newest_at else "none yet"
+    if warning := record.warning(time.time(), daemon_is_up(config.state_dir)):
+        raise CheckWarning(f"{warning} Newest: {newest}")
+    if record.newest and not Path(record.newest).exists():
+        raise CheckWarning(f"The newest is gone: {newest}. Write another with `paperdesk backup`.")
+    return newest
 
 
 def _check_notify(config: Config, send_test: bool) -> str:

@@ -1,6 +1,8 @@
 """The schema of the daemon's config file, and its loading with overrides from PAPERDESK_ environment variables."""
 
 import json
+import os
+import re
 import tomllib
 from datetime import date, time
 from pathlib import Path
@@ -22,12 +24,19 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from paperdesk.broker.terms import Terms
 from paperdesk.errors import InputError, suggest
+from paperdesk.input_limits import MAX_DEPTH, TOO_DEEP, is_too_deep, locate
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import interval_name, parse_interval, parse_moment
 from paperdesk.market.venues import Market
 from paperdesk.settings import Names, StrictModel, validated
 
+from ..storage.backup import BACKUPS
+
 FEED_KEYS = "feed", "series", "news"
+_MAX_CONFIG_BYTES = 4_000_000
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+# tomllib's time and memory grow with the square of the number of parts in a key, so this is looked for first.
+_DEEP_KEY = re.compile(rf"(?:^|[{{,])[ \t\[]*+(?:{_KEY_PART}[ \t]*+\.[ \t]*+){{{MAX_DEPTH}}}", re.MULTILINE)
 
 
 def _interval(text: str) -> str:
@@ -114,6 +123,16 @@ class NotifySettings(StrictModel):
     digest_at: time | None = time(22)  # UTC
 
 
+class BackupSettings(StrictModel):
+    """How often the daemon backs itself up, where to, and how many of those backups it keeps."""
+
+    enabled: bool = True
+    every_hours: PositiveFloat = 24.0
+    keep: PositiveInt = 7  # the newest ones
+    keep_weekly: NonNegativeInt = 4  # older ones, each from another week
+    folder: Path | None = None  # by default, in the state folder
+
+
 class Settings(StrictModel):
     """The validated contents of the daemon's config file."""
 
@@ -121,6 +140,7 @@ class Settings(StrictModel):
     # Market holidays to add to the built-in calendars.
     holidays: dict[Annotated[Market, AnyCase], tuple[Day, ...]] = Field(default_factory=dict)
     notify: NotifySettings = Field(default_factory=NotifySettings)
+    backup: BackupSettings = Field(default_factory=BackupSettings)
     feeds: dict[str, FeedSettings] = Field(default_factory=dict)
     accounts: dict[Annotated[str, Field(min_length=1, max_length=64)], AccountSettings] = Field(default_factory=dict)
 
@@ -156,21 +176,47 @@ class Config:
     """A loaded config file: its validated settings, and the folder against which their relative paths are resolved."""
 
     def __init__(self, path: Path, environment: bool = True) -> None:
+        values = _read_toml(path)
         try:
-            # The byte order mark decides. Guessing a code page could misread a name, so only comments may be in one.
-            content = path.read_bytes()
-            values = tomllib.loads(content.decode(json.detect_encoding(content), "replace"))
-            if "\N{REPLACEMENT CHARACTER}" in str(values):
-                raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.")
             self.settings: Settings = validated(_Overridden if environment else Settings, values, str(path))
-        except OSError as error:
-            fix = "Name a config with --config, or write one with `paperdesk init`."
-            raise InputError(f"{path} cannot be read ({error.strerror}). {fix}") from None
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f'{path} is not valid TOML: {error}. Text needs quotes, as in agent = "hold".') from None
-        except SettingsError as error:
-            raise InputError(
-                f"A PAPERDESK_ variable cannot be read: {error}. Write tables and lists as JSON."
-            ) from None
+        except (SettingsError, RecursionError) as error:
+            fix = f"Write tables and lists as JSON, nested at most {MAX_DEPTH} deep."
+            raise InputError(f"A PAPERDESK_ variable cannot be read: {error}. {fix}") from None
         self.path, self.folder = path, path.absolute().parent
-        self.state_dir = self.folder / self.settings.state_dir.expanduser()
+        self.state_dir = locate(self.settings.state_dir, self.folder, f"{path}: state_dir")
+        if os.path.lexists(self.state_dir) and not self.state_dir.is_dir():
+            raise InputError(f"{path}: state_dir: {self.state_dir} is a file or a broken link. Name a folder.")
+        # This folder is not looked at here, since no command should wait for a backup disk.
+        backup_folder = self.settings.backup.folder
+        self.backup_dir = self.folder / backup_folder.expanduser() if backup_folder else self.state_dir / BACKUPS
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    """Return the values in a config file. Raise InputError if it is unreadable, invalid, too large or too deep."""
+    locate(path.absolute(), Path(), "--config")
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        fix = "Name a config with --config, or write one with `paperdesk init`."
+        raise InputError(f"{path} cannot be read ({error.strerror}). {fix}") from None
+    if len(content) > _MAX_CONFIG_BYTES:
+        raise InputError(f"{path} is over {_MAX_CONFIG_BYTES / 1e6:g} MB, the limit for a config. Check --config.")
+    # The byte order mark decides. Guessing a code page could misread a name, so only comments may be in one.
+    text = content.decode(json.detect_encoding(content), "replace")
+    too_deep = InputError(f"{path}: {TOO_DEEP}")
+    if _DEEP_KEY.search(text):
+        raise too_deep
+    try:
+        values = tomllib.loads(text)
+        if is_too_deep(values):
+            raise too_deep
+        if "\N{REPLACEMENT CHARACTER}" in str(values):
+            raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.")
+    except RecursionError:
+        raise too_deep from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f'{path} is not valid TOML: {error}. Text needs quotes, as in agent = "hold".') from None
+    except ValueError:
+        raise InputError(f"{path} has a number with thousands of digits. Correct it.") from None
+    return values

@@ -2,24 +2,27 @@
 
 import gzip
 import os
-import shutil
-import sqlite3
 import tarfile
 import tempfile
 import time
 import zlib
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from filelock import FileLock
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import utc_datetime
 
-from .database import DATABASE, check_integrity, connect, daemon_lock, migrate, revision_of, translate_errors
+from .database import DATABASE, check_integrity, copy_ledger, daemon_lock, migrate, revision_of
+from .scratch import scratch_folder
 from .tables import REVISION
 
+BACKUPS = "backups"  # the folder in the state folder for those that the user did not ask for
 _FOLDERS = ("models", "data")
+_BYTES_AT_ONCE = 1 << 20
 
 
 def back_up(state_dir: Path, target: Path) -> Path:
@@ -28,19 +31,32 @@ def back_up(state_dir: Path, target: Path) -> Path:
     Return the file's path, which is `target`, or a dated name in it if `target` is a folder.
     """
     file = target / f"paperdesk-{utc_datetime(time.time()):%Y%m%d-%H%M%S}.tar.gz" if target.is_dir() else target
-    database = state_dir / DATABASE
-    if revision_of(database) is None:
+    if revision_of(state_dir / DATABASE) is None:
         raise InputError(f"{state_dir} has no ledger yet, so there is nothing to back up. Check --config.")
     if file.exists():
         raise InputError(f"{file} exists already. Name a new file.")
     file.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".backup-", dir=file.parent) as scratch:
-        snapshot = Path(scratch, DATABASE)
-        partial = Path(scratch, "partial")
-        with translate_errors(database), closing(connect(database)) as live, closing(sqlite3.connect(snapshot)) as copy:
-            live.backup(copy)
+    if not os.access(file.parent, os.W_OK, effective_ids=True):
+        raise InputError(f"{file.parent.absolute()} cannot be written. Name a file in another folder.")
+    write_archive(state_dir, file)
+    return file
+
+
+def write_archive(
+    state_dir: Path, file: Path, on_progress: Callable[[], None] = lambda: None, checks_integrity: bool = False
+) -> None:
+    """Write a backup to `file`, whole or not at all. `on_progress` is called every few MB, and may raise to end it."""
+    with scratch_folder(file.parent) as scratch:
+        snapshot, partial = scratch / DATABASE, scratch / "partial"
+        copy_ledger(state_dir / DATABASE, snapshot, on_progress)
+        if checks_integrity:
+            check_integrity(snapshot, original=state_dir / DATABASE)
         with partial.open("wb") as output:
-            with tarfile.open(fileobj=output, mode="w:gz", compresslevel=3) as archive:
+            watched: Any = _WatchedFile(output, on_progress)
+            with (
+                gzip.GzipFile(fileobj=watched, mode="wb", compresslevel=1) as compressed,
+                tarfile.TarFile(fileobj=compressed, mode="w", copybufsize=_BYTES_AT_ONCE) as archive,
+            ):
                 archive.add(snapshot, DATABASE)
                 # Files only grow and are replaced whole, so those copied later hold all that earlier ones
                 # mention: the ledger's models, and the bars in each dataset's index.
@@ -49,7 +65,28 @@ def back_up(state_dir: Path, target: Path) -> Path:
             output.flush()
             os.fsync(output.fileno())
         partial.chmod(0o600)
-        return partial.replace(file)
+        partial.replace(file)
+        _sync_folder(file.parent)  # older backups may be deleted next
+
+
+class _WatchedFile:
+    """A file open for writing that calls a function before each write."""
+
+    def __init__(self, file: BinaryIO, on_write: Callable[[], None]) -> None:
+        self._file, self._on_write = file, on_write
+
+    def write(self, content: bytes) -> int:
+        self._on_write()
+        return self._file.write(content)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems cannot
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _add_files(archive: tarfile.TarFile, state_dir: Path, pattern: str) -> None:
@@ -63,17 +100,17 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
     """Check a backup and unpack it into `state_dir`. Return the folder to which the old state was moved, or None."""
     if not file.is_file():
         raise InputError(f"There is no file {file}. Name one that `paperdesk backup` wrote.")
-    with daemon_lock(state_dir), tempfile.TemporaryDirectory(prefix=".restore-", dir=state_dir) as scratch:
+    with daemon_lock(state_dir), scratch_folder(state_dir) as scratch:
         try:
             with tarfile.open(file, "r:gz") as archive:
                 archive.extractall(scratch, filter="data")
-                while archive.fileobj.read(1 << 20):  # gzip checks its checksum only at the very end
+                while archive.fileobj.read(_BYTES_AT_ONCE):  # gzip checks its checksum only at the very end
                     pass
-            if revision_of(Path(scratch, DATABASE)) is None:
+            if revision_of(scratch / DATABASE) is None:
                 raise tarfile.ReadError("it has no ledger")
         except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{file} is damaged, or not a backup ({error}). Name another.") from None
-        check_integrity(Path(scratch, DATABASE))
+        check_integrity(scratch / DATABASE)
 
         # The ledger leaves first and comes last, so a kill in between leaves none, and `restore` can run again.
         names = [DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", *_FOLDERS]
@@ -85,8 +122,8 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
             for name in present:
                 (state_dir / name).rename(replaced / name)
         for name in (*_FOLDERS, DATABASE):
-            if Path(scratch, name).exists():
-                Path(scratch, name).rename(state_dir / name)
+            if (scratch / name).exists():
+                (scratch / name).rename(state_dir / name)
     return replaced
 
 
@@ -99,8 +136,6 @@ def upgrade(state_dir: Path) -> None:
         if (revision := revision_of(path)) == REVISION:
             return
         if revision is not None:
-            backups = state_dir / "backups"
-            for unfinished in backups.glob(".backup-*"):
-                shutil.rmtree(unfinished)
+            backups = state_dir / BACKUPS
             back_up(state_dir, backups / f"format-{revision}-{utc_datetime(time.time()):%Y%m%d-%H%M%S-%f}.tar.gz")
         migrate(path)

@@ -41,7 +41,7 @@ def doctor(
     notify: Annotated[bool, Option("--notify", help="Also send a test notification.")] = False,
     as_json: opt.AsJson = False,
 ) -> None:
-    """Check the accounts, feeds, calendars, clock, disk, ledger and models. Exits with 1 if one fails."""
+    """Check the accounts, feeds, calendars, clock, disk, ledger, models and backups. Exits with 1 if one fails."""
     from ...daemon.doctor import run_checks
     from ...daemon.settings import Config
 

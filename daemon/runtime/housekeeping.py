@@ -1,4 +1,4 @@
-"""The daemon's chores between steps: polling feeds, reporting data problems and outages, and the daily digest."""
+"""The daemon's chores between steps: polling feeds, reporting data problems, backups, and the daily digest."""
 
 import re
 from collections import defaultdict
@@ -16,6 +16,7 @@ from ..context import DaemonContext
 from ..data.panel_cache import Absences
 from ..data.polling import PollingThreads
 from ..queries.status import digest_text, status_report
+from .backups import BackupScheduler
 
 _DIGEST = "sent the daily digest"
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T\d:]*")
@@ -24,7 +25,7 @@ _MAX_INCONSISTENCIES = 20  # reported at once
 
 
 class Housekeeping:
-    """Starts the polling of feeds, warns of problems with the data and the calendars, and sends the daily digest."""
+    """Starts polling and backups, warns of problems with the data and the calendars, and sends the daily digest."""
 
     def __init__(self, context: DaemonContext) -> None:
         self._context = context
@@ -37,6 +38,10 @@ class Housekeeping:
         self._seen_inconsistencies: set[tuple[str, ...]] = set()
         self._outages = OutageReporter(context)
         self._digest_sent_at = context.ledger.last_notice_time(_DIGEST) or context.clock.now()
+        self.backups = BackupScheduler(context)
+        if context.is_live and (dropped := context.notifier.drop_undeliverable(context.ledger)):
+            message = f"unsent notifications were dropped, as their service has left notify.urls: {dropped:,}"
+            context.notice(None, "warning", message, alert=True)
 
     def work(self, now: float) -> None:
         self._warn_of_unknown_holidays(now)
@@ -47,6 +52,7 @@ class Housekeeping:
             self._report_notes(poller)
         self._outages.report()
         self._report_inconsistencies()
+        self.backups.work()
         if context.is_live:
             self._send_digest(now)
 
@@ -90,8 +96,11 @@ class Housekeeping:
             return
         offset = at.hour * HOUR + at.minute * MINUTE
         if (now - offset) // DAY > (self._digest_sent_at - offset) // DAY:
-            context.notice(None, "info", _DIGEST)
-            context.notifier.send("paperdesk: daily digest", digest_text(status_report(context.config.state_dir)))
+            report = status_report(context.config.state_dir)
+            text = "\n".join(filter(None, [digest_text(report), report["backup_warning"]]))
+            with context.ledger.transaction():
+                context.notice(None, "info", _DIGEST)
+                context.notify("paperdesk: daily digest", context.storable(text))
             self._digest_sent_at = now
 
 

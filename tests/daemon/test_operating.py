@@ -4,9 +4,7 @@ import io
 import json
 import sqlite3
 import tarfile
-import threading
 from functools import partial
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -148,28 +146,8 @@ class TestAccounts:
         assert cli(RUN, "--json").json["accounts"]["one"]["equity"] < 10_000
 
 
-@pytest.fixture
-def inbox():
-    """An apprise URL on loopback, and the messages that reach it."""
-    messages = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f'notify.urls = ["json://user:hush-hush@127.0.0.1:{server.server_port}"]', messages
-        server.shutdown()
-
-
 def test_the_user_hears_once_of_a_break_once_of_its_end_and_once_a_day(cli, inbox):
-    setting, messages = inbox
+    setting, messages = inbox.setting, inbox.messages
     configure(extra=setting, one='agent = "hold", market = "us"')
     save(bars_of({"A": [10]}))
     run_live("2016-01-05 12:00", "2016-01-05 21:30", "2016-01-06 01:00", "2016-01-06 02:00")
@@ -195,7 +173,7 @@ def test_a_full_disk_is_told_once_and_trading_goes_on_after_it(cli, inbox, monke
 
     monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Full))
     fill, free = (partial(setattr, Full, "is_full", state) for state in (True, False))
-    configure(extra=f"{inbox[0]}\nnotify.digest_at = 14:00:00", one='agent = "hold", market = "us"')
+    configure(extra=f"{inbox.setting}\nnotify.digest_at = 14:00:00", one='agent = "hold", market = "us"')
     save(bars_of({"A": [10]}))
     late = [f"2016-01-06 0{hour}:00" for hour in range(1, 5)]
     run_live(
@@ -207,7 +185,10 @@ def test_a_full_disk_is_told_once_and_trading_goes_on_after_it(cli, inbox, monke
         free,
         "2016-01-06 06:00",
     )
-    assert [message["message"][:24] for message in inbox[1]] == ["the ledger cannot be wri", "the ledger can be writte"]
+    assert [message["message"][:24] for message in inbox.messages] == [
+        "the ledger cannot be wri",
+        "the ledger can be writte",
+    ]
     assert query("SELECT count(*) FROM step") == [(1,)]
 
 
