@@ -1,10 +1,21 @@
 #!/usr/bin/env bash
 # Installs or upgrades paperdesk as a service. It keeps an existing config, and starts nothing.
-#   sudo deploy/install.sh system      deploy/install.sh user
+#   sudo deploy/install.sh system [--gpu|--cpu]      deploy/install.sh user [--gpu|--cpu]
+# It takes the small CPU build of torch, or with --gpu the CUDA build. An upgrade keeps the last choice.
+# TORCH_INDEX_URL names another package index for torch, such as a mirror.
 set -euo pipefail
 source=$(cd "$(dirname "$0")/.." && pwd)
 
-case "${1:-}" in
+usage() {
+    echo "Usage: $0 system|user [--gpu|--cpu]" >&2
+    exit 2
+}
+case "$#:${2:-}" in
+1: | 2:--gpu | 2:--cpu) asked=${2:-} ;;
+*) usage ;;
+esac
+
+case "$1" in
 system)
     program=/opt/paperdesk config=/etc/paperdesk/config.toml state=/var/lib/paperdesk
     unit=paperdesk.service units=/etc/systemd/system systemctl="systemctl"
@@ -14,10 +25,7 @@ user)
     program=$HOME/.local/share/paperdesk config=$HOME/.config/paperdesk/config.toml state=$HOME/.local/state/paperdesk
     unit=paperdesk-user.service units=${XDG_CONFIG_HOME:-$HOME/.config}/systemd/user systemctl="systemctl --user"
     ;;
-*)
-    echo "Usage: $0 system|user" >&2
-    exit 2
-    ;;
+*) usage ;;
 esac
 
 umask 022
@@ -27,13 +35,34 @@ if [ "$1" = system ] && [[ $(realpath "$program/bin/python") =~ ^/(home|root)/ ]
     echo "The service cannot see home folders, where this Python is. Run again with PYTHON=/usr/bin/python3." >&2
     exit 2
 fi
-"$program/bin/pip" install --quiet torch==2.13.0
+
+previous=$(cat "$program/torch-choice" 2>/dev/null || true)
+choice=${asked:-${previous:---cpu}}
+torch=(torch==2.13.0)
+if [ "$choice" = --cpu ]; then
+    torch+=(--index-url "${TORCH_INDEX_URL:-https://download.pytorch.org/whl/cpu}")
+elif [ -n "${TORCH_INDEX_URL:-}" ]; then
+    torch+=(--index-url "$TORCH_INDEX_URL")
+fi
+# Both builds have the same version, so pip would keep the one that is there.
+[ -z "$asked" ] || [ "$asked" = "$previous" ] || torch+=(--force-reinstall)
+if ! "$program/bin/pip" install --quiet "${torch[@]}"; then
+    echo "torch could not be installed. If its index is out of reach, set TORCH_INDEX_URL to a mirror." >&2
+    exit 1
+fi
+[ -z "$asked" ] || echo "$asked" >"$program/torch-choice"
+
 "$program/bin/pip" install --quiet "${source}[notify]"
 [ -e "$config" ] || "$program/bin/paperdesk" init --config "$config" --state-dir "$state" >/dev/null
 if [ "$1" = system ]; then
     chown root:paperdesk "$config"
     chmod 640 "$config"
     install -d -o paperdesk -g paperdesk -m 700 "$state"
+    if [ "$choice" = --gpu ]; then
+        install -D -m 644 "$source/deploy/gpu.conf" "$units/paperdesk.service.d/paperdesk-gpu.conf"
+    else
+        rm -f "$units/paperdesk.service.d/paperdesk-gpu.conf"
+    fi
 fi
 install -D -m 644 "$source/deploy/$unit" "$units/paperdesk.service"
 

@@ -114,9 +114,10 @@ def test_it_trades_through_an_outage_and_a_kill_and_its_record_replays(cli, web,
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd-analyze is not installed")
-@pytest.mark.parametrize("name", ["paperdesk.service", "paperdesk-user.service"])
-def test_systemd_accepts_the_units(tmp_path, name):
-    unit = (Path(__file__).parents[2] / "deploy" / name).read_text()
+@pytest.mark.parametrize("files", ["paperdesk.service", "paperdesk.service gpu.conf", "paperdesk-user.service"])
+def test_systemd_accepts_the_units(tmp_path, files):
+    name = files.split()[0]
+    unit = "".join((Path(__file__).parents[2] / "deploy" / file).read_text() for file in files.split())
     program = next(line for line in unit.splitlines() if line.startswith("ExecStart=")).split()[0]
     (tmp_path / name).write_text(unit.replace(program, f"ExecStart={sys.executable}"))
     command = ["systemd-analyze", "verify", "--recursive-errors=no", tmp_path / name]
