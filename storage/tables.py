@@ -11,7 +11,7 @@ from paperdesk.market.rules import Currency
 from paperdesk.market.times import midnight, utc_datetime
 from paperdesk.market.venues import Market, quote_currency
 
-REVISION = "0005"  # the newest migration
+REVISION = "0007"  # the newest migration
 
 # Rows are read by their key, so storing them in key order saves an index.
 _CLUSTERED: Any = {"sqlite_with_rowid": False}
@@ -287,3 +287,15 @@ class Notice(SQLModel, table=True):
     account: str | None
     level: str
     message: str
+
+
+class UnsentMessage(SQLModel, table=True):
+    """A notification that one service has not yet taken. It is no part of the record, and is deleted once sent."""
+
+    __tablename__: Any = "outbox"
+    id: int = Field(default=None, primary_key=True)
+    service: str  # its kind and its place among that kind, such as "Slack 1"
+    at: float
+    title: str
+    body: str
+    dropped: int  # if not zero, the row stands for this many messages that were given up
