@@ -77,12 +77,16 @@ class Ledger(RawConnection):
             yield session
 
     @contextmanager
-    def session_with_notices(self, on_commit: Callable[[Notice], None]) -> Iterator[Session]:
-        """Open an ORM transaction, and once it has committed, call `on_commit` with each notice added in it."""
+    def session_with_notices(
+        self, before_commit: Callable[[RawConnection, Notice], None], on_commit: Callable[[Notice], None]
+    ) -> Iterator[Session]:
+        """Open an ORM transaction, and pass each notice added in it to `before_commit`, and later to `on_commit`."""
         with self.session() as session:
             newest_id = session.exec(select(func.coalesce(func.max(Notice.id), 0))).one()
             yield session
             notices = session.exec(select(Notice).where(Notice.id > newest_id)).all()
+            for notice in notices:
+                before_commit(RawConnection.of(session), notice)
         for notice in notices:
             on_commit(notice)
 
@@ -95,6 +99,10 @@ class Ledger(RawConnection):
             yield
         for action in self._after_commit:
             action()
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._connection.in_transaction
 
     def after_commit(self, action: Callable[[], None]) -> None:
         """Call `action` once the open transaction commits, and never if it fails. Outside one, call it at once."""

@@ -149,7 +149,7 @@ class RetrainingScheduler:
         self, retraining: _Retraining, decision: PromotionDecision, runner: AccountRunner, now: float
     ) -> None:
         shadow_days = runner.configured.retrain.shadow_days
-        with self._ledger.session_with_notices(self._context.announce_stored) as db:
+        with self._context.session_with_notices() as db:
             newest = accounts.newest_settings(db, runner.account.id)
             account = accounts.get_account(db, runner.account.id)
             if newest is None or newest.id != retraining.version_id or account.archived_at is not None:
@@ -171,7 +171,7 @@ class RetrainingScheduler:
     def _finish_shadow(self, runner: AccountRunner, now: float) -> None:
         now = max(now, runner.closed_at)
         challenger = runner.newest_version
-        with self._ledger.session_with_notices(self._context.announce_stored) as db:
+        with self._context.session_with_notices() as db:
             shadow = accounts.get_account(db, runner.account.id)
             owner = accounts.get_account(db, shadow.shadow_of)
             champion = accounts.newest_settings(db, owner.id)
