@@ -14,11 +14,10 @@ from sqlmodel import Session, and_, col, func, or_, select
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.times import DAY
 
+from .access import open_session
 from .accounts import desk_info, newest_step, settings_versions
-from .backup import upgrade
-from .database import DATABASE, damaged, engine_for, revision_of, translate_errors
+from .database import DATABASE, damaged, revision_of
 from .tables import (
-    REVISION,
     Account,
     Bar,
     Books,
@@ -180,13 +179,8 @@ def has_ledger(state_dir: Path) -> bool:
 @contextmanager
 def open_reader(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
     """Open a desk's ledger for one transaction, upgrading an older format first. `writes` takes the write lock."""
-    path = state_dir / DATABASE
-    if (revision := revision_of(path)) is None:
-        raise InputError(f"The ledger {path} does not exist yet. Start the daemon with `paperdesk run` first.")
-    if revision != REVISION:
-        upgrade(state_dir)
-    with translate_errors(path), Session(engine_for(path, writes), expire_on_commit=False) as session, session.begin():
+    with open_session(state_dir, writes) as session:
         try:
             yield Reader(session)
         except (JSONDecodeError, NoResultFound) as error:  # damage that SQLite's own checks do not see
-            raise damaged(path, error) from None
+            raise damaged(state_dir / DATABASE, error) from None
