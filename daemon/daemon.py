@@ -18,7 +18,8 @@ from .data.market_data import MarketData
 from .retraining.scheduler import RetrainingScheduler
 from .runtime.guard import AgentFault, AgentTimeoutGuard
 from .runtime.housekeeping import Housekeeping
-from .runtime.monitoring import Notifier, Systemd
+from .runtime.monitoring import Systemd
+from .runtime.notifications import Notifier
 from .runtime.scheduler import Clock, RehearsalClock, run_until_done
 from .settings import AccountSettings, Config
 
@@ -80,6 +81,7 @@ class TradingDaemon:
 
     def close(self) -> None:
         self._context.stop.set()
+        self._housekeeping.backups.close()
         self._retraining.close()
         for runner in self.runners.values():
             runner.loader.close()
@@ -102,7 +104,10 @@ class TradingDaemon:
         if context.is_live:  # a late bar is looked for again when the clock next wakes
             return min((due for due in self._due.values() if due > now), default=math.inf)
         due = min(self._due.values(), default=math.inf)
-        return None if due == math.inf else due
+        if due < math.inf:
+            return due
+        self._housekeeping.backups.finish_rehearsal()
+        return None
 
     def _work(self, now: float) -> None:
         if self._ledger_is_failing:
