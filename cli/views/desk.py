@@ -42,6 +42,8 @@ def render_status(report: dict[str, Any]) -> RenderableType:
         if account["agent_status"]:
             agent_notes.append(plain(f"{name}: {account['agent_status']['text']}"))
     figures = table(["Account"], ["Equity", "Return", "Bench", "Drawdn", "Data", "Model"], rows, last="Next")
+    if report["backup_warning"]:
+        warnings.append(plain(report["backup_warning"], "yellow"))
     notes = states + warnings + agent_notes
     return Group(heading, Text(), figures, *([Text(), *notes] if notes else []))
 

@@ -18,6 +18,7 @@ from paperdesk.reporting.text import bar_label, duration, escape_controls, money
 from ...storage.database import daemon_is_up
 from ...storage.outages import read_outages
 from ...storage.reader import AccountSnapshot, has_ledger, open_reader
+from ...storage.scheduled_backups import read_record
 
 _MAX_WAITING_SHOWN = 3
 
@@ -35,6 +36,7 @@ def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any
         return report | {
             "rehearsal": {"from": desk.rehearsal_from, "to": desk.rehearsal_to} if desk.rehearsal_from else None,
             "time": utc_datetime(now).isoformat(timespec="seconds"),
+            "backup_warning": read_record(state_dir).warning(now, report["running"]),
             "accounts": {
                 account.name: _account(reader.snapshot(account), now, is_down, waiting.get(account.id, {}))
                 for account in reader.accounts(with_archived=with_archived)
