@@ -30,7 +30,7 @@ def configure(folder: Path, accounts: int, interval: str = "1m") -> Config:
     folder.mkdir()
     keys = f'agent = "sma-cross", feed = "made_up", market = "us", interval = "{interval}"'
     tables = "".join(f'accounts.a{n} = {{ {keys}, symbols = ["S{n}"] }}\n' for n in range(accounts))
-    (folder / "config.toml").write_text(f'feeds.made_up.plugin = "simulated"\n{tables}')
+    (folder / "config.toml").write_text(f'backup.enabled = false\nfeeds.made_up.plugin = "simulated"\n{tables}')
     return Config(folder / "config.toml")
 
 

@@ -27,6 +27,8 @@ _BANNER = (
     "No result here says anything about a real market."
 )
 _CONFIG = """
+backup.enabled = false
+
 [feeds]
 twins = { plugin = "simulated", pattern = "pairs" }
 trends = { plugin = "simulated", pattern = "trends", half_life = 20 }
