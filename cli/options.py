@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from paperdesk.errors import InputError
+from paperdesk.input_limits import TOO_DEEP, is_too_deep
 from paperdesk.market.times import parse_moment
 from paperdesk.market.venues import Market
 
@@ -85,8 +86,12 @@ def parse_assignments(assignments: Sequence[str] | None, option: str) -> dict[st
         value = None if text.lower() == "none" else text
         try:
             parent[name] = json.loads(text) if text.startswith(("[", "{")) else value
-        except (ValueError, RecursionError):
+        except RecursionError:
+            raise InputError(f"{option} {key[:100]}: {TOO_DEEP}") from None
+        except ValueError:
             raise InputError(f'{option} {assignment!r} is not a list. Write it like [20,60] or ["A","B"].') from None
+        if is_too_deep(parsed):
+            raise InputError(f"{option} {key[:100]}: {TOO_DEEP}")
     return parsed
 
 

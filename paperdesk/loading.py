@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 
 from .agent import BENCHMARK_AGENT, Agent, LearningAgent
 from .errors import InputError, describe_exception, join_names, suggest
+from .input_limits import locate
 from .learning.model import Model
 from .settings import validated
 
@@ -102,7 +103,7 @@ def find_plugin(kind: Literal["agent", "feed"], name: str, base: type[Plugin], f
     """Return the agent or feed class for an installed name, or for `file.py:Class` with the file in `folder`."""
     file, _, class_name = name.rpartition(":")
     if file.endswith(".py"):
-        defined = vars(_import_file((folder / file).resolve()))
+        defined = vars(_import_file(locate(Path(file), folder, f"The {kind}'s file").resolve()))
         all_classes = {key: value for key, value in defined.items() if isinstance(value, type)}
         classes = {key: value for key, value in all_classes.items() if issubclass(value, base) and value is not base}
         if class_name not in classes:

@@ -7,9 +7,18 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, SecretStr, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from .errors import InputError, suggest
+from .input_limits import TOO_DEEP, is_too_deep, locate, path_problem
 
 Settings = TypeVar("Settings", bound=BaseModel)
 _MAX_VALUE_LENGTH = 200  # characters in a message
@@ -54,9 +63,25 @@ class StrictModel(BaseModel):
         choices = _choices_by_field(cls)
         return {key: match_case(value, choices[key]) if choices.get(key) else value for key, value in values.items()}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_deep_nesting(cls, values: Any) -> Any:
+        for key, value in values.items() if isinstance(values, Mapping) else ():
+            if is_too_deep(value):
+                raise ValueError(f"{key}: {TOO_DEEP}")
+        return values
+
+    @field_validator("*")
+    @classmethod
+    def _refuse_impossible_paths(cls, value: Any) -> Any:
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, Path) and (problem := path_problem(item)):
+                raise ValueError(problem)
+        return value
+
     def relative_to(self, folder: Path) -> Self:
         """Return a copy of the settings in which relative paths start from `folder`."""
-        paths = {name: folder / value.expanduser() for name, value in self if isinstance(value, Path)}
+        paths = {name: locate(value, folder, name) for name, value in self if isinstance(value, Path)}
         return self.model_copy(update=paths)
 
 
