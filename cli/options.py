@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from paperdesk.errors import InputError
-from paperdesk.input_limits import TOO_DEEP, is_too_deep
+from paperdesk.input_limits import TOO_DEEP, is_too_deep, locate
 from paperdesk.market.times import parse_moment
 from paperdesk.market.venues import Market
 
@@ -131,6 +131,7 @@ def require_folder(out: Path | None) -> None:
     existing = next(path for path in (out, *out.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise InputError(f"--out {out}: {existing} is a file. Name a folder.")
+    locate(out.absolute(), Path(), "--out")
     try:
         TemporaryFile(dir=existing).close()
     except OSError as error:
