@@ -181,7 +181,8 @@ class Config:
             self.settings: Settings = validated(_Overridden if environment else Settings, values, str(path))
         except (SettingsError, RecursionError) as error:
             fix = f"Write tables and lists as JSON, nested at most {MAX_DEPTH} deep."
-            raise InputError(f"A PAPERDESK_ variable cannot be read: {error}. {fix}") from None
+            cause = "it is nested too deep" if isinstance(error, RecursionError) else error
+            raise InputError(f"A PAPERDESK_ variable cannot be read: {cause}. {fix}") from None
         self.path, self.folder = path, path.absolute().parent
         self.state_dir = locate(self.settings.state_dir, self.folder, f"{path}: state_dir")
         if os.path.lexists(self.state_dir) and not self.state_dir.is_dir():

@@ -33,7 +33,7 @@ def back_up(state_dir: Path, target: Path) -> Path:
     file = target / f"paperdesk-{utc_datetime(time.time()):%Y%m%d-%H%M%S}.tar.gz" if target.is_dir() else target
     if revision_of(state_dir / DATABASE) is None:
         raise InputError(f"{state_dir} has no ledger yet, so there is nothing to back up. Check --config.")
-    if file.exists():
+    if os.path.lexists(file):
         raise InputError(f"{file} exists already. Name a new file.")
     file.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(file.parent, os.W_OK, effective_ids=True):

@@ -95,6 +95,7 @@ class BackupFolder:
 
     def remove_partial_files(self) -> None:
         remove_abandoned(self._folder)
+        remove_abandoned(self._state_dir)  # those of a `restore` that was killed
 
     def add(self, now: float, cancelled: threading.Event) -> None:
         """Write a new backup. Raise InputError if the ledger is damaged, the disk is nearly full or it is cancelled."""

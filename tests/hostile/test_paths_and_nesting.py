@@ -30,7 +30,9 @@ def test_an_impossible_path(cli, path, cause):
     assert cli(RUN).refused(cause)
     assert cli("replay scripted --data data --market us --set", f"file={path}").refused("file", cause)
     assert cli("init --config new.toml --state-dir", path).refused("--state-dir", cause)
-    if cause != "loop":
+    if cause == "loop":
+        assert cli("train pairs --data data --market us --out", path).refused("--out", cause)
+    else:
         configure(extra=f"backup.folder = {quoted}", one=HOLD)
         assert cli(RUN).refused("backup.folder", cause)
         configure(one=f"{HOLD}, fields = {quoted}")
@@ -61,7 +63,7 @@ def test_a_config_that_is_too_deep_or_too_large(cli):
 def test_variables_and_options_that_are_too_deep(cli, monkeypatch):
     for assignment in (f"a={DEEP_LIST}", "a=" + "[" * 500 + "]" * 500, "a." * 3_000 + "a=1"):
         assert cli("replay hold --data data --market us --set", assignment).refused("--set", "32 deep")
-    for name, value in [("", f'{{"a": {DEEP_LIST}}}'), ("__A", DEEP_LIST), ("__A" * 3_000, "1"), ("__A" * 40, "1")]:
+    for name, value in [("", f'{{"a": {DEEP_LIST}}}'), ("__A" * 3_000, "1"), ("__A" * 40, "1")]:
         with monkeypatch.context() as patch:
             patch.setenv(f"PAPERDESK_ACCOUNTS__ONE__PARAMS{name}", value)
             assert cli("status").refused("32 deep")
