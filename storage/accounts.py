@@ -6,6 +6,7 @@ Those that take a `RawConnection` skip the ORM, since the daemon runs most of th
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from sqlalchemy.exc import NoResultFound
 from sqlmodel import Session, col, select, update
 
 from .ledger import RawConnection
@@ -40,7 +41,9 @@ def set_configured(session: Session, names: Collection[str]) -> None:
 
 
 def get_settings(session: Session, version_id: int) -> SettingsVersion:
-    return session.get_one(SettingsVersion, version_id)
+    if version := session.get(SettingsVersion, version_id):
+        return version
+    raise NoResultFound(f"version {version_id} of an account's settings is missing")
 
 
 def settings_versions(session: Session, account_id: int, first_id: int = 0) -> list[SettingsVersion]:
@@ -61,10 +64,14 @@ def newest_step(session: Session, account_id: int, until: int | None = None) -> 
     return session.exec(steps.order_by(col(Step.bar).desc()).limit(1)).first()
 
 
-def session_starts(session: Session, account_id: int, after_bar: float) -> Sequence[SessionStart]:
-    """Return each recorded set-up of the account in memory whose first bar is after `after_bar`, oldest first."""
-    starts = select(SessionStart).where(SessionStart.account_id == account_id, SessionStart.bar > after_bar)
-    return session.exec(starts.order_by(col(SessionStart.bar))).all()
+def session_start_bars(session: Session, account_id: int, after_bar: float) -> Sequence[int]:
+    """Return the first bar of each recorded set-up of the account in memory after `after_bar`, oldest first."""
+    bars = select(SessionStart.bar).where(SessionStart.account_id == account_id, SessionStart.bar > after_bar)
+    return session.exec(bars.order_by(col(SessionStart.bar))).all()
+
+
+def get_session_start(session: Session, account_id: int, bar: int) -> SessionStart:
+    return session.get_one(SessionStart, (account_id, bar))
 
 
 def last_stepped_close(ledger: RawConnection, name: str, default: float) -> float:

@@ -1,75 +1,80 @@
 """Recording the bars, series, news and fields that an account has seen, and reading them back as a panel."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
-from zlib import crc32
 
 import numpy as np
 
-from paperdesk.market.bars import BAR, BAR_FIELDS, blank_bars, clock_of, derive_fields
+from paperdesk.market.bars import BAR, blank_bars, clock_of, derive_fields
 from paperdesk.market.news import News, Story
 from paperdesk.market.panel import Panel
 
-from .ledger import Ledger, RawConnection, Row
-from .tables import Bar, FieldValue, SeriesValue
+from .format8.blocks import BARS, positions_in, select
+from .format8.chain import BEFORE_FIRST_STEP
+from .ledger import Ledger, RawConnection
+from .recorded_values import RecordedValues
+from .tables import SeriesValue
 from .tables import Story as StoredStory
 
-_MARK = BAR_FIELDS.index("mark")
+_RAW_BAR = np.dtype((np.void, BAR.itemsize))  # numpy would copy a BAR record one field at a time
 
 
-def record_inputs(ledger: RawConnection, account_id: int, panel: Panel, row: int, received_at: int) -> None:
-    """Record one row of the panel as seen by the account. Values recorded earlier stay, and NaN is stored as NULL."""
+def record_inputs(
+    ledger: RawConnection, account_id: int, panel: Panel, row: int, received_at: int, after_step: int | None = None
+) -> None:
+    """Record one row of the panel as seen by the account. Values recorded earlier stay.
+
+    For a row of a warm-up, `after_step` is the label of the account's newest step.
+    """
     label = panel.clock[row].item()[0]
-    bars, series_values, stories = _inputs(panel, row)
-    ledger.insert(Bar, [(account_id, label, symbol, received_at, *bar) for symbol, bar in bars], "IGNORE")
-    if series_values:
-        ledger.insert(SeriesValue, [(account_id, label, name, value) for name, value in series_values], "IGNORE")
-    if stories:
-        ledger.insert(StoredStory, [(account_id, label, n, *story) for n, story in enumerate(stories)], "IGNORE")
-    if values := _field_values(panel, row):
-        rows = [(account_id, label, name, symbol, received_at, value) for name, symbol, value in values]
-        ledger.insert(FieldValue, rows, "IGNORE")
+    recorded = RecordedValues(ledger, account_id)
+    earlier = defaultdict(list)
+    for stored in recorded.rows(label, label):
+        earlier[stored.field].append(recorded.store.symbols(stored.symbols_id))
 
+    def record(field: str, values: np.ndarray, is_new: np.ndarray) -> None:
+        for symbols in earlier[field]:
+            is_new = is_new & (positions_in(symbols, panel.symbols) < 0)
+        if symbols := select(panel.symbols, is_new):
+            key = account_id, label, field, len(earlier[field])
+            recorded.store.add(key, received_at, after_step, symbols, values[is_new])
 
-def checksum(panel: Panel, row: int) -> int:
-    """Return a CRC of the bars, series, news and fields in one row of the panel, to detect later changes to them."""
-    return crc32(repr((*_inputs(panel, row), *_field_values(panel, row))).encode())
+    bars = panel.bars[row]
+    is_priced = bars["mark"] > 0
+    record(BARS, bars.view(_RAW_BAR), is_priced)
+    for name, field in panel.fields.items():
+        values = np.asarray(field[row], float)
+        record(name, values, is_priced | ~np.isnan(values))  # a priced symbol's NaN too, lest a late value replace it
+    if panel.series:
+        readings = [(account_id, label, name, values.item(row), after_step) for name, values in panel.series.items()]
+        ledger.insert(SeriesValue, readings, "IGNORE")
+    if panel.news:
+        stories = [(account_id, label, n, *story, after_step) for n, story in enumerate(panel.news.rows[row])]
+        ledger.insert(StoredStory, stories, "IGNORE")
 
 
 def last_received(ledger: RawConnection, account_id: int, first_label: int) -> int:
     """Return when the account last recorded a bar or field value labelled `first_label` or later, or 0 if never."""
-    newest = "SELECT coalesce(max(received_at), 0) FROM {} WHERE account_id = ? AND bar >= ?"
-    return max(ledger.execute(newest.format(table), account_id, first_label)[0][0] for table in ("bar", "fieldvalue"))
+    newest = "SELECT coalesce(max(received_at), 0) FROM inputs WHERE account_id = ? AND bar >= ?"
+    return ledger.execute(newest, account_id, first_label)[0][0]
 
 
 def bars_since_last_closes(ledger: RawConnection, account_id: int, symbol: str) -> np.ndarray:
     """Return an array of (label, close, split, dividend), from the second-last recorded bar with a close onwards."""
-    query = """
-        SELECT bar, close, split, dividend FROM bar WHERE account_id = ?1 AND symbol = ?2 AND bar >= (
-            SELECT min(bar) FROM (
-                SELECT bar FROM bar WHERE account_id = ?1 AND symbol = ?2 AND close NOTNULL ORDER BY bar DESC LIMIT 2
-            )
-        ) ORDER BY bar
-    """
-    return np.array(ledger.execute(query, account_id, symbol), float).reshape(-1, 4)
-
-
-def _field_values(panel: Panel, row: int) -> list[Row]:
-    """Return a row's (field, symbol, value) triples, with a priced symbol's NaNs so that no late value replaces one."""
-    values = []
-    for name, field in panel.fields.items():
-        columns = np.flatnonzero((panel.bars["mark"][row] > 0) | ~np.isnan(field[row]))
-        values += [(name, panel.symbols[column], field.item(row, column)) for column in columns.tolist()]
-    return values
-
-
-def _inputs(panel: Panel, row: int) -> tuple[list[Row], list[Row], list[Story]]:
-    bars = zip(panel.symbols, panel.bars[row].tolist(), strict=True)
-    priced: list[Row] = [(symbol, bar) for symbol, bar in bars if bar[_MARK] > 0]
-    series: list[Row] = [(name, values.item(row)) for name, values in panel.series.items()]
-    return priced, series, list(panel.news.rows[row]) if panel.news else []
+    newest_first = []
+    closes = needed = 0
+    for label, symbols, bars in RecordedValues(ledger, account_id).bars(newest_first=True):
+        if symbol in symbols:
+            bar = bars[symbols.index(symbol)]
+            newest_first.append((label, bar["close"], bar["split"], bar["dividend"]))
+            if not math.isnan(bar["close"]):
+                closes, needed = closes + 1, len(newest_first)
+            if closes == 2:
+                break
+    return np.array(newest_first[:needed][::-1], float).reshape(-1, 4)
 
 
 def record_warm_up(ledger: Ledger, account_id: int, panel: Panel, received_at: int) -> None:
@@ -79,17 +84,19 @@ def record_warm_up(ledger: Ledger, account_id: int, panel: Panel, received_at: i
     without seeing.
     """
     labels = panel.clock["time"].tolist()
-    (oldest,) = ledger.execute("SELECT min(bar) FROM bar WHERE account_id = ?", account_id)[0]
-    since = "SELECT DISTINCT bar FROM bar WHERE account_id = ? AND bar >= ?"
-    seen = {label for (label,) in ledger.execute(since, account_id, min(labels, default=2**62))}
-    stepped = ledger.execute("SELECT 1 FROM step WHERE account_id = ? LIMIT 1", account_id)
+    of_bars = "FROM inputs WHERE account_id = ? AND field = ''"
+    (oldest,) = ledger.execute(f"SELECT min(bar) {of_bars}", account_id)[0]
+    since = f"SELECT DISTINCT bar {of_bars} AND bar >= ?"
+    seen = {label for (label,) in ledger.execute(since, account_id, min(labels, default=math.inf))}
+    newest_step = "SELECT coalesce(max(bar), ?) FROM step WHERE account_id = ?"
+    (after_step,) = ledger.execute(newest_step, BEFORE_FIRST_STEP, account_id)[0]
     without_news = replace(panel, news=None)
     with ledger.transaction():
         for row, label in enumerate(labels):
             if label in seen:
-                record_inputs(ledger, account_id, without_news, row, received_at)
-            elif not stepped or oldest is None or label < oldest:
-                record_inputs(ledger, account_id, panel, row, received_at)
+                record_inputs(ledger, account_id, without_news, row, received_at, after_step)
+            elif after_step == BEFORE_FIRST_STEP or oldest is None or label < oldest:
+                record_inputs(ledger, account_id, panel, row, received_at, after_step)
 
 
 def recorded_window(
@@ -101,7 +108,7 @@ def recorded_window(
     received_by: float = math.inf,
 ) -> Panel:
     """Return a panel, in `like`'s columns, of the last `count` recorded bars before `before`, as of `received_by`."""
-    newest = "SELECT DISTINCT bar FROM bar WHERE account_id = ? AND bar < ? ORDER BY bar DESC LIMIT ?"
+    newest = "SELECT DISTINCT bar FROM inputs WHERE account_id = ? AND field = '' AND bar < ? ORDER BY bar DESC LIMIT ?"
     labels = [label for (label,) in reversed(ledger.execute(newest, account_id, before, count))]
     window = recorded_rows(ledger, account_id, like, dict.fromkeys(labels, received_by))
     derive_fields(window.bars, window.clock, 1)  # changes nothing, unless older bars were added later
@@ -114,35 +121,31 @@ def recorded_rows(ledger: RawConnection, account_id: int, like: Panel, received_
     `received_by` maps each row's bar label to a time. Bars and field values that arrived after it are left out.
     """
     rows = {label: row for row, label in enumerate(received_by)}
-    columns = {symbol: column for column, symbol in enumerate(like.symbols)}
+    first, last = min(rows, default=1), max(rows, default=0)
 
-    def select(names: Iterable[str], table: str, order: str = "") -> list[Any]:
+    def read_table(names: Iterable[str], table: str, order: str = "") -> list[Any]:
         statement = f"SELECT bar, {', '.join(names)} FROM {table} WHERE account_id = ? AND bar BETWEEN ? AND ? {order}"
-        found = ledger.execute(statement, account_id, min(rows, default=1), max(rows, default=0))
-        return [values for values in found if values[0] in rows]
+        return [values for values in ledger.execute(statement, account_id, first, last) if values[0] in rows]
 
-    bars = blank_bars(len(rows), len(columns))
+    bars = blank_bars(len(rows), len(like.symbols))
     bars["member"] = False
-    stored = select(("symbol", "received_at", *BAR_FIELDS), "bar")
-    label_at, symbol_at, received_at = range(3)  # indices, since unpacking each of millions of bars is slow
-    stored = [bar for bar in stored if bar[symbol_at] in columns and bar[received_at] <= received_by[bar[label_at]]]
-    if stored:
-        cells = [rows[bar[label_at]] for bar in stored], [columns[bar[symbol_at]] for bar in stored]
-        bars[cells] = np.array([bar[3:] for bar in stored], BAR)
+    fields = {name: np.full(bars.shape, np.nan) for name in like.fields}
+    targets = {BARS: bars.view(_RAW_BAR), **fields}
+    recorded = RecordedValues(ledger, account_id)
+    for stored in recorded.rows(first, last):
+        if stored.field in targets and stored.received_at <= received_by.get(stored.bar, -math.inf):
+            symbols, values = recorded.store.read(stored)
+            target = targets[stored.field][rows[stored.bar]]
+            positions = positions_in(symbols, like.symbols)
+            np.copyto(target, values.view(target.dtype).take(positions), where=positions >= 0)
 
     series = {name: np.full(len(rows), np.nan) for name in like.series}
-    for label, name, value in select(("series", "value"), "reading"):
+    for label, name, value in read_table(("series", "value"), "reading"):
         if name in series:
             series[name][rows[label]] = value
 
-    fields = {name: np.full(bars.shape, np.nan) for name in like.fields}
-    stored = select(("name", "symbol", "received_at", "value"), "fieldvalue") if fields else []
-    for label, name, symbol, received, value in stored:
-        if name in fields and symbol in columns and received <= received_by[label]:
-            fields[name][rows[label], columns[symbol]] = value
-
     stories: list[list[Story]] = [[] for _ in rows]
-    for label, *story in select(Story._fields, "story", "ORDER BY bar, number") if like.news else ():
+    for label, *story in read_table(Story._fields, "story", "ORDER BY bar, number") if like.news else ():
         stories[rows[label]].append(Story(*story))
 
     clock = clock_of(np.array(list(rows), np.int64), like.market, like.interval)

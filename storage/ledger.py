@@ -27,6 +27,10 @@ class RawConnection:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
+    @property
+    def connection(self) -> sqlite3.Connection:
+        return self._connection
+
     @staticmethod
     def of(session: Session) -> "RawConnection":
         return RawConnection(cast(sqlite3.Connection, session.connection().connection.driver_connection))
@@ -108,7 +112,8 @@ class Ledger(RawConnection):
 
     def last_notice_time(self, message: str) -> float | None:
         """Return when the desk's log last got exactly this message, or None if it never did."""
-        return self.execute("SELECT max(at) FROM notice WHERE message = ?", message)[0][0]
+        newest = "SELECT at FROM notice WHERE message = ? ORDER BY id DESC LIMIT 1"
+        return next((at for (at,) in self.execute(newest, message)), None)
 
 
 @cache

@@ -1,15 +1,16 @@
-"""Queries on the ledger, which work whether or not the daemon is up. They import neither numpy nor pandas."""
+"""Queries on the ledger, which work whether or not the daemon is up. Those of `status` import no numpy."""
 
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from json import JSONDecodeError
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import ColumnElement
 from sqlalchemy.exc import NoResultFound
-from sqlmodel import Session, and_, col, func, or_, select
+from sqlmodel import Session, and_, col, func, or_, select, text
 
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.times import DAY
@@ -17,19 +18,23 @@ from paperdesk.market.times import DAY
 from .accounts import desk_info, newest_step, settings_versions
 from .backup import upgrade
 from .database import DATABASE, damaged, engine_for, revision_of, translate_errors
+from .format8.symbols import unpack_symbols
+from .ledger import RawConnection
 from .tables import (
+    HINDSIGHT,
+    IS_NO_TRADE,
     REVISION,
     Account,
-    Bar,
     Books,
+    Chunk,
     Command,
     DeskInfo,
+    Inputs,
     JournalEntry,
     Notice,
     Position,
     RuleChange,
     SeriesValue,
-    SessionStart,
     SettingsVersion,
     Step,
 )
@@ -43,7 +48,7 @@ class AccountSnapshot:
     version: SettingsVersion
     step: Step | None
     books: Books | None
-    positions: Sequence[tuple[Position, float]]  # each with its last price
+    positions: Sequence[Position]
     commands: Sequence[Command]  # given, but not yet in effect
     in_sample: bool  # it traded some bar with a model that had been trained on that bar
     stale_series: Sequence[str]  # series that the agent reads, and that had no current value
@@ -93,9 +98,7 @@ class Reader:
         step = self.step(account)
         bar = step.bar if step else 0
         settings = self.settings(account)
-        priced = and_(Bar.account_id == account.id, Bar.bar == bar, Bar.symbol == Position.symbol)
-        held = Position.account_id == account.id, col(Position.is_benchmark).is_(False)
-        positions = select(Position, Bar.mark).join(Bar, priced, isouter=True).where(*held)
+        positions = select(Position).where(Position.account_id == account.id, col(Position.is_benchmark).is_(False))
         commands = select(Command).where(Command.account_id == account.id, col(Command.applied_before).is_(None))
         no_value = SeriesValue.account_id == account.id, SeriesValue.bar == bar, col(SeriesValue.value).is_(None)
         return AccountSnapshot(
@@ -103,7 +106,7 @@ class Reader:
             version=settings[-1],
             step=step,
             books=session.get(Books, (account.id, False)),
-            positions=[(position, mark or 0.0) for position, mark in session.exec(positions)],
+            positions=session.exec(positions).all(),
             commands=session.exec(commands.order_by(col(Command.id))).all(),
             in_sample=any(self._decided_in_sample(account, version) for version in settings),
             stale_series=session.exec(select(SeriesValue.series).where(*no_value).order_by(SeriesValue.series)).all(),
@@ -111,20 +114,32 @@ class Reader:
             hindsight=self._hindsight(account),
         )
 
+    def marks(self, step: Step) -> dict[str, float]:
+        """Map each symbol that the account saw at a step to its last good close."""
+        from .recorded_values import RecordedValues
+
+        prices = RecordedValues(RawConnection.of(self.session), step.account_id).prices(step.bar)
+        return {symbol: mark for symbol, (mark, _) in prices.items()}
+
     def _hindsight(self, account: Account) -> str | None:
-        warning = func.json_extract(SessionStart.layout, "$.hindsight")
-        conditions = SessionStart.account_id == account.id, func.json_valid(SessionStart.layout), warning.is_not(None)
-        return self.session.exec(select(warning).where(*conditions).limit(1)).first()
+        query = f"""SELECT {HINDSIGHT} FROM seating INDEXED BY seating_with_hindsight
+            WHERE account_id = ? AND {HINDSIGHT} IS NOT NULL LIMIT 1"""
+        return next((warning for (warning,) in RawConnection.of(self.session).execute(query, account.id)), None)
 
     def _has_benchmark(self, account: Account, step: Step) -> bool:
         books = self.session.get(Books, (account.id, True))
+        if books and books.all_totals()["fills"]:
+            return True
         requested = Position.account_id == account.id, col(Position.is_benchmark), Position.request != 0
-        priced = and_(Bar.account_id == account.id, Bar.bar == step.bar, Bar.symbol == Position.symbol)
-        about_to_buy = select(Position.symbol).join(Bar, priced).where(*requested)
-        return bool(books and books.all_totals()["fills"]) or self.session.exec(about_to_buy).first() is not None
+        about_to_buy = set(self.session.exec(select(Position.symbol).where(*requested)))
+        priced = Inputs.account_id == account.id, Inputs.bar == step.bar, Inputs.field == ""
+        chunks = select(Chunk.data).join(Inputs, col(Inputs.symbols_id) == Chunk.id).where(*priced)
+        return any(about_to_buy.intersection(unpack_symbols(chunk)) for chunk in self.session.exec(chunks))
 
     def settings(self, account: Account) -> Sequence[SettingsVersion]:
-        return settings_versions(self.session, account.id)
+        if versions := settings_versions(self.session, account.id):
+            return versions
+        raise NoResultFound(f"the settings of {account.name} are missing")
 
     def model_digests(self) -> set[str]:
         return set(filter(None, self.session.exec(select(SettingsVersion.model))))
@@ -143,9 +158,10 @@ class Reader:
 
     def trades(self, accounts: Sequence[Account], filled_only: bool, limit: int | None) -> list[JournalEntry]:
         """Return the accounts' last `limit` orders, oldest first. `filled_only` leaves out the refused ones."""
-        entries = select(JournalEntry).where(_entry_in(accounts), JournalEntry.event == "trade")
+        entries = select(JournalEntry).where(JournalEntry.event == "trade")
         entries = entries.where(JournalEntry.quantity != 0) if filled_only else entries
-        return list(self.session.exec(entries.order_by(col(JournalEntry.id).desc()).limit(limit)))[::-1]
+        found = (entry for account in accounts for entry in self.session.exec(_newest(entries, account, limit)))
+        return sorted(found, key=attrgetter("id"))[-(limit or 0) :]
 
     def notices(self, name: str | None, limit: int | None) -> list[Notice]:
         """Return the last `limit` log lines, oldest first. With `name`, other accounts' lines are left out."""
@@ -165,12 +181,15 @@ class Reader:
         """Return the last `limit` dividends, splits and charges, newest first, each with its bar's closing time."""
         stepped = and_(Step.account_id == JournalEntry.account_id, Step.bar == JournalEntry.bar)
         entries = select(JournalEntry, Step.closed_at).join(Step, stepped)
-        entries = entries.where(_entry_in(accounts), col(JournalEntry.event).not_in(["trade", "halt"]))
-        return self.session.exec(entries.order_by(col(JournalEntry.id).desc()).limit(limit)).all()
+        entries = entries.where(text(IS_NO_TRADE))
+        found = (row for account in accounts for row in self.session.exec(_newest(entries, account, limit)))
+        return sorted(found, key=lambda row: -row[0].id)[:limit]
 
 
-def _entry_in(accounts: Sequence[Account]) -> ColumnElement[bool]:
-    return col(JournalEntry.account_id).in_([account.id for account in accounts])
+def _newest(entries: Any, account: Account, limit: int | None) -> Any:
+    """Narrow a query of the journal to an account's last `limit` entries, which an index finds without a sort."""
+    newest_first = col(JournalEntry.bar).desc(), col(JournalEntry.id).desc()
+    return entries.where(JournalEntry.account_id == account.id).order_by(*newest_first).limit(limit)
 
 
 def has_ledger(state_dir: Path) -> bool:

@@ -3,21 +3,38 @@
 import json
 import math
 from collections import namedtuple
+from collections.abc import Iterator
 from typing import Any
 
 from safetensors import SafetensorError
 from sqlalchemy.exc import NoResultFound
 
+from .format8.chain import Link, first_link, links_after, store_hashes
+from .format8.errors import DamagedInputs
 from .ledger import RawConnection
+from .recorded_values import RecordedValues
 from .tables import JournalEntry, Step
 
 # What a damaged or hand-edited row raises when it is read or decoded.
-UNREADABLE_ROW_ERRORS = ValueError, TypeError, LookupError, NoResultFound, SafetensorError
+UNREADABLE_ROW_ERRORS = ValueError, TypeError, LookupError, NoResultFound, SafetensorError, DamagedInputs
 
-# Rows of the tables `Step` and `JournalEntry`. A step's `detail` is still JSON text. An entry's `id` is None: SQLite
-# assigns it, and it is not read back, so that a replayed entry equals the stored one.
-StepRow = namedtuple("StepRow", list(Step.model_fields))
+# Rows of the tables `Step` and `JournalEntry`. A step has no `hash`, and its `detail` is still JSON text. An entry's
+# `id` is None: SQLite assigns it, and it is not read back, so that a replayed entry equals the stored one.
+StepRow = namedtuple("StepRow", [name for name in Step.model_fields if name != "hash"])
 JournalRow = namedtuple("JournalRow", list(JournalEntry.model_fields))
+
+_NO_HASH_YET = bytes(32)
+
+
+def append_step(ledger: RawConnection, step: StepRow) -> None:
+    """Write an account's next step with its hash. All else that the step records must have been written before."""
+    connection, account_id = ledger.connection, step.account_id
+    newest = ledger.execute(
+        "SELECT bar, setting_id, hash FROM step WHERE account_id = ? ORDER BY bar DESC LIMIT 1", account_id
+    )
+    previous = Link(*newest[0]) if newest else first_link(connection, account_id)
+    ledger.insert(Step, [(*step, _NO_HASH_YET)])
+    store_hashes(connection, account_id, links_after(connection, account_id, previous, 1))
 
 
 class RecordedAccount:
@@ -32,19 +49,28 @@ class RecordedAccount:
         rows = self._select(columns, "step", "AND bar >= ? AND bar < ? ORDER BY bar LIMIT ?", start, end, limit)
         return list(map(StepRow._make, rows))
 
-    def balances(self, until: int) -> list[tuple[int, float, float]]:
-        """Return (bar, equity, cash) for each step up to and including the bar `until`, oldest first."""
-        return self._select("bar, equity, cash", "step", "AND bar <= ? ORDER BY bar", until)
+    def balances(self, until: int) -> Iterator[tuple[int, float, float]]:
+        """Yield (bar, equity, cash) for each step up to and including the bar `until`, oldest first."""
+        query = "SELECT bar, equity, cash FROM step WHERE account_id = ? AND bar <= ? ORDER BY bar"
+        return self._ledger.connection.execute(query, (self._account_id, until))
 
     def prices(self, bar: int) -> dict[str, tuple[float, float]]:
         """Map each symbol recorded at one bar to its last good close and the dividend per share on that bar."""
-        rows = self._select("symbol, mark, dividend", "bar", "AND bar = ?", bar)
-        return {symbol: (mark, dividend) for symbol, mark, dividend in rows}
+        return RecordedValues(self._ledger, self._account_id).prices(bar)
+
+    def newest_hash(self) -> str | None:
+        newest = self._select("lower(hex(hash))", "step", "ORDER BY bar DESC LIMIT 1")
+        return newest[0][0] if newest else None
+
+    def bar_with_hash(self, prefix: str) -> int | None:
+        """Return the bar of the step whose hash starts with these hexadecimal digits, or None if there is none."""
+        found = self._select("bar", "step", "AND hex(hash) LIKE ? LIMIT 1", f"{prefix}%")
+        return found[0][0] if found else None
 
     def first_bar_without_step(self, start: float) -> float:
         """Return the first recorded bar from `start` on that has no step, or infinity if all have one."""
-        labels = "SELECT bar FROM {} WHERE account_id = ?1 AND bar >= ?2"
-        query = f"{labels.format('bar')} EXCEPT {labels.format('step')} ORDER BY 1 LIMIT 1"
+        query = """SELECT bar FROM inputs WHERE account_id = ?1 AND bar >= ?2 AND field = ''
+            AND NOT EXISTS (SELECT 1 FROM step WHERE account_id = ?1 AND step.bar = inputs.bar) ORDER BY bar LIMIT 1"""
         return min((bar for (bar,) in self._ledger.execute(query, self._account_id, start)), default=math.inf)
 
     def journal(self, after: float, until: float) -> list[JournalRow]:

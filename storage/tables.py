@@ -4,17 +4,26 @@ from collections import defaultdict
 from datetime import date, timedelta
 from typing import Any, cast
 
-from sqlalchemy import JSON, Index
+from sqlalchemy import JSON, Index, text
 from sqlmodel import Field, SQLModel
 
 from paperdesk.market.rules import Currency
 from paperdesk.market.times import midnight, utc_datetime
 from paperdesk.market.venues import Market, quote_currency
 
-REVISION = "0005"  # the newest migration
+REVISION = "0008"  # the newest migration
 
 # Rows are read by their key, so storing them in key order saves an index.
 _CLUSTERED: Any = {"sqlite_with_rowid": False}
+
+# The conditions of partial indexes. SQLite uses such an index only for a query that has the very same condition.
+IS_NO_TRADE = "event NOT IN ('trade', 'halt')"
+HINDSIGHT = "CASE WHEN json_valid(layout) THEN json_extract(layout, '$.hindsight') END"
+
+
+def _with_warm_up_index(table: str) -> Any:
+    index = Index(f"{table}_of_warm_up", "account_id", "after_step", sqlite_where=text("after_step IS NOT NULL"))
+    return index, _CLUSTERED
 
 
 def _account(primary_key: bool = True) -> Any:
@@ -100,74 +109,70 @@ class SessionStart(SQLModel, table=True):
     """How an account was set up in memory for its steps from `bar` on, so that `verify` can set it up the same way."""
 
     __tablename__: Any = "seating"
+    __table_args__ = (
+        Index("seating_with_hindsight", "account_id", "bar", sqlite_where=text(f"{HINDSIGHT} IS NOT NULL")),
+    )
     account_id: int = _account()
     bar: int = Field(primary_key=True)
     layout: dict[str, Any] = Field(sa_type=JSON)
     fingerprints: dict[str, Any] = Field(sa_type=JSON)  # of the warm-up, model, settings and code
 
 
-class Bar(SQLModel, table=True):
-    """A bar as the account saw it, never changed afterwards. The fields are those of a panel's bars."""
+class Inputs(SQLModel, table=True):
+    """The bars, or one field's values, of some symbols at one bar time, as the account saw them. It never changes.
 
-    __table_args__ = _CLUSTERED
+    `format8/blocks.py` writes and decodes this table and the next two.
+    """
+
+    __table_args__ = _with_warm_up_index("inputs")
     account_id: int = _account()
     bar: int = Field(primary_key=True)
-    symbol: str = Field(primary_key=True)
+    field: str = Field(primary_key=True)  # the name of an extra data column of the user's; empty for the bars
+    number: int = Field(primary_key=True)  # above 0 for symbols that a later warm-up added
     received_at: int
-    open: float | None
-    high: float | None
-    low: float | None
-    close: float | None
-    volume: float | None
-    amount: float | None
-    limit_up: float | None
-    limit_down: float | None
-    split: float
-    dividend: float
-    reference: float | None
-    mark: float
-    factor: float
-    half_spread: float | None
-    volatility: float | None
-    daily_value: float | None
-    pay_day: int
-    is_st: int
-    fell: int
-    implied: bool
-    member: bool
-    stale: bool
-    stale_open: bool
-    one_price: bool
-    wild_open: int
+    after_step: int | None  # for a row of a warm-up, the label of the account's newest step when it was recorded
+    digest: bytes  # the SHA-256 of the symbols and their values
+    symbols_id: int  # a chunk, as is the next
+    own_id: int | None  # each symbol's place in a block, with the account's own `factor` and `member`
+    inline: bytes | None  # the values themselves, if the symbols are too few for a block
+
+
+class Block(SQLModel, table=True):
+    """The bars, or one field's values, of some symbols at one bar time, which any number of accounts refer to."""
+
+    __table_args__ = _CLUSTERED
+    bar: int = Field(primary_key=True)
+    field: str = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    symbols_id: int  # a chunk, as are the next two
+    fast_id: int  # the columns that change with every bar
+    slow_id: int
+
+
+class Chunk(SQLModel, table=True):
+    """A compressed list of symbols or table of numbers, which is stored once however often it occurs."""
+
+    id: int = Field(default=None, primary_key=True)
+    digest: bytes = Field(unique=True)  # the SHA-256 of its content
+    data: bytes
 
 
 class SeriesValue(SQLModel, table=True):
     """The value of an outside series, such as a macro figure, as an account knew it at a bar's close."""
 
     __tablename__: Any = "reading"
-    __table_args__ = _CLUSTERED
+    __table_args__ = _with_warm_up_index("reading")
     account_id: int = _account()
     bar: int = Field(primary_key=True)
     series: str = Field(primary_key=True)
     value: float | None
-
-
-class FieldValue(SQLModel, table=True):
-    """One symbol's value in an extra data column of the user's, as an account knew it at a bar's close."""
-
-    __table_args__ = _CLUSTERED
-    account_id: int = _account()
-    bar: int = Field(primary_key=True)
-    name: str = Field(primary_key=True)
-    symbol: str = Field(primary_key=True)
-    received_at: int
-    value: float | None
+    after_step: int | None  # as in Inputs
 
 
 class Story(SQLModel, table=True):
     """An item of news as the account read it, under the bar at whose close it was first known."""
 
-    __table_args__ = _CLUSTERED
+    __table_args__ = _with_warm_up_index("story")
     account_id: int = _account()
     bar: int = Field(primary_key=True)
     number: int = Field(primary_key=True)
@@ -175,6 +180,7 @@ class Story(SQLModel, table=True):
     published: int
     headline: str
     body: str
+    after_step: int | None  # as in Inputs
 
 
 class Step(SQLModel, table=True):
@@ -192,7 +198,7 @@ class Step(SQLModel, table=True):
     benchmark: float
     note: str
     detail: dict[str, Any] | None = Field(sa_type=JSON)  # the requests, and the reasons for them
-    inputs: int | None = None  # a checksum of the bars, series, news and fields that it recorded
+    hash: bytes  # the SHA-256 of the step before's hash and of all that this one recorded; see `format8/chain.py`
 
 
 class Books(SQLModel, table=True):
@@ -240,7 +246,10 @@ class JournalEntry(SQLModel, table=True):
     """A line of the broker's journal: a fill, a refusal, a dividend, a split or a charge."""
 
     __tablename__: Any = "entry"
-    __table_args__ = (Index("entry_by_bar", "account_id", "bar"),)
+    __table_args__ = (
+        Index("entry_by_bar", "account_id", "bar"),
+        Index("entry_without_trade", "account_id", "bar", sqlite_where=text(IS_NO_TRADE)),
+    )
     id: int = Field(default=None, primary_key=True)
     account_id: int = _account(primary_key=False)
     bar: int

@@ -16,6 +16,7 @@ from ..output import plain, pluralised, table
 
 _COLOURS = {"ok": "green", "skipped": "dim", "warning": "yellow", "failed": "red"}
 _MAX_VALUE_LENGTH = 400
+_SHOWN_DIGITS = 16
 
 
 def render_checks(report: dict[str, Any]) -> RenderableType:
@@ -49,19 +50,46 @@ def render_verification(report: dict[str, Any]) -> RenderableType:
             "it was only checked that the fills and charges add up to the books."
         )
         parts += [Text(), plain(earlier, "yellow")]
+    if hashes := [plain(f"{result['hash']}  {name}") for name, result in results.items() if result["hash"]]:
+        parts += [Text(), Text("The hash of each account's newest step:"), *hashes]
     for name, result in results.items():
-        if result["difference"]:
-            parts += _difference(name, result["difference"])
+        if result["edited"]:
+            parts += [Text(), _edit(name, result["edited"])]
+        if result["difference"] and result["difference"]["what"] != "hash":
+            parts += _difference(name, result["difference"], bool(result["edited"]))
+    for account_id in report["missing_accounts"]:
+        parts += [Text(), plain(f"Account number {account_id} has been removed from the ledger.", "bold red")]
+    for prefix, place in report["hashes"].items():
+        parts += [Text(), _given_hash(prefix, place, results)]
     return Group(*parts)
 
 
+def _edit(name: str, edited: dict[str, str]) -> Text:
+    time = short_label(edited["time"])
+    place = f"the bars or fields of {time}" if edited["what"] == "inputs" else f"what the step of {time} recorded"
+    return plain(f"{name}: the record was edited. The first hash that fails is that of {place}.", "bold red")
+
+
+def _given_hash(prefix: str, place: dict[str, str] | None, results: dict[str, Any]) -> Text:
+    subject = f"the hash {prefix[:_SHOWN_DIGITS]}…"
+    if place is None:
+        causes = "The record was rewritten or cut short since, or the hash is of another account or desk."
+        return plain(f"No step has {subject} {causes}", "bold red")
+    found = f"The step of {short_label(place['time'])} of {place['account']} has {subject}"
+    if results[place["account"]]["edited"]:
+        return plain(f"{found}, but the record was edited.", "bold red")
+    return plain(f"{found}, so nothing up to that step has changed.", "green")
+
+
 def _outcome(result: dict[str, Any]) -> Text:
+    if result["edited"]:
+        return Text("edited", "red")
     if not result["ok"]:
         return Text("differs", "red")
     return Text("adds up" if result["summed_steps"] and not result["decisions"] else "same", "green")
 
 
-def _difference(name: str, first: dict[str, Any]) -> list[RenderableType]:
+def _difference(name: str, first: dict[str, Any], was_edited: bool) -> list[RenderableType]:
     values = Table.grid(padding=(0, 2))
     values.add_column(no_wrap=True)
     values.add_column(overflow="fold")
@@ -72,12 +100,13 @@ def _difference(name: str, first: dict[str, Any]) -> list[RenderableType]:
         values.add_row(f"  {side}", plain(text))
     changed = first["changed"]
     causes = [f"The {category} changed: {join_names(parts).rstrip('.')}." for category, parts in changed.items()]
-    unexplained = (
-        "No change in data, model, settings or code shows. Either the record was edited, or the agent does not "
-        "repeat itself, which `paperdesk check` tests."
-    )
+    if not (causes or was_edited):
+        causes = [
+            "No change in data, model, settings or code shows. Either the record was edited, or the agent does not "
+            "repeat itself, which `paperdesk check` tests."
+        ]
     heading = plain(f"{name}: the first difference is in the {first['what']} of {short_label(first['time'])}.", "bold")
-    return [Text(), heading, values, *map(plain, causes or [unexplained])]
+    return [Text(), heading, values, *map(plain, causes)]
 
 
 def render_new_agent(report: dict[str, str]) -> RenderableType:

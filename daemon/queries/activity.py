@@ -27,8 +27,10 @@ def positions(reader: Reader, name: str | None = None) -> Rows:
     rows = []
     for account in reader.accounts(name):
         snapshot = reader.snapshot(account)
-        equity = snapshot.step.equity if snapshot.step else 0.0
-        rows += [_position(account, held, mark, equity) for held, mark in snapshot.positions if held.quantity]
+        if step := snapshot.step:
+            marks = reader.marks(step)
+            open_positions = (held for held in snapshot.positions if held.quantity)
+            rows += [_position(account, held, marks.get(held.symbol, 0.0), step.equity) for held in open_positions]
     return rows
 
 
@@ -68,7 +70,7 @@ def orders(reader: Reader, name: str | None = None, limit: int | None = None) ->
             "cause": display_name(Reason(held.forced)),
         }
         for account in reader.accounts(name)
-        for held, _ in reader.snapshot(account).positions
+        for held in reader.snapshot(account).positions
         if held.request or held.forced
     ]
     return {"waiting": waiting, "past": fills(reader, name, limit, filled_only=False)}

@@ -59,10 +59,10 @@ def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict
         "state": state,
         "why": why,
         **asdict(Performance.of(totals, cash, cast(Market, account.market))),
-        "positions": {held.symbol: held.quantity for held, _ in snapshot.positions if held.quantity},
+        "positions": {held.symbol: held.quantity for held in snapshot.positions if held.quantity},
         "idle_holdings": {
             held.symbol: {"idle_days": held.idle_days, "written_down": held.written_down}
-            for held, _ in snapshot.positions
+            for held in snapshot.positions
             if held.idle_days >= NOTABLE_IDLE_DAYS
         },
         "waiting_symbols": {} if state in ("archived", "retired") else waiting,
@@ -108,7 +108,7 @@ def _next_action(snapshot: AccountSnapshot, state: str, now: float) -> str:
         return snapshot.commands[0].action
     if state in ("archived", "retired", "stale", "waiting"):
         return state
-    if waiting := sum(bool(held.request or held.forced) for held, _ in snapshot.positions):
+    if waiting := sum(bool(held.request or held.forced) for held in snapshot.positions):
         return f"fill {waiting} at open"
     if state != "trading":
         return state
@@ -134,14 +134,18 @@ def account_warnings(account: dict[str, Any]) -> list[str]:
     return lines + describe_idle_holdings(account["idle_holdings"])
 
 
-def digest_text(report: dict[str, Any]) -> str:
-    """Return a status report as the text of the daily notification, with one line for each account."""
+def daily_digest(state_dir: Path) -> str:
+    """Return the text of the daily notification, which has each account's figures and the hash of its newest step."""
+    with open_reader(state_dir) as reader:
+        steps = {account.name: reader.step(account) for account in reader.accounts()}
     lines = []
-    for name, account in report["accounts"].items():
+    for name, account in status_report(state_dir)["accounts"].items():
         benchmark = "" if account["benchmark_return"] is None else f" against {account['benchmark_return']:+.2%}"
-        notes = " ".join([*account_warnings(account), account["why"] or ""])
+        notes = [*account_warnings(account), *filter(None, [account["why"]])]
+        if step := steps.get(name):
+            notes.append(f"Hash: {step.hash.hex()}")
         lines.append(
             f"{escape_controls(name)}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%}"
-            f"{benchmark}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. {notes}".strip()
+            f"{benchmark}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. {' '.join(notes)}".strip()
         )
     return "\n".join(lines)

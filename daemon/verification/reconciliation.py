@@ -3,8 +3,6 @@
 import json
 import math
 from collections import defaultdict
-from itertools import groupby
-from operator import attrgetter
 from typing import Any, cast
 
 from paperdesk.market.symbols import canonical_symbol
@@ -40,20 +38,26 @@ class Reconciler:
 
     def run(self) -> None:
         """Raise Mismatch unless the journal adds up to each step's balances and the books, until the rules changed."""
-        journal = self._recorded.journal(-math.inf, self._change.last_bar)
-        entries = {bar: list(rows) for bar, rows in groupby(journal, attrgetter("bar"))}
+        previous = -math.inf
         for bar, equity, cash in self._recorded.balances(self._change.last_bar):
             prices = self._recorded.prices(bar)
             self._earn_dividends(prices)
-            for entry in entries.pop(bar, []):
+            for entry in self._entries_at(bar, previous):
                 self._post(bar, entry)
             self._compare(bar, "cash", cash, self._cash, self._unit / 2)
             self._cash = cash
             self._compare_equity(bar, equity, prices)
             self.steps += 1
-        for bar in entries:
-            raise Mismatch(bar, "decision", "none, though its bar has entries", "one for each bar")
+            previous = bar
+        self._entries_at(self._change.last_bar + 1, previous)
         self._compare_books()
+
+    def _entries_at(self, bar: int, previous: float) -> list[JournalRow]:
+        """Return the journal's entries of a step. Raise Mismatch if any lies between it and the `previous` one."""
+        entries = self._recorded.journal(previous, bar)
+        if entries and entries[0].bar != bar:
+            raise Mismatch(entries[0].bar, "decision", "none, though its bar has entries", "one for each bar")
+        return entries
 
     def _earn_dividends(self, prices: dict[str, tuple[float, float]]) -> None:
         for symbol, (_, dividend) in prices.items():

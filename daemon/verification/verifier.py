@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import safetensors.numpy
@@ -18,7 +18,7 @@ from paperdesk.reporting.text import bar_label
 
 from ...storage import accounts
 from ...storage.books import restore_books
-from ...storage.inputs import checksum, recorded_rows, recorded_window
+from ...storage.inputs import recorded_rows, recorded_window
 from ...storage.ledger import RawConnection
 from ...storage.reader import Reader, open_reader
 from ...storage.registry import Registry
@@ -28,13 +28,20 @@ from ..accounts.session import AGENT_FAILED, Decide, SessionLayout, StepResult, 
 from ..accounts.spec import AccountSpec
 from ..settings import AccountSettings, Config
 from .reconciliation import Mismatch, Reconciler
+from .tampering import find_hash, first_edit, missing_account_ids, parse_hash
 
 _CELLS_AT_ONCE, _MAX_BARS_AT_ONCE = 250_000, 4_096
 _TOLERANCE = 1e-9  # a feature that is computed for many bars at once may differ in its last bits
 
 
-def verify_desk(config: Config, name: str | None, progress: Callable[[int, int, str], None]) -> dict[str, Any]:
-    """Replay the account `name`, or all. Return a report on each, and `ok` if every one matches the ledger."""
+def verify_desk(
+    config: Config, name: str | None, progress: Callable[[int, int, str], None], hashes: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Verify the account `name`, or all, and look for steps with these `hashes`, which were noted earlier.
+
+    Return a report on each account and hash, and `ok` if all accounts pass and all hashes are found.
+    """
+    prefixes = list(map(parse_hash, hashes))
     with open_reader(config.state_dir) as reader:
         accounts = reader.accounts(name, with_archived=True)
         total = reader.count_steps(accounts)
@@ -46,7 +53,10 @@ def verify_desk(config: Config, name: str | None, progress: Callable[[int, int, 
             progress(done, total, "")
 
         results = {account.name: LedgerVerifier(config, reader, account, advance).run() for account in accounts}
-    return {"ok": all(result["ok"] for result in results.values()), "accounts": results}
+        places = {prefix: find_hash(RawConnection.of(reader.session), accounts, prefix) for prefix in prefixes}
+        missing = [] if name else missing_account_ids(accounts)
+    ok = all(result["ok"] for result in results.values()) and all(places.values()) and not missing
+    return {"ok": ok, "accounts": results, "hashes": places, "missing_accounts": missing}
 
 
 class LedgerVerifier:
@@ -70,7 +80,22 @@ class LedgerVerifier:
         self._counts = {"decisions": 0, "fills": 0, "summed_steps": 0}
 
     def run(self) -> dict[str, Any]:
-        """Verify the account. Return a dict of `ok`, the counts checked, and the first `difference` or None."""
+        """Verify the account, and return a dict of `ok`, the counts checked and its newest step's `hash`.
+
+        It also has the first place that was `edited`, and the replay's first `difference` or else that edit, or None.
+        """
+        edited = first_edit(self._ledger, self._account)
+        difference = self._first_difference()
+        if edited and edited["what"] == "inputs":
+            self._rebuilder.note_change("data", f"the recorded inputs of {edited['time']}")
+        if edited and not difference:
+            difference = edited | {"what": "hash", "recorded": "a hash that the record no longer has", "replayed": None}
+        if difference:
+            difference["changed"] = self._rebuilder.changes
+        newest = self._recorded.newest_hash()
+        return {"ok": not difference, **self._counts, "hash": newest, "edited": edited, "difference": difference}
+
+    def _first_difference(self) -> dict[str, Any] | None:
         try:
             self._replay()
         except Mismatch as error:
@@ -79,25 +104,26 @@ class LedgerVerifier:
             cause = f"unreadable, here or later: {describe_exception(error)}"
             mismatch = Mismatch(self._last_good_bar, "record", cause, "nothing")
         else:
-            return {"ok": True, **self._counts, "difference": None}
+            return None
         place = {"time": bar_label(mismatch.bar, self._account.interval), "what": mismatch.what}
-        values = {"recorded": mismatch.recorded, "replayed": mismatch.computed}
-        return {"ok": False, **self._counts, "difference": {**place, **values, "changed": self._rebuilder.changes}}
+        return place | {"recorded": mismatch.recorded, "replayed": mismatch.computed}
 
     def _replay(self) -> None:
         if rule_changes := self._reader.rule_changes([self._account]):
             self._reconcile(rule_changes[-1])
         starts = self._session_starts()
-        first_bars = [row.bar for row in (*self._recorded.steps(-math.inf, math.inf, 1), *starts[:1])]
+        first_bars = [*(step.bar for step in self._recorded.steps(-math.inf, math.inf, 1)), *starts[:1]]
         # After the warm-up, a bar is only ever recorded together with its step.
         lost_step = self._recorded.first_bar_without_step(min(first_bars, default=math.inf))
         session = None
-        for start, next_start in zip_longest(starts, starts[1:]):
-            end = min(next_start.bar if next_start else math.inf, lost_step)
-            for first in self._recorded.steps(start.bar, end, 1):
+        for start, next_start in pairwise([*starts, math.inf]):
+            end = min(next_start, lost_step)
+            for first in self._recorded.steps(start, end, 1):
                 version = accounts.get_settings(self._reader.session, first.setting_id)
-                session, blank = self._rebuilder.rebuild(start, version, first)
-                self._replay_session(session, blank, start.bar, end)
+                set_up = accounts.get_session_start(self._reader.session, self._account.id, int(start))
+                session = None  # frees its window before the next is read
+                session, blank = self._rebuilder.rebuild(set_up, version, first)
+                self._replay_session(session, blank, start, end)
         if lost_step < math.inf:
             raise Mismatch(int(lost_step), "decision", "none, though its bar is recorded", "one for each bar")
         if session is None:
@@ -119,10 +145,10 @@ class LedgerVerifier:
         self._journal_checked_to = self._last_good_bar = change.last_bar
         self._apply_commands(None, change.last_bar)
 
-    def _session_starts(self) -> Sequence[SessionStart]:
-        """Return the session starts since the broker's rules last changed. Raise Mismatch if a step precedes them."""
-        starts = accounts.session_starts(self._reader.session, self._account.id, self._journal_checked_to)
-        for step in self._recorded.steps(self._journal_checked_to + 1, starts[0].bar if starts else math.inf, 1):
+    def _session_starts(self) -> Sequence[int]:
+        """Return each session's first bar since the broker's rules last changed. Raise Mismatch for a step before."""
+        starts = accounts.session_start_bars(self._reader.session, self._account.id, self._journal_checked_to)
+        for step in self._recorded.steps(self._journal_checked_to + 1, starts[0] if starts else math.inf, 1):
             raise Mismatch(step.bar, "record", "a step, but not how the account was set up for it", "nothing")
         return starts
 
@@ -134,29 +160,17 @@ class LedgerVerifier:
             yield steps, recorded_rows(self._ledger, self._account.id, blank, received_by)
             start = steps[-1].bar + 1
 
-    def _replay_session(self, session: TradingSession, blank: Panel, start: int, end: float) -> None:
-        try:
-            for steps, bars in self._batches(blank, start, end):
-                session.append_bars(bars)
-                step = steps[0]
-                try:
-                    for step in steps:
-                        self._step(session, step)
-                finally:  # a fill comes before the close's balance and decision, so its difference goes first
-                    self._compare_journal(session.save_books(0), step.bar)
-                self._last_good_bar = step.bar
-                self._on_progress(len(steps))
-        except Mismatch as mismatch:
-            self._note_altered_inputs(blank, start, mismatch.bar + 1)
-            raise
-
-    def _note_altered_inputs(self, blank: Panel, start: int, end: int) -> None:
+    def _replay_session(self, session: TradingSession, blank: Panel, start: float, end: float) -> None:
         for steps, bars in self._batches(blank, start, end):
-            for row, step in enumerate(steps):
-                if step.inputs not in (None, checksum(bars, row)):
-                    label = bar_label(step.bar, self._account.interval)
-                    self._rebuilder.note_change("data", f"the recorded inputs of {label}")
-                    return
+            session.append_bars(bars)
+            step = steps[0]
+            try:
+                for step in steps:
+                    self._step(session, step)
+            finally:  # a fill comes before the close's balance and decision, so its difference goes first
+                self._compare_journal(session.save_books(0), step.bar)
+            self._last_good_bar = step.bar
+            self._on_progress(len(steps))
 
     def _step(self, session: TradingSession, step: StepRow) -> None:
         self._apply_commands(session, step.bar)

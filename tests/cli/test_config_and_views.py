@@ -6,11 +6,12 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from paperdesk.storage.database import engine_for
-from paperdesk.storage.tables import REVISION, Bar, Position
+from paperdesk.storage.format8.blocks import STORED_BAR
+from paperdesk.storage.tables import REVISION, Position
 from sqlmodel import SQLModel
 
 from paperdesk.broker.dtypes import POSITION_STATE
-from paperdesk.market.bars import BAR_FIELDS
+from paperdesk.market.bars import BAR
 from tests.daemon.helpers import configure, query, run_live, save, whole_record
 from tests.markets import bars_of, walks
 
@@ -129,7 +130,7 @@ def test_the_migrations_give_the_tables_and_the_tables_hold_the_brokers_records(
     with engine_for(Path("state/desk.sqlite"), writes=False).connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), SQLModel.metadata) == []
     assert query("SELECT * FROM alembic_version") + query("PRAGMA journal_mode") == [(REVISION,), ("wal",)]
-    assert tuple(Bar.model_fields)[4:] == BAR_FIELDS
+    assert STORED_BAR == BAR
     assert list(Position.model_fields)[3:-1] == list(POSITION_STATE)
 
 

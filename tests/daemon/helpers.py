@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import sqlite3
 import threading
@@ -16,6 +17,7 @@ import pytest
 from paperdesk.daemon.daemon import run_daemon
 from paperdesk.daemon.runtime.monitoring import configure_logs
 from paperdesk.daemon.settings import Config
+from paperdesk.storage.format8.blocks import STORED_BAR, BlockStore, InputsRow
 
 from paperdesk.learning.model import Manifest, Model
 
@@ -55,8 +57,35 @@ def save(bars, **tables):
 
 
 def query(statement, *values, state="state"):
+    """Run SQL on the ledger. It may also select from `bar`, a decoded table with a row for each account's each bar."""
     with closing(sqlite3.connect(f"{state}/desk.sqlite", timeout=30, isolation_level=None)) as connection:
+        if re.search(r"(FROM|JOIN) bar\b", statement):
+            _decode_bars(connection)
         return connection.execute(statement, values).fetchall()
+
+
+def _decode_bars(connection):
+    names = ["account_id", "bar", "symbol", "received_at", *STORED_BAR.names]
+    connection.execute(f"CREATE TEMP TABLE bar ({', '.join(names)})")
+    for row in map(InputsRow._make, connection.execute("SELECT * FROM inputs WHERE field = ''").fetchall()):
+        symbols, bars = BlockStore(connection).read(row)
+        rows = [(*row[:2], symbol, row.received_at, *bar) for symbol, bar in zip(symbols, bars.tolist(), strict=True)]
+        connection.executemany(f"INSERT INTO bar VALUES ({', '.join('?' * len(names))})", rows)
+
+
+def edit_inputs(field, day, change):
+    """Apply `change` to the recorded bars (field "") or field values of a date, and leave their digests alone."""
+    with closing(sqlite3.connect("state/desk.sqlite")) as connection, connection:
+        store, place = BlockStore(connection), "field = ? AND date(bar, 'unixepoch') = ?"
+        for row in map(
+            InputsRow._make, connection.execute(f"SELECT * FROM inputs WHERE {place}", (field, day)).fetchall()
+        ):
+            symbols, values = store.read(row)
+            change(values := values.copy())
+            key = "account_id = ? AND bar = ? AND field = ? AND number = ?"
+            connection.execute(f"DELETE FROM inputs WHERE {key}", row[:4])
+            store.add(row[:4], row.received_at, row.after_step, symbols, values)
+            connection.execute(f"UPDATE inputs SET digest = ? WHERE {key}", (row.digest, *row[:4]))
 
 
 def whole_record(state="state"):

@@ -8,7 +8,7 @@ import pytest
 from paperdesk.daemon.accounts import session
 
 from paperdesk import loading, provenance
-from tests.daemon.helpers import configure, configure_echo, query, run_live, save, write_model
+from tests.daemon.helpers import configure, configure_echo, edit_inputs, query, run_live, save, write_model
 from tests.daemon.test_live import ACCOUNT, BUYER
 from tests.daemon.test_news import READER, write_news
 from tests.daemon.test_rehearsal import eventful
@@ -82,8 +82,6 @@ class TestItFails:
     @pytest.mark.parametrize(
         ("edit", "time", "what", "changed"),
         [
-            ("bar SET close = close + 1 WHERE bar = unixepoch('2022-01-12')", "01-12", "balance", ["data"]),
-            ("bar SET close = close * 2 WHERE bar = unixepoch('2021-12-31')", "01-03", "decision", ["data"]),
             ("setting SET config = json_set(config, '$.slippage', 50)", "01-04", "fill", ["settings"]),
             ("setting SET config = json_set(config, '$.interval', 'x')", "01-03", "decision", ["settings"]),
             ("entry SET fee = fee + 0.01 WHERE bar = unixepoch('2022-01-13')", "01-13", "fill", []),
@@ -100,6 +98,18 @@ class TestItFails:
         query("UPDATE " + edit.replace("unixepoch(", "0 + strftime('%s', "))
         first = difference(cli)
         assert (first["time"], first["what"], list(first["changed"])) == (f"2022-{time}", what, changed)
+
+    @pytest.mark.parametrize(
+        ("day", "time", "what"), [("2022-01-12", "2022-01-12", "balance"), ("2021-12-31", "2022-01-03", "decision")]
+    )
+    def test_on_an_edited_bar(self, cli, day, time, what):
+        def double_the_closes(bars):
+            bars["close"] *= 2
+
+        edit_inputs("", day, double_the_closes)
+        first = difference(cli)
+        assert (first["time"], first["what"]) == (time, what)
+        assert f"the recorded inputs of {day}" in first["changed"]["data"]
 
     def test_on_lost_steps_and_unreadable_books(self, cli):
         for removal, time, what in [

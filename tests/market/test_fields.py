@@ -10,7 +10,7 @@ from numpy import nan
 from numpy.testing import assert_array_equal
 
 from paperdesk import InputError, load_panel
-from tests.daemon.helpers import assert_same_books, configure, query, run_live, save
+from tests.daemon.helpers import assert_same_books, configure, edit_inputs, run_live, save
 from tests.markets import bars_of, walks
 
 PICKER = """
@@ -194,7 +194,7 @@ def test_a_rehearsal_equals_a_replay_and_verifies(cli, keys):
     write_fields(*releases)
     assert_same_books(cli, "one", "picker.py:Picker --data data --market us --from 2016-01-05 --to 2016-01-29")
     assert cli("verify").code == 0
-    query("UPDATE fieldvalue SET value = 50 WHERE name = 'eps' AND symbol = 'A'")
+    edit_inputs("eps", "2016-01-12", lambda values: values.fill(50))
     assert cli("verify").code == 1
 
 

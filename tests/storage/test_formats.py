@@ -1,6 +1,7 @@
 """What each release stored still opens. `make.sh` wrote the samples: a ledger, a model and a fetched dataset each."""
 
 import json
+import math
 import shutil
 import sqlite3
 import tarfile
@@ -11,13 +12,14 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from paperdesk.storage.database import engine_for
+from paperdesk.storage.format8.blocks import BlockStore, InputsRow
 from paperdesk.storage.tables import REVISION
 from sqlmodel import SQLModel
 
 from tests.daemon.helpers import BOOKS, assert_same_books, query
 
 SAMPLES = Path(__file__).parent
-FORMATS = [f"{number:04}" for number in range(1, int(REVISION) + 1)]
+FORMATS = [*sorted(path.stem[-4:] for path in SAMPLES.glob("desk-*.json") if REVISION not in path.stem), REVISION]
 FEBRUARY = "--from 2022-01-03 --to 2022-02-15"
 
 
@@ -40,11 +42,18 @@ def contents(like=None):
 def test_a_sample_opens_whole_verifies_and_trades_on(cli, ledger_format):
     unpack(ledger_format)
     before = contents() | {"alembic_version": [(REVISION,)]}
+    bars = before.pop("bar", None)
+    if bars:
+        before.pop("fieldvalue", None)
+        before["step"] = [row[:11] for row in before["step"]]  # a hash takes the place of the checksum
+        columns = ", ".join(name for (name,) in query("SELECT name FROM pragma_table_info('bar')"))
     then = json.loads((SAMPLES / f"desk-{ledger_format}.json").read_text())["accounts"]
     now = cli("status --json").json["accounts"]
     for name, account in then.items():
         assert {key: now[name][key] for key in (*BOOKS, "model")} == {key: account[key] for key in (*BOOKS, "model")}
     assert contents(before) == before
+    assert not bars or query(f"SELECT {columns} FROM bar ORDER BY 1, 2, 3") == bars
+    assert query("PRAGMA freelist_count") == [(0,)]
     with engine_for(Path("state/desk.sqlite"), writes=False).connect() as connection:
         assert not compare_metadata(
             MigrationContext.configure(connection, opts={"compare_type": False}), SQLModel.metadata
@@ -82,6 +91,7 @@ def test_a_sample_opens_whole_verifies_and_trades_on(cli, ledger_format):
             "DELETE FROM step WHERE bar = (SELECT max(bar) FROM step WHERE bar NOT IN (SELECT bar FROM entry))",
             "decision",
         ),
+        ("UPDATE step SET note = 'foresaw it' WHERE bar = 1641945600", "hash"),
         ("UPDATE books SET totals = json_set(totals, '$.cash', 1e6)", "books"),
         ("UPDATE position SET quantity = quantity + 100", "books"),
     ],
@@ -94,6 +104,28 @@ def test_verify_finds_an_edit_to_the_steps_of_an_earlier_release(cli, edit, what
     differences = [each["difference"] for each in json.loads(outcome.out)["accounts"].values() if not each["ok"]]
     assert outcome.code == 1
     assert differences[0]["what"].startswith(what)
+
+
+def test_the_upgrade_keeps_field_values_and_late_symbols_and_hashes_the_old_steps(cli):
+    unpack("0005")
+    label = query("SELECT min(bar) FROM step")[0][0]
+    values = {(f"S{number}", 5 + number // 10): number / 3 if number else None for number in range(13)}
+    for (symbol, received_at), value in values.items():
+        query("INSERT INTO fieldvalue VALUES (1, ?, 'eps', ?, ?, ?)", label, symbol, received_at, value)
+    assert all(result["hash"] for result in cli("verify --json").json["accounts"].values())
+    with closing(sqlite3.connect("state/desk.sqlite")) as ledger:
+        moved = {
+            (symbol, row.received_at): None if math.isnan(value) else value
+            for row in map(InputsRow._make, query("SELECT * FROM inputs WHERE field = 'eps'"))
+            for symbol, value in zip(*BlockStore(ledger).read(row), strict=True)
+        }
+    assert moved == values
+
+
+def test_a_ledger_that_lost_its_settings_upgrades_and_says_so(cli):
+    unpack("0005")
+    query("DELETE FROM setting")
+    assert cli("report").refused("damaged", "settings")
 
 
 def test_an_upgrade_backs_up_first_and_the_backup_restores(cli):
