@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ def revision_of(path: Path) -> str | None:
 
 
 def migrate(path: Path) -> None:
-    """Create the ledger or bring it up to date, in one transaction."""
+    """Create the ledger or bring it up to date, in one transaction, and then give back the space that this freed."""
     from alembic import command
     from alembic.config import Config
 
@@ -66,6 +66,8 @@ def migrate(path: Path) -> None:
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", "paperdesk.storage:migrations")
             command.upgrade(config, "head")
+        with closing(connect(path)) as connection, suppress(sqlite3.OperationalError):  # free pages are also reused
+            connection.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
 
 
 def check_integrity(path: Path) -> None:

@@ -77,15 +77,20 @@ def restore(
 
 @app.command(rich_help_panel=ADMIN_HEADING)
 def verify(
-    account: opt.AnyAccount = None, config: opt.ConfigFile = DEFAULT_CONFIG, as_json: opt.AsJson = False
+    account: opt.AnyAccount = None,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    hashes: Annotated[
+        list[str] | None, Option("--hash", metavar="HASH", help="From an earlier digest. A step must still have it.")
+    ] = None,
+    as_json: opt.AsJson = False,
 ) -> None:
-    """Replay the recorded inputs, and compare every decision, fill and balance. Exits with 1 on a difference."""
+    """Check the record's hashes, replay it, and compare every decision, fill and balance. Exits with 1 if one fails."""
     from ...daemon.settings import Config
     from ...daemon.verification.verifier import verify_desk
 
     loaded = Config(config)
     with prints_to_stderr(), progress_bar("Verifying", estimates=True) as progress:
-        report = verify_desk(loaded, account, progress)
+        report = verify_desk(loaded, account, progress, hashes or ())
     emit_checks(report, as_json, views.render_verification)
 
 

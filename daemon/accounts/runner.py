@@ -12,8 +12,8 @@ from paperdesk.market.times import DAY, HOUR
 from ...storage import accounts
 from ...storage.books import held_symbols
 from ...storage.inputs import recorded_window
-from ...storage.steps import JournalRow, StepRow
-from ...storage.tables import Command, SettingsVersion, Step
+from ...storage.steps import JournalRow, StepRow, append_step
+from ...storage.tables import Command, SettingsVersion
 from ..context import DaemonContext
 from ..data.panel_cache import PanelCache, Pending, absences_of
 from ..data.revisions import OVERLAP_BARS, Revisions, find_revisions, has_new_history, missed_actions, vanished_members
@@ -184,10 +184,10 @@ class AccountRunner:
         now = context.clock.now()
         caught_up = now > calendar.next_open(closed_at) + min(interval, HOUR)
         version_id = self._versions[0].id
-        step = StepRow(self._id, label, closed_at, int(now), caught_up, version_id, *result, session.checksum())
+        step = StepRow(self._id, label, closed_at, int(now), caught_up, version_id, *result)
         with self._ledger.transaction():
-            self._ledger.insert(Step, [step])
             entries = session.save_step(int(now), calendar.next_close(closed_at, interval))
+            append_step(self._ledger, step)
             delistings = _delisting_warnings(entries) if context.is_live else []
             for warning in warnings + delistings:
                 context.notice(account.name, "warning", warning, alert=True)

@@ -24,7 +24,7 @@ from paperdesk.provenance import agent_fingerprint, library_fingerprint
 from paperdesk.step import Trader, bars_kept
 
 from ...storage.books import Bookkeeper, held_symbols, pack_state, to_json
-from ...storage.inputs import checksum, last_received, record_inputs, record_warm_up, recorded_window
+from ...storage.inputs import last_received, record_inputs, record_warm_up, recorded_window
 from ...storage.ledger import Ledger, RawConnection
 from ...storage.steps import JournalRow
 from ...storage.tables import SessionStart, SettingsVersion
@@ -232,9 +232,6 @@ class RecordedSession(TradingSession):
 
     def append_bars(self, bars: Panel) -> None:
         super().append_bars(self._as_seen(bars))
-
-    def checksum(self) -> int:
-        return checksum(self._window, self._row - 1)
 
     def save_step(self, received_at: int, next_close: int) -> list[JournalRow]:
         """Write the stepped bar's inputs and the books in the open transaction, and return the new journal entries."""

@@ -15,7 +15,7 @@ from ...storage.outages import WaitingSymbols, read_outages, write_outages
 from ..context import DaemonContext
 from ..data.panel_cache import Absences
 from ..data.polling import PollingThreads
-from ..queries.status import digest_text, status_report
+from ..queries.status import daily_digest
 
 _DIGEST = "sent the daily digest"
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T\d:]*")
@@ -91,7 +91,7 @@ class Housekeeping:
         offset = at.hour * HOUR + at.minute * MINUTE
         if (now - offset) // DAY > (self._digest_sent_at - offset) // DAY:
             context.notice(None, "info", _DIGEST)
-            context.notifier.send("paperdesk: daily digest", digest_text(status_report(context.config.state_dir)))
+            context.notifier.send("paperdesk: daily digest", daily_digest(context.config.state_dir))
             self._digest_sent_at = now
 
 
