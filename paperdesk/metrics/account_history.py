@@ -13,6 +13,8 @@ from ..market.venues import Market, currency_of
 from ..replay import Replay
 from .performance import COSTS, Performance
 
+_CHARTED_SYMBOLS = 6
+
 
 @dataclass(frozen=True)
 class AccountHistory:
@@ -51,6 +53,10 @@ class AccountHistory:
     def fills(self) -> pd.DataFrame:
         return self.changes.loc[self.changes["is_fill"]]
 
+    def has_adjustments(self) -> bool:
+        """True if the adjustment factor of any symbol that was held ever changes."""
+        return bool((self.factors.nunique() > 1).any())
+
     def profit(self) -> dict[str, float]:
         """Return the profit's parts by name: `price`, `dividends` and each cost (negative), and then their `total`.
 
@@ -63,8 +69,8 @@ class AccountHistory:
         return {"price": round(total - sum(parts.values()), decimals) + 0.0, **parts, "total": total}
 
     def holdings(self) -> pd.DataFrame:
-        """Return a table of bars × symbols with the quantity held at each close."""
-        changes = self.changes
+        """Return a table of bars × symbols with the quantity held at each close, for the symbols of `marks`."""
+        changes = self.changes.loc[self.changes["symbol"].isin(self.marks.columns)]
         received = position_changes(changes["quantity"], changes["price"], changes["fee"], self.market)
         moves = np.zeros(self.marks.shape)
         np.add.at(moves, locate_entries(changes, self.marks), received)
@@ -75,6 +81,13 @@ class AccountHistory:
         values = self.holdings() * self.marks
         sides = pd.DataFrame({"long": values.clip(lower=0).sum(axis=1), "short": values.clip(upper=0).sum(axis=1)})
         return sides.div(self.equity.where(self.equity > 0), axis=0)
+
+
+def most_traded(changes: pd.DataFrame) -> list[str]:
+    """Return the few symbols whose fills have the most value, which are those that a report charts."""
+    fills = changes.loc[changes["is_fill"]]
+    turnover = pd.Series((fills["quantity"] * fills["price"]).abs().groupby(fills["symbol"]).sum())
+    return list(turnover.nlargest(_CHARTED_SYMBOLS).index)
 
 
 def locate_entries(entries: pd.DataFrame, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

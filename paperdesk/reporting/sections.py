@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from ..metrics.account_history import AccountHistory, locate_entries
+from ..metrics.account_history import AccountHistory, locate_entries, most_traded
 from ..metrics.returns import monthly_returns
 from .charts import BENCHMARK_COLOUR, LEGEND, LOSS_COLOUR, OWN_COLOUR, line, monthly_table
 from .html import chart_html, heading, paragraphs, text_table_html
 
-_MAX_SYMBOLS = 6
 _PROFIT_LABELS = {
     "spread": "– of which spread",
     "impact": "– of which impact",
@@ -75,8 +74,7 @@ def _markers(fills: pd.DataFrame, name: str, shape: str, colour: str) -> go.Scat
 
 def _trades_section(history: AccountHistory, max_points: int) -> str:
     fills = history.fills
-    turnover = pd.Series((fills["quantity"] * fills["price"]).abs().groupby(fills["symbol"]).sum())
-    symbols = list(turnover.nlargest(_MAX_SYMBOLS).index)
+    symbols, traded = most_traded(fills), fills["symbol"].nunique()
     factors = history.factors[symbols] / history.factors[symbols].iloc[-1]
     symbol_fills = fills.loc[fills["symbol"].isin(symbols)]
     by_symbol = symbol_fills.groupby("symbol")
@@ -86,8 +84,8 @@ def _trades_section(history: AccountHistory, max_points: int) -> str:
     remarks = [
         "Closes, and fills at the opens, adjusted for later splits and dividends. Point at a fill for its price."
     ]
-    if len(turnover) > len(symbols):
-        remarks.append(f"The menu has the {len(symbols)} most traded of {len(turnover):,} symbols.")
+    if traded > len(symbols):
+        remarks.append(f"The menu has the {len(symbols)} most traded of {traded:,} symbols.")
     if len(shown) < len(symbol_fills):
         remarks.append(f"An even sample of {len(shown):,} of their {len(symbol_fills):,} fills is drawn.")
     chart = trades_chart(pd.DataFrame(history.marks[symbols] * factors), shown, max_points)
@@ -107,6 +105,6 @@ def _profit_section(history: AccountHistory) -> str:
             label = _PROFIT_LABELS.get(part, part.capitalize())
             rows.append((label, f"{amount:+,.{currency.decimals}f}", f"{amount / history.initial_cash:+,.2%}"))
     html = text_table_html(["", currency.name, "Of the opening cash"], rows)
-    if not history.performance.dividends and (history.factors.nunique() > 1).any():
+    if not history.performance.dividends and history.has_adjustments():
         html += paragraphs(["Dividends that the data gives only through an adjusted close or a factor count as price."])
     return html
