@@ -38,7 +38,7 @@ def transactions_of(database: Path) -> list[list[tuple[str, list[tuple]]]]:
     """For each step, the rows that the daemon wrote in its transaction."""
     steps: dict[tuple, dict[str, list[tuple]]] = defaultdict(lambda: defaultdict(list))
     with closing(sqlite3.connect(database)) as ledger:
-        for table in ("step", "bar", "entry"):
+        for table in ("step", "inputs", "entry"):
             for bar, account, *row in ledger.execute(f"SELECT bar, account_id, * FROM {table}"):
                 steps[bar, account][table].append(tuple(row))
         books = ledger.execute("SELECT * FROM books").fetchall()

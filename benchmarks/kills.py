@@ -34,6 +34,7 @@ from paperdesk.daemon.settings import Config
 from paperdesk.daemon.verification.verifier import LedgerVerifier
 from paperdesk.storage import backup
 from paperdesk.storage.database import DATABASE, check_integrity, daemon_is_up, engine_for, revision_of
+from paperdesk.storage.format8.blocks import BlockStore, InputsRow
 from paperdesk.storage.reader import open_reader
 from paperdesk.storage.tables import REVISION
 
@@ -127,6 +128,8 @@ RECORD = {
     "step": "account_id, bar, closed_at, decided_at, caught_up, setting_id, equity, cash, benchmark, note, detail",
     "entry": "account_id, bar, symbol, event, reason, cause, wanted, quantity, price, fee, cash",
     "setting": "id, account_id, since, model",
+    # A step's own hash also covers each restart, so it differs. The first days' bars went through an older format.
+    "inputs WHERE after_step ISNULL AND date(bar, 'unixepoch') > '2022-01-07'": "account_id, bar, field, digest",
     **dict.fromkeys(["position", "books", "challenge"], "*"),
 }
 # A round's kills, in the order in which its work comes: each phase, its share of them, and the most calls spared.
@@ -169,14 +172,26 @@ def in_older_format(ledger: Path, older: Path) -> None:
         old.execute("ATTACH ? AS new", [str(ledger)])
         for (table,) in old.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
             names = ", ".join(f'"{column[1]}"' for column in old.execute(f"PRAGMA main.table_info({table})"))
-            if table != "alembic_version":
+            if table not in ("alembic_version", "bar"):
                 old.execute(f"INSERT INTO main.{table} ({names}) SELECT {names} FROM new.{table}")
+        columns = [column[1] for column in old.execute("PRAGMA main.table_info(bar)")]
+        insert = f"INSERT INTO bar VALUES ({', '.join('?' * len(columns))})"
+        for row in map(InputsRow._make, old.execute("SELECT * FROM inputs WHERE field = ''").fetchall()):
+            symbols, bars = BlockStore(old).read(row)
+            for symbol, bar in zip(symbols, bars[columns[4:]].tolist(), strict=True):
+                old.execute(insert, (row.account_id, row.bar, symbol, row.received_at, *bar))
+
+
+def hashes_of(ledger: Path) -> set[bytes]:
+    with closing(sqlite3.connect(ledger)) as connection:
+        return {step_hash for (step_hash,) in connection.execute("SELECT hash FROM step")}
 
 
 class Ordeal:
     def __init__(self, config: Config, kills: int, seed: int) -> None:
         self._config, self._wanted, self._random, self.lives = config, kills, random.Random(seed), Lives()
         self.last = FIRST + timedelta(days=3)
+        self._hashes = set[bytes]()  # of the steps so far, which no later kill may change
 
     def run(self) -> None:
         few = max(self._wanted // 25, 1)
@@ -204,6 +219,7 @@ class Ordeal:
         """An upgrade that got through is undone, so that there is another to kill."""
         ledger, older = self._config.state_dir / DATABASE, self._config.folder / "older.sqlite"
         in_older_format(ledger, older)
+        self._hashes.clear()  # from here on, each upgrade must come to the same hashes
         phases = cycle(["backup", "migration", "migration"])
         while self.lives.kills["migration"] < 2 * count:
             if revision_of(ledger) == REVISION:
@@ -218,8 +234,11 @@ class Ordeal:
         killed = self.lives.live(partial(rehearse, config, self.last, backup_file), aim)
         while daemon_is_up(config.state_dir):  # a forked trainer shares the lock, until it notices the death
             time.sleep(0.005)
-        if revision_of(config.state_dir / DATABASE):
+        if revision := revision_of(config.state_dir / DATABASE):
             check_integrity(config.state_dir / DATABASE)
+        if revision == REVISION:
+            earlier, self._hashes = self._hashes, hashes_of(config.state_dir / DATABASE)
+            assert earlier <= self._hashes, "a step's hash was changed or lost"
         if copy.exists():  # then it must be whole
             backup.restore_backup(copy, copy.parent / "restored")
         shutil.rmtree(copy.parent, ignore_errors=True)

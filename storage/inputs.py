@@ -1,7 +1,6 @@
 """Recording the bars, series, news and fields that an account has seen, and reading them back as a panel."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -31,15 +30,13 @@ def record_inputs(
     """
     label = panel.clock[row].item()[0]
     recorded = RecordedValues(ledger, account_id)
-    earlier = defaultdict(list)
-    for stored in recorded.rows(label, label):
-        earlier[stored.field].append(recorded.store.symbols(stored.symbols_id))
 
     def record(field: str, values: np.ndarray, is_new: np.ndarray) -> None:
-        for symbols in earlier[field]:
-            is_new = is_new & (positions_in(symbols, panel.symbols) < 0)
+        earlier = list(recorded.rows(field, label, label))
+        for stored in earlier:
+            is_new = is_new & (positions_in(recorded.store.symbols(stored.symbols_id), panel.symbols) < 0)
         if symbols := select(panel.symbols, is_new):
-            key = account_id, label, field, len(earlier[field])
+            key = account_id, label, field, len(earlier)
             recorded.store.add(key, received_at, after_step, symbols, values[is_new])
 
     bars = panel.bars[row]
@@ -66,10 +63,11 @@ def bars_since_last_closes(ledger: RawConnection, account_id: int, symbol: str) 
     """Return an array of (label, close, split, dividend), from the second-last recorded bar with a close onwards."""
     newest_first = []
     closes = needed = 0
-    for label, symbols, bars in RecordedValues(ledger, account_id).bars(newest_first=True):
-        if symbol in symbols:
-            bar = bars[symbols.index(symbol)]
-            newest_first.append((label, bar["close"], bar["split"], bar["dividend"]))
+    recorded = RecordedValues(ledger, account_id)
+    for row in recorded.rows(BARS, newest_first=True):
+        if symbol in (symbols := recorded.store.symbols(row.symbols_id)):
+            bar = recorded.store.read(row)[1][symbols.index(symbol)]
+            newest_first.append((row.bar, bar["close"], bar["split"], bar["dividend"]))
             if not math.isnan(bar["close"]):
                 closes, needed = closes + 1, len(newest_first)
             if closes == 2:
@@ -118,7 +116,7 @@ def recorded_window(
 def recorded_rows(ledger: RawConnection, account_id: int, like: Panel, received_by: Mapping[int, float]) -> Panel:
     """Return recorded inputs as a panel with the symbols, series, news and fields of `like`.
 
-    `received_by` maps each row's bar label to a time. Bars and field values that arrived after it are left out.
+    `received_by` maps each row's bar label, oldest first, to a time. Values that arrived after it are left out.
     """
     rows = {label: row for row, label in enumerate(received_by)}
     first, last = min(rows, default=1), max(rows, default=0)
@@ -130,14 +128,12 @@ def recorded_rows(ledger: RawConnection, account_id: int, like: Panel, received_
     bars = blank_bars(len(rows), len(like.symbols))
     bars["member"] = False
     fields = {name: np.full(bars.shape, np.nan) for name in like.fields}
-    targets = {BARS: bars.view(_RAW_BAR), **fields}
+    labels = np.array(list(rows), np.int64)
     recorded = RecordedValues(ledger, account_id)
-    for stored in recorded.rows(first, last):
-        if stored.field in targets and stored.received_at <= received_by.get(stored.bar, -math.inf):
-            symbols, values = recorded.store.read(stored)
-            target = targets[stored.field][rows[stored.bar]]
-            positions = positions_in(symbols, like.symbols)
-            np.copyto(target, values.view(target.dtype).take(positions), where=positions >= 0)
+    for field, table in {BARS: bars.view(_RAW_BAR), **fields}.items():
+        stored = recorded.rows(field, first, last)
+        known = (row for row in stored if row.received_at <= received_by.get(row.bar, -math.inf))
+        recorded.fill(table, labels, like.symbols, known)
 
     series = {name: np.full(len(rows), np.nan) for name in like.series}
     for label, name, value in read_table(("series", "value"), "reading"):
@@ -148,6 +144,6 @@ def recorded_rows(ledger: RawConnection, account_id: int, like: Panel, received_
     for label, *story in read_table(Story._fields, "story", "ORDER BY bar, number") if like.news else ():
         stories[rows[label]].append(Story(*story))
 
-    clock = clock_of(np.array(list(rows), np.int64), like.market, like.interval)
+    clock = clock_of(labels, like.market, like.interval)
     news = like.news and News(stories)
     return Panel(like.market, like.interval, like.securities, clock, bars, series, news=news, fields=fields)

@@ -1,5 +1,7 @@
 """An account's whole history, read from the ledger into pandas tables."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -7,11 +9,11 @@ import pandas as pd
 from sqlmodel import Session
 
 from paperdesk.market.venues import Market
-from paperdesk.metrics.account_history import AccountHistory
+from paperdesk.metrics.account_history import AccountHistory, most_traded
 from paperdesk.metrics.performance import Performance
 
 from .accounts import get_settings
-from .format8.blocks import positions_in
+from .format8.blocks import BARS
 from .ledger import RawConnection
 from .recorded_values import RecordedValues
 from .tables import Account, Books
@@ -19,7 +21,26 @@ from .tables import Account, Books
 _STEPS = """SELECT bar, closed_at, equity, cash, benchmark, caught_up, setting_id FROM step
     WHERE account_id = :id ORDER BY bar"""
 _POSITION_CHANGES = """SELECT bar, symbol, quantity, price, fee, event = 'trade' AS is_fill FROM entry
-    WHERE account_id = :id AND quantity != 0 ORDER BY id"""
+    WHERE account_id = :id AND quantity != 0 ORDER BY bar, id"""
+_PRICES = np.dtype([("mark", float), ("factor", float)])
+_CELLS_AT_ONCE = 500_000
+
+
+@dataclass(frozen=True)
+class _SummarisedHistory(AccountHistory):
+    """A history that keeps the prices of only its most traded symbols, since years of minutes of all would not fit.
+
+    The figures that need every symbol were computed while the prices were read.
+    """
+
+    exposures: pd.DataFrame
+    is_adjusted: bool
+
+    def exposure(self) -> pd.DataFrame:
+        return self.exposures
+
+    def has_adjustments(self) -> bool:
+        return self.is_adjusted
 
 
 def steps_of(session: Session, account: Account) -> pd.DataFrame:
@@ -35,24 +56,48 @@ def history_of(session: Session, account: Account, equity: pd.Series) -> Account
     """Return the trades, prices and performance behind an account's equity curve, which must not be empty."""
     changes = _read_table(session, account, _POSITION_CHANGES)
     changes = changes.astype({"quantity": float, "price": float, "fee": float, "is_fill": bool})
-    marks, factors = _prices(session, account, equity.index, tuple(sorted(set(changes["symbol"].unique()))))
     market = cast(Market, account.market)
     cash = account.initial_cash
     performance = Performance.of(session.get_one(Books, (account.id, False)).all_totals(), cash, market)
-    return AccountHistory(market, account.currency_rules(), cash, performance, equity, changes, marks, factors)
+    facts = market, account.currency_rules(), cash, performance
+
+    charted = most_traded(changes)
+    exposures, marks, factors = [], [], []
+    lowest = highest = np.nan
+    held = pd.Series([], dtype=float)
+    for period_marks, period_factors in _prices(session, account, equity.index, tuple(changes["symbol"].unique())):
+        times = period_marks.index
+        opening = {"time": times[0], "symbol": held.index, "quantity": held.to_numpy(), "price": 1.0, "fee": 0.0}
+        first, stop = changes["time"].searchsorted(times[0]), changes["time"].searchsorted(times[-1], "right")
+        period_changes = pd.concat([pd.DataFrame(opening), changes[first:stop]])
+        period = AccountHistory(*facts, equity.loc[times], period_changes, period_marks, period_factors)
+        held = period.holdings().iloc[-1]
+        exposures.append(period.exposure())
+        lowest, highest = np.fmin(lowest, period_factors.min()), np.fmax(highest, period_factors.max())
+        marks.append(period_marks[charted].copy())
+        factors.append(period_factors[charted].copy())
+    tables = pd.concat(marks), pd.concat(factors), pd.concat(exposures)
+    return _SummarisedHistory(*facts, equity, changes, *tables, bool(np.any(highest > lowest)))
 
 
-def _prices(session: Session, account: Account, times: pd.Index, symbols: tuple[str, ...]) -> list[pd.DataFrame]:
-    """Return two tables of times × symbols: the last recorded marks, and their adjustment factors."""
-    labels = times.to_numpy("datetime64[s]").view("i8")
-    tables = {name: np.full((len(times), len(symbols)), np.nan) for name in ("mark", "factor")}
+def _prices(
+    session: Session, account: Account, times: pd.Index, symbols: tuple[str, ...]
+) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+    """Yield the last recorded marks and adjustment factors as times × symbols, for one period after another."""
     recorded = RecordedValues(RawConnection.of(session), account.id)
-    for label, listed, bars in recorded.bars(labels.item(0), labels.item(-1)) if symbols else ():
-        row = labels.searchsorted(label)
-        positions = positions_in(listed, symbols)
-        for name, table in tables.items():
-            np.copyto(table[row], bars[name].take(positions), where=positions >= 0)
-    return [pd.DataFrame(table, times, pd.Index(symbols), copy=False).ffill() for table in tables.values()]
+    length = _CELLS_AT_ONCE // (len(symbols) + 1) + 1
+    carried = {name: np.full(len(symbols), np.nan) for name in _PRICES.names or ()}
+    for start in range(0, len(times), length):
+        period = times[start : start + length]
+        labels = period.to_numpy("datetime64[s]").view("i8")
+        prices = np.full((len(period), len(symbols)), np.nan, _PRICES)
+        for name, last in carried.items():
+            prices[name][0] = last
+        if symbols:
+            recorded.fill(prices, labels, symbols, recorded.rows(BARS, labels.item(0), labels.item(-1)))
+        tables = {name: pd.DataFrame(prices[name], period, pd.Index(symbols)).ffill() for name in carried}
+        carried = {name: table.iloc[-1].to_numpy() for name, table in tables.items()}
+        yield tables["mark"], tables["factor"]
 
 
 def _read_table(session: Session, account: Account, query: str) -> pd.DataFrame:

@@ -115,10 +115,16 @@ class BlockStore:
 
     def read(self, row: InputsRow) -> tuple[Symbols, np.ndarray]:
         """Return a row's symbols and their values, or raise DamagedInputs."""
+        symbols = self.symbols(row.symbols_id)
+        return symbols, self.values([row], len(symbols))[0]
+
+    def values(self, rows: list[InputsRow], symbol_count: int) -> np.ndarray:
+        """Return a table of rows × symbols, for rows of the same field and symbols, or raise DamagedInputs."""
         try:
-            symbols = self.symbols(row.symbols_id)
-            content = zlib.decompress(row.inline) if row.inline else self._gather(row).ravel()
-            return symbols, np.frombuffer(content, STORED_BAR if row.field == BARS else "<f8").reshape(len(symbols))
+            content = b"".join([zlib.decompress(row.inline) if row.inline else self._gather(row).data for row in rows])
+            return np.frombuffer(content, STORED_BAR if rows[0].field == BARS else "<f8").reshape(
+                len(rows), symbol_count
+            )
         except DECODING_ERRORS as error:
             raise DamagedInputs.because_of(error) from None
 
