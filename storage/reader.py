@@ -85,6 +85,11 @@ class Reader:
     def step(self, account: Account, until: int | None = None) -> Step | None:
         return newest_step(self.session, account.id, until)
 
+    def newest_hash(self, account: Account) -> str | None:
+        """Return the hash of the account's newest step in hexadecimal digits, or None if it has no step."""
+        hashes = select(func.lower(func.hex(Step.hash))).where(Step.account_id == account.id)
+        return self.session.exec(hashes.order_by(col(Step.bar).desc()).limit(1)).first()
+
     def count_steps(self, accounts: Sequence[Account]) -> int:
         of_accounts = col(Step.account_id).in_([account.id for account in accounts])
         return self.session.exec(select(func.count()).select_from(Step).where(of_accounts)).one()

@@ -58,10 +58,6 @@ class RecordedAccount:
         """Map each symbol recorded at one bar to its last good close and the dividend per share on that bar."""
         return RecordedValues(self._ledger, self._account_id).prices(bar)
 
-    def newest_hash(self) -> str | None:
-        newest = self._select("lower(hex(hash))", "step", "ORDER BY bar DESC LIMIT 1")
-        return newest[0][0] if newest else None
-
     def bar_with_hash(self, prefix: str) -> int | None:
         """Return the bar of the step whose hash starts with these hexadecimal digits, or None if there is none."""
         found = self._select("bar", "step", "AND hex(hash) LIKE ? LIMIT 1", f"{prefix}%")

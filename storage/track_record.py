@@ -69,7 +69,7 @@ def history_of(session: Session, account: Account, equity: pd.Series) -> Account
         times = period_marks.index
         opening = {"time": times[0], "symbol": held.index, "quantity": held.to_numpy(), "price": 1.0, "fee": 0.0}
         first, stop = changes["time"].searchsorted(times[0]), changes["time"].searchsorted(times[-1], "right")
-        period_changes = pd.concat([pd.DataFrame(opening), changes[first:stop]])
+        period_changes = pd.concat([pd.DataFrame(opening), changes.iloc[first:stop]])
         period = AccountHistory(*facts, equity.loc[times], period_changes, period_marks, period_factors)
         held = period.holdings().iloc[-1]
         exposures.append(period.exposure())

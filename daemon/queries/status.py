@@ -137,13 +137,13 @@ def account_warnings(account: dict[str, Any]) -> list[str]:
 def daily_digest(state_dir: Path) -> str:
     """Return the text of the daily notification, which has each account's figures and the hash of its newest step."""
     with open_reader(state_dir) as reader:
-        steps = {account.name: reader.step(account) for account in reader.accounts()}
+        hashes = {account.name: reader.newest_hash(account) for account in reader.accounts()}
     lines = []
     for name, account in status_report(state_dir)["accounts"].items():
         benchmark = "" if account["benchmark_return"] is None else f" against {account['benchmark_return']:+.2%}"
         notes = [*account_warnings(account), *filter(None, [account["why"]])]
-        if step := steps.get(name):
-            notes.append(f"Hash: {step.hash.hex()}")
+        if hashes.get(name):
+            notes.append(f"Hash: {hashes[name]}")
         lines.append(
             f"{escape_controls(name)}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%}"
             f"{benchmark}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. {' '.join(notes)}".strip()

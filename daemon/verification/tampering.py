@@ -11,7 +11,7 @@ from paperdesk.reporting.text import bar_label
 from ...storage.format8.chain import first_link, links_after, next_recorded_bar
 from ...storage.ledger import RawConnection
 from ...storage.recorded_values import RecordedValues
-from ...storage.steps import RecordedAccount
+from ...storage.steps import UNREADABLE_ROW_ERRORS, RecordedAccount
 from ...storage.tables import Account
 
 _STEPS_AT_ONCE = 128
@@ -42,15 +42,18 @@ def missing_account_ids(accounts: Sequence[Account]) -> list[int]:
 
 def first_edit(ledger: RawConnection, account: Account) -> dict[str, Any] | None:
     """Return the `time` and `what` of the first place where an account's record contradicts its hashes, or None."""
-    edits = []
-    if (bar := RecordedValues(ledger, account.id).first_altered_bar()) is not None:
-        edits.append((bar, "inputs"))
-    if (bar := _first_broken_link(ledger, account.id)) is not None:
-        edits.append((bar, "step"))
-    if not edits:
-        return None
-    bar, what = min(edits)
-    return {"time": bar_label(bar, account.interval), "what": what}
+    try:
+        bars = {
+            "inputs": RecordedValues(ledger, account.id).first_altered_bar(),
+            "step": _first_broken_link(ledger, account.id),
+        }
+        edits = [(bar, what) for what, bar in bars.items() if bar is not None]
+        if not edits:
+            return None
+        bar, what = min(edits)
+        return {"time": bar_label(bar, account.interval), "what": what}
+    except (*UNREADABLE_ROW_ERRORS, OverflowError):  # such as a bar's label that is no time
+        return {"time": bar_label(int(account.started_at), account.interval), "what": "step"}
 
 
 def _first_broken_link(ledger: RawConnection, account_id: int) -> int | None:

@@ -92,7 +92,7 @@ class LedgerVerifier:
             difference = edited | {"what": "hash", "recorded": "a hash that the record no longer has", "replayed": None}
         if difference:
             difference["changed"] = self._rebuilder.changes
-        newest = self._recorded.newest_hash()
+        newest = self._reader.newest_hash(self._account)
         return {"ok": not difference, **self._counts, "hash": newest, "edited": edited, "difference": difference}
 
     def _first_difference(self) -> dict[str, Any] | None:
@@ -128,6 +128,8 @@ class LedgerVerifier:
             raise Mismatch(int(lost_step), "decision", "none, though its bar is recorded", "one for each bar")
         if session is None:
             self._compare_journal([], math.inf)
+            counted = {"steps": self._recorded.books().get("steps", 0)}
+            _compare(self._last_good_bar, "books", counted, {"steps": self._counts["summed_steps"]})
             if self._counts["summed_steps"] and not self._commands:  # a command may have changed the books since
                 _compare(self._last_good_bar, "books", self._recorded.books(), self._replayed.books())
         else:

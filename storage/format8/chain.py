@@ -18,10 +18,10 @@ _FIXED_FACTS = """SELECT name, agent, market, interval, currency, initial_cash, 
     (SELECT rehearsal_from FROM desk) FROM account WHERE id = ?"""
 _SETTINGS = """SELECT id, since, origin, configured_model, config, model, model_last FROM setting
     WHERE account_id = ? AND id BETWEEN ? AND ? ORDER BY id"""
-_INPUT_COLUMNS = {
-    "inputs": "bar, field, number, received_at, digest",
-    "reading": "bar, series, value",
-    "story": "bar, number, symbol, published, headline, body",
+_INPUT_COLUMNS = {  # each table's key within a bar, and its other columns
+    "inputs": ("field, number", "received_at, digest"),
+    "reading": ("series", "value"),
+    "story": ("number", "symbol, published, headline, body"),
 }
 _ENTRY_COLUMNS = "symbol, event, reason, cause, wanted, quantity, price, fee, cash, spread, impact"
 
@@ -42,16 +42,23 @@ def _between_steps(table: str, key: str, columns: str, order: str) -> str:
 _WITH_STEP = {
     "entry": _at_steps("entry", "bar", _ENTRY_COLUMNS, "id"),
     "seating": _at_steps("seating", "bar", "layout, fingerprints", "bar"),
-    **{table: _at_steps(table, "bar", names, names, "after_step ISNULL") for table, names in _INPUT_COLUMNS.items()},
+    **{
+        table: _at_steps(table, "bar", f"{key}, {others}", key, "after_step ISNULL")
+        for table, (key, others) in _INPUT_COLUMNS.items()
+    },
 }
 _PARTS = {
     **_WITH_STEP,
     **{
-        f"warm-up {table}": _between_steps(f"{table} INDEXED BY {table}_of_warm_up", "after_step", names, names)
-        for table, names in _INPUT_COLUMNS.items()
+        f"warm-up {table}": _between_steps(
+            f"{table} INDEXED BY {table}_of_warm_up", "after_step", f"bar, {key}, {others}", f"bar, {key}"
+        )
+        for table, (key, others) in _INPUT_COLUMNS.items()
     },
     "command": _at_steps("command", "applied_before", "action, given_at", "id"),
-    "rulechange": _between_steps("rulechange", "last_bar", "closed_at, note, books, agent_arrays, positions", "1"),
+    "rulechange": _between_steps(
+        "rulechange", "last_bar", "closed_at, note, books, agent_arrays, positions", "last_bar"
+    ),
 }
 _ARCHIVED_SUFFIX = re.compile(r"(@\d{4}-\d\d-\d\d\.\d+)+$")
 _NO_MODEL = re.compile(r'"the recorded digest": ?null')

@@ -115,6 +115,9 @@ def test_a_digests_hash_shows_a_record_that_was_rehashed_or_cut_short(cli, desk)
     shutil.rmtree("state")
     shutil.move("earlier", "state")
     assert "No step has the hash" in cli(f"verify --hash {noted}").out
+    for table in ("step", "entry", "seating", "inputs"):
+        query(f"DELETE FROM {table}")
+    assert failed(cli)["accounts"]["one"]["difference"]["what"] == "books"
 
 
 def test_news_a_model_that_comes_after_the_first_steps_and_a_removed_account(cli):

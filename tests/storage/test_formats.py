@@ -61,7 +61,7 @@ def test_a_sample_opens_whole_verifies_and_trades_on(cli, ledger_format):
 
     stored = cli("data show state/data/twins-cn-1d --market cn --json").json
     assert (len(stored["symbols"]), stored["last"]["time"][:10]) == (2, "2022-01-28")
-    assert cli(f"run {FEBRUARY}").code == 0
+    assert cli("verify").code == cli(f"run {FEBRUARY}").code == 0
     assert not query("SELECT * FROM notice WHERE message LIKE 'settings changed%'")
     assert cli("verify stored --json").json["accounts"]["stored"]["fills"] > then["stored"]["fills"] > 0
     fetch = "data fetch simulated --market us --symbols SIMA,SIMB --set pattern=pairs"
