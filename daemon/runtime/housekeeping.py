@@ -15,7 +15,7 @@ from ...storage.outages import WaitingSymbols, read_outages, write_outages
 from ..context import DaemonContext
 from ..data.panel_cache import Absences
 from ..data.polling import PollingThreads
-from ..queries.status import digest_text, status_report
+from ..queries.status import daily_digest
 from .backups import BackupScheduler
 
 _DIGEST = "sent the daily digest"
@@ -96,8 +96,7 @@ class Housekeeping:
             return
         offset = at.hour * HOUR + at.minute * MINUTE
         if (now - offset) // DAY > (self._digest_sent_at - offset) // DAY:
-            report = status_report(context.config.state_dir)
-            text = "\n".join(filter(None, [digest_text(report), report["backup_warning"]]))
+            text = daily_digest(context.config.state_dir)
             with context.ledger.transaction():
                 context.notice(None, "info", _DIGEST)
                 context.notify("paperdesk: daily digest", context.storable(text))
