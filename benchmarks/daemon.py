@@ -30,7 +30,7 @@ def configure(folder: Path, accounts: int, interval: str = "1m") -> Config:
     folder.mkdir()
     keys = f'agent = "sma-cross", feed = "made_up", market = "us", interval = "{interval}"'
     tables = "".join(f'accounts.a{n} = {{ {keys}, symbols = ["S{n}"] }}\n' for n in range(accounts))
-    (folder / "config.toml").write_text(f'feeds.made_up.plugin = "simulated"\n{tables}')
+    (folder / "config.toml").write_text(f'backup.enabled = false\nfeeds.made_up.plugin = "simulated"\n{tables}')
     return Config(folder / "config.toml")
 
 
@@ -38,7 +38,7 @@ def transactions_of(database: Path) -> list[list[tuple[str, list[tuple]]]]:
     """For each step, the rows that the daemon wrote in its transaction."""
     steps: dict[tuple, dict[str, list[tuple]]] = defaultdict(lambda: defaultdict(list))
     with closing(sqlite3.connect(database)) as ledger:
-        for table in ("step", "bar", "entry"):
+        for table in ("step", "inputs", "entry"):
             for bar, account, *row in ledger.execute(f"SELECT bar, account_id, * FROM {table}"):
                 steps[bar, account][table].append(tuple(row))
         books = ledger.execute("SELECT * FROM books").fetchall()

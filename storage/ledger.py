@@ -27,6 +27,10 @@ class RawConnection:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
+    @property
+    def connection(self) -> sqlite3.Connection:
+        return self._connection
+
     @staticmethod
     def of(session: Session) -> "RawConnection":
         return RawConnection(cast(sqlite3.Connection, session.connection().connection.driver_connection))
@@ -77,12 +81,16 @@ class Ledger(RawConnection):
             yield session
 
     @contextmanager
-    def session_with_notices(self, on_commit: Callable[[Notice], None]) -> Iterator[Session]:
-        """Open an ORM transaction, and once it has committed, call `on_commit` with each notice added in it."""
+    def session_with_notices(
+        self, before_commit: Callable[[RawConnection, Notice], None], on_commit: Callable[[Notice], None]
+    ) -> Iterator[Session]:
+        """Open an ORM transaction, and pass each notice added in it to `before_commit`, and later to `on_commit`."""
         with self.session() as session:
             newest_id = session.exec(select(func.coalesce(func.max(Notice.id), 0))).one()
             yield session
             notices = session.exec(select(Notice).where(Notice.id > newest_id)).all()
+            for notice in notices:
+                before_commit(RawConnection.of(session), notice)
         for notice in notices:
             on_commit(notice)
 
@@ -96,6 +104,10 @@ class Ledger(RawConnection):
         for action in self._after_commit:
             action()
 
+    @property
+    def in_transaction(self) -> bool:
+        return self._connection.in_transaction
+
     def after_commit(self, action: Callable[[], None]) -> None:
         """Call `action` once the open transaction commits, and never if it fails. Outside one, call it at once."""
         if self._connection.in_transaction:
@@ -108,7 +120,8 @@ class Ledger(RawConnection):
 
     def last_notice_time(self, message: str) -> float | None:
         """Return when the desk's log last got exactly this message, or None if it never did."""
-        return self.execute("SELECT max(at) FROM notice WHERE message = ?", message)[0][0]
+        newest = "SELECT at FROM notice WHERE message = ? ORDER BY id DESC LIMIT 1"
+        return next((at for (at,) in self.execute(newest, message)), None)
 
 
 @cache

@@ -8,7 +8,6 @@ import re
 import shutil
 import sqlite3
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -23,6 +22,7 @@ from paperdesk.redaction import Redactor, map_leaves, redact
 from paperdesk.secrets import find_secrets, without_secrets
 
 from ..database import DATABASE, connect, revision_of, translate_errors
+from ..scratch import scratch_folder
 from .configured import ConfiguredSecrets, configs_by_state_dir
 from .record import RecordScrubber, Secrets
 
@@ -164,8 +164,8 @@ def scrub_backup(file: Path, state_dir: Path) -> None:
     """If the desk has an older format, scrub a backup of it in place. One that cannot be unpacked is left alone."""
     if not _may_hold_secrets(state_dir):
         return
-    with tempfile.TemporaryDirectory(prefix=".backup-", dir=file.parent) as scratch:
-        desk, partial = Path(scratch, "desk"), Path(scratch, "partial")
+    with scratch_folder(file.parent) as scratch:
+        desk, partial = scratch / "desk", scratch / "partial"
         try:
             with tarfile.open(file, "r:gz") as archive:
                 archive.extractall(desk, filter="data")
