@@ -80,10 +80,9 @@ def instruments(panel: Panel) -> np.ndarray:
     return records
 
 
-def smallest_purchases(panel: Panel) -> np.ndarray:
-    """Return the value of the smallest purchase that the rules allow at each close, as an array of bars × symbols."""
-    rules = instruments(panel)
-    return np.maximum(rules["min_buy"] * panel.bars["mark"], rules["min_notional"])
+def smallest_purchases(rules: np.ndarray, prices: np.ndarray) -> np.ndarray:
+    """Return the value of the smallest purchase that each of these `instruments` records allows at its price."""
+    return np.maximum(rules["min_buy"] * prices, rules["min_notional"])
 
 
 def _unlimited_until(market: Market, security: Security, board: Board) -> int:

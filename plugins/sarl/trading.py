@@ -9,7 +9,7 @@ from torch import Tensor
 
 from paperdesk import Panel
 from paperdesk.broker.broker import Broker
-from paperdesk.broker.instruments import smallest_purchases
+from paperdesk.broker.instruments import instruments, smallest_purchases
 
 _MAX_FEE_SHARE = 0.002  # the most of a trade's value that a minimum commission may take
 _DECIMALS = 6  # far coarser than the last bits in which the daemon's sums may differ from replay's
@@ -64,7 +64,7 @@ def min_trade_values(panel: Panel, ready: np.ndarray, min_fee: float) -> np.ndar
 
     It is infinite without a bar, and for a member with too little history, since missing data is no reason to sell.
     """
-    values = np.maximum(smallest_purchases(panel), min_fee / _MAX_FEE_SHARE)
+    values = np.maximum(smallest_purchases(instruments(panel), panel.bars["mark"]), min_fee / _MAX_FEE_SHARE)
     has_left = ~panel.bars["member"] & (panel.bars["close"] > 0)  # what has left the universe is sold whatever its fee
     return np.where(ready, values, np.where(has_left, 0.0, np.inf))
 
