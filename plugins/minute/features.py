@@ -46,9 +46,9 @@ class Windows:
         self.ends = np.zeros(panel.bars.shape, np.int64)  # each bar's row of the table
         parts = [np.full((length, len(names)), np.nan)]
         size = length
-        for rows, prices in price_chunks(panel, panel.warm_up):
+        for rows, columns, prices in price_chunks(panel, panel.warm_up):
             kept = min(rows.stop - rows.start + length - 1, prices.close.shape[1])
-            for column, symbol_prices in prices_by_symbol(prices):
+            for column, symbol_prices in zip(columns, prices_by_symbol(prices), strict=True):
                 parts.append(_inputs(symbol_prices, time_of_day[rows.stop - kept : rows.stop], names))
                 size += kept
                 self.ends[rows, column] = np.arange(size - (rows.stop - rows.start), size)
