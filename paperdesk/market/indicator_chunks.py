@@ -16,6 +16,7 @@ from .panel import Panel
 
 _WARM_UP, _MAX_CHUNK = 128, 256  # bars
 CHUNK_HISTORY = _WARM_UP + _MAX_CHUNK
+_SYMBOLS_AT_ONCE = 64  # few enough for their bars to stay in the processor's cache
 
 
 class Prices(NamedTuple):
@@ -28,28 +29,36 @@ class Prices(NamedTuple):
     volume: np.ndarray  # adjusted like the prices, so that their product is the value traded
 
 
-def price_chunks(panel: Panel, first: int = 0) -> Iterator[tuple[slice, Prices]]:
-    """Yield for each chunk of rows that ends after row `first` its slice, and its Prices with up to 128 rows before."""
+def price_chunks(panel: Panel, first: int = 0) -> Iterator[tuple[slice, np.ndarray, Prices]]:
+    """Yield the rows, some columns and their Prices, for each chunk of rows that ends after row `first`.
+
+    The Prices begin up to 128 rows before the chunk. Symbols that have not traded by its end are left out, so that a
+    result which is cached for these Prices also serves a span with later listings.
+    """
     chunk_numbers = panel.clock["time"] // (panel.interval * _MAX_CHUNK)
     for start, stop in pairwise([0, *(np.flatnonzero(np.diff(chunk_numbers)) + 1).tolist(), len(panel)]):
-        if stop <= first:
+        if stop <= max(first, 0):
             continue
         part = panel[max(start - _WARM_UP, 0) : stop]
-        bars = part.bars
-        if (bars["factor"] != 1).any():
-            bars = bars.view(np.uint8).copy().view(bars.dtype)
-            bars["factor"][0] = 1  # so that the adjustment does not depend on where the panel begins
-            derive_fields(bars, part.clock, 1)
-        factor, mark = bars["factor"].T.copy(), bars["mark"].T
-        prices = (np.where(bars[name].T > 0, bars[name].T, mark) * factor for name in ("open", "high", "low", "close"))
-        volume = np.where(bars["close"].T > 0, bars["volume"].T, mark * 0) / factor
-        yield slice(start, stop), Prices(*map(np.ascontiguousarray, (*prices, volume)))
+        listed = np.flatnonzero(part.bars["mark"][-1] > 0)
+        for offset in range(0, len(listed), _SYMBOLS_AT_ONCE):
+            columns = listed[offset : offset + _SYMBOLS_AT_ONCE]
+            yield slice(start, stop), columns, _adjusted_prices(part, columns)
 
 
-def prices_by_symbol(prices: Prices) -> Iterator[tuple[int, Prices]]:
-    """Yield the column and the prices of each symbol that has traded by the last bar."""
-    for column in np.flatnonzero(prices.close[:, -1] > 0).tolist():
-        yield column, Prices(*(values[column] for values in prices))
+def _adjusted_prices(panel: Panel, columns: np.ndarray) -> Prices:
+    bars = panel.bars.take(columns, axis=1)
+    if (bars["factor"] != 1).any():
+        bars["factor"][0] = 1  # so that the adjustment does not depend on where the panel begins
+        derive_fields(bars, panel.clock, 1)
+    factor, mark = bars["factor"].copy(), bars["mark"].copy()
+    prices = (np.where(bars[name] > 0, bars[name], mark) * factor for name in ("open", "high", "low"))
+    volume = np.where(bars["close"] > 0, bars["volume"], mark * 0) / factor
+    return Prices(*(np.ascontiguousarray(values.T) for values in (*prices, mark * factor, volume)))
+
+
+def prices_by_symbol(prices: Prices) -> Iterator[Prices]:
+    return map(Prices, *prices)
 
 
 def lagged(values: np.ndarray, bars: int = 1) -> np.ndarray:
@@ -60,9 +69,10 @@ def lagged(values: np.ndarray, bars: int = 1) -> np.ndarray:
 
 
 def has_volume(panel: Panel) -> bool:
-    return bool((panel.bars["volume"] >= 0).any())
+    volumes = panel.bars["volume"]
+    return bool((volumes[-1:] >= 0).any() or (volumes >= 0).any())  # the last row nearly always settles it
 
 
 def require_volume(panel: Panel) -> None:
-    if (panel.bars["close"] > 0).any() and not has_volume(panel):
+    if not has_volume(panel) and (panel.bars["close"] > 0).any():
         raise InputError("The model reads volume, which this data lacks. Add it, or train a model on this data.")

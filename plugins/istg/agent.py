@@ -21,11 +21,12 @@ from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 
 from .env import EvalEnv, RewardScale, TrainingData
-from .features import SERIES, Tradability, input_names, load_scale, market_features, market_names, rescale
+from .features import SERIES, input_names, load_scale, market_features, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams
 from .portfolio import apply_timing, rebalance, score_stocks
 from .states import NO_TRADE, STEPS, AccountArrays, SingleStockPolicyState, network_inputs
+from .tradability import Tradability, TradabilityTable
 from .train import WARM_UP_DAYS, train_istg
 
 _MAX_HEDGED = 0.4  # if less of the market than this was taken out of the rewards, a score's sign has meaning
@@ -104,11 +105,12 @@ class Istg(LearningAgent):
         return f"It trades {use}. {self.model.manifest.facts.get('warning', '')}".strip()
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        table = self._scaled_features(panel)
-        stocks = Tradability.of(panel, table, self.params)
-        padded = np.concatenate([np.full((self.params.span - 1, *table.shape[1:]), np.nan, np.float32), table])
-        recent = np.moveaxis(sliding_window_view(padded, self.params.span, axis=0), -1, 1)
-        return {"_recent": recent} | {f"_{name}": values for name, values in stocks._asdict().items()}
+        padding = self.params.span - 1
+        padded = self._scaled_features(panel, padding)
+        features = {"_recent": np.moveaxis(sliding_window_view(padded, self.params.span, axis=0), -1, 1)}
+        table = TradabilityTable(panel, padded[padding:], self.params, panel.warm_up)
+        stocks = table.at(slice(panel.warm_up, None))
+        return features | {f"_{name}": _after_warm_up(values, panel) for name, values in stocks._asdict().items()}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         recent = market.feature("_recent")
@@ -128,7 +130,8 @@ class Istg(LearningAgent):
         table = self._scaled_features(panel)
         params = self.params.model_copy(update={"horizon": 1})
         reward_scale = RewardScale(self._facts.reward_unit, 0, np.zeros(table.shape[:2]))
-        data = TrainingData(panel, terms, table, Tradability.of(panel, table, params), reward_scale)
+        stocks = TradabilityTable(panel, table, params, panel.warm_up)
+        data = TrainingData(panel, terms, table, stocks, reward_scale)
         env = EvalEnv(data, params, rows, np.arange(len(panel.symbols)), seeds=1)
         states = env.reset([])
         yield env.broker
@@ -136,11 +139,13 @@ class Istg(LearningAgent):
             states, _, _ = env.step(self._network.mean_q_values(env.inputs(states[0])).argmax(-1))
             yield env.broker
 
-    def _scaled_features(self, panel: Panel) -> np.ndarray:
+    def _scaled_features(self, panel: Panel, padding: int = 0) -> np.ndarray:
         if "volume" in self._names:
             require_volume(panel)
-        features = market_features(panel, self._names, self._facts.stocks, panel.warm_up + 1 - self.params.span)
-        return rescale(features, self._scale)
+        first = max(panel.warm_up + 1 - self.params.span, 0)
+        features = market_features(panel, self._names, self._facts.stocks, first, padding)
+        rescale(features[padding + first :], self._scale)
+        return features
 
     def _trade_one_stock(self, recent: np.ndarray, balances: AccountArrays, stocks: Tradability) -> Decision:
         params = self.params
@@ -213,3 +218,10 @@ class Istg(LearningAgent):
         days = WARM_UP_DAYS + self.params.span - 1
         lacks = join_names(missing, 4) or "stocks"
         return Wait(f"it lacks {lacks}: it needs {days} days of prices and volume, and current series")
+
+
+def _after_warm_up(values: np.ndarray, panel: Panel) -> np.ndarray:
+    """Return an array with a row for each of the panel's, given the `values` of those after its warm-up."""
+    if len(values) == 1:  # as on each of the daemon's days, where this saves allocating the whole window
+        return np.broadcast_to(values, panel.bars.shape)
+    return np.concatenate([np.zeros((panel.warm_up, *values.shape[1:]), values.dtype), values])

@@ -10,9 +10,9 @@ from paperdesk.broker.broker import Broker
 from paperdesk.learning.dqn.learner import BrokerEnv
 
 from . import states as fields
-from .features import Tradability
 from .params import IstgParams
 from .states import NO_TRADE, STATE_SIZE, STEPS, AccountArrays, SingleStockPolicyState, network_inputs
+from .tradability import Tradability, TradabilityTable
 
 
 class RewardScale(NamedTuple):
@@ -29,16 +29,23 @@ def fit_reward_scale(panel: Panel, rows: range, params: IstgParams) -> RewardSca
     The market's moves are most of a reward's noise, and say nothing about which stock to hold. A stock's market
     is the other stocks, so where they move on their own, nothing is taken out.
     """
-    prices = panel.adjusted()
     traded = (panel.bars["close"] > 0) & panel.bars["member"]
-    returns = np.nan_to_num(prices / np.roll(prices, 1, axis=0) - 1) * traded
-    returns[0] = 0
+    returns = _daily_returns(panel) * traded
     others = (returns.sum(axis=1, keepdims=True) - returns) / np.maximum(traded.sum(axis=1, keepdims=True) - 1, 1)
     others *= traded
     stock, market = (values[rows.start : rows.stop][traded[rows.start : rows.stop]] for values in (returns, others))
     share = params.hedge * np.clip(stock @ market / max(market @ market, 1e-18), 0, 1)
-    unit = params.reward_unit or max(float(np.std(stock - share * market)), 1e-6) * params.horizon**0.5
-    return RewardScale(unit, float(share), (share * others).cumsum(axis=0))
+    deviation = float(np.std(stock - share * market)) if len(stock) else 0.0
+    unit = params.reward_unit or max(deviation, 1e-6) * params.horizon**0.5
+    others *= share
+    return RewardScale(unit, float(share), others.cumsum(axis=0, out=others))
+
+
+def _daily_returns(panel: Panel) -> np.ndarray:
+    prices = panel.adjusted()
+    returns = np.zeros(prices.shape)
+    returns[1:] = prices[1:] / prices[:-1] - 1
+    return np.nan_to_num(returns, copy=False)
 
 
 class TrainingData(NamedTuple):
@@ -47,7 +54,7 @@ class TrainingData(NamedTuple):
     panel: Panel
     terms: Terms
     features: np.ndarray  # scaled
-    tradability: Tradability
+    tradability: TradabilityTable
     reward_scale: RewardScale
 
 
@@ -117,11 +124,10 @@ class EvalEnv(BrokerEnv):
         return network_inputs(self.params, self.data.features, self.policy_state.account_history, states)
 
     def _stocks_since(self, rows: np.ndarray) -> Tradability:
-        table = self.data.tradability
-        flat_index = self.row * table.close.shape[1] + self.column
-        stocks = Tradability(*(values.take(flat_index) for values in table))
+        stocks = self.data.tradability.at(self.row, self.column)
+        splits = self.data.panel.bars["split"]
         for back in range(1, self.params.horizon):
-            stocks.split[:] *= np.where(self.row - back > rows, table.split[self.row - back, self.column], 1)
+            stocks.split[:] *= np.where(self.row - back > rows, splits[self.row - back, self.column], 1)
         return stocks
 
     def _gain_and_penalty(
@@ -149,7 +155,7 @@ class TrainEnv(EvalEnv):
         starts = data.tradability.buyable[rows.start : self._last_start + 1]
         if not params.episode:
             starts = starts & (starts.cumsum(axis=0) == 1)
-        self._starts = np.argwhere(starts) + np.array([rows.start, 0])
+        self._starts = np.flatnonzero(starts)
 
     def reset(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
         self._generators = generators
@@ -178,21 +184,22 @@ class TrainEnv(EvalEnv):
         draws = [generator.random((count, 3)) for generator, count in zip(self._generators, ended.sum(1), strict=True)]
         start, opening, no_ops = np.concatenate(draws).T
         which = np.flatnonzero(ended)
-        rows, columns = self._starts[(start * len(self._starts)).astype(int)].T
+        days, columns = np.divmod(self._starts[(start * len(self._starts)).astype(int)], len(self.data.panel.symbols))
+        rows = self.rows.start + days
         self.broker.restart(which, rows + 1, columns[:, None])  # an account with no shares needs no marking
         opening = opening if self.params.start_held == "random" else self.params.start_held
         self.policy_state.begin(which, opening, (no_ops * (self.params.no_ops + 1)).astype(int))
         if len(which) == ended.size:
             self.stocks = self._stocks_since(self.row - 1)
-        for now, table in zip(self.stocks, self.data.tradability, strict=True):
-            now[which] = table[rows, columns]
+        for now, restarted in zip(self.stocks, self.data.tradability.at(rows, columns), strict=True):
+            now[which] = restarted
 
     def _action_rewards(self, states: np.ndarray) -> np.ndarray:
         """Return the reward that every action's trade would earn in these states, from the next day's prices."""
         rows, columns = states[..., fields.ROW, None].astype(int) + 1, states[..., fields.COLUMN, None].astype(int)
         lot = self.params.lot
         steps = STEPS.clip(-states[..., fields.SELLS, None], states[..., fields.BUYS, None])
-        steps = steps * (self.data.tradability.traded[rows, columns] > 0)
-        close = self.data.tradability.close[rows, columns]
-        gain, penalty = self._gain_and_penalty(rows, columns, steps * lot, np.abs(STEPS - steps) * lot, close)
+        stocks = self.data.tradability.at(rows, columns)
+        steps = steps * (stocks.traded > 0)
+        gain, penalty = self._gain_and_penalty(rows, columns, steps * lot, np.abs(STEPS - steps) * lot, stocks.close)
         return (gain - penalty) / self.balances.capital / self.data.reward_scale.unit

@@ -1,13 +1,11 @@
-"""ISTG's features of each stock and of the economy, their scaling, and which stocks can be traded each day."""
+"""ISTG's features of each stock and of the economy, and their scaling."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import talib
 
 from paperdesk import InputError, Panel
-from paperdesk.broker.instruments import smallest_purchases
 from paperdesk.learning.model import WEIGHTS_MISMATCH, Model, require_tensors
 from paperdesk.market.bars import MONTH
 from paperdesk.market.feature_cache import cached
@@ -28,6 +26,8 @@ _MACRO = ("index return", "index 20-day return", "M1 growth", "M2 growth", "CPI 
 _FROM_VOLUME = ("volume", "value traded", "MFI", "usual value", "recent volume", "volume today")
 SERIES = ("SSE_COMPOSITE", "CN_M1_YOY", "CN_M2_YOY", "CN_CPI_YOY", "CN_LOAN_RATE_1Y", "CN_LPR_1Y", "USDCNY")
 _LPR_SINCE = np.datetime64("2019-08-20").astype(int)  # when the prime rate replaced the benchmark rate
+_LOOKBACK = 60  # days, of the features that are not recursive
+_CELLS_AT_ONCE = 100_000
 _MAX_DEVIATIONS = 4
 _TAILS = 0.1, 99.9  # percentiles; a few wild prints must not squeeze all other values into one point
 
@@ -42,43 +42,67 @@ def input_names(params: IstgParams, names: list[str]) -> list[str]:
     return [*ACCOUNT_FEATURES, *names] if params.account else names
 
 
-def market_features(panel: Panel, names: Sequence[str], stocks: Sequence[str], first: int = 0) -> np.ndarray:
-    """Return days × symbols × names of features, computed from row `first`. "stock" is the index in `stocks`."""
-    table = np.full((len(panel), len(panel.symbols), len(names)), np.nan, np.float32)
-    daily = {
+def market_features(
+    panel: Panel, names: Sequence[str], stocks: Sequence[str], first: int = 0, padding: int = 0
+) -> np.ndarray:
+    """Return days × symbols × names of features, after `padding` days of NaN. "stock" is the index in `stocks`.
+
+    The panel's rows before `first` are left as zeros, which take no memory as long as nothing is written to them.
+    """
+    padded = np.zeros((padding + len(panel), len(panel.symbols), len(names)), np.float32)
+    table = padded[padding:]
+    padded[:padding] = table[first:] = np.nan
+    daily = _daily_features(panel, names, stocks)
+    per_stock = [index for index, name in enumerate(names) if name not in (*daily, "volume")]
+    price_names = [names[index] for index in per_stock]
+    for chunk, columns, prices in price_chunks(panel, first):
+        rows = slice(max(chunk.start, first), chunk.stop)
+        table[rows, columns[:, None], per_stock] = _price_features(prices, price_names, rows.stop - rows.start)
+    for index, name in enumerate(names):
+        if name in daily:
+            table[first:, :, index] = np.broadcast_to(daily[name], table.shape[:2])[first:]
+    if "volume" in names:
+        for rows in row_blocks(panel, first):
+            bars = panel.bars[rows]
+            table[rows, :, names.index("volume")] = np.log1p(np.where(bars["close"] > 0, bars["volume"], 0).clip(0))
+    return padded
+
+
+def row_blocks(panel: Panel, first: int) -> Iterator[slice]:
+    """Yield the panel's rows from `first` on in slices, which are short enough for temporary arrays to be small."""
+    length = _CELLS_AT_ONCE // len(panel.symbols) + 1
+    for start in range(first, len(panel), length):
+        yield slice(start, min(start + length, len(panel)))
+
+
+def _daily_features(panel: Panel, names: Sequence[str], stocks: Sequence[str]) -> dict[str, np.ndarray]:
+    """Return the features that depend only on the day or only on the stock."""
+    labels = {
         "stock": np.searchsorted(np.array(stocks, str), panel.symbols),
         "month": panel.clock["date"][:, None] // MONTH % 12 + 1,
-        "volume": np.log1p(np.where(panel.bars["close"] > 0, panel.bars["volume"], 0).clip(0)),
-    } | (_macro(panel) if _MACRO[0] in names else {})
-    daily = {name: np.broadcast_to(values, table.shape[:2]) for name, values in daily.items()}
-    per_stock = [index for index, name in enumerate(names) if name not in daily]
-    price_names = [names[index] for index in per_stock]
-    for rows, prices in price_chunks(panel, first):
-        # Unlisted stocks are left out, so that a cached result also serves a span with later listings.
-        listed = np.flatnonzero(prices.close[:, -1] > 0)
-        listed_prices = Prices(*(values[listed] for values in prices))
-        table[rows, listed[:, None], per_stock] = _price_features(listed_prices, price_names, rows.stop - rows.start)
-        for index, name in enumerate(names):
-            if name in daily:
-                table[rows, :, index] = daily[name][rows]
-    return table
+    }
+    return labels | (_macro(panel) if _MACRO[0] in names else {})
 
 
 @cached
 def _price_features(prices: Prices, names: Sequence[str], days: int) -> np.ndarray:
     """Return the features that come from prices and volume, for the last `days` days, as days × symbols × names."""
-    features = {name: getattr(prices, name) / lagged(prices.close) for name in ("open", "high", "low", "close")}
+    features = _indicators(prices, days)
+    prices = Prices(*(values[:, -days - _LOOKBACK :] for values in prices))
+    previous_close = lagged(prices.close)
+    features |= {name: getattr(prices, name) / previous_close for name in ("open", "high", "low", "close")}
     features["value traded"] = np.log1p(prices.volume * prices.close)
     features["20-day return"] = prices.close / lagged(prices.close, 20) - 1
-    features |= _indicators(prices) | (_context(prices) if _CONTEXT[0] in names else {})
+    features |= _context(prices) if _CONTEXT[0] in names else {}
     return np.array([features[name][:, -days:].T for name in names], np.float32).transpose(1, 2, 0)
 
 
-def _indicators(prices: Prices) -> dict[str, np.ndarray]:
-    values = np.full((len(_INDICATORS), *prices.close.shape), np.nan)
-    for column, (_, high, low, close, volume) in prices_by_symbol(prices):
+def _indicators(prices: Prices, days: int) -> dict[str, np.ndarray]:
+    """Return each indicator's values on the last `days` days, as symbols × days."""
+    values = np.empty((len(_INDICATORS), *prices.close.shape))
+    for column, (_, high, low, close, volume) in enumerate(prices_by_symbol(prices)):
         values[:, column] = (
-            *(talib.SMA(close, days) for days in (5, 10, 20, 60)),
+            *(talib.SMA(close, window) for window in (5, 10, 20, 60)),
             *talib.MACD(close, 12, 26, 9),
             *talib.BBANDS(close, 20, 2, 2)[::2],
             talib.ATR(high, low, close, 14),
@@ -87,7 +111,8 @@ def _indicators(prices: Prices) -> dict[str, np.ndarray]:
             talib.CCI(high, low, close, 14),
             talib.MFI(high, low, close, volume, 14),
         )
-    values[: len(_IN_PRICES)] /= prices.close
+    values = values[..., -days:]
+    values[: len(_IN_PRICES)] /= prices.close[:, -days:]
     return dict(zip(_INDICATORS, values, strict=True))
 
 
@@ -139,35 +164,3 @@ def rescale(features: np.ndarray, scale: np.ndarray) -> np.ndarray:
     features -= centre
     features /= width
     return features.clip(floor, ceiling, out=features)
-
-
-class Tradability(NamedTuple):
-    """Each stock's price, value traded and whether it can be bought, as days × symbols arrays. `at` selects a part."""
-
-    close: np.ndarray  # the last valid close
-    split: np.ndarray  # new shares for each old one, since the previous decision
-    traded: np.ndarray  # the day's value traded; zero in a suspension, and infinite where the data has no volume
-    smallest: np.ndarray  # what the smallest purchase costs
-    member: np.ndarray  # of the universe
-    buyable: np.ndarray
-    known_days: np.ndarray  # consecutive days with no missing feature, up to the span of the frames
-
-    @classmethod
-    def of(cls, panel: Panel, features: np.ndarray, params: IstgParams) -> Self:
-        bars = panel.bars
-        close, member = bars["mark"].copy(), bars["member"].copy()
-        traded = np.where(bars["close"] > 0, np.nan_to_num(bars["volume"] * close, nan=np.inf), 0)
-
-        rows = np.arange(len(panel), dtype=np.int32)[:, None]
-        last_gap = np.maximum.accumulate(np.where(np.isfinite(features.sum(axis=2)), -1, rows))
-        known_days = np.minimum(rows - last_gap, params.span)
-
-        buyable = (traded > 0) & member & (known_days > 0)
-        if params.max_rise:
-            buyable &= ~(close > bars["reference"] * (1 + params.max_rise))
-        if params.skip_st:
-            buyable &= bars["is_st"] != 1
-        return cls(close, bars["split"].copy(), traded, smallest_purchases(panel), member, buyable, known_days)
-
-    def at(self, index: Any) -> "Tradability":
-        return Tradability(*(values[index] for values in self))

@@ -9,10 +9,10 @@ from scipy.stats import linregress
 from paperdesk.learning.networks import for_inference
 
 from .env import TrainingData
-from .features import Tradability
 from .network import IstgNetwork
 from .params import IstgParams
 from .states import BUYS, DEPTH, NO_TRADE, AccountArrays, SingleStockPolicyState, network_inputs
+from .tradability import Tradability
 
 _TOP_UP_BELOW, _TRIM_ABOVE, _MIN_ORDER = 0.75, 1.5, 0.1  # of a full position
 _SURE_PROCEEDS = 0.98  # the share of a sale's value that is left after its costs and a lower open
@@ -47,14 +47,14 @@ def fit_timing(network: IstgNetwork, data: TrainingData, rows: range) -> list[fl
     """
     network = for_inference(deepcopy(network).cpu())
     params = network.params
-    prices = data.panel.adjusted()
     means, leads = [], []
     for row in range(max(rows.start, params.span), rows.stop - params.horizon, params.horizon):
         recent = data.features[row + 1 - params.span : row + 1]
         scores = score_stocks(network, recent, data.tradability.at(row), 1e6) * data.reward_scale.unit
         scored = np.isfinite(scores)
         if scored.any():
-            pairs = np.array([scores, prices[row + params.horizon] / prices[row] - 1])[:, scored]
+            before, after = data.panel[row : row + params.horizon + 1 : params.horizon].adjusted()
+            pairs = np.array([scores, after / before - 1])[:, scored]
             means.append(pairs.mean(axis=1))
             leads.append(pairs - means[-1][:, None])
     if len(means) < _MIN_PERIODS:

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from paperdesk.broker.enums import RequestKind
 
-from .features import ACCOUNT_FEATURES, Tradability
+from .features import ACCOUNT_FEATURES
 from .params import IstgParams
+from .tradability import Tradability
 
 # A state's place in the market features and in the account history, and how many days back its frames may reach.
 ROW, COLUMN, SLOT, ACCOUNT, DEPTH = range(5)

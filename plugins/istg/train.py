@@ -16,15 +16,17 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.networks import measure_trading_cost
 from paperdesk.learning.training import TooLittleData, Training, account_metrics, constant_policy_warning
 from paperdesk.market.indicator_chunks import has_volume
+from paperdesk.memory import release_memory
 from paperdesk.replay import replay
 
 from ..baselines.scripted import Scripted
 from .env import EvalEnv, TrainEnv, TrainingData, fit_reward_scale
-from .features import Tradability, fit_scale, input_names, market_features, market_names, rescale
+from .features import fit_scale, input_names, market_features, market_names, rescale
 from .network import IstgNetwork
-from .params import IstgParams
+from .params import IstgParams, Scaling
 from .portfolio import fit_timing
 from .states import BUYS, HELD, NO_TRADE, SELLS, STEPS, WAITS
+from .tradability import TradabilityTable
 
 WARM_UP_DAYS = 60
 _MIN_DAYS = 60
@@ -88,11 +90,15 @@ def prepare_data(params: IstgParams, training: Training, span: range) -> tuple[T
     """Return the environments' data and the feature scale fitted on `span`. Raise TooLittleData if that is short."""
     panel = training.panel
     names = market_names(params, has_volume(panel))
-    features = market_features(panel, names, sorted(panel.symbols))
-    stocks = Tradability.of(panel, features, params)
+    # This comes first, so that its temporary arrays are gone before the features take their memory.
+    reward_scale = fit_reward_scale(panel, span, params)
+    release_memory()
+    first = max(span.start + 1 - params.span, 0)
+    features = market_features(panel, names, sorted(panel.symbols), first)
+    stocks = TradabilityTable(panel, features, params, span.start)
 
-    samples = np.argwhere(stocks.buyable[span.start : span.stop])
-    days = len(np.unique(samples[:, 0]))
+    buyable = stocks.buyable[span.start : span.stop]
+    days = np.count_nonzero(buyable.any(axis=1))
     needed = _MIN_DAYS + params.horizon
     if days < needed:
         gaps = np.isnan(features[span.start : span.stop]).all(axis=1).sum(axis=0)
@@ -101,11 +107,20 @@ def prepare_data(params: IstgParams, training: Training, span: range) -> tuple[T
             f"istg has {days} days to learn from and needs {needed}, after {WARM_UP_DAYS} for its indicators{scarce}. "
             "Give a longer span" + (", or --set macro=false." if scarce and params.macro else ".")
         )
-    if params.scaling == "standard":
-        samples = samples[:: len(samples) // _SCALE_SAMPLE + 1]
-    scale = fit_scale(features[span.start + samples[:, 0], samples[:, 1]], params.scaling)
-    reward_scale = fit_reward_scale(panel, span, params)
-    return TrainingData(panel, training.terms, rescale(features, scale), stocks, reward_scale), scale
+    scale = fit_scale(_scale_sample(features[span.start : span.stop], buyable, params.scaling), params.scaling)
+    rescale(features[first:], scale)
+    release_memory()
+    return TrainingData(panel, training.terms, features, stocks, reward_scale), scale
+
+
+def _scale_sample(features: np.ndarray, buyable: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """Return rows of features to fit the scale on: the extremes of the `buyable` cells, or evenly spaced ones."""
+    if scaling == "range":
+        lowest = features.min(axis=(0, 1), initial=np.inf, where=buyable[..., None])
+        highest = features.max(axis=(0, 1), initial=-np.inf, where=buyable[..., None])
+        return np.array([lowest, highest])
+    cells = np.flatnonzero(buyable)
+    return features.reshape(buyable.size, -1)[cells[:: len(cells) // _SCALE_SAMPLE + 1]]
 
 
 def add_best_episodes(buffer: ReplayBuffer, env: TrainEnv, seeds: Sequence[int]) -> None:
@@ -144,7 +159,7 @@ def add_demonstrations(buffer: ReplayBuffer, env: TrainEnv, file: Path) -> None:
     if not 0 < len(columns) <= accounts:
         fix = f"Set accounts={len(columns)}." if len(columns) else "Give one that does."
         raise InputError(f"{file} buys {len(columns)} stocks in the training span, for {accounts} accounts. {fix}")
-    values = np.nan_to_num(shares * env.data.tradability.close[rows.start : rows.stop])
+    values = np.nan_to_num(shares * panel.bars["mark"])
     weights = values / np.maximum(values.max(axis=0), 1e-9)
 
     states = env.begin(np.tile(np.resize(columns, accounts), seeds))

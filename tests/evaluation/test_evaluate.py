@@ -206,7 +206,7 @@ def test_features_are_computed_once_for_all_folds_and_do_not_change(desk, monkey
 
     panel, names = panel_of(walks(0, 900)), features.market_names(IstgParams(), volume=False)
     plain, lengths, compute = features.market_features(panel, names, ()), [], features._indicators
-    monkeypatch.setattr(features, "_indicators", lambda prices: lengths.append(1) or compute(prices))
+    monkeypatch.setattr(features, "_indicators", lambda *given: lengths.append(1) or compute(*given))
     with FeatureCache().in_use():
         features.market_features(panel, names, ())
         stretches = len(lengths)

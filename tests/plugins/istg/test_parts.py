@@ -6,10 +6,11 @@ import pytest
 import talib
 from paperdesk.plugins.istg import states as fields
 from paperdesk.plugins.istg.env import EvalEnv, TrainEnv, fit_reward_scale
-from paperdesk.plugins.istg.features import SERIES, Tradability, market_features, market_names
+from paperdesk.plugins.istg.features import SERIES, market_features, market_names
 from paperdesk.plugins.istg.params import IstgParams
 from paperdesk.plugins.istg.portfolio import rebalance
 from paperdesk.plugins.istg.states import AccountArrays
+from paperdesk.plugins.istg.tradability import Tradability
 from paperdesk.plugins.istg.train import add_best_episodes, add_demonstrations, prepare_data
 
 from paperdesk import Terms, load_panel
