@@ -75,6 +75,11 @@ class Engine:
         for first in range(0, len(formulas), len(self._batch)):
             yield self.values(formulas[first : first + len(self._batch)], lenient, self._batch)
 
+    def release(self) -> None:
+        """Free the memory that is kept from one call to the next for speed. A later call takes it again."""
+        self._features.clear()
+        self._batch = np.empty(self._batch.shape)  # a new array takes no memory until it is written to
+
     def _compute(self, part: Formula, layout: SimdLayout, lenient: bool, shared: set[Formula], lru: LRU) -> np.ndarray:
         if not isinstance(part.head, str):
             return np.full((1, LANES), part.head)

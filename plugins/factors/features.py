@@ -10,6 +10,7 @@ from paperdesk.formulas.engine import Engine, in_threads
 from paperdesk.formulas.evaluator import forward_returns, tradable
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget, ranks, z_scores
+from paperdesk.memory import release_memory
 
 from .params import FactorsParams
 
@@ -30,6 +31,11 @@ class Exposures:
         for batch in self._engine.batches(formulas, self._lenient):
             in_threads(lambda pair: self.standardise(pair[0], pair[1], missing), zip(batch, outputs, strict=False))
         return result
+
+    def release(self) -> None:
+        """Free the memory that only speeds up further calls of `of`."""
+        self._engine.release()
+        release_memory()
 
 
 class FactorStats(NamedTuple):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,6 +87,17 @@ class _Trainer:
         self._checkpointer = training.checkpointer(params)
 
     def mine_pool(self, seed: int, deadline: float) -> _SeedResult:
+        formulas, weights, steps, tried = self._mine(seed, deadline)
+        ics = self._rank_ics(formulas, partial(_weighted_sum, weights))
+        if self._refit:
+            stats = self._refit.stats(formulas)
+            self._refit.exposures.release()
+            weights = self._weights(Pool(self._params, formulas, stats))
+        kept = {formula: weight for formula, weight in zip(formulas, weights.tolist(), strict=True) if weight}
+        return _SeedResult(kept, ics, steps=steps, tried=tried, tensors={})
+
+    def _mine(self, seed: int, deadline: float) -> tuple[list[Formula], np.ndarray, int, int]:
+        """Mine one seed's pool, and return its formulas, their weights, the steps taken and the formulas tried."""
         params, stored = self._params, self._checkpointer.arrays
         miner = Miner(self.samples["train"], self.features, params, seed)
         prefix = f"{seed}/"
@@ -103,13 +115,7 @@ class _Trainer:
             self._checkpointer.save_if_due(snapshot, _CHECKPOINT_SECONDS)
             round_seconds = time.monotonic() - began
         self._checkpointer.save(snapshot())
-
-        formulas, weights = miner.pool.formulas, self._weights(miner.pool)
-        ics = self._rank_ics(formulas, lambda inputs: np.tensordot(weights, np.nan_to_num(inputs, copy=False), 1))
-        if self._refit:
-            weights = self._weights(Pool(params, formulas, self._refit.stats(formulas)))
-        kept = {formula: weight for formula, weight in zip(formulas, weights.tolist(), strict=True) if weight}
-        return _SeedResult(kept, ics, steps=miner.steps, tried=len(miner.tried), tensors={})
+        return miner.pool.formulas, self._weights(miner.pool), miner.steps, len(miner.tried)
 
     def grow_trees(self, seed: int, deadline: float) -> _SeedResult:
         from .trees import Forest, grow, tree_inputs
@@ -121,6 +127,7 @@ class _Trainer:
         ics = self._rank_ics(formulas, lambda inputs: forest.predict(inputs)[0])
         if self._refit:
             trees, count = grow(self._refit, formulas, seed, deadline)
+            self._refit.exposures.release()
         self._report(seed, 1, f"{count} trees")
         self._checkpointer.save({})
         return _SeedResult(dict.fromkeys(formulas, 1.0), ics, steps=count, tried=0, tensors={f"trees.{seed}": trees})
@@ -133,12 +140,23 @@ class _Trainer:
         return weights
 
     def _rank_ics(self, formulas: list[Formula], score: Callable[[np.ndarray], np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: days.rank_ics(score(days.exposures.of(formulas))) for name, days in self.samples.items()}
+        return {name: _rank_ics(sample, formulas, score) for name, sample in self.samples.items()}
 
     def _report(self, seed: int, share: float, remark: str) -> None:
         seeds, steps = self._training.seeds, self._params.steps
         done = int((seeds.index(seed) + min(share, 1)) * steps)
         self._training.progress(done, len(seeds) * steps, f"seed {seed}: {remark}")
+
+
+def _rank_ics(sample: EvalSample, formulas: list[Formula], score: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    inputs = sample.exposures.of(formulas)
+    sample.exposures.release()
+    return sample.rank_ics(score(inputs))
+
+
+def _weighted_sum(weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """Return the sum of formulas × days × symbols over the formulas, in which a missing value counts as zero."""
+    return np.array([weights @ np.nan_to_num(day) for day in inputs.swapaxes(0, 1)])
 
 
 def _icir(ics: np.ndarray) -> float:
