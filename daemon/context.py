@@ -17,6 +17,7 @@ from .data.market_data import MarketData
 from .runtime.guard import AgentTimeoutGuard
 from .runtime.monitoring import Notifier, Systemd
 from .runtime.scheduler import Clock
+from .runtime.training_queue import TrainingQueue
 from .settings import Config
 
 log = structlog.get_logger()
@@ -38,6 +39,7 @@ class DaemonContext:
 
     def __post_init__(self) -> None:
         self.registry = Registry(self.config.state_dir)
+        self.trainings = TrainingQueue()
         self.redact = Redactor(self.config.settings)
 
     def notice(self, account: str | None, level: str, message: str, alert: bool = False) -> None:

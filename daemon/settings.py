@@ -62,7 +62,7 @@ class RetrainSettings(StrictModel):
     level: Annotated[float, Field(gt=0, le=0.5)] = 0.1  # the highest p-value that passes
     shadow_days: NonNegativeInt = 0  # how long a winner first trades in a shadow account
     keep: NonNegativeInt = 3  # how many of the newest challengers that never traded stay on disk
-    memory_gb: PositiveFloat = 3.0
+    memory_gb: PositiveFloat = 2.7  # for any training; this fits in the unit's 4 GB beside 1.2 GB of trading
     hours: PositiveFloat = 12.0  # after which a training is given up
 
 

@@ -218,6 +218,9 @@ def upsert_account(
     # A key that is new to this release changes nothing until the config sets it.
     defaults = {key: config[key] for key in config.keys() - validated.spec.settings.model_fields_set}
     old_config = defaults | old.config
+    # A training's limits always come from the config, so a change in them needs no version, which would end a trial.
+    limits = {key: config["retrain"][key] for key in ("memory_gb", "hours")}
+    old_config["retrain"] = old_config.get("retrain", {}) | limits
     if (old_config, old.model, old.configured_model) == (config, new.model, new.configured_model):
         return account, None
     accounts.save(db, new)
