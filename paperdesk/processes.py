@@ -1,5 +1,6 @@
 """Work in other processes: workers for evaluation, single calls, and the daemon's background training."""
 
+import fcntl
 import math
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import redirect_stdout, suppress
+from itertools import count
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -22,6 +24,8 @@ from .market.times import HOUR
 Result = TypeVar("Result")
 PROCESSES: Any = multiprocessing.get_context("spawn")
 _POLL_SECONDS = 0.05
+_POLLS_PER_SCAN = 10  # finding a process's descendants means reading every process of the machine
+_CRASH_SIGNALS = signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE
 
 _worker_state: Any = None  # set only inside a WorkerProcess, since a pool gives its tasks no other place to share
 
@@ -56,14 +60,17 @@ def call_in_subprocess(task: Callable[..., Result], *arguments: Any) -> Future[R
 
 
 class BackgroundProcess(Generic[Result]):
-    """A task in a low-priority process with limits on memory and time, which cannot block or crash its parent."""
+    """A task in a low-priority process with limits on memory and time, which cannot block or crash its parent.
+
+    Any processes that the task starts count against its limit on memory, and end with it.
+    """
 
     def __init__(self, task: Callable[[], Result], memory_gb: float = math.inf, hours: float = math.inf) -> None:
         self._pipe, child_pipe = PROCESSES.Pipe()
         self._process = PROCESSES.Process(target=_run_in_background, args=(child_pipe, os.getpid()), daemon=True)
         self._process.start()
         child_pipe.close()
-        self._why_killed = "Its process was killed, perhaps for lack of memory."
+        self._passed_limit: str | None = None
         self._cancelled = threading.Event()
         self._watcher = threading.Thread(target=self._watch, args=(task, memory_gb, hours), daemon=True)
         self._watcher.start()
@@ -76,9 +83,9 @@ class BackgroundProcess(Generic[Result]):
         try:
             failure, result = self._pipe.recv()
         except (EOFError, OSError):
-            raise InputError(self._why_killed) from None
-        finally:
             self.cancel()
+            raise InputError(self._passed_limit or _describe_death(self._process.exitcode)) from None
+        self.cancel()
         if failure:
             raise InputError(failure)
         return result
@@ -91,25 +98,76 @@ class BackgroundProcess(Generic[Result]):
         self._pipe.close()
 
     def _watch(self, task: Callable[[], Result], memory_gb: float, hours: float) -> None:
-        """Send the task to the process, and kill the process if it passes its limit of time or memory."""
-        deadline = time.monotonic() + hours * HOUR
+        """Send the task to the process, and kill its process group once it ends, passes a limit or is cancelled."""
         with suppress(OSError, psutil.NoSuchProcess):  # the process is gone
             self._pipe.send(task)  # from this thread, since a large task blocks until the process has started up
-            child = psutil.Process(self._process.pid)
-            while not self._cancelled.wait(_POLL_SECONDS):
-                if time.monotonic() > deadline:
-                    self._why_killed = f"It took more than {hours:g} hours. Raise retrain.hours, or train less."
-                # Resident memory, since a limit on addresses would refuse torch and CUDA, which reserve far more.
-                elif child.memory_info().rss > memory_gb * 1e9:
-                    self._why_killed = f"It took more than {memory_gb:g} GB. Raise retrain.memory_gb, or train less."
-                else:
-                    continue
-                self._process.kill()
+            self._passed_limit = self._wait_within(memory_gb, hours)
+        self._process.kill()
+        with suppress(OSError):  # the group is empty
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _wait_within(self, memory_gb: float, hours: float) -> str | None:
+        """Return a message as soon as the process passes a limit, or None if it ends or is cancelled before that."""
+        deadline = time.monotonic() + hours * HOUR
+        process = psutil.Process(self._process.pid)
+        descendants = []
+        for polls in count():
+            if self._cancelled.wait(_POLL_SECONDS) or process.status() == psutil.STATUS_ZOMBIE:
                 break
+            if polls % _POLLS_PER_SCAN == 0:
+                descendants = process.children(recursive=True)
+            if time.monotonic() > deadline:
+                return (
+                    f"It took more than {hours:g} hours, so it hangs or is too slow. "
+                    "Raise retrain.hours, or train less."
+                )
+            if _holds_more_than([process, *descendants], memory_gb * 1e9):
+                return (
+                    f"It took more than {memory_gb:g} GB of memory. Raise retrain.memory_gb, "
+                    "or train on fewer symbols or fewer train_days."
+                )
+        return None
+
+
+def _holds_more_than(processes: list[psutil.Process], limit: float) -> bool:
+    """Return whether the processes together have more than `limit` bytes of resident memory.
+
+    A limit on addresses would refuse torch and CUDA, which reserve far more than they use.
+    """
+
+    def total(size_of: Callable[[psutil.Process], int]) -> int:
+        size = 0
+        for process in processes:
+            with suppress(psutil.Error):  # it has ended since it was found
+                size += size_of(process)
+        return size
+
+    def own_share(process: psutil.Process) -> int:
+        memory = process.memory_full_info()
+        return getattr(memory, "pss", memory.uss)
+
+    if total(lambda process: process.memory_info().rss) <= limit:
+        return False
+    # Forked processes share pages, which must count once. Finding each one's share is slow, so it comes last.
+    return len(processes) == 1 or total(own_share) > limit
+
+
+def _describe_death(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"Its process was killed by its own call to exit, with the status {exit_code}."
+    if exit_code == -signal.SIGKILL:
+        return "Its process was killed, perhaps for lack of memory."
+    number = -exit_code
+    if number in _CRASH_SIGNALS:
+        cause = f"{signal.Signals(number).name} ({signal.strsignal(number)})"
+        return f"Its process crashed, and was killed by {cause}. Check the agent's compiled code and libraries."
+    return f"Its process was killed by the signal {number} ({signal.strsignal(number)})."
 
 
 def _run_in_background(pipe: Connection, parent_pid: int) -> None:
+    os.setpgid(0, 0)
     _tie_to_parent(parent_pid)
+    _tie_group_to_parent()
     os.dup2(2, 1)  # an agent's prints belong in the log
     os.nice(10)
     with suppress(OSError):  # when the machine runs out of memory, this process goes and the daemon stays
@@ -117,8 +175,19 @@ def _run_in_background(pipe: Connection, parent_pid: int) -> None:
     try:
         task = pipe.recv()
         pipe.send(("", task()))
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         pipe.send((describe_exception(error), None))
+
+
+def _tie_group_to_parent() -> None:
+    """Have Linux end this process group when the parent dies, even if compiled code holds the GIL for ever.
+
+    The parent's death closes the sentinel pipe, which then sends SIGIO, and that signal's default action is to exit.
+    """
+    parent = multiprocessing.parent_process()
+    assert parent
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _tie_to_parent(parent_pid: int) -> None:

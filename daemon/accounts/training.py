@@ -1,5 +1,6 @@
 """Training an account's models on the history that its feeds provide."""
 
+import math
 import shutil
 from collections.abc import Sequence
 from functools import partial
@@ -15,12 +16,12 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.training import DEFAULT_SEEDS, Training, train_into
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY, HOUR
-from paperdesk.processes import BackgroundProcess
 
 from ...storage.tables import Account, SettingsVersion
 from ..context import DaemonContext
 from ..data.market_data import MarketData
 from ..data.panel_cache import Pending
+from ..runtime.training_queue import QueuedTraining
 from ..settings import Config
 from .spec import AccountSpec
 
@@ -29,43 +30,51 @@ _DAILY_TRAIN_DAYS, _INTRADAY_TRAIN_DAYS = 6 * 365, 120
 _WARM_UP_BARS = 512
 
 
-class _FailedTraining(NamedTuple):
-    version_id: int
+class _Failure(NamedTuple):
     retry_at: float
     error: InputError
 
 
 class FirstTraining:
-    """Trains the first model of an account that has none, in a background process."""
+    """Trains the first model of an account that has none, in the desk's queue of trainings."""
 
     def __init__(self, context: DaemonContext) -> None:
         self._context = context
-        self._training: BackgroundProcess[None] | None = None
-        self._failed_training: _FailedTraining | None = None
+        self._version_id: int | None = None  # of the settings to which the training or its failure belongs
+        self._training: QueuedTraining[None] | None = None
+        self._failure: _Failure | None = None
 
     def close(self) -> None:
         if self._training:
-            self._training.cancel()
+            self._context.trainings.cancel(self._training)
+        self._training = self._failure = None
 
     def poll(self, account: Account, spec: AccountSpec, version: SettingsVersion, now: float) -> Model:
-        """Start or poll the training of the account's first model, and return it. Raise Pending while it trains."""
-        context = self._context
+        """Queue or poll the training of the account's first model, and return it. Raise Pending until it has ended."""
+        context, queue = self._context, self._context.trainings
         folder = context.config.state_dir / "training" / str(version.id)
-        failed = self._failed_training
-        if failed and failed.version_id == version.id and now < failed.retry_at:
-            raise failed.error.with_traceback(None)
+        if version.id != self._version_id:
+            self.close()
+            self._version_id = version.id
+        if self._failure and now < self._failure.retry_at:
+            raise self._failure.error.with_traceback(None)
         if self._training is None:
             require_training_bars(context.market_data, spec, version.since)
-            self._training = BackgroundProcess(partial(train_first_model, context.config, spec, version.since, folder))
-        if not self._training.has_ended(wait=0 if context.is_live else 0.2):
+            limits = context.config.settings.accounts.get(account.name, spec.settings).retrain
+            task = partial(train_first_model, context.config, spec, version.since, folder)
+            self._training = queue.submit(account.name, task, limits)
+        if not queue.has_ended(self._training, wait=0 if context.is_live else 0.2):
+            if other := queue.ahead_of(self._training):
+                raise Pending(f"its first model waits its turn to be trained, while one for {other} is")
             raise Pending("its first model is being trained")
         training, self._training = self._training, None
         try:
             training.result()
         except InputError as cause:
-            error = InputError(f"Training the first model failed. {cause}")
-            self._failed_training = _FailedTraining(version.id, now + _RETRY_TRAINING_AFTER, error)
-            raise error from None
+            # A rehearsal would only repeat the failure on every bar, while the other accounts wait for its clock.
+            retry_at = now + _RETRY_TRAINING_AFTER if context.is_live else math.inf
+            self._failure = _Failure(retry_at, InputError(f"Training the first model failed. {cause}"))
+            raise self._failure.error from None
         model = Model.load(folder)
         context.ledger.update(version, model=context.registry.add(model), model_last=str(model.manifest.last))
         shutil.rmtree(folder, ignore_errors=True)

@@ -10,7 +10,6 @@ from paperdesk.errors import InputError
 from paperdesk.evaluation.promotion import PASSED, REJECTED, PairedComparison, PromotionDecision
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY
-from paperdesk.processes import BackgroundProcess
 
 from ...storage import accounts, model_history
 from ...storage.ledger import OrmSession
@@ -22,6 +21,7 @@ from ..accounts.training import require_training_bars
 from ..context import DaemonContext
 from ..data.panel_cache import Pending
 from ..runtime.guard import LOAD_TIMEOUT_SECONDS, AgentFault
+from ..runtime.training_queue import QueuedTraining
 from .challenger import ChallengerEvaluator, RetrainingResult, recorded_returns
 
 
@@ -30,7 +30,7 @@ class _Retraining:
     challenge_id: int
     version_id: int  # of the settings under which it began
     folder: Path
-    process: BackgroundProcess[RetrainingResult] | None = None
+    training: QueuedTraining[RetrainingResult] | None = None
     decision: PromotionDecision | None = None  # kept until the ledger has taken it
     model: Model | None = None
 
@@ -48,8 +48,8 @@ class RetrainingScheduler:
         self._pruned = False
 
     def close(self) -> None:
-        if self._current and self._current.process:
-            self._current.process.cancel()
+        if self._current and self._current.training:
+            self._context.trainings.cancel(self._current.training)
         self._current = None
 
     def work(self, now: float) -> bool:
@@ -98,17 +98,17 @@ class RetrainingScheduler:
         self._last_rounds[account.id] = this_round
 
     def _advance(self, challenge_id: int, runner: AccountRunner, asked_at: float, now: float) -> bool:
-        """Start or poll a challenge's training, unless another's runs. If it ends, record that and return True."""
+        """Queue or poll a challenge's training, unless another is first. If it ends, record that and return True."""
         folder = self._context.config.state_dir / "training" / f"challenge-{challenge_id}"
         retraining = self._current = self._current or _Retraining(challenge_id, runner.newest_version.id, folder)
         if retraining.challenge_id != challenge_id:
             return False
         try:
-            retraining.process = retraining.process or self._start(runner, asked_at, folder)
+            retraining.training = retraining.training or self._submit(runner, asked_at, folder)
             if retraining.decision is None:
-                if not self._has_ended(retraining.process):
+                if not self._has_ended(retraining.training):
                     return False
-                decision, trained = retraining.process.result()
+                decision, trained = retraining.training.result()
                 if trained:
                     model = Model.load(folder)
                     self._context.registry.add(model)
@@ -124,15 +124,15 @@ class RetrainingScheduler:
         shutil.rmtree(folder, ignore_errors=True)
         return True
 
-    def _has_ended(self, process: BackgroundProcess[RetrainingResult]) -> bool:
+    def _has_ended(self, training: QueuedTraining[RetrainingResult]) -> bool:
         context = self._context
-        while not process.has_ended(wait=0 if context.is_live else 0.2):
+        while not context.trainings.has_ended(training, wait=0 if context.is_live else 0.2):
             if context.is_live or context.stop.is_set():
                 return False
             context.heartbeat()
         return True
 
-    def _start(self, runner: AccountRunner, asked_at: float, folder: Path) -> BackgroundProcess[RetrainingResult]:
+    def _submit(self, runner: AccountRunner, asked_at: float, folder: Path) -> QueuedTraining[RetrainingResult]:
         context = self._context
         digest = runner.newest_version.model or ""
         model = context.registry.get(digest)
@@ -142,8 +142,7 @@ class RetrainingScheduler:
         evaluator = ChallengerEvaluator(context.config, champion, selected_until, min(asked_at, runner.closed_at))
         context.guard.call(champion.require_trainable, LOAD_TIMEOUT_SECONDS)
         require_training_bars(context.market_data, champion, evaluator.trains_until)
-        limits = runner.configured.retrain
-        return BackgroundProcess(partial(evaluator.retrain, folder), limits.memory_gb, limits.hours)
+        return context.trainings.submit(runner.name, partial(evaluator.retrain, folder), runner.configured.retrain)
 
     def _record_verdict(
         self, retraining: _Retraining, decision: PromotionDecision, runner: AccountRunner, now: float
