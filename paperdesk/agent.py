@@ -187,6 +187,11 @@ class LearningAgent(Agent):
         return 1
 
     @classmethod
+    def training_history(cls, params: Any) -> int:
+        """Return how many bars `train` needs before its first row. The daemon loads no more than it must."""
+        return 512
+
+    @classmethod
     def training_series(cls, params: Any) -> tuple[str, ...]:
         """Return the names of the macro and index series that `train` needs in its panel."""
         return ()

@@ -3,10 +3,12 @@
 import math
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from filelock import FileLock
 
 from paperdesk.agent import DataNeeds
@@ -16,6 +18,7 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.training import DEFAULT_SEEDS, Training, train_into
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY, HOUR
+from paperdesk.memory import discard, release_memory
 
 from ...storage.tables import Account, SettingsVersion
 from ..context import DaemonContext
@@ -27,7 +30,7 @@ from .spec import AccountSpec
 
 _RETRY_TRAINING_AFTER = HOUR
 _DAILY_TRAIN_DAYS, _INTRADAY_TRAIN_DAYS = 6 * 365, 120
-_WARM_UP_BARS = 512
+_CELLS_AT_ONCE = 100_000
 
 
 class _Failure(NamedTuple):
@@ -89,13 +92,30 @@ def past_bars(
     """Return the account's bars from `warm_up` bars before `start` to `until`, and the first row after `start`."""
     cache = market_data.read_only_cache(spec.settings, want)
     cache.load_with_warm_up(start, warm_up, until)
-    panel = cache.panel[: cache.closing_after(until)].only(spec.traded_symbols(cache.panel))
-    return panel, cache.closing_after(start)
+    row = cache.closing_after(start)
+    first = max(row - warm_up, 0)
+    release_memory()
+    panel = _moved(cache.panel[first : cache.closing_after(until)], spec.traded_symbols(cache.panel))
+    discard(cache.panel.bars)  # nobody else reads this cache, which may linger until garbage is collected
+    return panel, row - first
+
+
+def _moved(panel: Panel, symbols: Sequence[str]) -> Panel:
+    """Return `panel.only(symbols)` in new memory. The old bars are destroyed on the way, since both may not fit."""
+    columns = [panel.column(symbol) for symbol in symbols]
+    bars = np.empty((len(panel), len(columns)), panel.bars.dtype)
+    length = _CELLS_AT_ONCE // len(panel.symbols) + 1
+    for start in range(0, len(panel), length):
+        rows = slice(start, start + length)
+        panel.bars[rows].take(columns, axis=1, out=bars[rows], mode="clip")  # the default mode makes another copy
+        discard(panel.bars[rows])
+    fields = {name: values.take(columns, axis=1) for name, values in panel.fields.items()}
+    return replace(panel, securities=tuple(panel.securities[column] for column in columns), bars=bars, fields=fields)
 
 
 def require_training_bars(market_data: MarketData, spec: AccountSpec, until: float) -> None:
     """Have the history fetched that a training up to the time `until` needs, and raise Pending until it is there."""
-    market_data.require_past(spec.settings, _training_want(spec), _training_start(spec, until), _WARM_UP_BARS)
+    market_data.require_past(spec.settings, _training_want(spec), _training_start(spec, until), _warm_up(spec))
 
 
 def train_first_model(config: Config, spec: AccountSpec, until: float, folder: Path) -> None:
@@ -106,9 +126,11 @@ def train(market_data: MarketData, spec: AccountSpec, until: float, seeds: Seque
     """Train a model on the bars that closed by `until`, save it in `folder`, and return it as loaded from there."""
     name, agent_cls, params = spec.require_trainable()
     start = _training_start(spec, until)
-    panel, first_row = past_bars(market_data, spec, _training_want(spec), start, until, _WARM_UP_BARS)
+    panel, first_row = past_bars(market_data, spec, _training_want(spec), start, until, _warm_up(spec))
     if first_row >= len(panel):
         raise InputError("The feed has no bars to train on from before the start. Give `model`, or start later.")
+    panel = _moved(panel, panel[-1:].listed().symbols)  # or else Training would copy these beside the whole
+    release_memory()
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "training.lock"):  # a killed daemon's trainer may not have noticed yet
         training = Training(name, panel, first_row, terms=spec.settings, seeds=seeds)
@@ -119,6 +141,11 @@ def train(market_data: MarketData, spec: AccountSpec, until: float, seeds: Seque
 def _training_want(spec: AccountSpec) -> Want:
     _, agent_cls, params = spec.require_trainable()
     return spec.want(DataNeeds.to_train(agent_cls, params))
+
+
+def _warm_up(spec: AccountSpec) -> int:
+    _, agent_cls, params = spec.require_trainable()
+    return agent_cls.training_history(params)
 
 
 def _training_start(spec: AccountSpec, until: float) -> float:

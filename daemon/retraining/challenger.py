@@ -16,6 +16,7 @@ from paperdesk.evaluation.promotion import PairedComparison, PromotionDecision, 
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY, midnight
 from paperdesk.market.venues import VENUES
+from paperdesk.memory import release_memory
 from paperdesk.metrics.returns import period_returns
 
 from ...storage.ledger import OrmSession, RawConnection
@@ -88,6 +89,7 @@ class ChallengerEvaluator:
         if champion is None or len(champion.returns) < promotion.MIN_PERIODS:
             return RetrainingResult(promotion.too_little_data(len(champion.returns) if champion else 0), trained=False)
         model = train(market_data, self.champion, self.trains_until, self.champion.model.manifest.seeds, folder)
+        release_memory()
         decision = self._decide(market_data, model, champion, max(first, first_unseen(model, None)))
         return RetrainingResult(decision, trained=True)
 

@@ -29,21 +29,25 @@ class Prices(NamedTuple):
     volume: np.ndarray  # adjusted like the prices, so that their product is the value traded
 
 
+def chunk_rows(panel: Panel, first: int = 0) -> list[slice]:
+    """Return the rows of each chunk that ends after row `first`."""
+    chunk_numbers = panel.clock["time"] // (panel.interval * _MAX_CHUNK)
+    bounds = [0, *(np.flatnonzero(np.diff(chunk_numbers)) + 1).tolist(), len(panel)]
+    return [slice(start, stop) for start, stop in pairwise(bounds) if stop > max(first, 0)]
+
+
 def price_chunks(panel: Panel, first: int = 0) -> Iterator[tuple[slice, np.ndarray, Prices]]:
     """Yield the rows, some columns and their Prices, for each chunk of rows that ends after row `first`.
 
     The Prices begin up to 128 rows before the chunk. Symbols that have not traded by its end are left out, so that a
     result which is cached for these Prices also serves a span with later listings.
     """
-    chunk_numbers = panel.clock["time"] // (panel.interval * _MAX_CHUNK)
-    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(chunk_numbers)) + 1).tolist(), len(panel)]):
-        if stop <= max(first, 0):
-            continue
-        part = panel[max(start - _WARM_UP, 0) : stop]
+    for rows in chunk_rows(panel, first):
+        part = panel[max(rows.start - _WARM_UP, 0) : rows.stop]
         listed = np.flatnonzero(part.bars["mark"][-1] > 0)
         for offset in range(0, len(listed), _SYMBOLS_AT_ONCE):
             columns = listed[offset : offset + _SYMBOLS_AT_ONCE]
-            yield slice(start, stop), columns, _adjusted_prices(part, columns)
+            yield rows, columns, _adjusted_prices(part, columns)
 
 
 def _adjusted_prices(panel: Panel, columns: np.ndarray) -> Prices:

@@ -72,6 +72,10 @@ class Factors(LearningAgent):
         return params.horizon
 
     @classmethod
+    def training_history(cls, params: FactorsParams) -> int:
+        return max(params.reach, YEAR_OF_BARS) + params.horizon + 1
+
+    @classmethod
     def training_fields(cls, params: FactorsParams) -> tuple[str, ...]:
         return params.fields
 
@@ -85,7 +89,7 @@ class Factors(LearningAgent):
 
     @property
     def history(self) -> int:
-        return max(self.params.reach, YEAR_OF_BARS) + self.params.horizon + 1
+        return self.training_history(self.params)
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         require_daily(interval)

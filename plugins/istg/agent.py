@@ -21,7 +21,8 @@ from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 
 from .env import EvalEnv, RewardScale, TrainingData
-from .features import SERIES, input_names, load_scale, market_features, market_names, rescale
+from .feature_table import FeatureTable
+from .features import SERIES, input_names, is_complete, load_scale, market_features, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams
 from .portfolio import apply_timing, rebalance, score_stocks
@@ -58,6 +59,10 @@ class Istg(LearningAgent):
         return params.horizon
 
     @classmethod
+    def training_history(cls, params: IstgParams) -> int:
+        return CHUNK_HISTORY + params.span
+
+    @classmethod
     def check_interval(cls, market: Market, interval: int) -> None:
         if interval != DAY:
             raise InputError(f"istg trades daily bars, not {interval_name(interval)} ones. Use daily bars, or minute.")
@@ -69,7 +74,7 @@ class Istg(LearningAgent):
 
     @property
     def history(self) -> int:
-        return CHUNK_HISTORY + self.params.span
+        return self.training_history(self.params)
 
     @property
     def series(self) -> tuple[str, ...]:
@@ -105,12 +110,16 @@ class Istg(LearningAgent):
         return f"It trades {use}. {self.model.manifest.facts.get('warning', '')}".strip()
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        padding = self.params.span - 1
-        padded = self._scaled_features(panel, padding)
-        features = {"_recent": np.moveaxis(sliding_window_view(padded, self.params.span, axis=0), -1, 1)}
-        table = TradabilityTable(panel, padded[padding:], self.params, panel.warm_up)
-        stocks = table.at(slice(panel.warm_up, None))
-        return features | {f"_{name}": _after_warm_up(values, panel) for name, values in stocks._asdict().items()}
+        self._require_volume(panel)
+        span = self.params.span
+        first = max(panel.warm_up + 1 - span, 0)
+        padded = market_features(panel, self._names, self._facts.stocks, first, padding=span - 1)
+        complete = np.zeros(panel.bars.shape, bool)
+        complete[first:] = is_complete(rescale(padded[span - 1 + first :], self._scale))
+        stocks = TradabilityTable(panel, complete, self.params, panel.warm_up).at(slice(panel.warm_up, None))
+        recent = np.moveaxis(sliding_window_view(padded, span, axis=0), -1, 1)
+        tradability = {f"_{name}": _after_warm_up(values, panel) for name, values in stocks._asdict().items()}
+        return {"_recent": recent} | tradability
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         recent = market.feature("_recent")
@@ -127,10 +136,12 @@ class Istg(LearningAgent):
         return self._trade_one_stock(recent[:, traded].copy(), balances, stocks.at(traded))
 
     def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]:
-        table = self._scaled_features(panel)
+        self._require_volume(panel)
+        table = FeatureTable(panel, self._names, self._facts.stocks, max(rows.start + 1 - self.params.span, 0))
+        rescale(table.values, self._scale)
         params = self.params.model_copy(update={"horizon": 1})
-        reward_scale = RewardScale(self._facts.reward_unit, 0, np.zeros(table.shape[:2]))
-        stocks = TradabilityTable(panel, table, params, panel.warm_up)
+        reward_scale = RewardScale(self._facts.reward_unit, 0, np.zeros(panel.bars.shape))
+        stocks = TradabilityTable(panel, table.complete, params, rows.start)
         data = TrainingData(panel, terms, table, stocks, reward_scale)
         env = EvalEnv(data, params, rows, np.arange(len(panel.symbols)), seeds=1)
         states = env.reset([])
@@ -139,13 +150,9 @@ class Istg(LearningAgent):
             states, _, _ = env.step(self._network.mean_q_values(env.inputs(states[0])).argmax(-1))
             yield env.broker
 
-    def _scaled_features(self, panel: Panel, padding: int = 0) -> np.ndarray:
+    def _require_volume(self, panel: Panel) -> None:
         if "volume" in self._names:
             require_volume(panel)
-        first = max(panel.warm_up + 1 - self.params.span, 0)
-        features = market_features(panel, self._names, self._facts.stocks, first, padding)
-        rescale(features[padding + first :], self._scale)
-        return features
 
     def _trade_one_stock(self, recent: np.ndarray, balances: AccountArrays, stocks: Tradability) -> Decision:
         params = self.params

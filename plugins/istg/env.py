@@ -10,6 +10,7 @@ from paperdesk.broker.broker import Broker
 from paperdesk.learning.dqn.learner import BrokerEnv
 
 from . import states as fields
+from .feature_table import FeatureTable
 from .params import IstgParams
 from .states import NO_TRADE, STATE_SIZE, STEPS, AccountArrays, SingleStockPolicyState, network_inputs
 from .tradability import Tradability, TradabilityTable
@@ -37,8 +38,9 @@ def fit_reward_scale(panel: Panel, rows: range, params: IstgParams) -> RewardSca
     share = params.hedge * np.clip(stock @ market / max(market @ market, 1e-18), 0, 1)
     deviation = float(np.std(stock - share * market)) if len(stock) else 0.0
     unit = params.reward_unit or max(deviation, 1e-6) * params.horizon**0.5
-    others *= share
-    return RewardScale(unit, float(share), others.cumsum(axis=0, out=others))
+    taken_out = np.zeros(others.shape)  # the warm-up's rows are not written to, so they take no memory
+    taken_out[rows.start :] = (share * others).cumsum(axis=0)[rows.start :]
+    return RewardScale(unit, float(share), taken_out)
 
 
 def _daily_returns(panel: Panel) -> np.ndarray:
@@ -53,7 +55,7 @@ class TrainingData(NamedTuple):
 
     panel: Panel
     terms: Terms
-    features: np.ndarray  # scaled
+    features: FeatureTable  # scaled
     tradability: TradabilityTable
     reward_scale: RewardScale
 
@@ -155,7 +157,7 @@ class TrainEnv(EvalEnv):
         starts = data.tradability.buyable[rows.start : self._last_start + 1]
         if not params.episode:
             starts = starts & (starts.cumsum(axis=0) == 1)
-        self._starts = np.flatnonzero(starts)
+        self._starts = np.flatnonzero(starts).astype(np.int32)
 
     def reset(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
         self._generators = generators

@@ -68,6 +68,11 @@ def market_features(
     return padded
 
 
+def is_complete(features: np.ndarray) -> np.ndarray:
+    """Return a days × symbols mask of the cells in which no feature is missing."""
+    return np.isfinite(features.sum(axis=2))
+
+
 def row_blocks(panel: Panel, first: int) -> Iterator[slice]:
     """Yield the panel's rows from `first` on in slices, which are short enough for temporary arrays to be small."""
     length = _CELLS_AT_ONCE // len(panel.symbols) + 1

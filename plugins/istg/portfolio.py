@@ -7,6 +7,7 @@ import numpy as np
 from scipy.stats import linregress
 
 from paperdesk.learning.networks import for_inference
+from paperdesk.memory import release_memory
 
 from .env import TrainingData
 from .network import IstgNetwork
@@ -47,10 +48,16 @@ def fit_timing(network: IstgNetwork, data: TrainingData, rows: range) -> list[fl
     """
     network = for_inference(deepcopy(network).cpu())
     params = network.params
+    days = range(max(rows.start, params.span), rows.stop - params.horizon, params.horizon)
+    columns = np.arange(len(data.panel.symbols))
+    # Small results that were kept between the network's large temporary arrays would fragment the heap.
+    all_scores = np.empty((len(days), len(columns)))
+    for row, scores in zip(days, all_scores, strict=True):
+        recent = data.features[np.arange(row + 1 - params.span, row + 1)[:, None], columns]
+        scores[:] = score_stocks(network, recent, data.tradability.at(row), 1e6) * data.reward_scale.unit
+    release_memory()
     means, leads = [], []
-    for row in range(max(rows.start, params.span), rows.stop - params.horizon, params.horizon):
-        recent = data.features[row + 1 - params.span : row + 1]
-        scores = score_stocks(network, recent, data.tradability.at(row), 1e6) * data.reward_scale.unit
+    for row, scores in zip(days, all_scores, strict=True):
         scored = np.isfinite(scores)
         if scored.any():
             before, after = data.panel[row : row + params.horizon + 1 : params.horizon].adjusted()

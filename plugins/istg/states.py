@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from paperdesk.broker.enums import RequestKind
 
+from .feature_table import FeatureTable
 from .features import ACCOUNT_FEATURES
 from .params import IstgParams
 from .tradability import Tradability
@@ -118,28 +119,42 @@ class SingleStockPolicyState:
         return np.fmax(value, 1e-9)
 
 
-def network_inputs(params: IstgParams, features: np.ndarray, history: np.ndarray, states: np.ndarray) -> tuple:
-    """Return the network's arguments: frames, the weight held, the weight after each action, and the action masks."""
+def network_inputs(
+    params: IstgParams, features: FeatureTable | np.ndarray, history: np.ndarray, states: np.ndarray
+) -> tuple:
+    """Return the network's arguments: frames, the weight held, the weight after each action, and the action masks.
+
+    `features` is a table, or an array of days × symbols × names.
+    """
+    if isinstance(features, FeatureTable):
+        values, offsets = features.values, features.offsets
+    else:
+        days, symbols, _ = features.shape
+        values, offsets = features.swapaxes(0, 1).reshape(days * symbols, -1), days * np.arange(symbols)
     rows = np.ascontiguousarray(states).reshape(-1, STATE_SIZE)
-    frames = _frames(features, history if params.account else history[..., :0], rows, params.days, params.frames)
+    history = history if params.account else history[..., :0]
+    frames = _frames(values, offsets, history, rows, params.days, params.frames)
     inputs = frames, rows[:, HELD, None], *_targets_and_masks(rows, params.mask)
     return tuple(part.reshape(*states.shape[:-1], *part.shape[1:]) for part in inputs)
 
 
 @njit(cache=True)
-def _frames(features: np.ndarray, history: np.ndarray, states: np.ndarray, days: int, count: int) -> np.ndarray:
+def _frames(
+    features: np.ndarray, offsets: np.ndarray, history: np.ndarray, states: np.ndarray, days: int, count: int
+) -> np.ndarray:
     """Return states × days × features × frames, where each frame is the one before shifted by a day."""
-    account_width, width = history.shape[2], features.shape[2]
+    account_width, width = history.shape[2], features.shape[1]
     frames = np.zeros((len(states), days, account_width + width, count), np.float32)
     for n, state in enumerate(states):
-        row, column, slot, account = int(state[ROW]), int(state[COLUMN]), int(state[SLOT]), int(state[ACCOUNT])
+        today = offsets[int(state[COLUMN])] + int(state[ROW])
+        slot, account = int(state[SLOT]), int(state[ACCOUNT])
         for day in range(days if state[DEPTH] >= 0 else 0):  # with a feature missing, it may only wait
             for frame in range(count):
                 back = min(days - 1 - day + count - 1 - frame, int(state[DEPTH]))  # the first day is repeated
                 for k in range(account_width):
                     frames[n, day, k, frame] = history[slot - back, account, k]
                 for k in range(width):
-                    frames[n, day, account_width + k, frame] = features[row - back, column, k]
+                    frames[n, day, account_width + k, frame] = features[today - back, k]
     return frames
 
 

@@ -29,12 +29,13 @@ class Tradability(NamedTuple):
 class TradabilityTable:
     """Gives the Tradability of a panel's cells from row `first` on. What the bars hold is read there, not copied."""
 
-    def __init__(self, panel: Panel, features: np.ndarray, params: IstgParams, first: int = 0) -> None:
+    def __init__(self, panel: Panel, complete: np.ndarray, params: IstgParams, first: int) -> None:
+        """`complete` masks the cells that have every feature, also on the days that the first frames look back to."""
         self._bars, self._rules = panel.bars, instruments(panel)
         self.buyable = np.zeros(panel.bars.shape, bool)
         self._known_days = np.zeros(panel.bars.shape, np.int8)
         for rows in row_blocks(panel, first):
-            self._known_days[rows] = _known_days(features, rows, params.span)
+            self._known_days[rows] = _known_days(complete, rows, params.span)
             stocks, bars = self.at(rows), panel.bars[rows]
             buyable = (stocks.traded > 0) & stocks.member & (stocks.known_days > 0)
             if params.max_rise:
@@ -54,10 +55,9 @@ class TradabilityTable:
         return Tradability(mark, split, traded, smallest, member, buyable, known_days)
 
 
-def _known_days(features: np.ndarray, rows: slice, span: int) -> np.ndarray:
+def _known_days(complete: np.ndarray, rows: slice, span: int) -> np.ndarray:
     """Return for each of the `rows` and each stock how many of the last `span` days in a row have every feature."""
     start = max(rows.start + 1 - span, 0)
-    is_complete = np.isfinite(features[start : rows.stop].sum(axis=2))
-    days = np.arange(len(is_complete))[:, None]
-    last_gap = np.maximum.accumulate(np.where(is_complete, -1, days))
+    days = np.arange(rows.stop - start)[:, None]
+    last_gap = np.maximum.accumulate(np.where(complete[start : rows.stop], -1, days))
     return np.minimum(days - last_gap, span)[rows.start - start :]

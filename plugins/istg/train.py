@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from paperdesk.replay import replay
 
 from ..baselines.scripted import Scripted
 from .env import EvalEnv, TrainEnv, TrainingData, fit_reward_scale
-from .features import fit_scale, input_names, market_features, market_names, rescale
+from .feature_table import FeatureTable
+from .features import fit_scale, input_names, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams, Scaling
 from .portfolio import fit_timing
@@ -37,6 +38,13 @@ _PREFILL_ROUND = 2**31  # seeds their randomness; no round of training has this 
 
 
 def train_istg(params: IstgParams, training: Training) -> Model:
+    validation, tensors, learned = _learn(params, training)
+    release_memory()  # the model's fingerprint copies parts of the panel
+    return training.model(params, validation, tensors, **learned)
+
+
+def _learn(params: IstgParams, training: Training) -> tuple[range, dict[str, np.ndarray], dict[str, Any]]:
+    """Train the network, and return the rows that validated it, the model's tensors and the rest of its manifest."""
     span, validation = training.split(params.validation_share)
     panel = training.panel
     data, scale = prepare_data(params, training, span)
@@ -64,6 +72,7 @@ def train_istg(params: IstgParams, training: Training) -> Model:
     daily = make_eval_env(validation or span, params.model_copy(update={"horizon": 1}))
     play_greedily(fitted.learner, daily)
     trained = cast(IstgNetwork, fitted.learner.eval_network)
+    release_memory()
     with fitted.learner.thread_limit():
         timing = fit_timing(trained, data, range(span.start, len(panel))) if params.picky else None
     buys, sales, unfilled = daily.order_counts
@@ -83,7 +92,7 @@ def train_istg(params: IstgParams, training: Training) -> Model:
     per_account = account_metrics(name, daily.broker) | {f"{name} unfilled orders": unfilled}
     metrics = {label: np.reshape(values, daily.shape).mean(axis=1).tolist() for label, values in per_account.items()}
     tensors = fitted.tensors | {"scale": scale}
-    return training.model(params, validation, tensors, features=names, steps=fitted.steps, metrics=metrics, facts=facts)
+    return validation, tensors, {"features": names, "steps": fitted.steps, "metrics": metrics, "facts": facts}
 
 
 def prepare_data(params: IstgParams, training: Training, span: range) -> tuple[TrainingData, np.ndarray]:
@@ -93,34 +102,35 @@ def prepare_data(params: IstgParams, training: Training, span: range) -> tuple[T
     # This comes first, so that its temporary arrays are gone before the features take their memory.
     reward_scale = fit_reward_scale(panel, span, params)
     release_memory()
-    first = max(span.start + 1 - params.span, 0)
-    features = market_features(panel, names, sorted(panel.symbols), first)
-    stocks = TradabilityTable(panel, features, params, span.start)
+    features = FeatureTable(panel, names, sorted(panel.symbols), max(span.start + 1 - params.span, 0))
+    stocks = TradabilityTable(panel, features.complete, params, span.start)
+    release_memory()
 
     buyable = stocks.buyable[span.start : span.stop]
     days = np.count_nonzero(buyable.any(axis=1))
     needed = _MIN_DAYS + params.horizon
     if days < needed:
-        gaps = np.isnan(features[span.start : span.stop]).all(axis=1).sum(axis=0)
+        columns = np.arange(len(panel.symbols))
+        gaps = sum((np.isnan(features[row, columns]).all(axis=0) for row in span), np.zeros(len(names), int))
         scarce = f"; {names[gaps.argmax()]!r} is missing on {gaps.max():,}" if gaps.max() > WARM_UP_DAYS else ""
         raise TooLittleData(
             f"istg has {days} days to learn from and needs {needed}, after {WARM_UP_DAYS} for its indicators{scarce}. "
             "Give a longer span" + (", or --set macro=false." if scarce and params.macro else ".")
         )
-    scale = fit_scale(_scale_sample(features[span.start : span.stop], buyable, params.scaling), params.scaling)
-    rescale(features[first:], scale)
+    scale = fit_scale(_scale_sample(features, span, buyable, params.scaling), params.scaling)
+    rescale(features.values, scale)
     release_memory()
     return TrainingData(panel, training.terms, features, stocks, reward_scale), scale
 
 
-def _scale_sample(features: np.ndarray, buyable: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """Return rows of features to fit the scale on: the extremes of the `buyable` cells, or evenly spaced ones."""
+def _scale_sample(features: FeatureTable, span: range, buyable: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """Return the features to fit the scale on: each day's extremes among the `buyable` cells, or some such cells."""
     if scaling == "range":
-        lowest = features.min(axis=(0, 1), initial=np.inf, where=buyable[..., None])
-        highest = features.max(axis=(0, 1), initial=-np.inf, where=buyable[..., None])
-        return np.array([lowest, highest])
+        days = (features[row, np.flatnonzero(mask)] for row, mask in zip(span, buyable, strict=True) if mask.any())
+        return np.concatenate([[day.min(axis=0), day.max(axis=0)] for day in days])
     cells = np.flatnonzero(buyable)
-    return features.reshape(buyable.size, -1)[cells[:: len(cells) // _SCALE_SAMPLE + 1]]
+    days, columns = np.divmod(cells[:: len(cells) // _SCALE_SAMPLE + 1], buyable.shape[1])
+    return features[span.start + days, columns]
 
 
 def add_best_episodes(buffer: ReplayBuffer, env: TrainEnv, seeds: Sequence[int]) -> None:
