@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from paperdesk import InputError
 from paperdesk.evaluation.backtest import describe_symbols
 from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
-from paperdesk.learning.dqn.train import fit, play_greedily
+from paperdesk.learning.dqn.train import FitResult, fit, play_greedily
 from paperdesk.learning.model import Model
 from paperdesk.learning.networks import measure_trading_cost
 from paperdesk.learning.training import TooLittleData, Training, account_metrics, constant_policy_warning
@@ -38,61 +38,72 @@ _PREFILL_ROUND = 2**31  # seeds their randomness; no round of training has this 
 
 
 def train_istg(params: IstgParams, training: Training) -> Model:
-    validation, tensors, learned = _learn(params, training)
-    release_memory()  # the model's fingerprint copies parts of the panel
-    return training.model(params, validation, tensors, **learned)
-
-
-def _learn(params: IstgParams, training: Training) -> tuple[range, dict[str, np.ndarray], dict[str, Any]]:
-    """Train the network, and return the rows that validated it, the model's tensors and the rest of its manifest."""
     span, validation = training.split(params.validation_share)
     panel = training.panel
     data, scale = prepare_data(params, training, span)
     if len(validation) <= params.horizon + 1 or not data.tradability.buyable[validation.start : validation.stop].any():
         validation = range(0)
     cost = measure_trading_cost(panel[: span.stop], training.terms) if params.fee is None else params.fee
-
-    def make_eval_env(rows: range, params: IstgParams) -> EvalEnv:
-        listed = np.flatnonzero(data.tradability.buyable[rows.start : rows.stop].any(axis=0))
-        chosen = np.random.default_rng(0).permutation(listed)[: params.validation_stocks]
-        return EvalEnv(data, params, rows, np.sort(chosen), len(training.seeds))
-
-    def prefill(learner: DQN) -> None:
-        if params.good_episodes:
-            add_best_episodes(learner.replay_buffer, train_env, training.seeds)
-        if params.demonstrations:
-            add_demonstrations(learner.replay_buffer, train_env, params.demonstrations)
-
-    train_env = TrainEnv(data, params, span, len(training.seeds))
-    validate = partial(play_greedily, environment=make_eval_env(validation, params)) if validation else None
     names = input_names(params, market_names(params, has_volume(panel)))
     network = IstgNetwork(params, len(names), cost / data.reward_scale.unit, training.seeds)
-    fitted = fit(network, train_env, params, training, validate, prefill)
-
-    daily = make_eval_env(validation or span, params.model_copy(update={"horizon": 1}))
-    play_greedily(fitted.learner, daily)
-    trained = cast(IstgNetwork, fitted.learner.eval_network)
+    fitted = _fit(network, data, training, span, validation)
     release_memory()
+    metrics, warning = _play_daily(fitted.learner, data, params, validation or span, bool(validation))
+    release_memory()
+    trained = cast(IstgNetwork, fitted.learner.eval_network)
     with fitted.learner.thread_limit():
         timing = fit_timing(trained, data, range(span.start, len(panel))) if params.picky else None
-    buys, sales, unfilled = daily.order_counts
-    rarely_buys, rarely_sells = (n.reshape(daily.shape).mean(axis=1) / daily.length < _RARELY for n in (buys, sales))
-    behaviours = np.where(rarely_buys, "hardly ever buys", np.where(rarely_sells, "buys and then holds", ""))
+
     summary = f"Learned from {describe_symbols(panel)}. Training ended as {fitted.stop_reason}."
     facts = {
         "summary": summary + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
-        "warning": constant_policy_warning(behaviours.tolist()),
+        "warning": warning,
         "stocks": sorted(panel.symbols) if params.labels else [],
         "timing": timing,
         "hedged": data.reward_scale.hedged,
         "cost": cost,
         "reward_unit": data.reward_scale.unit,
     }
-    name = "validation" if validation else "train"
-    per_account = account_metrics(name, daily.broker) | {f"{name} unfilled orders": unfilled}
-    metrics = {label: np.reshape(values, daily.shape).mean(axis=1).tolist() for label, values in per_account.items()}
-    tensors = fitted.tensors | {"scale": scale}
-    return validation, tensors, {"features": names, "steps": fitted.steps, "metrics": metrics, "facts": facts}
+    tensors, steps = fitted.tensors | {"scale": scale}, fitted.steps
+    del data, fitted  # to make room for the model's fingerprint, which copies parts of the panel
+    return training.model(params, validation, tensors, features=names, steps=steps, metrics=metrics, facts=facts)
+
+
+def _fit(network: IstgNetwork, data: TrainingData, training: Training, span: range, validation: range) -> FitResult:
+    params, seeds = network.params, training.seeds
+    train_env = TrainEnv(data, params, span, len(seeds))
+
+    def prefill(learner: DQN) -> None:
+        if params.good_episodes:
+            add_best_episodes(learner.replay_buffer, train_env, seeds)
+        if params.demonstrations:
+            add_demonstrations(learner.replay_buffer, train_env, params.demonstrations)
+
+    validate = None
+    if validation:
+        validate = partial(play_greedily, environment=_eval_env(data, params, validation, len(seeds)))
+    return fit(network, train_env, params, training, validate, prefill)
+
+
+def _eval_env(data: TrainingData, params: IstgParams, rows: range, seeds: int) -> EvalEnv:
+    listed = np.flatnonzero(data.tradability.buyable[rows.start : rows.stop].any(axis=0))
+    chosen = np.random.default_rng(0).permutation(listed)[: params.validation_stocks]
+    return EvalEnv(data, params, rows, np.sort(chosen), seeds)
+
+
+def _play_daily(
+    learner: DQN, data: TrainingData, params: IstgParams, rows: range, is_validation: bool
+) -> tuple[dict[str, list[float]], str]:
+    """Trade single stocks through `rows` with a decision each day. Return the seeds' metrics, and any warning."""
+    env = _eval_env(data, params.model_copy(update={"horizon": 1}), rows, len(learner.weights))
+    play_greedily(learner, env)
+    buys, sales, unfilled = env.order_counts
+    rarely_buys, rarely_sells = (n.reshape(env.shape).mean(axis=1) / env.length < _RARELY for n in (buys, sales))
+    behaviours = np.where(rarely_buys, "hardly ever buys", np.where(rarely_sells, "buys and then holds", ""))
+    name = "validation" if is_validation else "train"
+    per_account = account_metrics(name, env.broker) | {f"{name} unfilled orders": unfilled}
+    metrics = {label: np.reshape(values, env.shape).mean(axis=1).tolist() for label, values in per_account.items()}
+    return metrics, constant_policy_warning(behaviours.tolist())
 
 
 def prepare_data(params: IstgParams, training: Training, span: range) -> tuple[TrainingData, np.ndarray]:
