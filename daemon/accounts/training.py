@@ -1,5 +1,6 @@
 """Training an account's models on the history that its feeds provide."""
 
+import gc
 import math
 import shutil
 from collections.abc import Sequence
@@ -130,6 +131,7 @@ def train(market_data: MarketData, spec: AccountSpec, until: float, seeds: Seque
     if first_row >= len(panel):
         raise InputError("The feed has no bars to train on from before the start. Give `model`, or start later.")
     panel = _moved(panel, panel[-1:].listed().symbols)  # or else Training would copy these beside the whole
+    gc.collect()
     release_memory()
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "training.lock"):  # a killed daemon's trainer may not have noticed yet

@@ -1,5 +1,7 @@
 """A third party's learning agent, small enough to train in a millisecond."""
 
+import ctypes
+import faulthandler
 import os
 import time
 from pathlib import Path
@@ -29,6 +31,13 @@ class Echo(LearningAgent):
                 time.sleep(600 * hoard[0])
             case "hang":
                 time.sleep(600)
+            case "segfault":
+                faulthandler.disable()  # pytest's, which a forked process inherits
+                ctypes.string_at(0)
+            case "held":
+                Path(f"training-{os.getpid()}").touch()
+                while Path("trouble").exists():
+                    time.sleep(0.01)
         moves = np.diff(np.log(training.panel.adjusted()[training.first_row :]), axis=0)
         slope = np.nansum(moves[1:] * moves[:-1]) / np.nansum(moves**2)
         return training.model(

@@ -6,6 +6,7 @@ import pytest
 import talib
 from paperdesk.plugins.istg import states as fields
 from paperdesk.plugins.istg.env import EvalEnv, TrainEnv, fit_reward_scale
+from paperdesk.plugins.istg.feature_table import FeatureTable
 from paperdesk.plugins.istg.features import SERIES, market_features, market_names
 from paperdesk.plugins.istg.params import IstgParams
 from paperdesk.plugins.istg.portfolio import rebalance
@@ -81,6 +82,20 @@ def test_real_features_have_the_same_bits_from_any_trailing_window(real_data):
     for row in range(500, len(panel), 301):
         window = panel[row + 1 - CHUNK_HISTORY : row + 1]
         np.testing.assert_array_equal(market_features(window, names, [])[-1], whole[row])
+
+
+@pytest.mark.parametrize("first", [0, 190])
+def test_late_rows_and_the_table_of_listed_stocks_have_the_bits_of_the_whole_span(first, monkeypatch):
+    closes = walks(0, 500, symbols="ABC")
+    closes["B"][:260] = np.nan
+    panel, names = panel_of(closes), market_names(IstgParams(), volume=False)
+    whole = market_features(panel, names, [])
+    assert np.isfinite(whole[-1]).all()
+    monkeypatch.setattr("paperdesk.market.indicator_chunks._SYMBOLS_AT_ONCE", 2)
+    np.testing.assert_array_equal(market_features(panel, names, [], 499)[499], whole[499])
+    table = FeatureTable(panel, names, [], first)
+    np.testing.assert_array_equal(table[np.arange(first, 500)[:, None], np.arange(3)], whole[first:])
+    assert len(table.values) == 2 * (500 - first) + 240
 
 
 def test_frames_are_four_shifted_windows_that_begin_by_repeating_the_first_day():
