@@ -21,7 +21,7 @@ Network = TypeVar("Network", bound=nn.Module)
 Tensors = list[Tensor]
 
 _MIN_WIDE_WEIGHTS = 100_000  # weights for one seed; below this a call to oneDNN costs more than it saves
-_SAMPLE_BARS, _SAMPLE_SYMBOLS = 200, 64
+COST_SAMPLE_BARS, _SAMPLE_SYMBOLS = 200, 64
 
 
 class StackedLinear(nn.Module):
@@ -248,7 +248,7 @@ class HoldingHead(nn.Module):
 
 def measure_trading_cost(panel: Panel, terms: Terms) -> float:
     """Return fees and slippage as one fraction of the value traded, by buying and selling on the panel's last bars."""
-    panel = panel[-_SAMPLE_BARS:]
+    panel = panel[-COST_SAMPLE_BARS:]
     columns = np.flatnonzero(np.isfinite(panel.bars["open"]).any(axis=0))[:_SAMPLE_SYMBOLS, None]
     broker = Broker(panel, terms, columns, recorded=False)
     traded = 0.0

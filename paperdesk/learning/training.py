@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from ..errors import InputError, join_names
 from ..fileio import write_atomically
 from ..market.panel import Panel
 from ..market.times import day_date, day_number, interval_name
+from ..memory import discard
 from ..metrics.performance import Performance
 from .checkpoint import OTHER_FOLDER, Checkpointer
 from .model import MANIFEST, Manifest, Model
@@ -51,10 +53,21 @@ class Training:
     progress: Progress = lambda done, total, remark: None
     resumes: bool = True  # from a checkpoint in `folder`; otherwise what is there is replaced
     adjusts: bool = False  # lets the settings that are `adjustable` differ from the checkpoint's
+    owns_bars: bool = False  # nothing else will read the panel's bars, so `release_before` may destroy them
 
     def __post_init__(self) -> None:
         # Symbols that list after the span are dropped, since even their names would be look-ahead.
         object.__setattr__(self, "panel", self.panel.listed().read_only())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.panel.fingerprint()
+
+    def release_before(self, row: int) -> None:
+        """Promise that the bars before `row` will not be read again, so that the daemon may free their memory."""
+        if self.owns_bars and row > 0:
+            _ = self.fingerprint  # while the bars are whole
+            discard(self.panel.bars[:row])
 
     def split(self, validation_share: float) -> tuple[range, range]:
         """Return the rows to learn from, and those to validate on: from `validate_from`, or else the last fraction."""
@@ -77,7 +90,7 @@ class Training:
         adjustable = {name: fixed.pop(name) for name in params.adjustable}
         return {
             "agent": self.agent,
-            "data": self.panel.fingerprint(),
+            "data": self.fingerprint,
             "span": [self.first_row, str(self.validate_from)],
             "terms": self.terms.model_dump(mode="json"),
             "seeds": list(self.seeds),
@@ -103,7 +116,7 @@ class Training:
             params=params.model_dump(mode="json"),
             market=self.panel.market,
             interval=interval_name(self.panel.interval),
-            fingerprint=self.panel.fingerprint(),
+            fingerprint=self.fingerprint,
             first=self._date(self.first_row),
             last=self._date(-1),
             validate_from=self._date(validation.start) if validation else None,
