@@ -13,7 +13,7 @@ from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.learning.dqn.train import FitResult, fit, play_greedily
 from paperdesk.learning.model import Model
-from paperdesk.learning.networks import measure_trading_cost
+from paperdesk.learning.networks import COST_SAMPLE_BARS, measure_trading_cost
 from paperdesk.learning.training import TooLittleData, Training, account_metrics, constant_policy_warning
 from paperdesk.market.indicator_chunks import has_volume
 from paperdesk.memory import release_memory
@@ -40,11 +40,12 @@ _PREFILL_ROUND = 2**31  # seeds their randomness; no round of training has this 
 def train_istg(params: IstgParams, training: Training) -> Model:
     span, validation = training.split(params.validation_share)
     panel = training.panel
+    volume = has_volume(panel)
     data, scale = prepare_data(params, training, span)
     if len(validation) <= params.horizon + 1 or not data.tradability.buyable[validation.start : validation.stop].any():
         validation = range(0)
     cost = measure_trading_cost(panel[: span.stop], training.terms) if params.fee is None else params.fee
-    names = input_names(params, market_names(params, has_volume(panel)))
+    names = input_names(params, market_names(params, volume))
     network = IstgNetwork(params, len(names), cost / data.reward_scale.unit, training.seeds)
     fitted = _fit(network, data, training, span, validation)
     release_memory()
@@ -56,7 +57,7 @@ def train_istg(params: IstgParams, training: Training) -> Model:
 
     summary = f"Learned from {describe_symbols(panel)}. Training ended as {fitted.stop_reason}."
     facts = {
-        "summary": summary + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
+        "summary": summary + ("" if volume else " The data has no volume, so the model reads none."),
         "warning": warning,
         "stocks": sorted(panel.symbols) if params.labels else [],
         "timing": timing,
@@ -64,9 +65,8 @@ def train_istg(params: IstgParams, training: Training) -> Model:
         "cost": cost,
         "reward_unit": data.reward_scale.unit,
     }
-    tensors, steps = fitted.tensors | {"scale": scale}, fitted.steps
-    del data, fitted  # to make room for the model's fingerprint, which copies parts of the panel
-    return training.model(params, validation, tensors, features=names, steps=steps, metrics=metrics, facts=facts)
+    tensors = fitted.tensors | {"scale": scale}
+    return training.model(params, validation, tensors, features=names, steps=fitted.steps, metrics=metrics, facts=facts)
 
 
 def _fit(network: IstgNetwork, data: TrainingData, training: Training, span: range, validation: range) -> FitResult:
@@ -116,6 +116,8 @@ def prepare_data(params: IstgParams, training: Training, span: range) -> tuple[T
     features = FeatureTable(panel, names, sorted(panel.symbols), max(span.start + 1 - params.span, 0))
     stocks = TradabilityTable(panel, features.complete, params, span.start)
     release_memory()
+    # Only the broker reads bars from here on: those of the span and the one before, and those that sample the costs.
+    training.release_before(min(span.start - 1, span.stop - COST_SAMPLE_BARS))
 
     buyable = stocks.buyable[span.start : span.stop]
     days = np.count_nonzero(buyable.any(axis=1))

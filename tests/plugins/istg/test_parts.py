@@ -12,7 +12,7 @@ from paperdesk.plugins.istg.params import IstgParams
 from paperdesk.plugins.istg.portfolio import rebalance
 from paperdesk.plugins.istg.states import AccountArrays
 from paperdesk.plugins.istg.tradability import Tradability
-from paperdesk.plugins.istg.train import add_best_episodes, add_demonstrations, prepare_data
+from paperdesk.plugins.istg.train import add_best_episodes, add_demonstrations, prepare_data, train_istg
 
 from paperdesk import Terms, load_panel
 from paperdesk.files.dataset import Dataset
@@ -96,6 +96,16 @@ def test_late_rows_and_the_table_of_listed_stocks_have_the_bits_of_the_whole_spa
     table = FeatureTable(panel, names, [], first)
     np.testing.assert_array_equal(table[np.arange(first, 500)[:, None], np.arange(3)], whole[first:])
     assert len(table.values) == 2 * (500 - first) + 240
+
+
+def test_a_training_that_frees_its_warm_up_makes_the_same_model():
+    params = IstgParams(rounds=1, episode=25, accounts=8, batch=16)
+    panels = [panel_of(walks(0, 600, symbols="ABCD")) for _ in range(2)]
+    kept, freed = (
+        train_istg(params, Training("istg", panel, 300, owns_bars=owns))
+        for panel, owns in zip(panels, (False, True), strict=True)
+    )
+    assert (freed.digest, freed.manifest.fingerprint) == (kept.digest, panels[0].fingerprint())
 
 
 def test_frames_are_four_shifted_windows_that_begin_by_repeating_the_first_day():
