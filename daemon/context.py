@@ -19,6 +19,7 @@ from .runtime.guard import AgentTimeoutGuard
 from .runtime.monitoring import Systemd
 from .runtime.notifications import Notifier
 from .runtime.scheduler import Clock
+from .runtime.training_queue import TrainingQueue
 from .settings import Config
 
 log = structlog.get_logger()
@@ -40,6 +41,7 @@ class DaemonContext:
 
     def __post_init__(self) -> None:
         self.registry = Registry(self.config.state_dir)
+        self.trainings = TrainingQueue()
         self.redact = redact_with_urls
         if self.is_live:
             self.notifier.start(self.ledger)
