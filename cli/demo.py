@@ -27,6 +27,7 @@ _BANNER = (
     "No result here says anything about a real market."
 )
 _CONFIG = """
+verdicts.backtest = false
 backup.enabled = false
 
 [feeds]

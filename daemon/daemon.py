@@ -22,6 +22,7 @@ from .runtime.monitoring import Systemd
 from .runtime.notifications import Notifier
 from .runtime.scheduler import Clock, RehearsalClock, run_until_done
 from .settings import AccountSettings, Config
+from .verdicts.scheduler import VerdictScheduler
 
 
 def run_daemon(
@@ -70,6 +71,7 @@ class TradingDaemon:
         self._due: dict[int, float] = {}  # when each account's next bar closes
         self._housekeeping = Housekeeping(context)
         self._retraining = RetrainingScheduler(context, self.runners)
+        self._verdicts = VerdictScheduler(context, self.runners)
         self._ledger_is_failing = False
         self._newest_settings_id = 0
         with context.ledger.session() as db:
@@ -83,6 +85,7 @@ class TradingDaemon:
         self._context.stop.set()
         self._housekeeping.backups.close()
         self._retraining.close()
+        self._verdicts.close()
         for runner in self.runners.values():
             runner.loader.close()
         for poller in self._context.market_data.pollers.values():
@@ -106,6 +109,8 @@ class TradingDaemon:
         due = min(self._due.values(), default=math.inf)
         if due < math.inf:
             return due
+        if not self._verdicts.finish_rehearsal():
+            return now
         self._housekeeping.backups.finish_rehearsal()
         return None
 
@@ -119,6 +124,7 @@ class TradingDaemon:
         while not self._context.stop.is_set() and self._retraining.work(now):
             self._drop_archived()
             self._load_new_settings()
+        self._verdicts.work(now)
         self._housekeeping.work(now)
         if self._ledger_is_failing:
             self._context.notice(None, "info", "the ledger can be written again", alert=True)

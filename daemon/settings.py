@@ -134,6 +134,12 @@ class BackupSettings(StrictModel):
     folder: Path | None = None  # by default, in the state folder
 
 
+class VerdictSettings(StrictModel):
+    """How the desk judges its accounts."""
+
+    backtest: bool = True  # false spares an agent that is costly to run its replay on earlier dates
+
+
 class Settings(StrictModel):
     """The validated contents of the daemon's config file."""
 
@@ -142,6 +148,7 @@ class Settings(StrictModel):
     holidays: dict[Annotated[Market, AnyCase], tuple[Day, ...]] = Field(default_factory=dict)
     notify: NotifySettings = Field(default_factory=NotifySettings)
     backup: BackupSettings = Field(default_factory=BackupSettings)
+    verdicts: VerdictSettings = Field(default_factory=VerdictSettings)
     feeds: dict[str, FeedSettings] = Field(default_factory=dict)
     accounts: dict[Annotated[str, Field(min_length=1, max_length=64)], AccountSettings] = Field(default_factory=dict)
 

@@ -61,9 +61,9 @@ def last_received(ledger: RawConnection, account_id: int, first_label: int) -> i
 
 def recorded_symbols(ledger: RawConnection, account_id: int) -> list[str]:
     """Return every symbol of which the account has recorded a bar, in order."""
-    return sorted(
-        name for (name,) in ledger.execute("SELECT DISTINCT symbol FROM bar WHERE account_id = ?", account_id)
-    )
+    lists = ledger.execute("SELECT DISTINCT symbols_id FROM inputs WHERE account_id = ? AND field = ''", account_id)
+    store = RecordedValues(ledger, account_id).store
+    return sorted({symbol for (symbols_id,) in lists for symbol in store.symbols(symbols_id)})
 
 
 def bars_since_last_closes(ledger: RawConnection, account_id: int, symbol: str) -> np.ndarray:

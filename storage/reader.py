@@ -37,6 +37,7 @@ from .tables import (
     SeriesValue,
     SettingsVersion,
     Step,
+    Verdict,
 )
 
 
@@ -53,6 +54,7 @@ class AccountSnapshot:
     in_sample: bool  # it traded some bar with a model that had been trained on that bar
     stale_series: Sequence[str]  # series that the agent reads, and that had no current value
     lacks_benchmark: bool  # the benchmark is a symbol that could never be bought
+    verdict: Verdict | None  # none until the daemon has judged it
     short_rate_drag: float  # the total that its Sharpe ratio is net of
     hindsight: str | None  # a warning, if a rehearsal's symbols were chosen with knowledge of later years
 
@@ -117,6 +119,7 @@ class Reader:
             in_sample=any(self._decided_in_sample(account, version) for version in settings),
             stale_series=session.exec(select(SeriesValue.series).where(*no_value).order_by(SeriesValue.series)).all(),
             lacks_benchmark=bool(step and settings[-1].config["benchmark"] and not self._has_benchmark(account, step)),
+            verdict=session.get(Verdict, account.id),
             short_rate_drag=short_rate_drag(RawConnection.of(session), account, settings[-1].config),
             hindsight=self._hindsight(account),
         )

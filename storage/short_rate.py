@@ -28,8 +28,9 @@ _NIGHTS = f"""
 
 
 def recorded_terms(config: dict[str, Any]) -> Terms:
-    """Return the terms in an account's stored settings that decide which short rate it is measured against."""
-    return Terms.model_validate({key: config[key] for key in ("costs", "rates") if key in config})
+    """Return the terms in an account's stored settings that decide its costs and its short rate."""
+    keys = "costs", "rates", "slippage", "cost_multiplier"
+    return Terms.model_validate({key: config[key] for key in keys if key in config})
 
 
 def short_rate_drag(ledger: RawConnection, account: Account, config: dict[str, Any]) -> float:

@@ -11,7 +11,7 @@ from paperdesk.market.rules import Currency
 from paperdesk.market.times import midnight, utc_datetime
 from paperdesk.market.venues import Market, quote_currency
 
-REVISION = "0008"  # the newest migration
+REVISION = "0009"  # the newest migration
 
 # Rows are read by their key, so storing them in key order saves an index.
 _CLUSTERED: Any = {"sqlite_with_rowid": False}
@@ -276,6 +276,26 @@ class RuleChange(SQLModel, table=True):
     books: list[dict[str, Any]] = Field(sa_type=JSON)  # the account's rows of Books, without their arrays
     agent_arrays: bytes | None
     positions: list[dict[str, Any]] = Field(sa_type=JSON)  # the account's rows of Position
+
+
+class Verdict(SQLModel, table=True):
+    """The daemon's newest answers on an account, which `status` shows. They can be worked out again from the record."""
+
+    account_id: int = _account()
+    closed_at: int  # of the last step that was judged
+    verdict: str
+    p_value: float | None = None
+    on_track: bool | None = None
+    days_needed: int | None = None
+
+
+class Backtest(SQLModel, table=True):
+    """The replay on earlier dates that an account is compared with, from one version of its settings on."""
+
+    setting_id: int = Field(foreign_key="setting.id", primary_key=True)
+    source: str | None = None  # backtest or validation; none if there could be no replay
+    description: str  # of the replay, or of why there is none
+    days: dict[str, list[float]] | None = Field(default=None, sa_type=JSON)  # each day's return, edge, turnover, costs
 
 
 class Command(SQLModel, table=True):

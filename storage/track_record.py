@@ -8,21 +8,26 @@ import numpy as np
 import pandas as pd
 from sqlmodel import Session
 
+from paperdesk.evaluation.record import Record
 from paperdesk.market.venues import Market
 from paperdesk.metrics.account_history import AccountHistory, most_traded
 from paperdesk.metrics.performance import Performance
+from paperdesk.metrics.returns import periods_of
 
 from .accounts import get_settings, settings_versions
 from .format8.blocks import BARS
 from .ledger import RawConnection
+from .recorded_factors import recorded_factors
 from .recorded_values import RecordedValues
-from .short_rate import short_rate_drag
+from .short_rate import recorded_terms, short_rate_drag
 from .tables import Account, Books
 
 _STEPS = """SELECT bar, closed_at, equity, cash, benchmark, caught_up, setting_id FROM step
     WHERE account_id = :id ORDER BY bar"""
 _POSITION_CHANGES = """SELECT bar, symbol, quantity, price, fee, event = 'trade' AS is_fill FROM entry
     WHERE account_id = :id AND quantity != 0 ORDER BY bar, id"""
+_FILLS = """SELECT bar, symbol, quantity, price, fee, spread, impact FROM entry
+    WHERE account_id = :id AND event = 'trade' AND quantity != 0 ORDER BY bar, id"""
 _PRICES = np.dtype([("mark", float), ("factor", float)])
 _CELLS_AT_ONCE = 500_000
 
@@ -51,6 +56,28 @@ def steps_of(session: Session, account: Account) -> pd.DataFrame:
     versions = [get_settings(session, version_id) for version_id in steps["setting_id"].unique().tolist()]
     trained_until = {version.id: version.trained_until(account.market) for version in versions}
     return steps.assign(in_sample=steps["closed_at"] <= steps["setting_id"].map(trained_until.get))
+
+
+def traded_late(steps: pd.DataFrame) -> np.ndarray:
+    """Return a mask of the steps whose orders were decided after their open, which no real account could do."""
+    return steps["caught_up"].shift(fill_value=False).to_numpy(bool)
+
+
+def evidence_periods(steps: pd.DataFrame) -> pd.Index:
+    """Return the periods in which no bar is in-sample or was traded late."""
+    periods = periods_of(steps.index)
+    return periods.unique().difference(periods[traded_late(steps) | steps["in_sample"].to_numpy(bool)])
+
+
+def record_of(session: Session, account: Account, steps: pd.DataFrame) -> Record:
+    """Return an account's returns, edge and fills over its `steps`, of which there must be at least one."""
+    terms = recorded_terms(get_settings(session, int(steps["setting_id"].iloc[-1])).config)
+    factors = recorded_factors(RawConnection.of(session), account, steps["bar"].tolist(), terms)
+    fills = _read_table(session, account, _FILLS)
+    fills = fills.astype(dict.fromkeys(["quantity", "price", "fee", "spread", "impact"], float))
+    equity = pd.Series(steps["equity"])
+    exposure = 1 - steps["cash"] / equity.where(equity > 0)
+    return Record.of(equity, account.initial_cash, exposure, fills, factors, terms)
 
 
 def history_of(session: Session, account: Account, equity: pd.Series) -> AccountHistory:

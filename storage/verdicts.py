@@ -1,9 +1,11 @@
 """The stored answers of `verdict`, and the backtests that accounts are compared with."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from sqlmodel import Session, col, func, select
 
+from .ledger import RawConnection
 from .tables import Account, Backtest, SettingsVersion, Step, Verdict
 
 # A change in these leaves an account trading as it did, so its backtest still applies.
@@ -18,8 +20,12 @@ def stored_backtest(session: Session, setting_id: int) -> Backtest | None:
     return session.get(Backtest, setting_id)
 
 
-def store(session: Session, row: Verdict | Backtest) -> None:
-    session.merge(row)
+def store_backtest(session: Session, backtest: Backtest) -> None:
+    session.merge(backtest)
+
+
+def store_verdict(ledger: RawConnection, verdict: Verdict) -> None:
+    ledger.insert(Verdict, [[getattr(verdict, name) for name in Verdict.model_fields]], "REPLACE")
 
 
 def count_trials(session: Session, account: Account) -> int:
@@ -38,9 +44,10 @@ def promising_version(versions: Sequence[SettingsVersion], newest_step: Step) ->
     That is the last in which the user changed its settings or model. Retraining is part of what is promised.
     """
     found = versions[0]
-    for before, version in zip(versions, versions[1:], strict=False):
+    for before, version in pairwise(versions):
         keys = (before.config.keys() & version.config.keys()) - _OPERATING_KEYS
         is_edited = any(before.config[key] != version.config[key] for key in keys)
-        if version.id <= newest_step.setting_id and (is_edited or (version.origin == "config" and version.model != before.model)):
+        has_new_model = version.origin == "config" and version.model != before.model
+        if (is_edited or has_new_model) and version.id <= newest_step.setting_id:
             found = version
     return found

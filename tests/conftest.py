@@ -85,6 +85,8 @@ def cli(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "80")
     for name in [name for name in os.environ if name.startswith("PAPERDESK_") or name == "FORCE_COLOR"]:
         monkeypatch.delenv(name)
+    # Starting a process would add seconds to each long rehearsal. The tests of verdicts remove this.
+    monkeypatch.setenv("PAPERDESK_VERDICTS__BACKTEST", "false")
 
     def run(command, *more):
         known_secrets.clear()  # as in a new process

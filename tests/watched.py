@@ -1,4 +1,4 @@
-"""Made-up accounts that are looked at after every period, for measuring the errors of `verdict`. Benchmarks share them."""
+"""Made-up accounts that are looked at every period, for measuring the errors of `verdict`. Benchmarks share them."""
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,9 @@ def with_edge(world, sharpe=2, dies_after=np.inf):
 def days_of(account):
     """Returns its table by day. It trades when its stake changes, and at random about every other week."""
     world, edge = account.world, account.edge()
-    turnover = np.abs(np.diff(account.invested, prepend=0)) + (world.generator.random(world.periods) < 25 / world.a_year)
+    turnover = np.abs(np.diff(account.invested, prepend=0)) + (
+        world.generator.random(world.periods) < 25 / world.a_year
+    )
     table = pd.DataFrame({"return": edge.account_returns, "edge": edge.returns, "turnover": turnover})
     return table.assign(costs=turnover * 0.001).groupby(table.index // (world.a_year // YEAR)).sum()
 

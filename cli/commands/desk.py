@@ -13,6 +13,7 @@ from .. import options as opt
 from ..options import DEFAULT_CONFIG, require_folder, state_dir_of
 from ..output import console, emit, print_line
 from ..views import desk as views
+from ..views.verdict import render_verdicts
 from . import CONTROL_HEADING, DESK_HEADING
 
 app = Typer()
@@ -123,6 +124,20 @@ def why(
 
 
 @app.command(rich_help_panel=DESK_HEADING)
+def verdict(
+    account: opt.AnyAccount = None,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    archived: opt.WithArchived = False,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Is there skill, is the account on track, and how long until you know?"""
+    from ...daemon.settings import Config
+    from ...daemon.verdicts.judging import verdict_report
+
+    emit(verdict_report(Config(config), account, archived), as_json, render_verdicts)
+
+
+@app.command(rich_help_panel=DESK_HEADING)
 def report(
     account: opt.AnyAccount = None,
     config: opt.ConfigFile = DEFAULT_CONFIG,
@@ -136,8 +151,11 @@ def report(
 
     from ...daemon.queries.report import DeskReport
     from ...daemon.queries.report_page import write_desk_page
+    from ...daemon.settings import Config
+    from ...daemon.verdicts.judging import desk_verdicts
 
-    desk_report = _read(config, DeskReport.of, account, archived)
+    verdicts = desk_verdicts(Config(config), account, archived)
+    desk_report = _read(config, DeskReport.of, verdicts)
     summary = {"out": str(page), **desk_report.summary()}
     page.parent.mkdir(parents=True, exist_ok=True)
     write_desk_page(desk_report, summary, page)

@@ -1,6 +1,7 @@
 """The screens of `status`, `positions`, `orders`, `fills`, `log`, `why` and `report`."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 from rich.columns import Columns
@@ -9,6 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from paperdesk.errors import join_names
 from paperdesk.metrics.performance import COSTS, NOTABLE_IDLE_DAYS, describe_idle
 from paperdesk.reporting.text import duration, money, price, quantity, short_label, short_money
 
@@ -18,6 +20,7 @@ Rows = list[dict[str, Any]]
 
 _MAX_REASON_VALUES = 24
 _MAX_CONTRIBUTIONS = 12
+_MAX_NAMES = 8
 
 
 def render_status(report: dict[str, Any]) -> RenderableType:
@@ -44,8 +47,22 @@ def render_status(report: dict[str, Any]) -> RenderableType:
     figures = table(["Account"], ["Equity", "Return", "Bench", "Drawdn", "Data", "Model"], rows, last="Next")
     if report["backup_warning"]:
         warnings.append(plain(report["backup_warning"], "yellow"))
-    notes = states + warnings + agent_notes
-    return Group(heading, Text(), figures, *([Text(), *notes] if notes else []))
+    notes = states + warnings + agent_notes + _verdict_lines(accounts)
+    return Group(heading, Text(), figures, Text(), *notes)
+
+
+def _verdict_lines(accounts: dict[str, Any]) -> list[Text]:
+    """Return a line for each verdict that some account has, with the accounts' names."""
+    from ...daemon.verdicts.short_form import in_words
+
+    names = defaultdict(list)
+    for name, account in accounts.items():
+        names[account["verdict"], account["on_track"]].append(name)
+    lines = []
+    for (verdict, on_track), named in names.items():
+        colour = "red" if on_track is False else "green" if verdict == "skill" else ""
+        lines.append(plain(f"Verdict on {join_names(named, _MAX_NAMES)}: {in_words(verdict, on_track)}.", colour))
+    return lines
 
 
 def _status_row(name: str, account: dict[str, Any]) -> list[object]:

@@ -15,7 +15,9 @@ def render_verdicts(report: dict[str, Any]) -> RenderableType:
     parts: list[RenderableType] = []
     for verdict in report["accounts"].values() if "accounts" in report else [report]:
         parts += [Text(), _account(verdict)]
-    return Group(*parts[1:]) if parts else Text("No account has been opened yet. Start the daemon with `paperdesk run`.")
+    return (
+        Group(*parts[1:]) if parts else Text("No account has been opened yet. Start the daemon with `paperdesk run`.")
+    )
 
 
 def _account(verdict: dict[str, Any]) -> RenderableType:
@@ -25,8 +27,11 @@ def _account(verdict: dict[str, Any]) -> RenderableType:
     heading = f"{verdict['account']} ({verdict['agent']}){span}, {pluralised(verdict['days'], 'day')} of evidence"
     parts: list[RenderableType] = [plain(heading, "bold underline")]
     for answer in answers_of(verdict):
-        details: list[RenderableType] = [plain(" ".join(answer.sentences))]
+        details: list[RenderableType] = [*map(plain, answer.sentences)]
         if answer.rows:
             details.append(table(CHECK_HEADINGS[:1], CHECK_HEADINGS[1:], answer.rows))
-        parts += [Text(f"{answer.question} ") + Text(answer.short, _STYLES[answer.is_good]), Padding.indent(Group(*details), 2)]
+        parts += [
+            Text(f"{answer.question} ") + Text(answer.short, _STYLES[answer.is_good]),
+            Padding.indent(Group(*details), 2),
+        ]
     return Group(*parts)

@@ -50,6 +50,10 @@ class AccountRunner:
         self._absences_panel: Panel | None = None  # the panel whose absent symbols were last reported
 
     @property
+    def loaded(self) -> LoadedAgent | None:
+        return self._loaded
+
+    @property
     def newest_version(self) -> SettingsVersion:
         """Return the newest version of the account's settings, which may not be in force yet."""
         return self._versions[-1]

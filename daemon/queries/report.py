@@ -1,6 +1,6 @@
 """The figures behind `report`: each account's track record, and the totals and correlations across accounts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any, cast
@@ -15,7 +15,8 @@ from paperdesk.reporting.text import bar_label
 
 from ...storage.reader import Reader
 from ...storage.tables import Account, SettingsVersion
-from ...storage.track_record import history_of, steps_of
+from ...storage.track_record import history_of, steps_of, traded_late
+from ..verdicts.judging import AccountVerdict
 
 MIN_DAYS = 20  # two accounts must share this many daily returns to have a correlation
 
@@ -30,6 +31,7 @@ class AccountReport:
     settings: Sequence[SettingsVersion]
     lacks_benchmark: bool  # the benchmark is a symbol that could never be bought
     hindsight: str | None
+    verdict: AccountVerdict
 
     @property
     def benchmark_name(self) -> str:
@@ -38,8 +40,7 @@ class AccountReport:
 
     @property
     def caught_up(self) -> np.ndarray:
-        """Return a mask of the bars whose orders were decided after their open, which no real account could do."""
-        return self.steps["caught_up"].shift(fill_value=False).to_numpy(bool)
+        return traded_late(self.steps)
 
     @property
     def in_sample(self) -> np.ndarray:
@@ -88,6 +89,8 @@ class AccountReport:
             "caught_up": subset(self.caught_up),
             "in_sample": subset(self.in_sample),
             "hindsight": self.hindsight,
+            "verdict": self.verdict.summary(),
+            "attribution": self.verdict.attribution,
             "monthly_returns": {f"{month:%Y-%m}": gain for month, gain in months.items()},
             "mean_exposure": pd.Series(history.exposure().mean()).to_dict(),
             "changes": [change | {"since": change["since"].isoformat(timespec="seconds")} for change in self.changes()],
@@ -103,9 +106,11 @@ class DeskReport:
     is_rehearsal: bool
 
     @classmethod
-    def of(cls, reader: Reader, name: str | None, with_archived: bool) -> "DeskReport":
+    def of(cls, reader: Reader, verdicts: Mapping[str, AccountVerdict]) -> "DeskReport":
+        """Read the track records of the accounts that have these verdicts."""
         accounts, not_started = {}, []
-        for account in reader.accounts(name, with_archived):
+        for verdict in verdicts.values():
+            account = verdict.account
             steps = steps_of(reader.session, account)
             if steps.empty:
                 not_started.append(account.name)
@@ -113,7 +118,7 @@ class DeskReport:
             history = history_of(reader.session, account, pd.Series(steps["equity"]))
             snapshot = reader.snapshot(account)
             accounts[account.name] = AccountReport(
-                account, history, steps, reader.settings(account), snapshot.lacks_benchmark, snapshot.hindsight
+                account, history, steps, reader.settings(account), snapshot.lacks_benchmark, snapshot.hindsight, verdict
             )
         return cls(accounts, not_started, bool(reader.desk.rehearsal_from))
 

@@ -8,11 +8,14 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from paperdesk.metrics.performance import METRICS
-from paperdesk.reporting.charts import LOSS_COLOUR, OWN_COLOUR, equity_chart, heat_map, shade
+from paperdesk.reporting.charts import LOSS_COLOUR, OWN_COLOUR, equity_chart, heat_map, range_chart, shade
 from paperdesk.reporting.html import chart_html, heading, paragraphs, table_html, text_table_html, write_page
-from paperdesk.reporting.sections import account_sections
+from paperdesk.reporting.sections import account_sections, attribution_section
 from paperdesk.reporting.text import money, short_label
+from paperdesk.reporting.verdict_text import CHECK_HEADINGS, answers_of
 
+from ..verdicts.judging import AccountVerdict
+from ..verdicts.short_form import in_words
 from .report import MIN_DAYS, AccountReport, DeskReport, true_runs
 
 # All accounts share one budget of points for each kind of curve, so that the page stays small however many there are.
@@ -47,6 +50,7 @@ def _overview(summary: dict) -> str:
         row["Return"] = METRICS["total_return"].format(account["total_return"])
         row["Benchmark"] = "" if benchmark is None else METRICS["total_return"].format(benchmark)
         row |= {METRICS[key].label: METRICS[key].format(account[key]) for key in ("sharpe", "max_drawdown", "fills")}
+        row["Verdict"] = in_words(account["verdict"]["verdict"], account["verdict"]["on_track"])
         row[""] = ", ".join(["shadow", *cautions(account)] if account["shadow"] else cautions(account))
         rows.append(row)
     html = table_html(pd.DataFrame(rows))
@@ -92,6 +96,7 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
     for index, time in enumerate(new_models):
         chart.add_shape(x0=time, x1=time, name="new model", legendgroup="new model", showlegend=not index, **style)
     parts = ["<hr>", heading(account.name), paragraphs(remarks), chart_html(chart)]
+    parts += _verdict_section(report.verdict, max_points)
     parts += account_sections(history, max_points, level=3)
     if len(changes) > 1 or changes[0]["model"]:
         table = pd.DataFrame(changes).fillna("")
@@ -100,6 +105,20 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
         table.columns = ["Since (UTC)", "Change", "By", "Model", "Trained to"]
         parts += [heading("Models and settings", 3), table_html(table)]
     return parts
+
+
+def _verdict_section(verdict: AccountVerdict, max_points: int) -> list[str]:
+    parts = []
+    for answer in answers_of(verdict.summary()):
+        parts += [heading(f"{answer.question} {answer.short}", 3), paragraphs(answer.sentences)]
+        if tracking := answer.rows and verdict.track.tracking:
+            about = "The band holds 95% of sound records on any one day, so a sound record may leave it now and then."
+            parts += [
+                text_table_html(CHECK_HEADINGS, answer.rows),
+                chart_html(range_chart(tracking.expected_range(), max_points)),
+            ]
+            parts.append(paragraphs([about]))
+    return [*parts, attribution_section(verdict.attribution, 3)] if verdict.attribution else parts
 
 
 def _correlation_chart(correlation: pd.DataFrame) -> go.Figure:

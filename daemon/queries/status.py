@@ -19,6 +19,7 @@ from ...storage.database import daemon_is_up
 from ...storage.outages import read_outages
 from ...storage.reader import AccountSnapshot, has_ledger, open_reader
 from ...storage.scheduled_backups import read_record
+from ..verdicts.short_form import in_words, stored_answer
 
 _MAX_WAITING_SHOWN = 3
 
@@ -79,6 +80,7 @@ def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict
         "hindsight": snapshot.hindsight,
         "stale_series": list(snapshot.stale_series),
         "agent_status": agent_status if isinstance(agent_status, dict) and "text" in agent_status else None,
+        **stored_answer(snapshot),
         "next_action": _next_action(snapshot, state, now),
     }
 
@@ -145,7 +147,11 @@ def daily_digest(state_dir: Path) -> str:
     lines = []
     for name, account in report["accounts"].items():
         benchmark = "" if account["benchmark_return"] is None else f" against {account['benchmark_return']:+.2%}"
-        notes = [*account_warnings(account), *filter(None, [account["why"]])]
+        notes = [
+            f"Verdict: {in_words(account['verdict'], account['on_track'])}.",
+            *account_warnings(account),
+            *filter(None, [account["why"]]),
+        ]
         if hashes.get(name):
             notes.append(f"Hash: {hashes[name]}")
         lines.append(

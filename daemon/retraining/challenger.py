@@ -16,16 +16,11 @@ from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY, midnight
 from paperdesk.market.venues import VENUES
 from paperdesk.memory import release_memory
-from paperdesk.metrics.edge import invested_by_period
-from paperdesk.metrics.returns import period_returns
+from paperdesk.metrics.factor_returns import HOLD
 
-from ...storage.accounts import get_settings
-from ...storage.ledger import OrmSession, RawConnection
-from ...storage.recorded_factors import recorded_factors
-from ...storage.short_rate import recorded_terms
-from ...storage.steps import RecordedAccount
+from ...storage.ledger import OrmSession
 from ...storage.tables import Account
-from ...storage.track_record import steps_of
+from ...storage.track_record import evidence_periods, record_of, steps_of
 from ..accounts.spec import AccountSpec
 from ..accounts.training import past_bars, train
 from ..data.market_data import MarketData
@@ -125,17 +120,12 @@ class ChallengerEvaluator:
 
 
 def recorded_returns(db: OrmSession, account: Account) -> ReturnSeries:
-    """Return an account's recorded returns and edge, except on days in its model's training data."""
-    steps, ledger = steps_of(db, account), RawConnection.of(db)
-    equity, cash = pd.Series(steps["equity"]), pd.Series(steps["cash"])
-    returns = period_returns(equity, account.initial_cash)
-    fills = pd.DatetimeIndex(pd.to_datetime(RecordedAccount(ledger, account.id).fill_bars(), unit="s"))
+    """Return an account's recorded returns and edge, except where it was in-sample or caught up."""
+    steps = steps_of(db, account)
     if steps.empty:
-        return ReturnSeries(returns, returns, returns, fills)
-    terms = recorded_terms(get_settings(db, int(steps["setting_id"].iloc[-1])).config)
-    factors = recorded_factors(ledger, account, steps["bar"].tolist(), terms)
-    series = ReturnSeries.hedged(
-        returns, invested_by_period(1 - cash / equity.where(equity > 0), terms), factors, fills
-    )
-    in_sample_days = pd.DatetimeIndex(steps.loc[steps["in_sample"]].index).floor("D")
-    return series.during(returns.index[~pd.DatetimeIndex(returns.index).floor("D").isin(in_sample_days)])
+        nothing = pd.Series([], pd.DatetimeIndex([]), float)
+        return ReturnSeries(nothing, nothing, nothing, pd.DatetimeIndex([]))
+    record = record_of(db, account, steps)
+    market = pd.Series(record.factors.table[HOLD]).reindex(record.returns.index, fill_value=0.0)
+    series = ReturnSeries(record.returns, record.edge.returns, market, pd.DatetimeIndex(record.fills["time"]))
+    return series.during(evidence_periods(steps))

@@ -1,9 +1,11 @@
 """Comparing two accounts or two models, on the dates that both have and on which neither was trained or selected."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import date
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pandas as pd
 
@@ -15,8 +17,10 @@ from paperdesk.learning.model import Model
 from paperdesk.loading import make_agent
 from paperdesk.market.build import load_panel
 from paperdesk.market.times import day_date
-from paperdesk.market.venues import Market
+from paperdesk.market.venues import VENUES, Market
 from paperdesk.metrics.returns import is_ruin
+from paperdesk.metrics.sequential import anytime_p_value
+from paperdesk.metrics.significance import p_value_of
 
 from ...storage.model_history import accounts_with_models, selected_until
 from ...storage.reader import open_reader
@@ -80,7 +84,9 @@ def compare_on_desk(
             same_bars = len({(stored.market, stored.interval) for stored in accounts}) == 1
             series = [recorded_returns(reader.session, stored) for stored in accounts]
             series = series if same_bars else [side.by_day() for side in series]
-            return _report("accounts", names, series, first, last)
+            days_a_year = min(VENUES[cast(Market, stored.market)].days_a_year for stored in accounts)
+            # Accounts' records grow, and are compared again and again.
+            return _report("accounts", names, series, first, last, partial(anytime_p_value, days_a_year=days_a_year))
         models = [find_model(name, Registry(state_dir)) for name in names]
         owners = accounts_with_models(reader.session, [model.digest for model in models])
         active = [stored.name for stored in reader.accounts() if stored.id in owners and stored.shadow_of is None]
@@ -104,14 +110,19 @@ def _require_unseen(unseen: date, last: date) -> None:
 
 
 def _report(
-    kind: str, names: Names, series: list[ReturnSeries], first: date | None, last: date | None
+    kind: str,
+    names: Names,
+    series: list[ReturnSeries],
+    first: date | None,
+    last: date | None,
+    test: Callable[[pd.Series], float] = p_value_of,
 ) -> dict[str, Any]:
     span = slice(first and str(first), last and str(last))
     series = [side.during(pd.Series(side.returns.loc[span]).index) for side in series]
     comparison = PairedComparison(*series) if len(series) == 2 else None
     if comparison is None or not len(comparison.periods):
         raise InputError(
-            f"{names[0]} and {names[1]} have no date in common in this span on which neither was trained. "
+            f"{names[0]} and {names[1]} have no date in common in this span on which neither was trained or caught up. "
             "Widen --from and --to, or let them trade first."
         )
     sides = comparison.challenger, comparison.champion
@@ -119,7 +130,7 @@ def _report(
     verdict, p_value = TOO_LITTLE, None
     ahead = max((0, 1), key=lambda n: (not is_ruin(sides[n].returns), comparison.scores[n].edge))
     if len(comparison.periods) >= MIN_PERIODS:
-        p_value = min(2 * p_value_of_lead(sides[ahead], sides[1 - ahead]), 1.0)  # either might have led
+        p_value = min(2 * p_value_of_lead(sides[ahead], sides[1 - ahead], test), 1.0)  # either might have led
         verdict = "differs" if p_value <= _SIGNIFICANCE_LEVEL else "no evidence"
     return {
         "kind": kind,

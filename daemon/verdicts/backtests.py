@@ -31,7 +31,7 @@ from ..retraining.challenger import first_unseen
 from ..runtime.training_queue import TrainingQueue
 from ..settings import Config
 from .background import Waiting, in_background
-from .minimum import may_be_long_enough, min_days
+from .short_form import may_be_long_enough, min_days
 
 _DAILY_DAYS, _INTRADAY_DAYS = 4 * 365, 120  # how far back a backtest goes
 _MAX_CELLS = 2_000_000  # or less far, so that its bars × symbols fit in memory
@@ -72,7 +72,9 @@ def missing_backtests(config: Config, reader: Reader, accounts: list[Account]) -
     return plans
 
 
-def run_backtests(queue: TrainingQueue, config: Config, plans: list[BacktestPlan], wait: float) -> Waiting[list[Backtest]]:
+def run_backtests(
+    queue: TrainingQueue, config: Config, plans: list[BacktestPlan], wait: float
+) -> Waiting[list[Backtest]]:
     """Run the backtests in one background process. If that dies, give each its own, so that only one is lost."""
     if not plans:
         return []
@@ -110,18 +112,22 @@ def _backtest(config: Config, market_data: MarketData, plan: BacktestPlan) -> Ba
     spec = AccountSpec.from_ledger(version, config.settings.accounts.get(plan.account.name), config.folder, model)
     agent, market = spec.make_agent(), spec.settings.market
     earliest = datetime.fromtimestamp(plan.start(config), ZoneInfo(VENUES[market].zone)).date()
-    lack = f"the feed has under {needed} earlier days on which it trades"
+    lack = f"the feed has under {needed} earlier days"
     firsts = {"backtest": earliest}
     if model:
-        lack = f"there are under {needed} earlier days on which it trades and its model did not learn"
-        firsts = {"backtest": first_unseen(model, plan.selected_until)} | _validation_start(agent, model.manifest.validate_from)
+        lack = f"there are under {needed} earlier days that its model did not learn from"
+        firsts = {"backtest": first_unseen(model, plan.selected_until)} | _validation_start(
+            agent, model.manifest.validate_from
+        )
 
     for source, first in firsts.items():
         start = midnight(max(first, earliest), market)
         if not may_be_long_enough(plan.account, start, version.since):
             continue
         try:
-            panel, row = past_bars(market_data, spec, spec.want(DataNeeds.to_trade(agent)), start, version.since, agent.history)
+            panel, row = past_bars(
+                market_data, spec, spec.want(DataNeeds.to_trade(agent)), start, version.since, agent.history
+            )
         except InputError:  # the feed begins later
             continue
         if len(panel) - row < needed:
@@ -131,6 +137,11 @@ def _backtest(config: Config, market_data: MarketData, plan: BacktestPlan) -> Ba
         if len(days) >= needed:
             description = _describe(source, version, describe_span(days))
             return Backtest(setting_id=version.id, source=source, description=description, days=days.to_dict("list"))
+        lack = (
+            "it never traded when replayed on earlier dates"
+            if days.empty
+            else f"it first traded in the last {needed} days of its replay"
+        )
     return Backtest(setting_id=version.id, description=lack)
 
 

@@ -1,24 +1,32 @@
-"""The verdict on an account's own record: whether there is skill, whether it is on track, and when that will be known."""
+"""The verdict on an account's own record: whether there is skill, and whether it is on track."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, cast
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, cast
 
 import pandas as pd
 
 from paperdesk.evaluation.promise import Promise, TrackFinding
 from paperdesk.evaluation.skill import SKILL, TOO_LITTLE, SkillFinding
 from paperdesk.market.venues import VENUES, Market
+from paperdesk.metrics.edge import yearly_attribution
 
 from ...storage import verdicts
 from ...storage.reader import Reader, open_reader
-from ...storage.tables import Account, Backtest, SettingsVersion, Verdict
-from ...storage.track_record import is_evidence, record_of, steps_of
+from ...storage.tables import Account, Backtest, Verdict
+from ...storage.track_record import evidence_periods, record_of, steps_of, traded_late
 from ..runtime.training_queue import TrainingQueue
 from ..settings import Config
 from .background import finish
 from .backtests import missing_backtests, run_backtests
-from .minimum import min_days
+from .short_form import min_days
+
+
+class ShortAnswer(NamedTuple):
+    """An account's verdict as the daemon stores it, with the reason that a notice gives."""
+
+    row: Verdict
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -31,12 +39,13 @@ class AccountVerdict:
     trials: int
     skill: SkillFinding
     track: TrackFinding
+    attribution: dict[str, float] | None = None  # of the whole record's return, by source
 
     def summary(self) -> dict[str, Any]:
         steps = self.steps
         dates = [f"{time:%Y-%m-%d}" for time in steps.index[[0, -1]]] if len(steps) else [None, None]
         in_sample = steps["in_sample"].to_numpy(bool)
-        caught_up = steps["caught_up"].shift(fill_value=False).to_numpy(bool) & ~in_sample
+        caught_up = traded_late(steps) & ~in_sample
         return {
             "account": self.account.name,
             "agent": self.account.agent,
@@ -49,17 +58,17 @@ class AccountVerdict:
             "left_out": {"in_sample": int(in_sample.sum()), "caught_up": int(caught_up.sum())},
         }
 
-    def short_answer(self) -> Verdict:
+    def short_answer(self) -> ShortAnswer:
         skill, track = self.skill, self.track
-        return Verdict(
+        row = Verdict(
             account_id=self.account.id,
             closed_at=int(self.steps["closed_at"].to_numpy().max(initial=0)),
             verdict=skill.verdict,
             p_value=skill.p_value,
             on_track=track.on_track,
             days_needed=skill.days_needed,
-            reason=skill.reason if track.on_track is None else f"{skill.reason} {track.reason}",
         )
+        return ShortAnswer(row, skill.reason if track.on_track is None else f"{skill.reason} {track.reason}")
 
 
 def verdict_report(config: Config, name: str | None, with_archived: bool) -> dict[str, Any]:
@@ -75,11 +84,13 @@ def desk_verdicts(config: Config, name: str | None, with_archived: bool) -> dict
         plans = missing_backtests(config, reader, list(reader.accounts(name, with_archived)))
     backtests = {each.setting_id: each for each in finish(run_backtests(TrainingQueue(), config, plans, wait=1))}
     with open_reader(config.state_dir) as reader:
-        return {account.name: judge(config, reader, account, backtests) for account in reader.accounts(name, with_archived)}
+        return {
+            account.name: judge(config, reader, account, backtests) for account in reader.accounts(name, with_archived)
+        }
 
 
-def short_answers(config: Config, accounts: Sequence[Account]) -> list[Verdict]:
-    """Judge the accounts by their stored backtests, and return the rows to store."""
+def short_answers(config: Config, accounts: Sequence[Account]) -> list[ShortAnswer]:
+    """Judge the accounts by their stored backtests."""
     answers = []
     for account in accounts:
         with open_reader(config.state_dir) as reader:  # a long transaction would let the daemon's WAL grow
@@ -91,12 +102,11 @@ def judge(config: Config, reader: Reader, account: Account, backtests: Mapping[i
     """Return the verdict on an account. `backtests`, by the id of their settings, are those that are not stored."""
     session, needed = reader.session, min_days(account)
     steps = steps_of(session, account)
-    evidence = is_evidence(steps)
-    periods = evidence.index[evidence.to_numpy()]
+    periods = evidence_periods(steps)
     days = pd.DatetimeIndex(periods).floor("D").nunique()
     facts = account, steps, days, verdicts.count_trials(session, account)
     if days < needed:
-        too_short = TrackFinding(None, "That needs the same days of evidence.")
+        too_short = TrackFinding(None, "The record is too short to compare with anything.")
         return AccountVerdict(*facts, SkillFinding.too_short(days, needed), too_short)
 
     days_a_year = VENUES[cast(Market, account.market)].days_a_year
@@ -104,7 +114,9 @@ def judge(config: Config, reader: Reader, account: Account, backtests: Mapping[i
     skill = SkillFinding.of(record, periods, facts[-1], needed, days_a_year)
     if skill.verdict == SKILL and snapshot.hindsight:
         fix = "More of these dates will not help. Rehearse on data with the missing symbols, or trade live."
-        skill = SkillFinding(TOO_LITTLE, f"Its edge would pass for skill, but for this. {snapshot.hindsight}", None, fix)
+        skill = SkillFinding(
+            TOO_LITTLE, f"Its edge may come from the choice of symbols. {snapshot.hindsight}", None, fix
+        )
 
     assert snapshot.step
     version = verdicts.promising_version(reader.settings(account), snapshot.step)
@@ -112,7 +124,7 @@ def judge(config: Config, reader: Reader, account: Account, backtests: Mapping[i
     since = steps.index[steps["setting_id"].to_numpy() >= version.id][0]
     actual = record.by_day(periods[periods >= since])
     track = TrackFinding.of(actual, _promise(config, account, backtest), needed, days_a_year)
-    return AccountVerdict(*facts, skill, track)
+    return AccountVerdict(*facts, skill, track, yearly_attribution(record.edge, record.factors, days_a_year))
 
 
 def _promise(config: Config, account: Account, backtest: Backtest | None) -> Promise | str:

@@ -9,14 +9,14 @@ from paperdesk.market.times import DAY, HOUR, MINUTE
 
 from ...storage import verdicts
 from ...storage.reader import open_reader
-from ...storage.tables import Account, Notice, Verdict
+from ...storage.tables import Account
 from ..accounts.runner import AccountRunner
 from ..context import DaemonContext
 from ..data.panel_cache import Pending
 from .background import Waiting, in_background
 from .backtests import BacktestPlan, missing_backtests, run_backtests
-from .judging import short_answers
-from .minimum import may_be_long_enough
+from .judging import ShortAnswer, short_answers
+from .short_form import TOO_LITTLE, in_words, may_be_long_enough
 
 _CHECK_EVERY = MINUTE
 _PAUSE = 10 * MINUTE  # after a review, as an account that catches up is due again at once
@@ -39,7 +39,8 @@ class VerdictScheduler:
 
     def work(self, now: float) -> None:
         """Start or poll a live desk's review."""
-        if self._review is None and abs(now - self._checked_at) >= _CHECK_EVERY and abs(now - self._ended_at) >= _PAUSE:
+        is_time = abs(now - self._checked_at) >= _CHECK_EVERY and abs(now - self._ended_at) >= _PAUSE
+        if self._context.is_live and self._review is None and is_time:
             self._checked_at = now
             if accounts := self._due_accounts():
                 self._review = self._reviewing(accounts)
@@ -81,17 +82,26 @@ class VerdictScheduler:
         with open_reader(config.state_dir) as reader:
             plans = missing_backtests(config, reader, accounts)
         deadline = context.clock.now() + _FETCH_PATIENCE
-        while not all([self._has_history(plan) for plan in plans]) and context.is_live and context.clock.now() < deadline:
+        fetching = plans
+        while (fetching := [plan for plan in fetching if not self._has_history(plan)]) and context.is_live:
+            if context.clock.now() > deadline:
+                break
             yield
         backtests = yield from run_backtests(context.trainings, config, plans, wait=0 if context.is_live else 0.2)
         with context.ledger.session() as db:
             for backtest in backtests:
                 backtest.description = context.storable(backtest.description)
-                verdicts.store(db, backtest)
+                verdicts.store_backtest(db, backtest)
 
-        task = partial(short_answers, config, accounts)
         try:
-            answers = (yield from in_background(context.trainings, accounts[0].name, task, 0)) if context.is_live else task()
+            if context.is_live:
+                task = partial(short_answers, config, accounts)
+                answers = yield from in_background(context.trainings, accounts[0].name, task, wait=0)
+            else:
+                answers = []
+                for account in accounts:  # a rehearsal's clock waits, so this holds up nothing
+                    answers += short_answers(config, [account])
+                    yield
         except InputError as error:
             context.notice(None, "warning", f"the verdicts could not be brought up to date: {error}")
             return
@@ -109,14 +119,15 @@ class VerdictScheduler:
                 return False
         return True
 
-    def _store(self, accounts: list[Account], answers: list[Verdict]) -> None:
+    def _store(self, accounts: list[Account], answers: list[ShortAnswer]) -> None:
         """Store the answers with a notice of each change, in one transaction, so that no restart repeats one."""
         context = self._context
-        with context.session_with_notices() as db:
-            for account, answer in zip(accounts, answers, strict=True):
-                before = verdicts.stored_verdict(db, account.id) or Verdict(account_id=account.id, closed_at=0)
-                answer.reason = context.storable(answer.reason)
-                if answer.in_words() != before.in_words():
-                    message = f"verdict: {answer.in_words()}. {answer.reason}"
-                    db.add(Notice(at=context.clock.now(), account=account.name, level="warning", message=message))
-                verdicts.store(db, answer)
+        with open_reader(context.config.state_dir) as reader:
+            stored = [verdicts.stored_verdict(reader.session, account.id) for account in accounts]
+        with context.ledger.transaction():
+            for account, before, (row, reason) in zip(accounts, stored, answers, strict=True):
+                verdicts.store_verdict(context.ledger, row)
+                words = in_words(row.verdict, row.on_track)
+                if words != (in_words(before.verdict, before.on_track) if before else TOO_LITTLE):
+                    level = "warning" if row.on_track is False else "info"
+                    context.notice(account.name, level, f"verdict: {words}. {reason}", alert=True)

@@ -12,7 +12,11 @@ from ..metrics.tracking import Check, Tracking
 FIGURES = {
     "return": ("Edge a year", "{:+.1%}", "In the last {days} days its edge was {actual} a year, against {promised}."),
     "drawdown": ("Worst drawdown", "{:.1%}", "Its drawdown reached {actual}, against {promised} at worst."),
-    "turnover": ("Turnover a year", "{:,.1f}×", "In the last {days} days its turnover was {actual} a year, against {promised}."),
+    "turnover": (
+        "Turnover a year",
+        "{:,.1f}×",
+        "In the last {days} days it turned over {actual} a year, against {promised}.",
+    ),
     "costs": ("Costs a year", "{:.2%}", "In the last {days} days its costs were {actual} a year, against {promised}."),
 }
 
@@ -36,7 +40,7 @@ class TrackFinding:
 
     @classmethod
     def of(cls, actual: pd.DataFrame, backtest: Promise | str, min_days: int, days_a_year: int) -> Self:
-        """Compare the `actual` days with the `backtest`, or with their own first part if it is only why there is none."""
+        """Compare the `actual` days with the `backtest`. Given why there is none, compare them with their own start."""
         if is_ruin(actual["return"]):
             return cls(False, "It lost all its equity.")
         if isinstance(backtest, str):
@@ -58,7 +62,7 @@ class TrackFinding:
             return cls(False, " ".join(failures), promise, tracking)
         reason = "Its return, drawdown, turnover and costs are within chance of the promise."
         if checks["return"].promised < -0.005:
-            reason += " That promise is a loss against the market."
+            reason += " But the promise is to earn less than the market gives."
         return cls(True, reason, promise, tracking)
 
     def summary(self) -> dict[str, Any]:
@@ -66,7 +70,8 @@ class TrackFinding:
         return {
             "on_track": self.on_track,
             "on_track_reason": self.reason,
-            "promise": promise and {"source": promise.source, "description": promise.description, "days": len(promise.days)},
+            "promise": promise
+            and {"source": promise.source, "description": promise.description, "days": len(promise.days)},
             "checks": {name: check._asdict() for name, check in self.tracking.checks.items()} if self.tracking else {},
         }
 
@@ -81,4 +86,6 @@ def describe_span(days: pd.DataFrame) -> str:
 
 def _describe_failure(name: str, check: Check) -> str:
     _, pattern, sentence = FIGURES[name]
-    return sentence.format(days=f"{check.days:,}", actual=pattern.format(check.actual), promised=pattern.format(check.promised))
+    return sentence.format(
+        days=f"{check.days:,}", actual=pattern.format(check.actual), promised=pattern.format(check.promised)
+    )

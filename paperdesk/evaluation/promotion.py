@@ -1,5 +1,6 @@
 """The gate for promotion: a paired test of whether a challenger's returns justify replacing the champion."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any, NamedTuple, Self
@@ -143,10 +144,12 @@ def too_little_data(periods: int) -> PromotionDecision:
     return PromotionDecision(TOO_LITTLE, reason)
 
 
-def p_value_of_lead(ahead: ReturnSeries, behind: ReturnSeries) -> float:
+def p_value_of_lead(
+    ahead: ReturnSeries, behind: ReturnSeries, test: Callable[[pd.Series], float] = p_value_of
+) -> float:
     """Return the p-value that `ahead` has more edge, or 1 if it is ruined. A ruined `behind` has an edge of zero."""
     if is_ruin(ahead.returns):
         return 1.0
     lead = ahead.edge if is_ruin(behind.returns) else ahead.edge - behind.edge
     is_negligible = lead.to_numpy().mean() <= _NEGLIGIBLE_LEAD * ahead.returns.to_numpy().std()
-    return 1.0 if is_negligible else p_value_of(lead)
+    return 1.0 if is_negligible else test(lead)

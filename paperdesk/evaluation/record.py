@@ -11,7 +11,7 @@ from ..broker.terms import Terms
 from ..market.panel import Panel
 from ..metrics.edge import Edge, edge_of, invested_by_period
 from ..metrics.factor_returns import FactorReturns, factor_returns
-from ..metrics.returns import period_returns
+from ..metrics.returns import period_returns, periods_of
 from ..replay import replay
 
 
@@ -26,7 +26,13 @@ class Record:
 
     @classmethod
     def of(
-        cls, equity: pd.Series, cash: float, exposure: pd.Series, fills: pd.DataFrame, factors: FactorReturns, terms: Terms
+        cls,
+        equity: pd.Series,
+        cash: float,
+        exposure: pd.Series,
+        fills: pd.DataFrame,
+        factors: FactorReturns,
+        terms: Terms,
     ) -> Self:
         """Build the record of an account that opened with `cash`. `fills` has the columns of `Replay.orders`."""
         returns = period_returns(equity, cash)
@@ -48,7 +54,7 @@ class Record:
 
     def by_day(self, periods: pd.Index) -> pd.DataFrame:
         """Return a table of the `return`, `edge`, `turnover` and `costs` of these periods, by UTC day."""
-        traded = self.fills.groupby(self.fills["time"].dt.floor("h"))[["turnover", "costs"]].sum()
+        traded = self.fills.groupby(periods_of(pd.Index(self.fills["time"])))[["turnover", "costs"]].sum()
         table = pd.DataFrame(traded).reindex(periods, fill_value=0.0).assign(edge=self.edge.returns)
         days = pd.DatetimeIndex(periods).floor("D")
         growth = (self.returns.reindex(periods) + 1).groupby(days).prod()

@@ -7,13 +7,13 @@ from typing import Self
 import pandas as pd
 
 from ..metrics.returns import is_ruin, sharpe_of
-from ..metrics.sequential import EProcess
+from ..metrics.sequential import USUAL_SHARPE, EProcess
 from ..metrics.smoothness import describe_smoothness, too_smooth
 from .edge_tests import LEVEL
 from .record import Record
 
 SKILL, NO_EVIDENCE, TOO_LITTLE = "skill", "no evidence", "too little data"
-_MIN_SHARPE, _USUAL_SHARPE = 0.5, 1.0  # a record below the first is projected as if it had the second from now on
+_MIN_SHARPE = 0.5  # a record below this is projected as if it had USUAL_SHARPE from now on
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,10 @@ class SkillFinding:
         days = pd.DatetimeIndex(periods).floor("D")
         daily = gains.groupby(days).sum().to_numpy()
         edge, sharpe = float(daily.mean() * days_a_year), sharpe_of(daily, days_a_year)
-        if cause := _cannot_have_skill(record):
-            return cls(NO_EVIDENCE, cause, None, "Waiting will not change that.", 1.0, 1.0, edge, sharpe)
+        if causes := _cannot_have_skill(record):
+            return cls(NO_EVIDENCE, causes[0], None, causes[1], 1.0, 1.0, edge, sharpe)
 
-        process = EProcess(gains.to_numpy(), days_a_year * len(periods) / len(daily))
+        process = EProcess.of(gains, days_a_year)
         alone = float(process.p_values(first_look=int(days.searchsorted(days.unique()[min_days - 1])))[-1])
         p_value = min(alone * trials, 1.0)
         figures = p_value, alone, edge, sharpe
@@ -62,12 +62,18 @@ class SkillFinding:
         return cls(SKILL, f"{gain}, which {luck} seldom does.", 0, "The record is long enough.", *figures)
 
 
-def _cannot_have_skill(record: Record) -> str | None:
+def _cannot_have_skill(record: Record) -> tuple[str, str] | None:
+    """Return why the record has no edge to test, and why waiting will not help; or None if it has one."""
     if record.fills.empty:
-        return "It has never traded."
+        return "It has never traded.", "It must trade first. `paperdesk why` shows what it decides."
     if is_ruin(record.returns):
-        return "It lost all its equity."
-    return f"It earned what {_market_share(record)} earns." if record.edge.is_negligible else None
+        return "It lost all its equity.", "It has nothing left to trade with."
+    if record.edge.is_negligible:
+        return (
+            f"It earned what {_market_share(record)} earns.",
+            "While it only follows the market, there is no edge to test.",
+        )
+    return None
 
 
 def _market_share(record: Record) -> str:
@@ -77,11 +83,15 @@ def _market_share(record: Record) -> str:
 
 def _days_to_skill(process: EProcess, level: float, sharpe: float, days_a_year: int) -> tuple[int, str]:
     """Return the days until the p-value would reach `level`, and a sentence on what that assumes."""
-    assumed = sharpe if sharpe >= _MIN_SHARPE else _USUAL_SHARPE
-    years = process.years_to_reach(level, assumed)
-    wait = f"That is {years:.1f} years" if years >= 1 else "That is"
     if sharpe >= _MIN_SHARPE:
-        reason = f"{wait} if its edge keeps its Sharpe ratio of {sharpe:.1f}."
-    else:
-        reason = f"{wait} if its edge has a Sharpe ratio of {assumed:g} from now on. So far it has {sharpe:.1f}."
-    return math.ceil(years * days_a_year), reason
+        years = process.years_to_reach(level, sharpe)
+        return math.ceil(
+            years * days_a_year
+        ), f"Skill would show by then if its edge keeps its Sharpe ratio of {sharpe:.1f}."
+    reason = (
+        f"Its edge has a Sharpe ratio of {sharpe:z.1f} so far. "
+        f"Skill would show by then only if that were {USUAL_SHARPE:g} from now on."
+    )
+    if process.odds_of_usual_edge < LEVEL:
+        reason += f" The record already speaks against such an edge, by more than {1 / LEVEL:.0f} to 1."
+    return math.ceil(process.years_to_reach(level, USUAL_SHARPE) * days_a_year), reason

@@ -8,9 +8,14 @@ import pandas as pd
 from ..market.times import HOUR
 
 
+def periods_of(times: pd.Index) -> pd.DatetimeIndex:
+    """Return the period of each bar, which is the bar itself, or its hour if bars are shorter."""
+    return pd.DatetimeIndex(times).floor(pd.Timedelta(seconds=HOUR))
+
+
 def period_returns(equity: pd.Series, opening: float) -> pd.Series:
     """Convert an equity curve to returns by bar, or by hour if bars are shorter, starting from `opening` equity."""
-    return _returns(equity, pd.DatetimeIndex(equity.index).floor(pd.Timedelta(seconds=HOUR)), opening)
+    return _returns(equity, periods_of(equity.index), opening)
 
 
 def daily_returns(equity: pd.Series, opening: float) -> pd.Series:

@@ -5,13 +5,15 @@ Without an edge that is a fair game, in which wealth ever reaches 1/p with a cha
 """
 
 import math
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
+USUAL_SHARPE = 1.0
 # The wealth is split among bets that each suit one annual Sharpe ratio. Bold bets get little, since a strategy that
 # sells insurance has a high ratio until its first claim.
-_SHARPES = np.array([0.25, 0.5, 1.0, 16.0, 32.0])
+_SHARPES = np.array([0.25, 0.5, USUAL_SHARPE, 16.0, 32.0])
 _SHARES = np.array([0.02, 0.06, 0.91, 0.005, 0.005])
 _MAX_GAIN = 0.95  # in annual deviations; a period counts for no more either way, so the cautious bets survive any loss
 _WARM_UP = 5  # periods with a gain or a loss, from which the first stake is sized
@@ -30,6 +32,18 @@ class EProcess:
         penalty = np.outer(autocovariances(scores, math.ceil(_LAG_YEARS * periods_a_year)), _SHARPES**2)
         self._log_wealths = np.log(_SHARES) + log_growth - penalty
         self._log_evidence = np.where(gains.cumsum() > 0, np.logaddexp.reduce(self._log_wealths, axis=1), 0.0)
+        self._log_odds = log_growth[-1] - penalty[-1]
+
+    @classmethod
+    def of(cls, gains: pd.Series, days_a_year: int) -> Self:
+        """Build the process of gains that are indexed by period."""
+        days = pd.DatetimeIndex(gains.index).floor("D").nunique()
+        return cls(gains.to_numpy(), days_a_year * len(gains) / days)
+
+    @property
+    def odds_of_usual_edge(self) -> float:
+        """The likelihood ratio of an edge with USUAL_SHARPE against none."""
+        return float(np.exp(min(self._log_odds[_SHARPES == USUAL_SHARPE].item(), 700)))
 
     def p_values(self, first_look: int = 0) -> np.ndarray:
         """Return the p-value after each period, which is 1 before the period numbered `first_look`.
@@ -48,6 +62,11 @@ class EProcess:
         growth = np.outer(years, _SHARPES * sharpe - _SHARPES**2 / 2)
         is_reached = np.logaddexp.reduce(self._log_wealths[-1] + growth, axis=1) >= -math.log(p_value)
         return float(years[np.argmax(is_reached)] if np.any(is_reached) else _MAX_YEARS)
+
+
+def anytime_p_value(gains: pd.Series, days_a_year: int) -> float:
+    """Return the p-value of a positive mean for these gains by period, which holds however often it is asked."""
+    return float(EProcess.of(gains, days_a_year).p_values()[-1])
 
 
 def _in_annual_deviations(gains: np.ndarray, periods_a_year: float) -> np.ndarray:

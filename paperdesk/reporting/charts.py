@@ -20,6 +20,7 @@ MAX_POINTS = 4_000
 LEGEND = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
 _FURTHER_COLOURS = (LOSS_COLOUR, "#3f9142", "#8662c7", "#b44d8c", "#2cb1bc", "#8d6e4b")
 
+_BAND_POINTS = 50
 _IC_SMOOTHING = 6  # months
 
 
@@ -43,6 +44,18 @@ def equity_chart(curves: Mapping[str, pd.Series], unit: str, max_points: int = M
     chart.update_yaxes(title=f"Equity ({escape(unit)})", row=1)
     chart.update_yaxes(title="Drawdown", tickformat=".1~%", hoverformat=".2%", row=2)
     return chart.update_layout(height=520, legend=LEGEND, hovermode="x")
+
+
+def range_chart(curves: pd.DataFrame, max_points: int = MAX_POINTS) -> go.Figure:
+    """Plot an account's summed edge inside its expected range, from the table of `Tracking.expected_range`."""
+    smooth = curves.iloc[np.unique(np.linspace(0, len(curves) - 1, _BAND_POINTS, dtype=int))]
+    band = {"x": smooth.index, "mode": "lines", "line_width": 0, "name": "expected range", "legendgroup": "range"}
+    chart = go.Figure(go.Scatter(y=smooth["high"], showlegend=False, **band))
+    chart.add_trace(go.Scatter(y=smooth["low"], fill="tonexty", fillcolor="rgba(154,165,177,0.25)", **band))
+    chart.add_trace(_plain_line(smooth["promised"], "promised", BENCHMARK_COLOUR).update(line_dash="dash"))
+    chart.add_trace(line(pd.Series(curves["actual"]), "actual", OWN_COLOUR, max_points))
+    chart.update_yaxes(title="Edge, summed", tickformat=".1~%", hoverformat=".2%")
+    return chart.update_layout(height=340, legend=LEGEND, hovermode="x")
 
 
 def shade(chart: go.Figure, spans: Iterable[tuple[Any, Any]], name: str, colour: str = "#f0b429") -> go.Figure:

@@ -20,8 +20,12 @@ class Answer(NamedTuple):
 def answers_of(verdict: dict[str, Any]) -> list[Answer]:
     """Return the answers in an account's verdict, which is given as its JSON."""
     needed = verdict["days_needed"]
-    wait = {None: "No number will do.", 0: "None."}.get(needed) or f"{_rounded(needed)}."
-    return [_skill(verdict), _tracking(verdict), Answer("How many more trading days to know?", wait, [verdict["days_needed_reason"]])]
+    wait = {None: "Waiting alone will not tell.", 0: "None."}.get(needed) or f"{_rounded(needed)}."
+    return [
+        _skill(verdict),
+        _tracking(verdict),
+        Answer("How many more trading days to know?", wait, [verdict["days_needed_reason"]]),
+    ]
 
 
 def _skill(verdict: dict[str, Any]) -> Answer:
@@ -34,7 +38,9 @@ def _skill(verdict: dict[str, Any]) -> Answer:
     if left_out := [f"{count:,} {kinds[kind]}" for kind, count in verdict["left_out"].items() if count]:
         sentences.append(f"Some bars are no evidence: {', and '.join(left_out)}.")
     is_skill = verdict["verdict"] == "skill"
-    return Answer("Is there skill?", "Yes." if is_skill else f"{verdict['verdict'].capitalize()}.", sentences, is_skill or None)
+    return Answer(
+        "Is there skill?", "Yes." if is_skill else f"{verdict['verdict'].capitalize()}.", sentences, is_skill or None
+    )
 
 
 def _tracking(verdict: dict[str, Any]) -> Answer:

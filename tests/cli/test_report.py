@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from paperdesk.daemon.queries.report import DeskReport
+from paperdesk.daemon.settings import Config
+from paperdesk.daemon.verdicts.judging import desk_verdicts
 from paperdesk.plugins.baselines.simple import CoinFlip
 from paperdesk.storage.reader import open_reader
 
@@ -90,7 +92,7 @@ def test_the_desks_report_agrees_with_replay_and_keeps_currencies_apart(cli):
     replayed = AccountHistory.of(replay(CoinFlip(), panel_of(walks(0, 70, ["A", hostile])).only(["A", hostile])))
     assert accounts["one"]["profit"] == replayed.profit()
     with open_reader(Path("state")) as ledger:
-        stored = DeskReport.of(ledger, "one", False).accounts["one"].history
+        stored = DeskReport.of(ledger, desk_verdicts(Config(Path("config.toml")), "one", False)).accounts["one"].history
     assert stored.exposure().to_numpy() == pytest.approx(replayed.exposure().to_numpy())
     assert totals["USD"]["equity"] == pytest.approx(accounts["one"]["equity"] + accounts["two"]["equity"])
     assert totals["USDT"]["equity"] == accounts["coins"]["equity"]

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 from paperdesk.daemon.queries.report import DeskReport
+from paperdesk.daemon.settings import Config
+from paperdesk.daemon.verdicts.judging import desk_verdicts
 from paperdesk.plugins.baselines.simple import CoinFlip
 from paperdesk.storage import track_record
 from paperdesk.storage.reader import open_reader
@@ -21,7 +23,9 @@ def test_exposure_and_charted_prices_carry_over_from_period_to_period(cli, monke
     assert cli("run --from 2016-01-04 --to 2016-02-01").code == 0
     monkeypatch.setattr(track_record, "_CELLS_AT_ONCE", 30)
     with open_reader(Path("state")) as reader:
-        history = DeskReport.of(reader, "one", False).accounts["one"].history
+        history = (
+            DeskReport.of(reader, desk_verdicts(Config(Path("config.toml")), "one", False)).accounts["one"].history
+        )
     expected = AccountHistory.of(replay(CoinFlip(), load_panel(Path("data"), "us")))
     pd.testing.assert_frame_equal(history.exposure(), expected.exposure(), check_names=False)
     pd.testing.assert_frame_equal(history.marks, expected.marks[most_traded(expected.changes)], check_names=False)

@@ -1,0 +1,38 @@
+"""The short form of a verdict, and how long a record must be for one. `status` reads this, so it imports no numpy."""
+
+from typing import Any
+
+from paperdesk.market.times import DAY, parse_interval
+
+from ...storage.reader import AccountSnapshot
+from ...storage.tables import Account
+
+TOO_LITTLE = "too little data"
+_DAILY_DAYS, _INTRADAY_DAYS = 60, 10
+
+
+def min_days(account: Account) -> int:
+    """Return the trading days of evidence that the account needs."""
+    return _DAILY_DAYS if parse_interval(account.interval) >= DAY else _INTRADAY_DAYS
+
+
+def may_be_long_enough(account: Account, since: float, until: float) -> bool:
+    """Return whether the span between two times could hold that many days, which is cheaper than counting them."""
+    return until - since >= (min_days(account) - 2) * DAY
+
+
+def in_words(verdict: str | None, on_track: bool | None) -> str:
+    return (verdict or "not judged yet") + {True: ", on track", False: ", off track", None: ""}[on_track]
+
+
+def stored_answer(snapshot: AccountSnapshot) -> dict[str, Any]:
+    """Return the `verdict`, `on_track` and `days_needed` of an account. All are None while they wait to be judged."""
+    if row := snapshot.verdict:
+        return {"verdict": row.verdict, "on_track": row.on_track, "days_needed": row.days_needed}
+    days = snapshot.books.all_totals()["days"] + 1 if snapshot.step and snapshot.books else 0
+    needed = min_days(snapshot.account) - days
+    return {
+        "verdict": TOO_LITTLE if needed > 0 else None,
+        "on_track": None,
+        "days_needed": needed if needed > 0 else None,
+    }
