@@ -217,7 +217,7 @@ def _check_models(config: Config) -> str:
     with open_reader(config.state_dir) as reader:
         digests = reader.model_digests()
     for digest in digests:
-        Registry(config.state_dir).get(digest)
+        Registry(reader.folder).get(digest)
     return f"{len(digests)} sound"
 
 

@@ -1,6 +1,7 @@
 """Opening a desk's ledger for a command, whatever its format and whether or not the command may write there."""
 
 import atexit
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,41 +21,52 @@ from .database import (
     is_writable,
     migrate,
     reading,
-    require_writable,
     revision_of,
     wal_of,
 )
 from .scratch import scratch_folder
+from .scrubbing.folders import scrub_copy
 from .tables import REVISION
 
 _newest_copy = ExitStack()
 atexit.register(_newest_copy.close)
 
 
-@contextmanager
-def open_session(state_dir: Path, writes: bool) -> Iterator[Session]:
-    """Open one transaction on the ledger. An older format is upgraded first: in a temporary copy if it is read-only."""
+def current_folder(state_dir: Path) -> Path:
+    """Return the folder that has a desk's ledger and models in the current format, upgrading an older format first.
+
+    That is the state folder itself, unless it is read-only and had to be upgraded in a temporary copy.
+    """
     path = state_dir / DATABASE
     if (revision := revision_of(path)) is None:
         raise InputError(f"The ledger {path} does not exist yet. Start the daemon with `paperdesk run` first.")
-    if writes:
-        require_writable(state_dir)
     if revision != REVISION:
-        if is_writable(path):
-            upgrade(state_dir)
-        else:
-            path = _upgraded_copy(path, (file_version(path), file_version(wal_of(path))))
+        if not is_writable(path):
+            return _upgraded_copy(state_dir, (file_version(path), file_version(wal_of(path))))
+        upgrade(state_dir)
+    return state_dir
+
+
+@contextmanager
+def open_session(folder: Path, writes: bool) -> Iterator[Session]:
+    """Open one transaction on the ledger in a folder that `current_folder` returned."""
+    path = folder / DATABASE
     with reading(path), Session(engine_for(path, writes), expire_on_commit=False) as session, session.begin():
         yield session
 
 
 @lru_cache(maxsize=1)
-def _upgraded_copy(path: Path, _version: object) -> Path:
-    """Return a migrated copy of the ledger, which lasts until the ledger's version changes or the process ends."""
+def _upgraded_copy(state_dir: Path, _version: object) -> Path:
+    """Return a folder with an upgraded copy of the ledger and models, which lasts until the ledger changes."""
     with ExitStack() as stack:
-        copy = stack.enter_context(scratch_folder(Path(tempfile.gettempdir()))) / DATABASE
-        copy_ledger(path, copy)
-        migrate(copy)
+        copy = stack.enter_context(scratch_folder(Path(tempfile.gettempdir())))
+        copy_ledger(state_dir / DATABASE, copy / DATABASE)
+        for file in state_dir.glob("models/*/*"):
+            target = copy / file.relative_to(state_dir)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)  # without its permissions, since the upgrade may edit it
+        scrub_copy(copy, state_dir)
+        migrate(copy / DATABASE)
         _newest_copy.close()
         _newest_copy.push(stack.pop_all())
     return copy

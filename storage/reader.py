@@ -15,9 +15,9 @@ from sqlmodel import Session, and_, col, func, or_, select, text
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.times import DAY
 
-from .access import open_session
+from .access import current_folder, open_session
 from .accounts import desk_info, newest_step, settings_versions
-from .database import DATABASE, damaged, revision_of
+from .database import DATABASE, damaged, require_writable, revision_of
 from .format8.symbols import unpack_symbols
 from .ledger import RawConnection
 from .tables import (
@@ -58,8 +58,9 @@ class AccountSnapshot:
 class Reader:
     """Queries the ledger inside one transaction, so that all its answers describe the same moment."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, folder: Path) -> None:
         self.session = session
+        self.folder = folder  # which holds this ledger and the models that it names
         self.desk = desk_info(session) or DeskInfo()
 
     def accounts(self, name: str | None = None, with_archived: bool = False) -> Sequence[Account]:
@@ -203,8 +204,11 @@ def has_ledger(state_dir: Path) -> bool:
 @contextmanager
 def open_reader(state_dir: Path, writes: bool = False) -> Iterator[Reader]:
     """Open a desk's ledger for one transaction, upgrading an older format first. `writes` takes the write lock."""
-    with open_session(state_dir, writes) as session:
+    if writes:
+        require_writable(state_dir)
+    folder = current_folder(state_dir)
+    with open_session(folder, writes) as session:
         try:
-            yield Reader(session)
+            yield Reader(session, folder)
         except (JSONDecodeError, NoResultFound) as error:  # damage that SQLite's own checks do not see
             raise damaged(state_dir / DATABASE, error) from None

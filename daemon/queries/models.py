@@ -17,7 +17,7 @@ def models_report(state_dir: Path, name: str | None = None) -> dict[str, Any]:
     """Return the current model and model history of the account `name`, or of each active non-shadow that has any."""
     accounts = {}
     with open_reader(state_dir) as reader:
-        stored = Registry(state_dir).digests()
+        stored = Registry(reader.folder).digests()
         for account in reader.accounts(name):
             history = sorted(_history(reader, account), key=itemgetter("time"))
             if history and (name or account.shadow_of is None):

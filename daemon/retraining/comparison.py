@@ -81,7 +81,7 @@ def compare_on_desk(
             to_returns = period_returns if same_bars else daily_returns
             series = [recorded_returns(reader.session, stored, to_returns) for stored in accounts]
             return _report("accounts", names, series, first, last)
-        models = [find_model(name, Registry(state_dir)) for name in names]
+        models = [find_model(name, Registry(reader.folder)) for name in names]
         owners = accounts_with_models(reader.session, [model.digest for model in models])
         active = [stored.name for stored in reader.accounts() if stored.id in owners and stored.shadow_of is None]
     if account is None and len(active) != 1:

@@ -70,7 +70,7 @@ class LedgerVerifier:
         self._ledger = RawConnection.of(reader.session)
         name = accounts.get_account(reader.session, account.shadow_of or account.id).name
         configured = config.settings.accounts.get(name) or config.settings.accounts.get(name.rpartition("@")[0])
-        self._rebuilder = SessionRebuilder(config, configured, self._ledger, account.id)
+        self._rebuilder = SessionRebuilder(config, configured, reader, account.id)
         self._recorded = RecordedAccount(self._ledger, account.id)
         self._replayed = RecordedAccount(self._rebuilder.scratch_ledger, account.id)
         self._commands = deque(self._recorded.applied_commands())
@@ -216,11 +216,10 @@ class LedgerVerifier:
 class SessionRebuilder:
     """Rebuilds an account's past trading sessions, and notes which data, model, settings or code have changed since."""
 
-    def __init__(
-        self, config: Config, configured: AccountSettings | None, ledger: RawConnection, account_id: int
-    ) -> None:
+    def __init__(self, config: Config, configured: AccountSettings | None, reader: Reader, account_id: int) -> None:
+        ledger = RawConnection.of(reader.session)
         self._config, self._configured, self._ledger, self._id = config, configured, ledger, account_id
-        self._model = cache(Registry(config.state_dir).get)
+        self._model = cache(Registry(reader.folder).get)
         self.scratch_ledger = ledger.blank_copy()  # in which the rebuilt sessions keep their books
         self.changes: dict[str, list[str]] = {}  # by category (data, model, settings, code), the parts that differ
 

@@ -11,6 +11,7 @@ from paperdesk.storage import backup
 from paperdesk.storage.scrubbing import folders, record
 
 from tests.daemon.helpers import files_with_secrets, query
+from tests.storage.test_read_only import read_only
 
 SAMPLES = Path(__file__).parent
 OLD_BACKUP = Path("state/backups/format-0002-20220107.tar.gz")
@@ -81,3 +82,10 @@ def test_backing_up_or_restoring_an_old_format_copies_no_secret(cli, old_desk):
     assert cli("restore old.tar.gz").code == 0
     assert not files_with_secrets("state")
     assert cli("verify").code == 0
+
+
+def test_a_read_only_desk_of_an_old_format_verifies_and_shows_no_secret(cli, old_desk):
+    with read_only():
+        outcomes = [cli(command) for command in ("verify", "log", "status", "models list")]
+    assert [outcome.code for outcome in outcomes] == [0] * 4
+    assert not any("hush" in outcome.out + outcome.err for outcome in outcomes)
