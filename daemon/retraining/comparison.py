@@ -87,7 +87,7 @@ def compare_on_desk(
             days_a_year = min(VENUES[cast(Market, stored.market)].days_a_year for stored in accounts)
             # Accounts' records grow, and are compared again and again.
             return _report("accounts", names, series, first, last, partial(anytime_p_value, days_a_year=days_a_year))
-        models = [find_model(name, Registry(state_dir)) for name in names]
+        models = [find_model(name, Registry(reader.folder)) for name in names]
         owners = accounts_with_models(reader.session, [model.digest for model in models])
         active = [stored.name for stored in reader.accounts() if stored.id in owners and stored.shadow_of is None]
     if account is None and len(active) != 1:

@@ -44,6 +44,7 @@ class BacktestPlan:
 
     account: Account
     version: SettingsVersion
+    registry: Registry
     symbols: int  # how many the account sees
     selected_until: str | None  # the last date of a test that its model won
 
@@ -68,7 +69,9 @@ def missing_backtests(config: Config, reader: Reader, accounts: list[Account]) -
         is_stored = verdicts.stored_backtest(reader.session, version.id)
         if may_be_long_enough(account, version.since, step.closed_at) and not is_stored:
             selected_until = version.model and model_history.selected_until(reader.session, version.model)
-            plans.append(BacktestPlan(account, version, len(reader.marks(step)), selected_until))
+            plans.append(
+                BacktestPlan(account, version, Registry(reader.folder), len(reader.marks(step)), selected_until)
+            )
     return plans
 
 
@@ -108,7 +111,7 @@ def _backtest_each(config: Config, plans: list[BacktestPlan]) -> list[Backtest]:
 
 def _backtest(config: Config, market_data: MarketData, plan: BacktestPlan) -> Backtest:
     version, needed = plan.version, min_days(plan.account)
-    model = Registry(config.state_dir).get(version.model) if version.model else None
+    model = plan.registry.get(version.model) if version.model else None
     spec = AccountSpec.from_ledger(version, config.settings.accounts.get(plan.account.name), config.folder, model)
     agent, market = spec.make_agent(), spec.settings.market
     earliest = datetime.fromtimestamp(plan.start(config), ZoneInfo(VENUES[market].zone)).date()
