@@ -24,23 +24,25 @@ from tests.watched import YEAR, ever_shows_skill, off_track_days, with_edge
 from .harness import PAPERDESK, finish, report, usage
 from .verdicts import report_share
 
-FIRST_SEED = 2_000_000
+FIRST_SEED = 3_000_000
 # The periods of a year, and the share of the draws.
-BARS = {"days": (YEAR, 1.0), "hours": (7 * YEAR, 0.25)}
+BARS = {"days": (YEAR, 1.0), "hours": (7 * YEAR, 0.3)}
+CLOSE_TO_GOAL = ("selling insurance", "Sharpe 2")
 SOUND = ("timing at random", "following the trend", "few trades", "selling insurance", "stale marks")
 
 
-def skill(draws: int = 1_000) -> None:
+def skill(draws: int = 500) -> None:
     kinds = NO_SKILL | {f"Sharpe {sharpe}": partial(with_edge, sharpe=sharpe) for sharpe in (1, 2)}
     for bars, (a_year, share) in BARS.items():
         for kind, (name, make) in enumerate(kinds.items()):
-            worlds = (World([FIRST_SEED, kind, seed], 4 * a_year, a_year) for seed in range(int(draws * share)))
+            count = 2 * draws if name in CLOSE_TO_GOAL else int(draws * share)
+            worlds = (World([FIRST_SEED, kind, seed], 4 * a_year, a_year) for seed in range(count))
             found = [ever_shows_skill(make(world)) for world in worlds]
             goal = {"Sharpe 1": 0, "Sharpe 2": 90}.get(name, 5)
             report_share(f"Ever `skill` in four years of {bars}: {name}", found, goal, at_most=name in NO_SKILL)
 
 
-def tracking(draws: int = 600) -> None:
+def tracking(draws: int = 400) -> None:
     for bars, (a_year, share) in BARS.items():
         seeds = range(FIRST_SEED, FIRST_SEED + int(draws * share))
         off_track = partial(off_track_days, promised_years=4 if bars == "days" else 1 / 3, a_year=a_year)

@@ -8,7 +8,7 @@ from paperdesk.errors import InputError
 from paperdesk.market.times import DAY, HOUR, MINUTE
 
 from ...storage import verdicts
-from ...storage.reader import open_reader
+from ...storage.reader import Reader
 from ...storage.tables import Account
 from ..accounts.runner import AccountRunner
 from ..context import DaemonContext
@@ -67,8 +67,8 @@ class VerdictScheduler:
         for runner in self._old_enough():
             account, day = runner.account, runner.closed_at // DAY
             if account.id not in self._judged_days:
-                with open_reader(self._context.config.state_dir) as reader:
-                    stored = verdicts.stored_verdict(reader.session, account.id)
+                with self._context.ledger.session() as db:
+                    stored = verdicts.stored_verdict(db, account.id)
                 self._judged_days[account.id] = stored.closed_at // DAY if stored else -math.inf
             if day > self._judged_days[account.id]:
                 self._judged_days[account.id] = day  # a review that fails is tried again the next day
@@ -79,8 +79,8 @@ class VerdictScheduler:
         if not accounts:
             return
         context, config = self._context, self._context.config
-        with open_reader(config.state_dir) as reader:
-            plans = missing_backtests(config, reader, accounts)
+        with context.ledger.session() as db:
+            plans = missing_backtests(config, Reader(db, config.state_dir), accounts)
         deadline = context.clock.now() + _FETCH_PATIENCE
         fetching = plans
         while (fetching := [plan for plan in fetching if not self._has_history(plan)]) and context.is_live:
@@ -122,8 +122,8 @@ class VerdictScheduler:
     def _store(self, accounts: list[Account], answers: list[ShortAnswer]) -> None:
         """Store the answers with a notice of each change, in one transaction, so that no restart repeats one."""
         context = self._context
-        with open_reader(context.config.state_dir) as reader:
-            stored = [verdicts.stored_verdict(reader.session, account.id) for account in accounts]
+        with context.ledger.session() as db:
+            stored = [verdicts.stored_verdict(db, account.id) for account in accounts]
         with context.ledger.transaction():
             for account, before, (row, reason) in zip(accounts, stored, answers, strict=True):
                 verdicts.store_verdict(context.ledger, row)

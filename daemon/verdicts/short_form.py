@@ -13,7 +13,7 @@ _DAILY_DAYS, _INTRADAY_DAYS = 60, 10
 
 def min_days(account: Account) -> int:
     """Return the trading days of evidence that the account needs."""
-    return _DAILY_DAYS if parse_interval(account.interval) >= DAY else _INTRADAY_DAYS
+    return _DAILY_DAYS if _is_daily(account) else _INTRADAY_DAYS
 
 
 def may_be_long_enough(account: Account, since: float, until: float) -> bool:
@@ -29,10 +29,17 @@ def stored_answer(snapshot: AccountSnapshot) -> dict[str, Any]:
     """Return the `verdict`, `on_track` and `days_needed` of an account. All are None while they wait to be judged."""
     if row := snapshot.verdict:
         return {"verdict": row.verdict, "on_track": row.on_track, "days_needed": row.days_needed}
-    days = snapshot.books.all_totals()["days"] + 1 if snapshot.step and snapshot.books else 0
+    days = 0
+    if snapshot.step and snapshot.books:
+        totals = snapshot.books.all_totals()
+        days = totals["steps"] if _is_daily(snapshot.account) else totals["days"] + 1
     needed = min_days(snapshot.account) - days
     return {
         "verdict": TOO_LITTLE if needed > 0 else None,
         "on_track": None,
         "days_needed": needed if needed > 0 else None,
     }
+
+
+def _is_daily(account: Account) -> bool:
+    return parse_interval(account.interval) >= DAY

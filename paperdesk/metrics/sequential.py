@@ -13,8 +13,8 @@ import pandas as pd
 USUAL_SHARPE = 1.0
 # The wealth is split among bets that each suit one annual Sharpe ratio. Bold bets get little, since a strategy that
 # sells insurance has a high ratio until its first claim.
-_SHARPES = np.array([0.25, 0.5, USUAL_SHARPE, 16.0, 32.0])
-_SHARES = np.array([0.02, 0.06, 0.91, 0.005, 0.005])
+_SHARPES = np.array([0.25, 0.5, 0.85, USUAL_SHARPE, 16.0, 32.0])
+_SHARES = np.array([0.015, 0.03, 0.93, 0.02, 0.001, 0.004])
 _MAX_GAIN = 0.95  # in annual deviations; a period counts for no more either way, so the cautious bets survive any loss
 _WARM_UP = 5  # periods with a gain or a loss, from which the first stake is sized
 _RECENT_YEARS = 1 / 25  # the half-life of recent volatility

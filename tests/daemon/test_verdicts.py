@@ -66,8 +66,8 @@ def test_an_edge_is_found_and_missed_when_it_dies_and_each_change_is_told_once(d
     found = desk("verdict one --json").json
     assert [found[key] for key in ANSWERS] == ["skill", True, 0]
     assert found["p_value"] == found["p_value_alone"] < 0.05
-    assert "to 2016-12-30, before it traded" in found["promise"]["description"]
-    replayed = desk("replay timer.py:Timer --data data --market us --slippage 1 --to 2016-12-30 --json").json
+    assert "to 2017-01-02, before it traded" in found["promise"]["description"]
+    replayed = desk("replay timer.py:Timer --data data --market us --slippage 1 --to 2017-01-02 --json").json
     assert found["checks"]["turnover"]["promised"] == pytest.approx(replayed["turnover"], rel=0.03)
     assert found["checks"]["drawdown"]["promised"] == pytest.approx(replayed["max_drawdown"], rel=0.01)
     status = desk("status --json").json["accounts"]["one"]
