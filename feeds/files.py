@@ -1,24 +1,28 @@
 """The `files` feed, which reads local files that another program may be writing."""
 
 import os
+import threading
 from collections.abc import Iterable
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from paperdesk.errors import InputError
 from paperdesk.feed import Feed, Want
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.files.dataset import Dataset, find_files, read_dataset, read_price_files
-from paperdesk.files.fetched_layout import read_fetched, read_index
+from paperdesk.files.changes import state_of
+from paperdesk.files.dataset import Dataset, DatasetReader
+from paperdesk.files.dataset_layout import find_files
+from paperdesk.files.qlib import is_qlib
 from paperdesk.files.suffixes import TEXT_SUFFIXES
 
 _READ_ATTEMPTS = 3
+_MAX_READERS = 64  # each has a working copy of its symbols on disk
 _LINE_ENDS = (b"\n", b"\r", b"\n\0", b"\r\0")  # the last two are UTF-16's
 
 
 class FilesFeed(Feed):
-    """Reads a dataset, a price file or a folder of price files, and reads it again whenever a file changes."""
+    """Reads spans of a dataset, a price file or a folder of price files, and follows the files as they change."""
 
     class Params(Feed.Params):
         path: Path
@@ -26,46 +30,34 @@ class FilesFeed(Feed):
     def __init__(self, params: Any = None) -> None:
         super().__init__(params)
         self._lines = PartialWriteDetector()
+        self._reader_for = lru_cache(_MAX_READERS)(self._make_reader)
+        self._lock = threading.Lock()  # a store's updater may ask from a thread of its own
 
     def fetch(self, want: Want, start: int, end: int) -> Dataset:
-        for _ in range(_READ_ATTEMPTS):
-            version = self.version()
-            prices, tables = find_files(self.params.path, news=False)
-            self._lines.check([*prices, *tables.values()])
-            dataset = self._read(want)
-            if self.version() == version:
-                return dataset
+        with self._lock:
+            reader = self._reader_for(replace(want, interval=0, series=()))  # these two do not change what is read
+            for _ in range(_READ_ATTEMPTS):
+                version = self.version()
+                prices, tables = find_files(self.params.path, news=False)
+                self._lines.check([*filter(reader.needs, prices), *tables.values()])
+                dataset = reader.read_span(start, end)
+                if self.version() == version:
+                    return dataset
         raise Unavailable(f"{self.params.path} keeps changing while it is read. Write a copy, and then rename it.")
 
     def version(self) -> object:
         path: Path = self.params.path
-        stats = [file.stat() for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.exists()]
-        return [(stat.st_mtime_ns, stat.st_size) for stat in stats]
+        files = sorted(path.iterdir()) if path.is_dir() else []
+        return [state_of(file) for file in ([path] if is_qlib(path) or not files else []) + files]
 
     def is_unfinished(self) -> bool:
         prices, _ = find_files(self.params.path, news=False)
         return not all(map(_ends_a_line, filter(_is_text, prices)))
 
-    def _read(self, want: Want) -> Dataset:
-        read = partial(
-            read_dataset, self.params.path, want.market, universe=want.universe, news=want.news, fields=want.fields
+    def _make_reader(self, want: Want) -> DatasetReader:
+        return DatasetReader(
+            self.params.path, want.market, want.symbols, want.universe, want.news, fields=want.fields, is_lenient=True
         )
-        try:
-            return read(want.symbols)
-        except InputError:
-            present = self._available_symbols(want) if want.symbols else ()
-            if present == want.symbols or not (present or want.universe):
-                raise
-        return read(present)
-
-    def _available_symbols(self, want: Want) -> tuple[str, ...]:
-        path = self.params.path
-        if index := read_index(path):
-            files = [read_fetched(path, index, want.market, ())]
-        else:
-            files = read_price_files(path, find_files(path, news=False)[0], want.market, set(want.symbols), None, ())
-        available = {symbol for file in files for symbol in file.symbols}
-        return tuple(symbol for symbol in want.symbols if symbol in available)
 
 
 class PartialWriteDetector:

@@ -5,7 +5,7 @@ little, and pandas still reads the folder as one table.
 """
 
 import json
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import date
@@ -31,6 +31,7 @@ FORMAT = 1
 INDEX = "dataset.json"
 PARTS = "bars.parquet"
 VALUES = [name for name in BARS.kinds if name not in ("symbol", "time")]
+_PARTS_AT_ONCE = 100
 
 
 class _Span(StrictModel):
@@ -68,18 +69,22 @@ def part_path(folder: Path, symbol: str, month: str = "") -> Path:
     return folder / PARTS / f"of-{quote(symbol, safe='')}@{month or 'all'}.parquet"
 
 
-def part_paths(folder: Path, symbols: Iterable[str], since: int | None = None) -> list[Path]:
-    """Return a list of the symbols' Parquet files, oldest first. With `since`, begin one file before its month's."""
+def part_paths(folder: Path, symbols: Iterable[str], since: int | None = None, until: int | None = None) -> list[Path]:
+    """Return a list of the symbols' Parquet files, oldest first. With `since`, begin one file before its month's.
+
+    With `until`, end at the file of its month, or at the first file if that is later.
+    """
     names = defaultdict(list)
     for name in sorted(path.name for path in (folder / PARTS).glob("*.parquet")):
         names[name.partition("@")[0]].append(name)
-    month = str(np.datetime64(since, "s").astype("M8[M]")) if since else ""
+    month, last_month = (str(np.datetime64(time, "s").astype("M8[M]")) if time else "" for time in (since, until))
     paths = []
     for symbol in symbols:
         first = part_path(folder, symbol, month).name
         symbol_parts = names[first.partition("@")[0]]
         start = max(bisect_left(symbol_parts, first) - 1, 0) if since else 0
-        paths += [folder / PARTS / name for name in symbol_parts[start:]]
+        stop = max(bisect_right(symbol_parts, part_path(folder, symbol, last_month).name), 1) if until else None
+        paths += [folder / PARTS / name for name in symbol_parts[start:stop]]
     return paths
 
 
@@ -93,25 +98,55 @@ def read_parts(paths: list[Path]) -> pd.DataFrame:
     return bars.assign(time=seconds_of(bars["time"]))
 
 
-def read_fetched(
-    folder: Path, index: dict[str, Any], market: Market, chosen: Collection[str] | None, since: int | None = None
-) -> PriceFile:
-    """Read the bars of a dataset that a feed filled. The times are the calendar's, whichever symbols are stored."""
+def stored_symbols(folder: Path, index: dict[str, Any], market: Market) -> list[str]:
+    """Return the symbols that a fetched dataset has bars for. Raise InputError if it is of another market."""
     if index["market"] != market:
         raise InputError(f"{folder} holds {index['market']} bars, not {market} ones. Use that market.")
-    interval = parse_interval(index["interval"])
-    present = [name for name, span in index["bars"].items() if span["last"]]
-    paths = part_paths(folder, [name for name in present if chosen is None or name in chosen], since)
+    return [name for name, span in index["bars"].items() if span["last"]]
+
+
+def calendar_times(index: dict[str, Any], first: int, last: int) -> np.ndarray:
+    """Return the labels of a fetched dataset's calendar from `first` to `last`, whichever symbols have bars then."""
+    calendar = calendar_of(index["market"], tuple(map(date.fromisoformat, index["holidays"])))
+    labels = calendar.labels(first // DAY, last // DAY, parse_interval(index["interval"]))
+    return labels[(labels >= first) & (labels <= last)]
+
+
+def as_price_bars(stored: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows of parts with the columns and types of a price file's bars."""
+    empty = [name for name in VALUES[4:] if stored[name].isna().to_numpy().all()]
+    return stored.drop(columns=["received_at", *empty]).astype({"symbol": "category", "time": "datetime64[s]"})
+
+
+def read_fetched(
+    folder: Path,
+    index: dict[str, Any],
+    market: Market,
+    chosen: Collection[str] | None,
+    since: int | None = None,
+    until: int | None = None,
+) -> PriceFile:
+    """Read the bars of a dataset that a feed filled. The times are the calendar's, whichever symbols are stored."""
+    present = stored_symbols(folder, index, market)
+    daily = parse_interval(index["interval"]) == DAY
+    paths = part_paths(folder, [name for name in present if chosen is None or name in chosen], since, until)
     if not paths:
-        return PriceFile(folder, pd.DataFrame(), present, np.array([], "M8[s]"), daily=interval == DAY)
-    bars = read_parts(paths)
+        return PriceFile(folder, pd.DataFrame(), present, np.array([], "M8[s]"), daily)
+    frames, newest = [], 0
+    for first in range(0, len(paths), _PARTS_AT_ONCE):
+        rows = read_parts(paths[first : first + _PARTS_AT_ONCE])
+        newest = max(newest, int(rows["time"].max()))
+        frames.append(_within(rows, since, until))
+    bars = _within(pd.concat(frames, ignore_index=True), since, until)  # a symbol's parts may be in two groups
+    times = np.unique(bars["time"].to_numpy())
+    if until is not None:
+        newest = min(until, max(index["bars"][name]["last"] for name in present if chosen is None or name in chosen))
+    if len(times):
+        times = np.union1d(calendar_times(index, max(times.item(0), since or 0), newest), times)
+    return PriceFile(folder, as_price_bars(bars), present, times.astype("M8[s]"), daily)
+
+
+def _within(bars: pd.DataFrame, since: int | None, until: int | None) -> pd.DataFrame:
     if since:  # each symbol keeps its last earlier bar, however old, so that an adjustment across the gap shows
         bars = bars.loc[(bars["time"] >= since) | (bars.groupby("symbol")["time"].shift(-1, fill_value=since) >= since)]
-    stored = np.unique(bars["time"].to_numpy())
-    first, last = max(stored.item(0), since or 0), stored.item(-1)
-    holidays = tuple(map(date.fromisoformat, index["holidays"]))
-    labels = calendar_of(index["market"], holidays).labels(first // DAY, last // DAY, interval)
-    times = np.union1d(labels[(labels >= first) & (labels <= last)], stored)
-    bars = bars.drop(columns=["received_at", *(name for name in VALUES[4:] if bars[name].isna().to_numpy().all())])
-    bars = bars.astype({"symbol": "category", "time": "datetime64[s]"})
-    return PriceFile(folder, bars, present, times.astype("M8[s]"), daily=interval == DAY)
+    return bars if until is None else bars.loc[bars["time"] <= until]

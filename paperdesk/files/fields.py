@@ -10,9 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError
+from ..market.bars import seconds_of
 from ..market.symbols import canonical_symbol
 from ..market.venues import VENUES, Market
 from .columns import ALL_FIELDS, MAX_FIELDS
+from .extent import LATEST_CLOSE
 from .infer.datetimes import read_datetimes
 from .infer.values import arrow_of, decimal_mark, is_blank, read_flags, read_numbers
 from .limits import require_within
@@ -38,6 +40,31 @@ def read_fields_table(path: Path, market: Market, names: Sequence[str]) -> Field
     rows["known_at"] = _latest_known_at(table, market)
     values = read_field_values(table, decimal_mark(table, table.fields.values()), names, max_unreadable=0)
     return FieldsTable(pd.concat([rows, values], axis=1), table.extra_headings)
+
+
+def releases_of(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Return the rows of a `fields` table that give a field a new value, in the order in which they became known."""
+    rows = rows.filter([*FIELDS.kinds, name]).dropna(subset=[name, "known_at"]).sort_values("known_at", kind="stable")
+    if "period_end" not in rows:
+        return rows
+    # A restatement of an old period does not replace a newer period.
+    return rows.loc[~(rows["period_end"] < rows.groupby("symbol")["period_end"].cummax())]
+
+
+def fields_within(rows: pd.DataFrame, since: int | None, until: int | None) -> pd.DataFrame:
+    """Return the rows of a `fields` table that give the bars from `since` to `until` their values."""
+    if since is None and until is None:
+        return rows
+    rows = rows.reset_index(drop=True)
+    known_at = seconds_of(rows["known_at"])
+    is_earlier = known_at < (-np.inf if since is None else since)
+    is_kept = ~is_earlier & (known_at <= (np.inf if until is None else until + LATEST_CLOSE))
+    is_kept |= ~rows["symbol"].duplicated().to_numpy()  # so that a span shows which symbols the table has
+    for name in rows.columns.difference(list(FIELDS.kinds)):
+        releases = releases_of(rows.loc[is_earlier], name)
+        for candidates in (releases, releases.dropna()):  # the newest value, and the newest period
+            is_kept[candidates.drop_duplicates("symbol", keep="last").index] = True
+    return rows.loc[is_kept]
 
 
 def read_field_values(table: RawTable, mark: str, names: Sequence[str], max_unreadable: float) -> pd.DataFrame:

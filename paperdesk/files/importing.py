@@ -17,9 +17,10 @@ from ..market.venues import Market
 from .action_columns import combined_actions
 from .columns import ALL_FIELDS, MAX_FIELDS, match_field, plain_heading
 from .combining import as_days, describe_disagreement, on_the_same_scale
-from .dataset import ACTION_TABLES, MERGED, BarSpacing, common_interval, find_files, iter_price_files, read_side_table
+from .dataset_layout import ACTION_TABLES, find_files, read_side_table
 from .fetched_layout import VALUES, read_index
 from .fields import FIELDS, read_fields_table
+from .folders import MERGED, BarSpacing, common_interval, iter_price_files
 from .imported_layout import BARS_FILE, BarWriter, DatasetMetadata, read_metadata, stored_bars
 from .infer.hints import Assumed, Hints
 from .limits import MAX_SYMBOLS, require_within

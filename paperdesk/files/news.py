@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ..market.bars import seconds_of
 from ..market.symbols import canonical_symbol
 from ..market.times import DAY
 from ..market.venues import Market
+from .extent import LATEST_CLOSE
 from .infer.datetimes import read_datetimes
 from .infer.values import arrow_of, as_text, is_blank
 from .raw_table import RawTable
@@ -51,6 +53,13 @@ def read_news(
     is_known = items["symbol"].isin(list(known)).to_numpy()
     skipped["for a symbol without bars"] += int((~is_known).sum())
     return items.loc[is_known], dict(+skipped)
+
+
+def news_within(items: pd.DataFrame, since: int | None, until: int | None) -> pd.DataFrame:
+    """Return the news that may be known at the close of a bar from `since` to `until`, or be repeated by such news."""
+    if since is not None:
+        items = items.loc[seconds_of(items["time"]) >= since - _LOOKBACK]
+    return items if until is None else items.loc[seconds_of(items["time"]) <= until + LATEST_CLOSE]
 
 
 def _items(table: RawTable, skipped: Counter[str]) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from .limits import MAX_ROWS, MAX_SYMBOLS, require_within
 from .prices import BARS, PriceFile
 from .raw_table import RawTable
 
+CALENDAR = "calendars/day.txt"
 _PRICES = ("open", "high", "low", "close")
 _BAR_FIELDS = (*_PRICES, "volume", "amount", "factor")
 _FLOAT32_ERROR = 1e-6  # the relative error of a quotient of two stored values
@@ -83,9 +84,9 @@ def read_qlib_members(folder: Path, market: Market) -> pd.DataFrame | None:
 
 
 def _read_calendar(folder: Path) -> np.ndarray:
-    path = folder / "calendars" / "day.txt"
+    path = folder / CALENDAR
     if not path.is_file():
-        raise InputError(f"{folder} has no calendars/day.txt. Name a Qlib folder of daily bars.")
+        raise InputError(f"{folder} has no {CALENDAR}. Name a Qlib folder of daily bars.")
     try:
         days = np.array([line.strip()[:10] for line in path.read_text().splitlines() if line.strip()], "M8[D]")
     except (OSError, ValueError) as error:

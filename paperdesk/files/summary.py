@@ -16,7 +16,8 @@ from ..market.symbols import ticker_of
 from ..market.times import interval_name
 from ..market.venues import Market
 from .action_columns import combined_actions
-from .dataset import Dataset, find_files, read_dataset, read_side_table
+from .dataset import Dataset, read_dataset
+from .dataset_layout import find_files, read_side_table
 from .fields import read_fields_table
 from .imported_layout import BARS_FILE, read_metadata, stored_bars
 from .importing import import_files

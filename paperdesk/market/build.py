@@ -10,14 +10,16 @@ import pandas as pd
 
 from ..errors import InputError, SymbolError
 from ..files.dataset import Dataset, read_dataset
+from ..files.extent import Extent
 from .actions import infer_adjustments, place_actions
+from .bars import clock_of
 from .calendar import calendar_of
 from .checks.actions import check_actions, refuse_impossible_dividends
 from .checks.hindsight import Hindsight, find_backdated_members, find_survivorship, find_undated_members
-from .checks.listings import check_listings, describe_coverage, membership_days
+from .checks.listings import check_listings, describe_coverage, membership_days, trading_spans
 from .checks.sessions import check_sessions
 from .checks.volumes import check_volumes
-from .grid import describe_faults, make_grid, place_bars, refuse_endless_span
+from .grid import Grid, describe_faults, make_grid, place_bars, refuse_endless_span
 from .liquidity import estimate_liquidity
 from .news import place_news
 from .panel import Panel, Security
@@ -52,15 +54,39 @@ def load_panel(
     return replace(panel, hindsight=find_hindsight(panel, dataset.members))
 
 
-def find_hindsight(panel: Panel, members: pd.DataFrame | None) -> Hindsight | None:
-    """Return the longest-lasting evidence that a panel's symbols were chosen with later knowledge, or None."""
-    days, closes = panel.clock["day"], panel.bars["close"]
+def find_hindsight(panel: Panel, members: pd.DataFrame | None, extent: Extent | None = None) -> Hindsight | None:
+    """Return the longest-lasting evidence that a panel's symbols were chosen with later knowledge, or None.
+
+    With the `extent` of its dataset, the panel of a span gets the answer of the whole source.
+    """
+    first, last = _trading_days(panel.bars, panel.clock, panel.symbols, extent, panel.market)
+    days = panel.clock["day"]
+    if extent is not None and len(extent.symbols):
+        days = _days_of(np.array([extent.symbols["first"].min(), extent.times[-1]]), extent.interval, panel.market)
     signs = []
     if members is not None:
-        first_days = dict(zip(panel.symbols, days[(closes > 0).argmax(axis=0)].tolist(), strict=True))
+        first_days = dict(zip(panel.symbols, np.nan_to_num(first, nan=days[0]).astype(int).tolist(), strict=True))
         signs += [find_undated_members(members, days), find_backdated_members(members, first_days, days.item(0))]
-    signs.append(find_survivorship(closes, days, any(security.delisted is not None for security in panel.securities)))
+    signs.append(find_survivorship(last, days, any(security.delisted is not None for security in panel.securities)))
     return max(filter(None, signs), key=lambda sign: sign.until, default=None)
+
+
+def _trading_days(
+    bars: np.ndarray, clock: np.ndarray, symbols: Sequence[str], extent: Extent | None, market: Market
+) -> np.ndarray:
+    """Return the days of each symbol's first and last close as two rows, with NaN if it has none."""
+    if extent is None:
+        is_priced = bars["close"] > 0
+        days = clock["day"][np.array([is_priced.argmax(axis=0), -1 - is_priced[::-1].argmax(axis=0)])]
+        return np.where(is_priced.any(axis=0), days, np.nan)
+    spans = trading_spans(extent, symbols).copy()
+    is_known = ~np.isnan(spans)
+    spans[is_known] = _days_of(spans[is_known].astype(np.int64), extent.interval, market)
+    return spans
+
+
+def _days_of(labels: np.ndarray, interval: int, market: Market) -> np.ndarray:
+    return clock_of(labels, market, interval)["day"]
 
 
 def build_panel(
@@ -79,12 +105,13 @@ def build_panel(
     table, volume_notes = check_volumes(grid.table, VENUES[market])
     grid = grid._replace(table=table)
 
-    bars, faults = place_bars(grid, VENUES[market])
+    bars, faults = place_bars(grid, VENUES[market], dataset.extent is not None and dataset.extent.has_volume)
     listed = place_actions(bars, grid, dataset.actions)
     steps = infer_adjustments(bars, grid)
     action_notes = check_actions(bars, grid, VENUES[market], listed, steps)
-    session_notes = check_sessions(bars, grid, market, dataset.securities)
-    securities = _with_ticker_changes(_read_securities(dataset.securities, symbols), bars, clock["day"])
+    session_notes = check_sessions(bars, grid, market, dataset.securities, dataset.extent)
+    securities = _read_securities(dataset.securities, symbols)
+    securities = _with_ticker_changes(securities, bars, grid, dataset.extent, market)
     misprints = estimate_liquidity(bars, clock, market, interval, securities)  # this also sets marks and factors
     if dataset.actions is not None:
         refuse_impossible_dividends(bars, grid)
@@ -102,7 +129,7 @@ def build_panel(
     return replace(
         panel,
         series={name: as_known(dataset.series, name, closes) for name in series},
-        fields=place_fields(fields, dataset, grid, closes, bars["mark"] > 0) if fields else {},
+        fields=place_fields(fields, dataset, grid, closes, bars["mark"] > 0, market) if fields else {},
         news=place_news(dataset.news, symbols, closes, interval, dataset.skipped_news) if news else None,
     )
 
@@ -122,18 +149,24 @@ def _read_securities(table: pd.DataFrame | None, symbols: pd.Index) -> tuple[Sec
     return tuple(Security(**by_symbol.get(symbol, {"symbol": symbol})) for symbol in symbols)
 
 
-def _with_ticker_changes(securities: tuple[Security, ...], bars: np.ndarray, days: np.ndarray) -> tuple[Security, ...]:
+def _with_ticker_changes(
+    securities: tuple[Security, ...], bars: np.ndarray, grid: Grid, extent: Extent | None, market: Market
+) -> tuple[Security, ...]:
     """Return the securities, with `delisted` set where it is missing and `merged_into` trades only after they end."""
     columns = {security.symbol: column for column, security in enumerate(securities)}
 
-    def dated(security: Security) -> Security:
-        if security.delisted is not None or security.merged_into not in columns:
-            return security
-        symbols = security.symbol, security.merged_into
-        old, new = (np.flatnonzero(bars["close"][:, columns[name]] > 0) for name in symbols)
-        return replace(security, delisted=days.item(new[0])) if len(old) and len(new) and old[-1] < new[0] else security
+    def is_undated(security: Security) -> bool:
+        return security.delisted is None and security.merged_into in columns
 
-    return tuple(map(dated, securities))
+    if not any(map(is_undated, securities)):
+        return securities
+    first, last = _trading_days(bars, grid.clock, list(columns), extent, market)
+
+    def dated(security: Security) -> Security:
+        begins = first[columns[str(security.merged_into)]]
+        return replace(security, delisted=int(begins)) if last[columns[security.symbol]] < begins else security
+
+    return tuple(dated(security) if is_undated(security) else security for security in securities)
 
 
 def _mark_members(

@@ -57,7 +57,7 @@ def make_grid(dataset: Dataset, market: Market, interval: int | None) -> Grid:
     priced = times[in_range & has_price]
     labels = np.sort(times) if dataset.times is None else seconds_of(dataset.times)
     labels = labels[(labels >= times[in_range].min()) & in_calendar(labels)]
-    interval = interval or interval_of(labels)
+    interval = interval or (interval_of(labels) if dataset.extent is None else dataset.extent.interval)
 
     if 0 < len(priced) < len(labels):
         sessions = labels if interval < DAY else labels // DAY * DAY
@@ -99,7 +99,7 @@ def refuse_endless_span(dataset: Dataset) -> None:
     """Raise InputError if the span holds too many intervals to list, as when bars of a second have a mistyped year."""
     labels = np.empty(0, int) if dataset.times is None else seconds_of(dataset.times)
     labels = labels[(labels > FIRST_DAY * DAY) & (labels < LAST_DAY * DAY)]
-    interval = max(interval_of(labels), 1)
+    interval = max(interval_of(labels) if dataset.extent is None else dataset.extent.interval, 1)
     if len(labels) and (labels[-1] - labels[0]) // interval > _MAX_STEPS:
         first, last = (label_text(label, DAY) for label in labels[[0, -1]])
         raise InputError(
@@ -108,8 +108,11 @@ def refuse_endless_span(dataset: Dataset) -> None:
         )
 
 
-def place_bars(grid: Grid, venue: Venue) -> tuple[np.ndarray, np.ndarray]:
-    """Return the table's sound prices as a time × symbol array of BAR records, and a fault code for each table row."""
+def place_bars(grid: Grid, venue: Venue, has_volume: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Return the table's sound prices as a time × symbol array of BAR records, and a fault code for each table row.
+
+    `has_volume` says that the source has volumes, even if this table's are all zero.
+    """
     table, rows, columns = grid.table, grid.rows, grid.columns
     times, symbols = len(grid.clock), len(grid.symbols)
     if times * symbols > MAX_CELLS:
@@ -118,7 +121,7 @@ def place_bars(grid: Grid, venue: Venue) -> tuple[np.ndarray, np.ndarray]:
     pa.default_memory_pool().release_unused()  # Arrow keeps what reading took, which is as much as the panel needs
     bars = np.empty((times, symbols), BAR)
     volume = table["volume"].to_numpy(float) if "volume" in table else np.zeros(len(table))
-    if not volume.any():  # a column of zeros says that the vendor has no volume
+    if not ((has_volume and "volume" in table) or volume.any()):  # a column of zeros says that the vendor has no volume
         volume = np.full(len(table), np.nan)
     prices = [table[name].to_numpy(float) for name in ("open", "high", "low", "close")]
     # A table's columns are read-only. With all arrays so, none needs a copy and there is one signature to compile.

@@ -8,12 +8,14 @@ import pandas as pd
 from ..errors import InputError, join_names, suggest
 from ..files.columns import UnknownFieldError, match_field
 from ..files.dataset import Dataset
-from ..files.fields import FIELDS
+from ..files.fields import FIELDS, releases_of
 from ..files.prices import BARS
 from .bars import seconds_of
+from .checks.listings import ticker_successors
 from .grid import Grid
 from .symbols import ticker_of
-from .times import DAY
+from .times import DAY, day_date, midnight
+from .venues import Market
 
 # A series that has missed about four releases has ended, and its last value is no longer current.
 _MISSED_RELEASES = 4
@@ -22,7 +24,7 @@ _STANDS_UNTIL_CHANGED = ("CN_LOAN_RATE_1Y", "CN_LPR_1Y")  # official rates, anno
 
 
 def place_fields(
-    names: Sequence[str], dataset: Dataset, grid: Grid, closes: np.ndarray, is_listed: np.ndarray
+    names: Sequence[str], dataset: Dataset, grid: Grid, closes: np.ndarray, is_listed: np.ndarray, market: Market
 ) -> dict[str, np.ndarray]:
     """Return an array for each named field, with NaN where no value was known or the symbol had not yet traded.
 
@@ -43,7 +45,7 @@ def place_fields(
             if len(table) and set(table["symbol"].unique()).isdisjoint(map(ticker_of, grid.symbols)):
                 theirs, ours = join_names(table["symbol"].unique(), 3), join_names(grid.symbols, 3)
                 raise InputError(f"The fields table has rows for {theirs}, but none for {ours}. Spell them alike.")
-            values = _field_as_known(table, in_table, grid.symbols, closes, is_listed)
+            values = _field_as_known(table, in_table, grid.symbols, closes, market)
         else:
             available = list(dict.fromkeys([*dataset.extra_headings, *bar_columns, *table_columns]))
             has = f"It has {join_names(available, 12)}." if available else "It has no extra columns."
@@ -55,23 +57,21 @@ def place_fields(
 
 
 def _field_as_known(
-    table: pd.DataFrame, name: str, symbols: pd.Index, closes: np.ndarray, is_listed: np.ndarray
+    table: pd.DataFrame, name: str, symbols: pd.Index, closes: np.ndarray, market: Market
 ) -> np.ndarray:
     """Return a field's newest known values as closing times × symbols. An empty cell keeps the earlier value."""
-    table = table.filter([*FIELDS.kinds, name]).dropna(subset=[name, "known_at"])
-    table = table.sort_values("known_at", kind="stable")
-    if "period_end" in table:
-        # A restatement of an old period does not replace a newer period.
-        table = table.loc[~(table["period_end"] < table.groupby("symbol")["period_end"].cummax())]
-    first_rows = closes.searchsorted(seconds_of(table["known_at"]))
+    table = releases_of(table, name)
+    known_at = seconds_of(table["known_at"])
+    first_rows = closes.searchsorted(known_at)
+    taken_over = {symbol: time for holders in ticker_successors(symbols).values() for time, symbol in holders}
     released = table[name].to_numpy(float)
     releases = table.groupby("symbol").indices
     values = np.full((len(closes), len(symbols)), np.nan)
     rows = np.arange(len(closes))
     for column, symbol in enumerate(symbols):
         indices = releases.get(ticker_of(symbol), np.empty(0, int))
-        if symbol != ticker_of(symbol):  # a later company under the ticker has none of the earlier one's values
-            indices = indices[first_rows[indices] >= is_listed[:, column].argmax()]
+        if symbol in taken_over:  # a later company under the ticker has none of the earlier one's values
+            indices = indices[known_at[indices] >= midnight(day_date(taken_over[symbol] // DAY), market)]
         newest = first_rows[indices].searchsorted(rows, "right")
         values[:, column] = np.append(np.nan, released[indices])[newest]
     return values

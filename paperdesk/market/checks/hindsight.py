@@ -30,13 +30,13 @@ class Hindsight(NamedTuple):
         return f"Hindsight: {self.cause}, which flatters any result."
 
 
-def find_survivorship(closes: np.ndarray, days: np.ndarray, has_delistings: bool) -> Hindsight | None:
+def find_survivorship(last_days: np.ndarray, days: np.ndarray, has_delistings: bool) -> Hindsight | None:
     """Return a Hindsight if 100 or more symbols over 3 or more years all trade to the end, undelisted, or else None."""
-    count = closes.shape[1]
+    count = len(last_days)
     span = days.item(-1) - days.item(0)
     if has_delistings or count < _MIN_SYMBOLS or span < _MIN_DAYS:
         return None
-    if not (closes[days.searchsorted(days[-1] - _END_MARGIN_DAYS) :] > 0).any(axis=0).all():
+    if not (last_days >= days[-1] - _END_MARGIN_DAYS).all():
         return None
     cause = f"none of the {count:,} symbols ends in {span / 365:.0f} years, so only survivors are in the data"
     return Hindsight(cause, "the symbols that were delisted")

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -13,7 +13,8 @@ import pandas as pd
 
 from ...errors import SymbolError, join_names
 from ...files.dataset import Dataset
-from ..bars import day_numbers
+from ...files.extent import Extent
+from ..bars import day_numbers, seconds_of
 from ..symbols import LISTING_DATE, ticker_of
 from ..times import DAY, day_number
 from ..venues import VENUES, Market
@@ -30,6 +31,22 @@ def ticker_successors(symbols: Iterable[str]) -> dict[str, list[tuple[int, str]]
             with suppress(ValueError):  # a symbol of the user's own may only look like one
                 holders[ticker_of(symbol)].append((day_number(date.fromisoformat(match[1])) * DAY, symbol))
     return dict(holders)
+
+
+def trading_spans(extent: Extent, symbols: Sequence[str]) -> np.ndarray:
+    """Return the times of each symbol's first and last good close in a whole source as two rows, NaN if it has none.
+
+    The securities that have shared a ticker are told apart.
+    """
+    spans = extent.symbols.reindex(list(map(ticker_of, symbols))).set_axis(list(symbols)).astype(float)
+    for ticker, successors in ticker_successors(symbols).items():
+        around = seconds_of(extent.listing_bars.loc[extent.listing_bars["symbol"] == ticker, "time"])
+        times = np.append(around, spans.loc[successors[0][1]].dropna())
+        for listed, symbol in [*successors, (-np.inf, ticker)]:
+            own, times = times[times >= listed], times[times < listed]
+            if symbol in spans.index:
+                spans.loc[symbol] = [own.min(), own.max()] if len(own) else np.nan
+    return spans.to_numpy().T
 
 
 def check_listings(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
@@ -69,7 +86,11 @@ def _check_dates(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
         return dataset, []
     table = dataset.securities.reindex(columns=dataset.securities.columns.union(["listed", "delisted"], sort=False))
     table = table.astype({"listed": "M8[s]", "delisted": "M8[s]"})
+    # With these, every span of a source tells its securities apart alike.
+    deciding = dataset.bars[:0] if dataset.extent is None else dataset.extent.listing_bars
     spans = _spans(dataset.bars)
+    if len(deciding):
+        spans = pd.concat([spans, _spans(deciding)]).groupby(level=0).agg({"first": "min", "last": "max"})
     traded = table.loc[table["symbol"].isin(list(spans.index))]
     first, last = (spans[end].reindex(traded["symbol"]).to_numpy() for end in ("first", "last"))
     is_odd = (first < traded["listed"]) | (last >= traded["delisted"] + pd.Timedelta(days=1))
@@ -78,6 +99,9 @@ def _check_dates(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
         return dataset, []
 
     bars = dataset.bars.loc[dataset.bars["symbol"].isin(tickers), ["symbol", "time", "open", "close"]]
+    if len(deciding):
+        bars = pd.concat([bars.astype({"symbol": "str"}), deciding.loc[deciding["symbol"].isin(tickers)]])
+        bars = bars.drop_duplicates()
     lines, starts = [], {}
     rows = [table.loc[~table["symbol"].isin(tickers)]]
     for ticker, history in bars.loc[bars["close"] > 0].sort_values("time").groupby("symbol", observed=True):

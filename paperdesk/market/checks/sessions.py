@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError, SymbolError
+from ...files.extent import Extent
+from ..bars import clock_of
 from ..calendar import calendar_of, in_extended_hours
 from ..grid import Grid
 from ..times import DAY, HOUR, label_text
@@ -15,7 +17,9 @@ _MOSTLY = 0.8
 _MIN_SUNDAYS = 4
 
 
-def check_sessions(bars: np.ndarray, grid: Grid, market: Market, securities: pd.DataFrame | None) -> list[str]:
+def check_sessions(
+    bars: np.ndarray, grid: Grid, market: Market, securities: pd.DataFrame | None, extent: Extent | None
+) -> list[str]:
     """Return a warning, in a list, if bars lie outside the market's sessions, and blank their open, high and low.
 
     They then fill no orders. Symbols with extended hours are exempt, and data that ignores the sessions is not changed.
@@ -23,13 +27,7 @@ def check_sessions(bars: np.ndarray, grid: Grid, market: Market, securities: pd.
     if VENUES[market].always_open:
         return []
     clock, interval = grid.clock, grid.interval
-    weekdays = (clock["day"] + 3) % 7
-    if interval == DAY:
-        _refuse_early_dates(clock, weekdays)
-        outside = weekdays >= _SATURDAY
-        follows_sessions = outside.mean() <= 1 - _NEARLY_ALL
-    else:
-        outside, follows_sessions = _outside_hours(clock, weekdays < _SATURDAY, market, interval)
+    outside, follows_sessions = _outside_sessions(clock, market, interval)
     rows = np.flatnonzero(outside)
     columns = np.flatnonzero(~grid.symbols.isin(_with_extended_hours(securities)))
     cells = np.ix_(rows, columns)
@@ -37,6 +35,8 @@ def check_sessions(bars: np.ndarray, grid: Grid, market: Market, securities: pd.
         return []
     first = label_text(clock["time"].item(rows[priced.any(axis=1).argmax()]), interval)
     found = f"Bars outside the market's sessions: {priced.sum():,}, the first at {first}."
+    if extent is not None and extent.interval == interval:  # every span of a source gets the same answer
+        follows_sessions = _outside_sessions(clock_of(extent.times, market, interval), market, interval)[1]
     if not follows_sessions:
         return [f"{found} The data does not follow the sessions at all, so they fill orders as any bar does."]
     for name in ("open", "high", "low"):
@@ -44,8 +44,13 @@ def check_sessions(bars: np.ndarray, grid: Grid, market: Market, securities: pd.
     return [f"{found} They fill no orders."]
 
 
-def _outside_hours(clock: np.ndarray, is_weekday: np.ndarray, market: Market, interval: int) -> tuple[np.ndarray, bool]:
+def _outside_sessions(clock: np.ndarray, market: Market, interval: int) -> tuple[np.ndarray, bool]:
     """Return a mask of the rows that overlap no session, and whether the data follows the market's hours at all."""
+    weekdays = (clock["day"] + 3) % 7
+    is_weekday = weekdays < _SATURDAY
+    if interval == DAY:
+        _refuse_early_dates(clock, weekdays)
+        return ~is_weekday, bool((~is_weekday).mean() <= 1 - _NEARLY_ALL)
     venue = VENUES[market]
     times = clock["time"]
     periods = calendar_of(market).periods(clock["day"])

@@ -1,0 +1,238 @@
+"""Keeping a working copy of a folder's price files up to date, and reading spans of bars from it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ..errors import InputError
+from ..market.bars import interval_of, seconds_of
+from ..market.times import DAY, parse_interval
+from ..market.venues import VENUES, Market
+from .bar_blocks import EARLIEST, LATEST, Quality
+from .bar_index import BarIndex
+from .changes import FileState, state_of
+from .extent import Extent
+from .fetched_layout import as_price_bars, calendar_times, part_paths, read_index, read_parts, stored_symbols
+from .folders import (
+    NO_BARS,
+    BarSpacing,
+    Coverage,
+    PriceFacts,
+    common_interval,
+    in_days,
+    iter_price_files,
+    names_of,
+    require_one_history,
+)
+from .infer.hints import Hints
+from .prices import PriceFile, read_prices
+from .qlib import is_qlib
+
+_NO_BARS = pd.DataFrame()
+_NO_TIMES = np.empty(0, "M8[s]")
+
+
+@dataclass
+class _Entry:
+    """What is kept in memory of one price file."""
+
+    state: FileState
+    named: str  # the symbol that its name stands for
+    facts: PriceFile  # without bars, times and symbols
+    coverage: Coverage
+    spacing: BarSpacing | None = None  # if it has bars of the chosen symbols
+    is_in_days: bool = False  # its intraday bars were merged
+    error: str | None = None
+
+
+class PriceCache:
+    """Holds the typed bars of the `wanted` symbols on disk. With `is_lenient`, one symbol's file may be faulty."""
+
+    def __init__(
+        self,
+        place: Path,
+        market: Market,
+        wanted: set[str] | None,
+        hints: Hints | None,
+        fields: Sequence[str],
+        is_lenient: bool,
+    ) -> None:
+        self.wanted = wanted
+        self.unreadable: dict[str, str] = {}  # the fault of each wanted symbol whose file was left out
+        self._place, self._market, self._hints, self._fields = place, market, hints, fields
+        self._is_lenient = is_lenient
+        self._bars = BarIndex(VENUES[market].zero_volume_is_suspension)
+        self._entries: dict[Path, _Entry] = {}
+        self._names: dict[Path, str] = {}
+        self._fetched: dict[str, Any] | None = None  # the index of a dataset that a feed filled
+        self._unchecked: set[Path] = set()  # the files that have changed since the last refresh that succeeded
+        self._facts: PriceFacts | None = None
+        self._times = np.empty(0, np.int64)
+        self._extent: tuple[pd.DataFrame | None, Extent] | None = None  # with the securities that it is for
+
+    def refresh(self, paths: Sequence[Path]) -> PriceFacts:
+        """Read what has changed in the price files, and return their facts. Raise InputError if they are unusable."""
+        self._list_files(paths)
+        for path in self._entries.keys() - self._names.keys():
+            self._drop(path)
+        for path, named in self._names.items():
+            entry, state = self._entries.get(path), state_of(path)
+            if entry is None or (entry.state, entry.named) != (state, named):
+                self._load(path, named, state)
+        if self._facts is None:
+            self._facts = self._settle()
+        return self._facts
+
+    def needs(self, path: Path) -> bool:
+        """Return False if a file is known to have only other symbols."""
+        entry = self._entries.get(path)
+        return entry is None or entry.spacing is not None or self._sole_symbol(entry) is None
+
+    def read(self, start: int, end: int, actions: pd.DataFrame | None) -> tuple[pd.DataFrame, np.ndarray]:
+        """Return the bars of a span with each symbol's last earlier ones, and the times that a panel of them needs."""
+        bars = self._bars.read_span(start, end)
+        labels = seconds_of(bars["time"])
+        earlier = bars.loc[labels < start, ["symbol", "time"]]
+        inside = self._times[self._times.searchsorted(start) : self._times.searchsorted(end, "right")]
+        before = np.union1d(seconds_of(earlier["time"]), self._times_of_actions(earlier, start, actions))
+        return bars, np.concatenate([before, inside]).view("M8[s]")
+
+    def extent(self, securities: pd.DataFrame | None) -> Extent:
+        if self._extent is None or self._extent[0] is not securities:
+            has_volume = self._bars.has_volume
+            symbols = self._bars.ends(Quality.TRADE if has_volume else Quality.CLOSE)
+            interval = parse_interval(self._fetched["interval"]) if self._fetched else interval_of(self._times)
+            self._extent = (
+                securities,
+                Extent(self._times, interval, symbols, self._listing_bars(securities), has_volume),
+            )
+        return self._extent[1]
+
+    def _list_files(self, paths: Sequence[Path]) -> None:
+        fetched = read_index(self._place)
+        if fetched != self._fetched:
+            self._fetched, self._facts = fetched, None
+        if fetched:
+            symbols = filter(self._is_wanted, stored_symbols(self._place, fetched, self._market))
+            self._names = dict.fromkeys(part_paths(self._place, symbols), "")
+        elif list(self._names) != list(paths):
+            self._names = names_of(paths, self._market)
+
+    def _is_wanted(self, symbol: str) -> bool:
+        return self.wanted is None or symbol in self.wanted
+
+    def _drop(self, path: Path) -> None:
+        self._facts = None
+        self._entries.pop(path, None)
+        self._bars.drop(path)
+
+    def _load(self, path: Path, named: str, state: FileState, is_in_days: bool = False) -> None:
+        """Replace the working copy of a file. If it is unreadable, keep the fault until the file changes."""
+        self._drop(path)
+        self._unchecked.add(path)
+        blank = PriceFile(path, _NO_BARS, [], _NO_TIMES, daily=True)
+        entry = _Entry(state, named, blank, Coverage(path, LATEST, EARLIEST, np.empty(0, np.int32)))
+        try:
+            for piece in self._pieces(path, named):
+                self._add(entry, piece, is_in_days)
+        except InputError as error:
+            self._bars.drop(path)
+            entry = _Entry(state, named, blank, entry.coverage._replace(codes=np.empty(0, np.int32)), error=str(error))
+        self._entries[path] = entry
+
+    def _pieces(self, path: Path, named: str) -> Iterator[PriceFile]:
+        if self._fetched:
+            bars = as_price_bars(read_parts([path]))
+            daily = parse_interval(self._fetched["interval"]) == DAY
+            yield PriceFile(path, bars, list(bars["symbol"].cat.categories), bars["time"].to_numpy(), daily)
+        elif is_qlib(path):
+            yield from iter_price_files([path], self._market, self.wanted, self._hints, self._fields)
+        else:
+            yield read_prices(path, self._market, self.wanted, self._hints, named, self._fields)
+
+    def _add(self, entry: _Entry, piece: PriceFile, is_in_days: bool) -> None:
+        if len(piece.bars):
+            entry.spacing = entry.spacing or BarSpacing.of(piece)
+        entry.is_in_days = is_in_days
+        daily = piece.daily
+        piece = in_days(piece, self._market) if is_in_days else piece
+        self._bars.add(piece.path, piece.bars, piece.times)
+        times = seconds_of(piece.bars["time"]) if len(piece.bars) else np.empty(0, np.int64)
+        _, first, last, codes = entry.coverage
+        codes = np.union1d(codes, self._bars.codes_of(piece.symbols))
+        entry.coverage = Coverage(piece.path, times.min(initial=first), times.max(initial=last), codes)
+        entry.facts = replace(piece, bars=_NO_BARS, symbols=[], times=_NO_TIMES, daily=daily)
+
+    def _settle(self) -> PriceFacts:
+        """Check the files against each other, and return their facts."""
+        self._leave_out_unreadable()
+        if not self._fetched:
+            self._bring_to_one_interval()
+        self._bars.settle()
+        pa.default_memory_pool().release_unused()
+        entries = [self._entries[path] for path in self._names if len(self._entries[path].coverage.codes)]
+        chosen = {entry.facts.path: entry.coverage for entry in entries if entry.spacing}
+        self._times, self._extent = self._bars.times, None
+        if self._fetched:
+            available = stored_symbols(self._place, self._fetched, self._market)
+            if len(times := self._times):
+                self._times = np.union1d(calendar_times(self._fetched, times.item(0), times.item(-1)), times)
+        elif entries:
+            available = self._bars.symbols_of(pd.unique(np.concatenate([entry.coverage.codes for entry in entries])))
+            require_one_history(list(chosen.values()), self._unchecked, self._bars.read_closes)
+        else:
+            raise InputError(NO_BARS.format(self._place))
+        self._unchecked = set()
+        return PriceFacts.of([entry.facts for entry in entries], chosen)._replace(available=frozenset(available))
+
+    def _leave_out_unreadable(self) -> None:
+        """Note the symbols whose own files are unreadable. Raise InputError if such a file could hold any symbol."""
+        entries = [self._entries[path] for path in self._names]
+        faults = {entry.named: entry.error for entry in entries if entry.error}
+        if faults:
+            sound = [entry for entry in entries if len(entry.coverage.codes)]
+            is_by_symbol = sound and all(self._sole_symbol(entry) == entry.named for entry in sound)
+            if not (self._is_lenient and is_by_symbol):
+                raise InputError(next(iter(faults.values())))
+            for entry in sound:
+                if entry.named in faults and self._is_wanted(entry.named):  # a part must not pass for a whole history
+                    raise InputError(faults[entry.named])
+        self.unreadable = {symbol: fault for symbol, fault in faults.items() if self._is_wanted(symbol)}
+
+    def _sole_symbol(self, entry: _Entry) -> str | None:
+        return self._bars.symbols_of(entry.coverage.codes)[0] if len(entry.coverage.codes) == 1 else None
+
+    def _bring_to_one_interval(self) -> None:
+        entries = {path: entry for path, entry in self._entries.items() if len(entry.coverage.codes)}
+        spacings = [entry.spacing for entry in entries.values() if entry.spacing]
+        daily = len(entries) > 1 and common_interval(self._place, spacings) == DAY
+        for path, entry in entries.items():
+            is_in_days = len(entries) > 1 and entry.facts.daily != daily
+            if is_in_days != entry.is_in_days:
+                self._load(path, entry.named, entry.state, is_in_days)
+
+    def _times_of_actions(self, earlier: pd.DataFrame, start: int, actions: pd.DataFrame | None) -> np.ndarray:
+        """Return the times before `start` of the actions since each symbol's last bar, which must apply in turn."""
+        if actions is None or earlier.empty:
+            return np.empty(0, np.int64)
+        last = earlier.astype({"symbol": "str"}).groupby("symbol")["time"].max()
+        dates = seconds_of(actions.loc[actions["date"].to_numpy() > last.reindex(actions["symbol"]).to_numpy(), "date"])
+        places = self._times.searchsorted(dates)
+        return self._times[places[places < self._times.searchsorted(start)]]
+
+    def _listing_bars(self, securities: pd.DataFrame | None) -> pd.DataFrame:
+        """Return the first bar and those on either side of each listing date, of the tickers that may be reused."""
+        table = (pd.DataFrame() if securities is None else securities).reindex(columns=["symbol", "listed"])
+        first = self._bars.ends(Quality.CLOSE)["first"]
+        table = table.loc[table["symbol"].isin(first.index)]
+        listed, firsts = seconds_of(table["listed"]), first.loc[table["symbol"]].to_numpy()
+        is_odd = (firsts < listed) | table["symbol"].duplicated(keep=False).to_numpy()
+        codes, listed = self._bars.codes_of(table.loc[is_odd, "symbol"]), listed[is_odd].clip(EARLIEST + 1, LATEST - 1)
+        sides = [self._bars.nearest(codes, listed, Quality.CLOSE, later) for later in (False, True)]
+        bars = self._bars.read(np.tile(codes, 3), np.concatenate([firsts[is_odd], *sides]))
+        return bars.reindex(columns=["symbol", "time", "open", "close"]).astype({"symbol": "str"})
