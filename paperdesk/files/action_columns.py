@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -34,13 +33,12 @@ _FIXES = {
 _MIN_REPEATS = 10
 
 
-def without_train_test_column(table: RawTable) -> RawTable:
-    """Return the table without its `split` column if that holds labels such as train or test, and not stock splits."""
+def has_train_test_column(table: RawTable) -> bool:
+    """Return whether a table's `split` column holds labels such as train or test, and not stock splits."""
     if "split" not in table.frame:
-        return table
+        return False
     column = table.column("split")
-    are_labels = not is_blank(column).any() and as_text(column).str.isalpha().all()
-    return replace(table, frame=table.frame.drop(columns="split")) if are_labels else table
+    return not is_blank(column).any() and bool(as_text(column).str.isalpha().all())
 
 
 def unread_actions(table: RawTable) -> dict[str, Assumed]:

@@ -1,12 +1,12 @@
-"""Extracting a table from a workbook, an archive, a compressed file or a Feather file."""
+"""Extracting a table from a workbook, an archive or a compressed file."""
 
 import csv
 import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import IO, cast
@@ -24,8 +24,7 @@ from .suffixes import COMPRESSED_SUFFIXES, PLAIN_SUFFIXES, SPREADSHEET_SUFFIXES,
 UNPACKING_ERRORS = (EOFError, NotImplementedError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)
 
 _WORKBOOK_SIGNATURES = (b"PK", b"\xd0\xcf\x11\xe0")
-_CHUNK_BYTES = 1 << 22
-_TOO_LARGE = "Split it, or save it as Parquet."
+TOO_LARGE = "Split it, or save it as Parquet."
 
 
 def without_copies(files: Sequence[Path]) -> list[Path]:
@@ -45,50 +44,22 @@ def without_copies(files: Sequence[Path]) -> list[Path]:
     return [file for file in files if not is_copy(file)]
 
 
-def read_text_bytes(path: Path, wanted: Collection[str]) -> bytes:
-    """Return a text file's bytes, unpacked if need be. Of a workbook, return the sheet with `wanted` columns as CSV."""
-    require_within(path, path.stat().st_size, limits.MAX_TEXT_BYTES, "bytes", _TOO_LARGE)
+@contextmanager
+def open_text_bytes(path: Path, wanted: Collection[str]) -> Iterator[IO[bytes]]:
+    """Open a text file's bytes, unpacked if need be. Of a workbook, open the sheet with `wanted` columns as CSV."""
     suffix = path.suffix.lower()
-    with path.open("rb") as file:
-        # Trading programs export plain text under the name *.xls.
-        if suffix in SPREADSHEET_SUFFIXES and file.peek(4).startswith(_WORKBOOK_SIGNATURES):
-            return _sheet_as_csv(path, wanted)
-        if suffix not in COMPRESSED_SUFFIXES:
-            return file.read()
     if suffix == ".zip":
         with zipfile.ZipFile(path) as archive, archive.open(_only_table(path, archive)) as stream:
-            return _read_within_limit(path, stream)
-    codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(suffix)
-    with pa.input_stream(path, compression=codec) if codec else lzma.open(path) as stream:
-        return _read_within_limit(path, cast(IO[bytes], stream))
-
-
-def read_feather(path: Path, headings: Collection[str]) -> pa.Table:
-    header = feather_schema(path).names
-    options = pa.ipc.IpcReadOptions(included_fields=[header.index(heading) for heading in headings])
-    batches = []
-    rows = size = 0
-    with pa.OSFile(str(path)) as file, pa.ipc.open_file(file, options=options) as reader:
-        for batch in map(reader.get_batch, range(reader.num_record_batches)):
-            batches.append(batch)
-            rows += len(batch)
-            size += batch.nbytes
-            require_within(path, rows, limits.MAX_ROWS, "rows or more")
-            require_within(path, size, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
-        return pa.Table.from_batches(batches, reader.schema)
-
-
-def feather_schema(path: Path) -> pa.Schema:
-    with pa.OSFile(str(path)) as file, pa.ipc.open_file(file) as reader:
-        return reader.schema
-
-
-def _read_within_limit(path: Path, stream: IO[bytes]) -> bytes:
-    unpacked = io.BytesIO()
-    while chunk := stream.read(_CHUNK_BYTES):
-        require_within(path, unpacked.tell() + len(chunk), limits.MAX_TEXT_BYTES, "bytes once unpacked", _TOO_LARGE)
-        unpacked.write(chunk)
-    return unpacked.getvalue()
+            yield stream
+    elif suffix in COMPRESSED_SUFFIXES:
+        codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(suffix)
+        with pa.input_stream(path, compression=codec) if codec else lzma.open(path) as stream:
+            yield cast(IO[bytes], stream)
+    else:
+        with path.open("rb") as file:
+            # Trading programs export plain text under the name *.xls.
+            is_workbook = suffix in SPREADSHEET_SUFFIXES and file.peek(4).startswith(_WORKBOOK_SIGNATURES)
+            yield io.BytesIO(_sheet_as_csv(path, wanted)) if is_workbook else file
 
 
 def _tables_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
@@ -113,7 +84,7 @@ def _sheet_as_csv(path: Path, wanted: Collection[str]) -> bytes:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
-        require_within(path, size, limits.MAX_TEXT_BYTES, "bytes once unpacked", _TOO_LARGE)
+        require_within(path, size, limits.MAX_TEXT_BYTES, "bytes once unpacked", TOO_LARGE)
     try:
         with CalamineWorkbook.from_path(path) as book:
             loaded = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)

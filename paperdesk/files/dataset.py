@@ -23,7 +23,7 @@ from .folders import PriceFacts, read_price_files
 from .infer.hints import Assumed, Guessed, Hints
 from .news import news_within, read_news
 from .price_cache import PriceCache
-from .prices import PriceFile
+from .price_file import PriceFile
 from .suffixes import stem_of
 
 _GUESSES = {

@@ -25,7 +25,7 @@ from ..market.calendar import calendar_of
 from ..market.times import DAY, parse_interval
 from ..market.venues import Market
 from ..settings import StrictModel, validated
-from .prices import BARS, PriceFile
+from .price_file import BARS, PriceFile
 
 FORMAT = 1
 INDEX = "dataset.json"

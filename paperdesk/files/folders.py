@@ -17,8 +17,9 @@ from .action_columns import combined_actions
 from .combining import as_days, describe_disagreement
 from .infer.hints import Assumed, Hints
 from .limits import MAX_SYMBOLS, require_within
-from .prices import PriceFile, read_prices
-from .qlib import is_qlib, read_qlib
+from .price_file import PriceFile, joined
+from .prices import read_prices
+from .qlib import is_qlib, qlib_pieces
 
 MERGED = Assumed("merged into days", "most of the files are daily")
 NO_BARS = "{} has a header but no bars. Save or download it again, with its rows."
@@ -84,7 +85,7 @@ def iter_price_files(
 ) -> Iterator[PriceFile]:
     for path, named in names_of(paths, market).items():
         if is_qlib(path):
-            yield read_qlib(path, market, wanted, hints, fields)
+            yield joined(qlib_pieces(path, market, wanted, hints, fields))
         else:
             yield read_prices(path, market, wanted, hints, named, fields)
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from ..errors import InputError
 from ..market.bars import interval_of, seconds_of
@@ -15,7 +14,7 @@ from ..market.times import DAY, parse_interval
 from ..market.venues import VENUES, Market
 from .bar_blocks import EARLIEST, LATEST, Quality
 from .bar_index import BarIndex
-from .changes import FileState, state_of
+from .changes import Checksums, FileState, state_of
 from .extent import Extent
 from .fetched_layout import as_price_bars, calendar_times, part_paths, read_index, read_parts, stored_symbols
 from .folders import (
@@ -25,16 +24,30 @@ from .folders import (
     PriceFacts,
     common_interval,
     in_days,
-    iter_price_files,
     names_of,
     require_one_history,
 )
 from .infer.hints import Hints
-from .prices import PriceFile, read_prices
-from .qlib import is_qlib
+from .price_file import PriceFile, with_auctions_merged
+from .prices import PriceReader, read_prices
+from .qlib import is_qlib, qlib_pieces
+from .raw_reader import faults_of
+from .raw_table import NeedsWholeFile
+from .scratch import DiskFull, release_memory
+from .suffixes import TEXT_SUFFIXES
 
+MIN_FOLLOWED_BYTES = 32_000  # a smaller file is read again whole, which takes no longer
+_MIN_BYTES_A_SYMBOL = 500  # nor is a file followed that has few rows for each symbol, as its reader would be as large
 _NO_BARS = pd.DataFrame()
 _NO_TIMES = np.empty(0, "M8[s]")
+
+
+class _Growth(NamedTuple):
+    """What it takes to read a text file from where it ended."""
+
+    reader: PriceReader
+    checksums: Checksums
+    inferred_size: int  # the bytes from which its conventions were inferred
 
 
 @dataclass
@@ -47,6 +60,7 @@ class _Entry:
     coverage: Coverage
     spacing: BarSpacing | None = None  # if it has bars of the chosen symbols
     is_in_days: bool = False  # its intraday bars were merged
+    growth: _Growth | None = None
     error: str | None = None
 
 
@@ -82,7 +96,7 @@ class PriceCache:
             self._drop(path)
         for path, named in self._names.items():
             entry, state = self._entries.get(path), state_of(path)
-            if entry is None or (entry.state, entry.named) != (state, named):
+            if entry is None or entry.named != named or not (entry.state == state or self._append(entry, state)):
                 self._load(path, named, state)
         if self._facts is None:
             self._facts = self._settle()
@@ -95,7 +109,7 @@ class PriceCache:
 
     def read(self, start: int, end: int, actions: pd.DataFrame | None) -> tuple[pd.DataFrame, np.ndarray]:
         """Return the bars of a span with each symbol's last earlier ones, and the times that a panel of them needs."""
-        bars = self._bars.read_span(start, end)
+        bars = with_auctions_merged(self._bars.read_span(start, end))
         labels = seconds_of(bars["time"])
         earlier = bars.loc[labels < start, ["symbol", "time"]]
         inside = self._times[self._times.searchsorted(start) : self._times.searchsorted(end, "right")]
@@ -126,47 +140,81 @@ class PriceCache:
     def _is_wanted(self, symbol: str) -> bool:
         return self.wanted is None or symbol in self.wanted
 
-    def _drop(self, path: Path) -> None:
+    def _note_change(self, path: Path) -> None:
         self._facts = None
+        self._unchecked.add(path)
+
+    def _drop(self, path: Path) -> None:
+        self._note_change(path)
         self._entries.pop(path, None)
         self._bars.drop(path)
+
+    def _append(self, entry: _Entry, state: FileState) -> bool:
+        """Add the rows that a file has gained, and return True, or return False if it must be read again whole."""
+        growth = entry.growth
+        # What was inferred is renewed whenever a file has doubled, which costs twice one reading in all.
+        if growth is None or state.size > 2 * growth.inferred_size:
+            return False
+        self._note_change(entry.facts.path)
+        entry.growth = None  # until the rows are in, so that no failure leaves a reader that is ahead of them
+        try:
+            if not growth.checksums.has_only_grown(state):
+                return False
+            growth.checksums.extend(state)
+            for piece in growth.reader.appended(state.size):
+                self._add(entry, piece)
+        except (NeedsWholeFile, OSError):
+            return False
+        entry.state, entry.growth = state, growth
+        return True
 
     def _load(self, path: Path, named: str, state: FileState, is_in_days: bool = False) -> None:
         """Replace the working copy of a file. If it is unreadable, keep the fault until the file changes."""
         self._drop(path)
-        self._unchecked.add(path)
         blank = PriceFile(path, _NO_BARS, [], _NO_TIMES, daily=True)
-        entry = _Entry(state, named, blank, Coverage(path, LATEST, EARLIEST, np.empty(0, np.int32)))
+        nothing = Coverage(path, LATEST, EARLIEST, np.empty(0, np.int32))
+        entry = _Entry(state, named, blank, nothing, is_in_days=is_in_days)
         try:
-            for piece in self._pieces(path, named):
-                self._add(entry, piece, is_in_days)
+            with faults_of(path):
+                for piece in self._pieces(entry):
+                    self._add(entry, piece)
+        except DiskFull:  # which is no fault of the file, so it is tried again
+            raise
         except InputError as error:
             self._bars.drop(path)
-            entry = _Entry(state, named, blank, entry.coverage._replace(codes=np.empty(0, np.int32)), error=str(error))
+            may_pass = isinstance(error.__context__, OSError) and error.__context__.errno  # as with too many open files
+            entry = _Entry(state._replace(inode=-1) if may_pass else state, named, blank, nothing, error=str(error))
         self._entries[path] = entry
 
-    def _pieces(self, path: Path, named: str) -> Iterator[PriceFile]:
+    def _pieces(self, entry: _Entry) -> Iterator[PriceFile]:
+        """Yield a file in pieces, and leave in its entry what it takes to follow its growth."""
+        path, size = entry.facts.path, entry.state.size
         if self._fetched:
             bars = as_price_bars(read_parts([path]))
             daily = parse_interval(self._fetched["interval"]) == DAY
             yield PriceFile(path, bars, list(bars["symbol"].cat.categories), bars["time"].to_numpy(), daily)
         elif is_qlib(path):
-            yield from iter_price_files([path], self._market, self.wanted, self._hints, self._fields)
+            yield from qlib_pieces(path, self._market, self.wanted, self._hints, self._fields)
+        elif entry.is_in_days:
+            yield read_prices(path, self._market, self.wanted, self._hints, entry.named, self._fields)
         else:
-            yield read_prices(path, self._market, self.wanted, self._hints, named, self._fields)
+            reader = PriceReader(path, self._market, self.wanted, self._hints, entry.named, self._fields)
+            may_grow = path.suffix.lower() in TEXT_SUFFIXES and size >= MIN_FOLLOWED_BYTES
+            checksums = Checksums(path, entry.state) if may_grow else None
+            yield from reader.pieces(on_disk=True, size=size)
+            if checksums and size > _MIN_BYTES_A_SYMBOL * len(entry.coverage.codes):
+                entry.growth = _Growth(reader, checksums, size)
 
-    def _add(self, entry: _Entry, piece: PriceFile, is_in_days: bool) -> None:
+    def _add(self, entry: _Entry, piece: PriceFile) -> None:
         if len(piece.bars):
             entry.spacing = entry.spacing or BarSpacing.of(piece)
-        entry.is_in_days = is_in_days
-        daily = piece.daily
-        piece = in_days(piece, self._market) if is_in_days else piece
+        entry.facts = replace(piece, bars=_NO_BARS, symbols=[], times=_NO_TIMES)
+        piece = in_days(piece, self._market) if entry.is_in_days else piece
         self._bars.add(piece.path, piece.bars, piece.times)
         times = seconds_of(piece.bars["time"]) if len(piece.bars) else np.empty(0, np.int64)
         _, first, last, codes = entry.coverage
         codes = np.union1d(codes, self._bars.codes_of(piece.symbols))
         entry.coverage = Coverage(piece.path, times.min(initial=first), times.max(initial=last), codes)
-        entry.facts = replace(piece, bars=_NO_BARS, symbols=[], times=_NO_TIMES, daily=daily)
 
     def _settle(self) -> PriceFacts:
         """Check the files against each other, and return their facts."""
@@ -174,7 +222,7 @@ class PriceCache:
         if not self._fetched:
             self._bring_to_one_interval()
         self._bars.settle()
-        pa.default_memory_pool().release_unused()
+        release_memory()
         entries = [self._entries[path] for path in self._names if len(self._entries[path].coverage.codes)]
         chosen = {entry.facts.path: entry.coverage for entry in entries if entry.spacing}
         self._times, self._extent = self._bars.times, None

@@ -1,6 +1,7 @@
 """Reading a Qlib data folder: a calendar, lists of instruments, and a binary file for each symbol and field."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +11,16 @@ from ..errors import InputError, join_names
 from ..market.symbols import canonical_symbol
 from ..market.venues import VENUES, Market
 from .columns import find_columns, find_fields
-from .infer.hints import Assumed, Hints
-from .infer.units import in_shares
+from .infer.hints import Assumed, Guessed, Hints
+from .infer.units import infer_units
 from .limits import MAX_ROWS, MAX_SYMBOLS, require_within
-from .prices import BARS, PriceFile
+from .price_file import BARS, PriceFile
 from .raw_table import RawTable
 
 CALENDAR = "calendars/day.txt"
 _PRICES = ("open", "high", "low", "close")
 _BAR_FIELDS = (*_PRICES, "volume", "amount", "factor")
+_CELLS_AT_ONCE = 500_000  # days × symbols
 _FLOAT32_ERROR = 1e-6  # the relative error of a quotient of two stored values
 _FACTOR_NOISE = 1e-5  # a factor that was computed from prices changes by this much on days without an action
 
@@ -27,43 +29,47 @@ def is_qlib(path: Path) -> bool:
     return (path / "calendars").is_dir() and (path / "features").is_dir()
 
 
-def read_qlib(
+def qlib_pieces(
     folder: Path, market: Market, chosen: Collection[str] | None, hints: Hints | None, fields: Sequence[str]
-) -> PriceFile:
-    """Return a Qlib folder's daily bars, undoing its `factor` where it has one, so that they are as traded."""
+) -> Iterator[PriceFile]:
+    """Yield a Qlib folder's daily bars a few symbols at a time, as traded: its `factor` is undone where it has one."""
     days = _read_calendar(folder)
     symbol_folders = {canonical_symbol(place.name, market): place for place in sorted(folder.glob("features/*/"))}
     require_within(folder, len(symbol_folders), MAX_SYMBOLS, "symbols")
     # Indices lie among the stocks, and are read only if they are named.
     venue = VENUES[market]
     present = [symbol for symbol in symbol_folders if symbol in (chosen or ()) or not venue.unsupported_kind(symbol)]
-    histories = {}
+    wanted = pd.Index([symbol for symbol in present if chosen is None or symbol in chosen])
+    if wanted.empty:
+        yield PriceFile(folder, pd.DataFrame(), present, days, daily=True)
+        return
     rows = 0
     extras: dict[str, None] = {}
-    for symbol in present:
-        if chosen is None or symbol in chosen:
+    adjusted: set[str] = set()
+    volume = None
+    step = max(_CELLS_AT_ONCE // len(days), 1)
+    for first in range(0, len(wanted), step):
+        histories = []
+        for symbol in wanted[first : first + step]:
             extra_names = _extra_fields(symbol_folders[symbol])
             extras |= dict.fromkeys(extra_names)
             asked = {name: extra_names[at] for name, at in find_fields(extra_names, (), fields).items()}
-            histories[symbol] = _read_symbol(symbol_folders[symbol], days, asked)
-            rows += len(histories[symbol])
+            histories.append(_read_symbol(symbol_folders[symbol], days, asked))
+            adjusted |= set() if "adj_factor" in histories[-1] else {symbol}
+            rows += len(histories[-1])
             require_within(folder, rows, MAX_ROWS, "rows or more", "Choose symbols.")
-    if not histories:
-        return PriceFile(folder, pd.DataFrame(), present, days, daily=True)
-
-    adjusted = frozenset(symbol for symbol, bars in histories.items() if "adj_factor" not in bars)
-    bars = pd.concat(histories.values(), ignore_index=True)
-    codes = np.repeat(np.arange(len(histories)), [len(history) for history in histories.values()])
-    bars.insert(0, "symbol", pd.Categorical.from_codes(codes, pd.Index(list(histories))))
-    bars, volume = in_shares(RawTable(folder / "features", pd.DataFrame(), [], hints=hints), bars, market)
-    prices = Assumed("raw", "Qlib's factor was divided out")
-    if adjusted:
-        prices = Assumed("adjusted", f"there is no factor for {join_names(sorted(adjusted), 3)}")
-    times = days[days <= bars["time"].max()] if len(bars) else days
-    assumed = {"volume": volume, "prices": prices}
-    return PriceFile(
-        folder, bars, present, times, daily=True, assumed=assumed, adjusted=adjusted, extra_headings=tuple(extras)
-    )
+        bars = pd.concat(histories, ignore_index=True)
+        codes = first + np.repeat(np.arange(len(histories)), list(map(len, histories)))
+        bars.insert(0, "symbol", pd.Categorical.from_codes(codes, wanted))
+        units = infer_units(RawTable(folder / "features", pd.DataFrame(), [], hints=hints), [bars], market)
+        if volume is None or volume.value == "unknown" or isinstance(units.assumed, Guessed):
+            volume = units.assumed
+        prices = Assumed("raw", "Qlib's factor was divided out")
+        if adjusted:
+            prices = Assumed("adjusted", f"there is no factor for {join_names(sorted(adjusted), 3)}")
+        times = days[days <= bars["time"].max()] if len(bars) else days[: 0 if len(wanted) > step else None]
+        piece = PriceFile(folder, units.apply(bars), present, times, daily=True, extra_headings=tuple(extras))
+        yield replace(piece, assumed={"volume": volume, "prices": prices}, adjusted=frozenset(adjusted))
 
 
 def read_qlib_members(folder: Path, market: Market) -> pd.DataFrame | None:

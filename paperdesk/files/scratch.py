@@ -1,17 +1,31 @@
-"""A temporary file of arrays, which keeps large tables out of memory."""
+"""Temporary files of arrays and frames, which keep large tables out of memory."""
 
+import ctypes
 import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from ..errors import InputError
 
 _ON_DISK = "/var/tmp"  # /tmp is often held in memory
+
+
+class DiskFull(InputError):
+    """Raised when a scratch file cannot be written."""
+
+
+def release_memory() -> None:
+    """Give back to the system what Arrow and malloc keep of freed memory, which after a read is as much as it took."""
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it
+        trim(0)
 
 
 class Place(NamedTuple):
@@ -32,7 +46,7 @@ class ScratchFile:
         self.size = 0
 
     def write(self, arrays: Iterable[np.ndarray]) -> Place:
-        """Append arrays one after another. Raise InputError if the disk is full."""
+        """Append arrays one after another."""
         start = self.size
         try:
             self._file.seek(start)
@@ -42,7 +56,7 @@ class ScratchFile:
                     rest = rest[self._file.write(rest) :]
         except OSError as error:
             fix = "Free some space there, or set TMPDIR to another folder."
-            raise InputError(f"{self._folder} cannot hold a working copy of the bars ({error}). {fix}") from None
+            raise DiskFull(f"{self._folder} cannot hold a working copy of the bars ({error}). {fix}") from None
         self.size = self._file.tell()
         return Place(start, self.size - start)
 
@@ -53,3 +67,41 @@ class ScratchFile:
         lead = place.offset % mmap.ALLOCATIONGRANULARITY
         mapped = mmap.mmap(self._file.fileno(), lead + place.size, access=mmap.ACCESS_READ, offset=place.offset - lead)
         return np.frombuffer(mapped, np.uint8, offset=lead)
+
+
+class FrameList:
+    """A list of frames with numeric, time and categorical columns. With `on_disk`, only the first is kept in memory."""
+
+    def __init__(self, on_disk: bool) -> None:
+        self._on_disk = on_disk
+        self._scratch: ScratchFile | None = None
+        self._frames: list[Callable[[], pd.DataFrame]] = []
+
+    def append(self, frame: pd.DataFrame) -> None:
+        if not (self._on_disk and self._frames):
+            self._frames.append(lambda: frame)
+            return
+        scratch = self._scratch = self._scratch or ScratchFile()
+        stored = {}
+        for name, column in frame.items():
+            values = (column.cat.codes if column.dtype == "category" else column).to_numpy()
+            stored[name] = scratch.write([values]), values.dtype, column.dtype
+
+        def load() -> pd.DataFrame:
+            columns: dict = {}
+            for name, (place, plain, dtype) in stored.items():
+                values = scratch.view(place).view(plain)
+                columns[name] = pd.Categorical.from_codes(values, dtype=dtype) if dtype == "category" else values
+            return pd.DataFrame(columns, copy=False)
+
+        self._frames.append(load)
+
+    def transform(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> None:
+        """Have a function applied to each frame whenever it is read from now on."""
+        self._frames = [lambda load=load: function(load()) for load in self._frames]
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __iter__(self) -> Iterator[pd.DataFrame]:
+        return (load() for load in self._frames)

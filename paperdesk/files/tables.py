@@ -16,9 +16,11 @@ from ..market.venues import Market
 from .infer.datetimes import read_datetimes
 from .infer.hints import Hints, ask_for
 from .infer.values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_ratios, read_text
-from .raw_table import SURPLUS, KeepsOthers, RawTable, read_raw_table
+from .raw_reader import RawReader
+from .raw_table import SURPLUS, KeepsOthers, RawTable, Request
 
 Kind = Literal["text", "number", "date", "time", "flag"]
+TimeLayout = Literal["time", "date", "date and hhmm", "date and hhmmss"]
 
 FIXES: dict[Kind, str] = {
     "text": "is empty. Fill it in, or remove the row.",
@@ -66,11 +68,21 @@ def typed_table(table: RawTable, schema: Schema, market: Market | None) -> pd.Da
 
 def open_table(path: Path, schema: Schema, hints: Hints | None = None, fields: Sequence[str] = ()) -> RawTable:
     """Read a schema's columns from a file, unparsed. Raise InputError if a required column is missing."""
+    [table] = RawReader(request_for(path, schema, hints, fields)).pieces(is_whole=True)
+    return with_columns_of(schema, table, time_layout(table, schema))
+
+
+def request_for(path: Path, schema: Schema, hints: Hints | None, fields: Sequence[str]) -> Request:
     timing = schema.kinds.keys() & {"date", "time"}
     wanted = [*schema.kinds, *({"date", "time"} - timing)] if timing else list(schema.kinds)
-    table = read_raw_table(path, wanted, hints, schema.keeps_others, fields)
-    if len(timing) == 1:
-        table = _with_one_time_column(table, *timing)
+    return Request(path, wanted, hints, schema.keeps_others, fields)
+
+
+def with_columns_of(schema: Schema, table: RawTable, layout: TimeLayout) -> RawTable:
+    """Return the table with its date or time under the schema's name. Raise InputError if it lacks a column."""
+    path, hints = table.path, table.hints
+    if len(timing := schema.kinds.keys() & {"date", "time"}) == 1:
+        table = _with_one_time_column(table, timing.pop(), layout)
     if absent := [name for name in schema.required if name not in table.frame]:
         names = ", ".join("date or time" if name == "time" else name for name in absent)
         fix = "Add or rename columns, so that one header line names them all."
@@ -112,21 +124,31 @@ def _read_column(table: RawTable, name: str, kind: Kind, mark: str, market: Mark
             return datetimes.utc[datetimes.codes]
 
 
-def _with_one_time_column(table: RawTable, wanted: str) -> RawTable:
+def time_layout(table: RawTable, schema: Schema) -> TimeLayout:
+    """Return how a table that has both a `date` and a `time` column gives the schema's one time."""
+    if "date" in schema.kinds or "time" not in schema.kinds or not {"date", "time"} <= set(table.frame.columns):
+        return "time"
+    time_of_day = as_text(table.column("time"))
+    if time_of_day.head(1).str.fullmatch(r"\d(?:[.,]\d{1,5})?E\+\d+").any():  # an epoch that a spreadsheet has rounded
+        return "date"
+    if time_of_day.str.fullmatch(r"(?i)\d{0,6}|\d\d?(?::\d\d.*| ?[ap]m)").mean() <= 0.5:
+        return "time"  # which already holds dates too
+    return "date and hhmmss" if time_of_day.str.fullmatch(r"\d{5,6}").any() else "date and hhmm"
+
+
+def _with_one_time_column(table: RawTable, wanted: str, layout: TimeLayout) -> RawTable:
     """Return the table with the `wanted` column, `date` or `time`, renamed from the other or joined from both."""
     frame = table.frame
     other = "date" if wanted == "time" else "time"
     if wanted not in frame:
         return replace(table, frame=frame.rename(columns={other: wanted}), labels=table.labels | {wanted: other})
-    if wanted == "date" or "date" not in frame:
+    if layout == "time":
         return table
-    time_of_day = as_text(table.column("time"))
-    if time_of_day.head(1).str.fullmatch(r"\d(?:[.,]\d{1,5})?E\+\d+").any():  # an epoch that a spreadsheet has rounded
+    if layout == "date":
         return replace(table, frame=frame.assign(time=frame["date"]), labels=table.labels | {"time": "date"})
-    if time_of_day.str.fullmatch(r"(?i)\d{0,6}|\d\d?(?::\d\d.*| ?[ap]m)").mean() <= 0.5:
-        return table  # The time column already holds dates too.
+    time_of_day = as_text(table.column("time"))
     # Spreadsheets turn 093000 into 93000, and 0930 into 930.
-    padded = time_of_day.str.zfill(6 if time_of_day.str.fullmatch(r"\d{5,6}").any() else 4)
+    padded = time_of_day.str.zfill(6 if layout == "date and hhmmss" else 4)
     with_colons = padded.str.replace(r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3", regex=True).str.rstrip(":")
     day = as_text(table.column("date"))
     clock = with_colons.where(time_of_day.str.isdigit(), time_of_day)

@@ -61,44 +61,55 @@ STEP = np.dtype([("row", "i8"), ("column", "i8"), ("step", "f8"), ("kind", "i8")
 
 # Vendors compute adjusted closes in single precision, however many decimals they print.
 _VENDOR_NOISE = 1e-5
+# The decimals of a column are counted anew after this many days, and each day for shorter bars. Liquidity estimates
+# begin again at the same times, so a span from `estimation_start` finds the same steps as the whole history.
+_UNIT_DAYS = 42
 _MAX_FACTOR_ERROR = 0.002  # a coarser factor is taken as it is, since a ratio that near could be chance
 
 
 def infer_adjustments(bars: np.ndarray, grid: Grid) -> np.ndarray:
     """Put the splits that adj_factor, adj_close or pre_close imply on `bars`, and return an array of STEP records.
 
-    Each symbol goes by the best column that it has, since a folder's files may come from several vendors.
+    Each symbol goes by the best column that it has had so far, since a folder's files may come from several vendors.
     """
     steps = []
-    settled = np.zeros(bars.shape[1], bool)
+    last_rows = np.full(bars.shape[1], len(bars))  # the row after which each symbol has a better column
+    blocks = grid.clock["day"] // (_UNIT_DAYS if grid.interval == DAY else 1)
     for name, kind in _ADJUSTMENT_COLUMNS.items():
-        if name in grid.table and (name != "pre_close" or grid.interval == DAY) and not settled.all():
+        if name in grid.table and (name != "pre_close" or grid.interval == DAY) and last_rows.any():
             values = np.full(bars.shape, np.nan)
             values[grid.rows, grid.columns] = grid.table[name]
-            values[:, settled] = np.nan
-            steps += _infer_splits(bars, values, kind)
-            settled |= (values > 0).any(axis=0)
+            steps += _infer_splits(bars, values, kind, last_rows, blocks)
     return np.array(steps, STEP)
 
 
 @njit(cache=True)
-def _infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> list[tuple[int, int, float, int]]:
+def _infer_splits(
+    bars: np.ndarray, values: np.ndarray, kind: int, last_rows: np.ndarray, blocks: np.ndarray
+) -> list[tuple[int, int, float, int]]:
     """Record a split on each bar where an adjustment column changes by more than rounding and no action is listed.
 
     Return the fields of a STEP for each such change, listed or not, and for each bar that follows a listed action.
+    Each symbol is read up to its row in `last_rows`, which is then lowered to that of its first value in this column.
     """
     steps = []
     symbols = bars.shape[1]
     last_close, last_value = np.full(symbols, np.nan), np.full(symbols, np.nan)
-    # The finest unit seen so far: 22.978 may be a four-decimal figure that ends in zero.
+    # The finest unit seen in this block of days: 22.978 may be a four-decimal figure that ends in zero.
     close_unit, value_unit = np.full(symbols, 0.01), np.full(symbols, 0.01)
     explained = np.zeros(symbols, np.bool_)
+    stops = last_rows.copy()
     for t in range(len(bars)):
+        if t and blocks[t] != blocks[t - 1]:
+            close_unit[:], value_unit[:] = 0.01, 0.01
         for n in range(symbols):
+            if t > stops[n]:
+                continue
             bar, value = bars[t, n], values[t, n]
             explained[n] |= bar.split != 1 or bar.dividend != 0
             if not bar.close > 0 or (kind != PRE_CLOSE and not value > 0):
                 continue
+            last_rows[n] = min(last_rows[n], t)
             if kind == ADJ_FACTOR:
                 step = value / last_value[n]
                 error = 0.0
@@ -108,8 +119,8 @@ def _infer_splits(bars: np.ndarray, values: np.ndarray, kind: int) -> list[tuple
                 step = last_close[n] / value if value > 0 else 1.0
                 error = 1e-6
             else:
-                close_unit[n] = _decimal_unit(bar.close, close_unit[n])
-                value_unit[n] = _decimal_unit(value, value_unit[n])
+                close_unit[n] = _decimal_unit(bar.close, _decimal_unit(last_close[n], close_unit[n]))
+                value_unit[n] = _decimal_unit(value, _decimal_unit(last_value[n], value_unit[n]))
                 step = (value / bar.close) / (last_value[n] / last_close[n])
                 error = _VENDOR_NOISE + value_unit[n] / 2 * (1 / value + 1 / last_value[n])
                 error += close_unit[n] / 2 * (1 / bar.close + 1 / last_close[n])

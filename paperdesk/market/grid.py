@@ -9,6 +9,7 @@ from numba import njit
 
 from ..errors import InputError
 from ..files.dataset import Dataset
+from ..files.scratch import release_memory
 from .bars import BAR, Record, blank_bars, clock_of, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of, in_calendar
 from .panel import read_only
@@ -19,6 +20,7 @@ from .venues import Market
 MAX_CELLS = 50_000_000  # times × symbols; a cell takes 128 bytes
 _MAX_STEPS = 200_000_000  # of one interval, from the first bar to the last
 _ROWS_AT_ONCE = 16
+_MANY_ROWS = 100_000
 
 _BAD_PRICE, _INCONSISTENT, _REPEATED, _MISPRINT = 1, 2, 3, 4
 _FAULTS = {
@@ -118,7 +120,8 @@ def place_bars(grid: Grid, venue: Venue, has_volume: bool = False) -> tuple[np.n
     if times * symbols > MAX_CELLS:
         fix = "Choose fewer symbols with --symbols or --universe."
         raise InputError(f"{times:,} times × {symbols:,} symbols is past the limit of {MAX_CELLS:,} bars. {fix}")
-    pa.default_memory_pool().release_unused()  # Arrow keeps what reading took, which is as much as the panel needs
+    if len(table) > _MANY_ROWS:
+        release_memory()
     bars = np.empty((times, symbols), BAR)
     volume = table["volume"].to_numpy(float) if "volume" in table else np.zeros(len(table))
     if not ((has_volume and "volume" in table) or volume.any()):  # a column of zeros says that the vendor has no volume

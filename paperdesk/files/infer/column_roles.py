@@ -1,17 +1,14 @@
 """Recognising a price file's symbol and amount columns by their values, where their headings are not known."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from ...market.symbols import CHINESE_CODE
 from ..columns import plain_heading
 from ..limits import MAX_SYMBOLS
 from ..raw_table import RawTable
-from .hints import Assumed, Guessed
-from .units import fits_as_amount
+from .units import Pieces, fits_as_amount
 from .values import decimal_mark, distinct, read_numbers, read_text
 
 # Headings that stand over the symbol in some files, and over something else in others.
@@ -19,30 +16,41 @@ _MAY_BE_SYMBOLS = "company coin id permno gvkey isin cusip ric product market �
 _TICKER = re.compile(r"(?=.*[A-Z])[A-Z0-9]{1,12}(?:[./_-][A-Z0-9]{1,6})?")
 
 
-def with_symbol_column(table: RawTable) -> tuple[RawTable, dict[str, Assumed]]:
-    """Return the table with an unrecognised column as `symbol` if one tells symbols apart, and a note of the guess."""
+def find_symbol_column(table: RawTable) -> str | None:
+    """Return the unrecognised column that tells a table's symbols apart, if it has one and no `symbol` column."""
     if "symbol" in table.frame or not table.others:
-        return table, {}
+        return None
     times = distinct(table.column("time"))[0]
     fitting = [name for name in table.others if _holds_symbols(table, name, times)]
-    if not fitting:
-        return table, {}
     # A company's name may stand beside its ticker, and an exchange's name has fewer values.
-    best = max(fitting, key=lambda name: (table.column(name).nunique(), -read_text(table.column(name)).str.len().max()))
-    heading = table.others[best]
-    named = replace(table, frame=table.frame.assign(symbol=table.column(best)))
-    return named, {"symbol": Guessed(f"the column {heading!r}", "it tells the rows apart")}
+    return max(
+        fitting,
+        key=lambda name: (table.column(name).nunique(), -read_text(table.column(name)).str.len().max()),
+        default=None,
+    )
 
 
-def with_amount_column(table: RawTable, bars: pd.DataFrame, mark: str) -> pd.DataFrame:
-    """Return the bars, with an unrecognised column as their missing `amount` if one fits price × volume."""
-    if "amount" in bars or "volume" not in bars:
-        return bars
+def possible_symbols(table: RawTable) -> dict[str, set[str]]:
+    """Return up to two values of each unrecognised column that more rows could show to hold symbols."""
+    found = {}
     for name in table.others:
-        candidate = bars.assign(amount=read_numbers(table.column(name), mark, abbreviated=True))
-        if fits_as_amount(candidate):
-            return candidate
-    return bars
+        if _is_likely(table, name) or read_text(table.column(name).head(100)).str.fullmatch(_TICKER.pattern).any():
+            names = read_text(distinct(table.column(name))[1])
+            found[name] = set(names.loc[names != ""].head(2))
+    return found
+
+
+def find_amount_column(table: RawTable, pieces: Pieces) -> str | None:
+    """Return the unrecognised column of some bars that fits price × volume as their missing amount, or None."""
+    for name in next(iter(pieces)).columns.intersection(list(table.others), sort=False):
+        if fits_as_amount(bars.rename(columns={name: "amount"}) for bars in pieces):
+            return name
+    return None
+
+
+def _is_likely(table: RawTable, name: str) -> bool:
+    heading = plain_heading(table.others[name])
+    return heading in _MAY_BE_SYMBOLS.split() or heading.endswith("name")
 
 
 def _holds_symbols(table: RawTable, name: str, times: np.ndarray) -> bool:
@@ -53,8 +61,7 @@ def _holds_symbols(table: RawTable, name: str, times: np.ndarray) -> bool:
     if len(names) < 2:
         return False
     are_tickers = all(_TICKER.fullmatch(name) for name in names)
-    heading = plain_heading(table.others[name])
-    is_likely = heading in _MAY_BE_SYMBOLS.split() or heading.endswith("name")
+    is_likely = _is_likely(table, name)
     if is_likely and (are_tickers or all(CHINESE_CODE.fullmatch(name.upper()) and len(name) >= 6 for name in names)):
         return True
     # A company's name may change, so other values count only where they separate the rows of one time.

@@ -42,6 +42,8 @@ class Datetimes:
     codes: np.ndarray
     written: np.ndarray  # NaT where blank or unreadable
     offsets: np.ndarray  # NaT where no zone is given
+    order: str | None = None  # of day, month and year, such as "dmy", unless all are plain ISO dates
+    is_order_proved: bool = False  # so that no later row can change it
 
     @property
     def dates(self) -> np.ndarray:
@@ -68,16 +70,15 @@ class Datetimes:
         return np.where(np.isnat(self.offsets), self.written, self.written - self.offsets)
 
 
-def read_datetimes(table: RawTable, name: str) -> Datetimes:
+def read_datetimes(table: RawTable, name: str, order: str | None = None) -> Datetimes:
+    """Read a column's dates and times. `order` is that of day, month and year, if other rows have shown it."""
     codes, values = distinct(table.column(name))
     stored = arrow_of(values).type
     if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
-        written, offsets = _from_timestamps(values)
-    else:
-        # Arrow would write a large float with an exponent, like an epoch that a spreadsheet has rounded.
-        text = values.map("{:f}".format, "ignore").astype("str") if pa.types.is_floating(stored) else values
-        written, offsets = _from_text(as_text(text).fillna(""), table, name, codes)
-    return Datetimes(codes, written, offsets)
+        return Datetimes(codes, *_from_timestamps(values))
+    # Arrow would write a large float with an exponent, like an epoch that a spreadsheet has rounded.
+    text = values.map("{:f}".format, "ignore").astype("str") if pa.types.is_floating(stored) else values
+    return _from_text(as_text(text).fillna(""), table, name, codes, order or (table.hints and table.hints.dates))
 
 
 def _from_timestamps(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -89,9 +90,9 @@ def _from_timestamps(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return written, written - utc
 
 
-def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray) -> tuple[np.ndarray, ...]:
+def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray, given: str | None) -> Datetimes:
     with suppress(pa.ArrowInvalid):  # Most files hold plain ISO dates, which need none of the rest.
-        return _from_timestamps(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s"))))
+        return Datetimes(codes, *_from_timestamps(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s")))))
     numeric = text.str.replace(COMPACT, r"\1 \2:\3:\4", regex=True).str.rstrip(": ")
     counted, offsets = _from_epoch_numbers(numeric)
     is_text = np.isnat(counted)
@@ -104,7 +105,7 @@ def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray) -
             f"{table.path} spells its dates up to the 12th in another way than the rest, as when a spreadsheet has "
             "swapped their day and month. Use the file as it was downloaded."
         )
-    order, *other_orders = [table.hints.dates] if table.hints and table.hints.dates else likely_date_orders(list(days))
+    order, *other_orders = [given] if given else likely_date_orders(list(days))
     for position, day in enumerate(days if other_orders else []):
         one, other = read_day(day, order), read_day(day, other_orders[0])
         if one and other and one != other:
@@ -115,7 +116,9 @@ def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray) -
             )
     midnights = np.array([read_day(day, order) for day in days], "M8[s]")[day_codes]
     clock, zone = np.array([_read_clock(clock) for clock in clocks], "m8[s]")[clock_codes].T
-    return np.where(is_text, midnights + clock, counted), np.where(is_text, zone, offsets)
+    is_proved = not other_orders and any(read_day(day, "mdy") != read_day(day, "dmy") for day in days)
+    written = np.where(is_text, midnights + clock, counted)
+    return Datetimes(codes, written, np.where(is_text, zone, offsets), order, is_proved)
 
 
 def _from_epoch_numbers(text: pd.Series) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,7 @@
 """Inferring an intraday file's time zone, and whether it stamps a bar with its open or its close."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -13,29 +15,50 @@ from ..raw_table import RawTable
 from .datetimes import Datetimes
 from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
 
+AS_WRITTEN = Assumed("as written", "the times have their zone")
 _SAMPLE_DAYS = 30  # on each side of the file's middle
 _NEARLY_ALL = 0.95
 
 
-def bar_opens(
-    table: RawTable, datetimes: Datetimes, in_use: np.ndarray, market: Market
-) -> tuple[np.ndarray, dict[str, Assumed]]:
-    """Return an intraday file's distinct times as bar opens in UTC, and the assumed zone and stamp (open or close)."""
+class Stamping(NamedTuple):
+    """How an intraday file stamps its bars."""
+
+    zone: Assumed
+    label: Assumed  # whether a time is a bar's open or its close
+    interval: int  # in seconds, if it is the close
+
+
+def infer_stamping(table: RawTable, datetimes: Datetimes, in_use: np.ndarray, market: Market) -> Stamping:
     hints = table.hints or Hints()
     zoneless = np.isnat(datetimes.offsets)
     if not zoneless[in_use].any():
-        zone = Assumed("as written", "the times have their zone")
+        zone = AS_WRITTEN
     elif hints.zone:
         zone = Assumed(hints.zone, GIVEN)
     else:
         zone = _infer_zone(table, datetimes.written[in_use & zoneless], market)
-    times = datetimes.utc
-    if zone.value not in ("UTC", "as written"):
-        times = np.where(zoneless, _to_utc(datetimes.written, zone.value), times)
-    label = Assumed(hints.label, GIVEN) if hints.label else _infer_label(table, times[in_use], market)
-    if label.value == "close":
-        times[in_use] = _opens_from_ends(seconds_of(times[in_use]), market).astype("M8[s]")
-    return times, {"zone": zone, "label": label}
+    times = _in_utc(datetimes, zone)[in_use]
+    label = Assumed(hints.label, GIVEN) if hints.label else _infer_label(table, times, market)
+    return Stamping(zone, label, interval_of(np.unique(_whole_ends(times))) if label.value == "close" else 0)
+
+
+def bar_opens(datetimes: Datetimes, in_use: np.ndarray, stamping: Stamping, market: Market) -> np.ndarray:
+    """Return an intraday file's distinct times as bar opens in UTC."""
+    times = _in_utc(datetimes, stamping.zone)
+    if stamping.label.value == "close":
+        times[in_use] = _opens_from_ends(_whole_ends(times[in_use]), stamping.interval, market).astype("M8[s]")
+    return times
+
+
+def _in_utc(datetimes: Datetimes, zone: Assumed) -> np.ndarray:
+    if zone.value in ("UTC", AS_WRITTEN.value):
+        return datetimes.utc
+    return np.where(np.isnat(datetimes.offsets), _to_utc(datetimes.written, zone.value), datetimes.utc)
+
+
+def _whole_ends(times: np.ndarray) -> np.ndarray:
+    ends = seconds_of(times)
+    return ends + (ends % MINUTE == MINUTE - 1)  # 09:59:59 stands for 10:00
 
 
 def with_repeated_hour(datetimes: Datetimes, symbols: np.ndarray, zone: str) -> Datetimes:
@@ -138,10 +161,8 @@ def _to_utc(written: np.ndarray, zone: str, is_summer: bool = True) -> np.ndarra
     return utc
 
 
-def _opens_from_ends(ends: np.ndarray, market: Market) -> np.ndarray:
+def _opens_from_ends(ends: np.ndarray, interval: int, market: Market) -> np.ndarray:
     """Convert bars' closing times to their opens, by the calendar where possible, since some bars are short."""
-    ends = ends + (ends % MINUTE == MINUTE - 1)  # 09:59:59 stands for 10:00
-    interval = interval_of(np.unique(ends))
     known = _in_calendar(ends)
     opens = ends - interval
     if VENUES[market].always_open or not MINUTE <= interval < DAY or not known.any():

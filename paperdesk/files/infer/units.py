@@ -1,9 +1,10 @@
-"""Inferring whether a file counts shares or lots, and whether its prices are raw or adjusted.
+"""Inferring whether a file counts shares or lots.
 
 Amount over volume is the average price paid. It lies within low..high only in the right units, and for raw prices.
 """
 
-import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from ...errors import InputError
 from ...market.venues import VENUES, Market
 from ..columns import plain_heading
 from ..raw_table import RawTable
-from .hints import GIVEN, Assumed, Guessed, Hints, ask_for
+from .hints import GIVEN, Assumed, Guessed, ask_for
 
 LOT = 100
 RANGE_TOLERANCE = 0.01  # by which an average price may lie outside low..high, as amounts are rounded
@@ -31,41 +32,78 @@ _UNITS_BY_HEADINGS = {
     ("成交量", "成交金额", "前收盘"): (1, 1),
 }
 _NEWEST = 5  # bars of a symbol, which forward adjustment leaves as they were traded
-_ADJUSTED_TITLE = re.compile(r"[前后]复权")
-_ADJUSTMENTS = ["adj_factor", "adj_close", "pre_close"]
-_AMOUNTS_MISMATCH = "older ones do not fit the amounts"
+
+# Some bars in pieces, which can be gone through several times. A symbol has the same category code in all.
+Pieces = Iterable[pd.DataFrame]
 
 
-def in_shares(table: RawTable, bars: pd.DataFrame, market: Market) -> tuple[pd.DataFrame, Assumed]:
-    """Return the bars with volume in shares or coins and amount in whole currency, and the volume unit assumed."""
+class Units(NamedTuple):
+    """How a file's volumes become shares or coins, and its amounts whole currency."""
+
+    assumed: Assumed
+    shares: int = 1  # in a unit that the heading names, such as thousands
+    default: tuple[float, float] = (1, 1)  # the multipliers of volume and amount
+    proven: Mapping[int, tuple[float, float]] = {}  # those of each symbol whose amounts show others, by its code
+    judged: np.ndarray | None = None  # the codes of the symbols that had amounts to judge by, if any were looked for
+
+    def apply(self, bars: pd.DataFrame) -> pd.DataFrame:
+        if self.assumed.value == "ticks":
+            return bars.assign(volume=bars["tick_volume"])
+        if self.assumed.value == "unknown":
+            return bars.drop(columns="volume", errors="ignore")
+        if "is_trading" in bars:
+            bars = bars.assign(volume=bars["volume"].mask(bars["is_trading"] == 0, 0))
+        if self.shares > 1:
+            bars = bars.assign(volume=(bars["volume"] * self.shares).round())
+        if self.default == (1, 1) and not self.proven:
+            return bars
+        by_code = np.array([self.proven.get(code, self.default) for code in range(len(bars["symbol"].cat.categories))])
+        scaled = {
+            name: (bars[name] * scale).round(6).where(scale > 1, bars[name])
+            for name, scale in zip(("volume", "amount"), by_code[_codes(bars)].T, strict=True)
+            if name in bars and (scale > 1).any()
+        }
+        return bars.assign(**scaled)
+
+    def covers(self, bars: pd.DataFrame) -> bool:
+        """Return False if later bars are the first that show the units of the file or of a symbol."""
+        if self.assumed.value == "unknown":
+            return not _has_volume(bars)
+        if self.judged is None or "amount" not in bars:
+            return True
+        return bool(np.isin(_codes(bars)[_fits(self.apply(bars), 1)[1]], self.judged).all())
+
+
+def infer_units(table: RawTable, pieces: Pieces, market: Market) -> Units:
     hint = table.hints and table.hints.volume
+    columns = next(iter(pieces)).columns
     if hint == "ticks":
-        if "tick_volume" not in bars:
+        if "tick_volume" not in columns:
             raise InputError(f"{table.path} has no column of tick counts. Leave out --volume ticks.")
-        return bars.assign(volume=bars["tick_volume"]), Assumed("ticks", GIVEN)
-    if "volume" not in bars or not (bars["volume"].to_numpy() > 0).any():
-        because = "tick counts are not shares" if "tick_volume" in bars else "the file has none"
-        return bars.drop(columns="volume", errors="ignore"), Assumed("unknown", because)
-    if "is_trading" in bars:
-        bars = bars.assign(volume=bars["volume"].mask(bars["is_trading"] == 0, 0))
+        return Units(Assumed("ticks", GIVEN))
+    if not any(map(_has_volume, pieces)):
+        return Units(
+            Assumed("unknown", "tick counts are not shares" if "tick_volume" in columns else "the file has none")
+        )
 
+    plain = Units(Assumed("shares", "the default"))
     headings = set(map(plain_heading, table.header))
     scaled_headings = headings & _SHARES_IN_A_UNIT.keys()
     if scaled_headings and not headings & {"volume", "vol", "成交量"}:
-        bars = bars.assign(volume=(bars["volume"] * _SHARES_IN_A_UNIT[min(scaled_headings)]).round())
+        plain = plain._replace(shares=_SHARES_IN_A_UNIT[min(scaled_headings)])
         hint = "shares"
     heading_units = next((units for clues, units in _UNITS_BY_HEADINGS.items() if headings.issuperset(clues)), None)
     if table.is_stored and not (hint or heading_units):
-        return bars, Assumed("shares", "the default")
-    codes = bars["symbol"].cat.codes.to_numpy()
+        return plain
     hinted_unit = LOT if hint == "lots" else 1
     often_lots = VENUES[market].volume_often_in_lots
     choices = _UNITS if VENUES[market].trades_shares else _UNITS[:1]  # coins have no lots
-    units, proven = _proven_units(bars, codes, _UNITS[_UNITS[:, 0] == hinted_unit] if hint else choices)
+    counts, newest = _counts_and_newest(map(plain.apply, pieces))
+    units, proven = _proven_units(newest, len(counts), _UNITS[_UNITS[:, 0] == hinted_unit] if hint else choices)
     if hint:
         default_units = (hinted_unit, heading_units[1] if heading_units else 1)
         because = "the headings show it" if scaled_headings else GIVEN
-    elif proven[codes].all():
+    elif proven[counts > 0].all():
         default_units, because = (1, 1), "they fit the amounts"
     elif heading_units:
         default_units, because = heading_units, "the headings show it"
@@ -76,94 +114,71 @@ def in_shares(table: RawTable, bars: pd.DataFrame, market: Market) -> tuple[pd.D
         )
     else:
         default_units, because = (1, 1), "the default"
-    scales = np.where(proven[:, None], units, default_units)[codes].T
-    scaled = {
-        name: (bars[name] * scale).round(6).where(scale > 1, bars[name])
-        for name, scale in zip(("volume", "amount"), scales, strict=True)
-        if name in bars and (scale > 1).any()
-    }
+    scales = np.where(proven[:, None], units, default_units)
+    own = {code: tuple(scales[code]) for code in np.flatnonzero((scales != default_units).any(axis=1)).tolist()}
     assumption_cls = Guessed if because == "the default" and often_lots else Assumed
-    assumption = assumption_cls("lots" if "volume" in scaled else "shares", because)
-    return (bars.assign(**scaled) if scaled else bars), assumption
+    assumption = assumption_cls("lots" if (scales[counts > 0, 0] > 1).any() else "shares", because)
+    return Units(assumption, plain.shares, default_units, own, np.unique(_codes(newest)))
 
 
-def infer_adjustment(
-    table: RawTable, bars: pd.DataFrame, market: Market
-) -> tuple[pd.DataFrame, Assumed, frozenset[str]]:
-    """Return the bars, whether their prices are taken as raw or adjusted, and the symbols known to be adjusted.
-
-    Adjusted symbols lose their adjustment columns, which would count each corporate action a second time.
-    """
-    hint = (table.hints or Hints()).prices
-    venue = VENUES[market]
-    adjusted, because = np.zeros(len(bars), bool), "the default"
-    if hint:
-        adjusted[:], because = hint == "adjusted", GIVEN
-    elif table.dialect and _ADJUSTED_TITLE.search(table.dialect.title):
-        adjusted[:], because = True, "the title says so"
-    elif "adjust_flag" in bars:
-        adjusted, because = bars["adjust_flag"].isin([1, 2]).to_numpy(), "adjustflag says so"
-    elif _is_adjusted_history(table, bars):
-        adjusted[:], because = True, "yfinance adjusts them where it gives no Adj Close"
-    elif "amount" in bars and "volume" in bars and venue.volume_often_in_lots and not table.is_stored:
-        adjusted, because = _adjusted_by_amounts(bars)
-    elif venue.trades_shares and not bars.columns.isin(_ADJUSTMENTS).any() and _mostly_between_cents(bars):
-        return bars, Guessed("perhaps adjusted", "they are not whole cents"), frozenset()
-    columns = [name for name in _ADJUSTMENTS if name in bars]
-    if not adjusted.any():
-        is_evident = not venue.trades_shares or "adj_close" in columns or "adj_factor" in columns
-        assumption_cls = Guessed if because == "the default" and not is_evident else Assumed
-        return bars, assumption_cls("raw", because), frozenset()
-    if adjusted.all():
-        cleared = bars.drop(columns=columns)
-    else:
-        cleared = bars.assign(**bars[columns].mask(pd.Series(adjusted, bars.index), axis=0))
-    assumption_cls = Guessed if because == _AMOUNTS_MISMATCH else Assumed
-    return cleared, assumption_cls("adjusted", because), frozenset(bars.loc[adjusted, "symbol"].unique())
-
-
-def _adjusted_by_amounts(bars: pd.DataFrame) -> tuple[np.ndarray, str]:
-    """Return a row mask of symbols whose newest prices fit amount ÷ volume but many older do not, and a reason."""
-    codes = bars["symbol"].cat.codes.to_numpy()
-    fits, has_average = _fits(bars, 1)
-    fit_count, count = np.bincount(codes, fits), np.bincount(codes, has_average)
-    is_stock = np.bincount(codes, fits & _newest(bars, codes, has_average)) > 0  # an index never fits
-    adjusted = (is_stock & (count > 4 * _NEWEST) & (fit_count < 0.7 * count))[codes]
-    if adjusted.any():
-        return adjusted, _AMOUNTS_MISMATCH
-    return adjusted, "they fit the amounts" if is_stock.any() else "the default"
-
-
-def _is_adjusted_history(table: RawTable, bars: pd.DataFrame) -> bool:
-    """Return whether a table is yfinance's default download, which lists actions that its prices already reflect."""
-    has_its_headings = {"dividends", "stocksplits"} <= set(map(plain_heading, table.header))
-    if not has_its_headings or bars.columns.isin(_ADJUSTMENTS).any():
-        return False
-    # Prices since the last dividend are as traded, so only the earlier ones show it.
-    last_dividend = bars.loc[bars["dividend"] > 0, "time"].max()
-    return _mostly_between_cents(bars.loc[bars["time"] < last_dividend])
-
-
-def fits_as_amount(bars: pd.DataFrame) -> bool:
+def fits_as_amount(pieces: Iterable[pd.DataFrame]) -> bool:
     """Return whether, in some units, `amount` equals about price × volume in most symbols' newest bars."""
-    if not len(bars):
-        return False
-    codes = bars["symbol"].cat.codes.to_numpy()
-    is_complete = _fits(bars, 1)[1].sum() >= 0.9 * (bars["volume"] > 0).sum()
-    return bool(is_complete and _proven_units(bars, codes, _UNITS)[1][codes].mean() > 0.5)
+    with_average = with_volume = 0
+
+    def counted(bars: pd.DataFrame) -> pd.DataFrame:
+        nonlocal with_average, with_volume
+        with_average += _fits(bars, 1)[1].sum()
+        with_volume += (bars["volume"] > 0).sum()
+        return bars
+
+    counts, newest = _counts_and_newest(map(counted, pieces))
+    proven = _proven_units(newest, len(counts), _UNITS)[1]
+    return bool(with_average >= 0.9 * with_volume and 2 * counts[proven].sum() > counts.sum())
 
 
-def _proven_units(bars: pd.DataFrame, codes: np.ndarray, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def misfits_before_newest(pieces: Pieces) -> tuple[np.ndarray, bool]:
+    """Return the codes of the symbols whose newest prices fit amount ÷ volume but many older do not, and if any fit."""
+    counts, newest = _counts_and_newest(pieces)
+    size = len(counts)
+    fit_count, count = sum(
+        (np.array([np.bincount(_codes(bars), mask, size) for mask in _fits(bars, 1)]) for bars in pieces),
+        np.zeros((2, size)),
+    )
+    is_stock = np.bincount(_codes(newest), _fits(newest, 1)[0], size) > 0  # an index never fits
+    return np.flatnonzero(is_stock & (count > 4 * _NEWEST) & (fit_count < 0.7 * count)), bool(is_stock.any())
+
+
+def _codes(bars: pd.DataFrame) -> np.ndarray:
+    return bars["symbol"].cat.codes.to_numpy()
+
+
+def _has_volume(bars: pd.DataFrame) -> bool:
+    return "volume" in bars and bool((bars["volume"].to_numpy() > 0).any())
+
+
+def _counts_and_newest(pieces: Iterable[pd.DataFrame]) -> tuple[np.ndarray, pd.DataFrame]:
+    """Return the number of bars for each symbol's code, and each symbol's few newest bars with an average price."""
+    counts = np.zeros((), int)
+    newest = pd.DataFrame()
+    for bars in pieces:
+        counts = counts + np.bincount(_codes(bars), minlength=len(bars["symbol"].cat.categories))
+        own = _newest(bars, _fits(bars, 1)[1]) if "amount" in bars else bars[:0]
+        if len(newest):
+            own = pd.concat([newest, own])
+            own = _newest(own, np.ones(len(own), bool))
+        newest = own
+    return counts, newest
+
+
+def _proven_units(newest: pd.DataFrame, size: int, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return two arrays by symbol: the best (volume, amount) multipliers of `choices`, and if its newest bars fit.
 
     Each symbol has its own, because some vendors' units differ by board.
     """
-    size = codes.max() + 1
-    if "amount" not in bars:
+    if "amount" not in newest:
         return np.ones((size, 2)), np.zeros(size, bool)
-    newest = _newest(bars, codes, _fits(bars, 1)[1])
-    recent, codes = bars.loc[newest], codes[newest]
-    votes = np.array([np.bincount(codes, _fits(recent, amount / volume)[0], size) for volume, amount in choices])
+    codes = _codes(newest)
+    votes = np.array([np.bincount(codes, _fits(newest, amount / volume)[0], size) for volume, amount in choices])
     return choices[votes.argmax(axis=0)], 2 * votes.max(axis=0) > np.bincount(codes, minlength=size)
 
 
@@ -177,22 +192,16 @@ def _fits(bars: pd.DataFrame, scale: float) -> tuple[np.ndarray, np.ndarray]:
     return has_average & in_range, has_average
 
 
-def _newest(bars: pd.DataFrame, codes: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Return a mask of each symbol's few newest rows, out of those that the mask `among` selects."""
+def _newest(bars: pd.DataFrame, among: np.ndarray) -> pd.DataFrame:
+    """Return each symbol's few newest rows, out of those that the mask `among` selects."""
+    codes = _codes(bars)
     rows = np.flatnonzero(among)
     rows = rows[np.lexsort((bars["time"].to_numpy()[rows], codes[rows]))]
     later = np.append(codes[rows], [-1] * _NEWEST)[_NEWEST:]
-    newest = np.zeros(len(bars), bool)
-    newest[rows[codes[rows] != later]] = True
-    return newest
+    return bars.iloc[rows[codes[rows] != later]]
 
 
 def has_fractional_cents(prices: np.ndarray) -> np.ndarray:
     """Return a mask of the prices that are not whole cents, even allowing for single precision."""
     cents = 100 * prices.clip(max=1e12)
     return np.abs(cents - cents.round()) > 0.01 + 1e-6 * cents
-
-
-def _mostly_between_cents(bars: pd.DataFrame) -> bool:
-    sample = bars["close"].to_numpy()[:: max(len(bars) // 1_000, 1)]
-    return 2 * has_fractional_cents(sample).sum() > len(sample)

@@ -20,6 +20,7 @@ CURRENCY = r"(?i)US\$|[$€£¥元]|USDT?|CNY|RMB|EUR"
 PLAIN_GROUPING = r"[ '’](\d{3})"
 EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 RATIO = r"(?i)^(?P<new>[\d.,]+)[ -]*(?::|/|for)[ -]*(?P<old>[\d.,]+)$"
+_EXACT_DIGITS = 15  # a float64 holds every whole number of this length
 POWERS = {"%": "e-2", "K": "e3", "k": "e3", "M": "e6", "B": "e9", "万": "e4", "亿": "e8"}
 
 
@@ -75,10 +76,18 @@ def read_numbers(column: pd.Series, mark: str, abbreviated: bool = False) -> np.
         numbers = shortest_decimals(stored.to_numpy())
     elif pa.types.is_integer(stored.type) or pa.types.is_floating(stored.type):
         numbers = stored.to_numpy().astype(np.float64)
+    elif pa.types.is_decimal128(stored.type) and 0 <= stored.type.scale <= stored.type.precision <= _EXACT_DIGITS:
+        numbers = _from_decimals(stored.combine_chunks())
     else:
         numbers = _parse_numbers(as_text(column), mark, "".join(POWERS) if abbreviated else "%")
     numbers[np.isinf(numbers)] = np.nan
     return numbers
+
+
+def _from_decimals(stored: pa.Array) -> np.ndarray:
+    """Return the nearest floats to decimals, which Arrow's own conversion can miss, as quotients of whole numbers."""
+    whole = stored.view(pa.decimal128(stored.type.precision, 0)).cast(pa.int64(), safe=False)
+    return whole.to_numpy(zero_copy_only=False) / 10**stored.type.scale
 
 
 def read_ratios(column: pd.Series, mark: str) -> np.ndarray:
