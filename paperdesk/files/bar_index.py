@@ -132,12 +132,17 @@ class BarIndex:
                 found[asked] = np.minimum(found[asked], own) if later else np.maximum(found[asked], own)
         return found
 
-    def read_span(self, start: int, end: int) -> pd.DataFrame:
-        """Return the bars from `start` to `end` inclusive, and each symbol's newest earlier bar of each quality."""
+    def read_span(self, start: int, end: int, breaks: tuple[np.ndarray, np.ndarray]) -> pd.DataFrame:
+        """Return the bars from `start` to `end` inclusive, and each symbol's newest earlier bar of each quality.
+
+        `breaks` has more symbols and times, before which the same is done if they are earlier than `start`.
+        """
         start, end = (min(max(time, EARLIEST + 1), LATEST - 1) for time in (start, end))
-        codes = np.arange(len(self._codes))
-        earlier = np.array([self.nearest(codes, np.full(len(codes), start), quality) for quality in Quality])
-        return self.read(np.tile(codes, len(Quality)), earlier.ravel(), start, end)
+        is_earlier = breaks[1] < start
+        codes = np.append(np.arange(len(self._codes)), breaks[0][is_earlier])
+        times = np.append(np.full(len(self._codes), start), breaks[1][is_earlier])
+        earlier = np.concatenate([self.nearest(codes, times, quality) for quality in Quality])
+        return self.read(np.tile(codes, len(Quality)), earlier, start, end)
 
     def read(self, codes: np.ndarray, times: np.ndarray, start: int = LATEST, end: int = EARLIEST) -> pd.DataFrame:
         """Return the bar of each of these symbols at its time, and all bars from `start` to `end` inclusive."""

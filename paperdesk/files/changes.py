@@ -8,6 +8,7 @@ from .qlib import CALENDAR
 
 _BLOCK_BYTES = 1 << 16
 _NEWEST_BLOCKS = 8
+_BLOCKS_IN_A_CHECK = 512
 _CHECKS_FOR_ALL = 64  # every block of a growing file is compared within this many checks
 
 
@@ -46,18 +47,19 @@ class Checksums:
         with self._path.open("rb") as file:
             self._sums[kept:] = [self._sum(file, block) for block in range(kept, -(-state.size // _BLOCK_BYTES))]
 
-    def has_only_grown(self, state: FileState) -> bool:
+    def has_only_grown(self, state: FileState, files: int) -> bool:
         """Return whether the file is longer, and still begins with what was read.
 
         Comparing all of a large file at each change would be as slow as the file is long. So while it stays the same
-        file, its first and newest blocks are compared, and some of the others in turn.
+        file, its first and newest blocks are compared, and in turn its share of the others, among so many `files`.
         """
         count = len(self._sums)
         if state.size <= self._state.size or not count:
             return False
         blocks = set(range(count))
         if state.inode == self._state.inode:
-            turn = range(self._next, self._next + max(_NEWEST_BLOCKS, count // _CHECKS_FOR_ALL + 1))
+            share = max(_BLOCKS_IN_A_CHECK // files, count // _CHECKS_FOR_ALL + 1)
+            turn = range(self._next, self._next + min(share, count))
             self._next = turn.stop % count
             blocks = {block % count for block in (0, *range(-_NEWEST_BLOCKS, 0), *turn)}
         with self._path.open("rb") as file:

@@ -142,9 +142,8 @@ class DatasetReader:
         facts = cache.refresh(price_paths)
         symbols = self._choose_symbols(facts, wanted, cache.unreadable)
         dataset = self._with_tables(Dataset(pd.DataFrame(), members=members), facts, table_paths, start, end)
-        bars, times = cache.read(start, end, dataset.actions)
+        bars, times, extent = cache.read(start, end, dataset.actions, dataset.securities)
         bars = bars.assign(symbol=bars["symbol"].cat.set_categories(symbols))
-        extent = cache.extent(dataset.securities)
         return replace(dataset, bars=bars, times=times, extent=extent, unreadable=cache.unreadable)
 
     def needs(self, path: Path) -> bool:

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from ..market.bars import interval_of, seconds_of
+from ..market.bars import seconds_of
 from ..market.times import DAY, parse_interval
 from ..market.venues import VENUES, Market
-from .bar_blocks import EARLIEST, LATEST, Quality
+from .bar_blocks import EARLIEST, LATEST
 from .bar_index import BarIndex
 from .changes import Checksums, FileState, state_of
-from .extent import Extent
+from .extent import Extent, extent_of, find_relistings
 from .fetched_layout import as_price_bars, calendar_times, part_paths, read_index, read_parts, stored_symbols
 from .folders import (
     NO_BARS,
@@ -87,7 +87,8 @@ class PriceCache:
         self._unchecked: set[Path] = set()  # the files that have changed since the last refresh that succeeded
         self._facts: PriceFacts | None = None
         self._times = np.empty(0, np.int64)
-        self._extent: tuple[pd.DataFrame | None, Extent] | None = None  # with the securities that it is for
+        self._extent: Extent | None = None
+        self._securities: pd.DataFrame | None = None  # the table that the extent is for
 
     def refresh(self, paths: Sequence[Path]) -> PriceFacts:
         """Read what has changed in the price files, and return their facts. Raise InputError if they are unusable."""
@@ -107,25 +108,19 @@ class PriceCache:
         entry = self._entries.get(path)
         return entry is None or entry.spacing is not None or self._sole_symbol(entry) is None
 
-    def read(self, start: int, end: int, actions: pd.DataFrame | None) -> tuple[pd.DataFrame, np.ndarray]:
-        """Return the bars of a span with each symbol's last earlier ones, and the times that a panel of them needs."""
-        bars = with_auctions_merged(self._bars.read_span(start, end))
-        labels = seconds_of(bars["time"])
-        earlier = bars.loc[labels < start, ["symbol", "time"]]
+    def read(
+        self, start: int, end: int, actions: pd.DataFrame | None, securities: pd.DataFrame | None
+    ) -> tuple[pd.DataFrame, np.ndarray, Extent]:
+        """Return a span's bars with each security's last earlier ones, the times for their panel, and the extent."""
+        if self._extent is None or self._securities is not securities:
+            self._securities, self._relistings = securities, find_relistings(self._bars, securities)
+            interval = parse_interval(self._fetched["interval"]) if self._fetched else None
+            self._extent = extent_of(self._bars, self._times, interval, self._relistings)
+        bars = with_auctions_merged(self._bars.read_span(start, end, self._relistings))
+        earlier = bars.loc[seconds_of(bars["time"]) < start, ["symbol", "time"]]
         inside = self._times[self._times.searchsorted(start) : self._times.searchsorted(end, "right")]
         before = np.union1d(seconds_of(earlier["time"]), self._times_of_actions(earlier, start, actions))
-        return bars, np.concatenate([before, inside]).view("M8[s]")
-
-    def extent(self, securities: pd.DataFrame | None) -> Extent:
-        if self._extent is None or self._extent[0] is not securities:
-            has_volume = self._bars.has_volume
-            symbols = self._bars.ends(Quality.TRADE if has_volume else Quality.CLOSE)
-            interval = parse_interval(self._fetched["interval"]) if self._fetched else interval_of(self._times)
-            self._extent = (
-                securities,
-                Extent(self._times, interval, symbols, self._listing_bars(securities), has_volume),
-            )
-        return self._extent[1]
+        return bars, np.concatenate([before, inside]).view("M8[s]"), self._extent
 
     def _list_files(self, paths: Sequence[Path]) -> None:
         fetched = read_index(self._place)
@@ -158,7 +153,7 @@ class PriceCache:
         self._note_change(entry.facts.path)
         entry.growth = None  # until the rows are in, so that no failure leaves a reader that is ahead of them
         try:
-            if not growth.checksums.has_only_grown(state):
+            if not growth.checksums.has_only_grown(state, len(self._names)):
                 return False
             growth.checksums.extend(state)
             for piece in growth.reader.appended(state.size):
@@ -272,15 +267,3 @@ class PriceCache:
         dates = seconds_of(actions.loc[actions["date"].to_numpy() > last.reindex(actions["symbol"]).to_numpy(), "date"])
         places = self._times.searchsorted(dates)
         return self._times[places[places < self._times.searchsorted(start)]]
-
-    def _listing_bars(self, securities: pd.DataFrame | None) -> pd.DataFrame:
-        """Return the first bar and those on either side of each listing date, of the tickers that may be reused."""
-        table = (pd.DataFrame() if securities is None else securities).reindex(columns=["symbol", "listed"])
-        first = self._bars.ends(Quality.CLOSE)["first"]
-        table = table.loc[table["symbol"].isin(first.index)]
-        listed, firsts = seconds_of(table["listed"]), first.loc[table["symbol"]].to_numpy()
-        is_odd = (firsts < listed) | table["symbol"].duplicated(keep=False).to_numpy()
-        codes, listed = self._bars.codes_of(table.loc[is_odd, "symbol"]), listed[is_odd].clip(EARLIEST + 1, LATEST - 1)
-        sides = [self._bars.nearest(codes, listed, Quality.CLOSE, later) for later in (False, True)]
-        bars = self._bars.read(np.tile(codes, 3), np.concatenate([firsts[is_odd], *sides]))
-        return bars.reindex(columns=["symbol", "time", "open", "close"]).astype({"symbol": "str"})
