@@ -69,8 +69,8 @@ def main(days: int) -> None:
             command = [sys.executable, "-m", "benchmarks.spans", folder, layout]
             used = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
         detail = (
-            f"{days * SESSION * SYMBOLS:,} bars: {used['first']:.1f} s at first, {used['sliding']:.1f} s for all days in "
-            f"turn, {1_000 * used['minute']:,.0f} ms for each new minute"
+            f"{days * SESSION * SYMBOLS:,} bars: {used['first']:.1f} s at first, {used['sliding']:.1f} s day by day, "
+            f"{1_000 * used['minute']:,.0f} ms for each new minute"
         )
         report(f"Peak memory, {layout}", detail, used["peak"], 600, at_most=True, unit=" MB")
     finish()

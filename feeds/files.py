@@ -1,6 +1,5 @@
 """The `files` feed, which reads local files that another program may be writing."""
 
-import os
 import threading
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,17 +7,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from paperdesk.errors import InputError
 from paperdesk.feed import Feed, Want
 from paperdesk.fetching.remote import Unavailable
-from paperdesk.files.changes import state_of
+from paperdesk.files.changes import ends_a_line, state_of
 from paperdesk.files.dataset import Dataset, DatasetReader
 from paperdesk.files.dataset_layout import find_files
 from paperdesk.files.qlib import is_qlib
-from paperdesk.files.suffixes import TEXT_SUFFIXES
 
 _READ_ATTEMPTS = 3
 _MAX_READERS = 64  # each has a working copy of its symbols on disk
-_LINE_ENDS = (b"\n", b"\r", b"\n\0", b"\r\0")  # the last two are UTF-16's
 
 
 class FilesFeed(Feed):
@@ -38,9 +36,7 @@ class FilesFeed(Feed):
             reader = self._reader_for(replace(want, interval=0, series=()))  # these two do not change what is read
             for _ in range(_READ_ATTEMPTS):
                 version = self.version()
-                prices, tables = find_files(self.params.path, news=False)
-                self._lines.check([*filter(reader.needs, prices), *tables.values()])
-                dataset = reader.read_span(start, end)
+                dataset = self._read(reader, start, end)
                 if self.version() == version:
                     return dataset
         raise Unavailable(f"{self.params.path} keeps changing while it is read. Write a copy, and then rename it.")
@@ -52,7 +48,18 @@ class FilesFeed(Feed):
 
     def is_unfinished(self) -> bool:
         prices, _ = find_files(self.params.path, news=False)
-        return not all(map(_ends_a_line, filter(_is_text, prices)))
+        return any(ends_a_line(file) is False for file in prices)
+
+    def _read(self, reader: DatasetReader, start: int, end: int) -> Dataset:
+        prices, tables = find_files(self.params.path, news=False)
+        needed = list(filter(reader.needs, prices))
+        self._lines.check(tables.values())
+        self._lines.check(needed, may_be_empty=True)  # one symbol's empty file holds up only that symbol
+        try:
+            return reader.read_span(start, end)
+        except InputError:
+            self._lines.check(needed)  # a file that is being written anew is empty for a moment
+            raise
 
     def _make_reader(self, want: Want) -> DatasetReader:
         return DatasetReader(
@@ -66,22 +73,13 @@ class PartialWriteDetector:
     def __init__(self) -> None:
         self._ended_cleanly: set[Path] = set()  # only these must end with a line break, since many files never do
 
-    def check(self, files: Iterable[Path]) -> None:
+    def check(self, files: Iterable[Path], may_be_empty: bool = False) -> None:
         """Raise Unavailable if a file that used to end with a line break no longer does."""
-        for file in filter(_is_text, files):
-            if _ends_a_line(file):
+        for file in files:
+            is_ended = ends_a_line(file)
+            if is_ended:
                 self._ended_cleanly.add(file)
-            elif file in self._ended_cleanly:
+            elif file in self._ended_cleanly and not (may_be_empty and is_ended is None) and file.is_file():
                 raise Unavailable(
                     f"{file} stops in the middle of a line. If that line is whole, end it with a line break."
                 )
-
-
-def _is_text(file: Path) -> bool:
-    return file.suffix.lower() in TEXT_SUFFIXES and file.is_file()
-
-
-def _ends_a_line(file: Path) -> bool:
-    with file.open("rb") as stream:
-        stream.seek(max(stream.seek(0, os.SEEK_END) - 2, 0))
-        return stream.read().endswith(_LINE_ENDS)

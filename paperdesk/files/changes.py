@@ -1,11 +1,14 @@
 """Telling whether a file has changed since it was read, and whether it has only grown."""
 
+import os
 import zlib
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from .qlib import CALENDAR
+from .suffixes import TEXT_SUFFIXES
 
+_LINE_ENDS = (b"\n", b"\r", b"\n\0", b"\r\0")  # the last two are UTF-16's
 _BLOCK_BYTES = 1 << 16
 _NEWEST_BLOCKS = 8
 _BLOCKS_IN_A_CHECK = 512
@@ -28,6 +31,19 @@ def state_of(path: Path) -> FileState:
     except OSError:
         return FileState(0, 0, 0, 0)
     return FileState(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+def ends_a_line(path: Path, size: int | None = None) -> bool | None:
+    """Return whether a text file, or its first `size` bytes, ends with a line break, or None if it has no text."""
+    if path.suffix.lower() not in TEXT_SUFFIXES:
+        return None
+    try:
+        with path.open("rb") as file:
+            size = file.seek(0, os.SEEK_END) if size is None else size
+            file.seek(max(size - 2, 0))
+            return file.read(min(size, 2)).endswith(_LINE_ENDS) if size else None
+    except OSError:  # reading it will name the fault
+        return None
 
 
 class Checksums:

@@ -14,7 +14,7 @@ from ..market.times import DAY, parse_interval
 from ..market.venues import VENUES, Market
 from .bar_blocks import EARLIEST, LATEST
 from .bar_index import BarIndex
-from .changes import Checksums, FileState, state_of
+from .changes import Checksums, FileState, ends_a_line, state_of
 from .extent import Extent, extent_of, find_relistings
 from .fetched_layout import as_price_bars, calendar_times, part_paths, read_index, read_parts, stored_symbols
 from .folders import (
@@ -60,6 +60,7 @@ class _Entry:
     coverage: Coverage
     spacing: BarSpacing | None = None  # if it has bars of the chosen symbols
     is_in_days: bool = False  # its intraday bars were merged
+    ends_a_line: bool | None = None
     growth: _Growth | None = None
     error: str | None = None
 
@@ -91,14 +92,21 @@ class PriceCache:
         self._securities: pd.DataFrame | None = None  # the table that the extent is for
 
     def refresh(self, paths: Sequence[Path]) -> PriceFacts:
-        """Read what has changed in the price files, and return their facts. Raise InputError if they are unusable."""
+        """Read what has changed in the price files, and return their facts. Raise InputError if they are unusable.
+
+        A file that has come to stop in the middle of a line is left as it was, until that line is whole.
+        """
         self._list_files(paths)
         for path in self._entries.keys() - self._names.keys():
             self._drop(path)
         for path, named in self._names.items():
             entry, state = self._entries.get(path), state_of(path)
-            if entry is None or entry.named != named or not (entry.state == state or self._append(entry, state)):
+            if entry is None or entry.named != named:
                 self._load(path, named, state)
+            elif entry.state != state:
+                is_being_written = entry.ends_a_line and ends_a_line(path, state.size) is False
+                if not (is_being_written or self._append(entry, state)):
+                    self._load(path, named, state)
         if self._facts is None:
             self._facts = self._settle()
         return self._facts
@@ -161,6 +169,7 @@ class PriceCache:
         except (NeedsWholeFile, OSError):
             return False
         entry.state, entry.growth = state, growth
+        entry.ends_a_line = ends_a_line(entry.facts.path, state.size)
         return True
 
     def _load(self, path: Path, named: str, state: FileState, is_in_days: bool = False) -> None:
@@ -168,7 +177,7 @@ class PriceCache:
         self._drop(path)
         blank = PriceFile(path, _NO_BARS, [], _NO_TIMES, daily=True)
         nothing = Coverage(path, LATEST, EARLIEST, np.empty(0, np.int32))
-        entry = _Entry(state, named, blank, nothing, is_in_days=is_in_days)
+        entry = _Entry(state, named, blank, nothing, is_in_days=is_in_days, ends_a_line=ends_a_line(path, state.size))
         try:
             with faults_of(path):
                 for piece in self._pieces(entry):

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from ..market.bars import seconds_of
@@ -24,7 +26,7 @@ from .price_checks import SPELLING, FaultCounts, refuse_longer_bars, refuse_perp
 from .price_file import BARS, STAMP
 from .price_symbols import SymbolReader
 from .raw_table import SURPLUS, NeedsWholeFile, RawTable
-from .tables import FIXES, SURPLUS_FIX, Kind, Schema, read_columns, shifted_rows, time_layout, with_columns_of
+from .tables import FIXES, SURPLUS_FIX, Kind, Schema, read_column, shifted_rows, time_layout, with_columns_of
 
 # Some vendors add columns that say how to read the others, or that list actions.
 AUXILIARY_COLUMNS: dict[str, Kind] = {
@@ -115,7 +117,7 @@ class RowReader:
     @property
     def present(self) -> list[str]:
         """The symbols that have usable rows, chosen or not."""
-        return self.symbols.dtype.categories[self._row_counts > 0].tolist()
+        return list(compress(self.symbols.dtype.categories.tolist(), self._row_counts))
 
     def merged_spellings(self) -> tuple[list[str], dict[int, int]]:
         """Return all spellings of symbols, and the number of rows for the code of each symbol that has several."""
@@ -179,10 +181,9 @@ class RowReader:
 
         kept = usable if self._chosen is None else usable & symbols.categories.isin(self._chosen)[symbols.codes]
         rows = slice(None) if kept.all() else kept
-        table = replace(table, frame=table.frame.loc[rows])
-        bars = self._read_values(table)
-        bars.insert(0, "symbol", symbols[rows])
-        bars.insert(1, "time", opens[datetimes.codes[rows]])
+        table = table if kept.all() else replace(table, frame=table.frame.loc[kept])
+        columns = {"symbol": symbols[rows], "time": opens[datetimes.codes[rows]], **self._read_values(table)}
+        bars = pd.DataFrame(columns, table.frame.index, copy=False)
         refuse_perpetuals(table.path, bars)
         if self._merged:
             bars[SPELLING] = spellings[rows]
@@ -201,22 +202,24 @@ class RowReader:
         self.symbols.number()
         self._row_counts = np.pad(self._row_counts, (0, len(self.symbols.dtype.categories) - len(self._row_counts)))
 
-    def _read_values(self, table: RawTable) -> pd.DataFrame:
+    def _read_values(self, table: RawTable) -> dict[str, Any]:
         """Return a table's numbers and flags, and count those that are unreadable."""
         mark = self._mark
         kinds: dict[str, Kind] = {
             name: kind for name, kind in PRICE_FILE.kinds.items() if name in table.frame and kind in ("number", "flag")
         }
-        values = read_columns(table, kinds, mark)
+        values = {name: read_column(table, name, kind, mark, None) for name, kind in kinds.items()}
         for name, kind in kinds.items():
-            self.cell_faults.add(table, name, _unreadable(table, name, values[name])[0], len(values), FIXES[kind])
+            self.cell_faults.add(table, name, _unreadable(table, name, values[name])[0], len(table.frame), FIXES[kind])
         if self._is_alone:
             self.cell_faults.refuse_if_most()
         others = {name: read_numbers(table.column(name), mark, abbreviated=True) for name in self.amount_candidates}
+        if not table.fields:
+            return values | others
         fields = read_field_values(table, mark, self._fields, max_unreadable=0.5 if self._is_alone else 1)
         for name, label in table.fields.items() if self._fields != ALL_FIELDS else ():
             self.cell_faults.add(table, label, *_unreadable(table, label, fields[name]), FIXES["number"])
-        return values.assign(**others, **fields) if others or table.fields else values
+        return {**values, **others, **{name: fields[name].to_numpy() for name in fields}}
 
     def _datetimes(self, table: RawTable, order: str | None) -> Datetimes:
         datetimes = read_datetimes(table, "time", order)
@@ -246,7 +249,7 @@ class RowReader:
         ]
         skipped: dict[int, str] = {}
         for name, faulty, fix in faults:
-            lines = table.frame.index[np.flatnonzero(faulty)]
+            lines = table.frame.index[faulty]
             counts.add(table, name, lines, len(table.frame), fix)
             counts.refuse_if_most()
             skipped = dict.fromkeys(lines, name) | skipped
@@ -266,13 +269,13 @@ def _distinct_times(times: pd.Series, is_usable: np.ndarray) -> pd.DataFrame:
     return times.loc[is_first].to_frame().assign(is_usable=is_usable[is_first])
 
 
-def _unreadable(table: RawTable, name: str, values: pd.Series) -> tuple[pd.Index, int]:
+def _unreadable(table: RawTable, name: str, values: ArrayLike) -> tuple[pd.Index, int]:
     """Return the lines on which a column is neither read nor blank, and on how many it is not blank."""
-    if not (is_missing := np.isnan(values.to_numpy())).any():
-        return table.frame.index[:0], len(values)
+    if not (is_missing := np.isnan(np.asarray(values))).any():
+        return table.frame.index[:0], len(is_missing)
     written = table.column(name).loc[is_missing]
     lines = written.index[~is_blank(written)]
-    return lines, len(values) - len(written) + len(lines)
+    return lines, len(is_missing) - len(written) + len(lines)
 
 
 def _is_daily(written: np.ndarray) -> bool:

@@ -13,6 +13,8 @@ from .infer.values import distinct, read_text
 from .limits import MAX_SYMBOL_CHARS, MAX_SYMBOLS, require_within
 from .raw_table import RawTable
 
+_TOO_MANY = "Check its symbol column, or split it."
+
 
 class SymbolReader:
     """Collects the spellings of one file's symbols. `named` is the symbol that the file's name stands for."""
@@ -22,7 +24,7 @@ class SymbolReader:
         self.assumed: dict[str, Assumed] = {}
         self.dtype = pd.CategoricalDtype(pd.Index([], "str"))
         self._symbols: dict[str, str] = {}  # for each spelling, with "" if it is no symbol
-        self._spellings = pd.Index([], "str")
+        self._positions: dict[str, int] = {}  # of the spellings that have been numbered
         self._codes = np.empty(0, np.int32)  # of the symbol of each spelling
         self._is_given = False
 
@@ -33,11 +35,10 @@ class SymbolReader:
     def collect(self, table: RawTable) -> np.ndarray:
         """Note a piece's spellings, and return a mask of its rows that have a symbol."""
         codes, names = self._names(table)
-        for name in names.difference(self._spellings, sort=False):
+        for name in names:
             if name not in self._symbols:
                 self._symbols[name] = canonical_symbol(name, self._market) if len(name) <= MAX_SYMBOL_CHARS else ""
-        fix = "Check its symbol column, or split it."
-        require_within(table.path, len(self._symbols) - 1, MAX_SYMBOLS, "symbols", fix)
+        require_within(table.path, len(self._symbols) - 1, MAX_SYMBOLS, "symbols", _TOO_MANY)
         if table.hints and table.hints.symbol:
             if len(set(self._symbols.values()) - {""}) > 1:
                 raise InputError(f"{table.path} has several symbols, so --symbol cannot name it. Leave the flag out.")
@@ -48,30 +49,31 @@ class SymbolReader:
             if not (symbol := self._symbols[self._named]):
                 raise InputError(f"{table.path} has no symbol column, and its name is no symbol. {ask_for('--symbol')}")
             self.assumed = {"symbol": Assumed(symbol, "from the file's name")}
-        return np.array([bool(self._symbols[name]) for name in names.tolist()])[codes]
+        return np.array([bool(self._symbols[name]) for name in names])[codes]
 
     def number(self) -> None:
         """Give a code to each symbol that has been collected since the last call."""
-        if len(self._symbols) > len(self._spellings):
+        if len(self._symbols) > len(self._positions):
             known = self.dtype.categories.tolist()
             self.dtype = pd.CategoricalDtype(pd.Index(known + sorted({*self._symbols.values()} - {"", *known}), "str"))
-            self._spellings = pd.Index(list(self._symbols), "str")
+            self._positions = {name: position for position, name in enumerate(self._symbols)}
             self._codes = self.dtype.categories.get_indexer(list(self._symbols.values())).astype(np.int32)
 
     def read(self, table: RawTable) -> tuple[pd.Categorical, np.ndarray]:
         """Return the symbol of each of a piece's rows, and the position of its spelling."""
         codes, names = self._names(table)
-        positions = self._spellings.get_indexer(names)
-        symbols = pd.Categorical.from_codes(np.where(positions < 0, -1, self._codes[positions]), dtype=self.dtype)
-        return symbols[codes], positions.astype(np.int32)[codes]
+        positions = np.array([self._positions.get(name, -1) for name in names], np.int32)
+        symbols = np.where(positions < 0, -1, self._codes[positions])[codes]
+        return pd.Categorical.from_codes(symbols, dtype=self.dtype, validate=False), positions[codes]
 
     def merged(self) -> dict[int, int]:
         """Return the number of spellings for the code of each symbol that has several."""
         counts = Counter([] if self._is_given else self._codes.tolist())
         return {code: count for code, count in counts.items() if code >= 0 and count > 1}
 
-    def _names(self, table: RawTable) -> tuple[np.ndarray, pd.Index]:
+    def _names(self, table: RawTable) -> tuple[np.ndarray, list[str]]:
         if "symbol" not in table.frame:
-            return np.zeros(len(table.frame), np.int8), pd.Index([self._named], "str")
+            return np.zeros(len(table.frame), np.int8), [self._named]
         codes, spellings = distinct(table.column("symbol"))
-        return codes, pd.Index(read_text(spellings), "str")
+        require_within(table.path, len(spellings) - 1, MAX_SYMBOLS, "symbols", _TOO_MANY)
+        return codes, read_text(spellings).tolist()

@@ -90,7 +90,7 @@ class FrameList:
         def load() -> pd.DataFrame:
             columns: dict = {}
             for name, (place, plain, dtype) in stored.items():
-                values = scratch.view(place).view(plain)
+                values = scratch.view(place).view(plain).copy()  # a view would keep a file descriptor open
                 columns[name] = pd.Categorical.from_codes(values, dtype=dtype) if dtype == "category" else values
             return pd.DataFrame(columns, copy=False)
 

@@ -8,6 +8,7 @@ from typing import IO, Any, Literal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..errors import InputError, join_names
@@ -15,7 +16,7 @@ from ..fileio import write_atomically
 from ..market.venues import Market
 from .infer.datetimes import read_datetimes
 from .infer.hints import Hints, ask_for
-from .infer.values import as_text, decimal_mark, is_blank, read_flags, read_numbers, read_ratios, read_text
+from .infer.values import arrow_of, as_text, decimal_mark, is_blank, read_flags, read_numbers, read_ratios, read_text
 from .raw_reader import RawReader
 from .raw_table import SURPLUS, KeepsOthers, RawTable, Request
 
@@ -95,7 +96,7 @@ def with_columns_of(schema: Schema, table: RawTable, layout: TimeLayout) -> RawT
 
 def read_columns(table: RawTable, kinds: dict[str, Kind], mark: str, market: Market | None = None) -> pd.DataFrame:
     """Convert the named columns of a raw table to their types, with NaN or NaT for a blank or unreadable cell."""
-    columns = {name: _read_column(table, name, kind, mark, market) for name, kind in kinds.items()}
+    columns = {name: read_column(table, name, kind, mark, market) for name, kind in kinds.items()}
     return pd.DataFrame(columns, index=table.frame.index, copy=False)
 
 
@@ -103,10 +104,10 @@ def shifted_rows(table: RawTable) -> np.ndarray:
     """Return a mask of the rows with a value beyond the header's last column, whose cells cannot be trusted."""
     if SURPLUS not in table.frame:
         return np.zeros(len(table.frame), bool)
-    return table.column(SURPLUS).ne("").to_numpy()
+    return pc.binary_length(arrow_of(table.column(SURPLUS))).to_numpy() != 0
 
 
-def _read_column(table: RawTable, name: str, kind: Kind, mark: str, market: Market | None) -> np.ndarray | pd.Series:
+def read_column(table: RawTable, name: str, kind: Kind, mark: str, market: Market | None) -> np.ndarray | pd.Series:
     match kind:
         case "text":
             return read_text(table.column(name))

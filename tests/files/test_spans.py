@@ -1,5 +1,6 @@
 """Reading files by span, in pieces and as they grow. The oracle is the whole file, read at once."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +11,12 @@ from paperdesk.feeds.files import FilesFeed
 
 from paperdesk.errors import InputError
 from paperdesk.feed import Want
-from paperdesk.files import bar_index, changes, price_cache, raw_arrow, raw_text
+from paperdesk.fetching.remote import Unavailable
+from paperdesk.files import bar_index, changes, price_cache, qlib, raw_arrow, raw_text
 from paperdesk.files.dataset import read_dataset
+from paperdesk.files.fetched_layout import VALUES, part_path
 from paperdesk.files.prices import PriceReader
+from paperdesk.files.tables import write_table
 from paperdesk.market.bars import BAR_FIELDS, seconds_of
 from paperdesk.market.build import build_panel, find_hindsight, load_panel
 from paperdesk.market.liquidity import estimation_start
@@ -304,15 +308,56 @@ def test_a_later_row_may_show_that_dates_were_ambiguous(small_pieces):
 @pytest.mark.parametrize("text", ["", "nonsense\n"])
 def test_an_unreadable_file_holds_up_only_its_own_symbol(text):
     by_symbol(walks())
-    Path("data/B.csv").write_text(text)
     feed = feed_of()
+    feed.fetch(WANT, 0, 1)
+    Path("data/B.csv").write_text(text)
     everyone = feed.fetch(WANT, 0, FOREVER)
     assert (set(everyone.bars["symbol"]), list(everyone.unreadable)) == ({"A", "C"}, ["B"])
     assert not feed.fetch(replace(WANT, symbols=("A",)), 0, FOREVER).unreadable
     with pytest.raises(InputError, match=r"B\.csv"):
-        feed.fetch(replace(WANT, symbols=("B",)), 0, FOREVER)
+        feed_of().fetch(replace(WANT, symbols=("B",)), 0, FOREVER)
     by_symbol(walks("B"))
     assert set(feed.fetch(WANT, 0, FOREVER).bars["symbol"]) == {"A", "B", "C"}
+
+
+def test_half_a_line_holds_up_only_those_who_want_its_symbol():
+    by_symbol(walks())
+    feed, only_a = feed_of(), replace(WANT, symbols=("A",))
+    for want in (WANT, only_a):
+        feed.fetch(want, 0, 1)
+    append("data/B.csv", "2013-01-1")
+    assert feed.fetch(only_a, at(99), FOREVER).times[-1] == DAYS[99]
+    with pytest.raises(Unavailable, match="middle of a line"):
+        feed.fetch(WANT, 0, FOREVER)
+
+
+def test_a_qlib_folder_is_read_a_few_symbols_at_a_time(monkeypatch):
+    monkeypatch.setattr(qlib, "_CELLS_AT_ONCE", 200)
+    Path("data/calendars").mkdir()
+    Path("data/calendars/day.txt").write_text("\n".join(DAYS[:100].strftime("%Y-%m-%d")))
+    for symbol, rows in walks().groupby("symbol"):
+        Path(f"data/features/{symbol}").mkdir(parents=True)
+        for name in ("open", "high", "low", "close", "volume"):
+            np.append(0, rows[name]).astype("<f4").tofile(f"data/features/{symbol}/{name}.day.bin")
+    expected = walks().loc[lambda bars: bars["time"].between(DAYS[49], DAYS[60])]
+    pd.testing.assert_frame_equal(tidy(feed_of().fetch(WANT, at(50), at(60)).bars), tidy(expected), rtol=1e-6)
+
+
+def test_a_fetched_dataset_is_read_by_span():
+    bars = pd.concat([walk("A/USDT", pd.date_range("2024-01-01", "2024-04-09", freq="12h")), walk("B/USDT", DAYS[:3])])
+    spans = {}
+    for (symbol, month), rows in bars.groupby(["symbol", bars["time"].dt.strftime("%Y-%m")]):
+        part = rows.reindex(columns=["symbol", "time", *VALUES]).assign(received_at=0)
+        write_table(part_path(Path("data"), symbol, month), part)
+        spans[symbol] = {"start": 0, "until": FOREVER, "last": int(rows["time"].max().timestamp())}
+    index = {"format": 1, "market": "crypto", "interval": "12h", "holidays": [], "bars": spans, "series": {}}
+    Path("data/dataset.json").write_text(json.dumps(index))
+    start, end = seconds_of(["2024-02-01", "2024-02-03"]).tolist()
+    expected = bars.loc[bars["time"].between("2024-01-31 12:00", "2024-02-03") | (bars["time"] == DAYS[2])]
+    once = read_dataset(Path("data"), "crypto", since=start, until=end)
+    for span in (once, feed_of().fetch(Want("crypto", DAY // 2), start, end)):
+        pd.testing.assert_frame_equal(tidy(span.bars), tidy(expected))
+        assert list(span.times) == sorted(expected["time"])
 
 
 def test_an_unreadable_file_that_could_hold_any_symbol_is_refused():

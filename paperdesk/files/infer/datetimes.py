@@ -9,13 +9,14 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...errors import InputError
 from ...market.bars import local_times
 from ...market.venues import VENUES, Market
 from ..raw_table import RawTable
 from .hints import ask_for
-from .values import arrow_of, as_text, distinct
+from .values import arrow_of, as_text, distinct, without_blanks
 
 MAX_DATETIME_CHARS = 100
 NO_OFFSET = np.timedelta64("NaT", "s")
@@ -75,24 +76,23 @@ def read_datetimes(table: RawTable, name: str, order: str | None = None) -> Date
     codes, values = distinct(table.column(name))
     stored = arrow_of(values).type
     if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
-        return Datetimes(codes, *_from_timestamps(values))
+        return Datetimes(codes, *_from_timestamps(arrow_of(values)))
     # Arrow would write a large float with an exponent, like an epoch that a spreadsheet has rounded.
-    text = values.map("{:f}".format, "ignore").astype("str") if pa.types.is_floating(stored) else values
-    return _from_text(as_text(text).fillna(""), table, name, codes, order or (table.hints and table.hints.dates))
+    text = values.map("{:f}".format, "ignore").astype("str").fillna("") if pa.types.is_floating(stored) else values
+    return _from_text(as_text(text), table, name, codes, order or (table.hints and table.hints.dates))
 
 
-def _from_timestamps(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    stored = arrow_of(values)
+def _from_timestamps(stored: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     utc = stored.to_numpy().astype("M8[s]")
     if not getattr(stored.type, "tz", None):
         return utc, np.full(len(utc), NO_OFFSET)
-    written = arrow_of(values.dt.tz_localize(None)).to_numpy().astype("M8[s]")
+    written = pc.local_timestamp(stored).to_numpy().astype("M8[s]")
     return written, written - utc
 
 
 def _from_text(text: pd.Series, table: RawTable, name: str, codes: np.ndarray, given: str | None) -> Datetimes:
     with suppress(pa.ArrowInvalid):  # Most files hold plain ISO dates, which need none of the rest.
-        return Datetimes(codes, *_from_timestamps(text.where(text != "").astype(pd.ArrowDtype(pa.timestamp("s")))))
+        return Datetimes(codes, *_from_timestamps(without_blanks(text).cast(pa.timestamp("s"))))
     numeric = text.str.replace(COMPACT, r"\1 \2:\3:\4", regex=True).str.rstrip(": ")
     counted, offsets = _from_epoch_numbers(numeric)
     is_text = np.isnat(counted)

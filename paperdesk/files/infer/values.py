@@ -6,7 +6,9 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api.types import is_numeric_dtype
+from pandas.arrays import ArrowExtensionArray
 
 from ...errors import InputError
 from ..raw_table import RawTable
@@ -20,23 +22,25 @@ CURRENCY = r"(?i)US\$|[$€£¥元]|USDT?|CNY|RMB|EUR"
 PLAIN_GROUPING = r"[ '’](\d{3})"
 EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 RATIO = r"(?i)^(?P<new>[\d.,]+)[ -]*(?::|/|for)[ -]*(?P<old>[\d.,]+)$"
+TEXT = pd.StringDtype(na_value=np.nan)
 _EXACT_DIGITS = 15  # a float64 holds every whole number of this length
 POWERS = {"%": "e-2", "K": "e3", "k": "e3", "M": "e6", "B": "e9", "万": "e4", "亿": "e8"}
 
 
 def arrow_of(column: pd.Series) -> pa.ChunkedArray:
-    return pa.chunked_array(pa.array(column))
+    values = column.array  # asking an Arrow column directly takes a tenth of the time, which counts for few rows
+    return values.__arrow_array__() if isinstance(values, ArrowExtensionArray) else pa.chunked_array(pa.array(column))
 
 
 def as_text(column: pd.Series) -> pd.Series:
     """Return a column of any type as text, with "" for each missing value."""
-    if column.dtype == "str":
+    if column.dtype == TEXT:
         return column
     try:
         text = arrow_of(column).cast(pa.large_string())
     except pa.ArrowException:  # Lists, structs and binary data still need a text for the message.
         text = pa.array(map(str, arrow_of(column).to_pylist()), pa.large_string())
-    return pd.Series(pd.array(text, dtype="str"), index=column.index).fillna("").str.strip()
+    return pd.Series(pd.array(pc.utf8_trim_whitespace(text.fill_null("")), dtype=TEXT), index=column.index, copy=False)
 
 
 def is_blank(column: pd.Series) -> np.ndarray:
@@ -52,14 +56,20 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     encoded = arrow_of(column).dictionary_encode(null_encoding="encode").combine_chunks()
     values = pa.concat_arrays([encoded.dictionary, pa.nulls(1, encoded.dictionary.type)])
     codes = encoded.indices.cast(pa.int32()).fill_null(len(values) - 1).to_numpy()
-    return codes, pd.Series(pd.arrays.ArrowExtensionArray(values))
+    return codes, pd.Series(ArrowExtensionArray(values))
 
 
 def read_text(column: pd.Series) -> pd.Series:
     text = as_text(column)
+    if not _any_matches(text, r"^[=']|[^[:ascii:]]"):
+        return text
     text = text if text.str.isascii().all() else text.str.normalize("NFC")  # a Mac writes é as two characters
     # ="000001" and '000001 are how people stop spreadsheets from dropping the zeros.
     return text.str.replace(r"""^="(.*)"$|^'(\d+)$""", r"\1\2", regex=True)
+
+
+def _any_matches(text: pd.Series, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(arrow_of(text), pattern)).as_py())
 
 
 def read_flags(column: pd.Series) -> np.ndarray:
@@ -108,7 +118,7 @@ def decimal_mark(table: RawTable, names: Iterable[str]) -> str:
     separator = table.dialect and table.dialect.separator
     columns = {name: table.column(name) for name in names if name in table.frame}
     texts = {name: as_text(column) for name, column in columns.items() if not is_numeric_dtype(column)}
-    has_commas = any(text.str.contains(",", regex=False).any() for text in texts.values())
+    has_commas = any(pc.any(pc.match_substring(arrow_of(text), ",")).as_py() for text in texts.values())
     if not has_commas and separator != ";":
         return "."
     texts = {name: _bare(text.head(10_000)).str.rstrip("%") for name, text in texts.items()}
@@ -130,18 +140,25 @@ def decimal_mark(table: RawTable, names: Iterable[str]) -> str:
 def _parse_numbers(text: pd.Series, mark: str, suffixes: str) -> np.ndarray:
     if mark == ".":
         with suppress(pa.ArrowInvalid):  # Most files are clean, and this is ten times quicker.
-            return _floats(text.where(text != ""))
+            return _floats(without_blanks(text))
     bare = _bare(text)
     powers = bare.str[-1:].map({suffix: POWERS[suffix] for suffix in suffixes}).astype("str")
     bare = bare.str.replace(f" *[{suffixes}]$", "", regex=True)
     readable = bare.where(bare.str.fullmatch(_number(mark)))
     plain = readable.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
     # Shifting the exponent keeps 0.7% exactly 0.007, which dividing would not.
-    return _floats(plain.mask(powers.notna(), plain.where(~plain.str.contains("[eE]")) + powers))
+    return _floats(arrow_of(plain.mask(powers.notna(), plain.where(~plain.str.contains("[eE]")) + powers)))
 
 
-def _floats(text: pd.Series) -> np.ndarray:
-    return arrow_of(text).cast(pa.float64()).to_numpy().copy()
+def without_blanks(text: pd.Series) -> pa.ChunkedArray:
+    """Return text with null in place of each empty value."""
+    stored = arrow_of(text)
+    lengths = pc.binary_length(stored)
+    return stored if pc.min(lengths).as_py() else pc.if_else(lengths.cast(pa.bool_()), stored, None)
+
+
+def _floats(text: pa.ChunkedArray) -> np.ndarray:
+    return text.cast(pa.float64()).to_numpy().copy()
 
 
 def _bare(text: pd.Series) -> pd.Series:
