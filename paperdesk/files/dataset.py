@@ -108,7 +108,8 @@ class DatasetReader:
         fields: Sequence[str] = (),
         is_lenient: bool = False,
     ) -> None:
-        self._path, self._market, self._universe = path, market, universe
+        self._path, self._universe = path, universe
+        self._market: Market = market
         self._news, self._hints, self._fields, self._is_lenient = news, hints, fields, is_lenient
         self._named = list(dict.fromkeys(ticker_of(canonical_symbol(symbol, market)) for symbol in symbols or []))
         self._tables: dict[Path, tuple[FileState, object, Any]] = {}
@@ -116,7 +117,8 @@ class DatasetReader:
 
     def read_once(self, since: int | None = None, until: int | None = None) -> Dataset:
         """Return all the bars, without making a working copy. Those that a feed stored may be limited to a span."""
-        path, market = self._path, self._market
+        path = self._path
+        market = self._market
         price_paths, table_paths = find_files(path, self._news)
         members, wanted = self._members_and_wanted(table_paths)
         if index := read_index(path):

@@ -135,7 +135,7 @@ def read_fetched(
     frames, newest = [], 0
     for first in range(0, len(paths), _PARTS_AT_ONCE):
         rows = read_parts(paths[first : first + _PARTS_AT_ONCE])
-        newest = max(newest, int(rows["time"].max()))
+        newest = max(newest, int(rows["time"].to_numpy().max()))
         frames.append(_within(rows, since, until))
     bars = _within(pd.concat(frames, ignore_index=True), since, until)  # a symbol's parts may be in two groups
     times = np.unique(bars["time"].to_numpy())

@@ -161,9 +161,9 @@ def require_one_history(
 
 def _require_agreement(pair: Mapping[Path, pd.DataFrame]) -> None:
     earlier, later = pair
-    one, other = (dict(iter(bars.set_index("time").groupby("symbol")["close"])) for bars in pair.values())
+    one, other = (dict(iter(bars.set_index("time").groupby("symbol"))) for bars in pair.values())
     for symbol in (symbol for symbol in one if symbol in other):
-        if example := describe_disagreement(one[symbol], other[symbol]):
+        if example := describe_disagreement(one[symbol].loc[:, "close"], other[symbol].loc[:, "close"]):
             raise InputError(
                 f"{earlier} and {later.name} both have {symbol}, but {example}. "
                 "One may be adjusted. Remove one of them."

@@ -79,7 +79,8 @@ class PriceCache:
     ) -> None:
         self.wanted = wanted
         self.unreadable: dict[str, str] = {}  # the fault of each wanted symbol whose file was left out
-        self._place, self._market, self._hints, self._fields = place, market, hints, fields
+        self._place, self._hints, self._fields = place, hints, fields
+        self._market: Market = market
         self._is_lenient = is_lenient
         self._bars = BarIndex(VENUES[market].zero_volume_is_suspension)
         self._entries: dict[Path, _Entry] = {}
@@ -272,7 +273,7 @@ class PriceCache:
         """Return the times before `start` of the actions since each symbol's last bar, which must apply in turn."""
         if actions is None or earlier.empty:
             return np.empty(0, np.int64)
-        last = earlier.astype({"symbol": "str"}).groupby("symbol")["time"].max()
+        last = pd.Series(earlier.astype({"symbol": "str"}).groupby("symbol")["time"].max())
         dates = seconds_of(actions.loc[actions["date"].to_numpy() > last.reindex(actions["symbol"]).to_numpy(), "date"])
         places = self._times.searchsorted(dates)
         return self._times[places[places < self._times.searchsorted(start)]]

@@ -74,7 +74,7 @@ def refuse_merged_spellings(path: Path, pieces: Pieces, spellings: Sequence[str]
     """
     for bars in _histories(pieces, merged):
         for symbol, rows in bars.drop_duplicates([SPELLING, "time"], keep="last").groupby("symbol", observed=True):
-            names = sorted({spellings[number] for number in rows[SPELLING].unique()})
+            names = sorted({spellings[int(number)] for number in rows[SPELLING].unique()})
             is_share_class = any(map(SHARE_CLASS.fullmatch, names))
             if len(names) > 1 and (is_share_class or (_spread_of_closes(rows) > _SAME_SECURITY).any()):
                 raise InputError(

@@ -26,7 +26,17 @@ from .price_checks import SPELLING, FaultCounts, refuse_longer_bars, refuse_perp
 from .price_file import BARS, STAMP
 from .price_symbols import SymbolReader
 from .raw_table import SURPLUS, NeedsWholeFile, RawTable
-from .tables import FIXES, SURPLUS_FIX, Kind, Schema, read_column, shifted_rows, time_layout, with_columns_of
+from .tables import (
+    FIXES,
+    SURPLUS_FIX,
+    Kind,
+    Schema,
+    TimeLayout,
+    read_column,
+    shifted_rows,
+    time_layout,
+    with_columns_of,
+)
 
 # Some vendors add columns that say how to read the others, or that list actions.
 AUXILIARY_COLUMNS: dict[str, Kind] = {
@@ -50,7 +60,7 @@ class Layout:
     """The roles of a price file's columns, as its first piece shows them."""
 
     def __init__(self, first: RawTable) -> None:
-        self._time = time_layout(first, PRICE_FILE)
+        self._time: TimeLayout = time_layout(first, PRICE_FILE)
         self._has_labels = has_train_test_column(first)
         self._symbol: str | None = None
         table = self.arranged(first)
@@ -97,7 +107,8 @@ class RowReader:
     """
 
     def __init__(self, market: Market, chosen: set[str] | None, named: str, fields: Sequence[str]) -> None:
-        self._market, self._chosen, self._fields = market, chosen, fields
+        self._chosen, self._fields = chosen, fields
+        self._market: Market = market
         self.symbols = SymbolReader(market, named)
         self.assumed: dict[str, Assumed] = {}
         self.skipped: list[str] = []
@@ -134,7 +145,7 @@ class RowReader:
             samples.append(_distinct_times(later.column("time"), self._collect_symbols(later)))
             if sum(map(len, samples)) > 3 * len(samples[0]):  # merging only then keeps the work linear
                 merged = pd.concat(samples)
-                samples = [_distinct_times(merged["time"], merged["is_usable"].to_numpy())]
+                samples = [_distinct_times(merged.loc[:, "time"], merged["is_usable"].to_numpy())]
         if samples:
             table, self._is_alone = replace(first, frame=pd.concat(samples)), False
             is_usable = table.column("is_usable").to_numpy()
@@ -190,7 +201,7 @@ class RowReader:
         if stamping and stamping.label.value == "close":
             bars[STAMP] = seconds_of(datetimes.utc)[datetimes.codes[rows]].astype(float)
         if (actions := actions_in(table, bars, self.daily, market)) is not None:
-            actions = pd.concat([self.actions, actions])
+            actions = actions if self.actions is None else pd.concat([self.actions, actions])
             self.actions = actions.drop_duplicates(["symbol", "date"], keep="last", ignore_index=True)
         return bars, opens[in_use]
 
@@ -252,7 +263,7 @@ class RowReader:
             lines = table.frame.index[faulty]
             counts.add(table, name, lines, len(table.frame), fix)
             counts.refuse_if_most()
-            skipped = dict.fromkeys(lines, name) | skipped
+            skipped = dict.fromkeys(np.asarray(lines).tolist(), name) | skipped
         return ~np.logical_or.reduce([faulty for _, faulty, _ in faults]), sorted(skipped.items())
 
 

@@ -20,7 +20,8 @@ class SymbolReader:
     """Collects the spellings of one file's symbols. `named` is the symbol that the file's name stands for."""
 
     def __init__(self, market: Market, named: str) -> None:
-        self._market, self._named = market, named
+        self._named = named
+        self._market: Market = market
         self.assumed: dict[str, Assumed] = {}
         self.dtype = pd.CategoricalDtype(pd.Index([], "str"))
         self._symbols: dict[str, str] = {}  # for each spelling, with "" if it is no symbol

@@ -58,7 +58,8 @@ class PriceReader:
         named: str,
         fields: Sequence[str],
     ) -> None:
-        self._path, self._market, self._chosen, self._fields = path, market, chosen, fields
+        self._path, self._chosen, self._fields = path, chosen, fields
+        self._market: Market = market
         self._named = named or symbols_in_names([path], market)[0]
         self._hints = hints or Hints()
 

@@ -11,14 +11,13 @@ from typing import IO
 import charset_normalizer
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from ..errors import InputError
 from . import limits
 from .columns import extra_headings, find_columns
 from .containers import TOO_LARGE, open_text_bytes
 from .infer.csv_dialect import MAX_HEADER_LINE, CsvDialect, allow_huge_cells, find_dialect
-from .infer.values import TEXT, arrow_of
+from .infer.values import TEXT, arrow_of, compute, is_filled
 from .limits import require_within
 from .raw_table import FIELD, OTHER, SURPLUS, NeedsWholeFile, RawTable, Request
 from .suffixes import TEXT_SUFFIXES
@@ -180,11 +179,12 @@ class TextReader:
 
 def _symbol_frame(rows: pd.DataFrame, symbol: str, positions: dict[str, int]) -> pd.DataFrame:
     # In Arrow, since pandas takes longer for each call than for the few rows that a growing file gains.
-    columns = {name: pc.utf8_trim_whitespace(arrow_of(rows[str(at)])) for name, at in positions.items()}
+    cells = dict(rows.items())
+    columns = {name: compute("utf8_trim_whitespace", arrow_of(cells[str(at)])) for name, at in positions.items()}
     # Beside other symbols, one that has no bar at some time leaves all its cells empty but the shared time.
     shared = ("date", "time") if symbol else ()
     names = [name for name in positions if name not in shared and not name.startswith((FIELD, OTHER))]
-    filled = np.logical_or.reduce([pc.binary_length(columns[name]).to_numpy() != 0 for name in names])
+    filled = np.logical_or.reduce([is_filled(columns[name]) for name in names])
     frame = pd.DataFrame({name: pd.array(text, TEXT) for name, text in columns.items()}, rows.index, copy=False)
     frame = frame if filled.all() else frame.loc[filled]
     return frame.assign(symbol=symbol) if symbol else frame

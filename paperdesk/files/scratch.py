@@ -51,7 +51,7 @@ class ScratchFile:
         try:
             self._file.seek(start)
             for array in arrays:
-                rest = memoryview(np.ascontiguousarray(array).view(np.uint8))
+                rest = np.ascontiguousarray(array).view(np.uint8).data
                 while rest:
                     rest = rest[self._file.write(rest) :]
         except OSError as error:

@@ -8,7 +8,6 @@ from typing import IO, Any, Literal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..errors import InputError, join_names
@@ -16,7 +15,17 @@ from ..fileio import write_atomically
 from ..market.venues import Market
 from .infer.datetimes import read_datetimes
 from .infer.hints import Hints, ask_for
-from .infer.values import arrow_of, as_text, decimal_mark, is_blank, read_flags, read_numbers, read_ratios, read_text
+from .infer.values import (
+    arrow_of,
+    as_text,
+    decimal_mark,
+    is_blank,
+    is_filled,
+    read_flags,
+    read_numbers,
+    read_ratios,
+    read_text,
+)
 from .raw_reader import RawReader
 from .raw_table import SURPLUS, KeepsOthers, RawTable, Request
 
@@ -104,7 +113,7 @@ def shifted_rows(table: RawTable) -> np.ndarray:
     """Return a mask of the rows with a value beyond the header's last column, whose cells cannot be trusted."""
     if SURPLUS not in table.frame:
         return np.zeros(len(table.frame), bool)
-    return pc.binary_length(arrow_of(table.column(SURPLUS))).to_numpy() != 0
+    return is_filled(arrow_of(table.column(SURPLUS)))
 
 
 def read_column(table: RawTable, name: str, kind: Kind, mark: str, market: Market | None) -> np.ndarray | pd.Series:

@@ -9,14 +9,13 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...errors import InputError
 from ...market.bars import local_times
 from ...market.venues import VENUES, Market
 from ..raw_table import RawTable
 from .hints import ask_for
-from .values import arrow_of, as_text, distinct, without_blanks
+from .values import arrow_of, as_text, compute, distinct, without_blanks
 
 MAX_DATETIME_CHARS = 100
 NO_OFFSET = np.timedelta64("NaT", "s")
@@ -86,7 +85,7 @@ def _from_timestamps(stored: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     utc = stored.to_numpy().astype("M8[s]")
     if not getattr(stored.type, "tz", None):
         return utc, np.full(len(utc), NO_OFFSET)
-    written = pc.local_timestamp(stored).to_numpy().astype("M8[s]")
+    written = compute("local_timestamp", stored).to_numpy().astype("M8[s]")
     return written, written - utc
 
 

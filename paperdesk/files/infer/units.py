@@ -162,7 +162,7 @@ def _counts_and_newest(pieces: Iterable[pd.DataFrame]) -> tuple[np.ndarray, pd.D
     newest = pd.DataFrame()
     for bars in pieces:
         counts = counts + np.bincount(_codes(bars), minlength=len(bars["symbol"].cat.categories))
-        own = _newest(bars, _fits(bars, 1)[1]) if "amount" in bars else bars[:0]
+        own = _newest(bars, _fits(bars, 1)[1]) if "amount" in bars else bars.head(0)
         if len(newest):
             own = pd.concat([newest, own])
             own = _newest(own, np.ones(len(own), bool))

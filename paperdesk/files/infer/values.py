@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,15 @@ def arrow_of(column: pd.Series) -> pa.ChunkedArray:
     return values.__arrow_array__() if isinstance(values, ArrowExtensionArray) else pa.chunked_array(pa.array(column))
 
 
+def compute(function: str, *arguments: object) -> Any:
+    """Call one of Arrow's compute functions, which a type checker cannot see by their names."""
+    return getattr(pc, function)(*arguments)
+
+
+def is_filled(text: pa.ChunkedArray) -> np.ndarray:
+    return compute("binary_length", text).to_numpy() != 0
+
+
 def as_text(column: pd.Series) -> pd.Series:
     """Return a column of any type as text, with "" for each missing value."""
     if column.dtype == TEXT:
@@ -40,7 +50,8 @@ def as_text(column: pd.Series) -> pd.Series:
         text = arrow_of(column).cast(pa.large_string())
     except pa.ArrowException:  # Lists, structs and binary data still need a text for the message.
         text = pa.array(map(str, arrow_of(column).to_pylist()), pa.large_string())
-    return pd.Series(pd.array(pc.utf8_trim_whitespace(text.fill_null("")), dtype=TEXT), index=column.index, copy=False)
+    stripped = compute("utf8_trim_whitespace", text.fill_null(""))
+    return pd.Series(pd.array(stripped, dtype=TEXT), index=column.index, copy=False)
 
 
 def is_blank(column: pd.Series) -> np.ndarray:
@@ -69,7 +80,7 @@ def read_text(column: pd.Series) -> pd.Series:
 
 
 def _any_matches(text: pd.Series, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(arrow_of(text), pattern)).as_py())
+    return bool(compute("any", compute("match_substring_regex", arrow_of(text), pattern)).as_py())
 
 
 def read_flags(column: pd.Series) -> np.ndarray:
@@ -118,7 +129,7 @@ def decimal_mark(table: RawTable, names: Iterable[str]) -> str:
     separator = table.dialect and table.dialect.separator
     columns = {name: table.column(name) for name in names if name in table.frame}
     texts = {name: as_text(column) for name, column in columns.items() if not is_numeric_dtype(column)}
-    has_commas = any(pc.any(pc.match_substring(arrow_of(text), ",")).as_py() for text in texts.values())
+    has_commas = any(compute("any", compute("match_substring", arrow_of(text), ",")).as_py() for text in texts.values())
     if not has_commas and separator != ";":
         return "."
     texts = {name: _bare(text.head(10_000)).str.rstrip("%") for name, text in texts.items()}
@@ -153,8 +164,8 @@ def _parse_numbers(text: pd.Series, mark: str, suffixes: str) -> np.ndarray:
 def without_blanks(text: pd.Series) -> pa.ChunkedArray:
     """Return text with null in place of each empty value."""
     stored = arrow_of(text)
-    lengths = pc.binary_length(stored)
-    return stored if pc.min(lengths).as_py() else pc.if_else(lengths.cast(pa.bool_()), stored, None)
+    filled = is_filled(stored)
+    return stored if filled.all() else compute("if_else", filled, stored, None)
 
 
 def _floats(text: pa.ChunkedArray) -> np.ndarray:

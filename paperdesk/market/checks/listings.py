@@ -87,7 +87,7 @@ def _check_dates(dataset: Dataset, market: Market) -> tuple[Dataset, list[str]]:
     table = dataset.securities.reindex(columns=dataset.securities.columns.union(["listed", "delisted"], sort=False))
     table = table.astype({"listed": "M8[s]", "delisted": "M8[s]"})
     # With these, every span of a source tells its securities apart alike.
-    deciding = dataset.bars[:0] if dataset.extent is None else dataset.extent.listing_bars
+    deciding = dataset.bars.head(0) if dataset.extent is None else dataset.extent.listing_bars
     spans = _spans(dataset.bars)
     if len(deciding):
         spans = pd.concat([spans, _spans(deciding)]).groupby(level=0).agg({"first": "min", "last": "max"})
