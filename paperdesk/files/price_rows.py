@@ -263,7 +263,7 @@ class RowReader:
             lines = table.frame.index[faulty]
             counts.add(table, name, lines, len(table.frame), fix)
             counts.refuse_if_most()
-            skipped = dict.fromkeys(np.asarray(lines).tolist(), name) | skipped
+            skipped = {int(line): name for line in lines.to_numpy()} | skipped
         return ~np.logical_or.reduce([faulty for _, faulty, _ in faults]), sorted(skipped.items())
 
 
