@@ -36,6 +36,7 @@ from .price_rows import AUXILIARY_COLUMNS, PRICE_FILE, Layout, RowReader
 from .raw_reader import RawReader
 from .raw_table import NeedsWholeFile, RawTable
 from .scratch import FrameList
+from .suffixes import PARQUET_SUFFIXES
 from .tables import request_for
 
 
@@ -67,6 +68,8 @@ class PriceReader:
         """Yield the file in pieces, up to `size` bytes if it is text. With `on_disk`, few are in memory at once."""
         # Only all the rows together show which of a repeated hour a row is in, or which columns hold numbers.
         is_whole = bool(self._hints.zone) or self._fields == ALL_FIELDS
+        # Parquet is read faster in one piece, which takes less memory than its panel will.
+        is_whole = is_whole or (not on_disk and self._path.suffix.lower() in PARQUET_SUFFIXES)
         try:
             pieces, times = self._read(on_disk, size, is_whole)
         except NeedsWholeFile:
