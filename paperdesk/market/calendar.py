@@ -65,9 +65,20 @@ class Calendar:
 
     def back(self, time: float, bars: int, interval: int) -> int:
         """Return a time that lies at least `bars` bars before `time`."""
-        bars_per_day = sum(ceil((end - start) / interval) for start, end in self._hours) if interval < DAY else 1
-        sessions = ceil(bars * 11 / (bars_per_day * 10)) + 2  # a tenth more, since some are half days
+        sessions = self._sessions_for(bars, interval)
         return int(self._session_closes[max(self._session_closes.searchsorted(int(time)) - sessions, 0)])
+
+    def ahead(self, time: int, bars: int, interval: int, limit: int) -> int:
+        """Return the label that lies `bars` bars after `time`, or the time `limit` if that comes sooner."""
+        session = self.sessions.searchsorted(time // DAY) + self._sessions_for(bars, interval)
+        last_day = min(self.sessions.item(min(session, len(self.sessions) - 1)), limit // DAY)
+        labels = self.labels(time // DAY, last_day, interval)
+        labels = labels[labels > time]
+        return min(labels.item(bars - 1), limit) if len(labels) >= bars else limit
+
+    def _sessions_for(self, bars: int, interval: int) -> int:
+        bars_per_day = sum(ceil((end - start) / interval) for start, end in self._hours) if interval < DAY else 1
+        return ceil(bars * 11 / (bars_per_day * 10)) + 2  # a tenth more, since some are half days
 
     def next_open(self, time: float) -> float:
         """Return `time` if the market is open then, and else the time at which it next opens."""

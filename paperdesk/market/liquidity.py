@@ -7,7 +7,6 @@ the same bits as a replay of the whole history. docs/costs.md gives the method i
 The spread is measured with EDGE (Ardia, Guidotti and Kroencke, 2024) and with Roll's (1984) estimator.
 """
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from functools import reduce
@@ -108,7 +107,7 @@ class _Window(NamedTuple):
 
 class _Block(NamedTuple):
     number: int
-    sums: np.ndarray  # _SUMS records, seen as plain floats
+    sums: np.ndarray  # _SUMS records
     price_scale: np.ndarray
 
 
@@ -143,29 +142,72 @@ def estimate_liquidity(
 
     Return the row and column of each misprint.
     """
-    window = _window(interval)
-    settings = _settings(market, interval)
-    states = np.array([tuple(_STATE_FIELDS.values())], _STATE).repeat(len(securities))
-    states["dollars"] = [quote_currency(market, security.symbol).dollars for security in securities]
-    states["stated_half_spread"] = np.array([security.half_spread_bps for security in securities], float) / 10_000
+    return LiquidityEstimator(market, interval, securities).run(bars, clock, 0)
 
-    block_numbers = clock["day"] // window.block_days
-    blocks: deque[_Block] = deque()
-    misprints = []
-    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(block_numbers)) + 1).tolist(), len(clock)]):
-        number = block_numbers.item(start)
-        while blocks and blocks[0].number < number - window.spread_blocks:
-            blocks.popleft()
-        earlier = _sum_blocks(blocks, len(securities))
+
+class LiquidityEstimator:
+    """Does the work of `estimate_liquidity` some rows at a time, with the same result as for all of them at once."""
+
+    def __init__(self, market: Market, interval: int, securities: Sequence[Security]) -> None:
+        self._market: Market = market
+        self._interval = interval
+        self._symbols = [security.symbol for security in securities]
+        self._states = np.array([tuple(_STATE_FIELDS.values())], _STATE).repeat(len(securities))
+        self._states["dollars"] = [quote_currency(market, symbol).dollars for symbol in self._symbols]
+        stated = np.array([security.half_spread_bps for security in securities], float)
+        self._states["stated_half_spread"] = stated / 10_000
+        self._finished: list[_Block] = []
+        self._number: int | None = None  # of the current block
+        self._current = self._earlier = self._recent = _sum_blocks([], len(securities))
+
+    def run(self, bars: np.ndarray, clock: np.ndarray, first: int) -> list[tuple[int, int]]:
+        """Process the rows from `first` on, and return their misprints. The row before is the last of the last call."""
+        settings = _settings(self._market, self._interval)
+        numbers = clock["day"] // _window(self._interval).block_days
+        starts = np.flatnonzero(np.diff(numbers[first:])) + first + 1
+        misprints = []
+        for start, stop in pairwise([first, *starts.tolist(), len(clock)] if first < len(clock) else []):
+            is_new = numbers.item(start) != self._number
+            if is_new:
+                self._begin_block(numbers.item(start))
+            rows = bars[:stop], clock[:stop]
+            sums = self._current, self._earlier, self._recent
+            misprints += _process_block(*rows, start, is_new, self._states, *sums, settings)
+            derive_fields(*rows, start)  # while these rows are still in the processor's cache
+        return misprints
+
+    def copy_for(self, securities: Sequence[Security]) -> "LiquidityEstimator":
+        """Return an independent estimator at the same row. Those of `securities` that are new have had no bars."""
+        other = LiquidityEstimator(self._market, self._interval, securities)
+        columns = {symbol: column for column, symbol in enumerate(self._symbols)}
+        old = np.array([columns.get(symbol, -1) for symbol in other._symbols], int)
+
+        def moved(values: np.ndarray, blank: np.ndarray) -> np.ndarray:
+            return values if other._symbols == self._symbols else np.where(old >= 0, values[old], blank)
+
+        stated = other._states["stated_half_spread"]
+        other._states = moved(self._states, other._states).copy()
+        other._states["stated_half_spread"] = stated
+        zeros, ones = other._current, np.ones(len(securities))
+        other._finished = [
+            _Block(number, moved(sums, zeros), moved(price_scale, ones)) for number, sums, price_scale in self._finished
+        ]
+        other._number, other._current = self._number, moved(self._current, zeros).copy()
+        other._earlier, other._recent = moved(self._earlier, zeros), moved(self._recent, zeros)
+        return other
+
+    def _begin_block(self, number: int) -> None:
+        window, states = _window(self._interval), self._states
+        blocks = self._finished
+        if self._number is not None:
+            blocks = [*blocks, _Block(self._number, self._current, states["price_scale"].copy())]
+        self._finished = blocks = [block for block in blocks if block.number >= number - window.spread_blocks]
+        self._number = number
+        self._earlier = _sum_blocks(blocks, len(states))
         recent_blocks = [block for block in blocks if block.number >= number - window.recent_blocks]
-        recent = _sum_blocks(recent_blocks, len(securities))
+        self._recent = _sum_blocks(recent_blocks, len(states))
+        self._current = _sum_blocks([], len(states))
         states["earlier_price_scale"] = reduce(np.maximum, (block.price_scale for block in blocks), 1.0)
-        current = _sum_blocks([], len(securities))
-        found = _process_block(bars[start:stop], clock[start:stop], states, current, earlier, recent, settings)
-        derive_fields(bars[:stop], clock[:stop], start)  # while these rows are still in the processor's cache
-        misprints += [(start + row, column) for row, column in found]
-        blocks.append(_Block(number, current.view(float), states["price_scale"].copy()))
-    return misprints
 
 
 def _window(interval: int) -> _Window:
@@ -199,7 +241,7 @@ def _settings(market: Market, interval: int) -> np.ndarray:
 def _sum_blocks(blocks: Sequence[_Block], symbols: int) -> np.ndarray:
     total = np.zeros(symbols * len(_SUM_NAMES))
     for block in blocks:
-        total += block.sums
+        total += block.sums.view(float)
     return total.view(_SUMS)
 
 
@@ -207,31 +249,33 @@ def _sum_blocks(blocks: Sequence[_Block], symbols: int) -> np.ndarray:
 def _process_block(
     bars: np.ndarray,
     clock: Records,
+    start: int,
+    is_new: bool,
     states: Records,
     current: Records,
     earlier: Records,
     recent: Records,
     all_settings: Records,
 ) -> list[tuple[int, int]]:
-    """Set the estimates and flags of one block's bars, and return the row and column of each misprinted open.
+    """Set the estimates and flags of the bars from row `start` on, and return each misprinted open's row and column.
 
-    `earlier` and `recent` are sums over finished blocks, and this block's sums are added to `current`.
+    They lie in one block, which begins there if `is_new`. Their sums are added to `current`, and `earlier` and `recent`
+    are sums over finished blocks.
     """
     settings = all_settings[0]
-    for state in states:
-        state.day, state.price_scale = np.nan, 1.0
-        state.last_return = state.return_before = 0.0
+    if is_new:
+        for state in states:
+            state.day, state.price_scale = np.nan, 1.0
+            state.last_return = state.return_before = 0.0
     misprints = []
-    renewed_in = -1
-    for row in range(len(bars)):
-        now = clock[row]
-        period = now.time // settings.renewal_seconds
-        renews = row == 0 or period != renewed_in or (not settings.is_daily and now.day != clock[row - 1].day)
-        renewed_in = period
+    for row in range(start, len(bars)):
+        now, before = clock[row], clock[row - 1]
+        is_new_period = now.time // settings.renewal_seconds != before.time // settings.renewal_seconds
+        renews = (is_new and row == start) or is_new_period or (not settings.is_daily and now.day != before.day)
         for column in range(bars.shape[1]):
             bar: Record = bars[row, column]
             state, sums = states[column], current[column]
-            if renews:
+            if renews or not state.max_move:  # a symbol may join within a block
                 state.max_move = _max_move(sums, settings)
             if renews or state.is_young:
                 _update_estimates(state, sums, earlier[column], recent[column], now.day, settings)

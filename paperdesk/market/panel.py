@@ -17,6 +17,8 @@ from .symbols import canonical_symbol
 from .times import day_number, label_text
 from .venues import Market
 
+_ROWS_AT_ONCE = 64  # when columns are copied, so that the copy in between stays small
+
 
 @dataclass(frozen=True)
 class Security:
@@ -96,6 +98,8 @@ class Panel:
 
     def only(self, symbols: Sequence[str]) -> "Panel":
         """Return a panel with only these symbols, in this order."""
+        if tuple(symbols) == self.symbols:
+            return self
         columns = [self.column(symbol) for symbol in symbols]
         securities = tuple(self.securities[column] for column in columns)
         fields = {name: values.take(columns, axis=1) for name, values in self.fields.items()}
@@ -119,11 +123,13 @@ class Panel:
         bars = blank_bars(len(self), len(securities))
         bars["member"] = False
         fields = {name: np.full(bars.shape, np.nan) for name in self.fields}
-        for column, security in enumerate(securities):
-            if security.symbol in self.columns:
-                bars[:, column] = self.bars[:, self.columns[security.symbol]]
-                for name, values in self.fields.items():
-                    fields[name][:, column] = values[:, self.columns[security.symbol]]
+        new = [column for column, security in enumerate(securities) if security.symbol in self.columns]
+        old = [self.columns[securities[column].symbol] for column in new]
+        for row in range(0, len(self), _ROWS_AT_ONCE):
+            rows = slice(row, row + _ROWS_AT_ONCE)
+            _raw(bars)[rows, new] = _raw(self.bars)[rows, old]
+        for name, values in self.fields.items():
+            fields[name][:, new] = values[:, old]
         return replace(self, securities=securities, bars=bars, fields=fields)
 
     def extended(self, later: "Panel") -> "Panel":
@@ -158,10 +164,7 @@ class Panel:
         stop = find(last, "right") if last else len(self)
         closes = self.bars["close"][start:stop]
         if np.isnan(closes[:1]).all() and np.isnan(closes).all():  # the first row nearly always settles it
-            raise InputError(
-                f"There are no bars from {first or 'the start'} to {last or 'the end'}. The data runs from "
-                f"{self.label(0)} to {self.label(-1)}: choose --from and --to within that, in that order."
-            )
+            raise empty_span_error(first, last, self.label(0), self.label(-1))
         return range(start, stop)
 
     def adjusted(self, price: str = "mark") -> np.ndarray:
@@ -181,10 +184,44 @@ class Panel:
         return digest.hexdigest()[:16]
 
 
+def empty_span_error(first: date | None, last: date | None, data_from: str, data_to: str) -> InputError:
+    return InputError(
+        f"There are no bars from {first or 'the start'} to {last or 'the end'}. The data runs from "
+        f"{data_from} to {data_to}: choose --from and --to within that, in that order."
+    )
+
+
 def read_only(values: np.ndarray) -> np.ndarray:
     view = values.view()
     view.flags.writeable = False
     return view
+
+
+def join_panels(parts: list[Panel]) -> Panel:
+    """Return a new panel with the rows of all `parts` as they are, in the columns of the last.
+
+    The list is emptied on the way, so that the memory of a part is free once it has been copied.
+    """
+    last = parts[-1]
+    clock = np.concatenate([part.clock for part in parts])
+    bars = np.empty((len(clock), len(last.securities)), last.bars.dtype)
+    series = {name: np.concatenate([part.series[name] for part in parts]) for name in last.series}
+    news = last.news and replace(last.news, rows=[row for part in parts if part.news for row in part.news.rows])
+    fields = {name: np.empty(bars.shape) for name in last.fields}
+    stop = len(clock)
+    while parts:
+        part = parts.pop().aligned(last.securities)
+        rows = slice(stop - len(part), stop)
+        _raw(bars)[rows] = _raw(part.bars)
+        for name, values in fields.items():
+            values[rows] = part.fields[name]
+        stop = rows.start
+    return replace(last, clock=clock, bars=bars, series=series, news=news, fields=fields)
+
+
+def _raw(records: np.ndarray) -> np.ndarray:
+    """Return a view of a structured array without its fields, since numpy would copy them one at a time."""
+    return records.view(f"V{records.itemsize}")
 
 
 def _concatenate_records(first: np.ndarray, second: np.ndarray) -> np.ndarray:
