@@ -1,7 +1,7 @@
 """Builds a panel from a dataset's long tables, setting defective rows aside and checking the rest for consistency."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -96,6 +96,7 @@ def build_panel(
     interval: int | None = None,
     news: bool = False,
     fields: Sequence[str] = (),
+    estimate: Callable[..., list[tuple[int, int]]] = estimate_liquidity,
 ) -> Panel:
     """Return the panel of a dataset, with the named series and fields. Without `interval`, the bars' times give it."""
     refuse_endless_span(dataset)
@@ -112,7 +113,7 @@ def build_panel(
     session_notes = check_sessions(bars, grid, market, dataset.securities, dataset.extent)
     securities = _read_securities(dataset.securities, symbols)
     securities = _with_ticker_changes(securities, bars, grid, dataset.extent, market)
-    misprints = estimate_liquidity(bars, clock, market, interval, securities)  # this also sets marks and factors
+    misprints = estimate(bars, clock, market, interval, securities)  # this also sets marks and factors
     if dataset.actions is not None:
         refuse_impossible_dividends(bars, grid)
     _mark_members(bars, clock["day"], securities, dataset.members)
