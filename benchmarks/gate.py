@@ -37,7 +37,7 @@ class Follower(Agent):
 def passes(seed: int) -> dict[str, bool]:
     """The market reverses 0.3 of each move, and rises, falls or does neither. The champion bets on repeats."""
     feed = SimulatedFeed(SimulatedFeed.Params(seed=seed, pattern="echoes", strength=0.3, flips_on=date(2022, 1, 1)))
-    dataset = feed.fetch(Want("us", DAY), midnight(FIRST, "us") - 9 * DAY, midnight(LAST, "us"))
+    dataset = feed.fetch(Want("us", DAY), midnight(FIRST, "us") - 11 * DAY, midnight(LAST, "us") + 14 * DAY)
     trend = np.exp(0.003 * (seed % 3 - 1) * dataset.bars.groupby("symbol").cumcount())
     for price in ("open", "high", "low", "close"):
         dataset.bars[price] *= trend

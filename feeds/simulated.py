@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from datetime import date
-from typing import Literal
+from typing import Any, Literal
 from zlib import crc32
 
 import numpy as np
@@ -19,11 +19,13 @@ from paperdesk.market.times import DAY, day_number
 from paperdesk.market.venues import VENUES, Market
 
 _FIRST_DAY, _LAST_DAY = day_number(date(1990, 1, 1)), day_number(date(2098, 12, 31))
-_AHEAD = 14  # days beyond the span: past any holiday, and so that the daemon need not ask for every bar
+_NEWS_MARGIN = 14  # days on each side of the span, past any holiday
+_CLOSES_AHEAD = 64  # sessions for which each symbol's daily closes are kept, since they take long to draw
 _REVERSION_DAYS = 1_000  # the half-life of a pull toward the first price, which keeps prices sensible for decades
 _FIRST_PRICE = 50.0
 _DAILY_VOLUME = 5_000_000
 _HALF_SPREAD_BPS = 1.0
+_COLUMNS = ["open", "high", "low", "close", "volume"]
 _SYMBOLS = {
     "ticker": ("SIMA", "SIMB", "SIMC", "SIMD"),
     "code": ("600001.SH", "600002.SH", "000001.SZ", "300001.SZ"),
@@ -48,37 +50,49 @@ class SimulatedFeed(Feed):
         strength: float = Field(0.2, ge=0, le=5)  # roughly, a trend's, drift's or echo's size over that of the noise
         accuracy: float = Field(0.8, ge=0, le=1)  # how often a headline's hint is right
 
+    def __init__(self, params: Any = None) -> None:
+        super().__init__(params)
+        self._kept_closes: dict[tuple[Market, str], tuple[int, np.ndarray]] = {}  # with the number of the first
+
     def fetch(self, want: Want, start: int, end: int) -> Dataset:
         if want.universe:
             raise InputError(f"The simulated feed has no index {want.universe!r}. Name any symbols instead.")
         calendar = calendar_of(want.market)
-        first, last = max(start // DAY - 1, _FIRST_DAY + 7), min(end // DAY + _AHEAD, _LAST_DAY)
-        sessions = calendar.labels(_FIRST_DAY, last, DAY) // DAY
+        first, last = max(start // DAY, _FIRST_DAY + 7), min(end // DAY, _LAST_DAY)
         labels = calendar.labels(first, last, want.interval)
-        days = clock_of(labels, want.market, want.interval)["day"]
+        days, counts = np.unique(clock_of(labels, want.market, want.interval)["day"], return_counts=True)
         symbols = want.symbols or _SYMBOLS[VENUES[want.market].symbol_style]
-        decimals = 2 if VENUES[want.market].trades_shares else 6
-        frames = [self._bars(symbol, sessions, days, decimals) for symbol in symbols]
-        bars = pd.concat(frames, ignore_index=True)
-        bars["symbol"] = pd.Categorical(np.repeat(symbols, len(labels)), symbols)
+        inside = slice(labels.searchsorted(start), labels.searchsorted(end, "right"))
+        labels = labels[inside]
+        values = np.empty((len(_COLUMNS), len(symbols), len(labels)))
+        for column, symbol in enumerate(symbols if len(labels) else ()):
+            values[:, column] = np.exp(self._log_bars(want.market, symbol, days, counts)[:, inside])
+        values[:-1] = (_FIRST_PRICE * values[:-1]).round(2 if VENUES[want.market].trades_shares else 6)
+        values[-1] = values[-1].round()
+        bars = pd.DataFrame(values.reshape(len(_COLUMNS), -1).T, columns=_COLUMNS, copy=False)
+        bars["symbol"] = pd.Categorical.from_codes(np.arange(len(symbols)).repeat(len(labels)), pd.Index(symbols))
         bars["time"] = np.tile(labels, len(symbols)).astype("datetime64[s]")
         # An estimate would take a planted reversal for a bounce between the bid and the ask.
         securities = pd.DataFrame({"symbol": symbols, "half_spread_bps": _HALF_SPREAD_BPS})
         return Dataset(bars, securities=securities, news=self._news(want, first, last) if want.news else None)
 
+    def version(self) -> object:
+        return "it never changes"
+
     def _news(self, want: Want, first_day: int, last_day: int) -> pd.DataFrame | None:
         if self.params.pattern != "news":
             return None
         # A headline is published between two closes, and hints at the bar after the second of them.
-        bars = self.fetch(replace(want, news=False), (first_day - _AHEAD) * DAY, last_day * DAY).bars
+        bars = self.fetch(
+            replace(want, news=False), (first_day - _NEWS_MARGIN) * DAY, (last_day + _NEWS_MARGIN + 1) * DAY - 1
+        ).bars
         return plant_headlines(bars, want.market, want.interval, self.params.seed, self.params.accuracy)
 
-    def _bars(self, symbol: str, sessions: np.ndarray, days: np.ndarray, decimals: int) -> pd.DataFrame:
-        """Return a random OHLCV row for each entry of `days`, as a path that joins the closes of the `sessions`."""
-        closes = self._log_closes(symbol, sessions)
-        parts = [np.empty((5, 0))]
-        for day, count in zip(*np.unique(days, return_counts=True), strict=True):
-            session = sessions.searchsorted(day)
+    def _log_bars(self, market: Market, symbol: str, days: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Return the logs of OHLCV columns with `counts` bars on these days: a random path that joins their closes."""
+        closes = self._closes_of(market, symbol, days)
+        parts = []
+        for session, (day, count) in enumerate(zip(days, counts, strict=True), 1):
             generator = np.random.default_rng([self.params.seed, crc32(symbol.encode()), 0, day])
             moves, above, below, volume_noise = generator.standard_normal((4, count))
             if self.params.pattern == "drifts":
@@ -90,9 +104,19 @@ class SimulatedFeed(Feed):
             high = np.maximum(open_, close) + abs(above) * bar_volatility / 2
             low = np.minimum(open_, close) - abs(below) * bar_volatility / 2
             parts.append(np.stack([open_, high, low, close, volume_noise / 3 + np.log(_DAILY_VOLUME / count)]))
-        *prices, volume = np.exp(np.concatenate(parts, axis=1))
-        rounded = (_FIRST_PRICE * np.array(prices)).round(decimals)
-        return pd.DataFrame(rounded.T, columns=["open", "high", "low", "close"]).assign(volume=volume.round())
+        return np.concatenate(parts, axis=1)
+
+    def _closes_of(self, market: Market, symbol: str, days: np.ndarray) -> np.ndarray:
+        """Return a symbol's log close of the session before these consecutive ones, and then of each of them."""
+        sessions = calendar_of(market).sessions
+        sessions = sessions[sessions.searchsorted(_FIRST_DAY) :]
+        start = int(sessions.searchsorted(days[0])) - 1
+        stop = start + len(days) + 1
+        first, closes = self._kept_closes.get((market, symbol), (0, np.empty(0)))
+        if start < first or stop > first + len(closes):
+            first, closes = start, self._log_closes(symbol, sessions[: stop + _CLOSES_AHEAD])[start:].copy()
+            self._kept_closes[market, symbol] = first, closes
+        return closes[start - first : stop - first]
 
     def _log_closes(self, symbol: str, sessions: np.ndarray) -> np.ndarray:
         def shocks(name: str, purpose: int) -> np.ndarray:

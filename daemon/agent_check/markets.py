@@ -30,6 +30,7 @@ _MARKETS: tuple[tuple[Market, int], ...] = tuple(
     for interval in (DAY, 30 * MINUTE if venue.always_open else 15 * MINUTE)
 )
 _SYMBOL_FORMATS = {"ticker": "SIM{letter}", "code": "6000{number:02}.SH", "pair": "SIM{letter}/USDT"}
+_SPARE_DAYS = 14  # after the last one, past any holiday
 _DEFAULT_DAY = date(2024, 1, 2)
 _EARLIER_BARS = 1_500
 _PRICES = ["open", "high", "low", "close"]
@@ -75,6 +76,7 @@ def _simulate(
     pace = want.interval if VENUES[want.market].always_open else int(want.interval / open_share)  # seconds for each bar
     start = _seconds(first or last or _DEFAULT_DAY) - max(_EARLIER_BARS * pace, 10 * DAY)
     end = _seconds(last) if last else _seconds(first or _DEFAULT_DAY) + CHECKED_BARS * pace
+    start, end = (start // DAY - 1) * DAY, (end // DAY + _SPARE_DAYS + 1) * DAY - 1
     pair = {"pattern": "pairs", "half_life": 4}
     trends = {"pattern": "trends", "half_life": 40, "strength": 0.6}
     drifts = {"pattern": "drifts", "half_life": 4, "strength": 1}

@@ -30,7 +30,7 @@ class KnowsTheWords(Agent):
 @cache
 def planted(market="us", shuffled=False, seed=0):
     feed = SimulatedFeed(SimulatedFeed.Params(pattern="news", seed=seed))
-    dataset = feed.fetch(Want(market, DAY, news=True), day_number(BEGINS) * DAY, day_number(ENDS) * DAY)
+    dataset = feed.fetch(Want(market, DAY, news=True), (day_number(BEGINS) - 1) * DAY, (day_number(ENDS) + 14) * DAY)
     if shuffled:
         headlines = np.random.default_rng(seed).permutation(dataset.news["headline"].to_numpy())
         dataset = replace(dataset, news=dataset.news.assign(headline=headlines))
