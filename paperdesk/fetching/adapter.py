@@ -20,8 +20,9 @@ from ..market.calendar import calendar_of
 from ..market.times import DAY, HOUR, MINUTE, interval_name
 from ..market.venues import VENUES
 from ..settings import validated
+from .local import LocalBars
 from .remote import Blocked, RemoteFeed, Throttled, Unavailable
-from .resample import at_interval, coarser
+from .resample import coarser
 
 T = TypeVar("T")
 
@@ -56,7 +57,7 @@ class FeedAdapter:
         self.news_readers = 0  # how many wants share the feed's news budget
         self.failures: dict[str, Exception] = {}  # by symbol, since a remote feed last gave any bars
         self._lock, self._news_lock = threading.Lock(), threading.Lock()
-        self._cached: tuple[Any, Dataset] | None = None
+        self._local = LocalBars(feed)
 
     def settle(self, want: Want) -> float:
         """Return the seconds from a bar's close until it counts as final, by default longer for a stock's day."""
@@ -106,7 +107,7 @@ class FeedAdapter:
                     raise
                 self.failures = {}
             else:
-                dataset = _select_symbol(symbol, self._fetch_local(want, start, end), start, end)
+                dataset = self._local.of_symbol(want, symbol, start, end)
             is_unfinished = self.feed.is_unfinished()
         bars = dataset.bars
         cutoff = now - (self.patience(want) if is_unfinished else self.settle(want))
@@ -122,7 +123,9 @@ class FeedAdapter:
             if self.remote:
                 return self.remote.series(name, start, end)
             series_only = Want(want.market, want.interval, series=want.series)
-            table = self._fetch_local(series_only, start, end, bars=False).series
+            dataset = self.feed.fetch(series_only, end, end)
+            # A feed that tells its extent gives whole series with any span, and so is spared reading the bars.
+            table = (dataset if dataset.extent else self.feed.fetch(series_only, start, end)).series
         if table is None or name not in set(table["series"]):
             raise InputError(f"It has no series {name!r}. {suggest(name, [] if table is None else table['series'])}")
         return table.loc[(table["series"] == name) & (seconds_of(table["known_at"]) <= end)]
@@ -134,13 +137,14 @@ class FeedAdapter:
 
     def past_news(self, want: Want, start: int, end: int) -> pd.DataFrame | None:
         """Return a table of a local feed's news that became known in the span, or None if it has no news at all."""
+        tables = []
         with self._lock:
-            items = self.feed.fetch(replace(want, series=(), news=True), start, end).news
-        if items is None:
-            return None
-        items = items.assign(received_at=items.filter(["time", "received_at"]).max(axis=1))
-        known = seconds_of(items["received_at"])
-        return items.loc[(known >= start) & (known <= end)]
+            for dataset, first, last in self._local.in_slices(replace(want, series=(), news=True), start, end):
+                if (items := dataset.news) is not None:
+                    items = items.assign(received_at=items.filter(["time", "received_at"]).max(axis=1))
+                    known = seconds_of(items["received_at"])
+                    tables.append(items.loc[(known >= first) & (known <= last)])
+        return pd.concat(tables, ignore_index=True) if tables else None
 
     def members(self, want: Want, now: int) -> pd.DataFrame | list[str]:
         """Return a table of the universe's members with their dates if known, or else a list of today's symbols."""
@@ -148,20 +152,10 @@ class FeedAdapter:
             if self.remote:
                 dated = self.remote.dated_members(want.universe or "")
                 return self.remote.members(want.universe or "") if dated is None else dated
-            dataset = self._fetch_local(want, now - DAY, now)
-        symbols = list(dataset.bars["symbol"].unique())
+            dataset, symbols = self._local.newest(want, now)
         if dataset.members is None:
             return symbols
         return dataset.members.loc[dataset.members["symbol"].isin(symbols)].assign(index=want.universe)
-
-    def _fetch_local(self, want: Want, start: int, end: int, bars: bool = True) -> Dataset:
-        """Return a local feed's dataset. It holds all symbols, so it is cached for the next symbol's call."""
-        version = self.feed.version()
-        key = want, bars, (start, end) if version is None else version
-        if self._cached is None or self._cached[0] != key:
-            dataset = self.feed.fetch(want, start, end)
-            self._cached = key, at_interval(dataset, want.market, want.interval) if bars else dataset
-        return self._cached[1]
 
 
 @dataclass(frozen=True)
@@ -268,13 +262,3 @@ def try_in_order(
 
 def _is_stock_day(want: Want) -> bool:
     return want.interval == DAY and not VENUES[want.market].always_open
-
-
-def _select_symbol(symbol: str, dataset: Dataset, start: int, end: int) -> Dataset:
-    def rows_of(table: pd.DataFrame | None) -> pd.DataFrame | None:
-        return None if table is None else table.loc[table["symbol"] == symbol]
-
-    bars = dataset.bars.loc[dataset.bars["symbol"] == symbol]
-    times = seconds_of(bars["time"])
-    in_span = (times >= start) & (times <= end)
-    return Dataset(bars.loc[in_span], actions=rows_of(dataset.actions), securities=rows_of(dataset.securities))

@@ -1,5 +1,6 @@
 """The resampling of bars to a longer interval, on the labels of the market's calendar."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -28,12 +29,20 @@ def coarser(bars: pd.DataFrame, market: Market, fine: int, coarse: int) -> pd.Da
     return merge_bars(bars.assign(time=labels[labels.searchsorted(times, "right") - 1].astype("M8[s]")), ["time"])
 
 
-def at_interval(dataset: Dataset, market: Market, interval: int) -> Dataset:
+def interval_in(dataset: Dataset, start: float = -math.inf) -> int | None:
+    """Return the interval of a dataset's bars from `start` on, or of its source. Return None if too few show it."""
+    if dataset.extent:
+        return dataset.extent.interval if len(dataset.extent.times) > 1 else None
+    times = _times_of(dataset)
+    times = times[times >= start]
+    return interval_of(times) if len(times) > 1 else None
+
+
+def at_interval(dataset: Dataset, market: Market, interval: int, source_interval: int | None = None) -> Dataset:
     """Return the dataset with its bars resampled to this interval. Raise InputError if they are coarser than that."""
-    times = np.unique(seconds_of(dataset.bars["time"])) if dataset.times is None else dataset.times.view("i8")
-    source_interval = interval_of(times)
-    if source_interval == interval or len(times) < 2:
-        return dataset
+    source_interval = source_interval or interval_in(dataset) or interval
+    if source_interval == interval or (source_interval < interval and dataset.bars.empty):
+        return dataset if source_interval == interval else replace(dataset, times=None)
     if source_interval > interval:
         raise InputError(
             f"Its bars are {interval_name(source_interval)}, not {interval_name(interval)}. Set the interval to match."
@@ -41,6 +50,7 @@ def at_interval(dataset: Dataset, market: Market, interval: int) -> Dataset:
     bars = pd.concat(coarser(rows, market, source_interval, interval) for _, rows in dataset.bars.groupby("symbol"))
     # A file that ends in the middle of a coarse bar has only a part of it.
     calendar = calendar_of(market)
+    times = dataset.extent.times if dataset.extent else _times_of(dataset)
     whole = calendar.closes(seconds_of(bars["time"]), interval) <= calendar.closes(times[-1:], source_interval)
     return replace(dataset, bars=bars.loc[whole].astype({"symbol": dataset.bars["symbol"].dtype}), times=None)
 
@@ -50,6 +60,10 @@ def on_grid(bars: pd.DataFrame, market: Market, interval: int) -> pd.DataFrame:
     times = seconds_of(bars["time"])
     labelled = bars.loc[np.isin(times, _grid(times, market, interval))]
     return labelled.drop_duplicates("time", keep="last").sort_values("time", ignore_index=True)
+
+
+def _times_of(dataset: Dataset) -> np.ndarray:
+    return np.sort(pd.unique(seconds_of(dataset.bars["time"]))) if dataset.times is None else dataset.times.view("i8")
 
 
 def _grid(times: np.ndarray, market: Market, interval: int) -> np.ndarray:

@@ -23,6 +23,7 @@ from ..market.calendar import calendar_of
 from ..market.times import DAY, interval_name, utc_datetime
 from ..market.venues import VENUES, Market
 from . import screening
+from .recent_bars import RecentBars
 from .screening import BarsQuarantined, Quarantine
 from .side_tables import DecisionSpan, SideTables
 
@@ -62,6 +63,7 @@ class Store:
         self._saved_at = -math.inf
         self._notes: set[str] = set()
         self.tables = SideTables(folder)
+        self.recent = RecentBars()
         wanted = {"format": FORMAT, "market": market, "interval": interval_name(interval)}
         index = read_index(folder) or wanted | {"bars": {}, "series": {}}
         if (index["market"], index["interval"]) != (market, wanted["interval"]):
@@ -316,6 +318,7 @@ class Store:
             return
         merged = pd.concat([old.drop(replaceable), accepted]).sort_index()
 
+        self.recent.forget(symbol)  # until the files are written
         months = _months(merged.index, self.interval)
         for month in np.unique(_months(accepted.index, self.interval)):
             write_table(part_path(self.folder, symbol, month), self._as_table(symbol, merged.loc[months == month]))
@@ -326,6 +329,7 @@ class Store:
             recent = self.calendar.labels(newest // DAY - days_back, newest // DAY, self.interval)
             recent = recent[(recent <= newest) & (recent > max(labels[0], used))][-_GAPS_WITHIN:]
             coverage.last = newest
+            self.recent.remember(symbol, merged, len(self.coverage))
             coverage.gap = min(np.setdiff1d(recent, merged.index).tolist(), default=None)
 
     def _part_paths(self, symbol: str, first: int, last: int) -> list[Path]:
