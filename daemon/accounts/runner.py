@@ -1,6 +1,8 @@
 """Stepping one account through every bar that has closed, with one ledger transaction for each."""
 
 import math
+import time
+import weakref
 from dataclasses import replace
 from functools import partial
 
@@ -22,7 +24,10 @@ from ..settings import AccountSettings
 from .loader import AgentLoader, LoadedAgent
 from .session import RecordedSession
 
-_BARS_AT_ONCE = 512  # while catching up, features are computed for this many together
+BEHIND = -math.inf  # what `work` returns when its turn is over and closed bars still wait
+# While catching up, a turn steps this many bars, whose features are computed together.
+_BARS_IN_TURN, _CELLS_IN_TURN = 512, 16_000
+_SECONDS_IN_TURN = 2.0  # or fewer, if the agent is slow
 
 
 class AccountRunner:
@@ -46,8 +51,11 @@ class AccountRunner:
         self.closed_at: float = last_step.closed_at if last_step else self.account.started_at
         self._loaded: LoadedAgent | None = None
         self._session: RecordedSession | None = None
-        self._last_panel: Panel | None = None  # the feed's panel at the last step
-        self._absences_panel: Panel | None = None  # the panel whose absent symbols were last reported
+        self._last_panel: Panel | None = None  # the feed's panel at the last step, or when the session started
+        self._compared_panel: Panel | None = None  # the same, once it has been compared with the ledger
+        self._absences_panel: weakref.ref[Panel] | None = None  # the one whose absent symbols were last reported
+        self._decided_at = last_step.decided_at if last_step else math.inf
+        self._has_had_turn = False
 
     @property
     def newest_version(self) -> SettingsVersion:
@@ -60,7 +68,11 @@ class AccountRunner:
             self._versions += accounts.settings_versions(db, self._id, self.newest_version.id + 1)
 
     def work(self, now: float, commands: list[Command]) -> float:
-        """Step the bars closed by `now`. Return the next bar's closing time, inf if none is due, or `now` on a stop."""
+        """Take one turn at the bars closed by `now`.
+
+        Return BEHIND if more of them wait, or else the next bar's closing time, inf if none is due, or `now` on a stop.
+        """
+        self._has_had_turn = False
         if self._context.is_live and now >= self.closed_at:
             self._fix_future_timestamps(now, commands)
         while not self._context.stop.is_set():
@@ -102,48 +114,70 @@ class AccountRunner:
                 self._ledger.update(command, given_at=now)
 
     def _advance(self, now: float, commands: list[Command]) -> float | None:
-        """Step some closed bars or switch settings, and return None. If no bar waits, return the next close or inf."""
-        self._loaded = self._loaded or self.loader.load(self.account, self._versions[0], self.closed_at, now)
-        cache = self._loaded.cache
-        cache.ensure_loaded(self.closed_at, now, self._context.is_live)
+        """Step some closed bars or switch settings, and return None. Return what `work` does once the turn is over."""
+        is_live = self._context.is_live
+        self._loaded = loaded = self._loaded or self.loader.load(self.account, self._versions[0], self.closed_at, now)
+        cache = loaded.cache
+        if self._session is None and is_live and self._decided_at + 1 <= now and len(self._versions) == 1:
+            self._start_session(loaded, now)  # ahead of the next bar, whose step is then as quick as any
+        cache.ensure_loaded(self.closed_at, now, is_live)
         if self._session is None and cache.next_close(self.closed_at, False) <= now:  # a new session needs its warm-up
-            cache.load_with_warm_up(self.closed_at, self._loaded.agent.history, now)
+            cache.load_with_warm_up(self.closed_at, loaded.agent.history, now)
         first, stop = cache.closing_after(self.closed_at), cache.closing_after(min(now, self._end))
         self._report_absences(cache, now)
         if first >= stop:
-            due = cache.next_close(self.closed_at, self._context.is_live)
+            if self._session is None:
+                cache.drop_warm_up(self.closed_at)
+            due = cache.next_close(self.closed_at, is_live)
             trouble = cache.trouble(due, now)
             self._set_waiting(trouble, troubled=bool(trouble))
             return due if due <= self._end else math.inf
+        if self._has_had_turn:
+            return BEHIND
 
         if len(self._versions) > 1:
             stop = min(stop, cache.closing_after(self._versions[1].since))
         if first >= stop:
             self._switch_to_next_version()
-        elif self._session and (
-            self._session.feed_securities != cache.panel.securities
-            or has_new_history(self._last_panel, cache.panel, first)
+        elif self._session is None:
+            self._start_session(loaded, now)
+        elif self._session.feed_securities != cache.panel.securities or has_new_history(
+            self._last_panel, cache.panel, first
         ):
             self._loaded = self._session = None
         else:
-            self._step_through(self._loaded, range(first, min(stop, first + _BARS_AT_ONCE)), commands)
+            count = min(_BARS_IN_TURN, _CELLS_IN_TURN // len(cache.panel.securities) + 1)
+            self._step_through(self._session, loaded, range(first, min(stop, first + count)), commands)
+            if self._session:
+                self._session.end_turn()
+            self._has_had_turn = True
         return None
 
+    def _start_session(self, loaded: LoadedAgent, now: float) -> None:
+        """Start a session from the ledger. With many bars that is a turn, so that they are freed before any step."""
+        context, cache = self._context, loaded.cache
+        cache.load_with_warm_up(self.closed_at, loaded.agent.history, now)
+        past = cache.panel[: cache.closing_after(self.closed_at)]
+        version, pool = self._versions[0], context.market_data.windows
+        self._session = RecordedSession(self._ledger, self._id, version, loaded, past, context.clock.now(), pool)
+        self._has_had_turn = cache.drop_warm_up(self.closed_at)
+        self._last_panel, self._compared_panel = cache.panel, None
+
     def _report_absences(self, cache: PanelCache, now: float) -> None:
-        if cache.panel is not self._absences_panel and cache.reader.absences() is not None:
+        reported = self._absences_panel and self._absences_panel()
+        if cache.panel is not reported and cache.reader.absences() is not None:
             held = held_symbols(self._ledger, self._id)
             self._context.market_data.new_absences[self._id] = absences_of(cache, held, now, self._context.is_live)
-            self._absences_panel = cache.panel
+            self._absences_panel = weakref.ref(cache.panel)
 
-    def _step_through(self, loaded: LoadedAgent, rows: range, commands: list[Command]) -> None:
+    def _step_through(
+        self, session: RecordedSession, loaded: LoadedAgent, rows: range, commands: list[Command]
+    ) -> None:
         panel, calendar = loaded.cache.panel, loaded.cache.calendar
-        if self._session is None:
-            now = self._context.clock.now()
-            self._session = RecordedSession(self._ledger, self._id, self._versions[0], loaded, panel[: rows.start], now)
-        session = self._session
-        revisions = self._find_revisions(panel, rows.start)
+        revisions = self._find_revisions(loaded.cache, rows.start)
         session.append_bars(revisions.applied_to(panel[rows.start : rows.stop]))
         warnings = revisions.warnings(self._known_revisions.changed)
+        deadline = math.inf
         for row in rows:
             label = panel.clock[row].item()[0]
             closed_at = loaded.cache.closes.item(row)
@@ -158,18 +192,21 @@ class AccountRunner:
             self._step(session, loaded, label, closed_at, warnings if row == rows.start else [])
             self._known_revisions = revisions.lasting()
             self._context.heartbeat()
-            if self._context.stop.is_set():
+            deadline = min(deadline, time.monotonic() + _SECONDS_IN_TURN)  # the features' time does not count
+            if self._context.stop.is_set() or time.monotonic() > deadline:
                 return
 
-    def _find_revisions(self, panel: Panel, next_row: int) -> Revisions:
+    def _find_revisions(self, cache: PanelCache, next_row: int) -> Revisions:
         """Return how the feed's bars before `next_row` differ from the ledger's. A store never changes a used bar."""
-        if panel is self._last_panel:
+        panel = cache.panel
+        if panel is self._compared_panel:
             return self._known_revisions
         like = replace(panel[:0], series={}, news=None, fields={})
         is_direct = self._context.market_data.is_direct(self.configured)
         recorded = recorded_window(self._ledger, self._id, like, OVERLAP_BARS if is_direct else 1)
         revisions = find_revisions(recorded, panel, next_row) if is_direct else self._known_revisions
-        missed = missed_actions(self._ledger, self._id, recorded, panel, next_row)
+        read_alone = partial(self._context.market_data.read_one_symbol, self.configured, cache.want)
+        missed = missed_actions(self._ledger, self._id, recorded, panel, next_row, read_alone)
         return replace(revisions, missed=missed, vanished=vanished_members(recorded, panel))
 
     def _step(
@@ -192,7 +229,8 @@ class AccountRunner:
             for warning in warnings + delistings:
                 context.notice(account.name, "warning", warning, alert=True)
         self.closed_at = closed_at
-        self._last_panel = loaded.cache.panel
+        self._last_panel = self._compared_panel = loaded.cache.panel
+        self._decided_at = now
         for entry in entries:
             context.log_entry(account.name, entry, interval)
 

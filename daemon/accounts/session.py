@@ -18,7 +18,7 @@ from paperdesk.decisions import Decision
 from paperdesk.loading import make_benchmark
 from paperdesk.market.bars import CLOCK, blank_bars
 from paperdesk.market.news import News
-from paperdesk.market.panel import Panel, Security
+from paperdesk.market.panel import Panel, Security, join_panels
 from paperdesk.market.view import MarketView
 from paperdesk.provenance import agent_fingerprint, library_fingerprint
 from paperdesk.step import Trader, bars_kept
@@ -28,6 +28,7 @@ from ...storage.inputs import checksum, last_received, record_inputs, record_war
 from ...storage.ledger import Ledger, RawConnection
 from ...storage.steps import JournalRow
 from ...storage.tables import SessionStart, SettingsVersion
+from ..data.windows import MIN_SHARED_CELLS, SharedWindow, WindowPool
 from .loader import LoadedAgent
 from .spec import AccountSpec
 
@@ -77,12 +78,7 @@ class TradingSession:
 
     def append_bars(self, bars: Panel) -> None:
         """Add the next bars to the window, to be stepped one at a time, and drop history that is no longer needed."""
-        past = self._window[max(self._row - self._bars_kept, 0) : self._row]
-        self._window = past.extended(bars)
-        self._row = len(past)
-        self._has_features = False
-        self.trader.move_to(self._visible_part(self._window), self._row)
-        self._benchmark.move_to(self._window, self._row)
+        self._move_to(self._extended(bars), len(bars))
 
     def apply_command(self, action: str) -> None:
         """Have the broker close all positions and halt on "flatten", or lift a halt on "resume". Ignore "pause"."""
@@ -111,6 +107,16 @@ class TradingSession:
         """Write the account's and its benchmark's books to the ledger, and return the account's new journal entries."""
         self._benchmark_bookkeeper.save(next_close, pack_state(self._benchmark.agent.state))
         return self._bookkeeper.save(next_close, self._state)
+
+    def _extended(self, bars: Panel) -> Panel:
+        return self._window[max(self._row - self._bars_kept, 0) : self._row].extended(bars)
+
+    def _move_to(self, window: Panel, next_bars: int) -> None:
+        """Continue on another window, whose last `next_bars` rows are yet to be stepped."""
+        self._window, self._row = window, len(window) - next_bars
+        self._has_features = False
+        self.trader.move_to(self._visible_part(window), self._row)
+        self._benchmark.move_to(window, self._row)
 
     def _decide(self) -> tuple[str, str | None]:
         if not self._has_features:
@@ -199,7 +205,14 @@ class RecordedSession(TradingSession):
     """
 
     def __init__(
-        self, ledger: Ledger, account_id: int, version: SettingsVersion, loaded: LoadedAgent, past: Panel, now: float
+        self,
+        ledger: Ledger,
+        account_id: int,
+        version: SettingsVersion,
+        loaded: LoadedAgent,
+        past: Panel,
+        now: float,
+        pool: WindowPool,
     ) -> None:
         self._ledger, self._account_id = ledger, account_id
         self.feed_securities = past.securities
@@ -207,9 +220,10 @@ class RecordedSession(TradingSession):
         traded = loaded.spec.traded_symbols(past)
         vanished = sorted(set(held_symbols(ledger, account_id, with_benchmark=True)) - set(past.symbols))
         self._securities = (*past.securities, *map(Security, vanished))
-        self._untraded_columns = [n for n, security in enumerate(self._securities) if security.symbol not in traded]
+        is_traded = set(traded).__contains__
+        self._untraded_columns = [n for n, security in enumerate(self._securities) if not is_traded(security.symbol)]
         # The agent sees what it still holds, so that it can sell it, but not the benchmark's symbol.
-        visible = [*traded, *(symbol for symbol in held_symbols(ledger, account_id) if symbol not in traded)]
+        visible = [*traded, *(symbol for symbol in held_symbols(ledger, account_id) if not is_traded(symbol))]
 
         record_warm_up(ledger, account_id, self._as_seen(past[-bars_kept(agent) :]), int(now))
         window = recorded_window(ledger, account_id, self._as_seen(past[:0]), bars_kept(agent))
@@ -229,9 +243,15 @@ class RecordedSession(TradingSession):
             received_by=last_received(ledger, account_id, min(window.clock["time"].tolist(), default=0)),
         )
         self._unsaved_start: tuple[str, ...] = to_json(vars(layout)), to_json(fingerprints(version, agent, window))
+        is_large = self._bars_kept * len(self._securities) >= MIN_SHARED_CELLS
+        self._shared_window = SharedWindow(pool, window, self._bars_kept) if is_large else None
+        self.end_turn()
 
-    def append_bars(self, bars: Panel) -> None:
-        super().append_bars(self._as_seen(bars))
+    def end_turn(self) -> None:
+        """Let go of a large window and its features until the next `append_bars`, so that other accounts can use it."""
+        if self._shared_window:
+            self._shared_window.drop_last(len(self._window) - self._row)
+            self._move_to(join_panels([self._window[max(self._row - 1, 0) : self._row]]), 0)
 
     def checksum(self) -> int:
         return checksum(self._window, self._row - 1)
@@ -244,6 +264,12 @@ class RecordedSession(TradingSession):
             self._unsaved_start = ()
         record_inputs(self._ledger, self._account_id, self._window, self._row - 1, received_at)
         return self.save_books(next_close)
+
+    def _extended(self, bars: Panel) -> Panel:
+        if self._shared_window is None:
+            return super()._extended(self._as_seen(bars))
+        self._shared_window.drop_last(len(self._window) - self._row)
+        return self._shared_window.extended(self._as_seen(bars))
 
     def _as_seen(self, panel: Panel) -> Panel:
         """Return the panel with the session's symbols as columns, and those it does not trade outside the universe."""

@@ -17,11 +17,16 @@ from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.fileio import write_atomically
 from paperdesk.market.calendar import Calendar, calendar_of
 from paperdesk.market.liquidity import estimation_start
+from paperdesk.market.panel import Panel
+from paperdesk.market.symbols import ticker_of
 
 from ..settings import AccountSettings, Config
-from .panel_cache import Absences, BarReader, PanelCache
+from .memory import release_free_memory
+from .panel_cache import Absences, PanelCache
 from .polling import PollingThreads
 from .readers import FieldReader, LiveLocalReader, LiveStoreReader, LocalReader, StoreReader, require_fields
+from .slices import BarReader, SharedSlices, SliceSource
+from .windows import WindowPool
 
 
 def adapter_of(config: Config, name: str) -> FeedAdapter:
@@ -32,7 +37,7 @@ def adapter_of(config: Config, name: str) -> FeedAdapter:
 
 
 class MarketData:
-    """Owns a desk's feeds, stores and polling threads, and gives each account the panel cache for its want.
+    """Owns a desk's feeds, stores and polling threads, and gives each account a panel cache for its want.
 
     `rehearsal_end` is the time up to which a rehearsal needs bars, and is None on a live desk.
     """
@@ -43,7 +48,9 @@ class MarketData:
         self.pollers: dict[tuple[str, FeedChains], PollingThreads] = {}
         self.new_absences: dict[int, Absences] = {}  # by account, until the user has been told
         self._stores: dict[str, Store] = {}
-        self._caches: dict[tuple[FeedChains, Want, Path | None], PanelCache] = {}
+        self.windows = WindowPool()
+        self._sources: dict[tuple[FeedChains, Want, Path | None], SliceSource] = {}
+        self._shared = SharedSlices()
 
     def adapters_of(self, account: AccountSettings) -> FeedChains:
         chains = account.feed, account.series or account.feed, account.news
@@ -54,27 +61,46 @@ class MarketData:
         return not (account.series or account.news or any(self.adapters[name].remote for name in account.feed))
 
     def cache_for(self, account: AccountSettings, want: Want) -> PanelCache:
-        """Return the panel cache for an account's want, which is shared by accounts with the same feeds and want."""
+        """Return a new panel cache for an account's want. Accounts with the same feeds and want share its bars."""
         adapters = self.adapters_of(account)
         key = adapters, want, account.fields
-        if key not in self._caches:
+        if key not in self._sources:
             if not self.is_direct(account):
                 reader = self._live_store_reader(account, want)
             elif self._rehearsal_end is None:
                 reader = LiveLocalReader(adapters.bars, want, self._calendar(want))
             else:
-                reader = LocalReader(adapters.bars, want, self._rehearsal_end)
-            self._caches[key] = self._new_cache(account, want, reader)
-        return self._caches[key]
+                reader = LocalReader(adapters.bars, want)
+            reader = self._with_fields(reader, account, want)
+            self._sources[key] = SliceSource(reader, want, self._calendar(want), self._shared, self._rehearsal_end)
+        return PanelCache(self._sources[key])
+
+    def release_unused(self) -> None:
+        """Free the bars that no account holds. They are kept until now so that accounts which start together share."""
+        frees_much = any(slice_.is_large for slice_ in self._shared.newest.values())
+        self._shared.newest.clear()
+        if frees_much:
+            release_free_memory()
 
     def inconsistencies(self) -> set[tuple[str, ...]]:
-        return {cache.panel.inconsistencies for cache in self._caches.values() if len(cache.closes)}
+        """Return the findings of the data checks in each build since the last call."""
+        found, self._shared.inconsistencies = self._shared.inconsistencies, set()
+        return found
 
     def read_only_cache(self, account: AccountSettings, want: Want) -> PanelCache:
-        """Return a new panel cache over the bars already on disk. It contacts no service and writes nothing."""
+        """Return a new panel cache that loads all bars up to `now` from disk. It asks no service and writes nothing."""
         if self.is_direct(account):
-            return self._new_cache(account, want, LocalReader(self.adapters_of(account).bars, want))
-        return self._new_cache(account, want, StoreReader(_store_folder(self._config, account), want))
+            reader = LocalReader(self.adapters_of(account).bars, want)
+        else:
+            reader = StoreReader(_store_folder(self._config, account), want)
+        source = SliceSource(self._with_fields(reader, account, want), want, self._calendar(want), SharedSlices(), None)
+        return PanelCache(source, reads_whole=True)
+
+    def read_one_symbol(self, account: AccountSettings, want: Want, symbol: str, first: int, last: int) -> Panel:
+        """Return a panel of one symbol's bars on disk, from the label `first` or earlier to the label `last`."""
+        cache = self.read_only_cache(account, Want(want.market, want.interval, (ticker_of(symbol),)))
+        cache.ensure_loaded(first, last)
+        return cache.panel[: cache.panel.clock["time"].searchsorted(last, "right")]
 
     def check_fields(self, account: AccountSettings, want: Want) -> None:
         """Raise InputError if an account on a remote feed needs fields that its table lacks, as services have none."""
@@ -87,12 +113,12 @@ class MarketData:
             warm = self._calendar(want).back(start, warm_up, want.interval)
             self._live_store_reader(account, want).require(estimation_start(warm, want.interval))
 
-    def _new_cache(self, account: AccountSettings, want: Want, reader: BarReader) -> PanelCache:
-        if want.fields:
-            first = self.adapters[account.feed[0]]
-            local_feed = None if first.remote or self.is_direct(account) else first.feed
-            reader = FieldReader(reader, want, self._fields_path(account), local_feed)
-        return PanelCache(reader, want, self._calendar(want), is_rehearsal=self._rehearsal_end is not None)
+    def _with_fields(self, reader: BarReader, account: AccountSettings, want: Want) -> BarReader:
+        if not want.fields:
+            return reader
+        first = self.adapters[account.feed[0]]
+        local_feed = None if first.remote or self.is_direct(account) else first.feed
+        return FieldReader(reader, want, self._fields_path(account), local_feed)
 
     def _fields_path(self, account: AccountSettings) -> Path | None:
         return account.fields and self._config.folder / account.fields.expanduser()

@@ -1,28 +1,21 @@
-"""The in-memory panel that accounts with the same want share, and the symbols whose data is refused or absent."""
+"""The rows of a want's panel that one account has in memory, and the symbols whose data is absent."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from datetime import date
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from paperdesk.errors import InputError, SymbolError, describe_exception
-from paperdesk.feed import Want
+from paperdesk.errors import InputError
 from paperdesk.fetching.updater import describe_silence
-from paperdesk.files.dataset import Dataset
-from paperdesk.market.bars import seconds_of
-from paperdesk.market.build import build_panel, find_hindsight
-from paperdesk.market.calendar import Calendar
-from paperdesk.market.liquidity import estimation_start
-from paperdesk.market.panel import Panel
+from paperdesk.market.panel import Panel, empty_span_error
 from paperdesk.market.symbols import ticker_of
-from paperdesk.market.times import DAY
+from paperdesk.market.times import DAY, label_text
 from paperdesk.reporting.text import utc_time
 
-_MAX_REFUSALS = 20  # each costs a build of the whole panel
+from .slices import Slice, SliceSource
+
 _UNKNOWN = "The feed has no bars for it. Check its spelling."
 _VANISHED = "Its bars have gone from the feed. Put them back, with a `delisted` date in `securities` if it has ended."
 
@@ -31,68 +24,57 @@ class Pending(Exception):
     """Raised when nothing is wrong, but something that is needed, such as a download or a model, is not ready yet."""
 
 
-class BarReader(Protocol):
-    """The interface through which a PanelCache gets its bars. No method waits for a network, except in a rehearsal."""
-
-    name: str  # of its feed or store, for messages
-    patience: float  # after this many seconds, a missing bar is late
-
-    def fetch(self, start: int, now: float, if_changed: bool) -> Dataset | None:
-        """Return the bars from `start` on. With `if_changed`, return None if they are the same as last time."""
-        ...
-
-    def trouble(self) -> str | None:
-        """Return a description of what keeps new bars from coming, or None if nothing is known to."""
-        return None
-
-    def absences(self) -> Mapping[str, str] | None:
-        """Return the cause for each symbol that the feeds fail to give, or None if they have yet to be asked."""
-        return {}
-
-
 class PanelCache:
-    """Holds the panel of bars for one want, and rebuilds it when its reader has something new."""
+    """Holds the slice of a want's panel that one account has come to, and moves on to the next when asked.
 
-    def __init__(self, reader: BarReader, want: Want, calendar: Calendar, is_rehearsal: bool = False) -> None:
-        self.reader, self.want, self.calendar = reader, want, calendar
-        self._is_rehearsal = is_rehearsal
-        self.panel: Panel
-        self.closes = np.empty(0, np.int64)  # the closing time of each row of the panel
-        self.refused: dict[str, str] = {}  # the symbols that the data checks have suspended, each with the cause
-        self._start = math.inf  # the panel has the bars that close after this time
-        self._asked_at = -math.inf
-        self._warm_up = 0  # the most bars that an account has needed
+    With `reads_whole`, as for a training, the panel has all the bars up to `now` and not only the next ones.
+    """
+
+    def __init__(self, source: SliceSource, reads_whole: bool = False) -> None:
+        self._source, self._reads_whole = source, reads_whole
+        self.reader, self.want, self.calendar = source.reader, source.want, source.calendar
+        self._slice: Slice | None = None
+
+    @property
+    def slice(self) -> Slice:
+        assert self._slice, "nothing has been loaded"
+        return self._slice
+
+    @property
+    def panel(self) -> Panel:
+        return self.slice.panel
+
+    @property
+    def closes(self) -> np.ndarray:
+        """The closing time of each row of the panel."""
+        return self.slice.closes
 
     def ensure_loaded(self, start: float, now: float, is_live: bool = False) -> None:
-        """Make sure that the panel has the bars that close after `start`, reading only if there may be more to add."""
-        exhausted = not len(self.closes) or self.closes[-1] <= start
-        # A file may have held a bar that was still running when it was read.
-        exhausted = exhausted or (is_live and self.closing_after(self._asked_at) < self.closing_after(now))
-        if start >= self._start and not (exhausted and now != self._asked_at):
-            return
-        want = self.want
-        # A restart reads the warm-up, so a refusal lasts while its cause is within the warm-up.
-        first = self.calendar.back(start, self._warm_up, want.interval) if self.refused else start
-        dataset = self.reader.fetch(estimation_start(first, want.interval), now, if_changed=start >= self._start)
-        if dataset:
-            try:
-                self.panel, self.refused = _panel_without_refused(dataset, want)
-                if self._is_rehearsal:  # a live account trades only after its symbols were chosen
-                    self.panel = replace(self.panel, hindsight=find_hindsight(self.panel, dataset.members))
-            except Exception as error:  # what a feed returns is not to be trusted
-                self._start = math.inf
-                raise InputError(describe_exception(error)) from error
-            self.closes = self.calendar.closes(self.panel.clock["time"], want.interval)
-            self._start = start
-        self._asked_at = now
+        """Make sure that the panel has the first bars that close after `start`, reading only if there may be more."""
+        self._load(start, start, now, is_live)
 
     def load_with_warm_up(self, start: float, bars: int, now: float) -> None:
-        self._warm_up = max(self._warm_up, bars)
-        self.ensure_loaded(self.calendar.back(start, bars, self.want.interval), now)
+        """Make sure that the panel also has this many bars before `start`."""
+        interval = self.want.interval
+        self._source.warm_up = max(self._source.warm_up, bars)
+        first = self.calendar.back(start, bars, interval)
+        self._load(first, start, now, False)
+        # Data that lacks many of the calendar's bars must be read from further back.
+        if extent := self.slice.extent:
+            labels = extent.times[: extent.times.searchsorted(start - interval, "right")]
+            labels = labels if extent.interval == interval else np.unique(labels // interval * interval)
+            if len(labels := labels[-bars:]) and labels.item(0) < first - interval:
+                self._load(labels.item(0), start, now, False)
+
+    def drop_warm_up(self, start: float) -> bool:
+        """Let go of the bars that close by `start`, but for a few. Return whether they were enough to matter."""
+        before = self.slice
+        self._slice = self._source.without_earlier_rows(before, start)
+        return self._slice is not before
 
     def closing_after(self, time: float) -> int:
         """Return the index of the panel's first row that closes after `time`."""
-        return int(self.closes.searchsorted(math.floor(time), "right"))
+        return self.slice.closing_after(time)
 
     def next_close(self, time: float, expect_more: bool) -> float:
         """Return the first bar close after `time`. Past the data, that is the calendar's if `expect_more`, else inf."""
@@ -107,66 +89,33 @@ class PanelCache:
             return None
         return f"the bar that closed at {utc_time(due)} UTC has not come. {self.reader.trouble() or ''}".strip()
 
-
-def _build(dataset: Dataset, want: Want) -> Panel:
-    return build_panel(dataset, want.market, want.series, want.interval, want.news, want.fields)
-
-
-def _panel_without_refused(dataset: Dataset, want: Want) -> tuple[Panel, dict[str, str]]:
-    """Return a panel in which each symbol that the checks refuse is suspended, and the refusal of each of those.
-
-    The symbol keeps its bars from before the refused one, so that a later fault changes no earlier decision.
-    A refusal is raised if it leaves no other symbol, or if there are so many that the feed itself is at fault.
-    """
-    refused: dict[str, str] = {}
-    rest = dataset
-    refusals = 0
-    while True:
+    def require_bars(self, first: date, last: date) -> None:
+        """Raise InputError unless there is a bar from `first` to `last`. The panel must have been loaded at `first`."""
         try:
-            return _build(rest, want), refused
-        except SymbolError as error:
-            symbols = sorted(set(map(ticker_of, error.symbols)))
-            refused = dict.fromkeys(symbols, str(error)) | refused
-            refusals += 1
-            if not symbols or refusals > _MAX_REFUSALS or set(dataset.bars["symbol"].unique()) <= set(refused):
+            self.panel.rows(first, last)
+        except InputError:
+            if not (extent := self.slice.extent):
                 raise
-            rest = _without_refused_rows(rest, symbols, want)
+            ends = (label_text(label, extent.interval) for label in extent.times[[0, -1]].tolist())
+            raise empty_span_error(first, last, *ends) from None
 
+    def all_labels(self) -> np.ndarray | None:
+        """Return the labels of all the bars that the feed has, or None if it does not tell them."""
+        extent = self.slice.extent
+        return extent.times if extent and extent.interval == self.want.interval else None
 
-def _without_refused_rows(dataset: Dataset, symbols: list[str], want: Want) -> Dataset:
-    """Return the dataset without these symbols' rows from the first time that fails the data checks, or else all."""
+    def may_have_later(self, symbol: str, now: float) -> bool:
+        """Return whether a symbol that has no bar in the panel may have one after it."""
+        extent = self.slice.extent
+        if extent is None:
+            return not self._source.is_complete(self.slice, now)
+        return bool(extent.symbols["last"].get(ticker_of(symbol), -math.inf) > self.slice.end)
 
-    def selected(table: pd.DataFrame | None) -> pd.DataFrame | None:
-        return None if table is None else table.loc[table["symbol"].isin(symbols)]
-
-    bars = dataset.bars.loc[dataset.bars["symbol"].isin(symbols)].astype({"symbol": "str"})
-    alone = replace(dataset, bars=bars, actions=selected(dataset.actions), securities=selected(dataset.securities))
-    dates = [] if alone.actions is None else alone.actions["date"]
-    times = np.union1d(seconds_of(alone.bars["time"]), seconds_of(dates)).tolist()
-    # Their rows of `securities` go last, since those may give the date on which holders are paid.
-    securities = dataset.securities
-    if not times and securities is not None:
-        return replace(dataset, securities=securities.loc[~securities["symbol"].isin(symbols)])
-
-    def is_refused(time: int) -> bool:
-        try:
-            _build(_before(alone, symbols, time + 1), want)
-        except InputError as error:
-            return isinstance(error, SymbolError)
-        return False
-
-    first = bisect_left(times, True, key=is_refused)
-    # If the refusal needs other symbols too, no time is found, and all of the rows go.
-    return _before(dataset, symbols, times[first] if first < len(times) else -math.inf)
-
-
-def _before(dataset: Dataset, symbols: list[str], time: float) -> Dataset:
-
-    def earlier(table: pd.DataFrame, column: str) -> pd.DataFrame:
-        return table.loc[~(table["symbol"].isin(symbols) & (seconds_of(table[column]) >= time))]
-
-    bars = earlier(dataset.bars.astype({"symbol": "category"}), "time")  # a category keeps a symbol that has no rows
-    return replace(dataset, bars=bars, actions=None if dataset.actions is None else earlier(dataset.actions, "date"))
+    def _load(self, start: float, position: float, now: float, is_live: bool) -> None:
+        position = math.inf if self._reads_whole else position
+        slice_ = self._slice
+        if not (slice_ and slice_.start <= start and self._source.is_current(slice_, position, now, is_live)):
+            self._slice = self._source.slice_for(start, position, now, is_live)
 
 
 class Absences(NamedTuple):
@@ -189,10 +138,11 @@ def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: boo
         column = panel.columns.get(symbol)
         may_be_silent = is_live and symbol in cache.want.symbols and symbol not in reused
         if column is None or not panel.bars["mark"][-1, column] > 0:
-            causes[symbol] = _VANISHED if symbol in held else _UNKNOWN
+            if symbol in held or not cache.may_have_later(symbol, now):
+                causes[symbol] = _VANISHED if symbol in held else _UNKNOWN
         elif may_be_silent and (cause := _silence(cache, column, row)):
             causes[symbol] = cause
-    causes |= {**(cache.reader.absences() or {}), **cache.refused}
+    causes |= {**(cache.reader.absences() or {}), **cache.slice.refused}
     causes = {symbol: cause for symbol, cause in causes.items() if symbol not in ended}
     return Absences(cache.reader.name, causes, frozenset(panel.symbols) - ended - set(causes))
 
@@ -200,7 +150,12 @@ def absences_of(cache: PanelCache, held: Sequence[str], now: float, is_live: boo
 def _silence(cache: PanelCache, column: int, row: int) -> str | None:
     panel = cache.panel
     closes = panel.bars["close"][: row + 1, column]
-    if closes[-1] > 0 or not len(traded := np.flatnonzero(closes > 0)):
+    if closes[-1] > 0:
         return None
-    last_traded = panel.clock["time"].item(traded[-1])
+    if len(traded := np.flatnonzero(closes > 0)):
+        last_traded = panel.clock["time"].item(traded[-1])
+    elif (settled := cache.slice.continuation) and panel.symbols[column] in settled.last_trades:
+        last_traded, _ = settled.last_trades[panel.symbols[column]]
+    else:
+        return None
     return describe_silence(cache.calendar, panel.interval, last_traded, cache.closes.item(row))

@@ -1,6 +1,7 @@
 """Comparing a local feed's past bars with those that an account has already used and recorded."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -99,11 +100,17 @@ def find_revisions(recorded: Panel, offered: Panel, next_row: int) -> Revisions:
 
 
 def missed_actions(
-    ledger: RawConnection, account_id: int, recorded: Panel, offered: Panel, next_row: int
+    ledger: RawConnection,
+    account_id: int,
+    recorded: Panel,
+    offered: Panel,
+    next_row: int,
+    read_alone: Callable[[str, int, int], Panel],
 ) -> dict[str, CombinedAction]:
     """Return the splits and dividends that a feed has after each symbol's last recorded close, and the record lacks.
 
     The symbol could not be traded meanwhile, so the present holding is still the one that they are owed on.
+    `read_alone` returns the feed's bars of one symbol from one label to another, for a pause that began before `offered`.
     """
     if not (len(recorded) and next_row):
         return {}
@@ -114,7 +121,12 @@ def missed_actions(
         symbol = offered.symbols[column]
         if (offered.bars["close"][next_row - 1 :, column] > 0).any():  # else it may never trade again
             rows = bars_since_last_closes(ledger, account_id, symbol)
-            action = _missing_action(rows, offered.clock["time"][:next_row], offered.bars[: next_row + 1, column])
+            labels, bars = offered.clock["time"][: next_row + 1], offered.bars[: next_row + 1, column]
+            if len(rows) and rows[0, 0] < labels[0]:
+                alone = read_alone(symbol, int(rows[0, 0]), labels.item(-1))
+                if symbol in alone.columns and alone.clock["time"][-1] == labels[-1]:
+                    labels, bars = alone.clock["time"], alone.bars[:, alone.columns[symbol]]
+            action = _missing_action(rows, labels[:-1], bars)
             if abs(action.split - 1) > _SAME_WITHIN or action.dividend:
                 missed[symbol] = action
     return missed

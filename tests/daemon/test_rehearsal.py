@@ -90,7 +90,7 @@ class Strict(Feed):
 
 @pytest.mark.parametrize("more", ["", "    def version(self): return 1"])
 def test_a_feed_need_not_return_later_bars_even_across_a_gap(cli, monkeypatch, more):
-    monkeypatch.setattr("paperdesk.daemon.data.readers._BARS_AHEAD", 5)
+    monkeypatch.setattr("paperdesk.daemon.data.slices._REHEARSAL_BARS_AHEAD", 5)
     days = pd.bdate_range("2016-01-04", periods=45).delete(range(20, 35))
     save(bars_of(walks(0, len(days)), times=days))
     Path("strict.py").write_text(STRICT + more)

@@ -1,0 +1,190 @@
+"""Trailing windows of many bars, which grow in place and share their memory when accounts saw the same bars.
+
+Accounts that began on different days have different adjustment factors. So each window keeps its own, and writes them
+into the shared bars before its steps. Accounts take turns, and hold no view of the bars between their turns.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from itertools import count
+from weakref import WeakKeyDictionary, WeakSet
+
+import numpy as np
+
+from paperdesk.market.bars import BAR, BAR_FIELDS, blank_bars
+from paperdesk.market.panel import Panel
+
+MIN_SHARED_CELLS = 16_000  # a smaller window is quicker to copy than to compare
+_CELLS_AT_ONCE = 50_000
+_SPARE_SHARE = 16  # a buffer has a sixteenth more rows than its longest window
+_SPARE_TURNS = 3  # and room for accounts that are this many turns apart
+_FACTOR_WORD = BAR.fields["factor"][1] // 8 if BAR.fields else 0
+_UNRECORDED = blank_bars(1, 1)[0]
+_UNRECORDED["member"] = False
+
+
+class _Buffer:
+    """Consecutive rows of bars, with room for more. Rows are numbered from the first that it ever had."""
+
+    _ages = count(0, -1)
+
+    def __init__(self, bars: np.ndarray, labels: np.ndarray) -> None:
+        self._bars, self._labels = bars, labels
+        self._first, self.stop = 0, len(labels)
+        self._age = next(self._ages)
+        self.windows: WeakSet[SharedWindow] = WeakSet()
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """A window moves only to a buffer of a higher rank, so that two never keep changing places."""
+        return len(self._bars), self._age
+
+    def bars(self, start: int, stop: int) -> np.ndarray:
+        return self._bars[start - self._first : stop - self._first]
+
+    def find(self, labels: np.ndarray) -> int | None:
+        """Return the row from which the buffer has these labels, or None."""
+        row = int(self._labels.searchsorted(labels[0]))
+        return self._first + row if np.array_equal(self._labels[row : row + len(labels)], labels) else None
+
+    def has_room(self, stop: int) -> bool:
+        return stop - self._first <= len(self._bars)
+
+    def make_room(self, first: int, capacity: int) -> None:
+        """Drop the rows before `first`, and let the buffer hold at least `capacity` rows."""
+        kept = _bytes(self.bars(first, self.stop))
+        if capacity > len(self._bars):
+            self._bars = np.empty((capacity, self._bars.shape[1]), BAR)
+        _bytes(self._bars)[: len(kept)] = kept
+        self._labels = self._labels[first - self._first :]
+        self._first = first
+
+    def write(self, start: int, bars: np.ndarray, labels: np.ndarray) -> None:
+        """Replace the rows from `start` on."""
+        self.stop = start + len(bars)
+        _bytes(self.bars(start, self.stop))[:] = _bytes(bars)
+        self._labels = np.concatenate([self._labels[: start - self._first], labels])
+
+
+class WindowPool:
+    """Knows the buffers of a desk's windows, each of which lives as long as a window uses it."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[object, WeakSet[_Buffer]] = defaultdict(WeakSet)
+
+    def buffers_like(self, panel: Panel) -> WeakSet[_Buffer]:
+        return self._buffers[panel.market, panel.interval, hash(panel.symbols)]
+
+
+class SharedWindow:
+    """An account's last `kept` bars, and the next ones that it is about to step. It takes over the memory of `past`."""
+
+    def __init__(self, pool: WindowPool, past: Panel, kept: int) -> None:
+        self._peers, self.kept = pool.buffers_like(past), kept
+        self._rest = replace(past, bars=np.empty((len(past), 0), BAR))  # all but the bars
+        self._factors = past.bars["factor"].copy()
+        self._differs_up_to: WeakKeyDictionary[_Buffer, int] = WeakKeyDictionary()  # the last label compared
+        self._buffer = _Buffer(past.bars, past.clock["time"].copy())
+        self.start = 0  # the buffer's row at which the window begins
+        self._move(self._buffer, 0)
+        self._join_a_peer()
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self._rest)
+
+    def extended(self, later: Panel) -> Panel:
+        """Append bars as `Panel.extended` does, and return the window, which is valid until another one is extended."""
+        self._keep(max(len(self._rest) - self.kept, 0), len(self._rest))
+        self._join_a_peer()
+        last = self._panel(self._buffer.bars(self.start, self.stop))[-1:]
+        last = replace(last, bars=last.bars.copy())
+        last.bars["factor"] = self._factors[-1:]
+        bars = last.extended(later).bars[len(last) :]
+        bars[~(bars["mark"] > 0)] = _UNRECORDED  # as a window that was read from the ledger has them
+        if not self._append(bars, later.clock["time"]):
+            self._append_to_a_copy(bars, later.clock["time"])
+        self._rest = self._rest.extended(replace(later, bars=np.empty((len(later), 0), BAR)))
+        self._factors = np.concatenate([self._factors, bars["factor"]])
+        window = self._buffer.bars(self.start, self.stop)
+        window["factor"] = self._factors
+        # Unlike a flag of numpy's, a read-only memoryview cannot be undone by an agent.
+        protected = np.frombuffer(memoryview(_bytes(window)).toreadonly(), BAR)
+        return self._panel(protected.reshape(window.shape))
+
+    def drop_last(self, rows: int) -> None:
+        """Forget the last rows, which were appended and then not stepped."""
+        self._keep(0, len(self._rest) - rows)
+
+    def _panel(self, bars: np.ndarray) -> Panel:
+        return replace(self._rest, bars=bars)
+
+    def _keep(self, first: int, stop: int) -> None:
+        self._rest, self._factors = self._rest[first:stop], self._factors[first:stop]
+        self.start += first
+
+    def _move(self, buffer: _Buffer, start: int) -> None:
+        self._buffer.windows.discard(self)
+        self._buffer, self.start = buffer, start
+        buffer.windows.add(self)
+        self._peers.add(buffer)
+
+    def _join_a_peer(self) -> None:
+        labels = self._rest.clock["time"]
+        for peer in sorted(self._peers, key=lambda buffer: buffer.rank, reverse=True) if len(labels) else ():
+            if peer.rank <= self._buffer.rank:
+                return
+            if labels[0] <= self._differs_up_to.get(peer, -np.inf) or (start := peer.find(labels)) is None:
+                continue
+            if _are_same(peer.bars(start, start + len(labels)), self._buffer.bars(self.start, self.stop)):
+                self._move(peer, start)
+                return
+            self._differs_up_to[peer] = labels.item(-1)
+
+    def _append(self, bars: np.ndarray, labels: np.ndarray) -> bool:
+        """Put rows after the window's own in its buffer, and return True, unless other windows need that as it is."""
+        buffer, stop = self._buffer, self.stop
+        common = min(max(window.stop for window in buffer.windows) - stop, len(bars))  # rows that another has added
+        if common and buffer.find(labels[:common]) != stop:
+            return False
+        if not _are_same(buffer.bars(stop, stop + common), bars[:common]):
+            return False
+        if not buffer.has_room(stop + len(bars)):
+            first = min(window.start for window in buffer.windows)
+            capacity = _capacity(max(window.kept for window in buffer.windows), len(bars))
+            if stop + len(bars) - first > capacity:  # another window is far behind
+                return False
+            buffer.make_room(first, capacity)
+        if common < len(bars):
+            buffer.write(stop + common, bars[common:], labels[common:])
+        return True
+
+    def _append_to_a_copy(self, bars: np.ndarray, labels: np.ndarray) -> None:
+        buffer = _Buffer(np.empty((_capacity(self.kept, len(bars)), bars.shape[1]), BAR), labels[:0])
+        buffer.write(0, self._buffer.bars(self.start, self.stop), self._rest.clock["time"])
+        buffer.write(buffer.stop, bars, labels)
+        self._move(buffer, 0)
+
+
+def _capacity(kept: int, appended: int) -> int:
+    return kept + kept // _SPARE_SHARE + _SPARE_TURNS * appended
+
+
+def _bytes(bars: np.ndarray) -> np.ndarray:
+    return bars.reshape(-1).view(np.uint8)
+
+
+def _are_same(one: np.ndarray, other: np.ndarray) -> bool:
+    """Return whether two arrays of bars are equal in all but their adjustment factors."""
+    one, other = one.reshape(-1), other.reshape(-1)
+    for start in range(0, len(one), _CELLS_AT_ONCE):
+        left, right = one[start : start + _CELLS_AT_ONCE], other[start : start + _CELLS_AT_ONCE]
+        differs = (left.view(np.uint64) != right.view(np.uint64)).reshape(len(left), -1)
+        differs[:, _FACTOR_WORD] = False
+        # Equal bars may still differ in their padding, or in the bits of a NaN.
+        if differs.any():
+            cells = differs.any(axis=1)
+            left, right = left[cells], right[cells]
+            if not all(np.array_equal(left[name], right[name], True) for name in BAR_FIELDS if name != "factor"):
+                return False
+    return True
