@@ -11,7 +11,7 @@ from ..storage import accounts
 from ..storage.database import DATABASE, daemon_lock, translate_errors
 from ..storage.ledger import Ledger
 from .accounts import startup
-from .accounts.runner import AccountRunner
+from .accounts.runner import BEHIND, AccountRunner
 from .accounts.startup import RehearsalPeriod, ValidatedAccount
 from .context import DaemonContext
 from .data.market_data import MarketData
@@ -111,6 +111,10 @@ class TradingDaemon:
         self._drop_archived()
         self._load_new_settings()
         self._step_accounts(now)
+        while BEHIND in self._due.values() and not self._context.stop.is_set():
+            self._housekeeping.work(now)
+            now = self._context.clock.now()  # other accounts' new bars are stepped between the turns of a catch-up
+            self._step_accounts(now)
         while not self._context.stop.is_set() and self._retraining.work(now):
             self._drop_archived()
             self._load_new_settings()
@@ -134,6 +138,7 @@ class TradingDaemon:
                 self._context.guard.supervise(step_queued)
             except AgentFault as hang:
                 self.runners[queue[0]].fail(hang)
+        self._context.market_data.release_unused()
 
     def _open(self, validated: ValidatedAccount) -> None:
         settings = validated.spec.settings
