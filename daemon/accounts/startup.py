@@ -104,9 +104,8 @@ def validate_account(
         cache.load_with_warm_up(start, history, start)
         symbols, securities = spec.traded_symbols(cache.panel), cache.panel.securities
         if period:
-            cache.ensure_loaded(start, start)
-            cache.panel.rows(period.first, period.last)  # refuses a period without bars
-            labels = cache.panel.clock["time"] if market_data.adapters[settings.feed[0]].feed.version() else None
+            cache.require_bars(period.first, period.last)
+            labels = cache.all_labels()
         if spec.benchmark:
             cache.panel.column(spec.benchmark)  # refuses an unknown symbol
 
