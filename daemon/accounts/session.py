@@ -24,7 +24,7 @@ from paperdesk.provenance import agent_fingerprint, library_fingerprint
 from paperdesk.step import Trader, bars_kept
 
 from ...storage.books import Bookkeeper, held_symbols, pack_state, to_json
-from ...storage.inputs import checksum, last_received, record_inputs, record_warm_up, recorded_window
+from ...storage.inputs import last_received, record_inputs, record_warm_up, recorded_window
 from ...storage.ledger import Ledger, RawConnection
 from ...storage.steps import JournalRow
 from ...storage.tables import SessionStart, SettingsVersion
@@ -252,9 +252,6 @@ class RecordedSession(TradingSession):
         if self._shared_window:
             self._shared_window.drop_last(len(self._window) - self._row)
             self._move_to(join_panels([self._window[max(self._row - 1, 0) : self._row]]), 0)
-
-    def checksum(self) -> int:
-        return checksum(self._window, self._row - 1)
 
     def save_step(self, received_at: int, next_close: int) -> list[JournalRow]:
         """Write the stepped bar's inputs and the books in the open transaction, and return the new journal entries."""
