@@ -110,7 +110,7 @@ def missed_actions(
     """Return the splits and dividends that a feed has after each symbol's last recorded close, and the record lacks.
 
     The symbol could not be traded meanwhile, so the present holding is still the one that they are owed on.
-    `read_alone` returns the feed's bars of one symbol from one label to another, for a pause that began before `offered`.
+    `read_alone` returns a symbol's bars from one label to another, for a pause that began before `offered`.
     """
     if not (len(recorded) and next_row):
         return {}

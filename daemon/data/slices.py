@@ -116,6 +116,7 @@ class SliceSource:
         self._slices: WeakSet[Slice] = WeakSet()
         is_narrow = 0 < len(want.symbols) <= _FEW_SYMBOLS and not want.universe
         self._width = len(want.symbols) if is_narrow else None  # how many of the feed's bars make one row
+        self._widest = 0  # the most that a read has shown
         self.warm_up = 0  # the most bars that an account has needed
 
     def slice_for(self, start: float, position: float, now: float, is_live: bool) -> Slice:
@@ -246,7 +247,8 @@ class SliceSource:
 
     def _measure(self, span: Span) -> None:
         symbols = len(span.dataset.bars["symbol"].astype("category").cat.categories)
-        self._width = symbols * span.fineness or self._width or _GUESSED_WIDTH
+        self._widest = max(self._widest, symbols * span.fineness)
+        self._width = self._widest or _GUESSED_WIDTH
 
     @property
     def _rows_at_once(self) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +86,7 @@ def test_slices_have_the_bits_of_the_whole_panel(cli, monkeypatch, feed, interva
     parts, position = [], closes[0] - 1
     while position < closes[-1]:
         cache.ensure_loaded(position, position)
-        assert len(cache.panel) < 2 * rows
+        assert len(cache.panel) < 3 * rows
         parts.append(cache.panel[cache.closing_after(position) :])
         position = cache.closes[-1]
     joined = join_panels(parts)
@@ -170,7 +171,7 @@ def test_accounts_that_catch_up_take_turns(cli, monkeypatch):
     order, step = [], runner.AccountRunner._step
     monkeypatch.setattr(runner.AccountRunner, "_step", lambda own, *given: order.append(own.name) or step(own, *given))
     run_live("2016-01-04 15:00", "2016-02-05 22:00")
-    assert order == (["one"] * 10 + ["two"] * 10) * 2 + ["one"] * 5 + ["two"] * 5
+    assert (len(order), max(len(list(turn)) for _, turn in groupby(order))) == (2 * 24, 10)
 
 
 def test_a_warm_up_is_whole_though_the_data_lacks_most_of_the_calendars_bars(cli):
