@@ -19,9 +19,9 @@ from paperdesk.market.calendar import Calendar, calendar_of
 from paperdesk.market.liquidity import estimation_start
 from paperdesk.market.panel import Panel
 from paperdesk.market.symbols import ticker_of
+from paperdesk.memory import release_memory
 
 from ..settings import AccountSettings, Config
-from .memory import release_free_memory
 from .panel_cache import Absences, PanelCache
 from .polling import PollingThreads
 from .readers import FieldReader, LiveLocalReader, LiveStoreReader, LocalReader, StoreReader, require_fields
@@ -80,7 +80,7 @@ class MarketData:
         frees_much = any(slice_.is_large for slice_ in self._shared.newest.values())
         self._shared.newest.clear()
         if frees_much:
-            release_free_memory()
+            release_memory()
 
     def inconsistencies(self) -> set[tuple[str, ...]]:
         """Return the findings of the data checks in each build since the last call."""

@@ -17,9 +17,9 @@ from paperdesk.market.build import find_hindsight
 from paperdesk.market.calendar import Calendar
 from paperdesk.market.liquidity import estimation_start
 from paperdesk.market.panel import Panel, join_panels
+from paperdesk.memory import release_memory
 
 from .continuation import Continuation, Rows, bars_up_to, build_rows, labels_of
-from .memory import release_free_memory
 
 # A cell is one symbol's bar at one time.
 _CELLS_AT_ONCE = 400_000  # in one read
@@ -175,7 +175,7 @@ class SliceSource:
         self._slices.add(slice_)
         newest[self] = slice_
         if slice_.is_large:
-            release_free_memory()
+            release_memory()
         return slice_
 
     def _read(self, base: Slice | None, start: float, position: float, now: float, is_last_attempt: bool) -> Slice:

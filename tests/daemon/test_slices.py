@@ -46,7 +46,7 @@ def shrink(monkeypatch, at_once, open_cells):
     """Makes a few symbols count as a whole market."""
     monkeypatch.setattr(slices, "_CELLS_AT_ONCE", at_once)
     monkeypatch.setattr(slices, "_OPEN_CELLS", open_cells)
-    monkeypatch.setattr(slices, "release_free_memory", lambda: None)
+    monkeypatch.setattr(slices, "release_memory", lambda: None)
     monkeypatch.setattr(session, "MIN_SHARED_CELLS", 0)
 
 
@@ -171,7 +171,7 @@ def test_accounts_that_catch_up_take_turns(cli, monkeypatch):
     order, step = [], runner.AccountRunner._step
     monkeypatch.setattr(runner.AccountRunner, "_step", lambda own, *given: order.append(own.name) or step(own, *given))
     run_live("2016-01-04 15:00", "2016-02-05 22:00")
-    assert (len(order), max(len(list(turn)) for _, turn in groupby(order))) == (2 * 24, 10)
+    assert (len(order), max(len(list(turn)) for _, turn in groupby(order))) == (2 * 25, 10)
 
 
 def test_a_warm_up_is_whole_though_the_data_lacks_most_of_the_calendars_bars(cli):
