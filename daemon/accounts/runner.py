@@ -126,7 +126,7 @@ class AccountRunner:
         first, stop = cache.closing_after(self.closed_at), cache.closing_after(min(now, self._end))
         self._report_absences(cache, now)
         if first >= stop:
-            if self._session is None:
+            if self._session is None and is_live:  # its first bar may be days away
                 cache.drop_warm_up(self.closed_at)
             due = cache.next_close(self.closed_at, is_live)
             trouble = cache.trouble(due, now)
