@@ -97,6 +97,12 @@ def record_warm_up(ledger: Ledger, account_id: int, panel: Panel, received_at: i
                 record_inputs(ledger, account_id, panel, row, received_at, after_step)
 
 
+def recorded_labels(ledger: RawConnection, account_id: int, count: int, before: float = math.inf) -> list[int]:
+    """Return the labels of the last `count` recorded bars before `before`, oldest first."""
+    newest = "SELECT DISTINCT bar FROM inputs WHERE account_id = ? AND field = '' AND bar < ? ORDER BY bar DESC LIMIT ?"
+    return [label for (label,) in reversed(ledger.execute(newest, account_id, before, count))]
+
+
 def recorded_window(
     ledger: RawConnection,
     account_id: int,
@@ -106,8 +112,7 @@ def recorded_window(
     received_by: float = math.inf,
 ) -> Panel:
     """Return a panel, in `like`'s columns, of the last `count` recorded bars before `before`, as of `received_by`."""
-    newest = "SELECT DISTINCT bar FROM inputs WHERE account_id = ? AND field = '' AND bar < ? ORDER BY bar DESC LIMIT ?"
-    labels = [label for (label,) in reversed(ledger.execute(newest, account_id, before, count))]
+    labels = recorded_labels(ledger, account_id, count, before)
     window = recorded_rows(ledger, account_id, like, dict.fromkeys(labels, received_by))
     derive_fields(window.bars, window.clock, 1)  # changes nothing, unless older bars were added later
     return window
