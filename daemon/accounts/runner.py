@@ -3,6 +3,7 @@
 import math
 import time
 import weakref
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -23,6 +24,7 @@ from ..runtime.guard import AgentFault
 from ..settings import AccountSettings
 from .loader import AgentLoader, LoadedAgent
 from .session import RecordedSession
+from .warm_up import record_large_warm_up
 
 BEHIND = -math.inf  # what `work` returns when its turn is over and closed bars still wait
 # While catching up, a turn steps this many bars, whose features are computed together.
@@ -51,6 +53,7 @@ class AccountRunner:
         self.closed_at: float = last_step.closed_at if last_step else self.account.started_at
         self._loaded: LoadedAgent | None = None
         self._session: RecordedSession | None = None
+        self._warm_up: tuple[LoadedAgent, Iterator[None]] | None = None  # a large one that is being recorded
         self._last_panel: Panel | None = None  # the feed's panel at the last step, or when the session started
         self._compared_panel: Panel | None = None  # the same, once it has been compared with the ledger
         self._absences_panel: weakref.ref[Panel] | None = None  # the one whose absent symbols were last reported
@@ -118,16 +121,14 @@ class AccountRunner:
         is_live = self._context.is_live
         self._loaded = loaded = self._loaded or self.loader.load(self.account, self._versions[0], self.closed_at, now)
         cache = loaded.cache
-        if self._session is None and is_live and self._decided_at + 1 <= now and len(self._versions) == 1:
-            self._start_session(loaded, now)  # ahead of the next bar, whose step is then as quick as any
         cache.ensure_loaded(self.closed_at, now, is_live)
         if self._session is None and cache.next_close(self.closed_at, False) <= now:  # a new session needs its warm-up
             cache.load_with_warm_up(self.closed_at, loaded.agent.history, now)
         first, stop = cache.closing_after(self.closed_at), cache.closing_after(min(now, self._end))
         self._report_absences(cache, now)
-        if first >= stop:
-            if self._session is None and is_live:  # its first bar may be days away
-                cache.drop_warm_up(self.closed_at)
+        # After a restart the session starts ahead of the next bar, whose step is then as quick as any.
+        starts_early = self._session is None and is_live and self._decided_at + 1 <= now and len(self._versions) == 1
+        if first >= stop and not starts_early:
             due = cache.next_close(self.closed_at, is_live)
             trouble = cache.trouble(due, now)
             self._set_waiting(trouble, troubled=bool(trouble))
@@ -137,7 +138,7 @@ class AccountRunner:
 
         if len(self._versions) > 1:
             stop = min(stop, cache.closing_after(self._versions[1].since))
-        if first >= stop:
+        if first >= stop and not starts_early:
             self._switch_to_next_version()
         elif self._session is None:
             self._start_session(loaded, now)
@@ -154,13 +155,20 @@ class AccountRunner:
         return None
 
     def _start_session(self, loaded: LoadedAgent, now: float) -> None:
-        """Start a session from the ledger. With many bars that is a turn, so that they are freed before any step."""
+        """Start a session from the ledger, or use up the turn on a slice of a large warm-up."""
         context, cache = self._context, loaded.cache
-        cache.load_with_warm_up(self.closed_at, loaded.agent.history, now)
+        if not cache.load_with_warm_up(self.closed_at, loaded.agent.history, now):
+            previous, self._warm_up = self._warm_up, None  # after an error it begins again
+            if previous and previous[0] is loaded:
+                turns = previous[1]
+            else:
+                turns = record_large_warm_up(self._ledger, self._id, loaded, self.closed_at, context.clock.now)
+            for _ in turns:
+                self._warm_up, self._has_had_turn = (loaded, turns), True
+                return
         past = cache.panel[: cache.closing_after(self.closed_at)]
         version, pool = self._versions[0], context.market_data.windows
         self._session = RecordedSession(self._ledger, self._id, version, loaded, past, context.clock.now(), pool)
-        self._has_had_turn = cache.drop_warm_up(self.closed_at)
         self._last_panel, self._compared_panel = cache.panel, None
 
     def _report_absences(self, cache: PanelCache, now: float) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -23,7 +23,7 @@ from paperdesk.market.view import MarketView
 from paperdesk.provenance import agent_fingerprint, library_fingerprint
 from paperdesk.step import Trader, bars_kept
 
-from ...storage.books import Bookkeeper, held_symbols, pack_state, to_json
+from ...storage.books import Bookkeeper, pack_state, to_json
 from ...storage.inputs import last_received, record_inputs, record_warm_up, recorded_window
 from ...storage.ledger import Ledger, RawConnection
 from ...storage.steps import JournalRow
@@ -31,6 +31,7 @@ from ...storage.tables import SessionStart, SettingsVersion
 from ..data.windows import MIN_SHARED_CELLS, SharedWindow, WindowPool
 from .loader import LoadedAgent
 from .spec import AccountSpec
+from .warm_up import SessionSymbols
 
 # The notes of steps at which the agent was not asked.
 AGENT_FAILED, PAUSED = "the agent was not asked, as it had failed", "it was paused"
@@ -217,23 +218,16 @@ class RecordedSession(TradingSession):
         self._ledger, self._account_id = ledger, account_id
         self.feed_securities = past.securities
         agent = loaded.agent
-        traded = loaded.spec.traded_symbols(past)
-        vanished = sorted(set(held_symbols(ledger, account_id, with_benchmark=True)) - set(past.symbols))
-        self._securities = (*past.securities, *map(Security, vanished))
-        is_traded = set(traded).__contains__
-        self._untraded_columns = [n for n, security in enumerate(self._securities) if not is_traded(security.symbol)]
-        # The agent sees what it still holds, so that it can sell it, but not the benchmark's symbol.
-        visible = [*traded, *(symbol for symbol in held_symbols(ledger, account_id) if not is_traded(symbol))]
-
-        record_warm_up(ledger, account_id, self._as_seen(past[-bars_kept(agent) :]), int(now))
-        window = recorded_window(ledger, account_id, self._as_seen(past[:0]), bars_kept(agent))
-        super().__init__(ledger, account_id, loaded.spec, agent, window, visible)
+        self._symbols = symbols = SessionSymbols(ledger, account_id, loaded)
+        record_warm_up(ledger, account_id, symbols.as_seen(past[-bars_kept(agent) :]), int(now))
+        window = recorded_window(ledger, account_id, symbols.as_seen(past[:0]), bars_kept(agent))
+        super().__init__(ledger, account_id, loaded.spec, agent, window, symbols.visible)
 
         hindsight = loaded.cache.panel.hindsight_from(len(past))
         layout = SessionLayout(
-            securities=[astuple(security) for security in self._securities],
+            securities=[astuple(security) for security in symbols.securities],
             prepared=list(loaded.symbols),
-            visible=visible,
+            visible=symbols.visible,
             series=list(window.series),
             news=window.news is not None,
             fields=list(window.fields),
@@ -243,7 +237,7 @@ class RecordedSession(TradingSession):
             received_by=last_received(ledger, account_id, min(window.clock["time"].tolist(), default=0)),
         )
         self._unsaved_start: tuple[str, ...] = to_json(vars(layout)), to_json(fingerprints(version, agent, window))
-        is_large = self._bars_kept * len(self._securities) >= MIN_SHARED_CELLS
+        is_large = self._bars_kept * len(symbols.securities) >= MIN_SHARED_CELLS
         self._shared_window = SharedWindow(pool, window, self._bars_kept) if is_large else None
         self.end_turn()
 
@@ -264,14 +258,6 @@ class RecordedSession(TradingSession):
 
     def _extended(self, bars: Panel) -> Panel:
         if self._shared_window is None:
-            return super()._extended(self._as_seen(bars))
+            return super()._extended(self._symbols.as_seen(bars))
         self._shared_window.drop_last(len(self._window) - self._row)
-        return self._shared_window.extended(self._as_seen(bars))
-
-    def _as_seen(self, panel: Panel) -> Panel:
-        """Return the panel with the session's symbols as columns, and those it does not trade outside the universe."""
-        panel = panel.aligned(self._securities)
-        if self._untraded_columns:
-            panel = replace(panel, bars=panel.bars.copy())
-            panel.bars["member"][:, self._untraded_columns] = False
-        return panel
+        return self._shared_window.extended(self._symbols.as_seen(bars))

@@ -1,7 +1,7 @@
 """The rows of a want's panel that one account has in memory, and the symbols whose data is absent."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from paperdesk.errors import InputError
 from paperdesk.fetching.updater import describe_silence
+from paperdesk.market.liquidity import estimation_start
 from paperdesk.market.panel import Panel, empty_span_error
 from paperdesk.market.symbols import ticker_of
 from paperdesk.market.times import DAY, label_text
@@ -53,24 +54,32 @@ class PanelCache:
         """Make sure that the panel has the first bars that close after `start`, reading only if there may be more."""
         self._load(start, start, now, is_live)
 
-    def load_with_warm_up(self, start: float, bars: int, now: float) -> None:
-        """Make sure that the panel also has this many bars before `start`."""
-        interval = self.want.interval
-        self._source.warm_up = max(self._source.warm_up, bars)
-        first = self.calendar.back(start, bars, interval)
-        self._load(first, start, now, False)
-        # Data that lacks many of the calendar's bars must be read from further back.
-        if extent := self.slice.extent:
-            labels = extent.times[: extent.times.searchsorted(start - interval, "right")]
-            labels = labels if extent.interval == interval else np.unique(labels // interval * interval)
-            if len(labels := labels[-bars:]) and labels.item(0) < first - interval:
-                self._load(labels.item(0), start, now, False)
+    def load_with_warm_up(self, start: float, bars: int, now: float) -> bool:
+        """Make sure that the panel also has this many bars before `start`, and return True.
 
-    def drop_warm_up(self, start: float) -> bool:
-        """Let go of the bars that close by `start`, but for a few. Return whether they were enough to matter."""
-        before = self.slice
-        self._slice = self._source.without_earlier_rows(before, start)
-        return self._slice is not before
+        If they are too many for a slice, see only that the feed has fetched them for `warm_up_slices`, and return False.
+        """
+        source = self._source
+        source.warm_up = max(source.warm_up, bars)
+        first = self.calendar.back(start, bars, self.want.interval)
+        self.reader.require(estimation_start(first, self.want.interval))
+        if not (self._reads_whole or source.fits_a_slice(bars, start, now)):
+            self.ensure_loaded(start, now)
+            return False
+        self._load(first, start, now, False)
+        self._load(self._warm_up_start(start, bars), start, now, False)
+        return True
+
+    def warm_up_slices(self, start: float, bars: int, now: float) -> Iterator[Panel]:
+        """Yield at least the last `bars` rows that close by `start`, a slice at a time and oldest first."""
+        cache, position = PanelCache(self._source), self._warm_up_start(start, bars)
+        while position < start:
+            cache.ensure_loaded(position, now)
+            first, stop = cache.closing_after(position), cache.closing_after(start)
+            if first >= stop:
+                return
+            position = cache.closes.item(stop - 1)
+            yield cache.panel[first:stop]
 
     def closing_after(self, time: float) -> int:
         """Return the index of the panel's first row that closes after `time`."""
@@ -110,6 +119,16 @@ class PanelCache:
         if extent is None:
             return not self._source.is_complete(self.slice, now)
         return bool(extent.symbols["last"].get(ticker_of(symbol), -math.inf) > self.slice.end)
+
+    def _warm_up_start(self, start: float, bars: int) -> float:
+        """Return a time at least `bars` bars before `start`, which is earlier if the data lacks many of the calendar's."""
+        interval, extent = self.want.interval, self.slice.extent
+        first = self.calendar.back(start, bars, interval)
+        if extent is None:
+            return first
+        labels = extent.times[: extent.times.searchsorted(start - interval, "right")]
+        labels = labels if extent.interval == interval else np.unique(labels // interval * interval)
+        return min(first, labels[-bars:].min(initial=first).item())
 
     def _load(self, start: float, position: float, now: float, is_live: bool) -> None:
         position = math.inf if self._reads_whole else position

@@ -305,6 +305,9 @@ class FieldReader(BarReader):
             raise Pending(str(error)) from None
         return span._replace(dataset=dataset)
 
+    def require(self, start: int) -> None:
+        self._reader.require(start)
+
     def version(self, now: float) -> object | None:
         return self._reader.version(now)
 

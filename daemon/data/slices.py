@@ -22,7 +22,7 @@ from paperdesk.memory import release_memory
 from .continuation import Continuation, Rows, bars_up_to, build_rows, labels_of
 
 # A cell is one symbol's bar at one time.
-_CELLS_AT_ONCE = 400_000  # in one read
+_CELLS_AT_ONCE = 300_000  # in one read
 _OPEN_CELLS = 32_000  # of the newest rows, which are built anew at each read since a late bar may still change them
 _MIN_OPEN_ROWS = 2
 _OVERLAP_ROWS = 2  # settled rows that are read again, to notice that the past has changed
@@ -53,6 +53,9 @@ class BarReader(Protocol):
     def fetch(self, start: int, end: int, now: float) -> Span:
         """Return the bars labelled from `start` to `end`. There may be earlier ones, but no later ones."""
         ...
+
+    def require(self, start: int) -> None:
+        """See that the bars from `start` on can be read, or raise Pending while they are being fetched."""
 
     def version(self, now: float) -> object | None:
         """Return a value that changes whenever `fetch` would give other bars, or None if that cannot be told."""
@@ -149,18 +152,10 @@ class SliceSource:
         """Return whether a slice was read up to `now`, or in a rehearsal up to its end."""
         return slice_.end >= int(self._rehearsal_end or now)
 
-    def without_earlier_rows(self, slice_: Slice, start: float) -> Slice:
-        """Return a slice that lacks most of the rows that close by `start`, or the same one if that frees little."""
-        first = self._first_kept_row(slice_.closes, start)
-        if first * len(slice_.panel.symbols) <= _OPEN_CELLS:
-            return slice_
-        for other in self._slices:
-            is_same_read = other.continuation is slice_.continuation and other.end == slice_.end
-            if is_same_read and other.start == start and other.version == slice_.version and other is not slice_:
-                return other
-        shorter = replace(slice_, panel=join_panels([slice_.panel[first:]]), closes=slice_.closes[first:], start=start)
-        self._slices.add(shorter)
-        return shorter
+    def fits_a_slice(self, rows: int, position: float, now: float) -> bool:
+        """Return whether this many rows may be in memory at once."""
+        self._probe(position, now)
+        return rows <= self._rows_at_once
 
     def read(self, base: Slice | None, start: float, position: float, now: float, version: object | None) -> Slice:
         """Return a new slice like that of `slice_for`. The settled rows of `base` are not built again."""
@@ -228,9 +223,7 @@ class SliceSource:
     def _fetch(self, start: int, read_to: float, position: float, now: float) -> tuple[Span, int]:
         """Return the bars from `start` on to as far past `read_to` as may be read at once, and where they end."""
         interval, calendar = self.want.interval, self.calendar
-        if self._width is None:
-            at = int(min(position, now))
-            self._measure(self.reader.fetch(calendar.label_before(at, _OVERLAP_ROWS, interval), at, now))
+        self._probe(position, now)
         after = int(read_to)
         if self._rehearsal_end is not None:
             horizon = calendar.ahead(
@@ -244,6 +237,12 @@ class SliceSource:
         span = self.reader.fetch(start, end, now)
         self._measure(span)
         return span, end
+
+    def _probe(self, position: float, now: float) -> None:
+        """Find out how large the rows are by reading a few, unless that is known."""
+        if self._width is None:
+            at = int(min(position, now))
+            self._measure(self.reader.fetch(self.calendar.label_before(at, _OVERLAP_ROWS, self.want.interval), at, now))
 
     def _measure(self, span: Span) -> None:
         symbols = len(span.dataset.bars["symbol"].astype("category").cat.categories)
