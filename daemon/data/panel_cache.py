@@ -57,7 +57,7 @@ class PanelCache:
     def load_with_warm_up(self, start: float, bars: int, now: float) -> bool:
         """Make sure that the panel also has this many bars before `start`, and return True.
 
-        If they are too many for a slice, see only that the feed has fetched them for `warm_up_slices`, and return False.
+        If they are too many for a slice, see only that they are fetched for `warm_up_slices`, and return False.
         """
         source = self._source
         source.warm_up = max(source.warm_up, bars)
@@ -121,7 +121,7 @@ class PanelCache:
         return bool(extent.symbols["last"].get(ticker_of(symbol), -math.inf) > self.slice.end)
 
     def _warm_up_start(self, start: float, bars: int) -> float:
-        """Return a time at least `bars` bars before `start`, which is earlier if the data lacks many of the calendar's."""
+        """Return a time at least `bars` bars before `start`, even if the data lacks many of the calendar's."""
         interval, extent = self.want.interval, self.slice.extent
         first = self.calendar.back(start, bars, interval)
         if extent is None:

@@ -13,9 +13,11 @@ import numpy as np
 
 from paperdesk.market.bars import BAR, BAR_FIELDS, blank_bars
 from paperdesk.market.panel import Panel
+from paperdesk.memory import discard
 
 MIN_SHARED_CELLS = 16_000  # a smaller window is quicker to copy than to compare
 _CELLS_AT_ONCE = 50_000
+_BYTES_AT_ONCE = _CELLS_AT_ONCE * BAR.itemsize
 _SPARE_SHARE = 16  # a buffer has a sixteenth more rows than its longest window
 _SPARE_TURNS = 3  # and room for accounts that are this many turns apart
 _FACTOR_WORD = BAR.fields["factor"][1] // 8 if BAR.fields else 0
@@ -53,9 +55,14 @@ class _Buffer:
     def make_room(self, first: int, capacity: int) -> None:
         """Drop the rows before `first`, and let the buffer hold at least `capacity` rows."""
         kept = _bytes(self.bars(first, self.stop))
-        if capacity > len(self._bars):
+        if capacity <= len(self._bars):
+            _bytes(self._bars)[: len(kept)] = kept
+        else:
             self._bars = np.empty((capacity, self._bars.shape[1]), BAR)
-        _bytes(self._bars)[: len(kept)] = kept
+            for start in range(0, len(kept), _BYTES_AT_ONCE):
+                part = kept[start : start + _BYTES_AT_ONCE]
+                _bytes(self._bars)[start : start + len(part)] = part
+                discard(part)  # so that the bars are never held twice
         self._labels = self._labels[first - self._first :]
         self._first = first
 
