@@ -1,6 +1,9 @@
 """The Python interface to the compiled broker."""
 
+import math
+import mmap
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
@@ -12,6 +15,8 @@ from .dtypes import ACCOUNT, ENTRY, INSTRUMENT, LOT, MAX_ENTRIES_PER_POSITION, M
 from .enums import Reason, Request, RequestKind
 from .instruments import instruments, rate_periods
 from .terms import Terms
+
+_LARGE_ARRAY = 1 << 20  # bytes
 
 
 class Broker:
@@ -37,10 +42,11 @@ class Broker:
         self._requests = self.positions["request"], self.positions["amount"], self.positions["refused"]
         self._together, self._unlevered = self.accounts["together"], self.accounts["unlevered"]
         taxes_dividends = "dividend_tax_month" in VENUES[panel.market].costs
-        self.lots = np.zeros((count, slots, MAX_TAX_LOTS if taxes_dividends else 0), LOT)
+        zeros = _mostly_unused_zeros if recorded else np.zeros
+        self.lots = zeros((count, slots, MAX_TAX_LOTS if taxes_dividends else 0), LOT)
         self._scratch = np.zeros(slots, np.int64)
         self.curves = np.zeros((count, max(len(panel), 1) if recorded else 0))
-        self._journals = np.zeros((count, 64 + 2 * MAX_ENTRIES_PER_POSITION * slots if recorded else 0), ENTRY)
+        self._journals = zeros((count, 64 + 2 * MAX_ENTRIES_PER_POSITION * slots if recorded else 0), ENTRY)
 
     def restart(self, which: np.ndarray | slice, rows: np.ndarray | int, columns: np.ndarray | None = None) -> None:
         """Reset the accounts `which` to their opening cash, with `rows` as next bars and `columns` as symbols."""
@@ -136,6 +142,17 @@ class Broker:
         entries = self._journals[account, : self.accounts["entries"][account]].copy()
         self.accounts["entries"][account] = 0
         return entries
+
+
+def _mostly_unused_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Return zeros that take memory only where they are written. A large array of numpy's takes it 2 MB at a time."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LARGE_ARRAY or not hasattr(mmap, "MADV_NOHUGEPAGE"):
+        return np.zeros(shape, dtype)
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(OSError):  # the kernel has no huge pages
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 def _opening_account(panel: Panel, terms: Terms, cash: float, decimals: int) -> np.ndarray:
