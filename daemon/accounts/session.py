@@ -20,6 +20,7 @@ from paperdesk.market.bars import CLOCK, blank_bars
 from paperdesk.market.news import News
 from paperdesk.market.panel import Panel, Security, join_panels
 from paperdesk.market.view import MarketView
+from paperdesk.memory import release_memory
 from paperdesk.provenance import agent_fingerprint, library_fingerprint
 from paperdesk.step import Trader, bars_kept
 
@@ -37,6 +38,7 @@ from .warm_up import SessionSymbols
 AGENT_FAILED, PAUSED = "the agent was not asked, as it had failed", "it was paused"
 _FEW_SYMBOLS = 8  # with more, a per-symbol reason is kept only for those that the decision names
 _MAX_NOTE_LENGTH = 500
+_HUGE_WINDOW = 500_000  # cells; the memory that an agent frees after reading so many is worth giving back
 
 Decide = Callable[[], tuple[str, str | None]]  # asks the agent, and returns the note and detail of its decision
 
@@ -245,7 +247,10 @@ class RecordedSession(TradingSession):
         """Let go of a large window and its features until the next `append_bars`, so that other accounts can use it."""
         if self._shared_window:
             self._shared_window.drop_last(len(self._window) - self._row)
+            is_huge = self._window.bars.size > _HUGE_WINDOW
             self._move_to(join_panels([self._window[max(self._row - 1, 0) : self._row]]), 0)
+            if is_huge:
+                release_memory()
 
     def save_step(self, received_at: int, next_close: int) -> list[JournalRow]:
         """Write the stepped bar's inputs and the books in the open transaction, and return the new journal entries."""
