@@ -37,7 +37,8 @@ class Feed:
     def fetch(self, want: Want, start: int, end: int) -> Dataset:
         """Return unadjusted, finished bars from `start` to `end` (seconds since 1970), with their related tables.
 
-        More may be returned: the daemon uses no bar before its clock has passed that bar's close.
+        The daemon reads a long history as many short spans. More may be returned, at a cost in time and memory: it uses
+        no bar before its clock has passed that bar's close.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method fetch(self, want, start, end).")
 

@@ -19,7 +19,7 @@ from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of, in_calendar
 from paperdesk.market.checks.listings import ticker_successors
 from paperdesk.market.liquidity import LiquidityEstimator, estimation_start
-from paperdesk.market.panel import Panel, Security
+from paperdesk.market.panel import Panel, Security, join_panels
 from paperdesk.market.times import DAY
 from paperdesk.market.venues import Market
 
@@ -88,14 +88,10 @@ def build_rows(dataset: Dataset, want: Want, before: Continuation | None, open_r
 
     stop, estimator = estimate.settled
     label = panel.clock["time"].item(stop - 1)
-    row = Panel(
-        want.market, want.interval, panel.securities, *(a[stop - 1 : stop].copy() for a in (panel.clock, panel.bars))
-    )
-    bars = (
-        _up_to(dataset.bars, label)
-        if before is None
-        else join_bars(before.past.bars, _between(dataset.bars, before.label, label))
-    )
+    row = join_panels([replace(panel[stop - 1 : stop], series={}, news=None, fields={})])
+    bars = _up_to(dataset.bars, label)
+    if before:
+        bars = join_bars(before.past.bars, _between(bars, before.label, label))
     past = replace(whole, bars=_checked_later(bars, whole, row), times=None)
     if past.bars.empty:
         return Rows(rows, before, refused)

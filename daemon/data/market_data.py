@@ -22,10 +22,11 @@ from paperdesk.market.symbols import ticker_of
 from paperdesk.memory import release_memory
 
 from ..settings import AccountSettings, Config
+from .bar_reader import BarReader
 from .panel_cache import Absences, PanelCache
 from .polling import PollingThreads
 from .readers import FieldReader, LiveLocalReader, LiveStoreReader, LocalReader, StoreReader, require_fields
-from .slices import BarReader, SharedSlices, SliceSource
+from .slices import SharedSlices, SliceSource
 from .windows import WindowPool
 
 

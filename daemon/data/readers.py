@@ -27,9 +27,9 @@ from paperdesk.market.calendar import LAST_DAY, Calendar, in_calendar
 from paperdesk.market.times import DAY
 
 from ...feeds.files import PartialWriteDetector
+from .bar_reader import BarReader, FeedUnavailable, Span
 from .continuation import bars_up_to, join_bars, labels_of
 from .panel_cache import Pending
-from .slices import BarReader, FeedUnavailable, Span
 
 _MANY_SYMBOLS = 16  # with fewer, a store's files are quick to read
 _GRACE = 30  # seconds that a writer gets to finish a bar, if it starts after the patience has run out

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
 from weakref import WeakSet
 
 import numpy as np
+import pandas as pd
 
 from paperdesk.errors import InputError, describe_exception
 from paperdesk.feed import Want
@@ -17,9 +17,12 @@ from paperdesk.market.build import find_hindsight
 from paperdesk.market.calendar import Calendar
 from paperdesk.market.liquidity import estimation_start
 from paperdesk.market.panel import Panel, join_panels
+from paperdesk.market.times import DAY
 from paperdesk.memory import release_memory
 
+from .bar_reader import BarReader, FeedUnavailable, Span
 from .continuation import Continuation, Rows, bars_up_to, build_rows, labels_of
+from .refusals import Refusal
 
 # A cell is one symbol's bar at one time.
 _CELLS_AT_ONCE = 300_000  # in one read
@@ -32,47 +35,9 @@ _FEW_SYMBOLS = 16  # a want that names no more is read without first finding out
 _GUESSED_WIDTH = 1_000
 
 
-class FeedUnavailable(InputError):
-    """Raised when a feed fails in a way that may pass, so that accounts which have bars need not be troubled yet."""
-
-
-class Span(NamedTuple):
-    """The bars that a reader found in a span of time."""
-
-    dataset: Dataset
-    next_label: float  # no later bar lies before this; inf if there is none
-    fineness: int = 1  # how many of the feed's own bars were merged into each
-
-
-class BarReader(Protocol):
-    """The interface through which a want's bars are read. No method waits for a network, except in a rehearsal."""
-
-    name: str  # of its feed or store, for messages
-    patience: float  # after this many seconds, a missing bar is late
-
-    def fetch(self, start: int, end: int, now: float) -> Span:
-        """Return the bars labelled from `start` to `end`. There may be earlier ones, but no later ones."""
-        ...
-
-    def require(self, start: int) -> None:
-        """See that the bars from `start` on can be read, or raise Pending while they are being fetched."""
-
-    def version(self, now: float) -> object | None:
-        """Return a value that changes whenever `fetch` would give other bars, or None if that cannot be told."""
-        return None
-
-    def trouble(self) -> str | None:
-        """Return a description of what keeps new bars from coming, or None if nothing is known to."""
-        return None
-
-    def absences(self) -> Mapping[str, str] | None:
-        """Return the cause for each symbol that the feeds fail to give, or None if they have yet to be asked."""
-        return {}
-
-
 @dataclass(eq=False)
 class Slice:
-    """Some consecutive rows of a want's panel. Only `asked_at` ever changes."""
+    """Some consecutive rows of a want's panel. Once it is in use, only `asked_at` changes."""
 
     panel: Panel
     closes: np.ndarray  # the closing time of each row
@@ -89,6 +54,11 @@ class Slice:
 
     def goes_past(self, time: float) -> bool:
         return self.closes.item(-1) > time
+
+    def continues_from(self, lead_start: int) -> bool:
+        """Return whether its settled rows can stand for the bars from `lead_start` on."""
+        settled = self.continuation
+        return bool(settled and (settled.refused_at if settled.refused else settled.label) >= lead_start)
 
     @property
     def is_large(self) -> bool:
@@ -120,6 +90,7 @@ class SliceSource:
         is_narrow = 0 < len(want.symbols) <= _FEW_SYMBOLS and not want.universe
         self._width = len(want.symbols) if is_narrow else None  # how many of the feed's bars make one row
         self._widest = 0  # the most that a read has shown
+        self._surveyed: Extent | None = None
         self.warm_up = 0  # the most bars that an account has needed
 
     def slice_for(self, start: float, position: float, now: float, is_live: bool) -> Slice:
@@ -135,7 +106,7 @@ class SliceSource:
                 return each
         base = max(covering, key=lambda each: (each.end, each.asked_at), default=None)
         try:
-            return self.read(base, start, position, now, version)
+            return self._new_slice(base, start, position, now, version)
         except FeedUnavailable:
             if base is None or self._rehearsal_end is not None or not self.is_complete(base, base.asked_at):
                 raise
@@ -157,7 +128,9 @@ class SliceSource:
         self._probe(position, now)
         return rows <= self._rows_at_once
 
-    def read(self, base: Slice | None, start: float, position: float, now: float, version: object | None) -> Slice:
+    def _new_slice(
+        self, base: Slice | None, start: float, position: float, now: float, version: object | None
+    ) -> Slice:
         """Return a new slice like that of `slice_for`. The settled rows of `base` are not built again."""
         newest = self._shared.newest
         for source in [source for source, slice_ in newest.items() if slice_.is_large]:
@@ -174,51 +147,52 @@ class SliceSource:
         return slice_
 
     def _read(self, base: Slice | None, start: float, position: float, now: float, is_last_attempt: bool) -> Slice:
-        want, calendar = self.want, self.calendar
+        """Read and build span after span, from the settled rows of `base` or the lead-in, to a row after `position`."""
+        interval, calendar = self.want.interval, self.calendar
         # A restart reads the warm-up, so a refusal lasts while its cause is within the warm-up.
-        first = calendar.back(start, self.warm_up, want.interval) if base and base.refused else start
-        lead_start = estimation_start(first, want.interval)
-        before = base and base.continuation
-        if before and (before.label < lead_start or (before.refused and before.refused_at < lead_start)):
-            before = None
-        parts = [base.panel] if base and before else []
-        rows = dataset = None
-        end = before.label if before else lead_start - 1
+        first = calendar.back(start, self.warm_up, interval) if base and base.refused else start
+        lead_start = estimation_start(first, interval)
+        growing = _GrowingPanel(calendar, start, base if base and base.continues_from(lead_start) else None)
+        end = growing.continuation.label if growing.continuation else lead_start - 1
         while True:
-            overlap_start = before and calendar.label_before(before.label, _OVERLAP_ROWS, want.interval)
-            span_start = overlap_start or lead_start
+            before = growing.continuation
+            span_start = calendar.label_before(before.label, _OVERLAP_ROWS, interval) if before else lead_start
             span, end = self._fetch(span_start, end, position, now)
-            dataset = span.dataset
+            dataset, end = span.dataset, max(end, span.next_label - 1)
             if before and not is_last_attempt and not before.agrees_with(dataset, span_start):
                 raise _PastChanged
             for piece in self._pieces(dataset, before):
-                parts = self._settled_parts(parts, before, start)
-                rows = self._build(piece, before, now)
-                parts.append(rows.panel)
-                before = rows.continuation
+                self._build(growing, piece, now)
             # Without any bar so far, a later one is still read, so that an error can tell when the data begins.
-            end = max(end, span.next_label - 1)
-            is_past = (
-                bool(parts) and calendar.closes(parts[-1].clock["time"][-1:], want.interval).max(initial=0) > position
-            )
-            has_later = not parts and dataset.extent is not None and end < math.inf
-            if is_past or (end >= int(self._rehearsal_end or now) and not has_later):
+            has_later = not growing.parts and dataset.extent is not None and end < math.inf
+            if growing.goes_past(position) or (end >= int(self._rehearsal_end or now) and not has_later):
                 break
-        if rows is None:  # nothing follows the settled rows, or there are no bars at all
-            parts = self._settled_parts(parts, before, start)
-            rows = self._build(dataset, before, now)
-            parts.append(rows.panel)
+        if not growing.has_grown:  # nothing follows the settled rows, or the build will say that there are no bars
+            self._build(growing, dataset, now)
 
-        closes = calendar.closes(np.concatenate([part.clock["time"] for part in parts]), want.interval)
-        first_row = self._first_kept_row(closes, start)
-        parts = _without_first_rows(parts, first_row)
-        refused = {symbol: refusal.cause for symbol, refusal in rows.refused.items()} | dict(dataset.unreadable)
-        members, extent = dataset.members, dataset.extent
-        del span, dataset, rows
-        panel = join_panels(parts)
+        panel, closes = growing.finish(self._earlier_rows)
+        refused = {symbol: refusal.cause for symbol, refusal in growing.refused.items()} | dict(dataset.unreadable)
+        slice_ = Slice(panel, closes, start, end, refused, dataset.extent, growing.continuation, None, now)
         if self._rehearsal_end is not None:  # a live account trades only after its symbols were chosen
-            panel = replace(panel, hindsight=find_hindsight(panel, members, extent))
-        return Slice(panel, closes[first_row:], start, end, refused, extent, before, None, now)
+            extent = dataset.extent
+            if extent is None and interval == DAY and (slice_.continuation or not self.is_complete(slice_, now)):
+                extent = self._surveyed = self._surveyed or self._survey(lead_start, int(self._rehearsal_end), now)
+            slice_.panel = replace(panel, hindsight=find_hindsight(panel, dataset.members, extent))
+        return slice_
+
+    def _survey(self, start: int, last: int, now: float) -> Extent:
+        """Return the extent of the bars from `start` to `last`, for a feed that does not tell it."""
+        ends, times = [], []
+        while start <= last:
+            end = self.calendar.ahead(start, self._rows_at_once, self.want.interval, last)
+            dataset, next_label, _ = self.reader.fetch(start, end, now)
+            bars = dataset.bars.loc[dataset.bars["close"] > 0]
+            labels = pd.Series(seconds_of(bars["time"]), bars["symbol"].astype("str"))
+            ends += [labels.groupby(level=0).agg(which) for which in ("min", "max")]
+            times.append(labels_of(dataset))
+            start = int(min(next_label, last + 1))
+        symbols = pd.concat(ends).groupby(level=0).agg(first="min", last="max")
+        return Extent(np.unique(np.concatenate(times)), self.want.interval, symbols, bars[:0], has_volume=True)
 
     def _fetch(self, start: int, read_to: float, position: float, now: float) -> tuple[Span, int]:
         """Return the bars from `start` on to as far past `read_to` as may be read at once, and where they end."""
@@ -257,6 +231,10 @@ class SliceSource:
     def _open_rows(self) -> int:
         return max(_OPEN_CELLS // (self._width or 1), _MIN_OPEN_ROWS)
 
+    @property
+    def _earlier_rows(self) -> int:
+        return max(2 * self._open_rows, _MIN_EARLIER_ROWS)
+
     def _pieces(self, dataset: Dataset, before: Continuation | None) -> Iterator[Dataset]:
         """Yield the dataset up to ever later times if it has too many rows to build at once, and then all of it."""
         labels = labels_of(dataset)
@@ -270,36 +248,56 @@ class SliceSource:
         if len(labels):
             yield dataset
 
-    def _build(self, dataset: Dataset, before: Continuation | None, now: float) -> Rows:
+    def _build(self, growing: "_GrowingPanel", dataset: Dataset, now: float) -> None:
+        growing.keep_settled(self._earlier_rows)
         closed_by = self._rehearsal_end or now - self.want.interval
         try:
-            rows = build_rows(dataset, self.want, before, self._open_rows, closed_by)
+            rows = build_rows(dataset, self.want, growing.continuation, self._open_rows, closed_by)
         except Exception as error:  # what a feed returns is not to be trusted
             raise InputError(describe_exception(error)) from error
         self._shared.inconsistencies.add(rows.panel.inconsistencies)
-        return rows
-
-    def _settled_parts(self, parts: list[Panel], before: Continuation | None, start: float) -> list[Panel]:
-        """Return the rows of `parts` that are settled and still needed."""
-        if before is None:
-            return []
-        *earlier, last = parts
-        last = last[: last.clock["time"].searchsorted(before.label, "right")]
-        labels = np.concatenate([part.clock["time"] for part in (*earlier, last)])
-        first_row = self._first_kept_row(self.calendar.closes(labels, self.want.interval), start)
-        parts = _without_first_rows([*earlier, last], first_row)
-        parts[-1] = join_panels([parts[-1]])  # a copy frees the rows that were built with it
-        return parts
-
-    def _first_kept_row(self, closes: np.ndarray, start: float) -> int:
-        earlier_rows = max(2 * self._open_rows, _MIN_EARLIER_ROWS)
-        return max(int(closes.searchsorted(math.floor(start), "right")) - earlier_rows, 0)
+        growing.add(rows)
 
 
-def _without_first_rows(parts: list[Panel], count: int) -> list[Panel]:
-    kept = []
-    for part in parts:
-        if count < len(part) or part is parts[-1]:
-            kept.append(part[count:] if count else part)
-        count = max(count - len(part), 0)
-    return kept
+class _GrowingPanel:
+    """Collects the rows of a new slice, and drops as it goes those that close well before its `start`."""
+
+    def __init__(self, calendar: Calendar, start: float, base: Slice | None) -> None:
+        self._calendar, self._start = calendar, start
+        self.parts = [base.panel] if base else []
+        self.continuation = base.continuation if base else None
+        self.refused: Mapping[str, Refusal] = {}
+        self.has_grown = False
+
+    def add(self, rows: Rows) -> None:
+        self.parts.append(rows.panel)
+        self.continuation, self.refused, self.has_grown = rows.continuation, rows.refused, True
+
+    def goes_past(self, time: float) -> bool:
+        return self.has_grown and bool((self._closes()[-1:] > time).any())
+
+    def keep_settled(self, earlier_rows: int) -> None:
+        """Drop the rows that the next build gives anew, and all but `earlier_rows` of those before the start."""
+        if self.continuation is None:
+            self.parts = []
+            return
+        last = self.parts.pop()
+        self.parts.append(last[: last.clock["time"].searchsorted(self.continuation.label, "right")])
+        self._drop_early_rows(earlier_rows)
+        self.parts.append(join_panels([self.parts.pop()]))  # a copy frees the rows that were built with it
+
+    def finish(self, earlier_rows: int) -> tuple[Panel, np.ndarray]:
+        """Return the panel, and the closing time of each of its rows."""
+        self._drop_early_rows(earlier_rows)
+        closes = self._closes()
+        return join_panels(self.parts), closes
+
+    def _closes(self) -> np.ndarray:
+        labels = np.concatenate([part.clock["time"] for part in self.parts])
+        return self._calendar.closes(labels, self.parts[0].interval)
+
+    def _drop_early_rows(self, earlier_rows: int) -> None:
+        count = int(self._closes().searchsorted(math.floor(self._start), "right")) - earlier_rows
+        while len(self.parts) > 1 and count >= len(self.parts[0]):
+            count -= len(self.parts.pop(0))
+        self.parts[0] = self.parts[0][max(count, 0) :]

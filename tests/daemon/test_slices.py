@@ -182,3 +182,19 @@ def test_a_warm_up_is_whole_though_the_data_lacks_most_of_the_calendars_bars(cli
     assert query("SELECT min(bar) FROM step") == [(seconds_of(days[days >= "2016"])[0],)]
     options = "--from 2016-01-01 --to 2016-12-30 --set top=1 --set every=1 --set window=150"
     assert_same_books(cli, "one", f"momentum --data data --market us {options}")
+
+
+def test_a_rehearsal_notices_hindsight_that_no_single_slice_shows(cli, monkeypatch):
+    shrink(monkeypatch, 40_000, 1_000)
+    save(
+        bars_of(walks(0, 900, [f"S{n}" for n in range(100)])), actions=pd.DataFrame(columns=["symbol", "date", "split"])
+    )
+    Path("strict.py").write_text(STRICT)
+    Path("config.toml").write_text(
+        'feeds.own.plugin = "strict.py:Strict"\naccounts.one = { agent = "hold", feed = "own", market = "us" }'
+    )
+    config, start = Config(Path("config.toml")), pd.Timestamp("2016-03-01").timestamp()
+    cache = MarketData(config, start + 1_200 * DAY).cache_for(config.settings.accounts["one"], Want("us", DAY))
+    cache.ensure_loaded(start, start)
+    assert len(cache.panel) < 500
+    assert "only survivors" in cache.panel.hindsight.cause
