@@ -242,6 +242,8 @@ class RecordedSession(TradingSession):
         is_large = self._bars_kept * len(symbols.securities) >= MIN_SHARED_CELLS
         self._shared_window = SharedWindow(pool, window, self._bars_kept) if is_large else None
         self.end_turn()
+        if self._shared_window:
+            self._shared_window.share()
 
     def end_turn(self) -> None:
         """Let go of a large window and its features until the next `append_bars`, so that other accounts can use it."""

@@ -25,7 +25,8 @@ from .continuation import Continuation, Rows, bars_up_to, build_rows, labels_of
 from .refusals import Refusal
 
 # A cell is one symbol's bar at one time.
-_CELLS_AT_ONCE = 300_000  # in one read
+_CELLS_AT_ONCE = 160_000  # in one read
+_WHOLE_READ_MULTIPLE = 3  # a panel that is read whole is large anyway, and large parts of it are freed cleanly
 _OPEN_CELLS = 32_000  # of the newest rows, which are built anew at each read since a late bar may still change them
 _MIN_OPEN_ROWS = 2
 _OVERLAP_ROWS = 2  # settled rows that are read again, to notice that the past has changed
@@ -62,7 +63,7 @@ class Slice:
 
     @property
     def is_large(self) -> bool:
-        return self.panel.bars.size > 4 * _OPEN_CELLS
+        return self.panel.bars.size > 3 * _OPEN_CELLS
 
 
 @dataclass
@@ -90,6 +91,7 @@ class SliceSource:
         is_narrow = 0 < len(want.symbols) <= _FEW_SYMBOLS and not want.universe
         self._width = len(want.symbols) if is_narrow else None  # how many of the feed's bars make one row
         self._widest = 0  # the most that a read has shown
+        self._cells = _CELLS_AT_ONCE
         self._surveyed: Extent | None = None
         self.warm_up = 0  # the most bars that an account has needed
 
@@ -199,6 +201,7 @@ class SliceSource:
         interval, calendar = self.want.interval, self.calendar
         self._probe(position, now)
         after = int(read_to)
+        self._cells = _CELLS_AT_ONCE * (_WHOLE_READ_MULTIPLE if position == math.inf else 1)
         if self._rehearsal_end is not None:
             horizon = calendar.ahead(
                 max(after, int(position)), _REHEARSAL_BARS_AHEAD, interval, int(self._rehearsal_end)
@@ -225,7 +228,7 @@ class SliceSource:
 
     @property
     def _rows_at_once(self) -> int:
-        return max(_CELLS_AT_ONCE // (self._width or 1), 2 * _MIN_OPEN_ROWS)
+        return max(self._cells // (self._width or 1), 2 * _MIN_OPEN_ROWS)
 
     @property
     def _open_rows(self) -> int:

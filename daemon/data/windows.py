@@ -41,6 +41,10 @@ class _Buffer:
         """A window moves only to a buffer of a higher rank, so that two never keep changing places."""
         return len(self._bars), self._age
 
+    @property
+    def last_label(self) -> float:
+        return self._labels.item(-1) if len(self._labels) else -np.inf
+
     def bars(self, start: int, stop: int) -> np.ndarray:
         return self._bars[start - self._first : stop - self._first]
 
@@ -94,7 +98,11 @@ class SharedWindow:
         self._buffer = _Buffer(past.bars, past.clock["time"].copy())
         self.start = 0  # the buffer's row at which the window begins
         self._move(self._buffer, 0)
-        self._join_a_peer()
+
+    def share(self) -> None:
+        """Merge this window's buffer with any other that has the same bars. No view of them may be in use."""
+        for window in [window for buffer in self._peers for window in buffer.windows]:
+            window._join_a_peer()
 
     @property
     def stop(self) -> int:
@@ -109,8 +117,7 @@ class SharedWindow:
         last.bars["factor"] = self._factors[-1:]
         bars = last.extended(later).bars[len(last) :]
         bars[~(bars["mark"] > 0)] = _UNRECORDED  # as a window that was read from the ledger has them
-        if not self._append(bars, later.clock["time"]):
-            self._append_to_a_copy(bars, later.clock["time"])
+        self._add(bars, later.clock["time"])
         self._rest = self._rest.extended(replace(later, bars=np.empty((len(later), 0), BAR)))
         self._factors = np.concatenate([self._factors, bars["factor"]])
         window = self._buffer.bars(self.start, self.stop)
@@ -137,16 +144,29 @@ class SharedWindow:
         self._peers.add(buffer)
 
     def _join_a_peer(self) -> None:
-        labels = self._rest.clock["time"]
+        """Move to a buffer of a higher rank that has the same bars, or all but the last few of them."""
+        rest, labels = self._rest, self._rest.clock["time"]
         for peer in sorted(self._peers, key=lambda buffer: buffer.rank, reverse=True) if len(labels) else ():
             if peer.rank <= self._buffer.rank:
                 return
-            if labels[0] <= self._differs_up_to.get(peer, -np.inf) or (start := peer.find(labels)) is None:
+            common = int(labels.searchsorted(peer.last_label, "right"))
+            is_near = common >= max(len(labels) - self.kept // _SPARE_SHARE, 1)
+            if not is_near or labels[0] <= self._differs_up_to.get(peer, -np.inf):
                 continue
-            if _are_same(peer.bars(start, start + len(labels)), self._buffer.bars(self.start, self.stop)):
+            if (start := peer.find(labels[:common])) is None:
+                continue
+            bars = self._buffer.bars(self.start, self.stop)
+            if _are_same(peer.bars(start, start + common), bars[:common]):
+                self._rest = rest[:common]
                 self._move(peer, start)
+                self._add(bars[common:], labels[common:])
+                self._rest = rest
                 return
             self._differs_up_to[peer] = labels.item(-1)
+
+    def _add(self, bars: np.ndarray, labels: np.ndarray) -> None:
+        if len(bars) and not self._append(bars, labels):
+            self._append_to_a_copy(bars, labels)
 
     def _append(self, bars: np.ndarray, labels: np.ndarray) -> bool:
         """Put rows after the window's own in its buffer, and return True, unless other windows need that as it is."""

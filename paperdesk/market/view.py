@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from .news import Story
-from .panel import Panel
+from .panel import Panel, join_panels
 from .times import utc_datetime
 
 _CELLS_AT_ONCE = 4_096  # few enough to stay in the processor's cache from one field to the next
@@ -90,12 +90,9 @@ class MarketView:
     @property
     def panel(self) -> Panel:
         """A copy of the visible bars as a Panel, unadjusted and unpadded. It is slow, so it suits rare decisions."""
-        window = self._panel[self._window]
+        window = join_panels([self._panel[self._window]])
         known = tuple(security.before_delisting() for security in window.securities)
-        series = {name: values.copy() for name, values in window.series.items()}
-        fields = {name: values.copy() for name, values in window.fields.items()}
-        clock, bars = window.clock.copy(), window.bars.copy()
-        return replace(window, securities=known, clock=clock, bars=bars, series=series, fields=fields, hindsight=None)
+        return replace(window, securities=known, hindsight=None)
 
     def column(self, symbol: str) -> int:
         """Return a symbol's column in the view's arrays. Raise InputError if the symbol is not among them."""

@@ -106,6 +106,7 @@ def test_windows_share_equal_bars_and_each_sees_its_own():
     pool, generator = WindowPool(), np.random.default_rng(0)
     cases = [(whole, 20), (whole, 40), (later, 40), (revised, 40), (whole, 40)]
     windows = [SharedWindow(pool, join_panels([panel[40 - kept : 40]]), kept) for panel, kept in cases]
+    windows[0].share()
     expected, rows, seen = [panel[40 - kept : 40] for panel, kept in cases], [40] * len(cases), {}
 
     def take_turn(number, count):
