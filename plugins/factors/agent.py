@@ -109,7 +109,7 @@ class Factors(LearningAgent):
         month = f"{market.time:%Y-%m}"
         if (self.state.get("month"), self.state.get("model")) == (month, self._digest):
             return _BETWEEN_REBALANCES
-        window, held = market.panel, account.quantities
+        window, held = market.read_only_panel, account.quantities
         today = np.array([len(window) - 1])
         ranked = tradable(window, today)[0]
         if ranked.sum() < MIN_STOCKS:
