@@ -11,6 +11,7 @@ from paperdesk.broker.enums import Event, display_name
 from paperdesk.errors import InputError
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY, HOUR
+from paperdesk.memory import release_memory
 
 from ...storage import accounts
 from ...storage.books import held_symbols
@@ -28,7 +29,7 @@ from .warm_up import record_large_warm_up
 
 BEHIND = -math.inf  # what `work` returns when its turn is over and closed bars still wait
 # While catching up, a turn steps this many bars, whose features are computed together.
-_BARS_IN_TURN, _CELLS_IN_TURN = 512, 16_000
+_BARS_IN_TURN, _CELLS_IN_TURN = 512, 4_000
 _SECONDS_IN_TURN = 2.0  # or fewer, if the agent is slow
 
 
@@ -166,6 +167,8 @@ class AccountRunner:
             for _ in turns:
                 self._warm_up, self._has_had_turn = (loaded, turns), True
                 return
+            context.market_data.release_unused()
+            release_memory()  # the window is about to take the place of the warm-up's slices
         past = cache.panel[: cache.closing_after(self.closed_at)]
         version, pool = self._versions[0], context.market_data.windows
         self._session = RecordedSession(self._ledger, self._id, version, loaded, past, context.clock.now(), pool)

@@ -90,9 +90,13 @@ class MarketView:
     @property
     def panel(self) -> Panel:
         """A copy of the visible bars as a Panel, unadjusted and unpadded. It is slow, so it suits rare decisions."""
-        window = join_panels([self._panel[self._window]])
-        known = tuple(security.before_delisting() for security in window.securities)
-        return replace(window, securities=known, hindsight=None)
+        return _as_known(join_panels([self._panel[self._window]]))
+
+    @property
+    def read_only_panel(self) -> Panel:
+        """The same as `panel`, but read-only. In the daemon, where no later bar is loaded yet, it needs no copy."""
+        is_newest = self._cursor.row == len(self._panel) - 1
+        return (_as_known(self._panel[self._window]) if is_newest else self.panel).read_only()
 
     def column(self, symbol: str) -> int:
         """Return a symbol's column in the view's arrays. Raise InputError if the symbol is not among them."""
@@ -164,3 +168,7 @@ class MarketView:
     def _padded(self, values: np.ndarray) -> np.ndarray:
         missing = self._history - len(values)
         return np.concatenate([np.full((missing, *values.shape[1:]), np.nan), values]) if missing else values
+
+
+def _as_known(window: Panel) -> Panel:
+    return replace(window, securities=tuple(each.before_delisting() for each in window.securities), hindsight=None)
