@@ -169,7 +169,7 @@ def test_planted_headlines_leave_the_noise_alone_and_do_not_depend_on_the_span(m
         )
         return build_panel(dataset, market, news=True)
 
-    whole, part = panel(19_000, 19_100), panel(19_040, 19_050)
+    whole, part = panel(19_000, 19_100), panel(19_039, 19_064)
     assert whole.bars.tobytes() == panel(19_000, 19_100, "noise").bars.tobytes()
     start = whole.clock["time"].searchsorted(part.clock["time"][0])
     assert sum(map(len, part.news.rows)) > 20
