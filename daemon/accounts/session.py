@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -18,25 +18,29 @@ from paperdesk.decisions import Decision
 from paperdesk.loading import make_benchmark
 from paperdesk.market.bars import CLOCK, blank_bars
 from paperdesk.market.news import News
-from paperdesk.market.panel import Panel, Security
+from paperdesk.market.panel import Panel, Security, join_panels
 from paperdesk.market.view import MarketView
+from paperdesk.memory import release_memory
 from paperdesk.provenance import agent_fingerprint, library_fingerprint
 from paperdesk.secrets import find_secrets, is_secret
 from paperdesk.step import Trader, bars_kept
 
-from ...storage.books import Bookkeeper, held_symbols, pack_state, to_json
+from ...storage.books import Bookkeeper, pack_state, to_json
 from ...storage.inputs import last_received, record_inputs, record_warm_up, recorded_window
 from ...storage.ledger import Ledger, RawConnection
 from ...storage.masking import RecordMasker
 from ...storage.steps import JournalRow
 from ...storage.tables import SessionStart, SettingsVersion
+from ..data.windows import MIN_SHARED_CELLS, SharedWindow, WindowPool
 from .loader import LoadedAgent
 from .spec import AccountSpec
+from .warm_up import SessionSymbols
 
 # The notes of steps at which the agent was not asked.
 AGENT_FAILED, PAUSED = "the agent was not asked, as it had failed", "it was paused"
 _FEW_SYMBOLS = 8  # with more, a per-symbol reason is kept only for those that the decision names
 _MAX_NOTE_LENGTH = 500
+_HUGE_WINDOW = 500_000  # cells; the memory that an agent frees after reading so many is worth giving back
 
 Decide = Callable[[], tuple[str, str | None]]  # asks the agent, and returns the note and detail of its decision
 
@@ -81,12 +85,7 @@ class TradingSession:
 
     def append_bars(self, bars: Panel) -> None:
         """Add the next bars to the window, to be stepped one at a time, and drop history that is no longer needed."""
-        past = self._window[max(self._row - self._bars_kept, 0) : self._row]
-        self._window = past.extended(bars)
-        self._row = len(past)
-        self._has_features = False
-        self.trader.move_to(self._visible_part(self._window), self._row)
-        self._benchmark.move_to(self._window, self._row)
+        self._move_to(self._extended(bars), len(bars))
 
     def apply_command(self, action: str) -> None:
         """Have the broker close all positions and halt on "flatten", or lift a halt on "resume". Ignore "pause"."""
@@ -115,6 +114,16 @@ class TradingSession:
         """Write the account's and its benchmark's books to the ledger, and return the account's new journal entries."""
         self._benchmark_bookkeeper.save(next_close, pack_state(self._benchmark.agent.state))
         return self._bookkeeper.save(next_close, self._state)
+
+    def _extended(self, bars: Panel) -> Panel:
+        return self._window[max(self._row - self._bars_kept, 0) : self._row].extended(bars)
+
+    def _move_to(self, window: Panel, next_bars: int) -> None:
+        """Continue on another window, whose last `next_bars` rows are yet to be stepped."""
+        self._window, self._row = window, len(window) - next_bars
+        self._has_features = False
+        self.trader.move_to(self._visible_part(window), self._row)
+        self._benchmark.move_to(window, self._row)
 
     def _decide(self) -> tuple[str, str | None]:
         if not self._has_features:
@@ -207,27 +216,28 @@ class RecordedSession(TradingSession):
     """
 
     def __init__(
-        self, ledger: Ledger, account_id: int, version: SettingsVersion, loaded: LoadedAgent, past: Panel, now: float
+        self,
+        ledger: Ledger,
+        account_id: int,
+        version: SettingsVersion,
+        loaded: LoadedAgent,
+        past: Panel,
+        now: float,
+        pool: WindowPool,
     ) -> None:
         self._ledger, self._account_id = ledger, account_id
         self.feed_securities = past.securities
         agent = loaded.agent
-        traded = loaded.spec.traded_symbols(past)
-        vanished = sorted(set(held_symbols(ledger, account_id, with_benchmark=True)) - set(past.symbols))
-        self._securities = (*past.securities, *map(Security, vanished))
-        self._untraded_columns = [n for n, security in enumerate(self._securities) if security.symbol not in traded]
-        # The agent sees what it still holds, so that it can sell it, but not the benchmark's symbol.
-        visible = [*traded, *(symbol for symbol in held_symbols(ledger, account_id) if symbol not in traded)]
-
-        record_warm_up(ledger, account_id, self._as_seen(past[-bars_kept(agent) :]), int(now))
-        window = recorded_window(ledger, account_id, self._as_seen(past[:0]), bars_kept(agent))
-        super().__init__(ledger, account_id, loaded.spec, agent, window, visible)
+        self._symbols = symbols = SessionSymbols(ledger, account_id, loaded)
+        record_warm_up(ledger, account_id, symbols.as_seen(past[-bars_kept(agent) :]), int(now))
+        window = recorded_window(ledger, account_id, symbols.as_seen(past[:0]), bars_kept(agent))
+        super().__init__(ledger, account_id, loaded.spec, agent, window, symbols.visible)
 
         hindsight = loaded.cache.panel.hindsight_from(len(past))
         layout = SessionLayout(
-            securities=[astuple(security) for security in self._securities],
+            securities=[astuple(security) for security in symbols.securities],
             prepared=list(loaded.symbols),
-            visible=visible,
+            visible=symbols.visible,
             series=list(window.series),
             news=window.news is not None,
             fields=list(window.fields),
@@ -237,9 +247,20 @@ class RecordedSession(TradingSession):
             received_by=last_received(ledger, account_id, min(window.clock["time"].tolist(), default=0)),
         )
         self._unsaved_start: tuple[str, ...] = to_json(vars(layout)), to_json(fingerprints(version, agent, window))
+        is_large = self._bars_kept * len(symbols.securities) >= MIN_SHARED_CELLS
+        self._shared_window = SharedWindow(pool, window, self._bars_kept) if is_large else None
+        self.end_turn()
+        if self._shared_window:
+            self._shared_window.share()
 
-    def append_bars(self, bars: Panel) -> None:
-        super().append_bars(self._as_seen(bars))
+    def end_turn(self) -> None:
+        """Let go of a large window and its features until the next `append_bars`, so that other accounts can use it."""
+        if self._shared_window:
+            self._shared_window.drop_last(len(self._window) - self._row)
+            is_huge = self._window.bars.size > _HUGE_WINDOW
+            self._move_to(join_panels([self._window[max(self._row - 1, 0) : self._row]]), 0)
+            if is_huge:
+                release_memory()
 
     def save_step(self, received_at: int, next_close: int) -> list[JournalRow]:
         """Write the stepped bar's inputs and the books in the open transaction, and return the new journal entries."""
@@ -250,10 +271,8 @@ class RecordedSession(TradingSession):
         record_inputs(self._ledger, self._account_id, self._window, self._row - 1, received_at)
         return self.save_books(next_close)
 
-    def _as_seen(self, panel: Panel) -> Panel:
-        """Return the panel with the session's symbols as columns, and those it does not trade outside the universe."""
-        panel = panel.aligned(self._securities)
-        if self._untraded_columns:
-            panel = replace(panel, bars=panel.bars.copy())
-            panel.bars["member"][:, self._untraded_columns] = False
-        return panel
+    def _extended(self, bars: Panel) -> Panel:
+        if self._shared_window is None:
+            return super()._extended(self._symbols.as_seen(bars))
+        self._shared_window.drop_last(len(self._window) - self._row)
+        return self._shared_window.extended(self._symbols.as_seen(bars))
