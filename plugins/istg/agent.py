@@ -21,11 +21,13 @@ from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 
 from .env import EvalEnv, RewardScale, TrainingData
-from .features import SERIES, Tradability, input_names, load_scale, market_features, market_names, rescale
+from .feature_table import FeatureTable
+from .features import SERIES, input_names, is_complete, load_scale, market_features, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams
 from .portfolio import apply_timing, rebalance, score_stocks
 from .states import NO_TRADE, STEPS, AccountArrays, SingleStockPolicyState, network_inputs
+from .tradability import Tradability, TradabilityTable
 from .train import WARM_UP_DAYS, train_istg
 
 _MAX_HEDGED = 0.4  # if less of the market than this was taken out of the rewards, a score's sign has meaning
@@ -57,6 +59,10 @@ class Istg(LearningAgent):
         return params.horizon
 
     @classmethod
+    def training_history(cls, params: IstgParams) -> int:
+        return CHUNK_HISTORY + params.span
+
+    @classmethod
     def check_interval(cls, market: Market, interval: int) -> None:
         if interval != DAY:
             raise InputError(f"istg trades daily bars, not {interval_name(interval)} ones. Use daily bars, or minute.")
@@ -68,7 +74,7 @@ class Istg(LearningAgent):
 
     @property
     def history(self) -> int:
-        return CHUNK_HISTORY + self.params.span
+        return self.training_history(self.params)
 
     @property
     def series(self) -> tuple[str, ...]:
@@ -104,11 +110,16 @@ class Istg(LearningAgent):
         return f"It trades {use}. {self.model.manifest.facts.get('warning', '')}".strip()
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        table = self._scaled_features(panel)
-        stocks = Tradability.of(panel, table, self.params)
-        padded = np.concatenate([np.full((self.params.span - 1, *table.shape[1:]), np.nan, np.float32), table])
-        recent = np.moveaxis(sliding_window_view(padded, self.params.span, axis=0), -1, 1)
-        return {"_recent": recent} | {f"_{name}": values for name, values in stocks._asdict().items()}
+        self._require_volume(panel)
+        span = self.params.span
+        first = max(panel.warm_up + 1 - span, 0)
+        padded = market_features(panel, self._names, self._facts.stocks, first, padding=span - 1)
+        complete = np.zeros(panel.bars.shape, bool)
+        complete[first:] = is_complete(rescale(padded[span - 1 + first :], self._scale))
+        stocks = TradabilityTable(panel, complete, self.params, panel.warm_up).at(slice(panel.warm_up, None))
+        recent = np.moveaxis(sliding_window_view(padded, span, axis=0), -1, 1)
+        tradability = {f"_{name}": _after_warm_up(values, panel) for name, values in stocks._asdict().items()}
+        return {"_recent": recent} | tradability
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         recent = market.feature("_recent")
@@ -125,10 +136,13 @@ class Istg(LearningAgent):
         return self._trade_one_stock(recent[:, traded].copy(), balances, stocks.at(traded))
 
     def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]:
-        table = self._scaled_features(panel)
+        self._require_volume(panel)
+        table = FeatureTable(panel, self._names, self._facts.stocks, max(rows.start + 1 - self.params.span, 0))
+        rescale(table.values, self._scale)
         params = self.params.model_copy(update={"horizon": 1})
-        reward_scale = RewardScale(self._facts.reward_unit, 0, np.zeros(table.shape[:2]))
-        data = TrainingData(panel, terms, table, Tradability.of(panel, table, params), reward_scale)
+        reward_scale = RewardScale(self._facts.reward_unit, 0, np.zeros(panel.bars.shape))
+        stocks = TradabilityTable(panel, table.complete, params, rows.start)
+        data = TrainingData(panel, terms, table, stocks, reward_scale)
         env = EvalEnv(data, params, rows, np.arange(len(panel.symbols)), seeds=1)
         states = env.reset([])
         yield env.broker
@@ -136,11 +150,9 @@ class Istg(LearningAgent):
             states, _, _ = env.step(self._network.mean_q_values(env.inputs(states[0])).argmax(-1))
             yield env.broker
 
-    def _scaled_features(self, panel: Panel) -> np.ndarray:
+    def _require_volume(self, panel: Panel) -> None:
         if "volume" in self._names:
             require_volume(panel)
-        features = market_features(panel, self._names, self._facts.stocks, panel.warm_up + 1 - self.params.span)
-        return rescale(features, self._scale)
 
     def _trade_one_stock(self, recent: np.ndarray, balances: AccountArrays, stocks: Tradability) -> Decision:
         params = self.params
@@ -213,3 +225,10 @@ class Istg(LearningAgent):
         days = WARM_UP_DAYS + self.params.span - 1
         lacks = join_names(missing, 4) or "stocks"
         return Wait(f"it lacks {lacks}: it needs {days} days of prices and volume, and current series")
+
+
+def _after_warm_up(values: np.ndarray, panel: Panel) -> np.ndarray:
+    """Return an array with a row for each of the panel's, given the `values` of those after its warm-up."""
+    if len(values) == 1:  # as on each of the daemon's days, where this saves allocating the whole window
+        return np.broadcast_to(values, panel.bars.shape)
+    return np.concatenate([np.zeros((panel.warm_up, *values.shape[1:]), values.dtype), values])
