@@ -100,10 +100,19 @@ class AccountRunner:
 
     def fail(self, fault: AgentFault) -> None:
         """Record a fault and stop asking the agent. If it never loaded and newer settings wait, use those instead."""
-        if self._skip_unloadable_version():
-            return
+        if not self._skip_unloadable_version():
+            self.halt(str(fault))
+
+    def hold(self, cause: str) -> None:
+        """Record a failure that is not the agent's, for which the account waits."""
+        self._set_waiting(cause, troubled=True)
+
+    def halt(self, cause: str) -> None:
+        """Record the agent's fault, and stop asking it. An account that is halted already keeps its first cause."""
         self._loaded = self._session = None
-        cause = self._context.redact(str(fault))
+        if self.account.fault:
+            return
+        cause = self._context.redact(cause)
         with self._ledger.transaction():
             self._ledger.update(self.account, fault=cause)
             self._context.notice(self.name, "error", f"halted, as the agent failed: {cause}", alert=True)
@@ -124,7 +133,7 @@ class AccountRunner:
         cache = loaded.cache
         cache.ensure_loaded(self.closed_at, now, is_live)
         if self._session is None and cache.next_close(self.closed_at, False) <= now:  # a new session needs its warm-up
-            cache.load_with_warm_up(self.closed_at, loaded.agent.history, now)
+            cache.load_with_warm_up(self.closed_at, loaded.agent.declared.history, now)
         first, stop = cache.closing_after(self.closed_at), cache.closing_after(min(now, self._end))
         self._report_absences(cache, now)
         # After a restart the session starts ahead of the next bar, whose step is then as quick as any.
@@ -158,7 +167,7 @@ class AccountRunner:
     def _start_session(self, loaded: LoadedAgent, now: float) -> None:
         """Start a session from the ledger, or use up the turn on a slice of a large warm-up."""
         context, cache = self._context, loaded.cache
-        if not cache.load_with_warm_up(self.closed_at, loaded.agent.history, now):
+        if not cache.load_with_warm_up(self.closed_at, loaded.agent.declared.history, now):
             previous, self._warm_up = self._warm_up, None  # after an error it begins again
             if previous and previous[0] is loaded:
                 turns = previous[1]
@@ -226,8 +235,7 @@ class AccountRunner:
         """Take one bar's step, and commit its inputs, decision, fills, books and agent state in one transaction."""
         context, account = self._context, self.account
         calendar, interval = loaded.cache.calendar, loaded.cache.want.interval
-        guarded = partial(context.guard.call, timeout=loaded.spec.settings.timeout)
-        result = session.step(guarded, failed=bool(account.fault), paused=account.paused)
+        result = session.step(partial(loaded.ask, label), failed=bool(account.fault), paused=account.paused)
 
         now = context.clock.now()
         caught_up = now > calendar.next_open(closed_at) + min(interval, HOUR)

@@ -42,7 +42,7 @@ def record_large_warm_up(
     recorded = recorded_labels(ledger, account_id, kept)
     waiting: list[Panel] = []
     last = None
-    for part in loaded.cache.warm_up_slices(closed_at, loaded.agent.history, now()):
+    for part in loaded.cache.warm_up_slices(closed_at, loaded.agent.declared.history, now()):
         if len(recorded) == kept:
             part = part[part.clock["time"].searchsorted(recorded[0]) :]
         if len(part):

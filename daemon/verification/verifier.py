@@ -26,7 +26,9 @@ from ...storage.steps import UNREADABLE_ROW_ERRORS, JournalRow, RecordedAccount,
 from ...storage.tables import Account, JournalEntry, RuleChange, SessionStart, SettingsVersion
 from ..accounts.session import AGENT_FAILED, Decide, SessionLayout, StepResult, TradingSession, fingerprints
 from ..accounts.spec import AccountSpec
+from ..runtime.guard import AgentFault, PluginGuard, load_call
 from ..settings import AccountSettings, Config
+from ..supervision.protocol import REPLAY, PluginCall
 from .reconciliation import Mismatch, Reconciler
 from .tampering import find_hash, first_edit, missing_account_ids, parse_hash
 
@@ -35,12 +37,17 @@ _TOLERANCE = 1e-9  # a feature that is computed for many bars at once may differ
 
 
 def verify_desk(
-    config: Config, name: str | None, progress: Callable[[int, int, str], None], hashes: Sequence[str] = ()
+    config: Config,
+    name: str | None,
+    progress: Callable[[int, int, str], None],
+    hashes: Sequence[str] = (),
+    guard: PluginGuard | None = None,
 ) -> dict[str, Any]:
     """Verify the account `name`, or all, and look for steps with these `hashes`, which were noted earlier.
 
     Return a report on each account and hash, and `ok` if all accounts pass and all hashes are found.
     """
+    guard = guard or PluginGuard()
     prefixes = list(map(parse_hash, hashes))
     with open_reader(config.state_dir) as reader:
         accounts = reader.accounts(name, with_archived=True)
@@ -52,7 +59,10 @@ def verify_desk(
             done += steps
             progress(done, total, "")
 
-        results = {account.name: LedgerVerifier(config, reader, account, advance).run() for account in accounts}
+        results = {
+            account.name: guard.once(account.name, LedgerVerifier(config, reader, account, advance, guard).run)
+            for account in accounts
+        }
         places = {prefix: find_hash(RawConnection.of(reader.session), accounts, prefix) for prefix in prefixes}
         missing = [] if name else missing_account_ids(accounts)
     ok = all(result["ok"] for result in results.values()) and all(places.values()) and not missing
@@ -65,12 +75,22 @@ class LedgerVerifier:
     `on_progress` is called with the number of steps in each batch that has been checked.
     """
 
-    def __init__(self, config: Config, reader: Reader, account: Account, on_progress: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        reader: Reader,
+        account: Account,
+        on_progress: Callable[[int], None],
+        guard: PluginGuard | None = None,
+    ) -> None:
         self._reader, self._account, self._on_progress = reader, account, on_progress
         self._ledger = RawConnection.of(reader.session)
         name = accounts.get_account(reader.session, account.shadow_of or account.id).name
         configured = config.settings.accounts.get(name) or config.settings.accounts.get(name.rpartition("@")[0])
-        self._rebuilder = SessionRebuilder(config, configured, reader, account.id)
+        # Features are computed for thousands of bars at once here, so a step gets the time that loading does.
+        call = load_call(account.name, configured) if configured else PluginCall("account", account.name, REPLAY)
+        self._guarded = partial((guard or PluginGuard()).call, call=call._replace(stage=REPLAY))
+        self._rebuilder = SessionRebuilder(config, configured, reader, account.id, self._guarded)
         self._recorded = RecordedAccount(self._ledger, account.id)
         self._replayed = RecordedAccount(self._rebuilder.scratch_ledger, account.id)
         self._commands = deque(self._recorded.applied_commands())
@@ -177,7 +197,9 @@ class LedgerVerifier:
     def _step(self, session: TradingSession, step: StepRow) -> None:
         self._apply_commands(session, step.bar)
         # A recorded failure is taken as an input, since a hang need not repeat.
-        result = session.step(partial(_decide, step), failed=step.note == AGENT_FAILED, paused=self._paused)
+        result = session.step(
+            partial(_decide, step, self._guarded), failed=step.note == AGENT_FAILED, paused=self._paused
+        )
         if result != (step.equity, step.cash, step.benchmark, step.note, step.detail):
             _compare(step.bar, "balance", _balances(step), _balances(result))
             _compare(step.bar, "decision", _decision(step), _decision(result), _TOLERANCE)
@@ -216,7 +238,10 @@ class LedgerVerifier:
 class SessionRebuilder:
     """Rebuilds an account's past trading sessions, and notes which data, model, settings or code have changed since."""
 
-    def __init__(self, config: Config, configured: AccountSettings | None, reader: Reader, account_id: int) -> None:
+    def __init__(
+        self, config: Config, configured: AccountSettings | None, reader: Reader, account_id: int, guarded: Any
+    ) -> None:
+        self._guarded = guarded  # runs an agent's code
         ledger = RawConnection.of(reader.session)
         self._config, self._configured, self._ledger, self._id = config, configured, ledger, account_id
         self._model = cache(Registry(reader.folder).get)
@@ -231,7 +256,7 @@ class SessionRebuilder:
             spec = AccountSpec.from_ledger(version, self._configured, self._config.folder, model)
         layout = SessionLayout(**start.layout)
         with self._loading("code", first):
-            agent = Agent() if layout.stand_in else spec.make_agent()
+            agent = Agent() if layout.stand_in else self._guarded(spec.make_agent)
         blank = layout.blank_panel(spec)
         window = recorded_window(self._ledger, self._id, blank, layout.warm_up, start.bar, layout.received_by)
 
@@ -242,7 +267,8 @@ class SessionRebuilder:
                     self.note_change(category, part)
         with self._loading("code", first):
             if layout.prepared:
-                agent.prepare(blank.market, blank.interval, tuple(layout.prepared))
+                self._guarded(partial(agent.prepare, blank.market, blank.interval, tuple(layout.prepared)))
+            self._guarded(lambda: agent.declared)
             return TradingSession(self.scratch_ledger, self._id, spec, agent, window, layout.visible), blank
 
     def note_change(self, category: str, part: str) -> None:
@@ -254,15 +280,15 @@ class SessionRebuilder:
         try:
             yield
         except (Exception, SystemExit) as error:
-            self.note_change(category, describe_exception(error))
+            self.note_change(category, str(error) if isinstance(error, AgentFault) else describe_exception(error))
             raise Mismatch(step.bar, "decision", step.note, "none, as it no longer loads") from None
 
 
-def _decide(step: StepRow, decide: Decide) -> tuple[str, str | None]:
+def _decide(step: StepRow, guarded: Callable[[Decide], Any], decide: Decide) -> tuple[str, str | None]:
     try:
-        return decide()
-    except (Exception, SystemExit) as error:
-        raise Mismatch(step.bar, "decision", step.note, f"none: {describe_exception(error)}") from None
+        return guarded(decide)
+    except AgentFault as fault:
+        raise Mismatch(step.bar, "decision", step.note, f"none: {fault}") from None
 
 
 def _balances(step: StepRow | StepResult) -> dict[str, float]:
