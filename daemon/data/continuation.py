@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.util import hash_pandas_object
 
 from paperdesk.feed import Want
 from paperdesk.files.dataset import Dataset
@@ -235,7 +236,7 @@ def _actions_up_to(actions: pd.DataFrame | None, label: int) -> set[int]:
     if actions is None:
         return set()
     rows = actions.loc[seconds_of(actions["date"]) <= label].reindex(columns=["symbol", "date", "split", "dividend"])
-    return set(pd.util.hash_pandas_object(rows, index=False).tolist())
+    return set(hash_pandas_object(rows, index=False).tolist())
 
 
 def _are_equal(one: pd.DataFrame | None, other: pd.DataFrame | None) -> bool:

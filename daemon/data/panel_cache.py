@@ -118,7 +118,8 @@ class PanelCache:
         extent = self.slice.extent
         if extent is None:
             return not self._source.is_complete(self.slice, now)
-        return bool(extent.symbols["last"].get(ticker_of(symbol), -math.inf) > self.slice.end)
+        ticker = ticker_of(symbol)
+        return ticker in extent.symbols.index and bool(extent.symbols.at[ticker, "last"] > self.slice.end)
 
     def _warm_up_start(self, start: float, bars: int) -> float:
         """Return a time at least `bars` bars before `start`, even if the data lacks many of the calendar's."""

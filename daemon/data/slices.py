@@ -194,7 +194,8 @@ class SliceSource:
             times.append(labels_of(dataset))
             start = int(min(next_label, last + 1))
         symbols = pd.concat(ends).groupby(level=0).agg(first="min", last="max")
-        return Extent(np.unique(np.concatenate(times)), self.want.interval, symbols, bars[:0], has_volume=True)
+        no_bars = pd.DataFrame(columns=["symbol", "time", "open", "close"])
+        return Extent(np.unique(np.concatenate(times)), self.want.interval, symbols, no_bars, has_volume=True)
 
     def _fetch(self, start: int, read_to: float, position: float, now: float) -> tuple[Span, int]:
         """Return the bars from `start` on to as far past `read_to` as may be read at once, and where they end."""

@@ -123,7 +123,7 @@ class SharedWindow:
         window = self._buffer.bars(self.start, self.stop)
         window["factor"] = self._factors
         # Unlike a flag of numpy's, a read-only memoryview cannot be undone by an agent.
-        protected = np.frombuffer(memoryview(_bytes(window)).toreadonly(), BAR)
+        protected = np.frombuffer(_bytes(window).data.toreadonly(), BAR)
         return self._panel(protected.reshape(window.shape))
 
     def drop_last(self, rows: int) -> None:
