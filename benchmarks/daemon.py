@@ -1,18 +1,18 @@
 """The daemon: its commit rate against bare SQLite, its idle CPU, and a year of minute bars."""
 
 import io
-import os
 import sqlite3
 import subprocess
 import tempfile
 import threading
 import time
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import date
 from pathlib import Path
 
 import numpy as np
+import psutil
 from paperdesk.daemon.accounts.validation import RehearsalPeriod
 from paperdesk.daemon.daemon import run_daemon
 from paperdesk.daemon.runtime.monitoring import configure_logs
@@ -20,7 +20,7 @@ from paperdesk.daemon.settings import Config
 from paperdesk.storage.database import DATABASE, connect
 from paperdesk.storage.ledger import Ledger
 
-from .harness import PAPERDESK, best_times, finish, report
+from .harness import PAPERDESK, best_times, finish, report, worker_of
 
 DAY_SPAN = RehearsalPeriod(date(2024, 3, 4), date(2024, 3, 4))
 
@@ -90,10 +90,9 @@ def commit_rate(scratch: Path, accounts: int = 100) -> None:
 
 def usage(daemon: subprocess.Popen) -> tuple[float, float]:
     """CPU seconds so far, and resident megabytes."""
-    fields = Path(f"/proc/{daemon.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int(fields[21]) * os.sysconf(
-        "SC_PAGESIZE"
-    ) / 1e6
+    processes = psutil.Process(daemon.pid), worker_of(daemon.pid)
+    seconds = sum(sum(process.cpu_times()[:2]) for process in processes)
+    return seconds, sum(process.memory_info().rss for process in processes) / 1e6
 
 
 def idle(scratch: Path, seconds: int = 30) -> None:
@@ -115,7 +114,7 @@ def year_of_minutes(scratch: Path) -> None:
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as daemon:
         time.sleep(3)
         while daemon.poll() is None:
-            with closing(sqlite3.connect(database)) as ledger:
+            with suppress(psutil.Error), closing(sqlite3.connect(database)) as ledger:
                 for (steps,) in ledger.execute("SELECT totals ->> 'steps' FROM books WHERE is_benchmark"):
                     samples.append((steps, *usage(daemon)))
             time.sleep(0.5)

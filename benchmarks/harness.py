@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import psutil
 
 PAPERDESK = [sys.executable, "-m", "paperdesk.cli"]
 # A child inherits its parent's peak, so a small process in between does the measuring.
@@ -29,6 +30,13 @@ def usage(command: list[str], **options: Any) -> tuple[float, float]:
     assert not run.returncode, run.stderr.decode()
     seconds, peak = map(float, run.stdout.split())
     return seconds, peak
+
+
+def worker_of(pid: int) -> psutil.Process:
+    """The process in which a daemon trades, which is its supervisor's only child."""
+    for child in psutil.Process(pid).children():
+        return child
+    raise psutil.NoSuchProcess(pid)
 
 
 def best_times(*contestants: Callable[[], Any], repeats: int = 5) -> list[float]:

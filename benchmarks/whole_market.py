@@ -25,7 +25,7 @@ from paperdesk.storage.database import DATABASE
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, midnight
 
-from .harness import PAPERDESK, finish, report
+from .harness import PAPERDESK, finish, report, worker_of
 from .live_desk import LiveDesk, peak_megabytes
 
 AGENTS = "istg", "factors"
@@ -50,10 +50,11 @@ class Usage:
             while daemon.poll() is None:
                 time.sleep(0.05)
                 with suppress(psutil.Error, OSError, sqlite3.Error):
-                    self._sample_memory(daemon)
+                    worker = worker_of(daemon.pid)
+                    self._sample_memory(daemon, worker)
                     with closing(sqlite3.connect(f"file:{database}?mode=ro", uri=True)) as ledger:
                         newer = dict(ledger.execute(STEPS))
-                    seconds = sum(daemon.cpu_times()[:2])
+                    seconds = sum(worker.cpu_times()[:2])
                     added = {name: count - (counts or {}).get(name, 0) for name, count in newer.items()}
                     for name in [name for name in added if added[name] and counts is not None]:
                         if has_stepped >= set(AGENTS):  # before that, the time is the start's
@@ -63,17 +64,19 @@ class Usage:
                     counts = newer
         assert daemon.returncode == 0
 
-    def _sample_memory(self, daemon: psutil.Process) -> None:
-        children = daemon.children(recursive=True)
-        self.trading = max(self.trading, peak_megabytes(daemon.pid))
+    def _sample_memory(self, daemon: psutil.Process, worker: psutil.Process) -> None:
+        children = worker.children(recursive=True)
+        self.trading = max(self.trading, peak_megabytes(daemon.pid) + peak_megabytes(worker.pid))
         self.training = max([self.training, *(peak_megabytes(child.pid) for child in children)])
-        self.tree = max(self.tree, sum(process.memory_info().rss for process in (daemon, *children)) / 1e6)
+        self.tree = max(self.tree, sum(process.memory_info().rss for process in (daemon, worker, *children)) / 1e6)
 
 
-def configure(folder: Path, data: Path, models: Path | None, copies: int) -> Path:
+def configure(folder: Path, data: Path, models: Path | None, copies: int, steps: int | None = None) -> Path:
     lines = [f'feeds.all = {{ plugin = "files", path = "{data}" }}']
     for agent in AGENTS:
         learning = f'model = "{models / agent}"' if models else "retrain.every_days = 240"
+        if steps and agent == "factors" and not models:
+            learning += f", params.steps = {steps}"
         for name in (agent, *(f"{agent}{number}" for number in range(2, copies + 1))):
             lines.append(f'accounts.{name} = {{ agent = "{agent}", feed = "all", market = "cn", {learning} }}')
     folder.mkdir(exist_ok=True)
@@ -143,6 +146,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--models", type=Path)
     parser.add_argument("--copies", type=int, default=1, help="accounts for each agent")
+    parser.add_argument("--steps", type=int, help="of the search of factors, whose default takes most of the time")
     parser.add_argument("--live", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.live:
@@ -155,7 +159,7 @@ def main() -> None:
     models = options.models and options.models.absolute()
     with tempfile.TemporaryDirectory(dir=Path(), prefix=".bench-") as scratch:
         folder = Path(scratch).absolute()
-        config = configure(folder / "rehearsal", options.data.absolute(), models, options.copies)
+        config = configure(folder / "rehearsal", options.data.absolute(), models, options.copies, options.steps)
         rehearse(config, [date(2019, 1, 11), date(2019, 2, 15)] if models else [date(2019, 12, 31)], not models)
         verify(config)
         if models:
