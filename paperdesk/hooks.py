@@ -42,7 +42,7 @@ def checked_risk(risk: Any) -> Risk:
 
 def checked_names(hook: str, names: Any) -> tuple[str, ...]:
     """Return the names as a tuple, reading the common slip `("pe")` as one name and not as its letters."""
-    found = (names,) if isinstance(names, str) else tuple(names) if isinstance(names, Iterable) else (None,)
+    found: Any = (names,) if isinstance(names, str) else tuple(names) if isinstance(names, Iterable) else (None,)
     if not all(isinstance(name, str) and _is_storable(name) for name in found):
         raise HookError(f"`{hook}`", names, "Make it a tuple of names, or () for none.")
     return found

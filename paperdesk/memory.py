@@ -2,19 +2,26 @@
 
 import ctypes
 import mmap
+import sys
+from typing import TYPE_CHECKING
 
-import numpy as np
+if TYPE_CHECKING:  # the daemon's supervisor imports this module, and must stay small
+    import numpy as np
+
+_libc = ctypes.CDLL(None)
 
 
 def release_memory() -> None:
-    """Have glibc give back the free pages that it would otherwise keep for later requests."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    """Have Arrow and glibc give back the free pages that they would otherwise keep for later requests."""
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
+    if trim := getattr(_libc, "malloc_trim", None):  # only glibc has it
         trim(0)
 
 
-def discard(array: np.ndarray) -> None:
+def discard(array: "np.ndarray") -> None:
     """Give back the memory of a contiguous part of a larger array. Its values are lost, and must not be read again."""
     start = -(-array.ctypes.data // mmap.PAGESIZE) * mmap.PAGESIZE
     stop = (array.ctypes.data + array.nbytes) // mmap.PAGESIZE * mmap.PAGESIZE
     if array.flags.c_contiguous and start < stop:
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
+        _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)

@@ -1,14 +1,14 @@
 """Measuring how much memory each account keeps from one step to the next."""
 
-import ctypes
 from collections import Counter
 
 import psutil
 
+from paperdesk.memory import release_memory
+
 from .protocol import GB, PluginCall, SharedState
 
 _MEASURED_FROM = 0.75  # of an account's limit. A worker smaller than this is spared the cost of measuring.
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it
 
 
 class LeakMeter:
@@ -58,6 +58,5 @@ class LeakMeter:
 
 def _bytes_in_use() -> int:
     # Otherwise a leak would fill the pages that another account has freed, and that account would seem to grow.
-    if _malloc_trim:
-        _malloc_trim(0)
+    release_memory()
     return psutil.Process().memory_info().rss

@@ -12,10 +12,10 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from paperdesk.errors import InputError
+from paperdesk.redaction import redact_output
 
 from ..runtime.guard import PluginGuard
 from .protocol import History, Link, SharedState
@@ -30,7 +30,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def run_worker(
-    work: Work, shared: SharedState, history: History, messages: Connection, dump_fd: int, supervisor_pid: int
+    work: Work, shared: SharedState, history: History, messages: Any, dump_fd: int, supervisor_pid: int
 ) -> NoReturn:
     """Do the work in this newly forked process, and send its outcome to the supervisor, which then ends the process."""
     lock = threading.Lock()
@@ -81,6 +81,7 @@ def _set_up_process(dump_fd: int) -> None:
     atexit._clear()  # those are the supervisor's
     os.dup2(2, 1)  # a plugin's prints belong in the log
     sys.stdout = sys.stderr = _LastingStream(io.FileIO(os.dup(2), "w"), errors="backslashreplace", write_through=True)
+    redact_output()
     _report_deaths_to(dump_fd)
 
 

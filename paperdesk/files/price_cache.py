@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..market.bars import seconds_of
 from ..market.times import DAY, parse_interval
 from ..market.venues import VENUES, Market
+from ..memory import release_memory
 from .bar_blocks import EARLIEST, LATEST
 from .bar_index import BarIndex
 from .changes import Checksums, FileState, ends_a_line, state_of
@@ -33,7 +34,7 @@ from .prices import PriceReader, read_prices
 from .qlib import is_qlib, qlib_pieces
 from .raw_reader import faults_of
 from .raw_table import NeedsWholeFile
-from .scratch import DiskFull, release_memory
+from .scratch import DiskFull
 from .suffixes import TEXT_SUFFIXES
 
 MIN_FOLLOWED_BYTES = 32_000  # a smaller file is read again whole, which takes no longer

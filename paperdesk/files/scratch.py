@@ -1,6 +1,5 @@
 """Temporary files of arrays and frames, which keep large tables out of memory."""
 
-import ctypes
 import mmap
 import os
 import tempfile
@@ -10,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from ..errors import InputError
 
@@ -19,13 +17,6 @@ _ON_DISK = "/var/tmp"  # /tmp is often held in memory
 
 class DiskFull(InputError):
     """Raised when a scratch file cannot be written."""
-
-
-def release_memory() -> None:
-    """Give back to the system what Arrow and malloc keep of freed memory, which after a read is as much as it took."""
-    pa.default_memory_pool().release_unused()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it
-        trim(0)
 
 
 class Place(NamedTuple):

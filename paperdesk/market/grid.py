@@ -9,7 +9,7 @@ from numba import njit
 
 from ..errors import InputError
 from ..files.dataset import Dataset
-from ..files.scratch import release_memory
+from ..memory import release_memory
 from .bars import BAR, Record, blank_bars, clock_of, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of, in_calendar
 from .panel import read_only
