@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import model_validator
 
 from .broker.terms import Risk
 from .errors import InputError, suggest
+from .hooks import HookError, checked_flag, checked_history, checked_names, checked_risk
 from .market.times import interval_name
 from .settings import Ranges, StrictModel, match_case
 
@@ -95,6 +97,11 @@ class Agent:
     def risk(self) -> Risk:
         """The risk limits that the broker enforces for this agent. Where the account has one too, the tighter holds."""
         return Risk()
+
+    @cached_property
+    def declared(self) -> Declared:
+        """The checked `history` and `risk`, which are read once, after `prepare`. An agent does not override this."""
+        return Declared.of(self)
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         """Set up before the first bar, or raise InputError if the agent cannot trade this market or these symbols.
@@ -212,6 +219,21 @@ class LearningAgent(Agent):
         raise NotImplementedError(f"{cls.__name__} needs a class method train(cls, params, training).")
 
 
+class Declared(NamedTuple):
+    """The length of an agent's window and its risk limits, which must stay the same while it trades."""
+
+    history: int
+    risk: Risk
+
+    @classmethod
+    def of(cls, agent: Agent) -> Self:
+        return cls(checked_history(agent.history), checked_risk(agent.risk))
+
+    def require_same_history(self, agent: Agent) -> None:
+        if (history := agent.history) != self.history:
+            raise HookError("`history`", history, f"It was {self.history:,} before. Keep it at the most that it needs.")
+
+
 class DataNeeds(NamedTuple):
     """The series, news and extra columns that must be loaded into an agent's panel along with the bars."""
 
@@ -221,17 +243,14 @@ class DataNeeds(NamedTuple):
 
     @classmethod
     def to_trade(cls, agent: Agent) -> Self:
-        return cls(tuple(agent.series), agent.reads_news, _names(agent.reads_fields))
+        series, fields = checked_names("series", agent.series), checked_names("reads_fields", agent.reads_fields)
+        return cls(series, checked_flag("reads_news", agent.reads_news), fields)
 
     @classmethod
     def to_train(cls, agent_cls: type[LearningAgent], params: Any) -> Self:
-        series = tuple(agent_cls.training_series(params))
-        return cls(series, agent_cls.training_news(params), _names(agent_cls.training_fields(params)))
-
-
-def _names(fields: str | Sequence[str]) -> tuple[str, ...]:
-    """Return the field names as a tuple, reading the common slip `("pe")` as one name and not as its letters."""
-    return (fields,) if isinstance(fields, str) else tuple(fields)
+        series = checked_names("training_series", agent_cls.training_series(params))
+        fields = checked_names("training_fields", agent_cls.training_fields(params))
+        return cls(series, checked_flag("training_news", agent_cls.training_news(params)), fields)
 
 
 @dataclass(frozen=True)

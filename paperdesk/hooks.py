@@ -1,0 +1,114 @@
+"""Checking what an agent's hooks return, for replay, `check` and the daemon alike."""
+
+import reprlib
+from collections.abc import Collection, Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+from .broker.enums import Request, RequestKind
+from .broker.terms import Risk
+from .decisions import Decision
+from .errors import InputError
+
+MAX_HISTORY = 1_000_000  # bars
+MAX_AMOUNT = 1e15
+# The daemon writes these at every step.
+MAX_STATE_BYTES = 64_000_000
+MAX_REASONS_BYTES = 8_000_000
+MAX_STATUS_LENGTH = 2_000
+
+_REQUEST_KINDS = frozenset(RequestKind) - {RequestKind.NONE}
+
+
+class HookError(InputError):
+    """Raised when an agent's hook returns something that cannot be used, which is a bug in the agent."""
+
+    def __init__(self, hook: str, value: object = None, fix: str = "") -> None:
+        # One argument is a finished message, which is how the error comes back from another process.
+        super().__init__(f"The agent's {hook} is {reprlib.repr(value)}. {fix}" if fix else hook)
+
+
+def checked_history(history: Any) -> int:
+    if not isinstance(history, Integral) or not 1 <= int(history) <= MAX_HISTORY:
+        raise HookError("`history`", history, f"Make it a whole number of bars from 1 to {MAX_HISTORY:,}.")
+    return int(history)
+
+
+def checked_risk(risk: Any) -> Risk:
+    if not isinstance(risk, Risk):
+        raise HookError("`risk`", risk, "Make it a paperdesk.Risk, such as Risk(stop_loss=0.1).")
+    return Risk() & risk  # this validates the limits, which `model_copy` does not
+
+
+def checked_names(hook: str, names: Any) -> tuple[str, ...]:
+    """Return the names as a tuple, reading the common slip `("pe")` as one name and not as its letters."""
+    found: Any = (names,) if isinstance(names, str) else tuple(names) if isinstance(names, Iterable) else (None,)
+    if not all(isinstance(name, str) and _is_storable(name) for name in found):
+        raise HookError(f"`{hook}`", names, "Make it a tuple of names, or () for none.")
+    return found
+
+
+def checked_flag(hook: str, flag: Any) -> bool:
+    if isinstance(flag, Collection) or flag not in (True, False):
+        raise HookError(f"`{hook}`", flag, "Make it True or False.")
+    return bool(flag)
+
+
+def checked_features(features: Any, bars: int) -> Mapping[str, Any]:
+    if not isinstance(features, Mapping):
+        raise HookError("result from `features`", features, "Return a dict of numpy arrays, or {} for none.")
+    for name, values in features.items():
+        if not isinstance(name, str):
+            raise HookError("name of a feature", name, "Make it text.")
+        if getattr(values, "shape", ())[:1] != (bars,):
+            found = getattr(values, "shape", values)
+            hook = f"shape of the feature {name!r}" if hasattr(values, "shape") else f"feature {name!r}"
+            raise HookError(hook, found, f"Make it a numpy array with a row for each of the {bars:,} bars.")
+    return features
+
+
+def not_a_decision(value: object) -> HookError:
+    return HookError("result from `decide`", value, "Return Weights, Positions, Orders, Wait or None.")
+
+
+def checked_requests(decision: Decision) -> Mapping[str, Request]:
+    requests = decision.requests
+    if not isinstance(requests, Mapping):
+        raise not_a_decision(requests)
+    for symbol, request in requests.items():
+        if not (isinstance(symbol, str) and isinstance(request, Request) and request.kind in _REQUEST_KINDS):
+            raise HookError("request", {symbol: request}, "Give Weights, Positions or Orders a number for each symbol.")
+        try:
+            is_finite = bool(abs(request.amount) < MAX_AMOUNT) and not isinstance(request.amount, complex)
+        except (TypeError, ValueError):
+            is_finite = False
+        if not is_finite:
+            raise HookError(f"The agent asked for {request.amount!s:.80} of {symbol}. Ask for a finite, real amount.")
+    return requests
+
+
+def check_description(note: str, reasons: str | None) -> None:
+    """Raise HookError unless the ledger can store a decision's note and the JSON of its reasons."""
+    if not _is_storable(note):
+        raise HookError("note", note, "It has a lone surrogate, which is not text. Remove that.")
+    if reasons and len(reasons) > MAX_REASONS_BYTES:
+        size = f"{len(reasons) / 1e6:,.0f} MB"
+        raise HookError("`because`, with its features,", size, f"Keep it under {MAX_REASONS_BYTES / 1e6:g} MB.")
+
+
+def check_state(state: Any) -> None:
+    if not isinstance(state, dict):
+        raise HookError("`state`", state, "Make it a dict, as `Agent.__init__` does.")
+    status = state.get("status")
+    text = status.get("text", "") if isinstance(status, dict) else ""
+    if not isinstance(text, str | Real | None) or len(str(text)) > MAX_STATUS_LENGTH:
+        raise HookError('`state["status"]["text"]`', text, f"Make it text of at most {MAX_STATUS_LENGTH:,} characters.")
+
+
+def check_state_size(size: int) -> None:
+    if size > MAX_STATE_BYTES:
+        raise HookError("`state`", f"{size / 1e6:,.0f} MB", f"Keep it under {MAX_STATE_BYTES / 1e6:g} MB.")
+
+
+def _is_storable(text: str) -> bool:
+    return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
