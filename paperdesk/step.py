@@ -10,16 +10,14 @@ from .agent import Agent
 from .broker.broker import Broker
 from .broker.terms import Terms
 from .decisions import Decision
-from .errors import InputError
+from .hooks import checked_features, checked_requests, not_a_decision
 from .market.panel import Panel
 from .market.view import Cursor, MarketView
-
-MAX_AMOUNT = 1e15
 
 
 def bars_kept(agent: Agent) -> int:
     """Return how many bars before the current one a step needs: the agent's `history` less one, and at least one."""
-    return max(agent.history - 1, 1)
+    return max(agent.declared.history - 1, 1)
 
 
 class Trader:
@@ -32,9 +30,9 @@ class Trader:
 
     def __init__(self, agent: Agent, panel: Panel, terms: Terms) -> None:
         self.agent = agent
-        self.broker = Broker(panel, terms.with_risk(agent.risk))
+        self.broker = Broker(panel, terms.with_risk(agent.declared.risk))
         self.account = AccountView(self)
-        self._history = agent.history
+        self._history = agent.declared.history
         self.cursor = Cursor(0, {})
         self.market = MarketView(panel, self._history, self.cursor)
         self.pending_bars = 0  # stepped through, but not yet run by the broker
@@ -59,7 +57,8 @@ class Trader:
         self.market = MarketView(panel, self._history, self.cursor)
 
     def compute_features(self) -> Mapping[str, np.ndarray]:
-        self.cursor.features = self.agent.features(replace(self.broker.panel, warm_up=self.cursor.row + 1))
+        panel = replace(self.broker.panel, warm_up=self.cursor.row + 1)
+        self.cursor.features = checked_features(self.agent.features(panel), len(panel))
         return self.cursor.features
 
     def step_without_agent(self) -> None:
@@ -72,7 +71,11 @@ class Trader:
         self.cursor.row += 1
         self.pending_bars += 1
         decision = self.agent.decide(self.market, self.account)
-        if decision is not None and (decision.requests or decision.closes_others):
+        if decision is None:
+            return None
+        if not isinstance(decision, Decision):
+            raise not_a_decision(decision)
+        if decision.requests or decision.closes_others:
             self.submit(decision)
         return decision
 
@@ -84,11 +87,8 @@ class Trader:
         return self.broker
 
     def submit(self, decision: Decision) -> None:
-        requests = []
-        for symbol, request in decision.requests.items():
-            if not abs(request.amount) < MAX_AMOUNT:
-                raise InputError(f"The agent asked for {request.amount} of {symbol}. Ask for a finite, real amount.")
-            requests.append((self.broker.panel.column(symbol), request))
+        column = self.broker.panel.column
+        requests = [(column(symbol), request) for symbol, request in checked_requests(decision).items()]
         broker = self.sync_broker()
         if decision.closes_others:
             broker.clear()

@@ -15,6 +15,7 @@ from paperdesk.agent import Agent
 from paperdesk.broker.enums import Reason, display_name
 from paperdesk.broker.terms import BENCHMARK_CASH
 from paperdesk.decisions import Decision
+from paperdesk.hooks import check_description
 from paperdesk.loading import make_benchmark
 from paperdesk.market.bars import CLOCK, blank_bars
 from paperdesk.market.news import News
@@ -145,7 +146,9 @@ def describe_decision(decision: Decision | None, market: MarketView) -> tuple[st
         "because": because,
     }
     detail = {name: value for name, value in detail.items() if value}
-    return str(decision.note)[:_MAX_NOTE_LENGTH], to_json(detail) if detail else None
+    description = str(decision.note)[:_MAX_NOTE_LENGTH], to_json(detail) if detail else None
+    check_description(*description)
+    return description
 
 
 @dataclass(frozen=True)
