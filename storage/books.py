@@ -12,6 +12,7 @@ import safetensors.numpy
 
 from paperdesk.broker.dtypes import ACCOUNT, ACCOUNT_STATE, POSITION, POSITION_STATE
 from paperdesk.broker.enums import Event, Reason, display_name
+from paperdesk.hooks import check_state, check_state_size
 from paperdesk.step import Trader
 
 from .ledger import RawConnection
@@ -37,6 +38,7 @@ to_json = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
 
 def pack_state(state: dict[str, Any]) -> PackedState:
     """Return an agent's state as JSON, and safetensors if it has arrays, else None. Raise TypeError if unstorable."""
+    check_state(state)
     arrays: dict[str, np.ndarray] = {}
 
     def packed(value: Any) -> Any:
@@ -54,7 +56,9 @@ def pack_state(state: dict[str, Any]) -> PackedState:
             return items if value_type is list else {_TAG: [value_type.__name__, items]}
         return _plain(value)
 
-    return to_json(packed(state)), safetensors.numpy.save(arrays) if arrays else None
+    values = to_json(packed(state))
+    check_state_size(len(values) + sum(array.nbytes for array in arrays.values()))
+    return values, safetensors.numpy.save(arrays) if arrays else None
 
 
 def unpack_state(values: str, packed_arrays: bytes | None) -> dict[str, Any]:
