@@ -84,6 +84,7 @@ class AccountSettings(Terms):
     model: Path | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     timeout: PositiveFloat = 60.0  # seconds that the agent may take for one bar
+    memory_gb: PositiveFloat = 1.0  # by which the agent may grow while it trades; within one call, twice as much
     train_days: PositiveInt | None = None  # the history to train on; by default six years, or 120 days if intraday
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
 
