@@ -15,8 +15,8 @@ from paperdesk.reporting.text import bar_label
 from ..daemon.queries.activity import why_report
 from ..daemon.queries.status import status_report
 from ..daemon.runtime.monitoring import configure_logs
-from ..daemon.runtime.scheduler import stopped_by_signals
 from ..daemon.settings import Config
+from ..daemon.supervision.supervisor import stopped_by_signals
 from ..storage.reader import open_reader
 from .output import console, print_json
 from .views.desk import render_status, render_why
@@ -86,7 +86,7 @@ def run_demo(seconds: float, as_json: bool) -> None:
             ThreadPoolExecutor() as pool,
         ):
             live.refresh()  # before the slow imports
-            from ..daemon.accounts.startup import RehearsalPeriod
+            from ..daemon.accounts.validation import RehearsalPeriod
             from ..daemon.daemon import run_daemon
 
             speed = (_LAST - _FIRST).total_seconds() / seconds if seconds else None

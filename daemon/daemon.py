@@ -2,25 +2,32 @@
 
 import math
 import threading
-from collections import deque
+import time
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 from paperdesk.market.venues import VENUES
 
 from ..storage import accounts
 from ..storage.database import DATABASE, daemon_lock, translate_errors
 from ..storage.ledger import Ledger
+from ..storage.reader import has_ledger
+from ..storage.tables import Command
 from .accounts import startup
 from .accounts.runner import AccountRunner
-from .accounts.startup import RehearsalPeriod, ValidatedAccount
+from .accounts.validation import RehearsalPeriod, ValidatedAccount, refuse_mistakes, validate_accounts
 from .context import DaemonContext
 from .data.market_data import MarketData
 from .retraining.scheduler import RetrainingScheduler
-from .runtime.guard import AgentFault, AgentTimeoutGuard
+from .runtime.guard import PluginGuard, describe_failure
 from .runtime.housekeeping import Housekeeping
 from .runtime.monitoring import Notifier, Systemd
 from .runtime.scheduler import Clock, RehearsalClock, run_until_done
 from .settings import AccountSettings, Config
+
+_FIRST_HOLD_SECONDS = 60.0  # for an account in whose step the worker is killed again and again
+# What bad values from a plugin can raise outside its own calls. The ledger's errors are none of these.
+_BAD_VALUE_ERRORS = ArithmeticError, AttributeError, LookupError, MemoryError, RuntimeError, TypeError, ValueError
 
 
 def run_daemon(
@@ -29,16 +36,28 @@ def run_daemon(
     period: RehearsalPeriod | None = None,
     speed: float | None = None,
     clock: Clock | None = None,
+    guard: PluginGuard | None = None,
 ) -> bool:
-    """Trade until `stop` is set or `period` is rehearsed. Return False if a rehearsal ends with an account failing."""
+    """Trade until `stop` is set or `period` is rehearsed. Return False if a rehearsal ends with an account failing.
+
+    Only with the `guard` of a supervised worker does the desk outlive a plugin that crashes, hangs or leaks.
+    """
     clock = clock or Clock()
+    guard = guard or PluginGuard()
     systemd = Systemd()
+    if guard.link.is_supervised:  # systemd listens to the main process
+        systemd.notify = partial(guard.link.send, "notify_systemd")
     with ExitStack() as stack:
-        guard = stack.enter_context(closing(AgentTimeoutGuard()))
-        market_data = MarketData(config, period and max(map(period.end, VENUES)))
+        is_new = not has_ledger(config.state_dir)
+        if not is_new:  # at once, so that the desk counts as running while a new worker starts
+            stack.enter_context(daemon_lock(config.state_dir))
+        market_data = MarketData(config, period and max(map(period.end, VENUES)), guard)
+        stack.enter_context(closing(market_data.adapters))
         notifier = stack.enter_context(closing(Notifier(config.settings.notify)))
-        validated = startup.validate_accounts(config, market_data, guard, period, clock.now())
-        stack.enter_context(daemon_lock(config.state_dir))
+        validated = validate_accounts(config, market_data, guard, period, clock.now())
+        if is_new:  # a refused config leaves no state behind
+            refuse_mistakes(config, validated, unedited=())
+            stack.enter_context(daemon_lock(config.state_dir))
         stack.enter_context(translate_errors(config.state_dir / DATABASE))
         ledger = stack.enter_context(closing(Ledger(config.state_dir)))
         if period:  # resume with the account that is furthest behind, so that none has to catch up
@@ -47,7 +66,10 @@ def run_daemon(
         context = DaemonContext(config, ledger, market_data, guard, clock, stop, notifier, systemd, is_live=not period)
         daemon = stack.enter_context(closing(TradingDaemon(context, validated, period)))
 
-        context.notice(None, "info", f"rehearsing {period.first} to {period.last}" if period else "started")
+        if last_death := guard.link.history.last_death:
+            context.notice(None, "warning", f"restarted, as {last_death}")
+        else:
+            context.notice(None, "info", f"rehearsing {period.first} to {period.last}" if period else "started")
         systemd.notify("READY=1")
         finished = run_until_done(daemon.work, clock, stop)
         systemd.notify("STOPPING=1")
@@ -73,7 +95,9 @@ class TradingDaemon:
         self._newest_settings_id = 0
         with context.ledger.session() as db:
             startup.bind_state_dir(db, context.config, period)
-            startup.refuse_changed_account(db, context.config, validated)
+            self._unedited = startup.unedited_accounts(db, context.config)
+            refuse_mistakes(context.config, validated, self._unedited)
+            startup.refuse_changed_account(db, context.config, validated, self._unedited)
             accounts.set_configured(db, self._validated)
         for account in validated:
             self._open(account)
@@ -121,30 +145,52 @@ class TradingDaemon:
 
     def _step_accounts(self, now: float) -> None:
         commands = accounts.pending_commands(self._context.ledger)
-        queue = deque(account_id for account_id, due in self._due.items() if due <= now or due == math.inf)
+        for account_id, due in self._due.items():
+            if due <= now or due == math.inf:
+                self._due[account_id] = self._take_turn(self.runners[account_id], now, commands[account_id])
 
-        def step_queued() -> None:
-            while queue:
-                account_id = queue[0]  # it stays in the queue meanwhile, so that a hang can be traced to it
-                self._due[account_id] = self.runners[account_id].work(now, commands[account_id])
-                queue.popleft()
+    def _take_turn(self, runner: AccountRunner, now: float, commands: list[Command]) -> float:
+        """Let one account work, and return when it is next due. Whatever goes wrong in it holds up no other."""
+        guard = self._context.guard
+        if guard.faults and self._apply_faults(runner):
+            return math.inf
+        guard.leaks.begin_turn(runner.name, runner.configured.memory_gb)
+        try:
+            return runner.work(now, commands)
+        except _BAD_VALUE_ERRORS as error:
+            runner.reload()
+            runner.hold(f"its agent's or feed's values cannot be used: {describe_failure(error)}")
+            return math.inf
+        finally:
+            guard.leaks.end_turn()
 
-        while queue:
-            try:
-                self._context.guard.supervise(step_queued)
-            except AgentFault as hang:
-                self.runners[queue[0]].fail(hang)
+    def _apply_faults(self, runner: AccountRunner) -> bool:
+        """Halt the account if its agent ended an earlier worker. Return whether it must wait, though not to blame."""
+        guard = self._context.guard
+        for fault in guard.faults_of(runner.name):
+            if fault.is_blamed and not fault.is_recorded:
+                runner.halt(fault.cause)
+                guard.mark_recorded(fault)
+            elif not fault.is_blamed and time.monotonic() < fault.retry_at(_FIRST_HOLD_SECONDS):
+                runner.hold(f"{fault.cause}, perhaps for lack of memory. It is tried again later")
+                return True
+            elif not fault.is_blamed:
+                guard.forget(fault.call.key)
+        return False
 
     def _open(self, validated: ValidatedAccount) -> None:
-        settings = validated.spec.settings
-        now = self._context.clock.now()
+        context, settings = self._context, validated.spec.settings
+        now = context.clock.now()
         start = self._period.start(settings.market) if self._period else now
-        with self._context.ledger.session() as db:
-            account, change = startup.upsert_account(db, self._context.registry, validated, start, now)
+        with context.ledger.session() as db:
+            account, change = accounts.find_account(db, validated.name), None
+            # What has failed to load, such as the config's model, must not be recorded as a change of settings.
+            if not (account and validated.problem and validated.name in self._unedited):
+                account, change = startup.upsert_account(db, context.registry, context.guard, validated, start, now)
         if account.archived_at is None:
             self._add_runner(account.id, settings)
         if change:
-            self._context.notice(account.name, "info", change)
+            context.notice(account.name, "info", change)
 
     def _add_runner(self, account_id: int, settings: AccountSettings) -> None:
         end = self._period.end(settings.market) if self._period else math.inf

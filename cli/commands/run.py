@@ -2,7 +2,9 @@
 
 import os
 import sys
-from typing import Annotated
+from datetime import date
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option, Typer
 
@@ -13,6 +15,10 @@ from ..options import DEFAULT_CONFIG, parse_span
 from ..output import emit, prints_to_stderr
 from ..views.desk import render_status
 from . import RUN_HEADING
+
+if TYPE_CHECKING:
+    from ...daemon.runtime.guard import PluginGuard
+    from ...daemon.settings import Config
 
 app = Typer()
 
@@ -45,24 +51,35 @@ def run(
     if speed is not None and not (start and 0 < speed < float("inf")):
         raise InputError(f"--speed {speed:g} must be above zero, and goes only with --from and --to.")
 
-    from ...daemon.runtime.monitoring import configure_logs
-    from ...daemon.runtime.scheduler import stopped_by_signals
-    from ...daemon.settings import Config
-    from ...storage.database import already_running, daemon_is_up
+    from ...daemon.supervision.supervisor import stopped_by_signals, supervise
 
-    loaded = Config(config)
-    if daemon_is_up(loaded.state_dir):
-        raise already_running(loaded.state_dir)
-    configure_logs(sys.stderr)
-    os.umask(0o077)
-    with stopped_by_signals() as stop, prints_to_stderr():
-        # These imports are slow, so they come after the signal handlers are in place.
-        from ...daemon.accounts.startup import RehearsalPeriod
-        from ...daemon.daemon import run_daemon
+    with stopped_by_signals() as stop:
+        from ...daemon.runtime.monitoring import Systemd
+        from ...daemon.settings import Config
+
+        loaded = Config(config)
+        os.umask(0o077)
+        with prints_to_stderr():
+            completed = supervise(partial(_trade, loaded, start, end, speed), stop, Systemd().notify)
+    if as_json or (start and completed is not None):
         from ...daemon.queries.status import status_report
 
-        completed = run_daemon(loaded, stop, RehearsalPeriod(start, end) if start and end else None, speed)
-    if as_json or start:
         emit(status_report(loaded.state_dir), as_json, render_status)
-    if not completed:
+    if completed is False:
         raise Exit(1)
+
+
+def _trade(config: "Config", first: date | None, last: date | None, speed: float | None, guard: "PluginGuard") -> bool:
+    """Run the daemon in the worker process, which alone makes the heavy imports."""
+    from ...storage.database import already_running, daemon_is_up
+
+    if daemon_is_up(config.state_dir):
+        raise already_running(config.state_dir)
+
+    from ...daemon.accounts.validation import RehearsalPeriod
+    from ...daemon.daemon import run_daemon
+    from ...daemon.runtime.monitoring import configure_logs
+
+    configure_logs(sys.stderr)
+    period = RehearsalPeriod(first, last) if first and last else None
+    return run_daemon(config, guard.link.stop, period, speed, guard=guard)

@@ -1,140 +1,21 @@
-"""Validating the config's accounts at start-up, offline and without writing, and then updating the ledger to match."""
+"""Updating the ledger at start-up to match the config's validated accounts."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from collections.abc import Collection
+from dataclasses import replace
 from shlex import quote
 from typing import Any
 
-from paperdesk.agent import DataNeeds, LearningAgent
 from paperdesk.errors import InputError
-from paperdesk.learning.model import Model
-from paperdesk.market.panel import Security
-from paperdesk.market.rules import Currency
-from paperdesk.market.times import midnight
-from paperdesk.market.venues import Market, currency_of
 from paperdesk.settings import without_secrets
 
 from ...storage import accounts
 from ...storage.ledger import OrmSession
 from ...storage.registry import Registry
 from ...storage.tables import Account, DeskInfo, SettingsVersion
-from ..data.market_data import MarketData
-from ..runtime.guard import LOAD_TIMEOUT_SECONDS, AgentFault, AgentTimeoutGuard
-from ..settings import Config, plugin_name
+from ..runtime.guard import AgentFault, PluginGuard, load_call
+from ..settings import FEED_KEYS, AccountSettings, Config, plugin_name
 from .spec import AccountSpec
-
-
-@dataclass(frozen=True)
-class RehearsalPeriod:
-    """The first and last date of a rehearsal, which is a run of the daemon over past data on a faster clock."""
-
-    first: date
-    last: date
-
-    def start(self, market: Market) -> int:
-        return midnight(self.first, market)
-
-    def end(self, market: Market) -> int:
-        return midnight(self.last + timedelta(days=1), market)
-
-
-@dataclass(frozen=True)
-class ValidatedAccount:
-    """An account of the config file that has passed the start-up checks, with what they found out about it."""
-
-    name: str
-    spec: AccountSpec
-    symbols: tuple[str, ...]  # empty if only a remote data service knows them
-    currency: Currency
-    start: float
-
-
-def validate_accounts(
-    config: Config, market_data: MarketData, guard: AgentTimeoutGuard, period: RehearsalPeriod | None, now: float
-) -> list[ValidatedAccount]:
-    if not config.settings.accounts:
-        raise InputError(f"{config.path} has no accounts. Add a table such as [accounts.first].")
-    validated_accounts = []
-    for name in config.settings.accounts:
-        try:
-            validated_accounts.append(validate_account(config, name, market_data, guard, period, now))
-        except InputError as error:
-            raise InputError(f"{config.path}: accounts.{name}: {error}") from None
-    return validated_accounts
-
-
-def validate_account(
-    config: Config,
-    name: str,
-    market_data: MarketData,
-    guard: AgentTimeoutGuard,
-    period: RehearsalPeriod | None,
-    now: float,
-) -> ValidatedAccount:
-    """Check the named account's config and return the findings, or raise InputError. An agent with a bug passes."""
-    settings = config.settings.accounts[name]
-    settings.dated_rates(settings.market)  # refuses bad rates
-    model = Model.load(config.folder / settings.model.expanduser()) if settings.model else None
-    spec = AccountSpec(settings, config.folder, model)
-    agent = untrained_cls = params = None
-    needs = DataNeeds()
-    history = 1
-    with _only_input_errors():
-        if guard.call(lambda: spec.needs_first_model, LOAD_TIMEOUT_SECONDS):
-            _, untrained_cls, params = spec.require_trainable()
-            needs = DataNeeds.to_train(untrained_cls, params)
-        else:
-            loaded = agent = guard.call(spec.make_agent, LOAD_TIMEOUT_SECONDS)
-            needs, history = guard.call(lambda: (DataNeeds.to_trade(loaded), loaded.history), LOAD_TIMEOUT_SECONDS)
-
-    if settings.retrain.every_days and agent and not isinstance(agent, LearningAgent):
-        raise InputError(f"{settings.agent} learns nothing, so it cannot be retrained. Remove retrain.every_days.")
-
-    want = spec.want(needs)
-    symbols = settings.chosen_symbols
-    labels = None
-    start = period.start(settings.market) if period else now
-    market_data.adapters_of(settings).check(want)
-    market_data.check_fields(settings, want)
-    securities = [Security(symbol) for symbol in symbols]
-    if market_data.is_direct(settings):
-        cache = market_data.cache_for(settings, want)
-        cache.load_with_warm_up(start, history, start)
-        symbols, securities = spec.traded_symbols(cache.panel), cache.panel.securities
-        if period:
-            cache.ensure_loaded(start, start)
-            cache.panel.rows(period.first, period.last)  # refuses a period without bars
-            labels = cache.panel.clock["time"] if market_data.adapters[settings.feed[0]].feed.version() else None
-        if spec.benchmark:
-            cache.panel.column(spec.benchmark)  # refuses an unknown symbol
-
-    def try_agent() -> None:
-        if untrained_cls:
-            untrained_cls.check_training(params, settings.market, symbols)
-            untrained_cls.check_interval(settings.market, want.interval)
-        elif agent and symbols:
-            agent.prepare(settings.market, want.interval, symbols)
-            if labels is not None:
-                agent.check_times(labels, want.interval)
-
-    with _only_input_errors():
-        guard.call(try_agent, LOAD_TIMEOUT_SECONDS)
-    spec.require_known_rules(securities)
-    currency = currency_of(settings.market, [*want.symbols, *symbols])
-    settings.opening_cash(currency)  # refuses a bad amount
-    return ValidatedAccount(name, spec, symbols, currency, start)
-
-
-@contextmanager
-def _only_input_errors() -> Iterator[None]:
-    """Suppress an AgentFault in the block, unless an InputError caused it, which is then raised in its place."""
-    try:
-        yield
-    except AgentFault as fault:
-        if isinstance(fault.__cause__, InputError):
-            raise fault.__cause__ from None
+from .validation import RehearsalPeriod, ValidatedAccount
 
 
 def bind_state_dir(db: OrmSession, config: Config, period: RehearsalPeriod | None) -> None:
@@ -150,7 +31,26 @@ def bind_state_dir(db: OrmSession, config: Config, period: RehearsalPeriod | Non
     accounts.save(db, desk)
 
 
-def refuse_changed_account(db: OrmSession, config: Config, validated_accounts: list[ValidatedAccount]) -> None:
+def unedited_accounts(db: OrmSession, config: Config) -> set[str]:
+    """Return the names of the accounts whose tables in the config are as the ledger last recorded them."""
+
+    def comparable(settings: AccountSettings) -> dict[str, Any]:
+        return settings.model_dump(exclude={"retrain": {"memory_gb", "hours"}})  # no version records a change in these
+
+    unedited = set()
+    for name, settings in config.settings.accounts.items():
+        account = accounts.find_account(db, name)
+        if account and account.shadow_of is None and (version := accounts.newest_settings(db, account.id)):
+            recorded = AccountSpec.from_ledger(version, settings, config.folder, None).settings
+            has_same_feeds = all(tuple(version.config.get(key, ())) == getattr(settings, key) for key in FEED_KEYS)
+            if has_same_feeds and comparable(recorded) == comparable(settings):
+                unedited.add(name)
+    return unedited
+
+
+def refuse_changed_account(
+    db: OrmSession, config: Config, validated_accounts: list[ValidatedAccount], unedited: Collection[str]
+) -> None:
     """Raise InputError if the config changes the agent, market, interval, currency or cash of an account with steps.
 
     An account without steps has no history to falsify, so it is archived to make way for a new one.
@@ -163,6 +63,10 @@ def refuse_changed_account(db: OrmSession, config: Config, validated_accounts: l
         if account.shadow_of is not None:
             raise InputError(f"{config.path}: accounts.{account.name} is a shadow account's name. Choose another.")
         account.agent = plugin_name(account.agent)  # earlier releases stored the name as it was typed
+        if validated.name in unedited:  # if its feed now has another currency, only this account waits
+            continue
+        if validated.problem and not validated.symbols:  # only its feed could have told the currency
+            validated = replace(validated, currency=account.currency_rules())
         for field, value in _fixed_facts(validated).items():
             if getattr(account, field) == value:
                 continue
@@ -188,7 +92,7 @@ def _fixed_facts(validated: ValidatedAccount) -> dict[str, Any]:
 
 
 def upsert_account(
-    db: OrmSession, registry: Registry, validated: ValidatedAccount, start: float, now: float
+    db: OrmSession, registry: Registry, guard: PluginGuard, validated: ValidatedAccount, start: float, now: float
 ) -> tuple[Account, str | None]:
     """Open the account at `start`, or record its changed settings. Return it, and a log line or None if unchanged."""
     account = accounts.find_account(db, validated.name)
@@ -207,7 +111,7 @@ def upsert_account(
         configured_model=configured_model and registry.add(configured_model),
     )
     names_new_model = configured_model and not (old and old.configured_model == new.configured_model)
-    if old and not names_new_model and _model_still_fits(old.model, registry, validated):
+    if old and not names_new_model and _model_still_fits(old.model, registry, guard, validated):
         new.model, new.model_last = old.model, old.model_last
     elif configured_model:
         new.model, new.model_last = new.configured_model, str(configured_model.manifest.last)
@@ -229,18 +133,24 @@ def upsert_account(
     return account, f"settings changed: {', '.join(changed) or 'model path'}"
 
 
-def _model_still_fits(digest: str | None, registry: Registry, validated: ValidatedAccount) -> bool:
-    """Return whether the stored model `digest` works with the account's new settings, and True if it is damaged."""
+def _model_still_fits(digest: str | None, registry: Registry, guard: PluginGuard, validated: ValidatedAccount) -> bool:
+    """Return whether the stored model `digest` works with the account's new settings, and True if that is unknown."""
     if digest is None:
         return False
+    if validated.problem:
+        return True
     try:
         spec = replace(validated.spec, model=registry.get(digest))
     except InputError:
         return True  # a damaged model holds up its account until it is restored, and is not quietly replaced
-    try:
+
+    def try_model() -> None:
         agent = spec.make_agent()
         if validated.symbols:
             agent.prepare(spec.settings.market, spec.interval, validated.symbols)
-    except InputError:
-        return False
+
+    try:
+        guard.call(try_model, load_call(validated.name, spec.settings))
+    except AgentFault as fault:
+        return not isinstance(fault.__cause__, InputError)
     return True

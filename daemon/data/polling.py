@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from paperdesk.errors import join_names
+from paperdesk.errors import describe_exception, join_names
+from paperdesk.fetching.remote import Unavailable
 from paperdesk.fetching.store import Store
 from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.market.times import MINUTE
@@ -49,7 +50,10 @@ class PollingThreads:
         def repeat(work: Callable[[StoreUpdater, Callable[[], float], threading.Event], None]) -> None:
             while not stop.is_set():
                 for updater in [updater for updater in self.updaters if updater.start < math.inf]:
-                    work(updater, now, stop)
+                    try:
+                        work(updater, now, stop)
+                    except Exception as error:  # whatever a feed has returned, the thread goes on
+                        updater.trouble, self._busy_since = Unavailable(describe_exception(error)), None
                 stop.wait(_LOOK_EVERY)
 
         has_news = self.updaters[0].adapters.live_news

@@ -1,92 +1,203 @@
-"""Running an agent's code under a time limit, so that an error or a hang in it harms no other account."""
+"""Calling a plugin's code so that an error harms no other account, and so that a crash or a hang can be traced."""
 
-import ctypes
-import math
+import os
+import sys
 import threading
-import time
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from contextlib import suppress
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from paperdesk.errors import describe_exception
 
+from ..supervision.leaks import LeakMeter
+from ..supervision.protocol import LOAD, REPLAY, STEP, Fault, FaultKey, Link, PluginCall, Slot
+from ..supervision.signal_stack import give_thread_a_signal_stack
+
+if TYPE_CHECKING:
+    from ..settings import AccountSettings
+
 Result = TypeVar("Result")
-LOAD_TIMEOUT_SECONDS = 120.0  # imports are slow, so loading an agent is not held to its account's timeout
-_CHECK_EVERY = 0.1
+_IMPORT_SECONDS = 30.0
+_MAX_CAUSE_LENGTH = 1_000
+_LIBRARY_THREADS = "formulas"  # this pool serves every account, whichever one's call happens to start it
 
 
 class AgentFault(Exception):
-    """Raised when an agent's code times out or raises an error, which is then this exception's `__cause__`."""
+    """Raised when an agent has crashed or hung, or raises an error, which is then this exception's `__cause__`."""
 
 
-class AgentTimeoutGuard:
-    """Runs the daemon's work on a worker thread, and abandons that thread for a new one if an agent hangs it.
+def load_timeout(timeout: float) -> float:
+    """Return the seconds that a plugin with this limit for one call may take to load, since imports are slow."""
+    return _IMPORT_SECONDS + 2 * timeout
 
-    Passing each decision to another thread would cost more than the step, so a whole round of accounts
-    goes there at once, and `call` only sets a deadline around each part that is an agent's code.
+
+def load_call(account: str, settings: "AccountSettings") -> PluginCall:
+    return PluginCall("account", account, LOAD, load_timeout(settings.timeout), settings.memory_gb)
+
+
+def step_call(account: str, settings: "AccountSettings") -> PluginCall:
+    return PluginCall("account", account, STEP, settings.timeout, settings.memory_gb)
+
+
+def describe_failure(error: BaseException) -> str:
+    """Return a short description of a plugin's error that can be stored and printed, whatever the error holds."""
+    try:
+        text = describe_exception(error)
+    except BaseException:  # its `__str__` is the plugin's code too
+        text = type(error).__name__
+    if len(text) > _MAX_CAUSE_LENGTH:
+        text = f"{text[: _MAX_CAUSE_LENGTH - 100]}…{text[-99:]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+class PluginGuard:
+    """Notes in shared memory which plugin each thread is calling, for a supervisor that enforces the call's limits.
+
+    It is created on the thread that steps the accounts. Without a supervisor it only handles errors.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, link: Link | None = None) -> None:
+        self.link = link or Link()
+        self.faults = self.link.history.faults
+        self.leaks = LeakMeter(self.link.shared)
+        self._numbers: dict[PluginCall, int] = {}
         self._lock = threading.Lock()
-        self._start()
+        self._free_slots: list[Slot] = list(reversed(self.link.shared.slots))
+        self._local = threading.local()
+        self._working_slot = self._claim_slot()
+        self._folder = os.getcwd()  # noqa: PTH109
+        self._is_fork = False
 
-    def supervise(self, work: Callable[[], Result]) -> Result:
-        """Return the result of `work`, run on the worker thread. Raise AgentFault if a `call` in it times out."""
-        self._work.put(work)
-        while True:
+    def call(self, agent_code: Callable[[], Result], call: PluginCall, bar: int = 0) -> Result:
+        """Return the result of an agent's code. Raise AgentFault if it fails, or if such a call has ended a worker.
+
+        A step is tried again, since only an account that was resumed gets here. So is a replay that one of the agent's
+        threads has ended, but without those threads, which may have had no part in its decisions.
+        """
+        fault = self.faults.get(call.key) if self.faults else None
+        if fault and call.stage != STEP and not (call.stage == REPLAY and fault.is_from_own_thread):
+            raise AgentFault(fault.cause)
+
+        def attempt() -> Result:
             try:
-                result, error = self._outcomes.get(timeout=_CHECK_EVERY)
-            except Empty:
-                with self._lock:
-                    if time.monotonic() > self._deadline:
-                        self._abandon()
-                        raise AgentFault(f"it did not answer within {self._timeout:g} s") from None
-            else:
-                if error:
-                    raise error
-                return result
+                return agent_code()
+            except BaseException as error:
+                raise AgentFault(describe_failure(error)) from error
 
-    def call(self, agent_code: Callable[[], Result], timeout: float) -> Result:
-        """Return the result of an agent's code. Raise AgentFault if it fails or takes more than `timeout` seconds."""
-        thread = threading.current_thread()
-        if thread is not self._thread:
-            return self.supervise(lambda: self.call(agent_code, timeout))
-        self._timeout = timeout
-        self._deadline = time.monotonic() + timeout
+        result = self.watch(attempt, call, bar)
+        if call.stage != STEP:
+            self.leaks.skip_to_next_step()
+        elif self.leaks.is_over_limit(call):  # only a new process is sure to give the memory back
+            self.link.send("leaked", call)
+            threading.Event().wait()
+        return result
+
+    def watch(self, plugin_code: Callable[[], Result], call: PluginCall, bar: int = 0) -> Result:
+        """Return the result of a plugin's code, which runs under the limits of `call`. Its errors pass through."""
+        slot = getattr(self._local, "slot", None) or self._claim_slot()
+        if slot.call:  # the plugin is calling itself
+            return plugin_code()
+        is_working_thread = slot is self._working_slot
+        was_measuring = is_working_thread and call.kind == "feed" and self.leaks.pause()
+        streams, recursion_limit = (sys.stdout, sys.stderr), sys.getrecursionlimit()
+        slot.serial += 1
+        slot.bar = bar or slot.bar
+        slot.call = self._numbers.get(call) or self._register(call)
         try:
-            return agent_code()
-        except BaseException as error:
-            raise AgentFault(describe_exception(error)) from error
+            return copy_context().run(plugin_code)  # numpy keeps its handling of errors in the context
         finally:
-            with self._lock:
-                if thread is not self._thread:  # this thread was abandoned, and must touch nothing more
-                    raise SystemExit
-                self._deadline = math.inf
+            if self._is_fork:  # two daemons must not write one ledger
+                os._exit(0)
+            slot.call = 0
+            if is_working_thread:
+                sys.setrecursionlimit(recursion_limit)
+                sys.stdout, sys.stderr = streams
+                self._restore_folder()
+            if was_measuring:
+                self.leaks.resume()
 
-    def close(self) -> None:
-        self._work.put(None)
+    def once(self, name: str, work: Callable[[], Result]) -> Result:
+        """Return the result of `work`, or the one that an earlier worker got under this name."""
+        results = self.link.history.results
+        if name not in results:
+            results[name] = work()
+            self.link.send("keep_result", name, results[name])
+        return results[name]
 
-    def _start(self) -> None:
-        self._work: SimpleQueue[Callable[[], Any] | None] = SimpleQueue()
-        self._outcomes: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-        self._deadline = math.inf
-        self._thread = threading.Thread(target=_serve, args=(self._work, self._outcomes), name="desk", daemon=True)
-        self._thread.start()
+    def faults_of(self, account: str) -> list[Fault]:
+        return [self.faults[key] for stage in (LOAD, STEP) if (key := ("account", account, stage)) in self.faults]
 
-    def _abandon(self) -> None:
-        # Python cannot kill a thread, and one left in a busy loop would take a core and compete for the GIL for good.
-        # This documented C function is the only way to raise an exception in another thread. It takes effect at the
-        # next bytecode, so a thread that is stuck in C code lives on until that returns, and `call` then ends it.
-        # A process could be killed, but every step would have to copy the bars and the agent's state to and from it.
-        thread = ctypes.c_ulong(self._thread.ident or 0)
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(SystemExit))
-        self.close()
-        self._start()
+    def fails_to_load(self, account: str) -> bool:
+        return ("account", account, LOAD) in self.faults
 
+    def forget_faults(self, account: str) -> None:
+        for fault in self.faults_of(account):
+            self.forget(fault.call.key)
 
-def _serve(queue: SimpleQueue[Callable[[], Any] | None], outcomes: SimpleQueue[Any]) -> None:
-    while work := queue.get():
+    def mark_recorded(self, fault: Fault) -> None:
+        self.faults[fault.call.key] = fault._replace(is_recorded=True)
+        self.link.send("update_fault", fault.call.key, self.faults[fault.call.key])
+
+    def forget(self, key: FaultKey) -> None:
+        """Let the plugin be called again."""
+        if self.faults.pop(key, None):
+            self.link.send("update_fault", key, None)
+
+    def follow_plugins_threads(self) -> None:
+        """Make each thread that a plugin starts count as that plugin's, for the rest of this process's life."""
+        start = threading.Thread.start
+
+        # The standard library has no hook for the start of a thread that also tells who started it.
+        def start_as_plugins_own(thread: threading.Thread) -> None:
+            slot = getattr(self._local, "slot", None)
+            if slot and slot.call and not thread.name.startswith(_LIBRARY_THREADS):
+                thread.run = self._as_plugins_own(thread.run, slot.call)
+            start(thread)
+
+        threading.Thread.start = start_as_plugins_own  # pyright: ignore[reportAttributeAccessIssue]
+        os.register_at_fork(after_in_child=self._detach)
+
+    def _as_plugins_own(self, run: Callable[[], Any], number: int) -> Callable[[], None]:
+        call = list(self._numbers)[number - 1]
+        if call.stage == REPLAY and call.key in self.faults:
+            return lambda: None
+
+        def run_in_slot() -> None:
+            slot = self._claim_slot()
+            slot.serial += 1
+            slot.is_plugins_own, slot.call = True, number
+            try:
+                run()
+            finally:
+                slot.call, slot.is_plugins_own, slot.ident = 0, False, 0
+                self._free_slots.append(slot)
+
+        return run_in_slot
+
+    def _detach(self) -> None:
+        """Keep a process that a plugin has forked from writing to the shared memory."""
+        self._is_fork = True
+        self._free_slots.clear()
+
+    def _claim_slot(self) -> Slot:
         try:
-            outcomes.put((work(), None))
-        except BaseException as error:
-            outcomes.put((None, error))
+            slot = self._free_slots.pop()
+        except IndexError:
+            slot = Slot()  # the supervisor does not see this one
+        slot.ident, slot.native_id = threading.get_ident(), threading.get_native_id()
+        self._local.slot = slot
+        if self.link.is_supervised:
+            give_thread_a_signal_stack()
+        return slot
+
+    def _register(self, call: PluginCall) -> int:
+        with self._lock:
+            if call not in self._numbers:
+                self.link.send("register_call", call)
+                self._numbers[call] = len(self._numbers) + 1
+            return self._numbers[call]
+
+    def _restore_folder(self) -> None:
+        with suppress(OSError):
+            os.chdir(self._folder)

@@ -1,14 +1,11 @@
 """Running the daemon's work on APScheduler, by the real clock or by a rehearsal's faster one over past dates."""
 
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import UTC
 
-from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.date import DateTrigger
 
@@ -16,6 +13,7 @@ from paperdesk.market.times import utc_datetime
 
 Job = Callable[[], float | None]  # does what is due; returns when more will be, or None when all is done
 _MAX_SLEEP = 2.0  # waking this often notices late bars, a finished training, and a system clock that has jumped
+_LOOK_FOR_STOP_EVERY = 0.2
 
 
 class Clock:
@@ -55,43 +53,27 @@ class RehearsalClock(Clock):
 
 
 def run_until_done(job: Job, clock: Clock, stop: threading.Event) -> bool:
-    """Call `job` now and at the times it returns, never cutting it short. Return True on its None, False on `stop`."""
+    """Call `job` now and at the times it returns, never cutting it short. Return True on its None, False on `stop`.
+
+    The job runs on the calling thread, so that a plugin is loaded and stepped on one thread.
+    """
     # A late run is never dropped: the job catches up from the ledger.
     scheduler = BackgroundScheduler(
-        executors={"default": ThreadPoolExecutor(1)}, job_defaults={"misfire_grace_time": None}, timezone=UTC
+        executors={"default": DebugExecutor()}, job_defaults={"misfire_grace_time": None}, timezone=UTC
     )
-    outcome: Future[None] = Future()
-    planning = threading.Lock()  # shutting down holds the scheduler's locks while it waits for the job
-
-    def tick() -> None:
-        try:
+    alarm = threading.Event()
+    scheduler.start()
+    try:
+        while not stop.is_set():
             clock.wake()
             due = job()
-            with planning:
-                if due is None:
-                    outcome.set_result(None)
-                elif not stop.is_set():
-                    scheduler.add_job(tick, DateTrigger(utc_datetime(clock.alarm(due)), UTC))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    outcome.add_done_callback(lambda _: stop.set())
-    scheduler.add_job(tick)
-    scheduler.start()
-    stop.wait()
-    with planning:
-        scheduler.pause()
-    scheduler.shutdown()
-    return outcome.done() and outcome.result() is None
-
-
-@contextmanager
-def stopped_by_signals() -> Iterator[threading.Event]:
-    """Yield an event that SIGTERM or Ctrl-C sets, and restore the previous signal handlers afterwards."""
-    stop = threading.Event()
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGTERM, signal.SIGINT)}
-    try:
-        yield stop
+            if due is None:
+                return True
+            if not stop.is_set() and (wake_at := clock.alarm(due)) > time.time():
+                scheduler.add_job(alarm.set, DateTrigger(utc_datetime(wake_at), UTC))
+                while not (alarm.wait(_LOOK_FOR_STOP_EVERY) or stop.is_set()):
+                    pass
+                alarm.clear()
+        return False
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        scheduler.shutdown()
