@@ -84,10 +84,19 @@ class AccountRunner:
 
     def fail(self, fault: AgentFault) -> None:
         """Record a fault and stop asking the agent. If it never loaded and newer settings wait, use those instead."""
-        if self._skip_unloadable_version():
-            return
+        if not self._skip_unloadable_version():
+            self.halt(str(fault))
+
+    def hold(self, cause: str) -> None:
+        """Record a failure that is not the agent's, for which the account waits."""
+        self._set_waiting(cause, troubled=True)
+
+    def halt(self, cause: str) -> None:
+        """Record the agent's fault, and stop asking it. An account that is halted already keeps its first cause."""
         self._loaded = self._session = None
-        cause = self._context.redact(str(fault))
+        if self.account.fault:
+            return
+        cause = self._context.redact(cause)
         with self._ledger.transaction():
             self._ledger.update(self.account, fault=cause)
             self._context.notice(self.name, "error", f"halted, as the agent failed: {cause}", alert=True)
@@ -107,7 +116,7 @@ class AccountRunner:
         cache = self._loaded.cache
         cache.ensure_loaded(self.closed_at, now, self._context.is_live)
         if self._session is None and cache.next_close(self.closed_at, False) <= now:  # a new session needs its warm-up
-            cache.load_with_warm_up(self.closed_at, self._loaded.agent.history, now)
+            cache.load_with_warm_up(self.closed_at, self._loaded.agent.declared.history, now)
         first, stop = cache.closing_after(self.closed_at), cache.closing_after(min(now, self._end))
         self._report_absences(cache, now)
         if first >= stop:
@@ -178,8 +187,7 @@ class AccountRunner:
         """Take one bar's step, and commit its inputs, decision, fills, books and agent state in one transaction."""
         context, account = self._context, self.account
         calendar, interval = loaded.cache.calendar, loaded.cache.want.interval
-        guarded = partial(context.guard.call, timeout=loaded.spec.settings.timeout)
-        result = session.step(guarded, failed=bool(account.fault), paused=account.paused)
+        result = session.step(partial(loaded.ask, label), failed=bool(account.fault), paused=account.paused)
 
         now = context.clock.now()
         caught_up = now > calendar.next_open(closed_at) + min(interval, HOUR)

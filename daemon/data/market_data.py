@@ -18,7 +18,9 @@ from paperdesk.fileio import write_atomically
 from paperdesk.market.calendar import Calendar, calendar_of
 from paperdesk.market.liquidity import estimation_start
 
+from ..runtime.guard import PluginGuard
 from ..settings import AccountSettings, Config
+from .feed_pool import FeedPool
 from .panel_cache import Absences, BarReader, PanelCache
 from .polling import PollingThreads
 from .readers import FieldReader, LiveLocalReader, LiveStoreReader, LocalReader, StoreReader, require_fields
@@ -37,9 +39,9 @@ class MarketData:
     `rehearsal_end` is the time up to which a rehearsal needs bars, and is None on a live desk.
     """
 
-    def __init__(self, config: Config, rehearsal_end: float | None = None) -> None:
+    def __init__(self, config: Config, rehearsal_end: float | None = None, guard: PluginGuard | None = None) -> None:
         self._config, self._rehearsal_end = config, rehearsal_end
-        self.adapters = {name: adapter_of(config, name) for name in config.settings.feeds}
+        self.adapters = FeedPool(config, adapter_of, guard, is_live=rehearsal_end is None)
         self.pollers: dict[tuple[str, FeedChains], PollingThreads] = {}
         self.new_absences: dict[int, Absences] = {}  # by account, until the user has been told
         self._stores: dict[str, Store] = {}
