@@ -14,7 +14,7 @@ from ..storage.registry import Registry
 from ..storage.steps import JournalRow
 from ..storage.tables import Notice
 from .data.market_data import MarketData
-from .runtime.guard import AgentTimeoutGuard
+from .runtime.guard import PluginGuard
 from .runtime.monitoring import Notifier, Systemd
 from .runtime.scheduler import Clock
 from .settings import Config
@@ -29,7 +29,7 @@ class DaemonContext:
     config: Config
     ledger: Ledger
     market_data: MarketData
-    guard: AgentTimeoutGuard
+    guard: PluginGuard
     clock: Clock
     stop: threading.Event
     notifier: Notifier

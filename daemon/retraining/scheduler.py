@@ -21,7 +21,7 @@ from ..accounts.spec import AccountSpec
 from ..accounts.training import require_training_bars
 from ..context import DaemonContext
 from ..data.panel_cache import Pending
-from ..runtime.guard import LOAD_TIMEOUT_SECONDS, AgentFault
+from ..runtime.guard import AgentFault, load_call
 from .challenger import ChallengerEvaluator, RetrainingResult, recorded_returns
 
 
@@ -140,7 +140,7 @@ class RetrainingScheduler:
         with self._ledger.session() as db:
             selected_until = model_history.selected_until(db, digest)
         evaluator = ChallengerEvaluator(context.config, champion, selected_until, min(asked_at, runner.closed_at))
-        context.guard.call(champion.require_trainable, LOAD_TIMEOUT_SECONDS)
+        context.guard.call(champion.require_trainable, load_call(runner.name, runner.configured))
         require_training_bars(context.market_data, champion, evaluator.trains_until)
         limits = runner.configured.retrain
         return BackgroundProcess(partial(evaluator.retrain, folder), limits.memory_gb, limits.hours)
