@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import suppress
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -30,10 +30,10 @@ from paperdesk.settings import Redactor
 from ..storage.database import DATABASE, check_integrity
 from ..storage.reader import has_ledger, open_reader
 from ..storage.registry import Registry
-from .accounts.startup import validate_account
+from .accounts.validation import validate_account
 from .data.market_data import MarketData
 from .data.panel_cache import absences_of
-from .runtime.guard import AgentTimeoutGuard
+from .runtime.guard import AgentFault, PluginGuard
 from .runtime.monitoring import Notifier
 from .settings import AccountSettings, Config
 
@@ -47,10 +47,10 @@ class CheckWarning(Exception):
     """Raised by one of `doctor`'s checks for a finding that is worth knowing but does not stop the desk."""
 
 
-def run_checks(config: Config, send_test: bool = False) -> dict[str, Any]:
+def run_checks(config: Config, send_test: bool, guard: PluginGuard) -> dict[str, Any]:
     """Check a desk's accounts, feeds and machine. Return each check's result, and `ok` if none of them failed."""
     settings = config.settings
-    market_data = MarketData(config)
+    market_data = MarketData(config, guard=guard)
     redact = Redactor(settings)
 
     def run(name: str, check: Callable[..., str], *arguments: Any) -> dict[str, str]:
@@ -69,9 +69,13 @@ def run_checks(config: Config, send_test: bool = False) -> dict[str, Any]:
         assumptions = adapter.remote.assumptions() if outcome["result"] == "ok" else {}
         return [outcome, *(run(f"{feed}: {name}", _check_assumption, test) for name, test in assumptions.items())]
 
-    remote = [adapter for adapter in market_data.adapters.values() if adapter.remote]
+    remote = []
+    for name in market_data.adapters:
+        market_data.adapters.check_keys(name)
+        with suppress(InputError):  # the checks of its accounts report it
+            remote += [market_data.adapters[name]] if market_data.adapters[name].remote else []
     markets = sorted({account.market for account in settings.accounts.values()})
-    with ThreadPoolExecutor(len(remote) or 1) as pool, closing(AgentTimeoutGuard()) as guard:
+    with ThreadPoolExecutor(len(remote) or 1) as pool:
         probes = pool.map(probe, remote)  # these wait for the network while the local checks run
         checks = [
             *(run(f"account {name}", _check_account, config, name, market_data, guard) for name in settings.accounts),
@@ -86,8 +90,10 @@ def run_checks(config: Config, send_test: bool = False) -> dict[str, Any]:
     return {"ok": all(check["result"] != "failed" for check in checks), "checks": checks}
 
 
-def _check_account(config: Config, name: str, market_data: MarketData, guard: AgentTimeoutGuard) -> str:
+def _check_account(config: Config, name: str, market_data: MarketData, guard: PluginGuard) -> str:
     validated = validate_account(config, name, market_data, guard, None, time.time())
+    if problem := validated.problem:
+        raise InputError(f"The agent failed: {problem}") if isinstance(problem, AgentFault) else problem
     settings = validated.spec.settings
     symbols = validated.symbols[0] if len(validated.symbols) == 1 else f"{len(validated.symbols):,} symbols"
     detail = f"{settings.agent} on {settings.universe or symbols}, {settings.interval}"

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -16,6 +16,9 @@ from ..output import emit, emit_checks, print_line, prints_to_stderr, progress_b
 from ..templates import write_agent, write_config
 from ..views import admin as views
 from . import ADMIN_HEADING, AGENTS_HEADING
+
+if TYPE_CHECKING:
+    from ...daemon.runtime.guard import PluginGuard
 
 app = Typer()
 new_app = Typer(help="Write a working file to start from.", no_args_is_help=True)
@@ -42,10 +45,16 @@ def doctor(
     as_json: opt.AsJson = False,
 ) -> None:
     """Check the accounts, feeds, calendars, clock, disk, ledger and models. Exits with 1 if one fails."""
-    from ...daemon.doctor import run_checks
     from ...daemon.settings import Config
+    from ...daemon.supervision.supervisor import supervise_check
 
-    emit_checks(run_checks(Config(config), notify), as_json, views.render_checks)
+    def check(guard: "PluginGuard") -> dict[str, Any]:
+        from ...daemon.doctor import run_checks
+
+        return run_checks(loaded, notify, guard)
+
+    loaded = Config(config)
+    emit_checks(supervise_check(check), as_json, views.render_checks)
 
 
 @app.command(rich_help_panel=ADMIN_HEADING)
@@ -81,12 +90,16 @@ def verify(
 ) -> None:
     """Replay the recorded inputs, and compare every decision, fill and balance. Exits with 1 on a difference."""
     from ...daemon.settings import Config
-    from ...daemon.verification.verifier import verify_desk
+    from ...daemon.supervision.supervisor import supervise_check
+
+    def check(guard: "PluginGuard") -> dict[str, Any]:
+        from ...daemon.verification.verifier import verify_desk
+
+        with prints_to_stderr(), progress_bar("Verifying", estimates=True) as progress:
+            return verify_desk(loaded, account, progress, guard=guard)
 
     loaded = Config(config)
-    with prints_to_stderr(), progress_bar("Verifying", estimates=True) as progress:
-        report = verify_desk(loaded, account, progress)
-    emit_checks(report, as_json, views.render_verification)
+    emit_checks(supervise_check(check), as_json, views.render_verification)
 
 
 @new_app.command()

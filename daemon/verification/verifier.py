@@ -26,15 +26,20 @@ from ...storage.steps import UNREADABLE_ROW_ERRORS, JournalRow, RecordedAccount,
 from ...storage.tables import Account, JournalEntry, RuleChange, SessionStart, SettingsVersion
 from ..accounts.session import AGENT_FAILED, Decide, SessionLayout, StepResult, TradingSession, fingerprints
 from ..accounts.spec import AccountSpec
+from ..runtime.guard import AgentFault, PluginGuard, load_call
 from ..settings import AccountSettings, Config
+from ..supervision.protocol import REPLAY, PluginCall
 from .reconciliation import Mismatch, Reconciler
 
 _CELLS_AT_ONCE, _MAX_BARS_AT_ONCE = 250_000, 4_096
 _TOLERANCE = 1e-9  # a feature that is computed for many bars at once may differ in its last bits
 
 
-def verify_desk(config: Config, name: str | None, progress: Callable[[int, int, str], None]) -> dict[str, Any]:
+def verify_desk(
+    config: Config, name: str | None, progress: Callable[[int, int, str], None], guard: PluginGuard | None = None
+) -> dict[str, Any]:
     """Replay the account `name`, or all. Return a report on each, and `ok` if every one matches the ledger."""
+    guard = guard or PluginGuard()
     with open_reader(config.state_dir) as reader:
         accounts = reader.accounts(name, with_archived=True)
         total = reader.count_steps(accounts)
@@ -45,7 +50,10 @@ def verify_desk(config: Config, name: str | None, progress: Callable[[int, int, 
             done += steps
             progress(done, total, "")
 
-        results = {account.name: LedgerVerifier(config, reader, account, advance).run() for account in accounts}
+        results = {
+            account.name: guard.once(account.name, LedgerVerifier(config, reader, account, advance, guard).run)
+            for account in accounts
+        }
     return {"ok": all(result["ok"] for result in results.values()), "accounts": results}
 
 
@@ -55,12 +63,22 @@ class LedgerVerifier:
     `on_progress` is called with the number of steps in each batch that has been checked.
     """
 
-    def __init__(self, config: Config, reader: Reader, account: Account, on_progress: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        reader: Reader,
+        account: Account,
+        on_progress: Callable[[int], None],
+        guard: PluginGuard | None = None,
+    ) -> None:
         self._reader, self._account, self._on_progress = reader, account, on_progress
         self._ledger = RawConnection.of(reader.session)
         name = accounts.get_account(reader.session, account.shadow_of or account.id).name
         configured = config.settings.accounts.get(name) or config.settings.accounts.get(name.rpartition("@")[0])
-        self._rebuilder = SessionRebuilder(config, configured, self._ledger, account.id)
+        # Features are computed for thousands of bars at once here, so a step gets the time that loading does.
+        call = load_call(account.name, configured) if configured else PluginCall("account", account.name, REPLAY)
+        self._guarded = partial((guard or PluginGuard()).call, call=call._replace(stage=REPLAY))
+        self._rebuilder = SessionRebuilder(config, configured, self._ledger, account.id, self._guarded)
         self._recorded = RecordedAccount(self._ledger, account.id)
         self._replayed = RecordedAccount(self._rebuilder.scratch_ledger, account.id)
         self._commands = deque(self._recorded.applied_commands())
@@ -161,7 +179,9 @@ class LedgerVerifier:
     def _step(self, session: TradingSession, step: StepRow) -> None:
         self._apply_commands(session, step.bar)
         # A recorded failure is taken as an input, since a hang need not repeat.
-        result = session.step(partial(_decide, step), failed=step.note == AGENT_FAILED, paused=self._paused)
+        result = session.step(
+            partial(_decide, step, self._guarded), failed=step.note == AGENT_FAILED, paused=self._paused
+        )
         if result != (step.equity, step.cash, step.benchmark, step.note, step.detail):
             _compare(step.bar, "balance", _balances(step), _balances(result))
             _compare(step.bar, "decision", _decision(step), _decision(result), _TOLERANCE)
@@ -201,8 +221,9 @@ class SessionRebuilder:
     """Rebuilds an account's past trading sessions, and notes which data, model, settings or code have changed since."""
 
     def __init__(
-        self, config: Config, configured: AccountSettings | None, ledger: RawConnection, account_id: int
+        self, config: Config, configured: AccountSettings | None, ledger: RawConnection, account_id: int, guarded: Any
     ) -> None:
+        self._guarded = guarded  # runs an agent's code
         self._config, self._configured, self._ledger, self._id = config, configured, ledger, account_id
         self._model = cache(Registry(config.state_dir).get)
         self.scratch_ledger = ledger.blank_copy()  # in which the rebuilt sessions keep their books
@@ -216,7 +237,7 @@ class SessionRebuilder:
             spec = AccountSpec.from_ledger(version, self._configured, self._config.folder, model)
         layout = SessionLayout(**start.layout)
         with self._loading("code", first):
-            agent = Agent() if layout.stand_in else spec.make_agent()
+            agent = Agent() if layout.stand_in else self._guarded(spec.make_agent)
         blank = layout.blank_panel(spec)
         window = recorded_window(self._ledger, self._id, blank, layout.warm_up, start.bar, layout.received_by)
 
@@ -227,7 +248,8 @@ class SessionRebuilder:
                     self.note_change(category, part)
         with self._loading("code", first):
             if layout.prepared:
-                agent.prepare(blank.market, blank.interval, tuple(layout.prepared))
+                self._guarded(partial(agent.prepare, blank.market, blank.interval, tuple(layout.prepared)))
+            self._guarded(lambda: agent.declared)
             return TradingSession(self.scratch_ledger, self._id, spec, agent, window, layout.visible), blank
 
     def note_change(self, category: str, part: str) -> None:
@@ -239,15 +261,15 @@ class SessionRebuilder:
         try:
             yield
         except (Exception, SystemExit) as error:
-            self.note_change(category, describe_exception(error))
+            self.note_change(category, str(error) if isinstance(error, AgentFault) else describe_exception(error))
             raise Mismatch(step.bar, "decision", step.note, "none, as it no longer loads") from None
 
 
-def _decide(step: StepRow, decide: Decide) -> tuple[str, str | None]:
+def _decide(step: StepRow, guarded: Callable[[Decide], Any], decide: Decide) -> tuple[str, str | None]:
     try:
-        return decide()
-    except (Exception, SystemExit) as error:
-        raise Mismatch(step.bar, "decision", step.note, f"none: {describe_exception(error)}") from None
+        return guarded(decide)
+    except AgentFault as fault:
+        raise Mismatch(step.bar, "decision", step.note, f"none: {fault}") from None
 
 
 def _balances(step: StepRow | StepResult) -> dict[str, float]:
