@@ -11,6 +11,9 @@ import pandas as pd
 import pytest
 import structlog
 from paperdesk.cli.main import main
+from paperdesk.daemon.runtime.guard import PluginGuard
+from paperdesk.daemon.supervision import supervisor
+from paperdesk.daemon.supervision.protocol import Link
 
 from paperdesk import processes
 from tests.feeds.standins import StandIns
@@ -82,6 +85,8 @@ def cli(tmp_path, monkeypatch, capsys):
     """Runs `paperdesk` in this process, in an empty folder and a terminal of 80 columns."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
+    # A fork of this process would have to load the compiled code again, and could not be patched or captured.
+    monkeypatch.setattr(supervisor, "supervise", lambda work, stop, *_: work(PluginGuard(Link(stop=stop))))
     for name in [name for name in os.environ if name.startswith("PAPERDESK_") or name == "FORCE_COLOR"]:
         monkeypatch.delenv(name)
 

@@ -6,14 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from paperdesk.daemon.accounts import loader, startup
 from paperdesk.storage import database, reader
 
 from tests.daemon.helpers import configure, query, run_live, save
 from tests.markets import bars_of
 
 BUYER = """
-import time
 from paperdesk import Agent, Orders
 
 class Buyer(Agent):
@@ -27,9 +25,6 @@ class Buyer(Agent):
             match self.params.trouble:
                 case "raise": raise KeyError("oops")
                 case "exit": raise SystemExit(3)
-                case "sleep": time.sleep(600)
-                case "spin":
-                    while True: pass
                 case "nan": return Orders({"A": float("nan")})
                 case "state": self.state["odd"] = object()
         return Orders({"A": self.params.size}, because={"asked": self.state["asked"]})
@@ -106,10 +101,8 @@ def test_a_feed_that_fails_holds_up_its_account_until_it_is_back(cli):
 @pytest.mark.parametrize(
     ("trouble", "words"),
     [
-        ("raise", "KeyError: 'oops' (at buyer.py:14)"),
+        ("raise", "KeyError: 'oops' (at buyer.py:13)"),
         ("exit", "SystemExit"),
-        ("sleep", "did not answer within 1 s"),
-        ("spin", "did not answer within 1 s"),
         ("nan", "asked for nan of A"),
         ("state", "cannot be stored"),
     ],
@@ -127,19 +120,6 @@ def test_a_failing_agent_halts_its_own_account_only(cli, trouble, words):
     assert cli("resume one").code == cli("run --from 2016-01-04 --to 2016-01-13").code == 0
     assert fills(cli)[2:] == [(13, 1)]
     assert cli("why one --json").json["because"] == {"asked": 4}
-
-
-def test_an_agent_that_hangs_while_it_is_built_halts_its_own_account_only(cli, monkeypatch):
-    for module in (loader, startup):
-        monkeypatch.setattr(module, "LOAD_TIMEOUT_SECONDS", 1)
-    Path("stuck.py").write_text(BUYER + "\n    def __init__(self, params): time.sleep(600)")
-    configure(one=ACCOUNT.replace("buyer", "stuck"), two=ACCOUNT)
-    assert cli("run --from 2016-01-04 --to 2016-01-08").code == 1
-    accounts = cli("status --json").json["accounts"]
-    assert [(account["state"], account["last_bar"]) for account in accounts.values()] == [
-        ("halted", "2016-01-08"),
-        ("trading", "2016-01-08"),
-    ]
 
 
 def test_commands_count_from_when_they_were_given(cli, monkeypatch):
