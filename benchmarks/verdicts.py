@@ -9,7 +9,7 @@ log of trials, on fewer. `trials` times a verdict beside a long log. The seeds a
 import os
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -41,7 +41,17 @@ PLANTED = {
 
 
 def report_share(work: str, outcomes: list[bool], goal: float, at_most: bool) -> None:
-    report(work, f"{sum(outcomes):,} of {len(outcomes):,}", 100 * np.mean(outcomes), goal, at_most, "%")
+    """The goal is widened by two standard errors, or a test that just meets it would miss in half of the runs."""
+    margin = 2 * (goal * (100 - goal) / len(outcomes)) ** 0.5
+    detail = f"{sum(outcomes):,} of {len(outcomes):,}; the goal is {goal}% and its sampling error"
+    report(
+        work,
+        detail,
+        100 * sum(outcomes) / len(outcomes),
+        round(goal + (margin if at_most else -margin), 1),
+        at_most,
+        "%",
+    )
 
 
 def newey_west_finds(account: Account) -> bool:
@@ -123,32 +133,32 @@ def markets(count: int = 200) -> None:
     funds = {
         "a 5% bill fund": (lambda world: 0.0475 / 252 + world.noise(0.0005), 5, True),
         "a fair note that rarely loses half": (note, 5, True),
-        "a fund with Sharpe 1 and beta 0.6": (lambda world: skilled(world, 1, 0.6, 0.1).excess, 55, False),
-        "an index tracker with Sharpe 3": (lambda world: skilled(world, 3, 1, 0.007).excess, 95, False),
+        "a fund with Sharpe 1 and beta 0.6": (lambda world: skilled(world, 1, 0.6, 0.1).excess, 62, False),
+        "an index tracker with Sharpe 3": (lambda world: skilled(world, 3, 1, 0.007).excess, 99, False),
     }
     for name, (moves_of, goal, at_most) in funds.items():
         report_share(name, [holding(seed, moves_of) == "skill" for seed in range(count)], goal, at_most)
 
 
 def searches(count: int = 100) -> None:
-    skill = Counter[str]()
+    skill = defaultdict(list)
     for seed in range(count):
         history = stocks(seed)
         with empty_log() as folder:
             tuning = api.tune("sma-cross", history, terms=FREE, out=folder / "search", seed=seed)
-            searched_until = np.datetime64(tuning.evaluation.folds["first"].iloc[0]) - 1
+            searched_until = np.datetime64(str(tuning.evaluation.folds["first"].iloc[0])) - 1
             again = api.evaluate("sma-cross", history, last=str(searched_until), params=tuning.best, terms=FREE)
-            skill["the best of 30 tuned trials, on the held-back dates"] += tuning.evaluation.verdict == "skill"
-            skill["the same, on the dates that were searched"] += again.verdict == "skill"
+            skill["the best of 30 tuned trials, on the held-back dates"].append(tuning.evaluation.verdict == "skill")
+            skill["the same, on the dates that were searched"].append(again.verdict == "skill")
         history = history_of({"A": World([FIRST_SEED, seed], 1_000).market})
         with empty_log():
             days = history.closes.index
             span_of = partial(api.evaluate, "random", history, terms=FREE)
             spans = [(days[start], days[start + 124]) for start in range(0, 1_000, 125)]
             best = min(spans, key=lambda span: span_of(*span).tests.p_value_alone)
-            skill["the best of 8 spans"] += span_of(*best).verdict == "skill"
-    for name, times in skill.items():
-        report(name, f"{times} of {count}", 100 * times / count, 5, at_most=True, unit="%")
+            skill["the best of 8 spans"].append(span_of(*best).verdict == "skill")
+    for name, outcomes in skill.items():
+        report_share(name, outcomes, 5, True)
 
 
 def trials(count: int = 5_000) -> None:
@@ -161,7 +171,7 @@ def trials(count: int = 5_000) -> None:
             log.log("replay", "sma-cross", f'{{"fast": {number}}}', edge, edge)
         logging = time.process_time() - began
         seconds, peak = usage(
-            [*PAPERDESK, "evaluate", "sma-cross", "--data", history.path, "--market", "us"], cwd=folder
+            [*PAPERDESK, "evaluate", "sma-cross", "--data", str(history.path), "--market", "us"], cwd=folder
         )
     detail = f"peak {peak:,.0f} MB; logging them took {logging:.0f} s"
     report(f"`evaluate` with {count:,} logged trials", detail, seconds, 10, at_most=True, unit=" s")

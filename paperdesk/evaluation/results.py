@@ -199,13 +199,13 @@ class Evaluation:
     def remarks(self) -> list[str]:
         if not self.fold_results:
             return []
-        sources = (f"{source} {gain:+.1%}" for source, gain in self.attribution.items() if gain)
+        sources = [f"{source} {gain:+.1%}" for source, gain in self.attribution.items() if round(gain, 3)]
         low, high = self.sharpe_interval
         remarks = [
             "The edge is the return beyond the short rate, the market and any tilt to size or liquidity, as a yearly "
             f"sum. The Sharpe ratio is net of the short rate, and its 95% interval is {low:.2f} to {high:.2f}."
         ]
-        if self._all_folds.own.fills:
+        if sources:
             remarks.append(f"The return a year, by source: {', '.join(sources)}.")
         if self.hindsight:
             remarks.insert(0, self.hindsight.warning)

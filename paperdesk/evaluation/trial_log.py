@@ -70,9 +70,8 @@ class TrialLog:
             trials = [Trial(path) for path in sorted(folder.glob(TRIAL_FILES)) if path.name != own.path.name]
             is_same_data = self._is_same_data(folder, periods) if trials else None
             for trial in trials:
-                overlaps = (
-                    times.searchsorted(trial.span[1], "right") - times.searchsorted(trial.span[0]) >= _MIN_OVERLAP
-                )
+                first, last = trial.span
+                overlaps = bool(times.searchsorted(last, "right") - times.searchsorted(first) >= _MIN_OVERLAP)
                 if reason := _reason_to_count(trial.facts, facts, is_same_data, overlaps, trial.span == own.span):
                     rivals[trial.path.name] = Rival(trial, reason)
         return list(rivals.values())

@@ -72,7 +72,7 @@ def invested_by_period(exposure: pd.Series, terms: Terms) -> pd.Series:
     """
     periods = pd.DatetimeIndex(exposure.index).floor(pd.Timedelta(seconds=HOUR))
     opening = pd.Series(exposure.fillna(0.0).groupby(periods).last()).shift(fill_value=0.0)
-    return opening.clip(upper=terms.max_invested)
+    return pd.Series(opening.clip(upper=terms.max_invested))
 
 
 def edge_of(returns: pd.Series, invested: pd.Series, factors: FactorReturns) -> Edge:

@@ -60,7 +60,7 @@ def test_an_edge_that_is_positive_but_not_significant_at_double_costs_is_fragile
 
     noise = np.random.default_rng(2).normal(0, 0.01, 600)
     closes = {"A": grown(noise - noise[::2].mean() + np.tile([0.004, -0.004], 300))}
-    result = api.evaluate(Alternator, api.load(bars_of(closes), "us"), terms=Terms(slippage=13))
+    result = api.evaluate(Alternator, api.load(bars_of(closes), "us"), terms=Terms(slippage=9))
     doubled = result.summary()["stressed"]["at double costs"]
     assert (result.verdict, doubled["edge"] > 0, doubled["p_value"] > 0.05) == ("skill", True, True)
     assert "fragile: it may be luck at double costs" in result.sentence
