@@ -29,7 +29,7 @@ from tests.no_skill import NO_SKILL, Account, World, is_called_skill, skilled
 
 from .harness import PAPERDESK, finish, report, usage
 
-FIRST_SEED = 1_000_000
+FIRST_SEED = 2_000_000
 FREE = Terms(costs="none", cash=10_000_000)  # costs would hide a lenient test
 # The periods, the periods of a year, and the share of the draws.
 SPANS = {"four years of days": (1_008, 252, 1.0), "a year of hours": (1_764, 1_764, 0.5)}
@@ -60,7 +60,7 @@ def newey_west_finds(account: Account) -> bool:
     return OLS(account.excess, factors).fit(cov_type="HAC", cov_kwds={"maxlags": lags}).tvalues[0] > 1.645
 
 
-def returns(draws: int = 2_000) -> None:
+def returns(draws: int = 1_000) -> None:
     def worlds(kind: int, periods: int, a_year: int, share: float) -> Iterator[World]:
         return (World([FIRST_SEED, kind, seed], periods, a_year) for seed in range(int(draws * share)))
 

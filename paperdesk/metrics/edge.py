@@ -87,8 +87,9 @@ def edge_of(returns: pd.Series, invested: pd.Series, factors: FactorReturns) -> 
     tilts = [name for name in TILTS if table[name].to_numpy().any()]
     interest = invested.to_numpy() * rate
     excess = returns.to_numpy() - interest
-    # A wait before the first trade says nothing about the account's beta, and after its ruin there is nothing to hedge.
-    is_trading = np.logical_or.accumulate(returns.to_numpy() != 0) & (_sum_before(returns.to_numpy() <= -1) == 0)
+    # The wait for the first trade, and that trade's own part of a period, say nothing about the account's beta. After
+    # its ruin there is nothing to hedge.
+    is_trading = (_sum_before(returns.to_numpy() != 0) > 0) & (_sum_before(returns.to_numpy() <= -1) == 0)
 
     def hedge_with(market: str) -> _Hedge:
         moves = np.column_stack([table[market].to_numpy() - rate, *(table[name].to_numpy() for name in tilts)])
@@ -115,8 +116,10 @@ class _Hedge(NamedTuple):
 def _hedge(excess: np.ndarray, invested: np.ndarray, factors: np.ndarray, is_trading: np.ndarray) -> _Hedge:
     """Return the hedge of the `excess` returns with the `factors`, of which the first is the market."""
     factors = factors * is_trading[:, None]
-    loadings, misfit, noise = _regress_on_past(excess, invested, factors, _sum_before(is_trading))
-    is_hedged = (_sum_before(is_trading) >= WARM_UP) & is_trading
+    loadings, misfit, noise = _regress_on_past(
+        excess * is_trading, invested * is_trading, factors, _sum_before(is_trading)
+    )
+    is_hedged = (_sum_before(is_trading) >= WARM_UP - 1) & is_trading
     moved = np.count_nonzero(_sum_before(factors**2), axis=1)
     factors = factors * is_hedged[:, None]
     gains = loadings * factors
@@ -151,7 +154,7 @@ def _regress_on_past(
 
     misfit = (_sum_before(excess**2) - (ridge(0.0, 0.0) * products).sum(axis=1)).clip(0)
     noise = misfit / np.maximum(counts - np.count_nonzero(diagonals, axis=1), 1)
-    prior = np.outer(invested.cumsum() / np.maximum(counts, 1), identity[0])
+    prior = np.outer(_sum_before(invested) / np.maximum(counts, 1), identity[0])
     deviations = np.where(identity[0], _BETA_DEVIATION, _TILT_DEVIATION)
     return ridge(noise[:, None] / deviations**2, prior), misfit, np.sqrt(noise)
 

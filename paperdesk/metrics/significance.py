@@ -132,9 +132,16 @@ def _one_of_each_span(trials: Sequence[pd.Series]) -> list[pd.Series]:
 
 
 def _long_run_variance(values: np.ndarray, lags: int) -> float:
-    """Return the variance of a period with that of `lags` autocovariances, by Bartlett's weights."""
-    sums = np.convolve(values - values.mean(), np.ones(lags + 1))
-    return float(sums @ sums) / (lags + 1) / max(len(values) - lags - 1, 1)
+    """Return the variance of a period with that of `lags` autocovariances, by Bartlett's weights.
+
+    Those weights miss some of a positive autocorrelation, which is put back as if it were of the first order.
+    """
+    deviations = values - values.mean()
+    sums = np.convolve(deviations, np.ones(lags + 1))
+    rho = float(np.clip(deviations[1:] @ deviations[:-1] / (deviations @ deviations), 0, 0.97))
+    steps = np.arange(1, lags + 1)
+    captured = (1 + 2 * (1 - steps / (lags + 1)) @ rho**steps) * (1 - rho) / (1 + rho)
+    return float(sums @ sums / captured) / (lags + 1) / max(len(values) - lags - 1, 1)
 
 
 def _sharpe_variance(values: np.ndarray, ratio: float) -> float:

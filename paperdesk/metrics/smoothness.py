@@ -43,7 +43,7 @@ def too_smooth(edge: Edge, factors: FactorReturns, traded: Collection[str], leve
     volatility = np.sqrt((squares - gains**2 / periods).clip(0) / years)
     is_steady = (volatility < _MAX_VOLATILITY) & (gains / years > _MIN_SHARPE * volatility)
     stakes = edge.invested.abs().to_numpy()
-    could_explain = gains * stakes.max() >= total / 2
+    could_explain = np.abs(gains) * stakes.max() >= total / 2
     is_suspect = (is_steady | (volatility < _CASH_VOLATILITY)) & could_explain
     # In a fair bet, the chance of earning `total` before the first crash is exp(-total / the crash's cost).
     needed = -math.log(level) * _CRASH * float(stakes.mean())

@@ -30,6 +30,10 @@ def test_a_bill_fund_earns_the_short_rate_and_no_edge():
     assert abs(result["sharpe"]) < 1
 
 
+def test_holding_a_price_that_never_moves_is_no_edge():
+    assert holding(bars_of({"A": [10.0] * 90}), "A", terms=Terms()).p_value == 1
+
+
 def test_a_smooth_note_needs_a_longer_record_and_a_close_tracker_does_not():
     market, noise = np.random.default_rng(0).normal(0, [[0.01], [0.0005]], (2, 500))
     note = holding(bars_of({"INDEX": grown(market), "NOTE": grown(0.0006 + noise)}), "NOTE")
