@@ -164,15 +164,13 @@ def searches(count: int = 100) -> None:
 def trials(count: int = 5_000) -> None:
     world = World(FIRST_SEED, 1_008)
     history = history_of({"A": world.market})
-    with empty_log() as folder:
+    with empty_log():
         log, began = TrialLog(history.panel()), time.process_time()
         for number in range(count):
             edge = pd.Series(world.noise(0.1)[1:], history.closes.index[1:])
             log.log("replay", "sma-cross", f'{{"fast": {number}}}', edge, edge)
         logging = time.process_time() - began
-        seconds, peak = usage(
-            [*PAPERDESK, "evaluate", "sma-cross", "--data", str(history.path), "--market", "us"], cwd=folder
-        )
+        seconds, peak = usage([*PAPERDESK, "evaluate", "sma-cross", "--data", str(history.path), "--market", "us"])
     detail = f"peak {peak:,.0f} MB; logging them took {logging:.0f} s"
     report(f"`evaluate` with {count:,} logged trials", detail, seconds, 10, at_most=True, unit=" s")
 
