@@ -1,9 +1,10 @@
 """How often `evaluate` and `tune` say `skill`: where there is none to be had, and where an edge was planted.
 
-python -m benchmarks.verdicts [returns|markets|searches|trials] [DRAWS]
+python -m benchmarks.verdicts [returns|luckiest|markets|searches|trials] [DRAWS]
 
-`returns` tests the statistic on thousands of made-up accounts. `markets` and `searches` go through the broker and the
-log of trials, on fewer. `trials` times a verdict beside a long log. The seeds are not those on which the test was made.
+`returns` tests the statistic on thousands of made-up accounts, and `luckiest` its correction for trials. `markets` and
+`searches` go through the broker and the log of trials, on fewer. `trials` times a verdict beside a long log. The seeds
+are not those on which the test was designed.
 """
 
 import os
@@ -23,6 +24,8 @@ from statsmodels.regression.linear_model import OLS
 from paperdesk import Terms, api
 from paperdesk.evaluation.trial_log import TrialLog
 from paperdesk.history import History
+from paperdesk.metrics.returns import sharpe_of
+from paperdesk.metrics.significance import TrialBootstrap, p_value_of
 from tests.evaluation.agents import Follower, Grid, Holder
 from tests.markets import bars_of
 from tests.no_skill import NO_SKILL, Account, World, is_called_skill, skilled
@@ -76,6 +79,16 @@ def returns(draws: int = 1_000) -> None:
         report(f"Sharpe 1 over four years, {name}", detail, theirs - ours, 5, at_most=True, unit=" points behind")
     trackers = [is_called_skill(skilled(world, 3, 1, 0.007)) for world in worlds(99, 1_008, 252, 0.25)]
     report_share("An index tracker with Sharpe 3", trackers, 99, False)
+
+
+def luckiest(draws: int = 1_000) -> None:
+    outcomes = []
+    for seed in range(draws):
+        world = World([FIRST_SEED, seed], 252)
+        shared = world.noise(0.05)
+        best, *rivals = sorted((pd.Series(shared + world.noise(0.1)) for _ in range(20)), key=sharpe_of, reverse=True)
+        outcomes.append(TrialBootstrap(best, rivals).corrected(p_value_of(best)) < 0.05)
+    report_share("The best of 20 trials over a year of days", outcomes, 5, True)
 
 
 @contextmanager
@@ -176,7 +189,7 @@ def trials(count: int = 5_000) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (returns, markets, searches, trials)}
+    parts = {part.__name__: part for part in (returns, luckiest, markets, searches, trials)}
     for part in sys.argv[1:2] or parts:
         parts[part](*map(int, sys.argv[2:]))
     finish()
