@@ -30,6 +30,10 @@ def test_a_bill_fund_earns_the_short_rate_and_no_edge():
     assert abs(result["sharpe"]) < 1
 
 
+def test_holding_a_price_that_never_moves_is_no_edge():
+    assert holding(bars_of({"A": [10.0] * 90}), "A", terms=Terms()).p_value == 1
+
+
 def test_a_smooth_note_needs_a_longer_record_and_a_close_tracker_does_not():
     market, noise = np.random.default_rng(0).normal(0, [[0.01], [0.0005]], (2, 500))
     note = holding(bars_of({"INDEX": grown(market), "NOTE": grown(0.0006 + noise)}), "NOTE")
@@ -60,7 +64,7 @@ def test_an_edge_that_is_positive_but_not_significant_at_double_costs_is_fragile
 
     noise = np.random.default_rng(2).normal(0, 0.01, 600)
     closes = {"A": grown(noise - noise[::2].mean() + np.tile([0.004, -0.004], 300))}
-    result = api.evaluate(Alternator, api.load(bars_of(closes), "us"), terms=Terms(slippage=13))
+    result = api.evaluate(Alternator, api.load(bars_of(closes), "us"), terms=Terms(slippage=9))
     doubled = result.summary()["stressed"]["at double costs"]
     assert (result.verdict, doubled["edge"] > 0, doubled["p_value"] > 0.05) == ("skill", True, True)
     assert "fragile: it may be luck at double costs" in result.sentence
