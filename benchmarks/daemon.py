@@ -119,7 +119,8 @@ def year_of_minutes(scratch: Path) -> None:
                     samples.append((steps, *usage(daemon)))
             time.sleep(0.5)
     # Medians, since the machine's own speed drifts.
-    steps, seconds, megabytes = np.array(samples[5:-2]).T
+    trading = [sample for sample in samples if sample[0] < samples[-1][0]]  # the verdict follows the last step
+    steps, seconds, megabytes = np.array(trading[5:]).T
     early, late = map(np.median, np.array_split(np.diff(seconds) / np.diff(steps) * 1e6, 2))
     report("CPU for a step, second half over first", f"{late:.0f} against {early:.0f} µs", late / early, 1.15, True)
     first, last = megabytes[[len(megabytes) // 4, -1]]

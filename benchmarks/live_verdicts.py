@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from paperdesk.daemon.accounts.startup import RehearsalPeriod
+from paperdesk.daemon.accounts.validation import RehearsalPeriod
 from paperdesk.daemon.daemon import run_daemon
 from paperdesk.daemon.runtime.monitoring import configure_logs
 from paperdesk.daemon.settings import Config
