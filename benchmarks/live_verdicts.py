@@ -24,7 +24,7 @@ from tests.watched import YEAR, ever_shows_skill, off_track_days, with_edge
 from .harness import PAPERDESK, finish, report, usage
 from .verdicts import report_share
 
-FIRST_SEED = 3_000_000
+FIRST_SEED, TRACKING_SEED = 3_000_000, 4_000_000
 # The periods of a year, and the share of the draws.
 BARS = {"days": (YEAR, 1.0), "hours": (7 * YEAR, 0.3)}
 CLOSE_TO_GOAL = ("selling insurance", "Sharpe 2")
@@ -42,10 +42,10 @@ def skill(draws: int = 500) -> None:
             report_share(f"Ever `skill` in four years of {bars}: {name}", found, goal, at_most=name in NO_SKILL)
 
 
-def tracking(draws: int = 400) -> None:
+def tracking(draws: int = 600) -> None:
     for bars, (a_year, share) in BARS.items():
-        seeds = range(FIRST_SEED, FIRST_SEED + int(draws * share))
-        off_track = partial(off_track_days, promised_years=4 if bars == "days" else 1 / 3, a_year=a_year)
+        seeds = range(TRACKING_SEED, TRACKING_SEED + int(draws * share))
+        off_track = partial(off_track_days, a_year=a_year)
         sound = [off_track(seed, with_edge, with_edge).any() for seed in seeds]
         report_share(f"A sound edge is ever off track in four years of {bars}", sound, 10, at_most=True)
         for years in (0, 2):
@@ -54,13 +54,20 @@ def tracking(draws: int = 400) -> None:
             work = f"An edge that dies after {years} years of {bars} is off track within"
             report_share(f"{work} a year", after[:, :YEAR].any(axis=1).tolist(), 50, at_most=False)
             report_share(f"{work} two years", after[:, : 2 * YEAR].any(axis=1).tolist(), 50, at_most=False)
+    dying = partial(with_edge, dies_after=0)
+    found = [off_track_days(TRACKING_SEED + seed, with_edge, dying, 1, 1).any() for seed in range(draws // 3)]
+    report_share(
+        "An edge that dies at once, after a backtest of one year, is off track within a year", found, 50, False
+    )
     for name in SOUND:
-        sound = [off_track_days(FIRST_SEED + seed, NO_SKILL[name], NO_SKILL[name]).any() for seed in range(draws // 3)]
+        sound = [
+            off_track_days(TRACKING_SEED + seed, NO_SKILL[name], NO_SKILL[name]).any() for seed in range(draws // 3)
+        ]
         report_share(f"Ever off track in four years: {name}", sound, 10, at_most=True)
-    print(f"The best possible in a year, for a death at an unknown time: {_best_possible():.0%}")
+    print(f"Found in a year, after two, by a moving sum that knows the true mean: {_found_by_oracle():.0%}")
 
 
-def _best_possible(draws: int = 4_000) -> float:
+def _found_by_oracle(draws: int = 4_000) -> float:
     """The share found in a year by a test of the last year's sum that knows the true mean and normal noise exactly."""
     sums = np.random.default_rng(FIRST_SEED).normal(0, YEAR**-0.5, (draws, 4 * YEAR)).cumsum(axis=1)
 

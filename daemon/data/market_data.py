@@ -116,6 +116,12 @@ class MarketData:
             warm = self._calendar(want).back(start, warm_up, want.interval)
             self._live_store_reader(account, want).require(estimation_start(warm, want.interval))
 
+    def give_up_past(self, account: AccountSettings, want: Want, start: float) -> None:
+        """Stop fetching what `require_past` asked for before `start`, since its failure would hold up new bars."""
+        if not self.is_direct(account):
+            updater = self._live_store_reader(account, want).updater
+            updater.start = max(updater.start, start)
+
     def _with_fields(self, reader: BarReader, account: AccountSettings, want: Want) -> BarReader:
         if not want.fields:
             return reader

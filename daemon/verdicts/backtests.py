@@ -33,8 +33,8 @@ from ..settings import Config
 from .background import Waiting, in_background
 from .short_form import may_be_long_enough, min_days
 
-_DAILY_DAYS, _INTRADAY_DAYS = 4 * 365, 120  # how far back a backtest goes
-_MAX_CELLS = 2_000_000  # or less far, so that its bars × symbols fit in memory
+_DAYS = 4 * 365  # how far back a backtest goes
+_MAX_ROWS, _MAX_CELLS = 100_000, 2_000_000  # or less far, so that it is quick and its bars × symbols fit in memory
 _MAX_SECONDS = 300
 
 
@@ -53,9 +53,10 @@ class BacktestPlan:
         spec = AccountSpec.from_ledger(self.version, None, config.folder, None)
         market, until = spec.settings.market, self.version.since
         calendar = calendar_of(market, config.settings.holidays_of(market))
-        earliest = until - DAY * (_DAILY_DAYS if spec.interval >= DAY else _INTRADAY_DAYS)
+        earliest = until - DAY * _DAYS
         bars = len(calendar.labels(int(earliest // DAY), int(until // DAY), spec.interval))
-        return until - (until - earliest) * min(max_cells / max(bars * self.symbols, 1), 1)
+        rows = min(bars, _MAX_ROWS, max_cells / max(self.symbols, 1))
+        return until - (until - earliest) * rows / max(bars, 1)
 
 
 def missing_backtests(config: Config, reader: Reader, accounts: list[Account]) -> list[BacktestPlan]:

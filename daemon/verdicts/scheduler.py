@@ -1,7 +1,7 @@
 """Keeping the stored verdicts current, and telling the user when an answer changes."""
 
 import math
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 
 from paperdesk.errors import InputError
@@ -83,9 +83,7 @@ class VerdictScheduler:
             plans = missing_backtests(config, Reader(db, config.state_dir), accounts)
         deadline = context.clock.now() + _FETCH_PATIENCE
         fetching = plans
-        while (fetching := [plan for plan in fetching if not self._has_history(plan)]) and context.is_live:
-            if context.clock.now() > deadline:
-                break
+        while fetching := [plan for plan in fetching if self._is_fetching(plan, deadline)]:
             yield
         backtests = yield from run_backtests(context.trainings, config, plans, wait=0 if context.is_live else 0.2)
         with context.ledger.session() as db:
@@ -107,17 +105,19 @@ class VerdictScheduler:
             return
         self._store(accounts, answers)
 
-    def _has_history(self, plan: BacktestPlan) -> bool:
-        """Have a backtest's bars fetched, and return whether that has ended. It makes do with whatever came."""
-        runner = self._runners.get(plan.account.id)
-        if loaded := runner and runner.loaded:
-            start = plan.start(self._context.config, _MAX_FETCHED_CELLS)
-            try:
-                with suppress(InputError):
-                    self._context.market_data.require_past(loaded.spec.settings, loaded.cache.want, start, 0)
-            except Pending:
-                return False
-        return True
+    def _is_fetching(self, plan: BacktestPlan, deadline: float) -> bool:
+        """Have a backtest's bars fetched, and return whether that is still going on. It makes do with whatever came."""
+        context, runner = self._context, self._runners.get(plan.account.id)
+        if not (runner and runner.loaded):
+            return False
+        settings, want = runner.loaded.spec.settings, runner.loaded.cache.want
+        try:
+            context.market_data.require_past(settings, want, plan.start(context.config, _MAX_FETCHED_CELLS), 0)
+        except (Pending, InputError) as error:
+            if isinstance(error, Pending) and context.is_live and context.clock.now() < deadline:
+                return True
+            context.market_data.give_up_past(settings, want, plan.version.since)
+        return False
 
     def _store(self, accounts: list[Account], answers: list[ShortAnswer]) -> None:
         """Store the answers with a notice of each change, in one transaction, so that no restart repeats one."""

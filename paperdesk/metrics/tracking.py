@@ -17,9 +17,9 @@ from .sequential import autocovariances
 COLUMNS = ["return", "edge", "turnover", "costs"]  # the last two as shares of equity
 
 _WINDOW_YEARS = np.array([1 / 50, 1 / 25, 1 / 12, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 3 / 4, 1, 1.25, 1.5, 2, 3, 4, 8])
-_RETURN_ERRORS, _DRAWDOWN_ERRORS, _TRADING_ERRORS = 3.1, 4.75, 4.5  # the standard errors at which each test fails
+_RETURN_ERRORS, _DRAWDOWN_ERRORS, _TRADING_ERRORS = 3.05, 4.75, 4.5  # the standard errors at which each test fails
 _MONEY_ERRORS = 1.7
-_HEAD_START = 0.8  # errors let off the first year as a whole, since an edge most often fails from the first day
+_HEAD_START = 0.9  # errors let off the first year as a whole, since an edge most often fails from the first day
 _RECOVERY_ERRORS = 1.5  # a failed test passes again this far inside its threshold, so that it does not hover about it
 _MAX_SCORE = 1.0  # in deviations; Huber's limit, which makes a mean of fat-tailed days more precise
 _MIN_VOLATILITY = 0.005  # a year; below this an edge is rounding

@@ -201,3 +201,11 @@ def test_a_bill_fund_is_no_skill(desk):
     assert (result["verdict"], result["p_value"]) == ("too little data", None)
     assert "BILL are too smooth" in result["reason"]
     assert result["days_needed"] > 1_000
+
+
+def test_a_live_desk_fetches_the_history_of_a_backtest_into_its_store(desk):
+    keys = f'{KEYS}, feed = "sim", series = "sim", symbols = ["A"]'
+    Path("config.toml").write_text(f'feeds.sim.plugin = "simulated"\naccounts.one = {{ {keys} }}')
+    is_ready = Until(lambda: query("SELECT 1 FROM account WHERE waiting_for IS NULL"))
+    run_live("2022-01-03 12:00", is_ready, "2022-04-01 22:00", Until(lambda: query("SELECT 1 FROM verdict")))
+    assert query("SELECT description LIKE '% on 2018-01-% to 2021-12-31,%' FROM backtest") == [(1,)]
