@@ -76,7 +76,7 @@ def record_of(session: Session, account: Account, steps: pd.DataFrame) -> Record
     fills = _read_table(session, account, _FILLS)
     fills = fills.astype(dict.fromkeys(["quantity", "price", "fee", "spread", "impact"], float))
     equity = pd.Series(steps["equity"])
-    exposure = 1 - steps["cash"] / equity.where(equity > 0)
+    exposure = 1 - pd.Series(steps["cash"]) / equity.where(equity > 0)
     return Record.of(equity, account.initial_cash, exposure, fills, factors, terms)
 
 

@@ -111,7 +111,7 @@ def _verdict_section(verdict: AccountVerdict, max_points: int) -> list[str]:
     parts = []
     for answer in answers_of(verdict.summary()):
         parts += [heading(f"{answer.question} {answer.short}", 3), paragraphs(answer.sentences)]
-        if tracking := answer.rows and verdict.track.tracking:
+        if answer.rows and (tracking := verdict.track.tracking):
             about = "The band holds 95% of sound records on any one day, so a sound record may leave it now and then."
             parts += [
                 text_table_html(CHECK_HEADINGS, answer.rows),

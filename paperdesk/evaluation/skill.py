@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from ..metrics.returns import is_ruin, sharpe_of
@@ -40,7 +41,7 @@ class SkillFinding:
         """Judge the `periods` that are evidence, which cover `min_days` or more, as one of so many `trials`."""
         gains = record.edge.returns.reindex(periods)
         days = pd.DatetimeIndex(periods).floor("D")
-        daily = gains.groupby(days).sum().to_numpy()
+        daily = np.asarray(gains.groupby(days).sum())
         edge, sharpe = float(daily.mean() * days_a_year), sharpe_of(daily, days_a_year)
         if causes := _cannot_have_skill(record):
             return cls(NO_EVIDENCE, causes[0], None, causes[1], 1.0, 1.0, edge, sharpe)

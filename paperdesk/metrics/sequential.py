@@ -74,7 +74,7 @@ def _in_annual_deviations(gains: np.ndarray, periods_a_year: float) -> np.ndarra
     moves = np.cumsum(gains != 0)
     squares = pd.Series(gains**2).where(moves > 0)
     recent = squares.ewm(halflife=_RECENT_YEARS * periods_a_year).mean()
-    variances = np.maximum(squares.expanding().mean(), recent).where(moves >= _WARM_UP).shift().to_numpy()
+    variances = pd.Series(np.maximum(squares.expanding().mean(), recent)).where(moves >= _WARM_UP).shift().to_numpy()
     deviations = np.sqrt(variances * periods_a_year)
     return np.divide(gains, deviations, out=np.zeros(len(gains)), where=deviations > 0).clip(-_MAX_GAIN, _MAX_GAIN)
 

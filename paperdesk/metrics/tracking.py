@@ -140,14 +140,14 @@ def _shortfalls(values: np.ndarray, ends: np.ndarray, spans: np.ndarray) -> np.n
 def _standardised(gains: np.ndarray, days_a_year: int) -> np.ndarray:
     """Return each day's gain over the recent deviation, so that wild spells do not drown calm ones."""
     squares = pd.Series(gains**2)
-    variances = 0.85 * squares.ewm(halflife=10).mean() + 0.15 * squares.expanding().mean()
+    variances = 0.85 * pd.Series(squares.ewm(halflife=10).mean()) + 0.15 * pd.Series(squares.expanding().mean())
     deviations = np.sqrt(variances.shift().bfill().to_numpy().clip(_MIN_VOLATILITY**2 / days_a_year))
     return (gains / deviations).clip(-_MAX_SCORE, _MAX_SCORE)
 
 
 def _failing_spans(margins: np.ndarray, is_large: np.ndarray, spans: np.ndarray) -> np.ndarray:
     """Return each day's worst span while a test fails, and else 0, from the `margins` over its threshold by span."""
-    fails = ((margins > 0) & is_large).any(axis=1)
+    fails = np.asarray(((margins > 0) & is_large).any(axis=1))
     worst = np.take_along_axis(spans, np.where(is_large, margins, margins - 1e6).argmax(axis=1)[:, None], axis=1)[:, 0]
     return _latched(fails, margins.max(axis=1) < -_RECOVERY_ERRORS) * worst
 
