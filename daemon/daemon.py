@@ -152,7 +152,7 @@ class TradingDaemon:
         while not self._context.stop.is_set() and self._retraining.work(now):
             self._drop_archived()
             self._load_new_settings()
-        self._verdicts.work(now)
+        self._verdicts.work()
         self._housekeeping.work(now)
         if self._ledger_is_failing:
             self._context.notice(None, "info", "the ledger can be written again", alert=True)

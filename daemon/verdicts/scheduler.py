@@ -5,7 +5,7 @@ from contextlib import closing
 from functools import partial
 
 from paperdesk.errors import InputError
-from paperdesk.market.times import DAY, HOUR, MINUTE
+from paperdesk.market.times import DAY, HOUR
 
 from ...storage import verdicts
 from ...storage.reader import Reader
@@ -18,8 +18,6 @@ from .backtests import BacktestPlan, missing_backtests, run_backtests
 from .judging import ShortAnswer, short_answers
 from .short_form import TOO_LITTLE, in_words, may_be_long_enough
 
-_CHECK_EVERY = MINUTE
-_PAUSE = 10 * MINUTE  # after a review, as an account that catches up is due again at once
 _MAX_FETCHED_CELLS = 100_000  # for a backtest; a longer download could delay the next bar
 _FETCH_PATIENCE = HOUR
 
@@ -30,24 +28,20 @@ class VerdictScheduler:
     def __init__(self, context: DaemonContext, runners: dict[int, AccountRunner]) -> None:
         self._context, self._runners = context, runners
         self._review: Waiting[None] | None = None
-        self._checked_at = self._ended_at = -math.inf
         self._judged_days: dict[int, float] = {}  # by account id, the UTC day of the last close that was judged
 
     def close(self) -> None:
         if self._review:
             self._review.close()
 
-    def work(self, now: float) -> None:
+    def work(self) -> None:
         """Start or poll a live desk's review."""
-        is_time = abs(now - self._checked_at) >= _CHECK_EVERY and abs(now - self._ended_at) >= _PAUSE
-        if self._context.is_live and self._review is None and is_time:
-            self._checked_at = now
-            if accounts := self._due_accounts():
-                self._review = self._reviewing(accounts)
-        if review := self._review:
-            self._review, self._ended_at = None, now  # also if it raises
-            if next(review, True) is None:
-                self._review = review
+        if self._context.is_live and self._review is None and (accounts := self._due_accounts()):
+            self._review = self._reviewing(accounts)
+        if self._review:
+            review, self._review = self._review, None  # one that raises is over
+            has_ended = next(review, True)
+            self._review = None if has_ended else review
 
     def finish_rehearsal(self) -> bool:
         """Judge all the accounts, and return True, or False if the daemon is stopped first."""
