@@ -62,7 +62,7 @@ class TrackFinding:
             return cls(False, " ".join(failures), promise, tracking)
         reason = "Its return, drawdown, turnover and costs are within chance of the promise."
         if checks["return"].promised < -0.005:
-            reason += " But the promise is to earn less than the market gives."
+            reason += " But that is no good news: the promise is a negative edge."
         return cls(True, reason, promise, tracking)
 
     def summary(self) -> dict[str, Any]:

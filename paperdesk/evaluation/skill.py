@@ -89,10 +89,9 @@ def _days_to_skill(process: EProcess, level: float, sharpe: float, days_a_year: 
         return math.ceil(
             years * days_a_year
         ), f"Skill would show by then if its edge keeps its Sharpe ratio of {sharpe:.1f}."
-    reason = (
-        f"Its edge has a Sharpe ratio of {sharpe:z.1f} so far. "
-        f"Skill would show by then only if that were {USUAL_SHARPE:g} from now on."
-    )
+    so_far = f"Its edge has a Sharpe ratio of {sharpe:z.1f} so far"
     if process.odds_of_usual_edge < LEVEL:
-        reason += f" The record already speaks against such an edge, by more than {1 / LEVEL:.0f} to 1."
+        against = f"which speaks against a true one of {USUAL_SHARPE:g} by over {1 / LEVEL:.0f} to 1"
+        so_far = f"It is not worth the wait. {so_far}, {against}"
+    reason = f"{so_far}. Skill would show by then only if the ratio were {USUAL_SHARPE:g} from now on."
     return math.ceil(process.years_to_reach(level, USUAL_SHARPE) * days_a_year), reason

@@ -1,7 +1,7 @@
 """Tests of whether an account's days are like those that were promised, in return, drawdown, turnover and costs.
 
 Each allows for the promise's own error, and for being repeated every day. Their thresholds were set on made-up
-records, so that about 8% of sound accounts fail any of them in four years. Both records are tables of COLUMNS by day.
+records, so that under 10% of sound accounts fail any of them in four years. Both records are tables of COLUMNS by day.
 """
 
 from dataclasses import dataclass

@@ -206,6 +206,8 @@ def test_a_bill_fund_is_no_skill(desk):
 def test_a_live_desk_fetches_the_history_of_a_backtest_into_its_store(desk):
     keys = f'{KEYS}, feed = "sim", series = "sim", symbols = ["A"]'
     Path("config.toml").write_text(f'feeds.sim.plugin = "simulated"\naccounts.one = {{ {keys} }}')
-    is_ready = Until(lambda: query("SELECT 1 FROM account WHERE waiting_for IS NULL"))
-    run_live("2022-01-03 12:00", is_ready, "2022-04-01 22:00", Until(lambda: query("SELECT 1 FROM verdict")))
+    run_live("2022-01-03 12:00")
+    newest = f'"last": {pd.Timestamp("2022-04-01").timestamp():.0f}'
+    is_stored = Until(lambda: any(newest in path.read_text() for path in Path("state").rglob("dataset.json")))
+    run_live("2022-04-01 22:00", is_stored, "2022-04-01 22:01", Until(lambda: query("SELECT 1 FROM verdict")))
     assert query("SELECT description LIKE '% on 2018-01-% to 2021-12-31,%' FROM backtest") == [(1,)]
