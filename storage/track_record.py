@@ -12,10 +12,11 @@ from paperdesk.market.venues import Market
 from paperdesk.metrics.account_history import AccountHistory, most_traded
 from paperdesk.metrics.performance import Performance
 
-from .accounts import get_settings
+from .accounts import get_settings, settings_versions
 from .format8.blocks import BARS
 from .ledger import RawConnection
 from .recorded_values import RecordedValues
+from .short_rate import short_rate_drag
 from .tables import Account, Books
 
 _STEPS = """SELECT bar, closed_at, equity, cash, benchmark, caught_up, setting_id FROM step
@@ -58,7 +59,10 @@ def history_of(session: Session, account: Account, equity: pd.Series) -> Account
     changes = changes.astype({"quantity": float, "price": float, "fee": float, "is_fill": bool})
     market = cast(Market, account.market)
     cash = account.initial_cash
-    performance = Performance.of(session.get_one(Books, (account.id, False)).all_totals(), cash, market)
+    totals = session.get_one(Books, (account.id, False)).all_totals()
+    config = settings_versions(session, account.id)[-1].config
+    totals["short_rate_drag"] = short_rate_drag(RawConnection.of(session), account, config)
+    performance = Performance.of(totals, cash, market)
     facts = market, account.currency_rules(), cash, performance
 
     charted = most_traded(changes)

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from ..errors import InputError, suggest
 from ..market.rules import ALWAYS, Currency, DatedRates
-from ..market.venues import VENUES, Market, currency_of
+from ..market.venues import VENUES, Market, currency_of, short_rates
 from ..settings import StrictModel
 
 if TYPE_CHECKING:
@@ -62,6 +62,11 @@ class Terms(StrictModel):
             return self.delisting_haircut
         return DELISTING_HAIRCUT if self.costs == "market" else 0.0
 
+    @property
+    def max_invested(self) -> float:
+        """The largest share of equity that bears the short rate. With costs, a margin loan pays it already."""
+        return 1.0 if self.costs == "market" else math.inf
+
     def opening_cash(self, currency: Currency) -> float:
         cash = round(self.cash or currency.default_cash, currency.decimals)
         if not cash:
@@ -98,7 +103,15 @@ class Terms(StrictModel):
         for name, user_table in self.rates.items():
             if name not in tables:
                 raise InputError(f"The {market} market has no rate {name!r}. {suggest(name, tables)}")
-            overrides = {day.isoformat(): rate for day, rate in user_table.items()}
-            first_day = min(overrides, default=date.max.isoformat())
-            tables[name] = {day: rate for day, rate in tables[name].items() if day < first_day} | overrides
+            tables[name] = _overridden(tables[name], user_table)
         return tables
+
+    def risk_free_rates(self, currency: Currency) -> DatedRates:
+        """Return the short rates that results are measured against, which apply with or without costs."""
+        return _overridden(short_rates(currency.name), self.rates.get("short_rate", {}))
+
+
+def _overridden(table: DatedRates, user_table: dict[date, float]) -> DatedRates:
+    overrides = {day.isoformat(): rate for day, rate in user_table.items()}
+    first_day = min(overrides, default=date.max.isoformat())
+    return {day: rate for day, rate in table.items() if day < first_day} | overrides

@@ -49,8 +49,9 @@ def test_a_sample_opens_whole_verifies_and_trades_on(cli, ledger_format):
         columns = ", ".join(name for (name,) in query("SELECT name FROM pragma_table_info('bar')"))
     then = json.loads((SAMPLES / f"desk-{ledger_format}.json").read_text())["accounts"]
     now = cli("status --json").json["accounts"]
+    kept = {*BOOKS, "model"} - {"sharpe"}  # which earlier releases gave before the short rate
     for name, account in then.items():
-        assert {key: now[name][key] for key in (*BOOKS, "model")} == {key: account[key] for key in (*BOOKS, "model")}
+        assert {key: now[name][key] for key in kept} == {key: account[key] for key in kept}
     assert contents(before) == before
     assert not bars or query(f"SELECT {columns} FROM bar ORDER BY 1, 2, 3") == bars
     assert query("PRAGMA freelist_count") == [(0,)]
