@@ -5,7 +5,6 @@ import json
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from datetime import date
@@ -94,11 +93,11 @@ def catch_up(folder: Path, source: str, accounts: int, sessions: int, minutes: i
                 append_bars(folder, written, written := close)
             desk.set_time(close)
             began = time.process_time()
-            threads_before = _trading_seconds()
+            trading_before = time.thread_time()  # the script runs on the thread that steps the accounts
             for _ in desk.stepped(last, close):
                 time.sleep(0.2 if source == "store" else 0)
                 yield
-            seconds.append((_trading_seconds() - threads_before, time.process_time() - began))
+            seconds.append((time.thread_time() - trading_before, time.process_time() - began))
             megabytes.append(resident_megabytes())
         trading, whole = np.array(seconds[1:]).T
         figures.update(minute=trading.mean(), slowest=trading.max(), process=whole.mean())
@@ -108,12 +107,6 @@ def catch_up(folder: Path, source: str, accounts: int, sessions: int, minutes: i
     desk.set_time(restart, SPEED)
     desk.run(script)
     return figures | {"peak": peak_megabytes()}
-
-
-def _trading_seconds() -> float:
-    """The CPU time of the thread that steps the accounts."""
-    (thread,) = (thread for thread in threading.enumerate() if thread.name == "desk")
-    return time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
 
 
 def measure(source: str, options: argparse.Namespace) -> None:

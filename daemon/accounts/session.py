@@ -143,10 +143,11 @@ def describe_decision(decision: Decision | None, market: MarketView) -> tuple[st
     if decision is None:
         decision = Decision({}, "the agent asked for nothing")
     symbols = market.symbols if len(market.symbols) <= _FEW_SYMBOLS else decision.requests
+    columns = [market.column(symbol) for symbol in symbols]
     because = {}
     for name, value in (market.features() | dict(decision.because)).items():
         if isinstance(value, np.ndarray) and value.shape == (len(market.symbols),):
-            value = {symbol: value.item(market.column(symbol)) for symbol in symbols}
+            value = dict(zip(symbols, map(value.item, columns), strict=True))
         if not isinstance(value, dict) or value:
             because[str(name)] = value
 

@@ -40,7 +40,9 @@ class Security:
     rules: str | None = None  # the name of its board, if its code does not show it
 
     def before_delisting(self) -> "Security":
-        """Return a copy without the facts that become known only when the symbol is delisted."""
+        """Return the security without the facts that become known only when the symbol is delisted."""
+        if self.delisted is self.merged_into is self.merge_ratio is self.delisting_return is None:
+            return self
         return replace(self, delisted=None, merged_into=None, merge_ratio=None, delisting_return=None)
 
 
