@@ -13,6 +13,7 @@ from paperdesk.market.panel import Panel
 
 from .format8.blocks import BARS, positions_in, select
 from .format8.chain import BEFORE_FIRST_STEP
+from .format8.symbols import unpack_symbols
 from .ledger import Ledger, RawConnection
 from .recorded_values import RecordedValues
 from .tables import SeriesValue
@@ -61,9 +62,8 @@ def last_received(ledger: RawConnection, account_id: int, first_label: int) -> i
 
 def recorded_symbols(ledger: RawConnection, account_id: int) -> list[str]:
     """Return every symbol of which the account has recorded a bar, in order."""
-    lists = ledger.execute("SELECT DISTINCT symbols_id FROM inputs WHERE account_id = ? AND field = ''", account_id)
-    store = RecordedValues(ledger, account_id).store
-    return sorted({symbol for (symbols_id,) in lists for symbol in store.symbols(symbols_id)})
+    query = "SELECT data FROM chunk WHERE id IN (SELECT symbols_id FROM inputs WHERE account_id = ? AND field = '')"
+    return sorted({symbol for (chunk,) in ledger.execute(query, account_id) for symbol in unpack_symbols(chunk)})
 
 
 def bars_since_last_closes(ledger: RawConnection, account_id: int, symbol: str) -> np.ndarray:

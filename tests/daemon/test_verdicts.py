@@ -99,6 +99,8 @@ def test_other_accounts_count_even_if_archived_and_holding_or_idling_is_no_skill
         None,
     ]
     assert [accounts["holder"][key] for key in ("p_value", *ANSWERS)] == [1, "no evidence", True, None]
+    compared = desk("compare one idle --json").json  # against no edge at all, it is the same test with two sides
+    assert compared["p_value"] == pytest.approx(2 * accounts["one"]["p_value_alone"], rel=0.2)
     assert desk("verdict two").refused("no account 'two'")
 
 
@@ -211,3 +213,14 @@ def test_a_live_desk_fetches_the_history_of_a_backtest_into_its_store(desk):
     is_stored = Until(lambda: any(newest in path.read_text() for path in Path("state").rglob("dataset.json")))
     run_live("2022-04-01 22:00", is_stored, "2022-04-01 22:01", Until(lambda: query("SELECT 1 FROM verdict")))
     assert query("SELECT description LIKE '% on 2018-01-% to 2021-12-31,%' FROM backtest") == [(1,)]
+
+
+def test_a_ruined_account_is_off_track(desk):
+    closes = walks(0, 80)
+    closes["A"][30:] *= 4
+    save(bars_of(closes))
+    Path("orders.csv").write_text("date,symbol,quantity\n2016-01-05,A,-1500\n")
+    configure(one='agent = "scripted", market = "us", params.file = "orders.csv"')
+    desk("run --from 2016-01-04 --to 2016-04-22")
+    result = desk("verdict --json").json
+    assert [result[key] for key in ("p_value", *ANSWERS)] == [1, "no evidence", False, None]
