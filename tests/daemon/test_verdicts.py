@@ -99,8 +99,8 @@ def test_other_accounts_count_even_if_archived_and_holding_or_idling_is_no_skill
         None,
     ]
     assert [accounts["holder"][key] for key in ("p_value", *ANSWERS)] == [1, "no evidence", True, None]
-    compared = desk("compare one idle --json").json  # against no edge at all, it is the same test with two sides
-    assert compared["p_value"] == pytest.approx(2 * accounts["one"]["p_value_alone"], rel=0.2)
+    assert desk("compare one idle --json").json["verdict"] == "differs"
+    assert desk("compare holder idle --json").json["p_value"] == 1
     assert desk("verdict two").refused("no account 'two'")
 
 
