@@ -86,7 +86,7 @@ def _rehearse(folder: Path, text: str, first: date, last: date) -> Config:
     return Config(path)
 
 
-def desks(accounts: int = 10) -> None:
+def desks(accounts: int = 6) -> None:
     """Real desks of `sma-cross`, without costs: on noise, on an edge, and on one that reverses after two years."""
     markets = {
         "noise": 'pattern = "noise"',
