@@ -18,6 +18,7 @@ from .tables import REVISION
 DATABASE = "desk.sqlite"
 _BUSY_SECONDS = 30
 _LOCK = "daemon.lock"
+_LOCK_SECONDS = 5.0  # the worker of a daemon that was killed keeps the lock until the kernel has freed its memory
 _PAGES_AT_ONCE = 1_024
 
 
@@ -176,9 +177,10 @@ def daemon_lock(state_dir: Path) -> Iterator[None]:
     state_dir.chmod(0o700)
     lock = FileLock(state_dir / _LOCK)
     try:
-        lock.acquire(timeout=0.5)  # `status` takes it for an instant
+        lock.acquire(timeout=_LOCK_SECONDS)
     except Timeout:
-        raise already_running(state_dir) from None
+        fix = "Stop it first, or choose another state_dir."
+        raise InputError(f"Another daemon is running on {state_dir}. {fix}") from None
     try:
         yield
     finally:
@@ -195,7 +197,3 @@ def daemon_is_up(state_dir: Path) -> bool:
     except BlockingIOError:
         return True
     return False
-
-
-def already_running(state_dir: Path) -> InputError:
-    return InputError(f"Another daemon is running on {state_dir}. Stop it first, or choose another state_dir.")

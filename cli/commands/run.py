@@ -71,10 +71,11 @@ def run(
 
 def _trade(config: "Config", first: date | None, last: date | None, speed: float | None, guard: "PluginGuard") -> bool:
     """Run the daemon in the worker process, which alone makes the heavy imports."""
-    from ...storage.database import already_running, daemon_is_up
+    from ...storage.database import daemon_is_up, daemon_lock
 
     if daemon_is_up(config.state_dir):
-        raise already_running(config.state_dir)
+        with daemon_lock(config.state_dir):  # refuses before the slow imports, unless that daemon is just ending
+            pass
 
     from ...daemon.accounts.validation import RehearsalPeriod
     from ...daemon.daemon import run_daemon
