@@ -161,18 +161,14 @@ class TradingDaemon:
 
     def _take_turn(self, runner: AccountRunner, now: float, commands: list[Command]) -> float:
         """Let one account work, and return when it is next due. Whatever goes wrong in it holds up no other."""
-        guard = self._context.guard
-        if guard.faults and self._apply_faults(runner):
+        if self._context.guard.faults and self._apply_faults(runner):
             return math.inf
-        guard.leaks.begin_turn(runner.name, runner.configured.memory_gb)
         try:
             return runner.work(now, commands)
         except _BAD_VALUE_ERRORS as error:
             runner.reload()
             runner.hold(f"its agent's or feed's values cannot be used: {describe_failure(error)}")
             return math.inf
-        finally:
-            guard.leaks.end_turn()
 
     def _apply_faults(self, runner: AccountRunner) -> bool:
         """Halt the account if its agent ended an earlier worker. Return whether it must wait, though not to blame."""

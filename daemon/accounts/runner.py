@@ -158,9 +158,7 @@ class AccountRunner:
             self._loaded = self._session = None
         else:
             count = min(_BARS_IN_TURN, _CELLS_IN_TURN // len(cache.panel.securities) + 1)
-            self._step_through(self._session, loaded, range(first, min(stop, first + count)), commands)
-            if self._session:
-                self._session.end_turn()
+            self._take_steps(self._session, loaded, range(first, min(stop, first + count)), commands)
             self._has_had_turn = True
         return None
 
@@ -190,11 +188,23 @@ class AccountRunner:
             self._context.market_data.new_absences[self._id] = absences_of(cache, held, now, self._context.is_live)
             self._absences_panel = weakref.ref(cache.panel)
 
+    def _take_steps(self, session: RecordedSession, loaded: LoadedAgent, rows: range, commands: list[Command]) -> None:
+        """Step the rows of one turn, and have the memory that stays afterwards counted against the agent."""
+        leaks, name = self._context.guard.leaks, self.account.name
+        revisions = self._find_revisions(loaded.cache, rows.start)
+        earlier_panel = self._last_panel  # freeing it during the steps would hide a leak of its size
+        leaks.begin(name, self.configured.memory_gb)
+        try:
+            self._step_through(session, loaded, rows, revisions, commands)
+            session.end_turn()
+        finally:
+            leaks.end(name)
+        del earlier_panel
+
     def _step_through(
-        self, session: RecordedSession, loaded: LoadedAgent, rows: range, commands: list[Command]
+        self, session: RecordedSession, loaded: LoadedAgent, rows: range, revisions: Revisions, commands: list[Command]
     ) -> None:
         panel, calendar = loaded.cache.panel, loaded.cache.calendar
-        revisions = self._find_revisions(loaded.cache, rows.start)
         session.append_bars(revisions.applied_to(panel[rows.start : rows.stop]))
         warnings = revisions.warnings(self._known_revisions.changed)
         deadline = math.inf

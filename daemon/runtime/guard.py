@@ -87,7 +87,7 @@ class PluginGuard:
 
         result = self.watch(attempt, call, bar)
         if call.stage != STEP:
-            self.leaks.skip_to_next_step()
+            self.leaks.skip_next_step(call.name)
         elif self.leaks.is_over_limit(call):  # only a new process is sure to give the memory back
             self.link.send("leaked", call)
             threading.Event().wait()
@@ -99,7 +99,6 @@ class PluginGuard:
         if slot.call:  # the plugin is calling itself
             return plugin_code()
         is_working_thread = slot is self._working_slot
-        was_measuring = is_working_thread and call.kind == "feed" and self.leaks.pause()
         streams, recursion_limit = (sys.stdout, sys.stderr), sys.getrecursionlimit()
         slot.serial += 1
         slot.bar = bar or slot.bar
@@ -114,8 +113,6 @@ class PluginGuard:
                 sys.setrecursionlimit(recursion_limit)
                 sys.stdout, sys.stderr = streams
                 self._restore_folder()
-            if was_measuring:
-                self.leaks.resume()
 
     def once(self, name: str, work: Callable[[], Result]) -> Result:
         """Return the result of `work`, or the one that an earlier worker got under this name."""

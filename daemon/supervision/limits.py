@@ -122,7 +122,8 @@ class LimitWatcher:
         threads = {self._slots[0].native_id, *(each.native_id for each in running)}
         self._page_faults = {thread: self._counters(thread).page_faults for thread in threads}
         touched = {thread: count - before.get(thread, count) for thread, count in self._page_faults.items()}
-        self._grown_in_own_threads[max(touched, key=touched.__getitem__)] += growth
+        if any(touched.values()):  # or else it comes from a thread that is in no call, such as one of Arrow's
+            self._grown_in_own_threads[max(touched, key=touched.__getitem__)] += growth
         for each in own:
             # Half of the limit, so that this is found before the growth counts against the account whose turn it is.
             limit = each.call.memory_gb / 2
