@@ -262,6 +262,7 @@ class RecordedSession(TradingSession):
             self._shared_window.drop_last(len(self._window) - self._row)
             is_huge = self._window.bars.size > _HUGE_WINDOW
             self._move_to(join_panels([self._window[max(self._row - 1, 0) : self._row]]), 0)
+            self._shared_window.end_turn()
             if is_huge:
                 release_memory()
 

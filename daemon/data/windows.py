@@ -1,13 +1,14 @@
 """Trailing windows of many bars, which grow in place and share their memory when accounts saw the same bars.
 
 Accounts that began on different days have different adjustment factors. So each window keeps its own, and writes them
-into the shared bars before its steps. Accounts take turns, and hold no view of the bars between their turns.
+into the shared bars before its steps. Accounts take turns. If an agent keeps a view of the bars after its turn, that
+memory is left to it, and the windows go on in a copy.
 """
 
 from collections import defaultdict
 from dataclasses import replace
 from itertools import count
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 import numpy as np
 
@@ -70,6 +71,10 @@ class _Buffer:
         self._labels = self._labels[first - self._first :]
         self._first = first
 
+    def move_to_new_memory(self) -> None:
+        """Go on in a copy of the bars, so that the views of them that exist never change."""
+        self._bars = _bytes(self._bars).copy().view(BAR).reshape(self._bars.shape)
+
     def write(self, start: int, bars: np.ndarray, labels: np.ndarray) -> None:
         """Replace the rows from `start` on."""
         self.stop = start + len(bars)
@@ -97,6 +102,7 @@ class SharedWindow:
         self._differs_up_to: WeakKeyDictionary[_Buffer, int] = WeakKeyDictionary()  # the last label compared
         self._buffer = _Buffer(past.bars, past.clock["time"].copy())
         self.start = 0  # the buffer's row at which the window begins
+        self._view: ref[np.ndarray] | None = None  # the base of all the views of the window that was last returned
         self._move(self._buffer, 0)
 
     def share(self) -> None:
@@ -124,7 +130,14 @@ class SharedWindow:
         window["factor"] = self._factors
         # Unlike a flag of numpy's, a read-only memoryview cannot be undone by an agent.
         protected = np.frombuffer(_bytes(window).data.toreadonly(), BAR)
+        self._view = ref(protected)
         return self._panel(protected.reshape(window.shape))
+
+    def end_turn(self) -> None:
+        """Let other windows change the buffer. If a view of this one is still in use, they change a copy."""
+        if self._view and self._view() is not None:
+            self._buffer.move_to_new_memory()
+        self._view = None
 
     def drop_last(self, rows: int) -> None:
         """Forget the last rows, which were appended and then not stepped."""

@@ -199,3 +199,27 @@ def test_a_rehearsal_notices_hindsight_that_no_single_slice_shows(cli, monkeypat
     cache.ensure_loaded(start, start)
     assert len(cache.panel) < 500
     assert "only survivors" in cache.panel.hindsight.cause
+
+
+KEEPER = """
+from paperdesk import Agent, Weights
+
+class Keeper(Agent):
+    history = 20
+
+    def decide(self, market, account):
+        closes = market.read_only_panel.bars["close"][-1]
+        if account.age % 15 == 0:
+            self.state["closes"] = closes
+        return Weights({market.symbols[(closes / self.state["closes"]).argmax()]: 0.9})
+"""
+
+
+def test_bars_that_an_agent_keeps_do_not_change_under_it(cli, monkeypatch):
+    shrink(monkeypatch, 150, 9)
+    save(bars_of(walks(0, 100, "ABC")))
+    Path("keeper.py").write_text(KEEPER)
+    configure(one='agent = "keeper.py:Keeper", market = "us"')
+    span = "--from 2016-02-15 --to 2016-05-13"
+    assert cli(f"run {span}").code == cli("verify").code == 0
+    assert_same_books(cli, "one", f"keeper.py:Keeper --data data --market us {span}")
