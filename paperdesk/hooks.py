@@ -9,6 +9,7 @@ from .broker.enums import Request, RequestKind
 from .broker.terms import Risk
 from .decisions import Decision
 from .errors import InputError
+from .redaction import redact
 
 MAX_HISTORY = 1_000_000  # bars
 MAX_AMOUNT = 1e15
@@ -18,6 +19,19 @@ MAX_REASONS_BYTES = 8_000_000
 MAX_STATUS_LENGTH = 2_000
 
 _REQUEST_KINDS = frozenset(RequestKind) - {RequestKind.NONE}
+_WHOLE_REPR = reprlib.Repr()
+_WHOLE_REPR.maxother = 100_000
+
+
+class _RedactedRepr(reprlib.Repr):
+    """Removes secrets before it shortens a text, since a part of one would no longer be found."""
+
+    def repr_str(self, x: str, level: int) -> str:
+        return super().repr_str(redact(x), level)
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        text = redact(_WHOLE_REPR.repr_instance(x, level))
+        return text if len(text) <= self.maxother else f"{text[: self.maxother]}..."
 
 
 class HookError(InputError):
@@ -25,7 +39,7 @@ class HookError(InputError):
 
     def __init__(self, hook: str, value: object = None, fix: str = "") -> None:
         # One argument is a finished message, which is how the error comes back from another process.
-        super().__init__(f"The agent's {hook} is {reprlib.repr(value)}. {fix}" if fix else hook)
+        super().__init__(f"The agent's {hook} is {_RedactedRepr().repr(value)}. {fix}" if fix else hook)
 
 
 def checked_history(history: Any) -> int:
@@ -83,7 +97,8 @@ def checked_requests(decision: Decision) -> Mapping[str, Request]:
         except (TypeError, ValueError):
             is_finite = False
         if not is_finite:
-            raise HookError(f"The agent asked for {request.amount!s:.80} of {symbol}. Ask for a finite, real amount.")
+            amount = redact(str(request.amount))
+            raise HookError(f"The agent asked for {amount:.80} of {symbol}. Ask for a finite, real amount.")
     return requests
 
 
