@@ -37,6 +37,7 @@ class Redactor:
     def __init__(self, secrets: Iterable[tuple[str, str | int | float]] = ()) -> None:
         self.labels: dict[str, str] = {}  # for each spelling of a secret, its setting and how it is spelled
         self._pattern: re.Pattern[str] | None = None
+        self.on_new_secrets: Callable[[list[tuple[str, str | int | float]]], None] = lambda secrets: None
         self.add(secrets)
 
     def __bool__(self) -> bool:
@@ -44,6 +45,7 @@ class Redactor:
 
     def add(self, secrets: Iterable[tuple[str, str | int | float]]) -> None:
         """Add secrets, each after its setting's path, as `find_secrets` yields them."""
+        secrets = list(secrets)
         new = {text: label for label, text in reversed(list(spellings(secrets)))}
         if new.keys() <= self.labels.keys():
             return
@@ -52,6 +54,7 @@ class Redactor:
         # A number is no secret where it is only some digits of another.
         choices = (rf"(?<![\d.]){text}(?!\.?\d)" if text.isdigit() else re.escape(text) for text in longest_first)
         self._pattern = re.compile("|".join(choices))
+        self.on_new_secrets(secrets)
 
     def clear(self) -> None:
         self.labels, self._pattern = {}, None

@@ -14,8 +14,11 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from paperdesk.redaction import known_secrets
+
 from .blame import Death, death_by_fault, explain_death
 from .limits import LimitWatcher
+from .output import OutputRelay
 from .protocol import Fault, FaultKey, History, PluginCall, SharedState
 from .worker_main import DUMP_SIGNAL, Work, run_worker
 
@@ -42,6 +45,7 @@ class Worker:
         self._messages, sender = Pipe(duplex=False)
         self._dump_fd, dump_writer = os.pipe()
         self._dump = b""
+        self._output = OutputRelay()
         self._is_ready = False
         self._ending: Outcome | Death | None = None
         self._kill_at = math.inf
@@ -49,7 +53,7 @@ class Worker:
         supervisor_pid = os.getpid()
         self._pid = os.fork()
         if self._pid == 0:
-            run_worker(work, self._shared, history, sender, dump_writer, supervisor_pid)
+            run_worker(work, self._shared, history, sender, dump_writer, self._output.writer, supervisor_pid)
         sender.close()
         os.close(dump_writer)
         os.set_blocking(self._dump_fd, False)
@@ -58,9 +62,12 @@ class Worker:
     def wait(self, stop: threading.Event) -> Outcome | Death:
         """Watch the worker until it has ended, and return how it did. Once `stop` is set, it is asked to stop."""
         while True:
-            wait([] if self._messages.closed else [self._messages], _LOOK_EVERY)
+            sources = [self._output] if self._messages.closed else [self._output, self._messages]
+            wait([source.fileno() for source in sources], _LOOK_EVERY)
             pid, status = os.waitpid(self._pid, os.WNOHANG)
-            self._receive()
+            self._output.read()
+            self._receive()  # which tells of every secret that this output may hold
+            self._output.write_whole_lines()
             if pid:
                 break
             if stop.is_set() and not self._shared.should_stop:
@@ -75,6 +82,7 @@ class Worker:
                 self._kill()
         running, dump = self._watcher.running_calls(), self._read_dump()
         self._messages.close()
+        self._output.close()
         os.close(self._dump_fd)
         exit_code = os.waitstatus_to_exitcode(status)
         return self._ending or explain_death(exit_code, running, dump, self._shared.slots[0].bar)
@@ -91,6 +99,9 @@ class Worker:
 
     def keep_result(self, name: str, result: Any) -> None:
         self._history.results[name] = result
+
+    def remember_secrets(self, secrets: list[tuple[str, str | int | float]]) -> None:
+        known_secrets.add(secrets)
 
     def notify_systemd(self, message: str) -> None:
         self._is_ready = True

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from paperdesk.errors import InputError
-from paperdesk.redaction import redact_output
+from paperdesk.redaction import known_secrets, redact_output
 
 from ..runtime.guard import PluginGuard
 from .protocol import History, Link, SharedState
@@ -30,7 +30,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def run_worker(
-    work: Work, shared: SharedState, history: History, messages: Any, dump_fd: int, supervisor_pid: int
+    work: Work, shared: SharedState, history: History, messages: Any, dump_fd: int, output_fd: int, supervisor_pid: int
 ) -> NoReturn:
     """Do the work in this newly forked process, and send its outcome to the supervisor, which then ends the process."""
     lock = threading.Lock()
@@ -40,7 +40,8 @@ def run_worker(
             messages.send(message)
 
     try:
-        _set_up_process(dump_fd)
+        _set_up_process(dump_fd, output_fd)
+        _share_secrets(send)
         link = Link(shared, history, send, is_supervised=True)
         # Off the main thread, a plugin cannot change the signal handlers.
         threading.Thread(target=_do_work, args=(work, link), name="desk", daemon=True).start()
@@ -72,17 +73,31 @@ def _do_work(work: Work, link: Link) -> None:
     os._exit(0)
 
 
-def _set_up_process(dump_fd: int) -> None:
+def _set_up_process(dump_fd: int, output_fd: int) -> None:
     if sys.platform == "linux":  # the kernel ends it with the supervisor, even while a plugin keeps the GIL
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     for number in _IGNORED_SIGNALS:
         signal.signal(number, lambda *_: None)  # SIG_IGN would pass to its child processes
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would delay the restart, and hold secrets
     atexit._clear()  # those are the supervisor's
-    os.dup2(2, 1)  # a plugin's prints belong in the log
+    # A plugin's prints belong in the log. What bypasses this stream is redacted by the supervisor.
     sys.stdout = sys.stderr = _LastingStream(io.FileIO(os.dup(2), "w"), errors="backslashreplace", write_through=True)
+    os.dup2(output_fd, 1)
+    os.dup2(output_fd, 2)
     redact_output()
     _report_deaths_to(dump_fd)
+
+
+def _share_secrets(send: Callable[..., None]) -> None:
+    """Tell the supervisor of each secret that is found from now on, such as one that only its plugin declares."""
+    pid = os.getpid()
+
+    def share(secrets: list[tuple[str, str | int | float]]) -> None:
+        if os.getpid() == pid:
+            # As plain text, since a type that a plugin defines does not exist in the supervisor.
+            send("remember_secrets", [(path, str(value)) for path, value in secrets])
+
+    known_secrets.on_new_secrets = share
 
 
 class _LastingStream(io.TextIOWrapper):

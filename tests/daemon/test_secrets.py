@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from .helpers import files_with_secrets, query, whole_record
+from .test_isolation import command
 
 HERE = Path(__file__).parent
 RUN = "run --from 2022-01-03 --to 2022-01-"
@@ -101,3 +102,32 @@ def test_a_model_whose_key_has_left_the_config_is_kept_until_the_key_is_back(qui
     Path("config.toml").write_text(config)
     assert quiet(f"{RUN}14").code == quiet("verify").code == 0
     assert len(query("SELECT * FROM notice WHERE message LIKE 'trained the model%'")) == 1
+
+
+CARELESS = """
+import os, subprocess
+from pydantic import SecretStr
+from paperdesk import Agent
+
+class Careless(Agent):
+    class Params(Agent.Params):
+        login: SecretStr
+
+    def decide(self, market, account):
+        login = self.params.login.get_secret_value()
+        subprocess.run(["echo", "a child sent", login])
+        os.write(2, f"a library sent {login}".encode())
+        return [login, login.encode()]
+"""
+
+
+def test_neither_a_child_process_nor_compiled_code_nor_a_shortened_value_shows_a_secret(cli):
+    Path("careless.py").write_text(CARELESS)
+    Path("config.toml").write_text(
+        f'feeds.sim.plugin = "simulated"\n[accounts.one]\nparams.login = "{"hush" * 12}"\n'
+        'agent = "careless.py:Careless"\nfeed = "sim"\nmarket = "us"\nsymbols = "A"'
+    )
+    log = command(f"{RUN}04").stderr
+    assert all(words in log for words in ("a child sent ***\n", "a library sent ***", "is ['***', b'***']"))
+    assert "hush" not in log
+    assert not files_with_secrets("state")
