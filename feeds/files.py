@@ -16,7 +16,8 @@ from paperdesk.files.dataset_layout import find_files
 from paperdesk.files.qlib import is_qlib
 
 _READ_ATTEMPTS = 3
-_MAX_READERS = 64  # each has a working copy of its symbols on disk
+# Each reader keeps a working copy open, and a process may usually open 1,024 files.
+_MAX_READERS = 512
 
 
 class FilesFeed(Feed):

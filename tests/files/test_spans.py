@@ -375,3 +375,10 @@ def test_a_new_file_that_disagrees_with_an_old_one_is_refused():
     for _ in range(2):
         with pytest.raises(InputError, match="both have B, but 50 of 50 shared closes differ"):
             feed.fetch(WANT, 0, 1)
+
+
+def test_a_hundred_accounts_on_their_own_symbols_each_keep_their_reader(monkeypatch):
+    monkeypatch.setattr(FilesFeed, "_read", lambda _, reader, start, end: reader)
+    feed = FilesFeed(FilesFeed.Params(path=Path("prices.csv")))
+    first, second = ([feed.fetch(Want("us", DAY, (f"S{n}",)), 0, DAY) for n in range(100)] for _ in range(2))
+    assert all(one is other for one, other in zip(first, second, strict=True))
