@@ -150,7 +150,8 @@ def test_past_the_known_holidays_it_warns_and_goes_on(cli):
     assert len(fills(cli)) == 1
 
 
-def test_a_second_daemon_is_refused(cli):
+def test_a_second_daemon_is_refused(cli, monkeypatch):
+    monkeypatch.setattr(database, "_LOCK_SECONDS", 0.1)
     outcomes = []
 
     def intrude():
