@@ -20,6 +20,7 @@ from .evaluation.agent_spec import AgentSpec
 from .evaluation.backtest import BacktestResult, describe_hindsight, run_backtest
 from .evaluation.folds import EvalOptions
 from .evaluation.per_symbol import PerSymbolResult, run_per_symbol
+from .evaluation.retrain_policy import RetrainPolicy
 from .evaluation.run_summary import RunSummary
 from .evaluation.trial_log import TrialLog
 from .history import History
@@ -32,7 +33,7 @@ from .market.times import parse_moment
 from .market.venues import VENUES, Market
 from .metrics.edge import yearly_attribution
 from .metrics.factor_returns import SIZE_FIELDS, factor_returns
-from .settings import Ranges
+from .settings import Ranges, validated
 
 if TYPE_CHECKING:
     from .evaluation.results import Evaluation
@@ -155,13 +156,27 @@ def replay_each(
 
 
 def evaluate(
-    agent: AgentLike, history: History, first: Day = None, last: Day = None, *, params: Params = None, **options: Any
+    agent: AgentLike,
+    history: History,
+    first: Day = None,
+    last: Day = None,
+    *,
+    params: Params = None,
+    retrain: str | Mapping[str, Any] | None = None,
+    train_days: int | None = None,
+    **options: Any,
 ) -> "Evaluation":
-    """Evaluate an agent walk-forward, and give a verdict on its skill. `options_of` lists the `options`."""
+    """Evaluate an agent walk-forward, and give a verdict on its skill. `options_of` lists the `options`.
+
+    `retrain` is a policy's name, or the keys `policy`, `every_days`, `test_days` and `level` as in a desk's config.
+    """
     from .evaluation import walk_forward
 
     spec = AgentSpec(agent, params or {})
-    eval_options = options_of(first, last, **options)
+    if train_days is not None and train_days < 1:
+        raise InputError(f"train_days = {train_days}. Give 1 or more.")
+    policy = validated(RetrainPolicy, {"policy": retrain} if isinstance(retrain, str) else retrain or {}, "--retrain")
+    eval_options = replace(options_of(first, last, **options), retrain=policy, train_days=train_days)
     return walk_forward.evaluate(spec, _panel(history, spec.needs, SIZE_FIELDS), eval_options)
 
 

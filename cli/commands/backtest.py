@@ -19,6 +19,11 @@ app = Typer()
 TestFrom = Annotated[str | None, Option(metavar="DATE", help="The first day to test.  [default: by the span]")]
 Folds = Annotated[int | None, Option(min=1, max=100, help="How many times to train.  [default: by the span]")]
 Gap = Annotated[int | None, Option(min=0, metavar="BARS", help="Between training and test.  [default: the agent's]")]
+Retrain = Annotated[
+    list[str] | None,
+    Option(metavar="POLICY|K=V", help="rolling or gate; or every_days, test_days or level, as on a desk."),
+]
+TrainDays = Annotated[int | None, Option(min=1, metavar="DAYS", help="To learn from.  [default: as on a desk]")]
 Jobs = Annotated[int, Option(min=1, max=256, help="How many processes to use.")]
 Vouch = Annotated[bool, Option("--vouch", help="The symbols were not chosen with hindsight, whatever it seems.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
@@ -132,6 +137,8 @@ def evaluate(
     test_from: TestFrom = None,
     folds: Folds = None,
     gap: Gap = None,
+    retrain: Retrain = None,
+    train_days: TrainDays = None,
     seed: opt.Seed = 0,
     seeds: opt.Seeds = 5,
     budget: opt.Budget = None,
@@ -147,12 +154,14 @@ def evaluate(
     out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and returns.csv.")] = None,
     as_json: opt.AsJson = False,
 ) -> None:
-    """Skill or luck? Walk forward, training afresh in each fold, and give a verdict."""
+    """Skill or luck? Walk forward, retraining as a desk would, and give a verdict."""
     seconds_left = countdown(budget)
     span = parse_span(first, last)
     options: dict[str, Any] = {"folds": folds, "gap": gap, "seed": seed, "seeds": seeds, "jobs": jobs}
     options |= {"cluster": cluster, "device": device, "say": print_note, "params": parse_assignments(params, "--set")}
     options["test_from"] = parse_date(test_from, "--test-from")
+    retrain_keys = [text if "=" in text else f"policy={text}" for text in retrain or ()]
+    options |= {"retrain": parse_assignments(retrain_keys, "--retrain"), "train_days": train_days}
     options["terms"] = parse_terms(cash, costs, slippage, more_terms)
     require_folder(out)
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from ..agent import Agent, DataNeeds, LearningAgent
 from ..errors import InputError
+from ..learning.model import Model
 from ..loading import agent_class, short_name
 from ..market.panel import Panel
 from ..provenance import agent_fingerprint, release_fingerprint
@@ -74,6 +75,10 @@ class AgentSpec:
         if isinstance(self.agent, str) and (file := Path(self.agent.rpartition(":")[0])) in copies:
             spec = replace(self, agent=f"{copies[file]}:{self.name}")
         return spec.with_params({name: copies[path] for name, path in spec._paths.items() if path in copies})
+
+    def with_model(self, model: Model | None, **changes: Any) -> Agent:
+        """Return a new agent, with these `changes` to its parameters, that trades `model` if it learns."""
+        return self.agent_cls(self.params.model_copy(update=changes), *[model] if model else [])
 
     def with_params(self, changes: Mapping[str, Any]) -> Self:
         return replace(self, overrides={**self.overrides, **changes})

@@ -19,11 +19,12 @@ from ..market.feature_cache import FeatureCache
 from ..market.panel import Panel
 from ..processes import WorkerProcess
 from .agent_spec import AgentSpec
-from .folds import EvalOptions, FoldJob, FoldResult
+from .folds import EvalOptions, FoldJob, FoldResult, TrainedModel
 
-Result = FoldResult | InputError
+Result = FoldResult | TrainedModel | InputError
 _ATTEMPTS = 3
-_PARTS, _TRAINING_PARTS = 10_000, 8_500  # the units of progress in one job, and how many of them its training takes
+_PARTS = 10_000  # the units of progress in one fold
+TRAINING_PROGRESS = 0.85  # the share of them that its training takes
 
 
 @dataclass
@@ -146,14 +147,14 @@ class CachingExecutor:
     def start(self, job: FoldJob) -> None:
         path = self._running[id(job)] = self._folder / f"{job.key(self._fingerprint)}.json"
         try:
-            self._cached.append((job, FoldResult.model_validate_json(path.read_bytes())))
+            self._cached.append((job, job.result_type.model_validate_json(path.read_bytes())))
         except (FileNotFoundError, ValidationError):
             self.workers.start(job)
 
     def finish(self) -> tuple[FoldJob, Result]:
         job, result = self._cached.popleft() if self._cached else self.workers.finish()
         path = self._running.pop(id(job))
-        if isinstance(result, FoldResult):
+        if not isinstance(result, InputError):
             write_atomically(path, result.model_dump_json().encode())
             self._saved.append(path)
         return job, result
@@ -173,11 +174,11 @@ class ProgressTracker:
         self._done = self._current = 0
 
     def report_training(self, done: int, total: int, remark: str) -> None:
-        self._current = max(self._current, _TRAINING_PARTS * done // max(total, done, 1))
+        self._current = max(self._current, round(TRAINING_PROGRESS * _PARTS) * done // max(total, done, 1))
         self._report(remark)
 
-    def advance(self, jobs: int = 1, remark: str = "") -> None:
-        self._done += jobs * _PARTS
+    def advance(self, jobs: float = 1, remark: str = "") -> None:
+        self._done += round(jobs * _PARTS)
         self._current = 0
         self._report(remark)
 

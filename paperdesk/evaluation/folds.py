@@ -3,18 +3,19 @@
 import json
 import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, Self
+from tempfile import TemporaryDirectory
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 from threadpoolctl import threadpool_limits
 
 from ..agent import Agent, LearningAgent
@@ -23,7 +24,7 @@ from ..broker.enums import Event
 from ..broker.terms import Terms
 from ..decisions import Decision, Positions
 from ..errors import InputError, agent_errors
-from ..learning.model import Model
+from ..learning.model import MANIFEST, WEIGHTS, Model
 from ..learning.training import DEFAULT_SEEDS, Progress, TooLittleData, Training, one_torch_thread, train_into
 from ..loading import make_agent, make_benchmark
 from ..market.panel import Panel
@@ -32,6 +33,7 @@ from ..market.view import MarketView
 from ..replay import Replay, replay
 from ..step import AccountView
 from .agent_spec import AgentSpec
+from .retrain_policy import RetrainPolicy
 from .run_summary import RunSummary, returns_after_write_offs
 
 MIN_PERIODS, MIN_SESSIONS = 60, 10  # the fewest tested periods and sessions that a verdict needs
@@ -44,6 +46,10 @@ class TooFewSessions(TooLittleData):
     """A span is too short for a verdict, by `days_needed` sessions."""
 
     days_needed: int
+
+
+class TrainingFailed(InputError):
+    """An agent's training raised an error, as opposed to the process or machine that ran it."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,8 @@ class EvalOptions:
     cluster: str | None = None
     progress: Progress = lambda done, total, remark: None
     say: Callable[[str], None] = lambda text: None
+    retrain: RetrainPolicy = field(default_factory=RetrainPolicy)
+    train_days: int | None = None
 
 
 class Fold(NamedTuple):
@@ -154,10 +162,37 @@ class FoldResult(BaseModel):
         )
 
 
+class TrainedModel(BaseModel):
+    """The files of a model's folder, in a form that can be stored as JSON."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    files: dict[str, bytes]
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        with TemporaryDirectory() as folder:
+            model.save(Path(folder))
+            return cls(files={path.name: path.read_bytes() for path in Path(folder).iterdir()})
+
+    def load(self) -> Model:
+        with TemporaryDirectory() as folder:
+            for name in (MANIFEST, WEIGHTS):
+                Path(folder, name).write_bytes(self.files[name])
+            return Model.load(Path(folder))
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """Compute on one thread, since the order of a sum depends on its threads and a result must not."""
+    with one_torch_thread(), threadpool_limits(1):
+        yield
+
+
 @dataclass(frozen=True)
 class FoldJob:
     """One fold's training and testing of one agent, in a form that can be sent to a worker."""
 
+    result_type: ClassVar[type[FoldResult | TrainedModel]] = FoldResult
     spec: AgentSpec
     fold: Fold
     terms: Terms
@@ -166,54 +201,68 @@ class FoldJob:
     thorough: bool = True  # whether to replay the stress tests, each seed alone and the baselines too
     seconds: float = field(default=math.inf, compare=False)  # for training
     folder: Path | None = None  # where to keep the model
+    model: Model | None = field(default=None, compare=False)  # to test, in place of training one
 
     def key(self, data: str) -> str:
         """Return the hash under which the job's result is cached. `data` is the panel's fingerprint."""
         settings = self.terms, self.seeds, self.device, self.thorough, math.isfinite(self.seconds), self.folder
-        work = [data, *self.spec.identity(), self.fold, *settings]
+        work = [data, *self.spec.identity(), self.fold, *settings, self.model and self.model.digest]
         return sha256(json.dumps(work, default=repr).encode()).hexdigest()[:20]
 
-    def run(self, panel: Panel, progress: Progress) -> FoldResult:
+    def run(self, panel: Panel, progress: Progress) -> FoldResult | TrainedModel:
         spec, agent_cls, params = self.spec, self.spec.agent_cls, self.spec.params
-        # The order of a sum depends on its threads, and a result must not depend on the machine that it ran on.
-        with one_torch_thread(), threadpool_limits(1), agent_errors(spec.name):
+        with on_one_thread(), agent_errors(spec.name):
             spec.require_judgeable(panel)  # a trial's values may differ from those that were checked
-            model = self._train(agent_cls, panel, progress) if issubclass(agent_cls, LearningAgent) else None
+            model = self.model or (self._train(panel, progress) if spec.learns else None)
             first = utc_datetime(panel.clock["time"][self.fold.opens])
             panel, later = panel[: self.fold.test.stop], panel[self.fold.test.stop :]
-
-            def new_agent(**changes: int) -> Agent:
-                return agent_cls(params.model_copy(update=changes), *[model] if model else [])
 
             def summarise(agent: Agent, terms: Terms = self.terms) -> RunSummary:
                 return RunSummary.of(replay(agent, panel, terms, first, check=False), terms)
 
-            agent = new_agent()
+            agent = spec.with_model(model)
             original = replay(agent, panel, self.terms, first, check=True)
             result = FoldResult(own=RunSummary.of(original, self.terms))
             result.about = agent.describe() if isinstance(agent, LearningAgent) else ""
             if not self.thorough:
                 return result
             if self.terms.costs == "market" or self.terms.slippage:
-                result.stressed[DOUBLE_COSTS] = summarise(new_agent(), self.terms.with_double_costs())
+                result.stressed[DOUBLE_COSTS] = summarise(spec.with_model(model), self.terms.with_double_costs())
             result.stressed[DELAYED] = summarise(DelayedReplayAgent(original))
             written_off = returns_after_write_offs(original, later)
             result.stressed[WRITTEN_OFF] = result.own.model_copy(update={"returns": written_off})
             result.baselines[MARKET] = summarise(make_benchmark(), self.terms.for_benchmark(panel))
             if model and len(self.seeds) > 1 and params.seed is None:
-                result.seeds = {seed: summarise(new_agent(seed=seed)) for seed in self.seeds}
+                result.seeds = {seed: summarise(spec.with_model(model, seed=seed)) for seed in self.seeds}
             for name in agent_cls.baselines:
                 if name != spec.name:
                     with suppress(InputError):  # a baseline that cannot trade this market is left out
                         result.baselines[name] = summarise(make_agent(name, {}))
             return result
 
-    def _train(self, agent_cls: type[LearningAgent], panel: Panel, progress: Progress) -> Model:
-        rows = self.fold.train
+    def _train(self, panel: Panel, progress: Progress) -> Model:
+        agent_cls, rows = self.spec.agent_cls, self.fold.train
+        assert issubclass(agent_cls, LearningAgent)
         training = Training(self.spec.name, panel[: rows.stop], rows.start, None, self.terms, self.seeds, self.device)
         deadline = time.monotonic() + self.seconds
         training = replace(training, deadline=deadline, folder=self.folder, progress=progress, resumes=False)
         return train_into(self.folder, agent_cls, self.spec.params, training)
+
+
+@dataclass(frozen=True)
+class TrainingJob(FoldJob):
+    """A fold's training alone, whose result is the model."""
+
+    result_type: ClassVar[type[FoldResult | TrainedModel]] = TrainedModel
+
+    def run(self, panel: Panel, progress: Progress) -> TrainedModel:
+        try:
+            with on_one_thread(), agent_errors(self.spec.name):
+                return TrainedModel.of(self._train(panel, progress))
+        except TooLittleData:
+            raise
+        except InputError as error:
+            raise TrainingFailed(str(error)) from error
 
 
 class DelayedReplayAgent(Agent):

@@ -1,10 +1,13 @@
 """The gate for promotion: a paired test of whether a challenger's returns justify replacing the champion."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
+from scipy.special import logsumexp, ndtri
 
 from ..agent import Agent
 from ..broker.terms import Terms
@@ -18,6 +21,9 @@ from ..replay import replay
 
 MIN_PERIODS = 20
 PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "too little data"
+PROMOTED, FAILED = "promoted", "failed"
+_SHARPES = np.array([0.05, 0.1, 0.2])  # for one period; the sizes of edge that the pooled evidence bets on
+_MAX_SCORE = 4.0  # a p-value is not trusted further into either tail than this many standard errors
 _NEGLIGIBLE_LEAD = 2e-3  # of the returns' deviation; two ways of holding the market differ this much by their costs
 
 
@@ -83,6 +89,52 @@ class PromotionDecision(NamedTuple):
     reason: str
     figures: dict[str, Any] | None = None
 
+    @property
+    def judged_until(self) -> date | None:
+        return date.fromisoformat(self.figures["last"]) if self.figures and self.figures["last"] else None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The gate's tests of successive challengers to one champion, pooled so that no period counts twice.
+
+    Each round's p-value becomes a normal score, and the scores a likelihood ratio. Without skill that ratio ever
+    reaches 1/p with a chance of at most p (Ville's inequality), however many rounds there are.
+    """
+
+    until: str = ""  # the last period that is counted
+    periods: int = 0
+    edge: float = 0.0  # the sum of the rounds' scores, each times the root of its periods
+    lead: float = 0.0  # likewise
+
+    @classmethod
+    def in_figures(cls, figures: dict[str, Any] | None) -> Self | None:
+        return cls(**figures["evidence"]) if figures and "evidence" in figures else None
+
+    @property
+    def p_value(self) -> float:
+        """The p-value that the challengers have both an edge and a lead."""
+        log_ratios = _SHARPES * min(self.edge, self.lead) - _SHARPES**2 * self.periods / 2
+        return math.exp(-max(float(np.asarray(logsumexp(log_ratios, b=1 / len(_SHARPES)))), 0.0))
+
+    def extended(self, comparison: "PairedComparison") -> Self:
+        """Return the evidence with a round's periods that it does not count yet, if there are enough to test."""
+        periods = comparison.periods[comparison.periods > pd.Timestamp(self.until or "1900")]
+        if len(periods) < MIN_PERIODS:
+            return self
+        challenger, champion = comparison.challenger.during(periods), comparison.champion.during(periods)
+        lead = _lead(challenger, champion)
+
+        def score(gains: pd.Series) -> float:
+            if is_ruin(comparison.challenger.returns):
+                return -_MAX_SCORE * len(periods) ** 0.5
+            if abs(gains.to_numpy().mean()) <= _NEGLIGIBLE_LEAD * challenger.returns.to_numpy().std():
+                return 0.0
+            return float(np.clip(-ndtri(p_value_of(gains)), -_MAX_SCORE, _MAX_SCORE) * len(periods) ** 0.5)
+
+        edge, lead = self.edge + score(challenger.edge), self.lead + score(lead)
+        return replace(self, until=str(periods[-1]), periods=self.periods + len(periods), edge=edge, lead=lead)
+
 
 class PairedComparison:
     """A comparison of a challenger with a champion over the periods in which both have returns."""
@@ -117,12 +169,16 @@ class PairedComparison:
         after_costs = f"It made {new.total_return:+.2%} after costs against {old.total_return:+.2%}"
         return f"{after_costs}, and beyond the market {new.edge:+.2%} against {old.edge:+.2%}"
 
-    def verdict(self, level: float) -> PromotionDecision:
+    def verdict(self, level: float, earlier: Evidence | None = None) -> PromotionDecision:
         """Return the gate's decision. To pass, the challenger's edge and its lead in edge need p-values up to `level`.
 
-        A lead alone is not enough, since a coin flip would beat a champion that is always wrong.
+        A lead alone is not enough, since a coin flip would beat a champion that is always wrong. The p-values are
+        this test's own or, given the evidence of `earlier` rounds, those of all the rounds together.
         """
         figures = self.figures()
+        evidence = earlier and earlier.extended(self)
+        if evidence:
+            figures |= {"evidence": asdict(evidence), "pooled_p_value": evidence.p_value}
         fills = self.challenger.fills
         if len(self.periods) < MIN_PERIODS:
             return too_little_data(len(self.periods))
@@ -133,20 +189,27 @@ class PairedComparison:
             return PromotionDecision(REJECTED, shortfall, figures)
         p_value = max(p_value_of(self.challenger.edge), p_value_of_lead(self.challenger, self.champion))
         figures["p_value"] = p_value
-        if p_value > level:
-            return PromotionDecision(REJECTED, f"{self.lead()}, which may be luck (p = {p_value:.2f}).", figures)
-        return PromotionDecision(PASSED, f"{self.lead()} (p = {p_value:.3f}).", figures)
+        if p_value <= level:
+            return PromotionDecision(PASSED, f"{self.lead()} (p = {p_value:.3f}).", figures)
+        if evidence and evidence.p_value <= level:
+            pooled = f"the challengers' lead over all {evidence.periods:,} tested periods is more than luck"
+            return PromotionDecision(PASSED, f"{self.lead()}, and {pooled} (p = {evidence.p_value:.3f}).", figures)
+        return PromotionDecision(REJECTED, f"{self.lead()}, which may be luck (p = {p_value:.2f}).", figures)
 
 
-def too_little_data(periods: int) -> PromotionDecision:
-    reason = f"Only {periods} periods are new to both models, and the gate needs {MIN_PERIODS}."
-    return PromotionDecision(TOO_LITTLE, reason)
+def too_little_data(periods: int, fix: str = "") -> PromotionDecision:
+    reason = f"Only {periods} periods are new to both models, and the gate needs {MIN_PERIODS}. {fix}"
+    return PromotionDecision(TOO_LITTLE, reason.rstrip())
 
 
 def p_value_of_lead(ahead: ReturnSeries, behind: ReturnSeries) -> float:
     """Return the p-value that `ahead` has more edge, or 1 if it is ruined. A ruined `behind` has an edge of zero."""
     if is_ruin(ahead.returns):
         return 1.0
-    lead = ahead.edge if is_ruin(behind.returns) else ahead.edge - behind.edge
+    lead = _lead(ahead, behind)
     is_negligible = lead.to_numpy().mean() <= _NEGLIGIBLE_LEAD * ahead.returns.to_numpy().std()
     return 1.0 if is_negligible else p_value_of(lead)
+
+
+def _lead(ahead: ReturnSeries, behind: ReturnSeries) -> pd.Series:
+    return ahead.edge if is_ruin(behind.returns) else ahead.edge - behind.edge

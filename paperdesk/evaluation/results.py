@@ -23,6 +23,7 @@ from ..metrics.smoothness import Smoothness, describe_smoothness, too_smooth
 from .agent_spec import AgentSpec
 from .backtest import describe_defects, describe_seeds, describe_symbols
 from .edge_tests import LEVEL, SignificanceTests
+from .fold_models import RetrainingLog
 from .folds import DELAYED, MARKET, WRITTEN_OFF, Fold, FoldResult, TooFewSessions
 from .run_summary import RunSummary
 from .trial_log import Rival
@@ -45,6 +46,7 @@ class Evaluation:
     rivals: Sequence[Rival] = field(default=(), repr=False)
     shortfall: str = ""  # why there is no verdict, or why early folds were left out
     missing_sessions: int | None = None  # by which the span is too short to be tested
+    retraining: RetrainingLog | None = None
 
     @classmethod
     def without_verdict(cls, spec: AgentSpec, panel: Panel, costs: str, cause: TooLittleData) -> Self:
@@ -211,6 +213,8 @@ class Evaluation:
             remarks.insert(0, self.hindsight.warning)
         if len(self.seeds):
             remarks.append(describe_seeds(self.seeds["total_return"].tolist(), self.seeds["sharpe"].tolist()))
+        if self.retraining:
+            remarks += self.retraining.remarks()
         if not self.smoothness:
             remarks += self.tests.describe(self.rivals)
         if self.shortfall:
@@ -241,6 +245,7 @@ class Evaluation:
             "baselines": {name: rows[name] for name in self._all_folds.baselines},
             "seeds": self.seeds.to_dict("index"),
             "folds": self.folds.to_dict("records"),
+            "retraining": self.retraining and self.retraining.summary(),
             "hindsight": bool(self.hindsight),
             "defective_rows": len(self.panel.defects),
         }
