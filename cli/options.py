@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from paperdesk.errors import InputError
+from paperdesk.input_limits import TOO_DEEP, is_too_deep, locate
 from paperdesk.market.times import parse_moment
 from paperdesk.market.venues import Market
 
@@ -71,22 +72,29 @@ def parse_date(text: str | None, option: str, times: bool = False) -> date | Non
 
 def parse_assignments(assignments: Sequence[str] | None, option: str) -> dict[str, Any]:
     """Parse KEY=VALUE pairs into a dict nested at dots. A value is text, but JSON if […] or {…}, and None if `none`."""
+    from paperdesk.secrets import HIDDEN, is_secret
+
     parsed: dict[str, Any] = {}
     for assignment in assignments or ():
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise InputError(f"{option} {assignment!r} has no value. Write it as KEY=VALUE.")
         *tables, name = key.split(".")
+        shown = f"{key}={HIDDEN}" if any(map(is_secret, key.split("."))) else assignment
         parent = parsed
         for table in tables:
             parent = parent.setdefault(table, {})
             if not isinstance(parent, dict):
-                raise InputError(f"{option} {assignment!r}: {table} already has a value. Give only one of the two.")
+                raise InputError(f"{option} {shown!r}: {table} already has a value. Give only one of the two.")
         value = None if text.lower() == "none" else text
         try:
             parent[name] = json.loads(text) if text.startswith(("[", "{")) else value
-        except (ValueError, RecursionError):
-            raise InputError(f'{option} {assignment!r} is not a list. Write it like [20,60] or ["A","B"].') from None
+        except RecursionError:
+            raise InputError(f"{option} {key[:100]}: {TOO_DEEP}") from None
+        except ValueError:
+            raise InputError(f'{option} {shown!r} is not a list. Write it like [20,60] or ["A","B"].') from None
+        if is_too_deep(parsed):
+            raise InputError(f"{option} {key[:100]}: {TOO_DEEP}")
     return parsed
 
 
@@ -126,6 +134,7 @@ def require_folder(out: Path | None) -> None:
     existing = next(path for path in (out, *out.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise InputError(f"--out {out}: {existing} is a file. Name a folder.")
+    locate(out.absolute(), Path(), "--out")
     try:
         TemporaryFile(dir=existing).close()
     except OSError as error:

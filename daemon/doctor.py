@@ -10,9 +10,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import suppress
 from functools import cache
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from paperdesk.agent import DataNeeds
@@ -24,17 +25,18 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, MINUTE, parse_interval, utc_datetime
 from paperdesk.market.venues import VENUES, Market
+from paperdesk.redaction import redact_with_urls
 from paperdesk.reporting.text import duration, utc_time
-from paperdesk.settings import Redactor
 
-from ..storage.database import DATABASE, check_integrity
+from ..storage.database import DATABASE, check_integrity, daemon_is_up
 from ..storage.reader import has_ledger, open_reader
 from ..storage.registry import Registry
-from .accounts.startup import validate_account
+from ..storage.scheduled_backups import read_record
+from .accounts.validation import validate_account
 from .data.market_data import MarketData
 from .data.panel_cache import absences_of
-from .runtime.guard import AgentTimeoutGuard
-from .runtime.monitoring import Notifier
+from .runtime.guard import AgentFault, PluginGuard
+from .runtime.notifications import Notifier
 from .settings import AccountSettings, Config
 
 _WARN_FREE_BYTES = 1e9
@@ -47,11 +49,10 @@ class CheckWarning(Exception):
     """Raised by one of `doctor`'s checks for a finding that is worth knowing but does not stop the desk."""
 
 
-def run_checks(config: Config, send_test: bool = False) -> dict[str, Any]:
+def run_checks(config: Config, send_test: bool, guard: PluginGuard) -> dict[str, Any]:
     """Check a desk's accounts, feeds and machine. Return each check's result, and `ok` if none of them failed."""
     settings = config.settings
-    market_data = MarketData(config)
-    redact = Redactor(settings)
+    market_data = MarketData(config, guard=guard)
 
     def run(name: str, check: Callable[..., str], *arguments: Any) -> dict[str, str]:
         try:
@@ -60,7 +61,7 @@ def run_checks(config: Config, send_test: bool = False) -> dict[str, Any]:
             return {"name": name, "result": "warning", "detail": str(warning)}
         except Exception as error:  # whatever went wrong is the finding
             message = str(error) if isinstance(error, Unavailable) else describe_exception(error)
-            return {"name": name, "result": "failed", "detail": redact(message)}
+            return {"name": name, "result": "failed", "detail": redact_with_urls(message)}
 
     def probe(adapter: FeedAdapter) -> list[dict[str, str]]:
         assert adapter.remote
@@ -69,9 +70,13 @@ def run_checks(config: Config, send_test: bool = False) -> dict[str, Any]:
         assumptions = adapter.remote.assumptions() if outcome["result"] == "ok" else {}
         return [outcome, *(run(f"{feed}: {name}", _check_assumption, test) for name, test in assumptions.items())]
 
-    remote = [adapter for adapter in market_data.adapters.values() if adapter.remote]
+    remote = []
+    for name in market_data.adapters:
+        market_data.adapters.check_keys(name)
+        with suppress(InputError):  # the checks of its accounts report it
+            remote += [market_data.adapters[name]] if market_data.adapters[name].remote else []
     markets = sorted({account.market for account in settings.accounts.values()})
-    with ThreadPoolExecutor(len(remote) or 1) as pool, closing(AgentTimeoutGuard()) as guard:
+    with ThreadPoolExecutor(len(remote) or 1) as pool:
         probes = pool.map(probe, remote)  # these wait for the network while the local checks run
         checks = [
             *(run(f"account {name}", _check_account, config, name, market_data, guard) for name in settings.accounts),
@@ -80,14 +85,17 @@ def run_checks(config: Config, send_test: bool = False) -> dict[str, Any]:
             run("disk", _check_disk, config),
             run("ledger", _check_ledger, config),
             run("models", _check_models, config),
+            run("backup", _check_backup, config),
             run("notify", _check_notify, config, send_test),
             *chain.from_iterable(probes),
         ]
     return {"ok": all(check["result"] != "failed" for check in checks), "checks": checks}
 
 
-def _check_account(config: Config, name: str, market_data: MarketData, guard: AgentTimeoutGuard) -> str:
+def _check_account(config: Config, name: str, market_data: MarketData, guard: PluginGuard) -> str:
     validated = validate_account(config, name, market_data, guard, None, time.time())
+    if problem := validated.problem:
+        raise InputError(f"The agent failed: {problem}") if isinstance(problem, AgentFault) else problem
     settings = validated.spec.settings
     symbols = validated.symbols[0] if len(validated.symbols) == 1 else f"{len(validated.symbols):,} symbols"
     detail = f"{settings.agent} on {settings.universe or symbols}, {settings.interval}"
@@ -215,8 +223,20 @@ def _check_models(config: Config) -> str:
     with open_reader(config.state_dir) as reader:
         digests = reader.model_digests()
     for digest in digests:
-        Registry(config.state_dir).get(digest)
+        Registry(reader.folder).get(digest)
     return f"{len(digests)} sound"
+
+
+def _check_backup(config: Config) -> str:
+    if not config.settings.backup.enabled:
+        return "off"
+    record = read_record(config.state_dir)
+    newest = f"{record.newest}, of {utc_time(record.newest_at)} UTC" if record.newest_at else "none yet"
+    if warning := record.warning(time.time(), daemon_is_up(config.state_dir)):
+        raise CheckWarning(f"{warning} Newest: {newest}")
+    if record.newest and not Path(record.newest).exists():
+        raise CheckWarning(f"The newest is gone: {newest}. Write another with `paperdesk backup`.")
+    return newest
 
 
 def _check_notify(config: Config, send_test: bool) -> str:

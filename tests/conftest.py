@@ -11,8 +11,12 @@ import pandas as pd
 import pytest
 import structlog
 from paperdesk.cli.main import main
+from paperdesk.daemon.runtime.guard import PluginGuard
+from paperdesk.daemon.supervision import supervisor
+from paperdesk.daemon.supervision.protocol import Link
 
 from paperdesk import processes
+from paperdesk.redaction import known_secrets
 from tests.feeds.standins import StandIns
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -82,14 +86,18 @@ def cli(tmp_path, monkeypatch, capsys):
     """Runs `paperdesk` in this process, in an empty folder and a terminal of 80 columns."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
+    # A fork of this process would have to load the compiled code again, and could not be patched or captured.
+    monkeypatch.setattr(supervisor, "supervise", lambda work, stop, *_: work(PluginGuard(Link(stop=stop))))
     for name in [name for name in os.environ if name.startswith("PAPERDESK_") or name == "FORCE_COLOR"]:
         monkeypatch.delenv(name)
 
     def run(command, *more):
+        known_secrets.clear()  # as in a new process
         monkeypatch.setattr(sys, "argv", ["paperdesk", *command.split(), *map(str, more)])
         with pytest.raises(SystemExit) as exit_:
             main()
         return Outcome(exit_.value.code or 0, *capsys.readouterr())
 
     yield run
+    known_secrets.clear()
     structlog.reset_defaults()

@@ -18,6 +18,7 @@ from paperdesk.reporting.text import bar_label, duration, escape_controls, money
 from ...storage.database import daemon_is_up
 from ...storage.outages import read_outages
 from ...storage.reader import AccountSnapshot, has_ledger, open_reader
+from ...storage.scheduled_backups import read_record
 
 _MAX_WAITING_SHOWN = 3
 
@@ -35,6 +36,7 @@ def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any
         return report | {
             "rehearsal": {"from": desk.rehearsal_from, "to": desk.rehearsal_to} if desk.rehearsal_from else None,
             "time": utc_datetime(now).isoformat(timespec="seconds"),
+            "backup_warning": read_record(state_dir).warning(now, report["running"]),
             "accounts": {
                 account.name: _account(reader.snapshot(account), now, is_down, waiting.get(account.id, {}))
                 for account in reader.accounts(with_archived=with_archived)
@@ -60,10 +62,10 @@ def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict
         "state": state,
         "why": why,
         **asdict(Performance.of(totals, cash, cast(Market, account.market))),
-        "positions": {held.symbol: held.quantity for held, _ in snapshot.positions if held.quantity},
+        "positions": {held.symbol: held.quantity for held in snapshot.positions if held.quantity},
         "idle_holdings": {
             held.symbol: {"idle_days": held.idle_days, "written_down": held.written_down}
-            for held, _ in snapshot.positions
+            for held in snapshot.positions
             if held.idle_days >= NOTABLE_IDLE_DAYS
         },
         "waiting_symbols": {} if state in ("archived", "retired") else waiting,
@@ -109,7 +111,7 @@ def _next_action(snapshot: AccountSnapshot, state: str, now: float) -> str:
         return snapshot.commands[0].action
     if state in ("archived", "retired", "stale", "waiting"):
         return state
-    if waiting := sum(bool(held.request or held.forced) for held, _ in snapshot.positions):
+    if waiting := sum(bool(held.request or held.forced) for held in snapshot.positions):
         return f"fill {waiting} at open"
     if state != "trading":
         return state
@@ -135,14 +137,21 @@ def account_warnings(account: dict[str, Any]) -> list[str]:
     return lines + describe_idle_holdings(account["idle_holdings"])
 
 
-def digest_text(report: dict[str, Any]) -> str:
-    """Return a status report as the text of the daily notification, with one line for each account."""
+def daily_digest(state_dir: Path) -> str:
+    """Return the text of the daily notification, which has each account's figures and the hash of its newest step."""
+    with open_reader(state_dir) as reader:
+        hashes = {account.name: reader.newest_hash(account) for account in reader.accounts()}
+    report = status_report(state_dir)
     lines = []
     for name, account in report["accounts"].items():
         benchmark = "" if account["benchmark_return"] is None else f" against {account['benchmark_return']:+.2%}"
-        notes = " ".join([*account_warnings(account), account["why"] or ""])
+        notes = [*account_warnings(account), *filter(None, [account["why"]])]
+        if hashes.get(name):
+            notes.append(f"Hash: {hashes[name]}")
         lines.append(
             f"{escape_controls(name)}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%}"
-            f"{benchmark}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. {notes}".strip()
+            f"{benchmark}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. {' '.join(notes)}".strip()
         )
+    if report["backup_warning"]:
+        lines.append(report["backup_warning"])
     return "\n".join(lines)

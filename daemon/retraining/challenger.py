@@ -15,6 +15,7 @@ from paperdesk.evaluation.promotion import PairedComparison, PromotionDecision, 
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY, midnight
 from paperdesk.market.venues import VENUES
+from paperdesk.memory import release_memory
 from paperdesk.metrics.edge import invested_by_period
 from paperdesk.metrics.returns import period_returns
 
@@ -90,6 +91,7 @@ class ChallengerEvaluator:
         if champion is None or len(champion.returns) < promotion.MIN_PERIODS:
             return RetrainingResult(promotion.too_little_data(len(champion.returns) if champion else 0), trained=False)
         model = train(market_data, self.champion, self.trains_until, self.champion.model.manifest.seeds, folder)
+        release_memory()
         decision = self._decide(market_data, model, champion, max(first, first_unseen(model, None)))
         return RetrainingResult(decision, trained=True)
 

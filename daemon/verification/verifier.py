@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import safetensors.numpy
@@ -18,7 +18,7 @@ from paperdesk.reporting.text import bar_label
 
 from ...storage import accounts
 from ...storage.books import restore_books
-from ...storage.inputs import checksum, recorded_rows, recorded_window
+from ...storage.inputs import recorded_rows, recorded_window
 from ...storage.ledger import RawConnection
 from ...storage.reader import Reader, open_reader
 from ...storage.registry import Registry
@@ -26,15 +26,29 @@ from ...storage.steps import UNREADABLE_ROW_ERRORS, JournalRow, RecordedAccount,
 from ...storage.tables import Account, JournalEntry, RuleChange, SessionStart, SettingsVersion
 from ..accounts.session import AGENT_FAILED, Decide, SessionLayout, StepResult, TradingSession, fingerprints
 from ..accounts.spec import AccountSpec
+from ..runtime.guard import AgentFault, PluginGuard, load_call
 from ..settings import AccountSettings, Config
+from ..supervision.protocol import REPLAY, PluginCall
 from .reconciliation import Mismatch, Reconciler
+from .tampering import find_hash, first_edit, missing_account_ids, parse_hash
 
 _CELLS_AT_ONCE, _MAX_BARS_AT_ONCE = 250_000, 4_096
 _TOLERANCE = 1e-9  # a feature that is computed for many bars at once may differ in its last bits
 
 
-def verify_desk(config: Config, name: str | None, progress: Callable[[int, int, str], None]) -> dict[str, Any]:
-    """Replay the account `name`, or all. Return a report on each, and `ok` if every one matches the ledger."""
+def verify_desk(
+    config: Config,
+    name: str | None,
+    progress: Callable[[int, int, str], None],
+    hashes: Sequence[str] = (),
+    guard: PluginGuard | None = None,
+) -> dict[str, Any]:
+    """Verify the account `name`, or all, and look for steps with these `hashes`, which were noted earlier.
+
+    Return a report on each account and hash, and `ok` if all accounts pass and all hashes are found.
+    """
+    guard = guard or PluginGuard()
+    prefixes = list(map(parse_hash, hashes))
     with open_reader(config.state_dir) as reader:
         accounts = reader.accounts(name, with_archived=True)
         total = reader.count_steps(accounts)
@@ -45,8 +59,14 @@ def verify_desk(config: Config, name: str | None, progress: Callable[[int, int, 
             done += steps
             progress(done, total, "")
 
-        results = {account.name: LedgerVerifier(config, reader, account, advance).run() for account in accounts}
-    return {"ok": all(result["ok"] for result in results.values()), "accounts": results}
+        results = {
+            account.name: guard.once(account.name, LedgerVerifier(config, reader, account, advance, guard).run)
+            for account in accounts
+        }
+        places = {prefix: find_hash(RawConnection.of(reader.session), accounts, prefix) for prefix in prefixes}
+        missing = [] if name else missing_account_ids(accounts)
+    ok = all(result["ok"] for result in results.values()) and all(places.values()) and not missing
+    return {"ok": ok, "accounts": results, "hashes": places, "missing_accounts": missing}
 
 
 class LedgerVerifier:
@@ -55,12 +75,22 @@ class LedgerVerifier:
     `on_progress` is called with the number of steps in each batch that has been checked.
     """
 
-    def __init__(self, config: Config, reader: Reader, account: Account, on_progress: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        reader: Reader,
+        account: Account,
+        on_progress: Callable[[int], None],
+        guard: PluginGuard | None = None,
+    ) -> None:
         self._reader, self._account, self._on_progress = reader, account, on_progress
         self._ledger = RawConnection.of(reader.session)
         name = accounts.get_account(reader.session, account.shadow_of or account.id).name
         configured = config.settings.accounts.get(name) or config.settings.accounts.get(name.rpartition("@")[0])
-        self._rebuilder = SessionRebuilder(config, configured, self._ledger, account.id)
+        # Features are computed for thousands of bars at once here, so a step gets the time that loading does.
+        call = load_call(account.name, configured) if configured else PluginCall("account", account.name, REPLAY)
+        self._guarded = partial((guard or PluginGuard()).call, call=call._replace(stage=REPLAY))
+        self._rebuilder = SessionRebuilder(config, configured, reader, account.id, self._guarded)
         self._recorded = RecordedAccount(self._ledger, account.id)
         self._replayed = RecordedAccount(self._rebuilder.scratch_ledger, account.id)
         self._commands = deque(self._recorded.applied_commands())
@@ -70,7 +100,22 @@ class LedgerVerifier:
         self._counts = {"decisions": 0, "fills": 0, "summed_steps": 0}
 
     def run(self) -> dict[str, Any]:
-        """Verify the account. Return a dict of `ok`, the counts checked, and the first `difference` or None."""
+        """Verify the account, and return a dict of `ok`, the counts checked and its newest step's `hash`.
+
+        It also has the first place that was `edited`, and the replay's first `difference` or else that edit, or None.
+        """
+        edited = first_edit(self._ledger, self._account)
+        difference = self._first_difference()
+        if edited and edited["what"] == "inputs":
+            self._rebuilder.note_change("data", f"the recorded inputs of {edited['time']}")
+        if edited and not difference:
+            difference = edited | {"what": "hash", "recorded": "a hash that the record no longer has", "replayed": None}
+        if difference:
+            difference["changed"] = self._rebuilder.changes
+        newest = self._reader.newest_hash(self._account)
+        return {"ok": not difference, **self._counts, "hash": newest, "edited": edited, "difference": difference}
+
+    def _first_difference(self) -> dict[str, Any] | None:
         try:
             self._replay()
         except Mismatch as error:
@@ -79,29 +124,32 @@ class LedgerVerifier:
             cause = f"unreadable, here or later: {describe_exception(error)}"
             mismatch = Mismatch(self._last_good_bar, "record", cause, "nothing")
         else:
-            return {"ok": True, **self._counts, "difference": None}
+            return None
         place = {"time": bar_label(mismatch.bar, self._account.interval), "what": mismatch.what}
-        values = {"recorded": mismatch.recorded, "replayed": mismatch.computed}
-        return {"ok": False, **self._counts, "difference": {**place, **values, "changed": self._rebuilder.changes}}
+        return place | {"recorded": mismatch.recorded, "replayed": mismatch.computed}
 
     def _replay(self) -> None:
         if rule_changes := self._reader.rule_changes([self._account]):
             self._reconcile(rule_changes[-1])
         starts = self._session_starts()
-        first_bars = [row.bar for row in (*self._recorded.steps(-math.inf, math.inf, 1), *starts[:1])]
+        first_bars = [*(step.bar for step in self._recorded.steps(-math.inf, math.inf, 1)), *starts[:1]]
         # After the warm-up, a bar is only ever recorded together with its step.
         lost_step = self._recorded.first_bar_without_step(min(first_bars, default=math.inf))
         session = None
-        for start, next_start in zip_longest(starts, starts[1:]):
-            end = min(next_start.bar if next_start else math.inf, lost_step)
-            for first in self._recorded.steps(start.bar, end, 1):
+        for start, next_start in pairwise([*starts, math.inf]):
+            end = min(next_start, lost_step)
+            for first in self._recorded.steps(start, end, 1):
                 version = accounts.get_settings(self._reader.session, first.setting_id)
-                session, blank = self._rebuilder.rebuild(start, version, first)
-                self._replay_session(session, blank, start.bar, end)
+                set_up = accounts.get_session_start(self._reader.session, self._account.id, int(start))
+                session = None  # frees its window before the next is read
+                session, blank = self._rebuilder.rebuild(set_up, version, first)
+                self._replay_session(session, blank, start, end)
         if lost_step < math.inf:
             raise Mismatch(int(lost_step), "decision", "none, though its bar is recorded", "one for each bar")
         if session is None:
             self._compare_journal([], math.inf)
+            counted = {"steps": self._recorded.books().get("steps", 0)}
+            _compare(self._last_good_bar, "books", counted, {"steps": self._counts["summed_steps"]})
             if self._counts["summed_steps"] and not self._commands:  # a command may have changed the books since
                 _compare(self._last_good_bar, "books", self._recorded.books(), self._replayed.books())
         else:
@@ -119,10 +167,10 @@ class LedgerVerifier:
         self._journal_checked_to = self._last_good_bar = change.last_bar
         self._apply_commands(None, change.last_bar)
 
-    def _session_starts(self) -> Sequence[SessionStart]:
-        """Return the session starts since the broker's rules last changed. Raise Mismatch if a step precedes them."""
-        starts = accounts.session_starts(self._reader.session, self._account.id, self._journal_checked_to)
-        for step in self._recorded.steps(self._journal_checked_to + 1, starts[0].bar if starts else math.inf, 1):
+    def _session_starts(self) -> Sequence[int]:
+        """Return each session's first bar since the broker's rules last changed. Raise Mismatch for a step before."""
+        starts = accounts.session_start_bars(self._reader.session, self._account.id, self._journal_checked_to)
+        for step in self._recorded.steps(self._journal_checked_to + 1, starts[0] if starts else math.inf, 1):
             raise Mismatch(step.bar, "record", "a step, but not how the account was set up for it", "nothing")
         return starts
 
@@ -134,34 +182,24 @@ class LedgerVerifier:
             yield steps, recorded_rows(self._ledger, self._account.id, blank, received_by)
             start = steps[-1].bar + 1
 
-    def _replay_session(self, session: TradingSession, blank: Panel, start: int, end: float) -> None:
-        try:
-            for steps, bars in self._batches(blank, start, end):
-                session.append_bars(bars)
-                step = steps[0]
-                try:
-                    for step in steps:
-                        self._step(session, step)
-                finally:  # a fill comes before the close's balance and decision, so its difference goes first
-                    self._compare_journal(session.save_books(0), step.bar)
-                self._last_good_bar = step.bar
-                self._on_progress(len(steps))
-        except Mismatch as mismatch:
-            self._note_altered_inputs(blank, start, mismatch.bar + 1)
-            raise
-
-    def _note_altered_inputs(self, blank: Panel, start: int, end: int) -> None:
+    def _replay_session(self, session: TradingSession, blank: Panel, start: float, end: float) -> None:
         for steps, bars in self._batches(blank, start, end):
-            for row, step in enumerate(steps):
-                if step.inputs not in (None, checksum(bars, row)):
-                    label = bar_label(step.bar, self._account.interval)
-                    self._rebuilder.note_change("data", f"the recorded inputs of {label}")
-                    return
+            session.append_bars(bars)
+            step = steps[0]
+            try:
+                for step in steps:
+                    self._step(session, step)
+            finally:  # a fill comes before the close's balance and decision, so its difference goes first
+                self._compare_journal(session.save_books(0), step.bar)
+            self._last_good_bar = step.bar
+            self._on_progress(len(steps))
 
     def _step(self, session: TradingSession, step: StepRow) -> None:
         self._apply_commands(session, step.bar)
         # A recorded failure is taken as an input, since a hang need not repeat.
-        result = session.step(partial(_decide, step), failed=step.note == AGENT_FAILED, paused=self._paused)
+        result = session.step(
+            partial(_decide, step, self._guarded), failed=step.note == AGENT_FAILED, paused=self._paused
+        )
         if result != (step.equity, step.cash, step.benchmark, step.note, step.detail):
             _compare(step.bar, "balance", _balances(step), _balances(result))
             _compare(step.bar, "decision", _decision(step), _decision(result), _TOLERANCE)
@@ -201,10 +239,12 @@ class SessionRebuilder:
     """Rebuilds an account's past trading sessions, and notes which data, model, settings or code have changed since."""
 
     def __init__(
-        self, config: Config, configured: AccountSettings | None, ledger: RawConnection, account_id: int
+        self, config: Config, configured: AccountSettings | None, reader: Reader, account_id: int, guarded: Any
     ) -> None:
+        self._guarded = guarded  # runs an agent's code
+        ledger = RawConnection.of(reader.session)
         self._config, self._configured, self._ledger, self._id = config, configured, ledger, account_id
-        self._model = cache(Registry(config.state_dir).get)
+        self._model = cache(Registry(reader.folder).get)
         self.scratch_ledger = ledger.blank_copy()  # in which the rebuilt sessions keep their books
         self.changes: dict[str, list[str]] = {}  # by category (data, model, settings, code), the parts that differ
 
@@ -216,7 +256,7 @@ class SessionRebuilder:
             spec = AccountSpec.from_ledger(version, self._configured, self._config.folder, model)
         layout = SessionLayout(**start.layout)
         with self._loading("code", first):
-            agent = Agent() if layout.stand_in else spec.make_agent()
+            agent = Agent() if layout.stand_in else self._guarded(spec.make_agent)
         blank = layout.blank_panel(spec)
         window = recorded_window(self._ledger, self._id, blank, layout.warm_up, start.bar, layout.received_by)
 
@@ -227,7 +267,8 @@ class SessionRebuilder:
                     self.note_change(category, part)
         with self._loading("code", first):
             if layout.prepared:
-                agent.prepare(blank.market, blank.interval, tuple(layout.prepared))
+                self._guarded(partial(agent.prepare, blank.market, blank.interval, tuple(layout.prepared)))
+            self._guarded(lambda: agent.declared)
             return TradingSession(self.scratch_ledger, self._id, spec, agent, window, layout.visible), blank
 
     def note_change(self, category: str, part: str) -> None:
@@ -239,15 +280,15 @@ class SessionRebuilder:
         try:
             yield
         except (Exception, SystemExit) as error:
-            self.note_change(category, describe_exception(error))
+            self.note_change(category, str(error) if isinstance(error, AgentFault) else describe_exception(error))
             raise Mismatch(step.bar, "decision", step.note, "none, as it no longer loads") from None
 
 
-def _decide(step: StepRow, decide: Decide) -> tuple[str, str | None]:
+def _decide(step: StepRow, guarded: Callable[[Decide], Any], decide: Decide) -> tuple[str, str | None]:
     try:
-        return decide()
-    except (Exception, SystemExit) as error:
-        raise Mismatch(step.bar, "decision", step.note, f"none: {describe_exception(error)}") from None
+        return guarded(decide)
+    except AgentFault as fault:
+        raise Mismatch(step.bar, "decision", step.note, f"none: {fault}") from None
 
 
 def _balances(step: StepRow | StepResult) -> dict[str, float]:
