@@ -1,15 +1,16 @@
-"""How often the gate passes a coin flip, and how often a real edge, through the broker and after costs."""
+"""How often the gate passes a coin flip, and how often a real edge, in one round and over many."""
 
 from collections import Counter
 from datetime import date
 
 import numpy as np
+import pandas as pd
 from paperdesk.daemon.settings import RetrainSettings
 from paperdesk.feeds.simulated import SimulatedFeed
 
 from paperdesk import AccountView, Agent, Decision, MarketView, Weights
 from paperdesk.broker.terms import Terms
-from paperdesk.evaluation.promotion import PASSED, PairedComparison, ReturnSeries
+from paperdesk.evaluation.promotion import PASSED, Evidence, PairedComparison, ReturnSeries
 from paperdesk.feed import Want
 from paperdesk.market.build import build_panel
 from paperdesk.market.times import DAY, midnight
@@ -17,6 +18,7 @@ from paperdesk.market.times import DAY, midnight
 from .harness import finish, report
 
 FIRST, LAST, MARKETS = date(2022, 4, 1), date(2022, 6, 29), 300
+LEVEL, ROUNDS = RetrainSettings().level, 16
 
 
 class Follower(Agent):
@@ -48,7 +50,23 @@ def passes(seed: int) -> dict[str, bool]:
         "wrong": PairedComparison(wrong, coin),
         "right": PairedComparison(right, wrong),
     }
-    return {name: contest.verdict(RetrainSettings().level).outcome == PASSED for name, contest in contests.items()}
+    return {name: contest.verdict(LEVEL).outcome == PASSED for name, contest in contests.items()}
+
+
+def passes_in_time(sharpe: float, seed: int) -> dict[str, bool]:
+    """Return whether the test of a single round, and the pooled one, ever passes challengers with this Sharpe ratio."""
+    generator, evidence = np.random.default_rng([seed, 2]), Evidence()
+    passed = {"alone": False, "pooled": False}
+    days = pd.bdate_range("2010-01-04", periods=ROUNDS * 63)
+    for start in range(0, len(days), 63):
+        quarter = days[start : start + 63]
+        edge = pd.Series(0.005 * (generator.standard_t(5, 63) * 0.6**0.5 + sharpe / 252**0.5), quarter)
+        challenger, champion = (ReturnSeries(gains, gains, 0 * edge, quarter) for gains in (edge, 0 * edge))
+        figures = PairedComparison(challenger, champion).verdict(LEVEL, evidence).figures or {}
+        evidence = Evidence.in_figures(figures) or evidence
+        passed["alone"] |= figures.get("p_value", 1) <= LEVEL
+        passed["pooled"] |= evidence.p_value <= LEVEL
+    return passed | {"either": any(passed.values())}
 
 
 if __name__ == "__main__":
@@ -59,4 +77,9 @@ if __name__ == "__main__":
         ("right", "A challenger with the planted edge passes", 50),
     ]:
         report(work, f"{counts[name]} of {MARKETS} markets", 100 * counts[name] / MARKETS, goal, name != "right", "%")
+    for sharpe, goal in (0, 100 * LEVEL), (1, 25), (2, 90):
+        shares = 100 * pd.DataFrame([passes_in_time(sharpe, seed) for seed in range(MARKETS)]).mean()
+        work = f"Pooled over {ROUNDS} quarters, challengers with a Sharpe ratio of {sharpe} pass"
+        detail = f"some quarter alone passes in {shares['alone']:.0f}%, and either test in {shares['either']:.0f}%"
+        report(work, detail, shares["pooled"], goal, not sharpe, "%")
     finish()

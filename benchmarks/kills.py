@@ -39,7 +39,8 @@ from paperdesk.storage.reader import open_reader
 from paperdesk.storage.tables import REVISION
 
 from paperdesk import processes
-from paperdesk.evaluation.promotion import PASSED, PairedComparison, PromotionDecision
+from paperdesk.evaluation.promotion import PASSED, PromotionDecision
+from paperdesk.evaluation.retraining import Round
 
 from .lives import FORK, Aim, Lives
 
@@ -154,7 +155,7 @@ def rehearse(config: Config, last: date, backup_file: Path | None = None) -> Non
 def prepare(config: Config) -> None:
     """Load everything once, so that no fork has to. Every challenger passes, so that all five agents are promoted."""
     processes.PROCESSES, os.nice = FORK, lambda _: 0  # on a busy machine, a polite trainer would take ages
-    PairedComparison.verdict = lambda self, level: PromotionDecision(PASSED, "All pass here.", self.figures())
+    Round.judge = lambda self, challenger, champion, replay: PromotionDecision(PASSED, "All pass here.")
     configure_logs(io.StringIO())
     rehearse(config, FIRST + timedelta(days=3))
     for name, settings in config.settings.accounts.items():

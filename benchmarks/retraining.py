@@ -1,14 +1,18 @@
 """What each policy of retraining earns after costs, on markets whose edge is steady, drifts, flips or is absent.
 
 A learner picks the best of four rules. Each rule goes through the broker once for a market, and a policy earns the
-returns of the rule that its champion holds. `--choose` runs other seeds at several levels of the veto.
+returns of the rule that its champion holds. `--choose` runs other seeds at several levels of the veto, and `--desk`
+rehearses a few markets in the daemon.
 """
 
 import sys
 from collections.abc import Iterator
+from contextlib import chdir
 from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -26,7 +30,7 @@ from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, day_number
 
-from .harness import finish, report
+from .harness import finish, paperdesk, report
 
 START, SYMBOLS = date(2016, 1, 4), ["A", "B", "C", "D"]
 RULES = list(product((1, 2), (1, -1)))  # the lag of the move to bet on, and whether it is repeated or reversed
@@ -112,7 +116,7 @@ class World:
     def _champions(self, name: str) -> Iterator[tuple[date, Model]]:
         champion, selected_until, evidence = self.train(START - timedelta(1)), None, None
         yield START, champion
-        policy = RetrainPolicy(policy="gate" if name.startswith("gate") else "rolling")
+        policy = RetrainPolicy(policy="gate" if name == "gate" else "rolling")
         for days in range(self.bars.every_days, self.bars.trade_days * (name != "never"), self.bars.every_days):
             last = START + timedelta(days)
             this_round = Round(policy, "us", self.bars.interval, last, champion.manifest.last, selected_until, evidence)
@@ -132,8 +136,9 @@ def choose() -> None:
         for seed in SEEDS_TO_CHOOSE:
             world = World(bars, kind, seed)
             rows.append({policy: world.gain(policy) for policy in ("never", "always", "gate")})
-            for veto.VETO_LEVEL in (0.01, 0.05, 0.2):
-                rows[-1][f"rolling at {veto.VETO_LEVEL}"] = world.gain("rolling")
+            for level in (0.01, 0.05, 0.2):
+                veto.VETO_LEVEL = level
+                rows[-1][f"rolling at {level}"] = world.gain("rolling")
         print(f"{name}, {kind}: {describe(pd.DataFrame(rows))}", flush=True)
 
 
@@ -149,14 +154,29 @@ def measure() -> None:
         gains = pd.DataFrame([{policy: world.gain(policy) for policy in policies} for world in worlds])
         better = max(("never", "always"), key=lambda policy: gains[policy].mean())
         gap, best = gains[default] - gains[better], float(gains[better].mean())
-        detail = (
-            f"{MARKETS} markets, a year: {describe(gains)}; against {better}, {gap.mean():+.2%} ± {gap.sem():.2%}"
-        )
-        # Where even the better one loses, by its costs, the default may lose a tenth more.
-        share = 100 * (1 + gap.mean() / abs(best))
-        report(f"The default's share of the better gain, {name}, {kind}", detail, share, 90, unit="%")
+        detail = f"{MARKETS} markets, a year: {describe(gains)}; against {better}, {gap.mean():+.2%} ± {gap.sem():.2%}"
+        if kind == "absent":  # there is no gain to have a share of, and which policy is the better is luck
+            report(f"The default's shortfall, {name}, {kind}", detail, -gap.mean() / gap.sem(), 2, True, " s.e.")
+        else:
+            share = 100 * (1 + gap.mean() / best)
+            report(f"The default's share of the better gain, {name}, {kind}", detail, share, 90, unit="%")
+
+
+def rehearse() -> None:
+    """Print the total returns of a desk's accounts, which retrain by each policy on each kind of simulated market."""
+    markets = {"steady": "strength = 0.2", "flips": "strength = 0.2, flips_on = 2020-06-01", "absent": "strength = 0"}
+    policies = {"never": "", "rolling": "every_days = 120", "gate": 'every_days = 120, policy = "gate"'}
+    agent = f'agent = "{Path("tests/daemon/echo.py").absolute()}:Echo", market = "us", train_days = 365'
+    lines = [f'feeds.{kind} = {{ plugin = "simulated", pattern = "echoes", {keys} }}' for kind, keys in markets.items()]
+    for kind, policy in product(markets, policies):
+        lines.append(f'accounts.{kind}-{policy} = {{ {agent}, feed = "{kind}", retrain = {{ {policies[policy]} }} }}')
+    with TemporaryDirectory() as folder, chdir(folder):
+        Path("config.toml").write_text("\n".join(lines))
+        accounts = paperdesk("run --from 2020-01-02 --to 2022-12-30")["accounts"]
+    for kind in markets:
+        print(kind, *(f"{policy} {accounts[f'{kind}-{policy}']['total_return']:+.1%}" for policy in policies))
 
 
 if __name__ == "__main__":
-    choose() if "--choose" in sys.argv else measure()
+    {"--choose": choose, "--desk": rehearse}.get(sys.argv[-1], measure)()
     finish()

@@ -30,7 +30,7 @@ _INDEX_ACCOUNTS: dict[Market, str] = {
 [accounts.csi500]
 agent = "factors"
 params = {{ buffer = 0.5 }}  # a holding stays while it ranks within the best 15%, which saves costs
-retrain = {{ every_days = 180 }}  # a new model takes over only if it tests better
+retrain = {{ every_days = 180 }}  # a new model takes over unless it is broken or clearly worse
 universe = "CSI500"
 {_A_SHARE_SOURCE}"""
 }

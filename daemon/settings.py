@@ -24,6 +24,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from paperdesk.broker.terms import Terms
 from paperdesk.errors import InputError, suggest
+from paperdesk.evaluation.retrain_policy import RetrainPolicy
 from paperdesk.input_limits import MAX_DEPTH, TOO_DEEP, is_too_deep, locate
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import interval_name, parse_interval, parse_moment
@@ -64,12 +65,9 @@ AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(valu
 _SplitAtSpaces = BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)
 
 
-class RetrainSettings(StrictModel):
+class RetrainSettings(RetrainPolicy):
     """When an account's model is retrained, within what limits, and how a challenger is tested before it trades."""
 
-    every_days: PositiveInt | None = None  # without it, only `models retrain` starts a retraining
-    test_days: PositiveInt | None = None  # the promotion gate's test period; by default 90, or 14 if intraday
-    level: Annotated[float, Field(gt=0, le=0.5)] = 0.1  # the highest p-value that passes
     shadow_days: NonNegativeInt = 0  # how long a winner first trades in a shadow account
     keep: NonNegativeInt = 3  # how many of the newest challengers that never traded stay on disk
     memory_gb: PositiveFloat = 2.7  # for any training; this fits in the unit's 4 GB beside 1.2 GB of trading

@@ -4,14 +4,18 @@ Every change is made in the caller's transaction, so a kill leaves all of it or 
 """
 
 from collections.abc import Collection, Sequence
+from itertools import takewhile
+from typing import Any
 
 from sqlmodel import Session, col, func, select
+
+from paperdesk.evaluation.retrain_policy import FAILED, PROMOTED
 
 from .accounts import find_account, newest_settings, save
 from .ledger import RawConnection
 from .tables import Account, Challenge, Notice, SettingsVersion
 
-PROMOTED, IN_SHADOW, ADDED, FAILED = "promoted", "on trial", "added", "failed"
+IN_SHADOW, ADDED = "on trial", "added"
 _RETRAINING_ORIGINS = "schedule", "request"
 
 
@@ -39,6 +43,13 @@ def selected_until(session: Session, digest: str) -> str | None:
     """Return the last date of any test period on which the model passed the gate, as ISO text, or None if none."""
     won = Challenge.model == digest, col(Challenge.verdict).in_([PROMOTED, IN_SHADOW])
     return session.exec(select(func.max(Challenge.judged_until)).where(*won)).one()
+
+
+def figures_against(session: Session, account_id: int, champion: str) -> list[dict[str, Any] | None]:
+    """Return the figures of the account's challenges since this champion last took over, newest first."""
+    decided = (challenge for challenge in reversed(challenges_of(session, account_id)) if challenge.verdict)
+    survived = takewhile(lambda challenge: challenge.champion == champion and challenge.verdict != PROMOTED, decided)
+    return [challenge.figures for challenge in survived]
 
 
 def record_verdict(session: Session, account: Account, challenge: Challenge, now: float) -> None:

@@ -33,7 +33,7 @@ def list_models(
 
 @models_app.command()
 def retrain(account: opt.OneAccount, config: opt.ConfigFile = DEFAULT_CONFIG, as_json: opt.AsJson = False) -> None:
-    """Have the daemon train a challenger and put it to the gate."""
+    """Have the daemon train a challenger, and judge it by the account's policy."""
     from ...daemon.retraining.models import ModelManager
 
     emit(ModelManager(config, account).request_retraining(), as_json, render_outcome)

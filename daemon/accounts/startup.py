@@ -34,7 +34,8 @@ def unedited_accounts(db: OrmSession, config: Config) -> set[str]:
     """Return the names of the accounts whose tables in the config are as the ledger last recorded them."""
 
     def comparable(settings: AccountSettings) -> dict[str, Any]:
-        return settings.model_dump(exclude={"retrain": {"memory_gb", "hours"}})  # no version records a change in these
+        # No version records a change in the limits, and an upgrade may change the policy.
+        return settings.model_dump(exclude={"retrain": {"memory_gb", "hours", "policy"}})
 
     unedited = set()
     for name, settings in config.settings.accounts.items():
@@ -123,11 +124,17 @@ def upsert_account(
     old_config = defaults | old.config
     # A training's limits always come from the config, so a change in them needs no version, which would end a trial.
     limits = {key: config["retrain"][key] for key in ("memory_gb", "hours")}
-    old_config["retrain"] = old_config.get("retrain", {}) | limits
+    # Settings that name no policy had the gate, which makes a difference only to an account with a model.
+    policy = "gate" if old.model else config["retrain"]["policy"]
+    old_config["retrain"] = {"policy": policy} | old_config.get("retrain", {}) | limits
     if (old_config, old.model, old.configured_model) == (config, new.model, new.configured_model):
         return account, None
     accounts.save(db, new)
     changed = [key for key in config if config[key] != old_config.get(key) and key != "model"]
+    retrain = validated.spec.settings.retrain
+    if "retrain" in changed and old_config["retrain"] | {"policy": retrain.policy} == config["retrain"]:
+        changed[changed.index("retrain")] = key = f"retrain.policy ({retrain.policy})"
+        defaults |= {} if "policy" in retrain.model_fields_set else {key: retrain.policy}
     if new.model != old.model:
         changed.append("model")
     elif changed and defaults.keys() >= set(changed):

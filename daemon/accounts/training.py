@@ -14,11 +14,13 @@ from filelock import FileLock
 
 from paperdesk.agent import DataNeeds
 from paperdesk.errors import InputError
+from paperdesk.evaluation.retrain_policy import days_trained
+from paperdesk.evaluation.retraining import date_of_close
 from paperdesk.feed import Want
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import DEFAULT_SEEDS, Training, train_into
 from paperdesk.market.panel import Panel
-from paperdesk.market.times import DAY, HOUR
+from paperdesk.market.times import DAY, HOUR, midnight
 from paperdesk.memory import discard, release_memory
 
 from ...storage.tables import Account, SettingsVersion
@@ -30,7 +32,6 @@ from ..settings import Config
 from .spec import AccountSpec
 
 _RETRY_TRAINING_AFTER = HOUR
-_DAILY_TRAIN_DAYS, _INTRADAY_TRAIN_DAYS = 6 * 365, 120
 _CELLS_AT_ONCE = 100_000
 
 
@@ -151,5 +152,6 @@ def _warm_up(spec: AccountSpec) -> int:
 
 
 def _training_start(spec: AccountSpec, until: float) -> float:
-    default_days = _DAILY_TRAIN_DAYS if spec.interval == DAY else _INTRADAY_TRAIN_DAYS
-    return until - DAY * (spec.settings.train_days or default_days)
+    market = spec.settings.market
+    days_before = days_trained(spec.settings.train_days, spec.interval) - 1
+    return midnight(date_of_close(until, market), market) - DAY * days_before

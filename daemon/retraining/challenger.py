@@ -1,20 +1,18 @@
 """Testing a challenger model against an account's champion, by replay or by the returns that a shadow account made."""
 
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
-import numpy as np
 import pandas as pd
 
 from paperdesk.agent import DataNeeds
-from paperdesk.evaluation import promotion
-from paperdesk.evaluation.promotion import PairedComparison, PromotionDecision, ReturnSeries
+from paperdesk.evaluation.promotion import Evidence, PromotionDecision, ReturnSeries
+from paperdesk.evaluation.retraining import Round, date_of_close, last_whole_date
 from paperdesk.learning.model import Model
-from paperdesk.market.times import DAY, midnight
-from paperdesk.market.venues import VENUES
+from paperdesk.market.times import midnight, parse_interval
 from paperdesk.memory import release_memory
 from paperdesk.metrics.edge import invested_by_period
 from paperdesk.metrics.returns import period_returns
@@ -29,9 +27,8 @@ from ...storage.track_record import steps_of
 from ..accounts.spec import AccountSpec
 from ..accounts.training import past_bars, train
 from ..data.market_data import MarketData
-from ..settings import Config
+from ..settings import AccountSettings, Config
 
-_DAILY_TEST_DAYS, _INTRADAY_TEST_DAYS = 90, 14
 _A_DAY = timedelta(days=1)
 
 
@@ -40,8 +37,17 @@ def first_unseen(model: Model, selected_until: str | None) -> date:
     return max(model.manifest.last, date.fromisoformat(selected_until or "1900-01-01")) + _A_DAY
 
 
+def round_of(
+    settings: AccountSettings, last: date, trained_until: date, selected_until: str | None, evidence: Evidence | None
+) -> Round:
+    """Return the round of an account with these settings that uses the bars up to the date `last`."""
+    selected = date.fromisoformat(selected_until) if selected_until else None
+    interval = parse_interval(settings.interval)
+    return Round(settings.retrain, settings.market, interval, last, trained_until, selected, evidence)
+
+
 class RetrainingResult(NamedTuple):
-    """The promotion gate's decision after a retraining, and whether there was enough data to train a model at all."""
+    """The decision after a retraining, and whether there was enough data to train a model at all."""
 
     decision: PromotionDecision
     trained: bool
@@ -49,79 +55,64 @@ class RetrainingResult(NamedTuple):
 
 @dataclass(frozen=True)
 class ChallengerEvaluator:
-    """Replays a challenger and an account's champion on recent bars that neither has seen, and compares the two."""
+    """Trains a challenger on an account's bars, and replays it beside the champion for the policy to judge."""
 
     config: Config
     champion: AccountSpec
     selected_until: str | None  # the last date of the test that the champion won, if any
     until: float  # only bars that closed by this time are used
+    evidence: Evidence | None = None  # from the gate's earlier rounds against this champion
 
     @property
     def last_test_date(self) -> date:
-        return datetime.fromtimestamp(self.until - 1, ZoneInfo(VENUES[self.champion.settings.market].zone)).date()
+        return date_of_close(self.until, self.champion.settings.market)
 
     @property
-    def first_test_date(self) -> date:
-        """Return the first of the last `retrain.test_days` days, or the champion's first unseen date if later."""
-        assert self.champion.model
-        default_days = _DAILY_TEST_DAYS if self.champion.interval == DAY else _INTRADAY_TEST_DAYS
-        recent = self.last_test_date - _A_DAY * ((self.champion.settings.retrain.test_days or default_days) - 1)
-        return max(recent, first_unseen(self.champion.model, self.selected_until))
-
-    @property
-    def first_retraining_test_date(self) -> date:
-        """Return the first date of a retrained challenger's test period. Its training data ends the day before.
-
-        At least half of the data that is newer than the champion goes to training, or both models would be the same.
-        """
-        assert self.champion.model
-        trained = self.champion.model.manifest.last
-        return max(self.first_test_date, trained + (self.last_test_date - trained) // 2)
-
-    @property
-    def trains_until(self) -> int:
-        return midnight(self.first_retraining_test_date, self.champion.settings.market)
+    def trains_until(self) -> float:
+        day_after = self._retraining_round.last_training_date + _A_DAY
+        return min(midnight(day_after, self.champion.settings.market), self.until)
 
     def retrain(self, folder: Path) -> RetrainingResult:
-        """Train a challenger into `folder` unless too few bars could test it. Return the verdict and if it trained."""
+        """Train a challenger into `folder` unless it could not be judged. Return the verdict and if it trained."""
         assert self.champion.model
+        this_round = self._retraining_round
+        if obstacle := this_round.obstacle():
+            return RetrainingResult(obstacle, trained=False)
         market_data = MarketData(self.config)
-        first = self.first_retraining_test_date
-        champion = self.replay(market_data, self.champion.model, first)
-        if champion is None or len(champion.returns) < promotion.MIN_PERIODS:
-            return RetrainingResult(promotion.too_little_data(len(champion.returns) if champion else 0), trained=False)
         model = train(market_data, self.champion, self.trains_until, self.champion.model.manifest.seeds, folder)
-        release_memory()
-        decision = self._decide(market_data, model, champion, max(first, first_unseen(model, None)))
+        decision = this_round.judge(model, self.champion.model, partial(self.replay, market_data))
         return RetrainingResult(decision, trained=True)
 
     def evaluate(self, model: Model, selected_until: str | None) -> PromotionDecision:
         """Return the gate's decision on `model` against the champion, on dates after their training and tests won."""
         assert self.champion.model
-        market_data = MarketData(self.config)
-        first = max(self.first_test_date, first_unseen(model, selected_until))
-        return self._decide(market_data, model, self.replay(market_data, self.champion.model, first), first)
+        this_round = self._round(self.last_test_date)
+        first = max(this_round.first_unseen_date, first_unseen(model, selected_until))
+        return this_round.put_to_gate(model, self.champion.model, partial(self.replay, MarketData(self.config)), first)
 
-    def replay(self, market_data: MarketData, model: Model, first: date) -> ReturnSeries | None:
-        """Replay a model from cash on the account's bars from `first` on. Return its returns, or None without bars."""
+    def replay(
+        self, market_data: MarketData, model: Model, first: date, last: date | None = None
+    ) -> ReturnSeries | None:
+        """Replay a model from cash on the account's bars of these dates. Return its returns, or None without bars."""
+        release_memory()  # that of a training or another replay
         spec = replace(self.champion, model=model)
         agent = spec.make_agent()
         start = midnight(first, spec.settings.market)
-        if start >= self.until:
+        until = min(midnight(last + _A_DAY, spec.settings.market), self.until) if last else self.until
+        if start >= until:
             return None
         want = spec.want(DataNeeds.to_trade(agent))
-        panel, row = past_bars(market_data, spec, want, start, self.until, agent.history)
+        panel, row = past_bars(market_data, spec, want, start, until, agent.history)
         return ReturnSeries.of(agent, panel, spec.settings, first) if row < len(panel) else None
 
-    def _decide(
-        self, market_data: MarketData, model: Model, champion: ReturnSeries | None, first: date
-    ) -> PromotionDecision:
-        if not all(np.isfinite(tensor).any() for tensor in model.tensors.values() if tensor.size):
-            return PromotionDecision(promotion.DEGENERATE, "Its weights are not numbers.")
-        challenger = champion and self.replay(market_data, model, first)
-        if challenger is None or champion is None:
-            return promotion.too_little_data(0)
-        return PairedComparison(challenger, champion).verdict(self.champion.settings.retrain.level)
+    @property
+    def _retraining_round(self) -> Round:
+        return self._round(last_whole_date(self.until, self.champion.settings.market, self.champion.interval))
+
+    def _round(self, last: date) -> Round:
+        assert self.champion.model
+        trained_until = self.champion.model.manifest.last
+        return round_of(self.champion.settings, last, trained_until, self.selected_until, self.evidence)
 
 
 def recorded_returns(db: OrmSession, account: Account) -> ReturnSeries:

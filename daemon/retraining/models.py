@@ -10,10 +10,11 @@ from typing import Any
 from paperdesk.agent import DataNeeds
 from paperdesk.errors import InputError, agent_errors, join_names
 from paperdesk.evaluation.promotion import PASSED, PromotionDecision
+from paperdesk.evaluation.retrain_policy import PROMOTED
 from paperdesk.learning.model import Model
 
 from ...storage import accounts, model_history
-from ...storage.model_history import ADDED, PROMOTED
+from ...storage.model_history import ADDED
 from ...storage.reader import Reader, open_reader
 from ...storage.registry import Registry
 from ...storage.tables import Account, Challenge

@@ -2,18 +2,21 @@
 
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
 from functools import partial
 from pathlib import Path
 
 from paperdesk.errors import InputError
-from paperdesk.evaluation.promotion import PASSED, REJECTED, PairedComparison, PromotionDecision
+from paperdesk.evaluation.promotion import PASSED, REJECTED, Evidence, PairedComparison, PromotionDecision
+from paperdesk.evaluation.retrain_policy import FAILED, PROMOTED
+from paperdesk.evaluation.retraining import last_whole_date
 from paperdesk.learning.model import Model
-from paperdesk.market.times import DAY
+from paperdesk.market.times import DAY, parse_interval
 
 from ...storage import accounts, model_history
 from ...storage.ledger import OrmSession
-from ...storage.model_history import FAILED, IN_SHADOW, PROMOTED
+from ...storage.model_history import IN_SHADOW
 from ...storage.tables import Account, Challenge
 from ..accounts.runner import AccountRunner
 from ..accounts.spec import AccountSpec
@@ -22,7 +25,7 @@ from ..context import DaemonContext
 from ..data.panel_cache import Pending
 from ..runtime.guard import AgentFault, load_call
 from ..runtime.training_queue import QueuedTraining
-from .challenger import ChallengerEvaluator, RetrainingResult, recorded_returns
+from .challenger import ChallengerEvaluator, RetrainingResult, recorded_returns, round_of
 
 
 @dataclass
@@ -36,7 +39,7 @@ class _Retraining:
 
 
 class RetrainingScheduler:
-    """Starts scheduled and requested retrainings in the background, and promotes the challengers that pass the gate.
+    """Starts scheduled and requested retrainings in the background, and promotes the challengers that pass.
 
     A challenge waits in the ledger until it has its verdict, so after a kill it is simply trained again.
     """
@@ -45,6 +48,7 @@ class RetrainingScheduler:
         self._context, self._ledger, self._runners = context, context.ledger, runners
         self._current: _Retraining | None = None
         self._last_rounds: dict[int, float] = {}  # by account id, the last round of its schedule that was handled
+        self._too_early: dict[int, tuple[int, date]] = {}  # by account id, the settings and date that had to wait
         self._pruned = False
 
     def close(self) -> None:
@@ -81,12 +85,17 @@ class RetrainingScheduler:
         return False
 
     def _schedule(self, runner: AccountRunner, every: float) -> None:
-        """Request a retraining once in each `every` seconds of bar time, unless one is waiting or on trial."""
+        """Request a retraining once in each `every` seconds of bar time, unless one is waiting or on trial.
+
+        A round that cannot be judged yet begins on the first date on which it can.
+        """
         account = runner.account
         this_round = (runner.closed_at - account.started_at) // every
         if this_round <= self._last_rounds.get(account.id, 0) or not runner.newest_version.model:
             return
         if any(other.account.shadow_of == account.id and other.account.trial_ends for other in self._runners.values()):
+            return
+        if self._is_early(runner):
             return
         round_start = account.started_at + this_round * every
         with self._ledger.session() as db:
@@ -96,6 +105,18 @@ class RetrainingScheduler:
             ):
                 accounts.save(db, Challenge(account_id=account.id, origin="schedule", asked_at=runner.closed_at))
         self._last_rounds[account.id] = this_round
+
+    def _is_early(self, runner: AccountRunner) -> bool:
+        settings, version = runner.configured, runner.newest_version
+        assert version.model and version.model_last
+        last = last_whole_date(runner.closed_at, settings.market, parse_interval(settings.interval))
+        if self._too_early.get(runner.account.id) != (version.id, last):
+            with self._ledger.session() as db:
+                selected_until = model_history.selected_until(db, version.model)
+            if not round_of(settings, last, date.fromisoformat(version.model_last), selected_until, None).is_early:
+                return False
+            self._too_early[runner.account.id] = version.id, last
+        return True
 
     def _advance(self, challenge_id: int, runner: AccountRunner, asked_at: float, now: float) -> bool:
         """Queue or poll a challenge's training, unless another is first. If it ends, record that and return True."""
@@ -113,7 +134,7 @@ class RetrainingScheduler:
                     model = Model.load(folder)
                     self._context.registry.add(model)
                     retraining.model = model
-                retraining.decision = decision
+                retraining.decision = decision._replace(reason=self._context.redact(decision.reason))
         except Pending:
             self._current = None  # the next account's turn
             return False
@@ -137,9 +158,14 @@ class RetrainingScheduler:
         digest = runner.newest_version.model or ""
         model = context.registry.get(digest)
         champion = AccountSpec.from_ledger(runner.newest_version, runner.configured, context.config.folder, model)
+        # Like the schedule and the limits, the policy is always the config's.
+        settings = champion.settings.model_copy(update={"retrain": runner.configured.retrain})
+        champion = replace(champion, settings=settings)
         with self._ledger.session() as db:
             selected_until = model_history.selected_until(db, digest)
-        evaluator = ChallengerEvaluator(context.config, champion, selected_until, min(asked_at, runner.closed_at))
+            earlier = map(Evidence.in_figures, model_history.figures_against(db, runner.account.id, digest))
+        until, evidence = min(asked_at, runner.closed_at), next(filter(None, earlier), None)
+        evaluator = ChallengerEvaluator(context.config, champion, selected_until, until, evidence)
         context.guard.call(champion.require_trainable, load_call(runner.name, runner.configured))
         require_training_bars(context.market_data, champion, evaluator.trains_until)
         return context.trainings.submit(runner.name, partial(evaluator.retrain, folder), runner.configured.retrain)
@@ -191,14 +217,14 @@ class RetrainingScheduler:
 
 
 def set_verdict(challenge: Challenge, decision: PromotionDecision, if_passed: str) -> None:
-    """Copy the promotion gate's decision onto a challenge, whose verdict becomes `if_passed` if the challenger won."""
+    """Copy a decision onto a challenge, whose verdict becomes `if_passed` if the challenger won."""
     challenge.verdict = if_passed if decision.outcome == PASSED else decision.outcome
     challenge.reason, challenge.figures = decision.reason, decision.figures
-    challenge.judged_until = decision.figures["last"] if decision.figures else None
+    challenge.judged_until = decision.judged_until and str(decision.judged_until)
 
 
 def _shadow_decision(db: OrmSession, shadow: Account, owner: Account, owner_changed: bool) -> PromotionDecision:
-    """Return a pass if the shadow account beat an unchanged `owner` without a fault. The gate has tested for luck."""
+    """Return a pass if the shadow account beat an unchanged `owner` without a fault. Luck is not tested again."""
     if shadow.fault:
         return PromotionDecision(FAILED, f"In its shadow account the agent failed: {shadow.fault}")
     if owner_changed:

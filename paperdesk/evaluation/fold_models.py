@@ -16,8 +16,8 @@ from ..market.panel import Panel
 from ..market.times import DAY, HOUR, day_date, day_number, midnight
 from .agent_spec import AgentSpec
 from .folds import EvalOptions, Fold, TrainingFailed, on_one_thread
-from .promotion import FAILED, PASSED, PROMOTED, Evidence, PromotionDecision, ReturnSeries
-from .retrain_policy import RetrainPolicy, days_trained
+from .promotion import PASSED, Evidence, PromotionDecision, ReturnSeries
+from .retrain_policy import FAILED, PROMOTED, RetrainPolicy, days_trained
 from .retraining import Round, last_whole_date
 
 Trainer = Callable[[Sequence[range]], Mapping[range, Model | InputError]]  # trains a model on each span of rows

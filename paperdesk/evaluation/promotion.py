@@ -21,7 +21,6 @@ from ..replay import replay
 
 MIN_PERIODS = 20
 PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "too little data"
-PROMOTED, FAILED = "promoted", "failed"
 _SHARPES = np.array([0.05, 0.1, 0.2])  # for one period; the sizes of edge that the pooled evidence bets on
 _MAX_SCORE = 4.0  # a p-value is not trusted further into either tail than this many standard errors
 _NEGLIGIBLE_LEAD = 2e-3  # of the returns' deviation; two ways of holding the market differ this much by their costs

@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt, model_validator
 from ..market.times import DAY
 from ..settings import StrictModel
 
+PROMOTED, FAILED = "promoted", "failed"  # verdicts on a challenger, beside the gate's own
 _GATE_KEYS = frozenset({"level", "test_days", "shadow_days"})
 _DAILY_TRAIN_DAYS, _INTRADAY_TRAIN_DAYS = 6 * 365, 120
 _DAILY_TEST_DAYS, _INTRADAY_TEST_DAYS = 90, 14
@@ -17,7 +18,7 @@ class RetrainPolicy(StrictModel):
     """When a new model is trained, and on what condition it replaces the one that trades."""
 
     policy: Literal["rolling", "gate"] = "rolling"
-    every_days: PositiveInt | None = None
+    every_days: PositiveInt | None = None  # without it, only on request, or in `evaluate` before each fold
     test_days: PositiveInt | None = None  # over which both models are replayed; by default 90, or 14 if intraday
     level: Annotated[float, Field(gt=0, le=0.5)] = 0.1  # the highest p-value that passes the gate
 

@@ -14,7 +14,6 @@ from ..market.times import DAY, HOUR, day_number
 from ..market.venues import VENUES, Market
 from .promotion import (
     DEGENERATE,
-    FAILED,
     MIN_PERIODS,
     TOO_LITTLE,
     Evidence,
@@ -23,10 +22,11 @@ from .promotion import (
     ReturnSeries,
     too_little_data,
 )
-from .retrain_policy import RetrainPolicy
+from .retrain_policy import FAILED, RetrainPolicy
 from .veto import rolling_decision
 
 _A_DAY = timedelta(days=1)
+_NOT_NUMBERS = PromotionDecision(DEGENERATE, "Its weights are not numbers.")
 
 Replayer = Callable[[Model, date, date], ReturnSeries | None]  # from cash, over these dates; None if they have no bars
 
@@ -81,9 +81,7 @@ class Round:
     def obstacle(self) -> PromotionDecision | None:
         """Return why no challenger could be judged, so that none is worth training, or else None."""
         if self.policy.policy == "rolling":
-            if self._periods(self.trained_until + _A_DAY, self.last):
-                return None
-            return PromotionDecision(TOO_LITTLE, f"The champion has learned from every bar up to {self.last}.")
+            return None if self._periods(self.trained_until + _A_DAY, self.last) else self._nothing_new
         periods = self._periods(self.first_test_date, self.last)
         if periods >= MIN_PERIODS:
             return None
@@ -91,45 +89,46 @@ class Round:
 
     def judge(self, challenger: Model, champion: Model, replay: Replayer) -> PromotionDecision:
         """Return the policy's decision on a challenger that has learned up to `last_training_date`."""
-        if self.policy.policy == "gate":
-            return self.put_to_gate(challenger, champion, replay, self.first_test_date, self.evidence or Evidence())
-        # On a date before its training the challenger would be the only one of the two that is tested unseen.
-        first = max(self.first_test_date, challenger.manifest.first)
-        new = self._replay_challenger(challenger, replay, first)
-        if isinstance(new, PromotionDecision):
-            return new
         try:
-            old = replay(champion, first, self.last)
-        except InputError:  # a champion that fails is no reason to keep it
-            old = None
-        return rolling_decision(new, old, challenger.manifest.last)
+            if self.policy.policy == "rolling":
+                return self._put_to_veto(challenger, champion, replay)
+            return self.put_to_gate(challenger, champion, replay, self.first_test_date, self.evidence or Evidence())
+        except InputError as error:
+            return PromotionDecision(FAILED, str(error))
 
     def put_to_gate(
         self, challenger: Model, champion: Model, replay: Replayer, first: date, earlier: Evidence | None = None
     ) -> PromotionDecision:
         """Return the gate's decision from the date `first`, or from the end of the challenger's training if later."""
+        if not _has_numbers(challenger):
+            return _NOT_NUMBERS
         first = max(first, challenger.manifest.last + _A_DAY)
-        new = self._replay_challenger(challenger, replay, first)
-        if isinstance(new, PromotionDecision):
-            return new
-        old = replay(champion, first, self.last)
-        return PairedComparison(new, old).verdict(self.policy.level, earlier) if old else too_little_data(0)
+        new, old = (replay(model, first, self.last) for model in (challenger, champion))
+        return PairedComparison(new, old).verdict(self.policy.level, earlier) if new and old else too_little_data(0)
 
-    def _replay_challenger(self, model: Model, replay: Replayer, first: date) -> ReturnSeries | PromotionDecision:
-        """Return a challenger's returns, or the decision against it if it has none."""
-        if not all(np.isfinite(tensor).any() for tensor in model.tensors.values() if tensor.size):
-            return PromotionDecision(DEGENERATE, "Its weights are not numbers.")
-        try:
-            returns = replay(model, first, self.last) if first <= self.last else None
-        except InputError as error:
-            return PromotionDecision(FAILED, str(error))
-        if returns is None and self.policy.policy == "rolling" and first <= self.last:
+    def _put_to_veto(self, challenger: Model, champion: Model, replay: Replayer) -> PromotionDecision:
+        if challenger.manifest.last <= self.trained_until:
+            return self._nothing_new
+        if not _has_numbers(challenger):
+            return _NOT_NUMBERS
+        # On a date before its training, only the champion might have the advantage of having seen it.
+        first = max(self.first_test_date, challenger.manifest.first)
+        new = replay(challenger, first, self.last)
+        if new is None:
             return PromotionDecision(TOO_LITTLE, f"There are no bars from {first} to {self.last}.")
-        return returns or too_little_data(0)
+        try:
+            old = replay(champion, first, self.last)
+        except InputError:  # that the champion fails is no reason to keep it
+            old = None
+        return rolling_decision(new, old, challenger.manifest.last)
+
+    @property
+    def _nothing_new(self) -> PromotionDecision:
+        return PromotionDecision(TOO_LITTLE, f"The champion has learned from every bar up to {self.last}.")
 
     @property
     def _first_recent_date(self) -> date:
-        return self.last - _A_DAY * (min(self.policy.days_tested(self.interval), self.last.toordinal()) - 1)
+        return self.last - _A_DAY * min(self.policy.days_tested(self.interval) - 1, day_number(self.last))
 
     @property
     def _has_too_few_test_days(self) -> bool:
@@ -142,3 +141,7 @@ class Round:
     def _periods(self, first: date, last: date) -> int:
         labels = calendar_of(self.market).labels(day_number(first), day_number(last), self.interval)
         return len(np.unique(labels // HOUR))
+
+
+def _has_numbers(model: Model) -> bool:
+    return all(np.isfinite(tensor).any() for tensor in model.tensors.values() if tensor.size)

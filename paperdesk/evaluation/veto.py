@@ -8,7 +8,7 @@ from datetime import date
 
 from .promotion import DEGENERATE, PASSED, REJECTED, PairedComparison, PromotionDecision, ReturnSeries, p_value_of_lead
 
-VETO_LEVEL = 0.01  # the highest p-value of the champion's lead at which a challenger is clearly worse
+VETO_LEVEL = 0.05  # the highest p-value of the champion's lead at which a challenger is clearly worse
 _RUINOUS_RETURN = -0.5
 
 

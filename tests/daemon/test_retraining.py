@@ -13,7 +13,7 @@ from tests.markets import bars_of, walks
 pytestmark = pytest.mark.usefixtures("forked")
 YEAR = "run --from 2022-01-03 --to 2023-01-31"
 QUARTER = "run --from 2022-01-03 --to 2022-04-08"
-EVERY_QUARTER = "retrain.every_days = 90\n"
+EVERY_QUARTER = 'retrain.every_days = 90\nretrain.policy = "gate"\n'
 
 
 def history(cli):

@@ -241,3 +241,10 @@ def test_no_move_falls_between_two_folds(desk):
     closes = history.closes["A"]
     market = api.evaluate("sma-cross", history, folds=5, terms=free).table.loc["buy and hold", "total_return"]
     assert market == pytest.approx(closes.iloc[-1] / closes.iloc[0] - 1, abs=1e-6)
+
+
+def test_bad_retraining(desk):
+    assert desk(f"evaluate {FOLLOWER} --retrain often").refused("--retrain", "often", "rolling")
+    assert desk(f"evaluate {FOLLOWER} --retrain every_days=0").refused("every_days")
+    assert desk(f"evaluate {FOLLOWER} --retrain every_days=30 --folds 2").refused("--folds", "every_days")
+    assert desk(f"evaluate hold {DATA} --retrain gate").refused("learns nothing")

@@ -9,7 +9,7 @@ import pytest
 
 from paperdesk import Agent, Weights
 from paperdesk.broker.terms import Terms
-from paperdesk.evaluation.promotion import PairedComparison, ReturnSeries, p_value_of_lead
+from paperdesk.evaluation.promotion import Evidence, PairedComparison, ReturnSeries, p_value_of_lead
 from tests.markets import panel_of, walks
 from tests.no_skill import factors_of
 
@@ -81,6 +81,20 @@ def test_what_was_gained_before_ruin_counts_for_nothing():
     steady, ruined = track(market.clip(0), market, 0.5), track(np.append(0.1 + market[1:], -1), market)
     assert (outcome(steady, ruined), outcome(ruined, steady)) == ("passed", "rejected")
     assert p_value_of_lead(ruined, steady) == 1
+
+
+def test_a_lead_too_small_for_one_round_passes_over_several_and_no_period_counts_twice():
+    noise = market_of(1, 0.0)[:56]
+    gains = noise - noise.mean() + 0.12 * noise.std()
+    evidence, outcomes = Evidence(), []
+    for days in np.split(pd.bdate_range("2020-01-01", periods=8 * 56).to_numpy(), 8):
+        edge = pd.Series(gains, days)
+        comparison = PairedComparison(*(ReturnSeries(side, side, 0 * edge, edge.index) for side in (edge, 0 * edge)))
+        decision = comparison.verdict(0.1, evidence)
+        evidence = Evidence.in_figures(decision.figures)
+        assert (comparison.verdict(0.1).outcome, evidence.extended(comparison)) == ("rejected", evidence)
+        outcomes.append(decision.outcome)
+    assert (outcomes[0], outcomes[-1], evidence.periods) == ("rejected", "passed", 8 * 56)
 
 
 def test_being_long_in_a_later_listing_is_not_skill():
