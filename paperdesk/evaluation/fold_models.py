@@ -78,7 +78,7 @@ def rounds_on_schedule(panel: Panel, tested: range, every_days: int, gap: int) -
     """
     days, times = panel.clock["day"], panel.clock["time"]
     closes = calendar_of(panel.market).closes(times, panel.interval)
-    numbers = (closes - midnight(day_date(days[tested.start]), panel.market)) // (every_days * DAY)
+    numbers = (closes - midnight(day_date(days[tested.start]), panel.market)) // min(every_days * DAY, 2**62)
     # A fold begins with a period, so that no period has the returns of two accounts.
     borders = np.flatnonzero(np.diff(times // HOUR, prepend=-(2**30)))
     # The dates that a model may learn from change only with a session's first or last bar.
@@ -88,9 +88,8 @@ def rounds_on_schedule(panel: Panel, tested: range, every_days: int, gap: int) -
     def starts(rows: Iterator[int]) -> Iterator[RoundStart]:
         for row in rows:
             if (index := borders.searchsorted(max(row + 1 + gap, tested.start + 2))) < len(borders):
-                yield RoundStart(
-                    last_whole_date(closes[row], panel.market, panel.interval), row + 1, int(borders[index])
-                )
+                last = last_whole_date(closes.item(row), panel.market, panel.interval)
+                yield RoundStart(last, row + 1, borders.item(index))
 
     known = tested.start - max(gap - 1, 0)
     if known <= 0:

@@ -33,7 +33,7 @@ from .results import Evaluation
 from .retrain_policy import RetrainPolicy
 from .trial_log import TrialLog
 
-TRAINING_SHARE = 0.75  # of a job's time; the replays take the rest
+TRAINING_SHARE = 0.75  # of the budget; the replays take the rest
 _TESTED_SHARE = 0.5  # of the sessions
 _MAX_FOLDS = 5
 
@@ -104,6 +104,8 @@ class _JobRunner(CachingExecutor):
         self._trial_log = TrialLog(panel)
         self._tracker = ProgressTracker(folds, options.progress)
         self._unstarted = folds  # of the jobs that may train
+        now = time.monotonic()
+        self._trainings_end = now + TRAINING_SHARE * (options.deadline - now)
         cache = user_cache_path("paperdesk") / "folds"
         super().__init__(spec, panel, options, folds, cache, self._tracker.report_training)
 
@@ -151,7 +153,7 @@ class _JobRunner(CachingExecutor):
         while waiting or self.busy:
             while waiting and self.has_room:
                 waves = math.ceil((max(self._unstarted, 1) + self.busy) / at_once)
-                seconds = TRAINING_SHARE * max(self._options.deadline - time.monotonic(), 0) / waves
+                seconds = max(self._trainings_end - time.monotonic(), 0) / waves
                 # The last fold has the most to learn from, so it goes first, and no worker is left with it at the end.
                 self.start(replace(waiting.pop(), seconds=seconds))
                 self._unstarted -= 1

@@ -109,7 +109,7 @@ TRADING = ("total_return", "total_return_mean", "sharpe", "max_drawdown")
 VERDICT = Table(
     "verdict",
     "The default's verdict",
-    "It walks forward over the test span, training afresh for each fold. Buy-and-hold is of every symbol.",
+    "It walks forward over the test span, retraining as a desk would. Buy-and-hold is of every symbol.",
     labels=(),
     brief=("run", "total_return", "sharpe", "max_drawdown", "edge"),
     curves_by=(),
