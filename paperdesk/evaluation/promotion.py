@@ -118,7 +118,7 @@ class Evidence:
 
     def extended(self, comparison: "PairedComparison") -> Self:
         """Return the evidence with a round's periods that it does not count yet, if there are enough to test."""
-        periods = comparison.periods[comparison.periods > pd.Timestamp(self.until or "1900")]
+        periods = comparison.challenger.returns.loc[lambda side: side.index > (self.until or "1900")].index
         if len(periods) < MIN_PERIODS:
             return self
         challenger, champion = comparison.challenger.during(periods), comparison.champion.during(periods)
