@@ -107,7 +107,8 @@ class TestBackup:
         assert whole_record() == whole_record(replaced) == record
         assert cli("backup copy.tar.gz").refused("exists already")
 
-    def test_a_bad_backup_or_a_running_daemon_leaves_the_state_as_it_is(self, cli):
+    def test_a_bad_backup_or_a_running_daemon_leaves_the_state_as_it_is(self, cli, monkeypatch):
+        monkeypatch.setattr("paperdesk.storage.database._LOCK_SECONDS", 0.1)
         configure(one=RANDOM)
         outcomes = []
         run_live(
