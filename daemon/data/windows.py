@@ -32,7 +32,8 @@ class _Buffer:
     _ages = count(0, -1)
 
     def __init__(self, bars: np.ndarray, labels: np.ndarray) -> None:
-        self._bars, self._labels = bars, labels
+        self._bars: np.ndarray = bars
+        self._labels = labels
         self._first, self.stop = 0, len(labels)
         self._age = next(self._ages)
         self.windows: WeakSet[SharedWindow] = WeakSet()
