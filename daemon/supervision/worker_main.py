@@ -103,6 +103,11 @@ def _share_secrets(send: Callable[..., None]) -> None:
 class _LastingStream(io.TextIOWrapper):
     """A stream that a plugin cannot close for the log and the other plugins."""
 
+    @property
+    def buffer(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """The stream for bytes, which the supervisor redacts."""
+        return io.FileIO(2, "w", closefd=False)
+
     def close(self) -> None:
         self.flush()
 

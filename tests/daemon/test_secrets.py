@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from .helpers import files_with_secrets, query, whole_record
-from .test_isolation import command
+from .test_isolation import command as supervised
 
 HERE = Path(__file__).parent
 RUN = "run --from 2022-01-03 --to 2022-01-"
@@ -105,7 +105,7 @@ def test_a_model_whose_key_has_left_the_config_is_kept_until_the_key_is_back(qui
 
 
 CARELESS = """
-import os, subprocess
+import os, subprocess, sys
 from pydantic import SecretStr
 from paperdesk import Agent
 
@@ -116,6 +116,7 @@ class Careless(Agent):
     def decide(self, market, account):
         login = self.params.login.get_secret_value()
         subprocess.run(["echo", "a child sent", login])
+        sys.stdout.buffer.write(login.encode())
         os.write(2, f"a library sent {login}".encode())
         return [login, login.encode()]
 """
@@ -127,7 +128,7 @@ def test_neither_a_child_process_nor_compiled_code_nor_a_shortened_value_shows_a
         f'feeds.sim.plugin = "simulated"\n[accounts.one]\nparams.login = "{"hush" * 12}"\n'
         'agent = "careless.py:Careless"\nfeed = "sim"\nmarket = "us"\nsymbols = "A"'
     )
-    log = command(f"{RUN}04").stderr
+    log = supervised(f"{RUN}04").stderr
     assert all(words in log for words in ("a child sent ***\n", "a library sent ***", "is ['***', b'***']"))
     assert "hush" not in log
     assert not files_with_secrets("state")
