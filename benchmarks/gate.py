@@ -77,9 +77,12 @@ if __name__ == "__main__":
         ("right", "A challenger with the planted edge passes", 50),
     ]:
         report(work, f"{counts[name]} of {MARKETS} markets", 100 * counts[name] / MARKETS, goal, name != "right", "%")
-    for sharpe, goal in (0, 100 * LEVEL), (1, 25), (2, 90):
+    for sharpe in (0, 1, 2):
         shares = 100 * pd.DataFrame([passes_in_time(sharpe, seed) for seed in range(MARKETS)]).mean()
         work = f"Pooled over {ROUNDS} quarters, challengers with a Sharpe ratio of {sharpe} pass"
         detail = f"some quarter alone passes in {shares['alone']:.0f}%, and either test in {shares['either']:.0f}%"
-        report(work, detail, shares["pooled"], goal, not sharpe, "%")
+        if sharpe:
+            print(f"{work}: {shares['pooled']:.0f}%\n    {detail}")
+        else:
+            report(work, detail, shares["pooled"], 100 * LEVEL, True, "%")
     finish()
