@@ -48,7 +48,7 @@ class Usage:
         with psutil.Popen(command, stdout=subprocess.DEVNULL) as daemon:
             since, has_stepped = 0.0, set()
             while daemon.poll() is None:
-                time.sleep(0.05)
+                time.sleep(0.1)
                 with suppress(psutil.Error, OSError, sqlite3.Error):
                     worker = worker_of(daemon.pid)
                     self._sample_memory(daemon, worker)

@@ -16,9 +16,9 @@ from ..storage.steps import JournalRow
 from ..storage.tables import Notice
 from .data.market_data import MarketData
 from .runtime.guard import PluginGuard
-from .runtime.monitoring import Systemd
 from .runtime.notifications import Notifier
 from .runtime.scheduler import Clock
+from .runtime.systemd import Systemd
 from .runtime.training_queue import TrainingQueue
 from .settings import Config
 

@@ -21,9 +21,9 @@ from .data.market_data import MarketData
 from .retraining.scheduler import RetrainingScheduler
 from .runtime.guard import PluginGuard, describe_failure
 from .runtime.housekeeping import Housekeeping
-from .runtime.monitoring import Systemd
 from .runtime.notifications import Notifier
 from .runtime.scheduler import Clock, RehearsalClock, run_until_done
+from .runtime.systemd import Systemd
 from .settings import AccountSettings, Config
 from .verdicts.scheduler import VerdictScheduler
 

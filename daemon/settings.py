@@ -31,7 +31,7 @@ from paperdesk.market.times import interval_name, parse_interval, parse_moment
 from paperdesk.market.venues import Market
 from paperdesk.settings import Names, StrictModel, validated
 
-from ..storage.backup import BACKUPS
+from ..storage import BACKUPS
 from ..storage.scrubbing.configured import ConfiguredSecrets, configs_by_state_dir
 
 FEED_KEYS = "feed", "series", "news"

@@ -16,12 +16,12 @@ from filelock import FileLock
 from paperdesk.errors import InputError
 from paperdesk.market.times import utc_datetime
 
+from . import BACKUPS
 from .database import DATABASE, check_integrity, copy_ledger, daemon_lock, migrate, revision_of
 from .scratch import scratch_folder
 from .scrubbing.folders import remove_secrets, scrub_backup, scrub_copy
 from .tables import REVISION
 
-BACKUPS = "backups"  # the folder in the state folder for those that the user did not ask for
 _FOLDERS = ("models", "data")
 _BYTES_AT_ONCE = 1 << 20
 

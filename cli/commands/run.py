@@ -54,7 +54,7 @@ def run(
     from ...daemon.supervision.supervisor import stopped_by_signals, supervise
 
     with stopped_by_signals() as stop:
-        from ...daemon.runtime.monitoring import Systemd
+        from ...daemon.runtime.systemd import Systemd
         from ...daemon.settings import Config
 
         loaded = Config(config)

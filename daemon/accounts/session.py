@@ -1,6 +1,7 @@
 """An account in memory, the step that the daemon and `verify` both take for it, and the record of that step."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cache
@@ -27,7 +28,14 @@ from paperdesk.secrets import find_secrets, is_secret
 from paperdesk.step import Trader, bars_kept
 
 from ...storage.books import Bookkeeper, pack_state, to_json
-from ...storage.inputs import last_received, record_inputs, record_warm_up, recorded_window
+from ...storage.inputs import (
+    last_received,
+    record_inputs,
+    record_warm_up,
+    recorded_labels,
+    recorded_rows,
+    recorded_window,
+)
 from ...storage.ledger import Ledger, RawConnection
 from ...storage.masking import RecordMasker
 from ...storage.steps import JournalRow
@@ -234,7 +242,8 @@ class RecordedSession(TradingSession):
         agent = loaded.agent
         self._symbols = symbols = SessionSymbols(ledger, account_id, loaded)
         record_warm_up(ledger, account_id, symbols.as_seen(past[-bars_kept(agent) :]), int(now))
-        window = recorded_window(ledger, account_id, symbols.as_seen(past[:0]), bars_kept(agent))
+        is_large = bars_kept(agent) * len(symbols.securities) >= MIN_SHARED_CELLS
+        window = self._read_window(symbols.as_seen(past[:0]), bars_kept(agent), pool if is_large else None)
         super().__init__(ledger, account_id, loaded.spec, agent, window, symbols.visible)
 
         hindsight = loaded.cache.panel.hindsight_from(len(past))
@@ -251,7 +260,6 @@ class RecordedSession(TradingSession):
             received_by=last_received(ledger, account_id, min(window.clock["time"].tolist(), default=0)),
         )
         self._unsaved_start: tuple[str, ...] = to_json(vars(layout)), to_json(fingerprints(version, agent, window))
-        is_large = self._bars_kept * len(symbols.securities) >= MIN_SHARED_CELLS
         self._shared_window = SharedWindow(pool, window, self._bars_kept) if is_large else None
         self.end_turn()
         if self._shared_window:
@@ -275,6 +283,15 @@ class RecordedSession(TradingSession):
             self._unsaved_start = ()
         record_inputs(self._ledger, self._account_id, self._window, self._row - 1, received_at)
         return self.save_books(next_close)
+
+    def _read_window(self, like: Panel, count: int, pool: WindowPool | None) -> Panel:
+        """Return the last `count` recorded bars, in the memory of another account's window if that has the same."""
+
+        def read(labels: list[int]) -> Panel:
+            return recorded_rows(self._ledger, self._account_id, like, dict.fromkeys(labels, math.inf))
+
+        shared = pool and pool.find_window(like, recorded_labels(self._ledger, self._account_id, count), read)
+        return shared or recorded_window(self._ledger, self._account_id, like, count)
 
     def _extended(self, bars: Panel) -> Panel:
         if self._shared_window is None:

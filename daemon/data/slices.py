@@ -25,7 +25,7 @@ from .continuation import Continuation, Rows, bars_up_to, build_rows, labels_of
 from .refusals import Refusal
 
 # A cell is one symbol's bar at one time.
-_CELLS_AT_ONCE = 160_000  # in one read
+_CELLS_AT_ONCE = 110_000  # in one read
 _WHOLE_READ_MULTIPLE = 3  # a panel that is read whole is large anyway, and large parts of it are freed cleanly
 _OPEN_CELLS = 32_000  # of the newest rows, which are built anew at each read since a late bar may still change them
 _MIN_OPEN_ROWS = 2

@@ -6,14 +6,15 @@ memory is left to it, and the windows go on in a copy.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
+from itertools import count, pairwise
 from weakref import WeakKeyDictionary, WeakSet, ref
 
 import numpy as np
 
 from paperdesk.market.bars import BAR, BAR_FIELDS, blank_bars
-from paperdesk.market.panel import Panel
+from paperdesk.market.panel import Panel, join_panels
 from paperdesk.memory import discard
 
 MIN_SHARED_CELLS = 16_000  # a smaller window is quicker to copy than to compare
@@ -92,6 +93,33 @@ class WindowPool:
     def buffers_like(self, panel: Panel) -> WeakSet[_Buffer]:
         return self._buffers[panel.market, panel.interval, hash(panel.symbols)]
 
+    def find_window(self, like: Panel, labels: list[int], read: Callable[[list[int]], Panel]) -> Panel | None:
+        """Return the window of `labels` over the memory of a buffer that has the same bars, or None if none has.
+
+        `read` gives the rows of some labels. They are compared a few at a time, so the window is never held twice.
+        """
+        for buffer in self.buffers_like(like) if labels else ():
+            start = buffer.find(np.array(labels))
+            if start is not None and (window := _window_over(buffer.bars(start, start + len(labels)), labels, read)):
+                return window
+        return None
+
+
+def _window_over(bars: np.ndarray, labels: list[int], read: Callable[[list[int]], Panel]) -> Panel | None:
+    """Return the rows that `read` gives, with `bars` as their memory and their own factors, or None if they differ."""
+    rows = _CELLS_AT_ONCE // bars.shape[1] + 1
+    part = read(labels[:1])
+    parts, factors = [], []
+    for start, stop in pairwise([0, *range(1, len(labels), rows), len(labels)]):
+        if start:
+            part = part[-1:].extended(read(labels[start:stop]))[1:]
+        if not _are_same(bars[start:stop], part.bars):
+            return None
+        parts.append(replace(part, bars=np.empty((len(part), 0), BAR)))
+        factors.append(part.bars["factor"].copy())
+    bars["factor"] = np.concatenate(factors)
+    return replace(join_panels(parts), bars=bars)
+
 
 class SharedWindow:
     """An account's last `kept` bars, and the next ones that it is about to step. It takes over the memory of `past`."""
@@ -108,6 +136,7 @@ class SharedWindow:
 
     def share(self) -> None:
         """Merge this window's buffer with any other that has the same bars. No view of them may be in use."""
+        self._join_a_peer()  # first, since its bars may be a view of that peer's
         for window in [window for buffer in self._peers for window in buffer.windows]:
             window._join_a_peer()
 

@@ -1,10 +1,7 @@
-"""How a running daemon reports to its operator: the process's log, and systemd."""
+"""The daemon's log, formatted for a terminal or for systemd's journal."""
 
 import logging
 import os
-import socket
-import time
-from contextlib import suppress
 from typing import TextIO
 
 import structlog
@@ -39,25 +36,3 @@ def _escape_values(_logger: WrappedLogger, _method: str, event: EventDict) -> Ev
 def _for_journal(logger: WrappedLogger, method: str, event: EventDict) -> str:
     """Format an event for systemd's journal, which adds the time itself and reads the priority from a prefix."""
     return f"<{_PRIORITIES[method]}>{_logfmt(logger, method, event)}"
-
-
-class Systemd:
-    """Tells systemd through sd_notify that the daemon is ready, alive or stopping. Outside systemd it does nothing."""
-
-    def __init__(self) -> None:
-        address = os.environ.get("NOTIFY_SOCKET", "")
-        self._address = "\0" + address[1:] if address.startswith("@") else address
-        self._feed_every = int(os.environ.get("WATCHDOG_USEC", "0")) / 4e6  # seconds: a quarter of the timeout
-        self._fed_at = 0.0
-
-    def notify(self, message: str) -> None:
-        if self._address:
-            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-                channel.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)
-
-    def watchdog_due(self) -> bool:
-        return bool(self._feed_every) and time.monotonic() - self._fed_at >= self._feed_every
-
-    def feed_watchdog(self) -> None:
-        self._fed_at = time.monotonic()
-        self.notify("WATCHDOG=1")

@@ -4,7 +4,6 @@ import math
 from copy import deepcopy
 
 import numpy as np
-from scipy.stats import linregress
 
 from paperdesk.learning.networks import for_inference
 from paperdesk.memory import release_memory
@@ -73,6 +72,8 @@ def fit_timing(network: IstgNetwork, data: TrainingData, rows: range) -> list[fl
 
 def _rising_line(scores: np.ndarray, returns: np.ndarray) -> tuple[float, float]:
     """Return the slope and intercept of returns on scores, or zeros unless the slope is significantly positive."""
+    from scipy.stats import linregress  # only training needs it, and it would take 40 MB of the daemon's memory
+
     if not np.ptp(scores):
         return 0.0, 0.0
     slope, intercept, _, _, error = np.array(linregress(scores, returns)).tolist()

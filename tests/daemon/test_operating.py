@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from paperdesk.daemon.data import polling
-from paperdesk.daemon.runtime.monitoring import Systemd
+from paperdesk.daemon.runtime.systemd import Systemd
 
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR

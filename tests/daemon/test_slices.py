@@ -134,14 +134,41 @@ def test_windows_share_equal_bars_and_each_sees_its_own():
         seen[4].bars.flags.writeable = True
 
 
+def test_a_new_window_takes_no_memory_if_another_has_its_bars(monkeypatch):
+    monkeypatch.setattr("paperdesk.daemon.data.windows._CELLS_AT_ONCE", 20)
+    closes = walks(0, 60, "ABC")
+    actions = [{"symbol": "B", "date": "2016-02-17", "dividend": 0.7}]
+    whole, pool = panel_of(closes, actions=actions), WindowPool()
+    later = replace(whole, bars=whole.bars.copy())
+    later.bars["factor"] /= 2
+    closes["C"][45] += 0.01
+    first = join_panels([whole[:50]])
+    older = SharedWindow(pool, first, 50)
+
+    def find(panel):
+        def read(labels):
+            start = panel.clock["time"].searchsorted(labels[0])
+            return join_panels([panel[start : start + len(labels)]])
+
+        return pool.find_window(panel[:0], panel.clock["time"][20:50].tolist(), read)
+
+    assert find(panel_of(closes, actions=actions)) is None
+    found = find(later)
+    assert np.shares_memory(found.bars, first.bars)
+    assert_same_bars(found.bars, later.bars[20:50])
+    (newer := SharedWindow(pool, found, 30)).share()
+    assert_same_bars(newer.extended(later[50:]).bars, later.bars[20:])
+    assert_same_bars(older.extended(whole[50:]).bars, whole.bars)
+
+
 def test_accounts_that_share_slices_and_windows_have_replays_books(cli, monkeypatch):
     shrink(monkeypatch, 150, 9)
     eventful(DAY, 260)
     keys = 'market = "us", agent = "momentum", params = {{ top = 1, every = 3, window = {} }}'
-    configure(one=keys.format(20), two=keys.format(60))
+    configure(one=keys.format(20), two=keys.format(60), three=keys.format(40))
     span = "--from 2015-06-01 --to 2015-12-31"
     assert cli("run --from 2015-06-01 --to 2015-08-14").code == cli(f"run {span}").code == cli("verify").code == 0
-    for name, window in (("one", 20), ("two", 60)):
+    for name, window in (("one", 20), ("two", 60), ("three", 40)):
         assert_same_books(
             cli, name, f"momentum --data data --market us {span} --set top=1 --set every=3 --set window={window}"
         )
