@@ -8,13 +8,14 @@ memory is left to it, and the windows go on in a copy.
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from itertools import count, pairwise
 from weakref import WeakKeyDictionary, WeakSet, ref
 
 import numpy as np
 
 from paperdesk.market.bars import BAR, BAR_FIELDS, blank_bars
-from paperdesk.market.panel import Panel, join_panels
+from paperdesk.market.panel import Panel
 from paperdesk.memory import discard
 
 MIN_SHARED_CELLS = 16_000  # a smaller window is quicker to copy than to compare
@@ -118,7 +119,7 @@ def _window_over(bars: np.ndarray, labels: list[int], read: Callable[[list[int]]
         parts.append(replace(part, bars=np.empty((len(part), 0), BAR)))
         factors.append(part.bars["factor"].copy())
     bars["factor"] = np.concatenate(factors)
-    return replace(join_panels(parts), bars=bars)
+    return replace(reduce(Panel.extended, parts), bars=bars)
 
 
 class SharedWindow:

@@ -165,10 +165,13 @@ def test_accounts_that_share_slices_and_windows_have_replays_books(cli, monkeypa
     shrink(monkeypatch, 150, 9)
     eventful(DAY, 260)
     keys = 'market = "us", agent = "momentum", params = {{ top = 1, every = 3, window = {} }}'
-    configure(one=keys.format(20), two=keys.format(60), three=keys.format(40))
-    span = "--from 2015-06-01 --to 2015-12-31"
+    configure(one=keys.format(20), two=keys.format(60), three=keys.format(19))
+    span, read_whole = "--from 2015-06-01 --to 2015-12-31", []
+    recorded_window = session.recorded_window
+    monkeypatch.setattr(session, "recorded_window", lambda *call: read_whole.append(call[1]) or recorded_window(*call))
     assert cli("run --from 2015-06-01 --to 2015-08-14").code == cli(f"run {span}").code == cli("verify").code == 0
-    for name, window in (("one", 20), ("two", 60), ("three", 40)):
+    assert set(read_whole) == {1, 2}  # the third account finds its bars in the first's window
+    for name, window in (("one", 20), ("two", 60), ("three", 19)):
         assert_same_books(
             cli, name, f"momentum --data data --market us {span} --set top=1 --set every=3 --set window={window}"
         )
