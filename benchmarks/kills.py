@@ -227,6 +227,8 @@ class Ordeal:
                 for part in ledger.parent.glob(f"{DATABASE}*"):
                     part.unlink()
                 shutil.copy(older, ledger)
+                for undone in ledger.parent.glob("backups/format-*"):  # each upgrade would search them for secrets
+                    undone.unlink()
             self._live(Aim(next(phases), 0, self._random.random()), copies=False)
 
     def _live(self, aim: Aim | None, copies: bool = True) -> bool:

@@ -8,6 +8,7 @@ from paperdesk import InputError, MarketView, load_panel
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import BAR_FIELDS
 from paperdesk.market.build import build_panel
+from paperdesk.market.panel import join_panels
 from paperdesk.market.point_in_time import as_known
 from paperdesk.market.rolling import rolling_deviation, rolling_mean, rolling_zscore
 from paperdesk.market.view import Cursor
@@ -80,7 +81,7 @@ def test_a_panel_grown_in_two_parts_has_the_same_bits(cut):
     closes = walks(1, 30)
     closes["A"][3:9] = NAN
     whole = panel_of(closes, actions=[*DIVIDEND, {"symbol": "B", "date": "2016-01-20", "split": 3.0}])
-    later = whole[cut:].only(whole.symbols)
+    later = join_panels([whole[cut:]])
     later.bars["factor"], later.bars["mark"] = 7, NAN
     grown = whole[:cut].extended(later)
     for name in BAR_FIELDS:
