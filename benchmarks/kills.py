@@ -32,6 +32,7 @@ from paperdesk.daemon.queries.status import status_report
 from paperdesk.daemon.runtime.monitoring import configure_logs
 from paperdesk.daemon.settings import Config
 from paperdesk.daemon.verification.verifier import LedgerVerifier
+from paperdesk.feeds.simulated import SimulatedFeed
 from paperdesk.storage import backup
 from paperdesk.storage.database import DATABASE, check_integrity, daemon_is_up, engine_for, revision_of
 from paperdesk.storage.format8.blocks import BlockStore, InputsRow
@@ -41,14 +42,17 @@ from paperdesk.storage.tables import REVISION
 from paperdesk import processes
 from paperdesk.evaluation.promotion import PASSED, PromotionDecision
 from paperdesk.evaluation.retraining import Round
+from paperdesk.feed import Want
+from paperdesk.market.times import DAY, midnight
 
 from .lives import FORK, Aim, Lives
 
 FIRST, ROUND = date(2022, 1, 3), timedelta(days=64)
+STOCKS = tuple(f"{600_001 + n}.SH" for n in range(10))
 CONFIG = """
 feeds.twins = { plugin = "simulated", pattern = "pairs" }
 feeds.drifts = { plugin = "simulated", pattern = "drifts", half_life = 4, strength = 1 }
-feeds.stocks = { plugin = "simulated", pattern = "trends", half_life = 40, strength = 0.4 }
+feeds.stocks = { plugin = "files", path = "stocks" }
 feeds.headlines = { plugin = "simulated", pattern = "news" }
 
 [accounts.pairs]
@@ -124,7 +128,7 @@ params.online_steps = 1
 params.online_bars = 20
 params.min_trade = 0
 RETRAIN
-""".replace("STOCKS", str([f"{600_001 + n}.SH" for n in range(10)])).replace("RETRAIN", "retrain.every_days = 63")
+""".replace("STOCKS", str(list(STOCKS))).replace("RETRAIN", "retrain.every_days = 63")
 RECORD = {
     "step": "account_id, bar, closed_at, decided_at, caught_up, setting_id, equity, cash, benchmark, note, detail",
     "entry": "account_id, bar, symbol, event, reason, cause, wanted, quantity, price, fee, cash",
@@ -141,6 +145,12 @@ _MAX_A_ROUND = 125
 def desk_in(folder: Path) -> Config:
     folder.mkdir()
     (folder / "config.toml").write_text(CONFIG)
+    # A file is read much faster than the feed draws these bars, and every restart needs years of them.
+    feed = SimulatedFeed(SimulatedFeed.Params(pattern="trends", half_life=40, strength=0.4))
+    stocks = feed.fetch(Want("cn", DAY, STOCKS), midnight(date(2018, 1, 1), "cn"), midnight(date(2026, 1, 1), "cn"))
+    (folder / "stocks").mkdir()
+    stocks.bars.rename(columns={"time": "date"}).to_parquet(folder / "stocks" / "bars.parquet")
+    stocks.securities.to_parquet(folder / "stocks" / "securities.parquet")
     return Config(folder / "config.toml", environment=False)
 
 
