@@ -9,7 +9,7 @@ from paperdesk.market.bars import CLOCK, blank_bars
 from paperdesk.market.panel import Panel, Security
 from paperdesk.market.times import parse_interval
 from paperdesk.market.venues import Market
-from paperdesk.metrics.factor_returns import FactorBuilder, FactorReturns
+from paperdesk.metrics.factor_returns import AddSizes, FactorBuilder, FactorReturns
 
 from .inputs import recorded_rows, recorded_symbols
 from .ledger import RawConnection
@@ -18,7 +18,9 @@ from .tables import Account
 _BARS_AT_ONCE = 100_000
 
 
-def recorded_factors(ledger: RawConnection, account: Account, labels: list[int], terms: Terms) -> FactorReturns:
+def recorded_factors(
+    ledger: RawConnection, account: Account, labels: list[int], terms: Terms, add_sizes: AddSizes
+) -> FactorReturns:
     """Return the factors' returns over the account's steps, whose bars are `labels`. There must be at least one."""
     securities = tuple(map(Security, recorded_symbols(ledger, account.id)))
     market, interval = cast(Market, account.market), parse_interval(account.interval)
@@ -27,7 +29,7 @@ def recorded_factors(ledger: RawConnection, account: Account, labels: list[int],
     def read(start: int, stop: int) -> Panel:
         return recorded_rows(ledger, account.id, like, dict.fromkeys(labels[start:stop], np.inf))
 
-    builder = FactorBuilder(read(0, 1), terms)
+    builder = FactorBuilder(read(0, 1), terms, add_sizes)
     rows = _BARS_AT_ONCE // len(securities) + 1
     for start in range(1, len(labels), rows):
         builder.add(read(start, start + rows))

@@ -11,6 +11,7 @@ from sqlmodel import Session
 from paperdesk.evaluation.record import Record
 from paperdesk.market.venues import Market
 from paperdesk.metrics.account_history import AccountHistory, most_traded
+from paperdesk.metrics.factor_returns import AddSizes
 from paperdesk.metrics.performance import Performance
 from paperdesk.metrics.returns import periods_of
 
@@ -69,10 +70,10 @@ def evidence_periods(steps: pd.DataFrame) -> pd.Index:
     return periods.unique().difference(periods[traded_late(steps) | steps["in_sample"].to_numpy(bool)])
 
 
-def record_of(session: Session, account: Account, steps: pd.DataFrame) -> Record:
+def record_of(session: Session, account: Account, steps: pd.DataFrame, add_sizes: AddSizes) -> Record:
     """Return an account's returns, edge and fills over its `steps`, of which there must be at least one."""
     terms = recorded_terms(get_settings(session, int(steps["setting_id"].iloc[-1])).config)
-    factors = recorded_factors(RawConnection.of(session), account, steps["bar"].tolist(), terms)
+    factors = recorded_factors(RawConnection.of(session), account, steps["bar"].tolist(), terms, add_sizes)
     fills = _read_table(session, account, _FILLS)
     fills = fills.astype(dict.fromkeys(["quantity", "price", "fee", "spread", "impact"], float))
     equity = pd.Series(steps["equity"])

@@ -19,6 +19,7 @@ from paperdesk.metrics.factor_returns import HOLD
 from ...storage.ledger import OrmSession
 from ...storage.tables import Account
 from ...storage.track_record import evidence_periods, record_of, steps_of
+from ..accounts.sizes import SizeReader
 from ..accounts.spec import AccountSpec
 from ..accounts.training import past_bars, train
 from ..data.market_data import MarketData
@@ -98,7 +99,9 @@ class ChallengerEvaluator:
             return None
         want = spec.want(DataNeeds.to_trade(agent))
         panel, row = past_bars(market_data, spec, want, start, until, agent.history)
-        return ReturnSeries.of(agent, panel, spec.settings, first) if row < len(panel) else None
+        if row >= len(panel):
+            return None
+        return ReturnSeries.of(agent, panel, spec.settings, first, add_sizes=SizeReader(self.config, spec).add_sizes)
 
     @property
     def _retraining_round(self) -> Round:
@@ -110,13 +113,13 @@ class ChallengerEvaluator:
         return round_of(self.champion.settings, last, trained_until, self.selected_until, self.evidence)
 
 
-def recorded_returns(db: OrmSession, account: Account) -> ReturnSeries:
+def recorded_returns(config: Config, db: OrmSession, account: Account) -> ReturnSeries:
     """Return an account's recorded returns and edge, except where it was in-sample or caught up."""
     steps = steps_of(db, account)
     if steps.empty:
         nothing = pd.Series([], pd.DatetimeIndex([]), float)
         return ReturnSeries(nothing, nothing, nothing, pd.DatetimeIndex([]))
-    record = record_of(db, account, steps)
+    record = record_of(db, account, steps, SizeReader.of(config, db, account).add_sizes)
     market = pd.Series(record.factors.table[HOLD]).reindex(record.returns.index, fill_value=0.0)
     series = ReturnSeries(record.returns, record.edge.returns, market, pd.DatetimeIndex(record.fills["time"]))
     return series.during(evidence_periods(steps))

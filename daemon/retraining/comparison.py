@@ -18,6 +18,7 @@ from paperdesk.loading import make_agent
 from paperdesk.market.build import load_panel
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import VENUES, Market
+from paperdesk.metrics.factor_returns import SIZE_FIELDS
 from paperdesk.metrics.returns import is_ruin
 from paperdesk.metrics.sequential import anytime_p_value
 from paperdesk.metrics.significance import p_value_of
@@ -66,7 +67,7 @@ def compare_on_data(
         agent_name = agent if agent and agent.endswith(f":{model.manifest.agent}") else model.manifest.agent
         loaded = make_agent(agent_name, params, model)
         market = data.market or model.manifest.market
-        panel = load_panel(data.path, market, data.symbols, data.universe, *DataNeeds.to_trade(loaded))
+        panel = load_panel(data.path, market, data.symbols, data.universe, *DataNeeds.to_trade(loaded), SIZE_FIELDS)
         _require_unseen(unseen, min(last or date.max, day_date(panel.clock["day"][-1])))
         series.append(ReturnSeries.of(loaded, panel, Terms(), max(unseen, first or unseen), last))
     return _report("models", names, series, first, last)
@@ -76,13 +77,13 @@ def compare_on_desk(
     names: Names, account: str | None, config: Path, first: date | None, last: date | None
 ) -> dict[str, Any]:
     """Return a report that compares two accounts by their recorded returns, or two models replayed on `account`."""
-    state_dir = Config(config).state_dir
-    with open_reader(state_dir) as reader:
+    desk = Config(config)
+    with open_reader(desk.state_dir) as reader:
         known = {stored.name for stored in reader.accounts(with_archived=True)}
         if account is None and any(name in known for name in names):
             accounts = [reader.account(name) for name in names]
             same_bars = len({(stored.market, stored.interval) for stored in accounts}) == 1
-            series = [recorded_returns(reader.session, stored) for stored in accounts]
+            series = [recorded_returns(desk, reader.session, stored) for stored in accounts]
             series = series if same_bars else [side.by_day() for side in series]
             days_a_year = min(VENUES[cast(Market, stored.market)].days_a_year for stored in accounts)
             # Accounts' records grow, and are compared again and again.

@@ -25,6 +25,7 @@ from ..context import DaemonContext
 from ..data.panel_cache import Pending
 from ..runtime.guard import AgentFault, load_call
 from ..runtime.training_queue import QueuedTraining
+from ..settings import Config
 from .challenger import ChallengerEvaluator, RetrainingResult, recorded_returns, round_of
 
 
@@ -205,7 +206,8 @@ class RetrainingScheduler:
             shadow.archived_at = now
             challenge = Challenge(account_id=owner.id, origin="shadow", asked_at=now, champion=champion.model)
             challenge.model, challenge.model_last = challenger.model, challenger.model_last
-            set_verdict(challenge, _shadow_decision(db, shadow, owner, champion.id > challenger.id), PROMOTED)
+            decision = _shadow_decision(self._context.config, db, shadow, owner, champion.id > challenger.id)
+            set_verdict(challenge, decision, PROMOTED)
             model_history.record_verdict(db, owner, challenge, now)
 
     def _prune(self) -> None:
@@ -223,13 +225,15 @@ def set_verdict(challenge: Challenge, decision: PromotionDecision, if_passed: st
     challenge.judged_until = decision.judged_until and str(decision.judged_until)
 
 
-def _shadow_decision(db: OrmSession, shadow: Account, owner: Account, owner_changed: bool) -> PromotionDecision:
+def _shadow_decision(
+    config: Config, db: OrmSession, shadow: Account, owner: Account, owner_changed: bool
+) -> PromotionDecision:
     """Return a pass if the shadow account beat an unchanged `owner` without a fault. Luck is not tested again."""
     if shadow.fault:
         return PromotionDecision(FAILED, f"In its shadow account the agent failed: {shadow.fault}")
     if owner_changed:
         return PromotionDecision(REJECTED, "The account's model or settings were changed during its trial.")
-    comparison = PairedComparison(recorded_returns(db, shadow), recorded_returns(db, owner))
+    comparison = PairedComparison(recorded_returns(config, db, shadow), recorded_returns(config, db, owner))
     if shortfall := comparison.shortfall():
         return PromotionDecision(REJECTED, shortfall, comparison.figures())
     return PromotionDecision(PASSED, f"{comparison.lead()}.", comparison.figures())

@@ -24,6 +24,7 @@ from ...storage import model_history, verdicts
 from ...storage.reader import Reader
 from ...storage.registry import Registry
 from ...storage.tables import Account, Backtest, SettingsVersion
+from ..accounts.sizes import SizeReader
 from ..accounts.spec import AccountSpec
 from ..accounts.training import past_bars
 from ..data.market_data import MarketData
@@ -136,7 +137,8 @@ def _backtest(config: Config, market_data: MarketData, plan: BacktestPlan) -> Ba
             continue
         if len(panel) - row < needed:
             continue
-        record = Record.replayed(spec.make_agent(), panel, spec.settings, day_date(panel.clock["day"][row]))
+        first_day, sizes = day_date(panel.clock["day"][row]), SizeReader(config, spec)
+        record = Record.replayed(spec.make_agent(), panel, spec.settings, first_day, sizes.add_sizes)
         days = since_first_trade(record.by_day(record.returns.index))
         if len(days) >= needed:
             description = _describe(source, version, describe_span(days))

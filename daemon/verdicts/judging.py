@@ -15,6 +15,7 @@ from ...storage import verdicts
 from ...storage.reader import Reader, open_reader
 from ...storage.tables import Account, Backtest, Verdict
 from ...storage.track_record import evidence_periods, record_of, steps_of, traded_late
+from ..accounts.sizes import SizeReader
 from ..runtime.training_queue import TrainingQueue
 from ..settings import Config
 from .background import finish
@@ -110,7 +111,8 @@ def judge(config: Config, reader: Reader, account: Account, backtests: Mapping[i
         return AccountVerdict(*facts, SkillFinding.too_short(days, needed), too_short)
 
     days_a_year = VENUES[cast(Market, account.market)].days_a_year
-    record, snapshot = record_of(session, account, steps), reader.snapshot(account)
+    record = record_of(session, account, steps, SizeReader.of(config, session, account).add_sizes)
+    snapshot = reader.snapshot(account)
     skill = SkillFinding.of(record, periods, facts[-1], needed, days_a_year)
     if skill.verdict == SKILL and snapshot.hindsight:
         fix = "More of these dates will not help. Rehearse on data with the missing symbols, or trade live."

@@ -15,7 +15,7 @@ from ..broker.terms import Terms
 from ..errors import agent_errors
 from ..market.panel import Panel
 from ..metrics.edge import WARM_UP, edge_of, invested_by_period
-from ..metrics.factor_returns import HOLD, FactorReturns, factor_returns
+from ..metrics.factor_returns import HOLD, AddSizes, FactorReturns, factor_returns
 from ..metrics.returns import daily_returns, drawdown_of, is_ruin, period_returns, total_of
 from ..metrics.significance import p_value_of
 from ..replay import replay
@@ -37,11 +37,19 @@ class ReturnSeries:
     fills: pd.DatetimeIndex  # the bar of each fill
 
     @classmethod
-    def of(cls, agent: Agent, panel: Panel, terms: Terms, first: date, last: date | None = None) -> Self:
+    def of(
+        cls,
+        agent: Agent,
+        panel: Panel,
+        terms: Terms,
+        first: date,
+        last: date | None = None,
+        add_sizes: AddSizes | None = None,
+    ) -> Self:
         with agent_errors(type(agent).__name__):
             run = replay(agent, panel, terms, first, last)
         rows = panel.rows(first, last)
-        factors = factor_returns(panel[: rows.stop], terms, [rows.start])
+        factors = factor_returns(panel[: rows.stop], terms, [rows.start], add_sizes)
         returns, invested = period_returns(run.equity, run.initial_cash), invested_by_period(run.exposure, terms)
         return cls.hedged(returns, invested, factors, pd.DatetimeIndex(run.fills["time"]))
 

@@ -10,7 +10,7 @@ from ..agent import Agent
 from ..broker.terms import Terms
 from ..market.panel import Panel
 from ..metrics.edge import Edge, edge_of, invested_by_period
-from ..metrics.factor_returns import FactorReturns, factor_returns
+from ..metrics.factor_returns import AddSizes, FactorReturns, factor_returns
 from ..metrics.returns import period_returns, periods_of
 from ..replay import replay
 
@@ -45,10 +45,10 @@ class Record:
         return cls(returns, edge, factors, shares)
 
     @classmethod
-    def replayed(cls, agent: Agent, panel: Panel, terms: Terms, first: date) -> Self:
+    def replayed(cls, agent: Agent, panel: Panel, terms: Terms, first: date, add_sizes: AddSizes | None = None) -> Self:
         """Replay the agent from `first` to the panel's end, and return its record."""
         run = replay(agent, panel, terms, first, check=False)
-        factors = factor_returns(panel, terms, [panel.rows(first, None).start])
+        factors = factor_returns(panel, terms, [panel.rows(first, None).start], add_sizes)
         orders = run.orders
         return cls.of(run.equity, run.initial_cash, run.exposure, orders.loc[orders["quantity"] != 0], factors, terms)
 

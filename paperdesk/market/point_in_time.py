@@ -45,7 +45,7 @@ def place_fields(
             if len(table) and set(table["symbol"].unique()).isdisjoint(map(ticker_of, grid.symbols)):
                 theirs, ours = join_names(table["symbol"].unique(), 3), join_names(grid.symbols, 3)
                 raise InputError(f"The fields table has rows for {theirs}, but none for {ours}. Spell them alike.")
-            values = _field_as_known(table, in_table, grid.symbols, closes, market)
+            values = field_as_known(table, in_table, grid.symbols, closes, market)
         else:
             available = list(dict.fromkeys([*dataset.extra_headings, *bar_columns, *table_columns]))
             has = f"It has {join_names(available, 12)}." if available else "It has no extra columns."
@@ -56,9 +56,7 @@ def place_fields(
     return placed
 
 
-def _field_as_known(
-    table: pd.DataFrame, name: str, symbols: pd.Index, closes: np.ndarray, market: Market
-) -> np.ndarray:
+def field_as_known(table: pd.DataFrame, name: str, symbols: pd.Index, closes: np.ndarray, market: Market) -> np.ndarray:
     """Return a field's newest known values as closing times × symbols. An empty cell keeps the earlier value."""
     table = releases_of(table, name)
     known_at = seconds_of(table["known_at"])

@@ -4,7 +4,7 @@ Every portfolio is chosen from what was known at the close before it is held, an
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -29,6 +29,7 @@ TILTS = {
 }
 STYLES = ("momentum", "reversal", "volatility")
 SIZE_FIELDS = ("market_cap", "total_shares", "float_shares")  # the first that a panel has gives each symbol's size
+AddSizes = Callable[[Panel], Panel]  # gives a panel of one row one of SIZE_FIELDS, from data outside the panel
 
 _WIDE = 30  # the fewest symbols that are sorted into tilts and styles
 _SIDE = 0.3  # the share of the universe on each side of a tilt, as in Fama and French (1993)
@@ -53,11 +54,12 @@ class FactorBuilder:
     The slices must have the same symbols. Where they are cut changes nothing.
     """
 
-    def __init__(self, opening: Panel, terms: Terms) -> None:
+    def __init__(self, opening: Panel, terms: Terms, add_sizes: AddSizes | None = None) -> None:
         """Start at the last close of `opening`, where an account opens. Its earlier rows serve only the STYLES."""
         rates = sorted(terms.risk_free_rates(currency_of(opening.market, opening.symbols)).items())
         self._rate_days = day_numbers([day for day, _ in rates])
         self._rates = np.array([rate for _, rate in rates])
+        self._add_sizes = add_sizes
         self._last = opening[-1:]
         days = opening.clock["day"]
         recent = opening[max(int(days.searchsorted(days[-1] - _MAX_IDLE_DAYS)) - 1, 0) :]
@@ -146,7 +148,7 @@ class FactorBuilder:
         unknown = np.full(len(bar), np.nan)
         momentum = ends[0] / ends[-2] if len(ends) > _MOMENTUM_MONTHS else unknown
         last_month = ends[-1] / ends[-2] if len(ends) > 1 else unknown
-        sizes, traded = _sizes(self._last), bar["daily_value"]
+        sizes, traded = _sizes(self._add_sizes(self._last) if self._add_sizes else self._last), bar["daily_value"]
         sorts = [(sizes, _SIDE, _SIDE), (sizes, _TAIL, _SIDE)]
         sorts += [(traded, _SIDE, _SIDE), (traded, _TAIL, _SIDE), (traded, _SIDE, _TAIL)]
         sorts += [(scores, _SIDE, _SIDE) for scores in (momentum, last_month, bar["volatility"])]
@@ -155,9 +157,11 @@ class FactorBuilder:
         return np.array(sides) / self._levels
 
 
-def factor_returns(panel: Panel, terms: Terms, opens: Sequence[int] = (0,)) -> FactorReturns:
+def factor_returns(
+    panel: Panel, terms: Terms, opens: Sequence[int] = (0,), add_sizes: AddSizes | None = None
+) -> FactorReturns:
     """Return the factors' returns after the first of the rows `opens`. Buy-and-hold starts again at each of them."""
-    builder = FactorBuilder(panel[: opens[0] + 1], terms)
+    builder = FactorBuilder(panel[: opens[0] + 1], terms, add_sizes)
     for start, stop in pairwise([*opens, len(panel) - 1]):
         builder.buy_again()
         builder.add(panel[start + 1 : stop + 1])

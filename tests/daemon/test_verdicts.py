@@ -224,3 +224,23 @@ def test_a_ruined_account_is_off_track(desk):
     desk("run --from 2016-01-04 --to 2016-04-22")
     result = desk("verdict --json").json
     assert [result[key] for key in ("p_value", *ANSWERS)] == [1, "no evidence", False, None]
+
+
+@pytest.mark.parametrize("source", ["bars", "table"])
+def test_the_size_tilt_is_taken_out_of_a_record_as_evaluate_takes_it_out(desk, source):
+    generator, symbols = np.random.default_rng(0), [f"S{number:02}" for number in range(30)]
+    moves = generator.normal(0, 0.003, (75, 30)) + generator.normal(0, 0.01, (75, 1))
+    moves[:, :9] += generator.normal(0.004, 0.005, (75, 1))  # the smallest rise together
+    bars = bars_of(dict(zip(symbols, 50 * np.exp(moves.cumsum(axis=0)).T, strict=True)))
+    sizes = pd.Series(np.arange(1.0, 31), symbols)
+    if source == "bars":
+        save(bars.assign(market_cap=bars["symbol"].map(sizes)))
+    else:
+        save(bars, fields=pd.DataFrame({"symbol": symbols, "known_at": "2015-12-01", "market_cap": sizes.to_numpy()}))
+    Path("orders.csv").write_text("date,symbol,quantity\n" + "".join(f"2016-01-05,{s},200\n" for s in symbols[:9]))
+    configure(small='agent = "scripted", market = "us", params.file = "orders.csv"')
+    desk("run --from 2016-01-04 --to 2016-04-15")
+    judged = desk("verdict --json").json
+    evaluated = desk("evaluate scripted --set file=orders.csv --data data --market us --json").json
+    assert evaluated["attribution"]["size"] > 0.5
+    assert judged["edge"] == pytest.approx(evaluated["edge"], abs=0.002)
