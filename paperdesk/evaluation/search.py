@@ -22,6 +22,7 @@ from ..errors import InputError, suggest
 from ..learning.training import TooLittleData
 from ..metrics.factor_returns import FactorReturns
 from ..metrics.returns import sharpe_of
+from ..secrets import declared_secrets, is_masked, without_secrets
 from ..settings import Range, Ranges
 from .agent_spec import AgentSpec
 from .executors import CachingExecutor, ProgressTracker, Result
@@ -41,6 +42,8 @@ class SearchSpace:
         for name in user_ranges:
             if name not in fields:
                 raise InputError(f"--range: {spec.name} has no parameter {name!r}. {suggest(name, fields)}")
+            if is_masked(without_secrets({name: user_ranges[name]}, declared_secrets(spec.agent_cls.Params))):
+                raise InputError(f"--range: {name} is a secret, and a search stores its values. Give it with --set.")
             if name in spec.overrides:
                 raise InputError(f"{name} is given by both --set and --range. Leave out one of them.")
         declared = {name: values for name, values in spec.agent_cls.Params.ranges.items() if name not in spec.overrides}

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from ..errors import InputError
 from ..market.times import DAY, day_date
+from ..secrets import without_secrets
 from .run_summary import Returns
 
 Command = Literal["replay", "evaluate", "tune"]
@@ -71,7 +72,8 @@ class Trial:
     def summary(self) -> dict[str, Any]:
         market, _, period = self.path.parent.parent.name.partition("-")
         first, last = (day_date(time // DAY) for time in self.span)
-        facts = self.facts.model_dump(exclude={"symbols_hash"}) | {"params": json.loads(self.facts.params)}
+        params = without_secrets(json.loads(self.facts.params))  # an earlier release may have logged some
+        facts = self.facts.model_dump(exclude={"symbols_hash"}) | {"params": params}
         return {"id": self.id, **facts, "market": market, "period": period, "first": first, "last": last}
 
 

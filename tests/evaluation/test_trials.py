@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
 from paperdesk.evaluation.trial_files import log_folder
 from tests.evaluation.conftest import write_market
@@ -63,3 +64,18 @@ def test_a_trial_from_an_earlier_release_still_counts(desk):
     path.write_text(json.dumps({key: record[key] for key in ("agent", "params", "edge", "failure")}))
     assert counted(desk) == {("sma-cross", "on these dates"): 1}
     assert desk("trials list --json").json["count"] == 2
+
+
+def test_a_secret_is_neither_searched_nor_listed(desk):
+    Path("keyed.py").write_text(
+        "from paperdesk import Agent\n"
+        "class Keyed(Agent):\n"
+        "    class Params(Agent.Params):\n"
+        "        api_key: str = ''\n"
+        "    def decide(self, market, account): pass\n"
+    )
+    assert desk(f"tune keyed.py:Keyed --range api_key=hunter22,hunter33 {DATA}").refused("is a secret")
+    desk(f"replay keyed.py:Keyed {DATA}")
+    (path,) = log_folder().rglob("*_*_*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"params": '{"api_key": "hunter44"}'}))
+    assert desk("trials list --json").json["trials"][0]["params"] == {"api_key": "***"}
