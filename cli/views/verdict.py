@@ -24,7 +24,8 @@ def _account(verdict: dict[str, Any]) -> RenderableType:
     from paperdesk.reporting.verdict_text import CHECK_HEADINGS, answers_of  # not at the top, since it loads pandas
 
     span = f", {verdict['first']} to {verdict['last']}" if verdict["first"] else ""
-    heading = f"{verdict['account']} ({verdict['agent']}){span}, {pluralised(verdict['days'], 'day')} of evidence"
+    about = ", ".join(filter(None, [verdict["agent"], verdict["stopped"]]))
+    heading = f"{verdict['account']} ({about}){span}, {pluralised(verdict['days'], 'day')} of evidence"
     parts: list[RenderableType] = [plain(heading, "bold underline")]
     for answer in answers_of(verdict):
         details: list[RenderableType] = [*map(plain, answer.sentences)]

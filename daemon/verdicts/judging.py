@@ -1,13 +1,13 @@
 """The verdict on an account's own record: whether there is skill, and whether it is on track."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, cast
 
 import pandas as pd
 
 from paperdesk.evaluation.promise import Promise, TrackFinding
-from paperdesk.evaluation.skill import SKILL, TOO_LITTLE, SkillFinding
+from paperdesk.evaluation.skill import NO_EVIDENCE, SKILL, TOO_LITTLE, SkillFinding
 from paperdesk.market.venues import VENUES, Market
 from paperdesk.metrics.edge import yearly_attribution
 
@@ -20,7 +20,7 @@ from ..runtime.training_queue import TrainingQueue
 from ..settings import Config
 from .background import finish
 from .backtests import missing_backtests, run_backtests
-from .short_form import min_days
+from .short_form import min_days, stopped_state
 
 
 class ShortAnswer(NamedTuple):
@@ -38,6 +38,7 @@ class AccountVerdict:
     steps: pd.DataFrame  # as `steps_of` gives them
     days: int  # of evidence
     trials: int
+    stopped: str | None  # as `stopped_state` gives it
     skill: SkillFinding
     track: TrackFinding
     attribution: dict[str, float] | None = None  # of the whole record's return, by source
@@ -50,7 +51,8 @@ class AccountVerdict:
         return {
             "account": self.account.name,
             "agent": self.account.agent,
-            **asdict(self.skill),
+            "stopped": self.stopped,
+            **asdict(self._without_vain_wait()),
             **self.track.summary(),
             "trials": self.trials,
             "first": dates[0],
@@ -58,6 +60,13 @@ class AccountVerdict:
             "days": self.days,
             "left_out": {"in_sample": int(in_sample.sum()), "caught_up": int(caught_up.sum())},
         }
+
+    def _without_vain_wait(self) -> SkillFinding:
+        """Return the finding on skill, with no forecast of when it would show if the account has stopped."""
+        if not self.stopped or self.skill.verdict != NO_EVIDENCE or self.skill.days_needed is None:
+            return self.skill
+        reason = f"It is {self.stopped}, so its agent no longer trades."
+        return replace(self.skill, days_needed=None, days_needed_reason=reason)
 
     def short_answer(self) -> ShortAnswer:
         skill, track = self.skill, self.track
@@ -105,15 +114,15 @@ def judge(config: Config, reader: Reader, account: Account, backtests: Mapping[i
     steps = steps_of(session, account)
     periods = evidence_periods(steps)
     days = pd.DatetimeIndex(periods).floor("D").nunique()
-    facts = account, steps, days, verdicts.count_trials(session, account)
+    snapshot, trials = reader.snapshot(account), verdicts.count_trials(session, account)
+    facts = account, steps, days, trials, stopped_state(snapshot)
     if days < needed:
         too_short = TrackFinding(None, "The record is too short to compare with anything.")
         return AccountVerdict(*facts, SkillFinding.too_short(days, needed), too_short)
 
     days_a_year = VENUES[cast(Market, account.market)].days_a_year
     record = record_of(session, account, steps, SizeReader.of(config, session, account).add_sizes)
-    snapshot = reader.snapshot(account)
-    skill = SkillFinding.of(record, periods, facts[-1], needed, days_a_year)
+    skill = SkillFinding.of(record, periods, trials, needed, days_a_year)
     if skill.verdict == SKILL and snapshot.hindsight:
         fix = "More of these dates will not help. Rehearse on data with the missing symbols, or trade live."
         skill = SkillFinding(

@@ -7,7 +7,7 @@ from paperdesk.market.times import DAY, parse_interval
 from ...storage.reader import AccountSnapshot
 from ...storage.tables import Account
 
-TOO_LITTLE = "too little data"
+NO_EVIDENCE, TOO_LITTLE = "no evidence", "too little data"
 _DAILY_DAYS, _INTRADAY_DAYS = 60, 10
 
 
@@ -25,10 +25,23 @@ def in_words(verdict: str | None, on_track: bool | None) -> str:
     return (verdict or "not judged yet") + {True: ", on track", False: ", off track", None: ""}[on_track]
 
 
+def stopped_state(snapshot: AccountSnapshot) -> str | None:
+    """Return "archived", "retired", "halted" or "paused" if the agent's decisions no longer add to the record."""
+    account = snapshot.account
+    if account.archived_at is not None:
+        return "archived"
+    if not account.configured:
+        return "retired"
+    if account.fault or (snapshot.books and snapshot.books.all_totals()["halted"]):
+        return "halted"
+    return "paused" if account.paused else None
+
+
 def stored_answer(snapshot: AccountSnapshot) -> dict[str, Any]:
     """Return the `verdict`, `on_track` and `days_needed` of an account. All are None while they wait to be judged."""
     if row := snapshot.verdict:
-        return {"verdict": row.verdict, "on_track": row.on_track, "days_needed": row.days_needed}
+        needed = None if row.verdict == NO_EVIDENCE and stopped_state(snapshot) else row.days_needed
+        return {"verdict": row.verdict, "on_track": row.on_track, "days_needed": needed}
     days = 0
     if snapshot.step and snapshot.books:
         totals = snapshot.books.all_totals()

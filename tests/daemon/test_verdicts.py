@@ -103,6 +103,11 @@ def test_other_accounts_count_even_if_archived_and_holding_or_idling_is_no_skill
     assert desk("compare holder idle --json").json["p_value"] == 1
     assert desk("verdict two").refused("no account 'two'")
 
+    assert accounts["one"]["days_needed"] > 0
+    desk("accounts archive one")
+    assert [desk("verdict one --json").json[key] for key in ("stopped", "days_needed")] == ["archived", None]
+    assert desk("status --all --json").json["accounts"]["one"]["days_needed"] is None
+
 
 def test_without_earlier_bars_the_promise_is_the_start_of_its_own_record(desk):
     save(bars_of(echoing(dies_at=200)))
