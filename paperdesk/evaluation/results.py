@@ -156,7 +156,7 @@ class Evaluation:
             return "No evidence of skill: it never traded."
         if self._all_folds.own.ruined:
             return "No evidence of skill: it lost all its equity."
-        share = self._describe_hedge()
+        share = self._edge.describe_hedge()
         if not tests.edge:
             return f"No evidence of skill: it earned what {share} earns."
         if tests.edge < 0:
@@ -173,13 +173,6 @@ class Evaluation:
             return f"Too little data: {gain}, but {self.hindsight.cause}. {fix}"
         fragile = f" It is fragile: {', and '.join(self.weaknesses)}." if self.weaknesses else ""
         return f"Skill: {gain}, which {luck} seldom does (p = {tests.p_value:.3f}).{fragile}"
-
-    def _describe_hedge(self) -> str:
-        share = self.tests.market_share
-        side = "short of" if share < 0 else "in"
-        market = f"keeping about {abs(share):.0%} of its equity {side} the market"
-        tilts = " with the same tilts" if self.attribution["size"] or self.attribution["liquidity"] else ""
-        return (market if abs(share) >= 0.05 else "the short rate") + tilts
 
     def figures(self) -> list[list[str]]:
         """Return the rows of the table of metrics as text, each beginning with the name of its replay."""

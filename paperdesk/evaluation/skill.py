@@ -50,7 +50,7 @@ class SkillFinding:
         alone = float(process.p_values(first_look=int(days.searchsorted(days.unique()[min_days - 1])))[-1])
         p_value = min(alone * trials, 1.0)
         figures = p_value, alone, edge, sharpe
-        gain = f"It earned {abs(edge):.1%} a year {'more' if edge > 0 else 'less'} than {_market_share(record)}"
+        gain = f"It earned {abs(edge):.1%} a year {'more' if edge > 0 else 'less'} than {record.edge.describe_hedge()}"
         luck = "luck" if trials == 1 else f"the luckiest of {trials:,} accounts"
         if p_value >= LEVEL:
             reason = f"{gain}, but {luck} may do as well." if edge > 0 else f"{gain}."
@@ -71,15 +71,10 @@ def _cannot_have_skill(record: Record) -> tuple[str, str] | None:
         return "It lost all its equity.", "It has nothing left to trade with."
     if record.edge.is_negligible:
         return (
-            f"It earned what {_market_share(record)} earns.",
+            f"It earned what {record.edge.describe_hedge()} earns.",
             "While it only follows the market, there is no edge to test.",
         )
     return None
-
-
-def _market_share(record: Record) -> str:
-    share = record.edge.market_share
-    return f"keeping about {abs(share):.0%} of its equity {'short of' if share < 0 else 'in'} the market"
 
 
 def _days_to_skill(process: EProcess, level: float, sharpe: float, days_a_year: int) -> tuple[int, str]:

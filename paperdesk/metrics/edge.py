@@ -47,6 +47,13 @@ class Edge:
         parts = self.parts.assign(market=self.parts["market"] + self.returns)
         return replace(self, returns=self.returns * 0.0 + 0.0, parts=parts)
 
+    def describe_hedge(self) -> str:
+        """Return what the edge is measured against, as in "keeping about 60% of its equity in the market"."""
+        share = self.market_share
+        market = f"keeping about {abs(share):.0%} of its equity {'short of' if share < 0 else 'in'} the market"
+        tilts = " with the same tilts" if self.parts[list(TILTS.values())].to_numpy().any() else ""
+        return (market if abs(share) >= 0.05 else "the short rate") + tilts
+
     def attribution(self, factors: FactorReturns) -> dict[str, float]:
         """Return the sum of the account's returns by source: each of `parts`, each of STYLES, and "other".
 

@@ -249,3 +249,4 @@ def test_the_size_tilt_is_taken_out_of_a_record_as_evaluate_takes_it_out(desk, s
     evaluated = desk("evaluate scripted --set file=orders.csv --data data --market us --json").json
     assert evaluated["attribution"]["size"] > 0.5
     assert judged["edge"] == pytest.approx(evaluated["edge"], abs=0.002)
+    assert "with the same tilts" in judged["reason"]
