@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from ..output import coloured_return, plain, table
+from ..output import coloured_return, plain, pluralised, table
 
 _COLOURS = {"promoted": "green", "failed": "red", "degenerate": "yellow"}
 
@@ -43,7 +43,8 @@ def render_comparison(report: dict[str, Any]) -> RenderableType:
         for side in (report["a"], report["b"])
     )
     if report["p_value"] is None:
-        verdict = f"Too little data: {report['periods']} periods cannot tell skill from luck."
+        periods, needed = pluralised(report["periods"], "period"), pluralised(report["days_needed"], "more trading day")
+        verdict = f"Too little data: {periods} cannot tell skill from luck. A first answer needs {needed}."
     elif report["ahead"] is None:
         verdict = "Beyond the market, they earned the same."
     else:

@@ -1,5 +1,6 @@
 """Comparing two accounts or two models, on the dates that both have and on which neither was trained or selected."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import date
@@ -133,6 +134,8 @@ def _report(
     if len(comparison.periods) >= MIN_PERIODS:
         p_value = min(2 * p_value_of_lead(sides[ahead], sides[1 - ahead], test), 1.0)  # either might have led
         verdict = "differs" if p_value <= _SIGNIFICANCE_LEVEL else "no evidence"
+    periods_a_day = len(comparison.periods) / pd.DatetimeIndex(comparison.periods).floor("D").nunique()
+    days_needed = math.ceil((MIN_PERIODS - len(comparison.periods)) / periods_a_day) if p_value is None else None
     return {
         "kind": kind,
         **{key: figures[key] for key in ("first", "last", "periods")},
@@ -143,5 +146,6 @@ def _report(
         "ahead": None if sides[0].edge.equals(sides[1].edge) else names[ahead],
         "p_value": p_value,
         "verdict": verdict,
+        "days_needed": days_needed,
         "in_sample": False,
     }

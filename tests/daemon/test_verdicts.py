@@ -101,6 +101,8 @@ def test_other_accounts_count_even_if_archived_and_holding_or_idling_is_no_skill
     assert [accounts["holder"][key] for key in ("p_value", *ANSWERS)] == [1, "no evidence", True, None]
     assert desk("compare one idle --json").json["verdict"] == "differs"
     assert desk("compare holder idle --json").json["p_value"] == 1
+    short = desk("compare one idle --to 2016-06-07 --json").json
+    assert [short[key] for key in ("periods", "p_value", "days_needed")] == [5, None, 15]
     assert desk("verdict two").refused("no account 'two'")
 
     assert accounts["one"]["days_needed"] > 0
