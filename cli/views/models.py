@@ -7,6 +7,10 @@ from rich.text import Text
 
 from ..output import coloured_return, plain, pluralised, table
 
+_ABOUT_EDGE = (
+    '"Market" is buy-and-hold. "Beyond it" is the edge, which also leaves out the short rate, '
+    "later listings and any tilt to size or liquidity."
+)
 _COLOURS = {"promoted": "green", "failed": "red", "degenerate": "yellow"}
 
 
@@ -54,5 +58,6 @@ def render_comparison(report: dict[str, Any]) -> RenderableType:
         plain(f"{report['first']} to {report['last']}, on which neither was trained; after costs", "bold"),
         table([report["kind"][:-1].title()], ["Return", "Market", "Beyond it", "Drawdown", "Fills"], rows),
         Text(),
+        Text(_ABOUT_EDGE),
         plain(verdict),
     )
