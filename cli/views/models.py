@@ -5,8 +5,12 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from ..output import coloured_return, plain, table
+from ..output import coloured_return, plain, pluralised, table
 
+_ABOUT_EDGE = (
+    '"Market" is buy-and-hold. "Beyond it" is the edge, which also leaves out the short rate, '
+    "later listings and any tilt to size or liquidity."
+)
 _COLOURS = {"promoted": "green", "failed": "red", "degenerate": "yellow"}
 
 
@@ -43,7 +47,8 @@ def render_comparison(report: dict[str, Any]) -> RenderableType:
         for side in (report["a"], report["b"])
     )
     if report["p_value"] is None:
-        verdict = f"Too little data: {report['periods']} periods cannot tell skill from luck."
+        periods, needed = pluralised(report["periods"], "period"), pluralised(report["days_needed"], "more trading day")
+        verdict = f"Too little data: {periods} cannot tell skill from luck. A first answer needs {needed}."
     elif report["ahead"] is None:
         verdict = "Beyond the market, they earned the same."
     else:
@@ -53,5 +58,6 @@ def render_comparison(report: dict[str, Any]) -> RenderableType:
         plain(f"{report['first']} to {report['last']}, on which neither was trained; after costs", "bold"),
         table([report["kind"][:-1].title()], ["Return", "Market", "Beyond it", "Drawdown", "Fills"], rows),
         Text(),
+        Text(_ABOUT_EDGE),
         plain(verdict),
     )
