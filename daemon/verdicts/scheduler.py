@@ -6,6 +6,7 @@ from functools import partial
 
 from paperdesk.errors import InputError
 from paperdesk.market.times import DAY, HOUR
+from paperdesk.memory import release_memory
 
 from ...storage import verdicts
 from ...storage.reader import Reader
@@ -79,6 +80,8 @@ class VerdictScheduler:
         fetching = plans
         while fetching := [plan for plan in fetching if self._is_fetching(plan, deadline)]:
             yield
+        if not context.is_live:
+            self._free_windows()
         backtests = yield from run_backtests(context.trainings, config, plans, wait=0 if context.is_live else 0.2)
         with context.ledger.session() as db:
             for backtest in backtests:
@@ -98,6 +101,13 @@ class VerdictScheduler:
             context.notice(None, "warning", f"the verdicts could not be brought up to date: {error}")
             return
         self._store(accounts, answers)
+
+    def _free_windows(self) -> None:
+        """Let go of the agents and their bars, which a rehearsal that has ended no longer needs."""
+        for runner in self._runners.values():
+            runner.reload()
+        self._context.market_data.release_unused()
+        release_memory()
 
     def _is_fetching(self, plan: BacktestPlan, deadline: float) -> bool:
         """Have a backtest's bars fetched, and return whether that is still going on. It makes do with whatever came."""
