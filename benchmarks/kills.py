@@ -237,8 +237,8 @@ class Ordeal:
                 for part in ledger.parent.glob(f"{DATABASE}*"):
                     part.unlink()
                 shutil.copy(older, ledger)
-                for undone in ledger.parent.glob("backups/format-*"):  # each upgrade would search them for secrets
-                    undone.unlink()
+            for earlier in sorted(ledger.parent.glob("backups/format-*"))[:-1]:  # each upgrade searches them all
+                earlier.unlink()
             self._live(Aim(next(phases), 0, self._random.random()), copies=False)
 
     def _live(self, aim: Aim | None, copies: bool = True) -> bool:
