@@ -155,7 +155,7 @@ def _holds_more_than(processes: list[psutil.Process], limit: float) -> bool:
 
 def _describe_death(exit_code: int) -> str:
     if exit_code >= 0:
-        return f"Its process was killed by its own call to exit, with the status {exit_code}."
+        return f"Its process exited early, with the status {exit_code}."
     if exit_code == -signal.SIGKILL:
         return "Its process was killed, perhaps for lack of memory."
     number = -exit_code

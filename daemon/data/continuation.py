@@ -236,7 +236,7 @@ def _actions_up_to(actions: pd.DataFrame | None, label: int) -> set[int]:
     if actions is None:
         return set()
     rows = actions.loc[seconds_of(actions["date"]) <= label].reindex(columns=["symbol", "date", "split", "dividend"])
-    return set(hash_pandas_object(rows, index=False).tolist())
+    return set(hash_pandas_object(rows, index=False).tolist())  # pyright: ignore[reportCallIssue]
 
 
 def _are_equal(one: pd.DataFrame | None, other: pd.DataFrame | None) -> bool:

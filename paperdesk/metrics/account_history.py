@@ -70,7 +70,7 @@ class AccountHistory:
 
     def holdings(self) -> pd.DataFrame:
         """Return a table of bars × symbols with the quantity held at each close, for the symbols of `marks`."""
-        changes = self.changes.loc[self.changes["symbol"].isin(self.marks.columns)]
+        changes = self.changes.loc[self.changes["symbol"].isin(list(self.marks.columns))]
         received = position_changes(changes["quantity"], changes["price"], changes["fee"], self.market)
         moves = np.zeros(self.marks.shape)
         np.add.at(moves, locate_entries(changes, self.marks), received)

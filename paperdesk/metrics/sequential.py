@@ -85,5 +85,6 @@ def autocovariances(scores: np.ndarray, lags: int) -> np.ndarray:
     Twice this is what autocorrelation, as from stale prices, has added to the variance of the scores' sum.
     """
     surprises = scores - scores.cumsum() / np.maximum(np.logical_or.accumulate(scores != 0).cumsum(), 1)
-    earlier = pd.Series(surprises).rolling(lags, min_periods=1).sum().shift(fill_value=0.0).to_numpy()
+    sums = np.asarray(pd.Series(surprises).rolling(lags, min_periods=1).sum())
+    earlier = np.append(0.0, sums)[:-1]
     return (surprises * earlier).cumsum().clip(0)
