@@ -89,7 +89,8 @@ def _markers(fills: pd.DataFrame, name: str, shape: str, colour: str) -> go.Scat
 
 def _trades_section(history: AccountHistory, max_points: int) -> str:
     fills = history.fills
-    symbols, traded = most_traded(fills), fills["symbol"].nunique()
+    symbols = most_traded(fills)
+    traded = len(set(fills["symbol"]))
     factors = history.factors[symbols] / history.factors[symbols].iloc[-1]
     symbol_fills = fills.loc[fills["symbol"].isin(symbols)]
     by_symbol = symbol_fills.groupby("symbol")
