@@ -96,7 +96,7 @@ def test_a_trial_does_not_override_a_model_that_the_config_has_since_named(cli):
     ("trouble", "keys", "words"),
     [
         ("raise", "", "KeyError: 'oops' (at echo.py:"),
-        ("die", "", "was killed"),
+        ("die", "", "exited early, with the status 9"),
         ("hog", "retrain.memory_gb = 0.4", "more than 0.4 GB"),
         ("hang", "retrain.hours = 0.0001", "more than 0.0001 hours"),
     ],
