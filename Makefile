@@ -19,8 +19,10 @@ install: .venv/installed
 demo: install
 	$(BIN)/paperdesk demo
 
+# Many tests start a process, and each would compile the source again where Python is told to write no bytecode.
 test: install
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/python -m compileall -q paperdesk cli daemon feeds plugins storage
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

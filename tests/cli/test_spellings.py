@@ -84,4 +84,5 @@ def test_a_name_stays_text_in_every_view_and_never_names_a_file(cli, forked, nam
     archived = next(iter(json.loads(cli("status --all --json").out)["accounts"]))
     assert (archived.rpartition("@")[0], query("SELECT count(*) FROM step WHERE account_id = 1")) == (name, [(9,)])
     folders = {path.name for path in Path("state").rglob("*") if path.is_dir()}
-    assert folders <= {"backups", "models", "training", first, second}
+    digests = {digest for (digest,) in query("SELECT model FROM challenge")}
+    assert folders <= {"backups", "models", "training", first, *digests}
