@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-all lint bench
 
 install: .venv/installed
 
@@ -22,7 +22,10 @@ demo: install
 # Many tests start a process, and each would compile the source again where Python is told to write no bytecode.
 test: install
 	$(BIN)/python -m compileall -q paperdesk cli daemon feeds plugins storage
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 -m "not slow"
+
+test-all: install
+	$(BIN)/pytest --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check .

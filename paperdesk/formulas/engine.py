@@ -1,9 +1,10 @@
 """Computes formulas over a panel, in float64, on as many threads as `NUMBA_NUM_THREADS` allows."""
 
+import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from math import ceil
 from typing import Any, TypeVar
 
@@ -28,7 +29,12 @@ Result = TypeVar("Result")
 
 _numba_config: Any = config
 THREADS: int = _numba_config.NUMBA_NUM_THREADS  # for compiled work, which releases the GIL
-_workers = ThreadPoolExecutor(THREADS, "formulas")
+
+
+@cache
+def _workers(_pid: int) -> ThreadPoolExecutor:
+    """Return this process's pool. A forked process needs its own, since it has none of its parent's threads."""
+    return ThreadPoolExecutor(THREADS, "formulas")
 
 
 class Engine:
@@ -132,4 +138,4 @@ def require_features(formulas: Sequence[Formula], features: Sequence[str], fix: 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Return `work(item)` for each item, in parallel. `work` must not call this function, which could deadlock."""
-    return list(_workers.map(work, items) if THREADS > 1 else map(work, items))
+    return list(_workers(os.getpid()).map(work, items) if THREADS > 1 else map(work, items))

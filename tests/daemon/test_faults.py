@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("forked")
 JANUARY = "run --from 2022-01-03 --to 2022-01-31"
 
 
+@pytest.mark.slow
 def test_a_few_kills_in_each_phase_of_a_desk_with_all_five_agents():
     command = [sys.executable, "-m", "benchmarks.kills", "12"]
     ordeal = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)

@@ -30,6 +30,7 @@ def results(outcome):
     return {check["name"]: check["result"] for check in json.loads(outcome.out)["checks"]}
 
 
+@pytest.mark.slow
 def test_from_init_to_a_trading_account_with_no_data_at_hand(cli, web):
     days = calendar_of("us").labels(18_000, 19_900, DAY).tolist()
     for symbol, closes in zip(

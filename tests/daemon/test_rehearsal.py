@@ -165,7 +165,8 @@ def test_the_pairs_agent_on_real_utilities(cli, real_data, symbols):
     assert_same_books(cli, "one", f"pairs {data} --model model {span}")
 
 
-def test_the_demo_trades_and_says_that_it_is_simulated(cli, forked):
+@pytest.mark.slow
+def test_the_demo_trades_and_says_that_it_is_simulated(cli):
     demo = cli("demo --seconds 0 --json")
     assert "SIMULATED MARKETS" in demo.err
     assert all(account["fills"] and account["state"] == "trading" for account in demo.json["accounts"].values())

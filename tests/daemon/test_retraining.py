@@ -30,6 +30,7 @@ def traded():
     return query(f"SELECT model, date(min(bar), 'unixepoch') FROM {steps} GROUP BY setting_id ORDER BY setting_id")
 
 
+@pytest.mark.slow
 def test_when_the_pattern_flips_the_gate_promotes_and_the_rehearsal_repeats(cli, monkeypatch):
     configure_echo(f"{EVERY_QUARTER}retrain.keep = 1")
     assert cli(YEAR).code == 0

@@ -39,6 +39,7 @@ def test_by_default_each_new_model_takes_over_unless_it_is_broken_or_clearly_wor
     ("policy", "interval", "every_days", "last"),
     [("rolling", "1d", 45, "2022-07-29"), ("gate", "1d", 45, "2022-10-05"), ("rolling", "30m", 7, "2022-01-20")],
 )
+@pytest.mark.slow
 def test_evaluate_trades_the_models_of_a_rehearsal_on_the_same_dates(cli, policy, interval, every_days, last):
     train_days = 120 if interval == "1d" else 12
     configure_echo(f'interval = "{interval}"\nretrain = {{ every_days = {every_days}, policy = "{policy}" }}')

@@ -69,6 +69,7 @@ def test_a_habit_that_changed_no_decision_gets_a_warning(cli, agent, warned):
 @pytest.mark.parametrize(
     "agent", [f"{FAULTY}:Learner", "istg", "minute", "pairs", "sarl", "factors"], ids=lambda name: name[-7:]
 )
+@pytest.mark.slow
 def test_sound_learners_pass_every_check(cli, agent):
     report, _ = checked(cli, agent, "--from 2024-01-22 --to 2024-01-23" if agent == "minute" else SPAN)
     assert [check["result"] for check in report["checks"]] == ["ok"] * 6, report

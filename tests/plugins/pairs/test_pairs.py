@@ -32,6 +32,7 @@ def day(panel, row):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.slow
 def test_each_variant_learns_a_planted_spread_and_finds_nothing_in_random_walks(variant):
     closes, spread = reverting_pair(0, 3_000)
     panel = panel_of(closes)
@@ -50,7 +51,8 @@ def test_each_variant_learns_a_planted_spread_and_finds_nothing_in_random_walks(
         assert returns.mean() < 2.5 * returns.std(ddof=1) / len(returns) ** 0.5
 
 
-@pytest.mark.parametrize("variant", [VARIANTS[0], VARIANTS[-1]])  # the test above has all four
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.slow
 def test_the_papers_own_network_learns_it_too(variant):
     panel = panel_of(reverting_pair(0, 3_000)[0], volume=1e9)
     model = train(panel[:1_500], seeds=range(3), **PAPER | variant)

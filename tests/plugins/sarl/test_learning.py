@@ -21,6 +21,7 @@ TINY = {"folds": 2, "classifier_steps": 10, "steps": 30, "check_every": 10, "unt
 
 
 @pytest.mark.parametrize("market", ["us", "cn"])
+@pytest.mark.slow
 def test_it_earns_most_of_what_the_telling_words_are_worth(market):
     panel = planted(market)
     worth = log_return(unseen(KnowsTheWords(), panel))

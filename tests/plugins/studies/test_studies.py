@@ -114,6 +114,7 @@ def test_istg(cli):
     assert report["finished"] == report["planned"] == 25
 
 
+@pytest.mark.slow
 def test_minute(cli):
     fetch(cli, "us", "--symbols AAA,BBB --interval 15m --from 2020-01-01 --to 2020-03-13 --set pattern=drifts")
     tiny = "accounts=8 batch=8 rounds=1 warm_up=2 cells=4 window=4"
@@ -128,6 +129,7 @@ def test_minute(cli):
     assert "of decisions" in Path("out/report.html").read_text()  # the legend of the t-SNE picture
 
 
+@pytest.mark.slow
 def test_factors(cli):
     pytest.importorskip("xgboost")
     fetch(cli, "cn", f"{stocks(20)} --from 2015-01-01 --to 2018-12-31 --set pattern=trends")
