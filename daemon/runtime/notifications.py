@@ -98,7 +98,7 @@ class _Sender:
         self.wake()
 
     def finish(self) -> None:
-        """Make one last attempt at once."""
+        """Wake the delivery for a last attempt at the unsent messages, as the daemon is stopping."""
         self._finishing.set()
         self.wake()
 

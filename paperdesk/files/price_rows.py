@@ -71,7 +71,7 @@ class Layout:
             self.assumed["symbol"] = Guessed(f"the column {table.others[self._symbol]!r}", "it tells the rows apart")
 
     def arranged(self, piece: RawTable) -> RawTable:
-        """Return a piece with its time and symbol under those names."""
+        """Return some rows of the file, with its columns of times and symbols renamed `time` and `symbol`."""
         table = with_columns_of(PRICE_FILE, piece, self._time)
         if self._has_labels:
             table = replace(table, frame=table.frame.drop(columns="split"))

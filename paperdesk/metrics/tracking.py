@@ -141,6 +141,7 @@ def _standardised(gains: np.ndarray, days_a_year: int) -> np.ndarray:
     """Return each day's gain over the recent deviation, so that wild spells do not drown calm ones."""
     squares = pd.Series(gains**2)
     variances = 0.85 * pd.Series(squares.ewm(halflife=10).mean()) + 0.15 * pd.Series(squares.expanding().mean())
+    # Only the promise's first day lacks an earlier variance. It takes its own, so no later day is read.
     deviations = np.sqrt(variances.shift().bfill().to_numpy().clip(_MIN_VOLATILITY**2 / days_a_year))
     return (gains / deviations).clip(-_MAX_SCORE, _MAX_SCORE)
 

@@ -162,7 +162,7 @@ def _parse_numbers(text: pd.Series, mark: str, suffixes: str) -> np.ndarray:
 
 
 def without_blanks(text: pd.Series) -> pa.ChunkedArray:
-    """Return text with null in place of each empty value."""
+    """Return a column of text as an Arrow array, in which each blank cell is null."""
     stored = arrow_of(text)
     filled = is_filled(stored)
     return stored if filled.all() else compute("if_else", filled, stored, None)
