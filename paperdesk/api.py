@@ -29,10 +29,11 @@ from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_
 from .loading import make_agent, resolve_trainable, short_name
 from .market.feature_cache import FeatureCache
 from .market.panel import Panel
+from .market.sizes import SIZE_FIELDS
 from .market.times import parse_moment
 from .market.venues import VENUES, Market
 from .metrics.edge import yearly_attribution
-from .metrics.factor_returns import SIZE_FIELDS, factor_returns
+from .metrics.factor_returns import factor_returns
 from .settings import Ranges, validated
 
 if TYPE_CHECKING:

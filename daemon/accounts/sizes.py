@@ -19,8 +19,8 @@ from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.panel import Panel
 from paperdesk.market.point_in_time import field_as_known
+from paperdesk.market.sizes import SIZE_FIELDS
 from paperdesk.market.symbols import ticker_of
-from paperdesk.metrics.factor_returns import SIZE_FIELDS
 
 from ...storage.accounts import settings_versions
 from ...storage.ledger import OrmSession

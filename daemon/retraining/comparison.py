@@ -17,9 +17,9 @@ from paperdesk.evaluation.promotion import MIN_PERIODS, TOO_LITTLE, PairedCompar
 from paperdesk.learning.model import Model
 from paperdesk.loading import make_agent
 from paperdesk.market.build import load_panel
+from paperdesk.market.sizes import SIZE_FIELDS
 from paperdesk.market.times import day_date
 from paperdesk.market.venues import VENUES, Market
-from paperdesk.metrics.factor_returns import SIZE_FIELDS
 from paperdesk.metrics.returns import is_ruin
 from paperdesk.metrics.sequential import anytime_p_value
 from paperdesk.metrics.significance import p_value_of

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .language import CONSTANTS, FEATURES, OPERATORS, WINDOWS, Formula, Token, from_tokens
+from .language import CONSTANTS, PAPER_FEATURES, PAPER_OPERATORS, WINDOWS, Formula, Token, from_tokens
 
 MAX_TOKENS = 20  # the most tokens in a formula, its end included
 END = "SEP"
@@ -51,11 +51,11 @@ class Grammar:
     """The vocabulary of formula tokens, with the rules and the prior odds for which token comes next."""
 
     def __init__(
-        self, features: Sequence[str] = FEATURES, windows: Sequence[int] = WINDOWS, guided: bool = True
+        self, features: Sequence[str] = PAPER_FEATURES, windows: Sequence[int] = WINDOWS, guided: bool = True
     ) -> None:
         """Build the vocabulary. If `guided`, every formula ends in time, and operators are about equally likely."""
         self.features = features
-        self.vocabulary: tuple[Token, ...] = (END, *OPERATORS, *features, *CONSTANTS, *windows)
+        self.vocabulary: tuple[Token, ...] = (END, *PAPER_OPERATORS, *features, *CONSTANTS, *windows)
         self._kinds = [_kind_of(token) for token in self.vocabulary]
         log_odds = np.log([_ODDS[kind] / self._kinds.count(kind) for kind in self._kinds], dtype=np.float32)
         self.prior = log_odds if guided else np.zeros_like(log_odds)
@@ -98,8 +98,8 @@ class Grammar:
 def _kind_of(token: Token) -> str:
     if not isinstance(token, str):
         return "window" if isinstance(token, int) else "constant"
-    if token in OPERATORS:
-        return "extreme" if token in ("Greater", "Less") else OPERATORS[token].kind
+    if token in PAPER_OPERATORS:
+        return "extreme" if token in ("Greater", "Less") else PAPER_OPERATORS[token].kind
     return "end" if token == END else "feature"
 
 

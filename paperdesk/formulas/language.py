@@ -1,30 +1,46 @@
-"""Formulas as trees, as text and as tokens. The operators are AlphaGen's (Yu et al., 2023), and none looks forward."""
+"""Formulas as trees, as text and as tokens. No operator looks forward."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-FEATURES = ("open", "close", "high", "low", "volume", "vwap")
-PRICE_FEATURES = frozenset(FEATURES) - {"volume"}
+PAPER_FEATURES = ("open", "close", "high", "low", "volume", "vwap")  # those of AlphaGen (Yu et al., 2023)
+FEATURES = (*PAPER_FEATURES, "amount", "returns", "raw_volume", "cap")
+PRICE_FEATURES = frozenset(PAPER_FEATURES) - {"volume"}
 # The constants and windows that AlphaGen's search chooses from. A formula that the user types may have any.
 CONSTANTS = tuple(sign * size for size in (0.01, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0) for sign in (-1, 1))
 WINDOWS = (10, 20, 30, 40, 50)
 
 
 class Signature(NamedTuple):
-    """The arguments that an operator takes: a number of operands, and then a window length if it is `windowed`."""
+    """The arguments that an operator takes: its operands, then a window if it is `windowed`, then any parameter."""
 
     kind: str  # its name in the grammar
     operands: int
     windowed: bool
+    has_parameter: bool = False
 
 
 UNARY, BINARY = Signature("unary", 1, False), Signature("binary", 2, False)
+TERNARY = Signature("ternary", 3, False)
 ROLLING, PAIRED = Signature("rolling", 1, True), Signature("paired", 2, True)
-OPERATORS = {  # implemented in operators.py or rolling_statistics.py; the parser and grammar need only this table
+PARAMETRIC = Signature("parametric", 1, True, has_parameter=True)
+CROSS_SECTIONAL = Signature("cross-sectional", 1, False)
+PAPER_OPERATORS = {
     **dict.fromkeys(["Abs", "Log"], UNARY),
     **dict.fromkeys(["Add", "Sub", "Mul", "Div", "Greater", "Less"], BINARY),
     **dict.fromkeys(["Ref", "Delta", "Mean", "Sum", "Max", "Min", "Std", "Var", "Med", "Mad", "WMA", "EMA"], ROLLING),
     **dict.fromkeys(["Cov", "Corr"], PAIRED),
+}
+OPERATORS = {
+    **PAPER_OPERATORS,
+    **dict.fromkeys(["Sign", "Exp"], UNARY),
+    **dict.fromkeys(["Power", "SignedPower", "Lt", "Le", "Eq", "Ne", "And", "Or"], BINARY),
+    "If": TERNARY,
+    **dict.fromkeys(["Product", "TsRank", "ArgMax", "ArgMin", "DecayLinear", "Skew", "Kurt"], ROLLING),
+    **dict.fromkeys(["Slope", "Rsquare", "Resi", "Known"], ROLLING),
+    **dict.fromkeys(["Beta", "Residual"], PAIRED),
+    **dict.fromkeys(["Quantile", "DecayExp", "SMA"], PARAMETRIC),
+    **dict.fromkeys(["Rank", "Scale", "ZScore", "IndNeutralize"], CROSS_SECTIONAL),
 }
 
 Token = str | float | int  # an operator or a feature; a constant; a window
@@ -36,6 +52,7 @@ class Formula(NamedTuple):
     head: str | float
     operands: tuple["Formula", ...] = ()
     window: int = 0
+    parameter: float = 0.0
 
     def __str__(self) -> str:
         if not self.operands:

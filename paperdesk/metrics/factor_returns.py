@@ -14,6 +14,7 @@ import pandas as pd
 from ..broker.terms import Terms
 from ..market.bars import MONTH, day_numbers
 from ..market.panel import Panel
+from ..market.sizes import market_values
 from ..market.times import HOUR
 from ..market.venues import VENUES, currency_of
 
@@ -28,7 +29,6 @@ TILTS = {
     "most traded": "liquidity",
 }
 STYLES = ("momentum", "reversal", "volatility")
-SIZE_FIELDS = ("market_cap", "total_shares", "float_shares")  # the first that a panel has gives each symbol's size
 AddSizes = Callable[[Panel], Panel]  # gives a panel of one row one of SIZE_FIELDS, from data outside the panel
 
 _WIDE = 30  # the fewest symbols that are sorted into tilts and styles
@@ -148,7 +148,8 @@ class FactorBuilder:
         unknown = np.full(len(bar), np.nan)
         momentum = ends[0] / ends[-2] if len(ends) > _MOMENTUM_MONTHS else unknown
         last_month = ends[-1] / ends[-2] if len(ends) > 1 else unknown
-        sizes, traded = _sizes(self._add_sizes(self._last) if self._add_sizes else self._last), bar["daily_value"]
+        sized = self._add_sizes(self._last) if self._add_sizes else self._last
+        sizes, traded = market_values(sized, slice(1))[0], bar["daily_value"]
         sorts = [(sizes, _SIDE, _SIDE), (sizes, _TAIL, _SIDE)]
         sorts += [(traded, _SIDE, _SIDE), (traded, _TAIL, _SIDE), (traded, _SIDE, _TAIL)]
         sorts += [(scores, _SIDE, _SIDE) for scores in (momentum, last_month, bar["volatility"])]
@@ -191,15 +192,6 @@ def _month_ends(panel: Panel) -> np.ndarray:
     bars = panel.bars[[*rows, -1]]
     prices = bars["mark"] * bars["factor"]
     return prices[:-1] / prices[-1]
-
-
-def _sizes(last: Panel) -> np.ndarray:
-    """Return each symbol's market value in a panel of one row, or NaN if the panel has none of SIZE_FIELDS."""
-    marks = last.bars["mark"][0]
-    for name in SIZE_FIELDS:
-        if name in last.fields:
-            return last.fields[name][0] * (marks if name.endswith("shares") else 1)
-    return np.full(len(marks), np.nan)
 
 
 def _sides(scores: np.ndarray, low_share: float, high_share: float) -> tuple[np.ndarray, np.ndarray]:

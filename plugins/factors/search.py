@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
-from paperdesk.formulas.language import OPERATORS, Formula
+from paperdesk.formulas.language import PAPER_OPERATORS, Formula
 from paperdesk.formulas.parser import parse
 
 from .params import FactorsParams
@@ -80,11 +80,11 @@ class GeneticSearch(RandomSearch):
     def _mutated(self, part: Formula, generator: np.random.Generator) -> Formula:
         if part.window and generator.random() < 0.5:
             return part._replace(window=_pick(self._params.windows, generator))
-        alike = [name for name, shape in OPERATORS.items() if shape == OPERATORS.get(str(part.head))]
+        alike = [name for name, shape in PAPER_OPERATORS.items() if shape == PAPER_OPERATORS.get(str(part.head))]
         return part._replace(head=_pick(alike or self._grammar.features, generator))
 
     def _wrapped(self, part: Formula, other: Formula, generator: np.random.Generator) -> Formula:
-        name, shape = _pick(list(OPERATORS.items()), generator)
+        name, shape = _pick(list(PAPER_OPERATORS.items()), generator)
         window = _pick(self._params.windows, generator)
         return Formula(name, (part, other)[: shape.operands], window if shape.windowed else 0)
 

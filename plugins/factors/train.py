@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from paperdesk import InputError
 from paperdesk.formulas.engine import describe_lacking, features_of
 from paperdesk.formulas.evaluator import information_ratio, require_daily, require_tradable, tradable
-from paperdesk.formulas.language import FEATURES, Formula
+from paperdesk.formulas.language import PAPER_FEATURES, Formula
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training
 
@@ -83,7 +83,7 @@ class _Trainer:
         self.samples = {name: EvalSample(panel, rows, params) for name, rows in spans.items() if rows}
         self._refit = EvalSample(panel, whole, params) if params.refit and span != whole else None
         # A search over settings may have loaded fields that only other trials read.
-        self.features = tuple(name for name in features_of(panel) if name in (*FEATURES, *params.fields))
+        self.features = tuple(name for name in features_of(panel) if name in (*PAPER_FEATURES, *params.fields))
         self._checkpointer = training.checkpointer(params)
 
     def mine_pool(self, seed: int, deadline: float) -> _SeedResult:

@@ -7,7 +7,7 @@ import numpy as np
 
 from paperdesk import InputError
 from paperdesk.extras import import_extra
-from paperdesk.formulas.language import FEATURES, Formula
+from paperdesk.formulas.language import PAPER_FEATURES, Formula
 from paperdesk.formulas.parser import parse
 
 from .features import EvalSample
@@ -36,7 +36,7 @@ def tree_inputs(params: FactorsParams, features: Sequence[str]) -> list[Formula]
     """Return the trees' formulas: rolling price and volume figures (60 lags unless `ranked`), and user fields."""
     texts = [summary.format(window) for summary in _SUMMARIES for window in _WINDOWS]
     if not params.ranked:  # as in the paper
-        bases = {name: "volume" if name == "volume" else "close" for name in FEATURES}
+        bases = {name: "volume" if name == "volume" else "close" for name in PAPER_FEATURES}
         texts = [f"Ref({name}, {lag}) / {base}" for name, base in bases.items() for lag in range(1, _LAGS + 1)]
     formulas = [f for f in map(parse, texts) if f.features <= set(features) and f.lookback <= params.reach]
     if not formulas:
