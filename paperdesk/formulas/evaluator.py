@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
 from ..market.panel import Panel
-from ..market.times import DAY, interval_name
-from ..market.venues import VENUES
-from ..metrics.returns import drawdowns, sharpe_of
+from ..market.tradability import forward_returns, month_starts, tradable
+from ..metrics.returns import drawdowns, information_ratio, mean_of_known
 from .engine import Engine, features_of
 from .language import Formula
 from .parser import parse
-from .ranks import MIN_STOCKS, CorrelationTarget, ranks
+from .ranks import CorrelationTarget, ranks
+from .requirements import require_daily, require_stocks, require_tradable
 
 # Value, size and profitability need accounts and share counts, which bars do not have.
 STYLES = {
@@ -32,10 +31,6 @@ DECAY_BARS = (0, 5, 10, 20, 40, 60)
 
 _DECILES = 10
 _MONTHS_A_YEAR = 12
-
-YEAR_OF_BARS = 250
-_FIRST_WEEK = 5  # a stock whose first bar is this early in the data counts as already listed
-_LOCKING_MOVE = 0.04  # the narrowest price limit is 5%, less rounding
 
 
 class FactorEvaluator:
@@ -182,17 +177,6 @@ class FactorMetrics:
         }
 
 
-def mean_of_known(values: np.ndarray) -> float:
-    known = values[np.isfinite(values)]
-    return float(known.mean()) if len(known) else nan
-
-
-def information_ratio(values: np.ndarray) -> float:
-    """Return the mean of the finite values over their standard deviation, or NaN if they do not vary."""
-    known = values[np.isfinite(values)]
-    return sharpe_of(known) if len(known) > 1 and known.std() > 1e-12 else nan
-
-
 def _annual(monthly: np.ndarray) -> float:
     """Return the annual rate that the known monthly returns compound to. A loss of over 100% counts as a total loss."""
     return float(np.expm1(_MONTHS_A_YEAR * mean_of_known(np.log1p(monthly.clip(min=-1 + 1e-12)))))
@@ -200,58 +184,3 @@ def _annual(monthly: np.ndarray) -> float:
 
 def _growth(monthly: np.ndarray) -> np.ndarray:
     return np.nancumprod([1, *1 + monthly])
-
-
-def tradable(panel: Panel, rows: np.ndarray) -> np.ndarray:
-    """Return a rows × symbols mask of members not suspended, flagged ST, stuck at a price limit or under a year old."""
-    close, high, low, reference, member, is_st = (
-        panel.bars[name][rows] for name in ("close", "high", "low", "reference", "member", "is_st")
-    )
-    locked = VENUES[panel.market].has_price_limits & (high == low) & (abs(close / reference - 1) > _LOCKING_MOVE)
-    return member & (close > 0) & (is_st != 1) & ~locked & _seasoned(panel, rows)
-
-
-def _seasoned(panel: Panel, rows: np.ndarray) -> np.ndarray:
-    """Return a rows × symbols mask of the stocks that have been listed for at least a year.
-
-    Without a listing date, a stock is new for a year from its first bar, unless the data began with it.
-    """
-    listed = np.array([security.listed for security in panel.securities], float)
-    # A mark outlasts a suspension, so an old stock does not look new in a window that begins during one.
-    first_rows = (panel.bars["mark"] > 0).argmax(axis=0)
-    by_bars = (first_rows < _FIRST_WEEK) | (rows[:, None] - first_rows >= YEAR_OF_BARS)
-    return np.where(np.isnan(listed), by_bars, panel.clock["day"][rows, None] - listed >= 365)
-
-
-def forward_returns(panel: Panel, rows: np.ndarray, later: np.ndarray) -> np.ndarray:
-    """Return rows × symbols of adjusted returns from each close in `rows` to that in `later`, NaN past the panel's end.
-
-    A stock that is suspended by then counts at its last close, since leaving it out would take hindsight.
-    """
-    marks, factors = panel.bars["mark"], panel.bars["factor"]
-    ends = later.clip(max=len(panel) - 1)
-    returns = marks[ends] / marks[rows] * (factors[ends] / factors[rows]) - 1
-    return np.where((later < len(panel))[:, None], returns.round(12), np.nan)
-
-
-def month_starts(panel: Panel, rows: np.ndarray) -> np.ndarray:
-    months = panel.clock["day"].astype("datetime64[D]").astype("datetime64[M]")
-    return (rows == 0) | (months[rows] != months[rows - 1])
-
-
-def require_daily(interval: int) -> None:
-    if interval != DAY:
-        name = interval_name(interval)
-        raise InputError(f"Factors rank stocks on daily bars, and these are {name}. Give daily ones.")
-
-
-def require_stocks(count: int, which: str = "") -> None:
-    if count < MIN_STOCKS:
-        raise InputError(
-            f"Too few stocks to rank: there {'is' if count == 1 else 'are'} {count}{which}, and it takes at least "
-            f"{MIN_STOCKS}. Give more symbols, and a hundred or more for figures that mean something."
-        )
-
-
-def require_tradable(ranked: np.ndarray) -> None:
-    require_stocks(int(ranked.sum(axis=1).max(initial=0)), " at most that are not suspended, ST or under a year old")

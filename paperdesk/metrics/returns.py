@@ -46,6 +46,18 @@ def sharpe_of(returns: pd.Series | np.ndarray, periods_a_year: float = 1, short_
     return float((values.mean() - short_rate) / deviation * periods_a_year**0.5) if deviation > 1e-12 else 0.0
 
 
+def mean_of_known(values: np.ndarray) -> float:
+    """Return the mean of the finite values, or NaN if there are none."""
+    known = values[np.isfinite(values)]
+    return float(known.mean()) if len(known) else np.nan
+
+
+def information_ratio(values: np.ndarray) -> float:
+    """Return the mean of the finite values over their standard deviation, or NaN if they do not vary."""
+    known = values[np.isfinite(values)]
+    return sharpe_of(known) if len(known) > 1 and known.std() > 1e-12 else np.nan
+
+
 def drawdowns(equity: np.ndarray) -> np.ndarray:
     """Return each point's loss from the highest equity so far, as a positive fraction."""
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -13,12 +13,13 @@ from paperdesk import AccountView, Decision, Finding, InputError, LearningAgent,
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.broker.instruments import instruments
 from paperdesk.formulas.engine import features_of, require_features
-from paperdesk.formulas.evaluator import YEAR_OF_BARS, forward_returns, require_daily, require_stocks, tradable
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget
+from paperdesk.formulas.requirements import require_daily, require_stocks
 from paperdesk.learning.model import WEIGHTS_MISMATCH, ManifestFacts, Model, read_facts, require_tensors
 from paperdesk.learning.training import Training
 from paperdesk.market.times import day_date
+from paperdesk.market.tradability import YEAR_OF_BARS, forward_returns, tradable
 from paperdesk.market.venues import VENUES, Market, currency_of
 from paperdesk.replay import Replay
 

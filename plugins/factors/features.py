@@ -7,9 +7,9 @@ import numpy as np
 
 from paperdesk import Panel
 from paperdesk.formulas.engine import Engine, in_threads
-from paperdesk.formulas.evaluator import forward_returns, tradable
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget, ranks, z_scores
+from paperdesk.market.tradability import forward_returns, tradable
 from paperdesk.memory import release_memory
 
 from .params import FactorsParams

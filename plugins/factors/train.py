@@ -10,10 +10,12 @@ from threadpoolctl import threadpool_limits
 
 from paperdesk import InputError
 from paperdesk.formulas.engine import describe_lacking, features_of
-from paperdesk.formulas.evaluator import information_ratio, require_daily, require_tradable, tradable
 from paperdesk.formulas.language import PAPER_FEATURES, Formula
+from paperdesk.formulas.requirements import require_daily, require_tradable
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training
+from paperdesk.market.tradability import tradable
+from paperdesk.metrics.returns import information_ratio
 
 from .features import EvalSample, sample_rows
 from .mining import Miner, Pool

@@ -11,9 +11,9 @@ from paperdesk.plugins.factors.agent import target_quantities
 from paperdesk.plugins.factors.params import FactorsParams
 
 from paperdesk import api
-from paperdesk.formulas.evaluator import tradable
 from paperdesk.formulas.parser import parse
 from paperdesk.loading import make_agent
+from paperdesk.market.tradability import tradable
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, run_live, save
 
