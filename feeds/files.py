@@ -64,7 +64,13 @@ class FilesFeed(Feed):
 
     def _make_reader(self, want: Want) -> DatasetReader:
         return DatasetReader(
-            self.params.path, want.market, want.symbols, want.universe, want.news, fields=want.fields, is_lenient=True
+            self.params.path,
+            want.market,
+            want.symbols,
+            want.universe,
+            want.news,
+            fields=want.all_fields,
+            is_lenient=True,
         )
 
 

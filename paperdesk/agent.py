@@ -56,6 +56,14 @@ class Agent:
         """The values that `tune` searches: a Range or a list of choices for each parameter."""
         preset: str = "default"
 
+        @classmethod
+        def migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
+            """Return a model's stored parameters as they must read today for it to trade as it did.
+
+            An override writes the old value for a key that earlier models lack, or renames a key.
+            """
+            return stored
+
         @model_validator(mode="before")
         @classmethod
         def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -94,6 +102,11 @@ class Agent:
         """The names of the extra data columns, such as fundamentals, that the agent reads with `market.field`."""
         return ()
 
+    @property
+    def optional_fields(self) -> tuple[str, ...]:
+        """The names of extra data columns that the agent reads if the data has them, and can do without."""
+        return ()
+
     @classmethod
     def reads_future(cls, params: Any) -> bool:
         """Return True if these parameters make the features look ahead on purpose, which only replay allows."""
@@ -106,7 +119,7 @@ class Agent:
 
     @cached_property
     def declared(self) -> Declared:
-        """The checked `history` and `risk`, which are read once, after `prepare`. An agent does not override this."""
+        """The checked `history`, `risk` and `optional_fields`, as read once after `prepare`. Do not override this."""
         return Declared.of(self)
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
@@ -221,6 +234,15 @@ class LearningAgent(Agent):
         return () if isinstance(declared, property) else declared
 
     @classmethod
+    def training_optional_fields(cls, params: Any) -> tuple[str, ...]:
+        """Return the columns that `train` reads if the data has them: by default `optional_fields`, unless a property.
+
+        `evaluate` trades on the panel that it trains on, so they include those that the trained agent reads.
+        """
+        declared: Any = cls.optional_fields
+        return () if isinstance(declared, property) else declared
+
+    @classmethod
     def train(cls, params: Any, training: Training) -> Model:
         """Learn from `training.panel`, and return the model that `training.model(...)` builds from the result.
 
@@ -231,14 +253,16 @@ class LearningAgent(Agent):
 
 
 class Declared(NamedTuple):
-    """The length of an agent's window and its risk limits, which must stay the same while it trades."""
+    """The length of an agent's window, its risk limits and optional fields, which stay the same while it trades."""
 
     history: int
     risk: Risk
+    optional_fields: tuple[str, ...]
 
     @classmethod
     def of(cls, agent: Agent) -> Self:
-        return cls(checked_history(agent.history), checked_risk(agent.risk))
+        optional = checked_names("optional_fields", agent.optional_fields)
+        return cls(checked_history(agent.history), checked_risk(agent.risk), optional)
 
     def require_same_history(self, agent: Agent) -> None:
         if (history := agent.history) != self.history:
@@ -251,17 +275,24 @@ class DataNeeds(NamedTuple):
     series: tuple[str, ...] = ()
     news: bool = False
     fields: tuple[str, ...] = ()
+    optional_fields: tuple[str, ...] = ()  # those that the data lacks are left out of the panel
 
     @classmethod
     def to_trade(cls, agent: Agent) -> Self:
         series, fields = checked_names("series", agent.series), checked_names("reads_fields", agent.reads_fields)
-        return cls(series, checked_flag("reads_news", agent.reads_news), fields)
+        optional = checked_names("optional_fields", agent.optional_fields)
+        return cls(series, checked_flag("reads_news", agent.reads_news), fields, optional)
 
     @classmethod
     def to_train(cls, agent_cls: type[LearningAgent], params: Any) -> Self:
         series = checked_names("training_series", agent_cls.training_series(params))
         fields = checked_names("training_fields", agent_cls.training_fields(params))
-        return cls(series, checked_flag("training_news", agent_cls.training_news(params)), fields)
+        optional = checked_names("training_optional_fields", agent_cls.training_optional_fields(params))
+        return cls(series, checked_flag("training_news", agent_cls.training_news(params)), fields, optional)
+
+    def with_optional(self, names: Sequence[str]) -> Self:
+        """Return these needs with further optional fields."""
+        return self._replace(optional_fields=tuple(dict.fromkeys([*self.optional_fields, *names])))
 
 
 @dataclass(frozen=True)

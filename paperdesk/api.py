@@ -178,7 +178,7 @@ def evaluate(
         raise InputError(f"train_days = {train_days}. Give 1 or more.")
     policy = validated(RetrainPolicy, {"policy": retrain} if isinstance(retrain, str) else retrain or {}, "--retrain")
     eval_options = replace(options_of(first, last, **options), retrain=policy, train_days=train_days)
-    return walk_forward.evaluate(spec, _panel(history, spec.needs, SIZE_FIELDS), eval_options)
+    return walk_forward.evaluate(spec, _panel(history, spec.needs.with_optional(SIZE_FIELDS)), eval_options)
 
 
 def tune(
@@ -203,7 +203,12 @@ def tune(
         raise InputError(f"trials = {trials}. Give 1 or more.")
     space = SearchSpace(spec, ranges or {})
     return tuning.tune(
-        spec, _panel(history, space.needs, SIZE_FIELDS), eval_options, space, trials, Path(out) if out else None
+        spec,
+        _panel(history, space.needs.with_optional(SIZE_FIELDS)),
+        eval_options,
+        space,
+        trials,
+        Path(out) if out else None,
     )
 
 
@@ -240,10 +245,10 @@ def _name_and_agent(agent: AgentLike, params: Params, model: Model | Path | str 
     return name, make_agent(agent, params or {}, trained)
 
 
-def _panel(history: History, needs: DataNeeds, optional_fields: Sequence[str] = ()) -> Panel:
+def _panel(history: History, needs: DataNeeds) -> Panel:
     if not isinstance(history, History):
         raise InputError(f"history is a {type(history).__name__}. Give what api.load(path, market) returns.")
-    panel = history.panel(*needs, optional_fields)
+    panel = history.panel(*needs)
     require_known_rules(panel.market, panel.securities)
     return panel
 

@@ -23,6 +23,12 @@ class Want:
     series: tuple[str, ...] = ()
     news: bool = False
     fields: tuple[str, ...] = ()  # the user's own columns
+    optional_fields: tuple[str, ...] = ()  # further columns, which the feed need not have
+
+    @property
+    def all_fields(self) -> tuple[str, ...]:
+        """The names of the required fields and of the optional ones."""
+        return tuple(dict.fromkeys([*self.fields, *self.optional_fields]))
 
 
 class Feed:

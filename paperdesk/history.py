@@ -51,16 +51,20 @@ class History:
         return replace(self, symbols=[symbol], universe=None)
 
     def panel(
-        self, series: Sequence[str] = (), news: bool = False, fields: Sequence[str] = (), any_of: Sequence[str] = ()
+        self,
+        series: Sequence[str] = (),
+        news: bool = False,
+        fields: Sequence[str] = (),
+        optional_fields: Sequence[str] = (),
     ) -> Panel:
         """Load the bars with the given series, news and fields, or return the panel that was loaded before.
 
-        The panel also has the first of the fields `any_of` that the data has, if any.
+        The panel also has those of the `optional_fields` that the data has.
         """
         needs = tuple(series), news, tuple(fields)
-        key = *needs, tuple(any_of)
+        key = *needs, tuple(optional_fields)
         if key not in self._panels:
-            panel = load_panel(self.path, self.market, self.symbols, self.universe, *needs, any_of=any_of)
+            panel = load_panel(self.path, self.market, self.symbols, self.universe, *needs, optional_fields)
             self._panels[key] = panel = replace(panel, hindsight=None) if self.vouched else panel
             # The two share their bars, which would otherwise be held twice.
             self._panels[*needs, ()] = replace(panel, fields={name: panel.fields[name] for name in fields})

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import EntryPoints, entry_points
@@ -90,7 +91,8 @@ def trained_params(agent_cls: type[Agent], model: Model, overrides: Mapping[str,
 
     Raise MissingSecret for one that has neither.
     """
-    params = with_secrets(model.manifest.params, {**model.secrets, **overrides})
+    stored = agent_cls.Params.migrated(deepcopy(model.manifest.params))  # a copy, since the model's digest must stay
+    params = with_secrets(stored, {**model.secrets, **overrides})
     for name in [name for name, value in params.items() if is_masked(value) and name not in overrides]:
         field = agent_cls.Params.model_fields.get(name)
         if field and (field.is_required() or not field.get_default(call_default_factory=True)):

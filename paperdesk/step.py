@@ -32,9 +32,9 @@ class Trader:
         self.agent = agent
         self.broker = Broker(panel, terms.with_risk(agent.declared.risk))
         self.account = AccountView(self)
-        self._history = agent.declared.history
+        self._history, self._optional_fields = agent.declared.history, agent.declared.optional_fields
         self.cursor = Cursor(0, {})
-        self.market = MarketView(panel, self._history, self.cursor)
+        self.market = MarketView(panel, self._history, self.cursor, self._optional_fields)
         self.pending_bars = 0  # stepped through, but not yet run by the broker
 
     @classmethod
@@ -54,7 +54,7 @@ class Trader:
         """Continue on another panel of the same symbols, in which `row` is the next bar."""
         self.sync_broker().move_to(panel, row)
         self.cursor = Cursor(row - 1, {})
-        self.market = MarketView(panel, self._history, self.cursor)
+        self.market = MarketView(panel, self._history, self.cursor, self._optional_fields)
 
     def compute_features(self) -> Mapping[str, np.ndarray]:
         panel = replace(self.broker.panel, warm_up=self.cursor.row + 1)

@@ -156,9 +156,7 @@ class AccountRunner:
             self._switch_to_next_version()
         elif self._session is None:
             self._start_session(loaded, now)
-        elif self._session.feed_securities != cache.panel.securities or has_new_history(
-            self._last_panel, cache.panel, first
-        ):
+        elif not self._session.fits(cache.panel) or has_new_history(self._last_panel, cache.panel, first):
             self._loaded = self._session = None
         else:
             count = min(_BARS_IN_TURN, _CELLS_IN_TURN // len(cache.panel.securities) + 1)

@@ -33,7 +33,7 @@ from .spec import AccountSpec
 
 
 class SizeReader:
-    """Reads one of SIZE_FIELDS from an account's first `files` feed, or from its `fields` table."""
+    """Reads the SIZE_FIELDS from an account's first `files` feed, or from its `fields` table."""
 
     def __init__(self, config: Config, spec: AccountSpec) -> None:
         self._config, self._spec = config, spec
@@ -45,7 +45,7 @@ class SizeReader:
         return cls(config, AccountSpec.from_ledger(version, configured, config.folder, None))
 
     def add_sizes(self, row: Panel) -> Panel:
-        """Return a panel of one row with the size that was known at its close, or as it is if there is none."""
+        """Return a panel of one row with the sizes that were known at its close, or as it is if there are none."""
         if self._may_have_sizes:
             with suppress(InputError, FeedUnavailable):  # a record can be judged even if its data is gone
                 if fields := self._fields_at(row):
@@ -57,22 +57,23 @@ class SizeReader:
         label, symbols = row.clock["time"].item(0), pd.Index(row.symbols)
         dataset = self._feed and self._feed.fetch(label, label, math.inf).dataset
         tables = [table for table in (dataset and dataset.fields, self._table) if table is not None]
+        fields = {}
         for name in SIZE_FIELDS:
             if dataset and (heading := match_field(name, list(dataset.bars.columns))):
                 bars = dataset.bars.loc[seconds_of(dataset.bars["time"]) == label]
                 values = dict(zip(bars["symbol"], bars[heading].to_numpy(float, na_value=np.nan), strict=True))
-                return {name: np.array([[values.get(ticker_of(symbol), np.nan) for symbol in symbols]])}
+                fields[name] = np.array([[values.get(ticker_of(symbol), np.nan) for symbol in symbols]])
             for table in tables:
                 if heading := match_field(name, list(table.columns)):
                     closes = calendar_of(row.market).closes(row.clock["time"], row.interval)
-                    return {name: field_as_known(table, heading, symbols, closes, row.market)}
-        return {}
+                    fields.setdefault(name, field_as_known(table, heading, symbols, closes, row.market))
+        return fields
 
     @cached_property
     def _feed(self) -> LocalReader | None:
         feeds = self._config.settings.feeds
         names = [name for name in self._spec.settings.feed if name in feeds and feeds[name].plugin == "files"]
-        want = self._spec.want(DataNeeds(fields=SIZE_FIELDS))
+        want = self._spec.want(DataNeeds(optional_fields=SIZE_FIELDS))
         return LocalReader([adapter_of(self._config, names[0])], want) if names else None
 
     @cached_property

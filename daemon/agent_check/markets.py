@@ -33,6 +33,7 @@ _SYMBOL_FORMATS = {"ticker": "SIM{letter}", "code": "6000{number:02}.SH", "pair"
 _SPARE_DAYS = 14  # after the last one, past any holiday
 _DEFAULT_DAY = date(2024, 1, 2)
 _EARLIER_BARS = 1_500
+_INDUSTRY_SIZE = 4  # symbols
 _PRICES = ["open", "high", "low", "close"]
 
 
@@ -41,7 +42,7 @@ class CheckMarket:
     """The data on which an agent is checked: the bars from `first` to `last`, with earlier ones for training."""
 
     name: str
-    load: Callable[[tuple[str, ...], bool, tuple[str, ...]], Panel]  # takes the parts of a DataNeeds
+    load: Callable[[tuple[str, ...], bool, tuple[str, ...], tuple[str, ...]], Panel]  # takes the parts of a DataNeeds
     first: date | None = None
     last: date | None = None
 
@@ -68,7 +69,13 @@ def simulated_markets(
 
 @cache
 def _simulate(
-    want: Want, first: date | None, last: date | None, series: tuple[str, ...], news: bool, fields: tuple[str, ...]
+    want: Want,
+    first: date | None,
+    last: date | None,
+    series: tuple[str, ...],
+    news: bool,
+    fields: tuple[str, ...],
+    optional_fields: tuple[str, ...],
 ) -> Panel:
     """Return a simulated panel with patterns to trade: a pair and trends in daily bars, short drifts in intraday."""
     is_daily = want.interval == DAY
@@ -87,12 +94,14 @@ def _simulate(
     ]
     frames = [part.bars for part in parts]
     securities = pd.concat([part.securities for part in parts if part.securities is not None])
+    securities["industry"] = [f"industry {column // _INDUSTRY_SIZE + 1}" for column in range(len(securities))]
     headlines = plant_headlines(pd.concat(frames), want.market, want.interval, 0, 0.9) if news else None
     actions = _add_events(frames, want.symbols)
     dataset = Dataset(pd.concat(frames, ignore_index=True), actions=actions, securities=securities, news=headlines)
     panel = build_panel(dataset, want.market, interval=want.interval, news=news)
     walk = partial(_random_walk, count=len(panel))
-    values = {name: np.column_stack([walk(name + symbol) for symbol in panel.symbols]) for name in fields}
+    names = (*fields, *optional_fields)
+    values = {name: np.column_stack([walk(name + symbol) for symbol in panel.symbols]) for name in names}
     return replace(panel, series={name: walk(name) for name in series}, fields=values)
 
 

@@ -80,7 +80,9 @@ def build_rows(dataset: Dataset, want: Want, before: Continuation | None, open_r
     estimate = _Estimate(before, open_rows, closed_by)
 
     def build(dataset: Dataset) -> Panel:
-        return build_panel(dataset, want.market, want.series, want.interval, want.news, want.fields, estimate)
+        return build_panel(
+            dataset, want.market, want.series, want.interval, want.news, want.fields, estimate, want.optional_fields
+        )
 
     panel, refused = build_without_refused(whole, want, build, before.refused if before else {})
     rows = replace(panel[estimate.first :], inconsistencies=panel.inconsistencies)

@@ -123,7 +123,7 @@ class MarketData:
             updater.start = max(updater.start, start)
 
     def _with_fields(self, reader: BarReader, account: AccountSettings, want: Want) -> BarReader:
-        if not want.fields:
+        if not want.all_fields:
             return reader
         first = self.adapters[account.feed[0]]
         local_feed = None if first.remote or self.is_direct(account) else first.feed

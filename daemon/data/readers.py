@@ -321,7 +321,7 @@ class FieldReader(BarReader):
         self._line_guard.check([path])
         state = state_of(path)
         if self._table is None or self._table[0] != state:
-            self._table = state, read_fields_table(path, self._want.market, self._want.fields)
+            self._table = state, read_fields_table(path, self._want.market, self._want.all_fields)
         table = self._table[1]
         rows = fields_within(table.rows, start, end)
         tables = [rows] if dataset.fields is None else [dataset.fields, rows]

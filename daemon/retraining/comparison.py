@@ -68,7 +68,8 @@ def compare_on_data(
         agent_name = agent if agent and agent.endswith(f":{model.manifest.agent}") else model.manifest.agent
         loaded = make_agent(agent_name, params, model)
         market = data.market or model.manifest.market
-        panel = load_panel(data.path, market, data.symbols, data.universe, *DataNeeds.to_trade(loaded), SIZE_FIELDS)
+        needs = DataNeeds.to_trade(loaded).with_optional(SIZE_FIELDS)
+        panel = load_panel(data.path, market, data.symbols, data.universe, *needs)
         _require_unseen(unseen, min(last or date.max, day_date(panel.clock["day"][-1])))
         series.append(ReturnSeries.of(loaded, panel, Terms(), max(unseen, first or unseen), last))
     return _report("models", names, series, first, last)

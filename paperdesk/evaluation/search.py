@@ -66,7 +66,8 @@ class SearchSpace:
                     needs.append(self._spec.with_params({name: choice}).needs)
         series = dict.fromkeys(name for need in needs for name in need.series)
         fields = dict.fromkeys(name for need in needs for name in need.fields)
-        return DataNeeds(tuple(series), any(need.news for need in needs), tuple(fields))
+        optional = [name for need in needs for name in need.optional_fields]
+        return DataNeeds(tuple(series), any(need.news for need in needs), tuple(fields)).with_optional(optional)
 
     def suggest(self, trial: Trial) -> None:
         for name, distribution in self.distributions.items():

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, SymbolError
-from ..files.columns import match_field
 from ..files.dataset import Dataset, read_dataset
 from ..files.extent import Extent
 from .actions import infer_adjustments, place_actions
@@ -46,19 +45,17 @@ def load_panel(
     series: Sequence[str] = (),
     news: bool = False,
     fields: Sequence[str] = (),
-    any_of: Sequence[str] = (),
+    optional_fields: Sequence[str] = (),
 ) -> Panel:
     """Return the panel of a dataset, of one price file or of a folder of them, with any sign of hindsight noted.
 
-    Beside its `fields`, it has the first of the fields `any_of` that the data has.
+    Beside its `fields`, it has those of the `optional_fields` that the data has.
     """
     if symbols and universe:
         raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
-    dataset = read_dataset(
-        Path(path), market, symbols, universe, news=news, fields=[*dict.fromkeys([*fields, *any_of])]
-    )
-    found = [name for name in any_of if match_field(name, dataset.extra_headings)][:1]
-    panel = build_panel(dataset, market, series, news=news, fields=[*dict.fromkeys([*fields, *found])])
+    all_fields = list(dict.fromkeys([*fields, *optional_fields]))
+    dataset = read_dataset(Path(path), market, symbols, universe, news=news, fields=all_fields)
+    panel = build_panel(dataset, market, series, news=news, fields=fields, optional_fields=optional_fields)
     return replace(panel, hindsight=find_hindsight(panel, dataset.members))
 
 
@@ -105,6 +102,7 @@ def build_panel(
     news: bool = False,
     fields: Sequence[str] = (),
     estimate: Callable[..., list[tuple[int, int]]] = estimate_liquidity,
+    optional_fields: Sequence[str] = (),
 ) -> Panel:
     """Return the panel of a dataset, with the named series and fields. Without `interval`, the bars' times give it."""
     refuse_endless_span(dataset)
@@ -132,13 +130,13 @@ def build_panel(
     panel = Panel(
         market, interval, securities, clock, bars, defects=defects, guesses=dataset.guesses, inconsistencies=notes
     )
-    if not (series or news or fields):
+    if not (series or news or fields or optional_fields):
         return panel
     closes = calendar_of(market).closes(clock["time"], interval)
     return replace(
         panel,
         series={name: as_known(dataset.series, name, closes) for name in series},
-        fields=place_fields(fields, dataset, grid, closes, bars["mark"] > 0, market) if fields else {},
+        fields=place_fields(fields, optional_fields, dataset, grid, closes, bars["mark"], market),
         news=place_news(dataset.news, symbols, closes, interval, dataset.skipped_news) if news else None,
     )
 

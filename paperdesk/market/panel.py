@@ -98,6 +98,12 @@ class Panel:
             raise InputError(f"{symbol!r} is not among the symbols. {suggest(symbol, self.symbols)}")
         return column
 
+    def field(self, name: str) -> np.ndarray:
+        """Return a field as rows × symbols. One that the panel lacks is all NaN and read-only, and takes no memory."""
+        if name in self.fields:
+            return self.fields[name]
+        return np.broadcast_to(np.nan, (len(self), len(self.securities)))
+
     def only(self, symbols: Sequence[str]) -> "Panel":
         """Return a panel with only these symbols, in this order."""
         if tuple(symbols) == self.symbols:
@@ -140,7 +146,8 @@ class Panel:
         derive_fields(bars, clock, len(self) or len(clock))
         series = {name: np.concatenate([values, later.series[name]]) for name, values in self.series.items()}
         news = self.news and later.news and self.news + later.news
-        fields = {name: np.concatenate([values, later.fields[name]]) for name, values in self.fields.items()}
+        names = {**self.fields, **later.fields}
+        fields = {name: np.concatenate([self.field(name), later.field(name)]) for name in names}
         return Panel(self.market, self.interval, self.securities, clock, bars, series, news=news, fields=fields)
 
     def hindsight_from(self, row: int = 0) -> Hindsight | None:
@@ -216,7 +223,7 @@ def join_panels(parts: list[Panel]) -> Panel:
         rows = slice(stop - len(part), stop)
         _raw(bars)[rows] = _raw(part.bars)
         for name, values in fields.items():
-            values[rows] = part.fields[name]
+            values[rows] = part.field(name)
         stop = rows.start
     return replace(last, clock=clock, bars=bars, series=series, news=news, fields=fields)
 

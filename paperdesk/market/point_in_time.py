@@ -24,34 +24,44 @@ _STANDS_UNTIL_CHANGED = ("CN_LOAN_RATE_1Y", "CN_LPR_1Y")  # official rates, anno
 
 
 def place_fields(
-    names: Sequence[str], dataset: Dataset, grid: Grid, closes: np.ndarray, is_listed: np.ndarray, market: Market
+    required: Sequence[str],
+    optional: Sequence[str],
+    dataset: Dataset,
+    grid: Grid,
+    closes: np.ndarray,
+    marks: np.ndarray,
+    market: Market,
 ) -> dict[str, np.ndarray]:
     """Return an array for each named field, with NaN where no value was known or the symbol had not yet traded.
 
-    `closes` has the time at which each row of the grid closes.
+    An `optional` field that the data lacks is left out. `closes` has the time at which each row of the grid closes.
     """
     bar_columns = [name for name in grid.table.columns if name not in BARS.kinds]
     table = pd.DataFrame() if dataset.fields is None else dataset.fields
     table_columns = [name for name in table.columns if name not in FIELDS.kinds]
     placed = {}
-    for name in names:
+    for name in dict.fromkeys([*required, *optional]):
         in_bars, in_table = match_field(name, bar_columns), match_field(name, table_columns)
         if in_bars and in_table:
             raise InputError(f"Both the bars and the fields table have a column {name!r}. Rename one of them.")
         if in_bars:
-            values = np.full(is_listed.shape, np.nan)
+            values = np.full(marks.shape, np.nan)
             values[grid.rows, grid.columns] = grid.table[in_bars].to_numpy(float, na_value=np.nan)
         elif in_table:
             if len(table) and set(table["symbol"].unique()).isdisjoint(map(ticker_of, grid.symbols)):
+                if name not in required:
+                    continue
                 theirs, ours = join_names(table["symbol"].unique(), 3), join_names(grid.symbols, 3)
                 raise InputError(f"The fields table has rows for {theirs}, but none for {ours}. Spell them alike.")
             values = field_as_known(table, in_table, grid.symbols, closes, market)
+        elif name not in required:
+            continue
         else:
             available = list(dict.fromkeys([*dataset.extra_headings, *bar_columns, *table_columns]))
             has = f"It has {join_names(available, 12)}." if available else "It has no extra columns."
             fix = "Add the column to its bars, or to a `fields` table with symbol and known_at."
             raise UnknownFieldError(f"The data has no field {name!r}. {has} {fix}", available)
-        values[~is_listed] = np.nan
+        values[~(marks > 0)] = np.nan
         placed[name] = values
     return placed
 

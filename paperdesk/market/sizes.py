@@ -4,7 +4,7 @@ import numpy as np
 
 from .panel import Panel
 
-SIZE_FIELDS = ("market_cap", "total_shares", "float_shares")  # the first that a panel has gives each symbol's size
+SIZE_FIELDS = ("market_cap", "total_shares", "float_shares")  # the first that is known for a symbol gives its size
 
 
 def market_values(panel: Panel, rows: np.ndarray | slice, fields: tuple[str, ...] = SIZE_FIELDS) -> np.ndarray:

@@ -30,11 +30,12 @@ class MarketView:
     of the panel cannot be reached through it.
     """
 
-    __slots__ = ("_cursor", "_fields", "_history", "_panel", "symbols")
+    __slots__ = ("_cursor", "_fields", "_history", "_optional_fields", "_panel", "symbols")
 
-    def __init__(self, panel: Panel, history: int, cursor: Cursor) -> None:
+    def __init__(self, panel: Panel, history: int, cursor: Cursor, optional_fields: tuple[str, ...] = ()) -> None:
         self.symbols = panel.symbols
         self._panel, self._history, self._cursor = panel, history, cursor
+        self._optional_fields = optional_fields
         self._fields: dict[str, np.ndarray] = {}
 
     @property
@@ -107,8 +108,13 @@ class MarketView:
         return self._padded(self._panel.series[name][self._window].copy())
 
     def field(self, name: str) -> np.ndarray:
-        """Return one of the agent's `reads_fields` as bars × symbols, as it was known at each bar's close."""
+        """Return one of the agent's `reads_fields` as bars × symbols, as it was known at each bar's close.
+
+        One of its `optional_fields` that the data lacks is all NaN.
+        """
         if name not in self._panel.fields:
+            if name in self._optional_fields:
+                return np.full((self._history, len(self.symbols)), np.nan)
             raise InputError(f"The agent reads the field {name!r} without asking for it. Add it to `reads_fields`.")
         return self._padded(self._panel.fields[name][self._window].copy())
 

@@ -24,6 +24,7 @@ class Picker(Agent):
         seen = {"signal": repr(signal[:, 0].tolist()), "eps": repr(eps[:, 0].tolist())}
         return Weights.equal(market.largest(signal[-1] + eps[-1], 1), because=seen)
 """
+OPTIONAL = PICKER.replace("reads_fields", "optional_fields").replace("signal[-1] + eps[-1]", "signal[-1]")
 LOOK_AHEAD = """
     def features(self, panel):
         return {"next": panel.fields["eps"].take(range(1, len(panel) + 1), axis=0, mode="clip")}
@@ -236,6 +237,43 @@ def test_an_account_on_a_service_must_name_a_table(cli, web):
     write_fields("A,2016-01-04,5", path="own.csv")
     Path("config.toml").write_text(account + ', fields = "own.csv" }')
     assert cli("run").refused("own.csv has no column for signal")
+
+
+def test_an_optional_field_is_loaded_only_if_the_data_has_it_for_these_symbols():
+    save(bars_of(WEEK).assign(PE=np.arange(8.0)))
+    write_fields("Z,2016-01-04,7")
+    panel = load_panel("data", "us", optional_fields=["pb", "pe", "eps"])
+    assert list(panel.fields) == ["pe"]
+    assert_array_equal(panel.field("pe").T, [[0, 1, 2, 3, 4], [nan, 5, nan, 6, 7]])
+    assert_array_equal(panel.field("pb"), np.full((5, 2), nan))
+    assert panel.field("pb").strides == (0, 0)
+
+
+@pytest.mark.parametrize("keys", ["", ', series = "history"'])
+def test_a_rehearsal_with_one_optional_field_of_two_equals_a_replay(cli, keys):
+    Path("picker.py").write_text(OPTIONAL)
+    save(with_signal(bars_of(walks(0, 40, "ABC"), "2015-12-14")))
+    configure(one=ACCOUNT + keys)
+    assert cli("run --from 2016-01-05 --to 2016-01-29").code == 0
+    assert_same_books(cli, "one", "picker.py:Picker --data data --market us --from 2016-01-05 --to 2016-01-29")
+    because = cli("why one --json").json["because"]
+    assert because["eps"] == "[nan, nan, nan]"
+    assert "nan" not in because["signal"]
+    assert cli("verify").code == 0
+
+
+def test_an_account_goes_on_when_an_optional_field_comes_and_goes(cli):
+    Path("picker.py").write_text(OPTIONAL)
+    bars = bars_of(walks(0, 30), "2015-12-14")
+    save(bars)
+    configure(one=ACCOUNT)
+    run_live(
+        "2016-01-04 15:00", "2016-01-04 21:00", lambda: save(bars.assign(signal=2.0)), "2016-01-05 21:00",
+        lambda: save(bars), "2016-01-06 21:00",
+    )  # fmt: skip
+    seen = [cli(f"why one --at 2016-01-0{day} --json").json["because"]["signal"] for day in (4, 5, 6)]
+    assert seen == ["[nan, nan, nan]", "[2.0, 2.0, 2.0]", "[nan, nan, nan]"]
+    assert cli("verify").code == 0
 
 
 def test_check_passes_a_reader_of_fields_and_catches_one_that_looks_ahead(cli):
