@@ -97,8 +97,10 @@ def validate_account(
     try:
         if settings.model:
             found = replace(found, spec=replace(spec, model=Model.load(config.folder / settings.model.expanduser())))
-        found = replace(found, declared_secrets=_AccountCheck(found, market_data, guard, period).declared_secrets())
-        found = _AccountCheck(found, market_data, guard, period).run()
+        check = _AccountCheck(found, market_data, guard, period)
+        found = replace(found, declared_secrets=check.declared_secrets())  # kept even if the check then fails
+        symbols, currency = check.run()
+        found = replace(found, symbols=symbols, currency=currency)
     except (InputError, AgentFault) as problem:
         found = replace(found, problem=_without_frames(problem))
     settings.opening_cash(found.currency)  # refuses a bad amount
@@ -120,7 +122,8 @@ class _AccountCheck:
         self._account, self._spec, self._settings = account, account.spec, account.spec.settings
         self._market_data, self._guard, self._period = market_data, guard, period
 
-    def run(self) -> ValidatedAccount:
+    def run(self) -> tuple[tuple[str, ...], Currency]:
+        """Return the symbols that the account will trade, and their currency."""
         spec, settings, market_data = self._spec, self._settings, self._market_data
         agent = None if self._call(lambda: spec.needs_first_model) else self._call(spec.make_agent)
         if settings.retrain.every_days and agent and not isinstance(agent, LearningAgent):
@@ -142,7 +145,7 @@ class _AccountCheck:
                 panel.column(spec.benchmark)  # refuses an unknown symbol
         self._call(lambda: self._try_agent(agent, symbols, labels))
         spec.require_known_rules(securities)
-        return replace(self._account, symbols=symbols, currency=currency_of(settings.market, [*want.symbols, *symbols]))
+        return symbols, currency_of(settings.market, [*want.symbols, *symbols])
 
     def declared_secrets(self) -> frozenset[str]:
         """Import the agent, and return the parameters that it declares as secrets."""
