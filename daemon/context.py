@@ -42,13 +42,12 @@ class DaemonContext:
     def __post_init__(self) -> None:
         self.registry = Registry(self.config.state_dir)
         self.trainings = TrainingQueue()
-        self.redact = redact_with_urls
         if self.is_live:
             self.notifier.start(self.ledger)
 
     def storable(self, text: str) -> str:
         """Return the text with secrets hidden, and with escapes for any characters that UTF-8 cannot hold."""
-        return self.redact(text).encode(errors="backslashreplace").decode()
+        return redact_with_urls(text).encode(errors="backslashreplace").decode()
 
     def notice(self, account: str | None, level: str, message: str, alert: bool = False) -> None:
         """Log a message, also in the ledger, with secrets hidden. With `alert`, a live desk notifies the user too."""

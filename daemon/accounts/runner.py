@@ -12,6 +12,7 @@ from paperdesk.errors import InputError
 from paperdesk.market.panel import Panel
 from paperdesk.market.times import DAY, HOUR
 from paperdesk.memory import release_memory
+from paperdesk.redaction import redact_with_urls
 
 from ...storage import accounts
 from ...storage.books import held_symbols
@@ -116,7 +117,7 @@ class AccountRunner:
         self._loaded = self._session = None
         if self.account.fault:
             return
-        cause = self._context.redact(cause)
+        cause = redact_with_urls(cause)
         with self._ledger.transaction():
             self._ledger.update(self.account, fault=cause)
             self._context.notice(self.name, "error", f"halted, as the agent failed: {cause}", alert=True)
@@ -293,7 +294,7 @@ class AccountRunner:
 
     def _set_waiting(self, cause: str | None, troubled: bool) -> None:
         """Record and log what the account waits for, or None. A `troubled` wait alerts only at its start and end."""
-        cause = cause and self._context.redact(cause)
+        cause = cause and redact_with_urls(cause)
         if cause == self.account.waiting_for:
             return
         was_troubled = self.account.troubled

@@ -13,6 +13,7 @@ from paperdesk.evaluation.retrain_policy import FAILED, PROMOTED
 from paperdesk.evaluation.retraining import last_whole_date
 from paperdesk.learning.model import Model
 from paperdesk.market.times import DAY, parse_interval
+from paperdesk.redaction import redact_with_urls
 
 from ...storage import accounts, model_history
 from ...storage.ledger import OrmSession
@@ -135,12 +136,12 @@ class RetrainingScheduler:
                     model = Model.load(folder)
                     self._context.registry.add(model)
                     retraining.model = model
-                retraining.decision = decision._replace(reason=self._context.redact(decision.reason))
+                retraining.decision = decision._replace(reason=redact_with_urls(decision.reason))
         except Pending:
             self._current = None  # the next account's turn
             return False
         except (InputError, AgentFault, OSError) as error:
-            retraining.decision = PromotionDecision(FAILED, self._context.redact(str(error)))
+            retraining.decision = PromotionDecision(FAILED, redact_with_urls(str(error)))
         self._record_verdict(retraining, retraining.decision, runner, max(now, asked_at))
         self._current = None
         shutil.rmtree(folder, ignore_errors=True)

@@ -8,6 +8,7 @@ from paperdesk.errors import join_names
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, HOUR, MINUTE, utc_datetime
 from paperdesk.market.venues import Market
+from paperdesk.redaction import redact_with_urls
 from paperdesk.reporting.text import describe_inconsistencies
 
 from ...storage.accounts import running_ids
@@ -139,7 +140,7 @@ class OutageReporter:
         context = self._context
         accounts = self._reported.accounts
         before = accounts[account_id].causes if account_id in accounts else {}
-        causes = {symbol: context.redact(cause) for symbol, cause in absences.causes.items()}
+        causes = {symbol: redact_with_urls(cause) for symbol, cause in absences.causes.items()}
         if causes == before:
             return
         known = self._reported_by_others(account_id, absences.feed)
