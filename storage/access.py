@@ -11,6 +11,7 @@ from pathlib import Path
 from sqlmodel import Session
 
 from paperdesk.errors import InputError
+from paperdesk.fileio import scratch_folder
 
 from .backup import upgrade
 from .database import (
@@ -24,7 +25,6 @@ from .database import (
     revision_of,
     wal_of,
 )
-from .scratch import scratch_folder
 from .scrubbing.folders import scrub_copy
 from .tables import REVISION
 

@@ -14,11 +14,11 @@ from typing import Any, BinaryIO
 from filelock import FileLock
 
 from paperdesk.errors import InputError
+from paperdesk.fileio import scratch_folder
 from paperdesk.market.times import utc_datetime
 
 from . import BACKUPS
 from .database import DATABASE, check_integrity, copy_ledger, daemon_lock, migrate, revision_of
-from .scratch import scratch_folder
 from .scrubbing.folders import remove_secrets, scrub_backup, scrub_copy
 from .tables import REVISION
 

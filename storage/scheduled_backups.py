@@ -14,13 +14,12 @@ from typing import NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from paperdesk.errors import InputError
-from paperdesk.fileio import write_atomically
+from paperdesk.fileio import remove_abandoned, write_atomically
 from paperdesk.market.times import utc_datetime
 
 from .backup import write_archive
 from .database import DATABASE
 from .ledger import RawConnection
-from .scratch import remove_abandoned
 
 _RECORD = "backup.json"
 _STAMP = "%Y%m%d-%H%M%S"

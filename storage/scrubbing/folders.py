@@ -17,12 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from paperdesk.errors import InputError
-from paperdesk.fileio import write_atomically
+from paperdesk.fileio import scratch_folder, write_atomically
 from paperdesk.redaction import Redactor, map_leaves, redact
 from paperdesk.secrets import find_secrets, without_secrets
 
 from ..database import DATABASE, connect, revision_of, translate_errors
-from ..scratch import scratch_folder
 from .configured import ConfiguredSecrets, configs_by_state_dir
 from .record import RecordScrubber, Secrets
 

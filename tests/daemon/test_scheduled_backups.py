@@ -10,8 +10,8 @@ import pytest
 from paperdesk.daemon.runtime import backups
 from paperdesk.storage import scheduled_backups
 from paperdesk.storage.scheduled_backups import ScheduledBackup, read_record, surplus
-from paperdesk.storage.scratch import scratch_folder
 
+from paperdesk.fileio import scratch_folder
 from tests.daemon.helpers import Until, configure, query, run_live, save, whole_record
 from tests.markets import bars_of, walks
 
