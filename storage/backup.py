@@ -1,15 +1,12 @@
 """Backing up a desk's state folder, restoring it, and upgrading an older format after a backup."""
 
-import gzip
 import os
 import tarfile
 import tempfile
 import time
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
 
 from filelock import FileLock
 
@@ -18,12 +15,12 @@ from paperdesk.fileio import scratch_folder
 from paperdesk.market.times import utc_datetime
 
 from . import BACKUPS
+from .archives import ARCHIVE_ERRORS, BYTES_AT_ONCE, new_archive
 from .database import DATABASE, check_integrity, copy_ledger, daemon_lock, migrate, revision_of
 from .scrubbing.folders import remove_secrets, scrub_backup, scrub_copy
 from .tables import REVISION
 
 _FOLDERS = ("models", "data")
-_BYTES_AT_ONCE = 1 << 20
 
 
 def back_up(state_dir: Path, target: Path) -> Path:
@@ -52,34 +49,15 @@ def write_archive(
         copy_ledger(state_dir / DATABASE, snapshot, on_progress)
         if checks_integrity:
             check_integrity(snapshot, original=state_dir / DATABASE)
-        with partial.open("wb") as output:
-            watched: Any = _WatchedFile(output, on_progress)
-            with (
-                gzip.GzipFile(fileobj=watched, mode="wb", compresslevel=1) as compressed,
-                tarfile.TarFile(fileobj=compressed, mode="w", copybufsize=_BYTES_AT_ONCE) as archive,
-            ):
-                archive.add(snapshot, DATABASE)
-                # Files only grow and are replaced whole, so those copied later hold all that earlier ones
-                # mention: the ledger's models, and the bars in each dataset's index.
-                for pattern in ("*.json", "*.safetensors", "*.parquet"):
-                    _add_files(archive, state_dir, pattern)
-            output.flush()
-            os.fsync(output.fileno())
+        with new_archive(partial, on_progress) as archive:
+            archive.add(snapshot, DATABASE)
+            # Files only grow and are replaced whole, so those copied later hold all that earlier ones
+            # mention: the ledger's models, and the bars in each dataset's index.
+            for pattern in ("*.json", "*.safetensors", "*.parquet"):
+                _add_files(archive, state_dir, pattern)
         scrub_backup(partial, state_dir)
-        partial.chmod(0o600)
         partial.replace(file)
         _sync_folder(file.parent)  # older backups may be deleted next
-
-
-class _WatchedFile:
-    """A file open for writing that calls a function before each write."""
-
-    def __init__(self, file: BinaryIO, on_write: Callable[[], None]) -> None:
-        self._file, self._on_write = file, on_write
-
-    def write(self, content: bytes) -> int:
-        self._on_write()
-        return self._file.write(content)
 
 
 def _sync_folder(folder: Path) -> None:
@@ -106,11 +84,11 @@ def restore_backup(file: Path, state_dir: Path) -> Path | None:
         try:
             with tarfile.open(file, "r:gz") as archive:
                 archive.extractall(scratch, filter="data")
-                while archive.fileobj.read(_BYTES_AT_ONCE):  # gzip checks its checksum only at the very end
+                while archive.fileobj.read(BYTES_AT_ONCE):  # gzip checks its checksum only at the very end
                     pass
             if revision_of(scratch / DATABASE) is None:
                 raise tarfile.ReadError("it has no ledger")
-        except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        except ARCHIVE_ERRORS as error:
             raise InputError(f"{file} is damaged, or not a backup ({error}). Name another.") from None
         check_integrity(scratch / DATABASE)
         scrub_copy(scratch, state_dir)

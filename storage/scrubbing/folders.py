@@ -1,14 +1,11 @@
 """Removing secrets from a state folder: from its ledger and models, and from the copies of both that it keeps."""
 
-import gzip
 import json
 import mmap
-import os
 import re
 import shutil
 import sqlite3
 import tarfile
-import zlib
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -21,6 +18,7 @@ from paperdesk.fileio import scratch_folder, write_atomically
 from paperdesk.redaction import Redactor, map_leaves, redact
 from paperdesk.secrets import find_secrets, without_secrets
 
+from ..archives import ARCHIVE_ERRORS, new_archive
 from ..database import DATABASE, connect, revision_of, translate_errors
 from .configured import ConfiguredSecrets, configs_by_state_dir
 from .record import RecordScrubber, Secrets
@@ -168,15 +166,11 @@ def scrub_backup(file: Path, state_dir: Path) -> None:
         try:
             with tarfile.open(file, "r:gz") as archive:
                 archive.extractall(desk, filter="data")
-        except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile):
+        except ARCHIVE_ERRORS:
             return
         if not scrub_copy(desk, state_dir):
             return
-        with partial.open("wb") as output:
-            with tarfile.open(fileobj=output, mode="w:gz", compresslevel=3) as archive:
-                for path in sorted(path for path in desk.rglob("*") if path.is_file()):
-                    archive.add(path, str(path.relative_to(desk)))
-            output.flush()
-            os.fsync(output.fileno())
-        partial.chmod(0o600)
+        with new_archive(partial) as archive:
+            for path in sorted(path for path in desk.rglob("*") if path.is_file()):
+                archive.add(path, str(path.relative_to(desk)))
         partial.replace(file)
