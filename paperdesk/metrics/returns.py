@@ -25,8 +25,7 @@ def daily_returns(equity: pd.Series, opening: float) -> pd.Series:
 
 def monthly_returns(equity: pd.Series, opening: float) -> pd.Series:
     """Convert an equity curve to returns by calendar month, starting from `opening` equity."""
-    closes = pd.Series(equity.groupby(equity.index.to_numpy("datetime64[M]")).last())
-    return closes / closes.shift(fill_value=opening) - 1
+    return _returns(equity, pd.Index(equity.index.to_numpy("datetime64[M]")), opening)
 
 
 def _returns(equity: pd.Series, periods: pd.Index, opening: float) -> pd.Series:

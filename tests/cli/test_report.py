@@ -70,6 +70,12 @@ def test_months_compound_from_the_opening_cash():
     assert cells == [["2019", *[""] * 11, "+10.0%", "+10.0%"], ["2020", "+10.0%", "", "-50.0%", *[""] * 9, "-45.0%"]]
 
 
+@pytest.mark.parametrize("later", [[0, 0, 0], [-50, -100, 20]])
+def test_a_ruined_account_loses_everything_once_and_then_earns_nothing(later):
+    equity = pd.Series([110, *later], pd.date_range("2020-01-31", periods=4, freq="ME"))
+    assert monthly_returns(equity, 100).tolist() == pytest.approx([0.1, -1, 0, 0])
+
+
 def test_a_long_record_is_thinned():
     times = pd.date_range("2024-01-01", periods=20_000, freq="min")
     history = AccountHistory.of(
