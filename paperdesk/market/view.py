@@ -122,7 +122,7 @@ class MarketView:
         """Return the stories that became known in the last `bars` bars, oldest first, if the agent `reads_news`."""
         news = self._panel.news
         symbols = set(self.symbols)
-        rows = news.rows[self._window][-bars:] if news else ()
+        rows = news.rows[self._last_rows(bars)] if news else ()
         return [story for stories in rows for story in stories if story.symbol in symbols]
 
     def feature(self, name: str) -> np.ndarray:
@@ -132,7 +132,7 @@ class MarketView:
 
     def recent(self, name: str, bars: int) -> np.ndarray:
         """Return up to `bars` last rows of an agent's feature. The `history` must cover all that they depend on."""
-        return self._cursor.features[name][self._window][-bars:].copy()
+        return self._cursor.features[name][self._last_rows(bars)].copy()
 
     def features(self) -> dict[str, np.ndarray]:
         """Return the current bar's row of each of the agent's features whose name has no leading underscore."""
@@ -147,6 +147,13 @@ class MarketView:
     @property
     def _window(self) -> slice:
         return slice(max(self._cursor.row + 1 - self._history, 0), self._cursor.row + 1)
+
+    def _last_rows(self, bars: int) -> slice:
+        """Return the rows of the last `bars` bars, as far as the window has them."""
+        if bars < 0:
+            raise InputError(f"The agent asks for the last {bars} bars. Ask for 0 or more.")
+        window = self._window
+        return slice(max(window.stop - bars, window.start), window.stop)
 
     def _field(self, name: str) -> np.ndarray:
         if name not in self._fields:

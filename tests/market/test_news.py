@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from paperdesk.feeds.simulated import SimulatedFeed
@@ -11,6 +12,7 @@ from paperdesk.feed import Want
 from paperdesk.market.build import build_panel
 from paperdesk.market.news import plain_text, words_of
 from paperdesk.market.times import DAY
+from paperdesk.market.view import Cursor, MarketView
 from paperdesk.replay import replay
 from tests.daemon.helpers import save
 from tests.markets import bars_of, walks
@@ -155,6 +157,16 @@ def test_an_agent_sees_its_own_symbols_news_up_to_this_bar(read):
     assert seen[:5] == [[], ["first"], ["first", "second"], ["second"], []]
     with pytest.raises(InputError, match="news=True"):
         replay(Reader(), load_panel("data", "us"))
+
+
+def test_the_last_zero_bars_are_empty_and_fewer_are_refused(read):
+    read("A,2016-01-05 10:00Z,first")
+    panel = load_panel("data", "us", news=True)
+    market = MarketView(panel, 2, Cursor(2, {"row": np.arange(len(panel))}))
+    assert [len(market.news(bars)) for bars in range(4)] == [0, 0, 1, 1]
+    assert [market.recent("row", bars).tolist() for bars in range(4)] == [[], [2], [1, 2], [1, 2]]
+    with pytest.raises(InputError, match="-1 bars"):
+        market.recent("row", -1)
 
 
 def test_words_in_any_script():
