@@ -241,14 +241,14 @@ def _parse_ranges(texts: list[str] | None) -> Ranges:
     for text in texts or ():
         name, _, values = (part.strip() for part in text.partition("="))
         try:
-            if ":" in values:
+            if values[0] == "[":
+                ranges[name] = json.loads(values)
+            elif ":" in values:
                 low, high, *scale = values.lower().split(":")
                 if scale not in ([], ["log"]):
                     raise ValueError
                 low, high = (int(end) if end.removeprefix("-").isdigit() else float(end) for end in (low, high))
                 ranges[name] = Range(low, high, bool(scale))
-            elif values[0] == "[":
-                ranges[name] = json.loads(values)
             else:
                 ranges[name] = [_parse_choice(choice) for choice in values.split(",")]
         except (ValueError, IndexError, RecursionError):
@@ -259,7 +259,11 @@ def _parse_ranges(texts: list[str] | None) -> Ranges:
 
 
 def _parse_choice(text: str) -> Any:
+    """Return a choice as a number, as true, false or none in any letter case, or else as text without its quotes."""
+    text = text.strip()
+    if text.lower() == "none":
+        return None
     try:
-        return json.loads(text.lower().replace("none", "null"))
+        return json.loads(text if '"' in text else text.lower())
     except ValueError:
-        return text.strip()
+        return text

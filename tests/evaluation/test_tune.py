@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from paperdesk.cli.commands.backtest import _parse_ranges
 
 from paperdesk import Agent, InputError, Range, Weights, api
 from paperdesk.evaluation.agent_spec import AgentSpec
@@ -9,6 +10,12 @@ from paperdesk.loading import agent_class
 from tests.evaluation.conftest import FOLLOWER, diary
 
 TUNE = f"tune {FOLLOWER} --json --trials 12"
+
+
+def test_choices_keep_their_letters_and_only_bare_keywords_are_read_in_any_case():
+    ranges = _parse_ranges(['a="CSI500","nonesuch","None",Plain,NaN', "b=None, TRUE,false,null,1E2,3", 'c=["X:1"]'])
+    assert ranges["a"] == ["CSI500", "nonesuch", "None", "Plain", "NaN"]
+    assert (ranges["b"], ranges["c"]) == ([None, True, False, None, 100.0, 3], ["X:1"])
 
 
 def test_it_finds_the_planted_window_prunes_and_judges_on_later_dates(desk):
