@@ -1,6 +1,7 @@
 """Formulas as trees, as text and as tokens. No operator looks forward."""
 
 from collections.abc import Iterable, Iterator
+from math import ceil, log, log1p
 from typing import NamedTuple
 
 PAPER_FEATURES = ("open", "close", "high", "low", "volume", "vwap")  # those of AlphaGen (Yu et al., 2023)
@@ -43,7 +44,9 @@ OPERATORS = {
     **dict.fromkeys(["Rank", "Scale", "ZScore", "IndNeutralize"], CROSS_SECTIONAL),
 }
 
-Token = str | float | int  # an operator or a feature; a constant; a window
+SMA_TAIL = 1e-9  # the most weight that the bars beyond an SMA's lookback would have had
+
+Token = str | float | int  # an operator or a feature; a constant or a parameter; a window
 
 
 class Formula(NamedTuple):
@@ -56,9 +59,17 @@ class Formula(NamedTuple):
 
     def __str__(self) -> str:
         if not self.operands:
-            return self.head if isinstance(self.head, str) else repr(self.head).removesuffix(".0")
-        arguments = [*self.operands, self.window] if self.window else self.operands
+            if not isinstance(self.head, str):
+                return repr(self.head).removesuffix(".0")
+            return self.head if self.head.isidentifier() else f'"{self.head}"'
+        arguments: list[Formula | int] = [*self.operands, self.window] if self.window else [*self.operands]
+        if self._has_parameter:
+            arguments.append(Formula(self.parameter))
         return f"{self.head}({', '.join(map(str, arguments))})"
+
+    @property
+    def _has_parameter(self) -> bool:
+        return self.window > 0 and OPERATORS[str(self.head)].has_parameter
 
     def parts(self) -> Iterator["Formula"]:
         """Yield every sub-formula, with operands before their operator and the whole formula last."""
@@ -72,19 +83,33 @@ class Formula(NamedTuple):
 
     @property
     def fields(self) -> set[str]:
-        """The names of the user's own data columns that the formula reads."""
+        """The names that the formula reads besides `FEATURES`: the user's own data columns, and series."""
         return self.features - set(FEATURES)
+
+    @property
+    def own_lookback(self) -> int:
+        """The number of bars before the current one over which the outermost operator reads its operands."""
+        if self.head == "SMA":
+            weight = self.parameter / self.window
+            return ceil(log(SMA_TAIL) / log1p(-weight)) if weight < 1 else 0
+        return self.window if self.head in ("Ref", "Delta") else max(self.window - 1, 0)
 
     @property
     def lookback(self) -> int:
         """The number of bars before the current one that the formula reads."""
-        bars = self.window if self.head in ("Ref", "Delta") else max(self.window - 1, 0)
-        return bars + max((operand.lookback for operand in self.operands), default=0)
+        longest = 0
+        for operand in self.operands:
+            if operand.operands and (bars := operand.lookback) > longest:
+                longest = bars
+        return longest + self.own_lookback if self.window else longest
 
     @property
     def tokens(self) -> list[Token]:
-        """The formula's tokens in reverse Polish order."""
-        return [token for part in self.parts() for token in ((part.window, part.head) if part.window else (part.head,))]
+        """The formula's tokens in reverse Polish order: operands, any parameter, any window, and the operator."""
+        tokens = [token for operand in self.operands for token in operand.tokens]
+        if self._has_parameter:
+            tokens.append(float(self.parameter))
+        return [*tokens, self.window, self.head] if self.window else [*tokens, self.head]
 
 
 def from_tokens(tokens: Iterable[Token]) -> Formula:
@@ -94,9 +119,10 @@ def from_tokens(tokens: Iterable[Token]) -> Formula:
         if isinstance(token, int):
             window = token
             continue
-        count = OPERATORS[token].operands if token in OPERATORS else 0
-        operands = [stack.pop() for _ in range(count)]
-        stack.append(Formula(token, tuple(reversed(operands)), window))
+        signature = OPERATORS.get(token) if isinstance(token, str) else None
+        parameter = stack.pop().head if signature and signature.has_parameter else 0.0
+        operands = [stack.pop() for _ in range(signature.operands if signature else 0)]
+        stack.append(Formula(token, tuple(reversed(operands)), window, parameter))
         window = 0
     (formula,) = stack
     return formula
