@@ -18,6 +18,7 @@ from .broker.terms import Terms
 from .errors import InputError, agent_errors, suggest
 from .evaluation.agent_spec import AgentSpec
 from .evaluation.backtest import BacktestResult, describe_hindsight, run_backtest
+from .evaluation.benchmarks import choose_benchmark
 from .evaluation.folds import EvalOptions
 from .evaluation.per_symbol import PerSymbolResult, run_per_symbol
 from .evaluation.retrain_policy import RetrainPolicy
@@ -26,7 +27,7 @@ from .evaluation.trial_log import TrialLog
 from .history import History
 from .learning.model import Model
 from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
-from .loading import make_agent, resolve_trainable, short_name
+from .loading import make_agent, resolve_trainable, short_name, with_benchmark
 from .market.feature_cache import FeatureCache
 from .market.panel import Panel
 from .market.sizes import SIZE_FIELDS
@@ -119,13 +120,13 @@ def replay(
     progress: Progress = _quiet,
 ) -> BacktestResult:
     """Backtest an agent beside holding all symbols, or `benchmark`. Log it as a trial unless it reads the future."""
-    name, instance = _name_and_agent(agent, params, model)
+    compared = choose_benchmark(_checked(history), benchmark)
+    name, instance = _name_and_agent(agent, with_benchmark(agent, params or {}, compared.choice, bool(model)), model)
     panel = _panel(history, DataNeeds.to_trade(instance))
-    benchmark_panel = history.only(benchmark).panel() if benchmark else panel
     terms = _terms(terms)
     span = _day(first), _day(last)
     with FeatureCache(2**28).in_use():
-        backtest = run_backtest(name, instance, panel, benchmark_panel, terms, *span, progress)
+        backtest = run_backtest(name, instance, panel, compared, terms, *span, progress)
     rows = panel.rows(*span)
     factors = factor_returns(panel[: rows.stop], terms, [rows.start])
     run = RunSummary.of(backtest.result, terms)
@@ -245,10 +246,14 @@ def _name_and_agent(agent: AgentLike, params: Params, model: Model | Path | str 
     return name, make_agent(agent, params or {}, trained)
 
 
-def _panel(history: History, needs: DataNeeds) -> Panel:
+def _checked(history: History) -> History:
     if not isinstance(history, History):
         raise InputError(f"history is a {type(history).__name__}. Give what api.load(path, market) returns.")
-    panel = history.panel(*needs)
+    return history
+
+
+def _panel(history: History, needs: DataNeeds) -> Panel:
+    panel = _checked(history).panel(*needs)
     require_known_rules(panel.market, panel.securities)
     return panel
 

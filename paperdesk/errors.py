@@ -29,6 +29,14 @@ class SymbolError(InputError):
         self.symbols = tuple(map(str, symbols))
 
 
+class UnknownSymbolError(InputError):
+    """Raised when the data has no bars for a symbol that the user named. It has them for those `available`."""
+
+    def __init__(self, message: str, available: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.available = tuple(available)
+
+
 def suggest(typed: str, choices: Iterable[str]) -> str:
     """Return a sentence that proposes the choice nearest to a mistyped name, or else lists the choices."""
     spellings = {choice.lower(): choice for choice in choices}

@@ -46,6 +46,24 @@ def make_benchmark(symbol: str | None = None) -> Agent:
     return make_agent(BENCHMARK_AGENT, {"symbol": symbol})
 
 
+def with_benchmark(
+    agent: str | type[Agent],
+    overrides: Mapping[str, Any],
+    benchmark: str | None,
+    has_model: bool,
+    folder: Path = Path(),
+) -> Mapping[str, Any]:
+    """Return the `overrides`, with the result's benchmark as the agent's parameter `benchmark` if it has one.
+
+    The user's own value stands, and so does one that a model was trained with and is not free to change.
+    """
+    if not benchmark:
+        return overrides
+    params = agent_class(agent, folder).Params
+    takes_it = "benchmark" in (params.free if has_model else params.model_fields)
+    return {"benchmark": benchmark, **overrides} if takes_it else overrides
+
+
 def make_agent(
     agent: str | type[Agent],
     overrides: Mapping[str, Any],

@@ -44,7 +44,9 @@ def replay(
     slippage: opt.Slippage = None,
     params: opt.Params = None,
     more_terms: opt.MoreTerms = None,
-    benchmark: Annotated[str | None, Option(metavar="SYMBOL", help="Hold this to compare.  [default: all]")] = None,
+    benchmark: Annotated[
+        str | None, Option(metavar="NAME", help="A symbol, a series such as CSI500, or equal.  [default: hold all]")
+    ] = None,
     each: Annotated[bool, Option("--each", help="Trade each symbol alone, and give the mean and spread.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write equity.csv, fills.csv and report.html.")] = None,
     as_json: opt.AsJson = False,

@@ -99,7 +99,9 @@ def study(
     seeds: Annotated[int | None, Option(min=1, max=256, help="For each model, instead of the size's.")] = None,
     folds: Annotated[int | None, Option(min=1, max=100, help="For the verdict, instead of the size's.")] = None,
     params: opt.Params = None,
-    benchmark: Annotated[str | None, Option(metavar="SYMBOL", help="Hold this to compare, instead of all.")] = None,
+    benchmark: Annotated[
+        str | None, Option(metavar="NAME", help="A symbol, a series such as CSI500, or equal.")
+    ] = None,
     only: Annotated[list[str] | None, Option(metavar="RUN", help="Such as verdict, or 'pairings/*/lstm'.")] = None,
     as_json: opt.AsJson = False,
 ) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import mean
 from typing import TYPE_CHECKING
 
+import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
@@ -38,11 +39,11 @@ def render_replay(result: BacktestResult | PerSymbolResult, out: Path | None) ->
 def _plot_returns(backtest: BacktestResult) -> Text:
     panel = backtest.result.panel
     curves = []
-    for name, run in (backtest.benchmark_name, backtest.benchmark), (backtest.agent, backtest.result):
-        points = downsample_minmax(run.curve, 4 * plot_width())
+    for name, run in (backtest.benchmark.name, backtest.benchmark), (backtest.agent, backtest.result):
         # The x axis counts bars rather than time, so that nights and weekends take no room.
-        rows = panel.clock["time"].searchsorted(run.panel.clock["time"][points])
-        percent = 100 * (run.curve[points] / run.initial_cash - 1)
+        known = np.flatnonzero(~np.isnan(run.curve))
+        rows = known[downsample_minmax(run.curve[known], 4 * plot_width())]
+        percent = 100 * (run.curve[rows] / backtest.result.initial_cash - 1)
         curves.append(Curve(name, rows.tolist(), percent.tolist(), is_main=run is backtest.result))
     chart, legend = plot(curves, len(panel), lambda row: panel.label(row)[:10], _PLOT_HEIGHT)
     return chart + "\n  Return in %  " + legend + "\n"

@@ -1,7 +1,7 @@
 """A backtest: an agent's replay beside buy-and-hold, without costs and for each seed, and the costs it could bear."""
 
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from datetime import date
 from functools import cached_property
 from itertools import count
@@ -15,12 +15,13 @@ from ..broker.enums import Event
 from ..broker.terms import Terms
 from ..errors import agent_errors, join_names
 from ..learning.training import Progress
-from ..loading import make_benchmark
 from ..market.panel import Panel
-from ..market.times import day_date, utc_datetime
+from ..market.times import day_date
 from ..market.venues import currency_of
+from ..metrics.excess import Excess
 from ..metrics.performance import METRICS, Metric, Performance, describe_idle_holdings
 from ..replay import Replay, replay
+from .benchmarks import Benchmark, BenchmarkResult
 
 IN_SAMPLE = "In-sample: the model was trained on some of these dates, or on later ones."
 _PERFORMANCE_ROWS = ("total_return", "annual_return", "sharpe", "max_drawdown", "turnover", "fills")
@@ -36,8 +37,7 @@ class BacktestResult:
 
     agent: str
     result: Replay
-    benchmark_name: str
-    benchmark: Replay
+    benchmark: BenchmarkResult
     cost_free: Replay | None  # only for a trained model whose own replay had costs
     seeds: dict[int, Performance]  # each of the model's seeds alone
     in_sample: bool
@@ -46,11 +46,17 @@ class BacktestResult:
     about_model: str
     findings: tuple[Finding, ...]
     trials: int = 1  # of the same search, this one included
+    seed_excesses: dict[int, Excess] = field(default_factory=dict)  # each of `seeds` against the benchmark
     attribution: dict[str, float] = field(default_factory=dict)  # the return a year by source, not compounded
 
     @property
     def equity(self) -> pd.Series:
         return self.result.equity
+
+    @cached_property
+    def excess(self) -> Excess:
+        """The comparison with the benchmark, which has `excess_return`, `tracking_error` and `information_ratio`."""
+        return self.benchmark.excess(self.result.curve)
 
     @property
     def fills(self) -> pd.DataFrame:
@@ -62,7 +68,7 @@ class BacktestResult:
         return pd.DataFrame([asdict(run.performance) for run in self._replays], pd.Index(self.columns))
 
     @property
-    def _replays(self) -> list[Replay]:
+    def _replays(self) -> list[Replay | BenchmarkResult]:
         return [run for run in (self.result, self.cost_free, self.benchmark) if run]
 
     @cached_property
@@ -92,8 +98,8 @@ class BacktestResult:
     @property
     def columns(self) -> list[str]:
         if self.cost_free:
-            return [self.agent, "without costs", self.benchmark_name]
-        return [self.agent, self.benchmark_name]
+            return [self.agent, "without costs", self.benchmark.name]
+        return [self.agent, self.benchmark.name]
 
     @property
     def break_even_bps(self) -> float | None:
@@ -168,16 +174,17 @@ class BacktestResult:
             "last": panel.label(-1),
             "currency": self.result.currency,
             **asdict(self.result.performance),
+            **self.excess.figures(),
             "positions": self.result.positions,
             "refusals": self.refusals,
-            "benchmark": {"name": self.benchmark_name, **asdict(self.benchmark.performance)},
+            "benchmark": {"name": self.benchmark.name, **asdict(self.benchmark.performance)},
             "without_costs": self.cost_free and asdict(self.cost_free.performance),
             "break_even_bps": self.break_even_bps,
             "break_even_borrow_fee": self.break_even_borrow_fee,
             "capacity": self.capacity,
             "idle_holdings": self.result.idle_holdings,
             "written_off": self.result.written_off,
-            "seeds": {seed: asdict(performance) for seed, performance in self.seeds.items()},
+            "seeds": {seed: asdict(own) | self.seed_excesses[seed].figures() for seed, own in self.seeds.items()},
             "findings": {finding.title: finding.figures for finding in self.findings if finding.figures},
             "in_sample": self.in_sample,
             "hindsight": bool(panel.hindsight_from()),
@@ -241,7 +248,7 @@ def run_backtest(
     name: str,
     agent: Agent,
     panel: Panel,
-    benchmark_panel: Panel,
+    benchmark: Benchmark,
     terms: Terms,
     first: date | None,
     last: date | None,
@@ -263,17 +270,12 @@ def run_backtest(
 
         return replay(agent, panel, terms, first, last, check=not number, progress=report)
 
+    compared = benchmark.measure(panel, panel.rows(first, last), terms)  # first, since it may be refused
     with agent_errors(name):
         result = run(agent, terms)
         findings = tuple(agent.findings(result))
-    first, last = map(utc_datetime, result.panel.clock["time"][[0, -1]])
-    held = replay(make_benchmark(), benchmark_panel, terms.for_benchmark(panel), first, last)
-    scale = result.initial_cash / held.initial_cash
-    benchmark = replace(
-        held, initial_cash=result.initial_cash, performance=held.performance.scaled(scale), curve=held.curve * scale
-    )
 
-    seeds = {}
+    seeds, seed_excesses = {}, {}
     cost_free = None
     about = ""
     if isinstance(agent, LearningAgent):
@@ -282,12 +284,13 @@ def run_backtest(
             cost_free = run(type(agent)(agent.params, agent.model), terms.without_costs(), "without costs")
         for seed in single_seeds:
             member = type(agent)(agent.params.model_copy(update={"seed": seed}), agent.model)
-            seeds[seed] = run(member, terms, f"seed {seed} alone").performance
-    benchmark_name = f"hold {benchmark_panel.symbols[0]}" if len(benchmark_panel.symbols) == 1 else "buy and hold"
+            alone = run(member, terms, f"seed {seed} alone")
+            seeds[seed], seed_excesses[seed] = alone.performance, compared.excess(alone.curve)
     in_sample = is_in_sample(agent, result.panel)
     return BacktestResult(
-        name, result, benchmark_name, benchmark, cost_free, seeds, in_sample, panel.defects, terms, about, findings
-    )
+        name, result, compared, cost_free, seeds, in_sample, panel.defects, terms, about, findings,
+        seed_excesses=seed_excesses,
+    )  # fmt: skip
 
 
 def is_in_sample(agent: Agent, replayed: Panel) -> bool:

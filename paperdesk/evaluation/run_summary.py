@@ -43,7 +43,7 @@ class RunSummary(BaseModel):
 
     @classmethod
     def of(cls, replay: Replay, terms: Terms | None = None) -> Self:
-        returns = _traded_returns(replay.equity, replay.initial_cash)
+        returns = traded_returns(replay.equity, replay.initial_cash)
         invested = invested_by_period(replay.exposure, terms or Terms()).reindex(returns.index).tolist()
         columns = np.unique(replay.journal["column"][replay.journal["quantity"] != 0])
         traded = [replay.panel.symbols[column] for column in columns]
@@ -80,8 +80,9 @@ def returns_after_write_offs(replay: Replay, later: Panel) -> Returns:
     gone = idle[~(later.bars["close"][:, idle["column"]] > 0).any(axis=0)]
     losses[-1] += gone["quantity"] * (1 - gone["written_down"]) @ replay.panel.bars["mark"][-1, gone["column"]]
     kept = 1 - np.divide(losses, replay.curve, out=np.zeros(len(losses)), where=replay.curve > 0)
-    return Returns.of(_traded_returns(replay.equity * kept.clip(0).cumprod(), replay.initial_cash))
+    return Returns.of(traded_returns(replay.equity * kept.clip(0).cumprod(), replay.initial_cash))
 
 
-def _traded_returns(equity: pd.Series, opening: float) -> pd.Series:
+def traded_returns(equity: pd.Series, opening: float) -> pd.Series:
+    """Return an equity curve's returns by period, without that of the opening bar."""
     return period_returns(equity.iloc[min(len(equity) - 1, 1) :], opening)  # nothing can fill on the opening bar

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, suggest
+from ..errors import InputError, UnknownSymbolError, suggest
 from ..market.symbols import canonical_symbol, ticker_of
 from ..market.venues import Market
 from .action_columns import combined_actions
@@ -170,7 +170,8 @@ class DatasetReader:
             raise InputError(next(iter(unreadable.values())))
         absent = [symbol for symbol in self._named if symbol not in available]
         if absent and not (self._is_lenient and (named or self._universe)):
-            raise InputError(f"{self._path} has no bars for {absent[0]!r}. {suggest(absent[0], available)}")
+            message = f"{self._path} has no bars for {absent[0]!r}. {suggest(absent[0], available)}"
+            raise UnknownSymbolError(message, available)
         if not chosen:
             raise InputError(f"{self._path} has no bars for any member of {self._universe!r}. Choose another universe.")
         return chosen

@@ -36,7 +36,7 @@ def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
     fills = _with_time_labels(result.fills, result.panel.interval)
     _with_time_labels(result.equity.reset_index(), result.panel.interval).to_csv(folder / "equity.csv", index=False)
     write_symbols_csv(fills, folder / "fills.csv")
-    curves = {backtest.agent: result.equity, backtest.benchmark_name: backtest.benchmark.equity}
+    curves = {backtest.agent: result.equity, backtest.benchmark.name: backtest.benchmark.equity}
     parts = [
         text_table_html(["", *backtest.columns], backtest.figures()),
         paragraphs(backtest.remarks()),

@@ -19,12 +19,13 @@ from paperdesk.errors import join_names
 from paperdesk.evaluation.agent_spec import AgentSpec
 from paperdesk.evaluation.backtest import BacktestResult
 from paperdesk.evaluation.folds import first_test_row
-from paperdesk.evaluation.run_summary import Returns, RunSummary
+from paperdesk.evaluation.run_summary import Returns, RunSummary, traded_returns
 from paperdesk.fileio import locked_folder, write_atomically
 from paperdesk.history import History
 from paperdesk.learning.model import MANIFEST, Model
 from paperdesk.learning.training import Progress
 from paperdesk.market.times import day_date
+from paperdesk.metrics.performance import Performance
 from paperdesk.provenance import agent_fingerprint, release_fingerprint
 
 Choice = TypeVar("Choice")
@@ -43,20 +44,29 @@ class ExperimentResult(BaseModel):
     @classmethod
     def of(cls, backtest: BacktestResult, **extra: Any) -> Self:
         """Summarise a backtest as one row, with the `extra` columns first, and keep its returns for the charts."""
-        keys = "total_return", "annual_return", "sharpe", "max_drawdown", "turnover", "fills"
-        row = {key: getattr(backtest.result.performance, key) for key in keys}
+        row = _figures(backtest.result.performance)
         row |= spread(pd.DataFrame(map(vars, backtest.seeds.values())), "total_return", "sharpe")
         row["without_costs"] = backtest.cost_free and backtest.cost_free.performance.total_return
-        held = backtest.benchmark.performance
-        row |= {"held_total_return": held.total_return, "held_annual_return": held.annual_return}
-        replays = {"own": backtest.result, "held": backtest.benchmark, "cost_free": backtest.cost_free}
+        row |= _held_figures(backtest) | backtest.excess.figures()
+        replays = {"own": backtest.result, "cost_free": backtest.cost_free}
         returns = {name: RunSummary.of(replay).returns for name, replay in replays.items() if replay}
+        returns["held"] = Returns.of(traded_returns(backtest.benchmark.equity, backtest.result.initial_cash))
         return cls(rows=[extra | row], returns=returns)
 
     @classmethod
     def held(cls, backtest: BacktestResult) -> Self:
-        """Return one row on a backtest's buy-and-hold benchmark, which is not limited to the lots that cash allows."""
-        return cls(rows=cls.of(replace(backtest, result=backtest.benchmark, cost_free=None, seeds={})).rows)
+        """Return one row on a backtest's benchmark, which is not limited to the lots that cash allows."""
+        return cls(rows=[_figures(backtest.benchmark.performance) | {"without_costs": None} | _held_figures(backtest)])
+
+
+def _figures(performance: Performance) -> dict[str, Any]:
+    keys = "total_return", "annual_return", "sharpe", "max_drawdown", "turnover", "fills"
+    return {key: getattr(performance, key) for key in keys}
+
+
+def _held_figures(backtest: BacktestResult) -> dict[str, Any]:
+    held = backtest.benchmark.performance
+    return {"held_total_return": held.total_return, "held_annual_return": held.annual_return}
 
 
 def spread(seeds: pd.DataFrame, *keys: str) -> dict[str, Any]:

@@ -18,15 +18,15 @@ from paperdesk.reporting.html import chart_html, heading, paragraphs, table_html
 from .framework import VERDICT, Experiment, ExperimentResult, Study, StudyContext, Table
 
 _CURVE_POINTS = 1_000
-_ONLY_IN_CSV = ("annual_return", "held_annual_return", "turnover", "long_short")
+_ONLY_IN_CSV = ("annual_return", "held_annual_return", "turnover", "long_short", "tracking_error")
 
 _GAIN, _SHARE, _RATIO, _COUNT = "{:+,.1%}", "{:.1%}", "{:.2f}", "{:,.0f}"
 # A column that ends in _mean is shown with its _std.
 _COLUMNS = COMPACT_METRICS | {
     "total_return_mean": Metric("Seeds alone", _GAIN),
     "without_costs": Metric("No costs", _GAIN),
-    "held_total_return": Metric("Holding", _GAIN),
-    "held_annual_return": Metric("Holding, a year", _GAIN),
+    "held_total_return": Metric("Benchmark", _GAIN),
+    "held_annual_return": Metric("Benchmark, a year", _GAIN),
     "sharpe_mean": Metric("Seeds' Sharpe", _RATIO),
     "turnover": Metric("Turnover", _COUNT),
     "seeds": Metric("Seeds", _COUNT),
@@ -123,7 +123,7 @@ class Report:
                 growth = {key: (returns.series + 1).cumprod() for key, returns in result.returns.items()}
                 curves = groups.setdefault(title, {})
                 curves[name or self.context.agent] = growth["own"]
-                curves.setdefault("buy and hold", growth["held"])
+                curves.setdefault(self.context.benchmark or "buy and hold", growth["held"])
         for title, curves in groups.items():
             yield heading(title, 3) + chart_html(equity_chart(curves, "1 at the start", _CURVE_POINTS))
         for run, result in finished:
