@@ -5,7 +5,7 @@ import pytest
 
 from paperdesk import InputError
 from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
-from paperdesk.formulas.language import OPERATORS, from_tokens
+from paperdesk.formulas.language import PAPER_OPERATORS, from_tokens
 from paperdesk.formulas.parser import parse
 
 
@@ -15,8 +15,8 @@ def test_random_formulas_round_trip_as_text_and_as_tokens():
         assert parse(str(formula)) == formula == from_tokens(formula.tokens)
         assert len(formula.tokens) < MAX_TOKENS
     uses = Counter(part.head for formula in formulas for part in formula.parts() if part.operands)
-    assert uses.keys() == OPERATORS.keys()
-    assert len(OPERATORS) == 22
+    assert uses.keys() == PAPER_OPERATORS.keys()
+    assert len(PAPER_OPERATORS) == 22
 
 
 def test_infix_and_case_are_only_spelling():
@@ -56,11 +56,10 @@ def test_the_masks_are_the_sources():
         ("Mean(Mean(close, 4000), 4000)", 24, "more than 5,000 bars"),
         ("Mean(5, 10)", 5, "only a number"),
         ("Mean(close, 5", 4, "never closed"),
-        ("$close", 0, "no meaning"),
+        ("close @ open", 6, "no meaning"),
         ("close * 1e999", 8, "too large"),
         ("close + Std", 8, "is an operator"),
-        ("close.real", 0, "not a formula"),
-        ("close ** 2", 0, "not a formula"),
+        ("close.real", 0, "no feature"),
         ("__import__(os)", 0, "no operator"),
         ("", 0, "Write a formula like"),
     ],
