@@ -96,7 +96,7 @@ def train(
     rows = panel.rows(_day(first), _day(last))
     training = Training(
         name, panel[: rows.stop], rows.start, _day(validate_from), _terms(terms), _seeds(seed, seeds), device,
-        deadline, folder, progress, resumes=not overwrite, adjusts=adjust,
+        deadline, folder, progress, resumes=not overwrite, adjusts=adjust, owns_bars=bool(history.training_span),
     )  # fmt: skip
     with agent_errors(name):
         model = train_into(folder, agent_cls, settings, training)

@@ -16,6 +16,7 @@ from .market.build import load_panel
 from .market.checks.hindsight import Hindsight
 from .market.panel import Panel
 from .market.venues import Market
+from .memory import release_memory
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class History:
     symbols: Sequence[str] | None = None
     universe: str | None = None
     vouched: bool = field(default=False, kw_only=True)  # the user knows that its symbols were not chosen with hindsight
+    # The first and last day of the one training that will read it. Bars that it cannot read are checked, then freed.
+    training_span: tuple[date | None, date | None] | None = field(default=None, kw_only=True)
     _scratch: TemporaryDirectory | None = field(default=None, repr=False, compare=False)  # keeps a table's file alive
     _panels: dict[tuple, Panel] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -65,6 +68,9 @@ class History:
         key = *needs, tuple(optional_fields)
         if key not in self._panels:
             panel = load_panel(self.path, self.market, self.symbols, self.universe, *needs, optional_fields)
+            if self.training_span:
+                panel = panel.reduced_to_listed(panel.rows(*self.training_span).stop)
+            release_memory()
             self._panels[key] = panel = replace(panel, hindsight=None) if self.vouched else panel
             # The two share their bars, which would otherwise be held twice.
             self._panels[*needs, ()] = replace(panel, fields={name: panel.fields[name] for name in fields})

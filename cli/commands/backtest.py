@@ -1,6 +1,7 @@
 """`replay`, `train`, `evaluate` and `tune`, which run an agent over historical data."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -117,7 +118,7 @@ def train(
 
     from ..views.backtest import render_model
 
-    history = api.load(data, market, parse_symbols(symbols), universe)
+    history = replace(api.load(data, market, parse_symbols(symbols), universe), training_span=(start, end))
     with prints_to_stderr(), progress_bar("Training") as progress:
         model = api.train(agent, history, start, end, out=out, budget=seconds_left(), progress=progress, **options)
     print_data_notes(history)

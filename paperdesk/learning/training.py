@@ -65,7 +65,7 @@ class Training:
         return self.panel.fingerprint()
 
     def release_before(self, row: int) -> None:
-        """Promise that the bars before `row` will not be read again, so that the daemon may free their memory."""
+        """Promise that the bars before `row` will not be read again, so that their memory may be freed."""
         if self.owns_bars and row > 0:
             _ = self.fingerprint  # while the bars are whole
             discard(self.panel.bars[:row])

@@ -19,7 +19,7 @@ from .checks.hindsight import Hindsight, find_backdated_members, find_survivorsh
 from .checks.listings import check_listings, describe_coverage, membership_days, trading_spans
 from .checks.sessions import check_sessions
 from .checks.volumes import check_volumes
-from .grid import Grid, describe_faults, make_grid, place_bars, refuse_endless_span
+from .grid import PLACED_COLUMNS, Grid, describe_faults, make_grid, place_bars, refuse_endless_span
 from .liquidity import estimate_liquidity
 from .news import place_news
 from .panel import Panel, Security
@@ -27,6 +27,7 @@ from .point_in_time import as_known, place_fields
 from .times import day_number
 from .venues import VENUES, Market
 
+_NO_BARS = pd.DataFrame()
 # For each numeric column: its lowest value, its highest, and the advice for a value outside them.
 _SECURITY_RANGES = {
     "tick": (0, np.inf, "Give the smallest change of its price, such as 0.01."),
@@ -54,9 +55,11 @@ def load_panel(
     if symbols and universe:
         raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
     all_fields = list(dict.fromkeys([*fields, *optional_fields]))
-    dataset = read_dataset(Path(path), market, symbols, universe, news=news, fields=all_fields)
-    panel = build_panel(dataset, market, series, news=news, fields=fields, optional_fields=optional_fields)
-    return replace(panel, hindsight=find_hindsight(panel, dataset.members))
+    # The dataset is handed over, and not kept, so that its bars are freed as the panel is built.
+    datasets = [read_dataset(Path(path), market, symbols, universe, news=news, fields=all_fields)]
+    members = datasets[0].members
+    panel = build_panel(datasets.pop(), market, series, news=news, fields=fields, optional_fields=optional_fields)
+    return replace(panel, hindsight=find_hindsight(panel, members))
 
 
 def find_hindsight(panel: Panel, members: pd.DataFrame | None, extent: Extent | None = None) -> Hindsight | None:
@@ -109,10 +112,12 @@ def build_panel(
     dataset, listing_notes = check_listings(dataset, market)
     grid = make_grid(dataset, market, interval)
     clock, symbols, interval = grid.clock, grid.symbols, grid.interval
-    table, volume_notes = check_volumes(grid.table, VENUES[market])
-    grid = grid._replace(table=table)
+    # Each column is dropped once it has been read, which frees it unless the caller keeps the dataset.
+    dataset = replace(dataset, bars=_NO_BARS)
+    grid, volume_notes = _with_checked_volumes(grid, market)
 
     bars, faults = place_bars(grid, VENUES[market], dataset.extent is not None and dataset.extent.has_volume)
+    grid = grid.without(PLACED_COLUMNS)
     listed = place_actions(bars, grid, dataset.actions)
     steps = infer_adjustments(bars, grid)
     action_notes = check_actions(bars, grid, VENUES[market], listed, steps)
@@ -139,6 +144,12 @@ def build_panel(
         fields=place_fields(fields, optional_fields, dataset, grid, closes, bars["mark"], market),
         news=place_news(dataset.news, symbols, closes, interval, dataset.skipped_news) if news else None,
     )
+
+
+def _with_checked_volumes(grid: Grid, market: Market) -> tuple[Grid, list[str]]:
+    """Return the grid with its volumes repaired and without the keys that only their check reads, and the warnings."""
+    table, notes = check_volumes(grid.table, VENUES[market])
+    return grid._replace(table=table).without(["symbol", "time"]), notes
 
 
 def _read_securities(table: pd.DataFrame | None, symbols: pd.Index) -> tuple[Security, ...]:

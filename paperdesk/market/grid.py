@@ -1,5 +1,6 @@
 """Decides a panel's rows and columns, and copies a dataset's long table of bars onto that time × symbol grid."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ _FAULTS = {
     _MISPRINT: "the open lies far from the closes before and after it",
 }
 _OPTIONAL_COLUMNS = {"amount": "amount", "pre_close": "reference", "limit_up": "limit_up", "limit_down": "limit_down"}
+# The columns of a table that nothing reads after `place_bars`.
+PLACED_COLUMNS = "open", "high", "low", "close", "volume", "amount", "limit_up", "limit_down", "is_st"
 
 
 class Grid(NamedTuple):
@@ -42,6 +45,12 @@ class Grid(NamedTuple):
     symbols: pd.Index
     interval: int
     strays: list[str]  # a line for each bar that has no cell
+
+    def without(self, columns: Iterable[str]) -> "Grid":
+        """Return the grid without these columns of its table, if that is large enough for their memory to matter."""
+        if len(self.table) <= _MANY_ROWS:
+            return self
+        return self._replace(table=self.table.drop(columns=list(columns), errors="ignore"))
 
 
 def make_grid(dataset: Dataset, market: Market, interval: int | None) -> Grid:

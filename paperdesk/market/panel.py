@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from ..errors import InputError, suggest
+from ..memory import discard
 from .bars import BAR_FIELDS, blank_bars, derive_fields
 from .checks.hindsight import Hindsight
 from .news import News
@@ -121,8 +122,24 @@ class Panel:
 
     def listed(self) -> "Panel":
         """Return the panel without the symbols that have not traded by its last row, unless none has."""
+        return self.only([self.symbols[column] for column in self._listed_columns()])
+
+    def reduced_to_listed(self, stop: int) -> "Panel":
+        """Return `self[:stop].listed()` with the notes on the data, and free this panel, which is lost."""
+        columns = self[:stop]._listed_columns()
+        return replace(
+            self[:stop],
+            securities=tuple(self.securities[column] for column in columns),
+            bars=_move(self.bars, stop, columns),
+            fields={name: _move(values, stop, columns) for name, values in self.fields.items()},
+            defects=self.defects,
+            guesses=self.guesses,
+            inconsistencies=self.inconsistencies,
+        )
+
+    def _listed_columns(self) -> np.ndarray:
         traded = np.flatnonzero(self.bars["mark"][-1] > 0)
-        return self.only([self.symbols[column] for column in traded]) if 0 < len(traded) < len(self.symbols) else self
+        return traded if len(traded) else np.arange(len(self.symbols))
 
     def aligned(self, securities: tuple[Security, ...]) -> "Panel":
         """Return a panel with exactly these securities as its columns. One that this panel lacks has blank bars."""
@@ -226,6 +243,17 @@ def join_panels(parts: list[Panel]) -> Panel:
             values[rows] = part.field(name)
         stop = rows.start
     return replace(last, clock=clock, bars=bars, series=series, news=news, fields=fields)
+
+
+def _move(values: np.ndarray, stop: int, columns: np.ndarray) -> np.ndarray:
+    """Return a copy of these columns of the rows before `stop`, and give back the memory of `values` on the way."""
+    discard(values[stop:])
+    moved = np.empty((stop, len(columns)), values.dtype)
+    for start in range(0, stop, _ROWS_AT_ONCE):
+        rows = slice(start, min(start + _ROWS_AT_ONCE, stop))
+        _raw(moved)[rows] = _raw(values)[rows].take(columns, axis=1)
+        discard(values[rows])
+    return moved
 
 
 def _raw(records: np.ndarray) -> np.ndarray:
