@@ -1,8 +1,9 @@
 """Ranks, z-scores and correlations among the stocks of each day. Arrays are days × stocks, and NaN is missing."""
 
+from copy import copy
 from functools import partial
 from math import inf, nan, sqrt
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numba import njit
@@ -42,8 +43,21 @@ class CorrelationTarget:
 
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
-        self._keys, self._ranks = _sorted_keys(values), ranks(values)
-        self._counts = (~np.isnan(values)).sum(axis=1)
+        self._keys, self.ranks = np.empty(values.shape, np.int64), np.empty(values.shape)
+        self.counts = np.empty(len(values), np.int64)
+
+        def rank(days: slice) -> None:
+            self._keys[days] = _sorted_keys(values[days])
+            _rank_days(self._keys[days], self.ranks[days], nan)
+            self.counts[days] = values.shape[1] - np.isnan(values[days]).sum(axis=1)
+
+        in_threads(rank, _day_chunks(values))
+
+    def on(self, days: np.ndarray) -> Self:
+        """Return the target on only these days, without ranking it again."""
+        part = copy(self)
+        vars(part).update({name: array[days] for name, array in vars(self).items()})
+        return part
 
     def correlations(self, other: np.ndarray) -> np.ndarray:
         """Return a 2 × days array of each day's Pearson and Spearman correlations of `other` with the target."""
@@ -53,11 +67,23 @@ class CorrelationTarget:
 
         return np.concatenate(in_threads(correlate, _day_chunks(other)), axis=1)
 
+    def pearson(self, other: np.ndarray) -> np.ndarray:
+        return _pearson_days(other, self.values)
+
     def spearman(self, other: np.ndarray) -> np.ndarray:
         return np.concatenate(in_threads(partial(self._spearman, other), _day_chunks(other)))
 
+    def against(self, other: Self) -> np.ndarray:
+        """Return each day's Spearman correlation with another target, which need not be sorted again."""
+
+        def correlate(days: slice) -> np.ndarray:
+            target = other._keys[days], other.ranks[days], other.counts[days]
+            return _spearman_days(self._keys[days], self.values[days], *target)
+
+        return np.concatenate(in_threads(correlate, _day_chunks(self.values)))
+
     def _spearman(self, other: np.ndarray, days: slice) -> np.ndarray:
-        target = self._keys[days], self._ranks[days], self._counts[days]
+        target = self._keys[days], self.ranks[days], self.counts[days]
         return _spearman_days(_sorted_keys(other[days]), other[days], *target)
 
 
