@@ -119,10 +119,17 @@ def replay(
     benchmark: str | None = None,
     progress: Progress = _quiet,
 ) -> BacktestResult:
-    """Backtest an agent beside holding all symbols, or `benchmark`. Log it as a trial unless it reads the future."""
+    """Backtest an agent, and log it as a trial unless it reads the future.
+
+    `benchmark` is a symbol, a series of the dataset or "equal". Without it, the benchmark holds all symbols.
+    """
     compared = choose_benchmark(_checked(history), benchmark)
     name, instance = _name_and_agent(agent, with_benchmark(agent, params or {}, compared.choice, bool(model)), model)
-    panel = _panel(history, DataNeeds.to_trade(instance))
+    needs = DataNeeds.to_trade(instance)
+    # Sizes take memory, so they are read only to explain the excess over a benchmark that the user chose.
+    sized = _panel(history, needs.with_optional(SIZE_FIELDS) if benchmark else needs)
+    declared = {*needs.fields, *needs.optional_fields}
+    panel = replace(sized, fields={name: values for name, values in sized.fields.items() if name in declared})
     terms = _terms(terms)
     span = _day(first), _day(last)
     with FeatureCache(2**28).in_use():
@@ -132,6 +139,9 @@ def replay(
     run = RunSummary.of(backtest.result, terms)
     edge = run.edge(factors)
     backtest = replace(backtest, attribution=yearly_attribution(edge, factors, VENUES[panel.market].days_a_year))
+    has_more_sizes = len(sized.fields) > len(panel.fields)
+    styles = factor_returns(sized[: rows.stop], terms, [rows.start]) if has_more_sizes else factors
+    backtest = replace(backtest, comparison=backtest.comparison.attributed(backtest.result, styles))
     if instance.reads_future(instance.params):  # such an agent can get no verdict, so it counts as no trial
         return backtest
     with suppress(OSError, InputError):  # a replay must work where the trial log is damaged or cannot be written
@@ -166,20 +176,23 @@ def evaluate(
     params: Params = None,
     retrain: str | Mapping[str, Any] | None = None,
     train_days: int | None = None,
+    benchmark: str | None = None,
     **options: Any,
 ) -> "Evaluation":
     """Evaluate an agent walk-forward, and give a verdict on its skill. `options_of` lists the `options`.
 
     `retrain` is a policy's name, or the keys `policy`, `every_days`, `test_days` and `level` as in a desk's config.
+    `benchmark` is as in `replay`, and the verdict's test does not use it.
     """
     from .evaluation import walk_forward
 
-    spec = AgentSpec(agent, params or {})
+    compared = choose_benchmark(_checked(history), benchmark)
+    spec = AgentSpec(agent, with_benchmark(agent, params or {}, compared.choice, has_model=False))
     if train_days is not None and train_days < 1:
         raise InputError(f"train_days = {train_days}. Give 1 or more.")
     policy = validated(RetrainPolicy, {"policy": retrain} if isinstance(retrain, str) else retrain or {}, "--retrain")
     eval_options = replace(options_of(first, last, **options), retrain=policy, train_days=train_days)
-    return walk_forward.evaluate(spec, _panel(history, spec.needs.with_optional(SIZE_FIELDS)), eval_options)
+    return walk_forward.evaluate(spec, _panel(history, spec.needs.with_optional(SIZE_FIELDS)), eval_options, compared)
 
 
 def tune(

@@ -27,6 +27,9 @@ Retrain = Annotated[
 TrainDays = Annotated[int | None, Option(min=1, metavar="DAYS", help="To learn from.  [default: as on a desk]")]
 Jobs = Annotated[int, Option(min=1, max=256, help="How many processes to use.")]
 Vouch = Annotated[bool, Option("--vouch", help="The symbols were not chosen with hindsight, whatever it seems.")]
+Benchmark = Annotated[
+    str | None, Option(metavar="NAME", help="A symbol, a series such as CSI500, or equal.  [default: hold all]")
+]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
 
 
@@ -45,14 +48,12 @@ def replay(
     slippage: opt.Slippage = None,
     params: opt.Params = None,
     more_terms: opt.MoreTerms = None,
-    benchmark: Annotated[
-        str | None, Option(metavar="NAME", help="A symbol, a series such as CSI500, or equal.  [default: hold all]")
-    ] = None,
+    benchmark: Benchmark = None,
     each: Annotated[bool, Option("--each", help="Trade each symbol alone, and give the mean and spread.")] = False,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Write equity.csv, fills.csv and report.html.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and its CSV files.")] = None,
     as_json: opt.AsJson = False,
 ) -> None:
-    """Run an agent over history, beside buy-and-hold. Bars before --from, which may be a time, are its warm-up."""
+    """Run an agent over history, beside a benchmark. Bars before --from, which may be a time, are its warm-up."""
     span = parse_span(first, last, times=True)
     options: dict[str, Any] = {"model": model, "params": parse_assignments(params, "--set")}
     options["terms"] = parse_terms(cash, costs, slippage, more_terms)
@@ -153,6 +154,7 @@ def evaluate(
     slippage: opt.Slippage = None,
     params: opt.Params = None,
     more_terms: opt.MoreTerms = None,
+    benchmark: Benchmark = None,
     vouch: Vouch = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and returns.csv.")] = None,
     as_json: opt.AsJson = False,
@@ -164,7 +166,11 @@ def evaluate(
     options |= {"cluster": cluster, "device": device, "say": print_note, "params": parse_assignments(params, "--set")}
     options["test_from"] = parse_date(test_from, "--test-from")
     retrain_keys = [text if "=" in text else f"policy={text}" for text in retrain or ()]
-    options |= {"retrain": parse_assignments(retrain_keys, "--retrain"), "train_days": train_days}
+    options |= {
+        "retrain": parse_assignments(retrain_keys, "--retrain"),
+        "train_days": train_days,
+        "benchmark": benchmark,
+    }
     options["terms"] = parse_terms(cash, costs, slippage, more_terms)
     require_folder(out)
 

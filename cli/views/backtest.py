@@ -10,10 +10,12 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from paperdesk.evaluation.backtest import BacktestResult, describe_defects
+from paperdesk.evaluation.comparison import Comparison
 from paperdesk.evaluation.per_symbol import PerSymbolResult
 from paperdesk.learning.model import Model
 from paperdesk.market.checks.hindsight import Hindsight
 from paperdesk.reporting.charts import downsample_minmax
+from paperdesk.reporting.excess_text import YEAR_HEADINGS, year_figures
 
 from ..output import Curve, plain, plot, plot_width, pluralised, table
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:  # these load scipy and optuna, which would slow every `replay
     from paperdesk.evaluation.results import Evaluation
     from paperdesk.evaluation.tuning import Tuning
 
-_PLOT_HEIGHT = 16
+_PLOT_HEIGHT, _EXCESS_PLOT_HEIGHT = 16, 11
 _STYLES = {"skill": "bold green", "no evidence": "bold", "too little data": "bold yellow"}
 
 
@@ -31,7 +33,8 @@ def render_replay(result: BacktestResult | PerSymbolResult, out: Path | None) ->
         files = "each.csv"
     else:
         body = [_plot_returns(result), table([""], result.columns, result.figures())]
-        files = "equity.csv, fills.csv"
+        body += _against_benchmark(result.comparison) if result.chose_benchmark else []
+        files = "equity.csv, fills.csv, excess.csv"
     written = [f"Wrote {files} and report.html to {out}."] if out else []
     return Group(plain(result.title, "bold"), *body, Text(), *map(plain, result.remarks() + written))
 
@@ -47,6 +50,19 @@ def _plot_returns(backtest: BacktestResult) -> Text:
         curves.append(Curve(name, rows.tolist(), percent.tolist(), is_main=run is backtest.result))
     chart, legend = plot(curves, len(panel), lambda row: panel.label(row)[:10], _PLOT_HEIGHT)
     return chart + "\n  Return in %  " + legend + "\n"
+
+
+def _against_benchmark(comparison: Comparison) -> list[RenderableType]:
+    """Return the excess curve, and a table of the excess in each year."""
+    panel, growth = comparison.benchmark.panel, comparison.excess_curve.to_numpy()
+    if len(growth) < 2:
+        return []
+    points = downsample_minmax(growth, 4 * plot_width())
+    name = f"over {comparison.benchmark.name}"
+    curve = Curve(name, comparison.rows[points].tolist(), (100 * (growth[points] - 1)).tolist(), is_main=True)
+    chart, legend = plot([curve], len(panel), lambda row: panel.label(row)[:10], _EXCESS_PLOT_HEIGHT)
+    years = table(YEAR_HEADINGS[:1], YEAR_HEADINGS[1:], year_figures(comparison.excess))
+    return [Text(), chart + "\n  Excess in %  " + legend + "\n", years]
 
 
 def render_model(model: Model, out: Path, defects: tuple[str, ...], hindsight: Hindsight | None) -> RenderableType:
@@ -85,6 +101,8 @@ def render_evaluation(evaluation: "Evaluation", out: Path | None, more_remarks: 
         if len(evaluation.fold_results) > 1:
             headings, rows = evaluation.fold_figures()
             parts += [table(headings[:2], headings[2:], rows), Text()]
+        if evaluation.benchmark:
+            parts += [*_against_benchmark(evaluation.comparison)[1:], Text()]
         written = [f"Wrote report.html and returns.csv to {out}."] if out else []
         parts += [*map(plain, [*evaluation.remarks(), *more_remarks, *written]), Text()]
     return Group(*parts, plain(evaluation.sentence, _STYLES[evaluation.verdict]))

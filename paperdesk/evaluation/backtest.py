@@ -1,4 +1,4 @@
-"""A backtest: an agent's replay beside buy-and-hold, without costs and for each seed, and the costs it could bear."""
+"""A backtest: an agent's replay beside its benchmark, without costs and for each seed, and the costs it could bear."""
 
 import math
 from dataclasses import asdict, dataclass, field
@@ -21,10 +21,13 @@ from ..market.venues import currency_of
 from ..metrics.excess import Excess
 from ..metrics.performance import METRICS, Metric, Performance, describe_idle_holdings
 from ..replay import Replay, replay
+from ..reporting.excess_text import describe_attribution
 from .benchmarks import Benchmark, BenchmarkResult
+from .comparison import Comparison
 
 IN_SAMPLE = "In-sample: the model was trained on some of these dates, or on later ones."
 _PERFORMANCE_ROWS = ("total_return", "annual_return", "sharpe", "max_drawdown", "turnover", "fills")
+_INDEX_ROWS = ("equity", "total_return", "annual_return", "sharpe", "max_drawdown")  # an index makes no trades
 _OPTIONAL_COSTS = {"borrow": "Borrow", "interest": "Interest", "taxes": "Dividend tax"}  # shown only if charged
 
 _MAX_MULTIPLE = 1e9  # of the account's size, up to which its capacity is sought
@@ -37,7 +40,7 @@ class BacktestResult:
 
     agent: str
     result: Replay
-    benchmark: BenchmarkResult
+    comparison: Comparison  # with the benchmark
     cost_free: Replay | None  # only for a trained model whose own replay had costs
     seeds: dict[int, Performance]  # each of the model's seeds alone
     in_sample: bool
@@ -45,18 +48,22 @@ class BacktestResult:
     terms: Terms
     about_model: str
     findings: tuple[Finding, ...]
+    chose_benchmark: bool  # the user named it
     trials: int = 1  # of the same search, this one included
-    seed_excesses: dict[int, Excess] = field(default_factory=dict)  # each of `seeds` against the benchmark
     attribution: dict[str, float] = field(default_factory=dict)  # the return a year by source, not compounded
 
     @property
     def equity(self) -> pd.Series:
         return self.result.equity
 
-    @cached_property
+    @property
+    def benchmark(self) -> BenchmarkResult:
+        return self.comparison.benchmark
+
+    @property
     def excess(self) -> Excess:
-        """The comparison with the benchmark, which has `excess_return`, `tracking_error` and `information_ratio`."""
-        return self.benchmark.excess(self.result.curve)
+        """The result against the benchmark, which has `excess_return`, `tracking_error` and `information_ratio`."""
+        return self.comparison.excess
 
     @property
     def fills(self) -> pd.DataFrame:
@@ -128,11 +135,15 @@ class BacktestResult:
             values = [getattr(run.performance, key) for run in self._replays]
             if any(values) or key not in _OPTIONAL_COSTS:
                 rows.append([metric.label, *map(metric.format, values)])
+                if self.benchmark.kind != "hold" and key not in _INDEX_ROWS:
+                    rows[-1][-1] = "-"
         return rows
 
     def remarks(self) -> list[str]:
         remarks = [IN_SAMPLE] if self.in_sample else []
-        remarks += describe_hindsight(self.result.panel)
+        remarks += describe_hindsight(self.result.panel) + self.comparison.remarks()
+        if self.chose_benchmark:
+            remarks += describe_attribution(self.comparison.attribution)
         if self.about_model:
             remarks.append(self.about_model)
         if self.seeds:
@@ -174,17 +185,16 @@ class BacktestResult:
             "last": panel.label(-1),
             "currency": self.result.currency,
             **asdict(self.result.performance),
-            **self.excess.figures(),
+            **self.comparison.summary(),
             "positions": self.result.positions,
             "refusals": self.refusals,
-            "benchmark": {"name": self.benchmark.name, **asdict(self.benchmark.performance)},
             "without_costs": self.cost_free and asdict(self.cost_free.performance),
             "break_even_bps": self.break_even_bps,
             "break_even_borrow_fee": self.break_even_borrow_fee,
             "capacity": self.capacity,
             "idle_holdings": self.result.idle_holdings,
             "written_off": self.result.written_off,
-            "seeds": {seed: asdict(own) | self.seed_excesses[seed].figures() for seed, own in self.seeds.items()},
+            "seeds": {seed: asdict(own) | self.comparison.seeds[seed].figures() for seed, own in self.seeds.items()},
             "findings": {finding.title: finding.figures for finding in self.findings if finding.figures},
             "in_sample": self.in_sample,
             "hindsight": bool(panel.hindsight_from()),
@@ -287,10 +297,20 @@ def run_backtest(
             alone = run(member, terms, f"seed {seed} alone")
             seeds[seed], seed_excesses[seed] = alone.performance, compared.excess(alone.curve)
     in_sample = is_in_sample(agent, result.panel)
+    comparison = Comparison(compared, result.curve, seed_excesses)
     return BacktestResult(
-        name, result, compared, cost_free, seeds, in_sample, panel.defects, terms, about, findings,
-        seed_excesses=seed_excesses,
-    )  # fmt: skip
+        name,
+        result,
+        comparison,
+        cost_free,
+        seeds,
+        in_sample,
+        panel.defects,
+        terms,
+        about,
+        findings,
+        bool(benchmark.choice),
+    )
 
 
 def is_in_sample(agent: Agent, replayed: Panel) -> bool:

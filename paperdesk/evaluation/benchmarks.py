@@ -28,6 +28,7 @@ from ..market.times import DAY, day_date, utc_datetime
 from ..market.venues import VENUES, currency_of
 from ..metrics.equal_weights import EqualWeights
 from ..metrics.excess import Excess
+from ..metrics.excess_attribution import cost_shares
 from ..metrics.performance import Performance
 from ..metrics.returns import drawdowns
 from ..replay import replay
@@ -48,6 +49,7 @@ class BenchmarkResult:
     performance: Performance
     includes_dividends: bool | None = True  # None if that is unknown
     with_dividends: "BenchmarkResult | None" = None  # the total-return version of a price index
+    cost_shares: np.ndarray | float = 0.0  # what it paid on each bar, over its equity before
 
     @property
     def equity(self) -> pd.Series:
@@ -89,11 +91,15 @@ class BuyAndHold:
         first, last = map(utc_datetime, span.clock["time"][[0, -1]])
         held = replay(make_benchmark(), held_panel, terms.for_benchmark(panel), first, last)
         scale = _opening_cash(panel, terms) / held.initial_cash
-        curve = pd.Series(held.curve * scale, held.panel.clock["time"]).reindex(span.clock["time"]).to_numpy()
+        by_bar = pd.DataFrame({"curve": held.curve * scale, "costs": cost_shares(held)}, held.panel.clock["time"])
+        curve, costs = by_bar.reindex(span.clock["time"]).to_numpy().T
         name = f"hold {held_panel.symbols[0]}" if len(held_panel.symbols) == 1 else "buy and hold"
         # Another symbol that shows no action may be a price index, or have adjusted prices.
         is_known = not self.symbol_panel or self.choice in panel.columns or np.ptp(held_panel.bars["factor"]) > 0
-        return BenchmarkResult(name, "hold", span, curve, held.performance.scaled(scale), True if is_known else None)
+        performance = held.performance.scaled(scale)
+        return BenchmarkResult(
+            name, "hold", span, curve, performance, True if is_known else None, cost_shares=np.nan_to_num(costs)
+        )
 
 
 class EqualWeightIndex:
@@ -108,7 +114,7 @@ class EqualWeightIndex:
                 f"The benchmark {EQUAL!r} has no members: no symbol that trades on these dates has been listed for a "
                 "year and is not ST. Choose later dates, or another benchmark."
             )
-        return _index_result("equal weights", EQUAL, panel[rows.start : rows.stop], levels, terms)
+        return index_result("equal weights", EQUAL, panel[rows.start : rows.stop], levels, terms)
 
 
 @dataclass(frozen=True)
@@ -120,7 +126,7 @@ class SeriesIndex:
 
     def measure(self, panel: Panel, rows: range, terms: Terms) -> BenchmarkResult:
         span, names = panel[rows.start : rows.stop], set(self.table["series"])
-        result = _index_result(self.choice, "series", span, self._levels(span), terms)
+        result = index_result(self.choice, "series", span, self._levels(span), terms)
         result = replace(result, includes_dividends=includes_dividends(self.choice, names))
         try:
             other = total_return_series(self.choice, names)
@@ -213,7 +219,7 @@ def _opening_cash(panel: Panel, terms: Terms) -> float:
     return terms.opening_cash(currency_of(panel.market, panel.symbols))
 
 
-def _index_result(name: str, kind: str, span: Panel, levels: np.ndarray, terms: Terms) -> BenchmarkResult:
+def index_result(name: str, kind: str, span: Panel, levels: np.ndarray, terms: Terms) -> BenchmarkResult:
     """Return the result of holding an index, which has these levels at the span's closes, without any cost."""
     cash, known = _opening_cash(span, terms), levels[levels >= 0]
     curve = levels / known[0] * cash

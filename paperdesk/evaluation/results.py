@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
+from ..broker.terms import Terms
 from ..learning.training import TooLittleData
 from ..market.checks.hindsight import Hindsight
 from ..market.panel import Panel
@@ -22,6 +23,8 @@ from ..metrics.significance import sharpe_interval
 from ..metrics.smoothness import Smoothness, describe_smoothness, too_smooth
 from .agent_spec import AgentSpec
 from .backtest import describe_defects, describe_seeds, describe_symbols
+from .benchmarks import BenchmarkResult, index_result
+from .comparison import Comparison
 from .edge_tests import LEVEL, SignificanceTests
 from .fold_models import RetrainingLog
 from .folds import DELAYED, MARKET, WRITTEN_OFF, Fold, FoldResult, TooFewSessions
@@ -47,6 +50,7 @@ class Evaluation:
     shortfall: str = ""  # why there is no verdict, or why early folds were left out
     missing_sessions: int | None = None  # by which the span is too short to be tested
     retraining: RetrainingLog | None = None
+    benchmark: BenchmarkResult | None = field(default=None, repr=False)  # over the tested folds, if the user chose one
 
     @classmethod
     def without_verdict(cls, spec: AgentSpec, panel: Panel, costs: str, cause: TooLittleData) -> Self:
@@ -89,6 +93,20 @@ class Evaluation:
     def attribution(self) -> dict[str, float]:
         """The agent's return a year, not compounded, by source. The styles and "other" add up to the edge."""
         return yearly_attribution(self._edge, self.factors, self._days_a_year) if self.factors else {}
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        """The tested folds against the chosen benchmark, or else against buy-and-hold. The verdict does not use it."""
+        folds, span = self._all_folds, self.panel[next(iter(self.fold_results)).opens :]
+
+        def curve_of(run: RunSummary) -> np.ndarray:
+            growth = (run.returns.series + 1).cumprod()
+            times = span.clock["time"][1:].astype("datetime64[s]")
+            return np.append(1.0, growth.reindex(times, method="ffill").fillna(1.0))
+
+        benchmark = self.benchmark or index_result(MARKET, "hold", span, curve_of(folds.baselines[MARKET]), Terms())
+        seeds = {seed: benchmark.excess(curve_of(run)) for seed, run in folds.seeds.items()}
+        return Comparison(benchmark, curve_of(folds.own), seeds)
 
     @property
     def hindsight(self) -> Hindsight | None:
@@ -202,6 +220,7 @@ class Evaluation:
         ]
         if sources:
             remarks.append(f"The return a year, by source: {', '.join(sources)}.")
+        remarks += self.comparison.remarks()
         if self.hindsight:
             remarks.insert(0, self.hindsight.warning)
         if len(self.seeds):
@@ -220,6 +239,7 @@ class Evaluation:
         if not self.fold_results:
             return summary
         rows, tests = self.table.to_dict("index"), asdict(self.tests)
+        seeds: dict[Any, Any] = self.seeds.to_dict("index")
         stressed_p_values = tests.pop("stressed_p_values")
         if self.smoothness:
             tests |= dict.fromkeys(_P_VALUES)
@@ -236,7 +256,8 @@ class Evaluation:
             "counted_trials": [rival.trial.summary() | {"reason": rival.reason} for rival in self.rivals],
             "stressed": {name: rows[name] | {"p_value": p_value} for name, p_value in stressed_p_values.items()},
             "baselines": {name: rows[name] for name in self._all_folds.baselines},
-            "seeds": self.seeds.to_dict("index"),
+            **self.comparison.summary(with_performance=bool(self.benchmark)),  # buy-and-hold's is among the baselines
+            "seeds": {seed: row | self.comparison.seeds[seed].figures() for seed, row in seeds.items()},
             "folds": self.folds.to_dict("records"),
             "retraining": self.retraining and self.retraining.summary(),
             "hindsight": bool(self.hindsight),

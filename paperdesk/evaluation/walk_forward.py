@@ -15,6 +15,7 @@ from ..learning.training import TooLittleData
 from ..market.panel import Panel
 from ..metrics.factor_returns import factor_returns
 from .agent_spec import AgentSpec
+from .benchmarks import Benchmark
 from .executors import TRAINING_PROGRESS, CachingExecutor, ProgressTracker, Result
 from .fold_models import ModelChooser, RoundStart, rounds_before_folds, rounds_on_schedule
 from .folds import (
@@ -38,7 +39,7 @@ _TESTED_SHARE = 0.5  # of the sessions
 _MAX_FOLDS = 5
 
 
-def evaluate(spec: AgentSpec, panel: Panel, options: EvalOptions) -> Evaluation:
+def evaluate(spec: AgentSpec, panel: Panel, options: EvalOptions, benchmark: Benchmark | None = None) -> Evaluation:
     spec.require_judgeable(panel)
     _require_consistent(spec, options)
     rows = panel.rows(options.first, options.last)
@@ -48,11 +49,15 @@ def evaluate(spec: AgentSpec, panel: Panel, options: EvalOptions) -> Evaluation:
         rounds = _plan_rounds(panel, folds, options) if spec.learns else []
     except TooLittleData as error:
         return Evaluation.without_verdict(spec, panel, options.terms.costs, error)
+    compared = None
+    if benchmark and benchmark.choice:  # before the trainings, since it may be refused
+        compared = benchmark.measure(panel, range(folds[0].opens, len(panel)), options.terms)
     span = f"from {panel.label(folds[0].test[0])[:10]} to {panel.label(-1)[:10]}"
     template = FoldJob(spec, folds[0], options.terms, options.seeds, options.device)
     if not spec.learns:
         options.say(f"Testing {span}. {spec.name} learns nothing, so this takes as long as a few replays.")
-        return evaluate_folds([replace(template, fold=fold) for fold in folds], panel, options)
+        evaluation = evaluate_folds([replace(template, fold=fold) for fold in folds], panel, options)
+        return replace(evaluation, benchmark=compared)
 
     with _JobRunner(spec, panel, options, len(rounds)) as runner:
         chooser = ModelChooser(spec, panel, rows.start, options, partial(runner.train, template))
@@ -62,7 +67,10 @@ def evaluate(spec: AgentSpec, panel: Panel, options: EvalOptions) -> Evaluation:
         options.say(f"Testing {span} in {count}, training {seeds} for each.{policy}")
         jobs = [replace(template, fold=fold, model=model) for fold, model in chooser.choose(rounds).items()]
         results = runner.run(jobs, 1 - TRAINING_PROGRESS)
-    return replace(runner.conclude(results, chooser.shortfall), retraining=chooser.log)
+    evaluation = runner.conclude(results, chooser.shortfall)
+    if benchmark and compared and (first := next(iter(evaluation.fold_results), folds[0])).opens != folds[0].opens:
+        compared = benchmark.measure(panel, range(first.opens, len(panel)), options.terms)
+    return replace(evaluation, retraining=chooser.log, benchmark=compared)
 
 
 def plan_folds(spec: AgentSpec, panel: Panel, rows: range, options: EvalOptions, max_folds: int) -> list[Fold]:

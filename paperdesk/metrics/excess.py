@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from ..market.times import day_date
 
@@ -45,6 +45,11 @@ class Excess:
     def sessions(self) -> int:
         """The number of sessions from the first close that is compared to the last."""
         return self.closes[-1].session - self.closes[0].session if self.closes else 0
+
+    @property
+    def missing_sessions(self) -> int:
+        """The number of those sessions for which the benchmark has no value."""
+        return self.sessions - len(self.differences)
 
     @cached_property
     def differences(self) -> list[float]:
@@ -97,7 +102,7 @@ class Excess:
             years[year] = Excess([starts[0], *ends], self.days_a_year)
         return years
 
-    def summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, Any]:
         """Return the dates that are compared, both total returns, the excess's drawdown and the three figures."""
         if not self.sessions:
             return {"sessions": 0}
@@ -107,6 +112,7 @@ class Excess:
             "first": day_date(first.day).isoformat(),
             "last": day_date(last.day).isoformat(),
             "sessions": self.sessions,
+            "missing_sessions": self.missing_sessions,
             "total_return": own,
             "benchmark_return": benchmark,
             "difference": own - benchmark,

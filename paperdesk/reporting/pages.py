@@ -9,7 +9,8 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from ..evaluation.backtest import BacktestResult
+from ..evaluation.backtest import BacktestResult, describe_hindsight
+from ..evaluation.comparison import Comparison
 from ..evaluation.folds import MARKET
 from ..evaluation.per_symbol import PerSymbolResult
 from ..learning.model import Manifest
@@ -19,7 +20,7 @@ from ..metrics.account_history import AccountHistory
 from ..metrics.returns import monthly_returns
 from .charts import BENCHMARK_COLOUR, LEGEND, MAX_POINTS, OWN_COLOUR, downsample_minmax, equity_chart, monthly_table
 from .html import chart_html, heading, paragraphs, table_html, text_table_html, write_page, write_symbols_csv
-from .sections import account_sections, attribution_section
+from .sections import account_sections, attribution_section, excess_section
 
 if TYPE_CHECKING:
     from ..evaluation.results import Evaluation
@@ -36,11 +37,14 @@ def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
     fills = _with_time_labels(result.fills, result.panel.interval)
     _with_time_labels(result.equity.reset_index(), result.panel.interval).to_csv(folder / "equity.csv", index=False)
     write_symbols_csv(fills, folder / "fills.csv")
+    excess = _excess_table(backtest.comparison)
+    _with_time_labels(excess, result.panel.interval).to_csv(folder / "excess.csv", index=False)
     curves = {backtest.agent: result.equity, backtest.benchmark.name: backtest.benchmark.equity}
     parts = [
         text_table_html(["", *backtest.columns], backtest.figures()),
         paragraphs(backtest.remarks()),
         chart_html(equity_chart(curves, result.currency)),
+        _excess_section(backtest.comparison),
         attribution_section(backtest.attribution),
         *account_sections(AccountHistory.of(result)),
     ]
@@ -50,6 +54,17 @@ def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
     parts.append(heading(f"The last {_MAX_FILLS} of {len(fills):,} fills" if len(fills) > _MAX_FILLS else "Fills"))
     parts.append(table_html(fills.tail(_MAX_FILLS)) if len(fills) else paragraphs(["None."]))
     write_page(folder / "report.html", backtest.title, *parts)
+
+
+def _excess_table(comparison: Comparison) -> pd.DataFrame:
+    closes, growth = comparison.excess.closes, comparison.excess_curve
+    values = {"equity": [close.equity for close in closes], "benchmark": [close.level for close in closes]}
+    return pd.DataFrame({"time": growth.index, **values, "excess": growth.to_numpy() - 1})
+
+
+def _excess_section(comparison: Comparison) -> str:
+    remarks = describe_hindsight(comparison.benchmark.panel) + comparison.remarks()
+    return excess_section(comparison.excess, remarks, comparison.attribution)
 
 
 def write_per_symbol_report(result: PerSymbolResult, folder: Path) -> None:
@@ -121,6 +136,7 @@ def write_evaluation_report(
             text_table_html(["", *(metric.label for metric in TABLE_METRICS.values())], evaluation.figures()),
             paragraphs(evaluation.remarks() + (remarks or [])),
             chart_html(chart),
+            _excess_section(evaluation.comparison),
             attribution_section(evaluation.attribution),
             heading("Folds"),
             text_table_html(*evaluation.fold_figures()),

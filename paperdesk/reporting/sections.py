@@ -6,11 +6,14 @@ from html import escape
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from plotly.subplots import make_subplots
 
 from ..metrics.account_history import AccountHistory, locate_entries, most_traded
+from ..metrics.excess import Excess
 from ..metrics.factor_returns import STYLES
 from ..metrics.returns import monthly_returns
 from .charts import BENCHMARK_COLOUR, LEGEND, LOSS_COLOUR, OWN_COLOUR, line, monthly_table
+from .excess_text import YEAR_HEADINGS, year_figures
 from .html import chart_html, heading, paragraphs, text_table_html
 
 _PROFIT_LABELS = {
@@ -19,6 +22,10 @@ _PROFIT_LABELS = {
     "taxes": "Dividend tax",
     "total": "Profit",
 }
+_ABOUT_EXCESS_SOURCES = (
+    "Yearly sums, not compounded. Costs and cash are measured. Beta, styles and industries come from one regression "
+    "over these dates, and selection is the rest."
+)
 
 
 def account_sections(history: AccountHistory, max_points: int = 2_000, level: int = 2) -> list[str]:
@@ -44,6 +51,35 @@ def attribution_section(attribution: Mapping[str, float], level: int = 2) -> str
     remark = "Yearly sums, not compounded. The short rate is on the capital invested; each hedge uses only the past."
     table = text_table_html(["", "A year"], [(label, f"{gain:+,.2%}") for label, gain in rows])
     return heading("The return by source", level) + table + paragraphs([remark])
+
+
+def excess_section(
+    excess: Excess, remarks: list[str], attribution: Mapping[str, float], max_points: int = 2_000, level: int = 2
+) -> str:
+    """Return an HTML section on the excess over the benchmark: its curve and drawdown, its years and its sources."""
+    html = heading("Against the benchmark", level) + paragraphs(remarks)
+    if not excess.sessions:
+        return html
+    html += chart_html(excess_chart(excess, max_points)) + text_table_html(YEAR_HEADINGS, year_figures(excess))
+    html += paragraphs(["The curve is the account's growth over the benchmark's, and the drawdowns are that curve's."])
+    if attribution:
+        rows = [(source.capitalize(), gain) for source, gain in attribution.items() if gain or source == "selection"]
+        rows.append(("Excess return", sum(attribution.values())))
+        html += heading("The excess by source", level + 1)
+        html += text_table_html(["", "A year"], [(label, f"{gain:+,.2%}") for label, gain in rows])
+        html += paragraphs([_ABOUT_EXCESS_SOURCES])
+    return html
+
+
+def excess_chart(excess: Excess, max_points: int) -> go.Figure:
+    """Plot the account's growth over its benchmark's, above the drawdown of that curve."""
+    growth = pd.Series(excess.curve, np.array([close.day for close in excess.closes], "datetime64[D]"))
+    chart = make_subplots(2, 1, shared_xaxes=True, row_heights=[0.68, 0.32], vertical_spacing=0.06)
+    chart.add_trace(line(growth - 1, "excess", OWN_COLOUR, max_points), 1, 1)
+    chart.add_trace(line(growth / growth.cummax() - 1, "drawdown", LOSS_COLOUR, max_points), 2, 1)
+    chart.update_yaxes(tickformat=".1~%", hoverformat=".2%")
+    chart.update_yaxes(title="Excess", row=1).update_yaxes(title="Drawdown", row=2)
+    return chart.update_layout(height=420, showlegend=False, hovermode="x")
 
 
 def exposure_chart(exposure: pd.DataFrame, max_points: int) -> go.Figure:

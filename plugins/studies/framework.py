@@ -279,7 +279,7 @@ class StudyContext:
             evaluation = api.evaluate(
                 self.agent, self.history, self.split.first, self.split.last, params={**effort, **self.params},
                 test_from=self.split.test_from, folds=self.folds or self.sized(2, None), seeds=seeds,
-                progress=self.progress,
+                benchmark=self.benchmark, progress=self.progress,
             )  # fmt: skip
             rows = evaluation.table.reset_index(names="run").to_dict("records") or [{}]
             rows[0].update(
