@@ -14,8 +14,8 @@ from paperdesk.evaluation.comparison import Comparison
 from paperdesk.evaluation.per_symbol import PerSymbolResult
 from paperdesk.learning.model import Model
 from paperdesk.market.checks.hindsight import Hindsight
+from paperdesk.metrics.excess_text import YEAR_HEADINGS, year_figures
 from paperdesk.reporting.charts import downsample_minmax
-from paperdesk.reporting.excess_text import YEAR_HEADINGS, year_figures
 
 from ..output import Curve, plain, plot, plot_width, pluralised, table
 

@@ -19,9 +19,9 @@ from ..market.panel import Panel
 from ..market.times import day_date
 from ..market.venues import currency_of
 from ..metrics.excess import Excess
+from ..metrics.excess_text import describe_attribution
 from ..metrics.performance import METRICS, Metric, Performance, describe_idle_holdings
 from ..replay import Replay, replay
-from ..reporting.excess_text import describe_attribution
 from .benchmarks import Benchmark, BenchmarkResult
 from .comparison import Comparison
 

@@ -11,9 +11,9 @@ import pandas as pd
 from ..market.times import DAY
 from ..metrics.excess import Excess
 from ..metrics.excess_attribution import cost_shares, excess_attribution
+from ..metrics.excess_text import describe_dividends, describe_excess
 from ..metrics.factor_returns import FactorReturns
 from ..replay import Replay
-from ..reporting.excess_text import describe_dividends, describe_excess
 from .benchmarks import BenchmarkResult, session_ends
 
 _MAX_IMPLIED_DIVIDEND = 0.09  # a larger step in an adjustment factor is taken for bonus shares or a split

@@ -10,10 +10,10 @@ from plotly.subplots import make_subplots
 
 from ..metrics.account_history import AccountHistory, locate_entries, most_traded
 from ..metrics.excess import Excess
+from ..metrics.excess_text import YEAR_HEADINGS, year_figures
 from ..metrics.factor_returns import STYLES
 from ..metrics.returns import monthly_returns
 from .charts import BENCHMARK_COLOUR, LEGEND, LOSS_COLOUR, OWN_COLOUR, line, monthly_table
-from .excess_text import YEAR_HEADINGS, year_figures
 from .html import chart_html, heading, paragraphs, text_table_html
 
 _PROFIT_LABELS = {
@@ -60,8 +60,9 @@ def excess_section(
     html = heading("Against the benchmark", level) + paragraphs(remarks)
     if not excess.sessions:
         return html
-    html += chart_html(excess_chart(excess, max_points)) + text_table_html(YEAR_HEADINGS, year_figures(excess))
+    html += chart_html(excess_chart(excess, max_points))
     html += paragraphs(["The curve is the account's growth over the benchmark's, and the drawdowns are that curve's."])
+    html += text_table_html(YEAR_HEADINGS, year_figures(excess))
     if attribution:
         rows = [(source.capitalize(), gain) for source, gain in attribution.items() if gain or source == "selection"]
         rows.append(("Excess return", sum(attribution.values())))

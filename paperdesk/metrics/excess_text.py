@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..metrics.excess import Excess
-from ..metrics.performance import METRICS
+from .excess import Excess
+from .performance import METRICS
 
 YEAR_HEADINGS = ["Year", "Return", "Benchmark", "Difference", "Tracking error", "Inf. ratio", "Drawdown"]
 _YEAR_METRICS = {
