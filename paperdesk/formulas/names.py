@@ -44,6 +44,17 @@ _OPERATOR_HINTS = {
     **dict.fromkeys(["p", "pref"], "Read fundamentals by their names in the table `fields`, like $roe."),
 }
 
+_EXAMPLES = {  # of the operators whose arguments are not just any values
+    "sma": "SMA(close, 13, 2)",
+    "count": "COUNT(close > open, 20)",
+    "sumif": "SUMIF(volume, 20, close > open)",
+    **dict.fromkeys(["if", "if_else"], "If(close > open, volume, 0)"),
+    "sequence": "REGBETA(close, SEQUENCE(20))",
+    "filter": "REGBETA(FILTER(low, close > open), FILTER(high, close > open), 20)",
+    "changeinstrument": "ChangeInstrument('CSI300', $close)",
+    "mask": "Mask($close, 'CSI300')",
+}
+
 
 class Names:
     """The names that a formula may read. With `fields` of None, any unknown name is taken for a column."""
@@ -134,9 +145,10 @@ def describe_unknown_operator(typed: str) -> str:
 def usage(spelling: str) -> str:
     """Return an example of a call to the operator with this name in lower case."""
     operator = SPELLINGS[spelling]
+    if spelling in _EXAMPLES:
+        return _EXAMPLES[spelling]
     operands = iter(["close", "volume", "open"])
-    number = "2" if operator.name == "SMA" else "0.8"
-    examples = [{"d": "20", "n": number}.get(kind) or next(operands) for kind in operator.forms[0].kinds]
+    examples = [{"d": "20", "n": "0.8"}.get(kind) or next(operands) for kind in operator.forms[0].kinds]
     return f"{operator.name}({', '.join(examples)})"
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from paperdesk import InputError
 from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
-from paperdesk.formulas.language import PAPER_OPERATORS, from_tokens
+from paperdesk.formulas.language import OPERATORS, PAPER_OPERATORS, Formula, from_tokens
 from paperdesk.formulas.parser import parse
 
 
@@ -61,6 +61,25 @@ def test_the_masks_are_the_sources():
         ("close + Std", 8, "is an operator"),
         ("close.real", 0, "no feature"),
         ("__import__(os)", 0, "no operator"),
+        ("Ref($close, -1)", 12, "future. Did you mean 1?"),
+        ("delay(close, -1.5)", 13, "future"),
+        ("Max(close, -5)", 0, "future"),
+        ("Max($close, 0)", 12, "all the bars so far"),
+        ("SMA(close, 5)", 0, "Mean(x, d), the simple average (worldquant), or SMA(x, d, 1)"),
+        ("SMA(close, 5, 6)", 14, "at most 1"),
+        ("SMA(close, 300, 1)", 16, "more than 5,000 bars"),
+        ("Quantile(close, 5, 80)", 19, "from 0 to 1"),
+        ("Quantile(close, 5, low)", 19, "plain number"),
+        ("low < close < high", 12, "chained"),
+        ("low > 1 ? 2", 8, "no : after it"),
+        ("2 close", 2, "missing before 'close'"),
+        ("close + 1 / 0", 10, "not a finite number"),
+        ("close)", 5, "no meaning"),
+        ("1 + SEQUENCE", 4, "REGBETA"),
+        ("Mean(FILTER(low, low > 1), 5)", 5, "both sides of REGBETA"),
+        ("REGBETA(FILTER(low,cap), FILTER(high,low), 9)", 25, "same condition"),
+        ("indneutralize(close, volume)", 21, "IndClass.industry"),
+        ("low * SELF", 6, "where the data begins"),
         ("", 0, "Write a formula like"),
     ],
 )
@@ -71,9 +90,43 @@ def test_a_fault_gets_a_caret_and_a_fix(text, place, words):
     assert refusal.value.__notes__ == [f"  {text}", f"  {' ' * place}^"]
 
 
+def test_the_caret_counts_wide_characters_twice_and_control_characters_are_not_echoed():
+    with pytest.raises(InputError, match="at character 7") as refusal:
+        parse("市盈率 + \x1b[2J", ["市盈率"])
+    assert refusal.value.__notes__ == ["  市盈率 +  [2J", f"  {' ' * 9}^"]
+
+
 @pytest.mark.parametrize(
-    "text", ["close+" * 10**6, "Abs(" * 60 + "close" + ")" * 60, "(" * 900 + "close" + ")" * 900, "-" * 1_900 + "low"]
+    "text",
+    [
+        "close+" * 10**6,
+        "low+" * 2_000 + "low",
+        "Abs(" * 60 + "close" + ")" * 60,
+        "Abs(" * 900 + "close" + ")" * 900,
+        "(" * 900 + "close" + ")" * 900,
+        "-" * 1_900 + "low",
+        "low^" * 1_900 + "low",
+        "low?1:" * 1_500 + "low",
+        "ts_zscore(" * 15 + "low" + ", 2)" * 15,  # written out, each level triples it
+        "Mask(" + "Corr(" * 40 + "$close" + ", $close, 2)" * 40 + ", 'close')",
+    ],
+    ids=lambda text: text[:12],
 )
 def test_absurd_length_and_depth_are_refused(text):
     with pytest.raises(InputError, match=r"limit|nested"):
         parse(text)
+
+
+def test_every_operator_round_trips_as_text_and_as_tokens():
+    operands = tuple(map(Formula, ["close", "amount", "roe"]))
+    for name, shape in OPERATORS.items():
+        formula = Formula(name, operands[: shape.operands], 7 * shape.windowed, 0.5 * shape.has_parameter)
+        assert parse(str(formula), ["roe"]) == formula == from_tokens(formula.tokens)
+    assert parse("Quantile(low, 5, 0)").tokens == ["low", 0.0, 5, "Quantile"]
+
+
+@pytest.mark.parametrize(("n", "m"), [(13, 2), (3, 1), (61, 2), (5, 5)])
+def test_a_recursive_average_looks_back_until_its_weights_are_negligible(n, m):
+    bars = parse(f"SMA(close, {n}, {m})").lookback
+    assert (1 - m / n) ** (bars + 1) < 1e-9 < (1 - m / n) ** max(bars - 1, 0)
+    assert parse(f"Rank(SMA(Ref(close, 4), {n}, {m}))").lookback == bars + 4
