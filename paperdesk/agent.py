@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .learning.model import Model
     from .learning.training import Training
     from .market.panel import Panel
+    from .market.scores import ScoreFile
     from .market.venues import Market
     from .market.view import MarketView
     from .replay import Replay
@@ -63,6 +64,11 @@ class Agent:
             An override writes the old value for a key that earlier models lack, or renames a key.
             """
             return stored
+
+        @classmethod
+        def for_check(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+            """Return the values that `check` uses: the user's, to which an override adds any that have no default."""
+            return given
 
         @model_validator(mode="before")
         @classmethod
@@ -104,8 +110,16 @@ class Agent:
 
     @property
     def optional_fields(self) -> tuple[str, ...]:
-        """The names of extra data columns that the agent reads if the data has them, and can do without."""
+        """The names of extra data columns that the agent reads if the data has them, and can do without.
+
+        A name that is no column but one of the data's series is loaded as that series.
+        """
         return ()
+
+    @property
+    def score_file(self) -> ScoreFile | None:
+        """A file of dated scores that the agent reads with `market.field(SCORE_FIELD)`, or None."""
+        return None
 
     @classmethod
     def reads_future(cls, params: Any) -> bool:
@@ -132,6 +146,12 @@ class Agent:
         """Raise InputError if the agent cannot work with bars at these times, which are in seconds since 1970.
 
         This is called after `prepare`, but only where all the bars exist already, as in a replay.
+        """
+
+    def check_data(self, panel: Panel) -> None:
+        """Raise InputError if the agent cannot work with the columns, series or industries that this panel has.
+
+        A replay calls this after `prepare`, and so does the daemon at its start if the account's feed is local.
         """
 
     def features(self, panel: Panel) -> Mapping[str, np.ndarray]:

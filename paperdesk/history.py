@@ -73,7 +73,11 @@ class History:
             release_memory()
             self._panels[key] = panel = replace(panel, hindsight=None) if self.vouched else panel
             # The two share their bars, which would otherwise be held twice.
-            self._panels[*needs, ()] = replace(panel, fields={name: panel.fields[name] for name in fields})
+            self._panels[*needs, ()] = replace(
+                panel,
+                series={name: panel.series[name] for name in series},
+                fields={name: panel.fields[name] for name in fields},
+            )
         return self._panels[key]
 
     @property

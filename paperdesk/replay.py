@@ -110,6 +110,7 @@ def replay(
         raise InputError(f"{type(agent).__name__} reads fields that the panel lacks. Load it with fields={missing}.")
     panel = panel.read_only()
     agent.prepare(panel.market, panel.interval, panel.symbols)
+    agent.check_data(panel)
     agent.check_times(panel.clock["time"], panel.interval)
     trader = Trader.starting_at(agent, panel, rows, terms or Terms())
     panel = trader.broker.panel

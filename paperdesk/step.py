@@ -12,6 +12,7 @@ from .broker.terms import Terms
 from .decisions import Decision
 from .hooks import checked_features, checked_requests, not_a_decision
 from .market.panel import Panel
+from .market.scores import with_scores
 from .market.view import Cursor, MarketView
 
 
@@ -45,6 +46,7 @@ class Trader:
         """
         warm_up = min(rows.start, bars_kept(agent))
         span = panel[rows.start - warm_up : rows.stop]
+        span = with_scores(span, agent.score_file, range(warm_up, len(span)))
         trader = cls(agent, span, terms)
         trader.move_to(span, warm_up)
         trader.compute_features()

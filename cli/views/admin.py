@@ -53,6 +53,8 @@ def render_verification(report: dict[str, Any]) -> RenderableType:
     if hashes := [plain(f"{result['hash']}  {name}") for name, result in results.items() if result["hash"]]:
         parts += [Text(), Text("The hash of each account's newest step:"), *hashes]
     for name, result in results.items():
+        if result["scores"]:
+            parts += [Text(), plain(f"{name}: {result['scores']}", "yellow")]
         if result["edited"]:
             parts += [Text(), _edit(name, result["edited"])]
         if result["difference"] and result["difference"]["what"] != "hash":

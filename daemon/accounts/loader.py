@@ -19,6 +19,7 @@ from ..context import DaemonContext
 from ..data.panel_cache import PanelCache
 from ..runtime.guard import load_call, step_call
 from ..settings import AccountSettings
+from .scores import ScoreFollower
 from .spec import AccountSpec
 from .training import FirstTraining
 
@@ -34,6 +35,7 @@ class LoadedAgent:
     cache: PanelCache
     symbols: tuple[str, ...]  # those for which the agent was prepared
     ask: Callable[[int, Callable[[], Any]], Any]  # runs the step of the bar with this label under the guard
+    scores: ScoreFollower | None = None  # if the agent reads a file of scores
 
 
 class AgentLoader:
@@ -82,7 +84,11 @@ class AgentLoader:
             self._failed_version_id = version.id
             guarded(partial(_try_attributes, agent))
             self._failed_version_id = None
-        return LoadedAgent(spec, agent, cache, symbols, self._asker(account, agent))
+        scores = None
+        if score_file := guarded(lambda: agent.score_file):
+            scores = ScoreFollower(score_file, cache.want)
+            scores.refresh(cache.panel)
+        return LoadedAgent(spec, agent, cache, symbols, self._asker(account, agent), scores)
 
     def _asker(self, account: Account, agent: Agent) -> Callable[[int, Callable[[], Any]], Any]:
         guard, call = self._context.guard, step_call(account.name, self._configured)

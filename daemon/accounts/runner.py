@@ -25,6 +25,7 @@ from ..data.revisions import OVERLAP_BARS, Revisions, find_revisions, has_new_hi
 from ..runtime.guard import AgentFault
 from ..settings import AccountSettings
 from .loader import AgentLoader, LoadedAgent
+from .scores import ScoreFollower
 from .session import RecordedSession
 from .warm_up import record_large_warm_up
 
@@ -153,6 +154,8 @@ class AccountRunner:
 
         if len(self._versions) > 1:
             stop = min(stop, cache.closing_after(self._versions[1].since))
+        if loaded.scores and first < stop:
+            stop = self._stop_for_scores(loaded.scores, cache, range(first, stop), now)
         if first >= stop and not starts_early:
             self._switch_to_next_version()
         elif self._session is None:
@@ -164,6 +167,24 @@ class AccountRunner:
             self._take_steps(self._session, loaded, range(first, min(stop, first + count)), commands)
             self._has_had_turn = True
         return None
+
+    def _stop_for_scores(self, scores: ScoreFollower, cache: PanelCache, rows: range, now: float) -> int:
+        """Take up the file's newest scores, and return where the `rows` end whose steps need not wait for more.
+
+        Scores are made after the close, so a live step waits for them while no order could fill anyway.
+        """
+        label, deadline = cache.panel.clock["time"].item(rows[-1]), 0.0
+        if self._context.is_live and not (self.account.paused or self.account.fault):
+            deadline = scores.deadline(cache.closes.item(rows[-1]), cache.calendar)
+        waits = now < deadline and scores.is_being_written(now)
+        if not waits or len(rows) > 1:
+            scores.refresh(cache.panel)
+            waits = waits or (now < deadline and scores.awaits(label))
+        if waits and len(rows) == 1:
+            raise Pending(scores.describe_wait(label, deadline))
+        for warning in scores.new_warnings(self._ledger, self._id, cache.panel, self._versions[0].since):
+            self._context.notice(self.name, "warning", warning, alert=True)
+        return rows.stop - waits
 
     def _start_session(self, loaded: LoadedAgent, now: float) -> None:
         """Start a session from the ledger, or use up the turn on a slice of a large warm-up."""

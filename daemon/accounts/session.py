@@ -238,7 +238,7 @@ class RecordedSession(TradingSession):
         pool: WindowPool,
     ) -> None:
         self._ledger, self._account_id = ledger, account_id
-        self._feed_columns = past.securities, list(past.fields)
+        self._feed_columns = past.securities, list(past.fields), list(past.series)
         agent = loaded.agent
         self._symbols = symbols = SessionSymbols(ledger, account_id, loaded)
         record_warm_up(ledger, account_id, symbols.as_seen(past[-bars_kept(agent) :]), int(now))
@@ -266,8 +266,8 @@ class RecordedSession(TradingSession):
             self._shared_window.share()
 
     def fits(self, panel: Panel) -> bool:
-        """Return whether the feed's panel still has the securities and the fields with which the session began."""
-        return (panel.securities, list(panel.fields)) == self._feed_columns
+        """Return whether the feed's panel still has the securities, fields and series with which the session began."""
+        return (panel.securities, list(panel.fields), list(panel.series)) == self._feed_columns
 
     def end_turn(self) -> None:
         """Let go of a large window and its features until the next `append_bars`, so that other accounts can use it."""

@@ -13,9 +13,11 @@ from paperdesk.agent import Agent, DataNeeds, LearningAgent
 from paperdesk.errors import InputError
 from paperdesk.hooks import HookError, checked_history
 from paperdesk.learning.model import Model
+from paperdesk.market.calendar import calendar_of
 from paperdesk.market.panel import Panel, Security
 from paperdesk.market.rules import Currency
-from paperdesk.market.times import midnight
+from paperdesk.market.scores import ScoreFile
+from paperdesk.market.times import day_number, midnight
 from paperdesk.market.venues import Market, currency_of
 
 from ..data.feed_pool import Outage
@@ -136,14 +138,16 @@ class _AccountCheck:
         want = spec.want(needs)
         market_data.adapters_of(settings).check(want)
         market_data.check_fields(settings, want)
-        symbols, labels = settings.chosen_symbols, None
+        symbols, panel, labels = settings.chosen_symbols, None, None
         securities = [Security(symbol) for symbol in symbols]
         if market_data.is_direct(settings):
             panel, labels = self._read_bars(needs, history)
             symbols, securities = spec.traded_symbols(panel), panel.securities
             if spec.benchmark:
                 panel.column(spec.benchmark)  # refuses an unknown symbol
-        self._call(lambda: self._try_agent(agent, symbols, labels))
+        self._call(lambda: self._try_agent(agent, symbols, panel, labels))
+        if score_file := self._call(lambda: agent and agent.score_file):
+            self._try_scores(score_file, symbols)
         spec.require_known_rules(securities)
         return symbols, currency_of(settings.market, [*want.symbols, *symbols])
 
@@ -170,7 +174,7 @@ class _AccountCheck:
         except Exception as error:  # what a feed returns is not to be trusted
             raise Outage(describe_failure(error)) from None
 
-    def _try_agent(self, agent: Agent | None, symbols: tuple[str, ...], labels: Any) -> None:
+    def _try_agent(self, agent: Agent | None, symbols: tuple[str, ...], panel: Panel | None, labels: Any) -> None:
         market, interval = self._settings.market, self._spec.interval
         if agent is None:
             _, agent_cls, params = self._spec.require_trainable()
@@ -178,8 +182,19 @@ class _AccountCheck:
             agent_cls.check_interval(market, interval)
         elif symbols:
             agent.prepare(market, interval, symbols)
+            if panel is not None:
+                agent.check_data(panel.read_only())
             if labels is not None:
                 agent.check_times(labels, interval)
+
+    def _try_scores(self, file: ScoreFile, symbols: tuple[str, ...]) -> None:
+        table = file.read(self._settings.market, self._spec.interval)
+        if symbols:
+            table.require_symbols(symbols)
+        if self._period:
+            days = day_number(self._period.first), day_number(self._period.last)
+            labels = calendar_of(self._settings.market).labels(*days, self._spec.interval)
+            table.require_scores(labels)
 
     def _call(self, agent_code: Callable[[], Result]) -> Result:
         """Return the result of an agent's code. Raise its InputError, which refuses the config, or else AgentFault."""

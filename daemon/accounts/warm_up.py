@@ -23,10 +23,16 @@ class SessionSymbols:
         # The agent sees what it still holds, so that it can sell it, but not the benchmark's symbol.
         self.visible = [*traded, *(symbol for symbol in held_symbols(ledger, account_id) if symbol not in traded)]
         self._untraded_columns = [n for n, security in enumerate(self.securities) if security.symbol not in traded]
+        self._scores = loaded.scores
 
     def as_seen(self, panel: Panel) -> Panel:
-        """Return the panel with the session's symbols as columns, and those it does not trade outside the universe."""
+        """Return the panel with the session's symbols as columns, and those it does not trade outside the universe.
+
+        It also gets the scores of the agent's file, if there is one.
+        """
         panel = panel.aligned(self.securities)
+        if self._scores:
+            panel = self._scores.table.added_to(panel)
         if self._untraded_columns:
             panel = replace(panel, bars=panel.bars.copy())
             panel.bars["member"][:, self._untraded_columns] = False

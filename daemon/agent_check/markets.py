@@ -13,9 +13,11 @@ import pandas as pd
 
 from paperdesk.feed import Want
 from paperdesk.files.dataset import Dataset
+from paperdesk.formulas.names import is_built_in
 from paperdesk.market.bars import derive_fields
 from paperdesk.market.build import build_panel
 from paperdesk.market.panel import Panel
+from paperdesk.market.scores import SCORE_FIELD, SCORE_TIME, ScoreFile, with_scores
 from paperdesk.market.times import DAY, MINUTE, day_number, interval_name
 from paperdesk.market.venues import VENUES, Market
 
@@ -50,6 +52,20 @@ class CheckMarket:
         rows = panel.rows(self.first, self.last)
         return rows if self.first else rows[-CHECKED_BARS:]
 
+    def with_scores(self, panel: Panel, file: ScoreFile | None) -> Panel:
+        """Return the panel with the scores of an agent's file, if it has one."""
+        return with_scores(panel, file, self.rows(panel))
+
+
+class _SimulatedMarket(CheckMarket):
+    def with_scores(self, panel: Panel, file: ScoreFile | None) -> Panel:
+        """Return the panel with made-up scores once the file has been read, since it has none for these symbols."""
+        if file is None:
+            return panel
+        file.read(panel.market, panel.interval)
+        fields = {**panel.fields, SCORE_FIELD: _random_field(SCORE_FIELD, panel)}
+        return replace(panel, fields=fields, series={**panel.series, SCORE_TIME: panel.clock["time"].astype(float)})
+
 
 def simulated_markets(
     market: Market | None, interval: int | None, symbols: Sequence[str], first: date | None, last: date | None
@@ -63,7 +79,7 @@ def simulated_markets(
         names = [symbol_format.format(letter=chr(65 + n), number=n + 1) for n in range(count)]
         for chosen in [symbols] if symbols else [names, names[:2], names[:1]]:
             load = partial(_simulate, Want(code, seconds, tuple(chosen)), first, last)
-            markets.append(CheckMarket(f"simulated {interval_name(seconds)} {code} bars", load, first, last))
+            markets.append(_SimulatedMarket(f"simulated {interval_name(seconds)} {code} bars", load, first, last))
     return markets
 
 
@@ -99,10 +115,10 @@ def _simulate(
     actions = _add_events(frames, want.symbols)
     dataset = Dataset(pd.concat(frames, ignore_index=True), actions=actions, securities=securities, news=headlines)
     panel = build_panel(dataset, want.market, interval=want.interval, news=news)
-    walk = partial(_random_walk, count=len(panel))
-    names = (*fields, *optional_fields)
-    values = {name: np.column_stack([walk(name + symbol) for symbol in panel.symbols]) for name in names}
-    return replace(panel, series={name: walk(name) for name in series}, fields=values)
+    # A column named like `cap` or `adv20` would hide what that name means in a formula.
+    names = (*fields, *(name for name in optional_fields if not is_built_in(name)))
+    values = {name: _random_field(name, panel) for name in names}
+    return replace(panel, series={name: _random_walk(name, len(panel)) for name in series}, fields=values)
 
 
 def _seconds(day: date) -> int:
@@ -119,6 +135,10 @@ def _add_events(frames: list[pd.DataFrame], symbols: Sequence[str]) -> pd.DataFr
         frames[-1] = frames[-1].tail(CHECKED_BARS * 3 // 4)
     actions = {"symbol": symbols[0], "date": [split, paid], "split": [2.0, 1.0], "dividend": [0, 0.1]}
     return pd.DataFrame(actions)
+
+
+def _random_field(name: str, panel: Panel) -> np.ndarray:
+    return np.column_stack([_random_walk(name + symbol, len(panel)) for symbol in panel.symbols])
 
 
 def _random_walk(name: str, count: int) -> np.ndarray:

@@ -74,6 +74,7 @@ class AgentUnderTest:
         The names of the agent's attributes that change during the run are added to `changed`.
         """
         agent = self._prepared(panel)
+        agent.check_data(panel)
         agent.check_times(panel.clock["time"], panel.interval)
         trader = Trader.starting_at(agent, panel, rows, Terms())
         before = {} if changed is None else _attributes(agent)

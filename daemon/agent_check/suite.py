@@ -56,6 +56,7 @@ def check_agent(
 ) -> dict:
     """Return the checks' report on the first market that the agent trades, else a failure. Raise if all are refused."""
     agent_cls = agent_class(tested.name, tested.folder)
+    tested = replace(tested, overrides=agent_cls.Params.for_check(tested.overrides))
     trains = False
     if tested.model is None and issubclass(agent_cls, LearningAgent):
         trains = True
@@ -70,6 +71,7 @@ def check_agent(
             agent = ready.make_agent()
             panel = market.load(*DataNeeds.to_trade(agent))
             rows = market.rows(panel)
+            panel = market.with_scores(panel, agent.score_file)
             outputs.extend(ready.whole_span(panel, rows))
         except (Exception, SystemExit) as error:
             if isinstance(error, InputError | OSError) and not outputs:

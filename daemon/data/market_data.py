@@ -6,6 +6,7 @@ A store is a folder of fetched data. Only accounts with the same news feeds shar
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -15,6 +16,7 @@ from paperdesk.fetching.adapter import FeedAdapter, FeedChains, open_feed
 from paperdesk.fetching.store import Store
 from paperdesk.fetching.updater import StoreUpdater
 from paperdesk.fileio import write_atomically
+from paperdesk.files.columns import match_field
 from paperdesk.market.calendar import Calendar, calendar_of
 from paperdesk.market.liquidity import estimation_start
 from paperdesk.market.panel import Panel
@@ -65,7 +67,7 @@ class MarketData:
 
     def cache_for(self, account: AccountSettings, want: Want) -> PanelCache:
         """Return a new panel cache for an account's want. Accounts with the same feeds and want share its bars."""
-        adapters = self.adapters_of(account)
+        adapters, want = self.adapters_of(account), self._with_optional_series(account, want)
         key = adapters, want, account.fields
         if key not in self._sources:
             if not self.is_direct(account):
@@ -122,6 +124,14 @@ class MarketData:
             updater = self._live_store_reader(account, want).updater
             updater.start = max(updater.start, start)
 
+    def _with_optional_series(self, account: AccountSettings, want: Want) -> Want:
+        """Add to a want's series the optional names that a feed has as series, since a store fetches no others."""
+        if self.is_direct(account) or not want.optional_fields:
+            return want
+        offered = {name for adapter in self.adapters_of(account).series for name in adapter.series_names(want)}
+        found = filter(None, (match_field(name, sorted(offered)) for name in want.optional_fields))
+        return replace(want, series=tuple(dict.fromkeys([*want.series, *found])))
+
     def _with_fields(self, reader: BarReader, account: AccountSettings, want: Want) -> BarReader:
         if not want.all_fields:
             return reader
@@ -137,7 +147,7 @@ class MarketData:
 
     def _live_store_reader(self, account: AccountSettings, want: Want) -> LiveStoreReader:
         folder = _claim_store(self._config, account)
-        adapters = self.adapters_of(account)
+        adapters, want = self.adapters_of(account), self._with_optional_series(account, want)
         if folder.name not in self._stores:
             holidays = self._config.settings.holidays_of(want.market)
             self._stores[folder.name] = Store(folder, want.market, want.interval, holidays)

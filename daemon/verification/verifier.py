@@ -12,8 +12,9 @@ from typing import Any
 import safetensors.numpy
 
 from paperdesk.agent import Agent
-from paperdesk.errors import describe_exception
+from paperdesk.errors import InputError, describe_exception
 from paperdesk.market.panel import Panel
+from paperdesk.market.scores import ScoreFile
 from paperdesk.reporting.text import bar_label
 
 from ...storage import accounts
@@ -24,6 +25,7 @@ from ...storage.reader import Reader, open_reader
 from ...storage.registry import Registry
 from ...storage.steps import UNREADABLE_ROW_ERRORS, JournalRow, RecordedAccount, StepRow
 from ...storage.tables import Account, JournalEntry, RuleChange, SessionStart, SettingsVersion
+from ..accounts.scores import find_revision
 from ..accounts.session import AGENT_FAILED, Decide, SessionLayout, StepResult, TradingSession, fingerprints
 from ..accounts.spec import AccountSpec
 from ..runtime.guard import AgentFault, PluginGuard, load_call
@@ -103,6 +105,7 @@ class LedgerVerifier:
         """Verify the account, and return a dict of `ok`, the counts checked and its newest step's `hash`.
 
         It also has the first place that was `edited`, and the replay's first `difference` or else that edit, or None.
+        `scores` is a sentence if the agent's file of scores no longer agrees with the record, and else None.
         """
         edited = first_edit(self._ledger, self._account)
         difference = self._first_difference()
@@ -113,7 +116,20 @@ class LedgerVerifier:
         if difference:
             difference["changed"] = self._rebuilder.changes
         newest = self._reader.newest_hash(self._account)
-        return {"ok": not difference, **self._counts, "hash": newest, "edited": edited, "difference": difference}
+        findings = {"edited": edited, "difference": difference, "scores": None if difference else self._score_remark()}
+        return {"ok": not difference, **self._counts, "hash": newest, **findings}
+
+    def _score_remark(self) -> str | None:
+        """Compare the recorded scores with the file of the newest settings. The replay itself needs no file."""
+        if self._rebuilder.score_file is None:
+            return None
+        file, spec, since = self._rebuilder.score_file
+        try:
+            table = file.read(spec.settings.market, spec.interval)
+        except InputError as error:
+            return f"its recorded scores could not be compared with their file. {error}"
+        revision = find_revision(self._ledger, self._account.id, table, since)
+        return revision and revision.describe(file, spec.interval)
 
     def _first_difference(self) -> dict[str, Any] | None:
         try:
@@ -247,6 +263,8 @@ class SessionRebuilder:
         self._model = cache(Registry(reader.folder).get)
         self.scratch_ledger = ledger.blank_copy()  # in which the rebuilt sessions keep their books
         self.changes: dict[str, list[str]] = {}  # by category (data, model, settings, code), the parts that differ
+        # The last session's file of scores, if it has one, with its settings and the time from which they applied.
+        self.score_file: tuple[ScoreFile, AccountSpec, float] | None = None
 
     def rebuild(self, start: SessionStart, version: SettingsVersion, first: StepRow) -> tuple[TradingSession, Panel]:
         """Return the trading session as it was before its `first` step, and an empty panel with its columns."""
@@ -269,6 +287,8 @@ class SessionRebuilder:
             if layout.prepared:
                 self._guarded(partial(agent.prepare, blank.market, blank.interval, tuple(layout.prepared)))
             self._guarded(lambda: agent.declared)
+            file = self._guarded(lambda: agent.score_file)
+            self.score_file = file and (file, spec, version.since)
             return TradingSession(self.scratch_ledger, self._id, spec, agent, window, layout.visible), blank
 
     def note_change(self, category: str, part: str) -> None:

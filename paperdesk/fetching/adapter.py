@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -94,6 +95,15 @@ class FeedAdapter:
 
     def has_series(self, name: str) -> bool:
         return self.remote is None or name in self.remote.series_names
+
+    def series_names(self, want: Want) -> Sequence[str]:
+        """Return the names of the series that the feed is known to have, without making a request to a service."""
+        if self.remote:
+            return list(self.remote.series_names)
+        with self._lock, suppress(Exception):  # a fault shows when the feed is asked for what is needed
+            table = self.feed.fetch(Want(want.market, want.interval), 0, 0).series
+            return [] if table is None else list(table["series"].unique())
+        return []
 
     def bars(self, want: Want, symbol: str, start: int, end: int, now: float) -> Dataset:
         """Return a dataset of a symbol's bars from `start` to `end`, less those not yet final at the time `now`."""

@@ -136,6 +136,14 @@ class Names:
         return f"there is no feature {typed[:80]!r}. {fix}{fields}{series}"
 
 
+def is_built_in(name: str) -> bool:
+    """Return whether a name means something in a formula where the data has no such column."""
+    try:
+        return name.lower() in FEATURES or Names(None, (), "index").read(name) != Formula(name)
+    except Unreadable:
+        return False
+
+
 def describe_unknown_operator(typed: str) -> str:
     meant = _mistyped(typed, [operator.name for operator in SPELLINGS.values()])
     fix = f"Did you mean {meant!r}?" if meant else f"Choose from {', '.join(sorted(OPERATORS))}."

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, SymbolError
+from ..files.columns import match_field
 from ..files.dataset import Dataset, read_dataset
 from ..files.extent import Extent
 from .actions import infer_adjustments, place_actions
@@ -50,7 +51,7 @@ def load_panel(
 ) -> Panel:
     """Return the panel of a dataset, of one price file or of a folder of them, with any sign of hindsight noted.
 
-    Beside its `fields`, it has those of the `optional_fields` that the data has.
+    Beside its `fields`, it has those of the `optional_fields` that the data has, as columns or as series.
     """
     if symbols and universe:
         raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
@@ -138,10 +139,14 @@ def build_panel(
     if not (series or news or fields or optional_fields):
         return panel
     closes = calendar_of(market).closes(clock["time"], interval)
+    placed = place_fields(fields, optional_fields, dataset, grid, closes, bars["mark"], market)
+    all_series = [] if dataset.series is None else list(dataset.series["series"].unique())
+    optional_series = filter(None, (match_field(name, all_series) for name in optional_fields if name not in placed))
     return replace(
         panel,
-        series={name: as_known(dataset.series, name, closes) for name in series},
-        fields=place_fields(fields, optional_fields, dataset, grid, closes, bars["mark"], market),
+        series={name: as_known(dataset.series, name, closes) for name in (*series, *optional_series)},
+        fields=placed,
+        offered=(*dataset.extra_headings, *all_series),
         news=place_news(dataset.news, symbols, closes, interval, dataset.skipped_news) if news else None,
     )
 

@@ -64,6 +64,7 @@ class Panel:
     hindsight: Hindsight | None = None  # evidence that the symbols were chosen with knowledge of later years
     inconsistencies: tuple[str, ...] = ()  # a line for each contradiction in the data, and what was done about it
     fields: Mapping[str, np.ndarray] = field(default_factory=dict)  # the user's own columns, as known at each close
+    offered: tuple[str, ...] = ()  # the names of all the data's extra columns and series, loaded or not, for messages
 
     def __len__(self) -> int:
         return len(self.clock)
@@ -79,6 +80,7 @@ class Panel:
             news=self.news and self.news[rows],
             hindsight=self.hindsight,
             fields={name: values[rows] for name, values in self.fields.items()},
+            offered=self.offered,
         )
 
     @cached_property
@@ -161,7 +163,7 @@ class Panel:
         """Return the panel with `later`'s rows appended, their marks and adjustment factors continuing from its own."""
         clock, bars = _concatenate_records(self.clock, later.clock), _concatenate_records(self.bars, later.bars)
         derive_fields(bars, clock, len(self) or len(clock))
-        series = {name: np.concatenate([values, later.series[name]]) for name, values in self.series.items()}
+        series = {name: _joined_series([self, later], name) for name in {**self.series, **later.series}}
         news = self.news and later.news and self.news + later.news
         names = {**self.fields, **later.fields}
         fields = {name: np.concatenate([self.field(name), later.field(name)]) for name in names}
@@ -231,7 +233,7 @@ def join_panels(parts: list[Panel]) -> Panel:
     last = parts[-1]
     clock = np.concatenate([part.clock for part in parts])
     bars = np.empty((len(clock), len(last.securities)), last.bars.dtype)
-    series = {name: np.concatenate([part.series[name] for part in parts]) for name in last.series}
+    series = {name: _joined_series(parts, name) for name in last.series}
     news = last.news and replace(last.news, rows=[row for part in parts if part.news for row in part.news.rows])
     fields = {name: np.empty(bars.shape) for name in last.fields}
     stop = len(clock)
@@ -254,6 +256,11 @@ def _move(values: np.ndarray, stop: int, columns: np.ndarray) -> np.ndarray:
         _raw(moved)[rows] = _raw(values)[rows].take(columns, axis=1)
         discard(values[rows])
     return moved
+
+
+def _joined_series(parts: Sequence[Panel], name: str) -> np.ndarray:
+    """Return a series through all the parts, with NaN in those that lack it."""
+    return np.concatenate([part.series[name] if name in part.series else np.full(len(part), np.nan) for part in parts])
 
 
 def _raw(records: np.ndarray) -> np.ndarray:
