@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from .agent import Agent
-from .broker.broker import Broker
+from .broker.broker import Broker, TradingTerms
 from .broker.terms import Terms
 from .decisions import Decision
 from .hooks import checked_features, checked_requests, not_a_decision
@@ -109,6 +109,21 @@ class AccountView:
     def age(self) -> int:
         """The number of bars that the account has seen before this one, so 0 on its first bar."""
         return int(self._trader.broker.accounts["steps"][0]) + self._trader.pending_bars - 1
+
+    @property
+    def days(self) -> int:
+        """The number of trading days that the account has finished, not counting the one of this bar."""
+        return int(self._trader.sync_broker().accounts["days"][0])
+
+    @property
+    def turnover(self) -> float:
+        """The value of all the account's fills so far, each as a share of the equity at its time."""
+        return float(self._trader.sync_broker().accounts["turnover"][0])
+
+    @property
+    def trading_terms(self) -> TradingTerms:
+        """Each symbol's estimated costs of trading and its lot sizes, as known at this close."""
+        return self._trader.broker.trading_terms(self._trader.cursor.row)
 
     @property
     def initial_cash(self) -> float:

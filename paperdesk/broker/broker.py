@@ -4,6 +4,7 @@ import math
 import mmap
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,24 @@ from .instruments import instruments, rate_periods
 from .terms import Terms
 
 _LARGE_ARRAY = 1 << 20  # bytes
+
+
+class TradingTerms(NamedTuple):
+    """What an account's next trades are estimated to cost, and which sizes are allowed. Arrays are by symbol.
+
+    A trade of some value costs its side's rate plus `impact` × the square root of the value, as a share of the value.
+    """
+
+    buying: np.ndarray  # fees and the half spread, or fees and the fixed slippage
+    selling: np.ndarray
+    impact: np.ndarray
+    commission: float  # the part of both rates that `min_commission` replaces in a small trade
+    min_commission: float
+    min_buy: np.ndarray  # the smallest quantity of a purchase
+    step: np.ndarray  # quantities are multiples of this
+    min_notional: np.ndarray  # the smallest value of an order
+    position_cap: float  # the account's risk limit, which is infinite when off, as is the next
+    gross_exposure: float
 
 
 class Broker:
@@ -121,21 +140,46 @@ class Broker:
             record["halted"] = Reason.NONE
             record["halt_peak"] = record["equity"]
 
-    def slippage(self, value: float) -> np.ndarray:
+    def slippage(self, value: float, rows: slice = slice(None)) -> np.ndarray:
         """Return the slippage of a day's first order of this value, as a fraction of the price, by bar and symbol."""
-        fractions = np.zeros(self.panel.bars.shape)
-        engine.slippage(self.panel.bars, self._opening[0], self._flat, float(value), fractions)
+        bars = self.panel.bars[rows]
+        fractions = np.zeros(bars.shape)
+        engine.slippage(bars, self._opening[0], self._flat, float(value), fractions)
         return fractions
 
-    def fee_rates(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """Return arrays of the symbols' buying and selling fee rates, and the minimum commission, on the last day."""
+    def fee_rates(self, row: int = -1) -> tuple[np.ndarray, np.ndarray, float]:
+        """Return arrays of the symbols' buying and selling fee rates, and the minimum commission, on a row's day."""
+        rates, boards, symbol_taker = self._rates_on(row), self._flat["board"], self._flat["taker_fee"]
+        taker = np.where(
+            rates["taker_overrides"][boards] | np.isnan(symbol_taker), rates["taker"][boards], symbol_taker
+        )
+        both_sides = (rates["commission"] + rates["transfer"])[boards] + taker
+        selling = both_sides + rates["stamp_sell"][boards] + rates["sec_per_million"][boards] / 1e6
+        return both_sides + rates["stamp_buy"][boards], selling, float(rates["min_commission"][boards].max())
+
+    def trading_terms(self, row: int) -> TradingTerms:
+        """Return the TradingTerms as they are known at the close of this row."""
+        # Slippage is a constant plus a multiple of the root of the value, so two small trades give both.
+        value = self.initial_cash * 1e-6
+        (spread,), (with_impact,) = (self.slippage(each, slice(row, row + 1)) for each in (0.0, value))
+        buying, selling, min_commission = self.fee_rates(row)
+        return TradingTerms(
+            buying + spread,
+            selling + spread,
+            (with_impact - spread) / math.sqrt(value),
+            float(self._rates_on(row)["commission"].max()),
+            min_commission,
+            self._flat["min_buy"].copy(),
+            self._flat["step"].copy(),
+            self._flat["min_notional"].copy(),
+            self._opening["position_cap"].item(),
+            self._opening["gross_exposure"].item(),
+        )
+
+    def _rates_on(self, row: int) -> np.ndarray:
+        """Return each board's RATES record on the day of this row."""
         starts = self._rate_periods["since"][:, 0]
-        rates = self._rate_periods[starts.searchsorted(self.panel.clock["day"][-1], "right") - 1][self._flat["board"]]
-        symbol_taker = self._flat["taker_fee"]
-        taker = np.where(rates["taker_overrides"] | np.isnan(symbol_taker), rates["taker"], symbol_taker)
-        both_sides = rates["commission"] + rates["transfer"] + taker
-        selling = both_sides + rates["stamp_sell"] + rates["sec_per_million"] / 1e6
-        return both_sides + rates["stamp_buy"], selling, float(rates["min_commission"].max())
+        return self._rate_periods[starts.searchsorted(self.panel.clock["day"][row], "right") - 1]
 
     def take_journal(self, account: int = 0) -> np.ndarray:
         """Return the journal entries made since the last call, and empty the journal."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from .news import Story
-from .panel import Panel, join_panels
+from .panel import Panel, Security, join_panels
 from .times import utc_datetime
 
 _CELLS_AT_ONCE = 4_096  # few enough to stay in the processor's cache from one field to the next
@@ -30,13 +30,14 @@ class MarketView:
     of the panel cannot be reached through it.
     """
 
-    __slots__ = ("_cursor", "_fields", "_history", "_optional_fields", "_panel", "symbols")
+    __slots__ = ("_cursor", "_fields", "_history", "_known_securities", "_optional_fields", "_panel", "symbols")
 
     def __init__(self, panel: Panel, history: int, cursor: Cursor, optional_fields: tuple[str, ...] = ()) -> None:
         self.symbols = panel.symbols
         self._panel, self._history, self._cursor = panel, history, cursor
         self._optional_fields = optional_fields
         self._fields: dict[str, np.ndarray] = {}
+        self._known_securities: tuple[Security, ...] = ()
 
     @property
     def label(self) -> int:
@@ -47,6 +48,11 @@ class MarketView:
     def time(self) -> datetime:
         """The newest bar's label as a datetime in UTC: its date if it is daily, or else its opening time."""
         return utc_datetime(self.label)
+
+    @property
+    def day(self) -> int:
+        """The date of the newest bar's session, in days since 1970."""
+        return int(self._panel.clock[self._cursor.row]["day"])
 
     @property
     def open(self) -> np.ndarray:
@@ -91,13 +97,17 @@ class MarketView:
     @property
     def panel(self) -> Panel:
         """A copy of the visible bars as a Panel, unadjusted and unpadded. It is slow, so it suits rare decisions."""
-        return _as_known(join_panels([self._panel[self._window]]))
+        return self._as_known(join_panels([self._panel[self._window]]))
 
     @property
     def read_only_panel(self) -> Panel:
         """The same as `panel`, but read-only. In the daemon, where no later bar is loaded yet, it needs no copy."""
         is_newest = self._cursor.row == len(self._panel) - 1
-        return (_as_known(self._panel[self._window]) if is_newest else self.panel).read_only()
+        return (self._as_known(self._panel[self._window]) if is_newest else self.panel).read_only()
+
+    def latest(self, bars: int = 1) -> Panel:
+        """Return a copy of only the last `bars` visible bars as a Panel, which is quick enough for every decision."""
+        return self._as_known(join_panels([self._panel[self._window][-bars:]]))
 
     def column(self, symbol: str) -> int:
         """Return a symbol's column in the view's arrays. Raise InputError if the symbol is not among them."""
@@ -182,6 +192,7 @@ class MarketView:
         missing = self._history - len(values)
         return np.concatenate([np.full((missing, *values.shape[1:]), np.nan), values]) if missing else values
 
-
-def _as_known(window: Panel) -> Panel:
-    return replace(window, securities=tuple(each.before_delisting() for each in window.securities), hindsight=None)
+    def _as_known(self, window: Panel) -> Panel:
+        if not self._known_securities:
+            self._known_securities = tuple(each.before_delisting() for each in self._panel.securities)
+        return replace(window, securities=self._known_securities, hindsight=None)

@@ -1,0 +1,46 @@
+"""Infers an index's weights from its returns, since vendors of prices seldom give them."""
+
+import numpy as np
+
+from .risk import MIN_BARS, recency_weights
+from .solver import Problem, solve
+
+_SIZE_POWERS = (1.0, 0.5, 0.0)  # of market value, in the first guesses: from value weights to equal weights
+_SHRINKAGE = 1e-4
+
+
+def infer_weights(returns: np.ndarray, index_returns: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the long weights in these stocks that would have tracked the index best, shrunk toward a first guess.
+
+    `returns` is bars × stocks. The weights are those of the last bar, and `values` are the stocks' market values then.
+    """
+    guesses = np.array([values**power / (values**power).sum() for power in _SIZE_POWERS])
+    usable = np.isfinite(index_returns) & np.isfinite(returns).any(axis=1)
+    if usable.sum() < MIN_BARS or not index_returns[usable].any():
+        return guesses[0]
+    returns, index_returns = returns[usable], index_returns[usable, None]
+    relative = np.where(np.isfinite(returns), (1 + returns) / (1 + index_returns), 1.0)
+    # An index lets its weights drift, so a stock that has since beaten it weighed less on an earlier bar.
+    earlier_weights = 1 / np.cumprod(relative[::-1], axis=0)[::-1].clip(0.1, 10)
+    errors = (relative - 1) * earlier_weights * np.sqrt(recency_weights(len(returns)))[:, None]
+    errors /= np.sqrt(np.square(errors).sum(axis=0).mean()) + 1e-12
+    guess = guesses[np.square(guesses @ errors.T).sum(axis=1).argmin()]
+
+    # The changes to the guess are found as trades without costs, in which each bar is a risk factor.
+    nothing, targets = np.zeros(len(guess)), np.append(-errors @ guess, 0.0)
+    problem = Problem(
+        gains=nothing,
+        curvature=_SHRINKAGE * len(guess) ** -0.5 / guess**1.5,
+        buying=nothing,
+        selling=nothing,
+        impact=nothing,
+        lower=-guess,
+        upper=1 - guess,
+        exposures=np.vstack([errors, np.ones(len(guess))]),
+        low=np.append(targets, 0.0),
+        high=np.append(targets, 2.0),
+        softness=np.append(np.ones(len(errors)), [1e-6, 1.0]),
+        max_price=np.full(len(errors) + 2, np.inf),
+    )
+    weights = guess + solve(problem).trades
+    return weights / weights.sum()

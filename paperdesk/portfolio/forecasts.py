@@ -1,0 +1,44 @@
+"""Turns scores of any scale into expected returns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+FORECAST_DAYS = 10  # the least time over which scores are expected to pay
+
+
+class Forecast(NamedTuple):
+    """Each stock's expected return over some bars, or NaN where it is unknown."""
+
+    returns: np.ndarray
+    bars: float
+    allows_cash: bool = False  # a stock must then beat cash, and not only the other stocks
+
+
+def normal_scores(scores: np.ndarray) -> np.ndarray:
+    """Return the normal quantiles of the scores' ranks, less their mean. Ties share a rank, and NaN stays NaN."""
+    known, result = np.isfinite(scores), np.full(len(scores), np.nan)
+    if known.any():
+        _, groups, counts = np.unique(scores[known], return_inverse=True, return_counts=True)
+        quantiles = ndtri((counts.cumsum() - counts / 2) / known.sum())[groups]
+        result[known] = quantiles - quantiles.mean()
+    return result
+
+
+def smoothed(
+    values: np.ndarray, symbols: list[str], day: float, half_life: float, memory: dict[str, Any]
+) -> np.ndarray:
+    """Return each symbol's exponential average of its values, and keep it in `memory`. A NaN begins it again."""
+    before = memory.get("averages", {"day": day, "of": {}})
+    earlier = np.array([before["of"].get(symbol, np.nan) for symbol in symbols])
+    kept = 0.5 ** ((day - before["day"]) / half_life)
+    averages = np.where(np.isnan(earlier), values, kept * earlier + (1 - kept) * values)
+    known = {symbol: average for symbol, average in zip(symbols, averages.tolist(), strict=True) if average == average}
+    memory["averages"] = {"day": day, "of": known}
+    return averages
+
+
+def expected_returns(z_scores: np.ndarray, variances: np.ndarray, ic: float) -> np.ndarray:
+    """Return IC × volatility × score (Grinold, 1994), given the stocks' specific variances over the forecast."""
+    return ic * np.sqrt(variances) * z_scores

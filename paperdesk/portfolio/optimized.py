@@ -1,0 +1,78 @@
+"""The `optimized` portfolio: the trades whose expected gain is worth their cost and risk, within the limits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .forecasts import Forecast
+from .limits import Limits
+from .lots import whole_lots
+from .params import PortfolioParams
+from .problem import Row, build_problem, industry_rows, without_obstacles
+from .selection import select
+from .solver import Problem, solve
+from .stocks import Stocks
+
+NOTABLE = 0.001  # a smaller breach of a limit on a sum of weights, or on size, is rounding
+
+
+class Plan(NamedTuple):
+    """The orders of one rebalance, with the problem that they solve and the prices of its limits."""
+
+    orders: np.ndarray  # quantities
+    trades: np.ndarray  # the same as shares of equity
+    problem: Problem
+    prices: np.ndarray
+
+
+class ConflictError(Exception):
+    """The user's limits cannot all be met. The message names them and gives the fix."""
+
+
+def plan_trades(stocks: Stocks, forecast: Forecast, limits: Limits, params: PortfolioParams) -> Plan:
+    """Return the best Plan. Raise ConflictError if the limits exclude every portfolio, or else SolveError."""
+    problem = build_problem(stocks, forecast, limits, params.risk_aversion)
+    solution = solve(problem)
+    is_breached = (
+        abs(problem.excess(solution.trades))[industry_rows(stocks).start : Row.LEAST_INVESTED] > NOTABLE
+    ).any()
+    is_short = stocks.weights.sum() + solution.trades.sum() < limits.invested - 0.01
+    if (is_breached or is_short) and not forecast.allows_cash:
+        _require_no_conflict(stocks, forecast, limits, params)
+    narrowed, narrowed_solution = select(problem, solution, stocks, limits)
+    orders = whole_lots(narrowed_solution.trades, narrowed, stocks, limits)
+    return Plan(orders, orders * stocks.prices / stocks.equity, problem, solution.prices)
+
+
+def _require_no_conflict(stocks: Stocks, forecast: Forecast, limits: Limits, params: PortfolioParams) -> None:
+    """Raise ConflictError unless some portfolio meets the limits that the user set, given time to trade into it."""
+    keys = [
+        key
+        for key in ("max_weight", "max_active_weight", "industry_limit", "size_limit")
+        if getattr(params, key) is not None
+    ]
+    if not keys or _can_be_met(keys, stocks, forecast, limits, params):
+        return
+    for key in tuple(keys):
+        fewer = [other for other in keys if other != key]
+        if fewer and not _can_be_met(fewer, stocks, forecast, limits, params):
+            keys = fewer
+    named = " and ".join(f"{key} = {getattr(params, key):g}" for key in keys)
+    scored = np.count_nonzero(np.isfinite(forecast.returns) & stocks.is_buyable)
+    raise ConflictError(
+        f"{named} cannot {'all ' * (len(keys) > 1)}be met by a fully invested account with the {scored:,} scored "
+        f"stocks that it may buy. Raise {' or '.join(keys)}, or score more stocks."
+    )
+
+
+def _can_be_met(keys: list[str], stocks: Stocks, forecast: Forecast, limits: Limits, params: PortfolioParams) -> bool:
+    chosen = {key: getattr(params, key) for key in keys}
+    limits = limits._replace(
+        max_weight=chosen.get("max_weight", 1.0),
+        max_active_weight=chosen.get("max_active_weight", 1.0),
+        industry=chosen.get("industry_limit", 1.0) / 0.9,
+        size=chosen.get("size_limit", 100.0) / 0.9,
+    )
+    problem = build_problem(stocks, forecast, limits, params.risk_aversion)
+    problem = without_obstacles(problem, stocks, forecast, limits.ceilings(stocks), limits)
+    return bool((abs(problem.excess(solve(problem).trades))[industry_rows(stocks).start :] <= NOTABLE).all())

@@ -1,0 +1,110 @@
+"""States a rebalance as the solver's Problem: the stocks' gains, costs and bounds, and the sums that tie them."""
+
+from dataclasses import replace
+from enum import IntEnum
+
+import numpy as np
+
+from .equal import CASH_RESERVE
+from .forecasts import Forecast
+from .limits import Limits
+from .solver import Problem
+from .stocks import Stocks
+
+_PLANNED_SHARE = 0.9  # of an industry or size limit; the rest is for whole lots and the next day's drift
+_DIVERSIFIED = 100  # holdings; an account with fewer cannot avoid risk, and gives it less weight
+_TYPICAL_TRADE = 0.002  # of equity, at which a minimum commission is turned into a rate
+
+
+class Row(IntEnum):
+    """The places of a Problem's last sums. Before them come the risk factors, and then the industries."""
+
+    SIZE = -4
+    LEAST_INVESTED = -3
+    MOST_INVESTED = -2
+    TURNOVER = -1
+
+
+def industry_rows(stocks: Stocks) -> slice:
+    return slice(len(stocks.risk.loadings), Row.SIZE)
+
+
+def build_problem(stocks: Stocks, forecast: Forecast, limits: Limits, risk_aversion: float) -> Problem:
+    aversion = risk_aversion * forecast.bars * min(limits.holdings / min(len(stocks), _DIVERSIFIED), 1)
+    curvature = aversion * stocks.risk.specific
+    lower, upper = _bounds(stocks, forecast, limits)
+    terms = stocks.terms
+    typical_trade = max(limits.smallest, _TYPICAL_TRADE, 0.5 / limits.holdings) * stocks.equity
+    extra_commission = max(terms.min_commission / typical_trade - terms.commission, 0)
+    gains = np.nan_to_num(forecast.returns) - curvature * (stocks.weights - stocks.benchmark)
+
+    # Exposures are measured from the benchmark's, so that cash is no breach of a limit.
+    memberships = stocks.industries == np.unique(stocks.industries)[:, None]
+    relative = np.vstack([np.sqrt(aversion) * stocks.risk.loadings, memberships, stocks.sizes])
+    relative -= (relative @ stocks.benchmark)[:, None]
+    counts = len(stocks.risk.loadings), len(memberships), 1
+    widths = _PLANNED_SHARE * np.repeat([0, limits.industry, limits.size], counts)
+    now = relative @ stocks.weights
+
+    forced = np.clip(0, lower, upper)
+    turnover = max(limits.turnover, abs(forced).sum())
+    # Cash that is within the reserve of its target is not worth a trade.
+    room = limits.invested - stocks.weights.sum()
+    most = max(room, min(room + CASH_RESERVE, 0))
+    reachable = forced.sum() + 0.99 * min(turnover - abs(forced).sum(), (upper - forced).sum())
+    least = -2.0 if forecast.allows_cash else min(room - CASH_RESERVE / 2, reachable)
+
+    # In a conflict, cash comes first, then turnover, then being invested, and last the industries and size.
+    unit = abs(gains).max() + 0.01
+    max_price = unit * np.append(np.repeat([np.inf, 3, 3], counts), [30, 3_000, 300])
+    return Problem(
+        gains=gains,
+        curvature=curvature,
+        buying=terms.buying + extra_commission,
+        selling=terms.selling + extra_commission,
+        impact=terms.impact * np.sqrt(stocks.equity),
+        lower=lower,
+        upper=upper,
+        exposures=np.vstack([relative, np.ones((2, len(stocks)))]),
+        low=np.append(-widths - now, [least, -1e3, 0]),
+        high=np.append(widths - now, [1e3, most, turnover]),
+        softness=np.where(np.isinf(max_price), 1, 1e-5 / max_price),
+        max_price=max_price,
+    )
+
+
+def _bounds(stocks: Stocks, forecast: Forecast, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
+    """Return the lowest and the highest trade of each stock."""
+    weights, ceilings, is_scored = stocks.weights, limits.ceilings(stocks), np.isfinite(forecast.returns)
+    purchases, sales = least_trades(stocks, limits)
+    largest = limits.participation * stocks.daily_values / stocks.equity
+    may_buy = stocks.is_buyable & is_scored & (purchases <= np.minimum(ceilings - weights, largest))
+    may_buy &= stocks.smallest_orders <= 1.5 / limits.holdings + stocks.benchmark + 0.01
+    must_go = stocks.is_leaving | (weights < 0)
+    if forecast.allows_cash:
+        may_buy &= forecast.returns > stocks.terms.buying + stocks.terms.selling
+        must_go |= forecast.returns < -stocks.terms.selling
+    upper = np.where(may_buy, ceilings - weights, 0)
+    upper = np.where(weights > ceilings, np.minimum(ceilings - weights, -sales), upper)
+    upper = np.where(must_go, -weights, upper)
+    # Missing data is no reason to sell.
+    lower = np.where(is_scored | must_go, -weights, np.minimum(upper, 0))
+    largest = np.where(stocks.is_trading, np.maximum(largest, stocks.smallest_orders), 0)
+    return lower.clip(-largest, largest), upper.clip(-largest, largest)
+
+
+def least_trades(stocks: Stocks, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least purchase and the least sale that is allowed and worth its commission, for each stock."""
+    change = np.maximum(stocks.smallest_orders, limits.smallest / 2)
+    return np.maximum(change, limits.smallest * (stocks.weights == 0)), np.minimum(change, abs(stocks.weights))
+
+
+def without_obstacles(
+    problem: Problem, stocks: Stocks, forecast: Forecast, ceilings: np.ndarray, limits: Limits
+) -> Problem:
+    """Return the problem without what time will cure: the turnover budget, thin trading, suspensions and locks."""
+    is_possible = ~stocks.is_leaving & (np.isfinite(forecast.returns) | ~stocks.is_buyable)
+    low, high = problem.low.copy(), problem.high.copy()
+    low[Row.LEAST_INVESTED] = limits.invested - stocks.weights.sum() - CASH_RESERVE
+    high[Row.TURNOVER] = 1e3
+    return replace(problem, lower=-stocks.weights, upper=is_possible * ceilings - stocks.weights, low=low, high=high)
