@@ -40,6 +40,7 @@ from .settings import Ranges, validated
 if TYPE_CHECKING:
     from .evaluation.results import Evaluation
     from .evaluation.tuning import Tuning
+    from .factor_sheet.sheet import FactorSheet
 
 Day = date | str | None
 Params = Mapping[str, Any] | None
@@ -224,6 +225,32 @@ def tune(
         trials,
         Path(out) if out else None,
     )
+
+
+def factor(
+    formulas: str | Sequence[str] | Mapping[str, str],
+    history: History,
+    first: Day = None,
+    last: Day = None,
+    *,
+    file: Path | str | None = None,
+    terms: Terms | None = None,
+    out: Path | str | None = None,
+    **options: Any,
+) -> "FactorSheet":
+    """Score formulas, which may be keyed by labels, and those of a `file`: how well they rank stocks by later returns.
+
+    The `options` are `horizon`, `rebalance`, `neutral`, `lenient`, `dialect` and `benchmark`.
+    """
+    from .factor_sheet.formula_file import gather_entries
+    from .factor_sheet.sheet import make_sheet
+
+    _require_history(history)
+    entries = gather_entries(formulas, Path(file) if file else None)
+    if not entries:
+        raise InputError("There is nothing to score. Give a formula such as 'Std(close, 20)', or a file of them.")
+    span = _day(first), _day(last)
+    return make_sheet(history, entries, *span, terms=_terms(terms), out=Path(out) if out else None, **options)
 
 
 def options_of(

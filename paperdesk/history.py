@@ -12,6 +12,7 @@ import pandas as pd
 
 from .errors import InputError
 from .files.columns import find_columns
+from .files.dataset_layout import find_files, read_side_table
 from .market.build import load_panel
 from .market.checks.hindsight import Hindsight
 from .market.panel import Panel
@@ -48,6 +49,11 @@ class History:
         path = Path(scratch.name, "bars.parquet")
         table.to_parquet(path)
         return cls(path, market, symbols, universe, scratch)
+
+    def series_table(self) -> pd.DataFrame:
+        """Return the dataset's table of macro and index series, which has no rows if there is none."""
+        path = find_files(self.path, news=False)[1].get("series")
+        return read_side_table(path, "series", self.market) if path else pd.DataFrame({"series": []})
 
     def only(self, symbol: str) -> Self:
         """Return the history of one symbol of the same dataset, which need not be among the chosen symbols."""

@@ -2,20 +2,22 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option, Typer
 
 from paperdesk.errors import InputError
 
 from .. import options as opt
-from ..options import parse_assignments, parse_date, parse_span, parse_symbols, require_folder
-from ..output import emit, print_data_notes, print_note, resumable_progress
+from ..options import parse_assignments, parse_date, parse_span, parse_symbols, parse_terms, require_folder
+from ..output import console, emit, print_data_notes, print_json, print_note, progress_bar, resumable_progress
 from . import RESEARCH_HEADING
+
+if TYPE_CHECKING:
+    from paperdesk.factor_sheet.sheet import ScoredModel
 
 app = Typer()
 
-_MAX_FORMULAS = 2_000
 StudiedAgent = Literal["istg", "minute", "pairs", "factors", "sarl"]
 Size = Literal["quick", "full"]
 
@@ -28,49 +30,85 @@ def factor(
     formulas: Annotated[
         list[str] | None, Argument(metavar="[FORMULA]...", help="Such as 'Corr(close, Log(volume), 20)'.")
     ] = None,
+    file: Annotated[Path | None, Option(metavar="F", help="A text file with one formula a line.")] = None,
     symbols: opt.Symbols = None,
     universe: opt.Universe = None,
     first: opt.First = None,
     last: opt.Last = None,
     model: Annotated[Path | None, Option(metavar="DIR", help="What `train factors` wrote.")] = None,
-    horizon: Annotated[int, Option(min=1, max=1_000, help="Bars of forward return.")] = 20,
+    dialect: Annotated[str | None, Option(metavar="NAME", help="paperdesk, worldquant, gtja or qlib.")] = None,
+    benchmark: Annotated[str | None, Option(metavar="SERIES", help="The index that `benchmark_close` reads.")] = None,
     lenient: Annotated[bool, Option("--lenient", help="A formula's window need only be over half full.")] = False,
-    out: Annotated[Path | None, Option(metavar="F.parquet", help="Write each stock's values for each day.")] = None,
+    neutral: Annotated[
+        list[str] | None, Option(metavar="industry,size", help="Score what is left after either or both.")
+    ] = None,
+    horizon: Annotated[int, Option(min=1, max=1_000, help="Bars of forward return.")] = 20,
+    rebalance: Annotated[
+        int | None, Option(min=1, metavar="BARS", help="Form deciles this often.  [default: monthly on daily bars]")
+    ] = None,
+    cash: Annotated[float | None, Option(help="Of the account that trades the top decile.")] = None,
+    costs: opt.WithCosts = "market",
+    slippage: opt.Slippage = None,
+    term: opt.MoreTerms = None,
+    out: Annotated[Path | None, Option(metavar="F.parquet", help="Write each stock's values for each bar.")] = None,
     report: Annotated[Path | None, Option(metavar="F.html", help="Write the figures with their charts.")] = None,
     as_json: opt.AsJson = False,
 ) -> None:
     """Score formulas, or a mined pool: how well they rank stocks by their later returns."""
+    from paperdesk.factor_sheet.formula_file import gather_entries
     from paperdesk.formulas.parser import parse
 
-    span = parse_span(first, last)
-    _check_formulas(formulas or [], model)
-    parsed = {text.strip(): parse(text, fields=None) for text in formulas or ()}
+    span, terms = parse_span(first, last), parse_terms(cash, costs, slippage, term)
+    _check_formulas(formulas or [], file or model)
+    entries = gather_entries(formulas or [], file)
+    for text in formulas or ():  # so that a slip is refused before the data is loaded
+        parse(text, None, dialect, benchmark=benchmark or "benchmark")
     _check_file(out, "--out", ".parquet")
     _check_file(report, "--report", ".html")
 
+    from paperdesk.factor_sheet.sheet import make_sheet
     from paperdesk.history import History
+    from paperdesk.reporting.factor_tables import notices
 
-    from ...plugins.factors.scoring import score_factors, write_scoring_page
-    from ..views.factor import render_scoring
+    from ..views.factor import render_errors, render_sheet
 
     history = History(data, market, parse_symbols(symbols), universe)
-    scoring = score_factors(history, *span, parsed, model=model, horizon=horizon, lenient=lenient, out=out)
-    print_data_notes(scoring.evaluator.panel)
+    with progress_bar("Scoring", estimates=True) as progress:
+        sheet = make_sheet(
+            history, entries, *span, model=_scored_pool(model), horizon=horizon, rebalance=rebalance,
+            neutral=",".join(neutral or ()), lenient=lenient, dialect=dialect, benchmark=benchmark, terms=terms,
+            out=out, progress=progress,
+        )  # fmt: skip
+    print_data_notes(sheet.evaluator.panel)
+    if not sheet.scored:
+        if as_json:
+            print_json(sheet.summary())
+        console(stderr=True).print(*render_errors(sheet), sep="\n", soft_wrap=True)
+        raise InputError(f"No line of {file} could be scored. Correct them as their errors say.")
     if report:
-        report.parent.mkdir(parents=True, exist_ok=True)
-        write_scoring_page(scoring, report)
+        from paperdesk.reporting.factor_page import write_factor_page
+
+        write_factor_page(sheet, report)
     if as_json:
-        for notice in scoring.notices():
+        for notice in notices(sheet):
             print_note(notice)
     written = [path for path in (out, report) if path]
-    emit(scoring.figures + scoring.members, as_json, lambda _: render_scoring(scoring, written))
+    emit(sheet, as_json, lambda _: render_sheet(sheet, written))
 
 
-def _check_formulas(formulas: list[str], model: Path | None) -> None:
-    if not (formulas or model):
-        raise InputError("There is nothing to score. Give a formula such as 'Std(close, 20)', or --model.")
-    if len(formulas) > _MAX_FORMULAS:
-        raise InputError(f"{len(formulas):,} formulas are past the limit of {_MAX_FORMULAS:,}. Score them in parts.")
+def _scored_pool(folder: Path | None) -> "ScoredModel | None":
+    if folder is None:
+        return None
+    from paperdesk.learning.model import Model
+
+    from ...plugins.factors.scoring import ScoredPool
+
+    return ScoredPool(Model.load(folder))
+
+
+def _check_formulas(formulas: list[str], other_source: Path | None) -> None:
+    if not (formulas or other_source):
+        raise InputError("There is nothing to score. Give a formula such as 'Std(close, 20)', --file or --model.")
     if option := next((text for text in formulas if text.startswith("--")), None):
         raise InputError(f"There is no option {option[:40]}. `paperdesk factor --help` lists them.")
 

@@ -9,7 +9,6 @@ import pandas as pd
 
 from ..broker.terms import Terms
 from ..errors import InputError, UnknownSymbolError
-from ..files.dataset_layout import find_files, read_side_table
 from ..history import History
 from ..loading import make_benchmark
 from ..market.bars import day_numbers
@@ -182,8 +181,7 @@ def choose_benchmark(history: History, name: str | None) -> Benchmark:
         return BuyAndHold(history.only(name).panel())
     except UnknownSymbolError as error:
         symbols = error.available
-    path = find_files(history.path, news=False)[1].get("series")
-    table = read_side_table(path, "series", history.market) if path else pd.DataFrame({"series": []})
+    table = history.series_table()
     series = list(table["series"].unique())
     if found := find_series(name, series):
         return SeriesIndex(found, table)

@@ -27,6 +27,15 @@ MAX_HEADER_CHARS = 200_000
 PIECE_BYTES = 4_000_000
 
 
+def decode_text(raw: bytes) -> tuple[str, str | None]:
+    """Return a file's text and its encoding, or a NUL character and None if it is no text."""
+    if b"\0" not in raw:
+        with suppress(UnicodeDecodeError):  # UTF-8 is tried first, as its accents are valid GBK
+            return raw.decode("utf-8-sig"), "utf-8-sig"
+    best = charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=1).best()
+    return (str(best), best.encoding) if best else ("\0", None)
+
+
 class TextReader:
     """Reads a text file up to `size` bytes. Without `has_limits`, a plain file may be of any length."""
 
@@ -88,19 +97,13 @@ class TextReader:
         return raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def _decoded(self, raw: bytes) -> str:
-        """Return text, or a NUL character if there is none. UTF-8 is tried first, as its accents are valid GBK."""
         if self._encoding:
             try:
                 return raw.decode(self._encoding)
             except UnicodeDecodeError:
                 raise NeedsWholeFile from None
-        if b"\0" not in raw:
-            with suppress(UnicodeDecodeError):
-                text, self._encoding = raw.decode("utf-8-sig"), "utf-8-sig"
-                return text
-        best = charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=1).best()
-        self._encoding = best.encoding if best else None
-        return str(best or "\0")
+        text, self._encoding = decode_text(raw)
+        return text
 
     def _tables(self, chunks: Iterator[tuple[bytes, bool]]) -> Iterator[RawTable]:
         lines = b""

@@ -172,27 +172,34 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 class ColumnSpool:
-    """Writes a wide Parquet table that is computed column by column, using a scratch file to save memory."""
+    """Writes a wide Parquet table whose rows are computed column by column, using a scratch file to save memory."""
 
-    def __init__(self, scratch: IO[bytes]) -> None:
-        self._scratch = scratch
+    def __init__(self, scratch: IO[bytes], file: IO[bytes], metadata: dict[str, str]) -> None:
+        self._scratch, self._file, self._metadata = scratch, file, metadata
         self._columns: dict[str, tuple[int, np.dtype]] = {}
+        self._writer: pq.ParquetWriter | None = None
 
     def add(self, name: str, values: np.ndarray) -> None:
         self._columns[name] = self._scratch.tell(), values.dtype
         self._scratch.write(values.tobytes())
 
-    def write(self, path: Path, keys: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
+    def write(self, keys: dict[str, np.ndarray]) -> None:
+        """Append rows that have these keys, and the columns that were added since the last call."""
         count = len(next(iter(keys.values())))
         step = max(_VALUES_AT_ONCE // len(self._columns), 1)
-        parts = (self._rows(keys, start, min(step, count - start)) for start in range(0, count, step))
-        first = next(parts)
-        schema = first.schema.with_metadata(first.schema.metadata | metadata)
-        options: dict[str, Any] = {"use_dictionary": list(keys)}
-        with path.open("wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
-            writer.write_table(first)
-            for part in parts:
-                writer.write_table(part)
+        for start in range(0, count, step):
+            part = self._rows(keys, start, min(step, count - start))
+            if self._writer is None:
+                schema = part.schema.with_metadata(part.schema.metadata | self._metadata)
+                options: dict[str, Any] = {"use_dictionary": list(keys)}
+                self._writer = pq.ParquetWriter(self._file, schema, **options)
+            self._writer.write_table(part)
+        self._columns.clear()
+        self._scratch.seek(0)
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
 
     def _rows(self, keys: dict[str, np.ndarray], start: int, count: int) -> pa.Table:
         columns = {name: values[start : start + count] for name, values in keys.items()}

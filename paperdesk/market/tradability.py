@@ -6,7 +6,7 @@ from .panel import Panel
 from .venues import VENUES
 
 YEAR_OF_BARS = 250
-_FIRST_WEEK = 5  # a stock whose first bar is this early in the data counts as already listed
+_FIRST_WEEK = 5  # a stock whose first bar is within this many sessions of the start counts as already listed
 _LOCKING_MOVE = 0.04  # the narrowest price limit is 5%, less rounding
 
 
@@ -25,10 +25,15 @@ def _seasoned(panel: Panel, rows: np.ndarray) -> np.ndarray:
     Without a listing date, a stock is new for a year from its first bar, unless the data began with it.
     """
     listed = np.array([security.listed for security in panel.securities], float)
+    by_date = panel.clock["day"][rows, None] - listed >= 365
+    if not np.isnan(listed).any():
+        return by_date
     # A mark outlasts a suspension, so an old stock does not look new in a window that begins during one.
     first_rows = (panel.bars["mark"] > 0).argmax(axis=0)
-    by_bars = (first_rows < _FIRST_WEEK) | (rows[:, None] - first_rows >= YEAR_OF_BARS)
-    return np.where(np.isnan(listed), by_bars, panel.clock["day"][rows, None] - listed >= 365)
+    days = panel.clock["day"]
+    sessions = np.cumsum(np.diff(days, prepend=days[0]) > 0)
+    by_bars = (sessions[first_rows] < _FIRST_WEEK) | (sessions[rows, None] - sessions[first_rows] >= YEAR_OF_BARS)
+    return np.where(np.isnan(listed), by_bars, by_date)
 
 
 def forward_returns(panel: Panel, rows: np.ndarray, later: np.ndarray) -> np.ndarray:

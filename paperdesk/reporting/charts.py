@@ -13,7 +13,7 @@ from plotly.subplots import make_subplots
 from ..metrics.returns import drawdowns
 
 if TYPE_CHECKING:
-    from ..formulas.evaluator import FactorMetrics
+    from ..factor_sheet.metrics import FactorMetrics
 
 OWN_COLOUR, BENCHMARK_COLOUR, LOSS_COLOUR = "#0b69a3", "#9aa5b1", "#cb6e17"
 MAX_POINTS = 4_000
@@ -105,24 +105,25 @@ def downsample_minmax(values: np.ndarray, max_points: int) -> np.ndarray:
 
 
 def factor_chart(metrics: "FactorMetrics", figures: Mapping[str, Any]) -> go.Figure:
-    """Plot a factor's monthly rank IC, returns and drawdown, beside the decay, deciles and styles in `figures`."""
+    """Plot a factor's rank IC, returns and drawdown, beside the decay, deciles and styles in `figures`."""
+    curves = metrics.curves()
     titles = (
-        "Rank IC by month",
-        "Rank IC with returns that begin later",
+        f"Rank IC by {curves.index.name}",
+        "Rank IC with returns so many bars later",
         "Long-short and excess return",
         "Annual return by decile",
         "Drawdown of the excess return",
         "Correlation with styles",
     )
     chart = make_subplots(3, 2, subplot_titles=titles, column_widths=[0.6, 0.4], vertical_spacing=0.11)
-    months = metrics.by_month()
-    for trace in _ic_traces(months["rank_ic"]):
+    for trace in _ic_traces(curves["rank_ic"], str(curves.index.name)):
         chart.add_trace(trace.update(showlegend=False), 1, 1)
-    chart.add_trace(_plain_line(months["long_short"], "top less bottom decile", LOSS_COLOUR), 2, 1)
-    chart.add_trace(_plain_line(months["excess"], "top decile less equal weights", OWN_COLOUR), 2, 1)
-    chart.add_trace(_plain_line(months["drawdown"], "drawdown", OWN_COLOUR).update(showlegend=False), 3, 1)
+    chart.add_trace(_plain_line(curves["long_short"], "top less bottom decile", LOSS_COLOUR), 2, 1)
+    chart.add_trace(_plain_line(curves["excess"], "top decile less equal weights", OWN_COLOUR), 2, 1)
+    chart.add_trace(_plain_line(curves["net_excess"], "the same after costs", _FURTHER_COLOURS[1]), 2, 1)
+    chart.add_trace(_plain_line(curves["drawdown"], "drawdown", OWN_COLOUR).update(showlegend=False), 3, 1)
     bars = (
-        {f"{bars} bars": ic for bars, ic in figures["decay"].items()},
+        {str(bars): ic for bars, ic in figures["decay"].items()},
         {str(decile): earned for decile, earned in enumerate(figures["deciles"], start=1)},
         {name: style["correlation"] for name, style in figures["styles"].items()},
     )
@@ -142,9 +143,9 @@ def forward_chart(ics: Mapping[str, float], mined: Mapping[str, float]) -> go.Fi
     return chart.update_layout(height=340, legend={"orientation": "h", "y": 1.12})
 
 
-def _ic_traces(monthly: Any) -> list[Any]:
-    smooth = _plain_line(monthly.rolling(_IC_SMOOTHING).mean(), f"mean of {_IC_SMOOTHING} months", OWN_COLOUR)
-    return [go.Bar(x=monthly.index, y=monthly, name="each month", marker_color=BENCHMARK_COLOUR), smooth]
+def _ic_traces(ics: Any, unit: str = "month") -> list[Any]:
+    smooth = _plain_line(ics.rolling(_IC_SMOOTHING).mean(), f"mean of {_IC_SMOOTHING} {unit}s", OWN_COLOUR)
+    return [go.Bar(x=ics.index, y=ics, name=f"each {unit}", marker_color=BENCHMARK_COLOUR), smooth]
 
 
 def _plain_line(values: Any, name: str, colour: str) -> go.Scatter:

@@ -3,19 +3,17 @@
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import product
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from paperdesk.formulas.evaluator import FactorEvaluator
+from paperdesk.factor_sheet.evaluator import FactorEvaluator
 from paperdesk.learning.model import Model
-from paperdesk.loading import make_agent
 from paperdesk.reporting.charts import LEGEND
 
-from ..factors.agent import Factors
-from ..factors.scoring import FactorScoring
+from ..factors.scoring import pool_figures
 from .framework import PAPER, Experiment, ExperimentResult, Settings, Study, StudyContext, Table, spread
 from .report import pivot_heat_map
 
@@ -105,9 +103,7 @@ def _ics(figures: Settings) -> dict[str, Any]:
 
 
 def _score(evaluator: FactorEvaluator, model: Model) -> dict[str, Any]:
-    scoring = FactorScoring(evaluator)
-    scoring.add_model(cast(Factors, make_agent("factors", {}, model)))
-    pool = scoring.figures[0]
+    pool = pool_figures(evaluator, model)
     validation = model.manifest.metrics.get("validation rank IC, %")
     return {
         "tried": pool["tried"] or None,

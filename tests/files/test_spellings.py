@@ -74,9 +74,11 @@ def test_a_scripts_rows_outside_the_data_are_counted(cli):
 def test_a_wide_table_is_written_in_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "_VALUES_AT_ONCE", 6)
     table = {"key": np.arange(7), "a": np.arange(7) / 2, "b": np.arange(7, dtype=np.float32)}
-    with (tmp_path / "scratch").open("w+b") as scratch:
-        columns = tables.ColumnSpool(scratch)
-        for name in "ab":
-            columns.add(name, table[name])
-        columns.write(tmp_path / "out.parquet", {"key": table["key"]}, {})
+    with (tmp_path / "scratch").open("w+b") as scratch, (tmp_path / "out.parquet").open("wb") as file:
+        columns = tables.ColumnSpool(scratch, file, {})
+        for rows in (slice(5), slice(5, 7)):
+            for name in "ab":
+                columns.add(name, table[name][rows])
+            columns.write({"key": table["key"][rows]})
+        columns.close()
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), pd.DataFrame(table))

@@ -16,7 +16,7 @@ from paperdesk.plugins.factors.search import GeneticSearch
 from sklearn.linear_model import Lasso
 
 from paperdesk import InputError
-from paperdesk.formulas.evaluator import FactorEvaluator
+from paperdesk.factor_sheet.evaluator import FactorEvaluator
 from paperdesk.formulas.grammar import Grammar
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.ranks import CorrelationTarget
