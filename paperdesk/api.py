@@ -245,12 +245,11 @@ def factor(
     from .factor_sheet.formula_file import gather_entries
     from .factor_sheet.sheet import make_sheet
 
-    _require_history(history)
     entries = gather_entries(formulas, Path(file) if file else None)
     if not entries:
         raise InputError("There is nothing to score. Give a formula such as 'Std(close, 20)', or a file of them.")
-    span = _day(first), _day(last)
-    return make_sheet(history, entries, *span, terms=_terms(terms), out=Path(out) if out else None, **options)
+    span, path = (_day(first), _day(last)), Path(out) if out else None
+    return make_sheet(_checked(history), entries, *span, terms=_terms(terms), out=path, **options)
 
 
 def options_of(

@@ -14,7 +14,7 @@ from paperdesk.reporting import factor_tables as tables
 from ..output import Curve, console, plain, plot, pluralised, table
 
 _MAX_COMPARED = 5  # factors that get every table; more get one line each
-_MEMBERS_SHOWN, _INDUSTRIES_SHOWN = 10, 6
+_MEMBERS_SHOWN = 10
 _PLOT_HEIGHT = 11
 _WIDE = 110  # columns
 _NARROW_RANKING = ("rank_ic", "tradable_ic", "added_ic", "net_excess")
@@ -61,7 +61,7 @@ def _details(sheet: FactorSheet) -> list[RenderableType]:
     first, curves = sheet.scored[0], sheet.scores.factors[0].curves()
     parts = [Text(), plain(f"{first['name']}, in detail", "bold"), *_plot(curves, {"rank_ic": "rank IC"})]
     parts += _plot(curves, {"net_excess": "net excess", "excess": "excess before costs"})
-    parts += _tables(tables.detail_tables(first, _INDUSTRIES_SHOWN))
+    parts += _tables(tables.detail_tables(first))
     return parts + _tables(tables.member_tables(sheet.model.members[:_MEMBERS_SHOWN]))
 
 

@@ -130,8 +130,8 @@ class Block:
     def _groupings(self) -> Mapping[str, tuple[np.ndarray, int]]:
         """Each stock's group on the sampled bars and the number of groups, by size and perhaps by industry."""
         groupings = {"size": (quantiles(ranks(self._sizes[self.sample]), len(SIZE_GROUPS)) - 1, len(SIZE_GROUPS))}
-        if names := Industries(self._panel).names:
-            groupings["industry"] = self._industries[self.sample], len(names)
+        if self._span.industries:
+            groupings["industry"] = self._industries[self.sample], len(self._span.industries)
         return groupings
 
     def _close_to_close(self, bars: slice | np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

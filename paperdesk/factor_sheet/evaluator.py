@@ -12,7 +12,6 @@ from ..errors import InputError, suggest
 from ..formulas.engine import Engine, features_of
 from ..formulas.language import Formula
 from ..formulas.parser import parse
-from ..market.industries import Industries
 from ..market.panel import Panel
 from ..market.sizes import SIZE_FIELDS
 from ..memory import release_memory
@@ -26,7 +25,6 @@ from .values_file import ValuesFile
 
 # Value and profitability need accounts, which bars do not have.
 STYLES = {
-    "size": "cap",
     "momentum": "Ref(close, 20) / Ref(close, 240)",
     "reversal": "Ref(close, 20) / close",
     "volatility": "Std(close / Ref(close, 1), 20)",
@@ -166,7 +164,7 @@ class FactorEvaluator:
         return {name: formula for name, text in STYLES.items() if (formula := parse(text)).features <= features}
 
     def _require_exposures(self) -> None:
-        if "industry" in self.neutral and not Industries(self.panel).names:
+        if "industry" in self.neutral and not self.span.industries:
             raise InputError(
                 "--neutral industry: the data gives no industries. "
                 "Add a `securities` table beside the bars, with the columns symbol and industry."

@@ -59,9 +59,9 @@ def load_and_parse(
             outcomes[place] = unreadable[min(faulty)]
         elif isinstance(formula := outcomes[place], Formula):
             try:
-                require_features([formula], features, "Write it with the features that there are.")
-            except InputError as error:
-                outcomes[place] = error
+                require_features([formula], features, "Add that, or write the formula without it.")
+            except InputError as error:  # a line's number says which formula it is, and more briefly
+                outcomes[place] = InputError(str(error).replace(str(formula), "it", 1)) if entry.line else error
     return panel, outcomes
 
 

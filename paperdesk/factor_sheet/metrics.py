@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..market.industries import Industries
 from ..market.times import DAY
 from ..metrics.returns import drawdowns, information_ratio, mean_of_known
 from .block import DECAY_BARS, SIZE_GROUPS, Measurements
@@ -83,8 +82,9 @@ class FactorMetrics(Headline):
         if np.isnan(self.net_excess).all():
             curves["net_excess"][:] = nan
         curves["drawdown"] = -drawdowns(curves["excess"] + 1)
-        rank_ics = pd.DataFrame({"rank_ic": self.measured["rank_ic"]}).groupby(keys).mean()
-        return rank_ics.join(pd.DataFrame(curves).groupby(starts).last()).rename_axis("day" if by_day else "month")
+        rank_ics = pd.DataFrame(pd.DataFrame({"rank_ic": self.measured["rank_ic"]}).groupby(keys).mean())
+        table = rank_ics.join(pd.DataFrame(curves).groupby(starts).last())
+        return table.rename_axis("day" if by_day else "month")
 
     def figures(self) -> dict[str, Any]:
         """Return the figures that do not depend on the sheet's other factors, by their keys in JSON."""
@@ -104,7 +104,7 @@ class FactorMetrics(Headline):
     def _before_costs(self) -> dict[str, Any]:
         deciles, top = self.measured["deciles"], self.measured["top"]
         top = top[top.any(axis=1)]
-        entered, held = (np.unpackbits(bits, axis=1).sum(axis=1) for bits in (top[1:] & ~top[:-1], top[1:]))
+        entered, held = (np.bitwise_count(bits).sum(axis=1) for bits in (top[1:] & ~top[:-1], top[1:]))
         return {
             "long": self._annual(deciles[:, -1]),
             "long_short": self._annual(self.long_short),
@@ -122,14 +122,15 @@ class FactorMetrics(Headline):
             return {str(year): mean_of_known(ics[years == year]) for year in np.unique(years)}
 
         def by_column(names: Iterable[Any], key: str) -> dict[Any, float]:
-            return dict(zip(names, map(mean_of_known, measured[key].T), strict=True)) if key in measured else {}
+            return dict(zip(names, map(mean_of_known, measured[key].T), strict=True))
 
+        industries = self.span.industries.items()
         correlations = by_column((style.name for style in self.shared.styles), "styles")
         return {
             "by_year": by_year(measured["rank_ic"]),
             "tradable_by_year": by_year(measured["tradable_ic"]),
             "by_size": by_column(SIZE_GROUPS, "by_size"),
-            "by_industry": by_column(Industries(self.span.panel).names, "by_industry"),
+            "by_industry": {name: mean_of_known(measured["by_industry"][:, code]) for name, code in industries},
             "decay": by_column(DECAY_BARS, "decay"),
             "styles": {
                 each.name: {"correlation": correlations[each.name], **each.headline} for each in self.shared.styles

@@ -1,6 +1,7 @@
 """The bars on which factors are scored, and the periods into which they fall."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import pairwise
 from math import ceil
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..formulas.requirements import require_stocks, require_tradable
+from ..market.industries import NO_INDUSTRY, Industries
 from ..market.panel import Panel
 from ..market.times import DAY
 from ..market.tradability import month_starts, tradable
@@ -47,7 +49,15 @@ class ScoringSpan:
         count = min(ceil(len(self.rows) * len(self.panel.symbols) / _BLOCK_CELLS), len(self.rows))
         return (slice(*ends) for ends in pairwise(len(self.rows) * place // count for place in range(count + 1)))
 
-    @property
+    @cached_property
+    def industries(self) -> dict[str, int]:
+        """The code of each industry by its name, starting with the one that has the most tradable stocks."""
+        industries = Industries(self.panel)
+        has_own = industries.own != NO_INDUSTRY
+        sizes = np.bincount(industries.own[has_own], self.tradable.sum(axis=0)[has_own], len(industries.names))
+        return {industries.names[code]: code for code in np.argsort(-sizes, kind="stable").tolist()}
+
+    @cached_property
     def periods_a_year(self) -> float:
         if self.rebalance is None:
             return _MONTHS_A_YEAR

@@ -18,14 +18,13 @@ from .html import chart_html, heading, paragraphs, text_table_html, write_page
 _MAX_DETAILED = 20
 _MAX_IN_MAPS = 300
 _MAX_WRITTEN_COLUMNS = 16  # of a heat map whose cells show their values
-_MAX_INDUSTRIES = 10
 _NAME_CHARACTERS = 32
 _RANKING = ("rank_ic", "icir", "tradable_ic", "added_ic", "coverage", "excess", "net_excess", "turnover")
 _BREAKDOWNS = {
     "tradable_by_year": "Tradable IC by year",
     "decay": "Rank IC with returns that begin this many bars later",
     "by_size": "Tradable IC by size",
-    "by_industry": "Tradable IC by industry",
+    "by_industry": "Tradable IC by industry, from the largest",
 }
 _STYLE = """<style>
 td, h2 { overflow-wrap: anywhere } td + td { white-space: nowrap } pre { white-space: pre-wrap; font-size: .85rem }
@@ -53,7 +52,7 @@ def write_factor_page(sheet: FactorSheet, path: Path) -> None:
             _html(tables.overview_tables([result])),
             chart_html(factor_chart(sheet.scores.factors[place], result)),
         ]
-        parts.append(_html(tables.detail_tables(result, _MAX_INDUSTRIES)))
+        parts.append(_html(tables.detail_tables(result)))
     if sheet.model.members:
         parts += [heading("The pool's formulas"), _html(tables.member_tables(sheet.model.members))]
     path.parent.mkdir(parents=True, exist_ok=True)

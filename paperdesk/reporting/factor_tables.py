@@ -42,7 +42,7 @@ _STYLES = {
     "icir": METRICS["icir"]._replace(label="Its ICIR"),
 }
 _MEMBERS = {"weight": Metric("Weight", "{:+.3f}"), "rank_ic": METRICS["rank_ic"], "icir": METRICS["icir"]}
-_MAX_COLUMNS = 10
+_MAX_COLUMNS = _MAX_INDUSTRIES = 10
 _MAX_YEARS = 8  # in one table, whose row names are long
 
 
@@ -92,19 +92,18 @@ def correlation_table(sheet: FactorSheet) -> TextTable:
     return ["Rank correlation", *marks.values()], texts
 
 
-def detail_tables(result: Figures, most_industries: int | None = None) -> Iterator[TextTable]:
-    """Yield one factor's breakdowns. Of more than `most_industries`, only the highest and the lowest are listed."""
+def detail_tables(result: Figures) -> Iterator[TextTable]:
+    """Yield one factor's breakdowns."""
     yield from _across("Decile", {"Return": dict(enumerate(result["deciles"], start=1))}, _MAX_COLUMNS)
     yield from _across("Year", {"Rank IC": result["by_year"], "Tradable IC": result["tradable_by_year"]}, _MAX_YEARS)
     yield from _across("Bars later", {"Rank IC": result["decay"]}, _MAX_COLUMNS)
     yield from _across("Size", {"Tradable IC": result["by_size"]}, _MAX_COLUMNS)
-    known = [item for item in result["by_industry"].items() if math.isfinite(item[1])]
-    rows = [[name, f"{ic:.1%}"] for name, ic in sorted(known, key=lambda item: -item[1])]
-    if most_industries and len(rows) > most_industries + 1:
-        half = most_industries // 2
-        rows[half:-half] = [[f"({len(rows) - 2 * half} more)", ""]]
-    if rows:
-        yield ["Industry", "Tradable IC"], rows
+    known = [[name, f"{ic:.1%}"] for name, ic in result["by_industry"].items() if math.isfinite(ic)]
+    if known:
+        yield (
+            ["Largest industries" if len(known) > _MAX_INDUSTRIES else "Industry", "Tradable IC"],
+            known[:_MAX_INDUSTRIES],
+        )
     yield _table("Style", result["styles"], _STYLES)
 
 

@@ -51,7 +51,7 @@ def test_factor_reports_what_pandas_finds(cli):
     assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-9)
     assert opposite["rank_ic"] == pytest.approx(-found["rank_ic"])
     assert found["decay"]["0"] > found["decay"]["60"]
-    price = starts.corrwith(features["close"].loc[starts.index], axis=1, method="spearman").mean()
+    price = values.corrwith(features["close"]["2015-04-01":], axis=1, method="spearman").mean()
     assert found["styles"]["price"]["correlation"] == pytest.approx(price)
     written = pd.read_parquet("f.parquet").pivot(index="date", columns="symbol", values=PLANTED)
     assert_allclose(written, values, rtol=1e-9)

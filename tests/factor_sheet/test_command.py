@@ -1,0 +1,108 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from rich.cells import cell_len
+
+from paperdesk import InputError, api
+from paperdesk.factor_sheet import span
+from tests.daemon.helpers import save
+
+from .markets import bars_of, symbols_of, walks
+
+CN = "--data data --market cn"
+LINES = """# my factors
+反转 = Ref(close, 5) / close
+Mean(clsoe, 5)
+Ref(close, -1)
+
+Ref(close, 5) / close
+date: close / 3000
+eps / close
+vwap
+close / remark
+benchmark_close / close
+<b>x</b> + \x1b[2J
+"""
+
+
+@pytest.fixture
+def data(cli):
+    generator = np.random.default_rng(0)
+    opens, closes = walks(generator, 90, 30)
+    bars = bars_of(closes, opens, roe=generator.normal(size=closes.shape)).assign(remark="n/k")
+    days = bars["time"].unique()
+    series = pd.DataFrame({"series": "CSI300", "date": days, "value": 3_000.0 + np.arange(90), "known_at": days})
+    save(bars, series=series)
+    return bars
+
+
+def test_a_bad_line_stops_no_other(cli, data, monkeypatch):
+    monkeypatch.setattr(span, "_BLOCK_CELLS", 1_000)
+    Path("f.txt").write_text(LINES)
+    results = {each["line"]: each for each in cli(f"factor {CN} --file f.txt --json --out v.parquet").json}
+    errors = {line: each["error"] for line, each in results.items() if "error" in each}
+    assert list(results) == [2, 3, 4, 6, 7, 8, 9, 10, 11, 12] and list(errors) == [3, 4, 8, 9, 10, 11, 12]
+    assert errors[3].startswith("Line 3, at character 6") and errors[3].endswith("\n  Mean(clsoe, 5)\n       ^")
+    for line, words in {3: "'close'", 4: "future", 8: "roe", 9: "`amount`", 10: "'n/k'", 11: "--benchmark"}.items():
+        assert words in errors[line] and "rank_ic" not in results[line]
+
+    labelled, copy = results[2], results[6]
+    assert (labelled["name"], labelled["formula"]) == ("反转", copy["formula"])
+    assert labelled["rank_ic"] == copy["rank_ic"] == cli(f"factor {CN} --json", copy["formula"]).json[0]["rank_ic"]
+    assert (copy["nearest"], copy["added_ic"], copy["correlations"]["反转"]) == ("反转", 0, pytest.approx(1))
+    written = pd.read_parquet("v.parquet")
+    assert list(written) == ["date", "symbol", "反转", copy["formula"], "date (2)"]
+    assert written["date (2)"].tolist() == pytest.approx((data["close"] / 3_000).tolist())
+
+
+def test_a_file_of_only_bad_lines_is_bad_input(cli, data):
+    Path("f.txt").write_text("Mean(clsoe, 5)\n")
+    assert (
+        cli(f"factor {CN} --file f.txt --out v.parquet").refused("No line of f.txt") and not Path("v.parquet").exists()
+    )
+    outcome = cli(f"factor {CN} --file f.txt --json")
+    assert outcome.code == 2 and "'close'" in json.loads(outcome.out)[0]["error"] and "'close'" in outcome.err
+
+
+def test_what_cannot_be_neutralised_is_refused(cli, data):
+    assert cli(f"factor {CN} close --neutral industry").refused("no industries", "`securities`")
+    assert cli(f"factor {CN} close --neutral industy").refused("Did you mean 'industry'")
+    assert "size is the usual value traded" in cli(f"factor {CN} close --neutral size --json").err
+    save(data.drop(columns="volume"))
+    assert cli(f"factor {CN} close --neutral size").refused("neither market values nor volume")
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_many_formulas_get_a_line_each(cli, data, monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", str(width))
+    save(data, securities=pd.DataFrame({"symbol": symbols_of(30), "industry": ["<b>a</b>", "银行"] * 15}))
+    formulas = [f"因子{n}{'长' * 9 * n} = Mean(close, {n}) / close + roe" for n in range(1, 8)]
+    Path("f.txt").write_text("\n".join([*formulas, LINES.splitlines()[-1]]))
+    outcome = cli(f"factor {CN} --file f.txt --neutral industry --report r.html")
+    lines = outcome.out.splitlines()
+    assert outcome.code == 0 and max(map(cell_len, lines)) <= width and "\x1b" not in outcome.out
+    assert sorted(line.split()[0] for line in lines if "因子" in line and "%" in line) == list("1234567")
+    assert "Not scored: 1 of 8 formulas" in lines
+    page = Path("r.html").read_text().partition("<h1>")[2]
+    assert all(words in page for words in ("Rank correlation", "by industry", "Not scored")) and "<b>" not in page
+
+
+def test_from_python(data):
+    history = api.load("data", "cn")
+    sheet = api.factor({"value": "roe", "cheap": "-close", "dear": "close"}, history, last="2015-04-30", horizon=5)
+    assert sheet.table.loc["cheap", "rank_ic"] == pytest.approx(-sheet.table.loc["dear", "rank_ic"])
+    assert sheet.correlations.loc["cheap", "dear"] == pytest.approx(-1)
+    assert sheet.breakdown("decay")[0].tolist() == pytest.approx(sheet.table["rank_ic"].tolist())
+    assert sheet.breakdown("deciles").columns.tolist() == list(range(1, 11))
+    with pytest.raises(InputError, match="Did you mean 'roe'"):
+        api.factor("reo", history)
+
+
+def test_coins_that_no_one_account_holds_still_have_ics(cli):
+    bars = bars_of(walks(np.random.default_rng(0), 60, 6)[1], market="crypto")
+    save(bars.assign(symbol=bars["symbol"] + np.where(bars["symbol"] < "S003", "/BTC", "/USDT")))
+    outcome = cli("factor close --data data --market crypto --json")
+    assert outcome.json[0]["rank_ic"] and outcome.json[0]["net_excess"] is None and "no tradable" in outcome.err
