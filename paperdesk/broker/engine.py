@@ -140,7 +140,7 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
                 bar = bars[row, column]
                 if bar.mark > 0:
                     price = with_slippage(account, position, bar, value / bar.mark, bar.mark).price
-                    fractions[row, column] = price / bar.mark - 1
+                    fractions[row, column] = abs(price / bar.mark - 1)  # a value of zero is priced as a sale
 
     return advance, slippage
 

@@ -123,3 +123,10 @@ def test_a_coin_pays_its_exchanges_fee_unless_the_user_sets_another(terms, fee):
     desk = Desk("crypto", {"A/USDT": [100] * 2}, listings={"A/USDT": Listing(taker_fee=0.0026)}, **terms)
     desk.order(10)
     assert desk.fee == fee
+
+
+def test_the_trading_terms_give_the_spread_and_the_impact_of_a_fill():
+    desk = estimated([100.0] * 3)
+    terms = desk.broker.trading_terms(0)
+    assert (terms.buying[0], terms.selling[0]) == pytest.approx((0.001, 0.001))
+    assert terms.buying[0] + terms.impact[0] * 40_000**0.5 == pytest.approx(desk.broker.slippage(40_000)[0, 0])
