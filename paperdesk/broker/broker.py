@@ -161,7 +161,7 @@ class Broker:
         """Return the TradingTerms as they are known at the close of this row."""
         # Slippage is a constant plus a multiple of the root of the value, so two small trades give both.
         value = self.initial_cash * 1e-6
-        (spread,), (with_impact,) = (self.slippage(each, slice(row, row + 1)) for each in (0.0, value))
+        (spread,), (with_impact,) = (self.slippage(each, slice(row, row + 1)) for each in (1e-100, value))
         buying, selling, min_commission = self.fee_rates(row)
         return TradingTerms(
             buying + spread,

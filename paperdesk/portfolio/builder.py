@@ -20,11 +20,11 @@ from . import schedule
 from .equal import decide_equal
 from .estimates import RENEWAL_BARS, TRADABLE, Estimates, bars_a_day, renewal_period
 from .explanation import describe_portfolio, describe_trades
-from .features import MarketFeatures, benchmark_series
+from .features import MarketFeatures
 from .forecasts import FORECAST_DAYS, Forecast, expected_returns, normal_scores, smoothed
 from .limits import Limits, require_room
 from .optimized import ConflictError, plan_trades
-from .params import PortfolioParams
+from .params import WEIGHTINGS, PortfolioParams
 from .risk import RISK_BARS
 from .solver import SolveError
 from .stocks import Stocks
@@ -53,11 +53,13 @@ class PortfolioBuilder:
 
     @property
     def series(self) -> tuple[str, ...]:
-        return benchmark_series(self.params.benchmark) if self._is_optimized else ()
+        return ()
 
     @property
     def optional_fields(self) -> tuple[str, ...]:
-        return SIZE_FIELDS if self._is_optimized else ()
+        """The columns that give sizes, and the benchmark's name, which is loaded if the data has such a series."""
+        index = () if self.params.benchmark in WEIGHTINGS else (self.params.benchmark,)
+        return (*SIZE_FIELDS, *index) if self._is_optimized else ()
 
     def prepare(self, symbols: Sequence[str], allow_cash: bool = False) -> None:
         """Raise InputError if the limits cannot be met with these symbols, as far as the settings alone show."""

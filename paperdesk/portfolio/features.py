@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from ..errors import InputError
+from ..market.indices import find_series
 from ..market.industries import Industries
 from ..market.panel import Panel
 from ..market.sizes import SIZE_FIELDS
@@ -19,10 +20,6 @@ from .risk import bar_returns
 
 _CELLS_AT_ONCE = 250_000  # so that the arrays in between stay small
 _SYMBOL = re.compile(r"[A-Z^]{1,5}([.-][A-Z])?|.*\d{6}.*|.*/.*", re.IGNORECASE)
-
-
-def benchmark_series(benchmark: str) -> tuple[str, ...]:
-    return () if benchmark in WEIGHTINGS or _SYMBOL.fullmatch(benchmark) else (benchmark,)
 
 
 @dataclass(frozen=True)
@@ -71,8 +68,8 @@ def _index_returns(panel: Panel, benchmark: str) -> np.ndarray | None:
     """Return each bar's return of the series or symbol of this name, or None if the panel has neither."""
     if benchmark in WEIGHTINGS:
         return None
-    if benchmark in panel.series:
-        levels = np.where(panel.series[benchmark] > 0, panel.series[benchmark], np.nan)
+    if name := find_series(benchmark, panel.series):
+        levels = np.where(panel.series[name] > 0, panel.series[name], np.nan)
         returns = np.append(np.nan, levels[1:] / levels[:-1] - 1)
         return np.where(returns == 0, np.nan, returns)  # a value that was carried forward is no return
     is_symbol = benchmark in panel.columns or canonical_symbol(benchmark, panel.market) in panel.columns
