@@ -1,61 +1,56 @@
-"""Computes formulas over a panel, in float64, on as many threads as `NUMBA_NUM_THREADS` allows."""
+"""Computes formulas over a panel, in float64, on as many threads as `NUMBA_NUM_THREADS` allows.
 
-import os
-from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
-from math import ceil
-from typing import Any, TypeVar
+A value has the same bits wherever the data begins, and whichever other rows, symbols and formulas are computed with it.
+
+Operators over time run a few symbols at a time, which stay in the CPU cache. A cross-sectional operator needs all the
+symbols at once, so it is a *stage*: its values are stored for the bars that are needed, and read like a feature.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
 
 import numpy as np
-from numba import config
 
-from ..errors import InputError
 from ..market.panel import Panel
-from .language import FEATURES, Formula
-from .operators import apply
-from .simd import LANES
-from .simd_layout import SimdLayout
+from .cross_sections import CrossSections
+from .features import ADJUSTMENTS, Features, describe_lacking, features_of, require_features
+from .language import Formula
+from .operators import is_cross_sectional, lowered
+from .program import ByRow, Program, Table, needs_of
+from .rolling_statistics import cut_ages
+from .simd_layout import SimdLayout, lay_out
+from .threads import in_threads
 
-_STRIP_ROWS = 3_000  # so that an operator's inputs and its result stay in the core's own cache
+__all__ = ["Engine", "describe_lacking", "features_of", "in_threads", "require_features"]
+
 _MAX_BATCH_FORMULAS, _MAX_BATCH_CELLS = 32, 16_000_000
-_MAX_SHARED = 64  # sub-formulas that a thread keeps at once
-
-LRU = OrderedDict[Formula, np.ndarray]  # values of sub-formulas, the least recently used first
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-_numba_config: Any = config
-THREADS: int = _numba_config.NUMBA_NUM_THREADS  # for compiled work, which releases the GIL
-
-
-@cache
-def _workers(_pid: int) -> ThreadPoolExecutor:
-    """Return this process's pool. A forked process needs its own, since it has none of its parent's threads."""
-    return ThreadPoolExecutor(THREADS, "formulas")
+_MAX_STAGED_CELLS = 45_000_000
+_MAX_LAYOUTS = 8
 
 
 class Engine:
-    """Computes formulas for fixed rows of a panel, a few dozen stocks at a time so that they stay in the CPU cache."""
+    """Computes formulas for fixed rows of a panel."""
 
     def __init__(self, panel: Panel, rows: Sequence[int] | np.ndarray, wanted: np.ndarray, lookback: int) -> None:
         """Prepare to compute, on these rising `rows` of the panel, formulas that look back `lookback` bars at most.
 
         `wanted` is a mask of those rows × all symbols, which is True for each cell to compute.
         """
-        self.shape, self._lookback = wanted.shape, lookback
-        self._fields = panel.fields
-        rows = np.asarray(rows, np.int64)
-        length = int(rows[-1] - rows[0]) + 1 + lookback
-        width = LANES * ceil(_STRIP_ROWS / length)
-        columns = [slice(first, first + width) for first in range(0, wanted.shape[1], width)]
-        self._layouts = in_threads(partial(SimdLayout, panel.bars, rows, wanted, lookback=lookback), columns)
-        self._features: dict[tuple[SimdLayout, str], np.ndarray] = {}
-        self._batch = np.empty((np.clip(_MAX_BATCH_CELLS // wanted.size, 4, _MAX_BATCH_FORMULAS), *self.shape))
-        # A very long lookback, copied for each of many dividends, is laid out anew each time instead of being kept.
-        self._max_cached_height = 4 * width * length // LANES + lookback
+        self._panel, self._rows, self._wanted = panel, np.array(rows, np.int64), np.array(wanted, bool, order="C")
+        self.shape, self._lookback = self._wanted.shape, lookback
+        if self.shape != (len(self._rows), len(panel.symbols)):
+            raise ValueError(f"`wanted` has the shape {self.shape}, which is not that of rows × symbols.")
+        if not len(self._rows) or (np.diff(self._rows, prepend=-1, append=len(panel)) <= 0).any():
+            raise ValueError(f"`rows` must rise, and lie within the panel's {len(panel)} rows.")
+        self._span = range(int(self._rows[0]) - lookback, int(self._rows[-1]) + 1)  # may begin before the panel
+        self._features = Features(panel, range(max(self._span.start, 0), self._span.stop))
+        self._cross_sections = CrossSections(panel)
+        self._stages: dict[tuple[Formula, bool], tuple[int, Table]] = {}  # with their reach, the least recent first
+        self._layouts: dict[tuple[int | None, bool], SimdLayout] = {}
+        self._cuts: dict[int, ByRow] = {}
+        self._batch = np.empty((np.clip(_MAX_BATCH_CELLS // self._wanted.size, 1, _MAX_BATCH_FORMULAS), *self.shape))
 
     def values(self, formulas: Sequence[Formula], lenient: bool = False, out: np.ndarray | None = None) -> np.ndarray:
         """Return the formulas' values as formulas × rows × symbols, with NaN for what is missing or was not wanted.
@@ -65,15 +60,10 @@ class Engine:
         if any(formula.lookback > self._lookback for formula in formulas):
             raise ValueError(f"This engine looks back {self._lookback} bars at most.")
         results = np.empty((len(formulas), *self.shape)) if out is None else out[: len(formulas)]
-        shared = _shared_parts(formulas)
-
-        def compute_all(layout: SimdLayout) -> None:
-            lru: LRU = OrderedDict()
-            with np.errstate(all="ignore"):
-                for number, formula in enumerate(formulas):
-                    layout.read_into(self._compute(formula, layout, lenient, shared, lru), results[number])
-
-        in_threads(compute_all, self._layouts)
+        if results.shape != (len(formulas), *self.shape) or results.dtype != float or results.strides[2] not in (0, 8):
+            raise ValueError("`out` must be a float64 array of formulas × rows × symbols, with contiguous rows.")
+        if formulas:
+            self._fill([lowered(formula) for formula in formulas], lenient, results)
         return results
 
     def batches(self, formulas: Sequence[Formula], lenient: bool = False) -> Iterator[np.ndarray]:
@@ -83,59 +73,116 @@ class Engine:
 
     def release(self) -> None:
         """Free the memory that is kept from one call to the next for speed. A later call takes it again."""
-        self._features.clear()
+        self._features.release()
+        self._stages.clear()
+        self._layouts.clear()
         self._batch = np.empty(self._batch.shape)  # a new array takes no memory until it is written to
 
-    def _compute(self, part: Formula, layout: SimdLayout, lenient: bool, shared: set[Formula], lru: LRU) -> np.ndarray:
-        if not isinstance(part.head, str):
-            return np.full((1, LANES), part.head)
-        if part in lru:
-            lru.move_to_end(part)
-            return lru[part]
-        operands = [self._compute(operand, layout, lenient, shared, lru) for operand in part.operands]
-        strip = apply(part.head, operands, part.window, lenient) if operands else self._feature(layout, part.head)
-        if part in shared:
-            lru[part] = strip
-            if len(lru) > _MAX_SHARED:
-                lru.popitem(last=False)
-        return strip
+    def _fill(self, roots: Sequence[Formula], lenient: bool, out: np.ndarray) -> None:
+        """Write lowered formulas into `out`, halving the formulas or else the rows until their stages fit in memory."""
+        needs = needs_of(roots, through_cross_sections=True)
+        reaches = {node: back for node, back in needs.items() if is_cross_sectional(node)}
+        cells = sum(len(self._rows_within(reach)) for reach in reaches.values()) * self.shape[1]
+        if cells > _MAX_STAGED_CELLS and len(roots) > 1:
+            for half in _halves(len(roots)):
+                self._fill(roots[half], lenient, out[half])
+        elif cells > _MAX_STAGED_CELLS and len(self._rows) > max(self._lookback // 4, 1):
+            self._stages.clear()
+            for half in _halves(len(self._rows)):
+                part = Engine(self._panel, self._rows[half], self._wanted[half], self._lookback)
+                part._features = self._features
+                part._fill(roots, lenient, out[:, half])
+        else:
+            self._stage(reaches, lenient)
+            slots = self._slots(self._rows)
+            self._run([(root, Table(values, slots)) for root, values in zip(roots, out, strict=True)], None, lenient)
 
-    def _feature(self, layout: SimdLayout, name: str) -> np.ndarray:
-        strip = self._features.get((layout, name))
-        if strip is None:
-            strip = layout.feature(name, self._fields)
-            if layout.height <= self._max_cached_height:
-                self._features[layout, name] = strip
-        return strip
+    def _stage(self, reaches: dict[Formula, int], lenient: bool) -> None:
+        """Make sure of these stages, inner ones first, each for as many bars before the engine's rows as it says."""
+        lacking: dict[Formula, Table] = {}
+        kept = {}
+        for node, reach in reaches.items():
+            stage = self._stages.pop((node, lenient), None)
+            if stage and len(stage[1].values) >= len(self._rows_within(reach)):
+                kept[node, lenient] = stage
+            else:
+                rows = self._rows_within(reach)
+                lacking[node] = Table(np.empty((len(rows), self.shape[1])), self._slots(rows))
+        cells = sum(table.values.size for _, table in (*self._stages.values(), *kept.values()))
+        cells += sum(table.values.size for table in lacking.values())
+        while self._stages and cells > _MAX_STAGED_CELLS:
+            cells -= self._stages.pop(next(iter(self._stages)))[1].values.size
+        self._stages |= kept
+
+        # One program computes the operands of stages that are nested as deeply and have about as many rows.
+        turns: dict[Formula, tuple[int, int]] = {}
+        for node, table in lacking.items():
+            inner = (turns[part][0] for part in needs_of(node.operands) if part in lacking)
+            turns[node] = max(inner, default=0) + 1, len(table.values).bit_length()
+        for _, group in groupby(sorted(turns, key=turns.__getitem__), turns.__getitem__):
+            nodes = list(group)
+            self._run(
+                [(node.operands[0], lacking[node]) for node in nodes], max(map(reaches.__getitem__, nodes)), lenient
+            )
+            for node in nodes:
+                self._cross_sections.apply(str(node.head), lacking[node].values, self._rows_within(reaches[node]))
+                self._stages[node, lenient] = reaches[node], lacking[node]
+
+    def _run(self, results: Iterable[tuple[Formula, Table]], reach: int | None, lenient: bool) -> None:
+        """Write each formula into its table: for the universe within `reach` bars, or without one the wanted cells."""
+
+        def table_of(node: Formula) -> Table:
+            if node.operands:
+                return self._stages[node, lenient][1]
+            if isinstance(node.head, str):
+                return Table(self._features[node.head], self._slots(np.array(self._features.rows)))
+            return Table(np.broadcast_to(float(node.head), (1, self.shape[1])), self._first_slots)
+
+        # Formulas that read no adjusted feature need no second lane after a split or dividend.
+        by_adjustment = defaultdict(list)
+        for formula, table in results:
+            by_adjustment[any(part.head in ADJUSTMENTS for part in needs_of([formula]))].append((formula, table))
+        for is_adjusted, some in by_adjustment.items():
+            program = Program(some, table_of, self._cuts_of, lenient)
+            program.run(self._layout(reach, is_adjusted), self._features.actions)
+
+    def _layout(self, reach: int | None, is_adjusted: bool) -> SimdLayout:
+        rows = self._rows_within(reach or 0)
+        key = None if reach is None else len(rows), is_adjusted
+        if key not in self._layouts:
+            if len(self._layouts) >= _MAX_LAYOUTS:
+                del self._layouts[next(iter(self._layouts))]
+            wanted = self._wanted if reach is None else self._universe[rows - self._features.rows.start]
+            self._layouts[key] = lay_out(rows, wanted, self._lookback, self._features.actions if is_adjusted else None)
+        return self._layouts[key]
+
+    @cached_property
+    def _universe(self) -> np.ndarray:
+        bars = self._panel.bars[self._features.rows.start : self._features.rows.stop]
+        return (bars["close"] > 0) & bars["member"]
+
+    def _rows_within(self, reach: int) -> np.ndarray:
+        """Return the panel's rows that lie at most `reach` bars before one of the engine's."""
+        rows = np.arange(max(self._rows[0] - reach, 0), self._span.stop)
+        return rows[self._rows[self._rows.searchsorted(rows)] - rows <= reach]
+
+    def _slots(self, rows: np.ndarray) -> ByRow:
+        slots, inside = np.full(len(self._span), -1), (rows >= self._span.start) & (rows < self._span.stop)
+        slots[rows[inside] - self._span.start] = np.flatnonzero(inside)
+        return ByRow(slots, self._span.start)
+
+    @cached_property
+    def _first_slots(self) -> ByRow:
+        return ByRow(np.zeros(len(self._span), np.int64), self._span.start)
+
+    def _cuts_of(self, window: int) -> ByRow:
+        if window not in self._cuts:
+            # Rows before the panel's first count back from it. All their values are missing.
+            rows = np.array(self._span)
+            numbers = self._panel.clock["time"][rows.clip(min=0)] // self._panel.interval + rows.clip(max=0)
+            self._cuts[window] = ByRow(cut_ages(numbers, window), self._span.start)
+        return self._cuts[window]
 
 
-def _shared_parts(formulas: Sequence[Formula]) -> set[Formula]:
-    """Return the sub-formulas that are worth caching, because they are used more than once among these formulas."""
-    distinct = {part for formula in formulas for part in formula.parts()}
-    uses = Counter([*formulas, *(operand for part in distinct for operand in part.operands)])
-    return {part for part, count in uses.items() if count > 1}
-
-
-def features_of(panel: Panel) -> tuple[str, ...]:
-    """Return the names that formulas can read: prices, volume and VWAP if the data has them, and the user's fields."""
-    has_volume, has_amount = ((panel.bars[name] > 0).any() for name in ("volume", "amount"))
-    available = {"volume": has_volume, "vwap": has_volume and has_amount}
-    return *(name for name in FEATURES if available.get(name, True)), *panel.fields
-
-
-def describe_lacking(features: Sequence[str]) -> list[str]:
-    """Return a list of one sentence for the user if volume or VWAP is not among the features, or else an empty list."""
-    if "volume" not in features:
-        return ["The data has no `volume` column, so there is neither volume nor VWAP."]
-    return [] if "vwap" in features else ["The data has no `amount` column, so there is no VWAP."]
-
-
-def require_features(formulas: Sequence[Formula], features: Sequence[str], fix: str) -> None:
-    for formula in formulas:
-        if lacking := formula.features - set(features):
-            raise InputError(f"{formula} reads {min(lacking)}. {describe_lacking(features)[0]} {fix}")
-
-
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Return `work(item)` for each item, in parallel. `work` must not call this function, which could deadlock."""
-    return list(_workers(os.getpid()).map(work, items) if THREADS > 1 else map(work, items))
+def _halves(count: int) -> tuple[slice, slice]:
+    return slice(count // 2), slice(count // 2, None)

@@ -41,7 +41,7 @@ OPERATORS = {
     **dict.fromkeys(["Slope", "Rsquare", "Resi", "Known"], ROLLING),
     **dict.fromkeys(["Beta", "Residual"], PAIRED),
     **dict.fromkeys(["Quantile", "DecayExp", "SMA"], PARAMETRIC),
-    **dict.fromkeys(["Rank", "Scale", "ZScore", "IndNeutralize"], CROSS_SECTIONAL),
+    **dict.fromkeys(["Rank", "Scale", "ZScore", "Demean", "IndNeutralize"], CROSS_SECTIONAL),
 }
 
 SMA_TAIL = 1e-9  # the most weight that the bars beyond an SMA's lookback would have had
@@ -97,9 +97,9 @@ class Formula(NamedTuple):
     @property
     def lookback(self) -> int:
         """The number of bars before the current one that the formula reads."""
-        longest = 0
+        longest = int(self.head == "returns")
         for operand in self.operands:
-            if operand.operands and (bars := operand.lookback) > longest:
+            if (bars := operand.lookback) > longest:
                 longest = bars
         return longest + self.own_lookback if self.window else longest
 

@@ -1,127 +1,76 @@
-"""This module applies any formula operator to strips (see `simd`). A result that is not finite becomes NaN.
+"""Rewrites a formula in terms of the kernels that compute it.
 
-A new operator is named in `language.OPERATORS`, and implemented in one of three places:
-- without a window: in `_ELEMENTWISE`, with a branch in `_elementwise`;
-- with a window, if it can be merged from summaries of the window's parts: in `rolling_statistics.MERGEABLE`;
-- with any other window: as a kernel in `_ROLLING`.
+A new operator is named in `language.OPERATORS`. Then either `_lower` spells it with other operators, or it gets a
+kernel: in `elementwise` without a window, in `rolling_statistics` if summaries of the window's parts can be merged, in
+`window_scans` with any other window, and in `cross_sections` if it compares symbols.
 """
 
-from math import inf, nan
+from functools import lru_cache
 
-import numpy as np
+from .cross_sections import CROSS_SECTIONS
+from .elementwise import ELEMENTWISE
+from .language import Formula
+from .rolling_statistics import MERGEABLE
+from .window_scans import SCANS
 
-from .rolling_statistics import MERGEABLE, Rolling
-from .simd import finite, if_known, if_less, kernel, larger, load, new_strip, store
-
-_ELEMENTWISE = ("Abs", "Add", "Sub", "Mul", "Div", "Greater", "Less")
-_ABS, _ADD, _SUB, _MUL, _DIV, _GREATER, _LESS = range(len(_ELEMENTWISE))
+KERNELS = {**ELEMENTWISE, **MERGEABLE, **SCANS}
 
 
-def apply(name: str, operands: list[np.ndarray], window: int, lenient: bool) -> np.ndarray:
-    """Return the named operator's result on its operands, all of them strips (see `simd`). One row is a constant.
+@lru_cache(maxsize=4096)
+def lowered(formula: Formula) -> Formula:
+    """Return a tree with the formula's values, whose operators all are in KERNELS or CROSS_SECTIONS.
 
-    `window` is 0 for an operator without one. A window needs all its values to be known, or over half if `lenient`.
+    Each of its windows is the number of bars that the kernel reads, the current one included.
     """
-    x, y = operands[0], operands[-1]
-    if window:
-        return _ROLLING[name](x, y, window, window // 2 + 1 if lenient else window)
-    if name == "Log":  # numpy's log is vectorised, and slow only for values of zero or less
-        positive = _positive(x)
-        return np.log(positive, out=positive)
-    return _elementwise(_ELEMENTWISE.index(name), x, y)
+    if not formula.operands:
+        return formula
+    return _lower(formula._replace(operands=tuple(map(lowered, formula.operands))))
 
 
-@kernel
-def _positive(x: np.ndarray) -> np.ndarray:
-    out = new_strip(len(x))
-    for row in range(len(x)):
-        store(out, row, if_less(0, load(x, row), load(x, row), nan))
-    return out
+def _lower(node: Formula) -> Formula:
+    x, y = node.operands[0], node.operands[-1]
+
+    def rolling(name: str) -> Formula:
+        return Formula(name, (x,), node.window)
+
+    match node.head:
+        case "Ref" | "Delta":
+            return node._replace(window=node.own_lookback + 1)
+        case "SMA":
+            return node._replace(window=node.own_lookback + 1, parameter=node.parameter / node.window)
+        case "EMA":
+            return node._replace(head="DecayExp", parameter=(node.window - 1) / (node.window + 1))
+        case "TsRank":
+            return node._replace(operands=(x, rolling("Known")))
+        case "Mad" | "Skew" | "Kurt":
+            return node._replace(operands=(x, rolling("Mean"), rolling("Known")))
+        case "ArgMax" | "ArgMin":
+            return Formula("Place", (x, rolling(str(node.head).removeprefix("Arg"))), node.window)
+        case "Power":
+            return _power(x, y)
+        case "SignedPower":
+            return Formula("Mul", (Formula("Sign", (x,)), _power(Formula("Abs", (x,)), y)))
+        case "Rank" if x.head == "Rank" and x.operands:
+            return x
+        case _:
+            return node
 
 
-@kernel
-def _elementwise(operator: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    out = new_strip(max(len(x), len(y)))
-    for row in range(len(out)):
-        a, b = load(x, row * (len(x) > 1)), load(y, row * (len(y) > 1))  # a constant is always read at row 0
-        if operator == _ABS:
-            result = abs(a)
-        elif operator == _ADD:
-            result = a + b
-        elif operator == _SUB:
-            result = a - b
-        elif operator == _MUL:
-            result = a * b
-        elif operator == _DIV:
-            result = a / b
-        elif operator == _GREATER:
-            result = if_known(a, larger(a, b), nan)
-        else:
-            result = if_known(a, if_less(a, b, a, b), nan)
-        store(out, row, finite(result))
-    return out
+def _power(base: Formula, exponent: Formula) -> Formula:
+    """Return a tree for the power, which for the usual exponents avoids the slow kernel of any power."""
+    if exponent.head == 0.5:
+        return Formula("Sqrt", (base,))
+    if exponent.head == 1:
+        return base
+    if exponent.head in (2, 4):
+        return Formula("Square", (_power(base, Formula(float(exponent.head) / 2)),))
+    return Formula("Power", (base, exponent))
 
 
-@kernel
-def _ref(x: np.ndarray, y: np.ndarray, window: int, min_count: int) -> np.ndarray:
-    out = new_strip(len(x))
-    out[:window] = nan
-    for row in range(window, len(x)):
-        store(out, row, load(x, row - window))
-    return out
+def is_cross_sectional(node: Formula) -> bool:
+    return bool(node.operands) and node.head in CROSS_SECTIONS
 
 
-@kernel
-def _delta(x: np.ndarray, y: np.ndarray, window: int, min_count: int) -> np.ndarray:
-    out = new_strip(len(x))
-    out[:window] = nan
-    for row in range(window, len(x)):
-        store(out, row, finite(load(x, row) - load(x, row - window)))
-    return out
-
-
-@kernel
-def _lower_median(x: np.ndarray, y: np.ndarray, window: int, min_count: int) -> np.ndarray:
-    """Return the rolling median, which is the lower of the two middle values when their count is even."""
-    # The window is kept sorted, with missing values last. One sweep takes the oldest out and puts the newest in.
-    out, ordered = new_strip(len(x)), new_strip(window + 1)
-    ordered[:] = inf
-    infinity = load(ordered, 0)
-    count = if_known(infinity, 0, 0)
-    for row in range(len(x)):
-        newest = load(x, row)
-        oldest = load(x, row - window) if row >= window else infinity
-        count += if_known(newest, 1, 0) - if_known(oldest, 1, 0)
-        newest, oldest = if_known(newest, newest, inf), if_known(oldest, oldest, inf)
-        below, here = 0 - infinity, load(ordered, 0)
-        for place in range(window):
-            above = load(ordered, place + 1)
-            kept = if_less(here, oldest, here, above)
-            store(ordered, place, larger(below, if_less(kept, newest, kept, newest)))
-            below, here = kept, above
-        median = infinity
-        for place in range((min_count - 1) // 2, (window + 1) // 2):
-            median = if_less(2 * place, count, load(ordered, place), median)
-        store(out, row, if_less(count, min_count, nan, median))
-    return out
-
-
-def _mean_deviation(x: np.ndarray, y: np.ndarray, window: int, min_count: int) -> np.ndarray:
-    return _deviations_from(MERGEABLE["Mean"](x, x, window, min_count), x, window)
-
-
-@kernel
-def _deviations_from(means: np.ndarray, x: np.ndarray, window: int) -> np.ndarray:
-    """Overwrite each window's mean in `means` with the mean absolute deviation of `x` from it, and return `means`."""
-    zero = count = if_known(load(x, 0), 0, 0)
-    for row in range(len(x)):
-        count += if_known(load(x, row), 1, 0) - (if_known(load(x, row - window), 1, 0) if row >= window else zero)
-        mean = load(means, row)
-        above = zero * mean
-        for earlier in range(max(row + 1 - window, 0), row + 1):
-            above += larger(load(x, earlier) - mean, 0)
-        store(means, row, finite(2 * above / count))  # the deviations below a mean add up to those above it
-    return means
-
-
-_ROLLING: dict[str, Rolling] = {"Ref": _ref, "Delta": _delta, "Med": _lower_median, "Mad": _mean_deviation, **MERGEABLE}
+def bars_back(node: Formula, operand: int) -> int:
+    """Return how many bars before the current one a lowered node reads of one of its operands, counted from 0."""
+    return max(node.window - 1, 0) if operand == 0 or node.head in MERGEABLE else 0

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numba import njit
 
-from .engine import in_threads
-from .simd import kernel
+from .simd import FLAT, kernel
+from .threads import in_threads
 
 MIN_STOCKS = 5
 
@@ -17,7 +17,6 @@ MIN_STOCKS = 5
 # Sums may be reordered so that they vectorise. Full `fastmath` would also drop the checks for NaN.
 _summing: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
 _MISSING = 2**63 - 1  # the key that sorts last
-_FLAT = 1e-13  # a deviation this small beside the values is rounding error
 _CACHED_CELLS = 64_000
 
 
@@ -27,6 +26,11 @@ def ranks(values: np.ndarray, out: np.ndarray | None = None, missing: float = na
     for days in _day_chunks(values):
         _rank_days(_sorted_keys(values[days]), out[days], missing)
     return out
+
+
+def percentiles(values: np.ndarray) -> None:
+    """Overwrite each day's values with their average ranks over their count, which lie in (0, 1]."""
+    in_threads(lambda days: _percentile_days(_sorted_keys(values[days]), values[days]), _day_chunks(values))
 
 
 def z_scores(values: np.ndarray, out: np.ndarray | None = None, missing: float = nan) -> np.ndarray:
@@ -156,11 +160,34 @@ def _rank_days(keys: np.ndarray, out: np.ndarray, missing: float) -> None:
         _rank_day(keys[day], out[day], missing)
 
 
-@_summing
+@kernel
+def _percentile_days(keys: np.ndarray, out: np.ndarray) -> None:
+    bits = _column_bits(out.shape[1])
+    mask = (1 << bits) - 1
+    for day in range(len(keys)):
+        ordered, into = keys[day], out[day]
+        count = int(np.searchsorted(ordered, _MISSING))
+        first = 0
+        for place in range(count):
+            # Keys that differ by 1 tie too, since two nearly equal values may be rounded apart.
+            if place + 1 == count or (ordered[place + 1] >> bits) - (ordered[place] >> bits) > 1:
+                for tied in range(first, place + 1):
+                    into[np.uint64(ordered[tied] & mask)] = (first + place + 2) / (2 * count)
+                first = place + 1
+
+
+@kernel
 def _z_score_days(values: np.ndarray, out: np.ndarray, missing: float) -> np.ndarray:
+    # The sums keep their order, so that stocks without a value do not change the others' last bits.
     for day in range(len(values)):
-        _, mean, deviation, _ = _moments(values[day], values[day])
-        scale = 1 / deviation if deviation else 0.0
+        count = total = squares = 0.0
+        for value in values[day]:
+            count, total = count + (value == value), total + (value if value == value else 0.0)
+        mean = total / count
+        for value in values[day]:
+            squares += (value - mean) ** 2 if value == value else 0.0
+        deviation = sqrt(squares / count)
+        scale = 1 / deviation if FLAT * abs(mean) < deviation < inf else 0.0
         for column in range(values.shape[1]):
             value = values[day, column]
             out[day, column] = (value - mean) * scale if value == value else missing
@@ -168,8 +195,8 @@ def _z_score_days(values: np.ndarray, out: np.ndarray, missing: float) -> np.nda
 
 
 @_summing
-def _moments(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float, float]:
-    """Return (count, mean of x, standard deviation of x, correlation) over the stocks that have both x and y."""
+def _pearson(x: np.ndarray, y: np.ndarray) -> float:
+    """Return the correlation over the stocks that have both x and y."""
     count = x_sum = y_sum = xx = yy = xy = 0.0
     for column in range(len(x)):
         a, b = x[column], y[column]
@@ -183,15 +210,14 @@ def _moments(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float, float]:
         a, b = a if both else 0.0, b if both else 0.0
         xx, yy, xy = xx + a * a, yy + b * b, xy + a * b
     x_deviation, y_deviation = sqrt(xx / count), sqrt(yy / count)
-    x_varies, y_varies = _FLAT * abs(x_mean) < x_deviation < inf, _FLAT * abs(y_mean) < y_deviation < inf
+    x_varies, y_varies = FLAT * abs(x_mean) < x_deviation < inf, FLAT * abs(y_mean) < y_deviation < inf
     defined = x_varies and y_varies and count >= MIN_STOCKS
-    correlation = xy / count / x_deviation / y_deviation if defined else nan
-    return count, x_mean, x_deviation if x_varies else 0.0, correlation
+    return xy / count / x_deviation / y_deviation if defined else nan
 
 
 @kernel
 def _pearson_days(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.array([_moments(x[day], y[day])[3] for day in range(len(x))])
+    return np.array([_pearson(x[day], y[day]) for day in range(len(x))])
 
 
 @kernel

@@ -1,115 +1,209 @@
-"""The rolling operators that can be computed by merging summaries of parts of the window, such as Sum, Std and Corr.
+"""The kernels (see `simd`) of the rolling operators that merge summaries of the window's parts, such as Sum and Corr.
 
-A *summary* is a tuple of Lanes (see `simd`) that describes some consecutive rows, beginning with their count of known
-values. To add such an operator, list three functions in MERGEABLE: one that summarises a single row, one that merges an
-older summary `a` with a newer one `b`, and one that reads the statistic from a summary.
+A *summary* is a tuple of Lanes that describes some consecutive rows, beginning with their count of known values.
+Each window is cut in two, and its result is read from the merged summaries of its older and its newer part. Windows
+that are cut at the same row share that work, so a row costs about four steps, however long the window is. This is
+van Herk's method, except that the cuts follow from the bars' times alone (`cut_ages`). So a window's sums are taken in
+the same order wherever the data begins, and the daemon gets the same bits as a replay.
 
 Nothing is ever subtracted from a summary, so unlike a running sum it keeps no trace of a huge value that has left.
 Moments are summed about a pivot, which is one of the window's own values. So they stay precise far from zero, and a
 flat window has exactly its value as the mean and zero as the variance.
 
-Keep those functions in this file: numba recompiles a cached kernel only when the kernel's own file changes.
+To add such an operator, list a `_Summariser` and a function that reads the result in MERGEABLE. Keep them in this file:
+numba recompiles a cached kernel only when the kernel's own file changes.
 """
 
 from collections.abc import Callable
 from math import inf, nan, sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
-from .simd import Lanes, finite, if_known, if_less, inlined, kernel, larger, load, new_strip, store
+from .simd import (
+    CANCELLED,
+    FLAT,
+    Call,
+    Kernel,
+    Lanes,
+    Pointer,
+    broadcast,
+    difference,
+    finite,
+    if_known,
+    if_less,
+    inlined,
+    kernel,
+    larger,
+    load,
+    store,
+)
 
 Summary = tuple[Lanes, ...]
-Rolling = Callable[[np.ndarray, np.ndarray, int, int], np.ndarray]  # takes the strips x and y, window and min_count
 
-_FLAT = 1e-13  # a deviation this small beside the values is rounding error
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # its fraction, in 64 bits; its multiples spread out evenly
 _with_item: Any = tuple_setitem
 
 
-def _sliding_kernel(
-    name: str,
-    summarise: Callable[[Lanes, Lanes, int], Summary],
-    merge: Callable[[Summary, Summary], Summary],
-    read: Callable[[Summary], Lanes],
-) -> Rolling:
-    """Return a compiled rolling operator, which gives NaN where a window has fewer than `min_count` known values.
+class _Row(NamedTuple):
+    """One row of the operands, as it joins a summary or has its result read."""
 
-    Van Herk's method cuts the rows into blocks as long as the window. Each window is then the tail of one block and the
-    head of the next, so a row costs three merges, however long the window is.
-    """
+    x: Lanes
+    y: Lanes
+    place: int  # the number of bars from the cut, which is the first row of the newer part
+    is_older: bool  # whether it comes before the rows of the summary, rather than after them
+    call: Call
 
-    def slide(x: np.ndarray, y: np.ndarray, window: int, min_count: int) -> np.ndarray:
-        out = new_strip(len(x))
-        out[: window - 1] = nan
-        tails = new_strip(window * len(summarise(load(x, 0), load(y, 0), window)))
-        for start in range(window - 1, len(x), window):
-            head = tail = summarise(load(x, start), load(y, start), window)
-            for length in range(1, window):
-                _save(tails, length, tail)
-                tail = merge(summarise(load(x, start - length), load(y, start - length), window), tail)
-            store(out, start, if_less(tail[0], min_count, nan, finite(read(tail))))
-            for row in range(start + 1, min(start + window, len(x))):
-                newest = summarise(load(x, row), load(y, row), window)
-                head = merge(head, newest) if row > start + 1 else newest
-                whole = merge(_restore(tails, start + window - row, head), head)
-                store(out, row, if_less(whole[0], min_count, nan, finite(read(whole))))
-        return out
+
+class _Summariser(NamedTuple):
+    """One kind of summary: that of no rows, how a row extends one, and how an older one merges with a newer one."""
+
+    empty: tuple[float, ...]
+    extend: Callable[[Summary, _Row], Summary]
+    merge: Callable[[Summary, Summary], Summary]
+
+
+@kernel
+def cut_ages(bar_numbers: np.ndarray, window: int) -> np.ndarray:
+    """Return how many rows back each row's window is cut: at the bar whose number has the highest hash."""
+    ages, cut = np.empty(len(bar_numbers), np.int64), 0
+    for row in range(len(ages)):
+        first = row
+        if row - cut >= window:
+            first = cut = row - window + 1
+        for other in range(first, row + 1):
+            if np.uint64(bar_numbers[other]) * _GOLDEN_RATIO >= np.uint64(bar_numbers[cut]) * _GOLDEN_RATIO:
+                cut = other
+        ages[row] = row - cut
+    return ages
+
+
+def _sliding_kernel(name: str, summariser: _Summariser, read: Callable[[Summary, _Row], Lanes]) -> Kernel:
+    empty, extend, merge = summariser
+
+    def slide(call: Call) -> None:
+        row = 0
+        while row < call.rows:
+            cut = row - call.cuts[row]
+            older = newer = broadcast(empty)
+            _save(call.scratch, 0, older)
+            for length in range(1, cut - row + call.window):
+                older = extend(older, _row(call, cut - length, cut, True))
+                _save(call.scratch, length, older)
+            end = cut
+            while row < call.rows and row - call.cuts[row] == cut:
+                while end <= row:
+                    newer = extend(newer, _row(call, end, cut, False))
+                    end += 1
+                whole = merge(_restore(call.scratch, cut - row + call.window - 1, newer), newer)
+                result = finite(read(whole, _row(call, row, cut, False)))
+                store(call.out, row, if_less(whole[0], call.min_count, nan, result))
+                row += call.stride
 
     slide.__qualname__ = name  # numba names its cache files after this
-    return kernel(slide)
+    return slide
 
 
 @inlined
-def _save(strip: np.ndarray, place: int, summary: Summary) -> None:
+def _row(call: Call, row: int, cut: int, is_older: bool) -> _Row:
+    return _Row(load(call.x, row), load(call.y, row), row - cut, is_older, call)
+
+
+@inlined
+def _save(strip: Pointer, place: int, summary: Summary) -> None:
     for item in range(len(summary)):
         store(strip, place * len(summary) + item, summary[item])
 
 
 @inlined
-def _restore(strip: np.ndarray, place: int, template: Summary) -> Summary:
-    """Return the window summary (count, sums and so on) that `_save` put at `place`. `template` gives its length."""
+def _restore(strip: Pointer, place: int, template: Summary) -> Summary:
+    """Return the summary that `_save` put at `place`. `template` gives its length."""
     for item in range(len(template)):
         template = _with_item(template, item, load(strip, place * len(template) + item))
     return template
 
 
 @inlined
-def _second(s: Summary) -> Lanes:
+def _counted(count: Lanes, x: Lanes) -> Lanes:
+    return if_known(x, count + 1, count)
+
+
+@inlined
+def _second(s: Summary, today: _Row) -> Lanes:
     return s[1]
 
 
 @inlined
-def _row_total(x: Lanes, y: Lanes, window: int) -> Summary:
-    return if_known(x, 1, 0), if_known(x, x, 0)
+def _extend_total(s: Summary, row: _Row) -> Summary:
+    return _counted(s[0], row.x), if_known(row.x, s[1] + row.x, s[1])
 
 
 @inlined
 def _merge_totals(a: Summary, b: Summary) -> Summary:
-    return a[0] + b[0], a[1] + b[1]
+    return a[0] + b[0], difference(a[1], -1 * b[1], CANCELLED)
 
 
 @inlined
-def _row_range(x: Lanes, y: Lanes, window: int) -> Summary:
-    """Summarise one row as (count, highest value, lowest value)."""
-    return if_known(x, 1, 0), if_known(x, x, -inf), if_known(x, x, inf)
+def _extend_product(s: Summary, row: _Row) -> Summary:
+    return _counted(s[0], row.x), if_known(row.x, s[1] * row.x, s[1])
 
 
 @inlined
-def _merge_ranges(a: Summary, b: Summary) -> Summary:
-    return a[0] + b[0], larger(a[1], b[1]), if_less(a[2], b[2], a[2], b[2])
+def _merge_products(a: Summary, b: Summary) -> Summary:
+    return a[0] + b[0], a[1] * b[1]
 
 
 @inlined
-def _third(s: Summary) -> Lanes:
-    return s[2]
+def _extend_highest(s: Summary, row: _Row) -> Summary:
+    return _counted(s[0], row.x), larger(row.x, s[1])
 
 
 @inlined
-def _row_moments(x: Lanes, y: Lanes, window: int) -> Summary:
-    """Summarise one row as (count, pivot, sum of differences from the pivot, sum of their squares)."""
-    zero = if_known(x, 0, 0)
-    return if_known(x, 1, 0), if_known(x, x, 0), zero, zero
+def _merge_highest(a: Summary, b: Summary) -> Summary:
+    return a[0] + b[0], larger(a[1], b[1])
+
+
+@inlined
+def _extend_lowest(s: Summary, row: _Row) -> Summary:
+    return _counted(s[0], row.x), if_less(row.x, s[1], row.x, s[1])
+
+
+@inlined
+def _merge_lowest(a: Summary, b: Summary) -> Summary:
+    return a[0] + b[0], if_less(a[1], b[1], a[1], b[1])
+
+
+@inlined
+def _pivot_and_offset(count: Lanes, pivot: Lanes, x: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the pivot, which is the first known value, and x's difference from it, or zero if x is missing."""
+    pivot = if_less(0, count, pivot, if_known(x, x, 0))
+    return pivot, if_known(x, x - pivot, 0)
+
+
+@inlined
+def _extend_centre(s: Summary, row: _Row) -> Summary:
+    """Extend (count, pivot, sum of differences from the pivot)."""
+    pivot, offset = _pivot_and_offset(s[0], s[1], row.x)
+    return _counted(s[0], row.x), pivot, s[2] + offset
+
+
+@inlined
+def _merge_centres(a: Summary, b: Summary) -> Summary:
+    pivot = if_less(0, a[0], a[1], b[1])
+    return a[0] + b[0], pivot, a[2] + (b[2] + b[0] * (b[1] - pivot))
+
+
+@inlined
+def _mean(s: Summary, today: _Row) -> Lanes:
+    return difference(s[1], s[2] / (-1 * s[0]), CANCELLED)
+
+
+@inlined
+def _extend_moments(s: Summary, row: _Row) -> Summary:
+    """Extend (count, pivot, sum of differences from the pivot, sum of their squares)."""
+    pivot, offset = _pivot_and_offset(s[0], s[1], row.x)
+    return _counted(s[0], row.x), pivot, s[2] + offset, s[3] + offset * offset
 
 
 @inlined
@@ -117,64 +211,112 @@ def _merge_moments(a: Summary, b: Summary) -> Summary:
     pivot = if_less(0, a[0], a[1], b[1])
     shift = b[1] - pivot
     shifted = b[2] + b[0] * shift
-    return a[0] + b[0], pivot, a[2] + shifted, a[3] + b[3] + shift * (b[2] + shifted)
+    return a[0] + b[0], pivot, a[2] + shifted, a[3] + b[3] + if_less(0, b[0], shift * (b[2] + shifted), 0)
 
 
 @inlined
-def _mean(s: Summary) -> Lanes:
-    count, pivot, differences, _ = s
-    return pivot + differences / count
+def _scaled_squares(count: Lanes, pivot: Lanes, total: Lanes, squares: Lanes) -> Lanes:
+    """Return the count times the sum of squared differences from the mean, which is zero if the window is flat."""
+    scaled, noise = count * squares - total * total, count * FLAT * pivot
+    return if_less(scaled, noise * noise, 0, scaled)
 
 
 @inlined
-def _scaled_squares(s: Summary) -> Lanes:
-    """Return the count times the sum of squared differences from the mean, given the sums of `_row_moments`."""
-    return s[0] * s[3] - s[2] * s[2]
+def _variance(s: Summary, today: _Row) -> Lanes:
+    return _scaled_squares(s[0], s[1], s[2], s[3]) / (s[0] * (s[0] - 1))
 
 
 @inlined
-def _variance(s: Summary) -> Lanes:
-    return _scaled_squares(s) / (s[0] * (s[0] - 1))
+def _deviation(s: Summary, today: _Row) -> Lanes:
+    return sqrt(_variance(s, today))
 
 
 @inlined
-def _deviation(s: Summary) -> Lanes:
-    return sqrt(_variance(s))
-
-
-@inlined
-def _row_pair(x: Lanes, y: Lanes, window: int) -> Summary:
-    """Summarise one row as `_row_moments` of x and y, and a zero sum of products. It counts only if both are known."""
+def _with_pair(s: Summary, x: Lanes, y: Lanes) -> Summary:
+    """Extend (the moments of x, those of y but for the count, sum of products). A row counts only if both are known."""
     x, y = if_known(y, x, y), if_known(x, y, x)
-    moments = _row_moments(x, x, window) + _row_moments(y, y, window)
-    return (*moments, moments[2])
+    (x_pivot, dx), (y_pivot, dy) = _pivot_and_offset(s[0], s[1], x), _pivot_and_offset(s[0], s[4], y)
+    return _counted(s[0], x), x_pivot, s[2] + dx, s[3] + dx * dx, y_pivot, s[5] + dy, s[6] + dy * dy, s[7] + dx * dy
+
+
+@inlined
+def _extend_pair(s: Summary, row: _Row) -> Summary:
+    return _with_pair(s, row.x, row.y)
+
+
+@inlined
+def _extend_trend(s: Summary, row: _Row) -> Summary:
+    return _with_pair(s, row.x, if_known(row.x, row.place, nan))
 
 
 @inlined
 def _merge_pairs(a: Summary, b: Summary) -> Summary:
-    x, y = _merge_moments(a[:4], b[:4]), _merge_moments(a[4:8], b[4:8])
-    x_shift, y_shift = b[1] - x[1], b[5] - y[1]
-    return (*x, x[0], *y[1:], a[8] + b[8] + y_shift * b[2] + x_shift * (b[6] + b[0] * y_shift))
+    x = _merge_moments((a[0], a[1], a[2], a[3]), (b[0], b[1], b[2], b[3]))
+    y = _merge_moments((a[0], a[4], a[5], a[6]), (b[0], b[4], b[5], b[6]))
+    x_shift, y_shift = b[1] - x[1], b[4] - y[1]
+    products = a[7] + b[7] + y_shift * b[2] + x_shift * (b[5] + b[0] * y_shift)
+    return x[0], x[1], x[2], x[3], y[1], y[2], y[3], products
 
 
 @inlined
-def _covariance(s: Summary) -> Lanes:
-    return (s[0] * s[8] - s[2] * s[6]) / (s[0] * (s[0] - 1))
+def _scaled_moments(s: Summary) -> tuple[Lanes, Lanes, Lanes]:
+    """Return `_scaled_squares` of x and of y, and the like sum of their products, which is zero if either is flat."""
+    xx, yy = _scaled_squares(s[0], s[1], s[2], s[3]), _scaled_squares(s[0], s[4], s[5], s[6])
+    xy = difference(s[0] * s[7], s[2] * s[5], CANCELLED)
+    x_noise, y_noise = CANCELLED * s[1], CANCELLED * s[4]
+    xy = if_less(xy * xy, x_noise * x_noise * yy + y_noise * y_noise * xx, 0, xy)
+    return xx, yy, if_less(0, xx, if_less(0, yy, xy, yy), xx)
 
 
 @inlined
-def _correlation(s: Summary) -> Lanes:
-    x, y = sqrt(_scaled_squares(s[:4])), sqrt(_scaled_squares(s[4:8]))
-    floor = s[0] * _FLAT  # times a pivot; a side that varies less is flat, and gives a correlation of zero
-    correlation = if_less(floor * abs(s[5]), y, (s[0] * s[8] - s[2] * s[6]) / (x * y), 0)
-    return if_less(floor * abs(s[1]), x, correlation, 0)
+def _covariance(s: Summary, today: _Row) -> Lanes:
+    return _scaled_moments(s)[2] / (s[0] * (s[0] - 1))
 
 
 @inlined
-def _row_linear(x: Lanes, y: Lanes, window: int) -> Summary:
-    """Summarise one row as (count, sum of weights, weighted sum, plain sum, rows). The oldest row has weight zero."""
-    zero = if_known(x, 0, 0)
-    return if_known(x, 1, 0), zero, zero, if_known(x, x, 0), zero + 1
+def _correlation(s: Summary, today: _Row) -> Lanes:
+    xx, yy, xy = _scaled_moments(s)
+    spread = finite(sqrt(xx) * sqrt(yy))
+    return if_less(0, spread, xy / spread, spread)
+
+
+@inlined
+def _slope(s: Summary, today: _Row) -> Lanes:
+    _, yy, xy = _scaled_moments(s)
+    return xy / finite(yy)
+
+
+@inlined
+def _r_squared(s: Summary, today: _Row) -> Lanes:
+    xx, yy, xy = _scaled_moments(s)
+    return xy / finite(xx) * (xy / yy)
+
+
+@inlined
+def _residual_at(s: Summary, today: _Row, regressor: Lanes) -> Lanes:
+    centred = difference(today.x - s[1], s[2] / s[0], CANCELLED)
+    residual = difference(centred, _slope(s, today) * (regressor - s[4] - s[5] / s[0]), CANCELLED)
+    return if_less(abs(residual), CANCELLED * abs(today.x), 0, residual)
+
+
+@inlined
+def _residual(s: Summary, today: _Row) -> Lanes:
+    return _residual_at(s, today, today.y)
+
+
+@inlined
+def _trend_residual(s: Summary, today: _Row) -> Lanes:
+    return _residual_at(s, today, today.place)
+
+
+@inlined
+def _extend_linear(s: Summary, row: _Row) -> Summary:
+    """Extend (count, sum of weights, weighted sum, plain sum, rows). The weights are 0, 1, 2, …, oldest first."""
+    count, weights, weighted, total, rows = s
+    x = if_known(row.x, row.x, 0)
+    if row.is_older:
+        return _counted(count, row.x), weights + count, weighted + total, total + x, rows + 1
+    return _counted(count, row.x), if_known(row.x, weights + rows, weights), weighted + rows * x, total + x, rows + 1
 
 
 @inlined
@@ -184,10 +326,21 @@ def _merge_linear(a: Summary, b: Summary) -> Summary:
 
 
 @inlined
-def _row_exponential(x: Lanes, y: Lanes, window: int) -> Summary:
-    """Summarise one row as (count, sum of weights, weighted sum, decay that it applies to all earlier rows)."""
-    known = if_known(x, 1, 0)
-    return known, known, if_known(x, x, 0), if_known(x, 0, 0) + (window - 1) / (window + 1)
+def _weighted_mean(s: Summary, today: _Row) -> Lanes:
+    return s[2] / s[1]
+
+
+@inlined
+def _weighted_mean_from_one(s: Summary, today: _Row) -> Lanes:
+    return difference(s[2], -1 * s[3], CANCELLED) / (s[1] + s[0])
+
+
+@inlined
+def _extend_exponential(s: Summary, row: _Row) -> Summary:
+    """Extend (count, sum of weights, weighted sum, decay of all earlier rows). The parameter is one row's decay."""
+    known, x = if_known(row.x, 1, 0), if_known(row.x, row.x, 0)
+    alone = known, known, x, broadcast((row.call.parameter,))[0]
+    return _merge_exponential(alone, s) if row.is_older else _merge_exponential(s, alone)
 
 
 @inlined
@@ -197,22 +350,48 @@ def _merge_exponential(a: Summary, b: Summary) -> Summary:
 
 
 @inlined
-def _weighted_mean(s: Summary) -> Lanes:
-    return s[2] / s[1]
+def _extend_recursive(s: Summary, row: _Row) -> Summary:
+    """Extend (count, first value, weighted sum, weight of the average before). A new value weighs the parameter."""
+    weight, x = if_known(row.x, row.call.parameter, 0), if_known(row.x, row.x, 0)
+    alone = if_known(row.x, 1, 0), x, weight * x, 1 - weight
+    return _merge_recursive(alone, s) if row.is_older else _merge_recursive(s, alone)
 
+
+@inlined
+def _merge_recursive(a: Summary, b: Summary) -> Summary:
+    return a[0] + b[0], if_less(0, a[0], a[1], b[1]), a[2] * b[3] + b[2], a[3] * b[3]
+
+
+@inlined
+def _recursive_mean(s: Summary, today: _Row) -> Lanes:
+    return s[2] + s[3] * s[1]  # the average starts at the first value
+
+
+_MOMENTS = _Summariser((0.0,) * 4, _extend_moments, _merge_moments)
+_PAIR = _Summariser((0.0,) * 8, _extend_pair, _merge_pairs)
+_TREND = _PAIR._replace(extend=_extend_trend)
+_LINEAR = _Summariser((0.0,) * 5, _extend_linear, _merge_linear)
 
 MERGEABLE = {
-    name: _sliding_kernel(name, *functions)
-    for name, functions in {
-        "Sum": (_row_total, _merge_totals, _second),
-        "Max": (_row_range, _merge_ranges, _second),
-        "Min": (_row_range, _merge_ranges, _third),
-        "Mean": (_row_moments, _merge_moments, _mean),
-        "Var": (_row_moments, _merge_moments, _variance),
-        "Std": (_row_moments, _merge_moments, _deviation),
-        "Cov": (_row_pair, _merge_pairs, _covariance),
-        "Corr": (_row_pair, _merge_pairs, _correlation),
-        "WMA": (_row_linear, _merge_linear, _weighted_mean),
-        "EMA": (_row_exponential, _merge_exponential, _weighted_mean),
+    name: _sliding_kernel(name, summariser, read)
+    for name, (summariser, read) in {
+        "Sum": (_Summariser((0.0, 0.0), _extend_total, _merge_totals), _second),
+        "Product": (_Summariser((0.0, 1.0), _extend_product, _merge_products), _second),
+        "Max": (_Summariser((0.0, -inf), _extend_highest, _merge_highest), _second),
+        "Min": (_Summariser((0.0, inf), _extend_lowest, _merge_lowest), _second),
+        "Mean": (_Summariser((0.0,) * 3, _extend_centre, _merge_centres), _mean),
+        "Var": (_MOMENTS, _variance),
+        "Std": (_MOMENTS, _deviation),
+        "Cov": (_PAIR, _covariance),
+        "Corr": (_PAIR, _correlation),
+        "Beta": (_PAIR, _slope),
+        "Residual": (_PAIR, _residual),
+        "Slope": (_TREND, _slope),
+        "Rsquare": (_TREND, _r_squared),
+        "Resi": (_TREND, _trend_residual),
+        "WMA": (_LINEAR, _weighted_mean),
+        "DecayLinear": (_LINEAR, _weighted_mean_from_one),
+        "DecayExp": (_Summariser((0.0, 0.0, 0.0, 1.0), _extend_exponential, _merge_exponential), _weighted_mean),
+        "SMA": (_Summariser((0.0, 0.0, 0.0, 1.0), _extend_recursive, _merge_recursive), _recursive_mean),
     }.items()
 }

@@ -1,63 +1,96 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import rankdata
 
+from paperdesk import InputError
 from paperdesk.files.dataset import read_dataset
-from paperdesk.formulas import engine
+from paperdesk.formulas import engine, interpreter, simd_layout
+from paperdesk.formulas.engine import Engine, features_of, require_features
 from paperdesk.formulas.language import OPERATORS, Formula
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.ranks import CorrelationTarget, ranks, z_scores
+from paperdesk.market.build import build_panel
 from paperdesk.market.view import Cursor, MarketView
-from tests.plugins.factors.markets import by_pandas, computed, panel_from, stocks, wide
+from tests.formulas.plain import plainly
+from tests.plugins.factors.markets import computed, panel_from, stocks, wide
 
-OPERANDS = parse("close - 20"), parse("Log(volume)")
+OPERANDS = parse("close - 20"), parse("Log(volume)"), parse("Ref(open, 1)")
+PARAMETERS = {"Quantile": 0.3, "DecayExp": 0.9, "SMA": 1.0}
 NESTED = ["Corr(close, Log(volume), 20)", "Std(Delta(vwap, 3) / Ref(low, 1), 7)", "Med(1 / (high - open), 12) - 2"]
 
 
-def each_operator(*windows):
-    return dict.fromkeys(
-        Formula(name, OPERANDS[: shape.operands], window * shape.windowed)
-        for name, shape in OPERATORS.items()
-        for window in windows
-    )
+def applied(name, operands, window):
+    shape = OPERATORS[name]
+    return Formula(name, operands[: shape.operands], window * shape.windowed, PARAMETERS.get(name, 0.0))
 
 
-def assert_like_pandas(bars, formulas, lenient):
-    features = wide(bars)
-    for formula, values in zip(formulas, computed(panel_from(bars), *formulas, lenient=lenient), strict=True):
-        expected = by_pandas(formula, features, lenient).where(features["close"].notna())
+def each_operator(*windows, operands=OPERANDS):
+    return list(dict.fromkeys(applied(name, operands, window) for name in OPERATORS for window in windows))
+
+
+def values_of(panel, formulas, lenient=False):
+    lookback = max(formula.lookback for formula in formulas)
+    return Engine(panel, range(len(panel)), panel.bars["close"] > 0, lookback).values(formulas, lenient)
+
+
+def in_industries(panel, industries):
+    securities = (replace(each, industry=name) for each, name in zip(panel.securities, industries, strict=True))
+    return replace(panel, securities=tuple(securities))
+
+
+def assert_plain(bars, formulas, lenient):
+    features, panel = wide(bars), panel_from(bars)
+    industries = np.array(["ABC"[column % 3] for column in range(len(panel.symbols))])
+    for formula, values in zip(formulas, values_of(in_industries(panel, industries), formulas, lenient), strict=True):
+        expected = plainly(formula, features, industries, lenient).where(features["close"].notna())
         assert_allclose(values, expected, rtol=1e-6, atol=1e-6, err_msg=str(formula))
 
 
 @pytest.mark.parametrize("lenient", [False, True])
 def test_every_operator_agrees_with_pandas_across_gaps(lenient):
-    bars = stocks(0, 130, 37, gaps=0.03)
+    bars = stocks(0, 90, 19, gaps=0.03)
     bars = bars[(bars["symbol"] != "600003.SH") | ~bars["time"].between("2015-03-01", "2015-04-10")]
     bars.loc[bars["symbol"] == "600005.SH", "volume"] = 1_000.0  # flat
-    assert_like_pandas(bars, [*each_operator(1, 3, 4, 21), *map(parse, [*NESTED, "Mean(low, 200)"])], lenient)
+    signs = *map(parse, ["Sign(Delta(volume, 1))", "Sign(close - open)"]), Formula(-3.0)
+    powers = [Formula("Power", (OPERANDS[0], Formula(exponent))) for exponent in (0.0, 0.5, 1.0, 2.0, 3.0, 4.0, -1.0)]
+    staged = ["Corr(Rank(Delta(close, 2)), ZScore(volume), 6)", "Rank(Rank(Mean(Rank(low), 3)) - Ref(Scale(open), 2))"]
+    formulas = [*each_operator(1, 3, 4, 21), *each_operator(6, operands=signs), *powers]
+    assert_plain(bars, [*formulas, *map(parse, [*NESTED, *staged, "Mean(low, 200)"])], lenient)
 
 
 def test_real_bars_agree_with_pandas(real_data):
     bars = read_dataset(real_data / "cn-2006-2020", "cn", [f"0000{n}.SZ" for n in ("07", "08")], None).bars
     bars = bars[["symbol", "time", "open", "high", "low", "close", "volume", "amount"]].astype({"symbol": str})
     bars = bars.astype(dict.fromkeys(bars.columns[2:], float))
-    assert_like_pandas(bars, [*each_operator(30), *map(parse, NESTED)], lenient=True)
+    assert_plain(bars[bars["time"] < "2009"], [*each_operator(30), *map(parse, NESTED)], lenient=True)
+
+
+def test_logarithms_are_precise_at_every_size():
+    generator, panel = np.random.default_rng(0), panel_from(stocks(0, 100, 40))
+    x = np.concatenate([10 ** generator.uniform(-323, 308, (50, 40)), generator.uniform(0.4, 2.1, (50, 40))])
+    x[0, :4] = 1, 0, -1, np.inf
+    (logs,) = values_of(replace(panel, fields={"x": x}), [Formula("Log", (Formula("x"),))])
+    assert_array_equal(logs[0, :4], [0, np.nan, np.nan, np.nan])
+    assert_allclose(logs[1:], np.log(x[1:]), rtol=7e-16)
 
 
 def test_a_huge_value_leaves_no_trace_and_overflow_is_missing():
     bars = stocks(1, 90, 5)
     spiked = bars.assign(volume=bars["volume"].mask(bars.index % 90 == 30, 1e60))
-    texts = [
-        f"{name}({'close, ' * (shape.operands - 1)}volume, 10)" for name, shape in OPERATORS.items() if shape.windowed
-    ]
-    calm, after = computed(panel_from(bars), *texts), computed(panel_from(spiked), *texts)
+    formulas = each_operator(10, operands=(Formula("volume"), Formula("close"), Formula("open")))
+    formulas = [formula for formula in formulas if formula.window and formula.head != "SMA"]
+    calm, after = values_of(panel_from(bars), formulas), values_of(panel_from(spiked), formulas)
     assert (calm[:, 41:] == after[:, 41:]).all()
-    assert after[texts.index("Std(volume, 10)"), 35] == pytest.approx(1e60 / 10**0.5)
-    far, near, overflowing = computed(panel_from(bars), "Std(close + 1e9, 10)", "Std(close, 10)", "volume * 1e308")
+    assert after[formulas.index(parse("Std(volume, 10)")), 35] == pytest.approx(1e60 / 10**0.5)
+    far, near = computed(panel_from(bars), "Std(close + 1e9, 10)", "Std(close, 10)")
     assert_allclose(far, near, rtol=1e-5)
-    assert np.isnan(overflowing).all()
+    squared = [f"{name}(volume * 1e200, 5)" for name in ("Var", "Skew", "Kurt", "Rsquare", "Product")]
+    overflowing = ["volume * 1e308", "Exp(volume)", "Corr(volume * 1e200, close, 5)", *squared]
+    assert np.isnan(computed(panel_from(bars), *overflowing)).all()
 
 
 def test_each_day_sees_prices_as_they_were_adjusted_on_that_day():
@@ -76,15 +109,138 @@ def test_each_day_sees_prices_as_they_were_adjusted_on_that_day():
     assert_allclose(computed(panel[30:70], *texts, lenient=True)[:, 10:], whole[:, 40:70], rtol=1e-12)
 
 
-def test_a_shared_part_is_computed_once_while_the_cache_has_room(monkeypatch):
-    calls, apply, panel = [], engine.apply, panel_from(stocks(0, 40, 5))
-    monkeypatch.setattr(engine, "apply", lambda name, *more: calls.append(name) or apply(name, *more))
-    texts = ["Abs(Std(close, 5))", "Abs(Med(close, 5))", "Std(close, 5) + Med(close, 5)", "Std(close, 5)"]
-    roomy = computed(panel, *texts)
-    assert sorted(calls) == ["Abs", "Abs", "Add", "Med", "Std"]
-    monkeypatch.setattr(engine, "_MAX_SHARED", 1)
-    assert_allclose(computed(panel, *texts), roomy, rtol=0)
-    assert calls.count("Std") > 2
+def test_volume_is_adjusted_against_prices_and_returns_span_actions_and_gaps():
+    bars = stocks(0, 5, 1).assign(volume=100.0)
+    bars = bars.assign(**dict.fromkeys(["open", "high", "low", "close"], (20, 21, 10.5, 10.5, 10)))
+    bars = bars.assign(amount=bars["close"] * 100)
+    actions = pd.DataFrame({"symbol": "600000.SH", "date": bars["time"][[2, 3]], "split": [2, 1], "dividend": [0, 1.0]})
+    panel = panel_from(pd.concat([bars.drop(3), bars.assign(symbol="600001.SH")]), actions=actions)
+    panel = replace(panel, fields={"total_shares": np.full((5, 2), 7.0)})
+    texts = "Ref(volume, 1)", "Ref(raw_volume, 1)", "returns", "cap", "Ref(vwap * volume - amount, 2)"
+    volume, raw, returns, cap, gap = computed(panel, *texts)[..., 0]
+    assert (volume[2], raw[2], cap[2], gap[2], gap[4]) == (200, 100, 73.5, 0, 0)
+    assert_allclose(returns, [np.nan, 0.05, 0, np.nan, 10 / 9.5 - 1], rtol=1e-12)
+
+
+def test_traded_value_is_the_amount_across_a_real_split(real_data):
+    panel = build_panel(read_dataset(real_data / "cn-2006-2020", "cn", ["002589.SZ"], None), "cn")
+    row = [panel.label(row) for row in range(len(panel))].index("2017-05-15")
+    value, amount = computed(panel, "Mean(vwap * volume, 20)", "Mean(amount, 20)")[:, row, 0]
+    assert value == pytest.approx(amount, rel=1e-12)
+    assert value == pytest.approx(125.5e6, abs=0.05e6)
+
+
+def eventful_panel(seed, days=330, count=45):
+    """Stocks with gaps, actions, late listings, changing membership, a series, and some without an industry."""
+    generator, bars = np.random.default_rng(seed), stocks(seed, days, count, gaps=0.02)
+    listed = {symbol: generator.choice(bars["time"]) for symbol in bars["symbol"].unique()[1::5]}
+    bars = bars[~(bars["time"] < bars["symbol"].map(listed))]
+    actions = bars.sample(2 * count, random_state=seed).rename(columns={"time": "date"})[["symbol", "date"]]
+    actions = actions.assign(
+        split=generator.choice([1, 1.3], len(actions)), dividend=generator.random(len(actions)) / 9
+    )
+    panel = in_industries(panel_from(bars, actions=actions), generator.choice(np.array(["A", "B", "C", None]), count))
+    panel.bars["member"] &= generator.random((days // 30, count)).repeat(30, axis=0) < 0.9
+    return replace(panel, series={"index": generator.random(days)})
+
+
+def random_formula(generator, depth):
+    if not depth:
+        leaves = ["close", "open", "volume", "vwap", "amount", "returns", "index", 2.0]
+        return Formula(leaves[generator.integers(len(leaves))])
+    operands = tuple(random_formula(generator, generator.integers(depth) if n else depth - 1) for n in range(3))
+    name = str(generator.choice(list(OPERATORS)))
+    return applied(name, operands, 2 if name == "SMA" else int(generator.integers(1, 20)))
+
+
+@pytest.mark.parametrize("lenient", [False, True])
+def test_a_value_has_the_same_bits_however_it_is_asked_for(lenient, monkeypatch):
+    generator, panel = np.random.default_rng(int(lenient)), eventful_panel(int(lenient))
+    formulas = [*each_operator(3), *(random_formula(generator, 3) for _ in range(150))]
+    whole, lookback = values_of(panel, formulas, lenient), max(formula.lookback for formula in formulas)
+    assert np.isfinite(whole).mean() > 0.5
+
+    def assert_same(values, expected, some):
+        differs = (np.nan_to_num(values, nan=7.7).view(int) != np.nan_to_num(expected, nan=7.7).view(int)).any((1, 2))
+        assert [str(formula) for formula, bad in zip(some, differs, strict=True) if bad] == []
+
+    for row in generator.integers(lookback, len(panel), 5):  # as the daemon asks
+        for some in (formulas, *([formula] for formula in formulas[row % 9 :: 9])):
+            reach = max(formula.lookback for formula in some)
+            window = panel[row - reach : row + 1].listed()
+            values = Engine(window, [reach], window.bars["close"][-1:] > 0, reach).values(some, lenient)
+            columns = [panel.column(symbol) for symbol in window.symbols]
+            assert_same(values, whole[list(map(formulas.index, some)), row : row + 1][..., columns], some)
+
+    monkeypatch.setattr(simd_layout, "_TILE_BARS", 50)
+    monkeypatch.setattr(simd_layout, "_TILE_SYMBOLS", 32)
+    monkeypatch.setattr(engine, "_MAX_STAGED_CELLS", 20_000)
+    monkeypatch.setattr("paperdesk.formulas.features._MAX_COPIED_CELLS", 0)
+    monkeypatch.setattr("paperdesk.formulas.threads.THREADS", 2)
+    for rows in (np.arange(3, 330, 5), np.arange(40, 300), np.array([0, 1, 9, 200, 202, 329])):
+        wanted = (panel.bars["close"][rows] > 0) & (generator.random((len(rows), len(panel.symbols))) < 0.8)
+        wanted[:, 7] = False
+        batches = Engine(panel, rows, wanted, lookback + 11).batches(formulas[::-1], lenient)
+        values = np.concatenate([batch.copy() for batch in batches])
+        assert_same(values[::-1], np.where(wanted, whole[:, rows], np.nan), formulas)
+
+
+def test_cross_sections_cover_the_members_of_each_bar_and_keep_their_past():
+    panel = eventful_panel(2, days=90)
+    close, member = panel.bars["close"], panel.bars["member"]
+    prices = pd.DataFrame(np.where(member, close, np.nan))
+    own = np.array([security.industry for security in panel.securities])
+    rank, scaled, neutral = values_of(
+        panel, list(map(parse, ["Rank(close)", "Ref(Scale(close), 5)", "IndNeutralize(close)"]))
+    )
+    assert_allclose(rank, prices.rank(axis=1, pct=True), rtol=1e-15)
+    assert_allclose(scaled, prices.div(prices.sum(axis=1), axis=0).shift(5).where(close > 0), rtol=1e-12)
+    means = prices.T.groupby(own).mean().T
+    for row, column in np.argwhere(prices.notna().to_numpy())[::7]:
+        lenders = np.roll(np.arange(len(own)), -column - 1)[::-1]
+        industry = next(own[other] for other in lenders if own[other] and prices.iloc[row, other] > 0)
+        assert neutral[row, column] == pytest.approx(close[row, column] - means[industry][row])
+
+
+def test_values_that_are_equal_on_paper_tie():
+    generator, bars = np.random.default_rng(0), stocks(0, 60, 30)
+    cents = generator.integers(500, 9_000, 30) + generator.integers(-1, 2, (60, 30)).cumsum(axis=0)
+    quoted = cents * np.where(np.arange(60) < 30, 1.1, 1)[:, None] / 100
+    bars = bars.assign(**dict.fromkeys(["open", "high", "low", "close"], quoted.T.ravel()))
+    actions = bars[bars.index % 60 == 30].rename(columns={"time": "date"})[["symbol", "date"]].assign(split=1.1)
+    texts = ["Sign(Delta(close, 1))", "Eq(close, Mean(close, 3))", "Le(Delta(close, 1), 0.01)", "Sign(Std(close, 3))"]
+    texts += ["TsRank(Delta(close, 1), 6)", "ArgMax(close, 9)", "ArgMin(Mean(close, 3), 5)", "Rank(Delta(close, 2))"]
+    texts += ["Rank(Rank(Delta(close, 1)) + Rank(Delta(close, 3)))", "Rank(Std(close, 4))", "Sign(Slope(close, 3))"]
+    exact = {"close": pd.DataFrame(cents * 12.0)}  # whole numbers, as are their means
+    for text, values in zip(texts, computed(panel_from(bars, actions=actions), *texts), strict=True):
+        expected = plainly(parse(text.replace("0.01", "12")), exact, None, False, digits=7)
+        assert_allclose(values[30:], expected[30:], atol=1e-9, err_msg=text)
+
+
+def test_a_shared_part_is_computed_once(monkeypatch):
+    steps, run, panel = [], interpreter.run, panel_from(stocks(0, 40, 5))
+    monkeypatch.setattr(interpreter, "run", lambda program, *more: steps.extend(program) or run(program, *more))
+    computer = Engine(panel, range(40), panel.bars["close"] > 0, 10)
+    computer.values(list(map(parse, ["Abs(Std(close, 5))", "Std(close, 5) + Rank(Max(low, 7))", "Std(close, 5)"])))
+    computer.values([parse("Abs(Rank(Max(low, 7)))")])
+    assert sorted(step["window"] for step in steps if step["window"]) == [5, 7]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Mean(amount, 5)", "no `amount` column"),
+        ("vwap", "no `amount` column"),
+        ("Log(cap)", "`total_shares`"),
+        ("IndNeutralize(close)", "`securities`.*`industry`"),
+        ("pe", "reads pe. The data has no column or series"),
+    ],
+)
+def test_what_the_data_lacks_is_named_with_the_fix(text, cause):
+    features = features_of(panel_from(stocks(0, 10, 5).drop(columns="amount")))
+    require_features([parse("Rank(returns * raw_volume)")], features, "")
+    with pytest.raises(InputError, match=f"{cause}.* Try another."):
+        require_features([parse(text, ["pe"])], features, "Try another.")
 
 
 def test_ranks_and_correlations_agree_with_scipy_and_pandas():
