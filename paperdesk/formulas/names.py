@@ -37,6 +37,7 @@ _UNAVAILABLE = {
 }
 _OPERATOR_HINTS = {
     "neutralize": "IndNeutralize(x) takes out each industry's mean, and `factor --neutral` can take out size too.",
+    "dema": "Write the double exponential average as 2 * EMA(x, d) - EMA(EMA(x, d), d).",
     "log10": "Write Log(x) / Log(10).",
     "log2": "Write Log(x) / Log(2).",
     "rolling": "Write the statistic itself, like Mean($close, 20).",
