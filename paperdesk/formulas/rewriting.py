@@ -20,7 +20,7 @@ _ON_NUMBERS: dict[str, Callable[..., float]] = {
     "SignedPower": lambda x, y: ((x > 0) - (x < 0)) * math.pow(abs(x), y),
     "Greater": max,
     "Less": min,
-    "Abs": abs,
+    "Abs": math.fabs,
     "Log": math.log,
     "Exp": math.exp,
     "Sign": lambda x: (x > 0) - (x < 0),
