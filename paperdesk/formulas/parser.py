@@ -76,7 +76,7 @@ def possible_fields(text: str) -> set[str]:
     """Return the names in a text that stand for the user's own columns wherever the data has such columns."""
     tokens = Source(text[:MAX_CHARACTERS]).tokens
     names = {bare_name(token) for token, after in pairwise(tokens) if after != "(" and is_name(token)}
-    return {name for name in names if name.lower() not in RESERVED and name not in _INFIX}
+    return {name for name in names if name.lower() not in RESERVED}
 
 
 def is_field_name(name: str) -> bool:

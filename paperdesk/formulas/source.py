@@ -10,10 +10,11 @@ from ..errors import InputError
 END = ""  # the token after the last
 
 _CONTEXT_CHARACTERS = 36  # shown on each side of an error's position
+_DIGITS = "[0-9](?:_?[0-9])*"
 _TOKEN = re.compile(
-    r"""[(),]
+    rf"""[(),]
     | (?:\$\$?)?[^\W\d]\w*(?:\.[^\W\d]\w*)?     # close, $close, IndClass.sector
-    | (?:[0-9](?:_?[0-9])*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?
+    | (?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?{_DIGITS})?
     | "[^"]+" | '[^'"]+'
     | \*\* | && | \|\| | [<>=!]= | <> | \.[*/^]
     | \S""",

@@ -21,7 +21,7 @@ def refusal(text, **options):
         ("-close^2", "Mul(-1, Power(close, 2))"),
         ("close ** -low ^ 2 * 3", "Mul(Power(close, Mul(-1, Power(low, 2))), 3)"),
         ("close - low - .5 / 2. / open", "Sub(Sub(close, low), Div(0.25, open))"),
-        ("close^(1/2) + 1_000", "Add(Power(close, 0.5), 1000)"),
+        ("close^(1/2) + 1_000.2_5", "Add(Power(close, 0.5), 1000.25)"),
         ("low < high || low > open && close = 1", "Or(Lt(low, high), And(Lt(open, low), Eq(close, 1)))"),
         ("low >= 1 & high <> 2 OR !close", "Or(And(Le(1, low), Ne(high, 2)), Eq(close, 0))"),
         ("low ? high ? 1 : 2 : open ? 3 : close - 4", "If(low, If(high, 1, 2), If(open, 3, Sub(close, 4)))"),
@@ -89,7 +89,7 @@ def test_each_operators_example_parses_and_any_other_arguments_get_a_message(dia
             assert parse(usage(spelling), series=["CSI300"]), operator.name
 
 
-@pytest.mark.parametrize("name", ["cap", "returns", "ret", "TR", "adv20", "beta", "Rank", "sector", "self", "市盈率"])
+@pytest.mark.parametrize("name", ["cap", "returns", "ret", "TR", "adv20", "beta", "Rank", "sector", "OR", "市盈率"])
 def test_a_users_column_wins_over_a_new_name(name):
     text = f"WMA({name}, 5) + Rank(close)"
     assert is_field_name(name) and possible_fields(text) == {name}
