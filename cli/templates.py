@@ -25,13 +25,14 @@ _CRYPTO_SOURCE = 'feed = ["binance", "okx"]  # in order of fallback\ninterval = 
 _INDEX_ACCOUNTS: dict[Market, str] = {
     "cn": f"""\
 # Mines formulas on six years of each day's members, delisted ones too, and holds the best tenth for a month.
-# `status` shows their forward rank IC, and the return beside that of all members in equal parts.
+# `status` shows their forward rank IC, and the return beside that of the index.
 # The first start fetches that history, which takes an hour or more.
 [accounts.csi500]
 agent = "factors"
 params = {{ buffer = 0.5 }}  # a holding stays while it ranks within the best 15%, which saves costs
 retrain = {{ every_days = 180 }}  # a new model takes over unless it is broken or clearly worse
 universe = "CSI500"
+benchmark = "CSI500"  # a price index, so dividends count as excess
 {_A_SHARE_SOURCE}"""
 }
 _FEEDS = {

@@ -86,7 +86,7 @@ class AccountSettings(Terms):
     interval: Annotated[str, AfterValidator(_interval)] = "1d"
     symbols: Names = ()
     universe: str | None = None
-    # A symbol to hold, instead of all of the account's in equal parts.
+    # A symbol, a series or "equal", instead of holding all of the account's symbols.
     benchmark: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     costs: Annotated[Literal["market", "none"], AnyCase] = "market"
     model: Path | None = None

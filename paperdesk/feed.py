@@ -24,6 +24,12 @@ class Want:
     news: bool = False
     fields: tuple[str, ...] = ()  # the user's own columns
     optional_fields: tuple[str, ...] = ()  # further columns, which the feed need not have
+    benchmark_series: str | None = None  # the index that the account is compared with, which holds up no bar
+
+    @property
+    def all_series(self) -> tuple[str, ...]:
+        """The names of the agent's series and of the benchmark's."""
+        return tuple(dict.fromkeys([*self.series, *filter(None, [self.benchmark_series])]))
 
     @property
     def all_fields(self) -> tuple[str, ...]:

@@ -13,10 +13,12 @@ from sqlalchemy.exc import NoResultFound
 from sqlmodel import Session, and_, col, func, or_, select, text
 
 from paperdesk.errors import InputError, suggest
+from paperdesk.market.indices import BENCHMARK_LEVEL, BENCHMARK_SERIES
 from paperdesk.market.times import DAY
 
 from .access import current_folder, open_session
 from .accounts import desk_info, newest_step, settings_versions
+from .benchmarks import RecordedExcess, benchmark_of
 from .database import DATABASE, damaged, require_writable, revision_of
 from .format8.symbols import unpack_symbols
 from .ledger import RawConnection
@@ -53,6 +55,7 @@ class AccountSnapshot:
     commands: Sequence[Command]  # given, but not yet in effect
     in_sample: bool  # it traded some bar with a model that had been trained on that bar
     stale_series: Sequence[str]  # series that the agent reads, and that had no current value
+    has_stale_benchmark: bool  # the benchmark is a series that had no current value
     lacks_benchmark: bool  # the benchmark is a symbol that could never be bought
     verdict: Verdict | None  # none until the daemon has judged it
     short_rate_drag: float  # the total that its Sharpe ratio is net of
@@ -110,6 +113,9 @@ class Reader:
         positions = select(Position).where(Position.account_id == account.id, col(Position.is_benchmark).is_(False))
         commands = select(Command).where(Command.account_id == account.id, col(Command.applied_before).is_(None))
         no_value = SeriesValue.account_id == account.id, SeriesValue.bar == bar, col(SeriesValue.value).is_(None)
+        stale = session.exec(select(SeriesValue.series).where(*no_value).order_by(SeriesValue.series)).all()
+        benchmark = benchmark_of(settings[-1])
+        holds_symbol = benchmark.kind == "hold" and benchmark.name
         return AccountSnapshot(
             account=account,
             version=settings[-1],
@@ -118,12 +124,17 @@ class Reader:
             positions=session.exec(positions).all(),
             commands=session.exec(commands.order_by(col(Command.id))).all(),
             in_sample=any(self._decided_in_sample(account, version) for version in settings),
-            stale_series=session.exec(select(SeriesValue.series).where(*no_value).order_by(SeriesValue.series)).all(),
-            lacks_benchmark=bool(step and settings[-1].config["benchmark"] and not self._has_benchmark(account, step)),
+            stale_series=[name for name in stale if name not in BENCHMARK_SERIES],
+            has_stale_benchmark=BENCHMARK_LEVEL in stale,
+            lacks_benchmark=bool(step and holds_symbol and not self._has_benchmark(account, step)),
             verdict=session.get(Verdict, account.id),
             short_rate_drag=short_rate_drag(RawConnection.of(session), account, settings[-1].config),
             hindsight=self._hindsight(account),
         )
+
+    def excess(self, snapshot: AccountSnapshot) -> RecordedExcess:
+        ledger, account = RawConnection.of(self.session), snapshot.account
+        return RecordedExcess.of(ledger, account, self.settings(account), not snapshot.lacks_benchmark)
 
     def marks(self, step: Step) -> dict[str, float]:
         """Map each symbol that the account saw at a step to its last good close."""

@@ -12,15 +12,16 @@ from .tables import Account
 
 _DAYS_A_YEAR = 360  # as in the broker
 
-# Each session's last step with the next session's first bar. It seeks from one session to the next, so that a year of
-# minutes takes no longer than a year of days.
-_NIGHTS = f"""
+# Each session's first bar. It seeks from one to the next, so that a year of minutes takes no longer than one of days.
+SESSION_OPENINGS = f"""
     WITH RECURSIVE opening(bar) AS (
         SELECT min(bar) FROM step WHERE account_id = ?1
         UNION ALL
         SELECT (SELECT min(bar) FROM step WHERE account_id = ?1 AND bar >= (opening.bar / {DAY} + 1) * {DAY})
         FROM opening WHERE opening.bar NOTNULL
-    )
+    )"""
+# Each session's last step with the next session's first bar.
+_NIGHTS = f"""{SESSION_OPENINGS}
     SELECT step.bar / {DAY}, opening.bar / {DAY}, cash, equity FROM opening CROSS JOIN step
     WHERE account_id = ?1 AND equity > 0
         AND step.bar = (SELECT max(bar) FROM step WHERE account_id = ?1 AND bar < opening.bar)

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from sqlmodel import Session, col, func, select
 
+from .benchmarks import CHOSEN_BENCHMARK
 from .ledger import RawConnection
 from .tables import Account, Backtest, SettingsVersion, Step, Verdict
 
@@ -45,7 +46,7 @@ def promising_version(versions: Sequence[SettingsVersion], newest_step: Step) ->
     """
     found = versions[0]
     for before, version in pairwise(versions):
-        keys = (before.config.keys() & version.config.keys()) - _OPERATING_KEYS
+        keys = (before.config.keys() & version.config.keys()) - {*_OPERATING_KEYS, CHOSEN_BENCHMARK}
         is_edited = any(before.config[key] != version.config[key] for key in keys)
         has_new_model = version.origin == "config" and version.model != before.model
         if (is_edited or has_new_model) and version.id <= newest_step.setting_id:

@@ -26,6 +26,15 @@ def panel_of(closes, market="us", start="2016-01-04", actions=None, **columns):
     return build_panel(Dataset(bars_of(closes, start, **columns), actions=actions), market)
 
 
+def series_of(late_days=0, **levels):
+    """A table of series from their values by date. Each is released at 20:00 UTC, so many days after its date."""
+    frames = [
+        pd.DataFrame({"series": name, "date": each.index, "value": each.to_numpy()}) for name, each in levels.items()
+    ]
+    table = pd.concat(frames, ignore_index=True)
+    return table.assign(known_at=(table["date"] + pd.Timedelta(days=late_days, hours=20)).dt.tz_localize("UTC"))
+
+
 def walks(seed, count, symbols=("A", "B"), volatility=0.012):
     generator = np.random.default_rng(seed)
     # Less half the variance, so that holding earns nothing on average.

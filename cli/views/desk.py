@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from paperdesk.errors import join_names
-from paperdesk.metrics.performance import COSTS, NOTABLE_IDLE_DAYS, describe_idle
+from paperdesk.metrics.excess import EXCESS_FIGURES
+from paperdesk.metrics.performance import COSTS, METRICS, NOTABLE_IDLE_DAYS, describe_idle
 from paperdesk.reporting.text import duration, money, price, quantity, short_label, short_money
 
 from ..output import coloured_return, plain, table
@@ -20,6 +21,7 @@ Rows = list[dict[str, Any]]
 
 _MAX_REASON_VALUES = 24
 _MAX_CONTRIBUTIONS = 12
+_DIVIDENDS = {True: ", with dividends", False: ", without dividends", None: ", dividends unknown"}
 _MAX_NAMES = 8
 
 
@@ -48,7 +50,31 @@ def render_status(report: dict[str, Any]) -> RenderableType:
     if report["backup_warning"]:
         warnings.append(plain(report["backup_warning"], "yellow"))
     notes = states + warnings + agent_notes + _verdict_lines(accounts)
-    return Group(heading, Text(), figures, Text(), *notes)
+    return Group(heading, Text(), figures, Text(), *_excess_lines(accounts), *notes)
+
+
+def _excess_lines(accounts: dict[str, Any]) -> list[RenderableType]:
+    """Return a table of the accounts' results against their benchmarks, and a line on those with too little data."""
+    rows, short = [], []
+    for name, account in accounts.items():
+        if account["information_ratio"] is None:
+            short.append(name)
+            continue
+        figures = [METRICS[key].format(account[key]) for key in EXCESS_FIGURES]
+        dividends = _DIVIDENDS[account["benchmark_includes_dividends"]] if account["benchmark_kind"] == "series" else ""
+        rows.append([_short_name(name), account["benchmark"] + dividends, *figures])
+    lines: list[RenderableType] = []
+    if rows:
+        lines += [table(["Account", "Against"], ["Excess a year", "Tracking error", "Inf. ratio"], rows), Text()]
+    if short:
+        lines.append(plain(f"Too little data for an information ratio: {join_names(short, _MAX_NAMES)}."))
+    return lines
+
+
+def _short_name(name: str) -> Text:
+    label = plain(name)
+    label.truncate(12, overflow="ellipsis")
+    return label
 
 
 def _verdict_lines(accounts: dict[str, Any]) -> list[Text]:
@@ -66,10 +92,8 @@ def _verdict_lines(accounts: dict[str, Any]) -> list[Text]:
 
 
 def _status_row(name: str, account: dict[str, Any]) -> list[object]:
-    label = plain(name)
-    label.truncate(12, overflow="ellipsis")
     return [
-        label,
+        _short_name(name),
         f"{short_money(account['equity'])} {account['currency']}",
         coloured_return(account["total_return"]),
         "-" if account["benchmark_return"] is None else coloured_return(account["benchmark_return"]),
@@ -244,4 +268,9 @@ def render_desk_report(summary: dict[str, Any]) -> RenderableType:
             remarks.append(f"{name}: {account['hindsight']}")
     remarks += [f"{name} has not yet taken a step." for name in summary["not_started"]]
     profits = [table(["Account", "In"], ["Price", "Dividends", "Costs", "Profit"], rows), Text()] if rows else []
-    return Group(*profits, *(plain(remark, "yellow") for remark in remarks), plain(f"Wrote {summary['out']}."))
+    return Group(
+        *profits,
+        *_excess_lines(summary["accounts"]),
+        *(plain(remark, "yellow") for remark in remarks),
+        plain(f"Wrote {summary['out']}."),
+    )

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -14,11 +14,10 @@ import numpy as np
 
 from paperdesk.agent import Agent
 from paperdesk.broker.enums import Reason, display_name
-from paperdesk.broker.terms import BENCHMARK_CASH
 from paperdesk.decisions import Decision
 from paperdesk.hooks import check_description
-from paperdesk.loading import make_benchmark
 from paperdesk.market.bars import CLOCK, blank_bars
+from paperdesk.market.indices import BENCHMARK_LEVEL, BENCHMARK_SERIES
 from paperdesk.market.news import News
 from paperdesk.market.panel import Panel, Security, join_panels
 from paperdesk.market.view import MarketView
@@ -41,6 +40,7 @@ from ...storage.masking import RecordMasker
 from ...storage.steps import JournalRow
 from ...storage.tables import SessionStart, SettingsVersion
 from ..data.windows import MIN_SHARED_CELLS, SharedWindow, WindowPool
+from .benchmark import RunningBenchmark
 from .loader import LoadedAgent
 from .spec import AccountSpec
 from .warm_up import SessionSymbols
@@ -84,9 +84,8 @@ class TradingSession:
         self._bars_kept = bars_kept(agent)
         self._visible = visible if len(visible) < len(window.symbols) else None
         self.trader = Trader(agent, self._visible_part(window), spec.settings)
-        self._benchmark = Trader(make_benchmark(spec.benchmark), window, spec.settings.for_benchmark(window))
         self._bookkeeper = Bookkeeper(ledger, account_id, False, self.trader)
-        self._benchmark_bookkeeper = Bookkeeper(ledger, account_id, True, self._benchmark)
+        self._benchmark = RunningBenchmark(ledger, account_id, spec, window)
         self._masker = RecordMasker(find_secrets(agent.params))
         agent.state = self._masker.reveal(agent.state)
         self._state = pack_state(self._masker.hide(agent.state))
@@ -111,8 +110,7 @@ class TradingSession:
         self._row += 1
         account = self.trader.account
         # The benchmark goes first, so that compiling the broker never counts against the agent's time.
-        self._benchmark.step()
-        benchmark = self._benchmark.account.equity / BENCHMARK_CASH * account.initial_cash
+        benchmark = self._benchmark.step(self._window, self._row - 1, account.initial_cash)
         if failed or paused:
             self.trader.step_without_agent()
             return StepResult(account.equity, account.cash, benchmark, AGENT_FAILED if failed else PAUSED, None)
@@ -121,7 +119,7 @@ class TradingSession:
 
     def save_books(self, next_close: int) -> list[JournalRow]:
         """Write the account's and its benchmark's books to the ledger, and return the account's new journal entries."""
-        self._benchmark_bookkeeper.save(next_close, pack_state(self._benchmark.agent.state))
+        self._benchmark.save(next_close)
         return self._bookkeeper.save(next_close, self._state)
 
     def _extended(self, bars: Panel) -> Panel:
@@ -143,6 +141,9 @@ class TradingSession:
         return self._masker.decision(*description)
 
     def _visible_part(self, window: Panel) -> Panel:
+        if BENCHMARK_LEVEL in window.series:
+            series = {name: values for name, values in window.series.items() if name not in BENCHMARK_SERIES}
+            window = replace(window, series=series)
         return window.only(self._visible) if self._visible else window
 
 

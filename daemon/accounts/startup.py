@@ -8,6 +8,7 @@ from typing import Any
 from paperdesk.errors import InputError, MissingSecret
 
 from ...storage import accounts
+from ...storage.benchmarks import CHOSEN_BENCHMARK, changed_keys
 from ...storage.ledger import OrmSession
 from ...storage.registry import Registry
 from ...storage.tables import Account, DeskInfo, SettingsVersion
@@ -103,6 +104,10 @@ def upsert_account(
     accounts.save(db, account)
     old = accounts.newest_settings(db, account.id)
     config = validated.spec.recorded_settings(validated.declared_secrets, old)
+    if validated.problem and old and old.config.get("benchmark") == config["benchmark"]:
+        # The checks may have ended before they found what the benchmark's name means.
+        config.pop(CHOSEN_BENCHMARK, None)
+        config |= {key: value for key, value in old.config.items() if key == CHOSEN_BENCHMARK}
     configured_model = validated.spec.model
     new = SettingsVersion(
         account_id=account.id,
@@ -120,7 +125,9 @@ def upsert_account(
         return account, f"opened with {account.initial_cash:,.12g} {account.currency}"
 
     # A key that is new to this release changes nothing until the config sets it.
-    defaults = {key: config[key] for key in config.keys() - validated.spec.settings.model_fields_set}
+    defaults = {
+        key: config[key] for key in config.keys() - {*validated.spec.settings.model_fields_set, CHOSEN_BENCHMARK}
+    }
     old_config = defaults | old.config
     # A training's limits always come from the config, so a change in them needs no version, which would end a trial.
     limits = {key: config["retrain"][key] for key in ("memory_gb", "hours")}
@@ -130,7 +137,7 @@ def upsert_account(
     if (old_config, old.model, old.configured_model) == (config, new.model, new.configured_model):
         return account, None
     accounts.save(db, new)
-    changed = [key for key in config if config[key] != old_config.get(key) and key != "model"]
+    changed = changed_keys(old_config, config)
     retrain = validated.spec.settings.retrain
     if "retrain" in changed and old_config["retrain"] | {"policy": retrain.policy} == config["retrain"]:
         changed[changed.index("retrain")] = key = f"retrain.policy ({retrain.policy})"

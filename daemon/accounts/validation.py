@@ -24,6 +24,7 @@ from ..data.feed_pool import Outage
 from ..data.market_data import MarketData
 from ..runtime.guard import AgentFault, PluginGuard, describe_failure, load_call
 from ..settings import Config
+from .benchmark import choose_benchmark, guess_benchmark
 from .spec import AccountSpec
 
 Result = TypeVar("Result")
@@ -92,16 +93,19 @@ def validate_account(
     """Return the findings on one account. Raise InputError for bad terms, and record any other problem in them."""
     settings = config.settings.accounts[name]
     settings.dated_rates(settings.market)  # refuses bad rates
-    spec = AccountSpec(settings, config.folder, None)
+    spec = AccountSpec(settings, config.folder, None, guess_benchmark(settings))
     currency = currency_of(settings.market, spec.want(DataNeeds()).symbols)
     start = period.start(settings.market) if period else now
     found = ValidatedAccount(name, spec, settings.chosen_symbols, currency, start)
     try:
         if settings.model:
             found = replace(found, spec=replace(spec, model=Model.load(config.folder / settings.model.expanduser())))
-        check = _AccountCheck(found, market_data, guard, period)
-        found = replace(found, declared_secrets=check.declared_secrets())  # kept even if the check then fails
-        symbols, currency = check.run()
+        secrets = _AccountCheck(found, market_data, guard, period).declared_secrets()
+        found = replace(found, declared_secrets=secrets)  # kept even if a later check fails
+        if settings.benchmark:
+            benchmark = choose_benchmark(spec, market_data.adapters_of(settings), int(start))
+            found = replace(found, spec=replace(found.spec, benchmark=benchmark))
+        symbols, currency = _AccountCheck(found, market_data, guard, period).run()
         found = replace(found, symbols=symbols, currency=currency)
     except (InputError, AgentFault) as problem:
         found = replace(found, problem=_without_frames(problem))
@@ -143,8 +147,8 @@ class _AccountCheck:
         if market_data.is_direct(settings):
             panel, labels = self._read_bars(needs, history)
             symbols, securities = spec.traded_symbols(panel), panel.securities
-            if spec.benchmark:
-                panel.column(spec.benchmark)  # refuses an unknown symbol
+            if spec.benchmark_symbol:
+                panel.column(spec.benchmark_symbol)  # refuses an unknown symbol
         self._call(lambda: self._try_agent(agent, symbols, panel, labels))
         if score_file := self._call(lambda: agent and agent.score_file):
             self._try_scores(score_file, symbols)

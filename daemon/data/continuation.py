@@ -21,6 +21,7 @@ from paperdesk.market.calendar import calendar_of, in_calendar
 from paperdesk.market.checks.listings import ticker_successors
 from paperdesk.market.liquidity import LiquidityEstimator, estimation_start
 from paperdesk.market.panel import Panel, Security, join_panels
+from paperdesk.market.point_in_time import benchmark_as_known
 from paperdesk.market.times import DAY
 from paperdesk.market.venues import Market
 
@@ -85,6 +86,11 @@ def build_rows(dataset: Dataset, want: Want, before: Continuation | None, open_r
         )
 
     panel, refused = build_without_refused(whole, want, build, before.refused if before else {})
+    if want.benchmark_series:
+        closes = calendar_of(want.market).closes(panel.clock["time"], panel.interval)
+        panel = replace(
+            panel, series={**panel.series, **benchmark_as_known(whole.series, want.benchmark_series, closes)}
+        )
     rows = replace(panel[estimate.first :], inconsistencies=panel.inconsistencies)
     if estimate.settled is None:
         return Rows(rows, before, refused)

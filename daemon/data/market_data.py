@@ -94,6 +94,7 @@ class MarketData:
 
     def read_only_cache(self, account: AccountSettings, want: Want) -> PanelCache:
         """Return a new panel cache that loads all bars up to `now` from disk. It asks no service and writes nothing."""
+        want = replace(want, benchmark_series=None)  # only the trading session compares with it
         if self.is_direct(account):
             reader = LocalReader(self.adapters_of(account).bars, want)
         else:

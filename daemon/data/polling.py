@@ -37,7 +37,7 @@ class PollingThreads:
             if updater.trouble or updater.last_round.began == -math.inf:
                 continue
             want, failures = updater.want, updater.side_failures
-            for topic in ("members", "news", *want.series):
+            for topic in ("members", "news", *want.all_series):
                 cause = str(failures[topic]) if topic in failures else None
                 troubles[f"{topic} for {want.universe or join_names(want.symbols, 3)}"] = cause
             for feed, error in updater.outages().items():

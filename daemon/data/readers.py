@@ -80,8 +80,9 @@ class LocalReader(BarReader):
 
     def _read(self, adapter: FeedAdapter, start: int, end: int, now: float) -> Span:
         want = self._want
+        asked = replace(want, series=want.all_series, benchmark_series=None)
         last = end + want.interval - 1  # finer bars, and daily ones with a time of day, lie after their label
-        dataset = adapter.feed.fetch(want, start, self._asked_end(adapter.feed, last, now))
+        dataset = adapter.feed.fetch(asked, start, self._asked_end(adapter.feed, last, now))
         # A short span may not show the interval, so the finest that any span has shown stands.
         own = min(interval_in(dataset, start) or math.inf, self._intervals.get(adapter, math.inf))
         if own < math.inf and own <= want.interval:

@@ -13,6 +13,7 @@ from paperdesk.metrics.account_history import AccountHistory
 from paperdesk.metrics.returns import monthly_returns
 from paperdesk.reporting.text import bar_label
 
+from ...storage.benchmarks import RecordedExcess, changed_keys
 from ...storage.reader import Reader
 from ...storage.tables import Account, SettingsVersion
 from ...storage.track_record import history_of, steps_of, traded_late
@@ -29,14 +30,9 @@ class AccountReport:
     history: AccountHistory
     steps: pd.DataFrame
     settings: Sequence[SettingsVersion]
-    lacks_benchmark: bool  # the benchmark is a symbol that could never be bought
+    against_benchmark: RecordedExcess
     hindsight: str | None
     verdict: AccountVerdict
-
-    @property
-    def benchmark_name(self) -> str:
-        symbol = self.settings[-1].config.get("benchmark")
-        return f"hold {symbol}" if symbol else "buy and hold"
 
     @property
     def caught_up(self) -> np.ndarray:
@@ -66,7 +62,7 @@ class AccountReport:
         ]
 
     def summary(self) -> dict[str, Any]:
-        account, history = self.account, self.history
+        account, history, record = self.account, self.history, self.against_benchmark
         labels = self.steps["bar"].to_numpy()
 
         def subset(bars: np.ndarray) -> dict[str, Any]:
@@ -83,8 +79,10 @@ class AccountReport:
             "last": bar_label(labels.item(-1), account.interval),
             "initial_cash": history.initial_cash,
             **asdict(history.performance),
-            "benchmark": self.benchmark_name,
-            "benchmark_return": None if self.lacks_benchmark else benchmark / history.initial_cash - 1,
+            "benchmark": record.name,
+            "benchmark_return": benchmark / history.initial_cash - 1 if record.has_values else None,
+            **record.summary(),
+            "excess": record.excess.details() if record.is_enough else None,
             "profit": history.profit(),
             "caught_up": subset(self.caught_up),
             "in_sample": subset(self.in_sample),
@@ -118,7 +116,7 @@ class DeskReport:
             history = history_of(reader.session, account, pd.Series(steps["equity"]))
             snapshot = reader.snapshot(account)
             accounts[account.name] = AccountReport(
-                account, history, steps, reader.settings(account), snapshot.lacks_benchmark, snapshot.hindsight, verdict
+                account, history, steps, reader.settings(account), reader.excess(snapshot), snapshot.hindsight, verdict
             )
         return cls(accounts, not_started, bool(reader.desk.rehearsal_from))
 
@@ -156,7 +154,7 @@ def true_runs(bars: np.ndarray) -> list[list[int]]:
 
 
 def _changed_keys(before: SettingsVersion, after: SettingsVersion) -> list[str]:
-    keys = [key for key, value in after.config.items() if key != "model" and value != before.config.get(key)]
+    keys = changed_keys(before.config, after.config)
     return ["model", *keys] if after.model != before.model else keys
 
 

@@ -1,5 +1,6 @@
 """The HTML page that `paperdesk report` writes: an overview of the desk, and a section for each account."""
 
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 
@@ -7,10 +8,11 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from paperdesk.metrics.excess_text import describe_dividends, describe_excess, describe_gaps
 from paperdesk.metrics.performance import METRICS
 from paperdesk.reporting.charts import LOSS_COLOUR, OWN_COLOUR, equity_chart, heat_map, range_chart, shade
 from paperdesk.reporting.html import chart_html, heading, paragraphs, table_html, text_table_html, write_page
-from paperdesk.reporting.sections import account_sections, attribution_section
+from paperdesk.reporting.sections import account_sections, attribution_section, excess_section
 from paperdesk.reporting.text import money, short_label
 from paperdesk.reporting.verdict_text import CHECK_HEADINGS, answers_of
 
@@ -75,7 +77,7 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
     if report.hindsight:
         remarks.append(report.hindsight)
     benchmark = pd.Series(report.steps["benchmark"])
-    curves = {account.name: history.equity, f"benchmark: {report.benchmark_name}": benchmark}
+    curves = {account.name: history.equity, f"benchmark: {report.against_benchmark.name}": benchmark}
     chart = equity_chart(curves, account.currency, max_points)
 
     def flag(bars: np.ndarray, name: str, colour: str, remark: str) -> None:
@@ -96,6 +98,7 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
     for index, time in enumerate(new_models):
         chart.add_shape(x0=time, x1=time, name="new model", legendgroup="new model", showlegend=not index, **style)
     parts = ["<hr>", heading(account.name), paragraphs(remarks), chart_html(chart)]
+    parts.append(_excess_section(report, max_points))
     parts += _verdict_section(report.verdict, max_points)
     parts += account_sections(history, max_points, level=3)
     if len(changes) > 1 or changes[0]["model"]:
@@ -105,6 +108,16 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
         table.columns = ["Since (UTC)", "Change", "By", "Model", "Trained to"]
         parts += [heading("Models and settings", 3), table_html(table)]
     return parts
+
+
+def _excess_section(report: AccountReport, max_points: int) -> str:
+    record = report.against_benchmark
+    excess = record.excess if record.is_enough else replace(record.excess, closes=[])
+    remarks = [report.hindsight or "", describe_excess(record.name, excess)]
+    if record.benchmark.kind == "series":
+        benchmark = record.benchmark
+        remarks.append(describe_dividends(benchmark.name, benchmark.includes_dividends, benchmark.total_return_series))
+    return excess_section(excess, remarks + describe_gaps(excess), {}, max_points, level=3)
 
 
 def _verdict_section(verdict: AccountVerdict, max_points: int) -> list[str]:

@@ -17,8 +17,9 @@ from paperdesk.reporting.text import bar_label, duration, escape_controls, money
 
 from ...storage.database import daemon_is_up
 from ...storage.outages import read_outages
-from ...storage.reader import AccountSnapshot, has_ledger, open_reader
+from ...storage.reader import AccountSnapshot, Reader, has_ledger, open_reader
 from ...storage.scheduled_backups import read_record
+from ...storage.tables import Account
 from ..verdicts.short_form import in_words, stored_answer
 
 _MAX_WAITING_SHOWN = 3
@@ -39,14 +40,15 @@ def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any
             "time": utc_datetime(now).isoformat(timespec="seconds"),
             "backup_warning": read_record(state_dir).warning(now, report["running"]),
             "accounts": {
-                account.name: _account(reader.snapshot(account), now, is_down, waiting.get(account.id, {}))
+                account.name: _account(reader, account, now, is_down, waiting.get(account.id, {}))
                 for account in reader.accounts(with_archived=with_archived)
             },
         }
 
 
-def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict[str, str]) -> dict[str, Any]:
-    account, step, books, version = snapshot.account, snapshot.step, snapshot.books, snapshot.version
+def _account(reader: Reader, account: Account, now: float, is_down: bool, waiting: dict[str, str]) -> dict[str, Any]:
+    snapshot = reader.snapshot(account)
+    step, books, version, record = snapshot.step, snapshot.books, snapshot.version, reader.excess(snapshot)
     cash = account.initial_cash
     opening = defaultdict(int, cash=cash, equity=cash, peak=cash, day_start_equity=cash)
     totals = books.all_totals() if books else opening
@@ -54,6 +56,7 @@ def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict
     state, why = _state(snapshot, Reason(totals["halted"]), now, is_down)
     trained_until = (day_number(date.fromisoformat(version.model_last)) + 1) * DAY if version.model_last else None
     benchmark_return = step.benchmark / cash - 1 if step else 0.0
+    is_held = record.benchmark.kind == "hold"
     agent_status = books.agent_state.get("status") if books else None
     return {
         "agent": account.agent,
@@ -70,8 +73,10 @@ def _account(snapshot: AccountSnapshot, now: float, is_down: bool, waiting: dict
             if held.idle_days >= NOTABLE_IDLE_DAYS
         },
         "waiting_symbols": {} if state in ("archived", "retired") else waiting,
-        "benchmark": version.config["benchmark"] or BENCHMARK_AGENT,
-        "benchmark_return": None if snapshot.lacks_benchmark else benchmark_return,
+        "benchmark": (version.config["benchmark"] or BENCHMARK_AGENT) if is_held else record.benchmark.name,
+        "benchmark_return": benchmark_return if record.has_values or not step else None,
+        **record.summary(),
+        "stale_benchmark": snapshot.has_stale_benchmark,
         "last_bar": step and bar_label(step.bar, account.interval),
         "data_age": step and now - step.closed_at,
         "model": version.model,
@@ -132,6 +137,8 @@ def account_warnings(account: dict[str, Any]) -> list[str]:
         lines.append(account["hindsight"])
     for name in account["stale_series"]:
         lines.append(f"The series {name} is stale or not yet released, so the agent has no value for it.")
+    if account["stale_benchmark"]:
+        lines.append(f"The benchmark {account['benchmark']} has no current value, so the comparison ends earlier.")
     causes = account["waiting_symbols"]
     lines += [f"{symbol} is waiting. {causes[symbol]}" for symbol in list(causes)[:_MAX_WAITING_SHOWN]]
     if rest := list(causes)[_MAX_WAITING_SHOWN:]:

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ..market.times import DAY
+from ..market.venues import VENUES
 from ..metrics.excess import Excess
 from ..metrics.excess_attribution import cost_shares, excess_attribution
-from ..metrics.excess_text import describe_dividends, describe_excess
+from ..metrics.excess_text import describe_dividends, describe_excess, describe_gaps
 from ..metrics.factor_returns import FactorReturns
 from ..replay import Replay
 from .benchmarks import BenchmarkResult, session_ends
@@ -74,7 +75,8 @@ class Comparison:
         """Return the sentences that give the excess, and all that a reader must know beside it."""
         benchmark = self.benchmark
         remarks = [describe_excess(benchmark.name, self.excess)]
-        if benchmark.kind == "series" or (benchmark.includes_dividends is None and benchmark.panel.market != "crypto"):
+        may_pay = VENUES[benchmark.panel.market].trades_shares
+        if benchmark.kind == "series" or (benchmark.includes_dividends is None and may_pay):
             other = benchmark.with_dividends and benchmark.with_dividends.name
             name = benchmark.name.removeprefix("hold ")
             remarks.append(describe_dividends(name, benchmark.includes_dividends, other, self.omitted_dividends))
@@ -94,9 +96,7 @@ class Comparison:
                 f"{self.benchmark.name} {cause} from the close of {summary['first']} to that of {summary['last']}, "
                 "so its figures and the excess cover only that."
             )
-        if missing := self.excess.missing_sessions:
-            remarks.append(f"Sessions without a value of it: {missing:,}. Both returns are taken across each gap.")
-        return remarks
+        return remarks + describe_gaps(self.excess)
 
     def summary(self, with_performance: bool = True) -> dict[str, Any]:
         """Return the three figures, the benchmark's own, and the details of the excess, under their keys in JSON."""
@@ -108,9 +108,8 @@ class Comparison:
             "total_return_series": benchmark.with_dividends and benchmark.with_dividends.name,
             "omitted_dividends": self.omitted_dividends,
         }
-        years = {year: excess.summary() for year, excess in self.excess.by_year().items()}
         return {
             **self.excess.figures(),
             "benchmark": about | asdict(benchmark.performance) if with_performance else about,
-            "excess": self.excess.summary() | {"by_year": years, "attribution": self.attribution},
+            "excess": self.excess.details() | {"attribution": self.attribution},
         }

@@ -132,7 +132,7 @@ class FeedAdapter:
         with self._lock:
             if self.remote:
                 return self.remote.series(name, start, end)
-            series_only = Want(want.market, want.interval, series=want.series)
+            series_only = Want(want.market, want.interval, series=want.all_series)
             dataset = self.feed.fetch(series_only, end, end)
             # A feed that tells its extent gives whole series with any span, and so is spared reading the bars.
             table = (dataset if dataset.extent else self.feed.fetch(series_only, start, end)).series

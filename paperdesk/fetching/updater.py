@@ -287,7 +287,7 @@ class StoreUpdater:
                 if not self._members:
                     raise
                 failures["members"] = error
-        for name in self.want.series:
+        for name in self.want.all_series:
             try:
                 self._update_series(name, start, now)
             except (InputError, Unavailable) as error:

@@ -7,6 +7,8 @@ from difflib import get_close_matches
 from ..errors import join_names
 
 EQUAL = "equal"
+# The series under which the daemon records a benchmark's newest value and that value's date. No agent sees them.
+BENCHMARK_LEVEL, BENCHMARK_DAY = BENCHMARK_SERIES = "benchmark:level", "benchmark:day"
 
 _TOTAL_RETURN = re.compile(
     r"[\W_]*(?:(?:TOTAL|NET|GROSS)[\W_]*(?:TOTAL[\W_]*)?RETURNS?|全收益|净收益)"  # in words

@@ -10,9 +10,10 @@ from ..files.columns import UnknownFieldError, match_field
 from ..files.dataset import Dataset
 from ..files.fields import FIELDS, releases_of
 from ..files.prices import BARS
-from .bars import seconds_of
+from .bars import day_numbers, seconds_of
 from .checks.listings import ticker_successors
 from .grid import Grid
+from .indices import BENCHMARK_DAY, BENCHMARK_LEVEL, BENCHMARK_SERIES
 from .symbols import ticker_of
 from .times import DAY, day_date, midnight
 from .venues import Market
@@ -95,6 +96,15 @@ def freshness(table: pd.DataFrame | None, time: int) -> dict[str, dict[str, obje
         }
         for name, releases in released
     }
+
+
+def benchmark_as_known(table: pd.DataFrame | None, name: str, times: np.ndarray) -> dict[str, np.ndarray]:
+    """Return an index's newest values released by `times` and their days, or NaN, as the BENCHMARK_SERIES."""
+    releases = None if table is None else table.loc[table["series"] == name].dropna()
+    if releases is None or releases.empty:  # an account goes on without its benchmark
+        return {key: np.full(len(times), np.nan) for key in BENCHMARK_SERIES}
+    days = releases.assign(value=day_numbers(releases["date"]).astype(float))
+    return {BENCHMARK_LEVEL: as_known(releases, name, times), BENCHMARK_DAY: as_known(days, name, times)}
 
 
 def as_known(table: pd.DataFrame | None, name: str, times: np.ndarray) -> np.ndarray:

@@ -33,6 +33,8 @@ class EqualWeights:
         by_symbol = [state.get("symbols", {}).get(symbol, (0.0, 0, None)) for symbol in panel.symbols]
         # Each holding's value at its last price, before any write-down; its symbol's last trade; and its first price.
         self._values, self._traded_on, self._priced_on = np.array(by_symbol, float).reshape(-1, 3).T.copy()
+        # A holding that has gone from the data is sold at its last price.
+        self._cash += sum(row[0] for symbol, row in state.get("symbols", {}).items() if symbol not in panel.columns)
         self._stated_listings = np.array([security.listed for security in panel.securities], float)
         self._note_first_prices(panel)
 

@@ -120,6 +120,10 @@ class Excess:
             **self.figures(),
         }
 
+    def details(self) -> dict[str, Any]:
+        """Return the `summary`, with that of each calendar year under "by_year"."""
+        return self.summary() | {"by_year": {year: excess.summary() for year, excess in self.by_year().items()}}
+
 
 def returns_between(start: Close, end: Close) -> tuple[float, float]:
     """Return the account's return and the benchmark's. One that has lost everything returns nothing more."""

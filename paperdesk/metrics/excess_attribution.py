@@ -16,7 +16,8 @@ from .factor_returns import STYLES, TILTS, FactorReturns
 
 # How far the account's loadings are expected to lie from the benchmark's. With a hundred industries and a short span,
 # plain least squares would explain anything.
-_BETA_DEVIATION, _STYLE_DEVIATION, _INDUSTRY_DEVIATION = 1.0, 0.5, 0.05
+_BETA_DEVIATION, _STYLE_DEVIATION, _INDUSTRY_DEVIATION = 1.0, 0.5, 0.1
+_FITS = 5
 _MIN_INDUSTRY = 5  # symbols; a smaller industry's return is mostly that of single stocks
 _CHARGES = Event.BORROW_FEE, Event.INTEREST, Event.DIVIDEND_TAX
 _CELLS_AT_ONCE = 2**18
@@ -109,9 +110,12 @@ def _industry_returns(panel: Panel, rows: np.ndarray) -> np.ndarray:
 def _loadings(returns: np.ndarray, moves: np.ndarray, deviations: np.ndarray) -> np.ndarray:
     """Return the slopes of a ridge regression with an intercept, whose slopes are expected within `deviations` of 0."""
     returns, moves = returns - returns.mean(), (moves - moves.mean(axis=0)) * deviations
-    slopes = np.zeros(len(deviations))
-    # The penalty is the variance of the noise, so a first fit shows how much of the variance is noise.
-    for _ in range(2):
-        penalty = np.var(returns - moves @ slopes) + 1e-18
-        slopes = np.linalg.solve(moves.T @ moves + penalty * np.eye(len(slopes)), moves.T @ returns)
+    squares, products = moves.T @ moves, moves.T @ returns
+    eigenvalues = np.linalg.eigvalsh(squares).clip(0)
+    slopes, freedom = np.zeros(len(deviations)), len(returns) - 1
+    # The penalty is the variance of the noise, which each fit tells better than the one before.
+    for _ in range(_FITS):
+        penalty = ((returns - moves @ slopes) ** 2).sum() / max(freedom, 1) + 1e-18
+        slopes = np.linalg.solve(squares + penalty * np.eye(len(slopes)), products)
+        freedom = len(returns) - 1 - (eigenvalues / (eigenvalues + penalty)).sum()
     return slopes * deviations

@@ -24,7 +24,9 @@ def describe_excess(benchmark: str, excess: Excess) -> str:
     return f"Against {benchmark}: excess {gain} a year, tracking error {error}, information ratio {ratio}."
 
 
-def describe_dividends(index: str, includes: bool | None, with_dividends: str | None, omitted: float | None) -> str:
+def describe_dividends(
+    index: str, includes: bool | None, with_dividends: str | None, omitted: float | None = None
+) -> str:
     """Say whether an index includes dividends. For a price index, `omitted` is their yearly yield if it is known."""
     if includes:
         return f"{index} includes dividends."
@@ -34,6 +36,12 @@ def describe_dividends(index: str, includes: bool | None, with_dividends: str | 
     source = ", going by what the account's symbols paid" if omitted and not with_dividends else ""
     other = f" {with_dividends} includes them." if with_dividends else ""
     return f"{index} is a price index: it does not include dividends{share}{source}.{other}"
+
+
+def describe_gaps(excess: Excess) -> list[str]:
+    """Return a list of one sentence if the benchmark lacks values between its first and its last, or an empty list."""
+    sentence = f"Sessions without a value of it: {excess.missing_sessions:,}. Both returns are taken across each gap."
+    return [sentence] if excess.missing_sessions else []
 
 
 def describe_attribution(attribution: Mapping[str, float]) -> list[str]:
