@@ -83,7 +83,7 @@ class BuyAndHold:
 
     @property
     def choice(self) -> str | None:
-        return self.symbol_panel and self.symbol_panel.symbols[0]
+        return self.symbol_panel.symbols[0] if self.symbol_panel else None
 
     def measure(self, panel: Panel, rows: range, terms: Terms) -> BenchmarkResult:
         span, held_panel = panel[rows.start : rows.stop], self.symbol_panel or panel
@@ -149,7 +149,7 @@ class SeriesIndex:
     def _require_index(self, by_day: pd.Series, days: np.ndarray, values: np.ndarray) -> None:
         subject, other = f"The benchmark {self.choice}", "Choose a series of an index's daily levels."
         if len(wrong := np.flatnonzero((values <= 0) | np.isinf(values))):
-            value, day = values[wrong[0]], day_date(days[wrong[0]])
+            value, day = values[wrong[0]], day_date(days.item(wrong[0]))
             raise InputError(f"{subject} is {value:g} on {day}, so it is no index. {other}")
         if is_rate(self.choice):
             raise InputError(f"{subject} is a rate, whose changes are no returns. {other}")
@@ -163,7 +163,7 @@ class SeriesIndex:
                 f"{subject} {has}, and has values for {len(known)} of the sessions from {day_date(days[0])} to "
                 f"{day_date(days[-1])}. Choose other dates, or another benchmark."
             )
-        first, last = day_date(days[known[0]]), day_date(days[known[-1]])
+        first, last = map(day_date, days[known[[0, -1]]].tolist())
         if len(known) < _MIN_COVERAGE * (sessions := known[-1] + 1 - known[0]):
             raise InputError(f"{subject} has values for only {len(known):,} of {sessions:,} sessions. {other}")
         if max(known[0], len(days) - 1 - known[-1]) > _MAX_SESSIONS_CUT:
@@ -192,7 +192,7 @@ def choose_benchmark(history: History, name: str | None) -> Benchmark:
 
 def session_ends(panel: Panel) -> np.ndarray:
     """Return the rows between which daily returns run: the first, where an account opens, and each session's last."""
-    return np.unique([0, *np.flatnonzero(np.diff(panel.clock["day"])), len(panel) - 1])
+    return np.union1d([0, len(panel) - 1], np.flatnonzero(np.diff(panel.clock["day"])))
 
 
 def _closing_rows(panel: Panel) -> np.ndarray:
