@@ -29,9 +29,8 @@ class Block:
         self._span, self._panel, self._next_open = span, span.panel, next_open
         self.rows = span.rows[bars]
         self.traded = (span.panel.bars["close"][self.rows] > 0) & span.panel.bars["member"][self.rows]
-        is_used = span.tradable[bars].any(axis=0)
-        is_used[0] = True  # so that no array is without columns
-        self._columns = np.flatnonzero(is_used)
+        # The first symbol always stays, so that no array is without columns.
+        self._columns = np.union1d([0], np.flatnonzero(span.tradable[bars].any(axis=0)))
         self.tradable = self._narrowed(span.tradable[bars])
         self.sample = np.flatnonzero(span.in_sample[bars])
         # The span's last period is not whole, so it has no return.

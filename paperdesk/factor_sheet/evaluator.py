@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from math import ceil
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..memory import release_memory
 from .block import Block, Measurements
 from .metrics import FactorMetrics, Headline, SharedMeasurements
 from .next_open import NextOpenReturns
-from .overlap import Overlap
+from .overlap import ComparedBars, Overlap
 from .span import ScoringSpan
 from .top_decile import DecileTrader
 from .values_file import ValuesFile
@@ -33,8 +33,6 @@ STYLES = {
     "price": "close",
 }
 NEUTRAL = ("industry", "size")
-
-_OVERLAP_CELLS = 40_000_000  # factors × bars × stocks that are kept from one block
 
 # Takes a block, and yields each factor's values as its rows × all symbols. They may share their memory.
 Compute = Callable[[Block], Iterable[np.ndarray]]
@@ -53,6 +51,12 @@ class Scores(NamedTuple):
     factors: list[FactorMetrics]
     extras: list[Headline]  # of the values that came after those of the factors
     overlap: Overlap
+
+
+class _BlockResult(NamedTuple):
+    factors: list[Measurements]
+    styles: list[Measurements]
+    equal_weights: np.ndarray
 
 
 class FactorEvaluator:
@@ -107,48 +111,59 @@ class FactorEvaluator:
     ) -> Scores:
         """Measure the factors whose values `compute` yields. Of any further values, measure only the ICs."""
         blocks, overlap = list(self.span.blocks()), Overlap(len(factors))
-        measured: list[list[Measurements]] = []  # by block, and then by factor
-        of_styles: list[list[Measurements]] = []
-        equal_weights = []
-        steps = len(factors) * (len(blocks) + 1)  # the last step of each factor trades its top decile
-        for bars in blocks:
-            block, done = Block(self.span, bars, self._next_open), len(measured) * len(factors)
-            of_styles.append([])
-            styles = []
-            for values in self.values(block, list(self._style_formulas.values()), lenient=True):
-                style = block.ranked(values)
-                of_styles[-1].append(block.measure_ics(style))
-                styles.append(style.on(block.sample))
-            measured.append([])
-            compared = _ComparedBars(block, len(factors))
-            for number, values in enumerate(compute(block)):
-                ranked = block.ranked(values, self.neutral)
-                if number >= len(factors):
-                    measured[-1].append(block.measure_ics(ranked))
-                    continue
-                progress(done + number, steps, "")
-                measured[-1].append(block.measure_all(ranked, styles))
-                compared.keep(number, ranked.ranks)
-                if out:
-                    out.add(factors[number].column, block.widened(ranked.values) if self.neutral else values, block)
-            compared.add_to(overlap)
-            equal_weights.append(block.equal_weights)
-            if out:
-                out.end_block(block)
-            del block, compared, styles
-            release_memory()
+        steps, done = len(factors) * (len(blocks) + 1), count()  # each factor's last step trades its top decile
 
-        named_styles = zip(self._style_formulas, _joined(of_styles), strict=True)
-        style_ics = [Headline(self.span, name, measurements) for name, measurements in named_styles]
-        net_equal_weights = self.trader and self.trader.equal_weights
-        shared = SharedMeasurements(style_ics, np.concatenate(equal_weights), net_equal_weights)
-        joined, metrics = _joined(measured), []
-        for number, (factor, measurements) in enumerate(zip(factors, joined, strict=False)):
-            progress(steps - len(factors) + number, steps, "")
-            held = (np.unpackbits(bits, count=len(self.panel.symbols)).view(bool) for bits in measurements.pop("held"))
+        def step() -> None:
+            progress(next(done), steps, "")
+
+        results = []
+        for bars in blocks:
+            results.append(self._measure(Block(self.span, bars, self._next_open), factors, compute, overlap, out, step))
+            release_memory()
+        styles = zip(self._style_formulas, _joined([result.styles for result in results]), strict=True)
+        shared = SharedMeasurements(
+            [Headline(self.span, name, measured) for name, measured in styles],
+            np.concatenate([result.equal_weights for result in results]),
+            self.trader and self.trader.equal_weights,
+        )
+        joined, metrics = _joined([result.factors for result in results]), []
+        for factor, measured in zip(factors, joined, strict=False):
+            step()
+            held = (np.unpackbits(bits, count=len(self.panel.symbols)).view(bool) for bits in measured.pop("held"))
             net = self.trader and self.trader.trade(held)
-            metrics.append(FactorMetrics(self.span, factor.name, measurements, shared, net))
+            metrics.append(FactorMetrics(self.span, factor.name, measured, shared, net))
         return Scores(metrics, [Headline(self.span, "", each) for each in joined[len(factors) :]], overlap)
+
+    def _measure(
+        self,
+        block: Block,
+        factors: Sequence[Factor],
+        compute: Compute,
+        overlap: Overlap,
+        out: ValuesFile | None,
+        step: Callable[[], None],
+    ) -> _BlockResult:
+        """Measure the styles and the factors on one block, and add the factors to `overlap` and `out`."""
+        result, styles = _BlockResult([], [], block.equal_weights), []
+        for values in self.values(block, list(self._style_formulas.values()), lenient=True):
+            style = block.ranked(values)
+            result.styles.append(block.measure_ics(style))
+            styles.append(style.on(block.sample))
+        compared = ComparedBars(block, len(factors))
+        for number, values in enumerate(compute(block)):
+            ranked = block.ranked(values, self.neutral)
+            if number >= len(factors):
+                result.factors.append(block.measure_ics(ranked))
+                continue
+            step()
+            result.factors.append(block.measure_all(ranked, styles))
+            compared.keep(number, ranked.ranks)
+            if out:
+                out.add(factors[number].column, block.widened(ranked.values) if self.neutral else values, block)
+        compared.add_to(overlap)
+        if out:
+            out.end_block(block)
+        return result
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -174,25 +189,6 @@ class FactorEvaluator:
                 "--neutral size: the data has neither market values nor volume. "
                 "Add the column market_cap, total_shares or float_shares to its bars or to a `fields` table."
             )
-
-
-class _ComparedBars:
-    """Keeps every factor's ranks on as many of a block's sampled bars as fit in memory, until all are known."""
-
-    def __init__(self, block: Block, factors: int) -> None:
-        stocks = block.tradable.shape[1]
-        self._block = block
-        self._step = max(ceil(factors * len(block.sample) * stocks / _OVERLAP_CELLS), 1)
-        self._bars = block.sample[:: self._step]
-        self._ranks = np.empty((len(self._bars), factors, stocks), np.float32)
-
-    def keep(self, number: int, ranks: np.ndarray) -> None:
-        self._ranks[:, number] = ranks[self._bars]
-
-    def add_to(self, overlap: Overlap) -> None:
-        return_ranks = self._block.sampled_return_ranks[:: self._step]
-        for ranks, returns, tradable in zip(self._ranks, return_ranks, self._block.tradable[self._bars], strict=True):
-            overlap.add_bar(ranks[:, tradable], returns[tradable], self._step)
 
 
 def checked_neutral(names: Collection[str]) -> tuple[str, ...]:

@@ -1,7 +1,12 @@
 """Measures how far the factors of one sheet repeat each other, and what each adds to the rest."""
 
+from math import ceil
+
 import numpy as np
 
+from .block import Block
+
+_KEPT_CELLS = 40_000_000  # factors × bars × stocks, from one block
 _RIDGE = 1e-9  # lets the matrix be inverted when some factors are copies or combinations of others
 _MIN_UNEXPLAINED = 1e-4  # a smaller share of a factor's variance is rounding error
 
@@ -51,3 +56,22 @@ class Overlap:
         ics[used] = np.where(variances > _MIN_UNEXPLAINED, covariances / deviations, 0).clip(-1, 1)
         unexplained[used] = variances
         return ics, unexplained
+
+
+class ComparedBars:
+    """Keeps every factor's ranks on as many of a block's sampled bars as fit in memory, until all are known."""
+
+    def __init__(self, block: Block, factors: int) -> None:
+        stocks = block.tradable.shape[1]
+        self._block = block
+        self._step = max(ceil(factors * len(block.sample) * stocks / _KEPT_CELLS), 1)
+        self._bars = block.sample[:: self._step]
+        self._ranks = np.empty((len(self._bars), factors, stocks), np.float32)
+
+    def keep(self, number: int, ranks: np.ndarray) -> None:
+        self._ranks[:, number] = ranks[self._bars]
+
+    def add_to(self, overlap: Overlap) -> None:
+        return_ranks = self._block.sampled_return_ranks[:: self._step]
+        for ranks, returns, tradable in zip(self._ranks, return_ranks, self._block.tradable[self._bars], strict=True):
+            overlap.add_bar(ranks[:, tradable], returns[tradable], self._step)
