@@ -9,7 +9,7 @@ from ..formulas.neutral import neutral_scores
 from ..formulas.ranks import CorrelationTarget, ranks
 from ..market.industries import Industries
 from ..market.sizes import log_sizes
-from ..market.tradability import forward_returns
+from ..market.tradability import forward_returns, returns_between
 from .groups import quantiles, spearman_by_group
 from .next_open import NextOpenReturns
 from .span import ScoringSpan
@@ -99,7 +99,7 @@ class Block:
 
     @cached_property
     def _returns(self) -> CorrelationTarget:
-        return CorrelationTarget(self._close_to_close(slice(None), self.rows, self.rows + self._span.horizon))
+        return self._close_to_close(np.arange(len(self.rows)))
 
     @cached_property
     def _tradable_returns(self) -> CorrelationTarget:
@@ -109,13 +109,17 @@ class Block:
 
     @cached_property
     def _delayed_returns(self) -> list[CorrelationTarget]:
-        starts = (self.rows[self.sample] + delay for delay in DECAY_BARS)
-        horizon = self._span.horizon
-        return [CorrelationTarget(self._close_to_close(self.sample, rows, rows + horizon)) for rows in starts]
+        return [self._close_to_close(self.sample, delay) for delay in DECAY_BARS]
 
     @cached_property
     def _period_returns(self) -> np.ndarray:
-        return self._close_to_close(self._starts, self.rows[self._starts], self._period_ends)
+        return self._of_tradable(forward_returns(self._panel, self.rows[self._starts], self._period_ends), self._starts)
+
+    @cached_property
+    def _marks_and_factors(self) -> list[np.ndarray]:
+        """Compact copies of those fields, from the block's first row to the last that a delayed return reads."""
+        bars = self._panel.bars[self.rows[0] : self.rows[-1] + max(DECAY_BARS) + self._span.horizon + 1]
+        return [self._narrowed(bars[name]) for name in ("mark", "factor")]
 
     @cached_property
     def _industries(self) -> np.ndarray:
@@ -133,9 +137,12 @@ class Block:
             groupings["industry"] = self._industries[self.sample], len(self._span.industries)
         return groupings
 
-    def _close_to_close(self, bars: slice | np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """Return the returns between these rows of the panel, of the stocks that are tradable on the block's `bars`."""
-        return self._of_tradable(forward_returns(self._panel, starts.clip(max=len(self._panel) - 1), ends), bars)
+    def _close_to_close(self, bars: np.ndarray, delay: int = 0) -> CorrelationTarget:
+        """Return the forward returns that begin `delay` bars after these, of the stocks that are tradable on these."""
+        marks, factors = self._marks_and_factors
+        starts = bars + delay
+        returns = returns_between(marks, factors, starts.clip(max=len(marks) - 1), starts + self._span.horizon)
+        return CorrelationTarget(np.where(self.tradable[bars], returns, np.nan))
 
     def _of_tradable(self, values: np.ndarray, bars: slice | np.ndarray = slice(None)) -> np.ndarray:
         return np.where(self.tradable[bars], self._narrowed(values), np.nan)

@@ -30,14 +30,16 @@ class DecileTrader:
         self._span, panel = span, span.panel
         self.currency = currency_of(panel.market, panel.symbols)
         self.terms = terms.model_copy(update={"cash": terms.cash or _CASH_MULTIPLE * self.currency.default_cash})
+        self._broker = Broker(panel, self.terms, recorded=False)
 
-    def trade(self, choices: Iterable[np.ndarray], terms: Terms | None = None) -> PeriodReturns:
+    def trade(self, choices: Iterable[np.ndarray], broker: Broker | None = None) -> PeriodReturns:
         """Return the results of the whole periods, given a mask of the symbols to hold in each."""
         rows = self._span.rows[self._span.starts_period]
         results = np.full((2, max(len(rows) - 1, 0)), np.nan)
         if len(rows) < 2:
             return PeriodReturns(*results)
-        broker = Broker(self._span.panel[rows[0] :], terms or self.terms, recorded=False)
+        broker = broker or self._broker
+        broker.restart(slice(None), rows[0])
         broker.advance()
         for period, ((start, stop), chosen) in enumerate(zip(pairwise(rows.tolist()), choices, strict=False)):
             equity, paid = _equity_and_costs(broker)
@@ -57,7 +59,8 @@ class DecileTrader:
         """The returns of holding all tradable stocks in the same way, but without costs or whole lots."""
         free = self.terms.for_benchmark(self._span.panel).without_costs()
         terms = free.model_copy(update={"delisting_haircut": self.terms.haircut})
-        return self.trade(self._span.tradable[self._span.starts_period], terms).returns
+        broker = Broker(self._span.panel, terms, recorded=False)
+        return self.trade(self._span.tradable[self._span.starts_period], broker).returns
 
 
 def _equity_and_costs(broker: Broker) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+from numba import njit
 
 from ..market.industries import NO_INDUSTRY
 from .ranks import ranks
@@ -23,7 +24,7 @@ def neutral_scores(values: np.ndarray, industries: np.ndarray | None, sizes: np.
 def normal_scores(values: np.ndarray) -> np.ndarray:
     """Return each day's ranks as quantiles of the standard normal distribution."""
     scaled = ranks(values)
-    steps = np.rint(np.nan_to_num(abs(scaled)) * (_SCORE_STEPS / 3**0.5)).astype(np.intp)
+    steps = (np.fmax(abs(scaled), 0) * (_SCORE_STEPS / 3**0.5) + 0.5).astype(np.intp)
     return np.sign(scaled) * _upper_normal_scores()[steps]
 
 
@@ -40,20 +41,40 @@ def neutralize(values: np.ndarray, industries: np.ndarray | None, sizes: np.ndar
 
     `industries` are the codes of `Industries.on`. Either may be None. A stock of unknown size counts as average.
     """
-    groups = np.zeros(values.shape, np.int32) if industries is None else industries - NO_INDUSTRY
-    residuals = _less_group_means(values, groups)
+    groups = np.zeros(values.shape, np.int32) if industries is None else (industries - NO_INDUSTRY).astype(np.int32)
+    residuals = _less_group_means(np.ascontiguousarray(values, float), groups)
     if sizes is None:
         return residuals
     # By the Frisch-Waugh theorem, the slope is that between the two sides' own residuals.
-    exposures = np.nan_to_num(_less_group_means(np.where(np.isnan(values), np.nan, sizes), groups))
-    products, squares = np.nansum(exposures * residuals, axis=1), (exposures**2).sum(axis=1)
-    slopes = np.divide(products, squares, out=np.zeros(len(values)), where=squares > 0)
-    return residuals - slopes[:, None] * exposures
+    _take_out(_less_group_means(np.where(np.isnan(values), np.nan, sizes), groups), residuals)
+    return residuals
 
 
+@njit(cache=True, nogil=True)
 def _less_group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    known = ~np.isnan(values)
-    cells = groups + (int(groups.max(initial=0)) + 1) * np.arange(len(values))[:, None]
-    totals = np.bincount(cells.ravel(), np.where(known, values, 0).ravel())
-    counts = np.bincount(cells.ravel(), known.ravel())
-    return values - (totals / np.maximum(counts, 1))[cells]
+    residuals = np.empty(values.shape)
+    for day in range(len(values)):
+        totals, counts = np.zeros((2, groups[day].max() + 1))
+        for stock, value in enumerate(values[day]):
+            if not np.isnan(value):
+                totals[groups[day, stock]] += value
+                counts[groups[day, stock]] += 1
+        for group, count in enumerate(counts):
+            totals[group] /= max(count, 1)
+        for stock, value in enumerate(values[day]):
+            residuals[day, stock] = value - totals[groups[day, stock]]
+    return residuals
+
+
+@njit(cache=True, nogil=True)
+def _take_out(exposures: np.ndarray, values: np.ndarray) -> None:
+    """Subtract from each day's values their regression on the exposures, without a constant. NaN is no exposure."""
+    for day in range(len(values)):
+        products = squares = 0.0
+        for stock, exposure in enumerate(exposures[day]):
+            if not np.isnan(exposure):
+                products += exposure * values[day, stock]
+                squares += exposure * exposure
+        for stock, exposure in enumerate(exposures[day]):
+            if squares > 0 and not np.isnan(exposure):
+                values[day, stock] -= products / squares * exposure

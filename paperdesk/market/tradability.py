@@ -41,10 +41,14 @@ def forward_returns(panel: Panel, rows: np.ndarray, later: np.ndarray) -> np.nda
 
     A stock that is suspended by then counts at its last close, since leaving it out would take hindsight.
     """
-    marks, factors = panel.bars["mark"], panel.bars["factor"]
-    ends = later.clip(max=len(panel) - 1)
+    return returns_between(panel.bars["mark"], panel.bars["factor"], rows, later)
+
+
+def returns_between(marks: np.ndarray, factors: np.ndarray, rows: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """Return the `forward_returns` of some bars, given their marks and their adjustment factors."""
+    ends = later.clip(max=len(marks) - 1)
     returns = marks[ends] / marks[rows] * (factors[ends] / factors[rows]) - 1
-    return np.where((later < len(panel))[:, None], returns.round(12), np.nan)
+    return np.where((later < len(marks))[:, None], returns.round(12), np.nan)
 
 
 def month_starts(panel: Panel, rows: np.ndarray) -> np.ndarray:
