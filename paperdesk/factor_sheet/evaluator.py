@@ -25,6 +25,7 @@ from .values_file import ValuesFile
 
 # Value and profitability need accounts, which bars do not have.
 STYLES = {
+    "size": "cap",
     "momentum": "Ref(close, 20) / Ref(close, 240)",
     "reversal": "Ref(close, 20) / close",
     "volatility": "Std(close / Ref(close, 1), 20)",

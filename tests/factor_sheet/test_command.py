@@ -19,12 +19,14 @@ Mean(clsoe, 5)
 Ref(close, -1)
 
 Ref(close, 5) / close
-date: close / 3000
+date: close / csi300
 eps / close
 vwap
 close / remark
 benchmark_close / close
 <b>x</b> + \x1b[2J
+rank(cap)
+IndNeutralize(close, IndClass.sector)
 """
 
 
@@ -44,9 +46,20 @@ def test_a_bad_line_stops_no_other(cli, data, monkeypatch):
     Path("f.txt").write_text(LINES)
     results = {each["line"]: each for each in cli(f"factor {CN} --file f.txt --json --out v.parquet").json}
     errors = {line: each["error"] for line, each in results.items() if "error" in each}
-    assert list(results) == [2, 3, 4, 6, 7, 8, 9, 10, 11, 12] and list(errors) == [3, 4, 8, 9, 10, 11, 12]
+    assert list(results) == [2, 3, 4, 6, 7, 8, 9, 10, 11, 12, 13, 14] and list(errors) == [
+        3,
+        4,
+        8,
+        9,
+        10,
+        11,
+        12,
+        13,
+        14,
+    ]
     assert errors[3].startswith("Line 3, at character 6") and errors[3].endswith("\n  Mean(clsoe, 5)\n       ^")
-    for line, words in {3: "'close'", 4: "future", 8: "roe", 9: "`amount`", 10: "'n/k'", 11: "--benchmark"}.items():
+    fixes = {4: "future", 8: "roe", 9: "`amount`", 10: "'n/k'", 11: "--benchmark", 13: "total_shares", 14: "securities"}
+    for line, words in fixes.items():
         assert words in errors[line] and "rank_ic" not in results[line]
 
     labelled, copy = results[2], results[6]
@@ -55,7 +68,9 @@ def test_a_bad_line_stops_no_other(cli, data, monkeypatch):
     assert (copy["nearest"], copy["added_ic"], copy["correlations"]["反转"]) == ("反转", 0, pytest.approx(1))
     written = pd.read_parquet("v.parquet")
     assert list(written) == ["date", "symbol", "反转", copy["formula"], "date (2)"]
-    assert written["date (2)"].tolist() == pytest.approx((data["close"] / 3_000).tolist())
+    assert written["date (2)"].tolist() == pytest.approx((data["close"] / (3_000 + np.arange(90).repeat(30))).tolist())
+    against_index = cli(f"factor {CN} --json --benchmark csi300 close/benchmark_close").json[0]
+    assert against_index["rank_ic"] == results[7]["rank_ic"]
 
 
 def test_a_file_of_only_bad_lines_is_bad_input(cli, data):
@@ -80,7 +95,7 @@ def test_many_formulas_get_a_line_each(cli, data, monkeypatch, width):
     monkeypatch.setenv("COLUMNS", str(width))
     save(data, securities=pd.DataFrame({"symbol": symbols_of(30), "industry": ["<b>a</b>", "银行"] * 15}))
     formulas = [f"因子{n}{'长' * 9 * n} = Mean(close, {n}) / close + roe" for n in range(1, 8)]
-    Path("f.txt").write_text("\n".join([*formulas, LINES.splitlines()[-1]]))
+    Path("f.txt").write_text("\n".join([*formulas, LINES.splitlines()[-3]]))
     outcome = cli(f"factor {CN} --file f.txt --neutral industry --report r.html")
     lines = outcome.out.splitlines()
     assert outcome.code == 0 and max(map(cell_len, lines)) <= width and "\x1b" not in outcome.out

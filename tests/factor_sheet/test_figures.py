@@ -43,6 +43,7 @@ def test_the_breakdowns_are_what_pandas_finds(market):
     thirds = ((places - 0.5).div(places.count(axis=1), axis=0) * 3) // 1
     by_size = [mean_rank_ic(np.where(thirds == third, values, np.nan), later) for third in range(3)]
     assert list(found["by_size"].values()) == pytest.approx(by_size)
+    assert found["styles"]["size"]["correlation"] == pytest.approx(mean_rank_ic(values, closes * shares))
     marks = closes.ffill()
     returns = (marks.shift(-HORIZON) / marks - 1).round(12)
     assert found["decay"] == pytest.approx(
