@@ -44,8 +44,10 @@ class Engine:
             raise ValueError(f"`wanted` has the shape {self.shape}, which is not that of rows × symbols.")
         if not len(self._rows) or (np.diff(self._rows, prepend=-1, append=len(panel)) <= 0).any():
             raise ValueError(f"`rows` must rise, and lie within the panel's {len(panel)} rows.")
-        self._span = range(int(self._rows[0]) - lookback, int(self._rows[-1]) + 1)  # may begin before the panel
-        self._features = Features(panel, range(max(self._span.start, 0), self._span.stop))
+        first, end = int(self._rows[0]), int(self._rows[-1]) + 1
+        # Stages that share a program all run as far back as any of them reaches, each with its own lookback.
+        self._span = range(first - 2 * lookback, end)  # may begin before the panel
+        self._features = Features(panel, range(max(first - lookback, 0), end))
         self._cross_sections = CrossSections(panel)
         self._stages: dict[tuple[Formula, bool], tuple[int, Table]] = {}  # with their reach, the least recent first
         self._layouts: dict[tuple[int | None, bool], SimdLayout] = {}
