@@ -48,9 +48,9 @@ def build_problem(stocks: Stocks, forecast: Forecast, limits: Limits, risk_avers
 
     forced = np.clip(0, lower, upper)
     turnover = max(limits.turnover, abs(forced).sum())
-    # Cash that is within the reserve of its target is not worth a trade.
+    # Cash that is within half the reserve of its target is not worth a trade.
     room = limits.invested - stocks.weights.sum()
-    most = max(room, min(room + CASH_RESERVE, 0))
+    most = max(room, min(room + CASH_RESERVE / 2, 0))
     reachable = forced.sum() + 0.99 * min(turnover - abs(forced).sum(), (upper - forced).sum())
     least = -2.0 if forecast.allows_cash else min(room - CASH_RESERVE / 2, reachable)
 
