@@ -5,8 +5,8 @@ import numpy as np
 from .risk import MIN_BARS, recency_weights
 from .solver import Problem, solve
 
-_SIZE_POWERS = (1.0, 0.5, 0.0)  # of market value, in the first guesses: from value weights to equal weights
-_SHRINKAGE = 1e-4
+_SIZE_POWERS = (1.0, 0.75, 0.5, 0.25, 0.0)  # of market value, in the first guesses: from value weights to equal weights
+_SHRINKAGE = 0.5  # the penalty on relative changes to the first guess, against the tracking variance
 
 
 def infer_weights(returns: np.ndarray, index_returns: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -19,7 +19,7 @@ def infer_weights(returns: np.ndarray, index_returns: np.ndarray, values: np.nda
     if usable.sum() < MIN_BARS or not index_returns[usable].any():
         return guesses[0]
     returns, index_returns = returns[usable], index_returns[usable, None]
-    relative = np.where(np.isfinite(returns), (1 + returns) / (1 + index_returns), 1.0)
+    relative = (1 + np.nan_to_num(returns)) / (1 + index_returns)  # an index holds a suspended stock at its last price
     # An index lets its weights drift, so a stock that has since beaten it weighed less on an earlier bar.
     earlier_weights = 1 / np.cumprod(relative[::-1], axis=0)[::-1].clip(0.1, 10)
     errors = (relative - 1) * earlier_weights * np.sqrt(recency_weights(len(returns)))[:, None]
@@ -30,7 +30,7 @@ def infer_weights(returns: np.ndarray, index_returns: np.ndarray, values: np.nda
     nothing, targets = np.zeros(len(guess)), np.append(-errors @ guess, 0.0)
     problem = Problem(
         gains=nothing,
-        curvature=_SHRINKAGE * len(guess) ** -0.5 / guess**1.5,
+        curvature=_SHRINKAGE / (len(guess) * guess) ** 2,
         buying=nothing,
         selling=nothing,
         impact=nothing,

@@ -18,9 +18,9 @@ from ..market.view import MarketView
 from ..step import AccountView
 from . import schedule
 from .equal import decide_equal
-from .estimates import RENEWAL_BARS, TRADABLE, Estimates, bars_a_day, renewal_period
+from .estimates import Estimates
 from .explanation import describe_portfolio, describe_trades
-from .features import MarketFeatures
+from .features import RENEWAL_BARS, TRADABLE, MarketFeatures, bars_a_day, check_data
 from .forecasts import FORECAST_DAYS, Forecast, expected_returns, normal_scores, smoothed
 from .limits import Limits, require_room
 from .optimized import ConflictError, plan_trades
@@ -66,8 +66,12 @@ class PortfolioBuilder:
         if self._is_optimized and not allow_cash:
             require_room(self.params, len(symbols))
 
+    def check_data(self, panel: Panel) -> None:
+        """Raise InputError if the data cannot support the benchmark, or a limit that the user set."""
+        check_data(panel, self.params)
+
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        """Return the arrays that `decide` reads. Raise InputError if the data cannot support a limit that was set."""
+        """Return the arrays that `decide` reads."""
         self._features, self._estimates = MarketFeatures.of(panel, self.params), None
         return self._features.arrays(panel)
 
@@ -95,9 +99,9 @@ class PortfolioBuilder:
             bars = days * bars_a_day(today)
             z_scores = normal_scores(np.where(stocks.is_leaving, np.nan, scores[stocks.columns]))
             if self.params.half_life:
-                symbols = [market.symbols[column] for column in stocks.columns.tolist()]
-                day = account.age / bars_a_day(today)
-                z_scores = normal_scores(smoothed(z_scores, symbols, day, self.params.half_life, state["portfolio"]))
+                z_scores = normal_scores(
+                    self._smoothed(z_scores, stocks, market, account.age / bars_a_day(today), state)
+                )
             return Forecast(expected_returns(z_scores, bars * stocks.risk.specific, self.params.ic), bars)
 
         return self._decide(market, account, state, scores, because or {}, buyable, forecast)
@@ -120,8 +124,11 @@ class PortfolioBuilder:
         expected loss is above the cost of the sale.
         """
 
-        def forecast(stocks: Stocks, _: Panel) -> Forecast:
-            return Forecast(np.where(np.isfinite(returns), returns, np.nan)[stocks.columns], bars, allow_cash)
+        def forecast(stocks: Stocks, today: Panel) -> Forecast:
+            known = np.where(np.isfinite(returns), returns, np.nan)[stocks.columns]
+            if self.params.half_life:
+                known = self._smoothed(known, stocks, market, account.age / bars_a_day(today), state)
+            return Forecast(known, bars, allow_cash)
 
         return self._decide(market, account, state, returns, because or {}, buyable, forecast)
 
@@ -173,6 +180,10 @@ class PortfolioBuilder:
         decision.because = {"score": scores, **because, **decision.because}
         return decision
 
+    def _smoothed(self, values: np.ndarray, stocks: Stocks, market: MarketView, day: float, state: State) -> np.ndarray:
+        symbols = [market.symbols[column] for column in stocks.columns.tolist()]
+        return smoothed(values, symbols, day, self.params.half_life, state["portfolio"])
+
     def _optimize(
         self,
         market: MarketView,
@@ -183,7 +194,7 @@ class PortfolioBuilder:
         forecast_of: Callable[[Stocks, Panel], Forecast],
     ) -> Decision:
         params, order, days_a_year = self.params, self._features.alphabetical, VENUES[today.market].days_a_year
-        if self._estimates is None or self._estimates.period != renewal_period(market.label, today.interval):
+        if self._estimates is None or not self._estimates.is_current(market):
             self._estimates = Estimates.of(market, order)
         stocks = Stocks.of(market, today, account, order, self._estimates, params.benchmark, buyable)
         budget = schedule.turnover_budget(params.max_turnover, days_a_year, account, memory)

@@ -1,4 +1,4 @@
-"""The risk model and the benchmark's weights, which are renewed every four weeks and carried forward in between."""
+"""The risk model and the benchmark's weights, which are renewed every 28 bar lengths and carried forward in between."""
 
 from typing import NamedTuple, Self
 
@@ -6,23 +6,13 @@ import numpy as np
 
 from ..market.panel import Panel
 from ..market.sizes import SIZE_FIELDS, log_sizes, market_values
-from ..market.venues import VENUES
 from ..market.view import MarketView
 from .benchmark import infer_weights
+from .features import INDEX_RETURNS, INDUSTRIES, PERIODS, RENEWAL_BARS, RETURNS, bars_a_day
 from .risk import MIN_BARS, RISK_BARS, RiskModel, estimate_risk
 
-RETURNS, INDUSTRIES, TRADABLE, INDEX_RETURNS = "_returns", "_industries", "_tradable", "_index_returns"  # features
-RENEWAL_BARS = 28
 _YOUNG_BARS = 3 * MIN_BARS  # while the data is shorter than this, the estimates are renewed at each decision
 _USUAL_VOLATILITY = 0.02  # daily, for want of any returns
-
-
-def bars_a_day(panel: Panel) -> float:
-    return max(VENUES[panel.market].session_seconds / panel.interval, 1.0)
-
-
-def renewal_period(label: int | np.ndarray, interval: int) -> int | np.ndarray:
-    return label // (RENEWAL_BARS * interval)
 
 
 class Estimates(NamedTuple):
@@ -38,46 +28,55 @@ class Estimates(NamedTuple):
 
     @classmethod
     def of(cls, market: MarketView, alphabetical: np.ndarray) -> Self:
-        recent = market.latest(RENEWAL_BARS)
-        periods = np.asarray(renewal_period(recent.clock["time"], recent.interval))
-        returns = market.recent(RETURNS, RISK_BARS + RENEWAL_BARS)
-        age = int((periods == periods[-1]).sum()) - 1
+        returns, age = market.recent(RETURNS, RISK_BARS + RENEWAL_BARS), _bars_since_renewal(market)
         is_young = len(returns) - age < _YOUNG_BARS
         age = 0 if is_young else age
         rows = slice(max(len(returns) - age - RISK_BARS, 0), len(returns) - age)
-        then, returns = recent[len(recent) - 1 - age :][:1], returns[rows]
-        has_traded = np.isfinite(returns).any(axis=0) | (then.bars["close"][0] > 0)
-        columns = alphabetical[(then.bars["member"][0] & has_traded)[alphabetical]]
-        returns = returns[:, columns].astype(float)
+        then, has_close = market.latest(age + 1)[:1], np.isfinite(returns[rows])
+        columns = alphabetical[(then.bars["member"][0] & has_close.any(axis=0))[alphabetical]]
+        returns = returns[rows, columns].astype(float)
+        # A first return may begin before the window, at a close that a replay knows and the daemon does not.
+        returns[has_close.argmax(axis=0)[columns], np.arange(len(columns))] = np.nan
 
         industries = market.recent(INDUSTRIES, age + 1)[0, columns]
         sizes = log_sizes(then, slice(None))[0, columns]
         risk = estimate_risk(returns, sizes, industries, _USUAL_VOLATILITY**2 / bars_a_day(then))
-        values = _floating_values(then, columns)
         index_returns = market.recent(INDEX_RETURNS, RISK_BARS + RENEWAL_BARS)[rows].astype(float)
         has_index = len(columns) and np.isfinite(index_returns).any()
-        index_weights = infer_weights(returns, index_returns, values) if has_index else None
-        return cls(None if is_young else int(periods[-1]), columns, risk, index_weights)
+        index_weights = infer_weights(returns, index_returns, _floating_values(then, columns)) if has_index else None
+        return cls(None if is_young else int(market.feature(PERIODS)), columns, risk, index_weights)
 
-    def risk_of(self, columns: np.ndarray, today: Panel) -> RiskModel:
+    def is_current(self, market: MarketView) -> bool:
+        return self.period == int(market.feature(PERIODS))
+
+    def risk_of(self, columns: np.ndarray, market: MarketView) -> RiskModel:
         """Return the RiskModel of these columns. A stock that has joined since gets the typical one's risk."""
         loadings, specific = self.risk
         if not len(specific):
             return RiskModel(np.zeros((0, len(columns))), np.full(len(columns), _USUAL_VOLATILITY**2))
-        places = self._places(columns, today)
+        places = self._places(columns, market)
         loadings = np.column_stack([loadings, loadings.mean(axis=1)])
         return RiskModel(loadings[:, places], np.append(specific, np.median(specific))[places])
 
-    def index_weights_of(self, columns: np.ndarray, today: Panel) -> np.ndarray | None:
-        """Return the index's weights in these columns, not yet scaled to a sum of 1, or None without an index."""
-        if self.index_weights is None:
+    def index_weights_of(self, columns: np.ndarray, market: MarketView) -> np.ndarray | None:
+        """Return the index's weights in these columns after their drift, in any scale, or None without an index."""
+        weights = self.index_weights
+        if weights is None:
             return None
-        return np.append(self.index_weights, np.median(self.index_weights))[self._places(columns, today)]
+        if self.period is not None and (age := _bars_since_renewal(market)):
+            weights = weights * np.nanprod(1 + market.recent(RETURNS, age)[:, self.columns].astype(float), axis=0)
+        return np.append(weights, np.median(weights))[self._places(columns, market)]
 
-    def _places(self, columns: np.ndarray, today: Panel) -> np.ndarray:
-        places = np.full(len(today.securities), -1)
+    def _places(self, columns: np.ndarray, market: MarketView) -> np.ndarray:
+        """Return where each of these columns is among the estimated ones, or -1."""
+        places = np.full(len(market.symbols), -1)
         places[self.columns] = np.arange(len(self.columns))
         return places[columns]
+
+
+def _bars_since_renewal(market: MarketView) -> int:
+    periods = market.recent(PERIODS, RENEWAL_BARS)
+    return int((periods == periods[-1]).sum()) - 1
 
 
 def _floating_values(then: Panel, columns: np.ndarray) -> np.ndarray:

@@ -6,20 +6,28 @@ from typing import Self
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, suggest
 from ..market.indices import find_series
 from ..market.industries import Industries
 from ..market.panel import Panel
 from ..market.sizes import SIZE_FIELDS
 from ..market.symbols import canonical_symbol
 from ..market.tradability import tradable
+from ..market.venues import VENUES
 from .equal import default_smallest
-from .estimates import INDEX_RETURNS, INDUSTRIES, RENEWAL_BARS, RETURNS, TRADABLE
 from .params import WEIGHTINGS, PortfolioParams
-from .risk import bar_returns
 
+# The names of the features.
+TRADABLE, INDUSTRIES, PERIODS = "_portfolio_tradable", "_portfolio_industries", "_portfolio_periods"
+RETURNS, INDEX_RETURNS = "_portfolio_returns", "_portfolio_index_returns"
+
+RENEWAL_BARS = 28  # the length of a period, at whose first bar the estimates are renewed
 _CELLS_AT_ONCE = 250_000  # so that the arrays in between stay small
-_SYMBOL = re.compile(r"[A-Z^]{1,5}([.-][A-Z])?|.*\d{6}.*|.*/.*", re.IGNORECASE)
+_SYMBOL = re.compile(r"[A-Z]{1,5}([.-][A-Z])?|\^.+|.*\d{6}.*|.+/.+", re.IGNORECASE)  # SPY, ^GSPC, 000300.SH, BTC/USDT
+
+
+def bars_a_day(panel: Panel) -> float:
+    return max(VENUES[panel.market].session_seconds / panel.interval, 1.0)
 
 
 @dataclass(frozen=True)
@@ -35,11 +43,11 @@ class MarketFeatures:
     @classmethod
     def of(cls, panel: Panel, params: PortfolioParams) -> Self:
         names, caveat = Industries(panel).names, ""
-        if params.portfolio == "optimized":
-            _require_data(panel, params, names)
-            if params.benchmark not in WEIGHTINGS and _index_returns(panel, params.benchmark) is None:
-                weights = "market values" if _has_market_values(panel) else "equal weights"
-                caveat = f"{params.benchmark} is not among the agent's symbols or series, so {weights} stand in for it."
+        check_data(panel, params)
+        is_index = params.portfolio == "optimized" and params.benchmark not in WEIGHTINGS
+        if is_index and _index_returns(panel, params.benchmark) is None:
+            weights = "market values" if _has_market_values(panel) else "equal weights"
+            caveat = f"{params.benchmark} is not among the agent's symbols, so {weights} stand in for its weights."
         return cls(params, np.argsort(panel.symbols), names, default_smallest(panel), caveat)
 
     def arrays(self, panel: Panel) -> dict[str, np.ndarray]:
@@ -52,11 +60,21 @@ class MarketFeatures:
         arrays[INDUSTRIES] = np.zeros(panel.bars.shape, np.int32)
         for rows in _blocks(panel, max(panel.warm_up - RENEWAL_BARS, 0)):
             arrays[INDUSTRIES][rows] = industries.on(rows)
-        arrays[RETURNS] = np.full(panel.bars.shape, np.nan, np.float32)
-        for rows in _blocks(panel, 1):
-            arrays[RETURNS][rows] = bar_returns(panel[rows[0] - 1 : rows[-1] + 1])[1:]
+        arrays[RETURNS] = _bar_returns(panel)
+        arrays[PERIODS] = panel.clock["time"] // (RENEWAL_BARS * panel.interval)
         index_returns = _index_returns(panel, self.params.benchmark)
         return arrays | {INDEX_RETURNS: np.full(len(panel), np.nan) if index_returns is None else index_returns}
+
+
+def _bar_returns(panel: Panel) -> np.ndarray:
+    """Return rows × symbols of returns with dividends since the close before: NaN without a close, 0 at a first one."""
+    returns = np.empty(panel.bars.shape, np.float32)
+    close, mark, dividend, split = (panel.bars[name] for name in ("close", "mark", "dividend", "split"))
+    for rows in _blocks(panel, 0):
+        # The adjustment factors are not used, because their last digits depend on where the panel begins.
+        before = (mark[rows - 1] - dividend[rows]) / split[rows]
+        returns[rows] = close[rows] / np.where((before > 0) & (rows[:, None] > 0), before, close[rows]) - 1
+    return returns
 
 
 def _blocks(panel: Panel, first: int) -> list[np.ndarray]:
@@ -73,16 +91,23 @@ def _index_returns(panel: Panel, benchmark: str) -> np.ndarray | None:
         returns = np.append(np.nan, levels[1:] / levels[:-1] - 1)
         return np.where(returns == 0, np.nan, returns)  # a value that was carried forward is no return
     is_symbol = benchmark in panel.columns or canonical_symbol(benchmark, panel.market) in panel.columns
-    return bar_returns(panel.only([benchmark]))[:, 0] if is_symbol else None
+    return _bar_returns(panel.only([benchmark]))[:, 0] if is_symbol else None
 
 
 def _has_market_values(panel: Panel) -> bool:
     return any((panel.fields[name] > 0).any() for name in SIZE_FIELDS if name in panel.fields)
 
 
-def _require_data(panel: Panel, params: PortfolioParams, industry_names: tuple[str, ...]) -> None:
-    columns = f"Add one of the columns {', '.join(SIZE_FIELDS)}"
-    if params.industry_limit is not None and not industry_names:
+def check_data(panel: Panel, params: PortfolioParams) -> None:
+    """Raise InputError if the panel lacks what the benchmark, or a limit that the user set, needs."""
+    if params.portfolio != "optimized":
+        return
+    name, columns = params.benchmark, f"Add one of the columns {', '.join(SIZE_FIELDS)}"
+    # A symbol may be in the data and yet not among the agent's own, so only other names can be refused.
+    if name not in WEIGHTINGS and not _SYMBOL.fullmatch(name) and _index_returns(panel, name) is None:
+        choices = [*WEIGHTINGS, *(other for other in panel.offered if other not in SIZE_FIELDS)]
+        raise InputError(f"benchmark = {name!r} is neither a series nor a symbol of the data. {suggest(name, choices)}")
+    if params.industry_limit is not None and not any(security.industry for security in panel.securities):
         raise InputError(
             f"industry_limit = {params.industry_limit:g} needs industries, and the data has none. Add a column "
             "`industry` to the securities table, or leave industry_limit out."

@@ -10,6 +10,8 @@ from .equal import CASH_RESERVE
 from .params import PortfolioParams
 from .stocks import Stocks
 
+_AVERSION_PER_HOLDING = 0.4  # so that a score moves a weight by the same multiple of a typical one in any universe
+_MAX_AVERSION = 150.0
 _ACTIVE_WEIGHT = 0.03
 _INDUSTRY_LIMIT = 0.03
 _SIZE_LIMIT = 0.3
@@ -31,6 +33,7 @@ class Limits(NamedTuple):
     size: float
     participation: float
     turnover: float  # what may be traded now
+    risk_aversion: float
 
     @classmethod
     def of(cls, params: PortfolioParams, stocks: Stocks, smallest: float, bars_a_day: float, turnover: float) -> Self:
@@ -56,6 +59,7 @@ class Limits(NamedTuple):
             size=max(_SIZE_LIMIT, math.sqrt(slack)) if size is None else size,
             participation=params.max_participation or min(_PARTICIPATION, _PARTICIPATION_IN_BAR / bars_a_day),
             turnover=turnover,
+            risk_aversion=params.risk_aversion or min(_AVERSION_PER_HOLDING * holdings, _MAX_AVERSION),
         )
 
     def ceilings(self, stocks: Stocks) -> np.ndarray:

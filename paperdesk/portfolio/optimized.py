@@ -31,7 +31,7 @@ class ConflictError(Exception):
 
 def plan_trades(stocks: Stocks, forecast: Forecast, limits: Limits, params: PortfolioParams) -> Plan:
     """Return the best Plan. Raise ConflictError if the limits exclude every portfolio, or else SolveError."""
-    problem = build_problem(stocks, forecast, limits, params.risk_aversion)
+    problem = build_problem(stocks, forecast, limits)
     solution = solve(problem)
     is_breached = (
         abs(problem.excess(solution.trades))[industry_rows(stocks).start : Row.LEAST_INVESTED] > NOTABLE
@@ -73,6 +73,6 @@ def _can_be_met(keys: list[str], stocks: Stocks, forecast: Forecast, limits: Lim
         industry=chosen.get("industry_limit", 1.0) / 0.9,
         size=chosen.get("size_limit", 100.0) / 0.9,
     )
-    problem = build_problem(stocks, forecast, limits, params.risk_aversion)
+    problem = build_problem(stocks, forecast, limits)
     problem = without_obstacles(problem, stocks, forecast, limits.ceilings(stocks), limits)
     return bool((abs(problem.excess(solve(problem).trades))[industry_rows(stocks).start :] <= NOTABLE).all())

@@ -12,7 +12,6 @@ from .solver import Problem
 from .stocks import Stocks
 
 _PLANNED_SHARE = 0.9  # of an industry or size limit; the rest is for whole lots and the next day's drift
-_DIVERSIFIED = 100  # holdings; an account with fewer cannot avoid risk, and gives it less weight
 _TYPICAL_TRADE = 0.002  # of equity, at which a minimum commission is turned into a rate
 
 
@@ -29,8 +28,8 @@ def industry_rows(stocks: Stocks) -> slice:
     return slice(len(stocks.risk.loadings), Row.SIZE)
 
 
-def build_problem(stocks: Stocks, forecast: Forecast, limits: Limits, risk_aversion: float) -> Problem:
-    aversion = risk_aversion * forecast.bars * min(limits.holdings / min(len(stocks), _DIVERSIFIED), 1)
+def build_problem(stocks: Stocks, forecast: Forecast, limits: Limits) -> Problem:
+    aversion = limits.risk_aversion * forecast.bars
     curvature = aversion * stocks.risk.specific
     lower, upper = _bounds(stocks, forecast, limits)
     terms = stocks.terms

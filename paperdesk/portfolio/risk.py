@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..market.panel import Panel
-
 RISK_BARS = 250  # of returns behind an estimate
 MIN_BARS = 20  # fewer returns say too little about a stock
 _HALF_LIFE = 90  # bars
@@ -13,7 +11,7 @@ _MAX_FACTORS = 24
 _STATISTICAL_FACTORS = 10
 _STOCKS_PER_FACTOR = 8  # with fewer, a factor would only fit the stocks' own noise
 _PRIOR_BARS = 20  # the weight of the typical stock in a stock's own variance
-_MAX_DEVIATIONS = 6  # a larger return is cut to this many of the typical stock's deviations that bar or in general
+_MAX_DEVIATIONS = 6  # a larger return is cut to this many of the typical stock's deviations
 
 
 class RiskModel(NamedTuple):
@@ -24,15 +22,6 @@ class RiskModel(NamedTuple):
 
     def variance(self, weights: np.ndarray) -> float:
         return float(np.square(self.loadings @ weights).sum() + self.specific @ weights**2)
-
-
-def bar_returns(panel: Panel) -> np.ndarray:
-    """Return rows × symbols of returns with dividends, which are NaN unless both bars have a close."""
-    bars, returns = panel.bars, np.full(panel.bars.shape, np.nan, np.float32)
-    # The adjustment factors are not used, because their last digits depend on where the panel begins.
-    before = (bars["close"][:-1] - bars["dividend"][1:]) / bars["split"][1:]
-    returns[1:] = bars["close"][1:] / np.where(before > 0, before, np.nan) - 1
-    return returns
 
 
 def recency_weights(count: int) -> np.ndarray:
@@ -55,6 +44,8 @@ def estimate_risk(returns: np.ndarray, sizes: np.ndarray, industries: np.ndarray
 
     Where the returns are too few to tell, the stocks are independent and have the `usual_variance`.
     """
+    # The return that ends a suspension belongs to many bars.
+    returns = np.where(np.isfinite(returns[:-1]), returns[1:], np.nan)
     returns = returns[np.isfinite(returns).any(axis=1)]
     known = np.isfinite(returns)
     if len(returns) < MIN_BARS or not returns[known].any():

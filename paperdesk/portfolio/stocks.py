@@ -10,7 +10,8 @@ from ..market.panel import Panel
 from ..market.sizes import log_sizes, market_values
 from ..market.view import MarketView
 from ..step import AccountView
-from .estimates import INDUSTRIES, TRADABLE, Estimates
+from .estimates import Estimates
+from .features import INDUSTRIES, TRADABLE
 from .risk import RiskModel, standardized
 
 
@@ -57,8 +58,7 @@ class Stocks:
         prices, daily_values = np.nan_to_num(bars["mark"][columns]), bars["daily_value"][columns].astype(float)
         tradable = market.feature(TRADABLE)[columns]
 
-        is_index = benchmark not in ("equal", "cap")
-        weights = estimates.index_weights_of(columns, today) if is_index else None
+        weights = estimates.index_weights_of(columns, market)
         if weights is None and benchmark != "equal":
             weights = np.nan_to_num(market_values(today, slice(None))[0, columns])
         if weights is None or not (weights * members).any():
@@ -79,7 +79,7 @@ class Stocks:
             sizes=standardized(log_sizes(today, slice(None))[0, columns], members),
             daily_values=np.where(daily_values > 0, daily_values, np.inf),
             terms=TradingTerms._make(each[columns] if isinstance(each, np.ndarray) else each for each in terms),
-            risk=estimates.risk_of(columns, today),
+            risk=estimates.risk_of(columns, market),
         )
 
     def __len__(self) -> int:
