@@ -35,6 +35,9 @@ STYLES = {
 }
 NEUTRAL = ("industry", "size")
 
+# These are below the engine's own limits, so that a sheet of the whole market fits in about 3 GB.
+_BATCH_FORMULAS, _STAGED_CELLS = 4, 16_000_000
+
 # Takes a block, and yields each factor's values as its rows × all symbols. They may share their memory.
 Compute = Callable[[Block], Iterable[np.ndarray]]
 
@@ -89,10 +92,11 @@ class FactorEvaluator:
 
     def values(self, block: Block, formulas: Sequence[Formula], lenient: bool = False) -> Iterator[np.ndarray]:
         """Yield each formula's values on a block. The memory is reused, so use one before taking the next."""
-        if formulas:
-            lookback = max(formula.lookback for formula in formulas)
-            for batch in Engine(self.panel, block.rows, block.traded, lookback).batches(formulas, lenient):
-                yield from batch
+        lookback = max((formula.lookback for formula in formulas), default=0)
+        engine = Engine(self.panel, block.rows, block.traded, lookback, _STAGED_CELLS)
+        batch = np.empty((_BATCH_FORMULAS, *engine.shape))
+        for first in range(0, len(formulas), len(batch)):
+            yield from engine.values(formulas[first : first + len(batch)], lenient, batch)
 
     def evaluate(self, name: str, values: np.ndarray) -> FactorMetrics:
         """Return the metrics of one factor, given its values as the span's bars × symbols."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from .block import Block
 
-_KEPT_CELLS = 40_000_000  # factors × bars × stocks, from one block
+_KEPT_CELLS = 25_000_000  # factors × bars × stocks, from one block
 _RIDGE = 1e-9  # lets the matrix be inverted when some factors are copies or combinations of others
 _MIN_UNEXPLAINED = 1e-4  # a smaller share of a factor's variance is rounding error
 

@@ -17,8 +17,8 @@ from ..market.venues import VENUES
 
 MAX_HORIZON = 1_000
 
-_BLOCK_CELLS = 2_000_000  # bars × symbols
-_SAMPLE_CELLS, _MAX_SAMPLE_BARS = 1_000_000, 2_500
+_BLOCK_CELLS = 1_200_000  # bars × symbols
+_SAMPLE_CELLS, _MAX_SAMPLE_BARS = 500_000, 2_500
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _MONTHS_A_YEAR = 12
 

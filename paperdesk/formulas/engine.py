@@ -33,11 +33,15 @@ _MAX_LAYOUTS = 8
 class Engine:
     """Computes formulas for fixed rows of a panel."""
 
-    def __init__(self, panel: Panel, rows: Sequence[int] | np.ndarray, wanted: np.ndarray, lookback: int) -> None:
+    def __init__(
+        self, panel: Panel, rows: Sequence[int] | np.ndarray, wanted: np.ndarray, lookback: int, staged_cells: int = 0
+    ) -> None:
         """Prepare to compute, on these rising `rows` of the panel, formulas that look back `lookback` bars at most.
 
         `wanted` is a mask of those rows × all symbols, which is True for each cell to compute.
+        `staged_cells` replaces the usual limit on the values of stages that are in memory at once.
         """
+        self._staged_cells = staged_cells or _MAX_STAGED_CELLS
         self._panel, self._rows, self._wanted = panel, np.array(rows, np.int64), np.array(wanted, bool, order="C")
         self.shape, self._lookback = self._wanted.shape, lookback
         if self.shape != (len(self._rows), len(panel.symbols)):
@@ -85,13 +89,13 @@ class Engine:
         needs = needs_of(roots, through_cross_sections=True)
         reaches = {node: back for node, back in needs.items() if is_cross_sectional(node)}
         cells = sum(len(self._rows_within(reach)) for reach in reaches.values()) * self.shape[1]
-        if cells > _MAX_STAGED_CELLS and len(roots) > 1:
+        if cells > self._staged_cells and len(roots) > 1:
             for half in _halves(len(roots)):
                 self._fill(roots[half], lenient, out[half])
-        elif cells > _MAX_STAGED_CELLS and len(self._rows) > max(self._lookback // 4, 1):
+        elif cells > self._staged_cells and len(self._rows) > max(self._lookback // 4, 1):
             self._stages.clear()
             for half in _halves(len(self._rows)):
-                part = Engine(self._panel, self._rows[half], self._wanted[half], self._lookback)
+                part = Engine(self._panel, self._rows[half], self._wanted[half], self._lookback, self._staged_cells)
                 part._features = self._features
                 part._fill(roots, lenient, out[:, half])
         else:
@@ -112,7 +116,7 @@ class Engine:
                 lacking[node] = Table(np.empty((len(rows), self.shape[1])), self._slots(rows))
         cells = sum(table.values.size for _, table in (*self._stages.values(), *kept.values()))
         cells += sum(table.values.size for table in lacking.values())
-        while self._stages and cells > _MAX_STAGED_CELLS:
+        while self._stages and cells > self._staged_cells:
             cells -= self._stages.pop(next(iter(self._stages)))[1].values.size
         self._stages |= kept
 

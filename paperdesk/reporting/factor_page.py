@@ -19,6 +19,7 @@ _MAX_DETAILED = 20
 _MAX_IN_MAPS = 300
 _MAX_WRITTEN_COLUMNS = 16  # of a heat map whose cells show their values
 _NAME_CHARACTERS = 32
+_MAX_SQUARE_HEIGHT = 850  # pixels
 _RANKING = ("rank_ic", "icir", "tradable_ic", "added_ic", "coverage", "excess", "net_excess", "turnover")
 _BREAKDOWNS = {
     "tradable_by_year": "Tradable IC by year",
@@ -29,8 +30,10 @@ _BREAKDOWNS = {
 _STYLE = """<style>
 td, h2 { overflow-wrap: anywhere } td + td { white-space: nowrap } pre { white-space: pre-wrap; font-size: .85rem }
 .ranking table { width: 100%; font-size: .8rem } .ranking th, .ranking td { padding: .2rem .4rem }
-.ranking td:first-child { white-space: nowrap }
-.ranking :is(th, td):nth-child(2) { text-align: left; white-space: normal }
+.ranking td:first-child { white-space: nowrap } .ranking th { position: sticky; top: 0; background: white }
+.ranking :is(th, td):nth-child(2) { text-align: left; width: 100%; max-width: 0 }
+.ranking td { overflow: hidden; text-overflow: ellipsis }
+.ranking td:nth-child(2):hover { white-space: normal } .ranking, .long { max-height: 38rem; overflow-y: auto }
 </style>"""
 
 
@@ -69,6 +72,7 @@ def _heat_maps(sheet: FactorSheet, places: list[int]) -> list[str]:
     if len(places) > 1:
         correlations = _clustered(sheet.correlations.iloc[places, places])
         chart = _heat_map(correlations.rename(index=labels, columns=marks), "+.2f", limit=1)
+        chart.update_layout(height=min(_height(correlations), _MAX_SQUARE_HEIGHT))
         parts += [heading("Rank correlation, with alike formulas side by side"), chart_html(chart)]
     for key, name in _BREAKDOWNS.items():
         table = sheet.breakdown(key).iloc[places].dropna(axis=1, how="all")
@@ -76,18 +80,21 @@ def _heat_maps(sheet: FactorSheet, places: list[int]) -> list[str]:
             table = table.rename(index=labels, columns=lambda column: escape(str(column)))
             limit = max(float(np.nanquantile(table.abs(), 0.98)), 0.01)
             chart = _heat_map(table.T if len(table) < _MAX_WRITTEN_COLUMNS < table.shape[1] else table, ".1%", limit)
-            parts += [heading(name), chart_html(chart)]
+            parts += [heading(name), f'<div class="long">{chart_html(chart)}</div>']
     return parts
 
 
 def _heat_map(table: pd.DataFrame, pattern: str, limit: float) -> go.Figure:
     style = {"colorscale": [LOSS_COLOUR, "white", OWN_COLOUR], "zmin": -limit, "zmax": limit}
     chart = heat_map(table, pattern, hovertemplate=f"%{{y}}<br>%{{x}}<br>%{{z:{pattern}}}<extra></extra>", **style)
-    height = 80 + 18 * len(table)
     if table.shape[1] > _MAX_WRITTEN_COLUMNS:
         chart.update_traces(text=None, texttemplate=None, showscale=True, colorbar_tickformat=pattern)
-        height = min(height + 120, 900)
-    return chart.update_layout(height=height).update_xaxes(side="top").update_yaxes(autorange="reversed")
+    return chart.update_layout(height=_height(table)).update_xaxes(side="top").update_yaxes(autorange="reversed")
+
+
+def _height(table: pd.DataFrame) -> int:
+    """Return the pixels that a heat map needs for each row to have its label, and for upright labels of columns."""
+    return 18 * len(table) + (200 if table.shape[1] > _MAX_WRITTEN_COLUMNS else 80)
 
 
 def _clustered(correlations: pd.DataFrame) -> pd.DataFrame:
