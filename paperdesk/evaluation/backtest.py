@@ -15,6 +15,7 @@ from ..broker.enums import Event
 from ..broker.terms import Terms
 from ..errors import agent_errors, join_names
 from ..learning.training import Progress
+from ..market.feature_cache import FeatureCache
 from ..market.panel import Panel
 from ..market.times import day_date
 from ..market.venues import currency_of
@@ -271,6 +272,7 @@ def run_backtest(
     needs_cost_free = model and terms.costs == "market"
     replay_count = len(single_seeds) + (2 if needs_cost_free else 1)
     numbers = count()
+    shared_features = FeatureCache()
 
     def run(agent: Agent, terms: Terms, remark: str = "") -> Replay:
         number = next(numbers)
@@ -278,7 +280,8 @@ def run_backtest(
         def report(share: float) -> None:
             progress(int(1_000 * (number + share)), 1_000 * replay_count, remark)
 
-        return replay(agent, panel, terms, first, last, check=not number, progress=report)
+        with shared_features.in_use():
+            return replay(agent, panel, terms, first, last, check=not number, progress=report)
 
     compared = benchmark.measure(panel, panel.rows(first, last), terms)  # first, since it may be refused
     with agent_errors(name):

@@ -1,12 +1,22 @@
 """Samples valid formulas, one token at a time in reverse Polish order. The rules are AlphaGen's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from .language import CONSTANTS, PAPER_FEATURES, PAPER_OPERATORS, WINDOWS, Formula, Token, from_tokens
+from .language import (
+    CONSTANTS,
+    CROSS_SECTIONAL,
+    OPERATORS,
+    PAPER_FEATURES,
+    PAPER_OPERATORS,
+    WINDOWS,
+    Formula,
+    Token,
+    from_tokens,
+)
 
 MAX_TOKENS = 20  # the most tokens in a formula, its end included
 END = "SEP"
@@ -51,11 +61,20 @@ class Grammar:
     """The vocabulary of formula tokens, with the rules and the prior odds for which token comes next."""
 
     def __init__(
-        self, features: Sequence[str] = PAPER_FEATURES, windows: Sequence[int] = WINDOWS, guided: bool = True
+        self,
+        leaves: Sequence[Formula] = tuple(map(Formula, PAPER_FEATURES)),
+        windows: Sequence[int] = WINDOWS,
+        guided: bool = True,
+        operators: Sequence[str] = tuple(PAPER_OPERATORS),
     ) -> None:
-        """Build the vocabulary. If `guided`, every formula ends in time, and operators are about equally likely."""
-        self.features = features
-        self.vocabulary: tuple[Token, ...] = (END, *PAPER_OPERATORS, *features, *CONSTANTS, *windows)
+        """Build the vocabulary, in which each of the `leaves` is one token, whether it is a feature or a whole formula.
+
+        If `guided`, every formula ends in time, and operators are about equally likely.
+        """
+        self.leaves, self.operators = leaves, operators
+        self._leaves = frozenset(leaves)
+        self.vocabulary: tuple[Token | Formula, ...] = (END, *operators, *leaves, *CONSTANTS, *windows)
+        self._spellings = [token.tokens if isinstance(token, Formula) else [token] for token in self.vocabulary]
         self._kinds = [_kind_of(token) for token in self.vocabulary]
         log_odds = np.log([_ODDS[kind] / self._kinds.count(kind) for kind in self._kinds], dtype=np.float32)
         self.prior = log_odds if guided else np.zeros_like(log_odds)
@@ -81,10 +100,21 @@ class Grammar:
             for sample, token in zip(unfinished, chosen.tolist(), strict=True):
                 stacks[sample] = _next_stack(stacks[sample], self._kinds[token])
         formulas = [
-            from_tokens(self.vocabulary[token] for token in row[row > 0]) if stack == "$" else None
+            from_tokens(part for token in row[row > 0] for part in self._spellings[token]) if stack == "$" else None
             for row, stack in zip(tokens, stacks, strict=True)
         ]
         return TokenBatch(formulas, tokens, legal, mask)
+
+    def branches(self, formula: Formula) -> Iterator[Formula]:
+        """Yield the formula and each of its sub-formulas that is no constant, without looking inside the leaves."""
+        if formula.features:
+            yield formula
+            for operand in () if formula in self._leaves else formula.operands:
+                yield from self.branches(operand)
+
+    def length(self, formula: Formula) -> int:
+        """Return the number of tokens that spell a formula."""
+        return 1 if formula in self._leaves else 1 + bool(formula.window) + sum(map(self.length, formula.operands))
 
     def _legal(self, stack: str, tokens_left: int) -> np.ndarray:
         allowed = {kind for kind in _MOVES if _next_stack(stack, kind)}
@@ -95,12 +125,16 @@ class Grammar:
         return np.array([kind in allowed for kind in self._kinds])
 
 
-def _kind_of(token: Token) -> str:
+def _kind_of(token: Token | Formula) -> str:
+    if isinstance(token, Formula):
+        return "feature"
     if not isinstance(token, str):
         return "window" if isinstance(token, int) else "constant"
-    if token in PAPER_OPERATORS:
-        return "extreme" if token in ("Greater", "Less") else PAPER_OPERATORS[token].kind
-    return "end" if token == END else "feature"
+    if token == END:
+        return "end"
+    if token in ("Greater", "Less"):
+        return "extreme"
+    return "unary" if OPERATORS[token] == CROSS_SECTIONAL else OPERATORS[token].kind
 
 
 @cache

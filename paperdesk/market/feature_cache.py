@@ -12,6 +12,8 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
+from .panel import Panel
+
 Arguments = ParamSpec("Arguments")
 
 
@@ -38,7 +40,7 @@ _current: ContextVar[FeatureCache | None] = ContextVar("feature_cache", default=
 
 
 def cached(compute: Callable[Arguments, np.ndarray]) -> Callable[Arguments, np.ndarray]:
-    """Make a pure function of arrays, numbers, strings and tuples use the active FeatureCache, if there is one.
+    """Make a pure function of panels, arrays, numbers, strings and tuples use the active FeatureCache, if there is one.
 
     Callers must not write to the array that it returns.
     """
@@ -60,6 +62,9 @@ def cached(compute: Callable[Arguments, np.ndarray]) -> Callable[Arguments, np.n
 
 
 def _digest(value: Any) -> bytes:
+    if isinstance(value, Panel):
+        arrays = value.clock, value.bars, *value.series.items(), *value.fields.items()
+        return _digest((value.market, repr(value.securities), *arrays))
     if isinstance(value, tuple | list):
         return sha256(b"".join(map(_digest, value))).digest()
     if isinstance(value, np.ndarray):

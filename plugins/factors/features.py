@@ -1,6 +1,7 @@
-"""Formulas' values as model inputs, and the sample of days and forward returns on which formulas are evaluated."""
+"""Formulas' values as model inputs, and the samples of days on which formulas are evaluated against their labels."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,16 @@ from paperdesk import Panel
 from paperdesk.formulas.engine import Engine, in_threads
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget, ranks, z_scores
-from paperdesk.market.tradability import forward_returns, tradable
+from paperdesk.formulas.requirements import require_tradable
+from paperdesk.learning.training import TooLittleData, Training
+from paperdesk.market.tradability import tradable
 from paperdesk.memory import release_memory
 
+from .labels import Labels
 from .params import FactorsParams
+
+_MIN_DAYS = 5
+_MAX_EXAMPLES = 1_500_000  # stock-days; the default stride is the shortest that keeps within this
 
 
 class Exposures:
@@ -20,22 +27,31 @@ class Exposures:
 
     def __init__(self, panel: Panel, rows: np.ndarray, params: FactorsParams) -> None:
         self.tradable = tradable(panel, rows)
-        self.standardise = ranks if params.ranked else z_scores
-        self._engine = Engine(panel, rows, self.tradable, params.reach)
-        self._lenient = params.lenient
+        self._engine = Engine(panel, rows, self.tradable, params.lookback)
+        self._params = params
 
     def of(self, formulas: Sequence[Formula], missing: float = np.nan) -> np.ndarray:
         """Return the formulas' standardised values, as a float32 array of formulas × days × symbols."""
+        standardise = ranks if self._params.ranked else z_scores
         result: np.ndarray = np.empty((len(formulas), *self.tradable.shape), np.float32)
         outputs = iter(result)  # each batch takes up where the last one ended
-        for batch in self._engine.batches(formulas, self._lenient):
-            in_threads(lambda pair: self.standardise(pair[0], pair[1], missing), zip(batch, outputs, strict=False))
+        for batch in self._engine.batches([as_computed(each, self._params) for each in formulas], self._params.lenient):
+            in_threads(lambda pair: standardise(pair[0], pair[1], missing), zip(batch, outputs, strict=False))
         return result
 
     def release(self) -> None:
         """Free the memory that only speeds up further calls of `of`."""
         self._engine.release()
         release_memory()
+
+
+def as_computed(formula: Formula, params: FactorsParams) -> Formula:
+    """Return the formula with `raw_volume` in place of `volume`, unless the parameters adjust volume."""
+    if params.adjust_volume:
+        return formula
+    if formula.head == "volume":
+        return Formula("raw_volume")
+    return formula._replace(operands=tuple(as_computed(operand, params) for operand in formula.operands))
 
 
 class FactorStats(NamedTuple):
@@ -46,30 +62,36 @@ class FactorStats(NamedTuple):
     short_horizon_ics: np.ndarray  # centred and scaled so that the dot product of two rows is their covariance
 
 
-def sample_rows(panel: Panel, span: range, params: FactorsParams) -> np.ndarray:
-    """Return every `stride`-th row of the span that has `horizon` bars after it there, and enough stocks to rank."""
-    rows = np.arange(span.stop - 1 - params.horizon, span.start - 1, -params.stride)[::-1]
+def sample_rows(panel: Panel, span: range, params: FactorsParams, stride: int) -> np.ndarray:
+    """Return every `stride`-th row of the span whose label is known within it, and that has enough stocks to rank."""
+    rows = np.arange(span.stop - 1 - params.label_bars, span.start - 1, -stride)[::-1]
     return rows[tradable(panel, rows).sum(axis=1) >= MIN_STOCKS]
 
 
 class EvalSample:
-    """The days of a span on which formulas are evaluated, with the standardised forward returns that are the labels."""
+    """The days of a span on which formulas are evaluated, with their labels."""
 
-    def __init__(self, panel: Panel, span: range, params: FactorsParams) -> None:
-        rows = sample_rows(panel, span, params)
+    def __init__(self, panel: Panel, span: range, params: FactorsParams, stride: int) -> None:
+        rows = sample_rows(panel, span, params, stride)
         panel = panel[: span.stop]
-        self.exposures = exposures = Exposures(panel, rows, params)
+        self.exposures = Exposures(panel, rows, params)
+        self._counts = self.exposures.tradable.sum(axis=1, keepdims=True)
+        labels = Labels(panel, rows, params, self.exposures.tradable)
+        over_horizon = labels.over_horizon()
+        self.is_labelled = ~np.isnan(over_horizon)
+        self.labels = over_horizon[self.is_labelled].astype(np.float32)
         # Short returns do not overlap, so they give many more independent samples of how factors move together.
-        starts = range(0, min(params.stride, params.horizon), params.swing)
-        periods = [(0, params.horizon), *((start, start + params.swing) for start in starts)]
-        returns = [np.where(exposures.tradable, forward_returns(panel, rows + a, rows + b), np.nan) for a, b in periods]
-        self._target = CorrelationTarget(returns[0])
-        self._counts = exposures.tradable.sum(axis=1, keepdims=True)
-        self.labels = np.stack([exposures.standardise(raw, None, 0.0) for raw in returns], axis=1, dtype=np.float32)
+        delays = range(0, min(stride, params.horizon), params.swing)
+        targets = [over_horizon, *(labels.over(delay, params.swing) for delay in delays)]
+        self._targets = np.nan_to_num(np.stack(targets, axis=1, dtype=np.float32), copy=False)
+
+    def subtract(self, predictions: np.ndarray) -> None:
+        """Make `stats` measure ICs against the `labels` less these predictions of them."""
+        self._targets[:, 0][self.is_labelled] = self.labels - predictions
 
     def stats(self, formulas: Sequence[Formula]) -> FactorStats:
-        values, days = self.exposures.of(formulas, missing=0.0), len(self.labels)
-        daily_ics = (self.labels @ values.transpose(1, 2, 0)).transpose(2, 0, 1) / self._counts
+        values, days = self.exposures.of(formulas, missing=0.0), len(self._targets)
+        daily_ics = (self._targets @ values.transpose(1, 2, 0)).transpose(2, 0, 1) / self._counts
         short = daily_ics[..., 1:] - daily_ics[..., 1:].mean(axis=1, keepdims=True)
         short = short.reshape(len(formulas), days * short.shape[2])
         values *= (self._counts * days).astype(np.float32) ** -0.5
@@ -77,4 +99,44 @@ class EvalSample:
         return FactorStats(values, daily_ics[..., 0].mean(axis=1), short / (short.shape[1] - 1) ** 0.5)
 
     def rank_ics(self, scores: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(self._target.spearman(np.ascontiguousarray(scores, float)))
+        """Return each day's rank IC, given a score for each of the `labels`."""
+        labels, by_day = np.full((2, *self.is_labelled.shape), np.nan)
+        labels[self.is_labelled], by_day[self.is_labelled] = self.labels, scores
+        return np.nan_to_num(CorrelationTarget(labels).spearman(by_day))
+
+
+class Samples:
+    """A training's samples: `train`, and `validation` in `by_span` if there are days enough for it."""
+
+    def __init__(self, training: Training, params: FactorsParams) -> None:
+        panel = training.panel
+        span, self.held_out = training.split(params.validation_share)
+        whole = range(span.start, len(panel))
+        can_trade = tradable(panel, np.array(whole))
+        require_tradable(can_trade)
+        self.stride = stride = params.stride or math.ceil(can_trade.sum() / _MAX_EXAMPLES)
+        min_days = max(_MIN_DAYS, math.ceil(_MIN_DAYS * params.horizon / 2 / stride))
+        if len(sample_rows(panel, self.held_out, params, stride)) < min_days:
+            span = span if training.validate_from else whole
+            self.held_out = range(0)
+        if len(sample_rows(panel, span, params, stride)) < min_days:
+            raise TooLittleData(
+                f"factors has {len(span)} bars to learn from, and needs {params.label_bars + min_days * stride} "
+                "with enough stocks to rank. Give a longer span."
+            )
+        spans = {"train": span, "validation": self.held_out}
+        self.by_span = {name: EvalSample(panel, rows, params, stride) for name, rows in spans.items() if rows}
+        self.train = self.by_span["train"]
+        refits_weights = params.refit and params.combination == "linear" and span != whole
+        self.whole = EvalSample(panel, whole, params, stride) if refits_weights else None
+
+    def rank_ics(
+        self, formulas: Sequence[Formula], predict: Callable[[np.ndarray], np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """Return by span the daily rank ICs of the scores that `predict` gives to a day's formulas × stocks."""
+        ics = {}
+        for name, sample in self.by_span.items():
+            scores = np.array([predict(day) for day in sample.exposures.of(formulas).swapaxes(0, 1)])
+            sample.exposures.release()
+            ics[name] = sample.rank_ics(scores[sample.is_labelled])
+        return ics

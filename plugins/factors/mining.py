@@ -28,7 +28,7 @@ class Pool:
 
     def __init__(self, params: FactorsParams, members: Sequence[Formula], stats: FactorStats) -> None:
         self.formulas, self._params = list(members), params
-        spare = (0, params.pool + 1 - len(members))
+        spare = (0, max(params.pool + 1 - len(members), 0))
         self._ics = np.pad(stats.ics, spare)
         self._values = np.pad(stats.values, (spare, (0, 0)))
         self._short_ics = np.pad(np.ascontiguousarray(stats.short_horizon_ics), (spare, (0, 0)))
@@ -115,13 +115,13 @@ def _lasso(gram: np.ndarray, ics: np.ndarray, threshold: float) -> np.ndarray:
 class Miner:
     """Mines one seed's pool. A round's randomness depends only on the seed and the step, so a run resumes exactly."""
 
-    def __init__(self, sample: EvalSample, features: Sequence[str], params: FactorsParams, seed: int) -> None:
-        self._sample, self._params, self._seed = sample, params, seed
+    def __init__(self, sample: EvalSample, grammar: Grammar, params: FactorsParams, seed: int) -> None:
+        self._sample, self._grammar, self._params, self._seed = sample, grammar, params, seed
         search_cls = {"random": RandomSearch, "genetic": GeneticSearch}.get(params.search)
         if search_cls is None:
-            from .network import PolicySearch as search_cls  # torch is slow to import
+            from .policy import PolicySearch as search_cls  # torch is slow to import
 
-        self._search = search_cls(Grammar(features, params.windows, params.guided), params, seed)
+        self._search = search_cls(grammar, params, seed)
         self.pool = Pool(params, [], sample.stats([]))
         self.steps = 0
         self.tried: dict[str, float] = {}  # each formula's own IC, or zero if the pool refused it
@@ -148,7 +148,7 @@ class Miner:
                 is_valid_nonmember = ics[index] and formula not in self.pool.formulas
                 rewards[index] = earned.pop(formula, unchanged if is_valid_nonmember else 0.0)
         self._search.learn(proposals, rewards, ics, generator)
-        self.steps += sum(len(formula.tokens) + 1 if formula else MAX_TOKENS for formula in proposals)
+        self.steps += sum(self._grammar.length(formula) + 1 if formula else MAX_TOKENS for formula in proposals)
 
     def snapshot(self) -> dict[str, np.ndarray]:
         progress = {"members": list(map(str, self.pool.formulas)), "steps": self.steps, "tried": self.tried}
@@ -157,7 +157,7 @@ class Miner:
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         progress = from_json_array(arrays["progress"])
         self.steps, self.tried = progress["steps"], progress["tried"]
-        members = list(map(parse, progress["members"]))
+        members = [parse(text, None) for text in progress["members"]]
         self.pool = Pool(self._params, members, self._sample.stats(members))
         for name, array in self.pool.snapshot().items():
             array[:] = arrays[name]

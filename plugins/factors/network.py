@@ -1,134 +1,94 @@
-"""The policy network that writes formulas token by token, and the search that trains it by reinforcement learning."""
+"""The neural network that combines formulas into one score. It is trained with torch, and scores with numpy alone."""
 
-from functools import partial
+import math
+import time
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.distributions import Categorical
 
-from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
-from paperdesk.learning.policy_gradient import ON_POLICY, DiscreteSAC, Rollout, estimate_advantages
-from paperdesk.learning.training import divergence_error
+from paperdesk.learning.model import Model, require_tensors
 
+from .examples import Examples
 from .params import FactorsParams
-from .search import Proposals, RandomSearch
 
-_HEADS = 4  # of attention
-_MLP_WIDTH = 64
-_MASKED_LOGIT = -1e9  # finite, so that entropies and their gradients are too
-
-
-class _Recurrent(nn.Module):
-    def __init__(self, params: FactorsParams) -> None:
-        super().__init__()
-        rnn_cls = nn.LSTM if params.encoder == "lstm" else nn.GRU
-        self.cells = rnn_cls(params.width, params.width, params.layers, batch_first=True)
-
-    def forward(self, embedded: Tensor) -> Tensor:
-        return self.cells(embedded)[0]
+_BATCH_SIZE, _MIN_BATCH_SIZE = 1_024, 64
+_MIN_STEPS = 500
+_LEARNING_RATE = 0.002
+_WARM_UP_SHARE = 0.1  # of the steps, over which the learning rate rises
 
 
-class _Transformer(nn.Module):
-    def __init__(self, params: FactorsParams) -> None:
-        super().__init__()
-        block = partial(nn.TransformerEncoderLayer, dropout=0, batch_first=True, norm_first=True)
-        self.blocks = nn.ModuleList(block(params.width, _HEADS, 2 * params.width) for _ in range(params.layers))
-
-    def forward(self, embedded: Tensor) -> Tensor:
-        causal_mask = nn.Transformer.generate_square_subsequent_mask(embedded.shape[1])
-        for block in self.blocks:
-            embedded = block(embedded, causal_mask, is_causal=True)
-        return embedded
+def _forward(layers: Sequence[Any], inputs: Any) -> Any:
+    """Return the output for each row of `inputs`, in numpy or in torch. The last row of each layer is its bias."""
+    *hidden, last = layers
+    for layer in hidden:
+        inputs = (inputs @ layer[:-1] + layer[-1]).clip(min=0)
+    return (inputs @ last[:-1] + last[-1])[:, 0]
 
 
-class _Linear(nn.Module):
-    """A linear map for each token position. After mean pooling, this equals one map of the flattened embeddings."""
-
-    def __init__(self, params: FactorsParams) -> None:
-        super().__init__()
-        self.maps = nn.Parameter(torch.randn(MAX_TOKENS, params.width, params.width) / params.width**0.5)
-
-    def forward(self, embedded: Tensor) -> Tensor:
-        return torch.einsum("dpi,pio->dpo", embedded, self.maps[: embedded.shape[1]])
+def _shapes(inputs: int, params: FactorsParams) -> list[tuple[int, int]]:
+    return [(before + 1, after) for before, after in pairwise((inputs, *params.hidden, 1))]
 
 
-class FormulaPolicy(nn.Module):
-    """An actor and a critic that share a causal encoder of a formula's tokens. For SAC, the critic is twin Q-values."""
+class Network:
+    """A multilayer perceptron with ReLU activations. Its inputs are formulas × stocks, where NaN counts as average."""
 
-    def __init__(self, grammar: Grammar, params: FactorsParams) -> None:
-        super().__init__()
-        width, size = params.width, len(grammar.vocabulary)
-        self._value_shape = (2, size) if params.search == "sac" else ()
-        self.embedding = nn.Embedding(size, width)
-        self.encoder = {"linear": _Linear, "transformer": _Transformer}.get(params.encoder, _Recurrent)(params)
-        self.actor, self.critic = _head(width, size), _head(width, torch.Size(self._value_shape).numel())
-        angles = torch.arange(MAX_TOKENS)[:, None] / 10_000 ** (torch.arange(0, width, 2) / width)
-        self._positions = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
-        self._prior = torch.from_numpy(grammar.prior)
+    def __init__(self, layers: Sequence[np.ndarray]) -> None:
+        # The last digits of a float32 product would depend on the machine and on the number of stocks.
+        self._layers = [layer.astype(float) for layer in layers]
 
-    def forward(self, states: Tensor) -> tuple[Categorical, Tensor]:
-        """Return each step's policy and values. `states` is formulas × steps × (the token written, the legal mask)."""
-        encoded = self._encode(states[:, :-1, 0].long())
-        logits = (self.actor(encoded) + self._prior).masked_fill(states[..., 1:] == 0, _MASKED_LOGIT)
-        values = self.critic(encoded).view(*encoded.shape[:2], *self._value_shape)
-        return Categorical(logits=logits, validate_args=False), values
+    @classmethod
+    def load(cls, model: Model, seed: int, inputs: int, params: FactorsParams) -> "Network":
+        shapes = {f"layer{depth}.{seed}": shape for depth, shape in enumerate(_shapes(inputs, params))}
+        require_tensors(model, shapes)
+        return cls([model.tensors[name] for name in shapes])
 
-    def next_logits(self, tokens: Tensor) -> Tensor:
-        """Return the logits of the next token after each row of `tokens`, to be added to the grammar's prior."""
-        return self.actor(self._encode(tokens)[:, -1])
+    @classmethod
+    def fit(cls, examples: Examples, params: FactorsParams, seed: int, deadline: float) -> "Network":
+        """Return a network that was fitted by AdamW on the squared error, for its `passes` or until the deadline."""
+        import torch  # trading does without it
 
-    def _encode(self, tokens: Tensor) -> Tensor:
-        tokens = nn.functional.pad(tokens, (1, 0))  # the end token also serves as the start token
-        length = tokens.shape[1]
-        encoded = self.encoder(self.embedding(tokens) + self._positions[:length])
-        return encoded.cumsum(1) / torch.arange(1, length + 1)[:, None]
+        from paperdesk.learning.networks import adam_step, generators_for, uniform_init
+
+        generators, sampler = generators_for([seed]), np.random.default_rng(seed)
+        shapes = _shapes(examples.width, params)
+        layers = [uniform_init(shape, shape[0], generators).data[0].requires_grad_() for shape in shapes]
+        means, squares = ([torch.zeros_like(layer) for layer in layers] for _ in range(2))
+        counts = [torch.zeros(()) for _ in layers]
+
+        draws = params.passes * len(examples)
+        batch_size = int(np.clip(draws // _MIN_STEPS, _MIN_BATCH_SIZE, _BATCH_SIZE))
+        steps = math.ceil(draws / batch_size)
+        # The weights then shrink as much in a whole fit whatever its length, so less data is regularised more.
+        weight_decay = params.shrinkage / (steps * _LEARNING_RATE / 2)
+        for step in range(steps):
+            inputs, labels = map(torch.from_numpy, examples.take(sampler.integers(len(examples), size=batch_size)))
+            loss = (_forward(layers, inputs) - labels).square().mean()
+            gradients = list(torch.autograd.grad(loss, layers))
+            learning_rate = _learning_rate((step + 0.5) / steps)
+            with torch.no_grad():
+                for layer in layers:
+                    layer *= math.exp(-learning_rate * weight_decay)
+                adam_step(layers, gradients, means, squares, counts, learning_rate)
+            if time.monotonic() > deadline:
+                break
+        return cls([layer.detach().numpy() for layer in layers])
+
+    def tensors(self, seed: int) -> dict[str, np.ndarray]:
+        return {f"layer{depth}.{seed}": layer.astype(np.float32) for depth, layer in enumerate(self._layers)}
+
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        return _forward(self._layers, np.where(np.isnan(inputs), 0, inputs).T.astype(float))
+
+    def contributions(self, inputs: np.ndarray) -> np.ndarray:
+        """Return formulas × stocks of how much lower each score would be if that one formula were average."""
+        inputs, scores = np.nan_to_num(inputs), self.predict(inputs)
+        return np.array([scores - self.predict(inputs * others[:, None]) for others in 1 - np.eye(len(inputs))])
 
 
-def _head(width: int, outputs: int) -> nn.Module:
-    """Return an MLP whose output starts near zero, so that the first policy is the grammar's prior."""
-    last = nn.Linear(_MLP_WIDTH, outputs)
-    nn.init.normal_(last.weight, std=0.01)
-    nn.init.zeros_(last.bias)
-    return nn.Sequential(nn.Linear(width, _MLP_WIDTH), nn.Tanh(), nn.Linear(_MLP_WIDTH, _MLP_WIDTH), nn.Tanh(), last)
-
-
-class PolicySearch(RandomSearch):
-    """A search in which a policy network writes each formula, and gets the pool's reward at its last token."""
-
-    def __init__(self, grammar: Grammar, params: FactorsParams, seed: int) -> None:
-        super().__init__(grammar, params, seed)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            self._policy = FormulaPolicy(grammar, params)
-        self._learner = ON_POLICY.get(params.search, DiscreteSAC)(self._policy, params)
-
-    @torch.no_grad()
-    def propose(self, generator: np.random.Generator) -> Proposals:
-        def next_logits(tokens: np.ndarray) -> np.ndarray:
-            logits = self._policy.next_logits(torch.from_numpy(tokens)).numpy()
-            if not np.isfinite(logits).all():
-                raise divergence_error(self._params.learning_rate)
-            return logits
-
-        self._batch = self._grammar.sample(self._params.rollout, generator, next_logits)
-        return self._batch.formulas
-
-    def learn(self, proposals: Proposals, rewards: np.ndarray, ics: np.ndarray, generator: np.random.Generator) -> None:
-        tokens, legal, mask = map(torch.from_numpy, (self._batch.tokens, self._batch.legal, self._batch.mask))
-        states = torch.cat([tokens[..., None], legal], dim=-1).to(torch.uint8)
-        done = ~torch.nn.functional.pad(mask[:, 1:], (0, 1))
-        step_rewards = torch.from_numpy(rewards).float()[:, None] * (done & mask)
-        if isinstance(self._learner, DiscreteSAC):
-            self._learner.update(states, tokens, step_rewards, mask, generator)
-            return
-        with torch.no_grad():
-            values = self._policy(states)[1]
-        advantages, returns = estimate_advantages(step_rewards, values, done, self._params.discount, self._params.gae)
-        self._learner.update(Rollout(states, tokens, advantages, returns, mask), generator)
-
-    def snapshot(self) -> dict[str, np.ndarray]:
-        return self._learner.snapshot()
-
-    def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        self._learner.restore(arrays)
+def _learning_rate(progress: float) -> float:
+    """Return the learning rate at this share of the steps: a linear rise, and then a cosine decay to zero."""
+    if progress < _WARM_UP_SHARE:
+        return _LEARNING_RATE * progress / _WARM_UP_SHARE
+    return _LEARNING_RATE * (1 + math.cos(math.pi * (progress - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE))) / 2

@@ -8,27 +8,50 @@ from paperdesk import LearningAgent, Range
 from paperdesk.formulas.language import WINDOWS
 from paperdesk.formulas.parser import is_field_name
 from paperdesk.learning.settings import GradientSettings
+from paperdesk.market.tradability import YEAR_OF_BARS
+from paperdesk.portfolio import PORTFOLIO_KEYS, PortfolioParams
 from paperdesk.settings import Names
 
 _Window = Annotated[int, Field(ge=1, le=250)]
+_Width = Annotated[int, Field(ge=1, le=1_024)]
+
+# The source's design: its operators, a linear pool that predicts close-to-close returns, and a monthly top decile.
+_SOURCE_DESIGN = {
+    "language": "paper",
+    "library": False,
+    "combine": "linear",
+    "entry": "close",
+    "decay": False,
+    "neutral": (),
+    "portfolio": "equal",
+    "rebalance": "monthly",
+}
 
 
-class FactorsParams(LearningAgent.Params, GradientSettings):
-    """The settings of the factors agent: its formulas and labels, its pool, its search and its portfolio."""
+class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
+    """The settings of the factors agent: its formulas, labels, pool, search and combination, and its portfolio."""
 
-    # The formulas, and what they should predict.
+    # The formulas.
+    language: Literal["wide", "paper"] = "wide"  # the operators and terms that the search writes with
+    library: bool = True  # start from the built-in formulas, and search for what they miss
     windows: tuple[_Window, ...] = Field((1, 3, 5, 10, 20, 40, 60), min_length=1, max_length=32)
     fields: Names = Field((), max_length=100)  # the user's own columns that formulas may read
-    reach: int = Field(100, ge=1, le=500)  # the most bars that a formula may look back
+    reach: int = Field(100, ge=1, le=500)  # the most bars that a mined formula may look back
     lenient: bool = True  # a window need only be over half full
+    adjust_volume: bool = True  # `volume` is adjusted for splits and dividends, as prices are
     ranked: bool = True  # compare daily ranks of factors and returns, instead of z-scores
-    horizon: int = Field(20, ge=1, le=120)  # bars of forward return
-    stride: int = Field(6, ge=1, le=60)  # bars between the days on which formulas are evaluated
-    validation_share: float = Field(0.25, ge=0, lt=1)
-    refit: bool = True  # once validated, fit the weights again on the whole span
 
-    # The pool.
-    pool: int = Field(50, ge=1, le=200)
+    # The label.
+    horizon: int = Field(10, ge=1, le=120)  # bars of forward return
+    entry: Literal["open", "close"] = "open"  # the return begins at the next open, or at the close that was seen
+    decay: bool = True  # add the returns over a tenth, a fifth and half of the horizon, so that early days count more
+    neutral: tuple[Literal["industry", "size"], ...] = ("industry", "size")  # taken out, where the data has them
+    stride: int | None = Field(None, ge=1, le=60)  # bars between the days that it learns from; by default as few as fit
+    validation_share: float = Field(0.25, ge=0, lt=1)
+    refit: bool = True  # once validated, combine the formulas again on the whole span
+
+    # The pool of mined formulas.
+    pool: int = Field(10, ge=1, le=200)
     steadiness: float = Field(100, ge=0, le=10_000)  # the penalty on the variance of the pool's IC
     swing: int = Field(2, ge=1, le=120)  # bars of the short returns from which that variance is estimated
     ridge: float = Field(0.05, ge=1e-6, le=100)
@@ -36,8 +59,8 @@ class FactorsParams(LearningAgent.Params, GradientSettings):
     evict: Literal["least useful", "lightest"] = "least useful"
 
     # The search.
-    search: Literal["random", "genetic", "trpo", "ppo", "a2c", "sac", "trees"] = "random"
-    steps: PositiveInt = 150_000  # tokens written by each seed; a formula has about 13
+    search: Literal["random", "genetic", "trpo", "ppo", "a2c", "sac", "trees"] = "genetic"
+    steps: PositiveInt = 30_000  # tokens written by each seed; a formula has about 13
     rollout: int = Field(128, ge=2, le=4_096)  # formulas in a round
     guided: bool = True  # write only what can be finished, and at first use all operators alike
     reward: Literal["gain", "pool"] = "gain"  # what a formula added to the pool, or the pool's IC after it
@@ -45,27 +68,30 @@ class FactorsParams(LearningAgent.Params, GradientSettings):
     width: int = Field(128, ge=4, le=1_024, multiple_of=4)
     layers: int = Field(2, ge=1, le=8)
     batch: PositiveInt = 32  # formulas
-    population: int = Field(1_000, ge=2, le=100_000)  # of the genetic search
+    population: int = Field(200, ge=2, le=100_000)  # of the genetic search
 
-    # The portfolio.
-    top: PositiveInt | None = None  # how many stocks to hold; without it, the best tenth
-    buffer: float = Field(0.0, ge=0, le=1_000)  # a holding stays while it ranks within (1 + buffer) × that many
-    smallest: float | None = Field(None, ge=1e-8)  # the least value of a holding; by default 5,000 yuan, or 200 dollars
+    # How the formulas become one score.
+    combine: Literal["network", "trees", "linear"] = "network"
+    hidden: tuple[_Width, ...] = Field((96, 32), min_length=1, max_length=8)  # the network's layers
+    passes: float = Field(3, gt=0, le=1_000)  # of the network over its examples
+    shrinkage: float = Field(2.5, ge=0, le=100)  # the network's weight decay, summed over all the steps of a fit
 
-    free: ClassVar[tuple[str, ...]] = ("seed", "top", "buffer", "smallest")
+    free: ClassVar[tuple[str, ...]] = ("seed", *PORTFOLIO_KEYS)
     adjustable: ClassVar[tuple[str, ...]] = free  # none of them changes what is mined
     quick_training: ClassVar[Any] = {"steps": 1_000, "pool": 5}
     ranges: ClassVar[Any] = {
-        "pool": Range(10, 100, log=True),
-        "steadiness": Range(10.0, 1_000.0, log=True),
-        "ridge": Range(0.005, 0.5, log=True),
-        "buffer": Range(0.0, 2.0),
+        "horizon": Range(5, 40, log=True),
+        "pool": Range(5, 50, log=True),
+        "shrinkage": Range(0.5, 10.0, log=True),
+        "max_turnover": Range(6.0, 60.0, log=True),
     }
     presets: ClassVar[Any] = {
         "paper": {
+            **_SOURCE_DESIGN,
             "windows": WINDOWS,
             "lenient": False,
             "ranked": False,
+            "horizon": 20,
             "stride": 1,
             "refit": False,
             "pool": 20,
@@ -78,8 +104,29 @@ class FactorsParams(LearningAgent.Params, GradientSettings):
             "guided": False,
             "reward": "pool",
             "batch": 8,
+            "population": 1_000,
         }
     }
+
+    @classmethod
+    def migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Return stored parameters, with the source's design and unadjusted volume if the model predates the choice."""
+        return stored if "combine" in stored else _SOURCE_DESIGN | {"adjust_volume": False} | stored
+
+    @property
+    def combination(self) -> str:
+        """The way in which the formulas are combined. `search = trees` is trees on fixed formulas, without mining."""
+        return "trees" if self.search == "trees" else self.combine
+
+    @property
+    def lookback(self) -> int:
+        """The most bars that any of its formulas looks back, built-in ones included."""
+        return max(self.reach, YEAR_OF_BARS) if self.library else self.reach
+
+    @property
+    def label_bars(self) -> int:
+        """The number of bars after a close until its label is known."""
+        return self.horizon + (self.entry == "open")
 
     @field_validator("fields")
     @classmethod

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
-from paperdesk.formulas.language import PAPER_OPERATORS, Formula
+from paperdesk.formulas.language import OPERATORS, Formula
 from paperdesk.formulas.parser import parse
 
 from .params import FactorsParams
@@ -65,26 +65,30 @@ class GeneticSearch(RandomSearch):
         return {"fitness": to_json_array({str(formula): fitness for formula, fitness in self._fitness.items()})}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        self._fitness = {parse(text): fitness for text, fitness in from_json_array(arrays["fitness"]).items()}
+        self._fitness = {parse(text, None): fitness for text, fitness in from_json_array(arrays["fitness"]).items()}
 
     def _child(self, parent: Formula, donor: Formula, generator: np.random.Generator) -> Formula:
         for _ in range(10):
-            old = _pick([part for part in parent.parts() if part.features], generator)
-            graft = _pick([part for part in donor.parts() if part.features], generator)
+            old = _pick(list(self._grammar.branches(parent)), generator)
+            graft = _pick(list(self._grammar.branches(donor)), generator)
             variants = self._mutated(old, generator), self._wrapped(old, graft, generator), graft
             child = _replaced(parent, old, _pick(variants, generator))
-            if child != parent and len(child.tokens) < MAX_TOKENS and child.lookback <= self._params.reach:
+            fits = self._grammar.length(child) < MAX_TOKENS and child.lookback <= self._params.reach
+            if fits and child != parent:
                 return child
         return donor
 
     def _mutated(self, part: Formula, generator: np.random.Generator) -> Formula:
+        if part in self._grammar.leaves:
+            return _pick(self._grammar.leaves, generator)
         if part.window and generator.random() < 0.5:
             return part._replace(window=_pick(self._params.windows, generator))
-        alike = [name for name, shape in PAPER_OPERATORS.items() if shape == PAPER_OPERATORS.get(str(part.head))]
-        return part._replace(head=_pick(alike or self._grammar.features, generator))
+        alike = [name for name in self._grammar.operators if OPERATORS[name] == OPERATORS[str(part.head)]]
+        return part._replace(head=_pick(alike or [part.head], generator))
 
     def _wrapped(self, part: Formula, other: Formula, generator: np.random.Generator) -> Formula:
-        name, shape = _pick(list(PAPER_OPERATORS.items()), generator)
+        name = _pick(self._grammar.operators, generator)
+        shape = OPERATORS[name]
         window = _pick(self._params.windows, generator)
         return Formula(name, (part, other)[: shape.operands], window if shape.windowed else 0)
 

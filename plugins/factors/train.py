@@ -1,8 +1,8 @@
-"""Training of the factors agent: each seed mines and validates a pool of formulas, and the pools form one model."""
+"""Training of the factors agent: each seed mines a pool of formulas, combines them, and is validated."""
 
+import math
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,98 +10,105 @@ from threadpoolctl import threadpool_limits
 
 from paperdesk import InputError
 from paperdesk.formulas.engine import describe_lacking, features_of
-from paperdesk.formulas.language import PAPER_FEATURES, Formula
-from paperdesk.formulas.requirements import require_daily, require_tradable
+from paperdesk.formulas.language import Formula
+from paperdesk.formulas.requirements import require_daily
 from paperdesk.learning.model import Model
-from paperdesk.learning.training import TooLittleData, Training
-from paperdesk.market.tradability import tradable
+from paperdesk.learning.training import Training, one_torch_thread
 from paperdesk.metrics.returns import information_ratio
 
-from .features import EvalSample, sample_rows
+from .examples import Examples
+from .features import Samples
 from .mining import Miner, Pool
 from .params import FactorsParams
+from .ranker import Combiner, WeightedSum, learner_class
+from .vocabulary import fixed_formulas, grammar_for
 
-_MIN_DAYS = 5
 _CHECKPOINT_SECONDS = 5.0
 _FORMULAS_SHOWN = 10
+_MINING_SHARE = 0.9  # of the progress shown
+_MIN_T = 2.5
+_MIN_EIGENVALUE = 1e-5  # beside the largest; smaller ones are the rounding errors of formulas that are alike
+
+Ics = dict[str, np.ndarray]  # daily rank ICs in each span, from before any refit
 
 
-class _SeedResult(NamedTuple):
+class _Mined(NamedTuple):
     weights: dict[Formula, float]
-    ics: dict[str, np.ndarray]  # daily rank ICs in each span, from before any refit
     steps: int
     tried: int
+
+
+class _Combined(NamedTuple):
+    formulas: list[Formula]
+    weights: np.ndarray  # seeds × formulas
+    ics: list[Ics]
     tensors: dict[str, np.ndarray]
 
 
 def train_factors(params: FactorsParams, training: Training) -> Model:
-    """Train the seeds in turn, each with an equal share of the time that is left, and return their joint model."""
-    trainer = _Trainer(params, training)
-    train_seed = trainer.grow_trees if params.search == "trees" else trainer.mine_pool
-    results = []
-    for seed in training.seeds:
-        now = time.monotonic()
-        deadline = now + (training.deadline - now) / (len(training.seeds) - len(results))
-        with threadpool_limits(1, "blas"):  # its idle threads would spin on the cores that the engine needs
-            results.append(train_seed(seed, deadline))
+    """Mine and combine formulas for each seed, and return the seeds' joint model."""
+    require_daily(training.panel.interval)
+    # The idle threads of BLAS would spin on the cores that the engine needs.
+    with threadpool_limits(1, "blas"):
+        trainer = _Trainer(params, training)
+        pools = trainer.mine()
+        combined = trainer.weigh(pools) if params.combination == "linear" else trainer.learn(pools)
 
-    formulas = list(dict.fromkeys(formula for result in results for formula in result.weights))
-    weights = np.array([[result.weights.get(formula, 0.0) for formula in formulas] for result in results])
-    order = np.argsort(-abs(weights.mean(axis=0)), kind="stable")
-    texts, weights = [str(formulas[index]) for index in order], weights[:, order]
-    facts: dict[str, Any] = {"tried": sum(result.tried for result in results)}
-    facts["summary"] = _summary(params, results, trainer.features, len(texts), facts["tried"])
-    if params.search != "trees":
-        heaviest = list(zip(texts, weights.mean(axis=0), strict=True))[:_FORMULAS_SHOWN]
-        facts["candidates"] = [{"weight": f"{weight:+.3f}", "formula": text} for text, weight in heaviest]
+    facts: dict[str, Any] = {"tried": sum(pool.tried for pool in pools)}
+    facts["summary"] = " ".join(trainer.remarks(pools, combined))
+    if heaviest := _heaviest(pools):
+        facts["candidates"] = [{"weight": f"{weight:+.3f}", "formula": str(each)} for each, weight in heaviest]
     metrics = {}
-    for span in trainer.samples:
-        metrics[f"{span} rank IC, %"] = [100 * float(result.ics[span].mean()) for result in results]
-        metrics[f"{span} ICIR"] = [_icir(result.ics[span]) for result in results]
-    tensors = {"weights": weights} | {name: array for result in results for name, array in result.tensors.items()}
-    steps = sum(result.steps for result in results)
-    return training.model(params, trainer.held_out, tensors, features=texts, steps=steps, metrics=metrics, facts=facts)
+    for span in combined.ics[0]:
+        metrics[f"{span} rank IC, %"] = [100 * float(ics[span].mean()) for ics in combined.ics]
+        metrics[f"{span} ICIR"] = [_icir(ics[span]) for ics in combined.ics]
+    tensors, texts = {"weights": combined.weights, **combined.tensors}, list(map(str, combined.formulas))
+    steps = sum(pool.steps for pool in pools) or len(pools)
+    held_out = trainer.samples.held_out
+    return training.model(params, held_out, tensors, features=texts, steps=steps, metrics=metrics, facts=facts)
 
 
 class _Trainer:
-    """Trains one seed at a time, on evaluation samples and with a checkpoint that all seeds share."""
+    """Takes all the seeds through each stage in turn, on samples and with a checkpoint that they share."""
 
     def __init__(self, params: FactorsParams, training: Training) -> None:
         self._params, self._training = params, training
-        panel = training.panel
-        require_daily(panel.interval)
-        span, self.held_out = training.split(params.validation_share)
-        whole = range(span.start, len(panel))
-        require_tradable(tradable(panel, np.array(whole)))
-        if len(sample_rows(panel, self.held_out, params)) < _MIN_DAYS:
-            span = span if training.validate_from else whole
-            self.held_out = range(0)
-        if len(sample_rows(panel, span, params)) < _MIN_DAYS:
-            raise TooLittleData(
-                f"factors has {len(span)} bars to learn from, and needs {params.horizon + _MIN_DAYS * params.stride} "
-                "with enough stocks to rank. Give a longer span."
-            )
-        spans = {"train": span, "validation": self.held_out}
-        self.samples = {name: EvalSample(panel, rows, params) for name, rows in spans.items() if rows}
-        self._refit = EvalSample(panel, whole, params) if params.refit and span != whole else None
-        # A search over settings may have loaded fields that only other trials read.
-        self.features = tuple(name for name in features_of(panel) if name in (*PAPER_FEATURES, *params.fields))
+        self.samples = Samples(training, params)
+        self._features = features_of(training.panel)
+        self._fixed = fixed_formulas(params, self._features)
         self._checkpointer = training.checkpointer(params)
+        self._is_cut_short = False
 
-    def mine_pool(self, seed: int, deadline: float) -> _SeedResult:
-        formulas, weights, steps, tried = self._mine(seed, deadline)
-        ics = self._rank_ics(formulas, partial(_weighted_sum, weights))
-        if self._refit:
-            stats = self._refit.stats(formulas)
-            self._refit.exposures.release()
-            weights = self._weights(Pool(self._params, formulas, stats))
-        kept = {formula: weight for formula, weight in zip(formulas, weights.tolist(), strict=True) if weight}
-        return _SeedResult(kept, ics, steps=steps, tried=tried, tensors={})
+    def mine(self) -> list[_Mined]:
+        """Return each seed's pool. Enough of the budget is left for combining them."""
+        if self._params.search == "trees":
+            self._checkpointer.save({})
+            return [_Mined({}, 0, 0) for _ in self._training.seeds]
+        began = time.monotonic()
+        if self._fixed and self._params.combination != "linear":
+            self._subtract_baseline()
+        # Each seed is fitted twice, and a fit takes about half as long as the baseline did with its examples.
+        reserve = (time.monotonic() - began) * (len(self._training.seeds) + 1)
+        pools = [self._mine(seed, deadline) for seed, deadline in self._turns(self._training.deadline - reserve)]
+        self.samples.train.exposures.release()
+        return pools
 
-    def _mine(self, seed: int, deadline: float) -> tuple[list[Formula], np.ndarray, int, int]:
-        """Mine one seed's pool, and return its formulas, their weights, the steps taken and the formulas tried."""
+    def _subtract_baseline(self) -> None:
+        """Take out of the miner's labels what the fixed formulas predict, so that it searches for what they miss."""
+        sample = self.samples.train
+        # The predictions are in the checkpoint, since a fit that the budget cut would not repeat.
+        if (predicted := self._checkpointer.arrays.get("baseline")) is None:
+            self._training.progress(0, 1_000, f"combining {len(self._fixed)} built-in formulas")
+            examples = Examples.of([sample], self._fixed, self._params)
+            predicted = _predictions(self._fit(examples, 0, math.inf), examples)
+            # A regularised fit leaves some of the fixed formulas' own worth, which the search would only find again.
+            predicted += _predictions(WeightedSum(_least_squares(examples, examples.labels - predicted)), examples)
+            self._checkpointer.save({"baseline": predicted})
+        sample.subtract(predicted)
+
+    def _mine(self, seed: int, deadline: float) -> _Mined:
         params, stored = self._params, self._checkpointer.arrays
-        miner = Miner(self.samples["train"], self.features, params, seed)
+        miner = Miner(self.samples.train, grammar_for(params, self._features), params, seed)
         prefix = f"{seed}/"
         if arrays := {name.removeprefix(prefix): stored[name] for name in stored if name.startswith(prefix)}:
             miner.restore(arrays)
@@ -113,69 +120,131 @@ class _Trainer:
         while miner.steps < params.steps and not (miner.pool and time.monotonic() + round_seconds > deadline):
             began = time.monotonic()
             miner.play_round()
-            self._report(seed, miner.steps / params.steps, f"{len(miner.tried):,} formulas, IC {miner.pool.ic:.1%}")
+            done = self._share_done(seed, miner.steps / params.steps) * _MINING_SHARE
+            self._report(done, f"seed {seed}: {len(miner.tried):,} formulas, IC {miner.pool.ic:.1%}")
             self._checkpointer.save_if_due(snapshot, _CHECKPOINT_SECONDS)
             round_seconds = time.monotonic() - began
         self._checkpointer.save(snapshot())
-        return miner.pool.formulas, self._weights(miner.pool), miner.steps, len(miner.tried)
+        self._is_cut_short |= miner.steps < params.steps
+        weights = zip(miner.pool.formulas, miner.pool.weights.tolist(), strict=True)
+        return _Mined(dict(weights), miner.steps, len(miner.tried))
 
-    def grow_trees(self, seed: int, deadline: float) -> _SeedResult:
-        from .trees import Forest, grow, tree_inputs
+    def weigh(self, pools: list[_Mined]) -> _Combined:
+        """Return the weighted sum of each seed's formulas."""
+        all_weights, all_ics = [], []
+        for pool in pools:
+            formulas = list(dict.fromkeys([*self._fixed, *pool.weights]))
+            weights = np.array(list(pool.weights.values()))
+            if self._fixed:
+                weights = Pool(self._params, formulas, self.samples.train.stats(formulas)).weights
+            all_ics.append(self.samples.rank_ics(formulas, WeightedSum(self._nonzero(weights)).predict))
+            if whole := self.samples.whole:
+                weights = self._nonzero(Pool(self._params, formulas, whole.stats(formulas)).weights)
+                whole.exposures.release()
+            all_weights.append({each: weight for each, weight in zip(formulas, weights, strict=True) if weight})
+        return _Combined(*_side_by_side(all_weights), all_ics, {})
 
-        formulas = tree_inputs(self._params, self.features)
-        halfway = (time.monotonic() + deadline) / 2
-        trees, count = grow(self.samples["train"], formulas, seed, halfway if self._refit else deadline)
-        forest = Forest([trees], len(formulas))
-        ics = self._rank_ics(formulas, lambda inputs: forest.predict(inputs)[0])
-        if self._refit:
-            trees, count = grow(self._refit, formulas, seed, deadline)
-            self._refit.exposures.release()
-        self._report(seed, 1, f"{count} trees")
-        self._checkpointer.save({})
-        return _SeedResult(dict.fromkeys(formulas, 1.0), ics, steps=count, tried=0, tensors={f"trees.{seed}": trees})
+    def learn(self, pools: list[_Mined]) -> _Combined:
+        """Return a network or trees for each seed, on the fixed formulas and those that it mined."""
+        inputs = [dict.fromkeys([*self._fixed, *pool.weights], 1.0) for pool in pools]
+        formulas, weights = _side_by_side(inputs)
+        samples = self.samples.by_span
+        examples = Examples.of(list(samples.values()), formulas, self._params)
+        train_count = int(self.samples.train.is_labelled.sum())
+        parts = {"train": slice(train_count), "validation": slice(train_count, None)}
+        refits = self._params.refit and "validation" in samples
+        all_ics, tensors = [], {}
+        for (seed, deadline), row in zip(self._turns(self._training.deadline), weights, strict=True):
+            self._report(_MINING_SHARE + (1 - _MINING_SHARE) * self._share_done(seed, 0), f"seed {seed}: combining")
+            own = examples.only(columns=np.flatnonzero(self._nonzero(row)))
+            halfway = (time.monotonic() + deadline) / 2
+            learner = self._fit(own.only(parts["train"]), seed, halfway if refits else deadline)
+            predictions = _predictions(learner, own)
+            all_ics.append({span: sample.rank_ics(predictions[parts[span]]) for span, sample in samples.items()})
+            tensors |= (self._fit(own, seed, deadline) if refits else learner).tensors(seed)
+        self._report(1, "done")
+        return _Combined(formulas, weights, all_ics, tensors)
 
-    def _weights(self, pool: Pool) -> np.ndarray:
-        weights, sparsity = pool.weights, self._params.sparsity
+    def remarks(self, pools: list[_Mined], combined: _Combined) -> Iterator[str]:
+        """Yield the sentences of the model's summary."""
+        params, mined = self._params, len(set(combined.formulas) - set(self._fixed))
+        if params.search == "trees":
+            yield f"Boosted trees on {len(self._fixed)} fixed formulas."
+        else:
+            yield f"The {params.search} search tried {sum(pool.tried for pool in pools):,} formulas and kept {mined}."
+            if self._fixed or params.combination != "linear":
+                way = {"network": "A network combines", "trees": "Boosted trees combine", "linear": "A sum combines"}
+                others = f" with {len(self._fixed)} built-in ones" if self._fixed else ""
+                yield f"{way[params.combination]} them{others}."
+        if self._is_cut_short:
+            yield "The budget ran out; train again to go on."
+        yield from describe_lacking(self._features)
+        if "validation" not in combined.ics[0]:
+            yield "There were too few days to validate on."
+            return
+        ics = np.mean([each["validation"] for each in combined.ics], axis=0)
+        # Days within a horizon of each other share their returns, so they count as one.
+        t = _icir(ics) * (len(ics) * min(self.samples.stride / params.horizon, 1)) ** 0.5
+        verdict = "holds up" if t > _MIN_T else "shows no evidence of skill"
+        yield f"It {verdict} in validation: rank IC {ics.mean():.1%}, t = {t:.1f}."
+
+    def _fit(self, examples: Examples, seed: int, deadline: float) -> Any:
+        learner_cls = learner_class(self._params)
+        with one_torch_thread():
+            learner = learner_cls.fit(examples, self._params, seed, deadline)
+        self._is_cut_short |= time.monotonic() > deadline
+        return learner
+
+    def _turns(self, deadline: float) -> Iterator[tuple[int, float]]:
+        """Yield each seed with its own deadline, which gives it an equal share of the time that is left by then."""
+        seeds = self._training.seeds
+        for number, seed in enumerate(seeds):
+            now = time.monotonic()
+            yield seed, now + (deadline - now) / (len(seeds) - number)
+
+    def _nonzero(self, weights: np.ndarray) -> np.ndarray:
+        """Return the weights, or raise InputError if all are zero."""
         if not weights.any():
-            fix = f"Lower sparsity = {sparsity}" if pool and sparsity else "Check that their prices move"
+            sparsity = self._params.sparsity
+            fix = f"Lower sparsity = {sparsity}" if len(weights) and sparsity else "Check that their prices move"
             raise InputError(f"No formula tells these stocks apart. {fix}, or raise `steps`.")
         return weights
 
-    def _rank_ics(self, formulas: list[Formula], score: Callable[[np.ndarray], np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: _rank_ics(sample, formulas, score) for name, sample in self.samples.items()}
+    def _share_done(self, seed: int, own_share: float) -> float:
+        seeds = self._training.seeds
+        return (seeds.index(seed) + min(own_share, 1)) / len(seeds)
 
-    def _report(self, seed: int, share: float, remark: str) -> None:
-        seeds, steps = self._training.seeds, self._params.steps
-        done = int((seeds.index(seed) + min(share, 1)) * steps)
-        self._training.progress(done, len(seeds) * steps, f"seed {seed}: {remark}")
-
-
-def _rank_ics(sample: EvalSample, formulas: list[Formula], score: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    inputs = sample.exposures.of(formulas)
-    sample.exposures.release()
-    return sample.rank_ics(score(inputs))
+    def _report(self, share: float, remark: str) -> None:
+        total = len(self._training.seeds) * self._params.steps
+        self._training.progress(int(share * total), total, remark)
 
 
-def _weighted_sum(weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    """Return the sum of formulas × days × symbols over the formulas, in which a missing value counts as zero."""
-    return np.array([weights @ np.nan_to_num(day) for day in inputs.swapaxes(0, 1)])
+def _predictions(combiner: Combiner, examples: Examples) -> np.ndarray:
+    return np.concatenate([combiner.predict(examples.take(batch)[0].T) for batch in examples.batches()])
+
+
+def _least_squares(examples: Examples, targets: np.ndarray) -> np.ndarray:
+    """Return the weights of the examples' inputs whose sum is nearest to the targets."""
+    gram, moments = np.zeros((examples.width, examples.width)), np.zeros(examples.width)
+    for batch in examples.batches():
+        inputs, _ = examples.take(batch)
+        gram += inputs.T @ inputs
+        moments += targets[batch] @ inputs
+    return np.linalg.lstsq(gram, moments, rcond=_MIN_EIGENVALUE)[0]
+
+
+def _side_by_side(weights: Sequence[dict[Formula, float]]) -> tuple[list[Formula], np.ndarray]:
+    """Return all the seeds' formulas, the heaviest first, and their weights as seeds × formulas."""
+    formulas = list(dict.fromkeys(formula for own in weights for formula in own))
+    table = np.array([[own.get(formula, 0.0) for formula in formulas] for own in weights])
+    order = np.argsort(-abs(table.mean(axis=0)), kind="stable")
+    return [formulas[index] for index in order], table[:, order]
+
+
+def _heaviest(pools: list[_Mined]) -> list[tuple[Formula, float]]:
+    formulas, weights = _side_by_side([pool.weights for pool in pools])
+    return list(zip(formulas, weights.mean(axis=0), strict=True))[:_FORMULAS_SHOWN]
 
 
 def _icir(ics: np.ndarray) -> float:
     return float(np.nan_to_num(information_ratio(ics)))
-
-
-def _summary(params: FactorsParams, results: list[_SeedResult], features: Sequence[str], kept: int, tried: int) -> str:
-    remarks = [f"The {params.search} search tried {tried:,} formulas and kept {kept}."]
-    if params.search == "trees":
-        remarks = [f"Boosted trees on {kept} fixed formulas."]
-    elif min(result.steps for result in results) < params.steps:
-        remarks.append("The budget ran out; train again to go on.")
-    remarks += describe_lacking(features)
-    if "validation" not in results[0].ics:
-        return " ".join([*remarks, "There were too few days to validate on."])
-    ics = np.mean([result.ics["validation"] for result in results], axis=0)
-    # Days within a horizon of each other share their returns, so they count as one.
-    t = _icir(ics) * (len(ics) * min(params.stride / params.horizon, 1)) ** 0.5
-    verdict = "holds up" if t > 2.5 else "shows no evidence of skill"
-    return " ".join([*remarks, f"It {verdict} in validation: rank IC {ics.mean():.1%}, t = {t:.1f}."])

@@ -1,74 +1,78 @@
-"""The factors agent's baseline without mining: gradient-boosted trees on fixed formulas."""
+"""Gradient-boosted trees that combine formulas into one score, by the optional XGBoost."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from paperdesk import InputError
 from paperdesk.extras import import_extra
-from paperdesk.formulas.language import PAPER_FEATURES, Formula
-from paperdesk.formulas.parser import parse
+from paperdesk.learning.model import WEIGHTS_MISMATCH, Model
 
-from .features import EvalSample
+from .examples import Examples
 from .params import FactorsParams
+from .tree_check import require_plain_trees
 
-xgboost = import_extra("xgboost", "baselines", "search = trees")
+xgboost = import_extra("xgboost", "baselines", "Boosted trees")
 
 _ROUNDS = 300
-_SETTINGS = {"eta": 0.03, "max_depth": 5, "min_child_weight": 100, "subsample": 0.7, "colsample_bytree": 0.5}
-_LAGS, _WINDOWS = 60, (5, 10, 20, 40, 60)
-_SUMMARIES = (
-    "close / Ref(close, {})",
-    "close / Mean(close, {})",
-    "close / Max(high, {})",
-    "Std(close / Ref(close, 1), {})",
-    "Mean(high / low, {})",
-    "Mean(close / open, {})",
-    "volume / Mean(volume, {})",
-    "Std(Log(volume), {})",
-    "Corr(close, volume, {})",
-    "Mean(close * volume, {})",
-)
+_BINS = 32
+_SETTINGS = {"eta": 0.05, "max_depth": 6, "min_child_weight": 200, "subsample": 0.7, "colsample_bytree": 0.3}
 
 
-def tree_inputs(params: FactorsParams, features: Sequence[str]) -> list[Formula]:
-    """Return the trees' formulas: rolling price and volume figures (60 lags unless `ranked`), and user fields."""
-    texts = [summary.format(window) for summary in _SUMMARIES for window in _WINDOWS]
-    if not params.ranked:  # as in the paper
-        bases = {name: "volume" if name == "volume" else "close" for name in PAPER_FEATURES}
-        texts = [f"Ref({name}, {lag}) / {base}" for name, base in bases.items() for lag in range(1, _LAGS + 1)]
-    formulas = [f for f in map(parse, texts) if f.features <= set(features) and f.lookback <= params.reach]
-    if not formulas:
-        raise InputError(f"search = trees has no input that fits in reach = {params.reach}. Set it to {_LAGS} or more.")
-    return [*formulas, *map(Formula, params.fields)]
+class _Batches(xgboost.DataIter):
+    """Gives XGBoost the examples in parts, so that they are never all in memory as floats."""
+
+    def __init__(self, examples: Examples) -> None:
+        super().__init__()
+        self._examples = examples
+        self.reset()
+
+    def reset(self) -> None:
+        self._left = iter(self._examples.batches())
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        if (indices := next(self._left, None)) is None:
+            return False
+        inputs, labels = self._examples.take(indices)
+        input_data(data=inputs, label=labels)
+        return True
 
 
-def grow(sample: EvalSample, formulas: Sequence[Formula], seed: int, deadline: float) -> tuple[np.ndarray, int]:
-    """Train boosted trees on a sample. Return them as UBJSON bytes, which hold no code, and their number."""
-    tradable = sample.exposures.tradable
-    examples = xgboost.QuantileDMatrix(sample.exposures.of(formulas)[:, tradable].T, sample.labels[:, 0][tradable])
-    booster = xgboost.Booster(_SETTINGS | {"seed": seed, "base_score": 0}, [examples])
-    for number in range(_ROUNDS):
-        booster.update(examples, number)
-        if time.monotonic() > deadline:
-            break
-    return np.frombuffer(booster.save_raw("ubj"), np.uint8), booster.num_boosted_rounds()
+class Trees:
+    """One seed's boosted trees. Their inputs are formulas × stocks."""
 
+    def __init__(self, booster: Any) -> None:
+        self._booster = booster
 
-class Forest:
-    """The boosted trees of several seeds. Their inputs are arrays whose first axis is the formula."""
+    @classmethod
+    def load(cls, model: Model, seed: int, inputs: int, params: FactorsParams) -> "Trees":
+        saved = model.tensors.get(f"trees.{seed}", np.empty(0, np.uint8))
+        require_plain_trees(saved, inputs)
+        try:
+            return cls(xgboost.Booster(model_file=bytearray(saved)))
+        except ValueError:
+            raise InputError(WEIGHTS_MISMATCH) from None
 
-    def __init__(self, grown: Sequence[np.ndarray], formulas: int) -> None:
-        self._boosters = [xgboost.Booster(model_file=bytearray(trees)) for trees in grown]
-        if any(booster.num_features() != formulas for booster in self._boosters):
-            raise ValueError("The trees were grown on other formulas.")
+    @classmethod
+    def fit(cls, examples: Examples, params: FactorsParams, seed: int, deadline: float) -> "Trees":
+        """Return trees that were fitted on the squared error, for all their rounds or until the deadline."""
+        matrix = xgboost.QuantileDMatrix(_Batches(examples), max_bin=_BINS)
+        booster = xgboost.Booster(_SETTINGS | {"seed": seed, "base_score": 0, "max_bin": _BINS}, [matrix])
+        for number in range(_ROUNDS):
+            booster.update(matrix, number)
+            if time.monotonic() > deadline:
+                break
+        return cls(booster.reset())
+
+    def tensors(self, seed: int) -> dict[str, np.ndarray]:
+        """Return the trees as UBJSON bytes, which hold no code."""
+        return {f"trees.{seed}": np.frombuffer(self._booster.save_raw("ubj"), np.uint8)}
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        cells = inputs.reshape(len(inputs), -1).T
-        return np.array([booster.inplace_predict(cells).reshape(inputs.shape[1:]) for booster in self._boosters], float)
+        return self._booster.inplace_predict(inputs.T).astype(float)
 
     def contributions(self, inputs: np.ndarray) -> np.ndarray:
-        stocks = xgboost.DMatrix(inputs.T)
-        parts = [booster.predict(stocks, pred_contribs=True, approx_contribs=True) for booster in self._boosters]
-        return np.mean(parts, axis=0, dtype=float)[:, :-1].T
+        parts = self._booster.predict(xgboost.DMatrix(inputs.T), pred_contribs=True, approx_contribs=True)
+        return parts[:, :-1].T.astype(float)

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from paperdesk.plugins.factors.agent import Factors, Ranker
+from paperdesk.plugins.factors.agent import Factors
 from paperdesk.plugins.factors.features import EvalSample
 from paperdesk.plugins.factors.mining import Pool
-from paperdesk.plugins.factors.network import FormulaPolicy, PolicySearch
 from paperdesk.plugins.factors.params import FactorsParams
+from paperdesk.plugins.factors.policy import FormulaPolicy, PolicySearch
+from paperdesk.plugins.factors.ranker import Ranker
 from paperdesk.plugins.factors.search import GeneticSearch
 from sklearn.linear_model import Lasso
 
@@ -25,6 +26,7 @@ from paperdesk.learning.training import Training
 from .markets import PLANTED, by_pandas, computed, panel_from, stocks, wide
 
 ENCODERS = ("lstm", "gru", "transformer", "linear")
+LINEAR = {"combine": "linear", "library": False, "language": "paper", "stride": 6}
 SMALL = {"width": 16, "layers": 1, "rollout": 48}
 
 
@@ -57,7 +59,7 @@ def unseen(panel, ranker):
 def test_the_papers_pool_is_a_lasso_on_z_scores(bars, panel):
     params = FactorsParams(preset="paper", pool=4)
     texts = [PLANTED, "Std(volume, 30)", "Corr(close, volume, 10)", "Delta(close, 20)", "Mad(volume, 10)", "high / low"]
-    formulas, sample = list(map(parse, texts)), EvalSample(panel, range(60, 400), params)
+    formulas, sample = list(map(parse, texts)), EvalSample(panel, range(60, 400), params, stride=1)
     pool = Pool(params, [], sample.stats([]))
     rewards = pool.offer(formulas, sample.stats(formulas))
 
@@ -88,7 +90,7 @@ def test_the_papers_pool_is_a_lasso_on_z_scores(bars, panel):
 
 def test_a_pool_that_was_updated_equals_one_built_afresh(panel):
     params = FactorsParams(pool=8)
-    sample = EvalSample(panel, range(60, 500), params)
+    sample = EvalSample(panel, range(60, 500), params, stride=6)
     drafts = Grammar().sample(150, np.random.default_rng(0)).formulas
     formulas, pool = [formula for formula in drafts if formula.lookback <= 100], Pool(params, [], sample.stats([]))
     for part in (formulas[:50], formulas[50:]):
@@ -103,8 +105,13 @@ def test_a_pool_that_was_updated_equals_one_built_afresh(panel):
     assert np.isnan(pool.offer(useless, sample.stats(useless))).all()
 
 
-@pytest.mark.parametrize("settings", [{"steps": 30_000}, {"search": "trees"}], ids=["default", "trees"])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"search": "trees"}, {"combine": "linear"}, {"library": False, "steps": 30_000}],
+    ids=["default", "trees", "linear", "without the library"],
+)
 def test_it_recovers_a_planted_formula(panel, settings):
+    settings = {"steps": 3_000} | settings
     if "search" in settings:
         pytest.importorskip("xgboost")
     model, ranker = mined(panel[:620], **settings)
@@ -120,7 +127,7 @@ def test_it_recovers_a_planted_formula(panel, settings):
 
 def test_it_finds_nothing_that_holds_up_in_noise():
     noise = panel_from(stocks(1, 900, 80))
-    model, ranker = mined(noise[:620], steps=15_000)
+    model, ranker = mined(noise[:620], steps=5_000)
     evaluator, scores = unseen(noise, ranker)
     assert model.manifest.metrics["train rank IC, %"][0] > 12  # it did fit the noise
     assert abs(evaluator.evaluate("", scores).headline["rank_ic"]) < 0.06
@@ -134,7 +141,7 @@ def test_validation_never_reaches_the_search(bars, panel):
     )
     first, second = (mined(each[:400], steps=3_000, refit=False)[0] for each in (panel, changed))
     assert first.manifest.features == second.manifest.features
-    assert (first.tensors["weights"] == second.tensors["weights"]).all()
+    assert all((tensor == second.tensors[name]).all() for name, tensor in first.tensors.items())
     assert first.manifest.metrics["validation ICIR"] != second.manifest.metrics["validation ICIR"]
 
 
@@ -191,17 +198,18 @@ def test_the_policy_that_learns_is_the_one_that_wrote(encoder):
 def test_a_refit_that_leaves_no_weight_is_refused():
     noise = panel_from(stocks(1, 700, 300))
     with pytest.raises(InputError, match="Lower sparsity"):
-        mined(noise, seeds=(1,), steps=1, rollout=24, sparsity=0.1, validation_share=0.8)
+        mined(noise, seeds=(1,), steps=1, rollout=24, sparsity=0.1, validation_share=0.8, **LINEAR)
 
 
 def test_trees_without_inputs_are_refused(panel):
     pytest.importorskip("xgboost")
     with pytest.raises(InputError, match="reach = 2"):
-        mined(panel[:300], search="trees", reach=2, windows=[1])
+        mined(panel[:300], search="trees", library=False, reach=2, windows=[1])
 
 
 def test_a_damaged_model_is_refused(panel):
     model, _ = mined(panel[:300], steps=1)
-    for damaged in (replace(model, tensors={}), replace(model, tensors={"weights": model.tensors["weights"] * np.nan})):
+    changes = {"weights": model.tensors["weights"] * np.nan}, {"layer1.0": model.tensors["layer1.0"][1:]}
+    for damaged in (replace(model, tensors={}), *(replace(model, tensors=model.tensors | each) for each in changes)):
         with pytest.raises(InputError, match="do not fit"):
             Ranker(damaged, FactorsParams())

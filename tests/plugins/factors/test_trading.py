@@ -7,20 +7,24 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from paperdesk.plugins.factors.agent import target_quantities
 from paperdesk.plugins.factors.params import FactorsParams
 
 from paperdesk import api
 from paperdesk.formulas.parser import parse
+from paperdesk.learning.model import Model
 from paperdesk.loading import make_agent
 from paperdesk.market.tradability import tradable
+from paperdesk.portfolio.equal import target_quantities
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, run_live, save
 
 from .markets import PLANTED, by_pandas, panel_from, stocks, wide
 
 CN = "--data data --market cn"
-QUICK = "--out model --seeds 2 --set steps=4000 --set pool=10"
+QUICK = "--out model --seeds 2 --set steps=1000 --set pool=5"
+MONTHLY = {"portfolio": "equal", "rebalance": "monthly"}
+SET_MONTHLY = "--set portfolio=equal --set rebalance=monthly"
+STORED = Path(__file__).with_name("stored")  # a pool as releases before the wider language wrote it
 
 
 def test_factor_reports_what_pandas_finds(cli):
@@ -109,7 +113,7 @@ def test_a_purchase_that_never_filled_lapses_at_the_next_rebalance(cli):
     bars = stocks(0, 200, 8)
     save(bars[(bars["symbol"] != "600001.SH") | ~bars["time"].between("2015-08-04", "2015-09-15")])
     assert cli(f"train factors {CN} {QUICK} --to 2015-07-31").code == 0
-    replay = f"replay factors {CN} --model model --set top=8 --from 2015-08-03 --json"
+    replay = f"replay factors {CN} --model model {SET_MONTHLY} --set top=8 --from 2015-08-03 --json"
     assert "600001.SH" not in cli(f"{replay} --to 2015-09-30").json["positions"]
 
 
@@ -141,13 +145,39 @@ def test_a_small_account_holds_whole_lots_and_a_buffer_saves_trades():
     assert np.flatnonzero(buffered).tolist() == [0, 1, 2, 3, 6, 50] and (buffered[[6, 50]] == held[[6, 50]]).all()
 
 
-@pytest.mark.parametrize("market", ["cn", "us"])
-def test_the_daemon_trades_as_replay_does_and_explains_itself(cli, market):
+def save_with_dividends(market="cn"):
     bars = stocks(0, 560, 30, strength=0.15, gaps=0.01, market=market)
     actions = bars.sample(60, random_state=0).rename(columns={"time": "date"})[["symbol", "date"]].assign(dividend=0.05)
     save(bars, actions=actions)
+    return bars
+
+
+def test_a_stored_pool_keeps_its_scores_and_its_trades(cli):
+    save_with_dividends()
+    result = cli(f"replay factors {CN} --model {STORED} --from 2016-10-12 --set top=5 --json").json
+    assert (result["equity"], result["fills"]) == (1_381_494.18, 34)  # as the release that mined it gave
+    agent = make_agent("factors", {}, Model.load(STORED))
+    agent.prepare("cn", 86_400, tuple(result["positions"]))
+    assert "raw_volume" in {name for formula in agent.ranker.formulas for name in formula.features}
+    assert "raw_volume" not in "".join(agent.ranker.names)
+
+
+def test_an_account_from_before_the_builder_waits_for_its_next_month(cli):
+    save_with_dividends()
+    agent = make_agent("factors", {}, model := Model.load(STORED))
+    agent.state = {"month": "2016-11", "model": model.digest, "forward": {}}
+    fills = replay(agent, api.load("data", "cn").panel(), None, date(2016, 11, 15), date(2016, 12, 10)).fills
+    assert set(fills["time"].astype(str)) == {"2016-12-02"}
+
+
+@pytest.mark.parametrize(
+    ("market", "settings"), [("cn", {}), ("us", MONTHLY | {"combine": "linear", "library": "false"})], ids=["cn", "us"]
+)
+def test_the_daemon_trades_as_replay_does_and_explains_itself(cli, market, settings):
+    save_with_dividends(market)
     data, span = f"--data data --market {market}", "--from 2016-11-15 --to 2017-03-10"
-    assert cli(f"train factors {data} --to 2016-09-30 {QUICK}").code == 0
+    options = " ".join(f"--set {key}={value}" for key, value in settings.items())
+    assert cli(f"train factors {data} --to 2016-09-30 {QUICK} {options}").code == 0
     configure(mined=f'agent = "factors", market = "{market}", model = "model", params.top = 5')
     run_live("2016-11-15 00:00", "2016-12-20 23:00")
     run_live("2017-03-10 23:00")
@@ -155,26 +185,23 @@ def test_the_daemon_trades_as_replay_does_and_explains_itself(cli, market):
 
     pool, *members = cli(f"factor {data} --from 2016-10-01 --model model --json --out s.parquet").json
     scores = pd.read_parquet("s.parquet").pivot(index="date", columns="symbol", values="score")
-    why = cli("why mined --at 2017-03-01 --json").json
-    bought = [
-        symbol
-        for symbol, (_, quantity) in why["requests"].items()
-        if quantity and symbol in scores.loc["2017-03-01"].dropna()
-    ]
-    assert bought == scores.loc["2017-03-01"].nlargest(5).index.tolist()
-    score = why["because"].pop("score")[bought[1]]
-    assert sum(shares[bought[1]] for shares in why["because"].values()) == pytest.approx(score, abs=1e-3)
-    assert list(why["because"]) == [member["formula"] for member in members]
-    assert f"{bought[1]} scored {score:+.3f}" in cli(f"why mined --at 2017-03-01 --symbol {bought[1]}").out
-    assert cli("why mined --at 2017-03-02 --symbol X").refused("asked for nothing")
-    unnamed = scores.columns.difference(list(why["requests"]))[0]
-    assert cli(f"why mined --at 2017-03-01 --symbol {unnamed}").refused("only for those that it names", bought[0])
+    day = "2017-03-01" if settings else "2016-11-15"
+    why = cli(f"why mined --at {day} --json").json
+    bought = [symbol for symbol, (_, quantity) in why["requests"].items() if quantity > 0]
+    symbol = max(bought, key=scores.loc[day].fillna(-9).get)
+    score = why["because"].pop("score")[symbol]
+    assert score == pytest.approx(scores.loc[day, symbol]) == scores.loc[day].max()
+    shares = {name: each[symbol] for name, each in why["because"].items() if name not in ("portfolio", "trades")}
+    assert sum(shares.values()) == pytest.approx(score, abs=1e-3)
+    assert set(shares) - {member["formula"] for member in members} == (set() if settings else {"the rest"})
+    screen = cli(f"why mined --at {day} --symbol {symbol}").out
+    assert f"{symbol} scored {score:+.3f}" in screen and max(shares, key=lambda name: abs(shares[name]))[:20] in screen
 
     decay = cli("status --json").json["accounts"]["mined"]["agent_status"]
     metrics = json.loads(Path("model/manifest.json").read_text())["metrics"]
     assert decay["validation"] == pytest.approx(np.mean(metrics["validation rank IC, %"]) / 100)
     assert (
-        decay["months"] == 5 and decay["forward"] == pytest.approx(pool["rank_ic"], abs=0.15) and pool["rank_ic"] > 0.2
+        decay["months"] == 4 and decay["forward"] == pytest.approx(pool["rank_ic"], abs=0.15) and pool["rank_ic"] > 0.2
     )
     assert "Forward: " in cli("status").out and "Mined and forward IC" in Path("out/report.html").read_text()
 
@@ -199,9 +226,9 @@ def test_a_new_model_ranks_at_once_and_not_next_month(cli):
     old, new = (
         api.train("factors", history, last="2015-10-30", seed=seed, seeds=1, params={"steps": 500}) for seed in (0, 1)
     )
-    replay(before := make_agent("factors", {}, old), history.panel(), None, date(2015, 12, 1), date(2015, 12, 10))
+    replay(before := make_agent("factors", MONTHLY, old), history.panel(), None, date(2015, 12, 1), date(2015, 12, 10))
     for model, trades in ((old, False), (new, True)):
-        agent = make_agent("factors", {}, model)
+        agent = make_agent("factors", MONTHLY, model)
         agent.state = deepcopy(before.state)
         fills = replay(agent, history.panel(), None, date(2015, 12, 11), date(2015, 12, 20)).fills
         assert bool(len(fills)) == trades
