@@ -18,7 +18,7 @@ from paperdesk.market.times import day_date
 from paperdesk.market.tradability import YEAR_OF_BARS, month_starts
 from paperdesk.market.venues import Market
 from paperdesk.portfolio import PortfolioBuilder
-from paperdesk.portfolio.estimates import TRADABLE
+from paperdesk.portfolio.features import TRADABLE
 from paperdesk.replay import Replay
 
 from .forward_ic import describe_ics, rank_ic
@@ -67,10 +67,6 @@ class Factors(LearningAgent):
         return max(params.reach, YEAR_OF_BARS) + params.label_bars + 1
 
     @classmethod
-    def training_series(cls, params: FactorsParams) -> tuple[str, ...]:
-        return PortfolioBuilder(params).series  # `evaluate` trades on the panel that it trains on
-
-    @classmethod
     def training_fields(cls, params: FactorsParams) -> tuple[str, ...]:
         return params.fields
 
@@ -83,10 +79,6 @@ class Factors(LearningAgent):
     def train(cls, params: FactorsParams, training: Training) -> Model:
         training.release_before(training.first_row - cls.training_history(params))
         return train_factors(params, training)
-
-    @property
-    def series(self) -> tuple[str, ...]:
-        return self.training_series(self.params)
 
     @property
     def reads_fields(self) -> tuple[str, ...]:
@@ -115,6 +107,7 @@ class Factors(LearningAgent):
 
     def check_data(self, panel: Panel) -> None:
         self.ranker.require_features(panel)
+        self._builder.check_data(panel)
 
     def describe(self) -> str:
         return self.model.manifest.facts.get("summary", "")

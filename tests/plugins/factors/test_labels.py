@@ -85,16 +85,12 @@ def test_a_missing_industry_does_not_teach_which_stocks_will_fail():
 def test_the_network_learns_what_no_sum_of_formulas_can():
     generator = np.random.default_rng(0)
     bars = stocks(0, 600, 60).assign(a=generator.normal(size=36_000), b=generator.normal(size=36_000))
-    product = bars["a"] * bars["b"]
-    drift = np.exp(
-        (0.01 * product.clip(-4, 4)).groupby(bars["symbol"]).shift(2).fillna(0).groupby(bars["symbol"]).cumsum()
-    )
+    moves = (0.01 * bars["a"] * bars["b"]).clip(-0.04, 0.04).groupby(bars["symbol"]).shift(2).fillna(0)
+    drift = np.exp(moves.groupby(bars["symbol"]).cumsum())
     bars[[*PRICES, "amount"]] = bars[[*PRICES, "amount"]].mul(drift, axis=0).round(2)
     panel = build_panel(Dataset(bars), "cn", fields=["a", "b"])
-    truth, rows = (
-        CorrelationTarget(np.ascontiguousarray((panel.fields["a"] * panel.fields["b"])[500:])),
-        np.arange(500, 600),
-    )
+    rows = np.arange(500, 600)
+    truth = CorrelationTarget((panel.fields["a"] * panel.fields["b"])[rows])
     settings = {"fields": ["a", "b"], "horizon": 1, "steps": 1, "rollout": 2, "passes": 10}
     found = {}
     for combine in ("network", "linear"):
