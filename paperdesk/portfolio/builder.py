@@ -1,6 +1,7 @@
 """The PortfolioBuilder, which an agent calls to turn its scores into a decision."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -91,6 +92,7 @@ class PortfolioBuilder:
     ) -> Decision:
         """Return the decision for one score of any scale for each symbol: higher is better, and NaN is unknown.
 
+        A holding with a score of minus infinity is sold.
         The mask `buyable` replaces the rule that buys no ST stock, new listing or stock that is locked at a limit.
         """
 
@@ -164,14 +166,15 @@ class PortfolioBuilder:
             return Wait(_NONE_TO_BUY if is_scored.any() else "no symbol of the universe has a score")
         if is_scored.any():
             schedule.record_rebalance(self.params.rebalance, market, memory)
+        dropped = np.isneginf(scores)
         if not self._is_optimized:
-            return decide_equal(today, account, scores, may_buy, self.params, because)
+            return decide_equal(today, account, scores, may_buy & ~dropped, self.params, because)
 
         memory["rebalances"] = memory.get("rebalances", 0) + 1
         try:
             # The last digits of a matrix product depend on the number of threads.
             with _thread_pools().limit(limits=1, user_api="blas"):
-                decision = self._optimize(market, today, account, memory, buyable, forecast_of)
+                decision = self._optimize(market, today, account, memory, buyable, dropped, forecast_of)
         except (ConflictError, SolveError) as error:
             _record_trouble(state, "failed", str(error))
             return Wait(f"nothing is traded: {error}")
@@ -191,12 +194,14 @@ class PortfolioBuilder:
         account: AccountView,
         memory: State,
         buyable: np.ndarray | None,
+        dropped: np.ndarray,
         forecast_of: Callable[[Stocks, Panel], Forecast],
     ) -> Decision:
         params, order, days_a_year = self.params, self._features.alphabetical, VENUES[today.market].days_a_year
         if self._estimates is None or not self._estimates.is_current(market):
             self._estimates = Estimates.of(market, order)
         stocks = Stocks.of(market, today, account, order, self._estimates, params.benchmark, buyable)
+        stocks = replace(stocks, is_leaving=stocks.is_leaving | dropped[stocks.columns])
         budget = schedule.turnover_budget(params.max_turnover, days_a_year, account, memory)
         limits = Limits.of(params, stocks, self._features.smallest, bars_a_day(today), budget)
         forecast = forecast_of(stocks, today)

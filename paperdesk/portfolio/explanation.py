@@ -27,7 +27,7 @@ def describe_trades(
     is_at_ceiling = np.where(trades > 0, targets + lots, stocks.weights) > ceilings
     industries = np.unique(stocks.industries, return_inverse=True)[1]
     bounds = {
-        "it is ST or has left the universe": stocks.is_leaving,
+        "it is ST, has left the universe or has lost its score": stocks.is_leaving,
         "max_weight": is_at_ceiling & (ceilings == limits.max_weight),
         "max_active_weight": is_at_ceiling,
         "max_participation": abs(trades) + lots > largest,

@@ -31,7 +31,7 @@ class Stocks:
     benchmark: np.ndarray  # its weights
     is_trading: np.ndarray  # it has a close on this bar
     is_buyable: np.ndarray
-    is_leaving: np.ndarray  # it is flagged ST or has left the universe, so a holding is sold
+    is_leaving: np.ndarray  # it is flagged ST, has left the universe or was dropped, so a holding is sold
     industries: np.ndarray  # codes
     sizes: np.ndarray  # z-scores of log size among the members
     daily_values: np.ndarray  # infinite where the data has no volume

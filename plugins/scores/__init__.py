@@ -1,0 +1,1 @@
+"""The `scores` agent, which trades a formula or a file of scores."""
