@@ -15,7 +15,7 @@ _TOTAL_RETURN = re.compile(
     r"|(?:[\W_]|(?<=\d))(?:TRI?|[NG]TR)$"  # as in SP500TR
 )
 _PRICE = re.compile(r"SSE_COMPOSITE|CSI(?:300|500|800|1000)|SP500|.+[\W_]PRICE(?:[\W_](?:INDEX|RETURN))?")
-_RATE = re.compile(r"CN_LOAN_RATE_1Y|CN_LPR_1Y|US_FED_FUNDS|.+_YOY")
+_RATE = re.compile(r"CN_LOAN_RATE_1Y|CN_LPR_1Y|US_FED_FUNDS|VIX|.+_YOY")
 
 
 def is_equal(name: str) -> bool:
@@ -55,5 +55,5 @@ def total_return_series(name: str, series: Collection[str]) -> str | None:
 
 
 def is_rate(name: str) -> bool:
-    """Return whether a series is one of the feeds' rates of interest or growth, whose changes are no returns."""
+    """Return whether a series is one of the feeds' rates of interest, growth or volatility, whose changes are no returns."""
     return bool(_RATE.fullmatch(name.upper()))

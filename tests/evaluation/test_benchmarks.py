@@ -125,6 +125,7 @@ def test_returns_run_across_a_gap_and_count_for_its_sessions(cli):
         ("I", INDEX.mask(DAYS == "2016-02-01", 0), "is 0 on 2016-02-01, so it is no index"),
         ("I", INDEX * 0 - 0.5, "is -0.5 on 2016-01-04, so it is no index"),
         ("US_FED_FUNDS", INDEX, "is a rate"),
+        ("VIX", INDEX, "is a rate"),
     ],
 )
 def test_a_series_that_cannot_serve_is_refused(cli, name, levels, expected):
