@@ -55,5 +55,5 @@ def total_return_series(name: str, series: Collection[str]) -> str | None:
 
 
 def is_rate(name: str) -> bool:
-    """Return whether a series is one of the feeds' rates of interest, growth or volatility, whose changes are no returns."""
+    """Return whether a series is a feed's rate of interest, growth or volatility, and so is no index."""
     return bool(_RATE.fullmatch(name.upper()))

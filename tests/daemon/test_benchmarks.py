@@ -71,6 +71,7 @@ def test_a_late_value_counts_on_its_own_date(cli):
     assert figures(run(cli)) == pytest.approx(figures(replayed))
 
 
+@pytest.mark.slow
 def test_hourly_bars_meet_a_daily_index_as_in_a_replay(cli):
     times = pd.date_range("2016-01-01", periods=25 * 24, freq="h")
     levels = pd.Series(INDEX.to_numpy()[:25], times[::24])
@@ -91,6 +92,7 @@ def test_the_account_goes_on_when_its_index_ends(cli):
     assert "The benchmark CSI500 has no current value" in cli("status").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after"), [("equal", "CSI500"), ("CSI500", "C")])
 def test_the_figures_count_from_a_change_of_benchmark(cli, before, after):
     save_market()
