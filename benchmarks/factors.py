@@ -15,11 +15,11 @@ from paperdesk import Panel
 from paperdesk.files.dataset import Dataset
 from paperdesk.formulas.engine import Engine
 from paperdesk.formulas.grammar import Grammar
-from paperdesk.formulas.language import FEATURES, Formula
+from paperdesk.formulas.language import PAPER_FEATURES, Formula
 from paperdesk.formulas.ranks import CorrelationTarget
 from paperdesk.market.build import build_panel
 
-from .factor_peers import with_bottleneck, with_kunquant
+from .factor_peers import KunQuant, with_bottleneck
 from .harness import PAPERDESK, best_times, finish, random_walks, report, usage
 
 DAYS = STOCKS = 1_000
@@ -51,10 +51,14 @@ def evaluate(panel: Panel) -> tuple[np.ndarray, float]:
     drafts = dict.fromkeys(Grammar(windows=ODD_WINDOWS).sample(5_000, np.random.default_rng(0)).formulas)
     formulas = [each for each in drafts if each and 8 <= len(each.tokens) <= 12 and each.lookback <= REACH][:200]
     engine = Engine(panel, range(DAYS), np.ones((DAYS, STOCKS), bool), REACH)
-    fields = engine.values([Formula(name) for name in FEATURES])
-    features = {name: np.ascontiguousarray(values.T) for name, values in zip(FEATURES, fields, strict=True)}
+    fields = engine.values([Formula(name) for name in PAPER_FEATURES])
+    features = {name: np.ascontiguousarray(values.T) for name, values in zip(PAPER_FEATURES, fields, strict=True)}
     no_median = [formula for formula in formulas if "Med" not in str(formula)]
-    compiled = with_kunquant(formulas, features)
+    kunquant = KunQuant([[formula] for formula in formulas], features, "TS")
+
+    def compiled(formula: Formula) -> np.ndarray:
+        return kunquant.run(formulas.index(formula))[0]
+
     ours = (engine.values([formula])[0] for formula in formulas)
     matches = [
         (agrees(values, with_bottleneck(formula, features).T), agrees(values, compiled(formula)))
@@ -78,7 +82,7 @@ def evaluate(panel: Panel) -> tuple[np.ndarray, float]:
         return bottleneck
 
     compare("without Med", no_median)
-    return fields[FEATURES.index("volume")], compare("with Med", formulas)
+    return fields[PAPER_FEATURES.index("volume")], compare("with Med", formulas)
 
 
 def score(values: np.ndarray) -> float:
@@ -116,7 +120,7 @@ def mine(panel: Panel, peer_seconds: float) -> None:
         "PPO and an LSTM, judged on every day": every_day | {"search": "ppo"},
     }.items():
         params = FactorsParams(**settings)
-        miner = Miner(EvalSample(panel, range(DAYS), params), FEATURES, params, 0)
+        miner = Miner(EvalSample(panel, range(DAYS), params), PAPER_FEATURES, params, 0)
         while len(miner.pool) < params.pool:
             miner.play_round()
         before, began = len(miner.tried), time.perf_counter()

@@ -39,13 +39,15 @@ def worker_of(pid: int) -> psutil.Process:
     raise psutil.NoSuchProcess(pid)
 
 
-def best_times(*contestants: Callable[[], Any], repeats: int = 5) -> list[float]:
+def best_times(
+    *contestants: Callable[[], Any], repeats: int = 5, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     """Each one's best time. They take turns, so that a busy machine slows them alike."""
     times = np.empty((repeats, len(contestants)))
     for repeat, index in np.ndindex(times.shape):
-        began = time.perf_counter()
+        began = clock()
         contestants[index]()
-        times[repeat, index] = time.perf_counter() - began
+        times[repeat, index] = clock() - began
     return times.min(axis=0).tolist()
 
 

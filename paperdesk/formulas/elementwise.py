@@ -21,6 +21,7 @@ from .simd import (
     inlined,
     larger,
     load,
+    multiply_add,
     power,
     significand,
     store,
@@ -68,9 +69,10 @@ def _log(x: Lanes, y: Lanes, z: Lanes) -> Lanes:
     s = difference(m, 1, CANCELLED) / (m + 1)
     s2 = s * s
     s4 = s2 * s2
-    odd = 2 / 3 + s4 * (2 / 7 + s4 * (2 / 11 + s4 * (2 / 15 + s4 * (2 / 19))))
-    even = 2 / 5 + s4 * (2 / 9 + s4 * (2 / 13 + s4 * (2 / 17)))
-    return if_less(0, x, e * _LOG_2 + s * (2 + (s2 * odd + s4 * even)), nan)
+    series = multiply_add(s2, 2 / 19, 2 / 17)
+    for degree in (13, 9, 5, 1):
+        series = multiply_add(series, s4, multiply_add(s2, 2 / (degree + 2), 2 / degree))
+    return if_less(0, x, multiply_add(s, series, e * _LOG_2), nan)
 
 
 @inlined

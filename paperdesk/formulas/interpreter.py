@@ -6,7 +6,7 @@ import numpy as np
 
 from ..market.bars import Record, Records
 from .features import Actions
-from .simd import LANES, Call, Pointer, call_kernel, finite, inlined, kernel, load, pointer, store
+from .simd import LANES, Call, Pointer, call_kernel, finite, inlined, kernel, load, pointer, prefetch, store
 from .simd_layout import SimdLayout
 
 READ, WRITE = 0, 1  # in place of a kernel's address
@@ -32,6 +32,7 @@ INSTRUCTION = np.dtype(
     ]
 )
 _ALL_LANES = 2**LANES - 1
+_ROWS_AHEAD = 16  # an array's rows are too far apart for the processor to fetch the next ones by itself
 
 
 @kernel
@@ -151,12 +152,19 @@ def _find_scales(
 
 
 @inlined
+def _prefetch_lanes(cells: int, columns: np.ndarray, column_bytes: int) -> None:
+    for lane in (0, LANES // 2, LANES - 1):
+        prefetch(cells + column_bytes * columns[lane])
+
+
+@inlined
 def _read(
     step: Record, slots: Pointer, columns: np.ndarray, are_adjacent: bool, rows: int, stride: int, out: Pointer
 ) -> None:
     array, row_bytes, column_bytes = step.array, step.row_bytes, step.column_bytes
     for row in range(0, rows, stride):
         cells = array + slots[row] * row_bytes
+        _prefetch_lanes(cells + _ROWS_AHEAD * stride * row_bytes, columns, column_bytes)
         if slots[row] < 0:
             store(out, row, nan)
         elif are_adjacent and column_bytes == 8:
@@ -189,6 +197,7 @@ def _write(
     array, row_bytes = step.array, step.row_bytes
     for row in range(0, rows, stride):
         mask, cells = masks[row] if slots[row] >= 0 else 0, array + slots[row] * row_bytes
+        _prefetch_lanes(cells + _ROWS_AHEAD * row_bytes, columns, 8)
         if mask == _ALL_LANES and are_adjacent:
             store(pointer(cells + 8 * columns[0], np.float64), 0, load(strip, row))
         elif mask:

@@ -10,10 +10,11 @@ from functools import lru_cache
 from .cross_sections import CROSS_SECTIONS
 from .elementwise import ELEMENTWISE
 from .language import Formula
-from .rolling_statistics import MERGEABLE
+from .rolling_statistics import MERGEABLE, MERGEABLE_IF_FULL
 from .window_scans import SCANS
 
 KERNELS = {**ELEMENTWISE, **MERGEABLE, **SCANS}
+STRICT_KERNELS = {**KERNELS, **MERGEABLE_IF_FULL}  # for windows that must be full
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ from . import interpreter
 from .features import ADJUSTMENTS, Actions
 from .interpreter import INSTRUCTION, READ, WRITE
 from .language import Formula
-from .operators import KERNELS, bars_back, is_cross_sectional
+from .operators import KERNELS, STRICT_KERNELS, bars_back, is_cross_sectional
 from .rolling_statistics import MERGEABLE
 from .simd import SCRATCH_ROWS, address_of
 from .simd_layout import SimdLayout
@@ -108,7 +108,8 @@ class Program:
         cuts = cuts_of(node.window) if node.head in MERGEABLE else None
         self._arrays.append(cuts)
         arguments = node.window, min_count, node.parameter, cuts.address if cuts else 0
-        self._steps.append((address_of(KERNELS[str(node.head)]), back, out, x, y, z, *arguments, 0, 0, 0, 0))
+        kernel = (KERNELS if lenient else STRICT_KERNELS)[str(node.head)]
+        self._steps.append((address_of(kernel), back, out, x, y, z, *arguments, 0, 0, 0, 0))
 
     def _add_copy(self, direction: int, back: int, register: int, table: Table, adjustment: int) -> None:
         self._arrays.append(table)

@@ -37,6 +37,7 @@ from .simd import (
     kernel,
     larger,
     load,
+    multiply_add,
     store,
 )
 
@@ -51,9 +52,16 @@ class _Row(NamedTuple):
 
     x: Lanes
     y: Lanes
+    cut_x: Lanes  # the operands at the cut
+    cut_y: Lanes
     place: int  # the number of bars from the cut, which is the first row of the newer part
     is_older: bool  # whether it comes before the rows of the summary, rather than after them
     call: Call
+
+
+@inlined
+def _as_it_is(s: Summary, today: _Row) -> Summary:
+    return s
 
 
 class _Summariser(NamedTuple):
@@ -62,6 +70,7 @@ class _Summariser(NamedTuple):
     empty: tuple[float, ...]
     extend: Callable[[Summary, _Row], Summary]
     merge: Callable[[Summary, Summary], Summary]
+    complete: Callable[[Summary, _Row], Summary] = _as_it_is  # turns the window's summary into the one that is read
 
 
 @kernel
@@ -80,25 +89,26 @@ def cut_ages(bar_numbers: np.ndarray, window: int) -> np.ndarray:
 
 
 def _sliding_kernel(name: str, summariser: _Summariser, read: Callable[[Summary, _Row], Lanes]) -> Kernel:
-    empty, extend, merge = summariser
+    empty, extend, merge, complete = summariser
 
     def slide(call: Call) -> None:
         row = 0
         while row < call.rows:
             cut = row - call.cuts[row]
+            at_cut = load(call.x, cut), load(call.y, cut)
             older = newer = broadcast(empty)
             _save(call.scratch, 0, older)
             for length in range(1, cut - row + call.window):
-                older = extend(older, _row(call, cut - length, cut, True))
+                older = extend(older, _row(call, cut - length, cut, at_cut, True))
                 _save(call.scratch, length, older)
             end = cut
             while row < call.rows and row - call.cuts[row] == cut:
                 while end <= row:
-                    newer = extend(newer, _row(call, end, cut, False))
+                    newer = extend(newer, _row(call, end, cut, at_cut, False))
                     end += 1
-                whole = merge(_restore(call.scratch, cut - row + call.window - 1, newer), newer)
-                result = finite(read(whole, _row(call, row, cut, False)))
-                store(call.out, row, if_less(whole[0], call.min_count, nan, result))
+                today = _row(call, row, cut, at_cut, False)
+                whole = complete(merge(_restore(call.scratch, cut - row + call.window - 1, newer), newer), today)
+                store(call.out, row, if_less(whole[0], call.min_count, nan, finite(read(whole, today))))
                 row += call.stride
 
     slide.__qualname__ = name  # numba names its cache files after this
@@ -106,8 +116,9 @@ def _sliding_kernel(name: str, summariser: _Summariser, read: Callable[[Summary,
 
 
 @inlined
-def _row(call: Call, row: int, cut: int, is_older: bool) -> _Row:
-    return _Row(load(call.x, row), load(call.y, row), row - cut, is_older, call)
+def _row(call: Call, row: int, cut: int, at_cut: tuple[Lanes, Lanes], is_older: bool) -> _Row:
+    cut_x, cut_y = at_cut
+    return _Row(load(call.x, row), load(call.y, row), cut_x, cut_y, row - cut, is_older, call)
 
 
 @inlined
@@ -203,7 +214,7 @@ def _mean(s: Summary, today: _Row) -> Lanes:
 def _extend_moments(s: Summary, row: _Row) -> Summary:
     """Extend (count, pivot, sum of differences from the pivot, sum of their squares)."""
     pivot, offset = _pivot_and_offset(s[0], s[1], row.x)
-    return _counted(s[0], row.x), pivot, s[2] + offset, s[3] + offset * offset
+    return _counted(s[0], row.x), pivot, s[2] + offset, multiply_add(offset, offset, s[3])
 
 
 @inlined
@@ -236,7 +247,8 @@ def _with_pair(s: Summary, x: Lanes, y: Lanes) -> Summary:
     """Extend (the moments of x, those of y but for the count, sum of products). A row counts only if both are known."""
     x, y = if_known(y, x, y), if_known(x, y, x)
     (x_pivot, dx), (y_pivot, dy) = _pivot_and_offset(s[0], s[1], x), _pivot_and_offset(s[0], s[4], y)
-    return _counted(s[0], x), x_pivot, s[2] + dx, s[3] + dx * dx, y_pivot, s[5] + dy, s[6] + dy * dy, s[7] + dx * dy
+    xx, yy, xy = multiply_add(dx, dx, s[3]), multiply_add(dy, dy, s[6]), multiply_add(dx, dy, s[7])
+    return _counted(s[0], x), x_pivot, s[2] + dx, xx, y_pivot, s[5] + dy, yy, xy
 
 
 @inlined
@@ -265,7 +277,7 @@ def _scaled_moments(s: Summary) -> tuple[Lanes, Lanes, Lanes]:
     xy = difference(s[0] * s[7], s[2] * s[5], CANCELLED)
     x_noise, y_noise = CANCELLED * s[1], CANCELLED * s[4]
     xy = if_less(xy * xy, x_noise * x_noise * yy + y_noise * y_noise * xx, 0, xy)
-    return xx, yy, if_less(0, xx, if_less(0, yy, xy, yy), xx)
+    return xx, yy, if_less(0, xx, if_less(0, yy, xy, yy), xx + 0 * yy)
 
 
 @inlined
@@ -367,6 +379,42 @@ def _recursive_mean(s: Summary, today: _Row) -> Lanes:
     return s[2] + s[3] * s[1]  # the average starts at the first value
 
 
+# Where a window must be full, a missing value may simply spoil the sums. They then need no count, and can share the
+# value at the cut as their pivot, which halves the work.
+
+
+@inlined
+def _add_sums(a: Summary, b: Summary) -> Summary:
+    for item in range(len(a)):
+        a = _with_item(a, item, a[item] + b[item])
+    return a
+
+
+@inlined
+def _extend_full(s: Summary, row: _Row) -> Summary:
+    """Extend (sum of differences from the pivot, sum of their squares)."""
+    dx = row.x - row.cut_x
+    return s[0] + dx, multiply_add(dx, dx, s[1])
+
+
+@inlined
+def _complete_moments(s: Summary, today: _Row) -> Summary:
+    return broadcast((today.call.window,))[0], today.cut_x, s[0], s[1]
+
+
+@inlined
+def _extend_full_pair(s: Summary, row: _Row) -> Summary:
+    dx, dy = row.x - row.cut_x, row.y - row.cut_y
+    return s[0] + dx, multiply_add(dx, dx, s[1]), s[2] + dy, multiply_add(dy, dy, s[3]), multiply_add(dx, dy, s[4])
+
+
+@inlined
+def _complete_pair(s: Summary, today: _Row) -> Summary:
+    return broadcast((today.call.window,))[0], today.cut_x, s[0], s[1], today.cut_y, s[2], s[3], s[4]
+
+
+_FULL_MOMENTS = _Summariser((0.0,) * 2, _extend_full, _add_sums, _complete_moments)
+_FULL_PAIR = _Summariser((0.0,) * 5, _extend_full_pair, _add_sums, _complete_pair)
 _MOMENTS = _Summariser((0.0,) * 4, _extend_moments, _merge_moments)
 _PAIR = _Summariser((0.0,) * 8, _extend_pair, _merge_pairs)
 _TREND = _PAIR._replace(extend=_extend_trend)
@@ -393,5 +441,15 @@ MERGEABLE = {
         "DecayLinear": (_LINEAR, _weighted_mean_from_one),
         "DecayExp": (_Summariser((0.0, 0.0, 0.0, 1.0), _extend_exponential, _merge_exponential), _weighted_mean),
         "SMA": (_Summariser((0.0, 0.0, 0.0, 1.0), _extend_recursive, _merge_recursive), _recursive_mean),
+    }.items()
+}
+MERGEABLE_IF_FULL = {
+    name: _sliding_kernel(f"{name}IfFull", summariser, read)
+    for name, (summariser, read) in {
+        "Mean": (_FULL_MOMENTS, _mean),
+        "Var": (_FULL_MOMENTS, _variance),
+        "Std": (_FULL_MOMENTS, _deviation),
+        "Cov": (_FULL_PAIR, _covariance),
+        "Corr": (_FULL_PAIR, _correlation),
     }.items()
 }

@@ -104,6 +104,11 @@ def if_less(left: Lanes, right: Lanes, then: Lanes, otherwise: Lanes) -> Lanes:
     raise TypeError("Lanes exist only in compiled code.")
 
 
+def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return `a * b + c` in each lane, in one instruction where the processor has it."""
+    raise TypeError("Lanes exist only in compiled code.")
+
+
 def power(base: Lanes, exponent: Lanes) -> Lanes:
     """Return the C library's `pow` of each lane."""
     raise TypeError("Lanes exist only in compiled code.")
@@ -155,6 +160,7 @@ _define(operator.truediv, 2, ir.IRBuilder.fdiv)
 _define(abs, 1, partial(_call_llvm, "fabs"))
 _define(math.sqrt, 1, partial(_call_llvm, "sqrt"))
 _define(math.exp, 1, partial(_call_llvm, "exp"))
+_define(multiply_add, 3, partial(_call_llvm, "fmuladd"))
 _define(power, 2, partial(_call_llvm, "pow"))
 _define(binary_exponent, 1, _emit_exponent)
 _define(significand, 1, _emit_significand)
@@ -184,6 +190,19 @@ def store(_: Any, strip: Any, row: Any, value: Any) -> Any:
         builder.store(arguments[2], _row_address(builder, arguments), align=8)
 
     return types.void(strip, types.intp, _lanes), emit
+
+
+@_intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """In compiled code, `prefetch(address)` starts to bring a cache line from memory. Any address is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        options = map(cgutils.int32_t, (0, 3, 1))  # for reading, into every level of the cache, as data
+        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), *options])
+
+    return types.void(types.intp), emit
 
 
 @_intrinsic

@@ -21,6 +21,7 @@ from .simd import (
     inlined,
     larger,
     load,
+    multiply_add,
     store,
 )
 
@@ -81,10 +82,15 @@ def _place(call: Call, row: int) -> Lanes:
 def _mean_deviation(call: Call, row: int) -> Lanes:
     """Return the mean absolute deviation from the mean `y`, given the count of known values `z`."""
     mean = load(call.y, row)
-    (above,) = broadcast((0.0,))
-    for earlier in range(row + 1 - call.window, row + 1):
-        above += larger(load(call.x, earlier) - mean, 0)
-    deviation = 2 * above / load(call.z, row)  # the deviations below a mean add up to those above it
+
+    def excess(earlier: int) -> Lanes:
+        """Return twice what a value is above the mean, since the deviations below a mean add up to those above it."""
+        return larger(multiply_add(2, load(call.x, earlier), -2 * mean), 0)
+
+    total = excess(row) if call.window % 2 else broadcast((0.0,))[0]
+    for earlier in range(row + 1 - call.window, row, 2):  # two at a time, so that fewer additions wait for each other
+        total += excess(earlier) + excess(earlier + 1)
+    deviation = total / load(call.z, row)
     return if_less(deviation, FLAT * abs(mean), 0, if_known(mean, deviation, nan))
 
 
