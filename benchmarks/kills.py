@@ -85,7 +85,6 @@ params.accounts = 16
 params.batch = 16
 params.picky = false
 params.breadth = 0.5
-params.buffer = 0
 RETRAIN
 
 [accounts.minute]

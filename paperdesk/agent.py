@@ -55,15 +55,22 @@ class Agent:
         """Named sets of parameter values. `preset` chooses one, and values that the user sets override it."""
         ranges: ClassVar[Ranges] = {}
         """The values that `tune` searches: a Range or a list of choices for each parameter."""
+        renamed: ClassVar[Mapping[str, str]] = {}
+        """The present name of each key that had another. Users and stored models may still give the former name."""
         preset: str = "default"
 
         @classmethod
         def migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
             """Return a model's stored parameters as they must read today for it to trade as it did.
 
-            An override writes the old value for a key that earlier models lack, or renames a key.
+            An override writes the old value for a key that earlier models lack, and calls this for `renamed` keys.
             """
-            return stored
+            return cls._with_present_names(stored)
+
+        @classmethod
+        def _with_present_names(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+            kept = {key: value for key, value in values.items() if key not in cls.renamed}
+            return kept | {new: values[old] for old, new in cls.renamed.items() if old in values}
 
         @classmethod
         def for_check(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -77,7 +84,9 @@ class Agent:
             name = match_case(str(values.get("preset", "default")), presets)
             if name not in presets:
                 raise ValueError(f"unknown preset {name!r}. {suggest(name, presets)}")
-            return {**presets[name], **values} | ({"preset": name} if "preset" in values else {})
+            return {**presets[name], **cls._with_present_names(values)} | (
+                {"preset": name} if "preset" in values else {}
+            )
 
         @model_serializer(mode="wrap", when_used="json")
         def _mask_secrets(self, serialize: SerializerFunctionWrapHandler) -> Any:

@@ -38,7 +38,8 @@ class SearchSpace:
     """The ranges to search: those that the agent declares and the user has not fixed, and the user's own."""
 
     def __init__(self, spec: AgentSpec, user_ranges: Ranges) -> None:
-        fields = spec.agent_cls.Params.model_fields
+        fields, renamed = spec.agent_cls.Params.model_fields, spec.agent_cls.Params.renamed
+        user_ranges = {renamed.get(name, name): values for name, values in user_ranges.items()}
         for name in user_ranges:
             if name not in fields:
                 raise InputError(f"--range: {spec.name} has no parameter {name!r}. {suggest(name, fields)}")

@@ -1,6 +1,6 @@
 """The ISTG agent, which trades with the model that `train.py` makes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Annotated
 
@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Risk, Terms, Wait
+from paperdesk.agent import Finding
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import join_names
@@ -19,13 +20,16 @@ from paperdesk.learning.training import Training
 from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume
 from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
+from paperdesk.portfolio import PortfolioBuilder
+from paperdesk.replay import Replay
 
 from .env import EvalEnv, RewardScale, TrainingData
 from .feature_table import FeatureTable
 from .features import SERIES, input_names, is_complete, load_scale, market_features, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams
-from .portfolio import apply_timing, rebalance, score_stocks
+from .portfolio import Portfolio, Scores
+from .scoring import apply_timing, score_stocks
 from .states import NO_TRADE, STEPS, AccountArrays, SingleStockPolicyState, network_inputs
 from .tradability import Tradability, TradabilityTable
 from .train import WARM_UP_DAYS, train_istg
@@ -55,6 +59,10 @@ class Istg(LearningAgent):
         return SERIES if params.macro else ()
 
     @classmethod
+    def training_optional_fields(cls, params: IstgParams) -> tuple[str, ...]:
+        return PortfolioBuilder(params).optional_fields
+
+    @classmethod
     def label_bars(cls, params: IstgParams) -> int:
         return params.horizon
 
@@ -74,11 +82,16 @@ class Istg(LearningAgent):
 
     @property
     def history(self) -> int:
-        return self.training_history(self.params)
+        own = self.training_history(self.params)
+        return max(own, PortfolioBuilder(self.params).history) if self.params.is_optimized else own
 
     @property
     def series(self) -> tuple[str, ...]:
         return self.training_series(self.params)
+
+    @property
+    def optional_fields(self) -> tuple[str, ...]:
+        return self.training_optional_fields(self.params)
 
     @property
     def risk(self) -> Risk:
@@ -95,10 +108,12 @@ class Istg(LearningAgent):
         build = partial(IstgNetwork, params, len(manifest.features), facts.cost / facts.reward_unit)
         self._network = for_inference(load_network(self.model, build, params.seed))
         # A score from which the market was taken out says which stock to hold, and not whether to hold any.
-        absolute = facts.hedged < _MAX_HEDGED or facts.timing
-        self._floor = 0.0 if params.picky and absolute else -np.inf
+        self._allows_cash = params.picky and bool(facts.hedged < _MAX_HEDGED or facts.timing)
         self._symbols = symbols
         self._is_portfolio = len(symbols) > 1
+        self._portfolio = Portfolio(params)
+        if self._is_portfolio:
+            self._portfolio.builder.prepare(symbols, self._allows_cash)
         self._identity = f"{self.model.digest} {symbols[:1]}"
         for limit in ("stop_loss", "take_profit"):
             value = getattr(params, limit)
@@ -108,6 +123,10 @@ class Istg(LearningAgent):
     def describe(self) -> str:
         use = "the day's best stocks" if self._is_portfolio else "one stock alone"
         return f"It trades {use}. {self.model.manifest.facts.get('warning', '')}".strip()
+
+    def check_data(self, panel: Panel) -> None:
+        if self._uses_builder:
+            self._portfolio.builder.check_data(panel)
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         self._require_volume(panel)
@@ -119,21 +138,24 @@ class Istg(LearningAgent):
         stocks = TradabilityTable(panel, complete, self.params, panel.warm_up).at(slice(panel.warm_up, None))
         recent = np.moveaxis(sliding_window_view(padded, span, axis=0), -1, 1)
         tradability = {f"_{name}": _after_warm_up(values, panel) for name, values in stocks._asdict().items()}
-        return {"_recent": recent} | tradability
+        for_builder = self._portfolio.builder.features(panel) if self._uses_builder else {}
+        return {"_recent": recent} | tradability | for_builder
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         recent = market.feature("_recent")
         stocks = Tradability(*(market.feature(f"_{name}") for name in Tradability._fields))
-        cash, equity = np.array([account.cash]), np.array([account.equity])
-        balances = AccountArrays(account.initial_cash, cash, equity, account.quantities, account.entry_prices)
         if self._is_portfolio:
-            return self._rebalance(market, recent, balances, stocks)
+            return self._trade_portfolio(market, account, recent, stocks)
+        balances = AccountArrays.of(account)
         traded = [market.column(self._symbols[0])]
         if uncovered := [market.symbols[n] for n in np.flatnonzero(balances.quantity) if n not in traded]:
             requests = dict.fromkeys(uncovered, Request(RequestKind.WEIGHT, 0))
             return Decision(requests, "sell what is no longer among the symbols")
         balances = balances._replace(quantity=balances.quantity[traded], entry=balances.entry[traded])
         return self._trade_one_stock(recent[:, traded].copy(), balances, stocks.at(traded))
+
+    def findings(self, replay: Replay) -> Sequence[Finding]:
+        return self._portfolio.builder.findings(self.state) if self._uses_builder else ()
 
     def each_alone(self, panel: Panel, rows: range, terms: Terms) -> Iterator[Broker]:
         self._require_volume(panel)
@@ -149,6 +171,10 @@ class Istg(LearningAgent):
         for _ in range(env.length):
             states, _, _ = env.step(self._network.mean_q_values(env.inputs(states[0])).argmax(-1))
             yield env.broker
+
+    @property
+    def _uses_builder(self) -> bool:
+        return self._is_portfolio and self.params.is_optimized
 
     def _require_volume(self, panel: Panel) -> None:
         if "volume" in self._names:
@@ -181,44 +207,21 @@ class Istg(LearningAgent):
         note = f"{'buy' if steps > 0 else 'sell'} {abs(steps)} {unit}" if steps else "buy the starting holding"
         return Decision({self._symbols[0]: Request(RequestKind(request), float(amount))}, note, because, unlevered=True)
 
-    def _rebalance(
-        self, market: MarketView, recent: np.ndarray, balances: AccountArrays, stocks: Tradability
+    def _trade_portfolio(
+        self, market: MarketView, account: AccountView, recent: np.ndarray, stocks: Tradability
     ) -> Decision:
-        scores = score_stocks(self._network, recent, stocks, balances.capital)
-        scores = apply_timing(scores * self._facts.reward_unit, self._facts.timing)
-        symbols = market.symbols
-        held = {symbols[column] for column in np.flatnonzero(balances.quantity)}
-        stocks.buyable[[market.column(symbol) for symbol in self._cooling(held) if symbol in symbols]] = False
-        changes = rebalance(self.params, scores, balances, stocks, self._facts.cost, self._floor)
-        weights = {symbols[column]: weight for column, weight in changes.items()}
-        # A purchase that did not fill would stand, and fill on some later day.
-        withdrawn = [symbol for symbol in self.state.get("asked", ()) if symbol in symbols and symbol not in held]
-        self.state["asked"] = [symbol for symbol, weight in weights.items() if weight]
-        self.state["kept"] = sorted(symbol for symbol in held if weights.get(symbol, 1))
-        weights = dict.fromkeys(withdrawn, 0.0) | weights
-        if not weights and np.isnan(scores).all():
+        if not self._portfolio.is_due(market, self.state):
+            return self._portfolio.wait(market, account, self.state)
+        gains = score_stocks(self._network, recent, stocks, account.initial_cash)
+        gains = apply_timing(gains * self._facts.reward_unit, self._facts.timing)
+        scores = Scores(gains, self._facts.cost, self._allows_cash)
+        decision = self._portfolio.decide(market, account, self.state, scores, stocks)
+        if not decision.requests and np.isnan(gains).all():
             return self._wait_for_data(recent)
-
-        best = market.largest(scores, self.params.top)
-        because: dict[str, dict[str, float]] = {
-            "best scores": {symbol: scores[market.column(symbol)] for symbol in best},
-            "others held": {symbol: scores[market.column(symbol)] for symbol in sorted(held.difference(best))},
-        }
-        if not weights:
-            return Wait("nothing is worth a trade", because)
-        for symbol in self.state["asked"][:1]:
-            inputs = recent[-1, market.column(symbol)].tolist()
-            because[f"scaled inputs of {symbol}"] = dict(zip(self._names, inputs, strict=True))
-        requests = {symbol: Request(RequestKind.WEIGHT, weight) for symbol, weight in weights.items()}
-        return Decision(requests, "hold the stocks with the best scores", because, unlevered=True)
-
-    def _cooling(self, held: set[str]) -> dict[str, int]:
-        """Count down and return, by symbol, the days for which a stock that a risk limit sold may not be bought."""
-        # Buying such a stock back at once would undo the limit.
-        closed = {symbol: self.params.cool_off + 1 for symbol in self.state.get("kept", ()) if symbol not in held}
-        left = self.state.get("cooling", {}) | closed
-        self.state["cooling"] = {symbol: days - 1 for symbol, days in left.items() if days > 1}
-        return self.state["cooling"]
+        for symbol in [symbol for symbol, request in decision.requests.items() if request.amount > 0][:1]:
+            inputs = dict(zip(self._names, recent[-1, market.column(symbol)].tolist(), strict=True))
+            decision.because = {**decision.because, f"scaled inputs of {symbol}": inputs}
+        return decision
 
     def _wait_for_data(self, recent: np.ndarray) -> Decision:
         missing = np.array(self._names)[np.isnan(recent).any(axis=0).all(axis=0)]

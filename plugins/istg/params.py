@@ -8,10 +8,14 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from paperdesk import LearningAgent, Range
 from paperdesk.broker.terms import Fraction
 from paperdesk.learning.settings import DQNSettings, EpisodeLength
+from paperdesk.portfolio import PORTFOLIO_KEYS, PortfolioParams
 
 Scaling = Literal["range", "standard"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=1, le=1_024)]
+
+_TRADING_KEYS = (*PORTFOLIO_KEYS, "breadth", "picky", "max_rise", "skip_st", "stop_loss", "take_profit", "cool_off")
+_OPTIMIZED_ONLY = ("max_turnover", "max_active_weight", "industry_limit", "size_limit", "half_life")
 
 # The paper's base variant, under the paper's name for it.
 _EV_TQ = {
@@ -20,7 +24,8 @@ _EV_TQ = {
     "sizing": "lots", "mask": False,
     "reward": "value", "reward_unit": 0.01, "hedge": 0, "fee": 0.001, "unfilled_penalty": 0.003, "timing_penalty": 0.01,
     "horizon": 1, "episode": None, "start_held": 0, "no_ops": 20, "loss_limit": 0.1, "validation_stocks": 64,
-    "top": 10, "breadth": 1, "position_cap": 0.1, "take_profit": 0.3, "buffer": 0, "picky": False, "skip_st": False,
+    "portfolio": "equal", "top": 10, "breadth": 1, "max_weight": 0.1, "buffer": 0,
+    "take_profit": 0.3, "picky": False, "skip_st": False,
     # A step is 40 transitions and 8 updates, which is the paper's ratio; its counts are scaled to match.
     "accounts": 40, "updates": 8, "warm_up": 1_250, "epsilon_steps": 25_000, "target_every": 2_000, "averaging": None,
     "epsilon": 0.1, "memory": 1_000_000, "batch": 32, "discount": 0.95, "learning_rate": 0.00025, "weight_decay": 0,
@@ -28,7 +33,7 @@ _EV_TQ = {
 }  # fmt: skip
 
 
-class IstgParams(LearningAgent.Params, DQNSettings):
+class IstgParams(LearningAgent.Params, DQNSettings, PortfolioParams):
     """The ISTG agent's features, network, actions, rewards, episodes, portfolio rules and learning settings."""
 
     # What the network sees, beside the quotes and indicators.
@@ -70,13 +75,12 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     validation_share: float = Field(0.125, ge=0, lt=1)
     validation_stocks: PositiveInt = 1_024
 
-    # The portfolio.
-    top: PositiveInt = 10
-    breadth: float = Field(0.2, gt=0, le=1)  # it holds at most this share of the universe
-    position_cap: float = Field(1, gt=0, le=1)  # of equity, where an equal part would be more
-    buffer: NonNegativeFloat = 0.01  # the lead in score with which a stock replaces one that is held
+    # The portfolio, beside the keys of PortfolioParams. Under `equal`, one that is None takes that rule's default.
+    max_turnover: float = Field(120.0, gt=0, le=1e6)  # above the builder's default, since its scores last only days
+    breadth: float | None = Field(None, gt=0, le=1)  # it holds at most this share of the universe
+    # The lead in score with which a stock replaces one that is held.
+    buffer: NonNegativeFloat | None = None  # pyright: ignore[reportIncompatibleVariableOverride]
     picky: bool = True  # keep cash rather than a stock that is not worth its costs, where scores can tell
-    order_cap: float = Field(0.1, gt=0, le=1)  # the largest purchase, as a share of the day's value traded
     max_rise: PositiveFloat | None = 0.07  # no purchase after a day's rise of more
     skip_st: bool = True
     stop_loss: Fraction | None = 0.1
@@ -93,20 +97,19 @@ class IstgParams(LearningAgent.Params, DQNSettings):
     warm_up: int = Field(20, ge=0)
     rounds: PositiveInt = 30
 
-    free: ClassVar[tuple[str, ...]] = (
-        "seed", "top", "breadth", "position_cap", "buffer", "picky", "order_cap", "max_rise", "skip_st", "stop_loss",
-        "take_profit", "cool_off",
-    )  # fmt: skip
+    free: ClassVar[tuple[str, ...]] = ("seed", *_TRADING_KEYS)
+    renamed: ClassVar[Any] = {"position_cap": "max_weight", "order_cap": "max_participation"}
     adjustable: ClassVar[tuple[str, ...]] = (
         *DQNSettings.adjustable, "unfilled_penalty", "timing_penalty", "start_held", "no_ops", "loss_limit",
+        *PORTFOLIO_KEYS, "breadth",
     )  # fmt: skip
     quick_training: ClassVar[Any] = {"rounds": 2, "accounts": 32, "batch": 64}
     ranges: ClassVar[Any] = {
         "learning_rate": Range(2e-4, 1e-2, log=True),
         "discount": Range(0.5, 0.95),
         "hedge": Range(0.0, 1.0),
-        "top": Range(5, 40, log=True),
-        "buffer": Range(0.002, 0.05, log=True),
+        "top": [None, 5, 10, 20, 40],
+        "buffer": [None, 0.002, 0.01, 0.05],
     }
     presets: ClassVar[Any] = {
         "paper": _EV_TQ,
@@ -114,6 +117,14 @@ class IstgParams(LearningAgent.Params, DQNSettings):
         "ev_tqh": _EV_TQ | {"start_held": 0.5},
         "ev_mq": _EV_TQ | {"reward": "trade", "loss": "log-cosh", "known_values": True},
     }
+
+    @classmethod
+    def migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return {"portfolio": "equal", "rebalance": "daily"} | super().migrated(stored)
+
+    @property
+    def is_optimized(self) -> bool:
+        return self.portfolio == "optimized"
 
     @property
     def span(self) -> int:
@@ -128,4 +139,7 @@ class IstgParams(LearningAgent.Params, DQNSettings):
             raise ValueError("known_values needs sizing=lots, reward=trade and horizon=1. Use preset=ev_mq.")
         if self.dueling and self.head == "holding":
             raise ValueError("the holding head has no dueling form. Set head=plain, or leave out dueling.")
+        for key in () if self.is_optimized else _OPTIMIZED_ONLY:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} does not apply to portfolio=equal. Set portfolio=optimized, or leave it out.")
         return self

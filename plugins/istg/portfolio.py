@@ -1,122 +1,131 @@
-"""ISTG as a portfolio: score every stock with the network, and hold the day's best in one account."""
+"""Turns ISTG's scores into the orders of one account, through the portfolio builder or the `equal` rule."""
 
-import math
-from copy import deepcopy
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from paperdesk.learning.networks import for_inference
-from paperdesk.memory import release_memory
+from paperdesk import AccountView, Decision, MarketView, Wait
+from paperdesk.broker.enums import Request, RequestKind
+from paperdesk.portfolio import PortfolioBuilder, schedule
 
-from .env import TrainingData
-from .network import IstgNetwork
+from .equal import DEFAULT_TOP, most_holdings, rebalance
 from .params import IstgParams
-from .states import BUYS, DEPTH, NO_TRADE, AccountArrays, SingleStockPolicyState, network_inputs
+from .states import AccountArrays
 from .tradability import Tradability
 
-_TOP_UP_BELOW, _TRIM_ABOVE, _MIN_ORDER = 0.75, 1.5, 0.1  # of a full position
-_SURE_PROCEEDS = 0.98  # the share of a sale's value that is left after its costs and a lower open
-_MIN_PERIODS = 20
-_MIN_T = 5.0  # high, since the network has learned from most of these periods
-_MIN_LEAD_SLOPE = 0.05  # keeps the stocks in their order
+State = dict[str, Any]
 
 
-def score_stocks(network: IstgNetwork, recent: np.ndarray, stocks: Tradability, cash: float) -> np.ndarray:
-    """Return each stock's Q-value of buying less that of no trade, with only `cash`, or NaN if it is not scored."""
-    params = network.params
-    scores = np.full(len(stocks.member), np.nan)
-    columns = np.flatnonzero(stocks.member & (stocks.known_days == params.span))
-    if len(columns):
-        equity, no_shares = np.full(len(columns), cash), np.zeros(len(columns))
-        accounts = AccountArrays(cash, equity, equity, no_shares, no_shares)
-        idle = SingleStockPolicyState(params, {}, len(columns))
-        states = idle.observe(accounts, stocks.at(columns), params.span - 1, columns)
-        idle.account_history[:] = idle.account_history[idle.arrays["page"]]
-        states[:, DEPTH], states[:, BUYS] = params.span - 1, NO_TRADE
-        q_values = network.mean_q_values(network_inputs(params, recent, idle.account_history, states))
-        purchases = q_values[:, NO_TRADE + 1 :] if params.sizing == "lots" else q_values[:, -1:]
-        scores[columns] = purchases.max(axis=1) - q_values[:, NO_TRADE]
-    return scores
+class Scores(NamedTuple):
+    """The gain from buying each stock, as a return, or NaN where it is unknown."""
+
+    gains: np.ndarray
+    cost: float  # of a purchase, which the gains are net of
+    allows_cash: bool  # their sign has meaning, so cash is kept rather than a stock without a gain
 
 
-def fit_timing(network: IstgNetwork, data: TrainingData, rows: range) -> list[float] | None:
-    """Regress returns on a stock's score less the mean score, and on that mean. Return both slopes and the intercept.
+class Portfolio:
+    """Decides one account's trades from the day's scores, and keeps a stock out after a stop-loss or take-profit."""
 
-    The network sees one stock at a time, but where all share a trend, their mean says more than any one of them.
-    Return None unless the rows show that beyond doubt.
-    """
-    network = for_inference(deepcopy(network).cpu())
-    params = network.params
-    days = range(max(rows.start, params.span), rows.stop - params.horizon, params.horizon)
-    columns = np.arange(len(data.panel.symbols))
-    # Small results that were kept between the network's large temporary arrays would fragment the heap.
-    all_scores = np.empty((len(days), len(columns)))
-    for row, scores in zip(days, all_scores, strict=True):
-        recent = data.features[np.arange(row + 1 - params.span, row + 1)[:, None], columns]
-        scores[:] = score_stocks(network, recent, data.tradability.at(row), 1e6) * data.reward_scale.unit
-    release_memory()
-    means, leads = [], []
-    for row, scores in zip(days, all_scores, strict=True):
-        scored = np.isfinite(scores)
-        if scored.any():
-            before, after = data.panel[row : row + params.horizon + 1 : params.horizon].adjusted()
-            pairs = np.array([scores, after / before - 1])[:, scored]
-            means.append(pairs.mean(axis=1))
-            leads.append(pairs - means[-1][:, None])
-    if len(means) < _MIN_PERIODS:
-        return None
-    slope, intercept = _rising_line(*np.transpose(means))
-    lead_slope, _ = _rising_line(*np.concatenate(leads, axis=1))
-    return [min(lead_slope, 1) or _MIN_LEAD_SLOPE, slope, intercept] if slope else None
+    def __init__(self, params: IstgParams) -> None:
+        self._params = params
+        self.builder = PortfolioBuilder(params)
+        # A daily `equal` portfolio needs nothing of the builder, not even its record of the last rebalance.
+        self._has_schedule = params.is_optimized or params.rebalance != "daily"
+
+    def is_due(self, market: MarketView, state: State) -> bool:
+        return not self._has_schedule or self.builder.is_due(market, state)
+
+    def wait(self, market: MarketView, account: AccountView, state: State) -> Decision:
+        """Return the decision for a bar between two rebalances, and count it toward each cool-off."""
+        held = _held(market, account)
+        self._cooling(held, state)
+        state["kept"] = sorted(held)
+        withdrawals = _weight_requests(_with_withdrawals({}, held, market, state))
+        return Decision(withdrawals, "withdraw the purchases that did not fill") if withdrawals else self.builder.wait
+
+    def decide(
+        self, market: MarketView, account: AccountView, state: State, scores: Scores, stocks: Tradability
+    ) -> Decision:
+        """Return the decision for a bar on which a rebalance is due."""
+        held = _held(market, account)
+        cooling = [market.column(symbol) for symbol in self._cooling(held, state) if symbol in market.symbols]
+        stocks.buyable[cooling] = False
+        if not self._params.is_optimized:
+            decision = self._hold_best(market, account, state, scores, stocks)
+        else:
+            decision = self._optimize(market, account, state, scores, stocks)
+            if withdrawals := _with_withdrawals({}, held, market, state):  # the account followed `equal` until now
+                requests = {**_weight_requests(withdrawals), **decision.requests}
+                decision = Decision(requests, decision.note, decision.because, unlevered=True)
+        state["kept"] = sorted(held - _closed_by(decision, market, account))
+        return decision
+
+    def _optimize(
+        self, market: MarketView, account: AccountView, state: State, scores: Scores, stocks: Tradability
+    ) -> Decision:
+        params, builder = self._params, self.builder
+        if params.breadth:
+            top = most_holdings(params.top or len(market.symbols), params.breadth, stocks)
+            builder.params = params.model_copy(update={"top": top})
+        gains = scores.gains + (params.buffer or 0.0) * (account.quantities > 0)
+        if params.sizing == "lots":  # the gain from a few lots is no return on a position, so only its rank counts
+            buyable = stocks.buyable & (gains > 0) if scores.allows_cash else stocks.buyable
+            return builder.decide(market, account, state, gains, buyable=buyable)
+        returns = gains + scores.cost  # the builder deducts each stock's own cost
+        return builder.decide_on_returns(
+            market, account, state, returns, bars=params.horizon, buyable=stocks.buyable, allow_cash=scores.allows_cash
+        )
+
+    def _hold_best(
+        self, market: MarketView, account: AccountView, state: State, scores: Scores, stocks: Tradability
+    ) -> Decision:
+        params, gains, held = self._params, scores.gains, _held(market, account)
+        if self._has_schedule and np.isfinite(gains).any():
+            schedule.record_rebalance(params.rebalance, market, state["portfolio"])
+        floor = 0.0 if scores.allows_cash else -np.inf
+        changes = rebalance(params, gains, AccountArrays.of(account), stocks, scores.cost, floor)
+        weights = {market.symbols[column]: weight for column, weight in changes.items()}
+        weights = _with_withdrawals(weights, held, market, state)
+        best = market.largest(gains, params.top or DEFAULT_TOP)
+        because = {
+            "best scores": {symbol: gains[market.column(symbol)] for symbol in best},
+            "others held": {symbol: gains[market.column(symbol)] for symbol in sorted(held.difference(best))},
+        }
+        if not weights:
+            return Wait("nothing is worth a trade", because)
+        return Decision(_weight_requests(weights), "hold the stocks with the best scores", because, unlevered=True)
+
+    def _cooling(self, held: set[str], state: State) -> dict[str, int]:
+        """Count down and return, by symbol, the days for which a stock that a risk limit sold may not be bought."""
+        # Buying such a stock back at once would undo the limit.
+        closed = {symbol: self._params.cool_off + 1 for symbol in state.get("kept", ()) if symbol not in held}
+        left = state.get("cooling", {}) | closed
+        state["cooling"] = {symbol: days - 1 for symbol, days in left.items() if days > 1}
+        return state["cooling"]
 
 
-def _rising_line(scores: np.ndarray, returns: np.ndarray) -> tuple[float, float]:
-    """Return the slope and intercept of returns on scores, or zeros unless the slope is significantly positive."""
-    from scipy.stats import linregress  # only training needs it, and it would take 40 MB of the daemon's memory
-
-    if not np.ptp(scores):
-        return 0.0, 0.0
-    slope, intercept, _, _, error = np.array(linregress(scores, returns)).tolist()
-    return (slope, intercept) if slope > _MIN_T * error else (0.0, 0.0)
+def _held(market: MarketView, account: AccountView) -> set[str]:
+    return {market.symbols[column] for column in np.flatnonzero(account.quantities)}
 
 
-def apply_timing(scores: np.ndarray, timing: list[float] | None) -> np.ndarray:
-    """Return the scores as the returns that `fit_timing`'s regression expects, or unchanged if there is none."""
-    if timing is None or np.isnan(scores).all():
-        return scores
-    lead_slope, slope, intercept = timing
-    mean = np.nanmean(scores)
-    return lead_slope * (scores - mean) + slope * mean + intercept
+def _closed_by(decision: Decision, market: MarketView, account: AccountView) -> set[str]:
+    """Return the symbols of which a decision asks to hold nothing."""
+    quantities = account.quantities
+    return {
+        symbol
+        for symbol, request in decision.requests.items()
+        if request.amount == (-quantities[market.column(symbol)] if request.kind == RequestKind.ORDER else 0)
+    }
 
 
-def rebalance(
-    params: IstgParams, scores: np.ndarray, balances: AccountArrays, stocks: Tradability, cost: float, floor: float
-) -> dict[int, float]:
-    """Return the new weight, by column, of each position that must change for the account to hold the best stocks.
+def _with_withdrawals(weights: dict[str, float], held: set[str], market: MarketView, state: State) -> dict[str, float]:
+    """Return the weights with a zero for each earlier purchase that did not fill, and remember the new purchases."""
+    # Such a purchase would stand, and fill on some later day.
+    withdrawn = [symbol for symbol in state.get("asked", ()) if symbol in market.symbols and symbol not in held]
+    state["asked"] = [symbol for symbol, weight in weights.items() if weight]
+    return dict.fromkeys(withdrawn, 0.0) | weights
 
-    A score is the gain from buying, after `cost`. Cash is kept rather than a stock that is not above `floor`.
-    """
-    places = max(min(params.top, math.ceil(params.breadth * stocks.member.sum())), 1)
-    full = min(1 / places, params.position_cap)
-    equity = max(balances.equity[0], 1e-9)
-    held = balances.quantity > 0
-    weights = np.nan_to_num(balances.quantity * stocks.close) / equity
-    stuck = held & ((stocks.traded == 0) | (stocks.member & np.isnan(scores)))  # missing data is no reason to sell
-    max_order = np.minimum(params.order_cap * stocks.traded / equity, full)
-    buyable = stocks.buyable & (max_order >= np.maximum(stocks.smallest / equity, _MIN_ORDER * full))
 
-    # What is held has paid for its purchase, and saves the cost of a sale.
-    worthwhile = scores + 2 * cost * held > floor
-    candidates = np.flatnonzero(worthwhile & stocks.member & ~stuck & (held | buyable))
-    ranked = candidates[np.argsort(-(scores + params.buffer * held)[candidates], kind="stable")]
-    chosen = ranked[: max(places - stuck.sum(), 0)]
-
-    changes = dict.fromkeys(np.setdiff1d(np.flatnonzero(held & ~stuck), chosen).tolist(), 0.0)
-    changes |= dict.fromkeys(chosen[weights[chosen] > _TRIM_ABOVE * full].tolist(), full)
-    cash = balances.cash[0] / equity + _SURE_PROCEEDS * sum(weights[n] - weight for n, weight in changes.items())
-    for column in chosen[buyable[chosen] & (weights[chosen] < _TOP_UP_BELOW * full)].tolist():
-        size = min(full - weights[column], max_order[column], cash)
-        if size >= max(stocks.smallest[column] / equity, _MIN_ORDER * full):
-            changes[column] = round(float(weights[column] + size), 6)
-            cash -= size
-    return changes
+def _weight_requests(weights: dict[str, float]) -> dict[str, Request]:
+    return {symbol: Request(RequestKind.WEIGHT, weight) for symbol, weight in weights.items()}

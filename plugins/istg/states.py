@@ -3,12 +3,13 @@
 A state is ten numbers that point into the feature tables, which keeps the replay buffer small.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
+from paperdesk import AccountView
 from paperdesk.broker.enums import RequestKind
 
 from .feature_table import FeatureTable
@@ -37,6 +38,11 @@ class AccountArrays(NamedTuple):
     equity: np.ndarray
     quantity: np.ndarray
     entry: np.ndarray
+
+    @classmethod
+    def of(cls, account: AccountView) -> Self:
+        cash, equity = np.array([account.cash]), np.array([account.equity])
+        return cls(account.initial_cash, cash, equity, account.quantities, account.entry_prices)
 
 
 class SingleStockPolicyState:

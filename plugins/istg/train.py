@@ -25,7 +25,7 @@ from .feature_table import FeatureTable
 from .features import fit_scale, input_names, market_names, rescale
 from .network import IstgNetwork
 from .params import IstgParams, Scaling
-from .portfolio import fit_timing
+from .scoring import fit_timing
 from .states import BUYS, HELD, NO_TRADE, SELLS, STEPS, WAITS
 from .tradability import TradabilityTable
 

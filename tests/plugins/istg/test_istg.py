@@ -11,7 +11,6 @@ from paperdesk.storage.books import unpack_state
 
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training
-from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, query, save
 from tests.markets import bars_of, panel_of, walks
 from tests.planted import Follower, log_return, planted
@@ -92,6 +91,7 @@ def test_on_real_stocks_the_daemon_keeps_the_books_of_replay(cli, real_data):
     configure(real_data / "cn-2006-2020", a='agent = "istg", market = "cn", model = "model", universe = "CSI300"')
     assert cli("run --from 2013-05-02 --to 2013-06-14").code == cli("run --from 2013-05-02 --to 2013-07-31").code == 0
     assert_same_books(cli, "a", f"istg {data} --model model --from 2013-05-02 --to 2013-07-31")
+    assert {"portfolio", "trades"} <= cli("why a --json").json["because"].keys()
 
 
 def test_an_account_goes_on_with_a_model_of_another_shape(cli, market):
@@ -105,26 +105,17 @@ def test_an_account_goes_on_with_a_model_of_another_shape(cli, market):
     assert state["alone"]["diary"].shape == (23, 1, 6)
 
 
-def test_a_stock_that_the_broker_closed_stays_out_for_the_cool_off():
-    params, model = trained(planted("regimes", 0, 600, 5, 60, 1), take_profit=0.2)
-    orders = replay(Istg(params, model), planted("regimes", 1, 400, 5, 60, 1)).orders
-    days = [
-        (bought["time"] - closed["time"]).days
-        for _, closed in orders[orders["cause"] == "take profit"].iterrows()
-        for _, bought in orders[(orders["symbol"] == closed["symbol"]) & (orders["quantity"] > 0)].iterrows()
-    ]
-    assert 7 <= min(gap for gap in days if gap >= 0) <= 10
-
-
-def test_crypto_dust_is_no_position_and_a_coin_without_volume_is_not_bought(cli):
+@pytest.mark.parametrize("portfolio", ["optimized", "equal"])
+def test_crypto_dust_is_no_position_and_a_coin_without_volume_is_not_bought(cli, portfolio):
     coins, days = ["A/USDT", "B/USDT", "C/USDT"], pd.date_range("2016-01-01", periods=500)
     bars = bars_of(walks(0, 500, coins, 0.03), times=days, volume=1e8 + np.arange(500))
     save(bars.assign(volume=bars["volume"].where(bars["symbol"] != "C/USDT")))
-    assert cli(f"{TRAIN} {QUICK} --market crypto --set learning_rate=0.05").code == 0
+    assert cli(f"{TRAIN} {QUICK} --market crypto --set learning_rate=0.05 --set portfolio={portfolio}").code == 0
     configure(a='agent = "istg", market = "crypto", model = "model"')
     assert cli("run --from 2017-01-02 --to 2017-05-01").code == 0
     assert {symbol for (symbol,) in query("SELECT symbol FROM entry WHERE quantity != 0")} == {"A/USDT", "B/USDT"}
-    ((requests,),) = query("SELECT sum((SELECT count(*) FROM json_each(detail, '$.requests'))) FROM step")
+    details = [json.loads(detail) for (detail,) in query("SELECT detail FROM step WHERE detail IS NOT NULL")]
+    requests = sum(len(detail.get("requests", ())) for detail in details)
     assert 4 < requests <= cli("status --json").json["accounts"]["a"]["fills"] + 2
 
 

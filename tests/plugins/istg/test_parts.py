@@ -6,10 +6,10 @@ import pytest
 import talib
 from paperdesk.plugins.istg import states as fields
 from paperdesk.plugins.istg.env import EvalEnv, TrainEnv, fit_reward_scale
+from paperdesk.plugins.istg.equal import rebalance
 from paperdesk.plugins.istg.feature_table import FeatureTable
 from paperdesk.plugins.istg.features import SERIES, market_features, market_names
 from paperdesk.plugins.istg.params import IstgParams
-from paperdesk.plugins.istg.portfolio import rebalance
 from paperdesk.plugins.istg.states import AccountArrays
 from paperdesk.plugins.istg.tradability import Tradability
 from paperdesk.plugins.istg.train import add_best_episodes, add_demonstrations, prepare_data, train_istg
@@ -244,7 +244,7 @@ def test_the_portfolio_rules():
     assert changes([1, 3, 2, -1], traded=[1e9, 2e6, 1e9, 1e9]) == {1: 0.2, 2: 0.5}  # a tenth of what it traded
     assert changes([1, 3, 2, -1], smallest=[1e3, 6e5, 1e3, 1e3]) == {2: 0.5, 0: 0.5}  # a lot costs too much
 
-    assert changes([1, 3, 2, -1], params={"position_cap": 0.1}) == {1: 0.1, 2: 0.1}
+    assert changes([1, 3, 2, -1], params={"max_weight": 0.1}) == {1: 0.1, 2: 0.1}
 
     half = (0.5, 0.5, 0, 0)
     assert changes([1.1, 3, 2, 0], half) == {}
