@@ -16,6 +16,7 @@ from paperdesk.metrics.performance import COSTS, METRICS, NOTABLE_IDLE_DAYS, des
 from paperdesk.reporting.text import duration, money, price, quantity, short_label, short_money
 
 from ..output import coloured_return, plain, table
+from .portfolio import PORTFOLIO_REASONS, is_rebalance, render_rebalance
 
 Rows = list[dict[str, Any]]
 
@@ -194,9 +195,17 @@ def render_why(report: dict[str, Any]) -> RenderableType:
         requests.append(Text("close every other position"))
     if report["together"] and len(report["requests"]) > 1:
         requests.append(Text("all of these, or none"))
-    section("Decision at its close" if requests else "No new request at its close", plain(report["note"]), *requests)
-    if report["because"]:
-        section("Because", _score_attribution(report) or _reasons(report["because"]))
+    if is_rebalance(because := report["because"]):
+        # Its own table of the largest trades takes the place of a long list of requests.
+        listed = requests if len(requests) <= _MAX_NAMES else []
+        section("Decision at its close", plain(report["note"]), *listed, Text(), *render_rebalance(because))
+        because = {name: value for name, value in because.items() if name not in PORTFOLIO_REASONS}
+        because = {} if because.keys() <= {"score"} else because
+    else:
+        title = "Decision at its close" if requests else "No new request at its close"
+        section(title, plain(report["note"]), *requests)
+    if because:
+        section("Because", _score_attribution(report | {"because": because}) or _reasons(because))
     if report["at_next_open"]:
         section(f"At the next open, {short_label(report['next_bar'])}", *_trades(report["at_next_open"]))
     elif requests:

@@ -1,7 +1,7 @@
 """Says why a rebalance trades what it does, in the few figures that the ledger keeps for `why`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,37 @@ from ..market.industries import NO_INDUSTRY
 from .forecasts import Forecast
 from .limits import Limits
 from .optimized import NOTABLE, Plan
+from .params import PortfolioParams
 from .problem import Row, industry_rows
 from .stocks import Stocks
 
 _IDLE_CASH = 0.05  # more of the equity than this in cash is worth a remark
 
 
+def describe_orders(plan: Plan, summary: Mapping[str, Any]) -> str:
+    """Return the decision's note, given the figures of the whole rebalance."""
+    if plan.orders.any():
+        note = f"buy {np.sum(plan.orders > 0):,} and sell {np.sum(plan.orders < 0):,}, to hold {summary['holdings']:,}"
+    elif not summary["holdings"] and summary["unmet"]:
+        note = "the account is too small for a lot of any scored symbol, within the limits"
+    elif "max_turnover" in summary["binding"]:
+        note = "the turnover budget allows no trade yet"
+    else:
+        note = "no trade is worth its cost"
+    return f"{note}. Not met: {'; '.join(summary['unmet'])}" if summary["unmet"] else note
+
+
 def describe_trades(
-    plan: Plan, stocks: Stocks, forecast: Forecast, limits: Limits, symbols: Sequence[str], named: np.ndarray
+    plan: Plan, stocks: Stocks, forecast: Forecast, limits: Limits, symbols: Mapping[int, str]
 ) -> dict[str, dict[str, Any]]:
-    """Return the figures behind each of the `named` stocks' trades, by symbol. Gains and costs are per unit traded."""
+    """Return the figures of the trades in `symbols`, which names places in `stocks`. Gain and cost are rates."""
     trades, targets, ceilings = plan.trades, stocks.weights + plan.trades, limits.ceilings(stocks)
     lots = stocks.smallest_orders
     largest = limits.participation * stocks.daily_values / stocks.equity
     is_at_ceiling = np.where(trades > 0, targets + lots, stocks.weights) > ceilings
     industries = np.unique(stocks.industries, return_inverse=True)[1]
     bounds = {
-        "it is ST, has left the universe or has lost its score": stocks.is_leaving,
+        "must be sold": stocks.is_leaving,
         "max_weight": is_at_ceiling & (ceilings == limits.max_weight),
         "max_active_weight": is_at_ceiling,
         "max_participation": abs(trades) + lots > largest,
@@ -42,24 +56,26 @@ def describe_trades(
         "target_weight": targets,
     }
     return {
-        symbols[stocks.columns[n]]: {name: round(values.item(n), 6) + 0.0 for name, values in figures.items()}
+        symbol: {name: round(values.item(n), 6) + 0.0 for name, values in figures.items()}
         | {"bound_by": next((name for name, binds in bounds.items() if binds[n]), "")}
-        for n in named.tolist()
+        for n, symbol in symbols.items()
     }
 
 
 def describe_portfolio(
-    plan: Plan, stocks: Stocks, forecast: Forecast, limits: Limits, bars_a_year: float, industry_names: Sequence[str]
+    plan: Plan, stocks: Stocks, forecast: Forecast, limits: Limits, bars_a_year: float
 ) -> dict[str, Any]:
-    """Return the figures of the whole rebalance, with the limits that bind it and those that it does not meet."""
+    """Return the figures of the whole rebalance, and the limits that bind it."""
     targets, ceilings = stocks.weights + plan.trades, limits.ceilings(stocks)
     holdings = int(np.count_nonzero(stocks.quantities + plan.orders))
+    is_at_ceiling = (targets > 0) & (targets + stocks.smallest_orders > ceilings)
     binds = {
         "max_turnover": plan.prices[Row.TURNOVER] > 0,
+        "max_weight": (is_at_ceiling & (ceilings == limits.max_weight) & (ceilings < 1)).any(),
+        "max_active_weight": (is_at_ceiling & (ceilings < limits.max_weight)).any(),
         "industry_limit": plan.prices[industry_rows(stocks)].any(),
         "size_limit": plan.prices[Row.SIZE] != 0,
-        "the position limit": ((targets > 0) & (targets + stocks.smallest_orders > ceilings)).any(),
-        "the number of holdings": limits.holdings <= holdings < len(stocks),
+        "the number of holdings": np.count_nonzero(plan.ideal_weights > 1e-9) > limits.holdings,
     }
     return {
         "holdings": holdings,
@@ -69,25 +85,28 @@ def describe_portfolio(
         "turnover_budget": round(limits.turnover, 6),
         "tracking_error": round(math.sqrt(bars_a_year * stocks.risk.variance(targets - stocks.benchmark)), 6),
         "binding": [name for name, is_binding in binds.items() if is_binding],
-        "unmet": _unmet(targets, stocks, forecast, limits, industry_names),
     }
 
 
-def _unmet(
-    targets: np.ndarray, stocks: Stocks, forecast: Forecast, limits: Limits, industry_names: Sequence[str]
+def unmet_limits(
+    plan: Plan, stocks: Stocks, forecast: Forecast, limits: Limits, params: PortfolioParams, industries: Sequence[str]
 ) -> list[str]:
-    """Return a phrase for each limit that the target weights break."""
-    unmet = []
+    """Return a phrase for each of the user's limits that the target weights break, and one for much idle cash."""
+    targets, unmet = stocks.weights + plan.trades, []
     active = targets - targets.sum() * stocks.benchmark
-    codes, groups = np.unique(stocks.industries, return_inverse=True)
-    is_off = (abs(np.bincount(groups, active)) > limits.industry + NOTABLE) & (codes != NO_INDUSTRY)
-    if is_off.any():
-        names = join_names((industry_names[code] for code in codes[is_off]), 3)
-        unmet.append(f"industry_limit = {limits.industry:.3g} in {names}")
-    if abs(size := stocks.sizes @ active) > limits.size + NOTABLE:
-        unmet.append(f"size_limit = {limits.size:.3g}, at {size:+.2f}")
-    if count := np.count_nonzero(targets > limits.ceilings(stocks) + NOTABLE / 10):
-        unmet.append(f"the position limit in {count:,} of the holdings")
+    if params.industry_limit is not None:
+        codes, groups = np.unique(stocks.industries, return_inverse=True)
+        is_off = (abs(np.bincount(groups, active)) > params.industry_limit + NOTABLE) & (codes != NO_INDUSTRY)
+        if is_off.any():
+            names = join_names((industries[code] for code in codes[is_off]), 3)
+            unmet.append(f"industry_limit = {params.industry_limit:g} in {names}")
+    if params.size_limit is not None and abs(size := stocks.sizes @ active) > params.size_limit + NOTABLE:
+        unmet.append(f"size_limit = {params.size_limit:g}, at {size:+.2f}")
+    for key, weights in ("max_weight", targets), ("max_active_weight", targets - stocks.benchmark):
+        if (limit := getattr(params, key)) and (count := np.count_nonzero(weights > limit + NOTABLE / 10)):
+            unmet.append(f"{key} = {limit:g} in {count:,} of the holdings")
+    if params.top and (count := np.count_nonzero(stocks.quantities + plan.orders)) > params.top:
+        unmet.append(f"top = {params.top:,}, with {count:,} holdings")
     if (idle := limits.invested - targets.sum()) > _IDLE_CASH and not forecast.allows_cash:
-        unmet.append(f"full investment, by {idle:.0%}")
+        unmet.append(f"full investment, as {idle:.0%} of the equity stays in cash")
     return unmet

@@ -39,16 +39,17 @@ class MarketFeatures:
     industry_names: tuple[str, ...]
     smallest: float  # the market's default for the least value of a holding
     caveat: str  # a sentence on what replaces a benchmark that the data lacks
+    problem: str  # why the data cannot support the settings
 
     @classmethod
     def of(cls, panel: Panel, params: PortfolioParams) -> Self:
-        names, caveat = Industries(panel).names, ""
-        check_data(panel, params)
+        caveat = ""
         is_index = params.portfolio == "optimized" and params.benchmark not in WEIGHTINGS
         if is_index and _index_returns(panel, params.benchmark) is None:
             weights = "market values" if _has_market_values(panel) else "equal weights"
-            caveat = f"{params.benchmark} is not among the agent's symbols, so {weights} stand in for its weights."
-        return cls(params, np.argsort(panel.symbols), names, default_smallest(panel), caveat)
+            caveat = f"The agent's data lacks {params.benchmark}, so {weights} stand in for its weights."
+        order, industries = np.argsort(panel.symbols), Industries(panel).names
+        return cls(params, order, industries, default_smallest(panel), caveat, _missing_data(panel, params))
 
     def arrays(self, panel: Panel) -> dict[str, np.ndarray]:
         arrays = {TRADABLE: np.zeros(panel.bars.shape, bool)}
@@ -100,29 +101,40 @@ def _has_market_values(panel: Panel) -> bool:
 
 def check_data(panel: Panel, params: PortfolioParams) -> None:
     """Raise InputError if the panel lacks what the benchmark, or a limit that the user set, needs."""
-    if params.portfolio != "optimized":
-        return
-    name, columns = params.benchmark, f"Add one of the columns {', '.join(SIZE_FIELDS)}"
+    name = params.benchmark
     # A symbol may be in the data and yet not among the agent's own, so only other names can be refused.
-    if name not in WEIGHTINGS and not _SYMBOL.fullmatch(name) and _index_returns(panel, name) is None:
+    is_series = params.portfolio == "optimized" and name not in WEIGHTINGS and not _SYMBOL.fullmatch(name)
+    if is_series and _index_returns(panel, name) is None:
         choices = [*WEIGHTINGS, *(other for other in panel.offered if other not in SIZE_FIELDS)]
         raise InputError(f"benchmark = {name!r} is neither a series nor a symbol of the data. {suggest(name, choices)}")
+    if problem := _missing_data(panel, params):
+        raise InputError(problem)
+
+
+def _missing_data(panel: Panel, params: PortfolioParams) -> str:
+    """Return the sentences that name a setting whose data the panel lacks and give the fix, or an empty text."""
+    if params.portfolio != "optimized":
+        return ""
+    columns = f"Add one of the columns {', '.join(SIZE_FIELDS)}"
     if params.industry_limit is not None and not any(security.industry for security in panel.securities):
-        raise InputError(
+        return (
             f"industry_limit = {params.industry_limit:g} needs industries, and the data has none. Add a column "
             "`industry` to the securities table, or leave industry_limit out."
         )
     if params.benchmark == "cap" and not _has_market_values(panel):
-        raise InputError(f"benchmark = cap needs market values, and the data has none. {columns}, or choose equal.")
-    if (params.size_limit is None and not params.max_participation) or (panel.bars["volume"] > 0).any():
-        return
-    if params.max_participation:
-        raise InputError(
+        return f"benchmark = cap needs market values, and the data has none. {columns}, or choose equal."
+    if params.max_participation and not _has_volume(panel):
+        return (
             f"max_participation = {params.max_participation:g} needs volume, and the data has none. Add a column "
             "`volume`, or leave max_participation out."
         )
-    if not _has_market_values(panel):
-        raise InputError(
+    if params.size_limit is not None and not (_has_market_values(panel) or _has_volume(panel)):
+        return (
             f"size_limit = {params.size_limit:g} needs market values or volume, and the data has neither. {columns}, "
             "or leave size_limit out."
         )
+    return ""
+
+
+def _has_volume(panel: Panel) -> bool:
+    return bool((panel.bars["volume"] > 0).any())

@@ -7,10 +7,11 @@ import numpy as np
 
 from ..errors import InputError
 from .equal import CASH_RESERVE
+from .forecasts import Forecast
 from .params import PortfolioParams
 from .stocks import Stocks
 
-_AVERSION_PER_HOLDING = 0.4  # so that a score moves a weight by the same multiple of a typical one in any universe
+_AVERSION_PER_HOLDING = 0.3  # so that a score moves a weight by the same multiple of a typical one in any universe
 _MAX_AVERSION = 150.0
 _ACTIVE_WEIGHT = 0.03
 _INDUSTRY_LIMIT = 0.03
@@ -36,7 +37,15 @@ class Limits(NamedTuple):
     risk_aversion: float
 
     @classmethod
-    def of(cls, params: PortfolioParams, stocks: Stocks, smallest: float, bars_a_day: float, turnover: float) -> Self:
+    def of(
+        cls,
+        params: PortfolioParams,
+        stocks: Stocks,
+        forecast: Forecast,
+        smallest: float,
+        bars_a_day: float,
+        turnover: float,
+    ) -> Self:
         """`smallest` is the market's default for the least value of a holding."""
         # Dividends that are still due count in equity, but buy nothing.
         invested = min(stocks.weights.sum() + stocks.cash, stocks.terms.gross_exposure) - CASH_RESERVE
@@ -46,17 +55,21 @@ class Limits(NamedTuple):
         else:
             least = min(smallest / stocks.equity, min(max_weight, params.max_active_weight or 1.0) / 2)
         affordable = int(invested / (_ROOM_TO_FALL * least)) if least > 0 else 1
-        holdings = max(min(params.top or len(stocks), len(stocks), affordable), 1)
+        is_candidate = (np.isfinite(forecast.returns) & stocks.is_buyable) | (stocks.weights > 0)
+        holdings = max(min(params.top or len(stocks), int(is_candidate.sum()), affordable), 1)
         slack = _HOLDINGS_OF_SLACK / holdings
-        industry, size = params.industry_limit, params.size_limit
+        # Scores for a small part of the benchmark cannot be expected to match its industries and size.
+        covers_benchmark = stocks.benchmark[is_candidate].sum() >= 0.5
+        industry = max(_INDUSTRY_LIMIT, slack) if covers_benchmark else 2.0
+        size = max(_SIZE_LIMIT, math.sqrt(slack)) if covers_benchmark else 100.0
         return cls(
             invested=invested,
             holdings=holdings,
             smallest=least,
             max_weight=max_weight,
-            max_active_weight=params.max_active_weight or max(_ACTIVE_WEIGHT, slack),
-            industry=max(_INDUSTRY_LIMIT, slack) if industry is None else industry,
-            size=max(_SIZE_LIMIT, math.sqrt(slack)) if size is None else size,
+            max_active_weight=params.max_active_weight or (1.0 if params.max_weight else max(_ACTIVE_WEIGHT, slack)),
+            industry=industry if params.industry_limit is None else params.industry_limit,
+            size=size if params.size_limit is None else params.size_limit,
             participation=params.max_participation or min(_PARTICIPATION, _PARTICIPATION_IN_BAR / bars_a_day),
             turnover=turnover,
             risk_aversion=params.risk_aversion or min(_AVERSION_PER_HOLDING * holdings, _MAX_AVERSION),

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from .equal import CASH_RESERVE
 from .limits import Limits
 from .problem import Row, least_trades
 from .solver import Problem
@@ -33,7 +34,7 @@ def whole_lots(trades: np.ndarray, problem: Problem, stocks: Stocks, limits: Lim
         industry_errors[industry] += missed
 
     # Cash must cover the purchases, and what is left buys a further lot where one fits.
-    spare = problem.high[Row.MOST_INVESTED] - orders @ units
+    spare = problem.high[Row.MOST_INVESTED] - orders @ units + CASH_RESERVE / 10
     bought = traded[orders[traded] > 0]
     for n in bought[np.argsort(-(orders * units - trades)[bought], kind="stable")].tolist():
         if spare >= -_SLACK:

@@ -8,7 +8,7 @@ from .forecasts import Forecast
 from .limits import Limits
 from .lots import whole_lots
 from .params import PortfolioParams
-from .problem import Row, build_problem, industry_rows, without_obstacles
+from .problem import PLANNED_SHARE, Row, build_problem, industry_rows, without_obstacles
 from .selection import select
 from .solver import Problem, solve
 from .stocks import Stocks
@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     trades: np.ndarray  # the same as shares of equity
     problem: Problem
     prices: np.ndarray
+    ideal_weights: np.ndarray  # were there no lots and no limit on the number of holdings
 
 
 class ConflictError(Exception):
@@ -41,7 +42,9 @@ def plan_trades(stocks: Stocks, forecast: Forecast, limits: Limits, params: Port
         _require_no_conflict(stocks, forecast, limits, params)
     narrowed, narrowed_solution = select(problem, solution, stocks, limits)
     orders = whole_lots(narrowed_solution.trades, narrowed, stocks, limits)
-    return Plan(orders, orders * stocks.prices / stocks.equity, problem, solution.prices)
+    return Plan(
+        orders, orders * stocks.prices / stocks.equity, problem, solution.prices, stocks.weights + solution.trades
+    )
 
 
 def _require_no_conflict(stocks: Stocks, forecast: Forecast, limits: Limits, params: PortfolioParams) -> None:
@@ -70,8 +73,8 @@ def _can_be_met(keys: list[str], stocks: Stocks, forecast: Forecast, limits: Lim
     limits = limits._replace(
         max_weight=chosen.get("max_weight", 1.0),
         max_active_weight=chosen.get("max_active_weight", 1.0),
-        industry=chosen.get("industry_limit", 1.0) / 0.9,
-        size=chosen.get("size_limit", 100.0) / 0.9,
+        industry=chosen.get("industry_limit", 1.0) / PLANNED_SHARE,
+        size=chosen.get("size_limit", 100.0) / PLANNED_SHARE,
     )
     problem = build_problem(stocks, forecast, limits)
     problem = without_obstacles(problem, stocks, forecast, limits.ceilings(stocks), limits)

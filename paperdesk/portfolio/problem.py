@@ -11,7 +11,7 @@ from .limits import Limits
 from .solver import Problem
 from .stocks import Stocks
 
-_PLANNED_SHARE = 0.9  # of an industry or size limit; the rest is for whole lots and the next day's drift
+PLANNED_SHARE = 0.9  # of an industry or size limit; the rest is for whole lots and the next day's drift
 _TYPICAL_TRADE = 0.002  # of equity, at which a minimum commission is turned into a rate
 
 
@@ -42,7 +42,7 @@ def build_problem(stocks: Stocks, forecast: Forecast, limits: Limits) -> Problem
     relative = np.vstack([np.sqrt(aversion) * stocks.risk.loadings, memberships, stocks.sizes])
     relative -= (relative @ stocks.benchmark)[:, None]
     counts = len(stocks.risk.loadings), len(memberships), 1
-    widths = _PLANNED_SHARE * np.repeat([0, limits.industry, limits.size], counts)
+    widths = PLANNED_SHARE * np.repeat([0, limits.industry, limits.size], counts)
     now = relative @ stocks.weights
 
     forced = np.clip(0, lower, upper)

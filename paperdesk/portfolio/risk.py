@@ -73,7 +73,7 @@ def estimate_risk(returns: np.ndarray, sizes: np.ndarray, industries: np.ndarray
     components = _principal_series(residuals / np.sqrt(variances), count)
     common += components @ (components.T @ residuals)
 
-    factors = _principal_series(common, min(_MAX_FACTORS, 1 + len(sizes) // 4, len(returns) // 4))
+    factors = _principal_series(common, min(_MAX_FACTORS, 1 + len(sizes) // _STOCKS_PER_FACTOR, len(returns) // 10))
     loadings = factors.T @ common
     return RiskModel(loadings, _shrunk_variances(market + relative - factors @ loadings, coverage) + least)
 

@@ -20,7 +20,7 @@ def is_due(rebalance: str | int, market: MarketView, memory: dict[str, Any]) -> 
     return memory.get("bars", rebalance) >= rebalance
 
 
-def record_rebalance(rebalance: str | int, market: MarketView, memory: dict[str, Any]) -> None:
+def begin_period(rebalance: str | int, market: MarketView, memory: dict[str, Any]) -> None:
     if isinstance(rebalance, str):
         memory["period"] = _period(rebalance, market)
     else:

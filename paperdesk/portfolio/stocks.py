@@ -31,7 +31,7 @@ class Stocks:
     benchmark: np.ndarray  # its weights
     is_trading: np.ndarray  # it has a close on this bar
     is_buyable: np.ndarray
-    is_leaving: np.ndarray  # it is flagged ST, has left the universe or was dropped, so a holding is sold
+    is_leaving: np.ndarray  # a holding is sold: it is flagged ST, has left the universe, or the agent says so
     industries: np.ndarray  # codes
     sizes: np.ndarray  # z-scores of log size among the members
     daily_values: np.ndarray  # infinite where the data has no volume
@@ -48,6 +48,7 @@ class Stocks:
         estimates: Estimates,
         benchmark: str,
         buyable: np.ndarray | None,
+        sell: np.ndarray,
     ) -> Self:
         """`buyable` replaces the usual rule of what may be bought, and then an ST flag is no reason to sell."""
         quantities, bars = account.quantities, today.bars[0]
@@ -63,6 +64,7 @@ class Stocks:
             weights = np.nan_to_num(market_values(today, slice(None))[0, columns])
         if weights is None or not (weights * members).any():
             weights = tradable if tradable.any() else members
+        is_leaving = ~members | ((bars["is_st"][columns] == 1) & (buyable is None))
         terms = account.trading_terms
         return cls(
             columns=columns,
@@ -74,7 +76,7 @@ class Stocks:
             benchmark=weights * members / ((weights * members).sum() or 1.0),
             is_trading=is_trading,
             is_buyable=tradable if buyable is None else buyable[columns] & members & is_trading,
-            is_leaving=~members | ((bars["is_st"][columns] == 1) & (buyable is None)),
+            is_leaving=is_leaving | sell[columns],
             industries=market.feature(INDUSTRIES)[columns],
             sizes=standardized(log_sizes(today, slice(None))[0, columns], members),
             daily_values=np.where(daily_values > 0, daily_values, np.inf),

@@ -42,7 +42,7 @@ class Scores(Agent):
 
     @property
     def series(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self._builder.series, *(self._formula.series if self._formula else ())]))
+        return self._formula.series if self._formula else ()
 
     @property
     def optional_fields(self) -> tuple[str, ...]:
