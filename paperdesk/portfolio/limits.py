@@ -58,8 +58,8 @@ class Limits(NamedTuple):
         is_candidate = (np.isfinite(forecast.returns) & stocks.is_buyable) | (stocks.weights > 0)
         holdings = max(min(params.top or len(stocks), int(is_candidate.sum()), affordable), 1)
         slack = _HOLDINGS_OF_SLACK / holdings
-        # Scores for a small part of the benchmark cannot be expected to match its industries and size.
-        covers_benchmark = stocks.benchmark[is_candidate].sum() >= 0.5
+        # Scores for a small part of the benchmark cannot match its industries and size, and nor can cash.
+        covers_benchmark = stocks.benchmark[is_candidate].sum() >= 0.5 and not forecast.allows_cash
         industry = max(_INDUSTRY_LIMIT, slack) if covers_benchmark else 2.0
         size = max(_SIZE_LIMIT, math.sqrt(slack)) if covers_benchmark else 100.0
         return cls(

@@ -85,17 +85,18 @@ def _bounds(stocks: Stocks, forecast: Forecast, limits: Limits) -> tuple[np.ndar
         must_go |= forecast.returns < -stocks.terms.selling
     upper = np.where(may_buy, ceilings - weights, 0)
     upper = np.where(weights > ceilings, np.minimum(ceilings - weights, -sales), upper)
-    upper = np.where(must_go, -weights, upper)
+    upper = np.where(must_go, -weights, np.maximum(stocks.floor_to_lots(upper), -weights))
     # Missing data is no reason to sell.
     lower = np.where(is_scored | must_go, -weights, np.minimum(upper, 0))
-    largest = np.where(stocks.is_trading, np.maximum(largest, stocks.smallest_orders), 0)
+    largest = np.where(stocks.is_trading, np.maximum(stocks.floor_to_lots(largest), stocks.smallest_orders), 0)
     return lower.clip(-largest, largest), upper.clip(-largest, largest)
 
 
 def least_trades(stocks: Stocks, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
     """Return the least purchase and the least sale that is allowed and worth its commission, for each stock."""
     change = np.maximum(stocks.smallest_orders, limits.smallest / 2)
-    return np.maximum(change, limits.smallest * (stocks.weights == 0)), np.minimum(change, abs(stocks.weights))
+    purchases = np.maximum(change, limits.smallest * (stocks.weights == 0))
+    return -stocks.floor_to_lots(-purchases), np.minimum(-stocks.floor_to_lots(-change), abs(stocks.weights))
 
 
 def without_obstacles(

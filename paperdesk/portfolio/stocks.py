@@ -91,3 +91,8 @@ class Stocks:
     def smallest_orders(self) -> np.ndarray:
         """The smallest order that the market allows in each stock, as a share of equity."""
         return np.maximum(self.terms.min_buy * self.prices, self.terms.min_notional) / self.equity
+
+    def floor_to_lots(self, trades: np.ndarray) -> np.ndarray:
+        """Return the trades, which are shares of equity, rounded toward minus infinity to whole steps."""
+        lots = np.maximum(self.terms.step * self.prices / self.equity, 1e-15)
+        return np.floor(trades / lots + 1e-9) * lots
