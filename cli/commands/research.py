@@ -1,6 +1,7 @@
 """`factor`, which scores formulas, and `study`, which runs again the experiments of a built-in agent's paper."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -56,13 +57,12 @@ def factor(
 ) -> None:
     """Score formulas, or a mined pool: how well they rank stocks by their later returns."""
     from paperdesk.factor_sheet.formula_file import gather_entries
-    from paperdesk.formulas.parser import parse
 
     span, terms = parse_span(first, last), parse_terms(cash, costs, slippage, term)
     _check_formulas(formulas or [], file or model)
     entries = gather_entries(formulas or [], file)
-    for text in formulas or ():  # so that a slip is refused before the data is loaded
-        parse(text, None, dialect, benchmark=benchmark or "benchmark")
+    for text in formulas or ():
+        _refuse_slips(text, dialect)
     _check_file(out, "--out", ".parquet")
     _check_file(report, "--report", ".html")
 
@@ -94,6 +94,16 @@ def factor(
             print_note(notice)
     written = [path for path in (out, report) if path]
     emit(sheet, as_json, lambda _: render_sheet(sheet, written))
+
+
+def _refuse_slips(text: str, dialect: str | None) -> None:
+    """Raise a formula's error before the data is loaded, if no columns that the data may have could mend it."""
+    from paperdesk.formulas.parser import parse, possible_fields
+
+    with suppress(InputError):
+        parse(text, sorted(possible_fields(text)), dialect)
+        return
+    parse(text, None, dialect, benchmark="any")
 
 
 def _scored_pool(folder: Path | None) -> "ScoredModel | None":

@@ -42,8 +42,8 @@ _STYLES = {
     "icir": METRICS["icir"]._replace(label="Its ICIR"),
 }
 _MEMBERS = {"weight": Metric("Weight", "{:+.3f}"), "rank_ic": METRICS["rank_ic"], "icir": METRICS["icir"]}
-_MAX_COLUMNS = _MAX_INDUSTRIES = 10
-_MAX_YEARS = 8  # in one table, whose row names are long
+_MAX_INDUSTRIES = 10
+_SCREEN_WIDTH, _COLUMN_GAP = 80, 2
 
 
 def title(sheet: FactorSheet) -> str:
@@ -94,10 +94,10 @@ def correlation_table(sheet: FactorSheet) -> TextTable:
 
 def detail_tables(result: Figures) -> Iterator[TextTable]:
     """Yield one factor's breakdowns."""
-    yield from _across("Decile", {"Return": dict(enumerate(result["deciles"], start=1))}, _MAX_COLUMNS)
-    yield from _across("Year", {"Rank IC": result["by_year"], "Tradable IC": result["tradable_by_year"]}, _MAX_YEARS)
-    yield from _across("Bars later", {"Rank IC": result["decay"]}, _MAX_COLUMNS)
-    yield from _across("Size", {"Tradable IC": result["by_size"]}, _MAX_COLUMNS)
+    yield from _across("Decile", {"Return": dict(enumerate(result["deciles"], start=1))})
+    yield from _across("Year", {"Rank IC": result["by_year"], "Tradable IC": result["tradable_by_year"]})
+    yield from _across("Bars later", {"Rank IC": result["decay"]})
+    yield from _across("Size", {"Tradable IC": result["by_size"]})
     known = [[name, f"{ic:.1%}"] for name, ic in result["by_industry"].items() if math.isfinite(ic)]
     if known:
         yield (
@@ -143,6 +143,11 @@ def remarks(sheet: FactorSheet) -> list[str]:
         named = blank[0] if len(marks) == 1 else f"# {', '.join(marks[name] for name in blank)}"
         left = f", once {' and '.join(evaluator.neutral)} is taken out" if evaluator.neutral else ""
         texts.append(f"No IC for {named}: too few stocks have a value, or all have the same{left}.")
+    if sparse := sum(result["coverage"] < 0.5 for result in sheet.scored):
+        texts.append(
+            f"Formulas with a value for under half of the stocks' bars: {sparse:,}. A window with a gap, such as a "
+            "suspension, has none without --lenient."
+        )
     if not span.in_sample.all():
         texts.append(f"Decay, correlations, added IC and IC by group use {span.in_sample.sum():,} evenly spread bars.")
     return texts + notices(sheet) + describe_defects(panel.defects)
@@ -166,14 +171,23 @@ def notices(sheet: FactorSheet) -> list[str]:
 def cell(value: float, metric: Metric) -> str:
     if not math.isfinite(value):
         return "-"
-    return metric.pattern.format(value) if abs(value) < 100 else f"{value:.1e}"
+    if abs(value) < 100:
+        return metric.pattern.format(value)
+    return f"{100 * value:.0e}%" if "%" in metric.pattern else f"{value:.0f}"
 
 
-def _across(heading: str, rows: Mapping[str, Mapping[Any, float]], most_columns: int) -> Iterator[TextTable]:
-    """Yield tables of percentages with a column for each key of the rows, and at most so many in one table."""
+def _across(heading: str, rows: Mapping[str, Mapping[Any, float]]) -> Iterator[TextTable]:
+    """Yield tables of percentages with a column for each key of the rows, as many as it takes to fit a screen."""
     keys = list(next(iter(rows.values())))
-    for first in range(0, len(keys), most_columns):
-        yield _table(heading, rows, {key: Metric(str(key), "{:.1%}") for key in keys[first : first + most_columns]})
+    headings, texts = _table(heading, rows, {key: Metric(str(key), "{:.1%}") for key in keys})
+    if all(text == "-" for row in texts for text in row[1:]):
+        return
+    name_width, *widths = (max(map(len, column)) for column in zip(headings, *texts, strict=True))
+    fits = name_width + sum(widths) + _COLUMN_GAP * len(widths) <= _SCREEN_WIDTH
+    count = len(keys) if fits else (_SCREEN_WIDTH - name_width) // (max(widths) + _COLUMN_GAP)
+    for first in range(1, len(headings), count):
+        part, *part_texts = ([row[0], *row[first : first + count]] for row in (headings, *texts))
+        yield part, part_texts
 
 
 def _table(heading: str, rows: Mapping[str, Mapping[Any, Any]], columns: Mapping[Any, Metric]) -> TextTable:

@@ -116,6 +116,19 @@ def test_from_python(data):
         api.factor("reo", history)
 
 
+def test_a_column_wins_over_a_word_of_a_dialect(cli, data):
+    save(data.rename(columns={"roe": "sector"}))
+    assert cli(f"factor {CN} sector/close --json").json[0]["coverage"] == 1
+    assert cli("factor Mean(close) --data nowhere --market cn").refused("takes 2 arguments")
+
+
+def test_huge_annual_returns_fit_the_screen(cli):
+    save(bars_of(walks(np.random.default_rng(0), 60, 10)[1], market="crypto", interval=1_800))
+    lines = cli("factor close --data data --market crypto --horizon 1").out.splitlines()
+    deciles = [number for line in lines if line.startswith("Decile ") for number in line.split()[1:]]
+    assert deciles == [str(number) for number in range(1, 11)] and max(map(len, lines)) <= 80
+
+
 def test_coins_that_no_one_account_holds_still_have_ics(cli):
     bars = bars_of(walks(np.random.default_rng(0), 60, 6)[1], market="crypto")
     save(bars.assign(symbol=bars["symbol"] + np.where(bars["symbol"] < "S003", "/BTC", "/USDT")))
