@@ -32,7 +32,7 @@ class Block:
         # The first symbol always stays, so that no array is without columns.
         self._columns = np.union1d([0], np.flatnonzero(span.tradable[bars].any(axis=0)))
         self.tradable = self._narrowed(span.tradable[bars])
-        self.sample = np.flatnonzero(span.in_sample[bars])
+        self.sample = np.flatnonzero(span.is_sampled[bars])
         # The span's last period is not whole, so it has no return.
         period_rows = span.rows[span.starts_period]
         self._starts = np.flatnonzero(np.isin(self.rows, period_rows[:-1]))

@@ -16,6 +16,7 @@ from .span import ScoringSpan
 from .top_decile import PeriodReturns
 
 _MAX_DAYS_SHOWN_SINGLY = 120  # of intraday bars; a longer span is shown by month
+_MIN_INDUSTRY_SHARE = 0.25  # of the bars; an industry that has enough stocks on fewer has no IC
 
 
 @dataclass(frozen=True)
@@ -124,13 +125,17 @@ class FactorMetrics(Headline):
         def by_column(names: Iterable[Any], key: str) -> dict[Any, float]:
             return dict(zip(names, map(mean_of_known, measured[key].T), strict=True))
 
-        industries = self.span.industries.items()
+        def in_industry(code: int) -> float:
+            ics = measured["by_industry"][:, code]
+            return mean_of_known(ics) if np.isfinite(ics).sum() >= fewest_bars else nan
+
+        fewest_bars = _MIN_INDUSTRY_SHARE * np.isfinite(measured["tradable_ic"][self.span.is_sampled]).sum()
         correlations = by_column((style.name for style in self.shared.styles), "styles")
         return {
             "by_year": by_year(measured["rank_ic"]),
             "tradable_by_year": by_year(measured["tradable_ic"]),
             "by_size": by_column(SIZE_GROUPS, "by_size"),
-            "by_industry": {name: mean_of_known(measured["by_industry"][:, code]) for name, code in industries},
+            "by_industry": {name: in_industry(code) for name, code in self.span.industries.items()},
             "decay": by_column(DECAY_BARS, "decay"),
             "styles": {
                 each.name: {"correlation": correlations[each.name], **each.headline} for each in self.shared.styles

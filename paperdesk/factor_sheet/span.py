@@ -42,7 +42,7 @@ class ScoringSpan:
         self.tradable = np.concatenate([tradable(panel, self.rows[bars]) for bars in self.blocks()])
         require_tradable(self.tradable)
         self.starts_period = self._period_starts()
-        self.in_sample = self._sample()
+        self.is_sampled = self._sample()
 
     def blocks(self) -> Iterator[slice]:
         """Yield slices of the bars, of about equal length, for which a few dozen arrays fit in memory."""

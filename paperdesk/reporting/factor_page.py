@@ -33,12 +33,13 @@ td, h2 { overflow-wrap: anywhere } td + td { white-space: nowrap } pre { white-s
 .ranking td:first-child { white-space: nowrap } .ranking th { position: sticky; top: 0; background: white }
 .ranking :is(th, td):nth-child(2) { text-align: left; width: 100%; max-width: 0 }
 .ranking td { overflow: hidden; text-overflow: ellipsis }
-.ranking td:nth-child(2):hover { white-space: normal } .ranking, .long { max-height: 38rem; overflow-y: auto }
+.ranking td:nth-child(2):hover { white-space: normal }
+.ranking, .long { max-height: 38rem; overflow-y: auto; border-bottom: 2px solid #9aa5b1 }
 </style>"""
 
 
 def write_factor_page(sheet: FactorSheet, path: Path) -> None:
-    scored, strongest = sheet.scored, tables.by_strength(sheet)
+    scored, strongest, marks = sheet.scored, tables.by_strength(sheet), tables.numbers(sheet)
     remarks = [*tables.method(sheet), *tables.remarks(sheet)]
     parts = [_STYLE, paragraphs(remarks)]
     if len(scored) > 1:
@@ -50,12 +51,10 @@ def write_factor_page(sheet: FactorSheet, path: Path) -> None:
         parts.append(paragraphs([f"The {_MAX_DETAILED} strongest follow in detail."]))
     for place in strongest[:_MAX_DETAILED]:
         result = scored[place]
-        parts += [heading(result["name"]), paragraphs([result["formula"]] * (result["name"] != result["formula"]))]
-        parts += [
-            _html(tables.overview_tables([result])),
-            chart_html(factor_chart(sheet.scores.factors[place], result)),
-        ]
-        parts.append(_html(tables.detail_tables(result)))
+        name, mark = result["name"], marks[result["name"]]
+        parts += [heading(f"{mark}. {name}"), paragraphs([result["formula"]] if name != result["formula"] else [])]
+        parts.append(_html(tables.overview_tables([result | {"name": mark}])))
+        parts += [chart_html(factor_chart(sheet.scores.factors[place], result)), _html(tables.detail_tables(result))]
     if sheet.model.members:
         parts += [heading("The pool's formulas"), _html(tables.member_tables(sheet.model.members))]
     path.parent.mkdir(parents=True, exist_ok=True)

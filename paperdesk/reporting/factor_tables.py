@@ -148,8 +148,8 @@ def remarks(sheet: FactorSheet) -> list[str]:
             f"Formulas with a value for under half of the stocks' bars: {sparse:,}. A window with a gap, such as a "
             "suspension, has none without --lenient."
         )
-    if not span.in_sample.all():
-        texts.append(f"Decay, correlations, added IC and IC by group use {span.in_sample.sum():,} evenly spread bars.")
+    if not span.is_sampled.all():
+        texts.append(f"Decay, correlations, added IC and IC by group use {span.is_sampled.sum():,} evenly spread bars.")
     return texts + notices(sheet) + describe_defects(panel.defects)
 
 
