@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .agent import LearningAgent as LearningAgent
     from .broker.terms import Risk as Risk
     from .broker.terms import Terms as Terms
+    from .decisions import Cancel as Cancel
     from .decisions import Decision as Decision
     from .decisions import Orders as Orders
     from .decisions import Positions as Positions
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from .market.build import load_panel as load_panel
     from .market.panel import Panel as Panel
     from .market.view import MarketView as MarketView
+    from .orders import Order as Order
+    from .orders import WaitingOrder as WaitingOrder
     from .settings import Range as Range
     from .step import AccountView as AccountView
 
@@ -27,11 +30,13 @@ if TYPE_CHECKING:
 _MODULE_OF = {
     "AccountView": "step",
     "Agent": "agent",
+    "Cancel": "decisions",
     "Decision": "decisions",
     "Finding": "agent",
     "InputError": "errors",
     "LearningAgent": "agent",
     "MarketView": "market.view",
+    "Order": "orders",
     "Orders": "decisions",
     "Panel": "market.panel",
     "Positions": "decisions",
@@ -39,6 +44,7 @@ _MODULE_OF = {
     "Risk": "broker.terms",
     "Terms": "broker.terms",
     "Wait": "decisions",
+    "WaitingOrder": "orders",
     "Weights": "decisions",
     "load_panel": "market.build",
 }

@@ -1,11 +1,19 @@
-"""The decisions that an agent can return. Requests are sized at this bar's close, and fill at the next bar's open."""
+"""The decisions that an agent can return.
 
-from collections.abc import Iterable, Mapping
+Requests are sized at this bar's close, and fill at the next bar's open. An `Order` waits until its price is reached.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from .broker.enums import Request, RequestKind
+from .orders import Order, WaitingOrder
 
 Reasons = Mapping[str, Any]
+NewOrders = Mapping[str, Order | Sequence[Order]]
+Cancelled = WaitingOrder | int | str  # an order, its id, or a symbol for all of its orders
+Cancels = Cancelled | Iterable[Cancelled]
+_ORDER = RequestKind.ORDER
 
 
 class Decision:
@@ -14,9 +22,10 @@ class Decision:
     `because` holds numbers, text, small dicts of numbers, or arrays with a value for each symbol.
     With `together`, all requests fill or none does. With `closes_others`, every other position is closed.
     With `unlevered`, purchases stop when cash runs out, even where the market would lend.
+    The waiting orders in `cancel` are withdrawn, and then the new `orders` are placed.
     """
 
-    __slots__ = ("because", "closes_others", "note", "requests", "together", "unlevered")
+    __slots__ = ("because", "cancel", "closes_others", "note", "orders", "requests", "together", "unlevered")
 
     def __init__(
         self,
@@ -26,6 +35,8 @@ class Decision:
         together: bool = False,
         closes_others: bool = False,
         unlevered: bool = False,
+        orders: NewOrders | None = None,
+        cancel: Cancels | None = None,
     ) -> None:
         self.requests = requests
         self.note = note
@@ -33,6 +44,8 @@ class Decision:
         self.together = together
         self.closes_others = closes_others
         self.unlevered = unlevered
+        self.orders = _each_order(orders) if orders else ()
+        self.cancel = () if cancel is None else _each_cancelled(cancel)
 
 
 class Wait(Decision):
@@ -45,14 +58,37 @@ class Wait(Decision):
 
 
 class Orders(Decision):
-    """A decision to buy (positive) or sell (negative) these quantities. What does not fill at the next open lapses."""
+    """A decision to buy (positive) or sell (negative), with a number, an `Order` or a list of them for each symbol.
+
+    A number is a quantity for the next open, and what does not fill there lapses.
+    """
 
     __slots__ = ()
 
     def __init__(
-        self, quantities: Mapping[str, float], note: str = "", because: Reasons | None = None, together: bool = False
+        self,
+        quantities: Mapping[str, float | Order | Sequence[Order]],
+        note: str = "",
+        because: Reasons | None = None,
+        together: bool = False,
+        cancel: Cancels | None = None,
     ) -> None:
-        super().__init__(_requests(RequestKind.ORDER, quantities), note, because, together)
+        requests, orders = {}, {}
+        for symbol, wanted in quantities.items():
+            if isinstance(wanted, (tuple, list)):
+                orders[symbol] = wanted
+            else:
+                requests[symbol] = Request(_ORDER, wanted)  # pyright: ignore[reportArgumentType]
+        super().__init__(requests, note, because, together, False, False, orders, cancel)
+
+
+class Cancel(Decision):
+    """A decision to withdraw waiting orders: those of `account.orders`, their ids, or all those of a symbol."""
+
+    __slots__ = ()
+
+    def __init__(self, orders: Cancels, note: str = "", because: Reasons | None = None) -> None:
+        super().__init__({}, note, because, cancel=orders)
 
 
 class Positions(Decision):
@@ -61,9 +97,16 @@ class Positions(Decision):
     __slots__ = ()
 
     def __init__(
-        self, quantities: Mapping[str, float], note: str = "", because: Reasons | None = None, together: bool = False
+        self,
+        quantities: Mapping[str, float],
+        note: str = "",
+        because: Reasons | None = None,
+        together: bool = False,
+        orders: NewOrders | None = None,
+        cancel: Cancels | None = None,
     ) -> None:
-        super().__init__(_requests(RequestKind.POSITION, quantities), note, because, together)
+        requests = _requests(RequestKind.POSITION, quantities)
+        super().__init__(requests, note, because, together, False, False, orders, cancel)
 
 
 class Weights(Decision):
@@ -78,9 +121,12 @@ class Weights(Decision):
         because: Reasons | None = None,
         together: bool = False,
         keep_others: bool = False,
+        orders: NewOrders | None = None,
+        cancel: Cancels | None = None,
     ) -> None:
         unlevered = min(weights.values(), default=0) >= 0 and sum(weights.values()) <= 1 + 1e-9
-        super().__init__(_requests(RequestKind.WEIGHT, weights), note, because, together, not keep_others, unlevered)
+        requests = _requests(RequestKind.WEIGHT, weights)
+        super().__init__(requests, note, because, together, not keep_others, unlevered, orders, cancel)
 
     @classmethod
     def equal(cls, symbols: Iterable[str], note: str = "", because: Reasons | None = None) -> Self:
@@ -91,3 +137,18 @@ class Weights(Decision):
 
 def _requests(kind: RequestKind, amounts: Mapping[str, float]) -> dict[str, Request]:
     return {symbol: Request(kind, amount) for symbol, amount in amounts.items()}
+
+
+def _each_order(orders: Any) -> list[tuple[str, Order]]:
+    """Return (symbol, order) pairs. What is no order is kept, for the step to name in its error."""
+    pairs = []
+    for symbol, wanted in orders.items():
+        if isinstance(wanted, Order) or not isinstance(wanted, (tuple, list)):
+            pairs.append((symbol, wanted))
+        else:
+            pairs += [(symbol, order) for order in wanted]
+    return pairs
+
+
+def _each_cancelled(cancel: Any) -> list[Cancelled]:
+    return list(cancel) if hasattr(cancel, "__iter__") and not isinstance(cancel, (WaitingOrder, str)) else [cancel]

@@ -9,6 +9,7 @@ from .broker.enums import Request, RequestKind
 from .broker.terms import Risk
 from .decisions import Decision
 from .errors import InputError
+from .orders import Order, WaitingOrder
 from .redaction import redact
 
 MAX_HISTORY = 1_000_000  # bars
@@ -82,7 +83,7 @@ def checked_features(features: Any, bars: int) -> Mapping[str, Any]:
 
 
 def not_a_decision(value: object) -> HookError:
-    return HookError("result from `decide`", value, "Return Weights, Positions, Orders, Wait or None.")
+    return HookError("result from `decide`", value, "Return Weights, Positions, Orders, Cancel, Wait or None.")
 
 
 def checked_requests(decision: Decision) -> Mapping[str, Request]:
@@ -100,6 +101,44 @@ def checked_requests(decision: Decision) -> Mapping[str, Request]:
             amount = redact(str(request.amount))
             raise HookError(f"The agent asked for {amount:.80} of {symbol}. Ask for a finite, real amount.")
     return requests
+
+
+def check_orders(decision: Decision) -> None:
+    """Raise HookError for a new order or a cancellation that has no meaning. A bad price is left to the broker."""
+    for symbol, order in decision.orders:
+        if not (isinstance(symbol, str) and isinstance(order, Order)):
+            raise HookError("order", {symbol: order}, "Give each symbol a paperdesk.Order, or a list of them.")
+        if fix := order_fault(order) or (decision.together and "Only plain quantities can fill `together`."):
+            given = ", ".join(f"{name}={value!r}" for name, value in order.given().items())
+            raise HookError(f"The agent's order for {symbol} is Order({redact(given):.200}). {fix}")
+    for cancelled in decision.cancel:
+        if not isinstance(cancelled, (WaitingOrder, str)) and not _is_id(cancelled):
+            raise HookError("`cancel`", cancelled, "Give orders from `account.orders`, their ids, or symbols.")
+
+
+def order_fault(order: Order) -> str:
+    """Return how to mend an order whose parts do not fit together, or an empty string."""
+    quantity, limit, stop, trail, trail_amount, valid, stop_loss, take_profit, trailing_stop, reduce_only = order
+    for number in (quantity, limit, stop, trail, trail_amount, stop_loss, take_profit, trailing_stop):
+        if number is not None and not isinstance(number, (float, int, Real)):
+            return "Give its quantity and prices as numbers."
+    if valid is not None and not (isinstance(valid, str) and valid in ("bar", "day", "gtc")):
+        return 'Make `valid` "bar", "day" or "gtc".'
+    if reduce_only is not False and (isinstance(reduce_only, Collection) or reduce_only not in (True, False)):
+        return "Make `reduce_only` True or False."
+    has_exit = not (stop_loss is take_profit is trailing_stop is None)
+    if quantity is None:
+        is_only_exits = has_exit and limit is stop is trail is trail_amount is None
+        return "" if is_only_exits else "Give it a quantity, or only `stop_loss`, `take_profit` and `trailing_stop`."
+    if not abs(quantity) < MAX_AMOUNT:
+        return "Give it a finite quantity."
+    if (trail is not None) + (trail_amount is not None) + (limit is not None) > 1:
+        return "Give it only one of `limit`, `trail` and `trail_amount`."
+    return "An order that only reduces a position opens none for exits to close." if reduce_only and has_exit else ""
+
+
+def _is_id(value: Any) -> bool:
+    return isinstance(value, (int, Integral)) and not isinstance(value, bool) and abs(int(value)) < MAX_AMOUNT
 
 
 def check_description(note: str, reasons: str | None) -> None:

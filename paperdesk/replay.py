@@ -1,18 +1,19 @@
 """Replay runs an agent over historical bars in memory, which is a backtest."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 import numpy as np
 import pandas as pd
 
 from .agent import Agent, DataNeeds
-from .broker.enums import Event, Reason, display_name
+from .broker.enums import Event, OrderKind, Reason, display_name
 from .broker.terms import Terms
 from .errors import InputError
 from .market.panel import Panel
 from .metrics.performance import NOTABLE_IDLE_DAYS, Performance
+from .orders import WaitingOrder
 from .step import Trader
 
 _PROGRESS_UPDATES = 50
@@ -32,6 +33,7 @@ class Replay:
     features: Mapping[str, np.ndarray]  # the agent's features, with a row for each bar of the panel
     totals: np.void  # the final ACCOUNT record
     holdings: np.ndarray  # the final POSITION record of each symbol
+    waiting: list[WaitingOrder] = field(default_factory=list)  # the orders that still wait after the last bar
 
     @property
     def equity(self) -> pd.Series:
@@ -68,15 +70,20 @@ class Replay:
 
     @property
     def orders(self) -> pd.DataFrame:
-        """A table with a row for every order that was filled, partly filled or refused."""
+        """A table with a row for every fill, and for every order that was refused, held up, cancelled or expired."""
         trades = self.journal[self.journal["event"] == Event.TRADE]
         reason_names = np.array([display_name(reason) for reason in sorted(Reason)])
+        kind_names = np.array([display_name(kind) for kind in OrderKind])
         return pd.DataFrame(
             {
                 "time": self._times(trades["row"]),
-                "symbol": np.array(self.panel.symbols)[trades["column"]],
+                "symbol": np.array([*self.panel.symbols, ""])[trades["column"]],
                 **{name: trades[name] for name in ("wanted", "quantity", "price", "fee", "spread", "impact")},
                 **{name: reason_names[trades[name]] for name in ("reason", "cause")},
+                "order": trades["order"],
+                "kind": kind_names[trades["kind"]],
+                **{name: np.where(trades[name], trades[name], np.nan) for name in ("limit", "stop")},
+                "left": trades["left"],
             }
         )
 
@@ -140,6 +147,7 @@ def replay(
         features={name: values[warm_up:] for name, values in features.items()},
         totals=broker.accounts[0],
         holdings=broker.positions[0],
+        waiting=trader.account.orders,
     )
 
 

@@ -10,10 +10,11 @@ from .agent import Agent
 from .broker.broker import Broker, TradingTerms
 from .broker.terms import Terms
 from .decisions import Decision
-from .hooks import checked_features, checked_requests, not_a_decision
+from .hooks import check_orders, checked_features, checked_requests, not_a_decision
 from .market.panel import Panel
 from .market.scores import with_scores
 from .market.view import Cursor, MarketView
+from .orders import WaitingOrder
 
 
 def bars_kept(agent: Agent) -> int:
@@ -24,7 +25,7 @@ def bars_kept(agent: Agent) -> int:
 class Trader:
     """An agent together with its broker account, which advance one bar at a time.
 
-    A step is: corporate actions, fills at the open, marks, risk limits, the agent's decision, its requests.
+    A step is: corporate actions, fills, marks, risk limits, the agent's decision, its requests.
     The first four are put off until the account is read or gets a request, and then run in one compiled call.
     The outcome is the same, and an agent that mostly waits costs almost nothing.
     """
@@ -77,13 +78,13 @@ class Trader:
             return None
         if not isinstance(decision, Decision):
             raise not_a_decision(decision)
-        if decision.requests or decision.closes_others:
+        if decision.requests or decision.closes_others or decision.orders or decision.cancel:
             self.submit(decision)
         return decision
 
     def sync_broker(self) -> Broker:
         """Run the broker up to the current bar's close, and return it."""
-        if self.pending_bars:
+        if self.pending_bars or self.broker.orders.has_changes:
             self.broker.advance(self.pending_bars)
             self.pending_bars = 0
         return self.broker
@@ -94,7 +95,25 @@ class Trader:
         broker = self.sync_broker()
         if decision.closes_others:
             broker.clear()
-        broker.place(requests, decision.together, decision.unlevered)
+            broker.orders.cancel_in((slot for slot, _ in requests), invert=True)
+        if requests or decision.closes_others:
+            broker.place(requests, decision.together, decision.unlevered)
+        if decision.orders or decision.cancel:
+            self._submit_orders(decision)
+
+    def _submit_orders(self, decision: Decision) -> None:
+        check_orders(decision)
+        column, book = self.broker.panel.column, self.broker.orders
+        orders = [(column(symbol), order) for symbol, order in decision.orders]
+        for cancelled in decision.cancel:
+            if isinstance(cancelled, str):
+                book.cancel_in([column(cancelled)])
+            elif isinstance(cancelled, WaitingOrder):
+                book.cancel(cancelled.id, column(cancelled.symbol))
+            else:
+                book.cancel(int(cancelled))
+        for slot, order in orders:
+            book.place(slot, order)
 
 
 class AccountView:
@@ -149,6 +168,11 @@ class AccountView:
     def entry_prices(self) -> np.ndarray:
         """The average cost of each position, less dividends since it was opened. It is zero where nothing is held."""
         return self._trader.sync_broker().positions["entry"][0].copy()
+
+    @property
+    def orders(self) -> list[WaitingOrder]:
+        """The orders that wait for their price, oldest first."""
+        return self._trader.sync_broker().orders.waiting(self._trader.market.symbols)
 
     @property
     def positions(self) -> dict[str, float]:

@@ -129,7 +129,7 @@ class Bookkeeper:
         self._saved = snapshot
 
     def _journal_row(self, fields: tuple[Any, ...]) -> JournalRow:
-        row, column, event, reason, cause, *amounts = fields
+        row, column, event, reason, cause, *amounts, _order, _kind, _limit, _stop, _left = fields
         panel = self._trader.broker.panel
         words = display_name(Event(event)), display_name(Reason(reason)), display_name(Reason(cause))
         return JournalRow(None, self._account_id, panel.clock[row].item()[0], panel.symbols[column], *words, *amounts)

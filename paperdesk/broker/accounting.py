@@ -98,6 +98,8 @@ def post(book: Book, position: Record, event: Event, quantity: float, price: flo
         entry.quantity, entry.price, entry.cash = quantity, price, cash
         entry.wanted = entry.fee = entry.spread = entry.impact = 0.0
         entry.reason = entry.cause = Reason.NONE
+        entry.order = entry.kind = 0
+        entry.limit = entry.stop = entry.left = 0.0
 
 
 @compiled

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..market.bars import blank_bars
 from ..market.panel import Panel
 from ..market.times import DAY
 from ..market.venues import VENUES, currency_of
@@ -15,6 +16,7 @@ from . import engine
 from .dtypes import ACCOUNT, ENTRY, INSTRUMENT, LOT, MAX_ENTRIES_PER_POSITION, MAX_TAX_LOTS, POSITION, VENUE_FLAGS
 from .enums import Reason, Request, RequestKind
 from .instruments import instruments, rate_periods
+from .order_book import OrderBook
 from .terms import Terms
 
 _LARGE_ARRAY = 1 << 20  # bytes
@@ -63,7 +65,8 @@ class Broker:
         taxes_dividends = "dividend_tax_month" in VENUES[panel.market].costs
         zeros = _mostly_unused_zeros if recorded else np.zeros
         self.lots = zeros((count, slots, MAX_TAX_LOTS if taxes_dividends else 0), LOT)
-        self._scratch = np.zeros(slots, np.int64)
+        self.orders = OrderBook(self.accounts, self.positions)
+        self._scratch, self._quotes = np.zeros(slots, np.int64), blank_bars(1, 1)[0]
         self.curves = np.zeros((count, max(len(panel), 1) if recorded else 0))
         self._journals = zeros((count, 64 + 2 * MAX_ENTRIES_PER_POSITION * slots if recorded else 0), ENTRY)
 
@@ -84,12 +87,15 @@ class Broker:
             self.curves = np.zeros((len(self.accounts), len(panel)))
 
     def advance(self, count: int = 1) -> None:
-        """Take every account through `count` bars of corporate actions, fills at the open, marks and risk limits."""
+        """Take every account through `count` bars of corporate actions, fills, marks and risk limits."""
+        market, orders = (self.panel.bars, self.panel.clock, self._rate_periods), self.orders
+        has_changes, orders.has_changes = orders.has_changes, False
         while True:
             arrays = self.accounts, self.positions, self.lots, self._journals, self.curves, self._scratch
-            count = engine.advance(self.panel.bars, self.panel.clock, self._rate_periods, *arrays, count)
-            if not count:
+            left = engine.advance(*market, *arrays, orders.records, self._quotes, has_changes, count)
+            if left < 0:
                 return
+            has_changes, count = has_changes and left == count, left
             # The engine stopped early because a journal is full.
             self._journals = np.concatenate([self._journals, self._journals], axis=1, dtype=ENTRY)
 
@@ -132,6 +138,7 @@ class Broker:
         self.accounts["halted"][account] = reason
         positions["forced"] = np.where(positions["quantity"], reason, Reason.NONE)
         positions["request"] = positions["amount"] = positions["refused"] = 0
+        self.orders.records["halted"] = reason
 
     def resume(self, account: int = 0) -> None:
         """Let a halted account trade again, and measure the drawdown for its next halt from its present equity."""

@@ -50,13 +50,13 @@ def _split(book: Book, slot: int, bar: Record, price: float) -> None:
     if position.request in (RequestKind.ORDER, RequestKind.POSITION):
         # A request for less than a share is kept, to be refused along with its other legs.
         scaled = position.amount * bar.split
-        position.amount = _round_holding(account, scaled) or scaled
-    position.written_off = _round_holding(account, position.written_off * bar.split)
+        position.amount = round_holding(account, scaled) or scaled
+    position.written_off = round_holding(account, position.written_off * bar.split)
     held = position.quantity
     if not held:
         return
     due = accounting.round_quantity(held * bar.split)
-    position.quantity = _round_holding(account, due)
+    position.quantity = round_holding(account, due)
     position.entry /= bar.split
     if not position.quantity:
         accounting.clear_position(position)
@@ -72,7 +72,7 @@ def _split(book: Book, slot: int, bar: Record, price: float) -> None:
 
 
 @compiled
-def _round_holding(account: Record, quantity: float) -> float:
+def round_holding(account: Record, quantity: float) -> float:
     if account.trades_shares:
         return accounting.round_to_increment(quantity, 1.0)
     return accounting.round_quantity(quantity)
@@ -158,7 +158,7 @@ def _merge(
 ) -> None:
     account, position, acquirer = book.account, book.positions[slot], book.positions[acquirer_slot]
     due = accounting.round_quantity(position.quantity * ratio)
-    shares = _round_holding(account, due)
+    shares = round_holding(account, due)
     cost = position.entry / ratio
     cash = accounting.half_up(accounting.round_quantity(due - shares) * acquirer_price, account.scale)
     _remove(book, slot, Event.MERGER, price, cash, rates)

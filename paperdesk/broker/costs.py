@@ -25,7 +25,10 @@ class Execution(NamedTuple):
 @compiled
 def execution_price(account: Record, position: Record, bar: Record, quantity: float) -> Execution:
     """Return the Execution of a signed quantity at this bar's open. Every fill takes its price from here."""
-    return with_slippage(account, position, bar, quantity, bar.open)
+    execution = with_slippage(account, position, bar, quantity, bar.open)
+    if position.limit and quantity * (execution.price - position.limit) > 0:
+        return Execution(position.limit, bar.open, 0.0, 0.0)
+    return execution
 
 
 @compiled

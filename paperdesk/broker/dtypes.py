@@ -1,4 +1,4 @@
-"""The numpy record types of the broker's accounts, positions, tax lots, journal entries and rates."""
+"""The numpy record types of the broker's accounts, positions, tax lots, orders, journal entries and rates."""
 
 from typing import Any, NamedTuple
 
@@ -79,7 +79,8 @@ VENUE_FLAGS = (
 )
 # `short_rate_drag` sums each night's short rate on the invested share of equity. A ledger's steps give it again.
 _TALLIES = {"row": "i8", "entries": "i8", "short_rate_drag": "f8"}
-ACCOUNT = _record(_TALLIES, ACCOUNT_STATE, _ACCOUNT_TERMS, dict.fromkeys(VENUE_FLAGS, "?"))
+_ORDER_COUNTS = {"orders": "i8", "last_order_id": "i8"}  # `orders` counts those that wait
+ACCOUNT = _record(_TALLIES, _ORDER_COUNTS, ACCOUNT_STATE, _ACCOUNT_TERMS, dict.fromkeys(VENUE_FLAGS, "?"))
 
 POSITION_STATE = {
     "quantity": "f8",
@@ -105,6 +106,10 @@ _PLAN = {
     "wanted": "f8",
     "planned": "f8",
     "close": "f8",  # the price at which the request is sized
+    "limit": "f8",  # the worst price allowed for the trade in hand, or 0
+    "bar_volume": "f8",  # the quantity traded in this bar; this and the next two hold only while an order waits
+    "late": "f8",  # the quantity that limit orders opened after this bar's open
+    "late_price": "f8",  # the furthest of their prices
 }
 INSTRUMENT = {
     "column": "i4",
@@ -133,10 +138,49 @@ POSITION = _record(POSITION_STATE, _PLAN, {"lots": "i4"}, INSTRUMENT)  # `lots` 
 LOT = _record({"quantity": "f8", "dividends": "f8", "date": "i4"})
 MAX_TAX_LOTS = 368
 
+# The ledger stores these fields of a waiting order, with its symbol. A price that it lacks is 0.
+ORDER_STATE = {
+    "id": "i8",
+    "group": "i8",  # the first id of an entry and its exits, or 0
+    "quantity": "f8",  # signed, and still to fill
+    "filled": "f8",
+    "limit": "f8",
+    "stop": "f8",
+    "trail": "f8",  # the stop's distance from the best price, as a share of that price
+    "trail_amount": "f8",
+    "day": "i4",  # on which it was placed, or began once it `has_begun`
+    "kind": "i1",  # an OrderKind
+    "side": "i1",  # 1 to buy, -1 to sell
+    "valid": "i1",  # a Validity
+    "refused": "i1",  # the Reason that last held it up
+    "has_begun": "?",
+    "triggered": "?",
+    "reduce_only": "?",
+    "is_exit": "?",
+    "covers_position": "?",  # an exit for the whole position, which has no entry
+}
+# Scratch space between two bars, and within one.
+_ORDER_PLAN = {
+    "is_new": "?",
+    "is_rounded": "?",
+    "halted": "i1",  # the Reason for a halt since the last bar, which ends it at the next
+    "ending": "i1",  # the Reason why it is about to be removed
+    "in_play": "?",  # this bar may still act on it
+    "at_open": "?",
+    "rests": "?",
+    "slot": "i4",
+    "start": "f8",  # for an exit, the price at which its entry filled after the open, or 0
+    "late": "f8",  # the quantity of that fill, if it was at a limit
+    "size": "f8",  # the quantity whose impact the price must cover
+    "best": "f8",  # the best price that is known to come after the order is live
+    "price": "f8",
+}
+ORDER = _record(ORDER_STATE, _ORDER_PLAN)
+
 ENTRY = _record(
     {
         "row": "i8",
-        "column": "i4",
+        "column": "i4",  # -1 for the cancelling of an id whose symbol is not known
         "event": "i1",
         "reason": "i1",  # why less than wanted was traded
         "cause": "i1",  # why the broker traded, when the agent did not ask
@@ -147,9 +191,16 @@ ENTRY = _record(
         "cash": "f8",
         "spread": "f8",  # the money that each of the two estimates added to a fill's price
         "impact": "f8",
+        # These are zero unless the entry is about a waiting order.
+        "order": "i8",
+        "kind": "i1",  # an OrderKind
+        "limit": "f8",
+        "stop": "f8",
+        "left": "f8",  # the signed quantity that goes on waiting
     }
 )
 MAX_ENTRIES_PER_POSITION = 13  # in one bar
+MAX_ENTRIES_PER_ORDER = 8
 
 # One board's rates in one period. Those that its market lacks are zero.
 _RATE_NAMES = (

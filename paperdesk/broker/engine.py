@@ -12,14 +12,18 @@ from ..market.bars import Record, Records
 from .accounting import has_traded
 from .corporate import apply_actions, delist, reverse_write_off, write_off_if_asked
 from .costs import with_slippage
-from .dtypes import MAX_ENTRIES_PER_POSITION, NO_REFCOUNTS, Book, compiled
+from .dtypes import MAX_ENTRIES_PER_ORDER, MAX_ENTRIES_PER_POSITION, NO_REFCOUNTS, Book, compiled
 from .fills import fill_requests
 from .holding_costs import charge_financing, tally_short_rate
+from .order_fills import fill_orders
+from .order_life import begin_bar, end_bar, settle_orders
 from .risk import mark_and_check
 
 
 @compiled
-def _step(book: Book, bars: Records, now: Record, rates: Records, scratch: np.ndarray) -> None:
+def _step(
+    book: Book, orders: Records, bars: Records, now: Record, rates: Records, scratch: np.ndarray, quotes: np.ndarray
+) -> None:
     """Take one account through one bar. `rates` has a record for each board, and `scratch` room for each slot."""
     account = book.account
     row, before = bars[account.row], bars[max(account.row - 1, 0)]
@@ -45,9 +49,17 @@ def _step(book: Book, bars: Records, now: Record, rates: Records, scratch: np.nd
             if position.quantity and position.idle_days >= account.write_down_end:
                 write_off_if_asked(book, slot, row, before, rates[position.board])
         active = scratch[: _find_active(book.positions, scratch)]
+    if len(orders):
+        begin_bar(book, orders, row, rates)
     if waiting:
         fill_requests(book, active, row, before, rates)
+    if len(orders):
+        fill_orders(book, orders, row, before, rates, quotes)
+        active = scratch[: _find_active(book.positions, scratch)]
     mark_and_check(book, active, row, rates)
+    if len(orders):
+        end_bar(book, orders, row)
+        settle_orders(book, orders, row)
     account.steps += 1
 
 
@@ -112,24 +124,35 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
         journals: np.ndarray,
         curves: np.ndarray,
         scratch: np.ndarray,
+        orders: np.ndarray,
+        quotes: np.ndarray,
+        has_changes: bool,
         count: int,
     ) -> int:
-        """Take every account through `count` bars or until a journal is full, and return how many bars are left."""
+        """Take every account through `count` bars and return -1, or return how many are left once a journal is full.
+
+        The first account has the `orders`, which are settled first if it `has_changes` to them.
+        """
         _ = sources
         room = journals.shape[1] - MAX_ENTRIES_PER_POSITION * positions.shape[1]
-        for done in range(count):
+        for done in range(max(count, 1)):
             for index in range(len(accounts) if journals.shape[1] else 0):
-                if accounts[index].entries > room:
+                if accounts[index].entries > room - MAX_ENTRIES_PER_ORDER * accounts[index].orders:
                     return count - done
-            for index, account in enumerate(accounts):
+            if has_changes and not done:
+                first = Book(accounts[0], positions[0], lots[0], journals[0])
+                settle_orders(first, orders[: accounts[0].orders], bars[max(accounts[0].row, 0)])
+            for index in range(len(accounts) if count else 0):
+                account = accounts[index]
                 if account.row + 1 < len(bars):
                     account.row += 1
                     now = clock[account.row]
                     book = Book(account, positions[index], lots[index], journals[index])
-                    _step(book, bars, now, rate_periods[_period_of(rate_periods, now.day)], scratch)
+                    rates = rate_periods[_period_of(rate_periods, now.day)]
+                    _step(book, orders[: account.orders], bars, now, rates, scratch, quotes)
                     if curves.shape[1]:
                         curves[index, account.row] = account.equity
-        return 0
+        return -1
 
     @njit(cache=True, **NO_REFCOUNTS)
     def slippage(bars: Records, account: Record, positions: Records, value: float, fractions: np.ndarray) -> None:

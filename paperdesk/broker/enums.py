@@ -20,10 +20,31 @@ class Request(NamedTuple):
     amount: float
 
 
+class OrderKind(IntEnum):
+    """The kind of a waiting order."""
+
+    NONE = 0  # a request, which is no waiting order
+    MARKET = 1
+    LIMIT = 2
+    STOP = 3
+    STOP_LIMIT = 4
+    TRAILING_STOP = 5
+    STOP_LOSS = 6  # an exit, which may trail
+    TAKE_PROFIT = 7  # an exit
+
+
+class Validity(IntEnum):
+    """How long an order waits."""
+
+    BAR = 0
+    DAY = 1
+    GTC = 2  # good until cancelled
+
+
 class Event(IntEnum):
     """The kind of a journal entry."""
 
-    TRADE = 0  # a fill, a cut or a refusal
+    TRADE = 0  # a fill, a cut, a refusal, or anything else that happens to a waiting order
     DIVIDEND = 1
     SPLIT = 2
     BORROW_FEE = 3
@@ -66,6 +87,24 @@ class Reason(IntEnum):
     MARGIN_CALL = 19
     FLATTEN = 20
     WRITTEN_OFF = 23
+    # Why a waiting order was refused.
+    BAD_PRICE = 24
+    WRONG_SIDE = 25
+    OUTSIDE_PRICE_LIMITS = 26
+    TOO_MANY_ORDERS = 27
+    # Why a waiting order ended.
+    FILLED = 28  # never in the journal, where the fill itself stands
+    EXPIRED = 29
+    CANCELLED = 30
+    REPLACED = 31
+    OTHER_EXIT = 32
+    EXIT_REACHED = 33
+    NO_POSITION = 34
+    # Why a cancellation did nothing.
+    ALREADY_ENDED = 35
+    UNKNOWN_ORDER = 36
+    # A remark on an order that goes on waiting.
+    ROUNDED_TO_TICK = 37
 
 
 def display_name(code: IntEnum) -> str:

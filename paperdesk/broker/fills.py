@@ -25,10 +25,7 @@ def fill_requests(book: Book, active: np.ndarray, row: Records, before: Records,
         position = positions[slot]
         if position.quantity or position.request or position.forced:
             bar = row[position.column]
-            # On a panel's first row, `before` is that row itself, whose close is still to come.
-            close = before[position.column].mark / bar.split if account.row else np.nan
-            if close > 0 or not position.quantity:  # a change of ticker has set it for shares that have no close yet
-                position.close = close
+            set_close(account, position, bar, before[position.column])
             if position.close > 0:
                 gross += abs(position.quantity) * position.close * (1 - position.written_down)
             if position.request or position.forced:
@@ -42,6 +39,15 @@ def fill_requests(book: Book, active: np.ndarray, row: Records, before: Records,
             position = positions[slot]
             if position.wanted and _reduces(position) == reducing:
                 _execute_plan(book, slot, row[position.column], rates[position.board])
+
+
+@compiled
+def set_close(account: Record, position: Record, bar: Record, previous: Record) -> None:
+    """Set the `close` at which a position and its trades count in this bar."""
+    # On a panel's first row, `previous` is that row itself, whose close is still to come.
+    close = previous.mark / bar.split if account.row else np.nan
+    if close > 0 or not position.quantity:  # a change of ticker has set it for shares that have no close yet
+        position.close = close
 
 
 @compiled
@@ -107,13 +113,13 @@ def _plan_trades(book: Book, active: np.ndarray, row: Records, rates: Records, g
             bar, board_rates = row[position.column], rates[position.board]
             if not position.cut:
                 is_sliced = leg_share < 1 and position.request
-                max_volume = leg_share * abs(position.wanted) if is_sliced else _volume_cap(account, bar)
+                max_volume = leg_share * abs(position.wanted) if is_sliced else volume_cap(account, bar)
                 check_order(account, position, bar, board_rates, max_volume, cash_share, cash, gross)
             planned = position.planned
             if planned:
                 tax = dividend_tax(book, slot, -planned, board_rates)
                 cash = add_money(cash, cash_change(account, position, bar, board_rates, planned) - tax, account.scale)
-                gross += _added_exposure(position) * valuation_price(position, bar)
+                gross += added_exposure(position) * valuation_price(position, bar)
             position.ends = _is_final(position)
             if reducing:
                 sale_waits |= not position.ends
@@ -122,7 +128,7 @@ def _plan_trades(book: Book, active: np.ndarray, row: Records, rates: Records, g
 
 
 @compiled
-def _added_exposure(position: Record) -> float:
+def added_exposure(position: Record) -> float:
     """Return the quantity that the planned trade opens, less the quantity that it closes net of any write-down."""
     size = abs(position.planned)
     closed = min(size, abs(position.quantity)) if _reduces(position) else 0.0
@@ -130,7 +136,7 @@ def _added_exposure(position: Record) -> float:
 
 
 @compiled
-def _volume_cap(account: Record, bar: Record) -> float:
+def volume_cap(account: Record, bar: Record) -> float:
     return account.volume_cap * bar.volume if bar.volume >= 0 else np.inf
 
 
@@ -142,7 +148,7 @@ def _share_of_all_legs(book: Book, active: np.ndarray, row: Records) -> float:
         position = book.positions[slot]
         bar = row[position.column]
         if position.request and position.wanted and bar.volume > 0:
-            share = min(share, _volume_cap(book.account, bar) / abs(position.wanted))
+            share = min(share, volume_cap(book.account, bar) / abs(position.wanted))
     return share
 
 
@@ -157,7 +163,7 @@ def _share_that_cash_covers(book: Book, active: np.ndarray, row: Records, rates:
         position = book.positions[slot]
         if position.wanted > 0 and position.request == RequestKind.WEIGHT and not (_reduces(position) or position.cut):
             bar = row[position.column]
-            size = min(position.wanted, _volume_cap(account, bar))
+            size = min(position.wanted, volume_cap(account, bar))
             needed -= cash_change(account, position, bar, rates[position.board], size)
     return max(cash, 0.0) / needed if needed > max(cash, 0.0) else 1.0
 
@@ -203,7 +209,7 @@ def _hold_legs_together(positions: Records, refused: bool) -> None:
 def _execute_plan(book: Book, slot: int, bar: Record, rates: Record) -> None:
     position = book.positions[slot]
     if position.planned:
-        _trade(book, slot, bar, rates)
+        trade(book, slot, bar, rates)
     elif position.cut != position.refused:  # a standing target's refusal is noted once, not every bar
         post_refusal(book, position)
     position.refused = 0 if position.planned else position.cut
@@ -219,7 +225,7 @@ def _drop_request(position: Record) -> None:
 
 
 @compiled
-def _trade(book: Book, slot: int, bar: Record, rates: Record) -> None:
+def trade(book: Book, slot: int, bar: Record, rates: Record) -> None:
     account, position = book.account, book.positions[slot]
     quantity, held = position.planned, position.quantity
     execution = execution_price(account, position, bar, quantity)
@@ -229,6 +235,7 @@ def _trade(book: Book, slot: int, bar: Record, rates: Record) -> None:
     fee = fees(account, position, rates, quantity, price)
     post_trade(book, position, price, fee, proceeds(account, quantity, price, fee), spread, impact)
     add_to_daily_impact(position, quantity, value)
+    position.bar_volume += abs(quantity)
     account.fills += 1
     account.fees = add_money(account.fees, fee, account.scale)
     account.slippage += quantity * (price - execution.quoted)

@@ -76,16 +76,25 @@ def rejection_reason(account: Record, position: Record, bar: Record, rates: Reco
     """Return the reason why this bar can fill none of the wanted trade, or NONE."""
     if account.day >= position.delisted:
         return Reason.DELISTED
-    if bar.wild_open and (bar.wild_open * position.wanted < 0 or np.isnan(bar.open)):
-        return Reason.MISPRINT
+    reason = untradable_reason(bar, 1 if position.wanted > 0 else -1)
     is_unsized = position.request == RequestKind.WEIGHT and position.amount and not position.close > 0
-    if not bar.open > 0 or bar.volume <= 0 or is_unsized:
+    if is_unsized and reason != Reason.MISPRINT:
         return Reason.SUSPENSION
-    if bar.stale or bar.stale_open:
-        return Reason.STALE_PRICE
-    if position.has_price_limit and _is_locked(account, position, bar, rates, position.wanted > 0):
+    if reason != Reason.NONE:
+        return reason
+    if position.has_price_limit and is_locked(account, position, bar, rates, position.wanted > 0):
         return Reason.PRICE_LIMIT
     return Reason.NONE
+
+
+@compiled
+def untradable_reason(bar: Record, side: int) -> Reason:
+    """Return the reason why this bar is no trade for a buyer (1) or a seller (-1), or NONE."""
+    if bar.wild_open and (bar.wild_open * side < 0 or np.isnan(bar.open)):
+        return Reason.MISPRINT
+    if not bar.open > 0 or bar.volume <= 0:
+        return Reason.SUSPENSION
+    return Reason.STALE_PRICE if bar.stale or bar.stale_open else Reason.NONE
 
 
 @compiled
@@ -156,7 +165,7 @@ def _affordable(account: Record, position: Record, bar: Record, rates: Record, c
 
 
 @compiled
-def _is_locked(account: Record, position: Record, bar: Record, rates: Record, buying: bool) -> bool:
+def is_locked(account: Record, position: Record, bar: Record, rates: Record, buying: bool) -> bool:
     """Return whether the bar opens at the upper daily price limit for a buyer, or at the lower one for a seller.
 
     This test copes with adjusted or rounded prices, and it alone decides fills. Factor scoring and SARL's labels
@@ -165,22 +174,8 @@ def _is_locked(account: Record, position: Record, bar: Record, rates: Record, bu
     day = account.day
     side = 1.0 if buying else -1.0
     all_day = bar.one_price and account.has_daily_bars
-    reference = half_up(bar.reference, np.rint(1 / position.tick))
-    ticks = bar.open / position.tick
-    # Adjusted prices may have been rounded to ticks again, so a bar that stands still gets the tolerance too.
-    is_inexact = abs(ticks - np.rint(ticks)) > 1e-4 or bar.one_price
-    tolerance = _SAME_PRICE + (position.tick + _ADJUSTED_TOLERANCE * reference if is_inexact else 0.0)
-
-    up = down = rates.st_limit if bar.is_st == 1 else rates.limit
+    reference, floor, ceiling, tolerance = _band(account, position, bar, rates)
     is_new_listing = day <= position.unlimited_until or day == position.first_day
-    if day <= position.unlimited_until:
-        up = down = 0.0
-    elif day == position.first_day:
-        up, down = rates.limit_first_day_up, rates.limit_first_day_down
-    ceiling = _limit_price(position, reference, up) if up else np.inf
-    floor = _limit_price(position, reference, -down) if down else -np.inf
-    ceiling = bar.limit_up if bar.limit_up > 0 else ceiling
-    floor = bar.limit_down if bar.limit_down > 0 else floor
     limit = ceiling if buying else floor
 
     move = bar.open - reference
@@ -198,6 +193,36 @@ def _is_locked(account: Record, position: Record, bar: Record, rates: Record, bu
     if max(bar.high - ceiling, floor - bar.low) > position.tick + tolerance:
         return False  # it traded outside the band, so it had none that day
     return side * (bar.open - limit) >= -tolerance
+
+
+@compiled
+def lies_outside_band(account: Record, position: Record, bar: Record, rates: Record, price: float) -> int:
+    """Return 1 for a price above the day's upper limit, -1 for one below the lower limit, and otherwise 0."""
+    _, floor, ceiling, tolerance = _band(account, position, bar, rates)
+    if not price or max(bar.high - ceiling, floor - bar.low) > position.tick + tolerance:
+        return 0
+    return 1 if price > ceiling + _SAME_PRICE else -1 if price < floor - _SAME_PRICE else 0
+
+
+@compiled
+def _band(account: Record, position: Record, bar: Record, rates: Record) -> tuple[float, float, float, float]:
+    """Return the day's reference price, its lower and upper limit, and the tolerance for comparing the bar to them."""
+    reference = half_up(bar.reference, np.rint(1 / position.tick))
+    ticks = bar.open / position.tick
+    # Adjusted prices may have been rounded to ticks again, so a bar that stands still gets the tolerance too.
+    is_inexact = abs(ticks - np.rint(ticks)) > 1e-4 or bar.one_price
+    tolerance = _SAME_PRICE + (position.tick + _ADJUSTED_TOLERANCE * reference if is_inexact else 0.0)
+
+    up = down = rates.st_limit if bar.is_st == 1 else rates.limit
+    if account.day <= position.unlimited_until:
+        up = down = 0.0
+    elif account.day == position.first_day:
+        up, down = rates.limit_first_day_up, rates.limit_first_day_down
+    ceiling = _limit_price(position, reference, up) if up else np.inf
+    floor = _limit_price(position, reference, -down) if down else -np.inf
+    ceiling = bar.limit_up if bar.limit_up > 0 else ceiling
+    floor = bar.limit_down if bar.limit_down > 0 else floor
+    return reference, floor, ceiling, tolerance
 
 
 @compiled
