@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from paperdesk.reporting.text import bar_label
+from paperdesk.selection import JournalFilter
 
 from ..daemon.queries.activity import why_report
 from ..daemon.queries.status import status_report
@@ -19,7 +20,8 @@ from ..daemon.settings import Config
 from ..daemon.supervision.supervisor import stopped_by_signals
 from ..storage.reader import open_reader
 from .output import console, print_json
-from .views.desk import render_status, render_why
+from .views.desk import render_why
+from .views.status import render_status
 
 _FIRST, _LAST = date(2024, 1, 2), date(2024, 6, 28)
 _BANNER = (
@@ -110,7 +112,7 @@ def _closing_screen(config: Config) -> RenderableType:
     with open_reader(config.state_dir) as reader:
         account = reader.account("pairs")
         explained = []
-        for fill in reader.trades([account], filled_only=True, limit=1):
+        for fill in reader.trades(account, JournalFilter(), filled_only=True, limit=1):
             decision = reader.step(account, until=fill.bar - 1)
             at = bar_label(decision.bar, "1d") if decision else None
             command = Text(f"$ paperdesk why pairs --at {at}", "dim")

@@ -16,6 +16,7 @@ from paperdesk.errors import InputError
 from paperdesk.input_limits import TOO_DEEP, is_too_deep, locate
 from paperdesk.market.times import parse_moment
 from paperdesk.market.venues import Market
+from paperdesk.selection import Selection
 
 if TYPE_CHECKING:
     from paperdesk.broker.terms import Terms
@@ -26,10 +27,12 @@ Costs = Literal["market", "none"]
 
 ConfigFile = Annotated[Path, Option("--config", "-c", help="The desk's config file.")]
 AsJson = Annotated[bool, Option("--json", help="Print only JSON.")]
+AsCsv = Annotated[bool, Option("--csv", help="Print the table as CSV, for a spreadsheet: add > FILE.csv.")]
 First = Annotated[str | None, Option("--from", metavar="DATE", help="The first day.")]
 Last = Annotated[str | None, Option("--to", metavar="DATE", help="The last day, inclusive.")]
 InMarket = Annotated[Market, Option(case_sensitive=False, help="Whose rules apply.")]
 Symbols = Annotated[str | None, Option(metavar="A,B", help="Only these symbols.  [default: all]")]
+OnlySymbols = Annotated[list[str] | None, Option("--symbol", metavar="A,B", help="Only these symbols.")]
 Universe = Annotated[str | None, Option(metavar="INDEX", help="An index's members as of each day.")]
 OneAccount = Annotated[str, Argument(metavar="ACCOUNT", help="The account's name.")]
 AnyAccount = Annotated[str | None, Argument(metavar="[ACCOUNT]", help="Only this account.")]
@@ -121,6 +124,27 @@ def state_dir_of(config: Path) -> Path:
     from ..daemon.settings import Config
 
     return Config(config).state_dir
+
+
+def read_ledger(config: Path, query: Callable[..., Any], *arguments: Any) -> Any:
+    """Return the result of a query, which takes a Reader of the desk's ledger and then the `arguments`."""
+    from ..storage.reader import open_reader
+
+    with open_reader(state_dir_of(config)) as reader:
+        return query(reader, *arguments)
+
+
+def parse_selection(first: str | None, last: str | None, symbols: Sequence[str] | None = None) -> Selection:
+    """Return --from, --to and --symbol, of which the last may be repeated or hold a list."""
+    named = [symbol.strip() for text in symbols or () for symbol in re.split("[,，]", text) if symbol.strip()]
+    if symbols and not named:
+        raise InputError("--symbol is empty. Name a symbol, or leave the option out.")
+    return Selection(*parse_span(first, last, times=True), named)
+
+
+def require_one_format(as_json: bool, as_csv: bool) -> None:
+    if as_json and as_csv:
+        raise InputError("--json and --csv each print the whole result. Give only one of them.")
 
 
 def parse_symbols(text: str | None) -> list[str]:

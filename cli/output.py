@@ -4,7 +4,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -16,7 +16,8 @@ from rich.text import Text
 from typer import Exit
 
 from paperdesk.redaction import redact, redact_output
-from paperdesk.reporting.text import describe_inconsistencies, duration, escape_controls
+from paperdesk.reporting.spreadsheet import csv_bytes
+from paperdesk.reporting.text import describe_inconsistencies, duration, escape_controls, signed_money
 
 if TYPE_CHECKING:
     from paperdesk.history import History
@@ -56,6 +57,14 @@ def print_json(data: Any) -> None:
     print(json.dumps(_printable(data), indent=2, default=lambda value: redact(str(value))), file=stdout)
 
 
+def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Print these keys of each row as CSV. It is UTF-8 whatever the terminal's encoding, as it is meant for a file."""
+    stdout = getattr(sys.stdout, "unredacted", sys.stdout)
+    stdout.flush()
+    stdout.buffer.write(csv_bytes(columns, rows))
+    stdout.buffer.flush()
+
+
 def _printable(value: Any) -> Any:
     """Return nested data without secrets, and with None in place of every NaN and infinity, which JSON cannot hold."""
     if isinstance(value, str):
@@ -90,7 +99,11 @@ def prints_to_stderr() -> AbstractContextManager[object]:
 
 def plain(text: object, style: str = "") -> Text:
     # The stream would not recognise a secret once its line has been wrapped.
-    return Text(escape_controls(redact(str(text))), style)
+    shown = escape_controls(redact(str(text)))
+    if not shown.isascii():  # what the terminal cannot show becomes "?", before any column's width is measured
+        encoding = sys.stdout.encoding or "utf-8"
+        shown = shown.encode(encoding, "replace").decode(encoding)
+    return Text(shown, style)
 
 
 def pluralised(count: int, noun: str) -> str:
@@ -99,10 +112,23 @@ def pluralised(count: int, noun: str) -> str:
 
 def coloured_return(fraction: float) -> Text:
     """Format a return as a percentage, or from 10,000% on as a multiple, in green for a gain and red for a loss."""
-    text = f"{fraction:+,.2%}" if abs(fraction) < 100 else f"×{fraction + 1:.3g}"
+    text = f"{fraction:+,.2%}" if abs(fraction) < 100 else f"x{fraction + 1:.3g}"
     if fraction > 0:
         return Text(text, "green")
     return Text(text, "red" if fraction < 0 else "")
+
+
+def coloured_money(amount: float) -> Text:
+    return Text(signed_money(amount), "green" if amount > 0 else "red" if amount < 0 else "")
+
+
+def shortened(text: str, width: int) -> Text:
+    """Return a user's text cut to a width in the terminal's cells, of which a Chinese character takes two."""
+    label = plain(text)
+    if label.cell_len > width:
+        label.truncate(width - 1, overflow="crop")
+        label.append("~" if console().options.ascii_only else "…")
+    return label
 
 
 def table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[object]], last: str = "") -> Table:

@@ -1,11 +1,11 @@
 """Queries on the ledger, which work whether or not the daemon is up. Those of `status` import no numpy."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from json import JSONDecodeError
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from sqlmodel import Session, and_, col, func, or_, select, text
 from paperdesk.errors import InputError, suggest
 from paperdesk.market.indices import BENCHMARK_LEVEL, BENCHMARK_SERIES
 from paperdesk.market.times import DAY
+from paperdesk.selection import JournalFilter
 
 from .access import current_folder, open_session
 from .accounts import desk_info, newest_step, settings_versions
@@ -105,12 +106,19 @@ class Reader:
         later = select(Step).where(Step.account_id == step.account_id, Step.bar > step.bar)
         return self.session.exec(later.order_by(col(Step.bar)).limit(1)).first()
 
+    def positions(self, account: Account) -> Sequence[Position]:
+        own = Position.account_id == account.id, col(Position.is_benchmark).is_(False)
+        return self.session.exec(select(Position).where(*own)).all()
+
+    def next_close(self, account: Account) -> int:
+        """Return when the next bar closes, for an account that has taken a step."""
+        return self.session.get_one(Books, (account.id, False)).next_close
+
     def snapshot(self, account: Account) -> AccountSnapshot:
         session = self.session
         step = self.step(account)
         bar = step.bar if step else 0
         settings = self.settings(account)
-        positions = select(Position).where(Position.account_id == account.id, col(Position.is_benchmark).is_(False))
         commands = select(Command).where(Command.account_id == account.id, col(Command.applied_before).is_(None))
         no_value = SeriesValue.account_id == account.id, SeriesValue.bar == bar, col(SeriesValue.value).is_(None)
         stale = session.exec(select(SeriesValue.series).where(*no_value).order_by(SeriesValue.series)).all()
@@ -121,7 +129,7 @@ class Reader:
             version=settings[-1],
             step=step,
             books=session.get(Books, (account.id, False)),
-            positions=session.exec(positions).all(),
+            positions=self.positions(account),
             commands=session.exec(commands.order_by(col(Command.id))).all(),
             in_sample=any(self._decided_in_sample(account, version) for version in settings),
             stale_series=[name for name in stale if name not in BENCHMARK_SERIES],
@@ -178,16 +186,19 @@ class Reader:
         entries = select(JournalEntry).where(JournalEntry.account_id == step.account_id, JournalEntry.bar == step.bar)
         return self.session.exec(entries.order_by(col(JournalEntry.id))).all()
 
-    def trades(self, accounts: Sequence[Account], filled_only: bool, limit: int | None) -> list[JournalEntry]:
-        """Return the accounts' last `limit` orders, oldest first. `filled_only` leaves out the refused ones."""
+    def trades(
+        self, account: Account, where: JournalFilter, filled_only: bool, limit: int | None
+    ) -> Sequence[JournalEntry]:
+        """Return an account's last `limit` orders, newest first. `filled_only` leaves out the refused ones."""
         entries = select(JournalEntry).where(JournalEntry.event == "trade")
         entries = entries.where(JournalEntry.quantity != 0) if filled_only else entries
-        found = (entry for account in accounts for entry in self.session.exec(_newest(entries, account, limit)))
-        return sorted(found, key=attrgetter("id"))[-(limit or 0) :]
+        return self.session.exec(_newest(entries, account, where, limit)).all()
 
-    def notices(self, name: str | None, limit: int | None) -> list[Notice]:
-        """Return the last `limit` log lines, oldest first. With `name`, other accounts' lines are left out."""
-        notices = select(Notice)
+    def notices(
+        self, name: str | None, limit: int | None, first: float = -math.inf, last: float = math.inf
+    ) -> list[Notice]:
+        """Return the last `limit` log lines of a span, oldest first. With `name`, other accounts' are left out."""
+        notices = select(Notice).where(col(Notice.at).between(first, last))
         notices = notices.where(or_(Notice.account == name, col(Notice.account).is_(None))) if name else notices
         return list(self.session.exec(notices.order_by(col(Notice.id).desc()).limit(limit)))[::-1]
 
@@ -199,19 +210,22 @@ class Reader:
         changes = select(RuleChange).where(col(RuleChange.account_id).in_([account.id for account in accounts]))
         return self.session.exec(changes.order_by(col(RuleChange.last_bar))).all()
 
-    def non_trade_entries(self, accounts: Sequence[Account], limit: int | None) -> Sequence[tuple[JournalEntry, int]]:
+    def non_trade_entries(
+        self, account: Account, where: JournalFilter, limit: int | None
+    ) -> Sequence[tuple[JournalEntry, int]]:
         """Return the last `limit` dividends, splits and charges, newest first, each with its bar's closing time."""
         stepped = and_(Step.account_id == JournalEntry.account_id, Step.bar == JournalEntry.bar)
-        entries = select(JournalEntry, Step.closed_at).join(Step, stepped)
-        entries = entries.where(text(IS_NO_TRADE))
-        found = (row for account in accounts for row in self.session.exec(_newest(entries, account, limit)))
-        return sorted(found, key=lambda row: -row[0].id)[:limit]
+        entries = select(JournalEntry, Step.closed_at).join(Step, stepped).where(text(IS_NO_TRADE))
+        return self.session.exec(_newest(entries, account, where, limit)).all()
 
 
-def _newest(entries: Any, account: Account, limit: int | None) -> Any:
+def _newest(entries: Any, account: Account, where: JournalFilter, limit: int | None) -> Any:
     """Narrow a query of the journal to an account's last `limit` entries, which an index finds without a sort."""
-    newest_first = col(JournalEntry.bar).desc(), col(JournalEntry.id).desc()
-    return entries.where(JournalEntry.account_id == account.id).order_by(*newest_first).limit(limit)
+    entries = entries.where(
+        JournalEntry.account_id == account.id, col(JournalEntry.bar).between(where.first, where.last)
+    )
+    entries = entries.where(col(JournalEntry.symbol).in_(where.symbols)) if where.symbols else entries
+    return entries.order_by(col(JournalEntry.bar).desc(), col(JournalEntry.id).desc()).limit(limit)
 
 
 def has_ledger(state_dir: Path) -> bool:

@@ -1,40 +1,43 @@
-"""The commands that show a desk's accounts, from `status` to `report`, and those that pause, flatten or reset one."""
+"""The commands that show a desk's accounts, from `today` to `report`, and those that pause, flatten or reset one."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from rich.live import Live
 from typer import Option, Typer
 
 from .. import options as opt
-from ..options import DEFAULT_CONFIG, require_folder, state_dir_of
-from ..output import console, emit, print_line
+from ..options import DEFAULT_CONFIG, read_ledger, require_folder, state_dir_of
+from ..output import console, emit, print_csv, print_line
 from ..views import desk as views
+from ..views.status import render_status
 from ..views.verdict import render_verdicts
 from . import CONTROL_HEADING, DESK_HEADING
 
 app = Typer()
-LastRows = Annotated[
-    int | None,
-    Option("--last", "-n", min=0, help="How many of the newest; 0 for all.  [default: 30, or all with --json]"),
-]
 accounts_app = Typer(help="Start an account afresh, or put it away. Its record stays.", no_args_is_help=True)
 
 
-def _read(config: Path, query: Callable[..., Any], *arguments: Any) -> Any:
-    from ...storage.reader import open_reader
+@app.command(rich_help_panel=DESK_HEADING)
+def today(
+    account: opt.AnyAccount = None,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    as_json: opt.AsJson = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print only the next orders, as CSV.")] = False,
+) -> None:
+    """The last session's profit and fills, what needs attention, and the next orders."""
+    from ...daemon.queries.ticket import ORDER_COLUMNS
+    from ...daemon.queries.today import today_report
+    from ..views.today import render_today
 
-    with open_reader(state_dir_of(config)) as reader:
-        return query(reader, *arguments)
-
-
-def _row_limit(last: int | None, as_json: bool) -> int | None:
-    if last is None:
-        return None if as_json else 30
-    return last or None
+    opt.require_one_format(as_json, as_csv)
+    report = today_report(state_dir_of(config), account)
+    if as_csv:
+        print_csv(ORDER_COLUMNS, (order for each in report["accounts"].values() for order in each["next_orders"]))
+    else:
+        emit(report, as_json, render_today)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -50,61 +53,12 @@ def status(
     state_dir = state_dir_of(config)
     report = status_report(state_dir, archived)
     if as_json or not watch:
-        emit(report, as_json, views.render_status)
+        emit(report, as_json, render_status)
         return
-    with suppress(KeyboardInterrupt), Live(views.render_status(report), console=console(), auto_refresh=False) as live:
+    with suppress(KeyboardInterrupt), Live(render_status(report), console=console(), auto_refresh=False) as live:
         while True:
             time.sleep(1)
-            live.update(views.render_status(status_report(state_dir, archived)), refresh=True)
-
-
-@app.command(rich_help_panel=DESK_HEADING)
-def positions(
-    account: opt.AnyAccount = None, config: opt.ConfigFile = DEFAULT_CONFIG, as_json: opt.AsJson = False
-) -> None:
-    """What is held."""
-    from ...daemon.queries import activity
-
-    emit(_read(config, activity.positions, account), as_json, views.render_positions)
-
-
-@app.command(rich_help_panel=DESK_HEADING)
-def orders(
-    account: opt.AnyAccount = None,
-    config: opt.ConfigFile = DEFAULT_CONFIG,
-    last: LastRows = None,
-    as_json: opt.AsJson = False,
-) -> None:
-    """Past orders with the reason for each cut or refusal, and those that wait."""
-    from ...daemon.queries import activity
-
-    emit(_read(config, activity.orders, account, _row_limit(last, as_json)), as_json, views.render_orders)
-
-
-@app.command(rich_help_panel=DESK_HEADING)
-def fills(
-    account: opt.AnyAccount = None,
-    config: opt.ConfigFile = DEFAULT_CONFIG,
-    last: LastRows = None,
-    as_json: opt.AsJson = False,
-) -> None:
-    """The trades that were made."""
-    from ...daemon.queries import activity
-
-    emit(_read(config, activity.fills, account, _row_limit(last, as_json)), as_json, views.render_fills)
-
-
-@app.command(rich_help_panel=DESK_HEADING)
-def log(
-    account: opt.AnyAccount = None,
-    config: opt.ConfigFile = DEFAULT_CONFIG,
-    last: LastRows = None,
-    as_json: opt.AsJson = False,
-) -> None:
-    """Starts, halts, changed settings, dividends, splits and charges."""
-    from ...daemon.queries import activity
-
-    emit(_read(config, activity.log, account, _row_limit(last, as_json)), as_json, views.render_log)
+            live.update(render_status(status_report(state_dir, archived)), refresh=True)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -120,7 +74,7 @@ def why(
     """Explain a trade, or the lack of one."""
     from ...daemon.queries.activity import why_report
 
-    emit(_read(config, why_report, account, at, symbol), as_json, views.render_why)
+    emit(read_ledger(config, why_report, account, at, symbol), as_json, views.render_why)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -155,7 +109,7 @@ def report(
     from ...daemon.verdicts.judging import desk_verdicts
 
     verdicts = desk_verdicts(Config(config), account, archived)
-    desk_report = _read(config, DeskReport.of, verdicts)
+    desk_report = read_ledger(config, DeskReport.of, verdicts)
     summary = {"out": str(page), **desk_report.summary()}
     page.parent.mkdir(parents=True, exist_ok=True)
     write_desk_page(desk_report, summary, page)

@@ -10,7 +10,7 @@ from paperdesk.market.venues import Market
 
 from .. import options as opt
 from ..options import DEFAULT_CONFIG, parse_assignments, parse_span, parse_symbols, state_dir_of
-from ..output import emit, prints_to_stderr
+from ..output import emit, print_csv, prints_to_stderr
 from ..views.models import render_comparison, render_models, render_outcome
 from . import CONTROL_HEADING, DESK_HEADING
 
@@ -23,12 +23,23 @@ ModelName = Annotated[str, Argument(metavar="MODEL", help="A folder from `train`
 
 @models_app.command("list")
 def list_models(
-    account: opt.AnyAccount = None, config: opt.ConfigFile = DEFAULT_CONFIG, as_json: opt.AsJson = False
+    account: opt.AnyAccount = None,
+    config: opt.ConfigFile = DEFAULT_CONFIG,
+    first: opt.First = None,
+    last: opt.Last = None,
+    as_json: opt.AsJson = False,
+    as_csv: opt.AsCsv = False,
 ) -> None:
     """The champion, and every challenger with its verdict."""
     from ...daemon.queries.models import models_report
 
-    emit(models_report(state_dir_of(config), account), as_json, render_models)
+    opt.require_one_format(as_json, as_csv)
+    report = models_report(state_dir_of(config), account, opt.parse_selection(first, last))
+    if as_csv:
+        events = ({"account": name} | event for name, each in report["accounts"].items() for event in each["history"])
+        print_csv(("account", "time", "model", "trained_until", "origin", "verdict", "reason", "kept"), events)
+    else:
+        emit(report, as_json, render_models)
 
 
 @models_app.command()

@@ -13,7 +13,7 @@ from paperdesk.errors import InputError
 from .. import options as opt
 from ..options import DEFAULT_CONFIG, parse_span
 from ..output import emit, prints_to_stderr
-from ..views.desk import render_status
+from ..views.status import render_status
 from . import RUN_HEADING
 
 if TYPE_CHECKING:

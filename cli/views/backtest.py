@@ -16,6 +16,7 @@ from paperdesk.learning.model import Model
 from paperdesk.market.checks.hindsight import Hindsight
 from paperdesk.metrics.excess_text import YEAR_HEADINGS, year_figures
 from paperdesk.reporting.charts import downsample_minmax
+from paperdesk.reporting.trades_text import describe_round_trips
 
 from ..output import Curve, plain, plot, plot_width, pluralised, table
 
@@ -33,10 +34,16 @@ def render_replay(result: BacktestResult | PerSymbolResult, out: Path | None) ->
         files = "each.csv"
     else:
         body = [_plot_returns(result), table([""], result.columns, result.figures())]
+        body += _round_trips(result)
         body += _against_benchmark(result.comparison) if result.chose_benchmark else []
-        files = "equity.csv, fills.csv, excess.csv"
+        files = "equity.csv, fills.csv, trades.csv, excess.csv"
     written = [f"Wrote {files} and report.html to {out}."] if out else []
     return Group(plain(result.title, "bold"), *body, Text(), *map(plain, result.remarks() + written))
+
+
+def _round_trips(backtest: BacktestResult) -> list[RenderableType]:
+    figures = backtest.round_trips.figures()
+    return [Text(), plain(describe_round_trips(figures))] if figures["round_trips"] else []
 
 
 def _plot_returns(backtest: BacktestResult) -> Text:

@@ -1,7 +1,6 @@
-"""The screens of `status`, `positions`, `orders`, `fills`, `log`, `why` and `report`."""
+"""The screens of `why` and `report`."""
 
 import math
-from collections import defaultdict
 from typing import Any
 
 from rich.columns import Columns
@@ -10,145 +9,20 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from paperdesk.errors import join_names
-from paperdesk.metrics.excess import EXCESS_FIGURES
-from paperdesk.metrics.performance import COSTS, METRICS, NOTABLE_IDLE_DAYS, describe_idle
-from paperdesk.reporting.text import duration, money, price, quantity, short_label, short_money
+from paperdesk.metrics.performance import COSTS
+from paperdesk.reporting.orders import describe_outcome
+from paperdesk.reporting.text import money, price, quantity, short_label
 
-from ..output import coloured_return, plain, table
+from ..output import plain, table
+from .activity import wanted_and_filled
 from .portfolio import PORTFOLIO_REASONS, is_rebalance, render_rebalance
+from .status import excess_lines
 
 Rows = list[dict[str, Any]]
 
 _MAX_REASON_VALUES = 24
 _MAX_CONTRIBUTIONS = 12
-_DIVIDENDS = {True: ", with dividends", False: ", without dividends", None: ", dividends unknown"}
 _MAX_NAMES = 8
-
-
-def render_status(report: dict[str, Any]) -> RenderableType:
-    """Return the status screen: a row for each account within 80 columns, and any warnings below the rows."""
-    from ...daemon.queries.status import account_warnings  # not at the top, since `--help` needs no database
-
-    accounts = report["accounts"]
-    heading = Text("paperdesk  ", "bold")
-    heading.append("running" if report["running"] else "not running", "green" if report["running"] else "yellow")
-    if not accounts:
-        return Group(heading, Text("No account has been opened yet. Start the daemon with `paperdesk run`."))
-    mode = f"rehearsal to {report['rehearsal']['to']}" if report["rehearsal"] else "live"
-    heading.append(f"  {mode}  {_to_the_minute(report['time'])} UTC", "not bold")
-
-    rows, states, warnings, agent_notes = [], [], [], []
-    for name, account in accounts.items():
-        rows.append(_status_row(name, account))
-        if account["why"]:
-            colour = "red" if account["state"] in ("halted", "stale") else "yellow"
-            states.append(plain(f"{name}: {account['why']}", colour))
-        warnings += [plain(f"{name}: {text}", "yellow") for text in account_warnings(account)]
-        if account["agent_status"]:
-            agent_notes.append(plain(f"{name}: {account['agent_status']['text']}"))
-    figures = table(["Account"], ["Equity", "Return", "Bench", "Drawdn", "Data", "Model"], rows, last="Next")
-    if report["backup_warning"]:
-        warnings.append(plain(report["backup_warning"], "yellow"))
-    notes = states + warnings + agent_notes + _verdict_lines(accounts)
-    return Group(heading, Text(), figures, Text(), *_excess_lines(accounts), *notes)
-
-
-def _excess_lines(accounts: dict[str, Any]) -> list[RenderableType]:
-    """Return a table of the accounts' results against their benchmarks, and a line on those with too little data."""
-    rows, short = [], []
-    for name, account in accounts.items():
-        if account["information_ratio"] is None:
-            short.append(name)
-            continue
-        figures = [METRICS[key].format(account[key]) for key in EXCESS_FIGURES]
-        dividends = _DIVIDENDS[account["benchmark_includes_dividends"]] if account["benchmark_kind"] == "series" else ""
-        rows.append([_short_name(name), account["benchmark"] + dividends, *figures])
-    lines: list[RenderableType] = []
-    if rows:
-        lines += [table(["Account", "Against"], ["Excess a year", "Tracking error", "Inf. ratio"], rows), Text()]
-    if short:
-        lines.append(plain(f"Too little data for an information ratio: {join_names(short, _MAX_NAMES)}."))
-    return lines
-
-
-def _short_name(name: str) -> Text:
-    label = plain(name)
-    label.truncate(12, overflow="ellipsis")
-    return label
-
-
-def _verdict_lines(accounts: dict[str, Any]) -> list[Text]:
-    """Return a line for each verdict that some account has, with the accounts' names."""
-    from ...daemon.verdicts.short_form import in_words
-
-    names = defaultdict(list)
-    for name, account in accounts.items():
-        names[account["verdict"], account["on_track"]].append(name)
-    lines = []
-    for (verdict, on_track), named in names.items():
-        colour = "red" if on_track is False else "green" if verdict == "skill" else ""
-        lines.append(plain(f"Verdict on {join_names(named, _MAX_NAMES)}: {in_words(verdict, on_track)}.", colour))
-    return lines
-
-
-def _status_row(name: str, account: dict[str, Any]) -> list[object]:
-    return [
-        _short_name(name),
-        f"{short_money(account['equity'])} {account['currency']}",
-        coloured_return(account["total_return"]),
-        "-" if account["benchmark_return"] is None else coloured_return(account["benchmark_return"]),
-        f"{account['drawdown']:.1%}",
-        *("-" if account[key] is None else duration(account[key]) for key in ("data_age", "model_age")),
-        plain(account["next_action"], "" if account["state"] == "trading" else "yellow"),
-    ]
-
-
-def _to_the_minute(iso_time: str) -> str:
-    return iso_time[:16].replace("T", " ")
-
-
-def render_positions(positions: Rows) -> RenderableType:
-    if not positions:
-        return Text("Nothing is held.")
-    rows, warnings = [], []
-    for held in positions:
-        figures = quantity(held["quantity"]), price(held["cost"]), price(held["price"]), money(held["value"])
-        rows.append([held["account"], held["symbol"], *figures, f"{held['weight']:.1%}", coloured_return(held["gain"])])
-        if held["idle_days"] >= NOTABLE_IDLE_DAYS:
-            idle = describe_idle(held["idle_days"], held["written_down"])
-            warnings.append(plain(f"{held['account']}: {held['symbol']} has had {idle}.", "yellow"))
-    columns = ["Quantity", "Cost", "Price", "Value", "Weight", "Gain"]
-    return Group(table(["Account", "Symbol"], columns, rows), *warnings)
-
-
-def render_fills(fills: Rows) -> RenderableType:
-    rows = (
-        [*_trade_key(fill), quantity(fill["quantity"], signed=True), price(fill["price"]), money(fill["fee"])]
-        for fill in fills
-    )
-    return table(["Account", "Bar", "Symbol"], ["Quantity", "Price", "Fee"], rows) if fills else Text("No fills.")
-
-
-def render_orders(orders: dict[str, Rows]) -> RenderableType:
-    past = [[*_trade_key(trade), *_wanted_and_filled(trade), _outcome(trade)] for trade in orders["past"]]
-    waiting = []
-    for order in orders["waiting"]:
-        remark = "; ".join(filter(None, [order["cause"], order["reason"] and f"held up by {order['reason']}"]))
-        waiting.append([order["account"], order["symbol"], _request_text(order["request"], order["amount"]), remark])
-    return Group(
-        table(["Account", "Bar", "Symbol"], ["Wanted", "Filled"], past, "Outcome") if past else "No orders yet.",
-        Text(),
-        table(["Waiting in", "Symbol", "Request"], [], waiting, "Remark") if waiting else "Nothing is waiting.",
-    )
-
-
-def _trade_key(trade: dict[str, Any]) -> list[str]:
-    return [trade["account"], short_label(trade["time"]), trade["symbol"]]
-
-
-def _wanted_and_filled(trade: dict[str, Any]) -> list[str]:
-    return [quantity(trade["wanted"], signed=True), quantity(trade["quantity"], signed=True)]
 
 
 def _request_text(request: str, amount: float) -> str:
@@ -157,22 +31,6 @@ def _request_text(request: str, amount: float) -> str:
     if not amount:
         return "close"
     return f"hold {amount:.2%} of equity" if request == "weight" else f"hold {quantity(amount)}"
-
-
-def _outcome(trade: dict[str, Any]) -> str:
-    result = "filled"
-    if trade["reason"]:
-        result = f"{'cut' if trade['quantity'] else 'refused'}: {trade['reason']}"
-    return f"{result} ({trade['cause']})" if trade["cause"] else result
-
-
-def render_log(lines: Rows) -> RenderableType:
-    colours = {"error": "red", "warning": "yellow"}
-    rows = (
-        [_to_the_minute(line["time"]), line["account"] or "", plain(line["message"], colours.get(line["level"], ""))]
-        for line in lines
-    )
-    return table([], ["Time (UTC)", "Account"], rows, "Event")
 
 
 def render_why(report: dict[str, Any]) -> RenderableType:
@@ -221,7 +79,7 @@ def _trades(trades: Rows) -> list[Table]:
     rows = []
     for trade in trades:
         paid = [money(trade[cost]) for cost in costs]
-        rows.append([trade["symbol"], *_wanted_and_filled(trade), price(trade["price"]), *paid, _outcome(trade)])
+        rows.append([trade["symbol"], *wanted_and_filled(trade), price(trade["price"]), *paid, describe_outcome(trade)])
     return [table(["Symbol"], ["Wanted", "Permitted", "Price", *costs.values()], rows, "Outcome")] if trades else []
 
 
@@ -279,7 +137,7 @@ def render_desk_report(summary: dict[str, Any]) -> RenderableType:
     profits = [table(["Account", "In"], ["Price", "Dividends", "Costs", "Profit"], rows), Text()] if rows else []
     return Group(
         *profits,
-        *_excess_lines(summary["accounts"]),
+        *excess_lines(summary["accounts"]),
         *(plain(remark, "yellow") for remark in remarks),
         plain(f"Wrote {summary['out']}."),
     )

@@ -1,96 +1,96 @@
-"""The accounts' positions, orders, fills and log, and the reasons for a decision.
+"""The accounts' orders, fills and log, and the reasons for a decision.
 
-A query covers the account `name`, or else every active account. A `limit` keeps only that many of the newest rows.
+A query covers the account `name`, or else every active account. A `limit` keeps only that many of the newest rows,
+among those of the `selection`.
 """
 
+import re
 from operator import itemgetter
 from typing import Any, cast
 
-from paperdesk.broker.enums import Reason, RequestKind, display_name
 from paperdesk.errors import InputError, join_names
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.times import DAY, midnight, parse_interval, parse_moment, utc_datetime
 from paperdesk.market.venues import Market
 from paperdesk.reporting.text import bar_label, money, quantity
+from paperdesk.selection import EVERYTHING, Selection
 
+from ...storage.account_record import AccountRecord
 from ...storage.accounts import get_settings
 from ...storage.reader import Reader
-from ...storage.tables import Account, JournalEntry, Position
+from ...storage.tables import Account, JournalEntry
+from .ticket import next_orders
 
 Rows = list[dict[str, Any]]
 
 _ACCOUNT_EVENTS = {"halt": "drawdown halt", "interest": "interest on the margin loan"}  # these concern no symbol
 
 
-def positions(reader: Reader, name: str | None = None) -> Rows:
-    """Return a dict for each open position of the account `name`, or of all, with its cost, value, weight and gain."""
-    rows = []
-    for account in reader.accounts(name):
-        snapshot = reader.snapshot(account)
-        if step := snapshot.step:
-            marks = reader.marks(step)
-            open_positions = (held for held in snapshot.positions if held.quantity)
-            rows += [_position(account, held, marks.get(held.symbol, 0.0), step.equity) for held in open_positions]
-    return rows
-
-
-def _position(account: Account, held: Position, mark: float, equity: float) -> dict[str, Any]:
-    unit_value = mark * (1 - held.written_down)
-    side = 1 if held.quantity > 0 else -1
-    return {
-        "account": account.name,
-        "symbol": held.symbol,
-        "quantity": held.quantity,
-        "cost": held.entry,
-        "price": mark,
-        "value": held.quantity * unit_value,
-        "weight": held.quantity * unit_value / equity if equity else 0.0,
-        "gain": (unit_value / held.entry - 1) * side if held.entry > 0 else 0.0,
-        "idle_days": held.idle_days,
-        "written_down": held.written_down,
-    }
-
-
-def fills(reader: Reader, name: str | None = None, limit: int | None = None, filled_only: bool = True) -> Rows:
+def fills(
+    reader: Reader,
+    name: str | None = None,
+    limit: int | None = None,
+    selection: Selection = EVERYTHING,
+    filled_only: bool = True,
+) -> Rows:
     """Return the last `limit` fills of the account `name`, or of all. Without `filled_only`, refusals count too."""
-    accounts = {account.id: account for account in reader.accounts(name)}
-    entries = reader.trades(list(accounts.values()), filled_only, limit)
-    return [describe_trade(entry, accounts[entry.account_id]) for entry in entries]
+    rows = {}
+    for account in reader.accounts(name):
+        record = AccountRecord(reader, account)
+        for entry in reader.trades(account, record.select(selection), filled_only, limit):
+            rows[entry.id] = describe_trade(entry, account) | {"name": record.name_of(entry.symbol)}
+    return [rows[number] for number in sorted(rows)[-(limit or 0) :]]
 
 
-def orders(reader: Reader, name: str | None = None, limit: int | None = None) -> dict[str, Rows]:
-    """Return the orders that are `waiting` for the next open, and the `past` ones, whether filled or refused."""
-    waiting = [
-        {
-            "account": account.name,
-            "symbol": held.symbol,
-            "request": display_name(RequestKind(held.request)) or "position",
-            "amount": held.amount,
-            "reason": display_name(Reason(held.refused)),
-            "cause": display_name(Reason(held.forced)),
-        }
-        for account in reader.accounts(name)
-        for held in reader.snapshot(account).positions
-        if held.request or held.forced
+def orders(
+    reader: Reader, name: str | None = None, limit: int | None = None, selection: Selection = EVERYTHING
+) -> dict[str, Rows]:
+    """Return the `past` orders, whether filled or refused, and those `waiting`, unless the span ends before them."""
+    waiting = []
+    for account in reader.accounts(name):
+        record, snapshot = AccountRecord(reader, account), reader.snapshot(account)
+        where = record.select(selection)
+        if snapshot.step and snapshot.step.bar <= where.last:
+            waiting += [order for order in next_orders(record, snapshot) if where.has_symbol(order["symbol"])]
+    return {"waiting": waiting, "past": fills(reader, name, limit, selection, filled_only=False)}
+
+
+def order_rows(report: dict[str, Rows]) -> Rows:
+    """Return the result of `orders` as one table with a `status`, in which a waiting order has filled nothing yet."""
+    past = [
+        order | {"status": "refused" if not order["quantity"] else "cut" if order["reason"] else "filled"}
+        for order in report["past"]
     ]
-    return {"waiting": waiting, "past": fills(reader, name, limit, filled_only=False)}
+    unfilled = {"status": "waiting", "quantity": 0.0, "price": None}
+    return past + [order | unfilled | {"reason": order["reason"] or order["cut"]} for order in report["waiting"]]
 
 
-def log(reader: Reader, name: str | None = None, limit: int | None = None) -> Rows:
-    """Return the last `limit` notices, dividends, splits, charges and rule changes as dicts, oldest first."""
-    accounts = reader.accounts(name)
-    names = {account.id: account.name for account in accounts}
+def log(reader: Reader, name: str | None = None, limit: int | None = None, selection: Selection = EVERYTHING) -> Rows:
+    """Return the last `limit` notices, dividends, splits, charges and rule changes as dicts, oldest first.
+
+    With symbols selected, a notice is kept if it names one of them.
+    """
     rows = []
+    first, last = selection.in_utc()
+    spellings = set(selection.symbols)
 
-    def add(time: float, account: str | None, level: str, message: str) -> None:
-        rows.append({"time": time, "account": account, "level": level, "message": message})
+    def add(time: float, account: str | None, level: str, message: str, symbol: str | None = None) -> None:
+        rows.append({"time": time, "account": account, "level": level, "symbol": symbol, "message": message})
 
-    for notice in reader.notices(name, limit):
-        add(notice.at, notice.account, notice.level, notice.message)
-    for entry, closed_at in reversed(reader.non_trade_entries(accounts, limit)):
-        add(closed_at, names[entry.account_id], "info", describe_event(entry))
-    for change in reader.rule_changes(accounts):
-        add(change.closed_at, names[change.account_id], "warning", change.note)
+    for account in reader.accounts(name):
+        where = AccountRecord(reader, account).select(selection)
+        spellings |= where.symbols
+        for entry, closed_at in reversed(reader.non_trade_entries(account, where, limit)):
+            symbol = None if entry.event in _ACCOUNT_EVENTS else entry.symbol
+            if symbol or not spellings:
+                add(closed_at, account.name, "info", describe_event(entry), symbol)
+        for change in reader.rule_changes([account]):
+            if first <= change.closed_at <= last and not spellings:
+                add(change.closed_at, account.name, "warning", change.note)
+    names_symbol = re.compile(rf"(?<![\w/.])(?:{'|'.join(map(re.escape, spellings))})(?![\w/]|\.\w)").search
+    for notice in reader.notices(name, None if spellings else limit, first, last):
+        if not spellings or names_symbol(notice.message):
+            add(notice.at, notice.account, notice.level, notice.message)
     rows.sort(key=itemgetter("time"))
     newest = rows[-limit:] if limit else rows
     return [row | {"time": utc_datetime(row["time"]).isoformat(timespec="seconds")} for row in newest]

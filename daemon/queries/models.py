@@ -1,11 +1,13 @@
 """Each account's champion model, and the history of the models that it was given or offered."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from paperdesk.market.times import utc_datetime
+from paperdesk.selection import EVERYTHING, Selection
 
 from ...storage.model_history import challenges_of
 from ...storage.reader import Reader, open_reader
@@ -13,9 +15,10 @@ from ...storage.registry import Registry
 from ...storage.tables import Account, Challenge, SettingsVersion
 
 
-def models_report(state_dir: Path, name: str | None = None) -> dict[str, Any]:
+def models_report(state_dir: Path, name: str | None = None, selection: Selection = EVERYTHING) -> dict[str, Any]:
     """Return the current model and model history of the account `name`, or of each active non-shadow that has any."""
     accounts = {}
+    first, last = selection.in_utc()
     with open_reader(state_dir) as reader:
         stored = Registry(reader.folder).digests()
         for account in reader.accounts(name):
@@ -25,7 +28,11 @@ def models_report(state_dir: Path, name: str | None = None) -> dict[str, Any]:
                 accounts[account.name] = {
                     "champion": version.model,
                     "trained_until": version.model_last,
-                    "history": [event | {"kept": event["model"] in stored} for event in history],
+                    "history": [
+                        event | {"kept": event["model"] in stored}
+                        for event in history
+                        if first <= datetime.fromisoformat(event["time"]).timestamp() <= last
+                    ],
                 }
     return {"accounts": accounts}
 

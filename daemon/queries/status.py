@@ -1,6 +1,7 @@
-"""Each account's state and figures, for `status` and the daily digest."""
+"""Each account's state and figures, for `status` and `today`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
@@ -12,43 +13,53 @@ from paperdesk.broker.enums import Reason, display_name
 from paperdesk.errors import join_names
 from paperdesk.market.times import DAY, MINUTE, day_number, utc_datetime
 from paperdesk.market.venues import Market
+from paperdesk.metrics.excess import returns_between
 from paperdesk.metrics.performance import NOTABLE_IDLE_DAYS, Performance, describe_idle_holdings
-from paperdesk.reporting.text import bar_label, duration, escape_controls, money, utc_time
+from paperdesk.reporting.text import bar_label, duration, utc_time
 
+from ...storage.account_record import AccountRecord
+from ...storage.benchmarks import RecordedExcess
 from ...storage.database import daemon_is_up
 from ...storage.outages import read_outages
 from ...storage.reader import AccountSnapshot, Reader, has_ledger, open_reader
 from ...storage.scheduled_backups import read_record
 from ...storage.tables import Account
-from ..verdicts.short_form import in_words, stored_answer
+from ..verdicts.short_form import stored_answer
+from .ticket import next_orders
 
 _MAX_WAITING_SHOWN = 3
+_CURVE_POINTS = 12
+_IDLE_AFTER = 30 * DAY  # without a position, for an account that has traded
 
 
 def status_report(state_dir: Path, with_archived: bool = False) -> dict[str, Any]:
     """Return whether the daemon is running, and each account's state, performance and next action."""
-    report: dict[str, Any] = {"running": daemon_is_up(state_dir), "rehearsal": None, "time": None, "accounts": {}}
     if not has_ledger(state_dir):
-        return report
+        return {"running": daemon_is_up(state_dir), "rehearsal": None, "time": None, "accounts": {}}
     with open_reader(state_dir) as reader:
-        now = reader.now()
-        desk = reader.desk
-        is_down = not (desk.rehearsal_from or report["running"])
-        waiting = {account_id: outage.causes for account_id, outage in read_outages(state_dir).accounts.items()}
-        return report | {
-            "rehearsal": {"from": desk.rehearsal_from, "to": desk.rehearsal_to} if desk.rehearsal_from else None,
-            "time": utc_datetime(now).isoformat(timespec="seconds"),
-            "backup_warning": read_record(state_dir).warning(now, report["running"]),
-            "accounts": {
-                account.name: _account(reader, account, now, is_down, waiting.get(account.id, {}))
-                for account in reader.accounts(with_archived=with_archived)
-            },
-        }
+        return desk_status(reader, state_dir, reader.accounts(with_archived=with_archived))
+
+
+def desk_status(reader: Reader, state_dir: Path, accounts: Sequence[Account]) -> dict[str, Any]:
+    """Return the status report for some accounts of an open ledger."""
+    now, desk, is_running = reader.now(), reader.desk, daemon_is_up(state_dir)
+    is_down = not (desk.rehearsal_from or is_running)
+    waiting = {account_id: outage.causes for account_id, outage in read_outages(state_dir).accounts.items()}
+    return {
+        "running": is_running,
+        "rehearsal": {"from": desk.rehearsal_from, "to": desk.rehearsal_to} if desk.rehearsal_from else None,
+        "time": utc_datetime(now).isoformat(timespec="seconds"),
+        "backup_warning": read_record(state_dir).warning(now, is_running),
+        "accounts": {
+            account.name: _account(reader, account, now, is_down, waiting.get(account.id, {})) for account in accounts
+        },
+    }
 
 
 def _account(reader: Reader, account: Account, now: float, is_down: bool, waiting: dict[str, str]) -> dict[str, Any]:
     snapshot = reader.snapshot(account)
-    step, books, version, record = snapshot.step, snapshot.books, snapshot.version, reader.excess(snapshot)
+    step, books, version, against = snapshot.step, snapshot.books, snapshot.version, reader.excess(snapshot)
+    record = AccountRecord(reader, account)
     cash = account.initial_cash
     opening = defaultdict(int, cash=cash, equity=cash, peak=cash, day_start_equity=cash)
     totals = books.all_totals() if books else opening
@@ -56,8 +67,13 @@ def _account(reader: Reader, account: Account, now: float, is_down: bool, waitin
     state, why = _state(snapshot, Reason(totals["halted"]), now, is_down)
     trained_until = (day_number(date.fromisoformat(version.model_last)) + 1) * DAY if version.model_last else None
     benchmark_return = step.benchmark / cash - 1 if step else 0.0
-    is_held = record.benchmark.kind == "hold"
+    is_held = against.benchmark.kind == "hold"
     agent_status = books.agent_state.get("status") if books else None
+    agent_status = agent_status if isinstance(agent_status, dict) and "text" in agent_status else None
+    orders = [] if state in ("archived", "retired") else next_orders(record, snapshot)
+    idle = (
+        _why_idle(record, snapshot) if state == "trading" and not any(order["quantity"] for order in orders) else None
+    )
     return {
         "agent": account.agent,
         "market": account.market,
@@ -65,7 +81,10 @@ def _account(reader: Reader, account: Account, now: float, is_down: bool, waitin
         "currency": account.currency,
         "state": state,
         "why": why,
+        "idle": idle,
         **asdict(Performance.of(totals, cash, cast(Market, account.market))),
+        **_days_change(record, snapshot, against),
+        "equity_curve": record.equity_curve(_CURVE_POINTS),
         "positions": {held.symbol: held.quantity for held in snapshot.positions if held.quantity},
         "idle_holdings": {
             held.symbol: {"idle_days": held.idle_days, "written_down": held.written_down}
@@ -73,9 +92,9 @@ def _account(reader: Reader, account: Account, now: float, is_down: bool, waitin
             if held.idle_days >= NOTABLE_IDLE_DAYS
         },
         "waiting_symbols": {} if state in ("archived", "retired") else waiting,
-        "benchmark": (version.config["benchmark"] or BENCHMARK_AGENT) if is_held else record.benchmark.name,
-        "benchmark_return": benchmark_return if record.has_values or not step else None,
-        **record.summary(),
+        "benchmark": (version.config["benchmark"] or BENCHMARK_AGENT) if is_held else against.benchmark.name,
+        "benchmark_return": benchmark_return if against.has_values or not step else None,
+        **against.summary(),
         "stale_benchmark": snapshot.has_stale_benchmark,
         "last_bar": step and bar_label(step.bar, account.interval),
         "data_age": step and now - step.closed_at,
@@ -84,10 +103,42 @@ def _account(reader: Reader, account: Account, now: float, is_down: bool, waitin
         "in_sample": snapshot.in_sample,
         "hindsight": snapshot.hindsight,
         "stale_series": list(snapshot.stale_series),
-        "agent_status": agent_status if isinstance(agent_status, dict) and "text" in agent_status else None,
+        "agent_status": agent_status,
         **stored_answer(snapshot),
-        "next_action": _next_action(snapshot, state, now),
+        "next_action": _next_action(snapshot, "idle" if idle else state, orders, now),
+        "next_orders": orders,
     }
+
+
+def _days_change(record: AccountRecord, snapshot: AccountSnapshot, against: RecordedExcess) -> dict[str, Any]:
+    """Return the date of the last session, its profit and its return, and the benchmark's. Unknown ones are None."""
+    step = snapshot.step
+    if step is None:
+        return dict.fromkeys(("session", "day_profit", "day_return", "benchmark_day_return"))
+    previous = record.previous_close(step.bar)
+    before = previous.equity if previous else snapshot.account.initial_cash
+    # An index's value may come days late, and then says nothing about this session.
+    closes = against.excess.closes[-2:]
+    is_current = len(closes) == 2 and closes[1].day == step.bar // DAY and closes[1].session == closes[0].session + 1
+    return {
+        "session": record.session_of(step.bar).isoformat(),
+        "day_profit": round(step.equity - before, record.currency.decimals) + 0.0,
+        "day_return": step.equity / before - 1 if before > 0 else None,
+        "benchmark_day_return": returns_between(*closes)[1] if is_current else None,
+    }
+
+
+def _why_idle(record: AccountRecord, snapshot: AccountSnapshot) -> str | None:
+    """Return the reason, in the agent's words, if an account holds nothing and has not traded for long, or ever."""
+    step = snapshot.step
+    if step is None or any(held.quantity for held in snapshot.positions):
+        return None
+    changed = record.last_position_change()
+    if changed is not None and step.bar - changed < _IDLE_AFTER:
+        return None
+    past = "it has never traded" if changed is None else f"it has held nothing since {record.session_of(changed)}"
+    note = f' Its agent last said: "{step.note}".' if step.note else ""
+    return f"It is idle: {past}.{note}"
 
 
 def _state(snapshot: AccountSnapshot, halted: Reason, now: float, is_down: bool) -> tuple[str, str | None]:
@@ -113,13 +164,14 @@ def _state(snapshot: AccountSnapshot, halted: Reason, now: float, is_down: bool)
     return "trading", None
 
 
-def _next_action(snapshot: AccountSnapshot, state: str, now: float) -> str:
+def _next_action(snapshot: AccountSnapshot, state: str, orders: list[dict[str, Any]], now: float) -> str:
     if snapshot.commands:
         return snapshot.commands[0].action
     if state in ("archived", "retired", "stale", "waiting"):
         return state
-    if waiting := sum(bool(held.request or held.forced) for held in snapshot.positions):
-        return f"fill {waiting} at open"
+    if sides := Counter(order["side"] for order in orders if order["quantity"]):
+        counts = (f"{count:,} {side}{'s' * (count > 1)}" for side, count in sorted(sides.items()))
+        return f"fill {sides.total():,} at open: {', '.join(counts)}"
     if state != "trading":
         return state
     if snapshot.books is None:
@@ -130,7 +182,7 @@ def _next_action(snapshot: AccountSnapshot, state: str, now: float) -> str:
 
 def account_warnings(account: dict[str, Any]) -> list[str]:
     """Return a sentence for each thing that a user should know about one account of a status report."""
-    lines = []
+    lines = [account["idle"]] if account["idle"] else []
     if account["in_sample"]:
         lines.append("Its model was trained on some of these dates, so the result is in-sample.")
     if account["hindsight"]:
@@ -144,27 +196,3 @@ def account_warnings(account: dict[str, Any]) -> list[str]:
     if rest := list(causes)[_MAX_WAITING_SHOWN:]:
         lines.append(f"Also waiting: {join_names(rest, 5)}. `status --json` says why.")
     return lines + describe_idle_holdings(account["idle_holdings"])
-
-
-def daily_digest(state_dir: Path) -> str:
-    """Return the text of the daily notification, which has each account's figures and the hash of its newest step."""
-    with open_reader(state_dir) as reader:
-        hashes = {account.name: reader.newest_hash(account) for account in reader.accounts()}
-    report = status_report(state_dir)
-    lines = []
-    for name, account in report["accounts"].items():
-        benchmark = "" if account["benchmark_return"] is None else f" against {account['benchmark_return']:+.2%}"
-        notes = [
-            f"Verdict: {in_words(account['verdict'], account['on_track'])}.",
-            *account_warnings(account),
-            *filter(None, [account["why"]]),
-        ]
-        if hashes.get(name):
-            notes.append(f"Hash: {hashes[name]}")
-        lines.append(
-            f"{escape_controls(name)}: {money(account['equity'])} {account['currency']}, {account['total_return']:+.2%}"
-            f"{benchmark}, drawdown {account['drawdown']:.1%}, {account['fills']:,} fills. {' '.join(notes)}".strip()
-        )
-    if report["backup_warning"]:
-        lines.append(report["backup_warning"])
-    return "\n".join(lines)

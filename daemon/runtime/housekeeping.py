@@ -16,7 +16,7 @@ from ...storage.outages import WaitingSymbols, read_outages, write_outages
 from ..context import DaemonContext
 from ..data.panel_cache import Absences
 from ..data.polling import PollingThreads
-from ..queries.status import daily_digest
+from ..queries.digest import daily_digest
 from .backups import BackupScheduler
 
 _DIGEST = "sent the daily digest"

@@ -22,6 +22,8 @@ from ..market.venues import currency_of
 from ..metrics.excess import Excess
 from ..metrics.excess_text import describe_attribution
 from ..metrics.performance import METRICS, Metric, Performance, describe_idle_holdings
+from ..metrics.replay_trades import trades_of
+from ..metrics.trades import TRADE_COLUMNS, Trades
 from ..replay import Replay, replay
 from .benchmarks import Benchmark, BenchmarkResult
 from .comparison import Comparison
@@ -69,6 +71,19 @@ class BacktestResult:
     @property
     def fills(self) -> pd.DataFrame:
         return self.result.fills
+
+    @cached_property
+    def round_trips(self) -> Trades:
+        """The replay's round trips, with their `figures()` and `rows()`."""
+        return trades_of(self.result, self.agent)
+
+    @property
+    def trades(self) -> pd.DataFrame:
+        """A table with a row for each round trip, the open ones last. Their profits add up to the replay's."""
+        table = pd.DataFrame(self.round_trips.rows(), columns=pd.Index(TRADE_COLUMNS))
+        return table.assign(
+            **{key: pd.to_datetime(table[key], utc=True).dt.tz_localize(None) for key in ("opened", "closed")}
+        )
 
     @property
     def table(self) -> pd.DataFrame:
@@ -188,6 +203,7 @@ class BacktestResult:
             **asdict(self.result.performance),
             **self.comparison.summary(),
             "positions": self.result.positions,
+            "trades": self.round_trips.figures(),
             "refusals": self.refusals,
             "without_costs": self.cost_free and asdict(self.cost_free.performance),
             "break_even_bps": self.break_even_bps,

@@ -14,37 +14,12 @@ from ..memory import discard
 from .bars import BAR_FIELDS, blank_bars, derive_fields
 from .checks.hindsight import Hindsight
 from .news import News
+from .securities import Security
 from .symbols import canonical_symbol
 from .times import day_number, label_text
 from .venues import Market
 
 _ROWS_AT_ONCE = 64  # when columns are copied, so that the copy in between stays small
-
-
-@dataclass(frozen=True)
-class Security:
-    """The facts about a symbol other than its bars, from the `securities` table. Dates are days since 1970."""
-
-    symbol: str
-    industry: str | None = None
-    listed: int | None = None
-    delisted: int | None = None
-    merged_into: str | None = None
-    merge_ratio: float | None = None  # shares of `merged_into` for each of its own
-    step: float | None = None  # quantities are multiples of this
-    min_notional: float | None = None  # the smallest value of an order
-    tick: float | None = None
-    taker_fee: float | None = None
-    borrow_fee: float | None = None  # a fraction of a short position's value, for each year
-    half_spread_bps: float | None = None  # in place of the estimate
-    delisting_return: float | None = None  # from its last close to what holders got
-    rules: str | None = None  # the name of its board, if its code does not show it
-
-    def before_delisting(self) -> "Security":
-        """Return the security without the facts that become known only when the symbol is delisted."""
-        if self.delisted is self.merged_into is self.merge_ratio is self.delisting_return is None:
-            return self
-        return replace(self, delisted=None, merged_into=None, merge_ratio=None, delisting_return=None)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from ..redaction import known_secrets
+from .spreadsheet import as_text
 
 _OFFLINE = {"displaylogo": False, "showSendToCloud": False}
 _STYLE = """
@@ -53,6 +54,6 @@ def chart_html(chart: go.Figure) -> str:
 
 
 def write_symbols_csv(table: pd.DataFrame, path: Path) -> None:
-    """Write a table as CSV, with an apostrophe before any symbol that a spreadsheet would run as a formula."""
-    symbols = table["symbol"].astype(str).str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    """Write a table as CSV, with an apostrophe before any symbol that a spreadsheet would not keep as text."""
+    symbols = table["symbol"].astype(str).map(as_text)
     table.assign(symbol=symbols).to_csv(path, index=False, float_format="%.15g")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
+from pydantic import TypeAdapter
 
 from ..evaluation.backtest import BacktestResult, describe_hindsight
 from ..evaluation.comparison import Comparison
@@ -18,9 +19,12 @@ from ..learning.training import CURVES
 from ..market.times import DAY
 from ..metrics.account_history import AccountHistory
 from ..metrics.returns import monthly_returns
+from ..metrics.trades import TRADE_COLUMNS, TRADES_FILE, Trades
 from .charts import BENCHMARK_COLOUR, LEGEND, MAX_POINTS, OWN_COLOUR, downsample_minmax, equity_chart, monthly_table
 from .html import chart_html, heading, paragraphs, table_html, text_table_html, write_page, write_symbols_csv
 from .sections import account_sections, attribution_section, excess_section
+from .spreadsheet import csv_bytes
+from .trades_section import round_trips_section
 
 if TYPE_CHECKING:
     from ..evaluation.results import Evaluation
@@ -37,6 +41,8 @@ def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
     fills = _with_time_labels(result.fills, result.panel.interval)
     _with_time_labels(result.equity.reset_index(), result.panel.interval).to_csv(folder / "equity.csv", index=False)
     write_symbols_csv(fills, folder / "fills.csv")
+    (folder / "trades.csv").write_bytes(csv_bytes(TRADE_COLUMNS, backtest.round_trips.rows()))
+    (folder / TRADES_FILE).write_bytes(TypeAdapter(Trades).dump_json(backtest.round_trips))
     excess = _excess_table(backtest.comparison)
     _with_time_labels(excess, result.panel.interval).to_csv(folder / "excess.csv", index=False)
     curves = {backtest.agent: result.equity, backtest.benchmark.name: backtest.benchmark.equity}
@@ -47,6 +53,7 @@ def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
         _excess_section(backtest.comparison),
         attribution_section(backtest.attribution),
         *account_sections(AccountHistory.of(result)),
+        round_trips_section(backtest.round_trips),
     ]
     for finding in backtest.findings:
         if finding.chart:

@@ -20,6 +20,17 @@ def money(amount: float) -> str:
     return f"{amount:.4f}" if abs(amount) >= 0.01 else quantity(amount)
 
 
+def signed_money(amount: float) -> str:
+    """Format a gain or a loss with its sign. From 10 on it has two decimals, whatever the currency."""
+    text = money(round(amount, 2) if abs(amount) >= 10 else amount)
+    return f"+{text}" if amount > 0 else text
+
+
+def rough_money(amount: float) -> str:
+    """Format an estimate, which from 100 on has no decimals."""
+    return f"{amount:,.0f}" if abs(amount) >= 100 else money(amount)
+
+
 def short_money(amount: float) -> str:
     """Format money briefly: without decimals from 10,000, in M from ten million, and in B from a billion."""
     if abs(amount) >= 1e7:
@@ -65,3 +76,7 @@ def describe_inconsistencies(findings: Sequence[str], limit: int) -> list[str]:
     if (more := len(findings) - limit) > 0:
         lines.append(f"Data: `paperdesk data show` lists {more:,} more.")
     return lines
+
+
+def to_the_minute(iso_time: str) -> str:
+    return iso_time[:16].replace("T", " ")

@@ -142,8 +142,7 @@ def test_the_views_fit_80_columns_and_explain_a_cut_and_a_lack_of_trade(cli):
     views = {view: cli(view).out for view in ("status", "positions", "orders", "fills", "log", f"why {name}")}
     assert max(len(line) for view in views.values() for line in view.splitlines()) <= 80
     assert all(word in views["status"] for word in ("[red]a", "Bench", "Drawdn", "Data", "Model", "fill 1 at open"))
-    assert "sell 5" in views["orders"]
-    assert "Request" in views["orders"].split()
+    assert ["sell", "5", "B"] in [line.split()[1:4] for line in views["orders"].splitlines()]
     assert "250,000" in views["positions"]
     trade = cli(f"why {name} --at 2016-01-05").out
     assert all(word in trade for word in ("buy 300,000", "+300,000", "+250,000", "cut: volume"))

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from paperdesk.daemon.queries.status import daily_digest
+from paperdesk.daemon.queries.digest import daily_digest
 from paperdesk.daemon.verification.tampering import first_edit
 from paperdesk.storage.format8.chain import first_link, links_after, store_hashes
 from paperdesk.storage.ledger import RawConnection
