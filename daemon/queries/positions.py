@@ -81,7 +81,7 @@ def _row(record: AccountRecord, held: Held, equity: float) -> dict[str, Any]:
 
 def _holdings(reader: Reader, record: AccountRecord, step: Balances) -> list[Held]:
     if step == record.balances():
-        return present_holdings(record, step.bar, reader.positions(record.account))
+        return present_holdings(record, step.bar, reader.snapshot(record.account).positions)
     # The ledger keeps only the newest positions, so earlier ones follow from the journal.
     matcher = RoundTripMatcher(record.venue, record.ex_date)
     matcher.add(record.entries(last=step.bar))
