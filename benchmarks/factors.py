@@ -82,6 +82,15 @@ def evaluate(panel: Panel) -> tuple[np.ndarray, float]:
         return bottleneck
 
     compare("without Med", no_median)
+    target = CorrelationTarget(np.random.default_rng(1).normal(size=(DAYS, STOCKS)))
+    seconds = best_times(
+        lambda: [target.pearson(values) for batch in engine.batches(no_median) for values in batch],
+        lambda: sum(1 for _ in map(compiled, no_median)),
+        repeats=2,
+    )
+    own, peer = np.divide(seconds, len(no_median))
+    detail = f"{own * 1e3:.1f} ms a formula; KunQuant only evaluates in {peer * 1e3:.1f}"
+    report("Evaluate those and take the IC", detail, peer / own, 2)
     return fields[PAPER_FEATURES.index("volume")], compare("with Med", formulas)
 
 

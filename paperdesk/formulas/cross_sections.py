@@ -20,7 +20,7 @@ class CrossSections:
     """Applies the cross-sectional operators on the bars of one panel."""
 
     def __init__(self, panel: Panel) -> None:
-        self._panel = panel
+        self._industries = Industries(panel)
         self._codes: dict[bytes, np.ndarray] = {}
 
     def apply(self, name: str, values: np.ndarray, rows: np.ndarray) -> None:
@@ -31,7 +31,7 @@ class CrossSections:
         own = np.zeros(values.shape[1], np.int32)
         groups = np.broadcast_to(own, values.shape)
         if name == "IndNeutralize":
-            own, groups = self._industries(rows)
+            own, groups = self._groups(rows)
 
         def apply_to(share: range) -> None:
             bars = slice(share.start, share.stop)
@@ -44,9 +44,9 @@ class CrossSections:
 
         in_threads(apply_to, shares(len(values)))
 
-    def _industries(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _groups(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each symbol's own industry, and rows × symbols of industries, own or borrowed."""
-        industries, key = Industries(self._panel), rows.tobytes()
+        industries, key = self._industries, rows.tobytes()
         if (industries.own != NO_INDUSTRY).all():
             return industries.own, np.broadcast_to(industries.own, (len(rows), len(industries.own)))
         if key not in self._codes:

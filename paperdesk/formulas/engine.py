@@ -19,8 +19,8 @@ from .features import ADJUSTMENTS, Features, describe_lacking, features_of, requ
 from .language import Formula
 from .operators import is_cross_sectional, lowered
 from .program import ByRow, Program, Table, needs_of
-from .rolling_statistics import cut_ages
 from .simd_layout import SimdLayout, lay_out
+from .sliding import cut_ages
 from .threads import in_threads
 
 __all__ = ["Engine", "describe_lacking", "features_of", "in_threads", "require_features"]

@@ -66,7 +66,7 @@ class Program:
         cuts_of: Callable[[int], ByRow],
         lenient: bool,
     ) -> None:
-        """Plan to write each formula into its table. `cuts_of(window)` gives `rolling_statistics.cut_ages`."""
+        """Plan to write each formula into its table. `cuts_of(window)` gives `sliding.cut_ages`."""
         needs = needs_of(formula for formula, _ in results)
         destinations: dict[Formula, list[Table]] = {}
         for formula, table in results:

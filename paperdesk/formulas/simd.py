@@ -18,7 +18,7 @@ instructions, which a `builder` appends to the function being compiled. An *intr
 such instructions instead of a Python body.
 
 Besides `numba.extending`, this relies on numba's internal `cgutils`, `Conversion`, `AbstractTemplate` and
-`infer_global`, and `rolling_statistics` on its `tuple_setitem`. That is why numba's version is bounded so tightly.
+`infer_global`, and `sliding` on its `tuple_setitem`. That is why numba's version is bounded so tightly.
 
 numba recompiles a cached kernel only when the kernel's own file changes. After editing this file, delete the `.nbi` and
 `.nbc` files in this folder's `__pycache__`.
@@ -38,7 +38,8 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_jitable, register_model
 
 LANES = 16
-Lanes = Pointer = Any  # exist only in compiled code
+Lanes = Any  # exists only in compiled code
+Pointer = Any  # likewise
 
 # Values that are equal on paper differ in their last bits, as adjusted prices and differences of prices do.
 CANCELLED = 1e-13  # a sum this small beside its terms is zero
@@ -54,7 +55,7 @@ class Call(NamedTuple):
     y: Pointer
     z: Pointer
     scratch: Pointer  # a strip with room for SCRATCH_ROWS rows for each bar of the window, and as many again
-    cuts: Pointer  # for each row, how many bars back its window is cut in two (see `rolling_statistics`)
+    cuts: Pointer  # for each row, how many bars back its window is cut in two (see `sliding`)
     x_step: int  # 0 for a constant, which has only row 0, and otherwise 1; windowed operators always get 1
     y_step: int
     z_step: int

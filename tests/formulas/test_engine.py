@@ -12,6 +12,7 @@ from paperdesk.formulas import engine, interpreter, simd_layout
 from paperdesk.formulas.engine import Engine, features_of, require_features
 from paperdesk.formulas.language import OPERATORS, Formula
 from paperdesk.formulas.parser import parse
+from paperdesk.formulas.program import ByRow
 from paperdesk.formulas.ranks import CorrelationTarget, ranks, z_scores
 from paperdesk.market.build import build_panel
 from paperdesk.market.view import Cursor, MarketView
@@ -215,6 +216,23 @@ def test_values_that_are_equal_on_paper_tie():
     for text, values in zip(texts, computed(panel_from(bars, actions=actions), *texts), strict=True):
         expected = plainly(parse(text.replace("0.01", "12")), exact, None, False, digits=7)
         assert_allclose(values[30:], expected[30:], atol=1e-9, err_msg=text)
+
+
+def test_stages_of_different_reach_read_only_within_their_tables(monkeypatch):
+    tables, run = [], interpreter.run
+    monkeypatch.setattr(
+        ByRow, "address", property(lambda table, get=ByRow.address.fget: tables.append(table) or get(table))
+    )
+
+    def checked(program, constants, registers, depth, scratch, layout, *more):
+        assert all(table.first_row <= layout.rows[0] - depth for table in tables)
+        run(program, constants, registers, depth, scratch, layout, *more)
+
+    monkeypatch.setattr(interpreter, "run", checked)
+    panel, formula = eventful_panel(0), parse("Rank(Delta(ZScore(close), 9)) - Rank(Mean(volume, 200))")
+    values = Engine(panel, range(200, 330), panel.bars["close"][200:] > 0, formula.lookback).values([formula])
+    monkeypatch.undo()
+    assert_array_equal(values, values_of(panel, [formula])[:, 200:])
 
 
 def test_a_shared_part_is_computed_once(monkeypatch):
