@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
+from ..agent import Finding
 from ..broker.terms import Terms
 from ..learning.training import TooLittleData
 from ..market.checks.hindsight import Hindsight
@@ -29,6 +30,7 @@ from .edge_tests import LEVEL, SignificanceTests
 from .fold_models import RetrainingLog
 from .folds import DELAYED, MARKET, WRITTEN_OFF, Fold, FoldResult, TooFewSessions
 from .run_summary import RunSummary
+from .score_findings import describe_look_ahead
 from .trial_log import Rival
 
 TABLE_METRICS = {key: METRICS[key] for key in ("total_return", "sharpe", "max_drawdown", "edge", "fills")}
@@ -223,6 +225,8 @@ class Evaluation:
         remarks += self.comparison.remarks()
         if self.hindsight:
             remarks.insert(0, self.hindsight.warning)
+        if self._look_ahead:
+            remarks.insert(0, self._look_ahead.text)
         if len(self.seeds):
             remarks.append(describe_seeds(self.seeds["total_return"].tolist(), self.seeds["sharpe"].tolist()))
         if self.retraining:
@@ -261,8 +265,19 @@ class Evaluation:
             "folds": self.folds.to_dict("records"),
             "retraining": self.retraining and self.retraining.summary(),
             "hindsight": bool(self.hindsight),
+            **({"score_file": self._look_ahead.figures} if self._look_ahead else {}),
             "defective_rows": len(self.panel.defects),
         }
+
+    @cached_property
+    def _look_ahead(self) -> Finding | None:
+        """The warning on hindsight in the agent's file of scores, if it reads one."""
+        file = None if self.spec.learns else self.spec.with_model(None).score_file
+        if file is None:
+            return None
+        folds = list(self.fold_results)
+        span = self.panel[folds[0].test.start : folds[-1].test.stop]
+        return describe_look_ahead(file.read(span.market, span.interval).added_to(span))
 
     @cached_property
     def _all_folds(self) -> FoldResult:

@@ -18,8 +18,9 @@ from .extent import LATEST_CLOSE
 from .infer.datetimes import read_datetimes
 from .infer.values import arrow_of, decimal_mark, is_blank, read_flags, read_numbers
 from .limits import require_within
+from .raw_reader import RawReader
 from .raw_table import RawTable
-from .tables import FIXES, Schema, open_table, typed_table
+from .tables import FIXES, Schema, request_for, typed_table, with_columns_of
 
 FIELDS = Schema({"symbol": "text", "known_at": "time"}, {"period_end": "date"})
 _DATE_RANGE = np.array(["1900", "2200"], "M8[s]")  # vendors write 9999-12-31 for "not yet"
@@ -34,7 +35,11 @@ class FieldsTable(NamedTuple):
 
 def read_fields_table(path: Path, market: Market, names: Sequence[str]) -> FieldsTable:
     """Read the named fields from a `fields` table, with each row's `known_at` in UTC."""
-    table = open_table(path, FIELDS, fields=names)
+    [table] = RawReader(request_for(path, FIELDS, None, names)).pieces(is_whole=True)
+    if not table.fields and names != ALL_FIELDS:  # faults in a table that is not needed must stop nothing
+        no_rows = pd.DataFrame({"symbol": pd.Series(dtype="str"), "known_at": np.empty(0, "M8[s]")})
+        return FieldsTable(no_rows, table.extra_headings)
+    table = with_columns_of(FIELDS, table, "time")
     rows = typed_table(table, FIELDS, market)
     rows["symbol"] = rows["symbol"].map(cache(lambda symbol: canonical_symbol(symbol, market)))
     rows["known_at"] = _latest_known_at(table, market)

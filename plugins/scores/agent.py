@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from paperdesk import AccountView, Agent, Decision, Finding, InputError, MarketView, Panel, Wait
+from paperdesk.evaluation.score_findings import describe_look_ahead, describe_use
 from paperdesk.formulas.neutral import neutral_scores
 from paperdesk.market.industries import Industries
 from paperdesk.market.scores import SCORE_FIELD, SCORE_TIME, ScoreFile
@@ -16,7 +17,6 @@ from paperdesk.portfolio import PortfolioBuilder
 from paperdesk.portfolio.features import TRADABLE
 from paperdesk.replay import Replay
 
-from .findings import describe_hindsight, describe_use
 from .formula import FormulaScores
 from .params import ScoresParams
 
@@ -102,7 +102,7 @@ class Scores(Agent):
     def findings(self, replay: Replay) -> Sequence[Finding]:
         findings, span = list(self._builder.findings(self.state)), replay.panel
         if file := self.score_file:
-            findings += [describe_use(file.read(span.market, span.interval), span), describe_hindsight(span)]
+            findings += [describe_use(file.read(span.market, span.interval), span), describe_look_ahead(span)]
         elif idle := int(np.sum(~np.isfinite(replay.features[_SCORE]).any(axis=1))):
             text = f"On {idle:,} of {len(span):,} bars nothing was traded, as {self._without_values()}."
             findings.append(Finding("Formula", text, {"idle_bars": idle}))

@@ -162,3 +162,21 @@ class TestDoctor:
             "feed baostock: funds": "warning",
             "feed akshare: Sina's quote list": "warning",
         }
+
+
+@pytest.mark.slow
+def test_scores_trades_on_a_service_that_has_an_index_but_no_share_counts(cli, web, set_clock):
+    set_clock("2024-06-03 12:00")
+    days, symbols = sessions("2022-06-01", "2024-06-03"), [BANK, MOUTAI]
+    web.bars = {(symbol, DAY): [Bar(day, *[10 + n] * 4, 1e7) for day in days] for n, symbol in enumerate(symbols)}
+    web.bars["000905.SH", DAY] = flat(days, 5_000)
+    account = f'agent = "scores", feed = "live", market = "cn", symbols = {json.dumps(symbols)}, params.top = 1'
+    Path("config.toml").write_text(
+        'feeds.live = { plugin = "baostock", pause = 0 }\n'
+        f'accounts.index = {{ {account}, params.formula = "close / csi500" }}\n'
+        f'accounts.size = {{ {account}, params.formula = "-cap" }}\n'
+    )
+    accounts = cli("run --from 2024-05-30 --to 2024-05-31 --json").json["accounts"]
+    assert list(accounts["index"]["positions"]) == [MOUTAI]
+    assert "The data has no market values" in accounts["size"]["agent_status"]["text"]
+    assert cli("verify").code == 0

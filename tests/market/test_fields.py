@@ -247,6 +247,8 @@ def test_an_optional_field_is_loaded_only_if_the_data_has_it_for_these_symbols()
     assert_array_equal(panel.field("pe").T, [[0, 1, 2, 3, 4], [nan, 5, nan, 6, 7]])
     assert_array_equal(panel.field("pb"), np.full((5, 2), nan))
     assert panel.field("pb").strides == (0, 0)
+    write_fields("A,someday,7", header="symbol,when,roe")
+    assert list(load_panel("data", "us", optional_fields=["pe", "eps"]).fields) == ["pe"]
 
 
 @pytest.mark.parametrize("keys", ["", ', series = "history"'])

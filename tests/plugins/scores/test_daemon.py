@@ -6,7 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.daemon.helpers import assert_same_books, configure, query, run_live
+from tests.daemon.helpers import assert_same_books, configure, query, run_live, save
+from tests.markets import bars_of, walks
 from tests.plugins.scores.markets import DAYS, random_scores, save_market
 
 ACCOUNT = 'agent = "scores", market = "us"'
@@ -40,7 +41,11 @@ def steps():
 
 @pytest.mark.parametrize(
     ("key", "value", "feeds"),
-    [("formula", FORMULA, ""), ("formula", FORMULA, ', series = "history"'), ("file", "scores.csv", "")],
+    [
+        ("formula", FORMULA, ""),
+        pytest.param("formula", FORMULA, ', series = "history"', marks=pytest.mark.slow),
+        ("file", "scores.csv", ""),
+    ],
     ids=["formula", "formula through a store", "file"],
 )
 def test_a_rehearsal_with_a_restart_equals_a_replay_and_verifies(cli, key, value, feeds):
@@ -73,6 +78,7 @@ def test_a_live_step_waits_for_the_evenings_scores_until_the_next_open(cli):
     )
 
 
+@pytest.mark.slow
 def test_a_weekly_file_is_not_waited_for_between_its_dates():
     Path("scores.csv").write_text(HEADER + scores_of("2016-01-22") + scores_of("2016-01-29"))
     configure(one=f'{ACCOUNT}, params.file = "scores.csv"')
@@ -80,7 +86,10 @@ def test_a_weekly_file_is_not_waited_for_between_its_dates():
     assert steps() == [("02-01", "02-01 21:01", "01-29")]
 
 
-@pytest.mark.parametrize(("broken", "cause"), [("2016-02-01,S00,0.", "middle of a line"), ("x,S00,1\n", "not a date")])
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [("2016-02-01,S00,0.", "middle of a line"), pytest.param("x,S00,1\n", "not a date", marks=pytest.mark.slow)],
+)
 def test_a_broken_file_holds_the_account_up_only_until_it_is_mended(cli, broken, cause):
     earlier = HEADER + scores_of("2016-01-29")
     Path("scores.csv").write_text(earlier)
@@ -110,6 +119,7 @@ def test_a_rewritten_past_is_reported_and_changes_no_step(cli):
     assert "could not be compared" in cli("verify --json").json["accounts"]["one"]["scores"]
 
 
+@pytest.mark.slow
 def test_status_says_why_it_is_idle_and_why_gives_the_score(cli):
     scores = random_scores(["2016-02-01"])
     scores.to_csv("scores.csv")
@@ -138,3 +148,19 @@ def test_a_mistake_is_refused_before_the_desk_starts(cli, params, cause):
     Path("scores.csv").write_text(HEADER + scores_of("2015-10-01"))
     configure(one=f"{ACCOUNT}, params.{params}")
     assert cli("run --from 2016-02-01 --to 2016-02-03").refused("accounts.one", cause)
+
+
+@pytest.mark.slow
+def test_on_intraday_bars_a_formula_and_the_file_of_its_values_equal_their_replay(cli):
+    times = pd.date_range("2024-01-01", periods=400, freq="30min", tz="UTC")
+    save(bars_of(walks(0, 400, [f"C{number}/USDT" for number in range(6)]), times=times, volume=1e6))
+    for table in ("actions", "securities", "series"):
+        Path(f"data/{table}.parquet").unlink()
+    data, formula = "--data data --market crypto", "Rank(-Sum(returns,3))"
+    assert cli(f"factor {formula} {data} --out scores.parquet").code == 0
+    account = 'agent = "scores", market = "crypto", interval = "30m"'
+    configure(formula=f'{account}, params.formula = "{formula}"', file=f'{account}, params.file = "scores.parquet"')
+    assert cli("run --from 2024-01-08 --to 2024-01-08").code == 0
+    for name in ("formula", "file"):
+        assert_same_books(cli, name, f"scores {data} --from 2024-01-08 --to 2024-01-08 --set formula={formula}")
+    assert cli("verify").code == 0

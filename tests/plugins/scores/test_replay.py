@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 from paperdesk import InputError, api
-from tests.plugins.scores.markets import DAYS, random_scores, save_market
+from tests.daemon.helpers import save
+from tests.markets import bars_of, walks
+from tests.plugins.scores.markets import DAYS, SYMBOLS, random_scores, save_market
 
 FEBRUARY = "2016-02-01", "2016-02-29"
 BEST_TWO = {"portfolio": "equal", "top": 2}
@@ -121,3 +123,14 @@ def test_check_passes(cli, bars, options):
     random_scores(DAYS[::5]).to_csv("scores.csv")
     report = cli("check scores --json", *options).json
     assert [check["result"] for check in report["checks"]] == ["ok"] * 5 + ["skipped"]
+
+
+@pytest.mark.slow
+def test_evaluate_flags_a_file_that_looks_ahead(cli):
+    bars = bars_of(walks(0, 700, SYMBOLS[:8]), "2012-01-02")
+    save(bars)
+    closes = bars.pivot(index="time", columns="symbol", values="close")
+    (closes.shift(-1) / closes).to_csv("scores.csv")
+    evaluation = api.evaluate("scores", api.load("data", "us"), params={"file": "scores.csv", **BEST_TWO}, folds=2)
+    assert "implausibly high" in evaluation.remarks()[0]
+    assert evaluation.summary()["score_file"]["next_bar_ic"] > 0.99

@@ -1,16 +1,17 @@
-"""What the report on a replay says about a file of scores: how much of it was used, and whether it holds hindsight."""
+"""What a result says about a file of scores: how much of it was used, and whether it holds hindsight."""
 
 import math
 
 import numpy as np
 
-from paperdesk import Finding, Panel
-from paperdesk.errors import join_names
-from paperdesk.formulas.ranks import CorrelationTarget
-from paperdesk.market.scores import SCORE_FIELD, SCORE_TIME, ScoreTable
-from paperdesk.market.tradability import forward_returns
+from ..agent import Finding
+from ..errors import join_names
+from ..formulas.ranks import CorrelationTarget
+from ..market.panel import Panel
+from ..market.scores import SCORE_FIELD, SCORE_TIME, ScoreTable
+from ..market.tradability import forward_returns
 
-_MAX_PLAUSIBLE_IC = 0.25  # the best published stock signals reach a rank IC of about 0.15
+_MAX_PLAUSIBLE_IC = 0.25  # well above the rank IC of any stock signal that could be traded
 _MIN_T = 4  # standard errors above zero, so that a few dates or symbols raise no false alarm
 _MAX_DATES = 500  # on which the IC is measured, evenly spread
 
@@ -32,7 +33,7 @@ def describe_use(table: ScoreTable, span: Panel) -> Finding:
     return Finding("File of scores", text, {"dates": dates, "idle_bars": idle, "unknown_symbols": unknown})
 
 
-def describe_hindsight(span: Panel) -> Finding:
+def describe_look_ahead(span: Panel) -> Finding:
     """Return the warning that a file may hold hindsight, with the rank ICs of its scores on the bars they came."""
     times = np.nan_to_num(span.series[SCORE_TIME], nan=-1)
     is_new = np.diff(times, prepend=times[0]) != 0
