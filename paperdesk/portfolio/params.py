@@ -33,7 +33,7 @@ class PortfolioParams(StrictModel):
     size_limit: float | None = Field(None, ge=0, le=100)  # on mean log size less the benchmark's, in deviations
     max_participation: _Share | None = None  # of one trade, in the symbol's usual daily value
     ic: float = Field(0.04, gt=0, le=1)  # the assumed correlation of scores with the next ten days' returns
-    risk_aversion: float | None = Field(None, ge=0.01, le=10_000)  # by default it grows with the number of stocks
+    risk_aversion: float | None = Field(None, ge=0.1, le=10_000)  # by default it grows with the number of stocks
     half_life: float = Field(0.0, ge=0, le=1_000)  # in days, of the moving average of each symbol's scores
 
     @field_validator("rebalance", mode="before")

@@ -55,7 +55,7 @@ def build_problem(stocks: Stocks, forecast: Forecast, limits: Limits) -> Problem
 
     # In a conflict, cash comes first, then turnover, then being invested, and last the industries and size.
     unit = abs(gains).max() + 0.01
-    max_price = unit * np.append(np.repeat([np.inf, 3, 3], counts), [30, 3_000, 300])
+    max_price = unit * np.append(np.repeat([np.inf, 30, 30], counts), [300, 10_000, 3_000])
     return Problem(
         gains=gains,
         curvature=curvature,

@@ -6,7 +6,7 @@ from typing import Any
 from ..agent import Finding
 
 _OUTCOMES = {"failed": "traded nothing", "unmet": "did not meet every limit"}
-_CAUSES = "Whole lots, suspensions, or the limits on turnover and on a trade's size prevent it."
+_CAUSES = "Whole lots, few holdings, suspensions, or the limits on turnover and on a trade's size prevent it."
 
 
 def record_rebalance(state: dict[str, Any], failure: str = "", unmet: Sequence[str] = ()) -> None:

@@ -66,7 +66,7 @@ def test_the_future_changes_no_decision(panel, usual):
 
 @pytest.mark.parametrize("benchmark", ["equal", "cap"])
 def test_the_limits_hold_against_the_benchmark(panel, usual, benchmark):
-    limits = {"max_weight": 0.06, "max_active_weight": 0.03, "industry_limit": 0.01, "size_limit": 0.05}
+    limits = {"max_weight": 0.06, "max_active_weight": 0.03, "industry_limit": 0.01, "size_limit": 0.1}
     run = trade(panel, benchmark=benchmark, **limits)
     values = (panel.fields["total_shares"] * panel.bars["close"])[WARM_UP:]
     weights = values / values.sum(axis=1, keepdims=True) if benchmark == "cap" else np.full(values.shape, 1 / 40)

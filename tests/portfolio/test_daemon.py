@@ -9,6 +9,7 @@ import pytest
 from tests.daemon.helpers import assert_same_books, configure, save
 from tests.markets import series_of
 from tests.portfolio.made_up import tables
+from tests.test_docs import blocks
 
 
 def test_the_books_are_a_replays_across_a_restart_and_why_explains_a_trade(cli):
@@ -40,7 +41,13 @@ def test_the_books_are_a_replays_across_a_restart_and_why_explains_a_trade(cli):
     assert (figures["weight"], figures["bound_by"]) == (0, "max_weight")
     assert figures["expected_gain"] > figures["cost"] > 0
     screen = cli(f"why one --at {first} --symbol {symbol}").out
-    print(screen, cli(f"why one --at {last}").out)
     assert "a year against INDEX_1" in screen
     assert f"{figures['target_weight']:.2%}  max_weight" in screen
     assert "it rebalances every 2 bars" in cli(f"why one --at {days[306]:%F}").out
+
+
+@pytest.mark.slow
+def test_the_manuals_agent_passes_check(cli):
+    Path("reversal.py").write_text(*blocks("docs/portfolios.md", "python"))
+    outcome = cli("check reversal.py:Reversal")
+    assert outcome.code == 0, outcome.out
