@@ -11,7 +11,7 @@ from .forecasts import Forecast
 from .params import PortfolioParams
 from .stocks import Stocks
 
-_AVERSION_PER_HOLDING = 0.3  # so that a score moves a weight by the same multiple of a typical one in any universe
+_AVERSION_PER_HOLDING = 0.5  # so that a score moves a weight by the same multiple of a typical one in any universe
 _MAX_AVERSION = 150.0
 _ACTIVE_WEIGHT = 0.03
 _INDUSTRY_LIMIT = 0.03
