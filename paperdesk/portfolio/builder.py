@@ -64,10 +64,6 @@ class PortfolioBuilder:
         return RISK_BARS + RENEWAL_BARS + 1 if self._is_optimized else YEAR_OF_BARS + 5
 
     @property
-    def series(self) -> tuple[str, ...]:
-        return ()
-
-    @property
     def optional_fields(self) -> tuple[str, ...]:
         """The columns that give sizes, and the benchmark's name, which is loaded if the data has such a series."""
         index = () if self.params.benchmark in WEIGHTINGS else (self.params.benchmark,)
