@@ -20,7 +20,7 @@ STOCKS, WARM_UP, DAYS = 4_000, 280, 60
 class Reversal(Agent):
     def __init__(self) -> None:
         super().__init__()
-        self.builder = PortfolioBuilder(PortfolioParams())
+        self.builder = PortfolioBuilder(PortfolioParams.model_validate({}))
 
     @property
     def history(self) -> int:

@@ -107,6 +107,6 @@ def unmet_limits(
             unmet.append(f"{key} = {limit:g} in {count:,} of the holdings")
     if params.top and (count := np.count_nonzero(stocks.quantities + plan.orders)) > params.top:
         unmet.append(f"top = {params.top:,}, with {count:,} holdings")
-    if (idle := limits.invested - targets.sum()) > _IDLE_CASH and not forecast.allows_cash:
+    if (idle := limits.invested - targets.sum()) > max(_IDLE_CASH, limits.smallest) and not forecast.allows_cash:
         unmet.append(f"full investment, as {idle:.0%} of the equity stays in cash")
     return unmet
