@@ -77,7 +77,7 @@ def compare(panel: Panel, texts: list[str]) -> None:
         lambda: values_of(panel, list(map(parse, texts)), out),
         lambda: values_of(panel, [parse(texts[number]) for number in common], out),
         lambda: kunquant.run(0),
-        repeats=3,
+        repeats=2,
         clock=time.process_time,
     )
     detail = f"{own:.2f} s; KunQuant, compiled beforehand, {peer:.2f}; py-alpha-lib {seconds[common].sum():.2f}"

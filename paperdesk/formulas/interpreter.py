@@ -81,7 +81,7 @@ def run(
                     _write(step, by_row, columns, are_adjacent, rows, stride, masks, x)
                 else:
                     y, z = _register(step.y, base, start, height), _register(step.z, base, start, height)
-                    steps = np.int64(step.x >= 0), np.int64(step.y >= 0), np.int64(step.z >= 0)
+                    steps = int(step.x >= 0), int(step.y >= 0), int(step.z >= 0)
                     sizes = rows + step.back, stride, step.window, step.min_count
                     call_kernel(step.kernel, Call(out, x, y, z, scratch, by_row, *steps, *sizes, step.parameter))
     memory[0] = 0  # numba would free the memory after its last use by name

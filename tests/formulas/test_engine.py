@@ -14,7 +14,9 @@ from paperdesk.formulas.language import OPERATORS, Formula
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.program import ByRow
 from paperdesk.formulas.ranks import CorrelationTarget, ranks, z_scores
+from paperdesk.market.bars import blank_bars, clock_of
 from paperdesk.market.build import build_panel
+from paperdesk.market.panel import Panel, Security
 from paperdesk.market.view import Cursor, MarketView
 from tests.formulas.plain import plainly
 from tests.plugins.factors.markets import computed, panel_from, stocks, wide
@@ -216,6 +218,16 @@ def test_values_that_are_equal_on_paper_tie():
     for text, values in zip(texts, computed(panel_from(bars, actions=actions), *texts), strict=True):
         expected = plainly(parse(text.replace("0.01", "12")), exact, None, False, digits=7)
         assert_allclose(values[30:], expected[30:], atol=1e-9, err_msg=text)
+
+
+def test_minutes_of_one_symbol_very_long_windows_and_nothing_wanted():
+    clock = clock_of(1_700_000_040 + 60 * np.arange(6_000), "crypto", 60)
+    panel = Panel("crypto", 60, (Security("BTC/USDT"),), clock, blank_bars(len(clock), 1))
+    close = panel.bars["close"][:, 0] = 100 + np.random.default_rng(0).random(len(clock))
+    formulas = list(map(parse, ["Std(close, 5000)", "Mean(close, 7)", "Rank(close)"]))
+    expected = pd.Series(close).rolling(5000).std(), pd.Series(close).rolling(7).mean(), np.ones(len(clock))
+    assert_allclose(values_of(panel, formulas)[..., 0], expected, rtol=1e-9)
+    assert np.isnan(Engine(panel, [5, 5_500], np.zeros((2, 1), bool), 4_999).values(formulas)).all()
 
 
 def test_stages_of_different_reach_read_only_within_their_tables(monkeypatch):
