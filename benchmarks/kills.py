@@ -109,7 +109,7 @@ feed = "stocks"
 market = "cn"
 symbols = STOCKS
 train_days = 300
-params = { steps = 100, rollout = 16, pool = 3, top = 3 }
+params = { library = false, steps = 100, rollout = 16, pool = 3, top = 3 }
 RETRAIN
 
 [accounts.sarl]

@@ -167,7 +167,7 @@ def judge(requests: dict[int, Counter[str]]) -> None:
     check_the_log()
     summaries = [
         check_the_store(),
-        check_the_books("csi500", f"factors --universe CSI500 --model state/models/{model} --set buffer=0.5"),
+        check_the_books("csi500", f"factors --universe CSI500 --model state/models/{model} --set benchmark=CSI500"),
         check_the_books("holder", f"hold --symbols {DELISTED},600519.SH"),
     ]
     first, *days = (counts["baostock"] + counts["akshare"] for counts in requests.values())

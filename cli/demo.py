@@ -65,7 +65,7 @@ feed = "stocks"
 market = "cn"
 symbols = STOCKS
 train_days = 730
-params = { steps = 5_000, pool = 10, top = 6 }
+params = { library = false, steps = 5_000, pool = 10, top = 6 }
 
 [accounts.sarl]
 agent = "sarl"

@@ -24,12 +24,12 @@ _CRYPTO_SOURCE = 'feed = ["binance", "okx"]  # in order of fallback\ninterval = 
 # In these markets the account trades an index's members, unless the user names symbols.
 _INDEX_ACCOUNTS: dict[Market, str] = {
     "cn": f"""\
-# Mines formulas on six years of each day's members, delisted ones too, and holds the best tenth for a month.
+# Mines formulas on six years of each day's members, delisted ones too, and rebalances daily against the index.
 # `status` shows their forward rank IC, and the return beside that of the index.
 # The first start fetches that history, which takes an hour or more.
 [accounts.csi500]
 agent = "factors"
-params = {{ buffer = 0.5 }}  # a holding stays while it ranks within the best 15%, which saves costs
+params = {{ max_turnover = 30 }}  # purchases and sales in a year, as a multiple of equity
 retrain = {{ every_days = 180 }}  # a new model takes over unless it is broken or clearly worse
 universe = "CSI500"
 benchmark = "CSI500"  # a price index, so dividends count as excess

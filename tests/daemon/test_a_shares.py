@@ -89,9 +89,8 @@ def test_the_starter_config_mines_factors_on_each_days_members_and_trades_them(c
     web.bars[gone, DAY], web.listings[gone] = web.bars[gone, DAY][: days.index(ended)], (days[0], ended)
     web.past_members["000905"] = {days[0]: symbols[:-1], ended: stocks}
     web.bars["000905.SH", DAY] = [Bar(day, *[5_000 + 10 * (day == at("2024-05-31"))] * 4, 1e7) for day in days]
-    start_desk(
-        cli, ("buffer = 0.5", "buffer = 0.5, steps = 300, top = 2"), ("universe =", "train_days = 250\nuniverse =")
-    )
+    quick = "params = { library = false, steps = 300, top = 2,"
+    start_desk(cli, ("params = {", quick), ("universe =", "train_days = 250\nuniverse ="))
     account = cli("run --from 2024-05-27 --to 2024-05-31 --json").json["accounts"]["csi500"]
     assert len(account["positions"]) == 2
     assert (account["benchmark_kind"], account["benchmark_return"]) == ("series", pytest.approx(0.002))

@@ -31,7 +31,8 @@ def test_dates_before_a_models_training_are_in_sample(cli):
 def test_a_file_of_scores_says_whether_they_are_in_sample(cli):
     save(stocks(0, 300, 30, strength=0.1))
     data = "--data data --market cn"
-    assert cli(f"train factors {data} --to 2015-12-31 --out model --seeds 1 --set steps=200 --set pool=2").code == 0
+    quick = "--seeds 1 --set steps=200 --set pool=2 --set library=false"
+    assert cli(f"train factors {data} --to 2015-12-31 --out model {quick}").code == 0
     for first, mark in ("2015-12-01", b"true"), ("2016-01-04", b"false"):
         assert cli(f"factor {data} --from {first} --model model --out f.parquet").code == 0
         schema = pq.read_schema("f.parquet")

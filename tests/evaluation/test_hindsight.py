@@ -45,7 +45,7 @@ def test_an_edge_among_survivors_is_no_skill_unless_the_user_vouches_or_a_stock_
 
 def test_training_on_survivors_is_marked(cli):
     save(bars_of(trending()))
-    train = f"train factors {DATA} --seeds 1 --set steps=200 --set pool=2 --out model --json"
+    train = f"train factors {DATA} --seeds 1 --set steps=200 --set pool=2 --set library=false --out model --json"
     assert cli(train).json["hindsight"]
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from paperdesk.plugins.factors.tree_check import require_plain_trees
+from paperdesk.plugins.factors.params import FactorsParams
 
 from paperdesk import InputError, LearningAgent
 from paperdesk.files.dataset import Dataset
-from paperdesk.learning.model import WEIGHTS_MISMATCH, Model
+from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training
 from paperdesk.loading import make_agent, resolve_trainable
 from paperdesk.market.build import build_panel
@@ -26,13 +26,15 @@ from tests.plugins.factors.markets import panel_from, stocks
 
 _DQN = {"rounds": 1, "accounts": 2, "episode": 10, "batch": 4, "warm_up": 1}
 _SARL = {"folds": 2, "classifier_steps": 1, "steps": 1, "window": 4, "batch": 8, "hidden": 2}
+_FACTORS = {"library": False, "steps": 300, "rollout": 16, "pool": 3, "windows": [3, 5], "reach": 10}
 TINY = {
     "pairs": _DQN | {"windows": [5, 30], "hidden": [4]},
     "istg": _DQN | {"hidden": [4]},
     "minute": _DQN | {"cells": 2, "hidden": 2, "window": 3},
     "sarl": _SARL | {"signal": "prices"},
     "sarl news": _SARL | {"signal": "news"},
-    "factors": {"steps": 300, "rollout": 16, "pool": 3, "windows": [3, 5], "reach": 10},
+    "factors": _FACTORS | {"hidden": [4]},
+    "factors linear": _FACTORS | {"combine": "linear"},
 }
 ODD = [None, True, 0, -1, 1, 2, 0.5, 1e308, 1e-320, 2**63, 10**400, float("nan"), "", "A", "1", "x" * 5_000, "\ud800",
        "../outside", [], [1], [[]], ["A"] * 3, [1_024] * 8, list(range(256)), {}, {"a": {}}]  # fmt: skip
@@ -42,7 +44,7 @@ ODD = [None, True, 0, -1, 1, 2, 0.5, 1e308, 1e-320, 2**63, 10**400, float("nan")
 def market_of(name):
     if name == "pairs":
         return panel_of(reverting_pair(0, 300)[0])
-    if name == "factors":
+    if name.startswith("factors"):
         return panel_from(stocks(0, 150, 30, market="us"), "us")
     if name == "minute":
         times = pd.to_datetime(calendar_of("us").labels(18_218, 18_219, 60), unit="s")
@@ -120,7 +122,7 @@ def test_fuzz(name, tmp_path):
 
 def test_fuzz_the_trees_that_xgboost_would_trust():
     xgboost = pytest.importorskip("xgboost")
-    from paperdesk.plugins.factors.trees import Forest
+    from paperdesk.plugins.factors.trees import Trees
 
     inputs = np.random.default_rng(0).normal(size=(3, 50))
     sound = xgboost.train({"max_depth": 2}, xgboost.DMatrix(inputs.T, inputs[0]), 2).save_raw("ubj")
@@ -131,19 +133,15 @@ def test_fuzz_the_trees_that_xgboost_would_trust():
         return damaged
 
     def use(damaged):
-        require_plain_trees(damaged, 3)
-        try:
-            forest = Forest([damaged], 3)
-        except ValueError:
-            raise InputError(WEIGHTS_MISMATCH) from None  # as the ranker does
-        assert forest.predict(inputs).shape[1] == forest.contributions(inputs).shape[1] == 50
+        trees = Trees.load(replace(tiny("factors"), tensors={"trees.0": damaged}), 0, 3, FactorsParams())
+        assert len(trees.predict(inputs)) == trees.contributions(inputs).shape[1] == 50
 
     fuzz("trees", 300, make, use)
 
 
 def test_a_model_of_trees_is_checked_before_it_trades(tmp_path):
     pytest.importorskip("xgboost")
-    _, kind, params = resolve_trainable("factors", {"search": "trees", "reach": 10, "windows": [5]})
+    _, kind, params = resolve_trainable("factors", _FACTORS | {"combine": "trees"})
     model = kind.train(params, Training("factors", market_of("factors"), 0, seeds=[0]))
     model.save(tmp_path)
     trade("factors", tmp_path)

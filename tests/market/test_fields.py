@@ -176,6 +176,7 @@ def test_the_miner_finds_a_planted_field_and_reads_no_other(cli):
     later = bars.groupby("symbol")["close"].shift(-5) / bars["close"]
     save(bars.assign(hint=later, unasked=later))
     settings = "--set fields=hint --set steps=3000 --set pool=3 --set horizon=5 --set stride=2 --set reach=60"
+    settings += " --set library=false --set combine=linear --set entry=close --set decay=false"
     assert cli(f"train factors --data data --market us --to 2016-12-31 --seeds 1 {settings} --out pool").code == 0
     assert "unasked" not in " ".join(json.loads(Path("pool/manifest.json").read_text())["features"])
     assert (
