@@ -45,7 +45,7 @@ def render_status(report: dict[str, Any]) -> RenderableType:
             colour = "red" if account["state"] in ("halted", "stale") else "yellow"
             states.append(plain(f"{name}: {account['why']}", colour))
         warnings += [plain(f"{name}: {text}", "yellow") for text in account_warnings(account)]
-        if account["agent_status"]:
+        if account["agent_status"] and account["agent_status"]["text"]:  # it is empty once a trouble has passed
             agent_notes.append(plain(f"{name}: {account['agent_status']['text']}"))
     figures = table(["Account"], ["Equity", "Return", "Bench", "Drawdn", "Data", "Model"], rows, last="Next")
     if report["backup_warning"]:
