@@ -82,7 +82,7 @@ class Portfolio:
     ) -> Decision:
         params, gains, held = self._params, scores.gains, _held(market, account)
         if self._has_schedule and np.isfinite(gains).any():
-            schedule.record_rebalance(params.rebalance, market, state["portfolio"])
+            schedule.begin_period(params.rebalance, market, state["portfolio"])
         floor = 0.0 if scores.allows_cash else -np.inf
         changes = rebalance(params, gains, AccountArrays.of(account), stocks, scores.cost, floor)
         weights = {market.symbols[column]: weight for column, weight in changes.items()}
