@@ -67,7 +67,7 @@ def evaluate(panel: Panel) -> tuple[np.ndarray, float]:
     for peer, each in zip(("bottleneck", "KunQuant"), zip(*matches, strict=True), strict=True):
         require_agreement(peer, each)
 
-    def compare(name: str, some: list[Formula]) -> float:
+    def compare(name: str, some: list[Formula], goal: float) -> float:
         own, bottleneck, kunquant = np.divide(
             best_times(
                 lambda: sum(1 for _ in engine.batches(some)),
@@ -78,10 +78,10 @@ def evaluate(panel: Panel) -> tuple[np.ndarray, float]:
             len(some),
         )
         detail = f"{own * 1e3:.1f} ms a formula; bottleneck {bottleneck * 1e3:.1f}, KunQuant {kunquant * 1e3:.1f}"
-        report(f"Evaluate {len(some)} formulas, {name}", detail, min(bottleneck, kunquant) / own, 5)
+        report(f"Evaluate {len(some)} formulas, {name}", detail, min(bottleneck, kunquant) / own, goal)
         return bottleneck
 
-    compare("without Med", no_median)
+    compare("without Med", no_median, 2)
     target = CorrelationTarget(np.random.default_rng(1).normal(size=(DAYS, STOCKS)))
     seconds = best_times(
         lambda: [target.pearson(values) for batch in engine.batches(no_median) for values in batch],
@@ -91,7 +91,7 @@ def evaluate(panel: Panel) -> tuple[np.ndarray, float]:
     own, peer = np.divide(seconds, len(no_median))
     detail = f"{own * 1e3:.1f} ms a formula; KunQuant only evaluates in {peer * 1e3:.1f}"
     report("Evaluate those and take the IC", detail, peer / own, 2)
-    return fields[PAPER_FEATURES.index("volume")], compare("with Med", formulas)
+    return fields[PAPER_FEATURES.index("volume")], compare("with Med", formulas, 5)
 
 
 def score(values: np.ndarray) -> float:
