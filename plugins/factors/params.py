@@ -73,7 +73,7 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
     # How the formulas become one score.
     combine: Literal["network", "trees", "linear"] = "network"
     hidden: tuple[_Width, ...] = Field((96, 32), min_length=1, max_length=8)  # the network's layers
-    passes: float = Field(3, gt=0, le=1_000)  # of the network over its examples
+    passes: float = Field(5, gt=0, le=1_000)  # of the network over its examples
     shrinkage: float = Field(2.5, ge=0, le=100)  # the network's weight decay, summed over all the steps of a fit
 
     free: ClassVar[tuple[str, ...]] = ("seed", *PORTFOLIO_KEYS)

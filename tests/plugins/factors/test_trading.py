@@ -171,7 +171,7 @@ def test_an_account_from_before_the_builder_waits_for_its_next_month(cli):
 
 
 @pytest.mark.parametrize(
-    ("market", "settings"), [("cn", {}), ("us", MONTHLY | {"combine": "linear", "library": "false"})], ids=["cn", "us"]
+    ("market", "settings"), [("cn", {}), ("us", MONTHLY | {"combine": "linear"})], ids=["cn", "us"]
 )
 def test_the_daemon_trades_as_replay_does_and_explains_itself(cli, market, settings):
     save_with_dividends(market)
