@@ -16,6 +16,7 @@ from .params import FactorsParams
 _BATCH_SIZE, _MIN_BATCH_SIZE = 1_024, 64
 _MIN_STEPS = 500
 _LEARNING_RATE = 0.002
+_AMPLE_EXAMPLES, _MAX_EXTRA_SHRINKAGE = 1_200_000, 4  # fewer examples are regularised more, in proportion
 _WARM_UP_SHARE = 0.1  # of the steps, over which the learning rate rises
 
 
@@ -60,8 +61,8 @@ class Network:
         draws = params.passes * len(examples)
         batch_size = int(np.clip(draws // _MIN_STEPS, _MIN_BATCH_SIZE, _BATCH_SIZE))
         steps = math.ceil(draws / batch_size)
-        # The weights then shrink as much in a whole fit whatever its length, so less data is regularised more.
-        weight_decay = params.shrinkage / (steps * _LEARNING_RATE / 2)
+        shrinkage = params.shrinkage * np.clip(_AMPLE_EXAMPLES / len(examples), 1, _MAX_EXTRA_SHRINKAGE)
+        weight_decay = shrinkage / (steps * _LEARNING_RATE / 2)  # so that it does not depend on the number of steps
         for step in range(steps):
             inputs, labels = map(torch.from_numpy, examples.take(sampler.integers(len(examples), size=batch_size)))
             loss = (_forward(layers, inputs) - labels).square().mean()

@@ -74,7 +74,7 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
     combine: Literal["network", "trees", "linear"] = "network"
     hidden: tuple[_Width, ...] = Field((96, 32), min_length=1, max_length=8)  # the network's layers
     passes: float = Field(5, gt=0, le=1_000)  # of the network over its examples
-    shrinkage: float = Field(2.5, ge=0, le=100)  # the network's weight decay, summed over all the steps of a fit
+    shrinkage: float = Field(2.5, ge=0, le=100)  # the network's weight decay over a whole fit, given ample data
 
     free: ClassVar[tuple[str, ...]] = ("seed", *PORTFOLIO_KEYS)
     adjustable: ClassVar[tuple[str, ...]] = free  # none of them changes what is mined
