@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from paperdesk.learning.model import Model, require_tensors
+from paperdesk.learning.training import one_torch_thread
 
 from .examples import Examples
 from .params import FactorsParams
@@ -63,17 +64,18 @@ class Network:
         steps = math.ceil(draws / batch_size)
         shrinkage = params.shrinkage * np.clip(_AMPLE_EXAMPLES / len(examples), 1, _MAX_EXTRA_SHRINKAGE)
         weight_decay = shrinkage / (steps * _LEARNING_RATE / 2)  # so that it does not depend on the number of steps
-        for step in range(steps):
-            inputs, labels = map(torch.from_numpy, examples.take(sampler.integers(len(examples), size=batch_size)))
-            loss = (_forward(layers, inputs) - labels).square().mean()
-            gradients = list(torch.autograd.grad(loss, layers))
-            learning_rate = _learning_rate((step + 0.5) / steps)
-            with torch.no_grad():
-                for layer in layers:
-                    layer *= math.exp(-learning_rate * weight_decay)
-                adam_step(layers, gradients, means, squares, counts, learning_rate)
-            if time.monotonic() > deadline:
-                break
+        with one_torch_thread():
+            for step in range(steps):
+                inputs, labels = map(torch.from_numpy, examples.take(sampler.integers(len(examples), size=batch_size)))
+                loss = (_forward(layers, inputs) - labels).square().mean()
+                gradients = list(torch.autograd.grad(loss, layers))
+                learning_rate = _learning_rate((step + 0.5) / steps)
+                with torch.no_grad():
+                    for layer in layers:
+                        layer *= math.exp(-learning_rate * weight_decay)
+                    adam_step(layers, gradients, means, squares, counts, learning_rate)
+                if time.monotonic() > deadline:
+                    break
         return cls([layer.detach().numpy() for layer in layers])
 
     def tensors(self, seed: int) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from paperdesk import LearningAgent, Range
 from paperdesk.formulas.language import WINDOWS
@@ -51,7 +51,7 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
     refit: bool = True  # once validated, combine the formulas again on the whole span
 
     # The pool of mined formulas.
-    pool: int = Field(10, ge=1, le=200)
+    pool: int = Field(20, ge=1, le=200)
     steadiness: float = Field(100, ge=0, le=10_000)  # the penalty on the variance of the pool's IC
     swing: int = Field(2, ge=1, le=120)  # bars of the short returns from which that variance is estimated
     ridge: float = Field(0.05, ge=1e-6, le=100)
@@ -59,15 +59,17 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
     evict: Literal["least useful", "lightest"] = "least useful"
 
     # The search.
-    search: Literal["random", "genetic", "trpo", "ppo", "a2c", "sac", "trees"] = "genetic"
+    search: Literal["random", "genetic", "trpo", "ppo", "a2c", "sac", "trees"] = "ppo"
     steps: PositiveInt = 30_000  # tokens written by each seed; a formula has about 13
-    rollout: int = Field(128, ge=2, le=4_096)  # formulas in a round
+    rollout: int = Field(32, ge=2, le=4_096)  # formulas in a round
     guided: bool = True  # write only what can be finished, and at first use all operators alike
     reward: Literal["gain", "pool"] = "gain"  # what a formula added to the pool, or the pool's IC after it
     encoder: Literal["lstm", "gru", "transformer", "linear"] = "lstm"
-    width: int = Field(128, ge=4, le=1_024, multiple_of=4)
-    layers: int = Field(2, ge=1, le=8)
-    batch: PositiveInt = 32  # formulas
+    width: int = Field(64, ge=4, le=1_024, multiple_of=4)
+    layers: int = Field(1, ge=1, le=8)
+    batch: PositiveInt = 16  # formulas
+    learning_rate: PositiveFloat = 0.003
+    kl_limit: PositiveFloat = 0.03
     population: int = Field(200, ge=2, le=100_000)  # of the genetic search
 
     # How the formulas become one score.
@@ -94,7 +96,6 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
             "horizon": 20,
             "stride": 1,
             "refit": False,
-            "pool": 20,
             "steadiness": 0,
             "ridge": 1e-6,
             "sparsity": 0.005,
@@ -103,7 +104,12 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
             "steps": 300_000,
             "guided": False,
             "reward": "pool",
+            "rollout": 128,
+            "width": 128,
+            "layers": 2,
             "batch": 8,
+            "learning_rate": 0.001,
+            "kl_limit": 0.01,
             "population": 1_000,
         }
     }

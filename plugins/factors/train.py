@@ -20,7 +20,7 @@ from .examples import Examples
 from .features import Samples
 from .mining import Miner, Pool
 from .params import FactorsParams
-from .ranker import Combiner, WeightedSum, learner_class
+from .ranker import Combiner, Learner, WeightedSum, learner_class
 from .vocabulary import fixed_formulas, grammar_for
 
 _CHECKPOINT_SECONDS = 5.0
@@ -119,7 +119,8 @@ class _Trainer:
         round_seconds = 0.0
         while miner.steps < params.steps and not (miner.pool and time.monotonic() + round_seconds > deadline):
             began = time.monotonic()
-            miner.play_round()
+            with one_torch_thread():
+                miner.play_round()
             done = self._share_done(seed, miner.steps / params.steps) * _MINING_SHARE
             self._report(done, f"seed {seed}: {len(miner.tried):,} formulas, IC {miner.pool.ic:.1%}")
             self._checkpointer.save_if_due(snapshot, _CHECKPOINT_SECONDS)
@@ -188,10 +189,8 @@ class _Trainer:
         verdict = "holds up" if t > _MIN_T else "shows no evidence of skill"
         yield f"It {verdict} in validation: rank IC {ics.mean():.1%}, t = {t:.1f}."
 
-    def _fit(self, examples: Examples, seed: int, deadline: float) -> Any:
-        learner_cls = learner_class(self._params)
-        with one_torch_thread():
-            learner = learner_cls.fit(examples, self._params, seed, deadline)
+    def _fit(self, examples: Examples, seed: int, deadline: float) -> Learner:
+        learner = learner_class(self._params).fit(examples, self._params, seed, deadline)
         self._is_cut_short |= time.monotonic() > deadline
         return learner
 
