@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from paperdesk.learning.model import Model, require_tensors
+from paperdesk.learning.training import one_torch_thread
 
 from .examples import Examples
 from .params import FactorsParams
@@ -16,6 +17,7 @@ from .params import FactorsParams
 _BATCH_SIZE, _MIN_BATCH_SIZE = 1_024, 64
 _MIN_STEPS = 500
 _LEARNING_RATE = 0.002
+_AMPLE_EXAMPLES, _MAX_EXTRA_SHRINKAGE = 1_200_000, 4  # fewer examples are regularised more, in proportion
 _WARM_UP_SHARE = 0.1  # of the steps, over which the learning rate rises
 
 
@@ -60,19 +62,20 @@ class Network:
         draws = params.passes * len(examples)
         batch_size = int(np.clip(draws // _MIN_STEPS, _MIN_BATCH_SIZE, _BATCH_SIZE))
         steps = math.ceil(draws / batch_size)
-        # The weights then shrink as much in a whole fit whatever its length, so less data is regularised more.
-        weight_decay = params.shrinkage / (steps * _LEARNING_RATE / 2)
-        for step in range(steps):
-            inputs, labels = map(torch.from_numpy, examples.take(sampler.integers(len(examples), size=batch_size)))
-            loss = (_forward(layers, inputs) - labels).square().mean()
-            gradients = list(torch.autograd.grad(loss, layers))
-            learning_rate = _learning_rate((step + 0.5) / steps)
-            with torch.no_grad():
-                for layer in layers:
-                    layer *= math.exp(-learning_rate * weight_decay)
-                adam_step(layers, gradients, means, squares, counts, learning_rate)
-            if time.monotonic() > deadline:
-                break
+        shrinkage = params.shrinkage * np.clip(_AMPLE_EXAMPLES / len(examples), 1, _MAX_EXTRA_SHRINKAGE)
+        weight_decay = shrinkage / (steps * _LEARNING_RATE / 2)  # so that it does not depend on the number of steps
+        with one_torch_thread():
+            for step in range(steps):
+                inputs, labels = map(torch.from_numpy, examples.take(sampler.integers(len(examples), size=batch_size)))
+                loss = (_forward(layers, inputs) - labels).square().mean()
+                gradients = list(torch.autograd.grad(loss, layers))
+                learning_rate = _learning_rate((step + 0.5) / steps)
+                with torch.no_grad():
+                    for layer in layers:
+                        layer *= math.exp(-learning_rate * weight_decay)
+                    adam_step(layers, gradients, means, squares, counts, learning_rate)
+                if time.monotonic() > deadline:
+                    break
         return cls([layer.detach().numpy() for layer in layers])
 
     def tensors(self, seed: int) -> dict[str, np.ndarray]:

@@ -89,9 +89,8 @@ def test_the_starter_config_mines_factors_on_each_days_members_and_trades_them(c
     web.bars[gone, DAY], web.listings[gone] = web.bars[gone, DAY][: days.index(ended)], (days[0], ended)
     web.past_members["000905"] = {days[0]: symbols[:-1], ended: stocks}
     web.bars["000905.SH", DAY] = [Bar(day, *[5_000 + 10 * (day == at("2024-05-31"))] * 4, 1e7) for day in days]
-    start_desk(
-        cli, ("buffer = 0.5", "buffer = 0.5, steps = 300, top = 2"), ("universe =", "train_days = 250\nuniverse =")
-    )
+    quick = "params = { library = false, steps = 300, top = 2,"
+    start_desk(cli, ("params = {", quick), ("universe =", "train_days = 250\nuniverse ="))
     account = cli("run --from 2024-05-27 --to 2024-05-31 --json").json["accounts"]["csi500"]
     assert len(account["positions"]) == 2
     assert (account["benchmark_kind"], account["benchmark_return"]) == ("series", pytest.approx(0.002))
@@ -162,3 +161,21 @@ class TestDoctor:
             "feed baostock: funds": "warning",
             "feed akshare: Sina's quote list": "warning",
         }
+
+
+@pytest.mark.slow
+def test_scores_trades_on_a_service_that_has_an_index_but_no_share_counts(cli, web, set_clock):
+    set_clock("2024-06-03 12:00")
+    days, symbols = sessions("2022-06-01", "2024-06-03"), [BANK, MOUTAI]
+    web.bars = {(symbol, DAY): [Bar(day, *[10 + n] * 4, 1e7) for day in days] for n, symbol in enumerate(symbols)}
+    web.bars["000905.SH", DAY] = flat(days, 5_000)
+    account = f'agent = "scores", feed = "live", market = "cn", symbols = {json.dumps(symbols)}, params.top = 1'
+    Path("config.toml").write_text(
+        'feeds.live = { plugin = "baostock", pause = 0 }\n'
+        f'accounts.index = {{ {account}, params.formula = "close / csi500" }}\n'
+        f'accounts.size = {{ {account}, params.formula = "-cap" }}\n'
+    )
+    accounts = cli("run --from 2024-05-30 --to 2024-05-31 --json").json["accounts"]
+    assert list(accounts["index"]["positions"]) == [MOUTAI]
+    assert "The data has no market values" in accounts["size"]["agent_status"]["text"]
+    assert cli("verify").code == 0

@@ -176,6 +176,7 @@ def test_the_miner_finds_a_planted_field_and_reads_no_other(cli):
     later = bars.groupby("symbol")["close"].shift(-5) / bars["close"]
     save(bars.assign(hint=later, unasked=later))
     settings = "--set fields=hint --set steps=3000 --set pool=3 --set horizon=5 --set stride=2 --set reach=60"
+    settings += " --set library=false --set combine=linear --set entry=close --set decay=false"
     assert cli(f"train factors --data data --market us --to 2016-12-31 --seeds 1 {settings} --out pool").code == 0
     assert "unasked" not in " ".join(json.loads(Path("pool/manifest.json").read_text())["features"])
     assert (
@@ -247,6 +248,8 @@ def test_an_optional_field_is_loaded_only_if_the_data_has_it_for_these_symbols()
     assert_array_equal(panel.field("pe").T, [[0, 1, 2, 3, 4], [nan, 5, nan, 6, 7]])
     assert_array_equal(panel.field("pb"), np.full((5, 2), nan))
     assert panel.field("pb").strides == (0, 0)
+    write_fields("A,someday,7", header="symbol,when,roe")
+    assert list(load_panel("data", "us", optional_fields=["pe", "eps"]).fields) == ["pe"]
 
 
 @pytest.mark.parametrize("keys", ["", ', series = "history"'])
