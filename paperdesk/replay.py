@@ -1,7 +1,7 @@
 """Replay runs an agent over historical bars in memory, which is a backtest."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date
 
 import numpy as np
@@ -11,6 +11,7 @@ from .agent import Agent, DataNeeds
 from .broker.enums import Event, OrderKind, Reason, display_name
 from .broker.terms import Terms
 from .errors import InputError
+from .feature_check import spot_check
 from .market.panel import Panel
 from .metrics.performance import NOTABLE_IDLE_DAYS, Performance
 from .orders import WaitingOrder
@@ -124,7 +125,7 @@ def replay(
     warm_up = len(panel) - len(rows)
     features = trader.cursor.features
     if check and not agent.reads_future(agent.params):
-        _spot_check(agent, features, panel, warm_up)
+        spot_check(type(agent).__name__, agent.features, features, panel, agent.history, warm_up)
 
     step = trader.step
     stride = len(rows) // _PROGRESS_UPDATES + 1
@@ -149,17 +150,3 @@ def replay(
         holdings=broker.positions[0],
         waiting=trader.account.orders,
     )
-
-
-def _spot_check(agent: Agent, features: Mapping[str, np.ndarray], panel: Panel, first_row: int) -> None:
-    """Raise InputError if, at a few sample bars, features of the whole span differ from those of a trailing window."""
-    for row in np.unique(np.linspace(first_row, len(panel) - 1, 8, dtype=int)) if features else ():
-        window = panel[max(row + 1 - agent.history, 0) : row + 1]
-        trailing = agent.features(replace(window, warm_up=len(window) - 1))
-        for name, values in features.items():
-            if not np.allclose(values[row], trailing[name][-1], rtol=1e-9, atol=1e-12, equal_nan=True):
-                raise InputError(
-                    f"The feature {name!r} of {type(agent).__name__} on {panel.label(row)} changes when only the "
-                    f"last {agent.history} bars are given, so it reads the future or looks back further. "
-                    "Compute it from earlier rows only, or raise the agent's `history`."
-                )

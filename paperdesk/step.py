@@ -60,7 +60,7 @@ class Trader:
         self.market = MarketView(panel, self._history, self.cursor, self._optional_fields)
 
     def compute_features(self) -> Mapping[str, np.ndarray]:
-        panel = replace(self.broker.panel, warm_up=self.cursor.row + 1)
+        panel = replace(self.broker.panel, warm_up=self.cursor.row + 1, history=self._history)
         self.cursor.features = checked_features(self.agent.features(panel), len(panel))
         return self.cursor.features
 

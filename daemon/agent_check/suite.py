@@ -28,7 +28,7 @@ _CAUSES = {
     "future": "It reads later bars. Look in `features` for a shift the wrong way, a centred window, a mean or scale "
     "of the whole span, or a delisting that is still to come.",
     "window": "It looks back further than its `history`, or depends on where the panel begins or ends. Raise "
-    "`history`, or give a running sum or recursive average a fixed window.",
+    "`history`, or take a running sum or recursive average, such as an EMA, from paperdesk.indicators.",
     "restart": "Keep all that it remembers in `self.state`. That and `because` hold only numbers, text, plain "
     "containers and numpy arrays.",
     "training": "Training reads beyond its span. Use only `training.panel`, and no delisting that lies after its end.",

@@ -40,6 +40,7 @@ class Panel:
     inconsistencies: tuple[str, ...] = ()  # a line for each contradiction in the data, and what was done about it
     fields: Mapping[str, np.ndarray] = field(default_factory=dict)  # the user's own columns, as known at each close
     offered: tuple[str, ...] = ()  # the names of all the data's extra columns and series, loaded or not, for messages
+    history: int | None = None  # of the agent that is given this panel: a row's features may read only so many bars
 
     def __len__(self) -> int:
         return len(self.clock)

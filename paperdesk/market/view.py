@@ -195,4 +195,4 @@ class MarketView:
     def _as_known(self, window: Panel) -> Panel:
         if not self._known_securities:
             self._known_securities = tuple(each.before_delisting() for each in self._panel.securities)
-        return replace(window, securities=self._known_securities, hindsight=None)
+        return replace(window, securities=self._known_securities, hindsight=None, history=self._history)
