@@ -58,17 +58,21 @@ def load(
     universe: str | None = None,
     *,
     vouch: bool = False,
+    interval: str | None = None,
 ) -> History:
     """Return a History of the bars in a dataset, one price file, a folder of them, or a DataFrame.
 
     `vouch` says that the symbols were not chosen with hindsight, whatever the data suggests.
+    With an `interval` such as "1h", finer bars are merged into those.
     """
     if market.lower() not in VENUES:
         raise InputError(f"There is no market {market!r}. {suggest(market, VENUES)}")
     symbols = symbols.split(",") if isinstance(symbols, str) else symbols
     if isinstance(path, pd.DataFrame):
-        return replace(History.of_table(path, cast(Market, market.lower()), symbols, universe), vouched=vouch)
-    return History(Path(path).expanduser(), cast(Market, market.lower()), symbols, universe, vouched=vouch)
+        history = History.of_table(path, cast(Market, market.lower()), symbols, universe)
+    else:
+        history = History(Path(path).expanduser(), cast(Market, market.lower()), symbols, universe)
+    return replace(history, vouched=vouch).at_interval(interval)
 
 
 def train(
@@ -118,13 +122,16 @@ def replay(
     params: Params = None,
     terms: Terms | None = None,
     benchmark: str | None = None,
+    interval: str | None = None,
     progress: Progress = _quiet,
 ) -> BacktestResult:
     """Backtest an agent, and log it as a trial unless it reads the future.
 
     `benchmark` is a symbol, a series of the dataset or "equal". Without it, the benchmark holds all symbols.
+    `interval` is as in `load`.
     """
-    compared = choose_benchmark(_checked(history), benchmark)
+    history = _checked(history).at_interval(interval)
+    compared = choose_benchmark(history, benchmark)
     name, instance = _name_and_agent(agent, with_benchmark(agent, params or {}, compared.choice, bool(model)), model)
     needs = DataNeeds.to_trade(instance)
     # Sizes take memory, so they are read only to explain the excess over a benchmark that the user chose.

@@ -16,6 +16,7 @@ from .files.dataset_layout import find_files, read_side_table
 from .market.build import load_panel
 from .market.checks.hindsight import Hindsight
 from .market.panel import Panel
+from .market.times import interval_name, parse_interval
 from .market.venues import Market
 from .memory import release_memory
 
@@ -29,6 +30,7 @@ class History:
     symbols: Sequence[str] | None = None
     universe: str | None = None
     vouched: bool = field(default=False, kw_only=True)  # the user knows that its symbols were not chosen with hindsight
+    interval: str | None = field(default=None, kw_only=True)  # such as "1h", into which finer bars are merged
     # The first and last day of the one training that will read it. Bars that it cannot read are checked, then freed.
     training_span: tuple[date | None, date | None] | None = field(default=None, kw_only=True)
     _scratch: TemporaryDirectory | None = field(default=None, repr=False, compare=False)  # keeps a table's file alive
@@ -59,6 +61,12 @@ class History:
         """Return the history of one symbol of the same dataset, which need not be among the chosen symbols."""
         return replace(self, symbols=[symbol], universe=None)
 
+    def at_interval(self, interval: str | None) -> Self:
+        """Return the history with its bars merged into those of an interval such as "1h", or itself for None."""
+        if interval is None:
+            return self
+        return replace(self, interval=interval_name(parse_interval(str(interval))))
+
     def panel(
         self,
         series: Sequence[str] = (),
@@ -73,7 +81,8 @@ class History:
         needs = tuple(series), news, tuple(fields)
         key = *needs, tuple(optional_fields)
         if key not in self._panels:
-            panel = load_panel(self.path, self.market, self.symbols, self.universe, *needs, optional_fields)
+            source = self.path, self.market, self.symbols, self.universe
+            panel = load_panel(*source, *needs, optional_fields, self.interval)
             if self.training_span:
                 panel = panel.reduced_to_listed(panel.rows(*self.training_span).stop)
             release_memory()

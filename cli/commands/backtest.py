@@ -30,6 +30,7 @@ Vouch = Annotated[bool, Option("--vouch", help="The symbols were not chosen with
 Benchmark = Annotated[
     str | None, Option(metavar="NAME", help="A symbol, a series such as CSI500, or equal.  [default: hold all]")
 ]
+Interval = Annotated[str | None, Option(metavar="1h", help="Merge the bars into these.  [default: as they are]")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
 
 
@@ -42,6 +43,7 @@ def replay(
     universe: opt.Universe = None,
     first: opt.First = None,
     last: opt.Last = None,
+    interval: Interval = None,
     model: Annotated[Path | None, Option(metavar="DIR", help="What `train` wrote.")] = None,
     cash: opt.Cash = None,
     costs: opt.WithCosts = "market",
@@ -66,7 +68,7 @@ def replay(
 
     from ..views.backtest import render_replay
 
-    history = api.load(data, market, parse_symbols(symbols), universe)
+    history = api.load(data, market, parse_symbols(symbols), universe, interval=interval)
     with prints_to_stderr(), progress_bar("Replaying", estimates=True) as progress:
         if each:
             result = api.replay_each(agent, history, *span, **options)
@@ -93,6 +95,7 @@ def train(
     universe: opt.Universe = None,
     first: opt.First = None,
     last: opt.Last = None,
+    interval: Interval = None,
     validate_from: Annotated[str | None, Option(metavar="DATE", help="[default: the span's last part]")] = None,
     seed: opt.Seed = 0,
     seeds: opt.Seeds = 5,
@@ -119,7 +122,8 @@ def train(
 
     from ..views.backtest import render_model
 
-    history = replace(api.load(data, market, parse_symbols(symbols), universe), training_span=(start, end))
+    history = api.load(data, market, parse_symbols(symbols), universe, interval=interval)
+    history = replace(history, training_span=(start, end))
     with prints_to_stderr(), progress_bar("Training") as progress:
         model = api.train(agent, history, start, end, out=out, budget=seconds_left(), progress=progress, **options)
     print_data_notes(history)
@@ -138,6 +142,7 @@ def evaluate(
     universe: opt.Universe = None,
     first: opt.First = None,
     last: opt.Last = None,
+    interval: Interval = None,
     test_from: TestFrom = None,
     folds: Folds = None,
     gap: Gap = None,
@@ -178,7 +183,7 @@ def evaluate(
 
     from ..views.backtest import render_evaluation
 
-    history = api.load(data, market, parse_symbols(symbols), universe, vouch=vouch)
+    history = api.load(data, market, parse_symbols(symbols), universe, interval=interval, vouch=vouch)
     with resumable_progress("Evaluating", estimates=True) as progress:
         result = api.evaluate(agent, history, *span, budget=seconds_left(), progress=progress, **options)
     print_data_notes(history)
@@ -198,6 +203,7 @@ def tune(
     universe: opt.Universe = None,
     first: opt.First = None,
     last: opt.Last = None,
+    interval: Interval = None,
     test_from: TestFrom = None,
     trials: Annotated[int, Option(min=1, max=10_000, help="How many settings to try.")] = 30,
     ranges: Annotated[
@@ -236,7 +242,7 @@ def tune(
 
     from ..views.backtest import render_tuning
 
-    history = api.load(data, market, parse_symbols(symbols), universe, vouch=vouch)
+    history = api.load(data, market, parse_symbols(symbols), universe, interval=interval, vouch=vouch)
     with resumable_progress("Tuning", estimates=True) as progress:
         result = api.tune(agent, history, *span, budget=seconds_left(), progress=progress, **options)
     print_data_notes(history)

@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..files.combining import merge_bars
 from ..files.dataset import Dataset
 from ..market.bars import interval_of, seconds_of
-from ..market.calendar import calendar_of
+from ..market.calendar import calendar_of, in_calendar
 from ..market.times import DAY, interval_name
 from ..market.venues import Market
 
@@ -53,6 +53,33 @@ def at_interval(dataset: Dataset, market: Market, interval: int, source_interval
     times = dataset.extent.times if dataset.extent else _times_of(dataset)
     whole = calendar.closes(seconds_of(bars["time"]), interval) <= calendar.closes(times[-1:], source_interval)
     return replace(dataset, bars=bars.loc[whole].astype({"symbol": dataset.bars["symbol"].dtype}), times=None)
+
+
+def resampled_for_replay(dataset: Dataset, market: Market, interval: int) -> tuple[Dataset, list[str]]:
+    """Return a whole dataset at this interval, and a warning, in a list, if some of its bars are in no new bar.
+
+    Raise InputError unless the interval is a multiple of the dataset's own.
+    """
+    own = interval_in(dataset) or interval
+    if own == interval:
+        return dataset, []
+    own_name, name = interval_name(own), interval_name(interval)
+    if interval % own:
+        choice = "Leave out the interval" if own == DAY else f"Use a multiple of {own_name}, such as 1d"
+        raise InputError(f"{name} bars cannot be built from the data's {own_name} bars. {choice}, or give finer data.")
+    times = seconds_of(dataset.bars["time"])
+    is_used = in_calendar(times)
+    is_used &= np.isin(times, _grid(times[is_used], market, own))
+    if not is_used.any():
+        raise InputError(
+            f"None of the data's {own_name} bars begins where one of the {market} market's does, so no {name} bars "
+            "can be built. Check the market and the time zone with `paperdesk data show`, or leave out the interval."
+        )
+    resampled = at_interval(replace(dataset, bars=dataset.bars.loc[is_used]), market, interval, own)
+    if resampled.bars.empty:
+        raise InputError(f"The data does not complete one {name} bar. Use a shorter interval, or give more data.")
+    warning = f"Bars off the market's sessions, which are in no {name} bar: {np.count_nonzero(~is_used):,}."
+    return resampled, [] if is_used.all() else [warning]
 
 
 def on_grid(bars: pd.DataFrame, market: Market, interval: int) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, SymbolError
+from ..fetching.resample import resampled_for_replay
 from ..files.columns import match_field
 from ..files.dataset import Dataset, read_dataset
 from ..files.extent import Extent
@@ -25,7 +26,7 @@ from .liquidity import estimate_liquidity
 from .news import place_news
 from .panel import Panel, Security
 from .point_in_time import as_known, place_fields
-from .times import day_number
+from .times import day_number, parse_interval
 from .venues import VENUES, Market
 
 _NO_BARS = pd.DataFrame()
@@ -48,19 +49,25 @@ def load_panel(
     news: bool = False,
     fields: Sequence[str] = (),
     optional_fields: Sequence[str] = (),
+    interval: str | None = None,
 ) -> Panel:
     """Return the panel of a dataset, of one price file or of a folder of them, with any sign of hindsight noted.
 
     Beside its `fields`, it has those of the `optional_fields` that the data has, as columns or as series.
+    With an `interval` such as "1h", finer bars are merged into those.
     """
+    seconds = parse_interval(interval) if interval else None
     if symbols and universe:
         raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
     all_fields = list(dict.fromkeys([*fields, *optional_fields]))
     # The dataset is handed over, and not kept, so that its bars are freed as the panel is built.
     datasets = [read_dataset(Path(path), market, symbols, universe, news=news, fields=all_fields)]
     members = datasets[0].members
-    panel = build_panel(datasets.pop(), market, series, news=news, fields=fields, optional_fields=optional_fields)
-    return replace(panel, hindsight=find_hindsight(panel, members))
+    notes = []
+    if seconds:
+        datasets[0], notes = resampled_for_replay(datasets[0], market, seconds)
+    panel = build_panel(datasets.pop(), market, series, seconds, news, fields, optional_fields=optional_fields)
+    return replace(panel, hindsight=find_hindsight(panel, members), inconsistencies=(*notes, *panel.inconsistencies))
 
 
 def find_hindsight(panel: Panel, members: pd.DataFrame | None, extent: Extent | None = None) -> Hindsight | None:

@@ -19,7 +19,9 @@ def parse_interval(text: str) -> int:
     match = re.fullmatch(r"([1-9]\d{0,4}) ?(d|h|m|min|s)", text.strip().lower())
     seconds = int(match[1]) * _UNITS[match[2][0]] if match else 0
     if not seconds or DAY % seconds:
-        raise InputError(f"{text!r} is not an interval. Use one that divides a day, such as 1m, 30m, 1h or 1d.")
+        is_longer = seconds > DAY or re.fullmatch(r"\d* ?(w|wk|mo|week|month)(s|ly)?", text.strip().lower())
+        hint = " An agent gets weekly and monthly bars from paperdesk.indicators." if is_longer else ""
+        raise InputError(f"{text!r} is not an interval. Use one that divides a day, such as 1m, 30m, 1h or 1d.{hint}")
     return seconds
 
 
