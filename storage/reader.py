@@ -110,9 +110,9 @@ class Reader:
         own = Position.account_id == account.id, col(Position.is_benchmark).is_(False)
         return self.session.exec(select(Position).where(*own)).all()
 
-    def next_close(self, account: Account) -> int:
-        """Return when the next bar closes, for an account that has taken a step."""
-        return self.session.get_one(Books, (account.id, False)).next_close
+    def books(self, account: Account) -> Books:
+        """Return the books of an account that has taken a step."""
+        return self.session.get_one(Books, (account.id, False))
 
     def snapshot(self, account: Account) -> AccountSnapshot:
         session = self.session

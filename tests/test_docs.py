@@ -15,7 +15,14 @@ def test_the_examples_run(cli, monkeypatch):
     shutil.copy(ROOT / "config.example.toml", ".")
     for file, code in zip(["strongest.py", "ridge.py"], blocks("docs/writing-an-agent.md", "python"), strict=True):
         Path(file).write_text(code)
-    pages = ["docs/data.md", "docs/replay.md", "docs/writing-an-agent.md", "docs/running.md", "docs/report.md"]
+    pages = [
+        "docs/data.md",
+        "docs/replay.md",
+        "docs/writing-an-agent.md",
+        "docs/running.md",
+        "docs/daily.md",
+        "docs/report.md",
+    ]
     pages += ["docs/judging.md"]
     lines = [line for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
     assert len(lines) >= 10

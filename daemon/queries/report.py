@@ -11,6 +11,7 @@ import pandas as pd
 from paperdesk.market.times import utc_datetime
 from paperdesk.metrics.account_history import AccountHistory
 from paperdesk.metrics.returns import monthly_returns
+from paperdesk.metrics.trades import Trades
 from paperdesk.reporting.text import bar_label
 
 from ...storage.benchmarks import RecordedExcess, changed_keys
@@ -18,6 +19,7 @@ from ...storage.reader import Reader
 from ...storage.tables import Account, SettingsVersion
 from ...storage.track_record import history_of, steps_of, traded_late
 from ..verdicts.judging import AccountVerdict
+from .trades import account_trades
 
 MIN_DAYS = 20  # two accounts must share this many daily returns to have a correlation
 
@@ -33,6 +35,7 @@ class AccountReport:
     against_benchmark: RecordedExcess
     hindsight: str | None
     verdict: AccountVerdict
+    trades: Trades
 
     @property
     def caught_up(self) -> np.ndarray:
@@ -84,6 +87,7 @@ class AccountReport:
             **record.summary(),
             "excess": record.excess.details() if record.is_enough else None,
             "profit": history.profit(),
+            "trades": self.trades.figures(),
             "caught_up": subset(self.caught_up),
             "in_sample": subset(self.in_sample),
             "hindsight": self.hindsight,
@@ -116,7 +120,14 @@ class DeskReport:
             history = history_of(reader.session, account, pd.Series(steps["equity"]))
             snapshot = reader.snapshot(account)
             accounts[account.name] = AccountReport(
-                account, history, steps, reader.settings(account), reader.excess(snapshot), snapshot.hindsight, verdict
+                account,
+                history,
+                steps,
+                reader.settings(account),
+                reader.excess(snapshot),
+                snapshot.hindsight,
+                verdict,
+                account_trades(reader, account),
             )
         return cls(accounts, not_started, bool(reader.desk.rehearsal_from))
 

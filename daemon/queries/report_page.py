@@ -14,6 +14,7 @@ from paperdesk.reporting.charts import LOSS_COLOUR, OWN_COLOUR, equity_chart, he
 from paperdesk.reporting.html import chart_html, heading, paragraphs, table_html, text_table_html, write_page
 from paperdesk.reporting.sections import account_sections, attribution_section, excess_section
 from paperdesk.reporting.text import money, short_label
+from paperdesk.reporting.trades_section import round_trips_section
 from paperdesk.reporting.verdict_text import CHECK_HEADINGS, answers_of
 
 from ..verdicts.judging import AccountVerdict
@@ -101,6 +102,7 @@ def _account_section(report: AccountReport, summary: dict, max_points: int) -> l
     parts.append(_excess_section(report, max_points))
     parts += _verdict_section(report.verdict, max_points)
     parts += account_sections(history, max_points, level=3)
+    parts.append(round_trips_section(report.trades, level=3))
     if len(changes) > 1 or changes[0]["model"]:
         table = pd.DataFrame(changes).fillna("")
         table["since"] = [f"{since:%Y-%m-%d %H:%M}" for since in table["since"]]

@@ -32,7 +32,8 @@ def next_orders(record: AccountRecord, snapshot: AccountSnapshot) -> list[dict[s
     if not waiting:
         return []
     sizer = _Sizer(record, snapshot, snapshot.step.bar, snapshot.step.equity)
-    is_halted = flattens or snapshot.books.all_totals()["halted"]
+    totals = snapshot.books.all_totals()
+    is_halted = flattens or totals["halted"]
     requests = []
     for held in waiting:
         cause = Reason.FLATTEN if flattens else Reason(held.forced)
@@ -41,7 +42,17 @@ def next_orders(record: AccountRecord, snapshot: AccountSnapshot) -> list[dict[s
             requests.append((held, wanted, cause))
     requests.sort(key=lambda request: request[0].quantity * request[1] >= 0)  # the broker makes room first
     orders = [_order(record, sizer, *request) for request in requests]
+    if totals["together"]:
+        _hold_legs_together([order for order in orders if not order["cause"]])
     return sorted(orders, key=lambda order: (order["side"] == "buy", -(order["value"] or 0.0)))
+
+
+def _hold_legs_together(legs: list[dict[str, Any]]) -> None:
+    """Block all the legs of a decision that must fill together, if one of them cannot fill in whole lots."""
+    whole = [leg for leg in legs if leg["quantity"] and leg["cut"] in ("", display_name(Reason.LOT_SIZE))]
+    if len(whole) < len(legs):
+        for leg in legs:
+            leg.update(quantity=0.0, value=0.0, cut=display_name(Reason.OTHER_LEG) if leg in whole else leg["cut"])
 
 
 def _order(record: AccountRecord, sizer: "_Sizer", held: Position, wanted: float, cause: Reason) -> dict[str, Any]:
@@ -164,4 +175,4 @@ class _Sizer:
 
 
 def _round_down(size: float, step: float) -> float:
-    return min(round(math.trunc(size / step * (1 + 4e-15)) * step, 8), size)
+    return min(round(float(math.trunc(size / step * (1 + 4e-15))) * step, 8), size)

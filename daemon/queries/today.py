@@ -68,7 +68,7 @@ def _account(reader: Reader, account: Account, status: dict[str, Any], notices: 
     if step:
         day = record.session_of(step.bar)
         orders = activity.fills(reader, account.name, selection=Selection(day, day), filled_only=False)
-        profit = _sources_of_profit(reader, record, step, status["day_profit"])
+        profit = sources_of_profit(reader, record, step, status["day_profit"])
         attention += _describe_orders(orders, status["next_orders"])
         events = reader.non_trade_entries(account, record.whole_session(step.bar), None)
         attention += [f"{activity.describe_event(each)}." for each, _ in events[::-1] if each.event in _NOTABLE_EVENTS]
@@ -88,11 +88,11 @@ def _account(reader: Reader, account: Account, status: dict[str, Any], notices: 
 
 
 def _is_session_over(reader: Reader, record: AccountRecord, step: Step) -> bool:
-    next_close = reader.next_close(record.account)
+    next_close = reader.books(record.account).next_close
     return record.interval == DAY or next_close - record.interval > record.whole_session(step.bar).last
 
 
-def _sources_of_profit(reader: Reader, record: AccountRecord, step: Step, profit: float) -> dict[str, Any]:
+def sources_of_profit(reader: Reader, record: AccountRecord, step: Step, profit: float) -> dict[str, Any]:
     """Split the last session's profit into each symbol's move in `price`, the `dividends` earned, and the `costs`.
 
     A move counts from the last close or a fill's price, so it includes the spread and impact that the fill paid.

@@ -42,7 +42,10 @@ def account_trades(reader: Reader, account: Account) -> Trades:
     record = AccountRecord(reader, account)
     matcher = RoundTripMatcher(record.venue, record.ex_date)
     last = record.balances()
+    interest = 0.0
     if last:
+        totals = reader.books(account).all_totals()
+        interest = totals["interest"] + totals["accrued_interest"]
         matcher.add(record.entries())
         positions = reader.positions(account)
         values = {held.symbol: held.value for held in present_holdings(record, last.bar, positions)}
@@ -57,7 +60,7 @@ def account_trades(reader: Reader, account: Account) -> Trades:
         currency=account.currency,
         decimals=record.currency.decimals,
         last_bar=last.bar if last else 0,
-        account_profit=last.equity - account.initial_cash if last else 0.0,
+        interest=interest,
         trips=matcher.trips,
         names={symbol: record.name_of(symbol) for symbol in {trip.symbol for trip in matcher.trips}},
     )

@@ -1,8 +1,10 @@
 """The round trips of a replay."""
 
+from enum import IntEnum
+
 import numpy as np
 
-from ..broker.enums import Event, Reason, display_name
+from ..broker.enums import Event, OrderKind, Reason, display_name
 from ..market.venues import VENUES, currency_of
 from ..replay import Replay
 from .round_trips import Holding, RoundTripMatcher
@@ -20,13 +22,14 @@ def trades_of(replay: Replay, agent: str) -> Trades:
         rows = np.flatnonzero(panel.bars["dividend"][:stop, panel.column(symbol)])
         return labels.item(rows[-1]) if len(rows) else paid
 
-    def in_words(codes: np.ndarray, kind: type[Event | Reason]) -> list[str]:
+    def in_words(codes: np.ndarray, kind: type[IntEnum]) -> list[str]:
         return list(map({code.value: display_name(code) for code in kind}.__getitem__, codes.tolist()))
 
     matcher = RoundTripMatcher(VENUES[panel.market], ex_date)
     symbols = [panel.symbols[column] for column in journal["column"].tolist()]
     quantities, prices, fees, cash = (journal[name].tolist() for name in ("quantity", "price", "fee", "cash"))
-    events, causes = in_words(journal["event"], Event), in_words(journal["cause"], Reason)
+    events, kinds = in_words(journal["event"], Event), in_words(journal["kind"], OrderKind)
+    causes = [cause or kind for cause, kind in zip(in_words(journal["cause"], Reason), kinds, strict=True)]
     times = labels[journal["row"]].tolist()
     matcher.add(zip(times, symbols, events, quantities, prices, fees, cash, causes, strict=True))
 
@@ -48,7 +51,7 @@ def trades_of(replay: Replay, agent: str) -> Trades:
         currency=replay.currency,
         decimals=currency_of(panel.market, panel.symbols).decimals,
         last_bar=labels.item(-1),
-        account_profit=replay.performance.equity - replay.initial_cash,
+        interest=float(replay.totals["interest"] + replay.totals["accrued_interest"]),
         trips=matcher.trips,
         names={each.symbol: each.name for each in panel.securities if each.name and each.symbol in traded},
     )

@@ -29,7 +29,7 @@ class RoundTrip:
     side: int  # 1 for a long position, and -1 for a short one
     opened: int  # a bar's label
     closed: int | None = None
-    ended_by: str = ""  # such as "stop loss" or "delisting"; empty if by the agent's own order
+    ended_by: str = ""  # such as "stop loss", "limit" or "delisting"; empty for a plain request
     held: float = 0.0
     entered: float = 0.0  # the quantity of all its entries
     entry_value: float = 0.0

@@ -21,6 +21,7 @@ TRADE_COLUMNS = (
 )
 SYMBOL_COLUMNS = ("symbol", "name", "round_trips", "win_rate", "closed_profit", "open_profit", "profit")
 
+_TIE = 1e-4  # of the currency's smallest unit
 _label_text = lru_cache(4_096)(label_text)
 
 
@@ -34,7 +35,7 @@ class Trades:
     currency: str
     decimals: int
     last_bar: int
-    account_profit: float
+    interest: float  # on a margin loan, which is all of the profit that belongs to no symbol
     trips: list[RoundTrip]
     names: dict[str, str]  # of the symbols that have one
     format: Literal[1] = 1  # of TRADES_FILE
@@ -45,9 +46,7 @@ class Trades:
         profits = [self._money(trip.profit) for trip in closed]
         wins, losses = [gain for gain in profits if gain > 0], [gain for gain in profits if gain < 0]
         days = [self._days(trip) for trip in closed]
-        closed_profit, open_profit = self._total(closed), self._total(still_open)
-        # Margin interest is all that belongs to no symbol, so it is known only for the whole record.
-        interest = 0.0 if selection else self._money(closed_profit + open_profit - self.account_profit)
+        interest = 0.0 if selection else self.interest
         return {
             "currency": self.currency,
             "round_trips": len(closed),
@@ -61,10 +60,10 @@ class Trades:
             "mean_holding_days": fmean(days) if days else None,
             "median_holding_days": median(days) if days else None,
             "open_trades": len(still_open),
-            "closed_profit": closed_profit,
-            "open_profit": open_profit,
-            "interest": interest,
-            "profit": self._money(closed_profit + open_profit - interest),
+            "closed_profit": self._total(closed),
+            "open_profit": self._total(still_open),
+            "interest": self._money(interest),
+            "profit": self._money(math.fsum(trip.profit for trip in closed + still_open) - interest),
             "by_symbol": self._by_symbol(closed, still_open),
         }
 
@@ -127,4 +126,5 @@ class Trades:
         return self._money(math.fsum(trip.profit for trip in trips))
 
     def _money(self, amount: float) -> float:
-        return round(amount, self.decimals) + 0.0  # adding 0.0 turns -0.0 to 0
+        # A tie goes up, as it does in the account's equity.
+        return round(amount + _TIE / 10**self.decimals, self.decimals) + 0.0
