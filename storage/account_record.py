@@ -38,7 +38,7 @@ class AccountRecord:
     def __init__(self, reader: Reader, account: Account) -> None:
         self._ledger = RawConnection.of(reader.session)
         self.account = account
-        self.market = cast(Market, account.market)
+        self.market: Market = cast(Market, account.market)
         self.venue = VENUES[self.market]
         self.interval = parse_interval(account.interval)
         self.currency = account.currency_rules()
