@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .decisions import Wait as Wait
     from .decisions import Weights as Weights
     from .errors import InputError as InputError
+    from .learning.forecaster import Forecaster as Forecaster
     from .market.build import load_panel as load_panel
     from .market.panel import Panel as Panel
     from .market.view import MarketView as MarketView
@@ -33,6 +34,7 @@ _MODULE_OF = {
     "Cancel": "decisions",
     "Decision": "decisions",
     "Finding": "agent",
+    "Forecaster": "learning.forecaster",
     "InputError": "errors",
     "LearningAgent": "agent",
     "MarketView": "market.view",

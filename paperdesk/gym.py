@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,16 @@ def decision_of(action: np.ndarray, market: MarketView, shorts: bool = False) ->
     return Weights({symbol: weight for symbol, weight in zip(market.symbols, weights.tolist(), strict=True) if weight})
 
 
+class Setup(NamedTuple):
+    """An environment's bars up to its last, the first row of its span, and what shapes its observations and actions."""
+
+    panel: Panel
+    first_row: int
+    history: int
+    shorts: bool
+    observe: Observer
+
+
 class TradingEnv(gymnasium.Env):
     """An environment that trades one account on historical bars, with portfolio weights as its actions.
 
@@ -86,6 +96,12 @@ class TradingEnv(gymnasium.Env):
         self._begin(self._rows.start)
         self.action_space = gymnasium.spaces.Box(-1.0 if shorts else 0.0, 1.0, (len(panel.symbols),), np.float32)
         self.observation_space = gymnasium.spaces.Box(-_MAX_FLOAT, _MAX_FLOAT, self._observation().shape, np.float32)
+
+    @property
+    def setup(self) -> Setup:
+        """What a policy that learns here depends on."""
+        bars = self._panel[: self._rows.stop]
+        return Setup(bars, self._rows.start, self._agent.history, self._shorts, self._observe)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)

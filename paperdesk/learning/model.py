@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -24,6 +24,12 @@ from ..market.venues import Market
 from ..redaction import Redactor
 from ..secrets import find_secrets, is_masked, without_secrets
 from ..settings import StrictModel, validated
+from .tensors import SOLE_NAME, load_into, tensors_of
+
+if TYPE_CHECKING:
+    from .predictors.predictor import Predictor
+
+Module = TypeVar("Module")
 
 FORMAT = 1
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
@@ -71,6 +77,7 @@ class Model:
     secrets: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "tensors", tensors_of(self.tensors))
         given = self.manifest.params
         params = without_secrets(given)
         if not is_masked(params):
@@ -93,6 +100,26 @@ class Model:
         if seed not in seeds:
             raise InputError(f"seed = {seed}: the model was trained with {join_names(seeds)}. Choose one of them.")
         return slice(seeds.index(seed), seeds.index(seed) + 1)
+
+    def predictor(self, name: str = SOLE_NAME) -> "Predictor":
+        """Return the scikit-learn, LightGBM, XGBoost or stable-baselines3 model that was stored under this name.
+
+        It is checked first, which takes time, so an agent calls this once.
+        """
+        from .predictors.predictor import Predictor
+
+        try:
+            return Predictor.from_tensors(self.tensors, name)
+        except ValueError as error:
+            raise InputError(f"The model has no sound predictor {name!r} ({error}). Train it again.") from None
+
+    def load_module(self, module: Module, name: str = SOLE_NAME) -> Module:
+        """Load the torch weights that were stored under this name into a module, and return it in evaluation mode."""
+        try:
+            load_into(module, self.tensors, name)
+        except ValueError as error:
+            raise InputError(f"The model's weights {name!r} do not fit the module: {error}. Train it again.") from None
+        return module
 
     @property
     def _weight_bytes(self) -> bytes:

@@ -1,9 +1,11 @@
 """The inputs of a training run, and the entry point that trains an agent and saves its model. It loads no torch."""
 
 import math
+import random
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -85,6 +87,14 @@ class Training:
             boundary = int(days.searchsorted(days[boundary])) if boundary < end else end
         return range(self.first_row, boundary), range(boundary, end)
 
+    def seeds_in_time(self) -> Iterator[int]:
+        """Yield the seeds in turn and report the progress. After the first, stop once the deadline has passed."""
+        for done, seed in enumerate(self.seeds):
+            if done and time.monotonic() > self.deadline:
+                return
+            self.progress(done, len(self.seeds), f"seed {seed}")
+            yield seed
+
     def identity(self, params: AdjustableSettings) -> dict[str, Any]:
         """Return what must match for a checkpoint to be resumed, and under `adjustable` the settings that need not."""
         fixed = params.model_dump(mode="json", exclude={"rounds", "steps"})
@@ -110,8 +120,11 @@ class Training:
             table = pd.DataFrame(curves.reshape(-1, len(names)), index, list(names))
             write_atomically(self.folder / CURVES, table.to_csv(float_format="%.5g").encode())
 
-    def model(self, params: BaseModel, validation: range, tensors: dict[str, np.ndarray], **learned: Any) -> Model:
-        """Return the trained model. `learned` gives its manifest's `features`, `steps`, `metrics` and `facts`."""
+    def model(self, params: BaseModel, validation: range, tensors: Any, **learned: Any) -> Model:
+        """Return the trained model. `learned` may give its manifest's `features`, `steps`, `metrics` and `facts`.
+
+        `tensors` is a dict of arrays, torch modules, state dicts and other libraries' fitted models, or one of those.
+        """
         manifest = Manifest(
             agent=self.agent,
             params=params.model_dump(mode="json"),
@@ -122,7 +135,7 @@ class Training:
             last=self._date(-1),
             validate_from=self._date(validation.start) if validation else None,
             seeds=list(self.seeds),
-            **learned,
+            **{"features": [], "steps": 1, "metrics": {}, "facts": {}, **learned},
         )
         return Model(manifest, tensors, {name: value for name, value in params if is_masked(manifest.params.get(name))})
 
@@ -199,3 +212,23 @@ def one_torch_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators of Python, numpy and any loaded torch inside the block, and restore them afterwards.
+
+    Torch also runs on one thread, so that a fit repeats to the bit.
+    """
+    torch = sys.modules.get("torch")
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]) if torch else nullcontext(), one_torch_thread():
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        if torch:
+            torch.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
