@@ -21,6 +21,7 @@ from paperdesk.errors import InputError, describe_exception, join_names
 from paperdesk.feed import Want
 from paperdesk.fetching.adapter import FeedAdapter
 from paperdesk.fetching.remote import Blocked, RemoteFeed, Unavailable
+from paperdesk.loading import agent_class
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.times import DAY, MINUTE, parse_interval, utc_datetime
@@ -35,7 +36,7 @@ from ..storage.scheduled_backups import read_record
 from .accounts.validation import validate_account
 from .data.market_data import MarketData
 from .data.panel_cache import absences_of
-from .runtime.guard import AgentFault, PluginGuard
+from .runtime.guard import AgentFault, PluginGuard, load_call
 from .runtime.notifications import Notifier
 from .settings import AccountSettings, Config
 
@@ -70,9 +71,14 @@ def run_checks(config: Config, send_test: bool, guard: PluginGuard) -> dict[str,
         assumptions = adapter.remote.assumptions() if outcome["result"] == "ok" else {}
         return [outcome, *(run(f"{feed}: {name}", _check_assumption, test) for name, test in assumptions.items())]
 
+    refused = [name for name in settings.accounts if _refuses_market(config, name, guard)]
+    in_use = {name: {*account.feed, *account.news} for name, account in settings.accounts.items()}
     remote = []
     for name in market_data.adapters:
         market_data.adapters.check_keys(name)
+        users = [account for account, feeds in in_use.items() if name in feeds]
+        if users and set(users) <= set(refused):  # nothing is fetched for accounts that can never trade
+            continue
         with suppress(InputError):  # the checks of its accounts report it
             remote += [market_data.adapters[name]] if market_data.adapters[name].remote else []
     markets = sorted({account.market for account in settings.accounts.values()})
@@ -90,6 +96,19 @@ def run_checks(config: Config, send_test: bool, guard: PluginGuard) -> dict[str,
             *chain.from_iterable(probes),
         ]
     return {"ok": all(check["result"] != "failed" for check in checks), "checks": checks}
+
+
+def _refuses_market(config: Config, name: str, guard: PluginGuard) -> bool:
+    """Return whether an account's agent loads, and says that it cannot trade the account's market."""
+    settings = config.settings.accounts[name]
+    call = load_call(name, settings)
+    with suppress(AgentFault):  # the account's own check reports it
+        agent_cls = guard.call(lambda: agent_class(settings.agent, config.folder), call)
+        try:
+            guard.call(lambda: agent_cls.check_market(settings.market), call)
+        except AgentFault as fault:
+            return isinstance(fault.__cause__, InputError)
+    return False
 
 
 def _check_account(config: Config, name: str, market_data: MarketData, guard: PluginGuard) -> str:

@@ -145,6 +145,10 @@ class Agent:
         """The checked `history`, `risk` and `optional_fields`, as read once after `prepare`. Do not override this."""
         return Declared.of(self)
 
+    @classmethod
+    def check_market(cls, market: Market) -> None:
+        """Raise InputError if the agent can never trade this market. This comes before any data or model is read."""
+
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         """Set up before the first bar, or raise InputError if the agent cannot trade this market or these symbols.
 

@@ -27,7 +27,7 @@ from .evaluation.trial_log import TrialLog
 from .history import History
 from .learning.model import Model
 from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
-from .loading import make_agent, resolve_trainable, short_name, with_benchmark
+from .loading import make_agent, require_market, resolve_trainable, short_name, with_benchmark
 from .market.feature_cache import FeatureCache
 from .market.panel import Panel
 from .market.sizes import SIZE_FIELDS
@@ -95,6 +95,7 @@ def train(
 ) -> Model:
     """Train an agent and return its model. `budget` is in seconds. With `out`, save there and resume a checkpoint."""
     deadline = time.monotonic() + budget
+    require_market(agent, _checked(history).market)
     folder = Path(out) if out else None
     name, agent_cls, settings = resolve_trainable(agent, params or {})
     panel = _panel(history, DataNeeds.to_train(agent_cls, settings))
@@ -130,7 +131,8 @@ def replay(
     `benchmark` is a symbol, a series of the dataset or "equal". Without it, the benchmark holds all symbols.
     `interval` is as in `load`.
     """
-    history = _checked(history).at_interval(interval)
+    require_market(agent, _checked(history).market)
+    history = history.at_interval(interval)
     compared = choose_benchmark(history, benchmark)
     name, instance = _name_and_agent(agent, with_benchmark(agent, params or {}, compared.choice, bool(model)), model)
     needs = DataNeeds.to_trade(instance)
@@ -170,6 +172,7 @@ def replay_each(
     terms: Terms | None = None,
 ) -> PerSymbolResult:
     """Backtest an agent on each symbol alone, in an account of its own, beside holding that symbol."""
+    require_market(agent, _checked(history).market)
     name, instance = _name_and_agent(agent, params, model)
     panel = _panel(history, DataNeeds.to_trade(instance))
     return run_per_symbol(name, instance, panel, _terms(terms), _day(first), _day(last))
@@ -194,7 +197,8 @@ def evaluate(
     """
     from .evaluation import walk_forward
 
-    compared = choose_benchmark(_checked(history), benchmark)
+    require_market(agent, _checked(history).market)
+    compared = choose_benchmark(history, benchmark)
     spec = AgentSpec(agent, with_benchmark(agent, params or {}, compared.choice, has_model=False))
     if train_days is not None and train_days < 1:
         raise InputError(f"train_days = {train_days}. Give 1 or more.")
@@ -219,6 +223,7 @@ def tune(
     from .evaluation import tuning
     from .evaluation.search import SearchSpace
 
+    require_market(agent, _checked(history).market)
     spec = AgentSpec(agent, params or {})
     eval_options = options_of(first, last, **options)
     if trials < 1:

@@ -13,9 +13,10 @@ from types import ModuleType
 from typing import Any, Literal, TypeVar
 
 from .agent import BENCHMARK_AGENT, Agent, LearningAgent
-from .errors import InputError, MissingSecret, describe_exception, join_names, suggest
+from .errors import InputError, MissingSecret, agent_errors, describe_exception, join_names, suggest
 from .input_limits import locate
 from .learning.model import Model
+from .market.venues import Market
 from .secrets import declared_secrets, is_masked, is_secret, with_secrets
 from .settings import validated
 
@@ -31,6 +32,13 @@ def agent_class(agent: str | type[Agent], folder: Path = Path()) -> type[Agent]:
             f"{agent!r:.80} is no agent. Give an agent's name, 'file.py:Class', or a class that extends Agent."
         )
     return agent
+
+
+def require_market(agent: str | type[Agent], market: Market, folder: Path = Path()) -> None:
+    """Raise InputError if the agent can never trade this market. Commands call this before they read anything."""
+    agent_cls = agent_class(agent, folder)
+    with agent_errors(short_name(agent)):
+        agent_cls.check_market(market)
 
 
 def short_name(agent: str | type[Agent]) -> str:

@@ -1,8 +1,9 @@
 """Replay runs an agent over historical bars in memory, which is a backtest."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from .broker.terms import Terms
 from .errors import InputError
 from .feature_check import spot_check
 from .market.panel import Panel
+from .metrics.forbidden import Forbidden, TradeOutcome, find_forbidden
 from .metrics.performance import NOTABLE_IDLE_DAYS, Performance
 from .orders import WaitingOrder
 from .step import Trader
@@ -35,6 +37,7 @@ class Replay:
     totals: np.void  # the final ACCOUNT record
     holdings: np.ndarray  # the final POSITION record of each symbol
     waiting: list[WaitingOrder] = field(default_factory=list)  # the orders that still wait after the last bar
+    may_borrow: bool = True  # False if each of the agent's decisions was `unlevered`
 
     @property
     def equity(self) -> pd.Series:
@@ -94,6 +97,25 @@ class Replay:
         orders = self.orders
         return orders.loc[orders["quantity"] != 0, ["time", "symbol", "quantity", "price", "fee"]]
 
+    @cached_property
+    def forbidden(self) -> list[Forbidden]:
+        """Which of "shorts" and "leverage" the agent asked for and the market refused."""
+        panel, trades = self.panel, self.journal[self.journal["event"] == Event.TRADE]
+        if not np.isin(trades["reason"], (Reason.NO_SHORTING, Reason.CASH, Reason.MARGIN)).any():
+            return []
+        reason_names = {reason.value: display_name(reason) for reason in Reason}
+        columns = trades[trades["column"] >= 0][["row", "column", "wanted", "quantity", "reason"]].tolist()
+        outcomes = [
+            TradeOutcome(row, panel.symbols[column], wanted, quantity, reason_names[reason])
+            for row, column, wanted, quantity, reason in columns
+        ]
+
+        def unit_weights(row: int, symbols: Collection[str]) -> dict[str, float]:
+            marks, equity = panel.bars["mark"][row], self.curve[row]
+            return {symbol: marks[panel.columns[symbol]] / equity for symbol in symbols} if equity > 0 else {}
+
+        return find_forbidden(panel.market, outcomes, unit_weights, self.may_borrow)
+
     def _times(self, rows: slice | np.ndarray) -> np.ndarray:
         return self.panel.clock["time"][rows].astype("datetime64[s]")
 
@@ -149,4 +171,5 @@ def replay(
         totals=broker.accounts[0],
         holdings=broker.positions[0],
         waiting=trader.account.orders,
+        may_borrow=trader.may_borrow,
     )

@@ -38,6 +38,7 @@ class Trader:
         self.cursor = Cursor(0, {})
         self.market = MarketView(panel, self._history, self.cursor, self._optional_fields)
         self.pending_bars = 0  # stepped through, but not yet run by the broker
+        self.may_borrow = False  # until a decision that is not `unlevered`
 
     @classmethod
     def starting_at(cls, agent: Agent, panel: Panel, rows: range, terms: Terms) -> Self:
@@ -98,6 +99,8 @@ class Trader:
             broker.orders.cancel_in((slot for slot, _ in requests), invert=True)
         if requests or decision.closes_others:
             broker.place(requests, decision.together, decision.unlevered)
+        if decision.orders or (requests and not decision.unlevered):
+            self.may_borrow = True
         if decision.orders or decision.cancel:
             self._submit_orders(decision)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 from paperdesk.market.securities import Security
 from paperdesk.market.times import DAY, parse_interval
 from paperdesk.market.venues import VENUES, Market
+from paperdesk.metrics.forbidden import Forbidden, TradeOutcome, find_forbidden
 from paperdesk.metrics.round_trips import MAX_PAYMENT_DELAY, Entry
 from paperdesk.selection import JournalFilter, Selection, session_of
 
@@ -21,6 +22,11 @@ from .tables import Account
 _BALANCES = "SELECT bar, equity, cash FROM step WHERE account_id = ?"
 _ENTRIES = """SELECT bar, symbol, event, quantity, price, fee, cash, cause FROM entry INDEXED BY entry_by_bar
     WHERE account_id = ? AND bar BETWEEN ? AND ? AND (quantity != 0 OR cash != 0 OR event = 'merger')
+    ORDER BY bar, id"""
+_RECENT_ENTRIES = 500
+_RECENT_OUTCOMES = f"""SELECT bar, symbol, wanted, quantity, reason FROM entry INDEXED BY entry_by_bar
+    WHERE account_id = ?1 AND event = 'trade' AND bar >= (
+        SELECT min(bar) FROM (SELECT bar FROM entry WHERE account_id = ?1 ORDER BY bar DESC LIMIT {_RECENT_ENTRIES}))
     ORDER BY bar, id"""
 
 
@@ -83,6 +89,18 @@ class AccountRecord:
         """Return the label of the last bar at which any position changed, or None if none ever did."""
         query = "SELECT bar FROM entry WHERE account_id = ? AND quantity != 0 ORDER BY bar DESC LIMIT 1"
         return next((bar for (bar,) in self._ledger.execute(query, self.account.id)), None)
+
+    def forbidden(self) -> list[Forbidden]:
+        """Return which of "shorts" and "leverage" the market refused, going by the journal's latest entries."""
+
+        def unit_weights(label: int, symbols: Collection[str]) -> dict[str, float]:
+            step = self.balances(label)
+            if step is None or step.equity <= 0:
+                return {}
+            return {symbol: quote.mark / step.equity for symbol, quote in self.quotes(label, symbols).items()}
+
+        outcomes = [TradeOutcome(*row) for row in self._ledger.execute(_RECENT_OUTCOMES, self.account.id)]
+        return find_forbidden(self.market, outcomes, unit_weights)
 
     def quotes(self, label: int, symbols: Collection[str]) -> dict[str, Quote]:
         return read_quotes(self._ledger.connection, self.account.id, label, symbols)

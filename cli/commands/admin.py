@@ -142,6 +142,7 @@ def check(
         raise InputError(f"--universe {universe}: the simulated markets have no index. Give --data too.")
 
     from paperdesk.learning.model import Model
+    from paperdesk.loading import require_market
     from paperdesk.market.build import load_panel
     from paperdesk.market.symbols import canonical_symbol
 
@@ -149,6 +150,8 @@ def check(
     from ...daemon.agent_check.replays import AgentUnderTest
     from ...daemon.agent_check.suite import check_agent
 
+    if market:
+        require_market(agent, market)
     trained = Model.load(model) if model else None
     if trained:
         market = market or trained.manifest.market

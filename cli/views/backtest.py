@@ -38,7 +38,13 @@ def render_replay(result: BacktestResult | PerSymbolResult, out: Path | None) ->
         body += _against_benchmark(result.comparison) if result.chose_benchmark else []
         files = "equity.csv, fills.csv, trades.csv, excess.csv"
     written = [f"Wrote {files} and report.html to {out}."] if out else []
-    return Group(plain(result.title, "bold"), *body, Text(), *map(plain, result.remarks() + written))
+    return Group(
+        *_warning(result.warning), plain(result.title, "bold"), *body, Text(), *map(plain, result.remarks() + written)
+    )
+
+
+def _warning(text: str | None) -> list[RenderableType]:
+    return [plain(text, "bold yellow"), Text()] if text else []
 
 
 def _round_trips(backtest: BacktestResult) -> list[RenderableType]:
@@ -102,7 +108,7 @@ def _metric(name: str, figure: float) -> str:
 def render_evaluation(evaluation: "Evaluation", out: Path | None, more_remarks: Sequence[str] = ()) -> RenderableType:
     from paperdesk.evaluation.results import TABLE_METRICS
 
-    parts: list[RenderableType] = [plain(evaluation.title, "bold"), Text()]
+    parts: list[RenderableType] = [*_warning(evaluation.warning), plain(evaluation.title, "bold"), Text()]
     if evaluation.fold_results:
         parts += [table([""], [label for label, _ in TABLE_METRICS.values()], evaluation.figures()), Text()]
         if len(evaluation.fold_results) > 1:

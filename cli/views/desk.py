@@ -16,7 +16,7 @@ from paperdesk.reporting.text import money, price, quantity, short_label
 from ..output import plain, table
 from .activity import wanted_and_filled
 from .portfolio import PORTFOLIO_REASONS, is_rebalance, render_rebalance
-from .status import excess_lines
+from .status import excess_lines, forbidden_lines
 
 Rows = list[dict[str, Any]]
 
@@ -136,6 +136,7 @@ def render_desk_report(summary: dict[str, Any]) -> RenderableType:
     remarks += [f"{name} has not yet taken a step." for name in summary["not_started"]]
     profits = [table(["Account", "In"], ["Price", "Dividends", "Costs", "Profit"], rows), Text()] if rows else []
     return Group(
+        *forbidden_lines(summary["accounts"]),
         *profits,
         *excess_lines(summary["accounts"]),
         *(plain(remark, "yellow") for remark in remarks),

@@ -51,7 +51,14 @@ def render_status(report: dict[str, Any]) -> RenderableType:
     if report["backup_warning"]:
         warnings.append(plain(report["backup_warning"], "yellow"))
     notes = states + warnings + agent_notes + _verdict_lines(accounts)
-    return Group(desk_heading(report), Text(), *_account_tables(accounts), *excess_lines(accounts), *notes)
+    tables = [*_account_tables(accounts), *excess_lines(accounts)]
+    return Group(desk_heading(report), Text(), *forbidden_lines(accounts), *tables, *notes)
+
+
+def forbidden_lines(accounts: dict[str, Any]) -> list[Text]:
+    """Return a line for each account whose shorts or leverage were refused, and then a blank one. Else none."""
+    lines = [plain(f"{name}: {each['warning']}", "bold yellow") for name, each in accounts.items() if each["warning"]]
+    return [*lines, Text()] if lines else []
 
 
 def _account_tables(accounts: dict[str, Any]) -> list[RenderableType]:

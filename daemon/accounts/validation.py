@@ -13,6 +13,7 @@ from paperdesk.agent import Agent, DataNeeds, LearningAgent
 from paperdesk.errors import InputError
 from paperdesk.hooks import HookError, checked_history
 from paperdesk.learning.model import Model
+from paperdesk.loading import agent_class
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.panel import Panel, Security
 from paperdesk.market.rules import Currency
@@ -98,10 +99,11 @@ def validate_account(
     start = period.start(settings.market) if period else now
     found = ValidatedAccount(name, spec, settings.chosen_symbols, currency, start)
     try:
+        first_checks = _AccountCheck(found, market_data, guard, period)
+        found = replace(found, declared_secrets=first_checks.declared_secrets())  # kept even if a later check fails
+        first_checks.check_market()
         if settings.model:
             found = replace(found, spec=replace(spec, model=Model.load(config.folder / settings.model.expanduser())))
-        secrets = _AccountCheck(found, market_data, guard, period).declared_secrets()
-        found = replace(found, declared_secrets=secrets)  # kept even if a later check fails
         if settings.benchmark:
             benchmark = choose_benchmark(spec, market_data.adapters_of(settings), int(start))
             found = replace(found, spec=replace(found.spec, benchmark=benchmark))
@@ -163,6 +165,10 @@ class _AccountCheck:
             if error.__cause__:  # the file's own code raised
                 raise Outage(str(error)) from None
             raise
+
+    def check_market(self) -> None:
+        settings = self._settings
+        self._call(lambda: agent_class(settings.agent, self._spec.folder).check_market(settings.market))
 
     def _read_bars(self, needs: DataNeeds, history: int) -> tuple[Panel, Any]:
         """Return a local feed's panel, and its labels if a rehearsal already has all of them, or else None."""

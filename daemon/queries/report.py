@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 
 from paperdesk.market.times import utc_datetime
+from paperdesk.market.venues import Market
 from paperdesk.metrics.account_history import AccountHistory
+from paperdesk.metrics.forbidden import Forbidden, describe_forbidden
 from paperdesk.metrics.returns import monthly_returns
 from paperdesk.metrics.trades import Trades
 from paperdesk.reporting.text import bar_label
 
+from ...storage.account_record import AccountRecord
 from ...storage.benchmarks import RecordedExcess, changed_keys
 from ...storage.reader import Reader
 from ...storage.tables import Account, SettingsVersion
@@ -36,6 +39,7 @@ class AccountReport:
     hindsight: str | None
     verdict: AccountVerdict
     trades: Trades
+    forbidden: list[Forbidden]
 
     @property
     def caught_up(self) -> np.ndarray:
@@ -75,6 +79,8 @@ class AccountReport:
         benchmark = self.steps["benchmark"].to_numpy().item(-1)
         months = monthly_returns(history.equity, history.initial_cash)
         return {
+            "warning": describe_forbidden(cast(Market, account.market), self.forbidden),
+            "forbidden": self.forbidden,
             "agent": account.agent,
             "currency": account.currency,
             "shadow": account.shadow_of is not None,
@@ -128,6 +134,7 @@ class DeskReport:
                 snapshot.hindsight,
                 verdict,
                 account_trades(reader, account),
+                AccountRecord(reader, account).forbidden(),
             )
         return cls(accounts, not_started, bool(reader.desk.rehearsal_from))
 

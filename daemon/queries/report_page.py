@@ -29,7 +29,8 @@ _MAX_SPANS = 200
 def write_desk_page(report: DeskReport, summary: dict, path: Path) -> None:
     max_points = int(np.clip(_POINTS // max(len(report.accounts), 1), _MIN_POINTS, _MAX_POINTS))
     accounts = summary["accounts"]
-    parts = [_overview(summary)] if accounts else []
+    parts = [heading(f"{name}: {account['warning']}") for name, account in accounts.items() if account["warning"]]
+    parts += [_overview(summary)] if accounts else []
     parts.append(paragraphs(f"{name} has not yet taken a step." for name in report.not_started))
     if len(accounts) > 1:
         about = f"Of daily returns, on the days that both accounts have. It is blank with fewer than {MIN_DAYS}."

@@ -14,6 +14,7 @@ from paperdesk.errors import join_names
 from paperdesk.market.times import DAY, MINUTE, day_number, utc_datetime
 from paperdesk.market.venues import Market
 from paperdesk.metrics.excess import returns_between
+from paperdesk.metrics.forbidden import describe_forbidden
 from paperdesk.metrics.performance import NOTABLE_IDLE_DAYS, Performance, describe_idle_holdings
 from paperdesk.reporting.text import bar_label, duration, utc_time
 
@@ -74,7 +75,10 @@ def _account(reader: Reader, account: Account, now: float, is_down: bool, waitin
     idle = (
         _why_idle(record, snapshot) if state == "trading" and not any(order["quantity"] for order in orders) else None
     )
+    forbidden = record.forbidden()
     return {
+        "warning": describe_forbidden(record.market, forbidden),
+        "forbidden": forbidden,
         "agent": account.agent,
         "market": account.market,
         "interval": account.interval,

@@ -60,7 +60,7 @@ def _news_since(reader: Reader, account: Account) -> float:
 
 def _account(reader: Reader, account: Account, status: dict[str, Any], notices: Iterable[Notice]) -> dict[str, Any]:
     record, step = AccountRecord(reader, account), reader.step(account)
-    attention = [status["why"]] if status["why"] else []
+    attention = [status[key] for key in ("warning", "why") if status[key]]
     attention += account_warnings(status)
     if unmet := (status["agent_status"] or {}).get("portfolio"):
         attention.append(str(unmet))

@@ -21,6 +21,7 @@ from ..market.times import day_date
 from ..market.venues import currency_of
 from ..metrics.excess import Excess
 from ..metrics.excess_text import describe_attribution
+from ..metrics.forbidden import describe_forbidden
 from ..metrics.performance import METRICS, Metric, Performance, describe_idle_holdings
 from ..metrics.replay_trades import trades_of
 from ..metrics.trades import TRADE_COLUMNS, Trades
@@ -114,6 +115,11 @@ class BacktestResult:
         return f"{self.agent} on {describe_symbols(panel)}, {describe_span(panel, self.terms.costs)}"
 
     @property
+    def warning(self) -> str | None:
+        """What must be said before any figure: that the market refused the agent's shorts or leverage. Else None."""
+        return describe_forbidden(self.result.panel.market, self.result.forbidden)
+
+    @property
     def refusals(self) -> dict[str, int]:
         reasons = self.result.orders["reason"]
         return {str(reason): int(times) for reason, times in reasons.loc[reasons != ""].value_counts().items()}
@@ -196,6 +202,8 @@ class BacktestResult:
     def summary(self) -> dict[str, Any]:
         panel = self.result.panel
         return {
+            "warning": self.warning,
+            "forbidden": self.result.forbidden,
             "agent": self.agent,
             "first": panel.label(0),
             "last": panel.label(-1),

@@ -30,6 +30,7 @@ from ..loading import make_agent, make_benchmark
 from ..market.panel import Panel
 from ..market.times import HOUR, day_date, day_number, utc_datetime
 from ..market.view import MarketView
+from ..metrics.forbidden import Forbidden
 from ..replay import Replay, replay
 from ..step import AccountView
 from .agent_spec import AgentSpec
@@ -144,6 +145,7 @@ class FoldResult(BaseModel):
     seeds: dict[int, RunSummary] = {}  # each alone
     baselines: dict[str, RunSummary] = {}
     about: str = ""  # the trained agent's `describe()`
+    forbidden: list[Forbidden] = []  # what the market refused the agent
 
     @classmethod
     def chained(cls, results: Sequence["FoldResult"]) -> Self:
@@ -159,6 +161,7 @@ class FoldResult(BaseModel):
             seeds=common([result.seeds for result in results]),
             baselines=common([result.baselines for result in results]),
             about=results[-1].about,
+            forbidden=sorted({name for result in results for name in result.forbidden}, reverse=True),
         )
 
 
@@ -222,7 +225,7 @@ class FoldJob:
 
             agent = spec.with_model(model)
             original = replay(agent, panel, self.terms, first, check=True)
-            result = FoldResult(own=RunSummary.of(original, self.terms))
+            result = FoldResult(own=RunSummary.of(original, self.terms), forbidden=original.forbidden)
             result.about = agent.describe() if isinstance(agent, LearningAgent) else ""
             if not self.thorough:
                 return result

@@ -1,7 +1,8 @@
 """Backtests that trade each symbol in an account of its own, and report the mean and spread over the symbols."""
 
+from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..broker.terms import Terms
 from ..errors import InputError, agent_errors
 from ..loading import make_benchmark
 from ..market.panel import Panel
+from ..metrics.forbidden import Forbidden, describe_forbidden
 from ..metrics.performance import METRICS, Performance
 from ..replay import replay
 from ..step import bars_kept
@@ -28,6 +30,7 @@ class PerSymbolMetrics:
 
     figures: pd.DataFrame  # a row of Performance for each symbol
     returns: np.ndarray  # each account's return since the start, as bars × symbols
+    forbidden: Sequence[Forbidden] = ()  # what the market refused in any of the accounts
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ class PerSymbolResult:
     def title(self) -> str:
         span = describe_span(self.panel, self.costs)
         return f"{self.agent} on each of {len(self.panel.symbols):,} symbols alone, {span}"
+
+    @property
+    def warning(self) -> str | None:
+        """What must be said before any figure: that the market refused the agent's shorts or leverage. Else None."""
+        return describe_forbidden(self.panel.market, self.own.forbidden)
 
     @property
     def ahead(self) -> int:
@@ -76,6 +84,8 @@ class PerSymbolResult:
             return {key: values.mean() for key, values in figures.items()} | {"deviation": deviations}
 
         return {
+            "warning": self.warning,
+            "forbidden": list(self.own.forbidden),
             "agent": self.agent,
             "first": self.panel.label(0),
             "last": self.panel.label(-1),
@@ -108,12 +118,13 @@ def run_per_symbol(
 
 
 def _replay_in_turn(agent: Agent, panel: Panel, first: date | None, terms: Terms) -> PerSymbolMetrics:
-    results, returns = [], []
+    results, returns, forbidden = [], [], set[Forbidden]()
     for symbol in panel.symbols:
         result = replay(deepcopy(agent), panel.only([symbol]), terms, first)
         results.append(result.performance)
         returns.append(result.curve / result.initial_cash - 1)
-    return _accounts(panel, results, np.stack(returns, axis=1))
+        forbidden.update(result.forbidden)
+    return replace(_accounts(panel, results, np.stack(returns, axis=1)), forbidden=sorted(forbidden, reverse=True))
 
 
 def _step_together(agent: Agent, panel: Panel, rows: range, terms: Terms) -> PerSymbolMetrics:

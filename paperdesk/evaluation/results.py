@@ -18,6 +18,7 @@ from ..market.times import day_date
 from ..market.venues import VENUES
 from ..metrics.edge import Edge, yearly_attribution
 from ..metrics.factor_returns import SHORT_RATE, FactorReturns
+from ..metrics.forbidden import Forbidden, describe_forbidden
 from ..metrics.performance import COMPACT_METRICS, METRICS
 from ..metrics.returns import daily_returns, drawdown_of, sharpe_of, total_of
 from ..metrics.significance import sharpe_interval
@@ -167,6 +168,16 @@ class Evaluation:
         return f"{title}, tested {first} to {last}, {'with' if self.costs == 'market' else 'without'} costs"
 
     @property
+    def forbidden(self) -> list[Forbidden]:
+        """Which of "shorts" and "leverage" the agent asked for and the market refused, in any fold."""
+        return self._all_folds.forbidden if self.fold_results else []
+
+    @property
+    def warning(self) -> str | None:
+        """What must be said before any figure: that the market refused the agent's shorts or leverage. Else None."""
+        return describe_forbidden(self.panel.market, self.forbidden)
+
+    @property
     def sentence(self) -> str:
         """The verdict and its reason, in words."""
         if not self.fold_results:
@@ -238,7 +249,8 @@ class Evaluation:
         return remarks + describe_defects(self.panel.defects)
 
     def summary(self) -> dict[str, Any]:
-        summary = {"agent": self.spec.name, "verdict": self.verdict, "p_value": self.p_value, "reason": self.sentence}
+        summary: dict[str, Any] = {"warning": self.warning, "forbidden": self.forbidden}
+        summary |= {"agent": self.spec.name, "verdict": self.verdict, "p_value": self.p_value, "reason": self.sentence}
         summary["days_needed"] = self.days_needed
         if not self.fold_results:
             return summary

@@ -80,6 +80,7 @@ class Venue:
 
     # How it trades.
     allows_shorts: bool = False
+    why_no_shorts: str = "only what is held can be sold"  # a clause for messages
     restricts_shorts_after_fall: bool = False
     lends_on_margin: bool = False
     takes_fee_in_kind: bool = False

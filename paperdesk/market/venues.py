@@ -177,6 +177,7 @@ _CN = Venue(
         r"11\d{4}\.SH|12\d{4}\.SZ": "a bond",
         r"900\d{3}\.SH|20\d{4}\.SZ": "a B-share",
     },
+    why_no_shorts="an ordinary A-share account cannot borrow shares to sell",
     drops_bonus_fractions=True,
     write_down_days=(180, 365),
     costs={
@@ -222,6 +223,7 @@ _CRYPTO = Venue(
         r".+[-_/](\d{6}|\d\d?[A-Z]{3}\d\d)": "a future",
     },
     trades_shares=False,
+    why_no_shorts="it is a spot market, in which only coins that are held can be sold",
     takes_fee_in_kind=True,
     write_down_days=(30, 180),
     costs={"taker": {ALWAYS: 0.001}},
@@ -265,5 +267,11 @@ def currency_of(market: Market, symbols: Sequence[str]) -> Currency:
 
 
 def require_shorts(market: Market, agent: str) -> None:
-    if not VENUES[market].allows_shorts:
-        raise InputError(f"{agent} sells short, which the {market} market does not allow. Use the us market.")
+    """Raise InputError, with the reason and the markets that would do, if this one allows no short sales."""
+    venue = VENUES[market]
+    if not venue.allows_shorts:
+        others = " or ".join(name for name, other in VENUES.items() if other.allows_shorts)
+        raise InputError(
+            f"{agent} sells short, which the {market} market does not allow: {venue.why_no_shorts}. "
+            f"Use the {others} market, or an agent that only buys."
+        )

@@ -47,6 +47,7 @@ def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
     _with_time_labels(excess, result.panel.interval).to_csv(folder / "excess.csv", index=False)
     curves = {backtest.agent: result.equity, backtest.benchmark.name: backtest.benchmark.equity}
     parts = [
+        _warning(backtest.warning),
         text_table_html(["", *backtest.columns], backtest.figures()),
         paragraphs(backtest.remarks()),
         chart_html(equity_chart(curves, result.currency)),
@@ -80,8 +81,8 @@ def write_per_symbol_report(result: PerSymbolResult, folder: Path) -> None:
     table = result.own.figures.assign(benchmark_return=result.held.figures["total_return"])
     write_symbols_csv(table.reset_index(), folder / "each.csv")
     figures = text_table_html(["", result.agent, "buy and hold"], result.figures())
-    chart = chart_html(_spread_chart(result))
-    write_page(folder / "report.html", result.title, figures, paragraphs(result.remarks()), chart)
+    remarks, chart = paragraphs(result.remarks()), chart_html(_spread_chart(result))
+    write_page(folder / "report.html", result.title, _warning(result.warning), figures, remarks, chart)
 
 
 def write_training_report(manifest: Manifest, folder: Path, warnings: list[str]) -> None:
@@ -101,6 +102,10 @@ def write_training_report(manifest: Manifest, folder: Path, warnings: list[str])
     remarks.append("Each line is one seed. The curves are those of training, exploration included.")
     title = f"Training {manifest.agent}, {manifest.first} to {manifest.last}"
     write_page(folder / "training.html", title, paragraphs(remarks), chart_html(chart))
+
+
+def _warning(text: str | None) -> str:
+    return heading(text) if text else ""
 
 
 def _with_time_labels(table: pd.DataFrame, interval: int) -> pd.DataFrame:
@@ -130,7 +135,7 @@ def write_evaluation_report(
     from ..evaluation.results import TABLE_METRICS  # its significance tests are slow to import
 
     folder.mkdir(parents=True, exist_ok=True)
-    parts = [heading(evaluation.sentence)]
+    parts = [_warning(evaluation.warning), heading(evaluation.sentence)]
     if evaluation.fold_results:
         evaluation.returns.to_csv(folder / "returns.csv", float_format="%.10g")
         growth = (evaluation.returns + 1).cumprod()

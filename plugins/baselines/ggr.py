@@ -29,8 +29,12 @@ class DistancePairs(Agent):
     def history(self) -> int:
         return self.params.formation + self.params.trading
 
-    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+    @classmethod
+    def check_market(cls, market: Market) -> None:
         require_shorts(market, "ggr")
+
+    def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
+        self.check_market(market)
         if len(symbols) < 2:
             raise InputError("ggr trades pairs, but has only one symbol. Give it two or more.")
 

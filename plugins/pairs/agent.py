@@ -1,8 +1,9 @@
 """The pairs agent, which trades with the model that `train.py` makes and by the rules in `env.py`."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+from pydantic import Field
 
 from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Positions, Risk, Wait
 from paperdesk.broker.enums import Request, RequestKind, display_name
@@ -17,7 +18,7 @@ from paperdesk.settings import StrictModel
 from .env import RISK, Override, Rules, act, observe, rewards_of
 from .features import Pair, history_bars, input_names, pair_features
 from .network import Action, build_network
-from .params import PairsParams
+from .params import MAX_EVERY, PairsParams
 
 
 class _Pair(StrictModel, strict=True):
@@ -30,6 +31,7 @@ class _Pair(StrictModel, strict=True):
 class _Facts(ManifestFacts):
     pair: _Pair | None
     symbols: list[str]
+    every: int = Field(1, ge=1, le=MAX_EVERY)
 
 
 class _TradingFacts(_Facts):
@@ -44,8 +46,12 @@ class Pairs(LearningAgent):
     baselines = ("ggr",)
 
     @classmethod
-    def check_training(cls, params: PairsParams, market: Market, symbols: tuple[str, ...]) -> None:
+    def check_market(cls, market: Market) -> None:
         require_shorts(market, "pairs")
+
+    @classmethod
+    def check_training(cls, params: PairsParams, market: Market, symbols: tuple[str, ...]) -> None:
+        cls.check_market(market)
         if len(symbols) == 1:
             raise InputError(f"pairs has only {join_names(symbols)} to choose from. Give it two symbols or more.")
 
@@ -61,7 +67,12 @@ class Pairs(LearningAgent):
 
     @property
     def history(self) -> int:
-        return history_bars(self.params)
+        return history_bars(self.params, self._every)
+
+    @cached_property
+    def _every(self) -> int:
+        """The number of bars from one decision to the next, which training chose."""
+        return read_facts(self.model, _Facts).every
 
     @property
     def series(self) -> tuple[str, ...]:
@@ -72,7 +83,7 @@ class Pairs(LearningAgent):
         return RISK
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
-        require_shorts(market, "pairs")
+        self.check_market(market)
         super().prepare(market, interval, symbols)
         read_facts(self.model, _TradingFacts if self.model.manifest.facts.get("pair") else _Facts)
         self._pair = self._pair_among(symbols)
@@ -85,11 +96,12 @@ class Pairs(LearningAgent):
 
     def describe(self) -> str:
         if self._pair:
-            return f"It trades {self._pair}, with a hedge ratio of {self._pair.hedge:.2f}."
+            pace = f", and decides every {self._every:,} bars" if self._every > 1 else ""
+            return f"It trades {self._pair}, with a hedge ratio of {self._pair.hedge:.2f}{pace}."
         return self.model.manifest.facts.get("summary", "")
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        return {"_pair": pair_features(self._pair, panel, self.params)} if self._pair else {}
+        return {"_pair": pair_features(self._pair, panel, self.params, self._every)} if self._pair else {}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         pair = self._pair
@@ -101,6 +113,8 @@ class Pairs(LearningAgent):
         features = market.feature("_pair")[None]  # the rules take many accounts, so each array here has one row
         if np.isnan(features).any():
             return Wait(f"it needs {self.history} unbroken bars of prices and series")
+        if account.age % self._every:
+            return Wait(f"it decides on {pair} every {self._every:,} bars")
 
         columns = [market.column(symbol) for symbol in legs]
         held, entries = account.quantities[None, columns], account.entry_prices[None, columns]
@@ -133,7 +147,7 @@ class Pairs(LearningAgent):
         return Decision(orders, note, because, together=True)
 
     def _learn(self, state: np.ndarray, equity: np.ndarray) -> None:
-        """Update the policy online, from the previous bar's action and the reward that followed it."""
+        """Update the policy online, from the previous step's action and the reward that followed it."""
         transition = None
         if last := self.state.get("last"):
             unit = np.array(self.model.manifest.facts["reward_unit"])

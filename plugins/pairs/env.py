@@ -1,5 +1,6 @@
 """The pairs training environment, and its rules for states, actions and rewards, which trading uses too."""
 
+import math
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple, Self
@@ -119,9 +120,10 @@ def act(
     return override
 
 
-def reward_unit(pair: Pair, panel: Panel, params: PairsParams) -> float:
-    """Return what an open position in the pair typically gains or loses in one bar, as a share of equity."""
-    return params.gross * max(float(np.nanstd(np.diff(pair.log_spread(panel)))), 1e-9) / (1 + pair.hedge)
+def reward_unit(pair: Pair, panel: Panel, params: PairsParams, every: int) -> float:
+    """Return what an open position in the pair typically gains or loses in `every` bars, as a share of equity."""
+    changes = np.diff(pair.log_spread(panel[::every]))
+    return params.gross * max(float(np.nanstd(changes)), 1e-9) / (1 + pair.hedge)
 
 
 def rewards_of(params: PairsParams, before: np.ndarray, after: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -134,25 +136,33 @@ def rewards_of(params: PairsParams, before: np.ndarray, after: np.ndarray, units
 class PairsEnv(BrokerEnv):
     """A training environment in which each account trades one of the given pairs.
 
-    An episode lasts `episode` bars from a random start, or else is one pass through `rows`.
+    A step lasts `every` bars. An episode lasts `episode` steps from a random start, or else is one pass through `rows`.
     """
 
     def __init__(
-        self, training: Training, params: PairsParams, pairs: list[Pair], rows: range, accounts: int, episode: int = 0
+        self,
+        training: Training,
+        params: PairsParams,
+        every: int,
+        pairs: list[Pair],
+        rows: range,
+        accounts: int,
+        episode: int = 0,
     ) -> None:
         self.state_size = len(input_names(params))
-        self.length = min(episode or len(rows), len(rows) - 1)
+        self._episode_bars = min(episode * every or len(rows), len(rows) - 1)
+        self.length = math.ceil(self._episode_bars / every)
         self.shape = len(training.seeds), accounts
-        self._params, self._rows = params, rows
+        self._params, self._rows, self._every = params, rows, every
         self._rules = Rules.of(params)
 
         symbols = dict.fromkeys(symbol for pair in pairs for symbol in (pair.a, pair.b))
         panel = training.panel.only(list(symbols))[: rows.stop]
         pair_index = np.tile(np.arange(accounts) % len(pairs), len(training.seeds))  # for each account
-        self._features = np.concatenate([pair_features(pair, panel, params) for pair in pairs])
+        self._features = np.concatenate([pair_features(pair, panel, params, every) for pair in pairs])
         self._feature_offsets = pair_index * len(panel)
         self._hedges = np.array([pair.hedge for pair in pairs])[pair_index]
-        self._units = np.array([reward_unit(pair, panel[rows.start :], params) for pair in pairs])[pair_index]
+        self._units = np.array([reward_unit(pair, panel[rows.start :], params, every) for pair in pairs])[pair_index]
         self._cooling = np.zeros(len(pair_index), np.int64)  # the bars until each may trade again
         self._done = np.zeros(self.shape, bool)  # episodes are only truncated, so a last state still has a value
 
@@ -163,22 +173,26 @@ class PairsEnv(BrokerEnv):
         self._orders = self.broker.positions["request"], self.broker.positions["amount"]
 
     def reset(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
-        starts = [generator.integers(len(self._rows) - self.length, size=self.shape[1]) for generator in generators]
+        room = len(self._rows) - self._episode_bars
+        starts = [generator.integers(room, size=self.shape[1]) for generator in generators]
         self.broker.restart(slice(None), self._rows.start + np.concatenate(starts))
         self.broker.accounts["together"] = True
         self._cooling[:] = 0
-        return self._advance()
+        self._bars_left = self._episode_bars
+        return self._advance(1)
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         before = self._equity.copy()
         account = self._held, self._entries, before, self._cooling
         act(self._rules, actions.ravel(), self._current, self._hedges, *account, *self._orders)
-        states = self._advance()
+        bars = min(self._every, self._bars_left)
+        self._bars_left -= bars
+        states = self._advance(bars)
         rewards = rewards_of(self._params, before, self._equity, self._units)
         return states, rewards.reshape(self.shape), self._done
 
-    def _advance(self) -> np.ndarray:
-        self.broker.advance()
+    def _advance(self, bars: int) -> np.ndarray:
+        self.broker.advance(bars)
         self._current = self._features.take(self._feature_offsets + self._row, axis=0)
         states = observe(self._rules, self._current, self._held, self._equity, self.broker.initial_cash)
         return states.astype(np.float32).reshape(*self.shape, -1)

@@ -48,12 +48,27 @@ def input_names(params: PairsParams) -> list[str]:
     return [*names, "position"] if params.see_position else names
 
 
-def history_bars(params: PairsParams) -> int:
-    return max(params.windows) + (_VARIATION_DAYS - 1 if params.inputs == "paper" else 0)
+def history_bars(params: PairsParams, every: int = 1) -> int:
+    """Return the number of bars that a row of features reads, with steps of `every` bars."""
+    steps = max(params.windows) + (_VARIATION_DAYS - 1 if params.inputs == "paper" else 0)
+    return (steps - 1) * every + 1
 
 
-def pair_features(pair: Pair, panel: Panel, params: PairsParams) -> np.ndarray:
-    """Return a row for each bar: the network's market inputs, both prices, and the spread's gap to its mean in σ."""
+def pair_features(pair: Pair, panel: Panel, params: PairsParams, every: int = 1) -> np.ndarray:
+    """Return a row for each bar: the network's market inputs, both prices, and the spread's gap to its mean in σ.
+
+    A row's windows hold its own bar and those that lie whole steps of `every` bars before it.
+    """
+    offsets = sorted({row % every for row in range(panel.warm_up, len(panel))[:every]} or {0})
+    parts = {offset: _features_by_step(pair, panel[offset::every], params) for offset in offsets}
+    features = np.full((len(panel), parts[offsets[0]].shape[1]), np.nan)
+    for offset, part in parts.items():
+        features[offset::every] = part
+    return features
+
+
+def _features_by_step(pair: Pair, panel: Panel, params: PairsParams) -> np.ndarray:
+    """Return the features of a panel that has one row for each step."""
     legs = panel.only([pair.a, pair.b])
     longest = max(params.windows)
     spread = pair.log_spread(legs)

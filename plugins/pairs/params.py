@@ -7,6 +7,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from paperdesk import LearningAgent, Range
 from paperdesk.learning.settings import DQNSettings
 
+MAX_EVERY = 2_000
+
 
 class PairsParams(LearningAgent.Params, DQNSettings):
     """How the pairs agent selects a pair, what it observes, how it sizes and stops its trades, and how it learns."""
@@ -19,6 +21,9 @@ class PairsParams(LearningAgent.Params, DQNSettings):
     pool: int = Field(16, ge=1, le=64)  # how many of the best pairs the network learns from
     mirror: bool = True  # also learn from each pair with its legs swapped
 
+    # The bars in a step, from one decision to the next. `windows`, `cool_off` and `episode` count steps.
+    every: int | None = Field(None, ge=1, le=MAX_EVERY)  # by default 1 on daily bars, else by the spread's half-life
+
     # What the network sees.
     inputs: Literal["spread", "paper"] = "spread"
     windows: tuple[Annotated[int, Field(ge=3, le=5_000)], ...] = Field((5, 200), min_length=1)
@@ -30,14 +35,14 @@ class PairsParams(LearningAgent.Params, DQNSettings):
     gross: float = Field(1.0, gt=0, le=2)  # both legs' value over equity, with sizing=hedge
     shares: PositiveInt = 100  # of each leg for each action, with sizing=shares
     stop_loss: PositiveFloat | None = 0.05  # the open loss, over equity, at which both legs close
-    cool_off: NonNegativeInt = 10  # bars without a new trade after a stop-loss or a break
+    cool_off: NonNegativeInt = 10  # steps without a new trade after a stop-loss or a break
     break_at: PositiveFloat | None = 4.0  # training deviations from the spread's mean at which the pair is broken
     learn_daily: bool = False
 
     # How it learns.
     hidden: tuple[Annotated[int, Field(ge=1, le=1_024)], ...] = Field((16, 16), min_length=1, max_length=8)
     accounts: int = Field(32, ge=1, le=1_024)  # for each seed
-    episode: PositiveInt | None = 250  # bars; without it, each round is one pass over the training span
+    episode: PositiveInt | None = 250  # steps; without it, each round is one pass over the training span
     double: bool = True
     dueling: bool = True
     batch: int = Field(256, ge=1, le=8_192)
@@ -46,7 +51,7 @@ class PairsParams(LearningAgent.Params, DQNSettings):
     rounds: PositiveInt = 24
 
     free: ClassVar[tuple[str, ...]] = ("seed", "learn_daily", "gross", "stop_loss", "cool_off", "break_at")
-    quick_training: ClassVar[Any] = {"rounds": 4, "accounts": 16, "batch": 64}
+    quick_training: ClassVar[Any] = {"rounds": 4, "accounts": 16, "batch": 64, "every": 1}
     ranges: ClassVar[Any] = {
         "learning_rate": Range(1e-4, 1e-2, log=True),
         "discount": Range(0.0, 0.95),

@@ -1,5 +1,6 @@
 """Training for the pairs agent: select a cointegrated pair on training data alone, then fit a DQN to trade it."""
 
+import math
 import warnings
 from dataclasses import asdict
 from functools import cache, partial
@@ -7,21 +8,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import false_discovery_control
-from statsmodels.tsa.stattools import adfuller, coint
+from statsmodels.tsa.stattools import acf, adfuller, coint
 
 from paperdesk import InputError, Panel
 from paperdesk.learning.dqn.train import fit, play_greedily
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training, account_metrics
 from paperdesk.market.feature_cache import cached
-from paperdesk.market.venues import require_shorts
+from paperdesk.market.times import DAY
+from paperdesk.market.venues import VENUES, require_shorts
 
 from .env import PairsEnv, reward_unit
 from .features import Pair, history_bars, input_names, pair_features
 from .network import build_network
-from .params import PairsParams
+from .params import MAX_EVERY, PairsParams
 
-_MIN_BARS = 60
+_MIN_STEPS = 60
+_STEPS_A_HALF_LIFE = 5  # as on the daily spreads for which the defaults were chosen
+_MAX_HISTORY = 10_000  # bars that a chosen step may make the windows hold
+_MAX_WARM_UP_SHARE = 0.25  # of the training span, likewise
+_MAX_EPISODE = 2_500  # steps on intraday bars, where one pass over a span may take a hundred thousand
+_VALIDATION_EPISODES = 8  # for each pair, which share those steps
 _CANDIDATES_SHOWN = 10
 _MAX_TESTS = 5_000  # the most correlated pairs, where there are more
 _MAX_POINTS = 2_500  # a longer span is thinned evenly, which leaves cointegration as it is
@@ -33,7 +40,9 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
     panel = training.panel
     require_shorts(panel.market, "pairs")
     span, validation = training.split(params.validation_share)
-    _require_bars(range(max(span.start, history_bars(params) - 1), span.stop), params)
+    every = params.every or 1
+    _require_bars(range(max(span.start, history_bars(params, every) - 1), span.stop), params, every)
+    span = _from_first_prices(panel, span)
     validation = validation if len(validation) > 1 else range(0)
     pairs, covariance, facts = _select_pairs(panel, span, validation, params)
     model = partial(training.model, params, validation, features=input_names(params))
@@ -42,17 +51,23 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
         return model({}, steps=0, metrics={}, facts=facts)
 
     pair, pool = pairs[0], pairs[: params.pool]  # it trades the first, and learns from all
+    every = params.every or _step_bars(pair, panel[span.start : span.stop], params)
     # A symbol that listed just before the span has no inputs until its windows are full.
-    ready = np.all([np.isfinite(pair_features(member, panel, params)).all(axis=1) for member in pool], axis=0)
+    ready = np.all([np.isfinite(pair_features(member, panel, params, every)).all(axis=1) for member in pool], axis=0)
     rows = range(max(span.start, int(np.flatnonzero(~ready).max(initial=-1)) + 1), span.stop)
-    _require_bars(rows, params)
+    _require_bars(rows, params, every)
     if params.mirror:
         pool += [Pair(p.b, p.a, hedge=1 / p.hedge, deviation=p.deviation / p.hedge) for p in pool]
 
-    make_env = partial(PairsEnv, training, params)
-    train_env = make_env(pool, rows, params.accounts, params.episode or 0)
-    eval_env = make_env(pool, validation, len(pool)) if validation else None
-    validate = (lambda learner: play_greedily(learner, eval_env) * 252**0.5) if eval_env else None
+    make_env = partial(PairsEnv, training, params, every)
+    is_intraday = panel.interval < DAY
+    train_env = make_env(pool, rows, params.accounts, params.episode or (_MAX_EPISODE if is_intraday else 0))
+    if is_intraday and len(validation) > _MAX_EPISODE * every:
+        eval_env = make_env(pool, validation, len(pool) * _VALIDATION_EPISODES, _MAX_EPISODE // _VALIDATION_EPISODES)
+    else:
+        eval_env = make_env(pool, validation, len(pool)) if validation else None
+    steps_a_year = VENUES[panel.market].days_a_year * _session_bars(panel) / every
+    validate = (lambda learner: play_greedily(learner, eval_env) * steps_a_year**0.5) if eval_env else None
     fitted = fit(build_network(params, training.seeds), train_env, params, training, validate)
 
     metrics = {}
@@ -62,21 +77,51 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
             play_greedily(fitted.learner, env)
             metrics |= account_metrics(name, env.broker)
     how = "as asked" if len(panel.symbols) == 2 else f"the best of {facts['considered']:,} pairs"
+    pace = f", deciding every {every:,} bars" if every > 1 else ""
+    ending = f"Training ended as {fitted.stop_reason}."
+    facts |= {"every": every} if every > 1 else {}
     facts |= {
         "pair": asdict(pair),
-        "reward_unit": reward_unit(pair, panel[rows.start : rows.stop], params),
-        "summary": f"Trades {pair}, {how}, hedge ratio {pair.hedge:.2f}. Training ended as {fitted.stop_reason}.",
+        "reward_unit": reward_unit(pair, panel[rows.start : rows.stop], params, every),
+        "summary": f"Trades {pair}, {how}, hedge ratio {pair.hedge:.2f}{pace}. {ending}",
     }
     return model(fitted.tensors | {"covariance": covariance}, steps=fitted.steps, metrics=metrics, facts=facts)
 
 
-def _require_bars(rows: range, params: PairsParams) -> None:
-    if len(rows) < _MIN_BARS:
+def _require_bars(rows: range, params: PairsParams, every: int) -> None:
+    if len(rows) < _MIN_STEPS * every:
         raise TooLittleData(
-            f"pairs has {len(rows)} bars to learn from and needs {_MIN_BARS}, each with {history_bars(params)} "
-            "unbroken bars of prices and series up to it. Give a longer span, or shorter windows with "
-            "--set windows=[5,60]."
+            f"pairs has {len(rows):,} bars to learn from and needs {_MIN_STEPS * every:,}, each with "
+            f"{history_bars(params, every):,} unbroken bars of prices and series up to it. Give a longer span, or "
+            f"{'a smaller `every`, or ' if every > 1 else ''}shorter windows with --set windows=[5,60]."
         )
+
+
+def _session_bars(panel: Panel) -> int:
+    return math.ceil(VENUES[panel.market].session_seconds / panel.interval)
+
+
+def _from_first_prices(panel: Panel, span: range) -> range:
+    """Return the span from the bar by which all the symbols that trade in its first session have a price."""
+    days = panel.clock["day"]
+    first_session = panel.bars["mark"][span.start : days.searchsorted(days[span.start], "right")]
+    return span[int(np.isfinite(first_session).sum(axis=1).argmax()) :]
+
+
+def _step_bars(pair: Pair, panel: Panel, params: PairsParams) -> int:
+    """Return the bars from one decision to the next: a fifth of the spread's half-life, and at most a session.
+
+    In a shorter step the spread reverts too little to pay for a trade, and the windows would not reach its mean.
+    """
+    history = min(_MAX_HISTORY, _MAX_WARM_UP_SHARE * len(panel))
+    longest = min(_session_bars(panel), int(history / history_bars(params)), MAX_EVERY)
+    if longest <= 1:
+        return 1
+    # The lag at which the autocorrelation halves, since a bounce between bid and ask would shorten an AR(1) estimate.
+    spread = pair.log_spread(panel)
+    with np.errstate(invalid="ignore"):  # a spread may be constant
+        halved = np.flatnonzero(acf(spread, nlags=longest * _STEPS_A_HALF_LIFE) <= 0.5)
+    return max(round(int(halved[0]) / _STEPS_A_HALF_LIFE), 1) if len(halved) else longest
 
 
 class _Selection(NamedTuple):
@@ -165,4 +210,7 @@ def _cointegration_p(prices: np.ndarray, firsts: np.ndarray, seconds: np.ndarray
 def _stays_together(pair: Pair, panel: Panel, span: range, validation: range, params: PairsParams) -> bool:
     spread = pair.log_spread(panel)
     later = (spread[validation.start : validation.stop] - spread[span.start : span.stop].mean()) / pair.deviation
-    return np.sqrt(np.mean(later**2)) <= _CONFIRMED_WITHIN and np.abs(later).max() <= (params.break_at or np.inf)
+    # Only the sessions' closes count as a break, since among thousands of intraday bars a sound spread strays as far.
+    closes = np.diff(panel.clock["day"][validation.start : validation.stop], append=-1) != 0
+    is_unbroken = np.abs(later[closes]).max() <= (params.break_at or np.inf)
+    return np.sqrt(np.mean(later**2)) <= _CONFIRMED_WITHIN and is_unbroken

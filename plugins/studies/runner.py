@@ -13,6 +13,7 @@ from paperdesk.errors import suggest
 from paperdesk.evaluation.agent_spec import AgentSpec
 from paperdesk.history import History
 from paperdesk.learning.training import Progress
+from paperdesk.loading import require_market
 
 from .framework import DateSplit, Experiment, ResultStore, Study, StudyContext
 from .report import Report
@@ -74,6 +75,7 @@ def prepare_study(
 
     Dates that `split` leaves open come from the data. The `overrides` are the optional fields of StudyContext.
     """
+    require_market(agent, history.market)
     study = import_module(f".{agent}", __package__).STUDY
     split = split.settled(history.panel(), study.test_share)
     return study, StudyContext(agent, history, split, size, ResultStore(out), **overrides)
