@@ -1,4 +1,6 @@
-"""Kills a daemon with all five agents again and again. Its record must be that of one that was never killed.
+"""Kills a daemon again and again. Its record must be that of one that was never killed.
+
+The desk has all five learning agents, and one that places every kind of order.
 
 python -m benchmarks.kills [KILLS] [SEED]
 """
@@ -112,6 +114,12 @@ train_days = 300
 params = { library = false, steps = 100, rollout = 16, pool = 3, top = 3 }
 RETRAIN
 
+[accounts.orders]
+agent = "every_order.py:EveryOrder"
+feed = "stocks"
+market = "cn"
+symbols = ["600001", "600002", "600003"]
+
 [accounts.sarl]
 agent = "sarl"
 feed = "headlines"
@@ -130,11 +138,12 @@ RETRAIN
 """.replace("STOCKS", str(list(STOCKS))).replace("RETRAIN", "retrain.every_days = 63")
 RECORD = {
     "step": "account_id, bar, closed_at, decided_at, caught_up, setting_id, equity, cash, benchmark, note, detail",
-    "entry": "account_id, bar, symbol, event, reason, cause, wanted, quantity, price, fee, cash",
+    "entry": "account_id, bar, symbol, event, reason, cause, wanted, quantity, price, fee, cash, "
+    '"order", kind, "limit", stop, "left"',
     "setting": "id, account_id, since, model",
     # A step's own hash also covers each restart, so it differs. The first days' bars went through an older format.
     "inputs WHERE after_step ISNULL AND date(bar, 'unixepoch') > '2022-01-07'": "account_id, bar, field, digest",
-    **dict.fromkeys(["position", "books", "challenge"], "*"),
+    **dict.fromkeys(["position", "waiting", "orderdigest", "books", "challenge"], "*"),
 }
 # A round's kills, in the order in which its work comes: each phase, its share of them, and the most calls spared.
 PLAN = [("fetch", 0.15, 1), ("backup", 0.06, 0), ("step", 0.54, 8), ("training", 0.12, 0), ("promotion", 0.13, 1)]
@@ -144,6 +153,7 @@ _MAX_A_ROUND = 125
 def desk_in(folder: Path) -> Config:
     folder.mkdir()
     (folder / "config.toml").write_text(CONFIG)
+    shutil.copy(Path(__file__).with_name("every_order.py"), folder)
     # A file is read much faster than the feed draws these bars, and every restart needs years of them.
     feed = SimulatedFeed(SimulatedFeed.Params(pattern="trends", half_life=40, strength=0.4))
     stocks = feed.fetch(Want("cn", DAY, STOCKS), midnight(date(2018, 1, 1), "cn"), midnight(date(2026, 1, 1), "cn"))
@@ -169,7 +179,8 @@ def prepare(config: Config) -> None:
     rehearse(config, FIRST + timedelta(days=3))
     for name, settings in config.settings.accounts.items():
         spec = AccountSpec(settings, config.folder, None)
-        train_first_model(config, spec, RehearsalPeriod(FIRST, FIRST).start(settings.market), config.folder / name)
+        if name != "orders":
+            train_first_model(config, spec, RehearsalPeriod(FIRST, FIRST).start(settings.market), config.folder / name)
     gc.freeze()
 
 

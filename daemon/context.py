@@ -101,8 +101,10 @@ class DaemonContext:
                 "price": round(entry.price, 8),
                 "fee": entry.fee,
                 "cash": entry.cash,
-                "cut": entry.reason,
+                ("outcome" if entry.order and not entry.quantity else "cut"): entry.reason,
                 "for": entry.cause,
+                "order": entry.order,
+                "kind": entry.kind,
             }
             shown = {name: figure for name, figure in figures.items() if figure}
             log.info(entry.event, account=account, bar=label_text(entry.bar, interval), **shown)

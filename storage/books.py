@@ -1,4 +1,4 @@
-"""Saving and restoring an account's books (its cash, totals and positions) and its agent's state.
+"""Saving and restoring an account's books (its cash, totals, positions and orders) and its agent's state.
 
 The state is stored as JSON and safetensors, and a value that would not come back unchanged is refused.
 """
@@ -11,16 +11,18 @@ import numpy as np
 import safetensors.numpy
 
 from paperdesk.broker.dtypes import ACCOUNT, ACCOUNT_STATE, POSITION, POSITION_STATE
-from paperdesk.broker.enums import Event, Reason, display_name
+from paperdesk.broker.enums import Event, OrderKind, Reason, display_name
 from paperdesk.hooks import check_state, check_state_size
 from paperdesk.step import Trader
 
 from .ledger import RawConnection
 from .steps import JournalRow
 from .tables import Books, JournalEntry, Position, RuleChange
+from .waiting import OrderKeeper
 
 _account_state = itemgetter(*(n for n, name in enumerate(ACCOUNT.names or ()) if name in ACCOUNT_STATE))
 _position_state = itemgetter(*(n for n, name in enumerate(POSITION.names or ()) if name in POSITION_STATE))
+_EVENTS, _REASONS, _KINDS = ({code.value: display_name(code) for code in codes} for codes in (Event, Reason, OrderKind))
 
 _OF_ACCOUNT = "WHERE account_id = ? AND is_benchmark = ?"
 PackedState = tuple[str, bytes | None]  # JSON, and the safetensors of any arrays
@@ -75,8 +77,9 @@ def unpack_state(values: str, packed_arrays: bytes | None) -> dict[str, Any]:
 
 
 def held_symbols(ledger: RawConnection, account_id: int, with_benchmark: bool = False) -> list[str]:
-    """Return the symbols in which an account has a position, a pending request or a dividend due."""
-    query = "SELECT symbol FROM position WHERE account_id = ? AND (? OR NOT is_benchmark) ORDER BY symbol"
+    """Return the symbols in which an account has a position, a request, a waiting order or a dividend due."""
+    query = """SELECT symbol FROM position WHERE account_id = ?1 AND (?2 OR NOT is_benchmark)
+        UNION SELECT symbol FROM waiting WHERE account_id = ?1 ORDER BY symbol"""
     return [symbol for (symbol,) in ledger.execute(query, account_id, with_benchmark)]
 
 
@@ -97,12 +100,16 @@ class Bookkeeper:
         self._key = self._account_id, self._is_benchmark = account_id, is_benchmark
         self._restore()
         self._saved = self._snapshot()
+        self._orders = None if is_benchmark else OrderKeeper(ledger, account_id, trader.broker)
 
     def save(self, next_close: int, state: PackedState) -> list[JournalRow]:
         """Write the books, the agent's `state` and new journal entries. Return those entries, or [] for a benchmark."""
         broker = self._trader.sync_broker()
-        totals = to_json(dict(zip(ACCOUNT_STATE, _account_state(broker.accounts[0].item()), strict=True)))
-        self._ledger.insert(Books, [(*self._key, next_close, totals, *state)], "REPLACE")
+        totals = dict(zip(ACCOUNT_STATE, _account_state(broker.accounts[0].item()), strict=True))
+        if self._orders and broker.orders.last_id:  # an account that never placed an order has nothing more to store
+            totals["last_order_id"] = broker.orders.last_id
+            self._orders.save()
+        self._ledger.insert(Books, [(*self._key, next_close, to_json(totals), *state)], "REPLACE")
         if (positions := self._snapshot()) != self._saved:
             self._save_positions(positions)
         if not broker.accounts[0]["entries"]:
@@ -111,6 +118,11 @@ class Bookkeeper:
         entries = [] if self._is_benchmark else [self._journal_row(fields) for fields in journal]
         self._ledger.insert(JournalEntry, entries)
         return entries
+
+    def save_order_digest(self, bar: int) -> None:
+        """Record the saved waiting orders with the step of this bar, if they have changed."""
+        if self._orders:
+            self._orders.save_digest(bar)
 
     def _snapshot(self) -> bytes:
         return self._trader.broker.positions.tobytes()
@@ -129,10 +141,11 @@ class Bookkeeper:
         self._saved = snapshot
 
     def _journal_row(self, fields: tuple[Any, ...]) -> JournalRow:
-        row, column, event, reason, cause, *amounts, _order, _kind, _limit, _stop, _left = fields
+        row, column, event, reason, cause, *amounts, order, kind, limit, stop, left = fields
         panel = self._trader.broker.panel
-        words = display_name(Event(event)), display_name(Reason(reason)), display_name(Reason(cause))
-        return JournalRow(None, self._account_id, panel.clock[row].item()[0], panel.symbols[column], *words, *amounts)
+        place = self._account_id, panel.clock[row].item()[0], panel.symbols[column] if column >= 0 else ""
+        words = _EVENTS[event], _REASONS[reason], _REASONS[cause]
+        return JournalRow(None, *place, *words, *amounts, order, _KINDS[kind], limit, stop, left)
 
     def _restore(self) -> None:
         broker, ledger = self._trader.broker, self._ledger

@@ -27,6 +27,7 @@ from .short_rate import short_rate_drag
 from .tables import (
     HINDSIGHT,
     IS_NO_TRADE,
+    IS_OF_ORDER,
     Account,
     Books,
     Chunk,
@@ -35,11 +36,13 @@ from .tables import (
     Inputs,
     JournalEntry,
     Notice,
+    OrderDigest,
     Position,
     RuleChange,
     SeriesValue,
     SettingsVersion,
     Step,
+    StoredOrder,
     Verdict,
 )
 
@@ -114,6 +117,15 @@ class Reader:
         """Return the books of an account that has taken a step."""
         return self.session.get_one(Books, (account.id, False))
 
+    def waiting_orders(self, account: Account) -> Sequence[StoredOrder]:
+        orders = select(StoredOrder).where(StoredOrder.account_id == account.id)
+        return self.session.exec(orders.order_by(col(StoredOrder.id))).all()
+
+    def bar_of_order(self, account: Account, number: int) -> int | None:
+        """Return the label of the bar at whose close the order with this id was placed, or None if there is none."""
+        bars = select(OrderDigest.bar).where(OrderDigest.account_id == account.id, OrderDigest.last_id >= number)
+        return self.session.exec(bars.order_by(col(OrderDigest.bar)).limit(1)).first()
+
     def snapshot(self, account: Account) -> AccountSnapshot:
         session = self.session
         step = self.step(account)
@@ -184,6 +196,12 @@ class Reader:
 
     def entries_at(self, step: Step) -> Sequence[JournalEntry]:
         entries = select(JournalEntry).where(JournalEntry.account_id == step.account_id, JournalEntry.bar == step.bar)
+        return self.session.exec(entries.order_by(col(JournalEntry.id))).all()
+
+    def entries_of_order(self, account: Account, number: int) -> Sequence[JournalEntry]:
+        """Return the entries about the order with this id, oldest first, less any cancellation from before it."""
+        own = JournalEntry.account_id == account.id, JournalEntry.order == number, text(IS_OF_ORDER)
+        entries = select(JournalEntry).where(*own, JournalEntry.reason != "unknown order")
         return self.session.exec(entries.order_by(col(JournalEntry.id))).all()
 
     def trades(

@@ -9,11 +9,12 @@ from typing import Any
 from safetensors import SafetensorError
 from sqlalchemy.exc import NoResultFound
 
-from .format8.chain import Link, first_link, links_after, store_hashes
+from .format8.chain import Link, first_link, store_hashes
 from .format8.errors import DamagedInputs
+from .format10.chain import next_link
 from .ledger import RawConnection
 from .recorded_values import RecordedValues
-from .tables import JournalEntry, Step
+from .tables import JournalEntry, Step, StoredOrder
 
 # What a damaged or hand-edited row raises when it is read or decoded.
 UNREADABLE_ROW_ERRORS = ValueError, TypeError, LookupError, NoResultFound, SafetensorError, DamagedInputs
@@ -34,7 +35,7 @@ def append_step(ledger: RawConnection, step: StepRow) -> None:
     )
     previous = Link(*newest[0]) if newest else first_link(connection, account_id)
     ledger.insert(Step, [(*step, _NO_HASH_YET)])
-    store_hashes(connection, account_id, links_after(connection, account_id, previous, 1))
+    store_hashes(connection, account_id, [next_link(connection, account_id, previous)])
 
 
 class RecordedAccount:
@@ -48,6 +49,9 @@ class RecordedAccount:
         columns = ", ".join(StepRow._fields)
         rows = self._select(columns, "step", "AND bar >= ? AND bar < ? ORDER BY bar LIMIT ?", start, end, limit)
         return list(map(StepRow._make, rows))
+
+    def last_bar(self) -> int | None:
+        return self._select("max(bar)", "step")[0][0]
 
     def balances(self, until: int) -> Iterator[tuple[int, float, float]]:
         """Yield (bar, equity, cash) for each step up to and including the bar `until`, oldest first."""
@@ -71,7 +75,7 @@ class RecordedAccount:
 
     def journal(self, after: float, until: float) -> list[JournalRow]:
         """Return the journal's entries after the bar `after`, up to and including the bar `until`, oldest first."""
-        columns = ", ".join(("NULL", *JournalRow._fields[1:]))
+        columns = ", ".join(("NULL", *(f'"{name}"' for name in JournalRow._fields[1:])))
         rows = self._select(columns, "entry", "AND bar > ? AND bar <= ? ORDER BY bar, id", after, until)
         return list(map(JournalRow._make, rows))
 
@@ -91,6 +95,11 @@ class RecordedAccount:
         for _, is_benchmark, symbol, *state in self._select("*", "position"):
             books[f"benchmark {symbol}" if is_benchmark else symbol] = state
         return books
+
+    def waiting_orders(self) -> dict[int, dict[str, Any]]:
+        """Return the fields of each waiting order, by its id."""
+        rows = (dict(zip(StoredOrder.model_fields, row, strict=True)) for row in self._select("*", "waiting"))
+        return {row["id"]: row for row in rows}
 
     def agent_state(self) -> tuple[str, bytes | None]:
         """Return the agent's latest state as stored: JSON, and the safetensors of any arrays."""

@@ -11,13 +11,14 @@ from paperdesk.market.rules import Currency
 from paperdesk.market.times import midnight, utc_datetime
 from paperdesk.market.venues import Market, quote_currency
 
-REVISION = "0009"  # the newest migration
+REVISION = "0010"  # the newest migration
 
 # Rows are read by their key, so storing them in key order saves an index.
 _CLUSTERED: Any = {"sqlite_with_rowid": False}
 
 # The conditions of partial indexes. SQLite uses such an index only for a query that has the very same condition.
 IS_NO_TRADE = "event NOT IN ('trade', 'halt')"
+IS_OF_ORDER = '"order" != 0'
 HINDSIGHT = "CASE WHEN json_valid(layout) THEN json_extract(layout, '$.hindsight') END"
 
 
@@ -197,8 +198,8 @@ class Step(SQLModel, table=True):
     cash: float
     benchmark: float
     note: str
-    detail: dict[str, Any] | None = Field(sa_type=JSON)  # the requests, and the reasons for them
-    hash: bytes  # the SHA-256 of the step before's hash and of all that this one recorded; see `format8/chain.py`
+    detail: dict[str, Any] | None = Field(sa_type=JSON)  # the requests, orders and cancellations, and their reasons
+    hash: bytes  # the SHA-256 of the step before's hash and of all that this one recorded; see `format10/chain.py`
 
 
 class Books(SQLModel, table=True):
@@ -242,13 +243,52 @@ class Position(SQLModel, table=True):
     tax_lots: list[Any] = Field(sa_type=JSON)
 
 
+class StoredOrder(SQLModel, table=True):
+    """An order that waits at an account's broker, with the fields of ORDER_STATE. One that has ended has no row."""
+
+    __tablename__: Any = "waiting"
+    __table_args__ = _CLUSTERED
+    account_id: int = _account()
+    symbol: str
+    id: int = Field(primary_key=True)  # each account numbers its own orders
+    group: int
+    quantity: float
+    filled: float
+    limit: float
+    stop: float
+    trail: float
+    trail_amount: float
+    day: int
+    kind: int
+    side: int
+    valid: int
+    refused: int
+    halted: int
+    has_begun: bool
+    triggered: bool
+    reduce_only: bool
+    is_exit: bool
+    covers_position: bool
+
+
+class OrderDigest(SQLModel, table=True):
+    """The checksum of an account's waiting orders after a step that placed or changed any. Its hash covers this row."""
+
+    __table_args__ = _CLUSTERED
+    account_id: int = _account()
+    bar: int = Field(primary_key=True)
+    last_id: int  # of the newest order that had been placed by then
+    digest: bytes
+
+
 class JournalEntry(SQLModel, table=True):
-    """A line of the broker's journal: a fill, a refusal, a dividend, a split or a charge."""
+    """A line of the broker's journal: a fill, a refusal, an order's end, a dividend, a split or a charge."""
 
     __tablename__: Any = "entry"
     __table_args__ = (
         Index("entry_by_bar", "account_id", "bar"),
         Index("entry_without_trade", "account_id", "bar", sqlite_where=text(IS_NO_TRADE)),
+        Index("entry_by_order", "account_id", "order", sqlite_where=text(IS_OF_ORDER)),
     )
     id: int = Field(default=None, primary_key=True)
     account_id: int = _account(primary_key=False)
@@ -264,6 +304,12 @@ class JournalEntry(SQLModel, table=True):
     cash: float
     spread: float
     impact: float
+    # These are zero or empty unless the entry is about a waiting order.
+    order: int = 0  # its id
+    kind: str = ""
+    limit: float = 0.0
+    stop: float = 0.0
+    left: float = 0.0  # the signed quantity that goes on waiting
 
 
 class RuleChange(SQLModel, table=True):

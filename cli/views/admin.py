@@ -68,7 +68,8 @@ def render_verification(report: dict[str, Any]) -> RenderableType:
 
 def _edit(name: str, edited: dict[str, str]) -> Text:
     time = short_label(edited["time"])
-    place = f"the bars or fields of {time}" if edited["what"] == "inputs" else f"what the step of {time} recorded"
+    places = {"inputs": f"the bars or fields of {time}", "waiting orders": f"the orders that waited after {time}"}
+    place = places.get(edited["what"], f"what the step of {time} recorded")
     return plain(f"{name}: the record was edited. The first hash that fails is that of {place}.", "bold red")
 
 

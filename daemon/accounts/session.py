@@ -13,14 +13,11 @@ from zlib import crc32
 import numpy as np
 
 from paperdesk.agent import Agent
-from paperdesk.broker.enums import Reason, display_name
-from paperdesk.decisions import Decision
-from paperdesk.hooks import check_description
+from paperdesk.broker.enums import Reason
 from paperdesk.market.bars import CLOCK, blank_bars
 from paperdesk.market.indices import BENCHMARK_LEVEL, BENCHMARK_SERIES
 from paperdesk.market.news import News
 from paperdesk.market.panel import Panel, Security, join_panels
-from paperdesk.market.view import MarketView
 from paperdesk.memory import release_memory
 from paperdesk.provenance import agent_fingerprint, library_fingerprint
 from paperdesk.secrets import find_secrets, is_secret
@@ -41,14 +38,13 @@ from ...storage.steps import JournalRow
 from ...storage.tables import SessionStart, SettingsVersion
 from ..data.windows import MIN_SHARED_CELLS, SharedWindow, WindowPool
 from .benchmark import RunningBenchmark
+from .decision_record import describe_decision
 from .loader import LoadedAgent
 from .spec import AccountSpec
 from .warm_up import SessionSymbols
 
 # The notes of steps at which the agent was not asked.
 AGENT_FAILED, PAUSED = "the agent was not asked, as it had failed", "it was paused"
-_FEW_SYMBOLS = 8  # with more, a per-symbol reason is kept only for those that the decision names
-_MAX_NOTE_LENGTH = 500
 _HUGE_WINDOW = 500_000  # cells; the memory that an agent frees after reading so many is worth giving back
 
 Decide = Callable[[], tuple[str, str | None]]  # asks the agent, and returns the note and detail of its decision
@@ -61,7 +57,7 @@ class StepResult(NamedTuple):
     cash: float
     benchmark: float  # what the account's opening cash would be worth in the benchmark
     note: str
-    detail: str | None  # the requests and their reasons, as JSON
+    detail: str | None  # the requests and orders, and their reasons, as JSON
 
 
 class TradingSession:
@@ -136,7 +132,7 @@ class TradingSession:
         if not self._has_features:
             self.trader.compute_features()
             self._has_features = True
-        description = describe_decision(self.trader.step(), self.trader.market)
+        description = describe_decision(self.trader.step(), self.trader)
         self._state = pack_state(self._masker.hide(self.trader.agent.state))
         return self._masker.decision(*description)
 
@@ -145,33 +141,6 @@ class TradingSession:
             series = {name: values for name, values in window.series.items() if name not in BENCHMARK_SERIES}
             window = replace(window, series=series)
         return window.only(self._visible) if self._visible else window
-
-
-def describe_decision(decision: Decision | None, market: MarketView) -> tuple[str, str | None]:
-    """Return a decision's note, cut to 500 characters, and JSON of its requests and reasons, or None without any."""
-    if decision is None:
-        decision = Decision({}, "the agent asked for nothing")
-    symbols = market.symbols if len(market.symbols) <= _FEW_SYMBOLS else decision.requests
-    columns = [market.column(symbol) for symbol in symbols]
-    because = {}
-    for name, value in (market.features() | dict(decision.because)).items():
-        if isinstance(value, np.ndarray) and value.shape == (len(market.symbols),):
-            value = dict(zip(symbols, map(value.item, columns), strict=True))
-        if not isinstance(value, dict) or value:
-            because[str(name)] = value
-
-    detail: dict[str, Any] = {
-        "requests": {
-            symbol: [display_name(request), float(amount)] for symbol, (request, amount) in decision.requests.items()
-        },
-        "closes_others": decision.closes_others,
-        "together": decision.together,
-        "because": because,
-    }
-    detail = {name: value for name, value in detail.items() if value}
-    description = str(decision.note)[:_MAX_NOTE_LENGTH], to_json(detail) if detail else None
-    check_description(*description)
-    return description
 
 
 @dataclass(frozen=True)
@@ -282,12 +251,14 @@ class RecordedSession(TradingSession):
 
     def save_step(self, received_at: int, next_close: int) -> list[JournalRow]:
         """Write the stepped bar's inputs and the books in the open transaction, and return the new journal entries."""
+        label = self._window.clock[self._row - 1].item()[0]
         if self._unsaved_start:
-            label = self._window.clock[self._row - 1].item()[0]
             self._ledger.insert(SessionStart, [(self._account_id, label, *self._unsaved_start)])
             self._unsaved_start = ()
         record_inputs(self._ledger, self._account_id, self._window, self._row - 1, received_at)
-        return self.save_books(next_close)
+        entries = self.save_books(next_close)
+        self._bookkeeper.save_order_digest(label)
+        return entries
 
     def _read_window(self, like: Panel, count: int, pool: WindowPool | None) -> Panel:
         """Return the last `count` recorded bars, in the memory of another account's window if that has the same."""

@@ -22,7 +22,7 @@ from paperdesk.market.view import Cursor
 from paperdesk.step import Trader, bars_kept
 
 from ...storage.books import PackedState, pack_state, unpack_state
-from ..accounts.session import describe_decision
+from ..accounts.decision_record import describe_decision
 
 _TRAINING_SESSIONS = 1_000
 _RELOAD_EVERY = 7  # bars between imports of the agent's file, which may be slow
@@ -97,7 +97,7 @@ class AgentUnderTest:
             decision = trader.step()
             yield BarOutput.of(decision, trader.cursor)
             if restarts:
-                describe_decision(decision, trader.market)  # the daemon stores the reasons too, and halts if it cannot
+                describe_decision(decision, trader)  # the daemon stores the reasons too, and halts if it cannot
                 stored = pack_state(trader.agent.state)
                 if (row - rows.start) % _RELOAD_EVERY == 0:
                     clear_plugin_cache()  # this drops whatever the agent kept in its class or its module

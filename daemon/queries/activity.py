@@ -19,6 +19,7 @@ from ...storage.account_record import AccountRecord
 from ...storage.accounts import get_settings
 from ...storage.reader import Reader
 from ...storage.tables import Account, JournalEntry
+from .orders import describe_trade, with_outcomes
 from .ticket import next_orders
 
 Rows = list[dict[str, Any]]
@@ -96,17 +97,6 @@ def log(reader: Reader, name: str | None = None, limit: int | None = None, selec
     return [row | {"time": utc_datetime(row["time"]).isoformat(timespec="seconds")} for row in newest]
 
 
-def describe_trade(entry: JournalEntry, account: Account) -> dict[str, Any]:
-    """Return a fill or a refused order as a dict, with its spread and impact rounded to the account's currency."""
-    decimals = account.currency_rules().decimals
-    return {
-        "account": account.name,
-        "time": bar_label(entry.bar, account.interval),
-        **{key: getattr(entry, key) for key in ("symbol", "wanted", "quantity", "price", "fee", "reason", "cause")},
-        **{key: round(getattr(entry, key), decimals) for key in ("spread", "impact")},
-    }
-
-
 def describe_event(entry: JournalEntry) -> str:
     """Return a line for a ledger entry that is not a trade, such as "KO dividend: cash +48.50"."""
     event = _ACCOUNT_EVENTS.get(entry.event, f"{entry.symbol} {entry.event}")
@@ -147,6 +137,8 @@ def why_report(reader: Reader, name: str, at: str | None = None, symbol: str | N
         "requests": detail.get("requests", {}),
         "closes_others": detail.get("closes_others", False),
         "together": detail.get("together", False),
+        "orders": with_outcomes(reader, account, detail.get("orders", [])),
+        "cancel": detail.get("cancel", []),
         "next_bar": next_step and bar_label(next_step.bar, account.interval),
         "at_next_open": [describe_trade(entry, account) for entry in next_entries if entry.event == "trade"],
     }

@@ -8,7 +8,8 @@ from typing import Any
 from paperdesk.errors import InputError
 from paperdesk.reporting.text import bar_label
 
-from ...storage.format8.chain import first_link, links_after, next_recorded_bar
+from ...storage.format8.chain import first_link
+from ...storage.format10.chain import are_waiting_orders_intact, links_after, next_recorded_bar
 from ...storage.ledger import RawConnection
 from ...storage.recorded_values import RecordedValues
 from ...storage.steps import UNREADABLE_ROW_ERRORS, RecordedAccount
@@ -46,6 +47,7 @@ def first_edit(ledger: RawConnection, account: Account) -> dict[str, Any] | None
         bars = {
             "inputs": RecordedValues(ledger, account.id).first_altered_bar(),
             "step": _first_broken_link(ledger, account.id),
+            "waiting orders": _bar_of_altered_orders(ledger, account),
         }
         edits = [(bar, what) for what, bar in bars.items() if bar is not None]
         if not edits:
@@ -67,3 +69,10 @@ def _first_broken_link(ledger: RawConnection, account_id: int) -> int | None:
                 return link.bar if next_bar is None else min(next_bar, link.bar)
             last = link
     return next_recorded_bar(connection, account_id, last)
+
+
+def _bar_of_altered_orders(ledger: RawConnection, account: Account) -> int | None:
+    """Return the newest step's bar if the waiting orders are not those that it left, and else None."""
+    if are_waiting_orders_intact(ledger.connection, account.id):
+        return None
+    return RecordedAccount(ledger, account.id).last_bar() or int(account.started_at)

@@ -244,11 +244,17 @@ class LedgerVerifier:
     def _compare_final_state(self, session: TradingSession) -> None:
         bar = self._last_good_bar
         _compare(bar, "books", self._recorded.books(), self._replayed.books())
+        self._compare_waiting_orders(bar)
         opening_cash = session.trader.account.initial_cash
         _compare(bar, "books", {"opening": self._account.initial_cash}, {"opening": opening_cash})
         recorded, replayed = self._recorded.agent_state(), self._replayed.agent_state()
         if recorded != replayed and "code" not in self._rebuilder.changes:  # new code may lay out its state differently
             _compare(bar, "agent's state", _state(*recorded), _state(*replayed), _TOLERANCE)
+
+    def _compare_waiting_orders(self, bar: int) -> None:
+        recorded, replayed = self._recorded.waiting_orders(), self._replayed.waiting_orders()
+        for number in recorded | replayed:
+            _compare(bar, f"waiting order {number}", recorded.get(number, {}), replayed.get(number, {}))
 
 
 class SessionRebuilder:

@@ -153,6 +153,7 @@ ORDER_STATE = {
     "side": "i1",  # 1 to buy, -1 to sell
     "valid": "i1",  # a Validity
     "refused": "i1",  # the Reason that last held it up
+    "halted": "i1",  # the Reason for a halt since the last bar, which ends it at the next
     "has_begun": "?",
     "triggered": "?",
     "reduce_only": "?",
@@ -163,7 +164,6 @@ ORDER_STATE = {
 _ORDER_PLAN = {
     "is_new": "?",
     "is_rounded": "?",
-    "halted": "i1",  # the Reason for a halt since the last bar, which ends it at the next
     "ending": "i1",  # the Reason why it is about to be removed
     "in_play": "?",  # this bar may still act on it
     "at_open": "?",

@@ -40,6 +40,12 @@ def configure_echo(keys="", flips_on="2022-04-01", name="one"):
     )
 
 
+def every_order(keys='market = "us"'):
+    """The keys of an account whose agent, which is copied here, places every kind of order."""
+    shutil.copy(Path(__file__).parents[2] / "benchmarks" / "every_order.py", ".")
+    return f'agent = "every_order.py:EveryOrder", {keys}'
+
+
 def write_model(folder, slope, last="2021-12-31", **changes):
     """One for the agent of `configure_echo`. Returns its digest."""
     manifest = Manifest(
@@ -93,8 +99,11 @@ def whole_record(state="state"):
     """All that the accounts did, apart from when they did it."""
     tables = {
         "step": "account_id, bar, equity, cash, benchmark, note, detail, caught_up",
-        "entry": "account_id, bar, symbol, event, reason, cause, wanted, quantity, price, fee, cash",
+        "entry": "account_id, bar, symbol, event, reason, cause, wanted, quantity, price, fee, cash, "
+        '"order", kind, "limit", stop, "left"',
         "position": "*",
+        "waiting": "*",
+        "orderdigest": "*",
         "books": "*",
     }
     return {name: sorted(query(f"SELECT {columns} FROM {name}", state=state)) for name, columns in tables.items()}

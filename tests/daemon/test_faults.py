@@ -24,7 +24,7 @@ def test_a_few_kills_in_each_phase_of_a_desk_with_all_five_agents():
     assert ordeal.returncode == 0, ordeal.stdout + ordeal.stderr
     summary = json.loads(ordeal.stdout)
     assert set(summary["kills"]) >= {"step", "fetch", "training", "promotion", "backup", "migration"}
-    assert [audit["fills"] > 0 for audit in summary["verify"].values()] == [True] * 5
+    assert [audit["fills"] > 0 for audit in summary["verify"].values()] == [True] * 6
     assert summary["promotions"] >= 5
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from paperdesk.storage.books import pack_state, unpack_state
 
-from tests.daemon.helpers import assert_same_books, configure, query, save, whole_record
+from tests.daemon.helpers import assert_same_books, configure, every_order, query, save, whole_record
 from tests.markets import bars_of, reverting_pair, walks
 
 SPAN = "--from 2016-06-01 --to 2016-11-30"
@@ -141,8 +141,9 @@ def steps_taken():
 
 def test_nothing_is_lost_or_doubled_by_kills(cli, monkeypatch):
     eventful("ABCD")
-    configure(one='agent = "random", market = "us"', two='agent = "momentum", market = "us", params.every = 2')
-    assert kill_after(21, SPAN) < kill_after(101, SPAN) < 250
+    momentum = 'agent = "momentum", market = "us", params.every = 2'
+    configure(one='agent = "random", market = "us"', two=momentum, three=every_order())
+    assert kill_after(31, SPAN) < kill_after(151, SPAN) < 375
     assert cli(f"run {SPAN}").code == 0
     monkeypatch.setenv("PAPERDESK_STATE_DIR", "unbroken")
     assert cli(f"run {SPAN}").code == 0

@@ -24,7 +24,9 @@ FEBRUARY = "--from 2022-01-03 --to 2022-02-15"
 
 
 def unpack(ledger_format):
-    shutil.copy(SAMPLES / "config.toml", ".")
+    parts = ["config.toml", "orders.toml"] if ledger_format >= "0010" else ["config.toml"]
+    Path("config.toml").write_text("".join((SAMPLES / part).read_text() for part in parts))
+    shutil.copy(SAMPLES / "resting.py", ".")
     with tarfile.open(SAMPLES / f"desk-{ledger_format}.tar.gz") as archive:
         archive.extractall("state", filter="data")
     assert query("SELECT * FROM alembic_version") == [(ledger_format,)]
@@ -68,6 +70,9 @@ def test_a_sample_opens_whole_verifies_and_trades_on(cli, ledger_format):
     fetch = "data fetch simulated --market us --symbols SIMA,SIMB --set pattern=pairs"
     assert cli(f"{fetch} --from 2019-10-01 --to 2022-02-15 --out data").code == 0
     model = f"state/models/{then['learner']['model']}"
+    if ledger_format >= "0010":
+        assert before["waiting"]
+        assert_same_books(cli, "resting", f"resting.py:Resting --data data --market us --symbols SIMA {FEBRUARY}")
     if ledger_format >= "0004":
         assert_same_books(cli, "learner", f"pairs --data data --market us --model {model} {FEBRUARY}")
         assert "upgraded" not in cli("log").out

@@ -121,9 +121,9 @@ def test_the_bars_since_a_suspended_symbols_last_two_closes(ledger):
     assert bars_since_last_closes(ledger, 1, "unknown").shape == (0, 4)
 
 
-def test_the_format_depends_on_no_definition_that_may_change():
-    for path in Path(format8.__file__).parent.glob("*.py"):
+def test_the_formats_depend_on_no_definition_that_may_change():
+    for path in Path(format8.__file__).parents[1].glob("format*/*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
-                assert node.level < 2
+                assert node.level < 2 or (node.level, node.module.partition(".")[0]) == (2, "format8")
                 assert node.module == "paperdesk.errors" or not node.module.startswith("paperdesk")
