@@ -45,7 +45,7 @@ class EveryOrder(Agent):
                 Orders({symbol: draw.sample(orders, 2)}, note),
                 Orders({symbol: draw.choice(orders)}, note, cancel=cancelled),
                 Positions({symbol: size}, note, orders={symbol: Order(trailing_stop=0.05)}),
-                Weights({symbol: 0.2}, note),
+                Weights({symbol: 0.2}, note, keep_others=account.age < 60),  # so that orders wait for a split first
                 Cancel(symbol, note),
                 None,
             ],
