@@ -3,13 +3,13 @@
 import math
 import random
 
-from paperdesk import Agent, Cancel, Order, Orders, Positions, Weights
+from paperdesk import AccountView, Agent, Cancel, Decision, MarketView, Order, Orders, Positions, Weights
 
 _IDLE_BARS = 5  # `benchmarks.kills` puts the first days through a format that has no orders
 
 
 class EveryOrder(Agent):
-    def decide(self, market, account):
+    def decide(self, market: MarketView, account: AccountView) -> Decision | None:
         draw = random.Random(account.age)
         symbol = draw.choice(sorted(market.symbols))
         close = market.last_close.item(-1, market.column(symbol))
@@ -19,7 +19,7 @@ class EveryOrder(Agent):
         note = " ".join(map(str, waiting))  # so that the record shows what the agent saw
         size, side = draw.choice([100, 200, 500]), draw.choice([1, 1, -1])
 
-        def away(most):
+        def away(most: float) -> float:
             """A price on the side at which a stop lies, or with a negative distance a limit. Some are off the tick."""
             return round(close * (1 + side * most * draw.uniform(0.1, 1)), draw.choice([2, 2, 2, 4]))
 

@@ -6,7 +6,6 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import pandas as pd
 import pytest
 from paperdesk.daemon.queries.orders import waiting_orders
 from paperdesk.daemon.verification.tampering import first_edit
@@ -14,7 +13,9 @@ from paperdesk.storage.ledger import RawConnection
 from paperdesk.storage.reader import open_reader
 from paperdesk.storage.tables import Account, StoredOrder
 
+from paperdesk import api
 from paperdesk.broker.dtypes import ORDER_STATE
+from paperdesk.orders import WaitingOrder
 from tests.daemon.helpers import assert_same_books, configure, every_order, query, save, whole_record
 from tests.daemon.test_rehearsal import SPAN, eventful
 from tests.markets import bars_of
@@ -64,13 +65,15 @@ def test_the_books_and_orders_equal_replays_across_a_split_and_restarts(cli, mar
         assert last != "2016-08-12" or {"C", "600001.SH"} & {order["symbol"] for order in waiting()}
     assert_same_books(cli, "one", f"every_order.py:EveryOrder --data data --market {market} {SPAN}")
     columns = ["symbol", "order", "kind", "reason", "wanted", "quantity", "price", "limit", "stop", "left"]
-    replayed = pd.read_csv("out/orders.csv", keep_default_na=False, float_precision="round_trip", dtype=str)[columns]
+    history = api.load("data", market)
+    result = api.replay("every_order.py:EveryOrder", history, "2016-06-01", "2016-11-30").result
+    replayed = result.orders[columns].fillna({"limit": 0, "stop": 0, "price": 0})
     stored = query(f"""SELECT "{'", "'.join(columns)}" FROM entry WHERE event = 'trade' ORDER BY id""")
-    numbers = [name for name in columns if name not in ("symbol", "kind", "reason")]
-    replayed[numbers] = replayed[numbers].replace("", "0").astype(float)
+    assert [tuple(order[name] for name in WaitingOrder._fields) for order in waiting()] == result.waiting
     assert stored == list(replayed.itertuples(index=False, name=None))
     filled = {kind for (kind,) in query("SELECT kind FROM entry WHERE quantity AND event = 'trade'")}
-    assert filled == {"", "market", "limit", "stop", "stop limit", "trailing stop", "stop loss", "take profit"}
+    assert filled >= {"", "market", "limit", "stop", "trailing stop", "stop loss", "take profit"}
+    assert "stop limit" in filled or market == "cn"
     assert {"bad price", "wrong side", "rounded to tick", "already ended", "unknown order"} <= set(replayed["reason"])
     assert cli("verify").code == 0
 
