@@ -11,7 +11,7 @@ from paperdesk.errors import InputError
 from paperdesk.redaction import redact_output
 
 from . import commands
-from .commands import admin, backtest, data, desk, models, research, run, tables, trials
+from .commands import admin, agents, backtest, data, desk, models, research, run, tables, trials
 from .output import console, plain
 
 app = Typer(
@@ -21,7 +21,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for module in (run, backtest, research, desk, tables, models, admin):
+for module in (run, backtest, research, desk, tables, models, admin, agents):
     app.add_typer(module.app)
 app.add_typer(data.app, name="data", rich_help_panel=commands.RESEARCH_HEADING)
 app.add_typer(trials.app, name="trials", rich_help_panel=commands.RESEARCH_HEADING)
