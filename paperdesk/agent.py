@@ -57,7 +57,7 @@ class Agent:
         """The values that `tune` searches: a Range or a list of choices for each parameter."""
         renamed: ClassVar[Mapping[str, str]] = {}
         """The present name of each key that had another. Users and stored models may still give the former name."""
-        preset: str = "default"
+        preset: str = "default"  # a named set of values, which the other parameters override
 
         @classmethod
         def migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ class DistancePairs(Agent):
         formation: int = Field(252, ge=3, le=10_000)  # bars on which pairs are chosen
         trading: PositiveInt = 126  # bars until all are closed and chosen again
         threshold: PositiveFloat = 2.0  # standard deviations of the gap at which to open
-        top: PositiveInt = 1
+        top: PositiveInt = 1  # how many of the closest pairs it trades
 
         ranges: ClassVar[Any] = {
             "formation": Range(60, 500, log=True),

@@ -28,7 +28,7 @@ class _Reverting(Agent):
     damping = 0.0
 
     class Params(Agent.Params):
-        window: int = Field(5, ge=2, le=10_000)
+        window: int = Field(5, ge=2, le=10_000)  # bars in the moving average
 
         ranges: ClassVar[Any] = {"window": Range(2, 60, log=True)}
 
@@ -57,7 +57,7 @@ class Olmar(_Reverting):
     direction = 1.0
 
     class Params(_Reverting.Params):
-        threshold: float = Field(10, ge=1, le=1_000_000)
+        threshold: float = Field(10, ge=1, le=1_000_000)  # the forecast growth of the portfolio, as a ratio, to reach
 
     @property
     def history(self) -> int:
@@ -74,7 +74,7 @@ class Wmamr(_Reverting):
     damping = 0.001
 
     class Params(_Reverting.Params):
-        threshold: float = Field(0.5, ge=0)
+        threshold: float = Field(0.5, ge=0)  # the recent growth of the portfolio, as a ratio, to stay under
 
     @property
     def history(self) -> int:

@@ -49,7 +49,7 @@ class Accumulate(Agent):
     """An agent that buys one lot of each symbol on every bar until its cash runs out: the ISTG paper's baseline."""
 
     class Params(Agent.Params):
-        lot: PositiveInt = 100
+        lot: PositiveInt = 100  # shares in each purchase
 
     @property
     def history(self) -> int:
@@ -65,9 +65,9 @@ class CoinFlip(Agent):
     """An agent that buys, sells or holds each symbol at random on each bar. It shorts only as one leg of a pair."""
 
     class Params(Agent.Params):
-        seed: NonNegativeInt = 0
+        seed: NonNegativeInt = 0  # of the random draws
         activity: float = Field(2 / 3, gt=0, le=1)  # the chance that a symbol is bought or sold
-        pair_shares: PositiveInt | None = None  # instead, trade two symbols against each other in these steps
+        pair_shares: PositiveInt | None = None  # if set, it trades two symbols against each other, so many shares a step
 
     @property
     def history(self) -> int:
@@ -98,8 +98,8 @@ class Momentum(Agent):
     """An agent that holds the symbols with the highest recent return in equal parts, and rebalances periodically."""
 
     class Params(Agent.Params):
-        window: int = Field(20, ge=1, le=10_000)
-        top: PositiveInt = 10
+        window: int = Field(20, ge=1, le=10_000)  # bars over which the return is measured
+        top: PositiveInt = 10  # how many symbols it holds
         every: PositiveInt = 20  # bars between rebalances
 
         ranges: ClassVar[Any] = {
@@ -127,8 +127,8 @@ class SmaCross(Agent):
     """An agent that holds an equal part of each symbol while its fast moving average is above its slow one."""
 
     class Params(Agent.Params):
-        fast: int = Field(10, ge=1)
-        slow: int = Field(30, le=10_000)
+        fast: int = Field(10, ge=1)  # bars in the fast moving average
+        slow: int = Field(30, le=10_000)  # bars in the slow moving average
 
         ranges: ClassVar[Any] = {"fast": Range(2, 20, log=True), "slow": Range(21, 200, log=True)}
 

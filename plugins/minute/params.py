@@ -11,26 +11,25 @@ from paperdesk.learning.settings import DQNSettings, EpisodeLength
 class MinuteParams(LearningAgent.Params, DQNSettings):
     """The size of the minute agent's network, its trading rules, its reward, and how it learns."""
 
-    window: int = Field(12, ge=2, le=64)  # bars
-    cells: int = Field(16, ge=1, le=512)  # of the LSTM
-    hidden: int = Field(16, ge=1, le=512)
-    dropout: float = Field(0.0, ge=0, lt=1)
-    head: Literal["holding", "plain"] = "holding"
+    window: int = Field(12, ge=2, le=64)  # bars that the network sees
+    cells: int = Field(16, ge=1, le=512)  # units of the LSTM
+    hidden: int = Field(16, ge=1, le=512)  # units of the dense layer after the LSTM
+    dropout: float = Field(0.0, ge=0, lt=1)  # the share of units dropped in training
+    head: Literal["holding", "plain"] = "holding"  # the holding head, or one output for each action
 
     hold: Literal["flat", "keep"] = "flat"  # what the third action does
     bell: NonNegativeInt | None = 5  # minutes before the close from which it is flat; none to hold overnight
     min_order: PositiveInt | None = None  # a repeated buy or sell invests idle cash worth at least this many shares
 
-    # The change in the account's value, in units of a bar's usual move or unscaled.
-    reward: Literal["return", "value"] = "return"
-    accounts: int = Field(128, ge=1, le=4_096)  # for each seed
+    reward: Literal["return", "value"] = "return"  # the change in value, in units of a bar's usual move or unscaled
+    accounts: int = Field(128, ge=1, le=4_096)  # simulated accounts that each seed trains on at once
     episode: EpisodeLength | None = 100  # bars, from a random one; without it, the accounts share one pass
-    validation_share: float = Field(0.25, ge=0, lt=1)
+    validation_share: float = Field(0.25, ge=0, lt=1)  # the last part of the span, which chooses the best round
     sharpe_of: Literal["bars", "days"] = "bars"  # the returns whose Sharpe ratio chooses the best round
 
     double: bool = True
     prioritised: bool = True
-    loss: Literal["squared", "log-cosh"] = "log-cosh"  # a few wild minutes must not decide the fit
+    loss: Literal["squared", "log-cosh"] = "log-cosh"  # log-cosh keeps a few wild minutes from deciding the fit
     batch: int = Field(256, ge=1, le=8_192)
     discount: float = Field(0.9, ge=0, lt=1)
     epsilon: float = Field(0.8, ge=0, le=1)
@@ -38,7 +37,7 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
     weight_decay: float = Field(0.1, ge=0, le=10)
     warm_up: NonNegativeInt = 20
     rounds: PositiveInt = 40
-    patience: PositiveInt = 20  # a faint drift takes about ten rounds to beat staying flat
+    patience: PositiveInt = 20  # rounds without a better validation; a faint drift takes about ten to beat staying flat
 
     free: ClassVar[tuple[str, ...]] = ("seed", "min_order")
     adjustable: ClassVar[tuple[str, ...]] = (*DQNSettings.adjustable, "dropout", "sharpe_of")

@@ -16,8 +16,8 @@ _Signal = Annotated[
 class SarlParams(LearningAgent.Params):
     """The settings of the sarl agent: its signal, the signal's classifier, its policy, and how it trades."""
 
-    # The signal. `auto` is `news` where there is enough of it, and otherwise `prices`.
-    signal: _Signal = "auto"
+    # The signal.
+    signal: _Signal = "auto"  # what predicts the next move; `auto` is `news` if there is enough, or else `prices`
     embeddings: Path | None = None  # for `news`: a GloVe, word2vec or fastText file
     encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"  # for `text`: a name or a folder
     accuracy: float = Field(0.7, ge=0, le=1)  # for `simulated`: the share of labels that are right
@@ -28,30 +28,30 @@ class SarlParams(LearningAgent.Params):
     labels: Literal["fills", "closes"] = "fills"  # the move from the next fill to the one after, or from this close
     false_words: float = Field(0.1, gt=0, le=1)  # the false discovery rate among the words that are used
     hidden: int = Field(16, ge=1, le=512)  # units in the LSTM
-    folds: int = Field(5, ge=2, le=50)  # the first part of the span has no predictions
-    classifier_steps: int = Field(300, ge=1, le=100_000)  # at most, in each fold
-    classifier_rate: float = Field(0.002, gt=0, le=1)
+    folds: int = Field(5, ge=2, le=50)  # parts of the span, each predicted from those before it
+    classifier_steps: int = Field(300, ge=1, le=100_000)  # the most gradient steps in each fold
+    classifier_rate: float = Field(0.002, gt=0, le=1)  # the classifier's learning rate
 
     # What the policy sees, and how it learns.
-    inputs: Literal["scaled", "paper"] = "scaled"
-    window: int = Field(31, ge=3, le=256)
-    algorithm: Literal["dpg", "ppo", "reinforce"] = "dpg"
-    learning_rate: float = Field(0.01, gt=0, le=1)
-    batch: int = Field(109, ge=2, le=1_024)  # consecutive bars
+    inputs: Literal["scaled", "paper"] = "scaled"  # scaled inputs, or the source's own
+    window: int = Field(31, ge=3, le=256)  # bars of prices that the policy sees
+    algorithm: Literal["dpg", "ppo", "reinforce"] = "dpg"  # the policy gradient method
+    learning_rate: float = Field(0.01, gt=0, le=1)  # the policy's learning rate
+    batch: int = Field(109, ge=2, le=1_024)  # consecutive bars in one gradient step
     recency: float = Field(5e-5, gt=0, lt=1)  # p of the geometric distance from a batch to the newest bar
     doubt: NonNegativeFloat = 50.0  # L2 on the layers that read prices, divided by the number of training bars
     decay: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0, 0, 0)  # more L2, for each of the three
     commission: float | None = Field(None, ge=0, le=0.1)  # to learn with, instead of the account's own costs
-    steps: PositiveInt = 4_000  # at most
+    steps: PositiveInt = 4_000  # the most gradient steps of the policy
     check_every: PositiveInt = 250  # steps between validations
     patience: PositiveInt = 6  # validations without a better return, after which a seed stops
-    validation_share: float = Field(0.1, ge=0, lt=1)
+    validation_share: float = Field(0.1, ge=0, lt=1)  # the last part of the span, which chooses the best step
 
     # How it trades.
     min_trade: float = Field(0.1, ge=0, le=1)  # the smallest change worth making, as a share of an equal weight
     online_steps: int = Field(0, ge=0, le=1_000)  # updates after each bar
-    online_bars: int = Field(256, ge=4, le=4_096)  # the newest bars, on which they are made
-    online_rate: float = Field(0.00028, gt=0, le=1)
+    online_bars: int = Field(256, ge=4, le=4_096)  # the newest bars, on which those updates are made
+    online_rate: float = Field(0.00028, gt=0, le=1)  # the learning rate of the updates after each bar
 
     free: ClassVar[tuple[str, ...]] = ("seed", "min_trade", "online_steps", "online_bars", "online_rate", "embeddings")
     quick_training: ClassVar[Any] = {"folds": 2, "classifier_steps": 20, "steps": 50}
