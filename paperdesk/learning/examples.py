@@ -56,7 +56,7 @@ class Examples:
         if params.relative and counts.max() > 1:
             returns -= np.where(is_used, returns, 0).sum(axis=1, keepdims=True) / np.maximum(counts, 1)
             is_used &= counts > 1
-        if empty := [name for name, has in zip(names, is_finite.any(axis=(0, 1)), strict=True) if not has]:
+        if empty := [name for column, name in enumerate(names) if not is_finite[..., column].any()]:
             raise TooLittleData(
                 f"The input {join_names(map(repr, empty))} has no value in the span. Give a longer span, or data that "
                 "has what it reads."

@@ -46,9 +46,9 @@ class Forecaster(LearningAgent):
 
         free: ClassVar[tuple[str, ...]] = ("seed", "min_forecast", *PORTFOLIO_KEYS)
 
-    history: int = 256  # pyright: ignore[reportIncompatibleMethodOverride]
+    history: int = 256
     """The number of bars that `inputs` looks back. The portfolio may raise it."""
-    optional_fields: tuple[str, ...] = ()  # pyright: ignore[reportIncompatibleMethodOverride]
+    optional_fields: tuple[str, ...] = ()
     baselines = ("momentum",)
 
     def inputs(self, panel: Panel) -> Mapping[str, np.ndarray]:
@@ -90,11 +90,12 @@ class Forecaster(LearningAgent):
     def _add_builders_needs(self) -> None:
         if not isinstance(type(self).optional_fields, property):
             own = checked_names("optional_fields", self.optional_fields)
-            self.optional_fields = tuple(dict.fromkeys([*own, *self._builder.optional_fields]))
+            names = tuple(dict.fromkeys([*own, *self._builder.optional_fields]))
+            self.optional_fields = names  # pyright: ignore[reportIncompatibleMethodOverride]
         if self.history < self._builder.history:
             if isinstance(type(self).history, property):
                 raise InputError(f"The portfolio needs {self._builder.history} bars. Make `history` at least that.")
-            self.history = self._builder.history
+            self.history = self._builder.history  # pyright: ignore[reportIncompatibleMethodOverride]
 
     @classmethod
     def training_optional_fields(cls, params: Any) -> tuple[str, ...]:

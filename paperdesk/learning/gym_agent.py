@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, cast
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from ..agent import LearningAgent
 from ..decisions import Decision
@@ -33,7 +33,7 @@ class GymAgent(LearningAgent):
 
     class Params(LearningAgent.Params):
         steps: PositiveInt = 20_000  # of the environment, for each seed
-        episode: int = Field(250, ge=1)  # steps from a random bar, or fewer if the span is shorter
+        episode: PositiveInt = 250  # steps from a random bar, or fewer if the span is shorter
         shorts: bool = False  # weights may be negative
 
         quick_training: ClassVar[Any] = {"steps": 256}

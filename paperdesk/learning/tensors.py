@@ -21,13 +21,12 @@ def tensors_of(learned: Any, examples: np.ndarray | None = None) -> dict[str, np
     for name, value in learned.items() if isinstance(learned, Mapping) else [(SOLE_NAME, learned)]:
         if not isinstance(name, str):
             raise InputError(f"A model's tensor is named {name!r:.60}. Name it with text.")
-        tensors |= _named_arrays(name, value, examples)
+        is_plain = isinstance(value, np.ndarray) and value.dtype in _DTYPES
+        tensors |= {name: value} if is_plain else _named_arrays(name, value, examples)
     return tensors
 
 
 def _named_arrays(name: str, value: Any, examples: np.ndarray | None) -> dict[str, np.ndarray]:
-    if isinstance(value, np.ndarray) and value.dtype in _DTYPES:
-        return {name: value}
     # These load numba, which listing or copying a model does without.
     from .predictors.converting import STORABLE, library_of, to_predictor
     from .predictors.predictor import Predictor

@@ -67,7 +67,7 @@ class CoinFlip(Agent):
     class Params(Agent.Params):
         seed: NonNegativeInt = 0  # of the random draws
         activity: float = Field(2 / 3, gt=0, le=1)  # the chance that a symbol is bought or sold
-        pair_shares: PositiveInt | None = None  # if set, it trades two symbols against each other, so many shares a step
+        pair_shares: PositiveInt | None = None  # if set, it trades two symbols against each other in these steps
 
     @property
     def history(self) -> int:

@@ -51,10 +51,10 @@ def _transformer_steps(model: Any) -> list[Step]:
         case preprocessing.MinMaxScaler():
             low, high = model.feature_range if model.clip else (-np.inf, np.inf)
             return [scale(-model.min_ / model.scale_, 1 / model.scale_), Clip(zeros + low, zeros + high)]
-        case impute.SimpleImputer() if not model.add_indicator and np.isfinite(model.statistics_).all():
-            return [Impute(zeros + model.statistics_)]
+        case impute.SimpleImputer() if not model.add_indicator and np.isfinite(fitted["statistics_"]).all():
+            return [Impute(zeros + fitted["statistics_"])]
         case decomposition.PCA():
-            weights = model.components_.T / (np.sqrt(model.explained_variance_) if model.whiten else 1)
+            weights = fitted["components_"].T / (np.sqrt(model.explained_variance_) if model.whiten else 1)
             return [scale(model.mean_, None), Linear.of(weights)]
     return []
 
