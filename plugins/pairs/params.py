@@ -14,10 +14,10 @@ class PairsParams(LearningAgent.Params, DQNSettings):
     """How the pairs agent selects a pair, what it observes, how it sizes and stops its trades, and how it learns."""
 
     # Choosing the pair.
-    selection: Literal["strict", "paper"] = "strict"
-    min_correlation: float = Field(0.8, ge=-1, le=1)
-    max_p: float = Field(0.05, gt=0, le=1)
-    validation_share: float = Field(0.2, ge=0, lt=1)
+    selection: Literal["strict", "paper"] = "strict"  # `strict` corrects p for the number of pairs, and validates
+    min_correlation: float = Field(0.8, ge=-1, le=1)  # the least correlation of a pair's closes
+    max_p: float = Field(0.05, gt=0, le=1)  # the highest p-value of the cointegration test
+    validation_share: float = Field(0.2, ge=0, lt=1)  # the last part of the span, which chooses the best round
     pool: int = Field(16, ge=1, le=64)  # how many of the best pairs the network learns from
     mirror: bool = True  # also learn from each pair with its legs swapped
 
@@ -25,23 +25,23 @@ class PairsParams(LearningAgent.Params, DQNSettings):
     every: int | None = Field(None, ge=1, le=MAX_EVERY)  # by default 1 on daily bars, else by the spread's half-life
 
     # What the network sees.
-    inputs: Literal["spread", "paper"] = "spread"
-    windows: tuple[Annotated[int, Field(ge=3, le=5_000)], ...] = Field((5, 200), min_length=1)
-    macro: tuple[str, ...] = ()
-    see_position: bool = True
+    inputs: Literal["spread", "paper"] = "spread"  # the hedged log spread's z-scores, or the source's inputs
+    windows: tuple[Annotated[int, Field(ge=3, le=5_000)], ...] = Field((5, 200), min_length=1)  # of the z-scores
+    macro: tuple[str, ...] = ()  # the names of the series that the network also sees
+    see_position: bool = True  # the network sees whether the pair is held long or short
 
     # How it trades.
-    sizing: Literal["hedge", "shares"] = "hedge"
+    sizing: Literal["hedge", "shares"] = "hedge"  # split `gross` by the hedge ratio, or trade `shares` a leg
     gross: float = Field(1.0, gt=0, le=2)  # both legs' value over equity, with sizing=hedge
     shares: PositiveInt = 100  # of each leg for each action, with sizing=shares
     stop_loss: PositiveFloat | None = 0.05  # the open loss, over equity, at which both legs close
     cool_off: NonNegativeInt = 10  # steps without a new trade after a stop-loss or a break
     break_at: PositiveFloat | None = 4.0  # training deviations from the spread's mean at which the pair is broken
-    learn_daily: bool = False
+    learn_daily: bool = False  # make one update after each decision while trading
 
     # How it learns.
-    hidden: tuple[Annotated[int, Field(ge=1, le=1_024)], ...] = Field((16, 16), min_length=1, max_length=8)
-    accounts: int = Field(32, ge=1, le=1_024)  # for each seed
+    hidden: tuple[Annotated[int, Field(ge=1, le=1_024)], ...] = Field((16, 16), min_length=1, max_length=8)  # layers
+    accounts: int = Field(32, ge=1, le=1_024)  # simulated accounts that each seed trains on at once
     episode: PositiveInt | None = 250  # steps; without it, each round is one pass over the training span
     double: bool = True
     dueling: bool = True
