@@ -18,8 +18,8 @@ class PortfolioParams(StrictModel):
     A limit that is None takes its default where the data and the account's size allow one, and is otherwise off.
     """
 
-    portfolio: Literal["optimized", "equal"] = "optimized"
-    rebalance: Literal["daily", "weekly", "monthly"] | int = "daily"  # or a number of bars
+    portfolio: Literal["optimized", "equal"] = "optimized"  # weigh risk and costs, or hold the best equally
+    rebalance: Literal["daily", "weekly", "monthly"] | int = "daily"  # how often it trades, or every so many bars
     top: int | None = Field(None, ge=1, le=1_000_000)  # the most holdings; `equal` holds the best tenth without it
     smallest: float | None = Field(None, ge=1e-8)  # the least value of a holding; by default 5,000 yuan, or 200 dollars
     buffer: float = Field(0.0, ge=0, le=1_000)  # under `equal`, a holding stays within (1 + buffer) × `top` ranks

@@ -34,7 +34,7 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
     # The formulas.
     language: Literal["wide", "paper"] = "wide"  # the operators and terms that the search writes with
     library: bool = True  # start from the built-in formulas, and search for what they miss
-    windows: tuple[_Window, ...] = Field((1, 3, 5, 10, 20, 40, 60), min_length=1, max_length=32)
+    windows: tuple[_Window, ...] = Field((1, 3, 5, 10, 20, 40, 60), min_length=1, max_length=32)  # in bars
     fields: Names = Field((), max_length=100)  # the user's own columns that formulas may read
     reach: int = Field(100, ge=1, le=500)  # the most bars that a mined formula may look back
     lenient: bool = True  # a window need only be over half full
@@ -47,33 +47,33 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
     decay: bool = True  # add the returns over a tenth, a fifth and half of the horizon, so that early days count more
     neutral: tuple[Literal["industry", "size"], ...] = ("industry", "size")  # taken out, where the data has them
     stride: int | None = Field(None, ge=1, le=60)  # bars between the days that it learns from; by default as few as fit
-    validation_share: float = Field(0.25, ge=0, lt=1)
+    validation_share: float = Field(0.25, ge=0, lt=1)  # the last part of the span, on which the result is judged
     refit: bool = True  # once validated, combine the formulas again on the whole span
 
     # The pool of mined formulas.
-    pool: int = Field(20, ge=1, le=200)
+    pool: int = Field(20, ge=1, le=200)  # the most mined formulas that are kept
     steadiness: float = Field(100, ge=0, le=10_000)  # the penalty on the variance of the pool's IC
     swing: int = Field(2, ge=1, le=120)  # bars of the short returns from which that variance is estimated
-    ridge: float = Field(0.05, ge=1e-6, le=100)
+    ridge: float = Field(0.05, ge=1e-6, le=100)  # the penalty on the pool's squared weights
     sparsity: float = Field(0, ge=0, le=0.1)  # the penalty on absolute weights
-    evict: Literal["least useful", "lightest"] = "least useful"
+    evict: Literal["least useful", "lightest"] = "least useful"  # which formula leaves a full pool
 
     # The search.
-    search: Literal["random", "genetic", "trpo", "ppo", "a2c", "sac", "trees"] = "ppo"
+    search: Literal["random", "genetic", "trpo", "ppo", "a2c", "sac", "trees"] = "ppo"  # how formulas are found
     steps: PositiveInt = 30_000  # tokens written by each seed; a formula has about 13
     rollout: int = Field(32, ge=2, le=4_096)  # formulas in a round
     guided: bool = True  # write only what can be finished, and at first use all operators alike
     reward: Literal["gain", "pool"] = "gain"  # what a formula added to the pool, or the pool's IC after it
-    encoder: Literal["lstm", "gru", "transformer", "linear"] = "lstm"
-    width: int = Field(64, ge=4, le=1_024, multiple_of=4)
-    layers: int = Field(1, ge=1, le=8)
-    batch: PositiveInt = 16  # formulas
+    encoder: Literal["lstm", "gru", "transformer", "linear"] = "lstm"  # the network that writes formulas
+    width: int = Field(64, ge=4, le=1_024, multiple_of=4)  # units in each of the encoder's layers
+    layers: int = Field(1, ge=1, le=8)  # of the encoder
+    batch: PositiveInt = 16  # formulas in one gradient step
     learning_rate: PositiveFloat = 0.003
     kl_limit: PositiveFloat = 0.03
     population: int = Field(200, ge=2, le=100_000)  # of the genetic search
 
     # How the formulas become one score.
-    combine: Literal["network", "trees", "linear"] = "network"
+    combine: Literal["network", "trees", "linear"] = "network"  # how the formulas become one score
     hidden: tuple[_Width, ...] = Field((96, 32), min_length=1, max_length=8)  # the network's layers
     passes: float = Field(5, gt=0, le=1_000)  # of the network over its examples
     shrinkage: float = Field(2.5, ge=0, le=100)  # the network's weight decay over a whole fit, given ample data

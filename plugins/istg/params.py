@@ -37,57 +37,57 @@ class IstgParams(LearningAgent.Params, DQNSettings, PortfolioParams):
     """The ISTG agent's features, network, actions, rewards, episodes, portfolio rules and learning settings."""
 
     # What the network sees, beside the quotes and indicators.
-    account: bool = False
-    labels: bool = False  # the stock's number, and the month
-    macro: bool = False
+    account: bool = False  # the network sees the account's cash, position and value
+    labels: bool = False  # the network sees the stock's number, and the month
+    macro: bool = False  # the network sees the macro series
     context: bool = True  # returns, volatility and volume over more spans than the paper's
-    scaling: Scaling = "standard"
-    frames: int = Field(1, ge=1, le=16)
-    days: int = Field(1, ge=1, le=100)  # in a frame
+    scaling: Scaling = "standard"  # of the features: to 0-1 (range), or to z-scores (standard)
+    frames: int = Field(1, ge=1, le=16)  # overlapping frames of days that the network sees
+    days: int = Field(1, ge=1, le=100)  # days in a frame
 
     channels: tuple[Width, Width, Width] | None = None  # the three convolutions' widths; None omits them
-    hidden: tuple[Width, ...] = Field((64, 32), min_length=1, max_length=8)
-    head: Literal["holding", "plain"] = "holding"
+    hidden: tuple[Width, ...] = Field((64, 32), min_length=1, max_length=8)  # the dense layers' widths
+    head: Literal["holding", "plain"] = "holding"  # the holding head, or one output for each action
 
-    # An action trades up to ten steps, each a lot or a tenth of the whole position.
-    sizing: Literal["cap", "lots"] = "cap"
-    lot: PositiveInt = 100
+    # An action trades up to ten steps.
+    sizing: Literal["cap", "lots"] = "cap"  # a step is a tenth of the whole position (cap), or one `lot`
+    lot: PositiveInt = 100  # shares in a step, with sizing=lots
     mask: bool = True  # rule out the actions that cannot fill
 
-    # The next change in the account's value, in its return, or in the value of the traded shares.
-    reward: Literal["return", "value", "trade"] = "return"
+    # The reward.
+    reward: Literal["return", "value", "trade"] = "return"  # the next change in return, value or traded shares
     reward_unit: PositiveFloat | None = None  # as a return; a stock's usual move, unless it is given
     hedge: Share = 0.8  # how much of the market's part in a move is left out of the reward
     fee: Share | None = None  # of an order's value, instead of the broker's costs
-    unfilled_penalty: Share = 0.0
+    unfilled_penalty: Share = 0.0  # taken off the reward, as a share of the value that did not fill
     timing_penalty: Share = 0.0  # for buying before a fall, or selling before a rise
     known_values: bool = False  # every action's target comes from the next prices, not from a target network
 
     # Episodes.
-    accounts: int = Field(512, ge=1, le=4_096)  # for each seed
+    accounts: int = Field(512, ge=1, le=4_096)  # simulated accounts that each seed trains on at once
     horizon: int = Field(5, ge=1, le=60)  # days from one decision to the next, in training
     episode: EpisodeLength | None = 100  # decisions, from a random day; without it, from the stock's first day on
-    start_held: Share | Literal["random"] = "random"
+    start_held: Share | Literal["random"] = "random"  # the share of cash that is in the stock as an episode begins
     no_ops: int = Field(0, ge=0, le=250)  # the most idle decisions at an episode's start
-    loss_limit: Fraction | None = None  # ends an episode
+    loss_limit: Fraction | None = None  # the loss that ends an episode
     good_episodes: int = Field(0, ge=0, le=20)  # random rounds, whose best quarter prefills the replay buffer
     demonstrations: Path | None = None  # a `scripted` file of trades that prefill it
-    validation_share: float = Field(0.125, ge=0, lt=1)
-    validation_stocks: PositiveInt = 1_024
+    validation_share: float = Field(0.125, ge=0, lt=1)  # the last part of the span, which chooses the best round
+    validation_stocks: PositiveInt = 1_024  # the most stocks on which a round is validated
 
     # The portfolio, beside the keys of PortfolioParams. Under `equal`, one that is None takes that rule's default.
-    max_turnover: float = Field(120.0, gt=0, le=1e6)  # above the builder's default, since its scores last only days
+    max_turnover: float = Field(120.0, gt=0, le=1e6)  # a year, over equity; high, as its scores last only days
     breadth: float | None = Field(None, gt=0, le=1)  # it holds at most this share of the universe
-    # The lead in score with which a stock replaces one that is held.
     buffer: NonNegativeFloat | None = None  # pyright: ignore[reportIncompatibleVariableOverride]
+    """The lead in score with which a stock replaces one that is held."""
     picky: bool = True  # keep cash rather than a stock that is not worth its costs, where scores can tell
     max_rise: PositiveFloat | None = 0.07  # no purchase after a day's rise of more
-    skip_st: bool = True
-    stop_loss: Fraction | None = 0.1
-    take_profit: PositiveFloat | None = 1.0
+    skip_st: bool = True  # it buys no ST stock
+    stop_loss: Fraction | None = 0.1  # the loss at which the broker closes a position
+    take_profit: PositiveFloat | None = 1.0  # the gain at which the broker closes a position
     cool_off: int = Field(5, ge=0)  # days after a stop-loss or take-profit before the stock is bought again
 
-    loss: Literal["squared", "log-cosh"] = "log-cosh"  # a few wild days must not decide the fit
+    loss: Literal["squared", "log-cosh"] = "log-cosh"  # log-cosh keeps a few wild days from deciding the fit
     learning_rate: PositiveFloat = 0.002
     batch: int = Field(512, ge=1, le=8_192)
     discount: float = Field(0.8, ge=0, lt=1)

@@ -19,15 +19,15 @@ _KEYS_OF = {"formula": ("dialect", "lenient"), "file": ("column", "valid_days")}
 class ScoresParams(Agent.Params, PortfolioParams):
     """Where the scores come from, what is taken out of them, and the portfolio that is built on them."""
 
-    formula: str | None = Field(None, min_length=1)
-    dialect: Dialect | None = None
+    formula: str | None = Field(None, min_length=1)  # a formula that gives the scores, instead of `file`
+    dialect: Dialect | None = None  # whose meaning an operator with several readings has
     lenient: bool = False  # a window need only be over half full
 
-    file: Path | None = None  # date, symbol and score
+    file: Path | None = None  # a file with date, symbol and score, instead of `formula`
     column: str | None = Field(None, min_length=1)  # the heading of the scores, if several columns could hold them
     valid_days: int = Field(45, ge=0, le=36_500)  # calendar days after its date for which a score stands
 
-    neutral: Names = ()  # industry, size or both
+    neutral: Names = ()  # industry, size or both, which are taken out of the scores
     unscored: Literal["sell", "keep"] = "sell"  # a holding that trades and has no score, while others have one
 
     @classmethod
