@@ -21,7 +21,7 @@ demo: install
 
 # Many tests start a process, and each would compile the source again where Python is told to write no bytecode.
 test: install
-	$(BIN)/python -m compileall -q paperdesk cli daemon feeds plugins storage
+	$(BIN)/python -m compileall -q paperdesk api cli daemon feeds plugins storage
 	$(BIN)/pytest --numprocesses 2 -m "not slow"
 
 test-all: install

@@ -16,7 +16,7 @@ from paperdesk.daemon.accounts.validation import RehearsalPeriod
 from paperdesk.daemon.daemon import run_daemon
 from paperdesk.daemon.runtime.monitoring import configure_logs
 from paperdesk.daemon.settings import Config
-from paperdesk.daemon.verdicts.judging import verdict_report
+from paperdesk.daemon.verdicts.judging import desk_verdicts
 
 from tests.no_skill import NO_SKILL, World
 from tests.watched import YEAR, ever_shows_skill, off_track_days, with_edge
@@ -99,7 +99,7 @@ def desks(accounts: int = 6) -> None:
         with tempfile.TemporaryDirectory() as folder:
             feed = f'feeds.sim = {{ plugin = "simulated", seed = {FIRST_SEED}, {pattern} }}\n'
             config = _rehearse(Path(folder), feed + tables, date(2020, 1, 1), date(2023, 12, 31))
-            verdicts = verdict_report(config, None, False)["accounts"].values()
+            verdicts = [verdict.summary() for verdict in desk_verdicts(config, None, False).values()]
         counts = {
             "skill alone": sum(each["p_value_alone"] < 0.05 for each in verdicts),
             "skill corrected": sum(each["verdict"] == "skill" for each in verdicts),

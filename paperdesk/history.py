@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
 
-from .errors import InputError
+from .arguments import Names, as_names
+from .display import Displayed, TextTable
+from .errors import InputError, join_names
 from .files.columns import find_columns
 from .files.dataset_layout import find_files, read_side_table
 from .market.build import load_panel
@@ -19,10 +21,17 @@ from .market.panel import Panel
 from .market.times import interval_name, parse_interval
 from .market.venues import Market
 from .memory import release_memory
+from .reporting.text import describe_inconsistencies, price
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_MAX_PLOTTED = 7  # symbols, as many as the charts have colours
+_MAX_INCONSISTENCIES = 3
 
 
-@dataclass(frozen=True)
-class History:
+@dataclass(frozen=True, repr=False)
+class History(Displayed):
     """A dataset and a choice of its symbols. It loads lazily, since the agent decides which side tables it needs."""
 
     path: Path
@@ -133,3 +142,45 @@ class History:
         panel = self.panel()
         times = pd.Index(panel.clock["time"].astype("datetime64[s]"), name="time")
         return pd.DataFrame(panel.adjusted("close") / panel.bars["factor"][-1], times, pd.Index(panel.symbols))
+
+    @property
+    def source(self) -> str:
+        return "a table" if self._scratch else str(self.path)
+
+    @property
+    def title(self) -> str:
+        return f"The history in {self.source}"
+
+    def remarks(self) -> list[str]:
+        hindsight = self.hindsight_from()
+        remarks = [hindsight.warning] if hindsight else []
+        remarks += [f"Assumed: {'; '.join(self.guesses)}."] if self.guesses else []
+        remarks += [f"Defective rows, which fill no order: {len(self.defects):,}."] if self.defects else []
+        return remarks + describe_inconsistencies(self.inconsistencies, _MAX_INCONSISTENCIES)
+
+    def plot(self, symbols: Names = None) -> "Figure":
+        """Return a chart of the adjusted closes of these symbols, or else of the first few, each starting from 1."""
+        from .reporting.charts import price_chart, titled
+
+        panel, closes = self.panel(), self.closes
+        columns = [panel.column(symbol) for symbol in as_names(symbols)] or range(len(panel.symbols))[:_MAX_PLOTTED]
+        return titled(price_chart(closes.iloc[:, list(columns)]), self.title)
+
+    def _headline(self) -> str:
+        if not self._panels:  # a debugger or a log may ask for this, and loading can take a minute
+            return f"{self.market} bars of {join_names(self.symbols, 3) if self.symbols else 'all its symbols'}"
+        panel = self._any_panel()
+        bars = f"{interval_name(panel.interval)} {self.market} bars of {join_names(panel.symbols, 3)}"
+        return f"{bars}, {panel.label(0)} to {panel.label(-1)}"
+
+    def _repr_html_(self) -> str:
+        self._any_panel()  # so that the headline has the dates
+        return super()._repr_html_()
+
+    def _tables(self) -> list[TextTable]:
+        panel, rows = self._any_panel(), []
+        for symbol, closes in zip(panel.symbols, panel.bars["close"].T, strict=True):
+            if len(priced := np.flatnonzero(closes > 0)):
+                span = panel.label(priced[0]), panel.label(priced[-1])
+                rows.append([symbol, *span, f"{len(priced):,}", price(closes[priced[-1]])])
+        return [TextTable(["Symbol", "First", "Last", "Bars", "Last close"], rows)]

@@ -18,9 +18,10 @@ MAY_IMPORT = {
     "feeds": {"feeds"},
     "storage": {"storage"},
     "daemon": {"daemon", "storage", "feeds"},
-    "cli": {"cli", "daemon", "storage", "plugins"},
+    "api": {"api", "daemon", "storage", "plugins"},
+    "cli": {"cli", "api", "daemon", "storage", "plugins"},
 }
-# Within one list, a folder imports none of those after it.
+# Within one list, a folder imports none of those after it, but for the methods with which a result draws itself.
 LAYERS = [
     ["daemon/data", "daemon/accounts", "daemon/retraining", "daemon/verification"],
     ["paperdesk/market", "paperdesk/broker", "paperdesk/metrics", "paperdesk/evaluation", "paperdesk/reporting"],
@@ -48,8 +49,12 @@ def module_name(path):
     return "paperdesk." + ".".join(path.parts).removeprefix("paperdesk").lstrip(".")
 
 
-def imports_in(folder):
+def imports_in(folder, skips=()):
+    functions = [node for _, node in nodes_in(folder) if isinstance(node, ast.FunctionDef) and node.name in skips]
+    skipped = {line for function in functions for line in function.body}
     for path, node in nodes_in(folder):
+        if node in skipped:
+            continue
         if isinstance(node, ast.ImportFrom):
             package = module_name(path.relative_to(ROOT).parent).rstrip(".")
             module = resolve_name("." * node.level + (node.module or ""), package)
@@ -78,10 +83,12 @@ def test_each_folder_imports_only_what_it_may(folder):
 def test_folders_build_on_each_other_in_one_order(layers):
     for height, layer in enumerate(layers):
         above = tuple(f"{module_name(Path(each))}." for each in layers[height + 1 :])
-        assert [each for each in imports_in(layer) if each.name.startswith(above)] == []
+        assert [each for each in imports_in(layer, skips=("plot", "report")) if each.name.startswith(above)] == []
 
 
-@pytest.mark.parametrize("folder", ["paperdesk", "feeds", "daemon", "cli"])  # a plugin may keep a cache of its own
+@pytest.mark.parametrize(
+    "folder", ["paperdesk", "feeds", "daemon", "api", "cli"]
+)  # a plugin may keep a cache of its own
 def test_all_sql_is_in_storage(folder):
     assert not libraries_in(folder) & {"sqlite3", "sqlalchemy", "sqlmodel", "alembic"}
     for path, node in nodes_in(folder):

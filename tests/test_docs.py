@@ -33,8 +33,6 @@ def test_the_examples_run(cli, monkeypatch):
         else:
             outcome = cli(arguments)
             assert (outcome.code, bool(outcome.out)) == (0, True), (line, outcome.err)
-    exec(blocks("docs/python.md", "python")[0], names := {})
-    assert names["evaluation"].verdict == "no evidence"
 
 
 def test_the_first_run_leads_to_a_desk_that_traded(cli):

@@ -15,7 +15,7 @@ from paperdesk import compile_cache
 from paperdesk.extras import install_command
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ("paperdesk", "cli", "daemon", "feeds", "plugins", "storage")
+FOLDERS = ("paperdesk", "api", "cli", "daemon", "feeds", "plugins", "storage")
 
 
 def test_the_wheel_holds_every_source_file_inside_one_package(tmp_path):

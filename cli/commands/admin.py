@@ -1,13 +1,11 @@
 """`init` and `new agent`, which write starter files; `doctor`, `verify` and `check`; and `backup` and `restore`."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from paperdesk.errors import InputError
-from paperdesk.market.times import parse_interval
 from paperdesk.market.venues import Market
 
 from .. import options as opt
@@ -134,7 +132,7 @@ def check(
     as_json: opt.AsJson = False,
 ) -> None:
     """Test an agent for look-ahead, chance and lost state. Exits with 1 if it fails."""
-    span = parse_span(first, last, times=True)
+    start, end = parse_span(first, last, times=True)
     agent_params = parse_assignments(params, "--set")
     if data and interval:
         raise InputError(f"--interval {interval} is for simulated bars, and --data has its own. Leave one out.")
@@ -143,26 +141,19 @@ def check(
 
     from paperdesk.learning.model import Model
     from paperdesk.loading import require_market
-    from paperdesk.market.build import load_panel
-    from paperdesk.market.symbols import canonical_symbol
 
-    from ...daemon.agent_check.markets import CheckMarket, simulated_markets
-    from ...daemon.agent_check.replays import AgentUnderTest
-    from ...daemon.agent_check.suite import check_agent
+    from ... import api
 
     if market:
         require_market(agent, market)
     trained = Model.load(model) if model else None
-    if trained:
-        market = market or trained.manifest.market
-        interval = interval or trained.manifest.interval
+    code = market or (trained.manifest.market if trained else None)
     if not data:
-        names = dict.fromkeys(canonical_symbol(symbol, market or "us") for symbol in parse_symbols(symbols))
-        markets = simulated_markets(market, parse_interval(interval) if interval else None, list(names), *span)
-    elif market:
-        markets = [CheckMarket(str(data), partial(load_panel, data, market, parse_symbols(symbols), universe), *span)]
+        on: dict[str, Any] = {"market": code, "interval": interval, "symbols": parse_symbols(symbols)}
+    elif code:
+        on = {"history": api.load(data, code, parse_symbols(symbols), universe)}
     else:
         raise InputError(f"--data {data} needs its market. Add --market us, cn or crypto.")
     with prints_to_stderr(), progress_bar("Checking") as progress:
-        report = check_agent(AgentUnderTest(agent, agent_params, trained, Path.cwd()), markets, progress)
-    emit_checks(report, as_json, views.render_agent_check)
+        checks = api.check(agent, first=start, last=end, model=trained, params=agent_params, progress=progress, **on)
+    emit_checks(checks.summary(), as_json, views.render_agent_check)

@@ -63,9 +63,9 @@ def replay(
     if each and benchmark:
         raise InputError("--each compares each symbol with holding that symbol. Leave out --benchmark.")
 
-    from paperdesk import api
     from paperdesk.evaluation.per_symbol import PerSymbolResult
 
+    from ... import api
     from ..views.backtest import render_replay
 
     history = api.load(data, market, parse_symbols(symbols), universe, interval=interval)
@@ -118,8 +118,7 @@ def train(
     options["validate_from"] = parse_date(validate_from, "--validate-from")
     require_folder(out)
 
-    from paperdesk import api
-
+    from ... import api
     from ..views.backtest import render_model
 
     history = api.load(data, market, parse_symbols(symbols), universe, interval=interval)
@@ -179,8 +178,7 @@ def evaluate(
     options["terms"] = parse_terms(cash, costs, slippage, more_terms)
     require_folder(out)
 
-    from paperdesk import api
-
+    from ... import api
     from ..views.backtest import render_evaluation
 
     history = api.load(data, market, parse_symbols(symbols), universe, interval=interval, vouch=vouch)
@@ -237,9 +235,9 @@ def tune(
     options["ranges"] = _parse_ranges(ranges)
     require_folder(out)
 
-    from paperdesk import api
     from paperdesk.reporting.pages import write_evaluation_report
 
+    from ... import api
     from ..views.backtest import render_tuning
 
     history = api.load(data, market, parse_symbols(symbols), universe, interval=interval, vouch=vouch)

@@ -2,14 +2,11 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
-from zoneinfo import available_timezones
+from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from paperdesk.errors import InputError, suggest
 from paperdesk.files.infer.hints import Hints
-from paperdesk.files.limits import MAX_SYMBOL_CHARS
 from paperdesk.reporting.text import describe_inconsistencies
 
 from .. import options as opt
@@ -47,7 +44,9 @@ def show(
     as_json: opt.AsJson = False,
 ) -> None:
     """What a file or dataset holds, what was assumed in reading it, and which of its rows are defective."""
-    hints = _parse_hints(symbol, columns, zone, dates=dates, decimal=decimal, label=label, volume=volume, prices=prices)
+    hints = Hints.checked(
+        symbol, columns, zone, dates=dates, decimal=decimal, label=label, volume=volume, prices=prices
+    )
 
     from paperdesk.files.summary import describe_dataset
 
@@ -71,7 +70,9 @@ def import_(
     as_json: opt.AsJson = False,
 ) -> None:
     """Convert price files into a dataset, or add them to one. Importing twice changes nothing."""
-    hints = _parse_hints(symbol, columns, zone, dates=dates, decimal=decimal, label=label, volume=volume, prices=prices)
+    hints = Hints.checked(
+        symbol, columns, zone, dates=dates, decimal=decimal, label=label, volume=volume, prices=prices
+    )
     require_folder(out)
 
     from paperdesk.files.summary import import_and_check
@@ -107,30 +108,12 @@ def fetch(
     feed_params = parse_assignments(params, "--set")
     require_folder(out)
 
-    from paperdesk.fetching.download import DownloadRequest, download
+    from ... import api
 
-    from ...daemon.data.market_data import open_adapters
-    from ...daemon.settings import Config
-
-    adapters = open_adapters(parse_symbols(feed), feed_params, Config(config) if config else None)
-    symbol_names, series_names = parse_symbols(symbols), parse_symbols(series)
-    request = DownloadRequest(market, interval, symbol_names, universe, series_names, news, *span, repair)
     with progress_bar("Fetching") as progress:
-        summary = download(out, adapters, request, progress)
-    emit(summary, as_json, render_download)
-
-
-def _parse_hints(symbol: str | None, columns: str | None, zone: str | None, **choices: Any) -> Hints:
-    if symbol is not None and not (0 < len(symbol.strip()) <= MAX_SYMBOL_CHARS and symbol.isprintable()):
-        raise InputError(f"--symbol {symbol[:40]!r} is no symbol. Give 1 to {MAX_SYMBOL_CHARS} printable characters.")
-    names = tuple(name.strip() for name in columns.split(",")) if columns else None
-    return Hints(symbol=symbol, columns=names, zone=None if zone is None else _parse_zone(zone), **choices)
-
-
-def _parse_zone(text: str) -> str:
-    # Names such as EST are left out, since they ignore daylight saving time.
-    zones = {name.lower(): name for name in available_timezones() if "/" in name or name == "UTC"}
-    if text.lower() not in zones:
-        nearest = suggest(text, zones.values()) if "/" in text else "Name one like America/New_York, or UTC."
-        raise InputError(f"--zone {text!r} is not a time zone. {nearest}")
-    return zones[text.lower()]
+        added = api.fetch_data(
+            parse_symbols(feed), market, out, parse_symbols(symbols), *span, universe=universe, interval=interval,
+            series=parse_symbols(series), news=news, params=feed_params, config=config, repair=repair,
+            progress=progress,
+        )  # fmt: skip
+    emit(added.summary(), as_json, render_download)

@@ -86,9 +86,9 @@ def verdict(
 ) -> None:
     """Is there skill, is the account on track, and how long until you know?"""
     from ...daemon.settings import Config
-    from ...daemon.verdicts.judging import verdict_report
+    from ...daemon.verdicts.judging import desk_verdicts, summary_of
 
-    emit(verdict_report(Config(config), account, archived), as_json, render_verdicts)
+    emit(summary_of(desk_verdicts(Config(config), account, archived), account), as_json, render_verdicts)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -100,20 +100,13 @@ def report(
     as_json: opt.AsJson = False,
 ) -> None:
     """Write the accounts' record as one HTML file, which needs no network."""
-    page = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
-    require_folder(page.parent)
+    from paperdesk.reporting.html import page_path
 
-    from ...daemon.queries.report import DeskReport
-    from ...daemon.queries.report_page import write_desk_page
+    from ...daemon.queries.report_page import write_desk_report
     from ...daemon.settings import Config
-    from ...daemon.verdicts.judging import desk_verdicts
 
-    verdicts = desk_verdicts(Config(config), account, archived)
-    desk_report = read_ledger(config, DeskReport.of, verdicts)
-    summary = {"out": str(page), **desk_report.summary()}
-    page.parent.mkdir(parents=True, exist_ok=True)
-    write_desk_page(desk_report, summary, page)
-    emit(summary, as_json, views.render_desk_report)
+    require_folder(page_path(out).parent)
+    emit(write_desk_report(Config(config), account, archived, out), as_json, views.render_desk_report)
 
 
 def _send(config: Path, name: str, action: Literal["pause", "resume", "flatten"], effect: str) -> None:

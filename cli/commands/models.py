@@ -31,13 +31,13 @@ def list_models(
     as_csv: opt.AsCsv = False,
 ) -> None:
     """The champion, and every challenger with its verdict."""
-    from ...daemon.queries.models import models_report
+    from ...daemon.queries.models import MODEL_COLUMNS, models_report
 
     opt.require_one_format(as_json, as_csv)
     report = models_report(state_dir_of(config), account, opt.parse_selection(first, last))
     if as_csv:
         events = ({"account": name} | event for name, each in report["accounts"].items() for event in each["history"])
-        print_csv(("account", "time", "model", "trained_until", "origin", "verdict", "reason", "kept"), events)
+        print_csv(MODEL_COLUMNS, events)
     else:
         emit(report, as_json, render_models)
 

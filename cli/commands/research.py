@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option, Typer
 
@@ -13,9 +13,6 @@ from .. import options as opt
 from ..options import parse_assignments, parse_date, parse_span, parse_symbols, parse_terms, require_folder
 from ..output import console, emit, print_data_notes, print_json, print_note, progress_bar, resumable_progress
 from . import RESEARCH_HEADING
-
-if TYPE_CHECKING:
-    from paperdesk.factor_sheet.sheet import ScoredModel
 
 app = Typer()
 
@@ -70,12 +67,13 @@ def factor(
     from paperdesk.history import History
     from paperdesk.reporting.factor_tables import notices
 
+    from ...api.experiments import scored_pool
     from ..views.factor import render_errors, render_sheet
 
     history = History(data, market, parse_symbols(symbols), universe)
     with progress_bar("Scoring", estimates=True) as progress:
         sheet = make_sheet(
-            history, entries, *span, model=_scored_pool(model), horizon=horizon, rebalance=rebalance,
+            history, entries, *span, model=scored_pool(model), horizon=horizon, rebalance=rebalance,
             neutral=",".join(neutral or ()), lenient=lenient, dialect=dialect, benchmark=benchmark, terms=terms,
             out=out, progress=progress,
         )  # fmt: skip
@@ -104,16 +102,6 @@ def _refuse_slips(text: str, dialect: str | None) -> None:
         parse(text, sorted(possible_fields(text)), dialect)
         return
     parse(text, None, dialect, benchmark="any")
-
-
-def _scored_pool(folder: Path | None) -> "ScoredModel | None":
-    if folder is None:
-        return None
-    from paperdesk.learning.model import Model
-
-    from ...plugins.factors.scoring import ScoredPool
-
-    return ScoredPool(Model.load(folder))
 
 
 def _check_formulas(formulas: list[str], other_source: Path | None) -> None:
@@ -163,18 +151,15 @@ def study(
     }
     require_folder(out)
 
-    from paperdesk import api
-
-    from ...plugins.studies.framework import DateSplit
-    from ...plugins.studies.runner import prepare_study, run_study
+    from ... import api
     from ..views.study import render_study
 
     history = api.load(data, market, parse_symbols(symbols), universe)
-    split = DateSplit(first=start, last=end, **borders)
-    plan, context = prepare_study(source, history, split, size, out, **overrides)
+    options: dict[str, Any] = {"size": size, "only": only, "say": print_note, **overrides, **borders}
     with resumable_progress("Runs") as progress:
-        # Off a terminal, the line that each run ends with is enough.
-        report = run_study(plan, context, only or (), progress if sys.stderr.isatty() else context.progress, print_note)
+        if sys.stderr.isatty():  # off a terminal, the line that each run ends with is enough
+            options["progress"] = progress
+        report = api.study(source, history, out, start, end, **options)
     emit(report, as_json, render_study)
     if report.failures:
         raise Exit(1)

@@ -25,11 +25,6 @@ LastRows = Annotated[
 ]
 
 _DEFAULT_ROWS = 30
-_FILL_COLUMNS = ("account", "time", "symbol", "name", "quantity", "price", "fee", "spread", "impact", "cause")
-_ORDER_COLUMNS = (
-    *("account", "status", "time", "symbol", "name"),
-    *("wanted", "quantity", "price", "fee", "reason", "cause"),
-)
 
 
 def _row_limit(count: int | None, selection: Selection, as_json: bool, as_csv: bool) -> int | None:
@@ -130,7 +125,7 @@ def orders(
     limit = _row_limit(count, selection, as_json, as_csv)
     report = read_ledger(config, activity.orders, account, limit, selection)
     if as_csv:
-        print_csv(_ORDER_COLUMNS, activity.order_rows(report))
+        print_csv(activity.ORDER_ROW_COLUMNS, activity.order_rows(report))
     else:
         emit(report, as_json, views.render_orders)
         _note_limit(report["past"], limit, as_json)
@@ -154,7 +149,7 @@ def fills(
     limit = _row_limit(count, selection, as_json, as_csv)
     rows = read_ledger(config, activity.fills, account, limit, selection)
     if as_csv:
-        print_csv(_FILL_COLUMNS, rows)
+        print_csv(activity.FILL_COLUMNS, rows)
     else:
         emit(rows, as_json, views.render_fills)
         _note_limit(rows, limit, as_json)
@@ -178,7 +173,7 @@ def log(
     limit = _row_limit(count, selection, as_json, as_csv)
     rows = read_ledger(config, activity.log, account, limit, selection)
     if as_csv:
-        print_csv(("time", "account", "level", "symbol", "message"), rows)
+        print_csv(activity.LOG_COLUMNS, rows)
     else:
         emit(rows, as_json, views.render_log)
         _note_limit(rows, limit, as_json)

@@ -50,9 +50,9 @@ class BarOutput:
 
 @dataclass(frozen=True)
 class AgentUnderTest:
-    """The name, parameters and model from which the checked agent can be built anew, also in another process."""
+    """The name or class, parameters and model from which the checked agent is built anew, also in another process."""
 
-    name: str
+    name: str | type[Agent]
     overrides: Mapping[str, Any]
     model: Model | None
     folder: Path

@@ -13,7 +13,7 @@ from numpy.random import bit_generator
 
 from paperdesk.agent import DataNeeds, LearningAgent
 from paperdesk.errors import InputError, describe_exception, join_names
-from paperdesk.loading import agent_class, resolve_trainable
+from paperdesk.loading import agent_class, resolve_trainable, short_name
 from paperdesk.market.panel import Panel
 from paperdesk.processes import call_in_subprocess
 
@@ -109,7 +109,7 @@ def _report(
 ) -> dict:
     checks += [CheckResult(name, "skipped", "It takes an agent that trades.") for name in NAMES[len(checks) :]]
     return {
-        "agent": tested.name,
+        "agent": tested.name if isinstance(tested.name, str) else short_name(tested.name),
         "ok": all(check.result != "failed" for check in checks),
         "data": market.name,
         "symbols": panel and len(panel.symbols),

@@ -24,6 +24,12 @@ from .ticket import next_orders
 
 Rows = list[dict[str, Any]]
 
+FILL_COLUMNS = ("account", "time", "symbol", "name", "quantity", "price", "fee", "spread", "impact", "cause")
+ORDER_ROW_COLUMNS = (
+    *("account", "status", "time", "symbol", "name"),
+    *("wanted", "quantity", "price", "fee", "reason", "cause"),
+)
+LOG_COLUMNS = ("time", "account", "level", "symbol", "message")
 _ACCOUNT_EVENTS = {"halt": "drawdown halt", "interest": "interest on the margin loan"}  # these concern no symbol
 
 

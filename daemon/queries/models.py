@@ -14,6 +14,8 @@ from ...storage.reader import Reader, open_reader
 from ...storage.registry import Registry
 from ...storage.tables import Account, Challenge, SettingsVersion
 
+MODEL_COLUMNS = ("account", "time", "model", "trained_until", "origin", "verdict", "reason", "kept")
+
 
 def models_report(state_dir: Path, name: str | None = None, selection: Selection = EVERYTHING) -> dict[str, Any]:
     """Return the current model and model history of the account `name`, or of each active non-shadow that has any."""

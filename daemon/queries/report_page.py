@@ -3,6 +3,7 @@
 from dataclasses import replace
 from html import escape
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,19 +12,35 @@ import plotly.graph_objects as go
 from paperdesk.metrics.excess_text import describe_dividends, describe_excess, describe_gaps
 from paperdesk.metrics.performance import METRICS
 from paperdesk.reporting.charts import LOSS_COLOUR, OWN_COLOUR, equity_chart, heat_map, range_chart, shade
-from paperdesk.reporting.html import chart_html, heading, paragraphs, table_html, text_table_html, write_page
+from paperdesk.reporting.html import chart_html, heading, page_path, paragraphs, table_html, text_table_html, write_page
 from paperdesk.reporting.sections import account_sections, attribution_section, excess_section
 from paperdesk.reporting.text import money, short_label
 from paperdesk.reporting.trades_section import round_trips_section
 from paperdesk.reporting.verdict_text import CHECK_HEADINGS, answers_of
 
-from ..verdicts.judging import AccountVerdict
+from ...storage.reader import open_reader
+from ..settings import Config
+from ..verdicts.judging import AccountVerdict, desk_verdicts
 from ..verdicts.short_form import in_words
 from .report import MIN_DAYS, AccountReport, DeskReport, true_runs
 
 # All accounts share one budget of points for each kind of curve, so that the page stays small however many there are.
 _POINTS, _MIN_POINTS, _MAX_POINTS = 7_000, 100, 2_000
 _MAX_SPANS = 200
+
+
+def write_desk_report(
+    config: Config, name: str | None, with_archived: bool, out: Path, in_process: bool = False
+) -> dict[str, Any]:
+    """Judge the accounts, write their page to an HTML file or into a folder, and return its figures."""
+    verdicts = desk_verdicts(config, name, with_archived, in_process)
+    with open_reader(config.state_dir) as reader:
+        report = DeskReport.of(reader, verdicts)
+    page = page_path(out)
+    summary = {"out": str(page), **report.summary()}
+    page.parent.mkdir(parents=True, exist_ok=True)
+    write_desk_page(report, summary, page)
+    return summary
 
 
 def write_desk_page(report: DeskReport, summary: dict, path: Path) -> None:

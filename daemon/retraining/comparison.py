@@ -43,6 +43,7 @@ class DataSelection(NamedTuple):
     market: Market | None
     symbols: list[str]
     universe: str | None
+    interval: str | None = None  # into which finer bars are merged
 
 
 def compare_on_data(
@@ -69,7 +70,7 @@ def compare_on_data(
         loaded = make_agent(agent_name, params, model)
         market = data.market or model.manifest.market
         needs = DataNeeds.to_trade(loaded).with_optional(SIZE_FIELDS)
-        panel = load_panel(data.path, market, data.symbols, data.universe, *needs)
+        panel = load_panel(data.path, market, data.symbols, data.universe, *needs, data.interval)
         _require_unseen(unseen, min(last or date.max, day_date(panel.clock["day"][-1])))
         series.append(ReturnSeries.of(loaded, panel, Terms(), max(unseen, first or unseen), last))
     return _report("models", names, series, first, last)

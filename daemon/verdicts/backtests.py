@@ -84,7 +84,7 @@ def run_backtests(
     if not plans:
         return []
     try:
-        return (yield from in_background(queue, plans[0].account.name, partial(_backtest_each, config, plans), wait))
+        return (yield from in_background(queue, plans[0].account.name, partial(backtest_each, config, plans), wait))
     except InputError as error:
         if len(plans) == 1:
             return [_failed(plans[0], str(error))]
@@ -94,7 +94,7 @@ def run_backtests(
     return backtests
 
 
-def _backtest_each(config: Config, plans: list[BacktestPlan]) -> list[Backtest]:
+def backtest_each(config: Config, plans: list[BacktestPlan]) -> list[Backtest]:
     def give_up(*_: object) -> NoReturn:
         raise InputError(f"It took over {_MAX_SECONDS} seconds.")
 

@@ -19,7 +19,7 @@ from ..accounts.sizes import SizeReader
 from ..runtime.training_queue import TrainingQueue
 from ..settings import Config
 from .background import finish
-from .backtests import missing_backtests, run_backtests
+from .backtests import backtest_each, missing_backtests, run_backtests
 from .short_form import min_days, stopped_state
 
 
@@ -81,18 +81,28 @@ class AccountVerdict:
         return ShortAnswer(row, skill.reason if track.on_track is None else f"{skill.reason} {track.reason}")
 
 
-def verdict_report(config: Config, name: str | None, with_archived: bool) -> dict[str, Any]:
+def summary_of(verdicts: Mapping[str, AccountVerdict], name: str | None) -> dict[str, Any]:
     """Return the verdicts under `accounts`. The verdict on a named or only account is at the top level as well."""
-    summaries = {each: verdict.summary() for each, verdict in desk_verdicts(config, name, with_archived).items()}
+    summaries = {each: verdict.summary() for each, verdict in verdicts.items()}
     only = next(iter(summaries.values())) if len(summaries) == 1 else {}
     return only if name else only | {"accounts": summaries}
 
 
-def desk_verdicts(config: Config, name: str | None, with_archived: bool) -> dict[str, AccountVerdict]:
-    """Judge the accounts, after running any backtest that the daemon has not stored. This changes nothing on disk."""
+def desk_verdicts(
+    config: Config, name: str | None, with_archived: bool, in_process: bool = False
+) -> dict[str, AccountVerdict]:
+    """Judge the accounts, after running any backtest that the daemon has not stored. This changes nothing on disk.
+
+    `in_process` is for a user's script, which a spawned process would run again from its first line.
+    """
     with open_reader(config.state_dir) as reader:
         plans = missing_backtests(config, reader, list(reader.accounts(name, with_archived)))
-    backtests = {each.setting_id: each for each in finish(run_backtests(TrainingQueue(), config, plans, wait=1))}
+    made = (
+        backtest_each(config, plans)
+        if plans and in_process
+        else finish(run_backtests(TrainingQueue(), config, plans, 1))
+    )
+    backtests = {each.setting_id: each for each in made}
     with open_reader(config.state_dir) as reader:
         return {
             account.name: judge(config, reader, account, backtests) for account in reader.accounts(name, with_archived)

@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass, field
 from datetime import date
 from functools import cached_property
 from itertools import count
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import pandas as pd
 from ..agent import Agent, Finding, LearningAgent
 from ..broker.enums import Event
 from ..broker.terms import Terms
+from ..display import Displayed, TextTable
 from ..errors import agent_errors, join_names
 from ..learning.training import Progress
 from ..market.feature_cache import FeatureCache
@@ -29,6 +31,9 @@ from ..replay import Replay, replay
 from .benchmarks import Benchmark, BenchmarkResult
 from .comparison import Comparison
 
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
 IN_SAMPLE = "In-sample: the model was trained on some of these dates, or on later ones."
 _PERFORMANCE_ROWS = ("total_return", "annual_return", "sharpe", "max_drawdown", "turnover", "fills")
 _INDEX_ROWS = ("equity", "total_return", "annual_return", "sharpe", "max_drawdown")  # an index makes no trades
@@ -38,8 +43,8 @@ _MAX_MULTIPLE = 1e9  # of the account's size, up to which its capacity is sought
 _BISECTIONS = 12  # these place the multiple within half a per cent
 
 
-@dataclass(frozen=True)
-class BacktestResult:
+@dataclass(frozen=True, repr=False)
+class BacktestResult(Displayed):
     """An agent's replay with the replays that it is compared with, and the figures and remarks to report."""
 
     agent: str
@@ -72,6 +77,10 @@ class BacktestResult:
     @property
     def fills(self) -> pd.DataFrame:
         return self.result.fills
+
+    @property
+    def orders(self) -> pd.DataFrame:
+        return self.result.orders
 
     @cached_property
     def round_trips(self) -> Trades:
@@ -198,6 +207,32 @@ class BacktestResult:
         if fee := self.break_even_borrow_fee:
             remarks.append(f"The gain vanishes at a borrow fee of {fee:,.1%} a year.")
         return remarks
+
+    def plot(self) -> "Figure":
+        """Return a chart of the equity and drawdown of the agent and of its benchmark."""
+        from ..reporting.charts import titled
+        from ..reporting.result_charts import backtest_chart
+
+        return titled(backtest_chart(self), self.title)
+
+    def report(self, out: Path | str) -> Path:
+        """Write report.html and its CSV files to a folder, as `replay --out` does, and return the page's path."""
+        from ..reporting.pages import write_backtest_report
+
+        write_backtest_report(self, Path(out))
+        return Path(out, "report.html")
+
+    def _headline(self) -> str:
+        own, held = (
+            METRICS["total_return"].format(run.performance.total_return) for run in (self.result, self.benchmark)
+        )
+        is_suspect = any(finding.figures.get("implausible") for finding in self.findings)
+        cautions = {", in-sample": self.in_sample, ", suspected look-ahead": is_suspect}
+        figures = f"return {own} ({self.benchmark.name} {held}), Sharpe {self.result.performance.sharpe:.2f}"
+        return figures + "".join(text for text, applies in cautions.items() if applies)
+
+    def _tables(self) -> list[TextTable]:
+        return [TextTable(["", *self.columns], self.figures())]
 
     def summary(self) -> dict[str, Any]:
         panel = self.result.panel

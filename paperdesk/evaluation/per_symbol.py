@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from datetime import date
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ..agent import Agent
 from ..broker.terms import Terms
+from ..display import Displayed, TextTable
 from ..errors import InputError, agent_errors
 from ..loading import make_benchmark
 from ..market.panel import Panel
@@ -19,6 +21,9 @@ from ..metrics.performance import METRICS, Performance
 from ..replay import replay
 from ..step import bars_kept
 from .backtest import IN_SAMPLE, describe_hindsight, describe_span, is_in_sample
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 FIGURES = {key: METRICS[key] for key in ("total_return", "annual_return", "sharpe", "max_drawdown")}
 FIGURES["fills"] = METRICS["fills"]._replace(pattern="{:,.1f}")  # a mean over the symbols
@@ -33,8 +38,8 @@ class PerSymbolMetrics:
     forbidden: Sequence[Forbidden] = ()  # what the market refused in any of the accounts
 
 
-@dataclass(frozen=True)
-class PerSymbolResult:
+@dataclass(frozen=True, repr=False)
+class PerSymbolResult(Displayed):
     """The results of trading each symbol alone (`own`), beside those of holding each symbol (`held`)."""
 
     agent: str
@@ -76,6 +81,27 @@ class PerSymbolResult:
             "Figures are the mean ± the deviation over the first bar's universe, less symbols that never traded.",
             f"It is ahead of holding on {self.ahead:,} of {len(returns):,}. Its returns run from {' to '.join(ends)}.",
         ]
+
+    def plot(self) -> "Figure":
+        """Return a chart of the mean return over the symbols, and its spread, for the agent and for holding."""
+        from ..reporting.charts import titled
+        from ..reporting.result_charts import spread_chart
+
+        return titled(spread_chart(self), self.title)
+
+    def report(self, out: Path | str) -> Path:
+        """Write report.html and each.csv to a folder, as `replay --each --out` does, and return the page's path."""
+        from ..reporting.pages import write_per_symbol_report
+
+        write_per_symbol_report(self, Path(out))
+        return Path(out, "report.html")
+
+    def _headline(self) -> str:
+        in_sample = ", in-sample" if self.in_sample else ""
+        return f"mean return {self.own.returns[-1].mean():+,.2%}, ahead of holding on {self.ahead:,}{in_sample}"
+
+    def _tables(self) -> list[TextTable]:
+        return [TextTable(["", self.agent, "buy and hold"], self.figures())]
 
     def summary(self) -> dict[str, Any]:
         def over_symbols(accounts: PerSymbolMetrics) -> dict[str, Any]:

@@ -4,13 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from ..agent import Finding
 from ..broker.terms import Terms
+from ..display import Displayed, TextTable
+from ..errors import InputError
 from ..learning.training import TooLittleData
 from ..market.checks.hindsight import Hindsight
 from ..market.panel import Panel
@@ -33,6 +36,10 @@ from .folds import DELAYED, MARKET, WRITTEN_OFF, Fold, FoldResult, TooFewSession
 from .run_summary import RunSummary
 from .score_findings import describe_look_ahead
 from .trial_log import Rival
+from .weights_agent import WeightsAgent
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 TABLE_METRICS = {key: METRICS[key] for key in ("total_return", "sharpe", "max_drawdown", "edge", "fills")}
 TABLE_METRICS["max_drawdown"] = COMPACT_METRICS["max_drawdown"]
@@ -40,20 +47,20 @@ Verdict = Literal["skill", "no evidence", "too little data"]
 _P_VALUES = ("p_value", "p_value_alone", "spa", "reality_check", "deflated_sharpe")
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(Displayed):
     """An agent's results over all walk-forward folds, with the verdict on whether they show skill."""
 
     spec: AgentSpec
-    panel: Panel = field(repr=False)
+    panel: Panel
     costs: str
-    fold_results: dict[Fold, FoldResult] = field(default_factory=dict, repr=False)  # empty if there was too little data
-    factors: FactorReturns | None = field(default=None, repr=False)  # over the tested folds
-    rivals: Sequence[Rival] = field(default=(), repr=False)
+    fold_results: dict[Fold, FoldResult] = field(default_factory=dict)  # empty if there was too little data
+    factors: FactorReturns | None = None  # over the tested folds
+    rivals: Sequence[Rival] = ()
     shortfall: str = ""  # why there is no verdict, or why early folds were left out
     missing_sessions: int | None = None  # by which the span is too short to be tested
     retraining: RetrainingLog | None = None
-    benchmark: BenchmarkResult | None = field(default=None, repr=False)  # over the tested folds, if the user chose one
+    benchmark: BenchmarkResult | None = None  # over the tested folds, if the user chose one
 
     @classmethod
     def without_verdict(cls, spec: AgentSpec, panel: Panel, costs: str, cause: TooLittleData) -> Self:
@@ -281,15 +288,40 @@ class Evaluation:
             "defective_rows": len(self.panel.defects),
         }
 
+    def plot(self) -> "Figure":
+        """Return a chart of the growth of the agent and of each replay beside it, over the tested dates."""
+        from ..reporting.charts import titled
+        from ..reporting.result_charts import evaluation_chart
+
+        if not self.fold_results:
+            raise InputError(f"Nothing was tested, so there is nothing to draw. {self.shortfall}")
+        return titled(evaluation_chart(self), self.title)
+
+    def report(self, out: Path | str) -> Path:
+        """Write report.html and returns.csv to a folder, as `evaluate --out` does, and return the page's path."""
+        from ..reporting.pages import write_evaluation_report
+
+        write_evaluation_report(self, Path(out))
+        return Path(out, "report.html")
+
+    def _headline(self) -> str:
+        return self.sentence
+
+    def _tables(self) -> list[TextTable]:
+        headings = ["", *(metric.label for metric in TABLE_METRICS.values())]
+        return [TextTable(headings, self.figures()), TextTable(*self.fold_figures())]
+
     @cached_property
     def _look_ahead(self) -> Finding | None:
-        """The warning on hindsight in the agent's file of scores, if it reads one."""
-        file = None if self.spec.learns else self.spec.with_model(None).score_file
-        if file is None:
+        """The warning on hindsight in the agent's file of scores or table of weights, if it has one."""
+        if self.spec.learns:
             return None
-        folds = list(self.fold_results)
+        agent, folds = self.spec.with_model(None), list(self.fold_results)
         span = self.panel[folds[0].test.start : folds[-1].test.stop]
-        return describe_look_ahead(file.read(span.market, span.interval).added_to(span))
+        if isinstance(agent, WeightsAgent):
+            return agent.look_ahead(span)
+        file = agent.score_file
+        return describe_look_ahead(file.read(span.market, span.interval).added_to(span)) if file else None
 
     @cached_property
     def _all_folds(self) -> FoldResult:

@@ -33,8 +33,8 @@ def describe_use(table: ScoreTable, span: Panel) -> Finding:
     return Finding("File of scores", text, {"dates": dates, "idle_bars": idle, "unknown_symbols": unknown})
 
 
-def describe_look_ahead(span: Panel) -> Finding:
-    """Return the warning that a file may hold hindsight, with the rank ICs of its scores on the bars they came."""
+def describe_look_ahead(span: Panel, noun: str = "score") -> Finding:
+    """Return the warning that scores, or weights, may hold hindsight, with their rank ICs on the bars they came."""
     times = np.nan_to_num(span.series[SCORE_TIME], nan=-1)
     is_new = np.diff(times, prepend=times[0]) != 0
     is_new[0] = times[0] >= span.clock["time"][0]
@@ -46,7 +46,7 @@ def describe_look_ahead(span: Panel) -> Finding:
     if len(starts) and np.median(ends - starts) > 1:
         ics["the return up to their next date"] = _rank_ics(span, starts, ends)
 
-    text = "The scores were made elsewhere, so any hindsight in them is in this result, and cannot be ruled out here."
+    text = f"The {noun}s were made elsewhere, so any hindsight in them is in this result, and cannot be ruled out here."
     suspects = {target: ic for target, ic in ics.items() if _is_implausible(ic)}
     next_bar = next(iter(ics.values()))
     figures = {"next_bar_ic": float(next_bar.mean()) if len(next_bar) else None, "implausible": bool(suspects)}
@@ -55,9 +55,9 @@ def describe_look_ahead(span: Panel) -> Finding:
         return Finding("Hindsight", text + measured, figures)
     target = max(suspects, key=lambda target: suspects[target].mean())
     text = (
-        f"The scores' rank IC with {target} is {suspects[target].mean():.0%}, which is implausibly high: they probably "
-        "look ahead, so do not believe this result. Check that a score dated D uses nothing from after D's close, "
-        "and that its model was not trained on these dates."
+        f"The {noun}s' rank IC with {target} is {suspects[target].mean():.0%}, which is implausibly high: they "
+        f"probably look ahead, so do not believe this result. Check that a {noun} dated D uses nothing from after D's "
+        "close, and that its model was not trained on these dates."
     )
     return Finding("Suspected look-ahead", text, figures)
 

@@ -1,6 +1,7 @@
 """The files of the log of trials: a folder for each dataset, with a JSON file for each trial."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +13,15 @@ from platformdirs import user_data_path
 from pydantic import BaseModel, ValidationError
 
 from ..errors import InputError
-from ..market.times import DAY, day_date
+from ..market.times import DAY, day_date, day_number
 from ..secrets import without_secrets
+from ..selection import Selection
 from .run_summary import Returns
 
 Command = Literal["replay", "evaluate", "tune"]
 Stored = TypeVar("Stored", bound=BaseModel)
 TRIAL_FILES = "*_*_*.json"  # the first and last period, and a hash of the result
+TRIAL_COLUMNS = ("id", "agent", "market", "period", "symbols", "first", "last", "command", "params", "failure")
 _ID_LENGTH = 10
 
 
@@ -96,9 +99,30 @@ def find_trials(ids: Sequence[str] = (), agent: str | None = None, market: str |
     return [trial for trial in trials if not agent or trial.facts.agent_key == agent_key(agent)]
 
 
+def list_trials(agent: str | None, market: str | None, selection: Selection) -> list[dict[str, Any]]:
+    """Return a dict of TRIAL_COLUMNS for each trial that matches all that is given, oldest first."""
+    trials = (trial.summary() for trial in without_copies(find_trials(agent=agent, market=market)))
+    return [trial for trial in trials if _is_selected(trial, selection)]
+
+
+def _is_selected(trial: dict[str, Any], selection: Selection) -> bool:
+    """Return whether a trial's dates overlap the span, and it names one of the symbols. A wide one names none."""
+    where = selection.in_market(trial["market"], DAY)
+    first, last = (day_number(trial[key]) * DAY for key in ("first", "last"))
+    names = re.split(r", | and ", trial["symbols"])
+    return first <= where.last and where.first < last + DAY and any(map(where.has_symbol, names))
+
+
 def without_copies(trials: Sequence[Trial]) -> Iterator[Trial]:
     """Yield each trial once. One that was run again on a copy of its data has a file in the folder of each."""
     yield from {trial.path.name: trial for trial in trials}.values()
+
+
+def forget_chosen(ids: Sequence[str], agent: str | None, market: str | None, everything: bool) -> int:
+    """Forget the trials that match all that is given, or else `everything`, and return how many they were."""
+    if everything == bool(ids or agent or market):
+        raise InputError("Say which trials to forget: give their ids, --agent or --market, or else --all alone.")
+    return forget_trials(find_trials(ids, agent, market))
 
 
 def forget_trials(trials: Sequence[Trial]) -> int:

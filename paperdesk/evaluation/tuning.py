@@ -7,11 +7,12 @@ import time
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from ..display import Displayed, TextTable
 from ..errors import InputError
 from ..fileio import locked_folder
 from ..learning.model import MANIFEST
@@ -28,14 +29,17 @@ from .search import JOURNAL, Search, SearchSpace
 from .trial_log import TrialLog
 from .walk_forward import TRAINING_SHARE, evaluate_folds, plan_folds
 
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
 _HELD_BACK = 0.25  # of the sessions
 _MAX_FOLDS = 3
 _SEARCH_SHARE = 0.8  # of a budget
 _COLUMNS = ("trial", "state", "score", "failure")
 
 
-@dataclass(frozen=True)
-class Tuning:
+@dataclass(frozen=True, repr=False)
+class Tuning(Displayed):
     """The result of tuning: every trial, the best parameters, and their evaluation on the held-back dates."""
 
     evaluation: Evaluation  # of the best trial, on the bars that were held back
@@ -58,6 +62,20 @@ class Tuning:
             settings = (shlex.join(["--set", f"{name}={_as_typed(value)}"]) for name, value in self.best.items())
             remarks.append(f"The best: {' '.join(settings)}")
         return remarks
+
+    @property
+    def title(self) -> str:
+        return f"The best of {len(self.trials):,} trials of {self.evaluation.title}"
+
+    def plot(self) -> "Figure":
+        """Return the chart of the best trial on the dates that were held back."""
+        return self.evaluation.plot()
+
+    def _headline(self) -> str:
+        return self.evaluation._outcome()
+
+    def _tables(self) -> list[TextTable]:
+        return self.evaluation._tables()
 
     def summary(self) -> dict[str, Any]:
         search = {"best": self.best, "search": self.trials.reset_index().to_dict("records")}

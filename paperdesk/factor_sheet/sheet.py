@@ -2,23 +2,25 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from math import nan
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
 from ..agent import DataNeeds
 from ..broker.terms import Terms
-from ..errors import InputError
+from ..display import Displayed, TextTable
+from ..errors import InputError, suggest
 from ..formulas.language import Formula
 from ..formulas.parser import check_dialect
 from ..history import History
 from ..market.panel import Panel
+from ..reporting import factor_tables as tables
 from .block import Block
 from .evaluator import Factor, FactorEvaluator, Scores, checked_neutral
 from .formula_file import Entry
@@ -26,9 +28,13 @@ from .inputs import Outcome, ParserOptions, load_and_parse
 from .metrics import FactorMetrics, Headline
 from .values_file import KEY_COLUMNS, values_file
 
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
 Figures = dict[str, Any]
 
 _MAX_CORRELATIONS = 300  # listed for one factor, the strongest first
+_RANKING = ("rank_ic", "icir", "tradable_ic", "added_ic", "coverage", "turnover", "net_excess")
 _POOL = Factor("pool", "score")
 
 
@@ -63,14 +69,14 @@ class Line(NamedTuple):
     outcome: FactorMetrics | InputError
 
 
-@dataclass(frozen=True)
-class FactorSheet:
+@dataclass(frozen=True, repr=False)
+class FactorSheet(Displayed):
     """The figures of some factors on the same data. `summary()` is what `paperdesk factor --json` prints."""
 
-    evaluator: FactorEvaluator = field(repr=False)
-    lines: list[Line] = field(repr=False)  # in the order given, after any model
-    scores: Scores = field(repr=False)
-    model: ModelFigures = field(repr=False)
+    evaluator: FactorEvaluator
+    lines: list[Line]  # in the order given, after any model
+    scores: Scores
+    model: ModelFigures
 
     @cached_property
     def results(self) -> list[Figures]:
@@ -119,6 +125,42 @@ class FactorSheet:
 
     def summary(self) -> list[Figures]:
         return self.results + self.model.members
+
+    @property
+    def title(self) -> str:
+        return tables.title(self)
+
+    def remarks(self) -> list[str]:
+        return [*tables.remarks(self), *self.errors.values()]
+
+    def plot(self, name: str | None = None) -> "Figure":
+        """Return the charts of the factor with this name or label, or else of the strongest."""
+        from ..reporting.charts import factor_chart, titled
+
+        names = self._names.tolist()
+        if not names or (name is not None and name not in names):
+            raise InputError(f"The sheet has no scored factor {name or 'at all'}. {suggest(name or '', names)}")
+        place = tables.by_strength(self)[0] if name is None else names.index(name)
+        return titled(factor_chart(self.scores.factors[place], self.scored[place]), names[place])
+
+    def report(self, out: Path | str) -> Path:
+        """Write the page of `factor --report` to an .html file or into a folder, and return its path."""
+        from ..reporting.factor_page import write_factor_page
+        from ..reporting.html import page_path
+
+        write_factor_page(self, page := page_path(Path(out)))
+        return page
+
+    def _headline(self) -> str:
+        errors = f", {len(self.errors):,} not scored" if self.errors else ""
+        if not self.scored:
+            return f"no figures{errors}"
+        best = self.scored[tables.by_strength(self)[0]]
+        among = f", the strongest of {len(self.scored):,}" if len(self.scored) > 1 else ""
+        return f"rank IC {best['rank_ic']:.1%} for {best['name'][:60]}{among}{errors}"
+
+    def _tables(self) -> list[TextTable]:
+        return [TextTable(*tables.ranking_table(self, _RANKING))] if self.scored else []
 
     @property
     def _names(self) -> pd.Index:

@@ -16,6 +16,7 @@ import numpy as np
 import safetensors.numpy
 from pydantic import ConfigDict, Field
 
+from ..display import Displayed, TextTable
 from ..errors import InputError, join_names
 from ..fileio import write_atomically
 from ..files.limits import require_within
@@ -31,12 +32,17 @@ if TYPE_CHECKING:
 
 Module = TypeVar("Module")
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from plotly.graph_objects import Figure
+
 FORMAT = 1
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
 MAX_BYTES = {MANIFEST: 20_000_000, WEIGHTS: 4_000_000_000}
 MAX_SEEDS = 256
 _REMEDY = "Give a folder that `paperdesk train --out` wrote, or train again."
 
+FLATTERED = "These figures helped to choose the model, so they flatter it. Replay later dates."
 WEIGHTS_MISMATCH = "The model's weights do not fit its manifest. Train it again."
 _MAX_WEIGHT = 1e12
 _WORD = re.compile(r"[A-Za-z_]{1,11}")
@@ -65,8 +71,8 @@ class Manifest(StrictModel):
     facts: dict[str, Any]  # whatever else the agent learned
 
 
-@dataclass(frozen=True)
-class Model:
+@dataclass(frozen=True, repr=False)
+class Model(Displayed):
     """A trained model: its manifest and its named weight arrays.
 
     The manifest's secret parameters are masked. Their values are in `secrets`, which is neither saved nor hashed.
@@ -74,7 +80,8 @@ class Model:
 
     manifest: Manifest
     tensors: dict[str, np.ndarray] = field(default_factory=dict)
-    secrets: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    secrets: dict[str, Any] = field(default_factory=dict, compare=False)
+    curves: "pd.DataFrame | None" = field(default=None, compare=False)  # of its training, if `api.train` returned it
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tensors", tensors_of(self.tensors))
@@ -91,6 +98,36 @@ class Model:
     def digest(self) -> str:
         """A short hash of the manifest and the weights, which identifies the model."""
         return digest_of(self.manifest, self._weight_bytes)
+
+    @property
+    def title(self) -> str:
+        return f"A model of {self.manifest.agent}, trained on {self.manifest.first} to {self.manifest.last}"
+
+    def remarks(self) -> list[str]:
+        remarks = [str(self.manifest.facts[key]) for key in ("summary", "warning") if self.manifest.facts.get(key)]
+        return [*remarks, FLATTERED] if self.manifest.metrics else remarks
+
+    def plot(self) -> "Figure":
+        """Return a chart of the curves of the model's training, with a line for each seed."""
+        from ..reporting.charts import titled
+        from ..reporting.result_charts import training_chart
+
+        if self.curves is None:
+            raise InputError(
+                "This model has no curves to draw. Only one that `api.train` has just trained in steps has them. "
+                "Plot a replay of it, or open training.html in its folder."
+            )
+        return titled(training_chart(self.curves), self.title)
+
+    def _headline(self) -> str:
+        manifest = self.manifest
+        return (
+            f"{manifest.interval} {manifest.market} bars, {manifest.steps:,} steps, seeds {join_names(manifest.seeds)}"
+        )
+
+    def _tables(self) -> list[TextTable]:
+        rows = [[name, *(f"{value:,.4g}" for value in values)] for name, values in self.manifest.metrics.items()]
+        return [TextTable(["Seed", *map(str, self.manifest.seeds)], rows)]
 
     def select_seeds(self, seed: int | None) -> slice:
         """Return the slice of the weights' seed axis that holds the seed numbered `seed`, or all if it is None."""
@@ -125,7 +162,8 @@ class Model:
     def _weight_bytes(self) -> bytes:
         return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in self.tensors.items()})
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path | str) -> None:
+        folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         weights = self._weight_bytes
         manifest = self.manifest.model_dump(mode="json") | {"weights_sha256": sha256(weights).hexdigest()}

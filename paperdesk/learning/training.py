@@ -4,7 +4,7 @@ import math
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date
@@ -17,6 +17,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from ..agent import AdjustableSettings, LearningAgent
+from ..arguments import Progress
 from ..broker.broker import Broker
 from ..broker.terms import Terms
 from ..errors import InputError, join_names
@@ -32,8 +33,6 @@ from .model import MANIFEST, Manifest, Model
 DEFAULT_SEEDS = 5
 CURVES = "training.csv"
 OUT_OF_TIME = "the budget ran out"
-
-Progress = Callable[[int, int, str], None]  # called with the steps done, their total, and a remark
 
 
 class TooLittleData(InputError):
@@ -57,6 +56,7 @@ class Training:
     resumes: bool = True  # from a checkpoint in `folder`; otherwise what is there is replaced
     adjusts: bool = False  # lets the settings that are `adjustable` differ from the checkpoint's
     owns_bars: bool = False  # nothing else will read the panel's bars, so `release_before` may destroy them
+    kept: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)  # the newest `curves` that were saved
 
     def __post_init__(self) -> None:
         # Symbols that list after the span are dropped, since even their names would be look-ahead.
@@ -114,10 +114,11 @@ class Training:
         return Checkpointer(self.folder, self.identity(params) if self.folder else {}, self.resumes)
 
     def save_curves(self, steps: np.ndarray, curves: np.ndarray, names: Sequence[str]) -> None:
-        """Write the training curves, an array of steps × seeds × names, as a CSV file in `folder` if there is one."""
+        """Keep the training curves, an array of steps × seeds × names, and write them to `folder` if there is one."""
+        index = pd.MultiIndex.from_product([steps, self.seeds], names=["step", "seed"])
+        table = pd.DataFrame(curves.reshape(-1, len(names)), index, list(names))
+        self.kept["curves"] = table.reset_index()
         if self.folder:
-            index = pd.MultiIndex.from_product([steps, self.seeds], names=["step", "seed"])
-            table = pd.DataFrame(curves.reshape(-1, len(names)), index, list(names))
             write_atomically(self.folder / CURVES, table.to_csv(float_format="%.5g").encode())
 
     def model(self, params: BaseModel, validation: range, tensors: Any, **learned: Any) -> Model:

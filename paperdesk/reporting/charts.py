@@ -24,6 +24,12 @@ _BAND_POINTS = 50
 _IC_SMOOTHING = 6  # months
 
 
+def titled(chart: go.Figure, title: str) -> go.Figure:
+    """Return the chart with a title and the reports' look, to stand on its own."""
+    heading = {"text": escape(title), "font_size": 15, "x": 0, "xref": "paper", "y": 1, "yanchor": "top", "pad_t": 14}
+    return chart.update_layout(title=heading, template="plotly_white", margin={"t": 100, "b": 40, "r": 30})
+
+
 def line(values: pd.Series, name: str, colour: str, max_points: int = MAX_POINTS) -> go.Scatter:
     """Return a line trace of about `max_points` points at most, which keeps the curve's peaks and troughs."""
     known = values.dropna()
@@ -31,10 +37,13 @@ def line(values: pd.Series, name: str, colour: str, max_points: int = MAX_POINTS
     return go.Scatter(x=points.index, y=points, name=escape(name), mode="lines", line={"color": colour, "width": 1.5})
 
 
-def equity_chart(curves: Mapping[str, pd.Series], unit: str, max_points: int = MAX_POINTS) -> go.Figure:
-    """Plot equity curves above their drawdowns. The first curve is the agent's, and the others are benchmarks."""
+def equity_chart(
+    curves: Mapping[str, pd.Series], unit: str, max_points: int = MAX_POINTS, has_benchmark: bool = True
+) -> go.Figure:
+    """Plot equity curves above their drawdowns. The first is on top, and with `has_benchmark` the second is grey."""
     chart = make_subplots(2, 1, shared_xaxes=True, row_heights=[0.72, 0.28], vertical_spacing=0.05)
-    colours = dict(zip(curves, chain((OWN_COLOUR, BENCHMARK_COLOUR), cycle(_FURTHER_COLOURS)), strict=False))
+    leading = (OWN_COLOUR, BENCHMARK_COLOUR) if has_benchmark else (OWN_COLOUR,)
+    colours = dict(zip(curves, chain(leading, cycle(_FURTHER_COLOURS)), strict=False))
     for rank, name in reversed(list(enumerate(curves))):  # the agent's curve is drawn last, on top
         equity, colour = curves[name], colours[name]
         underwater = pd.Series(0 - drawdowns(equity.to_numpy(float)), equity.index)
@@ -44,6 +53,15 @@ def equity_chart(curves: Mapping[str, pd.Series], unit: str, max_points: int = M
     chart.update_yaxes(title=f"Equity ({escape(unit)})", row=1)
     chart.update_yaxes(title="Drawdown", tickformat=".1~%", hoverformat=".2%", row=2)
     return chart.update_layout(height=520, legend=LEGEND, hovermode="x")
+
+
+def price_chart(closes: pd.DataFrame) -> go.Figure:
+    """Plot each column of closes over its first one, on a logarithmic scale."""
+    growth = closes / closes.bfill().iloc[0]
+    lines = zip(growth.items(), cycle((OWN_COLOUR, *_FURTHER_COLOURS)), strict=False)
+    chart = go.Figure([line(values, str(symbol), colour) for (symbol, values), colour in lines])
+    chart.update_yaxes(title="Adjusted close, from 1", type="log")
+    return chart.update_layout(height=420, legend=LEGEND, showlegend=True, hovermode="x")
 
 
 def range_chart(curves: pd.DataFrame, max_points: int = MAX_POINTS) -> go.Figure:

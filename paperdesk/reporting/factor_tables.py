@@ -1,17 +1,21 @@
 """The tables and remarks of a factor sheet as text, which its screen and its page share."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..evaluation.backtest import describe_defects, describe_hindsight
-from ..factor_sheet.sheet import FactorSheet, Figures
 from ..formulas.engine import describe_lacking
 from ..market.industries import NO_INDUSTRY, Industries
 from ..market.times import DAY, interval_name
 from ..metrics.performance import METRICS, Metric
+
+if TYPE_CHECKING:
+    from ..factor_sheet.sheet import FactorSheet, Figures
 
 TextTable = tuple[list[str], list[list[str]]]  # the headings and the rows
 

@@ -23,6 +23,11 @@ th:first-child, td:first-child { text-align: left; padding-left: 0 }
 """
 
 
+def page_path(out: Path) -> Path:
+    """Return `out` if it names an HTML file, and else the path of report.html in that folder."""
+    return out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
+
+
 def write_page(path: Path, title: str, *parts: str) -> None:
     """Write a self-contained HTML page. Each of the `parts` must be HTML whose text is already escaped."""
     head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style>'

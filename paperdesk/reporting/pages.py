@@ -1,18 +1,14 @@
 """The report pages and CSV files that `replay`, `train`, `evaluate` and `tune` write."""
 
-from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
-from plotly.subplots import make_subplots
 from pydantic import TypeAdapter
 
 from ..evaluation.backtest import BacktestResult, describe_hindsight
 from ..evaluation.comparison import Comparison
-from ..evaluation.folds import MARKET
 from ..evaluation.per_symbol import PerSymbolResult
 from ..learning.model import Manifest
 from ..learning.training import CURVES
@@ -20,8 +16,9 @@ from ..market.times import DAY
 from ..metrics.account_history import AccountHistory
 from ..metrics.returns import monthly_returns
 from ..metrics.trades import TRADE_COLUMNS, TRADES_FILE, Trades
-from .charts import BENCHMARK_COLOUR, LEGEND, MAX_POINTS, OWN_COLOUR, downsample_minmax, equity_chart, monthly_table
+from .charts import monthly_table
 from .html import chart_html, heading, paragraphs, table_html, text_table_html, write_page, write_symbols_csv
+from .result_charts import backtest_chart, evaluation_chart, spread_chart, training_chart
 from .sections import account_sections, attribution_section, excess_section
 from .spreadsheet import csv_bytes
 from .trades_section import round_trips_section
@@ -31,8 +28,6 @@ if TYPE_CHECKING:
 
 _MAX_FILLS = _MAX_TRIALS = 200
 _MAX_CELL = 120  # characters
-_CURVE_POINTS = 200
-_CURVE_TITLES = {"return": "Return in the episode", "reward": "Reward", "max_q": "Mean maximum Q", "loss": "Loss"}
 
 
 def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
@@ -45,12 +40,11 @@ def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
     (folder / TRADES_FILE).write_bytes(TypeAdapter(Trades).dump_json(backtest.round_trips))
     excess = _excess_table(backtest.comparison)
     _with_time_labels(excess, result.panel.interval).to_csv(folder / "excess.csv", index=False)
-    curves = {backtest.agent: result.equity, backtest.benchmark.name: backtest.benchmark.equity}
     parts = [
         _warning(backtest.warning),
         text_table_html(["", *backtest.columns], backtest.figures()),
         paragraphs(backtest.remarks()),
-        chart_html(equity_chart(curves, result.currency)),
+        chart_html(backtest_chart(backtest)),
         _excess_section(backtest.comparison),
         attribution_section(backtest.attribution),
         *account_sections(AccountHistory.of(result)),
@@ -81,27 +75,18 @@ def write_per_symbol_report(result: PerSymbolResult, folder: Path) -> None:
     table = result.own.figures.assign(benchmark_return=result.held.figures["total_return"])
     write_symbols_csv(table.reset_index(), folder / "each.csv")
     figures = text_table_html(["", result.agent, "buy and hold"], result.figures())
-    remarks, chart = paragraphs(result.remarks()), chart_html(_spread_chart(result))
+    remarks, chart = paragraphs(result.remarks()), chart_html(spread_chart(result))
     write_page(folder / "report.html", result.title, _warning(result.warning), figures, remarks, chart)
 
 
 def write_training_report(manifest: Manifest, folder: Path, warnings: list[str]) -> None:
     """Write training.html, which plots the training curves in a model's folder with a line for each seed."""
-    curves = pd.read_csv(folder / CURVES).dropna(axis="columns", how="all")
-    names = list(curves.columns.difference(["step", "seed"], sort=False))
-    chart = make_subplots(len(names), 1, shared_xaxes=True, vertical_spacing=0.03)
-    for seed, steps in curves.groupby("seed"):
-        means = pd.DataFrame(steps.groupby(np.arange(len(steps)) * _CURVE_POINTS // len(steps)).mean())
-        for row, name in enumerate(names, start=1):
-            line = {"color": OWN_COLOUR, "width": 1}
-            chart.add_scatter(x=means["step"], y=means[name], name=f"seed {seed}", line=line, row=row, col=1)
-            tick_format = ".1%" if name == "return" else ""
-            chart.update_yaxes(title=_CURVE_TITLES.get(name, name), tickformat=tick_format, row=row)
-    chart.update_xaxes(title="Step", row=len(names)).update_layout(height=220 * len(names), showlegend=False)
     remarks = [manifest.facts.get(key, "") for key in ("summary", "warning")] + warnings
     remarks.append("Each line is one seed. The curves are those of training, exploration included.")
     title = f"Training {manifest.agent}, {manifest.first} to {manifest.last}"
-    write_page(folder / "training.html", title, paragraphs(remarks), chart_html(chart))
+    write_page(
+        folder / "training.html", title, paragraphs(remarks), chart_html(training_chart(pd.read_csv(folder / CURVES)))
+    )
 
 
 def _warning(text: str | None) -> str:
@@ -111,21 +96,6 @@ def _warning(text: str | None) -> str:
 def _with_time_labels(table: pd.DataFrame, interval: int) -> pd.DataFrame:
     times = table["time"].to_numpy("datetime64[D]" if interval == DAY else "datetime64[s]")
     return table.assign(time=np.datetime_as_string(times, timezone="naive" if interval == DAY else "UTC"))
-
-
-def _spread_chart(result: PerSymbolResult) -> go.Figure:
-    chart = go.Figure()
-    groups = ("buy and hold", result.held, BENCHMARK_COLOUR), (result.agent, result.own, OWN_COLOUR)
-    for name, accounts, colour in groups:
-        rows = downsample_minmax(accounts.returns.mean(axis=1), MAX_POINTS)
-        times = result.panel.clock["time"][rows].astype("datetime64[s]")
-        mean, deviation = accounts.returns[rows].mean(axis=1), accounts.returns[rows].std(axis=1)
-        outline = np.concatenate([mean + deviation, (mean - deviation)[::-1]])
-        style = {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "mode": "none", "hoverinfo": "skip"}
-        chart.add_scatter(x=np.append(times, times[::-1]), y=outline, showlegend=False, legendgroup=name, **style)
-        chart.add_scatter(x=times, y=mean, name=escape(name), legendgroup=name, mode="lines", line_color=colour)
-    chart.update_yaxes(title="Return: the mean ± the deviation over the symbols", tickformat=".0%")
-    return chart.update_layout(height=480, legend=LEGEND, hovermode="x")
 
 
 def write_evaluation_report(
@@ -138,22 +108,16 @@ def write_evaluation_report(
     parts = [_warning(evaluation.warning), heading(evaluation.sentence)]
     if evaluation.fold_results:
         evaluation.returns.to_csv(folder / "returns.csv", float_format="%.10g")
-        growth = (evaluation.returns + 1).cumprod()
-        name = evaluation.spec.name
-        curves = {column: pd.Series(growth[column]) for column in dict.fromkeys([name, MARKET, *growth.columns])}
-        chart = equity_chart(curves, "from 1")
-        for first in evaluation.folds["first"].iloc[1:]:
-            chart.add_vline(str(first), line={"width": 1, "dash": "dot", "color": BENCHMARK_COLOUR})
         parts += [
             text_table_html(["", *(metric.label for metric in TABLE_METRICS.values())], evaluation.figures()),
             paragraphs(evaluation.remarks() + (remarks or [])),
-            chart_html(chart),
+            chart_html(evaluation_chart(evaluation)),
             _excess_section(evaluation.comparison),
             attribution_section(evaluation.attribution),
             heading("Folds"),
             text_table_html(*evaluation.fold_figures()),
             heading("Monthly returns"),
-            monthly_table(monthly_returns(curves[name], 1.0)),
+            monthly_table(monthly_returns((evaluation.returns[evaluation.spec.name] + 1).cumprod(), 1.0)),
         ]
     if evaluation.rivals:
         shown = [rival.trial.summary() | {"reason": rival.reason} for rival in evaluation.rivals[:_MAX_TRIALS]]

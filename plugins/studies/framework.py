@@ -14,7 +14,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from pydantic import BaseModel
 
-from paperdesk import InputError, Panel, Terms, api
+from paperdesk import InputError, Panel, Terms, research
 from paperdesk.errors import join_names
 from paperdesk.evaluation.agent_spec import AgentSpec
 from paperdesk.evaluation.backtest import BacktestResult
@@ -225,7 +225,7 @@ class StudyContext:
         return quick if self.size == "quick" else full
 
     def only(self, symbols: Sequence[str]) -> "StudyContext":
-        return replace(self, history=api.load(self.history.path, self.history.market, symbols))
+        return replace(self, history=research.load(self.history.path, self.history.market, symbols))
 
     @cached_property
     def lacks_series(self) -> bool:
@@ -260,7 +260,7 @@ class StudyContext:
         if (folder / MANIFEST).exists():
             return Model.load(folder)
         seeds = self.seeds or (self.sized(1, 3) if costly else self.sized(2, 5))
-        return api.train(
+        return research.train(
             self.agent, self.history, split.first, split.train_to, params={**effort, **self.params, **variant},
             terms=terms, validate_from=split.validate_from, seeds=seeds, out=folder, progress=self.progress,
         )  # fmt: skip
@@ -269,14 +269,14 @@ class StudyContext:
         """Backtest a trained model, or a baseline given by its name, on the test dates or on `span`."""
         agent, model = (tested, None) if isinstance(tested, str) else (self.agent, tested)
         first, last = span or (self.split.test_from, self.split.last)
-        return api.replay(agent, self.history, first, last, model=model, benchmark=self.benchmark, **options)
+        return research.replay(agent, self.history, first, last, model=model, benchmark=self.benchmark, **options)
 
     def verdict(self, effort: Settings) -> Experiment:
         """Return an experiment that evaluates the default agent walk-forward. Run it last, so it counts all trials."""
 
         def work() -> ExperimentResult:
             seeds = self.seeds or self.sized(1, 5)
-            evaluation = api.evaluate(
+            evaluation = research.evaluate(
                 self.agent, self.history, self.split.first, self.split.last, params={**effort, **self.params},
                 test_from=self.split.test_from, folds=self.folds or self.sized(2, None), seeds=seeds,
                 benchmark=self.benchmark, progress=self.progress,

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from paperdesk import api
+from paperdesk import research
 from paperdesk.evaluation.per_symbol import PerSymbolMetrics
 from paperdesk.evaluation.run_summary import Returns
 from paperdesk.learning.model import Model
@@ -86,7 +86,7 @@ def _portfolio(context: StudyContext, sample: StudyContext, name: str, span: Spa
 def _each_stock_alone(context: StudyContext, sample: StudyContext, name: str, span: Span) -> ExperimentResult:
     model_or_name = _model_or_name(context, name)
     agent, model = (model_or_name, None) if isinstance(model_or_name, str) else (context.agent, model_or_name)
-    result = api.replay_each(agent, sample.history, *span, model=model)
+    result = research.replay_each(agent, sample.history, *span, model=model)
     returns = result.own.returns
     times = result.panel.clock["time"].astype("datetime64[s]")
     lost = returns < _CUT_OFF

@@ -10,6 +10,8 @@ import pandas as pd
 import plotly.io
 from plotly.graph_objects import Figure
 
+from paperdesk.display import Displayed, TextTable
+from paperdesk.errors import InputError, suggest
 from paperdesk.evaluation.backtest import describe_symbols
 from paperdesk.metrics.performance import COMPACT_METRICS, Metric
 from paperdesk.reporting.charts import equity_chart, heat_map
@@ -50,8 +52,8 @@ _COLUMNS = COMPACT_METRICS | {
 }
 
 
-@dataclass(frozen=True)
-class Report:
+@dataclass(frozen=True, repr=False)
+class Report(Displayed):
     """A study's finished and failed experiments, from which its tables, remarks and page are made."""
 
     study: Study
@@ -83,6 +85,21 @@ class Report:
         if len(self.finished) < self.planned:
             remarks.append(f"Finished: {len(self.finished)} of {self.planned} runs.")
         return remarks + [f"{name} failed: {reason}" for name, reason in self.failures.items()]
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Return the table that is written as `name`.csv."""
+        frames = {table.name: frame for table, frame in self.tables.items()}
+        if name not in frames:
+            raise InputError(f"The study has no table {name!r}. {suggest(name, frames)}")
+        return frames[name]
+
+    def _headline(self) -> str:
+        names = ", ".join(table.name for table in self.tables)
+        return f"{len(self.finished)} of {self.planned} runs finished, in the tables {names}"
+
+    def _tables(self) -> list[TextTable]:
+        shown = (as_text(frame, [*table.labels, *table.brief]) for table, frame in self.tables.items())
+        return [TextTable(list(frame.columns), frame.to_numpy().tolist()) for frame in shown]
 
     def notes(self, table: Table) -> list[str]:
         return [note for run, result in self.finished if run.table == table for note in result.notes]

@@ -18,6 +18,8 @@ from paperdesk.loading import require_market
 from .framework import DateSplit, Experiment, ResultStore, Study, StudyContext
 from .report import Report
 
+STUDIED_AGENTS = ("istg", "minute", "pairs", "factors", "sarl")
+
 
 def run_study(
     study: Study, context: StudyContext, only: Sequence[str], progress: Progress, say: Callable[[str], None]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 
-from paperdesk import api
+from paperdesk import research
 
 DAILY = "--from 2016-01-01 --to 2018-12-31"
 PAIRS = "study pairs --data data --market us --out out --seeds 1 --set rounds=1 --set windows=[5,30] --set warm_up=5"
@@ -36,7 +36,7 @@ def twins(cli):
 
 
 def test_pairs_resumes_and_agrees_with_replay_and_evaluate(cli, twins, monkeypatch):
-    trained, train, stop_at = [], api.train, [3]
+    trained, train, stop_at = [], research.train, [3]
 
     def counted(*arguments, **options):
         if len(trained) in stop_at:
@@ -44,7 +44,7 @@ def test_pairs_resumes_and_agrees_with_replay_and_evaluate(cli, twins, monkeypat
         trained.append(options["out"].name)
         return train(*arguments, **options)
 
-    monkeypatch.setattr(api, "train", counted)
+    monkeypatch.setattr(research, "train", counted)
     stopped = cli(PAIRS)
     assert (stopped.code, stopped.out) == (130, "")
     stop_at.clear()

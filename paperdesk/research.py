@@ -1,21 +1,20 @@
-"""The Python interface to paperdesk. The commands of the same names call these functions."""
+"""The functions of `paperdesk.api` that work on history. The commands of the same names call them."""
 
 import math
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from .agent import Agent, DataNeeds
+from .arguments import Day, as_day, as_market, as_names, as_path, quiet
 from .broker.instruments import require_known_rules
 from .broker.terms import Terms
-from .errors import InputError, agent_errors, suggest
+from .errors import InputError, agent_errors
 from .evaluation.agent_spec import AgentSpec
 from .evaluation.backtest import BacktestResult, describe_hindsight, run_backtest
 from .evaluation.benchmarks import choose_benchmark
@@ -24,6 +23,7 @@ from .evaluation.per_symbol import PerSymbolResult, run_per_symbol
 from .evaluation.retrain_policy import RetrainPolicy
 from .evaluation.run_summary import RunSummary
 from .evaluation.trial_log import TrialLog
+from .evaluation.weights_agent import WeightsAgent
 from .history import History
 from .learning.model import Model
 from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
@@ -31,8 +31,7 @@ from .loading import make_agent, require_market, resolve_trainable, short_name, 
 from .market.feature_cache import FeatureCache
 from .market.panel import Panel
 from .market.sizes import SIZE_FIELDS
-from .market.times import parse_moment
-from .market.venues import VENUES, Market
+from .market.venues import VENUES
 from .metrics.edge import yearly_attribution
 from .metrics.factor_returns import factor_returns
 from .settings import Ranges, validated
@@ -40,15 +39,10 @@ from .settings import Ranges, validated
 if TYPE_CHECKING:
     from .evaluation.results import Evaluation
     from .evaluation.tuning import Tuning
-    from .factor_sheet.sheet import FactorSheet
 
-Day = date | str | None
 Params = Mapping[str, Any] | None
 AgentLike = str | type[Agent]  # an installed agent's name, file.py:Class, or the class itself
-
-
-def _quiet(*_: Any) -> None:
-    pass
+Strategy = AgentLike | pd.DataFrame | pd.Series  # an agent, or a table of target weights
 
 
 def load(
@@ -65,13 +59,11 @@ def load(
     `vouch` says that the symbols were not chosen with hindsight, whatever the data suggests.
     With an `interval` such as "1h", finer bars are merged into those.
     """
-    if market.lower() not in VENUES:
-        raise InputError(f"There is no market {market!r}. {suggest(market, VENUES)}")
-    symbols = symbols.split(",") if isinstance(symbols, str) else symbols
+    symbols = as_names(symbols) or None
     if isinstance(path, pd.DataFrame):
-        history = History.of_table(path, cast(Market, market.lower()), symbols, universe)
+        history = History.of_table(path, as_market(market), symbols, universe)
     else:
-        history = History(Path(path).expanduser(), cast(Market, market.lower()), symbols, universe)
+        history = History(as_path(path), as_market(market), symbols, universe)
     return replace(history, vouched=vouch).at_interval(interval)
 
 
@@ -91,17 +83,17 @@ def train(
     out: Path | str | None = None,
     adjust: bool = False,
     overwrite: bool = False,
-    progress: Progress = _quiet,
+    progress: Progress = quiet,
 ) -> Model:
     """Train an agent and return its model. `budget` is in seconds. With `out`, save there and resume a checkpoint."""
     deadline = time.monotonic() + budget
-    require_market(agent, _checked(history).market)
+    require_market(agent, checked_history(history).market)
     folder = Path(out) if out else None
     name, agent_cls, settings = resolve_trainable(agent, params or {})
     panel = _panel(history, DataNeeds.to_train(agent_cls, settings))
-    rows = panel.rows(_day(first), _day(last))
+    rows = panel.rows(as_day(first), as_day(last))
     training = Training(
-        name, panel[: rows.stop], rows.start, _day(validate_from), _terms(terms), _seeds(seed, seeds), device,
+        name, panel[: rows.stop], rows.start, as_day(validate_from), checked_terms(terms), _seeds(seed, seeds), device,
         deadline, folder, progress, resumes=not overwrite, adjusts=adjust, owns_bars=bool(history.training_span),
     )  # fmt: skip
     with agent_errors(name):
@@ -110,11 +102,11 @@ def train(
         from .reporting.pages import write_training_report
 
         write_training_report(model.manifest, folder, describe_hindsight(panel, rows.start))
-    return model
+    return replace(model, curves=training.kept.get("curves")) if model.manifest.steps else model
 
 
 def replay(
-    agent: AgentLike,
+    agent: Strategy,
     history: History,
     first: Day = None,
     last: Day = None,
@@ -124,15 +116,15 @@ def replay(
     terms: Terms | None = None,
     benchmark: str | None = None,
     interval: str | None = None,
-    progress: Progress = _quiet,
+    progress: Progress = quiet,
 ) -> BacktestResult:
-    """Backtest an agent, and log it as a trial unless it reads the future.
+    """Backtest an agent or a table of target weights, and log it as a trial unless it reads the future.
 
     `benchmark` is a symbol, a series of the dataset or "equal". Without it, the benchmark holds all symbols.
     `interval` is as in `load`.
     """
-    require_market(agent, _checked(history).market)
-    history = history.at_interval(interval)
+    history = checked_history(history).at_interval(interval)
+    agent = _as_agent(agent, history, terms, with_sizes=bool(benchmark))
     compared = choose_benchmark(history, benchmark)
     name, instance = _name_and_agent(agent, with_benchmark(agent, params or {}, compared.choice, bool(model)), model)
     needs = DataNeeds.to_trade(instance)
@@ -140,8 +132,8 @@ def replay(
     sized = _panel(history, needs.with_optional(SIZE_FIELDS) if benchmark else needs)
     declared = {*needs.fields, *needs.optional_fields}
     panel = replace(sized, fields={name: values for name, values in sized.fields.items() if name in declared})
-    terms = _terms(terms)
-    span = _day(first), _day(last)
+    terms = checked_terms(terms)
+    span = as_day(first), as_day(last)
     with FeatureCache(2**28).in_use():
         backtest = run_backtest(name, instance, panel, compared, terms, *span, progress)
     rows = panel.rows(*span)
@@ -162,7 +154,7 @@ def replay(
 
 
 def replay_each(
-    agent: AgentLike,
+    agent: Strategy,
     history: History,
     first: Day = None,
     last: Day = None,
@@ -172,14 +164,13 @@ def replay_each(
     terms: Terms | None = None,
 ) -> PerSymbolResult:
     """Backtest an agent on each symbol alone, in an account of its own, beside holding that symbol."""
-    require_market(agent, _checked(history).market)
-    name, instance = _name_and_agent(agent, params, model)
+    name, instance = _name_and_agent(_as_agent(agent, history, terms), params, model)
     panel = _panel(history, DataNeeds.to_trade(instance))
-    return run_per_symbol(name, instance, panel, _terms(terms), _day(first), _day(last))
+    return run_per_symbol(name, instance, panel, checked_terms(terms), as_day(first), as_day(last))
 
 
 def evaluate(
-    agent: AgentLike,
+    agent: Strategy,
     history: History,
     first: Day = None,
     last: Day = None,
@@ -197,7 +188,7 @@ def evaluate(
     """
     from .evaluation import walk_forward
 
-    require_market(agent, _checked(history).market)
+    agent = _as_agent(agent, history, options.get("terms"), with_sizes=True)
     compared = choose_benchmark(history, benchmark)
     spec = AgentSpec(agent, with_benchmark(agent, params or {}, compared.choice, has_model=False))
     if train_days is not None and train_days < 1:
@@ -223,7 +214,7 @@ def tune(
     from .evaluation import tuning
     from .evaluation.search import SearchSpace
 
-    require_market(agent, _checked(history).market)
+    require_market(agent, checked_history(history).market)
     spec = AgentSpec(agent, params or {})
     eval_options = options_of(first, last, **options)
     if trials < 1:
@@ -237,31 +228,6 @@ def tune(
         trials,
         Path(out) if out else None,
     )
-
-
-def factor(
-    formulas: str | Sequence[str] | Mapping[str, str],
-    history: History,
-    first: Day = None,
-    last: Day = None,
-    *,
-    file: Path | str | None = None,
-    terms: Terms | None = None,
-    out: Path | str | None = None,
-    **options: Any,
-) -> "FactorSheet":
-    """Score formulas, which may be keyed by labels, and those of a `file`: how well they rank stocks by later returns.
-
-    The `options` are `horizon`, `rebalance`, `neutral`, `lenient`, `dialect` and `benchmark`.
-    """
-    from .factor_sheet.formula_file import gather_entries
-    from .factor_sheet.sheet import make_sheet
-
-    entries = gather_entries(formulas, Path(file) if file else None)
-    if not entries:
-        raise InputError("There is nothing to score. Give a formula such as 'Std(close, 20)', or a file of them.")
-    span, path = (_day(first), _day(last)), Path(out) if out else None
-    return make_sheet(_checked(history), entries, *span, terms=_terms(terms), out=path, **options)
 
 
 def options_of(
@@ -278,38 +244,53 @@ def options_of(
     device: str = "auto",
     jobs: int = 1,
     cluster: str | None = None,
-    progress: Progress = _quiet,
-    say: Callable[[str], None] = _quiet,
+    progress: Progress = quiet,
+    say: Callable[[str], None] = quiet,
 ) -> EvalOptions:
     """Check the keyword arguments of `evaluate` and `tune`, and return them as EvalOptions. `budget` is in seconds."""
     for name, value, minimum in (("folds", folds, 1), ("gap", gap, 0), ("jobs", jobs, 1)):
         if value is not None and value < minimum:
             raise InputError(f"{name} = {value}. Give {minimum} or more.")
     return EvalOptions(
-        _day(first), _day(last), _day(test_from), folds, gap, _terms(terms), _seeds(seed, seeds), device,
+        as_day(first), as_day(last), as_day(test_from), folds, gap, checked_terms(terms), _seeds(seed, seeds), device,
         time.monotonic() + budget, jobs, cluster, progress, say,
     )  # fmt: skip
 
 
+def _as_agent(agent: Strategy, history: History, terms: Terms | None, with_sizes: bool = False) -> AgentLike:
+    """Return the agent if it can trade in the market, or one that trades a table of weights.
+
+    `with_sizes` loads the panel as the caller will, so that it is loaded only once.
+    """
+    if not isinstance(agent, pd.DataFrame | pd.Series):
+        require_market(agent, checked_history(history).market)
+        return agent
+    panel = _panel(history, DataNeeds().with_optional(SIZE_FIELDS if with_sizes else ()))
+    return WeightsAgent.for_table(agent, panel, checked_terms(terms))
+
+
 def _name_and_agent(agent: AgentLike, params: Params, model: Model | Path | str | None) -> tuple[str, Agent]:
-    trained = Model.load(Path(model)) if isinstance(model, Path | str) else model
     name = agent if isinstance(agent, str) else short_name(agent)
-    return name, make_agent(agent, params or {}, trained)
+    return name, make_agent(agent, params or {}, as_model(model))
 
 
-def _checked(history: History) -> History:
+def as_model(model: Model | Path | str | None) -> Model | None:
+    return model if isinstance(model, Model | None) else Model.load(as_path(model))
+
+
+def checked_history(history: History) -> History:
     if not isinstance(history, History):
         raise InputError(f"history is a {type(history).__name__}. Give what api.load(path, market) returns.")
     return history
 
 
 def _panel(history: History, needs: DataNeeds) -> Panel:
-    panel = _checked(history).panel(*needs)
+    panel = checked_history(history).panel(*needs)
     require_known_rules(panel.market, panel.securities)
     return panel
 
 
-def _terms(terms: Terms | None) -> Terms:
+def checked_terms(terms: Terms | None) -> Terms:
     if not isinstance(terms, Terms | None):
         raise InputError(f"terms is a {type(terms).__name__}. Give a paperdesk.Terms, such as Terms(cash=50_000).")
     return terms or Terms()
@@ -319,11 +300,3 @@ def _seeds(first: int, count: int) -> range:
     if first < 0 or count < 1:
         raise InputError(f"seed = {first} and seeds = {count}. Give a first seed from 0, and 1 or more seeds.")
     return range(first, first + count)
-
-
-def _day(day: Day) -> date | None:
-    if day is None:
-        return None
-    # A pandas or numpy time without a zone is a label in UTC, and at midnight it is a session.
-    text = day if isinstance(day, str) else re.sub(r"[T ]00:00:00(\.0+)?$", "", str(day))
-    return parse_moment(text, "A date") if ":" in text else parse_moment(text, "A date").date()

@@ -1,0 +1,65 @@
+"""The main chart of each kind of result, which its page shows and its `plot()` returns."""
+
+from html import escape
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from ..evaluation.folds import MARKET
+from .charts import BENCHMARK_COLOUR, LEGEND, MAX_POINTS, OWN_COLOUR, downsample_minmax, equity_chart
+
+if TYPE_CHECKING:
+    from ..evaluation.backtest import BacktestResult
+    from ..evaluation.per_symbol import PerSymbolResult
+    from ..evaluation.results import Evaluation
+
+_CURVE_POINTS = 200
+_CURVE_TITLES = {"return": "Return in the episode", "reward": "Reward", "max_q": "Mean maximum Q", "loss": "Loss"}
+
+
+def backtest_chart(backtest: "BacktestResult") -> go.Figure:
+    curves = {backtest.agent: backtest.equity, backtest.benchmark.name: backtest.benchmark.equity}
+    return equity_chart(curves, backtest.result.currency)
+
+
+def spread_chart(result: "PerSymbolResult") -> go.Figure:
+    chart = go.Figure()
+    groups = ("buy and hold", result.held, BENCHMARK_COLOUR), (result.agent, result.own, OWN_COLOUR)
+    for name, accounts, colour in groups:
+        rows = downsample_minmax(accounts.returns.mean(axis=1), MAX_POINTS)
+        times = result.panel.clock["time"][rows].astype("datetime64[s]")
+        mean, deviation = accounts.returns[rows].mean(axis=1), accounts.returns[rows].std(axis=1)
+        outline = np.concatenate([mean + deviation, (mean - deviation)[::-1]])
+        style = {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "mode": "none", "hoverinfo": "skip"}
+        chart.add_scatter(x=np.append(times, times[::-1]), y=outline, showlegend=False, legendgroup=name, **style)
+        chart.add_scatter(x=times, y=mean, name=escape(name), legendgroup=name, mode="lines", line_color=colour)
+    chart.update_yaxes(title="Return: the mean ± the deviation over the symbols", tickformat=".0%")
+    return chart.update_layout(height=480, legend=LEGEND, hovermode="x")
+
+
+def evaluation_chart(evaluation: "Evaluation") -> go.Figure:
+    """Plot the growth of the agent and of each replay beside it, with a dotted line where a fold begins."""
+    growth = (evaluation.returns + 1).cumprod()
+    names = dict.fromkeys([evaluation.spec.name, MARKET, *growth.columns])
+    chart = equity_chart({name: pd.Series(growth[name]) for name in names}, "from 1")
+    for first in evaluation.folds["first"].iloc[1:]:
+        chart.add_vline(str(first), line={"width": 1, "dash": "dot", "color": BENCHMARK_COLOUR})
+    return chart
+
+
+def training_chart(curves: pd.DataFrame) -> go.Figure:
+    """Plot each column of a training's curves against its `step`, with a line for each `seed`."""
+    curves = curves.dropna(axis="columns", how="all")
+    names = list(curves.columns.difference(["step", "seed"], sort=False))
+    chart = make_subplots(len(names), 1, shared_xaxes=True, vertical_spacing=0.03)
+    for seed, steps in curves.groupby("seed"):
+        means = pd.DataFrame(steps.groupby(np.arange(len(steps)) * _CURVE_POINTS // len(steps)).mean())
+        for row, name in enumerate(names, start=1):
+            line = {"color": OWN_COLOUR, "width": 1}
+            chart.add_scatter(x=means["step"], y=means[name], name=f"seed {seed}", line=line, row=row, col=1)
+            tick_format = ".1%" if name == "return" else ""
+            chart.update_yaxes(title=_CURVE_TITLES.get(name, name), tickformat=tick_format, row=row)
+    return chart.update_xaxes(title="Step", row=len(names)).update_layout(height=220 * len(names), showlegend=False)
