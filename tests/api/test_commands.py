@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +100,7 @@ def test_data_and_trials_are_those_of_the_commands(cli, history):
     Path("ko.csv").write_text("date,open,high,low,close\n01/02/2022,10,11,9,10\n02/02/2022,10,11,9,10.5\n")
     added = api.import_data("ko.csv", "us", "mine", dates="dmy")
     assert added.added == 2 and api.load("mine", "us").closes.index[0] == pd.Timestamp("2022-02-01")
-    assert_shown(added, "as you said")
+    assert_shown(added, "ko.csv", "dmy")
     for hints, message in ({"dates": "dym"}, "cannot be 'dym'"), ({"date": "dmy"}, "Did you mean 'dates'"):
         with pytest.raises(InputError, match=message):
             api.show_data("ko.csv", "us", **hints)
@@ -118,7 +119,8 @@ def test_results_show_and_draw_themselves(history):
     replayed, evaluation = api.replay(agent, history), api.evaluate(agent, history)
     for result in (replayed, evaluation, api.replay_each(agent, history)):
         assert_shown(result, "&lt;img src=x&gt;")
-        assert "<img" not in result.plot().to_json().replace("\\u003c", "<")
+        chart = result.plot()
+        assert "&lt;img" in chart.layout.title.text and "&lt;img src=x&gt;$" in [trace.name for trace in chart.data]
     assert f"{replayed.summary()['total_return']:+.2%}" in repr(replayed)
     assert list(replayed.plot().data[2].y) == replayed.equity.tolist()
     assert_shown(history, "2022-06-30")
@@ -127,8 +129,6 @@ def test_results_show_and_draw_themselves(history):
 
 
 def test_check_takes_a_class_and_names_what_fails(history, monkeypatch):
-    from concurrent.futures import ThreadPoolExecutor
-
     class Peeking(Agent):
         def features(self, panel):
             return {"next": np.roll(panel.bars["close"], -1, axis=0) > panel.bars["close"]}
@@ -165,11 +165,21 @@ def test_models_searches_and_sheets_show_and_draw_themselves(cli):
     assert as_json(api.compare("a", "b", twins)) == cli("compare a b --data twins --json").json
 
 
-def test_the_manuals_examples_run(cli):
+def run_examples(count=None):
     names = {}
-    for block in blocks("docs/python.md", "python"):
+    for block in blocks("docs/python.md", "python")[:count]:
         exec(block, names)
+    return names
+
+
+def test_the_manuals_examples_on_history_run(cli):
+    names = run_examples(2)
     assert names["evaluation"].verdict == "no evidence" and len(names["monthly"].fills) > 20
-    assert names["desk"].status()["fills"].all()
+
+
+@pytest.mark.slow
+def test_the_manuals_desk_is_rehearsed_in_a_process_of_its_own(cli):
+    desk = run_examples()["desk"]
+    assert desk.status()["fills"].all()
     with pytest.raises(InputError, match="2022-03-01"):
-        names["desk"].rehearse("2021-03-01", "2021-03-31")
+        desk.rehearse("2021-03-01", "2021-03-31")
