@@ -34,12 +34,12 @@ def place_weights(table: pd.DataFrame | pd.Series, panel: Panel) -> PlacedWeight
     """Return the weights of a wide or long table on the panel's bars. Raise InputError for one that cannot be read."""
     wide = _as_wide(table, panel)
     values = _numbers(wide)
-    has_weight = ~np.isnan(values).all(axis=1)
-    if not has_weight.any():
+    weighted = np.flatnonzero(~np.isnan(values).all(axis=1))
+    if not len(weighted):
         raise InputError(f"{_PLACE} hold no number. {_SHAPES}")
-    times, are_dates = _times(wide.index[has_weight], panel)
+    times, are_dates = _times(wide.index[weighted], panel)
     order = np.argsort(times, kind="stable")
-    times, values = times[order], values[has_weight][order]
+    times, values = times[order], values[weighted][order]
     if (repeated := times[1:][np.diff(times) == 0]).size:
         time = label_text(repeated[0], DAY if are_dates else panel.interval)
         raise InputError(f"{_PLACE} have more than one row for {time}. Keep one.")
@@ -56,8 +56,8 @@ def place_weights(table: pd.DataFrame | pd.Series, panel: Panel) -> PlacedWeight
     if is_between.any() and not are_dates:
         first = is_between.argmax()
         raise InputError(
-            f"{_PLACE}: no bar has the label {label_text(times[first], panel.interval)}. Use a bar's open, such as "
-            f"{panel.label(rows[first])}. A time without a zone is in UTC."
+            f"{_PLACE}: no bar has the label {label_text(times.item(first), panel.interval)}. Use a bar's open, such as "
+            f"{panel.label(rows.item(first))}. A time without a zone is in UTC."
         )
     is_last = np.append(np.diff(rows) > 0, True)
     labels = panel.clock["time"][rows[is_last]]

@@ -117,7 +117,7 @@ def write_evaluation_report(
             heading("Folds"),
             text_table_html(*evaluation.fold_figures()),
             heading("Monthly returns"),
-            monthly_table(monthly_returns((evaluation.returns[evaluation.spec.name] + 1).cumprod(), 1.0)),
+            monthly_table(monthly_returns(pd.Series(evaluation.returns[evaluation.spec.name] + 1).cumprod(), 1.0)),
         ]
     if evaluation.rivals:
         shown = [rival.trial.summary() | {"reason": rival.reason} for rival in evaluation.rivals[:_MAX_TRIALS]]
