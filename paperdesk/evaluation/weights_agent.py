@@ -108,17 +108,17 @@ def _require_allowed(placed: PlacedWeights, panel: Panel, terms: Terms) -> None:
     venue, values = VENUES[panel.market], placed.values
     if not venue.allows_shorts and (values < -1e-9).any():
         row, column = np.argwhere(values < -1e-9)[0]
+        day = label_text(placed.labels.item(row), panel.interval)
         raise InputError(
-            f"The weights: {placed.symbols[column]} has {values[row, column]:g} on "
-            f"{label_text(placed.labels.item(row), panel.interval)}, but the {panel.market} market allows no short sales. "
-            "Give weights from 0, as with weights.clip(lower=0)."
+            f"The weights: {placed.symbols[column]} has {values[row, column]:g} on {day}, but the {panel.market} "
+            "market allows no short sales. Give weights from 0, as with weights.clip(lower=0)."
         )
     margin = min(terms.dated_rates(panel.market)["initial_margin"].values()) if venue.lends_on_margin else 1.0
     gross = np.nansum(np.abs(values), axis=1)
     if (is_over := gross * margin > 1 + _ROUNDING).any():
         row = is_over.argmax()
+        day = label_text(placed.labels.item(row), panel.interval)
         raise InputError(
-            f"The weights of {label_text(placed.labels.item(row), panel.interval)} add up to {gross[row]:.4g} without their "
-            f"signs, but the {panel.market} market allows at most {1 / margin:g}. Give fractions of equity, such as "
-            "0.25 for 25%, or scale the row down."
+            f"The weights of {day} add up to {gross[row]:.4g} without their signs, but the {panel.market} market "
+            f"allows at most {1 / margin:g}. Give fractions of equity, such as 0.25 for 25%, or scale the row down."
         )

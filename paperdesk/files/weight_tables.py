@@ -56,8 +56,8 @@ def place_weights(table: pd.DataFrame | pd.Series, panel: Panel) -> PlacedWeight
     if is_between.any() and not are_dates:
         first = is_between.argmax()
         raise InputError(
-            f"{_PLACE}: no bar has the label {label_text(times.item(first), panel.interval)}. Use a bar's open, such as "
-            f"{panel.label(rows.item(first))}. A time without a zone is in UTC."
+            f"{_PLACE}: no bar has the label {label_text(times.item(first), panel.interval)}. Use a bar's open, "
+            f"such as {panel.label(rows.item(first))}. A time without a zone is in UTC."
         )
     is_last = np.append(np.diff(rows) > 0, True)
     labels = panel.clock["time"][rows[is_last]]

@@ -100,7 +100,7 @@ def test_data_and_trials_are_those_of_the_commands(cli, history):
     Path("ko.csv").write_text("date,open,high,low,close\n01/02/2022,10,11,9,10\n02/02/2022,10,11,9,10.5\n")
     added = api.import_data("ko.csv", "us", "mine", dates="dmy")
     assert added.added == 2 and api.load("mine", "us").closes.index[0] == pd.Timestamp("2022-02-01")
-    assert_shown(added, "ko.csv", "dmy")
+    assert_shown(added, "ko.csv", "added 2 bars")
     for hints, message in ({"dates": "dym"}, "cannot be 'dym'"), ({"date": "dmy"}, "Did you mean 'dates'"):
         with pytest.raises(InputError, match=message):
             api.show_data("ko.csv", "us", **hints)
