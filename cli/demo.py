@@ -13,8 +13,8 @@ from rich.text import Text
 from paperdesk.reporting.text import bar_label
 from paperdesk.selection import JournalFilter
 
-from ..daemon.queries.activity import why_report
 from ..daemon.queries.status import status_report
+from ..daemon.queries.why import why_report
 from ..daemon.runtime.monitoring import configure_logs
 from ..daemon.settings import Config
 from ..daemon.supervision.supervisor import stopped_by_signals

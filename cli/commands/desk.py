@@ -68,13 +68,14 @@ def why(
         str | None, Option(metavar="TIME", help="A bar's date, or its open in UTC.  [default: the newest]")
     ] = None,
     symbol: Annotated[str | None, Option(help="Give the reasons for this one.")] = None,
+    order: Annotated[int | None, Option(metavar="ID", help="Show the decision that placed this order.")] = None,
     config: opt.ConfigFile = DEFAULT_CONFIG,
     as_json: opt.AsJson = False,
 ) -> None:
     """Explain a trade, or the lack of one."""
-    from ...daemon.queries.activity import why_report
+    from ...daemon.queries.why import why_report
 
-    emit(read_ledger(config, why_report, account, at, symbol), as_json, views.render_why)
+    emit(read_ledger(config, why_report, account, at, symbol, order), as_json, views.render_why)
 
 
 @app.command(rich_help_panel=DESK_HEADING)

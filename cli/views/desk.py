@@ -15,6 +15,7 @@ from paperdesk.reporting.text import money, price, quantity, short_label
 
 from ..output import plain, table
 from .activity import wanted_and_filled
+from .orders import cancellations, earlier_orders, placed_orders
 from .portfolio import PORTFOLIO_REASONS, is_rebalance, render_rebalance
 from .status import excess_lines, forbidden_lines
 
@@ -53,22 +54,26 @@ def render_why(report: dict[str, Any]) -> RenderableType:
         requests.append(Text("close every other position"))
     if report["together"] and len(report["requests"]) > 1:
         requests.append(Text("all of these, or none"))
+    orders = [*cancellations(report["cancel"], report["cancelled"]), *placed_orders(report["orders"])]
     if is_rebalance(because := report["because"]):
         # Its own table of the largest trades takes the place of a long list of requests.
         listed = requests if len(requests) <= _MAX_NAMES else []
-        section("Decision at its close", plain(report["note"]), *listed, Text(), *render_rebalance(because))
+        section("Decision at its close", plain(report["note"]), *listed, *orders, Text(), *render_rebalance(because))
         because = {name: value for name, value in because.items() if name not in PORTFOLIO_REASONS}
         because = {} if because.keys() <= {"score"} else because
     else:
-        title = "Decision at its close" if requests else "No new request at its close"
-        section(title, plain(report["note"]), *requests)
+        title = "Decision at its close" if requests or orders else "No new request at its close"
+        section(title, plain(report["note"]), *requests, *orders)
     if because:
         section("Because", _score_attribution(report | {"because": because}) or _reasons(because))
     if report["at_next_open"]:
-        section(f"At the next open, {short_label(report['next_bar'])}", *_trades(report["at_next_open"]))
+        when = "In the next bar" if any(trade["order"] for trade in report["at_next_open"]) else "At the next open"
+        section(f"{when}, {short_label(report['next_bar'])}", *_trades(report["at_next_open"]))
     elif requests:
         met = "Nothing to trade: each target was already met, to the nearest lot, or still held up."
         section("At the next open", Text(met if report["next_bar"] else "It has not been seen yet."))
+    if report["earlier_orders"]:
+        section("Waiting from earlier decisions", *earlier_orders(report["earlier_orders"]))
     return Group(*parts)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,18 +23,22 @@ from paperdesk.market.view import Cursor
 from paperdesk.step import Trader, bars_kept
 
 from ...storage.books import PackedState, pack_state, unpack_state
-from ..accounts.decision_record import describe_decision
+from ..accounts.decision_record import cancelled_by, describe_decision, order_terms
 
 _TRAINING_SESSIONS = 1_000
 _RELOAD_EVERY = 7  # bars between imports of the agent's file, which may be slow
 
+PlacedOrder = tuple[str, dict[str, Any]]  # a new order's symbol and terms
+
 
 @dataclass(frozen=True)
 class BarOutput:
-    """An agent's requests, decision flags and features on one bar, in a form that can be compared between runs."""
+    """An agent's decision and features on one bar, in a form that can be compared between runs."""
 
     requests: dict[str, Request]
     flags: tuple[bool, ...]
+    orders: list[PlacedOrder]
+    cancel: list[int | str]
     features: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
@@ -41,11 +46,14 @@ class BarOutput:
         decision = decision or Decision({})
         requests = {symbol: Request(kind, float(amount)) for symbol, (kind, amount) in decision.requests.items()}
         flags = decision.closes_others, decision.together and bool(requests), decision.unlevered and bool(requests)
-        return cls(requests, flags, {name: values[cursor.row] for name, values in cursor.features.items()})
+        orders = [(symbol, order_terms(order)) for symbol, order in decision.orders]
+        features = {name: values[cursor.row] for name, values in cursor.features.items()}
+        return cls(requests, flags, orders, cancelled_by(decision), features)
 
     @property
     def trades(self) -> bool:
-        return any(request.amount for request in self.requests.values())
+        has_order = any(terms.get("quantity") for _, terms in self.orders)
+        return has_order or any(request.amount for request in self.requests.values())
 
 
 @dataclass(frozen=True)
@@ -160,7 +168,30 @@ def _difference(expected: BarOutput, found: BarOutput) -> str:
         if before and after and before.kind == after.kind and math.isclose(before.amount, after.amount, rel_tol=1e-6):
             return f"the {display_name(after.kind)} of {symbol} differs in its last digits, so round it"
         return f"it asks for {_describe_request(after)} in {symbol} instead of {_describe_request(before)}"
+    for before, after in zip_longest(expected.orders, found.orders):
+        if before != after:
+            return _order_difference(before, after)
+    if expected.cancel != found.cancel:
+        return (
+            f"it cancels {join_names(found.cancel) or 'nothing'} instead of {join_names(expected.cancel) or 'nothing'}"
+        )
     return "" if expected.flags == found.flags else "it makes another kind of decision"
+
+
+def _order_difference(before: PlacedOrder | None, after: PlacedOrder | None) -> str:
+    if before and after and before[0] == after[0] and before[1].keys() == after[1].keys():
+        name, old, new = next((name, old, after[1][name]) for name, old in before[1].items() if old != after[1][name])
+        if isinstance(old, float) and isinstance(new, float) and math.isclose(old, new, rel_tol=1e-6):
+            return f"the `{name}` of its order for {after[0]} differs in its last digits, so round it"
+    return f"it places {_describe_order(after)} instead of {_describe_order(before)}"
+
+
+def _describe_order(order: PlacedOrder | None) -> str:
+    if order is None:
+        return "no order"
+    symbol, terms = order
+    given = (f"{name}={value:.7g}" if isinstance(value, float) else f"{name}={value}" for name, value in terms.items())
+    return f"Order({', '.join(given)}) for {symbol}"
 
 
 def _arrays_match(expected: np.ndarray, found: np.ndarray) -> bool:

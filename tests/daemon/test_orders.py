@@ -165,3 +165,46 @@ def test_an_edit_to_an_order_or_its_outcome_is_found(cli):
     assert 'waiting order 4 of 2016-01-08. recorded {"limit": 41.0} replayed {"limit": 40.0}' in screen
     run(cli, "12")  # the daemon goes on with the edited order, and its next digest takes that in
     assert json.loads(cli("verify --json").out)["accounts"]["one"]["difference"]["what"] == "waiting order 4"
+
+
+def test_why_shows_each_order_as_placed_and_what_became_of_it(cli):
+    bad = '[Order(5, limit=nan), Order(5, stop=49), Order(5, limit=40.004, valid="gtc", trailing_stop=0.1)]'
+    plan(BRACKET + f', 1: Orders({{"A": {bad}}}), 3: Cancel([1, 99]), 4: Orders({{"A": Order(1, trail=0.1)}})')
+    run(cli, "12")
+
+    def why(options):
+        return " ".join(cli(f"why one {options}").out.split())
+
+    assert (
+        "B #1: buy 10, limit 98.5, until cancelled 2016-01-06 bought 10 at 98.5 "
+        "2016-01-07 not cancelled: already ended "
+        "B #2: stop loss at 95 2016-01-11 sold 10 at 95 B #3: take profit at 110 2016-01-11 cancelled: other exit"
+    ) in why("--order 2")
+    screen = why("--at 2016-01-05")
+    assert "A #4: buy 5, limit nan, for the day 2016-01-05 refused: bad price (a price must be above 0" in screen
+    assert "A #5: buy 5, stop 49, for the day 2016-01-05 refused: wrong side" in screen
+    assert "rounded to the tick: limit 40 now waits to buy 5, limit 40 A #7: stop loss trailing by 10%" in screen
+    assert "Earlier in this bar" not in screen
+    screen = why("--at 2016-01-07")
+    assert "cancel #1, #99 not cancelled: already ended (#1) not cancelled: unknown order (#99)" in screen
+    assert "filled (stop loss #2)" in why("--at 2016-01-11 --symbol b")
+    assert "Waiting from earlier decisions A #6: limit, buy 5, limit 40" in why("")
+    assert [order["id"] for order in cli("why one --order 6 --json").json["orders"]] == [6, 7]
+    assert cli("why one --order 9").refused("no order 9", "1 to 8")
+    assert cli("why one --order 1 --at 2016-01-05").refused("--order", "--at")
+
+
+@pytest.mark.parametrize("order", ["Order(nan, limit=40)", 'Order(1, limit="40")', 'Order(1, valid="week")'])
+def test_an_order_without_meaning_halts_only_its_agent_and_earlier_stops_still_work(cli, order):
+    plan(BRACKET + f', 3: Orders({{"A": {order}}})')
+    status = json.loads(cli("run --from 2016-01-04 --to 2016-01-12 --json").out)["accounts"]["one"]
+    assert (status["state"], status["last_bar"]) == ("halted", "2016-01-12")
+    assert "order for A is Order(" in status["why"]
+    assert ("11", "B", 2, "", -10, 95) in journal()
+    assert cli("verify").code == 0
+
+
+def test_check_passes_an_agent_with_every_kind_of_order(cli):
+    every_order()
+    report = cli("check every_order.py:EveryOrder --from 2024-01-22 --to 2024-03-05 --market us --json").json
+    assert [check["result"] for check in report["checks"]] == ["ok"] * 5 + ["skipped"]

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from paperdesk import Agent, LearningAgent, Weights
+from paperdesk import Agent, LearningAgent, Order, Orders, Weights
 
 
 class Sound(Agent):
@@ -42,6 +42,20 @@ class PeeksBehindTheView(Agent):
     def decide(self, market, account):
         close = market._panel.bars["mark"][market._cursor.row : market._cursor.row + 2]
         return Weights.equal(market.largest(close[-1] / close[0], 2))
+
+
+class BidsTomorrowsLow(Agent):
+    def decide(self, market, account):
+        low = market._panel.bars["low"][: market._cursor.row + 2, 0][-1]
+        return Orders({"SIMA": Order(1, limit=low + 0.01)})
+
+
+class ForgetsWhatToCancel(Agent):
+    placed = ()
+
+    def decide(self, market, account):
+        stale, self.placed = self.placed, [order.id for order in account.orders]
+        return Orders({"SIMA": Order(1, limit=5, valid="gtc")}, cancel=stale)
 
 
 class Unseeded(Agent):

@@ -30,6 +30,8 @@ def checked(cli, agent, options=SPAN):
         ("RarelyReadsTomorrow", ["future", "window"], "2024-02-06", "'score'"),
         ("AvoidsDelistings", ["future"], "2024-01-22", "delisting"),
         ("PeeksBehindTheView", ["future", "window"], None, "instead of"),
+        ("BidsTomorrowsLow", ["future", "window"], None, "places Order(quantity=1, limit="),
+        ("ForgetsWhatToCancel", ["restart"], "2024-01-24", "cancels nothing instead of 1"),
         ("Unseeded", ["same seed"], "2024-01-22", "random draw"),
         ("FollowsASetsOrder", ["same seed"], "2024-01-22", "order of a set"),
         ("LooksBackTooFar", ["window"], "2024-01-23", "`history`"),
