@@ -7,6 +7,7 @@ import pandas as pd
 
 from paperdesk.display import TextTable
 from paperdesk.errors import InputError, join_names, suggest
+from paperdesk.reporting.orders import describe_status
 from paperdesk.reporting.text import money, price, quantity, rough_money, signed_money
 
 from ..daemon.queries.activity import FILL_COLUMNS
@@ -100,7 +101,7 @@ class Today(Report):
 
 
 class Why(Report):
-    """One decision: its `note`, its `requests`, the reasons in `because`, and the trades around it."""
+    """One decision: its `note`, its `requests` and `orders`, the reasons in `because`, and the trades around it."""
 
     @property
     def title(self) -> str:
@@ -110,15 +111,22 @@ class Why(Report):
         return self["events"]
 
     def _headline(self) -> str:
-        asked = f"asked for {join_names(self['requests'], _MAX_NAMED) or 'nothing new'}"
+        symbols = dict.fromkeys([*self["requests"], *(order["symbol"] for order in self["orders"])])
+        asked = f"asked for {join_names(symbols, _MAX_NAMED) or 'nothing new'}"
         return f"{self['note']}; {asked}" if self["note"] else asked
 
     def _tables(self) -> list[TextTable]:
         return [
             TextTable(["Because", ""], [[name, _brief(value)] for name, value in self["because"].items()]),
             TextTable(["Symbol", "Request"], [[symbol, _brief(each)] for symbol, each in self["requests"].items()]),
+            TextTable(["Symbol", "Order", "Kind", "Outcome"], list(map(_order_row, self["orders"]))),
             _fills_table(self["at_this_open"] + self["at_next_open"]),
         ]
+
+
+def _order_row(order: Row) -> list[str]:
+    events = [describe_status(event) for event in order["events"]] + ["waiting"] * bool(order["waiting"])
+    return [order["symbol"], f"#{order['id']}", order["kind"], "; ".join(events) or "ended with its entry"]
 
 
 def _brief(value: Any) -> str:

@@ -19,6 +19,7 @@ from ..daemon.queries.positions import POSITION_COLUMNS, positions
 from ..daemon.queries.status import account_warnings, status_report
 from ..daemon.queries.today import today_report
 from ..daemon.queries.trades import trades_report
+from ..daemon.queries.why import why_report
 from ..storage.account_record import AccountRecord
 from ..storage.reader import Reader, open_reader
 from .desk_results import Today, Why, percent
@@ -121,9 +122,11 @@ class DeskRecord(Displayed):
 
         return recorded_bars(self.state_dir, account)
 
-    def why(self, account: str, at: date | str | None = None, symbol: str | None = None) -> Why:
-        """Explain an account's newest decision, or its last one by `at`."""
-        return Why(self._read(activity.why_report, account, None if at is None else day_text(at), symbol))
+    def why(
+        self, account: str, at: date | str | None = None, symbol: str | None = None, order: int | None = None
+    ) -> Why:
+        """Explain an account's newest decision, its last one by `at`, or the one that placed an `order`."""
+        return Why(self._read(why_report, account, None if at is None else day_text(at), symbol, order))
 
     def plot(self, account: str | None = None) -> "Figure":
         """Return a chart of one account's equity beside its benchmark, or of the growth of each of several."""

@@ -16,6 +16,8 @@ from .short_rate import SESSION_OPENINGS
 from .tables import Account, SettingsVersion
 
 CHOSEN_BENCHMARK = "chosen_benchmark"  # its key among an account's stored settings
+TRADES_AGAINST = "trades_against_benchmark"  # the key that says whether the agent is given the benchmark's name
+FOUND_KEYS = CHOSEN_BENCHMARK, TRADES_AGAINST  # start-up finds these, and no config has them
 MIN_SESSIONS = 20  # with fewer, a yearly figure says nothing
 
 _FIRST_STEP = "SELECT bar, equity, benchmark FROM step WHERE account_id = ? AND setting_id >= ? ORDER BY bar LIMIT 1"
@@ -88,7 +90,7 @@ class RecordedExcess:
 def changed_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     """Return the keys of the config, other than `model`, in which two versions of the stored settings differ."""
     keys = (key for key, value in after.items() if key != "model" and value != before.get(key))
-    return list(dict.fromkeys("benchmark" if key == CHOSEN_BENCHMARK else key for key in keys))
+    return list(dict.fromkeys("benchmark" if key in FOUND_KEYS else key for key in keys))
 
 
 def benchmark_of(version: SettingsVersion) -> ChosenBenchmark:

@@ -5,11 +5,12 @@ from itertools import pairwise
 
 from sqlmodel import Session, col, func, select
 
-from .benchmarks import CHOSEN_BENCHMARK
+from .benchmarks import FOUND_KEYS, TRADES_AGAINST, benchmark_of
 from .ledger import RawConnection
 from .tables import Account, Backtest, SettingsVersion, Step, Verdict
 
-# A change in these leaves an account trading as it did, so its backtest still applies.
+# A change in these leaves an account trading as it did, so its backtest still applies. The one exception is
+# the benchmark of an agent that trades against it.
 _OPERATING_KEYS = {"benchmark", "feed", "series", "news", "memory_gb", "model", "retrain", "timeout", "train_days"}
 
 
@@ -46,9 +47,11 @@ def promising_version(versions: Sequence[SettingsVersion], newest_step: Step) ->
     """
     found = versions[0]
     for before, version in pairwise(versions):
-        keys = (before.config.keys() & version.config.keys()) - {*_OPERATING_KEYS, CHOSEN_BENCHMARK}
+        keys = (before.config.keys() & version.config.keys()) - {*_OPERATING_KEYS, *FOUND_KEYS}
         is_edited = any(before.config[key] != version.config[key] for key in keys)
         has_new_model = version.origin == "config" and version.model != before.model
-        if (is_edited or has_new_model) and version.id <= newest_step.setting_id:
+        trades_against = before.config.get(TRADES_AGAINST) or version.config.get(TRADES_AGAINST)
+        has_new_target = trades_against and benchmark_of(before)[:2] != benchmark_of(version)[:2]
+        if (is_edited or has_new_model or has_new_target) and version.id <= newest_step.setting_id:
             found = version
     return found

@@ -30,9 +30,8 @@ class OrderKeeper:
             return
         symbols = self._broker.panel.symbols
         changed = (state for number, state in states.items() if state != self._saved.get(number))
-        self._ledger.insert(
-            StoredOrder, [(self._account_id, symbols[slot], *rest) for slot, *rest in changed], "REPLACE"
-        )
+        rows = [(self._account_id, symbols[slot], *state) for slot, *state in changed]
+        self._ledger.insert(StoredOrder, rows, "REPLACE")
         ended = [(self._account_id, number) for number in self._saved.keys() - states.keys()]
         self._ledger.connection.executemany("DELETE FROM waiting WHERE account_id = ? AND id = ?", ended)
         self._saved, self._saved_last_id, self._needs_digest = states, last_id, True

@@ -18,6 +18,7 @@ from paperdesk.market.indices import (
     BENCHMARK_DAY,
     BENCHMARK_LEVEL,
     EQUAL,
+    describe_unknown_benchmark,
     find_series,
     includes_dividends,
     is_equal,
@@ -50,17 +51,27 @@ def guess_benchmark(settings: AccountSettings) -> ChosenBenchmark | None:
 
 
 def choose_benchmark(spec: AccountSpec, feeds: FeedChains, time: int) -> ChosenBenchmark:
-    """Return what an account's `benchmark` means: a symbol of its feed, or else a series, or equal weights."""
+    """Return what an account's `benchmark` means: a symbol of its feed, or else a series, or equal weights.
+
+    Raise InputError if it is none of these. Only files can show that, since other feeds do not list their symbols.
+    """
     settings = spec.settings
     name = settings.benchmark or ""
+    if canonical_symbol(name, settings.market) in settings.chosen_symbols:  # even if its bars are still to come
+        return _chosen(settings, (), is_symbol=True)
     want = Want(settings.market, spec.interval, settings.chosen_symbols, settings.universe, (name.strip().upper(),))
     try:
         table = pd.concat([_offered_series(adapter, want, time) for adapter in feeds.series])
         names = set(table["series"])
-        is_symbol = not (find_series(name, names) or is_equal(name)) or _has_symbol(feeds.bars, want, name)
+        files = [adapter.feed for adapter in feeds.bars if isinstance(adapter.feed, FilesFeed)]
+        other_symbols = [_symbols_without(feed, want, name) for feed in files]
     except Exception as error:  # what a feed returns is not to be trusted
         raise Outage(describe_failure(error)) from None
-    chosen = _chosen(settings, names, is_symbol)
+    is_other_kind = find_series(name, names) or is_equal(name)
+    if not is_other_kind and None not in other_symbols and len(files) == len(feeds.bars):
+        symbols = {symbol for listed in other_symbols for symbol in listed or ()}
+        raise InputError(f"benchmark: {describe_unknown_benchmark(name, symbols, names)}")
+    chosen = _chosen(settings, names, is_symbol=not is_other_kind or None in other_symbols)
     values = table.loc[table["series"] == chosen.name, "value"]
     if chosen.kind == "series" and (is_rate(chosen.name) or (values <= 0).mean() > _MAX_BAD_VALUES):
         raise InputError(f"benchmark = {name!r} is no index, but a rate or the like. Choose an index's daily levels.")
@@ -91,13 +102,13 @@ def _offered_series(adapter: FeedAdapter, want: Want, time: int) -> pd.DataFrame
     return pd.DataFrame({"series": list(names), "value": math.nan}) if table is None else table
 
 
-def _has_symbol(adapters: Collection[FeedAdapter], want: Want, name: str) -> bool:
-    for adapter in adapters:
-        if isinstance(adapter.feed, FilesFeed):
-            with suppress(UnknownSymbolError):
-                read_dataset(adapter.feed.params.path, want.market, [name], since=0, until=0)
-                return True
-    return False
+def _symbols_without(feed: FilesFeed, want: Want, name: str) -> tuple[str, ...] | None:
+    """Return the symbols of a feed's files if `name` is not among them, and None if it is."""
+    try:
+        read_dataset(feed.params.path, want.market, [name], since=0, until=0)
+    except UnknownSymbolError as error:
+        return error.available
+    return None
 
 
 class RunningBenchmark:

@@ -17,7 +17,7 @@ from paperdesk.market.symbols import canonical_symbol, ticker_of
 from paperdesk.market.times import parse_interval
 from paperdesk.secrets import HIDDEN, declared_secrets, is_masked, with_secrets, without_secrets
 
-from ...storage.benchmarks import CHOSEN_BENCHMARK, ChosenBenchmark
+from ...storage.benchmarks import CHOSEN_BENCHMARK, FOUND_KEYS, ChosenBenchmark
 from ...storage.tables import SettingsVersion
 from ..settings import FEED_KEYS, AccountSettings
 
@@ -36,7 +36,7 @@ class AccountSpec:
         cls, version: SettingsVersion, configured: AccountSettings | None, folder: Path, model: Model | None
     ) -> Self:
         """Build a spec from a stored version, with the secrets (never stored) and feed names of `configured`."""
-        config = {key: value for key, value in version.config.items() if key != CHOSEN_BENCHMARK}
+        config = {key: value for key, value in version.config.items() if key not in FOUND_KEYS}
         if configured:
             current = configured.model_dump(mode="json")
             config = with_secrets(config, current) | {key: current[key] for key in FEED_KEYS}
@@ -56,6 +56,11 @@ class AccountSpec:
     @property
     def needs_first_model(self) -> bool:
         return self.model is None and issubclass(agent_class(self.settings.agent, self.folder), LearningAgent)
+
+    def trades_against_benchmark(self) -> bool:
+        """Load the agent's class, and return whether the account's benchmark becomes a parameter of the agent."""
+        has_model = issubclass(agent_class(self.settings.agent, self.folder), LearningAgent)
+        return self._params(has_model) != self.settings.params
 
     def declared_secrets(self) -> frozenset[str]:
         """Load the agent's class, and return the names of the parameters that it declares as secrets."""

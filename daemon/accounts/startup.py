@@ -8,7 +8,7 @@ from typing import Any
 from paperdesk.errors import InputError, MissingSecret
 
 from ...storage import accounts
-from ...storage.benchmarks import CHOSEN_BENCHMARK, changed_keys
+from ...storage.benchmarks import CHOSEN_BENCHMARK, FOUND_KEYS, TRADES_AGAINST, changed_keys
 from ...storage.ledger import OrmSession
 from ...storage.registry import Registry
 from ...storage.tables import Account, DeskInfo, SettingsVersion
@@ -104,10 +104,12 @@ def upsert_account(
     accounts.save(db, account)
     old = accounts.newest_settings(db, account.id)
     config = validated.spec.recorded_settings(validated.declared_secrets, old)
+    if config["benchmark"]:
+        config[TRADES_AGAINST] = validated.trades_against_benchmark
     if validated.problem and old and old.config.get("benchmark") == config["benchmark"]:
         # The checks may have ended before they found what the benchmark's name means.
-        config.pop(CHOSEN_BENCHMARK, None)
-        config |= {key: value for key, value in old.config.items() if key == CHOSEN_BENCHMARK}
+        config = {key: value for key, value in config.items() if key not in FOUND_KEYS}
+        config |= {key: value for key, value in old.config.items() if key in FOUND_KEYS}
     configured_model = validated.spec.model
     new = SettingsVersion(
         account_id=account.id,

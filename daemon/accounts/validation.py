@@ -56,6 +56,7 @@ class ValidatedAccount:
     start: float
     problem: InputError | AgentFault | None = None  # it ended the checks early, so the rest follows from the config
     declared_secrets: frozenset[str] | None = None  # unknown if the agent did not load
+    trades_against_benchmark: bool = False
 
 
 def validate_accounts(
@@ -107,6 +108,8 @@ def validate_account(
         if settings.benchmark:
             benchmark = choose_benchmark(spec, market_data.adapters_of(settings), int(start))
             found = replace(found, spec=replace(found.spec, benchmark=benchmark))
+            trades_against = _AccountCheck(found, market_data, guard, period).trades_against_benchmark()
+            found = replace(found, trades_against_benchmark=trades_against)
         symbols, currency = _AccountCheck(found, market_data, guard, period).run()
         found = replace(found, symbols=symbols, currency=currency)
     except (InputError, AgentFault) as problem:
@@ -169,6 +172,9 @@ class _AccountCheck:
     def check_market(self) -> None:
         settings = self._settings
         self._call(lambda: agent_class(settings.agent, self._spec.folder).check_market(settings.market))
+
+    def trades_against_benchmark(self) -> bool:
+        return self._call(self._spec.trades_against_benchmark)
 
     def _read_bars(self, needs: DataNeeds, history: int) -> tuple[Panel, Any]:
         """Return a local feed's panel, and its labels if a rehearsal already has all of them, or else None."""

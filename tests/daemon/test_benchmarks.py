@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from paperdesk.storage.reader import open_reader
+from paperdesk.storage.verdicts import promising_version
 
 from paperdesk.metrics.excess import EXCESS_FIGURES
 from tests.daemon.helpers import assert_same_books, configure, query, save
@@ -121,3 +123,23 @@ def test_the_agent_gets_the_benchmarks_name_but_not_its_series(cli, params, give
     configure(one=f'agent = "watcher.py:Watcher", market = "us", benchmark = "csi500", params = {params}')
     run(cli, "2016-01-15")
     assert query("SELECT DISTINCT note FROM step") == [(f"{given} []",)]
+
+
+def test_a_mistyped_series_is_refused_with_the_nearest_names(cli):
+    save_market()
+    configure(one=f'{ACCOUNT}, benchmark = "CSI50O"', two=ACCOUNT)
+    refusal = cli("run --from 2016-01-11 --to 2016-01-15")
+    assert refusal.refused("accounts.one", "'CSI50O' is neither a symbol nor a series", "nearest series: CSI500")
+
+
+def test_a_new_benchmark_starts_a_new_promise_only_for_an_agent_that_trades_against_it(cli):
+    save_market()
+    Path("watcher.py").write_text(WATCHER)
+    watcher = 'agent = "watcher.py:Watcher", market = "us"'
+    agents = {"one": watcher, "own": f'{watcher}, params.benchmark = "mine"', "holder": ACCOUNT}
+    for name, last in ("equal", "12"), ("CSI500", "13"), ("csi500", "14"):
+        configure(**{account: f'{keys}, benchmark = "{name}"' for account, keys in agents.items()})
+        run(cli, f"2016-01-{last}")
+    with open_reader(Path("state")) as reader:
+        versions = [promising_version(reader.settings(each), reader.step(each)) for each in reader.accounts()]
+        assert [version.config["benchmark"] for version in versions] == ["CSI500", "equal", "equal"]

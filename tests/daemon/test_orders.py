@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from paperdesk.daemon.queries.orders import waiting_orders
 from paperdesk.daemon.verification.tampering import first_edit
@@ -16,9 +17,18 @@ from paperdesk.storage.tables import Account, StoredOrder
 from paperdesk import api
 from paperdesk.broker.dtypes import ORDER_STATE
 from paperdesk.orders import WaitingOrder
-from tests.daemon.helpers import assert_same_books, configure, every_order, query, save, whole_record
+from tests.daemon.helpers import (
+    assert_same_books,
+    configure,
+    configure_echo,
+    every_order,
+    query,
+    save,
+    whole_record,
+    write_model,
+)
 from tests.daemon.test_rehearsal import SPAN, eventful
-from tests.markets import bars_of
+from tests.markets import bars_of, walks
 
 PLANNED = """
 from math import nan
@@ -27,6 +37,10 @@ from paperdesk import Agent, Cancel, Order, Orders
 class Planned(Agent):
     def decide(self, market, account):
         return {%s}.get(account.age)
+"""
+BIDDING_ECHO = """
+from paperdesk import Order, Orders
+Echo.decide = lambda self, market, account: Orders({market.symbols[0]: Order(1, limit=1, valid="gtc")})
 """
 BRACKET = '0: Orders({"B": Order(10, limit=98.5, valid="gtc", stop_loss=95, take_profit=110)})'
 FAR_LIMIT = '0: Orders({"B": Order(10, limit=91, valid="gtc")})'
@@ -190,6 +204,7 @@ def test_why_shows_each_order_as_placed_and_what_became_of_it(cli):
     assert "filled (stop loss #2)" in why("--at 2016-01-11 --symbol b")
     assert "Waiting from earlier decisions A #6: limit, buy 5, limit 40" in why("")
     assert [order["id"] for order in cli("why one --order 6 --json").json["orders"]] == [6, 7]
+    assert "cancelled: other exit" in str(api.Desk("config.toml").why("one", order=3))
     assert cli("why one --order 9").refused("no order 9", "1 to 8")
     assert cli("why one --order 1 --at 2016-01-05").refused("--order", "--at")
 
@@ -208,3 +223,32 @@ def test_check_passes_an_agent_with_every_kind_of_order(cli):
     every_order()
     report = cli("check every_order.py:EveryOrder --from 2024-01-22 --to 2024-03-05 --market us --json").json
     assert [check["result"] for check in report["checks"]] == ["ok"] * 5 + ["skipped"]
+
+
+@pytest.mark.slow
+def test_orders_outlast_a_promotion_and_a_shadow_has_its_own(cli):
+    configure_echo('model = "first"')
+    with Path("echo.py").open("a") as agent:
+        agent.write(BIDDING_ECHO)
+    write_model("first", 1.0), write_model("second", -1.0), write_model("third", 2.0)
+    assert cli("run --from 2022-01-03 --to 2022-01-05").code == 0
+    before = waiting()
+    assert cli("models promote one second --force").code == cli("models add one third --shadow").code == 0
+    assert cli("run --from 2022-01-03 --to 2022-01-12").code == cli("verify").code == 0
+    assert query("SELECT count(DISTINCT setting_id) FROM step WHERE account_id = 1") == [(2,)]
+    assert waiting()[:3] == before
+    assert query("SELECT account_id, count(*), max(id) FROM waiting GROUP BY 1") == [(1, 8, 8), (2, 5, 5)]
+
+
+@pytest.mark.slow
+def test_hourly_bars_one_at_a_time_equal_a_replay_with_a_shared_window(cli, monkeypatch):
+    monkeypatch.setattr("paperdesk.daemon.accounts.session.MIN_SHARED_CELLS", 1)
+    monkeypatch.setattr("paperdesk.daemon.accounts.runner._BARS_IN_TURN", 1)
+    times = pd.date_range("2016-05-31", "2016-06-08", freq="h")
+    save(bars_of(walks(1, len(times), ["A/USDT", "B/USDT"]), times=times, volume=900))
+    configure(one=every_order('market = "crypto", interval = "1h", cash = 1e6'))
+    for last in "246":
+        assert cli(f"run --from 2016-06-01 --to 2016-06-0{last}").code == 0
+    replay = "every_order.py:EveryOrder --data data --market crypto --cash 1e6 --from 2016-06-01 --to 2016-06-06"
+    assert_same_books(cli, "one", replay)
+    assert cli("verify").code == 0
