@@ -204,7 +204,7 @@ def test_why_shows_each_order_as_placed_and_what_became_of_it(cli):
     assert "filled (stop loss #2)" in why("--at 2016-01-11 --symbol b")
     assert "Waiting from earlier decisions A #6: limit, buy 5, limit 40" in why("")
     assert [order["id"] for order in cli("why one --order 6 --json").json["orders"]] == [6, 7]
-    assert "cancelled: other exit" in str(api.Desk("config.toml").why("one", order=3))
+    assert "cancelled: other exit" in api.Desk("config.toml").why("one", order=3)._repr_html_()
     assert cli("why one --order 9").refused("no order 9", "1 to 8")
     assert cli("why one --order 1 --at 2016-01-05").refused("--order", "--at")
 
